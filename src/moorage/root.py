@@ -1,0 +1,88 @@
+"""Where a root keeps its files, and the locks that give it one host and one keeper.
+
+Clients, the host and the keeper all import this, so it needs only the standard library.
+"""
+
+import fcntl
+import os
+import stat
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+MAX_SOCKET_PATH_BYTES = 100  # `sun_path` holds 104 bytes on macOS and 108 on Linux
+
+
+class Root:
+    def __init__(self, path: Path, config: Path | None = None) -> None:
+        self.path = path.expanduser().resolve()
+        self.config = config.expanduser().absolute() if config else self.path / "config.toml"
+        self.registration = self.path / "registration.json"
+        self.database = self.path / "data" / "log.db"
+        self.backups = self.path / "backups"
+        self.secrets = self.path / "secrets"
+        self.outputs = self.path / "outputs"
+        self.logs = self.path / "logs"
+        self.run = self.path / "run"
+        self.host_lock = self.run / "host.lock"
+        self.keeper_lock = self.run / "keeper.lock"
+        self.commands = self.run / "commands"
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Root":
+        if home := environment.get("MOORAGE_HOME"):
+            return cls(Path(home))
+
+        def xdg(variable: str, default: str) -> Path:
+            value = environment.get(variable, "")
+            return Path(value if value.startswith("/") else default) / "moorage"
+
+        return cls(xdg("XDG_DATA_HOME", "~/.local/share"), xdg("XDG_CONFIG_HOME", "~/.config") / "config.toml")
+
+    @property
+    def private_folders(self) -> tuple[Path, ...]:
+        return (self.run, self.commands, self.database.parent, self.secrets, self.outputs, self.logs)
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in self.private_folders:
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+    def socket(self, name: str) -> Path:
+        """The socket of the host or the keeper. A root with a long path keeps them under /tmp."""
+        path = self.run / f"{name}.sock"
+        if len(bytes(path)) <= MAX_SOCKET_PATH_BYTES:
+            return path
+        import hashlib
+
+        folder = Path(f"/tmp/moorage-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        info = folder.lstat()
+        if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.getuid() or info.st_mode & 0o077:
+            raise PermissionError(f"{folder} is not a private folder of yours. Remove it, or use a shorter root")
+        return folder / f"{hashlib.sha256(bytes(self.path)).hexdigest()[:24]}-{name}.sock"
+
+    def host_command(self) -> list[str]:
+        # -P keeps the working folder off sys.path, so a project's files cannot shadow our imports.
+        return [sys.executable, "-P", "-m", "moorage.host", "--root", str(self.path), "--config", str(self.config)]
+
+
+def try_lock(path: Path) -> int | None:
+    """A descriptor that holds the lock, or None if another process has it. A child can inherit it."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        descriptor = try_lock(path)
+    except FileNotFoundError:
+        return False
+    if descriptor is not None:
+        os.close(descriptor)
+    return descriptor is None
