@@ -1,0 +1,120 @@
+"""Reading `config.toml`. Every error names the file, the key and the fix."""
+
+import codecs
+import re
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import FieldInfo
+
+from moorage.config.schema import Config
+from moorage.core.errors import MoorageError
+from moorage.core.text import suggestion
+
+MAX_CONFIG_BYTES = 1 << 20
+
+S = TypeVar("S", bound=Struct)
+
+
+class _Mistake(Exception):
+    pass
+
+
+def load_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        return _table(Config, _parse(data), "")
+    except FileNotFoundError:
+        return Config()
+    except OSError as error:
+        raise MoorageError("invalid_config", f"{path} cannot be read: {error.strerror}.") from None
+    except _Mistake as mistake:
+        raise MoorageError("invalid_config", f"{path}: {mistake}") from None
+
+
+def _parse(data: bytes) -> dict[str, Any]:
+    if len(data) > MAX_CONFIG_BYTES:
+        raise _Mistake(f"the file is larger than {MAX_CONFIG_BYTES >> 20} MiB. Check that it is the right file.")
+    try:
+        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeError:
+        text = data.decode("cp1252", "replace")
+    text = re.sub(r"\r+\n?", "\n", text)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise _Mistake("the file nests too deeply to be a configuration.") from None
+    except tomllib.TOMLDecodeError as error:
+        found = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(found[1]) - 1] if found else text.rstrip().rpartition("\n")[2]
+        key = re.match(r"\s*([\w.-]+)\s*[=:]", line)  # only the key is shown: the value may be a secret
+        where = f"`{key[1]}` is not valid TOML" if key else "this is not valid TOML"
+        fix = 'Write each setting once, as key = "value" with straight quotes.'
+        raise _Mistake(f"{where}: {error}. {fix}") from None
+
+
+def _table(kind: type[S], given: object, path: str) -> S:
+    fields = _fields(kind)
+    values = {}
+    for written, value in _entries(given, path).items():
+        name = written.strip().lower().replace("-", "_")
+        if name not in fields:
+            raise _Mistake(f"`{path}{written}` is not a setting. {_hint(name, fields, path)}")
+        if name in values:
+            raise _Mistake(f"`{path}{name}` is set twice. Remove one.")
+        values[name] = _value(fields[name].type, value, path + name)
+    for name, field in fields.items():
+        if field.required and name not in values:
+            raise _Mistake(f"`{path}{name}` is missing. Set it to {_description(field.type)}.")
+    return kind(**values)
+
+
+def _entries(given: object, path: str) -> dict[str, object]:
+    if not isinstance(given, dict):
+        raise _Mistake(f"`{path[:-1]}` must be a table. Write it as [{path[:-1]}], with its settings below.")
+    return given
+
+
+def _value(kind: Any, given: object, key: str) -> object:
+    if isinstance(kind, type) and issubclass(kind, Struct):
+        return _table(kind, given, f"{key}.")
+    if get_origin(kind) is dict:
+        entries = _entries(given, f"{key}.")
+        return {name: _value(get_args(kind)[1], item, f"{key}.{name}") for name, item in entries.items()}
+    if isinstance(given, str):
+        is_choice = get_origin(getattr(kind, "__origin__", None)) is Literal
+        given = given.strip().lower().replace("_", "-") if is_choice else given.strip()
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError:
+        # What was put in place of a variable's name or an address may hold a key.
+        shown = "that" if key.endswith(("_env", "_url")) else msgspec.json.encode(given).decode()[:60]
+        raise _Mistake(f"`{key}` cannot be {shown}. Set it to {_description(kind)}.") from None
+
+
+def _hint(name: str, fields: dict[str, FieldInfo], path: str) -> str:
+    if name in ("api_key", "key", "token") and "api_key_env" in fields:
+        return "Put the key in an environment variable, and name that variable in `api_key_env`."
+    if path and name in _fields(Config):
+        return f"Move `{name}` above the first [table], or it counts as part of that table."
+    if close := suggestion(name, fields):
+        return f"Did you mean `{close}`?"
+    if ".models." in path and name[:1].isdigit():
+        return 'A model name with a dot needs quotes, as in [connections.local.models."llama-3.1"].'
+    return f"Remove it. The settings here are {', '.join(fields)}."
+
+
+@cache
+def _fields(kind: type[Struct]) -> dict[str, FieldInfo]:
+    return {field.name: field for field in msgspec.structs.fields(kind)}
+
+
+def _description(kind: object) -> str:
+    if isinstance(kind, Meta):
+        return kind.description or ""
+    return "".join(_description(part) for part in get_args(kind))

@@ -1,0 +1,143 @@
+"""What a session does next.
+
+`next_action` reads nothing but the folded log and the time. The loop calls it between actions, so an
+open request that it sees was cut off, and an open dispatch was left by a stop or a crash. That is all
+there is to recovery: a new host asks the same question of the same log.
+"""
+
+from collections.abc import Container
+from itertools import takewhile
+
+from msgspec import Struct
+
+from moorage.core import events as ev
+from moorage.core.history import Step
+from moorage.core.repetition import STOP_AFTER, WARN_AFTER, repetitions
+from moorage.core.state import State, Turn
+from moorage.core.text import count, duration
+from moorage.core.values import Failure, Limits, Message
+
+MAX_PARALLEL_CALLS = 8
+
+
+class Record(Struct, frozen=True):
+    """Commit these events. Nothing else happens."""
+
+    events: list[ev.Event]
+
+
+class AskModel(Struct, frozen=True):
+    pass
+
+
+class Pause(Struct, frozen=True):
+    until: float
+
+
+class RunCalls(Struct, frozen=True):
+    """Take each call as far as it can go: to its result, or to a question for a person."""
+
+    call_ids: list[str]
+
+
+class StopCalls(Struct, frozen=True):
+    """Halt calls that were dispatched, and record how far they got."""
+
+    call_ids: list[str]
+
+
+Action = Record | AskModel | Pause | RunCalls | StopCalls
+
+
+def next_action(state: State, now: float, parallel_tools: Container[str]) -> Action | None:
+    """None means that there is nothing to do until a message or an answer arrives."""
+    turn = state.turn
+    if turn is None:
+        if state.queue and not state.interactions:
+            return Record(open_turn(next(iter(state.queue.values())), Limits()))
+        return None
+    if turn.request:
+        status = "aborted" if turn.ending else "interrupted"
+        return Record([ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status=status)])
+    if turn.ending:
+        return _wind_up(state, turn)
+    if late := overdue(state, now):
+        return Record(late)
+    if state.interactions:
+        return None
+    if turn.calls:
+        waiting = list(turn.calls.values())
+        reads = list(takewhile(lambda held: held.call.name in parallel_tools, waiting))
+        return RunCalls([held.call.id for held in reads[:MAX_PARALLEL_CALLS] or waiting[:1]])
+    if events := _between_steps(state, turn):
+        return Record(events)
+    return Pause(turn.retry_at) if turn.retry_at > now else AskModel()
+
+
+def open_turn(message: Message, limits: Limits) -> list[ev.Event]:
+    return [ev.TurnStarted(turn_id=message.id, limits=limits), _take(message, message.id)]
+
+
+def overdue(state: State, now: float) -> list[ev.Event]:
+    turn = state.turn
+    if turn is None or turn.ending or turn.deadline is None or now < turn.deadline:
+        return []
+    limit = duration(turn.limits.timeout_seconds or 0)
+    return fail_turn(state, Failure(code="timeout", message=f"The turn reached its time limit of {limit}."))
+
+
+def fail_turn(state: State, error: Failure) -> list[ev.Event]:
+    if state.turn is None or state.turn.ending:
+        return []
+    return [ev.TurnStopping(turn_id=state.turn.id, outcome="failed", error=error)]
+
+
+def _take(message: Message, turn_id: str) -> ev.Event:
+    return ev.UserMessage(turn_id=turn_id, message_id=message.id, text=message.text, images=message.images)
+
+
+def _wind_up(state: State, turn: Turn) -> Action:
+    if dispatched := [call_id for call_id, held in turn.calls.items() if held.dispatch]:
+        return StopCalls(dispatched)
+    assert turn.ending is not None
+    outcome, error = turn.ending
+    closed = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]
+    text = "Not run: the turn ended first."
+    skipped = [
+        ev.ToolFinished(turn_id=turn.id, call_id=call_id, name=held.call.name, status="cancelled", text=text)
+        for call_id, held in turn.calls.items()
+    ]
+    return Record([*closed, *skipped, ev.TurnEnded(turn_id=turn.id, outcome=outcome, error=error)])
+
+
+def _between_steps(state: State, turn: Turn) -> list[ev.Event]:
+    """Ends the turn, or adds what the model must hear first. Empty if the model can be asked now."""
+
+    def failed(code: str, message: str) -> list[ev.Event]:
+        return [ev.TurnEnded(turn_id=turn.id, outcome="failed", error=Failure(code=code, message=message))]
+
+    last = state.history[-1]
+    spent = turn.limits.max_steps is not None and turn.steps >= turn.limits.max_steps
+    if not spent and (steers := [message for message in state.queue.values() if message.steer]):
+        return [_take(message, turn.id) for message in steers]
+    if not isinstance(last, Step):
+        return []
+    if not last.message.calls:
+        if last.message.finish == "length":
+            return failed("output_limit", "The answer was cut off at the model's output limit. Ask it to go on.")
+        if last.message.finish == "filtered":
+            return failed("filtered", "The provider's content filter cut the answer off.")
+        return [ev.TurnEnded(turn_id=turn.id, outcome="completed")]
+    if spent:
+        return failed("max_steps", f"The turn reached its limit of {count(turn.steps, 'step')}.")
+    repeated = repetitions(state.history)
+    if repeated >= STOP_AFTER:
+        message = f"The model made the same calls {repeated} times with the same results. Send a message to go on."
+        return failed("repeating", message)
+    if repeated >= WARN_AFTER:
+        text = (
+            f"You have repeated the same calls {repeated} times and got the same results. Try another way, "
+            f"or say what blocks you. The turn ends if this happens {STOP_AFTER} times."
+        )
+        return [ev.HostNotice(turn_id=turn.id, topic="repetition", text=text)]
+    return []

@@ -1,0 +1,85 @@
+"""What a client's command adds to the log, or why it is refused.
+
+Each runs while the session is locked, so what it checked still holds when its events are committed.
+"""
+
+from moorage.core import events as ev
+from moorage.core.actions import open_turn
+from moorage.core.errors import MoorageError
+from moorage.core.state import State
+from moorage.core.text import count
+from moorage.core.values import Answer, Limits, Message, Settings
+
+MAX_QUEUED_MESSAGES = 1000
+
+
+def require_idle(session_id: str, status: str) -> None:
+    if status not in ("idle", "set_aside"):
+        raise MoorageError(
+            "session_busy",
+            f"Session {session_id} is in the middle of a turn. "
+            f"Queue a message with `moorage send`, or end the turn with `moorage stop {session_id}`.",
+        )
+
+
+def start_turn(state: State, message: Message, limits: Limits, settings: Settings) -> list[ev.Event]:
+    require_idle(state.id, state.status)
+    changed = [ev.SessionConfigured(settings=settings)] if settings != state.settings else []
+    return [*changed, *open_turn(message, limits)]
+
+
+def send(state: State, message: Message) -> list[ev.Event]:
+    if not state.is_busy:
+        return open_turn(message, Limits())
+    if len(state.queue) >= MAX_QUEUED_MESSAGES:
+        raise MoorageError("queue_full", f"Session {state.id} has {MAX_QUEUED_MESSAGES} messages waiting already.")
+    return [ev.MessageQueued(message=message)]
+
+
+def withdraw(state: State, message_id: str) -> list[ev.Event]:
+    if message_id not in state.queue:
+        raise MoorageError("not_found", f"No message {message_id} is waiting. The model may have it already.")
+    events: list[ev.Event] = [ev.MessageWithdrawn(message_id=message_id)]
+    if state.turn is None and len(state.queue) == 1:
+        events += _cancel_interactions(state)
+    return events
+
+
+def stop(state: State, turn_id: str | None, withdraw_queued: bool) -> list[ev.Event]:
+    """Stopping a turn that has ended changes nothing: completion may win the race."""
+    if turn_id in state.queue:
+        return withdraw(state, turn_id)
+    if turn_id is not None and state.turn_info(turn_id) is None:
+        raise MoorageError("not_found", f"Session {state.id} has no turn {turn_id}.")
+    events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue if withdraw_queued]
+    turn = state.turn
+    if turn is None:
+        return events + _cancel_interactions(state) if withdraw_queued else events
+    if turn_id in (None, turn.id) and not turn.ending:
+        events += [*_cancel_interactions(state), ev.TurnStopping(turn_id=turn.id, outcome="cancelled")]
+    return events
+
+
+def answer(state: State, interaction_id: str, given: Answer) -> list[ev.Event]:
+    interaction = state.interactions.get(interaction_id)
+    if interaction is None:
+        raise MoorageError("already_answered", f"{interaction_id} was answered or cancelled already.")
+    if given.allow and len(given.answers) != len(interaction.questions):
+        wanted = count(len(interaction.questions), "answer")
+        raise MoorageError("invalid_request", f"{interaction_id} takes {wanted}, not {len(given.answers)}.")
+    events: list[ev.Event] = [ev.InteractionClosed(interaction_id=interaction_id, answer=given)]
+    if interaction.kind == "resume" and not given.allow:
+        events += [ev.MessageWithdrawn(message_id=key) for key in state.queue]
+        if state.turn:
+            events.append(ev.TurnStopping(turn_id=state.turn.id, outcome="cancelled"))
+    return events
+
+
+def archive(state: State, archived: bool) -> list[ev.Event]:
+    if archived:
+        require_idle(state.id, state.status)
+    return [ev.SessionArchived(archived=archived)] if archived != state.archived else []
+
+
+def _cancel_interactions(state: State) -> list[ev.Event]:
+    return [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]

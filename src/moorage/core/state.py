@@ -1,0 +1,217 @@
+"""A session's state, folded from its events.
+
+`apply` is the only thing that changes a `State`, and it is given only committed events. So a state
+that is rebuilt from the log after a crash equals the one that was lost.
+"""
+
+from copy import copy
+
+from msgspec import Struct, field
+
+from moorage.core import events as ev
+from moorage.core.history import Entry, Step
+from moorage.core.text import one_line
+from moorage.core.values import (
+    Answer,
+    Failure,
+    Interaction,
+    Limits,
+    Message,
+    Outcome,
+    SessionInfo,
+    Settings,
+    Snapshot,
+    ToolCall,
+    TurnInfo,
+)
+
+TITLE_WIDTH = 72
+LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
+NO_IMAGES = "images_unsupported"
+
+
+class OpenCall(Struct):
+    """A call that has no result yet."""
+
+    call: ToolCall
+    asked: Interaction | None = None
+    answer: Answer | None = None
+    dispatch: ev.ToolDispatched | None = None
+
+
+class Turn(Struct):
+    id: str
+    limits: Limits
+    deadline: float | None
+    steps: int = 0
+    answer: str = ""
+    request: ev.ModelRequested | None = None
+    failures: int = 0  # of requests, since the last reply
+    retry_at: float = 0.0
+    calls: dict[str, OpenCall] = field(default_factory=dict)
+    ending: tuple[Outcome, Failure | None] | None = None
+
+
+class State(Struct):
+    id: str
+    cwd: str
+    settings: Settings
+    created_at: float
+    updated_at: float
+    seq: int = 1
+    title: str = ""
+    archived: bool = False
+    context: ev.ContextSet | None = None
+    dated_at: float = 0.0  # when the model was last told the date
+    history: list[Entry] = field(default_factory=list)
+    queue: dict[str, Message] = field(default_factory=dict)
+    interactions: dict[str, Interaction] = field(default_factory=dict)
+    turn: Turn | None = None
+    ended: dict[str, TurnInfo] = field(default_factory=dict)
+    last_request_seq: int | None = None
+    provider_call_ids: set[str] = field(default_factory=set)
+    models_heard: set[str] = field(default_factory=set)
+    models_without_images: set[str] = field(default_factory=set)
+
+    @classmethod
+    def begin(cls, session_id: str, event: ev.SessionCreated) -> "State":
+        return cls(session_id, event.cwd, event.settings, event.at, event.at, dated_at=event.at)
+
+    @property
+    def open_turn(self) -> Turn:
+        assert self.turn is not None, "no turn is open"
+        return self.turn
+
+    @property
+    def is_busy(self) -> bool:
+        return self.turn is not None or bool(self.queue)
+
+    @property
+    def status(self) -> str:
+        if self.interactions:
+            return "waiting"
+        if self.turn and self.turn.retry_at > self.updated_at + LONG_WAIT_SECONDS:
+            return "paused"
+        return "running" if self.is_busy else "idle"
+
+    def info(self) -> SessionInfo:
+        return SessionInfo(
+            id=self.id,
+            title=self.title,
+            status=self.status,
+            cwd=self.cwd,
+            model=self.settings.model,
+            mode=self.settings.mode,
+            archived=self.archived,
+            created_at=self.created_at,
+            updated_at=self.updated_at,
+            last_seq=self.seq,
+        )
+
+    def turn_info(self, turn_id: str | None = None) -> TurnInfo | None:
+        """That turn or, with no id, the latest one."""
+        if self.turn and turn_id in (None, self.turn.id):
+            return TurnInfo(id=self.turn.id, status=self.status, steps=self.turn.steps)
+        if turn_id is None:
+            return next(reversed(self.ended.values()), None)
+        if turn_id in self.queue:
+            return TurnInfo(id=turn_id, status="queued")
+        return self.ended.get(turn_id)
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(
+            session=self.info(),
+            turn=self.turn_info(),
+            queue=tuple(self.queue.values()),
+            interactions=tuple(self.interactions.values()),
+        )
+
+    def draft(self) -> "State":
+        """A copy to try events on, for the index rows that are committed with them. It has no history."""
+        last = self.history[-1:]
+        draft = State(self.id, self.cwd, self.settings, self.created_at, self.updated_at, self.seq, self.title)
+        draft.archived, draft.queue, draft.interactions = self.archived, dict(self.queue), dict(self.interactions)
+        draft.history = [Step(entry.message, {}) for entry in last if isinstance(entry, Step)]
+        if self.turn:
+            draft.turn = copy(self.turn)
+            draft.turn.calls = {key: copy(call) for key, call in self.turn.calls.items()}
+        return draft
+
+
+def apply(state: State, event: ev.Event) -> None:
+    if event.seq != state.seq + 1:
+        raise ValueError(f"event {event.seq} follows event {state.seq}")
+    state.seq, state.updated_at = event.seq, event.at
+    match event:
+        case ev.SessionCreated():
+            raise ValueError(f"event {event.seq} creates the session again")
+        case ev.SessionConfigured():
+            state.settings = event.settings
+        case ev.SessionArchived():
+            state.archived = event.archived
+        case ev.ContextSet():
+            state.context = event
+        case ev.MessageQueued():
+            state.queue[event.message.id] = event.message
+        case ev.MessageWithdrawn():
+            del state.queue[event.message_id]
+        case ev.TurnStarted(limits=limits):
+            deadline = event.at + limits.timeout_seconds if limits.timeout_seconds else None
+            state.turn, state.archived = Turn(event.turn_id, limits, deadline), False
+        case ev.UserMessage():
+            state.queue.pop(event.message_id, None)
+            state.title = state.title or one_line(event.text.lstrip(), TITLE_WIDTH)
+            state.history.append(event)
+            state.open_turn.retry_at = 0.0
+        case ev.HostNotice():
+            state.history.append(event)
+            if event.topic == "date":
+                state.dated_at = event.at
+        case ev.ModelRequested():
+            state.open_turn.request, state.open_turn.retry_at = event, 0.0
+            state.last_request_seq = event.seq
+        case ev.ModelFinished():
+            _request_finished(state, event)
+        case ev.AssistantMessage():
+            turn = state.open_turn
+            turn.steps, turn.failures, turn.answer = turn.steps + 1, 0, event.text
+            turn.calls = {call.id: OpenCall(call) for call in event.calls}
+            state.history.append(Step(event, {}))
+            state.models_heard.add(event.model)
+            state.provider_call_ids.update(call.provider_id for call in event.calls if call.provider_id)
+        case ev.ToolDispatched():
+            state.open_turn.calls[event.call_id].dispatch = event
+        case ev.ToolFinished():
+            del state.open_turn.calls[event.call_id]
+            step = state.history[-1]
+            assert isinstance(step, Step), "nothing comes between a call and its result"
+            step.results[event.call_id] = event
+        case ev.InteractionOpened(interaction=interaction):
+            state.interactions[interaction.id] = interaction
+        case ev.InteractionClosed():
+            interaction = state.interactions.pop(event.interaction_id)
+            if interaction.call_id:
+                held = state.open_turn.calls[interaction.call_id]
+                held.asked, held.answer = interaction, event.answer
+        case ev.TurnStopping():
+            state.open_turn.ending = (event.outcome, event.error)
+        case ev.TurnEnded():
+            turn, state.turn = state.open_turn, None
+            state.ended[turn.id] = TurnInfo(
+                id=turn.id, status=event.outcome, steps=turn.steps, answer=turn.answer, error=event.error
+            )
+
+
+def _request_finished(state: State, event: ev.ModelFinished) -> None:
+    turn = state.open_turn
+    assert turn.request is not None, "no request is open"
+    if event.error and event.error.code == NO_IMAGES:
+        state.models_without_images.add(turn.request.model)
+    turn.request = None
+    if event.status != "failed":
+        return
+    turn.failures += 1
+    if event.retry_at is None:
+        turn.ending = turn.ending or ("failed", event.error)
+    else:
+        turn.retry_at = event.retry_at

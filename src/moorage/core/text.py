@@ -1,0 +1,95 @@
+"""Making text from outside safe to store and short enough to show."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+MAX_JSON_DEPTH = 64
+
+
+def clean(text: str) -> str:
+    """Joins surrogate halves and replaces lone ones, on which both UTF-8 and SQLite raise."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def one_line(text: str, width: int) -> str:
+    line = " ".join(text[: width * 8].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def head_and_tail(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= 2 * size:
+            return count(round(seconds / size), unit)
+    return f"{round(seconds, 1):g} s"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str | None:
+    import difflib
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word[:100].lower(), by_lower, n=1)
+    return by_lower[close[0]] if close else None
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"it nests more than {MAX_JSON_DEPTH} levels deep")
+
+
+def parse_json(data: str | bytes) -> Any:
+    """Parses JSON from outside. Strings come back clean, and every fault is a ValueError."""
+    value, has_surrogates = _parse(data)
+    level = [value]
+    for _ in range(MAX_JSON_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return clean_json(value) if has_surrogates else value
+        level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
+    raise TooDeep
+
+
+def parse_loosely(data: bytes) -> Any:
+    """For one event of a stream, whose lone surrogate may find its other half in the next."""
+    return _parse(data)[0]
+
+
+def _parse(data: str | bytes) -> tuple[Any, bool]:
+    try:
+        try:
+            return msgspec.json.decode(data), False
+        except (msgspec.DecodeError, UnicodeError):
+            import json
+
+            # Only the standard parser accepts a lone surrogate escape.
+            return json.loads(data, parse_constant=_refuse_constant), True
+    except RecursionError:
+        raise TooDeep from None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+def clean_json(value: Any) -> Any:
+    if isinstance(value, str):
+        return clean(value)
+    if isinstance(value, list):
+        return [clean_json(item) for item in value]
+    if isinstance(value, dict):
+        return {clean(key): clean_json(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,141 @@
+"""What crosses the socket: one JSON object a line.
+
+Both sides ignore fields that they do not know. The handshake, `host.status` and `host.stop` never
+change, so that any client can find out about any host, and replace it.
+"""
+
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from moorage.core.values import Failure, Value
+
+PROTOCOL_MIN = 1
+PROTOCOL_MAX = 1
+COMPATIBILITY_EPOCH = 1  # a client replaces a host whose epoch is lower than its own
+
+MAX_FRAME_BYTES = 64 << 20
+NULL = Raw(b"null")
+
+
+class Registration(Value, frozen=True, kw_only=True):
+    """The file `registration.json`, which says how to reach the root's host."""
+
+    root_id: str
+    host_epoch: str
+    endpoint: str
+    protocol_min: int
+    protocol_max: int
+    compatibility_epoch: int
+    state: str
+    pid: int
+
+
+class Hello(Value, frozen=True, kw_only=True, tag_field="kind", tag="hello"):
+    """The client's first frame. `surface` names the kind of client."""
+
+    protocol_min: int
+    protocol_max: int
+    surface: str = "unknown"
+
+
+class Accepted(Value, frozen=True, kw_only=True, tag_field="kind", tag="accepted"):
+    """`outdated` means that the host's own files have been replaced since it started."""
+
+    host_epoch: str
+    connection_id: str
+    selected_protocol: int
+    state: str
+    compatibility_epoch: int = 0
+    version: str = "0"
+    outdated: bool = False
+
+
+class Incompatible(Value, frozen=True, kw_only=True, tag_field="kind", tag="incompatible"):
+    """`replacement` is handover (stop this host and start your own) or upgrade_client.
+
+    The connection stays open for `host.status` and `host.stop`.
+    """
+
+    host_epoch: str = ""
+    protocol_min: int = 0
+    protocol_max: int = 0
+    compatibility_epoch: int = 0
+    replacement: str | None = None
+
+
+class Request(Value, frozen=True, kw_only=True):
+    request_id: str | int
+    operation: str
+    input: Any = None
+
+
+class Response(Value, frozen=True, kw_only=True, omit_defaults=True):
+    """`requestId` and `operation` are null if the frame was too broken to tell them."""
+
+    request_id: str | int | None
+    operation: str | None
+    ok: bool
+    result: Raw = NULL
+    error: Failure | None = None
+
+
+class SubscriptionFrame(Value, frozen=True, kw_only=True):
+    """What every `subscription.*` frame has. `sequence` counts this subscription's frames from 1."""
+
+    host_epoch: str
+    subscription_id: str
+    sequence: int
+    session_id: str
+
+
+class EventFrame(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind", tag="subscription.event"):
+    event: Raw
+
+
+class Delta(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind", tag="subscription.delta"):
+    """Live text, which is not in the log. `startOffset` counts the characters that came before it.
+
+    `streamId` is a request's id for the channels text, reasoning and status, and a call's id for output.
+    """
+
+    stream_id: str
+    channel: str
+    start_offset: int
+    text: str
+
+
+class ClosedFrame(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind", tag="subscription.closed"):
+    reason: str
+    message: str
+
+
+def encode_frame(frame: object) -> bytes:
+    return msgspec.json.encode(frame) + b"\n"
+
+
+class LineSplitter:
+    """Cuts a byte stream at newlines. A line over the limit gives one None, at once, and is then skipped."""
+
+    def __init__(self, limit: int | None = None) -> None:
+        self._limit = limit
+        self._pending = bytearray()
+        self._skipping = False
+
+    def feed(self, data: bytes) -> list[bytes | None]:
+        lines: list[bytes | None] = []
+        pieces = data.split(b"\n")
+        for number, piece in enumerate(pieces, 1):
+            if not self._skipping:
+                self._pending += piece
+                if self._limit is not None and len(self._pending) > self._limit:
+                    self._pending.clear()
+                    self._skipping = True
+                    lines.append(None)
+            if number < len(pieces):
+                if self._pending and not self._pending.isspace():
+                    lines.append(bytes(self._pending))
+                self._pending.clear()
+                self._skipping = False
+        return lines

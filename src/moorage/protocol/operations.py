@@ -1,0 +1,326 @@
+"""Every operation, declared once: the class is its input, and its base names its result.
+
+Dispatch, both clients, the JSON Schema and the reference all follow from these classes.
+"""
+
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
+
+from msgspec import Meta, Raw, field
+
+from moorage.core.ids import new_id
+from moorage.core.values import Answer, Interaction, Limits, Message, Mode, SessionInfo, Snapshot, TurnInfo, Value
+
+MAX_PROMPT_CHARACTERS = 16_000_000
+MAX_IMAGES = 20
+MAX_PAGE_ROWS = 1000
+
+Id = Annotated[str, Meta(min_length=1, max_length=200)]
+Seq = Annotated[int, Meta(ge=0, le=2**53)]
+Prompt = Annotated[str, Meta(max_length=MAX_PROMPT_CHARACTERS)]
+Images = Annotated[tuple[bytes, ...], Meta(max_length=MAX_IMAGES)]
+
+R = TypeVar("R")
+
+
+class Operation(Value, Generic[R], frozen=True):
+    operation: ClassVar[str]
+
+
+class Command(Operation[R], frozen=True, kw_only=True):
+    """Changes something. Sent again with the same `commandId` and input, it returns its first result."""
+
+    command_id: Id = field(default_factory=new_id)
+
+
+def result_type(kind: type[Operation[Any]]) -> Any:
+    return get_args(kind.__orig_bases__[0])[0]  # type: ignore[attr-defined]
+
+
+class Done(Value, frozen=True):
+    pass
+
+
+class HostInfo(Value, frozen=True, kw_only=True):
+    """`state` is ready or draining. `reason` says why it drains. Unless it `isStopping`, it waits for the disk."""
+
+    pid: int
+    host_epoch: str
+    state: str
+    root_id: str = ""
+    root: str = ""
+    version: str = "0"
+    started_at: float = 0
+    keeper_pid: int | None = None
+    connections: int = 0
+    running_sessions: int = 0
+    is_stopping: bool = False
+    reason: str | None = None
+
+
+class HostStatus(Operation[HostInfo], frozen=True):
+    """Describes the host."""
+
+    operation = "host.status"
+
+
+class HostStop(Operation[HostInfo], frozen=True, kw_only=True):
+    """Drains the host, which then exits. Commands go on, and open turns resume in the next host.
+
+    With `restart`, the keeper starts that host if nobody else does. With `endWork`, every turn is stopped
+    first, and the keeper exits too.
+    """
+
+    operation = "host.stop"
+    restart: bool = False
+    end_work: bool = False
+
+
+class Backup(Value, frozen=True, kw_only=True):
+    path: str
+    size: int
+
+
+class HostBackup(Operation[Backup], frozen=True, kw_only=True):
+    """Writes a consistent copy of the log to a new file: the absolute `path`, or one in the root's `backups`."""
+
+    operation = "host.backup"
+    path: str | None = None
+
+
+class Finding(Value, frozen=True, kw_only=True):
+    subject: str
+    ok: bool
+    detail: str
+    fix: str = ""
+
+
+class Findings(Value, frozen=True, kw_only=True):
+    findings: tuple[Finding, ...]
+
+
+class HostCheck(Operation[Findings], frozen=True, kw_only=True):
+    """Checks the root, the database and the connection to the configured model."""
+
+    operation = "host.check"
+    environment: dict[str, str] | None = None
+
+
+class SchemaQuery(Operation[dict[str, Any]], frozen=True):
+    """The JSON Schema of the whole protocol."""
+
+    operation = "schema"
+
+
+class SessionCreate(Command[SessionInfo], frozen=True, kw_only=True):
+    """Makes a session in the absolute folder `cwd`. `model` and `mode` default to the configuration's.
+
+    `environment` is what its commands and model keys come from; left out, it is the host's own.
+    """
+
+    operation = "session.create"
+    cwd: str
+    model: str | None = None
+    mode: Mode | None = None
+    tools: tuple[str, ...] | None = None
+    add_dirs: tuple[str, ...] = ()
+    environment: dict[str, str] | None = None
+
+
+class Sessions(Value, frozen=True, kw_only=True):
+    sessions: tuple[SessionInfo, ...]
+    cursor: str | None = None
+
+
+class SessionList(Operation[Sessions], frozen=True, kw_only=True):
+    """Sessions, the latest first. Pass a result's `cursor` for the next page."""
+
+    operation = "session.list"
+    cwd: str | None = None
+    include_archived: bool = False
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] = 100
+    cursor: str | None = None
+
+
+class SessionFind(Operation[SessionInfo], frozen=True, kw_only=True):
+    """A session's row, even if it is set aside. Here and everywhere, `sessionId` may be a unique prefix."""
+
+    operation = "session.find"
+    session_id: Id
+
+
+class SessionQuery(Operation[Snapshot], frozen=True, kw_only=True):
+    """A session with its latest turn, its queue and its open interactions."""
+
+    operation = "session.query"
+    session_id: Id
+
+
+class SessionArchive(Command[Done], frozen=True, kw_only=True):
+    """Hides an idle session from the list, or shows it again."""
+
+    operation = "session.archive"
+    session_id: Id
+    archived: bool = True
+
+
+class SessionDelete(Command[Done], frozen=True, kw_only=True):
+    """Erases a session that is idle or set aside."""
+
+    operation = "session.delete"
+    session_id: Id
+
+
+class SessionRetry(Command[Done], frozen=True, kw_only=True):
+    """Lets a session that was set aside go on."""
+
+    operation = "session.retry"
+    session_id: Id
+
+
+class Fragment(Value, frozen=True, kw_only=True):
+    """Part of the JSON text of an event that is too large for a page."""
+
+    seq: int
+    text: str
+    last: bool
+
+
+class TranscriptPage(Value, frozen=True, kw_only=True):
+    through_seq: int
+    events: tuple[Raw, ...] = ()
+    fragment: Fragment | None = None
+    cursor: str | None = None
+
+
+class TranscriptQuery(Operation[TranscriptPage], frozen=True, kw_only=True):
+    """One page of the events after `after`. The first page fixes `throughSeq`, and its `cursor` leads on."""
+
+    operation = "session.transcript.query"
+    session_id: Id
+    after: Seq = 0
+    cursor: str | None = None
+
+
+class TurnAccepted(Value, frozen=True, kw_only=True):
+    """Follow the session from `after` to see the whole turn."""
+
+    session_id: str
+    turn_id: str
+    after: int
+
+
+class TurnStart(Command[TurnAccepted], frozen=True, kw_only=True):
+    """Starts a turn on an idle session. Its id is the `commandId`.
+
+    `model`, `mode`, `tools`, `addDirs` and `environment` change the session from this turn on.
+    """
+
+    operation = "turn.start"
+    session_id: Id
+    text: Prompt
+    images: Images = ()
+    limits: Limits = Limits()
+    model: str | None = None
+    mode: Mode | None = None
+    tools: tuple[str, ...] | None = None
+    add_dirs: tuple[str, ...] = ()
+    environment: dict[str, str] | None = None
+
+
+class TurnQuery(Operation[TurnInfo], frozen=True, kw_only=True):
+    """A turn, by default the latest. With `wait`, answers once it has ended or needs a person."""
+
+    operation = "turn.query"
+    session_id: Id
+    turn_id: Id | None = None
+    wait: bool = False
+
+
+class Stopping(Value, frozen=True, kw_only=True):
+    """`turnId` is the turn that is now ending, if any is."""
+
+    turn_id: str | None
+    withdrawn: tuple[Message, ...]
+
+
+class TurnStop(Command[Stopping], frozen=True, kw_only=True):
+    """Stops a turn, by default the open one. Queued messages still run, unless `withdrawQueued` is set."""
+
+    operation = "turn.stop"
+    session_id: Id
+    turn_id: Id | None = None
+    withdraw_queued: bool = False
+
+
+class MessageAccepted(Value, frozen=True, kw_only=True):
+    session_id: str
+    message_id: str
+
+
+class MessageSend(Command[MessageAccepted], frozen=True, kw_only=True):
+    """Queues a follow-up, which runs as its own turn, or a steer, which the model gets at its next step.
+
+    The message's id is the `commandId`. On an idle session, either starts a turn.
+    """
+
+    operation = "message.send"
+    session_id: Id
+    text: Prompt
+    images: Images = ()
+    steer: bool = False
+
+
+class MessageWithdraw(Command[Done], frozen=True, kw_only=True):
+    """Takes back a message that the model has not been given."""
+
+    operation = "message.withdraw"
+    session_id: Id
+    message_id: Id
+
+
+class Interactions(Value, frozen=True, kw_only=True):
+    interactions: tuple[Interaction, ...]
+
+
+class InteractionList(Operation[Interactions], frozen=True, kw_only=True):
+    """The open interactions of one session or of all, the oldest first."""
+
+    operation = "interaction.list"
+    session_id: Id | None = None
+
+
+class InteractionAnswer(Command[Done], frozen=True, kw_only=True):
+    """Settles an interaction. The first answer wins; a later one gets `already_answered`."""
+
+    operation = "interaction.answer"
+    interaction_id: Id
+    answer: Answer
+
+
+class SubscriptionOpened(Value, frozen=True, kw_only=True):
+    subscription_id: str
+    host_epoch: str
+    next_sequence: int
+    snapshot: Snapshot
+
+
+class SubscriptionOpen(Operation[SubscriptionOpened], frozen=True, kw_only=True):
+    """Sends every event after the log sequence `after` (by default, after the snapshot), and live text."""
+
+    operation = "subscription.open"
+    session_id: Id
+    after: Seq | None = None
+
+
+class SubscriptionClose(Operation[Done], frozen=True, kw_only=True):
+    """Ends a subscription of this connection."""
+
+    operation = "subscription.close"
+    subscription_id: Id
+
+
+OPERATIONS: dict[str, type[Operation[Any]]] = {
+    kind.operation: kind
+    for kind in list(globals().values())
+    if isinstance(kind, type) and issubclass(kind, Operation) and hasattr(kind, "operation")
+}
