@@ -1,0 +1,1 @@
+"""The small process that runs commands and outlives the host."""

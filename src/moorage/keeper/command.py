@@ -1,0 +1,139 @@
+"""One command under the keeper: its process, its clock and its output.
+
+Memory holds the head and tail of the output. The file holds its start, up to a cap, and is written as
+the output arrives, so that it outlives the keeper.
+"""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from moorage.keeper import processes
+
+HEAD_BYTES = 12_000
+TAIL_BYTES = 18_000
+MAX_FILE_BYTES = 16 << 20
+UPDATE_BYTES = 4096
+UPDATE_SECONDS = 0.1
+KILL_AFTER_SECONDS = 1.0
+READ_BYTES = 1 << 16
+MAX_PIPE_BYTES = 1 << 20
+
+Json = dict[str, Any]
+
+
+class Output:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.total = 0
+        self.saved = 0
+        self._head = b""
+        self._tail = b""
+        self._file: int | None = None
+
+    def add(self, data: bytes) -> None:
+        if self.saved == self.total < MAX_FILE_BYTES:
+            with contextlib.suppress(OSError):  # on a full disk, the head and tail still reach the model
+                if self._file is None:
+                    self.path.parent.mkdir(mode=0o700, exist_ok=True)
+                    self._file = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+                self.saved += os.write(self._file, data[: MAX_FILE_BYTES - self.saved])
+        self.total += len(data)
+        room = HEAD_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail = (self._tail + data[room:])[-TAIL_BYTES:]
+
+    @property
+    def omitted(self) -> int:
+        return self.total - len(self._head) - len(self._tail)
+
+    def last(self, size: int) -> str:
+        return (self._head + self._tail)[-size:].decode(errors="replace")
+
+    def finish(self) -> Json:
+        if self._file is not None:
+            os.close(self._file)
+        head, tail = (self._head, self._tail) if self.omitted else (self._head + self._tail, b"")
+        return {
+            "head": head.decode(errors="replace"),
+            "tail": tail.decode(errors="replace"),
+            "omitted": self.omitted,
+            "saved": self.saved,
+        }
+
+
+class Command:
+    def __init__(self, request: Json, records: Path) -> None:
+        self.id: str = request["id"]
+        self.output = Output(Path(request["outputPath"]))
+        self.result: Json | None = None
+        self._record = records / self.id
+        self._ended_by: str | None = None
+        self._deadline: float = time.monotonic() + request["timeoutSeconds"]
+        self._reported = 0
+        self._update_at = time.monotonic() + UPDATE_SECONDS
+        self._process = subprocess.Popen(
+            request["argv"],
+            cwd=request["cwd"],
+            env=request["env"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        assert self._process.stdout
+        self.pid = self._process.pid
+        self.pipe = self._process.stdout
+        os.set_blocking(self.pipe.fileno(), False)
+        processes.record(self._record, self.pid)
+
+    @property
+    def wake_at(self) -> float:
+        return min(self._deadline, self._update_at) if self.output.total > self._reported else self._deadline
+
+    def read(self) -> bytes | None:
+        """Empty at the end of the pipe; None if it has nothing now. Output after the shell's exit is dropped."""
+        try:
+            data = os.read(self.pipe.fileno(), READ_BYTES)
+        except BlockingIOError:
+            return None
+        if data and self.result is None:
+            self.output.add(data)
+        return data
+
+    def end(self, cause: str) -> None:
+        if self.result is None and self._ended_by is None:
+            self._ended_by, self._deadline = cause, time.monotonic() + KILL_AFTER_SECONDS
+            processes.signal_session(self.pid, signal.SIGTERM)
+
+    def tick(self, now: float) -> Json | None:
+        """Enforces the time limit, and returns the message for the host that is due, if any."""
+        if (status := self._process.poll()) is not None:
+            return self._finish(status)
+        if now >= self._deadline and self._ended_by:
+            self._deadline = now + KILL_AFTER_SECONDS
+            processes.signal_session(self.pid, signal.SIGKILL)
+        elif now >= self._deadline:
+            self.end("timeout")
+        fresh = self.output.total - self._reported
+        if not fresh or now < self._update_at:
+            return None
+        self._reported, self._update_at = self.output.total, now + UPDATE_SECONDS
+        text = ("…\n" if fresh > UPDATE_BYTES else "") + self.output.last(min(fresh, UPDATE_BYTES))
+        return {"type": "output", "id": self.id, "text": text}
+
+    def _finish(self, status: int) -> Json:
+        if self._ended_by:
+            processes.signal_session(self.pid, signal.SIGKILL)
+        # Take what the pipe holds now. A background child may keep it open, and write to it for ever.
+        limit = self.output.total + MAX_PIPE_BYTES
+        while not self.pipe.closed and self.output.total < limit and self.read():
+            pass
+        self._record.unlink(missing_ok=True)
+        self.result = {"type": "exited", "id": self.id, "status": status, "endedBy": self._ended_by}
+        self.result |= self.output.finish()
+        return self.result

@@ -1,0 +1,54 @@
+"""Telling a process that we started from a later one with the same pid, and ending it with all it spawned."""
+
+import contextlib
+import os
+import signal
+import subprocess
+from functools import cache
+from pathlib import Path
+
+_PROC = Path("/proc")
+
+
+@cache
+def _boot_id() -> str | None:
+    try:
+        return (_PROC / "sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return None
+
+
+def start_time(pid: int) -> str | None:
+    """When the process started, in a form that no other process with this pid has. None if it is gone."""
+    if boot := _boot_id():
+        try:
+            fields = (_PROC / str(pid) / "stat").read_bytes().rpartition(b")")[2].split()
+        except OSError:
+            return None
+        return f"{boot}/{int(fields[19])}"
+    listed = subprocess.run(["/bin/ps", "-o", "lstart=", "-p", str(pid)], capture_output=True, env={"TZ": "UTC"})
+    return listed.stdout.decode().strip() or None
+
+
+def signal_session(leader: int, number: int) -> None:
+    """Signals the leader's group and, on Linux, the other groups of its session (`timeout` makes one)."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
+    for entry in _PROC.glob("[0-9]*"):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid := int(entry.name)) == leader and os.getpgid(pid) != leader:
+                os.kill(pid, number)
+
+
+def record(path: Path, pid: int) -> None:
+    with contextlib.suppress(OSError):
+        path.write_text(f"{pid} {start_time(pid)}")
+
+
+def end_leftovers(records: Path) -> None:
+    """Ends the commands of a keeper that died, but only those whose pid and start time both still match."""
+    for path in records.iterdir():
+        pid, _, started = path.read_text(errors="replace").partition(" ")
+        if pid.isdigit() and start_time(int(pid)) == started:
+            signal_session(int(pid), signal.SIGKILL)
+        path.unlink()

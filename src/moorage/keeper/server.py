@@ -1,0 +1,216 @@
+"""The keeper's one loop.
+
+An id names at most one command for as long as the keeper holds it, and the keeper holds a command
+until the host releases it, which the host does only after it has committed the result. So a host that
+crashed can send `start` again without knowing whether the first one arrived.
+
+The protocol is one JSON object a line, told apart by `type`. An old keeper will meet a new host, so
+messages and fields are only ever added, and unknown ones are ignored.
+
+    host to keeper: attach, busy, progress, start, stop, release, leave, quit
+    keeper to host: attached, output, exited
+"""
+
+import contextlib
+import json
+import os
+import selectors
+import signal
+import socket
+import time
+from functools import partial
+from pathlib import Path
+
+from moorage.keeper import processes
+from moorage.keeper.command import READ_BYTES, Command, Json
+from moorage.keeper.restarter import Restarter
+from moorage.root import Root
+
+PROTOCOL = 1
+MAX_UNSENT_UPDATE_BYTES = 1 << 20
+FIRST_ATTACH_SECONDS = 30
+ROOT_CHECK_SECONDS = 10
+
+
+class Peer:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self.received = b""
+        self.unsent = bytearray()
+
+
+class Keeper:
+    def __init__(self, root: Root, listener_fd: int) -> None:
+        self._root = root
+        self._epoch = os.urandom(8).hex()
+        self._listener = socket.socket(fileno=listener_fd)
+        self._selector = selectors.DefaultSelector()
+        self._restarter = Restarter(root)
+        self._host: Peer | None = None
+        self._host_is_busy = False
+        self._restart_after: float | None = None
+        self._running: dict[str, Command] = {}
+        self._results: dict[str, Json] = {}
+        self._outputs: dict[str, Path] = {}
+        self._piped: set[Command] = set()  # includes those whose background children are still writing
+        self._stay_until = time.monotonic() + FIRST_ATTACH_SECONDS
+        self._quitting = False
+
+    def serve(self) -> None:
+        processes.end_leftovers(self._root.commands)
+        self._watch_signals()
+        self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
+        while self._is_needed():
+            times = [command.wake_at for command in self._running.values()]
+            times += [self._restarter.wake_at or float("inf"), time.monotonic() + ROOT_CHECK_SECONDS]
+            for key, _ in self._selector.select(max(0, min(times) - time.monotonic())):
+                key.data()
+            self._tick(time.monotonic())
+        for command in {*self._running.values(), *self._piped}:
+            processes.signal_session(command.pid, signal.SIGKILL)
+
+    def _is_needed(self) -> bool:
+        if self._quitting or not self._root.run.exists():
+            return False
+        holds_work = self._running or self._results or self._piped or self._restarter.is_pending
+        return bool(self._host or holds_work or time.monotonic() < self._stay_until)
+
+    def _watch_signals(self) -> None:
+        self._signals = reader, writer = socket.socketpair()
+        writer.setblocking(False)
+        signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        self._selector.register(reader, selectors.EVENT_READ, partial(reader.recv, 4096))
+        # A handler also undoes an "ignore" that was inherited, which commands would inherit in turn.
+        for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGQUIT):
+            signal.signal(number, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: setattr(self, "_quitting", True))
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+    def _tick(self, now: float) -> None:
+        for command in list(self._running.values()):
+            message = command.tick(now)
+            if command.result:
+                del self._running[command.id]
+                self._report(command.result)
+            elif message and self._host and len(self._host.unsent) < MAX_UNSENT_UPDATE_BYTES:
+                self._send(message)
+        self._restarter.tick(now)
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            peer = Peer(self._listener.accept()[0])
+            peer.socket.setblocking(False)
+            self._selector.register(peer.socket, selectors.EVENT_READ, partial(self._serve_peer, peer))
+
+    def _serve_peer(self, peer: Peer) -> None:
+        if peer.socket.fileno() < 0:
+            return
+        self._flush(peer)
+        try:
+            data = peer.socket.recv(READ_BYTES)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._drop(peer)
+            return
+        *lines, peer.received = (peer.received + data).split(b"\n")
+        for line in lines:
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                self._handle(peer, json.loads(line))
+
+    def _drop(self, peer: Peer) -> None:
+        self._selector.unregister(peer.socket)
+        peer.socket.close()
+        if peer is self._host:
+            self._host = None
+            if self._host_is_busy:
+                self._restarter.host_left(self._restart_after)
+
+    def _handle(self, peer: Peer, message: Json) -> None:
+        if message["type"] == "attach":
+            self._attach(peer, message)
+        elif peer is not self._host:
+            return
+        match message["type"]:
+            case "busy":
+                self._host_is_busy = message["busy"]
+            case "progress":
+                self._restarter.host_progressed()
+            case "start":
+                self._start(message)
+            case "stop":
+                self._stop(message["id"])
+            case "release":
+                self._release(message["id"])
+            case "leave":
+                self._restart_after = message["restartAfter"]
+                self._host_is_busy &= self._restart_after is not None
+            case "quit":
+                self._quitting = True
+            case _:
+                pass
+
+    def _attach(self, peer: Peer, message: Json) -> None:
+        if self._host:
+            self._drop(self._host)
+        self._host, self._stay_until, self._restart_after = peer, 0, None
+        self._host_is_busy = message["busy"]
+        self._restarter.host_attached(message["restart"])
+        held = {"running": list(self._running), "finished": list(self._results)}
+        self._send({"type": "attached", "protocol": PROTOCOL, "epoch": self._epoch, "pid": os.getpid(), **held})
+
+    def _start(self, request: Json) -> None:
+        key = request["id"]
+        if key in self._results:
+            self._send(self._results[key])
+        elif key not in self._running:
+            try:
+                command = Command(request, self._root.commands)
+            except (OSError, ValueError) as error:
+                self._report({"type": "exited", "id": key, "endedBy": "error", "head": str(error)})
+                return
+            self._running[key], self._outputs[key] = command, command.output.path
+            self._piped.add(command)
+            self._selector.register(command.pipe, selectors.EVENT_READ, partial(self._read, command))
+
+    def _read(self, command: Command) -> None:
+        if command.read() == b"":
+            self._selector.unregister(command.pipe)
+            command.pipe.close()
+            self._piped.remove(command)
+
+    def _stop(self, key: str) -> None:
+        if key in self._running:
+            self._running[key].end("stop")
+        else:  # if it never started, this result keeps it from starting later
+            self._report(self._results.get(key) or {"type": "exited", "id": key, "endedBy": "stop"})
+
+    def _release(self, key: str) -> None:
+        result, output = self._results.pop(key, None), self._outputs.pop(key, None)
+        if output and result and not result["omitted"]:
+            with contextlib.suppress(OSError):
+                output.unlink()
+
+    def _report(self, result: Json) -> None:
+        self._results[result["id"]] = result
+        self._send(result)
+
+    def _send(self, message: Json) -> None:
+        if self._host:
+            self._host.unsent += json.dumps(message).encode() + b"\n"
+            self._flush(self._host)
+
+    def _flush(self, peer: Peer) -> None:
+        if not peer.unsent:
+            return
+        try:
+            del peer.unsent[: peer.socket.send(peer.unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            peer.unsent.clear()  # the next read finds the end
+        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if peer.unsent else 0)
+        self._selector.modify(peer.socket, wanted, self._selector.get_key(peer.socket).data)

@@ -1,0 +1,1 @@
+"""Everything that the host keeps on disk: the log, blobs and secrets."""

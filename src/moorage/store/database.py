@@ -1,0 +1,153 @@
+"""SQLite, kept off the event loop.
+
+One thread writes, on the only writing connection. Writes that queue up while it commits share the next
+commit, so many sessions cost one sync. A write's future resolves only once the write is on disk.
+"""
+
+import asyncio
+import os
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import apsw
+
+from moorage.core.errors import MoorageError
+from moorage.store.migrations import migrate
+
+READERS = 2
+MAX_WRITES_PER_COMMIT = 256
+BUSY_TIMEOUT_MS = 5000
+WAL_KEPT_BYTES = 8 << 20
+
+T = TypeVar("T")
+Work = Callable[[apsw.Connection], T]
+
+_STORAGE_FAULTS = (
+    apsw.FullError,
+    apsw.IOError,
+    apsw.CantOpenError,
+    apsw.ReadOnlyError,
+    apsw.BusyError,
+    apsw.CorruptError,
+    apsw.NotADBError,
+)
+
+
+class StoreError(MoorageError):
+    """The disk refused. A fault in one write's own content is not one of these."""
+
+    def __init__(self, path: Path, cause: Exception) -> None:
+        damaged = isinstance(cause, apsw.CorruptError | apsw.NotADBError)
+        fix = "Restore a backup of it" if damaged else "Free some space there, or check the disk"
+        detail = cause.strerror if isinstance(cause, OSError) else str(cause).rpartition("Error: ")[2]
+        super().__init__("store_failed", f"{path} could not be {'used' if damaged else 'written'}: {detail}. {fix}.")
+
+
+class _Write(NamedTuple):
+    work: Work[Any]
+    done: asyncio.Future[Any]
+    in_transaction: bool
+
+
+class Database:
+    def __init__(self, path: Path, backups: Path) -> None:
+        self.path = path
+        self.on_failure: Callable[[StoreError], None] = lambda _: None
+        try:
+            os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+            self._writer = _connect(path)
+            if self._writer.pragma("page_count") == 0:
+                self._writer.pragma("auto_vacuum", "incremental")
+            for name, value in (("journal_mode", "wal"), ("synchronous", "full"), ("secure_delete", "on")):
+                self._writer.pragma(name, value)
+            for name in ("foreign_keys", "fullfsync"):
+                self._writer.pragma(name, True)
+            self._writer.pragma("journal_size_limit", WAL_KEPT_BYTES)
+            migrate(self._writer, backups)
+        except (OSError, *_STORAGE_FAULTS) as error:
+            raise StoreError(path, error) from None
+        self._readers: queue.SimpleQueue[apsw.Connection] = queue.SimpleQueue()
+        for _ in range(READERS):
+            self._readers.put(self.open_reader())
+        self._reading = ThreadPoolExecutor(READERS, "store-read")
+        self._writes: queue.SimpleQueue[_Write | None] = queue.SimpleQueue()
+        self._loop = asyncio.get_running_loop()
+        self._writing = threading.Thread(target=self._serve_writes, name="store-write", daemon=True)
+        self._writing.start()
+
+    def open_reader(self) -> apsw.Connection:
+        """A connection of the caller's own, for work that takes long."""
+        return _connect(self.path, apsw.SQLITE_OPEN_READONLY)
+
+    async def read(self, work: Work[T]) -> T:
+        """Runs `work` on one snapshot."""
+        return await self._loop.run_in_executor(self._reading, self._read, work)
+
+    async def write(self, work: Work[T], *, in_transaction: bool = True) -> T:
+        """Runs `work` wholly or not at all. Once called, it runs even if the caller is cancelled."""
+        done: asyncio.Future[T] = self._loop.create_future()
+        self._writes.put(_Write(work, done, in_transaction))
+        return await done
+
+    def close(self) -> None:
+        self._writes.put(None)
+        self._writing.join()
+        self._reading.shutdown()
+        for _ in range(READERS):
+            self._readers.get().close()
+        self._writer.close(force=True)
+
+    def _read(self, work: Work[T]) -> T:
+        db = self._readers.get()
+        try:
+            with db:
+                result = work(db)
+            return result
+        finally:
+            self._readers.put(db)
+
+    def _serve_writes(self) -> None:
+        while first := self._writes.get():
+            batch = [first]
+            while len(batch) < MAX_WRITES_PER_COMMIT and not self._writes.empty():
+                if (write := self._writes.get()) is None:
+                    self._writes.put(None)
+                    break
+                batch.append(write)
+            self._loop.call_soon_threadsafe(self._resolve, batch, self._commit(batch))
+
+    def _commit(self, batch: list[_Write]) -> list[Any]:
+        """Each write's result or exception. A group that fails is tried again singly, so that few fail with it."""
+        try:
+            if all(write.in_transaction for write in batch):
+                with self._writer:
+                    return [write.work(self._writer) for write in batch]
+            if len(batch) == 1:
+                return [batch[0].work(self._writer)]
+        except Exception as error:
+            if self._writer.in_transaction:
+                self._writer.execute("ROLLBACK")
+            if len(batch) == 1:
+                return [StoreError(self.path, error) if isinstance(error, _STORAGE_FAULTS) else error]
+        return [self._commit([write])[0] for write in batch]
+
+    def _resolve(self, batch: list[_Write], outcomes: list[Any]) -> None:
+        for write, outcome in zip(batch, outcomes, strict=True):
+            if isinstance(outcome, StoreError):
+                self.on_failure(outcome)
+            if write.done.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                write.done.set_exception(outcome)
+            else:
+                write.done.set_result(outcome)
+
+
+def _connect(path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE) -> apsw.Connection:
+    db = apsw.Connection(str(path), flags=flags)
+    db.set_busy_timeout(BUSY_TIMEOUT_MS)
+    return db

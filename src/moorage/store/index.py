@@ -1,0 +1,98 @@
+"""What can be known of sessions without reading their events, and the host's notes on their health."""
+
+from typing import Any
+
+import msgspec
+
+from moorage.core.errors import MoorageError
+from moorage.core.values import Interaction, SessionInfo
+from moorage.store.database import Database
+from moorage.store.packing import unpack
+
+Value = str | float | None
+
+_INFO_FIELDS = SessionInfo.__struct_encode_fields__
+_INFO = """
+    SELECT id, title, iif(set_aside IS NULL, status, 'set_aside'), cwd, model, mode, archived, created_at,
+        updated_at, last_seq, set_aside
+    FROM sessions
+"""
+_LAST_CHARACTER = "\U0010ffff"
+
+
+class Index:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def _rows(self, query: str, *values: Value) -> list[Any]:
+        return await self._database.read(lambda db: db.execute(query, values).fetchall())
+
+    async def _infos(self, condition: str, *values: Value) -> list[SessionInfo]:
+        rows = await self._rows(f"{_INFO} {condition}", *values)
+        return msgspec.convert([dict(zip(_INFO_FIELDS, r, strict=True)) for r in rows], list[SessionInfo], strict=False)
+
+    async def find(self, prefix: str) -> SessionInfo:
+        start = prefix.strip().lower() or prefix
+        found = await self._infos("WHERE id >= ? AND id < ? LIMIT 5", start, start + _LAST_CHARACTER)
+        if not found:
+            raise MoorageError("not_found", f"No session's id starts with {prefix}. See `moorage sessions list`.")
+        if len(found) > 1:
+            ids = ", ".join(info.id for info in found)
+            raise MoorageError("ambiguous", f"{prefix} starts more than one session's id ({ids}). Give more of it.")
+        return found[0]
+
+    async def page(
+        self, cwd: str | None, include_archived: bool, before: tuple[float, str], limit: int
+    ) -> list[SessionInfo]:
+        return await self._infos(
+            """
+            WHERE (?1 IS NULL OR cwd = ?1) AND (?2 OR NOT archived) AND (updated_at, id) < (?3, ?4)
+            ORDER BY updated_at DESC, id DESC LIMIT ?5
+            """,
+            cwd,
+            include_archived,
+            *before,
+            limit,
+        )
+
+    async def with_status(self, *statuses: str) -> list[SessionInfo]:
+        marks = ", ".join("?" * len(statuses))
+        return await self._infos(f"WHERE iif(set_aside IS NULL, status, 'set_aside') IN ({marks})", *statuses)
+
+    async def open_interactions(self, session_id: str | None) -> list[Interaction]:
+        rows = await self._rows(
+            """
+            SELECT i.body FROM interactions i INDEXED BY open_interactions JOIN sessions s ON s.key = i.session
+            WHERE i.body IS NOT NULL AND s.set_aside IS NULL AND (?1 IS NULL OR s.id = ?1) ORDER BY i.rowid
+            """,
+            session_id,
+        )
+        return [msgspec.json.decode(unpack(body), type=Interaction) for (body,) in rows]
+
+    async def session_of_interaction(self, interaction_id: str) -> str:
+        query = "SELECT s.id FROM interactions i JOIN sessions s ON s.key = i.session WHERE i.id = ?"
+        for (session_id,) in await self._rows(query, interaction_id):
+            return str(session_id)
+        raise MoorageError("not_found", f"There is no interaction {interaction_id}. See `moorage pending`.")
+
+    async def open_work(self) -> dict[str, int]:
+        """The sessions that a new host must take up, each with its crashes since it last made progress."""
+        return dict(await self._rows("SELECT id, crashes FROM sessions WHERE has_work AND set_aside IS NULL"))
+
+    async def set_crashes(self, session_id: str, crashes: int) -> None:
+        await self._update("UPDATE sessions SET crashes = ? WHERE id = ?", crashes, session_id)
+
+    async def set_aside(self, session_id: str, reason: str) -> None:
+        await self._update("UPDATE sessions SET set_aside = ? WHERE id = ?", reason, session_id)
+
+    async def take_back(self, session_id: str) -> None:
+        await self._update("UPDATE sessions SET set_aside = NULL, crashes = 0 WHERE id = ?", session_id)
+
+    async def meta(self, key: str) -> Any:
+        return (await self._rows("SELECT value FROM meta WHERE key = ?", key))[0][0]
+
+    async def set_meta(self, key: str, value: Value) -> None:
+        await self._update("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)
+
+    async def _update(self, statement: str, *values: Value) -> None:
+        await self._database.write(lambda db: db.execute(statement, values).fetchall())

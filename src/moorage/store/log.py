@@ -1,0 +1,192 @@
+"""The log: each session's events, and what is committed with them.
+
+Events never change. The index rows (`index.py` reads them), blobs, request bytes and a command's
+receipt are written in the same transaction as the events that they belong to.
+"""
+
+from collections.abc import Iterator
+
+import apsw
+import msgspec
+from msgspec import Struct
+
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.state import State, apply
+from moorage.core.values import SessionInfo
+from moorage.store.database import Database
+from moorage.store.packing import Damaged, get_blob, pack, pack_event, put_blob, unpack, unpack_event
+from moorage.store.requests import Sent, get_request, put_request
+
+_EVENT: msgspec.json.Decoder[ev.Event] = msgspec.json.Decoder(ev.Event)
+
+
+class Receipt(Struct, frozen=True):
+    """Proof that a command ran: its id, a digest of its input, and its result as JSON."""
+
+    command_id: str
+    digest: bytes
+    result: bytes
+
+
+class Commit(Struct, frozen=True, kw_only=True):
+    """`info` and `has_work` describe the session as it is after the events. `encoded` is their JSON."""
+
+    info: SessionInfo
+    has_work: bool
+    events: list[ev.Event]
+    encoded: list[bytes]
+    blobs: tuple[bytes, ...] = ()
+    request: Sent | None = None
+    previous_request: Sent | None = None
+    receipt: Receipt | None = None
+
+
+class Log:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def commit(self, commit: Commit) -> None:
+        await self._database.write(lambda db: _commit(db, commit))
+
+    async def load(self, session_id: str) -> State:
+        return await self._database.read(lambda db: fold(db, session_id))
+
+    async def read(self, session_id: str, after: int, through: int, max_bytes: int) -> list[bytes]:
+        """The JSON of the events from `after + 1` on: at least one, and more while they fit `max_bytes`."""
+
+        def read(db: apsw.Connection) -> list[bytes]:
+            page: list[bytes] = []
+            size = 0
+            for encoded in _events(db, session_key(db, session_id), after, through):
+                size += len(encoded)
+                if page and size > max_bytes:
+                    break
+                page.append(encoded)
+            return page
+
+        return await self._database.read(read)
+
+    async def stored_row(self, session_id: str, seq: int) -> bytes:
+        """An event as it lies in its row, which is small even if the event is not."""
+        query = "SELECT CAST(body AS BLOB) FROM events WHERE session = ? AND seq = ?"
+        return await self._database.read(lambda db: db.execute(query, (session_key(db, session_id), seq)).get or b"")
+
+    async def blob(self, name: str) -> bytes:
+        return await self._database.read(lambda db: get_blob(db, name))
+
+    async def request(self, session_id: str, seq: int) -> Sent:
+        return await self._database.read(lambda db: get_request(db, session_key(db, session_id), seq))
+
+    async def receipt(self, command_id: str) -> Receipt | None:
+        query = "SELECT digest, result FROM receipts WHERE command_id = ?"
+        row = await self._database.read(lambda db: db.execute(query, (command_id,)).get)
+        return Receipt(command_id, row[0], unpack(row[1])) if row else None
+
+    async def delete(self, session_id: str, receipt: Receipt) -> None:
+        """Erases the session, and the blobs that no other one uses, and gives the space back."""
+
+        def delete(db: apsw.Connection) -> None:
+            key = session_key(db, session_id)
+            db.execute(
+                """
+                DELETE FROM blobs WHERE hash IN (SELECT hash FROM blob_uses WHERE session = ?1)
+                AND NOT EXISTS (SELECT 1 FROM blob_uses u WHERE u.hash = blobs.hash AND u.session != ?1)
+                """,
+                (key,),
+            )
+            db.execute("DELETE FROM sessions WHERE key = ?", (key,))
+            _put_receipt(db, None, receipt)
+
+        def shrink(db: apsw.Connection) -> None:
+            db.execute("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+        await self._database.write(delete)
+        await self._database.write(shrink, in_transaction=False)
+
+
+def session_key(db: apsw.Connection, session_id: str) -> int:
+    key: int | None = db.execute("SELECT key FROM sessions WHERE id = ?", (session_id,)).get
+    if key is None:
+        raise MoorageError("not_found", f"There is no session {session_id}.")
+    return key
+
+
+def _put_receipt(db: apsw.Connection, key: int | None, receipt: Receipt) -> None:
+    db.execute(
+        "INSERT INTO receipts VALUES (?, ?, ?, ?)", (receipt.command_id, receipt.digest, pack(receipt.result), key)
+    )
+
+
+def fold(db: apsw.Connection, session_id: str) -> State:
+    key = session_key(db, session_id)
+    last_seq = db.execute("SELECT last_seq FROM sessions WHERE key = ?", (key,)).get
+    events = _events(db, key, 0, last_seq)
+    seq = 1
+    try:
+        first = _EVENT.decode(next(events))
+        if not isinstance(first, ev.SessionCreated):
+            raise ValueError("it does not create the session")
+        state = State.begin(session_id, first)
+        for encoded in events:
+            seq += 1
+            apply(state, _EVENT.decode(encoded))
+    except (ValueError, LookupError, AssertionError, msgspec.DecodeError) as error:
+        raise Damaged(f"event {seq} makes no sense ({error})") from None
+    return state
+
+
+def _events(db: apsw.Connection, key: int, after: int, through: int) -> Iterator[bytes]:
+    query = "SELECT seq, body FROM events WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq"
+    try:
+        for seq, body in db.execute(query, (key, after, through)):
+            if seq != after + 1:
+                break
+            yield unpack_event(db, body)
+            after = seq
+    except (Damaged, apsw.CorruptError) as error:
+        raise Damaged(f"event {after + 1} cannot be read: {error}") from None
+    if after < through:
+        raise Damaged(f"event {after + 1} is missing")
+
+
+def _commit(db: apsw.Connection, commit: Commit) -> None:
+    key = _put_session(db, commit)
+    for event, encoded in zip(commit.events, commit.encoded, strict=True):
+        db.execute("INSERT INTO events VALUES (?, ?, ?)", (key, event.seq, pack_event(db, key, encoded)))
+        if isinstance(event, ev.InteractionOpened):
+            body = pack(msgspec.json.encode(event.interaction))
+            db.execute("INSERT INTO interactions VALUES (?, ?, ?)", (event.interaction.id, key, body))
+        elif isinstance(event, ev.InteractionClosed):
+            db.execute("UPDATE interactions SET body = NULL WHERE id = ?", (event.interaction_id,))
+    for blob in commit.blobs:
+        put_blob(db, key, blob)
+    if commit.request:
+        put_request(db, key, commit.request, commit.previous_request)
+    if commit.receipt:
+        _put_receipt(db, key, commit.receipt)
+
+
+def _put_session(db: apsw.Connection, commit: Commit) -> int:
+    row = msgspec.structs.asdict(commit.info) | {"has_work": commit.has_work}
+    if commit.events and isinstance(commit.events[0], ev.SessionCreated):
+        db.execute(
+            """
+            INSERT INTO sessions (id, title, status, cwd, model, mode, archived, created_at, updated_at, last_seq,
+                has_work)
+            VALUES (:id, :title, :status, :cwd, :model, :mode, :archived, :created_at, :updated_at, :last_seq,
+                :has_work)
+            """,
+            row,
+        )
+    else:
+        db.execute(
+            """
+            UPDATE sessions SET title = :title, status = :status, cwd = :cwd, model = :model, mode = :mode,
+                archived = :archived, updated_at = :updated_at, last_seq = :last_seq, has_work = :has_work,
+                crashes = iif(:progress, 0, crashes)
+            WHERE id = :id
+            """,
+            row | {"progress": any(map(ev.is_progress, commit.events))},
+        )
+    return session_key(db, commit.info.id)

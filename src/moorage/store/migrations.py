@@ -1,0 +1,103 @@
+"""The format of the database, as the steps that build it.
+
+The format version is the number of steps applied. A released step never changes; a new format is a new step.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import apsw
+
+from moorage.core.errors import MoorageError
+from moorage.store.backup import write_backup
+
+Migration = str | Callable[[apsw.Connection], None]
+
+MIGRATIONS: Sequence[Migration] = (
+    """
+    CREATE TABLE meta (key TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
+    INSERT INTO meta VALUES ('root_id', lower(hex(randomblob(16)))), ('running', 0);
+
+    CREATE TABLE sessions (
+        key INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        title TEXT NOT NULL,
+        status TEXT NOT NULL,
+        cwd TEXT NOT NULL,
+        model TEXT NOT NULL,
+        mode TEXT NOT NULL,
+        archived INTEGER NOT NULL,
+        created_at REAL NOT NULL,
+        updated_at REAL NOT NULL,
+        last_seq INTEGER NOT NULL,
+        has_work INTEGER NOT NULL,          -- a host must load it at start-up
+        crashes INTEGER NOT NULL DEFAULT 0, -- since it last made progress
+        set_aside TEXT                      -- the reason
+    );
+    CREATE INDEX sessions_by_time ON sessions (updated_at);
+    CREATE INDEX sessions_with_work ON sessions (key) WHERE has_work;
+
+    CREATE TABLE events (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        seq INTEGER NOT NULL,
+        body BLOB NOT NULL,
+        UNIQUE (session, seq)
+    );
+
+    -- The bytes of the request logged at `seq`: the first `kept` bytes of the one at `base`, then `rest`.
+    CREATE TABLE requests (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        seq INTEGER NOT NULL,
+        base INTEGER,
+        kept INTEGER NOT NULL,
+        rest BLOB NOT NULL,
+        UNIQUE (session, seq)
+    );
+
+    CREATE TABLE blobs (hash TEXT NOT NULL UNIQUE, body BLOB NOT NULL);
+    CREATE TABLE blob_uses (
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        hash TEXT NOT NULL,
+        PRIMARY KEY (session, hash)
+    ) WITHOUT ROWID;
+    CREATE INDEX blob_uses_by_hash ON blob_uses (hash);
+
+    CREATE TABLE interactions (
+        id TEXT NOT NULL UNIQUE,
+        session INTEGER NOT NULL REFERENCES sessions ON DELETE CASCADE,
+        body BLOB -- null once closed
+    );
+    CREATE INDEX interactions_by_session ON interactions (session);
+    CREATE INDEX open_interactions ON interactions (session) WHERE body IS NOT NULL;
+
+    CREATE TABLE receipts (
+        command_id TEXT NOT NULL UNIQUE,
+        digest BLOB NOT NULL,
+        result BLOB NOT NULL,
+        session INTEGER REFERENCES sessions ON DELETE CASCADE
+    );
+    CREATE INDEX receipts_by_session ON receipts (session);
+    """,
+)
+
+
+def migrate(db: apsw.Connection, backups: Path, steps: Sequence[Migration] = MIGRATIONS) -> None:
+    """Brings the database to the latest format, wholly or not at all, after backing it up."""
+    version = db.pragma("user_version")
+    if version > len(steps):
+        raise MoorageError(
+            "newer_format",
+            f"{db.filename} is in format {version}, and this Moorage knows formats up to {len(steps)}. "
+            f"Upgrade Moorage, or restore a copy from {backups}.",
+        )
+    if version == len(steps):
+        return
+    if version:
+        write_backup(db, backups / f"before-format-{len(steps)}.db", replace=True)
+    with db:
+        for step in steps[version:]:
+            if isinstance(step, str):
+                db.execute(step).fetchall()
+            else:
+                step(db)
+        db.pragma("user_version", len(steps))

@@ -1,0 +1,96 @@
+"""How bytes, blobs and events lie in their rows.
+
+The first byte of a packed value says what follows: plain bytes, zlib, or (for an event) JSON whose long
+strings were moved to blobs. A prompt that is queued and then taken is thus stored once.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import apsw
+import msgspec
+
+COMPRESS_FROM_BYTES = 256
+BLOB_FROM_CHARACTERS = 16 << 10
+
+_PLAIN, _ZLIB, _WITH_BLOBS = b"p", b"z", b"b"
+
+Address = list[str | int]
+
+
+class Damaged(Exception):
+    """A row is not what was written."""
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def pack(data: bytes) -> bytes:
+    if len(data) >= COMPRESS_FROM_BYTES and len(small := zlib.compress(data, 1)) < len(data):
+        return _ZLIB + small
+    return _PLAIN + data
+
+
+def unpack(row: object) -> bytes:
+    if not isinstance(row, bytes) or row[:1] not in (_PLAIN, _ZLIB):
+        raise Damaged("a row has an unknown form")
+    try:
+        return zlib.decompress(row[1:]) if row[:1] == _ZLIB else row[1:]
+    except zlib.error as error:
+        raise Damaged(f"a row does not decompress ({error})") from None
+
+
+def put_blob(db: apsw.Connection, session_key: int, data: bytes) -> str:
+    name = digest(data)
+    if not db.execute("SELECT 1 FROM blobs WHERE hash = ?", (name,)).get:
+        db.execute("INSERT INTO blobs VALUES (?, ?)", (name, pack(data)))
+    db.execute("INSERT OR IGNORE INTO blob_uses VALUES (?, ?)", (session_key, name))
+    return name
+
+
+def get_blob(db: apsw.Connection, name: str) -> bytes:
+    row = db.execute("SELECT body FROM blobs WHERE hash = ?", (name,)).get
+    if row is None or digest(data := unpack(row)) != name:
+        raise Damaged(f"blob {name[:12]} is missing or altered")
+    return data
+
+
+def pack_event(db: apsw.Connection, session_key: int, encoded: bytes) -> bytes:
+    if len(encoded) < BLOB_FROM_CHARACTERS:
+        return pack(encoded)
+    event = msgspec.json.decode(encoded)
+    moved = list(_long_strings(event, []))
+    for address in moved:
+        holder = _holder(event, address)
+        holder[address[-1]] = put_blob(db, session_key, holder[address[-1]].encode())
+    return _WITH_BLOBS + pack(msgspec.json.encode([event, moved]))
+
+
+def unpack_event(db: apsw.Connection, row: object) -> bytes:
+    if not (isinstance(row, bytes) and row[:1] == _WITH_BLOBS):
+        return unpack(row)
+    try:
+        event, moved = msgspec.json.decode(unpack(row[1:]))
+        for address in moved:
+            holder = _holder(event, address)
+            holder[address[-1]] = get_blob(db, holder[address[-1]]).decode()
+    except (ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
+        raise Damaged(f"a row cannot be read ({error})") from None
+    return msgspec.json.encode(event)
+
+
+def _long_strings(value: object, address: Address) -> Iterator[Address]:
+    if isinstance(value, str) and len(value) >= BLOB_FROM_CHARACTERS:
+        yield address
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _long_strings(item, [*address, key])
+
+
+def _holder(value: Any, address: Address) -> Any:
+    for key in address[:-1]:
+        value = value[key]
+    return value
