@@ -1,0 +1,96 @@
+"""What went wrong with a request, and whether trying again can help.
+
+Providers agree on neither status codes nor wording, so the body counts for more than the status.
+"""
+
+import math
+import re
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from moorage.core.state import NO_IMAGES
+from moorage.core.text import clean, one_line, parse_json
+
+MAX_DETAIL_CHARACTERS = 400
+
+_OVERFLOW = re.compile(
+    r"prompt is too long|context[_ ]length[_ ]exceeded|maximum context length|available context size"
+    r"|exceeds? the (model's )?context (window|length|size)|exceed_context_size|input is too long"
+    r"|maximum prompt length|reduce the length of the messages|exceeds the maximum number of tokens"
+    r"|exceeded model token limit|request_too_large"
+)
+_QUOTA = re.compile(r"insufficient[_ ](quota|balance|credits)|usage_limit_reached|credit balance is too low")
+_THROTTLED = re.compile(r"rate[_ ]?limit|too many (requests|tokens)|throttl|resource_exhausted")
+_NO_IMAGES = re.compile(
+    r"(image|vision|multi-?modal).{0,80}(not (be )?supported|unsupported|only supported|not enabled)"
+    r"|(not support|unsupported|unknown variant|no endpoints found that support|not a|invalid|could not process)"
+    r".{0,30}(image|vision|multi-?modal)"
+)
+_BAD_KEY = re.compile(r"invalid[_ ]api[_ ]key|api key not valid|incorrect api key|authentication_error")
+_BAD_REQUEST = re.compile(r"invalid_request|invalid_argument|invalid_prompt|bad_?request")
+
+
+class ProviderError(Exception):
+    """`detail` is the server's own account, or ours of its silence."""
+
+    def __init__(self, code: str, detail: str, retry_after: float | None = None) -> None:
+        super().__init__(code, detail)
+        self.code = code
+        self.detail = detail
+        self.retry_after = retry_after
+
+
+def from_response(status: int, body: bytes, retry_after: str | None, now: float) -> ProviderError:
+    try:
+        parsed = parse_json(body)
+    except ValueError:
+        parsed = re.sub(r"<[^>]*>", " ", body.decode(errors="replace"))
+    error = classify(parsed, status)
+    error.retry_after = _seconds(retry_after, now)
+    return error
+
+
+def classify(body: Any, status: int | None = None) -> ProviderError:
+    """With no `status`, the error came inside a stream that began well."""
+    error = body[0] if isinstance(body, list) and body else body
+    error = error.get("error") or error if isinstance(error, dict) else error
+    said = (error.get("message") or error.get("detail") or error) if isinstance(error, dict) else error
+    detail = one_line(clean(str(said or "")), MAX_DETAIL_CHARACTERS)
+    if status is not None:
+        detail = f"HTTP {status}: {detail}" if detail else f"HTTP {status}"
+    elif isinstance(error, dict) and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
+        status = int(error["code"])
+    return ProviderError(_code(str(error)[:4000].lower(), status), detail)
+
+
+def _code(text: str, status: int | None) -> str:
+    if status == 402 or _QUOTA.search(text):
+        return "quota"
+    if _OVERFLOW.search(text):
+        return "context_overflow"
+    if status == 429 or _THROTTLED.search(text):
+        return "rate_limited"
+    if status == 413:
+        return "context_overflow"
+    if status in (401, 403) or _BAD_KEY.search(text):
+        return "unauthorized"
+    if _NO_IMAGES.search(text):
+        return NO_IMAGES
+    if status == 404:
+        return "model_not_found"
+    if status is None:
+        return "refused" if _BAD_REQUEST.search(text) else "server_error"
+    return "server_error" if status >= 500 or status in (408, 409) else "refused"
+
+
+def _seconds(header: str | None, now: float) -> float | None:
+    if not header:
+        return None
+    try:
+        seconds = float(header)
+    except ValueError:
+        try:
+            seconds = max(0.0, parsedate_to_datetime(header).timestamp() - now)
+        except (ValueError, OverflowError):
+            return None
+    return seconds if math.isfinite(seconds) and seconds >= 0 else None

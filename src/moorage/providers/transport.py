@@ -1,0 +1,193 @@
+"""One HTTP request to a model. Retrying is the loop's business, because every attempt is logged."""
+
+import asyncio
+import contextlib
+import io
+import os
+import time
+from collections.abc import AsyncIterator, Callable
+
+import aiohttp
+
+from moorage.config.endpoint import Endpoint
+from moorage.config.schema import Connection
+from moorage.core.text import duration, one_line, parse_loosely
+from moorage.providers.errors import ProviderError, from_response
+from moorage.providers.formats import FORMATS
+from moorage.providers.sse import EventStream
+from moorage.providers.wire import Reader, Reply
+from moorage.version import VERSION
+
+MAX_RESPONSE_BYTES = 128 << 20
+MAX_ERROR_BYTES = 64 << 10
+SHOW_SILENCE_SECONDS = 10.0
+LINGER_SECONDS = 0.1  # for the end of the body after the end of the reply, so that the connection can be reused
+LISTING_SECONDS = 20
+
+
+class Transport:
+    def __init__(self) -> None:
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": f"moorage/{VERSION}", "Content-Type": "application/json"},
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def ask(self, endpoint: Endpoint, body: bytes, reply: Reply, on_silence: Callable[[float], None]) -> None:
+        """Fills `reply`, or raises ProviderError. Cancelling closes the socket."""
+        wire = FORMATS[endpoint.connection.api]
+        timeout = asyncio.timeout(None)
+        with contextlib.closing(_Silence(endpoint.connection, timeout, on_silence)) as silence:
+            try:
+                async with timeout, self._request(endpoint, "POST", wire.address(endpoint), body) as response:
+                    await _read(response, wire.reader(reply), reply, silence)
+            except TimeoutError:
+                if reply.finish is None:
+                    raise ProviderError("stalled", f"nothing for {duration(silence.limit)}") from None
+
+    async def list_models(self, endpoint: Endpoint) -> bytes:
+        address = FORMATS[endpoint.connection.api].address(endpoint, listing=True)
+        try:
+            async with asyncio.timeout(LISTING_SECONDS), self._request(endpoint, "GET", address, None) as response:
+                return await _read_up_to(response, MAX_RESPONSE_BYTES)
+        except TimeoutError:
+            raise ProviderError("stalled", f"nothing for {duration(LISTING_SECONDS)}") from None
+
+    @contextlib.asynccontextmanager
+    async def _request(
+        self, endpoint: Endpoint, method: str, address: str, body: bytes | None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        limit = endpoint.connection.connect_timeout_seconds
+        try:
+            async with self._http.request(
+                method,
+                address,
+                # aiohttp would write plain bytes in one piece, which holds up the loop when they are many.
+                data=io.BytesIO(body) if body and len(body) >= 1 << 20 else body,
+                headers=FORMATS[endpoint.connection.api].headers(endpoint),
+                timeout=aiohttp.ClientTimeout(total=None, connect=limit),
+                allow_redirects=False,  # a redirect would take the key and the conversation elsewhere
+            ) as response:
+                if response.status >= 400:
+                    said = await _read_up_to(response, MAX_ERROR_BYTES)
+                    raise from_response(response.status, said, response.headers.get("Retry-After"), time.time())
+                if response.status >= 300:
+                    raise ProviderError("bad_response", f"it redirects to {response.headers.get('Location')}")
+                yield response
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise ProviderError("untrusted", str(error.certificate_error)) from None
+        except aiohttp.ClientSSLError:
+            raise ProviderError("bad_response", "it does not speak TLS") from None
+        except aiohttp.ClientConnectorError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise ProviderError("unreachable", (cause or "no connection").lower()) from None
+        except aiohttp.ConnectionTimeoutError:
+            raise ProviderError("unreachable", f"no connection in {duration(limit)}") from None
+        except aiohttp.InvalidURL:
+            raise ProviderError("bad_response", "the address is not valid") from None
+        except aiohttp.ClientResponseError:
+            raise ProviderError("bad_response", "it does not speak HTTP") from None
+        except (aiohttp.ClientError, ConnectionError):
+            raise ProviderError("stream_cut", "the connection closed") from None
+
+
+class _Silence:
+    """Reports a wait, and ends one that is too long. Comments and other keep-alives do not count as an answer."""
+
+    def __init__(self, connection: Connection, timeout: asyncio.Timeout, show: Callable[[float], None]) -> None:
+        self._connection, self._timeout, self._show = connection, timeout, show
+        self._loop = asyncio.get_running_loop()
+        self._heard = self._loop.time()
+        self._timer = self._loop.call_soon(self._check)
+        self.limit = connection.first_token_timeout_seconds
+
+    def heard(self, has_begun: bool) -> None:
+        self._heard = self._loop.time()
+        if has_begun and self.limit != self._connection.idle_timeout_seconds:
+            self.limit = self._connection.idle_timeout_seconds
+            self._check()
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        self._timer.cancel()
+        silent = self._loop.time() - self._heard
+        if silent >= self.limit:
+            self._timeout.reschedule(self._loop.time())
+            return
+        if silent >= SHOW_SILENCE_SECONDS:
+            self._show(silent)
+        self._timer = self._loop.call_later(min(self.limit - silent, SHOW_SILENCE_SECONDS), self._check)
+
+
+async def _read(response: aiohttp.ClientResponse, reader: Reader, reply: Reply, silence: _Silence) -> None:
+    stream = EventStream()
+    unframed: list[bytes] | None = []  # the body so far, while it shows no sign of being a stream
+    size = 0
+    try:
+        while chunk := await response.content.readany():
+            if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
+                raise ProviderError("bad_response", f"it sent more than {MAX_RESPONSE_BYTES >> 20} MiB")
+            if events := stream.feed(chunk):
+                unframed = None
+                if any(_read_event(data, reader, reply) for data in events):
+                    await _linger(response)
+                    return
+                silence.heard(reply.has_begun)
+            elif unframed is not None:
+                unframed.append(chunk)
+    except aiohttp.ClientError:
+        if reply.finish is None:
+            raise
+        return
+    for data in stream.close():
+        unframed = None
+        _read_event(data, reader, reply)
+    if unframed and (whole := b"".join(unframed).strip()).startswith((b"{", b"<")):
+        _read_whole(whole, reader, reply)
+    if reply.finish is None:
+        raise ProviderError("stream_cut", "it ended with no end signal")
+
+
+def _read_event(data: bytes, reader: Reader, reply: Reply) -> bool:
+    if data.strip() == b"[DONE]":
+        reply.finish = reply.finish or "stop"
+        return True
+    try:
+        event = parse_loosely(data) if data.strip() else None
+    except ValueError:
+        if b"\n" in data:  # a server that leaves out the blank line between events
+            return any(_read_event(line, reader, reply) for line in data.split(b"\n"))
+        if data.lstrip().startswith(b"{"):
+            raise ProviderError("stream_cut", "an event was not whole") from None
+        return False
+    try:
+        return isinstance(event, dict) and reader.read(event)
+    except (AttributeError, LookupError, TypeError):
+        raise ProviderError("bad_response", f"it sent {one_line(data.decode(errors='replace'), 120)}") from None
+
+
+def _read_whole(body: bytes, reader: Reader, reply: Reply) -> None:
+    """A server may ignore `stream`, or put an error in a plain 200."""
+    _read_event(body.replace(b"\n", b" "), reader, reply)
+    if not reply.has_begun and reply.finish is None:
+        raise ProviderError("bad_response", f"it sent {one_line(body.decode(errors='replace'), 120)}")
+    reply.finish = reply.finish or "stop"
+
+
+async def _linger(response: aiohttp.ClientResponse) -> None:
+    if not response.content.is_eof():
+        with contextlib.suppress(TimeoutError, aiohttp.ClientError):
+            async with asyncio.timeout(LINGER_SECONDS):
+                await _read_up_to(response, MAX_ERROR_BYTES)
+
+
+async def _read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:
+    body = bytearray()
+    while len(body) < limit and (chunk := await response.content.readany()):
+        body += chunk
+    return bytes(body[:limit])

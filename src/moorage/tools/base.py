@@ -1,0 +1,91 @@
+"""What a tool is.
+
+A call has two halves. `prepare` changes nothing: it says what access the call needs and what it
+intends. The intent is committed. `run` then carries out that intent, and after a crash `run` is given
+the same intent again, so it must settle whatever the first run left: repeat a read, reconcile a file,
+or reattach to a command.
+"""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from typing import Any, ClassVar, Generic, TypeVar, get_args
+
+from msgspec import Struct
+
+from moorage.core.permissions import Access
+from moorage.core.values import Answer, Question, Value
+from moorage.workspace.images import Picture
+from moorage.workspace.scope import Scope
+
+A = TypeVar("A", bound=Struct)
+I = TypeVar("I", bound=Struct)  # noqa: E741
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    """What a tool may know of its call. What is put on `held` is kept until the call has gone as far as it can."""
+
+    id: str
+    session_id: str
+    scope: Scope
+    environment: Mapping[str, str]
+    answer: Answer | None
+    is_resumed: bool
+    is_unrestricted: bool
+    held: AsyncExitStack
+    load_blob: Callable[[str], Awaitable[bytes]]
+    show_output: Callable[[str], None]
+
+
+class Plan(Struct, Generic[I], frozen=True, kw_only=True):
+    """`detail` is what an approval shows, and `fingerprint` what it is given for. `blobs` are stored first."""
+
+    title: str
+    intent: I
+    access: Access | None = None
+    questions: tuple[Question, ...] = ()
+    detail: str = ""
+    fingerprint: str = ""
+    blobs: tuple[bytes, ...] = ()
+
+
+class Result(Struct, frozen=True):
+    text: str
+    status: str = "ok"
+    pictures: tuple[Picture, ...] = ()
+    diff: str = ""
+
+
+class NoIntent(Value, frozen=True):
+    pass
+
+
+class Tool(Generic[A, I]):
+    """Subclasses name their arguments and their intent as the type parameters."""
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+    runs_in_parallel: ClassVar[bool] = False
+    arguments: type[A]
+    intent: type[I]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        parameters = get_args(cls.__orig_bases__[0])  # type: ignore[attr-defined]
+        for name, parameter in zip(("arguments", "intent"), parameters, strict=False):
+            setattr(cls, name, parameter)
+
+    async def prepare(self, arguments: A, call: Call) -> Plan[I]:
+        raise NotImplementedError
+
+    async def run(self, arguments: A, intent: I, call: Call) -> Result:
+        raise NotImplementedError
+
+    async def stop(self, intent: I, call: Call) -> Result:
+        """Halts a dispatched call, and says how far it got."""
+        return Result("Stopped before it finished.", "cancelled")
+
+    def release(self, call: Call) -> None:
+        """The result is committed, so what was kept for a second `run` can go."""
+
+
+AnyTool = Tool[Any, Any]

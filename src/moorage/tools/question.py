@@ -1,0 +1,44 @@
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from moorage.core.text import one_line
+from moorage.core.values import Question
+from moorage.tools.base import Call, NoIntent, Plan, Result, Tool
+
+MAX_QUESTIONS = 10
+MAX_OPTIONS = 20
+
+
+class Option(Struct, frozen=True):
+    """Models that learned another agent's tool send these in place of strings."""
+
+    label: str
+
+
+class Asked(Struct, frozen=True):
+    question: Annotated[str, Meta(min_length=1)]
+    options: Annotated[tuple[str | Option, ...], Meta(max_length=MAX_OPTIONS)] = ()
+
+
+class QuestionArguments(Struct, frozen=True):
+    questions: Annotated[tuple[Asked, ...], Meta(min_length=1, max_length=MAX_QUESTIONS)]
+
+
+class AskUserQuestion(Tool[QuestionArguments, NoIntent]):
+    name = "AskUserQuestion"
+    description = "Ask the user, and wait for the answers. They may pick an option or write their own."
+
+    async def prepare(self, arguments: QuestionArguments, call: Call) -> Plan[NoIntent]:
+        questions = tuple(
+            Question(
+                question=asked.question, options=tuple(o if isinstance(o, str) else o.label for o in asked.options)
+            )
+            for asked in arguments.questions
+        )
+        return Plan(title=one_line(questions[0].question, 160), intent=NoIntent(), questions=questions)
+
+    async def run(self, arguments: QuestionArguments, intent: NoIntent, call: Call) -> Result:
+        assert call.answer is not None, "a call with questions is dispatched only once they are answered"
+        pairs = zip(arguments.questions, call.answer.answers, strict=True)
+        return Result("\n\n".join(f"{asked.question}\nThe user answered: {answer}" for asked, answer in pairs))

@@ -1,0 +1,73 @@
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from moorage.core.permissions import Access
+from moorage.core.text import clean, suggestion
+from moorage.core.values import Value
+from moorage.tools.base import Call, Plan, Result, Tool
+from moorage.workspace.errors import Problem
+from moorage.workspace.files import open_regular
+from moorage.workspace.images import MAX_SOURCE_BYTES, is_image, prepare_image
+from moorage.workspace.reading import DEFAULT_LINES, read_window
+from moorage.workspace.textfile import SNIFF_BYTES, sniff
+
+MAX_NEIGHBOURS = 2000
+
+
+class Target(Value, frozen=True):
+    """The intent of a call that only reads: the real path that it was allowed."""
+
+    path: str
+
+
+async def plan_reading(written: str, call: Call, title: str = "") -> Plan[Target]:
+    path = await asyncio.to_thread(call.scope.resolve, written)
+    shown = call.scope.show(path)
+    return Plan(
+        title=shown if not title else title if shown == "." else f"{title} in {shown}",
+        intent=Target(clean(str(path))),
+        access=Access("read", call.scope.beyond(path, writing=False)),
+        fingerprint=clean(str(path)),
+    )
+
+
+class ReadArguments(Struct, frozen=True):
+    path: str
+    offset: Annotated[int, Meta(ge=0, description="First line, from 1")] = 1
+    limit: Annotated[int, Meta(ge=1, description="Number of lines")] = DEFAULT_LINES
+
+
+class Read(Tool[ReadArguments, Target]):
+    name = "Read"
+    description = "Read a text file, as numbered lines, or look at an image."
+    runs_in_parallel = True
+
+    async def prepare(self, arguments: ReadArguments, call: Call) -> Plan[Target]:
+        return await plan_reading(arguments.path, call)
+
+    async def run(self, arguments: ReadArguments, intent: Target, call: Call) -> Result:
+        return await asyncio.to_thread(_read, Path(intent.path), arguments)
+
+
+def _read(path: Path, arguments: ReadArguments) -> Result:
+    try:
+        file = open_regular(path)
+    except FileNotFoundError:
+        raise missing(path) from None
+    with file:
+        start = file.read(SNIFF_BYTES)
+        if is_image(start):
+            picture = prepare_image(start + file.read(MAX_SOURCE_BYTES))
+            return Result(picture.description, pictures=(picture,))
+        if (encoding := sniff(start)) is None:
+            raise Problem("it is a binary file. Inspect it with a command such as `file` or `od`")
+        return Result(read_window(file, encoding, arguments.offset, arguments.limit))
+
+
+def missing(path: Path) -> Problem:
+    neighbours = zip(range(MAX_NEIGHBOURS), path.parent.glob("*"), strict=False)
+    close = suggestion(path.name, (entry.name for _, entry in neighbours))
+    return Problem(f"there is no such file{f'. Its folder has {close}' if close else ''}")

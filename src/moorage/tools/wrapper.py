@@ -1,0 +1,191 @@
+"""What every call goes through: validate, authorise, commit the dispatch, run, cap, commit the result.
+
+A call that needs a person opens an interaction and returns. When the answer is in the log, the call
+comes through here again from the top, so what was approved is checked against the world as it then is.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from functools import partial
+from typing import Any, Protocol
+
+import msgspec
+
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.permissions import Verdict, decide
+from moorage.core.state import OpenCall, State
+from moorage.core.text import clean, head_and_tail
+from moorage.core.values import Image, Interaction
+from moorage.store.database import StoreError
+from moorage.store.packing import digest
+from moorage.tools.arguments import parse_arguments
+from moorage.tools.base import AnyTool, Call, Plan, Result
+from moorage.tools.toolbox import Toolbox
+from moorage.workspace.errors import Problem
+from moorage.workspace.scope import Scope
+
+MAX_RESULT_CHARACTERS = 60_000
+
+log = logging.getLogger(__name__)
+
+
+class Owner(Protocol):
+    """The session that a call belongs to."""
+
+    @property
+    def state(self) -> State: ...
+
+    def scope(self) -> Scope: ...
+
+    async def environment(self) -> dict[str, str]: ...
+
+    async def load_blob(self, name: str) -> bytes: ...
+
+    def show(self, stream_id: str, channel: str, text: str) -> None: ...
+
+    async def commit(
+        self,
+        decide: Callable[[State], list[ev.Event]],
+        *,
+        blobs: tuple[bytes, ...] = (),
+        then: Callable[[], None] | None = None,
+    ) -> bool: ...
+
+
+class CallRunner:
+    def __init__(self, owner: Owner, toolbox: Toolbox, call_id: str) -> None:
+        self._owner = owner
+        self._turn = owner.state.open_turn
+        self._open: OpenCall = self._turn.calls[call_id]
+        self._name = self._open.call.name
+        context = owner.state.context
+        self._offered = [spec.name for spec in context.tools] if context else []
+        self._tool = toolbox.find(self._name) if self._name in self._offered else None
+
+    async def run(self) -> None:
+        await self._settle(self._run)
+
+    async def stop(self) -> None:
+        await self._settle(lambda tool, call: tool.stop(self._intent(tool), call))
+
+    async def _settle(self, work: Callable[[AnyTool, Call], Awaitable[Result | None]]) -> None:
+        tool = self._tool
+        if tool is None and self._open.dispatch:
+            return await self._finish(Result("The outcome is unknown: this host does not have the tool.", "unknown"))
+        if tool is None:
+            text = f"There is no tool {self._name[:100]!r}. The tools are: {', '.join(self._offered) or 'none'}."
+            return await self._finish(Result(text, "error"))
+        async with AsyncExitStack() as held:
+            call = await self._describe(held)
+            try:
+                result = await work(tool, call)
+            except StoreError:
+                raise
+            except Exception as error:
+                result = self._failed(error)
+            if result is not None:
+                await self._finish(result, partial(tool.release, call) if self._open.dispatch else None)
+        return None
+
+    async def _run(self, tool: AnyTool, call: Call) -> Result | None:
+        """None if the call cannot go on yet."""
+        if call.answer and not call.answer.allow:
+            refusal = "did not answer" if self._open.asked and self._open.asked.questions else "denied this call"
+            return Result(f"The user {refusal}. {call.answer.message}".strip(), "denied")
+        arguments, unknown = parse_arguments(self._open.call.arguments, tool.arguments)
+        if not call.is_resumed:
+            plan = await tool.prepare(arguments, call)
+            verdict = self._authorise(plan)
+            if verdict.action == "refuse":
+                return Result(f"Denied. {verdict.reason}", "denied")
+            if verdict.action == "ask":
+                await self._unless_ending(ev.InteractionOpened(interaction=self._interaction(plan, verdict.reason)))
+                return None
+            if not await self._unless_ending(self._dispatch(plan), plan.blobs):
+                return None
+        result = await tool.run(arguments, self._intent(tool), call)
+        if unknown:
+            note = f"[{tool.name} has no argument {', '.join(unknown)[:200]}, so that was ignored.]"
+            return msgspec.structs.replace(result, text=f"{result.text.rstrip()}\n{note}")
+        return result
+
+    def _authorise(self, plan: Plan[Any]) -> Verdict:
+        verdict = decide(self._owner.state.settings.mode, plan.access) if plan.access else Verdict("allow")
+        if verdict.action == "refuse" or (verdict.action == "allow" and not plan.questions):
+            return verdict
+        if asked := self._open.asked:
+            if asked.fingerprint != plan.fingerprint:
+                raise Problem("it changed while the approval was open, so nothing was done. Read it again")
+            return Verdict("allow")
+        if self._turn.limits.unattended:
+            return Verdict("refuse", f"{verdict.reason} Nobody is there to answer, so go on without this.".strip())
+        return Verdict("ask", verdict.reason)
+
+    def _interaction(self, plan: Plan[Any], reason: str) -> Interaction:
+        return Interaction(
+            id=new_id(12),
+            session_id=self._owner.state.id,
+            kind="question" if plan.questions else "approval",
+            title=plan.title,
+            turn_id=self._turn.id,
+            call_id=self._open.call.id,
+            tool=self._name,
+            reason=reason,
+            detail=plan.detail,
+            questions=plan.questions,
+            fingerprint=plan.fingerprint,
+        )
+
+    def _dispatch(self, plan: Plan[Any]) -> ev.Event:
+        intent = msgspec.to_builtins(plan.intent)
+        call_id = self._open.call.id
+        return ev.ToolDispatched(
+            turn_id=self._turn.id, call_id=call_id, name=self._name, title=plan.title, intent=intent
+        )
+
+    def _intent(self, tool: AnyTool) -> Any:
+        assert self._open.dispatch is not None
+        return msgspec.convert(self._open.dispatch.intent, tool.intent)
+
+    async def _unless_ending(self, event: ev.Event, blobs: tuple[bytes, ...] = ()) -> bool:
+        return await self._owner.commit(lambda _: [] if self._turn.ending else [event], blobs=blobs)
+
+    async def _describe(self, held: AsyncExitStack) -> Call:
+        owner, call_id = self._owner, self._open.call.id
+        return Call(
+            id=call_id,
+            session_id=owner.state.id,
+            scope=owner.scope(),
+            environment=await owner.environment(),
+            answer=self._open.answer,
+            is_resumed=self._open.dispatch is not None,
+            is_unrestricted=owner.state.settings.mode == "full",
+            held=held,
+            load_blob=owner.load_blob,
+            show_output=partial(owner.show, call_id, "output"),
+        )
+
+    def _failed(self, error: Exception) -> Result:
+        if isinstance(error, Problem | MoorageError):
+            cause = str(error)
+        elif isinstance(error, OSError):
+            cause = (error.strerror or str(error)).lower()
+        else:
+            log.error("%s failed in session %s", self._name, self._owner.state.id, exc_info=error)
+            cause = f"a fault in Moorage ({type(error).__name__}). What it did is unknown"
+        return Result(f"{self._name} failed: {cause.rstrip('.')}.", "error")
+
+    async def _finish(self, result: Result, then: Callable[[], None] | None = None) -> None:
+        event = ev.ToolFinished(
+            turn_id=self._turn.id,
+            call_id=self._open.call.id,
+            name=self._name,
+            status=result.status,
+            text=clean(head_and_tail(result.text, MAX_RESULT_CHARACTERS)),
+            images=tuple(Image(media_type=p.media_type, blob=digest(p.data)) for p in result.pictures),
+            diff=result.diff,
+        )
+        await self._owner.commit(lambda _: [event], blobs=tuple(picture.data for picture in result.pictures), then=then)

@@ -1,0 +1,1 @@
+"""Files, searches and shell syntax, with no knowledge of sessions."""

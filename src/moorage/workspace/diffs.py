@@ -1,0 +1,43 @@
+"""Unified diffs, for people to read."""
+
+import difflib
+
+from moorage.core.text import head_and_tail
+
+CONTEXT_LINES = 3
+MAX_COMPARED_LINES = 4000  # difflib is quadratic at worst; a larger change is shown as one block
+MAX_DIFF_CHARACTERS = 200_000
+
+
+def unified_diff(name: str, before: str | None, after: str) -> str:
+    old, new = _lines(before or ""), _lines(after)
+    shortest = min(len(old), len(new))
+    same_start = next((n for n in range(shortest) if old[n] != new[n]), shortest)
+    same_end = next((n for n in range(shortest - same_start) if old[-1 - n] != new[-1 - n]), shortest - same_start)
+    skip, drop = max(0, same_start - CONTEXT_LINES), max(0, same_end - CONTEXT_LINES)
+    old, new = old[skip : len(old) - drop], new[skip : len(new) - drop]
+    if old == new:
+        return ""
+    if len(old) + len(new) > MAX_COMPARED_LINES:
+        hunks = [[("replace", 0, len(old), 0, len(new))]]
+    else:
+        hunks = [list(hunk) for hunk in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(CONTEXT_LINES)]
+    lines = [f"--- {'/dev/null' if before is None else name}\n", f"+++ {name}\n"]
+    for hunk in hunks:
+        (_, old_from, _, new_from, _), (_, _, old_to, _, new_to) = hunk[0], hunk[-1]
+        lines.append(f"@@ -{_range(skip + old_from, skip + old_to)} +{_range(skip + new_from, skip + new_to)} @@\n")
+        for tag, a, b, c, d in hunk:
+            if tag == "equal":
+                lines += [f" {line}" for line in old[a:b]]
+            else:
+                lines += [*(f"-{line}" for line in old[a:b]), *(f"+{line}" for line in new[c:d])]
+    return head_and_tail("".join(lines), MAX_DIFF_CHARACTERS)
+
+
+def _lines(text: str) -> list[str]:
+    *whole, last = text.replace("\r\n", "\n").split("\n")
+    return [f"{line}\n" for line in whole] + ([f"{last}\n\\ No newline at end of file\n"] if last else [])
+
+
+def _range(start: int, end: int) -> str:
+    return f"{start + 1 if end > start else start},{end - start}"

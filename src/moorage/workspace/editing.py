@@ -1,0 +1,123 @@
+"""Replacing a piece of text. Nothing outside the replaced span changes."""
+
+import re
+from itertools import islice
+
+from moorage.core.text import one_line
+from moorage.workspace.errors import Problem
+from moorage.workspace.textfile import TextFile, visible
+
+MAX_PLACES_NAMED = 10
+
+Span = tuple[int, int]
+
+_ENDING = re.compile(r"\r?\n")
+
+
+def replace_text(file: TextFile, old: str, new: str, *, everywhere: bool) -> tuple[bytes, int]:
+    """The file's new bytes, and the number of replacements."""
+    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    if not old:
+        raise Problem("old_string is empty. Give the text to replace, or use Write for a whole file")
+    if old == new:
+        raise Problem("old_string and new_string are the same")
+    seen = visible(file.text)
+    pattern = re.compile(r"\r?\n".join(map(re.escape, old.split("\n"))))
+    spans = [found.span() for found in pattern.finditer(seen)]
+    if len(spans) == 1 and not everywhere:
+        start, end = spans[0]
+        overlapping = pattern.search(seen, start + 1 + seen.startswith("\r\n", start))
+        spans += [overlapping.span()] if overlapping else []
+    if len(spans) > 1 and not everywhere:
+        raise Problem(
+            f"old_string matches {len(spans)} places ({_places(seen, spans)}). "
+            "Add surrounding lines to single one out, or set replace_all"
+        )
+    if not spans:
+        spans, new = _match_loosely(seen, old, new)
+    new = file.adopt(new)
+    pieces, done = [], 0
+    for start, end in spans:
+        pieces += [file.text[done:start], _with_local_endings(new, file.text, (start, end))]
+        done = end
+    return file.encode("".join([*pieces, file.text[done:]])), len(spans)
+
+
+def _match_loosely(text: str, old: str, new: str) -> tuple[list[Span], str]:
+    """Finds the one run of whole lines that differs from `old` only in the space around each line."""
+    wanted = old.removesuffix("\n").split("\n")
+    bare = [line.strip() for line in wanted]
+    lines = text.split("\n")
+    stripped = [line.strip() for line in lines]
+    firsts = [n for n, line in enumerate(stripped) if line == bare[0] and stripped[n : n + len(bare)] == bare]
+    if not firsts or not any(bare):
+        raise Problem(f"old_string was not found.{_nearest(stripped, bare)} Read the file, and copy the text exactly")
+    if len(firsts) > 1:
+        where = ", ".join(str(n + 1) for n in firsts[:MAX_PLACES_NAMED])
+        raise Problem(
+            f"old_string matches nowhere exactly, and {len(firsts)} places if spacing is ignored (lines {where}). "
+            "Copy the text exactly, with surrounding lines"
+        )
+    first = firsts[0]
+    found = lines[first : first + len(bare)]
+    start = sum(map(len, lines[:first])) + first
+    end = start + len("\n".join(found))
+    if old.endswith("\n") and end < len(text):
+        end += 1
+    else:
+        end -= found[-1].endswith("\r")
+        new = new.removesuffix("\n") if old.endswith("\n") else new
+    return [(start, end)], _reindent(new, wanted, found)
+
+
+def _reindent(new: str, wanted: list[str], found: list[str]) -> str:
+    """Gives `new` the file's indentation, where the model had the old text's wrong."""
+
+    def indent(line: str) -> str:
+        return line[: len(line) - len(line.lstrip())]
+
+    real: dict[str, str] = {}
+    for theirs, ours in zip(wanted, found, strict=True):
+        if theirs.strip() and real.setdefault(indent(theirs), indent(ours)) != indent(ours):
+            raise Problem("old_string matches only if its indentation is ignored. Read the file, and copy it exactly")
+
+    def shift(line: str) -> str:
+        known = max((given for given in real if line.startswith(given)), key=len, default=None)
+        return line if known is None or not line.strip() else real[known] + line[len(known) :]
+
+    return "\n".join(map(shift, new.split("\n")))
+
+
+def _nearest(lines: list[str], wanted: list[str]) -> str:
+    opening = next((line for line in wanted if line), None)
+    if opening not in lines:
+        return ""
+    at = lines.index(opening) - wanted.index(opening)
+    for number, line in enumerate(wanted, at):
+        if 0 <= number < len(lines) and lines[number] != line:
+            return f" It begins like line {at + 1}, but line {number + 1} is: {one_line(lines[number], 200)}\n"
+    return ""
+
+
+def _places(text: str, spans: list[Span]) -> str:
+    numbers = (text.count("\n", 0, start) + 1 for start, _ in islice(spans, MAX_PLACES_NAMED))
+    return f"lines {', '.join(map(str, numbers))}{', …' if len(spans) > MAX_PLACES_NAMED else ''}"
+
+
+def _with_local_endings(new: str, text: str, span: Span) -> str:
+    """Each line takes the ending of the line that it replaces; further ones, the nearest ending."""
+    if "\n" not in new:
+        return new
+    start, end = span
+    old_lines, endings = _ENDING.split(text[start:end]), _ENDING.findall(text, start, end)
+    *lines, last = new.split("\n")
+    if (near := text.find("\n", start)) < 0:
+        near = text.rfind("\n", 0, start)
+    ending = "\r\n" if near > 0 and text[near - 1] == "\r" else "\n"
+    kept = dict(zip(old_lines, endings, strict=False))
+    pieces = []
+    for number, line in enumerate(lines):
+        in_place = endings[number] if number < len(endings) else ending
+        ending = in_place if old_lines[number : number + 1] == [line] else kept.get(line, in_place)
+        pieces += [line, ending]
+    return "".join([*pieces, last])

@@ -1,0 +1,45 @@
+"""A window of a text file's lines, read in bounded memory however long the file or its lines are."""
+
+import io
+from typing import BinaryIO
+
+from moorage.core.text import count
+from moorage.workspace.errors import Problem
+from moorage.workspace.textfile import Encoding, visible
+
+DEFAULT_LINES = 2000
+MAX_LINE_CHARACTERS = 2000
+MAX_WINDOW_CHARACTERS = 50_000
+MAX_SKIPPED_CHARACTERS = 1 << 30
+SKIP_CHARACTERS = 1 << 20
+
+
+def read_window(file: BinaryIO, encoding: Encoding, first: int, limit: int) -> str:
+    """Numbered lines from line `first`, with a note on how to read what was left out."""
+    file.seek(len(encoding.mark))
+    errors = "surrogateescape" if encoding.codec == "utf-8" else "replace"
+    stream = io.TextIOWrapper(file, encoding.codec, errors, newline="\n")
+    shown: list[str] = []
+    notes: list[str] = []
+    number = size = passed = 0
+    while line := stream.readline(MAX_LINE_CHARACTERS + 2):
+        number += 1
+        if len(shown) >= limit or size >= MAX_WINDOW_CHARACTERS:
+            notes.append(f"[The file goes on. Read with offset={number} for more.]")
+            break
+        length, piece = len(line), line
+        while piece and not piece.endswith("\n") and passed + length <= MAX_SKIPPED_CHARACTERS:
+            length += len(piece := stream.readline(SKIP_CHARACTERS))
+        if (passed := passed + length) > MAX_SKIPPED_CHARACTERS:
+            raise Problem(f"that is more than {MAX_SKIPPED_CHARACTERS >> 30} GiB into it. Use a command such as tail")
+        if number < first:
+            continue
+        text = visible(line.removesuffix("\n").removesuffix("\r"))
+        if len(text) > MAX_LINE_CHARACTERS:
+            text = f"{text[:MAX_LINE_CHARACTERS]}… [cut: the line has {length:,} characters]"
+            notes = ["[To see further into a long line, Grep for text in it, or use `cut -c`.]"]
+        shown.append(f"{number}\t{text}")
+        size += len(shown[-1])
+    if not shown and number:
+        raise Problem(f"offset {first} is past its end: it has {count(number, 'line')}")
+    return "\n".join([*shown, *notes]) or "(The file is empty.)"

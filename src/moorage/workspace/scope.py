@@ -1,0 +1,66 @@
+"""Which paths a session may use without asking. Every path is judged by where it really leads."""
+
+import glob
+import os
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from msgspec import Struct
+
+from moorage.core.text import clean
+from moorage.workspace.errors import Problem
+
+MAX_GLOB_MATCHES = 1000
+
+
+class Scope(Struct, frozen=True):
+    """`folders` are the session's own, `outputs` is only to read, and `private` is the host's, wherever it lies."""
+
+    cwd: Path
+    home: str
+    folders: tuple[Path, ...]
+    outputs: Path
+    private: tuple[Path, ...]
+
+    def resolve(self, written: str, base: Path | None = None) -> Path:
+        if "\0" in written:
+            raise Problem("a path cannot hold a NUL character")
+        if self.home and (written == "~" or written.startswith("~/")):
+            written = self.home + written[1:]
+        return Path(os.path.realpath((base or self.cwd) / written))
+
+    def show(self, path: Path) -> str:
+        return clean(str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path))
+
+    def beyond(self, path: Path, *, writing: bool) -> str | None:
+        """Why a real path is not free to use, if it is not."""
+        if not writing and path.is_relative_to(self.outputs):
+            return None
+        if any(map(path.is_relative_to, self.private)):
+            return f"{clean(str(path))} is one of Moorage's own files."
+        homes = [folder for folder in self.folders if path.is_relative_to(folder)]
+        if not homes:
+            return f"{clean(str(path))} is outside the workspace."
+        if writing and all(".git" in map(str.lower, path.relative_to(folder).parts) for folder in homes):
+            return f"{self.show(path)} is one of git's own files, which can make git run commands."
+        return None
+
+    def beyond_for_commands(self, commands: Sequence[Sequence[str]]) -> str | None:
+        """The same for read-only commands: any word that names an existing file counts as reading it."""
+        bases = [self.cwd]
+        for program, *words in commands:
+            if program in ("echo", "printf"):
+                continue
+            for word in (w.partition("=")[2] if w.startswith("--") else w for w in words):
+                for path in (path for base in bases for path in self._named(word, base)):
+                    if path != Path(os.devnull) and (reason := self.beyond(path, writing=False)):
+                        return reason
+            if program == "cd":
+                bases = list({*bases, *(self.resolve(words[0], base) for base in bases[:8])})
+        return None
+
+    def _named(self, word: str, base: Path) -> list[Path]:
+        word = self.home + word[1:] if word.partition("/")[0] == "~" else os.path.expanduser(word)  # noqa: PTH111
+        names = [word, *islice(glob.iglob(word, root_dir=base), MAX_GLOB_MATCHES)]  # noqa: PTH207
+        return [self.resolve(name, base) for name in names if name and os.path.exists(base / name)]  # noqa: PTH110
