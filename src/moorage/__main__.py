@@ -1,0 +1,3 @@
+from moorage.frontends.cli.main import main
+
+main()

@@ -1,0 +1,21 @@
+"""Clients of the host: `Client` for asyncio, and `BlockingClient` for scripts."""
+
+from typing import TYPE_CHECKING
+
+from moorage.client.blocking import BlockingClient
+from moorage.client.launch import local_environment
+from moorage.core.errors import MoorageError
+
+if TYPE_CHECKING:
+    from moorage.client.asynchronous import Client, Subscription
+
+__all__ = ["BlockingClient", "Client", "MoorageError", "Subscription", "local_environment"]
+
+
+def __getattr__(name: str) -> object:
+    """Importing asyncio would double the start-up time of a command that has no use for it."""
+    if name in ("Client", "Subscription"):
+        from moorage.client import asynchronous
+
+        return getattr(asynchronous, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

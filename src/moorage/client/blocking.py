@@ -1,0 +1,113 @@
+"""A small client on a blocking socket, for scripts and the command line. It is for one thread."""
+
+import socket
+import time
+from collections.abc import Generator, Iterator
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from moorage.client import launch
+from moorage.client.conversation import PASSING, Conversation, Item, Logged, Pages, Pending, Position, decode_result
+from moorage.client.retrying import RETRY_SECONDS, Patience, was_stopped
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.protocol.operations import Operation, SubscriptionOpen, TranscriptQuery
+
+READ_BYTES = 1 << 18
+
+R = TypeVar("R")
+
+
+class BlockingClient:
+    """Connects on first use, and again whenever the host has gone. With `start`, it starts a host if need be."""
+
+    def __init__(self, root: launch.RootLike = None, *, start: bool = True, surface: str = "python") -> None:
+        self._root = launch.as_root(root)
+        self._start = start
+        self._surface = surface
+        self._link: tuple[socket.socket, Conversation] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._link:
+            self._link[0].close()
+            self._link[1].receive(b"")
+            self._link = None
+
+    def call(self, operation: Operation[R]) -> R:
+        """The operation's result. If the host dies meanwhile it is sent again, which a command's id makes safe."""
+        return decode_result(operation, self._request(operation.operation, operation).raw_result())
+
+    def call_json(self, name: str, given: dict[str, Any]) -> Any:
+        """Any operation, by name and in plain JSON values, even one that this client is too old to know."""
+        return msgspec.json.decode(self._request(name, {"commandId": new_id(), **given}).raw_result())
+
+    def transcript(self, session_id: str, *, after: int = 0) -> Iterator[Logged]:
+        """The events stored so far."""
+        pages, cursor = Pages(), None
+        while True:
+            page = self.call(TranscriptQuery(session_id=session_id, after=after, cursor=cursor))
+            yield from pages.events(page)
+            if (cursor := page.cursor) is None:
+                return
+
+    def follow(self, session_id: str, *, after: int | None = 0, insist: bool = True) -> Generator[Item]:
+        """Every event after `after` (None is now), once and in order, with live text between them, for ever.
+
+        Without `insist`, a host that was stopped on purpose is waited for, and not started again.
+        """
+        position = Position(session_id, after)
+        while True:
+            opening = SubscriptionOpen(session_id=position.session_id, after=position.after)
+            inbox = self._request(opening.operation, opening).inbox
+            assert inbox is not None and self._link is not None
+            conversation = self._link[1]
+            position.opened(inbox.opened)
+            try:
+                while True:
+                    if (item := inbox.take()) is None:
+                        self._pump()
+                    elif item := position.fresh(item):
+                        yield item
+            except MoorageError as error:
+                if error.code not in PASSING:
+                    raise
+            finally:
+                conversation.unsubscribe(inbox)
+            while not insist and was_stopped(self._root):
+                time.sleep(RETRY_SECONDS)
+
+    def _request(self, name: str, given: object) -> Pending:
+        patience = Patience(name)
+        while True:
+            if self._link is None or self._link[1].is_closed:
+                self.close()
+                connection = launch.connect(self._root, self._surface, start=self._start, operation=name)
+                self._link = (connection, Conversation())
+            pending = self._link[1].request(name, given)
+            while pending.response is None:
+                self._pump()
+            try:
+                pending.raw_result()
+                return pending
+            except MoorageError as error:
+                time.sleep(patience.delay_after(error))
+
+    def _pump(self) -> None:
+        assert self._link is not None
+        connection, conversation = self._link
+        try:
+            connection.sendall(conversation.outgoing)
+            conversation.outgoing.clear()
+            conversation.receive(connection.recv(READ_BYTES))
+        except OSError:
+            conversation.receive(b"")
+        except BaseException:
+            self.close()  # a signal may have cut a frame in two
+            raise

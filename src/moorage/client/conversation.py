@@ -1,0 +1,218 @@
+"""The client's side of one connection, with no I/O. Both clients are thin drivers of it.
+
+Bytes go in through `receive`. Each subscription's frames are checked and queued in its `Inbox`. An inbox is
+made while its response is read, so a frame that follows in the same read has somewhere to go.
+"""
+
+from collections import deque
+from itertools import count
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from moorage.core.errors import MoorageError
+from moorage.core.events import Event
+from moorage.protocol import frames
+from moorage.protocol.decoding import UnknownEvent, decode_event
+from moorage.protocol.frames import Delta
+from moorage.protocol.operations import (
+    Operation,
+    SubscriptionClose,
+    SubscriptionOpen,
+    SubscriptionOpened,
+    TranscriptPage,
+    result_type,
+)
+
+MAX_UNREAD_BYTES = 16 << 20
+
+R = TypeVar("R")
+Logged = Event | UnknownEvent
+Item = Logged | Delta
+
+# The ends of a subscription after which `follow` opens another.
+PASSING = frozenset({"connection_closed", "slow_consumer", "sequence_gap", "host_epoch_changed", "correlation_changed"})
+
+
+def connection_closed() -> MoorageError:
+    return MoorageError("connection_closed", "The connection to the host closed.")
+
+
+class _Head(Struct):
+    kind: str | None = None
+
+
+class Inbox:
+    def __init__(self, opened: SubscriptionOpened) -> None:
+        self.opened = opened
+        self.end: MoorageError | None = None
+        self._next = opened.next_sequence
+        self._items: deque[tuple[Item, int]] = deque()
+        self._unread = 0
+
+    def take(self) -> Item | None:
+        """None if nothing has come yet. Raises the subscription's end once all before it has been taken."""
+        if self._items:
+            item, size = self._items.popleft()
+            self._unread -= size
+            return item
+        if self.end:
+            raise self.end
+        return None
+
+    def put(self, kind: str, frame: frames.SubscriptionFrame, line: bytes) -> None:
+        if frame.host_epoch != self.opened.host_epoch:
+            self.end = MoorageError("host_epoch_changed", "A frame came from another host process.")
+        elif frame.sequence != self._next:
+            self.end = MoorageError("sequence_gap", f"Frame {frame.sequence} came in place of frame {self._next}.")
+        elif frame.session_id != self.opened.snapshot.session.id:
+            self.end = MoorageError("correlation_changed", f"A frame came for session {frame.session_id}.")
+        elif self._unread > MAX_UNREAD_BYTES:
+            self.end = MoorageError("slow_consumer", "This subscription was not read fast enough.")
+        elif kind == "subscription.closed":
+            closed = msgspec.json.decode(line, type=frames.ClosedFrame)
+            self.end = MoorageError(closed.reason, closed.message)
+        elif kind == "subscription.event":
+            self._add(decode_event(msgspec.json.decode(line, type=frames.EventFrame).event), len(line))
+        elif kind == "subscription.delta":
+            self._add(msgspec.json.decode(line, type=Delta), len(line))
+        self._next += 1
+
+    def _add(self, item: Item, size: int) -> None:
+        self._items.append((item, size))
+        self._unread += size
+
+
+class Pending:
+    def __init__(self, request_id: int) -> None:
+        self.request_id = request_id
+        self.response: frames.Response | MoorageError | None = None
+        self.inbox: Inbox | None = None
+
+    def raw_result(self) -> msgspec.Raw:
+        assert self.response is not None
+        if isinstance(self.response, MoorageError):
+            raise self.response
+        if error := self.response.error:
+            raise MoorageError(error.code, error.message)
+        return self.response.result
+
+
+def decode_result(operation: Operation[R], raw: msgspec.Raw) -> R:
+    result: R = msgspec.json.decode(raw, type=result_type(type(operation)))
+    return result
+
+
+class Conversation:
+    def __init__(self) -> None:
+        self.outgoing = bytearray()
+        self.is_closed = False
+        self._splitter = frames.LineSplitter()
+        self._ids = count(1)
+        self._pending: dict[str | int | None, Pending] = {}
+        self._inboxes: dict[str, Inbox] = {}
+
+    def request(self, name: str, given: object) -> Pending:
+        pending = Pending(next(self._ids))
+        try:
+            line = frames.encode_frame(frames.Request(request_id=pending.request_id, operation=name, input=given))
+        except UnicodeError:
+            raise MoorageError("invalid_request", f"The input of {name} holds text that is not valid UTF-8.") from None
+        if len(line) > frames.MAX_FRAME_BYTES:
+            raise MoorageError("frame_too_large", f"A request may have at most {frames.MAX_FRAME_BYTES >> 20} MiB.")
+        if self.is_closed:
+            raise connection_closed()
+        self._pending[pending.request_id] = pending
+        self.outgoing += line
+        return pending
+
+    def unsubscribe(self, inbox: Inbox) -> None:
+        key = inbox.opened.subscription_id
+        inbox.end = inbox.end or MoorageError("closed", "The subscription was closed.")
+        if self._inboxes.pop(key, None) and not self.is_closed:
+            self.request(SubscriptionClose.operation, SubscriptionClose(subscription_id=key))
+
+    def receive(self, data: bytes) -> set[Pending | Inbox]:
+        """Takes bytes, or none at the end of the connection, and returns whatever has news."""
+        try:
+            if data:
+                return {found for line in self._splitter.feed(data) if line and (found := self._route(line))}
+        except msgspec.DecodeError:
+            pass  # nothing that follows can be trusted
+        self.is_closed = True
+        for pending in self._pending.values():
+            pending.response = connection_closed()
+        for inbox in self._inboxes.values():
+            inbox.end = connection_closed()
+        ended: set[Pending | Inbox] = {*self._pending.values(), *self._inboxes.values()}
+        self._pending.clear()
+        self._inboxes.clear()
+        return ended
+
+    def _route(self, line: bytes) -> Pending | Inbox | None:
+        kind = msgspec.json.decode(line, type=_Head).kind
+        if kind is None:
+            return self._resolve(msgspec.json.decode(line, type=frames.Response))
+        if not kind.startswith("subscription."):
+            return None
+        frame = msgspec.json.decode(line, type=frames.SubscriptionFrame)
+        if inbox := self._inboxes.get(frame.subscription_id):
+            inbox.put(kind, frame, line)
+            if inbox.end:
+                self.unsubscribe(inbox)
+        return inbox
+
+    def _resolve(self, response: frames.Response) -> Pending | None:
+        if pending := self._pending.pop(response.request_id, None):
+            pending.response = response
+            if response.ok and response.operation == SubscriptionOpen.operation:
+                pending.inbox = Inbox(msgspec.json.decode(response.result, type=SubscriptionOpened))
+                self._inboxes[pending.inbox.opened.subscription_id] = pending.inbox
+        return pending
+
+
+class Position:
+    """How far a follower has got, so that nothing reaches it twice when its subscription is reopened."""
+
+    def __init__(self, session_id: str, after: int | None) -> None:
+        self.session_id = session_id
+        self.after = after
+        self._host_epoch = ""
+        self._shown: dict[tuple[str, str], int] = {}
+
+    def opened(self, opened: SubscriptionOpened) -> None:
+        if opened.host_epoch != self._host_epoch:  # a new host counts a command's output from 0 again
+            self._host_epoch, self._shown = opened.host_epoch, {}
+        snapshot = opened.snapshot
+        self.session_id = snapshot.session.id
+        self.after = snapshot.session.last_seq if self.after is None else self.after
+
+    def fresh(self, item: Item) -> Item | None:
+        if not isinstance(item, Delta):
+            self.after = item.seq
+            ended: Any = getattr(item, "request_id", None) or getattr(item, "call_id", None)
+            self._shown = {key: length for key, length in self._shown.items() if key[0] != ended}
+            return item
+        key = (item.stream_id, item.channel)
+        skip = max(0, self._shown.get(key, 0) - item.start_offset)
+        if not item.text[skip:]:
+            return None
+        self._shown[key] = item.start_offset + len(item.text)
+        return msgspec.structs.replace(item, start_offset=item.start_offset + skip, text=item.text[skip:])
+
+
+class Pages:
+    """Joins a transcript's pages into events."""
+
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+
+    def events(self, page: TranscriptPage) -> list[Logged]:
+        events = [decode_event(raw) for raw in page.events]
+        if page.fragment:
+            self._pieces.append(page.fragment.text)
+            if page.fragment.last:
+                events.append(decode_event("".join(self._pieces)))
+                self._pieces.clear()
+        return events

@@ -1,0 +1,163 @@
+"""Reaching a root's host: starting one if there is none, and replacing one that is out of date.
+
+The client takes the root's lock itself and hands it to the host that it starts. So of twenty clients
+that start at once, one starts a host, and the others wait for it.
+"""
+
+import os
+import socket
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from moorage.core.errors import MoorageError
+from moorage.core.text import clean
+from moorage.protocol import frames
+from moorage.protocol.operations import HostStatus, HostStop
+from moorage.root import Root, is_locked, try_lock
+from moorage.version import VERSION, is_newer
+
+PATIENCE_SECONDS = 60
+ANSWER_SECONDS = 20
+POLL_SECONDS = 0.01
+MAX_DEATHS_AT_START = 10
+MAX_HANDSHAKE_BYTES = 1 << 16
+
+RootLike = Root | str | os.PathLike[str] | None
+
+
+def local_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """This process's variables, to give to a session. JSON cannot carry those that are not UTF-8."""
+    return {name: value for name, value in environment.items() if name and clean(name + value) == name + value}
+
+
+def as_root(root: RootLike) -> Root:
+    return root if isinstance(root, Root) else Root.from_environment() if root is None else Root(Path(root))
+
+
+def connect(root: Root, surface: str, *, start: bool, operation: str) -> socket.socket:
+    """A socket on which the handshake is done, and on which `operation` can be sent."""
+    any_version = not start and operation in (HostStatus.operation, HostStop.operation)
+    deadline, deaths = time.monotonic() + PATIENCE_SECONDS, 0
+    asked_to_stop: set[str] = set()
+    while time.monotonic() < deadline:
+        if greeted := _greet(root, surface):
+            connection, reply = greeted
+            replacement = _replacement(reply)
+            can_talk = isinstance(reply, frames.Accepted) and reply.compatibility_epoch >= frames.COMPATIBILITY_EPOCH
+            if any_version or replacement is None or (can_talk and not start):
+                return connection
+            with connection:
+                if replacement != "handover" or not start:
+                    raise _incompatible(replacement)
+                if reply.host_epoch not in asked_to_stop:
+                    asked_to_stop.add(reply.host_epoch)
+                    _ask_to_stop(connection)
+        elif not start and not is_locked(root.host_lock):
+            raise MoorageError("host_not_running", f"No host is running for {root.path}.")
+        elif start and (started := _start_host(root)) is not None:
+            deaths += not started
+            if deaths >= MAX_DEATHS_AT_START:
+                raise MoorageError("host_failed", f"The host dies as it starts. See {root.logs}.")
+            continue
+        time.sleep(POLL_SECONDS)
+    raise MoorageError(
+        "host_unresponsive",
+        f"The host of {root.path} has not answered for {PATIENCE_SECONDS} s. "
+        f"Its pid is in {root.registration}; killing it loses no work.",
+    )
+
+
+def wait_for_exit(root: Root, host_epoch: str) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while is_locked(root.host_lock) and _registration(root).get("hostEpoch", host_epoch) == host_epoch:
+        if time.monotonic() > deadline:
+            raise MoorageError("host_unresponsive", f"The host is still draining. See {root.logs}.")
+        time.sleep(POLL_SECONDS)
+
+
+def _registration(root: Root) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(root.registration.read_bytes(), type=dict[str, Any])
+    except (OSError, ValueError, msgspec.DecodeError):
+        return {}
+
+
+def _greet(root: Root, surface: str) -> tuple[socket.socket, frames.Accepted | frames.Incompatible] | None:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(ANSWER_SECONDS)
+        connection.connect(str(_registration(root).get("endpoint") or root.socket("host")))
+        hello = frames.Hello(protocol_min=frames.PROTOCOL_MIN, protocol_max=frames.PROTOCOL_MAX, surface=surface)
+        reply = msgspec.json.decode(_exchange(connection, hello), type=frames.Accepted | frames.Incompatible)
+        connection.settimeout(None)
+    except (OSError, ValueError, msgspec.DecodeError):
+        connection.close()
+        return None
+    return connection, reply
+
+
+def _exchange(connection: socket.socket, frame: object) -> bytes:
+    connection.sendall(frames.encode_frame(frame))
+    with connection.makefile("rb") as stream:  # a host sends nothing more until it is asked
+        return stream.readline(MAX_HANDSHAKE_BYTES)
+
+
+def _replacement(reply: frames.Accepted | frames.Incompatible) -> str | None:
+    """How this host and this client come to agree, if they do not. An old host may not say, so we work it out."""
+    is_older = reply.compatibility_epoch < frames.COMPATIBILITY_EPOCH
+    if isinstance(reply, frames.Incompatible):
+        is_older = is_older or reply.protocol_max < frames.PROTOCOL_MIN
+        return reply.replacement or ("handover" if is_older else "upgrade_client")
+    return "handover" if is_older or reply.outdated or is_newer(VERSION, reply.version) else None
+
+
+def _incompatible(replacement: str) -> MoorageError:
+    if replacement == "handover":
+        how = "The host is older than this client. `moorage host restart` replaces it, and its work goes on."
+    else:
+        how = f"The host is newer than this client ({VERSION}). Upgrade this Moorage, or run `moorage host stop`."
+    return MoorageError("incompatible", f"{how} (replacement: {replacement})")
+
+
+def _ask_to_stop(connection: socket.socket) -> None:
+    try:
+        connection.settimeout(ANSWER_SECONDS)
+        _exchange(connection, frames.Request(request_id=0, operation=HostStop.operation, input=HostStop(restart=True)))
+    except OSError:
+        pass  # it is on its way out already
+
+
+def _start_host(root: Root) -> bool | None:
+    """Whether the host came up. None if another process has the lock."""
+    import subprocess
+
+    try:
+        root.create()
+        if (lock := try_lock(root.host_lock)) is None:
+            return None
+        try:
+            process = subprocess.Popen(
+                [*root.host_command(), "--lock-fd", str(lock), "--detach"],
+                cwd="/",
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+        finally:
+            os.close(lock)
+    except OSError as error:
+        message = f"{error.filename or root.path} cannot be used: {error.strerror}. Set MOORAGE_HOME to another folder."
+        raise MoorageError("host_failed", message) from None
+    complaint = process.communicate()[1].decode(errors="replace").strip()
+    if complaint:  # it closed stderr by dying, or it only warned: give a dying one time to let go of the lock
+        time.sleep(10 * POLL_SECONDS)
+    is_up = is_locked(root.host_lock)
+    if complaint and not is_up:
+        raise MoorageError("host_failed", f"The host cannot start: {complaint.splitlines()[-1]}")
+    return is_up

@@ -1,0 +1,1 @@
+"""Programs that people use. Each is only a client of the host."""

@@ -1,0 +1,85 @@
+"""Staying with a session until its work ends or needs a person who is not there. `run` and `wait` share this."""
+
+import contextlib
+from collections.abc import Callable
+
+from moorage import protocol as p
+from moorage.client import BlockingClient
+from moorage.frontends.cli.interactions import Prompter, describe, how_to_answer
+from moorage.frontends.cli.output import Exit, exit_of, note
+from moorage.frontends.cli.view import Item, View
+
+
+class Attendant:
+    """`on_approval` is wait, exit, or None to ask on the terminal if there is one."""
+
+    def __init__(
+        self, client: BlockingClient, session_id: str, view: View, on_approval: str | None, *, read_stdin: bool = False
+    ) -> None:
+        self.on_item: Callable[[Item], None] = view.show
+        self.seen = 0
+        self._client, self._session_id, self._view = client, session_id, view
+        self._waits = on_approval == "wait"
+        self._prompter = None if on_approval else Prompter.open(client, view, stdin_is_spent=read_stdin)
+
+    def until_turn_ends(self, turn_id: str, after: int) -> p.TurnInfo:
+        if not self._follow(after, lambda item: isinstance(item, p.TurnEnded) and item.turn_id == turn_id):
+            return p.TurnInfo(id=turn_id, status="waiting")
+        return self._client.call(p.TurnQuery(session_id=self._session_id, turn_id=turn_id))
+
+    def until_idle(self) -> p.TurnInfo | None:
+        snapshot = self._snapshot()
+
+        def is_idle(item: Item) -> bool:
+            nonlocal snapshot
+            if not isinstance(item, p.TurnEnded | p.MessageWithdrawn | p.InteractionClosed):
+                return False
+            snapshot = self._snapshot()
+            return snapshot.session.status == "idle"
+
+        if snapshot.session.status == "idle":
+            return snapshot.turn
+        if all(map(self._handle, snapshot.interactions)) and self._follow(snapshot.session.last_seq, is_idle):
+            return snapshot.turn
+        return p.TurnInfo(id=snapshot.turn.id if snapshot.turn else "", status="waiting")
+
+    def _snapshot(self) -> p.Snapshot:
+        return self._client.call(p.SessionQuery(session_id=self._session_id))
+
+    def _follow(self, after: int, is_last: Callable[[Item], bool]) -> bool:
+        """False if it left because a person is needed."""
+        self.seen = after
+        try:
+            with contextlib.closing(self._client.follow(self._session_id, after=after)) as items:
+                for item in items:
+                    self.on_item(item)
+                    self.seen = self.seen if isinstance(item, p.Delta) else item.seq
+                    if is_last(item):
+                        return True
+                    if isinstance(item, p.InteractionOpened) and not self._handle(item.interaction):
+                        break
+            return False
+        finally:
+            self._view.rest()
+
+    def _handle(self, interaction: p.Interaction) -> bool:
+        if all(other.id != interaction.id for other in self._snapshot().interactions):
+            return True
+        if self._prompter is None:
+            describe(interaction, self._view)
+        elif self._prompter.ask(interaction):
+            return True
+        after = "" if self._waits else f"\nThen: moorage wait {interaction.session_id}"
+        note(f"Waiting for you. Answer with: {how_to_answer(interaction)}{after}")
+        return self._waits
+
+
+def conclude(turn: p.TurnInfo, view: View | None) -> Exit:
+    """Prints the answer, unless there is no view, and why the turn did not complete."""
+    if view and (turn.status == "completed" or (turn.error and turn.error.code in ("output_limit", "filtered"))):
+        view.answer(turn.answer)
+    if turn.error:
+        note(f"moorage: {turn.error.message}")
+    elif turn.status == "cancelled":
+        note("Stopped.")
+    return exit_of(turn)

@@ -1,0 +1,160 @@
+"""Approvals and questions: listing them, answering them by id, and asking them on the terminal."""
+
+import os
+import select
+import sys
+import termios
+from argparse import Namespace
+from collections.abc import Sequence
+
+from moorage.client import BlockingClient
+from moorage.core.errors import MoorageError
+from moorage.core.text import count, suggestion
+from moorage.frontends.cli.inputs import connect
+from moorage.frontends.cli.output import note, print_json, say
+from moorage.frontends.cli.view import View, open_view
+from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, Question
+
+CHECK_SECONDS = 0.25
+
+_YES = ("allow", "yes", "y")
+_NO = ("deny", "no", "n")
+
+
+def pending(args: Namespace) -> None:
+    with connect() as client:
+        interactions = client.call(InteractionList()).interactions
+    if args.json:
+        return print_json(interactions)
+    view = open_view(whole=True)
+    for interaction in interactions:
+        view.line(f"{interaction.id}  {interaction.kind}, in session {interaction.session_id}", "dim")
+        describe(interaction, view)
+        view.line(f"Answer with: {how_to_answer(interaction)}\n", "dim")
+    return None if interactions else say("Nothing is waiting for you.")
+
+
+def answer(args: Namespace) -> None:
+    with connect() as client:
+        wanted = args.id.lower()
+        found = [i for i in client.call(InteractionList()).interactions if wanted and i.id.startswith(wanted)]
+        if len(found) > 1:
+            raise MoorageError("ambiguous", f"{args.id} starts more than one id. See `moorage pending`.")
+        # With none open, the host can tell whether it was answered already or never existed.
+        given = interpret(found[0], args.words) if found else Answer(allow=False)
+        client.call(InteractionAnswer(interaction_id=found[0].id if found else wanted, answer=given))
+    say("Answered." if given.answers else "Allowed." if given.allow else "Denied.")
+
+
+def describe(interaction: Interaction, view: View) -> None:
+    for question in interaction.questions:
+        _describe_question(question, view)
+    if interaction.questions:
+        return
+    if interaction.tool == "Bash":
+        view.line("Run this command?", "bold")
+        view.line("\n".join(f"  {line}" for line in interaction.detail.split("\n")))
+    else:
+        view.line(f"Allow {interaction.tool} {interaction.title}?" if interaction.tool else interaction.title, "bold")
+        if interaction.detail:
+            view.diff(interaction.detail)
+    view.line(interaction.reason, "dim")
+
+
+def how_to_answer(interaction: Interaction) -> str:
+    return f"moorage answer {interaction.id} {' '.join(['TEXT'] * len(interaction.questions)) or 'allow|deny'}"
+
+
+def interpret(interaction: Interaction, words: Sequence[str]) -> Answer:
+    first, questions = words[0].strip().lower(), interaction.questions
+    if questions:
+        if first == "deny" and not any(first == option.lower() for option in questions[0].options):
+            return Answer(allow=False, message=" ".join(words[1:]))
+        if len(questions) == 1:
+            words = [" ".join(words)]
+        if len(words) != len(questions):
+            raise MoorageError("usage", f"There are {count(len(questions), 'question')}: {how_to_answer(interaction)}")
+        return Answer(allow=True, answers=tuple(map(_choice, questions, words)))
+    if first in _YES and len(words) == 1:
+        return Answer(allow=True)
+    if first in _NO:
+        return Answer(allow=False, message=" ".join(words[1:]))
+    if first in _YES or suggestion(first, _YES[:2]):
+        raise MoorageError("usage", 'Answer with `allow` alone, or with `deny "the reason"`.')
+    return Answer(allow=False, message=" ".join(words))
+
+
+def _choice(question: Question, text: str) -> str:
+    numbered = {str(number): option for number, option in enumerate(question.options, 1)}
+    return text if text in question.options else numbered.get(text.strip(), text)
+
+
+def _describe_question(question: Question, view: View) -> None:
+    view.line(question.question, "bold")
+    for number, option in enumerate(question.options, 1):
+        view.line(f"  {number}. {option}")
+
+
+class Prompter:
+    """Asks on the terminal, and gives up as soon as another client has answered."""
+
+    def __init__(self, client: BlockingClient, view: View, terminal: int) -> None:
+        self._client, self._view, self._terminal = client, view, terminal
+
+    @classmethod
+    def open(cls, client: BlockingClient, view: View, *, stdin_is_spent: bool = False) -> "Prompter | None":
+        """None if there is no terminal to ask on."""
+        if not sys.stderr.isatty():
+            return None
+        if sys.stdin and sys.stdin.isatty():
+            return cls(client, view, sys.stdin.fileno())
+        try:
+            return cls(client, view, os.open("/dev/tty", os.O_RDONLY)) if stdin_is_spent else None
+        except OSError:
+            return None
+
+    def ask(self, interaction: Interaction) -> bool:
+        """False if the terminal's input ended, which leaves the interaction open."""
+        try:
+            given = self._questions(interaction) if interaction.questions else self._approval(interaction)
+            self._client.call(InteractionAnswer(interaction_id=interaction.id, answer=given))
+        except EOFError:
+            note("")
+            return False
+        except MoorageError as error:
+            if error.code != "already_answered":
+                raise
+            self._view.line("\nThat was settled elsewhere.", "dim")
+        return True
+
+    def _approval(self, interaction: Interaction) -> Answer:
+        termios.tcflush(self._terminal, termios.TCIFLUSH)  # what was typed ahead approves nothing
+        describe(interaction, self._view)
+        while True:
+            try:
+                return interpret(
+                    interaction, self._line(interaction, "[y]es, [n]o, or say what to do instead: ").split()
+                )
+            except MoorageError as error:
+                if error.code != "usage":
+                    raise
+
+    def _questions(self, interaction: Interaction) -> Answer:
+        answers = []
+        for question in interaction.questions:
+            _describe_question(question, self._view)
+            prompt = "A number, or your own answer: " if question.options else "Your answer: "
+            answers.append(_choice(question, self._line(interaction, prompt)))
+        return Answer(allow=True, answers=tuple(answers))
+
+    def _line(self, interaction: Interaction, prompt: str) -> str:
+        while True:
+            print(prompt, end="", file=sys.stderr, flush=True)
+            while not select.select([self._terminal], [], [], CHECK_SECONDS)[0]:
+                still_open = self._client.call(InteractionList(session_id=interaction.session_id)).interactions
+                if all(other.id != interaction.id for other in still_open):
+                    raise MoorageError("already_answered", "")
+            if not (typed := os.read(self._terminal, 1 << 16)):
+                raise EOFError
+            if text := typed.decode(errors="replace").strip():
+                return text

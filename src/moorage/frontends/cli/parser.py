@@ -1,0 +1,182 @@
+"""The commands and their flags. Each names its handler as `module:function`, imported only when it runs."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from moorage.core.errors import MoorageError
+from moorage.core.text import suggestion
+from moorage.core.values import MAX_TIMEOUT_SECONDS, MODES
+from moorage.version import VERSION
+
+_EXAMPLES = """\
+examples:
+  moorage demo                          see a turn survive the death of its host
+  moorage run "fix the failing test"    one turn in this folder
+  git diff | moorage run "review" -     add stdin to the prompt
+  moorage run -c "now add a test"       go on with this folder's latest session
+"""
+_STATUSES = """\
+exit status: 0 completed, 1 failed, 2 bad usage or configuration,
+             3 waiting for a person, 4 a limit was reached, 130 cancelled
+"""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+        self.commands: dict[str, Parser] = {}
+        self._group: Any = None
+
+    def command(self, name: str, handler: str | None, summary: str, **options: Any) -> "Parser":
+        self._group = self._group or self.add_subparsers(metavar="COMMAND", title="commands")
+        parser: Parser = self._group.add_parser(name, help=summary, description=summary, **options)
+        parser.set_defaults(handler=handler)
+        self.commands |= dict.fromkeys([name, *options.get("aliases", ())], parser)
+        return parser
+
+    def flag(self, *names: str, help: str) -> "Parser":
+        self.add_argument(*names, action="store_true", help=help)
+        return self
+
+    def json(self, what: str = "print JSON") -> "Parser":
+        return self.flag("--json", help=what)
+
+    def session(self, *, required: bool = False) -> "Parser":
+        about = "a session's id or its start" + ("" if required else " (default: this folder's latest)")
+        self.add_argument("session", metavar="SESSION", nargs=None if required else "?", help=about)
+        return self
+
+    def on_approval(self, *choices: str) -> "Parser":
+        about = "what to do when a person is needed (default: ask on the terminal, or else exit with 3)"
+        self.add_argument("--on-approval", type=str.lower, choices=choices, help=about)
+        return self
+
+    def error(self, message: str) -> NoReturn:
+        unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
+        close = unknown and suggestion(unknown[1], self._option_string_actions)
+        raise MoorageError("usage", f"{message}. {f'Did you mean {close}?' if close else f'See `{self.prog} -h`.'}")
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    parser, rest = build(), list(words)
+    while parser.commands and rest and not rest[0].startswith("-"):
+        name = rest.pop(0)
+        if name == "help":
+            rest.append("-h")
+        elif name.lower() in parser.commands:
+            parser = parser.commands[name.lower()]
+        else:
+            close = suggestion(name, parser.commands)
+            hint = f"Did you mean `{parser.prog} {close}`?" if close else f"See `{parser.prog} -h`."
+            if " " in name and parser.prog == "moorage":
+                hint = 'To send it as a prompt, use `moorage run "…"`.'
+            raise MoorageError("usage", f"There is no command {name[:60]!r}. {hint}")
+    # Options may stand between positionals, but that parser mishandles `--`.
+    is_plain = parser.commands or "--" in rest
+    args = parser.parse_args(rest) if is_plain else parser.parse_intermixed_args(rest)
+    if getattr(args, "handler", None) is None:
+        parser.print_help()
+        parser.exit()
+    return args
+
+
+def build() -> Parser:
+    top = Parser(prog="moorage", description="A durable host for AI coding agents.", epilog=_EXAMPLES)
+    top.add_argument("--version", action="version", version=f"moorage {VERSION}")
+    _add_run(top)
+    _add_session_commands(top)
+    _add_host_commands(top)
+    return top
+
+
+def _add_run(top: Parser) -> None:
+    summary = "Run one turn: the answer on stdout, progress on stderr"
+    run = top.command("run", "run:run", summary, aliases=["exec"], epilog=_STATUSES)
+    add = run.add_argument
+    add("prompt", metavar="PROMPT", nargs="*", help="what to do; a - adds stdin")
+    add("--session", metavar="SESSION", help="go on with this session")
+    run.flag("-c", "--continue", help="go on with this folder's latest session")
+    add("-m", "--model", metavar="CONNECTION/MODEL", help="the model, in place of the configured one")
+    add("-C", "--cwd", metavar="DIR", help="the workspace (default: this folder)")
+    add("--add-dir", metavar="DIR", action="append", default=[], help="one more folder that it may use")
+    add("--image", metavar="FILE", action="append", default=[], help="attach an image")
+    add("--mode", type=lambda text: text.lower().replace("_", "-"), choices=MODES, help="what may run unasked")
+    add("--tools", metavar="A,B", help="offer exactly these tools")
+    add("--max-steps", metavar="N", type=_whole_number(1), help="end the turn after N replies of the model")
+    add("--timeout", metavar="TIME", type=_seconds, help="end the turn after this long: 90, 90s, 15m or 2h")
+    run.on_approval("exit", "wait", "deny")
+    run.flag("--ephemeral", help="for CI: a private root, approvals denied, nothing left behind")
+    run.flag("--detach", help="print the session's id, and leave the turn running")
+    run.json("print the events, one a line")
+
+
+def _add_session_commands(top: Parser) -> None:
+    send = top.command("send", "turns:send", "Queue a message, or steer the running turn")
+    send.session()
+    send.add_argument("text", metavar="TEXT", help="the message; - reads stdin")
+    send.flag("--steer", help="give it to the model at its next step, not after the turn").json()
+    send.add_argument("--id", metavar="KEY", help="makes a retry safe: the same key sends one message")
+
+    withdraw = top.command("withdraw", "turns:withdraw", "Take back a message that is still queued").session()
+    withdraw.add_argument("message", metavar="MESSAGE", help="the id that `send` printed")
+
+    wait = top.command("wait", "turns:wait", "Wait until a session is idle, and print its answer", epilog=_STATUSES)
+    wait.session().on_approval("exit", "wait").json("print the last turn as JSON")
+    top.command("stop", "turns:stop", "Stop a session's turn, and withdraw its queued messages").session().json()
+
+    watch = top.command("watch", "turns:watch", "Show a session's events, past and live").session()
+    watch.add_argument("--after", metavar="N", type=_whole_number(0), default=0, help="start after event N")
+    watch.flag("--no-follow", help="exit at the end of what is stored").json("print the events, one a line")
+
+    sessions = top.command("sessions", "sessions:list_sessions", "List and manage sessions")
+    for listing in (sessions, sessions.command("list", "sessions:list_sessions", "List sessions, the latest first")):
+        listing.flag("--all", help="include archived sessions").flag("--here", help="only this folder's").json()
+    sessions.command("show", "sessions:show", "Show a session's state and conversation").session().json()
+    archive = sessions.command("archive", "sessions:archive", "Hide a session from the list").session()
+    archive.flag("--undo", help="show it again")
+    sessions.command("delete", "sessions:delete", "Erase a session for good").session(required=True)
+    sessions.command("retry", "sessions:retry", "Let a session that was set aside go on").session()
+
+    top.command("pending", "interactions:pending", "List the open approvals and questions").json()
+    answer = top.command("answer", "interactions:answer", "Answer an approval or a question")
+    answer.add_argument("id", metavar="ID", help="its id or the id's start")
+    about = "allow; deny, with an optional reason; or for each question, a text or an option's number"
+    answer.add_argument("words", metavar="ANSWER", nargs="+", help=about)
+
+
+def _add_host_commands(top: Parser) -> None:
+    host = top.command("host", None, "Manage the host process")
+    host.command("status", "host:status", "Describe the host, without starting one").json()
+    host.command("start", "host:start", "Start the host, which takes up any open work").json()
+    host.command("stop", "host:stop", "Stop the host. Commands go on, and open turns resume at its next start")
+    host.command("restart", "host:restart", "Replace the host without interrupting its work").json()
+    backup = host.command("backup", "host:backup", "Write a consistent copy of the log").json()
+    backup.add_argument("file", metavar="FILE", nargs="?", help="where to (default: the root's backups folder)")
+    host.command("install", "service:install", "Run the host as a systemd user unit or a launchd agent")
+    host.command("uninstall", "service:uninstall", "Remove that service, stop all work, and end every process")
+
+    call = top.command("call", "host:call", "Send any protocol operation, and print its result")
+    call.add_argument("operation", metavar="OPERATION", help="such as session.list; `schema` describes them all")
+    call.add_argument("input", metavar="JSON", nargs="?", default="{}", help="its input; - reads stdin")
+    top.command("doctor", "host:doctor", "Check the root, the database and the model connection").json()
+    top.command("demo", "demo:demo", "Repair a small project in a scratch folder, killing the host on the way")
+
+
+def _whole_number(least: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not re.fullmatch(r"\d{1,15}", text.strip()) or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+        return int(text)
+
+    return convert
+
+
+def _seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([smhd]?)", text.strip().lower())
+    seconds = float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1) if found else math.nan
+    if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90, 15m or 2h, of at most a year")
+    return seconds

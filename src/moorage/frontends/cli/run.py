@@ -1,0 +1,94 @@
+"""`moorage run`: one turn, from the prompt to the answer."""
+
+import contextlib
+import signal
+from argparse import Namespace
+from pathlib import Path
+
+from moorage import protocol as p
+from moorage.client import BlockingClient, local_environment
+from moorage.core.errors import MoorageError
+from moorage.frontends.cli.attend import Attendant, conclude
+from moorage.frontends.cli.inputs import absolute, read_attachment, session_named, text_of
+from moorage.frontends.cli.output import Exit, print_event, say
+from moorage.frontends.cli.view import Item, open_view
+from moorage.root import Root
+
+
+def run(args: Namespace) -> Exit:
+    resumes = args.session is not None or getattr(args, "continue")
+    if args.ephemeral and (resumes or args.detach or args.on_approval not in (None, "deny")):
+        raise MoorageError("usage", "--ephemeral keeps nothing, so it cannot resume, detach or wait for a person.")
+    if args.session is not None and getattr(args, "continue"):
+        raise MoorageError("usage", "Give either --session or --continue.")
+    text, images = text_of(args.prompt), tuple(map(read_attachment, args.image))
+    if not text and not images:
+        raise MoorageError("usage", 'There is no prompt. Try: moorage run "fix the failing test"')
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        root = Root.from_environment()
+        if args.ephemeral:
+            from moorage.frontends.cli.scratch import private_root
+
+            root = stack.enter_context(private_root(root.config))
+        client = stack.enter_context(BlockingClient(root, surface="cli"))
+        settings = {
+            "model": args.model,
+            "mode": args.mode,
+            "tools": None if args.tools is None else tuple(args.tools.replace(",", " ").split()),
+            "add_dirs": tuple(map(absolute, args.add_dir)),
+            "environment": local_environment(),
+        }
+        if resumes:
+            session = _resumed(client, args)
+        else:
+            session = client.call(p.SessionCreate(cwd=absolute(args.cwd), **settings))
+        unattended = args.ephemeral or args.on_approval == "deny"
+        limits = p.Limits(max_steps=args.max_steps, timeout_seconds=args.timeout, unattended=unattended)
+        start = p.TurnStart(session_id=session.id, text=text, images=images, limits=limits, **settings)
+        return _attend(client, session, start, args, is_new=not resumes)
+
+
+def _resumed(client: BlockingClient, args: Namespace) -> p.SessionInfo:
+    session = client.call(p.SessionQuery(session_id=session_named(client, args.session, args.cwd))).session
+    if args.cwd and str(Path(absolute(args.cwd)).resolve()) != session.cwd:
+        raise MoorageError("usage", f"Session {session.id} works in {session.cwd}. Leave out --cwd, or use --add-dir.")
+    return session
+
+
+def _attend(
+    client: BlockingClient, session: p.SessionInfo, start: p.TurnStart, args: Namespace, *, is_new: bool
+) -> Exit:
+    view = open_view(whole=False)
+    attendant = Attendant(client, session.id, view, args.on_approval, read_stdin="-" in args.prompt)
+
+    def print_logged(item: Item) -> None:
+        if not isinstance(item, p.Delta):
+            print_event(session.id, item)
+
+    if args.json:
+        attendant.on_item = print_logged
+    try:
+        accepted = _start(client, start, is_new)
+        if args.detach:
+            say(session.id)
+            return Exit.COMPLETED
+        if not args.json:
+            view.line(f"Session {session.id} ({args.model or session.model}, {args.mode or session.mode})", "dim")
+        turn = attendant.until_turn_ends(accepted.turn_id, 0 if is_new else accepted.after)
+    except KeyboardInterrupt:
+        accepted = client.call(start)  # it may have been under way, and its id makes this safe
+        client.call(p.TurnStop(session_id=session.id, turn_id=accepted.turn_id))
+        turn = attendant.until_turn_ends(accepted.turn_id, attendant.seen or accepted.after)
+    return conclude(turn, None if args.json else view)
+
+
+def _start(client: BlockingClient, start: p.TurnStart, is_new: bool) -> p.TurnAccepted:
+    try:
+        return client.call(start)
+    except MoorageError:
+        if is_new:  # an empty session would become this folder's latest
+            with contextlib.suppress(MoorageError):
+                client.call(p.SessionDelete(session_id=start.session_id))
+        raise

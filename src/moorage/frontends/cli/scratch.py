@@ -1,0 +1,37 @@
+"""Roots that are not meant to last, and ending all that a root has running."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from moorage.client import BlockingClient
+from moorage.client.launch import wait_for_exit
+from moorage.core.errors import MoorageError
+from moorage.protocol import HostStop
+from moorage.root import Root, is_locked
+
+KEEPER_EXIT_SECONDS = 5
+
+
+@contextlib.contextmanager
+def private_root(config: Path) -> Iterator[Root]:
+    with tempfile.TemporaryDirectory(prefix="moorage-", ignore_cleanup_errors=True) as folder:
+        root = Root(Path(folder), config)
+        try:
+            yield root
+        finally:
+            with contextlib.suppress(MoorageError):  # both processes also exit when their root is gone
+                end_everything(root)
+
+
+def end_everything(root: Root) -> None:
+    """Stops every turn, and then the host, the keeper and its commands."""
+    if not root.database.exists():
+        return
+    with BlockingClient(root, surface="cli") as client:
+        wait_for_exit(root, client.call(HostStop(end_work=True)).host_epoch)
+    deadline = time.monotonic() + KEEPER_EXIT_SECONDS
+    while is_locked(root.keeper_lock) and time.monotonic() < deadline:
+        time.sleep(0.01)

@@ -1,0 +1,103 @@
+"""`moorage sessions`."""
+
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+
+import msgspec
+
+from moorage import protocol as p
+from moorage.client import BlockingClient
+from moorage.core.errors import MoorageError
+from moorage.core.text import duration, one_line
+from moorage.frontends.cli.inputs import absolute, connect, session_named, shorten_home
+from moorage.frontends.cli.interactions import how_to_answer
+from moorage.frontends.cli.output import print_json, print_table, say
+from moorage.frontends.cli.view import open_view
+from moorage.protocol.operations import MAX_PAGE_ROWS
+
+
+def find_session(client: BlockingClient, name: str | None) -> p.SessionInfo:
+    """From the index, so that it also finds a session that cannot be loaded."""
+    return client.call(p.SessionFind(session_id=session_named(client, name)))
+
+
+def list_sessions(args: Namespace) -> None:
+    with connect() as client:
+        sessions = list(_all(client, absolute(None) if args.here else None, args.all))
+    if args.json:
+        print_json(sessions)
+    elif not sessions:
+        say('There are no sessions yet. Start one with: moorage run "…"')
+    else:
+        rows = [(s.id, _status(s), _ago(s.updated_at), shorten_home(s.cwd), one_line(s.title, 60)) for s in sessions]
+        print_table(("ID", "STATUS", "UPDATED", "FOLDER", "TITLE"), rows)
+
+
+def show(args: Namespace) -> None:
+    with connect() as client:
+        session = find_session(client, args.session)
+        try:
+            snapshot = client.call(p.SessionQuery(session_id=session.id))
+        except MoorageError as error:
+            if error.code != "session_set_aside":
+                raise
+            snapshot = p.Snapshot(session=find_session(client, session.id), turn=None, queue=(), interactions=())
+        fields = msgspec.to_builtins(snapshot)
+        if args.json:
+            return print_json(fields.pop("session") | fields)
+        session, view = snapshot.session, open_view(whole=True)
+        view.line(session.title or "(no messages)", "bold")
+        view.line(f"{session.id}, {_status(session)}, {session.model}, {session.mode} mode, in {session.cwd}\n", "dim")
+        if session.reason:
+            view.line(f"{session.reason}\n", "error")
+        try:
+            for event in client.transcript(session.id):
+                view.show(event)
+        finally:
+            view.rest()
+    for message in snapshot.queue:
+        view.line(f"Still queued, as {message.id}: {one_line(message.text, 200)}", "warning")
+    for interaction in snapshot.interactions:
+        view.line(f"Waiting for you: {how_to_answer(interaction)}", "warning")
+    return None
+
+
+def archive(args: Namespace) -> None:
+    with connect() as client:
+        session = find_session(client, args.session)
+        client.call(p.SessionArchive(session_id=session.id, archived=not args.undo))
+    say(f"{'Restored' if args.undo else 'Archived'} {session.id}.")
+
+
+def delete(args: Namespace) -> None:
+    with connect() as client:
+        session = find_session(client, args.session)
+        client.call(p.SessionDelete(session_id=session.id))
+    say(f"Deleted {session.id}.")
+
+
+def retry(args: Namespace) -> None:
+    with connect() as client:
+        session = find_session(client, args.session)
+        client.call(p.SessionRetry(session_id=session.id))
+    say(f"{session.id} goes on." if session.reason else f"{session.id} was not set aside.")
+
+
+def _all(client: BlockingClient, cwd: str | None, include_archived: bool) -> Iterator[p.SessionInfo]:
+    cursor = None
+    while True:
+        page = client.call(
+            p.SessionList(cwd=cwd, include_archived=include_archived, limit=MAX_PAGE_ROWS, cursor=cursor)
+        )
+        yield from page.sessions
+        if (cursor := page.cursor) is None:
+            return
+
+
+def _status(session: p.SessionInfo) -> str:
+    return "archived" if session.archived else session.status.replace("_", " ")
+
+
+def _ago(moment: float) -> str:
+    return f"{duration(max(0, round(time.time() - moment)))} ago"

@@ -1,0 +1,75 @@
+"""The commands that act on a session's work: send, withdraw, wait, stop and watch."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+
+from moorage import protocol as p
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.text import one_line
+from moorage.frontends.cli.attend import Attendant, conclude
+from moorage.frontends.cli.inputs import connect, session_named, text_of
+from moorage.frontends.cli.output import Exit, note, print_event, print_json, say
+from moorage.frontends.cli.sessions import find_session
+from moorage.frontends.cli.view import Item, open_view
+
+
+def send(args: Namespace) -> None:
+    text = text_of([args.text])
+    with connect() as client:
+        # The whole id, so that a retry is the same command however it names the session.
+        session = find_session(client, args.session)
+        if args.session is None and len(text) >= 4 and session.id.startswith(text):
+            raise MoorageError("usage", f"There is no message. Try: moorage send {text} TEXT")
+        key = new_id() if args.id is None else args.id
+        accepted = client.call(p.MessageSend(command_id=key, session_id=session.id, text=text, steer=args.steer))
+    print_json(accepted) if args.json else say(accepted.message_id)
+
+
+def withdraw(args: Namespace) -> None:
+    with connect() as client:
+        client.call(p.MessageWithdraw(session_id=session_named(client, args.session), message_id=args.message))
+    say("Withdrawn.")
+
+
+def wait(args: Namespace) -> Exit:
+    view = open_view(whole=False)
+    with connect() as client:
+        turn = Attendant(client, session_named(client, args.session), view, args.on_approval).until_idle()
+    if args.json:
+        print_json(turn)
+    return conclude(turn, None if args.json else view) if turn else Exit.COMPLETED
+
+
+def stop(args: Namespace) -> None:
+    with connect() as client:
+        session_id = session_named(client, args.session)
+        stopping = client.call(p.TurnStop(session_id=session_id, withdraw_queued=True))
+        ended = stopping.turn_id and client.call(
+            p.TurnQuery(session_id=session_id, turn_id=stopping.turn_id, wait=True)
+        )
+    if args.json:
+        return print_json(stopping)
+    for message in stopping.withdrawn:
+        note(f"Withdrawn: {one_line(message.text, 200)}")
+    return say("Stopped." if ended or stopping.withdrawn else "Nothing was running.")
+
+
+def watch(args: Namespace) -> None:
+    with connect() as client:
+        session_id = find_session(client, args.session).id
+        view = None if args.json else open_view(whole=True)
+        items: Iterable[Item]
+        if args.no_follow:
+            items = client.transcript(session_id, after=args.after)
+        else:
+            items = client.follow(session_id, after=args.after, insist=False)
+        try:
+            for item in items:
+                if view:
+                    view.show(item)
+                elif not isinstance(item, p.Delta):
+                    print_event(session_id, item)
+        finally:
+            if view:
+                view.rest()

@@ -1,0 +1,99 @@
+"""A session's events as lines of plain text. `terminal.py` adds colour and live text."""
+
+import os
+import sys
+import time
+from collections.abc import Callable
+
+from moorage import protocol as p
+from moorage.core.text import duration, head_and_tail, one_line
+from moorage.frontends.cli.output import note, printable, say
+
+MAX_SHOWN_CHARACTERS = 4000
+RESULT_WIDTH = 200
+CLOCK_FROM_SECONDS = 120
+
+Item = p.Event | p.UnknownEvent | p.Delta
+
+
+class View:
+    """With `whole`, the conversation itself is shown too, on stdout. Otherwise only progress is, on stderr."""
+
+    def __init__(self, *, whole: bool) -> None:
+        self._whole = whole
+        self._write: Callable[[str], None] = say if whole else note
+        self._dispatched: set[str] = set()
+
+    def show(self, item: Item) -> None:
+        match item:
+            case p.Delta(channel="status"):
+                self.line(item.text.strip(), "dim")
+            case p.UserMessage() if self._whole or item.message_id != item.turn_id:
+                text = head_and_tail(item.text.strip(), MAX_SHOWN_CHARACTERS) + " [image]" * len(item.images)
+                self.line("\n".join(f"> {line}" for line in text.split("\n")), "bold")
+            case p.MessageQueued(message=message) if self._whole:
+                self.line(f"{'Steer' if message.steer else 'Queued'}: {one_line(message.text, RESULT_WIDTH)}", "dim")
+            case p.AssistantMessage() if item.text.strip() and (item.calls or self._whole):
+                self.words(item.text.strip())
+            case p.ModelFinished():
+                self._request_ended(item)
+            case p.ToolDispatched():
+                self._dispatched.add(item.call_id)
+                self.line(f"• {item.name} {item.title}", "call")
+            case p.ToolFinished():
+                self._call_ended(item)
+            case p.HostNotice(topic="repetition"):
+                self.line("The model is repeating itself, and has been warned.", "warning")
+            case p.InteractionOpened(interaction=asked) if self._whole:
+                self.line(f"? {asked.kind} {asked.id}: {asked.tool or ''} {asked.title}", "warning")
+            case p.TurnEnded() if self._whole and item.outcome != "completed":
+                self.line(f"The turn {item.outcome}: {item.error.message}" if item.error else "Stopped.", "error")
+            case _:
+                pass
+
+    def line(self, text: str, style: str = "") -> None:
+        self._write(text)
+
+    def words(self, text: str) -> None:
+        self._write(text)
+
+    def diff(self, text: str) -> None:
+        self._write(text.rstrip("\n"))
+
+    def result(self, event: p.ToolFinished) -> None:
+        """A successful call's result. Plain progress leaves it out."""
+
+    def answer(self, text: str) -> None:
+        if text:
+            print(printable(text) if sys.stdout.isatty() else text, end="" if text.endswith("\n") else "\n", flush=True)
+
+    def rest(self) -> None:
+        """Nothing live may be on the screen after this."""
+
+    def _request_ended(self, event: p.ModelFinished) -> None:
+        if event.status == "interrupted":
+            self.line("The host restarted during the model's reply. Asking again.", "warning")
+        elif event.error and event.retry_at is not None:
+            wait = max(0, event.retry_at - event.at)
+            moment = time.strftime(", at %a %H:%M", time.localtime(event.retry_at)) if wait > CLOCK_FROM_SECONDS else ""
+            cause = event.error.message.rpartition("): ")[0] if wait <= CLOCK_FROM_SECONDS else ""
+            cause = f"{cause})." if cause else event.error.message
+            self.line(f"{cause} Trying again in {duration(wait)}{moment}.", "warning")
+
+    def _call_ended(self, event: p.ToolFinished) -> None:
+        if event.call_id not in self._dispatched:
+            self.line(f"• {event.name}", "call")
+        self._dispatched.discard(event.call_id)
+        self.result(event)
+        if event.status != "ok":
+            last = event.text.strip().rpartition("\n")[2].strip("[]")
+            self.line(f"  {one_line(last, RESULT_WIDTH)}", "error")
+
+
+def open_view(*, whole: bool) -> View:
+    stream = sys.stdout if whole else sys.stderr
+    if not stream.isatty() or os.environ.get("TERM") == "dumb":
+        return View(whole=whole)
+    from moorage.frontends.cli.terminal import TerminalView
+
+    return TerminalView(whole=whole)

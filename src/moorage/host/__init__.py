@@ -1,0 +1,1 @@
+"""The process that owns a root and serves the protocol."""

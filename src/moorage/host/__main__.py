@@ -1,0 +1,38 @@
+"""Takes the root's lock, and only then imports and runs the host."""
+
+import argparse
+import fcntl
+import os
+import sys
+from pathlib import Path
+
+from moorage.root import Root
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m moorage.host")
+    parser.add_argument("--root", type=Path, required=True)
+    parser.add_argument("--config", type=Path)
+    parser.add_argument("--lock-fd", type=int, help="the root's lock, taken by the parent; else wait for it")
+    parser.add_argument("--detach", action="store_true", help="leave the parent, whose child then exits at once")
+    parser.add_argument("--stay", action="store_true", help="never exit for being idle")
+    args = parser.parse_args()
+    root = Root(args.root, args.config)
+    if args.lock_fd is None:
+        root.create()
+        lock = os.open(root.host_lock, os.O_RDWR | os.O_CREAT, 0o600)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        os.set_inheritable(lock, True)
+        # The wait may have outlasted an upgrade, so start afresh.
+        os.execv(sys.executable, [*root.host_command(), "--lock-fd", str(lock), *["--stay"] * args.stay])
+    if args.detach and os.fork():
+        os._exit(0)
+    os.set_inheritable(args.lock_fd, False)
+    os.chdir("/")
+
+    from moorage.host.process import run_host
+
+    os._exit(run_host(root, args.lock_fd, stay=args.stay))  # a thread stuck on a dead mount must not keep the lock
+
+
+main()

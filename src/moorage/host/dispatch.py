@@ -1,0 +1,94 @@
+"""From an operation to its handler. A command runs at most once for each id."""
+
+import asyncio
+import hashlib
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from moorage.core.errors import MoorageError
+from moorage.core.text import suggestion
+from moorage.host import session_handlers as handlers
+from moorage.host.engine import Engine
+from moorage.host.transcript import read_page
+from moorage.protocol import operations as op
+from moorage.runtime.session import Ticket
+from moorage.store.packing import Damaged
+
+R = TypeVar("R")
+
+_QUERIES: dict[type, Callable[[Engine, Any], Awaitable[Any]]] = {
+    op.SessionList: handlers.list_sessions,
+    op.SessionFind: handlers.find_session,
+    op.SessionQuery: handlers.query_session,
+    op.TranscriptQuery: read_page,
+    op.TurnQuery: handlers.query_turn,
+    op.InteractionList: handlers.list_interactions,
+}
+_COMMANDS: dict[type, Callable[[Engine, Any, Ticket], Awaitable[Any]]] = {
+    op.SessionCreate: handlers.create_session,
+    op.SessionArchive: handlers.archive_session,
+    op.SessionDelete: handlers.delete_session,
+    op.SessionRetry: handlers.retry_session,
+    op.TurnStart: handlers.start_turn,
+    op.TurnStop: handlers.stop_turn,
+    op.MessageSend: handlers.send_message,
+    op.MessageWithdraw: handlers.withdraw_message,
+    op.InteractionAnswer: handlers.answer_interaction,
+}
+_TAKEN_WHILE_DRAINING = (op.TurnStop, op.MessageWithdraw, op.SessionDelete)  # these add no work
+
+
+def parse_operation(name: str, given: object) -> op.Operation[Any]:
+    if (kind := op.OPERATIONS.get(name)) is None:
+        close = suggestion(name, op.OPERATIONS)
+        hint = f"Did you mean {close}?" if close else "The operation `schema` lists them all."
+        raise MoorageError("unknown_operation", f"This host has no operation {name[:100]}. {hint}")
+    try:
+        operation: op.Operation[Any] = msgspec.convert({} if given is None else given, kind)
+        return operation
+    except msgspec.ValidationError as error:
+        raise MoorageError("invalid_request", f"The input of {name} is wrong: {str(error)[:300]}.") from None
+
+
+class Dispatcher:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._running: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self.refusal: MoorageError | None = None
+
+    async def perform(self, operation: op.Operation[R]) -> R:
+        try:
+            if isinstance(operation, op.Command):
+                result: R = await asyncio.shield(self._command(operation))  # it finishes even if the caller leaves
+            else:
+                result = await _QUERIES[type(operation)](self._engine, operation)
+        except Damaged as damage:
+            raise MoorageError("damaged", f"The session's log is damaged: {damage}.") from None
+        return result
+
+    async def _command(self, command: op.Command[Any]) -> Any:
+        services = self._engine.services
+        ticket = Ticket(command.command_id, _digest(command))
+        async with self._running.setdefault(command.command_id, asyncio.Lock()):
+            if receipt := await services.log.receipt(command.command_id):
+                if receipt.digest != ticket.digest:
+                    message = f"The id {command.command_id} was used for a different command. Choose a new id."
+                    raise MoorageError("conflict", message)
+                return msgspec.json.decode(receipt.result, type=op.result_type(type(command)))
+            if self.refusal and not isinstance(command, _TAKEN_WHILE_DRAINING):
+                raise self.refusal
+            with services.activity.busy():
+                return await _COMMANDS[type(command)](self._engine, command, ticket)
+
+
+def _digest(command: op.Command[Any]) -> bytes:
+    """Leaves out the environment, which a retry may not share, and defaults, which a later host may have more of."""
+    given = {
+        field.name: value
+        for field in msgspec.structs.fields(command)
+        if field.name != "environment" and (value := getattr(command, field.name)) != field.default
+    }
+    return hashlib.sha256(msgspec.json.encode([command.operation, given], order="sorted")).digest()

@@ -1,0 +1,118 @@
+"""Operations on the root as a whole: checking it, backing it up, and ending its work."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import apsw
+
+from moorage.config.endpoint import resolve_endpoint
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.text import count, parse_json, suggestion
+from moorage.host.dispatch import Dispatcher
+from moorage.host.engine import Engine
+from moorage.protocol import operations as op
+from moorage.protocol.operations import Finding
+from moorage.providers.errors import ProviderError
+from moorage.providers.retries import describe
+from moorage.root import Root
+from moorage.store.backup import write_backup
+from moorage.store.log import fold
+from moorage.store.packing import Damaged
+
+LOW_DISK_BYTES = 100 << 20
+
+
+async def back_up(engine: Engine, request: op.HostBackup) -> op.Backup:
+    default = engine.services.root.backups / f"log-{time.strftime('%Y%m%d-%H%M%S')}-{new_id(4)}.db"
+    target = Path(request.path) if request.path else default
+    if not target.is_absolute() or "\0" in str(target):
+        raise MoorageError("invalid_request", f"{request.path!r} is not an absolute path.")
+
+    def write() -> op.Backup:
+        file = target / default.name if target.is_dir() else target
+        with contextlib.closing(engine.database.open_reader()) as db:
+            write_backup(db, file)
+        return op.Backup(path=str(file), size=file.stat().st_size)
+
+    return await asyncio.to_thread(write)
+
+
+async def stop_all_work(engine: Engine, dispatcher: Dispatcher) -> None:
+    for info in await engine.services.index.with_status("running", "waiting", "paused"):
+        with contextlib.suppress(MoorageError):
+            await dispatcher.perform(op.TurnStop(session_id=info.id, withdraw_queued=True))
+
+
+async def check(engine: Engine, request: op.HostCheck, refusal: MoorageError | None) -> op.Findings:
+    findings = await asyncio.to_thread(lambda: [*_check_root(engine.services.root), *_check_database(engine)])
+    if refusal:
+        findings.append(Finding(subject="host", ok=False, detail=refusal.message))
+    findings.append(await _check_model(engine, request))
+    return op.Findings(findings=tuple(findings))
+
+
+def _check_root(root: Root) -> Iterator[Finding]:
+    free = shutil.disk_usage(root.path).free
+    fix = "Free some space. `moorage sessions delete` gives a session's space back." if free < LOW_DISK_BYTES else ""
+    yield Finding(subject="root", ok=not fix, detail=f"{root.path} has {free / 1e9:.2f} GB free.", fix=fix)
+    for folder in root.private_folders:
+        if folder.stat().st_mode & 0o077:
+            yield Finding(subject="root", ok=False, detail=f"Others can open {folder}.", fix=f"Run: chmod 700 {folder}")
+
+
+def _check_database(engine: Engine) -> Iterator[Finding]:
+    root = engine.services.root
+    restore = f"Run `moorage host stop`, move {root.database}* away, and copy a backup to {root.database}."
+    try:
+        with contextlib.closing(engine.database.open_reader()) as db, db:
+            verdict = db.execute("PRAGMA integrity_check(3)").fetchall()
+            if verdict != [("ok",)]:
+                raise apsw.CorruptError("; ".join(str(line) for (line,) in verdict))
+            sessions = db.execute("SELECT id, set_aside FROM sessions").fetchall()
+            size = db.pragma("page_count") * db.pragma("page_size") / 1e6
+            detail = f"Format {db.pragma('user_version')}, {count(len(sessions), 'session')}, {size:.1f} MB, sound."
+            yield Finding(subject="database", ok=True, detail=detail)
+            for session_id, reason in sessions:
+                yield from _check_session(db, str(session_id), reason)
+    except apsw.Error as error:
+        yield Finding(subject="database", ok=False, detail=f"{root.database} is damaged: {error}", fix=restore)
+
+
+def _check_session(db: apsw.Connection, session_id: str, set_aside: object) -> Iterator[Finding]:
+    try:
+        fold(db, session_id)
+    except Damaged as damage:
+        fix = f"Restore a backup, or run `moorage sessions delete {session_id}`."
+        yield Finding(subject="session", ok=False, detail=f"The log of {session_id} is damaged: {damage}.", fix=fix)
+    else:
+        if set_aside:
+            fix = f"Run `moorage sessions retry {session_id}`, or `moorage stop {session_id}`."
+            yield Finding(subject="session", ok=False, detail=f"{session_id} is set aside. {set_aside}", fix=fix)
+
+
+async def _check_model(engine: Engine, request: op.HostCheck) -> Finding:
+    """Lists the server's models, which proves the address and the key and costs nothing."""
+    services = engine.services
+    environment = os.environ if request.environment is None else request.environment
+    try:
+        endpoint = resolve_endpoint(await services.config(), services.root.config, None, environment)
+    except MoorageError as error:
+        return Finding(subject="config", ok=False, detail=error.message)
+    try:
+        served = [str(model["id"]) for model in parse_json(await services.transport.list_models(endpoint))["data"]]
+    except ProviderError as error:
+        return Finding(subject="model", ok=False, detail=describe(error, endpoint).message)
+    except (ValueError, LookupError, TypeError):
+        failure = describe(ProviderError("bad_response", "its list of models cannot be read"), endpoint)
+        return Finding(subject="model", ok=False, detail=failure.message)
+    if endpoint.model_name in served or len(served) <= 1:  # a server with one model answers to any name
+        return Finding(subject="model", ok=True, detail=f"{endpoint.name}: the server answers.")
+    close = suggestion(endpoint.model_name, served)
+    fix = f"Did you mean {close}?" if close else f"It lists {', '.join(served[:10])}."
+    return Finding(subject="model", ok=False, detail=f"The server does not list {endpoint.model_name}.", fix=fix)

@@ -1,0 +1,236 @@
+"""The host's life: ready, then draining, then gone. There is no way back from draining.
+
+A draining host takes no new work and begins no new action. What is open stays open in the log, and the
+next host goes on with it.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from moorage.config.schema import Config
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.host import maintenance
+from moorage.host.connection import Connection
+from moorage.host.dispatch import Dispatcher
+from moorage.host.engine import Engine
+from moorage.protocol import frames
+from moorage.protocol import operations as op
+from moorage.protocol.schema import json_schema
+from moorage.root import Root
+from moorage.store.database import Database, StoreError
+from moorage.store.disk import replace_file
+from moorage.store.reserve import Reserve
+from moorage.version import VERSION
+
+DRAIN_SECONDS = 10  # for a model's reply that is under way
+HANDOVER_SECONDS = 3  # for the client that asked for a restart to start its own host, before the keeper does
+WATCH_SECONDS = 5.0
+SPACE_POLL_SECONDS = 1.0
+FLUSH_SECONDS = 1.0
+BACKLOG = 1024
+
+log = logging.getLogger(__name__)
+
+
+class Host:
+    def __init__(self, root: Root, lock_fd: int, engine: Engine, reserve: Reserve, root_id: str, stay: bool) -> None:
+        self.root = root
+        self.engine = engine
+        self.epoch = new_id()
+        self._lock_fd = lock_fd
+        self._reserve = reserve
+        self._root_id = root_id
+        self._stay = stay
+        self._dispatcher = Dispatcher(engine)
+        self._activity = engine.services.activity
+        self._started_at = time.time()
+        self._server: asyncio.Server | None = None
+        self._connections: dict[Connection, asyncio.Task[Any] | None] = {}
+        self._alone_since = time.monotonic()
+        self._reason: str | None = None
+        self._stop: asyncio.Future[op.HostStop] = asyncio.get_running_loop().create_future()
+
+    @classmethod
+    async def start(cls, root: Root, lock_fd: int, *, stay: bool) -> "Host":
+        reserve = Reserve(root.database.with_name("reserve"))
+        try:
+            database = Database(root.database, root.backups)
+        except StoreError:
+            reserve.release()
+            database = Database(root.database, root.backups)
+        engine = Engine(root, database, root.host_command())
+        host = cls(root, lock_fd, engine, reserve, await engine.services.index.meta("root_id"), stay)
+        database.on_failure = host._store_failed
+        if not reserve.hold():
+            host._store_failed(StoreError(root.database, OSError(0, "the disk is full")))
+        await engine.start()
+        await host._listen()
+        log.info("host %s (version %s, pid %s) is %s", host.epoch, VERSION, os.getpid(), host.state)
+        return host
+
+    @property
+    def state(self) -> str:
+        return "ready" if self._reason is None else "draining"
+
+    async def run(self) -> bool:
+        """Serves until it is stopped. True if another host should follow."""
+        watching = self._activity.spawn(self._watch())
+        how = await self._stop
+        watching.cancel()
+        services = self.engine.services
+        with self._activity.busy():
+            if how.end_work:
+                await maintenance.stop_all_work(self.engine, self._dispatcher)
+            await self.engine.settled(DRAIN_SECONDS)
+            if self._server:
+                self._server.close()
+            if self._owns_root():
+                self.root.registration.unlink(missing_ok=True)
+                self.root.socket("host").unlink(missing_ok=True)
+            await self._hang_up()
+            await self._activity.cancel_all()
+            with contextlib.suppress(StoreError):
+                await services.index.set_meta("running", 0)
+            has_work = bool(await services.index.open_work())
+            services.keeper.leave(HANDOVER_SECONDS if how.restart and has_work else None)
+            if how.end_work:
+                services.keeper.quit()
+            await self.engine.close()
+        log.info("host %s has stopped", self.epoch)
+        return how.restart
+
+    def stop(self, reason: str, how: op.HostStop | None = None) -> None:
+        self._drain(reason, MoorageError("host_draining", f"The host is stopping, because {reason}. Try again."))
+        if not self._stop.done():
+            self._stop.set_result(how or op.HostStop())
+
+    async def perform(self, operation: op.Operation[Any]) -> object:
+        match operation:
+            case op.HostStatus():
+                return self._info()
+            case op.HostStop():
+                self.stop("a client asked it to", operation)
+                return self._info()
+            case op.HostBackup():
+                return await maintenance.back_up(self.engine, operation)
+            case op.HostCheck():
+                return await maintenance.check(self.engine, operation, self._dispatcher.refusal)
+            case op.SchemaQuery():
+                return await asyncio.to_thread(json_schema)
+            case _:
+                return await self._dispatcher.perform(operation)
+
+    def _info(self) -> op.HostInfo:
+        return op.HostInfo(
+            pid=os.getpid(),
+            host_epoch=self.epoch,
+            state=self.state,
+            root_id=self._root_id,
+            root=str(self.root.path),
+            version=VERSION,
+            started_at=self._started_at,
+            keeper_pid=self.engine.services.keeper.pid,
+            connections=len(self._connections),
+            running_sessions=len(self.engine.sessions.running),
+            is_stopping=self._stop.done(),
+            reason=self._reason,
+        )
+
+    def _drain(self, reason: str, refusal: MoorageError) -> bool:
+        """False if it was draining already."""
+        if self._reason is not None:
+            return False
+        log.info("host %s is draining, because %s", self.epoch, reason)
+        self._reason, self._dispatcher.refusal = reason, refusal
+        self.engine.drain()
+        if self._server and self._owns_root():
+            with contextlib.suppress(OSError):
+                self._register()
+        return True
+
+    def _store_failed(self, error: StoreError) -> None:
+        self._reserve.release()
+        if self._drain(error.message.rstrip("."), error):
+            self._activity.spawn(self._restart_once_writable(), busy=True)
+
+    async def _restart_once_writable(self) -> None:
+        await self.engine.settled(None)  # the turns that were hit have then been recorded as failed
+        while True:
+            await asyncio.sleep(SPACE_POLL_SECONDS)
+            with contextlib.suppress(StoreError):
+                if await asyncio.to_thread(self._reserve.hold):
+                    await self.engine.services.index.set_meta("probe", new_id())
+                    return self.stop("the disk can be written again", op.HostStop(restart=True))
+
+    async def _listen(self) -> None:
+        path = self.root.socket("host")
+        path.unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(str(path))
+        path.chmod(0o600)
+        if self._server:
+            self._server.close()
+        self._server = await asyncio.start_unix_server(self._accept, sock=listener, backlog=BACKLOG)
+        try:
+            self._register()
+        except OSError as error:
+            self._store_failed(StoreError(self.root.registration, error))
+
+    def _register(self) -> None:
+        registration = frames.Registration(
+            root_id=self._root_id,
+            host_epoch=self.epoch,
+            endpoint=str(self.root.socket("host")),
+            protocol_min=frames.PROTOCOL_MIN,
+            protocol_max=frames.PROTOCOL_MAX,
+            compatibility_epoch=frames.COMPATIBILITY_EPOCH,
+            state=self.state,
+            pid=os.getpid(),
+        )
+        replace_file(self.root.registration, msgspec.json.encode(registration), durable=False)
+
+    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        connection = Connection(self, reader, writer)
+        self._connections[connection] = asyncio.current_task()
+        try:
+            await connection.serve()
+        finally:
+            del self._connections[connection]
+            self._alone_since = time.monotonic()
+
+    async def _hang_up(self) -> None:
+        serving = [task for task in self._connections.values() if task]
+        for connection in self._connections:
+            connection.close()
+        if serving:
+            await asyncio.wait(serving, timeout=FLUSH_SECONDS)
+
+    def _owns_root(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self._lock_fd), self.root.host_lock.stat())
+        except OSError:
+            return False
+
+    async def _watch(self) -> None:
+        """Exits when idle or when the root is gone, and mends a socket or registration that was cleaned away."""
+        limit = Config().host.idle_exit_seconds
+        while True:
+            with contextlib.suppress(MoorageError):
+                limit = (await self.engine.services.config()).host.idle_exit_seconds
+            await asyncio.sleep(min(WATCH_SECONDS, limit / 2))
+            idle = 0 if self._connections else min(self._activity.quiet_seconds, time.monotonic() - self._alone_since)
+            if not self._owns_root():
+                self.stop("its root is gone")
+            elif idle >= limit and not self._stay:
+                self.stop("it is idle")
+            elif not all(map(Path.exists, (self.root.socket("host"), self.root.registration))):
+                await self._listen()

@@ -1,0 +1,1 @@
+"""Sessions at work: their owner, the loop and recovery."""

@@ -1,0 +1,59 @@
+"""The host's tasks, and whether any of them is work that a crash would cut off."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Coroutine, Iterator
+from typing import Any
+
+from moorage.keeper.link import KeeperLink
+
+log = logging.getLogger(__name__)
+
+
+class Activity:
+    def __init__(self, keeper: KeeperLink) -> None:
+        self._keeper = keeper
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._busy = 0
+        self._quiet_since = time.monotonic()
+        self.is_draining = False
+
+    @property
+    def quiet_seconds(self) -> float:
+        return 0 if self._busy else time.monotonic() - self._quiet_since
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """Within this, the keeper restarts a host that dies. Enter it before committing any work."""
+        self._busy += 1
+        self._keeper.set_busy(True)
+        try:
+            yield
+        finally:
+            self._busy -= 1
+            self._quiet_since = time.monotonic()
+            self._keeper.set_busy(self._busy > 0)
+
+    def spawn(self, work: Coroutine[Any, Any, None], *, busy: bool = False) -> asyncio.Task[None]:
+        held = contextlib.ExitStack()
+        if busy:
+            held.enter_context(self.busy())
+
+        def done(task: asyncio.Task[None]) -> None:
+            self._tasks.remove(task)
+            held.close()
+            if not task.cancelled() and (error := task.exception()):
+                log.error("a task failed", exc_info=error)
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(done)
+        return task
+
+    async def cancel_all(self) -> None:
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks)

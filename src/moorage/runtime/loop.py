@@ -1,0 +1,171 @@
+"""The loop: ask the log what comes next, do it, repeat.
+
+It runs only while there is something to do, and every commit wakes it. It keeps nothing that matters
+between actions, so it can be cut off anywhere and started again.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from moorage.core import events as ev
+from moorage.core.actions import (
+    Action,
+    AskModel,
+    Pause,
+    Record,
+    RunCalls,
+    StopCalls,
+    fail_turn,
+    next_action,
+    overdue,
+)
+from moorage.core.errors import MoorageError
+from moorage.core.state import State
+from moorage.core.values import Failure
+from moorage.runtime.asking import Asker
+from moorage.runtime.session import Session
+from moorage.store.database import StoreError
+from moorage.tools.wrapper import CallRunner
+
+RETRY_WRITE_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Loop:
+    def __init__(self, session: Session, give_up: Callable[[str, str], Awaitable[None]]) -> None:
+        self.session = session
+        self.task: asyncio.Task[None] | None = None
+        self._services = session.services
+        self._give_up = give_up
+        self._asker = Asker(session)
+        self._woken = False
+        self._doing: tuple[Action, asyncio.Task[None]] | None = None
+        self._alarm: asyncio.Task[None] | None = None
+        self._failing: tuple[str, Failure] | None = None  # a turn, and the failure that it has yet to record
+        session.after_commit = self.wake
+
+    def wake(self) -> None:
+        self._woken = True
+        if self.task is None:
+            self.task = self._services.activity.spawn(self._run(), busy=True)
+        if self._doing and self._is_superseded(self._doing[0]):
+            self._doing[1].cancel()
+        self._set_alarm()
+
+    def next_action(self) -> Action | None:
+        return next_action(self.session.state, self._services.clock.now(), self._services.toolbox.parallel)
+
+    async def _run(self) -> None:
+        try:
+            while self._woken and not self.session.is_closed:
+                self._woken = False
+                try:
+                    while action := await self._advance():
+                        await self._do(action)
+                except Exception as error:
+                    await self._fail(error)
+        finally:
+            self.task = None
+
+    async def _advance(self) -> Action | None:
+        """Commits what needs only recording, and returns the first action that needs more."""
+        action: Action | None = None
+
+        def decide(state: State) -> list[ev.Event]:
+            nonlocal action
+            if self._failing and state.turn and state.turn.id == self._failing[0] and not state.turn.ending:
+                return fail_turn(state, self._failing[1])
+            action = self.next_action()
+            is_closing = state.turn is not None and isinstance(action, Record | StopCalls)
+            if self._services.activity.is_draining and not is_closing:
+                action = None  # the next host goes on from here
+            return action.events if isinstance(action, Record) else []
+
+        while await self.session.commit(decide):
+            pass
+        return action
+
+    async def _do(self, action: Action) -> None:
+        if self._is_superseded(action):
+            return
+        task = asyncio.create_task(self._perform(action))
+        self._doing = (action, task)
+        try:
+            await task
+        except asyncio.CancelledError:
+            if self.task and self.task.cancelling():
+                raise
+        finally:
+            self._doing = None
+
+    async def _perform(self, action: Action) -> None:
+        session, toolbox = self.session, self._services.toolbox
+        match action:
+            case AskModel():
+                await self._asker.ask()
+            case Pause(until):
+                await self._services.clock.sleep_until(until)
+            case RunCalls(call_ids):
+                await _together([CallRunner(session, toolbox, call_id).run() for call_id in call_ids])
+            case StopCalls(call_ids):
+                await _together([CallRunner(session, toolbox, call_id).stop() for call_id in call_ids])
+            case Record():
+                raise AssertionError("a record is committed as it is decided")
+
+    def _is_superseded(self, action: Action) -> bool:
+        turn = self.session.state.turn
+        if isinstance(action, StopCalls):
+            return False
+        if turn is None or turn.ending:
+            return True
+        if self._services.activity.is_draining:
+            return not isinstance(action, AskModel)  # a reply that is being paid for may finish
+        return isinstance(action, Pause) and self.next_action() != action
+
+    def _set_alarm(self) -> None:
+        """A turn's time limit holds while it waits for a person too, when the loop is not running."""
+        turn = self.session.state.turn
+        if turn and turn.deadline and self._alarm is None:
+            self._alarm = self._services.activity.spawn(self._ring_at(turn.deadline))
+        elif turn is None and self._alarm:
+            self._alarm.cancel()
+            self._alarm = None
+
+    async def _ring_at(self, deadline: float) -> None:
+        clock = self._services.clock
+        await clock.sleep_until(deadline)
+        await self.session.commit(lambda state: overdue(state, clock.now()))
+
+    async def _fail(self, error: Exception) -> None:
+        """Fails the turn and nothing else. If even that cannot be done, the session is set aside."""
+        session, turn = self.session, self.session.state.turn
+        if session.is_closed or (turn is None and isinstance(error, StoreError)):
+            return  # what is queued stays queued
+        if isinstance(error, MoorageError):
+            failure = Failure(code=error.code, message=error.message)
+        else:
+            log.error("session %s failed", session.state.id, exc_info=error)
+            message = f"A fault in Moorage ({type(error).__name__}: {error}). See {self._services.root.logs}."
+            failure = Failure(code="internal", message=message)
+        self._woken = True
+        if turn and not (self._failing and self._failing[0] == turn.id):
+            self._failing = (turn.id, failure)
+        elif isinstance(error, StoreError):
+            session.report(error)
+            await self._services.clock.sleep_until(self._services.clock.now() + RETRY_WRITE_SECONDS)
+        else:
+            await self._give_up(session.state.id, f"Its turn could not be ended. {failure.message}")
+
+
+async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:
+    if len(calls) == 1:
+        return await calls[0]
+    try:
+        async with asyncio.TaskGroup() as group:
+            for call in calls:
+                group.create_task(call)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

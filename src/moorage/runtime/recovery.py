@@ -1,0 +1,132 @@
+"""Which open work a new host takes up, and when. How it goes on is the ordinary loop's business.
+
+A crash counts against every session that was active in the host, until that session makes progress.
+Sessions that are still under suspicion are resumed one at a time, so that the next crash counts against
+the guilty one alone.
+"""
+
+import asyncio
+import contextlib
+import logging
+
+from moorage.config.schema import Config
+from moorage.core import events as ev
+from moorage.core.actions import Pause
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.state import State
+from moorage.core.text import duration
+from moorage.core.values import Interaction
+from moorage.runtime.loop import Loop
+from moorage.runtime.services import Services
+from moorage.runtime.sessions import Sessions
+from moorage.store.database import StoreError
+from moorage.tools.bash import command_key
+
+SUSPECT_AFTER_CRASHES = 2
+SET_ASIDE_AFTER_CRASHES = 6
+TRIAL_SECONDS = 30
+
+log = logging.getLogger(__name__)
+
+
+class Recovery:
+    def __init__(self, services: Services, sessions: Sessions, *, after_crash: bool) -> None:
+        self._services = services
+        self._sessions = sessions
+        self._after_crash = after_crash
+
+    async def run(self) -> None:
+        work = await self._services.index.open_work()
+        suspects = {key: n for key, n in work.items() if n >= SUSPECT_AFTER_CRASHES and self._after_crash}
+        await asyncio.gather(*(self._resume(key, n) for key, n in work.items() if key not in suspects))
+        self._services.activity.spawn(self._try_in_turn(suspects), busy=True)
+
+    async def _try_in_turn(self, suspects: dict[str, int]) -> None:
+        for session_id in sorted(suspects, key=suspects.__getitem__):
+            if loop := await self._resume(session_id, suspects[session_id]):
+                await _until_cleared(loop)
+        await self._release_settled_commands()
+
+    async def _resume(self, session_id: str, crashes: int) -> Loop | None:
+        """The session's loop, if it is now active in this host."""
+        index = self._services.index
+        try:
+            if self._after_crash and crashes + 1 >= SET_ASIDE_AFTER_CRASHES:
+                reason = f"The host died {crashes + 1} times in a row while working on it, with no progress between."
+                await self._sessions.set_aside(session_id, reason)
+                return None
+            if self._after_crash:  # before loading it, which may be what kills the host
+                await index.set_crashes(session_id, crashes + 1)
+            loop = await self._sessions.loop(session_id)
+            if not self._has_running_command(loop.session.state):
+                await self._hold_if_stale(loop)
+            is_passive = self._is_passive(loop)
+            if is_passive and self._after_crash:
+                await index.set_crashes(session_id, 0)
+        except StoreError:
+            return None  # the host is draining, and the next one will try again
+        except MoorageError as error:
+            log.warning("session %s is not resumed: %s", session_id, error)
+            return None
+        loop.wake()
+        return None if is_passive else loop
+
+    def _has_running_command(self, state: State) -> bool:
+        running = self._services.keeper.found_running
+        return state.turn is not None and any(command_key(state.id, call) in running for call in state.turn.calls)
+
+    def _is_passive(self, loop: Loop) -> bool:
+        """A session that only waits, for a command, a time or a person, cannot have killed the host."""
+        return self._has_running_command(loop.session.state) or isinstance(loop.next_action(), Pause | None)
+
+    async def _hold_if_stale(self, loop: Loop) -> None:
+        try:
+            config = await self._services.config()
+        except MoorageError:
+            config = Config()
+
+        def decide(state: State) -> list[ev.Event]:
+            turn, now = state.turn, self._services.clock.now()
+            age = now - max(state.updated_at, turn.retry_at if turn else 0)
+            is_ending = turn is not None and (turn.ending or (turn.deadline is not None and turn.deadline <= now))
+            if age <= config.host.resume_within_seconds or state.interactions or is_ending or not state.is_busy:
+                return []
+            interaction = Interaction(
+                id=new_id(12),
+                session_id=state.id,
+                kind="resume",
+                turn_id=turn.id if turn else None,
+                title=f"Go on with “{state.title}”?",
+                reason=f"This work was cut off {duration(age)} ago, and the workspace may have changed since.",
+            )
+            return [ev.InteractionOpened(interaction=interaction)]
+
+        await loop.session.commit(decide)
+
+    async def _release_settled_commands(self) -> None:
+        """A host may have died between committing a command's result and telling the keeper."""
+        keeper = self._services.keeper
+        for key in keeper.found_finished:
+            session_id, _, call_id = key.partition("-")
+            try:
+                turn = (await self._sessions.open(session_id)).state.turn
+                is_settled = turn is None or call_id not in turn.calls
+            except MoorageError as error:
+                is_settled = error.code == "not_found"
+            if is_settled:
+                keeper.release(key)
+
+
+async def _until_cleared(loop: Loop) -> None:
+    """Waits for the session to make progress or to go quiet."""
+    state = loop.session.state
+
+    def progress() -> object:
+        return state.turn and (state.turn.id, state.turn.steps, len(state.turn.calls), state.status)
+
+    before = progress()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(TRIAL_SECONDS):
+            while progress() == before and not loop.session.fault:
+                await loop.session.changed()

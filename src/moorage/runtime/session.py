@@ -1,0 +1,190 @@
+"""The one owner of a session's state.
+
+Every change takes the same path, under one lock: decide on the current state, commit, apply, publish.
+So the state never runs ahead of the disk, and what a decision checked still holds when it is committed.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.state import State, apply
+from moorage.core.values import Settings
+from moorage.runtime.feed import Feed
+from moorage.runtime.services import Services
+from moorage.store.log import Commit, Receipt
+from moorage.store.packing import Damaged
+from moorage.store.requests import Sent
+from moorage.workspace.scope import Scope
+
+R = TypeVar("R")
+Decide = Callable[[State], list[ev.Event]]
+
+
+class Ticket(Struct, frozen=True):
+    """A client's command, by its id and a digest of its input."""
+
+    command_id: str
+    digest: bytes
+
+    def receipt(self, result: object) -> Receipt:
+        return Receipt(self.command_id, self.digest, msgspec.json.encode(result))
+
+
+class Session:
+    def __init__(self, state: State, services: Services) -> None:
+        self.state = state
+        self.services = services
+        self.feed = Feed()
+        self.lock = asyncio.Lock()
+        self.after_commit: Callable[[], None] = lambda: None
+        self.fault: MoorageError | None = None  # why it cannot be followed just now
+        self.is_closed = False
+        self._changed = asyncio.Event()
+        self._environment: dict[str, str] | None = None
+        self._last_sent: Sent | None = None
+
+    @classmethod
+    async def create(
+        cls, services: Services, cwd: str, settings: Settings, environment: dict[str, str] | None, ticket: Ticket
+    ) -> "Session":
+        event = ev.SessionCreated(seq=1, at=round(services.clock.now(), 3), cwd=cwd, settings=settings)
+        session = cls(State.begin(new_id(), event), services)
+        info = session.state.info()
+        if environment is not None:
+            await session.set_environment(environment)
+        encoded = [msgspec.json.encode(event)]
+        try:
+            await services.log.commit(
+                Commit(info=info, has_work=False, events=[event], encoded=encoded, receipt=ticket.receipt(info))
+            )
+        except MoorageError:
+            await asyncio.to_thread(services.environments.delete, info.id)
+            raise
+        return session
+
+    async def commit(
+        self,
+        decide: Decide,
+        *,
+        blobs: tuple[bytes, ...] = (),
+        request: bytes | None = None,
+        then: Callable[[], None] | None = None,
+    ) -> bool:
+        """False if `decide` had nothing to add. Cancelling the caller stops neither the commit nor `then`."""
+
+        async def commit() -> bool:
+            async with self.lock:
+                if events := decide(self._open_state()):
+                    await self._append(events, blobs, request, None)
+                    if then:
+                        then()
+                return bool(events)
+
+        return await asyncio.shield(commit())
+
+    async def command(
+        self,
+        ticket: Ticket,
+        decide: Callable[[State], tuple[list[ev.Event], R]],
+        *,
+        blobs: tuple[bytes, ...] = (),
+        environment: dict[str, str] | None = None,
+    ) -> R:
+        """Commits a client's command with its receipt."""
+        async with self.lock:
+            events, result = decide(self._open_state())
+            if environment is not None:
+                await self.set_environment(environment)
+            await self._append(events, blobs, None, ticket.receipt(result))
+            return result
+
+    async def changed(self) -> None:
+        """Returns at the next commit or fault."""
+        await self._changed.wait()
+
+    def report(self, fault: MoorageError, *, closing: bool = False) -> None:
+        """Tells the audience what the log cannot."""
+        self.fault, self.is_closed = fault, self.is_closed or closing
+        self.feed.end_all(fault)
+        self._signal()
+
+    async def environment(self) -> dict[str, str]:
+        if self._environment is None:
+            loaded = await self.services.environments.load(self.state.id)
+            self._environment = loaded if self._environment is None else self._environment
+        return self._environment
+
+    async def set_environment(self, environment: dict[str, str]) -> None:
+        if environment != self._environment:
+            await self.services.environments.save(self.state.id, environment)
+            self._environment = environment
+
+    def scope(self) -> Scope:
+        root, state = self.services.root, self.state
+        return Scope(
+            cwd=Path(state.cwd),
+            home=(self._environment or {}).get("HOME", ""),
+            folders=tuple(map(Path, (state.cwd, *state.settings.add_dirs))),
+            outputs=root.outputs / state.id,
+            private=(*root.private_folders, root.backups, root.registration, root.config),
+        )
+
+    async def load_blob(self, name: str) -> bytes:
+        return await self.services.log.blob(name)
+
+    def show(self, stream_id: str, channel: str, text: str) -> None:
+        self.feed.show(stream_id, channel, text)
+
+    def _open_state(self) -> State:
+        if self.is_closed and self.fault:
+            raise self.fault
+        return self.state
+
+    async def _append(
+        self, events: list[ev.Event], blobs: tuple[bytes, ...], request: bytes | None, receipt: Receipt | None
+    ) -> None:
+        state, now = self.state, round(self.services.clock.now(), 3)
+        events = [msgspec.structs.replace(event, seq=seq, at=now) for seq, event in enumerate(events, state.seq + 1)]
+        after = state.draft()
+        for event in events:
+            apply(after, event)  # an event that cannot be folded is never stored
+        commit = Commit(
+            info=after.info(),
+            has_work=after.is_busy and (not after.interactions or bool(after.turn and after.turn.deadline)),
+            events=events,
+            encoded=[msgspec.json.encode(event) for event in events],
+            blobs=blobs,
+            request=None if request is None else Sent(after.seq, request),
+            previous_request=None if request is None else await self._previous_request(),
+            receipt=receipt,
+        )
+        await self.services.log.commit(commit)
+        self._last_sent, self.fault = commit.request or self._last_sent, None
+        for event, encoded in zip(events, commit.encoded, strict=True):
+            apply(state, event)
+            self.feed.publish(event.seq, encoded)
+            if isinstance(event, ev.ModelFinished | ev.ToolFinished):
+                self.feed.forget(event.request_id if isinstance(event, ev.ModelFinished) else event.call_id)
+            if ev.is_progress(event):
+                self.services.keeper.note_progress()
+        self._signal()
+        self.after_commit()
+
+    async def _previous_request(self) -> Sent | None:
+        if self._last_sent is None and self.state.last_request_seq:
+            with contextlib.suppress(Damaged):  # the next one is then stored whole
+                self._last_sent = await self.services.log.request(self.state.id, self.state.last_request_seq)
+        return self._last_sent
+
+    def _signal(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

@@ -1,0 +1,107 @@
+"""The sessions in memory. There is never more than one owner for a session.
+
+A session stays loaded while anything refers to it, and the latest few a while longer.
+"""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+from collections import OrderedDict
+from weakref import WeakValueDictionary
+
+from moorage.core.commands import require_idle
+from moorage.core.errors import MoorageError
+from moorage.core.values import Settings
+from moorage.runtime.loop import Loop
+from moorage.runtime.services import Services
+from moorage.runtime.session import Session, Ticket
+from moorage.store.database import StoreError
+from moorage.store.log import Receipt
+from moorage.store.packing import Damaged
+
+KEPT_LOADED = 32
+
+log = logging.getLogger(__name__)
+
+
+def set_aside_error(session_id: str, reason: str) -> MoorageError:
+    return MoorageError(
+        "session_set_aside",
+        f"Session {session_id} is set aside. {reason} "
+        f"Try it again with `moorage sessions retry {session_id}`, or stop or delete it.",
+    )
+
+
+class Sessions:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._loaded: WeakValueDictionary[str, Loop] = WeakValueDictionary()
+        self._recent: OrderedDict[str, Loop] = OrderedDict()
+        self._gates: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @property
+    def running(self) -> list[Loop]:
+        return [loop for loop in self._loaded.values() if loop.task]
+
+    async def create(self, cwd: str, settings: Settings, environment: dict[str, str] | None, ticket: Ticket) -> Session:
+        session = await Session.create(self._services, cwd, settings, environment, ticket)
+        async with self._gate(session.state.id):
+            return (self._loaded.get(session.state.id) or self._adopt(session)).session
+
+    async def open(self, name: str) -> Session:
+        """The session with this id or unique prefix."""
+        return (await self.loop(name)).session
+
+    async def loop(self, name: str) -> Loop:
+        session_id = name if name in self._loaded else (await self._services.index.find(name)).id
+        async with self._gate(session_id):
+            if loop := self._loaded.get(session_id):
+                return self._touch(loop)
+            if reason := (await self._services.index.find(session_id)).reason:
+                raise set_aside_error(session_id, reason)
+            try:
+                return self._adopt(Session(await self._services.log.load(session_id), self._services))
+            except Damaged as damage:
+                reason = f"Its log is damaged: {damage}."
+        await self.set_aside(session_id, reason)
+        raise set_aside_error(session_id, reason)
+
+    async def set_aside(self, session_id: str, reason: str) -> None:
+        log.error("session %s is set aside: %s", session_id, reason)
+        async with self._gate(session_id):
+            self._close(session_id, set_aside_error(session_id, reason))
+            with contextlib.suppress(StoreError):  # the next host will come to the same conclusion
+                await self._services.index.set_aside(session_id, reason)
+
+    async def delete(self, session_id: str, receipt: Receipt) -> None:
+        services = self._services
+        async with self._gate(session_id), contextlib.AsyncExitStack() as held:
+            if loop := self._loaded.get(session_id):
+                await held.enter_async_context(loop.session.lock)
+                require_idle(session_id, loop.session.state.status)
+            else:
+                require_idle(session_id, (await services.index.find(session_id)).status)
+            await services.log.delete(session_id, receipt)
+            self._close(session_id, MoorageError("not_found", f"Session {session_id} was deleted."))
+        await asyncio.to_thread(services.environments.delete, session_id)
+        await asyncio.to_thread(shutil.rmtree, services.root.outputs / session_id, ignore_errors=True)
+
+    def _gate(self, session_id: str) -> asyncio.Lock:
+        return self._gates.setdefault(session_id, asyncio.Lock())
+
+    def _adopt(self, session: Session) -> Loop:
+        loop = self._loaded[session.state.id] = Loop(session, self.set_aside)
+        return self._touch(loop)
+
+    def _touch(self, loop: Loop) -> Loop:
+        self._recent[loop.session.state.id] = loop
+        self._recent.move_to_end(loop.session.state.id)
+        if len(self._recent) > KEPT_LOADED:
+            self._recent.popitem(last=False)
+        return loop
+
+    def _close(self, session_id: str, why: MoorageError) -> None:
+        self._recent.pop(session_id, None)
+        if loop := self._loaded.pop(session_id, None):
+            loop.session.report(why, closing=True)

@@ -1,0 +1,53 @@
+"""What a script is given, and what it answers."""
+
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call. Arguments given as a string are sent as they are, valid or not."""
+
+    name: str
+    arguments: Mapping[str, Any] | str = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reply:
+    """One answer of the model's. `text` is a string, or the pieces to stream.
+
+    `stall` holds the stream after the text, until it is set. `cut` then drops the connection. A `status` other
+    than 200 fails the request, with `text` as the message. `raw` is sent as the body, in place of all else.
+    """
+
+    text: str | Iterable[str] = ""
+    calls: Sequence[Call] = ()
+    _: KW_ONLY
+    reasoning: str = ""
+    stall: threading.Event | None = None
+    cut: bool = False
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    raw: Iterable[bytes] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A request as it arrived. `prompts` are the user's texts, `results` the tools', and `tools` their names.
+
+    `refusal` says why a real provider would have refused it. `hung_up` is set if the client left during a stall.
+    """
+
+    path: str
+    headers: Mapping[str, str]
+    raw: bytes = field(repr=False)
+    body: Json = field(repr=False)
+    prompts: list[str]
+    results: list[str]
+    tools: list[str]
+    refusal: str | None
+    hung_up: threading.Event = field(default_factory=threading.Event, repr=False)
