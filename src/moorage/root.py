@@ -3,6 +3,7 @@
 Clients, the host and the keeper all import this, so it needs only the standard library.
 """
 
+import contextlib
 import fcntl
 import os
 import stat
@@ -76,6 +77,12 @@ def try_lock(path: Path) -> int | None:
         os.close(descriptor)
         return None
     return descriptor
+
+
+def sign_lock(descriptor: int) -> None:
+    """Writes our pid into the lock file, for whoever must find a process that does not answer."""
+    with contextlib.suppress(OSError):
+        os.pwrite(descriptor, b"%-10d\n" % os.getpid(), 0)
 
 
 def is_locked(path: Path) -> bool:

@@ -67,7 +67,7 @@ def connect(root: Root, surface: str, *, start: bool, operation: str) -> socket.
     raise MoorageError(
         "host_unresponsive",
         f"The host of {root.path} has not answered for {PATIENCE_SECONDS} s. "
-        f"Its pid is in {root.registration}; killing it loses no work.",
+        f"Its pid is in {root.host_lock}; killing it loses no work.",
     )
 
 

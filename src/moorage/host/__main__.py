@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from moorage.root import Root
+from moorage.root import Root, sign_lock
 
 
 def main() -> None:
@@ -28,6 +28,7 @@ def main() -> None:
     if args.detach and os.fork():
         os._exit(0)
     os.set_inheritable(args.lock_fd, False)
+    sign_lock(args.lock_fd)
     os.chdir("/")
 
     from moorage.host.process import run_host

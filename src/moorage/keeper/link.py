@@ -194,7 +194,7 @@ def start_keeper(root: Root) -> None:
             listener.bind(str(path))
             listener.listen()
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "moorage.keeper", str(root.path), str(listener.fileno())],
+                [sys.executable, "-P", "-m", "moorage.keeper", str(root.path), str(listener.fileno()), str(lock)],
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -25,10 +25,6 @@ class Restarter:
         self._at = 0.0
 
     @property
-    def is_pending(self) -> bool:
-        return self._wanted
-
-    @property
     def wake_at(self) -> float | None:
         return self._at if self._wanted and self._child is None else None
 

@@ -48,6 +48,7 @@ class Keeper:
         self._restarter = Restarter(root)
         self._host: Peer | None = None
         self._host_is_busy = False
+        self._is_leaving = False
         self._restart_after: float | None = None
         self._running: dict[str, Command] = {}
         self._results: dict[str, Json] = {}
@@ -72,7 +73,8 @@ class Keeper:
     def _is_needed(self) -> bool:
         if self._quitting or not self._root.run.exists():
             return False
-        holds_work = self._running or self._results or self._piped or self._restarter.is_pending
+        # Open work may have a dispatch that names this keeper's epoch, whose command has yet to arrive.
+        holds_work = self._running or self._results or self._piped or self._host_is_busy
         return bool(self._host or holds_work or time.monotonic() < self._stay_until)
 
     def _watch_signals(self) -> None:
@@ -126,7 +128,7 @@ class Keeper:
         peer.socket.close()
         if peer is self._host:
             self._host = None
-            if self._host_is_busy:
+            if self._host_is_busy and not (self._is_leaving and self._restart_after is None):
                 self._restarter.host_left(self._restart_after)
 
     def _handle(self, peer: Peer, message: Json) -> None:
@@ -146,8 +148,7 @@ class Keeper:
             case "release":
                 self._release(message["id"])
             case "leave":
-                self._restart_after = message["restartAfter"]
-                self._host_is_busy &= self._restart_after is not None
+                self._is_leaving, self._restart_after = True, message["restartAfter"]
             case "quit":
                 self._quitting = True
             case _:
@@ -156,7 +157,7 @@ class Keeper:
     def _attach(self, peer: Peer, message: Json) -> None:
         if self._host:
             self._drop(self._host)
-        self._host, self._stay_until, self._restart_after = peer, 0, None
+        self._host, self._stay_until, self._is_leaving, self._restart_after = peer, 0, False, None
         self._host_is_busy = message["busy"]
         self._restarter.host_attached(message["restart"])
         held = {"running": list(self._running), "finished": list(self._results)}

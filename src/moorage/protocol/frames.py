@@ -7,7 +7,7 @@ change, so that any client can find out about any host, and replace it.
 from typing import Any
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, field
 
 from moorage.core.values import Failure, Value
 
@@ -16,7 +16,6 @@ PROTOCOL_MAX = 1
 COMPATIBILITY_EPOCH = 1  # a client replaces a host whose epoch is lower than its own
 
 MAX_FRAME_BYTES = 64 << 20
-NULL = Raw(b"null")
 
 
 class Registration(Value, frozen=True, kw_only=True):
@@ -77,7 +76,7 @@ class Response(Value, frozen=True, kw_only=True, omit_defaults=True):
     request_id: str | int | None
     operation: str | None
     ok: bool
-    result: Raw = NULL
+    result: Raw = field(default_factory=lambda: Raw(b"null"))
     error: Failure | None = None
 
 

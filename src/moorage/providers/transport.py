@@ -119,9 +119,10 @@ class _Silence:
         if silent >= self.limit:
             self._timeout.reschedule(self._loop.time())
             return
-        if silent >= SHOW_SILENCE_SECONDS:
+        period = min(SHOW_SILENCE_SECONDS, self.limit / 2)
+        if silent >= period:
             self._show(silent)
-        self._timer = self._loop.call_later(min(self.limit - silent, SHOW_SILENCE_SECONDS), self._check)
+        self._timer = self._loop.call_later(min(self.limit - silent, period), self._check)
 
 
 async def _read(response: aiohttp.ClientResponse, reader: Reader, reply: Reply, silence: _Silence) -> None:

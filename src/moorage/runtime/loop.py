@@ -76,6 +76,8 @@ class Loop:
 
         def decide(state: State) -> list[ev.Event]:
             nonlocal action
+            if self.session.lost_write:
+                raise self.session.lost_write
             if self._failing and state.turn and state.turn.id == self._failing[0] and not state.turn.ending:
                 return fail_turn(state, self._failing[1])
             action = self.next_action()
@@ -142,6 +144,7 @@ class Loop:
     async def _fail(self, error: Exception) -> None:
         """Fails the turn and nothing else. If even that cannot be done, the session is set aside."""
         session, turn = self.session, self.session.state.turn
+        session.lost_write = None
         if session.is_closed or (turn is None and isinstance(error, StoreError)):
             return  # what is queued stays queued
         if isinstance(error, MoorageError):

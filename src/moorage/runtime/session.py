@@ -20,6 +20,7 @@ from moorage.core.state import State, apply
 from moorage.core.values import Settings
 from moorage.runtime.feed import Feed
 from moorage.runtime.services import Services
+from moorage.store.database import StoreError
 from moorage.store.log import Commit, Receipt
 from moorage.store.packing import Damaged
 from moorage.store.requests import Sent
@@ -47,6 +48,7 @@ class Session:
         self.lock = asyncio.Lock()
         self.after_commit: Callable[[], None] = lambda: None
         self.fault: MoorageError | None = None  # why it cannot be followed just now
+        self.lost_write: StoreError | None = None  # for the loop, whose action may have been cancelled meanwhile
         self.is_closed = False
         self._changed = asyncio.Event()
         self._environment: dict[str, str] | None = None
@@ -84,7 +86,11 @@ class Session:
         async def commit() -> bool:
             async with self.lock:
                 if events := decide(self._open_state()):
-                    await self._append(events, blobs, request, None)
+                    try:
+                        await self._append(events, blobs, request, None)
+                    except StoreError as error:
+                        self.lost_write = error
+                        raise
                     if then:
                         then()
                 return bool(events)

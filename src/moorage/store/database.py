@@ -104,10 +104,11 @@ class Database:
     def _read(self, work: Work[T]) -> T:
         db = self._readers.get()
         try:
-            with db:
-                result = work(db)
-            return result
+            db.execute("BEGIN")
+            return work(db)
         finally:
+            if db.in_transaction:
+                db.execute("ROLLBACK")
             self._readers.put(db)
 
     def _serve_writes(self) -> None:
