@@ -1,0 +1,73 @@
+import contextlib
+import os
+import tempfile
+
+import hypothesis
+import pytest
+
+from moorage import protocol as p
+from moorage.client import MoorageError
+from moorage.root import Root
+from moorage.testing import ScriptedModel
+
+pytest.register_assert_rewrite("tests.rig")
+from tests.rig import BIN, Rig, shut_down  # noqa: E402
+
+IN_CI = os.environ.get("CI") == "true"
+
+hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if IN_CI and report.skipped:
+        report.outcome, report.longrepr = "failed", f"In CI a skip is a failure. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def clean_environment():
+    """No test sees a real key, configuration or root."""
+    with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
+        for name in set(os.environ) - {"PYTEST_CURRENT_TEST", "TMPDIR"}:
+            patch.delenv(name)
+        patch.setenv("HOME", home)
+        patch.setenv("LANG", "C.UTF-8")
+        patch.setenv("PATH", f"{BIN}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/opt/homebrew/bin")
+        yield
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel() as scripted:
+        yield scripted
+    assert [request.refusal for request in scripted.requests if request.refusal] == []
+
+
+@pytest.fixture(scope="session")
+def shared_root(tmp_path_factory):
+    path = tmp_path_factory.mktemp("root")
+    yield path
+    shut_down(Root(path))
+
+
+@pytest.fixture
+def rig(shared_root, tmp_path, model):
+    """On a host that many tests share."""
+    with contextlib.closing(Rig(shared_root, tmp_path / "ws", model)) as made:
+        yield made
+        for session in made.client.call(p.SessionList(limit=50)).sessions:
+            if session.status != "idle":
+                with contextlib.suppress(MoorageError):
+                    made.client.call(p.TurnStop(session_id=session.id, withdraw_queued=True))
+                    made.wait(session.id)
+
+
+@pytest.fixture
+def own(tmp_path, model):
+    """On a root of its own, for a test that stops, kills or breaks things."""
+    with contextlib.closing(Rig(tmp_path / "root", tmp_path / "ws", model)) as made:
+        yield made
+    shut_down(made.root)

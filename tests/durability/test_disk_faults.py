@@ -1,0 +1,159 @@
+import contextlib
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from moorage import protocol as p
+from moorage.testing import Call, Reply
+from tests.rig import Rig, bash, gated, refusal, shut_down, steps, until
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit and tmpfs")
+
+
+@pytest.fixture
+def small(tmp_path, model):
+    """A rig whose root and workspace lie on a disk of 16 MB."""
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    try:
+        with contextlib.closing(Rig(disk / "root", disk / "ws", model)) as rig:
+            yield rig
+        shut_down(rig.root)
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill(rig, leaving=0):
+    filler = rig.root.path.parent / "filler"
+    with contextlib.suppress(OSError), filler.open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(1 << 16))
+    os.truncate(filler, filler.stat().st_size - leaving)
+    return filler
+
+
+def refuse_writes(rig, refuse=True):
+    limit = 0 if refuse else resource.RLIM_INFINITY
+    resource.prlimit(rig.status().pid, resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+
+
+def test_on_a_full_disk_the_turn_fails_and_the_queue_resumes_once_there_is_space(small):
+    release = threading.Event()
+    small.model.play([Reply("Never stored.", stall=release), "Queued work done."])
+    client = small.spawn("run", "Go.")
+    small.model.wait_for_request(1)
+    small.cli("send", "Queued.")
+    filler = fill(small)
+    release.set()
+    stdout, stderr = client.communicate()
+    assert (client.returncode, stdout) == (1, "") and "disk is full" in stderr
+    assert small.status().state == "draining"
+    assert "disk is full" in small.cli("run", "More.").stderr
+    assert "Free some space" in small.cli("doctor").stdout
+    assert len(small.model.requests) == 1
+    small.client.close()
+    filler.unlink()
+    assert small.model.wait_for_request(2).prompts == ["Go.", "Queued."]
+    assert small.cli("wait").stdout == "Queued work done.\n"
+
+
+def test_a_host_can_start_on_a_full_disk_and_takes_work_once_there_is_space(small):
+    small.turn(["Before."])
+    small.stop_host()
+    filler = fill(small)
+    assert len(small.json("sessions", "list")) == 1
+    assert refusal(small.session).code == "store_failed"
+    filler.unlink()
+    until(lambda: small.status().state == "ready")
+    assert small.turn(["After."]).answer == "After."
+
+
+def test_a_write_that_does_not_fit_leaves_the_file_as_it_was(small):
+    file = small.file("f", "precious\n")
+    small.status()
+    fill(small, leaving=3 << 20)
+    result = small.use("Write", {"path": "f", "content": "x" * (4 << 20)})
+    assert (result.status, file.read_text()) == ("error", "precious\n")
+    assert "no space" in result.text
+
+
+def test_a_request_that_cannot_be_recorded_is_not_sent_and_the_host_drains_once(own):
+    session = own.session()
+    own.root.config.rename(saved := own.root.path / "saved")
+    os.mkfifo(own.root.config)  # holds the turn just before its first request
+    own.model.play(["Never asked."])
+    own.send("Go.")
+    old = own.status()
+    with own.root.config.open("w") as config:
+        refuse_writes(own)
+        config.write(saved.read_text())
+        saved.replace(own.root.config)
+    assert refusal(own.wait).code == "store_failed"
+    refuse_writes(own, False)
+    until(lambda: own.status().host_epoch != old.host_epoch)
+    assert (own.wait(session).error.code, own.model.requests) == ("store_failed", [])
+
+
+def test_a_result_that_cannot_be_stored_fails_the_turn_and_is_kept_for_when_it_can(own):
+    own.start(steps(bash(f"{gated()}; echo real output"), "Never asked."))
+    own.started()
+    waiting = own.spawn("wait")
+    refuse_writes(own)
+    own.file("go", "")
+    assert waiting.wait() == 1
+    refuse_writes(own, False)
+    end = until(lambda: own.events(p.TurnEnded))[0]
+    assert (end.outcome, own.events(p.ToolFinished)[0].text, len(own.model.requests)) == ("failed", "real output\n", 1)
+
+
+def test_a_dispatch_that_cannot_be_stored_does_not_run(own):
+    release = threading.Event()
+    own.start([Reply(calls=[bash("touch m"), Call("Write", {"path": "n", "content": ""})], stall=release)])
+    own.model.wait_for_request(1)
+    refuse_writes(own)
+    release.set()
+    assert refusal(own.wait).code == "store_failed"
+    refuse_writes(own, False)
+    assert until(lambda: own.events(p.TurnEnded))[0].outcome == "failed"
+    assert list(own.workspace.iterdir()) == []
+
+
+def test_a_backup_made_in_mid_turn_is_a_root_that_opens(own, tmp_path):
+    session = own.start(steps(bash(gated()), "Done."), "x" * 100_000)
+    own.started()
+    copy = tmp_path / "copy/data/log.db"
+    assert own.cli("host", "backup", copy).stdout == f"{copy}\n"
+    assert "exists already" in own.cli("host", "backup", copy).stderr
+    with contextlib.closing(Rig(tmp_path / "copy", own.workspace, own.model)) as restored:
+        assert restored.wait(session).status == "completed"
+        assert restored.events(p.ToolFinished, session)[0].status == "unknown"
+        assert own.events() == restored.events(session=session)[: len(own.events())]
+    shut_down(restored.root)
+    assert own.started()
+
+
+def test_doctor_says_how_to_mend_a_database_that_does_not_open(own):
+    own.session()
+    backup = own.json("host", "backup")["path"]
+    own.stop_host()
+    own.root.database.write_bytes(b"ruined" * 1000)
+    done = own.cli("doctor")
+    assert done.returncode == 1 and "not a database" in done.stdout and str(own.root.backups) in done.stdout
+    shutil.copy(backup, own.root.database)
+    assert own.json("doctor")["ok"]
+
+
+def test_doctor_checks_the_root_and_the_model_connection(own):
+    own.status()
+    own.root.secrets.chmod(0o755)
+    own.model.close()
+    report = own.cli("doctor").stdout
+    assert f"chmod 700 {own.root.secrets}" in report and "Cannot reach" in report
+    own.root.config.write_text("mdoel = 1")
+    assert "Did you mean `model`?" in own.cli("doctor").stdout

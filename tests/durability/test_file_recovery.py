@@ -1,0 +1,62 @@
+"""A host dies between a write's dispatch and its result, and leaves the file in one state or another."""
+
+import asyncio
+
+import pytest
+
+from moorage import protocol as p
+from moorage.host.dispatch import Dispatcher
+from moorage.host.engine import Engine
+from moorage.store.database import Database
+from moorage.store.log import Log
+from moorage.testing import Call
+from tests.rig import steps
+
+BEFORE, AFTER = "old line\n" * 500, "the new line\n" * 200
+
+
+async def die_after_the_dispatch(rig):
+    dispatched = asyncio.Event()
+
+    class DyingLog(Log):
+        async def commit(self, commit):
+            await super().commit(commit)
+            if any(isinstance(event, p.ToolDispatched) for event in commit.events):
+                dispatched.set()
+                await asyncio.Future()
+
+    rig.root.create()
+    engine = Engine(rig.root, Database(rig.root.database, rig.root.backups), None, log=DyingLog)
+    await engine.start()
+    session = await Dispatcher(engine).perform(p.SessionCreate(cwd=str(rig.workspace)))
+    await Dispatcher(engine).perform(p.TurnStart(session_id=session.id, text="Go."))
+    await dispatched.wait()
+    await engine.close()
+    return session.id
+
+
+@pytest.mark.parametrize(
+    ("before", "left", "status"),
+    [
+        (BEFORE, BEFORE, "ok"),
+        (BEFORE, AFTER, "ok"),
+        (BEFORE, AFTER[:1000] + BEFORE[1000:], "ok"),
+        (BEFORE, AFTER + BEFORE[len(AFTER) :], "ok"),
+        (None, "", "ok"),
+        (None, AFTER[:700], "ok"),
+        (None, AFTER[:512] + "\0" * (len(AFTER) - 512), "ok"),
+        (BEFORE, BEFORE + "a person's line\n", "error"),
+        (BEFORE, "", "error"),
+        (None, "a person's file\n", "error"),
+    ],
+    ids=["untouched", "written", "torn", "not truncated", "made", "part", "unsynced", "edited", "emptied", "taken"],
+)
+def test_the_write_is_finished_confirmed_or_reported_as_a_conflict(own, before, left, status):
+    file = own.file("f", before)
+    own.model.play(steps(Call("Write", {"path": "f", "content": AFTER}), "Done."))
+    session = asyncio.run(die_after_the_dispatch(own))
+    file.write_text(left)
+    assert own.wait(session).status == "completed"
+    [result] = own.events(p.ToolFinished, session)
+    assert (result.status, file.read_text()) == (status, AFTER if status == "ok" else left)
+    assert status == "ok" or "conflict" in result.text
