@@ -1,0 +1,89 @@
+import json
+
+from moorage.testing import Reply
+from tests.rig import bash, gated, is_alive, steps
+
+
+def test_detach_send_withdraw_and_wait_drive_a_session_from_a_script(rig):
+    rig.model.play([Reply(calls=[bash(gated())]), "One.", "Two."])
+    session = rig.cli("run", "--detach", "First.").stdout.strip()
+    rig.started()
+    assert rig.cli("run", "--session", session, "Too soon.").returncode == 1
+    key = f"key-{session}"
+    assert [rig.cli("send", name, "Second.", "--id", key).stdout for name in (session, session[:8])] == [f"{key}\n"] * 2
+    assert "different command" in rig.cli("send", session, "Other.", "--id", key).stderr
+    rig.cli("send", "--steer", "-", input="Steer.")
+    rig.cli("withdraw", rig.cli("send", "Never.").stdout.strip())
+    waiting = rig.spawn("wait", session)
+    rig.file("go", "")
+    assert waiting.communicate()[0] == "Two.\n"
+    assert rig.model.requests[-1].prompts == ["First.", "Steer.", "Second."]
+
+
+def test_stop_ends_the_turn_and_hands_back_what_was_queued(rig):
+    rig.start(steps(bash(gated())))
+    pid = rig.started()
+    rig.send("Queued work.")
+    done = rig.cli("stop")
+    assert (done.stdout, done.stderr) == ("Stopped.\n", "Withdrawn: Queued work.\n")
+    assert not is_alive(pid)
+    assert (rig.cli("wait").returncode, rig.cli("stop").stdout) == (130, "Nothing was running.\n")
+
+
+def test_sessions_are_listed_shown_archived_and_deleted(own):
+    own.turn(steps(bash("true"), "All \x1b[31mdone."), "Tidy the\nREADME")
+    session = own.sessions[-1]
+    [row] = own.json("sessions", "list")
+    assert (row["id"], row["title"], row["status"], row["cwd"]) == (
+        session,
+        "Tidy the README",
+        "idle",
+        str(own.workspace),
+    )
+    assert session in own.cli("sessions").stdout
+    assert own.cli("sessions", "show").stdout.endswith("> Tidy the\n> README\n• Bash true\nAll \\x1b[31mdone.\n")
+    own.cli("sessions", "archive")
+    assert (own.json("sessions", "list"), len(own.json("sessions", "list", "--all"))) == ([], 1)
+    own.cli("sessions", "archive", session, "--undo")
+    assert own.cli("sessions", "delete").returncode == 2
+    own.cli("sessions", "delete", session[:6])
+    assert own.json("sessions", "list", "--all") == []
+
+
+def test_watch_waits_for_a_host_that_was_stopped_and_misses_nothing(own):
+    session = own.session()
+    watcher = own.spawn("watch", "--json")
+    assert json.loads(watcher.stdout.readline())["seq"] == 1
+    own.cli("host", "stop")
+    assert own.json("host", "status")["state"] == "stopped"
+    own.turn(["Back."], session=session)
+    assert [json.loads(watcher.stdout.readline())["seq"] for _ in range(7)] == list(range(2, 9))
+
+
+def test_call_sends_any_operation(rig):
+    made = json.loads(rig.cli("call", "session.create").stdout)
+    found = json.loads(rig.cli("call", "session.query", json.dumps({"sessionId": made["id"]})).stdout)
+    assert found["session"]["cwd"] == str(rig.workspace)
+    assert "turn.start" in json.loads(rig.cli("call", "schema").stdout)["operations"]
+
+
+def test_help_is_shown_for_no_command_and_for_a_group(own):
+    assert "examples:" in own.cli().stdout
+    assert "restart" in own.cli("host").stdout
+    assert "--max-steps" in own.cli("help", "run").stdout
+
+
+def test_the_demo_says_that_its_model_is_scripted_and_survives_the_kill(own):
+    own.root.config.unlink()
+    done = own.cli("demo")
+    assert done.returncode == 0
+    for line in ("uses a scripted model", "kills the host", "a new host", "2 test runs, and 2 happened", "now pass"):
+        assert line in done.stderr
+
+
+def test_the_demo_uses_a_configured_model_and_reports_its_failure_honestly(own):
+    own.model.play(steps(bash("touch ../escaped"), "I fixed it."))
+    done = own.cli("demo")
+    assert (done.returncode, done.stdout) == (1, "I fixed it.\n")
+    assert "uses your model" in done.stderr and "still fail" in done.stderr
+    assert "denied" in own.model.requests[-1].results[0]
