@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: test demo lint format docs constraints
+.PHONY: test demo lint bench format docs constraints
 
 test: $(READY)
 	$(BIN)/pytest -q -n auto
@@ -14,11 +14,15 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/python scripts/reference.py --check
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only -q .
 	$(BIN)/ruff format -q .
+
+bench: $(READY)
+	$(BIN)/python benchmarks/recovery.py
 
 docs: $(READY)
 	$(BIN)/python scripts/reference.py
