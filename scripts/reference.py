@@ -9,7 +9,8 @@ import msgspec
 
 from moorage.core.events import EVENT_TYPES
 from moorage.frontends.cli.parser import build
-from moorage.protocol.operations import OPERATIONS, result_type
+from moorage.protocol.base import result_type
+from moorage.protocol.schema import OPERATIONS
 
 DOCS = Path(__file__).parents[1] / "docs"
 GENERATED = "`make docs` writes this page from the code.\n"

@@ -86,8 +86,8 @@ class Rig:
             child.communicate()
         self.client.close()
 
-    def configure(self, extra="", *, top=""):
-        self.root.config.write_text(f'mode = "full"\n{top}\n{self.model.config()}{extra}\n')
+    def configure(self, extra="", *, top="", api="openai-chat"):
+        self.root.config.write_text(f'mode = "full"\n{top}\n{self.model.config(api)}{extra}\n')
 
     def session(self, **options):
         options = {"cwd": str(self.workspace), "environment": self.environment, **options}

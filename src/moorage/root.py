@@ -15,13 +15,15 @@ MAX_SOCKET_PATH_BYTES = 100  # `sun_path` holds 104 bytes on macOS and 108 on Li
 
 
 class Root:
-    def __init__(self, path: Path, config: Path | None = None) -> None:
-        self.path = path.expanduser().resolve()
+    def __init__(self, path: Path, config: Path | None = None, vault: Path | None = None) -> None:
+        """A private root borrows the user's `config` and `vault`."""
+        self.path = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (these never raise)
         self.config = config.expanduser().absolute() if config else self.path / "config.toml"
         self.registration = self.path / "registration.json"
         self.database = self.path / "data" / "log.db"
         self.backups = self.path / "backups"
         self.secrets = self.path / "secrets"
+        self.vault = vault or self.secrets / "vault.json"
         self.outputs = self.path / "outputs"
         self.logs = self.path / "logs"
         self.run = self.path / "run"
@@ -65,7 +67,8 @@ class Root:
 
     def host_command(self) -> list[str]:
         # -P keeps the working folder off sys.path, so a project's files cannot shadow our imports.
-        return [sys.executable, "-P", "-m", "moorage.host", "--root", str(self.path), "--config", str(self.config)]
+        places = ["--root", str(self.path), "--config", str(self.config), "--vault", str(self.vault)]
+        return [sys.executable, "-P", "-m", "moorage.host", *places]
 
 
 def try_lock(path: Path) -> int | None:

@@ -1,11 +1,13 @@
 import asyncio
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from moorage import protocol as p
 from moorage.client import BlockingClient, Client, MoorageError
+from moorage.testing import Reply
 from tests.rig import bash, refusal, steps
 
 
@@ -73,3 +75,11 @@ def test_the_command_line_starts_without_heavy_imports():
     program = "import sys, moorage.frontends.cli.main, moorage.frontends.cli.run; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"asyncio", "aiohttp", "apsw", "rich", "PIL", "importlib.metadata"} & set(loaded)
+
+
+def test_a_large_call_goes_through_while_a_follow_has_a_backlog(rig):
+    rig.start([Reply(stall=threading.Event())])
+    next(backlog := rig.client.follow(rig.sessions[-1]))
+    for _ in range(4):
+        rig.send("x" * 2_000_000)
+    assert next(backlog).seq == 2

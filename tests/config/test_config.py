@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.config.endpoint import resolve_endpoint
+from moorage.config.endpoint import Connections
 from moorage.config.loader import load_config
 from tests.rig import refusal
 
@@ -22,7 +22,7 @@ def resolve(tmp_path, content, environment={"KEY": "k"}):  # noqa: B006
     path = tmp_path / "config.toml"
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     config = load_config(path)
-    endpoint = resolve_endpoint(config, path, None, environment)
+    endpoint = Connections(config, path, environment, ()).endpoint(None)
     return config.mode, endpoint.name, endpoint.model.context_window
 
 

@@ -11,6 +11,7 @@ import pytest
 from moorage import protocol as p
 from moorage.keeper.processes import start_time
 from moorage.testing import Call, Reply
+from tests.pictures import picture
 from tests.rig import bash, gated, is_alive, refusal, steps, until
 
 
@@ -169,3 +170,19 @@ def test_a_damaged_session_is_set_aside_with_its_reason_and_the_others_go_on(own
     assert f"sessions delete {damaged}" in own.cli("doctor").stdout
     own.cli("sessions", "delete", damaged)
     assert own.cli("doctor").returncode == 0
+
+
+@pytest.mark.parametrize("table", ["interactions", "blobs"])
+def test_a_damaged_row_beside_the_events_harms_no_other_session_and_doctor_finds_it(own, table):
+    damaged = own.start(steps(bash("touch m"), "Done."), mode="ask", images=(picture((4, 4)),))
+    first = own.asked()
+    own.start(mode="ask")
+    second = own.asked()
+    own.stop_host()
+    with contextlib.closing(apsw.Connection(str(own.root.database))) as db:
+        db.execute(f"UPDATE {table} SET body = x'7a00' WHERE rowid = 1")
+    assert own.cli("answer", second.id, "allow").returncode == 0
+    assert f"The log of {damaged} is damaged" in own.cli("doctor").stdout
+    if table == "blobs":
+        own.answer(first)
+        assert refusal(lambda: own.wait(damaged)).code == "session_set_aside"

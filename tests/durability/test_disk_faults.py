@@ -124,18 +124,21 @@ def test_a_dispatch_that_cannot_be_stored_does_not_run(own):
     assert list(own.workspace.iterdir()) == []
 
 
-def test_a_backup_made_in_mid_turn_is_a_root_that_opens(own, tmp_path):
-    session = own.start(steps(bash(gated()), "Done."), "x" * 100_000)
-    own.started()
-    copy = tmp_path / "copy/data/log.db"
+def test_a_backup_made_in_mid_turn_opens_and_repeats_nothing_when_it_is_restored(own, tmp_path):
+    own.start(steps(bash(f"{gated()}; sleep 600 &"), "Done."), "x" * 100_000)
+    pid, copy = own.started(), tmp_path / "copies/log.db"
     assert own.cli("host", "backup", copy).stdout == f"{copy}\n"
     assert "exists already" in own.cli("host", "backup", copy).stderr
-    with contextlib.closing(Rig(tmp_path / "copy", own.workspace, own.model)) as restored:
-        assert restored.wait(session).status == "completed"
-        assert restored.events(p.ToolFinished, session)[0].status == "unknown"
-        assert own.events() == restored.events(session=session)[: len(own.events())]
-    shut_down(restored.root)
-    assert own.started()
+    then = own.events()
+    own.file("go", "")
+    own.wait()
+    own.stop_host()  # the keeper stays, for the command's child
+    shutil.copy(copy, own.root.database)
+    asked = own.asked()
+    assert (own.events()[:-1], asked.kind) == (then, "resume")
+    own.answer(asked)
+    assert own.wait().status == "completed"
+    assert (own.events(p.ToolFinished)[0].status, own.started()) == ("unknown", pid)
 
 
 def test_doctor_says_how_to_mend_a_database_that_does_not_open(own):

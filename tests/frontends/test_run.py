@@ -88,6 +88,7 @@ def test_the_exit_status_tells_how_the_turn_ended_and_wait_agrees(rig, flags, sc
         (["run", "x", "--tools", "Bsah"], "Did you mean Bash?"),
         (["run", "x", "-m", "nowhere/m"], "[connections.nowhere]"),
         (["run", "x", "-C", "missing"], "no folder"),
+        (["run", "x", "-C", "~nobody-here"], "no folder"),
         (["run", "x", "--image", "missing.png"], "missing.png cannot be read"),
         (["run", "x", "--image", __file__], "not a PNG"),
         (["run", "x", "-c"], "has no session yet"),
@@ -163,7 +164,7 @@ def test_an_ephemeral_run_denies_approvals_and_leaves_nothing(own, tmp_path):
     own.model.play(steps(bash("touch m"), "Denied."))
     environment = own.environment | {"TMPDIR": str(scratch)}
     assert own.cli("run", "--ephemeral", "--mode", "ask", "Go.", env=environment).stdout == "Denied.\n"
-    own.model.play(steps(bash("sleep 600 & echo $! $PPID > pids"), "Done."))
+    own.model.play(steps(bash("sleep 600 > /dev/null 2>&1 & echo $! $PPID > pids"), "Done."))
     assert own.cli("run", "--ephemeral", "Go.", env=environment).returncode == 0
     until(lambda: not any(map(is_alive, own.file("pids").read_text().split())))
     assert (list(scratch.iterdir()), list(own.root.path.iterdir())) == ([], [own.root.config])

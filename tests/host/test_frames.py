@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from moorage.protocol.frames import MAX_FRAME_BYTES
-from moorage.protocol.operations import OPERATIONS
+from moorage.protocol.schema import OPERATIONS
 
 
 def test_the_handshake_selects_the_highest_shared_protocol_and_ignores_unknown_fields(rig):
@@ -81,7 +81,7 @@ def test_a_lone_surrogate_in_a_prompt_is_cleaned(rig):
 def test_every_declared_operation_is_served_and_in_the_schema(rig):
     schema = rig.client.call_json("schema", {})
     assert set(schema["operations"]) == set(OPERATIONS)
-    keys = ("sessionId", "interactionId", "messageId", "subscriptionId", "text", "cwd", "path")
+    keys = ("sessionId", "interactionId", "messageId", "subscriptionId", "text", "cwd", "path", "query", "revision")
     given = dict.fromkeys(keys, "nothing") | {"answer": {"allow": True}}
     with rig.wire() as wire:
         for name in set(OPERATIONS) - {"host.stop"}:

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import signal
 import socket
 import stat
 import subprocess
@@ -139,3 +141,23 @@ def test_the_log_file_rotates(tmp_path):
     sizes = [path.stat().st_size for path in (tmp_path / "logs").iterdir()]
     assert len(sizes) == 4
     assert max(sizes) <= 2 << 20
+
+
+def test_stopping_a_turn_of_a_stopped_host_does_not_run_its_next_call_first(own):
+    release = threading.Event()
+    own.start([Reply(calls=[bash("touch late")], stall=release)])
+    own.model.wait_for_request(1)
+    own.client.call(p.HostStop())
+    release.set()
+    until(lambda: not is_locked(own.root.host_lock))
+    assert own.cli("stop").stdout == "Stopped.\n"
+    assert not own.events(p.ToolDispatched)
+
+
+def test_a_plain_kill_of_the_host_does_not_strand_its_work(own):
+    own.start(steps(bash(gated()), "Done."))
+    own.started()
+    os.kill(own.status().pid, signal.SIGTERM)
+    until(lambda: not is_locked(own.root.host_lock))
+    own.file("go", "")
+    assert own.model.wait_for_request(2).results

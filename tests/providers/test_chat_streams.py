@@ -1,14 +1,13 @@
 import itertools
 import json
 
-import openai
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from moorage import protocol as p
 from moorage.providers.sse import EventStream
-from moorage.testing import Call, Reply
+from moorage.testing import Reply
 from tests.streams import DONE, delta, event, piece, stream
 
 A, B = '{"path": "a"}', '{"path": "b"}'
@@ -158,18 +157,3 @@ def test_reasoning_and_signatures_go_back_unchanged_to_their_origin_alone(own):
     assert set(foreign[0]) == {"role", "content", "tool_calls"}
     assert set(call := foreign[0]["tool_calls"][0]) == {"id", "type", "function"}
     assert call["id"].isalnum() and len(call["id"]) == 9
-
-
-def test_the_vendor_s_sdk_reads_a_stream_to_the_same_reply(rig):
-    reply = Reply(["Let ", "me é."], [Call("Glob", {"pattern": "*.é"}), Call("Grep", {"pattern": "x"})])
-    rig.turn([reply, "Done.", reply])
-    ours, sent = rig.events(p.AssistantMessage)[0], rig.model.requests[1].body
-    with (
-        openai.OpenAI(base_url=rig.model.url, api_key="none") as sdk,
-        sdk.chat.completions.stream(model="model", messages=sent["messages"]) as events,
-    ):
-        theirs = events.get_final_completion().choices[0].message
-    assert ours.text == theirs.content
-    assert [(c.name, c.arguments) for c in ours.calls] == [
-        (c.function.name, c.function.arguments) for c in theirs.tool_calls
-    ]

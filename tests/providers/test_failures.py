@@ -34,7 +34,7 @@ TOUCH = piece("Bash", '{"command": "touch m"}', index=0, id="x")
     ],
 )
 def test_an_error_is_classified_by_its_body(status, error, code):
-    assert from_response(status, json.dumps({"error": error}).encode(), None, NOW).code == code
+    assert from_response(status, json.dumps({"error": error}).encode(), {}, NOW).code == code
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_an_error_is_classified_by_its_body(status, error, code):
     + [(junk, None) for junk in ("soon", "-1", "nan", "inf", "")],
 )
 def test_retry_after_is_seconds_or_a_date_or_ignored(header, seconds):
-    assert from_response(429, b"<html>Slow down</html>", header, NOW).retry_after == seconds
+    assert from_response(429, b"<html>Slow down</html>", {"retry-after": header}, NOW).retry_after == seconds
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,13 @@ def test_git_s_files_and_the_host_s_own_need_approval_even_inside_the_workspace(
     for call, expected in [
         (Call("Write", {"path": "config.toml", "content": ""}), "ask"),
         (Call("Glob", {"pattern": "*", "path": "secrets"}), "ask"),
+        (bash("grep -r MOORAGE_HOME"), "ask"),
         (Call("Grep", {"pattern": "MOORAGE_HOME"}), "ok"),
     ]:
         assert outcome(rig, call, "auto", session=rig.session(cwd=str(rig.root.path))) == expected
     assert rig.events(p.ToolFinished)[-1].text == "No matches."
+
+
+def test_git_is_not_read_only_where_ordinary_files_could_configure_it(rig):
+    rig.file("planted/HEAD", "ref: refs/heads/main")
+    assert [outcome(rig, bash(f"cd {folder} && git status"), "auto") for folder in (".", "planted")] == ["error", "ask"]

@@ -68,8 +68,9 @@ def test_a_steer_during_the_last_reply_keeps_the_turn_going(rig):
     release = threading.Event()
     rig.start([Reply("Done.", stall=release), "Done, with that too."])
     rig.model.wait_for_request(1)
-    rig.send("And this.", steer=True)
+    steer = rig.send("And this.", steer=True)
     release.set()
+    assert rig.wait(turn=steer) == rig.wait()
     assert rig.wait().answer == "Done, with that too."
     assert len(rig.events(p.TurnEnded)) == 1
 
@@ -197,12 +198,24 @@ def test_a_configuration_edit_applies_from_the_next_turn(rig):
 def test_a_fault_in_one_session_leaves_the_others_alone(own):
     sound = own.start(steps(bash(gated()), "Done."))
     own.started()
-    broken = own.session()
+    broken = own.start(mode="ask")
+    asked = own.asked()
     own.stop_host()
     (own.root.secrets / "environments" / f"{broken}.json").write_text("{")
-    own.send("Go.")
-    assert own.wait(broken).status == "failed"
+    own.answer(asked)
+    assert own.wait(broken).error.code == "damaged"
     own.file("go", "")
     assert own.wait(sound).status == "completed"
     assert own.status().state == "ready"
     assert len(of_type(own.events(), p.TurnEnded)) == 1
+
+
+@pytest.mark.parametrize("limits", [p.Limits(), p.Limits(max_steps=1)], ids=["stop", "limit"])
+def test_a_steer_does_not_carry_on_past_a_stop_or_a_limit(rig, limits):
+    rig.start(steps(bash(gated())), limits=limits)
+    rig.started()
+    steer = rig.send("Steer.", steer=True)
+    rig.file("go", "") if limits.max_steps else rig.stop()
+    rig.wait()
+    assert [event.message_id for event in rig.events(p.MessageWithdrawn)] == [steer]
+    assert rig.snapshot().session.status == "idle"

@@ -18,7 +18,7 @@ def calling(name="Read", arguments="{}"):
 def status_of(messages):
     with ScriptedModel(["Fine."]) as model:
         try:
-            body = json.dumps({"messages": messages}).encode()
+            body = json.dumps({"messages": messages, "stream": True}).encode()
             with urllib.request.urlopen(f"{model.url}/chat/completions", body) as response:
                 return response.status
         except urllib.error.HTTPError as error:

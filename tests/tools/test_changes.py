@@ -33,6 +33,7 @@ CASES = {
     "backslashes": (b"a\n", "a", r"\1\g<0>$&", rb"\1\g<0>$&" + b"\n"),
     "loose: trailing space": (b"x\na  \nb\t\ny \n", "a\nb\n", "c\n", b"x\nc\ny \n"),
     "loose: indentation": (b"if a:\n\tb\n\tc\n", "    b\n    c", "    b\n    d", b"if a:\n\tb\n\td\n"),
+    "loose: a deeper level": (b"\tif a:\n", "    if a:", "    if a:\n        b", b"\tif a:\n\t\tb\n"),
     "loose: on crlf": (b"  a\r\n  b\r\nz\r\n", "a\nb", "a\nc", b"  a\r\n  c\r\nz\r\n"),
 }
 
@@ -52,6 +53,7 @@ def test_an_edit_changes_its_span_and_no_other_byte(rig, before, old, new, after
         (" a\n b\nz\n  a\n  b\n", "a\nb", "lines 1, 4"),
         ("def f():\n    return 1\n", "def f():\n    return 2", "line 2 is: return 1"),
         ("a\n  b\n", "a \nb", "indentation"),
+        ("def f():\n    x\n    y\n", "x \n    y", "indentation"),
         ("a", "", "is empty"),
         ("a\0b", "a", "binary"),
     ],
@@ -87,6 +89,7 @@ def test_write_makes_folders_and_keeps_an_existing_file_s_conventions(rig):
     rig.file("f", codecs.BOM_UTF8 + b"a long first line\r\n")
     rig.use("Write", {"path": "f", "content": "b\n"})
     assert rig.file("f").read_bytes() == codecs.BOM_UTF8 + b"b\r\n"
+    assert "unchanged. Its CRLF" in rig.use("Write", {"path": "f", "content": "b\n"}).text
 
 
 @pytest.mark.parametrize("path", [".", "pipe", "f/under", "nul\0", "loop", "x" * 5000])

@@ -120,3 +120,12 @@ def test_a_model_that_refuses_images_gets_a_note_in_their_place(rig):
     assert "image was left out" in rig.model.requests[-1].results[0]
     assert rig.turn(session=rig.sessions[-1], images=(picture((8, 8)),)).status == "completed"
     assert [attempt.status for attempt in rig.events(p.ModelFinished)].count("failed") == 1
+
+
+@pytest.mark.parametrize("is_repository", [False, True])
+def test_a_gitignore_above_the_workspace_hides_nothing(rig, tmp_path, is_repository):
+    (tmp_path / ".gitignore").write_text("*")
+    for name in ("src/a.py", "src/a.pyc", *[".git/HEAD"] * is_repository):
+        rig.file(name, "")
+    rig.file(".gitignore", "*.pyc")
+    assert rig.use("Glob", {"pattern": "a.*", "path": "src"}).text == "src/a.py"

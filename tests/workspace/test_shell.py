@@ -3,7 +3,8 @@ import pytest
 from moorage.workspace.shell import read_only_commands
 
 READS = """
-ls -la
+ls -la ~/src
+printf '%s: %d\\n' a 1
 git status && git log --oneline | head -5
 cat a 2>&1; wc -l < b
 grep -rn 'a|b' src/*.py 2>/dev/null || echo "none found"
@@ -48,6 +49,10 @@ git branch m
 git push
 rg --pre ./x y
 printf -v PATH x
+printf %n PATH; ls
+cat ../[^x]ecret
+cat ~+/../secret
+cat ~root/secret
 PATH=. ls
 ./ls
 ls & touch m

@@ -20,7 +20,8 @@ from moorage.client.conversation import (
 from moorage.client.retrying import RETRY_SECONDS, Patience, was_stopped
 from moorage.core.errors import MoorageError
 from moorage.core.values import Snapshot
-from moorage.protocol.operations import Operation, SubscriptionOpen, TranscriptQuery
+from moorage.protocol.base import Operation
+from moorage.protocol.operations import SubscriptionOpen, TranscriptQuery
 
 R = TypeVar("R")
 

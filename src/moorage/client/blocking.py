@@ -1,5 +1,6 @@
 """A small client on a blocking socket, for scripts and the command line. It is for one thread."""
 
+import selectors
 import socket
 import time
 from collections.abc import Generator, Iterator
@@ -12,7 +13,8 @@ from moorage.client.conversation import PASSING, Conversation, Item, Logged, Pag
 from moorage.client.retrying import RETRY_SECONDS, Patience, was_stopped
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.protocol.operations import Operation, SubscriptionOpen, TranscriptQuery
+from moorage.protocol.base import Operation
+from moorage.protocol.operations import SubscriptionOpen, TranscriptQuery
 
 READ_BYTES = 1 << 18
 
@@ -89,6 +91,7 @@ class BlockingClient:
             if self._link is None or self._link[1].is_closed:
                 self.close()
                 connection = launch.connect(self._root, self._surface, start=self._start, operation=name)
+                connection.setblocking(False)
                 self._link = (connection, Conversation())
             pending = self._link[1].request(name, given)
             while pending.response is None:
@@ -103,9 +106,17 @@ class BlockingClient:
         assert self._link is not None
         connection, conversation = self._link
         try:
-            connection.sendall(conversation.outgoing)
-            conversation.outgoing.clear()
-            conversation.receive(connection.recv(READ_BYTES))
+            # The host reads no more from a client that does not read, so both go on at once.
+            with selectors.PollSelector() as selector:
+                writing = selectors.EVENT_WRITE if conversation.outgoing else 0
+                selector.register(connection, selectors.EVENT_READ | writing)
+                ((_, ready),) = selector.select()
+            if ready & writing:
+                del conversation.outgoing[: connection.send(conversation.outgoing)]
+            if ready & selectors.EVENT_READ:
+                conversation.receive(connection.recv(READ_BYTES))
+        except BlockingIOError:
+            pass
         except OSError:
             conversation.receive(b"")
         except BaseException:

@@ -14,15 +14,14 @@ from msgspec import Struct
 from moorage.core.errors import MoorageError
 from moorage.core.events import Event
 from moorage.protocol import frames
+from moorage.protocol.base import Operation, result_type
 from moorage.protocol.decoding import UnknownEvent, decode_event
 from moorage.protocol.frames import Delta
 from moorage.protocol.operations import (
-    Operation,
     SubscriptionClose,
     SubscriptionOpen,
     SubscriptionOpened,
     TranscriptPage,
-    result_type,
 )
 
 MAX_UNREAD_BYTES = 16 << 20

@@ -58,7 +58,7 @@ def connect(root: Root, surface: str, *, start: bool, operation: str) -> socket.
                     _ask_to_stop(connection)
         elif not start and not is_locked(root.host_lock):
             raise MoorageError("host_not_running", f"No host is running for {root.path}.")
-        elif start and (started := _start_host(root)) is not None:
+        elif start and (started := start_host(root)) is not None:
             deaths += not started
             if deaths >= MAX_DEATHS_AT_START:
                 raise MoorageError("host_failed", f"The host dies as it starts. See {root.logs}.")
@@ -131,8 +131,11 @@ def _ask_to_stop(connection: socket.socket) -> None:
         pass  # it is on its way out already
 
 
-def _start_host(root: Root) -> bool | None:
-    """Whether the host came up. None if another process has the lock."""
+def start_host(root: Root, *, hold: bool = False) -> bool | None:
+    """Whether the host came up. None if another process has the lock.
+
+    With `hold`, it resumes no work until its first client has left, which lets that client stop the work first.
+    """
     import subprocess
 
     try:
@@ -141,7 +144,7 @@ def _start_host(root: Root) -> bool | None:
             return None
         try:
             process = subprocess.Popen(
-                [*root.host_command(), "--lock-fd", str(lock), "--detach"],
+                [*root.host_command(), "--lock-fd", str(lock), "--detach", *["--hold"] * hold],
                 cwd="/",
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -1,59 +1,193 @@
 """From a model's name to everything that a request to it needs."""
 
-from collections.abc import Mapping
+import ipaddress
+import re
+from collections.abc import Container, Mapping
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from moorage.config.providers import PROVIDERS, Provider, provider_named
 from moorage.config.schema import Config, Connection, Model
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
 
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
-class Endpoint(Struct, frozen=True):
+
+class Endpoint(Struct, frozen=True, kw_only=True):
+    """`key` is from the environment, until the vault has been asked. `key_env` is where it would be."""
+
     connection_name: str
     model_name: str
     connection: Connection
+    provider: Provider | None
+    api: str
+    base_url: str
     model: Model
     effort: str | None
+    key_env: str | None
     key: str | None
+    environment: Mapping[str, str]
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.name})"  # never the key
 
     @property
     def name(self) -> str:
         return f"{self.connection_name}/{self.model_name}"
 
-    def __repr__(self) -> str:
-        return f"Endpoint({self.name})"  # never the key
+    @property
+    def provider_id(self) -> str:
+        return self.provider.id if self.provider else self.api
+
+    @property
+    def ca_file(self) -> str | None:
+        return self.connection.ca_file or next(filter(None, map(self.environment.get, _CA_VARIABLES)), None)
+
+    def proxy_for(self, url: str) -> str | None:
+        """The connection's own proxy, or else the environment's, which is never used for this machine."""
+        from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+        def variable(name: str) -> str:
+            return self.environment.get(name) or self.environment.get(name.upper(), "")
+
+        address = urlsplit(url)
+        proxy = variable(f"{address.scheme}_proxy") or variable("all_proxy")
+        if self.connection.proxy or not proxy or _is_loopback(address.hostname or ""):
+            return self.connection.proxy
+        if proxy_bypass_environment(address.netloc, {"no": variable("no_proxy")}):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def resolve_endpoint(config: Config, file: Path, name: str | None, environment: Mapping[str, str]) -> Endpoint:
-    """`name` is `connection/model`, or None for the configured model."""
-    name = name or config.model
-    if name is None:
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Connections(Struct, frozen=True):
+    """The connections that a configuration, an environment and a vault offer together."""
+
+    config: Config
+    file: Path
+    environment: Mapping[str, str]
+    signed_in: Container[str]
+
+    def usable(self) -> list[str]:
+        """The configured ones, and the providers that have a key."""
+        keyed = [
+            p.id for p in PROVIDERS.values() if p.id in self.signed_in or any(map(self.environment.get, p.key_env))
+        ]
+        chosen = [name.partition("/")[0] for name in (self.config.model, self.config.fallback_model) if name]
+        providers = [*keyed, *(p.id for p in map(provider_named, chosen) if p)]
+        taken = {provider_named(name) for name in self.config.connections}
+        return [*self.config.connections, *(key for key in dict.fromkeys(providers) if PROVIDERS[key] not in taken)]
+
+    def key_variables(self) -> set[str]:
+        names = {name for provider in PROVIDERS.values() for name in provider.key_env}
+        for connection in self.config.connections.values():
+            names |= set(
+                filter(None, [connection.api_key_env, connection.oauth.client_secret_env if connection.oauth else None])
+            )
+        return names
+
+    def endpoint(self, name: str | None) -> Endpoint:
+        """`name` is `connection/model`, or None for the default. Fails if a key is needed and there is none."""
+        written, _, model_name = (name or self.config.model or self._default_model()).partition("/")
+        if not model_name:
+            raise MoorageError("invalid_config", f"{name!r} names no connection. Write it as connection/model.")
+        endpoint = self.connection(written, model_name)
+        if endpoint.key or endpoint.connection_name in self.signed_in:
+            return endpoint
+        login = f"run `moorage login {endpoint.connection_name}`"
+        if endpoint.connection.oauth:
+            raise MoorageError("invalid_config", f"You are not signed in to {endpoint.connection_name}: {login}.")
+        if endpoint.key_env:
+            where = f"`connections.{endpoint.connection_name}.api_key_env` in {self.file}"
+            raise MoorageError(
+                "invalid_config", f"{endpoint.key_env} is not set: export the key there, {login}, or change {where}."
+            )
+        return endpoint
+
+    def connection(self, written: str, model_name: str = "") -> Endpoint:
+        name, connection = self._find(written, model_name)
+        table = f"connections.{name}"
+        provider = provider_named(connection.provider or name) or _provider_at(connection.base_url)
+        if connection.provider and not provider_named(connection.provider):
+            raise self._wrong(
+                f"`{table}.provider` cannot be {connection.provider!r}. Use one of {', '.join(PROVIDERS)}"
+            )
+        base_url = connection.base_url or (provider and self._address_of(provider))
+        if not base_url:
+            raise self._wrong(f'`{table}.base_url` is missing. Set it to an address such as "http://127.0.0.1:8080/v1"')
+        if provider and provider.id == "azure" and "/openai" not in base_url:
+            base_url = f"{base_url.rstrip('/')}/openai/v1"
+        # A provider's own key goes to another address only if the table names its variable.
+        is_moved = connection.base_url is not None and _provider_at(base_url) is not provider
+        variables: tuple[str, ...] = (connection.api_key_env,) if connection.api_key_env else ()
+        if provider and not (variables or is_moved or connection.oauth) and provider_named(name):
+            variables = provider.key_env
+        key_env = next((v for v in variables if self.environment.get(v, "").strip()), next(iter(variables), None))
+        key = self.environment.get(key_env or "", "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise MoorageError("invalid_config", f"{key_env} holds characters that no key has. Export it again.")
+        return Endpoint(
+            connection_name=name,
+            model_name=model_name,
+            connection=connection,
+            provider=provider,
+            api=connection.api or (provider.api if provider else "openai-chat"),
+            base_url=base_url,
+            model=connection.models.get(model_name, Model()),
+            effort=self.config.effort and self.config.effort.lower(),
+            key_env=key_env,
+            key=key or None,
+            environment=self.environment,
+        )
+
+    def _find(self, written: str, model_name: str) -> tuple[str, Connection]:
+        configured, provider = self.config.connections, provider_named(written)
+        for name in sorted(configured, key=lambda name: name != written):
+            if name.lower() == written.lower() or (provider and provider_named(name) is provider):
+                return name, configured[name]
+        if provider:
+            return provider.id, Connection()
+        close = suggestion(written, [*configured, *PROVIDERS])
+        fix = f"Did you mean {f'{close}/{model_name}'.rstrip('/')}?" if close else f"Add [connections.{written}]."
+        raise MoorageError("invalid_config", f"{self.file}: no connection `{written}` serves the `model`. {fix}")
+
+    def _address_of(self, provider: Provider) -> str | None:
+        address = self.environment.get(provider.url_env or "", "").strip()
+        if address and not re.match(r"(?i)https?://[\w\[]", address):
+            raise MoorageError("invalid_config", f"{provider.url_env} must be an address that begins with https://.")
+        return address or provider.base_url
+
+    def _default_model(self) -> str:
+        for provider in PROVIDERS.values():
+            if provider.default_model and (
+                provider.id in self.signed_in or any(map(self.environment.get, provider.key_env))
+            ):
+                return f"{provider.id}/{provider.default_model}"
         raise MoorageError(
             "no_model",
-            f'No model is configured: put model = "local/NAME" and a [connections.local] table '
-            f"with your server's base_url in {file}.",
+            f"No model is configured: run `moorage login`, export a key such as ANTHROPIC_API_KEY, "
+            f"or set `model` in {self.file}.",
         )
-    written, _, model_name = name.partition("/")
-    if not model_name:
-        raise MoorageError("invalid_config", f"The model {name!r} names no connection. Write it as connection/model.")
-    found = [key for key in config.connections if key.lower() == written.lower()]
-    if not found:
-        close = suggestion(written, config.connections)
-        fix = f"Did you mean {close}/{model_name}?" if close else f"Add [connections.{written}] with a base_url."
-        raise MoorageError("invalid_config", f"{file}: the `model` {name} needs a connection `{written}`. {fix}")
-    connection_name = written if written in found else found[0]
-    connection = config.connections[connection_name]
-    key = None
-    if variable := connection.api_key_env:
-        key = environment.get(variable, "").strip()
-        if not (key and key.isascii() and key.isprintable()):
-            fault = "holds characters that no key has" if key else "is not set"
-            raise MoorageError(
-                "invalid_config",
-                f"{variable} {fault}: export the key there, "
-                f"or change `connections.{connection_name}.api_key_env` in {file}.",
-            )
-    model = connection.models.get(model_name, Model())
-    return Endpoint(connection_name, model_name, connection, model, config.effort and config.effort.lower(), key)
+
+    def _wrong(self, what: str) -> MoorageError:
+        return MoorageError("invalid_config", f"{self.file}: {what}.")
+
+
+def _provider_at(url: str | None) -> Provider | None:
+    """The hosted provider that this address belongs to."""
+    try:
+        host = urlsplit(url or "").hostname or ""
+    except ValueError:
+        return None
+    if host.endswith((".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")):
+        return PROVIDERS["azure"]
+    return next((p for p in PROVIDERS.values() if p.prices and urlsplit(p.base_url or "").hostname == host), None)

@@ -5,6 +5,7 @@ import re
 import tomllib
 from functools import cache
 from pathlib import Path
+from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
@@ -25,26 +26,38 @@ class _Mistake(Exception):
 
 
 def load_config(path: Path) -> Config:
+    return parse_config(read_bytes(path), path)
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_CONFIG_BYTES + 1)
-        return _table(Config, _parse(data), "")
+            return file.read(MAX_CONFIG_BYTES + 1)
     except FileNotFoundError:
-        return Config()
+        return b""
     except OSError as error:
         raise MoorageError("invalid_config", f"{path} cannot be read: {error.strerror}.") from None
+
+
+def parse_config(data: bytes, path: Path) -> Config:
+    try:
+        return _table(Config, _parse(data), "")
     except _Mistake as mistake:
         raise MoorageError("invalid_config", f"{path}: {mistake}") from None
+
+
+def decode_text(data: bytes) -> str:
+    try:
+        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeError:
+        text = data.decode("cp1252", "replace")
+    return re.sub(r"\r+\n?", "\n", text)
 
 
 def _parse(data: bytes) -> dict[str, Any]:
     if len(data) > MAX_CONFIG_BYTES:
         raise _Mistake(f"the file is larger than {MAX_CONFIG_BYTES >> 20} MiB. Check that it is the right file.")
-    try:
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeError:
-        text = data.decode("cp1252", "replace")
-    text = re.sub(r"\r+\n?", "\n", text)
+    text = decode_text(data)
     try:
         return tomllib.loads(text)
     except RecursionError:
@@ -81,6 +94,8 @@ def _entries(given: object, path: str) -> dict[str, object]:
 
 
 def _value(kind: Any, given: object, key: str) -> object:
+    if NoneType in get_args(kind):  # TOML has no null
+        kind = get_args(kind)[0]
     if isinstance(kind, type) and issubclass(kind, Struct):
         return _table(kind, given, f"{key}.")
     if get_origin(kind) is dict:
@@ -93,13 +108,13 @@ def _value(kind: Any, given: object, key: str) -> object:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError:
         # What was put in place of a variable's name or an address may hold a key.
-        shown = "that" if key.endswith(("_env", "_url")) else msgspec.json.encode(given).decode()[:60]
+        shown = "that" if key.endswith(("_env", "_url", "proxy")) else msgspec.json.encode(given).decode()[:60]
         raise _Mistake(f"`{key}` cannot be {shown}. Set it to {_description(kind)}.") from None
 
 
 def _hint(name: str, fields: dict[str, FieldInfo], path: str) -> str:
     if name in ("api_key", "key", "token") and "api_key_env" in fields:
-        return "Put the key in an environment variable, and name that variable in `api_key_env`."
+        return "Keep the key with `moorage login`, or name an environment variable that holds it in `api_key_env`."
     if path and name in _fields(Config):
         return f"Move `{name}` above the first [table], or it counts as part of that table."
     if close := suggestion(name, fields):

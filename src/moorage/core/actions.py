@@ -14,7 +14,7 @@ from moorage.core import events as ev
 from moorage.core.history import Step
 from moorage.core.repetition import STOP_AFTER, WARN_AFTER, repetitions
 from moorage.core.state import State, Turn
-from moorage.core.text import count, duration
+from moorage.core.text import count, dollars, duration
 from moorage.core.values import Failure, Limits, Message
 
 MAX_PARALLEL_CALLS = 8
@@ -83,7 +83,13 @@ def overdue(state: State, now: float) -> list[ev.Event]:
     if turn is None or turn.ending or turn.deadline is None or now < turn.deadline:
         return []
     limit = duration(turn.limits.timeout_seconds or 0)
-    return fail_turn(state, Failure(code="timeout", message=f"The turn reached its time limit of {limit}."))
+    error = Failure(code="timeout", message=f"The turn reached its time limit of {limit}.")
+    return [*withdraw_steers(state), *fail_turn(state, error)]
+
+
+def withdraw_steers(state: State) -> list[ev.Event]:
+    """When a turn is stopped or reaches a limit, its steers must not carry on as a turn with no limit."""
+    return [ev.MessageWithdrawn(message_id=key) for key, message in state.queue.items() if message.steer]
 
 
 def fail_turn(state: State, error: Failure) -> list[ev.Event]:
@@ -110,26 +116,36 @@ def _wind_up(state: State, turn: Turn) -> Action:
     return Record([*closed, *skipped, ev.TurnEnded(turn_id=turn.id, outcome=outcome, error=error)])
 
 
+def _spent(turn: Turn) -> tuple[str, str] | None:
+    limits = turn.limits
+    if limits.max_steps is not None and turn.steps >= limits.max_steps:
+        return "max_steps", f"The turn reached its limit of {count(turn.steps, 'step')}."
+    if limits.max_cost is not None and turn.cost >= limits.max_cost:
+        return "max_cost", f"The turn has cost {dollars(turn.cost)}, and its limit is {dollars(limits.max_cost)}."
+    return None
+
+
 def _between_steps(state: State, turn: Turn) -> list[ev.Event]:
     """Ends the turn, or adds what the model must hear first. Empty if the model can be asked now."""
 
     def failed(code: str, message: str) -> list[ev.Event]:
         return [ev.TurnEnded(turn_id=turn.id, outcome="failed", error=Failure(code=code, message=message))]
 
-    last = state.history[-1]
-    spent = turn.limits.max_steps is not None and turn.steps >= turn.limits.max_steps
+    if turn.kind == "compact":
+        return [ev.TurnEnded(turn_id=turn.id, outcome="completed")] if turn.is_compacted else []
+    last, spent = state.history[-1], _spent(turn)
     if not spent and (steers := [message for message in state.queue.values() if message.steer]):
         return [_take(message, turn.id) for message in steers]
-    if not isinstance(last, Step):
-        return []
-    if not last.message.calls:
+    if isinstance(last, Step) and not last.message.calls:
         if last.message.finish == "length":
             return failed("output_limit", "The answer was cut off at the model's output limit. Ask it to go on.")
         if last.message.finish == "filtered":
             return failed("filtered", "The provider's content filter cut the answer off.")
         return [ev.TurnEnded(turn_id=turn.id, outcome="completed")]
     if spent:
-        return failed("max_steps", f"The turn reached its limit of {count(turn.steps, 'step')}.")
+        return [*withdraw_steers(state), *failed(*spent)]
+    if not isinstance(last, Step) or turn.is_compacted:
+        return []
     repeated = repetitions(state.history)
     if repeated >= STOP_AFTER:
         message = f"The model made the same calls {repeated} times with the same results. Send a message to go on."

@@ -4,7 +4,7 @@ Each runs while the session is locked, so what it checked still holds when its e
 """
 
 from moorage.core import events as ev
-from moorage.core.actions import open_turn
+from moorage.core.actions import open_turn, withdraw_steers
 from moorage.core.errors import MoorageError
 from moorage.core.state import State
 from moorage.core.text import count
@@ -26,6 +26,29 @@ def start_turn(state: State, message: Message, limits: Limits, settings: Setting
     require_idle(state.id, state.status)
     changed = [ev.SessionConfigured(settings=settings)] if settings != state.settings else []
     return [*changed, *open_turn(message, limits)]
+
+
+def compact(state: State, turn_id: str) -> list[ev.Event]:
+    require_idle(state.id, state.status)
+    if all(isinstance(entry, ev.HistoryCompacted) for entry in state.history):
+        raise MoorageError("invalid_request", f"Session {state.id} has nothing to compact.")
+    return [ev.TurnStarted(turn_id=turn_id, limits=Limits(), kind="compact")]
+
+
+def close_copy(state: State) -> list[ev.Event]:
+    """Ends what was open where a copy was cut. The original goes on with that work, so the copy must not."""
+    events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue]
+    events += _cancel_interactions(state)
+    if turn := state.turn:
+        if turn.request:
+            events.append(ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status="interrupted"))
+        text = "The outcome is unknown: this session was copied before the call had finished."
+        events += [
+            ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status="unknown", text=text)
+            for key, held in turn.calls.items()
+        ]
+        events.append(ev.TurnEnded(turn_id=turn.id, outcome="cancelled"))
+    return events
 
 
 def send(state: State, message: Message) -> list[ev.Event]:
@@ -56,6 +79,7 @@ def stop(state: State, turn_id: str | None, withdraw_queued: bool) -> list[ev.Ev
     if turn is None:
         return events + _cancel_interactions(state) if withdraw_queued else events
     if turn_id in (None, turn.id) and not turn.ending:
+        events = events or withdraw_steers(state)
         events += [*_cancel_interactions(state), ev.TurnStopping(turn_id=turn.id, outcome="cancelled")]
     return events
 

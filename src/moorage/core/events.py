@@ -33,9 +33,10 @@ class SessionCreated(BaseEvent, frozen=True, kw_only=True, tag="session.created"
 
 
 class SessionConfigured(BaseEvent, frozen=True, kw_only=True, tag="session.configured"):
-    """The model, mode, tools or folders changed."""
+    """The model, mode, tools or folders changed. `cwd` is set if the workspace moved, as an import may do."""
 
     settings: Settings
+    cwd: str | None = None
 
 
 class SessionArchived(BaseEvent, frozen=True, kw_only=True, tag="session.archived"):
@@ -64,10 +65,11 @@ class MessageWithdrawn(BaseEvent, frozen=True, kw_only=True, tag="message.withdr
 
 
 class TurnStarted(BaseEvent, frozen=True, kw_only=True, tag="turn.started"):
-    """A turn began. Its first message follows in the same commit."""
+    """A turn began. Its first message follows in the same commit, unless its `kind` is compact."""
 
     turn_id: str
     limits: Limits
+    kind: str = "message"
 
 
 class UserMessage(BaseEvent, frozen=True, kw_only=True, tag="user.message"):
@@ -87,12 +89,39 @@ class HostNotice(BaseEvent, frozen=True, kw_only=True, tag="host.notice"):
     text: str
 
 
+class HostWarning(BaseEvent, frozen=True, kw_only=True, tag="host.warning"):
+    """The host told the user something, once for each `topic`. The model does not see it."""
+
+    topic: str
+    text: str
+
+
+class HistoryCompacted(BaseEvent, frozen=True, kw_only=True, tag="history.compacted"):
+    """Later requests are shorter. The log itself is unchanged.
+
+    The `method` hide drops the tool output up to `throughSeq`. With summary or trim, `text` stands for all up to
+    there; `notes` and `said` are the parts of it that the next compaction carries on. Results after that point
+    are cut to `clipTo` characters. The sizes are estimates of the history, in tokens.
+    """
+
+    turn_id: str
+    method: str
+    through_seq: int
+    text: str = ""
+    notes: str = ""
+    said: tuple[str, ...] = ()
+    clip_to: int | None = None
+    size_before: int = 0
+    size_after: int = 0
+
+
 class ModelRequested(BaseEvent, frozen=True, kw_only=True, tag="model.requested"):
-    """A request is about to be sent. `sha256` and `size` describe its exact bytes."""
+    """A request is about to be sent. `kind` is main or history_compact. `sha256` and `size` describe its bytes."""
 
     turn_id: str
     request_id: str
     model: str
+    provider: str
     kind: str
     sha256: str
     size: int
@@ -101,7 +130,8 @@ class ModelRequested(BaseEvent, frozen=True, kw_only=True, tag="model.requested"
 class ModelFinished(BaseEvent, frozen=True, kw_only=True, tag="model.finished"):
     """A request ended as ok, failed, aborted (by a stop) or interrupted (by the host's end).
 
-    Unless it is ok, clients drop the text that it streamed. `retryAt` says when a failed one is tried again.
+    Unless it is ok, clients drop the text that it streamed. `retryAt` says when a failed one is tried again,
+    and `fallback` with which other model. `cost` is in US dollars, and null if it is unknown.
     """
 
     turn_id: str
@@ -110,6 +140,8 @@ class ModelFinished(BaseEvent, frozen=True, kw_only=True, tag="model.finished"):
     usage: Usage | None = None
     error: Failure | None = None
     retry_at: float | None = None
+    fallback: str | None = None
+    cost: float | None = None
 
 
 class AssistantMessage(BaseEvent, frozen=True, kw_only=True, tag="assistant.message"):
@@ -186,6 +218,8 @@ Event = (
     | TurnStarted
     | UserMessage
     | HostNotice
+    | HostWarning
+    | HistoryCompacted
     | ModelRequested
     | ModelFinished
     | AssistantMessage
@@ -201,4 +235,4 @@ EVENT_TYPES: tuple[type[BaseEvent], ...] = get_args(Event)
 
 def is_progress(event: Event) -> bool:
     """Whether the work moved on. Asking the model again after a crash does not count."""
-    return isinstance(event, AssistantMessage | ToolFinished | TurnEnded)
+    return isinstance(event, AssistantMessage | ToolFinished | HistoryCompacted | TurnEnded)

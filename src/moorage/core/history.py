@@ -4,13 +4,19 @@ The log keeps what really happened. A request is built from `repair`, which look
 time, so that an entry always becomes the same bytes and each request extends the one before.
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.core.events import AssistantMessage, HostNotice, ToolFinished, UserMessage
-from moorage.core.text import parse_json
+from moorage.core.events import AssistantMessage, HistoryCompacted, HostNotice, ToolFinished, UserMessage
+from moorage.core.text import head_and_tail, parse_json
 from moorage.core.values import Image, ToolCall
+
+KEPT_RESULT_CHARACTERS = 200  # a result this short is not worth hiding
 
 
 class Step(Struct, frozen=True):
@@ -20,7 +26,17 @@ class Step(Struct, frozen=True):
     results: dict[str, ToolFinished]
 
 
-Entry = UserMessage | HostNotice | Step
+Entry = UserMessage | HostNotice | HistoryCompacted | Step
+
+
+class Audience(Struct, frozen=True):
+    """Whom a request is for. Replies up to `rewritten_seq` were given to a history that has since changed,
+    and the reasoning of those up to `unsigned_seq` has been refused."""
+
+    model: str
+    sees_images: bool = True
+    rewritten_seq: int = 0
+    unsigned_seq: int = 0
 
 
 class Said(Struct, frozen=True):
@@ -28,6 +44,7 @@ class Said(Struct, frozen=True):
 
     text: str
     images: tuple[Image, ...] = ()
+    is_error: bool = False
 
 
 class Exchange(Struct, frozen=True):
@@ -35,27 +52,62 @@ class Exchange(Struct, frozen=True):
 
     text: str
     reasoning: str
-    replay: str | None
+    replay: dict[str, Any]
     calls: tuple[tuple[ToolCall, Said], ...]
+    follows_the_same_history: bool
 
 
-def repair(entry: Entry, model: str, sees_images: bool) -> Said | Exchange | None:
-    """The entry as `model` should get it, or None to leave it out."""
+def seq_of(entry: Entry) -> int:
+    """Its place in the conversation. A summary stands where the entries that it replaced stood."""
+    if isinstance(entry, HistoryCompacted):
+        return entry.through_seq
+    return entry.message.seq if isinstance(entry, Step) else entry.seq
+
+
+def repair(entry: Entry, audience: Audience) -> Said | Exchange | None:
+    """The entry as this audience should get it, or None to leave it out."""
     match entry:
         case UserMessage():
-            return _said(entry.text, entry.images, sees_images)
-        case HostNotice():
+            return _said(entry.text, entry.images, audience.sees_images)
+        case HostNotice() | HistoryCompacted():
             return Said(f"<host-notice>{entry.text}</host-notice>")
         case Step(message=message, results=results):
             text = message.text if message.text.strip() else ""
             if not text and not message.calls:
                 return None
-            own = message.model == model
-            calls = tuple(
-                (_call(call, own), _said(results[call.id].text, results[call.id].images, sees_images))
-                for call in message.calls
-            )
-            return Exchange(text, message.reasoning if own else "", message.replay if own else None, calls)
+            own = message.model == audience.model and message.seq > audience.unsigned_seq
+            calls = tuple((_call(call, own), _result(results[call.id], audience)) for call in message.calls)
+            replay = msgspec.json.decode(message.replay) if own and message.replay else {}
+            return Exchange(text, message.reasoning if own else "", replay, calls, message.seq > audience.rewritten_seq)
+
+
+def compact(history: list[Entry], event: HistoryCompacted) -> list[Entry]:
+    """A step is kept or dropped whole, so a call is never parted from its result."""
+    old = [entry for entry in history if seq_of(entry) <= event.through_seq]
+    recent = [_with_results(entry, partial(_clip, event.clip_to)) for entry in history[len(old) :]]
+    return [*(_with_results(entry, _hide) for entry in old), *recent] if event.method == "hide" else [event, *recent]
+
+
+def _with_results(entry: Entry, change: Callable[[ToolFinished], ToolFinished]) -> Entry:
+    if not isinstance(entry, Step):
+        return entry
+    return Step(entry.message, {key: change(result) for key, result in entry.results.items()})
+
+
+def _hide(result: ToolFinished) -> ToolFinished:
+    if len(result.text) <= KEPT_RESULT_CHARACTERS and not result.images:
+        return result
+    return replace(
+        result, text=f"[This old output is hidden to save room. Its status was: {result.status}.]", images=()
+    )
+
+
+def _clip(limit: int | None, result: ToolFinished) -> ToolFinished:
+    return result if limit is None else replace(result, text=head_and_tail(result.text, limit))
+
+
+def _result(result: ToolFinished, audience: Audience) -> Said:
+    return replace(_said(result.text, result.images, audience.sees_images), is_error=result.status != "ok")
 
 
 def _said(text: str, images: tuple[Image, ...], sees_images: bool) -> Said:

@@ -9,7 +9,7 @@ from copy import copy
 from msgspec import Struct, field
 
 from moorage.core import events as ev
-from moorage.core.history import Entry, Step
+from moorage.core.history import Entry, Step, compact
 from moorage.core.text import one_line
 from moorage.core.values import (
     Answer,
@@ -27,7 +27,11 @@ from moorage.core.values import (
 
 TITLE_WIDTH = 72
 LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
+
+# Refusals that change what the next request holds.
 NO_IMAGES = "images_unsupported"
+BAD_REASONING = "reasoning_refused"
+OVERFLOW = "context_overflow"
 
 
 class OpenCall(Struct):
@@ -43,10 +47,14 @@ class Turn(Struct):
     id: str
     limits: Limits
     deadline: float | None
+    kind: str = "message"
     steps: int = 0
+    cost: float = 0.0
+    fallback: str | None = None
+    is_compacted: bool = False  # since the last reply or refusal
     answer: str = ""
     request: ev.ModelRequested | None = None
-    failures: int = 0  # of requests, since the last reply
+    failures: tuple[str, ...] = ()  # the codes of the requests that failed since the last reply
     retry_at: float = 0.0
     calls: dict[str, OpenCall] = field(default_factory=dict)
     ending: tuple[Outcome, Failure | None] | None = None
@@ -68,6 +76,12 @@ class State(Struct):
     interactions: dict[str, Interaction] = field(default_factory=dict)
     turn: Turn | None = None
     ended: dict[str, TurnInfo] = field(default_factory=dict)
+    ended_at: dict[str, int] = field(default_factory=dict)  # each turn's last sequence
+    steered: dict[str, str] = field(default_factory=dict)
+    warned: set[str] = field(default_factory=set)
+    rewritten_seq: int = 0  # when what precedes the replies so far last changed
+    unsigned_seq: int = 0
+    reported: tuple[int, int] = (0, 0)  # the tokens that the provider last counted, and of how many entries
     last_request_seq: int | None = None
     provider_call_ids: set[str] = field(default_factory=set)
     models_heard: set[str] = field(default_factory=set)
@@ -109,7 +123,8 @@ class State(Struct):
         )
 
     def turn_info(self, turn_id: str | None = None) -> TurnInfo | None:
-        """That turn or, with no id, the latest one."""
+        """That turn, or the turn that took that steer. With no id, the latest one."""
+        turn_id = self.steered.get(turn_id or "", turn_id)
         if self.turn and turn_id in (None, self.turn.id):
             return TurnInfo(id=self.turn.id, status=self.status, steps=self.turn.steps)
         if turn_id is None:
@@ -146,20 +161,27 @@ def apply(state: State, event: ev.Event) -> None:
         case ev.SessionCreated():
             raise ValueError(f"event {event.seq} creates the session again")
         case ev.SessionConfigured():
-            state.settings = event.settings
+            state.settings, state.cwd = event.settings, event.cwd or state.cwd
         case ev.SessionArchived():
             state.archived = event.archived
         case ev.ContextSet():
-            state.context = event
+            state.context, state.rewritten_seq = event, event.seq
+        case ev.HostWarning():
+            state.warned.add(event.topic)
+        case ev.HistoryCompacted():
+            state.history, state.rewritten_seq, state.reported = compact(state.history, event), event.seq, (0, 0)
+            state.open_turn.is_compacted = True
         case ev.MessageQueued():
             state.queue[event.message.id] = event.message
         case ev.MessageWithdrawn():
             del state.queue[event.message_id]
         case ev.TurnStarted(limits=limits):
             deadline = event.at + limits.timeout_seconds if limits.timeout_seconds else None
-            state.turn, state.archived = Turn(event.turn_id, limits, deadline), False
+            state.turn, state.archived = Turn(event.turn_id, limits, deadline, event.kind), False
         case ev.UserMessage():
             state.queue.pop(event.message_id, None)
+            if event.message_id != event.turn_id:
+                state.steered[event.message_id] = event.turn_id
             state.title = state.title or one_line(event.text.lstrip(), TITLE_WIDTH)
             state.history.append(event)
             state.open_turn.retry_at = 0.0
@@ -174,7 +196,7 @@ def apply(state: State, event: ev.Event) -> None:
             _request_finished(state, event)
         case ev.AssistantMessage():
             turn = state.open_turn
-            turn.steps, turn.failures, turn.answer = turn.steps + 1, 0, event.text
+            turn.steps, turn.failures, turn.answer, turn.is_compacted = turn.steps + 1, (), event.text, False
             turn.calls = {call.id: OpenCall(call) for call in event.calls}
             state.history.append(Step(event, {}))
             state.models_heard.add(event.model)
@@ -197,6 +219,7 @@ def apply(state: State, event: ev.Event) -> None:
             state.open_turn.ending = (event.outcome, event.error)
         case ev.TurnEnded():
             turn, state.turn = state.open_turn, None
+            state.ended_at[turn.id] = event.seq
             state.ended[turn.id] = TurnInfo(
                 id=turn.id, status=event.outcome, steps=turn.steps, answer=turn.answer, error=event.error
             )
@@ -205,12 +228,20 @@ def apply(state: State, event: ev.Event) -> None:
 def _request_finished(state: State, event: ev.ModelFinished) -> None:
     turn = state.open_turn
     assert turn.request is not None, "no request is open"
-    if event.error and event.error.code == NO_IMAGES:
-        state.models_without_images.add(turn.request.model)
-    turn.request = None
-    if event.status != "failed":
+    request, turn.request, turn.cost = turn.request, None, turn.cost + (event.cost or 0)
+    if event.status == "ok" and event.usage and request.kind == "main":
+        state.reported = (event.usage.prompt, len(state.history))
+    if event.status != "failed" or event.error is None:
         return
-    turn.failures += 1
+    code = event.error.code if request.kind == "main" else f"{request.kind}:{event.error.code}"
+    turn.failures, turn.fallback = () if event.fallback else (*turn.failures, code), event.fallback or turn.fallback
+    if code == NO_IMAGES:
+        state.models_without_images.add(request.model)
+        state.rewritten_seq = event.seq
+    elif code == BAD_REASONING:
+        state.unsigned_seq = event.seq
+    elif code == OVERFLOW or event.fallback:
+        turn.is_compacted = False
     if event.retry_at is None:
         turn.ending = turn.ending or ("failed", event.error)
     else:

@@ -34,10 +34,11 @@ class Settings(Value, frozen=True, kw_only=True):
 
 
 class Limits(Value, frozen=True, kw_only=True):
-    """Bounds on one turn. An `unattended` turn never waits for a person: its approvals are denied."""
+    """Bounds on one turn. `maxCost` is in US dollars. An `unattended` turn has its approvals denied."""
 
     max_steps: Annotated[int, Meta(ge=1)] | None = None
     timeout_seconds: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)] | None = None
+    max_cost: Annotated[float, Meta(gt=0)] | None = None
     unattended: bool = False
 
 
@@ -80,6 +81,10 @@ class Usage(Value, frozen=True, kw_only=True):
     cache_read: int = 0
     cache_write: int = 0
     output: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
 
 
 class Question(Value, frozen=True, kw_only=True):

@@ -13,11 +13,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m moorage.host")
     parser.add_argument("--root", type=Path, required=True)
     parser.add_argument("--config", type=Path)
+    parser.add_argument("--vault", type=Path)
     parser.add_argument("--lock-fd", type=int, help="the root's lock, taken by the parent; else wait for it")
     parser.add_argument("--detach", action="store_true", help="leave the parent, whose child then exits at once")
     parser.add_argument("--stay", action="store_true", help="never exit for being idle")
+    parser.add_argument("--hold", action="store_true", help="resume nothing until the first client has left")
     args = parser.parse_args()
-    root = Root(args.root, args.config)
+    root = Root(args.root, args.config, args.vault)
     if args.lock_fd is None:
         root.create()
         lock = os.open(root.host_lock, os.O_RDWR | os.O_CREAT, 0o600)
@@ -33,7 +35,9 @@ def main() -> None:
 
     from moorage.host.process import run_host
 
-    os._exit(run_host(root, args.lock_fd, stay=args.stay))  # a thread stuck on a dead mount must not keep the lock
+    os._exit(
+        run_host(root, args.lock_fd, stay=args.stay, hold=args.hold)
+    )  # a thread stuck on a dead mount must not keep the lock
 
 
 main()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import parse_json
@@ -18,7 +19,6 @@ from moorage.core.values import Failure
 from moorage.host.dispatch import parse_operation
 from moorage.host.subscription import Subscription
 from moorage.protocol import frames
-from moorage.protocol import operations as op
 from moorage.version import VERSION, is_outdated
 
 if TYPE_CHECKING:
@@ -32,7 +32,15 @@ LAST_ANSWERS_SECONDS = 2  # for a client that closes its side and then reads, as
 READ_BYTES = 1 << 18
 
 _ALWAYS_SERVED = (op.HostStatus, op.HostStop)
-_LARGE_RESULTS = (op.SessionList, op.SessionQuery, op.TranscriptQuery, op.InteractionList, op.SubscriptionOpen)
+_LARGE_RESULTS = (
+    op.InteractionList,
+    op.RequestQuery,
+    op.SessionList,
+    op.SessionQuery,
+    op.SubscriptionOpen,
+    op.TranscriptQuery,
+    op.UsageQuery,
+)
 
 log = logging.getLogger(__name__)
 

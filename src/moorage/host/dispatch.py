@@ -8,12 +8,15 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
+from moorage.host import account_handlers, record_handlers
 from moorage.host import session_handlers as handlers
 from moorage.host.engine import Engine
 from moorage.host.transcript import read_page
-from moorage.protocol import operations as op
+from moorage.protocol.base import result_type
+from moorage.protocol.schema import OPERATIONS
 from moorage.runtime.session import Ticket
 from moorage.store.packing import Damaged
 
@@ -26,6 +29,16 @@ _QUERIES: dict[type, Callable[[Engine, Any], Awaitable[Any]]] = {
     op.TranscriptQuery: read_page,
     op.TurnQuery: handlers.query_turn,
     op.InteractionList: handlers.list_interactions,
+    op.UsageQuery: record_handlers.query_usage,
+    op.RequestQuery: record_handlers.query_request,
+    op.ContextQuery: record_handlers.query_context,
+    op.SessionSearch: record_handlers.search_sessions,
+    op.SessionExport: record_handlers.export_session,
+    op.ConfigQuery: account_handlers.query_config,
+    op.ConnectionList: account_handlers.query_connections,
+    op.ModelList: account_handlers.list_models,
+    op.OAuthBegin: account_handlers.begin_sign_in,
+    op.OAuthFinish: account_handlers.finish_sign_in,
 }
 _COMMANDS: dict[type, Callable[[Engine, Any, Ticket], Awaitable[Any]]] = {
     op.SessionCreate: handlers.create_session,
@@ -37,13 +50,18 @@ _COMMANDS: dict[type, Callable[[Engine, Any, Ticket], Awaitable[Any]]] = {
     op.MessageSend: handlers.send_message,
     op.MessageWithdraw: handlers.withdraw_message,
     op.InteractionAnswer: handlers.answer_interaction,
+    op.SessionCompact: handlers.compact_session,
+    op.SessionFork: record_handlers.fork_session,
+    op.SessionImport: record_handlers.import_session,
+    op.ConfigMutate: account_handlers.mutate_config,
+    op.CredentialMutate: account_handlers.mutate_credential,
 }
 _TAKEN_WHILE_DRAINING = (op.TurnStop, op.MessageWithdraw, op.SessionDelete)  # these add no work
 
 
 def parse_operation(name: str, given: object) -> op.Operation[Any]:
-    if (kind := op.OPERATIONS.get(name)) is None:
-        close = suggestion(name, op.OPERATIONS)
+    if (kind := OPERATIONS.get(name)) is None:
+        close = suggestion(name, OPERATIONS)
         hint = f"Did you mean {close}?" if close else "The operation `schema` lists them all."
         raise MoorageError("unknown_operation", f"This host has no operation {name[:100]}. {hint}")
     try:
@@ -77,7 +95,7 @@ class Dispatcher:
                 if receipt.digest != ticket.digest:
                     message = f"The id {command.command_id} was used for a different command. Choose a new id."
                     raise MoorageError("conflict", message)
-                return msgspec.json.decode(receipt.result, type=op.result_type(type(command)))
+                return msgspec.json.decode(receipt.result, type=result_type(type(command)))
             if self.refusal and not isinstance(command, _TAKEN_WHILE_DRAINING):
                 raise self.refusal
             with services.activity.busy():

@@ -4,11 +4,15 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 
+from moorage.config.endpoint import Endpoint
 from moorage.keeper.link import KeeperLink
+from moorage.providers.oauth import Flow
 from moorage.providers.transport import Transport
 from moorage.root import Root
 from moorage.runtime.activity import Activity
 from moorage.runtime.clock import Clock
+from moorage.runtime.credentials import Credentials
+from moorage.runtime.facts import FactBook
 from moorage.runtime.recovery import Recovery
 from moorage.runtime.services import Services
 from moorage.runtime.sessions import Sessions
@@ -16,6 +20,7 @@ from moorage.store.database import Database, StoreError
 from moorage.store.environments import Environments
 from moorage.store.index import Index
 from moorage.store.log import Log
+from moorage.store.vault import Vault
 from moorage.tools.toolbox import Toolbox, default_tools
 
 
@@ -28,7 +33,7 @@ class Engine:
         clock: Clock | None = None,
         log: Callable[[Database], Log] = Log,
     ) -> None:
-        keeper = KeeperLink(root, restart_argv)
+        keeper, transport = KeeperLink(root, restart_argv), Transport()
         self.database = database
         self.services = Services(
             root=root,
@@ -36,22 +41,30 @@ class Engine:
             index=Index(database),
             environments=Environments(root.secrets),
             keeper=keeper,
-            transport=Transport(),
+            transport=transport,
+            credentials=Credentials(Vault(root.vault), transport),
+            facts=FactBook(root.database.with_name("models.json")),
             toolbox=Toolbox(default_tools(keeper)),
             activity=Activity(keeper),
             clock=clock or Clock(),
         )
         self.sessions = Sessions(self.services)
+        self.editing = asyncio.Lock()  # of the configuration
+        self.sign_ins: dict[str, tuple[Endpoint, Flow]] = {}
 
     async def start(self) -> None:
         """Takes up the open work. On a full disk, that is left to the next host."""
-        services = self.services
+        services, index = self.services, self.services.index
         with services.activity.busy(), contextlib.suppress(StoreError):
             await services.keeper.epoch()
-            after_crash = bool(await services.index.meta("running"))
-            await services.index.set_meta("running", 1)
+            if is_restored := bool(await index.meta("is_backup")):
+                await services.keeper.replace()  # it would start again the commands that it has since forgotten
+            after_crash = bool(await index.meta("running")) and not is_restored
+            await index.set_meta("running", 1)
             if not services.activity.is_draining:
-                await Recovery(services, self.sessions, after_crash=after_crash).run()
+                await Recovery(services, self.sessions, after_crash=after_crash, is_restored=is_restored).run()
+            if is_restored and not services.activity.is_draining:
+                await index.set_meta("is_backup", 0)
 
     def drain(self) -> None:
         """No session begins another action. Commands go on under the keeper."""
@@ -66,6 +79,7 @@ class Engine:
     async def close(self) -> None:
         services = self.services
         await services.activity.cancel_all()
+        await asyncio.gather(*services.credentials.refreshing.values(), return_exceptions=True)
         await services.transport.close()
         await services.keeper.close()
         await asyncio.to_thread(self.database.close)

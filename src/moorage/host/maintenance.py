@@ -10,20 +10,19 @@ from pathlib import Path
 
 import apsw
 
-from moorage.config.endpoint import resolve_endpoint
+from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.text import count, parse_json, suggestion
+from moorage.core.text import count, suggestion
+from moorage.host.account_handlers import list_models
 from moorage.host.dispatch import Dispatcher
 from moorage.host.engine import Engine
-from moorage.protocol import operations as op
 from moorage.protocol.operations import Finding
-from moorage.providers.errors import ProviderError
-from moorage.providers.retries import describe
 from moorage.root import Root
 from moorage.store.backup import write_backup
-from moorage.store.log import fold
-from moorage.store.packing import Damaged
+from moorage.store.index import read_interaction
+from moorage.store.log import fold, session_key
+from moorage.store.packing import Damaged, get_blob
 
 LOW_DISK_BYTES = 100 << 20
 
@@ -35,7 +34,7 @@ async def back_up(engine: Engine, request: op.HostBackup) -> op.Backup:
         raise MoorageError("invalid_request", f"{request.path!r} is not an absolute path.")
 
     def write() -> op.Backup:
-        file = target / default.name if target.is_dir() else target
+        file = target / default.name if os.path.isdir(target) else target
         with contextlib.closing(engine.database.open_reader()) as db:
             write_backup(db, file)
         return op.Backup(path=str(file), size=file.stat().st_size)
@@ -87,6 +86,12 @@ def _check_database(engine: Engine) -> Iterator[Finding]:
 def _check_session(db: apsw.Connection, session_id: str, set_aside: object) -> Iterator[Finding]:
     try:
         fold(db, session_id)
+        key = session_key(db, session_id)
+        for (name,) in db.execute("SELECT hash FROM blob_uses WHERE session = ?", (key,)).fetchall():
+            get_blob(db, str(name))
+        bodies = db.execute("SELECT body FROM interactions WHERE session = ? AND body IS NOT NULL", (key,))
+        if not all(read_interaction(body) for (body,) in bodies.fetchall()):
+            raise Damaged("an open interaction cannot be read")
     except Damaged as damage:
         fix = f"Restore a backup, or run `moorage sessions delete {session_id}`."
         yield Finding(subject="session", ok=False, detail=f"The log of {session_id} is damaged: {damage}.", fix=fix)
@@ -98,20 +103,18 @@ def _check_session(db: apsw.Connection, session_id: str, set_aside: object) -> I
 
 async def _check_model(engine: Engine, request: op.HostCheck) -> Finding:
     """Lists the server's models, which proves the address and the key and costs nothing."""
-    services = engine.services
-    environment = os.environ if request.environment is None else request.environment
     try:
-        endpoint = resolve_endpoint(await services.config(), services.root.config, None, environment)
+        endpoint = (await engine.services.connections(request.environment)).endpoint(None)
     except MoorageError as error:
         return Finding(subject="config", ok=False, detail=error.message)
-    try:
-        served = [str(model["id"]) for model in parse_json(await services.transport.list_models(endpoint))["data"]]
-    except ProviderError as error:
-        return Finding(subject="model", ok=False, detail=describe(error, endpoint).message)
-    except (ValueError, LookupError, TypeError):
-        failure = describe(ProviderError("bad_response", "its list of models cannot be read"), endpoint)
-        return Finding(subject="model", ok=False, detail=failure.message)
-    if endpoint.model_name in served or len(served) <= 1:  # a server with one model answers to any name
+    listed = await list_models(
+        engine, op.ModelList(connection=endpoint.connection_name, environment=request.environment)
+    )
+    for problem in listed.problems:
+        return Finding(subject="model", ok=False, detail=problem.message)
+    served = [model.id.partition("/")[2] for model in listed.models if model.is_served]
+    # A server with one model answers to any name, and an alias is listed with its date or tag.
+    if len(served) <= 1 or any(name.startswith(endpoint.model_name) for name in served):
         return Finding(subject="model", ok=True, detail=f"{endpoint.name}: the server answers.")
     close = suggestion(endpoint.model_name, served)
     fix = f"Did you mean {close}?" if close else f"It lists {', '.join(served[:10])}."

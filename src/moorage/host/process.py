@@ -14,6 +14,7 @@ from logging.handlers import RotatingFileHandler
 
 from moorage.core.errors import MoorageError
 from moorage.host.server import Host
+from moorage.protocol import HostStop
 from moorage.root import Root
 
 LOG_FILE_BYTES = 2 << 20
@@ -25,7 +26,7 @@ EXIT_REPLACE_ME = 75  # makes a service manager start the next host
 log = logging.getLogger(__name__)
 
 
-def run_host(root: Root, lock_fd: int, *, stay: bool) -> int:
+def run_host(root: Root, lock_fd: int, *, stay: bool, hold: bool) -> int:
     """Until it is ready, the host writes its complaints to stderr, where the client that started it reads them."""
     gc.freeze()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -37,7 +38,7 @@ def run_host(root: Root, lock_fd: int, *, stay: bool) -> int:
         start_logging(root)
         with contextlib.closing(asyncio.new_event_loop()) as loop:
             loop.set_default_executor(ThreadPoolExecutor(THREADS))
-            return loop.run_until_complete(_serve(root, lock_fd, stay))
+            return loop.run_until_complete(_serve(root, lock_fd, stay, hold))
     except (MoorageError, OSError) as error:
         log.error("the host cannot run: %s", error)
         print(error, file=sys.stderr, flush=True)
@@ -54,11 +55,12 @@ def start_logging(root: Root) -> None:
     logging.captureWarnings(True)
 
 
-async def _serve(root: Root, lock_fd: int, stay: bool) -> int:
-    host = await Host.start(root, lock_fd, stay=stay)
+async def _serve(root: Root, lock_fd: int, stay: bool, hold: bool) -> int:
+    host = await Host.start(root, lock_fd, stay=stay, hold=hold)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    on_signal = HostStop(restart=not stay)  # only a service manager means that the work should wait
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, host.stop, "it was signalled")
+        asyncio.get_running_loop().add_signal_handler(number, host.stop, "it was signalled", on_signal)
     _leave_the_starter(root)
     return EXIT_REPLACE_ME if await host.run() else 0
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 
+from moorage import protocol as op
 from moorage.config.schema import Config
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
@@ -23,7 +24,6 @@ from moorage.host.connection import Connection
 from moorage.host.dispatch import Dispatcher
 from moorage.host.engine import Engine
 from moorage.protocol import frames
-from moorage.protocol import operations as op
 from moorage.protocol.schema import json_schema
 from moorage.root import Root
 from moorage.store.database import Database, StoreError
@@ -33,6 +33,7 @@ from moorage.version import VERSION
 
 DRAIN_SECONDS = 10  # for a model's reply that is under way
 HANDOVER_SECONDS = 3  # for the client that asked for a restart to start its own host, before the keeper does
+HOLD_SECONDS = 5
 WATCH_SECONDS = 5.0
 SPACE_POLL_SECONDS = 1.0
 FLUSH_SECONDS = 1.0
@@ -56,11 +57,12 @@ class Host:
         self._server: asyncio.Server | None = None
         self._connections: dict[Connection, asyncio.Task[Any] | None] = {}
         self._alone_since = time.monotonic()
+        self._client_left = asyncio.Event()
         self._reason: str | None = None
         self._stop: asyncio.Future[op.HostStop] = asyncio.get_running_loop().create_future()
 
     @classmethod
-    async def start(cls, root: Root, lock_fd: int, *, stay: bool) -> "Host":
+    async def start(cls, root: Root, lock_fd: int, *, stay: bool, hold: bool) -> "Host":
         reserve = Reserve(root.database.with_name("reserve"))
         try:
             database = Database(root.database, root.backups)
@@ -72,7 +74,10 @@ class Host:
         database.on_failure = host._store_failed
         if not reserve.hold():
             host._store_failed(StoreError(root.database, OSError(0, "the disk is full")))
-        await engine.start()
+        if hold:
+            host._activity.spawn(host._start_after_a_client(), busy=True)
+        else:
+            await engine.start()
         await host._listen()
         log.info("host %s (version %s, pid %s) is %s", host.epoch, VERSION, os.getpid(), host.state)
         return host
@@ -171,6 +176,12 @@ class Host:
                     await self.engine.services.index.set_meta("probe", new_id())
                     return self.stop("the disk can be written again", op.HostStop(restart=True))
 
+    async def _start_after_a_client(self) -> None:
+        await self.engine.services.keeper.epoch()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._client_left.wait(), HOLD_SECONDS)
+        await self.engine.start()
+
     async def _listen(self) -> None:
         path = self.root.socket("host")
         path.unlink(missing_ok=True)
@@ -205,6 +216,7 @@ class Host:
             await connection.serve()
         finally:
             del self._connections[connection]
+            self._client_left.set()
             self._alone_since = time.monotonic()
 
     async def _hang_up(self) -> None:

@@ -4,15 +4,14 @@ import asyncio
 import os
 from collections.abc import Mapping
 
-from moorage.config.endpoint import resolve_endpoint
+from moorage import protocol as op
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import State
-from moorage.core.text import clean
+from moorage.core.text import clean, mask
 from moorage.core.values import Image, Message, SessionInfo, Settings, Snapshot, TurnInfo
 from moorage.host.engine import Engine
-from moorage.protocol import operations as op
 from moorage.runtime.session import Ticket
 from moorage.store.packing import digest
 from moorage.workspace.errors import Problem
@@ -20,9 +19,12 @@ from moorage.workspace.images import prepare_image
 
 
 async def create_session(engine: Engine, request: op.SessionCreate, ticket: Ticket) -> SessionInfo:
-    cwd = await asyncio.to_thread(_real_folder, request.cwd)
+    cwd = await asyncio.to_thread(real_folder, request.cwd)
     settings = await _settings(engine, request, None, os.environ)
-    return (await engine.sessions.create(cwd, settings, request.environment, ticket)).state.info()
+    session = await engine.sessions.create(cwd, settings, request.environment, ticket)
+    info = session.state.info()
+    await session.secrets()  # so that sending it a message need not wait for the configuration
+    return info
 
 
 async def list_sessions(engine: Engine, request: op.SessionList) -> op.Sessions:
@@ -65,14 +67,24 @@ async def retry_session(engine: Engine, request: op.SessionRetry, ticket: Ticket
 
 async def start_turn(engine: Engine, request: op.TurnStart, ticket: Ticket) -> op.TurnAccepted:
     session = await engine.sessions.open(request.session_id)
-    message, blobs = await _message(request, steer=False)
-    settings = await _settings(engine, request, session.state.settings, await session.environment())
+    environment = await session.environment() if request.environment is None else request.environment
+    settings = await _settings(engine, request, session.state.settings, environment)
+    secrets = await engine.services.secrets(environment)
+    message, blobs = await _message(request, secrets, steer=False)
 
     def decide(state: State) -> tuple[list[ev.Event], op.TurnAccepted]:
         accepted = op.TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
         return commands.start_turn(state, message, request.limits, settings), accepted
 
     return await session.command(ticket, decide, blobs=blobs, environment=request.environment)
+
+
+async def compact_session(engine: Engine, request: op.SessionCompact, ticket: Ticket) -> op.TurnAccepted:
+    def decide(state: State) -> tuple[list[ev.Event], op.TurnAccepted]:
+        accepted = op.TurnAccepted(session_id=state.id, turn_id=request.command_id, after=state.seq)
+        return commands.compact(state, request.command_id), accepted
+
+    return await (await engine.sessions.open(request.session_id)).command(ticket, decide)
 
 
 async def query_turn(engine: Engine, request: op.TurnQuery) -> TurnInfo:
@@ -106,7 +118,7 @@ async def stop_turn(engine: Engine, request: op.TurnStop, ticket: Ticket) -> op.
 
 async def send_message(engine: Engine, request: op.MessageSend, ticket: Ticket) -> op.MessageAccepted:
     session = await engine.sessions.open(request.session_id)
-    message, blobs = await _message(request, steer=request.steer)
+    message, blobs = await _message(request, await session.secrets(), steer=request.steer)
     accepted = op.MessageAccepted(session_id=session.state.id, message_id=message.id)
     return await session.command(ticket, lambda state: (commands.send(state, message), accepted), blobs=blobs)
 
@@ -136,13 +148,10 @@ async def _settings(
     for name, value in (request.environment or {}).items():
         if not name or "=" in name or "\0" in name + value:
             raise MoorageError("invalid_request", f"{name[:100]!r} cannot be set as an environment variable.")
-    config = await services.config()
-    environment = kept if request.environment is None else request.environment
-    endpoint = resolve_endpoint(
-        config, services.root.config, request.model or (old.model if old else None), environment
-    )
-    folders = [await asyncio.to_thread(_real_folder, folder) for folder in request.add_dirs]
-    old = old or Settings(model=endpoint.name, mode=config.mode)
+    connections = await services.connections(kept if request.environment is None else request.environment)
+    endpoint = connections.endpoint(request.model or (old.model if old else None))
+    folders = [await asyncio.to_thread(real_folder, folder) for folder in request.add_dirs]
+    old = old or Settings(model=endpoint.name, mode=connections.config.mode)
     return Settings(
         model=endpoint.name,
         mode=request.mode or old.mode,
@@ -151,7 +160,7 @@ async def _settings(
     )
 
 
-def _real_folder(written: str) -> str:
+def real_folder(written: str) -> str:
     if not written.startswith("/") or "\0" in written:
         raise MoorageError("invalid_request", f"{written[:200]!r} is not an absolute path.")
     real = os.path.realpath(written)
@@ -160,7 +169,9 @@ def _real_folder(written: str) -> str:
     return real
 
 
-async def _message(request: op.TurnStart | op.MessageSend, *, steer: bool) -> tuple[Message, tuple[bytes, ...]]:
+async def _message(
+    request: op.TurnStart | op.MessageSend, secrets: list[str], *, steer: bool
+) -> tuple[Message, tuple[bytes, ...]]:
     if not request.text.strip() and not request.images:
         raise MoorageError("invalid_request", "The message is empty.")
     pictures = []
@@ -170,5 +181,5 @@ async def _message(request: op.TurnStart | op.MessageSend, *, steer: bool) -> tu
         except Problem as problem:
             raise MoorageError("invalid_request", f"Image {number} cannot be used: {problem}.") from None
     images = tuple(Image(media_type=picture.media_type, blob=digest(picture.data)) for picture in pictures)
-    message = Message(id=request.command_id, text=request.text, images=images, steer=steer)
+    message = Message(id=request.command_id, text=mask(request.text, secrets), images=images, steer=steer)
     return message, tuple(picture.data for picture in pictures)

@@ -114,6 +114,12 @@ class KeeperLink:
     def quit(self) -> None:
         self._send({"type": "quit"})
 
+    async def replace(self) -> None:
+        """Ends this keeper with its commands, and returns once another has taken its place."""
+        self.quit()
+        if self._reading:
+            await asyncio.wait([self._reading])
+
     async def close(self) -> None:
         writer, self._writer = self._writer, None
         if self._reading:

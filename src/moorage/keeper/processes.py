@@ -40,6 +40,15 @@ def signal_session(leader: int, number: int) -> None:
                 os.kill(pid, number)
 
 
+def has_group(leader: int) -> bool:
+    """While a group has a member, no new process can take its number."""
+    try:
+        os.killpg(leader, 0)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
 def record(path: Path, pid: int) -> None:
     with contextlib.suppress(OSError):
         path.write_text(f"{pid} {start_time(pid)}")

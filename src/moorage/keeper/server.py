@@ -54,6 +54,7 @@ class Keeper:
         self._results: dict[str, Json] = {}
         self._outputs: dict[str, Path] = {}
         self._piped: set[Command] = set()  # includes those whose background children are still writing
+        self._groups: set[int] = set()  # of commands that have ended, and left children behind
         self._stay_until = time.monotonic() + FIRST_ATTACH_SECONDS
         self._quitting = False
 
@@ -67,14 +68,17 @@ class Keeper:
             for key, _ in self._selector.select(max(0, min(times) - time.monotonic())):
                 key.data()
             self._tick(time.monotonic())
-        for command in {*self._running.values(), *self._piped}:
-            processes.signal_session(command.pid, signal.SIGKILL)
+        for leader in {
+            *(command.pid for command in self._running.values()),
+            *filter(processes.has_group, self._groups),
+        }:
+            processes.signal_session(leader, signal.SIGKILL)
 
     def _is_needed(self) -> bool:
         if self._quitting or not self._root.run.exists():
             return False
         # Open work may have a dispatch that names this keeper's epoch, whose command has yet to arrive.
-        holds_work = self._running or self._results or self._piped or self._host_is_busy
+        holds_work = self._running or self._results or self._piped or self._groups or self._host_is_busy
         return bool(self._host or holds_work or time.monotonic() < self._stay_until)
 
     def _watch_signals(self) -> None:
@@ -94,9 +98,11 @@ class Keeper:
             message = command.tick(now)
             if command.result:
                 del self._running[command.id]
+                self._groups.add(command.pid)
                 self._report(command.result)
             elif message and self._host and len(self._host.unsent) < MAX_UNSENT_UPDATE_BYTES:
                 self._send(message)
+        self._groups = set(filter(processes.has_group, self._groups))
         self._restarter.tick(now)
 
     def _accept(self) -> None:

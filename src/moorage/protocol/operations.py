@@ -1,43 +1,17 @@
-"""Every operation, declared once: the class is its input, and its base names its result.
+"""The operations on the host, and on sessions and their turns."""
 
-Dispatch, both clients, the JSON Schema and the reference all follow from these classes.
-"""
+from typing import Annotated, Any
 
-from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
+from msgspec import Meta, Raw
 
-from msgspec import Meta, Raw, field
-
-from moorage.core.ids import new_id
 from moorage.core.values import Answer, Interaction, Limits, Message, Mode, SessionInfo, Snapshot, TurnInfo, Value
+from moorage.protocol.base import MAX_PAGE_ROWS, Command, Done, Id, Operation, Seq
 
 MAX_PROMPT_CHARACTERS = 16_000_000
 MAX_IMAGES = 20
-MAX_PAGE_ROWS = 1000
 
-Id = Annotated[str, Meta(min_length=1, max_length=200)]
-Seq = Annotated[int, Meta(ge=0, le=2**53)]
 Prompt = Annotated[str, Meta(max_length=MAX_PROMPT_CHARACTERS)]
 Images = Annotated[tuple[bytes, ...], Meta(max_length=MAX_IMAGES)]
-
-R = TypeVar("R")
-
-
-class Operation(Value, Generic[R], frozen=True):
-    operation: ClassVar[str]
-
-
-class Command(Operation[R], frozen=True, kw_only=True):
-    """Changes something. Sent again with the same `commandId` and input, it returns its first result."""
-
-    command_id: Id = field(default_factory=new_id)
-
-
-def result_type(kind: type[Operation[Any]]) -> Any:
-    return get_args(kind.__orig_bases__[0])[0]  # type: ignore[attr-defined]
-
-
-class Done(Value, frozen=True):
-    pass
 
 
 class HostInfo(Value, frozen=True, kw_only=True):
@@ -227,6 +201,13 @@ class TurnStart(Command[TurnAccepted], frozen=True, kw_only=True):
     environment: dict[str, str] | None = None
 
 
+class SessionCompact(Command[TurnAccepted], frozen=True, kw_only=True):
+    """Replaces an idle session's history with a summary, in a turn of its own."""
+
+    operation = "session.compact"
+    session_id: Id
+
+
 class TurnQuery(Operation[TurnInfo], frozen=True, kw_only=True):
     """A turn, by default the latest. With `wait`, answers once it has ended or needs a person."""
 
@@ -317,10 +298,3 @@ class SubscriptionClose(Operation[Done], frozen=True, kw_only=True):
 
     operation = "subscription.close"
     subscription_id: Id
-
-
-OPERATIONS: dict[str, type[Operation[Any]]] = {
-    kind.operation: kind
-    for kind in list(globals().values())
-    if isinstance(kind, type) and issubclass(kind, Operation) and hasattr(kind, "operation")
-}

@@ -1,12 +1,19 @@
-"""The protocol as JSON Schema."""
+"""Every operation by name, and the protocol as JSON Schema."""
 
 from typing import Any
 
 import msgspec
 
 from moorage.core.events import Event
-from moorage.protocol import frames
-from moorage.protocol.operations import OPERATIONS, result_type
+from moorage.protocol import accounts, frames, operations, records
+from moorage.protocol.base import Operation, result_type
+
+OPERATIONS: dict[str, type[Operation[Any]]] = {
+    kind.operation: kind
+    for module in (operations, accounts, records)
+    for kind in vars(module).values()
+    if isinstance(kind, type) and issubclass(kind, Operation) and hasattr(kind, "operation")
+}
 
 _FRAMES = (
     frames.Registration,

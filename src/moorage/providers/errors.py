@@ -5,10 +5,11 @@ Providers agree on neither status codes nor wording, so the body counts for more
 
 import math
 import re
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from moorage.core.state import NO_IMAGES
+from moorage.core.state import BAD_REASONING, NO_IMAGES, OVERFLOW
 from moorage.core.text import clean, one_line, parse_json
 
 MAX_DETAIL_CHARACTERS = 400
@@ -17,14 +18,20 @@ _OVERFLOW = re.compile(
     r"prompt is too long|context[_ ]length[_ ]exceeded|maximum context length|available context size"
     r"|exceeds? the (model's )?context (window|length|size)|exceed_context_size|input is too long"
     r"|maximum prompt length|reduce the length of the messages|exceeds the maximum number of tokens"
-    r"|exceeded model token limit|request_too_large"
+    r"|exceeded model token limit|request_too_large|exceed context limit"
 )
-_QUOTA = re.compile(r"insufficient[_ ](quota|balance|credits)|usage_limit_reached|credit balance is too low")
+_QUOTA = re.compile(
+    r"insufficient[_ ](quota|balance|credits)|usage_limit_reached|credit balance is too low|spend_limit"
+)
 _THROTTLED = re.compile(r"rate[_ ]?limit|too many (requests|tokens)|throttl|resource_exhausted")
 _NO_IMAGES = re.compile(
     r"(image|vision|multi-?modal).{0,80}(not (be )?supported|unsupported|only supported|not enabled)"
     r"|(not support|unsupported|unknown variant|no endpoints found that support|not a|invalid|could not process)"
     r".{0,30}(image|vision|multi-?modal)"
+)
+_BAD_REASONING = re.compile(
+    r"invalid .?signature.? in .?thinking|thinking.{0,40}blocks?.{0,80}cannot be modified|invalid_encrypted_content"
+    r"|(corrupted|invalid) thought.?signature|thought.?signature is not valid|required .reasoning. item"
 )
 _BAD_KEY = re.compile(r"invalid[_ ]api[_ ]key|api key not valid|incorrect api key|authentication_error")
 _BAD_REQUEST = re.compile(r"invalid_request|invalid_argument|invalid_prompt|bad_?request")
@@ -40,13 +47,17 @@ class ProviderError(Exception):
         self.retry_after = retry_after
 
 
-def from_response(status: int, body: bytes, retry_after: str | None, now: float) -> ProviderError:
+def from_response(status: int, body: bytes, headers: Mapping[str, str], now: float) -> ProviderError:
     try:
         parsed = parse_json(body)
     except ValueError:
         parsed = re.sub(r"<[^>]*>", " ", body.decode(errors="replace"))
     error = classify(parsed, status)
-    error.retry_after = _seconds(retry_after, now)
+    if (milliseconds := _seconds(headers.get("retry-after-ms"), now)) is not None:
+        error.retry_after = milliseconds / 1000
+    else:
+        in_body = re.search(rb'"retryDelay":\s*"([\d.]+)s"', body)  # Gemini's way
+        error.retry_after = _seconds(headers.get("retry-after") or (in_body[1].decode() if in_body else None), now)
     return error
 
 
@@ -55,7 +66,7 @@ def classify(body: Any, status: int | None = None) -> ProviderError:
     error = body[0] if isinstance(body, list) and body else body
     error = error.get("error") or error if isinstance(error, dict) else error
     said = (error.get("message") or error.get("detail") or error) if isinstance(error, dict) else error
-    detail = one_line(clean(str(said or "")), MAX_DETAIL_CHARACTERS)
+    detail = one_line(clean(str(said or "")), 4 * MAX_DETAIL_CHARACTERS)  # `describe` cuts it, once keys are masked
     if status is not None:
         detail = f"HTTP {status}: {detail}" if detail else f"HTTP {status}"
     elif isinstance(error, dict) and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
@@ -67,13 +78,15 @@ def _code(text: str, status: int | None) -> str:
     if status == 402 or _QUOTA.search(text):
         return "quota"
     if _OVERFLOW.search(text):
-        return "context_overflow"
+        return OVERFLOW
     if status == 429 or _THROTTLED.search(text):
         return "rate_limited"
     if status == 413:
-        return "context_overflow"
+        return OVERFLOW
     if status in (401, 403) or _BAD_KEY.search(text):
         return "unauthorized"
+    if _BAD_REASONING.search(text):
+        return BAD_REASONING
     if _NO_IMAGES.search(text):
         return NO_IMAGES
     if status == 404:

@@ -3,67 +3,77 @@
 import json
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.events import ContextSet
 from moorage.core.history import Exchange, Said
-from moorage.core.values import Image, ToolCall, Usage
+from moorage.core.values import Image, ToolCall
+from moorage.providers import wire
 from moorage.providers.errors import ProviderError, classify
-from moorage.providers.wire import DraftCall, Json, Pictures, Reply, items, join_url, tokens, with_last_array
+from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
 
 _FINISHES = {"length": "length", "max_tokens": "length", "model_length": "length", "content_filter": "filtered"}
 
 
 class OpenAIChat:
-    def address(self, endpoint: Endpoint, *, listing: bool = False) -> str:
-        return join_url(endpoint.connection.base_url, "models" if listing else "chat/completions")
+    def address(self, endpoint: Endpoint, *, stream: bool) -> str:
+        return wire.join_url(endpoint.base_url, "chat/completions")
+
+    def listing_address(self, endpoint: Endpoint) -> str:
+        return wire.join_url(endpoint.base_url, "models")
 
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
-        return {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
+        return wire.bearer(endpoint)
 
-    def encode(self, item: Said | Exchange, pictures: Pictures) -> bytes:
+    def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
+        # Mistral refuses a user message straight after a tool's.
+        bridge = [{"role": "assistant", "content": "Go on."}] if endpoint.provider_id == "mistral" else []
         if isinstance(item, Said):
-            return items([_user(item.text, item.images, pictures)])
-        messages = [_assistant(item)]
+            return wire.items([*(bridge if after_results else []), _user(item.text, item.images, pictures)])
+        messages = [_assistant(item, endpoint)]
         messages += [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in item.calls]
         # A tool message cannot hold an image, so a user message after the results carries them.
         if images := [image for _, result in item.calls for image in result.images]:
-            messages.append(_user("The images from those calls:", images, pictures))
-        return items(messages)
+            messages += [*bridge, _user("The images from those calls:", images, pictures)]
+        return wire.items(messages)
 
-    def assemble(self, endpoint: Endpoint, context: ContextSet, entries: Sequence[bytes]) -> bytes:
-        fields: Json = {"model": endpoint.model_name, "stream": True, "stream_options": {"include_usage": True}}
-        if limit := endpoint.model.max_output_tokens:
-            # OpenAI's reasoning models refuse the older name, and many other servers know no other.
-            host = urlsplit(endpoint.connection.base_url).hostname or ""
-            is_openai = host.endswith((".openai.com", ".openai.azure.com"))
-            fields["max_completion_tokens" if is_openai else "max_tokens"] = limit
+    def assemble(self, asking: Asking, entries: Sequence[bytes]) -> bytes:
+        endpoint, provider = asking.endpoint, asking.endpoint.provider_id
+        fields: Json = {"model": endpoint.model_name, "stream": asking.stream}
+        if asking.stream and provider != "mistral":  # which always reports usage, and refuses unknown fields
+            fields["stream_options"] = {"include_usage": True}
+        is_openai = provider in ("openai", "azure")
+        if asking.max_tokens:  # OpenAI's reasoning models refuse the older name, and many servers know no other
+            fields["max_completion_tokens" if is_openai else "max_tokens"] = asking.max_tokens
         if endpoint.effort:
             fields["reasoning_effort"] = endpoint.effort
-        if context.tools:
-            fields["tools"] = [{"type": "function", "function": tool} for tool in context.tools]
-        return with_last_array(fields, "messages", [items([{"role": "system", "content": context.system}]), *entries])
+        if is_openai:
+            fields["prompt_cache_key"] = asking.cache_key
+        elif provider == "openrouter" and "anthropic/" in endpoint.model_name and asking.stream:
+            fields["cache_control"] = {"type": "ephemeral"}
+        if asking.tools:
+            fields["tools"] = [{"type": "function", "function": tool} for tool in asking.tools]
+        system = wire.items([{"role": "system", "content": asking.system}])
+        return wire.with_last_array(fields, "messages", [system, *entries])
 
     def reader(self, reply: Reply) -> "ChatReader":
         return ChatReader(reply)
 
 
 def _user(text: str, images: Sequence[Image], pictures: Pictures) -> Json:
-    urls = (f"data:{image.media_type};base64,{pictures[image.blob]}" for image in images)
-    parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    parts = [{"type": "image_url", "image_url": {"url": wire.data_url(image, pictures)}} for image in images]
     return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
 
 
-def _assistant(exchange: Exchange) -> Json:
+def _assistant(exchange: Exchange, endpoint: Endpoint) -> Json:
     message: Json = {"role": "assistant", "content": exchange.text or None}
-    replay = msgspec.json.decode(exchange.replay or "{}")
-    if "field" in replay:
-        message[replay["field"]] = exchange.reasoning
-    if "details" in replay:
-        message["reasoning_details"] = replay["details"]
+    if "field" in exchange.replay:
+        message[exchange.replay["field"]] = exchange.reasoning
+    elif exchange.calls and endpoint.provider_id in ("deepseek", "moonshot"):  # they demand it of any model's call
+        message["reasoning_content"] = " "
+    if "details" in exchange.replay:
+        message["reasoning_details"] = exchange.replay["details"]
     if exchange.calls:
         message["tool_calls"] = [_tool_call(call) for call, _ in exchange.calls]
     return message
@@ -84,10 +94,7 @@ class ChatReader:
         if event.get("error") or event.get("object") == "error":
             raise classify(event)
         if usage := event.get("usage"):
-            cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-            cached = tokens(cached or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens"))
-            uncached = max(0, tokens(usage.get("prompt_tokens")) - cached)
-            self._reply.usage = Usage(input=uncached, cache_read=cached, output=tokens(usage.get("completion_tokens")))
+            self._usage(usage)
         for choice in (event.get("choices") or ())[:1]:
             self._delta(choice.get("delta") or choice.get("message") or {})
             if (finish := choice.get("finish_reason")) == "error":
@@ -95,6 +102,16 @@ class ChatReader:
             if finish:
                 self._reply.finish = _FINISHES.get(finish, "stop")
         return False
+
+    def _usage(self, usage: Json) -> None:
+        details = usage.get("prompt_tokens_details") or {}
+        read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+        prompt = wire.tokens(usage.get("prompt_tokens"))
+        # xAI leaves reasoning out of completion_tokens, but not out of the total or the bill.
+        output = max(wire.tokens(usage.get("completion_tokens")), wire.tokens(usage.get("total_tokens")) - prompt)
+        self._reply.usage = wire.usage_with_cache_inside(prompt, output, read, details.get("cache_write_tokens"))
+        if isinstance(cost := usage.get("cost"), int | float) and cost >= 0:
+            self._reply.cost = float(cost)
 
     def _delta(self, delta: Json) -> None:
         for field in ("reasoning_content", "reasoning"):
@@ -127,8 +144,7 @@ class ChatReader:
     def _call_piece(self, piece: Json) -> None:
         function = piece.get("function") or {}
         given_id, name = str(piece.get("id") or "").strip(), str(function.get("name") or "")
-        arguments = function.get("arguments") or ""
-        arguments = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        arguments = wire.as_text(function.get("arguments") or "")
         index = piece.get("index")
         calls = self._reply.calls
         if index is not None:

@@ -6,77 +6,96 @@ import io
 import os
 import time
 from collections.abc import AsyncIterator, Callable
+from urllib.parse import urlencode
 
 import aiohttp
 
 from moorage.config.endpoint import Endpoint
 from moorage.config.schema import Connection
-from moorage.core.text import duration, one_line, parse_loosely
+from moorage.core.text import duration, one_line, parse_json, parse_loosely
 from moorage.providers.errors import ProviderError, from_response
 from moorage.providers.formats import FORMATS
+from moorage.providers.routes import Routes
 from moorage.providers.sse import EventStream
-from moorage.providers.wire import Reader, Reply
-from moorage.version import VERSION
+from moorage.providers.wire import Listed, Reader, Reply, parse_listing
 
 MAX_RESPONSE_BYTES = 128 << 20
 MAX_ERROR_BYTES = 64 << 10
 SHOW_SILENCE_SECONDS = 10.0
 LINGER_SECONDS = 0.1  # for the end of the body after the end of the reply, so that the connection can be reused
-LISTING_SECONDS = 20
+BRIEF_SECONDS = 30
 
 
 class Transport:
     def __init__(self) -> None:
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            headers={"User-Agent": f"moorage/{VERSION}", "Content-Type": "application/json"},
-        )
+        self._routes = Routes()
 
     async def close(self) -> None:
-        await self._http.close()
+        await self._routes.close()
 
-    async def ask(self, endpoint: Endpoint, body: bytes, reply: Reply, on_silence: Callable[[float], None]) -> None:
+    async def ask(
+        self, endpoint: Endpoint, body: bytes, reply: Reply, on_silence: Callable[[float], None], *, stream: bool
+    ) -> None:
         """Fills `reply`, or raises ProviderError. Cancelling closes the socket."""
-        wire = FORMATS[endpoint.connection.api]
+        wire = FORMATS[endpoint.api]
+        request = self._request(endpoint, wire.address(endpoint, stream=stream), body, wire.headers(endpoint))
         timeout = asyncio.timeout(None)
         with contextlib.closing(_Silence(endpoint.connection, timeout, on_silence)) as silence:
             try:
-                async with timeout, self._request(endpoint, "POST", wire.address(endpoint), body) as response:
+                async with timeout, request as response:
+                    await _raise_for_status(response)
                     await _read(response, wire.reader(reply), reply, silence)
             except TimeoutError:
                 if reply.finish is None:
                     raise ProviderError("stalled", f"nothing for {duration(silence.limit)}") from None
 
-    async def list_models(self, endpoint: Endpoint) -> bytes:
-        address = FORMATS[endpoint.connection.api].address(endpoint, listing=True)
+    async def list_models(self, endpoint: Endpoint) -> list[Listed]:
+        wire = FORMATS[endpoint.api]
+        async with self._briefly(endpoint, wire.listing_address(endpoint), None, wire.headers(endpoint)) as response:
+            await _raise_for_status(response)
+            body = await _read_up_to(response, MAX_RESPONSE_BYTES)
         try:
-            async with asyncio.timeout(LISTING_SECONDS), self._request(endpoint, "GET", address, None) as response:
-                return await _read_up_to(response, MAX_RESPONSE_BYTES)
+            return await asyncio.to_thread(lambda: parse_listing(parse_json(body)))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise ProviderError("bad_response", "its list of models cannot be read") from None
+
+    async def post_form(self, endpoint: Endpoint, address: str, fields: dict[str, str]) -> tuple[int, bytes]:
+        """For the connection's OAuth server, by the same route."""
+        headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
+        async with self._briefly(endpoint, address, urlencode(fields).encode(), headers) as response:
+            return response.status, await _read_up_to(response, MAX_ERROR_BYTES)
+
+    @contextlib.asynccontextmanager
+    async def _briefly(
+        self, endpoint: Endpoint, address: str, body: bytes | None, headers: dict[str, str]
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with asyncio.timeout(BRIEF_SECONDS), self._request(endpoint, address, body, headers) as response:
+                yield response
         except TimeoutError:
-            raise ProviderError("stalled", f"nothing for {duration(LISTING_SECONDS)}") from None
+            raise ProviderError("stalled", f"nothing for {duration(BRIEF_SECONDS)}") from None
 
     @contextlib.asynccontextmanager
     async def _request(
-        self, endpoint: Endpoint, method: str, address: str, body: bytes | None
+        self, endpoint: Endpoint, address: str, body: bytes | None, headers: dict[str, str]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         limit = endpoint.connection.connect_timeout_seconds
         try:
-            async with self._http.request(
-                method,
+            http, proxy = await self._routes.to(endpoint, address)
+            async with http.request(
+                "GET" if body is None else "POST",
                 address,
                 # aiohttp would write plain bytes in one piece, which holds up the loop when they are many.
                 data=io.BytesIO(body) if body and len(body) >= 1 << 20 else body,
-                headers=FORMATS[endpoint.connection.api].headers(endpoint),
+                headers=headers,
+                proxy=proxy,
                 timeout=aiohttp.ClientTimeout(total=None, connect=limit),
                 allow_redirects=False,  # a redirect would take the key and the conversation elsewhere
             ) as response:
-                if response.status >= 400:
-                    said = await _read_up_to(response, MAX_ERROR_BYTES)
-                    raise from_response(response.status, said, response.headers.get("Retry-After"), time.time())
-                if response.status >= 300:
-                    raise ProviderError("bad_response", f"it redirects to {response.headers.get('Location')}")
                 yield response
+        except (aiohttp.ClientProxyConnectionError, aiohttp.ClientHttpProxyError) as error:
+            how = f"HTTP {error.status}" if isinstance(error, aiohttp.ClientHttpProxyError) else "no connection"
+            raise ProviderError("unreachable", f"the proxy failed: {how}") from None
         except aiohttp.ClientConnectorCertificateError as error:
             raise ProviderError("untrusted", str(error.certificate_error)) from None
         except aiohttp.ClientSSLError:
@@ -92,6 +111,18 @@ class Transport:
             raise ProviderError("bad_response", "it does not speak HTTP") from None
         except (aiohttp.ClientError, ConnectionError):
             raise ProviderError("stream_cut", "the connection closed") from None
+        except Exception as error:
+            if type(error).__module__.startswith(("aiohttp_socks", "python_socks")):  # imported only when used
+                raise ProviderError("unreachable", f"the proxy failed: {error}") from None
+            raise
+
+
+async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
+    if response.status >= 400:
+        said = await _read_up_to(response, MAX_ERROR_BYTES)
+        raise from_response(response.status, said, response.headers, time.time())
+    if response.status >= 300:
+        raise ProviderError("bad_response", f"it redirects to {response.headers.get('Location')}")
 
 
 class _Silence:

@@ -1,5 +1,7 @@
 """What a wire format must do, and the reply that every format builds."""
 
+import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -7,12 +9,21 @@ import msgspec
 from msgspec import Struct, field
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.events import ContextSet
 from moorage.core.history import Exchange, Said
-from moorage.core.values import Usage
+from moorage.core.values import Image, ToolSpec, Usage
 
 Json = dict[str, Any]
 Pictures = Mapping[str, str]  # base64, by blob
+
+_WINDOWS = (
+    "n_ctx",
+    "context_length",
+    "context_window",
+    "max_model_len",
+    "max_context_length",
+    "max_input_tokens",
+    "inputTokenLimit",
+)
 
 
 class DraftCall(Struct):
@@ -30,13 +41,15 @@ class Reply:
         self.reasoning: list[str] = []
         self.calls: list[DraftCall] = []
         self.finish: str | None = None  # stop, length or filtered, once the server has said that the reply is whole
+        self.is_under_way = False
         self.replay: Any = None
         self.usage: Usage | None = None
+        self.cost: float | None = None  # where the provider says what it charged
         self._on_text = on_text
 
     @property
     def has_begun(self) -> bool:
-        return bool(self.text or self.reasoning or self.calls)
+        return bool(self.is_under_way or self.text or self.reasoning or self.calls)
 
     def say(self, text: object) -> None:
         if text and isinstance(text, str):
@@ -54,16 +67,33 @@ class Reader(Protocol):
         """Adds a streamed event, or a whole response, to the reply. True if nothing follows. Raises ProviderError."""
 
 
+class Asking(Struct, frozen=True, kw_only=True):
+    """All of a request but its history. `cache_key` keeps a session on the servers that have its prefix."""
+
+    endpoint: Endpoint
+    system: str
+    tools: Sequence[ToolSpec]
+    cache_key: str
+    max_tokens: int | None
+    stream: bool = True
+
+
+class Listed(Struct, frozen=True):
+    id: str
+    window: int | None = None
+
+
 class WireFormat(Protocol):
-    def address(self, endpoint: Endpoint, *, listing: bool = False) -> str:
-        """Where requests go or, with `listing`, where the models are listed."""
+    def address(self, endpoint: Endpoint, *, stream: bool) -> str: ...
+
+    def listing_address(self, endpoint: Endpoint) -> str: ...
 
     def headers(self, endpoint: Endpoint) -> dict[str, str]: ...
 
-    def encode(self, item: Said | Exchange, pictures: Pictures) -> bytes:
+    def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
         """One entry of the history, as array items joined by commas."""
 
-    def assemble(self, endpoint: Endpoint, context: ContextSet, entries: Sequence[bytes]) -> bytes:
+    def assemble(self, asking: Asking, entries: Sequence[bytes]) -> bytes:
         """The body. The history comes last, so that a request's bytes begin with those of the one before."""
 
     def reader(self, reply: Reply) -> Reader: ...
@@ -77,11 +107,42 @@ def with_last_array(fields: Json, key: str, entries: Sequence[bytes]) -> bytes:
     return b"".join((msgspec.json.encode({**fields, key: []})[:-2], b",".join(entries), b"]}"))
 
 
-def join_url(base_url: str, path: str) -> str:
-    """Users paste addresses with a trailing slash, with a query, and with the path already on them."""
-    base, mark, query = base_url.partition("?")
-    return f"{base.rstrip('/').removesuffix('/chat/completions')}/{path}{mark}{query}"
+def join_url(base_url: str, path: str, *, version: str = "") -> str:
+    """Users paste addresses with a trailing slash, a query or the whole path, and without the `version`."""
+    base, _, query = base_url.partition("?")
+    base = re.sub(r"/(chat/completions|responses|messages)$", "", base.rstrip("/"))
+    if version and not re.search(r"/v\d\w*$", base):
+        base = f"{base}/{version}"
+    return f"{base}/{path}{'&' if '?' in path else '?'}{query}".rstrip("?&")
+
+
+def bearer(endpoint: Endpoint) -> dict[str, str]:
+    return {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
+
+
+def data_url(image: Image, pictures: Pictures) -> str:
+    return f"data:{image.media_type};base64,{pictures[image.blob]}"
+
+
+def as_text(arguments: object) -> str:
+    """Arguments are meant to arrive as JSON text, but some formats and servers send the object."""
+    return arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
 
 
 def tokens(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**53 else 0
+
+
+def usage_with_cache_inside(prompt: object, output: object, read: object, written: object = 0) -> Usage:
+    uncached = max(0, tokens(prompt) - tokens(read) - tokens(written))
+    return Usage(input=uncached, cache_read=tokens(read), cache_write=tokens(written), output=tokens(output))
+
+
+def parse_listing(body: Any) -> list[Listed]:
+    """Every format lists its models in nearly the same way, and every server names the window differently."""
+    found = []
+    for row in body if isinstance(body, list) else body["data"] if "data" in body else body["models"]:
+        if "generateContent" in row.get("supportedGenerationMethods", ["generateContent"]):
+            window = next(filter(None, (tokens((row | (row.get("meta") or {})).get(key)) for key in _WINDOWS)), None)
+            found.append(Listed(str(row.get("id") or row["name"].removeprefix("models/")), window))
+    return found

@@ -1,17 +1,20 @@
-"""One attempt at a model request: recorded before it is sent, and again when it has ended."""
+"""The loop's AskModel action: one try at the model's next reply, or the compaction that must come first."""
 
 import msgspec
 
-from moorage.config.endpoint import Endpoint, resolve_endpoint
 from moorage.core import events as ev
-from moorage.core.ids import new_call_id, new_id
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_call_id
 from moorage.core.prompt import refresh_context
-from moorage.core.state import NO_IMAGES, Turn
-from moorage.core.text import clean, clean_json, duration
+from moorage.core.sizes import breakdown
+from moorage.core.state import LONG_WAIT_SECONDS, NO_IMAGES, OVERFLOW, Turn
+from moorage.core.text import clean, clean_json
 from moorage.core.values import ToolCall
 from moorage.providers.errors import ProviderError
-from moorage.providers.retries import describe, retry_delay
-from moorage.providers.wire import Reply
+from moorage.providers.prices import price_of
+from moorage.providers.retries import FAULTS, FEW_RETRIES, OUTAGES, describe, retry_delay
+from moorage.runtime.attempt import Attempt, Target
+from moorage.runtime.compacting import Compactor
 from moorage.runtime.requests import RequestBuilder
 from moorage.runtime.session import Session
 
@@ -20,49 +23,44 @@ class Asker:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._builder = RequestBuilder(session.load_blob)
-        self._prepared: tuple[Turn, Endpoint] | None = None
+        self._compactor = Compactor(session)
+        self._prepared: tuple[Turn, str, Target] | None = None
 
     async def ask(self) -> None:
         session = self._session
-        turn = session.state.open_turn
-        endpoint = await self._prepare(turn)
-        body, sha256 = await self._builder.build(session.state, endpoint)
-        request_id = new_id(12)
-        requested = ev.ModelRequested(
-            turn_id=turn.id, request_id=request_id, model=endpoint.name, kind="main", sha256=sha256, size=len(body)
-        )
-        if not await session.commit(lambda _: [] if turn.ending else [requested], request=body):
+        target = await self._prepare(session.state.open_turn)
+        if await self._compactor.compact_if_needed(target):
             return
+        attempt = Attempt(session, target, "main")
+        if await attempt.make(*await self._builder.build(session.state, target.endpoint)):
+            if attempt.error:
+                events: list[ev.Event] = [await self._failure(attempt, attempt.error)]
+            else:
+                events = [attempt.finished("ok"), self._message(attempt)]
+            await session.commit(lambda _: events)
 
-        def show_wait(seconds: float) -> None:
-            session.show(request_id, "status", f"Nothing from the model for {duration(round(seconds))}.\n")
-
-        reply = Reply(lambda channel, text: session.show(request_id, channel, text))
-        try:
-            await session.services.transport.ask(endpoint, body, reply, show_wait)
-            finished = ev.ModelFinished(turn_id=turn.id, request_id=request_id, status="ok", usage=reply.usage)
-            events: list[ev.Event] = [finished, self._message(requested, reply)]
-        except ProviderError as error:
-            events = [self._failure(requested, reply, endpoint, error)]
-        await session.commit(lambda _: events)
-
-    async def _prepare(self, turn: Turn) -> Endpoint:
-        """Reads the configuration and renders the prompt once a turn, so that edits apply from the next."""
-        if self._prepared is None or self._prepared[0] is not turn:
-            session, services = self._session, self._session.services
-            settings = session.state.settings
-            config, environment = await services.config(), await session.environment()
-            endpoint = resolve_endpoint(config, services.root.config, settings.model, environment)
-            tools = services.toolbox.specs(settings.tools)
+    async def _prepare(self, turn: Turn) -> Target:
+        """Chooses the model and renders the prompt once a turn, so that edits apply from the next."""
+        session, services = self._session, self._session.services
+        name = turn.fallback or session.state.settings.model
+        if self._prepared is None or self._prepared[0] is not turn or self._prepared[1] != name:
+            endpoint = (await session.connections()).endpoint(name)
+            (facts,) = await services.facts.about([endpoint])
+            if turn.limits.max_cost and not price_of(endpoint, facts, 0, 0) and endpoint.provider_id != "openrouter":
+                table = f'[connections.{endpoint.connection_name}.models."{endpoint.model_name}"]'
+                message = f"A cost limit needs a price, and that of {name} is unknown. Set `price` in {table}."
+                raise MoorageError("invalid_config", message)
+            tools = services.toolbox.specs(session.state.settings.tools)
             await session.commit(lambda state: refresh_context(state, tools, services.clock.now()))
-            self._prepared = (turn, endpoint)
-        return self._prepared[1]
+            self._prepared = (turn, name, Target(endpoint, facts))
+        return self._prepared[2]
 
-    def _message(self, requested: ev.ModelRequested, reply: Reply) -> ev.AssistantMessage:
+    def _message(self, attempt: Attempt) -> ev.AssistantMessage:
+        state, reply = self._session.state, attempt.reply
         calls: list[ToolCall] = []
         for draft in reply.calls:
             given, name = clean(draft.id), clean(draft.name)
-            is_taken = given in self._session.state.provider_call_ids or any(given == c.provider_id for c in calls)
+            is_taken = given in state.provider_call_ids or any(given == call.provider_id for call in calls)
             tool = self._session.services.toolbox.find(name)
             calls.append(
                 ToolCall(
@@ -74,9 +72,9 @@ class Asker:
                 )
             )
         return ev.AssistantMessage(
-            turn_id=requested.turn_id,
-            request_id=requested.request_id,
-            model=requested.model,
+            turn_id=state.open_turn.id,
+            request_id=attempt.id,
+            model=attempt.endpoint.name,
             text=clean("".join(reply.text)),
             reasoning=clean("".join(reply.reasoning)),
             calls=tuple(calls),
@@ -84,26 +82,22 @@ class Asker:
             replay=_json(reply.replay),
         )
 
-    def _failure(
-        self, requested: ev.ModelRequested, reply: Reply, endpoint: Endpoint, error: ProviderError
-    ) -> ev.ModelFinished:
-        state = self._session.state
+    async def _failure(self, attempt: Attempt, error: ProviderError) -> ev.ModelFinished:
+        state, endpoint = self._session.state, attempt.endpoint
+        turn, fix = state.open_turn, None
         if error.code == NO_IMAGES and not self._builder.has_images:
             error.code = "refused"
-        delay = retry_delay(
-            error,
-            state.open_turn.failures,
-            endpoint.connection.max_retries,
-            has_answered=endpoint.name in state.models_heard,
-        )
-        return ev.ModelFinished(
-            turn_id=requested.turn_id,
-            request_id=requested.request_id,
-            status="failed",
-            usage=reply.usage,
-            error=describe(error, endpoint),
-            retry_at=None if delay is None else round(self._session.services.clock.now() + delay, 3),
-        )
+        has_answered = endpoint.name in state.models_heard
+        delay = retry_delay(error, turn.failures, endpoint.connection.max_retries, has_answered=has_answered)
+        if error.code == OVERFLOW and delay is None:
+            (part, size), *_ = (parts := breakdown(state)).most_common(1)
+            fix = f"of about {parts.total():,} tokens, the most ({size:,}) are {part}"
+        fallback = (await self._session.connections()).config.fallback_model
+        is_down = error.code in (*OUTAGES, *FAULTS, "model_not_found")
+        is_hopeless = delay is None or delay > LONG_WAIT_SECONDS or len(turn.failures) >= FEW_RETRIES
+        if fallback and fallback != endpoint.name and not turn.fallback and is_down and is_hopeless:
+            return attempt.finished("failed", describe(error, endpoint), 0, fallback)
+        return attempt.finished("failed", describe(error, endpoint, fix), delay)
 
 
 def _json(value: object) -> str | None:

@@ -27,6 +27,7 @@ from moorage.core.values import Failure
 from moorage.runtime.asking import Asker
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
+from moorage.store.packing import Damaged
 from moorage.tools.wrapper import CallRunner
 
 RETRY_WRITE_SECONDS = 1.0
@@ -147,6 +148,9 @@ class Loop:
         session.lost_write = None
         if session.is_closed or (turn is None and isinstance(error, StoreError)):
             return  # what is queued stays queued
+        if isinstance(error, Damaged):
+            await self._give_up(session.state.id, f"Its log is damaged: {error}.")
+            return
         if isinstance(error, MoorageError):
             failure = Failure(code=error.code, message=error.message)
         else:

@@ -27,14 +27,17 @@ SUSPECT_AFTER_CRASHES = 2
 SET_ASIDE_AFTER_CRASHES = 6
 TRIAL_SECONDS = 30
 
+_RESTORED = "This work was open when the backup was made, so it may have been done since."
+
 log = logging.getLogger(__name__)
 
 
 class Recovery:
-    def __init__(self, services: Services, sessions: Sessions, *, after_crash: bool) -> None:
+    def __init__(self, services: Services, sessions: Sessions, *, after_crash: bool, is_restored: bool) -> None:
         self._services = services
         self._sessions = sessions
         self._after_crash = after_crash
+        self._is_restored = is_restored
 
     async def run(self) -> None:
         work = await self._services.index.open_work()
@@ -90,7 +93,8 @@ class Recovery:
             turn, now = state.turn, self._services.clock.now()
             age = now - max(state.updated_at, turn.retry_at if turn else 0)
             is_ending = turn is not None and (turn.ending or (turn.deadline is not None and turn.deadline <= now))
-            if age <= config.host.resume_within_seconds or state.interactions or is_ending or not state.is_busy:
+            is_fresh = age <= config.host.resume_within_seconds and not self._is_restored
+            if is_fresh or state.interactions or is_ending or not state.is_busy:
                 return []
             interaction = Interaction(
                 id=new_id(12),
@@ -98,7 +102,9 @@ class Recovery:
                 kind="resume",
                 turn_id=turn.id if turn else None,
                 title=f"Go on with “{state.title}”?",
-                reason=f"This work was cut off {duration(age)} ago, and the workspace may have changed since.",
+                reason=_RESTORED
+                if self._is_restored
+                else f"This work was cut off {duration(age)} ago, and the workspace may have changed since.",
             )
             return [ev.InteractionOpened(interaction=interaction)]
 

@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.history import Exchange, Said, repair
+from moorage.core.history import Audience, Exchange, Said, repair
 from moorage.core.state import State
 from moorage.core.values import Image
 from moorage.providers.formats import FORMATS
+from moorage.providers.wire import Asking
 from moorage.store.packing import digest
 
 OFF_LOOP_BYTES = 256 << 10
@@ -25,32 +26,44 @@ class RequestBuilder:
         self._done = 0
         self._entries: list[bytes] = []
         self._size = 0
+        self._ends_in_results = False
         self.has_images = False
 
     async def build(self, state: State, endpoint: Endpoint) -> tuple[bytes, str]:
         """The body and its SHA-256."""
         assert state.context is not None
-        wire, context = FORMATS[endpoint.connection.api], state.context
+        wire, context = FORMATS[endpoint.api], state.context
         sees_images = endpoint.model.images and endpoint.name not in state.models_without_images
-        if self._encoded_for != (target := (endpoint.name, endpoint.connection.api, sees_images)):
-            self._encoded_for, self._done, self._entries, self._size, self.has_images = target, 0, [], 0, False
+        audience = Audience(endpoint.name, sees_images, state.rewritten_seq, state.unsigned_seq)
+        if self._encoded_for != (target := (audience, endpoint.api, endpoint.provider_id)):
+            self._encoded_for, self._done, self._entries, self._size = target, 0, [], 0
+            self._ends_in_results = self.has_images = False
+        asking = Asking(
+            endpoint=endpoint,
+            system=context.system,
+            tools=context.tools,
+            cache_key=state.id,
+            max_tokens=endpoint.model.max_output_tokens,
+        )
         fresh = state.history[self._done :]
         repaired = await _maybe_off_loop(
-            len(fresh) > OFF_LOOP_ENTRIES, lambda: [repair(entry, endpoint.name, sees_images) for entry in fresh]
+            len(fresh) > OFF_LOOP_ENTRIES, lambda: [repair(entry, audience) for entry in fresh]
         )
         items = [item for item in repaired if item is not None]
         images = {image.blob: await self._load_blob(image.blob) for item in items for image in _images(item)}
+        ends = [self._ends_in_results, *(isinstance(item, Exchange) and bool(item.calls) for item in items)]
 
         def encode() -> tuple[list[bytes], bytes, str]:
             pictures = {name: base64.b64encode(data).decode() for name, data in images.items()}
-            entries = [*self._entries, *(wire.encode(item, pictures) for item in items)]
-            body = wire.assemble(endpoint, context, entries)
+            encoded = (wire.encode(item, pictures, endpoint, after) for item, after in zip(items, ends, strict=False))
+            body = wire.assemble(asking, entries := [*self._entries, *encoded])
             return entries, body, digest(body)
 
         size = self._size + sum(len(item.text) for item in items)
         is_large = bool(images) or size > OFF_LOOP_BYTES or len(items) > OFF_LOOP_ENTRIES
         self._entries, body, sha256 = await _maybe_off_loop(is_large, encode)
         self._done, self._size, self.has_images = self._done + len(fresh), len(body), self.has_images or bool(images)
+        self._ends_in_results = ends[-1]
         return body, sha256
 
 

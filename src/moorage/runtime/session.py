@@ -13,10 +13,12 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from moorage.config.endpoint import Connections
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import State, apply
+from moorage.core.text import mask
 from moorage.core.values import Settings
 from moorage.runtime.feed import Feed
 from moorage.runtime.services import Services
@@ -52,6 +54,8 @@ class Session:
         self.is_closed = False
         self._changed = asyncio.Event()
         self._environment: dict[str, str] | None = None
+        self._connections: Connections | None = None
+        self._secrets: list[str] | None = None
         self._last_sent: Sent | None = None
 
     @classmethod
@@ -129,6 +133,21 @@ class Session:
             self._environment = loaded if self._environment is None else self._environment
         return self._environment
 
+    async def connections(self) -> Connections:
+        """Read once a turn, so that edits apply from the next."""
+        if self._connections is None or self.state.turn is None:
+            connections = await self.services.connections(await self.environment())
+            if self.state.turn is None:
+                return connections
+            self._connections = connections
+        return self._connections
+
+    async def secrets(self) -> list[str]:
+        """The keys to mask in whatever is logged or shown. Read once a turn."""
+        if self._secrets is None:
+            self._secrets = await self.services.secrets(await self.environment())
+        return self._secrets
+
     async def set_environment(self, environment: dict[str, str]) -> None:
         if environment != self._environment:
             await self.services.environments.save(self.state.id, environment)
@@ -141,14 +160,14 @@ class Session:
             home=(self._environment or {}).get("HOME", ""),
             folders=tuple(map(Path, (state.cwd, *state.settings.add_dirs))),
             outputs=root.outputs / state.id,
-            private=(*root.private_folders, root.backups, root.registration, root.config),
+            private=(*root.private_folders, root.backups, root.registration, root.config, root.vault.parent),
         )
 
     async def load_blob(self, name: str) -> bytes:
         return await self.services.log.blob(name)
 
     def show(self, stream_id: str, channel: str, text: str) -> None:
-        self.feed.show(stream_id, channel, text)
+        self.feed.show(stream_id, channel, mask(text, self._secrets or ()) if channel == "output" else text)
 
     def _open_state(self) -> State:
         if self.is_closed and self.fault:
@@ -180,6 +199,8 @@ class Session:
             self.feed.publish(event.seq, encoded)
             if isinstance(event, ev.ModelFinished | ev.ToolFinished):
                 self.feed.forget(event.request_id if isinstance(event, ev.ModelFinished) else event.call_id)
+            elif isinstance(event, ev.TurnStarted):
+                self._connections = self._secrets = None
             if ev.is_progress(event):
                 self.services.keeper.note_progress()
         self._signal()

@@ -1,3 +1,4 @@
+import contextlib
 import os
 from pathlib import Path
 
@@ -8,8 +9,11 @@ from moorage.store.disk import create_private, scratch_name, sync
 
 
 def write_backup(db: apsw.Connection, target: Path, *, replace: bool = False) -> None:
-    """Copies one snapshot of the database. `target` appears only once it is whole."""
-    if target.exists() and not replace:
+    """Copies one snapshot of the database. `target` appears only once it is whole.
+
+    The copy is marked, because the work that is open in it will have gone on by the time that it is restored.
+    """
+    if os.path.lexists(target) and not replace:
         raise MoorageError("conflict", f"{target} exists already. Name a new file.")
     scratch = scratch_name(target)
     try:
@@ -17,6 +21,8 @@ def write_backup(db: apsw.Connection, target: Path, *, replace: bool = False) ->
         os.close(create_private(scratch))
         try:
             db.execute("VACUUM INTO ?", (str(scratch),))
+            with contextlib.closing(apsw.Connection(str(scratch))) as copy:
+                copy.execute("INSERT OR REPLACE INTO meta VALUES ('is_backup', 1)")
             sync(scratch)
             scratch.replace(target)
             sync(target.parent)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from moorage.core.errors import MoorageError
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 
@@ -30,6 +31,11 @@ class Environments:
             return msgspec.json.decode(await asyncio.to_thread(self._path(session_id).read_bytes), type=dict[str, str])
         except FileNotFoundError:
             return dict(os.environ)
+        except (OSError, msgspec.DecodeError):
+            message = (
+                f"The environment of {session_id} cannot be read. `moorage run --session {session_id}` sets it anew."
+            )
+            raise MoorageError("damaged", message) from None
 
     def delete(self, session_id: str) -> None:
         self._path(session_id).unlink(missing_ok=True)

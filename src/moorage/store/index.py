@@ -7,7 +7,7 @@ import msgspec
 from moorage.core.errors import MoorageError
 from moorage.core.values import Interaction, SessionInfo
 from moorage.store.database import Database
-from moorage.store.packing import unpack
+from moorage.store.packing import Damaged, unpack
 
 Value = str | float | None
 
@@ -18,6 +18,14 @@ _INFO = """
     FROM sessions
 """
 _LAST_CHARACTER = "\U0010ffff"
+
+
+def read_interaction(row: object) -> Interaction | None:
+    """None if the row is damaged, which must not hide the other sessions' rows. `moorage doctor` reports it."""
+    try:
+        return msgspec.json.decode(unpack(row), type=Interaction)
+    except (Damaged, ValueError, msgspec.DecodeError):
+        return None
 
 
 class Index:
@@ -40,6 +48,9 @@ class Index:
             ids = ", ".join(info.id for info in found)
             raise MoorageError("ambiguous", f"{prefix} starts more than one session's id ({ids}). Give more of it.")
         return found[0]
+
+    async def has(self, session_id: str) -> bool:
+        return bool(await self._rows("SELECT 1 FROM sessions WHERE id = ?", session_id))
 
     async def page(
         self, cwd: str | None, include_archived: bool, before: tuple[float, str], limit: int
@@ -67,7 +78,7 @@ class Index:
             """,
             session_id,
         )
-        return [msgspec.json.decode(unpack(body), type=Interaction) for (body,) in rows]
+        return list(filter(None, (read_interaction(body) for (body,) in rows)))
 
     async def session_of_interaction(self, interaction_id: str) -> str:
         query = "SELECT s.id FROM interactions i JOIN sessions s ON s.key = i.session WHERE i.id = ?"

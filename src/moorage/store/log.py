@@ -4,7 +4,7 @@ Events never change. The index rows (`index.py` reads them), blobs, request byte
 receipt are written in the same transaction as the events that they belong to.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import apsw
 import msgspec
@@ -14,11 +14,15 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import State, apply
 from moorage.core.values import SessionInfo
-from moorage.store.database import Database
+from moorage.store.database import BUSY_TIMEOUT_MS, Database
 from moorage.store.packing import Damaged, get_blob, pack, pack_event, put_blob, unpack, unpack_event
 from moorage.store.requests import Sent, get_request, put_request
+from moorage.store.usage import record_usage
 
-_EVENT: msgspec.json.Decoder[ev.Event] = msgspec.json.Decoder(ev.Event)
+SEQ_BITS = 32
+CHECKPOINT_WAIT_MS = 50
+
+decode_event: Callable[[bytes], ev.Event] = msgspec.json.Decoder(ev.Event).decode
 
 
 class Receipt(Struct, frozen=True):
@@ -47,7 +51,7 @@ class Log:
         self._database = database
 
     async def commit(self, commit: Commit) -> None:
-        await self._database.write(lambda db: _commit(db, commit))
+        await self._database.write(lambda db: write_commit(db, commit))
 
     async def load(self, session_id: str) -> State:
         return await self._database.read(lambda db: fold(db, session_id))
@@ -58,7 +62,7 @@ class Log:
         def read(db: apsw.Connection) -> list[bytes]:
             page: list[bytes] = []
             size = 0
-            for encoded in _events(db, session_key(db, session_id), after, through):
+            for encoded in events_between(db, session_key(db, session_id), after, through):
                 size += len(encoded)
                 if page and size > max_bytes:
                     break
@@ -83,6 +87,10 @@ class Log:
         row = await self._database.read(lambda db: db.execute(query, (command_id,)).get)
         return Receipt(command_id, row[0], unpack(row[1])) if row else None
 
+    async def keep_receipt(self, receipt: Receipt) -> None:
+        """For a command that changed something outside the log."""
+        await self._database.write(lambda db: _put_receipt(db, None, receipt))
+
     async def delete(self, session_id: str, receipt: Receipt) -> None:
         """Erases the session, and the blobs that no other one uses, and gives the space back."""
 
@@ -95,11 +103,20 @@ class Log:
                 """,
                 (key,),
             )
+            if db.execute("SELECT searched_seq FROM sessions WHERE key = ?", (key,)).get:
+                db.execute(
+                    "DELETE FROM search WHERE rowid >= ? AND rowid < ?", (key << SEQ_BITS, (key + 1) << SEQ_BITS)
+                )
+                db.execute("INSERT INTO search (search) VALUES ('optimize')")  # else its words stay in the index
             db.execute("DELETE FROM sessions WHERE key = ?", (key,))
             _put_receipt(db, None, receipt)
 
         def shrink(db: apsw.Connection) -> None:
-            db.execute("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            db.set_busy_timeout(CHECKPOINT_WAIT_MS)  # every session's writes wait while this waits for a reader
+            try:
+                db.execute("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            finally:
+                db.set_busy_timeout(BUSY_TIMEOUT_MS)
 
         await self._database.write(delete)
         await self._database.write(shrink, in_transaction=False)
@@ -121,22 +138,25 @@ def _put_receipt(db: apsw.Connection, key: int | None, receipt: Receipt) -> None
 def fold(db: apsw.Connection, session_id: str) -> State:
     key = session_key(db, session_id)
     last_seq = db.execute("SELECT last_seq FROM sessions WHERE key = ?", (key,)).get
-    events = _events(db, key, 0, last_seq)
-    seq = 1
+    return fold_events(session_id, map(decode_event, events_between(db, key, 0, last_seq)))
+
+
+def fold_events(session_id: str, events: Iterator[ev.Event]) -> State:
+    done = 0
     try:
-        first = _EVENT.decode(next(events))
-        if not isinstance(first, ev.SessionCreated):
+        first = next(events, None)
+        if not isinstance(first, ev.SessionCreated) or first.seq != 1:
             raise ValueError("it does not create the session")
-        state = State.begin(session_id, first)
-        for encoded in events:
-            seq += 1
-            apply(state, _EVENT.decode(encoded))
+        state, done = State.begin(session_id, first), 1
+        for event in events:
+            apply(state, event)
+            done += 1
     except (ValueError, LookupError, AssertionError, msgspec.DecodeError) as error:
-        raise Damaged(f"event {seq} makes no sense ({error})") from None
+        raise Damaged(f"event {done + 1} makes no sense ({error})") from None
     return state
 
 
-def _events(db: apsw.Connection, key: int, after: int, through: int) -> Iterator[bytes]:
+def events_between(db: apsw.Connection, key: int, after: int, through: int) -> Iterator[bytes]:
     query = "SELECT seq, body FROM events WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq"
     try:
         for seq, body in db.execute(query, (key, after, through)):
@@ -150,21 +170,28 @@ def _events(db: apsw.Connection, key: int, after: int, through: int) -> Iterator
         raise Damaged(f"event {after + 1} is missing")
 
 
-def _commit(db: apsw.Connection, commit: Commit) -> None:
+def write_commit(db: apsw.Connection, commit: Commit, *, is_copy: bool = False) -> int:
     key = _put_session(db, commit)
     for event, encoded in zip(commit.events, commit.encoded, strict=True):
         db.execute("INSERT INTO events VALUES (?, ?, ?)", (key, event.seq, pack_event(db, key, encoded)))
-        if isinstance(event, ev.InteractionOpened):
-            body = pack(msgspec.json.encode(event.interaction))
-            db.execute("INSERT INTO interactions VALUES (?, ?, ?)", (event.interaction.id, key, body))
-        elif isinstance(event, ev.InteractionClosed):
-            db.execute("UPDATE interactions SET body = NULL WHERE id = ?", (event.interaction_id,))
+        if not is_copy:
+            _index_interaction(db, key, event)
+            record_usage(db, commit.info.id, event)
     for blob in commit.blobs:
         put_blob(db, key, blob)
     if commit.request:
         put_request(db, key, commit.request, commit.previous_request)
     if commit.receipt:
         _put_receipt(db, key, commit.receipt)
+    return key
+
+
+def _index_interaction(db: apsw.Connection, key: int, event: ev.Event) -> None:
+    if isinstance(event, ev.InteractionOpened):
+        body = pack(msgspec.json.encode(event.interaction))
+        db.execute("INSERT INTO interactions VALUES (?, ?, ?)", (event.interaction.id, key, body))
+    elif isinstance(event, ev.InteractionClosed):
+        db.execute("UPDATE interactions SET body = NULL WHERE id = ?", (event.interaction_id,))
 
 
 def _put_session(db: apsw.Connection, commit: Commit) -> int:

@@ -16,7 +16,7 @@ Migration = str | Callable[[apsw.Connection], None]
 MIGRATIONS: Sequence[Migration] = (
     """
     CREATE TABLE meta (key TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
-    INSERT INTO meta VALUES ('root_id', lower(hex(randomblob(16)))), ('running', 0);
+    INSERT INTO meta VALUES ('root_id', lower(hex(randomblob(16)))), ('running', 0), ('is_backup', 0);
 
     CREATE TABLE sessions (
         key INTEGER PRIMARY KEY,
@@ -32,6 +32,7 @@ MIGRATIONS: Sequence[Migration] = (
         last_seq INTEGER NOT NULL,
         has_work INTEGER NOT NULL,          -- a host must load it at start-up
         crashes INTEGER NOT NULL DEFAULT 0, -- since it last made progress
+        searched_seq INTEGER NOT NULL DEFAULT 0,
         set_aside TEXT                      -- the reason
     );
     CREATE INDEX sessions_by_time ON sessions (updated_at);
@@ -69,6 +70,26 @@ MIGRATIONS: Sequence[Migration] = (
     );
     CREATE INDEX interactions_by_session ON interactions (session);
     CREATE INDEX open_interactions ON interactions (session) WHERE body IS NOT NULL;
+
+    CREATE TABLE usage (
+        session_id TEXT NOT NULL,
+        request_id TEXT NOT NULL,
+        at REAL NOT NULL,
+        connection TEXT NOT NULL,
+        provider TEXT NOT NULL,
+        model TEXT NOT NULL,
+        kind TEXT NOT NULL,
+        status TEXT NOT NULL,
+        input INTEGER NOT NULL,
+        cache_read INTEGER NOT NULL,
+        cache_write INTEGER NOT NULL,
+        output INTEGER NOT NULL,
+        cost REAL, -- null if unknown
+        UNIQUE (session_id, request_id)
+    );
+
+    -- A row's id is its session's key, shifted left by 32 bits, plus its event's sequence.
+    CREATE VIRTUAL TABLE search USING fts5 (text, content='', contentless_delete=1);
 
     CREATE TABLE receipts (
         command_id TEXT NOT NULL UNIQUE,

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from moorage.core.values import Usage
+
 Json = dict[str, Any]
 
 
@@ -22,12 +24,14 @@ class Reply:
 
     `stall` holds the stream after the text, until it is set. `cut` then drops the connection. A `status` other
     than 200 fails the request, with `text` as the message. `raw` is sent as the body, in place of all else.
+    With no `usage`, it is worked out from the sizes.
     """
 
     text: str | Iterable[str] = ""
     calls: Sequence[Call] = ()
     _: KW_ONLY
     reasoning: str = ""
+    usage: Usage | None = None
     stall: threading.Event | None = None
     cut: bool = False
     status: int = 200
@@ -39,9 +43,12 @@ class Reply:
 class Request:
     """A request as it arrived. `prompts` are the user's texts, `results` the tools', and `tools` their names.
 
-    `refusal` says why a real provider would have refused it. `hung_up` is set if the client left during a stall.
+    `api` is its wire format, and `is_main` is False for a side call, such as a summary. `refusal` says why a real
+    provider would have refused it. `hung_up` is set if the client left during a stall.
     """
 
+    api: str
+    is_main: bool
     path: str
     headers: Mapping[str, str]
     raw: bytes = field(repr=False)

@@ -3,30 +3,38 @@ import json
 import select
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from moorage.testing import chat
+from moorage.testing import anthropic, chat, gemini, responses
+from moorage.testing.dialect import Answer, Dialect, Refused, faults
 from moorage.testing.script import Reply, Request
 
 Script = Callable[[Request], Reply | str] | Iterable[Reply | str]
 
 POLL_SECONDS = 0.01
-BYTES_PER_TOKEN = 4
+
+DIALECTS: dict[str, Dialect] = {
+    "openai-chat": chat,
+    "openai-responses": responses,
+    "anthropic": anthropic,
+    "gemini": gemini,
+}
 
 
 class ScriptedModel:
     """Answers each request with the script's next reply or, if the script is a function, with what it returns.
 
-    A history that a real provider would refuse gets HTTP 400. With `key`, so does any other key, as 401.
+    It speaks all four wire formats. `side` answers the calls that are not steps, such as summaries. A history that
+    a real provider would refuse gets HTTP 400. With `key`, any other key gets 401.
     """
 
-    def __init__(self, script: Script = (), *, key: str | None = None) -> None:
+    def __init__(self, script: Script = (), *, side: Script = lambda _: "Notes.", key: str | None = None) -> None:
         self.requests: list[Request] = []
         self._key = key
         self._arrived = threading.Condition()
-        self.play(script)
+        self.play(script, side=side)
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
@@ -38,17 +46,15 @@ class ScriptedModel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def play(self, script: Script) -> None:
+    def play(self, script: Script, *, side: Script | None = None) -> None:
         """Replaces the script."""
-        if callable(script):
-            self._script = script
-        else:
-            replies = iter(script)
-            self._script = lambda _: next(replies, Reply("The script has no more replies.", status=400))
+        self._script = _as_function(script)
+        if side is not None:
+            self._side = _as_function(side)
 
-    def config(self) -> str:
+    def config(self, api: str = "openai-chat") -> str:
         """The text of a `config.toml` that uses this model. Lines added to its end belong to the connection."""
-        return f'model = "scripted/model"\n\n[connections.scripted]\nbase_url = "{self.url}"\n'
+        return f'model = "scripted/model"\n\n[connections.scripted]\napi = "{api}"\nbase_url = "{self.url}"\n'
 
     def wait_for_request(self, number: int, timeout: float = 30) -> Request:
         """The request with this number, counting from 1, as soon as it has arrived."""
@@ -69,16 +75,28 @@ class ScriptedModel:
             self.requests.append(request)
             serial = len(self.requests)
             self._arrived.notify_all()
-        if refusal := self._key_refusal(request.headers.get("authorization")):
+        if refusal := self._key_refusal(request.headers):
             return refusal, serial
         if request.refusal:
             return Reply(f"Invalid history: {request.refusal}.", status=400), serial
-        reply = self._script(request)
+        reply = (self._script if request.is_main else self._side)(request)
         return Reply(reply) if isinstance(reply, str) else reply, serial
 
-    def _key_refusal(self, given: str | None) -> Reply | None:
-        is_wrong = self._key is not None and given != f"Bearer {self._key}"
+    def _key_refusal(self, headers: Mapping[str, str]) -> Reply | None:
+        given = next(filter(None, map(headers.get, ("authorization", "x-api-key", "x-goog-api-key"))), "")
+        is_wrong = self._key not in (None, given.removeprefix("Bearer "))
         return Reply(f"Incorrect API key provided: {given}", status=401) if is_wrong else None
+
+
+def _as_function(script: Script) -> Callable[[Request], Reply | str]:
+    if callable(script):
+        return script
+    replies = iter(script)
+    return lambda _: next(replies, Reply("The script has no more replies.", status=400))
+
+
+def _error(reply: Reply) -> list[bytes]:
+    return [json.dumps({"error": {"message": "".join(reply.text), "type": "error"}}).encode()]
 
 
 class _Server(ThreadingHTTPServer):
@@ -109,8 +127,8 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self) -> None:
-        if refusal := self.server.model._key_refusal(self.headers.get("Authorization")):
-            self._send(refusal, [chat.error("".join(refusal.text))], "application/json")
+        if refusal := self.server.model._key_refusal(self._headers()):
+            self._send(refusal, _error(refusal), "application/json")
         else:
             self._send(Reply(), [b'{"object":"list","data":[{"id":"model","object":"model"}]}'], "application/json")
 
@@ -121,41 +139,43 @@ class _Handler(BaseHTTPRequestHandler):
         request = self._describe(raw)
         reply, serial = self.server.model._answer(request)
         if reply.status != 200:
-            self._send(reply, reply.raw or [chat.error("".join(reply.text))], "application/json")
+            self._send(reply, reply.raw or _error(reply), "application/json")
         else:
-            self._send(reply, self._stream(request, reply, serial), "text/event-stream")
+            content_type = "text/event-stream" if request.is_main else "application/json"
+            self._send(reply, self._body(request, reply, serial), content_type)
+
+    def _headers(self) -> dict[str, str]:
+        return {name.lower(): value for name, value in self.headers.items()}
 
     def _describe(self, raw: bytes) -> Request:
-        body, prompts, results, tools = {}, [], [], []
+        api = next((name for name, dialect in DIALECTS.items() if dialect.PATH in self.path), "openai-chat")
+        body, turns, tools = {}, [], []
         try:
             body = json.loads(raw)
             json.dumps(body, ensure_ascii=False).encode()  # raises on a lone surrogate
-            prompts, results, tools = chat.texts(body, "user"), chat.texts(body, "tool"), chat.tool_names(body)
-            refusal = next(chat.faults(body), None)
+            turns, tools = list(DIALECTS[api].turns(body)), DIALECTS[api].tool_names(body)
+            refusal = next(faults(body, turns, tools), None)
+        except Refused as error:
+            refusal = str(error)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             refusal = f"the body is malformed ({type(error).__name__})"
-        headers = {name.lower(): value for name, value in self.headers.items()}
         return Request(
+            api=api,
+            is_main=bool(body.get("stream") or ":stream" in self.path),
             path=self.path,
-            headers=headers,
+            headers=self._headers(),
             raw=raw,
             body=body,
-            prompts=prompts,
-            results=results,
+            prompts=[turn.text for turn in turns if turn.role == "user"],
+            results=[turn.text for turn in turns if turn.role == "tool"],
             tools=tools,
             refusal=refusal,
         )
 
-    def _stream(self, request: Request, reply: Reply, serial: int) -> Iterator[bytes]:
-        written = sum(len(chat.arguments_of(call)) for call in reply.calls)
-
-        def pieces() -> Iterator[str]:
-            nonlocal written
-            for piece in filter(None, [reply.text] if isinstance(reply.text, str) else reply.text):
-                written += len(piece)
-                yield piece
-
-        yield from chat.opening(reply, pieces()) if reply.raw is None else reply.raw
+    def _body(self, request: Request, reply: Reply, serial: int) -> Iterator[bytes]:
+        dialect, answer = DIALECTS[request.api], Answer(reply, serial, len(request.raw))
+        if reply.raw is not None or request.is_main:
+            yield from dialect.opening(answer) if reply.raw is None else reply.raw
         while reply.stall and not reply.stall.wait(POLL_SECONDS):
             if select.select([self.connection], [], [], 0)[0]:
                 request.hung_up.set()
@@ -163,7 +183,7 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.cut:
             raise ConnectionResetError
         if reply.raw is None:
-            yield from chat.closing(reply, serial, (len(request.raw) // BYTES_PER_TOKEN, written // BYTES_PER_TOKEN))
+            yield from dialect.closing(answer) if request.is_main else [json.dumps(dialect.whole(answer)).encode()]
 
     def _send(self, reply: Reply, parts: Iterable[bytes], content_type: str) -> None:
         self.send_response(reply.status)

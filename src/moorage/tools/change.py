@@ -155,7 +155,9 @@ class Write(ChangeTool[WriteArguments]):
             after = TextFile.decode(before).rewrite(text)
         except Problem:
             after = text.encode()
-        return after, f"replaced with {lines}"
+        summary = "unchanged" if after == before else f"replaced with {lines}"
+        kept = "" if after == text.encode() else ". Its CRLF endings or encoding were kept; a command can convert them"
+        return after, summary + kept
 
 
 class EditArguments(FileArguments, frozen=True):

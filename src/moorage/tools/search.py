@@ -35,8 +35,7 @@ class Glob(Tool[GlobArguments, Target]):
             raise Problem(f"{call.scope.show(folder)} is not a folder")
         pattern = _split(arguments)[1]
         matches = await asyncio.to_thread(glob_matcher, pattern)
-        prefix = "" if folder == call.scope.cwd else f"{call.scope.show(folder).rstrip('/')}/"
-        found = await find_files(folder, lambda name: matches(name) and _is_open(folder, name, call), prefix)
+        found = await find_files(folder, lambda name: matches(name) and _is_open(folder, name, call), call.scope)
         return _report(found, "No files match.")
 
 
@@ -76,7 +75,7 @@ class Grep(Tool[GrepArguments, Target]):
             arguments.pattern,
             arguments.context,
             lambda name: matches(name) and _is_open(target, name, call),
-            call.scope.show,
+            call.scope,
         )
         return _report(found, "No matches.")
 

@@ -17,7 +17,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.permissions import Verdict, decide
 from moorage.core.state import OpenCall, State
-from moorage.core.text import clean, head_and_tail
+from moorage.core.text import clean, head_and_tail, mask
 from moorage.core.values import Image, Interaction
 from moorage.store.database import StoreError
 from moorage.store.packing import digest
@@ -42,6 +42,8 @@ class Owner(Protocol):
 
     async def environment(self) -> dict[str, str]: ...
 
+    async def secrets(self) -> list[str]: ...
+
     async def load_blob(self, name: str) -> bytes: ...
 
     def show(self, stream_id: str, channel: str, text: str) -> None: ...
@@ -61,6 +63,7 @@ class CallRunner:
         self._turn = owner.state.open_turn
         self._open: OpenCall = self._turn.calls[call_id]
         self._name = self._open.call.name
+        self._secrets: list[str] = []
         context = owner.state.context
         self._offered = [spec.name for spec in context.tools] if context else []
         self._tool = toolbox.find(self._name) if self._name in self._offered else None
@@ -134,7 +137,7 @@ class CallRunner:
             call_id=self._open.call.id,
             tool=self._name,
             reason=reason,
-            detail=plan.detail,
+            detail=mask(plan.detail, self._secrets),
             questions=plan.questions,
             fingerprint=plan.fingerprint,
         )
@@ -155,6 +158,7 @@ class CallRunner:
 
     async def _describe(self, held: AsyncExitStack) -> Call:
         owner, call_id = self._owner, self._open.call.id
+        self._secrets = await owner.secrets()
         return Call(
             id=call_id,
             session_id=owner.state.id,
@@ -184,8 +188,8 @@ class CallRunner:
             call_id=self._open.call.id,
             name=self._name,
             status=result.status,
-            text=clean(head_and_tail(result.text, MAX_RESULT_CHARACTERS)),
+            text=clean(head_and_tail(mask(result.text, self._secrets), MAX_RESULT_CHARACTERS)),
             images=tuple(Image(media_type=p.media_type, blob=digest(p.data)) for p in result.pictures),
-            diff=result.diff,
+            diff=mask(result.diff, self._secrets),
         )
         await self._owner.commit(lambda _: [event], blobs=tuple(picture.data for picture in result.pictures), then=then)

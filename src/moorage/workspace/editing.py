@@ -1,6 +1,8 @@
 """Replacing a piece of text. Nothing outside the replaced span changes."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from itertools import islice
 
 from moorage.core.text import one_line
@@ -71,21 +73,33 @@ def _match_loosely(text: str, old: str, new: str) -> tuple[list[Span], str]:
 
 
 def _reindent(new: str, wanted: list[str], found: list[str]) -> str:
-    """Gives `new` the file's indentation, where the model had the old text's wrong."""
+    """Gives `new` the file's indentation, if the model had the old text's wrong in one consistent way."""
 
-    def indent(line: str) -> str:
-        return line[: len(line) - len(line.lstrip())]
+    def split(line: str) -> tuple[str, str]:
+        return line[: len(line) - len(line.lstrip())], line.lstrip()
 
-    real: dict[str, str] = {}
-    for theirs, ours in zip(wanted, found, strict=True):
-        if theirs.strip() and real.setdefault(indent(theirs), indent(ours)) != indent(ours):
-            raise Problem("old_string matches only if its indentation is ignored. Read the file, and copy it exactly")
+    pairs = [(split(theirs)[0], split(ours)[0]) for theirs, ours in zip(wanted, found, strict=True) if theirs.strip()]
+    theirs, ours = min(pairs, key=lambda pair: len(pair[0]))
+    added = ours.removesuffix(theirs)
+    ways: list[Callable[[str], str]] = [
+        lambda indent: indent,
+        *(partial(_to_tabs, width) for width in (4, 2, 8)),
+        *(partial(_to_spaces, width) for width in (4, 2, 8)),
+        lambda indent: added + indent,
+        lambda indent: indent.removeprefix(theirs.removesuffix(ours)),
+    ]
+    for shift in ways:
+        if all(shift(given) == real for given, real in pairs):
+            return "\n".join(shift(indent) + rest if rest else indent for indent, rest in map(split, new.split("\n")))
+    raise Problem("old_string matches only if its indentation is ignored. Read the file, and copy it exactly")
 
-    def shift(line: str) -> str:
-        known = max((given for given in real if line.startswith(given)), key=len, default=None)
-        return line if known is None or not line.strip() else real[known] + line[len(known) :]
 
-    return "\n".join(map(shift, new.split("\n")))
+def _to_tabs(width: int, indent: str) -> str:
+    return indent.replace(" " * width, "\t")
+
+
+def _to_spaces(width: int, indent: str) -> str:
+    return indent.expandtabs(width)
 
 
 def _nearest(lines: list[str], wanted: list[str]) -> str:

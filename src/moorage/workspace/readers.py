@@ -18,6 +18,7 @@ _UNLESS: dict[str, tuple[str, tuple[str, ...]]] = {
     "tree": ("oR", ()),
 }
 _FIND_ACTIONS = re.compile(r"-(delete|exec|execdir|ok|okdir|fls|fprint.*)")
+_PLAIN_FORMAT = re.compile(r"(?!-)([^%]|%-?\d*[sd%])*")  # -v and %n set variables, PATH among them
 _SED_PRINT = re.compile(r"(\d+|\$)(,(\d+|\$))?p")
 
 _GIT_READS = frozenset(
@@ -35,6 +36,14 @@ def takes_any_argument(program: str) -> bool:
     return program in _ALWAYS and program != "cd"
 
 
+def descends(words: Sequence[str]) -> bool:
+    """Whether it reads the files in folders below those that it is given."""
+    is_recursive = words[0] in ("grep", "egrep", "fgrep", "diff") and _has_option(
+        words, "rRd", ("recursive", "dereference-recursive", "directories")
+    )
+    return is_recursive or words[0] == "rg" or (words[0] == "git" and _has_option(words, "", ("no-index", "untracked")))
+
+
 def only_reads(words: Sequence[str]) -> bool:
     program, *arguments = words
     if program in _UNLESS:
@@ -47,7 +56,7 @@ def only_reads(words: Sequence[str]) -> bool:
         case "git":
             return _git_only_reads(arguments[1:] if arguments[:1] == ["--no-pager"] else arguments)
         case "printf":
-            return bool(arguments) and not arguments[0].startswith("-")
+            return bool(arguments and _PLAIN_FORMAT.fullmatch(arguments[0]))
         case "sed":
             is_print = len(arguments) >= 2 and arguments[0] == "-n" and _SED_PRINT.fullmatch(arguments[1])
             return bool(is_print) and not any(word.startswith("-") for word in arguments[2:])

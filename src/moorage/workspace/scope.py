@@ -10,8 +10,10 @@ from msgspec import Struct
 
 from moorage.core.text import clean
 from moorage.workspace.errors import Problem
+from moorage.workspace.readers import descends
 
 MAX_GLOB_MATCHES = 1000
+MAX_FOLDERS = 32
 
 
 class Scope(Struct, frozen=True):
@@ -52,15 +54,31 @@ class Scope(Struct, frozen=True):
         for program, *words in commands:
             if program in ("echo", "printf"):
                 continue
-            for word in (w.partition("=")[2] if w.startswith("--") else w for w in words):
-                for path in (path for base in bases for path in self._named(word, base)):
-                    if path != Path(os.devnull) and (reason := self.beyond(path, writing=False)):
-                        return reason
+            values = (word.partition("=")[2] if word.startswith("--") else word for word in words)
+            paths = [path for word in values for base in bases for path in self._named(word, base)]
+            for path in paths:
+                if path != Path(os.devnull) and (reason := self.beyond(path, writing=False)):
+                    return reason
+            if descends([program, *words]) and any(
+                own.is_relative_to(p) for own in self.private for p in [*paths, *bases]
+            ):
+                return "It could read Moorage's own files, which lie below here."
+            if program == "git" and any(map(_may_be_in_a_bare_repository, bases)):
+                return "Git could take its configuration from ordinary files here, and that can run commands."
             if program == "cd":
-                bases = list({*bases, *(self.resolve(words[0], base) for base in bases[:8])})
+                bases = list({*bases, *(self.resolve(words[0], base) for base in bases)})
+                if len(bases) > MAX_FOLDERS:
+                    return "It changes folder too often to tell what it reads."
         return None
 
     def _named(self, word: str, base: Path) -> list[Path]:
-        word = self.home + word[1:] if word.partition("/")[0] == "~" else os.path.expanduser(word)  # noqa: PTH111
+        word = self.home + word[1:] if word.partition("/")[0] == "~" else word
         names = [word, *islice(glob.iglob(word, root_dir=base), MAX_GLOB_MATCHES)]  # noqa: PTH207
         return [self.resolve(name, base) for name in names if name and os.path.exists(base / name)]  # noqa: PTH110
+
+
+def _may_be_in_a_bare_repository(folder: Path) -> bool:
+    for level in (folder, *folder.parents):
+        if os.path.lexists(level / "HEAD") or os.path.lexists(level / ".git"):
+            return os.path.lexists(level / "HEAD")
+    return False

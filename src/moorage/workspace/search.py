@@ -11,9 +11,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.core.text import clean
 from moorage.workspace.errors import Problem
 from moorage.workspace.files import open_regular
+from moorage.workspace.scope import Scope
 from moorage.workspace.textfile import Encoding, sniff, visible
 
 MAX_FILES = 500
@@ -24,7 +24,7 @@ MAX_SECONDS = 120
 READ_BYTES = 1 << 16
 
 # `--glob` would let in files that .gitignore shuts out, so patterns are matched here instead.
-_COMMON = ("--no-config", "--no-require-git", "--hidden", "--glob=!.git", "--null", "--no-messages")
+_COMMON = ("--no-config", "--hidden", "--glob=!.git", "--null", "--no-messages")
 
 
 class Line(Struct, frozen=True, order=True):
@@ -63,19 +63,17 @@ def glob_matcher(pattern: str) -> Callable[[str], bool]:
     return matcher.match
 
 
-async def find_files(folder: Path, matches: Callable[[str], bool], prefix: str) -> Found:
+async def find_files(folder: Path, matches: Callable[[str], bool], scope: Scope) -> Found:
     names: list[str] = []
-    async with contextlib.aclosing(_run(["--files"], folder, b"\0")) as batches:
+    async with contextlib.aclosing(_run(["--files"], folder, scope.cwd, b"\0")) as batches:
         async for batch in batches:
             names += filter(matches, map(os.fsdecode, batch))
             if len(names) > MAX_FILES:
                 break
-    return Found([clean(prefix + name) for name in sorted(names)[:MAX_FILES]], len(names) <= MAX_FILES)
+    return Found([scope.show(folder / name) for name in sorted(names)[:MAX_FILES]], len(names) <= MAX_FILES)
 
 
-async def find_text(
-    target: Path, pattern: str, context: int, matches: Callable[[str], bool], show: Callable[[Path], str]
-) -> Found:
+async def find_text(target: Path, pattern: str, context: int, matches: Callable[[str], bool], scope: Scope) -> Found:
     is_folder = await asyncio.to_thread(target.is_dir)
     folder = target if is_folder else target.parent
     arguments = [
@@ -86,16 +84,16 @@ async def find_text(
     ]
     lines: list[Line] = []
     hits = size = 0
-    async with contextlib.aclosing(_run(arguments, folder, b"\n")) as batches:
+    async with contextlib.aclosing(_run(arguments, folder, scope.cwd, b"\n")) as batches:
         async for batch in batches:
             for line in filter(None, map(_parse, batch)):
                 if not matches(line.path):
                     continue
                 hits, size = hits + (line.match_at is not None), size + len(line.path) + len(line.text)
                 if hits > MAX_MATCHES or size > MAX_RESULT_CHARACTERS:
-                    return Found(await asyncio.to_thread(_render, lines, folder, show), False)
+                    return Found(await asyncio.to_thread(_render, lines, folder, scope), False)
                 lines.append(line)
-    return Found(await asyncio.to_thread(_render, lines, folder, show), True)
+    return Found(await asyncio.to_thread(_render, lines, folder, scope), True)
 
 
 def _parse(row: bytes) -> Line | None:
@@ -109,7 +107,7 @@ def _parse(row: bytes) -> Line | None:
     return Line(os.fsdecode(path).removeprefix("./"), int(number), int(offset), match_at, text if column else text[1:])
 
 
-def _render(lines: list[Line], folder: Path, show: Callable[[Path], str]) -> list[str]:
+def _render(lines: list[Line], folder: Path, scope: Scope) -> list[str]:
     rows = []
     for line in sorted(lines):
         text = line.text.removesuffix(b"\r")
@@ -117,7 +115,7 @@ def _render(lines: list[Line], folder: Path, show: Callable[[Path], str]) -> lis
             text = _window(folder / line.path, line.match_at) or text
         mark = "-" if line.match_at is None else ":"
         shown = visible(text.decode(errors="surrogateescape"))
-        rows.append(f"{show(folder / line.path)}{mark}{line.number}{mark}{shown}")
+        rows.append(f"{scope.show(folder / line.path)}{mark}{line.number}{mark}{shown}")
     return rows
 
 
@@ -131,7 +129,18 @@ def _window(path: Path, at: int) -> bytes | None:
     return None
 
 
-async def _run(arguments: Sequence[str], folder: Path, separator: bytes) -> AsyncGenerator[list[bytes]]:
+def _ignoring(folder: Path, workspace: Path) -> list[str]:
+    """Outside a repository .gitignore still counts, but not one from above the workspace, such as a home folder's."""
+    if any(os.path.lexists(level / ".git") for level in (folder, *folder.parents)):
+        return []
+    above = [level / ".gitignore" for level in folder.parents if level.is_relative_to(workspace)]
+    return ["--no-require-git", "--no-ignore-parent", *(f"--ignore-file={file}" for file in above if file.is_file())]
+
+
+async def _run(
+    arguments: Sequence[str], folder: Path, workspace: Path, separator: bytes
+) -> AsyncGenerator[list[bytes]]:
+    arguments = [*await asyncio.to_thread(_ignoring, folder, workspace), *arguments]
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         _ripgrep(), *_COMMON, *arguments, cwd=folder, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe

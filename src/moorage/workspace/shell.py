@@ -70,11 +70,11 @@ def _command(node: "Node") -> list[str] | None:
     while parts:
         part = parts.pop()
         text = (part.text or b"").decode()
-        if part.type not in _LITERAL_PARTS or (part.type == "word" and re.search(r"[{}$`\n]", text)):
+        if part.type not in _LITERAL_PARTS or (part.type == "word" and re.search(r"[{}$`\n\[]|^~[^/]", text)):
             return None
         if part.type == "string_content" and re.search(r"[$`]", text):
             return None
-        has_glob |= part.type == "word" and bool(re.search(r"[*?\[]", text))
+        has_glob |= part.type == "word" and bool(re.search(r"[*?]", text))
         parts += part.children
     try:
         words = shlex.split((node.text or b"").decode())

@@ -18,12 +18,16 @@ class Attendant:
     ) -> None:
         self.on_item: Callable[[Item], None] = view.show
         self.seen = 0
+        self._ended: set[str] = set()
         self._client, self._session_id, self._view = client, session_id, view
         self._waits = on_approval == "wait"
         self._prompter = None if on_approval else Prompter.open(client, view, stdin_is_spent=read_stdin)
 
     def until_turn_ends(self, turn_id: str, after: int) -> p.TurnInfo:
-        if not self._follow(after, lambda item: isinstance(item, p.TurnEnded) and item.turn_id == turn_id):
+        """An interrupt can come at any point, so this may be called again after the end has been seen."""
+        if turn_id not in self._ended and not self._follow(
+            after, lambda item: isinstance(item, p.TurnEnded) and item.turn_id == turn_id
+        ):
             return p.TurnInfo(id=turn_id, status="waiting")
         return self._client.call(p.TurnQuery(session_id=self._session_id, turn_id=turn_id))
 
@@ -53,6 +57,7 @@ class Attendant:
             with contextlib.closing(self._client.follow(self._session_id, after=after)) as items:
                 for item in items:
                     self.on_item(item)
+                    self._ended |= {item.turn_id} if isinstance(item, p.TurnEnded) else set()
                     self.seen = self.seen if isinstance(item, p.Delta) else item.seq
                     if is_last(item):
                         return True

@@ -37,8 +37,8 @@ def demo(_: Namespace) -> Exit:
         project = _unpack(scratch / "tides")
         environment = local_environment() | {"PYTHONDONTWRITEBYTECODE": "1"}
         environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-        config = Root.from_environment().config
-        root = stack.enter_context(private_root(config))
+        usual = Root.from_environment()
+        root = stack.enter_context(private_root(usual.config, usual.vault))
         client = stack.enter_context(BlockingClient(root, surface="cli"))
         try:
             session = client.call(p.SessionCreate(cwd=str(project), mode="auto", environment=environment))
@@ -46,7 +46,7 @@ def demo(_: Namespace) -> Exit:
         except MoorageError as error:
             if error.code != "no_model":
                 raise
-            view.line(f"No model is configured in {config}, so this demo uses a scripted model.", "bold")
+            view.line("No model is configured (see `moorage login`), so this demo uses a scripted model.", "bold")
             view.line("Its replies are fixed. The host, the tools, the tests and the kill are real.")
             (scratch / "config.toml").write_text(stack.enter_context(ScriptedModel(_script)).config())
             root = stack.enter_context(private_root(scratch / "config.toml"))

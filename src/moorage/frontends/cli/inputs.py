@@ -20,7 +20,7 @@ def connect(*, start: bool = True) -> BlockingClient:
 
 def absolute(path: str | None) -> str:
     try:
-        return str(Path(path or ".").expanduser().absolute())
+        return str(Path(os.path.expanduser(path or ".")).absolute())  # noqa: PTH111 (it never raises)
     except FileNotFoundError:
         raise MoorageError("usage", "The current folder no longer exists.") from None
 
@@ -51,7 +51,7 @@ def read_stdin() -> str:
 
 def read_attachment(path: str) -> bytes:
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with Path(absolute(path)).open("rb") as file:
             return file.read(MAX_FRAME_BYTES)
     except OSError as error:
         raise MoorageError("usage", f"{path} cannot be read: {error.strerror}.") from None

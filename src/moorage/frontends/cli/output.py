@@ -12,7 +12,7 @@ from moorage.protocol import Event, TurnInfo, UnknownEvent
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _USAGE_CODES = ("usage", "invalid_request", "invalid_config", "no_model", "not_found", "ambiguous", "unknown_operation")
-_LIMIT_CODES = ("max_steps", "timeout", "repeating", "output_limit")
+_LIMIT_CODES = ("max_steps", "max_cost", "timeout", "repeating", "output_limit")
 
 
 class Exit(IntEnum):
@@ -65,7 +65,9 @@ def _write_line(encoded: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numbers_from: int | None = None) -> None:
+    """The columns from `numbers_from` on are set to the right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     for row in (header, *rows):
-        say("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        cells = enumerate(zip(row, widths, strict=True))
+        say("  ".join(c.rjust(w) if numbers_from and n >= numbers_from else c.ljust(w) for n, (c, w) in cells).rstrip())

@@ -14,6 +14,7 @@ from moorage.version import VERSION
 _EXAMPLES = """\
 examples:
   moorage demo                          see a turn survive the death of its host
+  moorage login                         set up a model
   moorage run "fix the failing test"    one turn in this folder
   git diff | moorage run "review" -     add stdin to the prompt
   moorage run -c "now add a test"       go on with this folder's latest session
@@ -88,6 +89,7 @@ def build() -> Parser:
     top.add_argument("--version", action="version", version=f"moorage {VERSION}")
     _add_run(top)
     _add_session_commands(top)
+    _add_model_commands(top)
     _add_host_commands(top)
     return top
 
@@ -106,6 +108,7 @@ def _add_run(top: Parser) -> None:
     add("--mode", type=lambda text: text.lower().replace("_", "-"), choices=MODES, help="what may run unasked")
     add("--tools", metavar="A,B", help="offer exactly these tools")
     add("--max-steps", metavar="N", type=_whole_number(1), help="end the turn after N replies of the model")
+    add("--max-cost", metavar="USD", type=_dollars, help="end the turn at the step that takes its cost to this")
     add("--timeout", metavar="TIME", type=_seconds, help="end the turn after this long: 90, 90s, 15m or 2h")
     run.on_approval("exit", "wait", "deny")
     run.flag("--ephemeral", help="for CI: a private root, approvals denied, nothing left behind")
@@ -139,12 +142,45 @@ def _add_session_commands(top: Parser) -> None:
     archive.flag("--undo", help="show it again")
     sessions.command("delete", "sessions:delete", "Erase a session for good").session(required=True)
     sessions.command("retry", "sessions:retry", "Let a session that was set aside go on").session()
+    search = sessions.command("search", "sessions:search", "Find sessions by the words in them").json()
+    search.add_argument("words", metavar="WORDS", nargs="+", help='all must be in one message; "quote" a phrase')
+    fork = sessions.command("fork", "sessions:fork", "Copy a session up to a turn, and print the new id").session()
+    fork.add_argument("--turn", metavar="TURN", help="its number from 1, or its id (default: the last finished)")
+    fork.json()
+    sessions.command("compact", "turns:compact", "Replace a session's history with a summary").session()
+    export = sessions.command("export", "exports:export", "Write a session to stdout or a file").session()
+    formats = ("moorage", "markdown", "atif")
+    export.add_argument("--format", type=str.lower, choices=formats, default="moorage", help="only moorage is lossless")
+    export.add_argument("-o", "--output", metavar="FILE", help="the file (default: stdout)")
+    restore = sessions.command("import", "exports:import_session", "Read an export, and print the session's id").json()
+    restore.add_argument("file", metavar="FILE", help="an export in the moorage format; - reads stdin")
+    restore.add_argument("-C", "--cwd", metavar="DIR", help="its workspace (default: this folder)")
 
     top.command("pending", "interactions:pending", "List the open approvals and questions").json()
     answer = top.command("answer", "interactions:answer", "Answer an approval or a question")
     answer.add_argument("id", metavar="ID", help="its id or the id's start")
     about = "allow; deny, with an optional reason; or for each question, a text or an option's number"
     answer.add_argument("words", metavar="ANSWER", nargs="+", help=about)
+
+
+def _add_model_commands(top: Parser) -> None:
+    login = top.command("login", "login:login", "Set up a model: keep a key, or sign in with OAuth")
+    about = "a provider or a connection (default: ask). With no terminal, the key is read from stdin"
+    login.add_argument("connection", metavar="NAME", nargs="?", help=about)
+    login.flag("--device", help="sign in on another device, for a machine with no browser")
+    logout = top.command("logout", "login:logout", "Forget a connection's key or sign-in")
+    logout.add_argument("connection", metavar="NAME", help="a provider or a connection")
+    models = top.command("models", "login:models", "List the models that you can use, with their windows").json()
+    models.add_argument("connection", metavar="NAME", nargs="?", help="only this connection's")
+
+    usage = top.command("usage", "usage:usage", "Show tokens and cost").json()
+    groups = ("model", "session", "day", "kind", "request")
+    usage.add_argument("--by", type=str.lower, choices=groups, default="model", help="what a row is (default: model)")
+    usage.add_argument("--session", metavar="SESSION", help="only this session")
+    usage.add_argument("--since", metavar="TIME", type=_seconds, help="only the last 12h, 7d, …")
+    inspect = top.command("inspect", "usage:inspect", "Show a session's requests, and what fills its context")
+    about = "print this request's exact bytes: its number from 1, or last"
+    inspect.session().json().add_argument("--request", metavar="N", help=about)
 
 
 def _add_host_commands(top: Parser) -> None:
@@ -172,6 +208,12 @@ def _whole_number(least: int) -> Callable[[str], int]:
         return int(text)
 
     return convert
+
+
+def _dollars(text: str) -> float:
+    if not re.fullmatch(r"\$?(\d{1,9}\.?\d*|\.\d+)", text.strip()) or not (amount := float(text.strip(" $"))):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an amount of dollars above 0, such as 2.50")
+    return amount
 
 
 def _seconds(text: str) -> float:

@@ -8,9 +8,10 @@ from pathlib import Path
 from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
+from moorage.core.text import count
 from moorage.frontends.cli.attend import Attendant, conclude
 from moorage.frontends.cli.inputs import absolute, read_attachment, session_named, text_of
-from moorage.frontends.cli.output import Exit, print_event, say
+from moorage.frontends.cli.output import Exit, note, print_event, say
 from moorage.frontends.cli.view import Item, open_view
 from moorage.root import Root
 
@@ -31,7 +32,7 @@ def run(args: Namespace) -> Exit:
         if args.ephemeral:
             from moorage.frontends.cli.scratch import private_root
 
-            root = stack.enter_context(private_root(root.config))
+            root = stack.enter_context(private_root(root.config, root.vault))
         client = stack.enter_context(BlockingClient(root, surface="cli"))
         settings = {
             "model": args.model,
@@ -45,7 +46,9 @@ def run(args: Namespace) -> Exit:
         else:
             session = client.call(p.SessionCreate(cwd=absolute(args.cwd), **settings))
         unattended = args.ephemeral or args.on_approval == "deny"
-        limits = p.Limits(max_steps=args.max_steps, timeout_seconds=args.timeout, unattended=unattended)
+        limits = p.Limits(
+            max_steps=args.max_steps, timeout_seconds=args.timeout, max_cost=args.max_cost, unattended=unattended
+        )
         start = p.TurnStart(session_id=session.id, text=text, images=images, limits=limits, **settings)
         return _attend(client, session, start, args, is_new=not resumes)
 
@@ -71,6 +74,8 @@ def _attend(
         attendant.on_item = print_logged
     try:
         accepted = _start(client, start, is_new)
+        if is_new and (args.detach or args.json):
+            note(f"Model: {session.model}")
         if args.detach:
             say(session.id)
             return Exit.COMPLETED
@@ -81,7 +86,10 @@ def _attend(
         accepted = client.call(start)  # it may have been under way, and its id makes this safe
         client.call(p.TurnStop(session_id=session.id, turn_id=accepted.turn_id))
         turn = attendant.until_turn_ends(accepted.turn_id, attendant.seen or accepted.after)
-    return conclude(turn, None if args.json else view)
+    status = conclude(turn, None if args.json else view)
+    if status and (queue := client.call(p.SessionQuery(session_id=session.id)).queue):
+        note(f"{count(len(queue), 'queued message')} will still run. `moorage stop {session.id}` withdraws them.")
+    return status
 
 
 def _start(client: BlockingClient, start: p.TurnStart, is_new: bool) -> p.TurnAccepted:

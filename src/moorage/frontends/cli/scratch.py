@@ -7,18 +7,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from moorage.client import BlockingClient
-from moorage.client.launch import wait_for_exit
+from moorage.client.launch import start_host, wait_for_exit
 from moorage.core.errors import MoorageError
 from moorage.protocol import HostStop
 from moorage.root import Root, is_locked
 
-KEEPER_EXIT_SECONDS = 5
+KEEPER_EXIT_SECONDS = 2
+TRIES = 3
 
 
 @contextlib.contextmanager
-def private_root(config: Path) -> Iterator[Root]:
+def private_root(config: Path, vault: Path | None = None) -> Iterator[Root]:
     with tempfile.TemporaryDirectory(prefix="moorage-", ignore_cleanup_errors=True) as folder:
-        root = Root(Path(folder), config)
+        root = Root(Path(folder), config, vault)
         try:
             yield root
         finally:
@@ -28,10 +29,15 @@ def private_root(config: Path) -> Iterator[Root]:
 
 def end_everything(root: Root) -> None:
     """Stops every turn, and then the host, the keeper and its commands."""
-    if not root.database.exists():
-        return
-    with BlockingClient(root, surface="cli") as client:
-        wait_for_exit(root, client.call(HostStop(end_work=True)).host_epoch)
-    deadline = time.monotonic() + KEEPER_EXIT_SECONDS
-    while is_locked(root.keeper_lock) and time.monotonic() < deadline:
-        time.sleep(0.01)
+    for _ in range(TRIES):  # a host that was stopping already ends no work
+        if not root.database.exists():
+            return
+        start_host(root, hold=True)
+        with BlockingClient(root, surface="cli") as client:
+            wait_for_exit(root, client.call(HostStop(end_work=True)).host_epoch)
+        deadline = time.monotonic() + KEEPER_EXIT_SECONDS
+        while time.monotonic() < deadline:
+            if not is_locked(root.keeper_lock):
+                return
+            time.sleep(0.01)
+    raise MoorageError("keeper_failed", f"The keeper is still running. Its pid is in {root.keeper_lock}.")

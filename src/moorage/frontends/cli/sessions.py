@@ -9,12 +9,12 @@ import msgspec
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
-from moorage.core.text import duration, one_line
-from moorage.frontends.cli.inputs import absolute, connect, session_named, shorten_home
+from moorage.core.text import count, duration, one_line
+from moorage.frontends.cli.inputs import absolute, connect, session_named, shorten_home, text_of
 from moorage.frontends.cli.interactions import how_to_answer
 from moorage.frontends.cli.output import print_json, print_table, say
 from moorage.frontends.cli.view import open_view
-from moorage.protocol.operations import MAX_PAGE_ROWS
+from moorage.protocol.base import MAX_PAGE_ROWS
 
 
 def find_session(client: BlockingClient, name: str | None) -> p.SessionInfo:
@@ -61,6 +61,30 @@ def show(args: Namespace) -> None:
     for interaction in snapshot.interactions:
         view.line(f"Waiting for you: {how_to_answer(interaction)}", "warning")
     return None
+
+
+def search(args: Namespace) -> None:
+    with connect() as client:
+        hits = client.call(p.SessionSearch(query=text_of(args.words))).hits
+    if args.json:
+        return print_json([msgspec.to_builtins(hit.session) | {"seq": hit.seq, "snippet": hit.snippet} for hit in hits])
+    for hit in hits:
+        say(f"{hit.session.id}  {_ago(hit.session.updated_at)}  {hit.session.title}\n    {hit.snippet}")
+    return None if hits else say("No session has those words.")
+
+
+def fork(args: Namespace) -> None:
+    with connect() as client:
+        session_id, turn = session_named(client, args.session), args.turn
+        if turn and turn.isdecimal() and len(turn) < 8:
+            turns = [event.turn_id for event in client.transcript(session_id) if isinstance(event, p.TurnEnded)]
+            if not 1 <= int(turn) <= len(turns):
+                raise MoorageError(
+                    "usage", f"There is no turn {turn}: the session has finished {count(len(turns), 'turn')}."
+                )
+            turn = turns[int(turn) - 1]
+        made = client.call(p.SessionFork(session_id=session_id, turn_id=turn))
+    print_json(made) if args.json else say(made.id)
 
 
 def archive(args: Namespace) -> None:

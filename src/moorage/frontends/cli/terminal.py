@@ -22,6 +22,7 @@ DIFF_LINES = 24
 MAX_MARKDOWN_CHARACTERS = 200_000
 
 _STYLES = {"warning": "yellow", "error": "red", "call": "cyan"}
+_DOING = {"history_compact": "Summarising the history"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
@@ -49,7 +50,10 @@ class TerminalView(View):
             self.rest()
         super().show(item)
         if isinstance(item, p.ModelRequested | p.ToolDispatched):
-            self._begin(f"Running {item.name}" if isinstance(item, p.ToolDispatched) else "Thinking", item.at)
+            self._begin(
+                f"Running {item.name}" if isinstance(item, p.ToolDispatched) else _DOING.get(item.kind, "Thinking"),
+                item.at,
+            )
         elif isinstance(item, p.ModelFinished) and item.retry_at:
             self._begin("Waiting to try again", item.at)
 

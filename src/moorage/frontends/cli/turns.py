@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterable
 
 from moorage import protocol as p
+from moorage.client.launch import start_host
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line
@@ -12,6 +13,7 @@ from moorage.frontends.cli.inputs import connect, session_named, text_of
 from moorage.frontends.cli.output import Exit, note, print_event, print_json, say
 from moorage.frontends.cli.sessions import find_session
 from moorage.frontends.cli.view import Item, open_view
+from moorage.root import Root
 
 
 def send(args: Namespace) -> None:
@@ -41,7 +43,16 @@ def wait(args: Namespace) -> Exit:
     return conclude(turn, None if args.json else view) if turn else Exit.COMPLETED
 
 
+def compact(args: Namespace) -> Exit:
+    view = open_view(whole=False)
+    with connect() as client:
+        accepted = client.call(p.SessionCompact(session_id=session_named(client, args.session)))
+        turn = Attendant(client, accepted.session_id, view, "exit").until_turn_ends(accepted.turn_id, accepted.after)
+    return conclude(turn, view)
+
+
 def stop(args: Namespace) -> None:
+    start_host(Root.from_environment(), hold=True)
     with connect() as client:
         session_id = session_named(client, args.session)
         stopping = client.call(p.TurnStop(session_id=session_id, withdraw_queued=True))

@@ -22,6 +22,7 @@ class View:
     def __init__(self, *, whole: bool) -> None:
         self._whole = whole
         self._write: Callable[[str], None] = say if whole else note
+        self._queued: dict[str, str] = {}
         self._dispatched: set[str] = set()
 
     def show(self, item: Item) -> None:
@@ -31,8 +32,11 @@ class View:
             case p.UserMessage() if self._whole or item.message_id != item.turn_id:
                 text = head_and_tail(item.text.strip(), MAX_SHOWN_CHARACTERS) + " [image]" * len(item.images)
                 self.line("\n".join(f"> {line}" for line in text.split("\n")), "bold")
-            case p.MessageQueued(message=message) if self._whole:
-                self.line(f"{'Steer' if message.steer else 'Queued'}: {one_line(message.text, RESULT_WIDTH)}", "dim")
+            case p.MessageQueued(message=message):
+                self._queued[message.id] = one_line(message.text, RESULT_WIDTH)
+                self.line(f"{'Steer' if message.steer else 'Queued'}: {self._queued[message.id]}", "dim")
+            case p.MessageWithdrawn():
+                self.line(f"Withdrawn: {self._queued.pop(item.message_id, item.message_id)}", "dim")
             case p.AssistantMessage() if item.text.strip() and (item.calls or self._whole):
                 self.words(item.text.strip())
             case p.ModelFinished():
@@ -44,6 +48,16 @@ class View:
                 self._call_ended(item)
             case p.HostNotice(topic="repetition"):
                 self.line("The model is repeating itself, and has been warned.", "warning")
+            case p.HostWarning():
+                self.line(item.text, "warning")
+            case p.HistoryCompacted():
+                how = {"hide": "hid old tool output", "summary": "summarised it"}.get(item.method, "trimmed it")
+                sizes = f"about {item.size_before:,} tokens to {item.size_after:,}"
+                is_same = item.size_before == item.size_after
+                self.line(
+                    "The history is too short to shrink." if is_same else f"Compacted the history, {sizes}: {how}.",
+                    "dim",
+                )
             case p.InteractionOpened(interaction=asked) if self._whole:
                 self.line(f"? {asked.kind} {asked.id}: {asked.tool or ''} {asked.title}", "warning")
             case p.TurnEnded() if self._whole and item.outcome != "completed":
@@ -73,12 +87,14 @@ class View:
     def _request_ended(self, event: p.ModelFinished) -> None:
         if event.status == "interrupted":
             self.line("The host restarted during the model's reply. Asking again.", "warning")
+        elif event.error and event.fallback:
+            self.line(f"{event.error.message} This turn goes on with {event.fallback}.", "warning")
         elif event.error and event.retry_at is not None:
             wait = max(0, event.retry_at - event.at)
             moment = time.strftime(", at %a %H:%M", time.localtime(event.retry_at)) if wait > CLOCK_FROM_SECONDS else ""
             cause = event.error.message.rpartition("): ")[0] if wait <= CLOCK_FROM_SECONDS else ""
             cause = f"{cause})." if cause else event.error.message
-            self.line(f"{cause} Trying again in {duration(wait)}{moment}.", "warning")
+            self.line(f"{cause} Trying again in {duration(wait)}{moment}." if wait >= 0.1 else cause, "warning")
 
     def _call_ended(self, event: p.ToolFinished) -> None:
         if event.call_id not in self._dispatched:

@@ -1,0 +1,136 @@
+"""How to make a history fit its room.
+
+Any change to the history costs the provider's cache, so changes are rare and large: each must bring the
+history down to half of its room. Hiding old tool output is tried first, because it needs no model and loses
+least. Otherwise all but the latest entries give way to a summary.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage.core import events as ev
+from moorage.core.history import Entry, Step, compact, seq_of
+from moorage.core.sizes import BYTES_PER_TOKEN, entry_tokens, text_tokens
+from moorage.core.text import head_and_tail, one_line
+
+MAX_KEPT_TOKENS = 20_000
+MAX_REPLACEMENT_TOKENS = 12_000
+MIN_CLIP_CHARACTERS = 400
+MIN_WORTH_REPLACING_TOKENS = 150
+MAX_REAL_SCALE = 2  # what the provider counts beyond this is not in the text, so a summary is free of it
+LISTED_CALLS = 30
+
+SUMMARY_SYSTEM = """\
+You write the notes with which a software engineer will go on with a job, once the conversation below is gone.
+Give: the user's goal and constraints; what has been done, with file paths; what was learned, with exact names, \
+commands and errors; what is left, and the next step. Do not go on with the job. Write only the notes.
+"""
+_REFUSAL = re.compile(r"\W*(sorry|i('m| am) (sorry|unable|not able)|i can('t|not))\b", re.IGNORECASE)
+_OPENING = "The earlier part of this conversation was removed to save room. Go on from these notes."
+_MESSAGES = "The user's latest messages from that part:"
+
+
+class Plan(Struct, frozen=True):
+    """`event` is complete if `old` is empty. Otherwise it needs a text of up to `budget` tokens in their place."""
+
+    event: ev.HistoryCompacted
+    old: Sequence[Entry] = ()
+    budget: int = 0
+    scale: float = 1
+
+
+def plan(history: list[Entry], room: int, turn_id: str, *, scale: float = 1, everything: bool = False) -> Plan | None:
+    """None if nothing would make it much smaller. The provider counts `scale` tokens for each that we estimate."""
+    sizes = [entry_tokens(entry) for entry in history]
+    cut = len(history) if everything else _cut(sizes, min(room // 4, MAX_KEPT_TOKENS))
+    event = ev.HistoryCompacted(turn_id=turn_id, method="hide", through_seq=0, size_before=sum(sizes))
+    if not everything and isinstance(last := history[-1], Step) and sizes[-1] > room // 2:
+        share = room // 3 * BYTES_PER_TOKEN // max(1, len(last.results))
+        event = replace(event, clip_to=max(MIN_CLIP_CHARACTERS, share))
+        if _size([last], event) > room * 3 // 4:  # its own text or arguments are too large to keep
+            cut = len(history)
+    old = history[:cut]
+    event = replace(event, through_seq=max(map(seq_of, old), default=0))
+    hidden = replace(event, size_after=_size(history, event))
+    replaceable = sum(
+        size for entry, size in zip(old, sizes, strict=False) if not isinstance(entry, ev.HistoryCompacted)
+    )
+    if not everything and hidden.size_after <= room // 2:
+        return Plan(hidden)
+    if everything or replaceable * scale >= min(MIN_WORTH_REPLACING_TOKENS, sum(sizes) / 4):
+        budget = min(room // 3, sum(sizes[:cut]) * 2 // 3) * max(1, scale / MAX_REAL_SCALE)
+        return Plan(event, old, min(int(budget), MAX_REPLACEMENT_TOKENS), scale)
+    return Plan(hidden) if hidden.size_after < hidden.size_before * 3 // 4 else None
+
+
+def _cut(sizes: list[int], keep: int) -> int:
+    cut, kept = len(sizes) - 1, sizes[-1]
+    while cut and kept + sizes[cut - 1] <= keep:
+        cut, kept = cut - 1, kept + sizes[cut - 1]
+    return cut
+
+
+def _size(history: list[Entry], event: ev.HistoryCompacted) -> int:
+    return sum(map(entry_tokens, compact(history, event)))
+
+
+def summary_prompt(old: Sequence[Entry], tokens: int) -> str:
+    """The old entries as plain text that fits: long items are cut first, and then the middle of the whole."""
+    items, limit = list(_items(old)), tokens * BYTES_PER_TOKEN
+    cap = max(map(len, items), default=0)
+    while cap > MIN_CLIP_CHARACTERS and sum(min(len(item), cap) for item in items) > limit:
+        cap //= 2
+    return _fit("\n\n".join(head_and_tail(item, cap) for item in items), tokens)
+
+
+def _items(entries: Sequence[Entry]) -> Iterator[str]:
+    for entry in entries:
+        if not isinstance(entry, Step):
+            yield f"[{'user' if isinstance(entry, ev.UserMessage) else 'notes'}] {entry.text}"
+            continue
+        if entry.message.text.strip():
+            yield f"[engineer] {entry.message.text}"
+        for call in entry.message.calls:
+            yield f"[call] {call.name} {call.arguments}"
+            yield f"[result] {entry.results[call.id].text}"
+
+
+def conclude(planned: Plan, history: list[Entry], summary: str | None) -> ev.HistoryCompacted:
+    """With no usable summary the history is trimmed, and only what the host itself can carry over is left."""
+    summary = "" if summary is None or _REFUSAL.match(summary) else summary.strip()
+    earlier = next((entry for entry in planned.old if isinstance(entry, ev.HistoryCompacted)), None)
+    said = [*(earlier.said if earlier else ()), *(e.text for e in planned.old if isinstance(e, ev.UserMessage))]
+    carried = _latest(said, planned.budget // 2)
+    left = planned.budget - sum(map(text_tokens, carried))
+    steps = [entry for entry in planned.old if isinstance(entry, Step)]
+    calls = [f"{c.name} {one_line(c.arguments, 120)}: {s.results[c.id].status}" for s in steps for c in s.message.calls]
+    notes = _fit(summary or (earlier.notes if earlier else ""), max(left * 3 // 4, MIN_WORTH_REPLACING_TOKENS // 3))
+    listed = _latest(calls[-LISTED_CALLS:], left - text_tokens(notes), whole=True)
+    sections = [_OPENING, notes, "\n".join(["The latest calls:", *listed]) if listed else ""]
+    sections += [_MESSAGES, *(f"<user>\n{text}\n</user>" for text in carried)] if carried else []
+    method = "summary" if summary else "trim"
+    event = replace(planned.event, method=method, text="\n\n".join(filter(None, sections)), notes=notes, said=carried)
+    after = _size(history, event)
+    if after >= event.size_before * max(
+        1, planned.scale / MAX_REAL_SCALE
+    ):  # it was too short to gain from: change nothing
+        return replace(planned.event, through_seq=0, clip_to=None, size_after=event.size_before)
+    return replace(event, size_after=after)
+
+
+def _latest(texts: Sequence[str], tokens: int, *, whole: bool = False) -> tuple[str, ...]:
+    """The last texts that fit. Unless `whole`, the very last is cut to fit, since it is the job in hand."""
+    kept: list[str] = []
+    for text in reversed(texts):
+        text = text if kept or whole else _fit(text, max(tokens, MIN_WORTH_REPLACING_TOKENS // 3))
+        if (tokens := tokens - text_tokens(text)) < 0 and (kept or whole):
+            break
+        kept.append(text)
+    return tuple(reversed(kept))
+
+
+def _fit(text: str, tokens: int) -> str:
+    return head_and_tail(text, max(2, len(text) * tokens // text_tokens(text)))

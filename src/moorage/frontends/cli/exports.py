@@ -1,0 +1,147 @@
+"""`moorage sessions export` and `import`. The host writes the lossless format; the others are views of the events."""
+
+import json
+import re
+import shutil
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from moorage import protocol as p
+from moorage.client import local_environment
+from moorage.core.text import parse_json
+from moorage.frontends.cli.inputs import absolute, connect
+from moorage.frontends.cli.output import print_json, say
+from moorage.frontends.cli.sessions import find_session
+from moorage.version import VERSION
+
+ATIF_VERSION = "ATIF-v1.6"
+
+Events = Iterable[p.Event | p.UnknownEvent]
+
+
+def export(args: Namespace) -> None:
+    with connect() as client, tempfile.TemporaryDirectory() as folder:
+        session = find_session(client, args.session)
+        if args.format == "moorage":
+            data = Path(client.call(p.SessionExport(session_id=session.id, path=f"{folder}/export")).path).read_bytes()
+        elif args.format == "markdown":
+            data = ("\n\n".join(_markdown(session, client.transcript(session.id))) + "\n").encode()
+        else:
+            data = (json.dumps(_atif(session, client.transcript(session.id)), indent=2) + "\n").encode()
+    if args.output in (None, "-"):
+        sys.stdout.buffer.write(data)
+    else:
+        Path(absolute(args.output)).write_bytes(data)
+
+
+def import_session(args: Namespace) -> None:
+    with connect() as client, tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "stdin") if args.file == "-" else Path(absolute(args.file))
+        if args.file == "-":
+            with path.open("wb") as file:
+                shutil.copyfileobj(sys.stdin.buffer, file)
+        made = client.call(p.SessionImport(path=str(path), cwd=absolute(args.cwd), environment=local_environment()))
+    print_json(made) if args.json else say(made.id)
+
+
+def _markdown(session: p.SessionInfo, events: Events) -> Iterator[str]:
+    yield f"# {session.title or session.id}"
+    calls: dict[str, p.ToolCall] = {}
+    speaker = None
+    for event in events:
+        match event:
+            case p.UserMessage():
+                speaker = None
+                yield from ("## User", event.text.strip() + " *(image)*" * len(event.images))
+            case p.AssistantMessage():
+                calls = {call.id: call for call in event.calls}
+                yield from [] if speaker == event.model else [f"## {event.model}"]
+                yield from filter(None, [event.text.strip()])
+                speaker = event.model
+            case p.ToolFinished():
+                yield f"**{event.name}** ({event.status})"
+                yield _fenced(calls[event.call_id].arguments, "json")
+                yield _fenced(event.diff, "diff") if event.diff else _fenced(event.text)
+            case p.HistoryCompacted():
+                yield "*The history was compacted here.*"
+            case p.TurnEnded() if event.outcome != "completed":
+                yield f"*The turn {f'failed: {event.error.message}' if event.error else 'was stopped.'}*"
+            case _:
+                pass
+
+
+def _fenced(text: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+
+
+def _atif(session: p.SessionInfo, events: Events) -> dict[str, Any]:
+    """The Agent Trajectory Interchange Format, which the Harbor benchmark runner reads."""
+    agent: dict[str, Any] = {"name": "moorage", "version": VERSION, "model_name": session.model}
+    steps: list[dict[str, Any]] = []
+    ends: list[p.ModelFinished] = []
+
+    def add(event: p.Event, source: str, message: str, **fields: Any) -> None:
+        moment = datetime.fromtimestamp(event.at, UTC).isoformat()
+        step = {"timestamp": moment, "source": source, "message": message}
+        steps.append(step | {key: value for key, value in fields.items() if value})
+
+    for event in events:
+        match event:
+            case p.ContextSet():
+                functions = (
+                    {"name": t.name, "description": t.description, "parameters": t.parameters} for t in event.tools
+                )
+                agent["tool_definitions"] = [{"type": "function", "function": function} for function in functions]
+                # The first prompt is logged after the message that it precedes in every request.
+                add(event, "system", event.system)
+                if len(steps) == 2:
+                    steps.reverse()
+            case p.UserMessage():
+                add(event, "user", event.text)
+            case p.HostNotice() | p.HistoryCompacted() if event.text:
+                add(event, "system", event.text)
+            case p.ModelFinished():
+                ends.append(event)
+            case p.AssistantMessage():
+                calls = [{"tool_call_id": c.id, "function_name": c.name, "arguments": _object(c)} for c in event.calls]
+                said = {"model_name": event.model, "reasoning_content": event.reasoning, "tool_calls": calls}
+                add(event, "agent", event.text, **said, metrics=_metrics(ends[-1:]))
+            case p.ToolFinished():
+                results = steps[-1].setdefault("observation", {"results": []})["results"]
+                results.append({"source_call_id": event.call_id, "content": event.text})
+            case _:
+                pass
+    steps = [{"step_id": number, **step} for number, step in enumerate(steps, 1)]
+    totals = {f"total_{key}": value for key, value in _metrics(ends).items()} | {"total_steps": len(steps)}
+    return {
+        "schema_version": ATIF_VERSION,
+        "session_id": session.id,
+        "agent": agent,
+        "steps": steps,
+        "final_metrics": totals,
+    }
+
+
+def _object(call: p.ToolCall) -> dict[str, Any]:
+    try:
+        return value if isinstance(value := parse_json(call.arguments), dict) else {"unparsed": call.arguments}
+    except ValueError:
+        return {"unparsed": call.arguments}
+
+
+def _metrics(ends: list[p.ModelFinished]) -> dict[str, float]:
+    used = [end.usage for end in ends if end.usage]
+    metrics: dict[str, float] = {
+        "prompt_tokens": sum(usage.prompt for usage in used),
+        "completion_tokens": sum(usage.output for usage in used),
+        "cached_tokens": sum(usage.cache_read for usage in used),
+    }
+    if all(end.cost is not None for end in ends if end.usage) and used:
+        metrics["cost_usd"] = sum(end.cost or 0 for end in ends)
+    return metrics

@@ -1,0 +1,171 @@
+"""`moorage login`, `logout` and `models`."""
+
+import getpass
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from moorage import protocol as p
+from moorage.client import BlockingClient, local_environment
+from moorage.core.errors import MoorageError
+from moorage.core.text import suggestion
+from moorage.frontends.cli.inputs import connect, read_stdin
+from moorage.frontends.cli.output import Exit, note, print_json, print_table, say
+from moorage.frontends.cli.signin import sign_in
+
+LISTED_MODELS = 20
+OTHER = "Another server that speaks OpenAI chat completions"
+
+
+def login(args: Namespace) -> None:
+    with connect() as client:
+        connection = _choose_connection(client, args.connection)
+        key = None
+        if connection.oauth_flows:
+            sign_in(client, connection, on_device=args.device)
+        else:
+            key = _ask_for_key(connection)
+        found = client.call(p.ModelList(connection=connection.name, key=key, environment=local_environment()))
+        for problem in found.problems:
+            if problem.code == "unauthorized":
+                raise MoorageError(problem.code, f"{problem.message.rpartition(': ')[0]}. Nothing was kept.")
+            note(f"It could not be checked. {problem.message}")
+        if key:
+            _set_key(client, connection.name, key)
+            say(f"Kept the key for {connection.name}.")
+            if connection.key_source not in (None, "vault"):
+                note(f"{connection.key_source} is used in its place while it is set.")
+        elif connection.oauth_flows:
+            say(f"Signed in to {connection.name}.")
+        _choose_model(client, connection, [model.id.partition("/")[2] for model in found.models])
+
+
+def logout(args: Namespace) -> None:
+    with connect() as client:
+        connection = _named(_connections(client), args.connection)
+        _set_key(client, connection.name if connection else args.connection, None)
+    say(f"Nothing is kept for {args.connection} now.")
+    if connection and connection.key_source not in (None, "vault"):
+        note(f"{connection.key_source} is still set in your environment.")
+
+
+def models(args: Namespace) -> Exit:
+    with connect() as client:
+        found = client.call(p.ModelList(connection=args.connection, environment=local_environment()))
+    if args.json:
+        print_json(found.models)
+    elif found.models:
+        rows = [
+            (m.id, _known(m.context_window, "{:,}"), *(_known(r, "${:g}") for r in (m.input_price, m.output_price)))
+            for m in found.models
+        ]
+        print_table(("MODEL", "WINDOW", "INPUT/M", "OUTPUT/M"), rows, numbers_from=1)
+    elif not found.problems:
+        say("No connection is set up. Run `moorage login`.")
+    for problem in found.problems:
+        note(f"{problem.connection}: {problem.message}")
+    return Exit.FAILED if found.problems and not found.models else Exit.COMPLETED
+
+
+def _known(value: float | None, form: str) -> str:
+    return "unknown" if value is None else form.format(value)
+
+
+def _connections(client: BlockingClient) -> Sequence[p.ConnectionInfo]:
+    return client.call(p.ConnectionList(environment=local_environment())).connections
+
+
+def _named(connections: Sequence[p.ConnectionInfo], name: str) -> p.ConnectionInfo | None:
+    return next((c for c in connections if re.sub(r"\W", "", c.name.lower()) == re.sub(r"\W", "", name.lower())), None)
+
+
+def _choose_connection(client: BlockingClient, name: str | None) -> p.ConnectionInfo:
+    connections = _connections(client)
+    if name is None:
+        labels = [c.label + (" (set up)" if c.is_usable else "") for c in connections]
+        chosen = _pick("Which provider", [*labels, OTHER], None, "Name one, as in `moorage login openai`.")
+        name = (
+            _ask("A name for it", "local")
+            if chosen == OTHER
+            else connections[labels.index(chosen)].name
+            if chosen in labels
+            else chosen
+        )
+    connection = _named(connections, name)
+    if connection is None and not (_is_interactive() and re.fullmatch(r"[\w-]+", name)):
+        close = suggestion(name, (c.name for c in connections))
+        hint = f"Did you mean {close}?" if close else f"Add [connections.{name}] with a base_url first."
+        raise MoorageError("usage", f"There is no provider or connection {name}. {hint}")
+    usual = connection.base_url if connection else None
+    if connection is None or not usual or not (connection.needs_key or connection.is_usable):
+        name = connection.name if connection else name
+        if (address := _ask("Its address", usual, f"Set connections.{name}.base_url first.")) != usual:
+            _configure(client, ("connections", name, "base_url"), address)
+    return _named(_connections(client), name) or _choose_connection(client, None)
+
+
+def _ask_for_key(connection: p.ConnectionInfo) -> str | None:
+    is_optional = not connection.needs_key or connection.key_source is not None
+    hint = "Enter to use the one that is set" if connection.key_source else "Enter for none"
+    try:
+        prompt = f"The key for {connection.label}{f' ({hint})' * is_optional}: "
+        key = (getpass.getpass(prompt) if _is_interactive() else read_stdin()).strip()
+    except EOFError:
+        key = ""
+    if not key and not is_optional:
+        raise MoorageError("usage", "No key was given, so nothing was changed.")
+    return key or None
+
+
+def _choose_model(client: BlockingClient, connection: p.ConnectionInfo, served: list[str]) -> None:
+    current = client.call(p.ConfigQuery()).values["model"]
+    ours = current.partition("/")[2] if current and current.partition("/")[0] == connection.name else None
+    usual = connection.default_model if connection.default_model in served or not served else None
+    default = ours or usual or (served[0] if len(served) == 1 else None)
+    if _is_interactive():
+        if current and not ours and not _ask(f"Use it in place of {current}? y or n", "n").lower().startswith("y"):
+            return say(f"Use it with: moorage run -m {connection.name}/MODEL")
+        default = _pick("Which model", served if len(served) <= LISTED_MODELS else [], default, "")
+    elif current or not default:
+        return None
+    _configure(client, ("model",), name := f"{connection.name}/{default}")
+    return say(f'New sessions use {name}. Try: moorage run "What does this project do?"')
+
+
+def _configure(client: BlockingClient, key: tuple[str, ...], value: str) -> None:
+    revision = client.call(p.ConfigQuery()).revision
+    client.call(p.ConfigMutate(revision=revision, changes=(p.ConfigChange(key=key, value=value),)))
+
+
+def _set_key(client: BlockingClient, name: str, key: str | None) -> None:
+    environment = local_environment()
+    revision = client.call(p.ConnectionList(environment=environment)).revision
+    client.call(p.CredentialMutate(revision=revision, connection=name, key=key, environment=environment))
+
+
+def _is_interactive() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
+def _pick(question: str, options: Sequence[str], default: str | None, otherwise: str) -> str:
+    for number, option in enumerate(options if _is_interactive() else (), 1):
+        note(f"{number:3}. {option}")
+    while (typed := _ask(question, default, otherwise)).isdecimal() and options:
+        if 1 <= int(typed) <= len(options):
+            return options[int(typed) - 1]
+    return typed
+
+
+def _ask(question: str, default: str | None, otherwise: str = "") -> str:
+    """With no terminal, the default, or else a refusal that says what to do."""
+    try:
+        while _is_interactive():
+            print(f"{question}{f' [{default}]' if default else ''}: ", end="", file=sys.stderr, flush=True)
+            if typed := input().strip() or default:
+                return typed
+    except EOFError:
+        raise KeyboardInterrupt from None
+    if default is None:
+        raise MoorageError("usage", f"There is no terminal to ask on. {otherwise}")
+    return default

@@ -1,0 +1,62 @@
+"""The user's side of an OAuth sign-in. The browser comes back to this process, since the host opens no port."""
+
+import os
+import sys
+import threading
+import webbrowser
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from moorage import protocol as p
+from moorage.client import BlockingClient, local_environment
+from moorage.core.errors import MoorageError
+from moorage.core.text import one_line
+from moorage.frontends.cli.output import note
+
+PAGE_SECONDS = 5
+
+
+def sign_in(client: BlockingClient, connection: p.ConnectionInfo, *, on_device: bool) -> None:
+    if on_device or "code" not in connection.oauth_flows:
+        begun = client.call(p.OAuthBegin(connection=connection.name, environment=local_environment()))
+        note(f"Open {begun.url} and enter the code {begun.user_code}")
+        client.call(p.OAuthFinish(flow_id=begun.flow_id))
+        return
+    with _Callback(("127.0.0.1", connection.redirect_port), _Handler) as server:
+        address = f"http://127.0.0.1:{server.server_port}/callback"
+        begun = client.call(
+            p.OAuthBegin(connection=connection.name, redirect_uri=address, environment=local_environment())
+        )
+        server.state = dict(parse_qsl(urlsplit(begun.url).query))["state"]
+        note(f"Open this address to sign in: {begun.url}")
+        if sys.stderr.isatty() and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)):
+            threading.Thread(target=webbrowser.open, args=(begun.url,), daemon=True).start()
+        while not server.answer:
+            server.handle_request()
+    if "code" not in server.answer:
+        cause = server.answer.get("error_description") or server.answer.get("error", "no code came back")
+        raise MoorageError("unauthorized", f"The sign-in failed: {one_line(cause, 200)}.")
+    client.call(p.OAuthFinish(flow_id=begun.flow_id, code=server.answer["code"], state=server.state))
+
+
+class _Callback(HTTPServer):
+    state = ""
+    answer: dict[str, str] | None = None
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Callback
+    timeout = PAGE_SECONDS  # a browser opens spare connections and sends nothing on them
+
+    def do_GET(self) -> None:
+        query = dict(parse_qsl(urlsplit(self.path).query))
+        is_ours = query.get("state") == self.server.state
+        self.server.answer = query if is_ours else None
+        self.send_response(200 if is_ours else 400)
+        self.send_header("Content-Type", "text/plain")
+        self.end_headers()
+        self.wfile.write(b"You can go back to the terminal." if is_ours else b"This is not the sign-in that was begun.")
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

@@ -1,0 +1,95 @@
+"""`moorage usage` and `moorage inspect`: every cent and every request."""
+
+import sys
+import time
+from argparse import Namespace
+
+import msgspec
+
+from moorage import protocol as p
+from moorage.client import BlockingClient
+from moorage.core.errors import MoorageError
+from moorage.core.text import count, dollars
+from moorage.frontends.cli.inputs import connect
+from moorage.frontends.cli.output import print_json, print_table, printable, say
+from moorage.frontends.cli.sessions import find_session
+from moorage.protocol.records import MAX_USAGE_ROWS
+
+SHOWN_REQUESTS = 20
+
+
+def usage(args: Namespace) -> None:
+    since = time.time() - args.since if args.since else 0
+    offset = time.localtime().tm_gmtoff
+    with connect() as client:
+        query = p.UsageQuery(by=args.by, session_id=args.session, since=since, utc_offset=offset, limit=MAX_USAGE_ROWS)
+        report = client.call(query)
+    if args.json:
+        return print_json(report.rows)
+    if not report.rows:
+        return say("No requests have been made.")
+    header = (args.by.upper(), "REQUESTS", "INPUT", "CACHE READ", "CACHE WRITE", "OUTPUT", "CACHE HITS", "COST")
+    print_table(header, [_cells(row) for row in (*report.rows, report.total)], numbers_from=1)
+    if unpriced := report.total.unpriced:
+        say(f"\nThe cost of {count(unpriced, 'request')} is unknown: no price is set, or no usage was reported.")
+    return None
+
+
+def _cells(row: p.UsageRow) -> list[str]:
+    name = f"{_clock(row.at)} {row.model} {row.kind} {row.status}" if row.at else row.key
+    numbers = (row.requests, row.input, row.cache_read, row.cache_write, row.output)
+    hits = "-" if row.cache_hit_rate is None else f"{row.cache_hit_rate:.0%}"
+    cost = f"{dollars(row.cost)}{' + unknown' * bool(row.unpriced)}" if row.cost else None
+    return [name, *(f"{number:,}" for number in numbers), hits, cost or ("unknown" if row.unpriced else dollars(0))]
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def inspect(args: Namespace) -> None:
+    with connect() as client:
+        session_id = find_session(client, args.session).id
+        events = [e for e in client.transcript(session_id) if isinstance(e, p.ModelRequested | p.ModelFinished)]
+        requests = [event for event in events if isinstance(event, p.ModelRequested)]
+        if args.request:
+            return _print_body(client, session_id, requests, args.request.lower())
+        context = client.call(p.ContextQuery(session_id=session_id))
+    ends = {event.request_id: event for event in events if isinstance(event, p.ModelFinished)}
+    if args.json:
+        rows = [msgspec.to_builtins(ends.get(r.request_id)) or {"status": "open"} for r in requests]
+        rows = [
+            end | msgspec.to_builtins(r) | {"number": n}
+            for n, (r, end) in enumerate(zip(requests, rows, strict=True), 1)
+        ]
+        return print_json({"sessionId": session_id, "requests": rows, "context": context})
+    table = [_request_cells(n, request, ends.get(request.request_id)) for n, request in enumerate(requests, 1)]
+    print_table(
+        ("N", "TIME", "MODEL", "KIND", "STATUS", "BYTES", "IN", "OUT", "COST"), table[-SHOWN_REQUESTS:], numbers_from=5
+    )
+    say(f"\n`moorage inspect {session_id} --request N` prints any of the {count(len(requests), 'request')} exactly.\n")
+    return _print_context(context)
+
+
+def _request_cells(number: int, request: p.ModelRequested, end: p.ModelFinished | None) -> list[str]:
+    counts = (f"{end.usage.prompt:,}", f"{end.usage.output:,}") if end and end.usage else ("-", "-")
+    cost = "unknown" if end is None or end.cost is None else dollars(end.cost)
+    status = end.status if end else "open"
+    return [str(number), _clock(request.at), request.model, request.kind, status, f"{request.size:,}", *counts, cost]
+
+
+def _print_body(client: BlockingClient, session_id: str, requests: list[p.ModelRequested], which: str) -> None:
+    number = len(requests) if which == "last" else int(which) if which.isdecimal() else 0
+    if not 1 <= number <= len(requests):
+        raise MoorageError("usage", f"There is no request {which}: the session has made {len(requests):,}.")
+    body = client.call(p.RequestQuery(session_id=session_id, seq=requests[number - 1].seq)).body
+    sys.stdout.buffer.write(f"{printable(body)}\n".encode() if sys.stdout.isatty() else body.encode())
+
+
+def _print_context(context: p.Context) -> None:
+    total = sum(part.tokens for part in context.parts)
+    rows = [(part.name, f"{part.tokens:,}", f"{part.tokens / total:.0%}") for part in context.parts]
+    print_table(("THE NEXT REQUEST HOLDS", "TOKENS (ESTIMATED)", "SHARE"), rows, numbers_from=1)
+    window = f"{total / context.window:.0%} of the window of {context.window:,}" if context.window else "window unknown"
+    counted = f" The provider counted {context.last_counted:,} in the last." if context.last_counted else ""
+    say(f"\nAbout {total:,} tokens ({window}).{counted}")

@@ -1,0 +1,191 @@
+"""The operations on settings, credentials and models."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import Iterator
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.config.editing import edited, revision_of
+from moorage.config.endpoint import Connections, Endpoint
+from moorage.config.loader import parse_config, read_bytes
+from moorage.config.providers import PROVIDERS
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.host.engine import Engine
+from moorage.protocol import accounts as op
+from moorage.providers.errors import ProviderError
+from moorage.providers.oauth import OAuthClient
+from moorage.providers.prices import price_of
+from moorage.providers.retries import describe
+from moorage.runtime.credentials import credential_of
+from moorage.runtime.session import Ticket
+from moorage.store.database import StoreError
+from moorage.store.disk import replace_file
+from moorage.store.vault import Credential
+
+MAX_OPEN_SIGN_INS = 16
+SIGN_IN_SECONDS = 1800
+
+
+async def query_config(engine: Engine, _: op.ConfigQuery) -> op.ConfigInfo:
+    path = engine.services.root.config
+    data = await asyncio.to_thread(read_bytes, path)
+    return op.ConfigInfo(
+        path=str(path), revision=revision_of(data), values=msgspec.to_builtins(parse_config(data, path))
+    )
+
+
+async def mutate_config(engine: Engine, request: op.ConfigMutate, ticket: Ticket) -> op.Revision:
+    path = engine.services.root.config
+
+    def write() -> str:
+        content = edited(path, request.revision, [(change.key, change.value) for change in request.changes])
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path.resolve(), content)  # a link into the user's dotfiles stays a link
+        except OSError as error:
+            raise StoreError(path, error) from None
+        return revision_of(content)
+
+    async with engine.editing:
+        return await _acknowledge(engine, ticket, await asyncio.to_thread(write))
+
+
+async def query_connections(engine: Engine, request: op.ConnectionList) -> op.ConnectionsInfo:
+    connections = await engine.services.connections(request.environment)
+    contents = await asyncio.to_thread(engine.services.credentials.vault.read)
+    usable = connections.usable()
+    rows = []
+    for name in dict.fromkeys([*usable, *PROVIDERS]):
+        try:
+            endpoint = connections.connection(name)
+        except MoorageError:
+            if name not in PROVIDERS:
+                raise
+            provider = PROVIDERS[name]
+            rows.append(op.ConnectionInfo(name=name, label=provider.label, api=provider.api, needs_key=True))
+        else:
+            rows.append(_describe_connection(endpoint, name in usable, endpoint.connection_name in contents.entries))
+    return op.ConnectionsInfo(
+        revision=str(contents.revision), connections=tuple({r.name: r for r in rows[::-1]}.values())[::-1]
+    )
+
+
+def _describe_connection(endpoint: Endpoint, is_usable: bool, is_stored: bool) -> op.ConnectionInfo:
+    oauth, provider = endpoint.connection.oauth, endpoint.provider
+    flows = (("code", oauth and oauth.authorize_url), ("device", oauth and oauth.device_url))
+    return op.ConnectionInfo(
+        name=endpoint.connection_name,
+        label=provider.label if provider else endpoint.connection_name,
+        api=endpoint.api,
+        base_url=endpoint.base_url,
+        is_usable=is_usable,
+        needs_key=bool(endpoint.key_env or (provider and provider.prices)),
+        key_source=endpoint.key_env if endpoint.key else "vault" if is_stored else None,
+        default_model=provider.default_model if provider else None,
+        oauth_flows=tuple(name for name, address in flows if address),
+        redirect_port=oauth.redirect_port if oauth else 0,
+    )
+
+
+async def mutate_credential(engine: Engine, request: op.CredentialMutate, ticket: Ticket) -> op.Revision:
+    name, credential = request.connection, None
+    if request.key is not None:
+        name = (await engine.services.connections(request.environment)).connection(name).connection_name
+        credential = Credential("key", _checked(request.key))
+    revision = int(request.revision) if request.revision.isdecimal() else -1
+    return await _acknowledge(engine, ticket, await _store(engine, name, credential, revision))
+
+
+async def begin_sign_in(engine: Engine, request: op.OAuthBegin) -> op.SignIn:
+    endpoint = (await engine.services.connections(request.environment)).connection(request.connection)
+    client = OAuthClient(engine.services.transport, endpoint)
+    with _explained(endpoint):
+        flow = client.begin_with_code(request.redirect_uri) if request.redirect_uri else await client.begin_on_device()
+    engine.sign_ins[flow_id := new_id()] = (endpoint, flow)
+    if len(engine.sign_ins) > MAX_OPEN_SIGN_INS:
+        del engine.sign_ins[next(iter(engine.sign_ins))]
+    return op.SignIn(flow_id=flow_id, url=flow.url, user_code=flow.user_code)
+
+
+async def finish_sign_in(engine: Engine, request: op.OAuthFinish) -> op.Revision:
+    if request.flow_id not in engine.sign_ins:
+        raise MoorageError("not_found", "That sign-in is no longer open. Run `moorage login` again.")
+    endpoint, flow = engine.sign_ins[request.flow_id]
+    if not secrets.compare_digest(flow.state.encode(), request.state.encode()):
+        raise MoorageError("invalid_request", "That code belongs to another sign-in.")
+    del engine.sign_ins[request.flow_id]
+    try:
+        with _explained(endpoint):
+            finishing = OAuthClient(engine.services.transport, endpoint).finish(flow, request.code)
+            tokens = await asyncio.wait_for(finishing, SIGN_IN_SECONDS)
+    except TimeoutError:
+        raise MoorageError("unauthorized", "The sign-in was not completed in time.") from None
+    return op.Revision(revision=await _store(engine, endpoint.connection_name, credential_of(tokens), None))
+
+
+async def list_models(engine: Engine, request: op.ModelList) -> op.Models:
+    connections = await engine.services.connections(request.environment)
+    names = [request.connection] if request.connection else connections.usable()
+    key = request.key if request.key is None or not request.connection else _checked(request.key)
+    found = await asyncio.gather(
+        *(_models_of(engine, connections, name, key) for name in names), return_exceptions=True
+    )
+    models: list[op.ModelInfo] = []
+    problems = []
+    for name, outcome in zip(names, found, strict=True):
+        if isinstance(outcome, MoorageError):
+            problems.append(op.ConnectionProblem(connection=name, code=outcome.code, message=outcome.message))
+        elif isinstance(outcome, BaseException):
+            raise outcome
+        else:
+            models += outcome
+    return op.Models(models=tuple(models), problems=tuple(problems))
+
+
+async def _models_of(engine: Engine, connections: Connections, name: str, key: str | None) -> list[op.ModelInfo]:
+    services, endpoint = engine.services, connections.connection(name)
+    with _explained(endpoint):
+        endpoint = replace(endpoint, key=key) if key else await services.credentials.authorise(endpoint)
+    with _explained(endpoint):
+        served = {model.id: model.window for model in await services.transport.list_models(endpoint)}
+    endpoints = [connections.connection(name, model) for model in sorted({*served, *endpoint.connection.models})]
+    only = next(iter(served.values())) if len(served) == 1 else None  # such a server answers to any name
+    await services.facts.note_windows([(e, window) for e in endpoints if (window := served.get(e.model_name, only))])
+    rows = []
+    for model, facts in zip(endpoints, await services.facts.about(endpoints), strict=True):
+        price = price_of(model, facts, 0, services.clock.now())
+        rates = {"input_price": price.input, "output_price": price.output} if price else {}
+        rows.append(
+            op.ModelInfo(id=model.name, context_window=facts.window, is_served=model.model_name in served, **rates)
+        )
+    return rows
+
+
+@contextlib.contextmanager
+def _explained(endpoint: Endpoint) -> Iterator[None]:
+    try:
+        yield
+    except ProviderError as error:
+        failure = describe(error, endpoint)
+        raise MoorageError(failure.code, failure.message) from None
+
+
+def _checked(key: str) -> str:
+    if not (key := key.strip()) or not (key.isascii() and key.isprintable()):
+        raise MoorageError("invalid_request", "That is not a key: it is empty, or has characters that no key has.")
+    return key
+
+
+async def _store(engine: Engine, name: str, credential: Credential | None, revision: int | None) -> str:
+    in_keyring = (await engine.services.config()).vault == "keyring"
+    vault = engine.services.credentials.vault
+    return str(await asyncio.to_thread(vault.put, name, credential, revision=revision, in_keyring=in_keyring))
+
+
+async def _acknowledge(engine: Engine, ticket: Ticket, revision: str) -> op.Revision:
+    await engine.services.log.keep_receipt(ticket.receipt(result := op.Revision(revision=revision)))
+    return result

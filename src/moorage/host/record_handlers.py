@@ -1,0 +1,133 @@
+"""The operations on what has been recorded: usage, requests, search, and copies of sessions."""
+
+import asyncio
+import os
+import re
+from pathlib import Path
+
+import msgspec
+
+from moorage.core import events as ev
+from moorage.core.commands import close_copy
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.sizes import breakdown
+from moorage.core.state import State, apply
+from moorage.core.values import MODES, SessionInfo
+from moorage.host.engine import Engine
+from moorage.host.session_handlers import real_folder
+from moorage.protocol import records as op
+from moorage.runtime.session import Ticket
+from moorage.store import copies
+from moorage.store.disk import replace_file
+from moorage.store.log import decode_event, fold_events
+from moorage.store.packing import digest
+from moorage.store.search import search
+from moorage.store.usage import sum_usage
+
+
+async def query_usage(engine: Engine, request: op.UsageQuery) -> op.UsageReport:
+    session = request.session_id and (await engine.services.index.find(request.session_id)).id
+    filters = {"session": session, "since": request.since, "offset": request.utc_offset}
+    rows = await engine.database.read(
+        lambda db: [*sum_usage(db, request.by, request.limit, **filters), *sum_usage(db, None, 1, **filters)]
+    )
+    for row in rows:
+        prompt = row["input"] + row["cacheRead"] + row["cacheWrite"]
+        row["cacheHitRate"] = row["cacheRead"] / prompt if prompt else None
+    *groups, total = msgspec.convert(rows, list[op.UsageRow], strict=False)
+    return op.UsageReport(rows=tuple(groups), total=total)
+
+
+async def query_request(engine: Engine, request: op.RequestQuery) -> op.RequestBody:
+    info, log = await engine.services.index.find(request.session_id), engine.services.log
+    found = await log.read(info.id, request.seq - 1, request.seq, 0) if 0 < request.seq <= info.last_seq else []
+    if not found or not isinstance(event := decode_event(found[0]), ev.ModelRequested):
+        raise MoorageError("not_found", f"Event {request.seq} of session {info.id} is not a request.")
+    body = (await log.request(info.id, request.seq)).body
+    if await asyncio.to_thread(digest, body) != event.sha256:
+        raise MoorageError("damaged", f"The stored bytes of request {event.request_id} do not match its hash.")
+    return op.RequestBody(body=body.decode(), sha256=event.sha256)
+
+
+async def query_context(engine: Engine, request: op.ContextQuery) -> op.Context:
+    session = await engine.sessions.open(request.session_id)
+    try:
+        endpoint = (await session.connections()).connection(*session.state.settings.model.split("/", 1))
+        window = (await engine.services.facts.about([endpoint]))[0].window
+    except MoorageError:
+        window = None
+    parts = tuple(op.ContextPart(name=name, tokens=size) for name, size in breakdown(session.state).most_common())
+    return op.Context(window=window, parts=parts, last_counted=session.state.reported[0] or None)
+
+
+async def search_sessions(engine: Engine, request: op.SessionSearch) -> op.SearchHits:
+    found = await search(engine.database, request.query, request.limit)
+    find = engine.services.index.find
+    return op.SearchHits(
+        hits=tuple([op.SearchHit(session=await find(key), seq=seq, snippet=text) for key, seq, text in found])
+    )
+
+
+async def fork_session(engine: Engine, request: op.SessionFork, ticket: Ticket) -> SessionInfo:
+    source = await engine.sessions.open(request.session_id)
+    state = source.state
+    turn_id = request.turn_id or next(reversed(state.ended), None)
+    if turn_id not in state.ended:
+        raise MoorageError("not_found", f"Session {state.id} has no finished turn {request.turn_id or 'yet'}.")
+    copy = await engine.database.read(lambda db: copies.read_copy(db, state.id, state.ended_at[turn_id]))
+    copy.id = new_id()
+    return await _adopt(engine, copy, await asyncio.to_thread(_fold, copy), [], await source.environment(), ticket)
+
+
+async def export_session(engine: Engine, request: op.SessionExport) -> op.Exported:
+    info, path = await engine.services.index.find(request.session_id), _absolute(request.path)
+    secrets = await engine.services.secrets(await engine.services.environments.load(info.id))
+    copy = await engine.database.read(lambda db: copies.read_copy(db, info.id, None))
+    try:
+        await asyncio.to_thread(lambda: replace_file(path, b"".join(copies.export_lines(copy, secrets))))
+    except OSError as error:
+        raise MoorageError("invalid_request", f"{path} cannot be written: {error.strerror}.") from None
+    return op.Exported(path=str(path), events=len(copy.events))
+
+
+async def import_session(engine: Engine, request: op.SessionImport, ticket: Ticket) -> SessionInfo:
+    """A file may be anyone's, so it gets no more rights than a new session would."""
+    copy = await asyncio.to_thread(copies.read_export, _absolute(request.path))
+    if not re.fullmatch(r"[0-9a-f]{16}", copy.id) or await engine.services.index.has(copy.id):
+        copy.id = new_id()
+    state = await asyncio.to_thread(_fold, copy)
+    mode = min(state.settings.mode, (await engine.services.config()).mode, key=MODES.index)
+    settings = msgspec.structs.replace(state.settings, mode=mode, add_dirs=())
+    cwd = await asyncio.to_thread(real_folder, request.cwd)
+    changes: list[ev.Event] = [ev.SessionConfigured(settings=settings, cwd=cwd)]
+    is_same = (settings, cwd) == (state.settings, state.cwd)
+    return await _adopt(engine, copy, state, [] if is_same else changes, request.environment, ticket)
+
+
+def _fold(copy: copies.Copy) -> State:
+    return fold_events(copy.id, iter(copy.events))
+
+
+async def _adopt(
+    engine: Engine,
+    copy: copies.Copy,
+    state: State,
+    changes: list[ev.Event],
+    environment: dict[str, str] | None,
+    ticket: Ticket,
+) -> SessionInfo:
+    now = round(engine.services.clock.now(), 3)
+    for event in [*close_copy(state), *changes]:
+        copy.events.append(msgspec.structs.replace(event, seq=state.seq + 1, at=now))
+        apply(state, copy.events[-1])
+    state.updated_at = now  # it is now this folder's latest
+    await engine.services.environments.save(copy.id, dict(os.environ) if environment is None else environment)
+    await engine.database.write(lambda db: copies.write_copy(db, copy, state, ticket.receipt(state.info())))
+    return state.info()
+
+
+def _absolute(written: str) -> Path:
+    if not written.startswith("/") or "\0" in written or written.endswith("/"):
+        raise MoorageError("invalid_request", f"{written[:200]!r} is not the absolute path of a file.")
+    return Path(written)

@@ -1,0 +1,129 @@
+"""The operations on what has been recorded: usage, requests, search, and copies of sessions."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from moorage.core.values import SessionInfo, Value
+from moorage.protocol.base import MAX_PAGE_ROWS, Command, Id, Operation, Seq
+
+MAX_USAGE_ROWS = 100_000
+
+
+class UsageRow(Value, frozen=True, kw_only=True):
+    """`cost` is the sum of the known costs in US dollars, and `unpriced` counts the requests that it leaves out.
+
+    The fields from `sessionId` on are set in a row that is one request.
+    """
+
+    key: str
+    requests: int
+    input: int
+    cache_read: int
+    cache_write: int
+    output: int
+    cache_hit_rate: float | None
+    cost: float | None
+    unpriced: int
+    session_id: str | None = None
+    connection: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    kind: str | None = None
+    status: str | None = None
+    at: float | None = None
+
+
+class UsageReport(Value, frozen=True, kw_only=True):
+    rows: tuple[UsageRow, ...]
+    total: UsageRow
+
+
+class UsageQuery(Operation[UsageReport], frozen=True, kw_only=True):
+    """Tokens and cost since a Unix time, in the latest `limit` groups. `utcOffset`, in seconds, places the days."""
+
+    operation = "usage.query"
+    by: Literal["session", "model", "day", "kind", "request"] = "request"
+    session_id: Id | None = None
+    since: float = 0
+    utc_offset: Annotated[int, Meta(ge=-86400, le=86400)] = 0
+    limit: Annotated[int, Meta(ge=1, le=MAX_USAGE_ROWS)] = MAX_PAGE_ROWS
+
+
+class RequestBody(Value, frozen=True, kw_only=True):
+    body: str
+    sha256: str
+
+
+class RequestQuery(Operation[RequestBody], frozen=True, kw_only=True):
+    """The exact body of the request that event `seq` logged, checked against its hash."""
+
+    operation = "request.query"
+    session_id: Id
+    seq: Seq
+
+
+class ContextPart(Value, frozen=True, kw_only=True):
+    name: str
+    tokens: int
+
+
+class Context(Value, frozen=True, kw_only=True):
+    window: int | None
+    last_counted: int | None
+    parts: tuple[ContextPart, ...]
+
+
+class ContextQuery(Operation[Context], frozen=True, kw_only=True):
+    """What fills the next request, by estimate, and the tokens that the provider counted in the last."""
+
+    operation = "context.query"
+    session_id: Id
+
+
+class SearchHit(Value, frozen=True, kw_only=True):
+    session: SessionInfo
+    seq: int
+    snippet: str
+
+
+class SearchHits(Value, frozen=True, kw_only=True):
+    hits: tuple[SearchHit, ...]
+
+
+class SessionSearch(Operation[SearchHits], frozen=True, kw_only=True):
+    """Sessions with a message, call or result that has every word or "quoted phrase", the best first."""
+
+    operation = "session.search"
+    query: Annotated[str, Meta(max_length=10_000)]
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] = 50
+
+
+class SessionFork(Command[SessionInfo], frozen=True, kw_only=True):
+    """A new session with the conversation up to the end of a turn, by default the last finished one."""
+
+    operation = "session.fork"
+    session_id: Id
+    turn_id: Id | None = None
+
+
+class Exported(Value, frozen=True, kw_only=True):
+    path: str
+    events: int
+
+
+class SessionExport(Operation[Exported], frozen=True, kw_only=True):
+    """Writes a session's events, requests and blobs to the absolute `path`."""
+
+    operation = "session.export"
+    session_id: Id
+    path: str
+
+
+class SessionImport(Command[SessionInfo], frozen=True, kw_only=True):
+    """Reads an export into an idle session that works in `cwd`. It keeps its id, unless that is taken."""
+
+    operation = "session.import"
+    path: str
+    cwd: str
+    environment: dict[str, str] | None = None

@@ -1,0 +1,165 @@
+"""Anthropic messages."""
+
+import re
+from collections.abc import Sequence
+
+import msgspec
+
+from moorage.config.endpoint import Endpoint
+from moorage.core.history import Exchange, Said
+from moorage.core.values import Usage
+from moorage.providers import wire
+from moorage.providers.errors import classify
+from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
+
+API_VERSION = "2023-06-01"
+CLAUDE_OUTPUT_TOKENS = 32_000  # the format demands a limit
+OTHER_OUTPUT_TOKENS = 8192
+MIN_THINKING_TOKENS = 1024
+
+_CALL = {"type": "tool_use"}  # marks a call's place among the replayed blocks
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_NEEDS_A_BUDGET = re.compile(r"claude-(3|\w+-4($|-[015]($|-)|-\d{8}))")  # later models think adaptively
+_BUDGETS = {"minimal": MIN_THINKING_TOKENS, "low": 2048, "medium": 8192}
+_FINISHES = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "filtered"}
+_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+
+
+class Anthropic:
+    def address(self, endpoint: Endpoint, *, stream: bool) -> str:
+        return wire.join_url(endpoint.base_url, "messages", version="v1")
+
+    def listing_address(self, endpoint: Endpoint) -> str:
+        return wire.join_url(endpoint.base_url, "models?limit=1000", version="v1")
+
+    def headers(self, endpoint: Endpoint) -> dict[str, str]:
+        key = {"x-api-key": endpoint.key} if endpoint.key and not endpoint.connection.oauth else wire.bearer(endpoint)
+        return {"anthropic-version": API_VERSION, **key}
+
+    def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
+        if isinstance(item, Said):
+            return wire.items([{"role": "user", "content": _content(item, pictures)}])
+        plain = [*([{"type": "text", "text": item.text}] if item.text else []), *[_CALL] * len(item.calls)]
+        # A signature covers all that came before its block, so after a compaction the block would be refused.
+        layout = item.replay.get("blocks", plain) if item.follows_the_same_history else plain
+        calls = ({**_CALL, "id": c.id, "name": c.name, "input": msgspec.Raw(c.arguments)} for c, _ in item.calls)
+        messages = [{"role": "assistant", "content": [next(calls) if block == _CALL else block for block in layout]}]
+        results = [
+            {
+                "type": "tool_result",
+                "tool_use_id": call.id,
+                "content": _content(said, pictures),
+                "is_error": said.is_error,
+            }
+            for call, said in item.calls
+        ]
+        return wire.items([*messages, {"role": "user", "content": results}] if results else messages)
+
+    def assemble(self, asking: Asking, entries: Sequence[bytes]) -> bytes:
+        endpoint = asking.endpoint
+        usual = CLAUDE_OUTPUT_TOKENS if re.search(r"claude-(?!3)", endpoint.model_name) else OTHER_OUTPUT_TOKENS
+        limit = asking.max_tokens or min(usual, (endpoint.model.context_window or 4 * usual) // 4)
+        fields: Json = {"model": endpoint.model_name, "stream": asking.stream, "max_tokens": limit}
+        fields |= _thinking(endpoint, limit)
+        # At the top, the mark follows the end of the history by itself, so no earlier byte has to change.
+        cached = _CACHED if asking.stream else {}
+        fields |= cached | {"system": [{"type": "text", "text": asking.system, **cached}]}
+        if asking.tools:
+            fields["tools"] = [
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in asking.tools
+            ]
+        return wire.with_last_array(fields, "messages", entries)
+
+    def reader(self, reply: Reply) -> "AnthropicReader":
+        return AnthropicReader(reply)
+
+
+def _thinking(endpoint: Endpoint, limit: int) -> Json:
+    effort = endpoint.effort
+    if effort in (None, "none"):
+        return {}
+    if not _NEEDS_A_BUDGET.search(endpoint.model_name):
+        adaptive = {"type": "adaptive", "display": "summarized"}
+        return {"thinking": adaptive, "output_config": {"effort": "low" if effort == "minimal" else effort}}
+    budget = min(_BUDGETS.get(effort, limit), limit // 2)
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}} if budget >= MIN_THINKING_TOKENS else {}
+
+
+def _content(said: Said, pictures: Pictures) -> list[Json]:
+    sources = ({"type": "base64", "media_type": i.media_type, "data": pictures[i.blob]} for i in said.images)
+    return [{"type": "text", "text": said.text}, *({"type": "image", "source": source} for source in sources)]
+
+
+class AnthropicReader:
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._blocks: dict[int, tuple[Json, list[str]]] = {}
+        self._counts = dict.fromkeys(_COUNTS, 0)
+
+    def read(self, event: Json) -> bool:
+        match event.get("type"):
+            case "message_start":
+                self._count(event["message"].get("usage"))
+            case "content_block_start":
+                self._start(event["index"], event["content_block"])
+            case "content_block_delta":
+                self._delta(event["index"], event["delta"])
+            case "message_delta":
+                self._count(event.get("usage"))
+                if reason := event["delta"].get("stop_reason"):
+                    self._finish(reason)
+            case "message_stop":
+                self._finish(None)
+                return True
+            case "message":
+                self._count(event.get("usage"))
+                for index, block in enumerate(event["content"]):
+                    self._start(index, block)
+                self._finish(event.get("stop_reason"))
+            case _ if event.get("error"):
+                raise classify(event)
+            case _:
+                pass
+        return False
+
+    def _count(self, usage: Json | None) -> None:
+        if usage:  # the counts are cumulative, and a later event may leave some out
+            self._counts = {key: wire.tokens(usage.get(key)) or known for key, known in self._counts.items()}
+            uncached, read, written, output = self._counts.values()
+            self._reply.usage = Usage(input=uncached, cache_read=read, cache_write=written, output=output)
+
+    def _start(self, index: int, block: Json) -> None:
+        self._blocks[index] = (dict(block), [])
+        self._reply.is_under_way = True
+        self._delta(index, {key: block[key] for key in ("text", "thinking") if key in block})
+
+    def _delta(self, index: int, delta: Json) -> None:
+        block, pieces = self._blocks.setdefault(index, ({"type": "thinking" if "thinking" in delta else "text"}, []))
+        self._reply.say(delta.get("text"))
+        self._reply.think(delta.get("thinking"))
+        pieces.append(delta.get("text") or delta.get("thinking") or delta.get("partial_json") or "")
+        if "signature" in delta:
+            block["signature"] = (block.get("signature") or "") + delta["signature"]
+
+    def _finish(self, reason: str | None) -> None:
+        reply, layout = self._reply, []
+        if reply.finish is not None:
+            return
+        for block, pieces in self._blocks.values():
+            text = "".join(pieces)
+            if block["type"] == "tool_use":
+                arguments = text or wire.as_text(block.get("input"))
+                reply.calls.append(DraftCall(str(block.get("id") or ""), block.get("name") or "", [arguments]))
+                layout.append(_CALL)
+            elif block["type"] == "text" and text.strip():
+                layout.append({"type": "text", "text": text})
+            elif block["type"] == "thinking" and "signature" in block:
+                layout.append({"type": "thinking", "thinking": text, "signature": block["signature"]})
+            elif block["type"] == "redacted_thinking":
+                layout.append(block)
+        while layout and "thinking" in layout[-1]["type"]:  # a message may not end with one
+            layout.pop()
+        if any("thinking" in block["type"] for block in layout):
+            reply.replay = {"blocks": layout}
+        reply.finish = _FINISHES.get(reason or "", "stop")

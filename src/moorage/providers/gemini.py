@@ -1,0 +1,130 @@
+"""Gemini generateContent."""
+
+from collections.abc import Sequence
+from urllib.parse import quote
+
+import msgspec
+
+from moorage.config.endpoint import Endpoint
+from moorage.core.history import Exchange, Said
+from moorage.providers import wire
+from moorage.providers.errors import ProviderError, classify
+from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
+
+_SIGNATURE = "thoughtSignature"
+_UNSIGNED = "skip_thought_signature_validator"  # Google's stand-in, for a call that another model made
+_BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192}  # Gemini 2 has budgets in place of levels
+_LEVELS = {"none": "minimal", "xhigh": "high", "max": "high"}
+_FILTERED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY", "MODEL_ARMOR")
+_SLIPS = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL")
+
+
+class Gemini:
+    def address(self, endpoint: Endpoint, *, stream: bool) -> str:
+        model = quote(endpoint.model_name.removeprefix("models/"))
+        method = "streamGenerateContent?alt=sse" if stream else "generateContent"
+        return wire.join_url(endpoint.base_url, f"models/{model}:{method}", version="v1beta")
+
+    def listing_address(self, endpoint: Endpoint) -> str:
+        return wire.join_url(endpoint.base_url, "models?pageSize=1000", version="v1beta")
+
+    def headers(self, endpoint: Endpoint) -> dict[str, str]:
+        return (
+            {"x-goog-api-key": endpoint.key}
+            if endpoint.key and not endpoint.connection.oauth
+            else wire.bearer(endpoint)
+        )
+
+    def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
+        if isinstance(item, Said):
+            return wire.items([{"role": "user", "parts": [{"text": item.text}, *_images(item, pictures)]}])
+        layout = item.replay.get("parts") or [
+            *([{"text": item.text}] if item.text else []),
+            *({"functionCall": {}} | ({} if n else {_SIGNATURE: _UNSIGNED}) for n in range(len(item.calls))),
+        ]
+        calls = ({"id": c.id, "name": c.name, "args": msgspec.Raw(c.arguments)} for c, _ in item.calls)
+        parts = [part | {"functionCall": next(calls)} if "functionCall" in part else part for part in layout]
+        results = [
+            {
+                "functionResponse": {
+                    "id": c.id,
+                    "name": c.name,
+                    "response": {"error" if r.is_error else "output": r.text},
+                }
+            }
+            for c, r in item.calls
+        ]
+        images = [image for _, result in item.calls for image in _images(result, pictures)]
+        turns = (("model", parts), ("user", results), ("user", images))
+        return wire.items([{"role": role, "parts": content} for role, content in turns if content])
+
+    def assemble(self, asking: Asking, entries: Sequence[bytes]) -> bytes:
+        endpoint = asking.endpoint
+        generation: Json = {"maxOutputTokens": asking.max_tokens} if asking.max_tokens else {}
+        if effort := endpoint.effort:
+            by_budget = "gemini-2" in endpoint.model_name
+            depth = _BUDGETS.get(effort, 24_576) if by_budget else _LEVELS.get(effort, effort).upper()
+            key = "thinkingBudget" if by_budget else "thinkingLevel"
+            generation["thinkingConfig"] = {"includeThoughts": effort != "none", key: depth}
+        fields: Json = {"systemInstruction": {"parts": [{"text": asking.system}]}, "generationConfig": generation}
+        if asking.tools:
+            declarations = [
+                {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
+                for tool in asking.tools
+            ]
+            fields["tools"] = [{"functionDeclarations": declarations}]
+        return wire.with_last_array(fields, "contents", entries)
+
+    def reader(self, reply: Reply) -> "GeminiReader":
+        return GeminiReader(reply)
+
+
+def _images(said: Said, pictures: Pictures) -> list[Json]:
+    return [{"inlineData": {"mimeType": image.media_type, "data": pictures[image.blob]}} for image in said.images]
+
+
+class GeminiReader:
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._layout: list[Json] = []
+
+    def read(self, event: Json) -> bool:
+        reply = self._reply
+        if event.get("error"):
+            raise classify(event)
+        if (usage := event.get("usageMetadata")) and usage.get("promptTokenCount"):
+            output = wire.tokens(usage.get("candidatesTokenCount")) + wire.tokens(usage.get("thoughtsTokenCount"))
+            reply.usage = wire.usage_with_cache_inside(
+                usage["promptTokenCount"], output, usage.get("cachedContentTokenCount")
+            )
+        if (event.get("promptFeedback") or {}).get("blockReason"):
+            reply.finish = "filtered"
+        for candidate in (event.get("candidates") or ())[:1]:
+            for part in (candidate.get("content") or {}).get("parts") or ():
+                self._part(part)
+            if (reason := candidate.get("finishReason")) in _SLIPS:
+                raise ProviderError("server_error", f"the model's reply ended with {reason}")
+            if reason and reason != "FINISH_REASON_UNSPECIFIED":
+                reply.finish = "length" if reason == "MAX_TOKENS" else "filtered" if reason in _FILTERED else "stop"
+        return False
+
+    def _part(self, part: Json) -> None:
+        """A signature goes back on the very part that it came on, so a signed part is joined to no other."""
+        reply, layout = self._reply, self._layout
+        signature = {_SIGNATURE: part[_SIGNATURE]} if part.get(_SIGNATURE) else {}
+        if signature:
+            reply.replay = {"parts": layout}
+        if call := part.get("functionCall"):
+            reply.calls.append(
+                DraftCall(str(call.get("id") or ""), call.get("name") or "", [wire.as_text(call.get("args"))])
+            )
+            layout.append({"functionCall": {}, **signature})
+            return
+        text, is_thought = part.get("text") or "", bool(part.get("thought"))
+        (reply.think if is_thought else reply.say)(text)
+        if signature:
+            layout.append({"text": text, **({"thought": True} if is_thought else {}), **signature})
+        elif text and not is_thought and layout and layout[-1].keys() == {"text"}:
+            layout[-1]["text"] += text
+        elif text and not is_thought:
+            layout.append({"text": text})

@@ -1,0 +1,111 @@
+"""OAuth 2: the code flow with PKCE, the device flow, and refresh. The client id is always the user's own."""
+
+import asyncio
+import base64
+import hashlib
+import secrets
+import time
+from typing import Any
+from urllib.parse import urlencode
+
+from msgspec import Struct
+
+from moorage.config.endpoint import Endpoint
+from moorage.core.errors import MoorageError
+from moorage.core.text import mask, one_line, parse_json
+from moorage.providers.errors import ProviderError
+from moorage.providers.transport import Transport
+
+DEFAULT_POLL_SECONDS = 5
+DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
+
+
+class Tokens(Struct, frozen=True):
+    access: str
+    refresh: str | None
+    expires_at: float | None
+
+
+class Flow(Struct, frozen=True):
+    """A sign-in that has begun. `grant` is what will be exchanged for tokens."""
+
+    url: str
+    grant: dict[str, str]
+    state: str = ""
+    user_code: str | None = None
+    poll_seconds: float = 0
+
+
+class OAuthClient:
+    def __init__(self, transport: Transport, endpoint: Endpoint) -> None:
+        if endpoint.connection.oauth is None:
+            raise MoorageError("invalid_config", f"There is no [connections.{endpoint.connection_name}.oauth] table.")
+        self._transport, self._endpoint, self._settings = transport, endpoint, endpoint.connection.oauth
+        self._scope = {"scope": self._settings.scope} if self._settings.scope else {}
+
+    def begin_with_code(self, redirect_uri: str) -> Flow:
+        address = self._require(self._settings.authorize_url, "authorize_url")
+        verifier, state = secrets.token_urlsafe(48), secrets.token_urlsafe(16)
+        challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=").decode()
+        query = {"response_type": "code", "client_id": self._settings.client_id, "redirect_uri": redirect_uri}
+        query |= {"state": state, "code_challenge": challenge, "code_challenge_method": "S256", **self._scope}
+        grant = {"grant_type": "authorization_code", "redirect_uri": redirect_uri, "code_verifier": verifier}
+        return Flow(f"{address}{'&' if '?' in address else '?'}{urlencode(query)}", grant, state)
+
+    async def begin_on_device(self) -> Flow:
+        said = await self._post(self._require(self._settings.device_url, "device_url"), self._scope)
+        url = said.get("verification_uri_complete") or said.get("verification_uri") or said.get("verification_url")
+        if not (url and said.get("device_code")):
+            raise self._refused(said)
+        interval = said.get("interval")
+        seconds = max(0.1, interval) if isinstance(interval, int | float) else DEFAULT_POLL_SECONDS
+        grant = {"grant_type": DEVICE_GRANT, "device_code": str(said["device_code"])}
+        return Flow(str(url), grant, user_code=str(said.get("user_code", "")), poll_seconds=seconds)
+
+    async def finish(self, flow: Flow, code: str | None) -> Tokens:
+        wait = flow.poll_seconds
+        while True:
+            await asyncio.sleep(wait)
+            said = await self._post(self._settings.token_url, flow.grant | ({"code": code} if code else {}))
+            if not wait or said.get("error") not in ("authorization_pending", "slow_down"):
+                return self._tokens(said, None)
+            wait += DEFAULT_POLL_SECONDS if said["error"] == "slow_down" else 0
+
+    async def refresh(self, token: str) -> Tokens:
+        said = await self._post(self._settings.token_url, {"grant_type": "refresh_token", "refresh_token": token})
+        return self._tokens(said, token)
+
+    def _require(self, address: str | None, key: str) -> str:
+        if address is None:
+            raise MoorageError(
+                "invalid_config", f"`connections.{self._endpoint.connection_name}.oauth.{key}` is not set."
+            )
+        return address
+
+    async def _post(self, address: str, fields: dict[str, str]) -> dict[str, Any]:
+        fields = fields | {"client_id": self._settings.client_id}
+        if secret := self._endpoint.environment.get(self._settings.client_secret_env or ""):
+            fields["client_secret"] = secret
+        status, body = await self._transport.post_form(self._endpoint, address, fields)
+        if status >= 500 or status == 429:
+            raise ProviderError("server_error", f"its sign-in server gave HTTP {status}")
+        try:
+            said = parse_json(body)
+        except ValueError:
+            said = None
+        return said if isinstance(said, dict) else {"error": f"HTTP {status}"}
+
+    def _tokens(self, said: dict[str, Any], refresh: str | None) -> Tokens:
+        access = said.get("access_token")
+        if not (access and isinstance(access, str) and access.isascii() and access.isprintable()):
+            raise self._refused(said, refresh)
+        lifetime = str(said.get("expires_in", "")).partition(".")[0]
+        expires_at = time.time() + int(lifetime) if lifetime.isdecimal() else None
+        return Tokens(access, str(said.get("refresh_token") or "") or refresh, expires_at)
+
+    def _refused(self, said: dict[str, Any], secret: str | None = None) -> MoorageError:
+        name = self._endpoint.connection_name
+        cause = mask(str(said.get("error_description") or said.get("error") or "no token"), filter(None, [secret]))
+        return MoorageError(
+            "unauthorized", f"The sign-in to {name} failed ({one_line(cause, 200)}): run `moorage login {name}`."
+        )

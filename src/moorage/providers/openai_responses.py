@@ -1,0 +1,156 @@
+"""OpenAI Responses. Nothing is stored with the provider: reasoning comes back encrypted, and is sent again."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from moorage.config.endpoint import Endpoint
+from moorage.core.history import Exchange, Said
+from moorage.providers import wire
+from moorage.providers.errors import classify
+from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
+
+_CALL = {"type": "function_call"}  # marks a call's place among the replayed items
+_NO_REASONING = re.compile(r"gpt-[34]|chatgpt")
+_TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+
+
+class OpenAIResponses:
+    def address(self, endpoint: Endpoint, *, stream: bool) -> str:
+        return wire.join_url(endpoint.base_url, "responses")
+
+    def listing_address(self, endpoint: Endpoint) -> str:
+        return wire.join_url(endpoint.base_url, "models")
+
+    def headers(self, endpoint: Endpoint) -> dict[str, str]:
+        return wire.bearer(endpoint)
+
+    def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
+        if isinstance(item, Said):
+            return wire.items([{"type": "message", "role": "user", "content": _content(item, pictures)}])
+        layout = item.replay.get("items") or [*([_message(item.text)] if item.text else []), *[_CALL] * len(item.calls)]
+        calls = ({**_CALL, "call_id": c.id, "name": c.name, "arguments": c.arguments} for c, _ in item.calls)
+        results = [
+            {"type": "function_call_output", "call_id": call.id, "output": _content(result, pictures)}
+            for call, result in item.calls
+        ]
+        return wire.items([*(next(calls) if part == _CALL else part for part in layout), *results])
+
+    def assemble(self, asking: Asking, entries: Sequence[bytes]) -> bytes:
+        endpoint = asking.endpoint
+        fields: Json = {"model": endpoint.model_name, "stream": asking.stream, "store": False}
+        fields |= {"instructions": asking.system, "prompt_cache_key": asking.cache_key}
+        if not _NO_REASONING.match(endpoint.model_name):
+            fields["include"] = ["reasoning.encrypted_content"]
+            if endpoint.effort:
+                fields["reasoning"] = {"effort": endpoint.effort, "summary": "auto"}
+        if asking.max_tokens:
+            fields["max_output_tokens"] = asking.max_tokens
+        if asking.tools:
+            fields["tools"] = [
+                {"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters}
+                | {"strict": False}  # strict would make every optional argument required
+                for t in asking.tools
+            ]
+        return wire.with_last_array(fields, "input", entries)
+
+    def reader(self, reply: Reply) -> "ResponsesReader":
+        return ResponsesReader(reply)
+
+
+def _content(said: Said, pictures: Pictures) -> str | list[Json]:
+    images = [{"type": "input_image", "image_url": wire.data_url(i, pictures), "detail": "auto"} for i in said.images]
+    return [{"type": "input_text", "text": said.text}, *images] if images else said.text
+
+
+def _message(text: str, phase: object = None) -> Json:
+    return {"type": "message", "role": "assistant", "content": text} | ({"phase": phase} if phase else {})
+
+
+def _text_of(parts: Any) -> str:
+    return parts if isinstance(parts, str) else "".join(p.get("text") or p.get("refusal") or "" for p in parts or ())
+
+
+class _Item:
+    def __init__(self, fields: Json) -> None:
+        self.fields = fields
+        self.streamed: list[str] = []
+
+
+class ResponsesReader:
+    """Builds the reply from the item events. The final event's `output` is used only if there were none."""
+
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._items: list[_Item] = []
+        self._by_key: dict[object, _Item] = {}
+
+    def read(self, event: Json) -> bool:
+        kind = event.get("type") or ""
+        response = event.get("response") or (event if "output" in event else {})
+        if usage := response.get("usage"):
+            details = usage.get("input_tokens_details") or {}
+            cached = (details.get("cached_tokens"), details.get("cache_write_tokens"))
+            self._reply.usage = wire.usage_with_cache_inside(
+                usage.get("input_tokens"), usage.get("output_tokens"), *cached
+            )
+        if kind in ("error", "response.failed") or event.get("error") or response.get("error"):
+            raise classify(response if response.get("error") else event)
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            self._item(event, event["item"]["type"], is_new=kind.endswith("added")).fields |= event["item"]
+        elif kind in _TEXT_DELTAS:
+            self._stream(event, "message")
+            self._reply.say(event["delta"])
+        elif kind in _REASONING_DELTAS:
+            self._stream(event, "reasoning")
+            self._reply.think(event["delta"])
+        elif kind == "response.reasoning_summary_part.added" and self._reply.reasoning:
+            self._reply.think("\n\n")
+        elif kind == "response.function_call_arguments.delta":
+            self._stream(event, "function_call")
+        elif kind in ("response.completed", "response.incomplete", "response.done") or response is event:
+            self._finish(response)
+            return True
+        return False
+
+    def _item(self, event: Json, kind: str, *, is_new: bool = False) -> _Item:
+        """Servers name an item by its index, by its id, or not at all."""
+        names = (event.get("output_index"), event.get("item_id") or event.get("item", {}).get("id"))
+        keys: list[object] = [(kind, name) for name in names if name is not None] or [kind]
+        item = None if is_new else next(filter(None, map(self._by_key.get, keys)), None)
+        if item is None:
+            self._items.append(item := _Item({"type": kind}))
+            self._reply.is_under_way = True
+        self._by_key |= dict.fromkeys([*keys, kind], item)
+        return item
+
+    def _stream(self, event: Json, kind: str) -> None:
+        self._item(event, kind).streamed.append(event["delta"])
+
+    def _finish(self, response: Json) -> None:
+        reply = self._reply
+        layout: list[Json] = []
+        if not self._items:
+            self._items = [_Item(fields) for fields in response.get("output") or ()]
+        for item in self._items:
+            fields, streamed = item.fields, "".join(item.streamed)
+            if fields["type"] == "function_call":
+                arguments = wire.as_text(fields.get("arguments") or streamed)
+                reply.calls.append(DraftCall(str(fields.get("call_id") or ""), fields.get("name") or "", [arguments]))
+                layout.append(_CALL)
+            elif fields["type"] == "message" and (text := streamed or _text_of(fields.get("content"))):
+                reply.say("" if streamed else text)
+                layout += [_message(text, fields.get("phase"))] if text.strip() else []
+            elif fields["type"] == "reasoning":
+                reply.think("" if streamed else _text_of(fields.get("summary")) or _text_of(fields.get("content")))
+                if fields.get("encrypted_content") or fields.get("content"):  # an id alone refers to nothing stored
+                    layout.append(
+                        {"summary": []} | {k: v for k, v in fields.items() if k != "status" and v is not None}
+                    )
+        while layout and layout[-1]["type"] == "reasoning":  # it is refused without the item that it led to
+            layout.pop()
+        if any(part["type"] == "reasoning" or "phase" in part for part in layout):
+            reply.replay = {"items": layout}
+        reason = (response.get("incomplete_details") or {}).get("reason")
+        reply.finish = {"max_output_tokens": "length", "content_filter": "filtered"}.get(str(reason), "stop")

@@ -1,0 +1,51 @@
+"""Looks models up in genai-prices: a JSON list of [provider, model] on stdin, their facts on stdout.
+
+It is a program of its own because importing the price list takes a second and 100 MB, which the host never gives back.
+"""
+
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+from genai_prices.data_snapshot import get_snapshot
+
+from moorage.config.schema import Price
+from moorage.providers.prices import DAY_SECONDS, Facts, Tariff
+
+SLOT_SECONDS = 900  # some providers charge less at night
+
+
+def look_up(provider: str, model: str) -> Facts:
+    try:
+        _, info = get_snapshot().find_provider_model(model, None, provider, None)
+    except LookupError:
+        return Facts()
+    midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    tariffs: list[Tariff] = []
+    last = None
+    for second in range(0, DAY_SECONDS, SLOT_SECONDS):
+        if (prices := info.get_prices(midnight + timedelta(seconds=second))) is not last:
+            tariffs += _tariffs(second, vars(last := prices))
+    return Facts(info.context_window, tuple(tariffs))
+
+
+def _tariffs(second: int, prices: dict[str, Any]) -> Iterator[Tariff]:
+    rates = [prices.get(f"{name}_mtok") for name in ("input", "output", "cache_read", "cache_write")]
+    if prices and rates[0] is None:
+        return  # it is charged by something other than tokens
+    for above in sorted({0, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))}):
+        uncached, output, read, written = (_rate_above(rate, above) for rate in rates)
+        yield Tariff(second, above, Price(uncached or 0, output or 0, read, written))
+
+
+def _rate_above(rate: Any, above: int) -> float | None:
+    if hasattr(rate, "tiers"):
+        rate = next((tier.price for tier in reversed(rate.tiers) if tier.start <= above), rate.base)
+    return None if rate is None else float(rate)
+
+
+if __name__ == "__main__":
+    wanted = msgspec.json.decode(sys.stdin.buffer.read())
+    sys.stdout.buffer.write(msgspec.json.encode([look_up(provider, model) for provider, model in wanted]))

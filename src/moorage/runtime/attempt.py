@@ -1,0 +1,93 @@
+"""One physical request, of any kind: recorded before it is sent, and again when it has ended."""
+
+import asyncio
+
+from msgspec import Struct
+
+from moorage.config.endpoint import Endpoint
+from moorage.core import events as ev
+from moorage.core.ids import new_id
+from moorage.core.text import duration
+from moorage.core.values import Failure
+from moorage.providers.errors import ProviderError
+from moorage.providers.prices import Facts, cost_of, price_of
+from moorage.providers.wire import Reply
+from moorage.runtime.session import Session
+
+
+class Target(Struct, frozen=True):
+    endpoint: Endpoint
+    facts: Facts
+
+
+class Attempt:
+    """Only a main request streams, and only its text is shown."""
+
+    def __init__(self, session: Session, target: Target, kind: str) -> None:
+        self.id = new_id(12)
+        self.endpoint = target.endpoint
+        self.error: ProviderError | None = None
+        self._session, self._facts, self._kind = session, target.facts, kind
+        self._turn = session.state.open_turn
+        self.reply = Reply(lambda channel, text: session.show(self.id, channel, text)) if kind == "main" else Reply()
+
+    async def make(self, body: bytes, sha256: str) -> bool:
+        """False if the turn is ending. Otherwise the caller must commit `finished`, with what follows from it."""
+        session, services = self._session, self._session.services
+        try:
+            self.endpoint = await services.credentials.authorise(self.endpoint)
+        except ProviderError as error:  # the sign-in server is down: this counts as a failed attempt
+            self.error = error
+        requested = ev.ModelRequested(
+            turn_id=self._turn.id,
+            request_id=self.id,
+            model=self.endpoint.name,
+            provider=self.endpoint.provider_id,
+            kind=self._kind,
+            sha256=sha256,
+            size=len(body),
+        )
+        if not await session.commit(lambda _: [] if self._turn.ending else [requested], request=body):
+            return False
+        try:
+            if self.error is None:
+                stream = self._kind == "main"
+                await services.transport.ask(self.endpoint, body, self.reply, self._show_wait, stream=stream)
+        except ProviderError as error:
+            self.error = error
+            if error.code == "unauthorized" and self.endpoint.connection.oauth:
+                services.credentials.reject(self.endpoint)
+                error.code = "token_expired"
+        except asyncio.CancelledError:
+            if self._turn.ending and self.reply.usage:  # else the loop records it, with nothing to bill
+                await session.commit(lambda _: [self.finished("aborted")])
+            raise
+        return True
+
+    def finished(
+        self, status: str, error: Failure | None = None, delay: float | None = None, fallback: str | None = None
+    ) -> ev.ModelFinished:
+        now = self._session.services.clock.now()
+        return ev.ModelFinished(
+            turn_id=self._turn.id,
+            request_id=self.id,
+            status=status,
+            usage=self.reply.usage,
+            cost=self._cost(now),
+            error=error,
+            retry_at=None if delay is None else round(now + delay, 3),
+            fallback=fallback,
+        )
+
+    def _cost(self, now: float) -> float | None:
+        reply, usage = self.reply, self.reply.usage
+        if reply.cost is not None and self.endpoint.provider_id == "openrouter" and not self.endpoint.model.price:
+            return reply.cost
+        if usage is None:
+            was_refused = self.error is not None and self.error.code not in ("stream_cut", "stalled")
+            return 0.0 if was_refused and not reply.has_begun else None
+        price = price_of(self.endpoint, self._facts, usage.prompt, now)
+        return cost_of(price, usage) if price else None
+
+    def _show_wait(self, seconds: float) -> None:
+        self._session.show(self.id, "status", f"Nothing from the model for {duration(round(seconds))}.\n")

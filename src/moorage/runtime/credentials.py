@@ -1,0 +1,71 @@
+"""The key for each request. The host owns every OAuth refresh.
+
+A refresh runs once for all who wait on it, and is a task of its own, so a turn that is stopped does not
+cancel it. Its tokens are stored before anyone uses them, since the old refresh token may be spent.
+"""
+
+import asyncio
+import time
+
+from msgspec.structs import replace
+
+from moorage.config.endpoint import Endpoint
+from moorage.core.errors import MoorageError
+from moorage.providers.oauth import OAuthClient, Tokens
+from moorage.providers.transport import Transport
+from moorage.store.vault import Credential, Vault
+
+REFRESH_EARLY_SECONDS = 30
+
+
+def credential_of(tokens: Tokens) -> Credential:
+    return Credential("oauth", tokens.access, tokens.refresh, tokens.expires_at)
+
+
+class Credentials:
+    def __init__(self, vault: Vault, transport: Transport) -> None:
+        self.vault = vault
+        self.refreshing: dict[str, asyncio.Task[Credential]] = {}
+        self._transport = transport
+        self._rejected: dict[str, str] = {}
+
+    async def authorise(self, endpoint: Endpoint) -> Endpoint:
+        """A key from the environment comes before one from the vault."""
+        name = endpoint.connection_name
+        if endpoint.key or (credential := await asyncio.to_thread(self.vault.get, name)) is None:
+            return endpoint
+        if self._is_stale(name, credential):
+            if name not in self.refreshing:
+                self.refreshing[name] = asyncio.create_task(self._refresh(endpoint))
+                self.refreshing[name].add_done_callback(lambda _: self._forget(name))
+            credential = await asyncio.shield(self.refreshing[name])
+        return replace(endpoint, key=credential.secret)
+
+    def reject(self, endpoint: Endpoint) -> None:
+        """The server refused this token before its time, so the next request refreshes it."""
+        self._rejected[endpoint.connection_name] = endpoint.key or ""
+
+    def _is_stale(self, name: str, credential: Credential) -> bool:
+        is_due = credential.expires_at is not None and credential.expires_at - REFRESH_EARLY_SECONDS < time.time()
+        return credential.refresh is not None and (is_due or self._rejected.get(name) == credential.secret)
+
+    def _forget(self, name: str) -> None:
+        if not (task := self.refreshing.pop(name)).cancelled():
+            task.exception()  # its waiters may all have left
+
+    async def _refresh(self, endpoint: Endpoint) -> Credential:
+        name = endpoint.connection_name
+        old = await asyncio.to_thread(self.vault.get, name)  # it may have been refreshed since the caller read it
+        if old is None:
+            raise MoorageError("unauthorized", f"You are signed out of {name}: run `moorage login {name}`.")
+        if old.refresh is None or not self._is_stale(name, old):
+            return old
+        new = credential_of(await OAuthClient(self._transport, endpoint).refresh(old.refresh))
+
+        def store() -> None:
+            if self.vault.get(name) == old:  # a login or logout in the meantime stands
+                self.vault.put(name, new, revision=None, in_keyring=self.vault.read().entries[name] is None)
+
+        await asyncio.to_thread(store)
+        self._rejected.pop(name, None)
+        return new

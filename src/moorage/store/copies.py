@@ -1,0 +1,130 @@
+"""A whole session as one value: what a fork copies, and what an export holds.
+
+The export format is JSON Lines: a header, then the events, the requests and the blobs, then a count of them.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import apsw
+import msgspec
+from msgspec import Struct
+
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.state import State
+from moorage.store.log import Commit, Receipt, decode_event, events_between, fold_events, session_key, write_commit
+from moorage.store.packing import Damaged, digest, get_blob, pack, unpack
+
+FORMAT, FORMAT_VERSION = "moorage-session", 1
+MAX_EXPORT_BYTES = 1 << 30
+
+_HASH = re.compile(rb'"([0-9a-f]{64})"')
+
+
+class Header(Struct, frozen=True):
+    format: str
+    version: int
+    id: str
+
+
+class RequestRow(Struct, frozen=True):
+    seq: int
+    base: int | None
+    kept: int
+    rest: str
+
+
+class Line(Struct, frozen=True, omit_defaults=True):
+    event: ev.Event | None = None
+    request: RequestRow | None = None
+    blob: bytes | None = None
+    end: int | None = None
+
+
+class Copy(Struct):
+    id: str
+    events: list[ev.Event] = []
+    requests: list[RequestRow] = []
+    blobs: list[bytes] = []
+
+
+def read_copy(db: apsw.Connection, session_id: str, through: int | None) -> Copy:
+    key = session_key(db, session_id)
+    through = through or db.execute("SELECT last_seq FROM sessions WHERE key = ?", (key,)).get
+    encoded = list(events_between(db, key, 0, through))
+    named = {name.decode() for event in encoded for name in _HASH.findall(event)}
+    used = [str(name) for (name,) in db.execute("SELECT hash FROM blob_uses WHERE session = ?", (key,))]
+    rows = db.execute("SELECT seq, base, kept, rest FROM requests WHERE session = ? AND seq <= ?", (key, through))
+    # A chain may be cut inside a character, so `rest` holds one byte in each of its characters.
+    requests = [RequestRow(seq, base, kept, unpack(rest).decode("latin-1")) for seq, base, kept, rest in rows]
+    blobs = [get_blob(db, name) for name in used if name in named]
+    return Copy(session_id, [decode_event(event) for event in encoded], requests, blobs)
+
+
+def write_copy(db: apsw.Connection, copy: Copy, state: State, receipt: Receipt) -> None:
+    """The copy's requests were billed to the original, and its interactions are closed, so it has no such rows."""
+    encoded = [msgspec.json.encode(event) for event in copy.events]
+    commit = Commit(
+        info=state.info(), has_work=False, events=copy.events, encoded=encoded, blobs=tuple(copy.blobs), receipt=receipt
+    )
+    key = write_commit(db, commit, is_copy=True)
+    for row in copy.requests:
+        values = (key, row.seq, row.base, row.kept, pack(row.rest.encode("latin-1", "replace")))
+        db.execute("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", values)
+
+
+def export_lines(copy: Copy, secrets: Iterable[str]) -> Iterator[bytes]:
+    """The stored content of an edited file is left out if it holds a key. Nothing else can."""
+    hidden = [secret.encode() for secret in secrets]
+    lines = [
+        *(Line(event=event) for event in copy.events),
+        *(Line(request=request) for request in copy.requests),
+        *(Line(blob=blob) for blob in copy.blobs if not any(secret in blob for secret in hidden)),
+    ]
+    for line in (Header(FORMAT, FORMAT_VERSION, copy.id), *lines, Line(end=len(lines))):
+        yield msgspec.json.encode(line) + b"\n"
+
+
+def read_export(path: Path) -> Copy:
+    def wrong(why: str) -> MoorageError:
+        return MoorageError("invalid_request", f"{path} cannot be imported: {why}.")
+
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_EXPORT_BYTES:
+            raise wrong(f"it is not a file of at most {MAX_EXPORT_BYTES >> 30} GiB")
+        data = path.read_bytes()
+    except OSError as error:
+        raise wrong(str(error.strerror)) from None
+    if data[:2] in (b"\xff\xfe", b"\xfe\xff"):  # as PowerShell redirects it
+        data = data.decode("utf-16", "replace").encode()
+    rows = [(n, row) for n, row in enumerate(data.removeprefix(b"\xef\xbb\xbf").split(b"\n"), 1) if row.strip()]
+    try:
+        header = msgspec.json.decode(rows[0][1], type=Header)
+    except (IndexError, ValueError, msgspec.DecodeError, RecursionError):
+        header = None
+    if header is None or header.format != FORMAT:
+        raise wrong("it is not what `moorage sessions export` writes in its default format")
+    if header.version > FORMAT_VERSION:
+        raise wrong(f"it is in format {header.version}. Upgrade Moorage")
+    copy, end = Copy(header.id), None
+    for number, row in rows[1:]:
+        try:
+            line = msgspec.json.decode(row, type=Line)
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
+            raise wrong(f"line {number} is not valid ({str(error)[:200]})") from None
+        copy.events += [line.event] if line.event else []
+        copy.requests += [line.request] if line.request else []
+        copy.blobs += [] if line.blob is None else [line.blob]
+        end = line.end
+    if end != len(rows) - 2:
+        raise wrong("it is cut short, or lines are missing")
+    present = set(map(digest, copy.blobs))
+    try:
+        fold_events(copy.id, iter(copy.events))
+        if any(image.blob not in present for event in copy.events for image in getattr(event, "images", ())):
+            raise Damaged("an image is missing")
+    except Damaged as damage:
+        raise wrong(str(damage)) from None
+    return copy

@@ -1,0 +1,78 @@
+"""Full-text search of conversations. The index catches up when it is used, so turns never pay for it."""
+
+import re
+
+import apsw
+import msgspec
+
+from moorage.core import events as ev
+from moorage.core.text import one_line
+from moorage.store.database import Database
+from moorage.store.log import SEQ_BITS, decode_event, events_between
+from moorage.store.packing import Damaged
+
+EVENTS_PER_WRITE = 500  # other sessions' commits wait behind each write
+MAX_INDEXED_CHARACTERS = 200_000
+MAX_TERMS = 32
+SNIPPET_CHARACTERS = 160
+
+# These scripts put no spaces between words, so each character is indexed as one.
+_UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff])")
+_BEHIND = "SELECT key, searched_seq, last_seq FROM sessions WHERE searched_seq < last_seq"
+
+
+async def search(database: Database, query: str, limit: int) -> list[tuple[str, int, str]]:
+    """For each session with a message that holds every term: its id, that event's sequence, and a snippet."""
+    terms = [phrase or word for phrase, word in re.findall(r'"([^"]+)"|(\S+)', query.replace("\0", " "))][:MAX_TERMS]
+    terms = [term for term in terms if any(map(str.isalnum, term))]
+    if not terms:
+        return []
+    for key, *_ in await database.read(lambda db: db.execute(_BEHIND).fetchall()):
+        while await database.write(lambda db, key=key: _catch_up(db, key)):  # type: ignore[misc]
+            pass
+    return await database.read(lambda db: _find(db, terms, limit))
+
+
+def _catch_up(db: apsw.Connection, key: int) -> bool:
+    """False once the session is wholly indexed."""
+    if (row := db.execute(f"{_BEHIND} AND key = ?", (key,)).get) is None:
+        return False
+    _, done, last = row
+    through = min(last, done + EVENTS_PER_WRITE)
+    try:
+        for seq, encoded in enumerate(events_between(db, key, done, through), done + 1):
+            if text := _text(decode_event(encoded)):
+                db.execute("INSERT INTO search (rowid, text) VALUES (?, ?)", (key << SEQ_BITS | seq, _spaced(text)))
+    except (Damaged, msgspec.DecodeError):
+        through = last
+    db.execute("UPDATE sessions SET searched_seq = ? WHERE key = ?", (through, key))
+    return bool(through < last)
+
+
+def _find(db: apsw.Connection, terms: list[str], limit: int) -> list[tuple[str, int, str]]:
+    match = " ".join('"{}"*'.format(_spaced(term).replace('"', '""')) for term in terms)
+    rows = db.execute(
+        f"""
+        WITH hits AS MATERIALIZED (SELECT rowid, rank FROM search WHERE search MATCH ?)
+        SELECT s.id, s.key, hits.rowid & {(1 << SEQ_BITS) - 1}, min(rank)
+        FROM hits JOIN sessions s ON s.key = hits.rowid >> {SEQ_BITS} GROUP BY s.key ORDER BY 4 LIMIT ?
+        """,
+        (match, limit),
+    )
+    found = []
+    for session_id, key, seq, _ in list(rows):
+        text = _text(decode_event(next(events_between(db, key, seq - 1, seq))))
+        start = max(0, text.lower().find(terms[0].lower()) - SNIPPET_CHARACTERS // 3)
+        found.append((session_id, seq, ("…" if start else "") + one_line(text[start:], SNIPPET_CHARACTERS)))
+    return found
+
+
+def _text(event: ev.Event) -> str:
+    if isinstance(event, ev.ToolDispatched):
+        return event.title
+    is_said = isinstance(event, ev.UserMessage | ev.AssistantMessage | ev.ToolFinished)
+    return getattr(event, "text", "")[:MAX_INDEXED_CHARACTERS] if is_said else ""
+
+
+def _spaced(text: str) -> str:
+    return text if text.isascii() else _UNSPACED.sub(r" \1 ", text)
