@@ -190,6 +190,19 @@ def test_a_responses_message_is_built_from_whatever_events_there_are(rig, events
     assert rig.turn([Reply(raw=map(event, events))]).answer == "Hi."
 
 
+def test_responses_calls_that_are_named_only_by_their_call_ids_stay_apart(rig):
+    def item(stage, key, arguments=""):
+        fields = {"type": "function_call", "call_id": key, "name": "Bash", "arguments": arguments}
+        return {"type": f"response.output_item.{stage}", "item": fields}
+
+    piece = {"type": "response.function_call_arguments.delta", "delta": "{"}
+    events = [part for key in "ab" for part in (item("added", key), piece | {"item_id": key})]
+    events += [item("done", key, f'{{"command": "echo {key}"}}') for key in "ab"]
+    rig.configure(api="openai-responses")
+    rig.turn([Reply(raw=map(event, [*events, {"type": "response.completed"}])), "Done."])
+    assert rig.model.requests[1].results == ["a\n", "b\n"]
+
+
 @pytest.mark.parametrize("api", ["anthropic", "openai-responses", "gemini"])
 def test_reasoning_that_its_origin_refuses_is_dropped_and_the_session_goes_on(rig, api):
     def script(request):

@@ -34,7 +34,8 @@ async def back_up(engine: Engine, request: op.HostBackup) -> op.Backup:
         raise MoorageError("invalid_request", f"{request.path!r} is not an absolute path.")
 
     def write() -> op.Backup:
-        file = target / default.name if os.path.isdir(target) else target
+        is_folder = os.path.isdir(target)  # noqa: PTH112 (it never raises)
+        file = target / default.name if is_folder else target
         with contextlib.closing(engine.database.open_reader()) as db:
             write_backup(db, file)
         return op.Backup(path=str(file), size=file.stat().st_size)

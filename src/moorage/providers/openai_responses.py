@@ -115,10 +115,12 @@ class ResponsesReader:
         return False
 
     def _item(self, event: Json, kind: str, *, is_new: bool = False) -> _Item:
-        """Servers name an item by its index, by its id, or not at all."""
-        names = (event.get("output_index"), event.get("item_id") or event.get("item", {}).get("id"))
-        keys: list[object] = [(kind, name) for name in names if name is not None] or [kind]
-        item = None if is_new else next(filter(None, map(self._by_key.get, keys)), None)
+        """Servers name an item by its index, its id or its call's id, or not at all."""
+        fields = event.get("item", {})
+        names = (event.get("output_index"), event.get("item_id") or fields.get("id"), fields.get("call_id"))
+        keys: list[object] = [(kind, name) for name in names if name is not None]
+        latest = [] if fields and keys else [kind]
+        item = None if is_new else next(filter(None, map(self._by_key.get, [*keys, *latest])), None)
         if item is None:
             self._items.append(item := _Item({"type": kind}))
             self._reply.is_under_way = True
