@@ -5,7 +5,7 @@ READY := .venv/.installed
 .PHONY: test demo lint bench format docs constraints
 
 test: $(READY)
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 demo: $(READY)
 	$(BIN)/moorage demo
@@ -23,6 +23,8 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/recovery.py
+	$(BIN)/python benchmarks/safety.py
+	$(BIN)/python benchmarks/long_session.py
 
 docs: $(READY)
 	$(BIN)/python scripts/reference.py

@@ -89,10 +89,22 @@ class Rig:
     def configure(self, extra="", *, top="", api="openai-chat"):
         self.root.config.write_text(f'mode = "full"\n{top}\n{self.model.config(api)}{extra}\n')
 
+    def without_a_sandbox(self):
+        """As on a machine whose kernel refuses bubblewrap."""
+        (folder := self.workspace.parent / "broken").mkdir()
+        (folder / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions to create new namespace' >&2; exit 1")
+        (folder / "bwrap").chmod(0o755)
+        self.environment["PATH"] = f"{folder}:{self.environment['PATH']}"
+
     def session(self, **options):
         options = {"cwd": str(self.workspace), "environment": self.environment, **options}
         self.sessions.append(self.client.call(p.SessionCreate(**options)).id)
         return self.sessions[-1]
+
+    def outcome(self, call, mode, **options):
+        """Either ask, or the status of the call's result."""
+        turn = self.turn(steps(call, "Done."), mode=mode, **options)
+        return "ask" if turn.status == "waiting" else self.events(p.ToolFinished)[-1].status
 
     def start(self, script=None, text="Do it.", *, session=None, mode=None, **options):
         """Starts a turn, and returns its session."""
@@ -112,7 +124,7 @@ class Rig:
         """The result of one call, made in a turn of its own."""
         turn = self.turn([Reply(calls=[Call(name, arguments)]), "Done."], **options)
         assert turn.status == "completed", turn
-        return self.events(p.ToolFinished)[-1]
+        return self.events(p.ToolFinished, options.get("session"))[-1]
 
     def events(self, kind=object, session=None):
         return of_type(self.client.transcript(session or self.sessions[-1]), kind)

@@ -25,6 +25,8 @@ class Root:
         self.secrets = self.path / "secrets"
         self.vault = vault or self.secrets / "vault.json"
         self.outputs = self.path / "outputs"
+        self.work = self.path / "work"
+        self.checkpoints = self.path / "checkpoints"
         self.logs = self.path / "logs"
         self.run = self.path / "run"
         self.host_lock = self.run / "host.lock"
@@ -44,7 +46,16 @@ class Root:
 
     @property
     def private_folders(self) -> tuple[Path, ...]:
-        return (self.run, self.commands, self.database.parent, self.secrets, self.outputs, self.logs)
+        return (
+            self.run,
+            self.commands,
+            self.database.parent,
+            self.secrets,
+            self.outputs,
+            self.logs,
+            self.work,
+            self.checkpoints,
+        )
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ import hashlib
 import itertools
 import os
 import random
+import shutil
 import signal
 import tempfile
 from collections import Counter
@@ -123,6 +124,9 @@ class World:
         self._names = (f"job{n}" for n in itertools.count())
         self._model = ScriptedModel(lambda request: self.jobs[request.prompts[0]].reply(request))
         self._keeper = None
+        # Starting a sandbox for each short-lived host would take most of the time, and it makes no commit.
+        (folder / "bwrap").symlink_to(shutil.which("false"))
+        self._environment = {"PATH": f"{folder}:{os.defpath}"}
         self.root.config.write_text(self._model.config() + "max_retries = 50")
 
     def close(self):
@@ -180,7 +184,9 @@ class World:
 
     async def _use(self, engine, dispatcher, job):
         """Acts as a client does: what it has no answer to, it sends again."""
-        create = p.SessionCreate(command_id=job.name, cwd=str(self.workspace), mode=job.mode)
+        create = p.SessionCreate(
+            command_id=job.name, cwd=str(self.workspace), mode=job.mode, environment=self._environment
+        )
         created = (await dispatcher.perform(create)).id
         assert job.session in (None, created), "a repeated command made a second session"
         job.session = created

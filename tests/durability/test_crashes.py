@@ -9,7 +9,7 @@ import apsw
 import pytest
 
 from moorage import protocol as p
-from moorage.keeper.processes import start_time
+from moorage.processes import start_time
 from moorage.testing import Call, Reply
 from tests.pictures import picture
 from tests.rig import bash, gated, is_alive, refusal, steps, until
@@ -64,7 +64,7 @@ def test_attached_clients_carry_on_with_no_gap_and_no_duplicate(own, keeper_too)
     own.kill_host(keeper_too=keeper_too)
     own.file("go", "")
     lines = running.communicate()[0].splitlines(keepends=True)
-    assert [json.loads(line)["seq"] for line in lines] == list(range(1, 14))
+    assert [json.loads(line)["seq"] for line in lines] == list(range(1, 16))
     assert watched + [watching.stdout.readline() for _ in lines[1:]] == lines
 
 

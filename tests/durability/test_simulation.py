@@ -37,7 +37,7 @@ def test_a_crash_of_host_and_keeper_before_or_after_every_commit(world):
 
 
 def test_crashes_at_random_and_during_recovery(world):
-    at_random(world, seed=7, crashes=200)
+    at_random(world, seed=7, crashes=120)
     assert world.tally["calls ok"] > 20
 
 

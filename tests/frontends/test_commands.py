@@ -82,8 +82,7 @@ def test_the_demo_says_that_its_model_is_scripted_and_survives_the_kill(own):
 
 
 def test_the_demo_uses_a_configured_model_and_reports_its_failure_honestly(own):
-    own.model.play(steps(bash("touch ../escaped"), "I fixed it."))
+    own.model.play(["I fixed it."])
     done = own.cli("demo")
     assert (done.returncode, done.stdout) == (1, "I fixed it.\n")
     assert "uses your model" in done.stderr and "still fail" in done.stderr
-    assert "denied" in own.model.requests[-1].results[0]

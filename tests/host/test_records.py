@@ -10,7 +10,7 @@ from moorage import protocol as p
 from moorage.testing import Reply
 from tests.pictures import picture
 from tests.rig import bash, gated, refusal, steps
-from tests.streams import delta, event
+from tests.streams import delta, event, piece, stream
 
 PRICE = "[connections.scripted.models.model]\nprice = {input = 2, output = 10, cache_read = 0.5, cache_write = 4}"
 USED = p.Usage(input=1000, cache_read=8000, cache_write=1000, output=100)  # $0.011 at that price
@@ -35,10 +35,10 @@ def test_every_physical_call_has_a_row_with_its_kind_status_and_cost(rig):
         ("main", "failed", 0),
         ("main", "ok", 0.011),
         ("history_compact", "ok", 0.011),
-        ("main", "aborted", 0.001),
+        ("main", "aborted", None),
     ]
     assert {(row.connection, row.provider, row.model) for row in rows(rig)} == {("scripted", "openai-chat", "model")}
-    assert len(rig.model.requests) == 4
+    assert (len(rig.model.requests), rows(rig)[-1].input) == (4, 500)
 
 
 def test_usage_sums_by_each_group_and_an_unknown_price_is_never_zero(own):
@@ -188,3 +188,19 @@ def test_markdown_and_atif_hold_the_conversation(rig):
         {"source_call_id": step["tool_calls"][0]["tool_call_id"], "content": "```\n"}
     ]
     assert trajectory["final_metrics"]["total_cost_usd"] == 0.022
+
+
+def test_a_cost_limit_ends_a_turn_whose_provider_reports_no_usage(rig):
+    rig.configure(PRICE)
+    turn = rig.turn(lambda _: stream(piece("Bash", '{"command": "true"}')), limits=p.Limits(max_cost=5))
+    assert (turn.error.code, turn.steps) == ("max_cost", 1)
+
+
+def test_a_key_in_an_answer_or_one_that_was_kept_later_reaches_no_export(own):
+    key = "sk-learned-later-0123456789"
+    own.turn(steps(bash(f"echo {key}"), "Done."))
+    own.cli("login", "scripted", input=key)
+    assert not any(key in own.cli("sessions", "export", "--format", f).stdout for f in ("moorage", "markdown", "atif"))
+    own.start(steps(bash("touch m"), "Done."), mode="ask")
+    own.answer(own.asked(), allow=False, message=f"Use {key}")
+    assert own.events(p.InteractionClosed)[0].answer.message == "Use [secret]"

@@ -206,3 +206,10 @@ def test_a_key_reaches_no_event_request_or_export(own, source):
     blobs = [base64.b64decode(json.loads(line).get("blob", "")).decode() for line in exported.splitlines()]
     assert "[secret]" in exported
     assert key not in f"{own.events()}{own.model.requests[-1].raw}{exported}{blobs}"
+
+
+@pytest.mark.parametrize("spare", ["[connections.spare.models.m]\ncontext_window = 2000", 'api_key_env = "UNSET"'])
+def test_a_fallback_that_is_too_small_or_has_no_key_does_not_cut_the_retries_short(rig, spare):
+    rig.configure(f'[connections.spare]\nbase_url = "{rig.model.url}"\n{spare}', top='fallback_model = "spare/m"')
+    rig.turn([*[Reply(status=503, headers={"Retry-After": "0"})] * 4, "Back."], "x" * 9000)
+    assert [request.body["model"] for request in rig.model.requests] == ["model"] * 5

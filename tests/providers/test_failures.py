@@ -23,6 +23,8 @@ TOUCH = piece("Bash", '{"command": "touch m"}', index=0, id="x")
         (400, {"message": "the request exceeds the available context size"}, "context_overflow"),
         (503, {"message": "upstream said: maximum context length is 8192"}, "context_overflow"),
         (413, "", "context_overflow"),
+        (400, "the model is loaded with context length of only 32768 tokens", "context_overflow"),
+        (429, "Request too large for m on tokens per min (TPM): Limit 8000", "context_overflow"),
         (429, {"message": "Too many tokens, please wait before trying again."}, "rate_limited"),
         (429, {"message": "You exceeded your current quota", "type": "insufficient_quota"}, "quota"),
         (402, {"message": "Insufficient Balance"}, "quota"),
@@ -161,3 +163,9 @@ def test_a_rejected_key_names_its_variable_and_is_not_repeated(rig):
     assert (wrong.returncode, right.stdout, len(guarded.requests)) == (1, "Welcome.\n", 2)
     assert "rejected the key" in wrong.stderr and "check MY_KEY" in wrong.stderr
     assert "the-wrong-key" not in wrong.stderr + rig.cli("watch", "--json", "--no-follow").stdout
+
+
+def test_rate_limits_do_not_use_up_the_retries_of_other_faults(rig):
+    rig.configure("max_retries = 1")
+    faults = [Reply(status=status, headers={"Retry-After": "0"}) for status in (429, 429, 500)]
+    assert rig.turn([*faults, "Through."]).answer == "Through."

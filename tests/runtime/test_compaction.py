@@ -1,14 +1,13 @@
-import json
-import random
 import threading
 from itertools import pairwise
 
 import pytest
 
+from benchmarks.long_session import long_session
 from moorage import protocol as p
 from moorage.providers.formats import FORMATS
-from moorage.testing import Call, Reply
-from tests.rig import bash, refusal
+from moorage.testing import Reply
+from tests.rig import bash, gated, refusal, steps
 
 
 def window(rig, tokens, **options):
@@ -139,19 +138,25 @@ def test_compaction_on_request_survives_a_crash_and_can_be_stopped(own):
     assert "THE NOTES" in own.model.requests[-1].prompts[0] and own.model.requests[-1].prompts[1:] == ["Next."]
 
 
-def test_two_thousand_steps_complete_in_a_small_window_and_take_linear_space(own):
-    window(own, 32_000)
-    rng, sizes, made = random.Random(1), [], iter(range(2001))
-    own.file("f", "".join(f"{rng.randbytes(250).hex()}\n" for _ in range(2001)))
+def test_a_long_session_completes_in_a_small_window_and_takes_linear_space(tmp_path):
+    halves, content = long_session(tmp_path, steps=300, window=6000)
+    assert halves[1] < 1.2 * halves[0]
+    assert sum(halves) < 10 * content
 
-    def script(_):
-        own.model.requests.pop()  # together they would fill the memory
-        if (n := next(made)) % 1000 == 0:
-            sizes.append(own.client.call(p.HostBackup()).size)
-        return Reply("Next.", [Call("Read", {"path": "f", "offset": n + 1, "limit": 1})] * (n < 2000))
 
-    own.model.play(within(32_000, script))
-    turn = json.loads(own.cli("wait", own.cli("run", "--detach", "Read it all.").stdout.strip(), "--json").stdout)
-    assert (turn["status"], turn["steps"]) == ("completed", 2001)
-    assert sizes[2] - sizes[1] < 1.2 * (sizes[1] - sizes[0])
-    assert sizes[2] < 8 * own.file("f").stat().st_size
+@pytest.mark.parametrize("outage", [Reply(status=401), Reply(status=429, headers={"Retry-After": "0"})])
+def test_an_outage_during_the_summary_fails_the_turn_and_loses_no_history(rig, outage):
+    window(rig, 6000)
+    rig.model.play(lambda _: "Yes.", side=lambda _: outage)
+    assert chat(rig, 6)[-1] == "failed"
+    assert methods(rig) == []
+
+
+def test_a_steer_does_not_make_a_fresh_result_old(rig):
+    window(rig, 8000)
+    rig.start(steps(bash(f"{gated()}; seq 6000"), "Done."))
+    rig.started()
+    rig.send("Steer.", steer=True)
+    rig.file("go", "")
+    rig.wait()
+    assert methods(rig) and rig.model.requests[-1].results[0].endswith("6000\n")

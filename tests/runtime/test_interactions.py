@@ -10,11 +10,6 @@ WRITE = Call("Write", {"path": "m", "content": ""})
 QUESTIONS = {"questions": [{"question": "Colour?", "options": ["red", {"label": "blue"}]}, {"question": "Name?"}]}
 
 
-def outcome(rig, call, mode, **options):
-    turn = rig.turn(steps(call, "Done."), mode=mode, **options)
-    return "ask" if turn.status == "waiting" else rig.events(p.ToolFinished)[-1].status
-
-
 @pytest.mark.parametrize(
     ("mode", "edit", "command"),
     [
@@ -26,17 +21,20 @@ def outcome(rig, call, mode, **options):
     ],
 )
 def test_the_modes_on_a_machine_with_no_sandbox(rig, mode, edit, command):
+    rig.without_a_sandbox()
     rig.file("f", "text")
     calls = [READ, bash("cat f | wc -c 2>&1"), WRITE, bash("touch n")]
-    assert [outcome(rig, call, mode) for call in calls] == ["ok", "ok", edit, command]
+    assert [rig.outcome(call, mode) for call in calls] == ["ok", "ok", edit, command]
     assert (rig.file("m").exists(), rig.file("n").exists()) == (edit == "ok", command == "ok")
 
 
 def test_an_approval_shows_the_command_and_why_and_is_answered_once(rig):
+    rig.without_a_sandbox()
     rig.start(steps(bash("echo x >> m"), "Done."), mode="auto")
     asked = rig.asked()
     assert (asked.kind, asked.detail) == ("approval", "echo x >> m")
-    assert "no sandbox" in asked.reason
+    assert "no sandbox" in asked.reason and "No permissions" in asked.reason
+    assert "No permissions" in rig.events(p.HostWarning)[0].text
     assert rig.client.call(p.InteractionList()).interactions == (asked,)
     rig.answer(asked)
     assert refusal(lambda: rig.answer(asked, allow=False)).code == "already_answered"
@@ -81,6 +79,7 @@ def test_an_unattended_turn_never_waits(rig):
 
 @pytest.mark.parametrize("path", ["../ws2/f", "link/f"])
 def test_a_sibling_folder_and_a_link_out_are_outside_for_every_tool(rig, tmp_path, path):
+    rig.without_a_sandbox()
     (tmp_path / "ws2").mkdir()
     (tmp_path / "ws2/f").write_text("[1]")
     rig.file("link").symlink_to(tmp_path / "ws2")
@@ -96,22 +95,24 @@ def test_a_sibling_folder_and_a_link_out_are_outside_for_every_tool(rig, tmp_pat
         bash(f"cat {path}"),
         bash(f"cat {folder}/*"),
     ]
-    assert {outcome(rig, call, "auto") for call in calls} == {"ask"}
-    assert outcome(rig, calls[2], "auto", add_dirs=(str(tmp_path / "ws2"),)) == "ok"
+    assert {rig.outcome(call, "auto") for call in calls} == {"ask"}
+    assert rig.outcome(calls[2], "auto", add_dirs=(str(tmp_path / "ws2"),)) == "ok"
 
 
-def test_git_s_files_and_the_host_s_own_need_approval_even_inside_the_workspace(rig):
-    assert outcome(rig, Call("Write", {"path": ".git/hooks/pre-commit", "content": ""}), "auto") == "ask"
+def test_git_s_files_and_the_host_s_own_are_closed_even_inside_the_workspace(rig):
+    rig.without_a_sandbox()
+    assert rig.outcome(Call("Write", {"path": ".git/hooks/pre-commit", "content": ""}), "auto") == "denied"
     for call, expected in [
-        (Call("Write", {"path": "config.toml", "content": ""}), "ask"),
-        (Call("Glob", {"pattern": "*", "path": "secrets"}), "ask"),
+        (Call("Write", {"path": "config.toml", "content": ""}), "denied"),
+        (Call("Glob", {"pattern": "*", "path": "secrets"}), "denied"),
         (bash("grep -r MOORAGE_HOME"), "ask"),
         (Call("Grep", {"pattern": "MOORAGE_HOME"}), "ok"),
     ]:
-        assert outcome(rig, call, "auto", session=rig.session(cwd=str(rig.root.path))) == expected
+        assert rig.outcome(call, "auto", session=rig.session(cwd=str(rig.root.path))) == expected
     assert rig.events(p.ToolFinished)[-1].text == "No matches."
 
 
 def test_git_is_not_read_only_where_ordinary_files_could_configure_it(rig):
+    rig.without_a_sandbox()
     rig.file("planted/HEAD", "ref: refs/heads/main")
-    assert [outcome(rig, bash(f"cd {folder} && git status"), "auto") for folder in (".", "planted")] == ["error", "ask"]
+    assert [rig.outcome(bash(f"cd {folder} && git status"), "auto") for folder in (".", "planted")] == ["error", "ask"]

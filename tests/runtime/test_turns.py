@@ -9,7 +9,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
-from tests.rig import bash, gated, is_alive, of_type, refusal, steps, until
+from tests.rig import bash, gated, is_alive, refusal, steps, until
 
 
 def test_a_turn_reads_edits_and_runs_until_the_model_is_done(rig):
@@ -198,16 +198,14 @@ def test_a_configuration_edit_applies_from_the_next_turn(rig):
 def test_a_fault_in_one_session_leaves_the_others_alone(own):
     sound = own.start(steps(bash(gated()), "Done."))
     own.started()
-    broken = own.start(mode="ask")
-    asked = own.asked()
+    broken = own.start()
+    until(lambda: len(own.file("started").read_text().split()) == 2)
     own.stop_host()
     (own.root.secrets / "environments" / f"{broken}.json").write_text("{")
-    own.answer(asked)
-    assert own.wait(broken).error.code == "damaged"
+    assert refusal(lambda: own.wait(broken)).code == "session_set_aside"
     own.file("go", "")
     assert own.wait(sound).status == "completed"
     assert own.status().state == "ready"
-    assert len(of_type(own.events(), p.TurnEnded)) == 1
 
 
 @pytest.mark.parametrize("limits", [p.Limits(), p.Limits(max_steps=1)], ids=["stop", "limit"])

@@ -129,3 +129,10 @@ def test_a_gitignore_above_the_workspace_hides_nothing(rig, tmp_path, is_reposit
         rig.file(name, "")
     rig.file(".gitignore", "*.pyc")
     assert rig.use("Glob", {"pattern": "a.*", "path": "src"}).text == "src/a.py"
+
+
+def test_when_the_images_are_too_many_the_older_ones_go(rig):
+    rig.model.play(lambda r: Reply("Too many images. Max is 2", status=400) if len(sent_images(r)) > 2 else "Seen.")
+    session = rig.session()
+    assert [rig.turn(session=session, images=(picture((n, n)),)).answer for n in (1, 2, 3)] == ["Seen."] * 3
+    assert [image.size for image in sent_images(rig.model.requests[-1])] == [(3, 3)]

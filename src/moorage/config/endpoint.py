@@ -47,19 +47,23 @@ class Endpoint(Struct, frozen=True, kw_only=True):
         return self.connection.ca_file or next(filter(None, map(self.environment.get, _CA_VARIABLES)), None)
 
     def proxy_for(self, url: str) -> str | None:
-        """The connection's own proxy, or else the environment's, which is never used for this machine."""
-        from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+        return self.connection.proxy or environment_proxy(self.environment, url)
 
-        def variable(name: str) -> str:
-            return self.environment.get(name) or self.environment.get(name.upper(), "")
 
-        address = urlsplit(url)
-        proxy = variable(f"{address.scheme}_proxy") or variable("all_proxy")
-        if self.connection.proxy or not proxy or _is_loopback(address.hostname or ""):
-            return self.connection.proxy
-        if proxy_bypass_environment(address.netloc, {"no": variable("no_proxy")}):
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+def environment_proxy(environment: Mapping[str, str], url: str) -> str | None:
+    """It is never used for this machine."""
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+    def variable(name: str) -> str:
+        return environment.get(name) or environment.get(name.upper(), "")
+
+    address = urlsplit(url)
+    proxy = variable(f"{address.scheme}_proxy") or variable("all_proxy")
+    if not proxy or _is_loopback(address.hostname or ""):
+        return None
+    if proxy_bypass_environment(address.netloc, {"no": variable("no_proxy")}):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _is_loopback(host: str) -> bool:
@@ -76,6 +80,7 @@ class Connections(Struct, frozen=True):
     file: Path
     environment: Mapping[str, str]
     signed_in: Container[str]
+    untrusted: Path | None = None  # a project's file that was passed over
 
     def usable(self) -> list[str]:
         """The configured ones, and the providers that have a key."""
@@ -135,6 +140,8 @@ class Connections(Struct, frozen=True):
         key = self.environment.get(key_env or "", "").strip()
         if not (key.isascii() and key.isprintable()):
             raise MoorageError("invalid_config", f"{key_env} holds characters that no key has. Export it again.")
+        model = connection.models.get(model_name, Model())
+        effort = model.effort or self.config.effort
         return Endpoint(
             connection_name=name,
             model_name=model_name,
@@ -142,8 +149,8 @@ class Connections(Struct, frozen=True):
             provider=provider,
             api=connection.api or (provider.api if provider else "openai-chat"),
             base_url=base_url,
-            model=connection.models.get(model_name, Model()),
-            effort=self.config.effort and self.config.effort.lower(),
+            model=model,
+            effort=None if effort == "default" else effort,
             key_env=key_env,
             key=key or None,
             environment=self.environment,

@@ -46,6 +46,21 @@ def parse_config(data: bytes, path: Path) -> Config:
         raise MoorageError("invalid_config", f"{path}: {mistake}") from None
 
 
+def overlay_config(path: Path, overlay: bytes, overlay_path: Path) -> Config:
+    """The user's file with a project's on top. Tables are merged, and lists are joined."""
+
+    def merge(base: Any, top: Any) -> Any:
+        if isinstance(base, dict) and isinstance(top, dict):
+            return base | {key: merge(base.get(key), value) for key, value in top.items()}
+        return [*base, *top] if isinstance(base, list) and isinstance(top, list) else top
+
+    parse_config(data := read_bytes(path), path)
+    try:
+        return _table(Config, merge(_parse(data), _parse(overlay)), "")
+    except _Mistake as mistake:
+        raise MoorageError("invalid_config", f"{overlay_path}: {mistake}") from None
+
+
 def decode_text(data: bytes) -> str:
     try:
         text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
@@ -101,6 +116,8 @@ def _value(kind: Any, given: object, key: str) -> object:
     if get_origin(kind) is dict:
         entries = _entries(given, f"{key}.")
         return {name: _value(get_args(kind)[1], item, f"{key}.{name}") for name, item in entries.items()}
+    if isinstance(given, str | int) and get_origin(getattr(kind, "__origin__", None)) is tuple:
+        given = [given]
     if isinstance(given, str):
         is_choice = get_origin(getattr(kind, "__origin__", None)) is Literal
         given = given.strip().lower().replace("_", "-") if is_choice else given.strip()

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from moorage.core.rules import FAMILIES
 from moorage.core.values import MODES, Mode
 
 _HOST = r"(\[[0-9a-f:.]+\]|[\w.-]+)(:\d{1,5})?"
@@ -27,6 +28,14 @@ Api = Annotated[
     Literal["openai-chat", "openai-responses", "anthropic", "gemini"],
     Meta(description="one of openai-chat, openai-responses, anthropic, gemini"),
 ]
+Effort = Annotated[
+    Literal["default", "none", "minimal", "low", "medium", "high", "xhigh", "max"],
+    Meta(description="one of default, none, minimal, low, medium, high, xhigh, max"),
+]
+RuleList = Annotated[
+    tuple[Annotated[str, Meta(pattern=rf"(?is)^\s*({'|'.join(FAMILIES)})\s*(\(.+\))?\s*$")], ...],
+    Meta(description='a list of rules such as "Bash(git status*)", "Read(.env)", "Edit(docs/**)" or "WebFetch(HOST)"'),
+]
 
 
 class Price(Struct, frozen=True):
@@ -42,6 +51,7 @@ class Model(Struct, frozen=True):
     context_window: Tokens | None = None
     max_output_tokens: Tokens | None = None
     images: Annotated[bool, Meta(description="true or false")] = True
+    effort: Effort | None = None
     price: Price | None = None
 
 
@@ -70,16 +80,35 @@ class Connection(Struct, frozen=True):
     models: dict[str, Model] = {}
 
 
+class Permissions(Struct, frozen=True):
+    allow: RuleList = ()
+    deny: RuleList = ()
+
+
+class Sandbox(Struct, frozen=True):
+    allow_hosts: Annotated[
+        tuple[Annotated[str, Meta(pattern=r"^([\w*.-]+|[\da-fA-F:]+)$")], ...],
+        Meta(description='a list of host names with no scheme or port, such as ["pypi.org", "*.example.com"]'),
+    ] = ()
+    allow_ports: Annotated[
+        tuple[Annotated[int, Meta(ge=1, le=65535)], ...], Meta(description="a list of port numbers, such as [5432]")
+    ] = ()
+    writable_roots: Annotated[tuple[str, ...], Meta(description='a list of folders, such as ["~/.cache/uv"]')] = ()
+
+
 class Host(Struct, frozen=True):
     idle_exit_seconds: Seconds = 600
     resume_within_seconds: Seconds = 12 * 3600
+    checkpoint_mib: Annotated[int, Meta(ge=1, le=10**7, description="a whole number of MiB")] = 2048
 
 
 class Config(Struct, frozen=True):
     model: ModelName | None = None
     fallback_model: ModelName | None = None
     mode: Annotated[Mode, Meta(description=f"one of {', '.join(MODES)}")] = "auto"
-    effort: Annotated[str, Meta(pattern=r"^\w+$", description='a level such as "low" or "high"')] | None = None
+    effort: Effort | None = None
     vault: Annotated[Literal["file", "keyring"], Meta(description='"file" or "keyring"')] = "file"
     connections: dict[str, Connection] = {}
+    permissions: Permissions = Permissions()
+    sandbox: Sandbox = Sandbox()
     host: Host = Host()

@@ -46,11 +46,21 @@ class StopCalls(Struct, frozen=True):
     call_ids: list[str]
 
 
-Action = Record | AskModel | Pause | RunCalls | StopCalls
+class TakeCheckpoint(Struct, frozen=True):
+    pass
+
+
+Action = Record | TakeCheckpoint | AskModel | Pause | RunCalls | StopCalls
 
 
 def next_action(state: State, now: float, parallel_tools: Container[str]) -> Action | None:
     """None means that there is nothing to do until a message or an answer arrives."""
+    action, turn = _next(state, now, parallel_tools), state.turn
+    is_end = isinstance(action, Record) and isinstance(action.events[-1], ev.TurnEnded)
+    return TakeCheckpoint() if is_end and turn and turn.before and turn.before.tree and not turn.after else action
+
+
+def _next(state: State, now: float, parallel_tools: Container[str]) -> Action | None:
     turn = state.turn
     if turn is None:
         if state.queue and not state.interactions:
@@ -120,6 +130,8 @@ def _spent(turn: Turn) -> tuple[str, str] | None:
     limits = turn.limits
     if limits.max_steps is not None and turn.steps >= limits.max_steps:
         return "max_steps", f"The turn reached its limit of {count(turn.steps, 'step')}."
+    if limits.max_cost is not None and turn.is_unmetered:
+        return "max_cost", "The provider reports no usage, so the turn's cost limit cannot be kept."
     if limits.max_cost is not None and turn.cost >= limits.max_cost:
         return "max_cost", f"The turn has cost {dollars(turn.cost)}, and its limit is {dollars(limits.max_cost)}."
     return None

@@ -3,12 +3,14 @@
 Each runs while the session is locked, so what it checked still holds when its events are committed.
 """
 
+from msgspec.structs import replace
+
 from moorage.core import events as ev
 from moorage.core.actions import open_turn, withdraw_steers
 from moorage.core.errors import MoorageError
 from moorage.core.state import State
 from moorage.core.text import count
-from moorage.core.values import Answer, Limits, Message, Settings
+from moorage.core.values import Answer, Limits, Message, Mode, Settings
 
 MAX_QUEUED_MESSAGES = 1000
 
@@ -91,12 +93,31 @@ def answer(state: State, interaction_id: str, given: Answer) -> list[ev.Event]:
     if given.allow and len(given.answers) != len(interaction.questions):
         wanted = count(len(interaction.questions), "answer")
         raise MoorageError("invalid_request", f"{interaction_id} takes {wanted}, not {len(given.answers)}.")
+    if given.allow and given.scope != "once" and not interaction.rules:
+        raise MoorageError("invalid_request", f"{interaction_id} can be allowed only this once.")
     events: list[ev.Event] = [ev.InteractionClosed(interaction_id=interaction_id, answer=given)]
+    if interaction.kind == "plan" and given.allow:
+        events.append(ev.SessionConfigured(settings=replace(state.settings, mode=given.mode)))
     if interaction.kind == "resume" and not given.allow:
         events += [ev.MessageWithdrawn(message_id=key) for key in state.queue]
         if state.turn:
             events.append(ev.TurnStopping(turn_id=state.turn.id, outcome="cancelled"))
     return events
+
+
+def set_mode(state: State, mode: Mode) -> list[ev.Event]:
+    if mode == state.settings.mode:
+        return []
+    stale = [key for key, asked in state.interactions.items() if asked.kind == "approval" and asked.call_id]
+    closed = [ev.InteractionClosed(interaction_id=key, answer=None) for key in stale]
+    return [ev.SessionConfigured(settings=replace(state.settings, mode=mode)), *closed]
+
+
+def undo(state: State, *, is_redo: bool) -> ev.TurnUndone:
+    require_idle(state.id, state.status)
+    if not (marks := state.redoable if is_redo else state.undoable):
+        raise MoorageError("not_found", f"Session {state.id} has nothing to {'redo' if is_redo else 'undo'}.")
+    return ev.TurnUndone(turn_id=marks[-1].turn_id, is_redo=is_redo)
 
 
 def archive(state: State, archived: bool) -> list[ev.Event]:

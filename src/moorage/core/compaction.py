@@ -45,13 +45,14 @@ class Plan(Struct, frozen=True):
 def plan(history: list[Entry], room: int, turn_id: str, *, scale: float = 1, everything: bool = False) -> Plan | None:
     """None if nothing would make it much smaller. The provider counts `scale` tokens for each that we estimate."""
     sizes = [entry_tokens(entry) for entry in history]
-    cut = len(history) if everything else _cut(sizes, min(room // 4, MAX_KEPT_TOKENS))
+    unseen = len(history) if everything else _first_unseen(history, turn_id)
+    cut = _cut(sizes, unseen, 0 if everything else min(room // 4, MAX_KEPT_TOKENS))
     event = ev.HistoryCompacted(turn_id=turn_id, method="hide", through_seq=0, size_before=sum(sizes))
-    if not everything and isinstance(last := history[-1], Step) and sizes[-1] > room // 2:
+    if unseen < len(history) and isinstance(last := history[unseen], Step) and sizes[unseen] > room // 2:
         share = room // 3 * BYTES_PER_TOKEN // max(1, len(last.results))
         event = replace(event, clip_to=max(MIN_CLIP_CHARACTERS, share))
         if _size([last], event) > room * 3 // 4:  # its own text or arguments are too large to keep
-            cut = len(history)
+            cut = unseen + 1
     old = history[:cut]
     event = replace(event, through_seq=max(map(seq_of, old), default=0))
     hidden = replace(event, size_after=_size(history, event))
@@ -66,8 +67,19 @@ def plan(history: list[Entry], room: int, turn_id: str, *, scale: float = 1, eve
     return Plan(hidden) if hidden.size_after < hidden.size_before * 3 // 4 else None
 
 
-def _cut(sizes: list[int], keep: int) -> int:
-    cut, kept = len(sizes) - 1, sizes[-1]
+def _first_unseen(history: list[Entry], turn_id: str) -> int:
+    """Where this turn's latest results and messages begin. The model must read those before they can go."""
+    for index in reversed(range(len(history))):
+        entry = history[index]
+        if isinstance(entry, Step):
+            return index + (entry.message.turn_id != turn_id)
+        if isinstance(entry, ev.HistoryCompacted) or entry.turn_id != turn_id:
+            return index + 1
+    return 0
+
+
+def _cut(sizes: list[int], unseen: int, keep: int) -> int:
+    cut, kept = unseen, sum(sizes[unseen:])
     while cut and kept + sizes[cut - 1] <= keep:
         cut, kept = cut - 1, kept + sizes[cut - 1]
     return cut

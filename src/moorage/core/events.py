@@ -1,6 +1,8 @@
 """Everything that can happen in a session. The log is a gapless sequence of these."""
 
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
+
+from msgspec import Meta
 
 from moorage.core.values import (
     Answer,
@@ -168,7 +170,10 @@ class ToolDispatched(BaseEvent, frozen=True, kw_only=True, tag="tool.dispatched"
 
 
 class ToolFinished(BaseEvent, frozen=True, kw_only=True, tag="tool.finished"):
-    """The one result of a call: ok, error, denied, cancelled or unknown. The model is not sent `diff`."""
+    """The one result of a call: ok, error, denied, cancelled or unknown. The model is not sent `diff`.
+
+    `loaded` names the group of tools that the call brought in.
+    """
 
     turn_id: str
     call_id: str
@@ -177,6 +182,7 @@ class ToolFinished(BaseEvent, frozen=True, kw_only=True, tag="tool.finished"):
     text: str
     images: tuple[Image, ...] = ()
     diff: str = ""
+    loaded: str | None = None
 
 
 class InteractionOpened(BaseEvent, frozen=True, kw_only=True, tag="interaction.opened"):
@@ -190,6 +196,22 @@ class InteractionClosed(BaseEvent, frozen=True, kw_only=True, tag="interaction.c
 
     interaction_id: str
     answer: Answer | None
+
+
+class CheckpointTaken(BaseEvent, frozen=True, kw_only=True, tag="checkpoint.taken"):
+    """The workspace was saved, `when` before or after a turn's changes. With no `tree`, that failed."""
+
+    turn_id: str
+    when: str
+    tree: Annotated[str, Meta(pattern="^[0-9a-f]{40}$")] | None
+    skipped: tuple[str, ...] = ()
+
+
+class TurnUndone(BaseEvent, frozen=True, kw_only=True, tag="turn.undone"):
+    """A turn's changes and conversation were taken back or, with `isRedo`, put back."""
+
+    turn_id: str
+    is_redo: bool = False
 
 
 class TurnStopping(BaseEvent, frozen=True, kw_only=True, tag="turn.stopping"):
@@ -227,6 +249,8 @@ Event = (
     | ToolFinished
     | InteractionOpened
     | InteractionClosed
+    | CheckpointTaken
+    | TurnUndone
     | TurnStopping
     | TurnEnded
 )

@@ -31,12 +31,14 @@ Entry = UserMessage | HostNotice | HistoryCompacted | Step
 
 class Audience(Struct, frozen=True):
     """Whom a request is for. Replies up to `rewritten_seq` were given to a history that has since changed,
-    and the reasoning of those up to `unsigned_seq` has been refused."""
+    and the reasoning of those up to `unsigned_seq` has been refused. Images up to
+    `imageless_seq` were too many."""
 
     model: str
     sees_images: bool = True
     rewritten_seq: int = 0
     unsigned_seq: int = 0
+    imageless_seq: int = 0
 
 
 class Said(Struct, frozen=True):
@@ -66,6 +68,8 @@ def seq_of(entry: Entry) -> int:
 
 def repair(entry: Entry, audience: Audience) -> Said | Exchange | None:
     """The entry as this audience should get it, or None to leave it out."""
+    if seq_of(entry) <= audience.imageless_seq:
+        audience = replace(audience, sees_images=False)
     match entry:
         case UserMessage():
             return _said(entry.text, entry.images, audience.sees_images)
@@ -112,7 +116,7 @@ def _result(result: ToolFinished, audience: Audience) -> Said:
 
 def _said(text: str, images: tuple[Image, ...], sees_images: bool) -> Said:
     if images and not sees_images:
-        return Said(f"{text}\n[An image was left out, because this model does not take images.]".lstrip())
+        return Said(f"{text}\n[An image was left out, because this model takes no images, or no more.]".lstrip())
     return Said(text if text.strip() else "(empty)", images)
 
 

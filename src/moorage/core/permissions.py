@@ -1,17 +1,27 @@
-"""Whether a call may run in a mode. A tool says what access it needs; only this module decides."""
+"""Whether a call may run. A tool says what access it needs; only this module decides."""
 
 from typing import Literal
 
 from msgspec import Struct
 
+from moorage.core.rules import Rules, Subject
 from moorage.core.values import Mode
 
 
 class Access(Struct, frozen=True):
-    """`outside` names a path beyond what the session may use freely, if the call touches one."""
+    """What a call needs.
 
-    kind: Literal["read", "edit", "command"]
-    outside: str | None = None
+    `beyond` says how it leaves the session's bounds, and `barred` why nothing below full mode may do it.
+    `unsandboxed` says why a command has no sandbox. A deny rule on any of `touches` refuses the call, and allow rules
+    on all of `needs` spare it an approval.
+    """
+
+    kind: Literal["read", "edit", "command", "fetch"]
+    beyond: str | None = None
+    barred: str | None = None
+    unsandboxed: str | None = None
+    touches: tuple[Subject, ...] = ()
+    needs: tuple[Subject, ...] = ()
 
 
 class Verdict(Struct, frozen=True):
@@ -19,19 +29,40 @@ class Verdict(Struct, frozen=True):
     reason: str = ""
 
 
-def decide(mode: Mode, access: Access) -> Verdict:
+def decide(mode: Mode, access: Access, rules: Rules) -> Verdict:
+    if rule := rules.denying([*access.touches, *access.needs]):
+        return Verdict("refuse", f"The rule {rule} denies it.")
     if mode == "full":
         return Verdict("allow")
+    if access.barred:
+        return Verdict("refuse", access.barred)
     if mode == "read-only" and access.kind == "edit":
         return Verdict("refuse", "The session is in read-only mode, so files cannot be changed.")
-    if mode == "read-only" and access.kind == "command":
-        return Verdict("refuse", "The session is in read-only mode, and this command is not provably read-only.")
-    if access.outside:
-        return Verdict("ask", access.outside)
-    if access.kind == "read" or (access.kind == "edit" and mode != "ask"):
+    if mode == "read-only" and access.kind == "command" and (access.beyond or access.unsandboxed):
+        cause = (
+            "it cannot leave the sandbox"
+            if access.beyond
+            else f"only provably read-only commands run. {access.unsandboxed}"
+        )
+        return Verdict("refuse", f"The session is in read-only mode, so {cause.rstrip('.')}.")
+    reason = _reason_to_ask(mode, access)
+    if reason is None or (access.needs and all(map(rules.allows, access.needs))):
         return Verdict("allow")
-    if access.kind == "edit":
-        return Verdict("ask", "In ask mode, every edit needs approval.")
-    if mode == "auto":
-        return Verdict("ask", "There is no sandbox to run it in, so a command that may change things needs approval.")
-    return Verdict("ask", f"In {mode} mode, a command that may change things needs approval.")
+    return Verdict("ask", reason)
+
+
+def _reason_to_ask(mode: Mode, access: Access) -> str | None:
+    if access.beyond:
+        return access.beyond
+    match access.kind:
+        case "read":
+            return None
+        case "fetch":
+            return "It reaches the network."
+        case "edit":
+            return "In ask mode, every edit needs approval." if mode == "ask" else None
+        case "command" if access.unsandboxed:
+            return f"It would run with no sandbox. {access.unsandboxed}"
+        case "command":
+            asks = mode in ("ask", "auto-edit")
+            return f"In {mode} mode, a command that may change things needs approval." if asks else None

@@ -9,7 +9,7 @@ from copy import copy
 from msgspec import Struct, field
 
 from moorage.core import events as ev
-from moorage.core.history import Entry, Step, compact
+from moorage.core.history import Entry, Step, compact, seq_of
 from moorage.core.text import one_line
 from moorage.core.values import (
     Answer,
@@ -26,10 +26,12 @@ from moorage.core.values import (
 )
 
 TITLE_WIDTH = 72
+UNDOABLE_TURNS = 100
 LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
 
 # Refusals that change what the next request holds.
 NO_IMAGES = "images_unsupported"
+MANY_IMAGES = "too_many_images"
 BAD_REASONING = "reasoning_refused"
 OVERFLOW = "context_overflow"
 
@@ -50,7 +52,11 @@ class Turn(Struct):
     kind: str = "message"
     steps: int = 0
     cost: float = 0.0
+    is_unmetered: bool = False  # a reply came with no cost
     fallback: str | None = None
+    before: ev.CheckpointTaken | None = None
+    after: ev.CheckpointTaken | None = None
+    refused: tuple[str, ...] = ()  # rules that the user has turned down
     is_compacted: bool = False  # since the last reply or refusal
     answer: str = ""
     request: ev.ModelRequested | None = None
@@ -58,6 +64,14 @@ class Turn(Struct):
     retry_at: float = 0.0
     calls: dict[str, OpenCall] = field(default_factory=dict)
     ending: tuple[Outcome, Failure | None] | None = None
+
+
+class Mark(Struct, frozen=True):
+    """The history on the other side of a turn: the first `length` of these entries."""
+
+    turn_id: str
+    entries: list[Entry]
+    length: int
 
 
 class State(Struct):
@@ -78,9 +92,16 @@ class State(Struct):
     ended: dict[str, TurnInfo] = field(default_factory=dict)
     ended_at: dict[str, int] = field(default_factory=dict)  # each turn's last sequence
     steered: dict[str, str] = field(default_factory=dict)
+    allowed: list[str] = field(default_factory=list)  # rules, from approvals for the session
+    loaded: set[str] = field(default_factory=set)
+    checkpoints: dict[str, tuple[ev.CheckpointTaken, ev.CheckpointTaken | None]] = field(default_factory=dict)
+    undoable: list[Mark] = field(default_factory=list)
+    redoable: list[Mark] = field(default_factory=list)
+    undone: set[str] = field(default_factory=set)
     warned: set[str] = field(default_factory=set)
     rewritten_seq: int = 0  # when what precedes the replies so far last changed
     unsigned_seq: int = 0
+    imageless_seq: int = 0
     reported: tuple[int, int] = (0, 0)  # the tokens that the provider last counted, and of how many entries
     last_request_seq: int | None = None
     provider_call_ids: set[str] = field(default_factory=set)
@@ -147,6 +168,7 @@ class State(Struct):
         draft = State(self.id, self.cwd, self.settings, self.created_at, self.updated_at, self.seq, self.title)
         draft.archived, draft.queue, draft.interactions = self.archived, dict(self.queue), dict(self.interactions)
         draft.history = [Step(entry.message, {}) for entry in last if isinstance(entry, Step)]
+        draft.undoable, draft.redoable = self.undoable[-1:], self.redoable[-1:]
         if self.turn:
             draft.turn = copy(self.turn)
             draft.turn.calls = {key: copy(call) for key, call in self.turn.calls.items()}
@@ -162,6 +184,8 @@ def apply(state: State, event: ev.Event) -> None:
             raise ValueError(f"event {event.seq} creates the session again")
         case ev.SessionConfigured():
             state.settings, state.cwd = event.settings, event.cwd or state.cwd
+            if event.cwd:  # what was approved and saved for one workspace does not hold for another
+                state.allowed, state.checkpoints = [], {}
         case ev.SessionArchived():
             state.archived = event.archived
         case ev.ContextSet():
@@ -178,6 +202,14 @@ def apply(state: State, event: ev.Event) -> None:
         case ev.TurnStarted(limits=limits):
             deadline = event.at + limits.timeout_seconds if limits.timeout_seconds else None
             state.turn, state.archived = Turn(event.turn_id, limits, deadline, event.kind), False
+            mark = Mark(event.turn_id, state.history, len(state.history))
+            state.undoable, state.redoable = [*state.undoable[1 - UNDOABLE_TURNS :], mark], []
+        case ev.TurnUndone():
+            _undo(state, event)
+        case ev.CheckpointTaken():
+            turn = state.open_turn
+            turn.before, turn.after = (turn.before, event) if turn.before else (event, None)
+            state.checkpoints[turn.id] = (turn.before, turn.after)
         case ev.UserMessage():
             state.queue.pop(event.message_id, None)
             if event.message_id != event.turn_id:
@@ -208,13 +240,11 @@ def apply(state: State, event: ev.Event) -> None:
             step = state.history[-1]
             assert isinstance(step, Step), "nothing comes between a call and its result"
             step.results[event.call_id] = event
+            state.loaded.update(filter(None, [event.loaded]))
         case ev.InteractionOpened(interaction=interaction):
             state.interactions[interaction.id] = interaction
         case ev.InteractionClosed():
-            interaction = state.interactions.pop(event.interaction_id)
-            if interaction.call_id:
-                held = state.open_turn.calls[interaction.call_id]
-                held.asked, held.answer = interaction, event.answer
+            _interaction_closed(state, state.interactions.pop(event.interaction_id), event.answer)
         case ev.TurnStopping():
             state.open_turn.ending = (event.outcome, event.error)
         case ev.TurnEnded():
@@ -225,10 +255,32 @@ def apply(state: State, event: ev.Event) -> None:
             )
 
 
+def _undo(state: State, event: ev.TurnUndone) -> None:
+    source, target = (state.redoable, state.undoable) if event.is_redo else (state.undoable, state.redoable)
+    mark = source.pop()
+    target.append(Mark(mark.turn_id, state.history, len(state.history)))
+    state.history, state.rewritten_seq, state.reported = mark.entries[: mark.length], event.seq, (0, 0)
+    state.undone ^= {mark.turn_id}
+
+
+def _interaction_closed(state: State, interaction: Interaction, answer: Answer | None) -> None:
+    if answer is None:
+        return
+    if interaction.call_id:
+        held = state.open_turn.calls[interaction.call_id]
+        held.asked, held.answer = interaction, answer
+    elif state.turn and not answer.allow:
+        state.turn.refused += interaction.rules
+    # A running command's request belongs to no call, so nothing shorter than the session can be granted.
+    if answer.allow and (answer.scope != "once" or not interaction.call_id):
+        state.allowed += interaction.rules
+
+
 def _request_finished(state: State, event: ev.ModelFinished) -> None:
     turn = state.open_turn
     assert turn.request is not None, "no request is open"
     request, turn.request, turn.cost = turn.request, None, turn.cost + (event.cost or 0)
+    turn.is_unmetered |= event.status == "ok" and event.cost is None
     if event.status == "ok" and event.usage and request.kind == "main":
         state.reported = (event.usage.prompt, len(state.history))
     if event.status != "failed" or event.error is None:
@@ -238,6 +290,8 @@ def _request_finished(state: State, event: ev.ModelFinished) -> None:
     if code == NO_IMAGES:
         state.models_without_images.add(request.model)
         state.rewritten_seq = event.seq
+    elif code == MANY_IMAGES:
+        state.imageless_seq, state.rewritten_seq = max(map(seq_of, state.history[-1:]), default=0) - 1, event.seq
     elif code == BAD_REASONING:
         state.unsigned_seq = event.seq
     elif code == OVERFLOW or event.fallback:

@@ -93,9 +93,10 @@ class Question(Value, frozen=True, kw_only=True):
 
 
 class Interaction(Value, frozen=True, kw_only=True):
-    """Something that only a person can settle. `kind` is approval, question or resume.
+    """Something that only a person can settle. `kind` is approval, question, plan or resume.
 
     `detail` is the exact command or diff. An approval holds only while the call's `fingerprint` is unchanged.
+    `rules` are what an answer for the session or the project would allow from then on.
     """
 
     id: str
@@ -109,14 +110,20 @@ class Interaction(Value, frozen=True, kw_only=True):
     detail: str = ""
     questions: tuple[Question, ...] = ()
     fingerprint: str = ""
+    rules: tuple[str, ...] = ()
 
 
 class Answer(Value, frozen=True, kw_only=True):
-    """`answers` has one text for each question. `message` tells the model why it was denied."""
+    """`answers` has one text for each question. `message` tells the model why it was denied.
+
+    `scope` is how long an approval lasts. `mode` is what an accepted plan raises the session to.
+    """
 
     allow: bool
     answers: tuple[str, ...] = ()
     message: str = ""
+    scope: Literal["once", "session", "project"] = "once"
+    mode: Mode = "auto"
 
 
 class SessionInfo(Value, frozen=True, kw_only=True):

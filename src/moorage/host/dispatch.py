@@ -11,7 +11,7 @@ import msgspec
 from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
-from moorage.host import account_handlers, record_handlers
+from moorage.host import account_handlers, change_handlers, record_handlers
 from moorage.host import session_handlers as handlers
 from moorage.host.engine import Engine
 from moorage.host.transcript import read_page
@@ -34,6 +34,8 @@ _QUERIES: dict[type, Callable[[Engine, Any], Awaitable[Any]]] = {
     op.ContextQuery: record_handlers.query_context,
     op.SessionSearch: record_handlers.search_sessions,
     op.SessionExport: record_handlers.export_session,
+    op.SessionDiff: change_handlers.diff_session,
+    op.ProjectQuery: change_handlers.query_project,
     op.ConfigQuery: account_handlers.query_config,
     op.ConnectionList: account_handlers.query_connections,
     op.ModelList: account_handlers.list_models,
@@ -53,6 +55,10 @@ _COMMANDS: dict[type, Callable[[Engine, Any, Ticket], Awaitable[Any]]] = {
     op.SessionCompact: handlers.compact_session,
     op.SessionFork: record_handlers.fork_session,
     op.SessionImport: record_handlers.import_session,
+    op.SessionConfigure: change_handlers.configure_session,
+    op.SessionUndo: change_handlers.undo_turn,
+    op.SessionRedo: change_handlers.undo_turn,
+    op.ProjectTrust: change_handlers.trust_project,
     op.ConfigMutate: account_handlers.mutate_config,
     op.CredentialMutate: account_handlers.mutate_credential,
 }

@@ -20,7 +20,9 @@ from moorage.store.database import Database, StoreError
 from moorage.store.environments import Environments
 from moorage.store.index import Index
 from moorage.store.log import Log
+from moorage.store.projects import Projects
 from moorage.store.vault import Vault
+from moorage.tools.sandboxing import Sandboxes
 from moorage.tools.toolbox import Toolbox, default_tools
 
 
@@ -34,6 +36,7 @@ class Engine:
         log: Callable[[Database], Log] = Log,
     ) -> None:
         keeper, transport = KeeperLink(root, restart_argv), Transport()
+        sandboxes = Sandboxes(root, keeper)
         self.database = database
         self.services = Services(
             root=root,
@@ -44,7 +47,9 @@ class Engine:
             transport=transport,
             credentials=Credentials(Vault(root.vault), transport),
             facts=FactBook(root.database.with_name("models.json")),
-            toolbox=Toolbox(default_tools(keeper)),
+            projects=Projects(root.database.with_name("projects.json")),
+            sandboxes=sandboxes,
+            toolbox=Toolbox(default_tools(keeper, sandboxes, transport.routes)),
             activity=Activity(keeper),
             clock=clock or Clock(),
         )

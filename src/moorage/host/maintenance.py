@@ -53,6 +53,9 @@ async def check(engine: Engine, request: op.HostCheck, refusal: MoorageError | N
     findings = await asyncio.to_thread(lambda: [*_check_root(engine.services.root), *_check_database(engine)])
     if refusal:
         findings.append(Finding(subject="host", ok=False, detail=refusal.message))
+    backend, why = await engine.services.sandboxes.find(request.environment or os.environ, ())
+    detail = f"Commands run in {backend.name}." if backend else "There is none, so commands that may change things ask."
+    findings.append(Finding(subject="sandbox", ok=backend is not None, detail=detail, fix=why))
     findings.append(await _check_model(engine, request))
     return op.Findings(findings=tuple(findings))
 

@@ -101,7 +101,7 @@ async def import_session(engine: Engine, request: op.SessionImport, ticket: Tick
     settings = msgspec.structs.replace(state.settings, mode=mode, add_dirs=())
     cwd = await asyncio.to_thread(real_folder, request.cwd)
     changes: list[ev.Event] = [ev.SessionConfigured(settings=settings, cwd=cwd)]
-    is_same = (settings, cwd) == (state.settings, state.cwd)
+    is_same = (settings, cwd) == (state.settings, state.cwd) and not state.allowed
     return await _adopt(engine, copy, state, [] if is_same else changes, request.environment, ticket)
 
 

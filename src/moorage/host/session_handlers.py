@@ -3,8 +3,12 @@
 import asyncio
 import os
 from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from moorage import protocol as op
+from moorage.config.project import project_folder
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
@@ -20,7 +24,7 @@ from moorage.workspace.images import prepare_image
 
 async def create_session(engine: Engine, request: op.SessionCreate, ticket: Ticket) -> SessionInfo:
     cwd = await asyncio.to_thread(real_folder, request.cwd)
-    settings = await _settings(engine, request, None, os.environ)
+    settings = await _settings(engine, request, cwd, None, os.environ)
     session = await engine.sessions.create(cwd, settings, request.environment, ticket)
     info = session.state.info()
     await session.secrets()  # so that sending it a message need not wait for the configuration
@@ -68,7 +72,7 @@ async def retry_session(engine: Engine, request: op.SessionRetry, ticket: Ticket
 async def start_turn(engine: Engine, request: op.TurnStart, ticket: Ticket) -> op.TurnAccepted:
     session = await engine.sessions.open(request.session_id)
     environment = await session.environment() if request.environment is None else request.environment
-    settings = await _settings(engine, request, session.state.settings, environment)
+    settings = await _settings(engine, request, session.state.cwd, session.state.settings, environment)
     secrets = await engine.services.secrets(environment)
     message, blobs = await _message(request, secrets, steer=False)
 
@@ -137,18 +141,28 @@ async def list_interactions(engine: Engine, request: op.InteractionList) -> op.I
 async def answer_interaction(engine: Engine, request: op.InteractionAnswer, ticket: Ticket) -> op.Done:
     key = request.interaction_id
     session = await engine.sessions.open(await engine.services.index.session_of_interaction(key))
-    return await session.command(ticket, lambda state: (commands.answer(state, key, request.answer), op.Done()))
+    secrets, given = await session.secrets(), request.answer
+    given = replace(given, message=mask(given.message, secrets), answers=tuple(mask(a, secrets) for a in given.answers))
+
+    async def answer(state: State) -> tuple[list[ev.Event], op.Done]:
+        events, rules = commands.answer(state, key, given), state.interactions[key].rules
+        if request.answer.allow and request.answer.scope == "project":
+            folder = str(await asyncio.to_thread(project_folder, Path(state.cwd)))
+            await asyncio.to_thread(engine.services.projects.allow, folder, rules)
+        return events, op.Done()
+
+    return await session.slow_command(ticket, answer)
 
 
 async def _settings(
-    engine: Engine, request: op.SessionCreate | op.TurnStart, old: Settings | None, kept: Mapping[str, str]
+    engine: Engine, request: op.SessionCreate | op.TurnStart, cwd: str, old: Settings | None, kept: Mapping[str, str]
 ) -> Settings:
     """The session's settings from now on. A wrong configuration is refused here, before any work is accepted."""
     services = engine.services
     for name, value in (request.environment or {}).items():
         if not name or "=" in name or "\0" in name + value:
             raise MoorageError("invalid_request", f"{name[:100]!r} cannot be set as an environment variable.")
-    connections = await services.connections(kept if request.environment is None else request.environment)
+    connections = await services.connections(kept if request.environment is None else request.environment, cwd)
     endpoint = connections.endpoint(request.model or (old.model if old else None))
     folders = [await asyncio.to_thread(real_folder, folder) for folder in request.add_dirs]
     old = old or Settings(model=endpoint.name, mode=connections.config.mode)

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from moorage.keeper import processes
+from moorage import processes
 
 HEAD_BYTES = 12_000
 TAIL_BYTES = 18_000

@@ -21,7 +21,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from moorage.keeper import processes
+from moorage import processes
 from moorage.keeper.command import READ_BYTES, Command, Json
 from moorage.keeper.restarter import Restarter
 from moorage.root import Root

@@ -3,6 +3,7 @@
 from moorage.core.errors import MoorageError
 from moorage.core.events import (
     AssistantMessage,
+    CheckpointTaken,
     ContextSet,
     Event,
     HistoryCompacted,
@@ -22,6 +23,7 @@ from moorage.core.events import (
     TurnEnded,
     TurnStarted,
     TurnStopping,
+    TurnUndone,
     UserMessage,
 )
 from moorage.core.values import (
@@ -60,6 +62,18 @@ from moorage.protocol.accounts import (
     SignIn,
 )
 from moorage.protocol.base import Command, Done, Operation
+from moorage.protocol.changes import (
+    Changes,
+    ProjectInfo,
+    ProjectQuery,
+    ProjectTrust,
+    Reverted,
+    SessionConfigure,
+    SessionDiff,
+    SessionRedo,
+    SessionUndo,
+    TurnChanges,
+)
 from moorage.protocol.decoding import UnknownEvent
 from moorage.protocol.frames import Delta
 from moorage.protocol.operations import (
@@ -121,6 +135,8 @@ __all__ = [
     "Answer",
     "AssistantMessage",
     "Backup",
+    "Changes",
+    "CheckpointTaken",
     "Command",
     "ConfigChange",
     "ConfigInfo",
@@ -175,9 +191,13 @@ __all__ = [
     "OAuthBegin",
     "OAuthFinish",
     "Operation",
+    "ProjectInfo",
+    "ProjectQuery",
+    "ProjectTrust",
     "Question",
     "RequestBody",
     "RequestQuery",
+    "Reverted",
     "Revision",
     "SchemaQuery",
     "SearchHit",
@@ -185,10 +205,12 @@ __all__ = [
     "SessionArchive",
     "SessionArchived",
     "SessionCompact",
+    "SessionConfigure",
     "SessionConfigured",
     "SessionCreate",
     "SessionCreated",
     "SessionDelete",
+    "SessionDiff",
     "SessionExport",
     "SessionFind",
     "SessionFork",
@@ -196,8 +218,10 @@ __all__ = [
     "SessionInfo",
     "SessionList",
     "SessionQuery",
+    "SessionRedo",
     "SessionRetry",
     "SessionSearch",
+    "SessionUndo",
     "Sessions",
     "Settings",
     "SignIn",
@@ -213,6 +237,7 @@ __all__ = [
     "TranscriptPage",
     "TranscriptQuery",
     "TurnAccepted",
+    "TurnChanges",
     "TurnEnded",
     "TurnInfo",
     "TurnQuery",
@@ -220,6 +245,7 @@ __all__ = [
     "TurnStarted",
     "TurnStop",
     "TurnStopping",
+    "TurnUndone",
     "UnknownEvent",
     "Usage",
     "UsageQuery",

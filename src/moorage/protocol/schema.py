@@ -5,12 +5,12 @@ from typing import Any
 import msgspec
 
 from moorage.core.events import Event
-from moorage.protocol import accounts, frames, operations, records
+from moorage.protocol import accounts, changes, frames, operations, records
 from moorage.protocol.base import Operation, result_type
 
 OPERATIONS: dict[str, type[Operation[Any]]] = {
     kind.operation: kind
-    for module in (operations, accounts, records)
+    for module in (operations, changes, accounts, records)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Operation) and hasattr(kind, "operation")
 }

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from moorage.core.state import BAD_REASONING, NO_IMAGES, OVERFLOW
+from moorage.core.state import BAD_REASONING, MANY_IMAGES, NO_IMAGES, OVERFLOW
 from moorage.core.text import clean, one_line, parse_json
 
 MAX_DETAIL_CHARACTERS = 400
@@ -19,6 +19,7 @@ _OVERFLOW = re.compile(
     r"|exceeds? the (model's )?context (window|length|size)|exceed_context_size|input is too long"
     r"|maximum prompt length|reduce the length of the messages|exceeds the maximum number of tokens"
     r"|exceeded model token limit|request_too_large|exceed context limit"
+    r"|greater than the context length|context length of only|context size has been exceeded|request too large for"
 )
 _QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credits)|usage_limit_reached|credit balance is too low|spend_limit"
@@ -29,6 +30,7 @@ _NO_IMAGES = re.compile(
     r"|(not support|unsupported|unknown variant|no endpoints found that support|not a|invalid|could not process)"
     r".{0,30}(image|vision|multi-?modal)"
 )
+_MANY_IMAGES = re.compile(r"too (many|much) (images|media)|at most \d+ image")
 _BAD_REASONING = re.compile(
     r"invalid .?signature.? in .?thinking|thinking.{0,40}blocks?.{0,80}cannot be modified|invalid_encrypted_content"
     r"|(corrupted|invalid) thought.?signature|thought.?signature is not valid|required .reasoning. item"
@@ -85,6 +87,8 @@ def _code(text: str, status: int | None) -> str:
         return OVERFLOW
     if status in (401, 403) or _BAD_KEY.search(text):
         return "unauthorized"
+    if _MANY_IMAGES.search(text):
+        return MANY_IMAGES
     if _BAD_REASONING.search(text):
         return BAD_REASONING
     if _NO_IMAGES.search(text):

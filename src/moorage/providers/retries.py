@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.state import BAD_REASONING, NO_IMAGES, OVERFLOW
+from moorage.core.state import BAD_REASONING, MANY_IMAGES, NO_IMAGES, OVERFLOW
 from moorage.core.text import mask, one_line
 from moorage.core.values import Failure
 from moorage.providers.errors import MAX_DETAIL_CHARACTERS, ProviderError
@@ -19,13 +19,14 @@ PATIENCE = 3  # times `max_retries`, for faults that end by themselves
 
 OUTAGES = ("unreachable", "rate_limited", "quota")
 FAULTS = ("server_error", "stream_cut", "stalled")
-MENDED_BY_US = (NO_IMAGES, BAD_REASONING, OVERFLOW, "token_expired")  # the next request differs
+MENDED_BY_US = (NO_IMAGES, MANY_IMAGES, BAD_REASONING, OVERFLOW, "token_expired")  # the next request differs
 
 
 def retry_delay(error: ProviderError, failures: Sequence[str], max_retries: int, *, has_answered: bool) -> float | None:
     """Seconds until the next try, or None to give up. `failures` are the codes of those before this one."""
     if error.code in MENDED_BY_US:
         return None if error.code in failures else 0
+    failures = [code for code in failures if (code in OUTAGES) == (error.code in OUTAGES)]
     if error.code == "unreachable" and not has_answered:  # more likely a wrong address than an outage
         allowed = min(max_retries, FEW_RETRIES)
     else:
@@ -56,6 +57,7 @@ def describe(error: ProviderError, endpoint: Endpoint, fix: str | None = None) -
         "rate_limited": (f"{server} is limiting requests", ""),
         OVERFLOW: (f"The conversation does not fit {endpoint.name}", ""),
         NO_IMAGES: (f"{endpoint.name} does not take images", ""),
+        MANY_IMAGES: (f"{endpoint.name} takes fewer images", ""),
         BAD_REASONING: (f"{endpoint.name} refused its earlier reasoning", ""),
         "stalled": (f"{server} went silent", f"for a slow model, raise the timeouts in [{table}]"),
         "stream_cut": (f"The answer from {server} broke off", ""),

@@ -8,7 +8,6 @@ from typing import Any
 
 import aiohttp
 
-from moorage.config.endpoint import Endpoint
 from moorage.core.errors import MoorageError
 from moorage.version import VERSION
 
@@ -17,11 +16,12 @@ class Routes:
     def __init__(self) -> None:
         self._pools: dict[tuple[str | None, str | None], aiohttp.ClientSession] = {}
 
-    async def to(self, endpoint: Endpoint, address: str) -> tuple[aiohttp.ClientSession, str | None]:
+    async def to(
+        self, address: str, proxy: str | None, ca_file: str | None
+    ) -> tuple[aiohttp.ClientSession, str | None]:
         """The pool for this address, and the HTTP proxy to name in the request."""
-        proxy = endpoint.proxy_for(address)
         socks = proxy if proxy and proxy.lower().startswith("socks") else None
-        ca_file = endpoint.ca_file if address.lower().startswith("https") else None
+        ca_file = ca_file if address.lower().startswith("https") else None
         if (socks, ca_file) not in self._pools:
             trust = await asyncio.to_thread(_trusting, ca_file) if ca_file else True
             if (socks, ca_file) not in self._pools:

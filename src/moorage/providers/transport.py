@@ -28,10 +28,10 @@ BRIEF_SECONDS = 30
 
 class Transport:
     def __init__(self) -> None:
-        self._routes = Routes()
+        self.routes = Routes()
 
     async def close(self) -> None:
-        await self._routes.close()
+        await self.routes.close()
 
     async def ask(
         self, endpoint: Endpoint, body: bytes, reply: Reply, on_silence: Callable[[float], None], *, stream: bool
@@ -81,7 +81,7 @@ class Transport:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         limit = endpoint.connection.connect_timeout_seconds
         try:
-            http, proxy = await self._routes.to(endpoint, address)
+            http, proxy = await self.routes.to(address, endpoint.proxy_for(address), endpoint.ca_file)
             async with http.request(
                 "GET" if body is None else "POST",
                 address,
@@ -153,7 +153,7 @@ class _Silence:
         period = min(SHOW_SILENCE_SECONDS, self.limit / 2)
         if silent >= period:
             self._show(silent)
-        self._timer = self._loop.call_later(min(self.limit - silent, period), self._check)
+        self._timer = self._loop.call_later(min(self.limit - silent, period - silent % period), self._check)
 
 
 async def _read(response: aiohttp.ClientResponse, reader: Reader, reply: Reply, silence: _Silence) -> None:

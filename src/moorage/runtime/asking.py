@@ -9,7 +9,7 @@ from moorage.core.prompt import refresh_context
 from moorage.core.sizes import breakdown
 from moorage.core.state import LONG_WAIT_SECONDS, NO_IMAGES, OVERFLOW, Turn
 from moorage.core.text import clean, clean_json
-from moorage.core.values import ToolCall
+from moorage.core.values import ToolCall, ToolSpec
 from moorage.providers.errors import ProviderError
 from moorage.providers.prices import price_of
 from moorage.providers.retries import FAULTS, FEW_RETRIES, OUTAGES, describe, retry_delay
@@ -23,7 +23,8 @@ class Asker:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._builder = RequestBuilder(session.load_blob)
-        self._compactor = Compactor(session)
+        self._compactor = Compactor(session, self._failure)
+        self._offered: tuple[ToolSpec, ...] | None = None
         self._prepared: tuple[Turn, str, Target] | None = None
 
     async def ask(self) -> None:
@@ -50,10 +51,26 @@ class Asker:
                 table = f'[connections.{endpoint.connection_name}.models."{endpoint.model_name}"]'
                 message = f"A cost limit needs a price, and that of {name} is unknown. Set `price` in {table}."
                 raise MoorageError("invalid_config", message)
-            tools = services.toolbox.specs(session.state.settings.tools)
+            self._prepared, self._offered = (turn, name, Target(endpoint, facts)), None
+            await self._warn()
+        if (tools := services.toolbox.specs(session.state.settings, session.state.loaded)) != self._offered:
             await session.commit(lambda state: refresh_context(state, tools, services.clock.now()))
-            self._prepared = (turn, name, Target(endpoint, facts))
+            self._offered = tools
         return self._prepared[2]
+
+    async def _warn(self) -> None:
+        session, warnings = self._session, {}
+        if untrusted := (await session.connections()).untrusted:
+            warnings["untrusted"] = f"{untrusted} is not in use. Read it, and run `moorage trust` to use it."
+        if session.state.settings.mode != "full" and not (guard := await session.guard()).backend:
+            warnings["no sandbox"] = (
+                f"There is no sandbox, so commands that may change things need approval. {guard.no_sandbox}"
+            )
+        await session.commit(
+            lambda state: [
+                ev.HostWarning(topic=key, text=text) for key, text in warnings.items() if key not in state.warned
+            ]
+        )
 
     def _message(self, attempt: Attempt) -> ev.AssistantMessage:
         state, reply = self._session.state, attempt.reply
@@ -87,17 +104,28 @@ class Asker:
         turn, fix = state.open_turn, None
         if error.code == NO_IMAGES and not self._builder.has_images:
             error.code = "refused"
+        failures = [code.rpartition(":")[2] for code in turn.failures]
         has_answered = endpoint.name in state.models_heard
-        delay = retry_delay(error, turn.failures, endpoint.connection.max_retries, has_answered=has_answered)
+        delay = retry_delay(error, failures, endpoint.connection.max_retries, has_answered=has_answered)
         if error.code == OVERFLOW and delay is None:
             (part, size), *_ = (parts := breakdown(state)).most_common(1)
             fix = f"of about {parts.total():,} tokens, the most ({size:,}) are {part}"
-        fallback = (await self._session.connections()).config.fallback_model
-        is_down = error.code in (*OUTAGES, *FAULTS, "model_not_found")
-        is_hopeless = delay is None or delay > LONG_WAIT_SECONDS or len(turn.failures) >= FEW_RETRIES
-        if fallback and fallback != endpoint.name and not turn.fallback and is_down and is_hopeless:
+        is_down = error.code in (*OUTAGES, *FAULTS, "model_not_found") and not turn.fallback
+        is_slow = delay is None or delay > LONG_WAIT_SECONDS or len(failures) >= FEW_RETRIES
+        if is_down and is_slow and (fallback := await self._fallback(endpoint.name, must_fit=delay is not None)):
             return attempt.finished("failed", describe(error, endpoint), 0, fallback)
         return attempt.finished("failed", describe(error, endpoint, fix), delay)
+
+    async def _fallback(self, failing: str, *, must_fit: bool) -> str | None:
+        """While the first model may yet answer, the history is not compacted just to suit the second."""
+        connections = await self._session.connections()
+        try:
+            spare = connections.endpoint(connections.config.fallback_model or failing)
+        except MoorageError:
+            return None
+        (facts,) = await self._session.services.facts.about([spare])
+        fits = facts.window is None or breakdown(self._session.state).total() < facts.window * 2 // 3
+        return spare.name if spare.name != failing and (fits or not must_fit) else None
 
 
 def _json(value: object) -> str | None:

@@ -86,6 +86,8 @@ class Attempt:
         if usage is None:
             was_refused = self.error is not None and self.error.code not in ("stream_cut", "stalled")
             return 0.0 if was_refused and not reply.has_begun else None
+        if reply.finish is None and reply.has_begun:
+            return None  # the count of output tokens comes last, and never came
         price = price_of(self.endpoint, self._facts, usage.prompt, now)
         return cost_of(price, usage) if price else None
 

@@ -1,6 +1,7 @@
 """Keeping the history within the model's window: when to compact, and the request for a summary."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from moorage.core import compaction
 from moorage.core import events as ev
@@ -8,8 +9,9 @@ from moorage.core.history import Said
 from moorage.core.sizes import entry_tokens, fixed_parts, text_tokens
 from moorage.core.state import OVERFLOW, State
 from moorage.core.text import clean
+from moorage.providers.errors import ProviderError
 from moorage.providers.formats import FORMATS
-from moorage.providers.retries import FAULTS, FEW_RETRIES, OUTAGES, describe, retry_delay
+from moorage.providers.retries import FAULTS, FEW_RETRIES, describe
 from moorage.providers.wire import Asking
 from moorage.runtime.attempt import Attempt, Target
 from moorage.runtime.session import Session
@@ -22,8 +24,10 @@ MAX_SUMMARY_TOKENS = 8192
 
 
 class Compactor:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(
+        self, session: Session, failure: Callable[[Attempt, ProviderError], Awaitable[ev.ModelFinished]]
+    ) -> None:
+        self._session, self._failure = session, failure
         self._sized_at = -1
         self._fixed = 0
         self._totals = [0]  # the estimate of the first n entries
@@ -95,13 +99,14 @@ class Compactor:
             return
         summary, ending = None, attempt.finished("ok")
         if error := attempt.error:
-            failures = [code.partition(":")[2] for code in state.open_turn.failures if code.startswith(KIND)]
-            delay = retry_delay(error, failures, min(endpoint.connection.max_retries, FEW_RETRIES), has_answered=True)
-            is_passing = delay is not None and error.code in (*OUTAGES, *FAULTS, "token_expired")
-            ending = attempt.finished("failed", describe(error, endpoint), delay if is_passing else 0)
-            if is_passing:
+            # Only a fault of this very request is worth losing history for. An outage is waited out, or fails the turn.
+            tries = sum(code.startswith(KIND) for code in state.open_turn.failures)
+            is_lost = error.code in (OVERFLOW, "refused") or (error.code in FAULTS and tries >= FEW_RETRIES)
+            if not is_lost or state.open_turn.kind == "compact":
+                ending = await self._failure(attempt, error)
                 await session.commit(lambda _: [ending])
                 return
+            ending = attempt.finished("failed", describe(error, endpoint), 0)
         elif attempt.reply.finish != "filtered":
             summary = clean("".join(attempt.reply.text))
         compacted = await asyncio.to_thread(compaction.conclude, planned, list(state.history), summary)

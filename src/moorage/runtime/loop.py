@@ -7,6 +7,7 @@ between actions, so it can be cut off anywhere and started again.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from moorage.core import events as ev
@@ -17,6 +18,7 @@ from moorage.core.actions import (
     Record,
     RunCalls,
     StopCalls,
+    TakeCheckpoint,
     fail_turn,
     next_action,
     overdue,
@@ -25,6 +27,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.state import State
 from moorage.core.values import Failure
 from moorage.runtime.asking import Asker
+from moorage.runtime.checkpointing import take_checkpoint
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.packing import Damaged
@@ -82,7 +85,7 @@ class Loop:
             if self._failing and state.turn and state.turn.id == self._failing[0] and not state.turn.ending:
                 return fail_turn(state, self._failing[1])
             action = self.next_action()
-            is_closing = state.turn is not None and isinstance(action, Record | StopCalls)
+            is_closing = state.turn is not None and isinstance(action, Record | StopCalls | TakeCheckpoint)
             if self._services.activity.is_draining and not is_closing:
                 action = None  # the next host goes on from here
             return action.events if isinstance(action, Record) else []
@@ -106,21 +109,24 @@ class Loop:
 
     async def _perform(self, action: Action) -> None:
         session, toolbox = self.session, self._services.toolbox
+        checkpoint = partial(take_checkpoint, session)
         match action:
+            case TakeCheckpoint():
+                await checkpoint()
             case AskModel():
                 await self._asker.ask()
             case Pause(until):
                 await self._services.clock.sleep_until(until)
             case RunCalls(call_ids):
-                await _together([CallRunner(session, toolbox, call_id).run() for call_id in call_ids])
+                await _together([CallRunner(session, toolbox, call_id, checkpoint).run() for call_id in call_ids])
             case StopCalls(call_ids):
-                await _together([CallRunner(session, toolbox, call_id).stop() for call_id in call_ids])
+                await _together([CallRunner(session, toolbox, call_id, checkpoint).stop() for call_id in call_ids])
             case Record():
                 raise AssertionError("a record is committed as it is decided")
 
     def _is_superseded(self, action: Action) -> bool:
         turn = self.session.state.turn
-        if isinstance(action, StopCalls):
+        if isinstance(action, StopCalls | TakeCheckpoint):
             return False
         if turn is None or turn.ending:
             return True

@@ -34,7 +34,7 @@ class RequestBuilder:
         assert state.context is not None
         wire, context = FORMATS[endpoint.api], state.context
         sees_images = endpoint.model.images and endpoint.name not in state.models_without_images
-        audience = Audience(endpoint.name, sees_images, state.rewritten_seq, state.unsigned_seq)
+        audience = Audience(endpoint.name, sees_images, state.rewritten_seq, state.unsigned_seq, state.imageless_seq)
         if self._encoded_for != (target := (audience, endpoint.api, endpoint.provider_id)):
             self._encoded_for, self._done, self._entries, self._size = target, 0, [], 0
             self._ends_in_results = self.has_images = False

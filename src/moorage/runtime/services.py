@@ -3,9 +3,11 @@ import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from moorage.config.endpoint import Connections
-from moorage.config.loader import load_config
+from moorage.config.loader import load_config, overlay_config
+from moorage.config.project import project_file, project_folder
 from moorage.config.schema import Config
 from moorage.core.errors import MoorageError
 from moorage.keeper.link import KeeperLink
@@ -18,6 +20,8 @@ from moorage.runtime.facts import FactBook
 from moorage.store.environments import Environments
 from moorage.store.index import Index
 from moorage.store.log import Log
+from moorage.store.projects import Projects
+from moorage.tools.sandboxing import Sandboxes
 from moorage.tools.toolbox import Toolbox
 
 MIN_SECRET_CHARACTERS = 12  # a local server's key is often a word such as "ollama", which must stay readable
@@ -35,6 +39,8 @@ class Services:
     transport: Transport
     credentials: Credentials
     facts: FactBook
+    projects: Projects
+    sandboxes: Sandboxes
     toolbox: Toolbox
     activity: Activity
     clock: Clock
@@ -43,11 +49,20 @@ class Services:
         """The configuration as it is on disk now."""
         return await asyncio.to_thread(load_config, self.root.config)
 
-    async def connections(self, environment: Mapping[str, str] | None) -> Connections:
-        """With no environment, the host's own."""
-        file, vault = self.root.config, self.credentials.vault
-        config, stored = await asyncio.to_thread(lambda: (load_config(file), vault.read()))
-        return Connections(config, file, os.environ if environment is None else environment, set(stored.entries))
+    async def connections(self, environment: Mapping[str, str] | None, cwd: str | None = None) -> Connections:
+        """With no environment, the host's own. With `cwd`, its project's configuration too, if that is trusted."""
+
+        def read() -> Connections:
+            file, untrusted = self.root.config, None
+            own = project_file(Path(cwd), file) if cwd else None
+            if own and cwd and self.projects.get(str(project_folder(Path(cwd)))).trusted == own.digest:
+                config = overlay_config(file, own.content, own.path)
+            else:
+                config, untrusted = load_config(file), own.path if own else None
+            stored = set(self.credentials.vault.read().entries)
+            return Connections(config, file, os.environ if environment is None else environment, stored, untrusted)
+
+        return await asyncio.to_thread(read)
 
     async def secrets(self, environment: Mapping[str, str]) -> list[str]:
         """Every model key that a session with this environment could come across, the longest first."""

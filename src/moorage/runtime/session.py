@@ -6,8 +6,7 @@ So the state never runs ahead of the disk, and what a decision checked still hol
 
 import asyncio
 import contextlib
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import msgspec
@@ -21,12 +20,13 @@ from moorage.core.state import State, apply
 from moorage.core.text import mask
 from moorage.core.values import Settings
 from moorage.runtime.feed import Feed
+from moorage.runtime.guarding import Surroundings, guard_of, survey
 from moorage.runtime.services import Services
 from moorage.store.database import StoreError
 from moorage.store.log import Commit, Receipt
 from moorage.store.packing import Damaged
 from moorage.store.requests import Sent
-from moorage.workspace.scope import Scope
+from moorage.tools.guard import Guard
 
 R = TypeVar("R")
 Decide = Callable[[State], list[ev.Event]]
@@ -55,6 +55,7 @@ class Session:
         self._changed = asyncio.Event()
         self._environment: dict[str, str] | None = None
         self._connections: Connections | None = None
+        self._surveyed: tuple[Settings, Surroundings] | None = None
         self._secrets: list[str] | None = None
         self._last_sent: Sent | None = None
 
@@ -117,6 +118,13 @@ class Session:
             await self._append(events, blobs, None, ticket.receipt(result))
             return result
 
+    async def slow_command(self, ticket: Ticket, act: Callable[[State], Awaitable[tuple[list[ev.Event], R]]]) -> R:
+        """The same, for one that must act on the world while no turn can start."""
+        async with self.lock:
+            events, result = await act(self._open_state())
+            await self._append(events, (), None, ticket.receipt(result))
+            return result
+
     async def changed(self) -> None:
         """Returns at the next commit or fault."""
         await self._changed.wait()
@@ -136,7 +144,7 @@ class Session:
     async def connections(self) -> Connections:
         """Read once a turn, so that edits apply from the next."""
         if self._connections is None or self.state.turn is None:
-            connections = await self.services.connections(await self.environment())
+            connections = await self.services.connections(await self.environment(), self.state.cwd)
             if self.state.turn is None:
                 return connections
             self._connections = connections
@@ -153,15 +161,11 @@ class Session:
             await self.services.environments.save(self.state.id, environment)
             self._environment = environment
 
-    def scope(self) -> Scope:
-        root, state = self.services.root, self.state
-        return Scope(
-            cwd=Path(state.cwd),
-            home=(self._environment or {}).get("HOME", ""),
-            folders=tuple(map(Path, (state.cwd, *state.settings.add_dirs))),
-            outputs=root.outputs / state.id,
-            private=(*root.private_folders, root.backups, root.registration, root.config, root.vault.parent),
-        )
+    async def guard(self) -> Guard:
+        connections = await self.connections()
+        while self._surveyed is None or self._surveyed[0] != self.state.settings:
+            self._surveyed = (self.state.settings, await survey(self.services, self.state, await self.environment()))
+        return guard_of(self.state, self._surveyed[1], connections)
 
     async def load_blob(self, name: str) -> bytes:
         return await self.services.log.blob(name)
@@ -200,7 +204,7 @@ class Session:
             if isinstance(event, ev.ModelFinished | ev.ToolFinished):
                 self.feed.forget(event.request_id if isinstance(event, ev.ModelFinished) else event.call_id)
             elif isinstance(event, ev.TurnStarted):
-                self._connections = self._secrets = None
+                self._connections = self._secrets = self._surveyed = None
             if ev.is_progress(event):
                 self.services.keeper.note_progress()
         self._signal()

@@ -13,12 +13,14 @@ from weakref import WeakValueDictionary
 from moorage.core.commands import require_idle
 from moorage.core.errors import MoorageError
 from moorage.core.values import Settings
+from moorage.runtime.checkpointing import checkpoints_of
 from moorage.runtime.loop import Loop
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session, Ticket
 from moorage.store.database import StoreError
 from moorage.store.log import Receipt
 from moorage.store.packing import Damaged
+from moorage.workspace.errors import Problem
 
 KEPT_LOADED = 32
 
@@ -82,10 +84,14 @@ class Sessions:
                 require_idle(session_id, loop.session.state.status)
             else:
                 require_idle(session_id, (await services.index.find(session_id)).status)
+            cwd = (await services.index.find(session_id)).cwd
             await services.log.delete(session_id, receipt)
             self._close(session_id, MoorageError("not_found", f"Session {session_id} was deleted."))
         await asyncio.to_thread(services.environments.delete, session_id)
-        await asyncio.to_thread(shutil.rmtree, services.root.outputs / session_id, ignore_errors=True)
+        for folder in (services.root.outputs, services.root.work, services.sandboxes.berth(session_id).parent):
+            await asyncio.to_thread(shutil.rmtree, folder / session_id, ignore_errors=True)
+        with contextlib.suppress(Problem, OSError):
+            await asyncio.to_thread(lambda: checkpoints_of(services, cwd).forget(session_id))
 
     def _gate(self, session_id: str) -> asyncio.Lock:
         return self._gates.setdefault(session_id, asyncio.Lock())

@@ -4,7 +4,7 @@ The export format is JSON Lines: a header, then the events, the requests and the
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import apsw
@@ -14,6 +14,7 @@ from msgspec import Struct
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import State
+from moorage.core.text import mask
 from moorage.store.log import Commit, Receipt, decode_event, events_between, fold_events, session_key, write_commit
 from moorage.store.packing import Damaged, digest, get_blob, pack, unpack
 
@@ -75,8 +76,8 @@ def write_copy(db: apsw.Connection, copy: Copy, state: State, receipt: Receipt) 
         db.execute("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", values)
 
 
-def export_lines(copy: Copy, secrets: Iterable[str]) -> Iterator[bytes]:
-    """The stored content of an edited file is left out if it holds a key. Nothing else can."""
+def export_lines(copy: Copy, secrets: Sequence[str]) -> Iterator[bytes]:
+    """A blob that holds a key is left out, and a key that was logged before it was known as one is masked."""
     hidden = [secret.encode() for secret in secrets]
     lines = [
         *(Line(event=event) for event in copy.events),
@@ -84,7 +85,7 @@ def export_lines(copy: Copy, secrets: Iterable[str]) -> Iterator[bytes]:
         *(Line(blob=blob) for blob in copy.blobs if not any(secret in blob for secret in hidden)),
     ]
     for line in (Header(FORMAT, FORMAT_VERSION, copy.id), *lines, Line(end=len(lines))):
-        yield msgspec.json.encode(line) + b"\n"
+        yield mask(msgspec.json.encode(line).decode(), secrets).encode() + b"\n"
 
 
 def read_export(path: Path) -> Copy:

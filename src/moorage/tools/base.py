@@ -13,7 +13,9 @@ from typing import Any, ClassVar, Generic, TypeVar, get_args
 from msgspec import Struct
 
 from moorage.core.permissions import Access
+from moorage.core.rules import Subject
 from moorage.core.values import Answer, Question, Value
+from moorage.tools.guard import Guard
 from moorage.workspace.images import Picture
 from moorage.workspace.scope import Scope
 
@@ -26,14 +28,19 @@ class Call(Struct, frozen=True, kw_only=True):
 
     id: str
     session_id: str
-    scope: Scope
+    guard: Guard
     environment: Mapping[str, str]
     answer: Answer | None
     is_resumed: bool
-    is_unrestricted: bool
     held: AsyncExitStack
     load_blob: Callable[[str], Awaitable[bytes]]
     show_output: Callable[[str], None]
+    ask_midway: Callable[[Subject, str], Awaitable[bool]]
+    current_guard: Callable[[], Awaitable[Guard]]
+
+    @property
+    def scope(self) -> Scope:
+        return self.guard.scope
 
 
 class Plan(Struct, Generic[I], frozen=True, kw_only=True):
@@ -42,6 +49,7 @@ class Plan(Struct, Generic[I], frozen=True, kw_only=True):
     title: str
     intent: I
     access: Access | None = None
+    asks: str | None = None  # the kind of interaction that must come first, in any mode
     questions: tuple[Question, ...] = ()
     detail: str = ""
     fingerprint: str = ""
@@ -53,6 +61,7 @@ class Result(Struct, frozen=True):
     status: str = "ok"
     pictures: tuple[Picture, ...] = ()
     diff: str = ""
+    loaded: str | None = None
 
 
 class NoIntent(Value, frozen=True):
@@ -63,7 +72,9 @@ class Tool(Generic[A, I]):
     """Subclasses name their arguments and their intent as the type parameters."""
 
     name: ClassVar[str]
-    description: ClassVar[str]
+    description: str
+    group: ClassVar[str | None] = None  # it is offered once `load_tools` has brought this in
+    only_in_mode: ClassVar[str | None] = None
     runs_in_parallel: ClassVar[bool] = False
     arguments: type[A]
     intent: type[I]

@@ -13,7 +13,6 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from moorage.core.permissions import Access
 from moorage.core.text import clean, count
 from moorage.core.values import Value
 from moorage.store.packing import digest
@@ -53,11 +52,13 @@ class ChangeTool(Tool[F, Change]):
         raise NotImplementedError
 
     async def prepare(self, arguments: F, call: Call) -> Plan[Change]:
-        path = await asyncio.to_thread(call.scope.resolve, arguments.path)
+        path = await asyncio.to_thread(call.scope.locate, arguments.path, writing=True)
         if clean(str(path)) != str(path):
             raise Problem("its real name is not valid UTF-8. Use a command for it")
         await self._lock(path, call)
-        access = Access("edit", call.scope.beyond(path, writing=True))
+        access = call.guard.path_access(arguments.path, path, writing=True)
+        if call.guard.judge(access).action == "refuse":  # it is not even read
+            return Plan(title=call.scope.show(path), intent=Change(str(path), None, "", ""), access=access)
 
         def plan() -> Plan[Change]:
             name = call.scope.show(path)
@@ -65,8 +66,8 @@ class ChangeTool(Tool[F, Change]):
             try:
                 after, summary = self.change(arguments, path, before)
             except Problem:
-                if access.outside and not call.is_unrestricted:  # the reason could quote a file not yet approved
-                    raise Problem(f"it does not apply to the file as it is. {access.outside} Read it first") from None
+                if access.beyond and call.guard.mode != "full":  # the reason could quote a file not yet approved
+                    raise Problem(f"it does not apply to the file as it is. {access.beyond} Read it first") from None
                 raise
             change = Change(str(path), None if before is None else digest(before), digest(after), summary)
             return Plan(

@@ -36,7 +36,7 @@ class AskUserQuestion(Tool[QuestionArguments, NoIntent]):
             )
             for asked in arguments.questions
         )
-        return Plan(title=one_line(questions[0].question, 160), intent=NoIntent(), questions=questions)
+        return Plan(title=one_line(questions[0].question, 160), intent=NoIntent(), asks="question", questions=questions)
 
     async def run(self, arguments: QuestionArguments, intent: NoIntent, call: Call) -> Result:
         assert call.answer is not None, "a call with questions is dispatched only once they are answered"

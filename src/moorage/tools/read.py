@@ -4,7 +4,6 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from moorage.core.permissions import Access
 from moorage.core.text import clean, suggestion
 from moorage.core.values import Value
 from moorage.tools.base import Call, Plan, Result, Tool
@@ -24,12 +23,12 @@ class Target(Value, frozen=True):
 
 
 async def plan_reading(written: str, call: Call, title: str = "") -> Plan[Target]:
-    path = await asyncio.to_thread(call.scope.resolve, written)
+    path = await asyncio.to_thread(call.scope.locate, written, writing=False)
     shown = call.scope.show(path)
     return Plan(
         title=shown if not title else title if shown == "." else f"{title} in {shown}",
         intent=Target(clean(str(path))),
-        access=Access("read", call.scope.beyond(path, writing=False)),
+        access=call.guard.path_access(written, path, writing=False),
         fingerprint=clean(str(path)),
     )
 

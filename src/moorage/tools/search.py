@@ -5,10 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from moorage.tools.base import Call, Plan, Result, Tool
+from moorage.core.rules import Subject
+from moorage.tools.base import A, Call, Plan, Result, Tool
 from moorage.tools.read import Target, plan_reading
+from moorage.tools.sandboxing import Sandboxes
 from moorage.workspace.errors import Problem
-from moorage.workspace.search import Found, find_files, find_text, glob_matcher
+from moorage.workspace.search import Found, Jail, find_files, find_text, glob_matcher
 
 MAX_CONTEXT_LINES = 50
 
@@ -20,10 +22,23 @@ class GlobArguments(Struct, frozen=True):
     path: Annotated[str, Meta(description="Folder to search")] = "."
 
 
-class Glob(Tool[GlobArguments, Target]):
+class SearchTool(Tool[A, Target]):
+    runs_in_parallel = True
+
+    def __init__(self, sandboxes: Sandboxes) -> None:
+        self._sandboxes = sandboxes
+
+    def _jail(self, call: Call) -> Jail:
+        """A search follows names as it goes, so only the sandbox can keep it in bounds."""
+        guard, backend = call.guard, call.guard.backend
+        return lambda folder: (
+            backend.viewer(self._sandboxes.layout(guard, is_read_only=True), folder) if backend else []
+        )
+
+
+class Glob(SearchTool[GlobArguments]):
     name = "Glob"
     description = "List the files that match a glob, such as src/**/*.py. Skips what .gitignore lists."
-    runs_in_parallel = True
 
     async def prepare(self, arguments: GlobArguments, call: Call) -> Plan[Target]:
         folder, pattern = _split(arguments)
@@ -35,7 +50,9 @@ class Glob(Tool[GlobArguments, Target]):
             raise Problem(f"{call.scope.show(folder)} is not a folder")
         pattern = _split(arguments)[1]
         matches = await asyncio.to_thread(glob_matcher, pattern)
-        found = await find_files(folder, lambda name: matches(name) and _is_open(folder, name, call), call.scope)
+        found = await find_files(
+            folder, lambda name: matches(name) and _is_open(folder, name, call), call.scope, self._jail(call)
+        )
         return _report(found, "No files match.")
 
 
@@ -55,10 +72,9 @@ class GrepArguments(Struct, frozen=True):
     context: Annotated[int, Meta(ge=0, le=MAX_CONTEXT_LINES, description="Lines around each match")] = 0
 
 
-class Grep(Tool[GrepArguments, Target]):
+class Grep(SearchTool[GrepArguments]):
     name = "Grep"
     description = "Search files for a regular expression; (?i) ignores case. Skips what .gitignore lists."
-    runs_in_parallel = True
 
     async def prepare(self, arguments: GrepArguments, call: Call) -> Plan[Target]:
         if "\0" in arguments.pattern:
@@ -76,14 +92,17 @@ class Grep(Tool[GrepArguments, Target]):
             arguments.context,
             lambda name: matches(name) and _is_open(target, name, call),
             call.scope,
+            self._jail(call),
         )
         return _report(found, "No matches.")
 
 
 def _is_open(folder: Path, name: str, call: Call) -> bool:
-    """A search of a folder that holds the root, such as a home folder, does not show the host's own files."""
-    path = f"{folder}/{name}/"
-    return not any(path.startswith(f"{own}/") and not folder.is_relative_to(own) for own in call.scope.private)
+    """A search shows no file that is denied, and none of the private ones that may lie below a home folder."""
+    path = f"{folder}/{name}"
+    closed = (own for own in call.scope.private if not folder.is_relative_to(own))
+    is_private = any(f"{path}/".startswith(f"{own}/") for own in closed)
+    return not is_private and not call.guard.rules.denying([Subject("Read", path)])
 
 
 def _report(found: Found, nothing: str) -> Result:

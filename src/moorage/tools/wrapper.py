@@ -15,7 +15,8 @@ import msgspec
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.permissions import Verdict, decide
+from moorage.core.permissions import Verdict
+from moorage.core.rules import Subject
 from moorage.core.state import OpenCall, State
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.core.values import Image, Interaction
@@ -23,9 +24,9 @@ from moorage.store.database import StoreError
 from moorage.store.packing import digest
 from moorage.tools.arguments import parse_arguments
 from moorage.tools.base import AnyTool, Call, Plan, Result
+from moorage.tools.guard import Guard
 from moorage.tools.toolbox import Toolbox
 from moorage.workspace.errors import Problem
-from moorage.workspace.scope import Scope
 
 MAX_RESULT_CHARACTERS = 60_000
 
@@ -38,7 +39,9 @@ class Owner(Protocol):
     @property
     def state(self) -> State: ...
 
-    def scope(self) -> Scope: ...
+    async def guard(self) -> Guard: ...
+
+    async def changed(self) -> None: ...
 
     async def environment(self) -> dict[str, str]: ...
 
@@ -58,8 +61,8 @@ class Owner(Protocol):
 
 
 class CallRunner:
-    def __init__(self, owner: Owner, toolbox: Toolbox, call_id: str) -> None:
-        self._owner = owner
+    def __init__(self, owner: Owner, toolbox: Toolbox, call_id: str, checkpoint: Callable[[], Awaitable[None]]) -> None:
+        self._owner, self._checkpoint = owner, checkpoint
         self._turn = owner.state.open_turn
         self._open: OpenCall = self._turn.calls[call_id]
         self._name = self._open.call.name
@@ -96,18 +99,23 @@ class CallRunner:
     async def _run(self, tool: AnyTool, call: Call) -> Result | None:
         """None if the call cannot go on yet."""
         if call.answer and not call.answer.allow:
-            refusal = "did not answer" if self._open.asked and self._open.asked.questions else "denied this call"
+            refusals = {"question": "did not answer", "plan": "did not accept the plan"}
+            refusal = refusals.get(self._open.asked.kind if self._open.asked else "", "denied this call")
             return Result(f"The user {refusal}. {call.answer.message}".strip(), "denied")
         arguments, unknown = parse_arguments(self._open.call.arguments, tool.arguments)
         if not call.is_resumed:
             plan = await tool.prepare(arguments, call)
-            verdict = self._authorise(plan)
+            verdict = self._authorise(plan, call.guard)
             if verdict.action == "refuse":
                 return Result(f"Denied. {verdict.reason}", "denied")
             if verdict.action == "ask":
-                await self._unless_ending(ev.InteractionOpened(interaction=self._interaction(plan, verdict.reason)))
+                opened = ev.InteractionOpened(interaction=self._interaction(plan, verdict.reason))
+                await self._unless_outdated(opened, call.guard)
                 return None
-            if not await self._unless_ending(self._dispatch(plan), plan.blobs):
+            changes = plan.access and plan.access.kind in ("edit", "command") and call.guard.mode != "read-only"
+            if changes and self._turn.before is None:
+                await self._checkpoint()
+            if not await self._unless_outdated(self._dispatch(plan), call.guard, plan.blobs):
                 return None
         result = await tool.run(arguments, self._intent(tool), call)
         if unknown:
@@ -115,9 +123,9 @@ class CallRunner:
             return msgspec.structs.replace(result, text=f"{result.text.rstrip()}\n{note}")
         return result
 
-    def _authorise(self, plan: Plan[Any]) -> Verdict:
-        verdict = decide(self._owner.state.settings.mode, plan.access) if plan.access else Verdict("allow")
-        if verdict.action == "refuse" or (verdict.action == "allow" and not plan.questions):
+    def _authorise(self, plan: Plan[Any], guard: Guard) -> Verdict:
+        verdict = guard.judge(plan.access) if plan.access else Verdict("allow")
+        if verdict.action == "refuse" or (verdict.action == "allow" and not plan.asks):
             return verdict
         if asked := self._open.asked:
             if asked.fingerprint != plan.fingerprint:
@@ -131,7 +139,7 @@ class CallRunner:
         return Interaction(
             id=new_id(12),
             session_id=self._owner.state.id,
-            kind="question" if plan.questions else "approval",
+            kind=plan.asks or "approval",
             title=plan.title,
             turn_id=self._turn.id,
             call_id=self._open.call.id,
@@ -140,7 +148,38 @@ class CallRunner:
             detail=mask(plan.detail, self._secrets),
             questions=plan.questions,
             fingerprint=plan.fingerprint,
+            rules=self._rules(plan),
         )
+
+    def _rules(self, plan: Plan[Any]) -> tuple[str, ...]:
+        if plan.access is None or mask(plan.detail, self._secrets) != plan.detail:
+            return ()
+        whole = [Subject("Bash", plan.detail.strip())] if plan.access.kind == "command" else []
+        return tuple(subject.as_rule() for subject in plan.access.needs or whole)
+
+    async def _ask_midway(self, subject: Subject, reason: str) -> bool:
+        """An approval for a call that is running already. It is withdrawn if the call ends first."""
+        owner, rule = self._owner, subject.as_rule()
+        if self._turn.limits.unattended or rule in self._turn.refused:
+            return False
+        asked = Interaction(
+            id=new_id(12),
+            session_id=owner.state.id,
+            kind="approval",
+            title=subject.text,
+            turn_id=self._turn.id,
+            tool=subject.family,
+            reason=reason,
+            rules=(rule,),
+        )
+        closed = ev.InteractionClosed(interaction_id=asked.id, answer=None)
+        try:
+            await owner.commit(lambda _: [] if self._turn.ending else [ev.InteractionOpened(interaction=asked)])
+            while asked.id in owner.state.interactions:
+                await owner.changed()
+        finally:
+            await owner.commit(lambda state: [closed] if asked.id in state.interactions else [])
+        return rule in owner.state.allowed
 
     def _dispatch(self, plan: Plan[Any]) -> ev.Event:
         intent = msgspec.to_builtins(plan.intent)
@@ -153,8 +192,11 @@ class CallRunner:
         assert self._open.dispatch is not None
         return msgspec.convert(self._open.dispatch.intent, tool.intent)
 
-    async def _unless_ending(self, event: ev.Event, blobs: tuple[bytes, ...] = ()) -> bool:
-        return await self._owner.commit(lambda _: [] if self._turn.ending else [event], blobs=blobs)
+    async def _unless_outdated(self, event: ev.Event, guard: Guard, blobs: tuple[bytes, ...] = ()) -> bool:
+        """False if the turn was stopped, or its mode changed, since the call was judged."""
+        return await self._owner.commit(
+            lambda state: [] if self._turn.ending or state.settings.mode != guard.mode else [event], blobs=blobs
+        )
 
     async def _describe(self, held: AsyncExitStack) -> Call:
         owner, call_id = self._owner, self._open.call.id
@@ -162,11 +204,12 @@ class CallRunner:
         return Call(
             id=call_id,
             session_id=owner.state.id,
-            scope=owner.scope(),
+            guard=await owner.guard(),
             environment=await owner.environment(),
             answer=self._open.answer,
             is_resumed=self._open.dispatch is not None,
-            is_unrestricted=owner.state.settings.mode == "full",
+            ask_midway=self._ask_midway,
+            current_guard=owner.guard,
             held=held,
             load_blob=owner.load_blob,
             show_output=partial(owner.show, call_id, "output"),
@@ -191,5 +234,6 @@ class CallRunner:
             text=clean(head_and_tail(mask(result.text, self._secrets), MAX_RESULT_CHARACTERS)),
             images=tuple(Image(media_type=p.media_type, blob=digest(p.data)) for p in result.pictures),
             diff=mask(result.diff, self._secrets),
+            loaded=result.loaded,
         )
         await self._owner.commit(lambda _: [event], blobs=tuple(picture.data for picture in result.pictures), then=then)

@@ -7,6 +7,7 @@ A file is changed in place, which keeps its mode, owner and links. So a crash ca
 import contextlib
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,10 +16,50 @@ from moorage.workspace.errors import Problem
 MAX_EDITED_BYTES = 64 << 20
 BLOCK_BYTES = 512  # no disk tears a write more finely
 
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+@contextlib.contextmanager
+def parent_of(path: Path, *, create: bool = False) -> Iterator[int]:
+    """The folder of a real path, opened one name at a time with no link followed.
+
+    So what is opened is what was authorised, even if a command has since put a link in the way.
+    """
+    folder = os.open("/", _FOLDER)
+    try:
+        for name in path.parent.parts[1:]:
+            if create and not _has(folder, name):
+                os.mkdir(name, dir_fd=folder)
+                _sync(folder)
+            folder, outer = os.open(name, _FOLDER, dir_fd=folder), folder
+            os.close(outer)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def _has(folder: int, name: str) -> bool:
+    try:
+        return bool(os.stat(name, dir_fd=folder, follow_symlinks=False))
+    except FileNotFoundError:
+        return False
+
+
+def _sync(folder: int) -> None:
+    with contextlib.suppress(OSError):  # some file systems cannot sync a folder
+        descriptor = os.open(".", os.O_RDONLY, dir_fd=folder)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
 
 def open_regular(path: Path, flags: int = os.O_RDONLY) -> BinaryIO:
     """Opens a real path. A pipe or a device could block for ever, so only a regular file will do."""
-    descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY, 0o666)
+    with parent_of(path, create=bool(flags & os.O_CREAT)) as folder:
+        descriptor = os.open(
+            path.name or ".", flags | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY, 0o666, dir_fd=folder
+        )
     mode = os.fstat(descriptor).st_mode
     if not stat.S_ISREG(mode):
         os.close(descriptor)
@@ -38,24 +79,19 @@ def read_whole(path: Path) -> bytes | None:
         return file.read()
 
 
-def overwrite(path: Path, before: bytes | None, after: bytes) -> None:
+def overwrite(path: Path, before: bytes | None, after: bytes, *, executable: bool | None = None) -> None:
     """Returns once `after` is on disk. If that fails, `before` is put back."""
-    created = [path, *(folder for folder in path.parents if not folder.exists())] if before is None else []
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open_regular(path, os.O_RDWR | os.O_CREAT) as file:
+    with open_regular(path, os.O_RDWR | os.O_CREAT) as file, parent_of(path) as folder:
         try:
             _fill(file, after)
         except OSError:
             with contextlib.suppress(OSError):
-                path.unlink() if before is None else _fill(file, before)
+                os.unlink(path.name, dir_fd=folder) if before is None else _fill(file, before)
             raise
-    for entry in created:
-        with contextlib.suppress(OSError):  # some file systems cannot sync a folder
-            descriptor = os.open(entry.parent, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        if executable not in (None, bool((mode := os.fstat(file.fileno()).st_mode) & 0o100)):
+            os.fchmod(file.fileno(), mode | (mode & 0o444) >> 2 if executable else mode & ~0o111)
+        if before is None:
+            _sync(folder)
 
 
 def _fill(file: BinaryIO, data: bytes) -> None:

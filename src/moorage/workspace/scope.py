@@ -14,39 +14,74 @@ from moorage.workspace.readers import descends
 
 MAX_GLOB_MATCHES = 1000
 MAX_FOLDERS = 32
+TMP = Path("/tmp")
 
 
-class Scope(Struct, frozen=True):
-    """`folders` are the session's own, `outputs` is only to read, and `private` is the host's, wherever it lies."""
+class Scope(Struct, frozen=True, kw_only=True):
+    """`folders` and `temp` are the session's own, and `outputs` is only to read. `private` is closed, wherever it lies.
+
+    With `has_own_tmp`, the session's /tmp is `temp`, except for the entries in `shared_tmp`. `nested` are the
+    `.git` of repositories below the workspace.
+    """
 
     cwd: Path
     home: str
     folders: tuple[Path, ...]
     outputs: Path
     private: tuple[Path, ...]
+    temp: Path | None = None
+    has_own_tmp: bool = False
+    shared_tmp: tuple[Path, ...] = ()
+    nested: tuple[Path, ...] = ()
+
+    def absolute(self, written: str, base: Path | None = None) -> Path:
+        """With no link followed."""
+        return Path(os.path.normpath(self._joined(written, base)))
 
     def resolve(self, written: str, base: Path | None = None) -> Path:
-        if "\0" in written:
-            raise Problem("a path cannot hold a NUL character")
-        if self.home and (written == "~" or written.startswith("~/")):
-            written = self.home + written[1:]
-        return Path(os.path.realpath((base or self.cwd) / written))
+        return Path(os.path.realpath(self._joined(written, base)))
+
+    def locate(self, written: str, *, writing: bool) -> Path:
+        """The file that a command would mean by this name, or the machine's own in /tmp if the session has none."""
+        path = self.resolve(written)
+        if (
+            self.temp
+            and self.has_own_tmp
+            and path.is_relative_to(TMP)
+            and not any(map(path.is_relative_to, self.shared_tmp))
+        ):
+            own = self.resolve(str(self.temp / path.relative_to(TMP)))
+            is_ours = path.is_relative_to(self.outputs) or path.is_relative_to(self.temp)
+            return own if not is_ours and (os.path.lexists(own) or (writing and not os.path.lexists(path))) else path
+        return path
 
     def show(self, path: Path) -> str:
+        if self.temp and self.has_own_tmp and path.is_relative_to(self.temp):
+            return clean(str(TMP / path.relative_to(self.temp)))
         return clean(str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path))
+
+    def barred(self, path: Path, *, writing: bool) -> str | None:
+        """Why no approval opens a real path, if none does."""
+        if not self._is_own(path, writing) and any(map(path.is_relative_to, self.private)):
+            return f"{clean(str(path))} holds credentials or Moorage's own files."
+        if writing and ".git" in map(str.lower, path.parts):
+            return f"{self.show(path)} is one of git's own files, which can make git run commands."
+        return None
 
     def beyond(self, path: Path, *, writing: bool) -> str | None:
         """Why a real path is not free to use, if it is not."""
-        if not writing and path.is_relative_to(self.outputs):
-            return None
-        if any(map(path.is_relative_to, self.private)):
-            return f"{clean(str(path))} is one of Moorage's own files."
-        homes = [folder for folder in self.folders if path.is_relative_to(folder)]
-        if not homes:
-            return f"{clean(str(path))} is outside the workspace."
-        if writing and all(".git" in map(str.lower, path.relative_to(folder).parts) for folder in homes):
-            return f"{self.show(path)} is one of git's own files, which can make git run commands."
-        return None
+        if self._is_own(path, writing) or any(map(path.is_relative_to, self.folders)):
+            return self.barred(path, writing=writing)
+        return f"{clean(str(path))} is outside the workspace."
+
+    def _is_own(self, path: Path, writing: bool) -> bool:
+        return bool(self.temp and path.is_relative_to(self.temp)) or (not writing and path.is_relative_to(self.outputs))
+
+    def _joined(self, written: str, base: Path | None) -> Path:
+        if "\0" in written:
+            raise Problem("a path cannot hold a NUL character")
+        is_in_home = self.home and (written == "~" or written.startswith("~/"))
+        return (base or self.cwd) / (self.home + written[1:] if is_in_home else written)
 
     def beyond_for_commands(self, commands: Sequence[Sequence[str]]) -> str | None:
         """The same for read-only commands: any word that names an existing file counts as reading it."""
@@ -55,14 +90,14 @@ class Scope(Struct, frozen=True):
             if program in ("echo", "printf"):
                 continue
             values = (word.partition("=")[2] if word.startswith("--") else word for word in words)
-            paths = [path for word in values for base in bases for path in self._named(word, base)]
+            paths = [path for word in values for base in bases for path in self.named(word, base)]
             for path in paths:
                 if path != Path(os.devnull) and (reason := self.beyond(path, writing=False)):
                     return reason
             if descends([program, *words]) and any(
                 own.is_relative_to(p) for own in self.private for p in [*paths, *bases]
             ):
-                return "It could read Moorage's own files, which lie below here."
+                return "It could read credentials or Moorage's own files, which lie below here."
             if program == "git" and any(map(_may_be_in_a_bare_repository, bases)):
                 return "Git could take its configuration from ordinary files here, and that can run commands."
             if program == "cd":
@@ -71,7 +106,7 @@ class Scope(Struct, frozen=True):
                     return "It changes folder too often to tell what it reads."
         return None
 
-    def _named(self, word: str, base: Path) -> list[Path]:
+    def named(self, word: str, base: Path) -> list[Path]:
         word = self.home + word[1:] if word.partition("/")[0] == "~" else word
         names = [word, *islice(glob.iglob(word, root_dir=base), MAX_GLOB_MATCHES)]  # noqa: PTH207
         return [self.resolve(name, base) for name in names if name and os.path.exists(base / name)]  # noqa: PTH110

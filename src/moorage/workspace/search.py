@@ -26,6 +26,8 @@ READ_BYTES = 1 << 16
 # `--glob` would let in files that .gitignore shuts out, so patterns are matched here instead.
 _COMMON = ("--no-config", "--hidden", "--glob=!.git", "--null", "--no-messages")
 
+Jail = Callable[[Path], Sequence[str]]  # what to put before a program that searches this folder
+
 
 class Line(Struct, frozen=True, order=True):
     """A match or, with no `match_at`, a line of context. Offsets are in bytes from the file's start."""
@@ -63,9 +65,9 @@ def glob_matcher(pattern: str) -> Callable[[str], bool]:
     return matcher.match
 
 
-async def find_files(folder: Path, matches: Callable[[str], bool], scope: Scope) -> Found:
+async def find_files(folder: Path, matches: Callable[[str], bool], scope: Scope, jail: Jail) -> Found:
     names: list[str] = []
-    async with contextlib.aclosing(_run(["--files"], folder, scope.cwd, b"\0")) as batches:
+    async with contextlib.aclosing(_run(["--files"], folder, scope.cwd, jail, b"\0")) as batches:
         async for batch in batches:
             names += filter(matches, map(os.fsdecode, batch))
             if len(names) > MAX_FILES:
@@ -73,7 +75,9 @@ async def find_files(folder: Path, matches: Callable[[str], bool], scope: Scope)
     return Found([scope.show(folder / name) for name in sorted(names)[:MAX_FILES]], len(names) <= MAX_FILES)
 
 
-async def find_text(target: Path, pattern: str, context: int, matches: Callable[[str], bool], scope: Scope) -> Found:
+async def find_text(
+    target: Path, pattern: str, context: int, matches: Callable[[str], bool], scope: Scope, jail: Jail
+) -> Found:
     is_folder = await asyncio.to_thread(target.is_dir)
     folder = target if is_folder else target.parent
     arguments = [
@@ -84,7 +88,7 @@ async def find_text(target: Path, pattern: str, context: int, matches: Callable[
     ]
     lines: list[Line] = []
     hits = size = 0
-    async with contextlib.aclosing(_run(arguments, folder, scope.cwd, b"\n")) as batches:
+    async with contextlib.aclosing(_run(arguments, folder, scope.cwd, jail, b"\n")) as batches:
         async for batch in batches:
             for line in filter(None, map(_parse, batch)):
                 if not matches(line.path):
@@ -138,12 +142,19 @@ def _ignoring(folder: Path, workspace: Path) -> list[str]:
 
 
 async def _run(
-    arguments: Sequence[str], folder: Path, workspace: Path, separator: bytes
+    arguments: Sequence[str], folder: Path, workspace: Path, jail: Jail, separator: bytes
 ) -> AsyncGenerator[list[bytes]]:
     arguments = [*await asyncio.to_thread(_ignoring, folder, workspace), *arguments]
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        _ripgrep(), *_COMMON, *arguments, cwd=folder, stdin=asyncio.subprocess.DEVNULL, stdout=pipe, stderr=pipe
+        *await asyncio.to_thread(jail, folder),
+        _ripgrep(),
+        *_COMMON,
+        *arguments,
+        cwd=folder,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=pipe,
+        stderr=pipe,
     )
     assert process.stdout and process.stderr
     complaints = asyncio.create_task(process.stderr.read())
@@ -157,7 +168,7 @@ async def _run(
             yield rows
             await asyncio.sleep(0)  # a full pipe would otherwise keep the loop to ourselves
         said = (await complaints).decode(errors="replace").strip()
-        if await process.wait() == 2 and said and "No files were searched" not in said:
+        if await process.wait() and said and "No files were searched" not in said:
             raise Problem(said.removeprefix("rg: "))
     except TimeoutError:
         raise Problem(f"the search took more than {MAX_SECONDS} s. Narrow the path") from None

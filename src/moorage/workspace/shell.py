@@ -33,14 +33,23 @@ def _bash() -> "Language":
     return Language(tree_sitter_bash.language())
 
 
-def read_only_commands(script: str) -> list[list[str]] | None:
-    """The words of each simple command, if the whole script only reads."""
+def parse(script: str) -> "Node":
     from tree_sitter import Parser
 
-    if len(script) > MAX_PROVED_CHARACTERS or _UNCLEAR.search(script):
-        return None
-    root = Parser(_bash()).parse(script.encode()).root_node
-    if root.has_error:
+    return Parser(_bash()).parse(script.encode()).root_node
+
+
+def is_clear(script: str) -> bool:
+    return len(script) <= MAX_PROVED_CHARACTERS and not _UNCLEAR.search(script)
+
+
+def is_harmless_redirect(node: "Node") -> bool:
+    return bool(_HARMLESS_REDIRECT.fullmatch(node.text or b""))
+
+
+def read_only_commands(script: str) -> list[list[str]] | None:
+    """The words of each simple command, if the whole script only reads."""
+    if not is_clear(script) or (root := parse(script)).has_error:
         return None
     commands: list[list[str]] = []
     pending = [root]
@@ -60,7 +69,7 @@ def _redirect(node: "Node") -> list[str] | None:
     text = node.text or b""
     if source := _READ_REDIRECT.fullmatch(text):
         return None if source[1].startswith(b"/dev/") else ["cat", source[1].decode()]  # bash dials /dev/tcp
-    return [] if _HARMLESS_REDIRECT.fullmatch(text) else None
+    return [] if is_harmless_redirect(node) else None
 
 
 def _command(node: "Node") -> list[str] | None:

@@ -62,7 +62,7 @@ def demo(_: Namespace) -> Exit:
 
 
 class _Director:
-    """Approves the test command, and kills the host the first time that it runs."""
+    """Approves the test command where there is no sandbox, and kills the host the first time that it runs."""
 
     def __init__(self, root: Root, client: BlockingClient, view: View, project: Path) -> None:
         self._root, self._client, self._view, self._project = root, client, view, project

@@ -1,4 +1,4 @@
-"""`moorage sessions export` and `import`. The host writes the lossless format; the others are views of the events."""
+"""`moorage sessions export` and `import`. The host writes the lossless format; the others are made from it."""
 
 import json
 import re
@@ -11,12 +11,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from moorage import protocol as p
 from moorage.client import local_environment
 from moorage.core.text import parse_json
 from moorage.frontends.cli.inputs import absolute, connect
 from moorage.frontends.cli.output import print_json, say
 from moorage.frontends.cli.sessions import find_session
+from moorage.protocol.decoding import decode_event
 from moorage.version import VERSION
 
 ATIF_VERSION = "ATIF-v1.6"
@@ -27,12 +30,13 @@ Events = Iterable[p.Event | p.UnknownEvent]
 def export(args: Namespace) -> None:
     with connect() as client, tempfile.TemporaryDirectory() as folder:
         session = find_session(client, args.session)
-        if args.format == "moorage":
-            data = Path(client.call(p.SessionExport(session_id=session.id, path=f"{folder}/export")).path).read_bytes()
-        elif args.format == "markdown":
-            data = ("\n\n".join(_markdown(session, client.transcript(session.id))) + "\n").encode()
-        else:
-            data = (json.dumps(_atif(session, client.transcript(session.id)), indent=2) + "\n").encode()
+        data = Path(client.call(p.SessionExport(session_id=session.id, path=f"{folder}/export")).path).read_bytes()
+    lines = (msgspec.json.decode(line, type=dict[str, msgspec.Raw]) for line in data.split(b"\n")[:-1])
+    events = (decode_event(line["event"]) for line in lines if "event" in line)
+    if args.format == "markdown":
+        data = ("\n\n".join(_markdown(session, events)) + "\n").encode()
+    elif args.format == "atif":
+        data = (json.dumps(_atif(session, events), indent=2) + "\n").encode()
     if args.output in (None, "-"):
         sys.stdout.buffer.write(data)
     else:

@@ -6,6 +6,9 @@ import sys
 import termios
 from argparse import Namespace
 from collections.abc import Sequence
+from typing import Literal
+
+from msgspec.structs import replace
 
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
@@ -19,6 +22,12 @@ CHECK_SECONDS = 0.25
 
 _YES = ("allow", "yes", "y")
 _NO = ("deny", "no", "n")
+_LASTING: dict[str, Literal["session", "project"]] = {
+    "s": "session",
+    "session": "session",
+    "a": "project",
+    "always": "project",
+}
 
 
 def pending(args: Namespace) -> None:
@@ -42,6 +51,9 @@ def answer(args: Namespace) -> None:
             raise MoorageError("ambiguous", f"{args.id} starts more than one id. See `moorage pending`.")
         # With none open, the host can tell whether it was answered already or never existed.
         given = interpret(found[0], args.words) if found else Answer(allow=False)
+        given = replace(
+            given, scope="project" if args.always else "session" if args.for_session else given.scope, mode=args.mode
+        )
         client.call(InteractionAnswer(interaction_id=found[0].id if found else wanted, answer=given))
     say("Answered." if given.answers else "Allowed." if given.allow else "Denied.")
 
@@ -51,14 +63,18 @@ def describe(interaction: Interaction, view: View) -> None:
         _describe_question(question, view)
     if interaction.questions:
         return
-    if interaction.tool == "Bash":
+    if interaction.kind == "plan":
+        view.words(interaction.detail)
+        view.line("Carry out this plan? The session then leaves read-only mode.", "bold")
+    elif interaction.tool == "Bash":
         view.line("Run this command?", "bold")
         view.line("\n".join(f"  {line}" for line in interaction.detail.split("\n")))
     else:
         view.line(f"Allow {interaction.tool} {interaction.title}?" if interaction.tool else interaction.title, "bold")
         if interaction.detail:
             view.diff(interaction.detail)
-    view.line(interaction.reason, "dim")
+    if interaction.reason:
+        view.line(interaction.reason, "dim")
 
 
 def how_to_answer(interaction: Interaction) -> str:
@@ -77,6 +93,8 @@ def interpret(interaction: Interaction, words: Sequence[str]) -> Answer:
         return Answer(allow=True, answers=tuple(map(_choice, questions, words)))
     if first in _YES and len(words) == 1:
         return Answer(allow=True)
+    if first in _LASTING and len(words) == 1 and interaction.rules:
+        return Answer(allow=True, scope=_LASTING[first])
     if first in _NO:
         return Answer(allow=False, message=" ".join(words[1:]))
     if first in _YES or suggestion(first, _YES[:2]):
@@ -130,10 +148,11 @@ class Prompter:
     def _approval(self, interaction: Interaction) -> Answer:
         termios.tcflush(self._terminal, termios.TCIFLUSH)  # what was typed ahead approves nothing
         describe(interaction, self._view)
+        lasting = "for this [s]ession, [a]lways in this project, " if interaction.rules else ""
         while True:
             try:
                 return interpret(
-                    interaction, self._line(interaction, "[y]es, [n]o, or say what to do instead: ").split()
+                    interaction, self._line(interaction, f"[y]es, {lasting}[n]o, or say what to do instead: ").split()
                 )
             except MoorageError as error:
                 if error.code != "usage":

@@ -28,7 +28,7 @@ def login(args: Namespace) -> None:
             key = _ask_for_key(connection)
         found = client.call(p.ModelList(connection=connection.name, key=key, environment=local_environment()))
         for problem in found.problems:
-            if problem.code == "unauthorized":
+            if problem.code == "unauthorized" and "HTTP 403" not in problem.message:  # a restricted key may not list
                 raise MoorageError(problem.code, f"{problem.message.rpartition(': ')[0]}. Nothing was kept.")
             note(f"It could not be checked. {problem.message}")
         if key:
@@ -81,7 +81,7 @@ def _named(connections: Sequence[p.ConnectionInfo], name: str) -> p.ConnectionIn
 
 
 def _choose_connection(client: BlockingClient, name: str | None) -> p.ConnectionInfo:
-    connections = _connections(client)
+    connections, is_typed = _connections(client), name is not None
     if name is None:
         labels = [c.label + (" (set up)" if c.is_usable else "") for c in connections]
         chosen = _pick("Which provider", [*labels, OTHER], None, "Name one, as in `moorage login openai`.")
@@ -93,15 +93,15 @@ def _choose_connection(client: BlockingClient, name: str | None) -> p.Connection
             else chosen
         )
     connection = _named(connections, name)
-    if connection is None and not (_is_interactive() and re.fullmatch(r"[\w-]+", name)):
-        close = suggestion(name, (c.name for c in connections))
+    close = suggestion(name, (c.name for c in connections)) if is_typed else None
+    if connection is None and (close or not (_is_interactive() and re.fullmatch(r"[\w-]+", name))):
         hint = f"Did you mean {close}?" if close else f"Add [connections.{name}] with a base_url first."
         raise MoorageError("usage", f"There is no provider or connection {name}. {hint}")
     usual = connection.base_url if connection else None
     if connection is None or not usual or not (connection.needs_key or connection.is_usable):
         name = connection.name if connection else name
         if (address := _ask("Its address", usual, f"Set connections.{name}.base_url first.")) != usual:
-            _configure(client, ("connections", name, "base_url"), address)
+            _configure(client, ("connections", name, "base_url"), address if "://" in address else f"http://{address}")
     return _named(_connections(client), name) or _choose_connection(client, None)
 
 
@@ -127,6 +127,8 @@ def _choose_model(client: BlockingClient, connection: p.ConnectionInfo, served: 
         if current and not ours and not _ask(f"Use it in place of {current}? y or n", "n").lower().startswith("y"):
             return say(f"Use it with: moorage run -m {connection.name}/MODEL")
         default = _pick("Which model", served if len(served) <= LISTED_MODELS else [], default, "")
+        if len(served) > 1 and default not in served:
+            note(f"The server does not list {default}. See `moorage models {connection.name}`.")
     elif current or not default:
         return None
     _configure(client, ("model",), name := f"{connection.name}/{default}")

@@ -89,6 +89,7 @@ def build() -> Parser:
     top.add_argument("--version", action="version", version=f"moorage {VERSION}")
     _add_run(top)
     _add_session_commands(top)
+    _add_change_commands(top)
     _add_model_commands(top)
     _add_host_commands(top)
     return top
@@ -105,7 +106,7 @@ def _add_run(top: Parser) -> None:
     add("-C", "--cwd", metavar="DIR", help="the workspace (default: this folder)")
     add("--add-dir", metavar="DIR", action="append", default=[], help="one more folder that it may use")
     add("--image", metavar="FILE", action="append", default=[], help="attach an image")
-    add("--mode", type=lambda text: text.lower().replace("_", "-"), choices=MODES, help="what may run unasked")
+    add("--mode", type=_mode, choices=MODES, help="what may run unasked")
     add("--tools", metavar="A,B", help="offer exactly these tools")
     add("--max-steps", metavar="N", type=_whole_number(1), help="end the turn after N replies of the model")
     add("--max-cost", metavar="USD", type=_dollars, help="end the turn at the step that takes its cost to this")
@@ -161,6 +162,21 @@ def _add_session_commands(top: Parser) -> None:
     answer.add_argument("id", metavar="ID", help="its id or the id's start")
     about = "allow; deny, with an optional reason; or for each question, a text or an option's number"
     answer.add_argument("words", metavar="ANSWER", nargs="+", help=about)
+    answer.flag("--for-session", help="allow the same for the rest of the session")
+    answer.flag("--always", help="allow the same in this project from now on")
+    answer.add_argument("--mode", type=_mode, choices=MODES[1:], default="auto", help="the mode for an accepted plan")
+    mode = sessions.command("mode", "changes:mode", "Change a session's mode, even in mid-turn").session()
+    mode.add_argument("mode", metavar="MODE", type=_mode, choices=MODES, help=", ".join(MODES))
+
+
+def _add_change_commands(top: Parser) -> None:
+    diff = top.command("diff", "changes:diff", "Show a session's file changes, turn by turn").session().json()
+    diff.add_argument("--turn", metavar="N", type=_whole_number(1), help="only this turn's")
+    top.command("undo", "changes:undo", "Take back the last turn's file changes and conversation").session().json()
+    top.command("redo", "changes:redo", "Put back the turn that was last undone").session().json()
+    trust = top.command("trust", "changes:trust", "Use a project's own .moorage/config.toml, as it is now")
+    trust.add_argument("folder", metavar="DIR", nargs="?", help="the project (default: this folder)")
+    trust.flag("--revoke", help='withdraw the trust and the "always" approvals').json("only print the project's state")
 
 
 def _add_model_commands(top: Parser) -> None:
@@ -208,6 +224,10 @@ def _whole_number(least: int) -> Callable[[str], int]:
         return int(text)
 
     return convert
+
+
+def _mode(text: str) -> str:
+    return text.lower().replace("_", "-")
 
 
 def _dollars(text: str) -> float:

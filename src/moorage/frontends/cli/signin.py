@@ -23,7 +23,14 @@ def sign_in(client: BlockingClient, connection: p.ConnectionInfo, *, on_device: 
         note(f"Open {begun.url} and enter the code {begun.user_code}")
         client.call(p.OAuthFinish(flow_id=begun.flow_id))
         return
-    with _Callback(("127.0.0.1", connection.redirect_port), _Handler) as server:
+    try:
+        server = _Callback(("127.0.0.1", connection.redirect_port), _Handler)
+    except OSError as error:
+        setting = f"connections.{connection.name}.oauth.redirect_port"
+        raise MoorageError(
+            "invalid_config", f"Port {connection.redirect_port} ({setting}): {error.strerror}."
+        ) from None
+    with server:
         address = f"http://127.0.0.1:{server.server_port}/callback"
         begun = client.call(
             p.OAuthBegin(connection=connection.name, redirect_uri=address, environment=local_environment())

@@ -1,0 +1,87 @@
+"""`moorage diff`, `undo`, `redo`, `trust` and `sessions mode`."""
+
+import sys
+from argparse import Namespace
+
+from moorage import protocol as p
+from moorage.core.errors import MoorageError
+from moorage.core.text import count
+from moorage.frontends.cli.inputs import absolute, connect, session_named
+from moorage.frontends.cli.output import Exit, note, print_json, say
+from moorage.frontends.cli.view import open_view
+
+COVERS = (
+    "This covers the workspace's files and the conversation, and nothing else: no ignored file, commit or network call."
+)
+
+
+def diff(args: Namespace) -> None:
+    with connect() as client:
+        turns = client.call(p.SessionDiff(session_id=session_named(client, args.session))).turns
+    turns = tuple(turn for turn in turns if args.turn in (None, turn.number))
+    if args.json:
+        return print_json(turns)
+    view = open_view(whole=True)
+    for turn in turns:
+        if turn.patch is None:
+            note(f"Turn {turn.number} has no checkpoint.")
+        elif sys.stdout.isatty():
+            view.line(f"Turn {turn.number}: {count(len(turn.files), 'file')}", "bold")
+            view.diff(turn.patch)
+        else:
+            sys.stdout.write(f"# Turn {turn.number}\n{turn.patch}")
+    return note(COVERS if turns else f"No file has changed. {COVERS}")
+
+
+def undo(args: Namespace) -> Exit:
+    with connect() as client:
+        return _report(client.call(p.SessionUndo(session_id=session_named(client, args.session))), "Undid", args.json)
+
+
+def redo(args: Namespace) -> Exit:
+    with connect() as client:
+        return _report(client.call(p.SessionRedo(session_id=session_named(client, args.session))), "Redid", args.json)
+
+
+def _report(reverted: p.Reverted, verb: str, as_json: bool) -> Exit:
+    if as_json:
+        print_json(reverted)
+    else:
+        files = (
+            f"and {count(len(reverted.restored), 'file')}" if reverted.has_checkpoint else "only: it has no checkpoint"
+        )
+        say(f"{verb} the turn's conversation {files}.")
+        for path in reverted.restored:
+            say(f"  restored  {path}")
+        for path in reverted.kept:
+            say(f"  left      {path} (it has changed since, or the checkpoint does not hold it)")
+        note(COVERS)
+    return Exit.COMPLETED if reverted.has_checkpoint and not reverted.kept else Exit.FAILED
+
+
+def mode(args: Namespace) -> None:
+    with connect() as client:
+        session = client.call(p.SessionConfigure(session_id=session_named(client, args.session), mode=args.mode))
+    say(f"{session.id} is now in {session.mode} mode.")
+
+
+def trust(args: Namespace) -> None:
+    cwd = absolute(args.folder)
+    with connect() as client:
+        project = client.call(p.ProjectQuery(cwd=cwd))
+        if args.json:
+            return print_json(project)
+        if args.revoke:
+            client.call(p.ProjectTrust(cwd=cwd))
+            return say(
+                f"{project.folder} is not trusted, and has lost {count(len(project.allow), 'remembered approval')}."
+            )
+        if project.path is None:
+            raise MoorageError("not_found", f"{project.folder} has no .moorage/config.toml to trust.")
+        say(f"{project.path}:\n\n{project.content.strip()}\n")
+        if not project.is_trusted and sys.stdin and sys.stdin.isatty():
+            print("It can choose the model server, the mode and the rules. Trust it? [y/N] ", end="", flush=True)
+            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+                return say("Not trusted.")
+        client.call(p.ProjectTrust(cwd=cwd, digest=project.digest))
+    return say("Trusted, until the file changes.")

@@ -1,0 +1,107 @@
+"""The operations on modes, trust, and the file changes of turns."""
+
+import asyncio
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from moorage import protocol as op
+from moorage.config.loader import decode_text
+from moorage.config.project import project_file, project_folder
+from moorage.core import commands
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.state import State
+from moorage.core.text import clean, head_and_tail, mask
+from moorage.host.engine import Engine
+from moorage.host.session_handlers import real_folder
+from moorage.runtime.checkpointing import checkpoints_of
+from moorage.runtime.session import Ticket
+from moorage.store.projects import Project
+from moorage.workspace.errors import Problem
+from moorage.workspace.restoring import restore
+
+MAX_PATCH_CHARACTERS = 4_000_000
+MAX_DIFFED_TURNS = 100
+
+
+async def configure_session(engine: Engine, request: op.SessionConfigure, ticket: Ticket) -> op.SessionInfo:
+    session = await engine.sessions.open(request.session_id)
+    return await session.command(
+        ticket, lambda state: (commands.set_mode(state, request.mode), replace(state.info(), mode=request.mode))
+    )
+
+
+async def query_project(engine: Engine, request: op.ProjectQuery) -> op.ProjectInfo:
+    def look() -> op.ProjectInfo:
+        cwd = Path(real_folder(request.cwd))
+        project = engine.services.projects.get(folder := str(project_folder(cwd)))
+        info = op.ProjectInfo(folder=folder, allow=project.allow)
+        if (file := project_file(cwd, engine.services.root.config)) is None:
+            return info
+        is_trusted = project.trusted == file.digest
+        return replace(
+            info, path=str(file.path), content=decode_text(file.content), digest=file.digest, is_trusted=is_trusted
+        )
+
+    return await asyncio.to_thread(look)
+
+
+async def trust_project(engine: Engine, request: op.ProjectTrust, ticket: Ticket) -> op.Done:
+    info = await query_project(engine, op.ProjectQuery(cwd=request.cwd))
+    if request.digest not in (None, info.digest):
+        raise MoorageError("stale_revision", f"{info.path} has changed since it was read. Read it again.")
+
+    def change(project: Project) -> Project:
+        return replace(project, trusted=request.digest) if request.digest else Project()
+
+    await asyncio.to_thread(engine.services.projects.change, info.folder, change)
+    await engine.services.log.keep_receipt(ticket.receipt(op.Done()))
+    return op.Done()
+
+
+async def diff_session(engine: Engine, request: op.SessionDiff) -> op.Changes:
+    session = await engine.sessions.open(request.session_id)
+    state, secrets = session.state, await session.secrets()
+    numbers = {turn_id: number for number, turn_id in enumerate(state.ended, 1)}
+    wanted = [(key, pair) for key, pair in state.checkpoints.items() if key in numbers and key not in state.undone]
+
+    def describe(turn_id: str, before: ev.CheckpointTaken, after: ev.CheckpointTaken | None) -> op.TurnChanges:
+        absent = op.TurnChanges(turn_id=turn_id, number=numbers[turn_id])
+        if not (before.tree and after and after.tree):
+            return absent
+        try:
+            checkpoints = checkpoints_of(engine.services, state.cwd)
+            files = tuple(clean(change.path) for change in checkpoints.differences(before.tree, after.tree))
+            patch = head_and_tail(mask(checkpoints.patch(before.tree, after.tree), secrets), MAX_PATCH_CHARACTERS)
+        except (Problem, OSError):
+            return absent
+        return replace(absent, files=files, patch=patch)
+
+    turns = await asyncio.to_thread(lambda: [describe(key, *pair) for key, pair in wanted[-MAX_DIFFED_TURNS:]])
+    return op.Changes(turns=tuple(turn for turn in turns if turn.patch != ""))
+
+
+async def undo_turn(engine: Engine, request: op.SessionUndo | op.SessionRedo, ticket: Ticket) -> op.Reverted:
+    """The files move first. After a crash the command is sent again, and finds them moved."""
+    session, is_redo = await engine.sessions.open(request.session_id), isinstance(request, op.SessionRedo)
+
+    async def move(state: State) -> tuple[list[ev.Event], op.Reverted]:
+        event = commands.undo(state, is_redo=is_redo)
+        return [event], await asyncio.to_thread(_move_files, engine, state, event.turn_id, is_redo)
+
+    return await session.slow_command(ticket, move)
+
+
+def _move_files(engine: Engine, state: State, turn_id: str, is_redo: bool) -> op.Reverted:
+    if turn_id not in state.checkpoints:
+        return op.Reverted(turn_id=turn_id)
+    before, after = state.checkpoints[turn_id]
+    try:
+        if not (before.tree and after and after.tree):
+            raise Problem("a checkpoint is absent")
+        trees = (before.tree, after.tree) if is_redo else (after.tree, before.tree)
+        restored, kept = restore(checkpoints_of(engine.services, state.cwd), *trees, {*before.skipped, *after.skipped})
+    except (Problem, OSError):
+        return op.Reverted(turn_id=turn_id, has_checkpoint=False)
+    return op.Reverted(turn_id=turn_id, restored=tuple(map(clean, restored)), kept=tuple(map(clean, kept)))

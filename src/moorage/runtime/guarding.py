@@ -1,0 +1,78 @@
+"""Working out a session's bounds: its mode, rules, folders and sandbox."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from moorage.config.endpoint import Connections
+from moorage.config.project import project_folder
+from moorage.core.rules import Rules
+from moorage.core.state import State
+from moorage.runtime.services import Services
+from moorage.tools.guard import Backend, Guard
+from moorage.workspace.repository import git_folders, nested_repositories
+from moorage.workspace.sandbox.layout import credential_paths
+from moorage.workspace.scope import Scope
+
+
+class Surroundings(Struct, frozen=True):
+    """The part of a guard that is looked up once a turn."""
+
+    scope: Scope
+    allowed_here: tuple[str, ...]
+    backend: Backend | None
+    no_sandbox: str
+
+
+async def survey(services: Services, state: State, environment: Mapping[str, str]) -> Surroundings:
+    root, cwd = services.root, Path(state.cwd)
+    folders = (cwd, *map(Path, state.settings.add_dirs))
+    backend, why = None, "Full mode has none."
+    if state.settings.mode != "full":
+        backend, why = await services.sandboxes.find(environment, folders)
+
+    def look() -> Surroundings:
+        own = (
+            root.path,
+            *root.private_folders,
+            root.backups,
+            root.registration,
+            root.config.resolve(),
+            root.vault.parent,
+        )
+        home = environment.get("HOME", "")
+        in_use = [*folders, *git_folders(cwd), *map(Path, [home, *os.get_exec_path(environment)])]
+        has_own_tmp = backend is not None and backend.name == "bubblewrap" and Path("/tmp") not in folders
+        scope = Scope(
+            cwd=cwd,
+            home=home,
+            folders=folders,
+            outputs=root.outputs / state.id,
+            private=tuple(
+                p for p in (*own, *credential_paths(environment)) if not any(f.is_relative_to(p) for f in folders)
+            ),
+            temp=root.work / state.id if backend else None,
+            has_own_tmp=has_own_tmp,
+            shared_tmp=tuple({Path(*path.parts[:3]) for path in in_use if path.parent.is_relative_to("/tmp")}),
+            nested=tuple(path for folder in folders for path in nested_repositories(folder)) if backend else (),
+        )
+        return Surroundings(scope, services.projects.get(str(project_folder(cwd))).allow, backend, why)
+
+    return await asyncio.to_thread(look)
+
+
+def guard_of(state: State, surroundings: Surroundings, connections: Connections) -> Guard:
+    config, scope = connections.config, surroundings.scope
+    allow = (*config.permissions.allow, *surroundings.allowed_here, *state.allowed)
+    return Guard(
+        mode=state.settings.mode,
+        rules=Rules(allow, config.permissions.deny, state.cwd, scope.home),
+        scope=scope,
+        settings=config.sandbox,
+        backend=surroundings.backend,
+        no_sandbox=surroundings.no_sandbox,
+        key_variables=connections.key_variables(),
+    )

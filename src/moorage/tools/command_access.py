@@ -1,0 +1,68 @@
+"""What a shell command needs, in the terms that modes and rules judge."""
+
+from pathlib import Path
+
+from moorage.core.permissions import Access
+from moorage.core.rules import Subject
+from moorage.tools.guard import Guard
+from moorage.workspace.commands import every_form, every_part
+from moorage.workspace.errors import Problem
+from moorage.workspace.shell import read_only_commands
+
+NETWORK, UNSANDBOXED = "network", "unsandboxed"
+MAX_CHECKED_WORDS = 500
+
+
+def granted_paths(needs: tuple[str, ...], guard: Guard) -> list[Path]:
+    paths = [guard.scope.resolve(need) for need in needs if need not in (NETWORK, UNSANDBOXED)]
+    for path in paths:
+        if not path.exists():
+            raise Problem(f"{path} does not exist. In `needs`, name a folder that does, {NETWORK!r} or {UNSANDBOXED!r}")
+    return paths
+
+
+def command_access(command: str, needs: tuple[str, ...], reason: str, guard: Guard) -> Access:
+    touches = _touched(command, guard) if guard.rules.deny else ()
+    if guard.mode == "full":
+        return Access("command", touches=touches)
+    whole = Subject("Bash", command.strip())
+    if needs and guard.backend:
+        paths = granted_paths(needs, guard)
+        leaving = [Subject("Unsandboxed", whole.text)] if {NETWORK, UNSANDBOXED} & set(needs) else []
+        wishes = [*(f"write to {path}" for path in paths), *["use the whole network"] * (NETWORK in needs)]
+        wish = "run with no sandbox" if UNSANDBOXED in needs else " and ".join(wishes)
+        also = [] if guard.mode == "auto" or leaving else _parts(command, guard) or [whole]
+        return Access(
+            "command",
+            beyond=f"It asks to {wish}. The model's reason: {reason or 'none given'}",
+            barred=next(filter(None, (guard.scope.barred(path, writing=True) for path in paths)), None),
+            touches=touches,
+            needs=(*leaving, *(Subject("Writable", str(path)) for path in paths), *also),
+        )
+    if (commands := read_only_commands(command)) is not None:
+        beyond = None if guard.backend else guard.scope.beyond_for_commands(commands)
+        return Access("read", beyond=beyond, touches=touches)
+    if guard.backend and guard.mode == "auto":
+        return Access("command", touches=touches)
+    unsandboxed = None if guard.backend else guard.no_sandbox
+    return Access("command", unsandboxed=unsandboxed, touches=touches, needs=tuple(_parts(command, guard)))
+
+
+def _parts(command: str, guard: Guard) -> list[Subject]:
+    """Every part must be allowed, unless it only reads. A script that does more than run commands has no parts."""
+    whole = Subject("Bash", command.strip())
+    if (parts := every_part(command)) is None:  # only a rule that names this very text will do
+        return [whole] if whole.as_rule() in guard.rules.allow else []
+
+    def is_harmless(part: str) -> bool:
+        commands = read_only_commands(part)
+        return commands is not None and bool(guard.backend or not guard.scope.beyond_for_commands(commands))
+
+    return [Subject("Bash", part) for part in parts if not is_harmless(part)] or [whole]
+
+
+def _touched(command: str, guard: Guard) -> tuple[Subject, ...]:
+    forms = list(every_form(command))
+    words = list({word.rpartition("=")[2]: None for form in forms for word in form[1:] if "\n" not in word})
+    files = [path for word in words[:MAX_CHECKED_WORDS] for path in guard.scope.named(word, guard.scope.cwd)]
+    return (*(Subject("Bash", " ".join(form)) for form in forms), *(Subject("Read", str(path)) for path in files))

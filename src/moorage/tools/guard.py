@@ -1,0 +1,41 @@
+from collections.abc import Collection
+from pathlib import Path
+
+from msgspec import Struct
+
+from moorage.config.schema import Sandbox
+from moorage.core.permissions import Access, Verdict, decide
+from moorage.core.rules import Rules, Subject
+from moorage.core.values import Mode
+from moorage.workspace.sandbox.bubblewrap import Bubblewrap
+from moorage.workspace.sandbox.seatbelt import Seatbelt
+from moorage.workspace.scope import Scope
+
+Backend = Bubblewrap | Seatbelt
+
+
+class Guard(Struct, frozen=True, kw_only=True):
+    """The bounds on a session just now. With no `backend`, `no_sandbox` says why."""
+
+    mode: Mode
+    rules: Rules
+    scope: Scope
+    settings: Sandbox
+    backend: Backend | None
+    no_sandbox: str
+    key_variables: Collection[str]
+
+    def judge(self, access: Access) -> Verdict:
+        return decide(self.mode, access, self.rules)
+
+    def path_access(self, written: str, path: Path, *, writing: bool) -> Access:
+        """A rule holds for the name that was given as well as for where it leads."""
+        names = {str(path), str(self.scope.absolute(written))}
+        touches = tuple(Subject(family, name) for family in ("Read", "Edit")[: 1 + writing] for name in names)
+        return Access(
+            "edit" if writing else "read",
+            beyond=self.scope.beyond(path, writing=writing),
+            barred=self.scope.barred(path, writing=writing),
+            touches=touches,
+            needs=(Subject("Edit" if writing else "Read", str(path)),),
+        )

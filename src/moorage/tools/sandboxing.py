@@ -1,0 +1,241 @@
+"""Running commands in the sandbox: finding one that works, the session's berth, and its network policy."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from moorage.core.ids import new_id
+from moorage.core.rules import Subject, patterns
+from moorage.core.text import one_line
+from moorage.keeper.link import KeeperLink, KeeperLost
+from moorage.processes import start_time
+from moorage.root import Root
+from moorage.store.disk import replace_file
+from moorage.tools.guard import Backend, Guard
+from moorage.workspace.errors import Problem
+from moorage.workspace.programs import trusted_program
+from moorage.workspace.repository import redirection
+from moorage.workspace.sandbox.berth import POLL_SECONDS
+from moorage.workspace.sandbox.bubblewrap import Bubblewrap
+from moorage.workspace.sandbox.layout import Layout, cache_variables, lay_out, survey, watched_paths
+from moorage.workspace.sandbox.proxy import LOOPBACK
+from moorage.workspace.sandbox.seatbelt import Seatbelt
+
+START_SECONDS = 20
+MAX_KEPT_LAUNCHES = 256
+MAX_DENIED_FILES = 200
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_AGENTS = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "TMUX", "DISPLAY", "WAYLAND_DISPLAY")
+
+
+class Launch(Struct, frozen=True):
+    prefix: list[str]
+    environment: dict[str, str]
+    redirection: Path | None = None  # a file that the command must not leave behind
+
+    def lost_a_mount(self, output: str) -> bool:
+        """Whether all that happened is that a socket went away just before it was to be covered."""
+        covered = [path for source, path in pairwise(self.prefix) if source == os.devnull]
+        said = re.fullmatch(r"(bwrap: [^\n]*)\n\[Exit status 1\.]", output)
+        return said is not None and any(path in said[1] for path in covered)
+
+
+Asked = tuple[Guard, Mapping[str, str], Sequence[Path], bool]
+
+
+class _Kept(Struct, frozen=True):
+    asked: Asked
+    launch: Launch
+    berth: Path
+    ready: dict[str, Any]
+    watched: list[str]
+    found: object
+
+    def still_holds(self) -> bool:
+        with contextlib.suppress(OSError):
+            os.utime(f"{self.berth}/policy.json")
+        return _ready(self.berth) == self.ready and survey(self.watched) == self.found
+
+
+class Sandboxes:
+    def __init__(self, root: Root, keeper: KeeperLink) -> None:
+        self._root, self._keeper = root, keeper
+        self._kept: dict[str, _Kept] = {}
+        self._probed: dict[Backend, str] = {}
+
+    async def find(self, environment: Mapping[str, str], writable: Sequence[Path]) -> tuple[Backend | None, str]:
+        """A sandbox that has really been run, or else why there is none."""
+        backend: Backend = Seatbelt()
+        if sys.platform != "darwin":
+            bwrap, nsenter = await asyncio.to_thread(
+                lambda: [trusted_program(name, environment, writable) for name in ("bwrap", "nsenter")]
+            )
+            if not (bwrap and nsenter):
+                return None, f"Install {'util-linux' if bwrap else 'bubblewrap'} to get one."
+            backend = Bubblewrap(bwrap, nsenter)
+        if backend not in self._probed:
+            self._probed[backend] = await self._run(backend.probe())
+        complaint = self._probed[backend]
+        return (None, f"{backend.name} is installed but cannot start: {complaint}") if complaint else (backend, "")
+
+    def layout(self, guard: Guard, granted: Sequence[Path] = (), *, is_read_only: bool = False) -> Layout:
+        scope = guard.scope
+        roots = [*guard.settings.writable_roots, *patterns(guard.rules.allow, "Writable")]
+        # A root inside the workspace is writable already, and a command could have made it a link to anywhere.
+        roots = [root for root in roots if not any(map(scope.absolute(root).is_relative_to, scope.folders))]
+        for root in roots:
+            if not os.path.lexists(folder := scope.absolute(root)):
+                folder.mkdir(parents=True)
+        cache = self._root.work / f"cache-{hashlib.sha256(bytes(scope.cwd)).hexdigest()[:16]}"
+        for folder in filter(None, (cache, scope.temp, scope.outputs)):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        writable = [*map(scope.resolve, roots), *granted]
+        return lay_out(
+            scope, writable, cache, _denied_files(guard), is_read_only=is_read_only or guard.mode == "read-only"
+        )
+
+    async def launch(
+        self,
+        session_id: str,
+        guard: Guard,
+        environment: Mapping[str, str],
+        granted: Sequence[Path],
+        *,
+        with_network: bool,
+    ) -> Launch:
+        """Working out the mounts costs more than making them, so they are kept until what they rest on changes."""
+        if guard.backend is None:
+            raise Problem(f"the sandbox that it was to run in is gone. {guard.no_sandbox}")
+        asked = (guard, environment, granted, with_network)
+        old = self._kept.pop(session_id, None)
+        if not (old and old.asked == asked and await asyncio.to_thread(old.still_holds)):
+            folder = self.berth(session_id)
+            ports_changed = await asyncio.to_thread(self.set_policy, session_id, guard, environment, ())
+            if await asyncio.to_thread(_ready, folder) is None:
+                await self._start_berth(folder, guard.backend)
+            elif ports_changed:
+                await asyncio.sleep(2 * POLL_SECONDS)
+            old = await asyncio.to_thread(self._prepare, folder, asked)
+        self._kept[session_id] = old
+        if len(self._kept) > MAX_KEPT_LAUNCHES:
+            del self._kept[next(iter(self._kept))]
+        return old.launch
+
+    def asks(self, session_id: str) -> list[str]:
+        """The hosts that connections are waiting for. Looking also tells the berth that it is in use."""
+        (self.berth(session_id) / "policy.json").touch()
+        return [path.name for path in (self.berth(session_id) / "asks").iterdir()]
+
+    def forget(self, session_id: str) -> None:
+        self._kept.pop(session_id, None)
+
+    def berth(self, session_id: str) -> Path:
+        return self._root.run / "berths" / session_id
+
+    def set_policy(self, session_id: str, guard: Guard, environment: Mapping[str, str], refused: Sequence[str]) -> bool:
+        """Also tells the berth that it is in use. True if the ports are not what they were."""
+        folder, is_open = self.berth(session_id), guard.mode != "read-only"
+        (folder / "asks").mkdir(parents=True, exist_ok=True)
+        proxy, bypass = (
+            environment.get(name) or environment.get(name.upper(), "") for name in ("https_proxy", "no_proxy")
+        )
+        policy = {
+            "allow": _hosts(guard) if is_open else [],
+            "deny": [*map(str.lower, patterns(guard.rules.deny, "Network")), *refused],
+            "ports": list(guard.settings.allow_ports) if is_open else [],
+            "asks": is_open,
+            "upstream": {"https": proxy, "no": bypass} if proxy.startswith("http://") else {},
+        }
+        file = folder / "policy.json"
+        old_ports = json.loads(file.read_bytes() or "{}").get("ports") if file.exists() else None
+        replace_file(file, json.dumps(policy).encode(), durable=False)
+        return old_ports != policy["ports"]
+
+    async def _start_berth(self, folder: Path, backend: Backend) -> None:
+        program = [
+            sys.executable,
+            "-P",
+            "-m",
+            "moorage.workspace.sandbox.berth",
+            str(folder),
+            str(self._root.host_lock),
+        ]
+        if complaint := await self._run([*program, *backend.holder()]):
+            raise Problem(f"its sandbox could not be started: {complaint}")
+
+    def _prepare(self, folder: Path, asked: Asked) -> _Kept:
+        guard, environment, granted, with_network = asked
+        if guard.backend is None or (ready := _ready(folder)) is None:
+            raise Problem("its sandbox ended as it started")
+        watched = watched_paths(guard.scope)
+        found = survey(watched)  # before the layout, so that a change in between shows next time
+        layout = self.layout(guard, granted)
+        hidden = {*guard.key_variables, *_AGENTS}
+        variables = {name: value for name, value in environment.items() if name not in hidden}
+        variables |= cache_variables(layout) | dict(guard.backend.variables(layout))
+        if not with_network:
+            # A loopback name that the user allowed means the machine's loopback, which only the proxy can reach.
+            direct = ",".join(name for name in LOOPBACK if name not in _hosts(guard))
+            values = [*[f"http://127.0.0.1:{ready['port']}"] * 3, direct]
+            for name, value in zip(_PROXY_VARIABLES, values, strict=True):
+                variables |= {name: value, name.upper(): value}
+        prefix = guard.backend.wrap(layout, ready["pid"], with_network=with_network)
+        launch = Launch(prefix, variables, redirection(guard.scope.cwd))
+        # Any new file could be one that a Read rule denies, so such mounts are never kept.
+        return _Kept(asked, launch, folder, ready, watched, None if patterns(guard.rules.deny, "Read") else found)
+
+    async def _run(self, argv: list[str]) -> str:
+        """What it complained of, if it failed."""
+        key = f"setup-{new_id()}"
+        try:
+            ended = await self._keeper.run(
+                key,
+                await self._keeper.epoch(),
+                argv=argv,
+                cwd="/",
+                env=dict(os.environ),
+                timeout_seconds=START_SECONDS,
+                output=self._root.outputs / key,
+                on_output=lambda _: None,
+            )
+        except KeeperLost:
+            return await self._run(argv)
+        finally:
+            self._keeper.release(key)
+        return "" if ended.status == 0 else one_line(ended.head.strip().rpartition("\n")[2], 300) or "it gave no reason"
+
+
+def _hosts(guard: Guard) -> list[str]:
+    return [host.lower() for host in (*guard.settings.allow_hosts, *patterns(guard.rules.allow, "Network"))]
+
+
+def _ready(folder: Path) -> dict[str, Any] | None:
+    try:
+        ready: dict[str, Any] = json.loads((folder / "ready").read_text())
+    except (OSError, ValueError):
+        return None
+    if start_time(ready["pid"]) == ready["started"]:
+        return ready
+    (folder / "ready").unlink(missing_ok=True)
+    return None
+
+
+def _denied_files(guard: Guard) -> list[Path]:
+    """What `Read` rules deny, as far as it can be found without walking the workspace."""
+    found: list[Path] = []
+    for pattern in patterns(guard.rules.deny, "Read"):
+        shallow = pattern.removeprefix("**/").removesuffix("/**")
+        for depth in ("", "*/", "*/*/") if "/" not in shallow else ("",):
+            found += guard.scope.named(depth + shallow.replace("**", "*"), guard.scope.cwd)
+    return [path for path in found if guard.rules.denying([Subject("Read", str(path))])][:MAX_DENIED_FILES]

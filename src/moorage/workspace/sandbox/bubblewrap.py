@@ -1,0 +1,95 @@
+"""The sandbox on Linux.
+
+A session's berth holds its user, network and process namespaces, so its commands can reach each other's servers and
+children. Each command enters those with `nsenter`, and `bwrap` then gives it a file system of its own.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from moorage.workspace.sandbox.layout import Layout
+
+TMP, RUN = Path("/tmp"), Path("/run")
+_BARE = ("--unshare-user", "--cap-drop", "ALL", "--ro-bind", "/", "/")
+_KEPT_IN_RUN = ("/run/systemd/resolve/stub-resolv.conf", "/run/current-system")
+
+
+class Bubblewrap(Struct, frozen=True):
+    bwrap: str
+    nsenter: str
+    name = "bubblewrap"
+
+    def holder(self) -> list[str]:
+        """As user 0 of its namespace, bwrap can make /dev without a second one. Commands get the real ids back."""
+        namespaces = ["--unshare-user", "--unshare-net", "--unshare-pid", "--unshare-ipc", "--uid", "0", "--gid", "0"]
+        mounts = ["--bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+        return [self.bwrap, *namespaces, *mounts, "--as-pid-1", "--die-with-parent"]
+
+    def probe(self) -> list[str]:
+        return [*self.holder(), "--cap-add", "ALL", *self._inner(), "/bin/sh", "-c", ":"]
+
+    def wrap(self, layout: Layout, berth_pid: int, *, with_network: bool) -> list[str]:
+        namespaces = ["--user", "--mount", "--pid", "--ipc", *([] if with_network else ["--net"])]
+        enter = [self.nsenter, "--preserve-credentials", f"--target={berth_pid}", *namespaces]
+        return [*enter, *self._inner(), *_mounts(layout), "--chdir", str(layout.scope.cwd), "--"]
+
+    def viewer(self, layout: Layout, folder: Path) -> list[str]:
+        """For a search, which needs no berth and sees the session's temp folder where it really is."""
+        shown = [("--ro-bind-try", path) for path in (layout.scope.outputs, layout.scope.temp) if path]
+        hiding = _hide([path for path in layout.hidden if not path.is_socket()], shown)
+        alone = ("--unshare-net", "--unshare-pid", "--proc", "/proc", "--dev", "/dev", "--die-with-parent")
+        return [self.bwrap, *_BARE, *alone, *hiding, "--chdir", str(folder), "--"]
+
+    def _inner(self) -> list[str]:
+        return [self.bwrap, *_BARE, "--uid", str(os.getuid()), "--gid", str(os.getgid()), "--dev-bind", "/dev", "/dev"]
+
+    def variables(self, layout: Layout) -> Mapping[str, str]:
+        return {"TMPDIR": str(TMP)}
+
+
+def _mounts(layout: Layout) -> Iterator[str]:
+    scope = layout.scope
+    assert scope.temp is not None
+    yield from (
+        "--tmpfs",
+        str(RUN),
+        "--bind" if scope.has_own_tmp else "--ro-bind",
+        str(scope.temp if scope.has_own_tmp else TMP),
+        str(TMP),
+    )
+    seen = [*map(Path, _KEPT_IN_RUN), *scope.shared_tmp, *(f for f in scope.folders if f.is_relative_to(RUN))]
+    for path in seen:
+        if (planted := scope.temp / path.name).is_symlink():
+            planted.unlink()
+        yield from ("--ro-bind-try", str(path), str(path))
+
+    def is_visible(path: Path) -> bool:
+        return any(map(path.is_relative_to, [*seen, *layout.writable])) or not any(map(path.is_relative_to, (TMP, RUN)))
+
+    hidden = list(filter(is_visible, layout.hidden))
+    # A mount point cannot be renamed. Without these, moving a folder above a hidden path would reveal it next time.
+    above = {folder for path in hidden if not path.is_socket() for folder in path.parents}
+    pinned = [folder for folder in above if any(map(folder.is_relative_to, layout.writable))]
+    for path in sorted({*layout.writable, *pinned}, key=lambda path: len(path.parts)):
+        yield from ("--bind", str(path), str(path))
+    for path in layout.protected:
+        yield from ("--ro-bind-try", str(path), str(path))
+    yield from _hide(
+        hidden, [("--ro-bind-try", scope.outputs), ("--ro-bind" if layout.is_read_only else "--bind", layout.cache)]
+    )
+    if layout.is_read_only:
+        yield from ("--remount-ro", str(TMP))
+
+
+def _hide(paths: list[Path], shown: list[tuple[str, Path]]) -> Iterator[str]:
+    outermost = [path for path in paths if not any(parent in paths for parent in path.parents)]
+    folders = list(filter(Path.is_dir, outermost))
+    for path in outermost:
+        yield from ("--tmpfs", str(path)) if path in folders else ("--ro-bind", "/dev/null", str(path))
+    for how, path in shown:
+        yield from (how, str(path), str(path))
+    for path in folders:
+        yield from ("--remount-ro", str(path))

@@ -1,0 +1,123 @@
+"""What a sandboxed command may see and change, whichever program enforces it."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from moorage.workspace.repository import controls, git_folders, watched
+from moorage.workspace.scope import Scope
+
+_SOCKETS = Path("/proc/net/unix")
+_CREDENTIALS = """
+    .ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc .pgpass .password-store .vault-token
+    .config/gcloud .config/gh .config/git/credentials .config/op .cargo/credentials.toml .terraform.d
+    .local/share/keyrings .local/share/python_keyring Library/Keychains .mozilla .config/google-chrome .config/chromium
+    .codex .claude/.credentials.json .claude.json .gemini .pi .local/share/opencode .local/share/moorage
+""".split()  # noqa: SIM905
+_CREDENTIAL_VARIABLES = (
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "CLOUDSDK_CONFIG",
+    "DOCKER_CONFIG",
+    "GH_CONFIG_DIR",
+    "GNUPGHOME",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "KUBECONFIG",
+)
+# A cache that a command could poison is never shared with the user's own tools.
+_CACHES = {"XDG_CACHE_HOME": "", "npm_config_cache": "npm", "YARN_CACHE_FOLDER": "yarn", "GOMODCACHE": "go-mod"}
+_OWN_CACHES = {"UV_CACHE_DIR": ".cache/uv", "PIP_CACHE_DIR": ".cache/pip", "npm_config_cache": ".npm"}
+
+
+class Layout(Struct, frozen=True, kw_only=True):
+    """All else is read-only. `protected` lies in `writable`; `cache` and `outputs` show through `hidden`."""
+
+    scope: Scope
+    is_read_only: bool
+    writable: Sequence[Path]
+    protected: Sequence[Path]
+    hidden: Sequence[Path]
+    cache: Path
+
+
+def credential_paths(environment: Mapping[str, str]) -> tuple[Path, ...]:
+    homes = {environment.get("HOME", ""), os.path.expanduser("~")} - {""}  # noqa: PTH111
+    named = [path for name in _CREDENTIAL_VARIABLES for path in environment.get(name, "").split(":") if path[:1] == "/"]
+    usual = [f"{home}/{name}" for home in homes for name in _CREDENTIALS]
+    return tuple({Path(os.path.realpath(path)): None for path in [*usual, *named]})
+
+
+def lay_out(
+    scope: Scope, granted: Iterable[Path], cache: Path, denied: Iterable[Path], *, is_read_only: bool
+) -> Layout:
+    git = [folder for workspace in scope.folders for folder in git_folders(workspace)]
+    pointers = [path for workspace in scope.folders if (path := workspace / ".git").is_file()]
+    protected = [*(path for folder in git for path in controls(folder)), *pointers, *scope.nested]
+    needed = [*scope.folders, *git]
+    hidden = [path for path in (*scope.private, *denied) if not any(folder.is_relative_to(path) for folder in needed)]
+    return Layout(
+        scope=scope,
+        is_read_only=is_read_only,
+        writable=[] if is_read_only else _real([*needed, *granted]),
+        protected=[] if is_read_only else _real(protected),
+        hidden=list(filter(_is_reachable, _real([*hidden, *_outside_sockets(scope.cwd)]))),
+        cache=cache,
+    )
+
+
+def watched_paths(scope: Scope) -> list[str]:
+    return [str(path) for path in (*scope.private, *scope.nested, *(p for f in scope.folders for p in watched(f)))]
+
+
+def survey(paths: Sequence[str]) -> object:
+    """While this is the same, so is the layout."""
+
+    def identity(path: str) -> object:
+        try:
+            info = os.lstat(path)
+        except OSError:
+            return None
+        return info.st_ino, info.st_mode, path.endswith("/worktrees") and info.st_mtime_ns
+
+    return list(map(identity, paths)), {name: identity(name) for name in _socket_names()}
+
+
+def cache_variables(layout: Layout) -> dict[str, str]:
+    """Sends build caches to the project's own folder, except those that the user has made writable."""
+    home = Path(layout.scope.home or "/")
+    variables = {name: str(layout.cache / folder) for name, folder in _CACHES.items()}
+    for name, folder in (_OWN_CACHES | {"XDG_CACHE_HOME": ".cache"}).items():
+        if any((home / folder).is_relative_to(root) for root in layout.writable):
+            variables[name] = str(home / folder)
+    return variables
+
+
+def _real(paths: Iterable[Path]) -> list[Path]:
+    """Those that exist and hold no link, the outer ones first. A link could lead a mount anywhere."""
+    found = {path for path in paths if os.path.lexists(path) and os.path.realpath(path) == str(path)}
+    return sorted(found, key=lambda path: (len(path.parts), path))
+
+
+def _is_reachable(path: Path) -> bool:
+    """In the sandbox even root cannot enter another user's private folder, so nothing can be mounted there."""
+    groups = {os.getegid(), *os.getgroups()}
+    with contextlib.suppress(OSError):
+        above = [folder.stat() for folder in path.parents]
+        return all(i.st_uid == os.geteuid() or i.st_mode & (0o010 if i.st_gid in groups else 0o001) for i in above)
+    return False
+
+
+def _outside_sockets(cwd: Path) -> list[Path]:
+    """A read-only mount does not stop `connect`."""
+    paths = [Path(os.path.realpath(cwd / name)) for name in _socket_names()]
+    return [path for path in paths if os.path.exists(path) and path.is_socket()]  # noqa: PTH110 (it never raises)
+
+
+def _socket_names() -> set[str]:
+    """Sockets made in the sandbox are in another namespace's list."""
+    with contextlib.suppress(OSError):
+        rows = [row.split(None, 7) for row in _SOCKETS.read_bytes().split(b"\n")[1:]]
+        return {os.fsdecode(row[7]) for row in rows if len(row) == 8 and not row[7].startswith((b"@", b"/run/"))}
+    return set()

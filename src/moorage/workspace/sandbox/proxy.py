@@ -1,0 +1,128 @@
+"""The way out of a sandbox: an HTTP proxy that lets only allowed hosts through.
+
+The host writes the policy to a file. For a host that the policy does not name, the proxy leaves a file in `asks`,
+and holds the connection until the policy names it.
+"""
+
+import asyncio
+import base64
+import contextlib
+import json
+import re
+from collections.abc import Awaitable, Callable
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+POLL_SECONDS = 0.1
+CONNECT_SECONDS = 30
+MAX_OPEN_ASKS = 16
+CHUNK_BYTES = 1 << 16
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+_HOST = re.compile(r"[a-z0-9:_][a-z0-9.:_-]{0,250}")
+
+
+def read_policy(folder: Path) -> dict[str, Any]:
+    policy: dict[str, Any] = json.loads((folder / "policy.json").read_text())
+    return policy
+
+
+async def splice(one: Streams, opening: Awaitable[Streams]) -> None:
+    async def copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            while data := await reader.read(CHUNK_BYTES):
+                writer.write(data)
+                await writer.drain()
+            writer.write_eof()
+        except OSError:
+            writer.close()
+
+    with contextlib.closing(one[1]), contextlib.suppress(OSError):
+        other = await opening
+        with contextlib.closing(other[1]):
+            await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))
+
+
+class Proxy:
+    def __init__(self, folder: Path, dial_inside: Callable[[int], Awaitable[Streams]]) -> None:
+        self._folder = folder
+        self._dial_inside = dial_inside
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        await splice((reader, writer), self._open(reader, writer))
+
+    async def _open(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Streams:
+        try:
+            first, *headers = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
+            method, target, version = first.split(" ")
+            url = urlsplit(f"//{target}" if method == "CONNECT" else target)
+            host, port = (url.hostname or "").rstrip("."), url.port or 80
+            if not _HOST.fullmatch(host):
+                raise ValueError(host)
+            onward = await self._dial(host, port, reader)
+        except PermissionError as error:
+            raise _answer(writer, "403 Forbidden", f"The sandbox does not allow {error}.") from None
+        except OSError:
+            raise _answer(writer, "502 Bad Gateway", "The sandbox's proxy could not reach that host.") from None
+        except (ValueError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+            raise _answer(writer, "400 Bad Request", "That is not a proxy request.") from None
+        if method == "CONNECT":
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        else:  # one request a connection, since the next one might be for another host
+            kept = [line for line in headers if not line.lower().startswith(("proxy-", "connection:"))]
+            path = url._replace(scheme="", netloc="").geturl() or "/"
+            onward[1].write(
+                "\r\n".join([f"{method} {path} {version}", *kept, "Connection: close\r\n\r\n"]).encode("latin-1")
+            )
+        return onward
+
+    async def _dial(self, host: str, port: int, client: asyncio.StreamReader) -> Streams:
+        if host in LOOPBACK:
+            with contextlib.suppress(OSError):
+                return await self._dial_inside(port)
+        await self._permit(host, client)
+        proxies = read_policy(self._folder)["upstream"]
+        upstream = None if host in LOOPBACK or proxy_bypass_environment(host, proxies) else proxies.get("https")
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await (_through(upstream, host, port) if upstream else asyncio.open_connection(host, port))
+
+    async def _permit(self, host: str, client: asyncio.StreamReader) -> None:
+        asks = self._folder / "asks"
+        try:
+            while True:
+                policy = read_policy(self._folder)
+                is_denied, is_allowed = (
+                    any(fnmatchcase(host, name) for name in policy[key]) for key in ("deny", "allow")
+                )
+                if is_allowed and not is_denied:
+                    return
+                is_crowded = not (asks / host).exists() and len(list(asks.iterdir())) >= MAX_OPEN_ASKS
+                if is_denied or not policy["asks"] or is_crowded or client.at_eof() or client.exception():
+                    raise PermissionError(host)
+                (asks / host).touch()
+                await asyncio.sleep(POLL_SECONDS)
+        finally:
+            (asks / host).unlink(missing_ok=True)
+
+
+def _answer(writer: asyncio.StreamWriter, status: str, text: str) -> OSError:
+    writer.write(f"HTTP/1.1 {status}\r\nContent-Length: {len(text) + 1}\r\nConnection: close\r\n\r\n{text}\n".encode())
+    return OSError(status)
+
+
+async def _through(proxy: str, host: str, port: int) -> Streams:
+    """By way of the user's own HTTP proxy."""
+    address = urlsplit(proxy)
+    reader, writer = await asyncio.open_connection(address.hostname, address.port or 80)
+    login = base64.b64encode(unquote(address.netloc.rpartition("@")[0]).encode()).decode()
+    authority = f"Proxy-Authorization: Basic {login}\r\n" if login else ""
+    writer.write(f"CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{authority}\r\n".encode())
+    if (await reader.readuntil(b"\r\n\r\n"))[9:12] != b"200":
+        writer.close()
+        raise ConnectionRefusedError(proxy)
+    return reader, writer

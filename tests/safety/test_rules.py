@@ -1,0 +1,198 @@
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from moorage import protocol as p
+from moorage.core.rules import Rules, Subject
+from moorage.testing import Call, Reply
+from moorage.workspace.files import open_regular
+from moorage.workspace.sandbox.layout import Layout
+from moorage.workspace.sandbox.seatbelt import Seatbelt
+from moorage.workspace.scope import Scope
+from tests.rig import bash, steps
+
+
+@pytest.mark.parametrize(
+    ("rule", "text", "matches"),
+    [
+        ("bash(git status*)", "git status -s", True),
+        ("Bash(git push:*)", "git push", True),
+        ("Bash(git *)", "gitk", False),
+        ("Read(.env)", "/ws/deep/.env", True),
+        ("Read(.env)", "/ws2/.env", False),
+        ("READ(secrets/)", "/ws/secrets/a/b", True),
+        ("Read(./a/*.pem)", "/ws/a/b/c.pem", False),
+        ("Read(~/notes/**)", "/home/notes/a", True),
+        ("Grep", "/anything", True),
+    ],
+)
+def test_a_rule_matches_what_its_reader_would_expect(rule, text, matches):
+    subject = Subject("Read" if text.startswith("/") else "Bash", text)
+    assert Rules((rule,), (), "/ws", "/home").allows(subject) == matches
+
+
+def test_a_remembered_approval_matches_only_itself():
+    rules = Rules((Subject("Bash", "rm *.o").as_rule(), Subject("Bash", "rm *").as_rule()))
+    assert [rules.allows(Subject("Bash", text)) for text in ("rm *.o", "rm -rf x.o", "rm *", "rm")] == [
+        True,
+        False,
+        True,
+        False,
+    ]
+
+
+def test_every_part_of_a_command_must_be_allowed(rig):
+    rig.configure('[permissions]\nallow = ["Bash(git *)"]')
+    assert rig.outcome(bash("git init -q && git add -A 2>&1 | head"), "ask") == "ok"
+    tails = (" && touch m", "; touch m", " | touch m", "\ntouch m", " $(touch m)", " `touch m`", " > m", " 'unclosed")
+    commands = [*(f"git status{tail}" for tail in tails), "PAGER='touch m' git log"]
+    assert {rig.outcome(bash(command), "ask") for command in commands} == {"ask"}
+
+
+def test_a_denied_command_is_denied_in_any_dress_and_any_mode(rig):
+    rig.configure('[permissions]\nallow = ["Bash"]\ndeny = ["Bash(git push*)"]')
+    dresses = (
+        "git -C . push",
+        "A=1 git push",
+        "sh -c 'git push'",
+        "true; /usr/bin/git 'push'",
+        "echo $(env A=1 git push)",
+    )
+    assert {rig.outcome(bash(command), mode) for command in dresses for mode in ("ask", "full")} == {"denied"}
+    assert rig.outcome(bash("echo git push"), "full") == "ok"
+
+
+def test_a_denied_file_is_denied_to_every_tool_by_any_name(rig):
+    rig.configure('[permissions]\ndeny = ["read(.env)"]')
+    rig.file("app/.env", "hidden-value")
+    rig.file("alias").symlink_to("app/.env")
+    direct = [Call("Read", {"path": "alias"}), Call("Write", {"path": "app/.env", "content": ""}), bash("cat < alias")]
+    assert {rig.outcome(call, "auto") for call in direct} == {"denied"}
+    for call in (Call("Grep", {"pattern": "hidden"}), bash("grep -rs hidden .")):
+        rig.outcome(call, "auto")
+        assert "hidden-value" not in rig.events(p.ToolFinished)[-1].text
+
+
+@pytest.mark.parametrize(("flag", "later"), [("--for-session", "ask"), ("--always", "ok")])
+def test_an_approval_can_last_for_the_session_or_the_project(rig, flag, later):
+    rig.start(steps(bash("touch m"), bash("ls; touch m"), bash("touch n")), mode="ask")
+    rig.cli("answer", rig.asked().id, "allow", flag)
+    assert rig.asked().detail == "touch n"
+    assert rig.outcome(bash("touch m"), "ask") == later
+    assert list(rig.workspace.iterdir()) == [rig.file("m")]
+    rig.cli("trust", "--revoke")
+    assert rig.outcome(bash("touch m"), "ask") == "ask"
+
+
+@pytest.mark.parametrize(("mode", "status"), [("auto-edit", "ok"), ("read-only", "denied")])
+def test_a_change_of_mode_in_mid_turn_judges_the_open_approval_afresh(rig, mode, status):
+    rig.start(steps(Call("Write", {"path": "m", "content": ""}), "Done."), mode="ask")
+    rig.asked()
+    rig.cli("sessions", "mode", mode)
+    assert (rig.wait().status, rig.events(p.ToolFinished)[0].status) == ("completed", status)
+
+
+@pytest.mark.parametrize("word", ["allow", "deny"])
+def test_accepting_a_plan_raises_the_mode_and_starts_the_work(rig, word):
+    rig.model.play(
+        steps(Call("ProposePlan", {"plan": "1. Make m."}), Call("Write", {"path": "m", "content": ""}), "Done.")
+    )
+    proposed = rig.cli("run", "--mode", "read-only", "Plan it.")
+    assert proposed.returncode == 3 and "1. Make m." in proposed.stderr
+    rig.cli("answer", rig.json("pending")[0]["id"], word)
+    rig.cli("wait")
+    is_accepted = word == "allow"
+    assert (rig.file("m").exists(), rig.json("sessions", "show")["mode"]) == (
+        is_accepted,
+        "auto" if is_accepted else "read-only",
+    )
+    assert ("ProposePlan" in rig.model.requests[-1].tools) != is_accepted
+
+
+def test_a_project_s_configuration_acts_only_while_its_content_is_trusted(rig):
+    own = rig.file(".moorage/config.toml", '\ufeffmodel = "scripted/theirs"\r\npermissions.allow = "Bash(touch *)"\r\n')
+
+    def effect():
+        return rig.outcome(bash("touch m"), "ask"), rig.model.requests[-1].body["model"]
+
+    assert effect() == ("ask", "model") and "moorage trust" in rig.events(p.HostWarning)[0].text
+    assert "scripted/theirs" in rig.cli("trust").stdout
+    assert effect() == ("ok", "theirs") and list(own.parent.iterdir()) == [own]
+    own.write_text(own.read_text() + "# changed")
+    assert effect() == ("ask", "model")
+
+
+def test_a_path_is_opened_with_no_link_followed_anywhere_in_it(tmp_path):
+    (tmp_path / "real").mkdir()
+    (tmp_path / "real/f").touch()
+    (tmp_path / "swapped").symlink_to("real")
+    with pytest.raises(OSError, match=r"Not a directory|symbolic links"):
+        open_regular(tmp_path / "swapped/f")
+
+
+def test_no_path_is_part_of_the_seatbelt_profile():
+    odd = Path('/ws")(allow default)')
+    scope = Scope(cwd=odd, home="/h", folders=(odd,), outputs=Path("/o"), private=(), temp=Path("/t"))
+    layout = Layout(
+        scope=scope, is_read_only=False, writable=[odd], protected=[], hidden=[Path("/h/.ssh")], cache=Path("/c")
+    )
+    *parameters, _, profile, _ = Seatbelt().wrap(layout, 0, with_network=False)
+    assert "allow default" not in profile and profile.count("(") == profile.count(")")
+    assert f"-DP0={odd}" in parameters
+
+
+class Site(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.hosts.append(self.headers["Host"].partition(":")[0])
+        elsewhere = f"http://localhost:{self.server.server_port}/page"
+        target = {"/near": "/page", "/far": elsewhere, "/loop": "/loop", "/file": "file:///etc/hostname"}.get(self.path)
+        self.send_response(302 if target else 200)
+        self.send_header(*(("Location", target) if target else ("Content-Type", "text/html; charset=latin-1")))
+        self.end_headers()
+        page = b"<h1>Caf\xe9</h1><script>noise()</script><a href='/x'>more</a>"
+        self.wfile.write(page + b"x" * 3_000_000 * (self.path == "/huge"))
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def site():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
+        server.hosts, server.handle_error = [], lambda *_: None
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def fetch(site, path):
+    return Call("WebFetch", {"url": f"http://127.0.0.1:{site.server_port}{path}"})
+
+
+LOAD = Call("load_tools", {"group": "web"})
+
+
+def test_the_web_group_is_hidden_until_loaded_and_stays_loaded_across_a_restart(own, site):
+    own.turn([Reply(calls=[LOAD]), "Loaded."])
+    own.kill_host()
+    paths = ("/near", "/huge", "/loop", "/file")
+    own.turn([Reply(calls=[fetch(site, path) for path in paths]), "Done."], session=own.sessions[-1])
+    assert ["WebFetch" in request.tools for request in own.model.requests] == [False, True, True, True]
+    _, page, huge, loop, file = own.model.requests[-1].results
+    assert page == "# Café\n\n[more](/x)"
+    assert len(huge) < 51_000 and "more than 10 times" in loop and "not an http" in file
+
+
+@pytest.mark.parametrize(
+    ("rules", "says"), [("", "needs its own approval"), ('deny = ["WebFetch(localhost)"]', "Denied")]
+)
+def test_below_full_a_fetch_asks_first_and_a_redirect_is_checked_again(rig, site, rules, says):
+    rig.configure(f"[permissions]\n{rules}")
+    rig.start(steps(LOAD, fetch(site, "/far"), "Done."), mode="auto")
+    asked = rig.asked()
+    assert site.hosts == []
+    rig.answer(asked)
+    rig.wait()
+    assert says in rig.model.requests[-1].results[1] and site.hosts == ["127.0.0.1"]

@@ -1,0 +1,243 @@
+"""The real sandbox, as the user who runs the tests and as an ordinary one. Every target is the test's own."""
+
+import contextlib
+import os
+import socket
+import sys
+import threading
+import zipfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.request import urlopen
+
+import pytest
+
+from moorage import protocol as p
+from moorage.testing import Call, Reply
+from tests.rig import bash, gated, steps, until
+
+CONNECT = f"{sys.executable} -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1]); print(\"in\")'"
+
+
+@contextlib.contextmanager
+def serving(folder):
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            server.hits += 1
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        server.hits = 0
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_the_workspace_and_a_temp_folder_are_writable_and_nothing_else_is(boxed):
+    boxed.file("link").symlink_to(boxed.home)
+    assert boxed.run("id -u; touch in; echo kept > /tmp/note").strip() == (
+        "65534" if boxed.is_ordinary else str(os.getuid())
+    )
+    session = boxed.sessions[-1]
+    assert boxed.use("Read", {"path": "/tmp/note"}, session=session).text == "1\tkept"
+    assert "No such file" in boxed.run("cat /tmp/note")
+    blocked = boxed.run("touch ../m link/m; mount -o remount,rw / ; touch ../m; ln ../ws/in ../m", session=session)
+    assert "Read-only file system" in blocked and "`needs` and a `reason`" in blocked
+    assert boxed.file("in").exists() and not (boxed.home / "m").exists()
+
+
+def test_the_modes_with_a_sandbox(boxed):
+    calls = [bash("ls"), bash("touch m")]
+    modes = ("read-only", "ask", "auto-edit", "auto")
+    assert [[boxed.outcome(call, mode) for call in calls] for mode in modes] == [
+        ["ok", "error"],
+        ["ok", "ask"],
+        ["ok", "ask"],
+        ["ok", "ok"],
+    ]
+    assert "Read-only" in boxed.run("touch /tmp/m", mode="read-only")
+
+
+def test_an_approved_command_still_runs_in_the_sandbox(boxed):
+    boxed.start(steps(bash("touch in ../m"), "Done."), mode="ask")
+    boxed.answer(boxed.asked())
+    boxed.wait()
+    assert boxed.file("in").exists() and not (boxed.home / "m").exists()
+
+
+@pytest.mark.parametrize("need", ["..", "unsandboxed"])
+def test_the_model_can_ask_for_more_with_a_reason_and_gets_it_once(boxed, need):
+    more = bash("touch ../m", needs=[need], reason="The build writes there.")
+    assert boxed.outcome(more, "read-only") == "denied"
+    boxed.start(steps(more, bash("touch ../n"), "Done."), mode="auto")
+    asked = boxed.asked()
+    assert "The build writes there." in asked.reason
+    boxed.answer(asked)
+    boxed.wait()
+    assert (boxed.home / "m").exists() and not (boxed.home / "n").exists()
+
+
+def test_credentials_keys_and_the_root_are_out_of_reach_even_inside_the_workspace(boxed):
+    (boxed.home / ".config/gh").mkdir(parents=True)
+    (boxed.home / ".config/gh/hosts.yml").write_text("token-of-gh")
+    (boxed.home / ".netrc").write_text("token-of-netrc")
+    boxed.environment["ANTHROPIC_API_KEY"] = "token-short"
+    session = boxed.session(cwd=str(boxed.home))
+    look = f"mv .config moved; grep -rs token-[os] . {boxed.root.path} /proc/*/environ; ls {boxed.root.secrets}; env"
+    seen = boxed.run(look, session=session) + boxed.run(look, session=session)
+    assert "token-" not in seen and "environments" not in seen
+    assert boxed.use("Read", {"path": ".netrc"}, session=session).status == "denied"
+    assert boxed.use("Grep", {"pattern": "token-"}, session=session).text == "No matches."
+
+
+def test_a_socket_made_outside_is_refused_and_one_made_inside_works(boxed):
+    with socket.socket(socket.AF_UNIX) as near, socket.socket(socket.AF_UNIX) as far:
+        for listener, path in ((near, boxed.file("near.sock")), (far, boxed.home / "far.sock")):
+            listener.bind(str(path))
+            listener.listen()
+        targets = f"near.sock ../far.sock {boxed.root.socket('host')}"
+        assert "in\n" not in boxed.run(f"for s in {targets}; do {CONNECT} $s 2>&1 | tail -1; done")
+    inside = "s, c = map(socket.socket, [socket.AF_UNIX] * 2); s.bind('/tmp/s'); s.listen(); c.connect('/tmp/s')"
+    assert boxed.run(f'{sys.executable} -c "import socket; {inside}" && echo works') == "works\n"
+
+
+def test_a_command_cannot_signal_what_is_outside_or_end_its_own_sandbox(boxed):
+    assert "No such process" in boxed.run(f"kill -0 {boxed.status().pid} || kill -9 1")
+    assert boxed.run("echo alive", session=boxed.sessions[-1]) == "alive\n"
+
+
+TAMPERING = """
+git config core.fsmonitor x; echo x > .git/hooks/pre-commit; mv .git moved; mv .git/hooks .git/old; rm -f .git/config
+git -C vendor/lib config core.fsmonitor x; echo /elsewhere > .git/commondir
+"""
+
+
+def test_commits_work_and_git_cannot_be_made_to_run_anything(boxed):
+    boxed.run("git init -q; git init -q vendor/lib; echo vendor > .gitignore", mode="full")
+    assert "second" in boxed.run(
+        "git add -A; git commit -qm first; git checkout -qb b; git commit --allow-empty -m second"
+    )
+    assert "Refused" in boxed.run(TAMPERING)
+    assert not any(
+        boxed.file(name).exists() for name in ("moved", ".git/hooks/pre-commit", ".git/old", ".git/commondir")
+    )
+    assert "fsmonitor" not in boxed.file(".git/config").read_text() + boxed.file("vendor/lib/.git/config").read_text()
+    assert boxed.outcome(Call("Write", {"path": ".git/config", "content": ""}), "auto") == "denied"
+
+
+def test_a_linked_worktree_can_commit_and_cannot_move_its_pointers(boxed):
+    boxed.run("git init -q; git commit -qm first --allow-empty; git worktree add -q ../linked", mode="full")
+    session, pointer = boxed.session(cwd=str(boxed.home / "linked")), (boxed.home / "linked/.git").read_text()
+    tamper = "echo gitdir: x > .git; echo . > ../ws/.git/worktrees/linked/commondir; git config a.b c; touch ../ws/m"
+    assert "second" in boxed.run(f"{tamper}; git commit --allow-empty -m second", session=session)
+    assert (boxed.home / "linked/.git").read_text() == pointer and not boxed.file("m").exists()
+    assert boxed.file(".git/worktrees/linked/commondir").read_text() == "../..\n"
+
+
+def test_a_planted_gitdir_pointer_opens_no_other_repository(boxed):
+    boxed.run("git init -q ../victim", mode="full")
+    boxed.run("echo gitdir: ../victim/.git > .git")
+    boxed.run("touch ../victim/.git/m")
+    assert not (boxed.home / "victim/.git/m").exists()
+
+
+def test_install_from_an_allowed_index_start_a_server_and_call_it_from_the_next_command_and_outside(boxed):
+    (index := boxed.home / "index/greeter").mkdir(parents=True)
+    with zipfile.ZipFile(index / "greeter-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(
+            "greeter.py", "import http.server as h\nh.test(h.SimpleHTTPRequestHandler, port=0, bind='127.0.0.1')"
+        )
+        wheel.writestr("greeter-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeter\nVersion: 1\n")
+        wheel.writestr("greeter-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("greeter-1.dist-info/RECORD", "")
+    boxed.configure('[sandbox]\nallow_hosts = ["127.0.0.1"]')
+    with serving(index.parent) as server:
+        install = (
+            f"uv pip install -q -p {sys.executable} --target site -i http://127.0.0.1:{server.server_port} greeter"
+        )
+        serve = (
+            f"PYTHONPATH=site {sys.executable} -um greeter > log 2>&1 & until grep -qs port log; do sleep 0.05; done"
+        )
+        port = boxed.run(f"{install} && {{ {serve}; cut -d' ' -f6 log; }}", timeout_ms=30_000).strip()
+    assert port.isdigit(), port
+    assert "greeter.py" in boxed.run(f"curl -s localhost:{port}/site/", session=boxed.sessions[-1])
+
+    def as_a_browser():
+        with contextlib.suppress(OSError), urlopen(f"http://127.0.0.1:{port}/site/") as page:
+            return page.read()
+
+    assert b"greeter.py" in until(as_a_browser)
+
+
+def test_the_machine_s_ports_are_closed_unless_allowed(boxed):
+    with serving(boxed.workspace) as server:
+        fetch = f"curl -sS http://127.0.0.1:{server.server_port}/"
+        assert "sandbox may have blocked" in boxed.run(fetch)
+        boxed.configure(f"[sandbox]\nallow_ports = [{server.server_port}]")
+        assert "read-only mode" in boxed.run(fetch, mode="read-only") and server.hits == 0
+        assert "Directory listing" in boxed.run(fetch)
+
+
+@pytest.mark.parametrize("allow", [True, False])
+def test_a_new_host_is_an_approval_while_the_command_waits(boxed, allow):
+    with serving(boxed.workspace) as server:
+        fetch = bash(f"curl -s --noproxy '' http://127.0.0.1:{server.server_port}/")
+        boxed.start(steps(fetch, fetch, "Done."), mode="auto")
+        asked = boxed.asked()
+        assert (asked.title, server.hits) == ("127.0.0.1", 0)
+        boxed.answer(asked, allow)
+        assert (boxed.wait().status, server.hits) == ("completed", 2 * allow)
+
+
+def test_a_folder_swapped_for_a_link_while_file_tools_work_never_leads_them_out(boxed):
+    (boxed.home / "out").mkdir()
+    (boxed.home / "out/f").write_text("outside-secret")
+    boxed.file("real/f", "inside")
+    boxed.file("link").symlink_to(boxed.home / "out")
+    swap = (
+        "import os\nwhile not os.path.exists('go'):\n for n in ('real', 'link'): os.rename(n, 'd'); os.rename('d', n)"
+    )
+    boxed.run(f'{sys.executable} -c "{swap}" > /dev/null 2>&1 &')
+    calls = [Call("Read", {"path": "d/f"}), Call("Edit", {"path": "d/f", "old_string": "side", "new_string": "sides"})]
+    boxed.turn([Reply(calls=calls * 50), "Done."], session=boxed.sessions[-1], limits=p.Limits(unattended=True))
+    boxed.file("go", "")
+    assert "outside-secret" not in repr(boxed.events())
+    assert [(path.name, path.read_text()) for path in (boxed.home / "out").iterdir()] == [("f", "outside-secret")]
+
+
+def test_a_sandboxed_command_and_its_network_outlive_the_host(own):
+    with serving(own.workspace) as server:
+        own.configure(f"[sandbox]\nallow_ports = [{server.server_port}]")
+        own.start(steps(bash(f"{gated()}; curl -s localhost:{server.server_port}; exit 5"), "Done."), mode="auto")
+        own.started()
+        own.stop_host()
+        own.file("go", "")
+        until(lambda: server.hits)
+    own.wait()
+    assert own.model.requests[-1].results[0].endswith("</html>\n[Exit status 5.]")
+
+
+def test_sockets_that_come_and_go_outside_neither_fail_a_command_nor_repeat_it(boxed):
+    over, session = threading.Event(), boxed.session()
+
+    def churn():
+        while not over.wait(0.1):
+            with socket.socket(socket.AF_UNIX) as passing:
+                passing.bind(str(path := boxed.home / "passing.sock"))
+                over.wait(0.01)
+                path.unlink()
+
+    threading.Thread(target=churn, daemon=True).start()
+    boxed.turn([Reply(calls=[bash(f"echo {n} >> runs") for n in range(25)]), "Done."], session=session, mode="auto")
+    over.set()
+    assert [result.text for result in boxed.events(p.ToolFinished) if result.status != "ok"] == []
+    assert boxed.file("runs").read_text().split() == list(map(str, range(25)))
+
+
+def test_a_sandboxed_command_is_still_collected_after_a_crash_and_a_change_of_mode(own):
+    session = own.start(steps(bash(f"{gated()}; echo real"), "Done."), mode="auto")
+    own.started()
+    own.client.call(p.SessionConfigure(session_id=session, mode="full"))
+    own.kill_host()
+    own.file("go", "")
+    own.wait()
+    assert own.model.requests[-1].results == ["real\n"]

@@ -1,0 +1,115 @@
+import random
+import subprocess
+
+import pytest
+
+from moorage import protocol as p
+from moorage.testing import Call, Reply
+from moorage.workspace.checkpoints import MAX_FILE_BYTES
+from tests.rig import bash, gated, refusal
+
+
+def tree(folder):
+    paths = (path for path in folder.rglob("*") if not path.is_dir())
+    return {path: (path.lstat().st_mode, path.readlink() if path.is_symlink() else path.read_bytes()) for path in paths}
+
+
+def work(rig, command, text="Do it."):
+    return rig.use("Bash", {"command": command}, session=rig.sessions[-1] if rig.sessions else None, text=text)
+
+
+def git(rig, script):
+    prelude = 'git() { command git -c user.name=n -c user.email=n@example.com "$@"; }; '
+    subprocess.run(["bash", "-ec", prelude + script], cwd=rig.workspace, check=True, capture_output=True)
+
+
+MISCHIEF = """
+echo new > 'a new é'; mkdir -p d/e; touch d/e/f; rm gone; chmod +x run
+ln -sf run link; echo more >> crlf; echo x > sub/f
+"""
+
+
+@pytest.mark.parametrize("with_git", [False, True])
+def test_undo_and_redo_restore_what_commands_changed_to_the_byte_and_leave_git_alone(rig, with_git):
+    for name, content in {
+        "gone": b"\0\xff",
+        "run": b"",
+        "crlf": b"a\r\n",
+        "sub/f": b"1",
+        ".gitattributes": b"* text",
+    }.items():
+        rig.file(name, content)
+    rig.file("link").symlink_to("gone")
+    if with_git:
+        git(rig, "git init -q; git add crlf; git commit -qm 1; git add run; git init -q sub")
+        git(rig, "git config core.fsmonitor 'touch ran'")
+    before = tree(rig.workspace)
+    work(rig, MISCHIEF)
+    after = tree(rig.workspace)
+    assert "+more" in rig.cli("diff").stdout and len(rig.json("diff")[0]["files"]) == 7
+    undone = rig.cli("undo")
+    assert (undone.returncode, tree(rig.workspace), rig.file("d").exists()) == (0, before, False)
+    assert "nothing else" in undone.stderr and rig.json("diff") == []
+    assert (rig.cli("redo").returncode, tree(rig.workspace)) == (0, after)
+
+
+def test_undo_takes_back_the_conversation_turn_by_turn_across_a_restart(own):
+    for word in ("one", "two", "three"):
+        work(own, f"echo {word} >> f", word)
+    assert [own.cli(command).returncode for command in ("undo", "undo", "redo")] == [0, 0, 0]
+    own.kill_host()
+    own.turn(["Yes."], "four", session=own.sessions[-1])
+    assert (own.file("f").read_text(), own.model.requests[-1].prompts) == ("one\ntwo\n", ["one", "two", "four"])
+    assert "nothing to redo" in own.cli("redo").stderr
+
+
+def test_undo_never_overwrites_what_the_user_has_changed_since(rig):
+    rig.file("edited", "0")
+    work(rig, "echo 1 | tee edited made untouched")
+    for name in ("edited", "made", "theirs"):
+        rig.file(name, "mine")
+    done = rig.cli("undo")
+    assert done.returncode == 1 and "left      edited" in done.stdout
+    assert {path.name: path.read_text() for path in rig.workspace.iterdir()} == dict.fromkeys(
+        ("edited", "made", "theirs"), "mine"
+    )
+
+
+def test_a_file_that_was_too_large_or_ignored_before_is_never_deleted_by_undo(rig):
+    rig.file("huge", bytes(MAX_FILE_BYTES + 1))
+    rig.file(".env", "precious")
+    rig.file(".gitignore", ".env")
+    work(rig, "truncate -s 5 huge; echo > .gitignore")
+    assert set(rig.client.call(p.SessionUndo(session_id=rig.sessions[-1])).kept) == {"huge", ".env"}
+    assert [rig.file(name).stat().st_size for name in ("huge", ".env", ".gitignore")] == [5, 8, 4]
+
+
+def test_a_checkpoint_is_taken_only_when_a_turn_first_changes_something(rig):
+    rig.turn([Reply(calls=[Call("Glob", {"pattern": "*"}), bash("ls")]), "Done."], mode="auto")
+    assert rig.events(p.CheckpointTaken) == []
+    rig.start([Reply(calls=[bash("touch a"), bash(gated())])])
+    rig.started()
+    assert refusal(lambda: rig.client.call(p.SessionUndo(session_id=rig.sessions[-1]))).code == "session_busy"
+    rig.stop()
+    assert [event.when for event in rig.events(p.CheckpointTaken)] == ["before", "after"]
+
+
+def test_a_failed_checkpoint_counts_as_absent(rig):
+    rig.configure("[host]\ncheckpoint_mib = 1")
+    rig.file("big", bytes(2 << 20))
+    assert work(rig, "touch made").status == "ok"
+    assert "cannot be undone" in rig.events(p.HostWarning)[0].text
+    assert "no checkpoint" in rig.cli("undo").stdout
+    assert rig.file("big").exists() and rig.file("made").exists()
+
+
+def test_checkpoints_keep_to_their_budget_and_go_with_their_session(own):
+    own.configure("[host]\ncheckpoint_mib = 1")
+    for n in range(8):
+        own.file("f", random.Random(n).randbytes(300_000))
+        work(own, f"touch {n}")
+    assert sum(path.stat().st_size for path in own.root.checkpoints.rglob("*") if path.is_file()) < 1.2 * (1 << 20)
+    patches = [turn["patch"] for turn in own.json("diff")]
+    assert patches[0] is None and patches[-1]
+    own.cli("sessions", "delete", own.sessions[-1])
+    assert list(own.root.checkpoints.iterdir()) == []
