@@ -21,7 +21,9 @@ MOORAGE = Path(sys.executable).with_name("moorage")
 
 def one_round(model, root, environment):
     def moorage(*words):
-        return subprocess.Popen([MOORAGE, *words], cwd=root, env=environment, stdout=subprocess.DEVNULL)
+        return subprocess.Popen(
+            [MOORAGE, *words], cwd=root, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
 
     def seconds_to_request(action):
         number, began = len(model.requests) + 1, time.monotonic()
