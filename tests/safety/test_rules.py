@@ -196,3 +196,8 @@ def test_below_full_a_fetch_asks_first_and_a_redirect_is_checked_again(rig, site
     rig.answer(asked)
     rig.wait()
     assert says in rig.model.requests[-1].results[1] and site.hosts == ["127.0.0.1"]
+
+
+def test_the_whole_file_system_is_neither_granted_nor_taken_for_a_sandboxed_workspace(rig):
+    assert rig.outcome(bash("true", needs=["/"]), "auto") == "error"
+    assert rig.outcome(bash(": ; exit"), "auto", session=rig.session(cwd="/")) == "ask"

@@ -31,7 +31,9 @@ async def survey(services: Services, state: State, environment: Mapping[str, str
     root, cwd = services.root, Path(state.cwd)
     folders = (cwd, *map(Path, state.settings.add_dirs))
     backend, why = None, "Full mode has none."
-    if state.settings.mode != "full":
+    if state.settings.mode != "full" and Path("/") in folders:
+        why = "The workspace is the whole file system."
+    elif state.settings.mode != "full":
         backend, why = await services.sandboxes.find(environment, folders)
 
     def look() -> Surroundings:

@@ -10,12 +10,15 @@ from moorage.workspace.errors import Problem
 from moorage.workspace.shell import read_only_commands
 
 NETWORK, UNSANDBOXED = "network", "unsandboxed"
+MOUNTED_OVER = ("/", "/dev", "/proc", "/run", "/tmp")  # opening one would undo what the sandbox puts there
 MAX_CHECKED_WORDS = 500
 
 
 def granted_paths(needs: tuple[str, ...], guard: Guard) -> list[Path]:
     paths = [guard.scope.resolve(need) for need in needs if need not in (NETWORK, UNSANDBOXED)]
     for path in paths:
+        if str(path) in MOUNTED_OVER:
+            raise Problem(f"all of {path} cannot be opened. In `needs`, name a folder within it, or {UNSANDBOXED!r}")
         if not path.exists():
             raise Problem(f"{path} does not exist. In `needs`, name a folder that does, {NETWORK!r} or {UNSANDBOXED!r}")
     return paths
