@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: test demo lint bench format docs constraints
+.PHONY: test e2e demo lint bench format docs constraints
 
 test: $(READY)
-	$(BIN)/pytest -q -n 4 --dist worksteal
+	$(BIN)/pytest -q -n 4 --dist worksteal -m "not e2e"
+
+e2e: $(READY)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m e2e
 
 demo: $(READY)
 	$(BIN)/moorage demo
