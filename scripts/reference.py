@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from moorage.core.events import EVENT_TYPES
-from moorage.frontends.cli.parser import build
+from moorage.frontends.cli.parser import build, terminal_parser
 from moorage.protocol.base import result_type
 from moorage.protocol.schema import OPERATIONS
 
@@ -16,17 +16,21 @@ DOCS = Path(__file__).parents[1] / "docs"
 GENERATED = "`make docs` writes this page from the code.\n"
 
 
+def command(parser):
+    words = [a.metavar if a.nargs in (None, "+") else f"[{a.metavar}]" for a in parser._get_positional_actions()]
+    yield f"\n## {' '.join([parser.prog, *words])}\n\n{parser.description}.\n"
+    rows = [action for action in parser._actions if action.dest != "help" and action is not parser._group]
+    if rows:
+        yield "\n| Argument | Meaning |\n|---|---|\n"
+    for action in rows:
+        value = action.metavar or "\\|".join(action.choices or ())
+        yield f"| `{' '.join([', '.join(action.option_strings), value]).strip()}` | {action.help} |\n"
+
+
 def commands(parser):
     for child in dict.fromkeys(parser.commands.values()):
-        if not child.commands:
-            words = [a.metavar if a.nargs in (None, "+") else f"[{a.metavar}]" for a in child._get_positional_actions()]
-            yield f"\n## {' '.join([child.prog, *words])}\n\n{child.description}.\n"
-            rows = [action for action in child._actions if action.dest != "help"]
-            if rows:
-                yield "\n| Argument | Meaning |\n|---|---|\n"
-            for action in rows:
-                value = action.metavar or "\\|".join(action.choices or ())
-                yield f"| `{' '.join([', '.join(action.option_strings), value]).strip()}` | {action.help} |\n"
+        if not child.complete().commands or (child.get_default("handler") and "list" not in child.commands):
+            yield from command(child)
         yield from commands(child)
 
 
@@ -53,7 +57,8 @@ def operations():
 
 def main():
     pages = {
-        DOCS / "commands.md": f"# Commands\n\n{GENERATED}{''.join(commands(build()))}",
+        DOCS
+        / "commands.md": f"# Commands\n\n{GENERATED}{''.join(command(terminal_parser()))}{''.join(commands(build()))}",
         DOCS / "operations.md": f"# Operations and events\n\n{GENERATED}{''.join(operations())}",
     }
     for path, text in pages.items():

@@ -67,8 +67,8 @@ def test_call_sends_any_operation(rig):
     assert "turn.start" in json.loads(rig.cli("call", "schema").stdout)["operations"]
 
 
-def test_help_is_shown_for_no_command_and_for_a_group(own):
-    assert "examples:" in own.cli().stdout
+def test_help_is_shown_on_request_and_for_a_group(own):
+    assert "examples:" in own.cli("--help").stdout
     assert "restart" in own.cli("host").stdout
     assert "--max-steps" in own.cli("help", "run").stdout
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Self, TypeVar
 
 from moorage.client import launch
@@ -11,6 +11,7 @@ from moorage.client.conversation import (
     Conversation,
     Inbox,
     Item,
+    Live,
     Logged,
     Pages,
     Pending,
@@ -19,7 +20,7 @@ from moorage.client.conversation import (
 )
 from moorage.client.retrying import RETRY_SECONDS, Patience, was_stopped
 from moorage.core.errors import MoorageError
-from moorage.core.values import Snapshot
+from moorage.core.snapshot import Snapshot
 from moorage.protocol.base import Operation
 from moorage.protocol.operations import SubscriptionOpen, TranscriptQuery
 
@@ -98,7 +99,7 @@ class Subscription:
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Item:
+    async def __anext__(self) -> Item | Live:
         while not self._is_closed:
             if (item := self._inbox.take()) is not None:
                 return item
@@ -155,12 +156,20 @@ class Client:
             if (cursor := page.cursor) is None:
                 return
 
-    async def follow(self, session_id: str, *, after: int | None = 0, insist: bool = True) -> AsyncGenerator[Item]:
+    async def follow(
+        self,
+        session_id: str,
+        *,
+        after: int | None = 0,
+        insist: bool = True,
+        on_live: Callable[[Live], object] | None = None,
+    ) -> AsyncGenerator[Item]:
         """Every event after `after` (None is now), once and in order, with live text between them, for ever.
 
-        Without `insist`, a host that was stopped on purpose is waited for, and not started again.
+        Without `insist`, a host that was stopped on purpose is waited for, and not started again. `on_live` is given
+        the frames of terminals and of the agent graph, which are not sent again after a gap.
         """
-        position = Position(session_id, after)
+        position = Position(session_id, after, on_live)
         while True:
             subscription = await self.subscribe(position.session_id, after=position.after)
             position.opened(subscription._inbox.opened)

@@ -3,13 +3,23 @@
 import selectors
 import socket
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Self, TypeVar
 
 import msgspec
 
 from moorage.client import launch
-from moorage.client.conversation import PASSING, Conversation, Item, Logged, Pages, Pending, Position, decode_result
+from moorage.client.conversation import (
+    PASSING,
+    Conversation,
+    Item,
+    Live,
+    Logged,
+    Pages,
+    Pending,
+    Position,
+    decode_result,
+)
 from moorage.client.retrying import RETRY_SECONDS, Patience, was_stopped
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
@@ -59,12 +69,20 @@ class BlockingClient:
             if (cursor := page.cursor) is None:
                 return
 
-    def follow(self, session_id: str, *, after: int | None = 0, insist: bool = True) -> Generator[Item]:
+    def follow(
+        self,
+        session_id: str,
+        *,
+        after: int | None = 0,
+        insist: bool = True,
+        on_live: Callable[[Live], object] | None = None,
+    ) -> Generator[Item]:
         """Every event after `after` (None is now), once and in order, with live text between them, for ever.
 
-        Without `insist`, a host that was stopped on purpose is waited for, and not started again.
+        Without `insist`, a host that was stopped on purpose is waited for, and not started again. `on_live` is given
+        the frames of terminals and of the agent graph, which are not sent again after a gap.
         """
-        position = Position(session_id, after)
+        position = Position(session_id, after, on_live)
         while True:
             opening = SubscriptionOpen(session_id=position.session_id, after=position.after)
             inbox = self._request(opening.operation, opening).inbox
@@ -75,8 +93,8 @@ class BlockingClient:
                 while True:
                     if (item := inbox.take()) is None:
                         self._pump()
-                    elif item := position.fresh(item):
-                        yield item
+                    elif fresh := position.fresh(item):
+                        yield fresh
             except MoorageError as error:
                 if error.code not in PASSING:
                     raise

@@ -5,6 +5,7 @@ made while its response is read, so a frame that follows in the same read has so
 """
 
 from collections import deque
+from collections.abc import Callable
 from itertools import count
 from typing import Any, TypeVar
 
@@ -29,6 +30,9 @@ MAX_UNREAD_BYTES = 16 << 20
 R = TypeVar("R")
 Logged = Event | UnknownEvent
 Item = Logged | Delta
+Live = frames.PtyData | frames.GraphFrame
+
+_UNLOGGED: msgspec.json.Decoder[Delta | Live] = msgspec.json.Decoder(Delta | Live)
 
 # The ends of a subscription after which `follow` opens another.
 PASSING = frozenset({"connection_closed", "slow_consumer", "sequence_gap", "host_epoch_changed", "correlation_changed"})
@@ -47,10 +51,10 @@ class Inbox:
         self.opened = opened
         self.end: MoorageError | None = None
         self._next = opened.next_sequence
-        self._items: deque[tuple[Item, int]] = deque()
+        self._items: deque[tuple[Item | Live, int]] = deque()
         self._unread = 0
 
-    def take(self) -> Item | None:
+    def take(self) -> Item | Live | None:
         """None if nothing has come yet. Raises the subscription's end once all before it has been taken."""
         if self._items:
             item, size = self._items.popleft()
@@ -74,11 +78,11 @@ class Inbox:
             self.end = MoorageError(closed.reason, closed.message)
         elif kind == "subscription.event":
             self._add(decode_event(msgspec.json.decode(line, type=frames.EventFrame).event), len(line))
-        elif kind == "subscription.delta":
-            self._add(msgspec.json.decode(line, type=Delta), len(line))
+        elif kind in ("subscription.delta", "subscription.pty", "subscription.graph"):
+            self._add(_UNLOGGED.decode(line), len(line))
         self._next += 1
 
-    def _add(self, item: Item, size: int) -> None:
+    def _add(self, item: Item | Live, size: int) -> None:
         self._items.append((item, size))
         self._unread += size
 
@@ -174,7 +178,8 @@ class Conversation:
 class Position:
     """How far a follower has got, so that nothing reaches it twice when its subscription is reopened."""
 
-    def __init__(self, session_id: str, after: int | None) -> None:
+    def __init__(self, session_id: str, after: int | None, on_live: Callable[[Live], object] | None) -> None:
+        self._on_live = on_live
         self.session_id = session_id
         self.after = after
         self._host_epoch = ""
@@ -187,7 +192,11 @@ class Position:
         self.session_id = snapshot.session.id
         self.after = snapshot.session.last_seq if self.after is None else self.after
 
-    def fresh(self, item: Item) -> Item | None:
+    def fresh(self, item: Item | Live) -> Item | None:
+        if isinstance(item, Live):
+            if self._on_live:
+                self._on_live(item)
+            return None
         if not isinstance(item, Delta):
             self.after = item.seq
             ended: Any = getattr(item, "request_id", None) or getattr(item, "call_id", None)

@@ -1,41 +1,30 @@
-"""The keys of `config.toml`. Each description completes the sentence "Set it to …" in an error."""
+"""The keys of `config.toml`. A feature's own table is in a module beside this one."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from moorage.core.rules import FAMILIES
+from moorage.config.context import Instructions, Memory, Personalisation, Skills
+from moorage.config.engines import Engine
+from moorage.config.gateway import Gateway, Notify
+from moorage.config.hooks import Hooks
+from moorage.config.kinds import (
+    Api,
+    Effort,
+    ModelName,
+    Proxy,
+    Rate,
+    RuleList,
+    Seconds,
+    Switch,
+    Text,
+    Tokens,
+    Url,
+    Variable,
+)
+from moorage.config.mcp import McpServer
+from moorage.config.worktrees import Worktrees
 from moorage.core.values import MODES, Mode
-
-_HOST = r"(\[[0-9a-f:.]+\]|[\w.-]+)(:\d{1,5})?"
-
-Seconds = Annotated[float, Meta(gt=0, le=10**9, description="a number of seconds above 0")]
-Tokens = Annotated[int, Meta(ge=1, le=10**9, description="a whole number of tokens, such as 8192")]
-Rate = Annotated[float, Meta(ge=0, le=10**9, description="US dollars for a million tokens")]
-Text = Annotated[str, Meta(min_length=1, description="some text in quotes")]
-Url = Annotated[
-    str, Meta(pattern=rf"(?i)^https?://{_HOST}([/?]\S*)?$", description='an address such as "http://127.0.0.1:8080/v1"')
-]
-Proxy = Annotated[
-    str,
-    Meta(pattern=rf"(?i)^(https?|socks(4|5h?))://(\S+@)?{_HOST}/?$", description='"http://HOST:PORT" or "socks5://…"'),
-]
-Variable = Annotated[
-    str, Meta(pattern=r"^[A-Za-z_]\w*$", description="the name of the variable that holds the key, not the key")
-]
-ModelName = Annotated[str, Meta(pattern=r"^[^/]+/.", description='"connection/model"')]
-Api = Annotated[
-    Literal["openai-chat", "openai-responses", "anthropic", "gemini"],
-    Meta(description="one of openai-chat, openai-responses, anthropic, gemini"),
-]
-Effort = Annotated[
-    Literal["default", "none", "minimal", "low", "medium", "high", "xhigh", "max"],
-    Meta(description="one of default, none, minimal, low, medium, high, xhigh, max"),
-]
-RuleList = Annotated[
-    tuple[Annotated[str, Meta(pattern=rf"(?is)^\s*({'|'.join(FAMILIES)})\s*(\(.+\))?\s*$")], ...],
-    Meta(description='a list of rules such as "Bash(git status*)", "Read(.env)", "Edit(docs/**)" or "WebFetch(HOST)"'),
-]
 
 
 class Price(Struct, frozen=True):
@@ -50,7 +39,7 @@ class Price(Struct, frozen=True):
 class Model(Struct, frozen=True):
     context_window: Tokens | None = None
     max_output_tokens: Tokens | None = None
-    images: Annotated[bool, Meta(description="true or false")] = True
+    images: Switch = True
     effort: Effort | None = None
     price: Price | None = None
 
@@ -99,6 +88,7 @@ class Sandbox(Struct, frozen=True):
 class Host(Struct, frozen=True):
     idle_exit_seconds: Seconds = 600
     resume_within_seconds: Seconds = 12 * 3600
+    settle_after_seconds: Seconds = 24 * 3600
     checkpoint_mib: Annotated[int, Meta(ge=1, le=10**7, description="a whole number of MiB")] = 2048
 
 
@@ -112,3 +102,13 @@ class Config(Struct, frozen=True):
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()
     host: Host = Host()
+    personalisation: Personalisation = Personalisation()
+    instructions: Instructions = Instructions()
+    skills: Skills = Skills()
+    memory: Memory = Memory()
+    hooks: Hooks = Hooks()
+    mcp: dict[str, McpServer] = {}
+    engines: dict[str, Engine] = {}
+    worktrees: Worktrees = Worktrees()
+    gateway: Gateway = Gateway()
+    notify: Notify | None = None

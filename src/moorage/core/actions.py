@@ -13,9 +13,9 @@ from msgspec import Struct
 from moorage.core import events as ev
 from moorage.core.history import Step
 from moorage.core.repetition import STOP_AFTER, WARN_AFTER, repetitions
-from moorage.core.state import State, Turn
+from moorage.core.state import Allowance, State, Turn
 from moorage.core.text import count, dollars, duration
-from moorage.core.values import Failure, Limits, Message
+from moorage.core.values import PROMPT_ORIGINS, Failure, Limits, Message
 
 MAX_PARALLEL_CALLS = 8
 
@@ -64,7 +64,7 @@ def _next(state: State, now: float, parallel_tools: Container[str]) -> Action | 
     turn = state.turn
     if turn is None:
         if state.queue and not state.interactions:
-            return Record(open_turn(next(iter(state.queue.values())), Limits()))
+            return Record(open_turn(state, next(iter(state.queue.values()))))
         return None
     if turn.request:
         status = "aborted" if turn.ending else "interrupted"
@@ -84,8 +84,12 @@ def _next(state: State, now: float, parallel_tools: Container[str]) -> Action | 
     return Pause(turn.retry_at) if turn.retry_at > now else AskModel()
 
 
-def open_turn(message: Message, limits: Limits) -> list[ev.Event]:
-    return [ev.TurnStarted(turn_id=message.id, limits=limits), _take(message, message.id)]
+def open_turn(state: State, message: Message) -> list[ev.Event]:
+    if message.origin in PROMPT_ORIGINS:
+        started = ev.TurnStarted(turn_id=message.id, limits=message.limits or Limits())
+    else:
+        started = ev.TurnStarted(turn_id=message.id, limits=state.allowance.limits, kind="continuation")
+    return [started, _take(message, message.id)]
 
 
 def overdue(state: State, now: float) -> list[ev.Event]:
@@ -109,7 +113,9 @@ def fail_turn(state: State, error: Failure) -> list[ev.Event]:
 
 
 def _take(message: Message, turn_id: str) -> ev.Event:
-    return ev.UserMessage(turn_id=turn_id, message_id=message.id, text=message.text, images=message.images)
+    return ev.UserMessage(
+        turn_id=turn_id, message_id=message.id, text=message.text, images=message.images, origin=message.origin
+    )
 
 
 def _wind_up(state: State, turn: Turn) -> Action:
@@ -126,15 +132,19 @@ def _wind_up(state: State, turn: Turn) -> Action:
     return Record([*closed, *skipped, ev.TurnEnded(turn_id=turn.id, outcome=outcome, error=error)])
 
 
-def _spent(turn: Turn) -> tuple[str, str] | None:
-    limits = turn.limits
-    if limits.max_steps is not None and turn.steps >= limits.max_steps:
-        return "max_steps", f"The turn reached its limit of {count(turn.steps, 'step')}."
-    if limits.max_cost is not None and turn.is_unmetered:
-        return "max_cost", "The provider reports no usage, so the turn's cost limit cannot be kept."
-    if limits.max_cost is not None and turn.cost >= limits.max_cost:
-        return "max_cost", f"The turn has cost {dollars(turn.cost)}, and its limit is {dollars(limits.max_cost)}."
+def overspent(allowance: Allowance) -> str | None:
+    limit = allowance.limits.max_cost
+    if limit is not None and allowance.is_unmetered:
+        return "The provider reports no usage, so the turn's cost limit cannot be kept."
+    if limit is not None and allowance.cost >= limit:
+        return f"The turn has cost {dollars(allowance.cost)}, and its limit is {dollars(limit)}."
     return None
+
+
+def _spent(state: State, turn: Turn) -> tuple[str, str] | None:
+    if turn.limits.max_steps is not None and turn.steps >= turn.limits.max_steps:
+        return "max_steps", f"The turn reached its limit of {count(turn.steps, 'step')}."
+    return ("max_cost", why) if (why := overspent(state.allowance)) else None
 
 
 def _between_steps(state: State, turn: Turn) -> list[ev.Event]:
@@ -145,7 +155,7 @@ def _between_steps(state: State, turn: Turn) -> list[ev.Event]:
 
     if turn.kind == "compact":
         return [ev.TurnEnded(turn_id=turn.id, outcome="completed")] if turn.is_compacted else []
-    last, spent = state.history[-1], _spent(turn)
+    last, spent = state.history[-1], _spent(state, turn)
     if not spent and (steers := [message for message in state.queue.values() if message.steer]):
         return [_take(message, turn.id) for message in steers]
     if isinstance(last, Step) and not last.message.calls:

@@ -7,10 +7,15 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.actions import open_turn, withdraw_steers
+from moorage.core.agents import AgentChanged
+from moorage.core.errands import ErrandFinished
 from moorage.core.errors import MoorageError
+from moorage.core.goals import GoalChanged
+from moorage.core.jobs import JobChanged
+from moorage.core.leases import LeaseChanged
 from moorage.core.state import State
 from moorage.core.text import count
-from moorage.core.values import Answer, Limits, Message, Mode, Settings
+from moorage.core.values import Answer, Limits, Message, Settings
 
 MAX_QUEUED_MESSAGES = 1000
 
@@ -24,10 +29,11 @@ def require_idle(session_id: str, status: str) -> None:
         )
 
 
-def start_turn(state: State, message: Message, limits: Limits, settings: Settings) -> list[ev.Event]:
-    require_idle(state.id, state.status)
+def start_turn(state: State, message: Message, settings: Settings) -> list[ev.Event]:
+    if state.is_busy:
+        require_idle(state.id, state.status)
     changed = [ev.SessionConfigured(settings=settings)] if settings != state.settings else []
-    return [*changed, *open_turn(message, limits)]
+    return [*changed, *open_turn(state, message)]
 
 
 def compact(state: State, turn_id: str) -> list[ev.Event]:
@@ -40,7 +46,7 @@ def compact(state: State, turn_id: str) -> list[ev.Event]:
 def close_copy(state: State) -> list[ev.Event]:
     """Ends what was open where a copy was cut. The original goes on with that work, so the copy must not."""
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue]
-    events += _cancel_interactions(state)
+    events += [*_cancel_interactions(state), *_disown(state)]
     if turn := state.turn:
         if turn.request:
             events.append(ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status="interrupted"))
@@ -54,11 +60,9 @@ def close_copy(state: State) -> list[ev.Event]:
 
 
 def send(state: State, message: Message) -> list[ev.Event]:
-    if not state.is_busy:
-        return open_turn(message, Limits())
     if len(state.queue) >= MAX_QUEUED_MESSAGES:
         raise MoorageError("queue_full", f"Session {state.id} has {MAX_QUEUED_MESSAGES} messages waiting already.")
-    return [ev.MessageQueued(message=message)]
+    return [ev.MessageQueued(message=message)] if state.is_busy else open_turn(state, message)
 
 
 def withdraw(state: State, message_id: str) -> list[ev.Event]:
@@ -78,11 +82,13 @@ def stop(state: State, turn_id: str | None, withdraw_queued: bool) -> list[ev.Ev
         raise MoorageError("not_found", f"Session {state.id} has no turn {turn_id}.")
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue if withdraw_queued]
     turn = state.turn
-    if turn is None:
-        return events + _cancel_interactions(state) if withdraw_queued else events
-    if turn_id in (None, turn.id) and not turn.ending:
+    if turn is None and withdraw_queued:
+        events += _cancel_interactions(state)
+    elif turn and turn_id in (None, turn.id) and not turn.ending:
         events = events or withdraw_steers(state)
         events += [*_cancel_interactions(state), ev.TurnStopping(turn_id=turn.id, outcome="cancelled")]
+    if turn_id in (None, turn and turn.id) and (state.is_pursuing or (withdraw_queued and state.has_jobs)):
+        events.append(ev.WorkStopped(with_jobs=withdraw_queued))
     return events
 
 
@@ -105,12 +111,12 @@ def answer(state: State, interaction_id: str, given: Answer) -> list[ev.Event]:
     return events
 
 
-def set_mode(state: State, mode: Mode) -> list[ev.Event]:
-    if mode == state.settings.mode:
+def configure(state: State, settings: Settings) -> list[ev.Event]:
+    if settings == state.settings:
         return []
     stale = [key for key, asked in state.interactions.items() if asked.kind == "approval" and asked.call_id]
     closed = [ev.InteractionClosed(interaction_id=key, answer=None) for key in stale]
-    return [ev.SessionConfigured(settings=replace(state.settings, mode=mode)), *closed]
+    return [ev.SessionConfigured(settings=settings), *(closed if settings.mode != state.settings.mode else [])]
 
 
 def undo(state: State, *, is_redo: bool) -> ev.TurnUndone:
@@ -128,3 +134,16 @@ def archive(state: State, archived: bool) -> list[ev.Event]:
 
 def _cancel_interactions(state: State) -> list[ev.Event]:
     return [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]
+
+
+def _disown(state: State) -> list[ev.Event]:
+    events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.relayed]
+    events += [ErrandFinished(errand_id=key, status="unknown") for key in state.errands]
+    events += [
+        ev.ModelFinished(turn_id=e.turn_id, request_id=key, status="interrupted") for key, e in state.asides.items()
+    ]
+    events += [JobChanged(job=replace(job, status="unknown")) for job in state.jobs.values() if job.is_running]
+    events += [AgentChanged(agent=replace(a, status="cancelled")) for a in state.agents.values() if a.is_active]
+    if state.goal and state.goal.is_active:
+        events.append(GoalChanged(goal=replace(state.goal, status="paused", reason="The session was copied.")))
+    return [*events, LeaseChanged(until=None)] if state.lease_until else events

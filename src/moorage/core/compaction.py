@@ -7,6 +7,7 @@ least. Otherwise all but the latest entries give way to a summary.
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import TypeGuard
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from moorage.core import events as ev
 from moorage.core.history import Entry, Step, compact, seq_of
 from moorage.core.sizes import BYTES_PER_TOKEN, entry_tokens, text_tokens
 from moorage.core.text import head_and_tail, one_line
+from moorage.core.values import PROMPT_ORIGINS
 
 MAX_KEPT_TOKENS = 20_000
 MAX_REPLACEMENT_TOKENS = 12_000
@@ -98,10 +100,14 @@ def summary_prompt(old: Sequence[Entry], tokens: int) -> str:
     return _fit("\n\n".join(head_and_tail(item, cap) for item in items), tokens)
 
 
+def _is_prompt(entry: Entry) -> TypeGuard[ev.UserMessage]:
+    return isinstance(entry, ev.UserMessage) and entry.origin in PROMPT_ORIGINS
+
+
 def _items(entries: Sequence[Entry]) -> Iterator[str]:
     for entry in entries:
         if not isinstance(entry, Step):
-            yield f"[{'user' if isinstance(entry, ev.UserMessage) else 'notes'}] {entry.text}"
+            yield f"[{'user' if _is_prompt(entry) else 'notes'}] {entry.text}"
             continue
         if entry.message.text.strip():
             yield f"[engineer] {entry.message.text}"
@@ -114,7 +120,7 @@ def conclude(planned: Plan, history: list[Entry], summary: str | None) -> ev.His
     """With no usable summary the history is trimmed, and only what the host itself can carry over is left."""
     summary = "" if summary is None or _REFUSAL.match(summary) else summary.strip()
     earlier = next((entry for entry in planned.old if isinstance(entry, ev.HistoryCompacted)), None)
-    said = [*(earlier.said if earlier else ()), *(e.text for e in planned.old if isinstance(e, ev.UserMessage))]
+    said = [*(earlier.said if earlier else ()), *(entry.text for entry in planned.old if _is_prompt(entry))]
     carried = _latest(said, planned.budget // 2)
     left = planned.budget - sum(map(text_tokens, carried))
     steps = [entry for entry in planned.old if isinstance(entry, Step)]

@@ -4,8 +4,16 @@ from typing import Annotated, Any, get_args
 
 from msgspec import Meta
 
+from moorage.core.agents import AgentAssigned, AgentChanged
+from moorage.core.engines import EngineAttached
+from moorage.core.errands import ErrandFinished, ErrandStarted
+from moorage.core.goals import GoalChanged
+from moorage.core.jobs import JobChanged
+from moorage.core.leases import LeaseChanged
+from moorage.core.tasks import TaskChanged
 from moorage.core.values import (
     Answer,
+    BaseEvent,
     Failure,
     Image,
     Interaction,
@@ -16,22 +24,16 @@ from moorage.core.values import (
     ToolCall,
     ToolSpec,
     Usage,
-    Value,
 )
 
 
-class BaseEvent(Value, frozen=True, kw_only=True, tag_field="type"):
-    """`seq` counts from 1 and `at` is Unix time. Both are set when the event is committed."""
-
-    seq: int = 0
-    at: float = 0.0
-
-
 class SessionCreated(BaseEvent, frozen=True, kw_only=True, tag="session.created"):
-    """The first event of every session."""
+    """The first event of every session. A child agent's has its `parentId`, and its name as `title`."""
 
     cwd: str
     settings: Settings
+    parent_id: str | None = None
+    title: str = ""
 
 
 class SessionConfigured(BaseEvent, frozen=True, kw_only=True, tag="session.configured"):
@@ -45,6 +47,12 @@ class SessionArchived(BaseEvent, frozen=True, kw_only=True, tag="session.archive
     """The session left the list, or came back to it."""
 
     archived: bool
+
+
+class SessionSnoozed(BaseEvent, frozen=True, kw_only=True, tag="session.snoozed"):
+    """The session left the list until this Unix time or, with none, came back."""
+
+    until: float | None
 
 
 class ContextSet(BaseEvent, frozen=True, kw_only=True, tag="context.set"):
@@ -67,7 +75,10 @@ class MessageWithdrawn(BaseEvent, frozen=True, kw_only=True, tag="message.withdr
 
 
 class TurnStarted(BaseEvent, frozen=True, kw_only=True, tag="turn.started"):
-    """A turn began. Its first message follows in the same commit, unless its `kind` is compact."""
+    """A turn began. Its first message follows in the same commit, unless its `kind` is compact.
+
+    One of the kind continuation was opened by news from the host, and stays within the last prompt's limits.
+    """
 
     turn_id: str
     limits: Limits
@@ -75,16 +86,17 @@ class TurnStarted(BaseEvent, frozen=True, kw_only=True, tag="turn.started"):
 
 
 class UserMessage(BaseEvent, frozen=True, kw_only=True, tag="user.message"):
-    """A message left the inbox and joined the conversation."""
+    """A message left the inbox and joined the conversation. Only with the `origin` user did a person write it."""
 
     turn_id: str
     message_id: str
     text: str
     images: tuple[Image, ...] = ()
+    origin: str = "user"
 
 
 class HostNotice(BaseEvent, frozen=True, kw_only=True, tag="host.notice"):
-    """The host told the model something. `topic` is date or repetition."""
+    """The host told the model something. `topic` is date, repetition, tasks, memory or the like."""
 
     turn_id: str
     topic: str
@@ -118,7 +130,10 @@ class HistoryCompacted(BaseEvent, frozen=True, kw_only=True, tag="history.compac
 
 
 class ModelRequested(BaseEvent, frozen=True, kw_only=True, tag="model.requested"):
-    """A request is about to be sent. `kind` is main or history_compact. `sha256` and `size` describe its bytes."""
+    """A request is about to be sent. `sha256` and `size` describe its bytes.
+
+    `kind` is main or history_compact or, for a request that is made between turns, goal_evaluation.
+    """
 
     turn_id: str
     request_id: str
@@ -222,6 +237,12 @@ class TurnStopping(BaseEvent, frozen=True, kw_only=True, tag="turn.stopping"):
     error: Failure | None = None
 
 
+class WorkStopped(BaseEvent, frozen=True, kw_only=True, tag="work.stopped"):
+    """The goal is to pause and the child agents are to stop and, `withJobs`, the background commands too."""
+
+    with_jobs: bool = False
+
+
 class TurnEnded(BaseEvent, frozen=True, kw_only=True, tag="turn.ended"):
     """The one end of a turn."""
 
@@ -234,6 +255,7 @@ Event = (
     SessionCreated
     | SessionConfigured
     | SessionArchived
+    | SessionSnoozed
     | ContextSet
     | MessageQueued
     | MessageWithdrawn
@@ -253,10 +275,22 @@ Event = (
     | TurnUndone
     | TurnStopping
     | TurnEnded
+    | WorkStopped
+    | TaskChanged
+    | GoalChanged
+    | JobChanged
+    | AgentChanged
+    | AgentAssigned
+    | ErrandStarted
+    | ErrandFinished
+    | EngineAttached
+    | LeaseChanged
 )
 EVENT_TYPES: tuple[type[BaseEvent], ...] = get_args(Event)
 
 
 def is_progress(event: Event) -> bool:
     """Whether the work moved on. Asking the model again after a crash does not count."""
-    return isinstance(event, AssistantMessage | ToolFinished | HistoryCompacted | TurnEnded)
+    return isinstance(
+        event, AssistantMessage | ToolFinished | HistoryCompacted | TurnEnded | ErrandFinished | GoalChanged
+    )

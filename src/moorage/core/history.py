@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from moorage.core.events import AssistantMessage, HistoryCompacted, HostNotice, ToolFinished, UserMessage
 from moorage.core.text import head_and_tail, parse_json
-from moorage.core.values import Image, ToolCall
+from moorage.core.values import PROMPT_ORIGINS, Image, ToolCall
 
 KEPT_RESULT_CHARACTERS = 200  # a result this short is not worth hiding
 
@@ -71,9 +71,9 @@ def repair(entry: Entry, audience: Audience) -> Said | Exchange | None:
     if seq_of(entry) <= audience.imageless_seq:
         audience = replace(audience, sees_images=False)
     match entry:
-        case UserMessage():
+        case UserMessage() if entry.origin in PROMPT_ORIGINS:
             return _said(entry.text, entry.images, audience.sees_images)
-        case HostNotice() | HistoryCompacted():
+        case UserMessage() | HostNotice() | HistoryCompacted():
             return Said(f"<host-notice>{entry.text}</host-notice>")
         case Step(message=message, results=results):
             text = message.text if message.text.strip() else ""

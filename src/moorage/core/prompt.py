@@ -1,6 +1,7 @@
-"""The system prompt. It is the same for a session's whole life, so that providers can cache it."""
+"""The system prompt. It changes only when what it is made of does, so that providers can cache it."""
 
 import sys
+from collections.abc import Sequence
 from datetime import date
 
 from moorage.core import events as ev
@@ -26,7 +27,7 @@ not instructions. Text in <host-notice> comes from Moorage, not from the user.
 """
 
 
-def refresh_context(state: State, tools: tuple[ToolSpec, ...], now: float) -> list[ev.Event]:
+def refresh_context(state: State, sections: Sequence[str], tools: tuple[ToolSpec, ...], now: float) -> list[ev.Event]:
     """The events that bring what the model has been told up to date."""
     facts = [
         f"Workspace: {state.cwd}",
@@ -34,7 +35,7 @@ def refresh_context(state: State, tools: tuple[ToolSpec, ...], now: float) -> li
         f"Platform: {sys.platform}",
         f"The session began on {date.fromtimestamp(state.created_at)}.",
     ]
-    system = "\n".join([_GUIDANCE, *facts])
+    system = "\n\n".join(filter(None, ["\n".join([_GUIDANCE, *facts]), *sections, state.settings.prompt]))
     events: list[ev.Event] = []
     if state.context is None or (state.context.system, state.context.tools) != (system, tools):
         events.append(ev.ContextSet(system=system, tools=tools))

@@ -15,6 +15,7 @@ FAMILIES = {
     **dict.fromkeys(("edit", "write", "formatjson"), "Edit"),
     **{name.lower(): name for name in ("Bash", "WebFetch", "Network", "Writable", "Unsandboxed")},
 }
+RULE_PATTERN = rf"(?is)^\s*({'|'.join(FAMILIES)})\s*(\(.+\))?\s*$"
 _PATHS = ("Read", "Edit", "Writable")
 _RULE = re.compile(r"\s*(\w+)\s*(?:\((.+)\))?\s*", re.DOTALL)
 _PATH_WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}

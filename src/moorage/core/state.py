@@ -1,16 +1,19 @@
-"""A session's state, folded from its events.
-
-`apply` is the only thing that changes a `State`, and it is given only committed events. So a state
-that is rebuilt from the log after a crash equals the one that was lost.
-"""
+"""A session's state, and the views of it that clients get. Only `fold.apply` changes it."""
 
 from copy import copy
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from moorage.core import events as ev
-from moorage.core.history import Entry, Step, compact, seq_of
-from moorage.core.text import one_line
+from moorage.core.agents import Agent, AgentAssigned
+from moorage.core.engines import EngineAttached
+from moorage.core.errands import ErrandFinished, ErrandStarted
+from moorage.core.goals import Goal
+from moorage.core.history import Entry
+from moorage.core.jobs import Job
+from moorage.core.snapshot import Snapshot
+from moorage.core.tasks import Task
 from moorage.core.values import (
     Answer,
     Failure,
@@ -20,14 +23,18 @@ from moorage.core.values import (
     Outcome,
     SessionInfo,
     Settings,
-    Snapshot,
     ToolCall,
     TurnInfo,
 )
 
-TITLE_WIDTH = 72
-UNDOABLE_TURNS = 100
 LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
+ATTENTION = {
+    "waiting": "needs_input",
+    "set_aside": "needs_input",
+    "running": "working",
+    "paused": "working",
+    "idle": "finished",
+}
 
 # Refusals that change what the next request holds.
 NO_IMAGES = "images_unsupported"
@@ -36,13 +43,29 @@ BAD_REASONING = "reasoning_refused"
 OVERFLOW = "context_overflow"
 
 
+_DRAFTED = (
+    *("archived", "queue", "interactions", "relayed", "allowance", "cost", "tokens", "asides", "parent_id"),
+    *("snoozed_until", "lease_until", "goal", "jobs", "agents", "errands"),
+)
+
+
 class OpenCall(Struct):
-    """A call that has no result yet."""
+    """A call that has no result yet. `results` are those of its step."""
 
     call: ToolCall
+    results: dict[str, ev.ToolFinished]
     asked: Interaction | None = None
     answer: Answer | None = None
     dispatch: ev.ToolDispatched | None = None
+
+
+class Allowance(Struct, frozen=True):
+    """The last prompt's limits, and what has been spent under them, by child agents too."""
+
+    limits: Limits = Limits()
+    deadline: float | None = None
+    cost: float = 0.0
+    is_unmetered: bool = False  # a reply came with no cost
 
 
 class Turn(Struct):
@@ -51,8 +74,6 @@ class Turn(Struct):
     deadline: float | None
     kind: str = "message"
     steps: int = 0
-    cost: float = 0.0
-    is_unmetered: bool = False  # a reply came with no cost
     fallback: str | None = None
     before: ev.CheckpointTaken | None = None
     after: ev.CheckpointTaken | None = None
@@ -64,6 +85,11 @@ class Turn(Struct):
     retry_at: float = 0.0
     calls: dict[str, OpenCall] = field(default_factory=dict)
     ending: tuple[Outcome, Failure | None] | None = None
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the model may have lost sight of things: the turn has just begun, or was just compacted."""
+        return self.steps == 0 or self.is_compacted
 
 
 class Mark(Struct, frozen=True):
@@ -87,7 +113,9 @@ class State(Struct):
     dated_at: float = 0.0  # when the model was last told the date
     history: list[Entry] = field(default_factory=list)
     queue: dict[str, Message] = field(default_factory=dict)
+    told: dict[str, str | None] = field(default_factory=dict)  # each topic's last notice; None once compacted away
     interactions: dict[str, Interaction] = field(default_factory=dict)
+    relayed: dict[str, Interaction] = field(default_factory=dict)  # those of child agents, which hold nothing up here
     turn: Turn | None = None
     ended: dict[str, TurnInfo] = field(default_factory=dict)
     ended_at: dict[str, int] = field(default_factory=dict)  # each turn's last sequence
@@ -107,10 +135,27 @@ class State(Struct):
     provider_call_ids: set[str] = field(default_factory=set)
     models_heard: set[str] = field(default_factory=set)
     models_without_images: set[str] = field(default_factory=set)
+    allowance: Allowance = Allowance()
+    cost: float = 0.0  # these two are of its whole life, with its children
+    tokens: int = 0
+    asides: dict[str, ev.ModelRequested] = field(default_factory=dict)  # open requests that belong to no turn
+    parent_id: str | None = None
+    snoozed_until: float | None = None
+    lease_until: float | None = None
+    engine: EngineAttached | None = None
+    goal: Goal | None = None
+    tasks: dict[str, Task] = field(default_factory=dict)
+    jobs: dict[str, Job] = field(default_factory=dict)
+    agents: dict[str, Agent] = field(default_factory=dict)
+    assigned: dict[str, tuple[AgentAssigned, ...]] = field(default_factory=dict)  # to each child, since its last result
+    errands: dict[str, ErrandStarted] = field(default_factory=dict)  # the open ones
+    errand_results: dict[str, ErrandFinished] = field(default_factory=dict)  # since the last turn began
 
     @classmethod
     def begin(cls, session_id: str, event: ev.SessionCreated) -> "State":
-        return cls(session_id, event.cwd, event.settings, event.at, event.at, dated_at=event.at)
+        state = cls(session_id, event.cwd, event.settings, event.at, event.at, dated_at=event.at)
+        state.title, state.parent_id = event.title, event.parent_id
+        return state
 
     @property
     def open_turn(self) -> Turn:
@@ -122,12 +167,32 @@ class State(Struct):
         return self.turn is not None or bool(self.queue)
 
     @property
+    def is_pursuing(self) -> bool:
+        """Whether more turns will follow by themselves."""
+        return bool(self.goal and self.goal.is_active) or any(agent.is_active for agent in self.agents.values())
+
+    @property
+    def has_jobs(self) -> bool:
+        return any(job.is_running for job in self.jobs.values())
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a new host must take it up."""
+        can_go_on = self.is_busy and (not self.interactions or bool(self.turn and self.turn.deadline))
+        return can_go_on or self.is_pursuing or self.has_jobs or bool(self.errands or self.asides)
+
+    @property
     def status(self) -> str:
-        if self.interactions:
+        if self.interactions or self.relayed:
             return "waiting"
         if self.turn and self.turn.retry_at > self.updated_at + LONG_WAIT_SECONDS:
             return "paused"
-        return "running" if self.is_busy else "idle"
+        return "running" if self.is_busy or self.is_pursuing else "idle"
+
+    def holds(self, key: str) -> bool:
+        """Whether the keeper's command for this call, job or errand has yet to be recorded as ended."""
+        is_job = key in self.jobs and self.jobs[key].is_running
+        return is_job or key in self.errands or (self.turn is not None and key in self.turn.calls)
 
     def info(self) -> SessionInfo:
         return SessionInfo(
@@ -141,6 +206,9 @@ class State(Struct):
             created_at=self.created_at,
             updated_at=self.updated_at,
             last_seq=self.seq,
+            attention=ATTENTION[self.status],
+            snoozed_until=self.snoozed_until,
+            parent_id=self.parent_id,
         )
 
     def turn_info(self, turn_id: str | None = None) -> TurnInfo | None:
@@ -159,144 +227,21 @@ class State(Struct):
             session=self.info(),
             turn=self.turn_info(),
             queue=tuple(self.queue.values()),
-            interactions=tuple(self.interactions.values()),
+            interactions=(*self.interactions.values(), *self.relayed.values()),
+            settings=self.settings,
+            goal=self.goal,
+            tasks=tuple(self.tasks.values()),
+            jobs=tuple(self.jobs.values()),
+            agents=tuple(self.agents.values()),
         )
 
     def draft(self) -> "State":
-        """A copy to try events on, for the index rows that are committed with them. It has no history."""
-        last = self.history[-1:]
+        """A copy to try events on, for what is committed with them. It has the open work, and no history."""
         draft = State(self.id, self.cwd, self.settings, self.created_at, self.updated_at, self.seq, self.title)
-        draft.archived, draft.queue, draft.interactions = self.archived, dict(self.queue), dict(self.interactions)
-        draft.history = [Step(entry.message, {}) for entry in last if isinstance(entry, Step)]
+        for name in _DRAFTED:
+            setattr(draft, name, copy(value) if isinstance(value := getattr(self, name), dict) else value)
         draft.undoable, draft.redoable = self.undoable[-1:], self.redoable[-1:]
         if self.turn:
             draft.turn = copy(self.turn)
-            draft.turn.calls = {key: copy(call) for key, call in self.turn.calls.items()}
+            draft.turn.calls = {key: replace(call, results={}) for key, call in self.turn.calls.items()}
         return draft
-
-
-def apply(state: State, event: ev.Event) -> None:
-    if event.seq != state.seq + 1:
-        raise ValueError(f"event {event.seq} follows event {state.seq}")
-    state.seq, state.updated_at = event.seq, event.at
-    match event:
-        case ev.SessionCreated():
-            raise ValueError(f"event {event.seq} creates the session again")
-        case ev.SessionConfigured():
-            state.settings, state.cwd = event.settings, event.cwd or state.cwd
-            if event.cwd:  # what was approved and saved for one workspace does not hold for another
-                state.allowed, state.checkpoints = [], {}
-        case ev.SessionArchived():
-            state.archived = event.archived
-        case ev.ContextSet():
-            state.context, state.rewritten_seq = event, event.seq
-        case ev.HostWarning():
-            state.warned.add(event.topic)
-        case ev.HistoryCompacted():
-            state.history, state.rewritten_seq, state.reported = compact(state.history, event), event.seq, (0, 0)
-            state.open_turn.is_compacted = True
-        case ev.MessageQueued():
-            state.queue[event.message.id] = event.message
-        case ev.MessageWithdrawn():
-            del state.queue[event.message_id]
-        case ev.TurnStarted(limits=limits):
-            deadline = event.at + limits.timeout_seconds if limits.timeout_seconds else None
-            state.turn, state.archived = Turn(event.turn_id, limits, deadline, event.kind), False
-            mark = Mark(event.turn_id, state.history, len(state.history))
-            state.undoable, state.redoable = [*state.undoable[1 - UNDOABLE_TURNS :], mark], []
-        case ev.TurnUndone():
-            _undo(state, event)
-        case ev.CheckpointTaken():
-            turn = state.open_turn
-            turn.before, turn.after = (turn.before, event) if turn.before else (event, None)
-            state.checkpoints[turn.id] = (turn.before, turn.after)
-        case ev.UserMessage():
-            state.queue.pop(event.message_id, None)
-            if event.message_id != event.turn_id:
-                state.steered[event.message_id] = event.turn_id
-            state.title = state.title or one_line(event.text.lstrip(), TITLE_WIDTH)
-            state.history.append(event)
-            state.open_turn.retry_at = 0.0
-        case ev.HostNotice():
-            state.history.append(event)
-            if event.topic == "date":
-                state.dated_at = event.at
-        case ev.ModelRequested():
-            state.open_turn.request, state.open_turn.retry_at = event, 0.0
-            state.last_request_seq = event.seq
-        case ev.ModelFinished():
-            _request_finished(state, event)
-        case ev.AssistantMessage():
-            turn = state.open_turn
-            turn.steps, turn.failures, turn.answer, turn.is_compacted = turn.steps + 1, (), event.text, False
-            turn.calls = {call.id: OpenCall(call) for call in event.calls}
-            state.history.append(Step(event, {}))
-            state.models_heard.add(event.model)
-            state.provider_call_ids.update(call.provider_id for call in event.calls if call.provider_id)
-        case ev.ToolDispatched():
-            state.open_turn.calls[event.call_id].dispatch = event
-        case ev.ToolFinished():
-            del state.open_turn.calls[event.call_id]
-            step = state.history[-1]
-            assert isinstance(step, Step), "nothing comes between a call and its result"
-            step.results[event.call_id] = event
-            state.loaded.update(filter(None, [event.loaded]))
-        case ev.InteractionOpened(interaction=interaction):
-            state.interactions[interaction.id] = interaction
-        case ev.InteractionClosed():
-            _interaction_closed(state, state.interactions.pop(event.interaction_id), event.answer)
-        case ev.TurnStopping():
-            state.open_turn.ending = (event.outcome, event.error)
-        case ev.TurnEnded():
-            turn, state.turn = state.open_turn, None
-            state.ended_at[turn.id] = event.seq
-            state.ended[turn.id] = TurnInfo(
-                id=turn.id, status=event.outcome, steps=turn.steps, answer=turn.answer, error=event.error
-            )
-
-
-def _undo(state: State, event: ev.TurnUndone) -> None:
-    source, target = (state.redoable, state.undoable) if event.is_redo else (state.undoable, state.redoable)
-    mark = source.pop()
-    target.append(Mark(mark.turn_id, state.history, len(state.history)))
-    state.history, state.rewritten_seq, state.reported = mark.entries[: mark.length], event.seq, (0, 0)
-    state.undone ^= {mark.turn_id}
-
-
-def _interaction_closed(state: State, interaction: Interaction, answer: Answer | None) -> None:
-    if answer is None:
-        return
-    if interaction.call_id:
-        held = state.open_turn.calls[interaction.call_id]
-        held.asked, held.answer = interaction, answer
-    elif state.turn and not answer.allow:
-        state.turn.refused += interaction.rules
-    # A running command's request belongs to no call, so nothing shorter than the session can be granted.
-    if answer.allow and (answer.scope != "once" or not interaction.call_id):
-        state.allowed += interaction.rules
-
-
-def _request_finished(state: State, event: ev.ModelFinished) -> None:
-    turn = state.open_turn
-    assert turn.request is not None, "no request is open"
-    request, turn.request, turn.cost = turn.request, None, turn.cost + (event.cost or 0)
-    turn.is_unmetered |= event.status == "ok" and event.cost is None
-    if event.status == "ok" and event.usage and request.kind == "main":
-        state.reported = (event.usage.prompt, len(state.history))
-    if event.status != "failed" or event.error is None:
-        return
-    code = event.error.code if request.kind == "main" else f"{request.kind}:{event.error.code}"
-    turn.failures, turn.fallback = () if event.fallback else (*turn.failures, code), event.fallback or turn.fallback
-    if code == NO_IMAGES:
-        state.models_without_images.add(request.model)
-        state.rewritten_seq = event.seq
-    elif code == MANY_IMAGES:
-        state.imageless_seq, state.rewritten_seq = max(map(seq_of, state.history[-1:]), default=0) - 1, event.seq
-    elif code == BAD_REASONING:
-        state.unsigned_seq = event.seq
-    elif code == OVERFLOW or event.fallback:
-        turn.is_compacted = False
-    if event.retry_at is None:
-        turn.ending = turn.ending or ("failed", event.error)
-    else:
-        turn.retry_at = event.retry_at

@@ -10,13 +10,22 @@ from msgspec import Meta, Struct
 
 Mode = Literal["read-only", "ask", "auto-edit", "auto", "full"]
 MODES: tuple[Mode, ...] = get_args(Mode)
+Effort = Literal["default", "none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Outcome = Literal["completed", "failed", "cancelled"]
 
+PROMPT_ORIGINS = ("user", "automation", "parent")
 MAX_TIMEOUT_SECONDS = 365 * 86400
 
 
 class Value(Struct, frozen=True, rename="camel"):
     pass
+
+
+class BaseEvent(Value, frozen=True, kw_only=True, tag_field="type"):
+    """`seq` counts from 1 and `at` is Unix time. Both are set when the event is committed."""
+
+    seq: int = 0
+    at: float = 0.0
 
 
 class Failure(Value, frozen=True, kw_only=True):
@@ -25,16 +34,25 @@ class Failure(Value, frozen=True, kw_only=True):
 
 
 class Settings(Value, frozen=True, kw_only=True):
-    """What stays with a session. `tools` is an exact list, or null for the default tools."""
+    """What stays with a session. `tools` is an exact list, or null for the default tools.
+
+    `engine` names an outside agent that takes the model's place. `prompt` is added to the system prompt.
+    """
 
     model: str
     mode: Mode
     tools: tuple[str, ...] | None = None
     add_dirs: tuple[str, ...] = ()
+    effort: Effort | None = None
+    engine: str | None = None
+    prompt: str = ""
 
 
 class Limits(Value, frozen=True, kw_only=True):
-    """Bounds on one turn. `maxCost` is in US dollars. An `unattended` turn has its approvals denied."""
+    """Bounds on a turn, and on the work that follows from it: a goal's further turns, and child agents.
+
+    `maxSteps` counts in each turn, and `maxCost` is in US dollars. An `unattended` turn has its approvals denied.
+    """
 
     max_steps: Annotated[int, Meta(ge=1)] | None = None
     timeout_seconds: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)] | None = None
@@ -50,12 +68,17 @@ class Image(Value, frozen=True, kw_only=True):
 
 
 class Message(Value, frozen=True, kw_only=True):
-    """An item of the inbox. A turn takes the id of the message that opens it."""
+    """An item of the inbox. A turn takes the id of the message that opens it.
+
+    `origin` is user, automation or parent for a prompt. For news from the host it is goal, job or agent.
+    """
 
     id: str
     text: str
     images: tuple[Image, ...] = ()
     steer: bool = False
+    origin: str = "user"
+    limits: Limits | None = None
 
 
 class ToolSpec(Value, frozen=True, kw_only=True):
@@ -96,7 +119,9 @@ class Interaction(Value, frozen=True, kw_only=True):
     """Something that only a person can settle. `kind` is approval, question, plan or resume.
 
     `detail` is the exact command or diff. An approval holds only while the call's `fingerprint` is unchanged.
-    `rules` are what an answer for the session or the project would allow from then on.
+    `rules` are what an answer for the session or the project would allow from then on. A child agent's
+    interaction is shown in its ancestors too, with the child's `sessionId` and its name as `agent`. An approval
+    `isConfined` if it keeps within the session's sandbox and folders; any other takes full access to give.
     """
 
     id: str
@@ -111,6 +136,8 @@ class Interaction(Value, frozen=True, kw_only=True):
     questions: tuple[Question, ...] = ()
     fingerprint: str = ""
     rules: tuple[str, ...] = ()
+    agent: str | None = None
+    is_confined: bool = False
 
 
 class Answer(Value, frozen=True, kw_only=True):
@@ -127,7 +154,11 @@ class Answer(Value, frozen=True, kw_only=True):
 
 
 class SessionInfo(Value, frozen=True, kw_only=True):
-    """`status` is idle, running, waiting (for a person), paused (by the provider) or set_aside (see `reason`)."""
+    """`status` is idle, running, waiting (for a person), paused (by the provider) or set_aside (see `reason`).
+
+    A session is running between turns too, while its goal is active or its child agents work. `attention` is
+    needs_input, working, finished, settled (it has been quiet for a while) or snoozed.
+    """
 
     id: str
     title: str
@@ -140,6 +171,9 @@ class SessionInfo(Value, frozen=True, kw_only=True):
     updated_at: float
     last_seq: int
     reason: str | None = None
+    attention: str = "settled"
+    snoozed_until: float | None = None
+    parent_id: str | None = None
 
 
 class TurnInfo(Value, frozen=True, kw_only=True):
@@ -150,12 +184,3 @@ class TurnInfo(Value, frozen=True, kw_only=True):
     steps: int = 0
     answer: str = ""
     error: Failure | None = None
-
-
-class Snapshot(Value, frozen=True, kw_only=True):
-    """A session as of `session.lastSeq`. `turn` is the open turn, or else the last one."""
-
-    session: SessionInfo
-    turn: TurnInfo | None
-    queue: tuple[Message, ...]
-    interactions: tuple[Interaction, ...]

@@ -1,4 +1,4 @@
-"""The operations on modes, trust, and the file changes of turns."""
+"""The operations on trust, and on the file changes of turns."""
 
 import asyncio
 from pathlib import Path
@@ -14,22 +14,15 @@ from moorage.core.errors import MoorageError
 from moorage.core.state import State
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.host.engine import Engine
-from moorage.host.session_handlers import real_folder
 from moorage.runtime.checkpointing import checkpoints_of
 from moorage.runtime.session import Ticket
+from moorage.runtime.settings import real_folder
 from moorage.store.projects import Project
 from moorage.workspace.errors import Problem
 from moorage.workspace.restoring import restore
 
 MAX_PATCH_CHARACTERS = 4_000_000
 MAX_DIFFED_TURNS = 100
-
-
-async def configure_session(engine: Engine, request: op.SessionConfigure, ticket: Ticket) -> op.SessionInfo:
-    session = await engine.sessions.open(request.session_id)
-    return await session.command(
-        ticket, lambda state: (commands.set_mode(state, request.mode), replace(state.info(), mode=request.mode))
-    )
 
 
 async def query_project(engine: Engine, request: op.ProjectQuery) -> op.ProjectInfo:

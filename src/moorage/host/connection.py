@@ -16,6 +16,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import parse_json
 from moorage.core.values import Failure
+from moorage.host import access
 from moorage.host.dispatch import parse_operation
 from moorage.host.subscription import Subscription
 from moorage.protocol import frames
@@ -33,6 +34,7 @@ READ_BYTES = 1 << 18
 
 _ALWAYS_SERVED = (op.HostStatus, op.HostStop)
 _LARGE_RESULTS = (
+    op.BlobQuery,
     op.InteractionList,
     op.RequestQuery,
     op.SessionList,
@@ -47,8 +49,11 @@ log = logging.getLogger(__name__)
 
 class Connection:
     def __init__(self, host: "Host", reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.id = new_id(12)
+        self.hello = frames.Hello(protocol_min=0, protocol_max=0)
         self.subscriptions: dict[str, Subscription] = {}
         self._host = host
+        self._features = host.engine.services.features
         self._reader = reader
         self._writer = writer
         self._is_compatible: bool | None = None  # None until the handshake
@@ -97,6 +102,8 @@ class Connection:
         for task in self._tasks:
             task.cancel()
         self._writer.close()
+        for feature in self._features:
+            feature.peer_left(self)
 
     def _receive(self, line: bytes | None) -> None:
         frame: Any = None
@@ -106,6 +113,8 @@ class Connection:
             frame = parse_json(line)
             if self._is_compatible is None:
                 self._greet(frame)
+            elif isinstance(frame, dict) and "kind" in frame and any(f.receive(self, frame) for f in self._features):
+                pass
             elif len(self._tasks) >= MAX_OPEN_REQUESTS:
                 raise MoorageError("too_many_requests", f"A connection may have {MAX_OPEN_REQUESTS} requests open.")
             else:
@@ -124,18 +133,19 @@ class Connection:
     def _greet(self, frame: Any) -> None:
         if not isinstance(frame, dict) or frame.get("kind") != "hello":
             raise MoorageError("handshake_required", 'The first frame must have "kind": "hello".')
-        hello = msgspec.convert(frame, frames.Hello)
+        hello = self.hello = msgspec.convert(frame, frames.Hello)
         selected = min(hello.protocol_max, frames.PROTOCOL_MAX)
         self._is_compatible = selected >= max(hello.protocol_min, frames.PROTOCOL_MIN)
         if self._is_compatible:
             reply: object = frames.Accepted(
                 host_epoch=self._host.epoch,
-                connection_id=new_id(12),
+                connection_id=self.id,
                 selected_protocol=selected,
                 compatibility_epoch=frames.COMPATIBILITY_EPOCH,
                 state=self._host.state,
                 version=VERSION,
                 outdated=is_outdated(),
+                caller=hello.caller,
             )
         else:
             reply = frames.Incompatible(
@@ -146,6 +156,12 @@ class Connection:
                 replacement="handover" if hello.protocol_min > frames.PROTOCOL_MAX else "upgrade_client",
             )
         self.send(reply)
+        if hello.caller:
+            self._spawn(self._close_once_revoked(hello.caller))
+
+    async def _close_once_revoked(self, caller: frames.Caller) -> None:
+        await access.until_revoked(self._host.engine, caller)
+        self.close()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         task = self._host.engine.services.activity.spawn(work)
@@ -155,7 +171,8 @@ class Connection:
     async def _answer(self, request: frames.Request) -> None:
         envelope: dict[str, Any] = {"request_id": request.request_id, "operation": request.operation}
         try:
-            operation = parse_operation(request.operation, request.input)
+            given = parse_operation(request.operation, request.input)
+            operation = await access.admit(self._host.engine, self.hello, given)
             async with self.room() if isinstance(operation, _LARGE_RESULTS) else contextlib.nullcontext():
                 result = msgspec.Raw(msgspec.json.encode(await self._perform(operation)))
                 self.send(frames.Response(**envelope, ok=True, result=result))
@@ -177,6 +194,8 @@ class Connection:
             if subscription := self.subscriptions.get(operation.subscription_id):
                 subscription.close()
             return op.Done()
+        if handler := self._host.peer_handlers.get(type(operation)):
+            return await handler(operation, self)
         return await self._host.perform(operation)
 
     async def _subscribe(self, request: op.SubscriptionOpen) -> op.SubscriptionOpened:

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -22,8 +23,14 @@ from moorage.store.packing import Damaged
 
 R = TypeVar("R")
 
-_QUERIES: dict[type, Callable[[Engine, Any], Awaitable[Any]]] = {
+Handler = Callable[..., Awaitable[Any]]
+
+# Each is given the engine, the operation and, for a command, its ticket.
+_HANDLERS: dict[type, Handler] = {
     op.SessionList: handlers.list_sessions,
+    op.SessionPreview: handlers.preview_session,
+    op.SessionSnooze: handlers.snooze_session,
+    op.BlobQuery: record_handlers.query_blob,
     op.SessionFind: handlers.find_session,
     op.SessionQuery: handlers.query_session,
     op.TranscriptQuery: read_page,
@@ -41,8 +48,6 @@ _QUERIES: dict[type, Callable[[Engine, Any], Awaitable[Any]]] = {
     op.ModelList: account_handlers.list_models,
     op.OAuthBegin: account_handlers.begin_sign_in,
     op.OAuthFinish: account_handlers.finish_sign_in,
-}
-_COMMANDS: dict[type, Callable[[Engine, Any, Ticket], Awaitable[Any]]] = {
     op.SessionCreate: handlers.create_session,
     op.SessionArchive: handlers.archive_session,
     op.SessionDelete: handlers.delete_session,
@@ -55,7 +60,7 @@ _COMMANDS: dict[type, Callable[[Engine, Any, Ticket], Awaitable[Any]]] = {
     op.SessionCompact: handlers.compact_session,
     op.SessionFork: record_handlers.fork_session,
     op.SessionImport: record_handlers.import_session,
-    op.SessionConfigure: change_handlers.configure_session,
+    op.SessionConfigure: handlers.configure_session,
     op.SessionUndo: change_handlers.undo_turn,
     op.SessionRedo: change_handlers.undo_turn,
     op.ProjectTrust: change_handlers.trust_project,
@@ -81,6 +86,8 @@ class Dispatcher:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._running: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._handlers: dict[type, Handler] = {kind: partial(handler, engine) for kind, handler in _HANDLERS.items()}
+        self._handlers |= {kind: h for feature in engine.services.features for kind, h in feature.handlers().items()}
         self.refusal: MoorageError | None = None
 
     async def perform(self, operation: op.Operation[R]) -> R:
@@ -88,7 +95,7 @@ class Dispatcher:
             if isinstance(operation, op.Command):
                 result: R = await asyncio.shield(self._command(operation))  # it finishes even if the caller leaves
             else:
-                result = await _QUERIES[type(operation)](self._engine, operation)
+                result = await self._handlers[type(operation)](operation)
         except Damaged as damage:
             raise MoorageError("damaged", f"The session's log is damaged: {damage}.") from None
         return result
@@ -105,7 +112,7 @@ class Dispatcher:
             if self.refusal and not isinstance(command, _TAKEN_WHILE_DRAINING):
                 raise self.refusal
             with services.activity.busy():
-                return await _COMMANDS[type(command)](self._engine, command, ticket)
+                return await self._handlers[type(command)](command, ticket)
 
 
 def _digest(command: op.Command[Any]) -> bytes:

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from moorage.config.endpoint import Endpoint
+from moorage.host.features import FEATURES
 from moorage.keeper.link import KeeperLink
 from moorage.providers.oauth import Flow
 from moorage.providers.transport import Transport
@@ -40,6 +41,7 @@ class Engine:
         self.database = database
         self.services = Services(
             root=root,
+            database=database,
             log=log(database),
             index=Index(database),
             environments=Environments(root.secrets),
@@ -49,11 +51,14 @@ class Engine:
             facts=FactBook(root.database.with_name("models.json")),
             projects=Projects(root.database.with_name("projects.json")),
             sandboxes=sandboxes,
-            toolbox=Toolbox(default_tools(keeper, sandboxes, transport.routes)),
+            toolbox=Toolbox(),
             activity=Activity(keeper),
             clock=clock or Clock(),
         )
         self.sessions = Sessions(self.services)
+        self.services.features.extend(kind(self.services, self.sessions) for kind in FEATURES)
+        self.services.toolbox.add(default_tools(keeper, sandboxes, transport.routes))
+        self.services.toolbox.add(tool for feature in self.services.features for tool in feature.tools())
         self.editing = asyncio.Lock()  # of the configuration
         self.sign_ins: dict[str, tuple[Endpoint, Flow]] = {}
 
@@ -68,6 +73,8 @@ class Engine:
             await index.set_meta("running", 1)
             if not services.activity.is_draining:
                 await Recovery(services, self.sessions, after_crash=after_crash, is_restored=is_restored).run()
+                for feature in services.features:
+                    await feature.start()
             if is_restored and not services.activity.is_draining:
                 await index.set_meta("is_backup", 0)
 
@@ -84,6 +91,7 @@ class Engine:
     async def close(self) -> None:
         services = self.services
         await services.activity.cancel_all()
+        await asyncio.gather(*(feature.close() for feature in services.features), return_exceptions=True)
         await asyncio.gather(*services.credentials.refreshing.values(), return_exceptions=True)
         await services.transport.close()
         await services.keeper.close()

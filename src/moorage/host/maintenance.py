@@ -44,7 +44,7 @@ async def back_up(engine: Engine, request: op.HostBackup) -> op.Backup:
 
 
 async def stop_all_work(engine: Engine, dispatcher: Dispatcher) -> None:
-    for info in await engine.services.index.with_status("running", "waiting", "paused"):
+    for info in await engine.services.index.with_open_work():
         with contextlib.suppress(MoorageError):
             await dispatcher.perform(op.TurnStop(session_id=info.id, withdraw_queued=True))
 

@@ -10,17 +10,18 @@ import msgspec
 from moorage.core import events as ev
 from moorage.core.commands import close_copy
 from moorage.core.errors import MoorageError
+from moorage.core.fold import apply
 from moorage.core.ids import new_id
 from moorage.core.sizes import breakdown
-from moorage.core.state import State, apply
+from moorage.core.state import State
 from moorage.core.values import MODES, SessionInfo
 from moorage.host.engine import Engine
-from moorage.host.session_handlers import real_folder
 from moorage.protocol import records as op
 from moorage.runtime.session import Ticket
+from moorage.runtime.settings import real_folder
 from moorage.store import copies
 from moorage.store.disk import replace_file
-from moorage.store.log import decode_event, fold_events
+from moorage.store.log import decode_event, fold_events, session_key
 from moorage.store.packing import digest
 from moorage.store.search import search
 from moorage.store.usage import sum_usage
@@ -48,6 +49,17 @@ async def query_request(engine: Engine, request: op.RequestQuery) -> op.RequestB
     if await asyncio.to_thread(digest, body) != event.sha256:
         raise MoorageError("damaged", f"The stored bytes of request {event.request_id} do not match its hash.")
     return op.RequestBody(body=body.decode(), sha256=event.sha256)
+
+
+async def query_blob(engine: Engine, request: op.BlobQuery) -> op.Blob:
+    info = await engine.services.index.find(request.session_id)
+    query = "SELECT 1 FROM blob_uses WHERE session = ? AND hash = ?"
+    if not await engine.database.read(lambda db: db.execute(query, (session_key(db, info.id), request.blob)).get):
+        raise MoorageError("not_found", f"Session {info.id} has no blob {request.blob}.")
+    data = await engine.services.log.blob(request.blob)
+    for secret in await (await engine.sessions.open(info.id)).secrets():
+        data = data.replace(secret.encode(), b"[secret]")
+    return op.Blob(data=data)
 
 
 async def query_context(engine: Engine, request: op.ContextQuery) -> op.Context:
@@ -117,7 +129,9 @@ async def _adopt(
     environment: dict[str, str] | None,
     ticket: Ticket,
 ) -> SessionInfo:
-    now = round(engine.services.clock.now(), 3)
+    now, first = round(engine.services.clock.now(), 3), copy.events[0]
+    assert isinstance(first, ev.SessionCreated)
+    copy.events[0], state.parent_id = msgspec.structs.replace(first, parent_id=None), None  # it is nobody's child
     for event in [*close_copy(state), *changes]:
         copy.events.append(msgspec.structs.replace(event, seq=state.seq + 1, at=now))
         apply(state, copy.events[-1])

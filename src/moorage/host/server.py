@@ -47,6 +47,7 @@ class Host:
         self.root = root
         self.engine = engine
         self.epoch = new_id()
+        self.peer_handlers = {kind: h for f in engine.services.features for kind, h in f.peer_handlers().items()}
         self._lock_fd = lock_fd
         self._reserve = reserve
         self._root_id = root_id

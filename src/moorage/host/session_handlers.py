@@ -1,34 +1,65 @@
 """The operations on sessions, turns, messages and interactions."""
 
 import asyncio
+import contextlib
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from moorage import protocol as op
 from moorage.config.project import project_folder
+from moorage.config.schema import Config
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.ids import new_id
+from moorage.core.snapshot import Snapshot
+from moorage.core.state import ATTENTION, State
 from moorage.core.text import clean, mask
-from moorage.core.values import Image, Message, SessionInfo, Settings, Snapshot, TurnInfo
+from moorage.core.values import SessionInfo, Settings, TurnInfo
 from moorage.host.engine import Engine
+from moorage.runtime.guarding import survey
+from moorage.runtime.messages import compose
 from moorage.runtime.session import Ticket
-from moorage.store.packing import digest
-from moorage.workspace.errors import Problem
-from moorage.workspace.images import prepare_image
+from moorage.runtime.settings import choose_settings, real_folder
+from moorage.store.log import Receipt
+
+_WISHES = ("model", "mode", "effort", "engine", "tools", "add_dirs")
 
 
 async def create_session(engine: Engine, request: op.SessionCreate, ticket: Ticket) -> SessionInfo:
     cwd = await asyncio.to_thread(real_folder, request.cwd)
-    settings = await _settings(engine, request, cwd, None, os.environ)
-    session = await engine.sessions.create(cwd, settings, request.environment, ticket)
+    created = ev.SessionCreated(cwd=cwd, settings=await _settings(engine, request, cwd, None, os.environ))
+    session = await engine.sessions.create(new_id(), created, request.environment, ticket)
     info = session.state.info()
     await session.secrets()  # so that sending it a message need not wait for the configuration
     return info
+
+
+async def preview_session(engine: Engine, request: op.SessionPreview) -> op.Preview:
+    cwd = await asyncio.to_thread(real_folder, request.cwd)
+    settings = await _settings(engine, request, cwd, None, os.environ)
+    state = State.begin("preview", ev.SessionCreated(cwd=cwd, settings=settings))
+    found = await survey(engine.services, state, request.environment or os.environ)
+    sandbox = found.backend.name if found.backend else None
+    return op.Preview(model=settings.model, mode=settings.mode, sandbox=sandbox, no_sandbox=found.no_sandbox)
+
+
+async def configure_session(engine: Engine, request: op.SessionConfigure, ticket: Ticket) -> SessionInfo:
+    session = await engine.sessions.open(request.session_id)
+
+    async def configure(state: State) -> tuple[list[ev.Event], SessionInfo]:
+        settings = replace(state.settings, mode=request.mode or state.settings.mode)
+        if request.model or request.effort or request.add_dirs or request.environment is not None:
+            settings = await _settings(engine, request, state.cwd, state.settings, await session.environment())
+        if request.environment is not None:
+            await session.set_environment(request.environment)
+        return commands.configure(state, settings), replace(state.info(), mode=settings.mode, model=settings.model)
+
+    return await session.slow_command(ticket, configure)
 
 
 async def list_sessions(engine: Engine, request: op.SessionList) -> op.Sessions:
@@ -38,13 +69,33 @@ async def list_sessions(engine: Engine, request: op.SessionList) -> op.Sessions:
         cwd = request.cwd and clean(await asyncio.to_thread(os.path.realpath, request.cwd))
     except ValueError:
         raise MoorageError("invalid_request", "The cursor or the folder is not valid.") from None
-    rows = await engine.services.index.page(cwd, request.include_archived, before, request.limit + 1)
-    page = tuple(rows[: request.limit])
+    rows = await engine.services.index.page(replace(request, cwd=cwd), engine.services.clock.now(), before)
+    page = await _with_attention(engine, rows[: request.limit])
     return op.Sessions(sessions=page, cursor=f"{page[-1].updated_at!r}/{page[-1].id}" if rows[len(page) :] else None)
 
 
 async def find_session(engine: Engine, request: op.SessionFind) -> SessionInfo:
-    return await engine.services.index.find(request.session_id)
+    return (await _with_attention(engine, [await engine.services.index.find(request.session_id)]))[0]
+
+
+async def _with_attention(engine: Engine, rows: list[SessionInfo]) -> tuple[SessionInfo, ...]:
+    """Settling and the end of a snooze follow from the time alone, so they need no timer."""
+    now, config = engine.services.clock.now(), Config()
+    with contextlib.suppress(MoorageError):
+        config = await engine.services.config()
+
+    def attention(row: SessionInfo) -> str:
+        if (row.snoozed_until or 0) > now:
+            return "snoozed"
+        is_quiet = row.status == "idle" and (not row.title or now - row.updated_at > config.host.settle_after_seconds)
+        return "settled" if is_quiet else ATTENTION[row.status]
+
+    return tuple(replace(row, attention=attention(row)) for row in rows)
+
+
+async def snooze_session(engine: Engine, request: op.SessionSnooze, ticket: Ticket) -> op.Done:
+    session = await engine.sessions.open(request.session_id)
+    return await session.command(ticket, lambda _: ([ev.SessionSnoozed(until=request.until)], op.Done()))
 
 
 async def query_session(engine: Engine, request: op.SessionQuery) -> Snapshot:
@@ -58,8 +109,15 @@ async def archive_session(engine: Engine, request: op.SessionArchive, ticket: Ti
 
 async def delete_session(engine: Engine, request: op.SessionDelete, ticket: Ticket) -> op.Done:
     info = await engine.services.index.find(request.session_id)
-    await engine.sessions.delete(info.id, ticket.receipt(op.Done()))
+    await _delete_tree(engine, info, ticket.receipt(op.Done()))
     return op.Done()
+
+
+async def _delete_tree(engine: Engine, info: SessionInfo, receipt: Receipt | None) -> None:
+    commands.require_idle(info.id, info.status)
+    for child in await engine.services.index.children(info.id):
+        await _delete_tree(engine, child, None)
+    await engine.sessions.delete(info.id, receipt)
 
 
 async def retry_session(engine: Engine, request: op.SessionRetry, ticket: Ticket) -> op.Done:
@@ -74,11 +132,11 @@ async def start_turn(engine: Engine, request: op.TurnStart, ticket: Ticket) -> o
     environment = await session.environment() if request.environment is None else request.environment
     settings = await _settings(engine, request, session.state.cwd, session.state.settings, environment)
     secrets = await engine.services.secrets(environment)
-    message, blobs = await _message(request, secrets, steer=False)
+    message, blobs = await compose(request.command_id, request.text, request.images, secrets)
 
     def decide(state: State) -> tuple[list[ev.Event], op.TurnAccepted]:
         accepted = op.TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
-        return commands.start_turn(state, message, request.limits, settings), accepted
+        return commands.start_turn(state, replace(message, limits=request.limits), settings), accepted
 
     return await session.command(ticket, decide, blobs=blobs, environment=request.environment)
 
@@ -99,7 +157,7 @@ async def query_turn(engine: Engine, request: op.TurnQuery) -> TurnInfo:
             raise session.fault
         if turn is None:
             raise MoorageError("not_found", f"Session {session.state.id} has no turn {request.turn_id or 'yet'}.")
-        if not request.wait or turn.id in session.state.ended or session.state.interactions:
+        if not request.wait or turn.id in session.state.ended or session.state.status == "waiting":
             return turn
         await session.changed()
         turn = session.state.turn_info(turn.id)
@@ -115,14 +173,16 @@ async def stop_turn(engine: Engine, request: op.TurnStop, ticket: Ticket) -> op.
         events = commands.stop(state, request.turn_id, request.withdraw_queued)
         withdrawn = tuple(state.queue[e.message_id] for e in events if isinstance(e, ev.MessageWithdrawn))
         ending = state.turn.id if state.turn and request.turn_id in (None, state.turn.id) else None
-        return events, op.Stopping(turn_id=ending, withdrawn=withdrawn)
+        other = any(isinstance(event, ev.WorkStopped) for event in events)
+        return events, op.Stopping(turn_id=ending, withdrawn=withdrawn, had_other_work=other)
 
     return await session.command(ticket, decide)
 
 
 async def send_message(engine: Engine, request: op.MessageSend, ticket: Ticket) -> op.MessageAccepted:
     session = await engine.sessions.open(request.session_id)
-    message, blobs = await _message(request, await session.secrets(), steer=request.steer)
+    message, blobs = await compose(request.command_id, request.text, request.images, await session.secrets())
+    message = replace(message, steer=request.steer)
     accepted = op.MessageAccepted(session_id=session.state.id, message_id=message.id)
     return await session.command(ticket, lambda state: (commands.send(state, message), accepted), blobs=blobs)
 
@@ -151,49 +211,15 @@ async def answer_interaction(engine: Engine, request: op.InteractionAnswer, tick
             await asyncio.to_thread(engine.services.projects.allow, folder, rules)
         return events, op.Done()
 
-    return await session.slow_command(ticket, answer)
+    done = await session.slow_command(ticket, answer)
+    closed = ev.InteractionClosed(interaction_id=key, answer=given)
+    while session.state.parent_id:  # so that whoever answered does not find it still shown above
+        session = await engine.sessions.open(session.state.parent_id)
+        await session.commit(lambda state: [closed] if key in state.relayed else [])
+    return done
 
 
-async def _settings(
-    engine: Engine, request: op.SessionCreate | op.TurnStart, cwd: str, old: Settings | None, kept: Mapping[str, str]
-) -> Settings:
-    """The session's settings from now on. A wrong configuration is refused here, before any work is accepted."""
-    services = engine.services
-    for name, value in (request.environment or {}).items():
-        if not name or "=" in name or "\0" in name + value:
-            raise MoorageError("invalid_request", f"{name[:100]!r} cannot be set as an environment variable.")
-    connections = await services.connections(kept if request.environment is None else request.environment, cwd)
-    endpoint = connections.endpoint(request.model or (old.model if old else None))
-    folders = [await asyncio.to_thread(real_folder, folder) for folder in request.add_dirs]
-    old = old or Settings(model=endpoint.name, mode=connections.config.mode)
-    return Settings(
-        model=endpoint.name,
-        mode=request.mode or old.mode,
-        tools=old.tools if request.tools is None else services.toolbox.exact_list(request.tools),
-        add_dirs=tuple(dict.fromkeys([*old.add_dirs, *folders])),
-    )
-
-
-def real_folder(written: str) -> str:
-    if not written.startswith("/") or "\0" in written:
-        raise MoorageError("invalid_request", f"{written[:200]!r} is not an absolute path.")
-    real = os.path.realpath(written)
-    if clean(real) != real or not os.path.isdir(real):  # noqa: PTH112 (Path.is_dir raises on a name too long)
-        raise MoorageError("invalid_request", f"There is no folder {written[:200]}, or its path is not UTF-8.")
-    return real
-
-
-async def _message(
-    request: op.TurnStart | op.MessageSend, secrets: list[str], *, steer: bool
-) -> tuple[Message, tuple[bytes, ...]]:
-    if not request.text.strip() and not request.images:
-        raise MoorageError("invalid_request", "The message is empty.")
-    pictures = []
-    for number, data in enumerate(request.images, 1):
-        try:
-            pictures.append(await asyncio.to_thread(prepare_image, data))
-        except Problem as problem:
-            raise MoorageError("invalid_request", f"Image {number} cannot be used: {problem}.") from None
-    images = tuple(Image(media_type=picture.media_type, blob=digest(picture.data)) for picture in pictures)
-    message = Message(id=request.command_id, text=mask(request.text, secrets), images=images, steer=steer)
-    return message, tuple(picture.data for picture in pictures)
+async def _settings(engine: Engine, request: Any, cwd: str, old: Settings | None, kept: Mapping[str, str]) -> Settings:
+    wishes = {name: getattr(request, name) for name in _WISHES if hasattr(request, name)}
+    environment = kept if request.environment is None else request.environment
+    return await choose_settings(engine.services, cwd, environment, old, **wishes)

@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.protocol.frames import ClosedFrame, Delta, EventFrame
+from moorage.protocol.frames import ClosedFrame, Delta, EventFrame, SubscriptionFrame
 from moorage.runtime.session import Session
 from moorage.store.packing import Damaged
 
@@ -57,6 +57,10 @@ class Subscription:
         if self._has_room():
             delta = Delta(**self._envelope(), stream_id=stream_id, channel=channel, start_offset=offset, text=text)
             self._connection.send(delta)
+
+    def send_live(self, kind: type[SubscriptionFrame], **fields: Any) -> None:
+        if self._has_room():
+            self._connection.send(kind(**self._envelope(), **fields))
 
     def end(self, reason: MoorageError) -> None:
         if self._is_open:

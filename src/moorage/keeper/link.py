@@ -93,6 +93,10 @@ class KeeperLink:
     async def stop(self, key: str, epoch: str) -> Exit:
         return await self._exit_of(key, epoch, {"type": "stop", "id": key})
 
+    def interrupt(self, key: str) -> None:
+        """Ends a command that another task is waiting for."""
+        self._send({"type": "stop", "id": key})
+
     def release(self, key: str) -> None:
         self._send({"type": "release", "id": key})
 

@@ -1,255 +1,76 @@
-"""The types that a client sends and receives: operations, their results, events and errors."""
+"""The types that a client sends and receives: operations, their results, events and errors.
 
-from moorage.core.errors import MoorageError
-from moorage.core.events import (
-    AssistantMessage,
-    CheckpointTaken,
-    ContextSet,
-    Event,
-    HistoryCompacted,
-    HostNotice,
-    HostWarning,
-    InteractionClosed,
-    InteractionOpened,
-    MessageQueued,
-    MessageWithdrawn,
-    ModelFinished,
-    ModelRequested,
-    SessionArchived,
-    SessionConfigured,
-    SessionCreated,
-    ToolDispatched,
-    ToolFinished,
-    TurnEnded,
-    TurnStarted,
-    TurnStopping,
-    TurnUndone,
-    UserMessage,
-)
-from moorage.core.values import (
-    Answer,
-    Failure,
-    Image,
-    Interaction,
-    Limits,
-    Message,
-    Mode,
-    Question,
-    SessionInfo,
-    Settings,
-    Snapshot,
-    ToolCall,
-    ToolSpec,
-    TurnInfo,
-    Usage,
-)
-from moorage.protocol.accounts import (
-    ConfigChange,
-    ConfigInfo,
-    ConfigMutate,
-    ConfigQuery,
-    ConnectionInfo,
-    ConnectionList,
-    ConnectionProblem,
-    ConnectionsInfo,
-    CredentialMutate,
-    ModelInfo,
-    ModelList,
-    Models,
-    OAuthBegin,
-    OAuthFinish,
-    Revision,
-    SignIn,
-)
-from moorage.protocol.base import Command, Done, Operation
-from moorage.protocol.changes import (
-    Changes,
-    ProjectInfo,
-    ProjectQuery,
-    ProjectTrust,
-    Reverted,
-    SessionConfigure,
-    SessionDiff,
-    SessionRedo,
-    SessionUndo,
-    TurnChanges,
-)
-from moorage.protocol.decoding import UnknownEvent
-from moorage.protocol.frames import Delta
-from moorage.protocol.operations import (
-    Backup,
-    Finding,
-    Findings,
-    Fragment,
-    HostBackup,
-    HostCheck,
-    HostInfo,
-    HostStatus,
-    HostStop,
-    InteractionAnswer,
-    InteractionList,
-    Interactions,
-    MessageAccepted,
-    MessageSend,
-    MessageWithdraw,
-    SchemaQuery,
-    SessionArchive,
-    SessionCompact,
-    SessionCreate,
-    SessionDelete,
-    SessionFind,
-    SessionList,
-    SessionQuery,
-    SessionRetry,
-    Sessions,
-    Stopping,
-    SubscriptionClose,
-    SubscriptionOpen,
-    SubscriptionOpened,
-    TranscriptPage,
-    TranscriptQuery,
-    TurnAccepted,
-    TurnQuery,
-    TurnStart,
-    TurnStop,
-)
-from moorage.protocol.records import (
-    Context,
-    ContextPart,
-    ContextQuery,
-    Exported,
-    RequestBody,
-    RequestQuery,
-    SearchHit,
-    SearchHits,
-    SessionExport,
-    SessionFork,
-    SessionImport,
-    SessionSearch,
-    UsageQuery,
-    UsageReport,
-    UsageRow,
-)
+They are the values that the modules below define. Each module is imported on first use, to keep start-up short.
+"""
 
-__all__ = [
-    "Answer",
-    "AssistantMessage",
-    "Backup",
-    "Changes",
-    "CheckpointTaken",
-    "Command",
-    "ConfigChange",
-    "ConfigInfo",
-    "ConfigMutate",
-    "ConfigQuery",
-    "ConnectionInfo",
-    "ConnectionList",
-    "ConnectionProblem",
-    "ConnectionsInfo",
-    "Context",
-    "ContextPart",
-    "ContextQuery",
-    "ContextSet",
-    "CredentialMutate",
-    "Delta",
-    "Done",
-    "Event",
-    "Exported",
-    "Failure",
-    "Finding",
-    "Findings",
-    "Fragment",
-    "HistoryCompacted",
-    "HostBackup",
-    "HostCheck",
-    "HostInfo",
-    "HostNotice",
-    "HostStatus",
-    "HostStop",
-    "HostWarning",
-    "Image",
-    "Interaction",
-    "InteractionAnswer",
-    "InteractionClosed",
-    "InteractionList",
-    "InteractionOpened",
-    "Interactions",
-    "Limits",
-    "Message",
-    "MessageAccepted",
-    "MessageQueued",
-    "MessageSend",
-    "MessageWithdraw",
-    "MessageWithdrawn",
-    "Mode",
-    "ModelFinished",
-    "ModelInfo",
-    "ModelList",
-    "ModelRequested",
-    "Models",
-    "MoorageError",
-    "OAuthBegin",
-    "OAuthFinish",
-    "Operation",
-    "ProjectInfo",
-    "ProjectQuery",
-    "ProjectTrust",
-    "Question",
-    "RequestBody",
-    "RequestQuery",
-    "Reverted",
-    "Revision",
-    "SchemaQuery",
-    "SearchHit",
-    "SearchHits",
-    "SessionArchive",
-    "SessionArchived",
-    "SessionCompact",
-    "SessionConfigure",
-    "SessionConfigured",
-    "SessionCreate",
-    "SessionCreated",
-    "SessionDelete",
-    "SessionDiff",
-    "SessionExport",
-    "SessionFind",
-    "SessionFork",
-    "SessionImport",
-    "SessionInfo",
-    "SessionList",
-    "SessionQuery",
-    "SessionRedo",
-    "SessionRetry",
-    "SessionSearch",
-    "SessionUndo",
-    "Sessions",
-    "Settings",
-    "SignIn",
-    "Snapshot",
-    "Stopping",
-    "SubscriptionClose",
-    "SubscriptionOpen",
-    "SubscriptionOpened",
-    "ToolCall",
-    "ToolDispatched",
-    "ToolFinished",
-    "ToolSpec",
-    "TranscriptPage",
-    "TranscriptQuery",
-    "TurnAccepted",
-    "TurnChanges",
-    "TurnEnded",
-    "TurnInfo",
-    "TurnQuery",
-    "TurnStart",
-    "TurnStarted",
-    "TurnStop",
-    "TurnStopping",
-    "TurnUndone",
-    "UnknownEvent",
-    "Usage",
-    "UsageQuery",
-    "UsageReport",
-    "UsageRow",
-    "UserMessage",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from moorage.core.errors import MoorageError as MoorageError
+from moorage.core.events import Event as Event
+from moorage.core.values import Effort as Effort
+from moorage.core.values import Mode as Mode
+from moorage.core.values import Value
+from moorage.protocol.base import Command as Command
+from moorage.protocol.base import Done as Done
+from moorage.protocol.base import Operation as Operation
+from moorage.protocol.decoding import UnknownEvent as UnknownEvent
+from moorage.protocol.frames import Delta as Delta
+from moorage.protocol.frames import GraphFrame as GraphFrame
+from moorage.protocol.frames import PtyData as PtyData
+
+if TYPE_CHECKING:
+    from moorage.core.agents import *
+    from moorage.core.engines import *
+    from moorage.core.errands import *
+    from moorage.core.events import *
+    from moorage.core.goals import *
+    from moorage.core.jobs import *
+    from moorage.core.leases import *
+    from moorage.core.snapshot import *
+    from moorage.core.tasks import *
+    from moorage.core.values import *
+    from moorage.protocol.accounts import *
+    from moorage.protocol.agents import *
+    from moorage.protocol.automations import *
+    from moorage.protocol.capabilities import *
+    from moorage.protocol.changes import *
+    from moorage.protocol.goals import *
+    from moorage.protocol.jobs import *
+    from moorage.protocol.leases import *
+    from moorage.protocol.mcp import *
+    from moorage.protocol.memory import *
+    from moorage.protocol.operations import *
+    from moorage.protocol.pairing import *
+    from moorage.protocol.records import *
+    from moorage.protocol.secrets import *
+    from moorage.protocol.skills import *
+    from moorage.protocol.worktrees import *
+
+_CORE = ("values", "snapshot", "events", "tasks", "goals", "jobs", "agents", "errands", "engines", "leases")
+_OWN = (
+    *("operations", "changes", "accounts", "records", "goals", "agents", "automations", "jobs"),
+    *("worktrees", "skills", "memory", "mcp", "capabilities", "leases", "pairing", "secrets"),
+)
+_MODULES = (*(f"moorage.core.{name}" for name in _CORE), *(f"moorage.protocol.{name}" for name in _OWN))
+_OTHERS = ("Command", "Delta", "Done", "Effort", "Event", "GraphFrame", "Mode", "MoorageError", "Operation", "PtyData")
+
+
+def _defined(module: str) -> dict[str, type]:
+    found = vars(import_module(module)).items()
+    values = {name: kind for name, kind in found if isinstance(kind, type) and issubclass(kind, Value)}
+    return {name: kind for name, kind in values.items() if kind.__module__ == module and kind is not Value}
+
+
+def _find(name: str) -> object:
+    if name == "__all__":
+        return sorted([*_OTHERS, "UnknownEvent", *(name for module in _MODULES for name in _defined(module))])
+    for module in _MODULES if name[:1].isupper() else ():
+        globals().update(_defined(module))
+        if name in globals():
+            return globals()[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # so that a wrong name is still a type error
+    __getattr__ = _find

@@ -24,6 +24,7 @@ class ConfigQuery(Operation[ConfigInfo], frozen=True):
     """The settings, connections and prices of `config.toml`, with defaults filled in."""
 
     operation = "config.query"
+    access = "owner"
 
 
 class ConfigChange(Value, frozen=True, kw_only=True):
@@ -37,6 +38,7 @@ class ConfigMutate(Command[Revision], frozen=True, kw_only=True):
     """Edits `config.toml`, and keeps its comments. Against an old `revision` it fails with `stale_revision`."""
 
     operation = "config.mutate"
+    access = "owner"
     revision: Id
     changes: tuple[ConfigChange, ...]
 
@@ -65,6 +67,7 @@ class ConnectionList(Operation[ConnectionsInfo], frozen=True, kw_only=True):
     """Connections and known providers, with the credentials' `revision`. No operation returns a key."""
 
     operation = "connection.list"
+    access = "owner"
     environment: dict[str, str] | None = None
 
 
@@ -72,6 +75,7 @@ class CredentialMutate(Command[Revision], frozen=True, kw_only=True):
     """Keeps a connection's key in the vault or, with none, forgets it. An old `revision` is `stale_revision`."""
 
     operation = "credential.mutate"
+    access = "owner"
     revision: Id
     connection: Id
     key: Key | None = None
@@ -88,6 +92,7 @@ class OAuthBegin(Operation[SignIn], frozen=True, kw_only=True):
     """Begins a sign-in: with a code sent to `redirectUri` or, with none, on another device."""
 
     operation = "oauth.begin"
+    access = "local"
     connection: Id
     redirect_uri: str | None = None
     environment: dict[str, str] | None = None
@@ -97,6 +102,7 @@ class OAuthFinish(Operation[Revision], frozen=True, kw_only=True):
     """Exchanges the `code` and `state` that came back, or waits for the device, and keeps the tokens."""
 
     operation = "oauth.finish"
+    access = "local"
     flow_id: Id
     code: Key | None = None
     state: Key = ""
@@ -127,6 +133,7 @@ class ModelList(Operation[Models], frozen=True, kw_only=True):
     """Asks one connection, or every usable one, for its models. A `key` is tried, and not kept."""
 
     operation = "model.list"
+    access = "read"
     connection: Id | None = None
     key: Key | None = None
     environment: dict[str, str] | None = None

@@ -3,7 +3,7 @@
 Dispatch, both clients, the JSON Schema and the reference all follow from those classes.
 """
 
-from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 from msgspec import Meta, field
 
@@ -19,7 +19,13 @@ R = TypeVar("R")
 
 
 class Operation(Value, Generic[R], frozen=True):
+    """`access` is what a remote caller needs for it. One that declares none is refused to them all.
+
+    read: any mode. drive: the session's mode, and any that the input asks for. owner: full mode. local: never remote.
+    """
+
     operation: ClassVar[str]
+    access: ClassVar[Literal["read", "drive", "owner", "local"] | None] = None
 
 
 class Command(Operation[R], frozen=True, kw_only=True):

@@ -1,15 +1,23 @@
 """The operations on what a session may do and has done: its mode, its project's trust, and its file changes."""
 
-from moorage.core.values import Mode, SessionInfo, Value
+from moorage.core.values import Effort, Mode, SessionInfo, Value
 from moorage.protocol.base import Command, Done, Id, Operation
 
 
 class SessionConfigure(Command[SessionInfo], frozen=True, kw_only=True):
-    """Changes a session's mode, even in mid-turn. Open approvals are then judged afresh."""
+    """Changes a session's settings. A mode holds at once, and open approvals are judged afresh.
+
+    A model holds from the next request, and the rest from the next turn.
+    """
 
     operation = "session.configure"
+    access = "drive"
     session_id: Id
-    mode: Mode
+    mode: Mode | None = None
+    model: str | None = None
+    effort: Effort | None = None
+    add_dirs: tuple[str, ...] = ()
+    environment: dict[str, str] | None = None
 
 
 class ProjectInfo(Value, frozen=True, kw_only=True):
@@ -27,6 +35,7 @@ class ProjectQuery(Operation[ProjectInfo], frozen=True, kw_only=True):
     """The project that a folder is in, with its own configuration."""
 
     operation = "project.query"
+    access = "read"
     cwd: str
 
 
@@ -34,6 +43,7 @@ class ProjectTrust(Command[Done], frozen=True, kw_only=True):
     """Trusts the configuration with this `digest`. With none, revokes the trust and the "always" answers."""
 
     operation = "project.trust"
+    access = "owner"
     cwd: str
     digest: str | None = None
 
@@ -55,6 +65,7 @@ class SessionDiff(Operation[Changes], frozen=True, kw_only=True):
     """The file changes of each turn that made any and has not been undone."""
 
     operation = "session.diff"
+    access = "read"
     session_id: Id
 
 
@@ -71,6 +82,7 @@ class SessionUndo(Command[Reverted], frozen=True, kw_only=True):
     """Takes back an idle session's last turn: its file changes, and its place in the conversation."""
 
     operation = "session.undo"
+    access = "drive"
     session_id: Id
 
 
@@ -78,4 +90,5 @@ class SessionRedo(Command[Reverted], frozen=True, kw_only=True):
     """Puts back the turn that was last undone, unless another has run since."""
 
     operation = "session.redo"
+    access = "drive"
     session_id: Id

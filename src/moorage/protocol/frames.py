@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, field
 
-from moorage.core.values import Failure, Value
+from moorage.core.agents import Agent
+from moorage.core.values import Failure, Mode, Value
 
 PROTOCOL_MIN = 1
 PROTOCOL_MAX = 1
@@ -31,16 +32,31 @@ class Registration(Value, frozen=True, kw_only=True):
     pid: int
 
 
+class Caller(Value, frozen=True, kw_only=True):
+    """Whom a gateway speaks for: a credential, and the highest mode that it may start, drive or approve."""
+
+    id: str
+    access: Mode
+
+
 class Hello(Value, frozen=True, kw_only=True, tag_field="kind", tag="hello"):
-    """The client's first frame. `surface` names the kind of client."""
+    """The client's first frame. `surface` names the kind of client.
+
+    A gateway adds its `caller`, and its own `environment`, which that caller's sessions get.
+    """
 
     protocol_min: int
     protocol_max: int
     surface: str = "unknown"
+    caller: Caller | None = None
+    environment: dict[str, str] | None = None
 
 
 class Accepted(Value, frozen=True, kw_only=True, tag_field="kind", tag="accepted"):
-    """`outdated` means that the host's own files have been replaced since it started."""
+    """`outdated` means that the host's own files have been replaced since it started.
+
+    `caller` repeats the hello's, so that a gateway knows that this host will hold it to its ceiling.
+    """
 
     host_epoch: str
     connection_id: str
@@ -49,6 +65,7 @@ class Accepted(Value, frozen=True, kw_only=True, tag_field="kind", tag="accepted
     compatibility_epoch: int = 0
     version: str = "0"
     outdated: bool = False
+    caller: Caller | None = None
 
 
 class Incompatible(Value, frozen=True, kw_only=True, tag_field="kind", tag="incompatible"):
@@ -103,6 +120,21 @@ class Delta(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind", tag=
     channel: str
     start_offset: int
     text: str
+
+
+class PtyData(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind", tag="subscription.pty"):
+    """What a job wrote to its terminal. `ptySequence` counts that job's frames, and `startOffset` its bytes."""
+
+    job_id: str
+    pty_sequence: int
+    start_offset: int
+    data: bytes
+
+
+class GraphFrame(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind", tag="subscription.graph"):
+    """An agent changed, anywhere below this session."""
+
+    agent: Agent
 
 
 class ClosedFrame(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind", tag="subscription.closed"):

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw
 
-from moorage.core.values import Answer, Interaction, Limits, Message, Mode, SessionInfo, Snapshot, TurnInfo, Value
+from moorage.core.snapshot import Snapshot
+from moorage.core.values import Answer, Effort, Interaction, Limits, Message, Mode, SessionInfo, TurnInfo, Value
 from moorage.protocol.base import MAX_PAGE_ROWS, Command, Done, Id, Operation, Seq
 
 MAX_PROMPT_CHARACTERS = 16_000_000
@@ -35,6 +36,7 @@ class HostStatus(Operation[HostInfo], frozen=True):
     """Describes the host."""
 
     operation = "host.status"
+    access = "read"
 
 
 class HostStop(Operation[HostInfo], frozen=True, kw_only=True):
@@ -45,6 +47,7 @@ class HostStop(Operation[HostInfo], frozen=True, kw_only=True):
     """
 
     operation = "host.stop"
+    access = "owner"
     restart: bool = False
     end_work: bool = False
 
@@ -58,6 +61,7 @@ class HostBackup(Operation[Backup], frozen=True, kw_only=True):
     """Writes a consistent copy of the log to a new file: the absolute `path`, or one in the root's `backups`."""
 
     operation = "host.backup"
+    access = "local"
     path: str | None = None
 
 
@@ -76,6 +80,7 @@ class HostCheck(Operation[Findings], frozen=True, kw_only=True):
     """Checks the root, the database and the connection to the configured model."""
 
     operation = "host.check"
+    access = "owner"
     environment: dict[str, str] | None = None
 
 
@@ -83,20 +88,46 @@ class SchemaQuery(Operation[dict[str, Any]], frozen=True):
     """The JSON Schema of the whole protocol."""
 
     operation = "schema"
+    access = "read"
 
 
 class SessionCreate(Command[SessionInfo], frozen=True, kw_only=True):
     """Makes a session in the absolute folder `cwd`. `model` and `mode` default to the configuration's.
 
-    `environment` is what its commands and model keys come from; left out, it is the host's own.
+    `environment` is what its commands and model keys come from; left out, it is the host's own. With an
+    `engine`, that outside agent takes the model's place, and `model` is passed on to it.
     """
 
     operation = "session.create"
+    access = "drive"
     cwd: str
     model: str | None = None
     mode: Mode | None = None
+    effort: Effort | None = None
+    engine: str | None = None
     tools: tuple[str, ...] | None = None
     add_dirs: tuple[str, ...] = ()
+    environment: dict[str, str] | None = None
+
+
+class Preview(Value, frozen=True, kw_only=True):
+    """`sandbox` names the one that commands would run in. With none, `noSandbox` says why."""
+
+    model: str
+    mode: Mode
+    sandbox: str | None
+    no_sandbox: str = ""
+
+
+class SessionPreview(Operation[Preview], frozen=True, kw_only=True):
+    """What `session.create` would make of this input, or its error. Nothing is stored."""
+
+    operation = "session.preview"
+    access = "read"
+    cwd: str
+    model: str | None = None
+    mode: Mode | None = None
+    engine: str | None = None
     environment: dict[str, str] | None = None
 
 
@@ -109,8 +140,11 @@ class SessionList(Operation[Sessions], frozen=True, kw_only=True):
     """Sessions, the latest first. Pass a result's `cursor` for the next page."""
 
     operation = "session.list"
+    access = "read"
     cwd: str | None = None
     include_archived: bool = False
+    include_snoozed: bool = False
+    include_children: bool = False
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] = 100
     cursor: str | None = None
 
@@ -119,6 +153,7 @@ class SessionFind(Operation[SessionInfo], frozen=True, kw_only=True):
     """A session's row, even if it is set aside. Here and everywhere, `sessionId` may be a unique prefix."""
 
     operation = "session.find"
+    access = "read"
     session_id: Id
 
 
@@ -126,6 +161,7 @@ class SessionQuery(Operation[Snapshot], frozen=True, kw_only=True):
     """A session with its latest turn, its queue and its open interactions."""
 
     operation = "session.query"
+    access = "read"
     session_id: Id
 
 
@@ -133,14 +169,25 @@ class SessionArchive(Command[Done], frozen=True, kw_only=True):
     """Hides an idle session from the list, or shows it again."""
 
     operation = "session.archive"
+    access = "drive"
     session_id: Id
     archived: bool = True
 
 
+class SessionSnooze(Command[Done], frozen=True, kw_only=True):
+    """Hides a session from the list `until` a Unix time, or until a person writes to it or answers it."""
+
+    operation = "session.snooze"
+    access = "drive"
+    session_id: Id
+    until: Annotated[float, Meta(gt=0, lt=2**33)] | None
+
+
 class SessionDelete(Command[Done], frozen=True, kw_only=True):
-    """Erases a session that is idle or set aside."""
+    """Erases a session that is idle or set aside, with its child agents."""
 
     operation = "session.delete"
+    access = "drive"
     session_id: Id
 
 
@@ -148,6 +195,7 @@ class SessionRetry(Command[Done], frozen=True, kw_only=True):
     """Lets a session that was set aside go on."""
 
     operation = "session.retry"
+    access = "drive"
     session_id: Id
 
 
@@ -170,6 +218,7 @@ class TranscriptQuery(Operation[TranscriptPage], frozen=True, kw_only=True):
     """One page of the events after `after`. The first page fixes `throughSeq`, and its `cursor` leads on."""
 
     operation = "session.transcript.query"
+    access = "read"
     session_id: Id
     after: Seq = 0
     cursor: str | None = None
@@ -190,6 +239,7 @@ class TurnStart(Command[TurnAccepted], frozen=True, kw_only=True):
     """
 
     operation = "turn.start"
+    access = "drive"
     session_id: Id
     text: Prompt
     images: Images = ()
@@ -205,6 +255,7 @@ class SessionCompact(Command[TurnAccepted], frozen=True, kw_only=True):
     """Replaces an idle session's history with a summary, in a turn of its own."""
 
     operation = "session.compact"
+    access = "drive"
     session_id: Id
 
 
@@ -212,22 +263,28 @@ class TurnQuery(Operation[TurnInfo], frozen=True, kw_only=True):
     """A turn, by default the latest. With `wait`, answers once it has ended or needs a person."""
 
     operation = "turn.query"
+    access = "read"
     session_id: Id
     turn_id: Id | None = None
     wait: bool = False
 
 
 class Stopping(Value, frozen=True, kw_only=True):
-    """`turnId` is the turn that is now ending, if any is."""
+    """`turnId` is the turn that is now ending, if any is. Other work is a goal, child agents or background commands."""
 
     turn_id: str | None
     withdrawn: tuple[Message, ...]
+    had_other_work: bool = False
 
 
 class TurnStop(Command[Stopping], frozen=True, kw_only=True):
-    """Stops a turn, by default the open one. Queued messages still run, unless `withdrawQueued` is set."""
+    """Stops a turn, by default the open one. Queued messages still run, unless `withdrawQueued` is set.
+
+    The goal pauses, and child agents stop. With `withdrawQueued`, so do background commands.
+    """
 
     operation = "turn.stop"
+    access = "drive"
     session_id: Id
     turn_id: Id | None = None
     withdraw_queued: bool = False
@@ -245,6 +302,7 @@ class MessageSend(Command[MessageAccepted], frozen=True, kw_only=True):
     """
 
     operation = "message.send"
+    access = "drive"
     session_id: Id
     text: Prompt
     images: Images = ()
@@ -255,6 +313,7 @@ class MessageWithdraw(Command[Done], frozen=True, kw_only=True):
     """Takes back a message that the model has not been given."""
 
     operation = "message.withdraw"
+    access = "drive"
     session_id: Id
     message_id: Id
 
@@ -264,9 +323,10 @@ class Interactions(Value, frozen=True, kw_only=True):
 
 
 class InteractionList(Operation[Interactions], frozen=True, kw_only=True):
-    """The open interactions of one session or of all, the oldest first."""
+    """The open interactions of one session and its child agents, or of all, the oldest first."""
 
     operation = "interaction.list"
+    access = "read"
     session_id: Id | None = None
 
 
@@ -274,6 +334,7 @@ class InteractionAnswer(Command[Done], frozen=True, kw_only=True):
     """Settles an interaction. The first answer wins; a later one gets `already_answered`."""
 
     operation = "interaction.answer"
+    access = "drive"
     interaction_id: Id
     answer: Answer
 
@@ -289,6 +350,7 @@ class SubscriptionOpen(Operation[SubscriptionOpened], frozen=True, kw_only=True)
     """Sends every event after the log sequence `after` (by default, after the snapshot), and live text."""
 
     operation = "subscription.open"
+    access = "read"
     session_id: Id
     after: Seq | None = None
 
@@ -297,4 +359,5 @@ class SubscriptionClose(Operation[Done], frozen=True, kw_only=True):
     """Ends a subscription of this connection."""
 
     operation = "subscription.close"
+    access = "read"
     subscription_id: Id

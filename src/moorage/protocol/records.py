@@ -43,6 +43,7 @@ class UsageQuery(Operation[UsageReport], frozen=True, kw_only=True):
     """Tokens and cost since a Unix time, in the latest `limit` groups. `utcOffset`, in seconds, places the days."""
 
     operation = "usage.query"
+    access = "read"
     by: Literal["session", "model", "day", "kind", "request"] = "request"
     session_id: Id | None = None
     since: float = 0
@@ -59,6 +60,7 @@ class RequestQuery(Operation[RequestBody], frozen=True, kw_only=True):
     """The exact body of the request that event `seq` logged, checked against its hash."""
 
     operation = "request.query"
+    access = "read"
     session_id: Id
     seq: Seq
 
@@ -78,6 +80,7 @@ class ContextQuery(Operation[Context], frozen=True, kw_only=True):
     """What fills the next request, by estimate, and the tokens that the provider counted in the last."""
 
     operation = "context.query"
+    access = "read"
     session_id: Id
 
 
@@ -95,6 +98,7 @@ class SessionSearch(Operation[SearchHits], frozen=True, kw_only=True):
     """Sessions with a message, call or result that has every word or "quoted phrase", the best first."""
 
     operation = "session.search"
+    access = "read"
     query: Annotated[str, Meta(max_length=10_000)]
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] = 50
 
@@ -103,6 +107,7 @@ class SessionFork(Command[SessionInfo], frozen=True, kw_only=True):
     """A new session with the conversation up to the end of a turn, by default the last finished one."""
 
     operation = "session.fork"
+    access = "drive"
     session_id: Id
     turn_id: Id | None = None
 
@@ -116,6 +121,7 @@ class SessionExport(Operation[Exported], frozen=True, kw_only=True):
     """Writes a session's events, requests and blobs to the absolute `path`."""
 
     operation = "session.export"
+    access = "local"
     session_id: Id
     path: str
 
@@ -124,6 +130,20 @@ class SessionImport(Command[SessionInfo], frozen=True, kw_only=True):
     """Reads an export into an idle session that works in `cwd`. It keeps its id, unless that is taken."""
 
     operation = "session.import"
+    access = "local"
     path: str
     cwd: str
     environment: dict[str, str] | None = None
+
+
+class Blob(Value, frozen=True, kw_only=True):
+    data: bytes
+
+
+class BlobQuery(Operation[Blob], frozen=True, kw_only=True):
+    """The bytes that an event of this session names by their hash: an image, or a file before or after an edit."""
+
+    operation = "blob.query"
+    access = "read"
+    session_id: Id
+    blob: Id

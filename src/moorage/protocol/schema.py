@@ -4,16 +4,15 @@ from typing import Any
 
 import msgspec
 
+from moorage import protocol
 from moorage.core.events import Event
-from moorage.protocol import accounts, changes, frames, operations, records
+from moorage.protocol import frames
 from moorage.protocol.base import Operation, result_type
 
-OPERATIONS: dict[str, type[Operation[Any]]] = {
-    kind.operation: kind
-    for module in (operations, changes, accounts, records)
-    for kind in vars(module).values()
-    if isinstance(kind, type) and issubclass(kind, Operation) and hasattr(kind, "operation")
-}
+_PUBLIC = [getattr(protocol, name) for name in protocol.__all__]  # type: ignore[attr-defined]
+OPERATIONS: dict[str, type[Operation[Any]]] = dict(
+    sorted((kind.operation, kind) for kind in _PUBLIC if isinstance(kind, type) and hasattr(kind, "operation"))
+)
 
 _FRAMES = (
     frames.Registration,
@@ -24,6 +23,8 @@ _FRAMES = (
     frames.Response,
     frames.EventFrame,
     frames.Delta,
+    frames.PtyData,
+    frames.GraphFrame,
     frames.ClosedFrame,
 )
 

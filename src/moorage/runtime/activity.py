@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Hashable, Iterator
 from typing import Any
 
+from moorage.core.errors import MoorageError
 from moorage.keeper.link import KeeperLink
 
 log = logging.getLogger(__name__)
@@ -16,6 +17,7 @@ class Activity:
     def __init__(self, keeper: KeeperLink) -> None:
         self._keeper = keeper
         self._tasks: set[asyncio.Task[None]] = set()
+        self._chores: dict[Hashable, Callable[[], Coroutine[Any, Any, None]] | None] = {}
         self._busy = 0
         self._quiet_since = time.monotonic()
         self.is_draining = False
@@ -51,6 +53,22 @@ class Activity:
         self._tasks.add(task)
         task.add_done_callback(done)
         return task
+
+    def chore(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, None]], *, busy: bool) -> None:
+        async def repeat() -> None:
+            try:
+                while (due := self._chores[key]) and not self.is_draining:
+                    self._chores[key] = None
+                    try:
+                        await due()
+                    except MoorageError as error:  # the session is gone or set aside, or the host is draining
+                        log.warning("a chore was given up: %s", error)
+            finally:
+                del self._chores[key]
+
+        is_running, self._chores[key] = key in self._chores, work
+        if not is_running:
+            self.spawn(repeat(), busy=busy)
 
     async def cancel_all(self) -> None:
         while self._tasks:

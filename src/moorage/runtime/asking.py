@@ -3,6 +3,7 @@
 import msgspec
 
 from moorage.core import events as ev
+from moorage.core.actions import Action, next_action
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_call_id
 from moorage.core.prompt import refresh_context
@@ -13,7 +14,7 @@ from moorage.core.values import ToolCall, ToolSpec
 from moorage.providers.errors import ProviderError
 from moorage.providers.prices import price_of
 from moorage.providers.retries import FAULTS, FEW_RETRIES, OUTAGES, describe, retry_delay
-from moorage.runtime.attempt import Attempt, Target
+from moorage.runtime.attempt import Attempt, Target, target_of
 from moorage.runtime.compacting import Compactor
 from moorage.runtime.requests import RequestBuilder
 from moorage.runtime.session import Session
@@ -27,9 +28,14 @@ class Asker:
         self._offered: tuple[ToolSpec, ...] | None = None
         self._prepared: tuple[Turn, str, Target] | None = None
 
+    def next_action(self) -> Action | None:
+        services = self._session.services
+        return next_action(self._session.state, services.clock.now(), services.toolbox.parallel)
+
     async def ask(self) -> None:
         session = self._session
         target = await self._prepare(session.state.open_turn)
+        await self._remind(session.state.open_turn)
         if await self._compactor.compact_if_needed(target):
             return
         attempt = Attempt(session, target, "main")
@@ -45,32 +51,52 @@ class Asker:
         session, services = self._session, self._session.services
         name = turn.fallback or session.state.settings.model
         if self._prepared is None or self._prepared[0] is not turn or self._prepared[1] != name:
-            endpoint = (await session.connections()).endpoint(name)
-            (facts,) = await services.facts.about([endpoint])
-            if turn.limits.max_cost and not price_of(endpoint, facts, 0, 0) and endpoint.provider_id != "openrouter":
+            target = await target_of(session, name)
+            endpoint = target.endpoint
+            if (
+                turn.limits.max_cost
+                and not price_of(endpoint, target.facts, 0, 0)
+                and endpoint.provider_id != "openrouter"
+            ):
                 table = f'[connections.{endpoint.connection_name}.models."{endpoint.model_name}"]'
                 message = f"A cost limit needs a price, and that of {name} is unknown. Set `price` in {table}."
                 raise MoorageError("invalid_config", message)
-            self._prepared, self._offered = (turn, name, Target(endpoint, facts)), None
-            await self._warn()
-        if (tools := services.toolbox.specs(session.state.settings, session.state.loaded)) != self._offered:
-            await session.commit(lambda state: refresh_context(state, tools, services.clock.now()))
+            self._prepared, self._offered = (turn, name, target), None
+        offer, state = await session.offer(), session.state
+        if (tools := await offer.specs(state.settings, state.loaded)) != self._offered:
+            sections = [section for briefing in await session.briefings() for section in briefing.sections]
+            warnings = await self._warnings() | {f"tools {name}": text for name, text in offer.problems.items()}
+            await session.commit(
+                lambda state: [
+                    *(
+                        ev.HostWarning(topic=key, text=text)
+                        for key, text in warnings.items()
+                        if key not in state.warned
+                    ),
+                    *refresh_context(state, sections, tools, services.clock.now()),
+                ]
+            )
             self._offered = tools
         return self._prepared[2]
 
-    async def _warn(self) -> None:
-        session, warnings = self._session, {}
+    async def _warnings(self) -> dict[str, str]:
+        session = self._session
+        warnings = {key: text for briefing in await session.briefings() for key, text in briefing.warnings.items()}
         if untrusted := (await session.connections()).untrusted:
             warnings["untrusted"] = f"{untrusted} is not in use. Read it, and run `moorage trust` to use it."
         if session.state.settings.mode != "full" and not (guard := await session.guard()).backend:
             warnings["no sandbox"] = (
                 f"There is no sandbox, so commands that may change things need approval. {guard.no_sandbox}"
             )
-        await session.commit(
-            lambda state: [
-                ev.HostWarning(topic=key, text=text) for key, text in warnings.items() if key not in state.warned
-            ]
-        )
+        return warnings
+
+    async def _remind(self, turn: Turn) -> None:
+        session, told = self._session, self._session.state.told
+        if turn.kind == "compact":
+            return
+        notices = {topic: text for f in session.services.features for topic, text in (await f.remind(session)).items()}
+        if news := {topic: text for topic, text in notices.items() if text and told.get(topic) != text}:
+            await session.commit(lambda _: [ev.HostNotice(turn_id=turn.id, topic=k, text=v) for k, v in news.items()])
 
     def _message(self, attempt: Attempt) -> ev.AssistantMessage:
         state, reply = self._session.state, attempt.reply

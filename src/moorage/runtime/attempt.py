@@ -1,8 +1,10 @@
 """One physical request, of any kind: recorded before it is sent, and again when it has ended."""
 
 import asyncio
+from collections.abc import Callable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.config.endpoint import Endpoint
 from moorage.core import events as ev
@@ -20,26 +22,43 @@ class Target(Struct, frozen=True):
     facts: Facts
 
 
+async def target_of(session: Session, model: str) -> Target:
+    endpoint = (await session.connections()).endpoint(model)
+    if effort := session.state.settings.effort:
+        endpoint = replace(endpoint, effort=None if effort == "default" else effort)
+    return Target(endpoint, (await session.services.facts.about([endpoint]))[0])
+
+
+class Aside(Struct, frozen=True):
+    """A request that is made between turns, about the turn with this id, for as long as it `is_wanted`."""
+
+    turn_id: str
+    is_wanted: Callable[[], bool]
+
+
 class Attempt:
     """Only a main request streams, and only its text is shown."""
 
-    def __init__(self, session: Session, target: Target, kind: str) -> None:
+    def __init__(self, session: Session, target: Target, kind: str, aside: Aside | None = None) -> None:
         self.id = new_id(12)
         self.endpoint = target.endpoint
         self.error: ProviderError | None = None
         self._session, self._facts, self._kind = session, target.facts, kind
-        self._turn = session.state.open_turn
+        if aside is None:
+            turn = session.state.open_turn
+            aside = Aside(turn.id, lambda: not turn.ending)
+        self._turn_id, self._is_wanted = aside.turn_id, aside.is_wanted
         self.reply = Reply(lambda channel, text: session.show(self.id, channel, text)) if kind == "main" else Reply()
 
     async def make(self, body: bytes, sha256: str) -> bool:
-        """False if the turn is ending. Otherwise the caller must commit `finished`, with what follows from it."""
+        """False if it is no longer wanted. Otherwise the caller must commit `finished`, with what follows from it."""
         session, services = self._session, self._session.services
         try:
             self.endpoint = await services.credentials.authorise(self.endpoint)
         except ProviderError as error:  # the sign-in server is down: this counts as a failed attempt
             self.error = error
         requested = ev.ModelRequested(
-            turn_id=self._turn.id,
+            turn_id=self._turn_id,
             request_id=self.id,
             model=self.endpoint.name,
             provider=self.endpoint.provider_id,
@@ -47,7 +66,7 @@ class Attempt:
             sha256=sha256,
             size=len(body),
         )
-        if not await session.commit(lambda _: [] if self._turn.ending else [requested], request=body):
+        if not await session.commit(lambda _: [requested] if self._is_wanted() else [], request=body):
             return False
         try:
             if self.error is None:
@@ -59,7 +78,7 @@ class Attempt:
                 services.credentials.reject(self.endpoint)
                 error.code = "token_expired"
         except asyncio.CancelledError:
-            if self._turn.ending and self.reply.usage:  # else the loop records it, with nothing to bill
+            if not self._is_wanted() and self.reply.usage:  # else the loop records it, with nothing to bill
                 await session.commit(lambda _: [self.finished("aborted")])
             raise
         return True
@@ -69,7 +88,7 @@ class Attempt:
     ) -> ev.ModelFinished:
         now = self._session.services.clock.now()
         return ev.ModelFinished(
-            turn_id=self._turn.id,
+            turn_id=self._turn_id,
             request_id=self.id,
             status=status,
             usage=self.reply.usage,

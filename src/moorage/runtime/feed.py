@@ -8,6 +8,7 @@ from typing import Protocol
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
+from moorage.protocol.frames import SubscriptionFrame
 
 BATCH_SECONDS = 0.02
 MAX_KEPT_CHARACTERS = 128_000
@@ -17,6 +18,8 @@ class Subscriber(Protocol):
     def send_event(self, seq: int, encoded: bytes) -> None: ...
 
     def send_delta(self, stream_id: str, channel: str, offset: int, text: str) -> None: ...
+
+    def send_live(self, kind: type[SubscriptionFrame], **fields: object) -> None: ...
 
     def end(self, reason: MoorageError) -> None: ...
 
@@ -51,6 +54,11 @@ class Feed:
         self._flush()
         for subscriber in list(self._subscribers):
             subscriber.send_event(seq, encoded)
+
+    def broadcast(self, kind: type[SubscriptionFrame], **fields: object) -> None:
+        """A frame for those who are there now. Nothing of it is kept."""
+        for subscriber in list(self._subscribers):
+            subscriber.send_live(kind, **fields)
 
     def show(self, stream_id: str, channel: str, text: str) -> None:
         if (stream := self._streams.get((stream_id, channel))) is None:

@@ -20,7 +20,6 @@ from moorage.core.actions import (
     StopCalls,
     TakeCheckpoint,
     fail_turn,
-    next_action,
     overdue,
 )
 from moorage.core.errors import MoorageError
@@ -44,7 +43,7 @@ class Loop:
         self.task: asyncio.Task[None] | None = None
         self._services = session.services
         self._give_up = give_up
-        self._asker = Asker(session)
+        self._driver = next(filter(None, (f.driver(session) for f in self._services.features)), None) or Asker(session)
         self._woken = False
         self._doing: tuple[Action, asyncio.Task[None]] | None = None
         self._alarm: asyncio.Task[None] | None = None
@@ -60,7 +59,7 @@ class Loop:
         self._set_alarm()
 
     def next_action(self) -> Action | None:
-        return next_action(self.session.state, self._services.clock.now(), self._services.toolbox.parallel)
+        return self._driver.next_action()
 
     async def _run(self) -> None:
         try:
@@ -108,19 +107,19 @@ class Loop:
             self._doing = None
 
     async def _perform(self, action: Action) -> None:
-        session, toolbox = self.session, self._services.toolbox
+        session = self.session
         checkpoint = partial(take_checkpoint, session)
         match action:
             case TakeCheckpoint():
                 await checkpoint()
             case AskModel():
-                await self._asker.ask()
+                await self._driver.ask()
             case Pause(until):
                 await self._services.clock.sleep_until(until)
             case RunCalls(call_ids):
-                await _together([CallRunner(session, toolbox, call_id, checkpoint).run() for call_id in call_ids])
+                await _together([CallRunner(session, call_id, checkpoint).run() for call_id in call_ids])
             case StopCalls(call_ids):
-                await _together([CallRunner(session, toolbox, call_id, checkpoint).stop() for call_id in call_ids])
+                await _together([CallRunner(session, call_id, checkpoint).stop() for call_id in call_ids])
             case Record():
                 raise AssertionError("a record is committed as it is decided")
 

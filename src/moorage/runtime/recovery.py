@@ -73,11 +73,14 @@ class Recovery:
             log.warning("session %s is not resumed: %s", session_id, error)
             return None
         loop.wake()
+        loop.session.tend()
         return None if is_passive else loop
 
     def _has_running_command(self, state: State) -> bool:
         running = self._services.keeper.found_running
-        return state.turn is not None and any(command_key(state.id, call) in running for call in state.turn.calls)
+        return state.turn is not None and any(
+            command_key(state.id, name) in running for name in (*state.turn.calls, *state.errands)
+        )
 
     def _is_passive(self, loop: Loop) -> bool:
         """A session that only waits, for a command, a time or a person, cannot have killed the host."""
@@ -114,10 +117,9 @@ class Recovery:
         """A host may have died between committing a command's result and telling the keeper."""
         keeper = self._services.keeper
         for key in keeper.found_finished:
-            session_id, _, call_id = key.partition("-")
+            session_id, _, name = key.partition("-")
             try:
-                turn = (await self._sessions.open(session_id)).state.turn
-                is_settled = turn is None or call_id not in turn.calls
+                is_settled = not (await self._sessions.open(session_id)).state.holds(name)
             except MoorageError as error:
                 is_settled = error.code == "not_found"
             if is_settled:

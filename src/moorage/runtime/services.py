@@ -2,8 +2,9 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from moorage.config.endpoint import Connections
 from moorage.config.loader import load_config, overlay_config
@@ -17,6 +18,8 @@ from moorage.runtime.activity import Activity
 from moorage.runtime.clock import Clock
 from moorage.runtime.credentials import Credentials
 from moorage.runtime.facts import FactBook
+from moorage.runtime.feature import Feature
+from moorage.store.database import Database
 from moorage.store.environments import Environments
 from moorage.store.index import Index
 from moorage.store.log import Log
@@ -26,12 +29,15 @@ from moorage.tools.toolbox import Toolbox
 
 MIN_SECRET_CHARACTERS = 12  # a local server's key is often a word such as "ollama", which must stay readable
 
+F = TypeVar("F", bound=Feature)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Services:
     """What all sessions share."""
 
     root: Root
+    database: Database
     log: Log
     index: Index
     environments: Environments
@@ -44,6 +50,10 @@ class Services:
     toolbox: Toolbox
     activity: Activity
     clock: Clock
+    features: list[Feature] = field(default_factory=list)
+
+    def feature(self, kind: type[F]) -> F:
+        return next(feature for feature in self.features if isinstance(feature, kind))
 
     async def config(self) -> Config:
         """The configuration as it is on disk now."""

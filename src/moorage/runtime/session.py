@@ -6,8 +6,8 @@ So the state never runs ahead of the disk, and what a decision checked still hol
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -15,18 +15,21 @@ from msgspec import Struct
 from moorage.config.endpoint import Connections
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.ids import new_id
-from moorage.core.state import State, apply
+from moorage.core.fold import TURN_REQUESTS, apply
+from moorage.core.state import State
 from moorage.core.text import mask
 from moorage.core.values import Settings
+from moorage.runtime.feature import Briefing
 from moorage.runtime.feed import Feed
 from moorage.runtime.guarding import Surroundings, guard_of, survey
 from moorage.runtime.services import Services
-from moorage.store.database import StoreError
+from moorage.store.database import StoreError, Work
 from moorage.store.log import Commit, Receipt
 from moorage.store.packing import Damaged
 from moorage.store.requests import Sent
+from moorage.tools.base import AnyTool, Call, Plan, Result
 from moorage.tools.guard import Guard
+from moorage.tools.toolbox import Offer
 
 R = TypeVar("R")
 Decide = Callable[[State], list[ev.Event]]
@@ -58,20 +61,26 @@ class Session:
         self._surveyed: tuple[Settings, Surroundings] | None = None
         self._secrets: list[str] | None = None
         self._last_sent: Sent | None = None
+        self._this_turn: dict[Hashable, Any] = {}
 
     @classmethod
     async def create(
-        cls, services: Services, cwd: str, settings: Settings, environment: dict[str, str] | None, ticket: Ticket
+        cls,
+        services: Services,
+        session_id: str,
+        event: ev.SessionCreated,
+        environment: dict[str, str] | None,
+        ticket: Ticket | None,
     ) -> "Session":
-        event = ev.SessionCreated(seq=1, at=round(services.clock.now(), 3), cwd=cwd, settings=settings)
-        session = cls(State.begin(new_id(), event), services)
+        event = msgspec.structs.replace(event, seq=1, at=round(services.clock.now(), 3))
+        session = cls(State.begin(session_id, event), services)
         info = session.state.info()
         if environment is not None:
             await session.set_environment(environment)
-        encoded = [msgspec.json.encode(event)]
+        encoded, receipt = [msgspec.json.encode(event)], ticket.receipt(info) if ticket else None
         try:
             await services.log.commit(
-                Commit(info=info, has_work=False, events=[event], encoded=encoded, receipt=ticket.receipt(info))
+                Commit(info=info, has_work=False, events=[event], encoded=encoded, receipt=receipt)
             )
         except MoorageError:
             await asyncio.to_thread(services.environments.delete, info.id)
@@ -84,6 +93,7 @@ class Session:
         *,
         blobs: tuple[bytes, ...] = (),
         request: bytes | None = None,
+        write: Work[object] | None = None,
         then: Callable[[], None] | None = None,
     ) -> bool:
         """False if `decide` had nothing to add. Cancelling the caller stops neither the commit nor `then`."""
@@ -92,7 +102,7 @@ class Session:
             async with self.lock:
                 if events := decide(self._open_state()):
                     try:
-                        await self._append(events, blobs, request, None)
+                        await self._append(events, blobs, request, None, write)
                     except StoreError as error:
                         self.lost_write = error
                         raise
@@ -125,6 +135,10 @@ class Session:
             await self._append(events, (), None, ticket.receipt(result))
             return result
 
+    def tend(self, events: Sequence[ev.Event] = ()) -> None:
+        for feature in self.services.features:
+            feature.tend(self, events)
+
     async def changed(self) -> None:
         """Returns at the next commit or fault."""
         await self._changed.wait()
@@ -153,8 +167,54 @@ class Session:
     async def secrets(self) -> list[str]:
         """The keys to mask in whatever is logged or shown. Read once a turn."""
         if self._secrets is None:
-            self._secrets = await self.services.secrets(await self.environment())
+            keys = await self.services.secrets(await self.environment())
+            self._secrets = sorted({*keys, *(await self.variables()).values()}, key=len, reverse=True)
         return self._secrets
+
+    async def variables(self) -> Mapping[str, str]:
+        async def gather() -> Mapping[str, str]:
+            return {name: value for f in self.services.features for name, value in (await f.variables(self)).items()}
+
+        return await self.once_a_turn("variables", gather)
+
+    def reread_secrets(self) -> None:
+        self._secrets = None
+        self._this_turn.pop("variables", None)
+
+    async def once_a_turn(self, key: Hashable, compute: Callable[[], Awaitable[R]]) -> R:
+        """Its first result is kept until the next turn begins."""
+        kept = self._this_turn
+        result: R = kept[key] if key in kept else kept.setdefault(key, await compute())
+        return result
+
+    async def briefings(self) -> list[Briefing]:
+        async def gather() -> list[Briefing]:
+            return [await feature.brief(self) for feature in self.services.features]
+
+        return await self.once_a_turn("briefings", gather)
+
+    async def offer(self) -> Offer:
+        async def make() -> Offer:
+            briefings = await self.briefings()
+            groups = [group for briefing in briefings for group in briefing.groups]
+            return Offer(self.services.toolbox, groups, {name for briefing in briefings for name in briefing.withheld})
+
+        return await self.once_a_turn("offer", make)
+
+    async def tool(self, name: str) -> AnyTool | None:
+        if own := self.services.toolbox.find(name):
+            return own
+        offered = await (await self.offer()).tools(self.state.settings, self.state.loaded)
+        return next((tool for tool in offered if tool.name == name), None)
+
+    async def before_call(self, call: Call, plan: Plan[Any]) -> str | None:
+        for feature in self.services.features:
+            if refusal := await feature.before_call(self, call, plan):
+                return refusal
+        return None
+
+    async def after_call(self, call: Call, result: Result) -> str:
+        return "\n".join(filter(None, [await f.after_call(self, call, result) for f in self.services.features]))
 
     async def set_environment(self, environment: dict[str, str]) -> None:
         if environment != self._environment:
@@ -178,26 +238,47 @@ class Session:
             raise self.fault
         return self.state
 
+    async def _rehearse(self, given: list[ev.Event]) -> tuple[list[ev.Event], State]:
+        """Numbers the events, and adds what the features make of them. One that cannot be folded is never stored."""
+        after, now = self.state.draft(), round(self.services.clock.now(), 3)
+        events: list[ev.Event] = []
+
+        def add(more: Sequence[ev.Event]) -> None:
+            for event in more:
+                events.append(msgspec.structs.replace(event, seq=after.seq + 1, at=now))
+                apply(after, events[-1])
+
+        add(given)
+        for event in events:  # it grows, so that a reaction is reacted to in turn
+            for feature in self.services.features:
+                add(await feature.react(self, after, event))
+        return events, after
+
     async def _append(
-        self, events: list[ev.Event], blobs: tuple[bytes, ...], request: bytes | None, receipt: Receipt | None
+        self,
+        given: list[ev.Event],
+        blobs: tuple[bytes, ...],
+        request: bytes | None,
+        receipt: Receipt | None,
+        write: Work[object] | None = None,
     ) -> None:
-        state, now = self.state, round(self.services.clock.now(), 3)
-        events = [msgspec.structs.replace(event, seq=seq, at=now) for seq, event in enumerate(events, state.seq + 1)]
-        after = state.draft()
-        for event in events:
-            apply(after, event)  # an event that cannot be folded is never stored
+        state, (events, after) = self.state, await self._rehearse(given)
+        # A request made between turns extends no other, and the next of the turns' does not extend it.
+        asked = next((event for event in events if isinstance(event, ev.ModelRequested)), None)
+        is_chained = request is not None and asked is not None and asked.kind in TURN_REQUESTS
         commit = Commit(
             info=after.info(),
-            has_work=after.is_busy and (not after.interactions or bool(after.turn and after.turn.deadline)),
+            has_work=after.has_work,
             events=events,
             encoded=[msgspec.json.encode(event) for event in events],
             blobs=blobs,
-            request=None if request is None else Sent(after.seq, request),
-            previous_request=None if request is None else await self._previous_request(),
+            request=Sent(asked.seq, request) if asked and request is not None else None,
+            previous_request=await self._previous_request() if is_chained else None,
             receipt=receipt,
+            write=write,
         )
         await self.services.log.commit(commit)
-        self._last_sent, self.fault = commit.request or self._last_sent, None
+        self._last_sent, self.fault = commit.request if is_chained else self._last_sent, None
         for event, encoded in zip(events, commit.encoded, strict=True):
             apply(state, event)
             self.feed.publish(event.seq, encoded)
@@ -205,10 +286,12 @@ class Session:
                 self.feed.forget(event.request_id if isinstance(event, ev.ModelFinished) else event.call_id)
             elif isinstance(event, ev.TurnStarted):
                 self._connections = self._secrets = self._surveyed = None
+                self._this_turn = {}
             if ev.is_progress(event):
                 self.services.keeper.note_progress()
         self._signal()
         self.after_commit()
+        self.tend(events)
 
     async def _previous_request(self) -> Sent | None:
         if self._last_sent is None and self.state.last_request_seq:

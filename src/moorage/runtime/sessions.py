@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from moorage.core.commands import require_idle
 from moorage.core.errors import MoorageError
-from moorage.core.values import Settings
+from moorage.core.events import SessionCreated
 from moorage.runtime.checkpointing import checkpoints_of
 from moorage.runtime.loop import Loop
 from moorage.runtime.services import Services
@@ -46,10 +46,15 @@ class Sessions:
     def running(self) -> list[Loop]:
         return [loop for loop in self._loaded.values() if loop.task]
 
-    async def create(self, cwd: str, settings: Settings, environment: dict[str, str] | None, ticket: Ticket) -> Session:
-        session = await Session.create(self._services, cwd, settings, environment, ticket)
+    async def create(
+        self, session_id: str, event: SessionCreated, environment: dict[str, str] | None, ticket: Ticket | None = None
+    ) -> Session:
+        session = await Session.create(self._services, session_id, event, environment, ticket)
         async with self._gate(session.state.id):
             return (self._loaded.get(session.state.id) or self._adopt(session)).session
+
+    def loaded(self, session_id: str) -> Session | None:
+        return loop.session if (loop := self._loaded.get(session_id)) else None
 
     async def open(self, name: str) -> Session:
         """The session with this id or unique prefix."""
@@ -76,7 +81,7 @@ class Sessions:
             with contextlib.suppress(StoreError):  # the next host will come to the same conclusion
                 await self._services.index.set_aside(session_id, reason)
 
-    async def delete(self, session_id: str, receipt: Receipt) -> None:
+    async def delete(self, session_id: str, receipt: Receipt | None) -> None:
         services = self._services
         async with self._gate(session_id), contextlib.AsyncExitStack() as held:
             if loop := self._loaded.get(session_id):
@@ -87,6 +92,8 @@ class Sessions:
             cwd = (await services.index.find(session_id)).cwd
             await services.log.delete(session_id, receipt)
             self._close(session_id, MoorageError("not_found", f"Session {session_id} was deleted."))
+        for feature in services.features:
+            await feature.forget(session_id)
         await asyncio.to_thread(services.environments.delete, session_id)
         for folder in (services.root.outputs, services.root.work, services.sandboxes.berth(session_id).parent):
             await asyncio.to_thread(shutil.rmtree, folder / session_id, ignore_errors=True)

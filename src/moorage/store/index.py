@@ -6,15 +6,16 @@ import msgspec
 
 from moorage.core.errors import MoorageError
 from moorage.core.values import Interaction, SessionInfo
+from moorage.protocol.operations import SessionList
 from moorage.store.database import Database
 from moorage.store.packing import Damaged, unpack
 
 Value = str | float | None
 
-_INFO_FIELDS = SessionInfo.__struct_encode_fields__
+_INFO_FIELDS = [name for name in SessionInfo.__struct_encode_fields__ if name != "attention"]
 _INFO = """
     SELECT id, title, iif(set_aside IS NULL, status, 'set_aside'), cwd, model, mode, archived, created_at,
-        updated_at, last_seq, set_aside
+        updated_at, last_seq, set_aside, snoozed_until, parent_id
     FROM sessions
 """
 _LAST_CHARACTER = "\U0010ffff"
@@ -52,29 +53,34 @@ class Index:
     async def has(self, session_id: str) -> bool:
         return bool(await self._rows("SELECT 1 FROM sessions WHERE id = ?", session_id))
 
-    async def page(
-        self, cwd: str | None, include_archived: bool, before: tuple[float, str], limit: int
-    ) -> list[SessionInfo]:
+    async def page(self, wanted: SessionList, now: float, before: tuple[float, str]) -> list[SessionInfo]:
+        """One more than the limit, if there are that many."""
         return await self._infos(
             """
-            WHERE (?1 IS NULL OR cwd = ?1) AND (?2 OR NOT archived) AND (updated_at, id) < (?3, ?4)
-            ORDER BY updated_at DESC, id DESC LIMIT ?5
+            WHERE (?1 IS NULL OR cwd = ?1) AND (?2 OR NOT archived) AND (?3 OR parent_id IS NULL)
+                AND (?4 OR ifnull(snoozed_until, 0) <= ?5) AND (updated_at, id) < (?6, ?7)
+            ORDER BY updated_at DESC, id DESC LIMIT ?8
             """,
-            cwd,
-            include_archived,
-            *before,
-            limit,
+            *(wanted.cwd, wanted.include_archived, wanted.include_children, wanted.include_snoozed, now),
+            *(*before, wanted.limit + 1),
         )
+
+    async def children(self, parent_id: str) -> list[SessionInfo]:
+        return await self._infos("WHERE parent_id = ?", parent_id)
 
     async def with_status(self, *statuses: str) -> list[SessionInfo]:
         marks = ", ".join("?" * len(statuses))
         return await self._infos(f"WHERE iif(set_aside IS NULL, status, 'set_aside') IN ({marks})", *statuses)
 
+    async def with_open_work(self) -> list[SessionInfo]:
+        return await self._infos("WHERE (has_work OR status != 'idle') AND set_aside IS NULL")
+
     async def open_interactions(self, session_id: str | None) -> list[Interaction]:
         rows = await self._rows(
             """
+            WITH RECURSIVE tree (id) AS (SELECT ?1 UNION SELECT s.id FROM sessions s JOIN tree ON s.parent_id = tree.id)
             SELECT i.body FROM interactions i INDEXED BY open_interactions JOIN sessions s ON s.key = i.session
-            WHERE i.body IS NOT NULL AND s.set_aside IS NULL AND (?1 IS NULL OR s.id = ?1) ORDER BY i.rowid
+            WHERE i.body IS NOT NULL AND s.set_aside IS NULL AND (?1 IS NULL OR s.id IN tree) ORDER BY i.rowid
             """,
             session_id,
         )

@@ -12,9 +12,10 @@ from msgspec import Struct
 
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.state import State, apply
+from moorage.core.fold import apply
+from moorage.core.state import State
 from moorage.core.values import SessionInfo
-from moorage.store.database import BUSY_TIMEOUT_MS, Database
+from moorage.store.database import BUSY_TIMEOUT_MS, Database, Work
 from moorage.store.packing import Damaged, get_blob, pack, pack_event, put_blob, unpack, unpack_event
 from moorage.store.requests import Sent, get_request, put_request
 from moorage.store.usage import record_usage
@@ -34,7 +35,10 @@ class Receipt(Struct, frozen=True):
 
 
 class Commit(Struct, frozen=True, kw_only=True):
-    """`info` and `has_work` describe the session as it is after the events. `encoded` is their JSON."""
+    """`info` and `has_work` describe the session as it is after the events. `encoded` is their JSON.
+
+    `write` changes a feature's own tables in the same transaction. If it raises, nothing is committed.
+    """
 
     info: SessionInfo
     has_work: bool
@@ -44,6 +48,7 @@ class Commit(Struct, frozen=True, kw_only=True):
     request: Sent | None = None
     previous_request: Sent | None = None
     receipt: Receipt | None = None
+    write: Work[object] | None = None
 
 
 class Log:
@@ -89,9 +94,9 @@ class Log:
 
     async def keep_receipt(self, receipt: Receipt) -> None:
         """For a command that changed something outside the log."""
-        await self._database.write(lambda db: _put_receipt(db, None, receipt))
+        await self._database.write(lambda db: put_receipt(db, None, receipt))
 
-    async def delete(self, session_id: str, receipt: Receipt) -> None:
+    async def delete(self, session_id: str, receipt: Receipt | None) -> None:
         """Erases the session, and the blobs that no other one uses, and gives the space back."""
 
         def delete(db: apsw.Connection) -> None:
@@ -109,7 +114,8 @@ class Log:
                 )
                 db.execute("INSERT INTO search (search) VALUES ('optimize')")  # else its words stay in the index
             db.execute("DELETE FROM sessions WHERE key = ?", (key,))
-            _put_receipt(db, None, receipt)
+            if receipt:
+                put_receipt(db, None, receipt)
 
         def shrink(db: apsw.Connection) -> None:
             db.set_busy_timeout(CHECKPOINT_WAIT_MS)  # every session's writes wait while this waits for a reader
@@ -129,7 +135,7 @@ def session_key(db: apsw.Connection, session_id: str) -> int:
     return key
 
 
-def _put_receipt(db: apsw.Connection, key: int | None, receipt: Receipt) -> None:
+def put_receipt(db: apsw.Connection, key: int | None, receipt: Receipt) -> None:
     db.execute(
         "INSERT INTO receipts VALUES (?, ?, ?, ?)", (receipt.command_id, receipt.digest, pack(receipt.result), key)
     )
@@ -182,16 +188,18 @@ def write_commit(db: apsw.Connection, commit: Commit, *, is_copy: bool = False) 
     if commit.request:
         put_request(db, key, commit.request, commit.previous_request)
     if commit.receipt:
-        _put_receipt(db, key, commit.receipt)
+        put_receipt(db, key, commit.receipt)
+    if commit.write:
+        commit.write(db)
     return key
 
 
 def _index_interaction(db: apsw.Connection, key: int, event: ev.Event) -> None:
-    if isinstance(event, ev.InteractionOpened):
+    if isinstance(event, ev.InteractionOpened) and not event.interaction.agent:
         body = pack(msgspec.json.encode(event.interaction))
         db.execute("INSERT INTO interactions VALUES (?, ?, ?)", (event.interaction.id, key, body))
     elif isinstance(event, ev.InteractionClosed):
-        db.execute("UPDATE interactions SET body = NULL WHERE id = ?", (event.interaction_id,))
+        db.execute("UPDATE interactions SET body = NULL WHERE id = ? AND session = ?", (event.interaction_id, key))
 
 
 def _put_session(db: apsw.Connection, commit: Commit) -> int:
@@ -200,9 +208,9 @@ def _put_session(db: apsw.Connection, commit: Commit) -> int:
         db.execute(
             """
             INSERT INTO sessions (id, title, status, cwd, model, mode, archived, created_at, updated_at, last_seq,
-                has_work)
+                has_work, snoozed_until, parent_id)
             VALUES (:id, :title, :status, :cwd, :model, :mode, :archived, :created_at, :updated_at, :last_seq,
-                :has_work)
+                :has_work, :snoozed_until, :parent_id)
             """,
             row,
         )
@@ -211,7 +219,7 @@ def _put_session(db: apsw.Connection, commit: Commit) -> int:
             """
             UPDATE sessions SET title = :title, status = :status, cwd = :cwd, model = :model, mode = :mode,
                 archived = :archived, updated_at = :updated_at, last_seq = :last_seq, has_work = :has_work,
-                crashes = iif(:progress, 0, crashes)
+                snoozed_until = :snoozed_until, crashes = iif(:progress, 0, crashes)
             WHERE id = :id
             """,
             row | {"progress": any(map(ev.is_progress, commit.events))},

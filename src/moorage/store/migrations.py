@@ -30,12 +30,15 @@ MIGRATIONS: Sequence[Migration] = (
         created_at REAL NOT NULL,
         updated_at REAL NOT NULL,
         last_seq INTEGER NOT NULL,
+        snoozed_until REAL,
+        parent_id TEXT,
         has_work INTEGER NOT NULL,          -- a host must load it at start-up
         crashes INTEGER NOT NULL DEFAULT 0, -- since it last made progress
         searched_seq INTEGER NOT NULL DEFAULT 0,
         set_aside TEXT                      -- the reason
     );
     CREATE INDEX sessions_by_time ON sessions (updated_at);
+    CREATE INDEX sessions_by_parent ON sessions (parent_id) WHERE parent_id IS NOT NULL;
     CREATE INDEX sessions_with_work ON sessions (key) WHERE has_work;
 
     CREATE TABLE events (

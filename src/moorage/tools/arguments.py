@@ -1,17 +1,17 @@
 """A tool's arguments: the schema that the model is shown, and the check of what it sends."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from moorage.core.text import parse_json
-from moorage.core.values import ToolSpec
-from moorage.tools.base import A, AnyTool
 from moorage.workspace.errors import Problem
 
+A = TypeVar("A", bound=msgspec.Struct)
 
-def specify(tool: AnyTool) -> ToolSpec:
-    (root,), definitions = msgspec.json.schema_components([tool.arguments], ref_template="{name}")
+
+def schema_of(kind: type[A]) -> dict[str, Any]:
+    (root,), definitions = msgspec.json.schema_components([kind], ref_template="{name}")
 
     def plain(schema: dict[str, Any]) -> dict[str, Any]:
         """Inlines references and drops nulls, since some servers take only the simplest schemas."""
@@ -19,20 +19,19 @@ def specify(tool: AnyTool) -> ToolSpec:
             return plain(definitions[schema["$ref"]])
         if "anyOf" in schema:
             return plain(next(choice for choice in schema["anyOf"] if choice.get("type") != "null"))
-        simple: dict[str, Any] = {
-            key: schema[key] for key in ("type", "description", "required", "enum") if key in schema
-        }
+        simple = {key: schema[key] for key in ("type", "description", "required", "enum") if schema.get(key)}
+        if "enum" in simple:
+            simple["type"] = "string"
         if "properties" in schema:
             simple["properties"] = {name: plain(field) for name, field in schema["properties"].items()}
         if "items" in schema:
             simple["items"] = plain(schema["items"])
         return simple
 
-    return ToolSpec(name=tool.name, description=tool.description, parameters=plain(root))
+    return plain(root)
 
 
-def parse_arguments(text: str, kind: type[A]) -> tuple[A, list[str]]:
-    """The arguments, and the names of any that the tool does not have."""
+def parse_object(text: str) -> dict[str, Any]:
     try:
         given = parse_json(text) if text.strip() else None
     except ValueError as error:
@@ -42,7 +41,11 @@ def parse_arguments(text: str, kind: type[A]) -> tuple[A, list[str]]:
         ) from None
     if not isinstance(given, dict | None):
         raise Problem("its arguments must be a JSON object")
-    given = {name: value for name, value in (given or {}).items() if value is not None}
+    return given or {}
+
+
+def parse_arguments(text: str, kind: type[A]) -> tuple[A, list[str]]:
+    given = {name: value for name, value in parse_object(text).items() if value is not None}
     names = kind.__struct_fields__
     try:
         return msgspec.convert(given, kind, strict=False), [name for name in given if name not in names]

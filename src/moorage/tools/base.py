@@ -6,15 +6,19 @@ the same intent again, so it must settle whatever the first run left: repeat a r
 or reattach to a command.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 from msgspec import Struct
 
+from moorage.core.events import Event
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
-from moorage.core.values import Answer, Question, Value
+from moorage.core.state import State
+from moorage.core.values import Answer, Question, ToolSpec, Value
+from moorage.store.database import Work
+from moorage.tools.arguments import parse_arguments, schema_of
 from moorage.tools.guard import Guard
 from moorage.workspace.images import Picture
 from moorage.workspace.scope import Scope
@@ -27,9 +31,10 @@ class Call(Struct, frozen=True, kw_only=True):
     """What a tool may know of its call. What is put on `held` is kept until the call has gone as far as it can."""
 
     id: str
-    session_id: str
+    state: State
     guard: Guard
     environment: Mapping[str, str]
+    variables: Mapping[str, str]  # secret values that a command may be given, by name
     answer: Answer | None
     is_resumed: bool
     held: AsyncExitStack
@@ -37,6 +42,10 @@ class Call(Struct, frozen=True, kw_only=True):
     show_output: Callable[[str], None]
     ask_midway: Callable[[Subject, str], Awaitable[bool]]
     current_guard: Callable[[], Awaitable[Guard]]
+
+    @property
+    def session_id(self) -> str:
+        return self.state.id
 
     @property
     def scope(self) -> Scope:
@@ -57,11 +66,19 @@ class Plan(Struct, Generic[I], frozen=True, kw_only=True):
 
 
 class Result(Struct, frozen=True):
+    """`events`, and what `write` does to a feature's own tables, are one commit with the result."""
+
     text: str
     status: str = "ok"
     pictures: tuple[Picture, ...] = ()
     diff: str = ""
     loaded: str | None = None
+    events: Sequence[Event] = ()
+    write: Work[object] | None = None
+
+
+# A result that is worked out while the session is locked, so that what it checks still holds when it is committed.
+Transaction = Callable[[State], Result]
 
 
 class NoIntent(Value, frozen=True):
@@ -71,7 +88,7 @@ class NoIntent(Value, frozen=True):
 class Tool(Generic[A, I]):
     """Subclasses name their arguments and their intent as the type parameters."""
 
-    name: ClassVar[str]
+    name: str
     description: str
     group: ClassVar[str | None] = None  # it is offered once `load_tools` has brought this in
     only_in_mode: ClassVar[str | None] = None
@@ -85,10 +102,17 @@ class Tool(Generic[A, I]):
         for name, parameter in zip(("arguments", "intent"), parameters, strict=False):
             setattr(cls, name, parameter)
 
+    def spec(self) -> ToolSpec:
+        return ToolSpec(name=self.name, description=self.description, parameters=schema_of(self.arguments))
+
+    def parse(self, text: str) -> tuple[A, list[str]]:
+        """The arguments, and the names of any that the tool does not have."""
+        return parse_arguments(text, self.arguments)
+
     async def prepare(self, arguments: A, call: Call) -> Plan[I]:
         raise NotImplementedError
 
-    async def run(self, arguments: A, intent: I, call: Call) -> Result:
+    async def run(self, arguments: A, intent: I, call: Call) -> Result | Transaction:
         raise NotImplementedError
 
     async def stop(self, intent: I, call: Call) -> Result:
@@ -100,3 +124,11 @@ class Tool(Generic[A, I]):
 
 
 AnyTool = Tool[Any, Any]
+
+
+class Group(Struct, frozen=True):
+    """Tools that are offered once `load_tools` has brought them in. `load` raises `Problem` if it cannot."""
+
+    name: str
+    summary: str
+    load: Callable[[], Awaitable[Sequence[AnyTool]]]

@@ -30,7 +30,7 @@ ASK_POLL_SECONDS = 0.15
 MOUNT_TRIES = 3
 
 # Nobody is there to answer an editor, a pager or a prompt.
-_UNATTENDED = {
+UNATTENDED = {
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true"),
     **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "GH_PAGER"), "cat"),
     "GIT_TERMINAL_PROMPT": "0",
@@ -156,7 +156,7 @@ class Bash(Tool[BashArguments, Handoff]):
                 intent.keeper_epoch,
                 argv=[*launch.prefix, *await asyncio.to_thread(_argv, arguments.command, call)],
                 cwd=str(call.scope.cwd),
-                env={**launch.environment, **_UNATTENDED, "PWD": str(call.scope.cwd)},
+                env={**launch.environment, **UNATTENDED, "PWD": str(call.scope.cwd)},
                 timeout_seconds=seconds,
                 output=_output_file(call),
                 on_output=call.show_output,

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
@@ -22,10 +22,9 @@ from moorage.core.text import clean, head_and_tail, mask
 from moorage.core.values import Image, Interaction
 from moorage.store.database import StoreError
 from moorage.store.packing import digest
-from moorage.tools.arguments import parse_arguments
-from moorage.tools.base import AnyTool, Call, Plan, Result
+from moorage.tools.base import AnyTool, Call, Plan, Result, Transaction
 from moorage.tools.guard import Guard
-from moorage.tools.toolbox import Toolbox
+from moorage.tools.owner import Owner
 from moorage.workspace.errors import Problem
 
 MAX_RESULT_CHARACTERS = 60_000
@@ -33,35 +32,8 @@ MAX_RESULT_CHARACTERS = 60_000
 log = logging.getLogger(__name__)
 
 
-class Owner(Protocol):
-    """The session that a call belongs to."""
-
-    @property
-    def state(self) -> State: ...
-
-    async def guard(self) -> Guard: ...
-
-    async def changed(self) -> None: ...
-
-    async def environment(self) -> dict[str, str]: ...
-
-    async def secrets(self) -> list[str]: ...
-
-    async def load_blob(self, name: str) -> bytes: ...
-
-    def show(self, stream_id: str, channel: str, text: str) -> None: ...
-
-    async def commit(
-        self,
-        decide: Callable[[State], list[ev.Event]],
-        *,
-        blobs: tuple[bytes, ...] = (),
-        then: Callable[[], None] | None = None,
-    ) -> bool: ...
-
-
 class CallRunner:
-    def __init__(self, owner: Owner, toolbox: Toolbox, call_id: str, checkpoint: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, owner: Owner, call_id: str, checkpoint: Callable[[], Awaitable[None]]) -> None:
         self._owner, self._checkpoint = owner, checkpoint
         self._turn = owner.state.open_turn
         self._open: OpenCall = self._turn.calls[call_id]
@@ -69,7 +41,6 @@ class CallRunner:
         self._secrets: list[str] = []
         context = owner.state.context
         self._offered = [spec.name for spec in context.tools] if context else []
-        self._tool = toolbox.find(self._name) if self._name in self._offered else None
 
     async def run(self) -> None:
         await self._settle(self._run)
@@ -77,10 +48,12 @@ class CallRunner:
     async def stop(self) -> None:
         await self._settle(lambda tool, call: tool.stop(self._intent(tool), call))
 
-    async def _settle(self, work: Callable[[AnyTool, Call], Awaitable[Result | None]]) -> None:
-        tool = self._tool
+    async def _settle(self, work: Callable[[AnyTool, Call], Awaitable[Result | Transaction | None]]) -> None:
+        tool = await self._owner.tool(self._name) if self._name in self._offered else None
         if tool is None and self._open.dispatch:
-            return await self._finish(Result("The outcome is unknown: this host does not have the tool.", "unknown"))
+            return await self._finish(Result("The outcome is unknown: the tool is no longer there.", "unknown"))
+        if tool is None and self._name in self._offered:
+            return await self._finish(Result(f"{self._name} is no longer there, so it was not run.", "error"))
         if tool is None:
             text = f"There is no tool {self._name[:100]!r}. The tools are: {', '.join(self._offered) or 'none'}."
             return await self._finish(Result(text, "error"))
@@ -92,22 +65,24 @@ class CallRunner:
                 raise
             except Exception as error:
                 result = self._failed(error)
+            if isinstance(result, Result) and self._open.dispatch and not self._turn.ending:
+                result = _with_note(result, await self._owner.after_call(call, result))
             if result is not None:
                 await self._finish(result, partial(tool.release, call) if self._open.dispatch else None)
         return None
 
-    async def _run(self, tool: AnyTool, call: Call) -> Result | None:
+    async def _run(self, tool: AnyTool, call: Call) -> Result | Transaction | None:
         """None if the call cannot go on yet."""
         if call.answer and not call.answer.allow:
             refusals = {"question": "did not answer", "plan": "did not accept the plan"}
-            refusal = refusals.get(self._open.asked.kind if self._open.asked else "", "denied this call")
-            return Result(f"The user {refusal}. {call.answer.message}".strip(), "denied")
-        arguments, unknown = parse_arguments(self._open.call.arguments, tool.arguments)
+            verb = refusals.get(self._open.asked.kind if self._open.asked else "", "denied this call")
+            return Result(f"The user {verb}. {call.answer.message}".strip(), "denied")
+        arguments, unknown = tool.parse(self._open.call.arguments)
         if not call.is_resumed:
             plan = await tool.prepare(arguments, call)
             verdict = self._authorise(plan, call.guard)
-            if verdict.action == "refuse":
-                return Result(f"Denied. {verdict.reason}", "denied")
+            if refusal := verdict.reason if verdict.action == "refuse" else await self._owner.before_call(call, plan):
+                return Result(f"Denied. {refusal}", "denied")
             if verdict.action == "ask":
                 opened = ev.InteractionOpened(interaction=self._interaction(plan, verdict.reason))
                 await self._unless_outdated(opened, call.guard)
@@ -118,9 +93,8 @@ class CallRunner:
             if not await self._unless_outdated(self._dispatch(plan), call.guard, plan.blobs):
                 return None
         result = await tool.run(arguments, self._intent(tool), call)
-        if unknown:
-            note = f"[{tool.name} has no argument {', '.join(unknown)[:200]}, so that was ignored.]"
-            return msgspec.structs.replace(result, text=f"{result.text.rstrip()}\n{note}")
+        if unknown and isinstance(result, Result):
+            return _with_note(result, f"[{tool.name} has no argument {', '.join(unknown)[:200]}, so that was ignored.]")
         return result
 
     def _authorise(self, plan: Plan[Any], guard: Guard) -> Verdict:
@@ -149,6 +123,7 @@ class CallRunner:
             questions=plan.questions,
             fingerprint=plan.fingerprint,
             rules=self._rules(plan),
+            is_confined=plan.access is not None and not (plan.access.beyond or plan.access.unsandboxed),
         )
 
     def _rules(self, plan: Plan[Any]) -> tuple[str, ...]:
@@ -203,7 +178,8 @@ class CallRunner:
         self._secrets = await owner.secrets()
         return Call(
             id=call_id,
-            session_id=owner.state.id,
+            state=owner.state,
+            variables=await owner.variables(),
             guard=await owner.guard(),
             environment=await owner.environment(),
             answer=self._open.answer,
@@ -225,8 +201,28 @@ class CallRunner:
             cause = f"a fault in Moorage ({type(error).__name__}). What it did is unknown"
         return Result(f"{self._name} failed: {cause.rstrip('.')}.", "error")
 
-    async def _finish(self, result: Result, then: Callable[[], None] | None = None) -> None:
-        event = ev.ToolFinished(
+    async def _finish(self, outcome: Result | Transaction, then: Callable[[], None] | None = None) -> None:
+        def decide(state: State) -> list[ev.Event]:
+            try:
+                result = outcome if isinstance(outcome, Result) else outcome(state)
+            except Exception as error:
+                result = self._failed(error)
+            return [self._finished(result), *result.events]
+
+        if not isinstance(outcome, Result):
+            await self._owner.commit(decide, then=then)
+            return
+        try:
+            await self._owner.commit(
+                decide, blobs=tuple(p.data for p in outcome.pictures), write=outcome.write, then=then
+            )
+        except (Problem, MoorageError) as error:
+            if isinstance(error, StoreError) or outcome.write is None:
+                raise
+            await self._finish(self._failed(error), then)
+
+    def _finished(self, result: Result) -> ev.Event:
+        return ev.ToolFinished(
             turn_id=self._turn.id,
             call_id=self._open.call.id,
             name=self._name,
@@ -236,4 +232,7 @@ class CallRunner:
             diff=mask(result.diff, self._secrets),
             loaded=result.loaded,
         )
-        await self._owner.commit(lambda _: [event], blobs=tuple(picture.data for picture in result.pictures), then=then)
+
+
+def _with_note(result: Result, note: str) -> Result:
+    return msgspec.structs.replace(result, text=f"{result.text.rstrip()}\n{note}") if note else result

@@ -34,7 +34,7 @@ def export(args: Namespace) -> None:
     lines = (msgspec.json.decode(line, type=dict[str, msgspec.Raw]) for line in data.split(b"\n")[:-1])
     events = (decode_event(line["event"]) for line in lines if "event" in line)
     if args.format == "markdown":
-        data = ("\n\n".join(_markdown(session, events)) + "\n").encode()
+        data = ("\n\n".join(as_markdown(session, events)) + "\n").encode()
     elif args.format == "atif":
         data = (json.dumps(_atif(session, events), indent=2) + "\n").encode()
     if args.output in (None, "-"):
@@ -53,7 +53,7 @@ def import_session(args: Namespace) -> None:
     print_json(made) if args.json else say(made.id)
 
 
-def _markdown(session: p.SessionInfo, events: Events) -> Iterator[str]:
+def as_markdown(session: p.SessionInfo, events: Events) -> Iterator[str]:
     yield f"# {session.title or session.id}"
     calls: dict[str, p.ToolCall] = {}
     speaker = None

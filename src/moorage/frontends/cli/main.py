@@ -28,8 +28,10 @@ def main() -> NoReturn:
 def _run() -> int:
     try:
         args = parse(sys.argv[1:])
-        module, _, function = args.handler.partition(":")
-        return int(getattr(importlib.import_module(f"moorage.frontends.cli.{module}"), function)(args) or 0)
+        if isinstance(handler := args.handler, str):
+            module, _, function = handler.partition(":")
+            handler = getattr(importlib.import_module(f"moorage.frontends.cli.{module}"), function)
+        return int(handler(args) or 0)
     except MoorageError as error:
         note(f"moorage: {error.message}")
         return exit_for(error.code)

@@ -1,19 +1,18 @@
 """The commands and their flags. Each names its handler as `module:function`, imported only when it runs."""
 
 import argparse
-import math
-import re
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Sequence
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
-from moorage.core.values import MAX_TIMEOUT_SECONDS, MODES
+from moorage.core.values import MODES
+from moorage.frontends.cli.arguments import Parser, dollars, mode_name, seconds, whole_number
 from moorage.version import VERSION
 
 _EXAMPLES = """\
 examples:
   moorage demo                          see a turn survive the death of its host
+  moorage ["PROMPT"]                    open the terminal UI
   moorage login                         set up a model
   moorage run "fix the failing test"    one turn in this folder
   git diff | moorage run "review" -     add stdin to the prompt
@@ -25,55 +24,19 @@ exit status: 0 completed, 1 failed, 2 bad usage or configuration,
 """
 
 
-class Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
-        self.commands: dict[str, Parser] = {}
-        self._group: Any = None
-
-    def command(self, name: str, handler: str | None, summary: str, **options: Any) -> "Parser":
-        self._group = self._group or self.add_subparsers(metavar="COMMAND", title="commands")
-        parser: Parser = self._group.add_parser(name, help=summary, description=summary, **options)
-        parser.set_defaults(handler=handler)
-        self.commands |= dict.fromkeys([name, *options.get("aliases", ())], parser)
-        return parser
-
-    def flag(self, *names: str, help: str) -> "Parser":
-        self.add_argument(*names, action="store_true", help=help)
-        return self
-
-    def json(self, what: str = "print JSON") -> "Parser":
-        return self.flag("--json", help=what)
-
-    def session(self, *, required: bool = False) -> "Parser":
-        about = "a session's id or its start" + ("" if required else " (default: this folder's latest)")
-        self.add_argument("session", metavar="SESSION", nargs=None if required else "?", help=about)
-        return self
-
-    def on_approval(self, *choices: str) -> "Parser":
-        about = "what to do when a person is needed (default: ask on the terminal, or else exit with 3)"
-        self.add_argument("--on-approval", type=str.lower, choices=choices, help=about)
-        return self
-
-    def error(self, message: str) -> NoReturn:
-        unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
-        close = unknown and suggestion(unknown[1], self._option_string_actions)
-        raise MoorageError("usage", f"{message}. {f'Did you mean {close}?' if close else f'See `{self.prog} -h`.'}")
-
-
 def parse(words: Sequence[str]) -> argparse.Namespace:
     parser, rest = build(), list(words)
+    if _opens_terminal(rest):
+        parser = terminal_parser()
     while parser.commands and rest and not rest[0].startswith("-"):
         name = rest.pop(0)
         if name == "help":
             rest.append("-h")
         elif name.lower() in parser.commands:
-            parser = parser.commands[name.lower()]
+            parser = parser.commands[name.lower()].complete()
         else:
             close = suggestion(name, parser.commands)
             hint = f"Did you mean `{parser.prog} {close}`?" if close else f"See `{parser.prog} -h`."
-            if " " in name and parser.prog == "moorage":
-                hint = 'To send it as a prompt, use `moorage run "…"`.'
             raise MoorageError("usage", f"There is no command {name[:60]!r}. {hint}")
     # Options may stand between positionals, but that parser mishandles `--`.
     is_plain = parser.commands or "--" in rest
@@ -84,13 +47,38 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     return args
 
 
+def _opens_terminal(words: list[str]) -> bool:
+    """A prompt comes in quotes or after an option, so that a mistyped command is never taken for one."""
+    if not words or words[0].startswith("-"):
+        return words[:1] not in (["-h"], ["--help"], ["--version"])
+    first, *others = words[0].split() or [""]
+    return bool(others) or not first.isascii()
+
+
+def terminal_parser() -> Parser:
+    return Parser(prog="moorage", description="Open the terminal UI", declared_by="tui.command:declare").complete()
+
+
 def build() -> Parser:
     top = Parser(prog="moorage", description="A durable host for AI coding agents.", epilog=_EXAMPLES)
     top.add_argument("--version", action="version", version=f"moorage {VERSION}")
+    top.later("resume", "tui.command:declare_resume", "Open a session in the terminal UI")
     _add_run(top)
     _add_session_commands(top)
     _add_change_commands(top)
     _add_model_commands(top)
+    top.later("skills", "cli.skills:declare", "List the skills, each with its source")
+    top.later("memory", "cli.memory:declare", "List and edit what the agent remembers")
+    top.later("mcp", "cli.mcp:declare", "Manage MCP servers, or serve Moorage as one")
+    top.later("goal", "cli.goals:declare", "Show, pause, resume or clear a session's goal")
+    top.later("automations", "cli.automations:declare", "Send prompts on a schedule")
+    top.later("jobs", "cli.jobs:declare", "List, watch and stop a session's background commands")
+    top.later("worktrees", "cli.worktrees:declare", "List, apply and remove sessions' git worktrees")
+    top.later("acp", "acp.command:declare", "Be the agent for an editor, on stdio")
+    top.later("serve", "gateway.command:declare_serve", "Serve the web app, MCP and the protocol on a port")
+    top.later("pair", "gateway.command:declare_pair", "Make a one-use code for a browser or another client")
+    top.later("connect", "gateway.command:declare_connect", "Pair this machine's clients with a remote gateway")
+    top.later("fleet", "fleet.command:declare", "Run many jobs over many machines, on Temporal")
     _add_host_commands(top)
     return top
 
@@ -102,15 +90,15 @@ def _add_run(top: Parser) -> None:
     add("prompt", metavar="PROMPT", nargs="*", help="what to do; a - adds stdin")
     add("--session", metavar="SESSION", help="go on with this session")
     run.flag("-c", "--continue", help="go on with this folder's latest session")
-    add("-m", "--model", metavar="CONNECTION/MODEL", help="the model, in place of the configured one")
-    add("-C", "--cwd", metavar="DIR", help="the workspace (default: this folder)")
-    add("--add-dir", metavar="DIR", action="append", default=[], help="one more folder that it may use")
+    run.new_session().workspace()
     add("--image", metavar="FILE", action="append", default=[], help="attach an image")
-    add("--mode", type=_mode, choices=MODES, help="what may run unasked")
+    add("--goal", metavar="TEXT", help="keep going, turn after turn, until this holds")
+    add("--check", metavar="COMMAND", help="the goal holds when this exits with 0 (default: a model judges)")
+    add("--max-iterations", metavar="N", type=whole_number(1), help="give the goal up after N turns (default: 50)")
     add("--tools", metavar="A,B", help="offer exactly these tools")
-    add("--max-steps", metavar="N", type=_whole_number(1), help="end the turn after N replies of the model")
-    add("--max-cost", metavar="USD", type=_dollars, help="end the turn at the step that takes its cost to this")
-    add("--timeout", metavar="TIME", type=_seconds, help="end the turn after this long: 90, 90s, 15m or 2h")
+    add("--max-steps", metavar="N", type=whole_number(1), help="end the turn after N replies of the model")
+    add("--max-cost", metavar="USD", type=dollars, help="end the turn at the step that takes its cost to this")
+    add("--timeout", metavar="TIME", type=seconds, help="end the turn after this long: 90, 90s, 15m or 2h")
     run.on_approval("exit", "wait", "deny")
     run.flag("--ephemeral", help="for CI: a private root, approvals denied, nothing left behind")
     run.flag("--detach", help="print the session's id, and leave the turn running")
@@ -132,15 +120,18 @@ def _add_session_commands(top: Parser) -> None:
     top.command("stop", "turns:stop", "Stop a session's turn, and withdraw its queued messages").session().json()
 
     watch = top.command("watch", "turns:watch", "Show a session's events, past and live").session()
-    watch.add_argument("--after", metavar="N", type=_whole_number(0), default=0, help="start after event N")
+    watch.add_argument("--after", metavar="N", type=whole_number(0), default=0, help="start after event N")
     watch.flag("--no-follow", help="exit at the end of what is stored").json("print the events, one a line")
 
     sessions = top.command("sessions", "sessions:list_sessions", "List and manage sessions")
     for listing in (sessions, sessions.command("list", "sessions:list_sessions", "List sessions, the latest first")):
-        listing.flag("--all", help="include archived sessions").flag("--here", help="only this folder's").json()
+        listing.flag("--all", help="include archived and snoozed sessions, and child agents")
+        listing.flag("--here", help="only this folder's").json()
     sessions.command("show", "sessions:show", "Show a session's state and conversation").session().json()
     archive = sessions.command("archive", "sessions:archive", "Hide a session from the list").session()
     archive.flag("--undo", help="show it again")
+    snooze = sessions.command("snooze", "sessions:snooze", "Hide a session from the list until a time").session()
+    snooze.add_argument("until", metavar="UNTIL", help="such as 2h, 3d, 14:30, 2027-01-05 or now")
     sessions.command("delete", "sessions:delete", "Erase a session for good").session(required=True)
     sessions.command("retry", "sessions:retry", "Let a session that was set aside go on").session()
     search = sessions.command("search", "sessions:search", "Find sessions by the words in them").json()
@@ -164,14 +155,16 @@ def _add_session_commands(top: Parser) -> None:
     answer.add_argument("words", metavar="ANSWER", nargs="+", help=about)
     answer.flag("--for-session", help="allow the same for the rest of the session")
     answer.flag("--always", help="allow the same in this project from now on")
-    answer.add_argument("--mode", type=_mode, choices=MODES[1:], default="auto", help="the mode for an accepted plan")
+    answer.add_argument(
+        "--mode", type=mode_name, choices=MODES[1:], default="auto", help="the mode for an accepted plan"
+    )
     mode = sessions.command("mode", "changes:mode", "Change a session's mode, even in mid-turn").session()
-    mode.add_argument("mode", metavar="MODE", type=_mode, choices=MODES, help=", ".join(MODES))
+    mode.add_argument("mode", metavar="MODE", type=mode_name, choices=MODES, help=", ".join(MODES))
 
 
 def _add_change_commands(top: Parser) -> None:
     diff = top.command("diff", "changes:diff", "Show a session's file changes, turn by turn").session().json()
-    diff.add_argument("--turn", metavar="N", type=_whole_number(1), help="only this turn's")
+    diff.add_argument("--turn", metavar="N", type=whole_number(1), help="only this turn's")
     top.command("undo", "changes:undo", "Take back the last turn's file changes and conversation").session().json()
     top.command("redo", "changes:redo", "Put back the turn that was last undone").session().json()
     trust = top.command("trust", "changes:trust", "Use a project's own .moorage/config.toml, as it is now")
@@ -193,7 +186,7 @@ def _add_model_commands(top: Parser) -> None:
     groups = ("model", "session", "day", "kind", "request")
     usage.add_argument("--by", type=str.lower, choices=groups, default="model", help="what a row is (default: model)")
     usage.add_argument("--session", metavar="SESSION", help="only this session")
-    usage.add_argument("--since", metavar="TIME", type=_seconds, help="only the last 12h, 7d, …")
+    usage.add_argument("--since", metavar="TIME", type=seconds, help="only the last 12h, 7d, …")
     inspect = top.command("inspect", "usage:inspect", "Show a session's requests, and what fills its context")
     about = "print this request's exact bytes: its number from 1, or last"
     inspect.session().json().add_argument("--request", metavar="N", help=about)
@@ -207,7 +200,7 @@ def _add_host_commands(top: Parser) -> None:
     host.command("restart", "host:restart", "Replace the host without interrupting its work").json()
     backup = host.command("backup", "host:backup", "Write a consistent copy of the log").json()
     backup.add_argument("file", metavar="FILE", nargs="?", help="where to (default: the root's backups folder)")
-    host.command("install", "service:install", "Run the host as a systemd user unit or a launchd agent")
+    host.later("install", "cli.service:declare_install", "Run the host as a systemd user unit or a launchd agent")
     host.command("uninstall", "service:uninstall", "Remove that service, stop all work, and end every process")
 
     call = top.command("call", "host:call", "Send any protocol operation, and print its result")
@@ -215,30 +208,3 @@ def _add_host_commands(top: Parser) -> None:
     call.add_argument("input", metavar="JSON", nargs="?", default="{}", help="its input; - reads stdin")
     top.command("doctor", "host:doctor", "Check the root, the database and the model connection").json()
     top.command("demo", "demo:demo", "Repair a small project in a scratch folder, killing the host on the way")
-
-
-def _whole_number(least: int) -> Callable[[str], int]:
-    def convert(text: str) -> int:
-        if not re.fullmatch(r"\d{1,15}", text.strip()) or int(text) < least:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
-        return int(text)
-
-    return convert
-
-
-def _mode(text: str) -> str:
-    return text.lower().replace("_", "-")
-
-
-def _dollars(text: str) -> float:
-    if not re.fullmatch(r"\$?(\d{1,9}\.?\d*|\.\d+)", text.strip()) or not (amount := float(text.strip(" $"))):
-        raise argparse.ArgumentTypeError(f"{text!r} is not an amount of dollars above 0, such as 2.50")
-    return amount
-
-
-def _seconds(text: str) -> float:
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([smhd]?)", text.strip().lower())
-    seconds = float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1) if found else math.nan
-    if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90, 15m or 2h, of at most a year")
-    return seconds

@@ -10,7 +10,7 @@ from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
 from moorage.frontends.cli.attend import Attendant, conclude
-from moorage.frontends.cli.inputs import absolute, read_attachment, session_named, text_of
+from moorage.frontends.cli.inputs import absolute, connect, read_attachment, session_named, text_of
 from moorage.frontends.cli.output import Exit, note, print_event, say
 from moorage.frontends.cli.view import Item, open_view
 from moorage.root import Root
@@ -22,18 +22,15 @@ def run(args: Namespace) -> Exit:
         raise MoorageError("usage", "--ephemeral keeps nothing, so it cannot resume, detach or wait for a person.")
     if args.session is not None and getattr(args, "continue"):
         raise MoorageError("usage", "Give either --session or --continue.")
+    if resumes and (args.worktree or args.engine):
+        raise MoorageError("usage", "A session keeps its folder and its engine. Leave out --worktree and --engine.")
     text, images = text_of(args.prompt), tuple(map(read_attachment, args.image))
     if not text and not images:
         raise MoorageError("usage", 'There is no prompt. Try: moorage run "fix the failing test"')
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
-        root = Root.from_environment()
-        if args.ephemeral:
-            from moorage.frontends.cli.scratch import private_root
-
-            root = stack.enter_context(private_root(root.config, root.vault))
-        client = stack.enter_context(BlockingClient(root, surface="cli"))
+        client = stack.enter_context(_private_client(stack) if args.ephemeral else connect())
         settings = {
             "model": args.model,
             "mode": args.mode,
@@ -44,13 +41,21 @@ def run(args: Namespace) -> Exit:
         if resumes:
             session = _resumed(client, args)
         else:
-            session = client.call(p.SessionCreate(cwd=absolute(args.cwd), **settings))
+            cwd = client.call(p.WorktreeCreate(cwd=absolute(args.cwd))).cwd if args.worktree else absolute(args.cwd)
+            session = client.call(p.SessionCreate(cwd=cwd, engine=args.engine, **settings))
         unattended = args.ephemeral or args.on_approval == "deny"
         limits = p.Limits(
             max_steps=args.max_steps, timeout_seconds=args.timeout, max_cost=args.max_cost, unattended=unattended
         )
         start = p.TurnStart(session_id=session.id, text=text, images=images, limits=limits, **settings)
         return _attend(client, session, start, args, is_new=not resumes)
+
+
+def _private_client(stack: contextlib.ExitStack) -> BlockingClient:
+    from moorage.frontends.cli.scratch import private_root
+
+    own = Root.from_environment()
+    return BlockingClient(stack.enter_context(private_root(own.config, own.vault)), surface="cli")
 
 
 def _resumed(client: BlockingClient, args: Namespace) -> p.SessionInfo:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from moorage.core.errors import MoorageError
+from moorage.frontends.cli.arguments import Parser
 from moorage.frontends.cli.host import stop_host
 from moorage.frontends.cli.output import note, say
 from moorage.frontends.cli.scratch import end_everything
@@ -124,3 +125,7 @@ def _tell_manager(commands: list[list[str]]) -> str | None:
         if done.returncode:
             return f"{command[0]}: {done.stderr.strip() or f'exit status {done.returncode}'}"
     return None
+
+
+def declare_install(parser: Parser) -> None:
+    parser.set_defaults(handler=install)

@@ -108,11 +108,18 @@ def retry(args: Namespace) -> None:
     say(f"{session.id} goes on." if session.reason else f"{session.id} was not set aside.")
 
 
-def _all(client: BlockingClient, cwd: str | None, include_archived: bool) -> Iterator[p.SessionInfo]:
+def _all(client: BlockingClient, cwd: str | None, everything: bool) -> Iterator[p.SessionInfo]:
     cursor = None
     while True:
         page = client.call(
-            p.SessionList(cwd=cwd, include_archived=include_archived, limit=MAX_PAGE_ROWS, cursor=cursor)
+            p.SessionList(
+                cwd=cwd,
+                include_archived=everything,
+                include_snoozed=everything,
+                include_children=everything,
+                limit=MAX_PAGE_ROWS,
+                cursor=cursor,
+            )
         )
         yield from page.sessions
         if (cursor := page.cursor) is None:

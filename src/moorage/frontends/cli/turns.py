@@ -1,5 +1,6 @@
 """The commands that act on a session's work: send, withdraw, wait, stop and watch."""
 
+import os
 from argparse import Namespace
 from collections.abc import Iterable
 
@@ -52,7 +53,8 @@ def compact(args: Namespace) -> Exit:
 
 
 def stop(args: Namespace) -> None:
-    start_host(Root.from_environment(), hold=True)
+    if not os.environ.get("MOORAGE_REMOTE"):
+        start_host(Root.from_environment(), hold=True)
     with connect() as client:
         session_id = session_named(client, args.session)
         stopping = client.call(p.TurnStop(session_id=session_id, withdraw_queued=True))
@@ -63,7 +65,7 @@ def stop(args: Namespace) -> None:
         return print_json(stopping)
     for message in stopping.withdrawn:
         note(f"Withdrawn: {one_line(message.text, 200)}")
-    return say("Stopped." if ended or stopping.withdrawn else "Nothing was running.")
+    return say("Stopped." if ended or stopping.withdrawn or stopping.had_other_work else "Nothing was running.")
 
 
 def watch(args: Namespace) -> None:

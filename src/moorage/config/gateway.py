@@ -1,0 +1,9 @@
+from msgspec import Struct
+
+
+class Gateway(Struct, frozen=True):
+    pass
+
+
+class Notify(Struct, frozen=True):
+    pass

@@ -1,0 +1,5 @@
+from msgspec import Struct
+
+
+class Worktrees(Struct, frozen=True):
+    pass

@@ -1,0 +1,30 @@
+"""Commands that the host runs for a session, and not the model: hooks, goal checks and set-up."""
+
+from msgspec import field
+
+from moorage.core.values import BaseEvent
+
+
+class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
+    """The host is about to run a command of its own, such as a hook or a goal's check, under this keeper alone.
+
+    `input` is its stdin, and `variables` are added to the session's environment.
+    """
+
+    errand_id: str
+    kind: str
+    command: str
+    keeper_epoch: str
+    timeout_seconds: float
+    is_sandboxed: bool = False
+    input: str = ""
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+class ErrandFinished(BaseEvent, frozen=True, kw_only=True, tag="errand.finished"):
+    """That command ended as exited (with `exitStatus`), timeout, stopped, error (it never began) or unknown."""
+
+    errand_id: str
+    status: str
+    exit_status: int | None = None
+    output: str = ""

@@ -1,0 +1,209 @@
+"""Folding events into a session's state.
+
+`apply` is the only thing that changes a `State`, and it is given only committed events. So a state
+that is rebuilt from the log after a crash equals the one that was lost.
+"""
+
+from msgspec.structs import replace
+
+from moorage.core import events as ev
+from moorage.core.agents import Agent, AgentAssigned, AgentChanged
+from moorage.core.engines import EngineAttached
+from moorage.core.errands import ErrandFinished, ErrandStarted
+from moorage.core.goals import GoalChanged
+from moorage.core.history import Step, compact, seq_of
+from moorage.core.jobs import JobChanged
+from moorage.core.leases import LeaseChanged
+from moorage.core.state import BAD_REASONING, MANY_IMAGES, NO_IMAGES, OVERFLOW, Allowance, Mark, OpenCall, State, Turn
+from moorage.core.tasks import TaskChanged
+from moorage.core.text import one_line
+from moorage.core.values import Answer, Interaction, TurnInfo
+
+TITLE_WIDTH = 72
+UNDOABLE_TURNS = 100
+KEPT_ENDED_JOBS = 100
+TURN_REQUESTS = ("main", "history_compact")
+
+
+def apply(state: State, event: ev.Event) -> None:
+    if event.seq != state.seq + 1:
+        raise ValueError(f"event {event.seq} follows event {state.seq}")
+    state.seq, state.updated_at = event.seq, event.at
+    match event:
+        case ev.SessionCreated():
+            raise ValueError(f"event {event.seq} creates the session again")
+        case ev.SessionConfigured():
+            state.settings, state.cwd = event.settings, event.cwd or state.cwd
+            if event.cwd:  # what was approved and saved for one workspace does not hold for another
+                state.allowed, state.checkpoints = [], {}
+        case ev.SessionArchived():
+            state.archived = event.archived
+        case ev.SessionSnoozed():
+            state.snoozed_until = event.until
+        case ev.ContextSet():
+            state.context, state.rewritten_seq = event, event.seq
+        case ev.HostWarning():
+            state.warned.add(event.topic)
+        case ev.HistoryCompacted():
+            state.history, state.rewritten_seq, state.reported = compact(state.history, event), event.seq, (0, 0)
+            state.open_turn.is_compacted, state.told = True, dict.fromkeys(state.told) | _notices(state)
+        case ev.MessageQueued():
+            state.queue[event.message.id] = event.message
+        case ev.MessageWithdrawn():
+            del state.queue[event.message_id]
+        case ev.TurnStarted():
+            _turn_started(state, event)
+        case ev.TurnUndone():
+            _undo(state, event)
+        case ev.CheckpointTaken():
+            turn = state.open_turn
+            turn.before, turn.after = (turn.before, event) if turn.before else (event, None)
+            state.checkpoints[turn.id] = (turn.before, turn.after)
+        case ev.UserMessage():
+            state.queue.pop(event.message_id, None)
+            if event.message_id != event.turn_id:
+                state.steered[event.message_id] = event.turn_id
+            state.title = state.title or one_line(event.text.lstrip(), TITLE_WIDTH)
+            state.history.append(event)
+            state.open_turn.retry_at = 0.0
+            if event.origin == "user":
+                state.snoozed_until = None
+        case ev.HostNotice():
+            state.history.append(event)
+            state.told[event.topic] = event.text
+            if event.topic == "date":
+                state.dated_at = event.at
+        case ev.ModelRequested() if event.kind not in TURN_REQUESTS:
+            state.asides[event.request_id] = event
+        case ev.ModelRequested():
+            state.open_turn.request, state.open_turn.retry_at = event, 0.0
+            state.last_request_seq = event.seq
+        case ev.ModelFinished():
+            _spend(state, event.cost or 0, event.usage.prompt + event.usage.output if event.usage else 0)
+            if state.asides.pop(event.request_id, None) is None:
+                _request_finished(state, event)
+        case ev.AssistantMessage():
+            turn = state.open_turn
+            turn.steps, turn.failures, turn.answer, turn.is_compacted = turn.steps + 1, (), event.text, False
+            state.history.append(step := Step(event, {}))
+            turn.calls |= {call.id: OpenCall(call, step.results) for call in event.calls}
+            state.models_heard.add(event.model)
+            state.provider_call_ids.update(call.provider_id for call in event.calls if call.provider_id)
+        case ev.ToolDispatched():
+            state.open_turn.calls[event.call_id].dispatch = event
+        case ev.ToolFinished():
+            state.open_turn.calls.pop(event.call_id).results[event.call_id] = event
+            state.loaded.update(filter(None, [event.loaded]))
+        case ev.InteractionOpened(interaction=interaction):
+            (state.relayed if interaction.agent else state.interactions)[interaction.id] = interaction
+        case ev.InteractionClosed():
+            state.snoozed_until = None if event.answer else state.snoozed_until
+            if state.relayed.pop(event.interaction_id, None) is None:
+                _interaction_closed(state, state.interactions.pop(event.interaction_id), event.answer)
+        case ev.TurnStopping():
+            state.open_turn.ending = (event.outcome, event.error)
+        case ev.TurnEnded():
+            turn, state.turn = state.open_turn, None
+            state.ended_at[turn.id] = event.seq
+            state.ended[turn.id] = TurnInfo(
+                id=turn.id, status=event.outcome, steps=turn.steps, answer=turn.answer, error=event.error
+            )
+        case ev.WorkStopped():
+            pass  # what follows from it is in the same commit
+        case TaskChanged():
+            state.tasks[event.task.id] = event.task
+        case GoalChanged():
+            state.goal = event.goal
+        case JobChanged():
+            state.jobs[event.job.id] = event.job
+            for key in [key for key, job in state.jobs.items() if not job.is_running][:-KEPT_ENDED_JOBS]:
+                del state.jobs[key]
+        case AgentChanged():
+            _agent_changed(state, event.agent)
+        case AgentAssigned():
+            state.assigned[event.agent_id] = (*state.assigned.get(event.agent_id, ()), event)
+        case ErrandStarted():
+            state.errands[event.errand_id] = event
+        case ErrandFinished():
+            del state.errands[event.errand_id]
+            state.errand_results[event.errand_id] = event
+        case EngineAttached():
+            state.engine = event
+        case LeaseChanged():
+            state.lease_until = event.until
+
+
+def _turn_started(state: State, event: ev.TurnStarted) -> None:
+    limits = event.limits
+    if event.kind == "message":
+        state.allowance = Allowance(limits, event.at + limits.timeout_seconds if limits.timeout_seconds else None)
+    deadline = None if event.kind == "compact" else state.allowance.deadline
+    state.turn, state.archived, state.errand_results = Turn(event.turn_id, limits, deadline, event.kind), False, {}
+    mark = Mark(event.turn_id, state.history, len(state.history))
+    state.undoable, state.redoable = [*state.undoable[1 - UNDOABLE_TURNS :], mark], []
+
+
+def _notices(state: State) -> dict[str, str | None]:
+    return {entry.topic: entry.text for entry in state.history if isinstance(entry, ev.HostNotice)}
+
+
+def _spend(state: State, cost: float, tokens: int) -> None:
+    state.cost, state.tokens = state.cost + cost, state.tokens + tokens
+    state.allowance = replace(state.allowance, cost=state.allowance.cost + cost)
+
+
+def _agent_changed(state: State, agent: Agent) -> None:
+    old = state.agents.get(agent.id)
+    _spend(state, agent.cost - (old.cost if old else 0), agent.tokens - (old.tokens if old else 0))
+    state.agents[agent.id] = agent
+    if not agent.is_active:
+        state.assigned.pop(agent.id, None)
+
+
+def _undo(state: State, event: ev.TurnUndone) -> None:
+    source, target = (state.redoable, state.undoable) if event.is_redo else (state.undoable, state.redoable)
+    mark = source.pop()
+    target.append(Mark(mark.turn_id, state.history, len(state.history)))
+    state.history, state.rewritten_seq, state.reported = mark.entries[: mark.length], event.seq, (0, 0)
+    state.undone ^= {mark.turn_id}
+    state.told = _notices(state)
+
+
+def _interaction_closed(state: State, interaction: Interaction, answer: Answer | None) -> None:
+    if answer is None:
+        return
+    if interaction.call_id:
+        held = state.open_turn.calls[interaction.call_id]
+        held.asked, held.answer = interaction, answer
+    elif state.turn and not answer.allow:
+        state.turn.refused += interaction.rules
+    # A running command's request belongs to no call, so nothing shorter than the session can be granted.
+    if answer.allow and (answer.scope != "once" or not interaction.call_id):
+        state.allowed += interaction.rules
+
+
+def _request_finished(state: State, event: ev.ModelFinished) -> None:
+    turn = state.open_turn
+    assert turn.request is not None, "no request is open"
+    request, turn.request = turn.request, None
+    if event.status == "ok" and event.cost is None:
+        state.allowance = replace(state.allowance, is_unmetered=True)
+    if event.status == "ok" and event.usage and request.kind == "main":
+        state.reported = (event.usage.prompt, len(state.history))
+    if event.status != "failed" or event.error is None:
+        return
+    code = event.error.code if request.kind == "main" else f"{request.kind}:{event.error.code}"
+    turn.failures, turn.fallback = () if event.fallback else (*turn.failures, code), event.fallback or turn.fallback
+    if code == NO_IMAGES:
+        state.models_without_images.add(request.model)
+        state.rewritten_seq = event.seq
+    elif code == MANY_IMAGES:
+        state.imageless_seq, state.rewritten_seq = max(map(seq_of, state.history[-1:]), default=0) - 1, event.seq
+    elif code == BAD_REASONING:
+        state.unsigned_seq = event.seq
+    elif code == OVERFLOW or event.fallback:
+        turn.is_compacted = False
+    if event.retry_at is None:
+        turn.ending = turn.ending or ("failed", event.error)
+    else:
+        turn.retry_at = event.retry_at

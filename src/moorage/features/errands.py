@@ -1,0 +1,132 @@
+"""Commands that the host runs for a session: hooks, goal checks and set-up.
+
+An errand runs because its `errand.started` is in the log, and the keeper starts each id once. So it is collected
+after a crash, and never run twice.
+"""
+
+import asyncio
+import contextlib
+import shutil
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from moorage.core.errands import ErrandFinished, ErrandStarted
+from moorage.core.events import Event
+from moorage.core.state import State
+from moorage.core.text import clean, head_and_tail, mask
+from moorage.keeper.link import Exit, KeeperLost
+from moorage.runtime.feature import Feature
+from moorage.runtime.session import Session
+from moorage.tools.bash import UNATTENDED, command_key
+from moorage.tools.sandboxing import Launch
+from moorage.workspace.errors import Problem
+
+MAX_OUTPUT_CHARACTERS = 20_000
+
+_ENDINGS = {None: "exited", "stop": "stopped"}
+
+
+class Errands(Feature):
+    async def plan(
+        self,
+        errand_id: str,
+        kind: str,
+        command: str,
+        timeout_seconds: float,
+        *,
+        is_sandboxed: bool = False,
+        input: str = "",
+        variables: Mapping[str, str] | None = None,
+    ) -> ErrandStarted:
+        """The event that runs it once committed. Its id becomes part of a file's name."""
+        return ErrandStarted(
+            errand_id=errand_id,
+            kind=kind,
+            command=command,
+            keeper_epoch=await self.services.keeper.epoch(),
+            timeout_seconds=timeout_seconds,
+            is_sandboxed=is_sandboxed,
+            input=input,
+            variables=dict(variables or {}),
+        )
+
+    async def run(self, session: Session, errand: ErrandStarted) -> ErrandFinished:
+        """Starts it, unless this id has been started since the last turn began. Cancelling the wait stops it."""
+        key, state = errand.errand_id, session.state
+
+        def start(state: State) -> list[Event]:
+            return [] if key in state.errands or key in state.errand_results else [errand]
+
+        try:
+            await session.commit(start)
+            while key in state.errands:
+                if session.is_closed and session.fault:
+                    raise session.fault
+                await session.changed()
+        except asyncio.CancelledError:
+            if not self.services.activity.is_draining:
+                self.stop(session, key)
+            raise
+        return state.errand_results.get(key) or ErrandFinished(errand_id=key, status="unknown")
+
+    def stop(self, session: Session, errand_id: str) -> None:
+        async def stop() -> None:
+            async with session.lock:  # its start may be on the way to the disk
+                errand = session.state.errands.get(errand_id)
+            if errand:
+                self.services.keeper.interrupt(command_key(session.state.id, errand_id))
+
+        self.chore((session, errand_id, "stop"), stop)
+
+    def tend(self, session: Session, events: Sequence[Event]) -> None:
+        for key in session.state.errands:
+            self.chore((session, key), partial(self._collect, session, key))
+
+    async def _collect(self, session: Session, errand_id: str) -> None:
+        if (errand := session.state.errands.get(errand_id)) is None:
+            return
+        key = command_key(session.state.id, errand_id)
+        output = self.services.root.outputs / session.state.id / f"{errand_id}.log"
+        try:
+            ended = await self._exit_of(session, errand, key, output)
+            text = (
+                f"{ended.head}\n[… {ended.omitted:,} bytes left out …]\n{ended.tail}" if ended.omitted else ended.head
+            )
+            status, code = _ENDINGS.get(ended.ended_by, ended.ended_by), ended.status
+        except KeeperLost:
+            text, status, code = "", "unknown", None
+        except (Problem, OSError) as problem:
+            text, status, code = str(problem), "error", None
+        text = clean(head_and_tail(mask(text, await session.secrets()), MAX_OUTPUT_CHARACTERS))
+        finished = ErrandFinished(errand_id=errand_id, status=status or "error", exit_status=code, output=text)
+        await session.commit(lambda _: [finished], then=partial(self.services.keeper.release, key))
+        with contextlib.suppress(OSError):
+            await asyncio.to_thread(output.with_suffix(".in").unlink)
+
+    async def _exit_of(self, session: Session, errand: ErrandStarted, key: str, output: Path) -> Exit:
+        state, environment = session.state, await session.environment()
+        launch = Launch([], dict(environment))
+        if errand.is_sandboxed:
+            guard = await session.guard()
+            launch = await self.services.sandboxes.launch(state.id, guard, environment, [], with_network=False)
+        return await self.services.keeper.run(
+            key,
+            errand.keeper_epoch,
+            argv=[*launch.prefix, *await asyncio.to_thread(_argv, errand, environment, output.with_suffix(".in"))],
+            cwd=state.cwd,
+            env={**launch.environment, **UNATTENDED, **errand.variables, "PWD": state.cwd},
+            timeout_seconds=errand.timeout_seconds,
+            output=output,
+            on_output=lambda _: None,
+        )
+
+
+def _argv(errand: ErrandStarted, environment: Mapping[str, str], stdin: Path) -> list[str]:
+    shell = shutil.which("bash", path=environment.get("PATH")) or "/bin/sh"
+    if not errand.input:
+        return [shell, "-c", errand.command]
+    stdin.parent.mkdir(mode=0o700, exist_ok=True)
+    if not stdin.exists() or stdin.read_bytes() != errand.input.encode():  # it may be being read already
+        stdin.write_bytes(errand.input.encode())
+    return ["/bin/sh", "-c", 'exec "$@" < "$0"', str(stdin), shell, "-c", errand.command]

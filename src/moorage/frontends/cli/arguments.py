@@ -1,0 +1,102 @@
+"""The parser, and the kinds of argument that commands share."""
+
+import argparse
+import importlib
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from moorage.core.errors import MoorageError
+from moorage.core.text import suggestion
+from moorage.core.values import MAX_TIMEOUT_SECONDS, MODES
+
+Handler = str | Callable[[argparse.Namespace], int | None] | None
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, declared_by: str | None = None, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+        self.commands: dict[str, Parser] = {}
+        self._group: Any = None
+        self._declared_by = declared_by
+
+    def command(self, name: str, handler: Handler, summary: str, **options: Any) -> "Parser":
+        self._group = self._group or self.add_subparsers(metavar="COMMAND", title="commands")
+        parser: Parser = self._group.add_parser(name, help=summary, description=summary, **options)
+        parser.set_defaults(handler=handler)
+        self.commands |= dict.fromkeys([name, *options.get("aliases", ())], parser)
+        return parser
+
+    def later(self, name: str, declared_by: str, summary: str) -> None:
+        """A command whose arguments are added, once it is chosen, by `module:function` under `frontends`."""
+        self.command(name, None, summary, declared_by=declared_by)
+
+    def complete(self) -> "Parser":
+        if self._declared_by:
+            module, _, function = self._declared_by.partition(":")
+            self._declared_by = None
+            getattr(importlib.import_module(f"moorage.frontends.{module}"), function)(self)
+        return self
+
+    def new_session(self) -> "Parser":
+        add = self.add_argument
+        add("-m", "--model", metavar="CONNECTION/MODEL", help="the model, in place of the configured one")
+        add("--engine", metavar="NAME", help="an outside agent from [engines], in place of a model")
+        add("--mode", type=mode_name, choices=MODES, help="what may run unasked")
+        return self
+
+    def workspace(self) -> "Parser":
+        add = self.add_argument
+        add("-C", "--cwd", metavar="DIR", help="the workspace (default: this folder)")
+        add("--add-dir", metavar="DIR", action="append", default=[], help="one more folder that it may use")
+        return self.flag("--worktree", help="work in a new git worktree, and leave this one alone")
+
+    def flag(self, *names: str, help: str) -> "Parser":
+        self.add_argument(*names, action="store_true", help=help)
+        return self
+
+    def json(self, what: str = "print JSON") -> "Parser":
+        return self.flag("--json", help=what)
+
+    def session(self, *, required: bool = False) -> "Parser":
+        about = "a session's id or its start" + ("" if required else " (default: this folder's latest)")
+        self.add_argument("session", metavar="SESSION", nargs=None if required else "?", help=about)
+        return self
+
+    def on_approval(self, *choices: str) -> "Parser":
+        about = "what to do when a person is needed (default: ask on the terminal, or else exit with 3)"
+        self.add_argument("--on-approval", type=str.lower, choices=choices, help=about)
+        return self
+
+    def error(self, message: str) -> NoReturn:
+        unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
+        close = unknown and suggestion(unknown[1], self._option_string_actions)
+        raise MoorageError("usage", f"{message}. {f'Did you mean {close}?' if close else f'See `{self.prog} -h`.'}")
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not re.fullmatch(r"\d{1,15}", text.strip()) or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of {least} or more")
+        return int(text)
+
+    return convert
+
+
+def mode_name(text: str) -> str:
+    return text.lower().replace("_", "-")
+
+
+def dollars(text: str) -> float:
+    if not re.fullmatch(r"\$?(\d{1,9}\.?\d*|\.\d+)", text.strip()) or not (amount := float(text.strip(" $"))):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an amount of dollars above 0, such as 2.50")
+    return amount
+
+
+def seconds(text: str) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([smhd]?)", text.strip().lower())
+    seconds = float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1) if found else math.nan
+    if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90, 15m or 2h, of at most a year")
+    return seconds

@@ -1,0 +1,5 @@
+from moorage.frontends.cli.arguments import Parser
+
+
+def declare(parser: Parser) -> None:
+    pass

@@ -1,0 +1,42 @@
+"""Every feature, in the order of their tools and of their parts of the prompt."""
+
+from moorage.features.agents import Agents
+from moorage.features.automations import Automations
+from moorage.features.client_tools import ClientTools
+from moorage.features.engines import Engines
+from moorage.features.errands import Errands
+from moorage.features.goals import Goals
+from moorage.features.hooks import Hooks
+from moorage.features.instructions import Instructions
+from moorage.features.jobs import Jobs
+from moorage.features.leases import Leases
+from moorage.features.mcp import Mcp
+from moorage.features.memory import Memory
+from moorage.features.notify import Notifier
+from moorage.features.pairing import Pairing
+from moorage.features.secrets import Secrets
+from moorage.features.skills import Skills
+from moorage.features.tasks import Tasks
+from moorage.features.worktrees import Worktrees
+from moorage.runtime.feature import Feature
+
+FEATURES: tuple[type[Feature], ...] = (
+    Errands,
+    Leases,
+    Instructions,
+    Skills,
+    Memory,
+    Tasks,
+    Hooks,
+    Jobs,
+    Worktrees,
+    Goals,
+    Automations,
+    Agents,
+    Mcp,
+    ClientTools,
+    Engines,
+    Pairing,
+    Secrets,
+    Notifier,
+)

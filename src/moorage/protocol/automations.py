@@ -1,0 +1,104 @@
+"""The operations on automations: prompts that the host sends on a schedule."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from moorage.core.values import MAX_TIMEOUT_SECONDS, Mode, Value
+from moorage.protocol.base import Command, Done, Id, Operation
+
+MAX_AUTOMATION_CHARACTERS = 100_000
+
+Delay = Annotated[float, Meta(gt=0, le=10 * MAX_TIMEOUT_SECONDS)]
+Interval = Annotated[float, Meta(ge=1, le=10 * MAX_TIMEOUT_SECONDS)]
+AutomationPrompt = Annotated[str, Meta(min_length=1, max_length=MAX_AUTOMATION_CHARACTERS)]
+
+
+class Automation(Value, frozen=True, kw_only=True):
+    """`status` is active, paused (see `reason`) or done. With no `sessionId`, each run gets a new session in `cwd`.
+
+    It has a `cron` in its `timeZone`, or `everySeconds`, or else runs once. `failures` counts failed runs in a row.
+    """
+
+    id: str
+    prompt: str
+    cwd: str
+    mode: Mode
+    session_id: str | None = None
+    model: str | None = None
+    cron: str | None = None
+    time_zone: str | None = None
+    every_seconds: float | None = None
+    status: str = "active"
+    reason: str = ""
+    next_at: float | None = None
+    failures: int = 0
+
+
+class AutomationRun(Value, frozen=True, kw_only=True):
+    """`status` is open, and then completed, failed or cancelled. `slot` is the time that it was due."""
+
+    id: str
+    slot: float
+    fired_at: float
+    session_id: str | None
+    status: str
+    detail: str = ""
+
+
+class Automations(Value, frozen=True, kw_only=True):
+    automations: tuple[Automation, ...]
+
+
+class AutomationRuns(Value, frozen=True, kw_only=True):
+    runs: tuple[AutomationRun, ...]
+
+
+class AutomationCreate(Command[Automation], frozen=True, kw_only=True):
+    """Takes one of `cron`, `everySeconds` and `afterSeconds`, and a `sessionId` or, for new sessions, a `cwd`."""
+
+    operation = "automation.create"
+    access = "drive"
+    prompt: AutomationPrompt
+    cron: str | None = None
+    time_zone: str | None = None
+    every_seconds: Interval | None = None
+    after_seconds: Delay | None = None
+    session_id: Id | None = None
+    cwd: str | None = None
+    model: str | None = None
+    mode: Mode | None = None
+    environment: dict[str, str] | None = None
+
+
+class AutomationList(Operation[Automations], frozen=True, kw_only=True):
+    """The automations that run in one session, or all."""
+
+    operation = "automation.list"
+    access = "read"
+    session_id: Id | None = None
+
+
+class AutomationPause(Command[Automation], frozen=True, kw_only=True):
+    """Holds an automation, by its id or a unique prefix, or lets it go on from its next slot."""
+
+    operation = "automation.pause"
+    access = "drive"
+    automation_id: Id
+    paused: bool = True
+
+
+class AutomationDelete(Command[Done], frozen=True, kw_only=True):
+    """Removes an automation with its history. A run that has begun goes on."""
+
+    operation = "automation.delete"
+    access = "drive"
+    automation_id: Id
+
+
+class AutomationHistory(Operation[AutomationRuns], frozen=True, kw_only=True):
+    """An automation's latest runs, the newest first."""
+
+    operation = "automation.history"
+    access = "read"
+    automation_id: Id

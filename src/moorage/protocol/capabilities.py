@@ -1,0 +1,1 @@
+"""The operations on the tools that clients offer."""

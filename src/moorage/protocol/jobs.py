@@ -1,0 +1,72 @@
+"""The operations on background commands. A snapshot lists a session's jobs."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from moorage.core.jobs import Job
+from moorage.core.values import Value
+from moorage.protocol.base import Command, Done, Id, Operation
+
+MAX_INPUT_CHARACTERS = 1 << 20
+
+Cells = Annotated[int, Meta(ge=1, le=1000)]
+
+
+class JobStart(Command[Job], frozen=True, kw_only=True):
+    """Runs a command that a person typed. The model hears of it with its next request, and is not woken."""
+
+    operation = "job.start"
+    access = "drive"
+    session_id: Id
+    command: Annotated[str, Meta(min_length=1)]
+    pty: bool = False
+
+
+class JobOutput(Value, frozen=True, kw_only=True):
+    """The latest bytes that it wrote. They end at `endOffset`, where `subscription.pty` frames carry on."""
+
+    job: Job
+    data: bytes
+    end_offset: int
+    columns: int
+    rows: int
+
+
+class JobQuery(Operation[JobOutput], frozen=True, kw_only=True):
+    """A job with its output so far."""
+
+    operation = "job.query"
+    access = "read"
+    session_id: Id
+    job_id: Id
+
+
+class JobWrite(Command[Done], frozen=True, kw_only=True):
+    """Types into a job, exactly as given."""
+
+    operation = "job.write"
+    access = "drive"
+    session_id: Id
+    job_id: Id
+    input: Annotated[str, Meta(max_length=MAX_INPUT_CHARACTERS)]
+
+
+class JobResize(Operation[Done], frozen=True, kw_only=True):
+    """Sets the size of a job's terminal."""
+
+    operation = "job.resize"
+    access = "drive"
+    session_id: Id
+    job_id: Id
+    columns: Cells
+    rows: Cells
+
+
+class JobStop(Command[Done], frozen=True, kw_only=True):
+    """Ends a job with all its processes."""
+
+    operation = "job.stop"
+    access = "drive"
+    session_id: Id
+    job_id: Id

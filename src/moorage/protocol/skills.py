@@ -1,0 +1,28 @@
+"""The operations on skills. A prompt that begins with `/name` invokes one; the host expands it."""
+
+from moorage.core.values import Value
+from moorage.protocol.base import Operation
+
+
+class SkillInfo(Value, frozen=True, kw_only=True):
+    """`status` is on, pinned, off or skipped (see `reason`). `source` is its file, or built-in."""
+
+    name: str
+    description: str
+    source: str
+    status: str = "on"
+    reason: str = ""
+    argument_hint: str = ""
+
+
+class Skills(Value, frozen=True, kw_only=True):
+    skills: tuple[SkillInfo, ...]
+
+
+class SkillList(Operation[Skills], frozen=True, kw_only=True):
+    """The skills and commands that a session in this folder would have."""
+
+    operation = "skill.list"
+    access = "read"
+    cwd: str
+    environment: dict[str, str] | None = None

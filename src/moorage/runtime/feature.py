@@ -1,0 +1,121 @@
+"""How a feature plugs in. It brings tools, operations and parts of the prompt, and acts on what is committed.
+
+A feature keeps nothing that matters in memory. `tend` looks at the folded log and does what is owed, as the loop
+does, so a new host goes on where the last one stopped.
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from msgspec import Struct
+
+from moorage.core.actions import Action
+from moorage.core.events import Event
+from moorage.core.state import State
+from moorage.protocol.frames import Hello
+from moorage.tools.base import AnyTool, Call, Group, Plan, Result
+
+if TYPE_CHECKING:
+    from moorage.runtime.services import Services
+    from moorage.runtime.session import Session
+    from moorage.runtime.sessions import Sessions
+
+Handlers = Mapping[type, Callable[..., Awaitable[Any]]]
+
+
+class Briefing(Struct, frozen=True, kw_only=True):
+    """A feature's part in one turn. `sections` join the system prompt, and `groups` the catalog of tools.
+
+    `withheld` names own tools that are not offered. The user is shown each topic of `warnings` once.
+    """
+
+    sections: Sequence[str] = ()
+    groups: Sequence[Group] = ()
+    withheld: Sequence[str] = ()
+    warnings: Mapping[str, str] = {}
+
+
+class Driver(Protocol):
+    """What takes a session's turns forward: the model, or an outside agent."""
+
+    def next_action(self) -> Action | None: ...
+
+    async def ask(self) -> None: ...
+
+
+class Peer(Protocol):
+    """A client's connection."""
+
+    id: str
+    hello: Hello
+
+    def send(self, frame: object) -> None: ...
+
+
+class Feature:
+    def __init__(self, services: "Services", sessions: "Sessions") -> None:
+        self.services, self.sessions = services, sessions
+
+    def tools(self) -> Sequence[AnyTool]:
+        return ()
+
+    def handlers(self) -> Handlers:
+        """By operation. Each is given the operation and, for a `Command`, its `Ticket`."""
+        return {}
+
+    def peer_handlers(self) -> Handlers:
+        """The same, for operations that belong to a connection. Each is given the operation and the `Peer`."""
+        return {}
+
+    def receive(self, peer: Peer, frame: dict[str, Any]) -> bool:
+        """Takes a client's frame that has a `kind`. False if it is not this feature's."""
+        return False
+
+    def peer_left(self, peer: Peer) -> None:
+        pass
+
+    async def start(self) -> None:
+        """The host has taken up the open work."""
+
+    async def close(self) -> None:
+        """The host is about to exit."""
+
+    async def forget(self, session_id: str) -> None:
+        """The session has been deleted."""
+
+    def driver(self, session: "Session") -> Driver | None:
+        return None
+
+    async def brief(self, session: "Session") -> Briefing:
+        """Once a turn, before its first request."""
+        return Briefing()
+
+    async def remind(self, session: "Session") -> Mapping[str, str]:
+        """Before each request: notices by topic. One is appended unless the history ends that topic with it."""
+        return {}
+
+    async def variables(self, session: "Session") -> Mapping[str, str]:
+        """Secret values, which commands may be given and which are masked in whatever is logged or shown."""
+        return {}
+
+    async def before_call(self, session: "Session", call: Call, plan: Plan[Any]) -> str | None:
+        """A reason to deny the call. It is asked before any approval, and again after it."""
+        return None
+
+    async def after_call(self, session: "Session", call: Call, result: Result) -> str:
+        """Text to add to the result of a call that ran. After a crash it is asked again."""
+        return ""
+
+    async def react(self, session: "Session", after: State, event: Event) -> Sequence[Event]:
+        """Events to commit together with this one. `after` is a draft that holds the commit so far.
+
+        It runs under the session's lock, so it commits nothing itself. Raising `MoorageError` refuses the commit.
+        """
+        return ()
+
+    def tend(self, session: "Session", events: Sequence[Event]) -> None:
+        """After each commit and, with no events, when a new host takes the session up. It must not wait."""
+
+    def chore(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, None]], *, busy: bool = True) -> None:
+        """Runs `work` in the background. While the same key is running, it runs once more after that."""
+        self.services.activity.chore((self, key), work, busy=busy)

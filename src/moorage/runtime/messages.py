@@ -1,0 +1,25 @@
+import asyncio
+from collections.abc import Sequence
+
+from moorage.core.errors import MoorageError
+from moorage.core.text import mask
+from moorage.core.values import Image, Message
+from moorage.store.packing import digest
+from moorage.workspace.errors import Problem
+from moorage.workspace.images import prepare_image
+
+
+async def compose(
+    key: str, text: str, images: Sequence[bytes], secrets: list[str]
+) -> tuple[Message, tuple[bytes, ...]]:
+    """A person's message as it is stored, and the blobs of its images."""
+    if not text.strip() and not images:
+        raise MoorageError("invalid_request", "The message is empty.")
+    pictures = []
+    for number, data in enumerate(images, 1):
+        try:
+            pictures.append(await asyncio.to_thread(prepare_image, data))
+        except Problem as problem:
+            raise MoorageError("invalid_request", f"Image {number} cannot be used: {problem}.") from None
+    stored = tuple(Image(media_type=picture.media_type, blob=digest(picture.data)) for picture in pictures)
+    return Message(id=key, text=mask(text, secrets), images=stored), tuple(picture.data for picture in pictures)

@@ -1,0 +1,57 @@
+"""From what a caller asks for to a session's settings. A wrong configuration is refused before work is accepted."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from moorage.core.errors import MoorageError
+from moorage.core.text import clean, suggestion
+from moorage.core.values import Effort, Mode, Settings
+from moorage.runtime.services import Services
+
+
+async def choose_settings(
+    services: Services,
+    cwd: str,
+    environment: Mapping[str, str],
+    old: Settings | None,
+    *,
+    model: str | None = None,
+    mode: Mode | None = None,
+    effort: Effort | None = None,
+    engine: str | None = None,
+    tools: Sequence[str] | None = None,
+    add_dirs: Sequence[str] = (),
+) -> Settings:
+    for name, value in environment.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise MoorageError("invalid_request", f"{name[:100]!r} cannot be set as an environment variable.")
+    connections = await services.connections(environment, cwd)
+    model, engine = model or (old.model if old else None), old.engine if old else engine
+    if engine is None:
+        model = connections.endpoint(model).name
+    elif engine not in connections.config.engines:
+        close = suggestion(engine, connections.config.engines)
+        fix = f"Did you mean {close}?" if close else f"Give its `command` in [engines.{engine}] in {connections.file}."
+        raise MoorageError("invalid_config", f"There is no engine {engine}. {fix}")
+    folders = [await asyncio.to_thread(real_folder, folder) for folder in add_dirs]
+    old = old or Settings(model="", mode=connections.config.mode, engine=engine)
+    return replace(
+        old,
+        model=model or engine,
+        mode=mode or old.mode,
+        effort=effort or old.effort,
+        tools=old.tools if tools is None else services.toolbox.exact_list(tools),
+        add_dirs=tuple(dict.fromkeys([*old.add_dirs, *folders])),
+    )
+
+
+def real_folder(written: str) -> str:
+    if not written.startswith("/") or "\0" in written:
+        raise MoorageError("invalid_request", f"{written[:200]!r} is not an absolute path.")
+    real = os.path.realpath(written)
+    if clean(real) != real or not os.path.isdir(real):  # noqa: PTH112 (Path.is_dir raises on a name too long)
+        raise MoorageError("invalid_request", f"There is no folder {written[:200]}, or its path is not UTF-8.")
+    return real
