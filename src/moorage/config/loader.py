@@ -3,15 +3,16 @@
 import codecs
 import re
 import tomllib
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import NoneType
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import FieldInfo
 
+from moorage.config.kinds import CommandLine
 from moorage.config.schema import Config
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
@@ -86,11 +87,20 @@ def _parse(data: bytes) -> dict[str, Any]:
         raise _Mistake(f"{where}: {error}. {fix}") from None
 
 
+def parse_table(kind: type[S], given: object, key: str) -> S:
+    """One table, by the same rules, for an entry whose mistake must not spoil the rest of the file."""
+    try:
+        return _table(kind, given, f"{key}.")
+    except _Mistake as mistake:
+        raise MoorageError("invalid_config", str(mistake)) from None
+
+
 def _table(kind: type[S], given: object, path: str) -> S:
     fields = _fields(kind)
     values = {}
     for written, value in _entries(given, path).items():
         name = written.strip().lower().replace("-", "_")
+        name = _by_letters(kind).get(name.replace("_", ""), name)
         if name not in fields:
             raise _Mistake(f"`{path}{written}` is not a setting. {_hint(name, fields, path)}")
         if name in values:
@@ -111,22 +121,58 @@ def _entries(given: object, path: str) -> dict[str, object]:
 def _value(kind: Any, given: object, key: str) -> object:
     if NoneType in get_args(kind):  # TOML has no null
         kind = get_args(kind)[0]
-    if isinstance(kind, type) and issubclass(kind, Struct):
-        return _table(kind, given, f"{key}.")
-    if get_origin(kind) is dict:
-        entries = _entries(given, f"{key}.")
-        return {name: _value(get_args(kind)[1], item, f"{key}.{name}") for name, item in entries.items()}
-    if isinstance(given, str | int) and get_origin(getattr(kind, "__origin__", None)) is tuple:
+    bare = kind.__origin__ if get_origin(kind) is Annotated else kind
+    if bare is Any:
+        return given
+    if _is_table(bare):
+        return _table(bare, given, f"{key}.")
+    if get_origin(bare) is dict:
+        item_kind, entries = get_args(bare)[1], _entries(given, f"{key}.")
+        read = _text if item_kind is str else partial(_value, item_kind)
+        return {name: read(item, f"{key}.{name}") for name, item in entries.items()}
+    if get_origin(bare) is tuple and _is_table(get_args(bare)[0]):
+        items = given if isinstance(given, list) else [given]
+        if not all(isinstance(item, dict) for item in items):
+            raise _Mistake(f"`{key}` must be a list of tables. Write each as [[{key}]], with its settings below.")
+        return tuple(_table(get_args(bare)[0], item, f"{key}.") for item in items)
+    if kind == CommandLine:
+        return _command(given, key)
+    if isinstance(given, str | int) and get_origin(bare) is tuple:
         given = [given]
+    if isinstance(given, list) and bare == tuple[str, ...]:
+        given = _words(given)
     if isinstance(given, str):
-        is_choice = get_origin(getattr(kind, "__origin__", None)) is Literal
-        given = given.strip().lower().replace("_", "-") if is_choice else given.strip()
+        given = given.strip().lower().replace("_", "-") if get_origin(bare) is Literal else given.strip()
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError:
         # What was put in place of a variable's name or an address may hold a key.
-        shown = "that" if key.endswith(("_env", "_url", "proxy")) else msgspec.json.encode(given).decode()[:60]
+        shown = "that" if key.endswith(("_env", "url", "proxy", "args")) else msgspec.json.encode(given).decode()[:60]
         raise _Mistake(f"`{key}` cannot be {shown}. Set it to {_description(kind)}.") from None
+
+
+def _is_table(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Struct)
+
+
+def _text(given: object, key: str) -> str:
+    """A value of a table such as `env`. It is kept as written, and never shown: it may be a secret."""
+    if not isinstance(given, str | int | float):
+        raise _Mistake(f"`{key}` cannot be that. Set it to some text in quotes.")
+    return str(given).lower() if isinstance(given, bool) else str(given)
+
+
+def _words(given: list[object]) -> list[object]:
+    """A port among a command's arguments is often written without quotes."""
+    return [str(word) if type(word) is int else word for word in given]
+
+
+def _command(given: object, key: str) -> str | tuple[str, ...]:
+    if isinstance(given, str) and given.strip():
+        return given.strip()
+    if isinstance(given, list) and given and given[0] and all(isinstance(word, str) for word in _words(given)):
+        return tuple(map(str, given))
+    raise _Mistake(f"`{key}` cannot be that. Set it to {_description(CommandLine)}.")
 
 
 def _hint(name: str, fields: dict[str, FieldInfo], path: str) -> str:
@@ -144,6 +190,13 @@ def _hint(name: str, fields: dict[str, FieldInfo], path: str) -> str:
 @cache
 def _fields(kind: type[Struct]) -> dict[str, FieldInfo]:
     return {field.name: field for field in msgspec.structs.fields(kind)}
+
+
+@cache
+def _by_letters(kind: type[Struct]) -> dict[str, str]:
+    """So that `baseUrl` finds `base_url`, and the American spelling the British."""
+    names = {name.replace("_", ""): name for name in _fields(kind)}
+    return names | {letters.replace("isation", "ization"): name for letters, name in names.items()}
 
 
 def _description(kind: object) -> str:

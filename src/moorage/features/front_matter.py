@@ -1,0 +1,78 @@
+"""The settings between `---` lines at the top of a Markdown file.
+
+People write them by hand, and often not as valid YAML: `description: Use when: tests fail`. So each key is read
+on its own, and a value that YAML refuses is taken as the text that it is.
+"""
+
+import re
+from typing import Any
+
+from moorage.core.text import clean
+from moorage.workspace.errors import Problem
+
+MAX_FRONT_MATTER_CHARACTERS = 32_000
+MAX_NESTING = 20
+
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$\n?", re.MULTILINE)
+_KEY = re.compile(r"""["']?([\w][\w.-]*)["']?[ \t]*:(?!//)[ \t]*(.*)""")
+_SWITCHES = {"true": True, "false": False}
+
+
+def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
+    """The settings and the body. Keys come back in lower case, with `-` for `_`.
+
+    A value is text (a number too), True or False, or a list or table of text. With no front matter, all is body.
+    """
+    text = re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff")
+    if not (opening := _OPENING.match(text)):
+        return {}, text.strip()
+    if not (closing := _CLOSING.search(text, opening.end())):
+        raise Problem("its front matter never ends. Close it with a line of three dashes")
+    if closing.start() > MAX_FRONT_MATTER_CHARACTERS:
+        raise Problem(f"its front matter is longer than {MAX_FRONT_MATTER_CHARACTERS:,} characters. Shorten it")
+    entries = _entries(text[opening.end() : closing.start()])
+    return {key: _value(lines) for key, lines in entries.items()}, text[closing.end() :].strip()
+
+
+def _entries(block: str) -> dict[str, list[str]]:
+    """Each key, with what follows its colon and the lines below that belong to it."""
+    lines = [line.rstrip() for line in block.split("\n")]
+    first = next((line for line in lines if line and not line.lstrip().startswith("#")), "")
+    margin = first[: len(first) - len(first.lstrip())]
+    entries: dict[str, list[str]] = {}
+    current: list[str] | None = None
+    for line in (line.removeprefix(margin) for line in lines):
+        if found := _KEY.fullmatch(line):
+            current = entries[found[1].lower().replace("_", "-")] = [found[2]]
+        elif current is not None and not line.startswith("#"):
+            current.append(line)
+        elif line and not line.lstrip().startswith("#"):
+            raise Problem("its front matter does not begin with a setting. Write each as `key: value`")
+    return entries
+
+
+def _value(lines: list[str]) -> Any:
+    written = " ".join(filter(None, map(str.strip, lines)))
+    is_below = not lines[0] and bool(written)
+    if is_below or written.startswith(("'", '"', "[", "{", "|", ">")):
+        return _as_yaml(lines, written)
+    return _SWITCHES.get(written.partition(" #")[0].strip().lower(), written)
+
+
+def _as_yaml(lines: list[str], written: str) -> Any:
+    if re.fullmatch(r""""[^"\\]*"|'[^']*'""", written):
+        return written[1:-1]  # the usual case, which is not worth importing YAML for
+    import yaml
+
+    source, loader = "key: " + "\n".join(lines).expandtabs(2), getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    try:
+        depth = 0
+        for event in yaml.parse(source, loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_NESTING or isinstance(event, yaml.AliasEvent):  # aliases can make a tiny value huge
+                return written
+        value = yaml.load(source, loader)["key"]  # the base loader makes only text, lists and tables
+    except (yaml.YAMLError, ValueError):
+        return re.sub(r"^[|>][+-]?\s+", "", written)
+    return clean(value).strip() if isinstance(value, str) else value

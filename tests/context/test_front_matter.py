@@ -1,0 +1,50 @@
+import pytest
+
+from moorage.features.front_matter import split_front_matter
+from moorage.workspace.errors import Problem
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("Use when: tests fail", "Use when: tests fail"),
+        ("[a] [b]", "[a] [b]"),
+        (">-\n  Folded\n  text: here", "Folded text: here"),
+        ("|\n  One\n  # two", "One\n# two"),
+        (">\nnot indented", "not indented"),
+        ("begins here\n  and goes on: there", "begins here and goes on: there"),
+        ('"Quoted: \\"twice\\""', 'Quoted: "twice"'),
+        ('"Half" quoted', '"Half" quoted'),
+        ("Fixes issue #4", "Fixes issue #4"),
+        ("[Read, Grep]", ["Read", "Grep"]),
+        ("\n- Read\n- Grep", ["Read", "Grep"]),
+        ("\n\tshort: 1", {"short": "1"}),
+        ("True # why not", True),
+        ("2024", "2024"),
+        ("[&a [x], *a]", "[&a [x], *a]"),
+        pytest.param("[" * 9000, "[" * 9000, id="deep"),
+        ("", ""),
+    ],
+)
+def test_a_value_is_read_as_its_writer_meant_it(written, value):
+    assert split_front_matter(f"---\nkey: {written}\nnext: 1\n---\nBody") == ({"key": value, "next": "1"}, "Body")
+
+
+def test_a_bom_crlf_blank_lines_and_letter_case_make_no_difference():
+    text = "\ufeff\r\n--- \r\n# note\r\n\r\nArgument_Hint : x \r\n---\r\n\r\nOne\r\n---\r\nTwo\r\n"
+    assert split_front_matter(text) == ({"argument-hint": "x"}, "One\n---\nTwo")
+    assert split_front_matter("Only a body\n") == ({}, "Only a body")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("---\nname: x\nBody", "never ends"),
+        ("---\n- a\n---\n", "key: value"),
+        (f"---\na: {'x' * 40000}\n---", "longer"),
+    ],
+    ids=["open", "list", "long"],
+)
+def test_broken_front_matter_says_what_is_wrong(text, cause):
+    with pytest.raises(Problem, match=cause):
+        split_front_matter(text)
