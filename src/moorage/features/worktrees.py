@@ -1,5 +1,292 @@
-from moorage.runtime.feature import Feature
+"""Git worktrees for sessions: making one, setting it up, bringing its work home, and removing it.
+
+A worktree exists because its record does. The record is written before git is touched and removed last, and its stage
+says what a crash may have left half done. No work is removed unless the repository has it, in its files or on a branch.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from moorage import protocol as op
+from moorage.config.project import project_folder
+from moorage.core.errors import MoorageError
+from moorage.core.rules import Rules, Subject
+from moorage.core.text import clean, head_and_tail
+from moorage.features.errands import Errands
+from moorage.runtime.feature import Briefing, Feature, Handlers
+from moorage.runtime.session import Session, Ticket
+from moorage.runtime.settings import real_folder
+from moorage.store.disk import replace_file
+from moorage.workspace.errors import Problem
+from moorage.workspace.programs import trusted_program
+from moorage.workspace.worktrees import making, merging
+from moorage.workspace.worktrees.git import Git
+from moorage.workspace.worktrees.records import Record
+
+MAX_NAME_CHARACTERS = 60
+MAX_NAMED_FILES = 10
+MAX_SETUP_CHARACTERS = 4000
+
+R = TypeVar("R")
 
 
 class Worktrees(Feature):
-    pass
+    @cached_property
+    def _home(self) -> Path:
+        return self.services.root.path / "worktrees"
+
+    @cached_property
+    def _changing(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
+    def handlers(self) -> Handlers:
+        return {
+            op.WorktreeCreate: self._create,
+            op.WorktreeList: self._list,
+            op.WorktreeApply: self._apply,
+            op.WorktreeRemove: self._remove,
+        }
+
+    async def create(self, cwd: str, name: str) -> op.Worktree:
+        """From the commit that `cwd` has checked out. Given the same name again, it finishes or returns that one."""
+        source = Path(await asyncio.to_thread(real_folder, cwd))
+        config = (await self.services.connections(None, str(source))).config
+        home, settings = self._home / _id_for(name), config.worktrees
+        rules = Rules((), config.permissions.deny, str(source), os.environ.get("HOME", ""))
+        setup = shlex.join(settings.setup) if isinstance(settings.setup, tuple) else settings.setup
+
+        def create(git: Git) -> Record:
+            if (record := _read(home)) is None:
+                record = replace(making.plan(git, source, home, self.services.clock.now()), setup=setup or None)
+                self._write(record)
+            elif record.repository != str(project_folder(source)) or record.stage == "removing":
+                raise Problem(f"there is another worktree {record.id} already")
+            if record.stage == "ready":
+                return record
+            try:
+                made = making.make(git, record, settings.copy, lambda p: not rules.denying([Subject("Read", str(p))]))
+            except (Problem, OSError):
+                self._discard(git, record, keep_branch=False)
+                raise
+            decided = self.services.projects.get(record.repository)  # trust is tied to the content, wherever it lies
+            if decided != self.services.projects.get(record.path):
+                self.services.projects.change(record.path, lambda _: decided)
+            return self._write(made)
+
+        return _public(await self._with_git(source, create, f"No worktree could be made of {source}"))
+
+    async def brief(self, session: Session) -> Briefing:
+        if (record := await self._record_of(session)) is None:
+            return Briefing()
+        where = f"The workspace is a git worktree of {record.repository}, on its own branch, {record.branch}."
+        return Briefing(sections=[f"{where} Change files only here."])
+
+    async def remind(self, session: Session) -> Mapping[str, str]:
+        """Runs the set-up command. It runs the repository's own scripts, so it gets the session's sandbox."""
+        state, record = session.state, await self._record_of(session)
+        if record is None or record.setup is None or state.settings.mode == "read-only":
+            return {}
+        if not await self._claim_setup(record.id, state.id):
+            return {}
+        guard, errands = await session.guard(), self.services.feature(Errands)
+        if guard.mode != "full" and guard.backend is None:
+            return {"worktree": f"This worktree's set-up command has not run, for want of a sandbox: {record.setup}"}
+        seconds = (await session.connections()).config.worktrees.setup_timeout_seconds
+        variables = {"MOORAGE_REPOSITORY": record.repository, "MOORAGE_WORKTREE": record.path}
+        errand = await errands.plan(
+            "setup", "setup", record.setup, seconds, is_sandboxed=guard.mode != "full", variables=variables
+        )
+        ended = await errands.run(session, errand)
+        await self._amend(record.id, lambda old: replace(old, setup=None))
+        if ended.exit_status == 0:
+            return {}
+        how = f"exit status {ended.exit_status}" if ended.status == "exited" else ended.status
+        output = head_and_tail(ended.output, MAX_SETUP_CHARACTERS)
+        return {"worktree": f"This worktree's set-up command failed ({how}): {record.setup}\n{output}"}
+
+    async def _claim_setup(self, key: str, session_id: str) -> bool:
+        record = await self._amend(key, lambda old: replace(old, setup_by=old.setup_by or session_id))
+        return record is not None and record.setup_by == session_id
+
+    async def _amend(self, key: str, change: Callable[[Record], Record]) -> Record | None:
+        async with self._changing:
+            return await asyncio.to_thread(
+                lambda: self._write(change(old)) if (old := _read(self._home / key)) else None
+            )
+
+    async def _create(self, request: op.WorktreeCreate, ticket: Ticket) -> op.Worktree:
+        made = await self.create(request.cwd, hashlib.sha256(request.command_id.encode()).hexdigest()[:8])
+        await self.services.log.keep_receipt(ticket.receipt(made))
+        return made
+
+    async def _list(self, request: op.WorktreeList) -> op.WorktreeListing:
+        def describe(record: Record) -> op.WorktreeInfo:
+            fields = asdict(_public(record))
+            try:
+                if record.stage != "ready":
+                    raise Problem(f"it is only half {'made' if record.stage == 'making' else 'removed'}")
+                work = merging.examine(_git(Path(record.repository)), record)
+            except (Problem, OSError) as problem:
+                return op.WorktreeInfo(**fields, status="broken", reason=clean(str(problem)))
+            return op.WorktreeInfo(**fields, status=_status(work), files=work.changed + len(work.loose))
+
+        rows = []
+        for record in await asyncio.to_thread(self._records):
+            row = await asyncio.to_thread(describe, record)
+            wanted = op.SessionList(cwd=record.cwd, include_archived=True, include_snoozed=True, include_children=True)
+            found = await self.services.index.page(replace(wanted, limit=1), 0, (float("inf"), ""))
+            rows.append(replace(row, session_id=found[0].id, title=found[0].title) if found else row)
+        return op.WorktreeListing(worktrees=tuple(rows))
+
+    async def _apply(self, request: op.WorktreeApply, ticket: Ticket) -> op.WorktreeApplied:
+        found = await self._find(request.worktree_id)
+
+        def apply(git: Git) -> op.WorktreeApplied:
+            if (record := _read(self._home / found.id)) is None or record.stage != "ready":
+                raise Problem("it is not whole")
+            if (work := merging.examine(git, record)).conflicts:
+                raise Problem(
+                    f"its changes conflict with yours in {_some(work.conflicts)}. Nothing was changed. To settle them "
+                    f"with git: `moorage worktrees remove --keep-branch {record.id}` and `git merge {record.branch}`"
+                )
+            merging.apply(git, record, work)
+            self._write(replace(record, applied=work.tree))
+            files, left_out = (tuple(map(clean, names)) for names in (work.pending, work.loose))
+            return op.WorktreeApplied(worktree=_public(record), files=files, left_out=left_out)
+
+        applied = await self._with_git(Path(found.repository), apply, f"Worktree {found.id} was not applied")
+        await self.services.log.keep_receipt(ticket.receipt(applied))
+        return applied
+
+    async def _remove(self, request: op.WorktreeRemove, ticket: Ticket) -> op.WorktreeRemoved:
+        record = await self._find(request.worktree_id)
+        for session in await self.services.index.with_open_work():
+            if Path(session.cwd).is_relative_to(record.path):
+                message = f"Session {session.id} is working in {record.id}. End that with `moorage stop {session.id}`."
+                raise MoorageError("session_busy", message)
+
+        def remove(git: Git) -> op.WorktreeRemoved:
+            is_there = Path(record.shared).is_dir()
+            if record.stage == "ready" and (is_there or Path(record.path).exists()):
+                self._secure(git, record, on_branch=request.keep_branch)
+            refs = git.within(Path(record.shared))
+            tip = refs.commit_named(f"refs/heads/{record.branch}") if is_there else None
+            is_kept = tip is not None and (request.keep_branch or merging.has_own_commits(refs, record, tip))
+            self._discard(git, record, keep_branch=is_kept)
+            return op.WorktreeRemoved(worktree=_public(record), kept_branch=is_kept)
+
+        removed = await self._with_git(Path(record.repository), remove, f"Worktree {record.id} was not removed")
+        await self.services.log.keep_receipt(ticket.receipt(removed))
+        return removed
+
+    def _secure(self, git: Git, record: Record, *, on_branch: bool) -> None:
+        """Makes sure that nothing would be lost with the worktree's folder."""
+        if (work := merging.examine(git, record)).loose:
+            raise Problem(f"git cannot keep {_some(work.loose)}. Move or delete that in {record.path} first")
+        if on_branch:
+            merging.save(git, record, work)
+        elif _status(work) in ("unmerged", "conflicting"):
+            raise Problem(
+                f"it has unmerged work in {_some([*work.conflicts, *work.pending])}. Bring it over with `moorage "
+                f"worktrees apply {record.id}`, or add --keep-branch to leave it on the branch {record.branch}"
+            )
+        elif work.has_own_commits:  # they may be on a detached HEAD
+            merging.save(git, record, replace(work, is_committed=True))
+
+    def _discard(self, git: Git, record: Record, *, keep_branch: bool) -> None:
+        self._write(replace(record, stage="removing"))
+        making.remove(git, record, keep_branch=keep_branch)
+        shutil.rmtree(self._home / record.id)
+
+    async def _with_git(self, folder: Path, work: Callable[[Git], R], failure: str) -> R:
+        """One at a time, since git cannot add two worktrees at once."""
+
+        def locked() -> R:
+            self._home.mkdir(mode=0o700, exist_ok=True)
+            with (self._home / ".lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                return work(replace(_git(folder), lock=lock.fileno()))
+
+        try:
+            async with self._changing:
+                return await asyncio.to_thread(locked)
+        except (Problem, OSError) as problem:
+            raise MoorageError("worktree_failed", clean(f"{failure}: {problem}.")) from None
+
+    async def _find(self, name: str) -> Record:
+        records, key = await asyncio.to_thread(self._records), name.removeprefix("moorage/").lower()
+        found = [r for r in records if r.id == key] or [r for r in records if key and r.id.startswith(key)]
+        if not found:
+            with contextlib.suppress(MoorageError):
+                cwd = Path((await self.services.index.find(name)).cwd)
+                found = [record for record in records if cwd.is_relative_to(record.path)]
+        if len(found) > 1:
+            raise MoorageError(
+                "ambiguous", f"{name} could be {_some([record.id for record in found])}. Give more of it."
+            )
+        if not found:
+            raise MoorageError("not_found", f"There is no worktree {name}. See `moorage worktrees list`.")
+        return found[0]
+
+    async def _record_of(self, session: Session) -> Record | None:
+        if self._home not in (cwd := Path(session.state.cwd)).parents:
+            return None
+        return await asyncio.to_thread(_read, self._home / cwd.relative_to(self._home).parts[0])
+
+    def _records(self) -> list[Record]:
+        return sorted(filter(None, map(_read, self._home.glob("*/"))), key=lambda record: -record.created_at)
+
+    def _write(self, record: Record) -> Record:
+        (self._home / record.id).mkdir(exist_ok=True)
+        replace_file(self._home / record.id / ".record.json", msgspec.json.encode(record))
+        return record
+
+
+def _read(home: Path) -> Record | None:
+    try:
+        return msgspec.json.decode((home / ".record.json").read_bytes(), type=Record)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except msgspec.DecodeError:
+        raise MoorageError("damaged", f"The record in {home} is damaged. Move that folder elsewhere.") from None
+
+
+def _git(folder: Path) -> Git:
+    if (program := trusted_program("git", os.environ, [project_folder(folder)])) is None:
+        raise Problem("git is not installed")
+    return Git(program, folder)
+
+
+def _id_for(name: str) -> str:
+    """Fit for a folder and a branch. Two names never share one."""
+    slug = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:MAX_NAME_CHARACTERS]
+    return slug if slug and slug == name else f"{slug}-{hashlib.sha256(name.encode()).hexdigest()[:6]}".lstrip("-")
+
+
+def _public(record: Record) -> op.Worktree:
+    return op.Worktree(**{name: getattr(record, name) for name in op.Worktree.__struct_fields__})
+
+
+def _status(work: merging.Work) -> str:
+    is_on_another_branch = work.is_committed and not work.has_own_commits
+    if work.loose or ((work.pending or work.conflicts) and not is_on_another_branch):
+        return "conflicting" if work.conflicts else "unmerged"
+    return "merged" if work.changed or work.has_commits else "empty"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - MAX_NAMED_FILES
+    return ", ".join(names[:MAX_NAMED_FILES]) + (f" and {more:,} more" if more > 0 else "")

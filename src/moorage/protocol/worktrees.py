@@ -1,7 +1,7 @@
 """The operations on git worktrees."""
 
 from moorage.core.values import Value
-from moorage.protocol.base import Command
+from moorage.protocol.base import Command, Id, Operation
 
 
 class Worktree(Value, frozen=True, kw_only=True):
@@ -20,3 +20,60 @@ class WorktreeCreate(Command[Worktree], frozen=True, kw_only=True):
     operation = "worktree.create"
     access = "drive"
     cwd: str
+
+
+class WorktreeInfo(Worktree, frozen=True, kw_only=True):
+    """`status` is empty, unmerged, conflicting, merged or broken (with a `reason`). `files` have changed in it.
+
+    The session is the latest that has worked there.
+    """
+
+    status: str
+    files: int = 0
+    reason: str = ""
+    session_id: str | None = None
+    title: str = ""
+
+
+class WorktreeListing(Value, frozen=True, kw_only=True):
+    worktrees: tuple[WorktreeInfo, ...]
+
+
+class WorktreeList(Operation[WorktreeListing], frozen=True, kw_only=True):
+    """The worktrees that this root has made, the latest first."""
+
+    operation = "worktree.list"
+    access = "read"
+
+
+class WorktreeApplied(Value, frozen=True, kw_only=True):
+    """`files` were changed in the repository. `leftOut` are edited copies and nested repositories."""
+
+    worktree: Worktree
+    files: tuple[str, ...]
+    left_out: tuple[str, ...]
+
+
+class WorktreeApply(Command[WorktreeApplied], frozen=True, kw_only=True):
+    """Merges a worktree's work into its repository's files, uncommitted. On a conflict, nothing is changed.
+
+    `worktreeId` may be a unique prefix, or a session that works there.
+    """
+
+    operation = "worktree.apply"
+    access = "owner"
+    worktree_id: Id
+
+
+class WorktreeRemoved(Value, frozen=True, kw_only=True):
+    worktree: Worktree
+    kept_branch: bool
+
+
+class WorktreeRemove(Command[WorktreeRemoved], frozen=True, kw_only=True):
+    """Removes a worktree. With unmerged work it is refused, unless `keepBranch` commits that work to its branch."""
+
+    operation = "worktree.remove"
+    access = "owner"
+    worktree_id: Id
+    keep_branch: bool = False

@@ -1,0 +1,1 @@
+"""Git worktrees that the host makes in its root. Everything here blocks, so callers use a thread."""

@@ -1,0 +1,120 @@
+"""Making and removing a worktree. Either can be cut off anywhere, and is finished by doing it again."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from moorage.workspace.errors import Problem
+from moorage.workspace.repository import git_folders
+from moorage.workspace.worktrees.git import Git
+from moorage.workspace.worktrees.records import Record
+
+MAX_COPIED_FILES = 10_000
+INCLUDE_FILE = ".worktreeinclude"
+
+
+def plan(git: Git, cwd: Path, home: Path, now: float) -> Record:
+    """A worktree in the folder `home`, from the commit that `cwd` has checked out."""
+    top = next((level for level in (cwd, *cwd.parents) if os.path.lexists(level / ".git")), None)
+    if top is None or not (folders := git_folders(top)):
+        raise Problem("it is not in a git repository. Run `git init` and commit, or do without a worktree")
+    git.run("rev-parse", "--git-dir")  # git has its own reasons to refuse a repository, such as its owner
+    refs, branch = git.within(folders[-1]), f"moorage/{home.name}"
+    if (base := refs.commit_named("HEAD")) is None:
+        raise Problem("the repository has no commit yet. Make one first")
+    if refs.commit_named(f"refs/heads/{branch}"):
+        raise Problem(f"there is a branch {branch} already")
+    path = home / (top.name or "repository")
+    return Record(
+        id=home.name,
+        path=str(path),
+        cwd=str(path / cwd.relative_to(top)),
+        branch=branch,
+        repository=str(top),
+        shared=str(folders[0]),
+        base=base,
+        created_at=now,
+    )
+
+
+def make(git: Git, record: Record, patterns: Sequence[str], may_copy: Callable[[Path], bool]) -> Record:
+    refs, path, source = git.within(Path(record.shared)), Path(record.path), Path(record.repository)
+    _clear(record)
+    # The lock keeps it from being pruned by a git that cannot see it, as in the sandbox of another session.
+    refs.run("worktree", "add", "--quiet", "--no-checkout", "--lock", "-B", record.branch, path, record.base)
+    if (folder := record.git_folder()) is None:
+        raise Problem("git did not register it")
+    with refs.on_files(path) as files:
+        files.run("read-tree", "--reset", "-u", record.base)
+        shutil.move(files.folder / "index", folder / "index")
+    Path(record.cwd).mkdir(parents=True, exist_ok=True)
+    with refs.on_files(source) as files:
+        files.run("read-tree", record.base)
+        names = list(islice(_wanted(files, patterns), MAX_COPIED_FILES + 1))
+    if len(names) > MAX_COPIED_FILES:
+        raise Problem(f"more than {MAX_COPIED_FILES:,} files would be copied in. Let a set-up command make them")
+    copied = {name: digest_of(path / name) for name in names if may_copy(source / name) and _copy(source, path, name)}
+    return replace(record, stage="ready", copied=copied)
+
+
+def remove(git: Git, record: Record, *, keep_branch: bool) -> None:
+    _clear(record)
+    if not keep_branch and Path(record.shared).exists():
+        git.within(Path(record.shared)).run("update-ref", "-d", f"refs/heads/{record.branch}")
+
+
+def digest_of(path: Path) -> str:
+    """Empty if it is neither a file nor a link."""
+    if path.is_symlink():
+        return f"link:{hashlib.sha256(bytes(path.readlink())).hexdigest()}"
+    if not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _wanted(files: Git, patterns: Sequence[str]) -> Iterator[str]:
+    """The untracked files that match. As in .gitignore, a pattern with no slash matches at any depth."""
+    listed = files.cwd / INCLUDE_FILE
+    lines = listed.read_text("utf-8-sig", "replace").splitlines() if listed.is_file() else []
+    options = [f"--exclude={line.strip()}" for line in (*patterns, *lines) if line.strip()[:1] not in ("", "#")]
+    if not options:
+        return
+    ignored = files.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    named = [option.removeprefix("--exclude=").strip("/") for option in options]
+    # A package in node_modules may have a .env too. Such a folder is entered only by a pattern that names it.
+    skipped = tuple(
+        folder
+        for folder in ignored
+        if folder.endswith("/")
+        and not any(f"{pattern}/".startswith(folder) or pattern == Path(folder).name for pattern in named)
+        and not any(other != folder and other.startswith(folder) for other in ignored)
+    )
+    for name in files.names("ls-files", "-z", "--others", "--ignored", *options):
+        if not name.endswith("/") and not name.startswith(skipped):
+            yield name
+
+
+def _copy(source: Path, target: Path, name: str) -> bool:
+    """A link is copied as a link, and nothing is written through one that the commit holds."""
+    place = target / name
+    if os.path.lexists(place) or place.parent.resolve() != place.parent:
+        return False
+    place.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy2(source / name, place, follow_symlinks=False)
+    return True
+
+
+def _clear(record: Record) -> None:
+    for folder in filter(None, (record.git_folder(), Path(record.path))):
+        for parent, children, _ in os.walk(folder):  # a module cache makes its folders read-only
+            for child in (Path(parent, name) for name in children):
+                if not child.is_symlink() and not os.access(child, os.R_OK | os.W_OK | os.X_OK):
+                    child.chmod(0o700)
+        if folder.exists():
+            shutil.rmtree(folder)

@@ -1,0 +1,191 @@
+"""What a worktree holds that its repository lacks, and bringing that over as uncommitted changes.
+
+A worktree's work is the difference between its files, committed or not, and the last commit that it shares with the
+repository. Each file is merged on its own, and either all are written or none.
+"""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from moorage.workspace.checkpoints import Entry
+from moorage.workspace.errors import Problem
+from moorage.workspace.worktrees.git import Git
+from moorage.workspace.worktrees.making import digest_of
+from moorage.workspace.worktrees.records import Record
+
+_SUBMODULE = 0o160000
+_FILES = (0o100644, 0o100755)
+
+Change = tuple[Entry | None, Entry | None]
+
+
+class Work(Struct, frozen=True, kw_only=True):
+    """`pending` is what applying would do to the repository's files. `loose` is work that git does not see.
+
+    `has_own_commits` says that `head` is on no other branch.
+    """
+
+    head: str
+    tree: str
+    changed: int
+    has_commits: bool
+    has_own_commits: bool
+    is_committed: bool
+    pending: Mapping[str, Change] = {}
+    conflicts: tuple[str, ...] = ()
+    loose: tuple[str, ...] = ()
+
+
+def examine(git: Git, record: Record) -> Work:
+    refs, folder = git.within(Path(record.shared)), record.git_folder()
+    if not (Path(record.repository).is_dir() and refs.cwd.is_dir()):
+        raise Problem(f"its repository, {record.repository}, is gone")
+    tip = folder and refs.commit_named(f"worktrees/{folder.name}/HEAD")
+    head = tip or refs.commit_named(f"refs/heads/{record.branch}") or record.base
+    committed = refs.text("rev-parse", f"{head}^{{tree}}")
+    tree, loose = _snapshot(refs, record, head) if Path(record.path).is_dir() else (committed, [])
+    theirs = Git(git.program, Path(record.repository)).commit_named("HEAD") or record.base
+    base = refs.attempt("merge-base", head, theirs).stdout.decode().strip() or record.base
+    with refs.on_files(Path(record.repository)) as files:
+        changes = _differences(files, base, tree)
+        is_kept = record.applied and files.attempt("cat-file", "-e", record.applied).returncode == 0  # or collected
+        since = _differences(files, record.applied, tree) if record.applied and is_kept else None
+        pending, conflicts = _merge(files, changes, since)
+    return Work(
+        head=head,
+        tree=tree,
+        changed=len(changes),
+        has_commits=head != record.base,
+        has_own_commits=has_own_commits(refs, record, head),
+        is_committed=tree == committed,
+        pending=pending,
+        conflicts=tuple(conflicts),
+        loose=tuple(loose),
+    )
+
+
+def has_own_commits(refs: Git, record: Record, commit: str) -> bool:
+    holders = refs.text("for-each-ref", "--format=%(refname)", "--contains", commit).splitlines()
+    return commit != record.base and set(holders) <= {f"refs/heads/{record.branch}"}
+
+
+def apply(git: Git, record: Record, work: Work) -> None:
+    """Git checks once more that each file is what was merged, and never writes through a link."""
+    with git.within(Path(record.shared)).on_files(Path(record.repository)) as files:
+        after, before = (_tree(files, {name: pair[side] for name, pair in work.pending.items()}) for side in (1, 0))
+        files.attempt("update-index", "-q", "--refresh")
+        files.run("read-tree", "-m", "-u", before, after)
+
+
+def save(git: Git, record: Record, work: Work) -> None:
+    """Puts all the work on the worktree's branch, and keeps what was there."""
+    refs, branch = git.within(Path(record.shared)), f"refs/heads/{record.branch}"
+    old, commit = refs.commit_named(branch), work.head
+    has_strayed = old is not None and refs.attempt("merge-base", "--is-ancestor", old, commit).returncode != 0
+    if has_strayed or not work.is_committed:
+        parents = ["-p", work.head, *(["-p", old] if old and has_strayed else [])]
+        is_known = refs.attempt("config", "user.email").returncode == 0
+        author = () if is_known else ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
+        message = f"Save the work in worktree {record.id}"
+        commit = refs.text(*author, "commit-tree", "--no-gpg-sign", *parents, "-m", message, work.tree)
+    refs.run("update-ref", branch, commit)
+
+
+def _snapshot(refs: Git, record: Record, head: str) -> tuple[str, list[str]]:
+    path, folder = Path(record.path), record.git_folder()
+    with refs.on_files(path) as files:
+        if folder and (folder / "index").is_file():
+            shutil.copy2(folder / "index", files.folder / "index")  # it knows which files need not be read
+        if files.attempt("read-tree", "--reset", "-i", head).returncode:
+            (files.folder / "index").unlink(missing_ok=True)
+            files.run("read-tree", head)
+        staged = [] if folder is None else _staged(files, folder / "index", head)
+        found = files.names("ls-files", "-z", "--others", "--exclude-standard", "--modified")
+        files.add([name for name in (*found, *staged) if not name.endswith("/") and name not in record.copied])
+        nested = [name for name in found if name.endswith("/")]
+        nested += [f"{name}/" for name, entry in _index(files).items() if entry.mode == _SUBMODULE]
+        tree = files.text("write-tree")
+    edited = [
+        name
+        for name, digest in record.copied.items()
+        if digest_of(path / name) not in ("", digest, digest_of(Path(record.repository, name)))
+    ]
+    return tree, [*edited, *(name for name in nested if (path / name).is_dir() and any((path / name).iterdir()))]
+
+
+def _staged(files: Git, index: Path, head: str) -> list[str]:
+    """A file that was added by force is work, though it is ignored."""
+    own = Git(files.program, files.cwd, {**files.variables, "GIT_INDEX_FILE": str(index)})
+    listed = own.attempt("diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", head).stdout
+    return [os.fsdecode(name) for name in listed.split(b"\0") if name]
+
+
+def _merge(
+    files: Git, changes: Mapping[str, Change], since: Mapping[str, Change] | None
+) -> tuple[dict[str, Change], list[str]]:
+    wanted = {**(since or {}), **changes}
+    blocked = {name for name in wanted if _is_blocked(files.cwd, name, wanted)}
+    files.add([name for name in wanted if name not in blocked and _is_file(files.cwd / name)])
+    present = _index(files)
+    pending: dict[str, Change] = {}
+    for name, (old, new) in wanted.items():
+        ours = present.get(name)
+        if since is not None and name in changes and ours != old:  # the two have the last apply in common
+            old = since[name][0] if name in since else new
+        if name in blocked or new in (ours, old):
+            continue
+        merged = new if ours == old else _merge_file(files, old, ours, new)
+        if (merged is None and ours != old) or any(entry and entry.mode == _SUBMODULE for entry in (old, new)):
+            blocked.add(name)
+        elif merged != ours:
+            pending[name] = (ours, merged)
+    return pending, sorted(name for name in blocked if wanted[name][1] or present.get(name))
+
+
+def _is_file(path: Path) -> bool:
+    return path.is_symlink() or (path.is_file() and path.parent.resolve() == path.parent)
+
+
+def _is_blocked(top: Path, name: str, wanted: Mapping[str, Change]) -> bool:
+    """Whether something that the work does not replace is in the way of this file."""
+    if (path := top / name).is_dir() and not path.is_symlink():
+        return any(_is_file(inner) and str(inner.relative_to(top)) not in wanted for inner in path.rglob("*"))
+    return any(_is_file(top / above) and str(above) not in wanted for above in Path(name).parents[:-1])
+
+
+def _merge_file(files: Git, old: Entry | None, ours: Entry | None, new: Entry | None) -> Entry | None:
+    if not (old and ours and new and all(entry.mode in _FILES for entry in (old, ours, new))):
+        return None
+    sides = [files.folder / name for name in ("ours", "old", "new")]
+    for side, entry in zip(sides, (ours, old, new), strict=True):
+        side.write_bytes(files.run("cat-file", "blob", entry.name))
+    if (merged := files.attempt("merge-file", "--stdout", *sides)).returncode:
+        return None
+    name = files.text("hash-object", "-w", "--stdin", given=merged.stdout)
+    return Entry(ours.mode if new.mode == old.mode else new.mode, name)
+
+
+def _differences(files: Git, old: str, new: str) -> dict[str, Change]:
+    def entry(mode: str, name: str) -> Entry | None:
+        return Entry(int(mode, 8), name) if int(mode, 8) else None
+
+    fields = files.names("diff-tree", "-r", "-z", "--no-renames", old, new)
+    rows = zip((row[1:].split() for row in fields[::2]), fields[1::2], strict=True)
+    return {name: (entry(row[0], row[2]), entry(row[1], row[3])) for row, name in rows}
+
+
+def _index(files: Git) -> dict[str, Entry]:
+    rows = (row.partition("\t") for row in files.names("ls-files", "-z", "--stage"))
+    return {name: Entry(int(about.split()[0], 8), about.split()[1]) for about, _, name in rows}
+
+
+def _tree(files: Git, entries: Mapping[str, Entry | None]) -> str:
+    """Leaves it in the index."""
+    files.run("read-tree", "--empty")
+    rows = (f"{entry.mode:o} {entry.name}\t{name}\0" for name, entry in entries.items() if entry)
+    files.run("update-index", "-z", "--index-info", given=os.fsencode("".join(rows)))
+    return files.text("write-tree")

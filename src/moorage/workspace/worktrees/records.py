@@ -1,0 +1,37 @@
+"""What the host knows of a worktree. It lies beside the worktree, where no sandboxed command can write."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    """`repository` is the checkout that it was made from, and `shared` that one's common git folder.
+
+    `copied` has a digest of each file that was copied in. `applied` is the tree that was last applied. `setup` is a
+    command that has yet to finish, and `setup_by` the session that has taken it on.
+    """
+
+    id: str
+    path: str
+    cwd: str
+    branch: str
+    repository: str
+    shared: str
+    base: str
+    created_at: float
+    stage: Literal["making", "ready", "removing"] = "making"
+    copied: dict[str, str] = {}
+    applied: str | None = None
+    setup: str | None = None
+    setup_by: str | None = None
+
+    def git_folder(self) -> Path | None:
+        """Found from the repository's side, since the pointer in the worktree is within a command's reach."""
+        for pointer in Path(self.shared).glob("worktrees/*/gitdir"):
+            if (pointer.parent / pointer.read_text(errors="surrogateescape").strip()).resolve() == Path(
+                self.path, ".git"
+            ):
+                return pointer.parent
+        return None
