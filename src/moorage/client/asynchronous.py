@@ -18,7 +18,7 @@ from moorage.client.conversation import (
     Position,
     decode_result,
 )
-from moorage.client.retrying import RETRY_SECONDS, Patience, was_stopped
+from moorage.client.retrying import RETRY_SECONDS, Patience
 from moorage.core.errors import MoorageError
 from moorage.core.snapshot import Snapshot
 from moorage.protocol.base import Operation
@@ -114,12 +114,21 @@ class Subscription:
 
 
 class Client:
-    """Connects on first use, and again whenever the host has gone. With `start`, it starts a host if need be."""
+    """Connects on first use, and again whenever the host has gone. With `start`, it starts a host if need be.
 
-    def __init__(self, root: launch.RootLike = None, *, start: bool = True, surface: str = "python") -> None:
-        self._root = launch.as_root(root)
-        self._start = start
-        self._surface = surface
+    `root` is a root's folder, or a gateway's URL. Its `token` defaults to the one that `moorage connect` kept.
+    """
+
+    def __init__(
+        self,
+        root: launch.RootLike | launch.Local = None,
+        *,
+        start: bool = True,
+        surface: str = "python",
+        token: str | None = None,
+    ) -> None:
+        self._host = launch.destination(root, surface, start=start, token=token)
+        self.url = self._host.url  # None for a host on this machine
         self._link: _Link | None = None
         self._connecting = asyncio.Lock()
         self._is_closed = False
@@ -181,25 +190,23 @@ class Client:
             except MoorageError as error:
                 if error.code not in PASSING:
                     raise
-            while not insist and not self._is_closed and was_stopped(self._root):  # noqa: ASYNC110
+            while not insist and not self._is_closed and self._host.was_stopped():  # noqa: ASYNC110
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _request(self, operation: Operation[R]) -> tuple[_Link, Pending]:
         patience = Patience(operation.operation)
         while True:
-            link = await self._connect(operation.operation)
             try:
+                link = await self._connect(operation.operation)
                 return link, await link.request(operation)
             except MoorageError as error:
-                await asyncio.sleep(patience.delay_after(error))
+                await asyncio.sleep(patience.delay_after(error, was_connected=self._link is not None))
 
     async def _connect(self, operation: str) -> _Link:
         async with self._connecting:
             if self._is_closed:
                 raise MoorageError("client_closed", "This client has been closed.")
             if self._link is None or self._link.conversation.is_closed:
-                connection = await asyncio.to_thread(
-                    launch.connect, self._root, self._surface, start=self._start, operation=operation
-                )
+                connection = await asyncio.to_thread(self._host.connect, operation)
                 _, self._link = await asyncio.get_running_loop().create_unix_connection(_Link, sock=connection)
             return self._link

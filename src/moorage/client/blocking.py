@@ -20,7 +20,7 @@ from moorage.client.conversation import (
     Position,
     decode_result,
 )
-from moorage.client.retrying import RETRY_SECONDS, Patience, was_stopped
+from moorage.client.retrying import RETRY_SECONDS, Patience
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.protocol.base import Operation
@@ -32,13 +32,23 @@ R = TypeVar("R")
 
 
 class BlockingClient:
-    """Connects on first use, and again whenever the host has gone. With `start`, it starts a host if need be."""
+    """Connects on first use, and again whenever the host has gone. With `start`, it starts a host if need be.
 
-    def __init__(self, root: launch.RootLike = None, *, start: bool = True, surface: str = "python") -> None:
-        self._root = launch.as_root(root)
-        self._start = start
-        self._surface = surface
+    `root` is a root's folder, or a gateway's URL. Its `token` defaults to the one that `moorage connect` kept.
+    """
+
+    def __init__(
+        self,
+        root: launch.RootLike | launch.Local = None,
+        *,
+        start: bool = True,
+        surface: str = "python",
+        token: str | None = None,
+    ) -> None:
+        self._host = launch.destination(root, surface, start=start, token=token)
+        self.url = self._host.url  # None for a host on this machine
         self._link: tuple[socket.socket, Conversation] | None = None
+        self._was_connected = False
 
     def __enter__(self) -> Self:
         return self
@@ -100,25 +110,28 @@ class BlockingClient:
                     raise
             finally:
                 conversation.unsubscribe(inbox)
-            while not insist and was_stopped(self._root):
+            while not insist and self._host.was_stopped():
                 time.sleep(RETRY_SECONDS)
 
     def _request(self, name: str, given: object) -> Pending:
         patience = Patience(name)
         while True:
-            if self._link is None or self._link[1].is_closed:
-                self.close()
-                connection = launch.connect(self._root, self._surface, start=self._start, operation=name)
-                connection.setblocking(False)
-                self._link = (connection, Conversation())
-            pending = self._link[1].request(name, given)
-            while pending.response is None:
-                self._pump()
             try:
+                pending = self._connect(name).request(name, given)
+                while pending.response is None:
+                    self._pump()
                 pending.raw_result()
                 return pending
             except MoorageError as error:
-                time.sleep(patience.delay_after(error))
+                time.sleep(patience.delay_after(error, was_connected=self._was_connected))
+
+    def _connect(self, operation: str) -> Conversation:
+        if self._link is None or self._link[1].is_closed:
+            self.close()
+            connection = self._host.connect(operation)
+            connection.setblocking(False)
+            self._link, self._was_connected = (connection, Conversation()), True
+        return self._link[1]
 
     def _pump(self) -> None:
         assert self._link is not None

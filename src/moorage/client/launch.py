@@ -4,12 +4,13 @@ The client takes the root's lock itself and hands it to the host that it starts.
 that start at once, one starts a host, and the others wait for it.
 """
 
+import contextlib
 import os
 import socket
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -27,6 +28,7 @@ MAX_DEATHS_AT_START = 10
 MAX_HANDSHAKE_BYTES = 1 << 16
 
 RootLike = Root | str | os.PathLike[str] | None
+Greeted = tuple[socket.socket, frames.Accepted | frames.Incompatible]
 
 
 def local_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -38,37 +40,97 @@ def as_root(root: RootLike) -> Root:
     return root if isinstance(root, Root) else Root.from_environment() if root is None else Root(Path(root))
 
 
-def connect(root: Root, surface: str, *, start: bool, operation: str) -> socket.socket:
-    """A socket on which the handshake is done, and on which `operation` can be sent."""
-    any_version = not start and operation in (HostStatus.operation, HostStop.operation)
-    deadline, deaths = time.monotonic() + PATIENCE_SECONDS, 0
-    asked_to_stop: set[str] = set()
-    while time.monotonic() < deadline:
-        if greeted := _greet(root, surface):
-            connection, reply = greeted
-            replacement = _replacement(reply)
-            can_talk = isinstance(reply, frames.Accepted) and reply.compatibility_epoch >= frames.COMPATIBILITY_EPOCH
-            if any_version or replacement is None or (can_talk and not start):
-                return connection
-            with connection:
-                if replacement != "handover" or not start:
-                    raise _incompatible(replacement)
-                if reply.host_epoch not in asked_to_stop:
-                    asked_to_stop.add(reply.host_epoch)
-                    _ask_to_stop(connection)
-        elif not start and not is_locked(root.host_lock):
-            raise MoorageError("host_not_running", f"No host is running for {root.path}.")
-        elif start and (started := start_host(root)) is not None:
-            deaths += not started
-            if deaths >= MAX_DEATHS_AT_START:
-                raise MoorageError("host_failed", f"The host dies as it starts. See {root.logs}.")
-            continue
-        time.sleep(POLL_SECONDS)
-    raise MoorageError(
-        "host_unresponsive",
-        f"The host of {root.path} has not answered for {PATIENCE_SECONDS} s. "
-        f"Its pid is in {root.host_lock}; killing it loses no work.",
-    )
+class Destination(Protocol):
+    """Where a client's host is: on this machine, or behind a gateway."""
+
+    @property
+    def url(self) -> str | None: ...
+
+    def connect(self, operation: str) -> socket.socket:
+        """A socket on which the handshake is done, and on which `operation` can be sent."""
+
+    def was_stopped(self) -> bool: ...
+
+
+def destination(place: "RootLike | Local", surface: str, *, start: bool, token: str | None) -> Destination:
+    if isinstance(place, str) and "://" in place:
+        from moorage.client.remote import Remote
+
+        return Remote(place, surface, token)
+    return place if isinstance(place, Local) else Local(as_root(place), surface, start=start)
+
+
+class Local(msgspec.Struct, frozen=True):
+    """With a `caller`, the host holds each connection to that caller's ceiling."""
+
+    root: Root
+    surface: str
+    start: bool = True
+    caller: frames.Caller | None = None
+    environment: dict[str, str] | None = None
+
+    @property
+    def url(self) -> None:
+        return None
+
+    def was_stopped(self) -> bool:
+        """A host that is stopped takes its registration with it. One that dies leaves it behind."""
+        return not self.root.registration.exists()
+
+    def connect(self, operation: str) -> socket.socket:
+        return self.shake_hands(operation)[0]
+
+    def shake_hands(self, operation: str = "") -> Greeted:
+        connection, reply = self._reach(operation)
+        # A host that is too old to know of callers would serve this one as the owner.
+        if self.caller and not (isinstance(reply, frames.Accepted) and reply.caller == self.caller):
+            connection.close()
+            raise _incompatible("handover")
+        return connection, reply
+
+    def _reach(self, operation: str) -> Greeted:
+        root, start = self.root, self.start
+        any_version = not start and operation in (HostStatus.operation, HostStop.operation)
+        deadline, deaths = time.monotonic() + PATIENCE_SECONDS, 0
+        asked_to_stop: set[str] = set()
+        while time.monotonic() < deadline:
+            if greeted := self._greet():
+                connection, reply = greeted
+                replacement = _replacement(reply)
+                can_talk = (
+                    isinstance(reply, frames.Accepted) and reply.compatibility_epoch >= frames.COMPATIBILITY_EPOCH
+                )
+                if any_version or replacement is None or (can_talk and not start):
+                    return greeted
+                with connection:
+                    if replacement != "handover" or not start:
+                        raise _incompatible(replacement)
+                    if reply.host_epoch not in asked_to_stop:
+                        asked_to_stop.add(reply.host_epoch)
+                        _ask_to_stop(connection)
+            elif not start and not is_locked(root.host_lock):
+                raise MoorageError("host_not_running", f"No host is running for {root.path}.")
+            elif start and (started := start_host(root)) is not None:
+                deaths += not started
+                if deaths >= MAX_DEATHS_AT_START:
+                    raise MoorageError("host_failed", f"The host dies as it starts. See {root.logs}.")
+                continue
+            time.sleep(POLL_SECONDS)
+        raise MoorageError(
+            "host_unresponsive",
+            f"The host of {root.path} has not answered for {PATIENCE_SECONDS} s. "
+            f"Its pid is in {root.host_lock}; killing it loses no work.",
+        )
+
+    def _greet(self) -> Greeted | None:
+        connection = socket.socket(socket.AF_UNIX)
+        with contextlib.suppress(OSError, ValueError):
+            connection.settimeout(ANSWER_SECONDS)
+            connection.connect(str(_registration(self.root).get("endpoint") or self.root.socket("host")))
+            if reply := exchange_hellos(connection, self.surface, self.caller, self.environment):
+                return connection, reply
+        connection.close()
+        return None
 
 
 def wait_for_exit(root: Root, host_epoch: str) -> None:
@@ -86,18 +148,28 @@ def _registration(root: Root) -> dict[str, Any]:
         return {}
 
 
-def _greet(root: Root, surface: str) -> tuple[socket.socket, frames.Accepted | frames.Incompatible] | None:
-    connection = socket.socket(socket.AF_UNIX)
+def exchange_hellos(
+    connection: socket.socket,
+    surface: str,
+    caller: frames.Caller | None = None,
+    environment: dict[str, str] | None = None,
+) -> frames.Accepted | frames.Incompatible | None:
+    """None if no host answered."""
+    hello = frames.Hello(
+        protocol_min=frames.PROTOCOL_MIN,
+        protocol_max=frames.PROTOCOL_MAX,
+        surface=surface,
+        caller=caller,
+        environment=environment,
+    )
     try:
         connection.settimeout(ANSWER_SECONDS)
-        connection.connect(str(_registration(root).get("endpoint") or root.socket("host")))
-        hello = frames.Hello(protocol_min=frames.PROTOCOL_MIN, protocol_max=frames.PROTOCOL_MAX, surface=surface)
+        reply: frames.Accepted | frames.Incompatible
         reply = msgspec.json.decode(_exchange(connection, hello), type=frames.Accepted | frames.Incompatible)
         connection.settimeout(None)
     except (OSError, ValueError, msgspec.DecodeError):
-        connection.close()
         return None
-    return connection, reply
+    return reply
 
 
 def _exchange(connection: socket.socket, frame: object) -> bytes:

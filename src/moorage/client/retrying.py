@@ -3,13 +3,14 @@
 import time
 
 from moorage.core.errors import MoorageError
-from moorage.protocol.operations import HostStop
-from moorage.root import Root
+from moorage.protocol.operations import HostStop, SubscriptionOpen
 
 RETRY_SECONDS = 0.05
 MAX_DRAIN_WAIT_SECONDS = 60
 MAX_QUICK_LOSSES = 20
 QUICK_SECONDS = 5
+REDIAL_SECONDS = 1
+MAX_OUTAGE_SECONDS = 120  # a follower waits for ever
 
 
 class Patience:
@@ -17,12 +18,18 @@ class Patience:
 
     def __init__(self, operation: str) -> None:
         self._operation = operation
+        self._outage_began: float | None = None
         self._began = self._last_loss = time.monotonic()
         self._losses = 0
 
-    def delay_after(self, error: MoorageError) -> float:
+    def delay_after(self, error: MoorageError, *, was_connected: bool) -> float:
         """Seconds to wait before the next try. Raises `error` if there should be none."""
         now = time.monotonic()
+        if error.code == "unreachable" and was_connected:  # an address that never worked is more likely a mistake
+            self._outage_began = self._outage_began or now
+            if now - self._outage_began < MAX_OUTAGE_SECONDS or self._operation == SubscriptionOpen.operation:
+                return REDIAL_SECONDS
+        self._outage_began = None
         if error.code == "host_draining" and now - self._began < MAX_DRAIN_WAIT_SECONDS:
             return RETRY_SECONDS
         self._losses = self._losses + 1 if now - self._last_loss < QUICK_SECONDS else 1
@@ -31,8 +38,3 @@ class Patience:
         if error.code == "connection_closed" and is_safe and self._losses <= MAX_QUICK_LOSSES:
             return 0
         raise error
-
-
-def was_stopped(root: Root) -> bool:
-    """A host that is stopped takes its registration with it. One that dies leaves it behind."""
-    return not root.registration.exists()

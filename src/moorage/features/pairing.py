@@ -1,5 +1,180 @@
-from moorage.runtime.feature import Feature
+"""Pairing codes, and the credentials that they are exchanged for.
+
+Only hashes are kept, in one file with the secrets, so that restoring a backup of the log revives nothing. A change is
+on disk before it is in memory, and spending a code is the same write that makes its pairing.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import secrets
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.values import Mode
+from moorage.protocol import pairing as op
+from moorage.protocol.base import Done
+from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.session import Ticket
+from moorage.store.database import StoreError
+from moorage.store.disk import replace_file
+
+if TYPE_CHECKING:
+    from moorage.runtime.services import Services
+    from moorage.runtime.sessions import Sessions
+
+ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"  # Crockford's: five bits a letter, and none that looks like another
+CODE_LETTERS = 16
+MAX_OPEN_CODES = 32
+MAX_PAIRINGS = 1000
+EXPIRY_POLL_SECONDS = 60  # a timer stands still while the machine sleeps
+
+_LOOKALIKES = str.maketrans("OIL", "011")
+
+
+class _Code(Struct, frozen=True):
+    access: Mode
+    expires_at: float
+    seconds: float
+
+
+class _Book(Struct):
+    """Each entry is under the hash of its code or token."""
+
+    codes: dict[str, _Code] = {}
+    pairings: dict[str, op.PairingInfo] = {}
 
 
 class Pairing(Feature):
-    pass
+    def __init__(self, services: "Services", sessions: "Sessions") -> None:
+        super().__init__(services, sessions)
+        self._file = services.root.secrets / "pairings.json"
+        self._book: _Book | None = None
+        self._writing = asyncio.Lock()
+        self._changed = asyncio.Event()
+
+    def handlers(self) -> Handlers:
+        return {
+            op.PairingBegin: self._begin,
+            op.PairingFinish: self._finish,
+            op.PairingCheck: self._check,
+            op.PairingList: self._list,
+            op.PairingRevoke: self._revoke,
+        }
+
+    async def find(self, pairing_id: str) -> op.PairingInfo:
+        return _required(next((p for p in (await self._current()).pairings.values() if p.id == pairing_id), None))
+
+    async def until_ended(self, pairing_id: str) -> None:
+        with contextlib.suppress(MoorageError):
+            while True:
+                changed = self._changed
+                left = (await self.find(pairing_id)).expires_at - self.services.clock.now()
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), min(left, EXPIRY_POLL_SECONDS))
+
+    async def _begin(self, request: op.PairingBegin) -> op.PairingCode:
+        letters = "".join(secrets.choice(ALPHABET) for _ in range(CODE_LETTERS))
+        made = _Code(request.mode, self.services.clock.now() + op.CODE_SECONDS, request.seconds)
+        async with self._editing() as book:
+            book.codes = dict([*book.codes.items(), (_hash(letters), made)][-MAX_OPEN_CODES:])
+        code = "-".join(letters[start : start + 4] for start in range(0, CODE_LETTERS, 4))
+        return op.PairingCode(code=code, access=made.access, expires_at=made.expires_at)
+
+    async def _finish(self, request: op.PairingFinish) -> op.PairingInfo:
+        letters = "".join(filter(str.isalnum, request.code)).upper().translate(_LOOKALIKES)
+        async with self._editing() as book:
+            if made := book.pairings.get(_hash(request.token)):
+                return made
+            if (code := book.codes.pop(_hash(letters), None)) is None:
+                raise MoorageError(
+                    "invalid_code", "That code is wrong, used or expired. `moorage pair` gives a new one."
+                )
+            if len(book.pairings) >= MAX_PAIRINGS:
+                message = f"There are {MAX_PAIRINGS} pairings already. `moorage pair revoke` ends one."
+                raise MoorageError("too_many_pairings", message)
+            now = self.services.clock.now()
+            made = book.pairings[_hash(request.token)] = op.PairingInfo(
+                id=new_id(12),
+                label=request.label,
+                kind=request.kind,
+                access=code.access,
+                created_at=now,
+                expires_at=now + code.seconds,
+            )
+        return made
+
+    async def _check(self, request: op.PairingCheck) -> op.PairingInfo:
+        return _required((await self._current()).pairings.get(_hash(request.token)))
+
+    async def _list(self, _: op.PairingList) -> op.Pairings:
+        return op.Pairings(pairings=tuple((await self._current()).pairings.values()))
+
+    async def _revoke(self, request: op.PairingRevoke, ticket: Ticket) -> Done:
+        start = request.pairing_id
+        async with self._editing() as book:
+            found = [key for key, pairing in book.pairings.items() if pairing.id.startswith((start or "").lower())]
+            if start is None:
+                book.codes = {}
+            elif len(found) != 1:
+                code, problem = ("ambiguous", "More than one") if found else ("not_found", "No")
+                raise MoorageError(code, f"{problem} pairing's id starts with {start}. See `moorage pair list`.")
+            for key in found:
+                del book.pairings[key]
+        await self.services.log.keep_receipt(ticket.receipt(Done()))
+        return Done()
+
+    async def _current(self) -> _Book:
+        """A copy, without what has expired."""
+        if self._book is None:
+            loaded = await asyncio.to_thread(self._read)
+            self._book = self._book or loaded
+        now = self.services.clock.now()
+        return _Book(
+            {key: code for key, code in self._book.codes.items() if code.expires_at > now},
+            {key: pairing for key, pairing in self._book.pairings.items() if pairing.expires_at > now},
+        )
+
+    def _read(self) -> _Book:
+        try:
+            return msgspec.json.decode(self._file.read_bytes(), type=_Book)
+        except FileNotFoundError:
+            return _Book()
+        except (OSError, ValueError, msgspec.DecodeError):
+            message = "The root's secrets/pairings.json cannot be read. Remove it, and pair each device again."
+            raise MoorageError("damaged", message) from None
+
+    @contextlib.asynccontextmanager
+    async def _editing(self) -> AsyncIterator[_Book]:
+        async with self._writing:
+            yield (book := await self._current())
+            writing = asyncio.ensure_future(self._write(book))
+            try:
+                await asyncio.shield(writing)
+            finally:  # a caller that leaves must not free the lock under a write that goes on
+                await asyncio.wait([writing])
+
+    async def _write(self, book: _Book) -> None:
+        try:
+            await asyncio.to_thread(replace_file, self._file, msgspec.json.encode(book))
+        except OSError as error:
+            raise StoreError(self._file, error) from None
+        self._book = book
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+def _hash(secret: str) -> str:
+    """Codes and tokens are random and long, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def _required(pairing: op.PairingInfo | None) -> op.PairingInfo:
+    if pairing is None:
+        raise MoorageError("unauthorized", "This pairing has expired or was revoked. `moorage pair` gives a new code.")
+    return pairing

@@ -1,5 +1,160 @@
-from moorage.runtime.feature import Feature
+"""Secret requests: a person types a value, and the agent gets only the name of a variable.
+
+A value is on disk, with the root's secrets, before its interaction is closed. It never enters the log. It serves its
+session and that session's child agents, and goes when the session is deleted.
+"""
+
+import asyncio
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.state import State
+from moorage.core.text import one_line
+from moorage.core.values import Answer
+from moorage.protocol.base import Done
+from moorage.protocol.secrets import MIN_SECRET_CHARACTERS, SecretProvide
+from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.session import Session, Ticket
+from moorage.store.database import StoreError
+from moorage.store.disk import replace_file
+from moorage.tools.base import AnyTool, Call, NoIntent, Plan, Result, Tool
+from moorage.workspace.errors import Problem
+
+KIND = "secret"
+PREFIX = "MOORAGE_SECRET_"
+MAX_SECRETS = 50
+MAX_NAME_CHARACTERS = 40
+
+
+class _Given(Struct, frozen=True):
+    name: str
+    value: str
+    interaction_id: str
+    call_id: str | None
+
+
+class RequestArguments(Struct, frozen=True):
+    label: Annotated[str, Meta(min_length=1, max_length=200, description='What it is, such as "npm token"')]
+    reason: Annotated[str, Meta(max_length=2000, description="What you will use it for")] = ""
+
+
+class SecretRequest(Tool[RequestArguments, NoIntent]):
+    name = "secret_request"
+    description = (
+        "Ask the user for a password, token or key. You never see it: you get a variable's name for use in commands."
+    )
+    group = "machines"
+
+    def __init__(self, secrets: "Secrets") -> None:
+        self._secrets = secrets
+
+    async def prepare(self, arguments: RequestArguments, call: Call) -> Plan[NoIntent]:
+        if call.answer is None and len(call.variables) >= MAX_SECRETS:
+            raise Problem(f"this session has {MAX_SECRETS} secrets already")
+        return Plan(title=one_line(arguments.label, 200), intent=NoIntent(), asks=KIND, detail=arguments.reason)
+
+    async def run(self, arguments: RequestArguments, intent: NoIntent, call: Call) -> Result:
+        (await self._secrets.sessions.open(call.session_id)).reread_secrets()
+        for given in await self._secrets.given_to(call.session_id):
+            if given.call_id == call.id:
+                return Result(
+                    f"The user gave it. A Bash command that names ${given.name} gets it in its environment, as in "
+                    f'`TOKEN="${given.name}" program`. It is masked in output. Do not print it or write it to a file.'
+                )
+        raise Problem("the value is no longer stored. Ask for it again")
 
 
 class Secrets(Feature):
-    pass
+    def tools(self) -> Sequence[AnyTool]:
+        return [SecretRequest(self)]
+
+    def handlers(self) -> Handlers:
+        return {SecretProvide: self._provide}
+
+    async def variables(self, session: Session) -> Mapping[str, str]:
+        line, parent_id = [session.state.id], session.state.parent_id
+        while parent_id and await self.services.index.has(parent_id):
+            line.insert(0, parent_id)
+            parent_id = (await self.services.index.find(parent_id)).parent_id
+        return {given.name: given.value for session_id in line for given in await self.given_to(session_id)}
+
+    async def before_call(self, session: Session, call: Call, plan: Plan[Any]) -> str | None:
+        """An edit stores the file's old and new content."""
+        if any(value.encode() in blob for value in call.variables.values() for blob in plan.blobs):
+            return "That file holds a secret, which must not be stored. Change it with a command."
+        return None
+
+    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+        """Keeps a client that knows nothing of secrets from logging one as the words of an answer."""
+        if isinstance(event, ev.InteractionClosed) and event.answer:
+            asked = session.state.interactions.get(event.interaction_id)
+            if asked and asked.kind == KIND:
+                is_given = any(given.interaction_id == asked.id for given in await self.given_to(session.state.id))
+                if event.answer.message or event.answer.answers or (event.answer.allow and not is_given):
+                    how = f"Give it with `moorage answer {asked.id} -`, or decline with no message."
+                    raise MoorageError("invalid_request", f"{asked.id} asks for a secret. {how}")
+        return ()
+
+    async def forget(self, session_id: str) -> None:
+        await asyncio.to_thread(self._file(session_id).unlink, missing_ok=True)
+
+    async def given_to(self, session_id: str) -> list[_Given]:
+        try:
+            return msgspec.json.decode(await asyncio.to_thread(self._file(session_id).read_bytes), type=list[_Given])
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError, msgspec.DecodeError):
+            raise MoorageError("damaged", f"{self._file(session_id)} cannot be read. Remove it.") from None
+
+    async def _provide(self, request: SecretProvide) -> Done:
+        key, value = request.interaction_id, request.value.lstrip("\ufeff").replace("\r\n", "\n").strip()
+        if len(value) < MIN_SECRET_CHARACTERS or "\0" in value:
+            raise MoorageError("invalid_request", f"A secret needs {MIN_SECRET_CHARACTERS} characters, and no NUL.")
+        session = await self.sessions.open(await self.services.index.session_of_interaction(key))
+
+        async def keep(state: State) -> tuple[list[ev.Event], Done]:
+            kept, asked = await self.given_to(state.id), state.interactions.get(key)
+            if asked is None:
+                if any((given.interaction_id, given.value) == (key, value) for given in kept):
+                    return [], Done()
+                raise MoorageError("already_answered", f"{key} was answered or cancelled already.")
+            if asked.kind != KIND:
+                raise MoorageError("invalid_request", f"{key} does not ask for a secret.")
+            taken = {*await session.variables(), *(given.name for given in kept)}
+            kept = [given for given in kept if given.interaction_id != key]  # from a host that died before its commit
+            await self._save(state.id, [*kept, _Given(_name(asked.title, taken), value, key, asked.call_id)])
+            session.reread_secrets()
+            return [ev.InteractionClosed(interaction_id=key, answer=Answer(allow=True))], Done()
+
+        async def provide() -> Done:
+            with self.services.activity.busy():
+                return await session.slow_command(Ticket(new_id(), b""), keep)
+
+        return await asyncio.shield(provide())
+
+    async def _save(self, session_id: str, given: list[_Given]) -> None:
+        file = self._file(session_id)
+        try:
+            await asyncio.to_thread(file.parent.mkdir, mode=0o700, exist_ok=True)
+            await asyncio.to_thread(replace_file, file, msgspec.json.encode(given))
+        except OSError as error:
+            raise StoreError(file, error) from None
+
+    def _file(self, session_id: str) -> Path:
+        return self.services.root.secrets / "given" / f"{session_id}.json"
+
+
+def _name(label: str, taken: set[str]) -> str:
+    """A second value under one label gets a name of its own, so that the first stays masked."""
+    stem = PREFIX + ("_".join(re.findall(r"[A-Z0-9]+", label.upper()))[:MAX_NAME_CHARACTERS] or "VALUE")
+    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)

@@ -1,19 +1,188 @@
-"""What a remote caller may do."""
+"""What a remote caller may do. Every operation comes through `admit`, and one that fits no rule here is refused.
 
-from typing import Any
+The rules go by an operation's class and by the names of its fields, so a new operation is covered as it is declared.
+Whatever was checked is pinned in the operation that goes on: a session's whole id, a real folder, a mode.
+"""
 
+import asyncio
+import os
+from pathlib import Path
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from moorage import protocol as op
 from moorage.core.errors import MoorageError
+from moorage.core.values import MODES, Mode
+from moorage.features.automations import Automations
+from moorage.features.pairing import Pairing
 from moorage.host.engine import Engine
-from moorage.protocol.base import Operation
 from moorage.protocol.frames import Caller, Hello
+from moorage.protocol.pairing import UNPAIRED
+from moorage.runtime.session import Session
+from moorage.runtime.settings import real_folder
+
+Operation = op.Operation[Any]
+
+_TARGETS = ("session_id", "interaction_id", "automation_id", "cwd")
+
+# A workspace is writable. What is written in these would later run outside the sandbox.
+_SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/var/spool")
+_PROGRAMS = tuple(f"{top}/{name}" for top in ("/usr", "/usr/local", "/opt/homebrew") for name in ("bin", "lib", "sbin"))
+_PERSONAL = ("~/bin", "~/Library")
 
 
-async def admit(engine: Engine, hello: Hello, operation: Operation[Any]) -> Operation[Any]:
+async def admit(engine: Engine, hello: Hello, operation: Operation) -> Operation:
     """The operation as it is to be performed for this connection."""
-    if hello.caller:
-        raise MoorageError("forbidden", "This host takes no remote callers.")
-    return operation
+    if (caller := hello.caller) is None:
+        return operation
+    if not caller.id.startswith(UNPAIRED):
+        await engine.services.feature(Pairing).find(caller.id)
+    if hasattr(operation, "environment"):  # never the caller's: a session keeps its own, and new work has the gateway's
+        operation = replace(
+            operation, environment=None if getattr(operation, "session_id", None) else hello.environment
+        )
+    ceiling = _Ceiling(engine, caller.access, operation.operation)
+    match operation.access:
+        case "read":
+            return operation
+        case "owner":
+            ceiling.require("full", operation.operation)
+            return operation
+        case "drive":
+            return operation if caller.access == "full" else await ceiling.narrow(operation)
+        case "local" | None:
+            raise MoorageError("forbidden", f"{operation.operation} works only on the host's own machine.")
 
 
 async def until_revoked(engine: Engine, caller: Caller) -> None:
     """Returns once the caller's credential is no longer good."""
+    if caller.id.startswith(UNPAIRED):
+        await asyncio.Event().wait()
+    await engine.services.feature(Pairing).until_ended(caller.id)
+
+
+class _Ceiling:
+    def __init__(self, engine: Engine, access: Mode, name: str) -> None:
+        self._engine, self._services, self._access, self._name = engine, engine.services, access, name
+
+    def require(self, mode: Mode, what: str) -> None:
+        if MODES.index(mode) > MODES.index(self._access):
+            self._refuse(f"{what} needs {mode} access", mode)
+
+    def _refuse(self, why: str, enough: Mode) -> NoReturn:
+        how = f"Do it on the host's machine, or pair with `moorage pair --access {enough}`."
+        raise MoorageError("forbidden", f"{why}, and this caller has {self._access}. {how}")
+
+    async def narrow(self, operation: Any) -> Operation:
+        if self._access == "read-only":
+            self._refuse(f"{self._name} needs access that does more than read", "auto")
+        if not any(getattr(operation, field, None) is not None for field in _TARGETS):
+            self.require("full", self._name)
+        if mode := getattr(operation, "mode", None):
+            self.require(mode, f"Work in {mode} mode")
+        if getattr(operation, "add_dirs", None):
+            self.require("full", "Opening a further folder")
+        if getattr(operation, "engine", None) is not None:
+            self.require("full", "An outside agent has no sandbox, so it")
+        try:
+            return await self._pinned(operation)
+        except MoorageError as error:
+            is_spent = isinstance(operation, op.Command) and error.code in ("not_found", "already_answered")
+            if not (is_spent and await self._services.log.receipt(operation.command_id)):
+                raise
+        retried: Operation = operation
+        return retried  # its target is gone because it has run, so it can only be given its first result
+
+    async def _pinned(self, operation: Any) -> Operation:
+        pins: dict[str, str] = {}
+        if (session_id := getattr(operation, "session_id", None)) is not None:
+            pins["session_id"] = await self._session(session_id)
+            await self._command(operation, pins["session_id"])
+        if (interaction_id := getattr(operation, "interaction_id", None)) is not None:
+            await self._interaction(interaction_id, getattr(operation, "answer", None))
+        if (automation_id := getattr(operation, "automation_id", None)) is not None:
+            pins["automation_id"] = await self._automation(automation_id)
+        if (cwd := getattr(operation, "cwd", None)) is not None:
+            pins["cwd"] = await self._folder(cwd)
+            if session_id is None and getattr(operation, "mode", "") is None:
+                usual = (await self._services.connections(operation.environment, pins["cwd"])).config.mode
+                pins["mode"] = min(usual, self._access, key=MODES.index)
+        pinned: Operation = replace(operation, **pins)
+        return pinned
+
+    async def _session(self, name: str) -> str:
+        """What a child agent says goes to its parent, so to drive one is to drive them all."""
+        found = info = await self._services.index.find(name)
+        while True:
+            self.require(info.mode, f"Session {info.id} is in {info.mode} mode, so it")
+            if not info.reason and (await self._engine.sessions.open(info.id)).state.settings.engine:
+                self.require("full", f"Session {info.id} has an outside agent with no sandbox, so it")
+            if info.parent_id is None:
+                return found.id
+            info = await self._services.index.find(info.parent_id)
+
+    async def _command(self, operation: Operation, session_id: str) -> None:
+        """A command that the caller wrote runs with no approval, so it must run in the sandbox."""
+        if isinstance(operation, op.JobWrite):
+            job = (await self._open(session_id)).state.jobs.get(operation.job_id)
+            if not (job and getattr(job, "is_confined", False)):
+                self.require("full", "Typing into a command that is not within the sandbox")
+        has_command = isinstance(operation, op.JobStart) or (isinstance(operation, op.GoalSet) and operation.check)
+        if has_command and (await (await self._open(session_id)).guard()).backend is None:
+            self.require("full", "A command on a machine with no sandbox")
+
+    async def _interaction(self, interaction_id: str, answer: op.Answer | None) -> None:
+        session_id = await self._session(await self._services.index.session_of_interaction(interaction_id))
+        if answer is None or not answer.allow:
+            return
+        if (asked := (await self._open(session_id)).state.interactions.get(interaction_id)) is None:
+            raise MoorageError("already_answered", f"{interaction_id} was answered or cancelled already.")
+        if asked.kind == "plan":
+            self.require(answer.mode, f"Carrying out a plan in {answer.mode} mode")
+        elif asked.kind not in ("question", "resume", "secret") and not asked.is_confined:
+            self.require("full", "This approval goes beyond the sandbox, so it")
+        if answer.scope == "project":
+            self.require("full", "An approval for the whole project")
+
+    async def _automation(self, start: str) -> str:
+        listed: op.Automations = await self._services.feature(Automations).handlers()[op.AutomationList](
+            op.AutomationList()
+        )
+        found = [automation for automation in listed.automations if automation.id.startswith(start.strip().lower())]
+        if len(found) != 1:
+            code, problem = ("ambiguous", "More than one") if found else ("not_found", "No")
+            raise MoorageError(code, f"{problem} automation's id starts with {start}. See `moorage automations`.")
+        self.require(found[0].mode, f"The automation runs in {found[0].mode} mode, so it")
+        if found[0].session_id and await self._services.index.has(found[0].session_id):
+            await self._session(found[0].session_id)
+        return found[0].id
+
+    async def _folder(self, written: str) -> str:
+        folder = await asyncio.to_thread(real_folder, written)
+        allowed = (await self._services.config()).gateway.folders
+        if why := await asyncio.to_thread(self._unfit, Path(folder), allowed):
+            self._refuse(f"{folder} {why}. Choose a project's folder: working there needs full access", "full")
+        return folder
+
+    def _unfit(self, folder: Path, allowed: tuple[str, ...] | None) -> str | None:
+        home, root = _real("~"), self._services.root
+        if folder.is_relative_to(root.path / "worktrees") and folder != root.path / "worktrees":
+            return "is git's own" if ".git" in folder.parts else None
+        if allowed is not None and not any(folder.is_relative_to(_real(top)) for top in allowed):
+            return "is not among the `folders` of [gateway]"
+        if home.is_relative_to(folder):
+            return "holds the whole home folder"
+        is_hidden = folder.is_relative_to(home) and folder.relative_to(home).parts[0].startswith(".")
+        guarded = map(_real, (*_SYSTEM, *_PROGRAMS, *_PERSONAL))
+        is_guarded = any(folder.is_relative_to(place) or place.is_relative_to(folder) for place in guarded)
+        if is_hidden or is_guarded or folder.is_relative_to(root.path) or ".git" in str(folder).lower().split("/"):
+            return "holds settings or programs"
+        return None
+
+    async def _open(self, session_id: str) -> Session:
+        return await self._engine.sessions.open(session_id)
+
+
+def _real(path: str) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (these never raise)

@@ -1,1 +1,108 @@
-"""The operations on pairing and credentials."""
+"""The operations on pairings: the credentials with which callers come in through a gateway.
+
+Codes and tokens must not end up in a receipt, so the operations that carry them are not commands.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from moorage.core.values import MAX_TIMEOUT_SECONDS, Mode, Value
+from moorage.protocol.base import Command, Done, Id, Operation
+
+CODE_SECONDS = 300
+DEFAULT_PAIRING_SECONDS = 30 * 86400
+MAX_CODE_CHARACTERS = 200
+MAX_LABEL_CHARACTERS = 80
+MAX_TOKEN_CHARACTERS = 200
+UNPAIRED = "local:"  # starts the id of a caller on this machine, which keeps to a ceiling and needs no pairing
+
+Token = Annotated[str, Meta(max_length=MAX_TOKEN_CHARACTERS)]
+
+
+class PairingInfo(Value, frozen=True, kw_only=True):
+    """`kind` is device, or mcp for one that was made by OAuth. `label` is what the caller calls itself."""
+
+    id: str
+    label: str
+    kind: str
+    access: Mode
+    created_at: float
+    expires_at: float
+
+
+class PairingCode(Value, frozen=True, kw_only=True):
+    code: str
+    access: Mode
+    expires_at: float
+
+
+class PairingBegin(Operation[PairingCode], frozen=True, kw_only=True):
+    """A code that works once, for five minutes. The pairing that it makes lasts for `seconds`."""
+
+    operation = "pairing.begin"
+    access = "local"
+    mode: Mode = "auto"
+    seconds: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)] = DEFAULT_PAIRING_SECONDS
+
+
+class PairingFinish(Operation[PairingInfo], frozen=True, kw_only=True):
+    """Spends a code on a random `token` of the gateway's choosing. Sent again with that token, it succeeds again."""
+
+    operation = "pairing.finish"
+    access = "local"
+    code: Annotated[str, Meta(max_length=MAX_CODE_CHARACTERS)]
+    token: Annotated[Token, Meta(min_length=32)]
+    label: Annotated[str, Meta(max_length=MAX_LABEL_CHARACTERS)]
+    kind: Id = "device"
+
+
+class PairingCheck(Operation[PairingInfo], frozen=True, kw_only=True):
+    """The pairing that a token belongs to, or `unauthorized`."""
+
+    operation = "pairing.check"
+    access = "local"
+    token: Token
+
+
+class Pairings(Value, frozen=True, kw_only=True):
+    pairings: tuple[PairingInfo, ...]
+
+
+class PairingList(Operation[Pairings], frozen=True):
+    """The pairings that are still good, the oldest first."""
+
+    operation = "pairing.list"
+    access = "local"
+
+
+class PairingRevoke(Command[Done], frozen=True, kw_only=True):
+    """Ends a pairing, by its id or a unique prefix, and its connections. With none, ends them all and every code."""
+
+    operation = "pairing.revoke"
+    access = "local"
+    pairing_id: Id | None
+
+
+class PairingRequest(Value, frozen=True, kw_only=True):
+    """The body of a gateway's `POST /pair`."""
+
+    code: str
+    label: str = ""
+
+
+class Paired(Value, frozen=True, kw_only=True):
+    """Its answer, which is the only time that the token is told."""
+
+    token: str
+    pairing: PairingInfo
+
+
+def is_loopback(name: str) -> bool:
+    """Whether traffic to this name stays on the machine, so that codes and tokens may cross it unencrypted."""
+    import ipaddress
+
+    try:
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False

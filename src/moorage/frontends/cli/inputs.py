@@ -14,8 +14,15 @@ from moorage.protocol.frames import MAX_FRAME_BYTES
 from moorage.protocol.operations import MAX_PROMPT_CHARACTERS
 
 
+def remote_url(given: str | None = None) -> str | None:
+    """The gateway whose host is meant, if it is not this machine's."""
+    url = (given or os.environ.get("MOORAGE_REMOTE", "")).strip()
+    return url if "://" in url else f"https://{url}" if url else None
+
+
 def connect(*, start: bool = True) -> BlockingClient:
-    return BlockingClient(start=start, surface="cli")
+    """What would not start a host is about this machine's own."""
+    return BlockingClient(remote_url() if start else None, start=start, surface="cli")
 
 
 def absolute(path: str | None) -> str:
@@ -29,9 +36,11 @@ def session_named(client: BlockingClient, name: str | None, cwd: str | None = No
     if name is not None:
         return name
     folder = absolute(cwd)
-    for session in client.call(SessionList(cwd=folder, limit=1)).sessions:
+    for session in client.call(SessionList(cwd=None if client.url and not cwd else folder, limit=1)).sessions:
         return session.id
-    raise MoorageError("not_found", f"{folder} has no session yet. Start one with `moorage run`, or name one.")
+    raise MoorageError(
+        "not_found", f"{client.url or folder} has no session yet. Start one with `moorage run`, or name one."
+    )
 
 
 def text_of(words: Sequence[str]) -> str:
@@ -47,6 +56,18 @@ def read_stdin() -> str:
     data = sys.stdin.buffer.read(MAX_FRAME_BYTES + 1) if sys.stdin else b""
     is_utf16 = data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     return data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
+
+
+def read_hidden(prompt: str) -> str:
+    """From the terminal with no echo, or else all of stdin."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return clean(read_stdin()).strip()
+    import getpass
+
+    try:
+        return clean(getpass.getpass(prompt)).strip()
+    except EOFError:
+        raise MoorageError("usage", "Nothing was typed.") from None
 
 
 def read_attachment(path: str) -> bytes:

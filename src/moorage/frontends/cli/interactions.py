@@ -1,11 +1,12 @@
-"""Approvals and questions: listing them, answering them by id, and asking them on the terminal."""
+"""Approvals, questions and secrets: listing them, answering them by id, and asking them on the terminal."""
 
+import contextlib
 import os
 import select
 import sys
 import termios
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -13,12 +14,14 @@ from msgspec.structs import replace
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, suggestion
-from moorage.frontends.cli.inputs import connect
-from moorage.frontends.cli.output import note, print_json, say
+from moorage.frontends.cli.inputs import connect, read_hidden
+from moorage.frontends.cli.output import note, print_json, printable, say
 from moorage.frontends.cli.view import View, open_view
 from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, Question
+from moorage.protocol.secrets import SecretProvide
 
 CHECK_SECONDS = 0.25
+PASTE_SECONDS = 0.1  # for the further lines of a pasted key
 
 _YES = ("allow", "yes", "y")
 _NO = ("deny", "no", "n")
@@ -49,13 +52,24 @@ def answer(args: Namespace) -> None:
         found = [i for i in client.call(InteractionList()).interactions if wanted and i.id.startswith(wanted)]
         if len(found) > 1:
             raise MoorageError("ambiguous", f"{args.id} starts more than one id. See `moorage pending`.")
+        if found and found[0].kind == "secret" and args.words[0].lower() not in _NO:
+            return _give_secret(client, found[0], args.words)
         # With none open, the host can tell whether it was answered already or never existed.
         given = interpret(found[0], args.words) if found else Answer(allow=False)
         given = replace(
             given, scope="project" if args.always else "session" if args.for_session else given.scope, mode=args.mode
         )
         client.call(InteractionAnswer(interaction_id=found[0].id if found else wanted, answer=given))
-    say("Answered." if given.answers else "Allowed." if given.allow else "Denied.")
+    return say("Answered." if given.answers else "Allowed." if given.allow else "Denied.")
+
+
+def _give_secret(client: BlockingClient, asked: Interaction, words: Sequence[str]) -> None:
+    is_typed_out = len(words) > 1 or words[0].lower() not in ("-", *_YES)
+    value = " ".join(words) if is_typed_out else read_hidden(f"{printable(asked.title)} (not shown): ")
+    client.call(SecretProvide(interaction_id=asked.id, value=value))
+    say("Given.")
+    if is_typed_out:
+        note("Your shell's history may hold it now. With `-` in its place, it is asked for or read from stdin.")
 
 
 def describe(interaction: Interaction, view: View) -> None:
@@ -63,7 +77,10 @@ def describe(interaction: Interaction, view: View) -> None:
         _describe_question(question, view)
     if interaction.questions:
         return
-    if interaction.kind == "plan":
+    if interaction.kind == "secret":
+        view.line(f"The agent asks for a secret: {interaction.title}", "bold")
+        view.line(f"{interaction.detail} It can pass it to commands, in whose output it is masked.".strip(), "dim")
+    elif interaction.kind == "plan":
         view.words(interaction.detail)
         view.line("Carry out this plan? The session then leaves read-only mode.", "bold")
     elif interaction.tool == "Bash":
@@ -78,6 +95,8 @@ def describe(interaction: Interaction, view: View) -> None:
 
 
 def how_to_answer(interaction: Interaction) -> str:
+    if interaction.kind == "secret":
+        return f"moorage answer {interaction.id} -|deny"
     return f"moorage answer {interaction.id} {' '.join(['TEXT'] * len(interaction.questions)) or 'allow|deny'}"
 
 
@@ -134,8 +153,11 @@ class Prompter:
     def ask(self, interaction: Interaction) -> bool:
         """False if the terminal's input ended, which leaves the interaction open."""
         try:
-            given = self._questions(interaction) if interaction.questions else self._approval(interaction)
-            self._client.call(InteractionAnswer(interaction_id=interaction.id, answer=given))
+            if interaction.kind == "secret":
+                self._secret(interaction)
+            else:
+                given = self._questions(interaction) if interaction.questions else self._approval(interaction)
+                self._client.call(InteractionAnswer(interaction_id=interaction.id, answer=given))
         except EOFError:
             note("")
             return False
@@ -157,6 +179,37 @@ class Prompter:
             except MoorageError as error:
                 if error.code != "usage":
                     raise
+
+    def _secret(self, interaction: Interaction) -> None:
+        describe(interaction, self._view)
+        while True:
+            with self._no_echo():
+                value = self._line(interaction, "Type it (it is not shown), or `no`: ")
+                while select.select([self._terminal], [], [], PASTE_SECONDS)[0]:
+                    if not (more := os.read(self._terminal, 1 << 16)):
+                        break
+                    value += "\n" + more.decode(errors="replace").rstrip("\n")
+            try:
+                if value.lower() in _NO:
+                    self._client.call(InteractionAnswer(interaction_id=interaction.id, answer=Answer(allow=False)))
+                else:
+                    self._client.call(SecretProvide(interaction_id=interaction.id, value=value))
+                return
+            except MoorageError as error:
+                if error.code != "invalid_request":
+                    raise
+                note(error.message)
+
+    @contextlib.contextmanager
+    def _no_echo(self) -> Iterator[None]:
+        """The flush at the end keeps the unfinished last line of a paste from reaching the shell."""
+        usual, quiet = termios.tcgetattr(self._terminal), termios.tcgetattr(self._terminal)
+        quiet[3] = quiet[3] & ~termios.ECHO | termios.ECHONL
+        termios.tcsetattr(self._terminal, termios.TCSAFLUSH, quiet)
+        try:
+            yield
+        finally:
+            termios.tcsetattr(self._terminal, termios.TCSAFLUSH, usual)
 
     def _questions(self, interaction: Interaction) -> Answer:
         answers = []

@@ -1,6 +1,6 @@
-"""Running the host under systemd or launchd, so that open work resumes after a restart of the machine.
+"""Running the host, and the gateway if asked, under systemd or launchd, so that they outlast a restart of the machine.
 
-Both are told to end only the host. The keeper and its commands outlive a restart of the service.
+Both are told to end only that one process. The keeper and its commands outlive a restart of the service.
 """
 
 import hashlib
@@ -18,10 +18,24 @@ from moorage.frontends.cli.arguments import Parser
 from moorage.frontends.cli.host import stop_host
 from moorage.frontends.cli.output import note, say
 from moorage.frontends.cli.scratch import end_everything
+from moorage.frontends.gateway.command import DEFAULT_BIND, DEFAULT_PORT, declare_site
+from moorage.frontends.gateway.record import running_gateway
+from moorage.frontends.gateway.site import Site
 from moorage.protocol import HostStop
 from moorage.root import Root
 
 MANAGER_SECONDS = 60
+
+# What finds the root, and what the gateway's sessions need to find programs. No key is ever written to a unit.
+_GATEWAY_VARIABLES = ("PATH", "LANG", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
+_USUAL_SITE = Site(DEFAULT_BIND, DEFAULT_PORT)
+
+
+@dataclass(frozen=True)
+class Program:
+    description: str
+    command: list[str]
+    variables: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -33,18 +47,20 @@ class Service:
     advice: str = ""
 
 
-def systemd_unit(root: Root, name: str) -> Service:
+def systemd_unit(root: Root, name: str, site: Site | None = None) -> Service:
     def quoted(word: str) -> str:
-        for plain, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("%", "%%"), ("$", "$$")):
+        for plain, escaped in (("\\", "\\\\"), ('"', '\\"'), ("\n", "\\n"), ("%", "%%")):
             word = word.replace(plain, escaped)
         return f'"{word}"'
 
+    program = _program(root, site)
+    settings = "".join(f"Environment={quoted(f'{name}={value}')}\n" for name, value in program.variables.items())
     unit = f"""\
 [Unit]
-Description=Moorage host
+Description={program.description}
 
 [Service]
-ExecStart={" ".join(map(quoted, [*root.host_command(), "--stay"]))}
+{settings}ExecStart={" ".join(map(quoted, program.command)).replace("$", "$$")}
 Restart=on-failure
 RestartSec=2
 KillMode=process
@@ -63,10 +79,12 @@ WantedBy=default.target
     )
 
 
-def launchd_agent(root: Root, name: str) -> Service:
+def launchd_agent(root: Root, name: str, site: Site | None = None) -> Service:
+    program = _program(root, site)
     agent = {
         "Label": name,
-        "ProgramArguments": [*root.host_command(), "--stay"],
+        "ProgramArguments": program.command,
+        "EnvironmentVariables": program.variables,
         "RunAtLoad": True,
         "KeepAlive": {"SuccessfulExit": False},
         "AbandonProcessGroup": True,
@@ -80,39 +98,63 @@ def launchd_agent(root: Root, name: str) -> Service:
     )
 
 
-def install(_: Namespace) -> None:
-    root = Root.from_environment()
-    service = _service(root)
-    if service.file.exists():
-        _tell_manager(service.disable)
-    service.file.parent.mkdir(parents=True, exist_ok=True)
-    service.file.write_bytes(service.content)
-    say(f"Wrote {service.file}.")
-    if failure := _tell_manager(service.enable):
-        commands = " && ".join(map(shlex.join, service.enable))
+def declare_install(parser: Parser) -> None:
+    parser.flag("--serve", help="keep the gateway running too, with the flags below")
+    declare_site(parser)
+    parser.set_defaults(handler=install)
+
+
+def install(args: Namespace) -> None:
+    root, site = Root.from_environment(), Site.from_flags(args)
+    if not args.serve and site != _USUAL_SITE:
+        raise MoorageError("usage", "Those flags are the gateway's. Add --serve.")
+    host = _service(root)
+    services = [host, _service(root, site)] if args.serve else [host]
+    for service in services:
+        if service.file.exists():
+            _tell_manager(service.disable)
+        service.file.parent.mkdir(parents=True, exist_ok=True)
+        service.file.write_bytes(service.content)
+        say(f"Wrote {service.file}.")
+    enable = [command for service in services for command in service.enable]
+    if failure := _tell_manager(enable):
+        commands = " && ".join(map(shlex.join, enable))
         return note(f"It is not enabled yet ({failure}). Once the service manager runs, enable it with: {commands}")
     stop_host(HostStop(restart=True))  # the service's host is waiting for the lock
-    return say(f"The host now runs as a service. {service.advice}".strip())
+    if args.serve:
+        say(f"The gateway is at {site.url}. Its sessions get no key from this shell: keep one with `moorage login`.")
+    return say(f"The host now runs as a service. {host.advice}".strip())
 
 
 def uninstall(_: Namespace) -> None:
     root = Root.from_environment()
-    service = _service(root)
-    if service.file.exists():
-        _tell_manager(service.disable)
-        service.file.unlink()
-        say(f"Removed {service.file}.")
+    for service in (_service(root, _USUAL_SITE), _service(root)):  # a gateway would start another host
+        if service.file.exists():
+            _tell_manager(service.disable)
+            service.file.unlink()
+            say(f"Removed {service.file}.")
     try:
         end_everything(root)
     except MoorageError as error:
         raise MoorageError(error.code, f"The running work could not be ended. {error.message}") from None
-    say(f"No Moorage process is left for this root. Its sessions stay in {root.path}.")
+    if url := running_gateway(root):
+        return say(f"The work has ended. The gateway at {url} was started by hand, and is still running.")
+    return say(f"No Moorage process is left for this root. Its sessions stay in {root.path}.")
 
 
-def _service(root: Root) -> Service:
-    """Each root has a service of its own."""
+def _program(root: Root, site: Site | None) -> Program:
+    if site is None:
+        return Program("Moorage host", [*root.host_command(), "--stay"], {})
+    variables = {name: os.environ[name] for name in _GATEWAY_VARIABLES if os.environ.get(name)}
+    variables |= {"MOORAGE_HOME": str(root.path)} if os.environ.get("MOORAGE_HOME") else {}
+    return Program("Moorage gateway", [sys.executable, "-P", "-m", "moorage", "serve", *site.as_flags()], variables)
+
+
+def _service(root: Root, site: Site | None = None) -> Service:
+    """The host's or, with a site, the gateway's. Each root has its own."""
     suffix = f"-{hashlib.sha256(bytes(root.path)).hexdigest()[:8]}" if os.environ.get("MOORAGE_HOME") else ""
-    return (launchd_agent if sys.platform == "darwin" else systemd_unit)(root, f"moorage{suffix}")
+    name = f"moorage{'-gateway' if site else ''}{suffix}"
+    return (launchd_agent if sys.platform == "darwin" else systemd_unit)(root, name, site)
 
 
 def _tell_manager(commands: list[list[str]]) -> str | None:
@@ -125,7 +167,3 @@ def _tell_manager(commands: list[list[str]]) -> str | None:
         if done.returncode:
             return f"{command[0]}: {done.stderr.strip() or f'exit status {done.returncode}'}"
     return None
-
-
-def declare_install(parser: Parser) -> None:
-    parser.set_defaults(handler=install)

@@ -1,0 +1,124 @@
+"""The gateway's routes. Those that are open to anyone hold nothing about the user or their work."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from mcp.server.auth.routes import AUTHORIZATION_PATH, REGISTRATION_PATH, TOKEN_PATH
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import FileResponse, Response
+from starlette.routing import Route, WebSocketRoute
+from starlette.websockets import WebSocket
+
+from moorage.core.errors import MoorageError
+from moorage.core.text import clean, parse_json
+from moorage.frontends.gateway.door import Door
+from moorage.frontends.gateway.guard import json_response
+from moorage.frontends.gateway.markup import tree_of
+from moorage.frontends.gateway.mcp_server import McpEndpoint
+from moorage.frontends.gateway.oauth import CONSENT_PATH, SignIn
+from moorage.frontends.gateway.relay import relay
+from moorage.protocol import frames
+from moorage.protocol.pairing import PairingRequest
+from moorage.version import VERSION
+
+WEB = Path(__file__).with_name("web")
+PARALLEL_RENDERINGS = 2
+
+_MEDIA_TYPES = {
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".png": "image/png",
+    ".svg": "image/svg+xml",
+    ".webmanifest": "application/manifest+json",
+}
+
+T = TypeVar("T")
+
+
+def build(door: Door) -> Starlette:
+    pages, sign_in, mcp = _Pages(door), SignIn(door), McpEndpoint(door)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        async with contextlib.aclosing(door), mcp.running():
+            yield
+
+    async def serve_websocket(websocket: WebSocket) -> None:
+        await relay(websocket, door)
+
+    routes = [
+        Route("/", pages.shell),
+        Route("/static/{name}", pages.asset),
+        Route("/.well-known/moorage", pages.descriptor),
+        Route("/pair", pages.pair, methods=["POST"]),
+        Route("/pairing", pages.pairing, methods=["GET", "DELETE"]),
+        Route("/markdown", pages.markdown, methods=["POST"]),
+        WebSocketRoute("/ws", serve_websocket),
+        Route("/mcp", mcp, methods=["GET", "POST", "DELETE"]),
+        Route("/.well-known/oauth-protected-resource", sign_in.describe_resource),
+        Route("/.well-known/oauth-protected-resource/mcp", sign_in.describe_resource),
+        Route("/.well-known/oauth-authorization-server", sign_in.describe_server),
+        Route(REGISTRATION_PATH, sign_in.register, methods=["POST"]),
+        Route(AUTHORIZATION_PATH, sign_in.begin, methods=["GET", "POST"]),
+        Route(CONSENT_PATH, sign_in.consent, methods=["GET", "POST"]),
+        Route(TOKEN_PATH, sign_in.exchange, methods=["POST"]),
+    ]
+    return Starlette(routes=routes, lifespan=lifespan, exception_handlers={ClientDisconnect: lambda *_: Response()})
+
+
+class _Pages:
+    def __init__(self, door: Door) -> None:
+        self._door = door
+        self._assets = {file.name: file for file in WEB.iterdir() if file.suffix in _MEDIA_TYPES}
+        self._folder = clean(str(Path.cwd()))
+        self._rendering = asyncio.Semaphore(PARALLEL_RENDERINGS)
+
+    async def shell(self, _: Request) -> Response:
+        return FileResponse(WEB / "index.html")
+
+    async def asset(self, request: Request) -> Response:
+        if (file := self._assets.get(request.path_params["name"])) is None:
+            raise MoorageError("not_found", "There is no such file.")
+        return FileResponse(file, media_type=_MEDIA_TYPES[file.suffix])
+
+    async def descriptor(self, request: Request) -> Response:
+        origin = request.scope["origin"]
+        return json_response(
+            {
+                "name": "moorage",
+                "version": VERSION,
+                "protocolMin": frames.PROTOCOL_MIN,
+                "protocolMax": frames.PROTOCOL_MAX,
+                "mcp": f"{origin}/mcp",
+                "websocket": f"ws{origin.removeprefix('http')}/ws",
+            }
+        )
+
+    async def pair(self, request: Request) -> Response:
+        asked = await _body(request, PairingRequest)
+        return json_response(await self._door.pair(request, asked.code, asked.label, "device"))
+
+    async def pairing(self, request: Request) -> Response:
+        pairing = await self._door.identify(request)
+        if request.method == "DELETE":
+            await self._door.sign_out(pairing)
+        return json_response({"pairing": pairing, "machine": socket.gethostname(), "folder": self._folder})
+
+    async def markdown(self, request: Request) -> Response:
+        await self._door.identify(request)
+        texts = await _body(request, list[str])
+        async with self._rendering:
+            return json_response(await asyncio.to_thread(lambda: list(map(tree_of, texts))))
+
+
+async def _body(request: Request, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(parse_json(await request.body()), kind)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise MoorageError("invalid_request", f"The request's JSON is wrong: {str(error)[:200]}.") from None

@@ -1,0 +1,76 @@
+"""Who is calling: turning a code into a token, and a token into a caller that the host holds to its ceiling.
+
+The door's own client is the owner's. It sends only the pairing operations, and never anything that a caller wrote.
+"""
+
+import secrets
+import time
+from collections import deque
+
+from starlette.requests import HTTPConnection
+
+from moorage import protocol as p
+from moorage.client import Client, local_environment
+from moorage.client.launch import Local
+from moorage.core.errors import MoorageError
+from moorage.core.text import one_line
+from moorage.protocol.frames import Caller
+from moorage.protocol.pairing import MAX_CODE_CHARACTERS, MAX_LABEL_CHARACTERS, MAX_TOKEN_CHARACTERS, Paired
+from moorage.root import Root
+
+ATTEMPT_WINDOW_SECONDS = 60
+MAX_ATTEMPTS_FROM_ONE_ADDRESS = 10
+MAX_ATTEMPTS = 100
+
+TOKEN_PROTOCOL = "moorage.token."  # a browser can set no header on a WebSocket but the list of protocols
+OAUTH = "mcp"  # the kind of pairing that OAuth makes, which opens /mcp alone
+
+
+class Door:
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        self._owner = Client(root, surface="gateway")
+        self._attempts: deque[tuple[float, str]] = deque()
+
+    async def aclose(self) -> None:
+        await self._owner.close()
+
+    async def pair(self, request: HTTPConnection, code: str, label: str, kind: str) -> Paired:
+        attempt = self._count_attempt(request.client.host if request.client else "")
+        token = f"moorage_{secrets.token_urlsafe(32)}"
+        label = one_line(label, MAX_LABEL_CHARACTERS) or "Unnamed"
+        finish = p.PairingFinish(code=code[:MAX_CODE_CHARACTERS], token=token, label=label, kind=kind)
+        pairing = await self._owner.call(finish)
+        if attempt in self._attempts:
+            self._attempts.remove(attempt)  # only failures count
+        return Paired(token=token, pairing=pairing)
+
+    async def identify(self, request: HTTPConnection, *, is_mcp: bool = False) -> p.PairingInfo:
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        offered = [name for name in request.scope.get("subprotocols", ()) if name.startswith(TOKEN_PROTOCOL)]
+        token = token.strip() if scheme.lower() == "bearer" else "".join(offered[:1]).removeprefix(TOKEN_PROTOCOL)
+        if not 0 < len(token) <= MAX_TOKEN_CHARACTERS:
+            raise MoorageError("unauthorized", "This needs a credential. `moorage pair` gives a code for one.")
+        pairing = await self._owner.call(p.PairingCheck(token=token))
+        if pairing.kind == OAUTH and not is_mcp:
+            raise MoorageError("forbidden", "This credential was given for /mcp alone.")
+        return pairing
+
+    async def sign_out(self, pairing: p.PairingInfo) -> None:
+        await self._owner.call(p.PairingRevoke(pairing_id=pairing.id))
+
+    def host_for(self, pairing: p.PairingInfo, surface: str) -> Local:
+        """The host, as this caller reaches it."""
+        caller = Caller(id=pairing.id, access=pairing.access)
+        return Local(self._root, surface, caller=caller, environment=local_environment())
+
+    def _count_attempt(self, address: str) -> tuple[float, str]:
+        """Counted before the code is tried, so that attempts made side by side count too."""
+        now = time.monotonic()
+        while self._attempts and self._attempts[0][0] < now - ATTEMPT_WINDOW_SECONDS:
+            self._attempts.popleft()
+        own = sum(source == address for _, source in self._attempts)
+        if own >= MAX_ATTEMPTS_FROM_ONE_ADDRESS or len(self._attempts) >= MAX_ATTEMPTS:
+            raise MoorageError("too_many_attempts", "Too many wrong codes were tried. Wait a minute, and try again.")
+        self._attempts.append((now, address))
+        return now, address

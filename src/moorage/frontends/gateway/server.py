@@ -1,0 +1,58 @@
+"""Listening. While it listens, the gateway leaves its address where `moorage pair` finds it."""
+
+import contextlib
+import dataclasses
+import errno
+import signal
+import socket
+
+import uvicorn
+
+from moorage.core.errors import MoorageError
+from moorage.frontends.cli.output import say
+from moorage.frontends.gateway.app import build
+from moorage.frontends.gateway.door import Door
+from moorage.frontends.gateway.guard import Guard
+from moorage.frontends.gateway.record import advertised
+from moorage.frontends.gateway.site import Site
+from moorage.protocol.frames import MAX_FRAME_BYTES
+from moorage.root import Root
+
+MAX_CONNECTIONS = 400  # each may hold a second descriptor, to the host, and 1,024 is a common limit
+SHUTDOWN_SECONDS = 2
+
+
+def serve(root: Root, site: Site) -> None:
+    with _listen(site) as listener:
+        site = dataclasses.replace(site, port=listener.getsockname()[1])
+        config = uvicorn.Config(
+            Guard(build(Door(root)), site),
+            http="h11",
+            ws="websockets-sansio",
+            ws_max_size=MAX_FRAME_BYTES,
+            ssl_certfile=site.certificate,
+            ssl_keyfile=site.key,
+            limit_concurrency=MAX_CONNECTIONS,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+            proxy_headers=False,  # anyone can write them
+            server_header=False,
+            access_log=False,
+            log_level="error",
+        )
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again once it has shut down
+        with advertised(root, site.url), contextlib.suppress(KeyboardInterrupt):
+            say(f"The gateway is at {site.url}\n`moorage pair` lets a browser, a phone or an MCP client in.")
+            uvicorn.Server(config).run([listener])
+
+
+def _listen(site: Site) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in site.bind else socket.AF_INET
+        listener = socket.create_server((site.bind, site.port), family=family)
+    except (OSError, TypeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise MoorageError("usage", f"Port {site.port} is in use, perhaps by a gateway. Try --port.") from None
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise MoorageError("usage", f"Cannot listen on {site.bind[:100]}, port {site.port}: {cause}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
