@@ -1,17 +1,36 @@
-from msgspec import Struct
+"""The tables that decide what the agent is told: each of them can be switched off."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from moorage.config.kinds import Switch
+
+_Name = Annotated[str, Meta(max_length=200, description="a name in quotes, of at most 200 characters")]
+_Prose = Annotated[str, Meta(max_length=4000, description="text of at most 4,000 characters. Put more in AGENTS.md")]
+_SkillNames = Annotated[tuple[str, ...], Meta(description='a list of skills\' names, such as ["review"]')]
 
 
 class Personalisation(Struct, frozen=True):
-    pass
+    """`name` is the user's."""
+
+    enabled: Switch = True
+    name: _Name = ""
+    tone: _Prose = ""
 
 
 class Instructions(Struct, frozen=True):
-    pass
+    enabled: Switch = True
 
 
 class Skills(Struct, frozen=True):
-    pass
+    enabled: Switch = True
+    pinned: _SkillNames = ()
+    disabled: _SkillNames = ()
 
 
 class Memory(Struct, frozen=True):
-    pass
+    """`keep` is whether anything new is stored, and `read` whether the agent sees what is."""
+
+    keep: Switch = True
+    read: Switch = True

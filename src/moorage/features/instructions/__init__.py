@@ -1,0 +1,122 @@
+"""Personalisation and instruction files.
+
+The files from the top of the repository down to the workspace are part of the system prompt. One further down is
+appended as a notice when its folder is first touched, so that the provider's cache of the prompt stays good.
+"""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from msgspec import Struct, field
+
+from moorage.config.context import Personalisation
+from moorage.core.history import Step
+from moorage.core.state import State
+from moorage.core.text import clean, mask, parse_json
+from moorage.features.instructions.files import Reader
+from moorage.features.sources import Sources
+from moorage.features.telling import room_to_carry, warn
+from moorage.runtime.feature import Briefing, Feature
+from moorage.runtime.session import Session
+
+MAX_PATHS_OF_A_COMMAND = 20
+MAX_SCANNED_CHARACTERS = 4000
+MAX_PATH_CHARACTERS = 4096
+
+TOPIC = "instructions "
+
+_OPENING = "Follow these instructions. Where they disagree, the later file wins, and the user's message wins over all."
+_IN_A_COMMAND = re.compile(r"(?:\bcd|\bls|-C)\s+[\"']?([\w.@+-]+)(?![\w.@+/-])|(?<![\w.@+/:-])([\w.@+-]*/[\w./@+-]*)")
+
+
+class _Turn(Struct):
+    reader: Reader
+    standing: dict[str, str]
+    touched: set[str] = field(default_factory=set)
+    nested: dict[str, str] = field(default_factory=dict)
+
+
+class Instructions(Feature):
+    async def brief(self, session: Session) -> Briefing:
+        config = (await session.connections()).config
+        sections = [_personal(config.personalisation)]
+        if not config.instructions.enabled:
+            return Briefing(sections=sections)
+        turn = await self._turn(session)
+        if turn.standing:
+            sections.append(mask("\n\n".join([_OPENING, *turn.standing.values()]), await session.secrets()))
+        return Briefing(sections=sections, warnings=dict(turn.reader.problems))
+
+    async def remind(self, session: Session) -> Mapping[str, str]:
+        state = session.state
+        if not (await session.connections()).config.instructions.enabled:
+            return {}
+        turn = await self._turn(session)
+        told = [topic.removeprefix(TOPIC) for topic in state.told if topic.startswith(TOPIC)]
+        earlier = told if state.open_turn.is_fresh else []
+        touched = [path for path in _touched(state) if path not in turn.touched]
+        if not (earlier or touched):
+            return {}
+        turn.touched.update(touched)
+
+        def read() -> None:
+            for path in earlier:
+                turn.nested |= turn.reader.again(path)
+            for path in touched:
+                turn.nested |= turn.reader.touched(path)
+
+        await asyncio.to_thread(read)
+        await warn(session, turn.reader.problems)
+        return await self._notices(session, turn, earlier)
+
+    async def _notices(self, session: Session, turn: _Turn, earlier: list[str]) -> dict[str, str]:
+        told, notices = session.state.told, {}
+        room = await room_to_carry(session) if earlier else 0
+        for path, blocks in turn.nested.items():
+            topic, shown = TOPIC + clean(path), turn.reader.sources.show(path)
+            text = mask(f"These hold for files that you have touched:\n{blocks}", await session.secrets())
+            pointer = f"{shown} has instructions for files that you have touched. Read it again before you go on there."
+            if told.get(topic) == pointer:
+                continue
+            if topic in told and told[topic] is None:  # a compaction dropped it
+                text = text if len(text) <= room else pointer
+                room -= len(text)
+            notices[topic] = text
+        return notices
+
+    async def _turn(self, session: Session) -> _Turn:
+        async def read() -> _Turn:
+            reader = Reader(await Sources.of(session))
+            return _Turn(reader, await asyncio.to_thread(reader.standing))
+
+        return await session.once_a_turn(_Turn, read)
+
+
+def _personal(settings: Personalisation) -> str:
+    lines = [f"The user's name is {settings.name}."] * bool(settings.name)
+    lines += [f"The tone that the user wants from you: {settings.tone}"] * bool(settings.tone)
+    return "\n".join(lines) if settings.enabled else ""
+
+
+def _touched(state: State) -> Iterator[str]:
+    """The paths that the model's latest calls named."""
+    step = next((entry for entry in reversed(state.history) if isinstance(entry, Step)), None)
+    for call in step.message.calls if step else ():
+        if step and (result := step.results.get(call.id)) and result.status != "denied":
+            for written in _paths(call.arguments):
+                if "\0" not in written and len(written) < MAX_PATH_CHARACTERS:
+                    yield written if written.startswith("/") else f"{state.cwd}/{written}"
+
+
+def _paths(arguments: str) -> list[str]:
+    with contextlib.suppress(ValueError):
+        match parse_json(arguments):
+            case {"path": str(path)}:
+                return [path]
+            case {"command": str(command)}:
+                found = _IN_A_COMMAND.finditer(command[:MAX_SCANNED_CHARACTERS])
+                return [word[1] or word[2] for word in islice(found, MAX_PATHS_OF_A_COMMAND)]
+    return []

@@ -1,0 +1,188 @@
+"""Reading instruction files and what they import. Each real file is read once, and each text is kept once."""
+
+# Paths are strings, as in features/sources.py.
+# ruff: noqa: PTH
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from msgspec import Struct
+
+from moorage.core.text import clean
+from moorage.features.front_matter import split_front_matter
+from moorage.features.sources import Sources, is_within, names_in
+from moorage.workspace.errors import Problem
+
+MAX_FILE_CHARACTERS = 64_000
+MAX_TOTAL_CHARACTERS = 128_000
+MAX_IMPORT_DEPTH = 5
+MAX_IMPORTS = 200  # tried for each file
+MAX_RULE_FOLDERS = 100
+
+NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", "GEMINI.md", "CLAUDE.local.md")
+
+_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
+_IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s@])+)")
+
+
+class Rule(Struct, frozen=True):
+    """A file that applies once a path below `base` that matches one of its `patterns` is touched."""
+
+    path: str
+    is_users: bool
+    base: str
+    patterns: tuple[str, ...]
+
+    def covers(self, touched: str) -> bool:
+        from wcmatch import glob
+
+        if not is_within(touched, [self.base]):
+            return False
+        try:
+            flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE
+            return glob.globmatch(os.path.relpath(touched, self.base), self.patterns, flags=flags)
+        except Exception:  # wcmatch has no public type for a pattern that expands too far
+            return False
+
+
+class Reader:
+    """One turn's reading. Each method gives the text of the files that it newly took in, by path."""
+
+    def __init__(self, sources: Sources) -> None:
+        self.sources = sources
+        self.problems: dict[str, str] = {}
+        self.rules: list[Rule] = []
+        self._seen: set[str] = set()
+        self._texts: set[str] = set()
+        self._folders: set[str] = set()
+        self._room = MAX_TOTAL_CHARACTERS
+
+    def standing(self) -> dict[str, str]:
+        """The user's files, and then the project's from its top down."""
+        sources, found = self.sources, {}
+        for agent, folder in sources.user_folders.items():
+            found |= self._named(folder, is_users=True, any_case=True)
+            found |= self._rules(f"{folder}/rules", sources.levels[0], is_users=True) if agent == ".claude" else {}
+        for level in (*sources.levels, *sources.add_dirs):
+            found |= self._folder(level)
+        return found
+
+    def touched(self, path: str) -> dict[str, str]:
+        """The files of each folder on the way down to this path, and the rules that cover it."""
+        path, found = os.path.realpath(path), {}
+        for top in (self.sources.levels[0], *self.sources.add_dirs):
+            folder = top
+            for name in os.path.relpath(path, top).split("/") if is_within(path, [top]) else ():
+                if name == "node_modules" or not os.path.isdir(folder := os.path.normpath(f"{folder}/{name}")):
+                    break
+                found |= self._folder(folder)
+        for rule in self.rules:
+            found |= self._take(rule.path, rule.is_users) if rule.covers(path) else {}
+        return found
+
+    def again(self, path: str) -> dict[str, str]:
+        """A file that `touched` gave in an earlier turn, as it is now."""
+        is_users = any(rule.is_users and rule.path == path for rule in self.rules)
+        return self._take(path, is_users) if os.path.lexists(path) else {}
+
+    def _folder(self, folder: str) -> dict[str, str]:
+        if folder in self._folders:
+            return {}
+        self._folders.add(folder)
+        # Further down, an `agents.md` is more likely a page about agents.
+        found = self._named(folder, is_users=False, any_case=folder == self.sources.levels[0])
+        if os.path.isdir(claude := f"{folder}/.claude"):
+            found |= self._named(claude, is_users=False, any_case=False)
+            found |= self._rules(f"{claude}/rules", folder, is_users=False)
+        return found
+
+    def _named(self, folder: str, *, is_users: bool, any_case: bool) -> dict[str, str]:
+        if any_case:
+            listed = [name for name in names_in(folder) if name[-3:].lower() == ".md"]
+            names = [name for wanted in NAMES for name in listed if name.lower() == wanted.lower()]
+        else:
+            names = [name for name in NAMES if os.path.lexists(f"{folder}/{name}")]
+        found: dict[str, str] = {}
+        for name in names:
+            if not (name.lower() == "agents.md" and found):  # only its override comes before it
+                found |= self._take(f"{folder}/{name}", is_users)
+        return found
+
+    def _rules(self, folder: str, base: str, *, is_users: bool) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for path in _markdown_below(folder):
+            try:
+                settings, _ = split_front_matter(self.sources.read(path, is_users=is_users))
+            except Problem as problem:
+                self._report(path, f"is skipped: {problem}")
+                continue
+            if patterns := _patterns(settings.get("paths") or settings.get("globs")):
+                self.rules.append(Rule(path, is_users, base, patterns))
+            else:
+                found |= self._take(path, is_users)
+        return found
+
+    def _take(self, path: str, is_users: bool) -> dict[str, str]:
+        blocks = list(self._blocks(path, is_users, 0))
+        return {path: "\n\n".join(blocks)} if blocks else {}
+
+    def _blocks(self, path: str, is_users: bool, depth: int) -> Iterator[str]:
+        if (real := os.path.realpath(path)) in self._seen:
+            return
+        try:
+            if depth > MAX_IMPORT_DEPTH:
+                raise Problem(f"imports go at most {MAX_IMPORT_DEPTH} deep")
+            if self._room <= 0:
+                raise Problem(f"the instructions have reached their limit of {MAX_TOTAL_CHARACTERS:,} characters")
+            text = self.sources.read(path, is_users=is_users).strip()
+        except Problem as problem:
+            self._report(path, f"is {'not imported' if depth else 'skipped'}: {problem}")
+            return
+        self._seen.add(real)
+        imports = self._imports(text[:MAX_FILE_CHARACTERS], path, real)
+        if (_IMPORT.sub("", text).strip() if imports else text) and text not in self._texts:
+            self._texts.add(text)
+            yield f'<instructions file="{self.sources.show(path)}">\n{self._fitted(text, path)}\n</instructions>'
+        for imported in imports:
+            # A project's file stays anyone's, even when the user's own imports it.
+            is_projects = is_within(imported, self.sources.levels[:1]) and not is_within(path, self.sources.levels[:1])
+            yield from self._blocks(imported, is_users and not is_projects, depth + 1)
+
+    def _fitted(self, text: str, path: str) -> str:
+        limit = min(MAX_FILE_CHARACTERS, self._room)
+        self._room -= min(len(text), limit)
+        if len(text) <= limit:
+            return text
+        self._report(path, f"is truncated: only its first {limit:,} characters are used. Move the rest to skills")
+        return f"{text[:limit]}\n[Truncated here: the file is too long. Read the rest if you need it.]"
+
+    def _imports(self, text: str, path: str, real: str) -> list[str]:
+        """Only a word that names a file is an import, so `@param` and `@scope/package` stay prose."""
+        found = []
+        for word in islice(dict.fromkeys(_IMPORT.findall(_CODE.sub(" ", text))), MAX_IMPORTS):
+            written = word.replace("\\ ", " ").partition("#")[0].rstrip(".,;:!?)*\"'")
+            written = self.sources.home + written[1:] if written.startswith("~/") else written
+            choices = [os.path.normpath(os.path.join(os.path.dirname(file), written)) for file in (real, path)]
+            if existing := next(filter(os.path.isfile, choices), None):
+                found.append(existing)
+            elif written.lower().endswith(".md") and ".local." not in written and not word.startswith("~"):
+                self._report(choices[1], f"is not imported by {self.sources.show(path)}: there is no such file")
+        return found
+
+    def _report(self, path: str, what: str) -> None:
+        self.problems[f"instructions {clean(path)}"] = f"{self.sources.show(path)} {what}."
+
+
+def _markdown_below(top: str) -> Iterator[str]:
+    for parent, folders, names in islice(os.walk(top, followlinks=True), MAX_RULE_FOLDERS):
+        folders.sort()
+        yield from (f"{parent}/{name}" for name in sorted(names) if name.lower().endswith(".md"))
+
+
+def _patterns(given: object) -> tuple[str, ...]:
+    listed: Sequence[object] = given if isinstance(given, list) else [given]
+    # A comma within braces belongs to its pattern.
+    parts = (part for item in listed if isinstance(item, str) for part in re.split(r",(?![^{]*})", item))
+    return tuple(filter(None, (part.strip(" \"'[]").removeprefix("- ").removeprefix("./") for part in parts)))

@@ -1,0 +1,265 @@
+"""Finding the skills and commands that a folder has. An inventory holds their text, so a turn sees one copy."""
+
+# Paths are strings, as in features/sources.py.
+# ruff: noqa: PTH
+
+import os
+import re
+import time
+import tomllib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage.config.context import Skills as Settings
+from moorage.core.text import clean, one_line
+from moorage.features.front_matter import split_front_matter
+from moorage.features.sources import Sources, names_in, read_text
+from moorage.workspace.errors import Problem
+
+MAX_SKILLS = 2000
+MAX_SEARCHED_FOLDERS = 5000
+MAX_DEPTH = 4
+MAX_NAME_CHARACTERS = 100
+MAX_DESCRIPTION_CHARACTERS = 1024
+MAX_BODY_CHARACTERS = 50_000
+SETTLED_NS = 100_000_000  # a file younger than this could change again and keep its timestamps
+BUILT_IN = "built-in"
+
+
+class Skill(Struct, frozen=True, kw_only=True):
+    """`status` is on, pinned, off or skipped. A command is one file, and so has no `folder`."""
+
+    name: str
+    source: str
+    alias: str = ""
+    description: str = ""
+    body: str = ""
+    folder: str | None = None
+    is_users: bool = False
+    is_for_model: bool = True
+    argument_hint: str = ""
+    argument_names: tuple[str, ...] = ()
+    status: str = "on"
+    reason: str = ""
+
+    @property
+    def is_usable(self) -> bool:
+        return self.status in ("on", "pinned")
+
+
+class Inventory(Struct, frozen=True):
+    """In order of precedence. `problems` are what the user should hear of, by topic."""
+
+    skills: list[Skill]
+    problems: dict[str, str]
+
+    def find(self, name: str) -> Skill | None:
+        name = name.strip().lstrip("/").lower()
+        named = [skill for skill in self.skills if name in (skill.name.lower(), skill.alias.lower()) and name]
+        return min(named, key=lambda skill: (skill.status == "skipped", skill.name.lower() != name), default=None)
+
+    def for_model(self) -> list[Skill]:
+        offered = (skill for skill in self.skills if skill.is_usable and skill.is_for_model)
+        return sorted(offered, key=lambda skill: skill.status != "pinned")
+
+
+class _Found(Struct, frozen=True):
+    path: str
+    real: str
+    name: str
+    folder: str | None
+    is_users: bool
+
+
+class Library:
+    """Reads inventories. A file is parsed again only when it has changed; whether it may be used is judged anew."""
+
+    def __init__(self) -> None:
+        self._parsed: dict[_Found, tuple[object, Skill]] = {}
+
+    def inventory(self, sources: Sources, settings: Settings) -> Inventory:
+        problems: dict[str, str] = {}
+        skills = []
+        for found in _Search(sources, problems).everywhere():
+            try:
+                sources.check(found.path, found.real, is_users=found.is_users)
+                skills.append(self._skill(found))
+            except Problem as problem:
+                source, reason = clean(found.path), str(problem)
+                skills.append(Skill(name=found.name, source=source, status="skipped", reason=reason))
+                problems[f"skill {source}"] = f"The skill {sources.show(found.path)} is skipped: {reason}."
+            if len(skills[-1].body) > MAX_BODY_CHARACTERS:
+                problems[f"skill {skills[-1].source}"] = f"The skill {sources.show(found.path)}: {skills[-1].reason}."
+        return Inventory(_settle([*skills, *_built_in()], settings), problems)
+
+    def _skill(self, found: _Found) -> Skill:
+        try:
+            info = os.stat(found.real)
+        except OSError:
+            return _parse(read_text(found.real), found)
+        version = (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+        if (known := self._parsed.get(found)) and known[0] == version:
+            return known[1]
+        is_settled = time.time_ns() - info.st_ctime_ns > SETTLED_NS
+        skill = _parse(read_text(found.real), found)
+        if len(self._parsed) > 2 * MAX_SKILLS:
+            self._parsed.clear()
+        self._parsed[found] = (version if is_settled else None, skill)
+        return skill
+
+
+class _Search:
+    """Walks the folders of skills. Each real folder and file is met once, so links and cycles do no harm."""
+
+    def __init__(self, sources: Sources, problems: dict[str, str]) -> None:
+        self._sources, self._problems = sources, problems
+        self._seen: set[str] = set()
+        self._folders = self._files = 0
+
+    def everywhere(self) -> Iterator[_Found]:
+        users = self._sources.user_folders
+        levels = [*reversed(self._sources.levels), *self._sources.add_dirs]
+        for homes in [*({agent: f"{level}/{agent}" for agent in users} for level in levels), users]:
+            present = {agent: home for agent, home in homes.items() if os.path.isdir(home)}
+            for agent, home in present.items():
+                top = f"{home}/skills"
+                yield from self._skills(top, os.path.realpath(top), home == users[agent], 0)
+            for agent, home in present.items():
+                top = f"{home}/{'prompts' if agent == '.codex' else 'commands'}"
+                yield from self._commands(top, os.path.realpath(top), home == users[agent], ())
+
+    def _skills(self, path: str, real: str, is_users: bool, depth: int) -> Iterator[_Found]:
+        entries = self._entries(path, real) if depth <= MAX_DEPTH else []
+        main = next((entry for entry in entries if entry.name.lower() == "skill.md"), None)
+        if main and depth:
+            yield from self._file(f"{path}/{main.name}", _real(main), os.path.basename(path), real, is_users)
+            return
+        for entry in entries:
+            if entry.is_symlink() and not os.path.exists(entry.path):
+                yield from self._file(f"{path}/{entry.name}", _real(entry), entry.name, None, is_users)
+            elif _is_folder(entry):
+                yield from self._skills(f"{path}/{entry.name}", _real(entry), is_users, depth + 1)
+
+    def _commands(self, path: str, real: str, is_users: bool, above: tuple[str, ...]) -> Iterator[_Found]:
+        for entry in self._entries(path, real) if len(above) <= MAX_DEPTH else []:
+            stem, suffix = os.path.splitext(entry.name)
+            if _is_folder(entry):
+                yield from self._commands(f"{path}/{entry.name}", _real(entry), is_users, (*above, entry.name))
+            elif suffix.lower() in (".md", ".toml") and stem.lower() != "readme":
+                yield from self._file(f"{path}/{entry.name}", _real(entry), ":".join([*above, stem]), None, is_users)
+
+    def _entries(self, path: str, real: str) -> list[os.DirEntry[str]]:
+        if real in self._seen or self._is_spent(path):
+            return []
+        self._seen.add(real)
+        self._folders += 1
+        try:
+            with os.scandir(real) as entries:
+                return sorted((entry for entry in entries if entry.name[0] != "."), key=lambda entry: entry.name)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        except OSError as error:
+            shown = self._sources.show(path)
+            self._problems[f"skill {shown}"] = f"The skills in {shown} are skipped: {error.strerror}."
+            return []
+
+    def _file(self, path: str, real: str, name: str, folder: str | None, is_users: bool) -> Iterator[_Found]:
+        if real not in self._seen and not self._is_spent(path):
+            self._seen.add(real)
+            self._files += 1
+            yield _Found(path, real, _name(name), folder, is_users)
+
+    def _is_spent(self, path: str) -> bool:
+        if is_spent := self._files >= MAX_SKILLS or self._folders >= MAX_SEARCHED_FOLDERS:
+            limits = f"{MAX_SKILLS:,} skills or {MAX_SEARCHED_FOLDERS:,} folders"
+            text = f"The search for skills stopped at {self._sources.show(path)}, at its limit of {limits}."
+            self._problems.setdefault("too many skills", text)
+        return is_spent
+
+
+def _real(entry: os.DirEntry[str]) -> str:
+    return os.path.realpath(entry.path) if entry.is_symlink() else entry.path
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+@cache
+def _built_in() -> list[Skill]:
+    folder = Path(__file__).with_name("builtin")
+    files = [folder / name for name in names_in(str(folder))]
+    return [_parse(file.read_text(), _Found(BUILT_IN, BUILT_IN, file.stem, None, True)) for file in files]
+
+
+def _settle(skills: list[Skill], settings: Settings) -> list[Skill]:
+    """Gives each its status: the first of a name hides the rest."""
+    pinned, disabled = ({name.lower() for name in names} for names in (settings.pinned, settings.disabled))
+    first: dict[str, Skill] = {}
+
+    def settled(skill: Skill) -> Skill:
+        if skill.status == "skipped":
+            return skill
+        if (winner := first.setdefault(key := skill.name.lower(), skill)) is not skill:
+            return replace(skill, status="skipped", reason=f"{winner.source} has the same name, and comes first")
+        if key in disabled or not settings.enabled:
+            return replace(skill, status="off")
+        return replace(skill, status="pinned") if key in pinned else skill
+
+    return [settled(skill) for skill in skills]
+
+
+def _parse(text: str, found: _Found) -> Skill:
+    settings, body = _from_toml(text) if found.path.lower().endswith(".toml") else split_front_matter(text)
+    written = " ".join(filter(None, (_text(settings.get(key)) for key in ("description", "when-to-use"))))
+    if not (body or written):
+        raise Problem("it is empty")
+    reason = "it has no `description`, so its first line is used" if found.folder and not written else ""
+    if len(body) > MAX_BODY_CHARACTERS:
+        reason = f"only its first {MAX_BODY_CHARACTERS:,} characters are used. Move the rest to files beside it"
+        body = f"{body[:MAX_BODY_CHARACTERS]}\n[Cut off here: the skill is too long.]"
+    hint, names = settings.get("argument-hint"), settings.get("arguments")
+    is_manual = settings.get("disable-model-invocation") in (True, "true", "yes")
+    return Skill(
+        name=(found.folder and _name(_text(settings.get("name")))) or found.name,
+        alias=found.name.rpartition(":")[2],
+        source=clean(found.path),
+        description=one_line(written or body.partition("\n")[0].lstrip("# "), MAX_DESCRIPTION_CHARACTERS),
+        body=body,
+        folder=found.folder,
+        is_users=found.is_users,
+        is_for_model=bool(written or found.folder) and not is_manual,
+        argument_hint=one_line(f"[{_text(hint)}]" if isinstance(hint, list) else _text(hint), MAX_NAME_CHARACTERS),
+        argument_names=tuple(re.findall(r"[\w-]+", _text(names))),
+        reason=reason,
+    )
+
+
+def _from_toml(text: str) -> tuple[dict[str, Any], str]:
+    """A command as Gemini CLI keeps it."""
+    try:
+        settings = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise Problem(f"it is not valid TOML ({error})") from None
+    if not isinstance(prompt := settings.get("prompt"), str):
+        raise Problem('it has no prompt. Add `prompt = "…"`')
+    return settings, prompt.strip()
+
+
+def _text(value: object) -> str:
+    """What YAML took for a list or a table was often meant as words."""
+    if isinstance(value, list):
+        return ", ".join(map(_text, value))
+    if isinstance(value, dict):
+        return " ".join(f"{key}: {_text(item)}" for key, item in value.items())
+    return value if isinstance(value, str) else ""
+
+
+def _name(written: str) -> str:
+    """One that can be typed after a slash."""
+    return re.sub(r"[^\w:.-]+", "-", clean(written)).strip("-")[:MAX_NAME_CHARACTERS]

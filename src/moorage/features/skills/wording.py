@@ -1,0 +1,100 @@
+"""What the model reads of skills: the list in its prompt, the results of a search, and a skill itself."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from itertools import accumulate, islice
+
+from moorage.core.text import clean, count, one_line
+from moorage.features.skills.inventory import Skill
+
+MAX_LIST_BYTES = 6000
+DESCRIPTION_WIDTHS = (1024, 400, 250, 160, 100)  # the widest that lets all fit is used
+MAX_MATCHES = 10
+MAX_NAMED_FILES = 50
+MAX_WALKED_FOLDERS = 200
+
+_PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,3})]|\$(\d)(?!\d|[.,]\d)|\$\{(\w+)}|\$([A-Za-z_][\w-]*)|\{\{args}}")
+_EMBEDDED = re.compile(r"(?<!\S)!`[^`\n]+`|[!@]\{[^}\n]+}")
+
+
+def listing(skills: Sequence[Skill], *, can_search: bool) -> str:
+    """Pinned skills come first, and are never shortened or left out."""
+    if not skills:
+        return ""
+    pinned = sum(skill.status == "pinned" for skill in skills)
+    for width in DESCRIPTION_WIDTHS:
+        lines = [_line(skill, None if skill.status == "pinned" else width) for skill in skills]
+        fitting = sum(size <= MAX_LIST_BYTES for size in accumulate(len(line.encode()) + 2 for line in lines))
+        if fitting == len(lines):
+            break
+    lines = lines[: max(fitting, pinned)]
+    if left := len(skills) - len(lines):
+        lines.append(f"There are {left:,} more.{' SkillSearch finds them.' if can_search else ''}")
+    return "\n".join(["When one of these skills fits the job, load it with Skill first:", *lines])
+
+
+def _line(skill: Skill, width: int | None = None) -> str:
+    is_whole = width is None or len(skill.description) <= width
+    return f"- {skill.name}: {skill.description if is_whole else one_line(skill.description, width or 0)}"
+
+
+def matches(skills: Sequence[Skill], query: str) -> str:
+    """A rare word counts for more than a common one, and a word in the name counts twice."""
+    texts = [(skill.name.lower(), f"{skill.name} {skill.description}".lower()) for skill in skills]
+    scores = [float(name == query.strip().lower()) for name, _ in texts]
+    words = set(re.findall(r"\w+", query[:1000].lower()))
+    for stem in {re.sub(r"(?<=\w{3})(ing|ed|es|s)$", "", word) for word in words}:
+        hits = [index for index, (_, text) in enumerate(texts) if stem in text]
+        for index in hits:
+            scores[index] += (1 + (stem in texts[index][0])) / len(hits)
+    ranked = sorted((index for index, score in enumerate(scores) if score or not words), key=lambda n: -scores[n])
+    if not ranked:
+        return f"None of the {count(len(skills), 'skill')} matches. Try other words."
+    more = [f"[{len(ranked) - MAX_MATCHES:,} more match less well.]"] if len(ranked) > MAX_MATCHES else []
+    return "\n".join([*(_line(skills[index]) for index in ranked[:MAX_MATCHES]), *more])
+
+
+def rendered(skill: Skill, arguments: str | None = None) -> str:
+    """With the `arguments` that followed its name in a prompt, if it was invoked so. It looks at the disk."""
+    parts = [_filled(skill, arguments)]
+    if _EMBEDDED.search(skill.body):
+        parts.append("The commands and files marked with ! or @ above have not been run or read. Do that yourself.")
+    if skill.folder and (files := _files(skill.folder)):
+        parts.append(f"Its files are in {clean(skill.folder)}. Read one with Skill's `file`: {', '.join(files)}")
+    return '<skill name="{}">\n{}\n</skill>'.format(skill.name, "\n\n".join(filter(None, parts)))
+
+
+def _filled(skill: Skill, arguments: str | None) -> str:
+    """One pass, so that what the user typed is never taken for a placeholder."""
+    words = (arguments or "").split()
+    with contextlib.suppress(ValueError):
+        words = shlex.split(arguments or "")
+    values = dict.fromkeys(("CLAUDE_SKILL_DIR", "SKILL_DIR"), clean(skill.folder)) if skill.folder else {}
+    if arguments is not None:
+        values |= {key: value for key, _, value in (word.partition("=") for word in words if "=" in word)}
+        values |= dict.fromkeys(skill.argument_names, "") | dict(zip(skill.argument_names, words, strict=False))
+        values["ARGUMENTS"] = arguments
+    first = 0 if re.search(r"\$0(?!\d|[.,]\d)|\$ARGUMENTS\[", skill.body) else 1  # agents differ on this
+
+    def value(found: re.Match[str]) -> str:
+        if number := found[1] or found[2]:
+            index = int(number) - (0 if found[1] else first)
+            is_optional = arguments is not None and not skill.folder  # in a skill's script, $1 is the script's own
+            return words[index] if index < len(words) else "" if is_optional else found[0]
+        name = found[3] or found[4] or "ARGUMENTS"
+        head = name if name in values else name.partition("-")[0]
+        return values[head] + name[len(head) :] if head in values else found[0]
+
+    return _PLACEHOLDER.sub(value, skill.body)
+
+
+def _files(folder: str) -> list[str]:
+    found = []
+    for parent, folders, names in islice(os.walk(folder), MAX_WALKED_FOLDERS):
+        folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("node_modules", "__pycache__"))
+        found += [os.path.relpath(f"{parent}/{name}", folder) for name in sorted(names) if name[0] != "."]
+    found = [clean(name) for name in found if name.lower() != "skill.md"]
+    return [*found[:MAX_NAMED_FILES], *["and more"] * (len(found) > MAX_NAMED_FILES)]

@@ -1,0 +1,151 @@
+"""Where instructions and skills are looked for, and which files they may bring into a prompt.
+
+Nobody approves these reads, and a repository may be anyone's. So a file is judged by where it really leads, and is
+then opened with no link followed. Everything here blocks: call it off the event loop.
+"""
+
+# Paths are strings here: with hundreds of skills, pathlib would cost more than the reading does.
+# ruff: noqa: PTH
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from moorage.config.loader import decode_text
+from moorage.config.project import project_folder
+from moorage.config.schema import Config
+from moorage.core.rules import Rules, Subject
+from moorage.core.text import clean
+from moorage.root import Root
+from moorage.runtime.session import Session
+from moorage.workspace.errors import Problem
+from moorage.workspace.files import open_regular
+from moorage.workspace.sandbox.layout import credential_paths
+from moorage.workspace.textfile import sniff
+
+MAX_FILE_BYTES = 512 << 10  # more than any reader of these files keeps
+
+_MOVED_BY = {".claude": "CLAUDE_CONFIG_DIR", ".codex": "CODEX_HOME"}
+_MEANT_FOR_AGENTS = re.compile(r"(?i)/(skill|agents|claude|gemini)(\.local|\.override)?\.md$")
+_HOLDS_SECRETS = re.compile(
+    r"(?i)/\.git/|\.(pem|key|p12|pfx|tfstate|tfvars)$"
+    r"|/(\.env(rc|\.(?!example|sample|template)[^/]*)?|\.netrc|\.npmrc|\.pypirc|id_(rsa|ecdsa|ed25519))$"
+)
+
+
+def agent_folder(agent: str, environment: Mapping[str, str]) -> str:
+    """The user's folder for an agent, such as `.claude`."""
+    home = environment.get("HOME") or os.path.expanduser("~")
+    return os.path.normpath(environment.get(_MOVED_BY.get(agent, "")) or f"{home}/{agent}")
+
+
+def names_in(folder: str) -> list[str]:
+    """In order, and none if it cannot be listed."""
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
+
+
+class Sources:
+    def __init__(
+        self, root: Root, config: Config, environment: Mapping[str, str], cwd: str, add_dirs: Iterable[str] = ()
+    ) -> None:
+        self.cwd, self.home = cwd, environment.get("HOME") or os.path.expanduser("~")
+        self.add_dirs = tuple(add_dirs)
+        self.user_folders = {
+            ".moorage": str(root.config.parent),
+            **{agent: agent_folder(agent, environment) for agent in (".agents", ".claude", ".codex", ".gemini")},
+        }
+        self._root, self._environment = root, environment
+        self._rules = Rules(config.permissions.allow, config.permissions.deny, cwd, self.home)
+
+    @classmethod
+    async def of(cls, session: Session) -> "Sources":
+        """One for each turn."""
+
+        async def make() -> Sources:
+            config, state = (await session.connections()).config, session.state
+            return cls(session.services.root, config, await session.environment(), state.cwd, state.settings.add_dirs)
+
+        return await session.once_a_turn(cls, make)
+
+    @cached_property
+    def levels(self) -> list[str]:
+        """The folders from the top of the repository down to the workspace."""
+        cwd = Path(self.cwd)
+        top = project_folder(cwd)
+        return [str(level) for level in (*reversed(cwd.parents), cwd) if level.is_relative_to(top)]
+
+    def show(self, path: str) -> str:
+        if is_within(path, [self.levels[0]]):
+            return clean(os.path.relpath(path, self.cwd))
+        return clean(f"~/{os.path.relpath(path, self.home)}" if is_within(path, [self.home]) else path)
+
+    def read(self, path: str, *, is_users: bool = False, within: str | None = None) -> str:
+        """The text of a file that may go into the prompt. Raises `Problem` with the reason if not.
+
+        The user's own files may lead anywhere. A project's stay in the project, or `within` this real folder.
+        """
+        real = os.path.realpath(path)
+        self.check(path, real, is_users=is_users, within=within)
+        return read_text(real)
+
+    def check(self, path: str, real: str, *, is_users: bool, within: str | None = None) -> None:
+        if rule := self._rules.denying([Subject("Read", path), Subject("Read", real)]):
+            raise Problem(f"the rule {rule} denies it")
+        if _HOLDS_SECRETS.search(real) or self._is_private(real, is_users, within):
+            raise Problem("it may hold credentials or Moorage's own files")
+        if is_users or is_within(real, [self.levels[0], *self.add_dirs, *filter(None, [within])]):
+            return
+        is_shared = _MEANT_FOR_AGENTS.search(real) or (real.endswith(".md") and is_within(real, self._real_folders))
+        if not (is_shared or self._rules.allows(Subject("Read", real))):
+            rule = Subject("Read", clean(real)).as_rule()
+            raise Problem(f"it leads out of the project. To use it, add the allow rule {rule}")
+
+    def _is_private(self, real: str, is_users: bool, within: str | None) -> bool:
+        if not f"{real}/".startswith(self._private):
+            return False
+        if not is_users or is_within(real, self._own):
+            return True
+        # Moorage, Codex and Gemini keep the user's instructions and skills beside their keys.
+        if within:
+            return not is_within(real, [within]) or not is_within(within, self._real_folders)
+        is_prose = real.lower().endswith(".md") or (real.endswith(".toml") and "/commands/" in real)
+        return not (is_prose and is_within(real, self._real_folders))
+
+    @cached_property
+    def _real_folders(self) -> list[str]:
+        return [os.path.realpath(folder) for folder in self.user_folders.values()]
+
+    @cached_property
+    def _own(self) -> list[str]:
+        root = self._root
+        own = (*root.private_folders, root.backups, root.registration, root.config.resolve(), root.vault.parent)
+        return [str(path) for path in own if not is_within(self.cwd, [str(path)])]
+
+    @cached_property
+    def _private(self) -> tuple[str, ...]:
+        closed = map(str, (self._root.path, *credential_paths(self._environment), "/proc", "/dev"))
+        return tuple(f"{path}/" for path in (*self._own, *closed) if not is_within(self.cwd, [path]))
+
+
+def read_text(real: str) -> str:
+    try:
+        with open_regular(Path(real)) as file:
+            data = file.read(MAX_FILE_BYTES)
+    except FileNotFoundError:
+        raise Problem("it leads to a file that does not exist") from None
+    except OSError as error:
+        raise Problem(f"it cannot be read ({error.strerror})") from None
+    if (encoding := sniff(data)) is None:
+        raise Problem("it is not a text file")
+    if encoding.codec != "utf-8" or len(data) == MAX_FILE_BYTES:  # the cut may fall within a character
+        data = data.decode(encoding.codec, "replace").encode()
+    return decode_text(data).replace("\0", "")

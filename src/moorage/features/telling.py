@@ -1,0 +1,28 @@
+"""Telling the user something once, and how much the model can be told again after a compaction."""
+
+from collections.abc import Mapping
+
+from moorage.core.events import Event, HostWarning
+from moorage.core.sizes import BYTES_PER_TOKEN
+from moorage.core.state import State
+from moorage.runtime.attempt import target_of
+from moorage.runtime.session import Session
+
+MAX_CARRIED_CHARACTERS = 80_000
+CARRIED_SHARE = 10  # of the window, one part in this many; more would soon bring on the next compaction
+
+
+def new_warnings(state: State, warnings: Mapping[str, str]) -> list[Event]:
+    return [HostWarning(topic=topic, text=text) for topic, text in warnings.items() if topic not in state.warned]
+
+
+async def warn(session: Session, warnings: Mapping[str, str]) -> None:
+    if warnings:
+        await session.commit(lambda state: new_warnings(state, warnings))
+
+
+async def room_to_carry(session: Session) -> int:
+    """In characters, for one feature."""
+    state = session.state
+    window = (await target_of(session, state.open_turn.fallback or state.settings.model)).facts.window
+    return min(MAX_CARRIED_CHARACTERS, (window or MAX_CARRIED_CHARACTERS * 2) * BYTES_PER_TOKEN // CARRIED_SHARE)
