@@ -5,7 +5,7 @@ then opened with no link followed. Everything here blocks: call it off the event
 """
 
 # Paths are strings here: with hundreds of skills, pathlib would cost more than the reading does.
-# ruff: noqa: PTH
+# ruff: noqa: PTH111, PTH208
 
 import os
 import re
@@ -74,7 +74,7 @@ class Sources:
             config, state = (await session.connections()).config, session.state
             return cls(session.services.root, config, await session.environment(), state.cwd, state.settings.add_dirs)
 
-        return await session.once_a_turn(cls, make)
+        return await session.once_a_turn("sources", make)
 
     @cached_property
     def levels(self) -> list[str]:
@@ -91,7 +91,7 @@ class Sources:
     def read(self, path: str, *, is_users: bool = False, within: str | None = None) -> str:
         """The text of a file that may go into the prompt. Raises `Problem` with the reason if not.
 
-        The user's own files may lead anywhere. A project's stay in the project, or `within` this real folder.
+        The user's own files may lead anywhere. A project's stay in the project, and a skill's `within` its folder.
         """
         real = os.path.realpath(path)
         self.check(path, real, is_users=is_users, within=within)
@@ -102,7 +102,9 @@ class Sources:
             raise Problem(f"the rule {rule} denies it")
         if _HOLDS_SECRETS.search(real) or self._is_private(real, is_users, within):
             raise Problem("it may hold credentials or Moorage's own files")
-        if is_users or is_within(real, [self.levels[0], *self.add_dirs, *filter(None, [within])]):
+        if within and not is_within(real, [within]):
+            raise Problem("it is not in the skill's folder. Use Read for it")
+        if is_users or within or is_within(real, [self.levels[0], *self.add_dirs]):
             return
         is_shared = _MEANT_FOR_AGENTS.search(real) or (real.endswith(".md") and is_within(real, self._real_folders))
         if not (is_shared or self._rules.allows(Subject("Read", real))):
@@ -116,7 +118,7 @@ class Sources:
             return True
         # Moorage, Codex and Gemini keep the user's instructions and skills beside their keys.
         if within:
-            return not is_within(real, [within]) or not is_within(within, self._real_folders)
+            return not is_within(within, [f"{folder}/skills" for folder in self._real_folders])
         is_prose = real.lower().endswith(".md") or (real.endswith(".toml") and "/commands/" in real)
         return not (is_prose and is_within(real, self._real_folders))
 

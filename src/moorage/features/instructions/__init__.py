@@ -29,13 +29,14 @@ MAX_PATH_CHARACTERS = 4096
 TOPIC = "instructions "
 
 _OPENING = "Follow these instructions. Where they disagree, the later file wins, and the user's message wins over all."
+_FILE_TOOLS = ("Read", "Write", "Edit", "FormatJson")
 _IN_A_COMMAND = re.compile(r"(?:\bcd|\bls|-C)\s+[\"']?([\w.@+-]+)(?![\w.@+/-])|(?<![\w.@+/:-])([\w.@+-]*/[\w./@+-]*)")
 
 
 class _Turn(Struct):
     reader: Reader
     standing: dict[str, str]
-    touched: set[str] = field(default_factory=set)
+    touched: set[str]
     nested: dict[str, str] = field(default_factory=dict)
 
 
@@ -57,7 +58,7 @@ class Instructions(Feature):
         turn = await self._turn(session)
         told = [topic.removeprefix(TOPIC) for topic in state.told if topic.startswith(TOPIC)]
         earlier = told if state.open_turn.is_fresh else []
-        touched = [path for path in _touched(state) if path not in turn.touched]
+        touched = [path for path in _touched(state, bool(turn.reader.rules)) if path not in turn.touched]
         if not (earlier or touched):
             return {}
         turn.touched.update(touched)
@@ -90,9 +91,9 @@ class Instructions(Feature):
     async def _turn(self, session: Session) -> _Turn:
         async def read() -> _Turn:
             reader = Reader(await Sources.of(session))
-            return _Turn(reader, await asyncio.to_thread(reader.standing))
+            return _Turn(reader, await asyncio.to_thread(reader.standing), {session.state.cwd})
 
-        return await session.once_a_turn(_Turn, read)
+        return await session.once_a_turn("instructions", read)
 
 
 def _personal(settings: Personalisation) -> str:
@@ -101,14 +102,15 @@ def _personal(settings: Personalisation) -> str:
     return "\n".join(lines) if settings.enabled else ""
 
 
-def _touched(state: State) -> Iterator[str]:
-    """The paths that the model's latest calls named."""
+def _touched(state: State, with_files: bool) -> Iterator[str]:
+    """The paths that the model's latest calls named. Unless `with_files`, a file's folder stands for it."""
     step = next((entry for entry in reversed(state.history) if isinstance(entry, Step)), None)
     for call in step.message.calls if step else ():
         if step and (result := step.results.get(call.id)) and result.status != "denied":
             for written in _paths(call.arguments):
                 if "\0" not in written and len(written) < MAX_PATH_CHARACTERS:
-                    yield written if written.startswith("/") else f"{state.cwd}/{written}"
+                    path = written if written.startswith("/") else f"{state.cwd}/{written}"
+                    yield path.rpartition("/")[0] if call.name in _FILE_TOOLS and not with_files else path
 
 
 def _paths(arguments: str) -> list[str]:
@@ -119,4 +121,6 @@ def _paths(arguments: str) -> list[str]:
             case {"command": str(command)}:
                 found = _IN_A_COMMAND.finditer(command[:MAX_SCANNED_CHARACTERS])
                 return [word[1] or word[2] for word in islice(found, MAX_PATHS_OF_A_COMMAND)]
+            case _:
+                pass
     return []

@@ -1,7 +1,7 @@
 """Reading instruction files and what they import. Each real file is read once, and each text is kept once."""
 
 # Paths are strings, as in features/sources.py.
-# ruff: noqa: PTH
+# ruff: noqa: PTH112, PTH118, PTH120
 
 import os
 import re
@@ -61,7 +61,8 @@ class Reader:
 
     def standing(self) -> dict[str, str]:
         """The user's files, and then the project's from its top down."""
-        sources, found = self.sources, {}
+        sources = self.sources
+        found: dict[str, str] = {}
         for agent, folder in sources.user_folders.items():
             found |= self._named(folder, is_users=True, any_case=True)
             found |= self._rules(f"{folder}/rules", sources.levels[0], is_users=True) if agent == ".claude" else {}
@@ -71,7 +72,8 @@ class Reader:
 
     def touched(self, path: str) -> dict[str, str]:
         """The files of each folder on the way down to this path, and the rules that cover it."""
-        path, found = os.path.realpath(path), {}
+        path = os.path.realpath(path)
+        found: dict[str, str] = {}
         for top in (self.sources.levels[0], *self.sources.add_dirs):
             folder = top
             for name in os.path.relpath(path, top).split("/") if is_within(path, [top]) else ():

@@ -91,7 +91,7 @@ class Skills(Feature):
             settings = (await session.connections()).config.skills
             return await asyncio.to_thread(self._library.inventory, await Sources.of(session), settings)
 
-        return await session.once_a_turn(Inventory, read)
+        return await session.once_a_turn("skills", read)
 
     async def _for_call(self, call: Call) -> tuple[Inventory, Sources]:
         session = await self.sessions.open(call.session_id)

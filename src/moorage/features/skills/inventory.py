@@ -1,7 +1,7 @@
 """Finding the skills and commands that a folder has. An inventory holds their text, so a turn sees one copy."""
 
 # Paths are strings, as in features/sources.py.
-# ruff: noqa: PTH
+# ruff: noqa: PTH110, PTH112, PTH116, PTH119, PTH122
 
 import os
 import re

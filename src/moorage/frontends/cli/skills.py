@@ -5,8 +5,9 @@ from argparse import Namespace
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
+from moorage.client.launch import local_environment
 from moorage.core.errors import MoorageError
-from moorage.core.text import clean, one_line, suggestion
+from moorage.core.text import one_line, suggestion
 from moorage.frontends.cli.arguments import Parser
 from moorage.frontends.cli.inputs import absolute, connect, shorten_home
 from moorage.frontends.cli.output import note, print_json, print_table, say
@@ -73,8 +74,7 @@ def change(args: Namespace) -> None:
 
 
 def _skills(client: BlockingClient) -> tuple[p.SkillInfo, ...]:
-    environment = {name: value for name, value in os.environ.items() if clean(name + value) == name + value}
-    return client.call(p.SkillList(cwd=absolute(None), environment=environment)).skills
+    return client.call(p.SkillList(cwd=absolute(None), environment=local_environment())).skills
 
 
 def _known(written: str, names: list[str]) -> str:
