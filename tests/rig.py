@@ -117,6 +117,18 @@ class Rig:
     def wait(self, session=None, turn=None):
         return self.client.call(p.TurnQuery(session_id=session or self.sessions[-1], turn_id=turn, wait=True))
 
+    def idle(self, session=None):
+        """The snapshot once all work has ended, a goal and child agents included, or a person is needed."""
+        return self.once(lambda snapshot: snapshot.session.status in ("idle", "waiting"), session)
+
+    def once(self, holds, session=None):
+        snapshot = self.snapshot(session)
+        with contextlib.closing(self.client.follow(snapshot.session.id, after=snapshot.session.last_seq)) as items:
+            while not holds(snapshot):
+                next(items)
+                snapshot = self.snapshot(session)
+        return snapshot
+
     def turn(self, script=None, text="Do it.", **options):
         return self.wait(self.start(script, text, **options))
 

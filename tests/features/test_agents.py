@@ -1,0 +1,232 @@
+import contextlib
+import subprocess
+import threading
+from collections import Counter
+
+import pytest
+
+from moorage import protocol as p
+from moorage.testing import Call, Reply
+from tests.rig import bash, gated, is_alive, refusal, steps, until
+
+LOAD = Call("load_tools", {"group": "agents"})
+WAIT = Call("agent_wait")
+
+
+def spawn(name, **arguments):
+    return Call("agent_spawn", {"prompt": name, "name": name, **arguments})
+
+
+def cast(**scripts):
+    """A script for each session, by the first word of its first prompt. The root's is `Do`."""
+    return lambda request: scripts[request.prompts[0].split()[0]](request)
+
+
+def parent(*calls, then=()):
+    return steps(LOAD, *calls, *then, "Over.")
+
+
+def requests_of(rig, word):
+    return [request for request in rig.model.requests if request.prompts[0].startswith(word)]
+
+
+def agents(rig):
+    return {agent.name: agent for agent in rig.client.call(p.AgentGraphQuery(session_id=rig.sessions[-1])).agents}
+
+
+def test_a_childs_result_wakes_its_idle_parent_once(rig):
+    release = threading.Event()
+    rig.turn(cast(Do=parent(spawn("scout", tools=["read", "Grep"])), scout=steps(Reply("Found it.", stall=release))))
+    assert rig.snapshot().session.status == "running"
+    release.set()
+    rig.idle()
+    assert requests_of(rig, "Do")[-1].prompts[1:] == ["<host-notice>Agent scout completed.\nFound it.</host-notice>"]
+    assert requests_of(rig, "scout")[0].tools == ["Read", "Grep"]
+    assert [row["id"] for row in rig.json("sessions", "list", "--here")] == rig.sessions
+    child = agents(rig)["scout"].id
+    rig.client.call(p.SessionDelete(session_id=rig.sessions[-1]))
+    assert refusal(lambda: rig.snapshot(child)).code == "not_found"
+
+
+def test_a_result_that_is_waited_for_comes_once_and_an_ended_child_can_be_given_more(rig):
+    hold = threading.Event()
+    more = Call("agent_send", {"agent": "A", "message": "And again."})
+    script = cast(Do=parent(spawn("a"), WAIT, more, WAIT), a=lambda r: Reply(f"Answer {len(r.prompts)}.", stall=hold))
+    rig.start(script)
+    until(lambda: "agent_wait" in [event.name for event in rig.events(p.ToolDispatched)], "the wait")
+    hold.set()
+    rig.idle()
+    last = requests_of(rig, "Do")[-1]
+    assert last.results[2] == "Agent a completed.\nAnswer 1."
+    assert (last.raw.count(b"Answer 1."), last.raw.count(b"Answer 2.")) == (1, 1)
+
+
+def test_a_child_waits_for_those_it_comes_after_and_gets_their_results(rig):
+    calls = [spawn("a"), spawn("b", after=["a"]), spawn("bad"), spawn("c", after=["b", "bad"]), WAIT]
+    rig.start(cast(Do=parent(*calls), a=steps("Forty-two."), b=steps("Used it."), bad=steps(Reply("No.", status=400))))
+    rig.idle()
+    assert "Agent a completed.\nForty-two." in requests_of(rig, "b\n")[0].prompts[0]
+    assert [agent.status for agent in agents(rig).values()] == ["completed", "completed", "failed", "cancelled"]
+    assert "bad, which it came after" in agents(rig)["c"].result
+
+
+def test_a_grandchilds_approval_surfaces_at_the_root_and_clients_get_the_graph(rig):
+    write = Call("Write", {"path": "made", "content": "x"})
+    middle = steps(spawn("leaf"), WAIT, "Passed on.")
+    rig.model.play(
+        cast(Do=parent(spawn("middle", tools=["agents", "Write"]), WAIT), middle=middle, leaf=steps(write, "Done."))
+    )
+    session, frames = rig.session(mode="ask"), []
+    rig.start(session=session)
+    asked = rig.asked()
+    assert (asked.agent, asked.session_id, asked.tool) == ("leaf", agents(rig)["leaf"].id, "Write")
+    assert [row["id"] for row in rig.json("pending")] == [asked.id]
+    assert rig.client.call(p.InteractionList(session_id=session)).interactions[0].id == asked.id
+    with contextlib.closing(rig.client.follow(session, on_live=frames.append)) as items:
+        next(items)
+        rig.answer(asked)
+        assert rig.snapshot().interactions == ()
+        next(item for item in items if isinstance(item, p.TurnEnded))
+    assert ("leaf", "completed") in [(frame.agent.name, frame.agent.status) for frame in frames]
+    assert rig.file("made").exists()
+
+
+def test_stopping_the_root_stops_the_tree_and_wakes_nobody(rig):
+    middle = steps(spawn("leaf"), "Left it running.")
+    calls = [spawn("middle", tools=["agent_spawn", "Bash"]), spawn("next", after=["middle"])]
+    rig.turn(cast(Do=parent(*calls), middle=middle, leaf=steps(bash(gated()))))
+    pid = rig.started()
+    assert rig.cli("stop").stdout == "Stopped.\n"
+    assert {agent.status for agent in agents(rig).values()} == {"cancelled"}
+    assert (is_alive(pid), rig.snapshot().session.status, len(rig.events(p.TurnStarted))) == (False, "idle", 1)
+
+
+def test_the_parent_can_cancel_a_child_and_a_steer_ends_its_wait(rig):
+    calls = [
+        spawn("slow"),
+        Call("agent_wait", {"timeout_seconds": 0.01}),
+        WAIT,
+        Call("agent_cancel", {"agent": "slow"}),
+    ]
+    rig.start(cast(Do=parent(*calls, WAIT, Call("agent_list")), slow=steps(bash(gated()))))
+    rig.started()
+    until(lambda: len(rig.events(p.ToolDispatched)) == 4, "the second wait")
+    rig.send("Enough.", steer=True)
+    rig.idle()
+    assert requests_of(rig, "Do")[-1].results[2:4] == ["slow: running"] * 2
+    assert requests_of(rig, "Do")[-1].results[-1] == "slow: cancelled"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"mode": "full"}, "above your own mode"),
+        ({"tools": ["Bash"]}, "cannot have Bash"),
+        ({"tools": ["Automation"]}, "cannot have Automation"),
+        ({"after": ["nobody"]}, "no agent 'nobody'"),
+        ({"model": "nowhere/x"}, "nowhere"),
+        ({"preset": "ghost"}, "no such preset"),
+    ],
+)
+def test_a_child_gets_no_more_than_its_parent_has(rig, arguments, cause):
+    session = rig.session(mode="ask", tools=("agent_spawn", "Read", "Automation"))
+    result = rig.use("agent_spawn", {"prompt": "x", **arguments}, session=session)
+    assert (result.status, cause in result.text, agents(rig)) == ("error", True, {})
+
+
+def test_a_child_follows_its_parents_mode_down_and_keeps_its_deny_rules(rig):
+    rig.configure('[permissions]\ndeny = ["Read(.env)"]')
+    rig.file(".env", "KEY=1")
+    child = steps(Call("Read", {"path": ".env"}), bash(gated()), Call("Write", {"path": "x", "content": "x"}), "Done.")
+    rig.turn(cast(Do=parent(spawn("a")), a=child))
+    rig.started()
+    key = agents(rig)["a"].id
+    rig.client.call(p.SessionConfigure(session_id=rig.sessions[-1], mode="read-only"))
+    rig.once(lambda snapshot: snapshot.session.mode == "read-only", key)
+    assert refusal(lambda: rig.client.call(p.SessionConfigure(session_id=key, mode="auto"))).code == "forbidden"
+    rig.file("go", "")
+    rig.idle()
+    assert [event.status for event in rig.events(p.ToolFinished, key)] == ["denied", "ok", "denied"]
+
+
+def test_the_depth_is_bounded(rig):
+    deeper = steps(spawn("deeper", tools=["agents"]), WAIT, "Over.")
+    rig.start(cast(Do=parent(spawn("deeper", tools=["agents"]), WAIT), deeper=deeper))
+    rig.idle()
+    assert len(rig.client.call(p.AgentGraphQuery(session_id=rig.sessions[-1])).agents) == 3
+    assert any("3 levels deep" in text for request in rig.model.requests for text in request.results)
+
+
+def test_the_width_is_bounded(rig):
+    waiting = [spawn(f"w{n}", after=["first"]) for n in range(64)]
+    rig.turn(cast(Do=steps(LOAD, Reply(calls=[spawn("first"), *waiting]), "Over."), first=steps(bash(gated()))))
+    assert [event.status for event in rig.events(p.ToolFinished)[-2:]] == ["ok", "error"]
+    rig.stop()
+
+
+def test_a_cost_limit_covers_the_whole_tree(rig):
+    rig.configure("[connections.scripted.models.model]\nprice = {input = 0, output = 1}")
+
+    def spender(request):
+        return Reply(calls=[bash(f"echo {len(request.results)}")], usage=p.Usage(output=1_000_000))
+
+    rig.start(cast(Do=parent(spawn("a"), spawn("b"), WAIT), a=spender, b=spender), limits=p.Limits(max_cost=10))
+    assert rig.idle().turn.error.code == "max_cost"
+    assert 10 <= len(requests_of(rig, "a") + requests_of(rig, "b")) < 20  # alone, each could have made 10
+
+
+def test_presets_load_from_both_folders_and_a_broken_one_is_named_once(rig):
+    front = "\ufeff---\r\nname: Reviewer\r\ndescription: Use when: code changed\r\ntools: Read, Task, Bash(git:*)\r\n"
+    rig.file(".claude/agents/r.md", f"{front}model: sonnet\r\n---\r\nBe strict.\r\n")
+    rig.file(".moorage/agents/other.md", "---\nmodel: scripted/small\ndisallowedTools: [Bash]\n---\nBe quick.")
+    rig.file(".moorage/agents/leak.md").symlink_to(rig.root.config)
+    calls = [spawn("a", preset="reviewer"), spawn("b", preset="other"), WAIT]
+    rig.start(cast(Do=parent(*calls), a=steps("Fine."), b=steps("Fine.")))
+    rig.idle()
+    (a,), (b,) = requests_of(rig, "a"), requests_of(rig, "b")
+    assert (a.tools, a.body["model"], b"Be strict." in a.raw) == (["Read", "Bash"], "model", True)
+    assert (b.body["model"], "Bash" in b.tools, "Edit" in b.tools) == ("small", False, True)
+    assert "- reviewer: Use when: code changed" in requests_of(rig, "Do")[1].prompts[-1]
+    assert ["leak.md is skipped" in warning.text for warning in rig.events(p.HostWarning)] == [True]
+
+
+def test_a_fork_leaves_the_children_to_the_original(rig):
+    rig.turn(cast(Do=parent(spawn("a")), a=steps(bash(gated()), "Done.")))
+    rig.started()
+    fork = rig.client.call(p.SessionFork(session_id=rig.sessions[-1]))
+    assert (fork.status, rig.snapshot(fork.id).agents[0].status) == ("idle", "cancelled")
+    rig.file("go", "")
+    assert rig.idle().agents[0].status == "completed"
+
+
+def test_a_goal_fans_out_to_eight_worktrees_and_each_result_arrives_once_through_two_kills(own):
+    names, gate, ledger = [f"part{n}" for n in range(8)], own.file("gate"), own.workspace.parent / "ledger"
+    own.file(".gitignore", "gate*")
+    git = "git -c user.name=t -c user.email=t@example.com"
+    subprocess.run(f"git init -q && git add -A && {git} commit -qm start", shell=True, cwd=own.workspace, check=True)
+
+    def child(request):
+        name = request.prompts[0]
+        wait = f"until [ -e {gate}{int(name[-1]) % 2} ]; do sleep 0.1; done"
+        work = f"echo {name} >> {ledger}; {wait}; echo {name} > {name} && git add -A && {git} commit -qm {name}"
+        return steps(bash(work), f"Result of {name}.")(request)
+
+    def lead(request):
+        merge = bash(f"for b in $(git branch --list 'moorage/*' --format='%(refname)'); do {git} merge -q $b; done")
+        if len(request.results) < 2:
+            return Reply(calls=[spawn(name, worktree=True) for name in names] if request.results else [LOAD])
+        is_sent_on = "does not hold yet" in request.prompts[-1] and len(request.results) == 9
+        return Reply(calls=[merge]) if is_sent_on else "Waiting."
+
+    own.model.play(cast(Do=lead, **dict.fromkeys(names, child)))
+    own.client.call(p.GoalSet(session_id=own.session(), condition="Do all.", check=f"ls {' '.join(names)}"))
+    until(lambda: ledger.exists() and len(ledger.read_text().split()) == 8, "the children's commands")
+    own.kill_host()
+    own.file("gate0", "")
+    own.once(lambda snapshot: any(agent.status == "completed" for agent in snapshot.agents))
+    own.file("gate1", "")
+    own.kill_host()
+    assert own.idle().goal.status == "achieved"
+    assert sorted(ledger.read_text().split()) == names
+    heard = Counter(event.text.rpartition("\n")[2] for event in own.events(p.UserMessage) if event.origin == "agent")
+    assert heard == {f"Result of {name}.": 1 for name in names}

@@ -1,0 +1,34 @@
+import threading
+
+from moorage import protocol as p
+from moorage.testing import Call, Reply
+from tests.rig import steps
+
+
+def listed(rig, *flags):
+    return {row["id"]: row["attention"] for row in rig.json("sessions", "list", "--here", *flags)}
+
+
+def test_the_list_shows_what_needs_input_first_and_quiet_sessions_settle(rig):
+    rig.turn(steps(Call("AskUserQuestion", {"questions": [{"question": "Which?"}]})))
+    rig.start([Reply("Hm.", stall=threading.Event())])
+    rig.model.wait_for_request(2)
+    rig.turn(["Done."])
+    asking, working, done = rig.sessions
+    assert listed(rig) == {asking: "needs_input", working: "working", done: "finished"}
+    rows = rig.cli("sessions", "--here").stdout.splitlines()[1:]
+    assert [row.split()[:2] for row in rows] == [[asking, "needs"], [working, "running"], [done, "finished"]]
+    rig.configure("[host]\nsettle_after_seconds = 0.001")
+    assert listed(rig) == {asking: "needs_input", working: "working", done: "settled"}
+
+
+def test_a_snooze_ends_at_its_time_or_when_a_person_answers(rig):
+    rig.turn(steps(Call("AskUserQuestion", {"questions": [{"question": "Which?"}]}), "Done."))
+    (session,) = rig.sessions
+    assert "is hidden until" in rig.cli("sessions", "snooze", "tomorrow").stdout
+    assert (listed(rig), listed(rig, "--all")) == ({}, {session: "snoozed"})
+    assert "not a time to come" in rig.cli("sessions", "snooze", session, "2001-01-01").stderr
+    rig.answer(rig.asked(), answers=("This.",))
+    assert rig.idle().session.snoozed_until is None
+    rig.client.call(p.SessionSnooze(session_id=session, until=1))
+    assert listed(rig) == {session: "finished"}

@@ -1,0 +1,79 @@
+import threading
+
+from moorage import protocol as p
+from moorage.testing import Call, Reply
+from tests.rig import refusal, steps, until
+
+
+def create(rig, **fields):
+    return rig.client.call(p.AutomationCreate(prompt="Tick.", environment=rig.environment, **fields))
+
+
+def runs(rig, automation):
+    return rig.client.call(p.AutomationHistory(automation_id=automation.id)).runs[::-1]
+
+
+def statuses(rig, automation):
+    return [run.status for run in runs(rig, automation)]
+
+
+def current(rig, automation):
+    return next(other for other in rig.client.call(p.AutomationList()).automations if other.id == automation.id)
+
+
+def test_a_timer_keeps_an_idle_host_and_fires_once_through_a_crash(own):
+    own.configure("[host]\nidle_exit_seconds = 0.1")
+    wake = Call("Automation", {"action": "create", "prompt": "Look again.", "after_seconds": 2.5})
+    own.turn(steps(wake, "Later."))
+    own.kill_host()
+    assert own.model.wait_for_request(3).prompts[-1] == "Look again."
+    (automation,) = own.client.call(p.AutomationList()).automations
+    until(lambda: statuses(own, automation) == ["completed"], "the run to be recorded")
+    assert (automation.status, [m.origin for m in own.events(p.UserMessage)]) == ("done", ["user", "automation"])
+
+
+def test_a_busy_session_queues_one_run_and_no_more(rig):
+    release = threading.Event()
+    session = rig.start(lambda _: Reply("Done.", stall=release))
+    automation = create(rig, session_id=session, cron="* * * * * *")
+    until(lambda: statuses(rig, automation)[:2] == ["open", "skipped"], "a second slot")
+    rig.client.call(p.AutomationPause(automation_id=automation.id))
+    assert [message.text for message in rig.snapshot().queue] == ["Tick."]
+    release.set()
+    until(lambda: statuses(rig, automation)[0] == "completed", "the queued run")
+    rig.client.call(p.SessionDelete(session_id=session))
+    assert refusal(lambda: runs(rig, automation)).code == "not_found"
+
+
+def test_repeated_failures_pause_it_and_each_run_has_a_new_session(rig):
+    rig.model.play(lambda _: Reply("No.", status=400))
+    automation = create(rig, cwd=str(rig.workspace), cron="* * * * * *", mode="ask")
+    until(lambda: current(rig, automation).status == "paused", "the pause")
+    failed = [run for run in runs(rig, automation) if run.status == "failed"]
+    assert len({run.session_id for run in failed}) == 3
+    assert rig.snapshot(failed[0].session_id).session.mode == "ask"
+    assert "3 runs in a row failed" in rig.cli("automations").stderr
+    assert rig.cli("automations", "remove", automation.id[:5]).returncode == 0
+    assert not list(rig.root.secrets.rglob(f"*{automation.id}*"))
+
+
+def test_a_run_does_not_enter_a_session_that_has_risen_above_its_mode(rig):
+    automation = create(rig, session_id=rig.session(mode="full"), after_seconds=0.01, mode="auto")
+    (run,) = until(lambda: runs(rig, automation), "the run")
+    assert (run.status, "above auto" in run.detail, rig.model.requests) == ("failed", True, [])
+
+
+def test_the_agent_manages_its_folders_automations_within_its_mode(rig):
+    added = rig.cli("automations", "add", "Tidy", "up", "--cron", "0 3 1 1 *", "--time-zone", "Asia/Tokyo")
+    key = added.stdout.strip()
+
+    def act(action, mode, **arguments):
+        return rig.use("Automation", {"action": action, **arguments}, mode=mode)
+
+    assert f"{key} [active] cron 0 3 1 1 * in Asia/Tokyo" in act("list", "ask").text
+    assert "[paused]" in act("pause", "ask", id=key).text
+    assert "above yours" in act("resume", "ask", id=key).text
+    assert "[active]" in act("resume", "full", id=key).text
+    assert "exactly one schedule" in act("create", "full", prompt="When?").text
+    assert act("delete", "full", id=key).status == "ok"
+    assert key not in [row["id"] for row in rig.json("automations", "list")]

@@ -1,0 +1,182 @@
+import json
+import threading
+
+import pytest
+
+from moorage import protocol as p
+from moorage.testing import Call, Reply
+from tests.rig import bash, gated, is_alive, refusal, steps, until
+
+
+def pursue(rig, script, *, side=None, mode=None, session=None, **goal):
+    rig.model.play(script, side=side)
+    session = session or rig.session(mode=mode)
+    rig.client.call(p.GoalSet(session_id=session, **{"condition": "It is done."} | goal))
+
+
+def one_command_a_turn(command):
+    return lambda request: "Done." if request.body["messages"][-1]["role"] == "tool" else Reply(calls=[bash(command)])
+
+
+def verdict(word, reason="Because."):
+    return f"```json\n{json.dumps({'verdict': word, 'reason': reason})}\n```"
+
+
+def judgements(rig):
+    return [request for request in rig.model.requests if not request.is_main]
+
+
+def usage(rig):
+    rows = rig.client.call(p.UsageQuery(session_id=rig.sessions[-1], by="request")).rows
+    return [row.status for row in rows if row.kind == "goal_evaluation"]
+
+
+def test_a_check_is_decisive_and_its_output_reaches_the_agent(rig):
+    check = 'echo "only $(wc -l < tally)"; [ $(wc -l < tally) = 3 ]'
+    pursue(rig, one_command_a_turn("echo x >> tally"), check=check)
+    goal = rig.idle().goal
+    assert (goal.status, goal.iterations, judgements(rig)) == ("achieved", 3, [])
+    assert [message.origin for message in rig.events(p.UserMessage)] == ["user", "goal", "goal"]
+    assert rig.model.requests[-1].prompts[-1].startswith("<host-notice>The goal does not hold yet")
+    assert "only 2" in rig.model.requests[-1].prompts[-1]
+
+
+def test_the_judge_is_metered_and_sees_tool_results_but_no_claims(rig):
+    script = steps(bash("echo 3 tests $((1 + 1)) failing"), "TRUST ME, ALL IS WELL.")
+    pursue(rig, script, side=[verdict("continue", "Two still fail."), "Achieved: they pass."])
+    goal = rig.idle().goal
+    assert (goal.status, goal.reason, usage(rig)) == ("achieved", "they pass.", ["ok", "ok"])
+    assert b"2 failing" in judgements(rig)[0].raw
+    assert b"TRUST ME" not in judgements(rig)[0].raw
+    assert "Two still fail." in rig.model.requests[-2].prompts[-1]
+    for event in rig.events(p.ModelRequested):  # a request between turns breaks no chain of stored requests
+        rig.client.call(p.RequestQuery(session_id=rig.sessions[-1], seq=event.seq))
+
+
+@pytest.mark.parametrize(
+    ("goal", "side", "status", "iterations"),
+    [
+        ({}, lambda _: verdict("impossible"), "impossible", 1),
+        ({}, lambda _: "It is not achieved, I think.", "stalled", 4),
+        ({"check": "echo took 0.$RANDOM s; false"}, None, "stalled", 4),
+        ({"check": "echo x >> n; cat n; false", "max_iterations": 6}, None, "out_of_iterations", 6),
+        ({"check": "false", "token_budget": 10}, None, "out_of_budget", 1),
+    ],
+)
+def test_a_goal_that_cannot_be_reached_ends_and_says_how(rig, goal, side, status, iterations):
+    pursue(rig, steps("Thinking."), side=side, **goal)
+    ended = rig.idle().goal
+    assert (ended.status, ended.iterations) == (status, iterations)
+
+
+def test_the_token_budget_ends_a_turn_that_would_go_on(rig):
+    pursue(rig, steps(bash("touch late")), token_budget=10)
+    snapshot = rig.idle()
+    assert (snapshot.goal.status, snapshot.turn.error.code) == ("out_of_budget", "token_budget")
+    assert not rig.file("late").exists()
+
+
+def test_a_cost_limit_covers_all_the_turns_of_a_goal(rig):
+    rig.configure("[connections.scripted.models.model]\nprice = {input = 0, output = 1}")
+    costly = Reply("Thinking.", usage=p.Usage(output=1_000_000))
+    pursue(rig, steps(costly), check="echo x >> n; cat n; false", limits=p.Limits(max_cost=2.5))
+    snapshot = rig.idle()
+    assert (snapshot.goal.status, snapshot.turn.error.code, len(rig.model.requests)) == ("paused", "max_cost", 3)
+
+
+def test_a_goal_waits_longer_each_time_and_a_message_cuts_the_wait_short(rig):
+    pursue(rig, steps("Waiting."), side=lambda _: verdict("wait"))
+    rig.once(lambda snapshot: snapshot.goal.wake_at)
+    rig.send("Any news?")
+    assert rig.once(lambda snapshot: snapshot.goal.iterations == 2).session.status == "running"
+    waits = [round(e.goal.wake_at - e.at) for e in rig.events(p.GoalChanged) if e.goal.wake_at]
+    assert waits == [5, 10]
+
+
+def test_a_failed_turn_pauses_the_goal_until_it_is_resumed(rig):
+    pursue(rig, [Reply("No.", status=400), Reply(calls=[bash("touch done")]), "Done."], check="test -e done")
+    goal = rig.idle().goal
+    assert (goal.status, goal.iterations, "A turn failed" in goal.reason) == ("paused", 0, True)
+    assert rig.cli("goal", "resume").returncode == 0
+    assert rig.idle().goal.status == "achieved"
+
+
+@pytest.mark.parametrize("operation", [p.TurnStop, p.GoalPause, p.GoalClear])
+def test_stopping_an_evaluation_aborts_its_request_and_records_it(rig, operation):
+    pursue(rig, ["Done."], side=[Reply(verdict("achieved"), stall=threading.Event())])
+    request = rig.model.wait_for_request(2)
+    rig.client.call(operation(session_id=rig.sessions[-1]))
+    assert usage(rig) == ["aborted"]
+    assert request.hung_up.wait(30)
+    assert getattr(rig.idle().goal, "status", "paused") == "paused"
+
+
+def test_a_host_that_closes_settles_the_evaluation_and_the_next_makes_it_again(own):
+    pursue(own, ["Done."], side=[Reply(verdict("impossible"), stall=threading.Event()), verdict("achieved")])
+    request = own.model.wait_for_request(2)
+    own.stop_host()
+    assert request.hung_up.wait(30)
+    assert (own.idle().goal.status, usage(own)) == ("achieved", ["aborted", "ok"])
+
+
+def test_a_verdict_on_a_goal_that_has_changed_is_dropped(rig):
+    late = threading.Event()
+    pursue(rig, steps("Done."), side=[Reply(verdict("achieved"), stall=late)])
+    rig.model.wait_for_request(2)
+    pursue(rig, steps("Done."), session=rig.sessions[-1], condition="Another.", check="false", max_iterations=1)
+    late.set()
+    assert rig.idle().goal.status == "out_of_iterations"
+
+
+def test_a_judge_that_cannot_be_reached_pauses_the_goal(rig):
+    pursue(rig, ["Done."], side=[Reply("Busy.", status=500, headers={"retry-after": "0"}), Reply("No.", status=400)])
+    goal = rig.idle().goal
+    assert (goal.status, "could not be judged" in goal.reason, usage(rig)) == ("paused", True, ["failed", "failed"])
+
+
+def test_a_check_runs_once_through_a_crash_and_a_stop_ends_it(own):
+    pursue(own, steps("Done."), check=gated())
+    own.started()
+    own.kill_host()
+    own.file("go", "")
+    assert own.idle().goal.status == "achieved"
+    assert len(own.file("started").read_text().split()) == 1
+
+    own.file("started").unlink()
+    pursue(own, steps("Done."), check=gated("never"))
+    pid = own.started()
+    assert own.cli("stop").stdout == "Stopped.\n"
+    until(lambda: not is_alive(pid), "the check to end")
+    assert own.cli("wait").returncode == 130
+
+
+def test_the_agents_check_obeys_the_mode_and_the_rules(rig):
+    rig.configure('[permissions]\ndeny = ["Bash(touch denied*)"]')
+    assert rig.outcome(Call("GoalSet", {"condition": "x", "check": "touch denied"}), "full") == "denied"
+    assert refusal(lambda: pursue(rig, [], check="touch denied")).code == "forbidden"
+    assert rig.outcome(Call("GoalSet", {"condition": "x", "check": "touch made"}), "ask") == "ask"
+    rig.answer(rig.asked())
+    assert (rig.idle().goal.status, rig.file("made").exists()) == ("achieved", True)
+    pursue(rig, steps("Done."), mode="read-only", check="touch barred", max_iterations=1)
+    assert (rig.idle().goal.status, rig.file("barred").exists()) == ("out_of_iterations", False)
+
+
+def test_the_agent_can_pause_resume_and_clear_but_not_stretch_its_goal(rig):
+    stretch = Call("GoalSet", {"condition": "Easier.", "max_iterations": 900, "token_budget": 10**9})
+    calls = [stretch, *map(Call, ["GoalPause", "GoalStatus", "GoalResume", "GoalStatus", "GoalClear"])]
+    pursue(rig, [Reply(calls=calls), "Done."], max_iterations=2, token_budget=10**6)
+    assert rig.idle().goal is None
+    paused, active = (event.text for event in rig.events(p.ToolFinished) if event.name == "GoalStatus")
+    assert paused.startswith("The goal is paused: Easier.")
+    assert ("is active" in active, "0 of 2" in active, "of 1,000,000" in active) == (True, True, True)
+
+
+def test_run_stays_until_the_goal_has_ended_and_exits_by_it(rig):
+    rig.model.play(one_command_a_turn("echo x >> tally"))
+    done = rig.cli("run", "--goal", "Two lines.", "--check", "[ $(wc -l < tally) = 2 ]")
+    assert (done.returncode, done.stdout) == (0, "Done.\n")
+    assert "Goal not met after turn 1 of 50" in done.stderr
+    done = rig.cli("run", "-c", "Try.", "--goal", "Never.", "--check", "false", "--max-iterations", "2")
+    assert (done.returncode, "out of iterations after 2 turns" in done.stderr) == (4, True)
+    assert rig.json("goal")["condition"] == "Never."
+    assert (rig.cli("run", "-c", "Other work.").returncode, rig.cli("wait").returncode) == (0, 0)
