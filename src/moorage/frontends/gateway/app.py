@@ -10,6 +10,7 @@ from typing import TypeVar
 import msgspec
 from mcp.server.auth.routes import AUTHORIZATION_PATH, REGISTRATION_PATH, TOKEN_PATH
 from starlette.applications import Starlette
+from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, Response
 from starlette.routing import Route, WebSocketRoute
@@ -18,11 +19,12 @@ from starlette.websockets import WebSocket
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean, parse_json
 from moorage.frontends.gateway.door import Door
-from moorage.frontends.gateway.guard import json_response
+from moorage.frontends.gateway.guard import Guard, json_response
 from moorage.frontends.gateway.markup import tree_of
 from moorage.frontends.gateway.mcp_server import McpEndpoint
 from moorage.frontends.gateway.oauth import CONSENT_PATH, SignIn
 from moorage.frontends.gateway.relay import relay
+from moorage.frontends.gateway.site import Site
 from moorage.protocol import frames
 from moorage.protocol.pairing import PairingRequest
 from moorage.version import VERSION
@@ -41,7 +43,7 @@ _MEDIA_TYPES = {
 T = TypeVar("T")
 
 
-def build(door: Door) -> Starlette:
+def build(door: Door, site: Site) -> Starlette:
     pages, sign_in, mcp = _Pages(door), SignIn(door), McpEndpoint(door)
 
     @contextlib.asynccontextmanager
@@ -69,7 +71,12 @@ def build(door: Door) -> Starlette:
         Route(CONSENT_PATH, sign_in.consent, methods=["GET", "POST"]),
         Route(TOKEN_PATH, sign_in.exchange, methods=["POST"]),
     ]
-    return Starlette(routes=routes, lifespan=lifespan, exception_handlers={ClientDisconnect: lambda *_: Response()})
+    return Starlette(
+        routes=routes,
+        middleware=[Middleware(Guard, site)],
+        exception_handlers={ClientDisconnect: lambda *_: Response()},
+        lifespan=lifespan,
+    )
 
 
 class _Pages:

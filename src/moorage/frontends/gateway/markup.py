@@ -17,6 +17,7 @@ from pygments.util import ClassNotFound
 
 MAX_PARSED_CHARACTERS = 200_000
 MAX_COLOURED_CHARACTERS = 20_000
+MAX_DEPTH = 19  # the parser drops what lies deeper
 
 # Text, or an element: its tag, its attributes and its children.
 Node = str | tuple[str, dict[str, str], list["Node"]]
@@ -43,10 +44,10 @@ _PARSER.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # setup.py and
 
 def tree_of(text: str) -> list[Node]:
     if len(text) <= MAX_PARSED_CHARACTERS:
-        try:
-            return _children(SyntaxTreeNode(_PARSER.parse(text)))
-        except RecursionError:
-            pass
+        tokens = _PARSER.parse(text)
+        every = [*tokens, *(child for token in tokens for child in token.children or ())]
+        if all(token.level < MAX_DEPTH for token in every):
+            return _children(SyntaxTreeNode(tokens))
     return [("p", {"class": "plain"}, [text])]
 
 

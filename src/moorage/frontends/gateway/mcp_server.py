@@ -23,7 +23,10 @@ _INSTRUCTIONS = (
 
 
 def build(host_of: Callable[[Context[Any, Any]], Local]) -> MCPServer[Any]:
-    server: MCPServer[Any] = MCPServer("moorage", version=VERSION, instructions=_INSTRUCTIONS, log_level="WARNING")
+    # With no subscriptions, no request outlasts a wait, and so none outlasts its credential.
+    server: MCPServer[Any] = MCPServer(
+        "moorage", version=VERSION, instructions=_INSTRUCTIONS, log_level="ERROR", subscriptions=False
+    )
     tools = Tools(host_of)
     for reader in (tools.list_sessions, tools.read_session, tools.wait_for_session):
         server.add_tool(reader, annotations=ToolAnnotations(read_only_hint=True))

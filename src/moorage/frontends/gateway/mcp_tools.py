@@ -29,7 +29,7 @@ MAX_PAGE_CHARACTERS = 60_000
 Call = Context[Any, Any]
 SessionId = Annotated[str, Field(min_length=1, description="A session's id, or its start")]
 Words = Annotated[str, Field(pattern=r"\S")]
-Key = Annotated[str | None, Field(description="Any text. Repeat it in a retry, and the work is done only once")]
+Key = Annotated[str | None, Field(description="A unique text. Repeat it in a retry, and the work is done only once")]
 
 
 class Tools:

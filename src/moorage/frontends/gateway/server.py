@@ -12,7 +12,6 @@ from moorage.core.errors import MoorageError
 from moorage.frontends.cli.output import say
 from moorage.frontends.gateway.app import build
 from moorage.frontends.gateway.door import Door
-from moorage.frontends.gateway.guard import Guard
 from moorage.frontends.gateway.record import advertised
 from moorage.frontends.gateway.site import Site
 from moorage.protocol.frames import MAX_FRAME_BYTES
@@ -26,7 +25,7 @@ def serve(root: Root, site: Site) -> None:
     with _listen(site) as listener:
         site = dataclasses.replace(site, port=listener.getsockname()[1])
         config = uvicorn.Config(
-            Guard(build(Door(root)), site),
+            build(Door(root), site),
             http="h11",
             ws="websockets-sansio",
             ws_max_size=MAX_FRAME_BYTES,
