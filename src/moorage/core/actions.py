@@ -73,7 +73,7 @@ def _next(state: State, now: float, parallel_tools: Container[str]) -> Action | 
         return _wind_up(state, turn)
     if late := overdue(state, now):
         return Record(late)
-    if state.interactions:
+    if state.interactions or any(errand.holds_turn for errand in state.errands.values()):
         return None
     if turn.calls:
         waiting = list(turn.calls.values())
@@ -85,7 +85,7 @@ def _next(state: State, now: float, parallel_tools: Container[str]) -> Action | 
 
 
 def open_turn(state: State, message: Message) -> list[ev.Event]:
-    if message.origin in PROMPT_ORIGINS:
+    if message.limits or message.origin in PROMPT_ORIGINS:
         started = ev.TurnStarted(turn_id=message.id, limits=message.limits or Limits())
     else:
         started = ev.TurnStarted(turn_id=message.id, limits=state.allowance.limits, kind="continuation")

@@ -17,6 +17,7 @@ class Agent(Value, frozen=True, kw_only=True):
     status: str = "pending"
     after: tuple[str, ...] = ()
     worktree: str | None = None
+    branch: str | None = None
     result: str = ""
     cost: float = 0.0
     tokens: int = 0

@@ -59,6 +59,10 @@ def close_copy(state: State) -> list[ev.Event]:
     return events
 
 
+def close_asides(state: State, status: str) -> list[ev.Event]:
+    return [ev.ModelFinished(turn_id=e.turn_id, request_id=key, status=status) for key, e in state.asides.items()]
+
+
 def send(state: State, message: Message) -> list[ev.Event]:
     if len(state.queue) >= MAX_QUEUED_MESSAGES:
         raise MoorageError("queue_full", f"Session {state.id} has {MAX_QUEUED_MESSAGES} messages waiting already.")
@@ -82,7 +86,7 @@ def stop(state: State, turn_id: str | None, withdraw_queued: bool) -> list[ev.Ev
         raise MoorageError("not_found", f"Session {state.id} has no turn {turn_id}.")
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue if withdraw_queued]
     turn = state.turn
-    if turn is None and withdraw_queued:
+    if turn is None and (withdraw_queued or not state.queue):
         events += _cancel_interactions(state)
     elif turn and turn_id in (None, turn.id) and not turn.ending:
         events = events or withdraw_steers(state)
@@ -108,6 +112,7 @@ def answer(state: State, interaction_id: str, given: Answer) -> list[ev.Event]:
         events += [ev.MessageWithdrawn(message_id=key) for key in state.queue]
         if state.turn:
             events.append(ev.TurnStopping(turn_id=state.turn.id, outcome="cancelled"))
+        events += [ev.WorkStopped()] if state.is_pursuing else []
     return events
 
 
@@ -139,9 +144,7 @@ def _cancel_interactions(state: State) -> list[ev.Event]:
 def _disown(state: State) -> list[ev.Event]:
     events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.relayed]
     events += [ErrandFinished(errand_id=key, status="unknown") for key in state.errands]
-    events += [
-        ev.ModelFinished(turn_id=e.turn_id, request_id=key, status="interrupted") for key, e in state.asides.items()
-    ]
+    events += close_asides(state, "interrupted")
     events += [JobChanged(job=replace(job, status="unknown")) for job in state.jobs.values() if job.is_running]
     events += [AgentChanged(agent=replace(a, status="cancelled")) for a in state.agents.values() if a.is_active]
     if state.goal and state.goal.is_active:

@@ -8,7 +8,7 @@ from moorage.core.values import BaseEvent
 class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
     """The host is about to run a command of its own, such as a hook or a goal's check, under this keeper alone.
 
-    `input` is its stdin, and `variables` are added to the session's environment.
+    `input` is its stdin, and `variables` are added to the session's environment. With `holdsTurn`, the turn waits.
     """
 
     errand_id: str
@@ -17,6 +17,7 @@ class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
     keeper_epoch: str
     timeout_seconds: float
     is_sandboxed: bool = False
+    holds_turn: bool = False
     input: str = ""
     variables: dict[str, str] = field(default_factory=dict)
 

@@ -1,6 +1,7 @@
 """A session's state, and the views of it that clients get. Only `fold.apply` changes it."""
 
 from copy import copy
+from itertools import islice
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -169,7 +170,17 @@ class State(Struct):
     @property
     def is_pursuing(self) -> bool:
         """Whether more turns will follow by themselves."""
-        return bool(self.goal and self.goal.is_active) or any(agent.is_active for agent in self.agents.values())
+        return bool(self.goal and self.goal.is_active) or self.has_agents
+
+    @property
+    def has_agents(self) -> bool:
+        return any(agent.is_active for agent in self.agents.values())
+
+    @property
+    def is_winding_down(self) -> bool:
+        """Whether an aborted evaluation or a stopped child agent has yet to be recorded as ended."""
+        is_aborting = bool(self.asides) and not self.is_pursuing
+        return is_aborting or any(agent.status == "stopping" for agent in self.agents.values())
 
     @property
     def has_jobs(self) -> bool:
@@ -240,6 +251,7 @@ class State(Struct):
         draft = State(self.id, self.cwd, self.settings, self.created_at, self.updated_at, self.seq, self.title)
         for name in _DRAFTED:
             setattr(draft, name, copy(value) if isinstance(value := getattr(self, name), dict) else value)
+        draft.ended = dict(islice(reversed(self.ended.items()), 1))
         draft.undoable, draft.redoable = self.undoable[-1:], self.redoable[-1:]
         if self.turn:
             draft.turn = copy(self.turn)

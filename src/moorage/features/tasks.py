@@ -1,5 +1,147 @@
+"""The task ledger. It lies in the log and not in the conversation, so compaction cannot lose it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from moorage.core.state import State
+from moorage.core.tasks import Task, TaskChanged
+from moorage.core.text import head_and_tail, one_line
 from moorage.runtime.feature import Feature
+from moorage.runtime.session import Session
+from moorage.tools.base import AnyTool, NoArguments, Result, Transactional
+from moorage.workspace.errors import Problem
+
+MAX_TASKS = 2000
+MAX_DEPTH = 8
+MAX_REMINDER_CHARACTERS = 6000
+STATUSES = ("pending", "in_progress", "blocked", "completed", "failed", "cancelled")
+
+_SPELLINGS = {"todo": "pending", "done": "completed", "complete": "completed", "canceled": "cancelled"}
+
+Subject = Annotated[str, Meta(min_length=1, max_length=1000)]
+Detail = Annotated[str, Meta(max_length=20_000)]
 
 
 class Tasks(Feature):
-    pass
+    def tools(self) -> Sequence[AnyTool]:
+        return [TaskCreate(), TaskGet(), TaskList(), TaskUpdate()]
+
+    async def remind(self, session: Session) -> Mapping[str, str]:
+        state = session.state
+        if not (state.tasks and state.open_turn.is_fresh):
+            return {}
+        if listed := "\n".join(_lines([task for task in state.tasks.values() if task.is_open])):
+            return {"tasks": f"Your open tasks:\n{head_and_tail(listed, MAX_REMINDER_CHARACTERS)}"}
+        return {"tasks": "No task is open." if state.told.get("tasks") else ""}
+
+
+class CreateArguments(Struct, frozen=True):
+    subject: Subject
+    description: Detail = ""
+    parent: str | int | None = None
+
+
+class TaskCreate(Transactional[CreateArguments]):
+    name = "task_create"
+    description = "Add a task to the ledger, which the user sees. Use it for work of several steps."
+
+    def title(self, arguments: CreateArguments) -> str:
+        return arguments.subject
+
+    def decide(self, arguments: CreateArguments, state: State) -> Result:
+        if len(state.tasks) >= MAX_TASKS:
+            raise Problem(f"a session may have {MAX_TASKS:,} tasks")
+        parent = _find(state, arguments.parent) if arguments.parent else None
+        if parent and len(list(_ancestry(state, parent))) >= MAX_DEPTH:
+            raise Problem(f"subtasks may be {MAX_DEPTH} levels deep")
+        task = Task(
+            id=str(len(state.tasks) + 1),
+            subject=" ".join(arguments.subject.split()),
+            description=arguments.description,
+            parent=parent.id if parent else None,
+        )
+        return Result(f"Created task {task.id}: {task.subject}", events=[TaskChanged(task=task)])
+
+
+class GetArguments(Struct, frozen=True):
+    id: str | int
+
+
+class TaskGet(Transactional[GetArguments]):
+    name = "task_get"
+    description = "Show a task and its subtasks."
+
+    def decide(self, arguments: GetArguments, state: State) -> Result:
+        task = _find(state, arguments.id)
+        first, *below = _lines([other for other in state.tasks.values() if task in _ancestry(state, other)])
+        return Result("\n".join(filter(None, [first, task.description, *below])))
+
+
+class TaskList(Transactional[NoArguments]):
+    name = "task_list"
+    description = "List the tasks."
+
+    def decide(self, arguments: NoArguments, state: State) -> Result:
+        return Result("\n".join(_lines(list(state.tasks.values()))) or "There are no tasks.")
+
+
+class UpdateArguments(Struct, frozen=True):
+    id: str | int
+    status: Annotated[str, Meta(description="|".join(STATUSES))] = ""
+    reason: Annotated[Detail, Meta(description="Needed for blocked and failed")] = ""
+    subject: Subject | None = None
+
+
+class TaskUpdate(Transactional[UpdateArguments]):
+    name = "task_update"
+    description = "Update a task as you begin and finish it."
+
+    def title(self, arguments: UpdateArguments) -> str:
+        return f"{arguments.id} {arguments.status}"
+
+    def decide(self, arguments: UpdateArguments, state: State) -> Result:
+        old, written = _find(state, arguments.id), "_".join(arguments.status.lower().replace("-", " ").split())
+        status = _SPELLINGS.get(written, written) or old.status
+        if status not in STATUSES:
+            raise Problem(f"there is no status {arguments.status[:50]!r}. Use one of {', '.join(STATUSES)}")
+        reason = arguments.reason.strip() or (old.reason if status == old.status else "")
+        if status in ("blocked", "failed") and not reason:
+            raise Problem(f"a task that is {status} needs a `reason`")
+        unfinished = [task.id for task in state.tasks.values() if task.parent == old.id and task.is_open]
+        if status == "completed" and unfinished:
+            raise Problem(f"these subtasks are still open: {', '.join(unfinished)}. Complete or cancel them first")
+        task = replace(old, status=status, reason=reason, subject=" ".join((arguments.subject or old.subject).split()))
+        return Result(_line(task), events=[TaskChanged(task=task)])
+
+
+def _find(state: State, written: str | int) -> Task:
+    if (task := state.tasks.get(str(written).strip(" #"))) is None:
+        raise Problem(f"there is no task {str(written)[:50]}. task_list shows them")
+    return task
+
+
+def _ancestry(state: State, task: Task) -> Iterator[Task]:
+    yield task
+    if task.parent:
+        yield from _ancestry(state, state.tasks[task.parent])
+
+
+def _line(task: Task) -> str:
+    return f"{task.id}. [{task.status}] {task.subject}" + (f" ({one_line(task.reason, 300)})" if task.reason else "")
+
+
+def _lines(tasks: Sequence[Task]) -> Iterator[str]:
+    """Each subtask is indented below its parent, if that is among them."""
+    below: dict[str | None, list[Task]] = {task.id: [] for task in tasks} | {None: []}
+    for task in tasks:
+        below[task.parent if task.parent in below else None].append(task)
+
+    def walk(parent: str | None, indent: str) -> Iterator[str]:
+        for task in below[parent]:
+            yield indent + _line(task)
+            yield from walk(task.id, f"{indent}  ")
+
+    return walk(None, "")

@@ -53,7 +53,7 @@ async def configure_session(engine: Engine, request: op.SessionConfigure, ticket
 
     async def configure(state: State) -> tuple[list[ev.Event], SessionInfo]:
         settings = replace(state.settings, mode=request.mode or state.settings.mode)
-        if request.model or request.effort or request.add_dirs or request.environment is not None:
+        if request.model or request.effort or request.add_dirs or (request.tools, request.environment) != (None, None):
             settings = await _settings(engine, request, state.cwd, state.settings, await session.environment())
         if request.environment is not None:
             await session.set_environment(request.environment)
@@ -176,7 +176,9 @@ async def stop_turn(engine: Engine, request: op.TurnStop, ticket: Ticket) -> op.
         other = any(isinstance(event, ev.WorkStopped) for event in events)
         return events, op.Stopping(turn_id=ending, withdrawn=withdrawn, had_other_work=other)
 
-    return await session.command(ticket, decide)
+    stopping = await session.command(ticket, decide)
+    await session.wound_down()
+    return stopping
 
 
 async def send_message(engine: Engine, request: op.MessageSend, ticket: Ticket) -> op.MessageAccepted:

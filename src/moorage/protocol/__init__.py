@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from moorage.protocol.leases import *
     from moorage.protocol.mcp import *
     from moorage.protocol.memory import *
+    from moorage.protocol.notify import *
     from moorage.protocol.operations import *
     from moorage.protocol.pairing import *
     from moorage.protocol.records import *
@@ -50,7 +51,7 @@ if TYPE_CHECKING:
 _CORE = ("values", "snapshot", "events", "tasks", "goals", "jobs", "agents", "errands", "engines", "leases")
 _OWN = (
     *("operations", "changes", "accounts", "records", "goals", "agents", "automations", "jobs"),
-    *("worktrees", "skills", "memory", "mcp", "capabilities", "leases", "pairing", "secrets"),
+    *("worktrees", "skills", "memory", "mcp", "capabilities", "leases", "pairing", "secrets", "notify"),
 )
 _MODULES = (*(f"moorage.core.{name}" for name in _CORE), *(f"moorage.protocol.{name}" for name in _OWN))
 _OTHERS = ("Command", "Delta", "Done", "Effort", "Event", "GraphFrame", "Mode", "MoorageError", "Operation", "PtyData")

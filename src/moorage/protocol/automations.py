@@ -36,7 +36,7 @@ class Automation(Value, frozen=True, kw_only=True):
 
 
 class AutomationRun(Value, frozen=True, kw_only=True):
-    """`status` is open, and then completed, failed or cancelled. `slot` is the time that it was due."""
+    """`status` is open, and then completed, failed or cancelled; or it is skipped. `slot` is when it was due."""
 
     id: str
     slot: float
@@ -55,7 +55,10 @@ class AutomationRuns(Value, frozen=True, kw_only=True):
 
 
 class AutomationCreate(Command[Automation], frozen=True, kw_only=True):
-    """Takes one of `cron`, `everySeconds` and `afterSeconds`, and a `sessionId` or, for new sessions, a `cwd`."""
+    """Takes one of `cron`, `everySeconds` and `afterSeconds`, and a `sessionId` or, for new sessions, a `cwd`.
+
+    With a `sessionId`, `mode` is the highest that the session may be in for a run to enter it.
+    """
 
     operation = "automation.create"
     access = "drive"

@@ -16,6 +16,7 @@ class SessionConfigure(Command[SessionInfo], frozen=True, kw_only=True):
     mode: Mode | None = None
     model: str | None = None
     effort: Effort | None = None
+    tools: tuple[str, ...] | None = None
     add_dirs: tuple[str, ...] = ()
     environment: dict[str, str] | None = None
 

@@ -5,15 +5,13 @@ from collections.abc import Awaitable, Callable
 
 from moorage.core import compaction
 from moorage.core import events as ev
-from moorage.core.history import Said
 from moorage.core.sizes import entry_tokens, fixed_parts, text_tokens
 from moorage.core.state import OVERFLOW, State
 from moorage.core.text import clean
 from moorage.providers.errors import ProviderError
-from moorage.providers.formats import FORMATS
 from moorage.providers.retries import FAULTS, FEW_RETRIES, describe
-from moorage.providers.wire import Asking
 from moorage.runtime.attempt import Attempt, Target
+from moorage.runtime.requests import side_request
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
 
@@ -88,11 +86,7 @@ class Compactor:
         fits = int(((window - output) * 0.9 - text_tokens(system)) / min(planned.scale, compaction.MAX_REAL_SCALE))
 
         def build() -> bytes:
-            wire, prompt = FORMATS[endpoint.api], compaction.summary_prompt(planned.old, fits)
-            asking = Asking(
-                endpoint=endpoint, system=system, tools=(), cache_key=state.id, max_tokens=output, stream=False
-            )
-            return wire.assemble(asking, [wire.encode(Said(prompt), {}, endpoint, False)])
+            return side_request(endpoint, state.id, system, compaction.summary_prompt(planned.old, fits), output)
 
         body, attempt = await asyncio.to_thread(build), Attempt(session, target, KIND)
         if not await attempt.make(body, digest(body)):

@@ -62,7 +62,8 @@ class Recovery:
             if self._after_crash:  # before loading it, which may be what kills the host
                 await index.set_crashes(session_id, crashes + 1)
             loop = await self._sessions.loop(session_id)
-            if not self._has_running_command(loop.session.state):
+            state = loop.session.state
+            if self._is_restored or not (state.has_agents or self._has_running_command(state)):
                 await self._hold_if_stale(loop)
             is_passive = self._is_passive(loop)
             if is_passive and self._after_crash:
@@ -72,8 +73,8 @@ class Recovery:
         except MoorageError as error:
             log.warning("session %s is not resumed: %s", session_id, error)
             return None
+        loop.session.tend()  # first, so that a feature's stop comes before the loop's next action
         loop.wake()
-        loop.session.tend()
         return None if is_passive else loop
 
     def _has_running_command(self, state: State) -> bool:
@@ -97,7 +98,7 @@ class Recovery:
             age = now - max(state.updated_at, turn.retry_at if turn else 0)
             is_ending = turn is not None and (turn.ending or (turn.deadline is not None and turn.deadline <= now))
             is_fresh = age <= config.host.resume_within_seconds and not self._is_restored
-            if is_fresh or state.interactions or is_ending or not state.is_busy:
+            if is_fresh or state.interactions or is_ending or not (state.is_busy or state.is_pursuing):
                 return []
             interaction = Interaction(
                 id=new_id(12),

@@ -73,3 +73,10 @@ def _images(item: Said | Exchange) -> list[Image]:
 
 async def _maybe_off_loop(is_large: bool, work: Callable[[], T]) -> T:
     return await asyncio.to_thread(work) if is_large else work()
+
+
+def side_request(endpoint: Endpoint, session_id: str, system: str, prompt: str, max_tokens: int) -> bytes:
+    """The body of a request that stands alone, and does not stream."""
+    wire, limit = FORMATS[endpoint.api], min(max_tokens, endpoint.model.max_output_tokens or max_tokens)
+    asking = Asking(endpoint=endpoint, system=system, tools=(), cache_key=session_id, max_tokens=limit, stream=False)
+    return wire.assemble(asking, [wire.encode(Said(prompt), {}, endpoint, False)])

@@ -31,6 +31,8 @@ from moorage.tools.base import AnyTool, Call, Plan, Result
 from moorage.tools.guard import Guard
 from moorage.tools.toolbox import Offer
 
+WIND_DOWN_SECONDS = 10
+
 R = TypeVar("R")
 Decide = Callable[[State], list[ev.Event]]
 
@@ -142,6 +144,12 @@ class Session:
     async def changed(self) -> None:
         """Returns at the next commit or fault."""
         await self._changed.wait()
+
+    async def wound_down(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0 if self.services.activity.is_draining else WIND_DOWN_SECONDS):
+                while self.state.is_winding_down:
+                    await self.changed()
 
     def report(self, fault: MoorageError, *, closing: bool = False) -> None:
         """Tells the audience what the log cannot."""

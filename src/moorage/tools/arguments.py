@@ -18,7 +18,8 @@ def schema_of(kind: type[A]) -> dict[str, Any]:
         if "$ref" in schema:
             return plain(definitions[schema["$ref"]])
         if "anyOf" in schema:
-            return plain(next(choice for choice in schema["anyOf"] if choice.get("type") != "null"))
+            choices = [choice for choice in schema["anyOf"] if choice.get("type") != "null"]
+            return plain(min(choices, key=lambda choice: choice.get("type") != "string"))
         simple = {key: schema[key] for key in ("type", "description", "required", "enum") if schema.get(key)}
         if "enum" in simple:
             simple["type"] = "string"

@@ -8,6 +8,7 @@ or reattach to a command.
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 from msgspec import Struct
@@ -16,12 +17,15 @@ from moorage.core.events import Event
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
 from moorage.core.state import State
+from moorage.core.text import one_line
 from moorage.core.values import Answer, Question, ToolSpec, Value
 from moorage.store.database import Work
 from moorage.tools.arguments import parse_arguments, schema_of
 from moorage.tools.guard import Guard
 from moorage.workspace.images import Picture
 from moorage.workspace.scope import Scope
+
+TITLE_WIDTH = 160
 
 A = TypeVar("A", bound=Struct)
 I = TypeVar("I", bound=Struct)  # noqa: E741
@@ -81,6 +85,10 @@ class Result(Struct, frozen=True):
 Transaction = Callable[[State], Result]
 
 
+class NoArguments(Struct, frozen=True):
+    pass
+
+
 class NoIntent(Value, frozen=True):
     pass
 
@@ -121,6 +129,22 @@ class Tool(Generic[A, I]):
 
     def release(self, call: Call) -> None:
         """The result is committed, so what was kept for a second `run` can go."""
+
+
+class Transactional(Tool[A, NoIntent]):
+    """A tool that reads and changes nothing but the session's state. Its effect and its result are one commit."""
+
+    def title(self, arguments: A) -> str:
+        return ""
+
+    def decide(self, arguments: A, state: State) -> Result:
+        raise NotImplementedError
+
+    async def prepare(self, arguments: A, call: Call) -> Plan[NoIntent]:
+        return Plan(title=one_line(self.title(arguments), TITLE_WIDTH), intent=NoIntent())
+
+    async def run(self, arguments: A, intent: NoIntent, call: Call) -> Transaction:
+        return partial(self.decide, arguments)
 
 
 AnyTool = Tool[Any, Any]

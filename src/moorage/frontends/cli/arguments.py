@@ -1,6 +1,7 @@
 """The parser, and the kinds of argument that commands share."""
 
 import argparse
+import contextlib
 import importlib
 import math
 import re
@@ -100,3 +101,23 @@ def seconds(text: str) -> float:
     if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
         raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90, 15m or 2h, of at most a year")
     return seconds
+
+
+def moment(text: str) -> float | None:
+    """A time to come, as a length of time from now, a time of day or a date. None is now."""
+    from datetime import datetime, time, timedelta
+
+    written, now = text.strip().lower(), datetime.now()
+    if written in ("now", "off"):
+        return None
+    with contextlib.suppress(argparse.ArgumentTypeError):
+        return now.timestamp() + seconds(written)
+    with contextlib.suppress(ValueError, OverflowError):
+        if re.fullmatch(r"\d\d?:\d\d", written):
+            today = datetime.combine(now, time.fromisoformat(written.zfill(5)))
+            return (today + timedelta(days=today <= now)).timestamp()
+        midnight = datetime.combine(now + timedelta(days=1), time())
+        when = (midnight if written == "tomorrow" else datetime.fromisoformat(written.upper())).timestamp()
+        if now.timestamp() < when < 2**33:
+            return when
+    raise MoorageError("usage", f"{text[:60]!r} is not a time to come. Try 2h, 3d, 14:30, tomorrow or 2031-01-05.")

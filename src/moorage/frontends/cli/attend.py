@@ -3,11 +3,17 @@
 import contextlib
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from moorage import protocol as p
 from moorage.client import BlockingClient
+from moorage.core.goals import STOPPED
 from moorage.frontends.cli.interactions import Prompter, describe, how_to_answer
 from moorage.frontends.cli.output import Exit, exit_of, note
-from moorage.frontends.cli.view import Item, View
+from moorage.frontends.cli.view import Item, View, goal_line
+
+_MAY_END_WORK = (p.TurnEnded, p.MessageWithdrawn, p.InteractionClosed, p.GoalChanged, p.AgentChanged)
+_GOAL_EXITS = {"achieved": Exit.COMPLETED, "out_of_iterations": Exit.LIMIT, "out_of_budget": Exit.LIMIT}
 
 
 class Attendant:
@@ -31,21 +37,23 @@ class Attendant:
             return p.TurnInfo(id=turn_id, status="waiting")
         return self._client.call(p.TurnQuery(session_id=self._session_id, turn_id=turn_id))
 
-    def until_idle(self) -> p.TurnInfo | None:
+    def until_idle(self, after: int | None = None) -> p.Snapshot:
+        """Its status is waiting if it left because a person is needed."""
         snapshot = self._snapshot()
 
         def is_idle(item: Item) -> bool:
             nonlocal snapshot
-            if not isinstance(item, p.TurnEnded | p.MessageWithdrawn | p.InteractionClosed):
-                return False
-            snapshot = self._snapshot()
-            return snapshot.session.status == "idle"
+            if isinstance(item, _MAY_END_WORK):
+                snapshot = self._snapshot()
+            is_seen = not isinstance(item, p.Delta) and item.seq >= snapshot.session.last_seq
+            return is_seen and snapshot.session.status == "idle"
 
-        if snapshot.session.status == "idle":
-            return snapshot.turn
-        if all(map(self._handle, snapshot.interactions)) and self._follow(snapshot.session.last_seq, is_idle):
-            return snapshot.turn
-        return p.TurnInfo(id=snapshot.turn.id if snapshot.turn else "", status="waiting")
+        start = snapshot.session.last_seq if after is None else after
+        if snapshot.session.status == "idle" and start >= snapshot.session.last_seq:
+            return snapshot
+        if (after is not None or all(map(self._handle, snapshot.interactions))) and self._follow(start, is_idle):
+            return snapshot
+        return replace(snapshot, session=replace(snapshot.session, status="waiting"))
 
     def _snapshot(self) -> p.Snapshot:
         return self._client.call(p.SessionQuery(session_id=self._session_id))
@@ -74,7 +82,7 @@ class Attendant:
             describe(interaction, self._view)
         elif self._prompter.ask(interaction):
             return True
-        after = "" if self._waits else f"\nThen: moorage wait {interaction.session_id}"
+        after = "" if self._waits else f"\nThen: moorage wait {self._session_id}"
         note(f"Waiting for you. Answer with: {how_to_answer(interaction)}{after}")
         return self._waits
 
@@ -88,3 +96,16 @@ def conclude(turn: p.TurnInfo, view: View | None) -> Exit:
     elif turn.status == "cancelled":
         note("Stopped.")
     return exit_of(turn)
+
+
+def conclude_all(snapshot: p.Snapshot, view: View | None) -> Exit:
+    """The same for all of a session's work. A goal that ended with the last turn has the last word."""
+    turn, goal = snapshot.turn, snapshot.goal
+    if snapshot.session.status == "waiting" or turn is None:
+        return Exit.WAITING if snapshot.session.status == "waiting" else Exit.COMPLETED
+    status = conclude(turn, view)
+    if status or goal is None or goal.last_turn != turn.id:
+        return status
+    if goal.status != "achieved":
+        note(f"moorage: {goal_line(goal)}")
+    return Exit.CANCELLED if goal.reason == STOPPED else _GOAL_EXITS.get(goal.status, Exit.FAILED)

@@ -12,7 +12,7 @@ from moorage.protocol import Event, TurnInfo, UnknownEvent
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _USAGE_CODES = ("usage", "invalid_request", "invalid_config", "no_model", "not_found", "ambiguous", "unknown_operation")
-_LIMIT_CODES = ("max_steps", "max_cost", "timeout", "repeating", "output_limit")
+_LIMIT_CODES = ("max_steps", "max_cost", "timeout", "repeating", "token_budget", "output_limit")
 
 
 class Exit(IntEnum):

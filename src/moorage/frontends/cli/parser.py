@@ -115,23 +115,26 @@ def _add_session_commands(top: Parser) -> None:
     withdraw = top.command("withdraw", "turns:withdraw", "Take back a message that is still queued").session()
     withdraw.add_argument("message", metavar="MESSAGE", help="the id that `send` printed")
 
-    wait = top.command("wait", "turns:wait", "Wait until a session is idle, and print its answer", epilog=_STATUSES)
+    wait = top.command("wait", "turns:wait", "Wait for all of a session's work, and print its answer", epilog=_STATUSES)
     wait.session().on_approval("exit", "wait").json("print the last turn as JSON")
-    top.command("stop", "turns:stop", "Stop a session's turn, and withdraw its queued messages").session().json()
+    top.command("stop", "turns:stop", "Stop all of a session's work, and empty its queue").session().json()
 
     watch = top.command("watch", "turns:watch", "Show a session's events, past and live").session()
     watch.add_argument("--after", metavar="N", type=whole_number(0), default=0, help="start after event N")
     watch.flag("--no-follow", help="exit at the end of what is stored").json("print the events, one a line")
 
     sessions = top.command("sessions", "sessions:list_sessions", "List and manage sessions")
-    for listing in (sessions, sessions.command("list", "sessions:list_sessions", "List sessions, the latest first")):
+    for listing in (
+        sessions,
+        sessions.command("list", "sessions:list_sessions", "List sessions, those that need you first"),
+    ):
         listing.flag("--all", help="include archived and snoozed sessions, and child agents")
         listing.flag("--here", help="only this folder's").json()
     sessions.command("show", "sessions:show", "Show a session's state and conversation").session().json()
     archive = sessions.command("archive", "sessions:archive", "Hide a session from the list").session()
     archive.flag("--undo", help="show it again")
     snooze = sessions.command("snooze", "sessions:snooze", "Hide a session from the list until a time").session()
-    snooze.add_argument("until", metavar="UNTIL", help="such as 2h, 3d, 14:30, 2027-01-05 or now")
+    snooze.add_argument("until", metavar="UNTIL", help="such as 2h, 3d, 14:30, tomorrow or a date; now brings it back")
     sessions.command("delete", "sessions:delete", "Erase a session for good").session(required=True)
     sessions.command("retry", "sessions:retry", "Let a session that was set aside go on").session()
     search = sessions.command("search", "sessions:search", "Find sessions by the words in them").json()

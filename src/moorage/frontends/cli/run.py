@@ -4,16 +4,21 @@ import contextlib
 import signal
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
+from moorage.core.goals import DEFAULT_ITERATIONS
 from moorage.core.text import count
-from moorage.frontends.cli.attend import Attendant, conclude
+from moorage.frontends.cli.attend import Attendant, conclude, conclude_all
 from moorage.frontends.cli.inputs import absolute, connect, read_attachment, session_named, text_of
 from moorage.frontends.cli.output import Exit, note, print_event, say
 from moorage.frontends.cli.view import Item, open_view
 from moorage.root import Root
+
+if TYPE_CHECKING:
+    Start = p.TurnStart | p.GoalSet
 
 
 def run(args: Namespace) -> Exit:
@@ -25,7 +30,11 @@ def run(args: Namespace) -> Exit:
     if resumes and (args.worktree or args.engine):
         raise MoorageError("usage", "A session keeps its folder and its engine. Leave out --worktree and --engine.")
     text, images = text_of(args.prompt), tuple(map(read_attachment, args.image))
-    if not text and not images:
+    if (args.check or args.max_iterations) and not args.goal:
+        raise MoorageError("usage", "--check and --max-iterations belong to a goal. Add --goal TEXT.")
+    if args.ephemeral and args.worktree:
+        raise MoorageError("usage", "--ephemeral keeps nothing, so the work in a --worktree would be lost.")
+    if not text and not images and not args.goal:
         raise MoorageError("usage", 'There is no prompt. Try: moorage run "fix the failing test"')
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -47,7 +56,13 @@ def run(args: Namespace) -> Exit:
         limits = p.Limits(
             max_steps=args.max_steps, timeout_seconds=args.timeout, max_cost=args.max_cost, unattended=unattended
         )
-        start = p.TurnStart(session_id=session.id, text=text, images=images, limits=limits, **settings)
+        prompt: dict[str, Any] = {"session_id": session.id, "text": text, "images": images, "limits": limits}
+        if args.goal is None:
+            return _attend(client, session, p.TurnStart(**prompt, **settings), args, is_new=not resumes)
+        if resumes:
+            client.call(p.SessionConfigure(session_id=session.id, **settings))
+        iterations = args.max_iterations or DEFAULT_ITERATIONS
+        start = p.GoalSet(condition=text_of([args.goal]), check=args.check, max_iterations=iterations, **prompt)
         return _attend(client, session, start, args, is_new=not resumes)
 
 
@@ -65,15 +80,20 @@ def _resumed(client: BlockingClient, args: Namespace) -> p.SessionInfo:
     return session
 
 
-def _attend(
-    client: BlockingClient, session: p.SessionInfo, start: p.TurnStart, args: Namespace, *, is_new: bool
-) -> Exit:
-    view = open_view(whole=False)
+def _attend(client: BlockingClient, session: p.SessionInfo, start: "Start", args: Namespace, *, is_new: bool) -> Exit:
+    view, stays = open_view(whole=False), args.goal is not None or args.ephemeral  # for all that follows the turn
     attendant = Attendant(client, session.id, view, args.on_approval, read_stdin="-" in args.prompt)
 
     def print_logged(item: Item) -> None:
         if not isinstance(item, p.Delta):
             print_event(session.id, item)
+
+    def finish(accepted: p.TurnAccepted, after: int) -> Exit:
+        if stays:
+            return conclude_all(attendant.until_idle(after), None if args.json else view)
+        status = conclude(attendant.until_turn_ends(accepted.turn_id, after), None if args.json else view)
+        _mention_the_rest(client.call(p.SessionQuery(session_id=session.id)), status)
+        return status
 
     if args.json:
         attendant.on_item = print_logged
@@ -86,18 +106,22 @@ def _attend(
             return Exit.COMPLETED
         if not args.json:
             view.line(f"Session {session.id} ({args.model or session.model}, {args.mode or session.mode})", "dim")
-        turn = attendant.until_turn_ends(accepted.turn_id, 0 if is_new else accepted.after)
+        return finish(accepted, 0 if is_new else accepted.after)
     except KeyboardInterrupt:
         accepted = client.call(start)  # it may have been under way, and its id makes this safe
-        client.call(p.TurnStop(session_id=session.id, turn_id=accepted.turn_id))
-        turn = attendant.until_turn_ends(accepted.turn_id, attendant.seen or accepted.after)
-    status = conclude(turn, None if args.json else view)
-    if status and (queue := client.call(p.SessionQuery(session_id=session.id)).queue):
-        note(f"{count(len(queue), 'queued message')} will still run. `moorage stop {session.id}` withdraws them.")
-    return status
+        client.call(p.TurnStop(session_id=session.id, turn_id=None if stays else accepted.turn_id))
+        return finish(accepted, attendant.seen or accepted.after)
 
 
-def _start(client: BlockingClient, start: p.TurnStart, is_new: bool) -> p.TurnAccepted:
+def _mention_the_rest(snapshot: p.Snapshot, status: Exit) -> None:
+    session_id, queue = snapshot.session.id, snapshot.queue
+    if status and queue:
+        note(f"{count(len(queue), 'queued message')} will still run. `moorage stop {session_id}` withdraws them.")
+    if (snapshot.goal and snapshot.goal.is_active) or any(agent.is_active for agent in snapshot.agents):
+        note(f"Its goal or its agents are still at work. `moorage wait {session_id}` waits for the end.")
+
+
+def _start(client: BlockingClient, start: "Start", is_new: bool) -> p.TurnAccepted:
     try:
         return client.call(start)
     except MoorageError:

@@ -10,11 +10,14 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, duration, one_line
+from moorage.frontends.cli.arguments import moment
 from moorage.frontends.cli.inputs import absolute, connect, session_named, shorten_home, text_of
 from moorage.frontends.cli.interactions import how_to_answer
 from moorage.frontends.cli.output import print_json, print_table, say
 from moorage.frontends.cli.view import open_view
 from moorage.protocol.base import MAX_PAGE_ROWS
+
+_URGENCY = {"needs_input": 0, "working": 1}
 
 
 def find_session(client: BlockingClient, name: str | None) -> p.SessionInfo:
@@ -30,6 +33,7 @@ def list_sessions(args: Namespace) -> None:
     elif not sessions:
         say('There are no sessions yet. Start one with: moorage run "…"')
     else:
+        sessions.sort(key=lambda session: _URGENCY.get(session.attention, len(_URGENCY)))
         rows = [(s.id, _status(s), _ago(s.updated_at), shorten_home(s.cwd), one_line(s.title, 60)) for s in sessions]
         print_table(("ID", "STATUS", "UPDATED", "FOLDER", "TITLE"), rows)
 
@@ -56,6 +60,8 @@ def show(args: Namespace) -> None:
                 view.show(event)
         finally:
             view.rest()
+    for task in snapshot.tasks:
+        view.line(f"Task {task.id} [{task.status}] {task.subject} {task.reason}".rstrip(), "dim")
     for message in snapshot.queue:
         view.line(f"Still queued, as {message.id}: {one_line(message.text, 200)}", "warning")
     for interaction in snapshot.interactions:
@@ -94,6 +100,18 @@ def archive(args: Namespace) -> None:
     say(f"{'Restored' if args.undo else 'Archived'} {session.id}.")
 
 
+def snooze(args: Namespace) -> None:
+    until = moment(args.until)
+    with connect() as client:
+        session = find_session(client, args.session)
+        client.call(p.SessionSnooze(session_id=session.id, until=until))
+    say(
+        f"{session.id} is hidden until {time.strftime('%a %Y-%m-%d %H:%M', time.localtime(until))}."
+        if until
+        else f"{session.id} is back."
+    )
+
+
 def delete(args: Namespace) -> None:
     with connect() as client:
         session = find_session(client, args.session)
@@ -127,7 +145,9 @@ def _all(client: BlockingClient, cwd: str | None, everything: bool) -> Iterator[
 
 
 def _status(session: p.SessionInfo) -> str:
-    return "archived" if session.archived else session.status.replace("_", " ")
+    if session.archived or session.status in ("set_aside", "paused"):
+        return "archived" if session.archived else session.status.replace("_", " ")
+    return {"working": "running"}.get(session.attention, session.attention).replace("_", " ")
 
 
 def _ago(moment: float) -> str:

@@ -9,7 +9,7 @@ from moorage.client.launch import start_host
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line
-from moorage.frontends.cli.attend import Attendant, conclude
+from moorage.frontends.cli.attend import Attendant, conclude, conclude_all
 from moorage.frontends.cli.inputs import connect, session_named, text_of
 from moorage.frontends.cli.output import Exit, note, print_event, print_json, say
 from moorage.frontends.cli.sessions import find_session
@@ -38,10 +38,11 @@ def withdraw(args: Namespace) -> None:
 def wait(args: Namespace) -> Exit:
     view = open_view(whole=False)
     with connect() as client:
-        turn = Attendant(client, session_named(client, args.session), view, args.on_approval).until_idle()
+        snapshot = Attendant(client, session_named(client, args.session), view, args.on_approval).until_idle()
     if args.json:
-        print_json(turn)
-    return conclude(turn, None if args.json else view) if turn else Exit.COMPLETED
+        is_waiting = snapshot.turn and snapshot.session.status == "waiting"
+        print_json(p.TurnInfo(id=snapshot.turn.id, status="waiting") if snapshot.turn and is_waiting else snapshot.turn)
+    return conclude_all(snapshot, None if args.json else view)
 
 
 def compact(args: Namespace) -> Exit:

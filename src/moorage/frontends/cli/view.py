@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from moorage import protocol as p
-from moorage.core.text import duration, head_and_tail, one_line
+from moorage.core.text import count, duration, head_and_tail, one_line
 from moorage.frontends.cli.output import note, printable, say
 
 MAX_SHOWN_CHARACTERS = 4000
@@ -24,11 +24,26 @@ class View:
         self._write: Callable[[str], None] = say if whole else note
         self._queued: dict[str, str] = {}
         self._dispatched: set[str] = set()
+        self._goal: tuple[int, str] | None = None
+        self._agents: dict[str, str] = {}
 
     def show(self, item: Item) -> None:
         match item:
             case p.Delta(channel="status"):
                 self.line(item.text.strip(), "dim")
+            case p.UserMessage(origin="goal") | p.MessageQueued(message=p.Message(origin="agent" | "job")):
+                pass
+            case p.UserMessage(origin="agent" | "job"):
+                self.line(one_line(item.text, RESULT_WIDTH), "dim")
+            case p.GoalChanged(goal=goal) if goal and (goal.iterations, goal.status) != self._goal:
+                self._goal = (goal.iterations, goal.status)
+                self.line(goal_line(goal), "dim" if goal.status in ("active", "achieved") else "warning")
+            case p.AgentChanged(agent=agent) if agent.status != self._agents.get(agent.id):
+                self._agents[agent.id] = agent.status
+                if agent.status not in ("pending", "stopping"):
+                    self.line(f"Agent {agent.name} ({agent.id}): {agent.status}", "dim")
+            case p.MessageWithdrawn() if item.message_id.startswith("agent-"):
+                pass
             case p.UserMessage() if self._whole or item.message_id != item.turn_id:
                 text = head_and_tail(item.text.strip(), MAX_SHOWN_CHARACTERS) + " [image]" * len(item.images)
                 self.line("\n".join(f"> {line}" for line in text.split("\n")), "bold")
@@ -43,7 +58,7 @@ class View:
                 self._request_ended(item)
             case p.ToolDispatched():
                 self._dispatched.add(item.call_id)
-                self.line(f"• {item.name} {item.title}", "call")
+                self.line(f"• {item.name} {item.title}".rstrip(), "call")
             case p.ToolFinished():
                 self._call_ended(item)
             case p.HostNotice(topic="repetition"):
@@ -106,6 +121,16 @@ class View:
         if event.status != "ok":
             last = event.text.strip().rpartition("\n")[2].strip("[]")
             self.line(f"  {one_line(last, RESULT_WIDTH)}", "error")
+
+
+def goal_line(goal: p.Goal) -> str:
+    reason = one_line(goal.reason, RESULT_WIDTH)
+    if not goal.is_active:
+        return f"Goal {goal.status.replace('_', ' ')} after {count(goal.iterations, 'turn')}. {reason}".rstrip()
+    if not goal.iterations:
+        return f"Goal: {one_line(goal.condition, RESULT_WIDTH)}"
+    wait = time.strftime(" Waiting until %H:%M:%S.", time.localtime(goal.wake_at)) if goal.wake_at else ""
+    return f"Goal not met after turn {goal.iterations} of {goal.max_iterations}.{wait} {reason}".rstrip()
 
 
 def open_view(*, whole: bool) -> View:

@@ -1,0 +1,74 @@
+"""Child agents. A child is a session of its own, and its parent's log says what it has been given and has returned."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from msgspec.structs import replace
+
+from moorage.core import events as ev
+from moorage.core.agents import AgentAssigned, AgentChanged
+from moorage.core.errors import MoorageError
+from moorage.core.goals import GoalChanged
+from moorage.core.state import State
+from moorage.core.values import MODES
+from moorage.features.agents.presets import describe_presets, presets_of
+from moorage.features.agents.spawning import AgentSpawn
+from moorage.features.agents.supervision import Supervisor
+from moorage.features.agents.tools import AgentCancel, AgentList, AgentSend, AgentWait
+from moorage.features.agents.tree import ancestors, descendants
+from moorage.protocol.agents import AgentGraph, AgentGraphQuery
+from moorage.protocol.frames import GraphFrame
+from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.session import Session
+from moorage.tools.base import AnyTool
+
+# What can change a parent's view of its child, and what can change a parent's orders.
+_NEWS = (ev.TurnEnded, ev.ModelFinished, ev.InteractionOpened, ev.InteractionClosed, ev.MessageWithdrawn)
+_ORDERS = (AgentChanged, AgentAssigned, GoalChanged, ev.SessionConfigured, ev.InteractionClosed, ev.ModelFinished)
+
+
+class Agents(Feature):
+    def tools(self) -> Sequence[AnyTool]:
+        return [AgentSpawn(self.sessions), AgentSend(), AgentWait(self.sessions), AgentList(), AgentCancel()]
+
+    def handlers(self) -> Handlers:
+        return {AgentGraphQuery: self._query_graph}
+
+    async def remind(self, session: Session) -> Mapping[str, str]:
+        state = session.state
+        if "agents" not in state.loaded and AgentSpawn.name not in (state.settings.tools or ()):
+            return {}
+        found = await presets_of(session)
+        if news := {topic: text for topic, text in found.problems.items() if topic not in state.warned}:
+            await session.commit(lambda _: [ev.HostWarning(topic=topic, text=text) for topic, text in news.items()])
+        return {"presets": describe_presets(found)}
+
+    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+        if isinstance(event, ev.WorkStopped):
+            working = [agent for agent in after.agents.values() if agent.status in ("pending", "running")]
+            return [AgentChanged(agent=replace(agent, status="stopping")) for agent in working]
+        if isinstance(event, ev.SessionConfigured) and after.parent_id:
+            ceiling = (await self.sessions.open(after.parent_id)).state.settings.mode
+            if MODES.index(event.settings.mode) > MODES.index(ceiling):
+                raise MoorageError("forbidden", f"A child agent cannot go above its parent's mode, which is {ceiling}.")
+        return ()
+
+    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+        state = session.state
+        if state.parent_id and (not events or any(isinstance(e, (*_NEWS, AgentChanged, GoalChanged)) for e in events)):
+            self.chore(state.parent_id, partial(self._supervise, state.parent_id))
+        if state.agents and (not events or any(isinstance(event, _ORDERS) for event in events)):
+            self.chore(state.id, partial(self._supervise, state.id))
+        for event in events:
+            if isinstance(event, AgentChanged):
+                self.chore((state.id, event.agent.id), partial(self._announce, session, event.agent.id))
+
+    async def _supervise(self, parent_id: str) -> None:
+        await Supervisor(await self.sessions.open(parent_id), self.sessions).run()
+
+    async def _announce(self, parent: Session, agent_id: str) -> None:
+        for session in [parent, *await ancestors(self.sessions, parent)]:
+            session.feed.broadcast(GraphFrame, agent=parent.state.agents[agent_id])
+
+    async def _query_graph(self, request: AgentGraphQuery) -> AgentGraph:
+        return AgentGraph(agents=tuple(await descendants(self.sessions, await self.sessions.open(request.session_id))))

@@ -1,0 +1,163 @@
+"""`agent_spawn`. A child gets no tool, mode or budget that its parent does not have."""
+
+import re
+from collections.abc import Sequence
+from itertools import count
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from moorage.core.agents import Agent, AgentAssigned, AgentChanged
+from moorage.core.ids import new_id
+from moorage.core.permissions import Access
+from moorage.core.state import State
+from moorage.core.text import one_line
+from moorage.core.values import MODES, Limits, Mode, Settings, Value
+from moorage.features.agents import terms
+from moorage.features.agents.presets import Preset, presets_of
+from moorage.features.agents.tree import ancestors, descendants, named
+from moorage.runtime.session import Session
+from moorage.runtime.sessions import Sessions
+from moorage.runtime.settings import choose_settings
+from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool, Transaction
+from moorage.tools.toolbox import OUTSIDE
+from moorage.workspace.errors import Problem
+
+MAX_DEPTH = 3
+MAX_ACTIVE_IN_TREE = 64
+MAX_CHILDREN = 1000
+
+_NEVER = ("Automation", "ProposePlan")  # one would outlast the parent's say, and the other raise the mode
+_ON_REQUEST = ("Goal", "agent_", "AskUserQuestion")
+_ROLE = (
+    "Another agent gave you this task, and sees nothing of your work but your last message. Make that a full "
+    "report. Your background commands end when you finish."
+)
+_COMMIT = "Commit your changes before you finish: that agent gets only your branch."
+
+
+class SpawnArguments(Struct, frozen=True):
+    prompt: Annotated[str, Meta(min_length=1, description="The whole task: it sees nothing of this conversation")]
+    name: Annotated[str, Meta(max_length=200)] = ""
+    preset: str = ""
+    tools: Annotated[tuple[str, ...], Meta(description="Exactly these. Default: the file and shell tools")] | None = (
+        None
+    )
+    model: Annotated[str, Meta(description="connection/model. Default: yours")] = ""
+    engine: Annotated[str, Meta(description="An outside agent that the user has configured")] = ""
+    mode: Mode | None = None
+    after: Annotated[tuple[str, ...], Meta(description="Agents that must complete first. It gets their results")] = ()
+    worktree: Annotated[bool, Meta(description="Work on a branch of its own, from your last commit")] = False
+    max_steps: Annotated[int, Meta(ge=1)] | None = None
+    max_cost: Annotated[float, Meta(gt=0)] | None = None
+
+
+class Child(Value, frozen=True):
+    id: str
+    settings: Settings
+
+
+class AgentSpawn(Tool[SpawnArguments, Child]):
+    name = "agent_spawn"
+    description = "Start a child agent, which works while you go on. Its result comes to you as a notice when it ends."
+    group = "agents"
+
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+
+    async def prepare(self, arguments: SpawnArguments, call: Call) -> Plan[Child]:
+        parent = await self._sessions.open(call.session_id)
+        above = await ancestors(self._sessions, parent)
+        if len(above) >= MAX_DEPTH:
+            raise Problem(f"agents may be {MAX_DEPTH} levels deep. Do this yourself")
+        if len(await descendants(self._sessions, [parent, *above][-1], only_active=True)) >= MAX_ACTIVE_IN_TREE:
+            raise Problem(f"{MAX_ACTIVE_IN_TREE} agents are at work already. Wait for some to end")
+        if arguments.worktree and call.guard.mode == "read-only":
+            raise Problem("the session is in read-only mode, so it cannot make a worktree")
+        settings = await _settings(parent, arguments)
+        beyond = f"The outside agent {settings.engine} runs with no sandbox."
+        return Plan(
+            title=one_line(f"{arguments.name or arguments.preset} {arguments.prompt}", TITLE_WIDTH),
+            intent=Child(new_id(), settings),
+            access=Access("command", beyond=beyond) if settings.engine else None,
+            detail=arguments.prompt,
+        )
+
+    async def run(self, arguments: SpawnArguments, intent: Child, call: Call) -> Transaction:
+        now = (await self._sessions.open(call.session_id)).services.clock.now()
+
+        def decide(state: State) -> Result:
+            if len(state.agents) >= MAX_CHILDREN:
+                raise Problem(f"a session may have {MAX_CHILDREN:,} agents in all")
+            agent = Agent(
+                id=intent.id,
+                parent_id=state.id,
+                name=_free_name(state, arguments.name or arguments.preset),
+                call_id=call.id,
+                after=tuple(dict.fromkeys(named(state, name).id for name in arguments.after)),
+            )
+            assigned = AgentAssigned(
+                agent_id=agent.id,
+                message_id=new_id(),
+                text=arguments.prompt,
+                limits=terms.within(state, Limits(max_steps=arguments.max_steps, max_cost=arguments.max_cost), now),
+                settings=intent.settings,
+                in_worktree=arguments.worktree,
+            )
+            text = f"Started agent {agent.name} ({agent.id}). Go on, call agent_wait, or end your turn: it wakes you."
+            return Result(text, events=[AgentChanged(agent=agent), assigned])
+
+        return decide
+
+
+async def _settings(parent: Session, arguments: SpawnArguments) -> Settings:
+    own, preset = parent.state.settings, Preset()
+    if arguments.preset:
+        presets = (await presets_of(parent)).by_name
+        if arguments.preset.lower() not in presets:
+            raise Problem(f"there is no such preset. The presets are: {', '.join(presets) or 'none'}")
+        preset = presets[arguments.preset.lower()]
+    if MODES.index(arguments.mode or own.mode) > MODES.index(own.mode):
+        raise Problem(f"a child cannot go above your own mode, which is {own.mode}")
+    chosen = await choose_settings(
+        parent.services,
+        parent.state.cwd,
+        await parent.environment(),
+        None if arguments.engine else own,
+        model=arguments.model or (None if arguments.engine else preset.model),
+        mode=arguments.mode or own.mode,
+        engine=arguments.engine or None,
+    )
+    tools = _tools(parent, arguments.tools, preset)
+    prompt = "\n\n".join(filter(None, [preset.prompt, _ROLE, _COMMIT * arguments.worktree]))
+    return replace(chosen, tools=tools, add_dirs=own.add_dirs, prompt=prompt)
+
+
+def _tools(parent: Session, asked: Sequence[str] | None, preset: Preset) -> tuple[str, ...]:
+    """A preset may have been written for another agent, so the tools that it names and we lack are left out."""
+    toolbox, exact = parent.services.toolbox, parent.state.settings.tools
+
+    def proper(names: Sequence[str]) -> list[str]:
+        grouped = [tool.name for tool in toolbox.tools.values() if tool.group in names]
+        single = [name for name in names if not any(tool.group == name for tool in toolbox.tools.values())]
+        return [*(tool.name if (tool := toolbox.find(name)) else name for name in single), *grouped]
+
+    def may_have(name: str) -> bool:
+        is_known = name in toolbox.specs or name.startswith(OUTSIDE)
+        return is_known and name not in _NEVER and (exact is None or name in exact)
+
+    if asked is not None:
+        if missing := [name for name in proper(asked) if not may_have(name)]:
+            raise Problem(f"a child of yours cannot have {', '.join(missing)[:300]}")
+        return tuple(dict.fromkeys(proper(asked)))
+    usual = [t.name for t in toolbox.tools.values() if t.group in (None, "web") and not t.name.startswith(_ON_REQUEST)]
+    names, withheld = usual if preset.tools is None else proper(preset.tools), proper(preset.withheld)
+    return tuple(name for name in dict.fromkeys(names) if may_have(name) and name not in withheld)
+
+
+def _free_name(state: State, wish: str) -> str:
+    stem = re.sub(r"[^\w.-]+", "-", wish).strip("-.")[:40] or "agent"
+    taken = {agent.name.lower() for agent in state.agents.values()}
+    names = (stem if number == 1 and wish else f"{stem}-{number}" for number in count(1))
+    return next(name for name in names if name.lower() not in taken)

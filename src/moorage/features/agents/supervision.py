@@ -1,0 +1,158 @@
+"""Bringing a parent's children into line with its log, and its log into line with them.
+
+Each step can be made again: a child's id and its messages' ids were committed first, in the parent. A result enters
+the parent's inbox in the commit that marks the child as ended, so it arrives once.
+"""
+
+import asyncio
+import contextlib
+import re
+
+from msgspec.structs import replace
+
+from moorage.core import commands
+from moorage.core import events as ev
+from moorage.core.actions import overspent
+from moorage.core.agents import Agent, AgentAssigned, AgentChanged
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.state import State
+from moorage.core.values import MODES, Interaction, Message
+from moorage.features.agents import terms
+from moorage.features.worktrees import Worktrees
+from moorage.protocol.base import Done
+from moorage.runtime.session import Session, Ticket
+from moorage.runtime.sessions import Sessions
+from moorage.store.database import StoreError
+from moorage.workspace.errors import Problem
+
+
+class Supervisor:
+    def __init__(self, parent: Session, sessions: Sessions) -> None:
+        self._parent, self._sessions, self._services = parent, sessions, parent.services
+        self._state = parent.state
+
+    async def run(self) -> None:
+        if any(asked.kind == "resume" for asked in self._state.interactions.values()):
+            return
+        await asyncio.gather(*(self._look_after(agent) for agent in self._state.agents.values() if agent.is_active))
+        await self._relay()
+
+    async def _look_after(self, agent: Agent) -> None:
+        assigned = self._state.assigned.get(agent.id, ())
+        try:
+            if agent.status == "stopping":
+                await self._stop(agent, assigned)
+            elif agent.status == "pending":
+                await self._start(agent, assigned)
+            else:
+                await self._follow(agent, assigned)
+        except StoreError:
+            raise
+        except (MoorageError, Problem) as error:
+            await self._record(agent, assigned, replace(agent, status="failed", result=str(error)))
+
+    async def _start(self, agent: Agent, assigned: tuple[AgentAssigned, ...]) -> None:
+        earlier = [self._state.agents[key] for key in agent.after]
+        if lost := next((other for other in earlier if other.status in ("failed", "cancelled")), None):
+            why = f"It never began, since {lost.name}, which it came after, did not complete."
+            await self._record(agent, assigned, replace(agent, status="cancelled", result=why))
+        elif not any(other.is_active for other in earlier):
+            first, cwd, running = assigned[0], self._state.cwd, replace(agent, status="running")
+            assert first.settings is not None, "an agent's first assignment has its settings"
+            if first.in_worktree:
+                slug = "-".join([*re.findall("[a-z0-9]+", agent.name.lower()), agent.id[:6]])
+                made = await self._services.feature(Worktrees).create(cwd, slug)
+                cwd, running = made.cwd, replace(running, worktree=made.id, branch=made.branch)
+            if not await self._services.index.has(agent.id):
+                created = ev.SessionCreated(
+                    cwd=cwd, settings=first.settings, parent_id=self._state.id, title=agent.name
+                )
+                await self._sessions.create(agent.id, created, await self._parent.environment())
+            await self._record(agent, assigned, running)
+
+    async def _follow(self, agent: Agent, assigned: tuple[AgentAssigned, ...]) -> None:
+        child = await self._sessions.open(agent.id)
+        if MODES.index(child.state.settings.mode) > MODES.index(mode := self._state.settings.mode):
+            await child.commit(lambda state: commands.configure(state, replace(state.settings, mode=mode)))
+        for assignment in assigned:
+            await self._deliver(child, agent, assignment)
+        if overspent(self._state.allowance) or child.state.status == "idle":
+            await _halt(child)  # an agent's background commands end with it
+        seen = replace(agent, cost=child.state.cost, tokens=child.state.tokens)
+        if child.state.status == "idle":
+            status, result = terms.result_of(child.state)
+            await self._record(agent, assigned, replace(seen, status=status, result=result))
+        elif seen != agent and self._has_budget():
+            await self._record(agent, assigned, seen)
+
+    async def _deliver(self, child: Session, agent: Agent, assignment: AgentAssigned) -> None:
+        key = assignment.message_id
+        if child.state.turn_info(key) or await self._services.log.receipt(key):
+            return
+        earlier = [self._state.agents[other] for other in agent.after if assignment.settings]
+        message = Message(
+            id=key,
+            text=terms.with_results(assignment.text, earlier),
+            steer=True,
+            origin="parent",
+            limits=terms.within(self._state, assignment.limits, self._services.clock.now()),
+        )
+        await child.command(Ticket(key, b""), lambda state: (commands.send(state, message), Done()))
+
+    async def _stop(self, agent: Agent, assigned: tuple[AgentAssigned, ...]) -> None:
+        ended = replace(agent, status="cancelled", result="")
+        if await self._services.index.has(agent.id):
+            await _halt(child := await self._sessions.open(agent.id))
+            if child.state.status != "idle":
+                return
+            ended = replace(ended, cost=child.state.cost, tokens=child.state.tokens)
+        await self._record(agent, assigned, ended)
+
+    def _has_budget(self) -> bool:
+        """Without one, what a child spends is recorded only when it ends."""
+        state = self._state
+        return bool(state.allowance.limits.max_cost or (state.goal and state.goal.token_budget) or state.parent_id)
+
+    async def _record(self, old: Agent, assigned: tuple[AgentAssigned, ...], new: Agent) -> None:
+        """If the parent has given other orders meanwhile, their commit brings us here again."""
+
+        def decide(state: State) -> list[ev.Event]:
+            if (state.agents[old.id], state.assigned.get(old.id, ())) != (old, assigned):
+                return []
+            if new.is_active or old.status == "stopping":
+                return [AgentChanged(agent=new)]
+            news = Message(id=terms.report_id(new) + new_id(6), text=terms.report(new), steer=True, origin="agent")
+            return [AgentChanged(agent=new), *commands.send(state, news)]
+
+        await self._parent.commit(decide)
+
+    async def _relay(self) -> None:
+        """Shows in the parent whatever its children need a person for."""
+        children: dict[str, Session] = {}
+        for agent in list(self._state.agents.values()):
+            with contextlib.suppress(MoorageError):
+                if agent.parent_id == self._state.id and (agent.status == "running" or self._sessions.loaded(agent.id)):
+                    children[agent.name] = await self._sessions.open(agent.id)
+
+        def decide(state: State) -> list[ev.Event]:
+            wanted: dict[str, Interaction] = {
+                asked.id: replace(asked, agent=asked.agent or name)
+                for name, child in children.items()
+                for asked in (*child.state.interactions.values(), *child.state.relayed.values())
+            }
+            return [
+                *(ev.InteractionClosed(interaction_id=key, answer=None) for key in state.relayed if key not in wanted),
+                *(ev.InteractionOpened(interaction=asked) for key, asked in wanted.items() if key not in state.relayed),
+            ]
+
+        await self._parent.commit(decide)
+
+
+async def _halt(child: Session) -> None:
+    def decide(state: State) -> list[ev.Event]:
+        events = commands.stop(state, None, withdraw_queued=True)
+        is_repeat = all(isinstance(event, ev.WorkStopped) for event in events) and state.is_winding_down
+        return [] if is_repeat else events
+
+    await child.commit(decide)

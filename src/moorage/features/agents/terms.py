@@ -1,0 +1,50 @@
+"""What passes between a parent and its child: the limits and the task one way, and the result the other."""
+
+from collections.abc import Iterable
+
+from moorage.core.agents import Agent
+from moorage.core.state import State
+from moorage.core.text import head_and_tail
+from moorage.core.values import Limits
+
+MAX_RESULT_CHARACTERS = 20_000
+LEAST = 1e-6  # what is left of a budget that has been spent, since a limit is above 0
+
+
+def within(parent: State, asked: Limits, now: float) -> Limits:
+    """The lower of what was asked for and what the parent has left."""
+    given, deadline = parent.allowance.limits, parent.allowance.deadline
+    steps = [limit for limit in (asked.max_steps, given.max_steps) if limit]
+    return Limits(
+        max_steps=min(steps, default=None),
+        max_cost=_lowest(asked.max_cost, given.max_cost and given.max_cost - parent.allowance.cost),
+        timeout_seconds=_lowest(asked.timeout_seconds, deadline and deadline - now),
+        unattended=asked.unattended or given.unattended,
+    )
+
+
+def _lowest(*limits: float | None) -> float | None:
+    return min((max(limit, LEAST) for limit in limits if limit is not None), default=None)
+
+
+def result_of(child: State) -> tuple[str, str]:
+    """The status and result of an idle child."""
+    if (turn := child.turn_info()) is None:
+        return "cancelled", ""
+    text = "\n\n".join(filter(None, [turn.answer, turn.error.message if turn.error else ""]))
+    return turn.status, head_and_tail(text, MAX_RESULT_CHARACTERS)
+
+
+def report(agent: Agent) -> str:
+    where = f" What it committed is on the branch {agent.branch}." if agent.branch else ""
+    how = "was cancelled" if agent.status == "cancelled" else agent.status
+    return f"Agent {agent.name} {how}.{where}\n{agent.result}".rstrip()
+
+
+def report_id(agent: Agent) -> str:
+    """How the id of the inbox item with its result begins."""
+    return f"agent-{agent.id}-"
+
+
+def with_results(task: str, earlier: Iterable[Agent]) -> str:
+    return "\n\n".join([task, *(f"<earlier-agent>\n{report(agent)}\n</earlier-agent>" for agent in earlier)])

@@ -1,0 +1,140 @@
+"""The tools for the children that an agent has: send, wait, list and cancel."""
+
+import asyncio
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from moorage.core import events as ev
+from moorage.core.agents import Agent, AgentAssigned, AgentChanged
+from moorage.core.ids import new_id
+from moorage.core.state import State
+from moorage.core.text import dollars, one_line
+from moorage.core.values import MAX_TIMEOUT_SECONDS, Limits, Value
+from moorage.features.agents import terms
+from moorage.features.agents.tree import named
+from moorage.runtime.sessions import Sessions
+from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool, Transaction, Transactional
+from moorage.workspace.errors import Problem
+
+
+class SendArguments(Struct, frozen=True):
+    agent: str
+    message: Annotated[str, Meta(min_length=1)]
+
+
+class AgentSend(Transactional[SendArguments]):
+    name = "agent_send"
+    description = "Steer a child agent or, if it has ended, give it more work."
+    group = "agents"
+
+    def title(self, arguments: SendArguments) -> str:
+        return f"{arguments.agent} {arguments.message}"
+
+    def decide(self, arguments: SendArguments, state: State) -> Result:
+        agent = named(state, arguments.agent)
+        if agent.status == "stopping" or agent.parent_id != state.id:
+            raise Problem(f"{agent.name} is being stopped, or belongs to the session that this one was copied from")
+        again = [] if agent.is_active else [AgentChanged(agent=replace(agent, status="running", result=""))]
+        assigned = AgentAssigned(agent_id=agent.id, message_id=new_id(), text=arguments.message, limits=Limits())
+        return Result(f"Sent to {agent.name}.", events=[*again, assigned])
+
+
+class WaitArguments(Struct, frozen=True):
+    agents: Annotated[tuple[str, ...], Meta(description="Default: all")] = ()
+    timeout_seconds: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)] | None = None
+
+
+class Awaited(Value, frozen=True):
+    ids: tuple[str, ...]
+    until: float | None
+
+
+class AgentWait(Tool[WaitArguments, Awaited]):
+    """A result that it returns is taken out of the inbox in the same commit, so the model reads it once."""
+
+    name = "agent_wait"
+    description = "Wait until child agents have ended, and get their results."
+    group = "agents"
+
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+
+    async def prepare(self, arguments: WaitArguments, call: Call) -> Plan[Awaited]:
+        state, now = call.state, (await self._sessions.open(call.session_id)).services.clock.now()
+        unread = [agent for agent in state.agents.values() if agent.is_active or _reports(state, agent)]
+        agents = [named(state, name) for name in arguments.agents] or unread
+        until = arguments.timeout_seconds and now + arguments.timeout_seconds
+        title = one_line(", ".join(agent.name for agent in agents), TITLE_WIDTH)
+        return Plan(title=title, intent=Awaited(tuple(dict.fromkeys(agent.id for agent in agents)), until))
+
+    async def run(self, arguments: WaitArguments, intent: Awaited, call: Call) -> Transaction:
+        session, state = await self._sessions.open(call.session_id), call.state
+
+        async def until_ended() -> None:
+            while any(state.agents[key].is_active for key in intent.ids) and not _is_steered(state):
+                await session.changed()
+
+        waits = [until_ended(), *([session.services.clock.sleep_until(intent.until)] if intent.until else [])]
+        tasks = list(map(asyncio.create_task, waits))
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+
+        def decide(state: State) -> Result:
+            agents = [state.agents[key] for key in intent.ids]
+            unread = {key: state.queue[key].text for agent in agents for key in _reports(state, agent)}
+            others = [_line(agent) for agent in agents if agent.is_active or not _reports(state, agent)]
+            text = "\n\n".join([*unread.values(), *others]) or "No agent is at work."
+            return Result(text, events=[ev.MessageWithdrawn(message_id=key) for key in unread])
+
+        return decide
+
+
+class ListArguments(Struct, frozen=True):
+    agent: Annotated[str, Meta(description="Show this one's last result again")] = ""
+
+
+class AgentList(Transactional[ListArguments]):
+    name = "agent_list"
+    description = "List your child agents."
+    group = "agents"
+
+    def decide(self, arguments: ListArguments, state: State) -> Result:
+        if arguments.agent:
+            return Result(_line(agent) if (agent := named(state, arguments.agent)).is_active else terms.report(agent))
+        return Result("\n".join(map(_line, state.agents.values())) or "You have no agents.")
+
+
+class CancelArguments(Struct, frozen=True):
+    agent: str
+
+
+class AgentCancel(Transactional[CancelArguments]):
+    name = "agent_cancel"
+    description = "Stop a child agent, and its own children."
+    group = "agents"
+
+    def title(self, arguments: CancelArguments) -> str:
+        return arguments.agent
+
+    def decide(self, arguments: CancelArguments, state: State) -> Result:
+        if not (agent := named(state, arguments.agent)).is_active:
+            return Result(_line(agent))
+        return Result(f"{agent.name} is being stopped.", events=[AgentChanged(agent=replace(agent, status="stopping"))])
+
+
+def _reports(state: State, agent: Agent) -> list[str]:
+    return [key for key in state.queue if key.startswith(terms.report_id(agent))]
+
+
+def _is_steered(state: State) -> bool:
+    return any(message.steer and message.origin in ("user", "parent") for message in state.queue.values())
+
+
+def _line(agent: Agent) -> str:
+    details = [agent.status, dollars(agent.cost) if agent.cost else "", agent.branch and f"on {agent.branch}"]
+    return f"{agent.name}: {', '.join(filter(None, details))}"

@@ -1,0 +1,37 @@
+"""Walking the tree of agents, and finding one of them by name."""
+
+import contextlib
+
+from moorage.core.agents import Agent
+from moorage.core.errors import MoorageError
+from moorage.core.state import State
+from moorage.runtime.session import Session
+from moorage.runtime.sessions import Sessions
+from moorage.workspace.errors import Problem
+
+
+async def ancestors(sessions: Sessions, session: Session) -> list[Session]:
+    """The parent first."""
+    found = [session]
+    while parent_id := found[-1].state.parent_id:
+        found.append(await sessions.open(parent_id))
+    return found[1:]
+
+
+async def descendants(sessions: Sessions, session: Session, *, only_active: bool = False) -> list[Agent]:
+    found = []
+    for agent in list(session.state.agents.values()):
+        if agent.is_active or not only_active:
+            found.append(agent)
+            with contextlib.suppress(MoorageError):  # it has not begun, or has been deleted
+                if agent.parent_id == session.state.id:  # a fork's children are the original's
+                    found += await descendants(sessions, await sessions.open(agent.id), only_active=only_active)
+    return found
+
+
+def named(state: State, name: str) -> Agent:
+    for agent in state.agents.values():
+        if name.strip().lower() in (agent.name.lower(), agent.id):
+            return agent
+    known = ", ".join(agent.name for agent in state.agents.values()) or "none"
+    raise Problem(f"you have no agent {name[:100]!r}. Yours are: {known}")

@@ -1,0 +1,139 @@
+"""Automations: prompts that the host sends on a schedule. While one is pending, the host does not go idle."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import apsw
+from msgspec.structs import replace
+
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.values import Limits
+from moorage.features.automations import changes
+from moorage.features.automations.firing import RUN_PREFIX, Timer
+from moorage.features.automations.tool import AutomationTool
+from moorage.protocol import automations as op
+from moorage.protocol.base import Done
+from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.services import Services
+from moorage.runtime.session import Session, Ticket
+from moorage.runtime.sessions import Sessions
+from moorage.runtime.settings import choose_settings, real_folder
+from moorage.store import automations as table
+from moorage.store.log import put_receipt
+from moorage.tools.base import AnyTool
+
+R = TypeVar("R")
+
+_RESTORED = "The root was restored from a backup, so it may have run since."
+
+
+class Automations(Feature):
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        super().__init__(services, sessions)
+        self._timer = Timer(services, sessions)
+        self._has_started = False
+
+    def tools(self) -> Sequence[AnyTool]:
+        return [AutomationTool(self.services, self._changed)]
+
+    def handlers(self) -> Handlers:
+        return {
+            op.AutomationCreate: self._create,
+            op.AutomationList: self._list,
+            op.AutomationPause: self._pause,
+            op.AutomationDelete: self._delete,
+            op.AutomationHistory: self._history,
+        }
+
+    async def start(self) -> None:
+        def hold(db: apsw.Connection) -> None:
+            for automation in table.every(db):
+                if automation.status == "active":
+                    table.update(db, replace(automation, status="paused", reason=_RESTORED))
+
+        if await self.services.index.meta("is_backup"):
+            await self.services.database.write(hold)
+        self._has_started = True
+        self._changed()
+
+    async def forget(self, session_id: str) -> None:
+        def remove(db: apsw.Connection) -> None:
+            for automation in table.every(db):
+                if automation.session_id == session_id:
+                    table.remove(db, automation.id)
+
+        await self.services.database.write(remove)
+        self._changed()
+
+    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+        for event in events:
+            key = event.turn_id if isinstance(event, ev.TurnEnded) else ""
+            if (event.message_id if isinstance(event, ev.MessageWithdrawn) else key).startswith(RUN_PREFIX):
+                self._changed()
+
+    def _changed(self) -> None:
+        if self._has_started:
+            self._timer.look_again()
+            self.chore("timer", self._timer.run)
+
+    async def _commit(self, ticket: Ticket, change: Callable[[apsw.Connection], R]) -> R:
+        def write(db: apsw.Connection) -> R:
+            put_receipt(db, None, ticket.receipt(result := change(db)))
+            return result
+
+        result = await self.services.database.write(write)
+        self._changed()
+        return result
+
+    async def _create(self, request: op.AutomationCreate, ticket: Ticket) -> op.Automation:
+        environment, session_id = request.environment or dict(os.environ), None
+        if request.session_id and not (request.cwd or request.model):
+            state = (await self.sessions.open(request.session_id)).state
+            cwd, settings, session_id = state.cwd, state.settings, state.id
+        elif request.cwd and not request.session_id:
+            cwd = await asyncio.to_thread(real_folder, request.cwd)
+            settings = await choose_settings(
+                self.services, cwd, environment, None, model=request.model, mode=request.mode
+            )
+        else:
+            raise MoorageError("invalid_request", "Give either a session, or a folder and a model for new sessions.")
+        model = None if session_id else settings.model
+        wish = op.Automation(
+            id=new_id(8), prompt=request.prompt, cwd=cwd, mode=settings.mode, session_id=session_id, model=model
+        )
+        record = await changes.draft(self.services, wish, request, settings, Limits(), environment)
+
+        def add(db: apsw.Connection) -> op.Automation:
+            table.add(db, replace(record, ceiling=request.mode or "full"))
+            return record.automation
+
+        return await self._commit(ticket, add)
+
+    async def _list(self, request: op.AutomationList) -> op.Automations:
+        session_id = request.session_id and (await self.services.index.find(request.session_id)).id
+        found = await self.services.database.read(table.every)
+        return op.Automations(automations=tuple(a for a in found if session_id in (None, a.session_id)))
+
+    async def _pause(self, request: op.AutomationPause, ticket: Ticket) -> op.Automation:
+        def pause(db: apsw.Connection) -> op.Automation:
+            old = table.find(db, request.automation_id).automation
+            return table.update(db, changes.paused(old, request.paused, self.services.clock.now()))
+
+        return await self._commit(ticket, pause)
+
+    async def _delete(self, request: op.AutomationDelete, ticket: Ticket) -> Done:
+        def delete(db: apsw.Connection) -> Done:
+            changes.remove(self.services, db, table.find(db, request.automation_id).automation.id)
+            return Done()
+
+        return await self._commit(ticket, delete)
+
+    async def _history(self, request: op.AutomationHistory) -> op.AutomationRuns:
+        def read(db: apsw.Connection) -> op.AutomationRuns:
+            return op.AutomationRuns(runs=tuple(table.runs(db, table.find(db, request.automation_id).automation.id)))
+
+        return await self.services.database.read(read)

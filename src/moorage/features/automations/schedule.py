@@ -1,0 +1,87 @@
+"""When an automation is next due. Slots only move forward, so a clock that is set back repeats none."""
+
+import contextlib
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from moorage.core.errors import MoorageError
+from moorage.protocol.automations import Automation
+
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+
+class Timing(Protocol):
+    @property
+    def cron(self) -> str | None: ...
+
+    @property
+    def time_zone(self) -> str | None: ...
+
+    @property
+    def every_seconds(self) -> float | None: ...
+
+    @property
+    def after_seconds(self) -> float | None: ...
+
+
+def scheduled(automation: Automation, timing: Timing, environment: Mapping[str, str], now: float) -> Automation:
+    if sum(map(bool, (timing.cron, timing.every_seconds, timing.after_seconds))) != 1:
+        raise MoorageError("invalid_request", "Give exactly one schedule: a cron expression, an interval or a delay.")
+    if not automation.prompt.strip():
+        raise MoorageError("invalid_request", "The prompt is empty.")
+    if not timing.cron:
+        delay = timing.every_seconds or timing.after_seconds or 0
+        return replace(automation, every_seconds=timing.every_seconds, next_at=round(now + delay, 3))
+    cron = " ".join(timing.cron.split())
+    automation = replace(automation, cron=_SHORTHANDS.get(cron.lower(), cron), time_zone=_zone(timing, environment))
+    if (first := next_slot(automation, now)) is None:
+        raise MoorageError("invalid_request", f"The cron expression {cron[:100]!r} never comes due.")
+    return replace(automation, next_at=first)
+
+
+def next_slot(automation: Automation, now: float) -> float | None:
+    """The first that is later than both now and the slot that was due, so that missed ones collapse into that."""
+    due = automation.next_at or now
+    if automation.every_seconds:
+        missed = math.floor(max(0, now - due) / automation.every_seconds)
+        return round(due + (missed + 1) * automation.every_seconds, 3)
+    if not automation.cron:
+        return None
+    from zoneinfo import ZoneInfo
+
+    from cronsim import CronSim, CronSimError
+
+    after = max(due, now)
+    try:
+        slots = CronSim(automation.cron, datetime.fromtimestamp(after, ZoneInfo(automation.time_zone or "UTC")))
+    except CronSimError as error:
+        message = f'{automation.cron[:100]!r} is not a cron expression ({str(error).lower()}). Try "30 9 * * mon-fri".'
+        raise MoorageError("invalid_request", message) from None
+    # In the hour that is lived twice, a time of day may be one that has passed.
+    return next((slot.timestamp() for slot in slots if slot.timestamp() > after), None)
+
+
+def _zone(timing: Timing, environment: Mapping[str, str]) -> str:
+    from zoneinfo import available_timezones
+
+    zones = {name.lower(): name for name in available_timezones()}
+    written = timing.time_zone or environment.get("TZ", "").lstrip(":")
+    if found := zones.get(written.strip().lower().replace(" ", "_")):
+        return found
+    if timing.time_zone:
+        raise MoorageError("invalid_request", f'There is no time zone {written[:100]!r}. Name one as "Europe/Paris".')
+    from tzlocal import get_localzone_name
+
+    with contextlib.suppress(LookupError, ValueError, OSError):
+        return zones[(get_localzone_name() or "").lower()]
+    return "UTC"

@@ -1,0 +1,90 @@
+"""`Automation`. The agent reaches those of its own folder, and sets none going above its own mode."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from moorage.core.ids import new_id
+from moorage.core.text import duration, one_line
+from moorage.core.values import MODES, Value
+from moorage.features.automations import changes
+from moorage.protocol.automations import MAX_AUTOMATION_CHARACTERS, Automation, Delay, Interval
+from moorage.runtime.services import Services
+from moorage.store import automations as table
+from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool
+from moorage.workspace.errors import Problem
+
+
+class Arguments(Struct, frozen=True):
+    action: Literal["create", "list", "pause", "resume", "delete"]
+    prompt: Annotated[str, Meta(max_length=MAX_AUTOMATION_CHARACTERS)] = ""
+    cron: str | None = None
+    time_zone: str | None = None
+    every_seconds: Interval | None = None
+    after_seconds: Delay | None = None
+    new_session: bool = False
+    id: str = ""
+
+
+class NewId(Value, frozen=True):
+    id: str
+
+
+class AutomationTool(Tool[Arguments, NewId]):
+    name = "Automation"
+    description = "Schedule a prompt to yourself, by one of cron, every_seconds and after_seconds."
+
+    def __init__(self, services: Services, on_change: Callable[[], None]) -> None:
+        self._services, self._on_change = services, on_change
+
+    async def prepare(self, arguments: Arguments, call: Call) -> Plan[NewId]:
+        title = one_line(f"{arguments.action} {arguments.id or arguments.prompt}", TITLE_WIDTH)
+        return Plan(title=title, intent=NewId(new_id(8)))
+
+    async def run(self, arguments: Arguments, intent: NewId, call: Call) -> Result:
+        if arguments.action == "create":
+            return await self._create(arguments, intent.id, call)
+        here = [a for a in await self._services.database.read(table.every) if a.cwd == call.state.cwd]
+        if arguments.action == "list":
+            return Result("\n".join(map(_line, here)) or "There are no automations.")
+        if len(found := [a for a in here if arguments.id and a.id.startswith(arguments.id.strip())]) != 1:
+            raise Problem("give the `id` of one of this folder's automations. The action list shows them")
+        key, now = found[0].id, self._services.clock.now()
+        if arguments.action == "delete":
+            return Result(f"Deleted automation {key}.", write=lambda db: changes.remove(self._services, db, key))
+        if not (pauses := arguments.action == "pause") and MODES.index(found[0].mode) > MODES.index(call.guard.mode):
+            raise Problem(f"it runs in {found[0].mode} mode, which is above yours")
+        return Result(
+            _line(changes.paused(found[0], pauses, now)),
+            write=lambda db: table.update(db, changes.paused(table.find(db, key).automation, pauses, now)),
+        )
+
+    def release(self, call: Call) -> None:
+        self._on_change()
+
+    async def _create(self, arguments: Arguments, key: str, call: Call) -> Result:
+        state, settings = call.state, call.state.settings
+        wish = Automation(
+            id=key,
+            prompt=arguments.prompt,
+            cwd=state.cwd,
+            mode=settings.mode,
+            session_id=None if arguments.new_session else state.id,
+            model=settings.model if arguments.new_session else None,
+        )
+        record = await changes.draft(
+            self._services, wish, arguments, settings, state.allowance.limits, call.environment
+        )
+        return Result(f"Created automation {_line(record.automation)}", write=lambda db: table.add(db, record))
+
+
+def _line(automation: Automation) -> str:
+    when = f"every {duration(automation.every_seconds)}" if automation.every_seconds else "once"
+    when = f"cron {automation.cron} in {automation.time_zone}" if automation.cron else when
+    if automation.next_at and automation.status == "active":
+        when += f", next at {datetime.fromtimestamp(automation.next_at).astimezone().isoformat(' ', 'seconds')}"
+    return (
+        f"{automation.id} [{automation.status}] {when}: {one_line(automation.prompt, 200)} {automation.reason}".strip()
+    )

@@ -1,0 +1,179 @@
+"""Goals: after each turn the host evaluates, and sends the agent on until the goal has ended.
+
+What is due follows from the log: a verdict if the last turn has none, and else the next turn. That work rests on
+a `Basis`. When the basis changes the work is aborted, and a verdict that comes all the same is dropped.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage.core import commands
+from moorage.core import events as ev
+from moorage.core.actions import fail_turn
+from moorage.core.agents import AgentChanged
+from moorage.core.errors import MoorageError
+from moorage.core.goals import STOPPED, Goal, GoalChanged
+from moorage.core.ids import new_id
+from moorage.core.state import State
+from moorage.core.values import Failure, Limits
+from moorage.features.checks import require_allowed
+from moorage.features.goals import progress
+from moorage.features.goals.evaluation import evaluate
+from moorage.features.goals.tools import GoalClear, GoalPause, GoalResume, GoalSet, GoalStatus
+from moorage.protocol import goals as op
+from moorage.protocol.base import Done
+from moorage.protocol.operations import TurnAccepted
+from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.messages import compose
+from moorage.runtime.services import Services
+from moorage.runtime.session import Session, Ticket
+from moorage.runtime.sessions import Sessions
+from moorage.store.database import StoreError
+from moorage.tools.base import AnyTool
+
+
+class Basis(Struct, frozen=True):
+    goal: Goal
+    turn_id: str
+
+
+def _basis(state: State) -> Basis | None:
+    """None while nothing is due."""
+    goal, is_quiet = state.goal, not (state.is_busy or state.interactions or state.has_agents)
+    return Basis(goal, next(reversed(state.ended))) if goal and goal.is_active and is_quiet and state.ended else None
+
+
+class Goals(Feature):
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        super().__init__(services, sessions)
+        self._under_way: dict[Session, tuple[Basis, asyncio.Task[None]]] = {}
+
+    def tools(self) -> Sequence[AnyTool]:
+        return [GoalSet(), GoalStatus(), GoalPause(), GoalResume(), GoalClear()]
+
+    def handlers(self) -> Handlers:
+        return {
+            op.GoalSet: self._set,
+            op.GoalPause: partial(self._change, progress.pause),
+            op.GoalResume: partial(self._change, _resume),
+            op.GoalClear: partial(self._change, progress.clear),
+        }
+
+    async def remind(self, session: Session) -> Mapping[str, str]:
+        goal, state = session.state.goal, session.state
+        if not state.open_turn.is_fresh:
+            return {}
+        if goal and goal.is_active:
+            return {"goal": progress.reminder(goal)}
+        return {"goal": "No goal is active any more."} if state.told.get("goal") else {}
+
+    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+        if (goal := after.goal) is None or not goal.is_active:
+            return ()
+        match event:
+            case ev.WorkStopped() | ev.TurnEnded(outcome="cancelled"):
+                return progress.pause(after, STOPPED)
+            case ev.TurnEnded(error=Failure(message=message)):
+                return progress.pause(after, f"A turn failed. {message}")
+            case ev.AssistantMessage(calls=(_, *_)) | AgentChanged() if spent := progress.overspent(goal, after):
+                ended = GoalChanged(goal=progress.ended(after, "out_of_budget", spent))
+                return [ended, *fail_turn(after, Failure(code="token_budget", message=spent)), ev.WorkStopped()]
+            case _:
+                return ()
+
+    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+        state = session.state
+        if (under_way := self._under_way.get(session)) and under_way[0] != _basis(state):
+            self._under_way.pop(session)[1].cancel()
+        if state.asides or _basis(state):
+            self.chore(session, partial(self._pursue, session))
+
+    async def _pursue(self, session: Session) -> None:
+        await _close_requests(session, "interrupted")
+        if (basis := _basis(session.state)) is None:
+            return
+        task = asyncio.create_task(self._advance(session, basis))
+        self._under_way[session] = (basis, task)
+        try:
+            await task
+        except asyncio.CancelledError:
+            if (own := asyncio.current_task()) and own.cancelling():
+                raise
+        finally:
+            self._under_way.pop(session, None)
+            await _close_requests(session, "aborted")
+
+    async def _advance(self, session: Session, basis: Basis) -> None:
+        goal, state, clock = basis.goal, session.state, self.services.clock
+
+        def is_wanted() -> bool:
+            return _basis(state) == basis
+
+        if goal.judged == basis.turn_id:
+            await clock.sleep_until(min(goal.wake_at or 0, state.allowance.deadline or float("inf")))
+            awake = [GoalChanged(goal=replace(goal, wake_at=None))] if goal.wake_at else []
+            await session.commit(lambda _: [*awake, *commands.send(state, progress.nudge(goal))] if is_wanted() else [])
+            return
+        try:
+            verdict = await evaluate(session, goal, basis.turn_id, is_wanted)
+        except StoreError:
+            raise
+        except MoorageError as error:
+            why = error.message
+            await session.commit(lambda _: progress.pause(state, why) if is_wanted() else [])
+            return
+
+        def conclude(state: State) -> list[ev.Event]:
+            judged = (
+                [GoalChanged(goal=progress.judged(state, basis.turn_id, verdict, clock.now()))] if is_wanted() else []
+            )
+            return [*verdict.events, *judged]
+
+        await session.commit(conclude)
+
+    async def _set(self, request: op.GoalSet, ticket: Ticket) -> TurnAccepted:
+        session = await self.sessions.open(request.session_id)
+        text, guard = request.text or request.condition, await session.guard()
+        message, blobs = await compose(request.command_id, text, request.images, secrets := await session.secrets())
+        if request.check:
+            await require_allowed(request.check, guard, guard.mode)
+
+        def decide(state: State) -> tuple[list[ev.Event], TurnAccepted]:
+            goal = progress.begin(state, request, secrets, guard.mode)
+            events = [GoalChanged(goal=goal), *commands.send(state, replace(message, limits=request.limits))]
+            return events, TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
+
+        return await session.command(ticket, decide, blobs=blobs)
+
+    async def _change(
+        self,
+        change: Callable[[State], list[ev.Event]],
+        request: op.GoalPause | op.GoalResume | op.GoalClear,
+        ticket: Ticket,
+    ) -> Done:
+        session = await self.sessions.open(request.session_id)
+        await session.command(ticket, lambda state: (change(state), Done()))
+        await session.wound_down()
+        return Done()
+
+
+def _resume(state: State) -> list[ev.Event]:
+    """A person's word renews the goal's budgets, and the limits of the turns."""
+    if (goal := progress.current(state)).is_active:
+        return []
+    if goal.status == "achieved":
+        raise MoorageError("invalid_request", "The goal has been achieved. Set a new one.")
+    if goal.status != "paused":
+        goal = replace(goal, iterations=0, stalls=0, tokens_before=state.tokens)
+    goal = replace(goal, id=new_id(8), status="active", wake_at=None, waits=0)
+    nudge = replace(progress.nudge(goal), limits=Limits(unattended=state.allowance.limits.unattended))
+    return [GoalChanged(goal=goal), *([] if state.is_busy else commands.send(state, nudge))]
+
+
+async def _close_requests(session: Session, status: str) -> None:
+    if session.state.asides:
+        await session.commit(lambda state: commands.close_asides(state, status))

@@ -1,0 +1,132 @@
+"""How a goal moves from one status to the next, and what the agent is told of it. Nothing here does I/O."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage.core.errors import MoorageError
+from moorage.core.events import Event
+from moorage.core.goals import Goal, GoalChanged
+from moorage.core.history import Step
+from moorage.core.ids import new_id
+from moorage.core.state import State
+from moorage.core.text import count, mask
+from moorage.core.values import Message, Mode
+from moorage.store.packing import digest
+
+STALLED_AFTER = 3  # turns in a row that did and showed the same as the one before
+FIRST_WAIT_SECONDS = 5
+LONGEST_WAIT_SECONDS = 900
+
+_TIMINGS = re.compile(r"\d+[.:]\d+|\d+ ?ms\b")
+
+
+class Verdict(Struct, frozen=True):
+    """`events` end the request that it came from. `evidence` is what a check printed."""
+
+    outcome: Literal["achieved", "continue", "wait", "impossible"]
+    reason: str
+    evidence: str = ""
+    events: Sequence[Event] = ()
+
+
+class Wish(Protocol):
+    @property
+    def condition(self) -> str: ...
+
+    @property
+    def check(self) -> str | None: ...
+
+    @property
+    def max_iterations(self) -> int: ...
+
+    @property
+    def token_budget(self) -> int | None: ...
+
+
+def begin(state: State, wish: Wish, secrets: Sequence[str], approved_in: Mode | None) -> Goal:
+    if not wish.condition.strip():
+        raise MoorageError("invalid_request", "The goal's condition is empty.")
+    return Goal(
+        id=new_id(8),
+        condition=mask(wish.condition.strip(), secrets),
+        check=(wish.check or "").strip() or None,
+        max_iterations=wish.max_iterations,
+        token_budget=wish.token_budget,
+        tokens_before=state.tokens,
+        approved_in=approved_in,
+    )
+
+
+def current(state: State) -> Goal:
+    if state.goal is None:
+        raise MoorageError("not_found", f"Session {state.id} has no goal.")
+    return state.goal
+
+
+def ended(state: State, status: str, reason: str) -> Goal:
+    turn = state.turn_info()
+    return replace(current(state), status=status, reason=reason, wake_at=None, last_turn=turn.id if turn else None)
+
+
+def pause(state: State, reason: str = "It was paused.") -> list[Event]:
+    return [GoalChanged(goal=ended(state, "paused", reason))] if current(state).is_active else []
+
+
+def clear(state: State) -> list[Event]:
+    return [GoalChanged(goal=None)] if state.goal else []
+
+
+def overspent(goal: Goal, state: State) -> str | None:
+    used = state.tokens - goal.tokens_before
+    is_over = goal.token_budget is not None and used >= goal.token_budget
+    return f"The goal has used {used:,} tokens, and its budget is {goal.token_budget:,}." if is_over else None
+
+
+def judged(state: State, turn_id: str, verdict: Verdict, now: float) -> Goal:
+    old, mark = current(state), _mark(state, turn_id, verdict.evidence)
+    # An agent that has nothing new to do while its background command runs is waiting, not stuck.
+    waits = verdict.outcome == "wait" or (mark == old.mark and state.has_jobs)
+    goal = replace(
+        old,
+        iterations=old.iterations + 1,
+        reason=verdict.reason,
+        last_turn=turn_id,
+        judged=turn_id,
+        mark=mark,
+        stalls=old.stalls + 1 if mark == old.mark and not waits else 0,
+        waits=old.waits + 1 if waits else 0,
+        wake_at=None,
+    )
+    if verdict.outcome in ("achieved", "impossible"):
+        return replace(goal, status=verdict.outcome)
+    if spent := overspent(goal, state):
+        return replace(goal, status="out_of_budget", reason=f"{spent} {verdict.reason}")
+    if goal.iterations >= goal.max_iterations:
+        return replace(goal, status="out_of_iterations")
+    if goal.stalls >= STALLED_AFTER:
+        return replace(goal, status="stalled")
+    delay = min(FIRST_WAIT_SECONDS * 2 ** min(old.waits, 20), LONGEST_WAIT_SECONDS)
+    return replace(goal, wake_at=round(now + delay, 3)) if waits else goal
+
+
+def _mark(state: State, turn_id: str, evidence: str) -> str:
+    """Equal for two turns that made the same calls and saw the same, apart from how long things took."""
+    steps = [entry for entry in state.history if isinstance(entry, Step) and entry.message.turn_id == turn_id]
+    calls = [f"{call.name}{call.arguments}" for step in steps for call in step.message.calls]
+    seen = [_TIMINGS.sub("", text) for text in (evidence, *(r.text for step in steps for r in step.results.values()))]
+    return digest("\0".join([*calls, *seen]).encode())[:16]
+
+
+def reminder(goal: Goal) -> str:
+    how = f"runs `{goal.check}`" if goal.check else "has it judged from your tool results, not from what you say"
+    return f"Your goal: {goal.condition}\nAfter each turn the host {how}, and sends you on until it holds."
+
+
+def nudge(goal: Goal) -> Message:
+    left = count(goal.max_iterations - goal.iterations, "turn")
+    text = f"The goal does not hold yet: {goal.condition}\n{goal.reason}\nGo on. You have up to {left} left."
+    return Message(id=new_id(), text=text, origin="goal")

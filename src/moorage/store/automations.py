@@ -1,0 +1,94 @@
+"""Automations and their runs. A slot moves on in the transaction that puts its prompt into an inbox."""
+
+import apsw
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage.core.errors import MoorageError
+from moorage.core.values import Limits, Mode, Settings
+from moorage.protocol.automations import Automation, AutomationRun
+
+MAX_AUTOMATIONS = 1000
+KEPT_RUNS = 100
+
+_RUN = "id, slot, fired_at, session_id, status, detail"
+
+
+class Record(Struct, frozen=True):
+    """`settings` are for new sessions, and `limits` for each run. No run enters a session above the `ceiling`."""
+
+    automation: Automation
+    settings: Settings
+    limits: Limits
+    ceiling: Mode = "full"
+
+
+def _records(db: apsw.Connection, clause: str, *values: str | float) -> list[Record]:
+    rows = db.execute(f"SELECT CAST(body AS BLOB) FROM automations {clause}", values)
+    return [msgspec.json.decode(body, type=Record) for (body,) in rows]
+
+
+def every(db: apsw.Connection) -> list[Automation]:
+    return [record.automation for record in _records(db, "ORDER BY rowid")]
+
+
+def soonest(db: apsw.Connection) -> Record | None:
+    return next(iter(_records(db, "WHERE next_at IS NOT NULL ORDER BY next_at LIMIT 1")), None)
+
+
+def find(db: apsw.Connection, prefix: str) -> Record:
+    start = prefix.strip().lower()
+    found = _records(db, "WHERE substr(id, 1, ?) = ? LIMIT 2", len(start), start) if start else []
+    if len(found) > 1:
+        raise MoorageError("ambiguous", f"{prefix} starts more than one automation's id. Give more of it.")
+    if not found:
+        raise MoorageError("not_found", f"There is no automation {prefix[:100]}. See `moorage automations`.")
+    return found[0]
+
+
+def add(db: apsw.Connection, record: Record) -> None:
+    if db.execute("SELECT count(*) FROM automations").get >= MAX_AUTOMATIONS:
+        raise MoorageError("queue_full", f"There are {MAX_AUTOMATIONS:,} automations already. Remove some.")
+    db.execute("INSERT INTO automations VALUES (?, ?, ?)", (record.automation.id, *_row(record)))
+
+
+def update(db: apsw.Connection, automation: Automation) -> Automation:
+    record = replace(find(db, automation.id), automation=automation)
+    db.execute("UPDATE automations SET (next_at, body) = (?, ?) WHERE id = ?", (*_row(record), automation.id))
+    return automation
+
+
+def _row(record: Record) -> tuple[float | None, bytes]:
+    return record.automation.next_at if record.automation.status == "active" else None, msgspec.json.encode(record)
+
+
+def remove(db: apsw.Connection, automation_id: str) -> None:
+    db.execute("DELETE FROM automations WHERE id = ?", (automation_id,))
+
+
+def put_run(db: apsw.Connection, automation_id: str, run: AutomationRun) -> None:
+    db.execute(
+        f"INSERT INTO automation_runs (automation, {_RUN}) VALUES (?, ?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT (id) DO UPDATE SET (status, detail) = (excluded.status, excluded.detail)",
+        (automation_id, *msgspec.structs.astuple(run)),
+    )
+    db.execute(
+        "DELETE FROM automation_runs WHERE automation = ?1 AND status != 'open' AND rowid NOT IN "
+        "(SELECT rowid FROM automation_runs WHERE automation = ?1 ORDER BY rowid DESC LIMIT ?2)",
+        (automation_id, KEPT_RUNS),
+    )
+
+
+def runs(db: apsw.Connection, automation_id: str) -> list[AutomationRun]:
+    query = f"SELECT {_RUN} FROM automation_runs WHERE automation = ? ORDER BY rowid DESC"
+    return [_run(*row) for row in db.execute(query, (automation_id,))]
+
+
+def open_runs(db: apsw.Connection) -> list[tuple[str, AutomationRun]]:
+    query = f"SELECT automation, {_RUN} FROM automation_runs WHERE status = 'open' ORDER BY rowid"
+    return [(str(key), _run(*row)) for key, *row in db.execute(query)]
+
+
+def _run(*row: object) -> AutomationRun:
+    return msgspec.convert(dict(zip(AutomationRun.__struct_encode_fields__, row, strict=True)), AutomationRun)
