@@ -1,0 +1,1 @@
+"""The terminal UI. It is only a client: closing it changes nothing in the host."""

@@ -1,0 +1,191 @@
+"""One session as the UI holds it.
+
+`transcript` has every event after `_loaded_after`, and `standing` is as of the last of them. A session is made only
+when something needs it, since an empty one would become its folder's latest.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+
+from moorage import protocol as p
+from moorage.client import MoorageError
+from moorage.client.conversation import Item, Live, Logged
+from moorage.frontends.tui.blocks import Block
+from moorage.frontends.tui.link import Link
+from moorage.frontends.tui.standing import Standing
+from moorage.frontends.tui.transcript import Transcript, is_boundary
+
+PAGE_EVENTS = 200
+METER_SECONDS = 0.5
+JOB_OUTPUT_SECONDS = 0.2
+
+_METERED = (p.ModelFinished, p.HistoryCompacted, p.TurnUndone, p.TurnEnded, p.SessionConfigured, p.AgentChanged)
+
+
+class Attached:
+    def __init__(self, link: Link, standing: Standing, opening: Sequence[Block] = ()) -> None:
+        self.link, self.standing, self.transcript = link, standing, Transcript()
+        self.preview: p.Preview | None = None
+        self.context: p.Context | None = None
+        self.usage: p.UsageRow | None = None
+        self.graph: dict[str, p.Agent] = {}
+        self.on_change: Callable[[], None] = lambda: None
+        self.on_turn_end: Callable[[], None] = lambda: None
+        self.on_terminal_data: Callable[[p.PtyData], None] = lambda _: None
+        self._opening = opening
+        self._loaded_after = 0
+        self._is_new = standing.id is None
+        self._exists, self._is_stale, self._has_typed_job = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._creating = asyncio.Lock()
+        if self._is_new:
+            self.transcript.blocks += opening
+        else:
+            self._exists.set()
+
+    @property
+    def has_earlier(self) -> bool:
+        return self._loaded_after > 0
+
+    async def id(self) -> str:
+        async with self._creating:
+            if (standing := self.standing).id is None:
+                call = self.link.client.call
+                if standing.wants_worktree:
+                    standing.cwd, standing.wants_worktree = (await call(p.WorktreeCreate(cwd=standing.cwd))).cwd, False
+                creation = p.SessionCreate(
+                    cwd=standing.cwd,
+                    model=standing.model or None,
+                    mode=standing.mode,
+                    effort=standing.effort,
+                    engine=standing.engine,
+                    add_dirs=standing.add_dirs,
+                    environment=self.link.environment,
+                )
+                standing.id = (await call(creation)).id
+                self._exists.set()
+            return standing.id
+
+    async def look_ahead(self) -> None:
+        """Finds the model, the mode and the sandbox that the next turn would have."""
+        before, self.preview = self.preview, await self._preview(self.standing.model, self.standing.mode)
+        if self.preview.no_sandbox and self.preview.mode != "full" and not (before and before.no_sandbox):
+            self.transcript.note(f"There is no sandbox, so commands ask first. {self.preview.no_sandbox}", "warning")
+        self.on_change()
+
+    async def configure(
+        self, *, model: str | None = None, mode: p.Mode | None = None, effort: p.Effort | None = None
+    ) -> None:
+        now, environment = self.standing, self.link.environment
+        if now.id:
+            await self.link.client.call(
+                p.SessionConfigure(session_id=now.id, model=model, mode=mode, effort=effort, environment=environment)
+            )
+        else:
+            self.preview = await self._preview(model or now.model, mode or now.mode)
+        now.model, now.mode, now.effort = model or now.model, mode or now.mode, effort or now.effort
+        self.on_change()
+
+    async def send(self, text: str, images: tuple[bytes, ...], *, steer: bool) -> None:
+        session_id, call = await self.id(), self.link.client.call
+        if not self.standing.turn_id:
+            try:  # only a turn's start gives the session this terminal's environment
+                await call(
+                    p.TurnStart(session_id=session_id, text=text, images=images, environment=self.link.environment)
+                )
+                return
+            except MoorageError as error:
+                if error.code != "session_busy":
+                    raise
+        await call(p.MessageSend(session_id=session_id, text=text, images=images, steer=steer))
+
+    async def follow(self) -> None:
+        """Shows the end of the transcript first, since the host may need a while to load a long session."""
+        await self._exists.wait()
+        session_id, client, after = await self.id(), self.link.client, 0
+        if not self._is_new:
+            self._loaded_after = (await client.call(p.SessionFind(session_id=session_id))).last_seq
+            events = await self._earlier_events()
+            self.transcript.blocks += () if self.has_earlier else self._opening
+            for event in events:
+                self.transcript.apply(event)
+                self.standing.apply(event)
+            self.on_change()
+            after = events[-1].seq
+            self.standing.adopt(await client.call(p.SessionQuery(session_id=session_id)))
+            self.on_change()
+        self._is_stale.set()
+        self._has_typed_job.set()
+        items = client.follow(session_id, after=after, insist=False, on_live=self._live)
+        async with contextlib.aclosing(items):
+            async for item in items:
+                self._apply(item)
+
+    async def load_earlier(self) -> int:
+        """How many blocks it has put before the others."""
+        events = await self._earlier_events()
+        return self.transcript.prepend(events, () if self.has_earlier else self._opening)
+
+    async def keep_meters(self) -> None:
+        call = self.link.onlooker.call
+        while await self._is_stale.wait():
+            self._is_stale.clear()
+            with contextlib.suppress(MoorageError):  # the next event brings another try
+                session_id = await self.id()
+                if self.preview and self.preview.mode != self.standing.mode:
+                    await self.look_ahead()
+                self.usage = (await call(p.UsageQuery(by="model", session_id=session_id))).total
+                if self.standing.agents:
+                    self.graph = {a.id: a for a in (await call(p.AgentGraphQuery(session_id=session_id))).agents}
+                self.context = await call(p.ContextQuery(session_id=session_id))
+            self.on_change()
+            await asyncio.sleep(METER_SECONDS)
+
+    async def keep_typed_output(self) -> None:
+        """The host sends no live text for a command with no terminal."""
+        while await self._has_typed_job.wait():
+            if not self.standing.typed_jobs:
+                self._has_typed_job.clear()
+            for job in self.standing.typed_jobs:
+                with contextlib.suppress(MoorageError):
+                    output = await self.link.onlooker.call(p.JobQuery(session_id=await self.id(), job_id=job.id))
+                    self.transcript.show_output(job.id, output.data.decode(errors="replace"))
+                    self.on_change()
+            await asyncio.sleep(JOB_OUTPUT_SECONDS)
+
+    async def _preview(self, model: str, mode: p.Mode | None) -> p.Preview:
+        now, environment = self.standing, self.link.environment
+        return await self.link.client.call(
+            p.SessionPreview(cwd=now.cwd, model=model or None, mode=mode, engine=now.engine, environment=environment)
+        )
+
+    async def _earlier_events(self) -> list[Logged]:
+        session_id, through, size = await self.id(), self._loaded_after, PAGE_EVENTS
+        while True:
+            events: list[Logged] = []
+            async for event in self.link.client.transcript(session_id, after=max(0, through - size)):
+                events += [event] * (bool(events) or is_boundary(event))
+                if event.seq >= through:
+                    break
+            if events:
+                self._loaded_after = events[0].seq - 1
+                return events
+            size *= 4
+
+    def _apply(self, item: Item) -> None:
+        self.transcript.apply(item)
+        self.standing.apply(item)
+        if isinstance(item, _METERED):
+            self._is_stale.set()
+        if isinstance(item, p.JobChanged):
+            self._has_typed_job.set()
+        if isinstance(item, p.TurnEnded) and not self.standing.is_working:
+            self.on_turn_end()
+        self.on_change()
+
+    def _live(self, frame: Live) -> None:
+        if isinstance(frame, p.PtyData):
+            self.on_terminal_data(frame)
+        else:
+            self.graph[frame.agent.id] = frame.agent
+            self.on_change()

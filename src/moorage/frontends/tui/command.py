@@ -1,0 +1,119 @@
+"""`moorage [PROMPT]` and `moorage resume [SESSION]`."""
+
+import contextlib
+import gc
+import os
+import sys
+import threading
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from moorage import protocol as p
+from moorage.client import BlockingClient, MoorageError
+from moorage.core.text import clean
+from moorage.frontends.cli.arguments import Parser
+from moorage.frontends.cli.inputs import absolute, remote_url, session_named
+from moorage.frontends.cli.output import note, say
+from moorage.frontends.tui import terminal
+from moorage.frontends.tui.standing import Standing
+
+if TYPE_CHECKING:
+    from moorage.frontends.tui.app import TerminalApp
+
+_REMOTE = "a gateway that `moorage connect` has paired with"
+_KEEP_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
+
+
+def declare(parser: Parser) -> None:
+    parser.add_argument("prompt", metavar="PROMPT", nargs="*", help="a first message, in quotes")
+    parser.flag("-c", "--continue", help="open this folder's latest session")
+    parser.new_session().workspace().add_argument("--remote", metavar="URL", help=_REMOTE)
+    parser.set_defaults(handler=_start)
+
+
+def declare_resume(parser: Parser) -> None:
+    parser.session().add_argument("-C", "--cwd", metavar="DIR", help="take this folder's latest session")
+    parser.add_argument("--remote", metavar="URL", help=_REMOTE)
+    parser.set_defaults(handler=_resume)
+
+
+def _start(args: Namespace) -> None:
+    prompt, url = clean(" ".join(args.prompt)).strip(), remote_url(args.remote)
+    if getattr(args, "continue"):
+        if args.model or args.mode or args.engine or args.add_dir or args.worktree:
+            raise MoorageError("usage", "A session keeps its settings. Change them inside it, with /model and /mode.")
+        return _open(_found(None, args.cwd, url), url, prompt)
+    if url and not (args.cwd or "").startswith("/"):
+        raise MoorageError("usage", f"Name the folder on {url} to work in, as in -C /srv/project.")
+    cwd, *add_dirs = (folder if url else _local_folder(folder) for folder in (args.cwd, *args.add_dir))
+    standing = Standing(
+        cwd=cwd,
+        model=args.model or "",
+        mode=args.mode,
+        engine=args.engine,
+        add_dirs=tuple(add_dirs),
+        wants_worktree=args.worktree,
+    )
+    return _open(standing, url, prompt)
+
+
+def _resume(args: Namespace) -> None:
+    url = remote_url(args.remote)
+    _open(_found(args.session, args.cwd, url), url, "")
+
+
+def _local_folder(written: str | None) -> str:
+    if not os.path.isdir(folder := os.path.realpath(absolute(written))) or clean(folder) != folder:  # noqa: PTH112
+        raise MoorageError("usage", f"There is no folder {folder}, or its path is not UTF-8.")
+    return folder
+
+
+def _found(name: str | None, cwd: str | None, url: str | None) -> Standing:
+    with BlockingClient(url, surface="tui") as client:
+        return Standing.of_row(client.call(p.SessionFind(session_id=session_named(client, name, cwd))))
+
+
+def _open(standing: Standing, url: str | None, prompt: str) -> None:
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
+        raise MoorageError("usage", 'The terminal UI needs a terminal. In a script, use `moorage run "…"`.')
+    if os.environ.get("TERM") == "dumb":
+        raise MoorageError("usage", 'The terminal UI cannot be drawn with TERM=dumb. Use `moorage run "…"`.')
+    greeting = terminal.Greeting()
+    if url is None and standing.id is None:
+        threading.Thread(target=_wake_host, daemon=True).start()
+    try:
+        gc.disable()  # imports make many objects and no garbage
+        from moorage.frontends.tui.app import TerminalApp
+        from moorage.frontends.tui.link import Link
+        from moorage.frontends.tui.text.palette import Palette
+    finally:
+        gc.freeze()
+        gc.enable()
+        greeting.finish()
+    palette = Palette(greeting.background, colours=terminal.colours())
+    app = TerminalApp(Link(os.environ, url), standing, palette, prompt=prompt, typed=greeting.typed)
+    print(_KEEP_TITLE, end="", flush=True)
+    app.run()
+    print(_RESTORE_TITLE, end="", flush=True)
+    _bid_farewell(app)
+
+
+def _wake_host() -> None:
+    """A host that has to be started can do so while Textual loads."""
+    with contextlib.suppress(MoorageError), BlockingClient(surface="tui") as client:
+        client.call(p.HostStatus())
+
+
+def _bid_farewell(app: "TerminalApp") -> None:
+    standing = app.chat.session.standing
+    if standing.id:
+        is_busy = standing.is_working or any(job.is_running for job in standing.jobs.values())
+        state = "It is waiting for you. " if standing.interactions else "The work goes on. " * is_busy
+        say(f"{state}Come back with: moorage resume {standing.id}{f' --remote {app.link.url}' * bool(app.link.url)}")
+    if app.fault:
+        import traceback
+
+        with contextlib.suppress(OSError), (log := app.link.root.logs / "terminal.log").open("w") as file:
+            traceback.print_exception(app.fault, file=file)
+            note(f"The details are in {log}.")
+        raise MoorageError("fault", f"The terminal UI failed ({type(app.fault).__name__}). Your work is unharmed.")

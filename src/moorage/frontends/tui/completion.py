@@ -1,0 +1,75 @@
+"""What to offer for the word before the cursor: a command, a skill or a file."""
+
+import asyncio
+import re
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from moorage import protocol as p
+from moorage.client import MoorageError
+from moorage.core.text import one_line
+from moorage.frontends.tui.link import Link
+from moorage.frontends.tui.mentions import best_files, list_files, mention
+from moorage.frontends.tui.widgets.menu import Choice
+
+FRESH_SECONDS = 5
+
+_COMMAND = re.compile(r"/[\w:.-]*")
+_MENTION = re.compile(r'(?<!\S)@(?:"([^"]*)"?|(\S*))\Z')
+
+
+class Word(NamedTuple):
+    """`typed` is all that a choice would replace."""
+
+    typed: str
+    query: str
+
+    @property
+    def is_command(self) -> bool:
+        return self.typed.startswith("/")
+
+
+def word_at(before_cursor: str, row: int) -> Word | None:
+    if row == 0 and _COMMAND.fullmatch(before_cursor):
+        return Word(before_cursor, before_cursor)
+    found = _MENTION.search(before_cursor, max(0, len(before_cursor) - 1000))
+    return Word(found[0], found[1] or found[2] or "") if found else None
+
+
+class Completions:
+    def __init__(self, link: Link, cwd: str, commands: Sequence[Choice]) -> None:
+        self.skills: Sequence[p.SkillInfo] = ()
+        self._link, self._cwd, self._commands = link, cwd, commands
+        self._files: list[str] = []
+        self._listed_at = self._asked_at = -float("inf")
+
+    def commands(self, word: Word) -> list[Choice]:
+        taken = {choice.value for choice in self._commands}
+        skills = [
+            Choice(f"/{s.name} ", [(f"/{s.name}", ""), (f" {s.argument_hint}", "muted")], one_line(s.description, 200))
+            for s in self.skills
+            if f"/{s.name} " not in taken
+        ]
+        named = [c for c in (*self._commands, *skills) if word.query[1:].lower() in str(c.value).lower()]
+        return sorted(named, key=lambda c: (c.value != f"{word.query} ", not str(c.value).startswith(word.query)))
+
+    async def refresh_skills(self) -> None:
+        if time.monotonic() - self._asked_at > FRESH_SECONDS:
+            try:
+                found = await self._link.client.call(p.SkillList(cwd=self._cwd, environment=self._link.environment))
+            except MoorageError:
+                return  # the commands are still worth offering
+            self.skills = [skill for skill in found.skills if skill.status in ("on", "pinned")]
+            self._asked_at = time.monotonic()
+
+    async def files(self, word: Word) -> list[Choice]:
+        if not self._link.url and time.monotonic() - self._listed_at > FRESH_SECONDS:
+            self._files, self._listed_at = await asyncio.to_thread(list_files, self._cwd), time.monotonic()
+        paths = await asyncio.to_thread(best_files, self._files, word.query, self._cwd)
+        return [Choice(mention(path) + " " * (not path.endswith("/")), _path(path)) for path in paths]
+
+
+def _path(path: str) -> list[tuple[str, str]]:
+    name = path.rstrip("/").rfind("/") + 1
+    return [(path[:name], "muted"), (path[name:], "")]

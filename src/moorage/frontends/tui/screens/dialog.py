@@ -1,0 +1,104 @@
+"""One question at the foot of the screen: a choice from a list, or a line of text."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.screen import ModalScreen
+from textual.widgets import Input
+
+from moorage.client import MoorageError
+from moorage.frontends.tui.text.lines import BLANK, Line, margin, prose, row, rule
+from moorage.frontends.tui.widgets.canvas import Drawn, hints
+from moorage.frontends.tui.widgets.menu import Choice, Menu, matching, plain
+from moorage.frontends.tui.workers import spawn
+
+SHOWN_CHOICES = 10
+
+LIST_KEYS: list[BindingType] = [
+    Binding("up,ctrl+p,shift+tab", "move(-1)", priority=True),
+    Binding("down,ctrl+n,tab", "move(1)", priority=True),
+    Binding("pageup", f"move(-{SHOWN_CHOICES})", priority=True),
+    Binding("pagedown", f"move({SHOWN_CHOICES})", priority=True),
+    Binding("escape,ctrl+c", "dismiss", priority=True),
+]
+
+
+def text_field(field: Input) -> Horizontal:
+    field.cursor_blink = field.select_on_focus = False
+    caption = Drawn(lambda width: [row([("  > ", "accent")], width)])
+    caption.styles.width = 4
+    return Horizontal(caption, field, classes="field")
+
+
+class Dialog(ModalScreen[str | None]):
+    """Ends with the chosen value, or with None. With `takes_text`, what is typed may be the answer too.
+
+    What `more` brings replaces the choices, so that a slow list does not hold the dialog up.
+    """
+
+    BINDINGS: ClassVar[list[BindingType]] = LIST_KEYS
+    DEFAULT_CSS = "Dialog > Vertical { dock: bottom; height: auto; background: ansi_default; }"
+
+    def __init__(
+        self,
+        title: str,
+        choices: Sequence[Choice] = (),
+        *,
+        about: str = "",
+        problem: str = "",
+        value: str = "",
+        takes_text: bool = False,
+        is_secret: bool = False,
+        more: Callable[[], Awaitable[Sequence[Choice]]] | None = None,
+    ) -> None:
+        super().__init__()
+        self._title, self._about, self._problem = title, about, problem
+        self._choices, self._value, self._takes_text = choices, value, takes_text or not choices
+        self._more = more
+        self._menu = Menu(SHOWN_CHOICES, empty="Nothing matches." if choices else "")
+        self._field = Input("" if choices else value, "Type to filter" if choices else "", password=is_secret)
+
+    def compose(self) -> ComposeResult:
+        keys = ("↑↓ move", "enter choose", "esc back") if self._choices else ("enter go on", "esc back")
+        with Vertical():
+            yield Drawn(self._heading)
+            yield text_field(self._field)
+            yield self._menu
+            yield Drawn(lambda width: [rule(width), row([("  ", ""), *hints(*keys)], width)])
+
+    def on_mount(self) -> None:
+        self._menu.offer(self._choices, self._value)
+        self._field.action_end()
+        spawn(self, self._load_more)
+
+    def on_input_changed(self) -> None:
+        if self._choices:
+            typed = self._field.value.strip()
+            is_new = self._takes_text and typed and all(choice.value != typed for choice in self._choices)
+            found = [*matching(self._choices, typed), *([plain(typed, "as typed")] if is_new else [])]
+            self._menu.offer(found, None if typed else self._value)
+
+    def on_input_submitted(self) -> None:
+        if (answer := self._menu.value if self._choices else self._field.value.strip()) is not None:
+            self.dismiss(answer)
+
+    def on_menu_clicked(self) -> None:
+        self.on_input_submitted()
+
+    def action_move(self, by: int) -> None:
+        self._menu.move(by)
+
+    async def _load_more(self) -> None:
+        if self._more:
+            with contextlib.suppress(MoorageError):  # a name can still be typed
+                self._choices = await self._more() or self._choices
+                self.on_input_changed()
+
+    def _heading(self, width: int) -> list[Line]:
+        said = [(text, role) for text, role in ((self._about, "muted"), (self._problem, "bad")) if text]
+        lines = [line for text, role in said for line in margin(prose(text, width - 4, role), 2)]
+        return [BLANK, rule(width, [(self._title, "bold")], role="accent"), *lines]

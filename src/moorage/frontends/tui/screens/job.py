@@ -1,0 +1,199 @@
+"""A background job's terminal. Its output is played on an emulator, so it can draw on this screen and no further.
+
+The emulator has been given the job's bytes up to `_offset`, each once. After a gap it starts over from the host's copy.
+"""
+
+import asyncio
+import contextlib
+import re
+from itertools import groupby
+
+import pyte
+from textual import events
+from textual.app import ComposeResult
+from textual.screen import Screen
+
+from moorage import protocol as p
+from moorage.client import MoorageError
+from moorage.core.text import one_line
+from moorage.frontends.cli.output import printable
+from moorage.frontends.tui.attached import Attached
+from moorage.frontends.tui.summary import job_mark
+from moorage.frontends.tui.text.lines import Line, row, rule
+from moorage.frontends.tui.widgets.canvas import Drawn, hints
+from moorage.frontends.tui.workers import spawn
+
+FRAME_SECONDS = 1 / 30
+POLL_SECONDS = 0.3
+MAX_BYTES_A_FRAME = 32_000  # the emulator is slow, and of a flood only the end can be seen
+MAX_COLUMNS = 1000
+
+_LEAVE = ("ctrl+right_square_bracket", "ctrl+q")
+_CURSOR_KEYS = {"up": "A", "down": "B", "right": "C", "left": "D", "home": "H", "end": "F"}
+_KEYS = {
+    "enter": "\r",
+    "tab": "\t",
+    "shift+tab": "\x1b[Z",
+    "escape": "\x1b",
+    "backspace": "\x7f",
+    "delete": "\x1b[3~",
+    "pageup": "\x1b[5~",
+    "pagedown": "\x1b[6~",
+    "ctrl+backslash": "\x1c",
+    **{f"ctrl+{chr(96 + number)}": chr(number) for number in range(1, 27)},
+}
+_APPLICATION_CURSOR, _BRACKETED_PASTE = 1 << 5, 2004 << 5  # as pyte numbers the private modes
+
+
+class JobScreen(Screen[None], inherit_bindings=False):
+    DEFAULT_CSS = "JobScreen #terminal { height: 1fr; }"
+
+    def __init__(self, session: Attached, job: p.Job) -> None:
+        super().__init__()
+        self._session, self._first_known = session, job
+        self._emulator = pyte.Screen(80, 24)
+        self._stream = pyte.ByteStream(self._emulator)
+        self._offset: int | None = None
+        self._unplayed = b""
+        self._problem = ""
+        self._typed: asyncio.Queue[str] = asyncio.Queue()
+        self._parts = [Drawn(self._heading), Drawn(self._terminal, id="terminal"), Drawn(self._footer)]
+
+    @property
+    def _job(self) -> p.Job:
+        return self._session.standing.jobs.get(self._first_known.id, self._first_known)
+
+    @property
+    def _takes_keys(self) -> bool:
+        return self._job.is_pty and self._job.is_running
+
+    def compose(self) -> ComposeResult:
+        yield from self._parts
+
+    def on_mount(self) -> None:
+        self._session.on_terminal_data = self._heard
+        spawn(self, self._keep_up)
+        spawn(self, self._keep_typing)
+        self.set_interval(FRAME_SECONDS, self._paint)
+
+    def on_unmount(self) -> None:
+        self._session.on_terminal_data = lambda _: None
+
+    def on_key(self, event: events.Key) -> None:
+        event.stop()
+        if event.key in _LEAVE or (event.key in ("escape", "q", "enter") and not self._takes_keys):
+            if self.is_active:
+                self.dismiss()
+        elif self._takes_keys:
+            self._typed.put_nowait(self._bytes_for(event))
+        elif event.key == "ctrl+c" and self._job.is_running:
+            spawn(self, self._stop)
+
+    def on_paste(self, event: events.Paste) -> None:
+        if self._takes_keys:
+            is_bracketed = _BRACKETED_PASTE in self._emulator.mode
+            self._typed.put_nowait(f"\x1b[200~{event.text}\x1b[201~" if is_bracketed else event.text)
+
+    def _bytes_for(self, event: events.Key) -> str:
+        if letter := _CURSOR_KEYS.get(event.key):
+            return f"\x1b{'O' if _APPLICATION_CURSOR in self._emulator.mode else '['}{letter}"
+        return "\x1b" * event.key.startswith("alt+") + (_KEYS.get(event.key) or event.character or "")
+
+    def _heard(self, frame: p.PtyData) -> None:
+        if frame.job_id == self._job.id and self._offset is not None:
+            self._add(frame.start_offset, frame.data)
+
+    def _add(self, start: int, data: bytes) -> None:
+        assert self._offset is not None
+        if start <= self._offset:
+            self._unplayed = (self._unplayed + data[self._offset - start :])[-MAX_BYTES_A_FRAME:]
+            self._offset = max(self._offset, start + len(data))
+
+    async def _keep_up(self) -> None:
+        """Frames bring a terminal's output sooner. This fills their gaps, and serves a job that has no terminal."""
+        size, call, ids = None, self._session.link.onlooker.call, (await self._session.id(), self._job.id)
+        while True:
+            is_last = not self._job.is_running
+            try:
+                if size != (size := (min(self.app.size.width, MAX_COLUMNS), max(1, self.app.size.height - 2))):
+                    self._emulator.resize(size[1], size[0])
+                    self._offset = None
+                    if self._takes_keys:
+                        await call(p.JobResize(session_id=ids[0], job_id=ids[1], columns=size[0], rows=size[1]))
+                self._catch_up(await call(p.JobQuery(session_id=ids[0], job_id=ids[1])))
+                if is_last:
+                    return
+            except MoorageError as error:
+                self._problem = error.message
+            await asyncio.sleep(POLL_SECONDS)
+
+    def _catch_up(self, output: p.JobOutput) -> None:
+        start, self._problem = output.end_offset - len(output.data), ""
+        if self._offset is None or start > self._offset:
+            self._emulator.reset()
+            if not output.job.is_pty:
+                self._emulator.set_mode(pyte.modes.LNM)  # no terminal has put a CR before each LF
+            self._offset, self._unplayed = start, b""
+        self._add(start, output.data)
+
+    async def _keep_typing(self) -> None:
+        while True:
+            typed = await self._typed.get()
+            while not self._typed.empty():
+                typed += self._typed.get_nowait()
+            try:
+                write = p.JobWrite(session_id=await self._session.id(), job_id=self._job.id, input=typed)
+                await self._session.link.client.call(write)
+            except MoorageError as error:
+                self._problem = error.message
+
+    async def _stop(self) -> None:
+        with contextlib.suppress(MoorageError):  # it has ended by itself
+            await self._session.link.client.call(p.JobStop(session_id=await self._session.id(), job_id=self._job.id))
+
+    def _paint(self) -> None:
+        heading, terminal, footer = self._parts
+        if data := self._unplayed:
+            self._unplayed = b""
+            try:
+                self._stream.feed(data)
+            except (TypeError, ValueError, IndexError):  # pyte raises on some sequences that it does not know
+                self._stream = pyte.ByteStream(self._emulator)
+            terminal.redraw()
+        heading.redraw()
+        footer.redraw()
+
+    def _heading(self, width: int) -> list[Line]:
+        job = self._job
+        state = job.status if job.exit_status is None else f"{job.status} with {job.exit_status}"
+        return [rule(width, [job_mark(job), (one_line(job.command, width), "bold")], [(state, "muted")], "accent")]
+
+    def _footer(self, width: int) -> list[Line]:
+        if self._takes_keys:
+            keys = hints("Keys go to the job", "ctrl+] or ctrl+q back, and it goes on")
+        else:
+            keys = hints(*["ctrl+c stops it"] * self._job.is_running, "esc back")
+        return [rule(width, [(self._problem, "bad")] if self._problem else keys)]
+
+    def _terminal(self, width: int) -> list[Line]:
+        screen, lines = self._emulator, []
+        cursor = (screen.cursor.x, screen.cursor.y) if self._takes_keys and not screen.cursor.hidden else None
+        for y in range(screen.lines):
+            cells = ((screen.buffer[y][x], (x, y) == cursor) for x in range(screen.columns))
+            runs = groupby(cells, lambda cell: (cell[0][1:], cell[1]))
+            spans = [(printable("".join(c.data for c, _ in run)), _roles(*look)) for look, run in runs]
+            lines.append(row(spans, width))
+        return lines
+
+
+def _roles(look: tuple[object, ...], is_cursor: bool) -> str:
+    ink, paper, bold, italic, underline, strike, reverse, *_ = look
+    flags = {"bold": bold, "italic": italic, "underline": underline, "strike": strike, "reverse": reverse != is_cursor}
+    return " ".join([_colour(str(ink)), f"on:{_colour(str(paper))}", *(name for name, is_on in flags.items() if is_on)])
+
+
+def _colour(name: str) -> str:
+    if re.fullmatch("[0-9a-f]{6}", name):
+        return f"#{name}"
+    found = re.search("black|red|green|brown|blue|magenta|cyan|white", name)
+    return "bright_" * name.startswith("bright") + found[0].replace("brown", "yellow") if found else "default"

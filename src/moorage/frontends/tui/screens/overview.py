@@ -1,0 +1,144 @@
+"""Every session of every project, with those that need a person first."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.widgets import Input
+
+from moorage import protocol as p
+from moorage.client import MoorageError
+from moorage.core.text import one_line
+from moorage.frontends.cli.inputs import shorten_home
+from moorage.frontends.tui.link import WATCH_SECONDS, Link
+from moorage.frontends.tui.screens.dialog import LIST_KEYS, text_field
+from moorage.frontends.tui.text.lines import Line, Span, padded, row, rule
+from moorage.frontends.tui.widgets.canvas import Drawn, hints
+from moorage.frontends.tui.widgets.menu import Choice, Menu
+from moorage.frontends.tui.workers import spawn
+
+MAX_LISTED_SESSIONS = 200  # older ones are found by searching
+SEARCH_PAUSE_SECONDS = 0.15
+
+_GROUPS: dict[str, Span] = {
+    "Needs you": ("! ", "warning bold"),
+    "Working": ("● ", "accent"),
+    "Finished": ("✓ ", "good"),
+    "Earlier": ("  ", ""),
+}
+
+
+class Overview(Screen[str | None]):
+    """Ends with the id of the session to open."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [*LIST_KEYS, Binding("ctrl+s", "dismiss", priority=True)]
+    DEFAULT_CSS = "Overview Menu { height: 1fr; }"
+
+    def __init__(self, link: Link, current: str | None) -> None:
+        super().__init__()
+        self._link, self._current = link, current
+        self._sessions: dict[str, p.SessionInfo] = {}
+        self._waiting: dict[str, p.Interaction] = {}
+        self._hits: tuple[p.SearchHit, ...] = ()
+        self._menu = Menu()
+        self._field = Input(placeholder="Search titles, folders and everything said")
+
+    def compose(self) -> ComposeResult:
+        yield Drawn(lambda width: [rule(width, [("Sessions", "bold")], role="accent")])
+        yield text_field(self._field)
+        yield self._menu
+        yield Drawn(self._footer)
+
+    def on_mount(self) -> None:
+        spawn(self, self._keep_listing)
+
+    def on_resize(self) -> None:
+        self._show()
+
+    def on_input_changed(self) -> None:
+        self._hits = ()
+        self._show(from_top=True)
+        self.workers.cancel_group(self, "search")
+        spawn(self, self._search, "search")
+
+    def on_input_submitted(self) -> None:
+        if self._menu.value:
+            self.dismiss(self._menu.value)
+
+    def on_menu_clicked(self) -> None:
+        self.on_input_submitted()
+
+    def action_move(self, by: int) -> None:
+        self._menu.move(by)
+
+    async def _keep_listing(self) -> None:
+        client = self._link.client
+        while True:
+            try:
+                listed = (await client.call(p.SessionList(limit=MAX_LISTED_SESSIONS))).sessions
+                waiting = {i.session_id: i for i in reversed((await client.call(p.InteractionList())).interactions)}
+                sessions = {session.id: session for session in listed}
+                sessions |= {key: await client.call(p.SessionFind(session_id=key)) for key in waiting.keys() - sessions}
+                self._sessions, self._waiting, self._menu.empty = sessions, waiting, "There is no such session."
+            except MoorageError as error:
+                self._menu.empty = error.message
+            self._show()
+            client = self._link.onlooker
+            await asyncio.sleep(WATCH_SECONDS)
+
+    async def _search(self) -> None:
+        await asyncio.sleep(SEARCH_PAUSE_SECONDS)
+        with contextlib.suppress(MoorageError):  # what is typed so far may not be a query yet
+            if query := self._field.value.strip():
+                self._hits = (await self._link.client.call(p.SessionSearch(query=query))).hits
+                self._show()
+
+    def _show(self, *, from_top: bool = False) -> None:
+        self._menu.offer(list(self._choices()), None if from_top else self._menu.value)
+
+    def _choices(self) -> Iterator[Choice]:
+        words = self._field.value.lower().split()
+        named = [s for s in self._sessions.values() if all(w in f"{s.title} {s.cwd} {s.id}".lower() for w in words)]
+        for group in _GROUPS:
+            if members := [session for session in named if self._group(session) == group]:
+                yield from _heading(group)
+                yield from (self._choice(session, self._need(session)) for session in members)
+        shown = {session.id for session in named}
+        if hits := [hit for hit in self._hits if hit.session.id not in shown]:
+            yield from _heading("Found in the conversation")
+            yield from (self._choice(hit.session, hit.snippet) for hit in hits)
+
+    def _group(self, session: p.SessionInfo) -> str:
+        if session.id in self._waiting or session.status == "set_aside" or session.attention == "needs_input":
+            return "Needs you"
+        return {"working": "Working", "finished": "Finished"}.get(session.attention, "Earlier")
+
+    def _need(self, session: p.SessionInfo) -> str:
+        if asked := self._waiting.get(session.id):
+            return f"{asked.tool}: {asked.title}" if asked.kind == "approval" else asked.title
+        return session.reason or ("open here" if session.id == self._current else "")
+
+    def _choice(self, session: p.SessionInfo, about: str) -> Choice:
+        title = one_line(session.title, 100) or "(no messages)"
+        label = [_GROUPS[self._group(session)], (title, ""), (f"  {one_line(about, 200)}", "muted")]
+        folder, room = shorten_home(session.cwd), max(12, self.size.width // 5)
+        folder = folder if len(folder) <= room else f"…{folder[1 - room :]}"
+        return Choice(session.id, label, "", [*padded([(f" {folder}", "muted")], room + 1), (_age(session), "muted")])
+
+    def _footer(self, width: int) -> list[Line]:
+        return [rule(width), row([("  ", ""), *hints("↑↓ move", "enter open", "esc back")], width)]
+
+
+def _heading(text: str) -> list[Choice]:
+    return [Choice(None, []), Choice(None, [(f"  {text}", "bold")])]
+
+
+def _age(session: p.SessionInfo) -> str:
+    seconds = time.time() - session.updated_at
+    units = ((86400, "d"), (3600, "h"), (60, "m"))
+    return next((f"{int(seconds // size)}{unit}" for size, unit in units if seconds >= size), "now").rjust(5)

@@ -1,0 +1,127 @@
+"""The text field in which messages are written."""
+
+from collections.abc import Callable
+
+from rich.text import Text
+from textual import events
+from textual.binding import Binding
+from textual.widgets import TextArea
+
+from moorage.core.text import clean
+from moorage.frontends.cli.output import printable
+from moorage.frontends.tui.mentions import dropped_image, mention
+
+NEW_LINE_KEYS = ("shift+enter", "alt+enter", "ctrl+j")
+
+_ACTIONS = {
+    **{key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS) for key in binding.key.split(",")},
+    "alt+left": "cursor_word_left",
+    "alt+right": "cursor_word_right",
+    "alt+b": "cursor_word_left",
+    "alt+f": "cursor_word_right",
+    "alt+d": "delete_word_right",
+    "ctrl+b": "cursor_left",
+    "ctrl+f": "cursor_right",
+    "ctrl+underscore": "undo",
+    "shift+backspace": "delete_left",
+}
+
+
+def as_typed(text: str) -> str:
+    """The text area would hand control characters to the terminal, and a terminal pastes line ends as CR."""
+    return printable(clean(text).replace("\r\n", "\n").replace("\r", "\n"))
+
+
+class Composer(TextArea, inherit_bindings=False):
+    """`on_press` sees each key first, and returns whether it has dealt with it.
+
+    Every key is dealt with at once. Textual's bindings run a moment later than plain characters, so in a burst of
+    input, as over a slow link, a backspace would erase the wrong one.
+    """
+
+    DEFAULT_CSS = """
+    Composer {
+        height: auto; max-height: 40vh; padding: 0; border: none; scrollbar-size: 0 0;
+        &:focus { border: none; }
+        & .text-area--placeholder { color: ansi_default; text-style: dim; }
+    }
+    """
+
+    def __init__(self, on_press: Callable[[str], bool], history: Callable[[], list[str]]) -> None:
+        super().__init__(highlight_cursor_line=False)
+        self.cursor_blink = self.match_cursor_bracket = False
+        self._on_press, self._history = on_press, history
+        self.is_masked = False
+        self._steps_back = 0
+        self._set_aside = ""
+
+    @property
+    def before_cursor(self) -> str:
+        row, column = self.cursor_location
+        return "" if self.is_masked else self.document[row][:column]
+
+    @property
+    def is_recalling(self) -> bool:
+        return self._steps_back > 0 and self.text == self._history()[-self._steps_back]
+
+    def put(self, text: str) -> None:
+        """Replaces the draft, in a way that can be undone."""
+        self.history.checkpoint()
+        self.move_cursor(self.replace(as_typed(text), (0, 0), self.document.end).end_location)
+        self.call_after_refresh(self.scroll_cursor_visible)
+
+    def mask(self, is_masked: bool) -> None:
+        """What was typed under the mask goes with it, out of the undo history too."""
+        if self.is_masked and not is_masked:
+            self.load_text("")
+        self.is_masked = is_masked
+
+    def get_line(self, line_index: int) -> Text:
+        line = super().get_line(line_index)
+        return Text("•" * len(line), end="", no_wrap=True) if self.is_masked else line
+
+    def take(self) -> str:
+        text, self._steps_back = self.text, 0
+        self.put("")
+        return text
+
+    def give_back(self, text: str) -> None:
+        self.put("\n\n".join(filter(None, [text, self.text])))
+
+    def complete(self, typed: int, text: str) -> None:
+        """Replaces that many characters before the cursor."""
+        row, column = self.cursor_location
+        self.replace(as_typed(text), (row, column - typed), (row, column), maintain_selection_offset=False)
+
+    async def on_key(self, event: events.Key) -> None:
+        if event.key in NEW_LINE_KEYS or (event.key == "enter" and self.before_cursor.endswith("\\")):
+            self.complete(int(event.key == "enter"), "\n")
+        elif self._on_press(event.key) or self._recall(event.key):
+            pass
+        elif event.key in _ACTIONS:
+            await self.run_action(_ACTIONS[event.key])
+        elif event.is_printable and event.character and not event.key.startswith("alt+"):
+            self.replace(event.character, *self.selection, maintain_selection_offset=False)
+        event.stop()
+        event.prevent_default()
+
+    def on_paste(self, event: events.Paste) -> None:
+        event.stop()
+        event.prevent_default()
+        text = f"{mention(image)} " if (image := dropped_image(event.text)) else event.text
+        self.replace(as_typed(text), *self.selection, maintain_selection_offset=False)
+        self.call_after_refresh(self.scroll_cursor_visible)
+
+    def _recall(self, key: str) -> bool:
+        if key == "up" and (self.is_recalling or self.navigator.is_first_wrapped_line(self.cursor_location)):
+            wanted = self._steps_back + 1
+        elif key == "down" and (self.is_recalling or self.navigator.is_last_wrapped_line(self.cursor_location)):
+            wanted = self._steps_back - 1
+        else:
+            return False
+        if not 0 <= wanted <= len(self._history()) or (self.is_recalling and not self.cursor_at_end_of_text):
+            return False
+        self._set_aside = self._set_aside if self._steps_back else self.text
+        self._steps_back = wanted
+        self.put(self._history()[-wanted] if wanted else self._set_aside)
+        return True

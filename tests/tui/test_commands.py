@@ -1,0 +1,98 @@
+from moorage import protocol as p
+from moorage.frontends.tui.commands import COMMANDS
+from moorage.testing import Call, Reply
+from tests.rig import bash
+from tests.tui.user import opened
+
+
+async def test_a_slash_offers_the_commands_and_help_lists_them_all(rig):
+    async with opened(rig, size=(80, 60)) as user:
+        user.type("/he")
+        await user.sees("/help", "Show the keys and commands")
+        user.press("enter")
+        await user.sees("shift+tab", *(command.about for command in COMMANDS))
+        user.press("escape")
+        await user.sees("Ask anything")
+    assert rig.client.call(p.SessionList(cwd=str(rig.workspace))).sessions == ()
+
+
+async def test_the_model_the_mode_and_the_effort_change_in_mid_session(rig):
+    async with opened(rig, ["One.", "Two."]) as user:
+        await user.asks("Hi.", "One.")
+        user.send("/mode")
+        await user.sees("Asks before edits")
+        user.press(*"auto-e", "enter")
+        await user.sees("\n auto-edit · ")
+        user.send("/model")
+        await user.sees("Model for this session")
+        user.send("scripted/other")
+        await user.sees("· scripted/other")
+        user.send("/effort hihg")
+        user.send("/effort HIGH")
+        await user.sees("Did you mean high?", "scripted/other high")
+        await user.asks("Again.", "Two.")
+    assert [request.body["model"] for request in rig.model.requests] == ["model", "other"]
+
+
+async def test_diff_undo_and_redo(rig):
+    script = [Reply(calls=[Call("Write", {"path": "a.txt", "content": "fresh\n"})]), "Written."]
+    async with opened(rig, script) as user:
+        await user.asks("Write it.", "Written.")
+        user.send("/diff")
+        await user.sees("Turn 1  1 file +1", "a.txt", "1 + fresh")
+        user.press("q")
+        await user.sees("Ask anything")
+        user.send("/undo")
+        await user.sees("Undid the turn's conversation and 1 file.")
+        await user.sees_no("Written.")
+        assert not rig.file("a.txt").exists()
+        user.send("/redo")
+        await user.sees("Redid", "Written.")
+        assert rig.file("a.txt").exists()
+
+
+async def test_usage_compact_export_fork_and_new(rig):
+    rig.configure("models.model = { context_window = 100000, price = { input = 1000, output = 0 } }")
+    async with opened(rig, [Reply("Long answer. " * 300 + "Finis.", usage=p.Usage(input=25_000))]) as user:
+        await user.asks("Hello there.", "Finis.")
+        await user.sees("25% context · $25.00")
+        first = user.session
+        user.send("/usage")
+        await user.sees("25,000", "$25.00", "the system prompt")
+        user.press("escape")
+        await user.sees("Ask anything")
+        await user.asks("/compact", "the history")
+        user.send("/export out.md")
+        user.send("/export out.md")
+        await user.sees("Wrote", "File exists")
+        assert "Hello there." in rig.file("out.md").read_text()
+        user.send("/fork")
+        await user.sees("This is the fork", "Finis.")
+        assert user.session != first
+        user.send("/new")
+        await user.sees_no("Finis.")
+        user.send(f"/resume {first[:8]}")
+        await user.sees("Finis.")
+        assert user.session == first
+
+
+async def test_the_overview_puts_those_who_wait_first_and_searches_every_project(rig):
+    (elsewhere := rig.workspace.parent / "elsewhere").mkdir()
+    rig.turn(["The kraken sleeps."], "Old business")
+    async with opened(rig) as user:
+        await user.sees("scripted/model")
+        waiting = rig.session(cwd=str(elsewhere), mode="ask")
+        rig.turn([Reply(calls=[bash("touch x")])], "Needs a hand", session=waiting)
+        rig.turn(["Fine."], "Latest business")
+        await user.sees("1 other session needs you")
+        user.press("ctrl+s")
+        await user.sees("Needs you", "Bash: touch x", "elsewhere")
+        assert user.place_of("Needs a hand")[1] < user.place_of("Latest business")[1]
+        user.type("kraken")
+        await user.sees("Old business", "sleeps")
+        assert "Latest business" not in user.screen
+        user.press("ctrl+u")
+        await user.sees("Needs a hand")
+        user.press("enter")
+        await user.sees("Run this command?")
+        assert user.session == waiting and "other session" not in user.screen

@@ -1,0 +1,110 @@
+import threading
+
+from moorage import protocol as p
+from moorage.testing import Reply
+from tests.pictures import picture
+from tests.rig import bash, gated
+from tests.tui.user import opened
+
+
+async def test_lines_are_edited_in_the_order_of_the_keys_and_come_back_from_history(rig):
+    async with opened(rig, ["One."]) as user:
+        user.press(*"abx", "backspace", "c", "left", "-", "end", "ctrl+j", *"満\\", "enter", "d", "enter")
+        await user.sees("One.")
+        assert rig.model.requests[0].prompts[0] == "ab-c\n満\nd"
+    async with opened(rig) as user:
+        user.press(*"new", "up")
+        await user.until(lambda: user.draft == "ab-c\n満\nd")
+        user.press("down")
+        await user.until(lambda: user.draft == "new")
+        user.press("ctrl+u", "ctrl+r")
+        await user.sees("Earlier messages")
+        user.press(*"b-c", "enter")
+        await user.until(lambda: user.draft == "ab-c\n満\nd")
+
+
+async def test_a_large_paste_stays_editable_and_is_sent_whole(rig):
+    lines = [f"line {n}" for n in range(2000)]
+    async with opened(rig, ["Read."]) as user:
+        user.paste("\r".join(lines) + "\x1b[2J")
+        await user.sees("2,000 lines", "line 1999\\x1b[2J")
+        user.press("ctrl+u", "up", "!", "enter")
+        await user.sees("Read.", "1,999 lines in all")
+    assert rig.model.requests[0].prompts[0] == "\n".join([*lines[:1998], "!line 1998", ""])
+
+
+async def test_an_at_sign_completes_files_and_attaches_images(rig):
+    rig.file("src/deep/tide_table.py", "")
+    rig.file("my shot.png", picture((8, 8)))
+    async with opened(rig, ["Seen."]) as user:
+        user.type("See @dtable")
+        await user.sees("src/deep/tide_table.py")
+        user.press("tab", *"@sho")
+        await user.sees("my shot.png")
+        user.press("enter", "enter")
+        await user.sees("Seen.", "[1 image]")
+        (message,) = rig.events(p.UserMessage, user.session)
+    assert (message.text, len(message.images)) == ('See @src/deep/tide_table.py @"my shot.png" ', 1)
+
+
+async def test_what_is_refused_goes_back_into_the_composer_with_the_reason(rig):
+    rig.file("broken.png", "not a picture")
+    async with opened(rig) as user:
+        user.send("/modle x")
+        await user.sees("There is no command or skill /modle. Did you mean /mode")
+        assert user.draft == "/modle x"
+        user.press("ctrl+c")
+        user.send("Look at @broken.png please")
+        await user.sees("Image 1 cannot be used")
+        assert user.draft == "Look at @broken.png please"
+    assert rig.model.requests == []
+
+
+async def test_typing_during_a_turn_steers_or_queues_and_can_be_taken_back(rig):
+    async with opened(rig, [Reply(calls=[bash(gated())]), "First.", "Second."], prompt="Go.") as user:
+        await user.sees("Running a command")
+        user.send("Turn left.")
+        user.press(*"Later.", "tab", *"Never.", "tab")
+        await user.sees("steer  Turn left.", "queued Later.", "queued Never.")
+        user.press("up")
+        await user.sees_no("queued Never.")
+        await user.until(lambda: user.draft == "Never.")
+        rig.file("go", "")
+        await user.sees("Second.")
+        messages = rig.events(p.UserMessage, user.session)
+    assert [m.text for m in messages] == ["Go.", "Turn left.", "Later."]
+    assert messages[0].turn_id == messages[1].turn_id != messages[2].turn_id
+
+
+async def test_escape_stops_the_turn_and_gives_back_what_was_queued(rig):
+    async with opened(rig, [Reply("Thinking on", stall=threading.Event())], prompt="Go.") as user:
+        await user.sees("Thinking on")
+        user.press(*"Next.", "tab", "escape")
+        await user.sees("Stopped.")
+        assert (user.draft, rig.snapshot(user.session).session.status) == ("Next.", "idle")
+
+
+async def test_shift_tab_changes_the_mode_but_never_to_full(rig):
+    async with opened(rig, ["Hello."]) as user:
+        await user.sees("full · no sandbox · scripted/model")
+        user.press("shift+tab")
+        await user.sees("read-only · ")
+        await user.asks("Hi.", "Hello.")
+        for mode in ("ask", "auto-edit", "auto", "read-only"):
+            user.press("shift+tab")
+            await user.sees(f"\n {mode} · ")
+        assert rig.snapshot(user.session).session.mode == "read-only"
+
+
+async def test_quitting_leaves_the_work_running_and_keeps_the_draft(rig):
+    async with opened(rig, [Reply(calls=[bash(gated())]), "Done."], prompt="Go.") as user:
+        await user.sees("Running a command")
+        user.press("ctrl+c")
+        await user.sees("Press ctrl+c again to quit. The work goes on")
+        user.type("half a thought")
+        await user.sees("half a thought")
+        session = user.session
+    rig.file("go", "")
+    assert rig.wait(session).answer == "Done."
+    async with opened(rig, session=session) as user:
+        await user.sees("Done.", "half a thought")

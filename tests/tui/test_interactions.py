@@ -1,0 +1,55 @@
+from moorage import protocol as p
+from moorage.testing import Call, Reply
+from tests.rig import bash
+from tests.tui.user import opened
+
+
+def calling(*calls):
+    return [*(Reply(calls=[call]) for call in calls), "Done."]
+
+
+async def test_approvals_show_the_command_or_the_diff_and_are_answered_by_keyboard(rig):
+    script = calling(Call("Write", {"path": "a", "content": "fresh\n"}), bash("touch b"), bash("touch c"))
+    async with opened(rig, script, mode="ask", prompt="Go.") as user:
+        await user.reads("Allow Write a?", "1 + fresh")
+        user.press("enter")
+        await user.reads("Run this command?", "allow Bash(touch b)")
+        user.press("down", "enter")
+        await user.reads("allow Bash(touch c)")
+        user.send("yes, but use mkdir")
+        await user.sees("Done.")
+        answers = [event.answer for event in rig.events(p.InteractionClosed, user.session)]
+    assert [(a.allow, a.scope) for a in answers] == [(True, "once"), (True, "session"), (False, "once")]
+    assert [rig.file(name).exists() for name in "abc"] == [True, True, False]
+    assert "use mkdir" in rig.model.requests[-1].results[-1]
+
+
+async def test_an_approval_takes_no_draft_for_its_answer_and_vanishes_when_answered_elsewhere(rig):
+    session = rig.session(mode="ask")
+    async with opened(rig, session=session) as user:
+        user.type("y")
+        await user.until(lambda: user.draft)
+        rig.start(calling(bash("touch a\n" + "echo filler\n" * 30 + "echo the last line")), session=session)
+        await user.reads("Run this command?", "Send or clear this draft", "lines 1 to")
+        user.press("enter", *["pagedown"] * 5)
+        await user.sees("steer  y", "echo the last line")
+        rig.answer(rig.asked(), allow=False)
+        await user.sees("Done.")
+        assert "Run this command?" not in user.screen and not rig.file("a").exists()
+
+
+async def test_questions_take_an_option_its_number_or_the_users_own_words(rig):
+    questions = [{"question": f"Which {what}?", "options": ["Red", "Blue"]} for what in ("hull", "sail", "flag")]
+    async with opened(rig, calling(Call("AskUserQuestion", {"questions": questions})), prompt="Go.") as user:
+        await user.reads("Question 1 of 3", "Which hull?", "1. Red", "2. Blue")
+        user.press("down", "enter", "1", "enter", *"8080", "enter")
+        await user.sees("Done.")
+        assert rig.events(p.InteractionClosed, user.session)[0].answer.answers == ("Blue", "Red", "8080")
+
+
+async def test_a_plan_is_shown_and_accepting_it_raises_the_mode(rig):
+    async with opened(rig, calling(Call("ProposePlan", {"plan": "1. **Paint** the hull"}))) as user:
+        user.send("/plan Refit the boat")
+        await user.reads("Refit the boat", "1. Paint the hull", "Carry out this plan?", "read-only ·")
+        user.press("2", "enter")
+        await user.sees("Done.", "auto-edit ·")

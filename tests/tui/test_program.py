@@ -1,0 +1,123 @@
+"""The installed command, on real terminals."""
+
+import contextlib
+import re
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+
+from moorage import protocol as p
+from moorage.testing import Reply
+from tests.rig import BIN, bash, gated, until
+from tests.tui.console import LIGHT, Console
+
+
+class Tmux:
+    """A server of its own, with one shell."""
+
+    def __init__(self, rig, folder):
+        self._command, self._rig = ["tmux", "-u", "-f", "/dev/null", "-S", f"{folder}/socket"], rig
+        self("new-session", "-d", "-x", "80", "-y", "24", "bash --norc")
+
+    def __call__(self, *words):
+        options = {"cwd": self._rig.workspace, "env": self._rig.environment, "capture_output": True, "text": True}
+        return subprocess.run([*self._command, *words], check=True, **options).stdout
+
+    def sees(self, *texts):
+        try:
+            return until(lambda: all(map((screen := self("capture-pane", "-p")).__contains__, texts)) and screen)
+        except AssertionError:
+            raise AssertionError(f"{texts} is not in:\n{self('capture-pane', '-p')}") from None
+
+    def close(self):
+        self("kill-server")
+
+
+@pytest.fixture
+def tmux(rig):
+    if not shutil.which("tmux"):
+        pytest.skip("tmux is not installed")
+    rig.environment["EDITOR"] = "sed -i.old s/draft/edited/"
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Tmux(rig, folder)) as server:
+        yield server
+
+
+def console(rig, *words, **options):
+    environment = rig.environment | options.pop("variables", {})
+    return Console([BIN / "moorage", *words], rig.workspace, environment, **options)
+
+
+def test_without_a_terminal_it_names_the_command_for_scripts(rig):
+    done = rig.cli("two words")
+    assert (done.returncode, "moorage run" in done.stderr) == (2, True)
+
+
+@pytest.mark.e2e
+def test_a_day_in_tmux(rig, tmux):
+    rig.model.play([Reply("満潮 🌊", [bash(f"echo live; {gated()}")]), "All **done**."])
+    tmux("send-keys", "moorage --mode ask", "Enter")
+    tmux.sees("Ask anything", "ask · ")
+    tmux("send-keys", "a draft", "M-Enter")
+    tmux("set-buffer", "pasted one\npasted two")
+    tmux("paste-buffer", "-p")
+    tmux("send-keys", "C-g")
+    tmux.sees("a edited", "pasted two")
+    tmux("send-keys", "Enter")
+    tmux.sees("満潮 🌊", "Run this command?")
+    assert rig.model.requests[0].prompts[0] == "a edited\npasted one\npasted two"
+    tmux("send-keys", "BTab", "BTab")
+    tmux.sees("  live", "auto · ")
+    tmux("send-keys", "C-z")
+    tmux.sees("Stopped")
+    tmux("send-keys", "fg", "Enter")
+    tmux.sees("  live", "Running a command")
+    tmux("send-keys", "C-d")
+    comeback = re.search("The work goes on. Come back with: (.*)", tmux.sees("Come back"))[1]
+    rig.file("go", "")
+    assert rig.wait(comeback.split()[-1]).status == "completed"
+    tmux("send-keys", comeback, "Enter")
+    tmux.sees("All done.")
+    tmux("resize-window", "-x", "130", "-y", "40")
+    tmux.sees("─" * 128, "All done.")
+
+
+@pytest.mark.e2e
+def test_what_is_typed_while_it_starts_is_kept_and_a_session_that_begins_to_wait_rings(rig):
+    with console(rig) as terminal:
+        terminal.until(lambda: not terminal.echoes)
+        terminal.type("early wordx\x7f")
+        terminal.until("early word\n")
+        terminal.until("scripted/model")
+        rig.turn([Reply(calls=[bash("touch a")])], mode="ask")
+        terminal.until("1 other session needs you")
+        terminal.until(lambda: b"\x07" in re.sub(rb"\x1b\][^\x07\x1b]*\x07", b"", terminal.raw))
+
+
+@pytest.mark.e2e
+def test_colours_follow_the_background_and_no_color_leaves_them_out(rig):
+    session = rig.start(["Some `code` \x1b]0;stolen\x07 here."])
+    rig.wait()
+
+    def colours(**options):
+        with console(rig, "resume", session, **options) as terminal:
+            terminal.until("here.")
+            assert b"\x1b]0;stolen" not in terminal.raw
+            cells = [cell for row in terminal.screen.buffer.values() for cell in row.values()]
+            return {cell.fg for cell in cells} - {"default"}, {cell.bg for cell in cells} - {"default"}
+
+    (dark_inks, (dark_band,)), (light_inks, (light_band,)) = colours(), colours(colours=LIGHT)
+    assert dark_band < "80" < light_band and not dark_inks & light_inks
+    assert colours(colours=None) == ({"cyan", "brown", "red"}, set())
+    assert colours(variables={"NO_COLOR": "1"}) == (set(), set())
+
+
+@pytest.mark.e2e
+def test_closing_the_terminal_leaves_the_turn_running(rig):
+    rig.model.play([Reply(calls=[bash(gated())]), "Done."])
+    with console(rig, "do the work") as terminal:
+        terminal.until("Running a command")
+    rig.file("go", "")
+    (session,) = rig.client.call(p.SessionList(cwd=str(rig.workspace))).sessions
+    assert rig.wait(session.id).answer == "Done."
