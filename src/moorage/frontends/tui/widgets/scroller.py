@@ -90,7 +90,7 @@ class Scroller(Canvas):
             self._rows = list(islice(self._walk(_Row(len(self._blocks), 0), False), height))[::-1]
             self._top = self._top if self._from_start else None
         has_more, self._rows = len(self._rows) > height, self._rows[:height]
-        if not self._rows or self._rows[0].block < 2:
+        if self._blocks and (not self._rows or self._rows[0].block < 2):
             self.post_message(self.NearStart())
         lines = [self._with_selection(at) for at in self._rows]
         if has_more:
