@@ -1,6 +1,8 @@
-"""A lease on a session's work."""
+"""A lease on a session's work. Whoever holds one renews it, and the host stops the work when it lapses."""
 
-from moorage.core.values import BaseEvent
+from moorage.core.values import BaseEvent, Failure
+
+EXPIRY = Failure(code="lease_expired", message="The session's lease lapsed, so its work may go on elsewhere.")
 
 
 class LeaseChanged(BaseEvent, frozen=True, kw_only=True, tag="lease.changed"):

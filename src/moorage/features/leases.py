@@ -1,5 +1,83 @@
-from moorage.runtime.feature import Feature
+"""Leases, and the checks that their holders run.
+
+Whatever a session does under a lapsed lease is stopped. That is decided from the log and the clock after each commit,
+when a new host takes the session up, and at the lease's end, so it holds whichever process has died.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+
+from moorage.core import commands
+from moorage.core import events as ev
+from moorage.core.errands import ErrandFinished
+from moorage.core.leases import EXPIRY, LeaseChanged
+from moorage.core.state import State
+from moorage.features.checks import run_check
+from moorage.features.errands import Errands
+from moorage.protocol.base import Done
+from moorage.protocol.leases import SessionCheck, SessionLease
+from moorage.runtime.feature import Briefing, Feature, Handlers
+from moorage.runtime.services import Services
+from moorage.runtime.session import Session, Ticket
+from moorage.runtime.sessions import Sessions
 
 
 class Leases(Feature):
-    pass
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        super().__init__(services, sessions)
+        self._alarms: dict[str, tuple[float, asyncio.Task[None]]] = {}
+
+    def handlers(self) -> Handlers:
+        return {SessionLease: self._lease, SessionCheck: self._check}
+
+    async def brief(self, session: Session) -> Briefing:
+        # An automation could start sessions of its own, which no lease would bind.
+        return Briefing(withheld=() if session.state.lease_until is None else ("Automation",))
+
+    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+        state = session.state
+        until = state.lease_until if state.has_work else None
+        if (alarm := self._alarms.get(state.id)) and alarm[0] != until:
+            self._alarms.pop(state.id)[1].cancel()
+        if until is None:
+            return
+        if until <= self.services.clock.now():
+            # What ends work is no reason to stop it again, and a stop would answer a stop for ever.
+            if not any(isinstance(event, ev.WorkStopped | ev.TurnStopping) for event in events):
+                self.chore(session, partial(self._expire, session))
+        elif state.id not in self._alarms:
+            self._alarms[state.id] = (until, self.services.activity.spawn(self._ring_at(session, until)))
+
+    async def _ring_at(self, session: Session, until: float) -> None:
+        await self.services.clock.sleep_until(until)
+        self.chore(session, partial(self._expire, session))
+
+    async def _expire(self, session: Session) -> None:
+        def decide(state: State) -> list[ev.Event]:
+            if state.lease_until is None or state.lease_until > self.services.clock.now():
+                return []
+            for errand_id in state.errands:
+                self.services.feature(Errands).stop(session, errand_id)
+            return [
+                ev.TurnStopping(turn_id=event.turn_id, outcome="failed", error=EXPIRY)
+                if isinstance(event, ev.TurnStopping)
+                else event
+                for event in commands.stop(state, None, withdraw_queued=True)
+            ]
+
+        await session.commit(decide)
+
+    async def _lease(self, request: SessionLease, ticket: Ticket) -> Done:
+        session = await self.sessions.open(request.session_id)
+        return await session.command(ticket, lambda _: ([LeaseChanged(until=request.until)], Done()))
+
+    async def _check(self, request: SessionCheck, ticket: Ticket) -> ErrandFinished:
+        session = await self.sessions.open(request.session_id)
+        commands.require_idle(session.state.id, session.state.status)
+        errand_id = f"check{hashlib.sha256(request.command_id.encode()).hexdigest()[:16]}"
+        guard = await session.guard()
+        approved_in = guard.mode if request.approved and guard.backend else None
+        finished = await run_check(session, errand_id, request.command, approved_in)
+        return await session.command(ticket, lambda _: ([], finished))

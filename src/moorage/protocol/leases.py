@@ -1,1 +1,37 @@
-"""The operations on leases."""
+"""The operations of a client that runs work for someone else, as a fleet's worker does."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from moorage.core.errands import ErrandFinished
+from moorage.protocol.base import Command, Done, Id
+
+MAX_CHECK_CHARACTERS = 1_000_000
+
+
+class SessionLease(Command[Done], frozen=True, kw_only=True):
+    """Lets a session work `until` a Unix time or, with null, for as long as it needs.
+
+    From then until it is renewed, every turn fails with `lease_expired`, the goal pauses, and child agents,
+    background commands and checks are stopped.
+    """
+
+    operation = "session.lease"
+    access = "drive"
+    session_id: Id
+    until: Annotated[float, Meta(ge=0, lt=2**33)] | None
+
+
+class SessionCheck(Command[ErrandFinished], frozen=True, kw_only=True):
+    """Runs a command in an idle session's workspace, under its mode, and answers when it has ended.
+
+    The model is not told of it, and nobody is asked: one that would need approval is `forbidden`, unless it is
+    `approved` and can run in the sandbox.
+    """
+
+    operation = "session.check"
+    access = "drive"
+    session_id: Id
+    command: Annotated[str, Meta(min_length=1, max_length=MAX_CHECK_CHARACTERS)]
+    approved: bool = False
