@@ -1,0 +1,88 @@
+"""What Temporal can tell about batches while no worker is running: their memos, and their pages' open activities."""
+
+import asyncio
+
+from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from moorage.core.values import Value
+from moorage.frontends.fleet.records import Progress, Trail
+from moorage.frontends.fleet.temporal import trail_in
+from moorage.frontends.fleet.workflows import BATCH, MEMO
+
+MAX_LISTED = 100
+
+_OPEN = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+_WORKING = (
+    PendingActivityState.PENDING_ACTIVITY_STATE_STARTED,
+    PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED,
+)
+
+
+class Sighting(Value, frozen=True, kw_only=True):
+    progress: Progress
+    is_open: bool
+
+    @property
+    def state(self) -> str:
+        progress = self.progress
+        if self.is_open:
+            return "stopping" if progress.stop_reason else "running"
+        if progress.completed + progress.failed == progress.batch.jobs:
+            return "finished"
+        return "ceiling" if progress.stop_reason == "max_cost" else "cancelled"
+
+
+class Running(Value, frozen=True, kw_only=True):
+    number: int
+    worker: str
+    attempt: int
+    cost: float
+
+
+class Activity(Value, frozen=True, kw_only=True):
+    """`setbacks` says why attempts were given back or lost, of jobs that have not ended."""
+
+    running: tuple[Running, ...] = ()
+    setbacks: frozenset[str] = frozenset()
+
+
+async def sight(temporal: Client, batch_id: str) -> Sighting | None:
+    described = await _describe(temporal, batch_id)
+    return await _sighting(described) if described and described.workflow_type == BATCH else None
+
+
+async def sight_all(temporal: Client) -> list[Sighting]:
+    """The open batches first, and then the latest."""
+    query = f"WorkflowType = '{BATCH}' AND ExecutionStatus != 'ContinuedAsNew'"
+    names = dict.fromkeys([found.id async for found in temporal.list_workflows(query, limit=MAX_LISTED)])
+    return list(filter(None, await asyncio.gather(*(sight(temporal, name) for name in names))))  # lists lag behind
+
+
+async def activity_of(temporal: Client, progress: Progress) -> Activity:
+    pages = await asyncio.gather(*(_describe(temporal, progress.batch.page_id(page)) for page in progress.open_pages))
+    running, setbacks = [], set()
+    for job in (job for page in pages if page for job in page.raw_description.pending_activities):
+        if job.state in _WORKING:
+            cost = (trail_in(job.heartbeat_details) or Trail()).cost
+            worker = job.last_worker_identity
+            running.append(Running(number=int(job.activity_id), worker=worker, attempt=job.attempt, cost=cost))
+        if job.last_failure.HasField("timeout_failure_info"):
+            setbacks.add("A worker fell silent.")
+        elif job.last_failure.message:
+            setbacks.add(job.last_failure.message)
+    return Activity(running=tuple(sorted(running, key=lambda job: job.number)), setbacks=frozenset(setbacks))
+
+
+async def _describe(temporal: Client, workflow_id: str) -> WorkflowExecutionDescription | None:
+    try:
+        return await temporal.get_workflow_handle(workflow_id).describe()
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return None
+
+
+async def _sighting(execution: WorkflowExecution) -> Sighting:
+    return Sighting(progress=await execution.memo_value(MEMO, type_hint=Progress), is_open=execution.status in _OPEN)

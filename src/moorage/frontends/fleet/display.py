@@ -1,0 +1,123 @@
+"""How a batch looks: the progress bar, a line for each result, and the summary."""
+
+import sys
+import time
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from moorage.core.text import count, dollars, duration, one_line
+from moorage.frontends.cli.output import note, print_table, printable, say
+from moorage.frontends.fleet.jobs import Job
+from moorage.frontends.fleet.records import Progress, Result
+
+BAR_WIDTH = 20
+PACE_SAMPLES = 100
+PLAIN_LINE_SECONDS = 10
+MAX_SUMMARY_ROWS = 40
+NOTE_WIDTH = 60
+
+
+def time_left(jobs_left: int, jobs_done: int, seconds: float) -> float | None:
+    return round(jobs_left * seconds / jobs_done) if jobs_done else None
+
+
+class Meter:
+    """A bar on a terminal, and otherwise a line now and then. It counts what the folder held before the batch too."""
+
+    def __init__(self) -> None:
+        self._pace: deque[tuple[float, int]] = deque(maxlen=PACE_SAMPLES)
+        self._printed = ("", 0.0)
+        self._live: Live | None = None
+
+    def __enter__(self) -> Self:
+        if sys.stderr.isatty():
+            self._live = Live(console=Console(stderr=True), transient=True, auto_refresh=False, redirect_stdout=False)
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def line(self, text: str) -> None:
+        self._live.console.print(Text(printable(text))) if self._live else note(text)
+
+    def result(self, result: Result) -> None:
+        check = f", check {_check(result)}" if result.check else ""
+        self.line(f"{result.id}: {result.status}{check}{f'. {result.error.message}' if result.error else ''}")
+
+    def show(self, progress: Progress, running: int) -> None:
+        batch, now = progress.batch, time.time()
+        if not self._pace or (not progress.ended and not running):  # waiting for a worker says nothing of the pace
+            self._pace.clear()
+            self._pace.append((batch.started_at, 0) if progress.ended else (now, 0))
+        if progress.ended > self._pace[-1][1]:
+            self._pace.append((now, progress.ended))
+        done, total = batch.jobs_before + progress.ended, batch.jobs_before + batch.jobs
+        left = time_left(batch.jobs - progress.ended, progress.ended - self._pace[0][1], now - self._pace[0][0])
+        ceiling = f" of {dollars(batch.max_cost)}" if batch.max_cost else ""
+        counts = [f"{done:,}/{total:,} done", f"{min(running, total - done):,} running"]
+        counts += [f"{progress.failed + progress.failed_checks:,} failed"]
+        counts += [dollars(batch.cost_before + progress.cost) + ceiling]
+        text = ", ".join(
+            counts + (["stopping"] if progress.stop_reason else [f"{duration(left)} left"] if left else [])
+        )
+        if self._live:
+            row = Table.grid(padding=(0, 1))
+            row.add_row(ProgressBar(total, done, width=BAR_WIDTH), Text(text))
+            self._live.update(row, refresh=True)
+        elif str(counts) != self._printed[0] and now - self._printed[1] >= PLAIN_LINE_SECONDS:
+            self._printed = (str(counts), now)
+            note(text)
+
+
+def totals(jobs: Sequence[Job], results: Mapping[str, Result]) -> dict[str, float]:
+    statuses = Counter(result.status for result in results.values())
+    checks = Counter(result.check.passed for result in results.values() if result.check)
+    return {
+        "jobs": len(jobs),
+        "completed": statuses["completed"],
+        "failed": statuses["failed"],
+        "cancelled": statuses["cancelled"],
+        "notStarted": len(jobs) - len(results),
+        "checksPassed": checks[True],
+        "checksFailed": checks[False],
+        "cost": sum(result.usage.cost for result in results.values()),
+        "unpriced": sum(result.usage.unpriced for result in results.values()),
+    }
+
+
+def print_summary(jobs: Sequence[Job], results: Mapping[str, Result], folder: Path) -> None:
+    """What needs attention comes first."""
+    ordered = sorted(results.values(), key=lambda result: (result.is_good, result.status == "cancelled"))
+    rows = [_row(result) for result in ordered[:MAX_SUMMARY_ROWS]]
+    if rows:
+        print_table(("JOB", "STATUS", "CHECK", "STEPS", "COST", "NOTE"), rows)
+        say(f"… and {len(ordered) - len(rows):,} more.\n" if len(ordered) > len(rows) else "")
+    sums = totals(jobs, results)
+    labels = {"completed": "completed", "failed": "failed", "cancelled": "cancelled", "notStarted": "not started"}
+    sentences = [f"{count(len(jobs), 'job')}: " + ", ".join(f"{sums[k]:,} {v}" for k, v in labels.items() if sums[k])]
+    if sums["checksPassed"] or sums["checksFailed"]:
+        sentences.append(f"Checks: {sums['checksPassed']:,} passed, {sums['checksFailed']:,} failed")
+    unpriced = f", and {count(int(sums['unpriced']), 'request')} with no known price" if sums["unpriced"] else ""
+    say(". ".join([*sentences, f"Cost: {dollars(sums['cost'])}{unpriced}", f"Results are in {folder}."]))
+
+
+def _row(result: Result) -> tuple[str, ...]:
+    cost = "?" if result.usage.unpriced and not result.usage.cost else dollars(result.usage.cost)
+    why = result.error.message if result.error else ""
+    if result.check and not result.check.passed:
+        why = result.check.output.strip().rpartition("\n")[2]
+    return result.id, result.status, _check(result), str(result.steps), cost, one_line(why, NOTE_WIDTH)
+
+
+def _check(result: Result) -> str:
+    return "-" if result.check is None else "passed" if result.check.passed else "failed"

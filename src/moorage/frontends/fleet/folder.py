@@ -1,0 +1,97 @@
+"""The output folder. It holds the results, and is all that `fleet run` needs to know what is unfinished.
+
+A job's `ID.json` is written after its patch and its session, and each file is replaced whole. Every method blocks.
+"""
+
+import contextlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from moorage.core.errors import MoorageError
+from moorage.core.values import Failure
+from moorage.frontends.fleet.jobs import Job
+from moorage.frontends.fleet.records import Batch, Outcome, Planned, Result, Trail, Usage
+from moorage.frontends.fleet.store import PATCH, SESSION, Store, write_whole
+from moorage.frontends.fleet.workflows import MAX_ATTEMPTS
+
+_LOST = f"None of its {MAX_ATTEMPTS} attempts reached an end. The workers' logs say why."
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.own = path / ".fleet"  # no job's id starts with a dot
+
+    def batch(self) -> Batch | None:
+        """The latest that was started for this folder."""
+        try:
+            return msgspec.json.decode((self.own / "batch.json").read_bytes(), type=Batch)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except msgspec.DecodeError:
+            message = f"{self.own / 'batch.json'} is damaged. If `moorage fleet status` shows no batch, remove it."
+            raise MoorageError("damaged", message) from None
+
+    def begin(self, batch: Batch) -> None:
+        write_whole(self.own / "batch.json", msgspec.json.encode(batch), durable=True)
+
+    def collected(self, batch: Batch) -> int:
+        """How many entries of the batch's ledger have been copied here."""
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return int((self.own / batch.id).read_text())
+        return 0
+
+    def set_collected(self, batch: Batch, entries: int) -> None:
+        write_whole(self.own / batch.id, b"%d" % entries)
+
+    def collect(self, store: Store, batch: Batch, outcome: Outcome) -> Result:
+        result = store.load(outcome.result, Result) if outcome.result else _lost(store, batch, outcome)
+        session = self.path / f"{result.id}.session.jsonl"
+        if result.checkpoint:
+            write_whole(session, store.get(result.checkpoint + SESSION), durable=True)
+        else:
+            session.unlink(missing_ok=True)
+        patch = store.get(result.checkpoint + PATCH) if result.checkpoint else b""
+        write_whole(self.path / f"{result.id}.patch", patch, durable=True)
+        text = msgspec.json.format(msgspec.json.encode(result)) + b"\n"
+        write_whole(self.path / f"{result.id}.json", text, durable=True)
+        return result
+
+    def results(self, jobs: Iterable[Job]) -> dict[str, Result]:
+        """Those that answer the jobs as they are now worded."""
+        found = {}
+        for job in jobs:
+            with contextlib.suppress(FileNotFoundError, msgspec.DecodeError, UnicodeError):
+                result = msgspec.json.decode((self.path / f"{job.id}.json").read_bytes(), type=Result)
+                if result.digest == job.digest:
+                    found[job.id] = result
+        return found
+
+    def carry_on(self, store: Store, name: str, job: Job, result: Result | None) -> Planned:
+        """A job that was stopped goes on from its files here, whatever has become of the store that made them."""
+        if result is None or result.status != "cancelled" or result.checkpoint is None:
+            return Planned(job=job)
+        try:
+            patch, session = ((self.path / f"{job.id}{end}").read_bytes() for end in (".patch", ".session.jsonl"))
+        except FileNotFoundError:
+            return Planned(job=job)
+        store.put(name + PATCH, patch)
+        store.put(name + SESSION, session)
+        return Planned(job=job, trail=Trail(checkpoint=name, commit=result.commit, cost=result.usage.cost))
+
+
+def _lost(store: Store, batch: Batch, outcome: Outcome) -> Result:
+    planned = store.planned(batch, outcome.number)
+    trail = outcome.trail or planned.trail
+    return Result(
+        id=planned.job.id,
+        status=outcome.status,
+        error=Failure(code="attempts_lost", message=_LOST) if outcome.status == "failed" else None,
+        usage=Usage(cost=trail.cost),
+        commit=trail.commit,
+        batch=batch.id,
+        digest=planned.job.digest,
+        checkpoint=trail.checkpoint,
+    )

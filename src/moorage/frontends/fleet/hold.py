@@ -1,0 +1,113 @@
+"""An attempt's hold on its job.
+
+Temporal gives a job to another only after a whole lease without a heartbeat. So a heartbeat that was sent at T, and
+acknowledged, keeps the job ours until T plus a lease. `until` is always a little short of that, and the host is never
+told a later time. The SDK's own heartbeats are not acknowledged, which is why they are not used.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+from temporalio.client import AsyncActivityCancelledError, Client, WorkflowUpdateRPCTimeoutOrCancelledError
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from moorage.frontends.fleet.machine import Claim
+from moorage.frontends.fleet.records import Outcome, Spending, Trail
+from moorage.frontends.fleet.store import write_whole
+from moorage.frontends.fleet.temporal import explained, is_passing
+from moorage.frontends.fleet.workflows import BatchWorkflow
+
+T = TypeVar("T")
+
+USABLE_PART = 0.8  # the rest of a lease is the host's time to end the job's commands
+BEATS_PER_LEASE = 10
+LONGEST_BEAT_SECONDS = 5
+RETRY_SECONDS = 0.5
+CALL_TIME = timedelta(seconds=10)
+
+
+class Replaced(Exception):
+    """The job has gone to another attempt, or its batch has gone."""
+
+
+class Hold:
+    def __init__(self, temporal: Client, claim: Claim, note: Path) -> None:
+        self.batch = claim.order.batch
+        self.shelf = f"{self.batch.id}/work/{claim.order.number}"  # the job's place in the store
+        self.trail = claim.trail or Trail()
+        self.until = 0.0
+        self.is_cancelled = asyncio.Event()
+        self._claim, self._note = claim, note
+        self._has_trail = claim.trail is not None
+        self._activity = temporal.get_async_activity_handle(task_token=claim.token)
+        self._batch = temporal.get_workflow_handle(self.batch.id)
+        self._beating = asyncio.Lock()  # or an old trail could overtake a new one
+
+    async def keep(self, on_beat: Callable[[], Awaitable[None]]) -> NoReturn:
+        while True:
+            await asyncio.sleep(min(self.batch.lease_seconds / BEATS_PER_LEASE, LONGEST_BEAT_SECONDS))
+            await self.beat()
+            await on_beat()
+
+    async def beat(self) -> None:
+        """Returns once Temporal has the trail."""
+
+        async def send() -> None:
+            sent = time.time()
+            try:
+                await self._activity.heartbeat(*self._details(), rpc_timeout=CALL_TIME)
+            except AsyncActivityCancelledError:
+                self.is_cancelled.set()
+            self.until = sent + USABLE_PART * self.batch.lease_seconds
+
+        async with self._beating:
+            await _insist(send)
+
+    async def leave(self, trail: Trail) -> None:
+        """For this machine's next worker first, and then for any other."""
+        self.trail, self._has_trail = trail, True
+        write_whole(self._note, msgspec.json.encode(replace(self._claim, trail=trail)))
+        await self.beat()
+
+    def forget(self) -> None:
+        self._note.unlink(missing_ok=True)
+
+    async def spend(self, cost: float) -> float:
+        """Tells the batch what it has paid for this job, and returns what is left under its ceiling."""
+        spending = Spending(number=self._claim.order.number, cost=cost)
+        return await _insist(lambda: self._batch.execute_update(BatchWorkflow.spend, spending, rpc_timeout=CALL_TIME))
+
+    async def complete(self, outcome: Outcome | None) -> None:
+        await _insist(lambda: self._activity.complete(outcome, rpc_timeout=CALL_TIME))
+
+    async def give_back(self, why: str) -> None:
+        """`why` enters the history, so it is one of our own sentences."""
+        error = ApplicationError(why)
+        await _insist(lambda: self._activity.fail(error, last_heartbeat_details=self._details(), rpc_timeout=CALL_TIME))
+
+    def _details(self) -> list[Trail]:
+        """None until the job's plan has been read, since an empty trail would hide the one in the plan."""
+        return [self.trail] if self._has_trail else []
+
+
+async def _insist(call: Callable[[], Awaitable[T]]) -> T:
+    with explained():
+        while True:
+            try:
+                return await call()
+            except WorkflowUpdateRPCTimeoutOrCancelledError:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from None
+            except RPCError as error:
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    raise Replaced from None
+                if not is_passing(error):
+                    raise
+            await asyncio.sleep(RETRY_SECONDS)

@@ -1,0 +1,254 @@
+"""The jobs file: JSON Lines, or CSV as a spreadsheet saves it. All of it is checked before anything starts."""
+
+import codecs
+import csv
+import hashlib
+import io
+import os
+import re
+import shlex
+from argparse import ArgumentTypeError
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from moorage.core.errors import MoorageError
+from moorage.core.text import count, parse_json, suggestion
+from moorage.core.values import MODES, Mode, Value
+from moorage.frontends.cli.arguments import dollars, mode_name, seconds, whole_number
+
+MAX_FILE_BYTES = 1 << 30
+MAX_JOBS = 1_000_000
+MAX_FIELD_CHARACTERS = 1_000_000
+MAX_ID_BYTES = 200
+MAX_FAULTS_SHOWN = 20
+MAX_ROWS_ABOVE_HEADER = 20
+
+_REQUIRED = ("id", "repo", "prompt")
+
+Row = tuple[int, dict[str, Any] | str]  # a line's number, and its fields or what is wrong with it
+
+
+class Job(Value, frozen=True, kw_only=True, omit_defaults=True):
+    """`budget` is in US dollars, and `timeout` in seconds."""
+
+    id: str
+    repo: str
+    prompt: str
+    revision: str = "HEAD"
+    check: str | None = None
+    model: str | None = None
+    engine: str | None = None
+    mode: Mode | None = None
+    budget: float | None = None
+    max_steps: int | None = None
+    timeout: float | None = None
+
+    @property
+    def digest(self) -> str:
+        """Tells whether a result answers this job, or an earlier wording of it."""
+        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:16]
+
+
+def read_jobs(path: Path, warn: Callable[[str], None]) -> list[Job]:
+    text = _text_of(path, warn)
+    is_json = path.suffix.lower() not in (".csv", ".tsv") and (text.lstrip()[:1] in "{[" or "json" in path.suffix)
+    jobs: list[Job] = []
+    faults: list[str] = []
+    lines: dict[str, int] = {}
+    reader = _Reader(path.absolute().parent)
+    for line, fields in _json_rows(text) if is_json else _csv_rows(text):
+        try:
+            if isinstance(fields, str):
+                raise ValueError(fields)
+            jobs.append(job := reader.job(fields))
+            # Some file systems ignore case, and there the two would share their files.
+            if (first := lines.setdefault(job.id.casefold(), line)) != line:
+                raise ValueError(f"the id {job.id!r} is taken by line {first}")
+        except ValueError as fault:
+            faults.append(f"{path}, line {line}: {fault}.")
+        if len(jobs) > MAX_JOBS:
+            raise MoorageError("usage", f"{path} has more than {MAX_JOBS:,} jobs. Split it.")
+    if faults:
+        rest = [f"… and {len(faults) - MAX_FAULTS_SHOWN:,} more."] * (len(faults) > MAX_FAULTS_SHOWN)
+        head = f"Nothing was started, because of {count(len(faults), 'fault')} in the jobs file."
+        raise MoorageError("usage", "\n".join([head, *faults[:MAX_FAULTS_SHOWN], *rest]))
+    if not jobs:
+        raise MoorageError("usage", f"{path} has no jobs. Each needs an id, a repo and a prompt.")
+    if reader.ignored:
+        warn(f"These fields of {path} are ignored: {', '.join(sorted(reader.ignored)[:MAX_FAULTS_SHOWN])}.")
+    return jobs
+
+
+def _text_of(path: Path, warn: Callable[[str], None]) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise MoorageError("usage", f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise MoorageError("usage", f"{path} is over {MAX_FILE_BYTES >> 30} GiB. Split it.")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise MoorageError("usage", f"{path} is a workbook or an archive. Save it as CSV.")
+    try:
+        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        if path.suffix.lower() != ".csv":
+            raise MoorageError("usage", f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+        warn(f"{path} is not UTF-8 (see line {line}), so it is read as Windows-1252, which Excel writes.")
+        text = data.decode("cp1252", "replace")
+    return re.sub(r"\r+\n?", lambda found: "\n" if found[0].endswith("\n") else "\n" * len(found[0]), text)
+
+
+def _json_rows(text: str) -> Iterator[Row]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line := line.lstrip("\ufeff").strip():  # files that were joined have a BOM in the middle
+            try:
+                value = parse_json(line)
+            except ValueError as error:
+                value = f"this is not JSON ({getattr(error, 'msg', error)}). Each job is one object on one line"
+            else:
+                value = value if isinstance(value, dict) else "this is not an object. Each job is one, on one line"
+            yield number, value
+
+
+def _csv_rows(text: str) -> Iterator[Row]:
+    csv.field_size_limit(MAX_FILE_BYTES)
+    lines = io.StringIO(text)
+    if not (found := _header(lines)):
+        if text.strip():
+            yield 1, 'a jobs file is JSON Lines, or CSV with a header such as "id,repo,prompt"'
+        return
+    above, delimiter, names = found
+    if twice := [name for name in _CELLS if [_plain(other) for other in names].count(_plain(name)) > 1]:
+        yield above, f"the column {twice[0]} is there twice"
+        return
+    rows, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), above + 1
+    try:
+        for cells in rows:
+            if any(cell.strip() for cell in cells[len(names) :]):
+                yield line, f"it has more cells than the header. Put quotes round a text that holds {delimiter!r}"
+            elif any(cell.strip() for cell in cells):
+                yield line, dict(zip(names, cells, strict=False))
+            line = above + rows.line_num + 1
+    except csv.Error:
+        yield line, 'a quote is out of place or never closed. Inside a quoted cell, write "" for a quote'
+
+
+def _header(lines: io.StringIO) -> tuple[int, str, list[str]] | None:
+    """Reads up to the header, past any title. Gives its line's number, its delimiter and its names."""
+    for number in range(1, MAX_ROWS_ABOVE_HEADER + 2):
+        line = lines.readline()
+        for delimiter in ",;\t|":
+            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            if len(set(_REQUIRED) & {_plain(name) for name in names}) >= 2:
+                return number, delimiter, names
+    return None
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+class _Reader:
+    """Turns fields into jobs. A million jobs share a few names and repositories, so those are looked at once."""
+
+    def __init__(self, folder: Path) -> None:
+        self.ignored: set[str] = set()
+        self._folder = folder
+        self._fields = {_plain(name): name for name in _CELLS} | {"repository": "repo", "maxcost": "budget"}
+        self._repos: dict[str, str] = {}
+
+    def job(self, fields: dict[str, Any]) -> Job:
+        values: dict[str, Any] = {}
+        for written, value in fields.items():
+            name = self._field(written)
+            if name is None or value is None or (isinstance(value, str) and not value.strip()):
+                continue
+            if name in values:
+                raise ValueError(f"{name} is given twice")
+            try:
+                values[name] = _CELLS[name](_as_text(name, value))
+            except (ValueError, ArgumentTypeError) as fault:
+                raise ValueError(f"{name}: {str(fault)[:300]}") from None
+        if missing := [name for name in _REQUIRED if name not in values]:
+            raise ValueError(f"it has no {' and no '.join(missing)}")
+        if values["repo"] not in self._repos:
+            self._repos[values["repo"]] = self._locate(values["repo"])
+        values["repo"] = self._repos[values["repo"]]
+        return Job(**values)
+
+    def _field(self, written: str) -> str | None:
+        if (name := self._fields.get(_plain(written))) is None and written.strip() and written not in self.ignored:
+            close = suggestion(written, _CELLS)
+            if close and abs(len(close) - len(written)) <= 1 and close[0] == written[0].lower():
+                raise ValueError(f"there is no field {written!r}. Write {close}, or rename it to have it ignored")
+            self.ignored.add(written)
+        return name
+
+    def _locate(self, repo: str) -> str:
+        """A worker has another current folder, so a path is made absolute. It starts at the jobs file, or here."""
+        if re.match(r"[^/]+:", repo):
+            return repo
+        written = Path(os.path.expanduser(repo))  # noqa: PTH111 (it never raises)
+        places = [os.path.normpath(start / written) for start in (self._folder, Path.cwd())]
+        return next(filter(os.path.exists, places), places[0])
+
+
+def _as_text(name: str, value: object) -> str:
+    if name == "check" and isinstance(value, list) and value and all(isinstance(word, str) for word in value):
+        value = shlex.join(value)
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("it must be a text or a number")
+    text = f"{value:.12f}".rstrip("0").rstrip(".") if isinstance(value, float) else str(value)
+    if len(text) > MAX_FIELD_CHARACTERS or "\0" in text:
+        raise ValueError(f"it may have at most {MAX_FIELD_CHARACTERS:,} characters, and no NUL")
+    return text.strip()
+
+
+def _id(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.+=@-]*", text) or len(text.encode()) > MAX_ID_BYTES:
+        how = f"Use up to {MAX_ID_BYTES} letters, digits and _ . + = @ -, and start with a letter or a digit"
+        raise ValueError(f"{text[:60]!r} is not safe as a file name. {how}")
+    return text
+
+
+def _git_word(text: str) -> str:
+    if text.startswith("-") or not text.isprintable():
+        raise ValueError("it cannot start with - or hold a control character")
+    return text
+
+
+def _revision(text: str) -> str:
+    if re.search(r"[\s:*]", _git_word(text)):
+        raise ValueError(f"{text[:60]!r} is not a branch, a tag or a commit")
+    return text
+
+
+def _mode(text: str) -> str:
+    if (mode := mode_name(text)) not in MODES:
+        raise ValueError(f"{text[:60]!r} is not one of {', '.join(MODES)}")
+    return mode
+
+
+def _budget(text: str) -> float:
+    # 2,50 has a decimal comma. 2,500 may be either, and is refused.
+    return dollars(re.sub(r"^(\$?\d+),(\d\d?)$", r"\1.\2", text))
+
+
+_CELLS: dict[str, Callable[[str], object]] = {
+    "id": _id,
+    "repo": _git_word,
+    "revision": _revision,
+    "prompt": str,
+    "check": str,
+    "model": str,
+    "engine": str,
+    "mode": _mode,
+    "budget": _budget,
+    "max_steps": whole_number(1),
+    "timeout": seconds,
+}

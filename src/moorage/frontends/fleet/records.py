@@ -1,0 +1,167 @@
+"""What the parts of a fleet tell each other.
+
+The first half passes through Temporal, so it holds only numbers and names of our own making. Prompts, addresses
+of repositories and whatever an agent wrote are in the second half, which goes through the store.
+"""
+
+from typing import Literal
+
+from msgspec import field
+
+from moorage.core.values import Failure, Mode, Value
+from moorage.frontends.fleet.jobs import Job
+
+Status = Literal["completed", "failed", "cancelled"]
+StopReason = Literal["cancelled", "max_cost"]
+
+
+class Batch(Value, frozen=True, kw_only=True):
+    """Its jobs are numbered from 0, and lie in the store in pages of `pageSize`.
+
+    `jobsBefore` and `costBefore` tell of the results that its folder held already, which count toward `maxCost`.
+    """
+
+    id: str
+    queue: str
+    store: str
+    jobs: int
+    page_size: int
+    parallel: int
+    lease_seconds: float
+    started_at: float
+    max_cost: float | None = None
+    cost_before: float = 0
+    jobs_before: int = 0
+
+    @property
+    def pages(self) -> int:
+        return -(-self.jobs // self.page_size)
+
+    def jobs_of(self, page: int) -> range:
+        return range(page * self.page_size, min((page + 1) * self.page_size, self.jobs))
+
+    def page_id(self, page: int) -> str:
+        return f"{self.id}/{page}"
+
+
+class Order(Value, frozen=True, kw_only=True):
+    batch: Batch
+    number: int
+
+
+class Trail(Value, frozen=True, kw_only=True):
+    """What an attempt leaves for the next in its heartbeats, which Temporal takes only from the current attempt.
+
+    `checkpoint` is a name in the store, whose patch applies to `commit`. `cost` is all that the job has cost, and
+    `lostCost` the part of it that paid for steps which no checkpoint kept.
+    """
+
+    checkpoint: str | None = None
+    commit: str | None = None
+    is_final: bool = False
+    cost: float = 0
+    lost_cost: float = 0
+
+
+class Outcome(Value, frozen=True, kw_only=True):
+    """A job's end. `cost` is what this batch paid for it. With no `result` in the store, every attempt was lost."""
+
+    number: int
+    status: Status
+    cost: float = 0
+    check_passed: bool | None = None
+    result: str | None = None
+    trail: Trail | None = None
+
+
+class Report(Value, frozen=True, kw_only=True):
+    """From a page to its batch. `left` counts the page's jobs that have not ended."""
+
+    page: int
+    outcomes: list[Outcome]
+    left: int
+
+
+class Spending(Value, frozen=True, kw_only=True):
+    """All that this batch has paid for a running job."""
+
+    number: int
+    cost: float
+
+
+class Progress(Value, frozen=True, kw_only=True):
+    """Counts the outcomes in the ledger, which has `entries` files. `cost` includes running jobs that reported."""
+
+    batch: Batch
+    completed: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    failed_checks: int = 0
+    cost: float = 0
+    entries: int = 0
+    open_pages: list[int] = field(default_factory=list)
+    stop_reason: StopReason | None = None
+
+    @property
+    def ended(self) -> int:
+        return self.completed + self.failed + self.cancelled
+
+
+class Entry(Value, frozen=True, kw_only=True):
+    """One file of a batch's ledger. A result counts only once the ledger names it."""
+
+    batch: Batch
+    number: int
+    outcomes: list[Outcome]
+
+
+class Planned(Value, frozen=True, kw_only=True):
+    """A job, and where an earlier batch left it."""
+
+    job: Job
+    trail: Trail = Trail()
+
+
+class Usage(Value, frozen=True, kw_only=True):
+    """`cost` sums the known costs in US dollars, and `unpriced` counts the answered requests that it leaves out."""
+
+    requests: int = 0
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    cost: float = 0
+    unpriced: int = 0
+
+
+class Check(Value, frozen=True, kw_only=True):
+    """`exitCode` is null if the command could not run, or did not finish."""
+
+    command: str
+    passed: bool
+    exit_code: int | None
+    output: str
+
+
+class Result(Value, frozen=True, kw_only=True):
+    """The file `ID.json`."""
+
+    id: str
+    status: Status
+    error: Failure | None = None
+    answer: str = ""
+    check: Check | None = None
+    usage: Usage = Usage()
+    steps: int = 0
+    commit: str | None = None
+    model: str | None = None
+    mode: Mode | None = None
+    worker: str | None = None
+    attempts: int = 0
+    batch: str
+    digest: str
+    checkpoint: str | None = None
+
+    @property
+    def is_good(self) -> bool:
+        return self.status == "completed" and (self.check is None or self.check.passed)

@@ -1,0 +1,194 @@
+"""`moorage fleet run`: start a batch of what is unfinished, or rejoin the one that runs, and collect its results.
+
+Nothing depends on this process. It copies the ledger's results into the folder, and can be ended at any moment.
+"""
+
+import asyncio
+import itertools
+import re
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from temporalio.client import Client
+from temporalio.service import RPCError
+
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.text import count, dollars
+from moorage.frontends.cli.output import Exit, note, print_json, say
+from moorage.frontends.fleet.batches import Activity, Sighting, activity_of, sight
+from moorage.frontends.fleet.display import Meter, print_summary, totals
+from moorage.frontends.fleet.folder import Folder
+from moorage.frontends.fleet.git import locked
+from moorage.frontends.fleet.jobs import Job
+from moorage.frontends.fleet.records import Batch, Progress, Result
+from moorage.frontends.fleet.store import Store
+from moorage.frontends.fleet.temporal import is_passing
+from moorage.frontends.fleet.workflows import MEMO, TASK_TIME, BatchState, BatchWorkflow
+
+MAX_PAGE_JOBS = 100
+PAGES_AT_ONCE = 10  # at least, so that a page's slowest job leaves few slots empty
+POLL_SECONDS = 0.5
+SURVEY_SECONDS = 2
+LONELY_SECONDS = 5
+TRANSFERS_AT_ONCE = 8
+
+
+class Run:
+    def __init__(self, temporal: Client, jobs: Sequence[Job], args: Namespace) -> None:
+        self._temporal, self._jobs, self._args = temporal, jobs, args
+        self._folder = Folder(Path(args.out).expanduser())
+        self._transfers = ThreadPoolExecutor(TRANSFERS_AT_ONCE)
+
+    async def run(self) -> Exit:
+        seen: Sighting | None = None
+        joined: str | None = None
+        while True:
+            async with locked(self._folder.own):  # so that two runs at once start one batch
+                batch = await self._open_batch()
+                if is_ours := batch is None:
+                    batch = await self._start(joined)
+            if batch is None:
+                break
+            if not is_ours:
+                note(f"Rejoining batch {batch.id}.")
+            if self._args.detach:
+                print_json({"batch": batch.id}) if self._args.json else say(batch.id)
+                return Exit.COMPLETED
+            seen, joined = await self._follow(batch), batch.id
+            if is_ours or seen.state != "finished":
+                break  # otherwise the jobs file may have gained jobs since that batch began
+        return self._conclude(seen)
+
+    async def _open_batch(self) -> Batch | None:
+        """The folder's batch if it still runs. If it has ended, whatever it published is collected."""
+        if (batch := self._folder.batch()) is None:
+            return None
+        seen = await sight(self._temporal, batch.id)
+        if seen and seen.is_open:
+            if self._args.max_cost not in (None, batch.max_cost):
+                how = f"To change it, run `moorage fleet cancel {batch.id}` and then this command. No work is lost."
+                raise MoorageError("usage", f"Batch {batch.id} is running with another --max-cost. {how}")
+            return batch
+        await self._collect(batch, seen.progress.entries if seen else None, None)
+        return None
+
+    async def _start(self, joined: str | None) -> Batch | None:
+        args, results = self._args, self._folder.results(self._jobs)
+        wanted = [job for job in self._jobs if self._is_unfinished(results.get(job.id), joined)]
+        spent = sum(result.usage.cost for result in results.values())
+        if not wanted or (args.max_cost is not None and round(args.max_cost - spent, 9) <= 0):
+            return None
+        name = re.sub(r"[^a-z0-9]+", "-", Path(args.jobs).stem.lower())[:40].strip("-") or "jobs"
+        earlier = self._folder.batch()
+        store = Store(args.store or (earlier.store if earlier else str(self._folder.own / "store")))
+        batch = Batch(
+            id=f"{name}-{new_id(8)}",
+            queue=args.queue,
+            store=store.address,
+            jobs=len(wanted),
+            page_size=max(1, min(MAX_PAGE_JOBS, args.parallel // PAGES_AT_ONCE)),
+            parallel=args.parallel,
+            lease_seconds=args.lease,
+            started_at=time.time(),
+            max_cost=args.max_cost,
+            cost_before=spent,
+            jobs_before=len(self._jobs) - len(wanted),
+        )
+
+        def put_page(page: int) -> None:
+            jobs = [(f"{batch.id}/jobs/{number}-carried", wanted[number]) for number in batch.jobs_of(page)]
+            store.put_page(
+                batch, page, [self._folder.carry_on(store, at, job, results.get(job.id)) for at, job in jobs]
+            )
+
+        await asyncio.to_thread(lambda: list(self._transfers.map(put_page, range(batch.pages))))
+        self._folder.begin(batch)
+        progress = Progress(batch=batch)
+        await self._temporal.start_workflow(
+            BatchWorkflow.run,
+            BatchState(progress=progress),
+            id=batch.id,
+            task_queue=batch.queue,
+            task_timeout=TASK_TIME,
+            memo={MEMO: progress},
+        )
+        finished = f", {batch.jobs_before:,} finished already" if batch.jobs_before else ""
+        note(f"Batch {batch.id}: {count(batch.jobs, 'job')}{finished}.")
+        return batch
+
+    def _is_unfinished(self, result: Result | None, joined: str | None) -> bool:
+        if result is None or result.batch == joined:
+            return result is None
+        # A job that failed before the model's first reply has not been tried: its repository or worker was at fault.
+        is_untried = result.status == "failed" and not result.steps
+        return result.status == "cancelled" or is_untried or (self._args.retry_failed and not result.is_good)
+
+    async def _follow(self, batch: Batch) -> Sighting:
+        activity, surveyed, busy_at, told = Activity(), 0.0, time.monotonic(), set[str]()
+        with Meter() as meter:
+            while True:
+                news = set()
+                try:
+                    if (seen := await sight(self._temporal, batch.id)) is None:
+                        message = f"Temporal no longer knows batch {batch.id}. Run this again to do what is unfinished."
+                        raise MoorageError("batch_lost", message)
+                    if time.monotonic() - surveyed >= SURVEY_SECONDS:
+                        activity, surveyed = await activity_of(self._temporal, seen.progress), time.monotonic()
+                except RPCError as error:
+                    if not is_passing(error):
+                        raise
+                    news.add("Temporal does not answer. Waiting for it.")
+                else:
+                    if await self._collect(batch, seen.progress.entries, meter) or activity.running:
+                        busy_at = time.monotonic()
+                    if not seen.is_open:
+                        return seen
+                    meter.show(seen.progress, len(activity.running))
+                    news |= {f"{setback} Its job is tried again." for setback in activity.setbacks}
+                    if time.monotonic() - busy_at >= LONELY_SECONDS:
+                        news.add(f"No worker has taken a job from the queue {batch.queue}. See `moorage fleet worker`.")
+                for text in sorted(news - told):
+                    meter.line(text)
+                told |= news
+                await asyncio.sleep(POLL_SECONDS)
+
+    async def _collect(self, batch: Batch, entries: int | None, meter: Meter | None) -> bool:
+        """Whether there was anything new. Without Temporal's count of entries, it reads until one is missing."""
+        first = self._folder.collected(batch)
+        for number in itertools.count(first) if entries is None else range(first, entries):
+            store = Store(self._args.store or batch.store)
+            try:
+                entry = await asyncio.to_thread(store.entry, batch, number)
+            except MoorageError as error:
+                if entries is None and error.code == "not_in_store":
+                    break
+                raise
+            copies = self._transfers.map(partial(self._folder.collect, store, batch), entry.outcomes)
+            for result in await asyncio.to_thread(list, copies):
+                if meter:
+                    meter.result(result)
+            self._folder.set_collected(batch, number + 1)
+        return self._folder.collected(batch) > first
+
+    def _conclude(self, seen: Sighting | None) -> Exit:
+        results = self._folder.results(self._jobs)
+        sums = totals(self._jobs, results)
+        print_json(sums) if self._args.json else print_summary(self._jobs, results, self._folder.path)
+        if sums["cancelled"] or sums["notStarted"]:
+            if (ceiling := seen.progress.batch.max_cost if seen else self._args.max_cost) and (
+                seen is None or seen.state == "ceiling"
+            ):
+                note(f"The ceiling of {dollars(ceiling)} is reached. Run this with a higher --max-cost to go on.")
+                return Exit.LIMIT
+            note("Some jobs were cancelled. Run this again to go on with them.")
+            return Exit.CANCELLED
+        if all(result.is_good for result in results.values()):
+            return Exit.COMPLETED
+        if any(result.steps and not result.is_good for result in results.values()):
+            note("With --retry-failed, the jobs that failed or failed their check are run afresh.")
+        return Exit.FAILED

@@ -1,0 +1,173 @@
+"""A job's place on this machine: its working copy and its session, made afresh or from a checkpoint.
+
+The note `site` is written last, so a folder without one is begun again. The session is never let work without a
+lease, and the lease never runs past what Temporal has confirmed.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from moorage import protocol as p
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.values import Mode
+from moorage.frontends.fleet.git import Clone, WorkingCopy
+from moorage.frontends.fleet.jobs import Job
+from moorage.frontends.fleet.machine import Machine, SiteNote, read_note
+from moorage.frontends.fleet.records import Check, Order, Trail
+from moorage.frontends.fleet.store import PATCH, SESSION, Store, write_whole
+from moorage.frontends.fleet.tally import BROKEN, Tally
+
+POLL_SECONDS = 0.05
+MAX_SNAPSHOT_TRIES = 3
+
+_GO_ON = (
+    "Your work was interrupted, and now goes on in {folder}. The files are as you left them, except that running "
+    "commands have ended and files that git ignores may be gone. Go on with the task."
+)
+_NOBODY = "Nobody attends this job. Decide for yourself, or do without."
+
+
+class Site:
+    def __init__(self, machine: Machine, job: Job, folder: Path, note: SiteNote) -> None:
+        self.id, self.session_id, self.commit = note.id, note.session_id, note.commit
+        self.tally = Tally()
+        self.leased_until = 0.0
+        self._host, self._job, self._folder = machine.host, job, folder
+        self._environment = machine.environment
+        self._runs_unasked = machine.mode in ("auto", "full")
+        self._copy = WorkingCopy(Clone(machine.clones, job.repo), note.commit, folder)
+
+    @classmethod
+    async def open(cls, machine: Machine, store: Store, order: Order, job: Job, mode: Mode, trail: Trail) -> Self:
+        """The site that an earlier attempt left here, unless the job has got further on another machine."""
+        folder = machine.folder_of(order)
+        if note := read_note(folder / "site", SiteNote):
+            try:
+                if note.is_at_or_past(trail.checkpoint):
+                    site = cls(machine, job, folder, note)
+                    await site.catch_up()
+                    await machine.host.call(p.SessionConfigure(session_id=note.session_id, mode=mode))
+                    return site
+            except MoorageError as error:
+                if error.code not in ("not_found", "session_set_aside"):
+                    raise
+            (folder / "site").unlink()
+            await machine.end_session(note.session_id)
+        site = cls(machine, job, folder, note := await _build(machine, store, order, job, mode, trail))
+        write_whole(folder / "site", msgspec.json.encode(note))
+        await site.catch_up()
+        return site
+
+    async def catch_up(self) -> None:
+        async for event in self._host.transcript(self.session_id, after=self.tally.seq):
+            self.tally.add(event)
+
+    async def lease(self, until: float) -> None:
+        await self._host.call(p.SessionLease(session_id=self.session_id, until=until))
+        self.leased_until = until
+
+    async def is_idle(self) -> bool:
+        return (await self._host.call(p.SessionFind(session_id=self.session_id))).status == "idle"
+
+    async def start(self, limits: p.Limits) -> None:
+        text = _GO_ON.format(folder=self._copy.path) if self.tally.has_begun else self._job.prompt
+        await self._host.call(
+            p.TurnStart(session_id=self.session_id, text=text, limits=limits, environment=self._environment)
+        )
+
+    async def until_idle(self) -> AsyncGenerator[p.Event | p.UnknownEvent]:
+        """The session's events, once they are in the tally, until its turn, its goal and its children have ended."""
+        async with contextlib.aclosing(self._host.follow(self.session_id, after=self.tally.seq)) as items:
+            async for item in items:
+                if isinstance(item, p.Delta):
+                    continue
+                self.tally.add(item)
+                yield item
+                if isinstance(item, p.InteractionOpened):
+                    await self._settle(item.interaction)
+                elif isinstance(item, p.TurnEnded | p.GoalChanged | p.AgentChanged) and await self.is_idle():
+                    await self.catch_up()
+                    return
+
+    async def stop(self) -> None:
+        """Ends the turn, the goal, the children and the background commands."""
+        await self._host.call(p.TurnStop(session_id=self.session_id, withdraw_queued=True))
+
+    async def halt(self) -> None:
+        """The same and the check too, and waits until all have ended."""
+        await self.stop()
+        await self.lease(time.time())
+        while True:
+            is_idle = await self.is_idle()
+            await self.catch_up()
+            if is_idle and not self.tally.commands:
+                return
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def snapshot(self) -> tuple[bytes, bytes]:
+        """The session and the patch, unless the agent is too quick for a pair that agrees.
+
+        They agree if no call was dispatched after the export: every finished call is then in the patch, and the
+        open ones are imported as of unknown outcome.
+        """
+        path = self._folder / "export"
+        for _ in range(MAX_SNAPSHOT_TRIES):
+            exported = await self._host.call(p.SessionExport(session_id=self.session_id, path=str(path)))
+            patch = await self._copy.patch()
+            since = [event async for event in self._host.transcript(self.session_id, after=exported.events)]
+            if not any(isinstance(event, p.ToolDispatched) for event in since):
+                return await asyncio.to_thread(path.read_bytes), patch
+        raise MoorageError("session_busy", f"Session {self.session_id} does not hold still.")
+
+    async def check(self, command: str) -> Check | None:
+        """None if it was cut off. Its id lets the next attempt collect the same run, and never a broken one."""
+        await self.catch_up()
+        key = f"fleet/{self.id}/check/{self.tally.broken_checks}"
+        try:
+            ran = await self._host.call(
+                p.SessionCheck(command_id=key, session_id=self.session_id, command=command, approved=self._runs_unasked)
+            )
+        except MoorageError as error:
+            if error.code != "forbidden":
+                raise
+            return Check(command=command, passed=False, exit_code=None, output=error.message)
+        if ran.status in BROKEN:
+            return None
+        code = ran.exit_status if ran.status == "exited" else None
+        output = ran.output + "\n[It ran out of time.]" * (ran.status == "timeout")
+        return Check(command=command, passed=code == 0, exit_code=code, output=output)
+
+    async def _settle(self, interaction: p.Interaction) -> None:
+        answer = p.Answer(allow=True) if interaction.kind == "resume" else p.Answer(allow=False, message=_NOBODY)
+        with contextlib.suppress(MoorageError):  # it was closed already
+            await self._host.call(p.InteractionAnswer(interaction_id=interaction.id, answer=answer))
+
+
+async def _build(machine: Machine, store: Store, order: Order, job: Job, mode: Mode, trail: Trail) -> SiteNote:
+    folder, site_id, host = machine.folder_of(order), new_id(8), machine.host
+    clone = Clone(machine.clones, job.repo)
+    commit = await clone.commit_of(trail.commit or job.revision, order.batch.id)
+    copy = WorkingCopy(clone, commit, folder)
+    await copy.create(await asyncio.to_thread(store.get, trail.checkpoint + PATCH) if trail.checkpoint else b"")
+    key, cwd, environment = f"fleet/{folder.name}/{site_id}", str(copy.path), machine.environment
+    if trail.checkpoint:
+        export = folder / "export"
+        await asyncio.to_thread(lambda: export.write_bytes(store.get(f"{trail.checkpoint}{SESSION}")))
+        session = await host.call(p.SessionImport(command_id=key, path=str(export), cwd=cwd, environment=environment))
+        # A job that names no model gets this machine's, which may not be the last one's.
+        fresh = await host.call(p.SessionPreview(cwd=cwd, model=job.model, engine=job.engine, environment=environment))
+        await host.call(p.SessionConfigure(session_id=session.id, mode=mode, model=None if job.engine else fresh.model))
+    else:
+        session = await host.call(
+            p.SessionCreate(
+                command_id=key, cwd=cwd, model=job.model, engine=job.engine, mode=mode, environment=environment
+            )
+        )
+    return SiteNote(id=site_id, session_id=session.id, commit=commit, origin=trail.checkpoint)

@@ -1,0 +1,109 @@
+"""The store that a batch's machines share: a folder, or anything that fsspec can open.
+
+A file is written once and never changed, and is named to a reader only after it is whole. So nothing here needs a
+lock or a listing. Every method blocks.
+
+    BATCH/jobs/PAGE.json                        a page of planned jobs
+    BATCH/jobs/NUMBER-carried.{patch,jsonl}     where an earlier batch left a job
+    BATCH/work/NUMBER/NAME.{patch,jsonl,json}   a checkpoint's patch and session, or a result
+    BATCH/ledger/NUMBER.json                    outcomes that Temporal accepted
+"""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import fsspec
+import msgspec
+from fsspec.implementations.local import LocalFileSystem
+
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.text import one_line
+from moorage.frontends.fleet.records import Batch, Entry, Planned
+
+T = TypeVar("T")
+
+PATCH, SESSION, RESULT = ".patch", ".jsonl", ".json"
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"://[^/@\s]*@", "://", text)
+
+
+def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{new_id()}")
+    try:
+        with scratch.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+class Store:
+    def __init__(self, url: str) -> None:
+        self.address = without_credentials(url).partition("?")[0] if "://" in url else url
+        with self._explained():
+            self._files, self._base = fsspec.url_to_fs(url)
+        self._is_folder = isinstance(self._files, LocalFileSystem)
+        if self._is_folder:
+            self.address = self._base
+
+    def put(self, name: str, data: bytes) -> None:
+        path = f"{self._base}/{name}"
+        with self._explained():
+            if self._is_folder:
+                write_whole(Path(path), data, durable=True)
+                return
+            with contextlib.suppress(OSError):  # an object store has no folders, and may refuse to make its bucket
+                self._files.makedirs(path.rpartition("/")[0], exist_ok=True)
+            self._files.pipe_file(path, data)
+
+    def get(self, name: str) -> bytes:
+        with self._explained():
+            try:
+                return bytes(self._files.cat_file(f"{self._base}/{name}"))
+            except FileNotFoundError:
+                message = f"The store {self.address} has no {name}. Every machine needs the same --store."
+                raise MoorageError("not_in_store", message) from None
+
+    def load(self, name: str, kind: type[T]) -> T:
+        with self._explained():
+            return msgspec.json.decode(self.get(name), type=kind)
+
+    def discard(self, checkpoint: str) -> None:
+        for suffix in (PATCH, SESSION):
+            with contextlib.suppress(MoorageError), self._explained():  # it only takes up room
+                self._files.rm_file(f"{self._base}/{checkpoint}{suffix}")
+
+    def put_page(self, batch: Batch, page: int, jobs: list[Planned]) -> None:
+        self.put(f"{batch.id}/jobs/{page}.json", msgspec.json.encode(jobs))
+
+    def planned(self, batch: Batch, number: int) -> Planned:
+        page, place = divmod(number, batch.page_size)
+        return msgspec.json.decode(self.load(f"{batch.id}/jobs/{page}.json", list[msgspec.Raw])[place], type=Planned)
+
+    def put_entry(self, entry: Entry) -> None:
+        self.planned(entry.batch, 0)  # a ledger in the wrong store would be read by nobody
+        self.put(f"{entry.batch.id}/ledger/{entry.number}.json", msgspec.json.encode(entry))
+
+    def entry(self, batch: Batch, number: int) -> Entry:
+        return self.load(f"{batch.id}/ledger/{number}.json", Entry)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except MoorageError:
+            raise
+        except Exception as error:  # each of fsspec's backends has errors of its own
+            why = one_line(without_credentials(getattr(error, "strerror", None) or str(error)), 300).rstrip(".")
+            raise MoorageError("store_failed", f"The store {self.address} cannot be used: {why}.") from None

@@ -1,0 +1,133 @@
+"""`moorage fleet worker`: slots that each take a job from Temporal and see its attempt through.
+
+A slot polls only while it is free, so a job never waits on a busy machine. The slots poll for themselves, and not
+through the SDK's worker, so that a restarted worker can take up the attempts that it held when it died.
+"""
+
+import asyncio
+import contextlib
+import signal
+import time
+from argparse import Namespace
+from collections import deque
+from datetime import timedelta
+
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
+from temporalio.client import Client as Temporal
+from temporalio.service import RPCError
+
+from moorage import protocol as p
+from moorage.client import Client
+from moorage.core.text import count
+from moorage.frontends.fleet.attempt import Attempt
+from moorage.frontends.fleet.coordinating import coordinator, flush
+from moorage.frontends.fleet.machine import Claim, Machine, log
+from moorage.frontends.fleet.records import Order
+from moorage.frontends.fleet.store import Store
+from moorage.frontends.fleet.temporal import is_passing, trail_in
+from moorage.frontends.fleet.workflows import jobs_queue
+from moorage.root import Root
+
+MAX_POLLS_AT_ONCE = 4
+POLL_TIME = timedelta(seconds=70)  # the server answers an empty poll after 60
+RETRY_SECONDS = 1
+REST_SECONDS = 10  # after a fault of this machine's, so that the job's next attempt goes to another
+SWEEP_SECONDS = 3600
+
+
+async def serve(temporal: Temporal, args: Namespace) -> None:
+    root = Root.from_environment()
+    if args.store:
+        Store(args.store)  # a bad address is refused now, and not at each job
+    async with Client(root, surface="fleet") as host:
+        await host.call(p.ConfigQuery())
+        machine = Machine(temporal, host, root.path / "fleet", args.mode, args.store)
+        async with coordinator(temporal, args.queue, args.store):
+            await Worker(machine, args).run()
+
+
+class Worker:
+    def __init__(self, machine: Machine, args: Namespace) -> None:
+        self._machine, self._args = machine, args
+        self._inherited = deque(machine.abandoned_claims())
+        self._polling = asyncio.Semaphore(MAX_POLLS_AT_ONCE)
+        self._polls: set[asyncio.Task[Claim]] = set()
+        self._latest: deque[Order] = deque(maxlen=2 * args.slots)
+        self._draining = asyncio.Event()
+        self._is_cut_off = False
+
+    async def run(self) -> None:
+        args, temporal = self._args, self._machine.temporal
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+        log(f"Worker {temporal.identity} is ready: {count(args.slots, 'slot')}, mode {args.mode}, queue {args.queue}.")
+        sweeping = asyncio.create_task(self._sweep())
+        try:
+            await asyncio.gather(*(self._slot() for _ in range(args.slots)))
+        finally:
+            sweeping.cancel()
+        await flush(temporal, self._latest)
+        log("Drained.")
+
+    def _on_signal(self) -> None:
+        hand_over = self._machine.handing_over.set
+        if self._draining.is_set():
+            log("Handing the running jobs over. A third signal ends this process at once.")
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, signal.SIG_DFL)
+            hand_over()
+            return
+        log("Draining: the running jobs finish, and no more are taken. A second signal hands them over.")
+        self._draining.set()
+        for poll in self._polls:
+            poll.cancel()
+        if self._args.drain:
+            asyncio.get_running_loop().call_later(self._args.drain, hand_over)
+
+    async def _slot(self) -> None:
+        while claim := await self._next():
+            is_well = await Attempt(self._machine, claim).run()
+            self._latest.append(claim.order)
+            with contextlib.suppress(TimeoutError):
+                if not is_well:
+                    await asyncio.wait_for(self._draining.wait(), REST_SECONDS)
+
+    async def _next(self) -> Claim | None:
+        if self._inherited:
+            return self._inherited.popleft()
+        if self._draining.is_set():
+            return None
+        self._polls.add(poll := asyncio.create_task(self._poll()))
+        await asyncio.wait([poll])
+        self._polls.remove(poll)
+        return None if poll.cancelled() else poll.result()
+
+    async def _poll(self) -> Claim:
+        temporal = self._machine.temporal
+        queue = TaskQueue(name=jobs_queue(self._args.queue))
+        request = PollActivityTaskQueueRequest(
+            namespace=temporal.namespace, task_queue=queue, identity=temporal.identity
+        )
+        async with self._polling:
+            while True:
+                try:
+                    task = await temporal.workflow_service.poll_activity_task_queue(request, timeout=POLL_TIME)
+                except RPCError as error:
+                    if not is_passing(error):
+                        raise
+                    if not self._is_cut_off:
+                        log("Temporal does not answer. Waiting for it.")
+                    self._is_cut_off = True
+                    await asyncio.sleep(RETRY_SECONDS)
+                    continue
+                self._is_cut_off = False
+                if task.task_token:
+                    (order,) = await temporal.data_converter.decode(task.input.payloads, [Order])
+                    trail = trail_in(task.heartbeat_details)
+                    return Claim(token=task.task_token, attempt=task.attempt, order=order, trail=trail)
+
+    async def _sweep(self) -> None:
+        while True:
+            await self._machine.sweep(time.time())
+            await asyncio.sleep(SWEEP_SECONDS)
