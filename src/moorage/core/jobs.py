@@ -2,11 +2,15 @@
 
 from moorage.core.values import BaseEvent, Value
 
+TERMINAL_SIZE = (120, 40)
+
 
 class Job(Value, frozen=True, kw_only=True):
-    """`status` is running, and then exited, stopped or unknown. `output` is set once it has ended.
+    """`status` is running, and then exited, stopped, timeout, error (it never began) or unknown.
 
-    `origin` is agent, or user for a command that a person typed.
+    `origin` is agent, or user for a command that a person typed. It began in `mode`, and `isConfined` says that it is
+    in the sandbox with nothing added. The model has read its output up to `readOffset`, and has `typed` the start of a
+    line; `isSeen` says that it has read the end. `output`, `endOffset` and `size` are set once it has ended.
     """
 
     id: str
@@ -14,16 +18,41 @@ class Job(Value, frozen=True, kw_only=True):
     keeper_epoch: str
     is_pty: bool = False
     origin: str = "agent"
+    mode: str = "full"
+    is_confined: bool = False
     status: str = "running"
+    is_stopping: bool = False
     exit_status: int | None = None
     output: str = ""
+    end_offset: int = 0
+    size: tuple[int, int] = TERMINAL_SIZE
+    read_offset: int = 0
+    typed: str = ""
+    is_seen: bool = False
 
     @property
     def is_running(self) -> bool:
         return self.status == "running"
 
+    @property
+    def standing(self) -> str:
+        """Completes "The job …"."""
+        if self.status == "exited" and self.exit_status is not None:
+            code = self.exit_status
+            return f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
+        return _STANDINGS.get(self.status, self.status)
+
+
+_STANDINGS = {
+    "running": "is still running",
+    "stopped": "was stopped",
+    "timeout": "was ended at its time limit",
+    "error": "could not be started",
+    "unknown": "was lost, so its outcome is unknown. It was not run again",
+}
+
 
 class JobChanged(BaseEvent, frozen=True, kw_only=True, tag="job.changed"):
-    """A background command began or ended."""
+    """A background command began, was read by the model, is being stopped, or ended."""
 
     job: Job

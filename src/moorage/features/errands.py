@@ -6,20 +6,20 @@ after a crash, and never run twice.
 
 import asyncio
 import contextlib
-import shutil
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from moorage.core.errands import ErrandFinished, ErrandStarted
+from moorage.core.errors import MoorageError
 from moorage.core.events import Event
 from moorage.core.state import State
 from moorage.core.text import clean, head_and_tail, mask
-from moorage.keeper.link import Exit, KeeperLost
+from moorage.keeper.link import KeeperLost
+from moorage.keeper.messages import Exit
 from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
-from moorage.tools.bash import UNATTENDED, command_key
-from moorage.tools.sandboxing import Launch
+from moorage.tools.launching import Handoff, Launcher, Order, command_key, undo_redirection
 from moorage.workspace.errors import Problem
 
 MAX_OUTPUT_CHARACTERS = 20_000
@@ -89,14 +89,14 @@ class Errands(Feature):
         key = command_key(session.state.id, errand_id)
         output = self.services.root.outputs / session.state.id / f"{errand_id}.log"
         try:
-            ended = await self._exit_of(session, errand, key, output)
+            ended = await self._exit_of(session, errand, output)
             text = (
                 f"{ended.head}\n[… {ended.omitted:,} bytes left out …]\n{ended.tail}" if ended.omitted else ended.head
             )
             status, code = _ENDINGS.get(ended.ended_by, ended.ended_by), ended.status
         except KeeperLost:
             text, status, code = "", "unknown", None
-        except (Problem, OSError) as problem:
+        except (Problem, OSError, MoorageError) as problem:
             text, status, code = str(problem), "error", None
         text = clean(head_and_tail(mask(text, await session.secrets()), MAX_OUTPUT_CHARACTERS))
         finished = ErrandFinished(errand_id=errand_id, status=status or "error", exit_status=code, output=text)
@@ -104,29 +104,22 @@ class Errands(Feature):
         with contextlib.suppress(OSError):
             await asyncio.to_thread(output.with_suffix(".in").unlink)
 
-    async def _exit_of(self, session: Session, errand: ErrandStarted, key: str, output: Path) -> Exit:
-        state, environment = session.state, await session.environment()
-        launch = Launch([], dict(environment))
-        if errand.is_sandboxed:
-            guard = await session.guard()
-            launch = await self.services.sandboxes.launch(state.id, guard, environment, [], with_network=False)
-        return await self.services.keeper.run(
-            key,
-            errand.keeper_epoch,
-            argv=[*launch.prefix, *await asyncio.to_thread(_argv, errand, environment, output.with_suffix(".in"))],
-            cwd=state.cwd,
-            env={**launch.environment, **UNATTENDED, **errand.variables, "PWD": state.cwd},
-            timeout_seconds=errand.timeout_seconds,
+    async def _exit_of(self, session: Session, errand: ErrandStarted, output: Path) -> Exit:
+        order = Order(
+            session_id=session.state.id,
+            name=errand.errand_id,
+            command=errand.command,
+            handoff=Handoff(errand.keeper_epoch, errand.is_sandboxed),
+            cwd=session.state.cwd,
             output=output,
-            on_output=lambda _: None,
+            environment=await session.environment(),
+            guard=await session.guard() if errand.is_sandboxed else None,
+            secrets=await session.secrets(),
+            timeout_seconds=errand.timeout_seconds,
+            variables=errand.variables,
+            input=errand.input,
         )
-
-
-def _argv(errand: ErrandStarted, environment: Mapping[str, str], stdin: Path) -> list[str]:
-    shell = shutil.which("bash", path=environment.get("PATH")) or "/bin/sh"
-    if not errand.input:
-        return [shell, "-c", errand.command]
-    stdin.parent.mkdir(mode=0o700, exist_ok=True)
-    if not stdin.exists() or stdin.read_bytes() != errand.input.encode():  # it may be being read already
-        stdin.write_bytes(errand.input.encode())
-    return ["/bin/sh", "-c", 'exec "$@" < "$0"', str(stdin), shell, "-c", errand.command]
+        ended = await Launcher(self.services.keeper, self.services.sandboxes).run(order)
+        if errand.is_sandboxed:
+            await undo_redirection(order.cwd)
+        return ended

@@ -9,10 +9,12 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from moorage import processes
+from moorage.keeper.masking import Masker
 
 HEAD_BYTES = 12_000
 TAIL_BYTES = 18_000
@@ -76,24 +78,43 @@ class Command:
         self._deadline: float = time.monotonic() + request["timeoutSeconds"]
         self._reported = 0
         self._update_at = time.monotonic() + UPDATE_SECONDS
-        self._process = subprocess.Popen(
-            request["argv"],
-            cwd=request["cwd"],
-            env=request["env"],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        assert self._process.stdout
+        self._masker = Masker(request.get("masks", []))
+        self._process, self.pipe = self._spawn(request)
         self.pid = self._process.pid
-        self.pipe = self._process.stdout
         os.set_blocking(self.pipe.fileno(), False)
         processes.record(self._record, self.pid)
 
+    def _spawn(self, request: Json) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+        process = self._popen(request, subprocess.DEVNULL)
+        assert process.stdout
+        return process, process.stdout
+
+    def _popen(
+        self, request: Json, stdin: int, stdout: int = subprocess.PIPE, prepare: Callable[[], None] | None = None
+    ) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            request["argv"],
+            cwd=request["cwd"],
+            env=request["env"],
+            stdin=stdin,
+            stdout=stdout,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            preexec_fn=prepare,
+        )
+
     @property
     def wake_at(self) -> float:
-        return min(self._deadline, self._update_at) if self.output.total > self._reported else self._deadline
+        return min(self._deadline, self._update_at) if self._has_news else self._deadline
+
+    @property
+    def hangs_up(self) -> bool:
+        """Whether its pipe is closed as it exits, and not left to its children."""
+        return False
+
+    @property
+    def _has_news(self) -> bool:
+        return self.output.total > self._reported
 
     def read(self) -> bytes | None:
         """Empty at the end of the pipe; None if it has nothing now. Output after the shell's exit is dropped."""
@@ -102,13 +123,19 @@ class Command:
         except BlockingIOError:
             return None
         if data and self.result is None:
-            self.output.add(data)
+            self._keep(self._masker.feed(data))
         return data
+
+    def close_pipe(self) -> None:
+        self.pipe.close()
+
+    def signal(self, number: int) -> None:
+        processes.signal_session(self.pid, number)
 
     def end(self, cause: str) -> None:
         if self.result is None and self._ended_by is None:
             self._ended_by, self._deadline = cause, time.monotonic() + KILL_AFTER_SECONDS
-            processes.signal_session(self.pid, signal.SIGTERM)
+            self.signal(signal.SIGTERM)
 
     def tick(self, now: float) -> Json | None:
         """Enforces the time limit, and returns the message for the host that is due, if any."""
@@ -116,23 +143,29 @@ class Command:
             return self._finish(status)
         if now >= self._deadline and self._ended_by:
             self._deadline = now + KILL_AFTER_SECONDS
-            processes.signal_session(self.pid, signal.SIGKILL)
+            self.signal(signal.SIGKILL)
         elif now >= self._deadline:
             self.end("timeout")
+        return self._update(now) if self._has_news and now >= self._update_at else None
+
+    def _keep(self, data: bytes) -> None:
+        if data:
+            self.output.add(data)
+
+    def _update(self, now: float) -> Json | None:
         fresh = self.output.total - self._reported
-        if not fresh or now < self._update_at:
-            return None
         self._reported, self._update_at = self.output.total, now + UPDATE_SECONDS
         text = ("…\n" if fresh > UPDATE_BYTES else "") + self.output.last(min(fresh, UPDATE_BYTES))
         return {"type": "output", "id": self.id, "text": text}
 
     def _finish(self, status: int) -> Json:
         if self._ended_by:
-            processes.signal_session(self.pid, signal.SIGKILL)
+            self.signal(signal.SIGKILL)
         # Take what the pipe holds now. A background child may keep it open, and write to it for ever.
         limit = self.output.total + MAX_PIPE_BYTES
         while not self.pipe.closed and self.output.total < limit and self.read():
             pass
+        self._keep(self._masker.finish())
         self._record.unlink(missing_ok=True)
         self.result = {"type": "exited", "id": self.id, "status": status, "endedBy": self._ended_by}
         self.result |= self.output.finish()

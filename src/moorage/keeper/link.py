@@ -1,7 +1,9 @@
 """The host's side of the keeper. It starts one when there is none, and replaces one that dies."""
 
 import asyncio
+import base64
 import contextlib
+import itertools
 import json
 import logging
 import os
@@ -9,32 +11,21 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 
 from moorage.core.errors import MoorageError
-from moorage.core.values import Value
+from moorage.keeper.messages import Exit, Frame, JobOptions, Recent, Start, Written
 from moorage.root import Root, try_lock
 
 ATTACH_SECONDS = 20
 RETRY_SECONDS = 0.02
 MAX_LINE_BYTES = 16 << 20
+JOBS_SINCE_PROTOCOL = 2
 
 log = logging.getLogger(__name__)
-
-
-class Exit(Value, frozen=True, kw_only=True):
-    """`status` is None if it never started. `ended_by` is timeout, stop or error."""
-
-    status: int | None = None
-    ended_by: str | None = None
-    head: str = ""
-    tail: str = ""
-    omitted: int = 0
-    saved: int = 0
 
 
 class KeeperLost(Exception):
@@ -49,7 +40,10 @@ class KeeperLink:
         self._reading: asyncio.Task[None] | None = None
         self._attaching = asyncio.Lock()
         self._exits: dict[str, asyncio.Future[Exit]] = {}
-        self._listeners: dict[str, Callable[[str], None]] = {}
+        self._listeners: dict[str, Callable[[dict[str, Any]], None]] = {}
+        self._answers: dict[int, asyncio.Future[dict[str, Any]]] = {}
+        self._questions = itertools.count()
+        self._protocol = 0
         self._busy = False
         self._progressed = False
         self._epoch = ""
@@ -70,25 +64,33 @@ class KeeperLink:
                     raise MoorageError("keeper_failed", f"The keeper could not be started: {cause}.") from None
         return self._epoch
 
-    async def run(
-        self,
-        key: str,
-        epoch: str,
-        *,
-        argv: Sequence[str],
-        cwd: str,
-        env: Mapping[str, str],
-        timeout_seconds: float,
-        output: Path,
-        on_output: Callable[[str], None],
-    ) -> Exit:
+    async def run(self, key: str, epoch: str, start: Start, on_output: Callable[[str], None] = lambda _: None) -> Exit:
         """Starts the command unless the keeper has it already, and waits. Cancelling leaves it running."""
-        request = {"argv": argv, "cwd": cwd, "env": env, "timeoutSeconds": timeout_seconds, "outputPath": str(output)}
-        self._listeners[key] = on_output
-        try:
-            return await self._exit_of(key, epoch, {"type": "start", "id": key, **request})
-        finally:
-            del self._listeners[key]
+        return await self._listening(key, epoch, _starting(key, start), lambda update: on_output(update["text"]))
+
+    async def start_job(self, key: str, epoch: str, start: Start, options: JobOptions) -> None:
+        """The same, without the wait."""
+        await self._require(epoch)
+        if self._protocol < JOBS_SINCE_PROTOCOL:
+            message = "The keeper is of an older release, with no jobs. With no work open, `moorage host stop` ends it."
+            raise MoorageError("keeper_failed", message)
+        self._send(_starting(key, start) | {"job": msgspec.to_builtins(options)})
+
+    async def watch(self, key: str, epoch: str, on_frame: Callable[[Frame], None]) -> Exit:
+        """Waits for a job's end, and passes on what it writes to its terminal."""
+        request = {"type": "watch", "id": key}
+        return await self._listening(key, epoch, request, lambda frame: on_frame(msgspec.convert(frame, Frame)))
+
+    async def peek(self, key: str, epoch: str, after: int = 0) -> Recent:
+        return msgspec.convert(await self._ask(epoch, {"type": "peek", "id": key, "after": after}), Recent)
+
+    async def write(self, key: str, epoch: str, write_id: str, data: bytes) -> Written:
+        """Types into a job, unless this id has been typed already."""
+        question = {"type": "write", "id": key, "write": write_id, "data": base64.b64encode(data).decode()}
+        return msgspec.convert(await self._ask(epoch, question), Written)
+
+    def resize(self, key: str, columns: int, rows: int) -> None:
+        self._send({"type": "resize", "id": key, "size": [columns, rows]})
 
     async def stop(self, key: str, epoch: str) -> Exit:
         return await self._exit_of(key, epoch, {"type": "stop", "id": key})
@@ -98,6 +100,7 @@ class KeeperLink:
         self._send({"type": "stop", "id": key})
 
     def release(self, key: str) -> None:
+        """A job that is still running is ended."""
         self._send({"type": "release", "id": key})
 
     def set_busy(self, busy: bool) -> None:
@@ -114,6 +117,10 @@ class KeeperLink:
     def leave(self, restart_after: float | None) -> None:
         """Says that the coming end of this host is no crash."""
         self._send({"type": "leave", "restartAfter": restart_after})
+
+    def doze(self) -> None:
+        """Asks for a new host when a job ends, since this one is leaving only for want of work."""
+        self._send({"type": "doze"})
 
     def quit(self) -> None:
         self._send({"type": "quit"})
@@ -134,14 +141,35 @@ class KeeperLink:
                 await writer.wait_closed()
 
     async def _exit_of(self, key: str, epoch: str, request: dict[str, Any]) -> Exit:
-        if await self.epoch() != epoch:
-            raise KeeperLost
+        await self._require(epoch)
         self._exits[key] = asyncio.get_running_loop().create_future()
         self._send(request)
         try:
             return await self._exits[key]
         finally:
             del self._exits[key]
+
+    async def _listening(
+        self, key: str, epoch: str, request: dict[str, Any], listener: Callable[[dict[str, Any]], None]
+    ) -> Exit:
+        self._listeners[key] = listener
+        try:
+            return await self._exit_of(key, epoch, request)
+        finally:
+            del self._listeners[key]
+
+    async def _ask(self, epoch: str, question: dict[str, Any]) -> dict[str, Any]:
+        await self._require(epoch)
+        self._answers[number := next(self._questions)] = asyncio.get_running_loop().create_future()
+        self._send(question | {"question": number})
+        try:
+            return await self._answers[number]
+        finally:
+            del self._answers[number]
+
+    async def _require(self, epoch: str) -> None:
+        if await self.epoch() != epoch:
+            raise KeeperLost
 
     def _send(self, message: dict[str, Any]) -> None:
         if self._writer and not self._writer.is_closing():
@@ -162,6 +190,7 @@ class KeeperLink:
                 return False  # it was on its way out
             raise
         self._writer, self._epoch, self.pid = writer, attached["epoch"], attached["pid"]
+        self._protocol = attached["protocol"]
         self.found_running, self.found_finished = frozenset(attached["running"]), frozenset(attached["finished"])
         self._send({"type": "busy", "busy": self._busy})
         self._reading = asyncio.create_task(self._read(reader, writer))
@@ -172,20 +201,27 @@ class KeeperLink:
             while (line := await reader.readline()).endswith(b"\n"):
                 message = json.loads(line)
                 key = message.get("id")
-                if message["type"] == "output" and key in self._listeners:
-                    self._listeners[key](message["text"])
+                if message["type"] in ("output", "frame") and key in self._listeners:
+                    self._listeners[key](message)
+                elif message["type"] == "answer" and (asker := self._answers.get(message["question"])):
+                    if not asker.done():
+                        asker.set_result(message)
                 elif message["type"] == "exited" and key in self._exits and not self._exits[key].done():
                     self._exits[key].set_result(msgspec.convert(message, Exit))
         log.warning("the keeper (pid %s) is gone", self.pid)
         writer.close()
         self._writer = self.pid = None
-        lost = list(self._exits.values())
+        lost: list[asyncio.Future[Any]] = [*self._exits.values(), *self._answers.values()]
         # Its successor ends the leftover commands, so that they change nothing after we have reported on them.
         with contextlib.suppress(MoorageError):
             await self.epoch()
         for waiter in lost:
             if not waiter.done():
                 waiter.set_exception(KeeperLost())
+
+
+def _starting(key: str, start: Start) -> dict[str, Any]:
+    return {"type": "start", "id": key, **msgspec.to_builtins(start)}
 
 
 def _line(message: dict[str, Any]) -> bytes:

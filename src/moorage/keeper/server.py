@@ -9,24 +9,33 @@ messages and fields are only ever added, and unknown ones are ignored.
 
     host to keeper: attach, busy, progress, start, stop, release, leave, quit
     keeper to host: attached, output, exited
+
+Since protocol 2, `start` takes `masks` and `job`. For jobs:
+
+    host to keeper: watch, resize, doze, and the questions write and peek
+    keeper to host: frame, answer
 """
 
+import base64
 import contextlib
 import json
 import os
 import selectors
 import signal
 import socket
+import subprocess
+import termios
 import time
 from functools import partial
 from pathlib import Path
 
 from moorage import processes
 from moorage.keeper.command import READ_BYTES, Command, Json
+from moorage.keeper.job import Job
 from moorage.keeper.restarter import Restarter
 from moorage.root import Root
 
-PROTOCOL = 1
+PROTOCOL = 2
 MAX_UNSENT_UPDATE_BYTES = 1 << 20
 FIRST_ATTACH_SECONDS = 30
 ROOT_CHECK_SECONDS = 10
@@ -50,9 +59,12 @@ class Keeper:
         self._host_is_busy = False
         self._is_leaving = False
         self._restart_after: float | None = None
+        self._is_dozing = False  # the host is away, or about to be, but wants to hear of a job's end
         self._running: dict[str, Command] = {}
         self._results: dict[str, Json] = {}
         self._outputs: dict[str, Path] = {}
+        self._jobs: dict[str, Job] = {}  # until they are released
+        self._offered: set[str] = set()  # the results that the latest host found here
         self._piped: set[Command] = set()  # includes those whose background children are still writing
         self._groups: set[int] = set()  # of commands that have ended, and left children behind
         self._stay_until = time.monotonic() + FIRST_ATTACH_SECONDS
@@ -68,10 +80,9 @@ class Keeper:
             for key, _ in self._selector.select(max(0, min(times) - time.monotonic())):
                 key.data()
             self._tick(time.monotonic())
-        for leader in {
-            *(command.pid for command in self._running.values()),
-            *filter(processes.has_group, self._groups),
-        }:
+        for command in self._running.values():
+            command.signal(signal.SIGKILL)
+        for leader in filter(processes.has_group, self._groups):
             processes.signal_session(leader, signal.SIGKILL)
 
     def _is_needed(self) -> bool:
@@ -97,13 +108,25 @@ class Keeper:
         for command in list(self._running.values()):
             message = command.tick(now)
             if command.result:
-                del self._running[command.id]
-                self._groups.add(command.pid)
-                self._report(command.result)
+                self._ended(command, command.result)
             elif message and self._host and len(self._host.unsent) < MAX_UNSENT_UPDATE_BYTES:
                 self._send(message)
         self._groups = set(filter(processes.has_group, self._groups))
+        if self._is_dozing and self._host is None and (self._jobs.keys() & self._results.keys()) - self._offered:
+            self._is_dozing = False
+            self._restarter.host_left(0)
         self._restarter.tick(now)
+
+    def _ended(self, command: Command, result: Json) -> None:
+        del self._running[command.id]
+        self._groups.add(command.pid)
+        if command.hangs_up:
+            self._close_pipe(command)
+        if isinstance(command, Job):
+            if command.id not in self._jobs:
+                return  # it was released while it ran
+            self._send(command.frame())
+        self._report(result)
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
@@ -126,7 +149,7 @@ class Keeper:
             return
         *lines, peer.received = (peer.received + data).split(b"\n")
         for line in lines:
-            with contextlib.suppress(ValueError, LookupError, TypeError):
+            with contextlib.suppress(ValueError, LookupError, TypeError, termios.error):
                 self._handle(peer, json.loads(line))
 
     def _drop(self, peer: Peer) -> None:
@@ -134,8 +157,12 @@ class Keeper:
         peer.socket.close()
         if peer is self._host:
             self._host = None
+            for job in self._jobs.values():
+                job.is_watched = False
             if self._host_is_busy and not (self._is_leaving and self._restart_after is None):
                 self._restarter.host_left(self._restart_after)
+            elif not self._is_leaving:
+                self._is_dozing, self._offered = True, set()
 
     def _handle(self, peer: Peer, message: Json) -> None:
         if message["type"] == "attach":
@@ -153,6 +180,14 @@ class Keeper:
                 self._stop(message["id"])
             case "release":
                 self._release(message["id"])
+            case "watch":
+                self._watch(message["id"])
+            case "write" | "peek":
+                self._send({"type": "answer", "question": message["question"], **self._answer(message)})
+            case "resize":
+                self._jobs[message["id"]].resize(message["size"])
+            case "doze":
+                self._is_dozing = True
             case "leave":
                 self._is_leaving, self._restart_after = True, message["restartAfter"]
             case "quit":
@@ -164,8 +199,9 @@ class Keeper:
         if self._host:
             self._drop(self._host)
         self._host, self._stay_until, self._is_leaving, self._restart_after = peer, 0, False, None
-        self._host_is_busy = message["busy"]
+        self._host_is_busy, self._is_dozing = message["busy"], False
         self._restarter.host_attached(message["restart"])
+        self._offered = set(self._results)
         held = {"running": list(self._running), "finished": list(self._results)}
         self._send({"type": "attached", "protocol": PROTOCOL, "epoch": self._epoch, "pid": os.getpid(), **held})
 
@@ -175,19 +211,41 @@ class Keeper:
             self._send(self._results[key])
         elif key not in self._running:
             try:
-                command = Command(request, self._root.commands)
-            except (OSError, ValueError) as error:
+                command = (Job if "job" in request else Command)(request, self._root.commands)
+            except (OSError, ValueError, subprocess.SubprocessError) as error:
                 self._report({"type": "exited", "id": key, "endedBy": "error", "head": str(error)})
                 return
-            self._running[key], self._outputs[key] = command, command.output.path
+            self._running[key] = command
+            if isinstance(command, Job):
+                self._jobs[key] = command
+            else:
+                self._outputs[key] = command.output.path
             self._piped.add(command)
             self._selector.register(command.pipe, selectors.EVENT_READ, partial(self._read, command))
 
     def _read(self, command: Command) -> None:
         if command.read() == b"":
+            self._close_pipe(command)
+
+    def _close_pipe(self, command: Command) -> None:
+        if command in self._piped:
             self._selector.unregister(command.pipe)
-            command.pipe.close()
             self._piped.remove(command)
+        command.close_pipe()
+
+    def _watch(self, key: str) -> None:
+        if job := self._jobs.get(key):
+            job.is_watched = True
+            self._send(job.frame())
+        if key not in self._running:
+            self._send(self._results.get(key) or {"type": "exited", "id": key, "endedBy": "unknown"})
+
+    def _answer(self, question: Json) -> Json:
+        if (job := self._jobs.get(question["id"])) is None:
+            return {"status": "unknown", "exit": self._results.get(question["id"])}
+        if question["type"] == "write":
+            return job.write(question["write"], base64.b64decode(question["data"]))
+        return job.recent(question["after"])
 
     def _stop(self, key: str) -> None:
         if key in self._running:
@@ -196,6 +254,8 @@ class Keeper:
             self._report(self._results.get(key) or {"type": "exited", "id": key, "endedBy": "stop"})
 
     def _release(self, key: str) -> None:
+        if job := self._jobs.pop(key, None):
+            job.end("stop")
         result, output = self._results.pop(key, None), self._outputs.pop(key, None)
         if output and result and not result["omitted"]:
             with contextlib.suppress(OSError):
@@ -205,8 +265,8 @@ class Keeper:
         self._results[result["id"]] = result
         self._send(result)
 
-    def _send(self, message: Json) -> None:
-        if self._host:
+    def _send(self, message: Json | None) -> None:
+        if self._host and message:
             self._host.unsent += json.dumps(message).encode() + b"\n"
             self._flush(self._host)
 

@@ -13,6 +13,27 @@ MAX_INPUT_CHARACTERS = 1 << 20
 Cells = Annotated[int, Meta(ge=1, le=1000)]
 
 
+class ListedJob(Value, frozen=True, kw_only=True):
+    id: str
+    session_id: str
+    command: str
+    status: str
+    exit_status: int | None
+    is_pty: bool
+
+
+class JobListing(Value, frozen=True, kw_only=True):
+    jobs: tuple[ListedJob, ...]
+
+
+class JobList(Operation[JobListing], frozen=True, kw_only=True):
+    """The running jobs of all sessions or, given a session, its jobs that have ended too."""
+
+    operation = "job.list"
+    access = "read"
+    session_id: Id | None = None
+
+
 class JobStart(Command[Job], frozen=True, kw_only=True):
     """Runs a command that a person typed. The model hears of it with its next request, and is not woken."""
 
@@ -43,7 +64,7 @@ class JobQuery(Operation[JobOutput], frozen=True, kw_only=True):
 
 
 class JobWrite(Command[Done], frozen=True, kw_only=True):
-    """Types into a job, exactly as given."""
+    """Types into a job, exactly as given. Its `commandId` is remembered for as long as the job runs."""
 
     operation = "job.write"
     access = "drive"

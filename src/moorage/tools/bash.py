@@ -2,43 +2,41 @@
 
 import asyncio
 import contextlib
-import os
 import re
-import shutil
 import signal
 from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from moorage.core.errors import MoorageError
+from moorage.core.jobs import Job, JobChanged
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
-from moorage.core.text import duration, one_line
-from moorage.core.values import Value
+from moorage.core.screen import plain_text
+from moorage.core.state import State
+from moorage.core.text import duration, mask, one_line
 from moorage.keeper.command import HEAD_BYTES, TAIL_BYTES
-from moorage.keeper.link import Exit, KeeperLink, KeeperLost
+from moorage.keeper.link import KeeperLink, KeeperLost
+from moorage.keeper.messages import Exit
 from moorage.tools.base import Call, Plan, Result, Tool
 from moorage.tools.command_access import NETWORK, UNSANDBOXED, command_access, granted_paths
-from moorage.tools.sandboxing import Launch, Sandboxes
+from moorage.tools.job_output import settle, unread
+from moorage.tools.launching import NO_LIMIT_SECONDS, Handoff, Launcher, Order, named_in, undo_redirection
+from moorage.tools.launching import command_key as command_key
+from moorage.tools.sandboxing import Sandboxes
 from moorage.workspace.errors import Problem
 
 DEFAULT_TIMEOUT_MS = 600_000
 MAX_TIMEOUT_MS = 24 * 3_600_000
-MAX_ARGUMENT_BYTES = 100_000  # Linux allows 128 KiB in one argument; a longer command is run from a file
+MAX_RUNNING_JOBS = 32
 TITLE_WIDTH = 160
 ASK_POLL_SECONDS = 0.15
-MOUNT_TRIES = 3
 
-# Nobody is there to answer an editor, a pager or a prompt.
-UNATTENDED = {
-    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true"),
-    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "GH_PAGER"), "cat"),
-    "GIT_TERMINAL_PROMPT": "0",
-    "TERM": "dumb",
-}
 _BLOCKED = re.compile(
     r"(?i)read-only file system|device or resource busy|network is unreachable|could not resolve|name resolution"
-    r"|operation not permitted|sandbox does not allow|connection refused|couldn.t connect"
+    r"|operation not permitted|sandbox does not allow|tunnel.{1,30}403|connection refused|couldn.t connect"
     r"|\b(erofs|eai_again|econnrefused)\b"
 )
 _HINT = (
@@ -47,49 +45,42 @@ _HINT = (
     "needed, run it again with `needs` and a `reason`, and the user will be asked.]"
 )
 _READ_ONLY_HINT = "[The session is in read-only mode, so commands cannot write or use the network.]"
-_COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 class BashArguments(Struct, frozen=True):
     command: Annotated[str, Meta(min_length=1)]
-    timeout_ms: Annotated[int, Meta(ge=1, le=MAX_TIMEOUT_MS, description="Default 600000")] = DEFAULT_TIMEOUT_MS
+    timeout_ms: (
+        Annotated[int, Meta(ge=1, le=MAX_TIMEOUT_MS, description="Default 600000; none in the background")] | None
+    ) = None
+    run_in_background: Annotated[bool, Meta(description="Return at once. You are told when it exits")] = False
+    pty: Annotated[bool, Meta(description="Give it a terminal, to type into")] = False
     needs: Annotated[
         tuple[str, ...],
         Meta(max_length=20, description='Only if the sandbox blocks it: folders to write, "network" or "unsandboxed"'),
     ] = ()
     reason: Annotated[str, Meta(description="Why it needs those")] = ""
 
-
-class Handoff(Value, frozen=True):
-    """The keeper that was to run the command. Under any other, it is never started.
-
-    The rest is the sandbox that it was authorised for.
-    """
-
-    keeper_epoch: str
-    is_sandboxed: bool = False
-    writable: tuple[str, ...] = ()
-    with_network: bool = False
-
-
-def command_key(session_id: str, call_id: str) -> str:
-    return f"{session_id}-{call_id}"
+    @property
+    def is_job(self) -> bool:
+        return self.run_in_background or self.pty
 
 
 class Bash(Tool[BashArguments, Handoff]):
     name = "Bash"
     description = (
-        "Run a bash command in the workspace, and get its output and exit status. Each call is a new shell "
-        "with no input. For files, prefer Read, Edit, Glob and Grep."
+        "Run a bash command in the workspace, and get its output and exit status. Each call is a new shell. "
+        "For files, prefer Read, Edit, Glob and Grep."
     )
 
     def __init__(self, keeper: KeeperLink, sandboxes: Sandboxes) -> None:
-        self._keeper, self._sandboxes = keeper, sandboxes
+        self._keeper, self._sandboxes, self._launcher = keeper, sandboxes, Launcher(keeper, sandboxes)
 
     async def prepare(self, arguments: BashArguments, call: Call) -> Plan[Handoff]:
         command, needs, guard = arguments.command, arguments.needs, call.guard
         if "\0" in command:
             raise Problem("a command cannot hold a NUL character")
+        if arguments.is_job:
+            require_room(call.state)
         intent, access = Handoff(await self._keeper.epoch()), Access("command")
         if guard.mode != "full" or guard.rules.deny:
             access = await asyncio.to_thread(command_access, command, needs, arguments.reason, guard)
@@ -101,40 +92,57 @@ class Bash(Tool[BashArguments, Handoff]):
         return Plan(title=title, intent=intent, access=access, detail=command, fingerprint=fingerprint)
 
     async def run(self, arguments: BashArguments, intent: Handoff, call: Call) -> Result:
-        if not intent.is_sandboxed:
-            return await self._run(arguments, intent, call, Launch([], dict(call.environment)))
+        order = _order(arguments, intent, call)
         refused: list[str] = []
-        for tries_left in reversed(range(MOUNT_TRIES)):
-            launch = await self._launch(intent, call)
-            asking = asyncio.create_task(self._ask_for_hosts(call, refused))
-            try:
-                result = await self._run(arguments, intent, call, launch)
-            finally:
-                asking.cancel()
-                await asyncio.wait([asking])
-            if not (tries_left and launch.lost_a_mount(result.text)):
-                break
-            self._sandboxes.forget(call.session_id)
-            self.release(call)  # it never began
+        try:
+            result = await (
+                self._start_job(order, arguments, call) if arguments.is_job else self._run(order, call, refused)
+            )
+        except KeeperLost:
+            result = await asyncio.to_thread(_unknown, order.output)
+        if not intent.is_sandboxed:
+            return result
         if refused:
             self._sandboxes.forget(call.session_id)  # a refusal lasts for the turn, and the policy must not outlast it
-        if await asyncio.to_thread(_remove, launch.redirection):
-            return Result(f"{result.text}\n[Refused: .git/commondir would redirect git, so it was removed.]", "error")
-        has_failed = result.status == "error" or ": Read-only file system" in result.text
-        is_blocked = refused or (has_failed and _BLOCKED.search(result.text))
-        hint = _READ_ONLY_HINT if call.guard.mode == "read-only" else _HINT
-        return Result(f"{result.text.rstrip()}\n{hint}", result.status) if is_blocked else result
+        if await undo_redirection(order.cwd):
+            text = f"{result.text}\n[Refused: .git/commondir would redirect git, so it was removed.]"
+            return replace(result, text=text, status="error")
+        hint = sandbox_hint(
+            result.text, call.guard.mode, has_failed=result.status == "error", was_refused=bool(refused)
+        )
+        return replace(result, text=f"{result.text.rstrip()}\n{hint}") if hint else result
 
-    async def _launch(self, intent: Handoff, call: Call) -> Launch:
-        granted = list(map(Path, intent.writable))
+    async def _run(self, order: Order, call: Call, refused: list[str]) -> Result:
+        asking = asyncio.create_task(self._ask_for_hosts(call, refused)) if order.handoff.is_sandboxed else None
         try:
-            return await self._sandboxes.launch(
-                call.session_id, call.guard, call.environment, granted, with_network=intent.with_network
-            )
-        except Problem:
-            if call.is_resumed:  # the keeper may be running it already. If not, it must not start without its sandbox
-                return Launch(["/bin/sh", "-c", "echo Not run: its sandbox is gone.; exit 1"], {})
-            raise
+            ended = await self._launcher.run(order, call.show_output)
+        finally:
+            if asking:
+                asking.cancel()
+                await asyncio.wait([asking])
+        return _report(ended, order.output, f" of {duration(order.timeout_seconds)}")
+
+    async def _start_job(self, order: Order, arguments: BashArguments, call: Call) -> Result:
+        """It becomes a job with its result. Until then it is this call's, and ends if the call is stopped."""
+        epoch = order.handoff.keeper_epoch
+        await self._launcher.start_job(order, is_pty=arguments.pty, has_input=True)
+        recent = await settle(self._keeper, order.key, epoch, 0, None if arguments.pty else 0)
+        screen = await unread(recent, 0) if arguments.pty else ""
+        if recent.exit and (recent.exit.status is None or not arguments.run_in_background):
+            ended = replace(recent.exit, head=screen or recent.exit.head, omitted=0)
+            return _report(ended, order.output, f" of {duration(order.timeout_seconds)}")
+        job = Job(
+            id=call.id,
+            command=mask(order.command, order.secrets),
+            keeper_epoch=epoch,
+            is_pty=arguments.pty,
+            mode=call.guard.mode,
+            is_confined=order.handoff.is_confined,
+            read_offset=recent.end if arguments.pty else 0,
+        )
+        where = "Type with WriteStdin" if arguments.pty else f"Its output goes to {order.output}"
+        text = f"{screen}\n[Running in the background, with ref {job.id}. {where}. You will be told when it exits.]"
+        return Result(text.lstrip("\n"), events=[JobChanged(job=job)])
 
     async def _ask_for_hosts(self, call: Call, refused: list[str]) -> None:
         """While the command runs, each new host that it reaches for is put to the user."""
@@ -148,23 +156,6 @@ class Bash(Tool[BashArguments, Handoff]):
                 policy = (call.session_id, await call.current_guard(), call.environment, refused)
                 await asyncio.to_thread(self._sandboxes.set_policy, *policy)
 
-    async def _run(self, arguments: BashArguments, intent: Handoff, call: Call, launch: Launch) -> Result:
-        seconds = arguments.timeout_ms / 1000
-        try:
-            ended = await self._keeper.run(
-                command_key(call.session_id, call.id),
-                intent.keeper_epoch,
-                argv=[*launch.prefix, *await asyncio.to_thread(_argv, arguments.command, call)],
-                cwd=str(call.scope.cwd),
-                env={**launch.environment, **UNATTENDED, "PWD": str(call.scope.cwd)},
-                timeout_seconds=seconds,
-                output=_output_file(call),
-                on_output=call.show_output,
-            )
-        except KeeperLost:
-            return await asyncio.to_thread(_unknown, _output_file(call))
-        return _report(ended, _output_file(call), f" of {duration(seconds)}")
-
     async def stop(self, intent: Handoff, call: Call) -> Result:
         try:
             ended = await self._keeper.stop(command_key(call.session_id, call.id), intent.keeper_epoch)
@@ -173,30 +164,41 @@ class Bash(Tool[BashArguments, Handoff]):
         return _report(ended, _output_file(call), "")
 
     def release(self, call: Call) -> None:
-        self._keeper.release(command_key(call.session_id, call.id))
+        if call.id not in call.state.jobs:
+            self._keeper.release(command_key(call.session_id, call.id))
 
 
-def _remove(file: Path | None) -> bool:
-    if file is None or not os.path.lexists(file):
-        return False
-    with contextlib.suppress(OSError):
-        file.unlink()
-    return True
+def require_room(state: State) -> None:
+    if sum(job.is_running for job in state.jobs.values()) >= MAX_RUNNING_JOBS:
+        raise MoorageError("too_many_jobs", f"The session has {MAX_RUNNING_JOBS} jobs running. Stop one first.")
+
+
+def sandbox_hint(output: str, mode: str, *, has_failed: bool, was_refused: bool = False) -> str:
+    if was_refused or ((has_failed or ": Read-only file system" in output) and _BLOCKED.search(output)):
+        return _READ_ONLY_HINT if mode == "read-only" else _HINT
+    return ""
+
+
+def _order(arguments: BashArguments, intent: Handoff, call: Call) -> Order:
+    default = NO_LIMIT_SECONDS if arguments.is_job else DEFAULT_TIMEOUT_MS / 1000
+    return Order(
+        session_id=call.session_id,
+        name=call.id,
+        command=arguments.command,
+        handoff=intent,
+        cwd=str(call.scope.cwd),
+        output=_output_file(call),
+        environment=call.environment,
+        guard=call.guard,
+        secrets=list(call.variables.values()),
+        timeout_seconds=arguments.timeout_ms / 1000 if arguments.timeout_ms else default,
+        variables=named_in(arguments.command, call.variables),
+        is_attended=not arguments.is_job,
+    )
 
 
 def _output_file(call: Call) -> Path:
     return call.scope.outputs / f"{call.id}.log"
-
-
-def _argv(command: str, call: Call) -> list[str]:
-    shell = shutil.which("bash", path=call.environment.get("PATH")) or shutil.which("/bin/bash") or "/bin/sh"
-    if len(source := command.encode()) <= MAX_ARGUMENT_BYTES:
-        return [shell, "-c", command]
-    script = _output_file(call).with_suffix(".sh")
-    script.parent.mkdir(mode=0o700, exist_ok=True)
-    if not script.exists() or script.read_bytes() != source:  # a shell may be reading it already
-        script.write_bytes(source)
-    return [shell, str(script)]
 
 
 def _report(ended: Exit, file: Path, limit: str) -> Result:
@@ -223,7 +225,7 @@ def _output(ended: Exit, file: Path) -> str:
         kept = "The whole output is" if is_whole else f"The first {ended.saved:,} bytes are"
         where = f" {kept} in {file}: use Read with an offset, or Grep." if ended.saved else ""
         text += f"\n[… {ended.omitted:,} bytes left out.{where} …]\n{ended.tail}"
-    text = _COLOURS.sub("", text).replace("\0", "\ufffd")
+    text = plain_text(text)
     return text if not text or text.endswith("\n") else f"{text}\n"
 
 

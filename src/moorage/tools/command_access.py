@@ -1,7 +1,9 @@
 """What a shell command needs, in the terms that modes and rules judge."""
 
+import re
 from pathlib import Path
 
+from moorage.core.jobs import Job
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
 from moorage.tools.guard import Guard
@@ -49,6 +51,17 @@ def command_access(command: str, needs: tuple[str, ...], reason: str, guard: Gua
         return Access("command", touches=touches)
     unsandboxed = None if guard.backend else guard.no_sandbox
     return Access("command", unsandboxed=unsandboxed, touches=touches, needs=tuple(_parts(command, guard)))
+
+
+def typing_access(job: Job, text: str, guard: Guard) -> Access:
+    """What is typed may be a command in any language, so no `Bash` rule allows it, but each may deny it."""
+    touches = _touched(re.sub(r"[\0-\x08\x0b-\x1f]", "\n", text), guard) if guard.rules.deny else ()
+    typing = Subject("WriteStdin", job.command.strip())
+    if not job.is_confined:
+        needs = (typing, Subject("Unsandboxed", typing.text))
+        return Access("command", beyond="That job is not confined to the sandbox.", touches=touches, needs=needs)
+    can_write = guard.mode == "read-only" and job.mode != "read-only"
+    return Access("command", beyond="That job can write." if can_write else None, touches=touches, needs=(typing,))
 
 
 def _parts(command: str, guard: Guard) -> list[Subject]:

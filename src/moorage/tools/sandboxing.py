@@ -18,13 +18,13 @@ from moorage.core.ids import new_id
 from moorage.core.rules import Subject, patterns
 from moorage.core.text import one_line
 from moorage.keeper.link import KeeperLink, KeeperLost
+from moorage.keeper.messages import Exit, Start
 from moorage.processes import start_time
 from moorage.root import Root
 from moorage.store.disk import replace_file
 from moorage.tools.guard import Backend, Guard
 from moorage.workspace.errors import Problem
 from moorage.workspace.programs import trusted_program
-from moorage.workspace.repository import redirection
 from moorage.workspace.sandbox.berth import POLL_SECONDS
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
 from moorage.workspace.sandbox.layout import Layout, cache_variables, lay_out, survey, watched_paths
@@ -42,16 +42,15 @@ _AGENTS = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "TMUX", "DISPLAY", "WAYL
 class Launch(Struct, frozen=True):
     prefix: list[str]
     environment: dict[str, str]
-    redirection: Path | None = None  # a file that the command must not leave behind
 
-    def lost_a_mount(self, output: str) -> bool:
+    def lost_a_mount(self, ended: Exit) -> bool:
         """Whether all that happened is that a socket went away just before it was to be covered."""
         covered = [path for source, path in pairwise(self.prefix) if source == os.devnull]
-        said = re.fullmatch(r"(bwrap: [^\n]*)\n\[Exit status 1\.]", output)
-        return said is not None and any(path in said[1] for path in covered)
+        is_bwrap = ended.status == 1 and re.fullmatch(r"bwrap: [^\n]*\n", ended.head)
+        return bool(is_bwrap) and any(path in ended.head for path in covered)
 
 
-Asked = tuple[Guard, Mapping[str, str], Sequence[Path], bool]
+Asked = tuple[Guard, Mapping[str, str], Sequence[Path], bool, bool]
 
 
 class _Kept(Struct, frozen=True):
@@ -113,11 +112,12 @@ class Sandboxes:
         granted: Sequence[Path],
         *,
         with_network: bool,
+        is_attended: bool = True,
     ) -> Launch:
         """Working out the mounts costs more than making them, so they are kept until what they rest on changes."""
         if guard.backend is None:
             raise Problem(f"the sandbox that it was to run in is gone. {guard.no_sandbox}")
-        asked = (guard, environment, granted, with_network)
+        asked = (guard, environment, granted, with_network, is_attended)
         old = self._kept.pop(session_id, None)
         if not (old and old.asked == asked and await asyncio.to_thread(old.still_holds)):
             folder = self.berth(session_id)
@@ -134,8 +134,11 @@ class Sandboxes:
 
     def asks(self, session_id: str) -> list[str]:
         """The hosts that connections are waiting for. Looking also tells the berth that it is in use."""
-        (self.berth(session_id) / "policy.json").touch()
-        return [path.name for path in (self.berth(session_id) / "asks").iterdir()]
+        try:
+            os.utime(self.berth(session_id) / "policy.json")
+            return [path.name for path in (self.berth(session_id) / "asks").iterdir()]
+        except FileNotFoundError:  # it is yet to start
+            return []
 
     def forget(self, session_id: str) -> None:
         self._kept.pop(session_id, None)
@@ -175,7 +178,7 @@ class Sandboxes:
             raise Problem(f"its sandbox could not be started: {complaint}")
 
     def _prepare(self, folder: Path, asked: Asked) -> _Kept:
-        guard, environment, granted, with_network = asked
+        guard, environment, granted, with_network, is_attended = asked
         if guard.backend is None or (ready := _ready(folder)) is None:
             raise Problem("its sandbox ended as it started")
         watched = watched_paths(guard.scope)
@@ -187,28 +190,22 @@ class Sandboxes:
         if not with_network:
             # A loopback name that the user allowed means the machine's loopback, which only the proxy can reach.
             direct = ",".join(name for name in LOOPBACK if name not in _hosts(guard))
-            values = [*[f"http://127.0.0.1:{ready['port']}"] * 3, direct]
+            port = ready["port"] if is_attended else ready.get("unattendedPort", ready["port"])
+            values = [*[f"http://127.0.0.1:{port}"] * 3, direct]
             for name, value in zip(_PROXY_VARIABLES, values, strict=True):
                 variables |= {name: value, name.upper(): value}
         prefix = guard.backend.wrap(layout, ready["pid"], with_network=with_network)
-        launch = Launch(prefix, variables, redirection(guard.scope.cwd))
+        launch = Launch(prefix, variables)
         # Any new file could be one that a Read rule denies, so such mounts are never kept.
         return _Kept(asked, launch, folder, ready, watched, None if patterns(guard.rules.deny, "Read") else found)
 
     async def _run(self, argv: list[str]) -> str:
         """What it complained of, if it failed."""
         key = f"setup-{new_id()}"
+        output = str(self._root.outputs / key)
+        start = Start(argv=argv, cwd="/", env=dict(os.environ), timeout_seconds=START_SECONDS, output_path=output)
         try:
-            ended = await self._keeper.run(
-                key,
-                await self._keeper.epoch(),
-                argv=argv,
-                cwd="/",
-                env=dict(os.environ),
-                timeout_seconds=START_SECONDS,
-                output=self._root.outputs / key,
-                on_output=lambda _: None,
-            )
+            ended = await self._keeper.run(key, await self._keeper.epoch(), start)
         except KeeperLost:
             return await self._run(argv)
         finally:

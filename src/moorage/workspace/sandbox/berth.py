@@ -16,11 +16,12 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 from moorage.processes import start_time
+from moorage.root import Root
 from moorage.workspace.sandbox.proxy import Proxy, Streams, read_policy, splice
 
 IDLE_SECONDS = 30
@@ -42,6 +43,7 @@ while asked := line.recv(1):
 class Berth:
     def __init__(self, folder: Path, host_lock: Path, holder: list[str]) -> None:
         self._folder, self._host_lock = folder, host_lock
+        self._commands = Root(host_lock.parents[1]).commands
         self._line: socket.socket | None = None
         self._pid = os.getpid()
         self._inward: dict[int, asyncio.Server] = {}  # the machine's ports, offered inside
@@ -64,25 +66,28 @@ class Berth:
             self._pid = json.loads(said)["child-pid"]
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
-        proxy = await self._listen(self._socket_inside(), 0, Proxy(self._folder, self._dial_inside).serve)
-        port, ready = proxy.sockets[0].getsockname()[1], self._folder / "ready"
-        await self._follow_ports(port)
+        ports, ready = {}, self._folder / "ready"
+        for name, may_ask in (("port", True), ("unattendedPort", False)):
+            proxy = Proxy(self._folder, self._dial_inside, may_ask=may_ask)
+            ports[name] = (await self._listen(self._socket_inside(), 0, proxy.serve)).sockets[0].getsockname()[1]
+        await self._follow_ports(ports.values())
         while True:
             if not ready.exists():
                 ready.with_suffix(".new").write_text(
-                    json.dumps({"pid": self._pid, "started": start_time(self._pid), "port": port})
+                    json.dumps({"pid": self._pid, "started": start_time(self._pid), **ports})
                 )
                 ready.with_suffix(".new").replace(ready)
                 on_ready()
             await asyncio.sleep(POLL_SECONDS)
-            await self._follow_ports(port)
+            await self._follow_ports(ports.values())
             if self._is_idle():
                 ready.unlink()  # the host renews the policy before it looks for this, so one of us sees the other
                 if self._is_idle():
                     return
 
     def _is_idle(self) -> bool:
-        if self._processes():
+        # With no namespace to look into, the keeper's records say whether a command of this session is running.
+        if self._processes() or (not self._line and any(self._commands.glob(f"{self._folder.name}-*"))):
             return False
         unused = time.time() - (self._folder / "policy.json").stat().st_mtime
         try:
@@ -91,11 +96,11 @@ class Berth:
             return bool(self._line) or unused > IDLE_SECONDS
         return unused > IDLE_SECONDS
 
-    async def _follow_ports(self, proxy_port: int) -> None:
+    async def _follow_ports(self, proxy_ports: Iterable[int]) -> None:
         if self._line is None:
             return
         allowed = set(read_policy(self._folder)["ports"])
-        listening = sorted(self._listening_inside() - allowed - {proxy_port, *self._inward})
+        listening = sorted(self._listening_inside() - allowed - {*proxy_ports, *self._inward})
         await self._keep(self._inward, allowed, self._socket_inside, partial(asyncio.open_connection, "localhost"))
         await self._keep(self._outward, set(listening[:MAX_PUBLISHED_PORTS]), socket.socket, self._dial_inside)
 

@@ -21,6 +21,8 @@ class Bubblewrap(Struct, frozen=True):
     bwrap: str
     nsenter: str
     name = "bubblewrap"
+    # The terminal is taken inside, so that Ctrl-C does not end nsenter, and a shell can see its process groups.
+    claim_terminal = ("setsid", "-c")
 
     def holder(self) -> list[str]:
         """As user 0 of its namespace, bwrap can make /dev without a second one. Commands get the real ids back."""

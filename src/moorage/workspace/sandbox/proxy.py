@@ -1,7 +1,7 @@
 """The way out of a sandbox: an HTTP proxy that lets only allowed hosts through.
 
 The host writes the policy to a file. For a host that the policy does not name, the proxy leaves a file in `asks`,
-and holds the connection until the policy names it.
+and holds the connection until the policy names it. Commands that nobody attends get a proxy that refuses instead.
 """
 
 import asyncio
@@ -49,8 +49,8 @@ async def splice(one: Streams, opening: Awaitable[Streams]) -> None:
 
 
 class Proxy:
-    def __init__(self, folder: Path, dial_inside: Callable[[int], Awaitable[Streams]]) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, dial_inside: Callable[[int], Awaitable[Streams]], *, may_ask: bool) -> None:
+        self._folder, self._may_ask = folder, may_ask
         self._dial_inside = dial_inside
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -101,13 +101,16 @@ class Proxy:
                 )
                 if is_allowed and not is_denied:
                     return
+                if not self._may_ask:
+                    raise PermissionError(host)
                 is_crowded = not (asks / host).exists() and len(list(asks.iterdir())) >= MAX_OPEN_ASKS
                 if is_denied or not policy["asks"] or is_crowded or client.at_eof() or client.exception():
                     raise PermissionError(host)
                 (asks / host).touch()
                 await asyncio.sleep(POLL_SECONDS)
         finally:
-            (asks / host).unlink(missing_ok=True)
+            if self._may_ask:
+                (asks / host).unlink(missing_ok=True)
 
 
 def _answer(writer: asyncio.StreamWriter, status: str, text: str) -> OSError:

@@ -24,6 +24,7 @@ _ANY_HOST = '(allow network-outbound (remote ip "*:*") (literal "/private/var/ru
 class Seatbelt(Struct, frozen=True):
     program: str = "/usr/bin/sandbox-exec"
     name = "Seatbelt"
+    claim_terminal = ()
 
     def holder(self) -> list[str]:
         return []

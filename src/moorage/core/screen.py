@@ -1,0 +1,31 @@
+"""A command's output as text. Nothing is kept between calls, so a new host sees what the old one did."""
+
+import contextlib
+import re
+
+MAX_SCROLLED_LINES = 400
+
+_PIECE_BYTES = 256
+_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+
+
+def plain_text(output: str) -> str:
+    return _ESCAPES.sub("", output).replace("\0", "\ufffd")
+
+
+def screen_text(old: bytes, new: bytes, size: tuple[int, int]) -> str:
+    """The screen after both, below the lines that `new` has pushed off its top."""
+    import pyte
+
+    from moorage.core.emulator import Emulator
+
+    screen = Emulator(*size, MAX_SCROLLED_LINES)
+    stream = pyte.ByteStream(screen)
+    for data in (old, new):
+        screen.scrolled.clear()
+        screen.scrolled_count = 0
+        for start in range(0, len(data), _PIECE_BYTES):
+            with contextlib.suppress(TypeError, ValueError, IndexError):  # pyte raises on some sequences
+                stream.feed(data[start : start + _PIECE_BYTES])
+    lines = [*screen.scrolled, *map(screen.row, range(screen.lines))]
+    return "\n".join(["[…]"] * (screen.scrolled_count > MAX_SCROLLED_LINES) + lines).strip("\n")

@@ -1,0 +1,182 @@
+"""A session's jobs, for the agent and for clients. `_started` has an entry for each job that is being watched."""
+
+import asyncio
+import contextlib
+import hashlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+
+from moorage import protocol as op
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.jobs import Job, JobChanged
+from moorage.core.state import State
+from moorage.core.text import clean, mask, one_line
+from moorage.features.jobs.tools import REFUSALS, StopBackgroundTask, WriteStdin, stopping
+from moorage.features.jobs.watching import key_of, news_id, news_of, recent_output, watch
+from moorage.keeper.link import KeeperLost
+from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.session import Session, Ticket
+from moorage.tools.base import AnyTool
+from moorage.tools.bash import require_room
+from moorage.tools.command_access import command_access
+from moorage.tools.launching import command_key
+
+STOP_SECONDS = 5
+
+
+class Jobs(Feature):
+    @cached_property
+    def _started(self) -> dict[str, asyncio.Event]:
+        return {}
+
+    def tools(self) -> Sequence[AnyTool]:
+        return [WriteStdin(self), StopBackgroundTask(self)]
+
+    def handlers(self) -> Handlers:
+        return {
+            op.JobList: self._list,
+            op.JobStart: self._start,
+            op.JobQuery: self._query,
+            op.JobWrite: self._write,
+            op.JobResize: self._resize,
+            op.JobStop: self._stop,
+        }
+
+    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+        changed = [event.job for event in events if isinstance(event, JobChanged)]
+        for job in changed if events else session.state.jobs.values():
+            if job.is_running and (key := key_of(session, job)) not in self._started:
+                self._started[key] = asyncio.Event()
+                self.chore((session, key), partial(self._watch, session, job), busy=False)
+            if job.is_running and job.is_stopping:
+                self.services.keeper.interrupt(key_of(session, job))
+
+    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+        if isinstance(event, ev.WorkStopped) and event.with_jobs:
+            return stopping(*after.jobs.values())
+        return stopping(*after.jobs.values()) if isinstance(event, ev.SessionArchived) and event.archived else ()
+
+    async def remind(self, session: Session) -> Mapping[str, str]:
+        """Tells of each end that woke nobody, and of what is running once a summary may have lost that."""
+        state, notices = session.state, {}
+        for job in list(state.jobs.values()):
+            is_told = job.is_seen or f"job {job.id}" in state.told or state.turn_info(news_id(job))
+            if not (job.is_running or is_told):
+                notices[f"job {job.id}"] = await news_of(session, job, await recent_output(session, job))
+        if state.open_turn.is_compacted and state.has_jobs:
+            running = (f"{job.id}: {one_line(job.command, 200)}" for job in state.jobs.values() if job.is_running)
+            notices["jobs"] = "\n".join(["These jobs are running in the background:", *running])
+        return notices
+
+    async def forget(self, session_id: str) -> None:
+        keeper = self.services.keeper
+        for key in {*self._started, *keeper.found_running, *keeper.found_finished}:
+            if key.startswith(command_key(session_id, "")):
+                keeper.interrupt(key)  # so that its watcher hears of the end
+
+    async def started(self, session: Session, job_id: str) -> Job:
+        """That job, once the keeper has been given it."""
+        if (job := session.state.jobs.get(job_id)) is None:
+            message = f"Session {session.state.id} has no job {job_id}. See `moorage jobs list {session.state.id}`."
+            raise MoorageError("not_found", message)
+        self.tend(session, ())
+        if started := self._started.get(key_of(session, job)):
+            await started.wait()
+        return session.state.jobs.get(job_id, job)
+
+    async def until_ended(self, session: Session, job_id: str) -> None:
+        while (job := session.state.jobs.get(job_id)) and job.is_running:
+            if session.is_closed and session.fault:
+                raise session.fault
+            await session.changed()
+
+    async def _watch(self, session: Session, job: Job) -> None:
+        key = key_of(session, job)
+        try:
+            await watch(session, job, self._started[key])
+        finally:
+            del self._started[key]
+            if session.is_closed and session.fault and session.fault.code == "not_found":
+                self.services.keeper.release(key)
+
+    async def _list(self, request: op.JobList) -> op.JobListing:
+        if request.session_id:
+            ids = [request.session_id]
+        else:
+            ids = [info.id for info in await self.services.index.with_open_work()]
+        states = [(await self.sessions.open(name)).state for name in ids]
+        rows = (
+            op.ListedJob(
+                id=job.id,
+                session_id=state.id,
+                command=job.command,
+                status=job.status,
+                exit_status=job.exit_status,
+                is_pty=job.is_pty,
+            )
+            for state in states
+            for job in state.jobs.values()
+            if request.session_id or job.is_running
+        )
+        return op.JobListing(jobs=tuple(rows))
+
+    async def _start(self, request: op.JobStart, ticket: Ticket) -> Job:
+        session, command = await self.sessions.open(request.session_id), clean(request.command)
+        if "\0" in command or mask(command, await session.secrets()) != command:
+            raise MoorageError("invalid_request", "A command cannot hold a NUL or a secret. Name a secret's variable.")
+        guard = await session.guard()
+        verdict = guard.judge(await asyncio.to_thread(command_access, command, (), "", guard))
+        if verdict.action == "refuse":  # where the agent would have to ask, the person has just said yes
+            raise MoorageError("capability_denied", verdict.reason)
+        job = Job(
+            id=hashlib.sha256(request.command_id.encode()).hexdigest()[:12],
+            command=command,
+            keeper_epoch=await self.services.keeper.epoch(),
+            is_pty=request.pty,
+            origin="user",
+            mode=guard.mode,
+            is_confined=guard.backend is not None,
+        )
+
+        def decide(state: State) -> tuple[list[ev.Event], Job]:
+            require_room(state)
+            if state.settings.mode != job.mode:
+                raise MoorageError("conflict", "The session's mode has just changed. Send the command again.")
+            return [JobChanged(job=job)], job
+
+        await session.command(ticket, decide)
+        await self.started(session, job.id)
+        return job
+
+    async def _query(self, request: op.JobQuery) -> op.JobOutput:
+        session = await self.sessions.open(request.session_id)
+        recent = await recent_output(session, job := await self.started(session, request.job_id))
+        columns, rows = recent.size or job.size
+        return op.JobOutput(job=job, data=recent.data, end_offset=recent.end, columns=columns, rows=rows)
+
+    async def _write(self, request: op.JobWrite, ticket: Ticket) -> op.Done:
+        """Only the keeper remembers the id. A receipt for each key would let a typed password be worked out."""
+        session = await self.sessions.open(request.session_id)
+        job, status = await self.started(session, request.job_id), "ended"
+        with contextlib.suppress(KeeperLost):
+            data, keeper = clean(request.input).encode(), self.services.keeper
+            status = (await keeper.write(key_of(session, job), job.keeper_epoch, request.command_id, data)).status
+        if status != "typed":
+            raise MoorageError("conflict", f"Nothing was typed into {job.id}: {REFUSALS[status]}.")
+        return op.Done()
+
+    async def _resize(self, request: op.JobResize) -> op.Done:
+        session = await self.sessions.open(request.session_id)
+        job = await self.started(session, request.job_id)
+        self.services.keeper.resize(key_of(session, job), request.columns, request.rows)
+        return op.Done()
+
+    async def _stop(self, request: op.JobStop, ticket: Ticket) -> op.Done:
+        session = await self.sessions.open(request.session_id)
+        job = await self.started(session, request.job_id)
+        await session.command(ticket, lambda state: (stopping(state.jobs.get(job.id, job)), op.Done()))
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(STOP_SECONDS):
+                await self.until_ended(session, job.id)
+        return op.Done()

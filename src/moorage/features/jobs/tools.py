@@ -1,0 +1,152 @@
+"""The agent's hands on a job. A result that tells of the job's end takes the place of the message about it."""
+
+import contextlib
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from moorage.core import events as ev
+from moorage.core.jobs import Job, JobChanged
+from moorage.core.state import State
+from moorage.core.text import mask, one_line
+from moorage.core.values import Value
+from moorage.features.jobs.keys import INTERRUPT, as_read, pressed, unfinished_line
+from moorage.features.jobs.watching import key_of, news_id, recent_output
+from moorage.keeper.link import KeeperLost
+from moorage.protocol.jobs import MAX_INPUT_CHARACTERS
+from moorage.runtime.session import Session
+from moorage.tools.base import Call, Plan, Result, Tool
+from moorage.tools.bash import TITLE_WIDTH
+from moorage.tools.command_access import typing_access
+from moorage.tools.job_output import settle, unread
+from moorage.tools.launching import undo_redirection
+from moorage.workspace.errors import Problem
+
+if TYPE_CHECKING:
+    from moorage.features.jobs.feature import Jobs
+
+MAX_WAIT_MS = 600_000
+MAX_KEYS = 1000
+
+REFUSALS = {
+    "ended": "the job has ended",
+    "unknown": "the job has ended",
+    "closed": "the job's input is closed",
+    "full": "the job is not reading what it was sent before",
+    "conflict": "that id was used for other input",
+}
+
+
+class Reading(Value, frozen=True):
+    """Where the model had read to, and what it had typed, when it made the call."""
+
+    job_id: str
+    offset: int
+    typed: str = ""
+
+
+class WriteArguments(Struct, frozen=True):
+    ref: str
+    input: Annotated[str, Meta(max_length=MAX_INPUT_CHARACTERS, description="End a line with \\n")] = ""
+    keys: Annotated[tuple[str, ...], Meta(max_length=MAX_KEYS, description="Pressed after: Enter, Up, Ctrl-C…")] = ()
+    wait_ms: Annotated[int, Meta(ge=0, le=MAX_WAIT_MS)] | None = None
+
+    @property
+    def text(self) -> str:
+        return self.input + pressed(self.keys)
+
+
+class StopArguments(Struct, frozen=True):
+    ref: str
+
+
+class WriteStdin(Tool[WriteArguments, Reading]):
+    name = "WriteStdin"
+    description = "Type into a background command, and get its new output or its screen. With no input, only read."
+
+    def __init__(self, jobs: "Jobs") -> None:
+        self._jobs = jobs
+
+    async def prepare(self, arguments: WriteArguments, call: Call) -> Plan[Reading]:
+        job, text = _named(call.state, arguments.ref), arguments.text
+        reading, command = Reading(job.id, job.read_offset, job.typed), one_line(job.command, 40)
+        if not text or not job.is_running:
+            return Plan(title=f"Read {command}", intent=reading)
+        shown = " ".join(filter(None, [arguments.input, *(f"<{key}>" for key in arguments.keys)]))
+        return Plan(
+            title=one_line(f"{command} ← {shown}", TITLE_WIDTH),
+            intent=reading,
+            access=None if text == INTERRUPT else typing_access(job, as_read(job.typed + text), call.guard),
+            detail=job.typed + shown,
+        )
+
+    async def run(self, arguments: WriteArguments, intent: Reading, call: Call) -> Result:
+        session, text = await self._jobs.sessions.open(call.session_id), arguments.text
+        keeper, job = session.services.keeper, await self._jobs.started(session, intent.job_id)
+        key, seconds = key_of(session, job), None if arguments.wait_ms is None else arguments.wait_ms / 1000
+        status, offset = "unknown", job.read_offset
+        with contextlib.suppress(KeeperLost):
+            if text and job.is_running:
+                data = text.replace("\r\n", "\n").replace("\n", "\r") if job.is_pty else text
+                written = await keeper.write(key, job.keeper_epoch, call.id, data.encode())
+                status, offset = written.status, written.offset
+            recent = await settle(keeper, key, job.keeper_epoch, offset, seconds if status == "typed" else seconds or 0)
+            if recent.exit or recent.status:
+                await self._jobs.until_ended(session, job.id)
+        if job.keeper_epoch != await keeper.epoch():
+            await self._jobs.until_ended(session, job.id)
+        typed = unfinished_line(intent.typed + text) if status == "typed" else intent.typed
+        report = await _read(session, replace(intent, typed=mask(typed, await session.secrets())))
+        if not text or status == "typed":
+            return Result(report)
+        if status == "unknown" and (call.is_resumed or job.is_running):
+            return Result(f"{report}\n[Whether this was typed before the job ended is unknown.]", "unknown")
+        return Result(f"{report}\n[Nothing was typed: {REFUSALS[status]}.]", "error")
+
+
+class StopBackgroundTask(Tool[StopArguments, Reading]):
+    name = "StopBackgroundTask"
+    description = "End a background command with all its processes."
+
+    def __init__(self, jobs: "Jobs") -> None:
+        self._jobs = jobs
+
+    async def prepare(self, arguments: StopArguments, call: Call) -> Plan[Reading]:
+        job = _named(call.state, arguments.ref)
+        return Plan(title=one_line(job.command, TITLE_WIDTH), intent=Reading(job.id, job.read_offset))
+
+    async def run(self, arguments: StopArguments, intent: Reading, call: Call) -> Result:
+        session = await self._jobs.sessions.open(call.session_id)
+        await session.commit(lambda state: stopping(state.jobs[intent.job_id]))
+        await self._jobs.until_ended(session, intent.job_id)
+        return Result(await _read(session, intent))
+
+
+def stopping(*jobs: Job) -> list[ev.Event]:
+    return [JobChanged(job=replace(job, is_stopping=True)) for job in jobs if job.is_running and not job.is_stopping]
+
+
+def _named(state: State, ref: str) -> Job:
+    if job := state.jobs.get(ref.strip().lower()):
+        return job
+    running = [f"{job.id} ({one_line(job.command, 40)})" for job in state.jobs.values() if job.is_running]
+    raise Problem(f"there is no job {ref[:40]!r}. Those running are: {', '.join(running) or 'none'}")
+
+
+async def _read(session: Session, reading: Reading) -> str:
+    job = session.state.jobs[reading.job_id]
+    recent = await recent_output(session, job)
+    output = await unread(recent, reading.offset)
+    if job.mode != "full":
+        await undo_redirection(session.state.cwd)
+
+    def decide(state: State) -> list[ev.Event]:
+        old = state.jobs[job.id]
+        new = replace(old, read_offset=recent.end, typed=reading.typed, is_seen=not job.is_running)
+        is_superfluous = new.is_seen and news_id(job) in state.queue
+        events: list[ev.Event] = [JobChanged(job=new)] if new != old else []
+        return [*events, ev.MessageWithdrawn(message_id=news_id(job))] if is_superfluous else events
+
+    await session.commit(decide)
+    return f"{output or '[No new output.]'}\n[The job {job.standing}.]"

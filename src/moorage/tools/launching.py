@@ -1,0 +1,195 @@
+"""Handing a shell command to the keeper, in its sandbox. Bash calls, jobs and errands all start here."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from moorage.core.jobs import TERMINAL_SIZE
+from moorage.core.values import Value
+from moorage.keeper.link import KeeperLink
+from moorage.keeper.messages import Exit, JobOptions, Start
+from moorage.tools.guard import Guard
+from moorage.tools.job_output import settle
+from moorage.tools.sandboxing import Launch, Sandboxes
+from moorage.workspace.errors import Problem
+from moorage.workspace.repository import redirection
+
+MAX_ARGUMENT_BYTES = 100_000  # Linux allows 128 KiB in one argument; a longer command is run from a file
+MOUNT_TRIES = 3
+MOUNT_SECONDS = 0.1  # within which a job's sandbox fails, if it does
+NO_LIMIT_SECONDS = 10**9
+
+# Nobody is there to answer an editor, a pager or a prompt.
+_UNATTENDED = {
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true"),
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER", "SYSTEMD_PAGER", "GH_PAGER"), "cat"),
+    "GIT_TERMINAL_PROMPT": "0",
+    "TERM": "dumb",
+}
+_OF_ANOTHER_TERMINAL = ("COLUMNS", "LINES", "TERMINFO", "TERM_PROGRAM", "TMUX", "TMUX_PANE", "STY")
+
+
+class Handoff(Value, frozen=True):
+    """The keeper that was to run the command. Under any other, it is never started.
+
+    The rest is the sandbox that it was authorised for.
+    """
+
+    keeper_epoch: str
+    is_sandboxed: bool = False
+    writable: tuple[str, ...] = ()
+    with_network: bool = False
+
+    @property
+    def is_confined(self) -> bool:
+        return self.is_sandboxed and not (self.writable or self.with_network)
+
+
+class Order(Struct, frozen=True, kw_only=True):
+    """`name` is the id of its call, job or errand. `guard` is needed for the sandbox alone.
+
+    `variables` are added to its environment, and `secrets` taken out of its output. With `is_attended`, a connection to
+    a new host waits for someone to decide; without, it is refused.
+    """
+
+    session_id: str
+    name: str
+    command: str
+    handoff: Handoff
+    cwd: str
+    output: Path
+    environment: Mapping[str, str]
+    guard: Guard | None
+    secrets: Sequence[str]
+    timeout_seconds: float = NO_LIMIT_SECONDS
+    variables: Mapping[str, str] = {}
+    input: str = ""
+    is_attended: bool = False
+
+    @property
+    def key(self) -> str:
+        return command_key(self.session_id, self.name)
+
+
+def command_key(session_id: str, name: str) -> str:
+    return f"{session_id}-{name}"
+
+
+def named_in(command: str, variables: Mapping[str, str]) -> dict[str, str]:
+    words = set(re.findall(r"\w+", command)) if variables else ()
+    return {name: value for name, value in variables.items() if name in words}
+
+
+class Launcher:
+    def __init__(self, keeper: KeeperLink, sandboxes: Sandboxes) -> None:
+        self._keeper, self._sandboxes = keeper, sandboxes
+
+    async def run(self, order: Order, on_output: Callable[[str], None] = lambda _: None) -> Exit:
+        """Starts it unless the keeper has it already, and waits. Cancelling leaves it running."""
+
+        async def run(launch: Launch) -> Exit:
+            start = await asyncio.to_thread(_start, order, launch, is_pty=False)
+            return await self._keeper.run(order.key, order.handoff.keeper_epoch, start, on_output)
+
+        ended = await self._in_its_sandbox(order, run)
+        assert ended is not None
+        return ended
+
+    async def start_job(self, order: Order, *, is_pty: bool, has_input: bool) -> None:
+        """The same, without the wait."""
+        epoch, backend = order.handoff.keeper_epoch, order.guard and order.guard.backend
+        claim = backend.claim_terminal if backend and is_pty and order.handoff.is_sandboxed else ()
+        options = JobOptions(
+            terminal=TERMINAL_SIZE if is_pty else None, claims_terminal=bool(claim), has_input=has_input
+        )
+
+        async def start(launch: Launch) -> Exit | None:
+            launch = Launch([*launch.prefix, *claim], launch.environment)
+            await self._keeper.start_job(
+                order.key, epoch, await asyncio.to_thread(_start, order, launch, is_pty=is_pty), options
+            )
+            return (await settle(self._keeper, order.key, epoch, 0, MOUNT_SECONDS if launch.prefix else 0)).exit
+
+        await self._in_its_sandbox(order, start)
+
+    async def _in_its_sandbox(self, order: Order, act: Callable[[Launch], Awaitable[Exit | None]]) -> Exit | None:
+        for tries_left in reversed(range(MOUNT_TRIES)):
+            ended = await act(launch := await self._launch(order))
+            if not (tries_left and ended and launch.lost_a_mount(ended)):
+                break
+            self._sandboxes.forget(order.session_id)
+            self._keeper.release(order.key)  # it never began
+        return ended
+
+    async def _launch(self, order: Order) -> Launch:
+        handoff = order.handoff
+        if not handoff.is_sandboxed:
+            return Launch([], dict(order.environment))
+        assert order.guard is not None
+        try:
+            return await self._sandboxes.launch(
+                order.session_id,
+                order.guard,
+                order.environment,
+                list(map(Path, handoff.writable)),
+                with_network=handoff.with_network,
+                is_attended=order.is_attended,
+            )
+        except Problem:
+            if order.key in self._keeper.found_running | self._keeper.found_finished:  # so this is never run
+                return Launch(["/bin/sh", "-c", "echo Not run: its sandbox is gone.; exit 1"], {})
+            raise
+
+
+async def undo_redirection(cwd: str) -> bool:
+    """After a sandboxed command. True if it had left a file that would make git read another config."""
+
+    def remove() -> bool:
+        if (file := redirection(Path(cwd))) is None or not os.path.lexists(file):
+            return False
+        with contextlib.suppress(OSError):
+            file.unlink()
+        return True
+
+    return await asyncio.to_thread(remove)
+
+
+def _start(order: Order, launch: Launch, *, is_pty: bool) -> Start:
+    shell = shutil.which("bash", path=order.environment.get("PATH")) or shutil.which("/bin/bash") or "/bin/sh"
+    argv = [shell, "-c", order.command]
+    if len(source := order.command.encode()) > MAX_ARGUMENT_BYTES:
+        argv = [shell, _keep(order.output.with_suffix(".sh"), source)]
+    if order.input:
+        argv = [
+            "/bin/sh",
+            "-c",
+            'exec "$@" < "$0"',
+            _keep(order.output.with_suffix(".in"), order.input.encode()),
+            *argv,
+        ]
+    if is_pty:
+        own = {name: value for name, value in launch.environment.items() if name not in _OF_ANOTHER_TERMINAL}
+        environment = own | {"TERM": "linux"}  # what the screen's emulator follows
+    else:
+        environment = launch.environment | _UNATTENDED
+    return Start(
+        argv=[*launch.prefix, *argv],
+        cwd=order.cwd,
+        env={**environment, **order.variables, "PWD": order.cwd},
+        timeout_seconds=order.timeout_seconds,
+        output_path=str(order.output),
+        masks=order.secrets,
+    )
+
+
+def _keep(file: Path, content: bytes) -> str:
+    file.parent.mkdir(mode=0o700, exist_ok=True)
+    if not file.exists() or file.read_bytes() != content:  # a shell may be reading it already
+        file.write_bytes(content)
+    return str(file)

@@ -1,0 +1,248 @@
+import base64
+import contextlib
+import re
+import sys
+
+import pytest
+
+from moorage import protocol as p
+from moorage.root import is_locked
+from moorage.testing import Call, Reply
+from tests.rig import bash, gated, is_alive, refusal, steps, until
+
+PYTHON = f"{sys.executable} -q"
+
+
+def start(rig, command, mode=None, **arguments):
+    """A job of the agent's, in a new session."""
+    arguments = {"command": command, "run_in_background": True, **arguments}
+    return rig.use("Bash", arguments, mode=mode).call_id
+
+
+def type_into(rig, ref, text="", **arguments):
+    return rig.use("WriteStdin", {"ref": ref, "input": text, **arguments}, session=rig.sessions[-1])
+
+
+def read_until(rig, ref, wanted):
+    return until(lambda: wanted in (text := type_into(rig, ref, wait_ms=50).text) and text, wanted)
+
+
+def typed_by_a_person(rig, command, *, mode=None, **options):
+    return rig.client.call(p.JobStart(session_id=rig.session(mode=mode), command=command, **options)).id
+
+
+def ended(rig):
+    with contextlib.closing(rig.client.follow(rig.sessions[-1], after=0)) as items:
+        return next(item.job for item in items if isinstance(item, p.JobChanged) and not item.job.is_running)
+
+
+def news(rig):
+    """All that the model was told of jobs, apart from the results of its calls."""
+    messages = [event.text for event in rig.events(p.UserMessage) if event.origin == "job"]
+    return messages + [event.text for event in rig.events(p.HostNotice) if event.topic.startswith("job")]
+
+
+@pytest.fixture(autouse=True)
+def no_job_is_left(request):
+    rig = request.getfixturevalue("rig") if "rig" in request.fixturenames else None
+    yield
+    for job in rig.client.call(p.JobList()).jobs if rig else ():
+        rig.client.call(p.JobStop(session_id=job.session_id, job_id=job.id))
+
+
+def test_an_agent_drives_the_python_repl_across_a_host_restart(own):
+    lines = [
+        "import os, time; total = 40\n",
+        "total += 1; open('started', 'a').write('1'); exec('while not os.path.exists(\"go\"): time.sleep(0.01)')\n",
+        "print('the total is', total + 1); exit(3)\n",
+    ]
+
+    def script(request):
+        if not request.results:
+            return Reply(calls=[bash(PYTHON, pty=True)])
+        if (step := len(request.results) - 1) == len(lines):
+            return "Done."
+        ref = re.search(r"ref (\w+)", request.results[0])[1]
+        return Reply(
+            calls=[Call("WriteStdin", {"ref": ref, "input": lines[step], "wait_ms": [None, 1500, 30_000][step]})]
+        )
+
+    own.start(script, mode="auto")
+    own.started()
+    before = own.kill_host()
+    own.file("go", "")
+    assert own.wait().status == "completed"
+    assert own.status().host_epoch != before.host_epoch
+    results = own.events(p.ToolFinished)
+    assert [result.status for result in results] == ["ok"] * 4
+    assert ">>> import os, time; total = 40" in results[-1].text
+    assert "\nthe total is 42\n" in results[-1].text
+    assert results[-1].text.endswith("[The job exited with status 3.]")
+    assert (own.file("started").read_text(), news(own)) == ("1", [])
+
+
+@pytest.mark.parametrize("away", ["killed"])
+def test_an_exit_brings_the_host_back_and_wakes_the_agent_once(own, away):
+    own.configure("[host]\nidle_exit_seconds = 0.4" if away == "idle" else "")
+    start(own, f"{gated()}; echo built; exit 2")
+    own.started()
+    own.model.play(["I saw it."])
+    if away == "killed":
+        own.kill_host()
+    own.client.close()
+    until(lambda: not is_locked(own.root.host_lock), "the host to go")
+    asked = len(own.model.requests)
+    own.file("go", "")
+    until(lambda: len(own.model.requests) > asked, "the agent to be woken")
+    assert own.wait().answer == "I saw it."
+    [text] = news(own)
+    assert "exited with status 2" in text
+    assert text.endswith("\nbuilt")
+
+
+def test_a_job_that_is_lost_with_the_keeper_is_ended_and_never_run_again(own):
+    start(own, f"echo so far; trap '' HUP; {gated()}", pty=True)
+    pid = own.started()
+    own.model.play(["I will check."])
+    own.kill_host(keeper_too=True)
+    job = ended(own)
+    assert (job.status, job.output) == ("unknown", "so far")
+    assert own.wait().answer == "I will check."
+    assert (is_alive(pid), own.started()) == (False, pid)
+
+
+def test_pty_data_comes_in_frames_with_their_own_sequence_and_a_client_can_type(rig):
+    job, session = typed_by_a_person(rig, "read name; stty size; echo hello $name", pty=True), rig.sessions[-1]
+    about = {"session_id": session, "job_id": job}
+    with rig.wire() as wire:
+        wire.call("subscription.open", sessionId=session, after=rig.snapshot().session.last_seq)
+        rig.client.call(p.JobResize(columns=50, rows=7, **about))
+        for _ in range(2):
+            rig.client.call(p.JobWrite(command_id=job, input="wor", **about))
+        frames = [wire.read()]
+        assert refusal(lambda: rig.client.call(p.JobWrite(command_id=job, input="x", **about))).code == "conflict"
+        rig.client.call(p.JobWrite(input="ld\r", **about))
+        while frames[-1]["kind"] == "subscription.pty":
+            frames.append(wire.read())
+    assert [frame["sequence"] for frame in frames] == list(range(1, len(frames) + 1))
+    assert frames.pop()["event"]["job"]["status"] == "exited"
+    assert [frame["ptySequence"] for frame in frames] == list(range(1, len(frames) + 1))
+    data = b""
+    for frame in frames:
+        assert (frame["jobId"], frame["startOffset"]) == (job, len(data))
+        data += base64.b64decode(frame["data"])
+    output = rig.client.call(p.JobQuery(**about))
+    assert data == output.data == b"world\r\n7 50\r\nhello world\r\n"
+    assert (output.end_offset, output.columns, output.rows) == (len(data), 50, 7)
+
+
+def test_what_a_person_ran_wakes_nobody_and_is_told_once_with_the_next_request(rig):
+    typed_by_a_person(rig, "cat; echo mine; touch ../outside /var/outside", mode="auto")
+    assert ended(rig).is_confined
+    assert (rig.model.requests, rig.workspace.with_name("outside").exists()) == ([], False)
+    for _ in range(2):
+        rig.turn(["Done."], session=rig.sessions[-1])
+    [text] = news(rig)
+    assert text.startswith("The user ran `cat; echo mine")
+    assert "\nmine\n" in text
+
+
+def test_a_shell_in_the_sandbox_has_job_control_and_a_stop_ends_all_that_it_started(rig):
+    ref = start(rig, "PS1='> ' exec bash --norc", "auto", pty=True)
+    type_into(rig, ref, "(trap '' HUP TERM; exec flock held sleep 999) & touch running; sleep 999\n", wait_ms=0)
+    until(rig.file("running").exists)
+    type_into(rig, ref, keys=["Ctrl-C"])
+    type_into(rig, ref, "echo $((6 * 7))", keys=["enter"], wait_ms=0)
+    assert "no job control" not in read_until(rig, ref, "\n42\n")
+    until(lambda: is_locked(rig.file("held")))
+    assert rig.use("StopBackgroundTask", {"ref": ref}, session=rig.sessions[-1]).text.endswith("[The job was stopped.]")
+    until(lambda: not is_locked(rig.file("held")), "its child to end")
+    assert news(rig) == []
+
+
+def test_a_job_with_no_terminal_reads_its_input_and_each_part_of_its_output_is_shown_once(rig):
+    ref = start(rig, "cat -n")
+    assert type_into(rig, ref, "one\n").text == "     1\tone\n[The job is still running.]"
+    assert type_into(rig, ref).text == "[No new output.]\n[The job is still running.]"
+    last = type_into(rig, ref, "two\n", keys=["Ctrl-D"], wait_ms=30_000)
+    assert last.text == "     2\ttwo\n[The job exited with status 0.]"
+    assert "Nothing was typed: the job has ended" in type_into(rig, ref, "three\n").text
+    assert "there is no job 'nope'" in type_into(rig, "nope").text
+    assert news(rig) == []
+
+
+def test_a_terminal_command_that_ends_by_itself_is_an_ordinary_call(rig):
+    result = rig.use("Bash", {"command": r"test -t 0 && printf '10%%\r\033[31m100%%\n'; exit 1", "pty": True})
+    assert (result.text, rig.snapshot().jobs) == ("100%\n[Exit status 1.]", ())
+
+
+@pytest.mark.parametrize(
+    ("began", "now", "outcome"),
+    [
+        ("auto", "auto", "ok"),
+        ("auto", "auto-edit", "ask"),
+        ("auto", "read-only", "denied"),
+        ("read-only", "read-only", "ok"),
+        ("full", "auto", "ask"),
+        ("full", "read-only", "denied"),
+    ],
+)
+def test_typing_is_judged_by_the_mode_now_and_by_what_the_job_can_do(rig, began, now, outcome):
+    rig.configure('[permissions]\nallow = ["Bash"]')
+    ref = start(rig, "sh", began)
+    rig.turn(
+        [Reply(calls=[Call("WriteStdin", {"ref": ref, "input": "touch m\n", "wait_ms": 0})]), "Done."],
+        session=rig.sessions[-1],
+        mode=now,
+    )
+    assert ("ask" if rig.snapshot().interactions else rig.events(p.ToolFinished)[-1].status) == outcome
+    assert outcome == "ok" or not rig.file("m").exists()
+
+
+def test_a_deny_rule_holds_for_what_is_typed_even_in_pieces(rig):
+    rig.configure('[permissions]\ndeny = ["Bash(touch *)"]')
+    ref = start(rig, "sh")
+    assert type_into(rig, ref, "true; tou", wait_ms=0).status == "ok"
+    assert type_into(rig, ref, "x\x7fch m", keys=["Enter"]).status == "denied"
+    assert refusal(lambda: typed_by_a_person(rig, "touch m")).code == "capability_denied"
+    assert not rig.file("m").exists()
+
+
+def test_a_job_is_refused_a_new_host_and_does_not_wait_for_a_person(rig):
+    reach = "import urllib.request as r; r.urlopen('http://unlisted.invalid')"
+    typed_by_a_person(rig, f'{sys.executable} -c "{reach}"', mode="auto")
+    assert "403" in ended(rig).output
+
+
+def test_a_stop_of_the_turn_spares_jobs_and_a_stop_of_the_session_ends_them_quietly(rig):
+    rig.start(steps(bash(gated(), run_in_background=True), bash("touch second; sleep 999"), "Done."))
+    pid = rig.started()
+    until(rig.file("second").exists)
+    rig.stop()
+    assert is_alive(pid)
+    assert rig.cli("stop").stdout == "Stopped.\n"
+    assert (ended(rig).status, is_alive(pid), news(rig)) == ("stopped", False, [])
+
+
+def test_deleting_a_session_ends_its_jobs(rig):
+    start(rig, gated())
+    pid = rig.started()
+    rig.client.call(p.SessionDelete(session_id=rig.sessions[-1]))
+    until(lambda: not is_alive(pid), "the job to end")
+
+
+def test_a_flood_is_capped_and_its_end_is_kept(rig):
+    typed_by_a_person(rig, "yes | head -c 20000000; echo last")
+    job = ended(rig)
+    output = rig.client.call(p.JobQuery(session_id=rig.sessions[-1], job_id=job.id))
+    assert (output.end_offset, output.data[-7:], job.output[-6:]) == (20_000_005, b"y\nlast\n", "y\nlast")
+    assert len(job.output) < 21_000
+
+
+def test_the_command_line_lists_shows_types_and_stops(rig):
+    job = typed_by_a_person(rig, "read line; echo got $line; sleep 999", pty=True)
+    assert [(row["id"], row["status"]) for row in rig.json("jobs", "list")] == [(job, "running")]
+    rig.cli("jobs", "send", job[:6], "this")
+    until(lambda: rig.cli("jobs", "show", job).stdout == "this\ngot this\n")
+    assert rig.cli("jobs", "stop", job).stdout == "Stopped.\n"
+    assert rig.cli("jobs", "show", job).stderr == "The job was stopped.\n"
