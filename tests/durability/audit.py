@@ -19,7 +19,8 @@ def audit(log, effects, acknowledged, *, lost_keeper):
 
     turns = ids(p.TurnStarted, "turn_id")
     assert ids(p.TurnEnded, "turn_id") == turns == list(dict.fromkeys(turns)), "a turn did not end exactly once"
-    assert ids(p.ModelFinished, "request_id") == ids(p.ModelRequested, "request_id"), "an attempt was not recorded"
+    attempts = [sorted(ids(kind, "request_id")) for kind in (p.ModelRequested, p.ModelFinished)]
+    assert attempts[0] == attempts[1], "an attempt was not recorded"
     stopped = set(ids(p.TurnStopping, "turn_id"))
     for end in of_type(log, p.TurnEnded):
         assert end.outcome == ("cancelled" if end.turn_id in stopped else "completed"), end
@@ -50,3 +51,30 @@ def audit(log, effects, acknowledged, *, lost_keeper):
             elif result.text.startswith(("Not run", "Stopped:")):
                 assert effects[token] == 0, f"{token} happened, but was reported as not run"
     return tally
+
+
+def audit_lasting_work(log, checks, runs):
+    """`checks` is how often a goal's check really ran, and `runs` holds the history of each automation."""
+    made = Counter(event.name for event in of_type(log, p.ToolFinished) if event.status == "ok")
+    was_stopped = bool(of_type(log, p.WorkStopped | p.TurnStopping))
+    taken = Counter(event.message_id for event in of_type(log, p.UserMessage | p.MessageWithdrawn))
+    assert len(of_type(log, p.TaskChanged)) == made["task_create"], "a task was lost or doubled"
+
+    ends = [event.status for event in of_type(log, p.ErrandFinished)]
+    assert ends.count("exited") <= checks <= len(ends) == len(of_type(log, p.ErrandStarted)), "a check was repeated"
+    goals = [event.goal for event in of_type(log, p.GoalChanged)]
+    verdicts = list({(goal.id, goal.iterations): goal.judged for goal in goals if goal.judged}.values())
+    assert len(verdicts) == len(set(verdicts)), "a turn was judged twice"
+    assert not goals or goals[-1].status in ("achieved", "stalled") or was_stopped, goals[-1]
+
+    assert [len(history) for history in runs] == [1] * made["Automation"], "a slot was lost or doubled"
+    for (run,) in runs:
+        assert taken[run.id] == 1 or "set aside" in run.detail, run
+
+    agents = {event.agent.id: event.agent for event in of_type(log, p.AgentChanged)}
+    assert len(agents) == made["agent_spawn"], "a child was lost or doubled"
+    for agent in agents.values():
+        assert agent.status == "completed" or was_stopped or "set aside" in agent.result, agent
+        reports = sum(number for key, number in taken.items() if agent.id in key)
+        assert reports == (agent.status != "cancelled"), f"the result of {agent.name} arrived {reports} times"
+    return Counter({"verdicts": len(verdicts), "automation runs": len(runs), "children": len(agents)})

@@ -29,9 +29,10 @@ from moorage.runtime.clock import Clock
 from moorage.store.database import Database
 from moorage.store.log import Log
 from moorage.testing import Call, Reply, ScriptedModel
-from tests.durability.audit import audit
+from tests.durability.audit import audit, audit_lasting_work
 
 KINDS = ("bash", "edit", "reads", "question", "bash+edit", "answer", "flaky")
+LASTING_KINDS = ("checked goal", "judged goal", "timer", "child", "awaited child", "task")
 STUCK_SECONDS = 20
 
 
@@ -76,10 +77,12 @@ class Job:
         self.session = None
         self.acknowledged = {}
         self.failed_once = set()
+        self.children = {}
+        self.runs = []
 
     @classmethod
     def random(cls, name, rng):
-        kinds = rng.choices(KINDS, k=rng.randint(3, 8))
+        kinds = ["load", *rng.choices(KINDS * 2 + LASTING_KINDS, k=rng.randint(3, 8))]
         said = rng.choices(["steer", "follow-up", "withdrawn", "stop"], [3, 3, 2, 1], k=rng.randint(0, 3))
         return cls(name, kinds, rng.choice(["ask", "full"]), sorted((rng.randint(3, 45), what) for what in said))
 
@@ -91,7 +94,18 @@ class Job:
             return Reply("Half", cut=True)
         run = Call("Bash", {"command": f"echo {token}.run >> {self.name}.ledger; echo did {token}.run"})
         edit = Call("Edit", {"path": file, "old_string": "END", "new_string": f"{token}.edit\nEND"})
+        spawn = Call("agent_spawn", {"prompt": f"{self.name}c{step}", "name": f"c{step}"})
+        if "child" in kind:
+            self.children.setdefault(key := spawn.arguments["prompt"], Job(key, ["bash"], self.mode, []))
+        check = f"echo >> {self.name}.checks; [ $(($(wc -l < {self.name}.checks) % 2)) = 0 ]"
         calls = {
+            "load": [Call("load_tools", {"group": "agents"})],
+            "child": [spawn],
+            "awaited child": [spawn, Call("agent_wait")],
+            "checked goal": [Call("GoalSet", {"condition": token, "check": check})],
+            "judged goal": [Call("GoalSet", {"condition": token})],
+            "timer": [Call("Automation", {"action": "create", "prompt": f"{token} is due", "after_seconds": 60})],
+            "task": [Call("task_create", {"subject": token})],
             "answer": [],
             "edit": [edit],
             "reads": [Call("Read", {"path": file, "limit": step + n}) for n in (1, 2)],
@@ -122,7 +136,8 @@ class World:
         self.jobs = {}
         self._log, self._clock = log, SkippingClock()
         self._names = (f"job{n}" for n in itertools.count())
-        self._model = ScriptedModel(lambda request: self.jobs[request.prompts[0]].reply(request))
+        verdicts = itertools.cycle(["wait", "achieved", "continue", "achieved"])
+        self._model = ScriptedModel(self._reply, side=lambda _: next(verdicts))
         self._keeper = None
         # Starting a sandbox for each short-lived host would take most of the time, and it makes no commit.
         (folder / "bwrap").symlink_to(shutil.which("false"))
@@ -135,6 +150,11 @@ class World:
 
     def name(self):
         return next(self._names)
+
+    def _reply(self, request):
+        name = request.prompts[0]
+        job = self.jobs.get(name.partition("c")[0])
+        return job.children.get(name, job).reply(request) if job else "Too late."  # for the last play's dead host
 
     def play(self, jobs, fates):
         """Runs the jobs to their end, on hosts that live as long as `fates` say. Returns how many died."""
@@ -180,7 +200,13 @@ class World:
         await engine.start()
         dispatcher = Dispatcher(engine)
         await asyncio.gather(*(self._use(engine, dispatcher, job) for job in jobs))
-        return {job.name: await _transcript(dispatcher, job.session) for job in jobs}
+        logs = {job.name: await _transcript(dispatcher, job.session) for job in jobs}
+        for job in jobs:
+            for child in await engine.services.index.children(job.session):
+                logs[job.name + child.title] = None if child.reason else await _transcript(dispatcher, child.id)
+            timers = (await dispatcher.perform(p.AutomationList(session_id=job.session))).automations
+            job.runs = [(await dispatcher.perform(p.AutomationHistory(automation_id=t.id))).runs for t in timers]
+        return logs
 
     async def _use(self, engine, dispatcher, job):
         """Acts as a client does: what it has no answer to, it sends again."""
@@ -194,8 +220,11 @@ class World:
             while command is None or command.command_id not in job.acknowledged:
                 try:
                     await self._attend(await engine.sessions.open(job.session), dispatcher, job, seq)
-                    if command is None:
+                    if command is None and not await _has_more(engine, dispatcher, job):
                         return
+                    if command is None:
+                        await asyncio.sleep(0.002)  # a timer announces nothing until it fires
+                        continue
                     await dispatcher.perform(command)
                     job.acknowledged[command.command_id] = command
                 except MoorageError as error:
@@ -207,30 +236,43 @@ class World:
                     await dispatcher.perform(p.SessionRetry(session_id=job.session))
 
     async def _attend(self, session, dispatcher, job, seq):
-        while session.state.is_busy and session.state.seq < seq:
+        while session.state.status != "idle" and session.state.seq < seq:
             if session.fault:
                 raise session.fault
-            for asked in list(session.state.interactions.values())[:1]:
+            for asked in session.state.snapshot().interactions[:1]:
                 answer = p.Answer(allow=True, answers=("Yes.",) * len(asked.questions))
                 command = p.InteractionAnswer(command_id=asked.id, interaction_id=asked.id, answer=answer)
-                await dispatcher.perform(command)
-                job.acknowledged[asked.id] = command
+                try:
+                    await dispatcher.perform(command)
+                    job.acknowledged |= {} if asked.agent else {asked.id: command}
+                except MoorageError:
+                    if not asked.agent:
+                        raise
+                    await asyncio.sleep(0.002)  # the child has moved on, and its parent is about to hear
                 break
             else:
                 await session.changed()
 
     def _check(self, jobs, logs, lost_keeper):
+        logs = {name: log for name, log in logs.items() if log}  # a child that was set aside has failed, and stays so
         recorded = {e.sha256 for log in logs.values() for e in log if isinstance(e, p.ModelRequested)}
         for request in self._model.requests:
             assert request.refusal is None, request.refusal
             is_ours = request.prompts[0] in logs  # one from the last play's dead host may arrive late
             assert not is_ours or hashlib.sha256(request.raw).hexdigest() in recorded, "a request was not recorded"
-        for job in jobs:
+        for job in [*jobs, *(child for job in jobs for child in job.children.values() if child.name in logs)]:
             files = [path for path in self.workspace.iterdir() if path.stem == job.name]
             effects = Counter(line for path in files for line in path.read_text().split())
+            checks = sum(len(path.read_text()) for path in files if path.suffix == ".checks")
             self.tally += audit(logs[job.name], effects, job.acknowledged.values(), lost_keeper=lost_keeper)
+            self.tally += audit_lasting_work(logs[job.name], checks, job.runs)
             for path in files:
                 path.unlink()
+
+
+async def _has_more(engine, dispatcher, job):
+    timers = (await dispatcher.perform(p.AutomationList(session_id=job.session))).automations
+    return any(t.status == "active" for t in timers) or (await engine.sessions.open(job.session)).state.has_work
 
 
 async def _transcript(dispatcher, session):

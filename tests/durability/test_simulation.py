@@ -36,9 +36,16 @@ def test_a_crash_of_host_and_keeper_before_or_after_every_commit(world):
     assert world.tally["calls unknown"] >= 2
 
 
+@pytest.mark.e2e
+@pytest.mark.parametrize("kind", ["checked goal", "judged goal", "timer", "child", "awaited child"])
+def test_a_crash_before_or_after_every_commit_of_work_that_outlasts_a_turn(world, kind):
+    assert sweep(world, ["load", kind, "answer"], "full", []) > 30
+
+
 def test_crashes_at_random_and_during_recovery(world):
     at_random(world, seed=7, crashes=120)
     assert world.tally["calls ok"] > 20
+    assert all(world.tally[name] for name in ("verdicts", "automation runs", "children")), world.tally
 
 
 class LogWithoutTheDispatchCommit(Log):

@@ -39,6 +39,7 @@ class Call(Struct, frozen=True, kw_only=True):
     guard: Guard
     environment: Mapping[str, str]
     variables: Mapping[str, str]  # secret values that a command may be given, by name
+    secrets: Sequence[str]  # those, and the model keys: whatever is masked
     answer: Answer | None
     is_resumed: bool
     held: AsyncExitStack

@@ -180,6 +180,7 @@ class CallRunner:
             id=call_id,
             state=owner.state,
             variables=await owner.variables(),
+            secrets=self._secrets,
             guard=await owner.guard(),
             environment=await owner.environment(),
             answer=self._open.answer,
