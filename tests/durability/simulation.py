@@ -185,7 +185,7 @@ class World:
         living, dying = asyncio.create_task(self._live(engine, jobs)), asyncio.create_task(database.died.wait())
         try:
             done, _ = await asyncio.wait([living, dying], timeout=STUCK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            assert done, f"accepted work did not finish: {[(job.name, job.session) for job in jobs]}"
+            assert done, f"accepted work did not finish: {[_plight(engine, job) for job in jobs]}"
             return living.result() if living.done() else None
         finally:
             self._keeper = engine.services.keeper.pid
@@ -193,7 +193,7 @@ class World:
                 for task in others:
                     task.cancel()
                 await engine.services.keeper.close()  # before they unwind: a host that dies says nothing more
-                await asyncio.wait(others)
+                await asyncio.wait(others, timeout=0.01)  # one may begin a commit as it unwinds
             await engine.close()
 
     async def _live(self, engine, jobs):
@@ -268,6 +268,11 @@ class World:
             self.tally += audit_lasting_work(logs[job.name], checks, job.runs)
             for path in files:
                 path.unlink()
+
+
+def _plight(engine, job):
+    session = engine.sessions.loaded(job.session)
+    return job.name, session and session.state.snapshot()
 
 
 async def _has_more(engine, dispatcher, job):

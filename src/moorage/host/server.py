@@ -244,6 +244,7 @@ class Host:
             if not self._owns_root():
                 self.stop("its root is gone")
             elif idle >= limit and not self._stay:
+                self.engine.services.keeper.doze()
                 self.stop("it is idle")
             elif not all(map(Path.exists, (self.root.socket("host"), self.root.registration))):
                 await self._listen()

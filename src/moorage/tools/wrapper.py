@@ -87,7 +87,7 @@ class CallRunner:
                 opened = ev.InteractionOpened(interaction=self._interaction(plan, verdict.reason))
                 await self._unless_outdated(opened, call.guard)
                 return None
-            changes = plan.access and plan.access.kind in ("edit", "command") and call.guard.mode != "read-only"
+            changes = plan.access and plan.access.kind in ("edit", "command", "call") and call.guard.mode != "read-only"
             if changes and self._turn.before is None:
                 await self._checkpoint()
             if not await self._unless_outdated(self._dispatch(plan), call.guard, plan.blobs):

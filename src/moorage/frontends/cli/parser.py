@@ -170,7 +170,9 @@ def _add_change_commands(top: Parser) -> None:
     diff.add_argument("--turn", metavar="N", type=whole_number(1), help="only this turn's")
     top.command("undo", "changes:undo", "Take back the last turn's file changes and conversation").session().json()
     top.command("redo", "changes:redo", "Put back the turn that was last undone").session().json()
-    trust = top.command("trust", "changes:trust", "Use a project's own .moorage/config.toml, as it is now")
+    trust = top.command(
+        "trust", "changes:trust", "Use a project's own settings, MCP servers and hooks, as they are now"
+    )
     trust.add_argument("folder", metavar="DIR", nargs="?", help="the project (default: this folder)")
     trust.flag("--revoke", help='withdraw the trust and the "always" approvals').json("only print the project's state")
 

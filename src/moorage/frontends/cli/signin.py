@@ -23,37 +23,43 @@ def sign_in(client: BlockingClient, connection: p.ConnectionInfo, *, on_device: 
         note(f"Open {begun.url} and enter the code {begun.user_code}")
         client.call(p.OAuthFinish(flow_id=begun.flow_id))
         return
-    try:
-        server = _Callback(("127.0.0.1", connection.redirect_port), _Handler)
-    except OSError as error:
-        setting = f"connections.{connection.name}.oauth.redirect_port"
-        raise MoorageError(
-            "invalid_config", f"Port {connection.redirect_port} ({setting}): {error.strerror}."
-        ) from None
-    with server:
+    with Callback(connection.redirect_port, f"connections.{connection.name}.oauth.redirect_port") as server:
         address = f"http://127.0.0.1:{server.server_port}/callback"
         begun = client.call(
             p.OAuthBegin(connection=connection.name, redirect_uri=address, environment=local_environment())
         )
-        server.state = dict(parse_qsl(urlsplit(begun.url).query))["state"]
-        note(f"Open this address to sign in: {begun.url}")
-        if sys.stderr.isatty() and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)):
-            threading.Thread(target=webbrowser.open, args=(begun.url,), daemon=True).start()
-        while not server.answer:
-            server.handle_request()
-    if "code" not in server.answer:
-        cause = server.answer.get("error_description") or server.answer.get("error", "no code came back")
-        raise MoorageError("unauthorized", f"The sign-in failed: {one_line(cause, 200)}.")
-    client.call(p.OAuthFinish(flow_id=begun.flow_id, code=server.answer["code"], state=server.state))
+        code = server.wait(begun.url)["code"]
+    client.call(p.OAuthFinish(flow_id=begun.flow_id, code=code, state=server.state))
 
 
-class _Callback(HTTPServer):
+class Callback(HTTPServer):
+    """Where the browser comes back to. `setting` is what chose the port."""
+
     state = ""
     answer: dict[str, str] | None = None
 
+    def __init__(self, port: int, setting: str) -> None:
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise MoorageError("invalid_config", f"Port {port} ({setting}): {error.strerror}.") from None
+
+    def wait(self, url: str) -> dict[str, str]:
+        """Sends the user to this address, and returns the query that comes back with a code."""
+        self.state = dict(parse_qsl(urlsplit(url).query))["state"]
+        note(f"Open this address to sign in: {url}")
+        if sys.stderr.isatty() and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)):
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+        while not self.answer:
+            self.handle_request()
+        if "code" not in self.answer:
+            cause = self.answer.get("error_description") or self.answer.get("error", "no code came back")
+            raise MoorageError("unauthorized", f"The sign-in failed: {one_line(cause, 200)}.")
+        return self.answer
+
 
 class _Handler(BaseHTTPRequestHandler):
-    server: _Callback
+    server: Callback
     timeout = PAGE_SECONDS  # a browser opens spare connections and sends nothing on them
 
     def do_GET(self) -> None:
