@@ -260,7 +260,8 @@ class World:
             assert request.refusal is None, request.refusal
             is_ours = request.prompts[0] in logs  # one from the last play's dead host may arrive late
             assert not is_ours or hashlib.sha256(request.raw).hexdigest() in recorded, "a request was not recorded"
-        for job in [*jobs, *(child for job in jobs for child in job.children.values() if child.name in logs)]:
+        children = [child for job in jobs for child in job.children.values() if child.name in logs]
+        for job in [*jobs, *children]:
             files = [path for path in self.workspace.iterdir() if path.stem == job.name]
             effects = Counter(line for path in files for line in path.read_text().split())
             checks = sum(len(path.read_text()) for path in files if path.suffix == ".checks")

@@ -16,6 +16,7 @@ from moorage.features.agents.spawning import AgentSpawn
 from moorage.features.agents.supervision import Supervisor
 from moorage.features.agents.tools import AgentCancel, AgentList, AgentSend, AgentWait
 from moorage.features.agents.tree import ancestors, descendants
+from moorage.features.telling import warn
 from moorage.protocol.agents import AgentGraph, AgentGraphQuery
 from moorage.protocol.frames import GraphFrame
 from moorage.runtime.feature import Feature, Handlers
@@ -39,8 +40,7 @@ class Agents(Feature):
         if "agents" not in state.loaded and AgentSpawn.name not in (state.settings.tools or ()):
             return {}
         found = await presets_of(session)
-        if news := {topic: text for topic, text in found.problems.items() if topic not in state.warned}:
-            await session.commit(lambda _: [ev.HostWarning(topic=topic, text=text) for topic, text in news.items()])
+        await warn(session, found.problems)
         return {"presets": describe_presets(found)}
 
     async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:

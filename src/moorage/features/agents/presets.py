@@ -1,7 +1,6 @@
 """Named kinds of child agent: Markdown files whose front matter has `description`, `tools` and `model`."""
 
 import asyncio
-import os
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -9,17 +8,16 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.config.loader import decode_text
-from moorage.config.project import project_folder
 from moorage.core.text import one_line
 from moorage.features.front_matter import split_front_matter
+from moorage.features.sources import Sources
 from moorage.runtime.session import Session
-from moorage.tools.guard import Guard
 from moorage.workspace.errors import Problem
 
 MAX_PRESETS = 500
-MAX_PRESET_BYTES = 256 << 10
 MAX_LISTING_CHARACTERS = 8000
+
+_MAKERS = (".moorage", ".claude")
 
 
 class Preset(Struct, frozen=True):
@@ -37,7 +35,7 @@ class Presets(Struct, frozen=True):
 
 async def presets_of(session: Session) -> Presets:
     async def load() -> Presets:
-        return await asyncio.to_thread(_load, await session.guard(), session.services.root.config.parent)
+        return await asyncio.to_thread(_load, await Sources.of(session))
 
     return await session.once_a_turn(Presets, load)
 
@@ -48,37 +46,25 @@ def describe_presets(presets: Presets) -> str:
     return "\n".join(["The presets for agent_spawn:", *lines]) if lines else ""
 
 
-def _load(guard: Guard, config_folder: Path) -> Presets:
+def _load(sources: Sources) -> Presets:
     found = Presets({}, {})
-    for file, is_users in islice(_files(guard, config_folder), MAX_PRESETS):
+    for file, is_users in islice(_files(sources), MAX_PRESETS):
         try:
-            name, preset = _read(file, None if is_users else guard)
-            found.by_name.setdefault(name, preset)
-        except (Problem, OSError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            found.problems[f"preset {file}"] = f"The agent preset {file} is skipped: {cause}."
+            found.by_name.setdefault(*_parse(file, sources.read(str(file), is_users=is_users)))
+        except Problem as problem:
+            found.problems[f"preset {file}"] = f"The agent preset {sources.show(str(file))} is skipped: {problem}."
     return found
 
 
-def _files(guard: Guard, config_folder: Path) -> Iterator[tuple[Path, bool]]:
-    """The project's first. With each, whether it is the user's own."""
-    cwd, home = guard.scope.cwd, guard.scope.home
-    tops = dict.fromkeys([cwd, project_folder(cwd)])
-    folders = [(top / maker / "agents", False) for top in tops for maker in (".moorage", ".claude")]
-    folders += [(config_folder / "agents", True), *([(Path(home, ".claude", "agents"), True)] if home else [])]
-    for folder, is_users in folders:
-        yield from ((file, is_users) for file in sorted(folder.rglob("*.[mM][dD]")))
+def _files(sources: Sources) -> Iterator[tuple[Path, bool]]:
+    """The nearest first. With each, whether it is the user's own."""
+    folders = [(Path(level, maker), False) for level in reversed(sources.levels) for maker in _MAKERS]
+    for folder, is_users in [*folders, *((Path(sources.user_folders[maker]), True) for maker in _MAKERS)]:
+        yield from ((file, is_users) for file in sorted((folder / "agents").rglob("*.[mM][dD]")))
 
 
-def _read(file: Path, guard: Guard | None) -> tuple[str, Preset]:
-    real = Path(os.path.realpath(file))
-    if guard:
-        is_inside = real.is_relative_to(project_folder(guard.scope.cwd))
-        if not is_inside or guard.judge(guard.path_access(str(file), real, writing=False)).action == "refuse":
-            raise Problem("it leads out of the project, or to a file that may not be read")
-    if not real.is_file() or real.stat().st_size > MAX_PRESET_BYTES:
-        raise Problem(f"it is not a file of at most {MAX_PRESET_BYTES >> 10} KiB")
-    given, body = split_front_matter(decode_text(real.read_bytes()))
+def _parse(file: Path, text: str) -> tuple[str, Preset]:
+    given, body = split_front_matter(text)
     fields = {re.sub("[-_]", "", str(key).lower()): value for key, value in given.items()}
     model = str(fields.get("model") or "")
     return str(fields.get("name") or file.stem).strip().lower(), Preset(
