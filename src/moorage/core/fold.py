@@ -115,6 +115,7 @@ def apply(state: State, event: ev.Event) -> None:
         case GoalChanged():
             state.goal = event.goal
         case JobChanged():
+            state.jobs.pop(event.job.id, None)  # so that those that ended longest ago come first
             state.jobs[event.job.id] = event.job
             for key in [key for key, job in state.jobs.items() if not job.is_running][:-KEPT_ENDED_JOBS]:
                 del state.jobs[key]

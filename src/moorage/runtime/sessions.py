@@ -80,6 +80,9 @@ class Sessions:
             self._close(session_id, set_aside_error(session_id, reason))
             with contextlib.suppress(StoreError):  # the next host will come to the same conclusion
                 await self._services.index.set_aside(session_id, reason)
+        with contextlib.suppress(MoorageError):
+            if parent_id := (await self._services.index.find(session_id)).parent_id:
+                (await self.open(parent_id)).tend()  # no commit will tell it that its child has stopped
 
     async def delete(self, session_id: str, receipt: Receipt | None) -> None:
         services = self._services
