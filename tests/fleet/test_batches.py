@@ -129,6 +129,33 @@ def test_a_batch_that_no_worker_serves_can_be_seen_and_cancelled(fleet):
     assert fleet.desk.cli("fleet", "status", "no-such-batch").returncode == 2
 
 
+def test_a_result_never_replaces_a_file_that_was_in_the_folder(fleet):
+    fleet.out.mkdir()
+    (fleet.out / "package.json").write_text("{}")
+    fleet.write_jobs("package")
+    done = fleet.run()
+    assert (done.returncode, "package.json" in done.stderr) == (2, True)
+
+
+def test_a_job_lasts_until_its_children_have_ended_and_pays_for_them(fleet):
+    load, spawn = Call("load_tools", {"group": "agents"}), Call("agent_spawn", {"prompt": "Help."})
+
+    def script(request):
+        calls = [bash(f"{fleet.gate()}; echo helped >> notes")] if request.prompts[0] == "Help." else [load, spawn]
+        if "Helped." in request.prompts[-1]:
+            return Reply(usage=DOLLAR, text="All done.")
+        if len(request.results) == 2:
+            fleet.open_gate()
+        last = "Helped." if request.prompts[0] == "Help." else "Waiting."
+        return Reply("" if calls[len(request.results) :] else last, calls[len(request.results) :][:1], usage=DOLLAR)
+
+    fleet.model.play(script)
+    fleet.write_jobs({"id": "a", "check": "grep helped notes"})
+    fleet.worker()
+    assert fleet.run().returncode == 0
+    assert (fleet.result("a")["answer"], fleet.result("a")["usage"]["cost"]) == ("All done.", len(fleet.model.requests))
+
+
 def test_the_ceiling_stops_the_batch_and_a_higher_one_lets_it_go_on(fleet):
     step = Reply(calls=[bash("echo once >> notes")], usage=DOLLAR)
     fleet.model.play(steps(step, Reply("Done.", usage=DOLLAR)))

@@ -50,6 +50,9 @@ def test_a_clone_is_fetched_once_for_each_batch(tmp_path):
     git(repo, "checkout", "-q", "--detach")
     git(repo, "update-ref", "refs/pull/1/head", proposed := commit(repo, notes="proposed"))
     assert find("refs/pull/1/head", "two") == proposed
+    git(repo, "branch", "-f", "main", proposed)
+    git(repo, "symbolic-ref", "HEAD", "refs/heads/unborn")
+    assert find("main", "without a head") == proposed
     repo.rename(tmp_path / "moved")
     assert find(old, "three") == old
     with pytest.raises(GitError, match="cannot be fetched"):

@@ -20,7 +20,7 @@ SHEET = (
     "ID{0}Repo{0}Prompt{0}Budget{0}Mode{0}Check{0}Timeout{0}Max steps{0}\n"
     f'1{{0}}{REPO}{{0}}"Say ""é"",\nand stop"{{0}}{{1}}{{0}}auto-edit\n'
     "{0}{0}{0}\n"
-    f"b{{0}}{REPO}{{0}}Go{{0}}{{0}}{{0}}make 'the tests'{{0}}900{{0}}3{{0}}\n"
+    f"b{{0}}{REPO}{{0}}Go{{0}}{{0}}{{0}}make 'the tests'{{0}}9.0E+02{{0}}3.0{{0}}\n"
 )
 
 

@@ -80,15 +80,16 @@ class Attempt:
         store = await asyncio.to_thread(Store, self._machine.store_url or self._batch.store)
         planned = await asyncio.to_thread(store.planned, self._batch, claim.order.number)
         job, self._name = planned.job, f"{planned.job.id} ({self._batch.id})"
-        self._budget = Budget(self._hold, planned)
+        self._budget = Budget(self._hold, job)
         await self._hold.leave(claim.trail or planned.trail)
         if claim.trail is None and await self._reason_to_stop():
             return None
         log(f"{self._name}: {'taken up' if claim.trail else 'begun'}, attempt {claim.attempt}.")
         try:
-            if (site := await first_of(self._open_site(store, job), self._interruption())) is None:
+            site = await first_of(self._open_site(store, job), self._interruption())
+            if site is None and claim.attempt == 1:
                 return None
-            end, check = await self._see_through(job, site, Saver(store, self._hold, site))
+            end, check = await self._see_through(job, site, store) if site else (_CANCELLED, None)
         except MoorageError as fault:
             if fault.code not in _JOBS_FAULTS:
                 raise
@@ -96,7 +97,8 @@ class Attempt:
             await self._let_go()
         return await self._conclude(store, job, end, check)
 
-    async def _see_through(self, job: Job, site: Site, saver: Saver) -> tuple[End, Check | None]:
+    async def _see_through(self, job: Job, site: Site, store: Store) -> tuple[End, Check | None]:
+        saver = Saver(store, self._hold, site)
         end = await first_of(self._drive(site, saver), saver.now_and_then())
         if site.tally.commands and not self._hold.trail.is_final:
             await site.halt()
@@ -132,9 +134,8 @@ class Attempt:
                     return "failed", failure
                 if (end := await self._reason_to_stop()) or self._machine.handing_over.is_set():
                     return end
-                limits = await budget.limits(tally)
                 await self._secure_lease(site)
-                await site.start(limits)
+                await site.start(budget.limits(tally))
             await first_of(self._watch(site, saver), self._stop_when_told(site))
             budget.note(tally)
             is_idle, is_due = True, tally.has_lapsed or (tally.is_cut_short and self._machine.handing_over.is_set())
@@ -151,7 +152,7 @@ class Attempt:
                     saver.has_news.set()
                 # A reply with no calls is the last, and is let stand whatever it cost.
                 goes_on = isinstance(event, p.AgentChanged) or (isinstance(event, p.AssistantMessage) and event.calls)
-                if goes_on and await self._budget.allowance() <= 0:
+                if goes_on and await self._budget.is_at_ceiling():
                     await site.stop()
 
     async def _stop_when_told(self, site: Site) -> None:
@@ -160,7 +161,7 @@ class Attempt:
         await _for_ever()
 
     async def _reason_to_stop(self) -> End | None:
-        if await self._budget.allowance() <= 0:
+        if await self._budget.is_at_ceiling():
             return _AT_CEILING
         return _CANCELLED if self._hold.is_cancelled.is_set() else None
 
@@ -169,7 +170,7 @@ class Attempt:
 
         async def cancellation() -> None:
             await self._hold.is_cancelled.wait()
-            if await self._budget.allowance() <= 0:
+            if await self._budget.is_at_ceiling():
                 await _for_ever()
 
         async def handover() -> None:
@@ -216,9 +217,9 @@ class Attempt:
         )
         name = f"{self._hold.shelf}/{new_id()}{RESULT}"
         await asyncio.to_thread(store.put, name, msgspec.json.encode(result))
-        await self._budget.allowance()  # so that it is counted before this slot's next job asks
+        await self._budget.is_at_ceiling()  # so that it is counted before this slot's next job asks
         log(f"{self._name}: {status}{f'. {error.message}' if error else '.'}")
-        cost, passed = self._budget.cost_in_batch, check.passed if check else None
+        cost, passed = trail.cost_in_batch, check.passed if check else None
         return Outcome(number=self._claim.order.number, status=status, cost=cost, check_passed=passed, result=name)
 
     async def _let_go(self) -> bool:

@@ -47,6 +47,10 @@ class Activity(Value, frozen=True, kw_only=True):
     running: tuple[Running, ...] = ()
     setbacks: frozenset[str] = frozenset()
 
+    @property
+    def cost(self) -> float:
+        return sum(job.cost for job in self.running)
+
 
 async def sight(temporal: Client, batch_id: str) -> Sighting | None:
     described = await _describe(temporal, batch_id)
@@ -65,7 +69,7 @@ async def activity_of(temporal: Client, progress: Progress) -> Activity:
     running, setbacks = [], set()
     for job in (job for page in pages if page for job in page.raw_description.pending_activities):
         if job.state in _WORKING:
-            cost = (trail_in(job.heartbeat_details) or Trail()).cost
+            cost = (trail_in(job.heartbeat_details) or Trail()).cost_in_batch
             worker = job.last_worker_identity
             running.append(Running(number=int(job.activity_id), worker=worker, attempt=job.attempt, cost=cost))
         if job.last_failure.HasField("timeout_failure_info"):

@@ -7,20 +7,16 @@ from msgspec.structs import replace
 from moorage import protocol as p
 from moorage.core.text import count, dollars, duration
 from moorage.frontends.fleet.hold import Hold
-from moorage.frontends.fleet.records import Planned
+from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.tally import Tally
 
 PRECISION = 1e-9  # of sums of dollars
 
 
 class Budget:
-    def __init__(self, hold: Hold, planned: Planned) -> None:
-        self._hold, self._job = hold, planned.job
-        self._cost_before = planned.trail.cost
-
-    @property
-    def cost_in_batch(self) -> float:
-        return self._hold.trail.cost - self._cost_before
+    def __init__(self, hold: Hold, job: Job) -> None:
+        self._hold, self._job = hold, job
+        self._allowance = math.inf
 
     @property
     def _own_money(self) -> float:
@@ -32,14 +28,16 @@ class Budget:
         lost = max(trail.lost_cost, trail.cost - tally.usage.cost)
         self._hold.trail = replace(trail, lost_cost=lost, cost=tally.usage.cost + lost)
 
-    async def allowance(self) -> float:
-        """What is left under the ceiling, once the batch knows of all that this job has cost."""
-        return await self._hold.spend(self.cost_in_batch) if self._hold.batch.max_cost else math.inf
+    async def is_at_ceiling(self) -> bool:
+        """Asks the batch, which so learns of all that this job has cost."""
+        if self._hold.batch.max_cost:
+            self._allowance = await self._hold.spend()
+        return self._allowance <= 0
 
-    async def limits(self, tally: Tally) -> p.Limits:
-        job, money = self._job, min(await self.allowance(), self._own_money)
+    def limits(self, tally: Tally) -> p.Limits:
+        job, money = self._job, min(self._allowance, self._own_money)
         return p.Limits(
-            max_cost=None if money == math.inf else max(money, PRECISION),
+            max_cost=None if money == math.inf else money,
             max_steps=job.max_steps and job.max_steps - tally.steps,
             timeout_seconds=job.timeout and job.timeout - tally.seconds,
             unattended=True,

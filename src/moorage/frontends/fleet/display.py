@@ -15,6 +15,7 @@ from rich.text import Text
 
 from moorage.core.text import count, dollars, duration, one_line
 from moorage.frontends.cli.output import note, print_table, printable, say
+from moorage.frontends.fleet.batches import Activity
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.records import Progress, Result
 
@@ -54,29 +55,34 @@ class Meter:
         check = f", check {_check(result)}" if result.check else ""
         self.line(f"{result.id}: {result.status}{check}{f'. {result.error.message}' if result.error else ''}")
 
-    def show(self, progress: Progress, running: int) -> None:
+    def show(self, progress: Progress, activity: Activity) -> None:
         batch, now = progress.batch, time.time()
-        if not self._pace or (not progress.ended and not running):  # waiting for a worker says nothing of the pace
-            self._pace.clear()
-            self._pace.append((batch.started_at, 0) if progress.ended else (now, 0))
-        if progress.ended > self._pace[-1][1]:
-            self._pace.append((now, progress.ended))
         done, total = batch.jobs_before + progress.ended, batch.jobs_before + batch.jobs
-        left = time_left(batch.jobs - progress.ended, progress.ended - self._pace[0][1], now - self._pace[0][0])
         ceiling = f" of {dollars(batch.max_cost)}" if batch.max_cost else ""
-        counts = [f"{done:,}/{total:,} done", f"{min(running, total - done):,} running"]
-        counts += [f"{progress.failed + progress.failed_checks:,} failed"]
-        counts += [dollars(batch.cost_before + progress.cost) + ceiling]
-        text = ", ".join(
-            counts + (["stopping"] if progress.stop_reason else [f"{duration(left)} left"] if left else [])
+        counts = (
+            f"{done:,}/{total:,} done, {len(activity.running):,} running, "
+            f"{progress.failed + progress.failed_checks:,} failed, "
+            f"{dollars(batch.cost_before + progress.cost + activity.cost)}{ceiling}"
         )
+        left = self._seconds_left(progress, activity, now)
+        text = counts + (", stopping" if progress.stop_reason else "" if left is None else f", {duration(left)} left")
         if self._live:
             row = Table.grid(padding=(0, 1))
             row.add_row(ProgressBar(total, done, width=BAR_WIDTH), Text(text))
             self._live.update(row, refresh=True)
-        elif str(counts) != self._printed[0] and now - self._printed[1] >= PLAIN_LINE_SECONDS:
-            self._printed = (str(counts), now)
+        elif counts != self._printed[0] and now - self._printed[1] >= PLAIN_LINE_SECONDS:
+            self._printed = (counts, now)
             note(text)
+
+    def _seconds_left(self, progress: Progress, activity: Activity, now: float) -> float | None:
+        """At the pace of the latest results. Time spent waiting for the first worker does not count."""
+        if not self._pace or not (progress.ended or activity.running):
+            self._pace.clear()
+            self._pace.append((progress.batch.started_at if progress.ended else now, 0))
+        if progress.ended > self._pace[-1][1]:
+            self._pace.append((now, progress.ended))
+        since, ended_then = self._pace[0]
+        return time_left(progress.batch.jobs - progress.ended, progress.ended - ended_then, now - since)
 
 
 def totals(jobs: Sequence[Job], results: Mapping[str, Result]) -> dict[str, float]:

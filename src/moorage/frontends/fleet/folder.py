@@ -37,6 +37,15 @@ class Folder:
     def begin(self, batch: Batch) -> None:
         write_whole(self.own / "batch.json", msgspec.json.encode(batch), durable=True)
 
+    def require_no_clash(self, jobs: Iterable[Job]) -> None:
+        """Before its first batch, a file here is someone's own: a job named `package` must not replace package.json."""
+        names = {path.name.casefold() for path in self.path.iterdir()}
+        for name in (job.id + end for job in jobs for end in (".json", ".patch", ".session.jsonl")):
+            if name.casefold() in names:
+                raise MoorageError(
+                    "usage", f"A result would replace {self.path / name}. Move it, or use another --out."
+                )
+
     def collected(self, batch: Batch) -> int:
         """How many entries of the batch's ledger have been copied here."""
         with contextlib.suppress(FileNotFoundError, ValueError):
@@ -79,7 +88,8 @@ class Folder:
             return Planned(job=job)
         store.put(name + PATCH, patch)
         store.put(name + SESSION, session)
-        return Planned(job=job, trail=Trail(checkpoint=name, commit=result.commit, cost=result.usage.cost))
+        cost = result.usage.cost
+        return Planned(job=job, trail=Trail(checkpoint=name, commit=result.commit, cost=cost, earlier_cost=cost))
 
 
 def _lost(store: Store, batch: Batch, outcome: Outcome) -> Result:

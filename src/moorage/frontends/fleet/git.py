@@ -17,6 +17,7 @@ from subprocess import DEVNULL, PIPE
 from typing import Any
 
 from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
 from moorage.core.text import one_line
 from moorage.frontends.fleet.store import without_credentials
 from moorage.root import try_lock
@@ -26,6 +27,7 @@ LOCK_POLL_SECONDS = 0.05
 MAX_NEW_BYTES = 256 << 20
 
 _ISOLATED = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_DEFAULT = "refs/moorage/default"
 _BRANCHES = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 
 
@@ -83,8 +85,7 @@ class Clone:
                 elif re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision) and await self._find(revision):
                     return revision
                 elif not fetched.exists() or fetched.read_text() != batch:
-                    await self._fetch("--prune", "--", self._repo, *_BRANCHES, "+HEAD:refs/moorage/default")
-                    await self._run("symbolic-ref", "HEAD", "refs/moorage/default")
+                    await self._update()
             except GitError as error:
                 raise GitError(f"{self._repo} cannot be fetched: {error}") from None
             fetched.write_text(batch)
@@ -97,11 +98,20 @@ class Clone:
             raise GitError(f"{self._repo} has no revision {revision}.")
 
     async def _clone(self) -> None:
-        await remove(scratch := self._folder / "partial")
+        for leftover in self._folder.glob("partial-*"):
+            await remove(leftover)
+        scratch = self._folder / f"partial-{new_id(8)}"  # a dead worker's git may still be at work on its own
         # Working copies borrow its objects, so none may ever be pruned.
         await _git("clone", "--bare", "--quiet", "--template=", "-c", "gc.auto=0", "--", self._repo, str(scratch))
         await _git("--git-dir", str(scratch), "remote", "remove", "origin")  # its address may hold a token
         scratch.rename(self.path)
+
+    async def _update(self) -> None:
+        try:
+            await self._fetch("--prune", "--", self._repo, *_BRANCHES, f"+HEAD:{_DEFAULT}")
+            await self._run("symbolic-ref", "HEAD", _DEFAULT)
+        except GitError:  # a bare repository's HEAD often names a branch that it does not have
+            await self._fetch("--prune", "--", self._repo, *_BRANCHES)
 
     async def _fetch(self, *words: str) -> None:
         await self._run("fetch", "--quiet", "--no-write-fetch-head", "--no-recurse-submodules", *words)
@@ -195,7 +205,7 @@ async def _git(
     finally:
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+                os.killpg(process.pid, signal.SIGTERM)  # on which it removes its lock files
             await process.wait()
     if process.returncode:
         raise GitError(one_line(complaint.decode(errors="replace").replace("fatal: ", ""), 500) or "git failed")

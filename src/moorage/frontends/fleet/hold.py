@@ -79,9 +79,9 @@ class Hold:
     def forget(self) -> None:
         self._note.unlink(missing_ok=True)
 
-    async def spend(self, cost: float) -> float:
+    async def spend(self) -> float:
         """Tells the batch what it has paid for this job, and returns what is left under its ceiling."""
-        spending = Spending(number=self._claim.order.number, cost=cost)
+        spending = Spending(number=self._claim.order.number, cost=self.trail.cost_in_batch)
         return await _insist(lambda: self._batch.execute_update(BatchWorkflow.spend, spending, rpc_timeout=CALL_TIME))
 
     async def complete(self, outcome: Outcome | None) -> None:
@@ -89,7 +89,7 @@ class Hold:
 
     async def give_back(self, why: str) -> None:
         """`why` enters the history, so it is one of our own sentences."""
-        error = ApplicationError(why)
+        error = ApplicationError(why, *self._details())
         await _insist(lambda: self._activity.fail(error, last_heartbeat_details=self._details(), rpc_timeout=CALL_TIME))
 
     def _details(self) -> list[Trail]:

@@ -9,6 +9,7 @@ import re
 import shlex
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +105,9 @@ def _text_of(path: Path, warn: Callable[[str], None]) -> str:
 
 
 def _json_rows(text: str) -> Iterator[Row]:
+    if text.lstrip().startswith("["):
+        yield 1, "this is a JSON array. Put each job on a line of its own, as `jq -c '.[]'` does"
+        return
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.lstrip("\ufeff").strip():  # files that were joined have a BOM in the middle
             try:
@@ -203,9 +207,10 @@ def _as_text(name: str, value: object) -> str:
         value = shlex.join(value)
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError("it must be a text or a number")
-    text = f"{value:.12f}".rstrip("0").rstrip(".") if isinstance(value, float) else str(value)
-    if len(text) > MAX_FIELD_CHARACTERS or "\0" in text:
-        raise ValueError(f"it may have at most {MAX_FIELD_CHARACTERS:,} characters, and no NUL")
+    if len(text := str(value)) > MAX_FIELD_CHARACTERS:
+        raise ValueError(f"it may have at most {MAX_FIELD_CHARACTERS:,} characters")
+    if "\0" in text:
+        raise ValueError("it holds a NUL character")
     return text.strip()
 
 
@@ -234,9 +239,16 @@ def _mode(text: str) -> str:
     return mode
 
 
-def _budget(text: str) -> float:
-    # 2,50 has a decimal comma. 2,500 may be either, and is refused.
-    return dollars(re.sub(r"^(\$?\d+),(\d\d?)$", r"\1.\2", text))
+def _number(convert: Callable[[str], float]) -> Callable[[str], float]:
+    """Takes what spreadsheets write too: 2,50 and 1,200.75 and 10.0 and 1E-05. 2,500 is ambiguous, and refused."""
+
+    def read(text: str) -> float:
+        text = re.sub(r"^(\$?\d+),(\d\d?)$", r"\1.\2", text)
+        text = re.sub(r",(?=(\d{3},)*\d{3}\.)", "", text)
+        is_float = re.fullmatch(r"\d+(\.\d+)?([eE][+-]?\d\d?)?", text)
+        return convert(f"{Decimal(text).normalize():f}" if is_float else text)
+
+    return read
 
 
 _CELLS: dict[str, Callable[[str], object]] = {
@@ -248,7 +260,7 @@ _CELLS: dict[str, Callable[[str], object]] = {
     "model": str,
     "engine": str,
     "mode": _mode,
-    "budget": _budget,
-    "max_steps": whole_number(1),
-    "timeout": seconds,
+    "budget": _number(dollars),
+    "max_steps": _number(whole_number(1)),
+    "timeout": _number(seconds),
 }

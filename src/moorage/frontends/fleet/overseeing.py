@@ -99,7 +99,7 @@ def _describe(seen: Sighting, activity: Activity) -> dict[str, Any]:
         "running": len(activity.running),
         "waiting": max(0, unended - len(activity.running)),
         "checksFailed": progress.failed_checks,
-        "cost": progress.cost,
+        "cost": progress.cost + activity.cost,
         "secondsLeft": left,
     }
 

@@ -52,15 +52,20 @@ class Order(Value, frozen=True, kw_only=True):
 class Trail(Value, frozen=True, kw_only=True):
     """What an attempt leaves for the next in its heartbeats, which Temporal takes only from the current attempt.
 
-    `checkpoint` is a name in the store, whose patch applies to `commit`. `cost` is all that the job has cost, and
-    `lostCost` the part of it that paid for steps which no checkpoint kept.
+    `checkpoint` is a name in the store, whose patch applies to `commit`. `cost` is all that the job has cost.
+    Of that, `earlierCost` fell to earlier batches, and `lostCost` paid for steps which no checkpoint kept.
     """
 
     checkpoint: str | None = None
     commit: str | None = None
     is_final: bool = False
     cost: float = 0
+    earlier_cost: float = 0
     lost_cost: float = 0
+
+    @property
+    def cost_in_batch(self) -> float:
+        return self.cost - self.earlier_cost
 
 
 class Outcome(Value, frozen=True, kw_only=True):
@@ -90,7 +95,7 @@ class Spending(Value, frozen=True, kw_only=True):
 
 
 class Progress(Value, frozen=True, kw_only=True):
-    """Counts the outcomes in the ledger, which has `entries` files. `cost` includes running jobs that reported."""
+    """Counts the outcomes in the ledger, which has `entries` files."""
 
     batch: Batch
     completed: int = 0

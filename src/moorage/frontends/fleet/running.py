@@ -85,6 +85,8 @@ class Run:
             return None
         name = re.sub(r"[^a-z0-9]+", "-", Path(args.jobs).stem.lower())[:40].strip("-") or "jobs"
         earlier = self._folder.batch()
+        if earlier is None:
+            self._folder.require_no_clash(wanted)
         store = Store(args.store or (earlier.store if earlier else str(self._folder.own / "store")))
         batch = Batch(
             id=f"{name}-{new_id(8)}",
@@ -130,6 +132,7 @@ class Run:
 
     async def _follow(self, batch: Batch) -> Sighting:
         activity, surveyed, busy_at, told = Activity(), 0.0, time.monotonic(), set[str]()
+        entries = 0
         with Meter() as meter:
             while True:
                 news = set()
@@ -137,7 +140,8 @@ class Run:
                     if (seen := await sight(self._temporal, batch.id)) is None:
                         message = f"Temporal no longer knows batch {batch.id}. Run this again to do what is unfinished."
                         raise MoorageError("batch_lost", message)
-                    if time.monotonic() - surveyed >= SURVEY_SECONDS:
+                    if time.monotonic() - surveyed >= SURVEY_SECONDS or seen.progress.entries != entries:
+                        entries = seen.progress.entries
                         activity, surveyed = await activity_of(self._temporal, seen.progress), time.monotonic()
                 except RPCError as error:
                     if not is_passing(error):
@@ -148,7 +152,7 @@ class Run:
                         busy_at = time.monotonic()
                     if not seen.is_open:
                         return seen
-                    meter.show(seen.progress, len(activity.running))
+                    meter.show(seen.progress, activity)
                     news |= {f"{setback} Its job is tried again." for setback in activity.setbacks}
                     if time.monotonic() - busy_at >= LONELY_SECONDS:
                         news.add(f"No worker has taken a job from the queue {batch.queue}. See `moorage fleet worker`.")

@@ -31,6 +31,7 @@ _GO_ON = (
     "Your work was interrupted, and now goes on in {folder}. The files are as you left them, except that running "
     "commands have ended and files that git ignores may be gone. Go on with the task."
 )
+_MAY_END_WORK = (p.TurnEnded, p.GoalChanged, p.AgentChanged, p.MessageWithdrawn, p.InteractionClosed)
 _NOBODY = "Nobody attends this job. Decide for yourself, or do without."
 
 
@@ -84,6 +85,12 @@ class Site:
 
     async def until_idle(self) -> AsyncGenerator[p.Event | p.UnknownEvent]:
         """The session's events, once they are in the tally, until its turn, its goal and its children have ended."""
+        snapshot = await self._host.call(p.SessionQuery(session_id=self.session_id))
+        if snapshot.session.status == "idle":
+            await self.catch_up()
+            return
+        for interaction in snapshot.interactions:
+            await self._settle(interaction)
         async with contextlib.aclosing(self._host.follow(self.session_id, after=self.tally.seq)) as items:
             async for item in items:
                 if isinstance(item, p.Delta):
@@ -92,7 +99,7 @@ class Site:
                 yield item
                 if isinstance(item, p.InteractionOpened):
                     await self._settle(item.interaction)
-                elif isinstance(item, p.TurnEnded | p.GoalChanged | p.AgentChanged) and await self.is_idle():
+                elif isinstance(item, _MAY_END_WORK) and await self.is_idle():
                     await self.catch_up()
                     return
 

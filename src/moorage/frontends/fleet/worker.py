@@ -18,14 +18,14 @@ from temporalio.client import Client as Temporal
 from temporalio.service import RPCError
 
 from moorage import protocol as p
-from moorage.client import Client
-from moorage.core.text import count
+from moorage.client import Client, MoorageError
+from moorage.core.text import count, one_line
 from moorage.frontends.fleet.attempt import Attempt
 from moorage.frontends.fleet.coordinating import coordinator, flush
 from moorage.frontends.fleet.machine import Claim, Machine, log
 from moorage.frontends.fleet.records import Order
 from moorage.frontends.fleet.store import Store
-from moorage.frontends.fleet.temporal import is_passing, trail_in
+from moorage.frontends.fleet.temporal import trail_in
 from moorage.frontends.fleet.workflows import jobs_queue
 from moorage.root import Root
 
@@ -41,10 +41,23 @@ async def serve(temporal: Temporal, args: Namespace) -> None:
     if args.store:
         Store(args.store)  # a bad address is refused now, and not at each job
     async with Client(root, surface="fleet") as host:
-        await host.call(p.ConfigQuery())
+        await host.call(p.ConfigQuery())  # and so is a bad configuration
         machine = Machine(temporal, host, root.path / "fleet", args.mode, args.store)
+        await _describe(machine, root)
         async with coordinator(temporal, args.queue, args.store):
             await Worker(machine, args).run()
+
+
+async def _describe(machine: Machine, root: Root) -> None:
+    asked = p.SessionPreview(cwd=str(root.path / "fleet"), mode=machine.mode, environment=machine.environment)
+    try:
+        preview = await machine.host.call(asked)
+    except MoorageError as error:
+        log(f"Jobs that name no model or engine will fail here. {error}")
+        return
+    log(f"Model: {preview.model}")
+    if preview.sandbox is None and machine.mode != "full":
+        log(f"There is no sandbox, so jobs and checks can run only commands that change nothing. {preview.no_sandbox}")
 
 
 class Worker:
@@ -113,11 +126,9 @@ class Worker:
             while True:
                 try:
                     task = await temporal.workflow_service.poll_activity_task_queue(request, timeout=POLL_TIME)
-                except RPCError as error:
-                    if not is_passing(error):
-                        raise
+                except RPCError as error:  # whatever it is, the running jobs must not be dropped for it
                     if not self._is_cut_off:
-                        log("Temporal does not answer. Waiting for it.")
+                        log(f"Temporal gives no jobs ({one_line(error.message, 200)}). Waiting for it.")
                     self._is_cut_off = True
                     await asyncio.sleep(RETRY_SECONDS)
                     continue

@@ -16,7 +16,18 @@ from msgspec.structs import replace
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
-from moorage.frontends.fleet.records import Batch, Entry, Order, Outcome, Progress, Report, Spending, StopReason, Trail
+from moorage.frontends.fleet.records import (
+    Batch,
+    Entry,
+    Order,
+    Outcome,
+    Progress,
+    Report,
+    Spending,
+    Status,
+    StopReason,
+    Trail,
+)
 
 BATCH, PAGE, JOB, PUBLISH, MEMO = "MoorageBatch", "MooragePage", "MoorageJob", "MooragePublish", "progress"
 
@@ -137,13 +148,11 @@ class BatchWorkflow:
             state.progress = _counting(state.progress, outcomes)
             self._show()
 
-    def _cost(self) -> float:
-        return self._state.settled_cost + sum(self._state.running_costs.values())
-
     def _allowance(self) -> float:
         if self._batch.max_cost is None:
             return 0
-        if (allowance := round(self._batch.max_cost - self._batch.cost_before - self._cost(), 9)) <= 0:
+        cost = self._batch.cost_before + self._state.settled_cost + sum(self._state.running_costs.values())
+        if (allowance := round(self._batch.max_cost - cost, 9)) <= 0:
             self._stop("max_cost")
         return allowance
 
@@ -169,7 +178,7 @@ class BatchWorkflow:
     def _show(self) -> None:
         """Unlike a query, a memo can be read while no worker is running."""
         pages = sorted(self._state.left)[:MAX_PAGES_SHOWN]
-        workflow.upsert_memo({MEMO: replace(self._state.progress, cost=self._cost(), open_pages=pages)})
+        workflow.upsert_memo({MEMO: replace(self._state.progress, open_pages=pages)})
 
 
 def _counting(progress: Progress, outcomes: list[Outcome]) -> Progress:
@@ -180,6 +189,7 @@ def _counting(progress: Progress, outcomes: list[Outcome]) -> Progress:
         failed=progress.failed + statuses.count("failed"),
         cancelled=progress.cancelled + statuses.count("cancelled"),
         failed_checks=progress.failed_checks + sum(outcome.check_passed is False for outcome in outcomes),
+        cost=progress.cost + sum(outcome.cost for outcome in outcomes),
         entries=progress.entries + 1,
     )
 
@@ -244,9 +254,12 @@ def _outcome_of(number: int, job: workflow.ActivityHandle[Outcome | None]) -> Ou
     except asyncio.CancelledError:
         return None
     except exceptions.ActivityError as error:
-        if isinstance(error.cause, exceptions.CancelledError):
-            return None
-        left = error.cause.last_heartbeat_details if isinstance(error.cause, exceptions.TimeoutError) else ()
-        is_stopped = error.retry_state == exceptions.RetryState.CANCEL_REQUESTED
-        trail = convert(left[0], Trail) if left else None
-        return Outcome(number=number, status="cancelled" if is_stopped else "failed", trail=trail)
+        match error.cause:
+            case exceptions.CancelledError():
+                return None
+            case exceptions.TimeoutError(last_heartbeat_details=[left]) | exceptions.ApplicationError(details=[left]):
+                trail: Trail | None = convert(left, Trail)
+            case _:
+                trail = None
+        status: Status = "cancelled" if error.retry_state == exceptions.RetryState.CANCEL_REQUESTED else "failed"
+        return Outcome(number=number, status=status, cost=trail.cost_in_batch if trail else 0, trail=trail)
