@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from moorage import protocol as op
 from moorage.config.loader import decode_text
-from moorage.config.project import project_file, project_folder
+from moorage.config.project import hook_files, project_file, project_folder, servers_file
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
@@ -17,6 +17,7 @@ from moorage.host.engine import Engine
 from moorage.runtime.checkpointing import checkpoints_of
 from moorage.runtime.session import Ticket
 from moorage.runtime.settings import real_folder
+from moorage.store.packing import digest
 from moorage.store.projects import Project
 from moorage.workspace.errors import Problem
 from moorage.workspace.restoring import restore
@@ -26,27 +27,35 @@ MAX_DIFFED_TURNS = 100
 
 
 async def query_project(engine: Engine, request: op.ProjectQuery) -> op.ProjectInfo:
-    def look() -> op.ProjectInfo:
-        cwd = Path(real_folder(request.cwd))
-        project = engine.services.projects.get(folder := str(project_folder(cwd)))
-        info = op.ProjectInfo(folder=folder, allow=project.allow)
-        if (file := project_file(cwd, engine.services.root.config)) is None:
-            return info
-        is_trusted = project.trusted == file.digest
-        return replace(
-            info, path=str(file.path), content=decode_text(file.content), digest=file.digest, is_trusted=is_trusted
-        )
+    return (await asyncio.to_thread(_look_at_project, engine, request.cwd))[0]
 
-    return await asyncio.to_thread(look)
+
+def _look_at_project(engine: Engine, given: str) -> tuple[op.ProjectInfo, Project]:
+    """The project as it is, and what trusting it would store. Its files are shown as one text, under their paths."""
+    cwd = Path(real_folder(given))
+    project = engine.services.projects.get(folder := str(project_folder(cwd)))
+    info = op.ProjectInfo(folder=folder, allow=project.allow)
+    own = project_file(cwd, engine.services.root.config)
+    others = [file for file in (servers_file(cwd), *hook_files(cwd)) if file]
+    read = Project(trusted=own.digest if own else None, others=tuple(file.digest for file in others))
+    if not (files := [own, *others] if own else others):
+        return info, read
+    first, *rest = files
+    content = "\n\n".join(
+        [decode_text(first.content).strip(), *(f"{f.path}:\n\n{decode_text(f.content).strip()}" for f in rest)]
+    )
+    is_trusted = read.trusted in (None, project.trusted) and set(read.others) <= set(project.others)
+    seen = digest(" ".join(file.digest for file in files).encode())
+    return replace(info, path=str(first.path), content=content, digest=seen, is_trusted=is_trusted), read
 
 
 async def trust_project(engine: Engine, request: op.ProjectTrust, ticket: Ticket) -> op.Done:
-    info = await query_project(engine, op.ProjectQuery(cwd=request.cwd))
+    info, read = await asyncio.to_thread(_look_at_project, engine, request.cwd)
     if request.digest not in (None, info.digest):
-        raise MoorageError("stale_revision", f"{info.path} has changed since it was read. Read it again.")
+        raise MoorageError("stale_revision", f"The settings of {info.folder} have changed. Read them again.")
 
     def change(project: Project) -> Project:
-        return replace(project, trusted=request.digest) if request.digest else Project()
+        return replace(read, allow=project.allow) if request.digest else Project()
 
     await asyncio.to_thread(engine.services.projects.change, info.folder, change)
     await engine.services.log.keep_receipt(ticket.receipt(op.Done()))

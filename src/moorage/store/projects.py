@@ -6,33 +6,45 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from moorage.config.project import ProjectFile, main_checkout, project_folder
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 
 
 class Project(Struct, frozen=True):
-    """`trusted` is the hash of the `.moorage/config.toml` that the user has read."""
+    """`trusted` is the hash of the `.moorage/config.toml` that the user has read, and `others` those of the rest.
+
+    They are kept apart so that a change to `.mcp.json` cannot switch off the project's deny rules.
+    """
 
     allow: tuple[str, ...] = ()
     trusted: str | None = None
+    others: tuple[str, ...] = ()
 
 
 class Projects:
+    """A git worktree counts as the project that it was made of. Every method blocks."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._writing = threading.Lock()
 
     def get(self, folder: str) -> Project:
-        return self._all().get(folder, Project())
+        return self._all().get(_key(folder), Project())
+
+    def trusts(self, cwd: Path, file: ProjectFile) -> bool:
+        """For any of the project's files but its `.moorage/config.toml`."""
+        return file.digest in self.get(str(project_folder(cwd))).others
 
     def allow(self, folder: str, rules: tuple[str, ...]) -> None:
-        self.change(folder, lambda old: Project(tuple(dict.fromkeys([*old.allow, *rules])), old.trusted))
+        self.change(folder, lambda old: replace(old, allow=tuple(dict.fromkeys([*old.allow, *rules]))))
 
     def change(self, folder: str, change: Callable[[Project], Project]) -> None:
         try:
             with self._writing:
-                replace_file(self._path, msgspec.json.encode(self._all() | {folder: change(self.get(folder))}))
+                replace_file(self._path, msgspec.json.encode(self._all() | {_key(folder): change(self.get(folder))}))
         except OSError as error:
             raise StoreError(self._path, error) from None
 
@@ -41,3 +53,7 @@ class Projects:
             return msgspec.json.decode(self._path.read_bytes(), type=dict[str, Project])
         except (OSError, ValueError, msgspec.DecodeError):
             return {}  # nothing is allowed or trusted
+
+
+def _key(folder: str) -> str:
+    return str(main_checkout(Path(folder)))

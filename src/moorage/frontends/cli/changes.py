@@ -77,11 +77,13 @@ def trust(args: Namespace) -> None:
                 f"{project.folder} is not trusted, and has lost {count(len(project.allow), 'remembered approval')}."
             )
         if project.path is None:
-            raise MoorageError("not_found", f"{project.folder} has no .moorage/config.toml to trust.")
+            raise MoorageError(
+                "not_found", f"{project.folder} has no .moorage/config.toml, .mcp.json or hooks to trust."
+            )
         say(f"{project.path}:\n\n{project.content.strip()}\n")
         if not project.is_trusted and sys.stdin and sys.stdin.isatty():
-            print("It can choose the model server, the mode and the rules. Trust it? [y/N] ", end="", flush=True)
+            print("This can run programs, and choose the model and the rules. Trust it? [y/N] ", end="", flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 return say("Not trusted.")
         client.call(p.ProjectTrust(cwd=cwd, digest=project.digest))
-    return say("Trusted, until the file changes.")
+    return say("Trusted. A file that changes must be trusted again.")
