@@ -1,4 +1,4 @@
-"""Allow and deny rules, such as `Bash(git status*)` or `Read(.env)`.
+"""Allow and deny rules, such as `Bash(git status*)`, `Read(.env)` or `mcp__server__tool`.
 
 A rule is matched against subjects, which tools work out: one parsed command, one real path, one host.
 """
@@ -13,9 +13,10 @@ from msgspec import Struct
 FAMILIES = {
     **dict.fromkeys(("read", "glob", "grep"), "Read"),
     **dict.fromkeys(("edit", "write", "formatjson"), "Edit"),
-    **{name.lower(): name for name in ("Bash", "WebFetch", "Network", "Writable", "Unsandboxed")},
+    **{name.lower(): name for name in ("Bash", "WriteStdin", "WebFetch", "Network", "Writable", "Unsandboxed")},
 }
-RULE_PATTERN = rf"(?is)^\s*({'|'.join(FAMILIES)})\s*(\(.+\))?\s*$"
+OUTSIDE = "mcp__"  # how the name of an MCP server's or a client's tool begins; also their family
+RULE_PATTERN = rf"(?is)^\s*(({'|'.join(FAMILIES)})\s*(\(.+\))?|{OUTSIDE}[^\s()]+)\s*$"
 _PATHS = ("Read", "Edit", "Writable")
 _RULE = re.compile(r"\s*(\w+)\s*(?:\((.+)\))?\s*", re.DOTALL)
 _PATH_WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -27,11 +28,15 @@ class Subject(Struct, frozen=True):
 
     def as_rule(self) -> str:
         """The rule that matches this subject and no other."""
+        if self.family == OUTSIDE:
+            return self.text
         return "{}({})".format(self.family, re.sub(r"([\\*?])", r"\\\1", self.text))
 
 
 def split_rule(rule: str) -> tuple[str, str | None] | None:
     """Its family and its pattern. None if it is not a rule."""
+    if rule.strip().lower().startswith(OUTSIDE):
+        return OUTSIDE, rule
     found = _RULE.fullmatch(rule)
     return (FAMILIES[found[1].lower()], found[2]) if found and found[1].lower() in FAMILIES else None
 
@@ -64,6 +69,9 @@ def _compile(rule: str, cwd: str, home: str) -> tuple[str, re.Pattern[str]]:
     if pattern is None:
         return family, re.compile(".*", re.DOTALL)
     pattern = pattern.strip()
+    if family == OUTSIDE:  # a server's name alone stands for all of its tools
+        tail = "" if "__" in pattern[len(OUTSIDE) :] else "(__.*)?"
+        return family, re.compile(_translate(pattern, {"*": ".*"}) + tail, re.DOTALL | re.IGNORECASE)
     if family not in _PATHS:
         # `git *` and `git:*` match a bare `git` too.
         stem = re.sub(r"[ :]\*$", "", pattern.removeprefix("domain:"))

@@ -10,6 +10,7 @@ from moorage.core.history import Exchange, Said
 from moorage.core.values import Usage
 from moorage.providers import wire
 from moorage.providers.errors import classify
+from moorage.providers.schemas import tools_for
 from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
 
 API_VERSION = "2023-06-01"
@@ -67,7 +68,7 @@ class Anthropic:
         if asking.tools:
             fields["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
-                for tool in asking.tools
+                for tool in tools_for(endpoint, asking.tools)
             ]
         return wire.with_last_array(fields, "messages", entries)
 

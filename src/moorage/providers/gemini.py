@@ -9,6 +9,7 @@ from moorage.config.endpoint import Endpoint
 from moorage.core.history import Exchange, Said
 from moorage.providers import wire
 from moorage.providers.errors import ProviderError, classify
+from moorage.providers.schemas import tools_for
 from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
 
 _SIGNATURE = "thoughtSignature"
@@ -70,7 +71,7 @@ class Gemini:
         if asking.tools:
             declarations = [
                 {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
-                for tool in asking.tools
+                for tool in tools_for(endpoint, asking.tools)
             ]
             fields["tools"] = [{"functionDeclarations": declarations}]
         return wire.with_last_array(fields, "contents", entries)

@@ -11,6 +11,7 @@ from moorage.core.history import Exchange, Said
 from moorage.core.values import Image, ToolCall
 from moorage.providers import wire
 from moorage.providers.errors import ProviderError, classify
+from moorage.providers.schemas import tools_for
 from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
 
 _FINISHES = {"length": "length", "max_tokens": "length", "model_length": "length", "content_filter": "filtered"}
@@ -53,7 +54,7 @@ class OpenAIChat:
         elif provider == "openrouter" and "anthropic/" in endpoint.model_name and asking.stream:
             fields["cache_control"] = {"type": "ephemeral"}
         if asking.tools:
-            fields["tools"] = [{"type": "function", "function": tool} for tool in asking.tools]
+            fields["tools"] = [{"type": "function", "function": tool} for tool in tools_for(endpoint, asking.tools)]
         system = wire.items([{"role": "system", "content": asking.system}])
         return wire.with_last_array(fields, "messages", [system, *entries])
 

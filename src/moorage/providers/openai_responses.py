@@ -8,6 +8,7 @@ from moorage.config.endpoint import Endpoint
 from moorage.core.history import Exchange, Said
 from moorage.providers import wire
 from moorage.providers.errors import classify
+from moorage.providers.schemas import tools_for
 from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
 
 _CALL = {"type": "function_call"}  # marks a call's place among the replayed items
@@ -51,7 +52,7 @@ class OpenAIResponses:
             fields["tools"] = [
                 {"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters}
                 | {"strict": False}  # strict would make every optional argument required
-                for t in asking.tools
+                for t in tools_for(endpoint, asking.tools)
             ]
         return wire.with_last_array(fields, "input", entries)
 

@@ -1,0 +1,185 @@
+"""Tool schemas from outside, in forms that providers take. One that they refused would fail every later request.
+
+These forms may accept more than the original, which is what a call is checked against.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.config.endpoint import Endpoint
+from moorage.core.rules import OUTSIDE
+from moorage.core.values import ToolSpec
+
+MAX_SCHEMA_DEPTH = 12
+MAX_SCHEMA_NODES = 2000  # references that are written out can multiply
+MAX_ABOUT_CHARACTERS = 2000
+MAX_CHAT_TOOLS = 128
+
+Schema = dict[str, Any]
+
+_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+# Each of these is refused by some provider or local server, so the model is told of them in words.
+_IN_WORDS = (
+    *("default", "format", "pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
+)
+_ANTHROPIC_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
+_FEW_TOOLS = ("openai", "azure", "groq", "deepseek")
+
+
+def portable(schema: Schema) -> Schema:
+    """With no references, a plain object at the root, and `items` for every array."""
+    root = _Simplifier(schema).simple(schema, (), 0)
+    properties, required = root.get("properties", {}), root.get("required", [])
+    branches = _objects_among(root.get("anyOf", []))
+    for name in dict.fromkeys(name for branch in branches for name in branch.get("properties", {})):
+        forms = [branch["properties"][name] for branch in branches if name in branch.get("properties", {})]
+        properties = {**properties, name: properties.get(name) or _any_of(forms)}
+    needs = [branch.get("required", []) for branch in branches]
+    always = [name for name in properties if name in required or (needs and all(name in need for need in needs))]
+    flat: Schema = {"type": "object", "properties": properties, **({"required": always} if always else {})}
+    if extra := root.get("additionalProperties"):
+        flat["additionalProperties"] = extra
+    choices = list(dict.fromkeys(", ".join(need) for need in needs))
+    return _noted(flat, f"Give one of these sets: {'; '.join(choices)}") if len(choices) > 1 and all(choices) else flat
+
+
+def tools_for(endpoint: Endpoint, tools: Sequence[ToolSpec]) -> Sequence[ToolSpec]:
+    """A request's tools, with those from outside fitted to what this model's maker demands."""
+    model = endpoint.model_name.lower()
+    if endpoint.api == "openai-chat" and endpoint.provider_id in _FEW_TOOLS:
+        tools = tools[:MAX_CHAT_TOOLS]
+    if endpoint.api == "gemini" or "gemini" in model:
+        fit = _for_gemini
+    elif endpoint.api == "anthropic" or "claude" in model:
+        fit = _for_anthropic
+    else:
+        return tools
+    return [replace(t, parameters=fit(t.parameters)) if t.name.startswith(OUTSIDE) else t for t in tools]
+
+
+def _for_gemini(schema: Schema) -> Schema:
+    """It takes only text in an enum, nothing beside `anyOf`, and no name in `required` that has no property."""
+    fitted = {key: value for key, value in schema.items() if key != "additionalProperties"}
+    choices = [choice for choice in fitted.pop("anyOf", []) if choice.get("type") != "null"]
+    if choices and "type" not in fitted:
+        return _any_of([_for_gemini(choice | _about(fitted)) for choice in choices])
+    is_text = fitted.get("type") == "string" and all(v and isinstance(v, str) for v in fitted.get("enum", ()))
+    if "enum" in fitted and not is_text:
+        fitted = _noted(fitted, f"one of {_json(fitted.pop('enum'))}")
+    if "properties" in fitted:
+        fitted["properties"] = {name: _for_gemini(field) for name, field in fitted["properties"].items()}
+    if "required" in fitted:
+        fitted["required"] = [name for name in fitted["required"] if name in fitted.get("properties", {})]
+    if "items" in fitted:
+        fitted["items"] = _for_gemini(fitted["items"])
+    return fitted
+
+
+def _for_anthropic(schema: Schema) -> Schema:
+    """It refuses an argument with a name such as `$filter`, which the model can still send."""
+    properties = schema.get("properties", {})
+    if not (odd := {name: field for name, field in properties.items() if not _ANTHROPIC_KEY.fullmatch(name)}):
+        return schema
+    legal = {name: field for name, field in properties.items() if name not in odd}
+    required = [name for name in schema.get("required", []) if name not in odd]
+    return _noted(schema | {"properties": legal, "required": required}, f"It also takes {_json(odd)}")
+
+
+class _Simplifier:
+    def __init__(self, root: Schema) -> None:
+        self._root = root
+        self._nodes = 0
+
+    def simple(self, given: object, within: tuple[str, ...], depth: int) -> Schema:
+        """`within` are the references being written out. One that leads back to itself becomes any object."""
+        self._nodes += 1
+        if not isinstance(given, dict) or depth > MAX_SCHEMA_DEPTH or self._nodes > MAX_SCHEMA_NODES:
+            return {}
+        parts = [self.simple(part, within, depth + 1) for part in _listed(given.get("allOf"))]
+        if isinstance(reference := given.get("$ref"), str):
+            is_loop = reference in within or reference == "#" or len(within) > MAX_SCHEMA_DEPTH
+            inlined = {"type": "object"} if is_loop else self._target(reference)
+            parts.append(self.simple(inlined, (*within, reference), depth))
+        merged: Schema = {}
+        for part in (*parts, self._own(given, within, depth + 1)):
+            both = {"properties": merged.get("properties", {}) | part.get("properties", {})}
+            both["required"] = list(dict.fromkeys([*merged.get("required", []), *part.get("required", [])]))
+            merged |= part | {key: value for key, value in both.items() if value}
+        words = [f"{key}: {_json(given[key])}" for key in _IN_WORDS if given.get(key) is not None]
+        return _completed(_noted(merged, ", ".join(words)) if words else merged)
+
+    def _own(self, given: Schema, within: tuple[str, ...], depth: int) -> Schema:
+        def inner(part: object) -> Schema:
+            return self.simple(part, within, depth)
+
+        own: Schema = {}
+        if kinds := [kind for kind in _TYPES if kind in _listed(given.get("type"))]:
+            own["type"] = kinds[0] if len(kinds) == 1 else kinds
+        if isinstance(about := given.get("description"), str) and about:
+            own["description"] = about[:MAX_ABOUT_CHARACTERS]
+        if values := [given["const"]] if "const" in given else _listed(given.get("enum")):
+            own["enum"] = values
+        if isinstance(properties := given.get("properties"), dict):
+            own["properties"] = {name: inner(field) for name, field in properties.items() if field is not False}
+        own["required"] = [name for name in _listed(given.get("required")) if isinstance(name, str)]
+        if isinstance(extra := given.get("additionalProperties"), dict) and extra:
+            own["additionalProperties"] = inner(extra)
+        if items := [item for key in ("prefixItems", "items") for item in _listed(given.get(key)) if item]:
+            own["items"] = _any_of([inner(item) for item in items])
+        if choices := [*_listed(given.get("anyOf")), *_listed(given.get("oneOf"))]:
+            own["anyOf"] = [inner(choice) for choice in choices]
+        return {key: value for key, value in own.items() if key != "required" or value}
+
+    def _target(self, reference: str) -> object:
+        """What a pointer into this schema leads to. No other address is followed."""
+        found: Any = self._root if reference.startswith("#/") else None
+        for step in unquote(reference).split("/")[1:]:
+            found = {str(number): item for number, item in enumerate(found)} if isinstance(found, list) else found
+            found = found.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None
+        return found
+
+
+def _completed(schema: Schema) -> Schema:
+    """With one type, and the keys that this type demands."""
+    if isinstance(kinds := schema.get("type"), list):
+        of_kind = {"object": ("properties", "required", "additionalProperties"), "array": ("items",), "null": ()}
+        forms = [{"type": k} | {key: schema[key] for key in of_kind.get(k, ("enum",)) if key in schema} for k in kinds]
+        return _about(schema) | {"anyOf": schema.get("anyOf") or [_completed(form) for form in forms]}
+    if kinds is None and "anyOf" not in schema:
+        is_text = "enum" in schema and all(isinstance(value, str) for value in schema["enum"])
+        kinds = "object" if "properties" in schema else "array" if "items" in schema else "string" if is_text else None
+    demanded: dict[str | None, Schema] = {"object": {"properties": {}}, "array": {"items": {}}}
+    return {"type": kinds, **demanded.get(kinds, {}), **schema} if kinds else schema
+
+
+def _objects_among(choices: list[Schema]) -> list[Schema]:
+    flat = [form for choice in choices for form in (_objects_among(choice["anyOf"]) if "anyOf" in choice else [choice])]
+    return [form for form in flat if form.get("type", "object") == "object"]
+
+
+def _any_of(forms: list[Schema]) -> Schema:
+    distinct = list({_json(form): form for form in forms}.values())
+    return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
+
+
+def _about(schema: Schema) -> Schema:
+    return {"description": schema["description"]} if "description" in schema else {}
+
+
+def _noted(schema: Schema, note: str) -> Schema:
+    about, note = schema.get("description"), note[:MAX_ABOUT_CHARACTERS]
+    return schema | {"description": f"{about} ({note})" if about else note}
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
