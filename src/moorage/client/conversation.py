@@ -92,6 +92,7 @@ class Pending:
         self.request_id = request_id
         self.response: frames.Response | MoorageError | None = None
         self.inbox: Inbox | None = None
+        self.then: Callable[[], None] | None = None  # once the host has answered
 
     def raw_result(self) -> msgspec.Raw:
         assert self.response is not None
@@ -111,6 +112,7 @@ class Conversation:
     def __init__(self) -> None:
         self.outgoing = bytearray()
         self.is_closed = False
+        self.on_capability: Callable[[str, bytes], None] | None = None
         self._splitter = frames.LineSplitter()
         self._ids = count(1)
         self._pending: dict[str | int | None, Pending] = {}
@@ -119,16 +121,19 @@ class Conversation:
     def request(self, name: str, given: object) -> Pending:
         pending = Pending(next(self._ids))
         try:
-            line = frames.encode_frame(frames.Request(request_id=pending.request_id, operation=name, input=given))
+            self.send(frames.Request(request_id=pending.request_id, operation=name, input=given))
         except UnicodeError:
             raise MoorageError("invalid_request", f"The input of {name} holds text that is not valid UTF-8.") from None
-        if len(line) > frames.MAX_FRAME_BYTES:
-            raise MoorageError("frame_too_large", f"A request may have at most {frames.MAX_FRAME_BYTES >> 20} MiB.")
         if self.is_closed:
             raise connection_closed()
         self._pending[pending.request_id] = pending
-        self.outgoing += line
         return pending
+
+    def send(self, frame: object) -> None:
+        if len(line := frames.encode_frame(frame)) > frames.MAX_FRAME_BYTES:
+            raise MoorageError("frame_too_large", f"A request may have at most {frames.MAX_FRAME_BYTES >> 20} MiB.")
+        if not self.is_closed:
+            self.outgoing += line
 
     def unsubscribe(self, inbox: Inbox) -> None:
         key = inbox.opened.subscription_id
@@ -140,7 +145,11 @@ class Conversation:
         """Takes bytes, or none at the end of the connection, and returns whatever has news."""
         try:
             if data:
-                return {found for line in self._splitter.feed(data) if line and (found := self._route(line))}
+                news = {found for line in self._splitter.feed(data) if line and (found := self._route(line))}
+                for subject in news:  # only now, as what follows may use the connection itself
+                    if isinstance(subject, Pending) and subject.then:
+                        subject.then()
+                return news
         except msgspec.DecodeError:
             pass  # nothing that follows can be trusted
         self.is_closed = True
@@ -157,6 +166,8 @@ class Conversation:
         kind = msgspec.json.decode(line, type=_Head).kind
         if kind is None:
             return self._resolve(msgspec.json.decode(line, type=frames.Response))
+        if kind.startswith("client.capability.") and self.on_capability:
+            self.on_capability(kind, line)
         if not kind.startswith("subscription."):
             return None
         frame = msgspec.json.decode(line, type=frames.SubscriptionFrame)

@@ -13,10 +13,10 @@ class Access(Struct, frozen=True):
 
     `beyond` says how it leaves the session's bounds, and `barred` why nothing below full mode may do it.
     `unsandboxed` says why a command has no sandbox. A deny rule on any of `touches` refuses the call, and allow rules
-    on all of `needs` spare it an approval.
+    on all of `needs` spare it an approval. A call is to another program's tool, and may change anything.
     """
 
-    kind: Literal["read", "edit", "command", "fetch"]
+    kind: Literal["read", "edit", "command", "fetch", "call"]
     beyond: str | None = None
     barred: str | None = None
     unsandboxed: str | None = None
@@ -38,6 +38,8 @@ def decide(mode: Mode, access: Access, rules: Rules) -> Verdict:
         return Verdict("refuse", access.barred)
     if mode == "read-only" and access.kind == "edit":
         return Verdict("refuse", "The session is in read-only mode, so files cannot be changed.")
+    if mode == "read-only" and access.kind == "call":
+        return Verdict("refuse", "The session is in read-only mode, and this tool may change things.")
     if mode == "read-only" and access.kind == "command" and (access.beyond or access.unsandboxed):
         cause = (
             "it cannot leave the sandbox"
@@ -63,6 +65,6 @@ def _reason_to_ask(mode: Mode, access: Access) -> str | None:
             return "In ask mode, every edit needs approval." if mode == "ask" else None
         case "command" if access.unsandboxed:
             return f"It would run with no sandbox. {access.unsandboxed}"
-        case "command":
+        case "command" | "call":
             asks = mode in ("ask", "auto-edit")
-            return f"In {mode} mode, a command that may change things needs approval." if asks else None
+            return f"In {mode} mode, a {access.kind} that may change things needs approval." if asks else None

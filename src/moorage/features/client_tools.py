@@ -1,5 +1,172 @@
-from moorage.runtime.feature import Feature
+"""Tools that a connected client offers to a session, and that the host calls back.
+
+An offer lasts as long as its connection, and is in no log. That a session has loaded the group is in its log, so
+the tools are back as soon as the client is.
+"""
+
+import asyncio
+import contextlib
+import time
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from moorage.core.errors import MoorageError
+from moorage.core.rules import OUTSIDE
+from moorage.core.text import duration
+from moorage.features.mcp import Mcp
+from moorage.protocol import capabilities as op
+from moorage.protocol.base import Done
+from moorage.runtime.feature import Briefing, Feature, Handlers, Peer
+from moorage.runtime.services import Services
+from moorage.runtime.session import Session
+from moorage.runtime.sessions import Sessions
+from moorage.tools.base import Call, Group, Result
+from moorage.tools.outside import Declared, OutsideTool, group_names, result_from, tool_names, unknown
+from moorage.tools.toolbox import ready
+from moorage.workspace.errors import Problem
+
+MAX_GROUPS = 100  # of one session
+RETURN_SECONDS = 3  # for which a new host holds a turn for the client whose tools it was using
+
+_Answer = op.CapabilityResult | op.CapabilityFailed
+_KINDS = ("client.capability.accepted", "client.capability.result", "client.capability.failed")
+
+
+class _Offered(Struct, frozen=True):
+    peer: Peer
+    request: op.CapabilityReplace
+    group: Group
+
+
+class _OpenCall(Struct):
+    """The answer is None if the client left."""
+
+    peer: Peer
+    answer: asyncio.Future[_Answer | None]
+    is_accepted: bool = False
 
 
 class ClientTools(Feature):
-    pass
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        super().__init__(services, sessions)
+        self._offers: dict[str, dict[str, _Offered]] = {}  # by session, then by the group's name in lower case
+        self._calls: dict[str, _OpenCall] = {}
+        self._offered = asyncio.Condition()
+        self._began = time.monotonic()
+
+    def peer_handlers(self) -> Handlers:
+        return {op.CapabilityReplace: self._replace}
+
+    async def brief(self, session: Session) -> Briefing:
+        if session.state.settings.tools is not None:
+            return Briefing()
+        await self._wait_for_return(session)
+        return Briefing(groups=[offered.group for offered in self._offers.get(session.state.id, {}).values()])
+
+    async def forget(self, session_id: str) -> None:
+        self._offers.pop(session_id, None)
+
+    def receive(self, peer: Peer, frame: dict[str, Any]) -> bool:
+        if frame["kind"] not in _KINDS:
+            return False
+        held = self._calls.get(str(frame.get("callId")))
+        if held and held.peer is peer and not held.answer.done():
+            held.is_accepted = True
+            try:
+                given = msgspec.convert(frame, op.CapabilityAccepted | _Answer)
+            except msgspec.ValidationError:
+                held.answer.set_result(None)
+                raise
+            if not isinstance(given, op.CapabilityAccepted):
+                held.answer.set_result(given)
+        return True
+
+    def peer_left(self, peer: Peer) -> None:
+        for session_id, groups in list(self._offers.items()):
+            self._keep(session_id, {key: offered for key, offered in groups.items() if offered.peer is not peer})
+        for held in self._calls.values():
+            if held.peer is peer and not held.answer.done():
+                held.answer.set_result(None)
+
+    async def call(self, group: str, tool: str, arguments: dict[str, Any], call: Call) -> Result:
+        offered = self._offers.get(call.session_id, {}).get(group.lower())
+        if offered is None or all(tool != other.name for other in offered.request.tools):
+            raise Problem("no client offers it any more, so it was not run")
+        peer, request = offered.peer, offered.request
+        held = self._calls[call.id] = _OpenCall(peer, asyncio.get_running_loop().create_future())
+        place = {"call_id": call.id, "session_id": call.session_id, "group": request.group}
+        peer.send(op.CapabilityCall(**place, tool=tool, arguments=arguments))
+        try:
+            await asyncio.wait([held.answer], timeout=request.timeout_seconds)
+        finally:
+            del self._calls[call.id]
+            if not held.answer.done():
+                peer.send(op.CapabilityCancel(call_id=call.id))
+        if not held.answer.done():
+            return unknown(f"its client did not answer in {duration(request.timeout_seconds)}")
+        match held.answer.result():
+            case op.CapabilityResult(text=text, images=images):
+                return await asyncio.to_thread(result_from, [text, *images] if text else images)
+            case op.CapabilityFailed(message=message):
+                raise Problem(message or "its client gave no reason")
+            case None if held.is_accepted:
+                return unknown("its client took the call, and no answer came")
+            case None:
+                raise Problem("its client left before it took the call, so it was not run")
+
+    async def _replace(self, request: op.CapabilityReplace, peer: Peer) -> Done:
+        session = await self.sessions.open(request.session_id)
+        state, name = session.state, group_names([request.group])[request.group]
+        if len({tool.name for tool in request.tools}) < len(request.tools):
+            raise MoorageError("invalid_request", f"Two tools of {request.group} have the same name. Rename one.")
+        if name.lower() in await self.services.feature(Mcp).group_keys(session):
+            raise MoorageError("conflict", f"This session has an MCP server named {name}. Choose another name.")
+        tools = await asyncio.to_thread(self._tools, name, request)
+        group = Group(name, request.summary or ", ".join(t.name for t in request.tools), partial(ready, tools))
+        groups = {key: offered for key, offered in self._offers.get(state.id, {}).items() if key != name.lower()}
+        if len(groups) >= MAX_GROUPS:
+            raise MoorageError("invalid_request", f"A session may be offered {MAX_GROUPS} groups. Withdraw one.")
+        self._keep(state.id, groups | ({name.lower(): _Offered(peer, request, group)} if tools else {}))
+        async with self._offered:
+            self._offered.notify_all()
+        if state.turn and state.settings.tools is None and not state.settings.engine:
+            with contextlib.suppress(MoorageError):  # the turn will report what is wrong with the configuration
+                (await session.offer()).replace(group)
+        return Done()
+
+    def _tools(self, group: str, request: op.CapabilityReplace) -> list[OutsideTool]:
+        names = tool_names(group, [tool.name for tool in request.tools])
+        return [_ClientTool(names[tool.name], request.group, tool, self, group) for tool in request.tools]
+
+    def _keep(self, session_id: str, groups: dict[str, _Offered]) -> None:
+        self._offers[session_id] = groups
+        if not groups:
+            del self._offers[session_id]
+
+    async def _wait_for_return(self, session: Session) -> None:
+        state, left = session.state, self._began + RETURN_SECONDS - time.monotonic()
+        if left <= 0 or not (state.context and state.turn and state.turn.steps):
+            return
+        used = {tool.name.split("__")[1].lower() for tool in state.context.tools if tool.name.startswith(OUTSIDE)}
+        if used and (missed := used - await self.services.feature(Mcp).group_keys(session)):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(left), self._offered:
+                    await self._offered.wait_for(lambda: missed <= self._offers.get(state.id, {}).keys())
+
+
+class _ClientTool(OutsideTool):
+    def __init__(self, name: str, maker: str, tool: op.ClientTool, clients: ClientTools, group: str) -> None:
+        about = Declared(
+            name=tool.name,
+            description=tool.description,
+            schema=tool.parameters,
+            kind="read" if tool.is_read_only else "call",
+        )
+        super().__init__(name, maker, about)
+        self._call = partial(clients.call, group, tool.name)
+
+    async def perform(self, arguments: dict[str, Any], call: Call) -> Result:
+        return await self._call(arguments, call)

@@ -1,9 +1,13 @@
 """The operations on MCP servers."""
 
-from msgspec import field
+from typing import Annotated
+
+from msgspec import Meta, field
 
 from moorage.core.values import Value
-from moorage.protocol.base import Command, Done, Id
+from moorage.protocol.base import Command, Done, Id, Operation
+
+MAX_ATTACHED_SERVERS = 1000
 
 
 class McpServer(Value, frozen=True, kw_only=True):
@@ -22,4 +26,76 @@ class McpAttach(Command[Done], frozen=True, kw_only=True):
     operation = "mcp.attach"
     access = "owner"
     session_id: Id
-    servers: tuple[McpServer, ...]
+    servers: Annotated[tuple[McpServer, ...], Meta(max_length=MAX_ATTACHED_SERVERS)]
+
+
+class McpToolInfo(Value, frozen=True, kw_only=True):
+    """`name` is what the model calls, and what rules match."""
+
+    name: str
+    description: str
+
+
+class McpServerInfo(Value, frozen=True, kw_only=True):
+    """`status` is stopped, running, ready (once checked), disabled, untrusted, needs_login or broken.
+
+    `source` is the file that defines it. `target` is its command or address, with no variable filled in.
+    """
+
+    name: str
+    source: str
+    target: str
+    status: str
+    problem: str = ""
+    tools: tuple[McpToolInfo, ...] = ()
+    redirect_port: int = 0
+
+
+class McpServers(Value, frozen=True, kw_only=True):
+    servers: tuple[McpServerInfo, ...]
+
+
+class McpList(Operation[McpServers], frozen=True, kw_only=True):
+    """The servers of a folder, or the one with this `name`. With `check`, each is started to list its tools."""
+
+    operation = "mcp.list"
+    access = "owner"
+    cwd: str
+    name: str | None = None
+    check: bool = False
+    environment: dict[str, str] | None = None
+
+
+class McpLoginBegun(Value, frozen=True, kw_only=True):
+    flow_id: str
+    url: str
+
+
+class McpLoginBegin(Operation[McpLoginBegun], frozen=True, kw_only=True):
+    """Begins an OAuth sign-in to a server. The browser will come back to this `port` of 127.0.0.1."""
+
+    operation = "mcp.login.begin"
+    access = "local"
+    cwd: str
+    name: Id
+    port: Annotated[int, Meta(ge=1, le=65535)]
+    environment: dict[str, str] | None = None
+
+
+class McpLoginFinish(Operation[Done], frozen=True, kw_only=True):
+    """Keeps the tokens in the vault. `query` is that of the address to which the browser came back."""
+
+    operation = "mcp.login.finish"
+    access = "local"
+    flow_id: Id
+    query: dict[str, str]
+
+
+class McpLogout(Operation[Done], frozen=True, kw_only=True):
+    """Forgets a server's tokens, and asks their issuer to revoke them."""
+
+    operation = "mcp.logout"
+    access = "owner"
+    cwd: str
+    name: Id
+    environment: dict[str, str] | None = None

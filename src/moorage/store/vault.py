@@ -3,8 +3,10 @@
 Every method blocks, so callers use a thread.
 """
 
+import contextlib
 import fcntl
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,7 @@ from moorage.store.disk import create_private, replace_file
 
 
 class Credential(Struct, frozen=True):
-    """`kind` is key or oauth."""
+    """`kind` is key or oauth or, for all that the SDK keeps of a sign-in to an MCP server, mcp."""
 
     kind: str
     secret: str
@@ -57,12 +59,22 @@ class Vault:
 
     def put(self, name: str, credential: Credential | None, *, revision: int | None, in_keyring: bool) -> int:
         """Stores or, with None, removes. A `revision` that is no longer current is refused."""
+        with self._locked():
+            return self._put(name, credential, revision, in_keyring)
+
+    def swap(self, name: str, expected: Credential | None, credential: Credential | None, *, in_keyring: bool) -> bool:
+        """The same, only if the entry is still what was `expected`."""
+        with self._locked():
+            return self.get(name) == expected and bool(self._put(name, credential, None, in_keyring))
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
         try:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # A private root's host shares the user's vault.
             with os.fdopen(create_private(self._path.with_suffix(".lock"))) as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                return self._put(name, credential, revision, in_keyring)
+                yield
         except OSError as error:
             raise StoreError(self._path, error) from None
 

@@ -2,12 +2,23 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from moorage.core.text import head_and_tail
+from moorage.core.errors import MoorageError
+from moorage.core.events import HostWarning
+from moorage.core.text import head_and_tail, one_line
+from moorage.providers.schemas import MAX_CHAT_TOOLS
 from moorage.tools.base import AnyTool, Call, Group, NoIntent, Plan, Result, Tool
+from moorage.tools.outside import OutsideTool
 from moorage.workspace.errors import Problem
 
-MAX_CATALOG_CHARACTERS = 4000  # of summaries; the names are always listed
+MAX_CATALOG_CHARACTERS = 2000  # of summaries; the names are always listed
+MAX_SUMMARY_CHARACTERS = 300
+MIN_SUMMARY_CHARACTERS = 20
 MAX_LISTED_CHARACTERS = 4000
+MAX_INSTRUCTION_CHARACTERS = 4000
+
+
+def left_out(group: str, error: Exception) -> str:
+    return f"The tools of {group} are left out: {str(error).rstrip('.')}."
 
 
 class LoadArguments(Struct, frozen=True):
@@ -15,25 +26,60 @@ class LoadArguments(Struct, frozen=True):
 
 
 class LoadTools(Tool[LoadArguments, NoIntent]):
-    """Loading is the result itself: the fold reads it from the log, so it lasts across steps and restarts."""
+    """Loading is the result itself: the fold reads it from the log, so it lasts across steps and restarts.
+
+    `catalog` is by name, in lower case. An MCP server may share its name with one of the host's own groups.
+    """
 
     name = "load_tools"
 
-    def __init__(self, groups: Mapping[str, Group], load: Callable[[Group], Awaitable[Sequence[AnyTool]]]) -> None:
-        self._groups, self._load = groups, load
-        share = MAX_CATALOG_CHARACTERS // max(1, len(groups))
-        listed = "; ".join(f"{g.name} ({g.summary[:share]})" if g.summary else g.name for g in groups.values())
+    def __init__(
+        self, catalog: Mapping[str, Sequence[Group]], load: Callable[[Group], Awaitable[Sequence[AnyTool]]]
+    ) -> None:
+        self._catalog, self._load = catalog, load
+        summaries = {groups[0].name: ", ".join(g.summary for g in groups if g.summary) for groups in catalog.values()}
+        share = min(MAX_CATALOG_CHARACTERS // max(1, sum(map(bool, summaries.values()))), MAX_SUMMARY_CHARACTERS)
+        listed = "; ".join(
+            f"{name} ({one_line(summary, share)})" if summary and share >= MIN_SUMMARY_CHARACTERS else name
+            for name, summary in summaries.items()
+        )
         self.description = f"Bring in a group of further tools. The groups: {listed}."
 
     async def prepare(self, arguments: LoadArguments, call: Call) -> Plan[NoIntent]:
-        return Plan(title=self._group(arguments).name, intent=NoIntent())
+        return Plan(title=self._groups(arguments)[0].name, intent=NoIntent())
 
     async def run(self, arguments: LoadArguments, intent: NoIntent, call: Call) -> Result:
-        group = self._group(arguments)
-        names = ", ".join(tool.name for tool in await self._load(group)) or "no more tools: the group is empty"
-        return Result(f"You now have {head_and_tail(names, MAX_LISTED_CHARACTERS)}.", loaded=group.name)
+        groups = self._groups(arguments)
+        tools: list[AnyTool] = []
+        problems: dict[str, str] = {}
+        for group in groups:
+            try:
+                tools += await self._load(group)
+            except (Problem, MoorageError) as error:
+                problems[f"tools {group.name}"] = left_out(group.name, error)
+        warnings = problems | _crowding(groups[0].name, len(tools), call)
+        events = [HostWarning(topic=key, text=text) for key, text in warnings.items() if key not in call.state.warned]
+        if problems and not tools:
+            return Result(" ".join(problems.values()), "error", events=events)
+        names = ", ".join(tool.name for tool in tools) or "no more tools: the group is empty"
+        said = next((tool.instructions for tool in tools if isinstance(tool, OutsideTool)), "")
+        lines = [f"You now have {head_and_tail(names, MAX_LISTED_CHARACTERS)}.", *problems.values()]
+        lines += [f"Their server says:\n{head_and_tail(said, MAX_INSTRUCTION_CHARACTERS)}"] if said else []
+        return Result("\n".join(lines), loaded=groups[0].name.lower(), events=events)
 
-    def _group(self, arguments: LoadArguments) -> Group:
-        if (group := self._groups.get(arguments.group.strip().lower())) is None:
-            raise Problem(f"there is no such group. The groups are {', '.join(g.name for g in self._groups.values())}")
-        return group
+    def _groups(self, arguments: LoadArguments) -> Sequence[Group]:
+        if (groups := self._catalog.get(arguments.group.strip().lower())) is None:
+            names = ", ".join(groups[0].name for groups in self._catalog.values())
+            raise Problem(f"there is no such group. The groups are {names}")
+        return groups
+
+
+def _crowding(group: str, added: int, call: Call) -> dict[str, str]:
+    before = len(call.state.context.tools) if call.state.context else 0
+    if group.lower() in call.state.loaded or before + added <= MAX_CHAT_TOOLS:
+        return {}
+    text = (
+        f"With {group}, every request carries {before + added} tools, and some providers get only the first "
+        f"{MAX_CHAT_TOOLS}. To load fewer of an MCP server's, name them in its `tools` setting."
+    )
+    return {"many tools": text}

@@ -1,9 +1,11 @@
 """The tools that the host has, and those of them that one turn offers."""
 
+import asyncio
 from collections.abc import Container, Iterable, Sequence
 from functools import partial
 
 from moorage.core.errors import MoorageError
+from moorage.core.rules import OUTSIDE as OUTSIDE
 from moorage.core.text import suggestion
 from moorage.core.values import Settings, ToolSpec
 from moorage.keeper.link import KeeperLink
@@ -11,7 +13,7 @@ from moorage.providers.routes import Routes
 from moorage.tools.base import AnyTool, Group
 from moorage.tools.bash import Bash
 from moorage.tools.change import Edit, FormatJson, Write
-from moorage.tools.loader import LoadTools
+from moorage.tools.loader import LoadTools, left_out
 from moorage.tools.planning import ProposePlan
 from moorage.tools.question import AskUserQuestion
 from moorage.tools.read import Read
@@ -19,8 +21,6 @@ from moorage.tools.sandboxing import Sandboxes
 from moorage.tools.search import Glob, Grep
 from moorage.tools.web import WebFetch
 from moorage.workspace.errors import Problem
-
-OUTSIDE = "mcp__"  # how the name of an MCP server's or a client's tool begins
 
 
 def default_tools(keeper: KeeperLink, sandboxes: Sandboxes, routes: Routes) -> list[AnyTool]:
@@ -50,7 +50,7 @@ class Toolbox:
         for name in names:
             if tool := self.find(name):
                 found.append(tool.name)
-            elif name.startswith(OUTSIDE):
+            elif name.lower().startswith(OUTSIDE):
                 found.append(name)
             else:
                 close = suggestion(name, self.specs)
@@ -62,48 +62,64 @@ class Toolbox:
 class Offer:
     """One turn's tools: the host's own, less those `withheld`, and the outside `groups`.
 
-    A group is loaded at most once a turn. `problems` says why any that the session had loaded before is missing.
+    A group is loaded at most once a turn, unless it is replaced. `problems` says why any that the session had loaded
+    before is missing.
     """
 
     def __init__(self, toolbox: Toolbox, groups: Sequence[Group], withheld: Container[str]) -> None:
         self.problems: dict[str, str] = {}
         self._toolbox = toolbox
         self._own = [tool for tool in toolbox.tools.values() if tool.name not in withheld]
-        self._outside = groups
-        self._loaded: dict[str, Sequence[AnyTool]] = {}
-        catalog = {name: self._own_group(name) for tool in self._own if (name := tool.group)}
-        catalog |= {group.name.lower(): group for group in groups if group.name.lower() not in catalog}
-        self._loader = LoadTools(catalog, self._load)
+        self._outside = {group.name.lower(): group for group in groups}
+        self._loaded: dict[Group, Sequence[AnyTool]] = {}
+        self._loader = self._make_loader()
+
+    def replace(self, group: Group) -> None:
+        """From the next step of this turn."""
+        self._loaded.pop(self._outside.get(group.name.lower(), group), None)
+        self.problems.pop(group.name, None)
+        self._outside[group.name.lower()] = group
+        self._loader = self._make_loader()
 
     async def tools(self, settings: Settings, loaded: Container[str]) -> list[AnyTool]:
-        if (exact := settings.tools) is not None:
-            wanted = [g for g in self._outside if any(name.startswith(f"{OUTSIDE}{g.name}__") for name in exact)]
-            return [tool for tool in (*self._own, *await self._tools_of(wanted)) if tool.name in exact]
+        outside = self._outside.items()
+        if settings.tools is not None:
+            exact = {name.lower() for name in settings.tools}
+            wanted = [g for key, g in outside if any(name.startswith(f"{OUTSIDE}{key}__") for name in exact)]
+            return [tool for tool in (*self._own, *await self._tools_of(wanted)) if tool.name.lower() in exact]
         own = [t for t in self._own if t.only_in_mode in (None, settings.mode) and (not t.group or t.group in loaded)]
-        return [*own, self._loader, *await self._tools_of([g for g in self._outside if g.name in loaded])]
+        return [*own, self._loader, *await self._tools_of([group for key, group in outside if key in loaded])]
 
     async def specs(self, settings: Settings, loaded: Container[str]) -> tuple[ToolSpec, ...]:
         return tuple(self._toolbox.specs.get(tool.name) or tool.spec() for tool in await self.tools(settings, loaded))
 
+    def _make_loader(self) -> LoadTools:
+        catalog = {name: [self._own_group(name)] for tool in self._own if (name := tool.group)}
+        for key, group in self._outside.items():
+            catalog.setdefault(key, []).append(group)
+        return LoadTools(catalog, self._load)
+
     def _own_group(self, name: str) -> Group:
         tools = [tool for tool in self._own if tool.group == name]
-        return Group(name, ", ".join(tool.name for tool in tools), partial(_ready, tools))
+        return Group(name, ", ".join(tool.name for tool in tools), partial(ready, tools))
 
     async def _load(self, group: Group) -> Sequence[AnyTool]:
-        if group.name not in self._loaded:
-            self._loaded[group.name] = await group.load()
+        if (tools := self._loaded.get(group)) is None:
+            tools = self._loaded[group] = await group.load()
             self.problems.pop(group.name, None)
-        return self._loaded[group.name]
-
-    async def _tools_of(self, groups: Sequence[Group]) -> list[AnyTool]:
-        tools: list[AnyTool] = []
-        for group in groups:
-            try:
-                tools += [] if group.name in self.problems else await self._load(group)
-            except (Problem, MoorageError) as error:
-                self.problems[group.name] = f"The tools of {group.name} are left out: {str(error).rstrip('.')}."
         return tools
 
+    async def _tools_of(self, groups: Sequence[Group]) -> list[AnyTool]:
+        async def start(group: Group) -> None:
+            try:
+                await self._load(group)
+            except (Problem, MoorageError) as error:
+                self.problems[group.name] = left_out(group.name, error)
 
-async def _ready(tools: Sequence[AnyTool]) -> Sequence[AnyTool]:
+        if due := [group for group in groups if group not in self._loaded and group.name not in self.problems]:
+            await asyncio.gather(*map(start, due))
+        return [tool for group in groups for tool in self._loaded.get(group, ())]
+
+
+async def ready(tools: Sequence[AnyTool]) -> Sequence[AnyTool]:
     return tools

@@ -1,0 +1,116 @@
+"""Answering the host's calls to a client's functions.
+
+A function runs only once the host is known to have read the acceptance: the answer to a request that was sent
+after it proves that. So a call that the host reports as not run has not run, whichever side dies.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from moorage.client.conversation import Conversation
+from moorage.client.functions import Function, result_of
+from moorage.core.errors import MoorageError
+from moorage.core.text import clean
+from moorage.protocol import capabilities as frames
+from moorage.protocol.operations import HostStatus
+
+MAX_FAILURE_CHARACTERS = 20_000
+
+Flush = Callable[[], None] | None
+
+
+class Desk:
+    """One client's offers, which it makes again on each new connection."""
+
+    def __init__(self) -> None:
+        self._offers: dict[tuple[str, str], tuple[frames.CapabilityReplace, dict[str, Function]]] = {}
+        self._accepted: set[str] = set()
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._is_on_a_loop = False
+
+    def join(self, conversation: Conversation, flush: Flush) -> None:
+        self._accepted.clear()
+        self._is_on_a_loop = flush is not None
+        conversation.on_capability = partial(self._receive, conversation, flush)
+        for operation, _ in self._offers.values():
+            conversation.request(operation.operation, operation)
+
+    @contextlib.contextmanager
+    def replacing(
+        self, session_id: str, group: str, given: Sequence[Callable[..., Any]], summary: str, is_read_only: bool
+    ) -> Iterator[frames.CapabilityReplace]:
+        """Yields the operation to send. The offer holds from now, as a call may come with the answer."""
+        functions = [Function(function, is_read_only=is_read_only) for function in given]
+        for function in functions:
+            if function.is_async and not self._is_on_a_loop:
+                raise MoorageError("invalid_request", f"{function.tool.name} is async, so offer it through `Client`.")
+        tools = tuple(function.tool for function in functions)
+        operation = frames.CapabilityReplace(session_id=session_id, group=group, tools=tools, summary=summary)
+        before = self._offers.pop(key := (session_id, group), None)
+        if functions:
+            self._offers[key] = (operation, {function.tool.name: function for function in functions})
+        try:
+            yield operation
+        except MoorageError:
+            self._offers.pop(key, None)
+            self._offers.update({key: before} if before else {})
+            raise
+
+    def _receive(self, conversation: Conversation, flush: Flush, kind: str, line: bytes) -> None:
+        if kind == "client.capability.call":
+            call = msgspec.json.decode(line, type=frames.CapabilityCall)
+            self._accepted.add(call.call_id)
+            conversation.send(frames.CapabilityAccepted(call_id=call.call_id))
+            conversation.request(HostStatus.operation, None).then = partial(self._begin, conversation, flush, call)
+        elif kind == "client.capability.cancel":
+            call_id = msgspec.json.decode(line, type=frames.CapabilityCancel).call_id
+            self._accepted.discard(call_id)
+            if task := self._running.get(call_id):
+                task.cancel()
+
+    def _begin(self, conversation: Conversation, flush: Flush, call: frames.CapabilityCall) -> None:
+        if call.call_id not in self._accepted:
+            return
+        self._accepted.remove(call.call_id)
+        if flush:
+            task = self._running[call.call_id] = asyncio.create_task(self._run(conversation, flush, call))
+            task.add_done_callback(lambda _: self._running.pop(call.call_id, None))
+        else:
+            with _answering(conversation, call) as answer:
+                answer(self._function(call)(call.arguments))
+
+    async def _run(self, conversation: Conversation, flush: Callable[[], None], call: frames.CapabilityCall) -> None:
+        with _answering(conversation, call) as answer:
+            function = self._function(call)
+            answer(
+                await (function(call.arguments) if function.is_async else asyncio.to_thread(function, call.arguments))
+            )
+        flush()
+
+    def _function(self, call: frames.CapabilityCall) -> Function:
+        _, functions = self._offers.get((call.session_id, call.group), (None, {}))
+        if call.tool not in functions:
+            raise LookupError("it is no longer offered, so it was not run")
+        return functions[call.tool]
+
+
+@contextlib.contextmanager
+def _answering(conversation: Conversation, call: frames.CapabilityCall) -> Iterator[Callable[[object], None]]:
+    """Yields what sends the result. An exception goes to the model in its place."""
+
+    def answer(value: object) -> None:
+        try:
+            conversation.send(result_of(call.call_id, value))
+        except MoorageError:
+            conversation.send(result_of(call.call_id, "It ran, but its result is too large to send."))
+
+    try:
+        yield answer
+    except Exception as error:
+        message = clean(f"{type(error).__name__}: {error}"[:MAX_FAILURE_CHARACTERS])
+        conversation.send(frames.CapabilityFailed(call_id=call.call_id, message=message))

@@ -1,0 +1,125 @@
+"""What servers send, as tools and results. The functions that make results block."""
+
+import base64
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import msgspec
+from mcp import types
+
+from moorage.core.text import mask, one_line
+from moorage.tools.base import Result
+from moorage.tools.outside import Declared, result_from
+from moorage.workspace.images import is_image
+
+
+async def repair(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
+    """The SDK refuses a whole list for one sloppy tool, and a whole result for one part that it does not know."""
+    answer = await send(message)
+    if message.method == "tools/list" and isinstance(tools := answer.get("tools"), list):
+        return answer | {"tools": [_repaired(tool) for tool in tools if _is_usable(tool)]}
+    if message.method == "tools/call" and answer.get("resultType", "complete") == "complete":
+        parts = answer.get("content") or []
+        return answer | {"content": [_readable(part) for part in (parts if isinstance(parts, list) else [parts])]}
+    return answer
+
+
+def _is_usable(tool: Any) -> bool:
+    """One that runs only as a task needs a part of the protocol that we do not speak."""
+    is_named = isinstance(tool, dict) and isinstance(tool.get("name"), str) and bool(tool["name"])
+    return is_named and _table(tool.get("execution")).get("taskSupport") != "required"
+
+
+def _repaired(tool: dict[str, Any]) -> dict[str, Any]:
+    schema = _table(tool.get("inputSchema")) | {"type": "object"}
+    if "properties" in schema:
+        fields = _table(schema["properties"]).items()
+        schema["properties"] = {name: field if isinstance(field, dict | bool) else {} for name, field in fields}
+    if not isinstance(required := schema.get("required"), list) or not all(isinstance(name, str) for name in required):
+        schema.pop("required", None)
+    about = tool.get("description") or tool.get("title")
+    return {
+        "name": tool["name"],
+        "description": about if isinstance(about, str) else "",
+        "inputSchema": schema,
+        "annotations": {key: on for key, on in _table(tool.get("annotations")).items() if isinstance(on, bool)},
+    }
+
+
+def _readable(part: Any) -> Any:
+    if _table(part).get("type") in ("image", "audio", "resource", "resource_link"):
+        return part
+    text = _table(part).get("text", part)
+    return {"type": "text", "text": text if isinstance(text, str) else msgspec.json.encode(text).decode()}
+
+
+def _table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def declared(tool: types.Tool) -> Declared:
+    """Unless a tool says otherwise, it may change things and reach the network."""
+    hints = tool.annotations or types.ToolAnnotations()
+    return Declared(
+        name=tool.name,
+        description=tool.description or "",
+        schema=tool.input_schema,
+        kind="call" if not hints.read_only_hint else "read" if hints.open_world_hint is False else "fetch",
+    )
+
+
+def of_call(answer: types.CallToolResult, secrets: Sequence[str]) -> Result:
+    parts = [_part(block) for block in answer.content]
+    if answer.structured_content is not None and not any(isinstance(b, types.TextContent) for b in answer.content):
+        parts.append(msgspec.json.encode(answer.structured_content).decode())
+    return _masked(parts, secrets, "error" if answer.is_error else "ok")
+
+
+def of_read(answer: types.ReadResourceResult, secrets: Sequence[str]) -> Result:
+    return _masked([_resource(item) for item in answer.contents], secrets, "ok")
+
+
+def of_resources(fixed: Sequence[types.Resource], templates: Sequence[types.ResourceTemplate]) -> Result:
+    rows: list[tuple[str, types.Resource | types.ResourceTemplate]]
+    rows = [*((item.uri, item) for item in fixed), *((item.uri_template, item) for item in templates)]
+    lines = (f"{uri}  {one_line(item.description or item.name, 200)}" for uri, item in rows)
+    return Result("\n".join(dict.fromkeys(lines)) or "It has no resources.")
+
+
+def _masked(parts: list[str | bytes], secrets: Sequence[str], status: str) -> Result:
+    return result_from([mask(part, secrets) if isinstance(part, str) else part for part in parts], status)
+
+
+def _part(block: types.ContentBlock) -> str | bytes:
+    match block:
+        case types.TextContent():
+            return block.text
+        case types.ImageContent():
+            return _decoded(block.data)
+        case types.AudioContent():
+            return f"[Audio ({block.mime_type}) was left out.]"
+        case types.ResourceLink():
+            return f"[Resource {block.uri}: {one_line(block.description or block.name, 200)}]"
+        case types.EmbeddedResource():
+            found = _resource(block.resource)
+            return f"[Resource {block.resource.uri}]\n{found}" if isinstance(found, str) else found
+
+
+def _resource(item: types.TextResourceContents | types.BlobResourceContents) -> str | bytes:
+    if isinstance(item, types.TextResourceContents):
+        return item.text
+    if is_image(data := _decoded(item.blob)):
+        return data
+    try:
+        if b"\0" not in data:
+            return data.decode()
+    except UnicodeError:
+        pass
+    return f"[{len(data):,} bytes of {item.mime_type or 'binary data'} were left out.]"
+
+
+def _decoded(text: str) -> bytes:
+    try:
+        return base64.b64decode(text.rpartition(",")[2] + "==")  # some send a data: address, or no padding
+    except ValueError:
+        return b""

@@ -1,0 +1,211 @@
+"""Finding a folder's servers. It starts none of them. Every function here blocks."""
+
+import os
+import re
+import shlex
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage.config.endpoint import Connections
+from moorage.config.hook_files import _TEXT_OR_EXTRA
+from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, parse_table
+from moorage.config.mcp import Definition, SignIn
+from moorage.config.project import ProjectFile, project_file, project_folder, servers_file
+from moorage.core.errors import MoorageError
+from moorage.core.text import parse_json
+from moorage.protocol.mcp import McpServer
+from moorage.store.packing import digest
+from moorage.store.projects import Projects
+from moorage.workspace.errors import Problem
+
+MIN_SECRET_CHARACTERS = 8
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_SECRET_NAME = re.compile(r"(?i)key|token|secret|password|authorization|credential")
+_OF_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL")
+# What other agents call the same settings.
+_SYNONYMS = {"httpurl": "url", "serverurl": "url", "environment": "env", "callbackport": "redirect_port"}
+
+
+class Launch(Struct, frozen=True):
+    """All that starting a server takes. Sessions with the same `key` share it."""
+
+    name: str
+    definition: Definition  # with its variables filled in, and its `args` in `command`
+    cwd: str
+    environment: Mapping[str, str]
+
+    @property
+    def key(self) -> str:
+        return digest(msgspec.json.encode(self, order="sorted"))
+
+    @property
+    def secrets(self) -> list[str]:
+        given = (*self.definition.env.items(), *self.definition.headers.items())
+        values = [value.split()[-1] for name, value in given if _SECRET_NAME.search(name) and value.strip()]
+        return [value for value in values if len(value) >= MIN_SECRET_CHARACTERS]
+
+
+class Entry(Struct, frozen=True, kw_only=True):
+    """A server as it was found. With no `launch`, `status` is disabled, untrusted or broken."""
+
+    name: str
+    source: str
+    target: str = ""
+    launch: Launch | None = None
+    status: str = "stopped"
+    problem: str = ""
+
+
+def find_servers(
+    cwd: Path, connections: Connections, projects: Projects, attached: Sequence[McpServer] = ()
+) -> list[Entry]:
+    """Of two with one name, an editor's comes before the project's, and that before the user's."""
+    hidden = {*connections.key_variables(), *_OF_THE_SHELL}
+    environment = {name: value for name, value in connections.environment.items() if name not in hidden}
+    top = project_folder(cwd)
+    variables = {"workspaceFolder": str(top), "CLAUDE_PROJECT_DIR": str(top), **connections.environment}
+
+    def entry(name: str, given: Any, source: Path, folder: Path = cwd) -> Entry:
+        found = Entry(name=name, source=str(source))
+        try:
+            written = _parse(name, given, is_ours=source.suffix == ".toml")
+            found = replace(found, target=_target(written))
+            if not written.enabled:
+                return replace(found, status="disabled")
+            return replace(found, launch=_launch(name, _filled(written, variables, folder), folder, environment))
+        except (Problem, MoorageError) as error:
+            return replace(found, status="broken", problem=str(error).rstrip("."))
+
+    entries = {name: entry(name, given, connections.file) for name, given in connections.config.mcp.items()}
+    passed_over: dict[str, Entry] = {}
+    if file := servers_file(cwd):
+        folder = file.path.parent if cwd.is_relative_to(file.path.parent) else top
+        try:
+            found = {name: entry(name, given, file.path, folder) for name, given in _listed_in(file).items()}
+        except Problem as error:
+            found = {".mcp.json": Entry(name=".mcp.json", source=str(file.path), status="broken", problem=str(error))}
+        (entries if projects.trusts(cwd, file) else passed_over).update(found)
+    if own := project_file(cwd, connections.file):
+        # Its servers replace the user's whole. The merged configuration would join their arguments.
+        found = {name: entry(name, given, own.path) for name, given in _tables_in(own).items()}
+        (passed_over if connections.untrusted else entries).update(found)
+    entries |= {server.name: _attached(server, cwd, environment) for server in attached}
+    untrusted = [replace(e, launch=None, status="untrusted", problem="") for e in passed_over.values()]
+    return [*entries.values(), *untrusted]
+
+
+def _attached(server: McpServer, cwd: Path, environment: Mapping[str, str]) -> Entry:
+    """The editor has filled in its variables."""
+    is_sse = (server.url or "").partition("?")[0].rstrip("/").endswith("/sse")
+    given = Definition(command=server.command, env=server.env, url=server.url, headers=server.headers)
+    found = Entry(name=server.name, source="the editor")
+    try:
+        launch = _launch(server.name, replace(given, type="sse") if is_sse else given, cwd, environment)
+    except Problem as error:
+        return replace(found, status="broken", problem=str(error))
+    return replace(found, launch=launch)
+
+
+def _listed_in(file: ProjectFile) -> dict[str, Any]:
+    if len(file.content) > MAX_CONFIG_BYTES:
+        raise Problem(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB")
+    if not file.content and not os.access(file.path, os.R_OK):
+        raise Problem("it cannot be read")
+    try:
+        whole = parse_json(_TEXT_OR_EXTRA.sub(lambda found: found[1] or "", decode_text(file.content)).strip() or "{}")
+    except ValueError as error:
+        raise Problem(f"it is not valid JSON ({error})") from None
+    tables = {_letters(key): value for key, value in whole.items()} if isinstance(whole, dict) else {}
+    if not isinstance(servers := tables.get("mcpservers", tables.get("servers", whole)), dict):
+        raise Problem('it must have the form {"mcpServers": {"NAME": {"command": "…"}}}')
+    return {name: given for name, given in servers.items() if name != "$schema"}
+
+
+def _tables_in(file: ProjectFile) -> dict[str, Any]:
+    try:
+        whole = tomllib.loads(decode_text(file.content))
+    except (ValueError, RecursionError):
+        return {}  # it is not trusted, or the session would have said what is wrong with it
+    return next((tables for key, tables in whole.items() if key.lower() == "mcp" and isinstance(tables, dict)), {})
+
+
+def _parse(name: str, given: Any, *, is_ours: bool) -> Definition:
+    """A setting that we do not know is a mistake in our own file. In `.mcp.json` it is another agent's."""
+
+    def known(kind: type[Struct], table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        fields = {_letters(field): field for field in kind.__struct_fields__} | _SYNONYMS
+        named = {fields.get(_letters(key), key): value for key, value in table.items() if value is not None}
+        return {key: value for key, value in named.items() if is_ours or key in kind.__struct_fields__}
+
+    if not isinstance(given, dict):
+        raise Problem("it must be a table of settings, with a `command` or a `url`")
+    table = known(Definition, {key: value for key, value in given.items() if key.lower() != "disabled"})
+    if any(key.lower() == "disabled" and value is True for key, value in given.items()):
+        table["enabled"] = False
+    table |= {"oauth": known(SignIn, table.get("oauth") or {})}
+    return parse_table(Definition, table, f"mcp.{name}" if is_ours else name)
+
+
+def _letters(key: str) -> str:
+    return key.strip().lower().replace("_", "").replace("-", "")
+
+
+def _target(written: Definition) -> str:
+    command = [written.command] if isinstance(written.command, str) else written.command
+    return " ".join([*command, *written.args]) if any(command) else (written.url or "").partition("?")[0]
+
+
+def _filled(written: Definition, variables: Mapping[str, str], folder: Path) -> Definition:
+    """A value stays one word, whatever it holds."""
+
+    def value(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        if name not in variables and default is None:
+            raise Problem(f"the variable {name} is not set")
+        return variables.get(name) or default or ""
+
+    def fill(text: str) -> str:
+        is_at_home = text.startswith("~/") and "HOME" in variables
+        return _VARIABLE.sub(value, "${HOME}" + text[1:] if is_at_home else text)
+
+    words = written.command
+    if isinstance(words, str):
+        try:
+            words = (words,) if " " in words and os.path.isfile(folder / fill(words)) else tuple(shlex.split(words))  # noqa: PTH113
+        except ValueError:
+            raise Problem("its `command` has a quote that is not closed") from None
+    oauth = written.oauth
+    return replace(
+        written,
+        command=tuple(map(fill, (*words, *written.args))) if words else (),
+        args=(),
+        env={name: fill(text) for name, text in written.env.items()},
+        cwd=written.cwd and fill(written.cwd),
+        url=written.url and fill(written.url),
+        headers={name: fill(text) for name, text in written.headers.items()},
+        oauth=replace(oauth, client_id=fill(oauth.client_id or ""), client_secret=fill(oauth.client_secret or "")),
+    )
+
+
+def _launch(name: str, definition: Definition, folder: Path, environment: Mapping[str, str]) -> Launch:
+    if bool(definition.command) == bool(definition.url):
+        raise Problem("it needs either a `command` or a `url`")
+    if definition.url and not re.fullmatch(r"(?i)https?://[^\s/]+\S*", definition.url):
+        raise Problem("its `url` is not an http or https address")
+    for header, text in definition.headers.items():
+        if not (
+            re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII) and text.isascii() and text.strip().isprintable()
+        ):
+            raise Problem(f"its header {header[:100]!r} has characters that no header can have")
+    if definition.oauth.client_secret and not definition.oauth.issuer:
+        raise Problem("`oauth.client_secret` needs `oauth.issuer`, the only server that may be sent it")
+    return Launch(name, definition, str(folder / (definition.cwd or ".")), environment)

@@ -1,0 +1,196 @@
+"""One connection to a server, on the official SDK. Each way in which it can fail becomes a `Problem`."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx2
+from mcp import Client, types
+from mcp.client import Transport
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
+
+from moorage.core.text import duration, mask, one_line
+from moorage.features.mcp import content
+from moorage.features.mcp.definitions import Launch
+from moorage.features.mcp.signin import TokenStore, Web
+from moorage.features.mcp.stdio import MAX_MESSAGE_BYTES, Child, spawned
+from moorage.features.mcp.values import Forgotten, Listing, NeedsLogin, Unsure
+from moorage.tools.base import Result
+from moorage.version import VERSION
+from moorage.workspace.errors import Problem
+
+MAX_LISTED = 2000  # tools or resources
+MAX_PAGES = 200
+MAX_CAUSE_CHARACTERS = 4000
+
+T = TypeVar("T")
+
+# They log addresses and headers, which may hold keys. What goes wrong is reported where it happens.
+for _name in ("mcp", "httpx2"):
+    logging.getLogger(_name).setLevel(logging.CRITICAL)
+
+# The HTTP statuses of the current request's POSTs, which the SDK does not pass on.
+_statuses: ContextVar[list[int]] = ContextVar("statuses")
+
+
+class Link:
+    def __init__(self, launch: Launch, on_end: Callable[[], None]) -> None:
+        self.is_stale = False  # the server says that its tools have changed
+        self._launch, self._on_end = launch, on_end
+        self._child: Child | None = None
+
+    @contextlib.asynccontextmanager
+    async def opened(self, tokens: TokenStore, records: Path) -> AsyncIterator[None]:
+        """One task must enter and leave it."""
+        async with contextlib.AsyncExitStack() as held:
+            transport = await self._reach(held, tokens, records)
+            # The handshake comes first, since some older servers exit or hang at the newer way to begin.
+            for mode in ("legacy", "auto"):
+                statuses = _collect_statuses()
+                try:
+                    self._client = await held.enter_async_context(self._new_client(transport(), mode))
+                    break
+                except Exception as grouped:
+                    error = _innermost(grouped)
+                    if mode == "auto" or type(error) is not MCPError or {401, 403} & set(statuses):
+                        raise await self._problem(error, statuses) from None
+            yield
+
+    def complaint(self) -> str:
+        return self._child.complaint() if self._child else ""
+
+    async def listing(self) -> Listing:
+        client, self.is_stale = self._client, False
+        has_resources = client.server_capabilities.resources is not None
+        is_without = client.server_capabilities.tools is None and has_resources
+        tools = [] if is_without else await self._all(client.list_tools, "tools")
+        declared = {tool.name: content.declared(tool) for tool in tools}
+        return Listing(tuple(declared.values()), has_resources, client.instructions or "")
+
+    async def call(self, name: str, arguments: dict[str, Any], show: Callable[[str], None]) -> Result:
+        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
+            show(f"{one_line(message or '', 200) or f'{progress:g}' + (f' of {total:g}' if total else '')}\n")
+
+        answer = await self._ask(self._client.call_tool(name, arguments, progress_callback=on_progress))
+        return await asyncio.to_thread(content.of_call, answer, self._launch.secrets)
+
+    async def resources(self) -> Result:
+        fixed, templates = await self._all(self._client.list_resources, "resources"), []
+        with contextlib.suppress(Problem):  # many servers have no such list
+            templates = await self._all(self._client.list_resource_templates, "resource_templates")
+        return content.of_resources(fixed, templates)
+
+    async def read(self, uri: str) -> Result:
+        answer = await self._ask(self._client.read_resource(uri))
+        return await asyncio.to_thread(content.of_read, answer, self._launch.secrets)
+
+    async def _reach(
+        self, held: contextlib.AsyncExitStack, tokens: TokenStore, records: Path
+    ) -> Callable[[], Transport]:
+        definition = self._launch.definition
+        if not (url := definition.url):
+            self._child = await held.enter_async_context(spawned(self._launch, records, self._on_end))
+            return self._child.transport
+        web = await Web.of(self._launch, tokens)
+        try:
+            auth = await web.authoriser()
+        except OAuthError as error:
+            raise await self._problem(error, []) from None
+
+        def http(*_: object, **__: object) -> httpx2.AsyncClient:
+            headers = {name: text.strip() for name, text in definition.headers.items()}
+            return web.client(headers=headers, auth=auth, event_hooks={"response": [_note_status]})
+
+        if definition.type == "sse":
+            return partial(sse_client, url, httpx_client_factory=http, max_sse_event_size=MAX_MESSAGE_BYTES)
+        return partial(
+            streamable_http_client,
+            url,
+            http_client=await held.enter_async_context(http()),
+            keep_open_on_network_error=True,
+            max_sse_event_size=MAX_MESSAGE_BYTES,
+        )
+
+    def _new_client(self, transport: Transport, mode: str) -> Client:
+        async def on_message(message: object) -> None:
+            self.is_stale |= isinstance(message, types.ToolListChangedNotification)
+
+        definition = self._launch.definition
+        return Client(
+            transport,
+            mode=mode,
+            client_info=types.Implementation(name="moorage", version=VERSION),
+            message_handler=on_message,
+            middleware=[content.repair],
+            read_timeout_seconds=definition.timeout_seconds,
+            validate_tool_results=False,
+            cache=None,
+        )
+
+    async def _all(self, fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+        """Every page. A cursor that comes round again ends the list."""
+        items: list[Any] = []
+        seen: set[str | None] = set()
+        cursor = None
+        while cursor not in seen and len(seen) < MAX_PAGES and len(items) < MAX_LISTED:
+            seen.add(cursor)
+            page = await self._ask(fetch(cursor=cursor))
+            items += getattr(page, field)
+            cursor = page.next_cursor or None
+        return items[:MAX_LISTED]
+
+    async def _ask(self, request: Awaitable[T]) -> T:
+        statuses = _collect_statuses()
+        try:
+            return await request
+        except Exception as error:
+            problem = await self._problem(error, statuses)
+            if isinstance(problem, Forgotten) or isinstance(error, ConnectionClosedError):
+                self._on_end()
+            raise problem from None
+
+    async def _problem(self, error: BaseException, statuses: list[int]) -> Problem:
+        launch, status = self._launch, statuses[-1] if statuses else 0
+        if isinstance(error, httpx2.HTTPStatusError):
+            status = error.response.status_code
+        said = mask(str(error), launch.secrets)[:MAX_CAUSE_CHARACTERS]
+        cause = error if isinstance(error, httpx2.RequestError) else error.__cause__
+        if isinstance(error, AuthorizationRequiredError):
+            return NeedsLogin(f"it needs a sign-in. Run `moorage mcp login {launch.name}`")
+        if isinstance(error, OAuthError):
+            return Problem(f"its sign-in does not work ({said})")
+        if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError) and not status:
+            return Problem(f"it cannot be reached ({one_line(str(cause), 200) or 'no answer'})")
+        if isinstance(error, RequestTimeoutError):
+            return Unsure(f"it did not answer in {duration(launch.definition.timeout_seconds)}")
+        if isinstance(error, ConnectionClosedError):
+            return Unsure(await self._child.last_words() if self._child else "the connection to it was lost")
+        if status >= 400:
+            kind = Unsure if status >= 500 else Forgotten if status in (400, 404) else Problem
+            is_stock = not isinstance(error, MCPError) or error.code == types.INTERNAL_ERROR
+            return kind(f"it answered with HTTP {status}{'' if is_stock else f' ({one_line(said, 300)})'}")
+        if isinstance(error, MCPError) and error.code != types.PARSE_ERROR:
+            return Problem(said)
+        return Unsure(f"its answer cannot be read ({type(error).__name__}: {one_line(said, 300)})")
+
+
+def _collect_statuses() -> list[int]:
+    _statuses.set([])
+    return _statuses.get()
+
+
+async def _note_status(response: httpx2.Response) -> None:
+    if response.request.method == "POST":
+        _statuses.get([]).append(response.status_code)
+
+
+def _innermost(error: BaseException) -> BaseException:
+    return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

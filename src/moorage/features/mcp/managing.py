@@ -1,0 +1,122 @@
+"""The operations behind `moorage mcp`: listing, checking and signing in. They belong to a folder, not a session."""
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.text import one_line, suggestion
+from moorage.features.mcp.definitions import Entry, find_servers
+from moorage.features.mcp.notes import Summaries
+from moorage.features.mcp.pool import Pool
+from moorage.features.mcp.tools import Source
+from moorage.features.mcp.values import NeedsLogin
+from moorage.protocol import mcp as op
+from moorage.protocol.base import Done
+from moorage.runtime.feature import Handlers
+from moorage.runtime.services import Services
+from moorage.runtime.settings import real_folder
+from moorage.tools.outside import group_names
+from moorage.workspace.errors import Problem
+
+if TYPE_CHECKING:
+    from moorage.features.mcp.signin import Finish, Web
+
+CHECKS_AT_ONCE = 8
+MAX_OPEN_LOGINS = 20
+
+_Named = op.McpList | op.McpLoginBegin | op.McpLogout
+
+
+class Manager:
+    def __init__(self, services: Services, pool: Pool, summaries: Summaries) -> None:
+        self._services, self._pool, self._summaries = services, pool, summaries
+        self._logins: dict[str, Finish] = {}
+        self._checks = asyncio.Semaphore(CHECKS_AT_ONCE)
+
+    def handlers(self) -> Handlers:
+        return {
+            op.McpList: self._list,
+            op.McpLoginBegin: self._begin_login,
+            op.McpLoginFinish: self._finish_login,
+            op.McpLogout: self._logout,
+        }
+
+    async def _list(self, request: op.McpList) -> op.McpServers:
+        entries = await self._entries(request)
+        groups = group_names(entry.name for entry in entries if entry.launch)
+        chosen = entries if request.name is None else [_named(entries, request.name)]
+        rows = await asyncio.gather(*(self._row(entry, groups.get(entry.name, ""), request.check) for entry in chosen))
+        return op.McpServers(servers=tuple(rows))
+
+    async def _row(self, entry: Entry, group: str, check: bool) -> op.McpServerInfo:
+        row = op.McpServerInfo(
+            name=entry.name, source=entry.source, target=entry.target, status=entry.status, problem=entry.problem
+        )
+        if (launch := entry.launch) is None:
+            return row
+        is_running = any(
+            (server.launch.name, server.launch.definition) == (launch.name, launch.definition) and server.users
+            for server in self._pool.servers.values()
+        )
+        port = launch.definition.oauth.redirect_port
+        row = replace(row, status="running" if is_running else "stopped", redirect_port=port)
+        if not check:
+            return row
+        try:
+            async with self._checks, self._pool.use(launch, None) as server:
+                listing = await server.fresh_listing()
+        except Problem as problem:
+            return replace(
+                row, status="needs_login" if isinstance(problem, NeedsLogin) else "broken", problem=str(problem)
+            )
+        tools = await asyncio.to_thread(Source(self._pool, launch, group).tools, listing)
+        await asyncio.to_thread(self._summaries.note, entry, [tool.declared.name for tool in tools])
+        found = tuple(op.McpToolInfo(name=tool.name, description=one_line(tool.description, 200)) for tool in tools)
+        return replace(row, status="running" if is_running else "ready", tools=found)
+
+    async def _begin_login(self, request: op.McpLoginBegin) -> op.McpLoginBegun:
+        url, finish = await (await self._web(request)).begin_login(request.port)
+        self._logins = dict([*list(self._logins.items())[1 - MAX_OPEN_LOGINS :], (flow_id := new_id(), finish)])
+        return op.McpLoginBegun(flow_id=flow_id, url=url)
+
+    async def _finish_login(self, request: op.McpLoginFinish) -> Done:
+        if (finish := self._logins.pop(request.flow_id, None)) is None:
+            raise MoorageError("not_found", "That sign-in is no longer open. Run `moorage mcp login` again.")
+        await finish(request.query)
+        return Done()
+
+    async def _logout(self, request: op.McpLogout) -> Done:
+        await (await self._web(request)).logout()
+        return Done()
+
+    async def _web(self, request: op.McpLoginBegin | op.McpLogout) -> "Web":
+        entry = _named(await self._entries(request), request.name)
+        try:
+            if entry.launch is None:
+                raise Problem(entry.problem or f"it is {entry.status}")
+            if not entry.launch.definition.url:
+                raise Problem("it is a command, and takes its keys from `env`")
+            tokens = await self._pool.tokens()
+            from moorage.features.mcp.signin import Web
+
+            return await Web.of(entry.launch, tokens)
+        except Problem as problem:
+            raise MoorageError("invalid_request", f"There is no sign-in to {entry.name}: {problem}.") from None
+
+    async def _entries(self, request: _Named) -> list[Entry]:
+        cwd = await asyncio.to_thread(real_folder, request.cwd)
+        connections = await self._services.connections(request.environment, cwd)
+        return await asyncio.to_thread(find_servers, Path(cwd), connections, self._services.projects)
+
+
+def _named(entries: list[Entry], name: str) -> Entry:
+    alike = [entry for entry in entries if entry.name.lower() == name.lower()]
+    for entry in sorted(alike, key=lambda entry: entry.name != name):
+        return entry
+    close = suggestion(name, [entry.name for entry in entries])
+    hint = f"Did you mean {close}?" if close else "`moorage mcp list` shows them."
+    raise MoorageError("not_found", f"There is no MCP server {name[:100]}. {hint}")

@@ -1,0 +1,75 @@
+"""The feature's two kinds of file: an editor's servers, and what each server was last seen to have. It blocks."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+
+from moorage.core.text import one_line
+from moorage.features.mcp.definitions import Entry
+from moorage.protocol.mcp import McpServer
+from moorage.root import Root
+from moorage.store.database import StoreError
+from moorage.store.disk import replace_file
+from moorage.store.packing import digest
+from moorage.tools.loader import MAX_SUMMARY_CHARACTERS
+
+MAX_SUMMARIES = 1000
+
+
+class Attached:
+    """By session. They may hold keys, so they lie with the secrets and never in the log."""
+
+    def __init__(self, root: Root) -> None:
+        self._folder = root.secrets / "mcp"
+
+    def get(self, session_id: str) -> tuple[McpServer, ...]:
+        try:
+            return msgspec.json.decode(self._path(session_id).read_bytes(), type=tuple[McpServer, ...])
+        except (OSError, msgspec.DecodeError):
+            return ()
+
+    def put(self, session_id: str, servers: tuple[McpServer, ...]) -> None:
+        try:
+            if servers:
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                replace_file(self._path(session_id), msgspec.json.encode(servers))
+            else:
+                self._path(session_id).unlink(missing_ok=True)
+        except OSError as error:
+            raise StoreError(self._folder, error) from None
+
+    def _path(self, session_id: str) -> Path:
+        return self._folder / f"{session_id}.json"
+
+
+class Summaries:
+    """So that the model can tell what a server is for before it is started. Losing them costs only that."""
+
+    def __init__(self, root: Root) -> None:
+        self._path = root.database.with_name("mcp.json")
+        self._known: dict[str, str] | None = None
+
+    def get(self, entry: Entry) -> str:
+        return (entry.launch.definition.description if entry.launch else "") or self._all().get(_key(entry), "")
+
+    def note(self, entry: Entry, tools: list[str]) -> None:
+        """Only the first is kept, since a change would cost every session its provider's cache."""
+        if tools and _key(entry) not in self._all():
+            kept = list(self._all().items())[1 - MAX_SUMMARIES :]
+            self._known = dict([*kept, (_key(entry), one_line(", ".join(tools), MAX_SUMMARY_CHARACTERS))])
+            with contextlib.suppress(OSError):
+                replace_file(self._path, msgspec.json.encode(self._known), durable=False)
+
+    def _all(self) -> dict[str, str]:
+        if self._known is None:
+            try:
+                self._known = msgspec.json.decode(self._path.read_bytes(), type=dict[str, str])
+            except (OSError, ValueError, msgspec.DecodeError):
+                self._known = {}
+        return self._known
+
+
+def _key(entry: Entry) -> str:
+    wanted = entry.launch.definition.tools if entry.launch else ()
+    return digest(msgspec.json.encode([entry.name, entry.target, wanted]))[:16]

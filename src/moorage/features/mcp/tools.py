@@ -1,0 +1,77 @@
+"""A server's tools, as the model is offered them."""
+
+from collections.abc import Awaitable, Callable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from msgspec import Struct
+
+from moorage.features.mcp.definitions import Launch
+from moorage.features.mcp.pool import Pool, Server
+from moorage.features.mcp.values import Forgotten, Listing, Unsure
+from moorage.tools.base import Call, Result
+from moorage.tools.outside import Declared, OutsideTool, tool_names, unknown
+
+_LIST = Declared(name="list_resources", description="List this server's resources, by URI.", schema={}, kind="read")
+_READ = Declared(
+    name="read_resource",
+    description="Read one of this server's resources.",
+    schema={"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
+    kind="fetch",
+)
+
+
+class Source(Struct, frozen=True):
+    """`on_change` is called when a call has made the server change its tools."""
+
+    pool: Pool
+    launch: Launch
+    group: str
+    on_change: Callable[[], Awaitable[None]] | None = None
+
+    def tools(self, listing: Listing) -> list["McpTool"]:
+        """It blocks, if there are many."""
+        own = {tool.name: tool for tool in listing.tools}
+        everything = own | {
+            tool.name: tool for tool in (_LIST, _READ) if listing.has_resources and tool.name not in own
+        }
+        wanted = [pattern.lower() for pattern in self.launch.definition.tools]
+        return [
+            McpTool(alias, everything[name], self, listing.instructions)
+            for name, alias in tool_names(self.group, everything).items()
+            if any(fnmatchcase(form.lower(), pattern) for pattern in wanted for form in (name, alias))
+        ]
+
+
+class McpTool(OutsideTool):
+    beyond = "An MCP server acts outside the sandbox."
+
+    def __init__(self, name: str, declared: Declared, source: Source, instructions: str) -> None:
+        super().__init__(name, source.launch.name, declared)
+        self._source, self.instructions = source, instructions
+
+    async def perform(self, arguments: dict[str, Any], call: Call) -> Result:
+        try:
+            return await self._attempt(arguments, call)
+        except Forgotten:
+            return await self._attempt(arguments, call)
+
+    async def _attempt(self, arguments: dict[str, Any], call: Call) -> Result:
+        source = self._source
+        async with source.pool.use(source.launch, call.session_id) as server:
+            try:
+                result = await self._send(server, arguments, call)
+            except Unsure as cause:
+                if self.declared.kind != "call":
+                    raise
+                return unknown(str(cause))
+        if server.link.is_stale and source.on_change:
+            await source.on_change()
+        return result
+
+    async def _send(self, server: Server, arguments: dict[str, Any], call: Call) -> Result:
+        if self.declared is _LIST:
+            return await server.link.resources()
+        if self.declared is _READ:
+            return await server.link.read(arguments["uri"])
+        return await server.link.call(self.declared.name, arguments, call.show_output)

@@ -1,0 +1,171 @@
+"""What the tools of MCP servers and of clients share: legal names, checked arguments, and an unknown outcome.
+
+Nothing can tell what such a tool did before a crash, so a call that was dispatched is never made again.
+"""
+
+import asyncio
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from moorage.core.permissions import Access
+from moorage.core.rules import OUTSIDE, Subject
+from moorage.core.text import clean, head_and_tail, one_line
+from moorage.core.values import ToolSpec
+from moorage.providers.schemas import portable
+from moorage.tools.arguments import parse_object
+from moorage.tools.base import Call, NoIntent, Plan, Result, Tool
+from moorage.workspace.errors import Problem
+from moorage.workspace.images import Picture, prepare_image
+
+MAX_NAME_CHARACTERS = 64  # of a tool, at every provider
+MAX_GROUP_CHARACTERS = 32
+MAX_DESCRIPTION_CHARACTERS = 4000
+MAX_IMAGES = 10
+MAX_FAULTS_SHOWN = 5
+
+_HASH_CHARACTERS = 6
+
+
+class Declared(Struct, frozen=True, kw_only=True):
+    """A tool, as its maker gives it. One of the `kind` fetch changes nothing, but reaches the network."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+    kind: Literal["read", "fetch", "call"]
+
+
+class Arguments(Struct, frozen=True):
+    values: dict[str, Any]
+
+
+def group_names(names: Iterable[str]) -> dict[str, str]:
+    """With no two underscores together, so that a tool's name has one reading."""
+    plain = {name: re.sub(r"_+", "_", _legal(name)).strip("_") for name in names}
+    return _aliases(plain, MAX_GROUP_CHARACTERS)
+
+
+def tool_names(group: str, names: Iterable[str]) -> dict[str, str]:
+    prefix = f"{OUTSIDE}{group}__"
+    aliases = _aliases({name: _legal(name) for name in names}, MAX_NAME_CHARACTERS - len(prefix))
+    return {name: prefix + alias for name, alias in aliases.items()}
+
+
+def _legal(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def _aliases(plain: dict[str, str], room: int) -> dict[str, str]:
+    """A name that is too long, or that a rule could not tell from another, ends in a hash. Order plays no part."""
+    wanted = Counter(alias.lower() for alias in plain.values())
+    owned = Counter(alias.lower() for name, alias in plain.items() if name == alias)
+
+    def settled(name: str, alias: str) -> str:
+        if 0 < len(alias) <= room and (owned if name == alias else wanted)[alias.lower()] == 1:
+            return alias
+        mark = hashlib.sha256(clean(name).encode()).hexdigest()[:_HASH_CHARACTERS]
+        return f"{alias[: room - len(mark) - 1].rstrip('_')}_{mark}".lstrip("_")
+
+    return {name: settled(name, alias) for name, alias in plain.items()}
+
+
+class OutsideTool(Tool[Arguments, NoIntent]):
+    """`maker` is the server's or the group's name as the user knows it. A subclass gives `perform`."""
+
+    beyond: str | None = None  # why a call that may change things leaves the session's bounds
+    instructions = ""  # what the maker says of its tools as a whole
+
+    def __init__(self, name: str, maker: str, declared: Declared) -> None:
+        self.name, self.maker, self.declared = name, maker, declared
+        self.description = head_and_tail(declared.description.strip(), MAX_DESCRIPTION_CHARACTERS) or declared.name
+        self._spec = ToolSpec(name=name, description=self.description, parameters=portable(declared.schema))
+
+    async def perform(self, arguments: dict[str, Any], call: Call) -> Result:
+        """Raises `Problem` only if the call is known to have failed."""
+        raise NotImplementedError
+
+    def spec(self) -> ToolSpec:
+        return self._spec
+
+    def parse(self, text: str) -> tuple[Arguments, list[str]]:
+        """Many models send null for an argument that they mean to leave out."""
+        fields, required = self._spec.parameters["properties"], self._spec.parameters.get("required", ())
+
+        def is_meant(name: str, value: object) -> bool:
+            return value is not None or name in required or fields.get(name, {}).get("type", "null") == "null"
+
+        return Arguments({name: value for name, value in parse_object(text).items() if is_meant(name, value)}), []
+
+    async def prepare(self, arguments: Arguments, call: Call) -> Plan[NoIntent]:
+        if faults := await asyncio.to_thread(_faults, self.declared.schema, arguments.values):
+            raise Problem(f"its arguments are wrong, so it was not run: {'; '.join(faults)}")
+        kind, encoded = self.declared.kind, msgspec.json.encode(arguments.values)
+        # A deny rule also holds if it is written with the maker's own names, or with those made legal.
+        written = f"{OUTSIDE}{self.maker}__{self.declared.name}"
+        access = Access(
+            kind,
+            beyond=self.beyond if kind == "call" else None,
+            touches=(Subject(OUTSIDE, written), Subject(OUTSIDE, _legal(written))),
+            needs=(Subject(OUTSIDE, self.name),),
+        )
+        title = one_line(" ".join(f"{name}={_shown(value)}" for name, value in arguments.values.items()), 200)
+        detail = msgspec.json.format(encoded).decode() if arguments.values else ""
+        return Plan(title=title, intent=NoIntent(), access=access, detail=detail)
+
+    async def run(self, arguments: Arguments, intent: NoIntent, call: Call) -> Result:
+        if call.is_resumed:
+            return unknown("the host stopped during the call")
+        return await self.perform(arguments.values, call)
+
+    async def stop(self, intent: NoIntent, call: Call) -> Result:
+        return Result("Stopped before it answered. It may have taken effect.", "cancelled")
+
+
+def unknown(cause: str) -> Result:
+    text = f"The outcome is unknown: {cause.rstrip('.')}. It may have taken effect, so check before you repeat it."
+    return Result(text, "unknown")
+
+
+def result_from(parts: Sequence[str | bytes], status: str = "ok") -> Result:
+    """Of texts and images. It blocks."""
+    texts: list[str] = []
+    pictures: list[Picture] = []
+    for part in parts:
+        if isinstance(part, str):
+            texts.append(part)
+        elif len(pictures) >= MAX_IMAGES:
+            texts.append(f"[An image was left out: a result may have {MAX_IMAGES}.]")
+        else:
+            try:
+                pictures.append(prepare_image(part))
+                texts.append(f"[{pictures[-1].description}]")
+            except Problem as problem:
+                texts.append(f"[An image was left out: {problem}.]")
+    return Result("\n".join(texts), status, tuple(pictures))
+
+
+def _shown(value: object) -> str:
+    return msgspec.json.encode(value[:200] if isinstance(value, str) else value).decode()
+
+
+def _faults(schema: dict[str, Any], arguments: dict[str, Any]) -> list[str]:
+    """Against the maker's own schema. If that is broken itself, the maker is left to judge."""
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    try:
+        kind = validators.validator_for(schema, default=Draft202012Validator)
+        errors = list(kind(schema, registry=Registry()).iter_errors(arguments))  # this registry fetches nothing
+        if errors:
+            kind.check_schema(schema)
+    except Exception:
+        return []
+    causes = [cause for error in errors for cause in error.context or [error]]
+    faults = (f"{cause.json_path}: {one_line(cause.message, 300)}".removeprefix("$: ") for cause in causes)
+    return [fault.removeprefix("$.") for fault in dict.fromkeys(faults)][:MAX_FAULTS_SHOWN]

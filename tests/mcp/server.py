@@ -1,0 +1,86 @@
+"""An MCP server with no SDK, so that it can be as sloppy as real ones. Its argument is a JSON file of quirks."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
+TOOLS = [
+    {"name": "echo", "description": "Says it back.", "inputSchema": TEXT},
+    *({"name": name, "inputSchema": {"type": "object"}} for name in ("raw", "where", "wait", "die", "grow")),
+]
+
+
+class Server:
+    """Each call is noted in `calls`, beside the quirks."""
+
+    def __init__(self, quirks, folder):
+        self.quirks, self.folder, self.tools = quirks, Path(folder), list(quirks.get("tools", TOOLS))
+        self.notify = lambda message: None
+
+    def answer(self, message):
+        if "id" not in message:
+            self.note("notifications", message["method"])
+            return None
+        handler = getattr(self, message["method"].replace("/", "_"), None)
+        unknown = {"error": {"code": -32601, "message": "Method not found"}}
+        outcome = {"result": handler(message.get("params") or {})} if handler else unknown
+        return {"jsonrpc": "2.0", "id": message["id"], **outcome}
+
+    def note(self, name, line):
+        with (self.folder / name).open("a") as file:
+            print(line, file=file)
+
+    def initialize(self, given):
+        capabilities = {"tools": {}, **({"resources": {}} if "resources" in self.quirks else {})}
+        about = {"serverInfo": {"name": "sloppy", "version": "1"}, "instructions": self.quirks.get("instructions")}
+        return {"protocolVersion": "2025-06-18", "capabilities": capabilities, **about}
+
+    def tools_list(self, given):
+        start, size = int(given.get("cursor") or 0), self.quirks.get("page", 10_000)
+        following = size if self.quirks.get("stuck") else start + size
+        more = {"nextCursor": str(following)} if following < len(self.tools) else {}
+        return {"tools": self.tools[start : start + size], **more}
+
+    def resources_list(self, given):
+        return {"resources": [{"uri": item["uri"], "name": "a resource"} for item in self.quirks["resources"]]}
+
+    def resources_read(self, given):
+        return {"contents": [item for item in self.quirks["resources"] if item["uri"] == given["uri"]]}
+
+    def tools_call(self, given):
+        name, arguments = given["name"], given["arguments"]
+        self.note("calls", name)
+        text = f"{name} {json.dumps(arguments)}"
+        if name == "raw":
+            return arguments
+        if name == "where":
+            text = json.dumps({"cwd": str(Path.cwd()), "args": sys.argv[2:], "env": dict(os.environ)})
+        if name == "grow":
+            self.tools.append({"name": "grown", "inputSchema": {"type": "object"}})
+            self.notify({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+        if name == "die":
+            sys.exit("out of cheese")
+        while name == "wait" and not (self.folder / "go").exists():
+            time.sleep(0.02)
+        return {"content": [{"type": "text", "text": text}]}
+
+
+def main():
+    path = Path(sys.argv[1])
+    server = Server(quirks := json.loads(path.read_text()), path.parent)
+    server.notify = lambda message: print(json.dumps(message), flush=True)
+    server.note("pids", os.getpid())
+    if quirks.get("child"):
+        server.note("pids", subprocess.Popen(["sleep", "600"]).pid)
+    print(quirks.get("banner", ""), end="", flush=True)
+    for line in sys.stdin:
+        if answer := server.answer(json.loads(line)):
+            server.notify(answer)
+
+
+if __name__ == "__main__":
+    main()
