@@ -84,8 +84,11 @@ class Recovery:
         )
 
     def _is_passive(self, loop: Loop) -> bool:
-        """A session that only waits, for a command, a time or a person, cannot have killed the host."""
-        return self._has_running_command(loop.session.state) or isinstance(loop.next_action(), Pause | None)
+        """A session that only waits, for a command, a child, a time or a person, cannot have killed the host."""
+        state, find = loop.session.state, self._services.toolbox.find
+        tools = [find(held.call.name) for held in state.turn.calls.values() if held.dispatch] if state.turn else []
+        is_in_a_wait = any(tool and tool.only_waits for tool in tools)
+        return is_in_a_wait or self._has_running_command(state) or isinstance(loop.next_action(), Pause | None)
 
     async def _hold_if_stale(self, loop: Loop) -> None:
         try:

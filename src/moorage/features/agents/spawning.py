@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.ids import new_id
 from moorage.core.permissions import Access
+from moorage.core.rules import OUTSIDE
 from moorage.core.state import State
 from moorage.core.text import one_line
 from moorage.core.values import MODES, Limits, Mode, Settings, Value
@@ -21,7 +22,6 @@ from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings
 from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool, Transaction
-from moorage.tools.toolbox import OUTSIDE
 from moorage.workspace.errors import Problem
 
 MAX_DEPTH = 3

@@ -56,6 +56,7 @@ class AgentWait(Tool[WaitArguments, Awaited]):
 
     name = "agent_wait"
     description = "Wait until child agents have ended, and get their results."
+    only_waits = True
     group = "agents"
 
     def __init__(self, sessions: Sessions) -> None:
