@@ -1,5 +1,18 @@
-from msgspec import Struct
+"""The `[hooks]` table. It is kept as written and read a hook at a time, so that a broken one spoils nothing else."""
+
+from typing import Annotated, Any, TypeAlias
+
+from msgspec import Meta, Struct
+
+from moorage.config.kinds import CommandLine, Seconds, Switch
+
+Hooks: TypeAlias = dict[str, Any]
 
 
-class Hooks(Struct, frozen=True):
-    pass
+class HookTable(Struct, frozen=True):
+    command: CommandLine
+    matcher: Annotated[str, Meta(max_length=1000, description='a pattern of tools, such as "Edit|Write"')] = ""
+    only_if: Annotated[str, Meta(description='a rule, such as "Bash(git push*)"')] = ""
+    timeout_seconds: Seconds = 300
+    background: Switch = False
+    sandbox: Switch = False

@@ -1,5 +1,0 @@
-from moorage.runtime.feature import Feature
-
-
-class Hooks(Feature):
-    pass

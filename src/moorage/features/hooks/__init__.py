@@ -1,0 +1,219 @@
+"""Hooks: the user's commands around calls, at a turn's end, and when a person is needed.
+
+Each run is an errand whose id follows from the hook and its occasion. So asking again, after an approval or a crash,
+gives the first run's outcome, and nothing runs twice.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.config.project import project_folder
+from moorage.core import events as ev
+from moorage.core.errands import ErrandFinished, ErrandStarted
+from moorage.core.errors import MoorageError
+from moorage.core.rules import Subject
+from moorage.core.state import State
+from moorage.core.text import clean_json, mask, one_line
+from moorage.core.values import Interaction
+from moorage.features.errands import Errands
+from moorage.features.hooks.definitions import AFTER, BEFORE, NOTIFICATION, STOP, Hook, HookSet
+from moorage.features.hooks.exchange import (
+    Json,
+    Reply,
+    about_call,
+    about_session,
+    is_broken,
+    meets,
+    names_of,
+    reply_of,
+    tool_input,
+)
+from moorage.features.telling import new_warnings
+from moorage.runtime.feature import Briefing, Feature
+from moorage.runtime.session import Session
+from moorage.tools.base import Call, Plan, Result
+
+MAX_SENDINGS_BACK = 8  # by Stop hooks, in one turn
+KIND = "hook"
+
+_PROJECT_VARIABLES = ("MOORAGE_PROJECT_DIR", "CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR")
+_OCCASIONS = (ev.AssistantMessage, ev.TurnEnded, ev.InteractionOpened)
+
+
+class Hooks(Feature):
+    async def brief(self, session: Session) -> Briefing:
+        return Briefing(warnings=(await self._hooks(session)).problems)
+
+    async def before_call(self, session: Session, call: Call, plan: Plan[Any]) -> str | None:
+        for hook in await self._for_call(session, BEFORE, call):
+            if (reply := await self._run(session, hook, call, None)) and (
+                refusal := await _refusal(hook, reply, call, plan)
+            ):
+                return refusal
+        return None
+
+    async def after_call(self, session: Session, call: Call, result: Result) -> str:
+        notes, state = [], session.state
+        for hook in await self._for_call(session, AFTER, call):
+            # A command that failed has still run. And a hook that a crash interrupted is collected in any case.
+            key = _errand_id(hook, call.id)
+            is_due = result.status == "ok" or _tool(call) == "Bash" or key in state.errands | state.errand_results
+            if is_due and (reply := await self._run(session, hook, call, result)) and (reply.text or reply.fault):
+                notes.append(f"[The hook {_shown(hook.command)} {reply.fault or 'says'}:]\n{reply.text}".rstrip())
+        return "\n".join(notes)
+
+    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+        if isinstance(event, ErrandFinished):
+            errand = session.state.errands.get(event.errand_id)
+            return _consequences(session.state, after, errand, event) if errand and errand.kind == KIND else ()
+        # A child's end is not the user's turn's, and its approvals show in its parent.
+        if not isinstance(event, _OCCASIONS) or after.parent_id or getattr(event, "calls", None):
+            return ()
+        try:
+            if isinstance(event, ev.InteractionOpened):
+                return await self._notify(session, after, event.interaction)
+            return await self._at_the_end(session, after, event)
+        except MoorageError:  # a broken configuration fails the turn, and that must still be recorded
+            return ()
+
+    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+        state = session.state
+        if state.errands and (state.turn is None or state.turn.ending):
+            for errand in state.errands.values():
+                if errand.kind == KIND and errand.holds_turn:
+                    self.services.feature(Errands).stop(session, errand.errand_id)
+
+    async def _at_the_end(
+        self, session: Session, after: State, event: ev.AssistantMessage | ev.TurnEnded
+    ) -> list[ErrandStarted]:
+        """They start with the model's last reply, and the turn waits. If it ends otherwise, they start with its end."""
+        state = session.state
+        if state.turn is None or state.turn.kind == "compact" or not (hooks := (await self._hooks(session)).of(STOP)):
+            return []
+        stem = f"{KIND}-{hashlib.sha256(event.turn_id.encode()).hexdigest()[:10]}-"
+        rounds = {key.split("-")[2] for key in state.errands | state.errand_results if key.startswith(stem)}
+        if holds := isinstance(event, ev.AssistantMessage):
+            is_steered = any(message.steer for message in after.queue.values())
+            if after.settings.engine or event.finish != "stop" or after.open_turn.ending or is_steered:
+                return []
+            steps, answer, outcome = after.open_turn.steps, event.text, "completed"
+        else:
+            steps, answer, outcome = state.turn.steps, state.turn.answer, event.outcome
+            if outcome == "cancelled" or str(steps) in rounds:
+                return []
+        facts = {"outcome": outcome, "stop_hook_active": bool(rounds)}
+        planned = []
+        for hook in {hook.key: hook for hook in hooks}.values():
+            said = {"prompt_response" if hook.is_gemini else "last_assistant_message": answer}
+            errand = await self._plan(session, hook, f"{stem}{steps}-{hook.key}", facts | said)
+            planned.append(replace(errand, holds_turn=holds and not hook.table.background))
+        return planned
+
+    async def _notify(self, session: Session, after: State, asked: Interaction) -> list[ErrandStarted]:
+        is_approval = asked.kind == "approval"
+        kinds = ("permission_prompt", "ToolPermission") if is_approval else ("elicitation_dialog", "idle_prompt")
+        what = f"approval for {asked.tool}" if is_approval else "an answer"
+        planned = {}
+        for hook in (await self._hooks(session)).of(NOTIFICATION, (*kinds, asked.kind)):
+            facts = {
+                "notification_type": kinds[hook.is_gemini and is_approval],
+                "title": "Moorage",
+                "message": f"Moorage needs {what}: {one_line(asked.title, 200)}",
+                "interaction_id": asked.id,
+            }
+            if (key := _errand_id(hook, asked.id)) not in after.errands and key not in session.state.errand_results:
+                planned[key] = await self._plan(session, hook, key, facts)
+        return list(planned.values())
+
+    async def _for_call(self, session: Session, event: str, call: Call) -> list[Hook]:
+        if not (found := await self._hooks(session)).hooks:
+            return []
+        chosen: dict[str, Hook] = {}
+        for hook in found.of(event, names_of(tool := _tool(call))):
+            if not hook.table.only_if or await asyncio.to_thread(meets, hook.table.only_if, tool, call):
+                chosen.setdefault(hook.key, hook)
+        return list(chosen.values())
+
+    async def _run(self, session: Session, hook: Hook, call: Call, result: Result | None) -> Reply | None:
+        """None for one that runs in the background."""
+        key = _errand_id(hook, call.id)
+        errand = await self._plan(session, hook, key, about_call(hook, _tool(call), call, result))
+        if hook.table.background:
+            await session.commit(lambda state: [] if key in state.errands | state.errand_results else [errand])
+            return None
+        return reply_of(await self.services.feature(Errands).run(session, errand))
+
+    async def _plan(self, session: Session, hook: Hook, key: str, facts: Json) -> ErrandStarted:
+        state = session.state
+        project = await session.once_a_turn("project", lambda: asyncio.to_thread(project_folder, Path(state.cwd)))
+        given = msgspec.json.encode(about_session(hook, state) | clean_json(facts)).decode()
+        return await self.services.feature(Errands).plan(
+            key,
+            KIND,
+            hook.command,
+            hook.table.timeout_seconds,
+            is_sandboxed=hook.table.sandbox and state.settings.mode != "full",
+            input=mask(given, await session.secrets()) + "\n",
+            variables=dict.fromkeys(_PROJECT_VARIABLES, str(project)),
+        )
+
+    async def _hooks(self, session: Session) -> HookSet:
+        async def read() -> HookSet:
+            own, environment = (await session.connections()).config.hooks, await session.environment()
+            cwd, projects = Path(session.state.cwd), self.services.projects
+            return await asyncio.to_thread(HookSet.read, own, environment, cwd, projects)
+
+        return await session.once_a_turn("hooks", read)
+
+
+def _tool(call: Call) -> str:
+    return call.state.open_turn.calls[call.id].call.name
+
+
+def _errand_id(hook: Hook, occasion: str) -> str:
+    return f"{KIND}-{hashlib.sha256(f'{occasion} {hook.key}'.encode()).hexdigest()[:20]}"
+
+
+def _shown(command: str) -> str:
+    return f"`{one_line(command, 80)}`"
+
+
+async def _refusal(hook: Hook, reply: Reply, call: Call, plan: Plan[Any]) -> str | None:
+    """A hook can only add to what the mode and the rules demand: its "allow" grants nothing."""
+    named = f"The hook {_shown(hook.command)}"
+    if reply.decision not in ("pass", "ask"):
+        return f"{named} {reply.fault or 'refused it'}. {reply.text}".rstrip()
+    given = tool_input(call)
+    if isinstance(wanted := reply.new_input, dict) and any(given.get(key) != wanted[key] for key in wanted):
+        return f"{named} wants the call made again with these arguments: {msgspec.json.encode(wanted).decode()}"
+    if reply.decision == "ask":
+        subject = Subject(_tool(call), f"{plan.title} (call {call.id})")  # so that the answer is for this call alone
+        reason = f"{named} asks for your approval. {reply.text}".rstrip()
+        if subject.as_rule() not in call.state.allowed and not await call.ask_midway(subject, reason):
+            return f"{named} wanted the user's approval, which was not given. {reply.text}".rstrip()
+    return None
+
+
+def _consequences(before: State, after: State, errand: ErrandStarted, ended: ErrandFinished) -> list[ev.Event]:
+    reply, named = reply_of(ended), f"The hook {_shown(errand.command)}"
+    warnings = {errand.errand_id: reply.message} if reply.message else {}
+    is_unheard = '"tool_use_id"' not in errand.input  # the model is told of the others
+    if reply.fault and ended.status != "stopped" and (is_broken(ended) or is_unheard):
+        topic = f"hook {hashlib.sha256(errand.command.encode()).hexdigest()[:12]}"
+        warnings[topic] = f"{named} {reply.fault}. {one_line(reply.text, 300)}".rstrip()
+    notices: list[ev.Event] = []
+    if errand.holds_turn and reply.decision == "block" and after.turn and not after.turn.ending:
+        stem = errand.errand_id.rsplit("-", 2)[0]
+        rounds = {key.rsplit("-", 1)[0] for key in [*before.errand_results, errand.errand_id] if key.startswith(stem)}
+        if len(rounds) > MAX_SENDINGS_BACK:
+            warnings[stem] = f"{named} sent the agent back {MAX_SENDINGS_BACK} times, so the turn was let end."
+        else:
+            text = f"{named} says that the work is not finished:\n{reply.text}"
+            notices.append(ev.HostNotice(turn_id=after.turn.id, topic=KIND, text=text))
+    return [*new_warnings(before, warnings), *notices]

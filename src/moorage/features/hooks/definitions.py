@@ -1,0 +1,161 @@
+"""The hooks that a session has: from the configuration, and from the settings of Claude Code, Codex and Gemini CLI."""
+
+import hashlib
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from moorage.config.hook_files import HOOK_FILES, hooks_in
+from moorage.config.hooks import Hooks, HookTable
+from moorage.config.loader import parse_table
+from moorage.config.project import hook_files
+from moorage.core.errors import MoorageError
+from moorage.core.rules import split_rule
+from moorage.core.text import clean, one_line, suggestion
+from moorage.features.sources import agent_folder
+from moorage.store.projects import Projects
+
+MAX_HOOKS = 200
+
+BEFORE, AFTER, STOP, NOTIFICATION = EVENTS = ("PreToolUse", "PostToolUse", "Stop", "Notification")
+GEMINI_EVENTS = {BEFORE: "BeforeTool", AFTER: "AfterTool", STOP: "AfterAgent", NOTIFICATION: "Notification"}
+
+_EVENTS = {name.lower(): event for event, theirs in GEMINI_EVENTS.items() for name in (event, theirs)}
+_SPELLINGS = {"if": "only_if", "async": "background", "timeout": "timeout_seconds"}
+_LABELS = ("type", "name", "description", "statusmessage", "sequential", "hooks", "args")
+_OTHERS = "fromotheragents"
+
+
+class Hook(Struct, frozen=True, kw_only=True):
+    event: str
+    command: str
+    table: HookTable
+    pattern: re.Pattern[str]
+    is_gemini: bool
+
+    @property
+    def key(self) -> str:
+        """The same for the same command, so that it runs once however many files name it."""
+        return hashlib.sha256(f"{self.event} {self.command}".encode()).hexdigest()[:10]
+
+    def matches(self, names: Iterable[str]) -> bool:
+        return any(map(self.pattern.search, names))
+
+
+class HookSet:
+    """`problems` are what the user should hear of, by topic. Making one blocks."""
+
+    def __init__(self) -> None:
+        self.hooks: list[Hook] = []
+        self.problems: dict[str, str] = {}
+
+    @classmethod
+    def read(cls, own: Hooks, environment: Mapping[str, str], cwd: Path, projects: Projects) -> "HookSet":
+        found = cls()
+        found._add("config.toml", {name: given for name, given in own.items() if _letters(name) != _OTHERS})
+        if any(_letters(name) == _OTHERS and str(given).lower() == "false" for name, given in own.items()):
+            return found
+        for agent, names in HOOK_FILES.items():
+            for path in (f"{agent_folder(agent, environment)}/{name}" for name in names):
+                found._add_file(path, hooks_in(path), agent)
+        for file in hook_files(cwd):
+            if str(file.path.parent) == agent_folder(file.path.parent.name, environment):
+                continue  # the workspace is the user's home
+            if b'"problem"' in file.content[:20] or projects.trusts(cwd, file):
+                found._add_file(str(file.path), file.content, file.path.parent.name)
+            else:
+                fix = "Read them, and run `moorage trust` to use them"
+                found._report(f"The hooks in {file.path} are not in use. {fix}.")
+        return found
+
+    def of(self, event: str, names: Iterable[str] | None = None) -> list[Hook]:
+        return [hook for hook in self.hooks if hook.event == event and (names is None or hook.matches(names))]
+
+    def _add_file(self, path: str, content: bytes, agent: str) -> None:
+        found = msgspec.json.decode(content or b'{"hooks": {}}')
+        if isinstance(hooks := found.get("hooks"), dict):
+            self._add(path, hooks, agent)
+        else:
+            self._report(f"The hooks in {path} are skipped: {found.get('problem', '`hooks` is not a table')}.")
+
+    def _add(self, source: str, events: Mapping[str, Any], agent: str | None = None) -> None:
+        switched_off = events.get("disabled") if isinstance(events.get("disabled"), list) else []
+        unknown = []
+        for written, groups in events.items():
+            if event := _EVENTS.get(_letters(written)):
+                for given in _flattened(groups):
+                    if not (switched_off and isinstance(given, dict) and given.get("name") in switched_off):
+                        self._add_one(source, event, given, agent)
+            elif groups and (agent is None or (written[:1].isupper() and isinstance(groups, list))):
+                unknown.append(one_line(written, 50))
+        if unknown:
+            close = suggestion(unknown[0], EVENTS) if agent is None else None
+            hint = f"Did you mean {close}?" if close else f"Moorage runs those for {', '.join(EVENTS)}."
+            self._report(f"The hooks for {', '.join(unknown[:40])} in {source} are skipped. {hint}")
+
+    def _add_one(self, source: str, event: str, given: object, agent: str | None) -> None:
+        try:
+            if len(self.hooks) >= MAX_HOOKS:
+                raise MoorageError("invalid_config", f"there may be {MAX_HOOKS} hooks in all.")
+            self.hooks.append(_hook(event, given, agent))
+        except MoorageError as error:
+            self._report(f"A {event} hook in {source} is skipped: {error.message}")
+
+    def _report(self, text: str) -> None:
+        self.problems[f"hooks {hashlib.sha256(clean(text).encode()).hexdigest()[:12]}"] = clean(text)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[^a-z]", "", name.lower())
+
+
+def _flattened(groups: object) -> Iterable[object]:
+    """Other agents put several commands under one matcher."""
+    for group in groups if isinstance(groups, list) else [groups]:
+        inner = group.get("hooks") if isinstance(group, dict) else None
+        if isinstance(group, dict) and isinstance(inner, list):
+            yield from (group | item if isinstance(item, dict) else item for item in inner)
+        else:
+            yield {"command": group} if isinstance(group, str) else group
+
+
+def _hook(event: str, given: object, agent: str | None) -> Hook:
+    if not isinstance(given, dict):
+        raise MoorageError("invalid_config", "it must be a table with a `command`.")
+    if (kind := str(given.get("type", "command")).lower()) != "command":
+        raise MoorageError("invalid_config", f"its type is {kind[:50]}, and only commands are run.")
+    settings = {_SPELLINGS.get(key.lower(), key): value for key, value in given.items() if _letters(key) not in _LABELS}
+    if agent:  # they add settings of their own all the time
+        settings = {key: value for key, value in settings.items() if key in HookTable.__struct_fields__ and value}
+    if agent == ".gemini" and isinstance(milliseconds := settings.get("timeout_seconds"), int | float):
+        settings["timeout_seconds"] = milliseconds / 1000
+    table = parse_table(HookTable, settings, f"hooks.{event}")
+    if table.only_if and not split_rule(table.only_if):
+        raise MoorageError("invalid_config", f'{table.only_if[:100]} is not a rule such as "Bash(git push*)".')
+    command = table.command if isinstance(table.command, str) else shlex.join(table.command)
+    if isinstance(arguments := given.get("args"), list):
+        command = " ".join([command, *(_quoted(str(word)) for word in arguments)])
+    if "\0" in command:
+        raise MoorageError("invalid_config", "its command holds a NUL character.")
+    return Hook(
+        event=event, command=command, table=table, pattern=_pattern(table.matcher), is_gemini=agent == ".gemini"
+    )
+
+
+def _quoted(word: str) -> str:
+    return shlex.quote(word).replace("${CLAUDE_PROJECT_DIR}", "'\"$CLAUDE_PROJECT_DIR\"'")
+
+
+def _pattern(matcher: str) -> re.Pattern[str]:
+    """A list of names is exact. Anything else is a regular expression."""
+    if re.fullmatch(r"[\w|, -]+", matcher):
+        return re.compile("^({})$".format("|".join(re.findall(r"[\w-]+", matcher))), re.IGNORECASE)
+    try:
+        return re.compile("" if matcher == "*" else matcher, re.IGNORECASE)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise MoorageError("invalid_config", f"its matcher {matcher[:100]} is not a pattern ({error}).") from None

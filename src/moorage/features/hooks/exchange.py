@@ -1,0 +1,132 @@
+"""What a hook is given on stdin, and what its exit status and output mean. Both follow the other agents' form."""
+
+import contextlib
+import json
+import re
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from moorage.core.errands import ErrandFinished
+from moorage.core.rules import FAMILIES, Rules, Subject
+from moorage.core.state import State
+from moorage.core.text import clean_json, head_and_tail, parse_json
+from moorage.features.hooks.definitions import GEMINI_EVENTS, Hook
+from moorage.tools.base import Call, Result
+from moorage.workspace.commands import every_form
+
+MAX_RESPONSE_CHARACTERS = 60_000
+MAX_JSON_STARTS = 20
+BLOCKING_STATUS = 2
+NOT_RUNNABLE = (126, 127)
+
+# What other agents call each tool, Gemini CLI's name first.
+_ALIASES = {
+    "Bash": ("run_shell_command", "shell"),
+    "Read": ("read_file",),
+    "Write": ("write_file", "apply_patch"),
+    "Edit": ("replace", "apply_patch", "MultiEdit"),
+    "Glob": ("glob",),
+    "Grep": ("grep_search", "search_file_content"),
+    "WebFetch": ("web_fetch",),
+}
+_MODES = {"read-only": "plan", "ask": "default", "auto-edit": "acceptEdits", "full": "bypassPermissions"}
+
+Json = dict[str, Any]
+
+
+def names_of(tool: str) -> tuple[str, ...]:
+    return (tool, *_ALIASES.get(tool, ()))
+
+
+def about_session(hook: Hook, state: State) -> Json:
+    return {
+        "hook_event_name": GEMINI_EVENTS[hook.event] if hook.is_gemini else hook.event,
+        "session_id": state.id,
+        "transcript_path": "",
+        "cwd": state.cwd,
+        "model": state.settings.model,
+        "permission_mode": _MODES.get(state.settings.mode, state.settings.mode),
+    }
+
+
+def tool_input(call: Call) -> Json:
+    given: object = None
+    with contextlib.suppress(ValueError):
+        given = parse_json(call.state.open_turn.calls[call.id].call.arguments)
+    arguments = given if isinstance(given, dict) else {}
+    if isinstance(path := arguments.get("path"), str) and "\0" not in path:
+        return {**arguments, "file_path": str(call.scope.absolute(path))}
+    return arguments
+
+
+def about_call(hook: Hook, tool: str, call: Call, result: Result | None) -> Json:
+    name = names_of(tool)[:2][-1] if hook.is_gemini else tool
+    facts: Json = {"tool_name": name, "tool_use_id": call.id, "tool_input": tool_input(call)}
+    if result:
+        text = head_and_tail(result.text, MAX_RESPONSE_CHARACTERS)
+        response = {"success": result.status == "ok", "llmContent" if hook.is_gemini else "stdout": text}
+        path = facts["tool_input"].get("file_path")
+        facts["tool_response"] = response | ({"filePath": path} if path else {})
+    return facts
+
+
+def meets(rule: str, tool: str, call: Call) -> bool:
+    """Whether a deny rule written so would match the call. It may parse a script, so it blocks."""
+    given = tool_input(call)
+    if tool == "Bash":
+        subjects = [Subject("Bash", " ".join(form)) for form in every_form(str(given.get("command", "")))]
+    elif tool == "WebFetch":
+        subjects = [Subject(tool, host) for host in re.findall(r"//(?:[^/@]*@)?([^/:?#]+)", str(given.get("url")))]
+    else:
+        subjects = [Subject(FAMILIES.get(tool.lower(), tool), str(given.get("file_path", call.state.cwd)))]
+    return Rules((), (rule,), call.state.cwd, call.scope.home).denying(subjects) is not None
+
+
+class Reply(Struct, frozen=True):
+    """`text` is for the model, and `message` for the user. `fault` says how a hook that failed did so."""
+
+    decision: Literal["pass", "ask", "block", "halt", "failed"]
+    text: str = ""
+    message: str = ""
+    fault: str = ""
+    new_input: object = None
+
+
+def reply_of(ended: ErrandFinished) -> Reply:
+    output = ended.output.strip()
+    if ended.status == "exited" and ended.exit_status == BLOCKING_STATUS:
+        return Reply("block", output)
+    if ended.status != "exited" or ended.exit_status:
+        faults = {"timeout": "ran out of time", "stopped": "was stopped", "unknown": "has an unknown outcome"}
+        exited = f"exited with status {ended.exit_status}" if ended.status == "exited" else "could not start"
+        return Reply("failed", output, fault=faults.get(ended.status, exited))
+    if (said := _json_in(output)) is None:
+        return Reply("pass", output)
+    specific = said["hookSpecificOutput"] if isinstance(said.get("hookSpecificOutput"), dict) else {}
+    reasons = (specific.get("permissionDecisionReason"), said.get("reason"), said.get("stopReason"))
+    text = "\n".join(str(part) for part in (*reasons, specific.get("additionalContext")) if part)
+    message = str(said.get("systemMessage") or "")
+    decision = str(specific.get("permissionDecision") or said.get("decision")).lower()
+    if said.get("continue") is False:
+        return Reply("halt", text, message)
+    if decision in ("deny", "block"):
+        return Reply("block", text, message)
+    new_input = specific.get("updatedInput") or specific.get("tool_input")
+    return Reply("ask" if decision == "ask" else "pass", text, message, new_input=new_input)
+
+
+def is_broken(ended: ErrandFinished) -> bool:
+    """As against a linter that found something."""
+    return ended.status in ("timeout", "error") or ended.exit_status in NOT_RUNNABLE
+
+
+def _json_in(output: str) -> Json | None:
+    """A reply in JSON, amid whatever went to stderr. A linter's own JSON has none of these keys."""
+    keys = {"decision", "continue", "hookSpecificOutput", "systemMessage", "suppressOutput"}
+    for _, start in zip(range(MAX_JSON_STARTS), re.finditer(r"(?m)^[ \t]*(?=\{)", output), strict=False):
+        with contextlib.suppress(ValueError, RecursionError):
+            found: Json = clean_json(json.JSONDecoder().raw_decode(output, start.end())[0])
+            if output == "{}" or keys & found.keys():
+                return found
+    return None

@@ -1,0 +1,123 @@
+"""The `memory` group. A change and its result are one commit."""
+
+import asyncio
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from moorage.core.ids import new_id
+from moorage.core.permissions import Access
+from moorage.core.text import count, mask, one_line
+from moorage.core.values import Value
+from moorage.features.memory.notes import ID_DIGITS, line, workspace_of
+from moorage.runtime.feature import Feature
+from moorage.store.memory import USER, Note, add_note, delete_note, notes_of, update_note
+from moorage.tools.base import A, Call, I, NoIntent, Plan, Result, Tool
+from moorage.workspace.errors import Problem
+
+MAX_MATCHES = 20
+
+
+class Change(Value, frozen=True):
+    """A new note's `revision` is 0."""
+
+    id: str
+    revision: int
+    workspace: str
+
+
+class MemoryTool(Tool[A, I]):
+    group = "memory"
+
+    def __init__(self, feature: Feature) -> None:
+        self._services, self._sessions = feature.services, feature.sessions
+
+    async def notes(self, call: Call) -> list[Note]:
+        return await self._services.database.read(lambda db: notes_of(db, workspace_of(call.state.cwd)))
+
+    async def named(self, name: str, call: Call) -> Note:
+        """One that this session can see, and that is as the model last saw it."""
+        key, _, revision = name.strip("[] ").partition(".")
+        if (note := next((note for note in await self.notes(call) if note.id == key), None)) is None:
+            raise Problem("there is no such note")
+        if (revision or "1") != str(note.revision):
+            raise Problem(f"the note has changed since you saw it. It is now:\n{line(note)}")
+        return note
+
+    def plan(self, change: Change, text: str, call: Call) -> Plan[Change]:
+        if call.guard.mode == "read-only":
+            raise Problem("the session is in read-only mode, so memory cannot be changed")
+        # What one repository has talked the model into must not reach all the others unseen.
+        beyond = "It changes what the agent is told in every project." if change.workspace == USER else None
+        return Plan(title=one_line(text, 100), intent=change, access=Access("read", beyond=beyond), detail=text)
+
+
+class SaveArguments(Struct, frozen=True):
+    text: str
+    scope: Literal["workspace", "user"] = "workspace"
+    id: Annotated[str, Meta(description="A note to replace")] = ""
+
+
+class Save(MemoryTool[SaveArguments, Change]):
+    name = "memory_save"
+    description = (
+        "Keep a short note for later sessions: a lasting fact or preference that the repository does not show. "
+        "The user scope is for what holds in every project."
+    )
+
+    async def prepare(self, arguments: SaveArguments, call: Call) -> Plan[Change]:
+        if arguments.id:
+            note = await self.named(arguments.id, call)
+            return self.plan(Change(note.id, note.revision, note.workspace), arguments.text, call)
+        workspace = USER if arguments.scope == "user" else await asyncio.to_thread(workspace_of, call.state.cwd)
+        return self.plan(Change(new_id(ID_DIGITS), 0, workspace), arguments.text, call)
+
+    async def run(self, arguments: SaveArguments, intent: Change, call: Call) -> Result:
+        secrets = await (await self._sessions.open(call.session_id)).secrets()
+        text, now = mask(arguments.text, secrets), self._services.clock.now()
+        done = f"Kept as {intent.id}.{intent.revision + 1}."
+        if intent.revision:
+            return Result(done, write=lambda db: update_note(db, intent.id, intent.revision, text, now))
+        return Result(done, write=lambda db: add_note(db, intent.id, intent.workspace, text, now))
+
+
+class SearchArguments(Struct, frozen=True):
+    query: str = ""
+
+
+class Search(MemoryTool[SearchArguments, NoIntent]):
+    name = "memory_search"
+    description = "Find kept notes by keywords."
+    runs_in_parallel = True
+
+    async def prepare(self, arguments: SearchArguments, call: Call) -> Plan[NoIntent]:
+        return Plan(title=one_line(arguments.query, 100), intent=NoIntent())
+
+    async def run(self, arguments: SearchArguments, intent: NoIntent, call: Call) -> Result:
+        notes, words = await self.notes(call), set(re.findall(r"\w+", arguments.query[:200].lower()))
+
+        def rank() -> list[Note]:
+            scored = [(sum(word in note.text.lower() for word in words), note) for note in notes]
+            return [note for score, note in sorted(scored, key=lambda pair: -pair[0]) if score or not words]
+
+        found = await asyncio.to_thread(rank)
+        more = [f"[{len(found) - MAX_MATCHES:,} more match less well.]"] if len(found) > MAX_MATCHES else []
+        nothing = f"None of the {count(len(notes), 'note')} matches."
+        return Result("\n".join([*map(line, found[:MAX_MATCHES]), *more]) or nothing)
+
+
+class ForgetArguments(Struct, frozen=True):
+    id: str
+
+
+class Forget(MemoryTool[ForgetArguments, Change]):
+    name = "memory_forget"
+    description = "Remove a note that is wrong or out of date."
+
+    async def prepare(self, arguments: ForgetArguments, call: Call) -> Plan[Change]:
+        note = await self.named(arguments.id, call)
+        return self.plan(Change(note.id, note.revision, note.workspace), note.text, call)
+
+    async def run(self, arguments: ForgetArguments, intent: Change, call: Call) -> Result:
+        return Result("Removed.", write=lambda db: delete_note(db, intent.id, intent.revision))
