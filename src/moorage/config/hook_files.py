@@ -38,6 +38,11 @@ def hooks_in(path: str) -> bytes:
     return msgspec.json.format(msgspec.json.encode(found)) if found else b""
 
 
+def without_comments(text: str) -> str:
+    """People leave comments and trailing commas in their JSON settings."""
+    return _TEXT_OR_EXTRA.sub(lambda found: found[1] or "", text)
+
+
 def _hooks(path: Path) -> Any:
     with path.open("rb") as file:
         data = file.read(MAX_CONFIG_BYTES + 1)
@@ -47,8 +52,8 @@ def _hooks(path: Path) -> Any:
         return None
     if path.suffix == ".toml":
         settings = tomllib.loads(text)
-    else:  # people leave comments and trailing commas in these
-        settings = parse_json(_TEXT_OR_EXTRA.sub(lambda found: found[1] or "", text))
+    else:
+        settings = parse_json(without_comments(text))
     if not isinstance(settings, dict) or settings.get("disableAllHooks") is True:
         return None
     return next((value for key, value in settings.items() if key.lower() == "hooks"), None)
