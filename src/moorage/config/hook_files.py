@@ -50,10 +50,7 @@ def _hooks(path: Path) -> Any:
         raise ValueError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB")
     if "hooks" not in (text := decode_text(data)).lower():
         return None
-    if path.suffix == ".toml":
-        settings = tomllib.loads(text)
-    else:
-        settings = parse_json(without_comments(text))
+    settings = tomllib.loads(text) if path.suffix == ".toml" else parse_json(without_comments(text))
     if not isinstance(settings, dict) or settings.get("disableAllHooks") is True:
         return None
     return next((value for key, value in settings.items() if key.lower() == "hooks"), None)
