@@ -99,6 +99,8 @@ class _Ceiling:
         if (session_id := getattr(operation, "session_id", None)) is not None:
             pins["session_id"] = await self._session(session_id)
             await self._command(operation, pins["session_id"])
+            if isinstance(operation, op.AutomationCreate):  # its runs fail if the session is later raised above this
+                pins["mode"] = operation.mode or self._access
         if (interaction_id := getattr(operation, "interaction_id", None)) is not None:
             await self._interaction(interaction_id, getattr(operation, "answer", None))
         if (automation_id := getattr(operation, "automation_id", None)) is not None:

@@ -16,8 +16,9 @@ MAX_LARGE_BODY_BYTES = 4 << 20  # only where the credential is checked before th
 BODY_SECONDS = 30
 
 POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; manifest-src 'self'; "
-    "base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types worker"
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
+    "manifest-src 'self'; base-uri 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types worker"
 )
 _HEADERS = {
     "content-security-policy": f"{POLICY}; form-action 'none'",

@@ -1,11 +1,12 @@
 // What a session needs a person for: approvals, questions, plans and secrets.
 
-import { diffFiles, isDiff } from "./diff.js";
+import { diffFiles } from "./diff.js";
 import { action, button, field, h } from "./dom.js";
 import { MODES, mayDrive, printable } from "./format.js";
 import { call } from "./host.js";
 import { markdown } from "./markdown.js";
 
+const FILE_TOOLS = ["Edit", "Write", "FormatJson"];
 const SETTLE_MS = 400; // a card that appears under a moving finger must not take its tap
 
 export class Cards {
@@ -24,7 +25,8 @@ export class Cards {
       if (!wanted.has(key) && this.#shown.delete(key)) card.remove();
     }
     for (const [key, asked] of wanted) {
-      if (!this.#shown.has(key)) this.#shown.set(key, this.element.appendChild(card(asked, session.mode, this.#access)));
+      if (!this.#shown.has(key))
+        this.#shown.set(key, this.element.appendChild(card(asked, session.mode, this.#access)));
     }
   }
 }
@@ -32,8 +34,16 @@ export class Cards {
 function card(asked, mode, access) {
   const kind = KINDS[asked.kind] ?? approval;
   const { heading, body, controls } = kind(asked, access);
-  const form = h("form.card", { "aria-label": heading, onsubmit: (event) => event.preventDefault(), inert: true });
-  const barred = h("p.note", `This session is in ${mode} mode, and this device has ${access} access, so it cannot answer.`);
+  const form = h("form.card", {
+    "aria-label": heading,
+    onsubmit: (event) => event.preventDefault(),
+    inert: true,
+    tabindex: -1,
+  });
+  const barred = h(
+    "p.note",
+    `This session is in ${mode} mode, and this device has ${access} access, so it cannot answer.`,
+  );
   const agent = asked.agent && h("p.note", `From the agent ${asked.agent}`);
   form.append(h("div", h("h2", heading), agent, body, mayDrive(access, mode) ? controls : barred));
   setTimeout(() => (form.inert = false), SETTLE_MS);
@@ -42,11 +52,16 @@ function card(asked, mode, access) {
 
 const answer = (asked, given) => call("interaction.answer", { interactionId: asked.id, answer: given });
 
-const submit = (label, work) => h("button.primary", { onclick: action((event) => event.target.form.reportValidity() && work()) }, label);
+const submit = (label, work) =>
+  h("button.primary", { onclick: action((event) => event.target.form.reportValidity() && work()) }, label);
 
 function refusal(asked, label) {
   const deny = button(label, () => answer(asked, { allow: false, message: reason.value }));
-  const onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), deny.click());
+  const onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    deny.click();
+  };
   const hint = "Or say what to do instead";
   const reason = h("input", { placeholder: hint, "aria-label": hint, autocomplete: "off", onkeydown });
   return h("div.actions.refusal", reason, deny);
@@ -63,12 +78,14 @@ function approval(asked, access) {
   ];
   const needsFull = asked.kind === "approval" && !asked.isConfined && access !== "full";
   const how = ["Allow it on the host's machine, or pair with ", h("code", "moorage pair --access full"), "."];
-  const shown = detail && (tool !== "Bash" && isDiff(detail) ? diffFiles(detail) : h("pre.command", printable(detail)));
+  const shown = detail && (FILE_TOOLS.includes(tool) ? diffFiles(detail) : h("pre.command", printable(detail)));
   return {
     heading: tool === "Bash" ? "Run this command?" : printable(tool ? `Allow ${tool} ${title}?` : title),
     body: [shown, reason && h("p.note", printable(reason))],
     controls: [
-      needsFull ? h("p.warning", h("b", "Allowing this needs full access. "), `This device has ${access}. `, how) : h("div.actions", choices),
+      needsFull
+        ? h("p.warning", h("b", "Allowing this needs full access. "), `This device has ${access}. `, how)
+        : h("div.actions", choices),
       refusal(asked, "Deny"),
     ],
   };
@@ -76,28 +93,48 @@ function approval(asked, access) {
 
 function question(asked) {
   const parts = asked.questions.map(({ question, options }, index) => {
-    const onchange = () => ([own.value, own.required] = ["", false]);
+    const onchange = () => Object.assign(own, { value: "", required: false });
     const radios = options.map((value) => h("input", { type: "radio", name: `choice${index}`, value, onchange }));
-    const oninput = () => (radios.forEach((radio) => (radio.checked = false)), (own.required = true));
+    const oninput = () => {
+      for (const radio of radios) radio.checked = false;
+      own.required = true;
+    };
     const hint = options.length ? "Or your own answer" : "Your answer";
     const own = h("input", { placeholder: hint, "aria-label": hint, required: true, autocomplete: "off", oninput });
-    const element = h("fieldset", h("legend", question), radios.map((radio) => h("label.choice", radio, radio.value)), own);
+    const element = h(
+      "fieldset",
+      h("legend", question),
+      radios.map((radio) => h("label.choice", radio, radio.value)),
+      own,
+    );
     return { element, value: () => radios.find((radio) => radio.checked)?.value ?? own.value };
   });
   const send = submit("Answer", () => answer(asked, { allow: true, answers: parts.map((part) => part.value()) }));
   return {
     heading: parts.length > 1 ? "The agent has questions" : "The agent has a question",
     body: parts.map((part) => part.element),
-    controls: h("div.actions", send, button("Skip", () => answer(asked, { allow: false }))),
+    controls: h(
+      "div.actions",
+      send,
+      button("Skip", () => answer(asked, { allow: false })),
+    ),
   };
 }
 
 function plan(asked, access) {
   const modes = MODES.slice(1).filter((mode) => mayDrive(access, mode));
   const usual = modes.includes("auto") ? "auto" : modes.at(-1);
-  const mode = h("select", { "aria-label": "Mode" }, modes.map((value) => h("option", { value, selected: value === usual }, `in ${value} mode`)));
+  const mode = h(
+    "select",
+    { "aria-label": "Mode" },
+    modes.map((value) => h("option", { value, selected: value === usual }, `in ${value} mode`)),
+  );
   const accept = button("Carry it out", () => answer(asked, { allow: true, mode: mode.value }), { class: "primary" });
-  return { heading: "Carry out this plan?", body: markdown(asked.detail), controls: [h("div.actions", accept, mode), refusal(asked, "Decline")] };
+  return {
+    heading: "Carry out this plan?",
+    body: markdown(asked.detail),
+    controls: [h("div.actions", accept, mode), refusal(asked, "Decline")],
+  };
 }
 
 function secret(asked) {
@@ -110,12 +147,22 @@ function secret(asked) {
   return {
     heading: "The agent asks for a secret",
     body: asked.detail && h("p", asked.detail),
-    controls: [field(asked.title, value, hint), h("div.actions", give, button("Decline", () => answer(asked, { allow: false })))],
+    controls: [
+      field(asked.title, value, hint),
+      h(
+        "div.actions",
+        give,
+        button("Decline", () => answer(asked, { allow: false })),
+      ),
+    ],
   };
 }
 
 function resume(asked) {
-  const choices = [button("Resume", () => answer(asked, { allow: true }), { class: "primary" }), button("Stop", () => answer(asked, { allow: false }))];
+  const choices = [
+    button("Resume", () => answer(asked, { allow: true }), { class: "primary" }),
+    button("Stop", () => answer(asked, { allow: false })),
+  ];
   return { heading: asked.title, body: h("p.note", asked.reason), controls: h("div.actions", choices) };
 }
 

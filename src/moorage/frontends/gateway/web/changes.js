@@ -20,7 +20,8 @@ export function changesTab(sessionId, access) {
 
   const load = coalesced(async () => {
     const { turns } = await call("session.diff", { sessionId });
-    const body = ({ patch }) => (patch === null ? h("p.note", "Its checkpoint is missing, or not taken yet.") : diffFiles(patch));
+    const body = ({ patch }) =>
+      patch === null ? h("p.note", "Its checkpoint is missing, or not taken yet.") : diffFiles(patch);
     const sections = turns.toReversed().map((turn) => h("section.stack", h("h2", `Turn ${turn.number}`), body(turn)));
     fill(list, sections.length ? sections : empty("No finished turn has changed a file."));
   });
@@ -28,7 +29,10 @@ export function changesTab(sessionId, access) {
   function update({ session, turn }) {
     const disabled = session.status !== "idle";
     const control = (label, operation) => button(label, () => revert(sessionId, operation), { disabled });
-    fill(controls, mayDrive(access, session.mode) && [control("Undo last turn", "session.undo"), control("Redo", "session.redo")]);
+    fill(
+      controls,
+      mayDrive(access, session.mode) && [control("Undo last turn", "session.undo"), control("Redo", "session.redo")],
+    );
     const point = disabled ? turn?.id : session.lastSeq;
     if (point !== shownAt) load();
     shownAt = point;

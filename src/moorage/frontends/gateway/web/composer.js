@@ -16,9 +16,26 @@ export function composer(sessionId, access, onSent) {
   const draftKey = `draft.${sessionId}`;
   const queue = h("ul.queue");
   const attached = h("ul.queue");
-  const text = h("textarea", { rows: 1, "aria-label": "Message", "data-shortcut": "i", oninput: edited, onkeydown, onpaste });
-  const picker = h("input", { type: "file", accept: "image/*", multiple: true, hidden: true, onchange: () => attach(picker.files) });
-  const pick = h("button.tool", { type: "button", "aria-label": "Attach an image", onclick: () => picker.click() }, icon("image"));
+  const text = h("textarea", {
+    rows: 1,
+    "aria-label": "Message",
+    "data-shortcut": "i",
+    oninput: edited,
+    onkeydown,
+    onpaste,
+  });
+  const picker = h("input", {
+    type: "file",
+    accept: "image/*",
+    multiple: true,
+    hidden: true,
+    onchange: () => attach(picker.files),
+  });
+  const pick = h(
+    "button.tool",
+    { type: "button", "aria-label": "Attach an image", onclick: () => picker.click() },
+    icon("image"),
+  );
   const send = button("Send", () => deliver(false), { class: "primary" });
   const steer = button("Steer", () => deliver(true), { title: "Give it to the model at its next step (Ctrl+Enter)" });
   const stop = button("Stop", stopWork, { class: "danger" });
@@ -50,7 +67,11 @@ export function composer(sessionId, access, onSent) {
   function attach(files, kept = images) {
     images = [...kept, ...files].slice(0, MAX_IMAGES);
     picker.value = "";
-    const remove = (file) => attach([], images.filter((other) => other !== file));
+    const remove = (file) =>
+      attach(
+        [],
+        images.filter((other) => other !== file),
+      );
     attached.replaceChildren(...images.map((file) => chip("Image", file.name, "Remove", () => remove(file))));
     edited();
   }
@@ -62,9 +83,17 @@ export function composer(sessionId, access, onSent) {
 
   async function deliver(isSteer) {
     const [words, files] = [text.value, images];
-    await call("message.send", { sessionId, text: words, images: await Promise.all(files.map(base64)), steer: isSteer });
+    await call("message.send", {
+      sessionId,
+      text: words,
+      images: await Promise.all(files.map(base64)),
+      steer: isSteer,
+    });
     if (text.value.startsWith(words)) text.value = text.value.slice(words.length);
-    attach([], images.filter((file) => !files.includes(file)));
+    attach(
+      [],
+      images.filter((file) => !files.includes(file)),
+    );
     onSent();
   }
 
@@ -84,7 +113,14 @@ export function composer(sessionId, access, onSent) {
     barred.textContent = `This session is in ${session.mode} mode. With ${access} access, this device can only follow it.`;
     send.textContent = isBusy ? "Queue" : "Send";
     text.placeholder = isBusy ? "Queue a follow-up, or steer" : "Message";
-    const row = (message) => chip(message.steer ? "Steer" : "Queued", message.text, "Withdraw", isAllowed && (() => withdraw(message)), message.id);
+    const row = (message) =>
+      chip(
+        message.steer ? "Steer" : "Queued",
+        message.text,
+        "Withdraw",
+        isAllowed && (() => withdraw(message)),
+        message.id,
+      );
     fill(queue, queued.filter(isTyped).map(row));
     edited();
   }
@@ -97,7 +133,9 @@ export function composer(sessionId, access, onSent) {
 const isTyped = (message) => message.origin === "user";
 
 function chip(kind, words, label, remove, key) {
-  const control = remove && h("button.tool", { type: "button", "aria-label": label, "data-key": key, onclick: action(remove) }, icon("close"));
+  const control =
+    remove &&
+    h("button.tool", { type: "button", "aria-label": label, "data-key": key, onclick: action(remove) }, icon("close"));
   return h("li", h("b", kind), h("span.subject", words.slice(0, 300)), control);
 }
 

@@ -11,7 +11,11 @@ export function settingsFields(app, signal) {
   const plain = { autocomplete: "off", autocapitalize: "none", spellcheck: "false" };
   const cwd = h("input", { name: "cwd", list: "folders", required: true, ...plain, onchange: preview });
   const model = h("input", { name: "model", list: "models", placeholder: "The default", ...plain });
-  const mode = h("select", { name: "mode" }, MODES.filter((value) => mayDrive(app.access, value)).map((value) => h("option", { value }, value)));
+  const mode = h(
+    "select",
+    { name: "mode" },
+    MODES.filter((value) => mayDrive(app.access, value)).map((value) => h("option", { value }, value)),
+  );
   const hint = h("span");
   const touched = new Set();
   const explain = () => (hint.textContent = MODE_HINTS[mode.value]);
@@ -32,12 +36,17 @@ export function settingsFields(app, signal) {
     preview();
   }
 
-  for (const control of [cwd, mode]) control.addEventListener("input", () => (touched.add(control), explain()));
+  for (const control of [cwd, mode]) control.addEventListener("input", () => touched.add(control));
+  mode.addEventListener("input", explain);
   app.addEventListener("sessions", suggest, { signal });
   suggest();
   return {
     elements: [field("Folder", cwd), h("div.pair", field("Mode", mode, hint), field("Model", model)), folders, models],
-    values: () => ({ cwd: cwd.value.trim(), mode: touched.has(mode) ? mode.value : null, model: model.value.trim() || null }),
+    values: () => ({
+      cwd: cwd.value.trim(),
+      mode: touched.has(mode) ? mode.value : null,
+      model: model.value.trim() || null,
+    }),
   };
 }
 
@@ -48,8 +57,13 @@ export function form(label, work, ...fields) {
   async function onsubmit(event) {
     event.preventDefault();
     if (send.disabled) return;
-    [send.disabled, problem.hidden] = [true, true];
-    await work().catch((error) => ([problem.textContent, problem.hidden] = [error.message, false]));
+    send.disabled = problem.hidden = true;
+    try {
+      await work();
+    } catch (error) {
+      problem.textContent = error.message;
+      problem.hidden = false;
+    }
     send.disabled = false;
   }
 
@@ -57,10 +71,16 @@ export function form(label, work, ...fields) {
 }
 
 export function createPage(app, signal) {
-  if (app.access === "read-only") return page("Sessions", empty("This device has read-only access. Pick a session to follow."));
-  const onkeydown = (event) => isSendKey(event) && (event.preventDefault(), text.form.requestSubmit());
+  if (app.access === "read-only")
+    return page("Sessions", empty("This device has read-only access. Pick a session to follow."));
   const text = h("textarea", { rows: 5, required: true, "data-shortcut": "i", onkeydown });
   const settings = settingsFields(app, signal);
+
+  function onkeydown(event) {
+    if (!isSendKey(event)) return;
+    event.preventDefault();
+    text.form.requestSubmit();
+  }
 
   async function start() {
     const { id: sessionId } = await call("session.create", settings.values());

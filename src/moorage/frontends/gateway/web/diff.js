@@ -7,14 +7,16 @@ const LINES_AT_FIRST = 400;
 const HUNK = /^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/;
 const BOOKKEEPING = /^(index |--- |new file mode 100644|deleted file mode)/;
 
-export const isDiff = (text) => /^--- .*\n\+\+\+ .*\n@@ /m.test(text);
-
 /** Every line is accounted for: one that is not understood is shown as a note. */
 export function parseDiff(text) {
   const files = [];
   let [file, before, after, left] = [null, 0, 0, 0];
   const begin = (name) => files.push((file = { name, lines: [], added: 0, removed: 0, hasHunks: false }));
-  const nameIn = (line) => line.slice(4).replace(/^[ab]\//, "").trimEnd();
+  const nameIn = (line) =>
+    line
+      .slice(4)
+      .replace(/^[ab]\//, "")
+      .trimEnd();
   for (const line of printable(text).replace(/\n$/, "").split("\n")) {
     const hunk = HUNK.exec(line);
     if (left > 0 && "+- ".includes(line[0] ?? " ")) {
@@ -51,7 +53,9 @@ export function diffLines(file) {
   const row = ({ kind, number, text }) => h("div", { class: kind, "data-number": number }, h("span", text));
   const rest = file.lines.slice(LINES_AT_FIRST);
   const showRest = ({ currentTarget }) => currentTarget.replaceWith(h("section", rest.map(row)));
-  const more = rest.length > 0 && h("button.quiet", { type: "button", onclick: showRest }, `Show ${count(rest.length, "more line")}`);
+  const more =
+    rest.length > 0 &&
+    h("button.quiet", { type: "button", onclick: showRest }, `Show ${count(rest.length, "more line")}`);
   return h("div.diff", file.lines.slice(0, LINES_AT_FIRST).map(row), more);
 }
 

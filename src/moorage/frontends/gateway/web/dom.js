@@ -102,6 +102,15 @@ export const field = (label, control, hint) => h("label", label, control, hint &
 export const empty = (text) => h("p.empty", text);
 export const pill = (status, label = status.replaceAll("_", " ")) => h("span.pill", { "data-status": status }, label);
 
+export function factList(facts) {
+  return h(
+    "dl.facts",
+    Object.entries(facts).map(([name, value]) => value && [h("dt", name), h("dd", value)]),
+  );
+}
+
+export const pause = (milliseconds) => new Promise((resume) => setTimeout(resume, milliseconds));
+
 export const backLink = (href = "#/") => h("a.back.tool", { href, "aria-label": "Back" }, icon("back"));
 
 export function page(title, ...content) {

@@ -30,6 +30,7 @@ export function plainOutput(text) {
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 export const compact = (number) => number.toLocaleString("en", { notation: "compact", maximumFractionDigits: 1 });
 export const dollars = (amount) => `$${amount.toFixed(amount >= 0.1 || !amount ? 2 : 4)}`;
+export const shortened = (text, length) => (text.length > length ? `${text.slice(0, length)}…` : text);
 export const folderName = (path) => path.split("/").findLast(Boolean) ?? "/";
 export const titleOf = (session) => session.title || "New session";
 
@@ -39,6 +40,10 @@ export function moment(seconds) {
 
 export function age(seconds) {
   const past = Date.now() / 1000 - seconds;
-  const unit = [[86400, "d"], [3600, "h"], [60, "min"]].find(([size]) => past >= size);
+  const unit = [
+    [86400, "d"],
+    [3600, "h"],
+    [60, "min"],
+  ].find(([size]) => past >= size);
   return unit ? `${Math.floor(past / unit[0])} ${unit[1]}` : "now";
 }

@@ -42,6 +42,13 @@ export function forget(why = "") {
 function deviceName() {
   const first = (names) => Object.entries(names).find(([mark]) => navigator.userAgent.includes(mark))?.[1];
   const browser = first({ "Firefox/": "Firefox", "Edg/": "Edge", "Chrome/": "Chrome", "Safari/": "Safari" });
-  const system = first({ iPhone: "iPhone", iPad: "iPad", Android: "Android", Mac: "Mac", Win: "Windows", Linux: "Linux" });
+  const system = first({
+    iPhone: "iPhone",
+    iPad: "iPad",
+    Android: "Android",
+    Mac: "Mac",
+    Win: "Windows",
+    Linux: "Linux",
+  });
   return [browser ?? "A browser", system].filter(Boolean).join(" on ");
 }

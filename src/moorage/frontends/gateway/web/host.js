@@ -22,7 +22,8 @@ let retryMs = FIRST_RETRY_MS;
 let retry = null;
 let heardAt = 0;
 
-const newId = () => Array.from(crypto.getRandomValues(new Uint8Array(8)), (byte) => (256 + byte).toString(16).slice(1)).join("");
+const newId = () =>
+  Array.from(crypto.getRandomValues(new Uint8Array(8)), (byte) => (256 + byte).toString(16).slice(1)).join("");
 
 export function start() {
   connect();
@@ -35,7 +36,8 @@ export function call(operation, input = {}) {
   return new Promise((resolve, reject) => {
     const requestId = nextId++;
     const frame = JSON.stringify({ requestId, operation, input: { commandId: newId(), ...input } });
-    if (frame.length > MAX_FRAME_CHARACTERS) throw new Refusal({ code: "frame_too_large", message: "That is too large to send." });
+    if (frame.length > MAX_FRAME_CHARACTERS)
+      throw new Refusal({ code: "frame_too_large", message: "That is too large to send." });
     pending.set(requestId, { frame, resolve, reject });
     if (isReady) socket.send(frame);
   });
@@ -73,7 +75,8 @@ export async function follow(sessionId, after, listener, signal) {
 function connect() {
   clearTimeout(retry);
   socket = new WebSocket(`${location.origin.replace(/^http/, "ws")}/ws`, ["moorage", `moorage.token.${token()}`]);
-  socket.onopen = () => socket.send(JSON.stringify({ kind: "hello", protocolMin: PROTOCOL, protocolMax: PROTOCOL, surface: "web" }));
+  socket.onopen = () =>
+    socket.send(JSON.stringify({ kind: "hello", protocolMin: PROTOCOL, protocolMax: PROTOCOL, surface: "web" }));
   socket.onmessage = ({ data }) => receive(JSON.parse(data));
   socket.onclose = lose;
 }

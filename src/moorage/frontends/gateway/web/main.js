@@ -2,7 +2,7 @@
 
 import { automationsPage } from "./automations.js";
 import { createPage } from "./create.js";
-import { empty, h, page } from "./dom.js";
+import { empty, h, page, pause, toast } from "./dom.js";
 import { forget, pair, request, token } from "./gateway.js";
 import * as host from "./host.js";
 import { devicePage, pairingPage } from "./pairing.js";
@@ -11,7 +11,14 @@ import { sidebar } from "./sidebar.js";
 import { usagePage } from "./usage.js";
 
 const RETRY_MS = 2000;
-const PAGES = { "": createPage, new: createPage, s: sessionPage, automations: automationsPage, usage: usagePage, device: devicePage };
+const PAGES = {
+  "": createPage,
+  new: createPage,
+  s: sessionPage,
+  automations: automationsPage,
+  usage: usagePage,
+  device: devicePage,
+};
 
 const frame = document.getElementById("app");
 const codeInAddress = () => new URLSearchParams(location.hash.slice(1)).get("pair");
@@ -25,8 +32,9 @@ async function boot() {
     history.replaceState(null, "", "/");
     await pair(code).catch((error) => (why = error.message));
   }
-  if (token()) show(await identify());
-  else frame.append(pairingPage(why));
+  if (!token()) return frame.append(pairingPage(why));
+  show(await identify());
+  if (why) toast(why);
 }
 
 async function identify() {
@@ -36,7 +44,7 @@ async function identify() {
     } catch (error) {
       if (error.code === "unauthorized") forget(error.message);
       frame.replaceChildren(h("main.welcome", h("p.warning", `${error.message} Trying again…`)));
-      await new Promise((resume) => setTimeout(resume, RETRY_MS));
+      await pause(RETRY_MS);
     }
   }
 }
@@ -54,7 +62,11 @@ function show(identity) {
     leaving.abort();
     const isFirst = shown === null;
     [shown, leaving] = [`${name}/${id}`, new AbortController()];
-    main.replaceChildren(Object.hasOwn(PAGES, name) ? PAGES[name](app, leaving.signal, id) : page("Not found", empty("There is no such page.")));
+    main.replaceChildren(
+      Object.hasOwn(PAGES, name)
+        ? PAGES[name](app, leaving.signal, id)
+        : page("Not found", empty("There is no such page.")),
+    );
     const first = name === "new" && matchMedia("(pointer: fine)").matches && main.querySelector("textarea");
     if (first || !isFirst) (first || main).focus();
   }
@@ -75,7 +87,8 @@ function shortcut(event) {
   const links = [...document.querySelectorAll(".sessions a")];
   const at = links.findIndex((link) => link.ariaCurrent);
   const marked = [...document.querySelectorAll("[data-shortcut]")].find((node) => node.dataset.shortcut === event.key);
-  const waiting = document.querySelector(".card :is(input, button)") ?? document.querySelector('.sessions a:has([data-status="waiting"])');
+  // The card, and not its first button, which a stray space would then press.
+  const waiting = document.querySelector(".card") ?? document.querySelector('.sessions a:has([data-status="waiting"])');
   const target = { j: links[at + 1], k: links[at - 1], a: waiting }[event.key] ?? marked;
   if (!target) return;
   event.preventDefault();

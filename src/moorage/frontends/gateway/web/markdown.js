@@ -1,9 +1,11 @@
 // Markdown, which the gateway turns into a tree. Until that arrives, the text is shown as it is.
 
-import { coalesced, h } from "./dom.js";
+import { coalesced, h, pause } from "./dom.js";
 import { request } from "./gateway.js";
 
-const TAGS = new Set("a blockquote br code em h1 h2 h3 h4 h5 h6 hr li ol p pre s span strong table tbody td th thead tr ul".split(" "));
+const TAGS = new Set(
+  "a blockquote br code em h1 h2 h3 h4 h5 h6 hr li ol p pre s span strong table tbody td th thead tr ul".split(" "),
+);
 const BATCH_CHARACTERS = 300_000;
 const PAUSE_MS = 120;
 const RETRY_MS = 3000;
@@ -17,9 +19,10 @@ export function markdown(text) {
 }
 
 export function setMarkdown(element, text) {
-  if (!element.dataset.formatted) element.replaceChildren(h("p.plain", text));
-  if (text.length > BATCH_CHARACTERS) return element.replaceChildren(h("p.plain", text));
-  waiting.set(element, text);
+  const isTooLong = text.length > BATCH_CHARACTERS;
+  if (isTooLong || !element.dataset.formatted) element.replaceChildren(h("p.plain", text));
+  if (isTooLong) waiting.delete(element);
+  else waiting.set(element, text);
   queueMicrotask(format);
 }
 
@@ -27,14 +30,19 @@ const format = coalesced(async () => {
   while (waiting.size) {
     let size = 0;
     const batch = [...waiting].reverse().filter(([, text]) => (size += text.length) <= BATCH_CHARACTERS);
-    const trees = await request("POST", "/markdown", batch.map(([, text]) => text)).catch(() => null);
+    const trees = await request(
+      "POST",
+      "/markdown",
+      batch.map(([, text]) => text),
+    ).catch(() => null);
     trees?.forEach((tree, index) => {
       const [element, text] = batch[index];
+      if (!waiting.has(element)) return;
       element.replaceChildren(h("div", tree.map(build)));
       element.dataset.formatted = "true";
       if (waiting.get(element) === text) waiting.delete(element);
     });
-    await new Promise((resume) => setTimeout(resume, trees ? PAUSE_MS : RETRY_MS));
+    await pause(trees ? PAUSE_MS : RETRY_MS);
   }
 });
 

@@ -8,7 +8,8 @@ const NEWS = { waiting: "Needs you", idle: "Finished", set_aside: "Set aside" };
 let statuses = null;
 let registration = null;
 
-export const noticeState = () => (window.Notification && navigator.serviceWorker ? Notification.permission : "unavailable");
+export const noticeState = () =>
+  window.Notification && navigator.serviceWorker ? Notification.permission : "unavailable";
 
 export async function allowNotices() {
   if ((await Notification.requestPermission()) === "granted") await worker();
@@ -38,7 +39,9 @@ async function register() {
   const policy = window.trustedTypes?.createPolicy("worker", { createScriptURL: () => WORKER });
   const made = await navigator.serviceWorker.register(policy?.createScriptURL("") ?? WORKER);
   while (!made.active) {
-    await new Promise((resume) => (made.installing ?? made.waiting).addEventListener("statechange", resume, { once: true }));
+    await new Promise((resume) =>
+      (made.installing ?? made.waiting).addEventListener("statechange", resume, { once: true }),
+    );
   }
   return made;
 }

@@ -1,6 +1,6 @@
 // Letting this device in, and its own page: access, notifications, shortcuts and signing out.
 
-import { button, field, fill, h, page } from "./dom.js";
+import { button, factList, field, fill, h, page } from "./dom.js";
 import { MODE_HINTS, moment } from "./format.js";
 import { forget, pair, request } from "./gateway.js";
 import { allowNotices, noticeState } from "./notices.js";
@@ -16,7 +16,14 @@ const SHORTCUTS = {
 };
 
 export function pairingPage(why) {
-  const code = h("input.code", { placeholder: "XXXX-XXXX-XXXX-XXXX", required: true, autocomplete: "off", autocapitalize: "characters", spellcheck: "false", autofocus: true });
+  const code = h("input.code", {
+    placeholder: "XXXX-XXXX-XXXX-XXXX",
+    required: true,
+    autocomplete: "off",
+    autocapitalize: "characters",
+    spellcheck: "false",
+    autofocus: true,
+  });
   const problem = h("p.problem", { role: "alert", hidden: !why }, why);
   const send = h("button.primary", "Pair");
 
@@ -27,7 +34,8 @@ export function pairingPage(why) {
       await pair(code.value);
       location.reload();
     } catch (error) {
-      [problem.textContent, problem.hidden, send.disabled] = [error.message, false, false];
+      problem.textContent = error.message;
+      problem.hidden = send.disabled = false;
     }
   }
 
@@ -35,17 +43,36 @@ export function pairingPage(why) {
     "main.welcome",
     h("img", { src: "/static/icon.svg", alt: "", width: 48, height: 48 }),
     h("h1", "Pair this device"),
-    h("p", "On the machine that runs Moorage, run ", h("code", "moorage pair"), ". Then scan its QR code, or type its code here."),
+    h(
+      "p",
+      "On the machine that runs Moorage, run ",
+      h("code", "moorage pair"),
+      ". Then scan its QR code, or type its code here.",
+    ),
     h("form", { onsubmit }, field("Pairing code", code), problem, h("div.actions", send)),
   );
 }
 
 export function devicePage({ pairing, machine }) {
   const notices = h("div.stack");
-  const facts = { Name: pairing.label, Host: machine, Access: pairing.access, "Paired until": moment(pairing.expiresAt) };
-  const reach = pairing.access === "read-only" ? "It can follow every session, and change nothing." : `It can start, drive and approve work up to this mode: ${MODE_HINTS[pairing.access].toLowerCase()}.`;
+  const facts = {
+    Name: pairing.label,
+    Host: machine,
+    Access: pairing.access,
+    "Paired until": moment(pairing.expiresAt),
+  };
+  const reach =
+    pairing.access === "read-only"
+      ? "It can follow every session, and change nothing."
+      : `It can start, drive and approve work up to this mode: ${MODE_HINTS[pairing.access].toLowerCase()}.`;
   const signOut = button("Sign out", () => request("DELETE", "/pairing").then(() => forget()), { class: "danger" });
-  const keys = Object.entries(SHORTCUTS).map(([names, does]) => [h("dt", names.split(" ").map((key) => h("kbd", key))), h("dd", does)]);
+  const keys = Object.entries(SHORTCUTS).map(([names, does]) => [
+    h(
+      "dt",
+      names.split(" ").map((key) => h("kbd", key)),
+    ),
+    h("dd", does),
+  ]);
 
   function showNotices() {
     const turnOn = button("Turn on notifications", () => allowNotices().then(showNotices));
@@ -54,13 +81,17 @@ export function devicePage({ pairing, machine }) {
       denied: "This browser blocks notifications from this page. Its site settings can allow them.",
       unavailable: "This browser has none for this page. On an iPhone, add the page to the home screen first.",
     }[noticeState()];
-    fill(notices, said ? h("p", said) : h("div.actions", turnOn), h("p.note", "To reach a locked phone, set up the ", h("code", "notify"), " webhook."));
+    fill(
+      notices,
+      said ? h("p", said) : h("div.actions", turnOn),
+      h("p.note", "To reach a locked phone, set up the ", h("code", "notify"), " webhook."),
+    );
   }
 
   showNotices();
   return page(
     "This device",
-    h("section.panel", h("h2", "Pairing"), h("dl.facts", Object.entries(facts).map(([name, value]) => [h("dt", name), h("dd", value)])), h("p.note", reach), h("div.actions", signOut)),
+    h("section.panel", h("h2", "Pairing"), factList(facts), h("p.note", reach), h("div.actions", signOut)),
     h("section.panel", h("h2", "Notifications"), notices),
     h("section.panel.keyboard", h("h2", "Keyboard"), h("dl.facts", keys)),
   );

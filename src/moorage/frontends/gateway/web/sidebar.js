@@ -1,6 +1,6 @@
 // The list of sessions, with those that need a person first, and the way to the other pages.
 
-import { button, coalesced, empty, fill, h, icon } from "./dom.js";
+import { button, coalesced, empty, fill, h, icon, pause } from "./dom.js";
 import { age, folderName, titleOf } from "./format.js";
 import { call } from "./host.js";
 import { notice } from "./notices.js";
@@ -8,34 +8,88 @@ import { notice } from "./notices.js";
 const PAGE_ROWS = 100;
 const MAX_ROWS = 1000;
 const RETRY_MS = 3000;
-const GROUPS = { needs_input: "Needs you", working: "Working", finished: "Finished", settled: "Earlier", snoozed: "Snoozed" };
+const GROUPS = {
+  needs_input: "Needs you",
+  working: "Working",
+  finished: "Finished",
+  settled: "Earlier",
+  snoozed: "Snoozed",
+};
 
 export function sidebar(app) {
   const list = h("div.sessions");
-  const search = h("input", { type: "search", placeholder: "Search", "aria-label": "Search the sessions", "data-shortcut": "/" });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search",
+    "aria-label": "Search the sessions",
+    "data-shortcut": "/",
+  });
   const link = (name, picture, label) => h("a", { href: `#/${name}` }, icon(picture), label);
-  const create = app.access !== "read-only" && h("a.button.primary", { href: "#/new", "data-shortcut": "n" }, icon("plus"), "New");
-  const header = h("header", h("img", { src: "/static/icon.svg", alt: "", width: 30, height: 30 }), h("div", h("b", "Moorage"), h("small.subject", app.machine)), create);
-  const footer = h("footer", link("automations", "clock", "Automations"), link("usage", "chart", "Usage"), link("device", "device", "This device"));
+  const create =
+    app.access !== "read-only" && h("a.button.primary", { href: "#/new", "data-shortcut": "n" }, icon("plus"), "New");
+  const header = h(
+    "header",
+    h("img", { src: "/static/icon.svg", alt: "", width: 30, height: 30 }),
+    h("div", h("b", "Moorage"), h("small.subject", app.machine)),
+    create,
+  );
+  const footer = h(
+    "footer",
+    link("automations", "clock", "Automations"),
+    link("usage", "chart", "Usage"),
+    link("device", "device", "This device"),
+  );
   const element = h("nav.sidebar", { "aria-label": "Sessions" }, header, search, list, footer);
   let [limit, hasMore, hits] = [PAGE_ROWS, false, null];
+
+  function showMore() {
+    limit += PAGE_ROWS;
+    return load();
+  }
 
   function draw() {
     const groupOf = (session) => (session.attention in GROUPS ? session.attention : "settled");
     const group = ([name, title]) => {
       const members = app.sessions.filter((session) => groupOf(session) === name);
-      return members.length > 0 && [h("h2", title), h("ul", members.map((session) => row(session)))];
+      return (
+        members.length > 0 && [
+          h("h2", title),
+          h(
+            "ul",
+            members.map((session) => row(session)),
+          ),
+        ]
+      );
     };
-    const more = hasMore && limit < MAX_ROWS && button("Show more", () => ((limit += PAGE_ROWS), load()), { class: "quiet" });
-    if (hits) fill(list, hits.length ? [h("h2", "Found"), h("ul", hits.map((hit) => row(hit.session, hit.snippet)))] : empty("No session has those words."));
+    const more = hasMore && limit < MAX_ROWS && button("Show more", showMore, { class: "quiet" });
+    if (hits)
+      fill(
+        list,
+        hits.length
+          ? [
+              h("h2", "Found"),
+              h(
+                "ul",
+                hits.map((hit) => row(hit.session, hit.snippet)),
+              ),
+            ]
+          : empty("No session has those words."),
+      );
     else fill(list, app.sessions.length ? [Object.entries(GROUPS).map(group), more] : empty("No sessions yet."));
     for (const anchor of footer.children) anchor.ariaCurrent = isCurrent(anchor.hash);
   }
 
   const load = coalesced(async () => {
-    const [{ sessions, cursor }, { interactions }] = await Promise.all([call("session.list", { limit, includeSnoozed: true }), call("interaction.list")]);
+    const [{ sessions, cursor }, { interactions }] = await Promise.all([
+      call("session.list", { limit, includeSnoozed: true }),
+      call("interaction.list"),
+    ]);
     // One that has waited for long is not among the latest.
-    const missing = new Set(interactions.filter((asked) => !sessions.some(({ id }) => id === asked.sessionId)).map((asked) => asked.sessionId));
+    const missing = new Set(
+      interactions
+        .filter((asked) => !sessions.some(({ id }) => id === asked.sessionId))
+        .map((asked) => asked.sessionId),
+    );
     const older = await Promise.all([...missing].map((sessionId) => call("session.find", { sessionId })));
     [app.sessions, hasMore] = [[...sessions, ...older.filter((session) => !session.parentId)], Boolean(cursor)];
     notice(app.sessions);
@@ -50,13 +104,13 @@ export function sidebar(app) {
   });
 
   async function watch() {
-    for (let revision = null; ; await load()) {
-      const pause = () => new Promise((resume) => setTimeout(resume, RETRY_MS, {}));
-      ({ revision } = await call("session.watch", { revision }).catch(pause));
+    let revision = null;
+    for (;;) {
+      revision = (await call("session.watch", { revision }).catch(() => pause(RETRY_MS)))?.revision;
+      await load();
     }
   }
 
-  app.reloadSessions = load;
   addEventListener("hashchange", draw);
   watch();
   return element;
@@ -67,6 +121,19 @@ const isCurrent = (hash) => (`${location.hash}/`.startsWith(`${hash}/`) ? "page"
 function row(session, snippet) {
   const href = `#/s/${session.id}`;
   const status = session.attention === "finished" ? "finished" : session.status;
-  const title = h("span.row", h("i.dot", { "data-status": status }), h("span.subject", titleOf(session)), h("small", age(session.updatedAt)));
-  return h("li", h("a", { href, "aria-current": isCurrent(href) }, title, h("small.subject", snippet ?? `${folderName(session.cwd)} · ${session.mode}`)));
+  const title = h(
+    "span.row",
+    h("i.dot", { "data-status": status }),
+    h("span.subject", titleOf(session)),
+    h("small", age(session.updatedAt)),
+  );
+  return h(
+    "li",
+    h(
+      "a",
+      { href, "aria-current": isCurrent(href) },
+      title,
+      h("small.subject", snippet ?? `${folderName(session.cwd)} · ${session.mode}`),
+    ),
+  );
 }

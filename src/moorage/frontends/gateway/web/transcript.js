@@ -2,13 +2,21 @@
 
 import { diffLines, parseDiff, tally } from "./diff.js";
 import { h } from "./dom.js";
-import { compact, count, moment, plainOutput, printable } from "./format.js";
+import { compact, count, moment, plainOutput, printable, shortened } from "./format.js";
+import { call } from "./host.js";
 import { markdown, setMarkdown } from "./markdown.js";
 
 const MAX_LIVE_CHARACTERS = 30_000;
 const MAX_MESSAGE_CHARACTERS = 3000;
+const MAX_REASON_CHARACTERS = 300;
 const SHOWN_OPEN = ["Bash", "AskUserQuestion"];
-const ORIGINS = { automation: "Automation", parent: "Parent agent", goal: "Goal", job: "Background command", agent: "Child agent" };
+const ORIGINS = {
+  automation: "Automation",
+  parent: "Parent agent",
+  goal: "Goal",
+  job: "Background command",
+  agent: "Child agent",
+};
 
 export class Transcript {
   element = h("div.transcript", { role: "log", "aria-label": "Conversation" });
@@ -16,6 +24,11 @@ export class Transcript {
   #turn = this.element;
   #calls = new Map();
   #streams = new Map();
+  #sessionId;
+
+  constructor(sessionId) {
+    this.#sessionId = sessionId;
+  }
 
   /** The host sends live text anew to each subscription. */
   dropLiveText(streamId) {
@@ -45,7 +58,7 @@ export class Transcript {
         this.#turns.set(event.turnId, (this.#turn = this.element.appendChild(h("article.turn"))));
         return;
       case "user.message":
-        return this.#turn.append(message(event));
+        return this.#turn.append(message(event, this.#pictures(event)));
       case "model.finished":
         return this.#requestEnded(event);
       case "assistant.message":
@@ -56,12 +69,17 @@ export class Transcript {
         return this.#row(event.callId, event.name).dispatch(event.title);
       case "tool.finished":
         this.dropLiveText(event.callId);
-        this.#row(event.callId, event.name).finish(event);
+        this.#row(event.callId, event.name).finish(event, this.#pictures(event));
         return this.#calls.delete(event.callId);
       case "host.warning":
         return this.#note(event.text, "warning");
       case "history.compacted":
-        return this.#note(`The history was compacted from about ${compact(event.sizeBefore)} tokens to ${compact(event.sizeAfter)}.`);
+        return this.#note(
+          `The history was compacted from about ${compact(event.sizeBefore)} tokens to ${compact(event.sizeAfter)}.`,
+        );
+      case "goal.changed":
+        if (event.goal && !["active", "paused"].includes(event.goal.status)) this.#goalEnded(event.goal);
+        return;
       case "turn.undone":
         this.#turns.get(event.turnId)?.classList.toggle("undone", !event.isRedo);
         return;
@@ -72,7 +90,12 @@ export class Transcript {
   }
 
   #openStream(id, channel) {
-    const make = { text: () => markdown(""), reasoning: () => reasoning(""), status: () => h("p.note"), output: () => h("pre.output") };
+    const make = {
+      text: () => markdown(""),
+      reasoning: () => reasoning(""),
+      status: () => h("p.note"),
+      output: () => h("pre.output"),
+    };
     const parent = channel === "output" ? this.#calls.get(id)?.element : this.#turn;
     if (!parent || !make[channel]) return null;
     if (channel === "output") parent.open = true;
@@ -84,7 +107,8 @@ export class Transcript {
     else this.dropLiveText(requestId);
     if (status === "interrupted") this.#note("The host restarted during the model's reply, and asks again.");
     else if (error && fallback) this.#note(`${error.message} This turn goes on with ${fallback}.`, "warning");
-    else if (error && retryAt) this.#note(`${error.message} Trying again${retryAt > at + 60 ? ` at ${moment(retryAt)}` : ""}.`, "warning");
+    else if (error && retryAt)
+      this.#note(`${error.message} Trying again${retryAt > at + 60 ? ` at ${moment(retryAt)}` : ""}.`, "warning");
   }
 
   #reply(event) {
@@ -92,7 +116,14 @@ export class Transcript {
     this.dropLiveText();
     if (event.reasoning?.trim()) this.#turn.append(reasoning(event.reasoning));
     if (event.text.trim()) setMarkdown(this.#turn.appendChild(live ?? markdown("")), event.text);
-    for (const call of event.calls) this.#announce(call);
+    for (const made of event.calls) this.#announce(made);
+  }
+
+  #goalEnded({ status, reason }) {
+    this.#note(
+      `Goal: ${status.replaceAll("_", " ")}. ${shortened(reason, MAX_REASON_CHARACTERS)}`,
+      status === "achieved" ? "done" : "warning",
+    );
   }
 
   #announce({ id, name, arguments: given }) {
@@ -102,6 +133,18 @@ export class Transcript {
   #row(id, name) {
     if (!this.#calls.has(id)) this.#turn.append(this.#calls.set(id, new CallRow(name)).get(id).element);
     return this.#calls.get(id);
+  }
+
+  #pictures({ images }) {
+    return images.map(({ mediaType, blob }) => {
+      const picture = h("img.picture", { alt: "An image" });
+      const show = ({ data }) => (picture.src = `data:${mediaType};base64,${data}`);
+      call("blob.query", { sessionId: this.#sessionId, blob }).then(
+        show,
+        () => (picture.alt = "An image that is missing"),
+      );
+      return picture;
+    });
   }
 
   #note(text, kind) {
@@ -133,27 +176,28 @@ class CallRow {
   dispatch(title) {
     this.element.dataset.status = "running";
     this.#subject.textContent = printable(title);
-    if (this.#command.length > 60 || this.#command.includes("\n")) this.element.append(h("pre.command", printable(this.#command)));
+    if (this.#command.length > 60 || this.#command.includes("\n"))
+      this.element.append(h("pre.command", printable(this.#command)));
   }
 
-  finish({ status, text, diff }) {
+  finish({ status, text, diff }, pictures) {
     const files = diff ? parseDiff(diff) : [];
     const body = files.length ? files.map(diffLines) : [h("pre.output", { tabindex: 0 }, plainOutput(text))];
     this.element.dataset.status = status;
     this.element.firstChild.append(status !== "ok" ? h("span.outcome", status) : files.length ? tally(files) : "");
-    this.element.append(...body);
+    this.element.append(...body, ...pictures);
     this.element.open ||= files.length > 0 || status !== "ok" || SHOWN_OPEN.includes(this.#name);
   }
 }
 
-function message({ text, images, origin = "user" }) {
+function message({ text, origin }, pictures) {
   if (origin !== "user") {
     const summary = h("summary", h("b", ORIGINS[origin] ?? origin), h("span.subject", text.slice(0, 200)));
     return h("details.call.news", summary, h("p.plain", text));
   }
   const [head, rest] = [text.slice(0, MAX_MESSAGE_CHARACTERS), text.slice(MAX_MESSAGE_CHARACTERS)];
   const more = rest && h("details", h("summary", count(rest.length, "more character")), rest);
-  return h("div.message", head, more, images.length > 0 && h("small", count(images.length, "image")));
+  return h("div.message", head, more, pictures);
 }
 
 const reasoning = (text) => h("details.reasoning", h("summary", "Thinking"), h("p.plain", text));

@@ -17,10 +17,15 @@ export function usagePage(app) {
   let length = 30;
 
   const load = coalesced(async () => {
-    const choose = (days) => button(`${days} days`, () => ((length = days), load()), { "aria-pressed": String(days === length) });
-    fill(periods, PERIODS.map(choose));
+    fill(
+      periods,
+      PERIODS.map((days) => button(`${days} days`, () => choose(days), { "aria-pressed": String(days === length) })),
+    );
     const now = new Date();
-    const days = Array.from({ length }, (_, index) => new Date(now.getFullYear(), now.getMonth(), now.getDate() + 1 - length + index));
+    const days = Array.from(
+      { length },
+      (_, index) => new Date(now.getFullYear(), now.getMonth(), now.getDate() + 1 - length + index),
+    );
     const query = (by) => call("usage.query", { by, since: days[0] / 1000, utcOffset: -60 * now.getTimezoneOffset() });
     const [daily, models, sessions] = await Promise.all(["day", "model", "session"].map(query));
     if (!daily.total.requests) return fill(report, empty("No model was used in this time."));
@@ -30,8 +35,20 @@ export function usagePage(app) {
     };
     const cost = daily.total.cost !== null && chart("Cost by day", days, daily.rows, { cost: "Cost" }, dollars);
     const tokens = chart("Tokens by day", days, daily.rows, PARTS, compact);
-    fill(report, totals(daily.total), tokens, cost, ranking("Models", models.rows, String), ranking("Sessions", sessions.rows, link));
+    fill(
+      report,
+      totals(daily.total),
+      tokens,
+      cost,
+      ranking("Models", models.rows, String),
+      ranking("Sessions", sessions.rows, link),
+    );
   });
+
+  function choose(days) {
+    length = days;
+    return load();
+  }
 
   load();
   return page("Usage", periods, report);
@@ -39,9 +56,21 @@ export function usagePage(app) {
 
 function totals(total) {
   const hits = total.cacheHitRate === null ? "–" : `${Math.round(100 * total.cacheHitRate)}%`;
-  const figures = { Cost: total.cost === null ? "–" : dollars(total.cost), Tokens: compact(tokensOf(total)), Requests: compact(total.requests), "From cache": hits };
-  const unpriced = total.unpriced > 0 && h("p.note", `The cost leaves out ${total.unpriced} of the requests, whose price is unknown.`);
-  return [h("dl.figures", Object.entries(figures).map(([name, value]) => h("div", h("dt", name), h("dd", value)))), unpriced];
+  const figures = {
+    Cost: total.cost === null ? "–" : dollars(total.cost),
+    Tokens: compact(tokensOf(total)),
+    Requests: compact(total.requests),
+    "From cache": hits,
+  };
+  const unpriced =
+    total.unpriced > 0 && h("p.note", `The cost leaves out ${total.unpriced} of the requests, whose price is unknown.`);
+  return [
+    h(
+      "dl.figures",
+      Object.entries(figures).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+    ),
+    unpriced,
+  ];
 }
 
 function chart(title, days, rows, parts, format) {
@@ -52,10 +81,16 @@ function chart(title, days, rows, parts, format) {
   const bar = (day) => {
     const row = byDay.get(new Date(day - 60_000 * day.getTimezoneOffset()).toISOString().slice(0, 10));
     const label = `${name(day)}: ${format(sum(row))}`;
-    const pieces = row && Object.keys(parts).map((part) => h("i", { class: part, style: { height: share(row[part], peak) } }));
+    const pieces =
+      row && Object.keys(parts).map((part) => h("i", { class: part, style: { height: share(row[part], peak) } }));
     return h("li", { title: label, "aria-label": label }, pieces);
   };
-  const legend = Object.keys(parts).length > 1 && h("p.legend", Object.entries(parts).map(([part, label]) => h("span", h("i", { class: part }), label)));
+  const legend =
+    Object.keys(parts).length > 1 &&
+    h(
+      "p.legend",
+      Object.entries(parts).map(([part, label]) => h("span", h("i", { class: part }), label)),
+    );
   const axis = h("p.axis", h("span", name(days[0])), h("span", name(days.at(-1))));
   return h("section.panel", h("h2", title), h("p.axis", format(peak)), h("ol.chart", days.map(bar)), axis, legend);
 }
@@ -64,7 +99,11 @@ function ranking(title, rows, nameOf) {
   const top = rows.toSorted((a, b) => tokensOf(b) - tokensOf(a)).slice(0, MAX_RANKED);
   const line = (row) => {
     const bar = h("div.meter", h("i", { style: { width: share(tokensOf(row), tokensOf(top[0])) } }));
-    return h("li", h("div.row", h("span.subject", nameOf(row.key)), h("small", `${compact(tokensOf(row))} · ${costOf(row)}`)), bar);
+    return h(
+      "li",
+      h("div.row", h("span.subject", nameOf(row.key)), h("small", `${compact(tokensOf(row))} · ${costOf(row)}`)),
+      bar,
+    );
   };
   return h("section.panel", h("h2", title), h("ol.stack", top.map(line)));
 }

@@ -1,0 +1,87 @@
+import json
+import queue
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from moorage import protocol as p
+from moorage.client import BlockingClient
+from moorage.testing import Call
+from tests.rig import PATIENCE, steps
+
+WRITE = Call("Write", {"path": "private-name", "content": "private-content"})
+
+
+class Hook(HTTPServer):
+    def __init__(self):
+        self.posts, self.statuses = queue.Queue(), []
+        super().__init__(("127.0.0.1", 0), Receiver)
+        self.url = f"http://127.0.0.1:{self.server_port}/hidden-topic"
+
+    def next(self):
+        return self.posts.get(timeout=PATIENCE)
+
+
+class Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
+        self.end_headers()
+        self.server.posts.put((self.headers, body))
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hook():
+    with Hook() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_ntfy_hears_that_a_person_is_needed_and_then_that_it_has_finished(rig, hook):
+    rig.configure(f'[notify]\nurl = "{hook.url}"\nlink = "https://box.example.net/"\ntoken_env = "NTFY"')
+    rig.environment["NTFY"] = "tk_1"
+    session = rig.start(steps(WRITE, "Done."), "Prüfe\r\nX-Evil: 1", mode="ask")
+    headers, body = hook.next()
+    assert (headers["Title"], headers["Authorization"]) == ("Moorage: needs an approval", "Bearer tk_1")
+    assert (headers["Click"], body) == (f"https://box.example.net/#/s/{session}", "Prüfe X-Evil: 1")
+    assert "private" not in f"{headers}{body}"
+    rig.answer(rig.asked())
+    assert hook.next()[0]["Title"] == "Moorage: finished"
+
+
+def test_a_title_stays_text_in_slack(rig, hook):
+    rig.configure(f'[notify]\nurl = "{hook.url}"\nformat = "Slack"')
+    rig.turn(["Done."], "<!channel> & co")
+    assert json.loads(hook.next()[1]) == {"text": "Finished: &lt;!channel&gt; &amp; co"}
+
+
+def test_what_is_answered_in_time_or_stopped_is_no_news(rig, hook):
+    rig.configure(f'[notify]\nurl = "{hook.url}"\nformat = "json"\nafter_seconds = 1')
+    rig.start(steps(WRITE, "Done."), mode="ask")
+    rig.asked()
+    rig.stop()
+    left_alone = rig.start(mode="ask")
+    news = json.loads(hook.next()[1])
+    assert (news["event"], news["sessionId"]) == ("needs_input", left_alone)
+
+
+def test_a_passing_fault_is_retried_and_a_lasting_one_is_shown_without_the_address(rig, hook):
+    rig.configure(f'[notify]\nurl = "{hook.url}"\nevents = ["finished"]')
+    hook.statuses = [503, 403]
+    assert rig.turn(["Done."]).status == "completed"
+    warning = rig.next_event(p.HostWarning).text
+    assert "HTTP 403" in warning and "hidden-topic" not in warning and hook.posts.qsize() == 2
+
+
+def test_a_watcher_hears_when_any_session_changes(rig):
+    with BlockingClient(rig.root) as watcher, ThreadPoolExecutor(1) as pool:
+        before = watcher.call(p.SessionWatch()).revision
+        waiting = pool.submit(watcher.call, p.SessionWatch(revision=before))
+        rig.turn(["Done."])
+        assert waiting.result(PATIENCE).revision != before
