@@ -18,6 +18,7 @@ from moorage.client.conversation import (
     Position,
     decode_result,
 )
+from moorage.client.offering import AsyncOffering
 from moorage.client.retrying import RETRY_SECONDS, Patience
 from moorage.core.errors import MoorageError
 from moorage.core.snapshot import Snapshot
@@ -113,7 +114,7 @@ class Subscription:
         self._link.flush()
 
 
-class Client:
+class Client(AsyncOffering):
     """Connects on first use, and again whenever the host has gone. With `start`, it starts a host if need be.
 
     `root` is a root's folder, or a gateway's URL. Its `token` defaults to the one that `moorage connect` kept.
@@ -209,4 +210,5 @@ class Client:
             if self._link is None or self._link.conversation.is_closed:
                 connection = await asyncio.to_thread(self._host.connect, operation)
                 _, self._link = await asyncio.get_running_loop().create_unix_connection(_Link, sock=connection)
+                self._joined(self._link.conversation, self._link.flush)
             return self._link

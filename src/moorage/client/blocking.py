@@ -20,6 +20,7 @@ from moorage.client.conversation import (
     Position,
     decode_result,
 )
+from moorage.client.offering import BlockingOffering
 from moorage.client.retrying import RETRY_SECONDS, Patience
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
@@ -31,7 +32,7 @@ READ_BYTES = 1 << 18
 R = TypeVar("R")
 
 
-class BlockingClient:
+class BlockingClient(BlockingOffering):
     """Connects on first use, and again whenever the host has gone. With `start`, it starts a host if need be.
 
     `root` is a root's folder, or a gateway's URL. Its `token` defaults to the one that `moorage connect` kept.
@@ -131,6 +132,7 @@ class BlockingClient:
             connection = self._host.connect(operation)
             connection.setblocking(False)
             self._link, self._was_connected = (connection, Conversation()), True
+            self._joined(self._link[1])
         return self._link[1]
 
     def _pump(self) -> None:

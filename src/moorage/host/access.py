@@ -128,8 +128,9 @@ class _Ceiling:
         """A command that the caller wrote runs with no approval, so it must run in the sandbox."""
         if isinstance(operation, op.JobWrite):
             job = (await self._open(session_id)).state.jobs.get(operation.job_id)
-            if not (job and getattr(job, "is_confined", False)):
-                self.require("full", "Typing into a command that is not within the sandbox")
+            if job is None:
+                raise MoorageError("not_found", f"Session {session_id} has no job {operation.job_id}.")
+            self.require(job.mode if job.is_confined else "full", "Typing into that command")
         has_command = isinstance(operation, op.JobStart) or (isinstance(operation, op.GoalSet) and operation.check)
         if has_command and (await (await self._open(session_id)).guard()).backend is None:
             self.require("full", "A command on a machine with no sandbox")
