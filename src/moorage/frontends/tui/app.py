@@ -37,7 +37,7 @@ ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
 class TerminalApp(App[None], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = ALLOW_SELECT = False
     CSS = """
-    Chat, Dialog, Overview, Pager { padding: 0 1; }
+    Chat, Overview, Pager { padding: 0 1; }
     .field { height: 1; }
     Input, Input:focus { height: 1; width: 1fr; border: none; padding: 0; background: ansi_default; }
     Input > .input--placeholder { color: ansi_default; text-style: dim; }

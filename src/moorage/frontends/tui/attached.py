@@ -1,6 +1,6 @@
 """One session as the UI holds it.
 
-`transcript` has every event after `_loaded_after`, and `standing` is as of the last of them. A session is made only
+`transcript` has the events after `_loaded_after` up to `_seen`, each once. A session is made only
 when something needs it, since an empty one would become its folder's latest.
 """
 
@@ -17,10 +17,11 @@ from moorage.frontends.tui.standing import Standing
 from moorage.frontends.tui.transcript import Transcript, is_boundary
 
 PAGE_EVENTS = 200
+RETRY_SECONDS = 2
 METER_SECONDS = 0.5
 JOB_OUTPUT_SECONDS = 0.2
 
-_METERED = (p.ModelFinished, p.HistoryCompacted, p.TurnUndone, p.TurnEnded, p.SessionConfigured, p.AgentChanged)
+_METERED = (p.ModelFinished, p.TurnUndone, p.TurnEnded, p.SessionConfigured, p.AgentChanged, p.JobChanged)
 
 
 class Attached:
@@ -34,7 +35,7 @@ class Attached:
         self.on_turn_end: Callable[[], None] = lambda: None
         self.on_terminal_data: Callable[[p.PtyData], None] = lambda _: None
         self._opening = opening
-        self._loaded_after = 0
+        self._loaded_after = self._seen = 0
         self._is_new = standing.id is None
         self._exists, self._is_stale, self._has_typed_job = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._creating = asyncio.Lock()
@@ -66,6 +67,13 @@ class Attached:
                 self._exists.set()
             return standing.id
 
+    async def driven(self) -> str:
+        """Its id, once it has this terminal's environment, which merely looking at a session does not give it."""
+        session_id = await self.id()
+        if not self._is_new and self.link.environment is not None:
+            await self.link.client.call(p.SessionConfigure(session_id=session_id, environment=self.link.environment))
+        return session_id
+
     async def look_ahead(self) -> None:
         """Finds the model, the mode and the sandbox that the next turn would have."""
         before, self.preview = self.preview, await self._preview(self.standing.model, self.standing.mode)
@@ -89,7 +97,7 @@ class Attached:
     async def send(self, text: str, images: tuple[bytes, ...], *, steer: bool) -> None:
         session_id, call = await self.id(), self.link.client.call
         if not self.standing.turn_id:
-            try:  # only a turn's start gives the session this terminal's environment
+            try:
                 await call(
                     p.TurnStart(session_id=session_id, text=text, images=images, environment=self.link.environment)
                 )
@@ -100,30 +108,21 @@ class Attached:
         await call(p.MessageSend(session_id=session_id, text=text, images=images, steer=steer))
 
     async def follow(self) -> None:
-        """Shows the end of the transcript first, since the host may need a while to load a long session."""
+        """For ever. A session that cannot be read says why, once, and is tried again."""
         await self._exists.wait()
-        session_id, client, after = await self.id(), self.link.client, 0
-        if not self._is_new:
-            self._loaded_after = (await client.call(p.SessionFind(session_id=session_id))).last_seq
-            events = await self._earlier_events()
-            self.transcript.blocks += () if self.has_earlier else self._opening
-            for event in events:
-                self.transcript.apply(event)
-                self.standing.apply(event)
-            self.on_change()
-            after = events[-1].seq
-            self.standing.adopt(await client.call(p.SessionQuery(session_id=session_id)))
-            self.on_change()
-        self._is_stale.set()
-        self._has_typed_job.set()
-        items = client.follow(session_id, after=after, insist=False, on_live=self._live)
-        async with contextlib.aclosing(items):
-            async for item in items:
-                self._apply(item)
+        problem = ""
+        while True:
+            try:
+                await self._follow(await self.id())
+            except MoorageError as error:
+                if error.message != problem:
+                    self.transcript.note(problem := error.message, "bad")
+                    self.on_change()
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def load_earlier(self) -> int:
         """How many blocks it has put before the others."""
-        events = await self._earlier_events()
+        events = await self._events_through(self._loaded_after)
         return self.transcript.prepend(events, () if self.has_earlier else self._opening)
 
     async def keep_meters(self) -> None:
@@ -153,14 +152,34 @@ class Attached:
                     self.on_change()
             await asyncio.sleep(JOB_OUTPUT_SECONDS)
 
+    async def _follow(self, session_id: str) -> None:
+        """Shows the end of the transcript first, since the host may need a while to load a long session."""
+        client = self.link.client
+        if not self._is_new and not self._seen:
+            events = await self._events_through((await client.call(p.SessionFind(session_id=session_id))).last_seq)
+            self.transcript.blocks += () if self.has_earlier else self._opening
+            for event in events:
+                self._apply(event)
+        if not self._is_new:
+            self.standing.adopt(await client.call(p.SessionQuery(session_id=session_id)))
+            self._wake_helpers()
+        items = client.follow(session_id, after=self._seen, insist=False, on_live=self._live)
+        async with contextlib.aclosing(items):
+            async for item in items:
+                self._apply(item)
+                if isinstance(item, _METERED):
+                    self._wake_helpers()
+                if isinstance(item, p.TurnEnded) and not self.standing.is_working:
+                    self.on_turn_end()
+
     async def _preview(self, model: str, mode: p.Mode | None) -> p.Preview:
         now, environment = self.standing, self.link.environment
         return await self.link.client.call(
             p.SessionPreview(cwd=now.cwd, model=model or None, mode=mode, engine=now.engine, environment=environment)
         )
 
-    async def _earlier_events(self) -> list[Logged]:
-        session_id, through, size = await self.id(), self._loaded_after, PAGE_EVENTS
+    async def _events_through(self, through: int) -> list[Logged]:
+        session_id, size = await self.id(), PAGE_EVENTS
         while True:
             events: list[Logged] = []
             async for event in self.link.client.transcript(session_id, after=max(0, through - size)):
@@ -175,12 +194,12 @@ class Attached:
     def _apply(self, item: Item) -> None:
         self.transcript.apply(item)
         self.standing.apply(item)
-        if isinstance(item, _METERED):
-            self._is_stale.set()
-        if isinstance(item, p.JobChanged):
-            self._has_typed_job.set()
-        if isinstance(item, p.TurnEnded) and not self.standing.is_working:
-            self.on_turn_end()
+        self._seen = self._seen if isinstance(item, p.Delta) else item.seq
+        self.on_change()
+
+    def _wake_helpers(self) -> None:
+        self._is_stale.set()
+        self._has_typed_job.set()
         self.on_change()
 
     def _live(self, frame: Live) -> None:

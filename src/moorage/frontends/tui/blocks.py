@@ -24,7 +24,24 @@ _MARKS = {
     "cancelled": ("⊘", "muted"),
 }
 _LOOKS = {"Read", "Glob", "Grep"}
-_QUIET = {*_LOOKS, "Skill", "SkillSearch", "load_tools", "task_create", "task_get", "task_list", "task_update"}
+_LABELS = {
+    "AskUserQuestion": "Question",
+    "ProposePlan": "Plan",
+    "WriteStdin": "Job",
+    "StopBackgroundTask": "Stop job",
+    "load_tools": "Load tools",
+    "task_create": "New task",
+    "task_get": "Task",
+    "task_list": "Tasks",
+    "task_update": "Task",
+    "agent_spawn": "New agent",
+    "agent_send": "Tell agent",
+    "agent_wait": "Wait for agents",
+}
+# What these return is meant for the model alone.
+_QUIET = {*_LOOKS, "Skill", "SkillSearch", "load_tools", "agent_spawn", "agent_send"} | {
+    name for name in _LABELS if name.startswith("task_")
+}
 _ASKING = {"AskUserQuestion", "ProposePlan"}  # their results say it all
 _SUBJECTS = ("command", "path", "pattern", "url", "name", "query", "subject")
 
@@ -173,7 +190,10 @@ class Call(Streamed):
 
     def _heading(self, width: int, is_unfolded: bool) -> list[Line]:
         mark, role = _MARKS.get(self.status, ("?", "warning"))
-        opening = [(f"{mark} ", role), (f"{self.sigil if self.name == 'Bash' else self.name} ", "bold")]
+        opening = [
+            (f"{mark} ", role),
+            (f"{self.sigil if self.name == 'Bash' else _LABELS.get(self.name, self.name)} ", "bold"),
+        ]
         if self.name == "Bash":
             command = highlight((self._subject() or self.title).strip(), "bash")
             lines = indent(wrap(command, width - 4), opening)

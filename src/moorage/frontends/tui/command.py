@@ -6,6 +6,8 @@ import os
 import sys
 import threading
 from argparse import Namespace
+from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from moorage import protocol as p
@@ -42,7 +44,7 @@ def _start(args: Namespace) -> None:
     if getattr(args, "continue"):
         if args.model or args.mode or args.engine or args.add_dir or args.worktree:
             raise MoorageError("usage", "A session keeps its settings. Change them inside it, with /model and /mode.")
-        return _open(_found(None, args.cwd, url), url, prompt)
+        return _open(lambda client: _found(client, None, args.cwd), url, prompt)
     if url and not (args.cwd or "").startswith("/"):
         raise MoorageError("usage", f"Name the folder on {url} to work in, as in -C /srv/project.")
     cwd, *add_dirs = (folder if url else _local_folder(folder) for folder in (args.cwd, *args.add_dir))
@@ -54,12 +56,11 @@ def _start(args: Namespace) -> None:
         add_dirs=tuple(add_dirs),
         wants_worktree=args.worktree,
     )
-    return _open(standing, url, prompt)
+    return _open(lambda _: standing, url, prompt)
 
 
 def _resume(args: Namespace) -> None:
-    url = remote_url(args.remote)
-    _open(_found(args.session, args.cwd, url), url, "")
+    _open(lambda client: _found(client, args.session, args.cwd), remote_url(args.remote), "")
 
 
 def _local_folder(written: str | None) -> str:
@@ -68,19 +69,18 @@ def _local_folder(written: str | None) -> str:
     return folder
 
 
-def _found(name: str | None, cwd: str | None, url: str | None) -> Standing:
-    with BlockingClient(url, surface="tui") as client:
-        return Standing.of_row(client.call(p.SessionFind(session_id=session_named(client, name, cwd))))
+def _found(client: BlockingClient, name: str | None, cwd: str | None) -> Standing:
+    return Standing.of_row(client.call(p.SessionFind(session_id=session_named(client, name, cwd))))
 
 
-def _open(standing: Standing, url: str | None, prompt: str) -> None:
+def _open(find: Callable[[BlockingClient], Standing], url: str | None, prompt: str) -> None:
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
         raise MoorageError("usage", 'The terminal UI needs a terminal. In a script, use `moorage run "…"`.')
     if os.environ.get("TERM") == "dumb":
         raise MoorageError("usage", 'The terminal UI cannot be drawn with TERM=dumb. Use `moorage run "…"`.')
     greeting = terminal.Greeting()
-    if url is None and standing.id is None:
-        threading.Thread(target=_wake_host, daemon=True).start()
+    found: Future[Standing] = Future()
+    threading.Thread(target=_reach_host, args=(find, url, found), daemon=True).start()
     try:
         gc.disable()  # imports make many objects and no garbage
         from moorage.frontends.tui.app import TerminalApp
@@ -91,17 +91,22 @@ def _open(standing: Standing, url: str | None, prompt: str) -> None:
         gc.enable()
         greeting.finish()
     palette = Palette(greeting.background, colours=terminal.colours())
-    app = TerminalApp(Link(os.environ, url), standing, palette, prompt=prompt, typed=greeting.typed)
+    app = TerminalApp(Link(os.environ, url), found.result(), palette, prompt=prompt, typed=greeting.typed)
     print(_KEEP_TITLE, end="", flush=True)
     app.run()
     print(_RESTORE_TITLE, end="", flush=True)
     _bid_farewell(app)
 
 
-def _wake_host() -> None:
-    """A host that has to be started can do so while Textual loads."""
-    with contextlib.suppress(MoorageError), BlockingClient(surface="tui") as client:
-        client.call(p.HostStatus())
+def _reach_host(find: Callable[[BlockingClient], Standing], url: str | None, found: Future[Standing]) -> None:
+    """A host that has to be started does so while Textual loads. A new session need not wait for it."""
+    try:
+        with BlockingClient(url, surface="tui") as client:
+            found.set_result(find(client))
+            client.call(p.HostStatus())
+    except Exception as error:
+        if not found.done():
+            found.set_exception(error)
 
 
 def _bid_farewell(app: "TerminalApp") -> None:

@@ -146,7 +146,7 @@ async def _goal(chat: "Chat", text: str) -> None:
         await call(kind(session_id=_begun(chat)))
     elif text:
         condition, _, check = (part.strip() for part in f" {text}".partition(" --check "))
-        session_id = await chat.session.id()
+        session_id = await chat.session.driven()
         await call(p.GoalSet(session_id=session_id, condition=condition or f"`{check}` passes", check=check or None))
     elif chat.session.standing.goal:
         await _tasks(chat, "")

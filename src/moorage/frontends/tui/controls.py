@@ -140,7 +140,7 @@ class Controls:
         if not (command := text[1 + is_pty :].strip()):
             raise MoorageError("usage", "Put a command after the !, as in !git status.")
         job = await chat.ui.link.client.call(
-            p.JobStart(session_id=await chat.session.id(), command=command, pty=is_pty)
+            p.JobStart(session_id=await chat.session.driven(), command=command, pty=is_pty)
         )
         if is_pty:
             commands.show_job(chat, job)

@@ -78,7 +78,7 @@ class Setup:
         """Asks for a key until the provider takes one, and keeps it."""
         is_optional = not connection.needs_key or connection.key_source is not None
         empty = " Leave it empty to use the one that is set." if connection.key_source else " Leave it empty for none."
-        about, problem = f"It is kept in a file that only you can read.{empty * is_optional}", ""
+        about, problem = f"It is kept in the vault, and never in a session's log.{empty * is_optional}", ""
         while True:
             dialog = Dialog(f"The key for {connection.label}", about=about, problem=problem, is_secret=True)
             if (key := await self._ask(dialog)) is None:

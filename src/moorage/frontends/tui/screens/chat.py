@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
+from textual import events
 from textual.app import ComposeResult
 from textual.containers import Container, Horizontal
 from textual.screen import Screen
@@ -147,6 +148,10 @@ class Chat(Screen[None]):
     def on_resize(self) -> None:
         self.changed()
 
+    def on_paste(self, event: events.Paste) -> None:
+        """A file is dropped while another window has the focus, and then no widget has it."""
+        self.composer.on_paste(event)
+
     def on_screen_resume(self) -> None:
         self.changed()
 
@@ -220,7 +225,7 @@ class Chat(Screen[None]):
             lines += self.asking.draw(width, height, self.composer.text.strip(), others)
         if (said := self._notice[0] if self._notice[0][0] else (self.ui.link.trouble, "warning"))[0]:
             return [*lines, rule(width, [said])]
-        return [*lines, rule(width, self._going_on(), [] if self.panel.display else summary.tallies(standing))]
+        return [*lines, rule(width, self._going_on())]
 
     def _going_on(self) -> list[Span]:
         if self.asking and self.asking.has_draft:
@@ -243,7 +248,8 @@ class Chat(Screen[None]):
         others -= {standing.id, *standing.agents, *self.session.graph}
         needs = f"{count(len(others), 'other session')} {'needs' if len(others) == 1 else 'need'} you · ctrl+s"
         child = [(f"Agent {standing.title} · /agents leads back", "muted")] if standing.parent_id else []
+        right = [(needs, "warning")] if others else [] if self.panel.display else summary.tallies(standing)
         return [
-            rule(width, self._composer_label() or child, [(needs, "warning")] if others else []),
+            rule(width, self._composer_label() or child, right),
             summary.status_line(self.session, width),
         ]

@@ -41,7 +41,7 @@ class Dialog(ModalScreen[str | None]):
     """
 
     BINDINGS: ClassVar[list[BindingType]] = LIST_KEYS
-    DEFAULT_CSS = "Dialog > Vertical { dock: bottom; height: auto; background: ansi_default; }"
+    DEFAULT_CSS = "Dialog > Vertical { dock: bottom; height: auto; padding: 0 1; background: ansi_default; }"
 
     def __init__(
         self,
@@ -63,12 +63,11 @@ class Dialog(ModalScreen[str | None]):
         self._field = Input("" if choices else value, "Type to filter" if choices else "", password=is_secret)
 
     def compose(self) -> ComposeResult:
-        keys = ("↑↓ move", "enter choose", "esc back") if self._choices else ("enter go on", "esc back")
         with Vertical():
             yield Drawn(self._heading)
             yield text_field(self._field)
             yield self._menu
-            yield Drawn(lambda width: [rule(width), row([("  ", ""), *hints(*keys)], width)])
+            yield Drawn(self._footer)
 
     def on_mount(self) -> None:
         self._menu.offer(self._choices, self._value)
@@ -83,7 +82,8 @@ class Dialog(ModalScreen[str | None]):
             self._menu.offer(found, None if typed else self._value)
 
     def on_input_submitted(self) -> None:
-        if (answer := self._menu.value if self._choices else self._field.value.strip()) is not None:
+        answer = self._menu.value if self._choices else self._field.value.strip()
+        if answer is not None and self.is_active:
             self.dismiss(answer)
 
     def on_menu_clicked(self) -> None:
@@ -97,6 +97,12 @@ class Dialog(ModalScreen[str | None]):
             with contextlib.suppress(MoorageError):  # a name can still be typed
                 self._choices = await self._more() or self._choices
                 self.on_input_changed()
+                self.query(Drawn).last().redraw()
+
+    def _footer(self, width: int) -> list[Line]:
+        keys = hints("↑↓ move", "enter choose", "esc back") if self._choices else hints("enter go on", "esc back")
+        total = [(f"{len(self._choices):,} in all", "muted")] if len(self._choices) > SHOWN_CHOICES else []
+        return [rule(width, right=total), row([("  ", ""), *keys], width)]
 
     def _heading(self, width: int) -> list[Line]:
         said = [(text, role) for text, role in ((self._about, "muted"), (self._problem, "bad")) if text]

@@ -28,7 +28,7 @@ SEARCH_PAUSE_SECONDS = 0.15
 _GROUPS: dict[str, Span] = {
     "Needs you": ("! ", "warning bold"),
     "Working": ("● ", "accent"),
-    "Finished": ("✓ ", "good"),
+    "Finished": ("• ", "good"),
     "Earlier": ("  ", ""),
 }
 
@@ -67,7 +67,7 @@ class Overview(Screen[str | None]):
         spawn(self, self._search, "search")
 
     def on_input_submitted(self) -> None:
-        if self._menu.value:
+        if self._menu.value and self.is_active:
             self.dismiss(self._menu.value)
 
     def on_menu_clicked(self) -> None:

@@ -24,6 +24,7 @@ _TINTS = {
     "chosen": ("accent", 0.2, 237, 153),
     "selected": ("accent", 0.4, 24, 153),
 }
+_PLAIN = Style.parse("default on default")
 _UNTINTED = {"chosen": "bold", "selected": "reverse", "added": "green", "removed": "red"}
 _COLOURLESS = {"chosen": "bold", "selected": "reverse", "muted": "dim", "faint": "dim", "bad": "bold"}
 
@@ -31,6 +32,7 @@ _COLOURLESS = {"chosen": "bold", "selected": "reverse", "muted": "dim", "faint":
 class Palette:
     def __init__(self, background: tuple[int, int, int] | None = None, *, colours: int = 1 << 24) -> None:
         self.is_light = background is not None and sum(map(float.__mul__, (0.3, 0.59, 0.11), background)) > 128
+        self._has_colour = bool(colours)
         self._styles: dict[str, Style] = {}
         if not colours:
             self._roles = dict.fromkeys([*_INKS, *_TINTS], "none") | _COLOURLESS
@@ -48,5 +50,6 @@ class Palette:
         """A word that is no role is one of Rich's, such as bold. `on:red` is a background. Later words win."""
         if (style := self._styles.get(roles)) is None:
             words = (self._roles.get(word, word.replace(":", " ")) for word in roles.split())
-            style = self._styles[roles] = Style.combine([Style.parse("default on default"), *map(Style.parse, words)])
+            style = Style.combine([_PLAIN, *map(Style.parse, words)])
+            style = self._styles[roles] = style if self._has_colour else style + _PLAIN
         return style

@@ -1,6 +1,7 @@
 """The widget that every part of a screen is drawn on."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Protocol, cast
 
 from rich.segment import Segment
@@ -44,10 +45,11 @@ class Canvas(Widget):
             self.refresh()
         return len(lines)
 
-    def render_line(self, y: int) -> Strip:
-        line, palette = self._lines[y] if y < len(self._lines) else BLANK, cast(_HasPalette, self.app).palette
-        strip = Strip(Segment(text.replace("\t", TAB), palette.style(roles)) for text, roles in line.spans if text)
-        return strip.simplify().adjust_cell_length(self.size.width, palette.style(line.fill))
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """A canvas has no border or padding, so it skips Textual's styling, which would double a frame's cost."""
+        palette, width, lines = cast(_HasPalette, self.app).palette, self.size.width, self._lines
+        strips = (_strip(lines[y] if y < len(lines) else BLANK, width, palette) for y in crop.line_range)
+        return [strip.crop(*crop.column_span) for strip in strips]
 
 
 class Drawn(Canvas):
@@ -57,6 +59,12 @@ class Drawn(Canvas):
 
     def draw(self, width: int) -> Sequence[Line]:
         return self._draw(width)
+
+
+@lru_cache(maxsize=1024)
+def _strip(line: Line, width: int, palette: Palette) -> Strip:
+    strip = Strip(Segment(text.replace("\t", TAB), palette.style(roles)) for text, roles in line.spans if text)
+    return strip.adjust_cell_length(width, palette.style(line.fill)).simplify()
 
 
 def hints(*keys: str) -> list[Span]:
