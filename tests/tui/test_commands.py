@@ -16,6 +16,16 @@ async def test_a_slash_offers_the_commands_and_help_lists_them_all(rig):
     assert rig.client.call(p.SessionList(cwd=str(rig.workspace))).sessions == ()
 
 
+async def test_a_skill_is_offered_beside_the_commands_and_reaches_the_model(rig):
+    rig.file(".agents/skills/caulk/SKILL.md", "---\nname: caulk\ndescription: Seals the seams\n---\nUse oakum.")
+    async with opened(rig, ["Sealed."]) as user:
+        user.type("/cau")
+        await user.sees("/caulk", "Seals the seams")
+        user.press("tab", *"the deck", "enter")
+        await user.sees("Sealed.", "/caulk the deck")
+    assert "Use oakum." in rig.model.requests[0].raw.decode()
+
+
 async def test_the_model_the_mode_and_the_effort_change_in_mid_session(rig):
     async with opened(rig, ["One.", "Two."]) as user:
         await user.asks("Hi.", "One.")

@@ -47,6 +47,22 @@ async def test_questions_take_an_option_its_number_or_the_users_own_words(rig):
         assert rig.events(p.InteractionClosed, user.session)[0].answer.answers == ("Blue", "Red", "8080")
 
 
+async def test_a_secret_is_masked_and_kept_out_of_the_log_the_history_and_the_draft(rig):
+    script = calling(Call("load_tools", {"group": "machines"}), Call("secret_request", {"label": "npm token"}))
+    async with opened(rig, script, prompt="Go.") as user:
+        await user.reads("A secret is needed: npm token")
+        user.type("/new hunter2-mistyped")
+        await user.sees("•" * 21)
+        user.app.chat.keep_draft()
+        assert not [path for path in (rig.root.secrets / "terminal").iterdir() if b"hunter2" in path.read_bytes()]
+        user.press("ctrl+c", *"hunter2-right", "enter")
+        await user.sees("Done.")
+        user.press("ctrl+underscore", "x")
+        await user.until(lambda: user.draft == "x")
+        assert "hunter2" not in f"{user.screen} {user.app.recall.history} {rig.events(session=user.session)}"
+    assert rig.events(p.ToolFinished)[-1].status == "ok"
+
+
 async def test_a_plan_is_shown_and_accepting_it_raises_the_mode(rig):
     async with opened(rig, calling(Call("ProposePlan", {"plan": "1. **Paint** the hull"}))) as user:
         user.send("/plan Refit the boat")

@@ -5,11 +5,14 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 
 import pytest
 
 from moorage import protocol as p
 from moorage.testing import Reply
+from moorage.frontends.tui.asking import ARMING_SECONDS
+from tests.gateway.site import Gateway
 from tests.rig import BIN, bash, gated, until
 from tests.tui.console import LIGHT, Console
 
@@ -111,6 +114,25 @@ def test_colours_follow_the_background_and_no_color_leaves_them_out(rig):
     assert dark_band < "80" < light_band and not dark_inks & light_inks
     assert colours(colours=None) == ({"cyan", "brown", "red"}, set())
     assert colours(variables={"NO_COLOR": "1"}) == (set(), set())
+
+
+@pytest.mark.e2e
+def test_it_resumes_a_session_of_another_machine(rig, tmp_path):
+    rig.turn([Reply(calls=[bash("touch a")]), "Done from afar."], mode="ask")
+    (laptop := tmp_path / "laptop").mkdir()
+    there = {"MOORAGE_HOME": str(laptop)}
+    with contextlib.closing(Gateway(rig.root.path)) as gateway:
+        code = rig.client.call(p.PairingBegin(mode="auto")).code
+        assert rig.cli("connect", gateway.url, input=code, env=rig.environment | there).returncode == 0
+        with console(rig, "resume", "--remote", gateway.url, variables=there) as terminal:
+            terminal.until("Run this command?")
+            terminal.until("ask · ")
+            time.sleep(ARMING_SECONDS)
+            terminal.type("\r")
+            terminal.until("Done from afar.")
+            terminal.type("\x04")
+            terminal.until(lambda: f"resume {rig.sessions[-1]} --remote {gateway.url}".encode() in terminal.raw)
+    assert rig.file("a").exists() and not (laptop / "data" / "log.db").exists()
 
 
 @pytest.mark.e2e

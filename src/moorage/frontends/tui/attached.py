@@ -19,9 +19,8 @@ from moorage.frontends.tui.transcript import Transcript, is_boundary
 PAGE_EVENTS = 200
 RETRY_SECONDS = 2
 METER_SECONDS = 0.5
-JOB_OUTPUT_SECONDS = 0.2
 
-_METERED = (p.ModelFinished, p.TurnUndone, p.TurnEnded, p.SessionConfigured, p.AgentChanged, p.JobChanged)
+_METERED = (p.ModelFinished, p.TurnUndone, p.TurnEnded, p.SessionConfigured, p.AgentChanged)
 
 
 class Attached:
@@ -37,7 +36,7 @@ class Attached:
         self._opening = opening
         self._loaded_after = self._seen = 0
         self._is_new = standing.id is None
-        self._exists, self._is_stale, self._has_typed_job = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._exists, self._is_stale = asyncio.Event(), asyncio.Event()
         self._creating = asyncio.Lock()
         if self._is_new:
             self.transcript.blocks += opening
@@ -140,18 +139,6 @@ class Attached:
             self.on_change()
             await asyncio.sleep(METER_SECONDS)
 
-    async def keep_typed_output(self) -> None:
-        """The host sends no live text for a command with no terminal."""
-        while await self._has_typed_job.wait():
-            if not self.standing.typed_jobs:
-                self._has_typed_job.clear()
-            for job in self.standing.typed_jobs:
-                with contextlib.suppress(MoorageError):
-                    output = await self.link.onlooker.call(p.JobQuery(session_id=await self.id(), job_id=job.id))
-                    self.transcript.show_output(job.id, output.data.decode(errors="replace"))
-                    self.on_change()
-            await asyncio.sleep(JOB_OUTPUT_SECONDS)
-
     async def _follow(self, session_id: str) -> None:
         """Shows the end of the transcript first, since the host may need a while to load a long session."""
         client = self.link.client
@@ -162,13 +149,14 @@ class Attached:
                 self._apply(event)
         if not self._is_new:
             self.standing.adopt(await client.call(p.SessionQuery(session_id=session_id)))
-            self._wake_helpers()
+            self._is_stale.set()
+            self.on_change()
         items = client.follow(session_id, after=self._seen, insist=False, on_live=self._live)
         async with contextlib.aclosing(items):
             async for item in items:
                 self._apply(item)
                 if isinstance(item, _METERED):
-                    self._wake_helpers()
+                    self._is_stale.set()
                 if isinstance(item, p.TurnEnded) and not self.standing.is_working:
                     self.on_turn_end()
 
@@ -197,14 +185,10 @@ class Attached:
         self._seen = self._seen if isinstance(item, p.Delta) else item.seq
         self.on_change()
 
-    def _wake_helpers(self) -> None:
-        self._is_stale.set()
-        self._has_typed_job.set()
-        self.on_change()
-
     def _live(self, frame: Live) -> None:
         if isinstance(frame, p.PtyData):
             self.on_terminal_data(frame)
+            self.transcript.add_output(frame)
         else:
             self.graph[frame.agent.id] = frame.agent
-            self.on_change()
+        self.on_change()

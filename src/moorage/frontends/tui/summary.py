@@ -22,7 +22,7 @@ _MARKS = {
     **dict.fromkeys(("in_progress", "running", "active", "stopping"), ("● ", "accent")),
     **dict.fromkeys(("completed", "exited", "achieved"), ("✓ ", "good")),
     **dict.fromkeys(("cancelled", "stopped"), ("⊘ ", "muted")),
-    "failed": ("✗ ", "bad"),
+    **dict.fromkeys(("failed", "error", "timeout"), ("✗ ", "bad")),
 }
 
 

@@ -30,6 +30,7 @@ class Transcript:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self._live: dict[tuple[str, str], Streamed] = {}  # by stream and channel
+        self._typed: dict[str, TypedCommand] = {}  # by job
         self._is_undone: dict[str, bool] = {}
         self._turn_id = ""
         self._turn_began: float | None = None
@@ -43,9 +44,9 @@ class Transcript:
     def note(self, text: str, role: str = "muted", turn_id: str = "") -> None:
         self.blocks.append(Note([(text, role)], turn_id, (_MARKS[role], role)))
 
-    def show_output(self, job_id: str, text: str) -> None:
-        if block := self._live.get((job_id, "output")):
-            block.extend(0, text)
+    def add_output(self, frame: p.PtyData) -> None:
+        if (block := self._typed.get(frame.job_id)) and block.is_growing:
+            block.add(frame.data.decode(errors="replace"))
 
     def prepend(self, events: Iterable[Logged], opening: Iterable[Block] = ()) -> int:
         earlier = Transcript()
@@ -53,6 +54,9 @@ class Transcript:
         for event in events:
             earlier.apply(event)
         self._is_undone = earlier._is_undone | self._is_undone
+        for job_id in earlier._typed.keys() & self._typed.keys():  # its end was loaded before its start
+            earlier.blocks.remove(earlier._typed[job_id])
+        self._typed = earlier._typed | self._typed
         self.blocks[:0] = earlier.blocks
         self._hide_undone()
         return len(earlier.blocks)
@@ -82,7 +86,7 @@ class Transcript:
             case p.InteractionOpened(interaction=asked) if asked.kind == "plan" and asked.agent is None:
                 self.blocks.append(plan := Reply(asked.turn_id or ""))
                 plan.settle(asked.detail)
-            case p.JobChanged(job=job) if job.origin == "user":
+            case p.JobChanged(job=job) if job.origin == "user" and not job.is_seen:
                 self._typed_command(job)
             case p.GoalChanged():
                 self._goal_changed(item.goal)
@@ -127,16 +131,13 @@ class Transcript:
             self.blocks.append(block)
 
     def _typed_command(self, job: p.Job) -> None:
-        if not isinstance(block := self._live.get((job.id, "output")), Call):
-            block = self._live[job.id, "output"] = TypedCommand("", "Bash", "")
-            block.title, block.status = job.command, "running"
+        if (block := self._typed.get(job.id)) is None:
+            block = self._typed[job.id] = TypedCommand(job.command, job.is_pty)
             self.blocks.append(block)
         if not job.is_running:
-            block.status = {"exited": "error" if job.exit_status else "ok", "stopped": "cancelled"}.get(job.status, "")
-            block.settle(
-                f"{job.output.rstrip()}\n[Exit status {job.exit_status}.]" if block.status == "error" else job.output
-            )
-            del self._live[job.id, "output"]
+            is_ok = job.status == "exited" and not job.exit_status
+            block.status = "ok" if is_ok else "cancelled" if job.status == "stopped" else "error"
+            block.settle(job.output if is_ok else f"{job.output.rstrip()}\n[It {job.standing}.]")
 
     def _goal_changed(self, goal: p.Goal | None) -> None:
         before, self._goal = self._goal, goal

@@ -97,7 +97,7 @@ class Chat(Screen[None]):
         self.scroller.show(session.transcript.blocks)
         self.composer.put(self.ui.recall.draft(self._key()))
         self._draft_key = self._key()
-        for work in (session.follow, session.keep_meters, session.keep_typed_output):
+        for work in (session.follow, session.keep_meters):
             spawn(self, self._reported(work), group="session")
         self.attempt(self.controls.get_ready)
         self.changed()

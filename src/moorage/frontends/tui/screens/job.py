@@ -15,18 +15,22 @@ from textual.screen import Screen
 
 from moorage import protocol as p
 from moorage.client import MoorageError
+from moorage.core.emulator import Emulator
 from moorage.core.text import one_line
 from moorage.frontends.cli.output import printable
 from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.summary import job_mark
-from moorage.frontends.tui.text.lines import Line, row, rule
+from moorage.frontends.tui.text.lines import Line, rule
+from moorage.frontends.tui.blocks import Block
+from moorage.frontends.tui.widgets.scroller import Scroller
 from moorage.frontends.tui.widgets.canvas import Drawn, hints
 from moorage.frontends.tui.workers import spawn
 
 FRAME_SECONDS = 1 / 30
-POLL_SECONDS = 0.3
+POLL_SECONDS = 2
+KEPT_LINES = 2000
 MAX_BYTES_A_FRAME = 32_000  # the emulator is slow, and of a flood only the end can be seen
-MAX_COLUMNS = 1000
+MAX_CELLS = 1000  # each way
 
 _LEAVE = ("ctrl+right_square_bracket", "ctrl+q")
 _CURSOR_KEYS = {"up": "A", "down": "B", "right": "C", "left": "D", "home": "H", "end": "F"}
@@ -45,19 +49,52 @@ _KEYS = {
 _APPLICATION_CURSOR, _BRACKETED_PASTE = 1 << 5, 2004 << 5  # as pyte numbers the private modes
 
 
-class JobScreen(Screen[None], inherit_bindings=False):
-    DEFAULT_CSS = "JobScreen #terminal { height: 1fr; }"
+class _Coloured(Emulator):
+    def select_graphic_rendition(self, *attrs: int, **_: object) -> None:
+        pyte.Screen.select_graphic_rendition(self, *attrs)
 
+
+class _Terminal(Block):
+    """The lines that have left the top, and then the screen."""
+
+    def __init__(self, columns: int, rows: int, *, is_pty: bool) -> None:
+        super().__init__()
+        self.emulator = _Coloured(columns, rows, KEPT_LINES)
+        self.has_cursor = False
+        self._stream = pyte.ByteStream(self.emulator)
+        if not is_pty:
+            self.emulator.set_mode(pyte.modes.LNM)  # no terminal has put a CR before each LF
+
+    def play(self, data: bytes) -> None:
+        try:
+            self._stream.feed(data)
+        except (TypeError, ValueError, IndexError):  # pyte raises on some sequences that it does not know
+            self._stream = pyte.ByteStream(self.emulator)
+        self.changed()
+
+    def draw(self, width: int, is_unfolded: bool) -> list[Line]:
+        screen = self.emulator
+        lines = [Line(((printable(text), ""),)) for text in screen.scrolled]
+        cursor = (screen.cursor.x, screen.cursor.y) if self.has_cursor and not screen.cursor.hidden else None
+        for y in range(screen.lines):
+            cells = screen.buffer[y]
+            used = max(*cells, -1, cursor[0] if cursor and cursor[1] == y else -1) + 1
+            runs = groupby(((cells[x], (x, y) == cursor) for x in range(used)), lambda cell: (cell[0][1:], cell[1]))
+            lines.append(Line(tuple((printable("".join(c.data for c, _ in run)), _roles(*look)) for look, run in runs)))
+        return lines
+
+
+class JobScreen(Screen[None], inherit_bindings=False):
     def __init__(self, session: Attached, job: p.Job) -> None:
         super().__init__()
         self._session, self._first_known = session, job
-        self._emulator = pyte.Screen(80, 24)
-        self._stream = pyte.ByteStream(self._emulator)
+        self._terminal = _Terminal(1, 1, is_pty=job.is_pty)
+        self._is_behind = asyncio.Event()
         self._offset: int | None = None
         self._unplayed = b""
         self._problem = ""
         self._typed: asyncio.Queue[str] = asyncio.Queue()
-        self._parts = [Drawn(self._heading), Drawn(self._terminal, id="terminal"), Drawn(self._footer)]
+        self._scroller, self._rules = Scroller(), (Drawn(self._heading), Drawn(self._footer))
 
     @property
     def _job(self) -> p.Job:
@@ -68,13 +105,16 @@ class JobScreen(Screen[None], inherit_bindings=False):
         return self._job.is_pty and self._job.is_running
 
     def compose(self) -> ComposeResult:
-        yield from self._parts
+        yield from (self._rules[0], self._scroller, self._rules[1])
 
     def on_mount(self) -> None:
         self._session.on_terminal_data = self._heard
         spawn(self, self._keep_up)
         spawn(self, self._keep_typing)
         self.set_interval(FRAME_SECONDS, self._paint)
+
+    def on_resize(self) -> None:
+        self._is_behind.set()
 
     def on_unmount(self) -> None:
         self._session.on_terminal_data = lambda _: None
@@ -86,17 +126,20 @@ class JobScreen(Screen[None], inherit_bindings=False):
                 self.dismiss()
         elif self._takes_keys:
             self._typed.put_nowait(self._bytes_for(event))
+            self._scroller.to_end()
+        elif event.key in ("up", "down", "pageup", "pagedown"):
+            (self._scroller.page if "page" in event.key else self._scroller.move)(-1 if "up" in event.key else 1)
         elif event.key == "ctrl+c" and self._job.is_running:
             spawn(self, self._stop)
 
     def on_paste(self, event: events.Paste) -> None:
         if self._takes_keys:
-            is_bracketed = _BRACKETED_PASTE in self._emulator.mode
+            is_bracketed = _BRACKETED_PASTE in self._terminal.emulator.mode
             self._typed.put_nowait(f"\x1b[200~{event.text}\x1b[201~" if is_bracketed else event.text)
 
     def _bytes_for(self, event: events.Key) -> str:
         if letter := _CURSOR_KEYS.get(event.key):
-            return f"\x1b{'O' if _APPLICATION_CURSOR in self._emulator.mode else '['}{letter}"
+            return f"\x1b{'O' if _APPLICATION_CURSOR in self._terminal.emulator.mode else '['}{letter}"
         return "\x1b" * event.key.startswith("alt+") + (_KEYS.get(event.key) or event.character or "")
 
     def _heard(self, frame: p.PtyData) -> None:
@@ -108,33 +151,33 @@ class JobScreen(Screen[None], inherit_bindings=False):
         if start <= self._offset:
             self._unplayed = (self._unplayed + data[self._offset - start :])[-MAX_BYTES_A_FRAME:]
             self._offset = max(self._offset, start + len(data))
+        else:
+            self._is_behind.set()
 
     async def _keep_up(self) -> None:
-        """Frames bring a terminal's output sooner. This fills their gaps, and serves a job that has no terminal."""
-        size, call, ids = None, self._session.link.onlooker.call, (await self._session.id(), self._job.id)
+        """Frames are not sent again after a gap, and the last one before a pause may be among those lost."""
+        call, session_id, job_id = self._session.link.onlooker.call, await self._session.id(), self._job.id
+        fitted = None
         while True:
-            is_last = not self._job.is_running
+            self._is_behind.clear()
+            size = (min(self.app.size.width, MAX_CELLS), min(max(1, self.app.size.height - 2), MAX_CELLS))
             try:
-                if size != (size := (min(self.app.size.width, MAX_COLUMNS), max(1, self.app.size.height - 2))):
-                    self._emulator.resize(size[1], size[0])
-                    self._offset = None
-                    if self._takes_keys:
-                        await call(p.JobResize(session_id=ids[0], job_id=ids[1], columns=size[0], rows=size[1]))
-                self._catch_up(await call(p.JobQuery(session_id=ids[0], job_id=ids[1])))
-                if is_last:
-                    return
+                if size != fitted and self._takes_keys:
+                    with contextlib.suppress(MoorageError):  # a remote caller may be allowed only to look
+                        await call(p.JobResize(session_id=session_id, job_id=job_id, columns=size[0], rows=size[1]))
+                output = await call(p.JobQuery(session_id=session_id, job_id=job_id))
             except MoorageError as error:
                 self._problem = error.message
-            await asyncio.sleep(POLL_SECONDS)
-
-    def _catch_up(self, output: p.JobOutput) -> None:
-        start, self._problem = output.end_offset - len(output.data), ""
-        if self._offset is None or start > self._offset:
-            self._emulator.reset()
-            if not output.job.is_pty:
-                self._emulator.set_mode(pyte.modes.LNM)  # no terminal has put a CR before each LF
-            self._offset, self._unplayed = start, b""
-        self._add(start, output.data)
+            else:
+                start = output.end_offset - len(output.data)
+                if self._offset is None or start > self._offset or size != fitted:
+                    self._terminal = _Terminal(*size, is_pty=output.job.is_pty)
+                    self._scroller.show([self._terminal])
+                    self._offset, self._unplayed, fitted = start, b"", size
+                self._add(start, output.data)
+                self._problem = ""
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._is_behind.wait(), POLL_SECONDS)
 
     async def _keep_typing(self) -> None:
         while True:
@@ -152,20 +195,16 @@ class JobScreen(Screen[None], inherit_bindings=False):
             await self._session.link.client.call(p.JobStop(session_id=await self._session.id(), job_id=self._job.id))
 
     def _paint(self) -> None:
-        heading, terminal, footer = self._parts
-        if data := self._unplayed:
-            self._unplayed = b""
-            try:
-                self._stream.feed(data)
-            except (TypeError, ValueError, IndexError):  # pyte raises on some sequences that it does not know
-                self._stream = pyte.ByteStream(self._emulator)
-            terminal.redraw()
-        heading.redraw()
-        footer.redraw()
+        if self._unplayed or self._terminal.has_cursor != self._takes_keys:
+            data, self._unplayed, self._terminal.has_cursor = self._unplayed, b"", self._takes_keys
+            self._terminal.play(data)
+            self._scroller.redraw()
+        for part in self._rules:
+            part.redraw()
 
     def _heading(self, width: int) -> list[Line]:
         job = self._job
-        state = job.status if job.exit_status is None else f"{job.status} with {job.exit_status}"
+        state = job.standing if job.status == "exited" else job.status
         return [rule(width, [job_mark(job), (one_line(job.command, width), "bold")], [(state, "muted")], "accent")]
 
     def _footer(self, width: int) -> list[Line]:
@@ -174,16 +213,6 @@ class JobScreen(Screen[None], inherit_bindings=False):
         else:
             keys = hints(*["ctrl+c stops it"] * self._job.is_running, "esc back")
         return [rule(width, [(self._problem, "bad")] if self._problem else keys)]
-
-    def _terminal(self, width: int) -> list[Line]:
-        screen, lines = self._emulator, []
-        cursor = (screen.cursor.x, screen.cursor.y) if self._takes_keys and not screen.cursor.hidden else None
-        for y in range(screen.lines):
-            cells = ((screen.buffer[y][x], (x, y) == cursor) for x in range(screen.columns))
-            runs = groupby(cells, lambda cell: (cell[0][1:], cell[1]))
-            spans = [(printable("".join(c.data for c, _ in run)), _roles(*look)) for look, run in runs]
-            lines.append(row(spans, width))
-        return lines
 
 
 def _roles(look: tuple[object, ...], is_cursor: bool) -> str:
