@@ -40,7 +40,7 @@ SCRIPT = [
                 Call("task_create", {"subject": s})
                 for s in ("Find the cause", "Fix height()", "Run the tests", "Commit")
             ),
-            bash("python3 -m http.server 8000", run_in_background=True, pty=True),
+            bash("python3 -i tides.py", run_in_background=True, pty=True),
         ]
     ),
     Reply(calls=[Call("task_update", {"id": "1", "status": "completed"})]),
@@ -105,9 +105,7 @@ def main(target):
         (project / "test_tides.py").write_text(TEST)
         (root := home / "root").mkdir()
         prices = "models.model = { context_window = 64000, price = { input = 3, output = 15 } }"
-        (root / "config.toml").write_text(
-            f'{model.config()}{prices}\n[permissions]\nallow = ["Bash(python3 -m http*)"]'
-        )
+        (root / "config.toml").write_text(f'{model.config()}{prices}\n[permissions]\nallow = ["Bash(python3 -i *)"]')
         environment = {"HOME": str(home), "MOORAGE_HOME": str(root), "PATH": f"{BIN}:/usr/bin:/bin", "LANG": "C.UTF-8"}
         command = [BIN / "moorage", "--mode", "auto-edit", "The half-tide test fails. Find out why, and fix it."]
         try:

@@ -31,7 +31,7 @@ async def test_an_approval_takes_no_draft_for_its_answer_and_vanishes_when_answe
         await user.until(lambda: user.draft)
         rig.start(calling(bash("touch a\n" + "echo filler\n" * 30 + "echo the last line")), session=session)
         await user.reads("Run this command?", "Send or clear this draft", "lines 1 to")
-        user.press("enter", *["pagedown"] * 5)
+        user.press("enter", "enter", *["pagedown"] * 5)
         await user.sees("steer  y", "echo the last line")
         rig.answer(rig.asked(), allow=False)
         await user.sees("Done.")

@@ -10,8 +10,8 @@ import time
 import pytest
 
 from moorage import protocol as p
-from moorage.testing import Reply
 from moorage.frontends.tui.asking import ARMING_SECONDS
+from moorage.testing import Reply
 from tests.gateway.site import Gateway
 from tests.rig import BIN, bash, gated, until
 from tests.tui.console import LIGHT, Console

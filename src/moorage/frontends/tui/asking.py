@@ -49,6 +49,10 @@ class Asking:
             return "Or type your own answer" if self._options else "Type your answer"
         return "Or say what to change" if self.interaction.kind == "plan" else "Or say what to do instead"
 
+    def come_into_view(self) -> None:
+        """The Enter that sent a draft or closed a screen may be pressed twice."""
+        self._shown_at = time.monotonic()
+
     def move(self, by: int) -> None:
         self._at = (self._at + by) % max(1, len(self._options))
 

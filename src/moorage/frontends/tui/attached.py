@@ -18,6 +18,7 @@ from moorage.frontends.tui.transcript import Transcript, is_boundary
 
 PAGE_EVENTS = 200
 RETRY_SECONDS = 2
+OUTPUT_SECONDS = 0.1
 METER_SECONDS = 0.5
 
 _METERED = (p.ModelFinished, p.TurnUndone, p.TurnEnded, p.SessionConfigured, p.AgentChanged)
@@ -36,7 +37,7 @@ class Attached:
         self._opening = opening
         self._loaded_after = self._seen = 0
         self._is_new = standing.id is None
-        self._exists, self._is_stale = asyncio.Event(), asyncio.Event()
+        self._exists, self._is_stale, self._has_output = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._creating = asyncio.Lock()
         if self._is_new:
             self.transcript.blocks += opening
@@ -139,6 +140,17 @@ class Attached:
             self.on_change()
             await asyncio.sleep(METER_SECONDS)
 
+    async def keep_typed_output(self) -> None:
+        """A frame only says that there is news, since those from before the subscription are not sent."""
+        while await self._has_output.wait():
+            self._has_output.clear()
+            for job in self.standing.typed_jobs:
+                with contextlib.suppress(MoorageError):  # its end brings the output
+                    output = await self.link.onlooker.call(p.JobQuery(session_id=await self.id(), job_id=job.id))
+                    self.transcript.show_output(job.id, output.data.decode(errors="replace"))
+                    self.on_change()
+            await asyncio.sleep(OUTPUT_SECONDS)
+
     async def _follow(self, session_id: str) -> None:
         """Shows the end of the transcript first, since the host may need a while to load a long session."""
         client = self.link.client
@@ -150,6 +162,7 @@ class Attached:
         if not self._is_new:
             self.standing.adopt(await client.call(p.SessionQuery(session_id=session_id)))
             self._is_stale.set()
+            self._has_output.set()
             self.on_change()
         items = client.follow(session_id, after=self._seen, insist=False, on_live=self._live)
         async with contextlib.aclosing(items):
@@ -157,6 +170,8 @@ class Attached:
                 self._apply(item)
                 if isinstance(item, _METERED):
                     self._is_stale.set()
+                if isinstance(item, p.JobChanged):
+                    self._has_output.set()
                 if isinstance(item, p.TurnEnded) and not self.standing.is_working:
                     self.on_turn_end()
 
@@ -188,7 +203,7 @@ class Attached:
     def _live(self, frame: Live) -> None:
         if isinstance(frame, p.PtyData):
             self.on_terminal_data(frame)
-            self.transcript.add_output(frame)
+            self._has_output.set()
         else:
             self.graph[frame.agent.id] = frame.agent
-        self.on_change()
+            self.on_change()

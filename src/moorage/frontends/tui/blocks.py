@@ -241,12 +241,8 @@ class TypedCommand(Call):
 
     def __init__(self, command: str, is_pty: bool) -> None:
         super().__init__("", "Bash", "")
-        self.title, self.status, self._is_pty = command, "running", is_pty
+        self.title, self.status = command, "running"
         self.text = "It runs in a terminal, which /jobs opens." if is_pty else ""
-
-    def add(self, text: str) -> None:
-        if not self._is_pty:
-            self.extend(self._length, text)
 
 
 def _fold(rest: Sequence[object], width: int) -> Line:

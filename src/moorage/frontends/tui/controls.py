@@ -194,8 +194,8 @@ class Controls:
         call, standing = self._chat.ui.link.client.call, self._chat.session.standing
         if standing.id is None:
             return
-        if typed := [job for job in standing.typed_jobs if not job.is_pty]:
-            await call(p.JobStop(session_id=standing.id, job_id=typed[-1].id))
+        if standing.typed_jobs and not standing.is_working:
+            await call(p.JobStop(session_id=standing.id, job_id=standing.typed_jobs[-1].id))
         else:
             queue = (await call(p.SessionQuery(session_id=standing.id))).queue
             await self._withdraw([message for message in queue if message.origin == "user"])

@@ -67,7 +67,8 @@ class Standing:
 
     @property
     def typed_jobs(self) -> list[p.Job]:
-        return [job for job in self.jobs.values() if job.is_running and job.origin == "user"]
+        """The running commands that the user typed, and whose output belongs in the transcript."""
+        return [job for job in self.jobs.values() if job.is_running and job.origin == "user" and not job.is_pty]
 
     @property
     def own_queue(self) -> list[p.Message]:

@@ -66,8 +66,7 @@ def status_line(session: Attached, width: int) -> Line:
 
 
 def activity(standing: Standing, is_sending: bool) -> list[Span]:
-    is_typed = any(not job.is_pty for job in standing.typed_jobs)
-    if not (standing.is_working or is_typed or is_sending):
+    if not (standing.is_working or standing.typed_jobs or is_sending):
         return []
     spinner = (f"{SPINNER[int(time.monotonic() * 10) % len(SPINNER)]} ", "accent")
     if standing.turn_id:
@@ -81,7 +80,7 @@ def activity(standing: Standing, is_sending: bool) -> list[Span]:
             (time.strftime("The goal waits until %H:%M", time.localtime(wake)) if wake else "Judging the goal", "")
         ]
     else:
-        doing = [("Running your command" if is_typed else "Sending", "")]
+        doing = [("Running your command" if standing.typed_jobs else "Sending", "")]
     return [spinner, *doing, (" · esc stops", "muted")]
 
 
@@ -144,7 +143,7 @@ def _goal(goal: p.Goal, width: int) -> Iterator[PanelLine]:
 
 def _jobs(jobs: list[p.Job], width: int) -> Iterator[PanelLine]:
     ended = [job for job in jobs if not job.is_running and job.origin != "user"][-SHOWN_ENDED_JOBS:]
-    for job in [*(job for job in jobs if job.is_running and (job.is_pty or job.origin != "user")), *ended]:
+    for job in [*(job for job in jobs if job.is_running), *ended]:
         command = (one_line(job.command, width), "" if job.is_running else "muted")
         yield PanelLine(row([job_mark(job), command], width, [("pty", "muted")] * job.is_pty), f"/jobs {job.id}")
 

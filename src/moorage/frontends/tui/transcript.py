@@ -44,9 +44,9 @@ class Transcript:
     def note(self, text: str, role: str = "muted", turn_id: str = "") -> None:
         self.blocks.append(Note([(text, role)], turn_id, (_MARKS[role], role)))
 
-    def add_output(self, frame: p.PtyData) -> None:
-        if (block := self._typed.get(frame.job_id)) and block.is_growing:
-            block.add(frame.data.decode(errors="replace"))
+    def show_output(self, job_id: str, text: str) -> None:
+        if (block := self._typed.get(job_id)) and block.is_growing:
+            block.extend(0, text)
 
     def prepend(self, events: Iterable[Logged], opening: Iterable[Block] = ()) -> int:
         earlier = Transcript()

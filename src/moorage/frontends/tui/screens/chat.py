@@ -97,7 +97,7 @@ class Chat(Screen[None]):
         self.scroller.show(session.transcript.blocks)
         self.composer.put(self.ui.recall.draft(self._key()))
         self._draft_key = self._key()
-        for work in (session.follow, session.keep_meters):
+        for work in (session.follow, session.keep_meters, session.keep_typed_output):
             spawn(self, self._reported(work), group="session")
         self.attempt(self.controls.get_ready)
         self.changed()
@@ -142,6 +142,8 @@ class Chat(Screen[None]):
             self.composer.mask(False)
             self.asking = Asking(first, has_draft=bool(self.composer.text)) if first else None
         if self.asking and not self.composer.text:
+            if self.asking.has_draft:
+                self.asking.come_into_view()
             self.asking.has_draft = False
             self.composer.mask(self.asking.is_secret)
 
@@ -153,6 +155,8 @@ class Chat(Screen[None]):
         self.composer.on_paste(event)
 
     def on_screen_resume(self) -> None:
+        if self.asking:
+            self.asking.come_into_view()
         self.changed()
 
     def on_text_area_changed(self) -> None:

@@ -19,11 +19,11 @@ from moorage.core.emulator import Emulator
 from moorage.core.text import one_line
 from moorage.frontends.cli.output import printable
 from moorage.frontends.tui.attached import Attached
+from moorage.frontends.tui.blocks import Block
 from moorage.frontends.tui.summary import job_mark
 from moorage.frontends.tui.text.lines import Line, rule
-from moorage.frontends.tui.blocks import Block
-from moorage.frontends.tui.widgets.scroller import Scroller
 from moorage.frontends.tui.widgets.canvas import Drawn, hints
+from moorage.frontends.tui.widgets.scroller import Scroller
 from moorage.frontends.tui.workers import spawn
 
 FRAME_SECONDS = 1 / 30
