@@ -5,12 +5,11 @@ import re
 
 MAX_SCROLLED_LINES = 400
 
-_PIECE_BYTES = 256
-_ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_SEQUENCE = r"(\x1b\[[0-?]*[ -/]*[@-~])"
 
 
 def plain_text(output: str) -> str:
-    return _ESCAPES.sub("", output).replace("\0", "\ufffd")
+    return re.sub(_SEQUENCE, "", output).replace("\0", "\ufffd")
 
 
 def screen_text(old: bytes, new: bytes, size: tuple[int, int]) -> str:
@@ -24,8 +23,8 @@ def screen_text(old: bytes, new: bytes, size: tuple[int, int]) -> str:
     for data in (old, new):
         screen.scrolled.clear()
         screen.scrolled_count = 0
-        for start in range(0, len(data), _PIECE_BYTES):
+        for piece in re.split(_SEQUENCE.encode(), data):
             with contextlib.suppress(TypeError, ValueError, IndexError):  # pyte raises on some sequences
-                stream.feed(data[start : start + _PIECE_BYTES])
+                stream.feed(piece)
     lines = [*screen.scrolled, *map(screen.row, range(screen.lines))]
     return "\n".join(["[…]"] * (screen.scrolled_count > MAX_SCROLLED_LINES) + lines).strip("\n")

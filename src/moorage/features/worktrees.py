@@ -110,7 +110,8 @@ class Worktrees(Feature):
             "setup", "setup", record.setup, seconds, is_sandboxed=guard.mode != "full", variables=variables
         )
         ended = await errands.run(session, errand)
-        await self._amend(record.id, lambda old: replace(old, setup=None))
+        if ended.status != "stopped":
+            await self._amend(record.id, lambda old: replace(old, setup=None))
         if ended.exit_status == 0:
             return {}
         how = f"exit status {ended.exit_status}" if ended.status == "exited" else ended.status
@@ -172,13 +173,14 @@ class Worktrees(Feature):
         return applied
 
     async def _remove(self, request: op.WorktreeRemove, ticket: Ticket) -> op.WorktreeRemoved:
-        record = await self._find(request.worktree_id)
+        found = await self._find(request.worktree_id)
         for session in await self.services.index.with_open_work():
-            if Path(session.cwd).is_relative_to(record.path):
-                message = f"Session {session.id} is working in {record.id}. End that with `moorage stop {session.id}`."
+            if Path(session.cwd).is_relative_to(found.path):
+                message = f"Session {session.id} is working in {found.id}. End that with `moorage stop {session.id}`."
                 raise MoorageError("session_busy", message)
 
         def remove(git: Git) -> op.WorktreeRemoved:
+            record = _read(self._home / found.id) or found
             is_there = Path(record.shared).is_dir()
             if record.stage == "ready" and (is_there or Path(record.path).exists()):
                 self._secure(git, record, on_branch=request.keep_branch)
@@ -188,7 +190,7 @@ class Worktrees(Feature):
             self._discard(git, record, keep_branch=is_kept)
             return op.WorktreeRemoved(worktree=_public(record), kept_branch=is_kept)
 
-        removed = await self._with_git(Path(record.repository), remove, f"Worktree {record.id} was not removed")
+        removed = await self._with_git(Path(found.repository), remove, f"Worktree {found.id} was not removed")
         await self.services.log.keep_receipt(ticket.receipt(removed))
         return removed
 

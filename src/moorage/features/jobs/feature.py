@@ -44,9 +44,11 @@ class Jobs(Feature):
         }
 
     def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
-        changed = [event.job for event in events if isinstance(event, JobChanged)]
+        if not session.state.jobs:
+            return
+        changed, can_watch = [e.job for e in events if isinstance(e, JobChanged)], not self.services.activity.is_draining
         for job in changed if events else session.state.jobs.values():
-            if job.is_running and (key := key_of(session, job)) not in self._started:
+            if can_watch and job.is_running and (key := key_of(session, job)) not in self._started:
                 self._started[key] = asyncio.Event()
                 self.chore((session, key), partial(self._watch, session, job), busy=False)
             if job.is_running and job.is_stopping:

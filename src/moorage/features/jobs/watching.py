@@ -133,11 +133,11 @@ async def _record_end(session: Session, job: Job, ended: Exit) -> None:
         size = recent.size or old.size
         return replace(old, status=how, exit_status=ended.status, output=output, end_offset=recent.end, size=size)
 
-    text = await news_of(session, at_its_end(session.state.jobs[job.id]), recent)
+    text = await news_of(session, at_its_end(session.state.jobs[job.id]), recent) if job.origin == "agent" else ""
 
     def decide(state: State) -> list[ev.Event]:
         done = at_its_end(state.jobs[job.id])
-        is_due = done.origin == "agent" and not (done.is_stopping or is_stale)
+        is_due = text and not (done.is_stopping or is_stale)
         if not is_due or len(state.queue) >= commands.MAX_QUEUED_MESSAGES:
             return [JobChanged(job=done)]
         return [

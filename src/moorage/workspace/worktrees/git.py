@@ -86,6 +86,9 @@ class Git(Struct, frozen=True):
                 variables[f"GIT_CONFIG_VALUE_{number}"] = value if has_value else "true"
             yield replace(self, cwd=tree, variables=variables | {"GIT_CONFIG_COUNT": str(len(settings))})
 
+    def with_index(self, index: Path) -> "Git":
+        return replace(self, variables={**self.variables, "GIT_INDEX_FILE": str(index)})
+
     @property
     def folder(self) -> Path:
         return Path(self.variables["GIT_DIR"])

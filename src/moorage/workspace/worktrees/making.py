@@ -50,8 +50,7 @@ def make(git: Git, record: Record, patterns: Sequence[str], may_copy: Callable[[
     if (folder := record.git_folder()) is None:
         raise Problem("git did not register it")
     with refs.on_files(path) as files:
-        files.run("read-tree", "--reset", "-u", record.base)
-        shutil.move(files.folder / "index", folder / "index")
+        files.with_index(folder / "index").run("read-tree", "--reset", "-u", record.base)
     Path(record.cwd).mkdir(parents=True, exist_ok=True)
     with refs.on_files(source) as files:
         files.run("read-tree", record.base)
@@ -82,21 +81,16 @@ def _wanted(files: Git, patterns: Sequence[str]) -> Iterator[str]:
     """The untracked files that match. As in .gitignore, a pattern with no slash matches at any depth."""
     listed = files.cwd / INCLUDE_FILE
     lines = listed.read_text("utf-8-sig", "replace").splitlines() if listed.is_file() else []
-    options = [f"--exclude={line.strip()}" for line in (*patterns, *lines) if line.strip()[:1] not in ("", "#")]
-    if not options:
+    wanted = [line.strip() for line in (*patterns, *lines) if line.strip()[:1] not in ("", "#")]
+    if not wanted:
         return
+    # A package in node_modules may have a .env too, so an ignored folder is entered only if a pattern names it.
     ignored = files.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    named = [option.removeprefix("--exclude=").strip("/") for option in options]
-    # A package in node_modules may have a .env too. Such a folder is entered only by a pattern that names it.
-    skipped = tuple(
-        folder
-        for folder in ignored
-        if folder.endswith("/")
-        and not any(f"{pattern}/".startswith(folder) or pattern == Path(folder).name for pattern in named)
-        and not any(other != folder and other.startswith(folder) for other in ignored)
-    )
-    for name in files.names("ls-files", "-z", "--others", "--ignored", *options):
-        if not name.endswith("/") and not name.startswith(skipped):
+    named = {part for pattern in wanted for part in pattern.split("/")}
+    closed = {Path(name) for name in ignored if name.endswith("/") and Path(name).name not in named}
+    closed -= {folder for name in ignored for folder in Path(name).parents}  # listed only for what they hold
+    for name in files.names("ls-files", "-z", "--others", "--ignored", *(f"--exclude={line}" for line in wanted)):
+        if not name.endswith("/") and closed.isdisjoint(Path(name).parents):
             yield name
 
 

@@ -50,6 +50,8 @@ def examine(git: Git, record: Record) -> Work:
     tree, loose = _snapshot(refs, record, head) if Path(record.path).is_dir() else (committed, [])
     theirs = Git(git.program, Path(record.repository)).commit_named("HEAD") or record.base
     base = refs.attempt("merge-base", head, theirs).stdout.decode().strip() or record.base
+    if _precedes(refs, base, record.base) and _precedes(refs, record.base, head):
+        base = record.base  # the repository has left that commit, which is still not this worktree's work
     with refs.on_files(Path(record.repository)) as files:
         changes = _differences(files, base, tree)
         is_kept = record.applied and files.attempt("cat-file", "-e", record.applied).returncode == 0  # or collected
@@ -85,7 +87,7 @@ def save(git: Git, record: Record, work: Work) -> None:
     """Puts all the work on the worktree's branch, and keeps what was there."""
     refs, branch = git.within(Path(record.shared)), f"refs/heads/{record.branch}"
     old, commit = refs.commit_named(branch), work.head
-    has_strayed = old is not None and refs.attempt("merge-base", "--is-ancestor", old, commit).returncode != 0
+    has_strayed = old is not None and not _precedes(refs, old, commit)
     if has_strayed or not work.is_committed:
         parents = ["-p", work.head, *(["-p", old] if old and has_strayed else [])]
         is_known = refs.attempt("config", "user.email").returncode == 0
@@ -93,6 +95,10 @@ def save(git: Git, record: Record, work: Work) -> None:
         message = f"Save the work in worktree {record.id}"
         commit = refs.text(*author, "commit-tree", "--no-gpg-sign", *parents, "-m", message, work.tree)
     refs.run("update-ref", branch, commit)
+
+
+def _precedes(refs: Git, ancestor: str, commit: str) -> bool:
+    return ancestor == commit or refs.attempt("merge-base", "--is-ancestor", ancestor, commit).returncode == 0
 
 
 def _snapshot(refs: Git, record: Record, head: str) -> tuple[str, list[str]]:
@@ -103,7 +109,7 @@ def _snapshot(refs: Git, record: Record, head: str) -> tuple[str, list[str]]:
         if files.attempt("read-tree", "--reset", "-i", head).returncode:
             (files.folder / "index").unlink(missing_ok=True)
             files.run("read-tree", head)
-        staged = [] if folder is None else _staged(files, folder / "index", head)
+        staged = _staged(files, folder / "index", head) if folder else []
         found = files.names("ls-files", "-z", "--others", "--exclude-standard", "--modified")
         files.add([name for name in (*found, *staged) if not name.endswith("/") and name not in record.copied])
         nested = [name for name in found if name.endswith("/")]
@@ -119,8 +125,7 @@ def _snapshot(refs: Git, record: Record, head: str) -> tuple[str, list[str]]:
 
 def _staged(files: Git, index: Path, head: str) -> list[str]:
     """A file that was added by force is work, though it is ignored."""
-    own = Git(files.program, files.cwd, {**files.variables, "GIT_INDEX_FILE": str(index)})
-    listed = own.attempt("diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", head).stdout
+    listed = files.with_index(index).attempt("diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", head).stdout
     return [os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 

@@ -29,9 +29,8 @@ class Record(Struct, frozen=True, kw_only=True):
 
     def git_folder(self) -> Path | None:
         """Found from the repository's side, since the pointer in the worktree is within a command's reach."""
-        for pointer in Path(self.shared).glob("worktrees/*/gitdir"):
-            if (pointer.parent / pointer.read_text(errors="surrogateescape").strip()).resolve() == Path(
-                self.path, ".git"
-            ):
+        for pointer in filter(Path.is_file, Path(self.shared).glob("worktrees/*/gitdir")):
+            target = pointer.read_text(errors="surrogateescape").strip()
+            if (pointer.parent / target).resolve() == Path(self.path, ".git"):
                 return pointer.parent
         return None
