@@ -81,7 +81,7 @@ def test_an_agent_drives_the_python_repl_across_a_host_restart(own):
     assert (own.file("started").read_text(), news(own)) == ("1", [])
 
 
-@pytest.mark.parametrize("away", ["killed"])
+@pytest.mark.parametrize("away", ["idle", "killed"])
 def test_an_exit_brings_the_host_back_and_wakes_the_agent_once(own, away):
     own.configure("[host]\nidle_exit_seconds = 0.4" if away == "idle" else "")
     start(own, f"{gated()}; echo built; exit 2")
@@ -237,6 +237,23 @@ def test_a_flood_is_capped_and_its_end_is_kept(rig):
     output = rig.client.call(p.JobQuery(session_id=rig.sessions[-1], job_id=job.id))
     assert (output.end_offset, output.data[-7:], job.output[-6:]) == (20_000_005, b"y\nlast\n", "y\nlast")
     assert len(job.output) < 21_000
+
+
+def test_a_key_is_masked_in_the_file_and_the_frames_though_it_is_printed_in_pieces(rig):
+    rig.environment["OPENAI_API_KEY"] = key = "sk-made-up-for-this-test"
+    ref = start(rig, "printf ${OPENAI_API_KEY:0:9}; read -s; echo ${OPENAI_API_KEY:9}; read", pty=True)
+    type_into(rig, ref, "\n", wait_ms=0)
+    read_until(rig, ref, "[secret]")
+    output = rig.client.call(p.JobQuery(session_id=rig.sessions[-1], job_id=ref)).data
+    assert output == (rig.root.outputs / rig.sessions[-1] / f"{ref}.log").read_bytes() == f"{key[:3]}[secret]\r\n".encode()
+
+
+def test_a_time_limit_ends_a_job_and_wakes_the_agent(rig):
+    rig.model.play(lambda request: "Done." if request.results else Reply(calls=[bash("sleep 999", run_in_background=True, timeout_ms=50)]))
+    rig.start()
+    assert ended(rig).status == "timeout"
+    rig.wait()
+    assert ["was ended at its time limit" in text for text in news(rig)] == [True]
 
 
 def test_the_command_line_lists_shows_types_and_stops(rig):

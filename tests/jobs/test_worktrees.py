@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -168,11 +169,47 @@ def test_a_merged_branch_goes_with_its_worktree_but_not_while_a_session_works_th
 def test_listed_files_are_copied_in_unless_a_rule_denies_them(repo):
     repo.file("sub/notes.local", "x")
     repo.file("sub/denied.local", "x")
+    repo.file("only/.env", "x")
     repo.file(".worktreeinclude", "\ufeff*.local\r\n\r\n# a comment\r\n")
     repo.configure('[permissions]\ndeny = ["Read(denied.local)"]')
     made, path = create(repo, cwd=str(repo.file("sub")))
     assert list(Path(made.cwd).iterdir()) == [path / "sub/notes.local"]
+    assert (path / "only/.env").exists()
     assert status(repo) == ["empty"]
+
+
+def test_the_commit_that_it_began_from_is_not_its_work_even_once_that_is_amended(repo):
+    repo.file("a.txt", "draft\n")
+    git(repo.workspace, "commit", "-qam", "Draft")
+    made, path = create(repo)
+    repo.file("a.txt", "final\n")
+    git(repo.workspace, "commit", "-qa", "--amend", "--no-edit")
+    (path / "old.txt").unlink()
+    (path / "old.txt").mkdir()
+    (path / "old.txt/tool").write_bytes(b"\0\xff")
+    (path / "old.txt/tool").chmod(0o755)
+    assert apply(repo, made).files == ("old.txt", "old.txt/tool")
+    assert (repo.file("old.txt/tool").read_bytes(), os.access(repo.file("old.txt/tool"), os.X_OK)) == (b"\0\xff", True)
+
+
+def test_commits_on_a_detached_head_outlive_the_worktree(repo):
+    made, path = create(repo)
+    git(path, "checkout", "-q", "--detach")
+    git(path, "commit", "-qm", "Detached", "--allow-empty")
+    assert remove(repo, made).kept_branch
+    assert git(repo.workspace, "log", "-1", "--format=%s", made.branch) == "Detached"
+
+
+def test_the_set_up_runs_once_and_before_the_first_request_though_the_host_dies(own):
+    with_repository(own).configure(f"[worktrees]\nsetup = 'cd $MOORAGE_REPOSITORY; {gated()}'")
+    own.start(["Done.", "Done."], session=own.session(cwd=create(own)[0].cwd))
+    pid = own.started()
+    own.kill_host()
+    assert (own.snapshot().session.status, own.model.requests) == ("running", [])
+    own.file("go", "")
+    own.wait()
+    own.turn(session=own.sessions[-1])
+    assert (own.started(), len(own.events(p.ErrandStarted))) == (pid, 1)
 
 
 def test_a_worktree_that_a_crash_left_half_made_is_finished_by_the_same_command(own, tmp_path, monkeypatch):

@@ -21,7 +21,6 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from moorage import protocol as op
-from moorage.config.project import project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.rules import Rules, Subject
 from moorage.core.text import clean, head_and_tail
@@ -72,7 +71,7 @@ class Worktrees(Feature):
             if (record := _read(home)) is None:
                 record = replace(making.plan(git, source, home, self.services.clock.now()), setup=setup or None)
                 self._write(record)
-            elif record.repository != str(project_folder(source)) or record.stage == "removing":
+            elif record.repository != str(making.checkout_of(source)) or record.stage == "removing":
                 raise Problem(f"there is another worktree {record.id} already")
             if record.stage == "ready":
                 return record
@@ -81,9 +80,6 @@ class Worktrees(Feature):
             except (Problem, OSError):
                 self._discard(git, record, keep_branch=False)
                 raise
-            decided = self.services.projects.get(record.repository)  # trust is tied to the content, wherever it lies
-            if decided != self.services.projects.get(record.path):
-                self.services.projects.change(record.path, lambda _: decided)
             return self._write(made)
 
         return _public(await self._with_git(source, create, f"No worktree could be made of {source}"))
@@ -95,15 +91,19 @@ class Worktrees(Feature):
         return Briefing(sections=[f"{where} Change files only here."])
 
     async def remind(self, session: Session) -> Mapping[str, str]:
-        """Runs the set-up command. It runs the repository's own scripts, so it gets the session's sandbox."""
+        return {"worktree": await self.set_up(session)}
+
+    async def set_up(self, session: Session) -> str:
+        """Runs the set-up command if it is due, in the session's sandbox, and returns what went wrong."""
         state, record = session.state, await self._record_of(session)
         if record is None or record.setup is None or state.settings.mode == "read-only":
-            return {}
-        if not await self._claim_setup(record.id, state.id):
-            return {}
+            return ""
+        claimed = await self._amend(record.id, lambda old: replace(old, setup_by=old.setup_by or state.id))
+        if claimed is None or claimed.setup_by != state.id:
+            return ""
         guard, errands = await session.guard(), self.services.feature(Errands)
         if guard.mode != "full" and guard.backend is None:
-            return {"worktree": f"This worktree's set-up command has not run, for want of a sandbox: {record.setup}"}
+            return f"This worktree's set-up command has not run, for want of a sandbox: {record.setup}"
         seconds = (await session.connections()).config.worktrees.setup_timeout_seconds
         variables = {"MOORAGE_REPOSITORY": record.repository, "MOORAGE_WORKTREE": record.path}
         errand = await errands.plan(
@@ -113,14 +113,10 @@ class Worktrees(Feature):
         if ended.status != "stopped":
             await self._amend(record.id, lambda old: replace(old, setup=None))
         if ended.exit_status == 0:
-            return {}
+            return ""
         how = f"exit status {ended.exit_status}" if ended.status == "exited" else ended.status
         output = head_and_tail(ended.output, MAX_SETUP_CHARACTERS)
-        return {"worktree": f"This worktree's set-up command failed ({how}): {record.setup}\n{output}"}
-
-    async def _claim_setup(self, key: str, session_id: str) -> bool:
-        record = await self._amend(key, lambda old: replace(old, setup_by=old.setup_by or session_id))
-        return record is not None and record.setup_by == session_id
+        return f"This worktree's set-up command failed ({how}): {record.setup}\n{output}"
 
     async def _amend(self, key: str, change: Callable[[Record], Record]) -> Record | None:
         async with self._changing:
@@ -267,7 +263,7 @@ def _read(home: Path) -> Record | None:
 
 
 def _git(folder: Path) -> Git:
-    if (program := trusted_program("git", os.environ, [project_folder(folder)])) is None:
+    if (program := trusted_program("git", os.environ, [making.checkout_of(folder)])) is None:
         raise Problem("git is not installed")
     return Git(program, folder)
 

@@ -190,7 +190,7 @@ def _order(arguments: BashArguments, intent: Handoff, call: Call) -> Order:
         output=_output_file(call),
         environment=call.environment,
         guard=call.guard,
-        secrets=list(call.variables.values()),
+        secrets=call.secrets,
         timeout_seconds=arguments.timeout_ms / 1000 if arguments.timeout_ms else default,
         variables=named_in(arguments.command, call.variables),
         is_attended=not arguments.is_job,

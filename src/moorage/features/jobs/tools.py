@@ -97,7 +97,7 @@ class WriteStdin(Tool[WriteArguments, Reading]):
         if job.keeper_epoch != await keeper.epoch():
             await self._jobs.until_ended(session, job.id)
         typed = unfinished_line(intent.typed + text) if status == "typed" else intent.typed
-        report = await _read(session, replace(intent, typed=mask(typed, await session.secrets())))
+        report = await _read(session, replace(intent, typed=mask(typed, call.secrets)))
         if not text or status == "typed":
             return Result(report)
         if status == "unknown" and (call.is_resumed or job.is_running):

@@ -18,10 +18,13 @@ MAX_COPIED_FILES = 10_000
 INCLUDE_FILE = ".worktreeinclude"
 
 
+def checkout_of(cwd: Path) -> Path:
+    return next((level for level in (cwd, *cwd.parents) if os.path.lexists(level / ".git")), cwd)
+
+
 def plan(git: Git, cwd: Path, home: Path, now: float) -> Record:
     """A worktree in the folder `home`, from the commit that `cwd` has checked out."""
-    top = next((level for level in (cwd, *cwd.parents) if os.path.lexists(level / ".git")), None)
-    if top is None or not (folders := git_folders(top)):
+    if not (folders := git_folders(top := checkout_of(cwd))):
         raise Problem("it is not in a git repository. Run `git init` and commit, or do without a worktree")
     git.run("rev-parse", "--git-dir")  # git has its own reasons to refuse a repository, such as its owner
     refs, branch = git.within(folders[-1]), f"moorage/{home.name}"
