@@ -245,11 +245,17 @@ def test_a_key_is_masked_in_the_file_and_the_frames_though_it_is_printed_in_piec
     type_into(rig, ref, "\n", wait_ms=0)
     read_until(rig, ref, "[secret]")
     output = rig.client.call(p.JobQuery(session_id=rig.sessions[-1], job_id=ref)).data
-    assert output == (rig.root.outputs / rig.sessions[-1] / f"{ref}.log").read_bytes() == f"{key[:3]}[secret]\r\n".encode()
+    assert (
+        output == (rig.root.outputs / rig.sessions[-1] / f"{ref}.log").read_bytes() == f"{key[:3]}[secret]\r\n".encode()
+    )
 
 
 def test_a_time_limit_ends_a_job_and_wakes_the_agent(rig):
-    rig.model.play(lambda request: "Done." if request.results else Reply(calls=[bash("sleep 999", run_in_background=True, timeout_ms=50)]))
+    rig.model.play(
+        lambda request: (
+            "Done." if request.results else Reply(calls=[bash("sleep 999", run_in_background=True, timeout_ms=50)])
+        )
+    )
     rig.start()
     assert ended(rig).status == "timeout"
     rig.wait()

@@ -46,7 +46,10 @@ class Jobs(Feature):
     def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
         if not session.state.jobs:
             return
-        changed, can_watch = [e.job for e in events if isinstance(e, JobChanged)], not self.services.activity.is_draining
+        changed, can_watch = (
+            [e.job for e in events if isinstance(e, JobChanged)],
+            not self.services.activity.is_draining,
+        )
         for job in changed if events else session.state.jobs.values():
             if can_watch and job.is_running and (key := key_of(session, job)) not in self._started:
                 self._started[key] = asyncio.Event()

@@ -8,7 +8,7 @@ import contextlib
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -61,10 +61,10 @@ class Git(Struct, frozen=True):
     def commit_named(self, name: str) -> str | None:
         return self.attempt("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}").stdout.decode().strip() or None
 
-    def add(self, names: Sequence[str]) -> None:
+    def update(self, how: str, names: Iterable[str]) -> None:
         """Unlike `git add`, this never runs git inside a nested repository."""
         given = b"".join(os.fsencode(name) + b"\0" for name in names)
-        self.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=given)
+        self.run("update-index", how, "--replace", "-z", "--stdin", given=given)
 
     def within(self, folder: Path) -> "Git":
         """For the refs that this git folder holds or shares."""

@@ -111,21 +111,26 @@ def _snapshot(refs: Git, record: Record, head: str) -> tuple[str, list[str]]:
             files.run("read-tree", head)
         staged = _staged(files, folder / "index", head) if folder else []
         found = files.names("ls-files", "-z", "--others", "--exclude-standard", "--modified")
-        files.add([name for name in (*found, *staged) if not name.endswith("/") and name not in record.copied])
-        nested = [name for name in found if name.endswith("/")]
-        nested += [f"{name}/" for name, entry in _index(files).items() if entry.mode == _SUBMODULE]
+        nested = {name for name in found if name.endswith("/")}
+        nested |= {f"{n}/" for n, entry in _index(files).items() if entry.mode == _SUBMODULE and (path / n).is_dir()}
+        touched = {name for name in (*found, *staged) if f"{name.rstrip('/')}/" not in nested} - set(record.copied)
+        present = {name for name in touched if _is_file(path / name)}
+        files.update("--force-remove", touched - present)
+        files.update("--add", present)
         tree = files.text("write-tree")
     edited = [
         name
         for name, digest in record.copied.items()
         if digest_of(path / name) not in ("", digest, digest_of(Path(record.repository, name)))
     ]
-    return tree, [*edited, *(name for name in nested if (path / name).is_dir() and any((path / name).iterdir()))]
+    return tree, [*edited, *(name for name in sorted(nested) if any((path / name).iterdir()))]
 
 
 def _staged(files: Git, index: Path, head: str) -> list[str]:
     """A file that was added by force is work, though it is ignored."""
-    listed = files.with_index(index).attempt("diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", head).stdout
+    listed = (
+        files.with_index(index).attempt("diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", head).stdout
+    )
     return [os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 
@@ -134,7 +139,7 @@ def _merge(
 ) -> tuple[dict[str, Change], list[str]]:
     wanted = {**(since or {}), **changes}
     blocked = {name for name in wanted if _is_blocked(files.cwd, name, wanted)}
-    files.add([name for name in wanted if name not in blocked and _is_file(files.cwd / name)])
+    files.update("--add", [name for name in wanted if name not in blocked and _is_file(files.cwd / name)])
     present = _index(files)
     pending: dict[str, Change] = {}
     for name, (old, new) in wanted.items():
@@ -152,7 +157,7 @@ def _merge(
 
 
 def _is_file(path: Path) -> bool:
-    return path.is_symlink() or (path.is_file() and path.parent.resolve() == path.parent)
+    return (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent
 
 
 def _is_blocked(top: Path, name: str, wanted: Mapping[str, Change]) -> bool:
