@@ -163,11 +163,7 @@ def test_an_operation_that_declares_no_access_is_refused_even_at_full():
         operation = "novel.thing"
 
     hello = Hello(protocol_min=1, protocol_max=1, caller=Caller(id="local:test", access="full"))
-    assert refusal(lambda: asyncio.run(admit(_NoEngine(), hello, Novel()))).code == "forbidden"
-
-
-class _NoEngine:
-    services = None
+    assert refusal(lambda: asyncio.run(admit(None, hello, Novel()))).code == "forbidden"
 
 
 def test_a_new_session_takes_the_lower_of_the_configured_mode_and_the_access(rig):
@@ -196,10 +192,21 @@ def test_a_workspace_may_not_be_where_settings_and_programs_live(rig, tmp_path):
     with as_caller(rig, "auto") as client:
         for folder in ("/", "/etc", "/usr", home, link, dotted, hooks, rig.root.secrets):
             assert refusal(lambda: client.call(p.SessionCreate(cwd=str(folder)))).code == "forbidden"  # noqa: B023
+        reading = rig.session(cwd=home, mode="read-only")
+        assert "home" in refusal(lambda: client.call(p.SessionConfigure(session_id=reading, mode="auto"))).message
         rig.configure(f'[gateway]\nfolders = ["{rig.workspace}"]')
         (sibling := tmp_path / "ws2").mkdir()
         assert "[gateway]" in refusal(lambda: client.call(p.SessionCreate(cwd=str(sibling)))).message
         assert client.call(p.SessionCreate(cwd=str(rig.workspace))).cwd == str(rig.workspace)
+
+
+def test_a_caller_works_in_a_worktree_of_a_folder_that_it_may_use(rig):
+    for words in (["init", "-q"], ["-c", "user.name=A", "-c", "user.email=a@b", "commit", "--allow-empty", "-qm", "A"]):
+        assert rig.cli(*words, program="git").returncode == 0
+    with as_caller(rig, "auto") as client:
+        made = client.call(p.WorktreeCreate(cwd=str(rig.workspace)))
+        assert client.call(p.SessionCreate(cwd=made.cwd)).cwd == made.cwd
+    rig.client.call(p.WorktreeRemove(worktree_id=made.id))
 
 
 def answering(asked, **fields):

@@ -12,7 +12,7 @@ from moorage.frontends.gateway.app import build
 from moorage.frontends.gateway.door import Door
 from moorage.frontends.gateway.site import Site
 from moorage.root import Root
-from tests.gateway.site import paired
+from tests.gateway.site import HELLO, exchange, paired
 from tests.rig import PATIENCE
 
 OPEN = {"/", "/static/main.js", "/.well-known/moorage", "/pair", "/register", "/authorize", "/consent", "/token"}
@@ -135,6 +135,16 @@ def test_an_oversized_body_is_refused_before_it_is_sent(rig, gateway, routes):
     ):
         chunk = b"%x\r\n%b\r\n" % (size, b" " * size)
         assert " 413 " in first_line(gateway, path, token, "Transfer-Encoding: chunked", chunk), path
+
+
+@pytest.mark.e2e
+def test_a_request_that_never_gets_past_its_head_is_dropped_and_a_websocket_is_not(rig, gateway):
+    with gateway.websocket(paired(rig)[0]) as websocket:
+        exchange(websocket, HELLO)
+        with socket.create_connection(("127.0.0.1", gateway.port), PATIENCE) as line:
+            line.sendall(b"GET / HTTP/1.1\r\nHost:")
+            assert line.recv(1) == b""
+        assert exchange(websocket, {"requestId": 1, "operation": "host.status"})["ok"]
 
 
 @pytest.mark.parametrize("body", [b"", b"\xff", b"[" * 9000, b'{"code": 5}', b"null"])

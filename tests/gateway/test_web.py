@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import signal
 import threading
 from urllib.parse import parse_qs, urlsplit
 
@@ -118,6 +119,37 @@ def test_the_page_carries_on_through_the_death_of_the_host_and_of_the_gateway(ow
     assert own.file("effect").read_text() == "after\n"
 
 
+def test_after_sleep_a_connection_that_only_looks_open_is_replaced(rig, gateway, open_session):
+    rig.turn(["Before."])
+    page = open_session()
+    expect(page.locator(".markdown")).to_have_text(["Before."])
+    gateway.process.send_signal(signal.SIGSTOP)
+    try:
+        rig.turn(["While it slept."], session=rig.sessions[-1])
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+        expect(page.locator("#offline")).to_be_visible()
+    finally:
+        gateway.process.send_signal(signal.SIGCONT)
+    expect(page.locator("#offline")).to_be_hidden()
+    expect(page.locator(".markdown")).to_have_text(["Before.", "While it slept."])
+
+
+def test_a_child_agent_shows_in_the_tree_and_asks_through_its_parent(rig, open_session):
+    parent = steps(
+        Call("load_tools", {"group": "agents"}), Call("agent_spawn", {"prompt": "Write.", "name": "scribe"}), "Done."
+    )
+    child = steps(Call("Write", {"path": "m", "content": ""}), "Written.")
+    rig.start(lambda request: (child if "Write." in request.prompts[0] else parent)(request), mode="ask")
+    page = open_session("ask")
+    expect(page.locator(".card")).to_contain_text("From the agent scribe")
+    press(page, "Allow")
+    page.get_by_role("link", name="Agents").click()
+    expect(page.locator(".tree .pill")).to_have_text("completed")
+    page.get_by_role("link", name="scribe").click()
+    expect(page.locator(".markdown")).to_have_text("Written.")
+    assert rig.file("m").exists()
+
+
 def test_markup_from_a_model_a_file_or_a_title_stays_text(rig, open_session):
     calls = [
         Call("Write", {"path": "<i id=f>.html", "content": MARKUP}),
@@ -230,7 +262,7 @@ def test_a_read_only_device_follows_and_is_sent_away_when_it_is_revoked(rig, ope
     assert page.evaluate("localStorage.length") == 0
 
 
-def test_goals_agents_automations_and_usage_have_their_pages(rig, open_session):
+def test_goals_automations_and_usage_have_their_pages(rig, open_session):
     rig.turn(["Done."])
     page = open_session()
     rig.model.play(steps(bash("touch met"), "Met."))

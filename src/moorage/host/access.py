@@ -42,15 +42,14 @@ async def admit(engine: Engine, hello: Hello, operation: Operation) -> Operation
         operation = replace(
             operation, environment=None if getattr(operation, "session_id", None) else hello.environment
         )
-    ceiling = _Ceiling(engine, caller.access, operation.operation)
     match operation.access:
         case "read":
             return operation
         case "owner":
-            ceiling.require("full", operation.operation)
+            _Ceiling(engine, caller.access).require("full", operation.operation)
             return operation
         case "drive":
-            return operation if caller.access == "full" else await ceiling.narrow(operation)
+            return operation if caller.access == "full" else await _Ceiling(engine, caller.access).narrow(operation)
         case "local" | None:
             raise MoorageError("forbidden", f"{operation.operation} works only on the host's own machine.")
 
@@ -63,8 +62,8 @@ async def until_revoked(engine: Engine, caller: Caller) -> None:
 
 
 class _Ceiling:
-    def __init__(self, engine: Engine, access: Mode, name: str) -> None:
-        self._engine, self._services, self._access, self._name = engine, engine.services, access, name
+    def __init__(self, engine: Engine, access: Mode) -> None:
+        self._engine, self._services, self._access = engine, engine.services, access
 
     def require(self, mode: Mode, what: str) -> None:
         if MODES.index(mode) > MODES.index(self._access):
@@ -76,9 +75,9 @@ class _Ceiling:
 
     async def narrow(self, operation: Any) -> Operation:
         if self._access == "read-only":
-            self._refuse(f"{self._name} needs access that does more than read", "auto")
+            self._refuse(f"{operation.operation} needs access that does more than read", "auto")
         if not any(getattr(operation, field, None) is not None for field in _TARGETS):
-            self.require("full", self._name)
+            self.require("full", operation.operation)
         if mode := getattr(operation, "mode", None):
             self.require(mode, f"Work in {mode} mode")
         if getattr(operation, "add_dirs", None):
@@ -99,6 +98,7 @@ class _Ceiling:
         if (session_id := getattr(operation, "session_id", None)) is not None:
             pins["session_id"] = await self._session(session_id)
             await self._command(operation, pins["session_id"])
+            await self._raising(pins["session_id"], getattr(operation, "mode", None))
             if isinstance(operation, op.AutomationCreate):  # its runs fail if the session is later raised above this
                 pins["mode"] = operation.mode or self._access
         if (interaction_id := getattr(operation, "interaction_id", None)) is not None:
@@ -124,6 +124,15 @@ class _Ceiling:
                 return found.id
             info = await self._services.index.find(info.parent_id)
 
+    async def _raising(self, session_id: str, mode: Mode | None) -> None:
+        """The owner may have opened a folder to a session only because its mode was low."""
+        if mode is None:
+            return
+        state = (await self._open(session_id)).state
+        if MODES.index(mode) > MODES.index(state.settings.mode):
+            for folder in (state.cwd, *state.settings.add_dirs):
+                await self._folder(folder)
+
     async def _command(self, operation: Operation, session_id: str) -> None:
         """A command that the caller wrote runs with no approval, so it must run in the sandbox."""
         if isinstance(operation, op.JobWrite):
@@ -143,6 +152,7 @@ class _Ceiling:
             raise MoorageError("already_answered", f"{interaction_id} was answered or cancelled already.")
         if asked.kind == "plan":
             self.require(answer.mode, f"Carrying out a plan in {answer.mode} mode")
+            await self._raising(session_id, answer.mode)
         elif asked.kind not in ("question", "resume", "secret") and not asked.is_confined:
             self.require("full", "This approval goes beyond the sandbox, so it")
         if answer.scope == "project":
@@ -170,8 +180,10 @@ class _Ceiling:
 
     def _unfit(self, folder: Path, allowed: tuple[str, ...] | None) -> str | None:
         home, root = _real("~"), self._services.root
-        if folder.is_relative_to(root.path / "worktrees") and folder != root.path / "worktrees":
-            return "is git's own" if ".git" in folder.parts else None
+        if ".git" in str(folder).lower().split("/"):
+            return "is git's own"
+        if root.path / "worktrees" in folder.parents:
+            return None
         if allowed is not None and not any(folder.is_relative_to(_real(top)) for top in allowed):
             return "is not among the `folders` of [gateway]"
         if home.is_relative_to(folder):
@@ -179,7 +191,7 @@ class _Ceiling:
         is_hidden = folder.is_relative_to(home) and folder.relative_to(home).parts[0].startswith(".")
         guarded = map(_real, (*_SYSTEM, *_PROGRAMS, *_PERSONAL))
         is_guarded = any(folder.is_relative_to(place) or place.is_relative_to(folder) for place in guarded)
-        if is_hidden or is_guarded or folder.is_relative_to(root.path) or ".git" in str(folder).lower().split("/"):
+        if is_hidden or is_guarded or folder.is_relative_to(root.path):
             return "holds settings or programs"
         return None
 

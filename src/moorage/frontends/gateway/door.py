@@ -14,6 +14,7 @@ from moorage.client import Client, local_environment
 from moorage.client.launch import Local
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
+from moorage.frontends.cli.output import note
 from moorage.protocol.frames import Caller
 from moorage.protocol.pairing import MAX_CODE_CHARACTERS, MAX_LABEL_CHARACTERS, MAX_TOKEN_CHARACTERS, Paired
 from moorage.root import Root
@@ -40,7 +41,7 @@ class Door:
         token = f"moorage_{secrets.token_urlsafe(32)}"
         label = one_line(label, MAX_LABEL_CHARACTERS) or "Unnamed"
         finish = p.PairingFinish(code=code[:MAX_CODE_CHARACTERS], token=token, label=label, kind=kind)
-        pairing = await self._owner.call(finish)
+        pairing = await self._ask(finish)
         if attempt in self._attempts:
             self._attempts.remove(attempt)  # only failures count
         return Paired(token=token, pairing=pairing)
@@ -51,7 +52,7 @@ class Door:
         token = token.strip() if scheme.lower() == "bearer" else "".join(offered[:1]).removeprefix(TOKEN_PROTOCOL)
         if not 0 < len(token) <= MAX_TOKEN_CHARACTERS:
             raise MoorageError("unauthorized", "This needs a credential. `moorage pair` gives a code for one.")
-        pairing = await self._owner.call(p.PairingCheck(token=token))
+        pairing = await self._ask(p.PairingCheck(token=token))
         if pairing.kind == OAUTH and not is_mcp:
             raise MoorageError("forbidden", "This credential was given for /mcp alone.")
         return pairing
@@ -63,6 +64,16 @@ class Door:
         """The host, as this caller reaches it."""
         caller = Caller(id=pairing.id, access=pairing.access)
         return Local(self._root, surface, caller=caller, environment=local_environment())
+
+    async def _ask(self, operation: p.Operation[p.PairingInfo]) -> p.PairingInfo:
+        """The caller may be anyone, so the details of a fault go to whoever runs the gateway."""
+        try:
+            return await self._owner.call(operation)
+        except MoorageError as error:
+            if error.code in ("unauthorized", "invalid_code", "too_many_pairings"):
+                raise
+            note(f"moorage: {error.message}")
+            raise MoorageError("unavailable", "The host cannot answer. The gateway's output says why.") from None
 
     def _count_attempt(self, address: str) -> tuple[float, str]:
         """Counted before the code is tried, so that attempts made side by side count too."""

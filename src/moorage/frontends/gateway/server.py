@@ -1,5 +1,6 @@
 """Listening. While it listens, the gateway leaves its address where `moorage pair` finds it."""
 
+import asyncio
 import contextlib
 import dataclasses
 import errno
@@ -7,6 +8,7 @@ import signal
 import socket
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from moorage.core.errors import MoorageError
 from moorage.frontends.cli.output import say
@@ -19,6 +21,24 @@ from moorage.root import Root
 
 MAX_CONNECTIONS = 400  # each may hold a second descriptor, to the host, and 1,024 is a common limit
 SHUTDOWN_SECONDS = 2
+HEAD_SECONDS = 10
+
+
+class _Impatient(H11Protocol):
+    """Uvicorn waits for ever for a request's head, so silent connections would in time take up every place."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.loop.call_later(HEAD_SECONDS, self._check, None)
+
+    def _check(self, answered: object) -> None:
+        """`answered` is the last request that was over at the check before."""
+        if self.transport.is_closing() or self.transport.get_protocol() is not self:  # gone, or now a WebSocket
+            return
+        if self.cycle is answered:
+            self.transport.close()
+        else:
+            self.loop.call_later(HEAD_SECONDS, self._check, self.cycle if self.cycle.response_complete else None)
 
 
 def serve(root: Root, site: Site) -> None:
@@ -26,7 +46,7 @@ def serve(root: Root, site: Site) -> None:
         site = dataclasses.replace(site, port=listener.getsockname()[1])
         config = uvicorn.Config(
             build(Door(root), site),
-            http="h11",
+            http=_Impatient,
             ws="websockets-sansio",
             ws_max_size=MAX_FRAME_BYTES,
             ssl_certfile=site.certificate,
