@@ -225,12 +225,21 @@ def test_a_worktree_that_a_crash_left_half_made_is_finished_by_the_same_command(
     assert len(git(own.workspace, "worktree", "list").splitlines()) == 2
 
 
-def test_a_failed_set_up_is_told_to_the_model(repo):
+def test_a_failed_set_up_is_told_to_the_model_and_the_user(repo):
     repo.configure('[worktrees]\nsetup = ["sh", "-c", "echo no compiler; exit 3"]')
     repo.turn(["Done."], session=repo.session(cwd=create(repo)[0].cwd))
     [notice] = [event.text for event in repo.events(p.HostNotice) if event.topic == "worktree"]
     assert "exit status 3" in notice
     assert notice.endswith("no compiler\n")
+    assert notice in [event.text for event in repo.events(p.HostWarning)]
+
+
+def test_the_rest_of_the_root_stays_hidden_from_a_worktree(repo):
+    session, root = repo.session(cwd=create(repo)[0].cwd, mode="auto"), repo.root
+    look = f"find {root.database.parent} {root.secrets} -type f; cat {root.config}; echo > ../.record.json"
+    text = repo.use("Bash", {"command": look}, session=session).text
+    assert not any(word in text for word in ("log.db", "environments", "connections"))
+    assert "../.record.json: Read-only file system" in text
 
 
 def test_a_folder_with_no_repository_or_no_commit_is_refused_with_the_remedy(rig):

@@ -22,6 +22,7 @@ from msgspec.structs import asdict, replace
 
 from moorage import protocol as op
 from moorage.core.errors import MoorageError
+from moorage.core.events import HostWarning
 from moorage.core.rules import Rules, Subject
 from moorage.core.text import clean, head_and_tail
 from moorage.features.errands import Errands
@@ -91,7 +92,10 @@ class Worktrees(Feature):
         return Briefing(sections=[f"{where} Change files only here."])
 
     async def remind(self, session: Session) -> Mapping[str, str]:
-        return {"worktree": await self.set_up(session)}
+        if problem := await self.set_up(session):
+            warning = HostWarning(topic="worktree", text=problem)
+            await session.commit(lambda state: [] if warning.topic in state.warned else [warning])
+        return {"worktree": problem}
 
     async def set_up(self, session: Session) -> str:
         """Runs the set-up command if it is due, in the session's sandbox, and returns what went wrong."""

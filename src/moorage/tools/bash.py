@@ -23,8 +23,7 @@ from moorage.keeper.messages import Exit
 from moorage.tools.base import Call, Plan, Result, Tool
 from moorage.tools.command_access import NETWORK, UNSANDBOXED, command_access, granted_paths
 from moorage.tools.job_output import settle, unread
-from moorage.tools.launching import NO_LIMIT_SECONDS, Handoff, Launcher, Order, named_in, undo_redirection
-from moorage.tools.launching import command_key as command_key
+from moorage.tools.launching import NO_LIMIT_SECONDS, Handoff, Launcher, Order, command_key, named_in, undo_redirection
 from moorage.tools.sandboxing import Sandboxes
 from moorage.workspace.errors import Problem
 

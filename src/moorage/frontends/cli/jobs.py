@@ -13,7 +13,7 @@ from moorage.frontends.cli.output import note, print_json, print_table, say
 
 
 def declare(parser: Parser) -> None:
-    parser.set_defaults(handler=list_jobs, json=False, session=None)
+    parser.json().set_defaults(handler=list_jobs, session=None)
     listing = parser.command("list", list_jobs, "List the running jobs, or all those of one session").json()
     listing.add_argument("session", metavar="SESSION", nargs="?", help="a session's id or its start")
     showing = parser.command("show", show, "Print a job's latest output, or its screen").json()

@@ -10,7 +10,7 @@ from moorage.frontends.cli.output import note, print_json, print_table, say
 
 
 def declare(parser: Parser) -> None:
-    parser.set_defaults(handler=list_worktrees, json=False)
+    parser.json().set_defaults(handler=list_worktrees)
     parser.command("list", list_worktrees, "List the worktrees, and whether their work is merged").json()
     applying = parser.command("apply", apply, "Merge a worktree's work into the repository's files, uncommitted")
     removing = parser.command("remove", remove, "Remove a worktree whose work is merged")

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from moorage.config.loader import decode_text
 from moorage.workspace.errors import Problem
 from moorage.workspace.repository import git_folders
 from moorage.workspace.worktrees.git import Git
 from moorage.workspace.worktrees.records import Record
 
 MAX_COPIED_FILES = 10_000
+MAX_INCLUDE_BYTES = 128 << 10
 INCLUDE_FILE = ".worktreeinclude"
 
 
@@ -83,7 +85,9 @@ def digest_of(path: Path) -> str:
 def _wanted(files: Git, patterns: Sequence[str]) -> Iterator[str]:
     """The untracked files that match. As in .gitignore, a pattern with no slash matches at any depth."""
     listed = files.cwd / INCLUDE_FILE
-    lines = listed.read_text("utf-8-sig", "replace").splitlines() if listed.is_file() else []
+    if listed.is_file() and listed.stat().st_size > MAX_INCLUDE_BYTES:
+        raise Problem(f"{listed} is larger than {MAX_INCLUDE_BYTES >> 10} KiB. Use patterns in it")
+    lines = decode_text(listed.read_bytes()).replace("\0", "").split("\n") if listed.is_file() else []
     wanted = [line.strip() for line in (*patterns, *lines) if line.strip()[:1] not in ("", "#")]
     if not wanted:
         return
@@ -92,7 +96,8 @@ def _wanted(files: Git, patterns: Sequence[str]) -> Iterator[str]:
     named = {part for pattern in wanted for part in pattern.split("/")}
     closed = {Path(name) for name in ignored if name.endswith("/") and Path(name).name not in named}
     closed -= {folder for name in ignored for folder in Path(name).parents}  # listed only for what they hold
-    for name in files.names("ls-files", "-z", "--others", "--ignored", *(f"--exclude={line}" for line in wanted)):
+    options = [os.fsdecode(f"--exclude={line}".encode()) for line in wanted]  # in UTF-8, whatever the locale
+    for name in files.names("ls-files", "-z", "--others", "--ignored", *options):
         if not name.endswith("/") and closed.isdisjoint(Path(name).parents):
             yield name
 
