@@ -1,6 +1,6 @@
 """Commands that run in the background."""
 
-from moorage.core.values import BaseEvent, Value
+from moorage.core.values import BaseEvent, Mode, Value
 
 TERMINAL_SIZE = (120, 40)
 
@@ -18,7 +18,7 @@ class Job(Value, frozen=True, kw_only=True):
     keeper_epoch: str
     is_pty: bool = False
     origin: str = "agent"
-    mode: str = "full"
+    mode: Mode = "full"
     is_confined: bool = False
     status: str = "running"
     is_stopping: bool = False
