@@ -4,6 +4,7 @@ The log keeps what really happened. A request is built from `repair`, which look
 time, so that an entry always becomes the same bytes and each request extends the one before.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -17,6 +18,8 @@ from moorage.core.text import head_and_tail, parse_json
 from moorage.core.values import PROMPT_ORIGINS, Image, ToolCall
 
 KEPT_RESULT_CHARACTERS = 200  # a result this short is not worth hiding
+
+_NOTICE_TAG = re.compile(r"(?i)<(?=\s*/?\s*host-notice)")  # a notice may quote output, which must not end it
 
 
 class Step(Struct, frozen=True):
@@ -74,7 +77,7 @@ def repair(entry: Entry, audience: Audience) -> Said | Exchange | None:
         case UserMessage() if entry.origin in PROMPT_ORIGINS:
             return _said(entry.text, entry.images, audience.sees_images)
         case UserMessage() | HostNotice() | HistoryCompacted():
-            return Said(f"<host-notice>{entry.text}</host-notice>")
+            return Said(f"<host-notice>{_NOTICE_TAG.sub('&lt;', entry.text)}</host-notice>")
         case Step(message=message, results=results):
             text = message.text if message.text.strip() else ""
             if not text and not message.calls:

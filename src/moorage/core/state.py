@@ -1,6 +1,5 @@
 """A session's state, and the views of it that clients get. Only `fold.apply` changes it."""
 
-from copy import copy
 from itertools import islice
 
 from msgspec import Struct, field
@@ -44,10 +43,9 @@ BAD_REASONING = "reasoning_refused"
 OVERFLOW = "context_overflow"
 
 
-_DRAFTED = (
-    *("archived", "queue", "interactions", "relayed", "allowance", "cost", "tokens", "asides", "parent_id"),
-    *("snoozed_until", "lease_until", "goal", "jobs", "agents", "errands"),
-)
+# What a draft takes over.
+_SHARED = ("archived", "allowance", "cost", "tokens", "parent_id", "snoozed_until", "lease_until", "goal")
+_COPIED = ("queue", "interactions", "relayed", "asides", "jobs", "agents", "errands")
 
 
 class OpenCall(Struct):
@@ -249,11 +247,12 @@ class State(Struct):
     def draft(self) -> "State":
         """A copy to try events on, for what is committed with them. It has the open work, and no history."""
         draft = State(self.id, self.cwd, self.settings, self.created_at, self.updated_at, self.seq, self.title)
-        for name in _DRAFTED:
-            setattr(draft, name, copy(value) if isinstance(value := getattr(self, name), dict) else value)
+        for name in _SHARED:
+            setattr(draft, name, getattr(self, name))
+        for name in _COPIED:
+            getattr(draft, name).update(getattr(self, name))
         draft.ended = dict(islice(reversed(self.ended.items()), 1))
         draft.undoable, draft.redoable = self.undoable[-1:], self.redoable[-1:]
         if self.turn:
-            draft.turn = copy(self.turn)
-            draft.turn.calls = {key: replace(call, results={}) for key, call in self.turn.calls.items()}
+            draft.turn = replace(self.turn, calls={key: replace(c, results={}) for key, c in self.turn.calls.items()})
         return draft

@@ -2,6 +2,8 @@
 
 import argparse
 import fcntl
+import gc
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -32,12 +34,22 @@ def main() -> None:
     os.set_inheritable(args.lock_fd, False)
     sign_lock(args.lock_fd)
     os.chdir("/")
+    gc.disable()  # importing makes no garbage
+    _import_aiohttp()
 
     from moorage.host.process import run_host
 
-    os._exit(
-        run_host(root, args.lock_fd, stay=args.stay, hold=args.hold)
-    )  # a thread stuck on a dead mount must not keep the lock
+    status = run_host(root, args.lock_fd, stay=args.stay, hold=args.hold)
+    os._exit(status)  # a thread that is stuck on a dead mount must not keep the lock
+
+
+def _import_aiohttp() -> None:
+    """It would read the system's certificates twice, a fifth of our start-up. `Routes` reads them if they are needed."""
+    kept = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    importlib.import_module("aiohttp")
+    del os.environ["SSL_CERT_FILE"]
+    os.environ.update({} if kept is None else {"SSL_CERT_FILE": kept})
 
 
 main()

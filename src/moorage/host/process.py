@@ -21,6 +21,7 @@ LOG_FILE_BYTES = 2 << 20
 LOG_FILES_KEPT = 3
 WANTED_DESCRIPTORS = 10_240
 THREADS = 32
+COLLECT_AFTER_ALLOCATIONS = 10_000
 EXIT_REPLACE_ME = 75  # makes a service manager start the next host
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 def run_host(root: Root, lock_fd: int, *, stay: bool, hold: bool) -> int:
     """Until it is ready, the host writes its complaints to stderr, where the client that started it reads them."""
     gc.freeze()
+    gc.set_threshold(COLLECT_AFTER_ALLOCATIONS)
+    gc.enable()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)

@@ -131,7 +131,7 @@ async def start_turn(engine: Engine, request: op.TurnStart, ticket: Ticket) -> o
     session = await engine.sessions.open(request.session_id)
     environment = await session.environment() if request.environment is None else request.environment
     settings = await _settings(engine, request, session.state.cwd, session.state.settings, environment)
-    secrets = await engine.services.secrets(environment)
+    secrets = await engine.services.secrets(environment, (await session.variables()).values())
     message, blobs = await compose(request.command_id, request.text, request.images, secrets)
 
     def decide(state: State) -> tuple[list[ev.Event], op.TurnAccepted]:

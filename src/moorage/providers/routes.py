@@ -21,16 +21,17 @@ class Routes:
     ) -> tuple[aiohttp.ClientSession, str | None]:
         """The pool for this address, and the HTTP proxy to name in the request."""
         socks = proxy if proxy and proxy.lower().startswith("socks") else None
-        ca_file = ca_file if address.lower().startswith("https") else None
-        if (socks, ca_file) not in self._pools:
-            trust = await asyncio.to_thread(_trusting, ca_file) if ca_file else True
-            if (socks, ca_file) not in self._pools:
-                self._pools[socks, ca_file] = aiohttp.ClientSession(
+        uses_tls = any(url.lower().startswith("https") for url in (address, proxy or ""))
+        key = (socks, ca_file or "") if uses_tls else (socks, None)
+        if key not in self._pools:
+            trust = await asyncio.to_thread(_trusting, ca_file) if uses_tls else True
+            if key not in self._pools:
+                self._pools[key] = aiohttp.ClientSession(
                     connector=_connector(socks, ssl=trust, limit=0),
                     cookie_jar=aiohttp.DummyCookieJar(),
                     headers={"User-Agent": f"moorage/{VERSION}", "Content-Type": "application/json"},
                 )
-        return self._pools[socks, ca_file], None if socks else proxy
+        return self._pools[key], None if socks else proxy
 
     async def close(self) -> None:
         for pool in self._pools.values():
@@ -48,9 +49,12 @@ def _connector(socks: str | None, **options: Any) -> aiohttp.TCPConnector:
         raise MoorageError("invalid_config", "A SOCKS proxy is written as socks5://HOST:PORT.") from None
 
 
-def _trusting(ca_file: str) -> ssl.SSLContext:
+def _trusting(ca_file: str | None) -> ssl.SSLContext:
     """The system's authorities, and these too."""
     context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    if ca_file is None:
+        return context
     try:
         context.load_verify_locations(Path(ca_file).expanduser() if ca_file.startswith("~/") else ca_file)
     except OSError as error:

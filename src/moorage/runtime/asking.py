@@ -10,7 +10,7 @@ from moorage.core.prompt import refresh_context
 from moorage.core.sizes import breakdown
 from moorage.core.state import LONG_WAIT_SECONDS, NO_IMAGES, OVERFLOW, Turn
 from moorage.core.text import clean, clean_json
-from moorage.core.values import ToolCall, ToolSpec
+from moorage.core.values import Settings, ToolCall
 from moorage.providers.errors import ProviderError
 from moorage.providers.prices import price_of
 from moorage.providers.retries import FAULTS, FEW_RETRIES, OUTAGES, describe, retry_delay
@@ -25,7 +25,7 @@ class Asker:
         self._session = session
         self._builder = RequestBuilder(session.load_blob)
         self._compactor = Compactor(session, self._failure)
-        self._offered: tuple[ToolSpec, ...] | None = None
+        self._offered_for: tuple[Settings, int] | None = None  # with the number of groups loaded
         self._prepared: tuple[Turn, str, Target] | None = None
 
     def next_action(self) -> Action | None:
@@ -61,9 +61,10 @@ class Asker:
                 table = f'[connections.{endpoint.connection_name}.models."{endpoint.model_name}"]'
                 message = f"A cost limit needs a price, and that of {name} is unknown. Set `price` in {table}."
                 raise MoorageError("invalid_config", message)
-            self._prepared, self._offered = (turn, name, target), None
-        offer, state = await session.offer(), session.state
-        if (tools := await offer.specs(state.settings, state.loaded)) != self._offered:
+            self._prepared, self._offered_for = (turn, name, target), None
+        state = session.state
+        if (offered_for := (state.settings, len(state.loaded))) != self._offered_for:
+            tools = await (offer := await session.offer()).specs(state.settings, state.loaded)
             sections = [section for briefing in await session.briefings() for section in briefing.sections]
             warnings = await self._warnings() | {f"tools {name}": text for name, text in offer.problems.items()}
             await session.commit(
@@ -76,7 +77,7 @@ class Asker:
                     *refresh_context(state, sections, tools, services.clock.now()),
                 ]
             )
-            self._offered = tools
+            self._offered_for = offered_for
         return self._prepared[2]
 
     async def _warnings(self) -> dict[str, str]:

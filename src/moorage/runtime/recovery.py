@@ -48,8 +48,21 @@ class Recovery:
     async def _try_in_turn(self, suspects: dict[str, int]) -> None:
         for session_id in sorted(suspects, key=suspects.__getitem__):
             if loop := await self._resume(session_id, suspects[session_id]):
-                await _until_cleared(loop)
+                await self._until_cleared(loop)
         await self._release_settled_commands()
+
+    async def _until_cleared(self, loop: Loop) -> None:
+        """Waits for the session to make progress or to go quiet."""
+        state = loop.session.state
+
+        def progress() -> object:
+            return state.turn and (state.turn.id, state.turn.steps, len(state.turn.calls), state.status)
+
+        before = progress()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(TRIAL_SECONDS):
+                while progress() == before and not loop.session.fault and not self._is_passive(loop):
+                    await loop.session.changed()
 
     async def _resume(self, session_id: str, crashes: int) -> Loop | None:
         """The session's loop, if it is now active in this host."""
@@ -128,17 +141,3 @@ class Recovery:
                 is_settled = error.code == "not_found"
             if is_settled:
                 keeper.release(key)
-
-
-async def _until_cleared(loop: Loop) -> None:
-    """Waits for the session to make progress or to go quiet."""
-    state = loop.session.state
-
-    def progress() -> object:
-        return state.turn and (state.turn.id, state.turn.steps, len(state.turn.calls), state.status)
-
-    before = progress()
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(TRIAL_SECONDS):
-            while progress() == before and not loop.session.fault:
-                await loop.session.changed()

@@ -1,7 +1,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -74,8 +74,8 @@ class Services:
 
         return await asyncio.to_thread(read)
 
-    async def secrets(self, environment: Mapping[str, str]) -> list[str]:
-        """Every model key that a session with this environment could come across, the longest first."""
+    async def secrets(self, environment: Mapping[str, str], given: Iterable[str] = ()) -> list[str]:
+        """Those `given`, and every model key that a session with this environment could come across, the longest first."""
 
         def gather() -> list[str | None]:
             config, stored = Config(), []
@@ -87,4 +87,6 @@ class Services:
             return [*map(environment.get, variables), *(s for c in stored if c for s in (c.secret, c.refresh))]
 
         found = {secret.strip() for secret in await asyncio.to_thread(gather) if secret}
-        return sorted((secret for secret in found if len(secret) >= MIN_SECRET_CHARACTERS), key=len, reverse=True)
+        return sorted(
+            {*given, *(secret for secret in found if len(secret) >= MIN_SECRET_CHARACTERS)}, key=len, reverse=True
+        )

@@ -175,8 +175,7 @@ class Session:
     async def secrets(self) -> list[str]:
         """The keys to mask in whatever is logged or shown. Read once a turn."""
         if self._secrets is None:
-            keys = await self.services.secrets(await self.environment())
-            self._secrets = sorted({*keys, *(await self.variables()).values()}, key=len, reverse=True)
+            self._secrets = await self.services.secrets(await self.environment(), (await self.variables()).values())
         return self._secrets
 
     async def variables(self) -> Mapping[str, str]:

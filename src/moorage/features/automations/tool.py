@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from moorage.core.ids import new_id
-from moorage.core.text import duration, one_line
+from moorage.core.text import duration, mask, one_line
 from moorage.core.values import MODES, Value
 from moorage.features.automations import changes
 from moorage.protocol.automations import MAX_AUTOMATION_CHARACTERS, Automation, Delay, Interval
@@ -68,7 +68,7 @@ class AutomationTool(Tool[Arguments, NewId]):
         state, settings = call.state, call.state.settings
         wish = Automation(
             id=key,
-            prompt=arguments.prompt,
+            prompt=mask(arguments.prompt, call.secrets),
             cwd=state.cwd,
             mode=settings.mode,
             session_id=None if arguments.new_session else state.id,

@@ -43,7 +43,7 @@ class GoalSet(Tool[SetArguments, Approval]):
 
     async def run(self, arguments: SetArguments, intent: Approval, call: Call) -> Transaction:
         def decide(state: State) -> Result:
-            goal = progress.begin(state, arguments, (), intent.mode)
+            goal = progress.begin(state, arguments, call.secrets, intent.mode)
             if (old := state.goal) and old.is_active:
                 goal = replace(
                     goal,

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import importlib
 import math
+import os
 import re
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -15,9 +16,17 @@ from moorage.core.values import MAX_TIMEOUT_SECONDS, MODES
 Handler = str | Callable[[argparse.Namespace], int | None] | None
 
 
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    """Left to find the width itself, argparse imports shutil and three compressors for every command."""
+
+    def __init__(self, prog: str, **options: Any) -> None:
+        columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
+        super().__init__(prog, **{"width": (columns or 100) - 2, **options})
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, declared_by: str | None = None, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+        super().__init__(allow_abbrev=False, formatter_class=_Formatter, **options)
         self.commands: dict[str, Parser] = {}
         self._group: Any = None
         self._declared_by = declared_by

@@ -25,9 +25,8 @@ exit status: 0 completed, 1 failed, 2 bad usage or configuration,
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
-    parser, rest = build(), list(words)
-    if _opens_terminal(rest):
-        parser = terminal_parser()
+    rest = list(words)
+    parser = terminal_parser() if _opens_terminal(rest) else build(only_run=rest[0] == "run")
     while parser.commands and rest and not rest[0].startswith("-"):
         name = rest.pop(0)
         if name == "help":
@@ -59,11 +58,13 @@ def terminal_parser() -> Parser:
     return Parser(prog="moorage", description="Open the terminal UI", declared_by="tui.command:declare").complete()
 
 
-def build() -> Parser:
+def build(*, only_run: bool = False) -> Parser:
     top = Parser(prog="moorage", description="A durable host for AI coding agents.", epilog=_EXAMPLES)
     top.add_argument("--version", action="version", version=f"moorage {VERSION}")
-    top.later("resume", "tui.command:declare_resume", "Open a session in the terminal UI")
     _add_run(top)
+    if only_run:  # the rest would add a twentieth to a warm run
+        return top
+    top.later("resume", "tui.command:declare_resume", "Open a session in the terminal UI")
     _add_session_commands(top)
     _add_change_commands(top)
     _add_model_commands(top)
