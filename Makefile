@@ -25,9 +25,7 @@ format: $(READY)
 	$(BIN)/ruff format -q .
 
 bench: $(READY)
-	$(BIN)/python benchmarks/recovery.py
-	$(BIN)/python benchmarks/safety.py
-	$(BIN)/python benchmarks/long_session.py
+	set -e; for name in recovery safety long_session scale context terminal acp fleet; do $(BIN)/python benchmarks/$$name.py; done
 
 docs: $(READY)
 	$(BIN)/python scripts/reference.py

@@ -44,7 +44,7 @@ def main() -> None:
 
 
 def _import_aiohttp() -> None:
-    """It would read the system's certificates twice, a fifth of our start-up. `Routes` reads them if they are needed."""
+    """It would read the system's certificates twice, a fifth of our start-up. `Routes` reads them when needed."""
     kept = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = os.devnull
     importlib.import_module("aiohttp")

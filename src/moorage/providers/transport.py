@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import io
 import os
+import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from urllib.parse import urlencode
 
 import aiohttp
@@ -24,11 +25,14 @@ MAX_ERROR_BYTES = 64 << 10
 SHOW_SILENCE_SECONDS = 10.0
 LINGER_SECONDS = 0.1  # for the end of the body after the end of the reply, so that the connection can be reused
 BRIEF_SECONDS = 30
+UNPACED_STREAMS = 64
+PACED_READS_A_SECOND = 1500
 
 
 class Transport:
     def __init__(self) -> None:
         self.routes = Routes()
+        self._streams = 0
 
     async def close(self) -> None:
         await self.routes.close()
@@ -41,13 +45,28 @@ class Transport:
         request = self._request(endpoint, wire.address(endpoint, stream=stream), body, wire.headers(endpoint))
         timeout = asyncio.timeout(None)
         with contextlib.closing(_Silence(endpoint.connection, timeout, on_silence)) as silence:
+            self._streams += 1
             try:
                 async with timeout, request as response:
                     await _raise_for_status(response)
-                    await _read(response, wire.reader(reply), reply, silence)
+                    await _read(response, wire.reader(reply), reply, silence, self._pace)
             except TimeoutError:
                 if reply.finish is None:
                     raise ProviderError("stalled", f"nothing for {duration(silence.limit)}") from None
+            finally:
+                self._streams -= 1
+
+    async def _pace(self, response: aiohttp.ClientResponse) -> None:
+        """A read costs far more than a chunk in it. So the more replies stream at once, the less often each is read."""
+        transport = response.connection and response.connection.transport
+        if self._streams <= UNPACED_STREAMS or not transport or not transport.is_reading():
+            return
+        transport.pause_reading()
+        try:
+            await asyncio.sleep(self._streams / PACED_READS_A_SECOND * random.uniform(0.5, 1.5))
+        finally:
+            if not transport.is_closing():
+                transport.resume_reading()
 
     async def list_models(self, endpoint: Endpoint) -> list[Listed]:
         wire = FORMATS[endpoint.api]
@@ -156,7 +175,13 @@ class _Silence:
         self._timer = self._loop.call_later(min(self.limit - silent, period - silent % period), self._check)
 
 
-async def _read(response: aiohttp.ClientResponse, reader: Reader, reply: Reply, silence: _Silence) -> None:
+async def _read(
+    response: aiohttp.ClientResponse,
+    reader: Reader,
+    reply: Reply,
+    silence: _Silence,
+    pace: Callable[[aiohttp.ClientResponse], Awaitable[None]],
+) -> None:
     stream = EventStream()
     unframed: list[bytes] | None = []  # the body so far, while it shows no sign of being a stream
     size = 0
@@ -170,6 +195,7 @@ async def _read(response: aiohttp.ClientResponse, reader: Reader, reply: Reply, 
                     await _linger(response)
                     return
                 silence.heard(reply.has_begun)
+                await pace(response)
             elif unframed is not None:
                 unframed.append(chunk)
     except aiohttp.ClientError:

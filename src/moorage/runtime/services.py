@@ -75,7 +75,7 @@ class Services:
         return await asyncio.to_thread(read)
 
     async def secrets(self, environment: Mapping[str, str], given: Iterable[str] = ()) -> list[str]:
-        """Those `given`, and every model key that a session with this environment could come across, the longest first."""
+        """Those `given`, and every model key that a session with this environment could meet, the longest first."""
 
         def gather() -> list[str | None]:
             config, stored = Config(), []

@@ -1,0 +1,208 @@
+"""The host at scale. Name some of crowd, history, growth, idle and endurance to run only those. It needs /proc."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from statistics import median, quantiles
+
+import apsw
+
+from moorage import protocol as p
+from moorage.client import BlockingClient, Client
+from moorage.client.launch import wait_for_exit
+from moorage.root import Root
+
+
+class Bench:
+    def __init__(self, folder, port):
+        self.root, self.cwd = Root(folder / "root"), str(folder / "ws")
+        self.root.create()
+        Path(self.cwd).mkdir()
+        connection = f'[connections.fast]\nbase_url = "http://127.0.0.1:{port}/v1"'
+        self.root.config.write_text(f'model = "fast/model"\nmode = "full"\n{connection}')
+        self.client = BlockingClient(self.root)
+
+    def create(self):
+        return p.SessionCreate(cwd=self.cwd, environment={"PATH": os.defpath, "HOME": self.cwd})
+
+    def turn(self, text, session=None):
+        session = session or self.client.call(self.create()).id
+        self.client.call(p.TurnStart(session_id=session, text=text))
+        turn = self.client.call(p.TurnQuery(session_id=session, wait=True))
+        assert turn.status == "completed", turn
+        return session
+
+    def stop(self, **how):
+        epoch = self.client.call(p.HostStop(**how)).host_epoch
+        self.client.close()
+        wait_for_exit(self.root, epoch)
+
+    def process(self):
+        return Path(f"/proc/{self.client.call(p.HostStatus()).pid}")
+
+    def megabytes(self, field="VmRSS"):
+        return int((self.process() / "status").read_text().split(f"{field}:")[1].split()[0]) / 1024
+
+    def cpu_seconds(self):
+        return sum(int(task.read_text().split()[0]) for task in self.process().glob("task/*/schedstat")) / 1e9
+
+
+@contextlib.contextmanager
+def bench():
+    model = subprocess.Popen([sys.executable, Path(__file__).with_name("fast_model.py")], stdout=subprocess.PIPE)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        made = Bench(Path(folder), int(model.stdout.readline()))
+        try:
+            yield made
+        finally:
+            made.stop(end_work=True)
+            model.kill()
+            model.communicate()
+
+
+def timed(action):
+    began = time.perf_counter()
+    action()
+    return time.perf_counter() - began
+
+
+async def heard(session, subscription):
+    """The characters of live text in one turn. Any gap raises."""
+    characters = seq = 0
+    async for item in subscription:
+        if isinstance(item, p.Delta):
+            assert item.channel != "text" or item.start_offset == characters, f"{session} lost live text"
+            characters += len(item.text) * (item.channel == "text")
+            continue
+        assert item.seq == (seq := seq + 1), f"{session} lost an event"
+        if isinstance(item, p.TurnEnded):
+            assert item.outcome == "completed", item
+            return characters
+    raise AssertionError("the subscription ended")
+
+
+async def listen(rig, sessions, text, *, copies=1):
+    async with Client(rig.root) as client:
+        listeners = []
+        for session in sessions:
+            for _ in range(copies):
+                listeners.append(asyncio.create_task(heard(session, await client.subscribe(session, after=0))))
+        for session in sessions:
+            await client.call(p.TurnStart(session_id=session, text=text))
+        return await asyncio.gather(*listeners)
+
+
+def crowd(sessions=1000, seconds=60):
+    with bench() as rig:
+        ids = [rig.client.call(rig.create()).id for _ in range(sessions)]
+        waits, over = [], threading.Event()
+
+        def probe():
+            while not over.wait(0.02):
+                began = time.perf_counter()
+                running = rig.client.call(p.HostStatus()).running_sessions
+                waits.append((running, time.perf_counter() - began))
+
+        prober = threading.Thread(target=probe)
+        prober.start()
+        try:
+            lengths = asyncio.run(listen(rig, ids, f"stream {20 * seconds}"))
+        finally:
+            over.set()
+            prober.join()
+        assert lengths == [len("word ") * 20 * seconds] * sessions
+        full = [wait for running, wait in waits if running == sessions]
+        assert len(full) > 100, "the sessions never all streamed at once"
+        slow, overall = (quantiles(some, n=100)[-1] * 1e3 for some in (full, [wait for _, wait in waits]))
+        print(
+            f"{sessions:,} sessions at 20 chunks a second: nothing lost, peak {rig.megabytes('VmHWM'):.0f} MB,", end=" "
+        )
+        print(f"host.status p99 {slow:.0f} ms while all stream, {overall:.0f} ms with their start and end")
+
+
+def fill(rig, template, sessions):
+    """Stores copies of one session. Only the count of rows matters here."""
+    with contextlib.closing(apsw.Connection(str(rig.root.database))) as db, db:
+        source = db.execute("SELECT key FROM sessions WHERE id = ?", (template,)).get
+        others = [row[1] for row in db.execute("PRAGMA table_info(sessions)") if row[1] not in ("key", "id")]
+        values = ", ".join("updated_at - ?3" if name == "updated_at" else name for name in others)
+        for number in range(1, sessions):
+            copy = f"INSERT INTO sessions (id, {', '.join(others)}) SELECT ?1, {values} FROM sessions WHERE key = ?2"
+            db.execute(copy, (os.urandom(8).hex(), source, number))
+            db.execute(
+                "INSERT INTO events SELECT ?, seq, body FROM events WHERE session = ?", (db.last_insert_rowid(), source)
+            )
+        return db.execute("SELECT count(*) FROM events").get
+
+
+def history(sessions=10_000, rounds=9):
+    with bench() as small, bench() as large:
+        kept = {rig: rig.turn("steps 19") for rig in (small, large)}
+        large.stop()
+        events = fill(large, kept[large], sessions)
+        times = {(rig, what): [] for rig in kept for what in ("start-up", "listing", "resuming")}
+        for rig in [small, large] * rounds:
+            rig.stop()
+            times[rig, "start-up"].append(timed(lambda rig=rig: rig.client.call(p.HostStatus())))
+            times[rig, "resuming"].append(
+                timed(lambda rig=rig: list(rig.client.transcript(rig.turn("again", kept[rig]))))
+            )
+            command = [Path(sys.executable).with_name("moorage"), "sessions"]
+            options = {"env": {"MOORAGE_HOME": str(rig.root.path)}, "capture_output": True, "check": True}
+            times[rig, "listing"].append(
+                timed(lambda command=command, options=options: subprocess.run(command, **options))
+            )
+        ratios = [
+            f"{what} {median(times[large, what]) / median(taken):.2f}x"
+            for (rig, what), taken in times.items()
+            if rig is small
+        ]
+        print(f"{sessions:,} sessions and {events:,} events, against one session: {', '.join(ratios)}")
+
+
+def growth():
+    with bench() as rig:
+
+        def subscribers(number):
+            asyncio.run(listen(rig, [rig.client.call(rig.create()).id], "steps 20", copies=number))
+
+        cases = {
+            "steps": (lambda number: rig.turn(f"steps {number}"), 100),
+            "output": (lambda number: rig.turn(f"chunks {number}"), 20_000),
+            "subscribers": (subscribers, 100),
+        }
+        for name, (work, number) in cases.items():
+            work(number)
+            once, tenfold = (
+                median(timed(lambda n=n, work=work: work(n)) for _ in range(3)) for n in (number, 10 * number)
+            )
+            print(f"{10 * number:,} {name} against {number:,}: {tenfold / once:.1f}x the time")
+
+
+def idle(seconds=20):
+    with bench() as rig:
+        rig.turn("steps 3")
+        before = rig.cpu_seconds()
+        time.sleep(seconds)
+        print(f"an idle host: {(rig.cpu_seconds() - before) / seconds:.3%} of a core")
+
+
+def endurance(turns=10_000, turns_each=10):
+    with bench() as rig:
+        marks, session = [], None
+        for number in range(1, turns + 1):
+            session = rig.turn("steps 1", session if number % turns_each != 1 else None)
+            if number in (turns // 10, turns):
+                marks.append(f"{rig.megabytes():.0f} MB and {len(list((rig.process() / 'fd').iterdir()))} descriptors")
+        print(f"after {turns // 10:,} turns {marks[0]}, after {turns:,} {marks[1]}")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ("crowd", "history", "growth", "idle", "endurance"):
+        globals()[name]()
