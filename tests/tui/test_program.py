@@ -52,6 +52,11 @@ def console(rig, *words, **options):
     return Console([BIN / "moorage", *words], rig.workspace, environment, **options)
 
 
+def has_rung(terminal):
+    """The same character also ends a window's title."""
+    return b"\x07" in re.sub(rb"\x1b\][^\x07\x1b]*\x07", b"", terminal.raw)
+
+
 def test_without_a_terminal_it_names_the_command_for_scripts(rig):
     done = rig.cli("two words")
     assert (done.returncode, "moorage run" in done.stderr) == (2, True)
@@ -95,7 +100,24 @@ def test_what_is_typed_while_it_starts_is_kept_and_a_session_that_begins_to_wait
         terminal.until("scripted/model")
         rig.turn([Reply(calls=[bash("touch a")])], mode="ask")
         terminal.until("1 other session needs you")
-        terminal.until(lambda: b"\x07" in re.sub(rb"\x1b\][^\x07\x1b]*\x07", b"", terminal.raw))
+        terminal.until(lambda: has_rung(terminal))
+
+
+@pytest.mark.e2e
+def test_a_turn_that_ends_out_of_sight_rings_and_sigterm_gives_the_terminal_back(rig):
+    rig.model.play([Reply(calls=[bash(gated())]), "Done."])
+    with console(rig, "do the work") as terminal:
+        terminal.until("Running a command")
+        terminal.type("a draft\x1b[O")  # the terminal loses the focus
+        terminal.until("a draft")
+        assert not has_rung(terminal)
+        rig.file("go", "")
+        terminal.until(lambda: has_rung(terminal))
+        terminal.process.terminate()
+        terminal.until(lambda: b"Come back with" in terminal.raw)
+        assert terminal.echoes
+    with console(rig, "-c") as terminal:
+        terminal.until("a draft")
 
 
 @pytest.mark.e2e

@@ -67,6 +67,11 @@ def test_a_reply_that_was_streamed_ends_as_one_that_came_whole():
     assert streamed.lines(DOCUMENT, 36) == Markdown().lines(DOCUMENT, 36)
 
 
+def test_what_nests_too_deeply_is_shown_as_it_was_written():
+    source = "".join(f"{'  ' * depth}- level {depth}\n" for depth in range(15)) + "\nThe end."
+    assert shown(Markdown().lines(source, 80)) == source.split("\n")
+
+
 def test_a_table_that_is_too_wide_becomes_a_list():
     table = "| Alphabet | Betelgeuse | Gamma rays |\n|-|-|-|\n| 1 | 2 | 3 |"
     assert shown(Markdown().lines(table, 20))[:3] == ["Alphabet: 1", "Betelgeuse: 2", "Gamma rays: 3"]

@@ -60,6 +60,8 @@ class TerminalApp(App[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.app_resume_signal.subscribe(self, lambda _: self.screen.refresh())
+        if not self.is_headless:  # otherwise the terminal would be left in raw mode
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
         restarted = partial(self.chat.notice, "The host restarted. Nothing was lost.")
         spawn(self, partial(self.link.watch, self.chat.changed, restarted, self.bell))
 
@@ -111,6 +113,10 @@ class TerminalApp(App[None], inherit_bindings=False):
             raise MoorageError("usage", "This terminal cannot be lent to another program.") from None
         finally:
             signal.signal(signal.SIGINT, handler)
+
+    def panic(self, *renderables: object) -> None:
+        """Textual calls this, with a traceback to print, when the terminal sends what is not UTF-8."""
+        self._handle_exception(MoorageError("usage", "The terminal's input could not be read as UTF-8."))
 
     def _attached(self, standing: Standing) -> Attached:
         place = f"{standing.cwd} at {self.link.url}" if self.link.url else shorten_home(standing.cwd)

@@ -129,10 +129,11 @@ class Attached:
         call = self.link.onlooker.call
         while await self._is_stale.wait():
             self._is_stale.clear()
+            with contextlib.suppress(MoorageError):  # a missing key is reported when a message is sent
+                if self.preview is None or self.preview.mode != self.standing.mode:
+                    await self.look_ahead()
             with contextlib.suppress(MoorageError):  # the next event brings another try
                 session_id = await self.id()
-                if self.preview and self.preview.mode != self.standing.mode:
-                    await self.look_ahead()
                 self.usage = (await call(p.UsageQuery(by="model", session_id=session_id))).total
                 if self.standing.agents:
                     self.graph = {a.id: a for a in (await call(p.AgentGraphQuery(session_id=session_id))).agents}

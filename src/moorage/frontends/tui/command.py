@@ -115,6 +115,8 @@ def _bid_farewell(app: "TerminalApp") -> None:
         is_busy = standing.is_working or any(job.is_running for job in standing.jobs.values())
         state = "It is waiting for you. " if standing.interactions else "The work goes on. " * is_busy
         say(f"{state}Come back with: moorage resume {standing.id}{f' --remote {app.link.url}' * bool(app.link.url)}")
+    if isinstance(app.fault, MoorageError):
+        raise app.fault
     if app.fault:
         import traceback
 

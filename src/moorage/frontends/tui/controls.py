@@ -96,11 +96,14 @@ class Controls:
             self._chat.attempt(partial(command.run, self._chat, "".join(rest).strip()))
 
     async def get_ready(self) -> None:
+        """Finds out what a new session will be, and leads through the set-up if it would have no model."""
         chat = self._chat
+        if chat.session.preview or chat.session.standing.id:
+            return
         try:
             await chat.session.look_ahead()
         except MoorageError as error:
-            if error.code != "no_model" or chat.ui.link.url or chat.session.standing.id:
+            if error.code != "no_model" or chat.ui.link.url:
                 raise
             await commands.log_in(chat, "")
 
@@ -130,12 +133,12 @@ class Controls:
                 close = suggestion(skill, names)
                 hint = f"Did you mean /{close}?" if close else "To send it as a message, put a space before it."
                 raise MoorageError("usage", f"There is no command or skill /{skill}. {hint}")
-        if chat.session.preview is None and chat.session.standing.id is None:
-            await self.get_ready()
+        await self.get_ready()
         images = mentioned_images(text, "." if chat.ui.link.url else chat.session.standing.cwd)
         await chat.session.send(text, images, steer=steer)
 
     async def _shell(self, text: str) -> None:
+        await self.get_ready()
         chat, is_pty = self._chat, text.startswith("!!")
         if not (command := text[1 + is_pty :].strip()):
             raise MoorageError("usage", "Put a command after the !, as in !git status.")

@@ -53,7 +53,7 @@ def status_line(session: Attached, width: int) -> Line:
     """In a narrow window the folder goes first, and then the model's name is cut."""
     mode, preview, effort = mode_of(session), session.preview, session.standing.effort
     left: list[Span] = [(mode, f"{_MODES[mode]} bold")] if mode else []
-    if mode == "full" or (preview and preview.mode != "full" and not preview.sandbox):
+    if mode == "full" or session.standing.engine or (preview and preview.mode != "full" and not preview.sandbox):
         left.append(("no sandbox", "warning"))
     elif preview and preview.sandbox:
         left.append((preview.sandbox, "muted"))

@@ -36,7 +36,8 @@ class Markdown:
         if width != self._width or not source.startswith(self._settled):
             self._settled, self._lines, self._width = "", [], width
         rest = source[len(self._settled) :]
-        nodes = _parse(rest)
+        if (nodes := _parse(rest)) is None:
+            return self._lines + prose(rest, width)
         if len(nodes) > OPEN_BLOCKS and (place := nodes[-OPEN_BLOCKS].token.map):
             self._lines += [*_blocks(nodes[:-OPEN_BLOCKS], width, False), BLANK]
             self._settled += "\n".join(rest.split("\n")[: place[0]]) + "\n"
@@ -80,9 +81,12 @@ def _parser() -> "MarkdownIt":
     return MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("reference")
 
 
-def _parse(source: str) -> list[_Node]:
+def _parse(source: str) -> list[_Node] | None:
+    """None if it nests so deeply that the parser would drop the rest of it."""
     tokens: list[Token] = []
     _parser().block.parse(source, _parser(), {}, tokens)
+    if any(token.level >= _parser().options["maxNesting"] - 1 for token in tokens):
+        return None
     levels: list[list[_Node]] = [[]]
     for token in tokens:
         if token.nesting < 0:
