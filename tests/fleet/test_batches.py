@@ -125,7 +125,7 @@ def test_a_batch_that_no_worker_serves_can_be_seen_and_cancelled(fleet):
     until(lambda: [row for row in fleet.desk.json("fleet", "status") if row["id"] == batch and row["waiting"] == 1])
     assert "is cancelled" in fleet.desk.cli("fleet", "cancel", batch).stdout
     done = finish(run)
-    assert (done.returncode, "No worker has taken a job" in done.stderr) == (130, True)
+    assert (done.returncode, "Waiting for a free worker" in done.stderr) == (130, True)
     assert fleet.desk.cli("fleet", "status", "no-such-batch").returncode == 2
 
 

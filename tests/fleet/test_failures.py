@@ -33,12 +33,15 @@ def test_three_workers_lose_a_worker_a_machine_and_the_server_and_each_job_has_o
     assert sum(result["attempts"] > 1 for result in fleet.results().values()) >= 2
 
 
-def test_a_worker_that_restarts_within_the_lease_takes_up_its_running_command(fleet):
+def test_a_command_runs_on_while_the_server_the_host_and_the_worker_restart_within_the_lease(fleet):
     fleet.model.play(steps(bash(f"{fleet.gate()}; echo once >> notes; echo real output"), "Done."))
     fleet.write_jobs("a")
     machine = fleet.worker()
     run = fleet.start()
     fleet.at_gate(1)
+    fleet.server.kill()
+    fleet.server.start()
+    machine.kill_host()
     machine.kill_worker()
     fleet.worker(on=machine).has_logged("taken up")
     fleet.open_gate()

@@ -76,5 +76,5 @@ def test_a_batch_runs_over_mutual_tls_with_an_api_key_that_no_job_sees(fleet):
 
         del fleet.desk.environment["TEMPORAL_TLS_SERVER_CA_CERT_PATH"]
         untrusted = fleet.desk.cli("fleet", "status")
-        assert (untrusted.returncode, "Temporal does not answer" in untrusted.stderr) == (1, True)
+        assert untrusted.returncode == 1 and "(InvalidCertificate" in untrusted.stderr
         machine.kill_worker()

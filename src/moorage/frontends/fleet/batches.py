@@ -3,6 +3,8 @@
 import asyncio
 
 from temporalio.api.enums.v1 import PendingActivityState
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -77,6 +79,12 @@ async def activity_of(temporal: Client, progress: Progress) -> Activity:
         elif job.last_failure.message:
             setbacks.add(job.last_failure.message)
     return Activity(running=tuple(sorted(running, key=lambda job: job.number)), setbacks=frozenset(setbacks))
+
+
+async def has_workers(temporal: Client, queue: str) -> bool:
+    """Whether any has been heard from in the last few minutes."""
+    request = DescribeTaskQueueRequest(namespace=temporal.namespace, task_queue=TaskQueue(name=queue))
+    return bool((await temporal.workflow_service.describe_task_queue(request)).pollers)
 
 
 async def _describe(temporal: Client, workflow_id: str) -> WorkflowExecutionDescription | None:

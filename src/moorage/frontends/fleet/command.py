@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from moorage.core.errors import MoorageError
 from moorage.core.values import MODES
 from moorage.frontends.cli.arguments import Parser, dollars, mode_name, seconds, whole_number
+from moorage.frontends.cli.inputs import absolute
 from moorage.frontends.cli.output import Exit, note
 from moorage.frontends.fleet.jobs import read_jobs
 
@@ -87,7 +88,7 @@ def _name(text: str) -> str:
 
 def _run(args: Namespace) -> Exit:
     _require_extra()
-    jobs = read_jobs(Path(args.jobs).expanduser(), note)
+    jobs = read_jobs(Path(absolute(args.jobs)), note)
     from moorage.frontends.fleet.running import Run
 
     try:

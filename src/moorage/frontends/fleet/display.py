@@ -23,7 +23,7 @@ BAR_WIDTH = 20
 PACE_SAMPLES = 100
 PLAIN_LINE_SECONDS = 10
 MAX_SUMMARY_ROWS = 40
-NOTE_WIDTH = 60
+NOTE_WIDTH = 50
 
 
 def time_left(jobs_left: int, jobs_done: int, seconds: float) -> float | None:
@@ -36,6 +36,7 @@ class Meter:
     def __init__(self) -> None:
         self._pace: deque[tuple[float, int]] = deque(maxlen=PACE_SAMPLES)
         self._printed = ("", 0.0)
+        self._said: set[str] = set()
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
@@ -50,6 +51,11 @@ class Meter:
 
     def line(self, text: str) -> None:
         self._live.console.print(Text(printable(text))) if self._live else note(text)
+
+    def once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.line(text)
 
     def result(self, result: Result) -> None:
         check = f", check {_check(result)}" if result.check else ""

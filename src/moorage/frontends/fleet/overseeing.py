@@ -11,6 +11,7 @@ from temporalio.client import Client
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import dollars, duration
+from moorage.frontends.cli.inputs import absolute
 from moorage.frontends.cli.output import note, print_json, print_table, say
 from moorage.frontends.fleet.batches import Activity, Sighting, activity_of, sight, sight_all
 from moorage.frontends.fleet.coordinating import coordinator
@@ -68,7 +69,7 @@ async def _ends_within(temporal: Client, batch_id: str, seconds: float) -> bool:
 
 
 async def _named(temporal: Client, name: str) -> Sighting:
-    batch = await asyncio.to_thread(lambda: Folder(Path(name).expanduser()).batch())
+    batch = await asyncio.to_thread(lambda: Folder(Path(absolute(name))).batch())
     if seen := await sight(temporal, batch.id if batch else name):
         return seen
     what = f"batch {batch.id}, the latest of {name}" if batch else f"batch {name}, nor is that an output folder"

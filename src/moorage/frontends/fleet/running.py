@@ -19,8 +19,9 @@ from temporalio.service import RPCError
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import count, dollars
+from moorage.frontends.cli.inputs import absolute
 from moorage.frontends.cli.output import Exit, note, print_json, say
-from moorage.frontends.fleet.batches import Activity, Sighting, activity_of, sight
+from moorage.frontends.fleet.batches import Activity, Sighting, activity_of, has_workers, sight
 from moorage.frontends.fleet.display import Meter, print_summary, totals
 from moorage.frontends.fleet.folder import Folder
 from moorage.frontends.fleet.git import locked
@@ -34,15 +35,17 @@ MAX_PAGE_JOBS = 100
 PAGES_AT_ONCE = 10  # at least, so that a page's slowest job leaves few slots empty
 POLL_SECONDS = 0.5
 SURVEY_SECONDS = 2
-LONELY_SECONDS = 5
+LONELY_SECONDS = 3  # with no job running, until the user is told, if no worker is known
+QUEUED_SECONDS = 30  # and if one is
 TRANSFERS_AT_ONCE = 8
 
 
 class Run:
     def __init__(self, temporal: Client, jobs: Sequence[Job], args: Namespace) -> None:
         self._temporal, self._jobs, self._args = temporal, jobs, args
-        self._folder = Folder(Path(args.out).expanduser())
+        self._folder = Folder(Path(absolute(args.out)))
         self._transfers = ThreadPoolExecutor(TRANSFERS_AT_ONCE)
+        self._survey: tuple[tuple[int, int], Activity] | None = None
 
     async def run(self) -> Exit:
         seen: Sighting | None = None
@@ -131,35 +134,37 @@ class Run:
         return result.status == "cancelled" or is_untried or (self._args.retry_failed and not result.is_good)
 
     async def _follow(self, batch: Batch) -> Sighting:
-        activity, surveyed, busy_at, told = Activity(), 0.0, time.monotonic(), set[str]()
-        entries = 0
+        patience = QUEUED_SECONDS if await has_workers(self._temporal, batch.queue) else LONELY_SECONDS
+        busy_at = time.monotonic()
         with Meter() as meter:
             while True:
-                news = set()
                 try:
-                    if (seen := await sight(self._temporal, batch.id)) is None:
-                        message = f"Temporal no longer knows batch {batch.id}. Run this again to do what is unfinished."
-                        raise MoorageError("batch_lost", message)
-                    if time.monotonic() - surveyed >= SURVEY_SECONDS or seen.progress.entries != entries:
-                        entries = seen.progress.entries
-                        activity, surveyed = await activity_of(self._temporal, seen.progress), time.monotonic()
+                    seen, activity = await self._look(batch)
                 except RPCError as error:
                     if not is_passing(error):
                         raise
-                    news.add("Temporal does not answer. Waiting for it.")
+                    meter.once("Temporal does not answer. Waiting for it.")
                 else:
                     if await self._collect(batch, seen.progress.entries, meter) or activity.running:
-                        busy_at = time.monotonic()
+                        busy_at, patience = time.monotonic(), QUEUED_SECONDS
                     if not seen.is_open:
                         return seen
                     meter.show(seen.progress, activity)
-                    news |= {f"{setback} Its job is tried again." for setback in activity.setbacks}
-                    if time.monotonic() - busy_at >= LONELY_SECONDS:
-                        news.add(f"No worker has taken a job from the queue {batch.queue}. See `moorage fleet worker`.")
-                for text in sorted(news - told):
-                    meter.line(text)
-                told |= news
+                    for setback in sorted(activity.setbacks):
+                        meter.once(f"{setback} Its job is tried again.")
+                    if time.monotonic() - busy_at >= patience:
+                        meter.once(f"Waiting for a free worker: `moorage fleet worker --queue {batch.queue}`.")
                 await asyncio.sleep(POLL_SECONDS)
+
+    async def _look(self, batch: Batch) -> tuple[Sighting, Activity]:
+        """The running jobs take a call for each page, so they are looked at less often."""
+        if (seen := await sight(self._temporal, batch.id)) is None:
+            message = f"Temporal no longer knows batch {batch.id}. Run this again to do what is unfinished."
+            raise MoorageError("batch_lost", message)
+        moment = (seen.progress.entries, int(time.monotonic() / SURVEY_SECONDS))
+        if self._survey is None or self._survey[0] != moment:
+            self._survey = (moment, await activity_of(self._temporal, seen.progress))
+        return seen, self._survey[1]
 
     async def _collect(self, batch: Batch, entries: int | None, meter: Meter | None) -> bool:
         """Whether there was anything new. Without Temporal's count of entries, it reads until one is missing."""

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import logging
 import os
+import re
 import socket
 from collections.abc import Iterator
 from typing import Any
@@ -71,9 +72,11 @@ async def connect(server: str | None, namespace: str | None) -> Client:
     try:
         client = await Client.connect(**options, data_converter=CONVERTER, runtime=runtime, identity=worker_name())
     except (RuntimeError, ValueError) as error:
+        # The SDK prints a nest of Rust errors, whose innermost says it best.
+        why = re.findall(r'(?:message|error): "?([^"{}]+?)"?(?: }|, [a-z_]+:)', str(error))[-1:] or [str(error)]
         raise MoorageError(
             "temporal_unreachable",
-            f"Temporal does not answer at {address} ({one_line(str(error), 300)}). "
+            f"Temporal does not answer at {address} ({one_line(why[0], 300)}). "
             "Check --server and the TEMPORAL_* variables, or start one with `temporal server start-dev`.",
         ) from None
     with explained():
