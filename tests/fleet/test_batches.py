@@ -156,6 +156,15 @@ def test_a_job_lasts_until_its_children_have_ended_and_pays_for_them(fleet):
     assert (fleet.result("a")["answer"], fleet.result("a")["usage"]["cost"]) == ("All done.", len(fleet.model.requests))
 
 
+def test_a_jobs_background_commands_end_before_its_check(fleet):
+    wait = bash(f"until [ -s {fleet.folder}/started ]; do sleep 0.1; done")
+    fleet.model.play(steps(bash(fleet.gate(), run_in_background=True), wait, "Done."))
+    fleet.write_jobs({"id": "a", "check": f"! kill -0 $(cat {fleet.folder}/started)"})
+    fleet.worker()
+    assert fleet.run().returncode == 0
+    assert (len(fleet.model.requests), fleet.result("a")["attempts"]) == (3, 1)
+
+
 def test_the_ceiling_stops_the_batch_and_a_higher_one_lets_it_go_on(fleet):
     step = Reply(calls=[bash("echo once >> notes")], usage=DOLLAR)
     fleet.model.play(steps(step, Reply("Done.", usage=DOLLAR)))

@@ -8,7 +8,7 @@ from datetime import timedelta
 from temporalio import activity
 from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from moorage.frontends.fleet.records import Entry, Order
 from moorage.frontends.fleet.store import Store
@@ -30,6 +30,9 @@ def coordinator(temporal: Client, queue: str, store_url: str | None) -> Worker:
         workflows=[BatchWorkflow, PageWorkflow],
         activities=[publish],
         workflow_runner=UnsandboxedWorkflowRunner(),  # its sandbox would import our modules anew for each page
+        # Each poll of a machine that is lost swallows a task until that times out, so there are as few as can be.
+        workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
+        activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
         sticky_queue_schedule_to_start_timeout=STICKY_TIME,
         disable_eager_activity_execution=True,  # a worker that cannot reach the store must not get every retry
         graceful_shutdown_timeout=timedelta(seconds=FLUSH_SECONDS),
