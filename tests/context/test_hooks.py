@@ -145,17 +145,22 @@ def test_a_stop_hook_hears_of_a_failed_turn(rig):
     assert [json.loads(end)["outcome"] for end in lines(rig, "ends")] == ["failed"]
 
 
-@pytest.mark.parametrize("event", ["PreToolUse", "PostToolUse", "Stop"])
-def test_a_hook_runs_once_across_a_crash(own, event):
-    own.configure(hook(event, f"{gated()}; echo Linted."))
-    own.start(steps(bash("echo >> ran"), "Done."))
-    own.started()
-    own.kill_host()
-    own.file("go", "")
+def test_each_hook_runs_once_across_a_crash(own):
+    events = ("PreToolUse", "PostToolUse", "Stop")
+    own.configure(
+        "".join(
+            hook(event, f"[ ! -e a.txt ] || echo {event} >> a.txt; {gated(event)}; echo Linted.") for event in events
+        )
+    )
+    own.start(steps(Call("Write", {"path": "a.txt", "content": "a\n"}), "Done."))
+    for number, event in enumerate(events, 1):
+        until(lambda wanted=number: len(lines(own, "started")) == wanted, event)
+        own.kill_host()
+        own.file(event, "")
     assert own.wait().status == "completed"
-    assert (len(lines(own, "started")), len(lines(own, "ran"))) == (1, 1)
-    assert [(ended.status, ended.output) for ended in own.events(p.ErrandFinished)] == [("exited", "Linted.\n")]
-    assert ("Linted." in own.events(p.ToolFinished)[0].text) == (event == "PostToolUse")
+    assert (len(lines(own, "started")), lines(own, "a.txt")) == (3, ["a", "PostToolUse", "Stop"])
+    assert [(ended.status, ended.output) for ended in own.events(p.ErrandFinished)] == [("exited", "Linted.\n")] * 3
+    assert all(part in own.events(p.ToolFinished)[0].text for part in ("had succeeded", "Linted."))
 
 
 def test_a_broken_hook_is_skipped_and_named_once_with_its_cause(rig, home, sent, warnings):

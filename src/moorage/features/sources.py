@@ -100,7 +100,9 @@ class Sources:
     def check(self, path: str, real: str, *, is_users: bool, within: str | None = None) -> None:
         if rule := self._rules.denying([Subject("Read", path), Subject("Read", real)]):
             raise Problem(f"the rule {rule} denies it")
-        if _HOLDS_SECRETS.search(real) or self._is_private(real, is_users, within):
+        # The usual case is spared the search for credential stores, which takes longer than all else here.
+        is_plain = path == real and _MEANT_FOR_AGENTS.search(real) and is_within(real, self.levels[:1])
+        if _HOLDS_SECRETS.search(real) or (not is_plain and self._is_private(real, is_users, within)):
             raise Problem("it may hold credentials or Moorage's own files")
         if within and not is_within(real, [within]):
             raise Problem("it is not in the skill's folder. Use Read for it")

@@ -61,9 +61,11 @@ class Hooks(Feature):
     async def after_call(self, session: Session, call: Call, result: Result) -> str:
         notes, state = [], session.state
         for hook in await self._for_call(session, AFTER, call):
-            # A command that failed has still run. And a hook that a crash interrupted is collected in any case.
-            key = _errand_id(hook, call.id)
-            is_due = result.status == "ok" or _tool(call) == "Bash" or key in state.errands | state.errand_results
+            is_due = result.status == "ok" or _tool(call) == "Bash"  # a command that failed has still run
+            if not is_due and _errand_id(hook, call.id) in state.errands | state.errand_results:
+                # After a crash, an edit takes a formatter's change for someone else's.
+                is_due = True
+                notes.append(f"[The call had succeeded, and the hook {_shown(hook.command)} then ran.]")
             if is_due and (reply := await self._run(session, hook, call, result)) and (reply.text or reply.fault):
                 notes.append(f"[The hook {_shown(hook.command)} {reply.fault or 'says'}:]\n{reply.text}".rstrip())
         return "\n".join(notes)

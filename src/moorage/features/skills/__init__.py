@@ -56,13 +56,14 @@ class Skills(Feature):
         notices = await self._carry_over(session) if state.open_turn.is_fresh else {}
         for message in _unanswered(state):
             if found := _INVOCATION.match(message.text):
-                notices |= await self._invoke(session, found[1], message.text[found.end() :].strip(), message.seq)
+                notices |= await self._invoke(session, found[1], message.text[found.end() :].strip(), message)
         return {topic: mask(text, await session.secrets()) for topic, text in notices.items()}
 
-    async def _invoke(self, session: Session, name: str, arguments: str, seq: int) -> dict[str, str]:
+    async def _invoke(self, session: Session, name: str, arguments: str, message: ev.UserMessage) -> dict[str, str]:
         inventory = await self._inventory(session)
         if (skill := inventory.find(name)) and skill.is_usable:
-            if (topic := f"{LOADED}{skill.name} {seq}") in session.state.told:
+            topic = f"{LOADED}{skill.name} {message.seq}"
+            if topic in session.state.told or (message.origin == "parent" and not skill.is_for_model):
                 return {}
             body = await asyncio.to_thread(rendered, skill, arguments)
             return {topic: f"The user invoked /{skill.name}. Follow it now, with what they wrote after it.\n{body}"}

@@ -4,8 +4,8 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Sequence
-from itertools import accumulate, islice
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from moorage.core.text import clean, count, one_line
 from moorage.features.skills.inventory import Skill
@@ -24,16 +24,22 @@ def listing(skills: Sequence[Skill], *, can_search: bool) -> str:
     """Pinned skills come first, and are never shortened or left out."""
     if not skills:
         return ""
-    pinned = sum(skill.status == "pinned" for skill in skills)
     for width in DESCRIPTION_WIDTHS:
-        lines = [_line(skill, None if skill.status == "pinned" else width) for skill in skills]
-        fitting = sum(size <= MAX_LIST_BYTES for size in accumulate(len(line.encode()) + 2 for line in lines))
-        if fitting == len(lines):
+        if len(lines := list(_fitting(skills, width))) == len(skills):
             break
-    lines = lines[: max(fitting, pinned)]
     if left := len(skills) - len(lines):
         lines.append(f"There are {left:,} more.{' SkillSearch finds them.' if can_search else ''}")
     return "\n".join(["When one of these skills fits the job, load it with Skill first:", *lines])
+
+
+def _fitting(skills: Sequence[Skill], width: int) -> Iterator[str]:
+    room = MAX_LIST_BYTES
+    for skill in skills:
+        is_pinned = skill.status == "pinned"
+        line = _line(skill, None if is_pinned else width)
+        if (room := room - len(line.encode()) - 2) < 0 and not is_pinned:
+            return
+        yield line
 
 
 def _line(skill: Skill, width: int | None = None) -> str:
