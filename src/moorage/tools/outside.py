@@ -84,7 +84,10 @@ class OutsideTool(Tool[Arguments, NoIntent]):
     def __init__(self, name: str, maker: str, declared: Declared) -> None:
         self.name, self.maker, self.declared = name, maker, declared
         self.description = head_and_tail(declared.description.strip(), MAX_DESCRIPTION_CHARACTERS) or declared.name
-        self._spec = ToolSpec(name=name, description=self.description, parameters=portable(declared.schema))
+        parameters, self._defaults = portable(declared.schema), _required_defaults(declared.schema)
+        if self._defaults:
+            parameters["required"] = [key for key in parameters.get("required", ()) if key not in self._defaults]
+        self._spec = ToolSpec(name=name, description=self.description, parameters=parameters)
 
     async def perform(self, arguments: dict[str, Any], call: Call) -> Result:
         """Raises `Problem` only if the call is known to have failed."""
@@ -100,7 +103,8 @@ class OutsideTool(Tool[Arguments, NoIntent]):
         def is_meant(name: str, value: object) -> bool:
             return value is not None or name in required or fields.get(name, {}).get("type", "null") == "null"
 
-        return Arguments({name: value for name, value in parse_object(text).items() if is_meant(name, value)}), []
+        given = {name: value for name, value in parse_object(text).items() if is_meant(name, value)}
+        return Arguments(given | {name: value for name, value in self._defaults.items() if name not in given}), []
 
     async def prepare(self, arguments: Arguments, call: Call) -> Plan[NoIntent]:
         if faults := await asyncio.to_thread(_faults, self.declared.schema, arguments.values):
@@ -116,7 +120,7 @@ class OutsideTool(Tool[Arguments, NoIntent]):
         )
         title = one_line(" ".join(f"{name}={_shown(value)}" for name, value in arguments.values.items()), 200)
         detail = msgspec.json.format(encoded).decode() if arguments.values else ""
-        return Plan(title=title, intent=NoIntent(), access=access, detail=detail)
+        return Plan(title=title or "with no arguments", intent=NoIntent(), access=access, detail=detail)
 
     async def run(self, arguments: Arguments, intent: NoIntent, call: Call) -> Result:
         if call.is_resumed:
@@ -148,6 +152,18 @@ def result_from(parts: Sequence[str | bytes], status: str = "ok") -> Result:
             except Problem as problem:
                 texts.append(f"[An image was left out: {problem}.]")
     return Result("\n".join(texts), status, tuple(pictures))
+
+
+def _required_defaults(schema: dict[str, Any]) -> dict[str, Any]:
+    """Some schema generators list an argument as required though it has a default."""
+    fields, required = schema.get("properties"), schema.get("required")
+    if not (isinstance(fields, dict) and isinstance(required, list)):
+        return {}
+    return {
+        k: field["default"]
+        for k, field in fields.items()
+        if k in required and isinstance(field, dict) and "default" in field
+    }
 
 
 def _shown(value: object) -> str:

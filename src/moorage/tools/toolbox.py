@@ -68,6 +68,7 @@ class Offer:
 
     def __init__(self, toolbox: Toolbox, groups: Sequence[Group], withheld: Container[str]) -> None:
         self.problems: dict[str, str] = {}
+        self.revision = 0  # counts the replacements
         self._toolbox = toolbox
         self._own = [tool for tool in toolbox.tools.values() if tool.name not in withheld]
         self._outside = {group.name.lower(): group for group in groups}
@@ -80,6 +81,7 @@ class Offer:
         self.problems.pop(group.name, None)
         self._outside[group.name.lower()] = group
         self._loader = self._make_loader()
+        self.revision += 1
 
     async def tools(self, settings: Settings, loaded: Container[str]) -> list[AnyTool]:
         outside = self._outside.items()

@@ -5,15 +5,17 @@ import re
 import shlex
 import tomllib
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.config.endpoint import Connections
-from moorage.config.hook_files import _TEXT_OR_EXTRA
+from moorage.config.hook_files import without_comments
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, parse_table
 from moorage.config.mcp import Definition, SignIn
 from moorage.config.project import ProjectFile, project_file, project_folder, servers_file
@@ -47,7 +49,8 @@ class Launch(Struct, frozen=True):
 
     @property
     def secrets(self) -> list[str]:
-        given = (*self.definition.env.items(), *self.definition.headers.items())
+        query = parse_qsl((self.definition.url or "").partition("?")[2])
+        given = (*self.definition.env.items(), *self.definition.headers.items(), *query)
         values = [value.split()[-1] for name, value in given if _SECRET_NAME.search(name) and value.strip()]
         return [value for value in values if len(value) >= MIN_SECRET_CHARACTERS]
 
@@ -75,7 +78,7 @@ def find_servers(
     def entry(name: str, given: Any, source: Path, folder: Path = cwd) -> Entry:
         found = Entry(name=name, source=str(source))
         try:
-            written = _parse(name, given, is_ours=source.suffix == ".toml")
+            written = _parse(name, msgspec.json.encode(given), is_ours=source.suffix == ".toml")
             found = replace(found, target=_target(written))
             if not written.enabled:
                 return replace(found, status="disabled")
@@ -119,7 +122,7 @@ def _listed_in(file: ProjectFile) -> dict[str, Any]:
     if not file.content and not os.access(file.path, os.R_OK):
         raise Problem("it cannot be read")
     try:
-        whole = parse_json(_TEXT_OR_EXTRA.sub(lambda found: found[1] or "", decode_text(file.content)).strip() or "{}")
+        whole = parse_json(without_comments(decode_text(file.content)).strip() or "{}")
     except ValueError as error:
         raise Problem(f"it is not valid JSON ({error})") from None
     tables = {_letters(key): value for key, value in whole.items()} if isinstance(whole, dict) else {}
@@ -136,7 +139,8 @@ def _tables_in(file: ProjectFile) -> dict[str, Any]:
     return next((tables for key, tables in whole.items() if key.lower() == "mcp" and isinstance(tables, dict)), {})
 
 
-def _parse(name: str, given: Any, *, is_ours: bool) -> Definition:
+@lru_cache(maxsize=1024)  # every turn reads them all
+def _parse(name: str, encoded: bytes, *, is_ours: bool) -> Definition:
     """A setting that we do not know is a mistake in our own file. In `.mcp.json` it is another agent's."""
 
     def known(kind: type[Struct], table: Any) -> Any:
@@ -146,7 +150,7 @@ def _parse(name: str, given: Any, *, is_ours: bool) -> Definition:
         named = {fields.get(_letters(key), key): value for key, value in table.items() if value is not None}
         return {key: value for key, value in named.items() if is_ours or key in kind.__struct_fields__}
 
-    if not isinstance(given, dict):
+    if not isinstance(given := msgspec.json.decode(encoded), dict):
         raise Problem("it must be a table of settings, with a `command` or a `url`")
     table = known(Definition, {key: value for key, value in given.items() if key.lower() != "disabled"})
     if any(key.lower() == "disabled" and value is True for key, value in given.items()):
@@ -179,8 +183,9 @@ def _filled(written: Definition, variables: Mapping[str, str], folder: Path) -> 
 
     words = written.command
     if isinstance(words, str):
+        is_one = bool(words) and (" " not in words or os.path.isfile(folder / fill(words)))  # noqa: PTH113
         try:
-            words = (words,) if " " in words and os.path.isfile(folder / fill(words)) else tuple(shlex.split(words))  # noqa: PTH113
+            words = (words,) if is_one else tuple(shlex.split(words))
         except ValueError:
             raise Problem("its `command` has a quote that is not closed") from None
     oauth = written.oauth

@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import anyio
 import httpx2
 from mcp import Client, types
-from mcp.client import Transport
+from mcp.client import NotificationFilter, Transport
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
@@ -110,7 +111,8 @@ class Link:
             return web.client(headers=headers, auth=auth, event_hooks={"response": [_note_status]})
 
         if definition.type == "sse":
-            return partial(sse_client, url, httpx_client_factory=http, max_sse_event_size=MAX_MESSAGE_BYTES)
+            stream = partial(sse_client, url, httpx_client_factory=http, max_sse_event_size=MAX_MESSAGE_BYTES)
+            return lambda: _watched(stream(), self._on_end)
         return partial(
             streamable_http_client,
             url,
@@ -120,16 +122,17 @@ class Link:
         )
 
     def _new_client(self, transport: Transport, mode: str) -> Client:
-        async def on_message(message: object) -> None:
-            self.is_stale |= isinstance(message, types.ToolListChangedNotification)
+        def note_change(message: Any) -> Any:
+            """A filter sees it before the result that follows it, which a handler might not."""
+            self.is_stale |= message.method == "notifications/tools/list_changed"
+            return message
 
         definition = self._launch.definition
         return Client(
             transport,
             mode=mode,
             client_info=types.Implementation(name="moorage", version=VERSION),
-            message_handler=on_message,
-            middleware=[content.repair],
+            middleware=[content.repair, NotificationFilter(note_change)],
             read_timeout_seconds=definition.timeout_seconds,
             validate_tool_results=False,
             cache=None,
@@ -180,6 +183,23 @@ class Link:
         if isinstance(error, MCPError) and error.code != types.PARSE_ERROR:
             return Problem(said)
         return Unsure(f"its answer cannot be read ({type(error).__name__}: {one_line(said, 300)})")
+
+
+@contextlib.asynccontextmanager
+async def _watched(transport: Transport, on_end: Callable[[], None]) -> AsyncIterator[Any]:
+    """The SDK would tell of this transport's end only by failing the next call, whose outcome is then unknown."""
+    to_client, incoming = anyio.create_memory_object_stream[Any]()
+    async with to_client, incoming, transport as (from_server, outgoing), anyio.create_task_group() as tasks:
+
+        async def pass_on() -> None:
+            with contextlib.suppress(anyio.BrokenResourceError), to_client:
+                async for message in from_server:
+                    await to_client.send(message)
+                on_end()
+
+        tasks.start_soon(pass_on)
+        yield incoming, outgoing
+        tasks.cancel_scope.cancel()
 
 
 def _collect_statuses() -> list[int]:

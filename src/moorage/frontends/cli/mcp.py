@@ -27,7 +27,7 @@ def declare(parser: Parser) -> None:
     adding = parser.command("add", add, "Add a server to your configuration, and try it", epilog=_EXAMPLES)
     argument = adding.add_argument
     argument("name", metavar="NAME", help="its tools are named mcp__NAME__tool")
-    argument("target", metavar="URL | -- COMMAND", nargs="+", help="its address, or its command with the arguments")
+    argument("target", metavar="SERVER", nargs="+", help="its URL, or -- and then its command with the arguments")
     argument("-e", "--env", metavar="NAME=VALUE", action="append", default=[], help="a variable for the command")
     argument("-H", "--header", metavar="'NAME: VALUE'", action="append", default=[], help="a header for the address")
     argument("--description", metavar="TEXT", help="tells the model what it is for")
