@@ -66,7 +66,7 @@ class HookSet:
         for file in hook_files(cwd):
             if str(file.path.parent) == agent_folder(file.path.parent.name, environment):
                 continue  # the workspace is the user's home
-            if b'"problem"' in file.content[:20] or projects.trusts(cwd, file):
+            if "hooks" not in msgspec.json.decode(file.content) or projects.trusts(cwd, file):
                 found._add_file(str(file.path), file.content, file.path.parent.name)
             else:
                 fix = "Read them, and run `moorage trust` to use them"
