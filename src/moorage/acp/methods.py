@@ -1,0 +1,233 @@
+"""The parameters and results of the methods. A capability is an object if it is there, and null or absent if not."""
+
+from typing import Any
+
+from msgspec import field
+
+from moorage.acp.updates import Block, Call, Option, Shape
+
+PROTOCOL_VERSION = 1
+
+
+class Empty(Shape, frozen=True):
+    pass
+
+
+class Implementation(Shape, frozen=True, kw_only=True):
+    name: str
+    title: str | None = None
+    version: str
+
+
+class AuthCapabilities(Shape, frozen=True):
+    terminal: bool | None = None
+
+
+class ElicitationCapabilities(Shape, frozen=True):
+    form: Empty | None = None
+
+
+class ClientSessionCapabilities(Shape, frozen=True):
+    notices: Empty | None = None
+
+
+class ClientCapabilities(Shape, frozen=True, kw_only=True):
+    auth: AuthCapabilities | None = None
+    elicitation: ElicitationCapabilities | None = None
+    session: ClientSessionCapabilities | None = None
+    meta: dict[str, Any] | None = field(default=None, name="_meta")
+
+
+class Initialize(Shape, frozen=True, kw_only=True):
+    protocol_version: int
+    client_capabilities: ClientCapabilities | None = None
+    client_info: Any = None
+
+
+class PromptCapabilities(Shape, frozen=True, kw_only=True):
+    image: bool = False
+    embedded_context: bool = False
+
+
+class McpCapabilities(Shape, frozen=True, kw_only=True):
+    http: bool = False
+    sse: bool = False
+
+
+class SessionCapabilities(Shape, frozen=True, kw_only=True):
+    list: Empty | None = None
+    resume: Empty | None = None
+    close: Empty | None = None
+    delete: Empty | None = None
+    additional_directories: Empty | None = None
+
+
+class AgentCapabilities(Shape, frozen=True, kw_only=True):
+    load_session: bool = False
+    prompt_capabilities: PromptCapabilities = PromptCapabilities()
+    mcp_capabilities: McpCapabilities = McpCapabilities()
+    session_capabilities: SessionCapabilities = SessionCapabilities()
+
+
+class AuthMethod(Shape, frozen=True, kw_only=True):
+    """The editor runs a terminal method itself: the agent's command, with `args` added."""
+
+    id: str
+    name: str
+    description: str | None = None
+    type: str | None = None
+    args: tuple[str, ...] | None = None
+    meta: dict[str, Any] | None = field(default=None, name="_meta")
+
+
+class Initialized(Shape, frozen=True, kw_only=True):
+    protocol_version: int
+    agent_capabilities: AgentCapabilities = AgentCapabilities()
+    auth_methods: tuple[AuthMethod, ...] = ()
+    agent_info: Any = None
+
+
+class Authenticate(Shape, frozen=True):
+    method_id: str
+
+
+class Pair(Shape, frozen=True, kw_only=True):
+    name: str
+    value: str
+
+
+class McpServer(Shape, frozen=True, kw_only=True):
+    """Either a `command`, or a `url` with its `type`."""
+
+    name: str
+    type: str | None = None
+    command: str | None = None
+    args: tuple[str, ...] | None = None
+    env: tuple[Pair, ...] | None = None
+    url: str | None = None
+    headers: tuple[Pair, ...] | None = None
+
+
+class Open(Shape, frozen=True, kw_only=True):
+    """Of `session/new` and, with a `sessionId`, of `session/load` and `session/resume`."""
+
+    session_id: str | None = None
+    cwd: str
+    mcp_servers: tuple[McpServer, ...] | None = None
+    additional_directories: tuple[str, ...] | None = None
+
+
+class Mode(Shape, frozen=True, kw_only=True):
+    id: str
+    name: str
+    description: str | None = None
+
+
+class Modes(Shape, frozen=True, kw_only=True):
+    current_mode_id: str
+    available_modes: tuple[Mode, ...]
+
+
+class Opened(Shape, frozen=True, kw_only=True):
+    session_id: str | None = None
+    modes: Modes | None = None
+    config_options: tuple[Option, ...] | None = None
+
+
+class About(Shape, frozen=True):
+    """Of the methods that only name a session."""
+
+    session_id: str
+
+
+class ListSessions(Shape, frozen=True, kw_only=True):
+    cwd: str | None = None
+    cursor: str | None = None
+
+
+class Listed(Shape, frozen=True, kw_only=True):
+    session_id: str
+    cwd: str
+    title: str | None = None
+    updated_at: str
+
+
+class Listing(Shape, frozen=True, kw_only=True):
+    sessions: tuple[Listed, ...]
+    next_cursor: str | None = None
+
+
+class SetMode(About, frozen=True, kw_only=True):
+    mode_id: str
+
+
+class SetOption(About, frozen=True, kw_only=True):
+    config_id: str
+    value: str
+
+
+class Prompt(About, frozen=True, kw_only=True):
+    prompt: tuple[Block, ...]
+
+
+class Tokens(Shape, frozen=True, kw_only=True):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_read_tokens: int | None = None
+    cached_write_tokens: int | None = None
+
+
+class Stopped(Shape, frozen=True, kw_only=True):
+    stop_reason: str
+    usage: Tokens | None = None
+
+
+class PermissionOption(Shape, frozen=True, kw_only=True):
+    """`kind` is allow_once, allow_always, reject_once or reject_always."""
+
+    option_id: str
+    name: str
+    kind: str
+
+
+class RequestPermission(About, frozen=True, kw_only=True):
+    tool_call: Call
+    options: tuple[PermissionOption, ...]
+
+
+class Outcome(Shape, frozen=True, kw_only=True):
+    """`outcome` is selected or cancelled."""
+
+    outcome: str
+    option_id: str | None = None
+
+
+class Permission(Shape, frozen=True):
+    outcome: Outcome
+
+
+class Field(Shape, frozen=True, kw_only=True):
+    type: str
+    title: str
+    description: str | None = None
+    enum: tuple[str, ...] | None = None
+
+
+class Form(Shape, frozen=True, kw_only=True):
+    type: str
+    properties: dict[str, Field]
+    required: tuple[str, ...] = ()
+
+
+class Elicit(About, frozen=True, kw_only=True):
+    mode: str
+    message: str
+    tool_call_id: str | None = None
+    requested_schema: Form
+
+
+class Elicited(Shape, frozen=True, kw_only=True):
+    """`action` is accept, decline or cancel."""
+
+    action: str
+    content: dict[str, Any] | None = None

@@ -1,0 +1,264 @@
+"""The methods of the agent."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from moorage import protocol as p
+from moorage.acp import methods as m
+from moorage.acp import rpc
+from moorage.acp import updates as u
+from moorage.acp.rpc import RpcError
+from moorage.client import MoorageError, local_environment
+from moorage.frontends.acp import options, slash
+from moorage.frontends.acp.editor import Editor
+from moorage.frontends.acp.prompts import flatten
+from moorage.frontends.acp.thread import Thread
+from moorage.version import VERSION
+
+ANNOUNCE_SECONDS = 0.1  # Zed drops the updates of a session that it has not yet set up
+PAGE_ROWS = 50
+LOGIN = "login"
+
+_CAPABILITIES = m.AgentCapabilities(
+    load_session=True,
+    prompt_capabilities=m.PromptCapabilities(image=True, embedded_context=True),
+    mcp_capabilities=m.McpCapabilities(http=True),
+    session_capabilities=m.SessionCapabilities(
+        list=m.Empty(), resume=m.Empty(), close=m.Empty(), delete=m.Empty(), additional_directories=m.Empty()
+    ),
+)
+_CODES = {
+    **dict.fromkeys(("no_model", "unauthorized"), rpc.AUTH_REQUIRED),
+    **dict.fromkeys(("invalid_request", "ambiguous", "frame_too_large"), rpc.INVALID_PARAMS),
+    "not_found": rpc.NOT_FOUND,
+}
+
+
+class Defaults(Struct, frozen=True, kw_only=True):
+    """For new sessions. What is None is left to the configuration."""
+
+    model: str | None
+    engine: str | None
+    mode: p.Mode | None
+    limits: p.Limits
+
+
+class Agent:
+    def __init__(self, editor: Editor, defaults: Defaults) -> None:
+        self._editor, self._client, self._defaults = editor, editor.client, defaults
+        self._threads: dict[str, Thread] = {}
+        self._listing_models: asyncio.Task[None] | None = None
+        self._methods: dict[str, tuple[type, Callable[[Any], Awaitable[object]]]] = {
+            "initialize": (m.Initialize, self._initialize),
+            "authenticate": (m.Authenticate, self._authenticate),
+            "session/new": (m.Open, self._new),
+            "session/load": (m.Open, partial(self._reopen, replay=True)),
+            "session/resume": (m.Open, partial(self._reopen, replay=False)),
+            "session/list": (m.ListSessions, self._list),
+            "session/close": (m.About, self._close),
+            "session/delete": (m.About, self._delete),
+            "session/prompt": (m.Prompt, self._prompt),
+            "session/cancel": (m.About, self._cancel),
+            "session/set_mode": (m.SetMode, self._set_mode),
+            "session/set_config_option": (m.SetOption, self._set_option),
+        }
+
+    async def on_request(self, method: str, params: Any) -> object:
+        if method not in self._methods:
+            raise RpcError(rpc.METHOD_NOT_FOUND, f"Moorage has no method {method[:100]!r}.")
+        kind, handle = self._methods[method]
+        try:
+            return await handle(rpc.convert(params, kind))
+        except MoorageError as error:
+            raise RpcError(_CODES.get(error.code, rpc.INTERNAL_ERROR), error.message, {"code": error.code}) from None
+
+    async def on_notification(self, method: str, params: Any) -> None:
+        if method == "session/cancel":
+            await self.on_request(method, params)
+
+    async def leave(self) -> None:
+        keep_running = self._editor.watchdog is None
+        await asyncio.gather(*(thread.close(keep_running=keep_running) for thread in self._threads.values()))
+
+    async def _initialize(self, request: m.Initialize) -> m.Initialized:
+        capabilities = self._editor.capabilities = request.client_capabilities or m.ClientCapabilities()
+        return m.Initialized(
+            protocol_version=m.PROTOCOL_VERSION,
+            agent_capabilities=_CAPABILITIES,
+            auth_methods=(_login(capabilities),),
+            agent_info=m.Implementation(name="moorage", title="Moorage", version=VERSION),
+        )
+
+    async def _authenticate(self, request: m.Authenticate) -> m.Empty:
+        """The sign-in itself happens in a terminal. This only says whether it has."""
+        if request.method_id != LOGIN:
+            raise RpcError(rpc.INVALID_PARAMS, f"The only way to sign in is {LOGIN!r}.")
+        model, engine = self._defaults.model, self._defaults.engine
+        await self._client.call(
+            p.SessionPreview(cwd="/", model=model, engine=engine, mode="full", environment=local_environment())
+        )
+        return m.Empty()
+
+    async def _new(self, request: m.Open) -> m.Opened:
+        servers, defaults = _servers(request), self._defaults
+        create = p.SessionCreate(
+            cwd=request.cwd,
+            model=defaults.model,
+            engine=defaults.engine,
+            mode=defaults.mode,
+            add_dirs=request.additional_directories or (),
+            environment=local_environment(),
+        )
+        session_id = (await self._client.call(create)).id
+        try:
+            if servers:
+                await self._client.call(p.McpAttach(session_id=session_id, servers=servers))
+        except MoorageError:
+            await self._client.call(p.SessionDelete(session_id=session_id))
+            raise
+        return await self._open(session_id, replay=False, is_new=True)
+
+    async def _reopen(self, request: m.Open, *, replay: bool) -> m.Opened:
+        if not (name := request.session_id):
+            raise RpcError(rpc.INVALID_PARAMS, "Invalid params: `sessionId` is missing.")
+        if thread := self._threads.get(name):
+            thread.require_no_prompt()
+        await self._client.call(p.McpAttach(session_id=name, servers=_servers(request)))
+        folders = request.additional_directories or ()
+        try:
+            await self._client.call(
+                p.SessionConfigure(session_id=name, add_dirs=folders, environment=local_environment())
+            )
+        except MoorageError as error:
+            # An editor that was started from the desktop may lack the key that the session's shell had.
+            if error.code not in ("invalid_config", "no_model"):
+                raise
+        await self._close(m.About(name))
+        return await self._open(name, replay=replay, is_new=False)
+
+    async def _open(self, name: str, *, replay: bool, is_new: bool) -> m.Opened:
+        choices = self._editor.choices
+        snapshot, _ = await asyncio.gather(
+            self._client.call(p.SessionQuery(session_id=name)), choices.read_configuration()
+        )
+        thread = Thread(self._editor, name, snapshot)
+        await thread.open(snapshot, replay=replay)
+        if rival := self._threads.get(name):
+            self._editor.spawn(rival.close())
+        self._threads[name] = thread
+        self._editor.spawn(self._announce(name, thread))
+        return m.Opened(
+            session_id=name if is_new else None,
+            modes=options.modes(thread.view.settings),
+            config_options=choices.options(thread.view.settings),
+        )
+
+    async def _announce(self, name: str, thread: Thread) -> None:
+        view = thread.view
+        await asyncio.sleep(ANNOUNCE_SECONDS)
+        commands = await slash.available(self._client, view.narrator.cwd, with_skills=not view.settings.engine)
+        if self._threads.get(name) is thread:
+            view.send([commands])
+        if not view.settings.engine:
+            self._listing_models = self._listing_models or self._editor.spawn(self._editor.choices.ask_providers())
+            await self._listing_models
+        if self._threads.get(name) is thread:
+            view.show_settings(view.settings)
+
+    async def _list(self, request: m.ListSessions) -> m.Listing:
+        page = await self._client.call(p.SessionList(cwd=request.cwd, cursor=request.cursor, limit=PAGE_ROWS))
+        rows = tuple(
+            m.Listed(
+                session_id=row.id,
+                cwd=request.cwd or row.cwd,  # as the editor spells it, which may be through a link
+                title=row.title or None,
+                updated_at=datetime.fromtimestamp(row.updated_at, UTC).isoformat(timespec="milliseconds"),
+            )
+            for row in page.sessions
+        )
+        return m.Listing(sessions=rows, next_cursor=page.cursor)
+
+    async def _close(self, request: m.About) -> m.Empty:
+        if thread := self._threads.pop(request.session_id, None):
+            await thread.close()
+        return m.Empty()
+
+    async def _delete(self, request: m.About) -> m.Empty:
+        """One that is gone already is no error. Only a whole id will do."""
+        await self._close(request)
+        try:
+            if (await self._client.call(p.SessionFind(session_id=request.session_id))).id == request.session_id:
+                await self._client.call(p.SessionDelete(session_id=request.session_id))
+        except MoorageError as error:
+            if error.code not in ("not_found", "ambiguous"):
+                raise
+        return m.Empty()
+
+    async def _prompt(self, request: m.Prompt) -> m.Stopped:
+        thread = self._thread(request)
+        wish = slash.interpret(thread, *flatten(request.prompt), self._defaults.limits)
+        if not isinstance(wish, tuple):
+            return await thread.prompt(wish)
+        thread.require_no_prompt()
+        answer = await slash.carry_out(self._client, thread.id, *wish)
+        thread.view.send([u.MessageChunk(content=u.Text(answer))])
+        return m.Stopped(stop_reason="end_turn")
+
+    async def _cancel(self, request: m.About) -> m.Empty:
+        self._thread(request).cancel()
+        return m.Empty()
+
+    async def _set_mode(self, request: m.SetMode) -> m.Empty:
+        await self._set_option(m.SetOption(request.session_id, config_id="mode", value=request.mode_id))
+        return m.Empty()
+
+    async def _set_option(self, request: m.SetOption) -> m.Opened:
+        thread = self._thread(request)
+        try:
+            await self._client.call(options.change(thread.id, request.config_id, request.value))
+        except MoorageError as error:
+            if error.code == "invalid_config":
+                raise MoorageError("invalid_request", error.message) from None
+            raise
+        now = await self._client.call(p.SessionQuery(session_id=thread.id))
+        return m.Opened(config_options=self._editor.choices.options(options.settings_of(now)))
+
+    def _thread(self, request: m.About) -> Thread:
+        with contextlib.suppress(KeyError):
+            return self._threads[request.session_id]
+        raise RpcError(rpc.NOT_FOUND, f"Session {request.session_id[:100]} is not open here. Load or resume it first.")
+
+
+def _login(capabilities: m.ClientCapabilities) -> m.AuthMethod:
+    method = partial(m.AuthMethod, id=LOGIN, name="Set up a model")
+    about = "Keep a key, or sign in to a provider"
+    if capabilities.auth and capabilities.auth.terminal:
+        return method(description=about, type="terminal", args=("--login",))
+    if (capabilities.meta or {}).get("terminal-auth"):  # as editors asked for it before it was in the protocol
+        command = {"command": sys.executable, "args": ["-P", "-m", "moorage", "login"], "label": "moorage login"}
+        return method(description=about, meta={"terminal-auth": command})
+    return method(description="Run `moorage login` in a terminal")
+
+
+def _servers(request: m.Open) -> tuple[p.McpServer, ...]:
+    servers = []
+    for server in request.mcp_servers or ():
+        if not server.command and not server.url:
+            raise RpcError(rpc.INVALID_PARAMS, f"The MCP server {server.name[:100]!r} needs a command or a url.")
+        servers.append(
+            p.McpServer(
+                name=server.name,
+                command=(server.command, *(server.args or ())) if server.command else (),
+                env={pair.name: pair.value for pair in server.env or ()},
+                url=server.url,
+                headers={pair.name: pair.value for pair in server.headers or ()},
+            )
+        )
+    return tuple(servers)

@@ -1,0 +1,104 @@
+"""Putting an interaction to the editor's user, in the best form that the editor has."""
+
+from moorage import protocol as p
+from moorage.acp import methods as m
+from moorage.acp import updates as u
+from moorage.acp.rpc import Peer
+from moorage.core.text import one_line
+from moorage.frontends.acp.calls import prose
+from moorage.frontends.acp.options import MODES
+
+LABEL_WIDTH = 80
+
+_REFUSED = p.Answer(allow=False)
+_LATER = "(They will type this answer in their next message. End your turn with the question.)"
+
+Menu = dict[m.PermissionOption, p.Answer]
+
+
+class Dismissed(Exception):
+    """The editor closed the request, as it does when its user stops the turn."""
+
+
+class Dialog:
+    """`call` is the tool call that the editor shows the request beside."""
+
+    def __init__(self, peer: Peer, session_id: str, call: u.Call, *, has_forms: bool) -> None:
+        self._peer, self._session_id, self._call, self._has_forms = peer, session_id, call, has_forms
+
+    async def ask(self, asked: p.Interaction) -> p.Answer:
+        if not asked.questions:
+            return await self._choose(self._call, _menu(asked))
+        if self._has_forms:
+            return await self._fill_in(asked.questions)
+        answers: list[str] = []
+        for question in asked.questions:
+            call = u.Call(
+                tool_call_id=self._call.tool_call_id,
+                title=one_line(question.question, 2 * LABEL_WIDTH),
+                content=(prose(question.question),),
+            )
+            if not (chosen := await self._choose(call, _answers(question))).allow:
+                return chosen
+            answers += chosen.answers
+        return p.Answer(allow=True, answers=tuple(answers))
+
+    async def _choose(self, call: u.Call, menu: Menu) -> p.Answer:
+        request = m.RequestPermission(session_id=self._session_id, tool_call=call, options=tuple(menu))
+        outcome = (await self._peer.request("session/request_permission", request, m.Permission)).outcome
+        if outcome.outcome == "cancelled":
+            raise Dismissed
+        chosen = outcome.option_id if outcome.outcome == "selected" else None
+        return next((answer for option, answer in menu.items() if option.option_id == chosen), _REFUSED)
+
+    async def _fill_in(self, questions: tuple[p.Question, ...]) -> p.Answer:
+        """A question with options has two fields, since the user may write an answer of their own."""
+        fields, required = {}, []
+        for number, question in enumerate(questions, 1):
+            options = tuple(dict.fromkeys(question.options)) or None
+            fields[f"answer{number}"] = m.Field(type="string", title=question.question, enum=options)
+            if options:
+                fields[f"other{number}"] = m.Field(type="string", title="Or your own answer")
+            else:
+                required.append(f"answer{number}")
+        request = m.Elicit(
+            session_id=self._session_id,
+            tool_call_id=self._call.tool_call_id,
+            mode="form",
+            message=questions[0].question if len(questions) == 1 else f"Moorage has {len(questions)} questions.",
+            requested_schema=m.Form(type="object", properties=fields, required=tuple(required)),
+        )
+        reply = await self._peer.request("elicitation/create", request, m.Elicited)
+        given = {key: text for key, value in (reply.content or {}).items() if (text := str(value or "").strip())}
+        answers = [given.get(f"other{n}") or given.get(f"answer{n}") for n in range(1, len(questions) + 1)]
+        if reply.action != "accept" or not any(answers):
+            return _REFUSED
+        return p.Answer(allow=True, answers=tuple(answer or "(nothing)" for answer in answers))
+
+
+def _option(key: str, name: str, kind: str | None = None) -> m.PermissionOption:
+    return m.PermissionOption(option_id=key, name=name, kind=kind or key)
+
+
+def _menu(asked: p.Interaction) -> Menu:
+    if asked.kind == "plan":
+        accept = {
+            _option(mode, f"Carry it out in {MODES[mode][0]} mode", "allow_once"): p.Answer(allow=True, mode=mode)
+            for mode in ("auto", "auto-edit", "ask")
+        }
+        return {**accept, _option("reject_once", "Keep planning"): _REFUSED}
+    menu = {_option("allow_once", "Allow once" if asked.kind == "approval" else "Go on"): p.Answer(allow=True)}
+    if asked.rules:
+        name = f"Always allow {one_line(', '.join(asked.rules), LABEL_WIDTH)} in this project"
+        menu[_option("allow_always", name)] = p.Answer(allow=True, scope="project")
+    return {**menu, _option("reject_once", "Reject"): _REFUSED}
+
+
+def _answers(question: p.Question) -> Menu:
+    """A permission request has only buttons, so an answer in the user's own words is left to their next message."""
+    menu = {
+        _option(f"option{number}", text, "allow_once"): p.Answer(allow=True, answers=(text,))
+        for number, text in enumerate(question.options, 1)
+    }
+    later = _option("later", "Answer in my next message", "allow_once")
+    return {**menu, later: p.Answer(allow=True, answers=(_LATER,)), _option("reject_once", "Skip"): _REFUSED}

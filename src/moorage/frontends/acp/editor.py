@@ -1,0 +1,51 @@
+"""What all the sessions of one connection share."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from moorage.acp import methods as m
+from moorage.acp import updates as u
+from moorage.acp.rpc import Peer
+from moorage.client import Client, MoorageError
+from moorage.frontends.acp.options import Choices
+from moorage.frontends.acp.stopping import Watchdog
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True)
+class Editor:
+    """With no `watchdog`, turns go on when the editor leaves."""
+
+    peer: Peer
+    client: Client
+    choices: Choices
+    watchdog: Watchdog | None
+    capabilities: m.ClientCapabilities = field(default_factory=m.ClientCapabilities)
+    _tasks: set[asyncio.Task[None]] = field(default_factory=set)
+
+    @property
+    def has_forms(self) -> bool:
+        return bool(self.capabilities.elicitation and self.capabilities.elicitation.form)
+
+    @property
+    def has_notices(self) -> bool:
+        return bool(self.capabilities.session and self.capabilities.session.notices)
+
+    def send(self, session_id: str, updates: Iterable[u.Update]) -> None:
+        for update in updates:
+            self.peer.notify("session/update", u.SessionUpdate(session_id=session_id, update=update))
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def done(task: asyncio.Task[None]) -> None:
+            self._tasks.remove(task)
+            if not task.cancelled() and (error := task.exception()):
+                log.warning("%s", error, exc_info=None if isinstance(error, MoorageError) else error)
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(done)
+        return task

@@ -1,0 +1,66 @@
+"""An editor's prompt, as the text and images of one message."""
+
+import base64
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from moorage.acp import updates as u
+from moorage.acp.rpc import INVALID_PARAMS, RpcError
+from moorage.frontends.acp.calls import fenced
+
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def flatten(blocks: Sequence[u.Block]) -> tuple[str, tuple[bytes, ...]]:
+    """A link or a resource is named where it was mentioned. A resource's text follows the user's own."""
+    said, attached, images = "", [], []
+    for block in blocks:
+        match block:
+            case u.Text(text):
+                said = _joined(said, text)
+            case u.Image():
+                images.append(_decoded(block.data))
+            case u.Audio():
+                raise RpcError(INVALID_PARAMS, "Moorage cannot take audio. Send text, images or files.")
+            case u.Link():
+                said = _joined(said, f"@{_named(block.uri)}")
+            case u.Resource(resource):
+                name = _named(resource.uri)
+                said = _joined(said, f"@{name}")
+                if resource.blob is not None and resource.mime_type in _IMAGE_TYPES:
+                    images.append(_decoded(resource.blob))
+                elif (content := _text_of(resource)) is None:
+                    attached.append(f"[{name} is binary ({resource.mime_type or 'of no known type'}), and left out.]")
+                else:
+                    attached.append(f"{name}, as the editor has it:\n{fenced(content)}")
+    return "\n\n".join([said, *attached]), tuple(images)
+
+
+def _joined(before: str, after: str) -> str:
+    is_apart = not before or not after or before[-1].isspace() or after[0].isspace()
+    return before + after if is_apart else f"{before} {after}"
+
+
+def _named(uri: str) -> str:
+    """A local file goes by its path, which the model can give to a tool. A fragment, such as #L3:9, is kept."""
+    for prefix in ("file:///", "file://localhost/"):
+        if uri.startswith(prefix):
+            return unquote(uri[len(prefix) - 1 :])
+    return uri
+
+
+def _text_of(resource: u.Contents) -> str | None:
+    if resource.blob is None:
+        return resource.text or ""
+    try:
+        text = _decoded(resource.blob).decode("utf-8-sig")
+    except UnicodeError:
+        return None
+    return None if "\0" in text else text
+
+
+def _decoded(data: str) -> bytes:
+    try:
+        return base64.b64decode(data.rpartition(";base64,")[2])
+    except ValueError:
+        raise RpcError(INVALID_PARAMS, "An image or a resource in the prompt is not valid base64.") from None

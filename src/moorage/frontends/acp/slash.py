@@ -1,0 +1,88 @@
+"""The commands that an editor offers after a `/`: these built-in ones, and the skills, which the host expands."""
+
+import contextlib
+import re
+
+from moorage import protocol as p
+from moorage.acp import updates as u
+from moorage.client import Client, MoorageError, local_environment
+from moorage.core.text import count, head_and_tail, one_line
+from moorage.frontends.acp.calls import fenced
+from moorage.frontends.acp.narrator import describe_goal
+from moorage.frontends.acp.thread import Start, Thread
+
+DESCRIPTION_WIDTH = 200
+MAX_PATCH_CHARACTERS = 200_000
+
+_BUILT_IN = (
+    u.Command(
+        name="goal",
+        description="Keep working until a condition holds",
+        input=u.Hint("a condition, or pause, resume or clear"),
+    ),
+    u.Command(name="compact", description="Replace the history with a summary"),
+    u.Command(name="diff", description="Show the session's file changes"),
+    u.Command(name="undo", description="Take back the last turn and its file changes"),
+    u.Command(name="redo", description="Put back the turn that was last undone"),
+    u.Command(name="stop", description="Stop all the session's work, whichever client began it"),
+)
+_GOAL_CHANGES = {"pause": p.GoalPause, "resume": p.GoalResume, "clear": p.GoalClear}
+
+
+async def available(client: Client, cwd: str, *, with_skills: bool) -> u.Commands:
+    commands = {command.name: command for command in _BUILT_IN}
+    if not with_skills:
+        return u.Commands(_BUILT_IN)
+    with contextlib.suppress(MoorageError):
+        for skill in (await client.call(p.SkillList(cwd=cwd, environment=local_environment()))).skills:
+            if skill.status in ("on", "pinned") and skill.name not in commands:
+                about, hint = one_line(skill.description, DESCRIPTION_WIDTH), skill.argument_hint or "more to say"
+                commands[skill.name] = u.Command(name=skill.name, description=about, input=u.Hint(hint))
+    return u.Commands(tuple(commands.values()))
+
+
+def interpret(thread: Thread, text: str, images: tuple[bytes, ...], limits: p.Limits) -> Start | tuple[str, str]:
+    """What starts the prompt's turn or, for a command that needs none, its name and argument."""
+    found = re.fullmatch(r"\s*/(\w+)(?:\s+(.*))?", text, re.DOTALL)
+    name, rest = (found[1].lower(), (found[2] or "").strip()) if found else ("", "")
+    session_id, is_for_engine = thread.id, name == "compact" and thread.view.settings.engine
+    if name == "goal" and rest and rest.lower() not in _GOAL_CHANGES:
+        return p.GoalSet(session_id=session_id, condition=rest, images=images, limits=limits)
+    if is_for_engine or all(command.name != name for command in _BUILT_IN):
+        return p.TurnStart(session_id=session_id, text=text, images=images, limits=limits)
+    if rest and name != "goal":
+        raise MoorageError("invalid_request", f"/{name} takes nothing after it.")
+    return p.SessionCompact(session_id=session_id) if name == "compact" else (name, rest.lower())
+
+
+async def carry_out(client: Client, session_id: str, name: str, argument: str) -> str:
+    match name:
+        case "goal":
+            if argument:
+                await client.call(_GOAL_CHANGES[argument](session_id=session_id))
+            goal = (await client.call(p.SessionQuery(session_id=session_id))).goal
+            return describe_goal(goal) if goal else "There is no goal."
+        case "diff":
+            turns = (await client.call(p.SessionDiff(session_id=session_id))).turns
+            return "\n\n".join(map(_changes, turns)) or "This session has changed no file."
+        case "stop":
+            stopping = await client.call(p.TurnStop(session_id=session_id, withdraw_queued=True))
+            was_busy = stopping.turn_id or stopping.withdrawn or stopping.had_other_work
+            return "Stopped." if was_busy else "Nothing was running."
+        case _:
+            revert = p.SessionUndo if name == "undo" else p.SessionRedo
+            return _reverted(await client.call(revert(session_id=session_id)))
+
+
+def _changes(turn: p.TurnChanges) -> str:
+    if turn.patch is None:
+        return f"Turn {turn.number} has no checkpoint."
+    return f"Turn {turn.number}:\n\n{fenced(head_and_tail(turn.patch, MAX_PATCH_CHARACTERS), 'diff')}"
+
+
+def _reverted(reverted: p.Reverted) -> str:
+    if not reverted.has_checkpoint:
+        return "The turn has no checkpoint, so no file was restored."
+    kept = "\n".join(reverted.kept)
+    left = f" These have changed since, and were left alone:\n\n{fenced(kept)}" if kept else ""
+    return f"Restored {count(len(reverted.restored), 'file')}.{left}\n\n"

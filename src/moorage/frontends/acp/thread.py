@@ -1,0 +1,186 @@
+"""A session that an editor has open, and its one prompt at a time.
+
+The view is always being read: for the open prompt, up to the stored end of its work, and otherwise for ever. So a
+prompt is subscribed before its turn starts, and nothing that follows its end is sent before its response.
+"""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+
+from moorage import protocol as p
+from moorage.acp import methods as m
+from moorage.client import MoorageError
+from moorage.frontends.acp.desk import Desk
+from moorage.frontends.acp.editor import Editor
+from moorage.frontends.acp.stopping import stop_work
+from moorage.frontends.acp.view import View
+
+CANCEL_SECONDS = 30
+
+Start = p.TurnStart | p.GoalSet | p.SessionCompact
+
+# The failures that ACP has a stop reason for.
+_STOP_REASONS = {"max_steps": "max_turn_requests", "output_limit": "max_tokens", "filtered": "refusal"}
+
+
+@dataclass
+class _Prompt:
+    start: Start
+    is_sent: asyncio.Event = field(default_factory=asyncio.Event)
+    is_cancelled: asyncio.Event = field(default_factory=asyncio.Event)
+    is_answered: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Thread:
+    def __init__(self, editor: Editor, name: str, snapshot: p.Snapshot) -> None:
+        self.id = snapshot.session.id
+        self._editor = editor
+        self._desk = Desk(editor, name, lambda: self._prompt is not None, self.cancel)
+        self.view = View(editor, name, snapshot, self._desk)
+        self._prompt: _Prompt | None = None
+        self._reader: asyncio.Task[object] | None = None
+        self._is_closed = False
+
+    async def open(self, snapshot: p.Snapshot, *, replay: bool) -> None:
+        """What is live begins only after the caller has responded."""
+        view = self.view
+        if replay or snapshot.session.status != "idle":
+            await view.recall(aloud=replay)
+        view.narrator.adopt(snapshot)
+        view.narrator.has_notices = self._editor.has_notices
+        if replay:
+            await view.show_standing()
+        self._reader = self._editor.spawn(self._join(snapshot, was_replayed=replay))
+
+    def require_no_prompt(self) -> None:
+        if self._prompt:
+            raise MoorageError("session_busy", "This session is in the middle of a prompt. Wait for it, or cancel it.")
+
+    async def prompt(self, start: Start) -> m.Stopped:
+        self.require_no_prompt()
+        prompt = self._prompt = _Prompt(start)
+        if watchdog := self._editor.watchdog:
+            watchdog.hold(self.id, start.command_id)
+        work, patience = asyncio.create_task(self._work(prompt)), asyncio.create_task(_run_out(prompt))
+        try:
+            while not work.done() and not patience.done():
+                try:
+                    await asyncio.wait([work, patience], return_when=asyncio.FIRST_COMPLETED)
+                except asyncio.CancelledError:  # by `$/cancel_request`, which is one more way to cancel
+                    self.cancel()
+            if not work.done():
+                message = f"The host has not confirmed the cancel in {CANCEL_SECONDS} s. The turn may still be running."
+                raise MoorageError("cancel_unconfirmed", message)
+            if watchdog:
+                watchdog.release(self.id)
+            return m.Stopped(stop_reason=work.result())
+        finally:
+            patience.cancel()
+            prompt.is_answered.set()
+            self._desk.reopen()
+            self._prompt = self.view.narrator.own_turn = None
+            self._stop_reading()
+            self._reader = None if self._is_closed else self._editor.spawn(self._watch())
+
+    def cancel(self) -> None:
+        if self._prompt:
+            self._prompt.is_cancelled.set()
+            self._desk.withdraw()
+
+    async def close(self, *, keep_running: bool = False) -> None:
+        """A turn that another client began goes on."""
+        self._is_closed = True
+        if (prompt := self._prompt) and keep_running:
+            await prompt.is_sent.wait()
+        elif prompt:
+            self.cancel()
+            await prompt.is_answered.wait()
+        self._stop_reading()
+        self._desk.close()
+
+    def _stop_reading(self) -> None:
+        if self._reader:
+            self._reader.cancel()
+
+    async def _join(self, snapshot: p.Snapshot, *, was_replayed: bool) -> None:
+        self.view.send([] if was_replayed else self.view.narrator.open_work())
+        for asked in snapshot.interactions:
+            self.view.show_interaction(asked)
+        if not was_replayed:
+            await self.view.show_standing()
+        await self._watch()
+
+    async def _watch(self) -> None:
+        """An editor that only watches does not start a host that was stopped on purpose."""
+        try:
+            async with contextlib.aclosing(self.view.follow(insist=False)) as events:
+                async for _ in events:
+                    pass
+        except MoorageError as error:
+            self.view.send(self.view.narrator.note(f"This session is no longer followed. {error}", severity="error"))
+
+    async def _work(self, prompt: _Prompt) -> str:
+        client, turn_id = self._editor.client, prompt.start.command_id
+        self._stop_reading()
+        self.view.narrator.own_turn = turn_id
+        reader = self._reader = asyncio.create_task(self._until_end(turn_id))
+        cancelled = asyncio.create_task(prompt.is_cancelled.wait())
+        try:
+            await asyncio.sleep(0)  # the reader subscribes
+            await client.call(prompt.start)
+            prompt.is_sent.set()
+            await asyncio.wait([reader, cancelled], return_when=asyncio.FIRST_COMPLETED)
+            if prompt.is_cancelled.is_set():
+                await stop_work(client, self.id, turn_id)
+            return await reader
+        finally:
+            prompt.is_sent.set()
+            cancelled.cancel()
+
+    async def _until_end(self, turn_id: str) -> str:
+        """The stop reason. While a goal or child agents carry the turn on, the turns that they open are its own."""
+        narrator = self.view.narrator
+        has_ended = was_pursuing = was_stopped = False
+        async with contextlib.aclosing(self.view.follow(insist=True)) as events:
+            async for event in events:
+                was_pursuing |= narrator.is_pursuing
+                match event:
+                    case p.TurnStarted(kind="continuation") if has_ended:
+                        turn_id, has_ended = event.turn_id, False
+                        narrator.own_turn = turn_id
+                    case p.TurnEnded() if event.turn_id == turn_id:
+                        if event.outcome != "completed":
+                            await self._desk.settle()
+                            return _stop_reason(event)
+                        has_ended = True
+                    case p.MessageWithdrawn() if event.message_id == turn_id:
+                        return "cancelled"
+                    case p.WorkStopped() if has_ended:
+                        was_stopped = True
+                    case _:
+                        pass
+                is_quiet = has_ended and not narrator.is_pursuing
+                if is_quiet and (not was_pursuing or isinstance(event, p.TurnStarted) or await self._is_at_rest()):
+                    break
+        await self._desk.settle()
+        return "cancelled" if was_stopped else "end_turn"
+
+    async def _is_at_rest(self) -> bool:
+        """The commit that ends a child's work may also open the turn that hears of it."""
+        now = await self._editor.client.call(p.SessionFind(session_id=self.id))
+        return now.status == "idle" and now.last_seq <= self.view.cursor
+
+
+async def _run_out(prompt: _Prompt) -> None:
+    await prompt.is_cancelled.wait()
+    await asyncio.sleep(CANCEL_SECONDS)
+
+
+def _stop_reason(end: p.TurnEnded) -> str:
+    if end.outcome == "cancelled":
+        return "cancelled"
+    error = end.error or p.Failure(code="failed", message="The turn failed.")
+    if error.code not in _STOP_REASONS:
+        raise MoorageError(error.code, error.message)
+    return _STOP_REASONS[error.code]
