@@ -1,0 +1,79 @@
+"""An engine's permission request, judged by the session's mode and rules, and put to a person where they say so.
+
+The engine is told to allow only this once, whatever the answer's scope: the rules that last are kept here.
+"""
+
+import asyncio
+
+from moorage.acp import methods as m
+from moorage.core import events as ev
+from moorage.core.ids import new_id
+from moorage.core.permissions import Access, Verdict
+from moorage.core.rules import Subject
+from moorage.core.state import State
+from moorage.core.text import mask
+from moorage.core.values import Interaction
+from moorage.features.engines import FINGERPRINT
+from moorage.features.engines.calls import OutsideCall
+from moorage.features.engines.link import DISMISSED
+from moorage.runtime.session import Session
+
+
+async def is_allowed(session: Session, call: OutsideCall) -> bool | None:
+    """None if the turn or the call ended first. An approval that a change of mode closes is judged afresh."""
+    turn = session.state.open_turn
+    while not turn.ending and (held := turn.calls.get(call.id)):
+        guard = await session.guard()
+        access = await asyncio.to_thread(call.access, guard)
+        is_plan = call.kind == "switch_mode" and guard.mode == "read-only"
+        verdict = Verdict("ask") if is_plan else guard.judge(access)
+        if verdict.action != "ask" or turn.limits.unattended:
+            return verdict.action == "allow"
+        asked = await _interaction(session, call, access, verdict.reason, is_plan=is_plan)
+        await _wait_for(session, asked, guard.mode)
+        if held.answer and held.asked == asked:
+            return held.answer.allow
+    return None
+
+
+def reply(request: m.RequestPermission, allow: bool | None) -> m.Permission:
+    kinds = () if allow is None else ("allow_once", "allow_always") if allow else ("reject_once", "reject_always")
+    chosen = next((option for kind in kinds for option in request.options if option.kind == kind), None)
+    return m.Permission(m.Outcome(outcome="selected", option_id=chosen.option_id)) if chosen else DISMISSED
+
+
+async def _interaction(
+    session: Session, call: OutsideCall, access: Access, reason: str, *, is_plan: bool
+) -> Interaction:
+    state, secrets = session.state, await session.secrets()
+    detail = (is_plan and call.output) or await asyncio.to_thread(call.detail, state.cwd)
+    whole = [Subject("Bash", call.command.strip())] if call.command and access.kind == "command" else []
+    is_lasting = mask(detail, secrets) == detail and not call.runs_elsewhere(state.cwd)
+    return Interaction(
+        id=new_id(12),
+        session_id=state.id,
+        kind="plan" if is_plan else "approval",
+        title=mask(call.title, secrets),
+        turn_id=state.open_turn.id,
+        call_id=call.id,
+        tool=call.name,
+        reason=reason,
+        detail=mask(detail, secrets),
+        fingerprint=FINGERPRINT,
+        rules=tuple(subject.as_rule() for subject in access.needs or whole) if is_lasting else (),
+    )
+
+
+async def _wait_for(session: Session, asked: Interaction, mode: str) -> None:
+    def open_it(state: State) -> list[ev.Event]:
+        is_due = state.turn and not state.turn.ending and asked.call_id in state.turn.calls
+        return [ev.InteractionOpened(interaction=asked)] if is_due and state.settings.mode == mode else []
+
+    closed = ev.InteractionClosed(interaction_id=asked.id, answer=None)
+    turn = session.state.open_turn
+    try:
+        await session.commit(open_it)
+        while asked.id in session.state.interactions and not turn.ending and not session.is_closed:
+            await session.changed()
+    finally:  # the engine may have withdrawn its request
+        await session.commit(lambda state: [closed] if asked.id in state.interactions else [])

@@ -1,0 +1,185 @@
+"""An engine's tool call in our terms: its name, arguments and result, and the access that it needs."""
+
+import contextlib
+import shlex
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.acp import updates as u
+from moorage.core.ids import new_call_id
+from moorage.core.permissions import Access
+from moorage.core.rules import Subject
+from moorage.core.text import head_and_tail, one_line
+from moorage.tools.command_access import command_access
+from moorage.tools.guard import Guard
+from moorage.tools.wrapper import MAX_RESULT_CHARACTERS
+from moorage.workspace.diffs import unified_diff
+from moorage.workspace.errors import Problem
+
+TITLE_WIDTH = 160
+NAME_WIDTH = 64
+
+# By kind, so that clients show a call as they would one of ours.
+_NAMES = {
+    "execute": "Bash",
+    "fetch": "WebFetch",
+    **{kind: kind.title() for kind in ("read", "edit", "delete", "move", "search", "think")},
+}
+_WRITING = ("edit", "delete", "move")
+_PLACES = ("cwd", "workdir")
+_PATHS = ("path", "file_path", "filePath", "filepath")
+_OUTPUTS = ("output", "formatted_output", "aggregated_output", "stdout", "error")
+_ITS_OWN = "The engine runs it itself."
+
+
+class OutsideCall:
+    """All that the engine has said of one call. `stage` is heard, announced, dispatched or finished."""
+
+    def __init__(self, known: u.Call) -> None:
+        self.id = new_call_id()
+        self.stage = "heard"
+        self.is_denied = False
+        self.shown = 0  # characters of its output
+        self._known = u.Call(tool_call_id=known.tool_call_id)
+        self._printed = ""
+        self._diffs: tuple[u.Diff, ...] = ()
+
+    @property
+    def their_id(self) -> str:
+        return self._known.tool_call_id
+
+    @property
+    def status(self) -> str:
+        return self._known.status or "pending"
+
+    @property
+    def kind(self) -> str:
+        return self._known.kind or "other"
+
+    @property
+    def name(self) -> str:
+        return _NAMES.get(self.kind) or one_line(self._known.name or "Tool", NAME_WIDTH)
+
+    @property
+    def title(self) -> str:
+        title = self.command or self._known.title or ""
+        return one_line(title.removeprefix(f"{self.name} "), TITLE_WIDTH)
+
+    @property
+    def is_described(self) -> bool:
+        """Some engines announce a call before the model has written its arguments."""
+        return any(key not in _PLACES for key in self._input)
+
+    @property
+    def command(self) -> str | None:
+        given = self._input.get("command", self._input.get("cmd")) if self.kind == "execute" else None
+        if isinstance(given, list):
+            return shlex.join(map(str, given))
+        return given if isinstance(given, str) and given.strip() else None
+
+    @property
+    def paths(self) -> list[str]:
+        named = (self._input.get(key) for key in _PATHS)
+        found = [*(place.path for place in self._known.locations or ()), *(diff.path for diff in self._diffs), *named]
+        return list(dict.fromkeys(path for path in found if path and isinstance(path, str)))
+
+    @property
+    def arguments(self) -> str:
+        ours = {"command": self.command} if self.kind == "execute" else {"path": next(iter(self.paths), None)}
+        return msgspec.json.encode(self._input | {key: value for key, value in ours.items() if value}).decode()
+
+    @property
+    def output(self) -> str:
+        blocks = (part.content for part in self._known.content or () if isinstance(part, u.Content))
+        return self._printed or "\n".join(map(_unfenced, map(text_of, blocks)))
+
+    @property
+    def result(self) -> str:
+        raw = self._known.raw_output
+        if isinstance(raw, dict):
+            raw = next((raw[key] for key in _OUTPUTS if isinstance(raw.get(key), str)), raw)
+        return self.output or (raw if isinstance(raw, str) else msgspec.json.encode(raw).decode() if raw else "")
+
+    def hear(self, news: u.Call) -> str:
+        """Returns what it has newly printed, if the engine sends that piece by piece."""
+        changes = {name: value for name in u.Call.__struct_fields__ if (value := getattr(news, name)) is not None}
+        self._known = replace(self._known, **changes)
+        self._diffs = tuple(part for part in news.content or () if isinstance(part, u.Diff)) or self._diffs
+        meta = news.meta if isinstance(news.meta, dict) else {}
+        piece = meta.get("terminal_output") or meta.get("terminal_output_delta")
+        printed = str(piece.get("data") or "") if isinstance(piece, dict) else ""
+        self._printed += printed
+        if len(self._printed) > 2 * MAX_RESULT_CHARACTERS:
+            self._printed = head_and_tail(self._printed, MAX_RESULT_CHARACTERS)
+        return printed
+
+    def diff(self, cwd: str) -> str:
+        prefix = f"{cwd.rstrip('/')}/"
+        return "".join(unified_diff(d.path.removeprefix(prefix), d.old_text, d.new_text) for d in self._diffs)
+
+    def detail(self, cwd: str) -> str:
+        """What an approval shows."""
+        return self.command or self.diff(cwd) or (self.arguments if self._input else self.output)
+
+    def runs_elsewhere(self, cwd: str) -> str | None:
+        """Rules are about commands in the workspace, so none allows one in another folder."""
+        places = (str(self._input[key]) for key in _PLACES if self._input.get(key))
+        return next((place for place in places if Path(cwd, place) != Path(cwd)), None)
+
+    def access(self, guard: Guard) -> Access:
+        """It is judged as on a machine with no sandbox. What the engine does not say plainly is put to a person."""
+        guard = replace(guard, backend=None, no_sandbox=_ITS_OWN, scope=replace(guard.scope, temp=None))
+        with contextlib.suppress(Problem, ValueError, OSError):
+            if self.command:
+                return self._command_access(self.command, guard)
+            if self.kind in ("read", "search", *_WRITING) and self.paths:
+                return self._file_access(guard, writing=self.kind in _WRITING)
+            if self.kind == "fetch" and (host := urlsplit(str(self._input.get("url", ""))).hostname):
+                return Access("fetch", needs=(Subject("WebFetch", host),))
+        if self.kind in ("read", "search", "think", "fetch"):
+            return Access("read", beyond="The engine does not say what it would read.")
+        return Access("command", unsandboxed=_ITS_OWN)
+
+    @property
+    def _input(self) -> dict[str, Any]:
+        return self._known.raw_input if isinstance(self._known.raw_input, dict) else {}
+
+    def _command_access(self, command: str, guard: Guard) -> Access:
+        access = command_access(command, (), "", guard)
+        if place := self.runs_elsewhere(str(guard.scope.cwd)):
+            return Access("command", unsandboxed=f"The engine runs it itself, in {place}.", touches=access.touches)
+        return access
+
+    def _file_access(self, guard: Guard, *, writing: bool) -> Access:
+        each = [guard.path_access(path, guard.scope.resolve(path), writing=writing) for path in self.paths]
+        return Access(
+            each[0].kind,
+            beyond=next((access.beyond for access in each if access.beyond), None),
+            barred=next((access.barred for access in each if access.barred), None),
+            touches=tuple(subject for access in each for subject in access.touches),
+            needs=tuple(subject for access in each for subject in access.needs),
+        )
+
+
+def text_of(block: u.Block) -> str:
+    match block:
+        case u.Text():
+            return block.text
+        case u.Link():
+            return block.uri
+        case u.Resource(resource):
+            return resource.text or resource.uri
+        case u.Image() | u.Audio():
+            return "[The engine sent a picture or a sound, which is left out.]"
+
+
+def _unfenced(text: str) -> str:
+    """Engines wrap output in a code block for editors. Our clients show it as it is."""
+    first, _, rest = text.partition("\n")
+    fence = first[: len(first) - len(first.lstrip("`"))]
+    body, _, last = rest.rstrip("\n").rpartition("\n")
+    return body if len(fence) >= 3 and last == fence else text

@@ -1,0 +1,128 @@
+"""Taking a session's turn forward with its engine: one prompt, from its request to its recorded end.
+
+A request that is open between actions was cut off by the host's end, and the engine with it. What the engine had
+done by then is unknown, so the turn fails and is never sent again.
+"""
+
+import asyncio
+import base64
+
+from moorage.acp import methods as m
+from moorage.acp import updates as u
+from moorage.config.engines import KNOWN_ENGINES
+from moorage.core import events as ev
+from moorage.core.actions import Action, Record, fail_turn, next_action
+from moorage.core.compaction import summary_prompt
+from moorage.core.errors import MoorageError
+from moorage.core.history import Audience, Said, Step, repair, seq_of
+from moorage.core.state import State, Turn
+from moorage.core.text import mask
+from moorage.core.values import Failure
+from moorage.features.engines import Engines
+from moorage.features.engines.exchange import Exchange
+from moorage.features.engines.link import EngineError, Kit, Link, Refused
+from moorage.features.engines.process import Launch, Process
+from moorage.features.engines.recorder import UNKNOWN
+from moorage.features.mcp.notes import Attached
+from moorage.features.telling import warn
+from moorage.features.worktrees import Worktrees
+from moorage.runtime.checkpointing import take_checkpoint
+from moorage.runtime.session import Session
+
+RECAP_TOKENS = 30_000
+
+
+class EngineDriver:
+    def __init__(self, session: Session, engines: Engines) -> None:
+        self._session, self._engines = session, engines
+        self._name = session.state.settings.engine or ""
+
+    def next_action(self) -> Action | None:
+        state = self._session.state
+        if state.turn and (state.turn.request or state.turn.calls):
+            return Record(self._cut_off(state, state.turn))
+        return next_action(state, self._session.services.clock.now(), ())
+
+    async def ask(self) -> None:
+        session, is_sound = self._session, False
+        secrets = await session.secrets()
+        if failure := await session.services.feature(Worktrees).set_up(session):
+            await warn(session, {"set-up": failure})
+        link = await self._engines.take(session.state.id, await self._link())
+        try:
+            is_new = await self._attach(link)
+            await link.configure(session.state.settings)
+            if session.state.open_turn.before is None:
+                await take_checkpoint(session)
+            prompt = m.Prompt(link.session_id or "", prompt=await self._blocks(link, is_new))
+            exchange = Exchange(session, link, prompt, secrets)
+            try:
+                await exchange.run(is_new)
+            finally:
+                is_sound = exchange.is_answered
+        except EngineError as error:
+            raise MoorageError(error.code, mask(error.message, secrets)) from None
+        finally:
+            (self._engines.rest if is_sound else self._engines.dismiss)(session.state.id)
+
+    def _cut_off(self, state: State, turn: Turn) -> list[ev.Event]:
+        events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]
+        events += [
+            ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status="unknown", text=UNKNOWN)
+            for key, held in turn.calls.items()
+        ]
+        if turn.request:
+            events.append(ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status="aborted"))
+        message = f"The engine {self._name} ended with the host, in mid-turn. Send a message to reload it and go on."
+        return [*events, *fail_turn(state, Failure(code="engine_died", message=message))]
+
+    async def _link(self) -> Link:
+        state, connections = self._session.state, await self._session.connections()
+        if (engine := (KNOWN_ENGINES | connections.config.engines).get(self._name)) is None:
+            raise MoorageError("invalid_config", f"{connections.file} no longer has [engines.{self._name}].")
+        environment = {**await self._session.environment(), "PWD": state.cwd, **engine.env}
+        launch = Launch(command=engine.command, cwd=state.cwd, environment=environment)
+        process = Process(self._name, launch, self._engines.records)
+        servers = await asyncio.to_thread(Attached(self._session.services.root).get, state.id)
+        return Link(self._name, process, Kit(modes=engine.modes, folders=state.settings.add_dirs, servers=servers))
+
+    async def _attach(self, link: Link) -> bool:
+        """Whether the engine's session is a new one. After a fork or an undo, the old one knows another past."""
+        state, warnings = self._session.state, {}
+        if not link.process.is_alive:
+            await link.start()
+        old = state.engine
+        is_kept = old is not None and old.owner_id == state.id and old.seq > state.rewritten_seq
+        if old and is_kept and link.session_id != old.engine_session_id:
+            try:
+                await link.reload(old.engine_session_id)
+            except Refused as error:
+                cause = mask(error.message, await self._session.secrets())
+                is_kept, warnings[f"engine {old.seq}"] = False, f"{cause} It starts afresh, with a recap."
+        if not is_kept:
+            await link.begin()
+        if state.settings.mode != "full" or state.settings.tools is not None:
+            warnings["engine"] = (
+                f"The engine {self._name} has its own tools, and runs outside Moorage's sandbox. "
+                "The mode and the rules hold for what it asks permission for."
+            )
+        await warn(self._session, warnings)
+        return not is_kept
+
+    async def _blocks(self, link: Link, is_new: bool) -> tuple[u.Block, ...]:
+        """What the engine has not been sent. A new session of its own is first told what went before."""
+        state = self._session.state
+        last = state.last_request_seq or 0
+        sent = [entry for entry in state.history if isinstance(entry, Step) or seq_of(entry) < last]
+        blocks: list[u.Block] = [u.Text(f"{state.settings.prompt}\n\n")] if is_new and state.settings.prompt else []
+        if is_new and sent:
+            recap = await asyncio.to_thread(summary_prompt, sent, RECAP_TOKENS)
+            lead = "The conversation so far, with you as the engineer. Its calls were made, so do not repeat them."
+            blocks.append(u.Text(f"<host-notice>{lead}\n\n{recap}</host-notice>\n\n"))
+        for number, entry in enumerate(state.history[len(sent) :]):
+            if isinstance(said := repair(entry, Audience(self._name, link.sees_images)), Said):
+                blocks.append(u.Text("\n\n" * bool(number) + said.text))
+                for image in said.images:
+                    data = base64.b64encode(await self._session.load_blob(image.blob)).decode()
+                    blocks.append(u.Image(data=data, mime_type=image.media_type))
+        return tuple(blocks)

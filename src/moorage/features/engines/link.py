@@ -1,0 +1,227 @@
+"""Our side of ACP towards one engine: its session, its settings and its prompts.
+
+What the engine sends goes to the `listener` while a prompt is open, and is dropped otherwise, as a replay is.
+"""
+
+import asyncio
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+
+from moorage.acp import methods as m
+from moorage.acp import rpc
+from moorage.acp import updates as u
+from moorage.config.engines import Modes
+from moorage.core.errors import MoorageError
+from moorage.core.text import one_line, suggestion
+from moorage.core.values import Mode, Settings
+from moorage.features.engines.process import Process
+from moorage.protocol.mcp import McpServer
+from moorage.version import VERSION
+
+ANSWER_SECONDS = 180  # to anything but a prompt. `npx` may have to fetch the engine first
+ERROR_WIDTH = 600
+
+# For each of our modes, what agents call the nearest that allows no more, the best first.
+_NEAREST: dict[Mode, tuple[str, ...]] = {
+    "read-only": ("read-only", "plan"),
+    "ask": ("ask", "default", "read-only", "build"),
+    "auto-edit": ("auto-edit", "acceptEdits", "autoEdit", "default", "read-only", "build"),
+    "auto": ("workspace-write", "acceptEdits", "autoEdit", "auto", "default", "build"),
+    "full": ("full", "agent-full-access", "full-access", "bypassPermissions", "yolo", "build", "default"),
+}
+DISMISSED = m.Permission(m.Outcome(outcome="cancelled"))
+
+T = TypeVar("T")
+
+
+class Listener(Protocol):
+    async def update(self, update: u.Update) -> None: ...
+
+    async def permit(self, request: m.RequestPermission) -> m.Permission: ...
+
+
+class EngineError(MoorageError):
+    """Its message may quote the engine, so it must be masked."""
+
+
+class Refused(EngineError):
+    """The engine answered with an error, and is still there."""
+
+
+class Kit(msgspec.Struct, frozen=True, kw_only=True):
+    """What the engine's session is opened with. `servers` are those that an editor gave ours."""
+
+    modes: Modes
+    folders: tuple[str, ...]
+    servers: tuple[McpServer, ...]
+
+
+class Link:
+    def __init__(self, name: str, process: Process, kit: Kit) -> None:
+        self.name, self.process = name, process
+        self.session_id: str | None = None
+        self.listener: Listener | None = None
+        self.cost: float | None = None  # of its whole session, when it last said
+        self._kit = kit
+        self._hello = m.Initialized(protocol_version=m.PROTOCOL_VERSION)
+        self._options: tuple[u.Option, ...] = ()
+        self._own_modes: m.Modes | None = None
+        self._chosen: dict[str, str] = {}
+
+    @property
+    def sees_images(self) -> bool:
+        return self._hello.agent_capabilities.prompt_capabilities.image
+
+    def can_stand_for(self, other: "Link") -> bool:
+        return self.process.is_alive and (self.process.launch, self._kit) == (other.process.launch, other._kit)
+
+    async def start(self) -> None:
+        await self.process.start(self._on_request, self._on_notification)
+        hello = m.Initialize(
+            protocol_version=m.PROTOCOL_VERSION,
+            client_capabilities=m.ClientCapabilities(meta={"terminal_output": True}),
+            client_info=m.Implementation(name="moorage", title="Moorage", version=VERSION),
+        )
+        self._hello = await self._ask("initialize", hello, m.Initialized)
+        if (version := self._hello.protocol_version) != m.PROTOCOL_VERSION:
+            raise EngineError("engine_failed", f"The engine {self.name} speaks version {version} of ACP, and not 1.")
+
+    async def begin(self) -> str:
+        opened = await self._open("session/new", None)
+        if not opened.session_id:
+            raise EngineError("engine_failed", f"The engine {self.name} opened a session with no id.")
+        self.session_id, self.cost = opened.session_id, 0.0
+        return opened.session_id
+
+    async def reload(self, session_id: str) -> None:
+        can = self._hello.agent_capabilities
+        if not can.session_capabilities.resume and not can.load_session:
+            raise Refused("engine_failed", f"The engine {self.name} cannot reload a session.")
+        await self._open("session/resume" if can.session_capabilities.resume else "session/load", session_id)
+        self.session_id = session_id
+
+    async def configure(self, settings: Settings) -> None:
+        await self.set_mode(settings.mode)
+        if settings.model != self.name:
+            await self._choose("model", settings.model)
+        if settings.effort not in (None, "default"):
+            await self._choose("thought_level", settings.effort)
+
+    async def set_mode(self, mode: Mode) -> None:
+        if self.session_id is None:
+            return
+        offered = [own.id for own in self._own_modes.available_modes] if self._own_modes else self._values("mode")
+        named: str | None = getattr(self._kit.modes, mode.replace("-", "_"))
+        if (nearest := named or next((name for name in _NEAREST[mode] if name in offered), None)) is None:
+            return
+        if self._own_modes is None:
+            await self._choose("mode", nearest)
+        elif nearest != self._own_modes.current_mode_id:
+            self._require("mode", nearest, offered)
+            await self._ask("session/set_mode", m.SetMode(self.session_id, mode_id=nearest), object)
+            self._note_mode(nearest)
+
+    async def prompt(self, prompt: m.Prompt) -> m.Stopped:
+        return await self._ask("session/prompt", prompt, m.Stopped, None)
+
+    def cancel(self) -> None:
+        self.process.peer.notify("session/cancel", m.About(self.session_id or ""))
+
+    async def _open(self, method: str, session_id: str | None) -> m.Opened:
+        can, kit = self._hello.agent_capabilities, self._kit
+        folders = kit.folders if can.session_capabilities.additional_directories else ()
+        request = m.Open(
+            session_id=session_id,
+            cwd=self.process.launch.cwd,
+            mcp_servers=tuple(_server(each) for each in kit.servers if each.command or can.mcp_capabilities.http),
+            additional_directories=folders or None,
+        )
+        opened = await self._ask(method, request, m.Opened)
+        self._options, self._own_modes, self._chosen, self.cost = opened.config_options or (), opened.modes, {}, None
+        return opened
+
+    def _option(self, category: str) -> u.Option | None:
+        return next((option for option in self._options if category in (option.category, option.id)), None)
+
+    def _values(self, category: str) -> list[str]:
+        choices = option.options if (option := self._option(category)) else ()
+        return [leaf.value for choice in choices for leaf in choice.options or [choice] if leaf.value]
+
+    async def _choose(self, category: str, value: str) -> None:
+        option, what = self._option(category), "effort" if category == "thought_level" else category
+        if option is None:
+            raise EngineError("invalid_config", f"The engine {self.name} offers no choice of {what}.")
+        if value in (option.current_value, self._chosen.get(category)):
+            return
+        request = m.SetOption(self.session_id or "", config_id=option.id, value=value)
+        try:  # some take more than they list
+            changed = await self._ask("session/set_config_option", request, m.Opened)
+        except Refused:
+            self._require(what, value, self._values(category))
+            raise
+        self._options = changed.config_options or self._options
+        self._chosen |= {} if category == "mode" else {category: value}
+
+    def _require(self, what: str, value: str, offered: list[str]) -> None:
+        if value not in offered:
+            close = suggestion(value, offered)
+            hint = f"Did you mean {close}?" if close else f"It has: {one_line(', '.join(offered), ERROR_WIDTH)}."
+            raise EngineError("invalid_config", f"The engine {self.name} has no {what} {value}. {hint}") from None
+
+    def _note_mode(self, mode: str) -> None:
+        if self._own_modes:
+            self._own_modes = msgspec.structs.replace(self._own_modes, current_mode_id=mode)
+
+    async def _ask(self, method: str, params: object, result: type[T], patience: float | None = ANSWER_SECONDS) -> T:
+        try:
+            async with asyncio.timeout(patience):
+                return await self.process.peer.request(method, params, result)
+        except TimeoutError:
+            message = f"The engine {self.name} did not answer {method} in {patience} s. Does its command speak ACP?"
+            raise EngineError("engine_failed", message) from None
+        except rpc.Closed:
+            then = "The next turn starts it again" if self.session_id else f"Check [engines.{self.name}]"
+            message = f"The engine {self.name} {await self.process.cause_of_death()}. {then}."
+            raise EngineError("engine_died", message) from None
+        except rpc.RpcError as error:
+            detail = "" if error.data is None else f" {msgspec.json.encode(error.data).decode()}"
+            said = one_line(error.message.rstrip(".") + detail, ERROR_WIDTH)
+            if error.code != rpc.AUTH_REQUIRED:
+                raise Refused("engine_failed", f"The engine {self.name} failed at {method}: {said}.") from None
+            ways = "; ".join(method.description or method.name for method in self._hello.auth_methods)
+            message = f"The engine {self.name} is not signed in: {said}. Sign in with its own program"
+            raise EngineError("engine_signed_out", f"{message} ({ways})." if ways else f"{message}.") from None
+
+    async def _on_request(self, method: str, params: Any) -> object:
+        if method != "session/request_permission":
+            raise rpc.RpcError(rpc.METHOD_NOT_FOUND, f"Moorage did not offer {method[:100]}.")
+        request = rpc.convert(params, m.RequestPermission)
+        return await self.listener.permit(request) if self.listener else DISMISSED
+
+    async def _on_notification(self, method: str, params: Any) -> None:
+        if method != "session/update" or (news := _decode(params)).session_id != self.session_id:
+            return
+        if isinstance(news.update, u.ModeChanged):
+            self._note_mode(news.update.current_mode_id)
+        elif isinstance(news.update, u.OptionsChanged):
+            self._options = news.update.config_options
+        elif self.listener:
+            await self.listener.update(news.update)
+
+
+def _server(server: McpServer) -> m.McpServer:
+    pairs = tuple(m.Pair(name=name, value=value) for name, value in (server.env | server.headers).items())
+    if server.command:
+        return m.McpServer(name=server.name, command=server.command[0], args=server.command[1:], env=pairs)
+    return m.McpServer(name=server.name, type="http", url=server.url, headers=pairs)
+
+
+def _decode(params: Any) -> u.SessionUpdate:
+    """Content of a kind that we do not know must not cost a call its status."""
+    try:
+        return rpc.convert(params, u.SessionUpdate)
+    except rpc.RpcError:
+        if not isinstance(params, dict) or not isinstance(update := params.get("update"), dict):
+            raise
+        return rpc.convert(params | {"update": update | {"content": None, "locations": None}}, u.SessionUpdate)

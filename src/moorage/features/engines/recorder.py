@@ -1,0 +1,185 @@
+"""One prompt to an engine, as the ordinary events of the log.
+
+The prompt is one request. What the engine says up to each call is one message, which announces that call. Every
+announced call gets one result, and nothing is recorded once the request has ended.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from moorage.acp import updates as u
+from moorage.core import events as ev
+from moorage.core.actions import fail_turn, withdraw_steers
+from moorage.core.ids import new_id
+from moorage.core.state import State
+from moorage.core.tasks import Task, TaskChanged
+from moorage.core.text import count, head_and_tail, mask
+from moorage.core.values import Failure, ToolCall
+from moorage.features.engines.calls import OutsideCall, text_of
+from moorage.runtime.session import Session
+from moorage.tools.wrapper import MAX_RESULT_CHARACTERS
+
+MAX_MESSAGE_CHARACTERS = 4_000_000  # a longer one is stored in parts
+MAX_PLAN_ENTRIES = 500
+UNKNOWN = "The outcome is unknown: the engine did not say how the call ended."
+
+
+class Recorder:
+    def __init__(self, session: Session, request: ev.ModelRequested, secrets: list[str]) -> None:
+        self.cost: float | None = None  # of the engine's whole session
+        self._session, self._request, self._secrets = session, request, secrets
+        self._turn = session.state.open_turn
+        self._lock = asyncio.Lock()
+        self._stream = request.request_id
+        self._said: defaultdict[str, list[str]] = defaultdict(list)
+        self._length = 0
+        self._message_id: str | None = None
+        self._calls: dict[str, OutsideCall] = {}
+        self._is_over = False
+
+    async def update(self, update: u.Update) -> None:
+        async with self._lock:
+            match update:
+                case u.MessageChunk() | u.ThoughtChunk():
+                    self._say(update)
+                    if self._length > MAX_MESSAGE_CHARACTERS:
+                        await self._commit([self._message()])
+                case u.CallBegun() | u.CallChanged():
+                    await self._advance(self._hear(update))
+                case u.Plan():
+                    await self._commit(list(self._tasks(update.entries[:MAX_PLAN_ENTRIES])))
+                case u.UsageChanged(cost=u.Cost(currency="USD", amount=amount)):
+                    self.cost = amount
+                case _:
+                    pass
+
+    async def introduce(self, news: u.Call) -> OutsideCall:
+        """The call that a permission request is about, announced."""
+        async with self._lock:
+            call = self._hear(replace(news, status=None), anew=True)
+            await self._commit(self._announce(call))
+            return call
+
+    async def dispatch(self, call: OutsideCall) -> None:
+        async with self._lock:
+            await self._commit(self._dispatch(call))
+
+    async def close(self, finished: ev.ModelFinished, finish: str, *, was_stopped: bool) -> None:
+        """Keeps what was said, even of a prompt that failed. `was_stopped` means that the engine confirmed a stop."""
+        async with self._lock:
+            events: list[ev.Event] = []
+            for call in self._calls.values():
+                if call.stage in ("announced", "dispatched"):
+                    status = "denied" if call.is_denied else "cancelled" if was_stopped else "unknown"
+                    note = {"denied": "Denied.", "cancelled": "Stopped before it finished."}.get(status, UNKNOWN)
+                    events.append(await self._finish(call, status, f"{call.result}\n{note}".strip()))
+            last = [self._message(finish=finish)] if finished.status == "ok" or self._length else []
+            await self._commit([*events, finished, *last] if finished.status == "ok" else [*events, *last, finished])
+            self._is_over = True
+
+    def _say(self, chunk: u.MessageChunk | u.ThoughtChunk) -> None:
+        channel, text = "text" if isinstance(chunk, u.MessageChunk) else "reasoning", text_of(chunk.content)
+        if channel == "text" and text:
+            pieces = self._said[channel]
+            is_another = chunk.message_id != self._message_id and pieces and not pieces[-1].endswith("\n")
+            text, self._message_id = "\n\n" * bool(is_another) + text, chunk.message_id
+        text = mask(text, self._secrets)
+        self._said[channel].append(text)
+        self._length += len(text)
+        self._session.show(self._stream, channel, text)
+
+    def _message(self, calls: tuple[ToolCall, ...] = (), finish: str = "stop") -> ev.AssistantMessage:
+        message = ev.AssistantMessage(
+            turn_id=self._turn.id,
+            request_id=self._stream,
+            model=self._request.model,
+            text=mask("".join(self._said["text"]), self._secrets),
+            reasoning=mask("".join(self._said["reasoning"]), self._secrets),
+            calls=calls,
+            finish=finish,
+        )
+        self._stream, self._said, self._length = new_id(12), defaultdict(list), 0
+        return message
+
+    def _hear(self, news: u.Call, *, anew: bool = False) -> OutsideCall:
+        call = self._calls.get(news.tool_call_id)
+        if call is None or (call.stage == "finished" and (anew or isinstance(news, u.CallBegun))):
+            call = self._calls[news.tool_call_id] = OutsideCall(news)
+        if call.stage != "finished" and (printed := call.hear(news)) and call.stage == "dispatched":
+            self._session.show(call.id, "output", printed)
+            call.shown = len(call.output)
+        return call
+
+    async def _advance(self, call: OutsideCall) -> None:
+        if call.stage == "finished" or (call.status == "pending" and not call.is_described):
+            return
+        events = self._announce(call)
+        if call.status != "pending" and not call.is_denied:
+            events += self._dispatch(call)
+        if call.status not in ("completed", "failed"):
+            await self._commit(events)
+            if call.stage == "dispatched" and (news := call.output[call.shown :]):
+                self._session.show(call.id, "output", news)
+                call.shown += len(news)
+            return
+        status = "ok" if call.status == "completed" else "denied" if call.is_denied else "error"
+        await self._commit([*events, await self._finish(call, status, call.result)])
+        await self._session.commit(self._check_steps)
+
+    def _announce(self, call: OutsideCall) -> list[ev.Event]:
+        if call.stage != "heard":
+            return []
+        call.stage = "announced"
+        return [self._message((ToolCall(id=call.id, name=call.name, arguments=mask(call.arguments, self._secrets)),))]
+
+    def _dispatch(self, call: OutsideCall) -> list[ev.Event]:
+        if call.stage != "announced":
+            return []
+        call.stage, title = "dispatched", mask(call.title, self._secrets)
+        return [ev.ToolDispatched(turn_id=self._turn.id, call_id=call.id, name=call.name, title=title, intent={})]
+
+    async def _finish(self, call: OutsideCall, status: str, text: str) -> ev.ToolFinished:
+        call.stage = "finished"
+        diff = await asyncio.to_thread(call.diff, self._session.state.cwd) if status == "ok" else ""
+        self._calls[call.their_id] = spent = OutsideCall(u.Call(tool_call_id=call.their_id))
+        spent.stage = "finished"  # so that a late word on it is known for what it is
+        return ev.ToolFinished(
+            turn_id=self._turn.id,
+            call_id=call.id,
+            name=call.name,
+            status=status,
+            text=head_and_tail(mask(text, self._secrets), MAX_RESULT_CHARACTERS),
+            diff=mask(diff, self._secrets),
+        )
+
+    def _check_steps(self, state: State) -> list[ev.Event]:
+        turn = self._turn
+        if turn.limits.max_steps is None or turn.steps < turn.limits.max_steps or turn.calls or turn.ending:
+            return []
+        spent = Failure(code="max_steps", message=f"The turn reached its limit of {count(turn.steps, 'step')}.")
+        return [*withdraw_steers(state), *fail_turn(state, spent)]
+
+    def _tasks(self, entries: tuple[u.PlanEntry, ...]) -> Iterator[ev.Event]:
+        """A plan is sent whole each time, so a task that it no longer has is cancelled."""
+        known = self._session.state.tasks
+        planned = {
+            str(number): Task(id=str(number), subject=mask(entry.content, self._secrets), status=entry.status)
+            for number, entry in enumerate(entries, 1)
+        }
+        dropped = {key: replace(task, status="cancelled") for key, task in known.items() if task.is_open}
+        return (TaskChanged(task=task) for key, task in (dropped | planned).items() if task != known.get(key))
+
+    async def _commit(self, events: list[ev.Event]) -> None:
+        def decide(state: State) -> list[ev.Event]:
+            ended = {event.call_id for event in events if isinstance(event, ev.ToolFinished)}
+            moot = [key for key, asked in state.interactions.items() if asked.call_id in ended]
+            return [*(ev.InteractionClosed(interaction_id=key, answer=None) for key in moot), *events]
+
+        if events and not self._is_over:
+            await self._session.commit(decide)
+            for event in events:
+                if isinstance(event, ev.AssistantMessage):
+                    self._session.feed.forget(event.request_id)
