@@ -1,6 +1,7 @@
 """Images as every provider accepts them. One that a provider refused would be refused in every later request."""
 
 import io
+import zlib
 
 from msgspec import Struct
 
@@ -28,6 +29,17 @@ def is_image(start: bytes) -> bool:
     return start.startswith(_SIGNATURES) or is_webp or is_bitmap
 
 
+def _without_damaged_extras(png: bytes) -> bytes:
+    """Browsers pass over an optional chunk with a wrong checksum, so such files are about. Pillow refuses them."""
+    kept, at = [png[:8]], 8
+    while len(kind := png[at + 4 : at + 8]) == 4 and kind.isalpha() and kind != b"IDAT":
+        end = at + 12 + int.from_bytes(png[at : at + 4])
+        if kind[:1].isupper() or zlib.crc32(png[at + 4 : end - 4]).to_bytes(4) == png[end - 4 : end]:
+            kept.append(png[at:end])
+        at = end
+    return b"".join([*kept, png[at:]])
+
+
 def prepare_image(data: bytes) -> Picture:
     from PIL import Image, ImageOps
 
@@ -35,6 +47,7 @@ def prepare_image(data: bytes) -> Picture:
         raise Problem(f"the image is larger than {MAX_SOURCE_BYTES >> 20} MiB")
     if not is_image(data):
         raise Problem("it is not a PNG, JPEG, GIF, WebP, BMP or TIFF image")
+    data = _without_damaged_extras(data) if data.startswith(_SIGNATURES[0]) else data
     try:
         with Image.open(io.BytesIO(data), formats=[*_SENT_AS_IS, "BMP", "TIFF"]) as source:
             kind, (width, height) = source.format or "", source.size
@@ -46,6 +59,8 @@ def prepare_image(data: bytes) -> Picture:
             if fits and kind in _SENT_AS_IS and not getattr(source, "is_animated", False):
                 return Picture(f"image/{kind.lower()}", data, description)
             image = ImageOps.exif_transpose(source).convert("RGBA")
+    except Image.UnidentifiedImageError:
+        raise Problem("the image cannot be decoded (its header is damaged)") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise Problem(f"the image cannot be decoded ({error})") from None
     image.thumbnail((MAX_SIDE_PIXELS, MAX_SIDE_PIXELS))
