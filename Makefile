@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: test e2e demo lint bench format docs constraints
+.PHONY: test e2e demo lint bench format docs screenshot constraints
 
 test: $(READY)
 	$(BIN)/pytest -q -n 4 --dist worksteal -m "not e2e"
@@ -25,10 +25,13 @@ format: $(READY)
 	$(BIN)/ruff format -q .
 
 bench: $(READY)
-	set -e; for name in recovery safety long_session scale context terminal acp fleet; do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in recovery safety long_session scale context terminal acp fleet; do $(BIN)/python -m benchmarks.$$name; done
 
 docs: $(READY)
 	$(BIN)/python scripts/reference.py
+
+screenshot: $(READY)
+	$(BIN)/python -m scripts.screenshot
 
 constraints: $(READY)
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o constraints.txt

@@ -47,9 +47,10 @@ def fields(kind, skip=()):
 
 def operations():
     yield "\nA `?` marks a field with a default. `moorage call schema` gives the types.\n"
-    yield "\n## Operations\n\n| Operation | Meaning | Input | Result |\n|---|---|---|---|\n"
+    yield "Access is what a [remote caller](security.md#remote-callers) needs.\n"
+    yield "\n## Operations\n\n| Operation | Access | Meaning | Input | Result |\n|---|---|---|---|---|\n"
     for name, kind in OPERATIONS.items():
-        yield f"| `{name}` | {summary(kind)} | {fields(kind)} | {fields(result_type(kind))} |\n"
+        yield f"| `{name}` | {kind.access} | {summary(kind)} | {fields(kind)} | {fields(result_type(kind))} |\n"
     yield "\n## Events\n\nEach also has `type`, `seq` and `at`.\n\n| Type | Meaning | Fields |\n|---|---|---|\n"
     for kind in EVENT_TYPES:
         yield f"| `{kind.__struct_config__.tag}` | {summary(kind)} | {fields(kind, ('seq', 'at'))} |\n"

@@ -95,6 +95,8 @@ class Job:
         run = Call("Bash", {"command": f"echo {token}.run >> {self.name}.ledger; echo did {token}.run"})
         edit = Call("Edit", {"path": file, "old_string": "END", "new_string": f"{token}.edit\nEND"})
         spawn = Call("agent_spawn", {"prompt": f"{self.name}c{step}", "name": f"c{step}"})
+        if "child" in kind and "agent_spawn" not in request.tools:  # a stop cut the loading off
+            kind = "load"
         if "child" in kind:
             self.children.setdefault(key := spawn.arguments["prompt"], Job(key, ["bash"], self.mode, []))
         check = f"echo >> {self.name}.checks; [ $(($(wc -l < {self.name}.checks) % 2)) = 0 ]"

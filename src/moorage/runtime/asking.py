@@ -25,7 +25,7 @@ class Asker:
         self._session = session
         self._builder = RequestBuilder(session.load_blob)
         self._compactor = Compactor(session, self._failure)
-        self._offered_for: tuple[Settings, int] | None = None  # with the number of groups loaded
+        self._offered_for: tuple[Settings, int, int] | None = None  # with the groups loaded, and those replaced
         self._prepared: tuple[Turn, str, Target] | None = None
 
     def next_action(self) -> Action | None:
@@ -63,8 +63,9 @@ class Asker:
                 raise MoorageError("invalid_config", message)
             self._prepared, self._offered_for = (turn, name, target), None
         state = session.state
-        if (offered_for := (state.settings, len(state.loaded))) != self._offered_for:
-            tools = await (offer := await session.offer()).specs(state.settings, state.loaded)
+        offer = await session.offer()
+        if (offered_for := (state.settings, len(state.loaded), offer.revision)) != self._offered_for:
+            tools = await offer.specs(state.settings, state.loaded)
             sections = [section for briefing in await session.briefings() for section in briefing.sections]
             warnings = await self._warnings() | {f"tools {name}": text for name, text in offer.problems.items()}
             await session.commit(

@@ -58,6 +58,7 @@ def whole(answer: Answer) -> Json:
     used = answer.usage
     details = {"cached_tokens": used.cache_read, "cache_write_tokens": used.cache_write}
     usage = {"input_tokens": used.prompt, "input_tokens_details": details, "output_tokens": used.output}
+    usage |= {"total_tokens": used.prompt + used.output, "output_tokens_details": {"reasoning_tokens": 0}}
     output = [*_reasoning(answer), _message([{"type": "output_text", "text": answer.text, "annotations": []}]), *calls]
     return {"id": "scripted", "object": "response", "status": "completed", "output": output, "usage": usage}
 

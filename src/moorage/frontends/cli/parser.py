@@ -81,6 +81,7 @@ def build(*, only_run: bool = False) -> Parser:
     top.later("connect", "gateway.command:declare_connect", "Pair this machine's clients with a remote gateway")
     top.later("fleet", "fleet.command:declare", "Run many jobs over many machines, on Temporal")
     _add_host_commands(top)
+    top.later("completion", "cli.completion:declare", "Print the script that completes these commands in a shell")
     return top
 
 
@@ -155,7 +156,7 @@ def _add_session_commands(top: Parser) -> None:
     top.command("pending", "interactions:pending", "List the open approvals and questions").json()
     answer = top.command("answer", "interactions:answer", "Answer an approval or a question")
     answer.add_argument("id", metavar="ID", help="its id or the id's start")
-    about = "allow; deny, with an optional reason; or for each question, a text or an option's number"
+    about = "allow; deny, with an optional reason; for each question, a text or a number; for a secret, -"
     answer.add_argument("words", metavar="ANSWER", nargs="+", help=about)
     answer.flag("--for-session", help="allow the same for the rest of the session")
     answer.flag("--always", help="allow the same in this project from now on")
