@@ -13,6 +13,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.goals import GoalChanged
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
+from moorage.core.links import CardSettled
 from moorage.core.state import State
 from moorage.core.text import count
 from moorage.core.values import Answer, Limits, Message, Settings
@@ -37,7 +38,7 @@ def start_turn(state: State, message: Message, settings: Settings) -> list[ev.Ev
 
 
 def compact(state: State, turn_id: str) -> list[ev.Event]:
-    require_idle(state.id, state.status)
+    require_idle(state.id, state.work_status)
     if all(isinstance(entry, ev.HistoryCompacted) for entry in state.history):
         raise MoorageError("invalid_request", f"Session {state.id} has nothing to compact.")
     return [ev.TurnStarted(turn_id=turn_id, limits=Limits(), kind="compact")]
@@ -46,7 +47,7 @@ def compact(state: State, turn_id: str) -> list[ev.Event]:
 def close_copy(state: State) -> list[ev.Event]:
     """Ends what was open where a copy was cut. The original goes on with that work, so the copy must not."""
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue]
-    events += [*_cancel_interactions(state), *_disown(state)]
+    events += [*_cancel_interactions(state), *_cancel_cards(state), *_disown(state)]
     if turn := state.turn:
         if turn.request:
             events.append(ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status="interrupted"))
@@ -93,10 +94,28 @@ def stop(state: State, turn_id: str | None, withdraw_queued: bool) -> list[ev.Ev
         events += [*_cancel_interactions(state), ev.TurnStopping(turn_id=turn.id, outcome="cancelled")]
     if turn_id in (None, turn and turn.id) and (state.is_pursuing or (withdraw_queued and state.has_jobs)):
         events.append(ev.WorkStopped(with_jobs=withdraw_queued))
-    return events
+    return [*events, *_cancel_cards(state)] if turn_id in (None, turn and turn.id) else events
+
+
+def settle_card(state: State, card_id: str, status: str, text: str) -> list[ev.Event]:
+    """The outcome, and the one notice that wakes the agent with it."""
+    if card_id not in state.open_cards:
+        raise MoorageError("already_answered", f"{card_id} was answered or cancelled already.")
+    notice = Message(id=f"card-{card_id}", text=f"Link card {card_id}: {status}. {text}", steer=True, origin="link")
+    return [*close_card(card_id, status, text), *send(state, notice)]
+
+
+def close_card(card_id: str, status: str, text: str = "") -> list[ev.Event]:
+    given = None if status == "cancelled" else Answer(allow=status == "linked")
+    closed = ev.InteractionClosed(interaction_id=card_id, answer=given)
+    return [closed, CardSettled(interaction_id=card_id, status=status, text=text)]
 
 
 def answer(state: State, interaction_id: str, given: Answer) -> list[ev.Event]:
+    if interaction_id in state.open_cards:  # the answer's words are dropped, since they may be a pairing code
+        if given.allow:
+            raise MoorageError("invalid_request", f"Link that machine with `moorage answer {interaction_id} link`.")
+        return settle_card(state, interaction_id, "declined", "The user did not link a machine.")
     interaction = state.interactions.get(interaction_id)
     if interaction is None:
         raise MoorageError("already_answered", f"{interaction_id} was answered or cancelled already.")
@@ -125,7 +144,7 @@ def configure(state: State, settings: Settings) -> list[ev.Event]:
 
 
 def undo(state: State, *, is_redo: bool) -> ev.TurnUndone:
-    require_idle(state.id, state.status)
+    require_idle(state.id, state.work_status)
     if not (marks := state.redoable if is_redo else state.undoable):
         raise MoorageError("not_found", f"Session {state.id} has nothing to {'redo' if is_redo else 'undo'}.")
     return ev.TurnUndone(turn_id=marks[-1].turn_id, is_redo=is_redo)
@@ -133,8 +152,13 @@ def undo(state: State, *, is_redo: bool) -> ev.TurnUndone:
 
 def archive(state: State, archived: bool) -> list[ev.Event]:
     if archived:
-        require_idle(state.id, state.status)
-    return [ev.SessionArchived(archived=archived)] if archived != state.archived else []
+        require_idle(state.id, state.work_status)
+    changed = [ev.SessionArchived(archived=archived)] if archived != state.archived else []
+    return [*(_cancel_cards(state) if archived else []), *changed]
+
+
+def _cancel_cards(state: State) -> list[ev.Event]:
+    return [event for key in state.open_cards for event in close_card(key, "cancelled")]
 
 
 def _cancel_interactions(state: State) -> list[ev.Event]:
@@ -145,6 +169,7 @@ def _disown(state: State) -> list[ev.Event]:
     events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.relayed]
     events += [ErrandFinished(errand_id=key, status="unknown") for key in state.errands]
     events += close_asides(state, "interrupted")
+    events += [ev.SessionConfigured(settings=replace(state.settings, origin=None))] if state.settings.origin else []
     events += [JobChanged(job=replace(job, status="unknown")) for job in state.jobs.values() if job.is_running]
     events += [AgentChanged(agent=replace(a, status="cancelled")) for a in state.agents.values() if a.is_active]
     if state.goal and state.goal.is_active:

@@ -10,6 +10,7 @@ from moorage.core.errands import ErrandFinished, ErrandStarted
 from moorage.core.goals import GoalChanged
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
+from moorage.core.links import CardSettled, DelegationChanged
 from moorage.core.tasks import TaskChanged
 from moorage.core.values import (
     Answer,
@@ -285,6 +286,8 @@ Event = (
     | ErrandFinished
     | EngineAttached
     | LeaseChanged
+    | CardSettled
+    | DelegationChanged
 )
 EVENT_TYPES: tuple[type[BaseEvent], ...] = get_args(Event)
 

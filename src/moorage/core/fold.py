@@ -14,6 +14,7 @@ from moorage.core.goals import GoalChanged
 from moorage.core.history import Step, compact, seq_of
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
+from moorage.core.links import Card, CardSettled, DelegationChanged
 from moorage.core.state import BAD_REASONING, MANY_IMAGES, NO_IMAGES, OVERFLOW, Allowance, Mark, OpenCall, State, Turn
 from moorage.core.tasks import TaskChanged
 from moorage.core.text import one_line
@@ -68,6 +69,7 @@ def apply(state: State, event: ev.Event) -> None:
             state.open_turn.retry_at = 0.0
             if event.origin == "user":
                 state.snoozed_until = None
+                state.cards = {key: replace(card, is_noticed=True) for key, card in state.cards.items()}
         case ev.HostNotice():
             state.history.append(event)
             state.told[event.topic] = event.text
@@ -94,11 +96,13 @@ def apply(state: State, event: ev.Event) -> None:
         case ev.ToolFinished():
             state.open_turn.calls.pop(event.call_id).results[event.call_id] = event
             state.loaded.update(filter(None, [event.loaded]))
+        case ev.InteractionOpened(interaction=interaction) if interaction.link:
+            state.cards[interaction.id] = Card(interaction)
         case ev.InteractionOpened(interaction=interaction):
             (state.relayed if interaction.agent else state.interactions)[interaction.id] = interaction
         case ev.InteractionClosed():
             state.snoozed_until = None if event.answer else state.snoozed_until
-            if state.relayed.pop(event.interaction_id, None) is None:
+            if state.relayed.pop(event.interaction_id, None) is None and event.interaction_id not in state.cards:
                 _interaction_closed(state, state.interactions.pop(event.interaction_id), event.answer)
         case ev.TurnStopping():
             state.open_turn.ending = (event.outcome, event.error)
@@ -132,6 +136,11 @@ def apply(state: State, event: ev.Event) -> None:
             state.engine = event
         case LeaseChanged():
             state.lease_until = event.until
+        case CardSettled(interaction_id=key):
+            state.cards[key] = replace(state.cards[key], status=event.status, text=event.text)
+        case DelegationChanged(delegation=new):
+            old, state.delegation = state.delegation, new
+            _spend(state, new.cost - (old.cost if old else 0), new.tokens - (old.tokens if old else 0))
 
 
 def _turn_started(state: State, event: ev.TurnStarted) -> None:

@@ -12,6 +12,7 @@ from moorage.core.errands import ErrandFinished, ErrandStarted
 from moorage.core.goals import Goal
 from moorage.core.history import Entry
 from moorage.core.jobs import Job
+from moorage.core.links import Card, Delegation
 from moorage.core.snapshot import Snapshot
 from moorage.core.tasks import Task
 from moorage.core.values import (
@@ -45,7 +46,7 @@ OVERFLOW = "context_overflow"
 
 # What a draft takes over.
 _SHARED = ("archived", "allowance", "cost", "tokens", "parent_id", "snoozed_until", "lease_until", "goal")
-_COPIED = ("queue", "interactions", "relayed", "asides", "jobs", "agents", "errands")
+_COPIED = ("queue", "interactions", "relayed", "asides", "jobs", "agents", "errands", "cards", "delegation")
 
 
 class OpenCall(Struct):
@@ -115,6 +116,7 @@ class State(Struct):
     told: dict[str, str | None] = field(default_factory=dict)  # each topic's last notice; None once compacted away
     interactions: dict[str, Interaction] = field(default_factory=dict)
     relayed: dict[str, Interaction] = field(default_factory=dict)  # those of child agents, which hold nothing up here
+    cards: dict[str, Card] = field(default_factory=dict)  # the settled ones too
     turn: Turn | None = None
     ended: dict[str, TurnInfo] = field(default_factory=dict)
     ended_at: dict[str, int] = field(default_factory=dict)  # each turn's last sequence
@@ -142,6 +144,7 @@ class State(Struct):
     snoozed_until: float | None = None
     lease_until: float | None = None
     engine: EngineAttached | None = None
+    delegation: Delegation | None = None
     goal: Goal | None = None
     tasks: dict[str, Task] = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)
@@ -191,7 +194,20 @@ class State(Struct):
         return can_go_on or self.is_pursuing or self.has_jobs or bool(self.errands or self.asides)
 
     @property
+    def open_cards(self) -> dict[str, Interaction]:
+        return {key: card.asked for key, card in self.cards.items() if card.status == "pending"}
+
+    @property
+    def awaits_card(self) -> bool:
+        return any(card.status == "pending" and not card.is_noticed for card in self.cards.values())
+
+    @property
     def status(self) -> str:
+        return "waiting" if self.awaits_card else self.work_status
+
+    @property
+    def work_status(self) -> str:
+        """The status, cards aside."""
         if self.interactions or self.relayed:
             return "waiting"
         if self.turn and self.turn.retry_at > self.updated_at + LONG_WAIT_SECONDS:
@@ -224,7 +240,7 @@ class State(Struct):
         """That turn, or the turn that took that steer. With no id, the latest one."""
         turn_id = self.steered.get(turn_id or "", turn_id)
         if self.turn and turn_id in (None, self.turn.id):
-            return TurnInfo(id=self.turn.id, status=self.status, steps=self.turn.steps)
+            return TurnInfo(id=self.turn.id, status=self.work_status, steps=self.turn.steps)
         if turn_id is None:
             return next(reversed(self.ended.values()), None)
         if turn_id in self.queue:
@@ -236,7 +252,7 @@ class State(Struct):
             session=self.info(),
             turn=self.turn_info(),
             queue=tuple(self.queue.values()),
-            interactions=(*self.interactions.values(), *self.relayed.values()),
+            interactions=(*self.interactions.values(), *self.relayed.values(), *self.open_cards.values()),
             settings=self.settings,
             goal=self.goal,
             tasks=tuple(self.tasks.values()),

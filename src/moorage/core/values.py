@@ -33,6 +33,29 @@ class Failure(Value, frozen=True, kw_only=True):
     message: str
 
 
+class Placement(Value, frozen=True, kw_only=True):
+    """The linked `machine` on which a session's turns run, and the folder there, if one was named.
+
+    `inWorktree` it works on a copy of the session's own project: its last commit or, `withChanges`, its files.
+    """
+
+    machine: str
+    label: str
+    access: Mode
+    path: str | None = None
+    in_worktree: bool = False
+    with_changes: bool = True
+    model: str | None = None
+
+
+class Origin(Value, frozen=True, kw_only=True):
+    """The link by which another machine started a session, or the session above it."""
+
+    pairing_id: str
+    label: str
+    access: Mode
+
+
 class Settings(Value, frozen=True, kw_only=True):
     """What stays with a session. `tools` is an exact list, or null for the default tools.
 
@@ -46,6 +69,8 @@ class Settings(Value, frozen=True, kw_only=True):
     effort: Effort | None = None
     engine: str | None = None
     prompt: str = ""
+    placement: Placement | None = None
+    origin: Origin | None = None
 
 
 class Limits(Value, frozen=True, kw_only=True):
@@ -70,7 +95,7 @@ class Image(Value, frozen=True, kw_only=True):
 class Message(Value, frozen=True, kw_only=True):
     """An item of the inbox. A turn takes the id of the message that opens it.
 
-    `origin` is user, automation or parent for a prompt. For news from the host it is goal, job or agent.
+    `origin` is user, automation or parent for a prompt. For news from the host it is goal, job, agent or link.
     """
 
     id: str
@@ -115,6 +140,15 @@ class Question(Value, frozen=True, kw_only=True):
     options: tuple[str, ...] = ()
 
 
+class LinkWish(Value, frozen=True, kw_only=True):
+    """What a link card asks for: a `url`, a `machine` by its id, or neither, which leaves the choice to the user."""
+
+    url: str | None = None
+    machine: str | None = None
+    hint: str = ""
+    access: Mode = "auto"
+
+
 class Interaction(Value, frozen=True, kw_only=True):
     """Something that only a person can settle. `kind` is approval, question, plan or resume.
 
@@ -138,6 +172,7 @@ class Interaction(Value, frozen=True, kw_only=True):
     rules: tuple[str, ...] = ()
     agent: str | None = None
     is_confined: bool = False
+    link: LinkWish | None = None  # set on a card, which holds up no turn
 
 
 class Answer(Value, frozen=True, kw_only=True):

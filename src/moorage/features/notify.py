@@ -147,7 +147,7 @@ def _is_ending(event: ev.Event) -> bool:
 def _news(state: State, interaction_id: str | None, turns: int) -> _News | None:
     """None if it has been answered, or the session has moved on."""
     if interaction_id:
-        waiting = {**state.interactions, **state.relayed}
+        waiting = {**state.interactions, **state.relayed, **state.open_cards}
         if (asked := waiting.get(interaction_id) or next(iter(waiting.values()), None)) is None:
             return None
         event, text = "needs_input", f"Needs {_NEEDS.get(asked.kind, 'you')}"

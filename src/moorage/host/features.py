@@ -10,6 +10,7 @@ from moorage.features.hooks import Hooks
 from moorage.features.instructions import Instructions
 from moorage.features.jobs import Jobs
 from moorage.features.leases import Leases
+from moorage.features.links import Links
 from moorage.features.mcp import Mcp
 from moorage.features.memory import Memory
 from moorage.features.notify import Notifier
@@ -38,5 +39,6 @@ FEATURES: tuple[type[Feature], ...] = (
     Engines,
     Pairing,
     Secrets,
+    Links,
     Notifier,
 )

@@ -110,7 +110,7 @@ async def import_session(engine: Engine, request: op.SessionImport, ticket: Tick
         copy.id = new_id()
     state = await asyncio.to_thread(_fold, copy)
     mode = min(state.settings.mode, (await engine.services.config()).mode, key=MODES.index)
-    settings = msgspec.structs.replace(state.settings, mode=mode, add_dirs=())
+    settings = msgspec.structs.replace(state.settings, mode=mode, add_dirs=(), placement=None, origin=None)
     cwd = await asyncio.to_thread(real_folder, request.cwd)
     changes: list[ev.Event] = [ev.SessionConfigured(settings=settings, cwd=cwd)]
     is_same = (settings, cwd) == (state.settings, state.cwd) and not state.allowed

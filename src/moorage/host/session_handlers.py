@@ -157,7 +157,7 @@ async def query_turn(engine: Engine, request: op.TurnQuery) -> TurnInfo:
             raise session.fault
         if turn is None:
             raise MoorageError("not_found", f"Session {session.state.id} has no turn {request.turn_id or 'yet'}.")
-        if not request.wait or turn.id in session.state.ended or session.state.status == "waiting":
+        if not request.wait or turn.id in session.state.ended or session.state.work_status == "waiting":
             return turn
         await session.changed()
         turn = session.state.turn_info(turn.id)
@@ -173,7 +173,7 @@ async def stop_turn(engine: Engine, request: op.TurnStop, ticket: Ticket) -> op.
         events = commands.stop(state, request.turn_id, request.withdraw_queued)
         withdrawn = tuple(state.queue[e.message_id] for e in events if isinstance(e, ev.MessageWithdrawn))
         ending = state.turn.id if state.turn and request.turn_id in (None, state.turn.id) else None
-        other = any(isinstance(event, ev.WorkStopped) for event in events)
+        other = any(isinstance(event, ev.WorkStopped | op.CardSettled) for event in events)
         return events, op.Stopping(turn_id=ending, withdrawn=withdrawn, had_other_work=other)
 
     stopping = await session.command(ticket, decide)
@@ -207,10 +207,10 @@ async def answer_interaction(engine: Engine, request: op.InteractionAnswer, tick
     given = replace(given, message=mask(given.message, secrets), answers=tuple(mask(a, secrets) for a in given.answers))
 
     async def answer(state: State) -> tuple[list[ev.Event], op.Done]:
-        events, rules = commands.answer(state, key, given), state.interactions[key].rules
+        events = commands.answer(state, key, given)
         if request.answer.allow and request.answer.scope == "project":
             folder = str(await asyncio.to_thread(project_folder, Path(state.cwd)))
-            await asyncio.to_thread(engine.services.projects.allow, folder, rules)
+            await asyncio.to_thread(engine.services.projects.allow, folder, state.interactions[key].rules)
         return events, op.Done()
 
     done = await session.slow_command(ticket, answer)

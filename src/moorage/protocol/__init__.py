@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from moorage.core.goals import *
     from moorage.core.jobs import *
     from moorage.core.leases import *
+    from moorage.core.links import *
     from moorage.core.snapshot import *
     from moorage.core.tasks import *
     from moorage.core.values import *
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from moorage.protocol.goals import *
     from moorage.protocol.jobs import *
     from moorage.protocol.leases import *
+    from moorage.protocol.links import *
     from moorage.protocol.mcp import *
     from moorage.protocol.memory import *
     from moorage.protocol.notify import *
@@ -48,10 +50,10 @@ if TYPE_CHECKING:
     from moorage.protocol.skills import *
     from moorage.protocol.worktrees import *
 
-_CORE = ("values", "snapshot", "events", "tasks", "goals", "jobs", "agents", "errands", "engines", "leases")
+_CORE = ("values", "snapshot", "events", "tasks", "goals", "jobs", "agents", "errands", "engines", "leases", "links")
 _OWN = (
     *("operations", "changes", "accounts", "records", "goals", "agents", "automations", "jobs"),
-    *("worktrees", "skills", "memory", "mcp", "capabilities", "leases", "pairing", "secrets", "notify"),
+    *("worktrees", "skills", "memory", "mcp", "capabilities", "leases", "pairing", "secrets", "notify", "links"),
 )
 _MODULES = (*(f"moorage.core.{name}" for name in _CORE), *(f"moorage.protocol.{name}" for name in _OWN))
 _OTHERS = ("Command", "Delta", "Done", "Effort", "Event", "GraphFrame", "Mode", "MoorageError", "Operation", "PtyData")

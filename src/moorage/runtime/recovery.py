@@ -76,7 +76,9 @@ class Recovery:
                 await index.set_crashes(session_id, crashes + 1)
             loop = await self._sessions.loop(session_id)
             state = loop.session.state
-            if self._is_restored or not (state.has_agents or self._has_running_command(state)):
+            if self._is_restored or not (
+                state.has_agents or state.settings.placement or self._has_running_command(state)
+            ):
                 await self._hold_if_stale(loop)
             is_passive = self._is_passive(loop)
             if is_passive and self._after_crash:

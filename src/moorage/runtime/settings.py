@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean, suggestion
-from moorage.core.values import Effort, Mode, Settings
+from moorage.core.values import MODES, Effort, Mode, Settings
 from moorage.runtime.services import Services
 
 
@@ -28,6 +28,10 @@ async def choose_settings(
     for name, value in environment.items():
         if not name or "=" in name or "\0" in name + value:
             raise MoorageError("invalid_request", f"{name[:100]!r} cannot be set as an environment variable.")
+    if old and (place := old.placement):
+        if model or effort or add_dirs or tools is not None:
+            raise MoorageError("invalid_request", f"This session runs on {place.label}, so only its mode can change.")
+        return replace(old, mode=min(mode or old.mode, place.access, key=MODES.index))
     connections = await services.connections(environment, cwd)
     model, engine = model or (old.model if old else None), old.engine if old else engine
     if engine is None:

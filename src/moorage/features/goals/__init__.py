@@ -43,7 +43,7 @@ class Basis(Struct, frozen=True):
 
 def _basis(state: State) -> Basis | None:
     """None while nothing is due."""
-    goal, is_quiet = state.goal, not (state.is_busy or state.interactions or state.has_agents)
+    goal, is_quiet = state.goal, not (state.is_busy or state.interactions or state.awaits_card or state.has_agents)
     return Basis(goal, next(reversed(state.ended))) if goal and goal.is_active and is_quiet and state.ended else None
 
 

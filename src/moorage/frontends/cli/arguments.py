@@ -67,7 +67,9 @@ class Parser(argparse.ArgumentParser):
         return self
 
     def json(self, what: str = "print JSON") -> "Parser":
-        return self.flag("--json", help=what)
+        # With a default of its own, a subcommand would undo the flag that came before its name.
+        self.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help=what)
+        return self
 
     def session(self, *, required: bool = False) -> "Parser":
         about = "a session's id or its start" + ("" if required else " (default: this folder's latest)")

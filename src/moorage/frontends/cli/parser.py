@@ -39,7 +39,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
             raise MoorageError("usage", f"There is no command {name[:60]!r}. {hint}")
     # Options may stand between positionals, but that parser mishandles `--`.
     is_plain = parser.commands or "--" in rest
-    args = parser.parse_args(rest) if is_plain else parser.parse_intermixed_args(rest)
+    args = (parser.parse_args if is_plain else parser.parse_intermixed_args)(rest, argparse.Namespace(json=False))
     if getattr(args, "handler", None) is None:
         parser.print_help()
         parser.exit()
@@ -79,6 +79,7 @@ def build(*, only_run: bool = False) -> Parser:
     top.later("serve", "gateway.command:declare_serve", "Serve the web app, MCP and the protocol on a port")
     top.later("pair", "gateway.command:declare_pair", "Make a one-use code for a browser or another client")
     top.later("connect", "gateway.command:declare_connect", "Pair this machine's clients with a remote gateway")
+    top.later("links", "cli.links:declare", "Link other machines, so that work can be handed to them")
     top.later("fleet", "fleet.command:declare", "Run many jobs over many machines, on Temporal")
     _add_host_commands(top)
     top.later("completion", "cli.completion:declare", "Print the script that completes these commands in a shell")
@@ -93,6 +94,8 @@ def _add_run(top: Parser) -> None:
     add("--session", metavar="SESSION", help="go on with this session")
     run.flag("-c", "--continue", help="go on with this folder's latest session")
     run.new_session().workspace()
+    add("--on", metavar="MACHINE", help="run on a linked machine: on a copy of this project, or in its folder --cwd")
+    run.flag("--committed", help="with --on, copy the last commit and leave uncommitted changes behind")
     add("--image", metavar="FILE", action="append", default=[], help="attach an image")
     add("--goal", metavar="TEXT", help="keep going, turn after turn, until this holds")
     add("--check", metavar="COMMAND", help="the goal holds when this exits with 0 (default: a model judges)")
@@ -157,7 +160,9 @@ def _add_session_commands(top: Parser) -> None:
     answer = top.command("answer", "interactions:answer", "Answer an approval or a question")
     answer.add_argument("id", metavar="ID", help="its id or the id's start")
     about = "allow; deny, with an optional reason; for each question, a text or a number; for a secret, -"
+    about += "; for a link card, link [URL] or use [MACHINE]"
     answer.add_argument("words", metavar="ANSWER", nargs="+", help=about)
+    answer.add_argument("--access", type=mode_name, choices=MODES, help="for a link (default: what its card asks for)")
     answer.flag("--for-session", help="allow the same for the rest of the session")
     answer.flag("--always", help="allow the same in this project from now on")
     answer.add_argument(

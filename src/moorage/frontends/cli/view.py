@@ -31,9 +31,9 @@ class View:
         match item:
             case p.Delta(channel="status"):
                 self.line(item.text.strip(), "dim")
-            case p.UserMessage(origin="goal") | p.MessageQueued(message=p.Message(origin="agent" | "job")):
+            case p.UserMessage(origin="goal") | p.MessageQueued(message=p.Message(origin="agent" | "job" | "link")):
                 pass
-            case p.UserMessage(origin="agent" | "job"):
+            case p.UserMessage(origin="agent" | "job" | "link"):
                 self.line(one_line(item.text, RESULT_WIDTH), "dim")
             case p.GoalChanged(goal=goal) if goal and (goal.iterations, goal.status) != self._goal:
                 self._goal = (goal.iterations, goal.status)

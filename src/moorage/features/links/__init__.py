@@ -1,0 +1,5 @@
+from moorage.runtime.feature import Feature
+
+
+class Links(Feature):
+    pass

@@ -1,0 +1,154 @@
+"""The operations on links to other machines.
+
+A pairing code must not end up in a receipt, so the operations that carry one are not commands. Sent again with the same
+`attemptId`, they do not need the code to be unspent.
+"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from moorage.core.ids import new_id
+from moorage.core.values import Mode, SessionInfo, Value
+from moorage.protocol.base import Command, Id, Operation
+from moorage.protocol.pairing import MAX_CODE_CHARACTERS
+
+MAX_ADDRESSES = 8
+MAX_ADDRESS_CHARACTERS = 300
+
+# How a request from a linked machine is marked in its `Authorization`, at a gateway's /mcp.
+SIGNING_IN = "Moorage-Code"
+SIGNED_IN = "Moorage-Link"
+
+Addresses = Annotated[
+    tuple[Annotated[str, Meta(max_length=MAX_ADDRESS_CHARACTERS)], ...], Meta(max_length=MAX_ADDRESSES)
+]
+Code = Annotated[str, Meta(max_length=MAX_CODE_CHARACTERS)]
+
+
+class MachineInfo(Value, frozen=True, kw_only=True):
+    """`id` is the fingerprint of the public `key`."""
+
+    id: str
+    label: str
+    key: bytes
+
+
+class MachineQuery(Operation[MachineInfo], frozen=True):
+    """This root's identity."""
+
+    operation = "machine.query"
+    access = "read"
+
+
+class LinkInfo(Value, frozen=True, kw_only=True):
+    """`direction` is out for a machine that this one may hand work to, and in for one that may hand work here.
+
+    `status` is ready, unreachable, expired, revoked or unfenced. `owedStops` have yet to reach the machine.
+    """
+
+    id: str
+    label: str
+    direction: str
+    access: Mode
+    status: str
+    expires_at: float
+    addresses: tuple[str, ...] = ()
+    owed_stops: int = 0
+
+
+class LinkListing(Value, frozen=True, kw_only=True):
+    links: tuple[LinkInfo, ...]
+
+
+class LinkList(Operation[LinkListing], frozen=True, kw_only=True):
+    """The links both ways. With `probe` each machine is tried first, and otherwise its status is the last known."""
+
+    operation = "link.list"
+    access = "read"
+    probe: bool = False
+
+
+class LinkAdd(Operation[LinkInfo], frozen=True, kw_only=True):
+    """Links the machine that made the `code`, at those addresses that lead to it, with no more access than `mode`."""
+
+    operation = "link.add"
+    access = "owner"
+    addresses: Addresses
+    code: Code
+    mode: Mode = "full"
+    attempt_id: Id = field(default_factory=new_id)
+
+    def __repr__(self) -> str:
+        return f"LinkAdd({self.addresses})"
+
+
+class LinkRemove(Command[LinkInfo], frozen=True, kw_only=True):
+    """Ends a link and its work. Here and everywhere, `machine` is a label, an id or a unique prefix of one."""
+
+    operation = "link.remove"
+    access = "owner"
+    machine: Id
+    direction: Literal["out", "in"] = "out"
+
+
+class CardOutcome(Value, frozen=True, kw_only=True):
+    """`status` is linked, declined or failed."""
+
+    status: str
+    text: str
+
+
+class LinkAnswer(Operation[CardOutcome], frozen=True, kw_only=True):
+    """Answers an interaction of the kind link. `interaction.answer` can only decline one.
+
+    To link, give the `code`; `addresses` and `mode` default to the card's. To use an `existing` link, give its
+    `machine` unless the card names it.
+    """
+
+    operation = "link.answer"
+    access = "owner"
+    interaction_id: Id
+    choice: Literal["link", "existing", "decline"]
+    addresses: Addresses = ()
+    code: Code = ""
+    mode: Mode | None = None
+    machine: Id | None = None
+    attempt_id: Id = field(default_factory=new_id)
+
+    def __repr__(self) -> str:
+        return f"LinkAnswer({self.interaction_id}, {self.choice})"
+
+
+class LinkSessionCreate(Command[SessionInfo], frozen=True, kw_only=True):
+    """Makes a session whose turns run on a linked machine, in a copy of the git project at `cwd` or else in its `path`.
+
+    With `inWorktree`, `path` only says where that machine has the project. `model` is one of that machine's.
+    """
+
+    operation = "link.session.create"
+    access = "owner"
+    machine: Id
+    cwd: str
+    path: str | None = None
+    in_worktree: bool = False
+    with_changes: bool = True
+    model: str | None = None
+    mode: Mode | None = None
+    tools: tuple[str, ...] | None = None
+
+
+class SealedReply(Value, frozen=True, kw_only=True):
+    body: bytes
+    is_refusal: bool = False
+
+
+class LinkReceive(Operation[SealedReply], frozen=True, kw_only=True):
+    """A gateway hands on what another machine sealed to this root's key. With no `body`, only the `seal` is checked."""
+
+    operation = "link.receive"
+    access = "local"
+    seal: Annotated[str, Meta(max_length=1000)]
+    body: bytes | None
+    is_sign_in: bool = False
+    environment: dict[str, str] | None = None
