@@ -1,6 +1,6 @@
 """What a job costs beyond its model's time, and how three workers compare with one.
 
-Run it as `python -m benchmarks.fleet`, on Linux. Each job checks out a repository, gets two replies, runs one command
+It needs Linux and `temporal`. Each job checks out a repository, gets two replies, runs one command
 in the sandbox, and is checked. One worker's pace is taken over ten rounds of its slots, and three's over all jobs.
 """
 
@@ -11,6 +11,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))  # it shares the tests' fleet
 
 from moorage.testing import ScriptedModel
 from tests.fleet.fleet import Fleet, Server

@@ -11,6 +11,7 @@ from temporalio.client import Client
 from moorage import protocol as p
 from moorage.frontends.fleet.workflows import MAX_HISTORY_EVENTS
 from moorage.testing import Call, Reply
+from tests.acp.test_engines import Outsider
 from tests.fleet.fleet import PRICE, commit, finish, git
 from tests.rig import PATIENCE, bash, is_alive, steps, until
 
@@ -163,6 +164,19 @@ def test_a_jobs_background_commands_end_before_its_check(fleet):
     fleet.worker()
     assert fleet.run().returncode == 0
     assert (len(fleet.model.requests), fleet.result("a")["attempts"]) == (3, 1)
+
+
+def test_a_job_runs_on_an_outside_engine_and_goes_on_after_a_cancel(fleet):
+    machine = fleet.machine()
+    engine = Outsider(machine)
+    engine.play([["run", "echo once >> notes"], ["await_cancel"]], [["say", "Done."]])
+    fleet.write_jobs({"id": "a", "engine": "other", "check": "grep once notes"})
+    fleet.worker(on=machine)
+    run = fleet.start("--lease", "10")
+    until(lambda: any("once" in path.read_text() for path in machine.root.path.glob("fleet/jobs/*/workspace/notes")))
+    fleet.desk.cli("fleet", "cancel", fleet.out)
+    assert (finish(run).returncode, fleet.run().returncode) == (130, 0)
+    assert (fleet.result("a")["answer"], (fleet.patched("a") / "notes").read_text()) == ("Done.", "first\nonce\n")
 
 
 def test_the_ceiling_stops_the_batch_and_a_higher_one_lets_it_go_on(fleet):
