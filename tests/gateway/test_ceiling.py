@@ -113,7 +113,8 @@ def test_reading_changes_nothing(rig):
     inputs = inputs_in(rig, "full")
 
     def everything():
-        return rig.events(), rig.client.call(p.SessionList()), rig.client.call(p.AutomationList())
+        automations = [one for one in rig.client.call(p.AutomationList()).automations if one.cwd == str(rig.workspace)]
+        return rig.events(), rig.client.call(p.SessionList(cwd=str(rig.workspace))), automations
 
     before = everything()
     with as_caller(rig, "read-only") as client:
@@ -156,6 +157,18 @@ def test_what_reaches_keys_settings_or_other_files_is_never_below_full():
         assert kind.access is not None, f"{name} declares no access"
         assert kind.access in ("owner", "local") or not name.startswith(guarded), name
         assert kind.access == "local" or not name.startswith(("pairing.", "session.export", "host.backup")), name
+
+
+def test_no_operation_for_callers_below_full_has_a_field_that_nobody_has_weighed():
+    """A new field may name a command, a path or a mode. List it here once host/access.py covers it."""
+    weighed = """
+        add_dirs after_seconds answer approved archived automation_id check columns command command_id condition cron
+        cwd effort engine environment every_seconds group images input interaction_id job_id limits max_iterations
+        message_id mode model paused prompt pty rows session_id steer summary text time_zone timeout_seconds
+        token_budget tools turn_id until value withdraw_queued
+    """
+    fields = {field for kind in OPERATIONS.values() if kind.access == "drive" for field in kind.__struct_fields__}
+    assert fields <= set(weighed.split())
 
 
 def test_an_operation_that_declares_no_access_is_refused_even_at_full():
@@ -264,8 +277,9 @@ def test_with_no_sandbox_a_caller_below_full_runs_no_command(rig):
     session = rig.start(steps(bash("touch m"), "Done."), mode="auto")
     typed = p.JobStart(session_id=session, command="touch m")
     checked = p.GoalSet(session_id=session, condition="Done", check="touch m")
+    approved = p.SessionCheck(session_id=session, command="touch m", approved=True)
     with as_caller(rig, "auto") as client:
-        for operation in (answering(rig.asked()), typed, checked):
+        for operation in (answering(rig.asked()), typed, checked, approved):
             assert refusal(lambda: client.call(operation)).code == "forbidden"  # noqa: B023
     assert not rig.file("m").exists()
 
@@ -294,11 +308,13 @@ def test_a_child_agent_is_driven_only_with_its_parents_mode(rig):
 
 def test_a_callers_automation_does_not_run_once_its_session_is_above_it(rig):
     session = rig.session(mode="auto")
+    rig.model.play(lambda _: "Done.")
     with as_caller(rig, "auto") as client:
-        made = client.call(p.AutomationCreate(session_id=session, prompt="Go.", after_seconds=1))
+        made = client.call(p.AutomationCreate(session_id=session, prompt="Go.", every_seconds=1))
     rig.client.call(p.SessionConfigure(session_id=session, mode="full"))
-    runs = until(lambda: [run for run in history(rig, made) if run.status != "open"])
-    assert runs[0].status == "failed" and rig.events(p.TurnStarted) == []
+    until(lambda: any(run.status == "failed" and "above auto" in run.detail for run in history(rig, made)))
+    raised = rig.events(p.SessionConfigured)[0].seq
+    assert [event for event in rig.events(p.TurnStarted) if event.seq > raised] == []
     rig.client.call(p.AutomationDelete(automation_id=made.id))
 
 

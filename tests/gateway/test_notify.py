@@ -62,10 +62,11 @@ def test_a_title_stays_text_in_slack(rig, hook):
 
 
 def test_what_is_answered_in_time_or_stopped_is_no_news(rig, hook):
-    rig.configure(f'[notify]\nurl = "{hook.url}"\nformat = "json"\nafter_seconds = 1')
+    rig.configure(f'[notify]\nurl = "{hook.url}"\nformat = "json"\nafter_seconds = 3600')
     rig.start(steps(WRITE, "Done."), mode="ask")
     rig.asked()
     rig.stop()
+    rig.configure(f'[notify]\nurl = "{hook.url}"\nformat = "json"\nafter_seconds = 0.1')
     left_alone = rig.start(mode="ask")
     news = json.loads(hook.next()[1])
     assert (news["event"], news["sessionId"]) == ("needs_input", left_alone)

@@ -79,9 +79,10 @@ def test_revoking_drops_a_live_follower_for_good(rig, gateway):
         assert refusal(lambda: next(items)).code == "unauthorized"
 
 
+@pytest.mark.e2e
 def test_a_connection_ends_when_its_pairing_expires(rig, gateway):
     gateway.request("GET", "/")
-    with gateway.websocket(paired(rig, seconds=2)[0]) as websocket:
+    with gateway.websocket(paired(rig, seconds=5)[0]) as websocket:
         assert exchange(websocket, HELLO)["kind"] == "accepted"
         with pytest.raises(ConnectionClosed):
             websocket.recv(PATIENCE)

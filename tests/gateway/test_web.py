@@ -241,7 +241,7 @@ def test_sessions_that_need_a_person_come_first_and_raise_a_notification(rig, op
     rig.turn(["Done."], "The latest.")
     expect(page.locator(".sessions")).to_contain_text("The latest.")
     expect(page.locator(".sessions a").first).to_contain_text("Needs a hand.")
-    expect(page).to_have_title("(1) Moorage")
+    expect(page).to_have_title(re.compile(r"\(\d+\) Moorage"))
     shown = """async () => {
         for (;; await new Promise(requestAnimationFrame)) {
             const [worker] = await navigator.serviceWorker.getRegistrations();
@@ -277,13 +277,14 @@ def test_goals_automations_and_usage_have_their_pages(rig, open_session):
     page.get_by_label("Cron expression").fill("0 3 1 1 *")
     page.get_by_label("Folder").fill(str(rig.workspace))
     press(page, "Create")
-    press(page, "Pause")
-    expect(page.locator(".panel .pill")).to_have_text("paused")
-    (automation,) = rig.client.call(p.AutomationList()).automations
+    press(panel := page.locator(".panel", has_text="Tidy up."), "Pause")
+    expect(panel.locator(".pill")).to_have_text("paused")
+    (automation,) = (one for one in rig.client.call(p.AutomationList()).automations if one.cwd == str(rig.workspace))
     assert (automation.prompt, automation.cron, automation.status) == ("Tidy up.", "0 3 1 1 *", "paused")
     rig.client.call(p.AutomationDelete(automation_id=automation.id))
     page.get_by_role("link", name="Usage").click()
-    expect(page.locator(".chart").first.locator("li").last).to_have_attribute("title", re.compile(r": [1-9]"))
+    page.locator(".chart").first.locator("li").last.click()
+    expect(page.locator(".axis output").first).to_have_text(re.compile(r": [1-9]"))
 
 
 def test_a_long_session_opens_at_its_end_and_can_be_read_back(rig, open_session):

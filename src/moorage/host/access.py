@@ -65,11 +65,11 @@ class _Ceiling:
     def __init__(self, engine: Engine, access: Mode) -> None:
         self._engine, self._services, self._access = engine, engine.services, access
 
-    def require(self, mode: Mode, what: str) -> None:
-        if MODES.index(mode) > MODES.index(self._access):
+    def require(self, mode: str, what: str) -> None:
+        if mode not in MODES or MODES.index(mode) > MODES.index(self._access):
             self._refuse(f"{what} needs {mode} access", mode)
 
-    def _refuse(self, why: str, enough: Mode) -> NoReturn:
+    def _refuse(self, why: str, enough: str) -> NoReturn:
         how = f"Do it on the host's machine, or pair with `moorage pair --access {enough}`."
         raise MoorageError("forbidden", f"{why}, and this caller has {self._access}. {how}")
 
@@ -140,7 +140,7 @@ class _Ceiling:
             if job is None:
                 raise MoorageError("not_found", f"Session {session_id} has no job {operation.job_id}.")
             self.require(job.mode if job.is_confined else "full", "Typing into that command")
-        has_command = isinstance(operation, op.JobStart) or (isinstance(operation, op.GoalSet) and operation.check)
+        has_command = getattr(operation, "command", None) or getattr(operation, "check", None)
         if has_command and (await (await self._open(session_id)).guard()).backend is None:
             self.require("full", "A command on a machine with no sandbox")
 
@@ -175,7 +175,7 @@ class _Ceiling:
         folder = await asyncio.to_thread(real_folder, written)
         allowed = (await self._services.config()).gateway.folders
         if why := await asyncio.to_thread(self._unfit, Path(folder), allowed):
-            self._refuse(f"{folder} {why}. Choose a project's folder: working there needs full access", "full")
+            self._refuse(f"{folder} {why}, so working there needs full access", "full")
         return folder
 
     def _unfit(self, folder: Path, allowed: tuple[str, ...] | None) -> str | None:

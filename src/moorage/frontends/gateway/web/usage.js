@@ -78,12 +78,13 @@ function chart(title, days, rows, parts, format) {
   const sum = (row) => Object.keys(parts).reduce((total, part) => total + (row?.[part] ?? 0), 0);
   const peak = Math.max(...rows.map(sum));
   const name = (day) => day.toLocaleDateString([], { month: "short", day: "numeric" });
+  const reading = h("output");
   const bar = (day) => {
     const row = byDay.get(new Date(day - 60_000 * day.getTimezoneOffset()).toISOString().slice(0, 10));
     const label = `${name(day)}: ${format(sum(row))}`;
     const pieces =
       row && Object.keys(parts).map((part) => h("i", { class: part, style: { height: share(row[part], peak) } }));
-    return h("li", { title: label, "aria-label": label }, pieces);
+    return h("li", { "aria-label": label, onpointerenter: () => (reading.value = label) }, pieces);
   };
   const legend =
     Object.keys(parts).length > 1 &&
@@ -92,7 +93,14 @@ function chart(title, days, rows, parts, format) {
       Object.entries(parts).map(([part, label]) => h("span", h("i", { class: part }), label)),
     );
   const axis = h("p.axis", h("span", name(days[0])), h("span", name(days.at(-1))));
-  return h("section.panel", h("h2", title), h("p.axis", format(peak)), h("ol.chart", days.map(bar)), axis, legend);
+  return h(
+    "section.panel",
+    h("h2", title),
+    h("p.axis", format(peak), reading),
+    h("ol.chart", days.map(bar)),
+    axis,
+    legend,
+  );
 }
 
 function ranking(title, rows, nameOf) {
