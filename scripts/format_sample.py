@@ -12,7 +12,7 @@ import apsw
 from moorage import protocol as p
 from moorage.store.migrations import MIGRATIONS
 from moorage.testing import Call, Reply, ScriptedModel
-from tests.pictures import png
+from tests.pictures import picture
 from tests.rig import Rig, bash, shut_down, steps
 from tests.store.test_formats import FORMATS, contents
 
@@ -32,7 +32,11 @@ def fill(rig):
     ]
     rig.model.play(lambda request: "Yawl." if request.prompts[0] == "Name one." else steps(*work, "Ünë.")(request))
     session = rig.session()
-    rig.client.call(p.GoalSet(session_id=session, condition="Boats are listed.", check="test -s boats.txt", images=(png(),)))
+    rig.client.call(
+        p.GoalSet(
+            session_id=session, condition="Boats are listed.", check="test -s boats.txt", images=(picture((8, 8)),)
+        )
+    )
     assert rig.idle().goal.status == "achieved"
     rig.model.play(["Noted."])
     rig.client.call(p.SessionCompact(session_id=session))

@@ -27,7 +27,7 @@ def contents(rig):
         "sessions": sessions,
         "tokens": rig.client.call(p.UsageQuery()).total.input,
         "automations": [[a.prompt, a.cron] for a in rig.client.call(p.AutomationList()).automations],
-        "memory": [row["text"] for row in rig.json("memory", "list", "--all")],
+        "memory": [row["text"] for row in rig.json("memory", "list")],
         "found": [hit.session.id for hit in rig.client.call(p.SessionSearch(query="yawl")).hits],
     }
 

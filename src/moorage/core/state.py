@@ -45,8 +45,8 @@ OVERFLOW = "context_overflow"
 
 
 # What a draft takes over.
-_SHARED = ("archived", "allowance", "cost", "tokens", "parent_id", "snoozed_until", "lease_until", "goal")
-_COPIED = ("queue", "interactions", "relayed", "asides", "jobs", "agents", "errands", "cards", "delegation")
+_SHARED = ("archived", "allowance", "cost", "tokens", "parent_id", "snoozed_until", "lease_until", "goal", "delegation")
+_COPIED = ("queue", "interactions", "relayed", "asides", "jobs", "agents", "errands", "cards")
 
 
 class OpenCall(Struct):
