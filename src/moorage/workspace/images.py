@@ -41,7 +41,7 @@ def _without_damaged_extras(png: bytes) -> bytes:
 
 
 def prepare_image(data: bytes) -> Picture:
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     if len(data) > MAX_SOURCE_BYTES:
         raise Problem(f"the image is larger than {MAX_SOURCE_BYTES >> 20} MiB")
@@ -59,7 +59,7 @@ def prepare_image(data: bytes) -> Picture:
             if fits and kind in _SENT_AS_IS and not getattr(source, "is_animated", False):
                 return Picture(f"image/{kind.lower()}", data, description)
             image = ImageOps.exif_transpose(source).convert("RGBA")
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise Problem("the image cannot be decoded (its header is damaged)") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise Problem(f"the image cannot be decoded ({error})") from None
