@@ -1,9 +1,11 @@
 """The official SDK as the editor. Every line that `moorage acp` writes is checked against the SDK's types."""
 
 import asyncio
+import contextlib
 import json
 import os
 import queue
+import signal
 import threading
 
 import acp
@@ -166,9 +168,20 @@ class Editor:
         self._loop.call_soon_threadsafe(self.process.stdin.close)
         return self.run(self.process.wait())
 
-    def signal(self, number):
+    def kill(self, number):
         os.kill(self.process.pid, number)
         return self.run(self.process.wait())
+
+    @contextlib.contextmanager
+    def frozen(self):
+        os.kill(self.process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self.process.pid, signal.SIGCONT)
+
+    def requests(self, method="session/request_permission"):
+        return [line for line in self.lines if line.get("method") == method]
 
     def until(self, find):
         with self._news:

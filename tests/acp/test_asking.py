@@ -1,10 +1,12 @@
 """Approvals, plans and questions, as an editor's user meets them."""
 
+import threading
+
 import acp
 from acp import schema as s
 
 from moorage import protocol as p
-from moorage.testing import Call
+from moorage.testing import Call, Reply
 from tests.acp.editor import statuses, stop_reason
 from tests.rig import PATIENCE, steps
 
@@ -20,12 +22,10 @@ def ask(editor, call=WRITE, mode="ask"):
     return prompting, editor.asked()
 
 
-def late_allow(editor):
-    """An answer to the last request, which the SDK has given up on."""
-    key = [line["id"] for line in editor.lines if line.get("method") == "session/request_permission"][-1]
-    editor.write(
-        {"jsonrpc": "2.0", "id": key, "result": {"outcome": {"outcome": "selected", "optionId": "allow_once"}}}
-    )
+def late_allow(editor, request):
+    """The SDK has given up on a request that was withdrawn, so this goes past it."""
+    outcome = {"outcome": "selected", "optionId": "allow_once"}
+    editor.write({"jsonrpc": "2.0", "id": request["id"], "result": {"outcome": outcome}})
 
 
 def test_only_a_selected_allow_option_allows(rig, editor):
@@ -64,7 +64,7 @@ def test_an_answer_after_a_cancel_or_another_clients_decision_changes_nothing(ri
         prompting, asked = ask(editor)
         settle()
         assert asked.is_withdrawn.wait(PATIENCE)
-        late_allow(editor)
+        late_allow(editor, editor.requests()[-1])
         assert stop_reason(prompting) == reason and statuses(editor.calls()[0]) == ["pending", "failed"]
         assert editor.prompt(["Next."]) == "end_turn" and not rig.file("m").exists()
     prompting, asked = ask(editor)
@@ -74,14 +74,11 @@ def test_an_answer_after_a_cancel_or_another_clients_decision_changes_nothing(ri
 
 def test_an_answer_holds_only_for_the_approval_that_it_was_asked_for(rig, editor):
     prompting, first = ask(editor)
-    key = [line["id"] for line in editor.lines if line.get("method") == "session/request_permission"][-1]
     rig.model.play(steps(WRITE, Call("Write", {"path": "other", "content": ""}), "Done."))
     rig.answer(rig.asked())
     second = editor.asked()
     assert first.is_withdrawn.wait(PATIENCE)
-    editor.write(
-        {"jsonrpc": "2.0", "id": key, "result": {"outcome": {"outcome": "selected", "optionId": "allow_once"}}}
-    )
+    late_allow(editor, editor.requests()[0])
     second.choose("reject_once")
     assert stop_reason(prompting) == "end_turn" and not rig.file("other").exists()
 
@@ -95,7 +92,35 @@ def test_loading_asks_only_for_what_is_still_open(rig, editor):
     assert asked.fields["tool_call"].title == "Write other"
     asked.choose("allow_once")
     editor.until(lambda: editor.said().endswith("Done."))
-    assert sum(line.get("method") == "session/request_permission" for line in editor.lines) == 1
+    assert len(editor.requests()) == 1
+
+
+def test_an_editor_that_lags_is_not_asked_about_what_has_been_settled(rig, editor):
+    editor.new("ask")
+    prompting = editor.start(
+        [Reply(calls=[WRITE], stall=(release := threading.Event())), Reply(stall=threading.Event())]
+    )
+    rig.model.wait_for_request(1)
+    with editor.frozen():
+        release.set()
+        rig.answer(rig.asked(), allow=False)
+        rig.model.wait_for_request(2)
+    editor.until(lambda: editor.calls() and statuses(editor.calls()[0]) == ["pending", "failed"])
+    editor.cancel()
+    assert stop_reason(prompting) == "cancelled" and editor.requests() == []
+
+
+def test_an_interaction_that_holds_no_call_is_shown_as_one(own, connect):
+    own.configure("[host]\nresume_within_seconds = 0.001")
+    session = own.start([Reply(stall=threading.Event()), "Done."])
+    own.model.wait_for_request(1)
+    own.kill_host()
+    own.next_event(p.InteractionOpened)
+    (editor := connect(own)).reopen("resume", session)
+    editor.asked().choose("allow_once")
+    editor.until(lambda: editor.said() == "Done.")
+    (call,) = editor.calls()
+    assert (call[0]["title"], statuses(call)) == ("Go on with “Do it.”?", ["pending", "completed"])
 
 
 def test_accepting_a_plan_raises_the_mode(rig, editor):
@@ -114,7 +139,7 @@ def test_questions_are_a_form_where_the_editor_has_forms(rig, connect):
         (None, ()),
     ):
         prompting, asked = ask(editor, QUESTIONS, None)
-        fields = [line for line in editor.lines if line.get("method") == "elicitation/create"][-1]["params"]
+        fields = editor.requests("elicitation/create")[-1]["params"]
         assert fields["requestedSchema"]["properties"]["answer1"]["enum"] == ["red", "blue"]
         asked.answer(s.AcceptElicitationResponse(content=content) if content else s.DeclineElicitationResponse())
         assert stop_reason(prompting) == "end_turn"
@@ -130,4 +155,4 @@ def test_questions_are_buttons_where_it_has_none(rig, connect):
     assert stop_reason(prompting) == "end_turn"
     assert "Colour?\nThe user answered: blue" in (result := rig.model.requests[-1].results[0])
     assert "in their next message" in result
-    assert all(line.get("method") != "elicitation/create" for line in editor.lines)
+    assert editor.requests("elicitation/create") == []

@@ -87,11 +87,10 @@ def test_a_cancel_ends_a_long_command_and_the_next_prompt_works(rig, editor):
 
 def test_completion_may_win_the_race_with_a_cancel(rig, editor):
     prompting, _ = run_gated(editor)
-    os.kill(editor.process.pid, signal.SIGSTOP)
-    editor.cancel()
-    rig.file("go", "")
-    assert rig.wait().status == "completed"
-    os.kill(editor.process.pid, signal.SIGCONT)
+    with editor.frozen():
+        editor.cancel()
+        rig.file("go", "")
+        assert rig.wait().status == "completed"
     assert stop_reason(prompting) == "end_turn" and editor.said() == "Done."
 
 
@@ -101,7 +100,7 @@ def test_the_editors_end_stops_only_the_turn_that_it_started(rig, editor, end):
     rig.model.wait_for_request(1)
     editor.reopen("load", theirs)
     _, pid = run_gated(editor)
-    assert (editor.signal(end) if end else editor.hang_up()) == (-end if end == signal.SIGKILL else 0)
+    assert (editor.kill(end) if end else editor.hang_up()) == (-end if end == signal.SIGKILL else 0)
     assert rig.wait().status == "cancelled" and not is_alive(pid)
     assert [event.status for event in rig.events(p.ToolFinished)] == ["ok", "cancelled"]
     release.set()
@@ -133,10 +132,9 @@ def test_an_editor_that_falls_far_behind_catches_up_from_the_log(rig, editor):
     pieces = [f"{number:07}\n" * 20_000 for number in range(60)]  # with its stored copy, twice what the host buffers
     prompting = editor.start([Reply(calls=[bash(gated())]), Reply(pieces)])
     rig.started()
-    os.kill(editor.process.pid, signal.SIGSTOP)
-    rig.file("go", "")
-    assert rig.wait().status == "completed"
-    os.kill(editor.process.pid, signal.SIGCONT)
+    with editor.frozen():
+        rig.file("go", "")
+        assert rig.wait().status == "completed"
     assert stop_reason(prompting) == "end_turn"
     assert (editor.said() == "".join(pieces), statuses(editor.calls()[0])[1:]) == (True, ["in_progress", "completed"])
 
@@ -160,12 +158,11 @@ def test_the_hosts_death_does_not_show_and_a_log_that_is_gone_does(own, connect)
     own.file("started").unlink()
     own.file("go").unlink()
     prompting, _ = run_gated(editor)
-    os.kill(editor.process.pid, signal.SIGSTOP)
-    own.kill_host()
-    own.file("go", "")
-    own.wait()
-    own.client.call(p.SessionDelete(session_id=editor.session))
-    os.kill(editor.process.pid, signal.SIGCONT)
+    with editor.frozen():
+        own.kill_host()
+        own.file("go", "")
+        own.wait()
+        own.client.call(p.SessionDelete(session_id=editor.session))
     assert failure(lambda: stop_reason(prompting)).data == {"code": "not_found"}
 
 

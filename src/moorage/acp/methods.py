@@ -171,8 +171,8 @@ class Prompt(About, frozen=True, kw_only=True):
 
 
 class Tokens(Shape, frozen=True, kw_only=True):
-    input_tokens: int = 0
-    output_tokens: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
     cached_read_tokens: int | None = None
     cached_write_tokens: int | None = None
 

@@ -153,7 +153,7 @@ class Option(Shape, frozen=True, kw_only=True):
     name: str
     type: str
     category: str | None = None
-    current_value: str | bool
+    current_value: Any
     options: tuple[Choice, ...] = ()
 
 

@@ -73,13 +73,14 @@ class Engines(Feature):
 
     async def take(self, session_id: str, wanted: "Link") -> "Link":
         """The session's idle engine, if it is alive and was started as `wanted` would be. Else `wanted`."""
+        await self._sweep()
         if session_id in self._idle and self._idle[session_id][0].can_stand_for(wanted):
             wanted, timer = self._idle.pop(session_id)
             timer.cancel()
-        self.dismiss(session_id)
-        await self._sweep()
-        if leaving := [task for task, owner in self._leaving.items() if owner == session_id]:
-            await asyncio.wait(leaving)  # it may hold a lock on its session
+        else:
+            self.dismiss(session_id)
+            if leaving := [task for task, owner in self._leaving.items() if owner == session_id]:
+                await asyncio.wait(leaving)  # it may hold a lock on its session
         self._working[session_id] = wanted
         return wanted
 

@@ -1,6 +1,6 @@
 """An engine's permission request, judged by the session's mode and rules, and put to a person where they say so.
 
-The engine is told to allow only this once, whatever the answer's scope: the rules that last are kept here.
+Where it offers that, the engine is told to allow only this once: the rules that last are kept here.
 """
 
 import asyncio

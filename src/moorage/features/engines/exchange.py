@@ -152,8 +152,8 @@ class Exchange:
 
 def _usage(tokens: m.Tokens) -> Usage:
     return Usage(
-        input=tokens.input_tokens,
+        input=tokens.input_tokens or 0,
         cache_read=tokens.cached_read_tokens or 0,
         cache_write=tokens.cached_write_tokens or 0,
-        output=tokens.output_tokens,
+        output=tokens.output_tokens or 0,
     )

@@ -83,6 +83,7 @@ class Desk:
             await editor.client.call(p.InteractionAnswer(interaction_id=asked.id, answer=answer))
         except MoorageError as error:
             if error.code != "already_answered":
+                self._stop()  # else the prompt would wait for an answer that has been given
                 raise
         return None
 

@@ -108,7 +108,7 @@ class View:
         return context.last_counted or sum(part.tokens for part in context.parts)
 
     def _show_usage(self, used: int) -> None:
-        if size := self._window[1]:
+        if (size := self._window[1]) and not self.settings.engine:  # an engine's tokens are summed over its steps
             cost = None if self._cost is None else u.Cost(amount=self._cost, currency="USD")
             self.send([u.UsageChanged(used=used, size=size, cost=cost)])
 
