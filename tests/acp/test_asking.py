@@ -3,6 +3,7 @@
 import threading
 
 import acp
+import pytest
 from acp import schema as s
 
 from moorage import protocol as p
@@ -110,6 +111,7 @@ def test_an_editor_that_lags_is_not_asked_about_what_has_been_settled(rig, edito
     assert stop_reason(prompting) == "cancelled" and editor.requests() == []
 
 
+@pytest.mark.e2e
 def test_an_interaction_that_holds_no_call_is_shown_as_one(own, connect):
     own.configure("[host]\nresume_within_seconds = 0.001")
     session = own.start([Reply(stall=threading.Event()), "Done."])

@@ -127,6 +127,7 @@ def test_a_failed_write_stops_the_turn(rig):
     assert child.wait(PATIENCE) == 0 and rig.wait(session).status == "cancelled"
 
 
+@pytest.mark.e2e
 def test_an_editor_that_falls_far_behind_catches_up_from_the_log(rig, editor):
     editor.new()
     pieces = [f"{number:07}\n" * 20_000 for number in range(60)]  # with its stored copy, twice what the host buffers

@@ -240,6 +240,7 @@ def test_one_that_ignores_a_stop_is_killed(rig, outsider):
     assert outsider.again().answer == "Back." and not is_alive(command)
 
 
+@pytest.mark.e2e
 def test_it_ends_with_the_host_and_its_turn_is_not_sent_again(own, outsider):
     outsider.play([begun("a", "execute"), ["run", gated()]], [asks_to_run("touch m")], [["say", "Back."]])
     outsider.start()
