@@ -18,6 +18,7 @@ from moorage.core.values import ToolSpec
 MAX_SCHEMA_DEPTH = 12
 MAX_SCHEMA_NODES = 2000  # references that are written out can multiply
 MAX_ABOUT_CHARACTERS = 2000
+MAX_ENUM_VALUES = 500
 MAX_CHAT_TOOLS = 128
 
 Schema = dict[str, Any]
@@ -123,7 +124,8 @@ class _Simplifier:
             own["type"] = kinds[0] if len(kinds) == 1 else kinds
         if isinstance(about := given.get("description"), str) and about:
             own["description"] = about[:MAX_ABOUT_CHARACTERS]
-        if values := [given["const"]] if "const" in given else _listed(given.get("enum")):
+        values = [given["const"]] if "const" in given else _listed(given.get("enum"))
+        if 0 < len(values) <= MAX_ENUM_VALUES:
             own["enum"] = values
         if isinstance(properties := given.get("properties"), dict):
             own["properties"] = {name: inner(field) for name, field in properties.items() if field is not False}

@@ -147,7 +147,7 @@ def _parse(name: str, encoded: bytes, *, is_ours: bool) -> Definition:
         if not isinstance(table, dict):
             return table
         fields = {_letters(field): field for field in kind.__struct_fields__} | _SYNONYMS
-        named = {fields.get(_letters(key), key): value for key, value in table.items() if value is not None}
+        named = {fields.get(_letters(key), key): value for key, value in table.items() if value not in (None, "")}
         return {key: value for key, value in named.items() if is_ours or key in kind.__struct_fields__}
 
     if not isinstance(given := msgspec.json.decode(encoded), dict):

@@ -22,7 +22,7 @@ from moorage.core.text import duration, mask, one_line
 from moorage.features.mcp import content
 from moorage.features.mcp.definitions import Launch
 from moorage.features.mcp.signin import TokenStore, Web
-from moorage.features.mcp.stdio import MAX_MESSAGE_BYTES, Child, spawned
+from moorage.features.mcp.stdio import MAX_MESSAGE_BYTES, TOO_LARGE, Child, spawned
 from moorage.features.mcp.values import Forgotten, Listing, NeedsLogin, Unsure
 from moorage.tools.base import Result
 from moorage.version import VERSION
@@ -40,6 +40,10 @@ for _name in ("mcp", "httpx2"):
 
 # The HTTP statuses of the current request's POSTs, which the SDK does not pass on.
 _statuses: ContextVar[list[int]] = ContextVar("statuses")
+
+
+class _TooLarge(httpx2.ReadError):
+    pass
 
 
 class Link:
@@ -108,7 +112,7 @@ class Link:
 
         def http(*_: object, **__: object) -> httpx2.AsyncClient:
             headers = {name: text.strip() for name, text in definition.headers.items()}
-            return web.client(headers=headers, auth=auth, event_hooks={"response": [_note_status]})
+            return web.client(headers=headers, auth=auth, event_hooks={"response": [_on_response]})
 
         if definition.type == "sse":
             stream = partial(sse_client, url, httpx_client_factory=http, max_sse_event_size=MAX_MESSAGE_BYTES)
@@ -172,6 +176,8 @@ class Link:
             return Problem(f"its sign-in does not work ({said})")
         if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError) and not status:
             return Problem(f"it cannot be reached ({one_line(str(cause), 200) or 'no answer'})")
+        if isinstance(cause, _TooLarge):
+            return Unsure(TOO_LARGE)
         if isinstance(error, RequestTimeoutError):
             return Unsure(f"it did not answer in {duration(launch.definition.timeout_seconds)}")
         if isinstance(error, ConnectionClosedError):
@@ -207,7 +213,26 @@ def _collect_statuses() -> list[int]:
     return _statuses.get()
 
 
-async def _note_status(response: httpx2.Response) -> None:
+class _Capped(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
+                raise _TooLarge(TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+async def _on_response(response: httpx2.Response) -> None:
+    """The SDK limits each event of a stream, but not a plain answer."""
+    is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+    if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _Capped(response.stream)
     if response.request.method == "POST":
         _statuses.get([]).append(response.status_code)
 

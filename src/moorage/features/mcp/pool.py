@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 MAX_RUNNING_SERVERS = 256
 FAREWELL_SECONDS = 3
+TRIES_BEFORE_A_REST = 2  # of a server that hangs as it starts, which would hold up each turn that has it loaded
+REST_SECONDS = 300
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +61,7 @@ class Pool:
         self._services, self._is_in_a_turn = services, is_in_a_turn
         self._records = services.root.run / "mcp"
         self._lives: set[asyncio.Task[None]] = set()
+        self._hangs: dict[str, list[float]] = {}  # when each recent start timed out
         self._swept: asyncio.Future[None] | None = None
         self._tokens: TokenStore | None = None
 
@@ -84,7 +87,9 @@ class Pool:
     @contextlib.asynccontextmanager
     async def use(self, launch: Launch, session_id: str | None) -> AsyncIterator[Server]:
         """Starts the server if need be. One that no session uses ends with its last request."""
-        server = self.servers.get(key := launch.key) or self._start(key, launch)
+        if (key := launch.key) not in self.servers and session_id and self._is_resting(key):
+            raise Problem(f"it hangs as it starts, so it is left alone for {duration(REST_SECONDS)}")
+        server = self.servers.get(key) or self._start(key, launch)
         server.users.update([session_id] if session_id else [])
         server.requests += 1
         try:
@@ -131,6 +136,11 @@ class Pool:
         self.servers = {key: other for key, other in self.servers.items() if other is not server}
         server.ending.set()
 
+    def _is_resting(self, key: str) -> bool:
+        since = time.monotonic() - REST_SECONDS
+        self._hangs = {other: moments for other, moments in self._hangs.items() if moments[-1] > since}
+        return len(self._hangs.get(key, ())) >= TRIES_BEFORE_A_REST
+
     def _is_needed(self, server: Server) -> bool:
         """A server may hold state, such as an open page, so it lasts through the turns of those who use it."""
         return bool(server.requests) or any(map(self._is_in_a_turn, server.users))
@@ -158,6 +168,8 @@ class Pool:
                     server.limit = None
                     limit.reschedule(asyncio.get_running_loop().time() + FAREWELL_SECONDS)
         except TimeoutError:
+            if not server.ending.is_set():
+                self._hangs.setdefault(server.launch.key, []).append(time.monotonic())
             problem = Problem(f"it did not start in {duration(patience)}{server.link.complaint()}")
         except Problem as error:
             problem = error

@@ -27,6 +27,8 @@ SHOWN_STDERR_CHARACTERS = 500
 OFF_LOOP_BYTES = 256 << 10
 GRACE_SECONDS = 1.0
 
+TOO_LARGE = f"it sent a message of more than {MAX_MESSAGE_BYTES >> 20} MiB"
+
 _STDOUT = 1
 
 Streams = tuple[ObjectReceiveStream[SessionMessage | Exception], ObjectSendStream[SessionMessage]]
@@ -54,7 +56,7 @@ class Child(asyncio.SubprocessProtocol):
             self._stderr = (self._stderr + data)[-KEPT_STDERR_BYTES:]
         elif lines := self._splitter.feed(data):
             if None in lines:
-                self._fault = f"it sent a message of more than {MAX_MESSAGE_BYTES >> 20} MiB"
+                self._fault = TOO_LARGE
             self._stdout.pause_reading()
             self._lines.put_nowait(lines)
 
