@@ -25,9 +25,12 @@ class Server:
         if "id" not in message:
             self.note("notifications", message["method"])
             return None
-        handler = getattr(self, message["method"].replace("/", "_"), None)
+        is_modern = self.quirks.get("modern", False)  # from 2026 on, a server need not have the handshake
+        is_absent = message["method"] == ("initialize" if is_modern else "server/discover")
+        handler = None if is_absent else getattr(self, message["method"].replace("/", "_"), None)
+        extra = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"} if is_modern else {}
         unknown = {"error": {"code": -32601, "message": "Method not found"}}
-        outcome = {"result": handler(message.get("params") or {})} if handler else unknown
+        outcome = {"result": handler(message.get("params") or {}) | extra} if handler else unknown
         return {"jsonrpc": "2.0", "id": message["id"], **outcome}
 
     def note(self, name, line):
@@ -38,6 +41,9 @@ class Server:
         capabilities = {"tools": {}, **({"resources": {}} if "resources" in self.quirks else {})}
         about = {"serverInfo": {"name": "sloppy", "version": "1"}, "instructions": self.quirks.get("instructions")}
         return {"protocolVersion": "2025-06-18", "capabilities": capabilities, **about}
+
+    def server_discover(self, given):
+        return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
 
     def tools_list(self, given):
         start, size = int(given.get("cursor") or 0), self.quirks.get("page", 10_000)
@@ -62,6 +68,8 @@ class Server:
         if name == "grow":
             self.tools.append({"name": "grown", "inputSchema": {"type": "object"}})
             self.notify({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+        if arguments.get("text") == "flood":
+            text = "x" * (65 << 20)
         if name == "die":
             sys.exit("out of cheese")
         while name == "wait" and not (self.folder / "go").exists():

@@ -54,11 +54,12 @@ def test_names_are_legal_and_do_not_depend_on_the_order(rig):
     ("quirks", "expected"),
     [
         ({"page": 2}, "abcde"),
+        ({"modern": True}, "abcde"),
         ({"page": 2, "stuck": True}, "abcd"),
         ({"banner": 'Welcome!\n{"level": "info"}\n\xff\nListening... '}, "abcde"),
     ],
 )
-def test_pages_a_stuck_cursor_and_a_banner_do_not_stop_the_list(rig, quirks, expected):
+def test_pages_a_newer_protocol_a_stuck_cursor_and_a_banner_do_not_stop_the_list(rig, quirks, expected):
     serve(rig, tools=[tool(name) for name in "abcde"], **quirks)
     assert results(rig, load(), docs("a"))[1].status == "ok"
     assert outside_tools(rig) == [f"mcp__docs__{name}" for name in expected]
@@ -84,7 +85,8 @@ def test_each_broken_server_is_skipped_and_named_once_with_the_cause(rig):
     rig.configure(Sloppy(rig).table() + "".join(f"[mcp.{name}]\n{table}\n" for name, (table, _) in causes.items()))
     found = results(rig, load("absent"), load("quits"), load("mute"), load(), docs("echo"))
     assert [result.status for result in found] == ["error"] * 3 + ["ok"] * 2
-    results(rig, load("absent"), session=rig.sessions[-1])
+    again = results(rig, load("absent"), load("mute"), load("mute"), session=rig.sessions[-1])
+    assert ["left alone" in result.text for result in again] == [False, False, True]
     assert len(said := warnings(rig)) == len(causes)
     for name, (_, cause) in causes.items():
         assert any(name in text and cause in text for text in said), (name, said)
