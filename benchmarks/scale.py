@@ -18,6 +18,8 @@ from moorage.client import BlockingClient, Client
 from moorage.client.launch import wait_for_exit
 from moorage.root import Root
 
+STARTED_AT_ONCE = 4
+
 
 class Bench:
     def __init__(self, folder, port):
@@ -93,8 +95,9 @@ async def listen(rig, sessions, text, *, copies=1):
         for session in sessions:
             for _ in range(copies):
                 listeners.append(asyncio.create_task(heard(session, await client.subscribe(session, after=0))))
-        for session in sessions:
-            await client.call(p.TurnStart(session_id=session, text=text))
+        for first in range(0, len(sessions), STARTED_AT_ONCE):
+            starts = [p.TurnStart(session_id=session, text=text) for session in sessions[first:][:STARTED_AT_ONCE]]
+            await asyncio.gather(*map(client.call, starts))
         return await asyncio.gather(*listeners)
 
 

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Container, Mapping
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -189,6 +190,7 @@ class Connections(Struct, frozen=True):
         return MoorageError("invalid_config", f"{self.file}: {what}.")
 
 
+@lru_cache(maxsize=64)
 def _provider_at(url: str | None) -> Provider | None:
     """The hosted provider that this address belongs to."""
     try:

@@ -3,7 +3,7 @@
 import codecs
 import re
 import tomllib
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -40,6 +40,7 @@ def read_bytes(path: Path) -> bytes:
         raise MoorageError("invalid_config", f"{path} cannot be read: {error.strerror}.") from None
 
 
+@lru_cache(maxsize=4)
 def parse_config(data: bytes, path: Path) -> Config:
     try:
         return _table(Config, _parse(data), "")

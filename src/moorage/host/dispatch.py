@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -117,9 +117,10 @@ class Dispatcher:
 
 def _digest(command: op.Command[Any]) -> bytes:
     """Leaves out the environment, which a retry may not share, and defaults, which a later host may have more of."""
-    given = {
-        field.name: value
-        for field in msgspec.structs.fields(command)
-        if field.name != "environment" and (value := getattr(command, field.name)) != field.default
-    }
+    given = {name: value for name, default in _defaults(type(command)) if (value := getattr(command, name)) != default}
     return hashlib.sha256(msgspec.json.encode([command.operation, given], order="sorted")).digest()
+
+
+@cache
+def _defaults(kind: type) -> list[tuple[str, object]]:
+    return [(field.name, field.default) for field in msgspec.structs.fields(kind) if field.name != "environment"]

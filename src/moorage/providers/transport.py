@@ -26,6 +26,8 @@ SHOW_SILENCE_SECONDS = 10.0
 LINGER_SECONDS = 0.1  # for the end of the body after the end of the reply, so that the connection can be reused
 BRIEF_SECONDS = 30
 UNPACED_STREAMS = 64
+UNPACED_READS = 32
+LEAST_PAUSE_SECONDS = 0.005
 PACED_READS_A_SECOND = 1500
 
 
@@ -56,14 +58,16 @@ class Transport:
             finally:
                 self._streams -= 1
 
-    async def _pace(self, response: aiohttp.ClientResponse) -> None:
-        """A read costs far more than a chunk in it. So the more replies stream at once, the less often each is read."""
+    async def _pace(self, response: aiohttp.ClientResponse, reads: int) -> None:
+        """A read costs far more than a chunk in it. So a long reply is read in batches, and more so among many."""
         transport = response.connection and response.connection.transport
-        if self._streams <= UNPACED_STREAMS or not transport or not transport.is_reading():
+        if (self._streams <= UNPACED_STREAMS and reads <= UNPACED_READS) or not transport or not transport.is_reading():
             return
         transport.pause_reading()
         try:
-            await asyncio.sleep(self._streams / PACED_READS_A_SECOND * random.uniform(0.5, 1.5))
+            await asyncio.sleep(
+                max(LEAST_PAUSE_SECONDS, self._streams / PACED_READS_A_SECOND) * random.uniform(0.5, 1.5)
+            )
         finally:
             if not transport.is_closing():
                 transport.resume_reading()
@@ -180,11 +184,11 @@ async def _read(
     reader: Reader,
     reply: Reply,
     silence: _Silence,
-    pace: Callable[[aiohttp.ClientResponse], Awaitable[None]],
+    pace: Callable[[aiohttp.ClientResponse, int], Awaitable[None]],
 ) -> None:
     stream = EventStream()
     unframed: list[bytes] | None = []  # the body so far, while it shows no sign of being a stream
-    size = 0
+    size = reads = 0
     try:
         while chunk := await response.content.readany():
             if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
@@ -195,7 +199,7 @@ async def _read(
                     await _linger(response)
                     return
                 silence.heard(reply.has_begun)
-                await pace(response)
+                await pace(response, reads := reads + 1)
             elif unframed is not None:
                 unframed.append(chunk)
     except aiohttp.ClientError:

@@ -1,5 +1,6 @@
 """A tool's arguments: the schema that the model is shown, and the check of what it sends."""
 
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -10,7 +11,8 @@ from moorage.workspace.errors import Problem
 A = TypeVar("A", bound=msgspec.Struct)
 
 
-def schema_of(kind: type[A]) -> dict[str, Any]:
+@cache
+def schema_of(kind: type) -> dict[str, Any]:
     (root,), definitions = msgspec.json.schema_components([kind], ref_template="{name}")
 
     def plain(schema: dict[str, Any]) -> dict[str, Any]:
