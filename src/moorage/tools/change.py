@@ -96,9 +96,11 @@ class ChangeTool(Tool[F, Change]):
             await self._lock(path, call)
         before = None if change.before is None else await call.load_blob(change.before)
         after = await call.load_blob(change.after)
+        errands = [*call.state.errands, *call.state.errand_results]
+        was_made = any(key.startswith(follow_up(call.id)) for key in errands)
 
         def settle() -> Result:
-            name, found = call.scope.show(path), read_whole(path)
+            name, found = call.scope.show(path), after if was_made else read_whole(path)
             if found == before != after and not may_begin:
                 return Result(f"Stopped: {name} was not changed.", "cancelled")
             if found != after:
@@ -112,6 +114,11 @@ class ChangeTool(Tool[F, Change]):
             return Result(f"{name}: {change.summary}.", diff=_diff(name, before, after))
 
         return await _to_the_end(settle)
+
+
+def follow_up(call_id: str) -> str:
+    """How the ids of a finished call's errands begin. One of them, a formatter say, may have changed the file again."""
+    return f"after-{call_id}-"
 
 
 async def _to_the_end(work: Callable[[], T]) -> T:
