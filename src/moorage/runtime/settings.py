@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from moorage.config.engines import KNOWN_ENGINES
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean, suggestion
 from moorage.core.values import MODES, Effort, Mode, Settings
@@ -36,8 +37,8 @@ async def choose_settings(
     model, engine = model or (old.model if old else None), old.engine if old else engine
     if engine is None:
         model = connections.endpoint(model).name
-    elif engine not in connections.config.engines:
-        close = suggestion(engine, connections.config.engines)
+    elif engine not in (engines := KNOWN_ENGINES | connections.config.engines):
+        close = suggestion(engine, engines)
         fix = f"Did you mean {close}?" if close else f"Give its `command` in [engines.{engine}] in {connections.file}."
         raise MoorageError("invalid_config", f"There is no engine {engine}. {fix}")
     folders = [await asyncio.to_thread(real_folder, folder) for folder in add_dirs]
