@@ -10,8 +10,6 @@ import time
 from pathlib import Path
 from statistics import median
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-
 from moorage.testing import ScriptedModel
 from tests.acp import peers
 

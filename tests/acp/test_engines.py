@@ -107,7 +107,8 @@ def test_its_updates_become_events_and_its_changes_can_be_undone(rig, outsider):
     outsider.play(work, [["say", "Afresh."]])
     rig.file("p.png", picture((8, 8)))
     done = rig.cli("run", "--engine", "other", "--image", "p.png", "Do it.")
-    assert (done.returncode, done.stdout) == (0, "All done.\n") and "• Bash echo 'a b'" in done.stderr
+    assert (done.returncode, done.stdout) == (0, "All done.\n")
+    assert "• Bash echo 'a b'\n• Edit made\n" in done.stderr
     rig.sessions.append(rig.json("sessions", "list", "--here")[0]["id"])
     first = rig.events(p.AssistantMessage)[0]
     assert (first.text, first.reasoning) == ("Starting.", "Hm.")

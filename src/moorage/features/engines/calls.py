@@ -62,12 +62,9 @@ class OutsideCall:
 
     @property
     def name(self) -> str:
-        return _NAMES.get(self.kind) or one_line(self._known.name or "Tool", NAME_WIDTH)
-
-    @property
-    def title(self) -> str:
-        title = self.command or self._known.title or ""
-        return one_line(title.removeprefix(f"{self.name} "), TITLE_WIDTH)
+        title = self._known.title or ""
+        own = self._known.name or (title if title.isidentifier() else "Tool")
+        return _NAMES.get(self.kind) or one_line(own, NAME_WIDTH)
 
     @property
     def is_described(self) -> bool:
@@ -117,9 +114,14 @@ class OutsideCall:
             self._printed = head_and_tail(self._printed, MAX_RESULT_CHARACTERS)
         return printed
 
+    def title(self, cwd: str) -> str:
+        """What the call is about. Some engines give only the tool's name as its title."""
+        files = ", ".join(_shown(path, cwd) for path in self.paths) if self.kind in ("read", *_WRITING) else ""
+        own = (self._known.title or "").removeprefix(f"{self.name} ")
+        return one_line(self.command or files or ("" if own == self.name else own), TITLE_WIDTH)
+
     def diff(self, cwd: str) -> str:
-        prefix = f"{cwd.rstrip('/')}/"
-        return "".join(unified_diff(d.path.removeprefix(prefix), d.old_text, d.new_text) for d in self._diffs)
+        return "".join(unified_diff(_shown(d.path, cwd), d.old_text, d.new_text) for d in self._diffs)
 
     def detail(self, cwd: str) -> str:
         """What an approval shows."""
@@ -175,6 +177,10 @@ def text_of(block: u.Block) -> str:
             return resource.text or resource.uri
         case u.Image() | u.Audio():
             return "[The engine sent a picture or a sound, which is left out.]"
+
+
+def _shown(path: str, cwd: str) -> str:
+    return path.removeprefix(f"{cwd.rstrip('/')}/")
 
 
 def _unfenced(text: str) -> str:

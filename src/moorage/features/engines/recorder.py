@@ -138,7 +138,7 @@ class Recorder:
     def _dispatch(self, call: OutsideCall) -> list[ev.Event]:
         if call.stage != "announced":
             return []
-        call.stage, title = "dispatched", mask(call.title, self._secrets)
+        call.stage, title = "dispatched", mask(call.title(self._session.state.cwd), self._secrets)
         return [ev.ToolDispatched(turn_id=self._turn.id, call_id=call.id, name=call.name, title=title, intent={})]
 
     async def _finish(self, call: OutsideCall, status: str, text: str) -> ev.ToolFinished:
