@@ -104,7 +104,9 @@ def test_an_editor_that_lags_is_not_asked_about_what_has_been_settled(rig, edito
     rig.model.wait_for_request(1)
     with editor.frozen():
         release.set()
-        rig.answer(rig.asked(), allow=False)
+        asked = rig.asked()
+        rig.send("long " * 200_000, steer=True)  # so that the opening and the closing are read apart
+        rig.answer(asked, allow=False)
         rig.model.wait_for_request(2)
     editor.until(lambda: editor.calls() and statuses(editor.calls()[0]) == ["pending", "failed"])
     editor.cancel()
