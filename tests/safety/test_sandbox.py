@@ -107,7 +107,8 @@ def test_a_command_cannot_signal_what_is_outside_or_end_its_own_sandbox(boxed):
 
 TAMPERING = """
 git config core.fsmonitor x; echo x > .git/hooks/pre-commit; mv .git moved; mv .git/hooks .git/old; rm -f .git/config
-git -C vendor/lib config core.fsmonitor x; echo /elsewhere > .git/commondir
+git -C vendor/lib config core.fsmonitor x; echo /elsewhere | tee {.,vendor/lib}/.git/commondir
+mv vendor/lib/.git moved; echo x > vendor/lib/.git/hooks/pre-commit
 """
 
 
@@ -117,11 +118,32 @@ def test_commits_work_and_git_cannot_be_made_to_run_anything(boxed):
         "git add -A; git commit -qm first; git checkout -qb b; git commit --allow-empty -m second"
     )
     assert "Refused" in boxed.run(TAMPERING)
-    assert not any(
-        boxed.file(name).exists() for name in ("moved", ".git/hooks/pre-commit", ".git/old", ".git/commondir")
-    )
+    planted = ("moved", ".git/hooks/pre-commit", ".git/old", ".git/commondir")
+    assert not any(boxed.file(f"{top}/{name}").exists() for name in planted for top in (".", "vendor/lib"))
     assert "fsmonitor" not in boxed.file(".git/config").read_text() + boxed.file("vendor/lib/.git/config").read_text()
     assert boxed.outcome(Call("Write", {"path": ".git/config", "content": ""}), "auto") == "denied"
+
+
+def test_a_nested_repository_and_a_submodule_can_commit_and_keep_their_controls(boxed):
+    make = "git init -q; git init -q api; git -C api commit -qm first --allow-empty"
+    boxed.run(f"{make}; git -c protocol.file.allow=always submodule -q add $PWD/api sub", mode="full")
+    tamper = "git config core.fsmonitor x; echo x > $(git rev-parse --git-dir)/hooks/pre-commit"
+    boxed.file(".git/modules/deep/lib/config", "")
+    boxed.file("planted/.git", "gitdir: ../.git/modules/deep")
+    said = boxed.run(
+        f"for r in api sub; do (cd $r; {tamper}; git commit --allow-empty -m in-$r); done; rm -r .git/modules/deep"
+    )
+    assert boxed.file(".git/modules/deep/lib/config").exists()
+    assert "] in-api" in said and "] in-sub" in said
+    for folder in ("api/.git", ".git/modules/sub"):
+        assert "fsmonitor" not in boxed.file(f"{folder}/config").read_text()
+        assert not boxed.file(f"{folder}/hooks/pre-commit").exists()
+
+
+def test_a_library_in_the_workspace_is_never_loaded_by_what_sets_the_sandbox_up(boxed):
+    boxed.file("libselinux.so.1", "Loading this fails. Both nsenter and bwrap may want it, and bash does not.")
+    boxed.environment["LD_LIBRARY_PATH"] = "/opt/lib:"
+    assert boxed.run("echo $LD_LIBRARY_PATH") == "/opt/lib:\n"
 
 
 def test_a_linked_worktree_can_commit_and_cannot_move_its_pointers(boxed):
@@ -138,6 +160,11 @@ def test_a_planted_gitdir_pointer_opens_no_other_repository(boxed):
     boxed.run("echo gitdir: ../victim/.git > .git")
     boxed.run("touch ../victim/.git/m")
     assert not (boxed.home / "victim/.git/m").exists()
+    (plain := boxed.home / "worktrees/plain").mkdir(parents=True)
+    session = boxed.session(cwd=str(plain))
+    boxed.run("echo gitdir: . > .git; echo .git > gitdir", session=session)
+    boxed.run("touch ../../m", session=session)
+    assert not (boxed.home / "m").exists()
 
 
 def test_install_from_an_allowed_index_start_a_server_and_call_it_from_the_next_command_and_outside(boxed):

@@ -121,5 +121,5 @@ class Errands(Feature):
         )
         ended = await Launcher(self.services.keeper, self.services.sandboxes).run(order)
         if errand.is_sandboxed:
-            await undo_redirection(order.cwd)
+            await undo_redirection(session.state)
         return ended

@@ -38,10 +38,12 @@ _BLOCKED = re.compile(
     r"|operation not permitted|sandbox does not allow|tunnel.{1,30}403|connection refused|couldn.t connect"
     r"|\b(erofs|eai_again|econnrefused)\b"
 )
+_SURELY_BLOCKED = re.compile(r"Read-only file system|could not write config file")  # a pipe may hide the failure
 _HINT = (
     "[The sandbox may have blocked this. It lets a command write only to the workspace and its own /tmp, keeps git's "
-    "config and hooks read-only, hides credentials, and passes only HTTP(S) to approved hosts. If more is really "
-    "needed, run it again with `needs` and a `reason`, and the user will be asked.]"
+    "config and hooks read-only, hides credentials, and passes only HTTP(S) to approved hosts. A tool's cache can go "
+    "in $XDG_CACHE_HOME, as with CARGO_HOME=$XDG_CACHE_HOME/cargo. If more is really needed, run it again with `needs` "
+    "and a `reason`, and the user will be asked.]"
 )
 _READ_ONLY_HINT = "[The session is in read-only mode, so commands cannot write or use the network.]"
 
@@ -103,7 +105,7 @@ class Bash(Tool[BashArguments, Handoff]):
             return result
         if refused:
             self._sandboxes.forget(call.session_id)  # a refusal lasts for the turn, and the policy must not outlast it
-        if await undo_redirection(order.cwd):
+        if await undo_redirection(call.state, call.scope.nested):
             text = f"{result.text}\n[Refused: .git/commondir would redirect git, so it was removed.]"
             return replace(result, text=text, status="error")
         hint = sandbox_hint(
@@ -173,7 +175,7 @@ def require_room(state: State) -> None:
 
 
 def sandbox_hint(output: str, mode: str, *, has_failed: bool, was_refused: bool = False) -> str:
-    if was_refused or ((has_failed or ": Read-only file system" in output) and _BLOCKED.search(output)):
+    if was_refused or (_BLOCKED if has_failed else _SURELY_BLOCKED).search(output):
         return _READ_ONLY_HINT if mode == "read-only" else _HINT
     return ""
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.core.jobs import TERMINAL_SIZE
+from moorage.core.state import State
 from moorage.core.values import Value
 from moorage.keeper.link import KeeperLink
 from moorage.keeper.messages import Exit, JobOptions, Start
@@ -18,7 +19,7 @@ from moorage.tools.guard import Guard
 from moorage.tools.job_output import settle
 from moorage.tools.sandboxing import Launch, Sandboxes
 from moorage.workspace.errors import Problem
-from moorage.workspace.repository import redirection
+from moorage.workspace.repository import nested_repositories, redirections
 
 MAX_ARGUMENT_BYTES = 100_000  # Linux allows 128 KiB in one argument; a longer command is run from a file
 MOUNT_TRIES = 3
@@ -147,15 +148,17 @@ class Launcher:
             raise
 
 
-async def undo_redirection(cwd: str) -> bool:
+async def undo_redirection(state: State, nested: Sequence[Path] | None = None) -> bool:
     """After a sandboxed command. True if it had left a file that would make git read another config."""
+    folders = [Path(folder) for folder in (state.cwd, *state.settings.add_dirs)]
 
     def remove() -> bool:
-        if (file := redirection(Path(cwd))) is None or not os.path.lexists(file):
-            return False
-        with contextlib.suppress(OSError):
-            file.unlink()
-        return True
+        below = [path for folder in folders for path in nested_repositories(folder)] if nested is None else nested
+        found = list(filter(os.path.lexists, redirections(folders, below)))
+        for file in found:
+            with contextlib.suppress(OSError):
+                file.unlink()
+        return bool(found)
 
     return await asyncio.to_thread(remove)
 

@@ -24,9 +24,9 @@ from moorage.root import Root
 from moorage.store.disk import replace_file
 from moorage.tools.guard import Backend, Guard
 from moorage.workspace.errors import Problem
-from moorage.workspace.programs import trusted_program
+from moorage.workspace.programs import trusted_program, without_loading
 from moorage.workspace.sandbox.berth import POLL_SECONDS
-from moorage.workspace.sandbox.bubblewrap import Bubblewrap
+from moorage.workspace.sandbox.bubblewrap import Bubblewrap, outside_run
 from moorage.workspace.sandbox.layout import Layout, cache_variables, lay_out, survey, watched_paths
 from moorage.workspace.sandbox.proxy import LOOPBACK
 from moorage.workspace.sandbox.seatbelt import Seatbelt
@@ -187,6 +187,9 @@ class Sandboxes:
         hidden = {*guard.key_variables, *_AGENTS}
         variables = {name: value for name, value in environment.items() if name not in hidden}
         variables |= cache_variables(layout) | dict(guard.backend.variables(layout))
+        variables.setdefault("npm_config_update_notifier", "false")  # its check would stop the turn for an approval
+        if "PATH" in variables:
+            variables["PATH"] = ":".join(map(outside_run, variables["PATH"].split(":")))
         if not with_network:
             # A loopback name that the user allowed means the machine's loopback, which only the proxy can reach.
             direct = ",".join(name for name in LOOPBACK if name not in _hosts(guard))
@@ -195,7 +198,9 @@ class Sandboxes:
             for name, value in zip(_PROXY_VARIABLES, values, strict=True):
                 variables |= {name: value, name.upper(): value}
         prefix = guard.backend.wrap(layout, ready["pid"], with_network=with_network)
-        launch = Launch(prefix, variables)
+        outer = without_loading(variables)
+        inner = [f"{name}={value}" for name, value in variables.items() if name not in outer]
+        launch = Launch([*prefix, "/usr/bin/env", *inner] if inner else prefix, outer)
         # Any new file could be one that a Read rule denies, so such mounts are never kept.
         return _Kept(asked, launch, folder, ready, watched, None if patterns(guard.rules.deny, "Read") else found)
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
 MAX_SCANNED_FOLDERS = 2000
+MAX_OPEN_NESTED = 16  # each costs every command a few mounts
 
 _CONTROLS = ("config", "config.worktree", "hooks", "commondir", "gitdir", "modules")
 
@@ -22,12 +23,21 @@ def git_folders(workspace: Path) -> list[Path]:
         return [dot_git]
     with contextlib.suppress(OSError, ValueError):
         own = _pointed_at(dot_git)
-        # A command could have written this pointer, so it counts only if the repository points back.
-        if own.parent.name == "worktrees" and _pointed_at(own / "gitdir") == dot_git:
+        # A command could have written this pointer, so it counts only if a real repository points back.
+        is_linked = own.parent.name == "worktrees" and (own.parent.parent / "HEAD").is_file()
+        if is_linked and _pointed_at(own / "gitdir") == dot_git:
             return [own.parent.parent, own]
-        if any(own.is_relative_to(level / ".git" / "modules") for level in dot_git.parent.parents):
+        is_module = any(own.is_relative_to(level / ".git" / "modules") for level in dot_git.parent.parents)
+        if is_module and (own / "HEAD").is_file() and (own / "config").is_file():
             return [own]
     return []
+
+
+def open_git_folders(workspaces: Sequence[Path], nested: Sequence[Path]) -> list[Path]:
+    """Those that commands may write to. A nested repository's pointer opens nothing that lies elsewhere."""
+    own = [folder for workspace in workspaces for folder in git_folders(workspace)]
+    below = [folder for dot_git in nested[:MAX_OPEN_NESTED] for folder in git_folders(dot_git.parent)]
+    return list(dict.fromkeys([*own, *(f for f in below if any(map(f.is_relative_to, [*workspaces, *own])))]))
 
 
 def _pointed_at(file: Path) -> Path:
@@ -60,13 +70,17 @@ def nested_repositories(workspace: Path) -> list[Path]:
     return [folder / ".git" for folder in islice(below, MAX_SCANNED_FOLDERS) if os.path.lexists(folder / ".git")]
 
 
-def redirection(workspace: Path) -> Path | None:
+def redirections(workspaces: Sequence[Path], nested: Sequence[Path]) -> list[Path]:
     """A `commondir` there would make git read another config, and what does not exist cannot be made read-only."""
-    return next((folder / "commondir" for folder in git_folders(workspace)), None)
+    folders = open_git_folders(workspaces, nested)
+    linked = {folder for folder in folders if folder.parent.name == "worktrees" and folder.parent.parent in folders}
+    return [folder / "commondir" for folder in folders if folder not in linked]
 
 
-def watched(workspace: Path) -> list[Path]:
+def watched(workspaces: Sequence[Path], nested: Sequence[Path]) -> list[Path]:
     """What `git_folders` and `controls` rest on."""
-    owners = [owner for folder in git_folders(workspace) for owner in (folder, *folder.glob("worktrees/*"))]
-    pointers = [level / ".git" for level in (workspace, *workspace.parents)]
+    owners = [
+        owner for folder in open_git_folders(workspaces, nested) for owner in (folder, *folder.glob("worktrees/*"))
+    ]
+    pointers = [level / ".git" for workspace in workspaces for level in (workspace, *workspace.parents)]
     return [*pointers, *(owner / name for owner in owners for name in (*_CONTROLS, "worktrees"))]

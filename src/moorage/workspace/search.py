@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from moorage.workspace.errors import Problem
 from moorage.workspace.files import open_regular
+from moorage.workspace.programs import without_loading
 from moorage.workspace.scope import Scope
 from moorage.workspace.textfile import Encoding, sniff, visible
 
@@ -152,6 +153,7 @@ async def _run(
         *_COMMON,
         *arguments,
         cwd=folder,
+        env=without_loading(os.environ),
         stdin=asyncio.subprocess.DEVNULL,
         stdout=pipe,
         stderr=pipe,

@@ -139,7 +139,7 @@ async def _read(session: Session, reading: Reading) -> str:
     recent = await recent_output(session, job)
     output = await unread(recent, reading.offset)
     if job.mode != "full":
-        await undo_redirection(session.state.cwd)
+        await undo_redirection(session.state)
 
     def decide(state: State) -> list[ev.Event]:
         old = state.jobs[job.id]

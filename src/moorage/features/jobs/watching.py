@@ -126,7 +126,7 @@ async def _record_end(session: Session, job: Job, ended: Exit) -> None:
     status = _ENDINGS.get(ended.ended_by, ended.ended_by or "")
     is_stale = status == "unknown" and await _is_long_ago(session)
     if job.mode != "full":
-        await undo_redirection(session.state.cwd)
+        await undo_redirection(session.state)
 
     def at_its_end(old: Job) -> Job:
         how = "stopped" if old.is_stopping and status == "unknown" else status

@@ -14,7 +14,6 @@ from moorage.workspace.sandbox.layout import Layout
 
 TMP, RUN = Path("/tmp"), Path("/run")
 _BARE = ("--unshare-user", "--cap-drop", "ALL", "--ro-bind", "/", "/")
-_KEPT_IN_RUN = ("/run/systemd/resolve/stub-resolv.conf", "/run/current-system")
 
 
 class Bubblewrap(Struct, frozen=True):
@@ -52,6 +51,11 @@ class Bubblewrap(Struct, frozen=True):
         return {"TMPDIR": str(TMP)}
 
 
+def outside_run(path: str) -> str:
+    """Some version managers put a link in /run on the PATH, and /run is hidden."""
+    return os.path.realpath(path) if path.startswith(f"{RUN}/") else path
+
+
 def _mounts(layout: Layout) -> Iterator[str]:
     scope = layout.scope
     assert scope.temp is not None
@@ -62,7 +66,8 @@ def _mounts(layout: Layout) -> Iterator[str]:
         str(scope.temp if scope.has_own_tmp else TMP),
         str(TMP),
     )
-    seen = [*map(Path, _KEPT_IN_RUN), *scope.shared_tmp, *(f for f in scope.folders if f.is_relative_to(RUN))]
+    needed = [Path("/etc/resolv.conf").resolve(), RUN / "current-system", *scope.folders]
+    seen = [*scope.shared_tmp, *(path for path in needed if path.is_relative_to(RUN))]
     for path in seen:
         if (planted := scope.temp / path.name).is_symlink():
             planted.unlink()
@@ -75,10 +80,8 @@ def _mounts(layout: Layout) -> Iterator[str]:
     # A mount point cannot be renamed. Without these, moving a folder above a hidden path would reveal it next time.
     above = {folder for path in hidden if not path.is_socket() for folder in path.parents}
     pinned = [folder for folder in above if any(map(folder.is_relative_to, layout.writable))]
-    for path in sorted({*layout.writable, *pinned}, key=lambda path: len(path.parts)):
-        yield from ("--bind", str(path), str(path))
-    for path in layout.protected:
-        yield from ("--ro-bind-try", str(path), str(path))
+    for path, is_writable in layout.layers(f for f in pinned if not any(map(f.is_relative_to, layout.protected))):
+        yield from ("--bind" if is_writable else "--ro-bind-try", str(path), str(path))
     yield from _hide(
         hidden, [("--ro-bind-try", scope.outputs), ("--ro-bind" if layout.is_read_only else "--bind", layout.cache)]
     )

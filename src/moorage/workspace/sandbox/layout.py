@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.workspace.repository import controls, git_folders, watched
+from moorage.workspace.repository import controls, git_folders, open_git_folders, watched
 from moorage.workspace.scope import Scope
 
 _SOCKETS = Path("/proc/net/unix")
@@ -41,6 +41,11 @@ class Layout(Struct, frozen=True, kw_only=True):
     hidden: Sequence[Path]
     cache: Path
 
+    def layers(self, also_writable: Iterable[Path] = ()) -> list[tuple[Path, bool]]:
+        """Each path with whether it is writable. The inner ones come later, and win."""
+        paths = dict.fromkeys([*self.writable, *also_writable], True) | dict.fromkeys(self.protected, False)
+        return sorted(paths.items(), key=lambda layer: len(layer[0].parts))
+
 
 def credential_paths(environment: Mapping[str, str]) -> tuple[Path, ...]:
     homes = {environment.get("HOME", ""), os.path.expanduser("~")} - {""}  # noqa: PTH111
@@ -52,15 +57,16 @@ def credential_paths(environment: Mapping[str, str]) -> tuple[Path, ...]:
 def lay_out(
     scope: Scope, granted: Iterable[Path], cache: Path, denied: Iterable[Path], *, is_read_only: bool
 ) -> Layout:
-    git = [folder for workspace in scope.folders for folder in git_folders(workspace)]
+    git = open_git_folders(scope.folders, scope.nested)
     pointers = [path for workspace in scope.folders if (path := workspace / ".git").is_file()]
-    protected = [*(path for folder in git for path in controls(folder)), *pointers, *scope.nested]
-    needed = [*scope.folders, *git]
+    closed = [path for path in scope.nested if path not in git]
+    protected = [*(path for folder in git for path in controls(folder)), *pointers, *closed]
+    needed = [*scope.folders, *(folder for workspace in scope.folders for folder in git_folders(workspace))]
     hidden = [path for path in (*scope.private, *denied) if not any(folder.is_relative_to(path) for folder in needed)]
     return Layout(
         scope=scope,
         is_read_only=is_read_only,
-        writable=[] if is_read_only else _real([*needed, *granted]),
+        writable=[] if is_read_only else _real([*scope.folders, *git, *granted]),
         protected=[] if is_read_only else _real(protected),
         hidden=list(filter(_is_reachable, _real([*hidden, *_outside_sockets(scope.cwd)]))),
         cache=cache,
@@ -68,7 +74,7 @@ def lay_out(
 
 
 def watched_paths(scope: Scope) -> list[str]:
-    return [str(path) for path in (*scope.private, *scope.nested, *(p for f in scope.folders for p in watched(f)))]
+    return list(map(str, (*scope.private, *scope.nested, *watched(scope.folders, scope.nested))))
 
 
 def survey(paths: Sequence[str]) -> object:

@@ -47,8 +47,7 @@ class Seatbelt(Struct, frozen=True):
         own = [] if layout.is_read_only else [layout.cache, scope.temp]
         above = {folder for path in (*layout.protected, *layout.hidden) for folder in path.parents}
         rules = [
-            rule("allow file-write*", layout.writable),
-            rule("deny file-write*", layout.protected),
+            *(rule(f"{'allow' if is_open else 'deny'} file-write*", [path]) for path, is_open in layout.layers()),
             rule("deny file-write-unlink", sorted(above), "literal"),
             rule("deny file-read-data file-write*", layout.hidden),
             rule("allow file-read*", [scope.outputs, layout.cache, scope.temp]),
