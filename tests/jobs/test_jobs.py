@@ -134,6 +134,8 @@ def test_pty_data_comes_in_frames_with_their_own_sequence_and_a_client_can_type(
     output = rig.client.call(p.JobQuery(**about))
     assert data == output.data == b"world\r\n7 50\r\nhello world\r\n"
     assert (output.end_offset, output.columns, output.rows) == (len(data), 50, 7)
+    assert rig.client.call(p.JobWrite(command_id=job, input="wor", **about)) == p.Done()
+    assert "has ended" in refusal(lambda: rig.client.call(p.JobWrite(input="wor", **about))).message
 
 
 def test_what_a_person_ran_wakes_nobody_and_is_told_once_with_the_next_request(rig):

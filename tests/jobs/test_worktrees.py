@@ -73,6 +73,33 @@ def test_a_sandboxed_session_commits_in_its_worktree_and_the_work_comes_home(rep
     assert len(git(repo.workspace, "worktree", "list").splitlines()) == 1
 
 
+def test_uncommitted_changes_are_carried_in_and_are_not_the_worktree_s_work(repo):
+    repo.configure('[permissions]\ndeny = ["Read(*.pem)"]')
+    repo.file("a.txt", f"mine\n{LINES}")
+    repo.file("old.txt").unlink()
+    for name in ("staged", "new/é", "dropped", ".env.local", "key.pem", "x.crypt"):
+        repo.file(name, name)
+    repo.file(".gitattributes", "*.crypt filter=crypt")
+    git(repo.workspace, "add", "staged")
+    before = git(repo.workspace, "status", "--porcelain", "--branch")
+    made, path = create(repo)
+    assert git(repo.workspace, "status", "--porcelain", "--branch") == before and status(repo) == ["empty"]
+    committed = git(path, "ls-files", "-z").split("\0")[:-1]
+    assert committed == [".gitattributes", ".gitignore", "a.txt", "dropped", "new/é", "staged"]
+    assert (path / "a.txt").read_text() == f"mine\n{LINES}" and (path / ".env.local").exists()
+    (path / "a.txt").write_text(f"mine\n{LINES}theirs\n")
+    repo.file("a.txt", f"mine again\n{LINES}")
+    repo.file("dropped").unlink()
+    assert apply(repo, made).files == ("a.txt",)
+    assert repo.file("a.txt").read_text() == f"mine again\n{LINES}theirs\n"
+    assert not remove(repo, made).kept_branch
+
+
+def test_what_a_sparse_checkout_leaves_out_does_not_count_as_deleted(repo):
+    git(repo.workspace, "sparse-checkout", "set", "--no-cone", "/a.txt")
+    assert git(create(repo)[1], "rev-parse", "HEAD") == git(repo.workspace, "rev-parse", "HEAD")
+
+
 def test_the_host_runs_nothing_that_the_repository_names(repo, tmp_path):
     (program := tmp_path / "program").write_text(f"#!/bin/sh\ntouch {tmp_path}/marker\ncat")
     program.chmod(0o755)

@@ -61,23 +61,26 @@ class Worktrees(Feature):
         }
 
     async def create(self, cwd: str, name: str) -> op.Worktree:
-        """From the commit that `cwd` has checked out. Given the same name again, it finishes or returns that one."""
+        """From the files that `cwd` has now. Given the same name again, it finishes or returns that one."""
         source = Path(await asyncio.to_thread(real_folder, cwd))
         config = (await self.services.connections(None, str(source))).config
         home, settings = self._home / _id_for(name), config.worktrees
         rules = Rules((), config.permissions.deny, str(source), os.environ.get("HOME", ""))
         setup = shlex.join(settings.setup) if isinstance(settings.setup, tuple) else settings.setup
 
+        def may_copy(path: Path) -> bool:
+            return not rules.denying([Subject("Read", str(path))])
+
         def create(git: Git) -> Record:
             if (record := _read(home)) is None:
-                record = replace(making.plan(git, source, home, self.services.clock.now()), setup=setup or None)
-                self._write(record)
+                planned = making.plan(git, source, home, self.services.clock.now(), settings.copy, may_copy)
+                record = self._write(replace(planned, setup=setup or None))
             elif record.repository != str(making.checkout_of(source)) or record.stage == "removing":
                 raise Problem(f"there is another worktree {record.id} already")
             if record.stage == "ready":
                 return record
             try:
-                made = making.make(git, record, settings.copy, lambda p: not rules.denying([Subject("Read", str(p))]))
+                made = making.make(git, record, settings.copy, may_copy)
             except (Problem, OSError):
                 self._discard(git, record, keep_branch=False)
                 raise

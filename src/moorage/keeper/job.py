@@ -1,13 +1,11 @@
 """A command in the background: it can be typed into, and may have a terminal.
 
-Each write has an id, and an id is typed once for as long as the keeper holds the job. The latest output stays in
-memory, at offsets that count from the job's first byte.
+The latest output stays in memory, at offsets that count from the job's first byte.
 """
 
 import base64
 import contextlib
 import fcntl
-import hashlib
 import os
 import signal
 import struct
@@ -26,7 +24,6 @@ RECENT_BYTES = 128 << 10
 FRAME_BYTES = 32 << 10
 FRAME_SECONDS = 0.02
 MAX_UNTYPED_BYTES = 8 << 20
-MAX_REMEMBERED_WRITES = 10_000
 RETYPE_SECONDS = 0.02
 ECHOED_SECRET_BYTES = 3
 END_OF_INPUT = b"\x04"
@@ -44,7 +41,6 @@ class Job(Command):
         self._input: IO[bytes] | None = None
         self._untyped = bytearray()
         self._is_closing = False
-        self._writes: dict[str, tuple[bytes, int]] = {}
         self._recent = bytearray()
         self._frames = 0
         super().__init__(request, records)
@@ -85,20 +81,13 @@ class Job(Command):
         if self.result or not self._size:  # closing a terminal would hang up on a command that is still running
             super().close_pipe()
 
-    def write(self, key: str, data: bytes) -> Json:
-        """`offset` is how much output there was when this id was first typed."""
-        digest = hashlib.sha256(data).digest()
-        if key in self._writes:
-            return {"status": "typed" if self._writes[key][0] == digest else "conflict", "offset": self._writes[key][1]}
+    def write(self, data: bytes) -> Json:
         if self.result:
             return {"status": "ended"}
         if self._input is None or self._is_closing:
             return {"status": "closed"}
         if len(self._untyped) + len(data) > MAX_UNTYPED_BYTES:
             return {"status": "full"}
-        self._writes[key] = (digest, self.output.total)
-        if len(self._writes) > MAX_REMEMBERED_WRITES:
-            del self._writes[next(iter(self._writes))]
         self._is_closing = not self._size and data.endswith(END_OF_INPUT)
         self._untyped += data[:-1] if self._is_closing else data
         self._type()

@@ -18,6 +18,7 @@ Since protocol 2, `start` takes `masks` and `job`. For jobs:
 
 import base64
 import contextlib
+import hashlib
 import json
 import os
 import selectors
@@ -37,6 +38,7 @@ from moorage.root import Root
 
 PROTOCOL = 2
 MAX_UNSENT_UPDATE_BYTES = 1 << 20
+MAX_REMEMBERED_WRITES = 50_000
 FIRST_ATTACH_SECONDS = 30
 ROOT_CHECK_SECONDS = 10
 
@@ -64,6 +66,7 @@ class Keeper:
         self._results: dict[str, Json] = {}
         self._outputs: dict[str, Path] = {}
         self._jobs: dict[str, Job] = {}  # until they are released
+        self._writes: dict[tuple[str, str], tuple[bytes, Json]] = {}  # these outlast their jobs
         self._offered: set[str] = set()  # the results that the latest host found here
         self._piped: set[Command] = set()  # includes those whose background children are still writing
         self._groups: set[int] = set()  # of commands that have ended, and left children behind
@@ -241,11 +244,24 @@ class Keeper:
             self._send(self._results.get(key) or {"type": "exited", "id": key, "endedBy": "unknown"})
 
     def _answer(self, question: Json) -> Json:
-        if (job := self._jobs.get(question["id"])) is None:
-            return {"status": "unknown", "exit": self._results.get(question["id"])}
+        job = self._jobs.get(question["id"])
         if question["type"] == "write":
-            return job.write(question["write"], base64.b64decode(question["data"]))
-        return job.recent(question["after"])
+            return self._write(job, (question["id"], question["write"]), base64.b64decode(question["data"]))
+        return (
+            job.recent(question["after"]) if job else {"status": "unknown", "exit": self._results.get(question["id"])}
+        )
+
+    def _write(self, job: Job | None, key: tuple[str, str], data: bytes) -> Json:
+        """An id is typed once. Asking again gives the first answer, with how much output there was then."""
+        digest = hashlib.sha256(data).digest()
+        if known := self._writes.get(key):
+            return known[1] if known[0] == digest else known[1] | {"status": "conflict"}
+        answer = job.write(data) if job else {"status": "unknown"}
+        if answer["status"] == "typed":
+            self._writes[key] = (digest, answer)
+            if len(self._writes) > MAX_REMEMBERED_WRITES:
+                del self._writes[next(iter(self._writes))]
+        return answer
 
     def _stop(self, key: str) -> None:
         if key in self._running:

@@ -64,7 +64,7 @@ class JobQuery(Operation[JobOutput], frozen=True, kw_only=True):
 
 
 class JobWrite(Command[Done], frozen=True, kw_only=True):
-    """Types into a job, exactly as given. Its `commandId` is remembered for as long as the job runs."""
+    """Types into a job, exactly as given. Its `commandId` is remembered for as long as the keeper runs."""
 
     operation = "job.write"
     access = "drive"

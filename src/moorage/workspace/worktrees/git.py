@@ -55,16 +55,22 @@ class Git(Struct, frozen=True):
     def text(self, *words: str | Path, given: bytes = b"") -> str:
         return os.fsdecode(self.run(*words, given=given)).removesuffix("\n")
 
-    def names(self, *words: str | Path) -> list[str]:
-        return [os.fsdecode(name) for name in self.run(*words).split(b"\0") if name]
+    def names(self, *words: str | Path, given: Iterable[str] = ()) -> list[str]:
+        said = self.run(*words, given=b"".join(os.fsencode(name) + b"\0" for name in given))
+        return [os.fsdecode(name) for name in said.split(b"\0") if name]
 
     def commit_named(self, name: str) -> str | None:
         return self.attempt("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}").stdout.decode().strip() or None
 
+    def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
+        is_known = self.attempt("config", "user.email").returncode == 0
+        author = () if is_known else ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
+        after = (word for parent in parents for word in ("-p", parent))
+        return self.text(*author, "commit-tree", "--no-gpg-sign", *after, "-m", message, tree)
+
     def update(self, how: str, names: Iterable[str]) -> None:
         """Unlike `git add`, this never runs git inside a nested repository."""
-        given = b"".join(os.fsencode(name) + b"\0" for name in names)
-        self.run("update-index", how, "--replace", "-z", "--stdin", given=given)
+        self.names("update-index", how, "--replace", "-z", "--stdin", given=names)
 
     def within(self, folder: Path) -> "Git":
         """For the refs that this git folder holds or shares."""

@@ -10,12 +10,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage.config.loader import decode_text
+from moorage.workspace.checkpoints import MAX_FILE_BYTES
 from moorage.workspace.errors import Problem
 from moorage.workspace.repository import git_folders
 from moorage.workspace.worktrees.git import Git
 from moorage.workspace.worktrees.records import Record
 
 MAX_COPIED_FILES = 10_000
+MAX_CARRIED_NEW_FILES = 1000
 MAX_INCLUDE_BYTES = 128 << 10
 INCLUDE_FILE = ".worktreeinclude"
 
@@ -24,8 +26,10 @@ def checkout_of(cwd: Path) -> Path:
     return next((level for level in (cwd, *cwd.parents) if os.path.lexists(level / ".git")), cwd)
 
 
-def plan(git: Git, cwd: Path, home: Path, now: float) -> Record:
-    """A worktree in the folder `home`, from the commit that `cwd` has checked out."""
+def plan(
+    git: Git, cwd: Path, home: Path, now: float, patterns: Sequence[str], may_copy: Callable[[Path], bool]
+) -> Record:
+    """A worktree in the folder `home`, from the files that `cwd` has now."""
     if not (folders := git_folders(top := checkout_of(cwd))):
         raise Problem("it is not in a git repository. Run `git init` and commit, or do without a worktree")
     git.run("rev-parse", "--git-dir")  # git has its own reasons to refuse a repository, such as its owner
@@ -34,6 +38,10 @@ def plan(git: Git, cwd: Path, home: Path, now: float) -> Record:
         raise Problem("the repository has no commit yet. Make one first")
     if refs.commit_named(f"refs/heads/{branch}"):
         raise Problem(f"there is a branch {branch} already")
+    with git.within(folders[0]).on_files(top) as files:
+        tree = _as_it_stands(files, folders[-1] / "index", base, patterns, may_copy)
+    if tree != refs.text("rev-parse", f"{base}^{{tree}}"):
+        base = refs.commit(tree, [base], f"Carry uncommitted changes into worktree {home.name}")
     path = home / (top.name or "repository")
     return Record(
         id=home.name,
@@ -80,6 +88,34 @@ def digest_of(path: Path) -> str:
         return ""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_file(path: Path) -> bool:
+    return (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent
+
+
+def _as_it_stands(files: Git, index: Path, head: str, patterns: Sequence[str], may_copy: Callable[[Path], bool]) -> str:
+    """The tree of `head` with the uncommitted changes, less those that should never be in a commit of ours."""
+    files.run("read-tree", head)
+    theirs = files.with_index(index)  # only read. It knows what is unchanged, and what a sparse checkout leaves out
+    if not index.is_file() or theirs.attempt("ls-files", "--unmerged").returncode:
+        theirs = files
+    changed = theirs.names("diff-index", "-z", "--name-only", "--ignore-submodules=all", head)
+    copied = set(_wanted(files, patterns))
+    new = theirs.names("ls-files", "-z", "--others", "--exclude-standard")
+    names = {*changed, *(new if len(new) <= MAX_CARRIED_NEW_FILES else ())} - copied
+    # With its filter off, a file of Git LFS would be stored whole, and one of git-crypt in the clear.
+    rows = files.names("check-attr", "-z", "--stdin", "filter", given=names)
+    plain = [name for name, value in zip(rows[::3], rows[2::3], strict=False) if value in ("unspecified", "unset")]
+    paths = {name: files.cwd / name for name in plain if not name.endswith("/") and may_copy(files.cwd / name)}
+    present = {name: path for name, path in paths.items() if is_file(path)}
+    files.update("--force-remove", paths.keys() - present.keys())
+    files.update("--add", [name for name, path in present.items() if _is_fit(path)])
+    return files.text("write-tree")
+
+
+def _is_fit(path: Path) -> bool:
+    return path.is_symlink() or (os.access(path, os.R_OK) and path.stat().st_size <= MAX_FILE_BYTES)
 
 
 def _wanted(files: Git, patterns: Sequence[str]) -> Iterator[str]:

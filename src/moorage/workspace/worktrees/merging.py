@@ -14,7 +14,7 @@ from msgspec import Struct
 from moorage.workspace.checkpoints import Entry
 from moorage.workspace.errors import Problem
 from moorage.workspace.worktrees.git import Git
-from moorage.workspace.worktrees.making import digest_of
+from moorage.workspace.worktrees.making import digest_of, is_file
 from moorage.workspace.worktrees.records import Record
 
 _SUBMODULE = 0o160000
@@ -89,11 +89,8 @@ def save(git: Git, record: Record, work: Work) -> None:
     old, commit = refs.commit_named(branch), work.head
     has_strayed = old is not None and not _precedes(refs, old, commit)
     if has_strayed or not work.is_committed:
-        parents = ["-p", work.head, *(["-p", old] if old and has_strayed else [])]
-        is_known = refs.attempt("config", "user.email").returncode == 0
-        author = () if is_known else ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
-        message = f"Save the work in worktree {record.id}"
-        commit = refs.text(*author, "commit-tree", "--no-gpg-sign", *parents, "-m", message, work.tree)
+        parents = [work.head, *([old] if old and has_strayed else [])]
+        commit = refs.commit(work.tree, parents, f"Save the work in worktree {record.id}")
     refs.run("update-ref", branch, commit)
 
 
@@ -114,7 +111,7 @@ def _snapshot(refs: Git, record: Record, head: str) -> tuple[str, list[str]]:
         nested = {name for name in found if name.endswith("/")}
         nested |= {f"{n}/" for n, entry in _index(files).items() if entry.mode == _SUBMODULE and (path / n).is_dir()}
         touched = {name for name in (*found, *staged) if f"{name.rstrip('/')}/" not in nested} - set(record.copied)
-        present = {name for name in touched if _is_file(path / name)}
+        present = {name for name in touched if is_file(path / name)}
         files.update("--force-remove", touched - present)
         files.update("--add", present)
         tree = files.text("write-tree")
@@ -139,7 +136,7 @@ def _merge(
 ) -> tuple[dict[str, Change], list[str]]:
     wanted = {**(since or {}), **changes}
     blocked = {name for name in wanted if _is_blocked(files.cwd, name, wanted)}
-    files.update("--add", [name for name in wanted if name not in blocked and _is_file(files.cwd / name)])
+    files.update("--add", [name for name in wanted if name not in blocked and is_file(files.cwd / name)])
     present = _index(files)
     pending: dict[str, Change] = {}
     for name, (old, new) in wanted.items():
@@ -156,15 +153,11 @@ def _merge(
     return pending, sorted(name for name in blocked if wanted[name][1] or present.get(name))
 
 
-def _is_file(path: Path) -> bool:
-    return (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent
-
-
 def _is_blocked(top: Path, name: str, wanted: Mapping[str, Change]) -> bool:
     """Whether something that the work does not replace is in the way of this file."""
     if (path := top / name).is_dir() and not path.is_symlink():
-        return any(_is_file(inner) and str(inner.relative_to(top)) not in wanted for inner in path.rglob("*"))
-    return any(_is_file(top / above) and str(above) not in wanted for above in Path(name).parents[:-1])
+        return any(is_file(inner) and str(inner.relative_to(top)) not in wanted for inner in path.rglob("*"))
+    return any(is_file(top / above) and str(above) not in wanted for above in Path(name).parents[:-1])
 
 
 def _merge_file(files: Git, old: Entry | None, ours: Entry | None, new: Entry | None) -> Entry | None:
