@@ -98,16 +98,17 @@ def test_loading_asks_only_for_what_is_still_open(rig, editor):
 
 def test_an_editor_that_lags_is_not_asked_about_what_has_been_settled(rig, editor):
     editor.new("ask")
+    editor.prompt(["First."])  # after which it has nothing to look up, and so nothing else makes it catch up
     prompting = editor.start(
         [Reply(calls=[WRITE], stall=(release := threading.Event())), Reply(stall=threading.Event())]
     )
-    rig.model.wait_for_request(1)
+    rig.model.wait_for_request(2)
     with editor.frozen():
         release.set()
         asked = rig.asked()
         rig.send("long " * 200_000, steer=True)  # so that the opening and the closing are read apart
         rig.answer(asked, allow=False)
-        rig.model.wait_for_request(2)
+        rig.model.wait_for_request(3)
     editor.until(lambda: editor.calls() and statuses(editor.calls()[0]) == ["pending", "failed"])
     editor.cancel()
     assert stop_reason(prompting) == "cancelled" and editor.requests() == []

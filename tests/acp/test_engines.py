@@ -275,12 +275,13 @@ def test_its_model_can_be_chosen_and_a_wrong_set_up_says_what_to_do(rig, outside
     outsider.play(errors={"session/new": {"code": -32000, "message": "Authentication required"}})
     assert "is not signed in" in rig.wait(outsider.start()).error.message
     for command, words in (
-        ("codex-acp", "npm install -g @agentclientprotocol/codex-acp"),
         ("'unclosed", "Set its `command` in [engines.other]"),
         ("sh -c 'echo usage: no >&2; exit 2'", "exited with status 2 (it last said: usage: no)"),
     ):
         rig.configure(f"[engines.other]\ncommand = {json.dumps(command)}")
         assert words in rig.wait(outsider.start()).error.message
+    bare = rig.session(engine="codex", environment=rig.environment | {"PATH": str(rig.workspace)})
+    assert "npm install -g @agentclientprotocol/codex-acp" in rig.turn(session=bare).error.message
     assert "Did you mean other?" in refusal(lambda: rig.session(engine="othr")).message
 
 
