@@ -1,6 +1,7 @@
 import threading
 
 from moorage import protocol as p
+from moorage.store.automations import KEPT_DONE
 from moorage.testing import Call, Reply
 from tests.rig import refusal, steps, until
 
@@ -57,6 +58,19 @@ def test_repeated_failures_pause_it_and_each_run_has_a_new_session(rig):
     assert not list(rig.root.secrets.rglob(f"*{automation.id}*"))
 
 
+def test_timers_that_have_fired_make_room_for_new_ones(rig):
+    session = rig.session()
+    paused = create(rig, session_id=session, after_seconds=3600)
+    rig.client.call(p.AutomationPause(automation_id=paused.id))
+    # These fail as they fire, which spares the turns.
+    made = [create(rig, session_id=session, after_seconds=0.001, mode="ask") for _ in range(KEPT_DONE + 1)]
+    until(lambda: runs(rig, made[-1]), "the last run")
+    made.append(create(rig, session_id=session, after_seconds=3600))
+    listed = rig.client.call(p.AutomationList(session_id=session)).automations
+    rig.client.call(p.SessionDelete(session_id=session))
+    assert [automation.id for automation in listed] == [automation.id for automation in (paused, *made[1:])]
+
+
 def test_a_run_does_not_enter_a_session_that_has_risen_above_its_mode(rig):
     automation = create(rig, session_id=rig.session(mode="full"), after_seconds=0.01, mode="auto")
     (run,) = until(lambda: runs(rig, automation), "the run")
@@ -71,8 +85,12 @@ def test_the_agent_manages_its_folders_automations_within_its_mode(rig):
         return rig.use("Automation", {"action": action, **arguments}, mode=mode)
 
     assert f"{key} [active] cron 0 3 1 1 * in Asia/Tokyo" in act("list", "ask").text
-    assert "[paused]" in act("pause", "ask", id=key).text
-    assert "above yours" in act("resume", "ask", id=key).text
+    assert "above yours" in act("delete", "read-only", id=key).text
+    assert "[paused]" in act("pause", "full", id=key).text
+    raised = create(rig, session_id=rig.session(mode="ask"), after_seconds=3600)
+    rig.client.call(p.SessionConfigure(session_id=raised.session_id, mode="full"))
+    assert "above yours" in act("resume", "ask", id=raised.id).text
+    assert act("delete", "full", id=raised.id).status == "ok"
     assert "[active]" in act("resume", "full", id=key).text
     assert "exactly one schedule" in act("create", "full", prompt="When?").text
     assert act("delete", "full", id=key).status == "ok"

@@ -58,6 +58,9 @@ def test_the_judge_is_metered_and_sees_tool_results_but_no_claims(rig):
     [
         ({}, lambda _: verdict("impossible"), "impossible", 1),
         ({}, lambda _: "It is not achieved, I think.", "stalled", 4),
+        ({}, lambda _: '{"achieved": false}', "stalled", 4),
+        ({}, lambda _: "Achieved? No, two tests fail.", "stalled", 4),
+        ({}, lambda _: f"Given {{x}}, I say:\n{verdict('impossible', 'No {y}.')} {{z}}", "impossible", 1),
         ({"check": "echo took 0.$RANDOM s; false"}, None, "stalled", 4),
         ({"check": "echo x >> n; cat n; false", "max_iterations": 6}, None, "out_of_iterations", 6),
         ({"check": "false", "token_budget": 10}, None, "out_of_budget", 1),
@@ -161,14 +164,51 @@ def test_the_agents_check_obeys_the_mode_and_the_rules(rig):
     assert (rig.idle().goal.status, rig.file("barred").exists()) == ("out_of_iterations", False)
 
 
-def test_the_agent_can_pause_resume_and_clear_but_not_stretch_its_goal(rig):
+def test_the_agent_can_pause_resume_and_clear_but_not_stretch_its_own_goal(rig):
+    modest = Call("GoalSet", {"condition": "Hard.", "check": "false", "max_iterations": 2, "token_budget": 10**6})
     stretch = Call("GoalSet", {"condition": "Easier.", "max_iterations": 900, "token_budget": 10**9})
-    calls = [stretch, *map(Call, ["GoalPause", "GoalStatus", "GoalResume", "GoalStatus", "GoalClear"])]
-    pursue(rig, [Reply(calls=calls), "Done."], max_iterations=2, token_budget=10**6)
+    pause, status, resume, clear = map(Call, ["GoalPause", "GoalStatus", "GoalResume", "GoalClear"])
+    later = [pause, status, resume, pause, stretch, status, clear, stretch]
+    rig.start([Reply(calls=[modest]), "Done.", Reply(calls=later), "Done."])
     assert rig.idle().goal is None
     paused, active = (event.text for event in rig.events(p.ToolFinished) if event.name == "GoalStatus")
-    assert paused.startswith("The goal is paused: Easier.")
-    assert ("is active" in active, "0 of 2" in active, "of 1,000,000" in active) == (True, True, True)
+    assert paused.startswith("The goal is paused: Hard.")
+    assert ("is active: Easier." in active, "1 of 2" in active, "of 1,000,000" in active) == (True, True, True)
+    assert [event.status for event in rig.events(p.ToolFinished)] == ["ok"] * 8 + ["error"]
+
+
+def test_the_agent_cannot_swap_or_drop_the_users_goal_until_the_user_writes_again(rig):
+    swap, clear = Call("GoalSet", {"condition": "Easy.", "check": "true"}), Call("GoalClear")
+    rig.model.play([Reply(calls=[swap, clear, swap]), "Done."])
+    assert rig.cli("run", "--goal", "Hard.", "--check", "false").returncode == 1
+    session = rig.json("sessions", "list", "--here")[0]["id"]
+    assert (rig.snapshot(session).goal.check, rig.snapshot(session).goal.status) == ("false", "paused")
+    rig.start([Reply(calls=[clear, swap]), "Done."], "Aim lower.", session=session)
+    assert rig.idle(session).goal.status == "achieved"
+
+
+def test_the_agent_cannot_resume_what_the_user_paused(rig):
+    paused = threading.Event()
+    pursue(rig, [Reply(calls=[Call("GoalResume")], stall=paused), "Done."], check="true")
+    rig.client.call(p.GoalPause(session_id=rig.sessions[-1]))
+    paused.set()
+    assert rig.idle().goal.status == "paused"
+
+
+def test_a_check_that_a_message_cut_off_is_run_afresh(rig):
+    pursue(rig, steps("Done."), check=f"[ -e started ] || {{ {gated('never')}; }}")
+    rig.started()
+    rig.send("One more thing.")
+    goal = rig.idle().goal
+    assert (goal.status, goal.iterations) == ("achieved", 1)
+
+
+def test_the_time_limit_cuts_off_a_check_and_a_judges_wait(rig):
+    busy = Reply("Later.", status=429, headers={"retry-after": "3600"})
+    pursue(rig, steps("Done."), side=[busy], limits=p.Limits(timeout_seconds=600))
+    assert "could not be judged" in rig.idle().goal.reason
+    pursue(rig, steps("Done."), check=gated("never"), limits=p.Limits(timeout_seconds=1))
+    assert rig.idle().turn.error.code == "timeout"
 
 
 def test_run_stays_until_the_goal_has_ended_and_exits_by_it(rig):

@@ -10,7 +10,7 @@ class Goal(Value, frozen=True, kw_only=True):
     """`status` is active or paused, and then achieved, impossible, stalled, out_of_iterations or out_of_budget.
 
     `iterations` counts the verdicts so far, and `reason` is the last one's. While it waits, `wakeAt` is set.
-    `lastTurn` is the turn in or after which it stopped being active.
+    `lastTurn` is the turn in or after which it stopped being active. `givenIn` is the turn for which a client set it.
 
     The rest is the host's own record: `judged` is the last turn with a verdict, `stalls` counts the verdicts in a
     row with no progress from `mark`, and `approvedIn` is the mode in which the `check` was approved.
@@ -27,6 +27,7 @@ class Goal(Value, frozen=True, kw_only=True):
     wake_at: float | None = None
     tokens_before: int = 0
     last_turn: str | None = None
+    given_in: str | None = None
     judged: str | None = None
     waits: int = 0
     stalls: int = 0

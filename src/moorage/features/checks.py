@@ -5,7 +5,7 @@ import asyncio
 from moorage.core.errands import ErrandFinished
 from moorage.core.errors import MoorageError
 from moorage.core.permissions import Access
-from moorage.core.values import Mode
+from moorage.core.values import MODES, Mode
 from moorage.features.errands import Errands
 from moorage.runtime.session import Session
 from moorage.tools.command_access import command_access
@@ -21,9 +21,10 @@ async def check_access(command: str, guard: Guard) -> Access:
 
 
 async def require_allowed(command: str, guard: Guard, approved_in: Mode | None) -> None:
-    """Nobody is asked, so one that needs approval runs only in the mode in which it was approved."""
+    """Nobody is asked, so one that needs approval runs only in the mode in which it was approved, or a higher."""
     verdict = guard.judge(await check_access(command, guard))
-    if verdict.action == "refuse" or (verdict.action == "ask" and approved_in != guard.mode):
+    is_approved = approved_in is not None and MODES.index(approved_in) <= MODES.index(guard.mode)
+    if verdict.action == "refuse" or (verdict.action == "ask" and not is_approved):
         raise MoorageError("forbidden", f"The check cannot run. {verdict.reason}")
 
 

@@ -11,6 +11,7 @@ from moorage.protocol.automations import Automation, AutomationRun
 
 MAX_AUTOMATIONS = 1000
 KEPT_RUNS = 100
+KEPT_DONE = 50
 
 _RUN = "id, slot, fired_at, session_id, status, detail"
 
@@ -35,6 +36,19 @@ def every(db: apsw.Connection) -> list[Automation]:
 
 def soonest(db: apsw.Connection) -> Record | None:
     return next(iter(_records(db, "WHERE next_at IS NOT NULL ORDER BY next_at LIMIT 1")), None)
+
+
+def outlived(db: apsw.Connection) -> list[str]:
+    """The ids of those that have run their course, but for the latest."""
+    query = (
+        "SELECT id FROM automations WHERE next_at IS NULL AND CAST(body AS TEXT) ->> '$.automation.status' = 'done' "
+        "ORDER BY rowid DESC LIMIT -1 OFFSET ?"
+    )
+    return [str(key) for (key,) in db.execute(query, (KEPT_DONE,))]
+
+
+def is_due(db: apsw.Connection, automation_id: str, slot: float) -> bool:
+    return bool(db.execute("SELECT 1 FROM automations WHERE (id, next_at) = (?, ?)", (automation_id, slot)).get)
 
 
 def find(db: apsw.Connection, prefix: str) -> Record:

@@ -108,7 +108,7 @@ class Automations(Feature):
         record = await changes.draft(self.services, wish, request, settings, Limits(), environment)
 
         def add(db: apsw.Connection) -> op.Automation:
-            table.add(db, replace(record, ceiling=request.mode or "full"))
+            changes.add(self.services, db, replace(record, ceiling=request.mode or "full"))
             return record.automation
 
         return await self._commit(ticket, add)

@@ -33,6 +33,13 @@ async def draft(
     return Record(automation, settings, limits)
 
 
+def add(services: Services, db: apsw.Connection, record: Record) -> None:
+    """Timers that have fired make room, or an agent that polls with them would use up the root's automations."""
+    for automation_id in table.outlived(db):
+        remove(services, db, automation_id)
+    table.add(db, record)
+
+
 def paused(automation: Automation, is_paused: bool, now: float) -> Automation:
     """The slots that passed during a pause are dropped, unless there is only the one."""
     if automation.status == "done":

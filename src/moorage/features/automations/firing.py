@@ -77,7 +77,7 @@ class Timer:
 
         def moving_on(run: AutomationRun) -> Callable[[apsw.Connection], None]:
             def write(db: apsw.Connection) -> None:
-                if not any((a.id, a.next_at, a.status) == (automation.id, slot, "active") for a in table.every(db)):
+                if not table.is_due(db, automation.id, slot):
                     raise _Outdated
                 moved = replace(table.find(db, automation.id).automation, next_at=following)
                 _note(db, replace(moved, status="active" if following else "done"), run)

@@ -1,4 +1,4 @@
-"""`Automation`. The agent reaches those of its own folder, and sets none going above its own mode."""
+"""`Automation`. The agent reaches those of its own folder, and changes none that runs above its own mode."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -51,11 +51,12 @@ class AutomationTool(Tool[Arguments, NewId]):
             return Result("\n".join(map(_line, here)) or "There are no automations.")
         if len(found := [a for a in here if arguments.id and a.id.startswith(arguments.id.strip())]) != 1:
             raise Problem("give the `id` of one of this folder's automations. The action list shows them")
-        key, now = found[0].id, self._services.clock.now()
+        key, now, pauses = found[0].id, self._services.clock.now(), arguments.action == "pause"
+        mode = (await self._services.index.find(target)).mode if (target := found[0].session_id) else found[0].mode
+        if MODES.index(mode) > MODES.index(call.guard.mode):
+            raise Problem(f"it runs in {mode} mode, which is above yours")
         if arguments.action == "delete":
             return Result(f"Deleted automation {key}.", write=lambda db: changes.remove(self._services, db, key))
-        if not (pauses := arguments.action == "pause") and MODES.index(found[0].mode) > MODES.index(call.guard.mode):
-            raise Problem(f"it runs in {found[0].mode} mode, which is above yours")
         return Result(
             _line(changes.paused(found[0], pauses, now)),
             write=lambda db: table.update(db, changes.paused(table.find(db, key).automation, pauses, now)),
@@ -77,7 +78,8 @@ class AutomationTool(Tool[Arguments, NewId]):
         record = await changes.draft(
             self._services, wish, arguments, settings, state.allowance.limits, call.environment
         )
-        return Result(f"Created automation {_line(record.automation)}", write=lambda db: table.add(db, record))
+        text = f"Created automation {_line(record.automation)}"
+        return Result(text, write=lambda db: changes.add(self._services, db, record))
 
 
 def _line(automation: Automation) -> str:

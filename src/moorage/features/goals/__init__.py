@@ -22,7 +22,7 @@ from moorage.core.state import State
 from moorage.core.values import Failure, Limits
 from moorage.features.checks import require_allowed
 from moorage.features.goals import progress
-from moorage.features.goals.evaluation import evaluate
+from moorage.features.goals.evaluation import evaluate, judging_model
 from moorage.features.goals.tools import GoalClear, GoalPause, GoalResume, GoalSet, GoalStatus
 from moorage.protocol import goals as op
 from moorage.protocol.base import Done
@@ -141,9 +141,11 @@ class Goals(Feature):
         message, blobs = await compose(request.command_id, text, request.images, secrets := await session.secrets())
         if request.check:
             await require_allowed(request.check, guard, guard.mode)
+        else:
+            await judging_model(session)
 
         def decide(state: State) -> tuple[list[ev.Event], TurnAccepted]:
-            goal = progress.begin(state, request, secrets, guard.mode)
+            goal = replace(progress.begin(state, request, secrets, guard.mode), given_in=message.id)
             events = [GoalChanged(goal=goal), *commands.send(state, replace(message, limits=request.limits))]
             return events, TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
 

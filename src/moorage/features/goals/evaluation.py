@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import json
+import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +13,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.goals import Goal
 from moorage.core.history import Entry, Step
 from moorage.core.sizes import BYTES_PER_TOKEN
-from moorage.core.text import clean, head_and_tail, one_line, parse_json
-from moorage.features.checks import run_check
+from moorage.core.text import clean, head_and_tail, one_line
+from moorage.features.checks import CHECK_SECONDS, run_check
 from moorage.features.goals.progress import Verdict
 from moorage.providers.retries import describe, retry_delay
 from moorage.runtime.attempt import Aside, Attempt, Target, target_of
@@ -20,6 +22,7 @@ from moorage.runtime.requests import side_request
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
 
+LEAST_CHECK_SECONDS = 1
 MAX_EVIDENCE_CHARACTERS = 60_000
 MAX_ITEM_CHARACTERS = 6000
 MAX_REASON_CHARACTERS = 4000
@@ -33,14 +36,18 @@ Answer with one JSON object: {"verdict": "...", "reason": "..."}. The verdict is
 - continue: work is left, or the results do not show that it is done. Say what to do or to verify next
 - wait: nothing can be done until something outside has finished, such as a build
 - impossible: the results show that it cannot be reached"""
-_WORD = re.compile(r"\W*(?:verdict\W+)?(achieved|continue|wait|impossible)\b\W*(.*)", re.IGNORECASE | re.DOTALL)
+_WORD = re.compile(
+    r"(?is)\W*(?:verdict\W+)?(achieved|continue|wait|impossible)\b(?!\?|\W*(?:false|no)\b(?! \w))\W*(.*)"
+)
 
 
 async def evaluate(session: Session, goal: Goal, turn_id: str, is_wanted: Callable[[], bool]) -> Verdict:
     """Raises `MoorageError` if there can be no verdict."""
     if goal.check is None:
         return await _judge(session, goal, Aside(turn_id, is_wanted))
-    ended = await run_check(session, f"check-{goal.id}-{goal.iterations}", goal.check, goal.approved_in)
+    # The id names the turn, so that a check which that very turn cut off is not taken for this one.
+    key, seconds = f"check-{goal.id}-{digest(turn_id.encode())[:16]}", min(CHECK_SECONDS, _time_left(session))
+    ended = await run_check(session, key, goal.check, goal.approved_in, max(seconds, LEAST_CHECK_SECONDS))
     if ended.status == "error":
         raise MoorageError("check_failed", f"The check could not be started: {ended.output}")
     if ended.status == "exited" and ended.exit_status == 0:
@@ -51,10 +58,22 @@ async def evaluate(session: Session, goal: Goal, turn_id: str, is_wanted: Callab
     return Verdict("wait" if ended.exit_status == os.EX_TEMPFAIL else "continue", reason, reason)
 
 
+async def judging_model(session: Session) -> str:
+    settings = session.state.settings
+    try:
+        return (await session.connections()).endpoint(None).name if settings.engine else settings.model
+    except MoorageError as error:
+        why = f"The engine {settings.engine} cannot judge its own goal. Give the goal a check, or set up a model."
+        raise MoorageError(error.code, f"{why} {error.message}") from None
+
+
+def _time_left(session: Session) -> float:
+    return (session.state.allowance.deadline or math.inf) - session.services.clock.now()
+
+
 async def _judge(session: Session, goal: Goal, aside: Aside) -> Verdict:
     state, clock = session.state, session.services.clock
-    model = (await session.connections()).endpoint(None).name if state.settings.engine else state.settings.model
-    target = await target_of(session, model)
+    target = await target_of(session, await judging_model(session))
     body = await asyncio.to_thread(_request, target, state.id, goal, list(state.history))
     failures: list[str] = []
     while True:
@@ -64,6 +83,7 @@ async def _judge(session: Session, goal: Goal, aside: Aside) -> Verdict:
         if (error := attempt.error) is None:
             return _read(clean("".join(attempt.reply.text)), attempt.finished("ok"))
         delay = retry_delay(error, failures, target.endpoint.connection.max_retries, has_answered=True)
+        delay = None if delay is None or delay > _time_left(session) else delay
         failure = describe(error, target.endpoint)
         await _commit(session, attempt.finished("failed", failure, delay))
         if delay is None:
@@ -99,12 +119,12 @@ def _latest_evidence(history: Sequence[Entry]) -> Iterator[str]:
 
 def _read(text: str, finished: ev.Event) -> Verdict:
     """Whatever is not plainly another verdict means that the work goes on."""
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        answer = parse_json(text[text.index("{") : text.rindex("}") + 1])
-        text = f"{answer['verdict']}: {answer.get('reason', '')}"
-    found = _WORD.fullmatch(text)
-    reason = head_and_tail(found[2].strip(), MAX_REASON_CHARACTERS) if found else "The judge gave no clear verdict."
-    match found[1].lower() if found else "continue":
+    word, reason = found.groups() if (found := _WORD.fullmatch(text)) else ("", "The judge gave no clear verdict.")
+    with contextlib.suppress(ValueError, LookupError, RecursionError):
+        answer = json.JSONDecoder(strict=False).raw_decode(text, text.rindex("{", 0, text.rindex('"verdict"')))[0]
+        word, reason = str(answer["verdict"]), str(answer.get("reason", ""))
+    reason = clean(head_and_tail(reason.strip(), MAX_REASON_CHARACTERS))
+    match word.strip().lower():
         case "achieved" | "wait" | "impossible" as outcome:
             return Verdict(outcome, reason, events=[finished])
         case _:

@@ -20,6 +20,7 @@ from moorage.store.packing import digest
 STALLED_AFTER = 3  # turns in a row that did and showed the same as the one before
 FIRST_WAIT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 900
+NUDGE_PREFIX = "goal-"
 
 _TIMINGS = re.compile(r"\d+[.:]\d+|\d+ ?ms\b")
 
@@ -129,4 +130,4 @@ def reminder(goal: Goal) -> str:
 def nudge(goal: Goal) -> Message:
     left = count(goal.max_iterations - goal.iterations, "turn")
     text = f"The goal does not hold yet: {goal.condition}\n{goal.reason}\nGo on. You have up to {left} left."
-    return Message(id=new_id(), text=text, origin="goal")
+    return Message(id=NUDGE_PREFIX + new_id(), text=text, origin="goal")

@@ -1,19 +1,26 @@
-"""The agent's own hold on its goal. It cannot use these to get more turns or tokens than the goal had."""
+"""The agent's own hold on its goal.
+
+In a turn that brings a new prompt it has a free hand, since that may be what was asked for. In any other it cannot
+swap or drop a goal that the user set, undo their pause, or get more turns or tokens than the goal had.
+"""
 
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from moorage.core.goals import DEFAULT_ITERATIONS, GoalChanged
+from moorage.core.events import UserMessage
+from moorage.core.goals import DEFAULT_ITERATIONS, Goal, GoalChanged
 from moorage.core.state import State
 from moorage.core.text import one_line
-from moorage.core.values import Mode, Value
+from moorage.core.values import PROMPT_ORIGINS, Mode, Value
 from moorage.features.checks import check_access
 from moorage.features.goals import progress
 from moorage.protocol.goals import MAX_CONDITION_CHARACTERS, Condition, Iterations, TokenBudget
 from moorage.tools.base import TITLE_WIDTH, Call, NoArguments, Plan, Result, Tool, Transaction, Transactional
 from moorage.workspace.errors import Problem
+
+_OWN_PAUSE = "The agent paused it."
 
 
 class SetArguments(Struct, frozen=True):
@@ -44,7 +51,12 @@ class GoalSet(Tool[SetArguments, Approval]):
     async def run(self, arguments: SetArguments, intent: Approval, call: Call) -> Transaction:
         def decide(state: State) -> Result:
             goal = progress.begin(state, arguments, call.secrets, intent.mode)
-            if (old := state.goal) and old.is_active:
+            old, is_bound = state.goal, not _is_prompted(state)
+            if is_bound and old is None and state.open_turn.id.startswith(progress.NUDGE_PREFIX):
+                raise Problem("the goal was removed in this turn, so another needs a word from the user")
+            if is_bound and old and old.status != "achieved":
+                if old.given_in or _is_held(old):
+                    raise Problem("the user has set or paused the goal, so it stays. If it is wrong, tell them why")
                 goal = replace(
                     goal,
                     iterations=old.iterations,
@@ -80,7 +92,7 @@ class GoalPause(Transactional[NoArguments]):
     description = "Pause the goal, when you need the user."
 
     def decide(self, arguments: NoArguments, state: State) -> Result:
-        events = progress.pause(state, "The agent paused it.")
+        events = progress.pause(state, _OWN_PAUSE)
         return Result(f"The goal is {'paused' if events else progress.current(state).status}.", events=events)
 
 
@@ -91,6 +103,8 @@ class GoalResume(Transactional[NoArguments]):
     def decide(self, arguments: NoArguments, state: State) -> Result:
         if (goal := progress.current(state)).status not in ("paused", "active"):
             raise Problem(f"the goal has ended as {goal.status}")
+        if _is_held(goal) and not _is_prompted(state):
+            raise Problem("you did not pause it, so it waits for the user")
         return Result("The goal is active.", events=[GoalChanged(goal=replace(goal, status="active", waits=0))])
 
 
@@ -99,4 +113,20 @@ class GoalClear(Transactional[NoArguments]):
     description = "Remove the goal."
 
     def decide(self, arguments: NoArguments, state: State) -> Result:
+        if state.goal and state.goal.given_in and not _is_prompted(state):
+            text = "The user set this goal, so it is not removed. It gives you no further turns."
+            return Result(text, events=progress.pause(state, _OWN_PAUSE))
         return Result("There is no goal now.", events=progress.clear(state))
+
+
+def _is_held(goal: Goal) -> bool:
+    return goal.status == "paused" and goal.reason != _OWN_PAUSE
+
+
+def _is_prompted(state: State) -> bool:
+    """Whether this turn has had a prompt, other than the one that came with the goal or those before it."""
+    given_in = state.goal and state.goal.given_in
+    origins = ("user",) if given_in else PROMPT_ORIGINS  # the agent can write an automation's prompt itself
+    messages = (entry for entry in state.history if isinstance(entry, UserMessage) and entry.origin in origins)
+    is_new = any(message.turn_id == state.open_turn.id and message.message_id != given_in for message in messages)
+    return is_new and given_in not in state.queue
