@@ -37,6 +37,9 @@ def lines(rig, name):
         (says(hookSpecificOutput={"permissionDecision": "deny", "permissionDecisionReason": "No."}), "it. No."),
         (says(decision="deny", reason="No."), "it. No."),
         (says(hookSpecificOutput={"updatedInput": {"path": "b.txt"}}), '{"path":"b.txt"}'),
+        (f"printf Checking... >&2; echo '{json.dumps({'decision': 'deny', 'reason': 'No.'})}'", "No."),
+        ("""yes '{"level": 1}' | head -50; echo '{"decision": "deny", "reason": "No."}'""", "No."),
+        ("""printf '{"decision": "deny", "reason": "%030000d"}' 0""", "refused it"),
         ("exit 1", "exited with status 1"),
         ("no-such-program", "command not found"),
     ],
@@ -71,6 +74,12 @@ def test_a_hook_gets_the_call_on_stdin_and_only_the_calls_that_it_matches(rig, s
     assert given["tool_input"] == {**odd.arguments, "file_path": str(rig.file(odd.arguments["path"]))}
     assert [event.status for event in rig.events(p.ToolFinished)] == ["ok", "ok", "denied"]
     assert not rig.file("m").exists()
+
+
+def test_a_goals_check_meets_the_hooks_for_commands(rig):
+    rig.configure(hook("PreToolUse", "cat; exit 2", matcher="Bash", only_if="Bash(touch m*)"))
+    result = rig.use("GoalSet", {"condition": "x", "check": "touch made"})
+    assert (result.status, '"tool_input":{"command":"touch made"}' in result.text) == ("denied", True)
 
 
 def test_a_hook_runs_once_around_an_approval_and_its_allow_grants_nothing(rig):
@@ -160,7 +169,8 @@ def test_each_hook_runs_once_across_a_crash(own):
     assert own.wait().status == "completed"
     assert (len(lines(own, "started")), lines(own, "a.txt")) == (3, ["a", "PostToolUse", "Stop"])
     assert [(ended.status, ended.output) for ended in own.events(p.ErrandFinished)] == [("exited", "Linted.\n")] * 3
-    assert all(part in own.events(p.ToolFinished)[0].text for part in ("had succeeded", "Linted."))
+    (written,) = own.events(p.ToolFinished)
+    assert (written.status, "created" in written.text, "Linted." in written.text) == ("ok", True, True)
 
 
 def test_a_broken_hook_is_skipped_and_named_once_with_its_cause(rig, home, sent, warnings):

@@ -137,6 +137,11 @@ def test_a_judge_that_cannot_be_reached_pauses_the_goal(rig):
     assert (goal.status, "could not be judged" in goal.reason, usage(rig)) == ("paused", True, ["failed", "failed"])
 
 
+def test_a_goal_that_nothing_could_judge_is_refused_before_any_work(rig):
+    rig.root.config.write_text('mode = "full"\n[engines.other]\ncommand = ["false"]')
+    assert "Give the goal a check" in refusal(lambda: pursue(rig, [], session=rig.session(engine="other"))).message
+
+
 def test_a_check_runs_once_through_a_crash_and_a_stop_ends_it(own):
     pursue(own, steps("Done."), check=gated())
     own.started()

@@ -26,18 +26,20 @@ from moorage.features.hooks.definitions import AFTER, BEFORE, NOTIFICATION, STOP
 from moorage.features.hooks.exchange import (
     Json,
     Reply,
+    Use,
     about_call,
     about_session,
     is_broken,
     meets,
     names_of,
     reply_of,
-    tool_input,
+    uses_of,
 )
 from moorage.features.telling import new_warnings
 from moorage.runtime.feature import Briefing, Feature
 from moorage.runtime.session import Session
 from moorage.tools.base import Call, Plan, Result
+from moorage.tools.change import follow_up
 
 MAX_SENDINGS_BACK = 8  # by Stop hooks, in one turn
 KIND = "hook"
@@ -51,22 +53,28 @@ class Hooks(Feature):
         return Briefing(warnings=(await self._hooks(session)).problems)
 
     async def before_call(self, session: Session, call: Call, plan: Plan[Any]) -> str | None:
-        for hook in await self._for_call(session, BEFORE, call):
-            if (reply := await self._run(session, hook, call, None)) and (
-                refusal := await _refusal(hook, reply, call, plan)
-            ):
-                return refusal
+        if not (await self._hooks(session)).of(BEFORE):
+            return None
+        for use in uses_of(call):
+            for hook in await self._for_use(session, BEFORE, use, call):
+                key = _errand_id(hook, f"{call.id} {use.tool}")
+                reply = await self._run(session, hook, key, about_call(hook, use, call, None))
+                if reply and (refusal := await _refusal(hook, reply, use, call, plan)):
+                    return refusal
         return None
 
     async def after_call(self, session: Session, call: Call, result: Result) -> str:
-        notes, state = [], session.state
-        for hook in await self._for_call(session, AFTER, call):
-            is_due = result.status == "ok" or _tool(call) == "Bash"  # a command that failed has still run
-            if not is_due and _errand_id(hook, call.id) in state.errands | state.errand_results:
-                # After a crash, an edit takes a formatter's change for someone else's.
-                is_due = True
-                notes.append(f"[The call had succeeded, and the hook {_shown(hook.command)} then ran.]")
-            if is_due and (reply := await self._run(session, hook, call, result)) and (reply.text or reply.fault):
+        if not (await self._hooks(session)).of(AFTER):
+            return ""
+        notes, state, use = [], session.state, uses_of(call)[0]
+        for hook in await self._for_use(session, AFTER, use, call):
+            key = follow_up(call.id) + hook.key
+            if result.status != "ok" and use.tool != "Bash":  # a command that failed has still run
+                if key not in state.errands | state.errand_results:
+                    continue
+                notes.append(f"[The call had succeeded before a crash, and the hook {_shown(hook.command)} then ran.]")
+            reply = await self._run(session, hook, key, about_call(hook, use, call, result))
+            if reply and (reply.text or reply.fault):
                 notes.append(f"[The hook {_shown(hook.command)} {reply.fault or 'says'}:]\n{reply.text}".rstrip())
         return "\n".join(notes)
 
@@ -133,19 +141,16 @@ class Hooks(Feature):
                 planned[key] = await self._plan(session, hook, key, facts)
         return list(planned.values())
 
-    async def _for_call(self, session: Session, event: str, call: Call) -> list[Hook]:
-        if not (found := await self._hooks(session)).hooks:
-            return []
+    async def _for_use(self, session: Session, event: str, use: Use, call: Call) -> list[Hook]:
         chosen: dict[str, Hook] = {}
-        for hook in found.of(event, names_of(tool := _tool(call))):
-            if not hook.table.only_if or await asyncio.to_thread(meets, hook.table.only_if, tool, call):
+        for hook in (await self._hooks(session)).of(event, names_of(use.tool)):
+            if not hook.table.only_if or await asyncio.to_thread(meets, hook.table.only_if, use, call):
                 chosen.setdefault(hook.key, hook)
         return list(chosen.values())
 
-    async def _run(self, session: Session, hook: Hook, call: Call, result: Result | None) -> Reply | None:
+    async def _run(self, session: Session, hook: Hook, key: str, facts: Json) -> Reply | None:
         """None for one that runs in the background."""
-        key = _errand_id(hook, call.id)
-        errand = await self._plan(session, hook, key, about_call(hook, _tool(call), call, result))
+        errand = await self._plan(session, hook, key, facts)
         if hook.table.background:
             await session.commit(lambda state: [] if key in state.errands | state.errand_results else [errand])
             return None
@@ -174,10 +179,6 @@ class Hooks(Feature):
         return await session.once_a_turn("hooks", read)
 
 
-def _tool(call: Call) -> str:
-    return call.state.open_turn.calls[call.id].call.name
-
-
 def _errand_id(hook: Hook, occasion: str) -> str:
     return f"{KIND}-{hashlib.sha256(f'{occasion} {hook.key}'.encode()).hexdigest()[:20]}"
 
@@ -186,16 +187,15 @@ def _shown(command: str) -> str:
     return f"`{one_line(command, 80)}`"
 
 
-async def _refusal(hook: Hook, reply: Reply, call: Call, plan: Plan[Any]) -> str | None:
+async def _refusal(hook: Hook, reply: Reply, use: Use, call: Call, plan: Plan[Any]) -> str | None:
     """A hook can only add to what the mode and the rules demand: its "allow" grants nothing."""
     named = f"The hook {_shown(hook.command)}"
     if reply.decision not in ("pass", "ask"):
         return f"{named} {reply.fault or 'refused it'}. {reply.text}".rstrip()
-    given = tool_input(call)
-    if isinstance(wanted := reply.new_input, dict) and any(given.get(key) != wanted[key] for key in wanted):
+    if isinstance(wanted := reply.new_input, dict) and any(use.input.get(key) != wanted[key] for key in wanted):
         return f"{named} wants the call made again with these arguments: {msgspec.json.encode(wanted).decode()}"
     if reply.decision == "ask":
-        subject = Subject(_tool(call), f"{plan.title} (call {call.id})")  # so that the answer is for this call alone
+        subject = Subject(use.tool, f"{plan.title} (call {call.id})")  # so that the answer is for this call alone
         reason = f"{named} asks for your approval. {reply.text}".rstrip()
         if subject.as_rule() not in call.state.allowed and not await call.ask_midway(subject, reason):
             return f"{named} wanted the user's approval, which was not given. {reply.text}".rstrip()

@@ -31,8 +31,16 @@ _ALIASES = {
     "WebFetch": ("web_fetch",),
 }
 _MODES = {"read-only": "plan", "ask": "default", "auto-edit": "acceptEdits", "full": "bypassPermissions"}
+_OBJECTION = re.compile(r'"(?:permissionDecision|decision)"\s*:\s*"(deny|block|ask)"')
 
 Json = dict[str, Any]
+
+
+class Use(Struct, frozen=True):
+    """A call as a hook is told of it."""
+
+    tool: str
+    input: Json
 
 
 def names_of(tool: str) -> tuple[str, ...]:
@@ -50,30 +58,33 @@ def about_session(hook: Hook, state: State) -> Json:
     }
 
 
-def tool_input(call: Call) -> Json:
+def uses_of(call: Call) -> list[Use]:
+    """The call itself and, since a goal's check is a command of the agent's like any other, that too."""
+    made = call.state.open_turn.calls[call.id].call
     given: object = None
     with contextlib.suppress(ValueError):
-        given = parse_json(call.state.open_turn.calls[call.id].call.arguments)
+        given = parse_json(made.arguments)
     arguments = given if isinstance(given, dict) else {}
     if isinstance(path := arguments.get("path"), str) and "\0" not in path:
-        return {**arguments, "file_path": str(call.scope.absolute(path))}
-    return arguments
+        arguments["file_path"] = str(call.scope.absolute(path))
+    check = arguments.get("check") if made.name == "GoalSet" else None
+    return [Use(made.name, arguments), *([Use("Bash", {"command": check})] if check else [])]
 
 
-def about_call(hook: Hook, tool: str, call: Call, result: Result | None) -> Json:
-    name = names_of(tool)[:2][-1] if hook.is_gemini else tool
-    facts: Json = {"tool_name": name, "tool_use_id": call.id, "tool_input": tool_input(call)}
+def about_call(hook: Hook, use: Use, call: Call, result: Result | None) -> Json:
+    name = names_of(use.tool)[:2][-1] if hook.is_gemini else use.tool
+    facts: Json = {"tool_name": name, "tool_use_id": call.id, "tool_input": use.input}
     if result:
         text = head_and_tail(result.text, MAX_RESPONSE_CHARACTERS)
         response = {"success": result.status == "ok", "llmContent" if hook.is_gemini else "stdout": text}
-        path = facts["tool_input"].get("file_path")
+        path = use.input.get("file_path")
         facts["tool_response"] = response | ({"filePath": path} if path else {})
     return facts
 
 
-def meets(rule: str, tool: str, call: Call) -> bool:
+def meets(rule: str, use: Use, call: Call) -> bool:
     """Whether a deny rule written so would match the call. It may parse a script, so it blocks."""
-    given = tool_input(call)
+    tool, given = use.tool, use.input
     if tool == "Bash":
         subjects = [Subject("Bash", " ".join(form)) for form in every_form(str(given.get("command", "")))]
     elif tool == "WebFetch":
@@ -102,7 +113,9 @@ def reply_of(ended: ErrandFinished) -> Reply:
         exited = f"exited with status {ended.exit_status}" if ended.status == "exited" else "could not start"
         return Reply("failed", output, fault=faults.get(ended.status, exited))
     if (said := _json_in(output)) is None:
-        return Reply("pass", output)
+        # Stderr may share a line with the answer, or the answer may have been cut. It must not pass for that.
+        found = _OBJECTION.search(output)
+        return Reply("pass" if found is None else "ask" if found[1] == "ask" else "block", output)
     specific = said["hookSpecificOutput"] if isinstance(said.get("hookSpecificOutput"), dict) else {}
     reasons = (specific.get("permissionDecisionReason"), said.get("reason"), said.get("stopReason"))
     text = "\n".join(str(part) for part in (*reasons, specific.get("additionalContext")) if part)
