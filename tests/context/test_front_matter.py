@@ -20,6 +20,9 @@ from moorage.workspace.errors import Problem
         ("\n- Read\n- Grep", ["Read", "Grep"]),
         ("\n\tshort: 1", {"short": "1"}),
         ("True # why not", True),
+        ("Read # never Bash", "Read"),
+        ("# these alone\n- Read # never Bash", ["Read"]),
+        ("# to do", ""),
         ("2024", "2024"),
         ("[&a [x], *a]", "[&a [x], *a]"),
         pytest.param("[" * 9000, "[" * 9000, id="deep"),
@@ -28,6 +31,10 @@ from moorage.workspace.errors import Problem
 )
 def test_a_value_is_read_as_its_writer_meant_it(written, value):
     assert split_front_matter(f"---\nkey: {written}\nnext: 1\n---\nBody") == ({"key": value, "next": "1"}, "Body")
+
+
+def test_a_hash_in_prose_is_text():
+    assert split_front_matter("---\ndescription: Posts to #ops\n---")[0] == {"description": "Posts to #ops"}
 
 
 def test_a_bom_crlf_blank_lines_and_letter_case_make_no_difference():

@@ -162,6 +162,7 @@ def test_the_agents_check_obeys_the_mode_and_the_rules(rig):
     rig.configure('[permissions]\ndeny = ["Bash(touch denied*)"]')
     assert rig.outcome(Call("GoalSet", {"condition": "x", "check": "touch denied"}), "full") == "denied"
     assert refusal(lambda: pursue(rig, [], check="touch denied")).code == "forbidden"
+    assert "blank" in refusal(lambda: pursue(rig, [], check=" ")).message
     assert rig.outcome(Call("GoalSet", {"condition": "x", "check": "touch made"}), "ask") == "ask"
     rig.answer(rig.asked())
     assert (rig.idle().goal.status, rig.file("made").exists()) == ("achieved", True)

@@ -17,6 +17,8 @@ _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$\n?", re.MULTILINE)
 _KEY = re.compile(r"""["']?([\w][\w.-]*)["']?[ \t]*:(?!//)[ \t]*(.*)""")
 _SWITCHES = {"true": True, "false": False}
+_PROSE = ("description", "when-to-use", "argument-hint")
+_COMMENT = re.compile(r"(?:^|\s)#(?!\d).*")
 
 
 def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
@@ -32,7 +34,7 @@ def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
     if closing.start() > MAX_FRONT_MATTER_CHARACTERS:
         raise Problem(f"its front matter is longer than {MAX_FRONT_MATTER_CHARACTERS:,} characters. Shorten it")
     entries = _entries(text[opening.end() : closing.start()])
-    return {key: _value(lines) for key, lines in entries.items()}, text[closing.end() :].strip()
+    return {key: _value(lines, is_prose=key in _PROSE) for key, lines in entries.items()}, text[closing.end() :].strip()
 
 
 def _entries(block: str) -> dict[str, list[str]]:
@@ -52,12 +54,15 @@ def _entries(block: str) -> dict[str, list[str]]:
     return entries
 
 
-def _value(lines: list[str]) -> Any:
+def _value(lines: list[str], *, is_prose: bool) -> Any:
+    """In prose a `#` is more likely meant as text. Elsewhere its words would be taken for names, of tools say."""
+    bare = lines if is_prose else [_COMMENT.sub("", line) for line in lines]
     written = " ".join(filter(None, map(str.strip, lines)))
-    is_below = not lines[0] and bool(written)
+    is_below = not bare[0] and bool(written)
     if is_below or written.startswith(("'", '"', "[", "{", "|", ">")):
         return _as_yaml(lines, written)
-    return _SWITCHES.get(written.partition(" #")[0].strip().lower(), written)
+    written = " ".join(filter(None, map(str.strip, bare)))
+    return _SWITCHES.get(written.lower(), written)
 
 
 def _as_yaml(lines: list[str], written: str) -> Any:

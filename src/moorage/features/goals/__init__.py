@@ -139,6 +139,8 @@ class Goals(Feature):
         session = await self.sessions.open(request.session_id)
         text, guard = request.text or request.condition, await session.guard()
         message, blobs = await compose(request.command_id, text, request.images, secrets := await session.secrets())
+        if request.check and not request.check.strip():
+            raise MoorageError("invalid_request", "The check is blank. Give a command, or leave the check out.")
         if request.check:
             await require_allowed(request.check, guard, guard.mode)
         else:

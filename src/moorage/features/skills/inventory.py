@@ -224,7 +224,7 @@ def _parse(text: str, found: _Found) -> Skill:
         reason = f"only its first {MAX_BODY_CHARACTERS:,} characters are used. Move the rest to files beside it"
         body = f"{body[:MAX_BODY_CHARACTERS]}\n[Cut off here: the skill is too long.]"
     hint, names = settings.get("argument-hint"), settings.get("arguments")
-    is_manual = settings.get("disable-model-invocation") in (True, "true", "yes")
+    is_manual = str(settings.get("disable-model-invocation")).lower() in ("true", "yes", "on", "1")
     return Skill(
         name=(found.folder and _name(_text(settings.get("name")))) or found.name,
         alias=found.name.rpartition(":")[2],

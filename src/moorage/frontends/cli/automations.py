@@ -66,6 +66,8 @@ def add(args: Namespace) -> None:
         raise MoorageError("usage", "A session keeps its own folder, model and mode. Leave those out, or --session.")
     if sum(map(bool, (args.cron, args.every, args.after))) != 1:
         raise MoorageError("usage", "Give one of --cron, --every and --after.")
+    if args.time_zone and not args.cron:
+        raise MoorageError("usage", "--time-zone goes with --cron. An interval or a delay counts from now.")
     request = p.AutomationCreate(
         prompt=text_of(args.prompt),
         cron=args.cron,
