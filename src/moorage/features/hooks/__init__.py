@@ -42,6 +42,7 @@ from moorage.tools.base import Call, Plan, Result
 from moorage.tools.change import follow_up
 
 MAX_SENDINGS_BACK = 8  # by Stop hooks, in one turn
+MAX_READ_SECONDS = 10  # for the configuration, while the session is locked
 KIND = "hook"
 
 _PROJECT_VARIABLES = ("MOORAGE_PROJECT_DIR", "CLAUDE_PROJECT_DIR", "GEMINI_PROJECT_DIR")
@@ -85,11 +86,15 @@ class Hooks(Feature):
         # A child's end is not the user's turn's, and its approvals show in its parent.
         if not isinstance(event, _OCCASIONS) or after.parent_id or getattr(event, "calls", None):
             return ()
+        if isinstance(event, ev.TurnEnded) and event.outcome == "cancelled":
+            return ()
         try:
+            async with asyncio.timeout(MAX_READ_SECONDS):
+                await self._hooks(session)
             if isinstance(event, ev.InteractionOpened):
                 return await self._notify(session, after, event.interaction)
             return await self._at_the_end(session, after, event)
-        except MoorageError:  # a broken configuration fails the turn, and that must still be recorded
+        except (MoorageError, TimeoutError):  # a broken or stalled configuration must not keep a turn from ending
             return ()
 
     def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
@@ -115,7 +120,7 @@ class Hooks(Feature):
             steps, answer, outcome = after.open_turn.steps, event.text, "completed"
         else:
             steps, answer, outcome = state.turn.steps, state.turn.answer, event.outcome
-            if outcome == "cancelled" or str(steps) in rounds:
+            if str(steps) in rounds:
                 return []
         facts = {"outcome": outcome, "stop_hook_active": bool(rounds)}
         planned = []
