@@ -23,14 +23,17 @@ def world(tmp_path):
         yield made
 
 
+@pytest.mark.e2e
 def test_a_crash_before_or_after_every_commit_of_a_turn(world):
     assert sweep(world, ["bash+edit", "question", "answer"], "ask", [(6, "steer"), (9, "follow-up")]) > 50
 
 
+@pytest.mark.e2e
 def test_a_crash_before_or_after_every_commit_of_a_stop(world):
     assert sweep(world, ["bash+edit"], "full", [(5, "withdrawn"), (8, "stop")]) > 16
 
 
+@pytest.mark.e2e
 def test_a_crash_of_host_and_keeper_before_or_after_every_commit(world):
     sweep(world, ["bash"], "full", [], with_keeper=True)
     assert world.tally["calls unknown"] >= 2

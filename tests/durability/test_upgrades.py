@@ -43,6 +43,7 @@ def install(venv, wheel):
     return venv / "bin/moorage"
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize(("venv", "version"), [("same", "91.0"), ("same", "90.0"), ("other", "91.0")])
 def test_a_newer_wheel_installed_in_mid_turn_takes_over_while_the_command_runs(own, tmp_path, venv, version):
     older = install(tmp_path / "same", build_wheel(tmp_path / "old", "90.0"))
@@ -80,6 +81,7 @@ def test_the_keeper_finishes_a_restart_whose_client_went_away(own):
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd-analyze")
+@pytest.mark.e2e
 def test_the_service_is_a_valid_unit_whose_host_takes_over_and_spares_the_keeper(own, tmp_path):
     own.environment |= {"HOME": str(tmp_path), "XDG_RUNTIME_DIR": str(tmp_path)}
     own.start(steps(bash(gated()), "Done."))

@@ -82,13 +82,13 @@ def test_deleting_a_session_leaves_nothing_of_it_and_spares_shared_blobs(own):
     kept = own.start(["Kept."], shared)
     own.wait()
     own.turn(["Doomed."], shared)
-    doomed = own.sessions[-1]
+    doomed, size_before = own.sessions[-1], own.client.call(p.HostBackup(path=str(own.file("copy")))).size
     own.use("Bash", {"command": "head -c 2000000 /dev/urandom | base64"}, session=doomed, text="zebra-crossing")
     own.client.call(p.SessionDelete(session_id=doomed))
     assert own.events(p.UserMessage, kept)[0].text == shared
     files = [path for path in own.root.path.rglob("*") if path.is_file()]
     assert not [path for path in files if doomed in str(path) or b"zebra-crossing" in path.read_bytes()]
-    assert own.root.database.stat().st_size < 150_000
+    assert own.root.database.stat().st_size < 1.25 * size_before
 
 
 def test_the_environment_is_kept_with_the_secrets_and_never_in_the_log(own):

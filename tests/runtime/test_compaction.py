@@ -109,7 +109,7 @@ def test_one_result_larger_than_the_window_is_cut(rig):
 
 
 def test_with_no_known_window_an_overflow_compacts_and_retries_once(rig):
-    rig.model.play(within(5000, lambda _: "Yes."))
+    rig.model.play(within(6000, lambda _: "Yes."))
     assert chat(rig, 8) == ["completed"] * 8
     assert [end.error.code for end in rig.events(p.ModelFinished) if end.error] == ["context_overflow"]
     assert methods(rig) == ["summary"]
@@ -138,6 +138,7 @@ def test_compaction_on_request_survives_a_crash_and_can_be_stopped(own):
     assert "THE NOTES" in own.model.requests[-1].prompts[0] and own.model.requests[-1].prompts[1:] == ["Next."]
 
 
+@pytest.mark.e2e
 def test_a_long_session_completes_in_a_small_window_and_takes_linear_space(tmp_path):
     halves, content = long_session(tmp_path, steps=300, window=6000)
     assert halves[1] < 1.2 * halves[0]

@@ -43,7 +43,7 @@ class LoadTools(Tool[LoadArguments, NoIntent]):
             f"{name} ({one_line(summary, share)})" if summary and share >= MIN_SUMMARY_CHARACTERS else name
             for name, summary in summaries.items()
         )
-        self.description = f"Bring in a group of further tools. The groups: {listed}."
+        self.description = f"Load a group of further tools: {listed}."
 
     async def prepare(self, arguments: LoadArguments, call: Call) -> Plan[NoIntent]:
         return Plan(title=self._groups(arguments)[0].name, intent=NoIntent())

@@ -27,7 +27,7 @@ class QuestionArguments(Struct, frozen=True):
 
 class AskUserQuestion(Tool[QuestionArguments, NoIntent]):
     name = "AskUserQuestion"
-    description = "Ask the user, and wait for the answers. They may pick an option or write their own."
+    description = "Ask the user, and wait for the answers."
 
     async def prepare(self, arguments: QuestionArguments, call: Call) -> Plan[NoIntent]:
         questions = tuple(
