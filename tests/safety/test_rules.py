@@ -147,7 +147,9 @@ class Site(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.hosts.append(self.headers["Host"].partition(":")[0])
         elsewhere = f"http://localhost:{self.server.server_port}/page"
-        target = {"/near": "/page", "/far": elsewhere, "/loop": "/loop", "/file": "file:///etc/hostname"}.get(self.path)
+        targets = {"/near": "/page", "/far": elsewhere, "/loop": "/loop", "/file": "file:///etc/hostname"}
+        wide = elsewhere.replace("l", "\uff4c", 1).encode().decode("latin-1")
+        target = (targets | {"/wide": wide, "/junk": "http://[/"}).get(self.path)
         self.send_response(302 if target else 200)
         self.send_header(*(("Location", target) if target else ("Content-Type", "text/html; charset=latin-1")))
         self.end_headers()
@@ -177,12 +179,13 @@ LOAD = Call("load_tools", {"group": "web"})
 def test_the_web_group_is_hidden_until_loaded_and_stays_loaded_across_a_restart(own, site):
     own.turn([Reply(calls=[LOAD]), "Loaded."])
     own.kill_host()
-    paths = ("/near", "/huge", "/loop", "/file")
+    paths = ("/near", "/huge", "/loop", "/file", "/wide", "/junk")
     own.turn([Reply(calls=[fetch(site, path) for path in paths]), "Done."], session=own.sessions[-1])
     assert ["WebFetch" in request.tools for request in own.model.requests] == [False, True, True, True]
-    _, page, huge, loop, file = own.model.requests[-1].results
+    _, page, huge, loop, file, wide, junk = own.model.requests[-1].results
     assert page == "# Café\n\n[more](/x)"
     assert len(huge) < 51_000 and "more than 10 times" in loop and "not an http" in file
+    assert "in ASCII" in wide and "cannot be reached" in junk
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ class WebFetch(Tool[FetchArguments, NoIntent]):
                 return await self._follow(arguments.url, call)
         except TimeoutError:
             raise Problem(f"the page took more than {FETCH_SECONDS} s") from None
-        except aiohttp.ClientError as error:
+        except (aiohttp.ClientError, ValueError) as error:  # a redirect may name no address at all
             raise Problem(f"the page cannot be reached ({type(error).__name__})") from None
 
     async def _follow(self, url: str, call: Call) -> Result:
@@ -69,12 +69,14 @@ def _access(url: str) -> Access:
         host = ""
     if not host or address.scheme not in ("http", "https") or re.search(r"[\\\s]", address.netloc):
         raise Problem(f"{url[:200]!r} is not an http or https address")
+    if not host.isascii():  # several such names lead to one host, and a rule would miss them
+        raise Problem("write the host's name in ASCII, in its xn-- form if it has one")
     place = Subject("WebFetch", f"{host}:{port}" if port else host)
     return Access("fetch", touches=(Subject("WebFetch", host),), needs=(place,))
 
 
 async def _page(response: aiohttp.ClientResponse) -> Result:
-    if not _TEXT_TYPES.match(response.content_type):
+    if "Content-Type" in response.headers and not _TEXT_TYPES.match(response.content_type):
         raise Problem(f"it is not text, but {response.content_type} (HTTP {response.status})")
     body = bytearray()
     while len(body) <= MAX_PAGE_BYTES and (chunk := await response.content.readany()):
