@@ -6,7 +6,7 @@ repository. Each file is merged on its own, and either all are written or none.
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -98,23 +98,30 @@ def _precedes(refs: Git, ancestor: str, commit: str) -> bool:
     return ancestor == commit or refs.attempt("merge-base", "--is-ancestor", ancestor, commit).returncode == 0
 
 
-def _snapshot(refs: Git, record: Record, head: str) -> tuple[str, list[str]]:
-    path, folder = Path(record.path), record.git_folder()
+def tree_of_files(
+    refs: Git, path: Path, index: Path | None, head: str, is_wanted: Callable[[str], bool]
+) -> tuple[str, set[str]]:
+    """`head` with the wanted changes that the checkout at `path` has, and the repositories that are nested in it."""
     with refs.on_files(path) as files:
-        if folder and (folder / "index").is_file():
-            shutil.copy2(folder / "index", files.folder / "index")  # it knows which files need not be read
+        if index and index.is_file():
+            shutil.copy2(index, files.folder / "index")  # it knows which files need not be read
         if files.attempt("read-tree", "--reset", "-i", head).returncode:
             (files.folder / "index").unlink(missing_ok=True)
             files.run("read-tree", head)
-        staged = _staged(files, folder / "index", head) if folder else []
+        staged = _staged(files, index, head) if index else []
         found = files.names("ls-files", "-z", "--others", "--exclude-standard", "--modified")
         nested = {name for name in found if name.endswith("/")}
         nested |= {f"{n}/" for n, entry in _index(files).items() if entry.mode == _SUBMODULE and (path / n).is_dir()}
-        touched = {name for name in (*found, *staged) if f"{name.rstrip('/')}/" not in nested} - set(record.copied)
+        touched = {name for name in (*found, *staged) if f"{name.rstrip('/')}/" not in nested and is_wanted(name)}
         present = {name for name in touched if is_file(path / name)}
         files.update("--force-remove", touched - present)
         files.update("--add", present)
-        tree = files.text("write-tree")
+        return files.text("write-tree"), nested
+
+
+def _snapshot(refs: Git, record: Record, head: str) -> tuple[str, list[str]]:
+    path, folder = Path(record.path), record.git_folder()
+    tree, nested = tree_of_files(refs, path, folder and folder / "index", head, lambda name: name not in record.copied)
     edited = [
         name
         for name, digest in record.copied.items()
