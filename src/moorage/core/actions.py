@@ -102,8 +102,15 @@ def overdue(state: State, now: float) -> list[ev.Event]:
 
 
 def withdraw_steers(state: State) -> list[ev.Event]:
-    """When a turn is stopped or reaches a limit, its steers must not carry on as a turn with no limit."""
-    return [ev.MessageWithdrawn(message_id=key) for key, message in state.queue.items() if message.steer]
+    """When a turn is stopped or reaches a limit, its steers must not carry on as a turn with no limit.
+
+    The host's news, such as a child's result, comes only once. So it is kept in the history, for the next turn.
+    """
+    return [
+        ev.MessageWithdrawn(message_id=key) if message.origin in PROMPT_ORIGINS else _take(message, state.open_turn.id)
+        for key, message in state.queue.items()
+        if message.steer
+    ]
 
 
 def fail_turn(state: State, error: Failure) -> list[ev.Event]:
