@@ -114,6 +114,12 @@ def test_a_slash_invokes_a_skill_or_a_command(rig, sent, place, content, prompt,
     assert not rig.file("ran").exists()
 
 
+def test_long_arguments_are_not_repeated_without_bound(rig, sent):
+    rig.file(".claude/commands/echo.md", "$ARGUMENTS " * 100)
+    request = sent(text=f"/echo {'y' * 20_000}")
+    assert (request.count("y" * 20_000), request.count("see the user's message")) == (3, 98)
+
+
 def test_each_invocation_is_expanded_once_and_other_prompts_are_left_alone(rig, sent, warnings):
     skill(rig, ".claude/skills/ship", more="disable-model-invocation: true")
     request = sent([Reply(calls=[load("ship")]), "Done."], text="/usr/bin is full")

@@ -186,5 +186,5 @@ def _markdown_below(top: str) -> Iterator[str]:
 def _patterns(given: object) -> tuple[str, ...]:
     listed: Sequence[object] = given if isinstance(given, list) else [given]
     # A comma within braces belongs to its pattern.
-    parts = (part for item in listed if isinstance(item, str) for part in re.split(r",(?![^{]*})", item))
+    parts = (part for item in listed if isinstance(item, str) for part in re.findall(r"(?:\{[^{}]*}|[^,])+", item))
     return tuple(filter(None, (part.strip(" \"'[]").removeprefix("- ").removeprefix("./") for part in parts)))

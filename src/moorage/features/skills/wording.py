@@ -12,12 +12,13 @@ from moorage.features.skills.inventory import Skill
 
 MAX_LIST_BYTES = 6000
 DESCRIPTION_WIDTHS = (1024, 400, 250, 160, 100)  # the widest that lets all fit is used
+MAX_FILLED_CHARACTERS = 50_000  # of arguments, in all the places of one body
 MAX_MATCHES = 10
 MAX_NAMED_FILES = 50
 MAX_WALKED_FOLDERS = 200
 
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,3})]|\$(\d)(?!\d|[.,]\d)|\$\{(\w+)}|\$([A-Za-z_][\w-]*)|\{\{args}}")
-_EMBEDDED = re.compile(r"(?<!\S)!`[^`\n]+`|[!@]\{[^}\n]+}")
+_EMBEDDED = re.compile(r"(?<!\S)!`[^`\n]+`|[!@]\{[^{}\n]+}")
 
 
 def listing(skills: Sequence[Skill], *, can_search: bool) -> str:
@@ -94,7 +95,16 @@ def _filled(skill: Skill, arguments: str | None) -> str:
         head = name if name in values else name.partition("-")[0]
         return values[head] + name[len(head) :] if head in values else found[0]
 
-    return _PLACEHOLDER.sub(value, skill.body)
+    room = MAX_FILLED_CHARACTERS
+
+    def fitted(found: re.Match[str]) -> str:
+        nonlocal room
+        if len(text := value(found)) > max(room, len(found[0])):
+            return "(see the user's message)"
+        room -= len(text)
+        return text
+
+    return _PLACEHOLDER.sub(fitted, skill.body)
 
 
 def _files(folder: str) -> list[str]:
