@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from moorage import protocol as p
-from moorage.features.pairing import ALPHABET
+from moorage.features.pairing import ALPHABET, CHECK_LETTERS
 from moorage.host.dispatch import Dispatcher
 from moorage.host.engine import Engine
 from moorage.root import Root
@@ -21,7 +21,7 @@ def test_a_code_comes_with_a_link_and_a_qr_code_and_gives_auto_access(rig, gatew
     printed = rig.cli("pair").stdout
     code = re.search(r"Code: (\S+)", printed)[1]
     assert f"Link: {gateway.url}/#pair={code}" in printed and "█▀▀▀▀▀█" in printed
-    assert len(ALPHABET) ** len(code.replace("-", "")) >= 2**60
+    assert len(ALPHABET) ** (len(code.replace("-", "")) - CHECK_LETTERS) >= 2**60
     made = gateway.request("POST", "/pair", {"code": code, "label": "A\nphone"}).json
     assert (made["pairing"]["access"], made["pairing"]["label"]) == ("auto", "A phone")
     assert made["pairing"] in rig.json("pair", "list")

@@ -12,6 +12,7 @@ class Gateway(Struct, frozen=True):
         tuple[Annotated[str, Meta(pattern=r"^(/|~/|~$)[^\x00]*$")], ...] | None,
         Meta(description='a list of absolute folders, such as ["~/code"]'),
     ] = None
+    label: Annotated[str, Meta(pattern=r"\S", max_length=80, description="a name of up to 80 characters")] | None = None
 
 
 class Notify(Struct, frozen=True):

@@ -7,7 +7,8 @@ class Agent(Value, frozen=True, kw_only=True):
     """A child, by its session's id. `status` is pending (on those that it comes `after`), running or stopping,
     and then completed, failed or cancelled.
 
-    `callId` is the call that spawned it. `cost` and `tokens` include its own children's.
+    `callId` is the call that spawned it. `cost` and `tokens` include its own children's. One that works on a linked
+    `machine` leaves its changes in the file `patch`.
     """
 
     id: str
@@ -18,6 +19,8 @@ class Agent(Value, frozen=True, kw_only=True):
     after: tuple[str, ...] = ()
     worktree: str | None = None
     branch: str | None = None
+    machine: str | None = None
+    patch: str | None = None
     result: str = ""
     cost: float = 0.0
     tokens: int = 0

@@ -7,6 +7,7 @@ on disk before it is in memory, and spending a code is the same write that makes
 import asyncio
 import contextlib
 import hashlib
+import hmac
 import secrets
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
@@ -16,20 +17,23 @@ from msgspec import Struct
 
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.values import Mode
+from moorage.core.values import MODES, Mode
 from moorage.protocol import pairing as op
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, Handlers
 from moorage.runtime.session import Ticket
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
+from moorage.store.links import load_identity
 
 if TYPE_CHECKING:
     from moorage.runtime.services import Services
     from moorage.runtime.sessions import Sessions
 
 ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"  # Crockford's: five bits a letter, and none that looks like another
-CODE_LETTERS = 16
+SECRET_LETTERS = 13
+CHECK_LETTERS = 7  # these tie a code to this root's key
+LINK = "link"  # the kind of pairing that another machine has, which works only in a sealed request
 MAX_OPEN_CODES = 32
 MAX_PAIRINGS = 1000
 EXPIRY_POLL_SECONDS = 60  # a timer stands still while the machine sleeps
@@ -61,7 +65,7 @@ class Pairing(Feature):
     def handlers(self) -> Handlers:
         return {
             op.PairingBegin: self._begin,
-            op.PairingFinish: self._finish,
+            op.PairingFinish: self.finish,
             op.PairingCheck: self._check,
             op.PairingList: self._list,
             op.PairingRevoke: self._revoke,
@@ -69,6 +73,17 @@ class Pairing(Feature):
 
     async def find(self, pairing_id: str) -> op.PairingInfo:
         return _required(next((p for p in (await self._current()).pairings.values() if p.id == pairing_id), None))
+
+    async def of_link(self, token: str) -> op.PairingInfo:
+        found = (await self._current()).pairings.get(_hash(token))
+        return _required(found if found and found.kind == LINK else None)
+
+    async def every(self) -> tuple[op.PairingInfo, ...]:
+        return tuple((await self._current()).pairings.values())
+
+    async def end(self, pairing_id: str) -> None:
+        async with self._editing() as book:
+            book.pairings = {key: pairing for key, pairing in book.pairings.items() if pairing.id != pairing_id}
 
     async def until_ended(self, pairing_id: str) -> None:
         with contextlib.suppress(MoorageError):
@@ -79,15 +94,16 @@ class Pairing(Feature):
                     await asyncio.wait_for(changed.wait(), min(left, EXPIRY_POLL_SECONDS))
 
     async def _begin(self, request: op.PairingBegin) -> op.PairingCode:
-        letters = "".join(secrets.choice(ALPHABET) for _ in range(CODE_LETTERS))
+        letters = "".join(secrets.choice(ALPHABET) for _ in range(SECRET_LETTERS))
+        letters += _check_letters(letters, (await asyncio.to_thread(load_identity, self.services.root.secrets)).id)
         made = _Code(request.mode, self.services.clock.now() + op.CODE_SECONDS, request.seconds)
         async with self._editing() as book:
             book.codes = dict([*book.codes.items(), (_hash(letters), made)][-MAX_OPEN_CODES:])
-        code = "-".join(letters[start : start + 4] for start in range(0, CODE_LETTERS, 4))
+        code = "-".join(letters[start : start + 4] for start in range(0, len(letters), 4))
         return op.PairingCode(code=code, access=made.access, expires_at=made.expires_at)
 
-    async def _finish(self, request: op.PairingFinish) -> op.PairingInfo:
-        letters = "".join(filter(str.isalnum, request.code)).upper().translate(_LOOKALIKES)
+    async def finish(self, request: op.PairingFinish, ceiling: Mode = "full") -> op.PairingInfo:
+        letters = _letters(request.code)
         async with self._editing() as book:
             if made := book.pairings.get(_hash(request.token)):
                 return made
@@ -103,17 +119,18 @@ class Pairing(Feature):
                 id=new_id(12),
                 label=request.label,
                 kind=request.kind,
-                access=code.access,
+                access=min(code.access, ceiling, key=MODES.index),
                 created_at=now,
                 expires_at=now + code.seconds,
             )
         return made
 
     async def _check(self, request: op.PairingCheck) -> op.PairingInfo:
-        return _required((await self._current()).pairings.get(_hash(request.token)))
+        found = (await self._current()).pairings.get(_hash(request.token))
+        return _required(found if found and found.kind != LINK else None)
 
     async def _list(self, _: op.PairingList) -> op.Pairings:
-        return op.Pairings(pairings=tuple((await self._current()).pairings.values()))
+        return op.Pairings(pairings=await self.every())
 
     async def _revoke(self, request: op.PairingRevoke, ticket: Ticket) -> Done:
         start = request.pairing_id
@@ -167,6 +184,21 @@ class Pairing(Feature):
         self._book = book
         self._changed.set()
         self._changed = asyncio.Event()
+
+
+def is_code_of(code: str, machine_id: str) -> bool:
+    """The check is keyed by the code's secret, so nobody can make a key to fit it: a stand-in has one blind guess."""
+    letters = _letters(code)
+    return letters[SECRET_LETTERS:] == _check_letters(letters[:SECRET_LETTERS], machine_id)
+
+
+def _check_letters(secret: str, machine_id: str) -> str:
+    check = hmac.digest(secret.encode(), machine_id.encode(), "sha256")
+    return "".join(ALPHABET[byte % len(ALPHABET)] for byte in check[:CHECK_LETTERS])
+
+
+def _letters(code: str) -> str:
+    return "".join(filter(str.isalnum, code)).upper().translate(_LOOKALIKES)
 
 
 def _hash(secret: str) -> str:

@@ -5,7 +5,6 @@ Whatever was checked is pinned in the operation that goes on: a session's whole 
 """
 
 import asyncio
-import os
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,6 +14,7 @@ from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.values import MODES, Mode
 from moorage.features.automations import Automations
+from moorage.features.folders import why_unfit
 from moorage.features.pairing import Pairing
 from moorage.host.engine import Engine
 from moorage.protocol.frames import Caller, Hello
@@ -25,11 +25,6 @@ from moorage.runtime.settings import real_folder
 Operation = op.Operation[Any]
 
 _TARGETS = ("session_id", "interaction_id", "automation_id", "cwd")
-
-# A workspace is writable. What is written in these would later run outside the sandbox.
-_SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/var/spool")
-_PROGRAMS = tuple(f"{top}/{name}" for top in ("/usr", "/usr/local", "/opt/homebrew") for name in ("bin", "lib", "sbin"))
-_PERSONAL = ("~/bin", "~/Library")
 
 
 async def admit(engine: Engine, hello: Hello, operation: Operation) -> Operation:
@@ -174,30 +169,9 @@ class _Ceiling:
     async def _folder(self, written: str) -> str:
         folder = await asyncio.to_thread(real_folder, written)
         allowed = (await self._services.config()).gateway.folders
-        if why := await asyncio.to_thread(self._unfit, Path(folder), allowed):
+        if why := await asyncio.to_thread(why_unfit, Path(folder), self._services.root, allowed):
             self._refuse(f"{folder} {why}, so working there needs full access", "full")
         return folder
 
-    def _unfit(self, folder: Path, allowed: tuple[str, ...] | None) -> str | None:
-        home, root = _real("~"), self._services.root
-        if ".git" in str(folder).lower().split("/"):
-            return "is git's own"
-        if root.path / "worktrees" in folder.parents:
-            return None
-        if allowed is not None and not any(folder.is_relative_to(_real(top)) for top in allowed):
-            return "is not among the `folders` of [gateway]"
-        if home.is_relative_to(folder):
-            return "holds the whole home folder"
-        is_hidden = folder.is_relative_to(home) and folder.relative_to(home).parts[0].startswith(".")
-        guarded = map(_real, (*_SYSTEM, *_PROGRAMS, *_PERSONAL))
-        is_guarded = any(folder.is_relative_to(place) or place.is_relative_to(folder) for place in guarded)
-        if is_hidden or is_guarded or folder.is_relative_to(root.path):
-            return "holds settings or programs"
-        return None
-
     async def _open(self, session_id: str) -> Session:
         return await self._engine.sessions.open(session_id)
-
-
-def _real(path: str) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (these never raise)

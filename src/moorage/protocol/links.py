@@ -15,6 +15,7 @@ from moorage.protocol.pairing import MAX_CODE_CHARACTERS
 
 MAX_ADDRESSES = 8
 MAX_ADDRESS_CHARACTERS = 300
+MAX_SEAL_CHARACTERS = 1000
 
 # How a request from a linked machine is marked in its `Authorization`, at a gateway's /mcp.
 SIGNING_IN = "Moorage-Code"
@@ -148,7 +149,7 @@ class LinkReceive(Operation[SealedReply], frozen=True, kw_only=True):
 
     operation = "link.receive"
     access = "local"
-    seal: Annotated[str, Meta(max_length=1000)]
+    seal: Annotated[str, Meta(max_length=MAX_SEAL_CHARACTERS)]
     body: bytes | None
     is_sign_in: bool = False
     environment: dict[str, str] | None = None

@@ -21,7 +21,7 @@ Token = Annotated[str, Meta(max_length=MAX_TOKEN_CHARACTERS)]
 
 
 class PairingInfo(Value, frozen=True, kw_only=True):
-    """`kind` is device, or mcp for one that was made by OAuth. `label` is what the caller calls itself."""
+    """`kind` is device, mcp (made by OAuth) or link (another machine). `label` is what the caller calls itself."""
 
     id: str
     label: str

@@ -18,6 +18,7 @@ from moorage.core.values import MODES, Limits, Mode, Settings, Value
 from moorage.features.agents import terms
 from moorage.features.agents.presets import Preset, presets_of
 from moorage.features.agents.tree import ancestors, descendants, named
+from moorage.features.links import Links
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings
@@ -28,7 +29,7 @@ MAX_DEPTH = 3
 MAX_ACTIVE_IN_TREE = 64
 MAX_CHILDREN = 1000
 
-_NEVER = ("Automation", "ProposePlan")  # one would outlast the parent's say, and the other raise the mode
+_NEVER = ("Automation", "ProposePlan", "environment_link")  # they would outlast the parent's say, or raise the mode
 _ON_REQUEST = ("Goal", "agent_", "AskUserQuestion")
 _ROLE = (
     "Another agent gave you this task, and sees nothing of your work but your last message. Make that a full "
@@ -49,6 +50,11 @@ class SpawnArguments(Struct, frozen=True):
     mode: Mode | None = None
     after: Annotated[tuple[str, ...], Meta(description="Agents that must complete first. It gets their results")] = ()
     worktree: Annotated[bool, Meta(description="Work on a branch of its own, from your last commit")] = False
+    machine: Annotated[
+        str, Meta(description="A linked machine. It works on a copy of this project: you get a patch")
+    ] = ""
+    path: Annotated[str, Meta(description="A folder on that machine, to work in or, with worktree, to copy")] = ""
+    uncommitted: Annotated[bool, Meta(description="Whether that copy has your uncommitted changes")] = True
     max_steps: Annotated[int, Meta(ge=1)] | None = None
     max_cost: Annotated[float, Meta(gt=0)] | None = None
 
@@ -73,7 +79,9 @@ class AgentSpawn(Tool[SpawnArguments, Child]):
             raise Problem(f"agents may be {MAX_DEPTH} levels deep. Do this yourself")
         if len(await descendants(self._sessions, [parent, *above][-1], only_active=True)) >= MAX_ACTIVE_IN_TREE:
             raise Problem(f"{MAX_ACTIVE_IN_TREE} agents are at work already. Wait for some to end")
-        if arguments.worktree and call.guard.mode == "read-only":
+        if arguments.path and not arguments.machine:
+            raise Problem("`path` is a folder on another machine, so it needs `machine`")
+        if arguments.worktree and not arguments.machine and call.guard.mode == "read-only":
             raise Problem("the session is in read-only mode, so it cannot make a worktree")
         settings = await _settings(parent, arguments)
         beyond = f"The outside agent {settings.engine} runs with no sandbox."
@@ -95,6 +103,7 @@ class AgentSpawn(Tool[SpawnArguments, Child]):
                 parent_id=state.id,
                 name=_free_name(state, arguments.name or arguments.preset),
                 call_id=call.id,
+                machine=place.label if (place := intent.settings.placement) else None,
                 after=tuple(dict.fromkeys(named(state, name).id for name in arguments.after)),
             )
             assigned = AgentAssigned(
@@ -103,7 +112,7 @@ class AgentSpawn(Tool[SpawnArguments, Child]):
                 text=arguments.prompt,
                 limits=terms.within(state, Limits(max_steps=arguments.max_steps, max_cost=arguments.max_cost), now),
                 settings=intent.settings,
-                in_worktree=arguments.worktree,
+                in_worktree=arguments.worktree and not place,
             )
             text = f"Started agent {agent.name} ({agent.id}). Go on, call agent_wait, or end your turn: it wakes you."
             return Result(text, events=[AgentChanged(agent=agent), assigned])
@@ -120,18 +129,40 @@ async def _settings(parent: Session, arguments: SpawnArguments) -> Settings:
         preset = presets[arguments.preset.lower()]
     if MODES.index(arguments.mode or own.mode) > MODES.index(own.mode):
         raise Problem(f"a child cannot go above your own mode, which is {own.mode}")
-    chosen = await choose_settings(
+    chosen = await (_there(parent, arguments) if arguments.machine else _here(parent, arguments, preset))
+    tools = _tools(parent, arguments.tools, preset)
+    prompt = "\n\n".join(filter(None, [preset.prompt, _ROLE, _COMMIT * (arguments.worktree and not arguments.machine)]))
+    return replace(chosen, tools=tools, add_dirs=own.add_dirs, prompt=prompt, origin=own.origin)
+
+
+async def _here(parent: Session, arguments: SpawnArguments, preset: Preset) -> Settings:
+    """An engine's child runs on the configured model, unless it is given an engine too."""
+    own = parent.state.settings
+    return await choose_settings(
         parent.services,
         parent.state.cwd,
         await parent.environment(),
-        None if arguments.engine else own,
+        None if arguments.engine or own.engine else own,
         model=arguments.model or (None if arguments.engine else preset.model),
         mode=arguments.mode or own.mode,
         engine=arguments.engine or None,
     )
-    tools = _tools(parent, arguments.tools, preset)
-    prompt = "\n\n".join(filter(None, [preset.prompt, _ROLE, _COMMIT * arguments.worktree]))
-    return replace(chosen, tools=tools, add_dirs=own.add_dirs, prompt=prompt)
+
+
+async def _there(parent: Session, arguments: SpawnArguments) -> Settings:
+    if origin := parent.state.settings.origin:
+        raise Problem(f"capability_denied: the link from {origin.label} started this work, so it may use no other")
+    if arguments.engine:
+        raise Problem("an agent on another machine runs on that machine's models. Leave out `engine`")
+    return await parent.services.feature(Links).placed(
+        arguments.machine,
+        parent.state.cwd,
+        arguments.mode or parent.state.settings.mode,
+        path=arguments.path,
+        in_worktree=arguments.worktree,
+        with_changes=arguments.uncommitted,
+        model=arguments.model,
+    )
 
 
 def _tools(parent: Session, asked: Sequence[str] | None, preset: Preset) -> tuple[str, ...]:

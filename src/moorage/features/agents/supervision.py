@@ -82,7 +82,8 @@ class Supervisor:
         seen = replace(agent, cost=child.state.cost, tokens=child.state.tokens)
         if child.state.status == "idle":
             status, result = terms.result_of(child.state)
-            await self._record(agent, assigned, replace(seen, status=status, result=result))
+            patch = child.state.delegation.patch if child.state.delegation else None
+            await self._record(agent, assigned, replace(seen, status=status, result=result, patch=patch))
         elif seen != agent and self._has_budget():
             await self._record(agent, assigned, seen)
 

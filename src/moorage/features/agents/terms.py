@@ -1,5 +1,6 @@
 """What passes between a parent and its child: the limits and the task one way, and the result the other."""
 
+import shlex
 from collections.abc import Iterable
 
 from moorage.core.agents import Agent
@@ -37,6 +38,11 @@ def result_of(child: State) -> tuple[str, str]:
 
 def report(agent: Agent) -> str:
     where = f" What it committed is on the branch {agent.branch}." if agent.branch else ""
+    where += (
+        f" Its changes are in a patch, to apply at the repository's top: git apply {shlex.quote(agent.patch)}"
+        if agent.patch
+        else ""
+    )
     how = "was cancelled" if agent.status == "cancelled" else agent.status
     return f"Agent {agent.name} {how}.{where}\n{agent.result}".rstrip()
 

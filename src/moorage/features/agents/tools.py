@@ -36,7 +36,7 @@ class AgentSend(Transactional[SendArguments]):
         agent = named(state, arguments.agent)
         if agent.status == "stopping" or agent.parent_id != state.id:
             raise Problem(f"{agent.name} is being stopped, or belongs to the session that this one was copied from")
-        again = [] if agent.is_active else [AgentChanged(agent=replace(agent, status="running", result=""))]
+        again = [] if agent.is_active else [AgentChanged(agent=replace(agent, status="running", result="", patch=None))]
         assigned = AgentAssigned(agent_id=agent.id, message_id=new_id(), text=arguments.message, limits=Limits())
         return Result(f"Sent to {agent.name}.", events=[*again, assigned])
 
@@ -137,5 +137,9 @@ def _is_steered(state: State) -> bool:
 
 
 def _line(agent: Agent) -> str:
-    details = [agent.status, dollars(agent.cost) if agent.cost else "", agent.branch and f"on {agent.branch}"]
+    details = [
+        agent.status,
+        dollars(agent.cost) if agent.cost else "",
+        (place := agent.branch or agent.machine) and f"on {place}",
+    ]
     return f"{agent.name}: {', '.join(filter(None, details))}"

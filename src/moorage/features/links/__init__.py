@@ -1,5 +1,199 @@
-from moorage.runtime.feature import Feature
+"""Links to other machines, and the work that goes over them in both directions.
+
+Work that is handed over is a session on each machine: here one with a `Placement`, and there one with an `Origin`.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorage import protocol as op
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.state import State
+from moorage.core.values import Mode, Placement, Settings
+from moorage.features.links import fence, mirroring, wire
+from moorage.features.links.cards import Answering, EnvironmentLink, EnvironmentList
+from moorage.features.links.carrier import Carrier
+from moorage.features.links.channel import address_of
+from moorage.features.links.machines import Machines, pick
+from moorage.features.links.serving import Serving
+from moorage.features.pairing import LINK, Pairing
+from moorage.runtime.feature import Briefing, Driver, Feature, Handlers
+from moorage.runtime.services import Services
+from moorage.runtime.session import Session, Ticket
+from moorage.runtime.sessions import Sessions
+from moorage.runtime.settings import real_folder
+from moorage.tools.base import AnyTool, Call, Plan
+from moorage.workspace.repository import git_folders
 
 
 class Links(Feature):
-    pass
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        super().__init__(services, sessions)
+        self._machines = Machines(services)
+        self._answering = Answering(self._machines)
+        self._serving = Serving(services, sessions, self._machines, self._watch)
+        self._uploading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by machine
+
+    def tools(self) -> Sequence[AnyTool]:
+        return [EnvironmentLink(self._machines), EnvironmentList(self._machines)]
+
+    def handlers(self) -> Handlers:
+        return {
+            op.MachineQuery: self._describe,
+            op.LinkList: self._list,
+            op.LinkAdd: lambda request: asyncio.shield(self._add(request)),
+            op.LinkAnswer: lambda request: asyncio.shield(self._answer(request)),
+            op.LinkRemove: self._remove,
+            op.LinkSessionCreate: self._create,
+            op.LinkReceive: self._serving.receive,
+        }
+
+    async def placed(
+        self,
+        machine: str,
+        cwd: str,
+        mode: Mode,
+        *,
+        path: str | None,
+        in_worktree: bool,
+        with_changes: bool,
+        model: str | None,
+    ) -> Settings:
+        """The settings of a session that is to run on a linked machine."""
+        link = self._machines.require_good(await self._machines.named(machine))
+        place = Placement(
+            machine=link.id,
+            label=link.label,
+            access=link.access,
+            path=path or None,
+            in_worktree=in_worktree or (not path and bool(await asyncio.to_thread(git_folders, Path(cwd)))),
+            with_changes=with_changes,
+            model=model or None,
+        )
+        return Settings(
+            model=f"{link.label}/{model or 'default'}", mode=fence.lower(mode, link.access), placement=place
+        )
+
+    async def start(self) -> None:
+        with contextlib.suppress(MoorageError):  # a damaged file is reported to whoever uses a link
+            for link in await self._incoming():
+                self._watch(link.id)
+            await self._machines.keep_paying()
+        for asked in await self.services.index.open_interactions(None):
+            if asked.fingerprint.startswith(mirroring.MARK):  # it may be settled there, so its turn is still followed
+                with contextlib.suppress(MoorageError):
+                    self.tend(await self.sessions.open(asked.session_id), ())
+
+    def driver(self, session: Session) -> Driver | None:
+        return mirroring.Proxy(session) if session.state.settings.placement else None
+
+    async def brief(self, session: Session) -> Briefing:
+        return Briefing(withheld=fence.WITHHELD if session.state.settings.origin else ())
+
+    async def before_call(self, session: Session, call: Call, plan: Plan[Any]) -> str | None:
+        return await fence.ended(self.services, origin) if (origin := session.state.settings.origin) else None
+
+    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+        place, mode = after.settings.placement, after.settings.mode
+        if (link := place or after.settings.origin) is None:
+            return ()
+        if isinstance(event, ev.SessionConfigured) and fence.lower(mode, link.access) != mode:
+            raise MoorageError("forbidden", f"The link with {link.label} has {link.access} access, and {mode} is more.")
+        if place and isinstance(event, ev.TurnStopping) and after.delegation and after.delegation.owner_id == after.id:
+            await self._machines.owe_stop(place.machine, after.id, event.turn_id)
+        return mirroring.reaction(session.state, after, event, place) if place else ()
+
+    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+        state = session.state
+        if state.settings.placement and state.turn:
+            self.chore(state.id, partial(self._carry, session, state.settings.placement))
+        if state.settings.origin and (not events or any(isinstance(e, _RESUMING) for e in events)):
+            self.chore(state.id, partial(fence.stop_if_ended, session))
+
+    async def _carry(self, session: Session, place: Placement) -> None:
+        state = session.state
+        is_held = any(not asked.fingerprint for asked in state.interactions.values())  # as after a restore
+        if state.turn and not state.turn.ending and not is_held:
+            await Carrier(session, place, self._machines, self._uploading[place.machine]).run()
+
+    def _watch(self, pairing_id: str) -> None:
+        async def watch() -> None:
+            await self.services.feature(Pairing).until_ended(pairing_id)
+            with self.services.activity.busy():
+                await fence.sweep(self.services, self.sessions)
+
+        self.chore(("link", pairing_id), watch, busy=False)
+
+    async def _describe(self, _: op.MachineQuery) -> op.MachineInfo:
+        identity = await self._machines.identity()
+        return op.MachineInfo(id=identity.id, label=await self._machines.label(), key=identity.public)
+
+    async def _incoming(self) -> list[op.LinkInfo]:
+        return [
+            op.LinkInfo(
+                id=p.id, label=p.label, direction="in", access=p.access, status="ready", expires_at=p.expires_at
+            )
+            for p in await self.services.feature(Pairing).every()
+            if p.kind == LINK
+        ]
+
+    async def _list(self, request: op.LinkList) -> op.LinkListing:
+        if request.probe:
+            await self._machines.probe()
+        return op.LinkListing(links=(*await self._machines.listed(), *await self._incoming()))
+
+    async def _add(self, request: op.LinkAdd) -> op.LinkInfo:
+        if not (addresses := tuple(dict.fromkeys(map(address_of, request.addresses)))):
+            raise MoorageError("invalid_request", "A link needs the machine's address.")
+        with self.services.activity.busy():
+            key, working = await self._machines.reach(addresses, request.code, None)
+            link = await self._machines.sign_in(key, working, request.code, request.mode, request.attempt_id)
+        return await self._machines.describe(link)
+
+    async def _answer(self, request: op.LinkAnswer) -> op.CardOutcome:
+        with self.services.activity.busy():
+            session = await self.sessions.open(await self.services.index.session_of_interaction(request.interaction_id))
+            return await self._answering.answer(session, request)
+
+    async def _remove(self, request: op.LinkRemove, ticket: Ticket) -> op.LinkInfo:
+        """A name that fits no link in the direction that was asked for is looked for in the other."""
+        ways = [await self._machines.listed(), await self._incoming()][:: 1 if request.direction == "out" else -1]
+        if (info := pick(ways[0], request.machine) or pick(ways[1], request.machine)) is None:
+            raise MoorageError("not_found", f"There is no link {request.machine}. See `moorage links`.")
+        if info.direction == "in":
+            await self.services.feature(Pairing).end(info.id)
+            await fence.sweep(self.services, self.sessions)
+        else:
+            await self._machines.remove(link := await self._machines.named(info.id))
+            info = await self._machines.describe(link)
+        await self.services.log.keep_receipt(ticket.receipt(info))
+        return info
+
+    async def _create(self, request: op.LinkSessionCreate, ticket: Ticket) -> op.SessionInfo:
+        cwd = await asyncio.to_thread(real_folder, request.cwd)
+        settings = await self.placed(
+            request.machine,
+            cwd,
+            request.mode or (await self.services.connections(None, cwd)).config.mode,
+            path=request.path,
+            in_worktree=request.in_worktree,
+            with_changes=request.with_changes,
+            model=request.model,
+        )
+        tools = None if request.tools is None else self.services.toolbox.exact_list(request.tools)
+        await self._machines.ask(await self._machines.named(request.machine), wire.Hello())  # a person is there to tell
+        created = ev.SessionCreated(cwd=cwd, settings=replace(settings, tools=tools))
+        return (await self.sessions.create(new_id(), created, dict(os.environ), ticket)).state.info()
+
+
+_RESUMING = (ev.TurnStarted, ev.InteractionClosed)

@@ -51,15 +51,16 @@ class Attendant:
         start = snapshot.session.last_seq if after is None else after
         if snapshot.session.status == "idle" and start >= snapshot.session.last_seq:
             return snapshot
-        if (after is not None or all(map(self._handle, snapshot.interactions))) and self._follow(start, is_idle):
+        open_now = [asked for asked in snapshot.interactions if not asked.link] or _holding_cards(snapshot)
+        if (after is not None or all(map(self._handle, open_now))) and self._follow(start, is_idle, cards=True):
             return snapshot
         return replace(snapshot, session=replace(snapshot.session, status="waiting"))
 
     def _snapshot(self) -> p.Snapshot:
         return self._client.call(p.SessionQuery(session_id=self._session_id))
 
-    def _follow(self, after: int, is_last: Callable[[Item], bool]) -> bool:
-        """False if it left because a person is needed."""
+    def _follow(self, after: int, is_last: Callable[[Item], bool], *, cards: bool = False) -> bool:
+        """False if it left because a person is needed. `cards` hold up no turn, so they are asked after one."""
         self.seen = after
         try:
             with contextlib.closing(self._client.follow(self._session_id, after=after)) as items:
@@ -69,7 +70,14 @@ class Attendant:
                     self.seen = self.seen if isinstance(item, p.Delta) else item.seq
                     if is_last(item):
                         return True
-                    if isinstance(item, p.InteractionOpened) and not self._handle(item.interaction):
+                    due = (
+                        [item.interaction]
+                        if isinstance(item, p.InteractionOpened) and not item.interaction.link
+                        else []
+                    )
+                    if cards and isinstance(item, p.TurnEnded):
+                        due = _holding_cards(self._snapshot())
+                    if not all(map(self._handle, due)):
                         break
             return False
         finally:
@@ -85,6 +93,11 @@ class Attendant:
         after = "" if self._waits else f"\nThen: moorage wait {self._session_id}"
         note(f"Waiting for you. Answer with: {how_to_answer(interaction)}{after}")
         return self._waits
+
+
+def _holding_cards(snapshot: p.Snapshot) -> list[p.Interaction]:
+    is_held = snapshot.session.status == "waiting" and not (snapshot.turn and snapshot.turn.status == "running")
+    return [asked for asked in snapshot.interactions if asked.link and is_held]
 
 
 def conclude(turn: p.TurnInfo, view: View | None) -> Exit:

@@ -70,6 +70,14 @@ def read_hidden(prompt: str) -> str:
         raise MoorageError("usage", "Nothing was typed.") from None
 
 
+def addresses_and_code(urls: Sequence[str]) -> tuple[tuple[str, ...], str]:
+    """The code is asked for, unless an address is the link that `moorage pair` prints, which holds it."""
+    parts = [url.partition("#pair=") for url in urls]
+    if not (code := next((code for _, _, code in parts if code), None) or read_hidden("Pairing code: ")):
+        raise MoorageError("usage", "There is no code on stdin. `moorage pair` on that machine gives one.")
+    return tuple(address for address, _, _ in parts), code
+
+
 def read_attachment(path: str) -> bytes:
     try:
         with Path(absolute(path)).open("rb") as file:

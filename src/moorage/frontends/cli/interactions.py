@@ -1,4 +1,4 @@
-"""Approvals, questions and secrets: listing them, answering them by id, and asking them on the terminal."""
+"""Approvals, questions, secrets and link cards: listing them, answering them by id, and asking them on the terminal."""
 
 import contextlib
 import os
@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, suggestion
-from moorage.frontends.cli.inputs import connect, read_hidden
+from moorage.frontends.cli.inputs import addresses_and_code, connect, read_hidden
 from moorage.frontends.cli.output import note, print_json, printable, say
 from moorage.frontends.cli.view import View, open_view
-from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, Question
+from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, LinkWish, Mode, Question
+from moorage.protocol.links import LinkAnswer
 from moorage.protocol.secrets import SecretProvide
 
 CHECK_SECONDS = 0.25
@@ -54,6 +55,8 @@ def answer(args: Namespace) -> None:
             raise MoorageError("ambiguous", f"{args.id} starts more than one id. See `moorage pending`.")
         if found and found[0].kind == "secret" and args.words[0].lower() not in _NO:
             return _give_secret(client, found[0], args.words)
+        if found and found[0].link and args.words[0].lower() not in _NO:
+            return _answer_card(client, found[0], args.words, args.access)
         # With none open, the host can tell whether it was answered already or never existed.
         given = interpret(found[0], args.words) if found else Answer(allow=False)
         given = replace(
@@ -72,12 +75,31 @@ def _give_secret(client: BlockingClient, asked: Interaction, words: Sequence[str
         note("Your shell's history may hold it now. With `-` in its place, it is asked for or read from stdin.")
 
 
+def _answer_card(client: BlockingClient, asked: Interaction, words: Sequence[str], access: Mode | None) -> None:
+    verb, rest = ("link", words) if "://" in words[0] else (words[0].lower(), words[1:])
+    if verb == "use" and len(rest) <= 1:
+        given = LinkAnswer(interaction_id=asked.id, choice="existing", machine=next(iter(rest), None))
+    elif verb in ("link", "-", *_YES) and all("://" in word or word == "-" for word in rest):
+        addresses, code = addresses_and_code([word for word in rest if word != "-"])
+        given = LinkAnswer(interaction_id=asked.id, choice="link", addresses=addresses, code=code, mode=access)
+    else:
+        raise MoorageError("usage", f"Answer with: {how_to_answer(asked)}. The code is read from stdin.")
+    if (outcome := client.call(given)).status != "linked":
+        raise MoorageError("link_failed", outcome.text)
+    say(outcome.text)
+
+
 def describe(interaction: Interaction, view: View) -> None:
     for question in interaction.questions:
         _describe_question(question, view)
     if interaction.questions:
         return
-    if interaction.kind == "secret":
+    if wish := interaction.link:
+        view.line(f"{interaction.title} The agent asks for {wish.access} access.", "bold")
+        view.line(
+            "\n".join(filter(None, [wish.hint, interaction.detail, "`moorage pair` there gives the code."])), "dim"
+        )
+    elif interaction.kind == "secret":
         view.line(f"The agent asks for a secret: {interaction.title}", "bold")
         view.line(f"{interaction.detail} It can pass it to commands, in whose output it is masked.".strip(), "dim")
     elif interaction.kind == "plan":
@@ -95,6 +117,8 @@ def describe(interaction: Interaction, view: View) -> None:
 
 
 def how_to_answer(interaction: Interaction) -> str:
+    if wish := interaction.link:
+        return f"moorage answer {interaction.id} {'link' if wish.url else 'link URL'}|use MACHINE|deny"
     if interaction.kind == "secret":
         return f"moorage answer {interaction.id} -|deny"
     return f"moorage answer {interaction.id} {' '.join(['TEXT'] * len(interaction.questions)) or 'allow|deny'}"
@@ -155,6 +179,8 @@ class Prompter:
         try:
             if interaction.kind == "secret":
                 self._secret(interaction)
+            elif interaction.link:
+                self._card(interaction, interaction.link)
             else:
                 given = self._questions(interaction) if interaction.questions else self._approval(interaction)
                 self._client.call(InteractionAnswer(interaction_id=interaction.id, answer=given))
@@ -179,6 +205,28 @@ class Prompter:
             except MoorageError as error:
                 if error.code != "usage":
                     raise
+
+    def _card(self, interaction: Interaction, wish: LinkWish) -> None:
+        describe(interaction, self._view)
+        while True:
+            prompt = f"{'[y]es, another' if wish.url else 'Its'} address, `use MACHINE`, or [n]o: "
+            first, *rest = self._line(interaction, prompt).split()
+            given = LinkAnswer(interaction_id=interaction.id, choice="decline")
+            if first.lower() == "use":
+                given = replace(given, choice="existing", machine=" ".join(rest) or None)
+            elif first.lower() not in _NO:
+                with self._no_echo():
+                    code = self._line(interaction, "Pairing code (not shown): ")
+                given = replace(
+                    given, choice="link", addresses=() if first.lower() in _YES else (first, *rest), code=code
+                )
+            try:
+                self._client.call(given)
+                return
+            except MoorageError as error:
+                if error.code not in ("invalid_request", "not_found", "ambiguous"):
+                    raise
+                note(error.message)
 
     def _secret(self, interaction: Interaction) -> None:
         describe(interaction, self._view)

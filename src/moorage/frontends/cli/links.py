@@ -4,11 +4,10 @@ import time
 from argparse import Namespace
 
 from moorage import protocol as p
-from moorage.core.errors import MoorageError
 from moorage.core.text import count
 from moorage.core.values import MODES
 from moorage.frontends.cli.arguments import Parser, mode_name
-from moorage.frontends.cli.inputs import connect, read_hidden
+from moorage.frontends.cli.inputs import addresses_and_code, connect
 from moorage.frontends.cli.output import print_json, print_table, say
 
 
@@ -52,12 +51,9 @@ def _day(moment: float) -> str:
 
 
 def add(args: Namespace) -> None:
-    pasted = [url.partition("#pair=") for url in args.urls]  # the link that `moorage pair` prints holds the code
-    code = next((code for _, _, code in pasted if code), None) or read_hidden("Pairing code: ")
-    if not code:
-        raise MoorageError("usage", "There is no code on stdin. `moorage pair` on that machine gives one.")
+    addresses, code = addresses_and_code(args.urls)
     with connect() as client:
-        link = client.call(p.LinkAdd(addresses=tuple(url for url, _, _ in pasted), code=code, mode=args.access))
+        link = client.call(p.LinkAdd(addresses=addresses, code=code, mode=args.access))
     if args.json:
         return print_json(link)
     say(f"Linked {link.label} ({link.id[:12]}), with {link.access} access until {_day(link.expires_at)}.")

@@ -36,11 +36,15 @@ def run(args: Namespace) -> Exit:
         raise MoorageError("usage", "--ephemeral keeps nothing, so the work in a --worktree would be lost.")
     if not text and not images and not args.goal:
         raise MoorageError("usage", 'There is no prompt. Try: moorage run "fix the failing test"')
+    if args.on and (resumes or args.ephemeral or args.engine or args.goal or args.add_dir):
+        raise MoorageError("usage", "--on starts a new session, with no --ephemeral, --engine, --goal or --add-dir.")
+    if args.committed and not args.on:
+        raise MoorageError("usage", "--committed says what goes to another machine. Add --on MACHINE.")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
         client = stack.enter_context(_private_client(stack) if args.ephemeral else connect())
-        settings = {
+        settings: dict[str, Any] = {
             "model": args.model,
             "mode": args.mode,
             "tools": None if args.tools is None else tuple(args.tools.replace(",", " ").split()),
@@ -49,8 +53,10 @@ def run(args: Namespace) -> Exit:
         }
         if resumes:
             session = _resumed(client, args)
+        elif args.on:
+            session, settings = _elsewhere(client, args, settings["tools"]), {}
         else:
-            cwd = client.call(p.WorktreeCreate(cwd=absolute(args.cwd))).cwd if args.worktree else absolute(args.cwd)
+            cwd = _worktree(client, args) if args.worktree else absolute(args.cwd)
             session = client.call(p.SessionCreate(cwd=cwd, engine=args.engine, **settings))
         unattended = args.ephemeral or args.on_approval == "deny"
         limits = p.Limits(
@@ -73,6 +79,27 @@ def _private_client(stack: contextlib.ExitStack) -> BlockingClient:
     return BlockingClient(stack.enter_context(private_root(own.config, own.vault)), surface="cli")
 
 
+def _elsewhere(client: BlockingClient, args: Namespace, tools: tuple[str, ...] | None) -> p.SessionInfo:
+    create = p.LinkSessionCreate(
+        machine=args.on,
+        cwd=absolute(None),
+        path=args.cwd,
+        in_worktree=args.worktree or args.committed,
+        with_changes=not args.committed,
+        model=args.model,
+        mode=args.mode,
+        tools=tools,
+    )
+    return client.call(create)
+
+
+def _worktree(client: BlockingClient, args: Namespace) -> str:
+    made = client.call(p.WorktreeCreate(cwd=absolute(args.cwd)))
+    if not args.json:
+        note(f"In worktree {made.id}. Bring its work home with: moorage worktrees apply {made.id}")
+    return made.cwd
+
+
 def _resumed(client: BlockingClient, args: Namespace) -> p.SessionInfo:
     session = client.call(p.SessionQuery(session_id=session_named(client, args.session, args.cwd))).session
     if args.cwd and str(Path(absolute(args.cwd)).resolve()) != session.cwd:
@@ -92,7 +119,10 @@ def _attend(client: BlockingClient, session: p.SessionInfo, start: "Start", args
         if stays:
             return conclude_all(attendant.until_idle(after), None if args.json else view)
         status = conclude(attendant.until_turn_ends(accepted.turn_id, after), None if args.json else view)
-        _mention_the_rest(client.call(p.SessionQuery(session_id=session.id)), status)
+        snapshot = client.call(p.SessionQuery(session_id=session.id))
+        if not status and snapshot.session.status == "waiting" and any(asked.link for asked in snapshot.interactions):
+            return conclude_all(attendant.until_idle(), None if args.json else view)  # a card's outcome wakes the agent
+        _mention_the_rest(snapshot, status)
         return status
 
     if args.json:
@@ -105,7 +135,10 @@ def _attend(client: BlockingClient, session: p.SessionInfo, start: "Start", args
             say(session.id)
             return Exit.COMPLETED
         if not args.json:
-            view.line(f"Session {session.id} ({args.model or session.model}, {args.mode or session.mode})", "dim")
+            model, mode = (
+                (session.model, session.mode) if is_new else (args.model or session.model, args.mode or session.mode)
+            )
+            view.line(f"Session {session.id} ({model}, {mode})", "dim")
         return finish(accepted, 0 if is_new else accepted.after)
     except KeyboardInterrupt:
         accepted = client.call(start)  # it may have been under way, and its id makes this safe

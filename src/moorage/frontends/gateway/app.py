@@ -95,10 +95,12 @@ class _Pages:
         return FileResponse(file, media_type=_MEDIA_TYPES[file.suffix])
 
     async def descriptor(self, request: Request) -> Response:
-        origin = request.scope["origin"]
+        origin, machine = request.scope["origin"], await self._door.machine()
         return json_response(
             {
                 "name": "moorage",
+                "id": machine.id,
+                "key": machine.key,
                 "version": VERSION,
                 "protocolMin": frames.PROTOCOL_MIN,
                 "protocolMax": frames.PROTOCOL_MAX,

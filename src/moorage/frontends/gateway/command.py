@@ -144,7 +144,7 @@ def revoke(args: Namespace) -> None:
         raise MoorageError("usage", "Give either a pairing's id, from `moorage pair list`, or --all.")
     with BlockingClient(surface="cli") as client:
         client.call(p.PairingRevoke(pairing_id=args.id))
-    say("Revoked. Work that it started goes on: `moorage stop` ends that.")
+    say("Revoked. A linked machine's work stops with that. Any other goes on, until `moorage stop`.")
 
 
 def connect(args: Namespace) -> None:

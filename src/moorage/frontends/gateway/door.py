@@ -1,13 +1,15 @@
 """Who is calling: turning a code into a token, and a token into a caller that the host holds to its ceiling.
 
-The door's own client is the owner's. It sends only the pairing operations, and never anything that a caller wrote.
+The door's own client is the owner's. It sends only pairing operations and sealed requests, never a caller's own.
 """
 
 import secrets
 import time
 from collections import deque
+from typing import TypeVar
 
-from starlette.requests import HTTPConnection
+from msgspec.structs import replace
+from starlette.requests import HTTPConnection, Request
 
 from moorage import protocol as p
 from moorage.client import Client, local_environment
@@ -15,7 +17,9 @@ from moorage.client.launch import Local
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.frontends.cli.output import note
+from moorage.frontends.gateway.guard import MAX_BODY_BYTES
 from moorage.protocol.frames import Caller
+from moorage.protocol.links import MAX_SEAL_CHARACTERS, SIGNED_IN, SIGNING_IN
 from moorage.protocol.pairing import MAX_CODE_CHARACTERS, MAX_LABEL_CHARACTERS, MAX_TOKEN_CHARACTERS, Paired
 from moorage.root import Root
 
@@ -26,12 +30,15 @@ MAX_ATTEMPTS = 100
 TOKEN_PROTOCOL = "moorage.token."  # a browser can set no header on a WebSocket but the list of protocols
 OAUTH = "mcp"  # the kind of pairing that OAuth makes, which opens /mcp alone
 
+R = TypeVar("R")
+
 
 class Door:
     def __init__(self, root: Root) -> None:
         self._root = root
         self._owner = Client(root, surface="gateway")
         self._attempts: deque[tuple[float, str]] = deque()
+        self._machine: p.MachineInfo | None = None
 
     async def aclose(self) -> None:
         await self._owner.close()
@@ -57,6 +64,27 @@ class Door:
             raise MoorageError("forbidden", "This credential was given for /mcp alone.")
         return pairing
 
+    async def machine(self) -> p.MachineInfo:
+        self._machine = self._machine or await self._ask(p.MachineQuery())
+        return self._machine
+
+    async def pass_sealed(self, request: Request) -> bytes | None:
+        """The host's reply to another machine, neither of which a gateway can read. None if this is no such request."""
+        scheme, _, seal = request.headers.get("authorization", "").partition(" ")
+        if scheme not in (SIGNING_IN, SIGNED_IN):
+            return None
+        asked = p.LinkReceive(seal=seal[:MAX_SEAL_CHARACTERS], body=None, is_sign_in=scheme == SIGNING_IN)
+        attempt = self._count_attempt(request.client.host if request.client else "") if asked.is_sign_in else None
+        if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            if asked.is_sign_in:
+                raise MoorageError("too_large", f"A sign-in may have at most {MAX_BODY_BYTES >> 10} KiB.")
+            if (checked := await self._ask(asked)).is_refusal:  # before a large body is read
+                return checked.body
+        reply = await self._ask(replace(asked, body=await request.body(), environment=local_environment()))
+        if attempt and attempt in self._attempts and not reply.is_refusal:
+            self._attempts.remove(attempt)
+        return reply.body
+
     async def sign_out(self, pairing: p.PairingInfo) -> None:
         await self._owner.call(p.PairingRevoke(pairing_id=pairing.id))
 
@@ -65,7 +93,7 @@ class Door:
         caller = Caller(id=pairing.id, access=pairing.access)
         return Local(self._root, surface, caller=caller, environment=local_environment())
 
-    async def _ask(self, operation: p.Operation[p.PairingInfo]) -> p.PairingInfo:
+    async def _ask(self, operation: p.Operation[R]) -> R:
         """The caller may be anyone, so the details of a fault go to whoever runs the gateway."""
         try:
             return await self._owner.call(operation)

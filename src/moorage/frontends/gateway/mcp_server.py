@@ -8,6 +8,7 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.transport_security import TransportSecuritySettings
 from mcp.types import ToolAnnotations
 from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from moorage.client.launch import Local
@@ -52,5 +53,7 @@ class McpEndpoint:
             yield
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (sealed := await self._door.pass_sealed(Request(scope, receive))) is not None:
+            return await Response(sealed, media_type="application/octet-stream")(scope, receive, send)
         scope["host"] = self._door.host_for(await self._door.identify(Request(scope), is_mcp=True), "mcp")
-        await self._manager.handle_request(scope, receive, send)
+        return await self._manager.handle_request(scope, receive, send)

@@ -17,7 +17,7 @@ const SHORTCUTS = {
 
 export function pairingPage(why) {
   const code = h("input.code", {
-    placeholder: "XXXX-XXXX-XXXX-XXXX",
+    placeholder: "XXXX-XXXX-XXXX-XXXX-XXXX",
     required: true,
     autocomplete: "off",
     autocapitalize: "characters",

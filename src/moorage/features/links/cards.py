@@ -1,0 +1,199 @@
+"""Link cards: an agent asks for a machine, goes on, and is woken when a person has answered.
+
+A card's id follows from its session and its request's key, so a retry finds it, and another session's key does not. No
+lock of the session's is held while a machine is being tried.
+"""
+
+import asyncio
+import hashlib
+from typing import Annotated
+from weakref import WeakValueDictionary
+
+from msgspec import Meta, Struct
+
+from moorage.core import commands
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.state import State
+from moorage.core.text import mask, one_line
+from moorage.core.values import Interaction, LinkWish, Mode
+from moorage.features.links import wire
+from moorage.features.links.channel import address_of
+from moorage.features.links.machines import Machines, pick
+from moorage.protocol.links import CardOutcome, LinkAnswer, LinkInfo
+from moorage.runtime.session import Session
+from moorage.store.database import StoreError
+from moorage.store.links import Link
+from moorage.tools.base import TITLE_WIDTH, Call, NoArguments, NoIntent, Plan, Result, Tool, Transaction
+
+KIND = "link"
+MAX_OPEN_CARDS = 10
+MAX_CARDS = 200
+
+_GOOD = ("ready", "unreachable")
+
+Short = Annotated[str, Meta(max_length=300)]
+
+
+class LinkArguments(Struct, frozen=True):
+    url: Annotated[Short, Meta(description="Its gateway's address")] | None = None
+    environment_id: Annotated[Short, Meta(description="Or its id. With neither, the user picks")] | None = None
+    hint: Annotated[Short, Meta(description='Which machine, such as "the build box"')] = ""
+    reason: Annotated[str, Meta(max_length=2000)] = ""
+    requested_access: Mode = "auto"
+    client_request_id: Annotated[Short, Meta(description="Repeat it to get the same card's state")] | None = None
+
+
+class EnvironmentLink(Tool[LinkArguments, NoIntent]):
+    name = "environment_link"
+    description = (
+        "Ask the user to link another machine, on which agent_spawn can then start agents. It returns at once, "
+        "and the outcome wakes you. Never ask for the pairing code yourself."
+    )
+    group = "machines"
+
+    def __init__(self, machines: Machines) -> None:
+        self._machines = machines
+
+    async def prepare(self, arguments: LinkArguments, call: Call) -> Plan[NoIntent]:
+        title = arguments.hint or arguments.url or arguments.environment_id or ""
+        return Plan(title=one_line(title, TITLE_WIDTH), intent=NoIntent())
+
+    async def run(self, arguments: LinkArguments, intent: NoIntent, call: Call) -> Transaction:
+        links = await self._machines.listed()
+
+        def decide(state: State) -> Result:
+            try:
+                return _ask(state, arguments, call, links)
+            except MoorageError as error:
+                return Result(f"{error.code}: {error.message}", "denied" if "denied" in error.code else "error")
+
+        return decide
+
+
+class EnvironmentList(Tool[NoArguments, NoIntent]):
+    name = "environment_list"
+    description = "List the linked machines."
+    group = "machines"
+
+    def __init__(self, machines: Machines) -> None:
+        self._machines = machines
+
+    async def prepare(self, arguments: NoArguments, call: Call) -> Plan[NoIntent]:
+        return Plan(title="", intent=NoIntent())
+
+    async def run(self, arguments: NoArguments, intent: NoIntent, call: Call) -> Result:
+        lines = [
+            f"{link.label} ({link.id}): {link.status}, {link.access} access" for link in await self._machines.listed()
+        ]
+        return Result("\n".join(lines) or "No machine is linked.")
+
+
+def _ask(state: State, arguments: LinkArguments, call: Call, links: list[LinkInfo]) -> Result:
+    if origin := state.settings.origin:
+        raise MoorageError("capability_denied", f"The link from {origin.label} started this work, so it may not link.")
+    if state.settings.mode != "full":
+        how = "The user can link one with `moorage links add URL`."
+        raise MoorageError("capability_denied", f"Only a session in full mode may ask for a machine. {how}")
+    url, name = (arguments.url or "").strip(), (arguments.environment_id or "").strip()
+    if url and name:
+        raise MoorageError("invalid_request", "Give a url or an environment_id, and not both.")
+    if state.turn is None or state.turn.ending:
+        return Result("cancelled. The turn was stopped first, so there is no card.", "cancelled")
+    key = f"key {arguments.client_request_id}" if arguments.client_request_id else f"call {call.id}"
+    card_id = hashlib.sha256(f"{state.id} {key}".encode()).hexdigest()[:12]
+    card, known = state.cards.get(card_id), pick(links, name)
+    wished = card.asked.link.machine if card and card.asked.link else None
+    if card and card.status != "pending":
+        return Result(f"{card.status}. {card.text}".strip())
+    if known and known.status in _GOOD and wished in (None, known.id):
+        closed = commands.close_card(card_id, "linked", _ready(known)) if card else []
+        return Result(f"linked. {_ready(known)}", events=closed)
+    pending = f"pending. The user has link card {card_id}. Go on, or end your turn: the outcome wakes you."
+    if card:
+        return Result(pending)
+    if state.turn.limits.unattended:
+        raise MoorageError("capability_denied", "Nobody is there to answer, so go on without another machine.")
+    if len(state.open_cards) >= MAX_OPEN_CARDS or len(state.cards) >= MAX_CARDS:
+        raise MoorageError("too_many_cards", f"A session may have {MAX_OPEN_CARDS} open cards, and {MAX_CARDS} in all.")
+    wish = LinkWish(
+        url=address_of(url) if url else None,
+        machine=known.id if known else one_line(name.lower(), 64) or None,
+        hint=mask(one_line(arguments.hint, TITLE_WIDTH), call.secrets),
+        access=arguments.requested_access,
+    )
+    which = f"the machine at {wish.url}" if wish.url else known.label if known else wish.machine or "a machine"
+    asked = Interaction(
+        id=card_id,
+        session_id=state.id,
+        kind=KIND,
+        title=f"Link {which}?",
+        turn_id=state.turn.id,
+        detail=mask(arguments.reason, call.secrets),
+        link=wish,
+    )
+    return Result(pending, events=[ev.InteractionOpened(interaction=asked)])
+
+
+def _ready(link: Link | LinkInfo) -> str:
+    return f"{link.label} is linked, with {link.access} access. Its id, for agent_spawn's `machine`, is {link.id}."
+
+
+class Answering:
+    def __init__(self, machines: Machines) -> None:
+        self._machines = machines
+        self._under_way: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def answer(self, session: Session, request: LinkAnswer) -> CardOutcome:
+        """An answer that is not whole leaves the card open. One that is tried and comes to nothing fails it."""
+        key = request.interaction_id
+        if request.choice == "decline":
+            _wish_of(session.state, key)
+            return await _settle(session, key, "declined", "The user did not link a machine.")
+        async with self._under_way.setdefault(key, asyncio.Lock()):
+            wish = _wish_of(session.state, key)
+            try:
+                if wish.url and wish.machine:
+                    raise MoorageError("link_failed", "The card names both an address and a machine.")
+                link = await (
+                    self._link(session, wish, request) if request.choice == "link" else self._use(wish, request)
+                )
+            except MoorageError as error:
+                if isinstance(error, StoreError) or error.code in ("invalid_request", "ambiguous", "not_found"):
+                    raise
+                return await _settle(session, key, "failed", error.message)
+            return await _settle(session, key, "linked", _ready(link))
+
+    async def _link(self, session: Session, wish: LinkWish, request: LinkAnswer) -> Link:
+        known = pick(await self._machines.listed(), wish.machine or "")
+        written = request.addresses or ([wish.url] if wish.url else known.addresses if known else ())
+        if not written or not request.code.strip():
+            raise MoorageError("invalid_request", "A link needs the machine's address, and a code from `moorage pair`.")
+        addresses = tuple(dict.fromkeys(map(address_of, written)))
+        key, working = await self._machines.reach(addresses, request.code, wish.machine)
+        _wish_of(session.state, request.interaction_id)  # a card that was cancelled meanwhile spends no code
+        return await self._machines.sign_in(key, working, request.code, request.mode or wish.access, request.attempt_id)
+
+    async def _use(self, wish: LinkWish, request: LinkAnswer) -> Link:
+        links = await self._machines.listed()
+        fitting = [link.id for link in links if wish.url is None or wish.url in link.addresses]
+        if (name := request.machine or wish.machine or (fitting[0] if len(fitting) == 1 else None)) is None:
+            raise MoorageError("invalid_request", "Say which machine to use. `moorage links` lists them.")
+        link = await self._machines.named(name)
+        if link.id != (wish.machine or link.id):
+            raise MoorageError("invalid_request", f"This card is for {wish.machine}, and {link.label} is {link.id}.")
+        await self._machines.ask(self._machines.require_good(link), wire.Hello())
+        return link
+
+
+def _wish_of(state: State, key: str) -> LinkWish:
+    if key not in state.cards:
+        raise MoorageError("invalid_request", f"{key} is not a link card.")
+    if (asked := state.open_cards.get(key)) is None or asked.link is None:
+        raise MoorageError("already_answered", f"{key} was answered or cancelled already.")
+    return asked.link
+
+
+async def _settle(session: Session, key: str, status: str, text: str) -> CardOutcome:
+    await session.commit(lambda state: commands.settle_card(state, key, status, text))
+    return CardOutcome(status=status, text=text)

@@ -1,0 +1,229 @@
+"""Carrying a session's open turn to its linked machine, and the outcome back.
+
+Each step is read from the log and can be made again, here and there. The session there is made first and does nothing;
+it is sent a message only once this log knows of it. So no crash leaves work running that nobody follows.
+"""
+
+import asyncio
+import hashlib
+import logging
+import shlex
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from moorage.core import events as ev
+from moorage.core.actions import fail_turn
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.links import Delegation, DelegationChanged
+from moorage.core.state import State
+from moorage.core.text import clean
+from moorage.core.values import Failure, Outcome, Placement, TurnInfo
+from moorage.features.links import fence, mirroring, wire
+from moorage.features.links.channel import Unreachable
+from moorage.features.links.machines import Machines, pauses
+from moorage.features.links.projects import Repository
+from moorage.runtime.session import Decide, Session
+from moorage.store.database import StoreError
+from moorage.store.disk import replace_file
+from moorage.store.links import Link
+from moorage.workspace.errors import Problem
+
+WARN_AFTER_PAUSE_SECONDS = 1
+
+R = TypeVar("R")
+
+log = logging.getLogger(__name__)
+
+
+class Carrier:
+    def __init__(self, session: Session, place: Placement, machines: Machines, uploading: asyncio.Lock) -> None:
+        self._session, self._place, self._machines, self._uploading = session, place, machines, uploading
+        self._state, self._turn = session.state, session.state.open_turn
+        self._seen = 0  # ahead of the log's, by what was not worth a commit
+
+    async def run(self) -> None:
+        try:
+            await self._unless(lambda: not self._is_open(), self._carry())
+            return
+        except StoreError:
+            raise
+        except MoorageError as error:
+            failure = Failure(code=error.code, message=error.message)
+        except (Problem, OSError) as problem:
+            failure = Failure(
+                code="link_failed", message=clean(f"The work cannot go to {self._place.label}: {problem}.")
+            )
+        except Exception as error:
+            log.exception("session %s failed", self._state.id)
+            failure = Failure(code="internal", message=f"A fault in Moorage ({type(error).__name__}). See its logs.")
+        await self._commit(lambda state: fail_turn(state, failure))
+
+    async def _carry(self) -> None:
+        waits = pauses()
+        while self._is_open():
+            try:
+                await self._step(self._machines.require_good(await self._machines.named(self._place.machine)))
+                waits = pauses()
+            except MoorageError as error:
+                if not isinstance(error, Unreachable) and error.code != "upload_lost":
+                    raise
+                if (pause := next(waits)) > WARN_AFTER_PAUSE_SECONDS:
+                    await self._warn("away", f"{error.message} The work is kept, and goes on when it is back.")
+                await asyncio.sleep(pause)
+
+    async def _step(self, link: Link) -> None:
+        state, ask = self._state, self._machines.ask
+        if (known := state.delegation) is None:
+            return await self._begin(link)
+        if (known.owner_id, known.pairing_id) != (state.id, link.pairing_id):
+            why = "is a copy" if known.owner_id != state.id else f"belongs to an earlier link to {link.label}"
+            raise MoorageError("invalid_request", f"This session {why}, so it cannot go on. Start a new one.")
+        await self._machines.pay(link.id)  # an earlier turn's stop must not come after this one's message
+        seq, mode = state.seq, state.settings.mode
+        if mode != known.mode:
+            await ask(link, wire.SetMode(state.id, new_id(), mode))
+            await self._note(lambda old: replace(old, mode=mode))
+        elif waiting := mirroring.unsent(state):
+            await ask(link, await self._sending(waiting[0]))
+            await self._note(lambda old: replace(old, sent_seq=waiting[0].seq, patch=None))
+        elif known.answers:
+            key, answer = next(iter(known.answers.items()))
+            await ask(link, wire.Respond(state.id, key, answer))
+            await self._note(lambda old: replace(old, answers={k: a for k, a in old.answers.items() if k != key}))
+        else:
+            following = ask(link, wire.Follow(state.id, max(self._seen, known.seen_seq)))
+            if report := await self._unless(lambda: state.seq != seq, following):
+                await self._commit(lambda state: mirroring.copy_of(report, state, self._place))
+                self._seen = report.through
+                if report.ended and not mirroring.unsent(state):
+                    await self._conclude(link, known, report.ended, report.has_jobs)
+        return None
+
+    async def _begin(self, link: Link) -> None:
+        state, place, settings = self._state, self._place, self._state.settings
+        order = wire.Begin(
+            work=state.id,
+            path=place.path or state.cwd,
+            mode=settings.mode,
+            model=place.model,
+            tools=settings.tools,
+            prompt=settings.prompt,
+        )
+        if place.in_worktree:
+            repository = await asyncio.to_thread(Repository, Path(state.cwd))
+            project = await asyncio.to_thread(repository.describe)
+            found = await self._machines.ask(link, wire.Locate(project, place.path))
+            order = replace(order, path=found.path, inner=str(Path(state.cwd).relative_to(repository.top)))
+            if link.access == "read-only":
+                await self._warn("copy", f"The link is read-only, so no copy is made: it reads {found.path} as it is.")
+            else:
+                shared = [commit for commit in found.commits if commit in project.commits]
+                return await self._begin_on_copy(link, order, repository, project.commits[0], shared)
+        return await self._begun(link, order)
+
+    async def _begin_on_copy(
+        self, link: Link, order: wire.Begin, repository: Repository, head: str, shared: list[str]
+    ) -> None:
+        may_read = await fence.may_read(self._session) if self._place.with_changes else None
+        async with self._uploading:
+            tree, pack = await asyncio.to_thread(repository.pack, head, shared, may_read)
+            *ahead, last = (
+                wire.Upload(start, pack[start : start + wire.PIECE_BYTES])
+                for start in range(0, len(pack), wire.PIECE_BYTES)
+            )
+            for piece in ahead:
+                await self._machines.ask(link, piece)
+            digest = await asyncio.to_thread(lambda: hashlib.sha256(pack).digest())
+            await self._begun(
+                link, replace(order, copy=wire.Copy(head=head, tree=tree, digest=digest, last_piece=last))
+            )
+
+    async def _begun(self, link: Link, order: wire.Begin) -> None:
+        begun = await self._machines.ask(link, order)
+        made = Delegation(
+            owner_id=order.work,
+            pairing_id=link.pairing_id,
+            session_id=begun.session_id,
+            cwd=begun.cwd,
+            mode=order.mode,
+            tree=begun.tree,
+        )
+        await self._commit(lambda _: [DelegationChanged(delegation=made)])
+
+    async def _sending(self, message: ev.UserMessage) -> wire.Send:
+        return wire.Send(
+            work=self._state.id,
+            turn_id=self._turn.id,
+            message_id=message.message_id,
+            text=message.text,
+            images=tuple([await self._session.load_blob(image.blob) for image in message.images]),
+            limits=self._turn.limits,
+        )
+
+    async def _conclude(self, link: Link, known: Delegation, ended: TurnInfo, has_jobs: bool) -> None:
+        tree, patch, note = known.tree, None, ""
+        if tree:
+            try:
+                made = await self._machines.ask(link, wire.Collect(known.owner_id, tree))
+                tree, patch = made.tree, await self._keep(made) if made.data else None
+                note = (
+                    f"{link.label} changed files. Bring them here with: git apply {shlex.quote(patch)}" if patch else ""
+                )
+            except MoorageError as error:
+                if error.code != "link_failed":
+                    raise
+                note = f"No patch came back. {error.message} Its files are in {known.cwd} there."
+
+        def decide(state: State) -> list[ev.Event]:
+            if mirroring.unsent(state) or state.delegation is None:
+                return []
+            ending = ev.TurnStopping if has_jobs else ev.TurnEnded  # the stop that is then owed ends its commands
+            outcome: Outcome = "completed" if ended.status == "completed" else "failed" if ended.error else "cancelled"
+            return [
+                *mirroring.loose_ends(state),
+                DelegationChanged(delegation=replace(state.delegation, tree=tree, patch=patch, seen_seq=self._seen)),
+                *([ev.HostWarning(topic=f"patch {self._turn.id}", text=note)] if note else []),
+                ending(turn_id=self._turn.id, outcome=outcome, error=ended.error),
+            ]
+
+        await self._commit(decide)
+
+    async def _keep(self, patch: wire.Patch) -> str:
+        """Among the outputs of the session that will apply it, which its commands can read."""
+        state = self._state
+        file = self._session.services.root.outputs / (state.parent_id or state.id) / f"{state.id[:6]}-{state.seq}.patch"
+        await asyncio.to_thread(file.parent.mkdir, mode=0o700, exist_ok=True)
+        await asyncio.to_thread(replace_file, file, patch.data)
+        return str(file)
+
+    async def _warn(self, topic: str, text: str) -> None:
+        warning = ev.HostWarning(topic=f"{topic} {self._turn.id}", text=text)
+        await self._commit(lambda state: [] if warning.topic in state.warned else [warning])
+
+    async def _note(self, change: Callable[[Delegation], Delegation]) -> None:
+        await self._commit(lambda s: [DelegationChanged(delegation=change(s.delegation))] if s.delegation else [])
+
+    async def _commit(self, decide: Decide) -> None:
+        await self._session.commit(lambda state: decide(state) if self._is_open() else [])
+
+    def _is_open(self) -> bool:
+        return self._state.turn is self._turn and not self._turn.ending and not self._session.is_closed
+
+    async def _unless(self, is_moot: Callable[[], bool], work: Coroutine[Any, Any, R]) -> R | None:
+        """The work's result, unless a commit makes it moot first."""
+
+        async def until_moot() -> None:
+            while not is_moot():
+                await self._session.changed()
+
+        working, watching = asyncio.create_task(work), asyncio.create_task(until_moot())
+        try:
+            await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+            return working.result() if working.done() else None
+        finally:
+            working.cancel()
+            watching.cancel()

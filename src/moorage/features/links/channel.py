@@ -1,0 +1,127 @@
+"""Asking another machine something, at its gateway.
+
+Only a sealed reply is believed. Anything else, whatever it says, means that the machine was not reached.
+"""
+
+import asyncio
+import importlib
+import re
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from moorage.core.errors import MoorageError
+from moorage.core.text import one_line
+from moorage.features.links import wire
+from moorage.protocol.links import MAX_ADDRESS_CHARACTERS, SIGNED_IN, SIGNING_IN
+from moorage.protocol.pairing import is_loopback
+
+if TYPE_CHECKING:
+    from moorage.features.links.sealing import Exchange
+
+CONNECT_SECONDS = 5
+ANSWER_SECONDS = wire.FOLLOW_SECONDS + 10
+TRANSFER_SECONDS = 600  # where git or a large body may take its time
+MAX_DESCRIPTOR_BYTES = 1 << 14
+MAX_REPLY_BYTES = wire.MAX_TRANSFER_BYTES + (1 << 20)
+ERROR_WIDTH = 600
+ASKED, ANSWERED = b"request", b"reply"
+
+_SLOW = (wire.Locate, wire.Upload, wire.Begin, wire.Collect)
+
+R = TypeVar("R")
+
+
+class Unreachable(MoorageError):
+    def __init__(self, message: str) -> None:
+        super().__init__("unreachable", message)
+
+
+class _Descriptor(msgspec.Struct):
+    key: bytes
+
+
+def address_of(written: str) -> str:
+    """A gateway's origin. Whatever follows it, such as /mcp or a pairing code, is dropped."""
+    try:
+        parts = urlsplit(written.strip())
+        if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:\[\]-]+", parts.netloc) or parts.port == 0:
+            raise ValueError
+        if len(parts.netloc) > MAX_ADDRESS_CHARACTERS - 10 or not (name := parts.hostname or "").encode("idna"):
+            raise ValueError
+    except ValueError:
+        raise MoorageError("invalid_request", "That is not an address such as https://box:7420.") from None
+    address = f"{parts.scheme}://{parts.netloc.lower()}"
+    if parts.scheme == "http" and not is_loopback(name):
+        raise MoorageError("invalid_request", f"{address} is not encrypted. Use https, or an SSH tunnel to 127.0.0.1.")
+    return address
+
+
+async def exchanges() -> "type[Exchange]":
+    module = await asyncio.to_thread(importlib.import_module, "moorage.features.links.sealing")
+    kind: type[Exchange] = module.Exchange
+    return kind
+
+
+async def key_at(address: str) -> bytes:
+    """The key that whatever answers there claims to have."""
+    body = await _fetch("GET", address, "/.well-known/moorage", {}, None, ANSWER_SECONDS, MAX_DESCRIPTOR_BYTES)
+    try:
+        return msgspec.json.decode(body, type=_Descriptor).key
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        raise Unreachable(f"{address} is not a Moorage gateway that can be linked") from None
+
+
+async def ask(address: str, key: bytes, token: str, request: wire.Ask[R]) -> R:
+    exchange, plain = (await exchanges())(token), msgspec.msgpack.encode(request)
+    if len(body := exchange.encrypt(plain, ASKED)) > wire.MAX_REQUEST_BYTES:
+        raise MoorageError("too_large", f"A message to another machine may have {wire.MAX_REQUEST_BYTES >> 20} MiB.")
+    seconds = TRANSFER_SECONDS if isinstance(request, _SLOW) else ANSWER_SECONDS
+    result: Any = get_args(type(request).__orig_bases__[0])[0]  # type: ignore[attr-defined]
+    try:
+        headers = {"Authorization": f"{SIGNED_IN if token else SIGNING_IN} {exchange.seal(key)}"}
+        sealed = await _fetch("POST", address, "/mcp", headers, body, seconds, MAX_REPLY_BYTES)
+        plain = await asyncio.to_thread(exchange.decrypt, sealed, ANSWERED)
+    except ValueError:
+        raise Unreachable(f"what answers at {address} does not hold the machine's key") from None
+    try:
+        reply: wire.Reply[R] = msgspec.msgpack.decode(plain, type=wire.Reply[result])
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        raise MoorageError("incompatible", "Its reply cannot be read. Upgrade Moorage on both machines.") from None
+    if reply.result is None:
+        code, message = (reply.error.code, reply.error.message) if reply.error else ("incompatible", "It said nothing.")
+        raise MoorageError(one_line(code, 40), one_line(message, ERROR_WIDTH))
+    return reply.result
+
+
+async def _fetch(
+    method: str, address: str, path: str, headers: dict[str, str], body: bytes | None, seconds: float, limit: int
+) -> bytes:
+    """Any certificate will do, since the seal says who answers. No proxy is used, and no redirect followed."""
+    timeout = aiohttp.ClientTimeout(total=seconds, connect=CONNECT_SECONDS)
+    try:
+        async with (
+            aiohttp.ClientSession(
+                timeout=timeout, auto_decompress=False, skip_auto_headers=["Accept-Encoding"]
+            ) as http,
+            http.request(method, address + path, headers=headers, data=body, ssl=False, allow_redirects=False) as reply,
+        ):
+            if reply.status != 200:
+                raise Unreachable(f"{address} answered with HTTP {reply.status}{_HINTS.get(reply.status, '')}")
+            received = bytearray()
+            async for piece in reply.content.iter_any():
+                received += piece
+                if len(received) > limit:
+                    raise Unreachable(f"{address} answered with far too much")
+            return bytes(received)
+    except TimeoutError:
+        raise Unreachable(f"{address} did not answer in time") from None
+    except aiohttp.ClientSSLError:
+        raise Unreachable(f"{address} does not speak TLS") from None
+    except (aiohttp.ClientError, OSError):
+        raise Unreachable(f"nothing answers at {address}") from None
+
+
+_HINTS = {403: " (give that address to its `moorage serve --url`)", 429: " (too many wrong codes: wait a minute)"}

@@ -1,0 +1,209 @@
+"""The sessions that links start on this machine.
+
+A session's id follows from the link and the caller's name for the work, and each message, change of mode and stop has a
+receipt. So a request that comes twice, or late, starts nothing twice.
+"""
+
+import asyncio
+import hashlib
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from moorage import protocol as op
+from moorage.core import commands
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.rules import OUTSIDE
+from moorage.core.values import Origin
+from moorage.features.folders import why_unfit
+from moorage.features.links import fence, projects, wire
+from moorage.features.links.projects import Repository
+from moorage.features.worktrees import Worktrees
+from moorage.protocol.base import MAX_PAGE_ROWS
+from moorage.runtime.messages import compose
+from moorage.runtime.services import Services
+from moorage.runtime.session import Decide, Session, Ticket
+from moorage.runtime.sessions import Sessions
+from moorage.runtime.settings import choose_settings, real_folder
+from moorage.store.log import decode_event
+
+REPORT_BYTES = 1 << 20
+
+Change = wire.Begin | wire.Send | wire.SetMode | wire.Respond | wire.Stop
+Order = Change | wire.Locate | wire.Upload | wire.Follow | wire.Collect
+
+
+class Hosting:
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        self._services, self._sessions = services, sessions
+        self._changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._uploads: dict[str, bytearray] = {}  # one for each link
+
+    async def serve(self, origin: Origin, order: Order, environment: Mapping[str, str]) -> object:
+        match order:
+            case wire.Locate():
+                return await self._locate(origin, order, environment)
+            case wire.Upload():
+                self._uploads[origin.pairing_id] = self._pack_with(origin, order)
+                return op.Done()
+            case wire.Follow():
+                return await self._follow(await self._sessions.open(_session_id(origin, order.work)), order.after)
+            case wire.Collect():
+                session = await self._sessions.open(_session_id(origin, order.work))
+                may_read = await fence.may_read(session)
+                return await asyncio.to_thread(lambda: Repository(Path(session.state.cwd)).patch(order.since, may_read))
+            case _:  # it finishes even if the caller leaves
+                return await asyncio.shield(self._change(origin, order, environment))
+
+    async def _change(self, origin: Origin, order: Change, environment: Mapping[str, str]) -> object:
+        key = _session_id(origin, order.work)
+        async with self._changing.setdefault(key, asyncio.Lock()):
+            with self._services.activity.busy():
+                match order:
+                    case wire.Begin():
+                        return await self._begin(origin, key, order, environment)
+                    case wire.Send():
+                        await self._send(await self._sessions.open(key), order)
+                    case wire.SetMode():
+                        mode, session = fence.lower(order.mode, origin.access), await self._sessions.open(key)
+                        await self._once(
+                            session,
+                            f"mode {order.change_id}",
+                            lambda s: commands.configure(s, replace(s.settings, mode=mode)),
+                        )
+                    case wire.Respond():
+                        await self._respond(origin, await self._sessions.open(key), order)
+                    case wire.Stop():
+                        session = await self._sessions.open(key)
+                        await self._once(session, f"stop {order.turn_id}", lambda s: commands.stop(s, None, True))
+        return op.Done()
+
+    async def _locate(self, origin: Origin, order: wire.Locate, environment: Mapping[str, str]) -> wire.Located:
+        if order.path:
+            folder = await self._folder(origin, order.path)
+            repository = await asyncio.to_thread(Repository, Path(folder))
+            return wire.Located(str(repository.top), await asyncio.to_thread(repository.having, order.project.commits))
+        allowed, unfit = (await self._services.config()).gateway.folders, await self._unfit(origin)
+        wanted = op.SessionList(include_archived=True, include_snoozed=True, limit=MAX_PAGE_ROWS)
+        used = [Path(row.cwd) for row in await self._services.index.page(wanted, 0, (float("inf"), ""))]
+
+        def is_fit(folder: Path) -> bool:
+            return not folder.is_relative_to(self._services.root.path) and not unfit(folder)
+
+        def find() -> wire.Located:
+            tops = [Path(top).expanduser() for top in allowed or (environment.get("PWD", "~"), "~")]
+            return projects.find(order.project, dict.fromkeys(used), tops, is_fit)
+
+        return await asyncio.to_thread(find)
+
+    async def _begin(self, origin: Origin, key: str, order: wire.Begin, environment: Mapping[str, str]) -> wire.Begun:
+        services = self._services
+        if not await services.index.has(key):
+            folder = await self._folder(origin, order.path)
+            known = order.tools and [name for name in order.tools if services.toolbox.find(name) or OUTSIDE in name]
+            mode = fence.lower(order.mode, origin.access)
+            settings = await choose_settings(
+                services, folder, environment, None, model=order.model, mode=mode, tools=known
+            )
+            if order.copy:
+                folder = await self._copy(origin, key, folder, order.copy)
+            cwd = await self._folder(origin, f"{folder}/{order.inner}")
+            created = ev.SessionCreated(cwd=cwd, settings=replace(settings, prompt=order.prompt, origin=origin))
+            await self._sessions.create(key, created, dict(environment))
+        session = await self._sessions.open(key)
+        cwd, may_read = session.state.cwd, await fence.may_read(session)
+        tree = await asyncio.to_thread(lambda: Repository(Path(cwd)).snapshot(may_read)) if order.copy else None
+        return wire.Begun(key, cwd, tree)
+
+    async def _copy(self, origin: Origin, key: str, folder: str, copy: wire.Copy) -> str:
+        if origin.access == "read-only":
+            raise MoorageError("forbidden", "A link with read-only access cannot make a copy of a project.")
+        pack = bytes(self._pack_with(origin, copy.last_piece))
+        if await asyncio.to_thread(lambda: hashlib.sha256(pack).digest()) != copy.digest:
+            raise MoorageError("upload_lost", "Part of the project's changes was lost.")
+        await asyncio.to_thread(lambda: Repository(Path(folder)).unpack(pack))
+        made = await self._services.feature(Worktrees).create(folder, f"link-{key[:10]}")
+        await asyncio.to_thread(lambda: Repository(Path(made.path)).become(made.branch, copy.head, copy.tree))
+        return made.path
+
+    def _pack_with(self, origin: Origin, piece: wire.Upload) -> bytearray:
+        so_far = self._uploads.pop(origin.pairing_id, bytearray()) if piece.offset else bytearray()
+        if len(so_far) < piece.offset or piece.offset + len(piece.data) > wire.MAX_TRANSFER_BYTES:
+            raise MoorageError("upload_lost", "Part of the project's changes was lost.")
+        so_far[piece.offset :] = piece.data
+        return so_far
+
+    async def _send(self, session: Session, order: wire.Send) -> None:
+        if not await self._services.log.receipt(_receipt(session, f"stop {order.turn_id}")):
+            message, blobs = await compose(order.message_id, order.text, order.images, await session.secrets())
+            message = replace(message, steer=True, origin="parent", limits=order.limits)
+            await self._once(session, f"message {message.id}", lambda state: commands.send(state, message), blobs)
+
+    async def _respond(self, origin: Origin, session: Session, order: wire.Respond) -> None:
+        key, given = order.interaction_id, order.answer
+        if (asked := session.state.interactions.get(key) or session.state.relayed.get(key)) is None:
+            return
+        if given.allow and fence.is_beyond(asked, origin.access):
+            raise MoorageError("forbidden", f"That goes beyond the sandbox, and the link has {origin.access} access.")
+        given = replace(given, scope="once", mode=fence.lower(given.mode, origin.access))
+        asker = await self._sessions.open(asked.session_id)
+        await asker.commit(lambda state: commands.answer(state, key, given) if key in state.interactions else [])
+        closed = ev.InteractionClosed(interaction_id=key, answer=given)
+        while asker.state.parent_id:  # or the next report would still show it
+            asker = await self._sessions.open(asker.state.parent_id)
+            await asker.commit(lambda state: [closed] if key in state.relayed else [])
+
+    async def _follow(self, session: Session, after: int) -> wire.Report:
+        state = session.state
+        if after > state.seq:
+            raise MoorageError("conflict", "The session there has lost part of its log, as after a restore.")
+        if after == state.seq and state.status != "idle":
+            changed = asyncio.ensure_future(session.changed())
+            try:
+                await asyncio.wait([changed], timeout=wire.FOLLOW_SECONDS)
+            finally:
+                changed.cancel()
+        now, has_jobs, cost, tokens = state.snapshot(), state.has_jobs, state.cost, state.tokens
+        rows = await self._services.log.read(state.id, after, now.session.last_seq, REPORT_BYTES)
+        is_whole = after + len(rows) == now.session.last_seq
+        return wire.Report(
+            events=tuple(event for event in map(decode_event, rows) if isinstance(event, wire.Mirrored)),
+            through=after + len(rows),
+            asked=now.interactions if is_whole else (),
+            ended=now.turn if is_whole and now.session.status == "idle" else None,
+            has_jobs=has_jobs,
+            cost=cost,
+            tokens=tokens,
+        )
+
+    async def _once(self, session: Session, name: str, decide: Decide, blobs: tuple[bytes, ...] = ()) -> None:
+        if not await self._services.log.receipt(key := _receipt(session, name)):
+            await session.command(Ticket(key, b""), lambda state: (decide(state), op.Done()), blobs=blobs)
+
+    async def _folder(self, origin: Origin, written: str) -> str:
+        """One that is not absolute counts from the home folder."""
+        unfit = await self._unfit(origin)
+
+        def check() -> str:
+            folder = real_folder(str(Path.home() / os.path.expanduser(written)))  # noqa: PTH111 (it never raises)
+            if why := unfit(Path(folder)):
+                raise MoorageError("forbidden", f"{folder} {why}. Working there needs a link with full access.")
+            return folder
+
+        return await asyncio.to_thread(check)
+
+    async def _unfit(self, origin: Origin) -> Callable[[Path], str | None]:
+        allowed, root = (await self._services.config()).gateway.folders, self._services.root
+        return lambda folder: None if origin.access == "full" else why_unfit(folder, root, allowed)
+
+
+def _session_id(origin: Origin, work: str) -> str:
+    return hashlib.sha256(f"{origin.pairing_id} {work}".encode()).hexdigest()[:16]
+
+
+def _receipt(session: Session, name: str) -> str:
+    return f"link {session.state.id} {name}"

@@ -1,0 +1,137 @@
+"""A session that stands for one on a linked machine. Its log is a copy of what happens there, and it runs nothing here.
+
+One turn here is all the work there that follows from its messages. What the other machine reports is only shown: it
+is put under this session's own ids, and grants nothing.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from moorage.core import events as ev
+from moorage.core.actions import Action, Record, next_action, overdue
+from moorage.core.errors import MoorageError
+from moorage.core.goals import GoalChanged
+from moorage.core.ids import new_id
+from moorage.core.links import DelegationChanged
+from moorage.core.state import State
+from moorage.core.values import Interaction, Placement
+from moorage.features.links import fence, wire
+from moorage.runtime.session import Session
+
+MARK = "link "  # in a copied interaction's fingerprint, before its id on the other machine
+
+_KINDS = ("approval", "question", "plan", "resume")
+
+
+class Proxy:
+    """The loop's driver. It opens and winds up turns, and leaves all between to the carrier."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def next_action(self) -> Action | None:
+        state, now = self._session.state, self._session.services.clock.now()
+        if (turn := state.turn) is None or turn.ending:
+            return Record(left) if turn and (left := list(loose_ends(state))) else next_action(state, now, ())
+        steers: list[ev.Event] = [
+            ev.UserMessage(
+                turn_id=turn.id, message_id=key, text=message.text, images=message.images, origin=message.origin
+            )
+            for key, message in state.queue.items()
+            if message.steer
+        ]
+        return Record(events) if (events := overdue(state, now) or steers) else None
+
+    async def ask(self) -> None:
+        raise AssertionError("no model is asked here")
+
+
+def loose_ends(state: State) -> Iterator[ev.Event]:
+    turn, text = state.open_turn, "The turn ended before the other machine said how this call did."
+    for key in state.interactions:
+        yield ev.InteractionClosed(interaction_id=key, answer=None)
+    for key, held in turn.calls.items():
+        status = "unknown" if held.dispatch else "cancelled"
+        yield ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status=status, text=text)
+
+
+def unsent(state: State) -> list[ev.UserMessage]:
+    """The open turn's messages that the other machine may lack, the oldest first."""
+    found, turn, sent = [], state.open_turn, state.delegation.sent_seq if state.delegation else 0
+    for entry in reversed(state.history):
+        if isinstance(entry, ev.UserMessage):
+            if entry.seq <= sent or entry.turn_id != turn.id:
+                break
+            found.append(entry)
+    return found[::-1]
+
+
+def copy_of(report: wire.Report, state: State, place: Placement) -> list[ev.Event]:
+    assert state.delegation is not None
+    turn, old = state.open_turn, state.delegation
+    calls = set(turn.calls)
+    events: list[ev.Event] = []
+    for event in report.events:
+        match event:
+            case ev.AssistantMessage():
+                calls |= {call.id for call in event.calls}
+                events.append(replace(event, turn_id=turn.id, replay=None))
+            case ev.ToolDispatched() if event.call_id in calls:
+                events.append(replace(event, turn_id=turn.id, intent={}))
+            case ev.ToolFinished() if event.call_id in calls:
+                calls.remove(event.call_id)
+                events.append(replace(event, turn_id=turn.id, images=(), loaded=None))
+            case ev.HostWarning():
+                events.append(ev.HostWarning(topic=MARK + event.topic, text=f"On {place.label}: {event.text}"))
+            case _:  # of a call whose turn was stopped here
+                pass
+    wanted = {MARK + asked.id: asked for asked in report.asked if asked.kind in _KINDS and asked.id not in old.answers}
+    for key, shown in state.interactions.items():
+        if shown.fingerprint in wanted and (shown.call_id is None or shown.call_id in calls):
+            del wanted[shown.fingerprint]
+        else:
+            events.insert(0, ev.InteractionClosed(interaction_id=key, answer=None))
+    events += [ev.InteractionOpened(interaction=_shown(asked, state, place, calls)) for asked in wanted.values()]
+    new = replace(old, cost=max(old.cost, report.cost), tokens=max(old.tokens, report.tokens))
+    return (
+        [*events, DelegationChanged(delegation=replace(new, seen_seq=report.through))] if events or new != old else []
+    )
+
+
+def _shown(asked: Interaction, state: State, place: Placement, calls: set[str]) -> Interaction:
+    """It has no rules, so that nothing from another machine can be allowed for good on this one."""
+    where = f"On {place.label}, for its agent {asked.agent}." if asked.agent else f"On {place.label}."
+    beyond = f"The link has {place.access} access, so it can be allowed only there." * fence.is_beyond(
+        asked, place.access
+    )
+    return replace(
+        asked,
+        id=new_id(12),
+        session_id=state.id,
+        turn_id=state.open_turn.id,
+        call_id=asked.call_id if asked.call_id in calls else None,
+        reason=" ".join(filter(None, [where, asked.reason, beyond])),
+        fingerprint=MARK + asked.id,
+        rules=(),
+        agent=None,
+        link=None,
+    )
+
+
+def reaction(before: State, after: State, event: ev.Event, place: Placement) -> Sequence[ev.Event]:
+    """Keeps an answer until it has been delivered, and refuses what only a session on this machine can do."""
+    is_compaction = isinstance(event, ev.TurnStarted) and event.kind == "compact"
+    if is_compaction or isinstance(event, GoalChanged | ev.TurnUndone):
+        raise MoorageError("invalid_request", f"This session runs on {place.label}, so that can be done only there.")
+    if isinstance(event, ev.InteractionClosed) and event.answer and after.delegation:
+        asked = before.interactions[event.interaction_id]
+        if event.answer.allow and fence.is_beyond(asked, place.access):
+            how = f"Deny it, or allow it with `moorage answer` on {place.label}."
+            raise MoorageError(
+                "forbidden", f"That goes beyond the sandbox, and the link has {place.access} access. {how}"
+            )
+        if asked.fingerprint.startswith(MARK):
+            answers = after.delegation.answers | {asked.fingerprint.removeprefix(MARK): event.answer}
+            return [DelegationChanged(delegation=replace(after.delegation, answers=answers))]
+    return ()

@@ -1,0 +1,130 @@
+"""A git project on two machines: finding it there, carrying its files over, and bringing a patch back.
+
+Neither side's branches, index or files are touched. All of this blocks, so it runs in a thread.
+"""
+
+import contextlib
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from moorage.features.links import wire
+from moorage.workspace.errors import Problem
+from moorage.workspace.programs import trusted_program
+from moorage.workspace.repository import git_folders
+from moorage.workspace.worktrees.git import Git
+from moorage.workspace.worktrees.making import checkout_of
+from moorage.workspace.worktrees.merging import tree_of_files
+
+MAX_SEARCHED_FOLDERS = 5000
+SEARCH_DEPTH = 4
+
+_TOO_LARGE = f"more than {wire.MAX_TRANSFER_BYTES >> 20} MiB"
+_NOBODY = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
+
+MayRead = Callable[[Path], bool]
+
+
+class Repository:
+    def __init__(self, inside: Path) -> None:
+        if not (folders := git_folders(top := checkout_of(inside))):
+            raise Problem(f"{inside} is not in a git repository")
+        if (program := trusted_program("git", os.environ, [top])) is None:
+            raise Problem("git is not installed")
+        self.top, self._index = top, folders[-1] / "index"
+        self._own, self._shared = Git(program, top).within(folders[-1]), Git(program, top).within(folders[0])
+
+    def describe(self) -> wire.Project:
+        """Its latest commits, and enough older ones to find one in common with a clone that is far behind."""
+        if self._own.commit_named("HEAD") is None:
+            raise Problem(f"{self.top} has no commit yet")
+        line, half = self._own.text("rev-list", "--max-count=100000", "HEAD").split(), wire.MAX_COMMITS // 2
+        home = Path(os.path.realpath(Path.home()))
+        return wire.Project(
+            path=str(self.top),
+            homely=str(self.top.relative_to(home)) if self.top.is_relative_to(home) else None,
+            remotes=tuple(remotes_of(self.top)),
+            commits=(*line[:half], *line[: half - 1 : -(len(line) // half + 1)]),
+        )
+
+    def having(self, commits: Sequence[str]) -> tuple[str, ...]:
+        rows = self._shared.text("cat-file", "--batch-check", given="".join(f"{c}\n" for c in commits).encode())
+        return tuple(row.split()[0] for row in rows.splitlines() if row.split()[1] == "commit")
+
+    def snapshot(self, may_read: MayRead, start: str = "HEAD") -> str:
+        """The tree of the files as they are, without those that git ignores or that a rule denies."""
+        start = self._own.text("rev-parse", "--verify", f"{start}^{{tree}}")
+        return tree_of_files(self._shared, self.top, self._index, start, lambda name: may_read(self.top / name))[0]
+
+    def pack(self, head: str, known: Sequence[str], may_read: MayRead | None) -> tuple[str, bytes]:
+        """The tree to work on, which is `head`'s with no `may_read`, and what a clone with the `known` lacks of it."""
+        tree = self.snapshot(may_read, head) if may_read else self._shared.text("rev-parse", f"{head}^{{tree}}")
+        tip = self._shared.text(*_NOBODY, "commit-tree", "--no-gpg-sign", "-p", head, "-m", "Changes", tree)
+        wanted = "".join(f"{line}\n" for line in (tip, *(f"^{commit}" for commit in known))).encode()
+        size = self._shared.attempt("rev-list", "--objects", "--disk-usage", "--stdin", given=wanted).stdout.strip()
+        if not size.isdigit() or int(size) <= 2 * wire.MAX_TRANSFER_BYTES:  # or it is not worth packing to find out
+            data = self._shared.run("pack-objects", "--revs", "--thin", "--stdout", "-q", given=wanted)
+            if len(data) <= wire.MAX_TRANSFER_BYTES:
+                return tree, data
+        raise Problem(f"{_TOO_LARGE} would travel. Push, and fetch there, or have git ignore the large files")
+
+    def unpack(self, data: bytes) -> None:
+        self._shared.run("index-pack", "--stdin", "--fix-thin", "--strict", given=data)
+
+    def become(self, branch: str, head: str, tree: str) -> None:
+        """Makes a new worktree what the other machine has: `head` checked out, and `tree` as uncommitted changes."""
+        self._shared.run("update-ref", f"refs/heads/{branch}", head)
+        with self._shared.on_files(self.top) as files:
+            files.with_index(self._index).run("read-tree", "--reset", "-u", tree)
+            files.with_index(self._index).run("read-tree", "--reset", "-i", head)
+
+    def patch(self, since: str, may_read: MayRead) -> wire.Patch:
+        tree = self.snapshot(may_read, since)
+        with self._shared.on_files(self.top) as files:
+            data = files.run("diff-tree", "--patch", "--binary", "--no-ext-diff", "--no-textconv", since, tree)
+        if len(data) > wire.MAX_TRANSFER_BYTES:
+            raise Problem(f"it would have {_TOO_LARGE}")
+        return wire.Patch(data, tree)
+
+
+def remotes_of(top: Path) -> list[str]:
+    """Each as a host and a path, so that SSH and HTTPS agree and no password is in it."""
+    found = []
+    for folder in git_folders(top)[:1]:
+        with contextlib.suppress(OSError):
+            for url in re.findall(r'(?im)^\s*url\s*=\s*"?([^"\n]+)', (folder / "config").read_text("utf-8", "replace")):
+                bare = re.sub(
+                    r"^\w[\w+.-]*://(?:[^/]*@)?([^/:]*)(?::\d+)?|^(?:[^/@]*@)?([^/:]+):/?", r"\1\2/", url.strip()
+                )
+                found.append(re.sub(r"(\.git)?/*$", "", bare.replace("//", "/")).lower())
+    return found
+
+
+def find(project: wire.Project, likely: Iterable[Path], tops: Iterable[Path], is_fit: MayRead) -> wire.Located:
+    """At the same path, if that is the same project, or else wherever a repository has one of its remotes."""
+    same = [Path(project.path), *([Path.home() / project.homely] if project.homely else [])]
+    for folder in (Path(os.path.realpath(path)) for paths in (same, likely, _below(tops)) for path in paths):
+        with contextlib.suppress(Problem, OSError):
+            if not os.path.lexists(folder / ".git") or not is_fit(folder):
+                continue
+            is_clone = not set(remotes_of(folder)).isdisjoint(project.remotes)
+            commits = Repository(folder).having(project.commits) if is_clone or folder in same else ()
+            if is_clone or commits:
+                return wire.Located(str(folder), commits)
+    remote = f", or a clone of {project.remotes[0]}" if project.remotes else ""
+    raise Problem(f"the project is not at {project.path}{remote}. Clone it there, or give its path")
+
+
+def _below(tops: Iterable[Path]) -> Iterator[Path]:
+    waiting = deque((top, 0) for top in tops)
+    for _ in range(MAX_SEARCHED_FOLDERS):
+        if not waiting:
+            return
+        folder, depth = waiting.popleft()
+        yield folder
+        if depth < SEARCH_DEPTH and (depth == 0 or not os.path.lexists(folder / ".git")):
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                inner = sorted(e.path for e in entries if e.is_dir(follow_symlinks=False) and e.name[0] != ".")
+                waiting += ((Path(path), depth + 1) for path in inner)

@@ -1,0 +1,83 @@
+"""The called machine's side of a link: opening a sealed request, knowing who sent it, and sealing the reply.
+
+A fault that will pass is not sealed, so the caller takes it for a machine that is away, and asks again.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from moorage import protocol as op
+from moorage.core.errors import MoorageError
+from moorage.core.text import clean, one_line
+from moorage.core.values import Failure, Origin
+from moorage.features.links import channel, wire
+from moorage.features.links.hosting import Hosting
+from moorage.features.links.machines import Machines
+from moorage.features.pairing import LINK, Pairing
+from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
+from moorage.runtime.services import Services
+from moorage.runtime.sessions import Sessions
+from moorage.store.database import StoreError
+from moorage.workspace.errors import Problem
+
+
+class Serving:
+    def __init__(
+        self, services: Services, sessions: Sessions, machines: Machines, on_link: Callable[[str], None]
+    ) -> None:
+        self._services, self._machines, self._on_link = services, machines, on_link
+        self._hosting = Hosting(services, sessions)
+
+    async def receive(self, request: op.LinkReceive) -> op.SealedReply:
+        if self._services.activity.is_draining:
+            raise MoorageError("host_draining", "The host is stopping. Try again.")
+        kind, identity = await channel.exchanges(), await self._machines.identity()
+        try:
+            exchange = kind.unseal(request.seal, identity.private)
+            plain = None if request.body is None else exchange.decrypt(request.body, channel.ASKED)
+        except ValueError:
+            raise MoorageError("unauthorized", "This is not sealed to this machine's key.") from None
+        reply: wire.Reply[object]
+        try:
+            token = None if request.is_sign_in else exchange.token
+            reply = wire.Reply(await self._serve(token, plain, request.environment or {}))
+        except StoreError:
+            raise
+        except MoorageError as error:
+            reply = wire.Reply(error=Failure(code=error.code, message=error.message))
+        except (Problem, OSError) as problem:
+            reply = wire.Reply(error=Failure(code="link_failed", message=clean(f"{problem}.")))
+        body = await asyncio.to_thread(exchange.encrypt, msgspec.msgpack.encode(reply), channel.ANSWERED)
+        return op.SealedReply(body=body, is_refusal=reply.error is not None)
+
+    async def _serve(self, token: str | None, plain: bytes | None, environment: Mapping[str, str]) -> object:
+        pairings = self._services.feature(Pairing)
+        pairing = None if token is None else await pairings.of_link(token)
+        try:
+            kind = wire.Order if pairing else wire.Greeting
+            asked = wire.Hello() if plain is None else msgspec.msgpack.decode(plain, type=kind)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            raise MoorageError(
+                "incompatible", "A link cannot ask for that. Upgrade Moorage on both machines."
+            ) from None
+        if isinstance(asked, wire.Hello):
+            return op.Done()
+        if pairing is None:
+            return await self._sign_in(asked)
+        if isinstance(asked, wire.SignOut):
+            await pairings.end(pairing.id)
+            return op.Done()
+        origin = Origin(pairing_id=pairing.id, label=pairing.label, access=pairing.access)
+        result = await self._hosting.serve(origin, asked, environment)
+        await pairings.find(pairing.id)  # it may have been revoked meanwhile
+        return result
+
+    async def _sign_in(self, asked: wire.SignIn) -> wire.SignedIn:
+        label, own = one_line(asked.label, MAX_LABEL_CHARACTERS) or "Unnamed", await self._machines.label()
+        finish = op.PairingFinish(code=asked.code, token=asked.token, label=label, kind=LINK)
+        pairing = await self._services.feature(Pairing).finish(finish, asked.access)
+        self._on_link(pairing.id)
+        seconds = max(0.0, pairing.expires_at - self._services.clock.now())
+        return wire.SignedIn(pairing_id=pairing.id, label=own, access=pairing.access, seconds=seconds, is_fenced=True)

@@ -1,0 +1,92 @@
+import asyncio
+from functools import partial
+
+import msgspec
+import pytest
+
+from moorage import protocol as p
+from moorage.features.links import channel, wire
+from moorage.store.links import Pages
+from moorage.testing import Call
+from tests.links.machines import AGENTS, MACHINES
+from tests.rig import bash, gated, is_alive, refusal, steps, until
+
+
+@pytest.mark.parametrize(("access", "mode", "lower"), [("auto", "full", "auto"), ("full", "ask", "ask")])
+def test_work_runs_at_the_lower_of_the_links_access_and_the_callers_mode(pair, access, mode, lower):
+    pair.link(access)
+    pair.start_there(["Done."], mode)
+    pair.laptop.wait()
+    assert pair.laptop.snapshot().session.mode == pair.box.snapshot(pair.there()).session.mode == lower
+
+
+def test_the_box_holds_a_link_to_its_access_whatever_the_laptop_believes(pair):
+    laptop, box = pair.laptop, pair.box
+    pair.link("auto")
+    pair.rewrite_links(access="full")
+    pair.start_there(steps(Call("Write", {"path": "/var/tmp/moorage-fence/m", "content": ""}), "Done."))
+    asked = laptop.asked()
+    assert box.snapshot(pair.there()).session.mode == "auto"
+    raising = p.SessionConfigure(session_id=pair.there(), mode="full")
+    assert refusal(lambda: box.client.call(raising)).code == "forbidden"
+    laptop.answer(asked)
+    assert laptop.wait().error.code == "forbidden"
+    until(lambda: box.events(p.TurnEnded, pair.there()))
+    assert box.events(p.ToolDispatched, pair.there()) == []
+
+
+def test_a_link_works_only_in_the_folders_that_a_paired_device_may(pair):
+    pair.link("auto")
+    for path in ("/etc", "~", str(pair.box.root.path)):
+        pair.start_there(["Done."], path=path)
+        assert pair.laptop.wait().error.code == "forbidden"
+    assert pair.box.model.requests == []
+
+
+def test_a_links_work_and_its_children_carry_its_origin_and_can_schedule_and_link_nothing(pair):
+    pair.link()
+    onward = Call("agent_spawn", {"prompt": "On.", "machine": "box"})
+    child = Call("agent_spawn", {"prompt": "Child.", "tools": ["agents"]})
+    later = Call("Automation", {"action": "create", "prompt": "Later.", "after_seconds": 1000})
+    top, inner = steps(AGENTS, MACHINES, later, onward, child, Call("agent_wait"), "Done."), steps(onward, "Over.")
+    pair.start_there(lambda request: (inner if request.prompts[0] == "Child." else top)(request))
+    assert pair.laptop.wait().answer == "Done."
+    last, of_child = pair.box.model.requests[-1], [r for r in pair.box.model.requests if r.prompts[0] == "Child."][-1]
+    assert not {"Automation", "secret_request", "environment_list"} & set(last.tools)
+    assert pair.box.client.call(p.AutomationList()).automations == ()
+    assert all("capability_denied: the link from laptop" in result for result in (last.results[3], of_child.results[0]))
+    (agent,) = pair.box.snapshot(pair.there()).agents
+    assert pair.box.snapshot(agent.id).settings.origin.pairing_id == pair.links(pair.box)[0].id
+
+
+def test_a_link_cannot_name_the_owners_sessions_or_another_links(pair):
+    owners = pair.box.start(["Done."])
+    pair.link()
+    pair.start_there(["Done."])
+    pair.laptop.wait()
+    (link,) = msgspec.json.decode((pair.laptop.root.secrets / "links.json").read_bytes(), type=Pages).links
+
+    def ask(token, request):
+        return asyncio.run(channel.ask(pair.gateway.url, link.key, token, request))
+
+    assert ask(link.token, wire.Follow(pair.laptop.sessions[-1], 0)).ended.status == "completed"
+    ask("", wire.SignIn(pair.code(), other := "t" * 32, "other", "full"))
+    for token, name in ((link.token, owners), (other, pair.there()), (other, pair.laptop.sessions[-1])):
+        for request in (wire.Follow(name, 0), wire.Stop(name, "turn"), wire.SetMode(name, "change", "ask")):
+            assert refusal(partial(ask, token, request)).code == "not_found"
+    assert refusal(partial(ask, "", wire.Follow(owners, 0))).code == "incompatible"
+
+
+@pytest.mark.parametrize("how", ["revoke", "remove", "expire"])
+def test_the_end_of_a_link_stops_its_work(pair, how):
+    laptop, box = pair.laptop, pair.box
+    pair.link(seconds=3 if how == "expire" else 1000)
+    pair.start_there(steps(bash(gated()), "Done."))
+    pid, there = box.started(), pair.there()
+    if how != "expire":
+        rig, name = (box, "laptop") if how == "revoke" else (laptop, "box")
+        assert rig.cli("links", how, name).returncode == 0
+    until(lambda: not is_alive(pid), "the command to end")
+    assert (box.wait(there).status, laptop.wait().status) == ("cancelled", "failed")
+    assert [link.status for link in pair.links()] == {"revoke": ["revoked"], "remove": [], "expire": ["expired"]}[how]
+    assert box.snapshot(box.client.call(p.SessionFork(session_id=there)).id).settings.origin is None
