@@ -190,6 +190,24 @@ def test_presets_load_from_both_folders_and_a_broken_one_is_named_once(rig):
     assert ["leak.md is skipped" in warning.text for warning in rig.events(p.HostWarning)] == [True]
 
 
+@pytest.mark.parametrize(("text", "cause"), [("", "empty"), ("---\ntools:\n  bash: false\n---\nLook.", "a table")])
+def test_a_preset_that_would_be_misread_is_skipped(rig, text, cause):
+    rig.file(".claude/agents/odd.md", text)
+    rig.file(".claude/agents/README.md", "About these.")
+    rig.turn(parent(spawn("a", preset="odd")))
+    assert "presets are: none" in rig.events(p.ToolFinished)[-1].text
+    assert [cause in warning.text for warning in rig.events(p.HostWarning)] == [True]
+
+
+def test_a_child_whose_goal_gave_up_or_that_never_began_is_reported_so(rig):
+    goal = Call("GoalSet", {"condition": "Never.", "check": "false", "max_iterations": 1})
+    again = Call("agent_send", {"agent": "b", "message": "Go anyway."})
+    calls = [spawn("a", tools=["GoalSet"]), spawn("b", after=["a"]), WAIT, again, WAIT]
+    rig.start(cast(Do=parent(*calls), a=steps(goal, "All done.")))
+    a, b = rig.idle().agents
+    assert (a.status, "out of iterations" in a.result, "Spawn another" in b.result) == ("failed", True, True)
+
+
 def test_a_fork_leaves_the_children_to_the_original(rig):
     rig.turn(cast(Do=parent(spawn("a")), a=steps(bash(gated()), "Done.")))
     rig.started()

@@ -60,17 +60,22 @@ def _files(sources: Sources) -> Iterator[tuple[Path, bool]]:
     """The nearest first. With each, whether it is the user's own."""
     folders = [(Path(level, maker), False) for level in reversed(sources.levels) for maker in _MAKERS]
     for folder, is_users in [*folders, *((Path(sources.user_folders[maker]), True) for maker in _MAKERS)]:
-        yield from ((file, is_users) for file in sorted((folder / "agents").rglob("*.[mM][dD]")))
+        files = sorted((folder / "agents").rglob("*.[mM][dD]"))
+        yield from ((file, is_users) for file in files if file.stem.lower() != "readme")
 
 
 def _parse(file: Path, text: str) -> tuple[str, Preset]:
     given, body = split_front_matter(text)
     fields = {re.sub("[-_]", "", str(key).lower()): value for key, value in given.items()}
+    if not (body or fields):
+        raise Problem("it is empty")
+    if isinstance(fields.get("tools"), dict):  # in `bash: false`, the name would be taken as a grant
+        raise Problem("its `tools` is a table. List the names, as in `tools: Read, Grep`")
     model = str(fields.get("model") or "")
     return str(fields.get("name") or file.stem).strip().lower(), Preset(
         description=str(fields.get("description") or ""),
         prompt=body.strip(),
-        tools=None if fields.get("tools") in (None, "", "*") else _names(fields["tools"]),
+        tools=None if fields.get("tools") in (None, "", "*", ["*"]) else _names(fields["tools"]),
         withheld=_names(fields.get("disallowedtools") or ()),
         model=model if "/" in model else None,  # another agent's alias, such as sonnet, means the parent's
     )

@@ -72,6 +72,8 @@ class Supervisor:
             await self._record(agent, assigned, running)
 
     async def _follow(self, agent: Agent, assigned: tuple[AgentAssigned, ...]) -> None:
+        if not (self._sessions.loaded(agent.id) or await self._services.index.has(agent.id)):
+            raise Problem("It never began, or it has been deleted. Spawn another.")
         child = await self._sessions.open(agent.id)
         if MODES.index(child.state.settings.mode) > MODES.index(mode := self._state.settings.mode):
             await child.commit(lambda state: commands.configure(state, replace(state.settings, mode=mode)))

@@ -32,8 +32,11 @@ def result_of(child: State) -> tuple[str, str]:
     """The status and result of an idle child."""
     if (turn := child.turn_info()) is None:
         return "cancelled", ""
-    text = "\n\n".join(filter(None, [turn.answer, turn.error.message if turn.error else ""]))
-    return turn.status, head_and_tail(text, MAX_RESULT_CHARACTERS)
+    status, why = turn.status, turn.error.message if turn.error else ""
+    if status == "completed" and (goal := child.goal) and goal.last_turn == turn.id and goal.status != "achieved":
+        status, why = "failed", f"Its goal was not achieved ({goal.status.replace('_', ' ')}). {goal.reason}"
+    text = "\n\n".join(filter(None, [turn.answer, why]))
+    return status, head_and_tail(text, MAX_RESULT_CHARACTERS)
 
 
 def report(agent: Agent) -> str:
