@@ -41,6 +41,8 @@ def sample(kind):
             return [sample(kind.item_type)] * (kind.min_length or 0)
         case inspect.DictType():
             return {}
+        case inspect.BytesType():
+            return ""
         case inspect.BoolType():
             return False
     raise AssertionError(f"no sample of {kind}")

@@ -101,6 +101,6 @@ def test_a_machine_that_is_away_is_listed_so_and_refuses_a_run_at_once(pair, sta
     pair.link(at=relay.url)
     relay.loses_reply = lambda number: True
     assert pair.laptop.client.call(p.LinkList(probe=True)).links[0].status == "unreachable"
-    assert refusal(lambda: pair.start_there(["Done."])).code == "unreachable"
+    assert refusal(lambda: pair.start_there(["Done."])).code == "machine_unreachable"
     relay.loses_reply = lambda number: False
     assert pair.laptop.client.call(p.LinkList(probe=True)).links[0].status == "ready"

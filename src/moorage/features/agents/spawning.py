@@ -49,7 +49,7 @@ class SpawnArguments(Struct, frozen=True):
     engine: Annotated[str, Meta(description="An outside agent that the user has configured")] = ""
     mode: Mode | None = None
     after: Annotated[tuple[str, ...], Meta(description="Agents that must complete first. It gets their results")] = ()
-    worktree: Annotated[bool, Meta(description="Work on a branch of its own, from your last commit")] = False
+    worktree: Annotated[bool, Meta(description="Work on a branch of its own, from your files as they are")] = False
     machine: Annotated[
         str, Meta(description="A linked machine. It works on a copy of this project: you get a patch")
     ] = ""

@@ -40,12 +40,11 @@ def result_of(child: State) -> tuple[str, str]:
 
 
 def report(agent: Agent) -> str:
-    where = f" What it committed is on the branch {agent.branch}." if agent.branch else ""
-    where += (
-        f" Its changes are in a patch, to apply at the repository's top: git apply {shlex.quote(agent.patch)}"
-        if agent.patch
-        else ""
-    )
+    where = ""
+    if agent.branch:
+        where = f" What it committed is on the branch {agent.branch}. Commit your own changes before you merge it."
+    elif agent.patch:
+        where = f" Its changes are in a patch, to apply at the repository's top: git apply {shlex.quote(agent.patch)}"
     how = "was cancelled" if agent.status == "cancelled" else agent.status
     return f"Agent {agent.name} {how}.{where}\n{agent.result}".rstrip()
 

@@ -33,6 +33,7 @@ from moorage.store.links import Link
 from moorage.workspace.errors import Problem
 
 WARN_AFTER_PAUSE_SECONDS = 1
+MAX_LOST_UPLOADS = 10
 
 R = TypeVar("R")
 
@@ -63,26 +64,38 @@ class Carrier:
         await self._commit(lambda state: fail_turn(state, failure))
 
     async def _carry(self) -> None:
-        waits = pauses()
+        losses = 0
         while self._is_open():
             try:
-                await self._step(self._machines.require_good(await self._machines.named(self._place.machine)))
-                waits = pauses()
-            except MoorageError as error:
-                if not isinstance(error, Unreachable) and error.code != "upload_lost":
+                await self._step(await self._link())
+            except MoorageError as error:  # a host that restarts there forgets the pieces so far
+                if error.code != "upload_lost" or (losses := losses + 1) > MAX_LOST_UPLOADS:
                     raise
+
+    async def _link(self) -> Link:
+        return self._machines.require_good(await self._machines.named(self._place.machine))
+
+    async def _ask(self, link: Link, request: wire.Ask[R]) -> R:
+        """For as long as the machine is away, and the link lasts."""
+        waits = pauses()
+        while True:
+            if (await self._link()).pairing_id != link.pairing_id:
+                raise MoorageError("link_revoked", f"{link.label} was linked anew, which ended this work.")
+            try:
+                await self._machines.pay(link.id)  # an earlier turn's stop must not come after this one's message
+                return await self._machines.ask(link, request)
+            except Unreachable as error:
                 if (pause := next(waits)) > WARN_AFTER_PAUSE_SECONDS:
                     await self._warn("away", f"{error.message} The work is kept, and goes on when it is back.")
                 await asyncio.sleep(pause)
 
     async def _step(self, link: Link) -> None:
-        state, ask = self._state, self._machines.ask
+        state, ask = self._state, self._ask
         if (known := state.delegation) is None:
             return await self._begin(link)
         if (known.owner_id, known.pairing_id) != (state.id, link.pairing_id):
             why = "is a copy" if known.owner_id != state.id else f"belongs to an earlier link to {link.label}"
             raise MoorageError("invalid_request", f"This session {why}, so it cannot go on. Start a new one.")
-        await self._machines.pay(link.id)  # an earlier turn's stop must not come after this one's message
         seq, mode = state.seq, state.settings.mode
         if mode != known.mode:
             await ask(link, wire.SetMode(state.id, new_id(), mode))
@@ -116,7 +129,7 @@ class Carrier:
         if place.in_worktree:
             repository = await asyncio.to_thread(Repository, Path(state.cwd))
             project = await asyncio.to_thread(repository.describe)
-            found = await self._machines.ask(link, wire.Locate(project, place.path))
+            found = await self._ask(link, wire.Locate(project, place.path))
             order = replace(order, path=found.path, inner=str(Path(state.cwd).relative_to(repository.top)))
             if link.access == "read-only":
                 await self._warn("copy", f"The link is read-only, so no copy is made: it reads {found.path} as it is.")
@@ -136,14 +149,14 @@ class Carrier:
                 for start in range(0, len(pack), wire.PIECE_BYTES)
             )
             for piece in ahead:
-                await self._machines.ask(link, piece)
+                await self._ask(link, piece)
             digest = await asyncio.to_thread(lambda: hashlib.sha256(pack).digest())
             await self._begun(
                 link, replace(order, copy=wire.Copy(head=head, tree=tree, digest=digest, last_piece=last))
             )
 
     async def _begun(self, link: Link, order: wire.Begin) -> None:
-        begun = await self._machines.ask(link, order)
+        begun = await self._ask(link, order)
         made = Delegation(
             owner_id=order.work,
             pairing_id=link.pairing_id,
@@ -168,7 +181,7 @@ class Carrier:
         tree, patch, note = known.tree, None, ""
         if tree:
             try:
-                made = await self._machines.ask(link, wire.Collect(known.owner_id, tree))
+                made = await self._ask(link, wire.Collect(known.owner_id, tree))
                 tree, patch = made.tree, await self._keep(made) if made.data else None
                 note = (
                     f"{link.label} changed files. Bring them here with: git apply {shlex.quote(patch)}" if patch else ""

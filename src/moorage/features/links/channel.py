@@ -36,7 +36,7 @@ R = TypeVar("R")
 
 class Unreachable(MoorageError):
     def __init__(self, message: str) -> None:
-        super().__init__("unreachable", message)
+        super().__init__("machine_unreachable", message)
 
 
 class _Descriptor(msgspec.Struct):

@@ -36,7 +36,8 @@ def session_named(client: BlockingClient, name: str | None, cwd: str | None = No
     if name is not None:
         return name
     folder = absolute(cwd)
-    for session in client.call(SessionList(cwd=None if client.url and not cwd else folder, limit=1)).sessions:
+    latest = SessionList(cwd=None if client.url and not cwd else folder, include_snoozed=True, limit=1)
+    for session in client.call(latest).sessions:
         return session.id
     raise MoorageError(
         "not_found", f"{client.url or folder} has no session yet. Start one with `moorage run`, or name one."
