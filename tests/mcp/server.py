@@ -29,6 +29,8 @@ class Server:
         is_absent = message["method"] == ("initialize" if is_modern else "server/discover")
         handler = None if is_absent else getattr(self, message["method"].replace("/", "_"), None)
         extra = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"} if is_modern else {}
+        if message.get("params", {}).get("arguments", {}).get("envelope"):
+            return {"jsonrpc": "2.0", "id": message["id"], **message["params"]["arguments"]["envelope"]}
         unknown = {"error": {"code": -32601, "message": "Method not found"}}
         outcome = {"result": handler(message.get("params") or {}) | extra} if handler else unknown
         return {"jsonrpc": "2.0", "id": message["id"], **outcome}

@@ -197,6 +197,27 @@ def test_images_resources_and_odd_results_reach_the_model(rig):
     assert b"data:image/png" in rig.model.requests[-1].raw
 
 
+def test_a_malformed_answer_ends_the_call_at_once_and_keeps_what_can_be_read(rig):
+    serve(rig)
+    fine = {"type": "text", "text": "Fine."}
+    odd = [
+        {"type": "image", "data": base64.b64encode(picture((4, 4))).decode()},
+        {"type": "resource_link", "uri": "doc://a"},
+        {"type": "resource", "resource": {"text": "Beta."}},
+    ]
+    _, null, bare, parts, fields = results(
+        rig,
+        load(),
+        docs("raw", envelope={"result": None}),
+        docs("raw", envelope={"error": "Out of cheese"}),
+        docs("raw", content=[*odd, fine]),
+        docs("raw", structuredContent=[1], isError=None),
+    )
+    assert (null.status, bare.status) == ("unknown", "unknown") and "Out of cheese" in bare.text
+    assert len(parts.images) == 1 and all(words in parts.text for words in ("doc://a", "Beta.", "Fine."))
+    assert (parts.status, fields.status, fields.text) == ("ok", "ok", "[1]")
+
+
 def test_a_tool_that_a_call_adds_is_there_at_the_next_step(rig):
     serve(rig)
     assert results(rig, load(), docs("grow"), docs("grown"))[2].text == "grown {}"

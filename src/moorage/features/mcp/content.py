@@ -1,6 +1,7 @@
 """What servers send, as tools and results. The functions that make results block."""
 
 import base64
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
@@ -19,8 +20,11 @@ async def repair(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]])
     if message.method == "tools/list" and isinstance(tools := answer.get("tools"), list):
         return answer | {"tools": [_repaired(tool) for tool in tools if _is_usable(tool)]}
     if message.method == "tools/call" and answer.get("resultType", "complete") == "complete":
-        parts = answer.get("content") or []
-        return answer | {"content": [_readable(part) for part in (parts if isinstance(parts, list) else [parts])]}
+        given = answer.get("content") or []
+        parts = [_readable(part) for part in (given if isinstance(given, list) else [given])]
+        if (data := answer.get("structuredContent")) is not None and all(part["type"] != "text" for part in parts):
+            parts.append(_as_text(data))
+        return {"resultType": "complete", "content": parts, "isError": bool(answer.get("isError"))}
     return answer
 
 
@@ -46,11 +50,18 @@ def _repaired(tool: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _readable(part: Any) -> Any:
-    if _table(part).get("type") in ("image", "audio", "resource", "resource_link"):
-        return part
-    text = _table(part).get("text", part)
-    return {"type": "text", "text": text if isinstance(text, str) else msgspec.json.encode(text).decode()}
+def _readable(part: Any) -> dict[str, Any]:
+    """A malformed part is given as text. An image is known by its bytes, so it needs no type."""
+    fields = {"mimeType": "", "name": ""} | {key: value for key, value in _table(part).items() if value is not None}
+    if fields.get("type") in ("image", "audio", "resource", "resource_link"):
+        with contextlib.suppress(ValueError):
+            types.CallToolResult.model_validate({"content": [fields]}, by_name=False)
+            return fields
+    return _as_text(fields.get("text", part))
+
+
+def _as_text(value: object) -> dict[str, Any]:
+    return {"type": "text", "text": value if isinstance(value, str) else msgspec.json.encode(value).decode()}
 
 
 def _table(value: object) -> dict[str, Any]:
@@ -69,10 +80,7 @@ def declared(tool: types.Tool) -> Declared:
 
 
 def of_call(answer: types.CallToolResult, secrets: Sequence[str]) -> Result:
-    parts = [_part(block) for block in answer.content]
-    if answer.structured_content is not None and not any(isinstance(b, types.TextContent) for b in answer.content):
-        parts.append(msgspec.json.encode(answer.structured_content).decode())
-    return _masked(parts, secrets, "error" if answer.is_error else "ok")
+    return _masked([_part(block) for block in answer.content], secrets, "error" if answer.is_error else "ok")
 
 
 def of_read(answer: types.ReadResourceResult, secrets: Sequence[str]) -> Result:

@@ -10,10 +10,11 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 import anyio
+import msgspec
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
 from mcp.client import Transport
 from mcp.shared.message import SessionMessage
-from mcp.types import jsonrpc_message_adapter
+from mcp.types import PARSE_ERROR, jsonrpc_message_adapter
 
 from moorage import processes
 from moorage.core.text import mask, one_line, parse_json
@@ -118,9 +119,20 @@ def _message(line: bytes) -> SessionMessage | None:
     start = max(0, line.find(b'{"'))
     try:
         value = parse_json(line[0 if line.lstrip().startswith(b"{") else start :].decode(errors="replace"))
-        return SessionMessage(jsonrpc_message_adapter.validate_python(value, by_name=False))
     except ValueError:
         return None
+    for form in (value, _as_failure(value)):
+        with contextlib.suppress(ValueError):
+            return SessionMessage(jsonrpc_message_adapter.validate_python(form, by_name=False))
+    return None
+
+
+def _as_failure(value: object) -> object:
+    """An answer that is malformed must still end the wait for it."""
+    if not isinstance(value, dict) or "method" in value or not {"jsonrpc", "id"} <= value.keys():
+        return None
+    said = msgspec.json.encode({key: value[key] for key in ("error", "result") if key in value}).decode()
+    return {"jsonrpc": "2.0", "id": value["id"], "error": {"code": PARSE_ERROR, "message": said}}
 
 
 @contextlib.asynccontextmanager
