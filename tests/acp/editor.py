@@ -164,6 +164,12 @@ class Editor:
         data = line if isinstance(line, bytes) else json.dumps(line).encode()
         self._loop.call_soon_threadsafe(self.process.stdin.write, data + b"\n")
 
+    def exchange(self, method, params):
+        """The response to a request that the SDK would not send."""
+        key = f"raw{len(self._methods)}"
+        self.write({"jsonrpc": "2.0", "id": key, "method": method, "params": params})
+        return self.until(lambda: next((line for line in self.lines if line.get("id") == key), None))
+
     def hang_up(self):
         self._loop.call_soon_threadsafe(self.process.stdin.close)
         return self.run(self.process.wait())

@@ -16,7 +16,7 @@ from moorage.acp.rpc import MAX_LINE_BYTES
 from moorage.frontends.acp.thread import CANCEL_SECONDS
 from moorage.root import is_locked
 from moorage.testing import Reply
-from tests.acp.editor import failure, statuses, stop_reason
+from tests.acp.editor import failure, statuses, stop_reason, text
 from tests.rig import PATIENCE, bash, gated, is_alive, steps, until
 
 INITIALIZE = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"protocolVersion": 1}}
@@ -83,6 +83,26 @@ def test_a_cancel_ends_a_long_command_and_the_next_prompt_works(rig, editor):
     editor.write({"jsonrpc": "2.0", "method": "$/cancel_request", "params": {"requestId": "p"}})
     (response,) = editor.until(lambda: [line for line in editor.lines if line.get("id") == "p"])
     assert response["result"] == {"stopReason": "cancelled"} and rig.wait().status == "cancelled"
+
+
+def test_a_prompt_may_come_right_behind_a_cancel_and_be_cancelled_itself(rig, editor):
+    prompting, _ = run_gated(editor)
+    about = {"sessionId": editor.session}
+    cancel = {"jsonrpc": "2.0", "method": "session/cancel", "params": about}
+    prompt = {"jsonrpc": "2.0", "method": "session/prompt", "params": about | {"prompt": [text("Go.").model_dump()]}}
+    with editor.frozen():
+        for line in (cancel, prompt | {"id": "a"}, cancel, prompt | {"id": "b"}):
+            editor.write(line)
+    editor.until(lambda: any(line.get("id") == "b" for line in editor.lines))
+    ends = [line.get("result", line).get("stopReason") for line in editor.lines if line.get("id") in ("a", "b")]
+    assert [stop_reason(prompting), *ends] == ["cancelled", "cancelled", "end_turn"]
+    assert len(rig.events(p.TurnStarted)) == 2
+
+
+def test_an_empty_list_and_an_empty_object_stand_for_each_other(rig, editor):
+    assert "result" in editor.exchange("initialize", {"protocolVersion": 1, "clientCapabilities": {"session": []}})
+    assert "result" in editor.exchange("session/new", {"cwd": str(rig.workspace), "mcpServers": {}})
+    assert "$.cwd" in editor.exchange("session/new", {"cwd": []})["error"]["message"]
 
 
 def test_completion_may_win_the_race_with_a_cancel(rig, editor):

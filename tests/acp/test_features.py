@@ -1,12 +1,13 @@
 """Tasks, skills, goals, child agents and MCP servers, through an editor."""
 
+import signal
 import threading
 
 from acp import schema as s
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
-from tests.acp.editor import shown, statuses, stop_reason
+from tests.acp.editor import failure, shown, statuses, stop_reason
 from tests.mcp.support import Sloppy
 from tests.rig import bash, gated, steps
 
@@ -60,6 +61,28 @@ def test_a_prompt_lasts_as_long_as_its_goal_and_a_cancel_pauses_that(rig, editor
     assert rig.snapshot().goal is None
 
 
+def test_a_goal_that_is_resumed_is_a_prompt_like_any_other(rig, editor):
+    def at_work(words):
+        prompting = editor.start([Reply(words, stall=threading.Event())], words)
+        editor.until(lambda: editor.said().endswith(words))
+        editor.lines.clear()
+        return prompting
+
+    editor.new()
+    assert failure(lambda: editor.prompt(None, "/goal resume")).data == {"code": "not_found"}
+    for words in ("/goal All is well", "/goal resume"):
+        prompting = at_work(words)
+        editor.cancel()
+        assert stop_reason(prompting) == "cancelled" and rig.snapshot().goal.status == "paused"
+    rig.model.play(["One.", "Two."], side=["Continue: not yet.", "Achieved: it holds."])
+    assert editor.prompt(None, "/goal Resume") == "end_turn" and "Two.\n\nThe goal" in editor.said()
+    at_work("/goal More")
+    editor.cancel()
+    at_work("/goal resume")
+    editor.kill(signal.SIGKILL)
+    assert rig.idle().goal.status == "paused"
+
+
 def test_a_childs_approval_is_asked_under_the_root_after_its_call_is_announced(rig, editor):
     editor.new("ask")
     child = steps(Call("Write", {"path": "m", "content": "made"}), "Written.")
@@ -105,3 +128,9 @@ def test_the_editors_mcp_servers_are_connected_beside_the_users_own(rig, editor)
     assert use("given") and use("own")
     editor.reopen("resume", editor.session, mcp_servers=[])
     assert use("own") and not use("given")
+
+
+def test_a_server_of_the_editors_that_cannot_be_used_does_not_stop_the_session(rig, editor):
+    params = {"cwd": str(rig.workspace), "mcpServers": [{"name": "odd", "type": "pigeon"}]}
+    editor.session = editor.exchange("session/new", params)["result"]["sessionId"]
+    assert editor.prompt(["Done."]) == "end_turn" and "odd, from the editor, is left out" in editor.said()

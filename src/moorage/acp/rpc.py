@@ -54,7 +54,16 @@ def convert(value: Any, kind: type[T]) -> T:
     try:
         return msgspec.convert({} if value is None else value, kind)
     except msgspec.ValidationError as error:
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(_without_blanks(value), kind)
         raise RpcError(INVALID_PARAMS, f"Invalid params: {error}.") from None
+
+
+def _without_blanks(value: Any) -> Any:
+    """Go writes an empty list as null, and Lua cannot tell one from an empty object."""
+    if isinstance(value, dict):
+        return {key: _without_blanks(item) for key, item in value.items() if item not in (None, [], {})}
+    return [_without_blanks(item) for item in value] if isinstance(value, list) else value
 
 
 class Peer:

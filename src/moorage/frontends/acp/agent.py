@@ -129,7 +129,7 @@ class Agent:
         if not (name := request.session_id):
             raise RpcError(rpc.INVALID_PARAMS, "Invalid params: `sessionId` is missing.")
         if thread := self._threads.get(name):
-            thread.require_no_prompt()
+            await thread.require_no_prompt()
         await self._client.call(p.McpAttach(session_id=name, servers=_servers(request)))
         folders = request.additional_directories or ()
         try:
@@ -206,7 +206,7 @@ class Agent:
         wish = slash.interpret(thread, *flatten(request.prompt), self._defaults.limits)
         if not isinstance(wish, tuple):
             return await thread.prompt(wish)
-        thread.require_no_prompt()
+        await thread.require_no_prompt()
         answer = await slash.carry_out(self._client, thread.id, *wish)
         thread.view.send([u.MessageChunk(content=u.Text(answer))])
         return m.Stopped(stop_reason="end_turn")
@@ -248,17 +248,14 @@ def _login(capabilities: m.ClientCapabilities) -> m.AuthMethod:
 
 
 def _servers(request: m.Open) -> tuple[p.McpServer, ...]:
-    servers = []
-    for server in request.mcp_servers or ():
-        if not server.command and not server.url:
-            raise RpcError(rpc.INVALID_PARAMS, f"The MCP server {server.name[:100]!r} needs a command or a url.")
-        servers.append(
-            p.McpServer(
-                name=server.name,
-                command=(server.command, *(server.args or ())) if server.command else (),
-                env={pair.name: pair.value for pair in server.env or ()},
-                url=server.url,
-                headers={pair.name: pair.value for pair in server.headers or ()},
-            )
+    """The host leaves out one that it cannot use, and says why."""
+    return tuple(
+        p.McpServer(
+            name=server.name,
+            command=(server.command, *(server.args or ())) if server.command else (),
+            env={pair.name: pair.value for pair in server.env or ()},
+            url=server.url,
+            headers={pair.name: pair.value for pair in server.headers or ()},
         )
-    return tuple(servers)
+        for server in request.mcp_servers or ()
+    )

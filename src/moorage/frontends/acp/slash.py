@@ -26,7 +26,7 @@ _BUILT_IN = (
     u.Command(name="redo", description="Put back the turn that was last undone"),
     u.Command(name="stop", description="Stop all the session's work, whichever client began it"),
 )
-_GOAL_CHANGES = {"pause": p.GoalPause, "resume": p.GoalResume, "clear": p.GoalClear}
+_GOAL_CHANGES = {"pause": p.GoalPause, "clear": p.GoalClear}
 
 
 async def available(client: Client, cwd: str, *, with_skills: bool) -> u.Commands:
@@ -46,6 +46,8 @@ def interpret(thread: Thread, text: str, images: tuple[bytes, ...], limits: p.Li
     found = re.fullmatch(r"\s*/(\w+)(?:\s+(.*))?", text, re.DOTALL)
     name, rest = (found[1].lower(), (found[2] or "").strip()) if found else ("", "")
     session_id, is_for_engine = thread.id, name == "compact" and thread.view.settings.engine
+    if (name, rest.lower()) == ("goal", "resume"):
+        return p.GoalResume(session_id=session_id)
     if name == "goal" and rest and rest.lower() not in _GOAL_CHANGES:
         return p.GoalSet(session_id=session_id, condition=rest, images=images, limits=limits)
     if is_for_engine or all(command.name != name for command in _BUILT_IN):

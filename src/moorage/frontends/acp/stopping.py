@@ -16,7 +16,7 @@ from moorage.client import Client, MoorageError
 _WAIT = 'turns=$(command -p tail -n 1); [ -z "$turns" ] || exec "$@" $turns'
 
 
-async def stop_work(client: Client, session_id: str, turn_id: str) -> None:
+async def stop_work(client: Client, session_id: str, turn_id: str | None) -> None:
     """Stops the turn or, if that has ended, the goal and the child agents that carry it on."""
     stopping = await client.call(p.TurnStop(session_id=session_id, turn_id=turn_id))
     if stopping.turn_id is None and not stopping.withdrawn:
@@ -30,8 +30,8 @@ class Watchdog:
         self._open: dict[str, str] = {}
         self._shell: subprocess.Popen[bytes] | None = None
 
-    def hold(self, session_id: str, turn_id: str) -> None:
-        self._open[session_id] = turn_id
+    def hold(self, session_id: str, turn_id: str | None) -> None:
+        self._open[session_id] = turn_id or ""
         self._tell()
 
     def release(self, session_id: str) -> None:
@@ -56,7 +56,7 @@ async def _stop_all(names: list[str]) -> None:
     async with Client(surface="acp") as client:
         for session_id, _, turn_id in (name.partition("/") for name in names):
             with contextlib.suppress(MoorageError):
-                await stop_work(client, session_id, turn_id)
+                await stop_work(client, session_id, turn_id or None)
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from moorage.frontends.acp.view import View
 
 CANCEL_SECONDS = 30
 
-Start = p.TurnStart | p.GoalSet | p.SessionCompact
+Start = p.TurnStart | p.GoalSet | p.GoalResume | p.SessionCompact
 
 # The failures that ACP has a stop reason for.
 _STOP_REASONS = {"max_steps": "max_turn_requests", "output_limit": "max_tokens", "filtered": "refusal"}
@@ -31,6 +31,11 @@ class _Prompt:
     is_cancelled: asyncio.Event = field(default_factory=asyncio.Event)
     is_answered: asyncio.Event = field(default_factory=asyncio.Event)
 
+    @property
+    def turn_id(self) -> str | None:
+        """A goal that is resumed has no turn of the prompt's, and goes on as if that had ended."""
+        return None if isinstance(self.start, p.GoalResume) else self.start.command_id
+
 
 class Thread:
     def __init__(self, editor: Editor, name: str, snapshot: p.Snapshot) -> None:
@@ -41,6 +46,7 @@ class Thread:
         self._prompt: _Prompt | None = None
         self._reader: asyncio.Task[object] | None = None
         self._is_closed = False
+        self._cancels = 0  # so that a prompt that has yet to begin can be cancelled too
 
     async def open(self, snapshot: p.Snapshot, *, replay: bool) -> None:
         """What is live begins only after the caller has responded."""
@@ -53,15 +59,21 @@ class Thread:
             await view.show_standing()
         self._reader = self._editor.spawn(self._join(snapshot, was_replayed=replay))
 
-    def require_no_prompt(self) -> None:
+    async def require_no_prompt(self) -> None:
+        """One that has been cancelled is waited for, since an editor may send the next right behind the cancel."""
+        if self._prompt and self._prompt.is_cancelled.is_set():
+            await self._prompt.is_answered.wait()
         if self._prompt:
             raise MoorageError("session_busy", "This session is in the middle of a prompt. Wait for it, or cancel it.")
 
     async def prompt(self, start: Start) -> m.Stopped:
-        self.require_no_prompt()
+        cancels = self._cancels
+        await self.require_no_prompt()
+        if self._is_closed or self._cancels != cancels:
+            return m.Stopped(stop_reason="cancelled")
         prompt = self._prompt = _Prompt(start)
         if watchdog := self._editor.watchdog:
-            watchdog.hold(self.id, start.command_id)
+            watchdog.hold(self.id, prompt.turn_id)
         work, patience = asyncio.create_task(self._work(prompt)), asyncio.create_task(_run_out(prompt))
         try:
             while not work.done() and not patience.done():
@@ -84,6 +96,7 @@ class Thread:
             self._reader = None if self._is_closed else self._editor.spawn(self._watch())
 
     def cancel(self) -> None:
+        self._cancels += 1
         if self._prompt:
             self._prompt.is_cancelled.set()
             self._desk.withdraw()
@@ -121,10 +134,10 @@ class Thread:
             self.view.send(self.view.narrator.note(f"This session is no longer followed. {error}", severity="error"))
 
     async def _work(self, prompt: _Prompt) -> str:
-        client, turn_id = self._editor.client, prompt.start.command_id
+        client, turn_id = self._editor.client, prompt.turn_id
         self._stop_reading()
         self.view.narrator.own_turn = turn_id
-        reader = self._reader = asyncio.create_task(self._until_end(turn_id))
+        reader = self._reader = asyncio.create_task(self._until_end(prompt))
         cancelled = asyncio.create_task(prompt.is_cancelled.wait())
         try:
             await asyncio.sleep(0)  # the reader subscribes
@@ -138,15 +151,17 @@ class Thread:
             prompt.is_sent.set()
             cancelled.cancel()
 
-    async def _until_end(self, turn_id: str) -> str:
+    async def _until_end(self, prompt: _Prompt) -> str:
         """The stop reason. While a goal or child agents carry the turn on, the turns that they open are its own."""
-        narrator = self.view.narrator
-        has_ended = was_pursuing = was_stopped = False
+        narrator, turn_id, was_stopped = self.view.narrator, prompt.turn_id, False
+        has_ended = was_pursuing = turn_id is None
+        if turn_id is None:
+            await prompt.is_sent.wait()
         async with contextlib.aclosing(self.view.follow(insist=True)) as events:
             async for event in events:
                 was_pursuing |= narrator.is_pursuing
                 match event:
-                    case p.TurnStarted(kind="continuation") if has_ended:
+                    case p.TurnStarted() if has_ended and (turn_id is None or event.kind == "continuation"):
                         turn_id, has_ended = event.turn_id, False
                         narrator.own_turn = turn_id
                     case p.TurnEnded() if event.turn_id == turn_id:
