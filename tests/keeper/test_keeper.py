@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from moorage.keeper.link import start_keeper
+from moorage.keeper.starting import start_keeper
 from moorage.root import Root, is_locked
 from tests.rig import Wire, until
 

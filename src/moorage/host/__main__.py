@@ -1,6 +1,7 @@
 """Takes the root's lock, and only then imports and runs the host."""
 
 import argparse
+import contextlib
 import fcntl
 import gc
 import importlib
@@ -8,6 +9,7 @@ import os
 import sys
 from pathlib import Path
 
+from moorage.keeper.starting import start_keeper
 from moorage.root import Root, sign_lock
 
 
@@ -35,6 +37,8 @@ def main() -> None:
     sign_lock(args.lock_fd)
     os.chdir("/")
     gc.disable()  # importing makes no garbage
+    with contextlib.suppress(OSError):  # the host tries again, and reports it
+        start_keeper(root)
     _import_aiohttp()
 
     from moorage.host.process import run_host

@@ -7,10 +7,6 @@ import itertools
 import json
 import logging
 import os
-import socket
-import subprocess
-import sys
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,7 +14,8 @@ import msgspec
 
 from moorage.core.errors import MoorageError
 from moorage.keeper.messages import Exit, Frame, JobOptions, Recent, Start, Written
-from moorage.root import Root, try_lock
+from moorage.keeper.starting import start_keeper
+from moorage.root import Root
 
 ATTACH_SECONDS = 20
 RETRY_SECONDS = 0.02
@@ -226,28 +223,3 @@ def _starting(key: str, start: Start) -> dict[str, Any]:
 
 def _line(message: dict[str, Any]) -> bytes:
     return json.dumps(message).encode() + b"\n"  # unlike msgspec, this carries variables that are not UTF-8
-
-
-def start_keeper(root: Root) -> None:
-    """Starts a keeper unless there is one. Its socket takes connections at once."""
-    lock = try_lock(root.keeper_lock)
-    if lock is None:
-        return
-    try:
-        with socket.socket(socket.AF_UNIX) as listener:
-            path = root.socket("keeper")
-            path.unlink(missing_ok=True)
-            listener.bind(str(path))
-            listener.listen()
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "moorage.keeper", str(root.path), str(listener.fileno()), str(lock)],
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=[lock, listener.fileno()],
-                start_new_session=True,
-            )
-    finally:
-        os.close(lock)
-    threading.Thread(target=process.wait, name="keeper-reaper", daemon=True).start()

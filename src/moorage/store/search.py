@@ -17,7 +17,7 @@ MAX_TERMS = 32
 SNIPPET_CHARACTERS = 160
 
 # These scripts put no spaces between words, so each character is indexed as one.
-_UNSPACED = re.compile("([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff])")
+_UNSPACED = "([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff])"
 _BEHIND = "SELECT key, searched_seq, last_seq FROM sessions WHERE searched_seq < last_seq"
 
 
@@ -75,4 +75,4 @@ def _text(event: ev.Event) -> str:
 
 
 def _spaced(text: str) -> str:
-    return text if text.isascii() else _UNSPACED.sub(r" \1 ", text)
+    return text if text.isascii() else re.sub(_UNSPACED, r" \1 ", text)
