@@ -24,3 +24,8 @@ def test_a_check_names_what_is_broken_and_fails(rig):
     rig.configure('[mcp.gone]\ncommand = "no-such-program"')
     done = rig.cli("mcp", "list", "--check")
     assert done.returncode == 1 and "broken" in done.stdout and "gone: it cannot be started" in done.stderr
+
+
+def test_an_empty_command_is_not_added(rig):
+    before = rig.root.config.read_text()
+    assert "is empty" in rig.cli("mcp", "add", "docs", "--", "").stderr and rig.root.config.read_text() == before

@@ -7,6 +7,7 @@ prompt is subscribed before its turn starts, and nothing that follows its end is
 import asyncio
 import contextlib
 from dataclasses import dataclass, field
+from typing import Any
 
 from moorage import protocol as p
 from moorage.acp import methods as m
@@ -141,7 +142,8 @@ class Thread:
         cancelled = asyncio.create_task(prompt.is_cancelled.wait())
         try:
             await asyncio.sleep(0)  # the reader subscribes
-            await client.call(prompt.start)
+            start: p.Operation[Any] = prompt.start
+            await client.call(start)
             prompt.is_sent.set()
             await asyncio.wait([reader, cancelled], return_when=asyncio.FIRST_COMPLETED)
             if prompt.is_cancelled.is_set():

@@ -108,6 +108,8 @@ def logout(args: Namespace) -> None:
 
 def _table(args: Namespace) -> dict[str, Any]:
     first, *rest = args.target
+    if not first.strip():
+        raise MoorageError("usage", "The server is empty. Give its URL, or -- and then its command.")
     if re.match(r"(?i)https?://", first):
         if rest or args.env:
             raise MoorageError("usage", "An address takes no arguments and no --env. Give a key with --header.")
