@@ -124,6 +124,16 @@ def test_a_project_s_configuration_acts_only_while_its_content_is_trusted(rig):
     assert effect() == ("ask", "model")
 
 
+def test_a_trusted_project_s_deny_rules_outlast_the_file_until_it_is_trusted_anew(rig):
+    rig.file(".moorage/config.toml", 'permissions.deny = "Read(.env)"')
+    rig.file(".env", "KEY=1")
+    rig.cli("trust")
+    assert rig.outcome(bash("echo > .moorage/config.toml"), "auto") == "ok"
+    assert rig.outcome(Call("Read", {"path": ".env"}), "auto") == "denied"
+    rig.cli("trust")
+    assert rig.outcome(Call("Read", {"path": ".env"}), "auto") == "ok"
+
+
 def test_a_path_is_opened_with_no_link_followed_anywhere_in_it(tmp_path):
     (tmp_path / "real").mkdir()
     (tmp_path / "real/f").touch()

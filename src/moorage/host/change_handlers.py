@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage import protocol as op
-from moorage.config.loader import decode_text
+from moorage.config.loader import decode_text, parse_config
 from moorage.config.project import hook_files, project_file, project_folder, servers_file
 from moorage.core import commands
 from moorage.core import events as ev
@@ -55,7 +55,11 @@ async def trust_project(engine: Engine, request: op.ProjectTrust, ticket: Ticket
         raise MoorageError("stale_revision", f"The settings of {info.folder} have changed. Read them again.")
 
     def change(project: Project) -> Project:
-        return replace(read, allow=project.allow) if request.digest else Project()
+        if request.digest is None:
+            return Project()
+        own = project_file(Path(real_folder(request.cwd)), engine.services.root.config)
+        deny = parse_config(own.content, own.path).permissions.deny if own else ()
+        return replace(read, allow=project.allow, deny=deny)
 
     await asyncio.to_thread(engine.services.projects.change, info.folder, change)
     await engine.services.log.keep_receipt(ticket.receipt(op.Done()))

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from moorage.config.endpoint import Connections
 from moorage.config.loader import load_config, overlay_config
 from moorage.config.project import project_file, project_folder
@@ -23,7 +25,7 @@ from moorage.store.database import Database
 from moorage.store.environments import Environments
 from moorage.store.index import Index
 from moorage.store.log import Log
-from moorage.store.projects import Projects
+from moorage.store.projects import Project, Projects
 from moorage.tools.sandboxing import Sandboxes
 from moorage.tools.toolbox import Toolbox
 
@@ -65,10 +67,13 @@ class Services:
         def read() -> Connections:
             file, untrusted = self.root.config, None
             own = project_file(Path(cwd), file) if cwd else None
-            if own and cwd and self.projects.get(str(project_folder(Path(cwd)))).trusted == own.digest:
+            project = self.projects.get(str(project_folder(Path(cwd)))) if cwd else Project()
+            if own and project.trusted == own.digest:
                 config = overlay_config(file, own.content, own.path)
             else:
                 config, untrusted = load_config(file), own.path if own else None
+                rules = replace(config.permissions, deny=(*config.permissions.deny, *project.deny))
+                config = replace(config, permissions=rules)
             stored = set(self.credentials.vault.read().entries)
             return Connections(config, file, os.environ if environment is None else environment, stored, untrusted)
 

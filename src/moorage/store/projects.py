@@ -16,12 +16,13 @@ from moorage.store.disk import replace_file
 class Project(Struct, frozen=True):
     """`trusted` is the hash of the `.moorage/config.toml` that the user has read, and `others` those of the rest.
 
-    They are kept apart so that a change to `.mcp.json` cannot switch off the project's deny rules.
+    `deny` are that file's deny rules. They outlast a change to it, which the agent itself could make.
     """
 
     allow: tuple[str, ...] = ()
     trusted: str | None = None
     others: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
 
 
 class Projects:
