@@ -190,7 +190,7 @@ def test_a_person_answers_its_requests_from_any_client(rig, outsider, editor):
     editor.asked().choose("allow_always")
     assert stop_reason(prompting) == "end_turn"
     assert [text for _, _, text in results(rig)] == ["reject_once", "allow_once", "allow_once"]
-    assert outsider.heard("session/load")[0]["mcpServers"] == [given.model_dump(exclude_none=True)]
+    assert outsider.heard("session/load")[0]["mcpServers"][:-1] == [given.model_dump(exclude_none=True)]
     assert statuses(editor.calls()[1]) == ["pending", "in_progress", "completed"]
     assert outsider.again().status == "waiting"
     rig.client.call(p.SessionConfigure(session_id=rig.sessions[-1], mode="full"))

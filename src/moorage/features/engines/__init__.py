@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import State
+from moorage.features.engines.lending import Lending
 from moorage.processes import end_leftovers
-from moorage.runtime.feature import Driver, Feature
+from moorage.protocol.agents import LentToolCall, LentToolList
+from moorage.runtime.feature import Driver, Feature, Handlers
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -30,10 +32,14 @@ class Engines(Feature):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self.records = services.root.run / "engines"
+        self.lending = Lending(services, sessions)
         self._working: dict[str, Link] = {}
         self._idle: dict[str, tuple[Link, asyncio.TimerHandle]] = {}
         self._leaving: dict[asyncio.Task[None], str] = {}
         self._sweeping: asyncio.Future[None] | None = None
+
+    def handlers(self) -> Handlers:
+        return {LentToolList: self.lending.list, LentToolCall: self.lending.call}
 
     def driver(self, session: Session) -> Driver | None:
         if session.state.settings.engine is None:
@@ -69,6 +75,7 @@ class Engines(Feature):
         await asyncio.gather(*self._leaving)
 
     async def forget(self, session_id: str) -> None:
+        self.lending.forget(session_id)
         self.dismiss(session_id)
 
     async def take(self, session_id: str, wanted: "Link") -> "Link":

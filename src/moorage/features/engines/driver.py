@@ -84,6 +84,7 @@ class EngineDriver:
         launch = Launch(command=engine.command, cwd=state.cwd, environment=environment)
         process = Process(self._name, launch, self._engines.records)
         servers = await asyncio.to_thread(Attached(self._session.services.root).get, state.id)
+        servers += await self._engines.lending.servers(self._session)
         return Link(self._name, process, Kit(modes=engine.modes, folders=state.settings.add_dirs, servers=servers))
 
     async def _attach(self, link: Link) -> bool:

@@ -50,7 +50,7 @@ class Refused(EngineError):
 
 
 class Kit(msgspec.Struct, frozen=True, kw_only=True):
-    """What the engine's session is opened with. `servers` are those that an editor gave ours."""
+    """What the engine's session is opened with. `servers` are an editor's, and the one with our own tools."""
 
     modes: Modes
     folders: tuple[str, ...]

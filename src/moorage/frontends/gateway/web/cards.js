@@ -1,9 +1,9 @@
-// What a session needs a person for: approvals, questions, plans and secrets.
+// What a session needs a person for: approvals, questions, plans, secrets and links.
 
 import { diffFiles } from "./diff.js";
 import { action, button, field, h } from "./dom.js";
 import { MODES, mayDrive, printable } from "./format.js";
-import { call } from "./host.js";
+import { call, newId } from "./host.js";
 import { markdown } from "./markdown.js";
 
 const FILE_TOOLS = ["Edit", "Write", "FormatJson"];
@@ -158,6 +158,47 @@ function secret(asked) {
   };
 }
 
+function link(asked, access) {
+  const { url, machine, hint, access: wanted } = asked.link;
+  const send = (choice, fields) =>
+    call("link.answer", { interactionId: asked.id, attemptId: newId(), choice, ...fields });
+  const address = h("input", { required: true, value: url ?? "", placeholder: "https://box:7420", autocomplete: "off" });
+  const code = h("input", { type: "password", required: true, autocomplete: "off" });
+  const mode = h(
+    "select",
+    MODES.map((value) => h("option", { value, selected: value === wanted }, value)),
+  );
+  const given = () => ({ addresses: address.value.trim().split(/\s+/), code: code.value, mode: mode.value });
+  const decline = button("Decline", () => answer(asked, { allow: false }));
+  const choices = h(
+    "div.actions",
+    submit("Link", () => send("link", given())),
+    decline,
+  );
+  const offer = ({ id, label, access, addresses }) => {
+    if (machine && !address.value) address.value = addresses.join(" ");
+    decline.before(button(`Use ${label} (${access})`, () => send("existing", { machine: id })));
+  };
+  const fits = ({ id, direction }) => direction === "out" && (machine ?? id) === id;
+  call("link.list").then(
+    ({ links }) => links.filter(fits).forEach(offer),
+    () => {}, // a code can still be given
+  );
+  return {
+    heading: printable(asked.title),
+    body: [hint, asked.detail].filter(Boolean).map((text) => h("p", printable(text))),
+    controls:
+      access === "full"
+        ? [
+            field("Address", address),
+            field("Access", mode, "The highest mode of the work there."),
+            field("Pairing code", code, "From moorage pair on that machine. The agent never sees it."),
+            choices,
+          ]
+        : [h("p.warning", `Linking needs full access. This device has ${access}.`), h("div.actions", decline)],
+  };
+}
+
 function resume(asked) {
   const choices = [
     button("Resume", () => answer(asked, { allow: true }), { class: "primary" }),
@@ -166,4 +207,4 @@ function resume(asked) {
   return { heading: asked.title, body: h("p.note", asked.reason), controls: h("div.actions", choices) };
 }
 
-const KINDS = { approval, question, plan, secret, resume };
+const KINDS = { approval, question, plan, secret, link, resume };

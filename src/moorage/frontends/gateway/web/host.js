@@ -22,7 +22,7 @@ let retryMs = FIRST_RETRY_MS;
 let retry = null;
 let heardAt = 0;
 
-const newId = () =>
+export const newId = () =>
   Array.from(crypto.getRandomValues(new Uint8Array(8)), (byte) => (256 + byte).toString(16).slice(1)).join("");
 
 export function start() {

@@ -16,6 +16,7 @@ const ORIGINS = {
   goal: "Goal",
   job: "Background command",
   agent: "Child agent",
+  link: "Link",
 };
 
 export class Transcript {

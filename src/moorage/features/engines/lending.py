@@ -1,0 +1,126 @@
+"""Lending an engine the tools of the groups agents and machines, as an MCP server that it starts itself.
+
+That server holds a credential for one session, which dies with this host, as the engine does. The engine reports each
+call itself, so only its effects are committed here, and only while the session's turn is running.
+"""
+
+import secrets
+import sys
+from contextlib import AsyncExitStack
+
+import msgspec
+
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_call_id
+from moorage.core.state import State
+from moorage.core.text import mask
+from moorage.protocol.agents import CREDENTIAL_VARIABLE, LentResult, LentToolCall, LentToolList, LentTools
+from moorage.protocol.mcp import McpServer
+from moorage.runtime.services import Services
+from moorage.runtime.session import Session
+from moorage.runtime.sessions import Sessions
+from moorage.store.database import StoreError
+from moorage.tools.base import AnyTool, Call, Result
+from moorage.workspace.errors import Problem
+
+MAX_WAIT_SECONDS = 50  # MCP clients commonly give up after 60, and a result that is taken then would be lost
+
+_GROUPS = ("agents", "machines")
+_USELESS = ("secret_request",)  # a secret reaches only the commands that Moorage runs
+
+
+class Lending:
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        self._services, self._sessions = services, sessions
+        self._credentials: dict[str, str] = {}  # by session
+
+    async def servers(self, session: Session) -> tuple[McpServer, ...]:
+        if not await _lent(session):
+            return ()
+        credential = self._credentials.setdefault(session.state.id, secrets.token_hex(32))
+        command = (sys.executable, "-P", "-m", "moorage.frontends.lent_tools", str(self._services.root.path))
+        return (McpServer(name="moorage", command=command, env={CREDENTIAL_VARIABLE: credential}),)
+
+    def forget(self, session_id: str) -> None:
+        self._credentials.pop(session_id, None)
+
+    async def list(self, request: LentToolList) -> LentTools:
+        return LentTools(tools=tuple(tool.spec() for tool in await _lent(await self._holder(request.credential))))
+
+    async def call(self, request: LentToolCall) -> LentResult:
+        session = await self._holder(request.credential)
+        try:
+            if (tool := next((tool for tool in await _lent(session) if tool.name == request.name), None)) is None:
+                raise Problem("there is no such tool")
+            async with AsyncExitStack() as held:
+                result = await _run(session, tool, msgspec.json.encode(request.arguments).decode(), held)
+        except StoreError:
+            raise
+        except (Problem, MoorageError) as error:
+            result = Result(f"{request.name[:100]} failed: {str(error).rstrip('.')}.", "error")
+        return LentResult(text=mask(result.text, await session.secrets()), is_error=result.status != "ok")
+
+    async def _holder(self, credential: str) -> Session:
+        for session_id, given in self._credentials.items():
+            if secrets.compare_digest(given.encode(), credential.encode()):
+                return await self._sessions.open(session_id)
+        raise MoorageError("unauthorized", "This credential is of no session, or of a host that has ended.")
+
+
+async def _lent(session: Session) -> list[AnyTool]:
+    exact = session.state.settings.tools
+    withheld = {*_USELESS, *(name for briefing in await session.briefings() for name in briefing.withheld)}
+    tools = (tool for tool in session.services.toolbox.tools.values() if tool.group in _GROUPS)
+    return [tool for tool in tools if tool.name not in withheld and (exact is None or tool.name in exact)]
+
+
+async def _run(session: Session, tool: AnyTool, written: str, held: AsyncExitStack) -> Result:
+    turn, call = session.state.turn, await _describe(session, held)
+
+    def require_running(state: State) -> None:
+        if turn is None or state.turn is not turn or turn.ending:
+            raise Problem("the session's turn has ended")
+
+    require_running(session.state)
+    arguments, _ = tool.parse(written)
+    if hasattr(arguments, "timeout_seconds"):
+        seconds = min(arguments.timeout_seconds or MAX_WAIT_SECONDS, MAX_WAIT_SECONDS)
+        arguments = msgspec.structs.replace(arguments, timeout_seconds=seconds)
+    plan = await tool.prepare(arguments, call)
+    if plan.access and (verdict := call.guard.judge(plan.access)).action != "allow":
+        return Result(f"Denied. {verdict.reason} For an outside agent, that takes full mode.", "denied")
+    if refusal := await session.before_call(call, plan):
+        return Result(f"Denied. {refusal}", "denied")
+    outcome, results = await tool.run(arguments, plan.intent, call), []
+
+    def decide(state: State) -> list[ev.Event]:
+        require_running(state)
+        if state.settings.mode != call.guard.mode:
+            raise Problem("the session's mode changed meanwhile. Call it again")
+        results.append(outcome if isinstance(outcome, Result) else outcome(state))
+        return list(results[0].events)
+
+    await session.commit(decide)
+    return results[0]
+
+
+async def _describe(session: Session, held: AsyncExitStack) -> Call:
+    async def refuse(*_: object) -> bool:
+        return False
+
+    return Call(
+        id=new_call_id(),
+        state=session.state,
+        guard=await session.guard(),
+        environment=await session.environment(),
+        variables={},
+        secrets=await session.secrets(),
+        answer=None,
+        is_resumed=False,
+        held=held,
+        load_blob=session.load_blob,
+        show_output=lambda _: None,
+        ask_midway=refuse,
+        current_guard=session.guard,
+    )
