@@ -198,6 +198,14 @@ def test_a_person_answers_its_requests_from_any_client(rig, outsider, editor):
     until(lambda: [params["modeId"] for params in outsider.heard("session/set_mode")] == ["default", "default", "yolo"])
 
 
+@pytest.mark.parametrize(("first", "back"), [("default", "default"), ("careful", "careful"), ("yolo", "default")])
+def test_it_is_not_left_in_a_higher_mode_when_it_has_none_like_ours(rig, outsider, first, back):
+    modes = {"currentModeId": first, "availableModes": [{"id": name, "name": name} for name in (back, "yolo")]}
+    outsider.play([], [], opened={"modes": modes}, capabilities={"promptCapabilities": None})
+    assert rig.wait(outsider.start(mode="full")).status == outsider.again(mode="read-only").status == "completed"
+    assert [params["modeId"] for params in outsider.heard("session/set_mode")][-1:] == [back]
+
+
 def test_if_it_dies_the_turn_fails_clearly_and_the_next_reloads_its_session(rig, outsider):
     dying = [
         ["say", "About to."],

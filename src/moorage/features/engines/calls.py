@@ -116,7 +116,8 @@ class OutsideCall:
 
     def title(self, cwd: str) -> str:
         """What the call is about. Some engines give only the tool's name as its title."""
-        files = ", ".join(_shown(path, cwd) for path in self.paths) if self.kind in ("read", *_WRITING) else ""
+        paths = self.paths if self.kind in ("read", *_WRITING) else []
+        files = ", ".join(dict.fromkeys(_shown(path, cwd) for path in paths))
         own = (self._known.title or "").removeprefix(f"{self.name} ")
         return one_line(self.command or files or ("" if own == self.name else own), TITLE_WIDTH)
 

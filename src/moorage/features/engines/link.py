@@ -24,7 +24,7 @@ ERROR_WIDTH = 600
 
 # For each of our modes, what agents call the nearest that allows no more, the best first.
 _NEAREST: dict[Mode, tuple[str, ...]] = {
-    "read-only": ("read-only", "plan"),
+    "read-only": ("read-only", "plan", "ask", "default"),
     "ask": ("ask", "default", "read-only", "build"),
     "auto-edit": ("auto-edit", "acceptEdits", "autoEdit", "default", "read-only", "build"),
     "auto": ("workspace-write", "acceptEdits", "autoEdit", "auto", "default", "build"),
@@ -67,6 +67,7 @@ class Link:
         self._hello = m.Initialized(protocol_version=m.PROTOCOL_VERSION)
         self._options: tuple[u.Option, ...] = ()
         self._own_modes: m.Modes | None = None
+        self._first_mode: object = None  # that its session opened in
         self._chosen: dict[str, str] = {}
 
     @property
@@ -113,7 +114,8 @@ class Link:
             return
         offered = [own.id for own in self._own_modes.available_modes] if self._own_modes else self._values("mode")
         named: str | None = getattr(self._kit.modes, mode.replace("-", "_"))
-        if (nearest := named or next((name for name in _NEAREST[mode] if name in offered), None)) is None:
+        first = [name for name in offered if name == self._first_mode]  # or it would stay in the last mode that we set
+        if (nearest := named or next((name for name in (*_NEAREST[mode], *first) if name in offered), None)) is None:
             return
         if self._own_modes is None:
             await self._choose("mode", nearest)
@@ -131,14 +133,17 @@ class Link:
     async def _open(self, method: str, session_id: str | None) -> m.Opened:
         can, kit = self._hello.agent_capabilities, self._kit
         folders = kit.folders if can.session_capabilities.additional_directories else ()
+        servers = (each for each in kit.servers if each.command or (each.url and can.mcp_capabilities.http))
         request = m.Open(
             session_id=session_id,
             cwd=self.process.launch.cwd,
-            mcp_servers=tuple(_server(each) for each in kit.servers if each.command or can.mcp_capabilities.http),
+            mcp_servers=tuple(map(_server, servers)),
             additional_directories=folders or None,
         )
         opened = await self._ask(method, request, m.Opened)
         self._options, self._own_modes, self._chosen, self.cost = opened.config_options or (), opened.modes, {}, None
+        option = self._option("mode")
+        self._first_mode = opened.modes.current_mode_id if opened.modes else option and option.current_value
         return opened
 
     def _option(self, category: str) -> u.Option | None:
