@@ -98,7 +98,7 @@ def picture(console):
 
 
 def main(target):
-    with tempfile.TemporaryDirectory() as scratch, ScriptedModel(SCRIPT) as model:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, ScriptedModel(SCRIPT) as model:
         home = Path(scratch).resolve()
         (project := home / "tides").mkdir()
         (project / "tides.py").write_text(SOURCE)

@@ -5,7 +5,19 @@ from itertools import islice
 
 from moorage.core.text import count, head_and_tail, one_line, parse_json
 from moorage.frontends.tui.text.code import diff_counts, diff_lines, highlight, output_rows
-from moorage.frontends.tui.text.lines import BLANK, POINTER, Line, Span, filled, indent, margin, prose, row, wrap
+from moorage.frontends.tui.text.lines import (
+    BLANK,
+    POINTER,
+    Line,
+    Span,
+    filled,
+    indent,
+    margin,
+    prose,
+    row,
+    shortened,
+    wrap,
+)
 from moorage.frontends.tui.text.markdown import Markdown
 from moorage.version import VERSION
 
@@ -36,14 +48,15 @@ _LABELS = {
     "task_update": "Task",
     "agent_spawn": "New agent",
     "agent_send": "Tell agent",
+    "secret_request": "Secret",
     "agent_wait": "Wait for agents",
 }
 # What these return is meant for the model alone.
-_QUIET = {*_LOOKS, "Skill", "SkillSearch", "load_tools", "agent_spawn", "agent_send"} | {
+_QUIET = {*_LOOKS, "Skill", "SkillSearch", "load_tools", "agent_spawn", "agent_send", "secret_request"} | {
     name for name in _LABELS if name.startswith("task_")
 }
 _ASKING = {"AskUserQuestion", "ProposePlan"}  # their results say it all
-_SUBJECTS = ("command", "path", "pattern", "url", "name", "query", "subject")
+_SUBJECTS = ("command", "path", "pattern", "url", "name", "query", "subject", "label")
 
 
 class Block:
@@ -214,7 +227,7 @@ class Call(Streamed):
         if self.name in _QUIET and self.status == "ok":
             return []
         if len(rows) <= 2:
-            return prose("\n".join(rows)[: 2 * width], width, role) if rows else []
+            return [line for text in rows for line in wrap(shortened([(text, role)], 3 * width), width)]
         if len(rows) <= self.folded_lines + 1:
             return [row([(text, role)], width) for text in rows]
         if self.name == "Bash" or self.is_growing:
