@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from moorage.frontends.tui.app import TerminalApp
 
 FRAME_SECONDS = 1 / 30
+TYPING_SECONDS = 0.5
+FRAME_SECONDS_WHILE_TYPING = 1 / 8  # a key waits for the frame that is being drawn
 REST_PER_FRAME = 3  # a frame that took long is followed by this many times as long for the keyboard
 SPINNER_SECONDS = 0.1
 NOTICE_SECONDS = 4
@@ -64,7 +66,7 @@ class Chat(Screen[None]):
         self._lower, self._footer = Drawn(self._draw_lower, id="lower"), Drawn(self._draw_footer, id="footer")
         self._notice: tuple[Span, float] = (("", ""), 0)
         self._frame: Timer | None = None
-        self._next_frame_at = 0.0
+        self._next_frame_at = self._typed_at = 0.0
         self._draft_key = ""
         self._draft_timer: Timer | None = None
         self._is_loading = False
@@ -160,6 +162,7 @@ class Chat(Screen[None]):
         self.changed()
 
     def on_text_area_changed(self) -> None:
+        self._typed_at = time.monotonic()
         self._draft_timer = self._draft_timer or self.set_timer(DRAFT_SECONDS, self.keep_draft)
         self.changed()
 
@@ -212,7 +215,10 @@ class Chat(Screen[None]):
             part.redraw()
         self.ui.show_title(self.session.standing)
         ended = time.monotonic()
-        self._next_frame_at = ended + max(FRAME_SECONDS, REST_PER_FRAME * (ended - began))
+        competes = self.session.standing.is_working and not self.asking and ended - self._typed_at < TYPING_SECONDS
+        self._next_frame_at = ended + max(
+            FRAME_SECONDS_WHILE_TYPING if competes else FRAME_SECONDS, REST_PER_FRAME * (ended - began)
+        )
 
     def _invitation(self) -> str:
         if self.asking:
