@@ -134,3 +134,13 @@ def test_a_server_of_the_editors_that_cannot_be_used_does_not_stop_the_session(r
     params = {"cwd": str(rig.workspace), "mcpServers": [{"name": "odd", "type": "pigeon"}]}
     editor.session = editor.exchange("session/new", params)["result"]["sessionId"]
     assert editor.prompt(["Done."]) == "end_turn" and "odd, from the editor, is left out" in editor.said()
+
+
+def test_an_open_link_card_does_not_hold_a_prompt_whose_children_have_ended(rig, editor):
+    editor.new()
+    card = (Call("load_tools", {"group": "machines"}), Call("environment_link"))
+    prompting = editor.start(family(steps(AGENTS, SPAWN, *card, "Over."), steps(bash(gated()), "Done.")))
+    rig.next_event(p.TurnEnded)
+    rig.file("go", "")
+    assert stop_reason(prompting) == "end_turn" and rig.snapshot().session.status == "waiting"
+    rig.stop()

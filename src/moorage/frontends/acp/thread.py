@@ -184,9 +184,11 @@ class Thread:
         return "cancelled" if was_stopped else "end_turn"
 
     async def _is_at_rest(self) -> bool:
-        """The commit that ends a child's work may also open the turn that hears of it."""
-        now = await self._editor.client.call(p.SessionFind(session_id=self.id))
-        return now.status == "idle" and now.last_seq <= self.view.cursor
+        """The commit that ends a child's work may also open the turn that hears of it. A link card holds up nothing."""
+        now = await self._editor.client.call(p.SessionQuery(session_id=self.id))
+        is_in_a_turn = now.turn and now.turn.status not in ("completed", "failed", "cancelled")
+        is_held = is_in_a_turn or now.queue or any(asked.link is None for asked in now.interactions)
+        return not is_held and now.session.last_seq <= self.view.cursor
 
 
 async def _run_out(prompt: _Prompt) -> None:
