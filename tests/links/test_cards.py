@@ -214,8 +214,7 @@ def test_an_existing_link_is_used_as_it_is_unless_it_has_expired(pair):
     before = pair.links(pair.box)
     outcome = pair.answer(pair.card(url=pair.gateway.url, requested_access="full"), "existing", mode="full")
     assert "with ask access" in outcome.text and pair.links(pair.box) == before
-    pair.link(seconds=0.5)
-    until(lambda: pair.links()[0].status == "expired")
+    pair.rewrite_links(expires_at=1)
     outcome = pair.answer(pair.card(environment_id=pair.id), "existing")
     assert (outcome.status, outcome.text) == ("failed", "The link to box has expired. Link it again.")
     assert pair.answer(pair.card(environment_id="box"), code=pair.code()).status == "linked"

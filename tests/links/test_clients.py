@@ -26,6 +26,7 @@ def test_the_web_page_links_and_then_offers_the_existing_link(pair):
         page.locator(f'.sessions a[href="#/s/{pair.card(hint="<b>the box</b>").session_id}"]').click()
         page.get_by_text("<b>the box</b>", exact=True).last.wait_for()
         page.locator("form.card:not([inert])").get_by_label("Address").fill(pair.gateway.url)
+        expect(page.get_by_role("button", name="Send", exact=True)).to_be_visible()
         page.get_by_label("Access").select_option("ask")
         page.get_by_label("Pairing code").fill(pair.code())
         page.get_by_role("button", name="Link", exact=True).click()

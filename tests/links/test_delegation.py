@@ -1,6 +1,8 @@
 import os
 import threading
 
+import pytest
+
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.links.machines import AGENTS, clone_on_both, git
@@ -42,6 +44,7 @@ def test_a_child_works_on_a_copy_with_unpushed_and_uncommitted_changes_and_its_p
     assert (agent.machine, agent.status, agent.result) == ("box", "completed", "Built.") and agent.tokens
 
 
+@pytest.mark.e2e
 def test_run_may_leave_changes_behind_and_each_turn_gives_its_own_patch(pair):
     laptop, clone = pair.laptop, clone_on_both(pair)
     pair.link("auto")
@@ -111,6 +114,7 @@ def test_a_steer_and_the_limits_go_along_and_what_needs_a_local_model_is_refused
     assert "is a copy" in laptop.turn(session=laptop.client.call(p.SessionFork(session_id=session)).id).error.message
 
 
+@pytest.mark.e2e
 def test_work_is_done_once_though_every_other_reply_is_lost(pair, stand_in):
     relay = stand_in()
     clone_on_both(pair)

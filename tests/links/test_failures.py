@@ -106,6 +106,17 @@ def test_an_answer_that_is_given_while_the_box_is_away_arrives_after_a_crash(own
     assert len(laptop.events(p.InteractionOpened)) == 1
 
 
+def test_a_new_host_hears_of_an_approval_that_was_given_there(own_pair):
+    laptop, box = own_pair.laptop, own_pair.box
+    own_pair.link()
+    own_pair.start_there(steps(bash("touch made"), "Done."), "ask")
+    laptop.asked()
+    there = own_pair.there()
+    laptop.kill_host(keeper_too=True)
+    box.answer(box.snapshot(there).interactions[0])
+    assert laptop.once(lambda now: now.session.status == "idle").turn.answer == "Done."
+
+
 class Network(ThreadPoolExecutor):
     """One thread in a network namespace of its own. Its sockets, and the processes that it starts, are there too."""
 

@@ -77,10 +77,10 @@ def test_a_link_cannot_name_the_owners_sessions_or_another_links(pair):
     assert refusal(partial(ask, "", wire.Follow(owners, 0))).code == "incompatible"
 
 
-@pytest.mark.parametrize("how", ["revoke", "remove", "expire"])
+@pytest.mark.parametrize("how", ["revoke", "remove", pytest.param("expire", marks=pytest.mark.e2e)])
 def test_the_end_of_a_link_stops_its_work(pair, how):
     laptop, box = pair.laptop, pair.box
-    pair.link(seconds=3 if how == "expire" else 1000)
+    pair.link(seconds=10 if how == "expire" else 1000)
     pair.start_there(steps(bash(gated()), "Done."))
     pid, there = box.started(), pair.there()
     if how != "expire":

@@ -17,7 +17,7 @@ from moorage.version import VERSION
 
 
 async def serve(root: str, credential: str) -> None:
-    async with Client(root, start=False, surface="engine") as client, stdio_server() as streams:
+    async with Client(root, start=False, surface="engine") as client, stdio_server() as (reader, writer):
 
         async def list_tools(*_: object) -> types.ListToolsResult:
             with _explained():
@@ -33,7 +33,7 @@ async def serve(root: str, credential: str) -> None:
             return types.CallToolResult(content=[types.TextContent(text=result.text)], is_error=result.is_error)
 
         server = Server("moorage", version=VERSION, on_list_tools=list_tools, on_call_tool=call_tool)
-        await server.run(*streams, server.create_initialization_options())
+        await server.run(reader, writer, server.create_initialization_options())
 
 
 @contextlib.contextmanager

@@ -183,9 +183,8 @@ class Carrier:
             try:
                 made = await self._ask(link, wire.Collect(known.owner_id, tree))
                 tree, patch = made.tree, await self._keep(made) if made.data else None
-                note = (
-                    f"{link.label} changed files. Bring them here with: git apply {shlex.quote(patch)}" if patch else ""
-                )
+                if patch:
+                    note = f"{link.label} changed files. At the repository's top, run: git apply {shlex.quote(patch)}"
             except MoorageError as error:
                 if error.code != "link_failed":
                     raise

@@ -107,8 +107,10 @@ export function composer(sessionId, access, onSent) {
     giveBack([message.text]);
   }
 
-  function update({ session, queue: queued }) {
-    const [isBusy, isAllowed] = [session.status !== "idle", mayDrive(access, session.mode)];
+  function update({ session, queue: queued, turn, interactions }) {
+    const hasOnlyCards = interactions.length > 0 && interactions.every((asked) => asked.link);
+    const isBusy = hasOnlyCards ? turn?.status === "running" : session.status !== "idle";
+    const isAllowed = mayDrive(access, session.mode);
     [box.hidden, barred.hidden, steer.hidden, stop.hidden] = [!isAllowed, isAllowed, !isBusy, !isBusy];
     barred.textContent = `This session is in ${session.mode} mode. With ${access} access, this device can only follow it.`;
     send.textContent = isBusy ? "Queue" : "Send";
