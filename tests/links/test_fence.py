@@ -35,10 +35,11 @@ def test_the_box_holds_a_link_to_its_access_whatever_the_laptop_believes(pair):
     assert box.events(p.ToolDispatched, pair.there()) == []
 
 
-def test_a_link_works_only_in_the_folders_that_a_paired_device_may(pair):
-    pair.link("auto")
+@pytest.mark.parametrize(("access", "mode"), [("auto", "full"), ("full", "auto")])
+def test_work_below_full_mode_starts_only_in_the_folders_that_a_paired_device_may_use(pair, access, mode):
+    pair.link(access)
     for path in ("/etc", "~", str(pair.box.root.path)):
-        pair.start_there(["Done."], path=path)
+        pair.start_there(["Done."], mode, path=path)
         assert pair.laptop.wait().error.code == "forbidden"
     assert pair.box.model.requests == []
 

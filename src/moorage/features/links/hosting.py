@@ -18,7 +18,7 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.rules import OUTSIDE
-from moorage.core.values import Origin
+from moorage.core.values import Mode, Origin
 from moorage.features.folders import why_unfit
 from moorage.features.links import fence, projects, wire
 from moorage.features.links.projects import Repository
@@ -84,10 +84,10 @@ class Hosting:
 
     async def _locate(self, origin: Origin, order: wire.Locate, environment: Mapping[str, str]) -> wire.Located:
         if order.path:
-            folder = await self._folder(origin, order.path)
+            folder = await self._folder(origin.access, order.path)
             repository = await asyncio.to_thread(Repository, Path(folder))
             return wire.Located(str(repository.top), await asyncio.to_thread(repository.having, order.project.commits))
-        allowed, unfit = (await self._services.config()).gateway.folders, await self._unfit(origin)
+        allowed, unfit = (await self._services.config()).gateway.folders, await self._unfit(origin.access)
         wanted = op.SessionList(include_archived=True, include_snoozed=True, limit=MAX_PAGE_ROWS)
         used = [Path(row.cwd) for row in await self._services.index.page(wanted, 0, (float("inf"), ""))]
 
@@ -103,15 +103,15 @@ class Hosting:
     async def _begin(self, origin: Origin, key: str, order: wire.Begin, environment: Mapping[str, str]) -> wire.Begun:
         services = self._services
         if not await services.index.has(key):
-            folder = await self._folder(origin, order.path)
+            mode = fence.lower(order.mode, origin.access)  # or an agent below full could make any folder writable
+            folder = await self._folder(mode, order.path)
             known = order.tools and [name for name in order.tools if services.toolbox.find(name) or OUTSIDE in name]
-            mode = fence.lower(order.mode, origin.access)
             settings = await choose_settings(
                 services, folder, environment, None, model=order.model, mode=mode, tools=known
             )
             if order.copy:
                 folder = await self._copy(origin, key, folder, order.copy)
-            cwd = await self._folder(origin, f"{folder}/{order.inner}")
+            cwd = await self._folder(mode, f"{folder}/{order.inner}")
             created = ev.SessionCreated(cwd=cwd, settings=replace(settings, prompt=order.prompt, origin=origin))
             await self._sessions.create(key, created, dict(environment))
         session = await self._sessions.open(key)
@@ -184,21 +184,21 @@ class Hosting:
         if not await self._services.log.receipt(key := _receipt(session, name)):
             await session.command(Ticket(key, b""), lambda state: (decide(state), op.Done()), blobs=blobs)
 
-    async def _folder(self, origin: Origin, written: str) -> str:
+    async def _folder(self, mode: Mode, written: str) -> str:
         """One that is not absolute counts from the home folder."""
-        unfit = await self._unfit(origin)
+        unfit = await self._unfit(mode)
 
         def check() -> str:
             folder = real_folder(str(Path.home() / os.path.expanduser(written)))  # noqa: PTH111 (it never raises)
             if why := unfit(Path(folder)):
-                raise MoorageError("forbidden", f"{folder} {why}. Working there needs a link with full access.")
+                raise MoorageError("forbidden", f"{folder} {why}. Working there needs full access and full mode.")
             return folder
 
         return await asyncio.to_thread(check)
 
-    async def _unfit(self, origin: Origin) -> Callable[[Path], str | None]:
+    async def _unfit(self, mode: Mode) -> Callable[[Path], str | None]:
         allowed, root = (await self._services.config()).gateway.folders, self._services.root
-        return lambda folder: None if origin.access == "full" else why_unfit(folder, root, allowed)
+        return lambda folder: None if mode == "full" else why_unfit(folder, root, allowed)
 
 
 def _session_id(origin: Origin, work: str) -> str:
