@@ -10,6 +10,7 @@ from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line, suggestion
 from moorage.frontends.tui import reports, summary
+from moorage.frontends.tui.linking import answer_card
 from moorage.frontends.tui.screens.dialog import Dialog
 from moorage.frontends.tui.standing import Standing
 from moorage.frontends.tui.widgets.menu import Choice, plain
@@ -269,6 +270,7 @@ COMMANDS = (
     Command("copy", "", "Copy the last reply as Markdown", _copy),
     Command("export", "[FILE]", "Write the conversation to a Markdown file", _export),
     Command("history", "", "Search what you have sent", _history),
+    Command("link", "", "Answer an agent's request for another machine", answer_card),
     Command("login", "", "Set up a provider and a model", log_in),
     Command("help", "", "Show the keys and commands", _help),
     Command("quit", "", "Leave; the work goes on", _quit),

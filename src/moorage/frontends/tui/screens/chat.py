@@ -19,6 +19,7 @@ from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.commands import COMMANDS
 from moorage.frontends.tui.completion import Completions
 from moorage.frontends.tui.controls import Controls
+from moorage.frontends.tui.linking import card_lines
 from moorage.frontends.tui.text.lines import BLANK, POINTER, Line, Span, row, rule
 from moorage.frontends.tui.widgets.canvas import Canvas, Drawn, hints
 from moorage.frontends.tui.widgets.completer import Completer
@@ -139,7 +140,7 @@ class Chat(Screen[None]):
             self._frame = self.set_timer(max(0.001, self._next_frame_at - time.monotonic()), self._paint)
 
     def track_interactions(self) -> None:
-        first = next(iter(self.session.standing.interactions.values()), None)
+        first = next((asked for asked in self.session.standing.interactions.values() if not asked.link), None)
         if first != (self.asking.interaction if self.asking else None):
             self.composer.mask(False)
             self.asking = Asking(first, has_draft=bool(self.composer.text)) if first else None
@@ -229,7 +230,7 @@ class Chat(Screen[None]):
 
     def _draw_lower(self, width: int) -> list[Line]:
         standing = self.session.standing
-        lines = [BLANK, *summary.queued(standing, width)]
+        lines = [BLANK, *summary.queued(standing, width), *card_lines(standing, width)]
         if self.asking:
             height, others = int(self.size.height * ASKING_SHARE), len(standing.interactions) - 1
             lines += self.asking.draw(width, height, self.composer.text.strip(), others)
