@@ -41,7 +41,7 @@ def fill(rig):
     rig.model.play(["Noted."])
     rig.client.call(p.SessionCompact(session_id=session))
     rig.idle()
-    rig.cli("memory", "add", "The harbour is tidal.")
+    rig.cli("memory", "add", "--user", "The harbour is tidal.")
     assert rig.turn([Reply(calls=[Call("Write", {"path": "asked", "content": "x"})])], mode="ask").status == "waiting"
 
 
