@@ -1,5 +1,6 @@
 import json
 
+from moorage.frontends.cli.parser import build
 from moorage.testing import Reply
 from tests.rig import bash, gated, is_alive, steps
 
@@ -65,6 +66,13 @@ def test_call_sends_any_operation(rig):
     found = json.loads(rig.cli("call", "session.query", json.dumps({"sessionId": made["id"]})).stdout)
     assert found["session"]["cwd"] == str(rig.workspace)
     assert "turn.start" in json.loads(rig.cli("call", "schema").stdout)["operations"]
+
+
+def test_the_help_lists_every_command_and_each_has_help_of_its_own():
+    top = build()
+    for name, parser in top.commands.items():
+        assert name == "exec" or f"\n  {name} " in top.format_help()
+        assert parser.complete().format_help().startswith(f"usage: {parser.prog}")
 
 
 def test_help_is_shown_on_request_and_for_a_group(own):

@@ -32,7 +32,7 @@ class Parser(argparse.ArgumentParser):
         self._declared_by = declared_by
 
     def command(self, name: str, handler: Handler, summary: str, **options: Any) -> "Parser":
-        self._group = self._group or self.add_subparsers(metavar="COMMAND", title="commands")
+        self._group = self._group or self.add_subparsers(prog=self.prog, metavar="COMMAND", title="commands")
         parser: Parser = self._group.add_parser(name, help=summary, description=summary, **options)
         parser.set_defaults(handler=handler)
         self.commands |= dict.fromkeys([name, *options.get("aliases", ())], parser)
@@ -41,6 +41,15 @@ class Parser(argparse.ArgumentParser):
     def later(self, name: str, declared_by: str, summary: str) -> None:
         """A command whose arguments are added, once it is chosen, by `module:function` under `frontends`."""
         self.command(name, None, summary, declared_by=declared_by)
+
+    def list_commands(self, sections: dict[str, str], examples: str) -> None:
+        """Shows them in the help under these headings, in place of one long list."""
+        lists = (
+            "".join([f"{title}:\n", *(f"  {name:13}{self.commands[name].description}\n" for name in names.split())])
+            for title, names in sections.items()
+        )
+        self._action_groups.pop()
+        self.epilog = "\n".join([*lists, examples])
 
     def complete(self) -> "Parser":
         if self._declared_by:

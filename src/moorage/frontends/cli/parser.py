@@ -9,14 +9,35 @@ from moorage.core.values import MODES
 from moorage.frontends.cli.arguments import Parser, dollars, mode_name, seconds, whole_number
 from moorage.version import VERSION
 
+_USAGE = 'moorage [-h] [--version] [COMMAND ... | "PROMPT"]'
+_SECTIONS = {
+    "work": "run resume send withdraw wait stop watch pending answer",
+    "look back": "sessions diff undo redo usage inspect",
+    "keep going": "goal automations jobs worktrees",
+    "set up": "login logout models skills memory mcp trust completion",
+    "editors, browsers and other machines": "acp serve pair connect links fleet",
+    "the host": "host doctor call demo",
+}
 _EXAMPLES = """\
 examples:
-  moorage demo                          see a turn survive the death of its host
-  moorage ["PROMPT"]                    open the terminal UI
-  moorage login                         set up a model
+  moorage                               open the terminal UI; a prompt in quotes starts it off
   moorage run "fix the failing test"    one turn in this folder
-  git diff | moorage run "review" -     add stdin to the prompt
-  moorage run -c "now add a test"       go on with this folder's latest session
+  moorage demo                          see a turn survive the death of its host
+  moorage run -h                        a command's own flags and examples
+"""
+_RUN_EXAMPLES = """\
+examples:
+  git diff | moorage run "review this" -
+  moorage run -c "now add a test"
+  moorage run --goal "the tests pass" --check "make test" --worktree --detach
+  moorage run --ephemeral --max-cost 2 --timeout 15m "fix the lint errors"
+
+"""
+_ANSWER_EXAMPLES = """\
+examples:
+  moorage answer 3fa2 allow --always
+  moorage answer 3fa2 deny "use make instead"
+  moorage answer 91bc 2 "the blue one"    two questions: an option's number, and a text
 """
 _STATUSES = """\
 exit status: 0 completed, 1 failed, 2 bad usage or configuration,
@@ -59,7 +80,7 @@ def terminal_parser() -> Parser:
 
 
 def build(*, only_run: bool = False) -> Parser:
-    top = Parser(prog="moorage", description="A durable host for AI coding agents.", epilog=_EXAMPLES)
+    top = Parser(prog="moorage", description="A durable host for AI coding agents.", usage=_USAGE)
     top.add_argument("--version", action="version", version=f"moorage {VERSION}")
     _add_run(top)
     if only_run:  # the rest would add a twentieth to a warm run
@@ -83,12 +104,13 @@ def build(*, only_run: bool = False) -> Parser:
     top.later("fleet", "fleet.command:declare", "Run many jobs over many machines, on Temporal")
     _add_host_commands(top)
     top.later("completion", "cli.completion:declare", "Print the script that completes these commands in a shell")
+    top.list_commands(_SECTIONS, _EXAMPLES)
     return top
 
 
 def _add_run(top: Parser) -> None:
     summary = "Run one turn: the answer on stdout, progress on stderr"
-    run = top.command("run", "run:run", summary, aliases=["exec"], epilog=_STATUSES)
+    run = top.command("run", "run:run", summary, aliases=["exec"], epilog=_RUN_EXAMPLES + _STATUSES)
     add = run.add_argument
     add("prompt", metavar="PROMPT", nargs="*", help="what to do; a - adds stdin")
     add("--session", metavar="SESSION", help="go on with this session")
@@ -157,7 +179,7 @@ def _add_session_commands(top: Parser) -> None:
     restore.add_argument("-C", "--cwd", metavar="DIR", help="its workspace (default: this folder)")
 
     top.command("pending", "interactions:pending", "List the open approvals and questions").json()
-    answer = top.command("answer", "interactions:answer", "Answer an approval or a question")
+    answer = top.command("answer", "interactions:answer", "Answer an approval or a question", epilog=_ANSWER_EXAMPLES)
     answer.add_argument("id", metavar="ID", help="its id or the id's start")
     about = "allow; deny, with an optional reason; for each question, a text or a number; for a secret, -"
     about += "; for a link card, link [URL] or use [MACHINE]"
