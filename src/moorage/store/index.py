@@ -68,10 +68,6 @@ class Index:
     async def children(self, parent_id: str) -> list[SessionInfo]:
         return await self._infos("WHERE parent_id = ?", parent_id)
 
-    async def with_status(self, *statuses: str) -> list[SessionInfo]:
-        marks = ", ".join("?" * len(statuses))
-        return await self._infos(f"WHERE iif(set_aside IS NULL, status, 'set_aside') IN ({marks})", *statuses)
-
     async def with_open_work(self) -> list[SessionInfo]:
         return await self._infos("WHERE (has_work OR status != 'idle') AND set_aside IS NULL")
 

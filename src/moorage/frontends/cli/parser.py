@@ -57,6 +57,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         else:
             close = suggestion(name, parser.commands)
             hint = f"Did you mean `{parser.prog} {close}`?" if close else f"See `{parser.prog} -h`."
+            hint += ' A prompt goes in quotes: moorage "…"' if parser.prog == "moorage" and not close else ""
             raise MoorageError("usage", f"There is no command {name[:60]!r}. {hint}")
     # Options may stand between positionals, but that parser mishandles `--`.
     is_plain = parser.commands or "--" in rest
