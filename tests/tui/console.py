@@ -75,7 +75,7 @@ class Console:
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
 
     def type(self, text):
-        os.write(self._master, text.encode())
+        os.write(self._master, text.encode(errors="surrogateescape"))
 
     def read(self, seconds):
         """Waits that long for output. Returns whether there was any."""

@@ -26,6 +26,30 @@ async def test_a_skill_is_offered_beside_the_commands_and_reaches_the_model(rig)
     assert "Use oakum." in rig.model.requests[0].raw.decode()
 
 
+async def test_a_name_typed_in_full_runs_that_command_whatever_else_holds_its_letters(rig):
+    rig.file(".agents/skills/clear-cache/SKILL.md", "---\nname: clear-cache\ndescription: Wipes it\n---\nWipe it.")
+    (extra := rig.workspace.parent / "extra").mkdir()
+    async with opened(rig, ["One.", "Two."], add_dirs=(str(extra),)) as user:
+        await user.asks("Hi.", "One.")
+        user.type("/clear")
+        await user.sees("Wipes it", "Start a new session")
+        user.press("enter")
+        await user.sees_no("One.")
+        await user.asks("Again.", "Two.")
+        assert rig.snapshot(user.session).settings.add_dirs == (str(extra),)
+        user.press(*"/MODE", "enter")
+        await user.sees("Asks before edits")
+
+
+async def test_words_that_a_command_would_ignore_are_refused(rig):
+    async with opened(rig) as user:
+        user.send("/goal It floats --check")
+        await user.sees("Put a command after --check")
+        user.send("/undo only the last edit")
+        await user.sees("/undo takes nothing after it")
+        assert user.draft == "/undo only the last edit"
+
+
 async def test_the_model_the_mode_and_the_effort_change_in_mid_session(rig):
     async with opened(rig, ["One.", "Two."]) as user:
         await user.asks("Hi.", "One.")
@@ -72,7 +96,7 @@ async def test_usage_compact_export_fork_and_new(rig):
         user.press("escape")
         await user.sees("Ask anything")
         await user.asks("/compact", "the history")
-        user.send("/export out.md")
+        user.send("/export 'out.md'")
         user.send("/export out.md")
         await user.sees("Wrote", "File exists")
         assert "Hello there." in rig.file("out.md").read_text()

@@ -80,8 +80,16 @@ async def test_escape_stops_the_turn_and_gives_back_what_was_queued(rig):
     async with opened(rig, [Reply("Thinking on", stall=threading.Event())], prompt="Go.") as user:
         await user.sees("Thinking on")
         user.press(*"Next.", "tab", "escape")
-        await user.sees("Stopped.")
+        await user.sees("Thinking on", "Stopped. The session does not keep the unfinished reply.")
         assert (user.draft, rig.snapshot(user.session).session.status) == ("Next.", "idle")
+
+
+async def test_spaces_and_joiners_of_every_script_can_be_typed_but_no_control_character(rig):
+    text = "満\u3000潮\xa0می\u200cروم 👩\u200d🔧"
+    async with opened(rig) as user:
+        user.type(f"\x00\x9b{text}.")
+        await user.until(lambda: user.draft.endswith("."))
+        assert user.draft == f"{text}."
 
 
 async def test_shift_tab_changes_the_mode_but_never_to_full(rig):

@@ -30,7 +30,7 @@ async def test_an_approval_takes_no_draft_for_its_answer_and_vanishes_when_answe
         user.type("y")
         await user.until(lambda: user.draft)
         rig.start(calling(bash("touch a\n" + "echo filler\n" * 30 + "echo the last line")), session=session)
-        await user.reads("Run this command?", "Send or clear this draft", "lines 1 to")
+        await user.reads("Run this command?", "Send this draft to answer", "lines 1 to")
         user.press("enter", "enter", *["pagedown"] * 5)
         await user.sees("steer  y", "echo the last line")
         rig.answer(rig.asked(), allow=False)
@@ -69,3 +69,4 @@ async def test_a_plan_is_shown_and_accepting_it_raises_the_mode(rig):
         await user.reads("Refit the boat", "1. Paint the hull", "Carry out this plan?", "read-only ·")
         user.press("2", "enter")
         await user.sees("Done.", "auto-edit ·")
+        assert user.place_of("Paint the hull")[1] < user.place_of("accepted the plan")[1]

@@ -8,7 +8,7 @@ WIDE = (130, 30)
 async def test_a_goal_and_its_tasks_show_beside_a_wide_transcript_and_fold_away_in_a_narrow_one(rig):
     script = [Reply(calls=[Call("task_create", {"subject": "Scrape the hull"}), bash(gated())]), "Scraped."]
     async with opened(rig, script, size=WIDE) as user:
-        user.send("/goal The hull is clean --check test -e go")
+        user.send('/goal "The hull is clean" --check "test -e go"')
         await user.sees("│ ● The hull is clean", "$ test -e go", "│ ○ Scrape the hull")
         await user.pilot.resize_terminal(80, 24)
         await user.sees("goal active · tasks 0/1 · ctrl+t")

@@ -121,6 +121,25 @@ def test_a_turn_that_ends_out_of_sight_rings_and_sigterm_gives_the_terminal_back
 
 
 @pytest.mark.e2e
+def test_input_that_is_not_utf_8_is_replaced(rig):
+    with console(rig) as terminal:
+        terminal.until("Ask anything")
+        terminal.type("\x1b[200~caf\udce9 \x1b[201~\udcff noir")
+        terminal.until("caf\ufffd \ufffd noir")
+
+
+@pytest.mark.e2e
+def test_a_jobs_terminal_gets_function_keys_and_modified_arrows(rig):
+    with console(rig, "--mode", "full", "!!echo ready-$((1+1)); cat") as terminal:
+        terminal.until("ready-2")
+        terminal.until("Keys go to the job")
+        terminal.type("\x1bOP\x1b[15~\x1b[1;5D\x1b[1;2A\x1b[2~")
+        terminal.until("^[OP^[[15~^[[1;5D^[[1;2A^[[2~")
+        terminal.type("\x03")
+        terminal.until("esc back")
+
+
+@pytest.mark.e2e
 def test_colours_follow_the_background_and_no_color_leaves_them_out(rig):
     session = rig.start(["Some `code` \x1b]0;stolen\x07 here."])
     rig.wait()

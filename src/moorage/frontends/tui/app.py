@@ -1,6 +1,7 @@
 """The application: what outlasts any one screen or session."""
 
 import asyncio
+import codecs
 import contextlib
 import signal
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import TypeVar
 
 from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual.app import App, SuspendNotSupported
+from textual.drivers import linux_driver
 from textual.keys import Keys
 from textual.screen import Screen
 
@@ -32,6 +34,8 @@ T = TypeVar("T")
 
 # Textual reads Alt-Enter from an older terminal as Enter, which would send a message that is half written.
 ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
+# Its decoder is strict, so one byte that is not UTF-8, as in a paste from an old file, would end the UI.
+vars(linux_driver)["getincrementaldecoder"] = lambda name: partial(codecs.getincrementaldecoder(name), "replace")
 
 
 class TerminalApp(App[None], inherit_bindings=False):
@@ -115,8 +119,8 @@ class TerminalApp(App[None], inherit_bindings=False):
             signal.signal(signal.SIGINT, handler)
 
     def panic(self, *renderables: object) -> None:
-        """Textual calls this, with a traceback to print, when the terminal sends what is not UTF-8."""
-        self._handle_exception(MoorageError("usage", "The terminal's input could not be read as UTF-8."))
+        """Textual calls this, with a traceback to print, when it cannot read the terminal."""
+        self._handle_exception(MoorageError("usage", "The terminal's input could not be read."))
 
     def _attached(self, standing: Standing) -> Attached:
         place = f"{standing.cwd} at {self.link.url}" if self.link.url else shorten_home(standing.cwd)

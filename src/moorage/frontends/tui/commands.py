@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, get_args
@@ -27,7 +28,9 @@ _MODES: dict[p.Mode, str] = {
     "auto": "Works freely in the sandbox, and asks to leave it",
     "full": "Never asks, and has no sandbox",
 }
-_ALIASES = {"exit": "quit", "clear": "new", "sessions": "resume"}
+ALIASES = {"exit": "quit", "clear": "new", "sessions": "resume"}
+_CHECK = re.compile(r"(?<!\S)--check(?:[\s=]|\Z)")
+_QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""", re.DOTALL)
 
 
 class Command(NamedTuple):
@@ -42,7 +45,7 @@ class Command(NamedTuple):
 
 
 def named(name: str) -> Command | None:
-    return next((command for command in COMMANDS if command.name == _ALIASES.get(name.lower(), name.lower())), None)
+    return next((command for command in COMMANDS if command.name == ALIASES.get(name.lower(), name.lower())), None)
 
 
 def show_job(chat: "Chat", job: p.Job) -> None:
@@ -97,7 +100,11 @@ async def _one_of(chat: "Chat", title: str, about: dict[Name, str], typed: str, 
 
 async def _new(chat: "Chat", _: str) -> None:
     old = chat.session.standing
-    chat.ui.attach(Standing(cwd=old.cwd, model=old.model, mode=old.mode, effort=old.effort, engine=old.engine))
+    chat.ui.attach(
+        Standing(
+            cwd=old.cwd, model=old.model, mode=old.mode, effort=old.effort, engine=old.engine, add_dirs=old.add_dirs
+        )
+    )
 
 
 async def _resume(chat: "Chat", session_id: str) -> None:
@@ -146,7 +153,10 @@ async def _goal(chat: "Chat", text: str) -> None:
     if kind := {"pause": p.GoalPause, "resume": p.GoalResume, "clear": p.GoalClear}.get(text.lower()):
         await call(kind(session_id=_begun(chat)))
     elif text:
-        condition, _, check = (part.strip() for part in f" {text}".partition(" --check "))
+        condition, *checks = map(_unquoted, _CHECK.split(text, maxsplit=1))
+        if checks == [""]:
+            raise MoorageError("usage", "Put a command after --check, as in /goal The tests pass --check make test.")
+        check = "".join(checks)
         session_id = await chat.session.driven()
         await call(p.GoalSet(session_id=session_id, condition=condition or f"`{check}` passes", check=check or None))
     elif chat.session.standing.goal:
@@ -200,7 +210,7 @@ async def _export(chat: "Chat", name: str) -> None:
     events = [event async for event in link.client.transcript(session.id)]
 
     def write() -> Path:
-        path = Path(name or f"moorage-{session.id}.md")
+        path = Path(_unquoted(name) or f"moorage-{session.id}.md")
         with contextlib.suppress(RuntimeError):
             path = path.expanduser()
         path = Path("." if link.url else session.cwd, path).absolute()
@@ -238,6 +248,11 @@ async def _quit(chat: "Chat", _: str) -> None:
     chat.ui.leave()
 
 
+def _unquoted(text: str) -> str:
+    """Nothing needs quotes here, but whoever knows the same command from a shell writes them."""
+    return quoted[2] if (quoted := _QUOTED.fullmatch(text.strip())) else text.strip()
+
+
 def _begun(chat: "Chat") -> str:
     if (session_id := chat.session.standing.id) is None:
         raise MoorageError("usage", "This session has not begun. Send a message first.")
@@ -262,8 +277,8 @@ COMMANDS = (
     Command("goal", "[TEXT]", "Work until it holds; or pause, resume, clear", _goal),
     Command("compact", "", "Summarise the history, to free context", _compact),
     Command("fork", "", "Go on in a copy of this session", _fork),
-    Command("jobs", "", "Open a background job", _jobs),
-    Command("agents", "", "Open a child agent, or go back to its parent", _agents),
+    Command("jobs", "[JOB]", "Open a background job", _jobs),
+    Command("agents", "[AGENT]", "Open a child agent, or go back to its parent", _agents),
     Command("tasks", "", "Show the goal and every task", _tasks),
     Command("usage", "", "Show tokens, cost and what fills the context", _usage),
     Command("effort", "[LEVEL]", "Change how hard the model thinks", _effort),

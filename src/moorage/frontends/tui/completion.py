@@ -9,6 +9,7 @@ from typing import NamedTuple
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line
+from moorage.frontends.tui.commands import ALIASES
 from moorage.frontends.tui.link import Link
 from moorage.frontends.tui.mentions import best_files, list_files, mention
 from moorage.frontends.tui.widgets.menu import Choice
@@ -51,8 +52,11 @@ class Completions:
             for s in self.skills
             if f"/{s.name} " not in taken
         ]
-        named = [c for c in (*self._commands, *skills) if word.query[1:].lower() in str(c.value).lower()]
-        return sorted(named, key=lambda c: (c.value != f"{word.query} ", not str(c.value).startswith(word.query)))
+        typed = word.query[1:].lower()
+        meant = f"/{ALIASES.get(typed, typed)} "  # Enter takes the first, which must be what was typed in full
+        named = [(str(c.value).lower(), c) for c in (*self._commands, *skills)]
+        named.sort(key=lambda pair: (pair[0] != meant, not pair[0].startswith(f"/{typed}")))
+        return [choice for name, choice in named if name == meant or typed in name]
 
     async def refresh_skills(self) -> None:
         if time.monotonic() - self._asked_at > FRESH_SECONDS:

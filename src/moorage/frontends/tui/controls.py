@@ -23,6 +23,7 @@ QUIT_SECONDS = 2
 # Full mode is left out: passing through it would let whatever waits for approval run with no sandbox.
 _NEXT_MODE: dict[p.Mode | None, p.Mode] = {"read-only": "ask", "ask": "auto-edit", "auto-edit": "auto"}
 _SLASHED = re.compile(r"/([\w:.-]+)(?:\s+(.*))?", re.DOTALL)
+_AS_TEXT = "To send it as a message, put a space before it."
 _KEYED = {"ctrl+s": "/resume", "ctrl+r": "/history"}
 
 
@@ -83,8 +84,12 @@ class Controls:
         chat.ui.recall.remember(text)
         chat.scroller.to_end()
         slashed = _SLASHED.fullmatch(text.rstrip())
-        if slashed and commands.named(slashed[1]):
-            self.run(text)
+        if slashed and (command := commands.named(slashed[1])):
+            if slashed[2] and not command.argument:
+                chat.composer.give_back(text)
+                chat.note(f"/{slashed[1]} takes nothing after it. {_AS_TEXT}", "bad")
+            else:
+                self.run(text)
         elif text.startswith("!"):
             self._deliver(text, partial(self._shell, text))
         else:
@@ -131,7 +136,7 @@ class Controls:
             names = [*(command.name for command in commands.COMMANDS), *(s.name for s in completions.skills)]
             if skill.lower() not in map(str.lower, names):
                 close = suggestion(skill, names)
-                hint = f"Did you mean /{close}?" if close else "To send it as a message, put a space before it."
+                hint = f"Did you mean /{close}?" if close else _AS_TEXT
                 raise MoorageError("usage", f"There is no command or skill /{skill}. {hint}")
         await self.get_ready()
         images = mentioned_images(text, "." if chat.ui.link.url else chat.session.standing.cwd)

@@ -119,9 +119,5 @@ class Standing:
                 pass
 
     def _configure(self, settings: p.Settings) -> None:
-        self.model, self.mode, self.effort, self.engine = (
-            settings.model,
-            settings.mode,
-            settings.effort,
-            settings.engine,
-        )
+        self.model, self.mode, self.effort = settings.model, settings.mode, settings.effort
+        self.engine, self.add_dirs = settings.engine, settings.add_dirs

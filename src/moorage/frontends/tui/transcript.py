@@ -34,6 +34,7 @@ class Transcript:
         self._is_undone: dict[str, bool] = {}
         self._turn_id = ""
         self._turn_began: float | None = None
+        self._is_cut_short = False
         self._goal: p.Goal | None = None
 
     @property
@@ -67,6 +68,7 @@ class Transcript:
                 self._stream(item)
             case p.TurnStarted():
                 self._turn_id, self._turn_began = item.turn_id, item.at
+                self._is_cut_short = False
             case p.UserMessage(origin="user" | "automation" | "parent"):
                 self.blocks.append(Said(item.turn_id, item.text, len(item.images)))
             case p.UserMessage():
@@ -82,7 +84,9 @@ class Transcript:
                 call.changed()
             case p.ToolFinished() if isinstance(call := self._live.pop((item.call_id, "output"), None), Call):
                 call.status, call.diff = item.status, item.diff
-                call.settle(item.text)
+                call.settle("" if call.name == "ProposePlan" else item.text)
+                if call.name == "ProposePlan":  # the answer belongs below the plan
+                    self.note(item.text, turn_id=item.turn_id)
             case p.InteractionOpened(interaction=asked) if asked.kind == "plan" and asked.agent is None:
                 self.blocks.append(plan := Reply(asked.turn_id or ""))
                 plan.settle(asked.detail)
@@ -152,7 +156,8 @@ class Transcript:
     def _request_failed(self, event: p.ModelFinished) -> None:
         for channel in ("text", "reasoning"):
             if block := self._live.pop((event.request_id, channel), None):
-                block.settle("")
+                block.settle(block.text if event.status == "aborted" else "")  # people stop a reply to read it
+                self._is_cut_short |= bool(block.text.strip())
         if event.status == "interrupted":
             self.note("The host restarted during the model's reply. Asking again.", turn_id=event.turn_id)
         elif event.error and event.fallback:
@@ -169,7 +174,8 @@ class Transcript:
         if event.error:
             self.note(event.error.message, "bad", event.turn_id)
         elif event.outcome == "cancelled":
-            self.note("Stopped.", turn_id=event.turn_id)
+            unkept = " The session does not keep the unfinished reply." * self._is_cut_short
+            self.note(f"Stopped.{unkept}", turn_id=event.turn_id)
         elif self._turn_began and event.at - self._turn_began >= LONG_TURN_SECONDS:
             self.note(f"Worked for {duration(round(event.at - self._turn_began))}.", turn_id=event.turn_id)
 

@@ -240,7 +240,7 @@ class Chat(Screen[None]):
 
     def _going_on(self) -> list[Span]:
         if self.asking and self.asking.has_draft:
-            return [("Send or clear this draft to answer", "warning")]
+            return [("Send this draft to answer, or put it in the history with ctrl+c", "warning")]
         if self.asking:
             return hints("↑↓ move", "enter answers", "esc stops")
         return summary.activity(self.session.standing, bool(self.controls.unsent))

@@ -34,6 +34,7 @@ MAX_CELLS = 1000  # each way
 
 _LEAVE = ("ctrl+right_square_bracket", "ctrl+q")
 _CURSOR_KEYS = {"up": "A", "down": "B", "right": "C", "left": "D", "home": "H", "end": "F"}
+_MODIFIERS = {"shift": 1, "alt": 2, "ctrl": 4}
 _KEYS = {
     "enter": "\r",
     "tab": "\t",
@@ -43,6 +44,9 @@ _KEYS = {
     "delete": "\x1b[3~",
     "pageup": "\x1b[5~",
     "pagedown": "\x1b[6~",
+    "insert": "\x1b[2~",
+    **{f"f{number}": f"\x1bO{letter}" for number, letter in enumerate("PQRS", 1)},
+    **{f"f{number}": f"\x1b[{code}~" for number, code in enumerate((15, 17, 18, 19, 20, 21, 23, 24), 5)},
     "ctrl+backslash": "\x1c",
     **{f"ctrl+{chr(96 + number)}": chr(number) for number in range(1, 27)},
 }
@@ -138,7 +142,10 @@ class JobScreen(Screen[None], inherit_bindings=False):
             self._typed.put_nowait(f"\x1b[200~{event.text}\x1b[201~" if is_bracketed else event.text)
 
     def _bytes_for(self, event: events.Key) -> str:
-        if letter := _CURSOR_KEYS.get(event.key):
+        *held, key = event.key.split("+")
+        if (letter := _CURSOR_KEYS.get(key)) and held:
+            return f"\x1b[1;{1 + sum(_MODIFIERS.get(name, 0) for name in held)}{letter}"
+        if letter:
             return f"\x1b{'O' if _APPLICATION_CURSOR in self._terminal.emulator.mode else '['}{letter}"
         return "\x1b" * event.key.startswith("alt+") + (_KEYS.get(event.key) or event.character or "")
 

@@ -32,6 +32,11 @@ def as_typed(text: str) -> str:
     return printable(clean(text).replace("\r\n", "\n").replace("\r", "\n"))
 
 
+def _is_text(character: str) -> bool:
+    """`str.isprintable` would refuse the ideographic space, and the joiners of emoji and of Persian."""
+    return character not in "\t\n" and printable(character) == character
+
+
 class Composer(TextArea, inherit_bindings=False):
     """`on_press` sees each key first, and returns whether it has dealt with it.
 
@@ -100,7 +105,7 @@ class Composer(TextArea, inherit_bindings=False):
             pass
         elif event.key in _ACTIONS:
             await self.run_action(_ACTIONS[event.key])
-        elif event.is_printable and event.character and not event.key.startswith("alt+"):
+        elif event.character and _is_text(event.character) and not event.key.startswith("alt+"):
             self.replace(event.character, *self.selection, maintain_selection_offset=False)
         event.stop()
         event.prevent_default()
