@@ -151,7 +151,7 @@ def test_what_reaches_keys_settings_or_other_files_is_never_below_full():
         "connection.",
         "oauth.",
         "pairing.",
-        "project.trust",
+        "project.",
         "host.stop",
         "mcp.attach",
     )

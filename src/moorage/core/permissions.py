@@ -23,6 +23,10 @@ class Access(Struct, frozen=True):
     touches: tuple[Subject, ...] = ()
     needs: tuple[Subject, ...] = ()
 
+    @property
+    def is_confined(self) -> bool:
+        return not (self.beyond or self.unsandboxed or self.kind == "fetch")
+
 
 class Verdict(Struct, frozen=True):
     action: Literal["allow", "ask", "refuse"]

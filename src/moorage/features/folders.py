@@ -15,7 +15,7 @@ def why_unfit(folder: Path, root: Root, allowed: tuple[str, ...] | None) -> str 
     home = _real("~")
     if ".git" in str(folder).lower().split("/"):
         return "is git's own"
-    if root.path / "worktrees" in folder.parents:
+    if root.path / "worktrees" in folder.parent.parents:  # a worktree's record lies beside it, and names a command
         return None
     if allowed is not None and not any(folder.is_relative_to(_real(top)) for top in allowed):
         return "is not among the `folders` of [gateway]"

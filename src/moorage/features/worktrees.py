@@ -31,6 +31,7 @@ from moorage.runtime.session import Session, Ticket
 from moorage.runtime.settings import real_folder
 from moorage.store.disk import replace_file
 from moorage.workspace.errors import Problem
+from moorage.workspace.files import require_unmoved
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.worktrees import making, merging
 from moorage.workspace.worktrees.git import Git
@@ -61,8 +62,8 @@ class Worktrees(Feature):
         }
 
     async def create(self, cwd: str, name: str) -> op.Worktree:
-        """From the files that `cwd` has now. Given the same name again, it finishes or returns that one."""
-        source = Path(await asyncio.to_thread(real_folder, cwd))
+        """From the files now in `cwd`, a real path. Given the same name again, it finishes or returns that one."""
+        await asyncio.to_thread(require_unmoved, source := Path(cwd))
         config = (await self.services.connections(None, str(source))).config
         home, settings = self._home / _id_for(name), config.worktrees
         rules = Rules((), config.permissions.deny, str(source), os.environ.get("HOME", ""))
@@ -132,7 +133,8 @@ class Worktrees(Feature):
             )
 
     async def _create(self, request: op.WorktreeCreate, ticket: Ticket) -> op.Worktree:
-        made = await self.create(request.cwd, hashlib.sha256(request.command_id.encode()).hexdigest()[:8])
+        cwd = await asyncio.to_thread(real_folder, request.cwd)
+        made = await self.create(cwd, hashlib.sha256(request.command_id.encode()).hexdigest()[:8])
         await self.services.log.keep_receipt(ticket.receipt(made))
         return made
 

@@ -25,6 +25,10 @@ from moorage.runtime.settings import real_folder
 Operation = op.Operation[Any]
 
 _TARGETS = ("session_id", "interaction_id", "automation_id", "cwd")
+_ENDINGS = (  # these give an agent nothing to do
+    *(op.TurnStop, op.MessageWithdraw, op.JobStop, op.GoalPause, op.GoalClear, op.AutomationPause, op.AutomationDelete),
+    *(op.SessionArchive, op.SessionSnooze, op.SessionDelete),
+)
 
 
 async def admit(engine: Engine, hello: Hello, operation: Operation) -> Operation:
@@ -90,43 +94,47 @@ class _Ceiling:
 
     async def _pinned(self, operation: Any) -> Operation:
         pins: dict[str, str] = {}
+        answer = getattr(operation, "answer", None)
+        is_bare_denial = answer and not (answer.allow or answer.message or answer.answers)
+        gives_work = not (is_bare_denial or isinstance(operation, _ENDINGS))
         if (session_id := getattr(operation, "session_id", None)) is not None:
-            pins["session_id"] = await self._session(session_id)
+            pins["session_id"] = await self._session(session_id, gives_work)
             await self._command(operation, pins["session_id"])
             await self._raising(pins["session_id"], getattr(operation, "mode", None))
             if isinstance(operation, op.AutomationCreate):  # its runs fail if the session is later raised above this
                 pins["mode"] = operation.mode or self._access
         if (interaction_id := getattr(operation, "interaction_id", None)) is not None:
-            await self._interaction(interaction_id, getattr(operation, "answer", None))
+            await self._interaction(interaction_id, answer, gives_work)
         if (automation_id := getattr(operation, "automation_id", None)) is not None:
             pins["automation_id"] = await self._automation(automation_id)
         if (cwd := getattr(operation, "cwd", None)) is not None:
-            pins["cwd"] = await self._folder(cwd)
+            pins["cwd"] = await asyncio.to_thread(real_folder, cwd)
+            await self._folders(pins["cwd"])
             if session_id is None and getattr(operation, "mode", "") is None:
                 usual = (await self._services.connections(operation.environment, pins["cwd"])).config.mode
                 pins["mode"] = min(usual, self._access, key=MODES.index)
         pinned: Operation = replace(operation, **pins)
         return pinned
 
-    async def _session(self, name: str) -> str:
+    async def _session(self, name: str, gives_work: bool) -> str:
         """What a child agent says goes to its parent, so to drive one is to drive them all."""
         found = info = await self._services.index.find(name)
         while True:
             self.require(info.mode, f"Session {info.id} is in {info.mode} mode, so it")
-            if not info.reason and (await self._engine.sessions.open(info.id)).state.settings.engine:
+            settings = None if info.reason else (await self._open(info.id)).state.settings
+            if settings and settings.engine:
                 self.require("full", f"Session {info.id} has an outside agent with no sandbox, so it")
+            if gives_work and info.mode != "read-only":
+                await self._folders(info.cwd, *(settings.add_dirs if settings else ()))
             if info.parent_id is None:
                 return found.id
             info = await self._services.index.find(info.parent_id)
 
     async def _raising(self, session_id: str, mode: Mode | None) -> None:
-        """The owner may have opened a folder to a session only because its mode was low."""
-        if mode is None:
-            return
-        state = (await self._open(session_id)).state
-        if MODES.index(mode) > MODES.index(state.settings.mode):
-            for folder in (state.cwd, *state.settings.add_dirs):
-                await self._folder(folder)
+        """The owner may have opened a folder to a session only because it could not write."""
+        if mode not in (None, "read-only"):
+            state = (await self._open(session_id)).state
+            await self._folders(state.cwd, *state.settings.add_dirs)
 
     async def _command(self, operation: Operation, session_id: str) -> None:
         """A command that the caller wrote runs with no approval, so it must run in the sandbox."""
@@ -139,8 +147,8 @@ class _Ceiling:
         if has_command and (await (await self._open(session_id)).guard()).backend is None:
             self.require("full", "A command on a machine with no sandbox")
 
-    async def _interaction(self, interaction_id: str, answer: op.Answer | None) -> None:
-        session_id = await self._session(await self._services.index.session_of_interaction(interaction_id))
+    async def _interaction(self, interaction_id: str, answer: op.Answer | None, gives_work: bool) -> None:
+        session_id = await self._session(await self._services.index.session_of_interaction(interaction_id), gives_work)
         if answer is None or not answer.allow:
             return
         if (asked := (await self._open(session_id)).state.interactions.get(interaction_id)) is None:
@@ -163,15 +171,14 @@ class _Ceiling:
             raise MoorageError(code, f"{problem} automation's id starts with {start}. See `moorage automations`.")
         self.require(found[0].mode, f"The automation runs in {found[0].mode} mode, so it")
         if found[0].session_id and await self._services.index.has(found[0].session_id):
-            await self._session(found[0].session_id)
+            await self._session(found[0].session_id, gives_work=False)
         return found[0].id
 
-    async def _folder(self, written: str) -> str:
-        folder = await asyncio.to_thread(real_folder, written)
+    async def _folders(self, *folders: str) -> None:
         allowed = (await self._services.config()).gateway.folders
-        if why := await asyncio.to_thread(why_unfit, Path(folder), self._services.root, allowed):
-            self._refuse(f"{folder} {why}, so working there needs full access", "full")
-        return folder
+        for folder in folders:
+            if why := await asyncio.to_thread(why_unfit, Path(folder), self._services.root, allowed):
+                self._refuse(f"{folder} {why}, so working there needs full access", "full")
 
     async def _open(self, session_id: str) -> Session:
         return await self._engine.sessions.open(session_id)

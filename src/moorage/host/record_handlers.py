@@ -89,7 +89,11 @@ async def fork_session(engine: Engine, request: op.SessionFork, ticket: Ticket) 
         raise MoorageError("not_found", f"Session {state.id} has no finished turn {request.turn_id or 'yet'}.")
     copy = await engine.database.read(lambda db: copies.read_copy(db, state.id, state.ended_at[turn_id]))
     copy.id = new_id()
-    return await _adopt(engine, copy, await asyncio.to_thread(_fold, copy), [], await source.environment(), ticket)
+    then = await asyncio.to_thread(_fold, copy)
+    mode = min(then.settings.mode, state.settings.mode, key=MODES.index)  # a mode that was taken away stays away
+    lowered = ev.SessionConfigured(settings=msgspec.structs.replace(then.settings, mode=mode))
+    changes: list[ev.Event] = [] if mode == then.settings.mode else [lowered]
+    return await _adopt(engine, copy, then, changes, await source.environment(), ticket)
 
 
 async def export_session(engine: Engine, request: op.SessionExport) -> op.Exported:

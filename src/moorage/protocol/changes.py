@@ -33,10 +33,10 @@ class ProjectInfo(Value, frozen=True, kw_only=True):
 
 
 class ProjectQuery(Operation[ProjectInfo], frozen=True, kw_only=True):
-    """The project that a folder is in, with its own configuration."""
+    """The project that a folder is in, with its own configuration, which may hold keys or link to any file."""
 
     operation = "project.query"
-    access = "read"
+    access = "owner"
     cwd: str
 
 

@@ -123,7 +123,7 @@ class CallRunner:
             questions=plan.questions,
             fingerprint=plan.fingerprint,
             rules=self._rules(plan),
-            is_confined=plan.access is not None and not (plan.access.beyond or plan.access.unsandboxed),
+            is_confined=plan.access is not None and plan.access.is_confined,
         )
 
     def _rules(self, plan: Plan[Any]) -> tuple[str, ...]:

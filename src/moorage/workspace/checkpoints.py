@@ -18,6 +18,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.workspace.errors import Problem
+from moorage.workspace.files import require_unmoved
 
 MAX_FILE_BYTES = 20 << 20
 MAX_NEW_FILES = 200_000
@@ -58,6 +59,7 @@ class Checkpoints:
     def take(self, owner: str, hidden: Sequence[Path], budget: int) -> tuple[str, list[str]]:
         """The snapshot's name, and the files that were too large or unreadable to be in it."""
         with self._locked():
+            require_unmoved(self.workspace)
             changed, skipped, size = self._changed(hidden)
             if len(changed) > MAX_NEW_FILES or size > budget:
                 raise Problem(f"the workspace has {len(changed):,} new files of {size >> 20:,} MiB, which is too much")
@@ -71,6 +73,7 @@ class Checkpoints:
                     *as_one_pack, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=changed
                 )
                 last.write_bytes(self._run("write-tree"))
+            require_unmoved(self.workspace)
             tree = last.read_text().strip()
             (self._folder / "refs" / f"{time.time_ns()}-{owner}").write_text(f"{tree}\n")
             if changed:

@@ -38,6 +38,12 @@ def parent_of(path: Path, *, create: bool = False) -> Iterator[int]:
         os.close(folder)
 
 
+def require_unmoved(workspace: Path) -> None:
+    """A workspace's path was real when it was chosen. A command in a folder above may since have made it a link."""
+    if os.path.realpath(workspace) != str(workspace):
+        raise Problem(f"{workspace} is now a link to another folder")
+
+
 def _has(folder: int, name: str) -> bool:
     try:
         return bool(os.stat(name, dir_fd=folder, follow_symlinks=False))

@@ -7,6 +7,7 @@ after a crash finds the same session, and the slot moves on only together with t
 import asyncio
 import contextlib
 from collections.abc import Callable
+from pathlib import Path
 
 import apsw
 from msgspec.structs import replace
@@ -25,6 +26,8 @@ from moorage.runtime.settings import real_folder
 from moorage.store import automations as table
 from moorage.store.database import StoreError
 from moorage.store.packing import digest
+from moorage.workspace.errors import Problem
+from moorage.workspace.files import require_unmoved
 
 PAUSE_AFTER_FAILURES = 3
 DETAIL_WIDTH = 300
@@ -99,8 +102,8 @@ class Timer:
             await session.commit(lambda state: commands.send(state, message), write=write)
         except StoreError:
             raise
-        except MoorageError as error:
-            await self._database.write(moving_on(replace(run, status="failed", detail=error.message)))
+        except (MoorageError, Problem) as error:
+            await self._database.write(moving_on(replace(run, status="failed", detail=str(error))))
 
     async def _has_one_waiting(self, automation: Automation) -> bool:
         """One run may queue behind a busy session. Runs in new sessions do not overlap."""
@@ -115,6 +118,7 @@ class Timer:
         session_id = automation.session_id or digest(key.encode())[:16]
         if automation.session_id or await self._services.index.has(session_id):
             return await self._sessions.open(session_id)
+        await asyncio.to_thread(require_unmoved, Path(automation.cwd))
         created = ev.SessionCreated(cwd=await asyncio.to_thread(real_folder, automation.cwd), settings=record.settings)
         environment = await self._services.environments.load(environment_key(automation.id))
         return await self._sessions.create(session_id, created, environment)
