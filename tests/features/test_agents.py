@@ -7,6 +7,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
+from tests.mcp.support import serve
 from tests.rig import bash, gated, is_alive, refusal, steps, until
 
 LOAD = Call("load_tools", {"group": "agents"})
@@ -159,8 +160,10 @@ def test_the_depth_is_bounded(rig):
 
 def test_the_width_is_bounded(rig):
     waiting = [spawn(f"w{n}", after=["first"]) for n in range(64)]
-    rig.turn(cast(Do=steps(LOAD, Reply(calls=[spawn("first"), *waiting]), "Over."), first=steps(bash(gated()))))
-    assert [event.status for event in rig.events(p.ToolFinished)[-2:]] == ["ok", "error"]
+    sends = [Call("agent_send", {"agent": name, "message": "More."}) for name in ("ended", "first")]
+    lead = parent(spawn("ended"), WAIT, Reply(calls=[spawn("first"), *waiting, *sends]))
+    rig.turn(cast(Do=lead, ended=steps("Done."), first=steps(bash(gated()))))
+    assert ["64 agents" in event.text for event in rig.events(p.ToolFinished)[-4:]] == [False, True, True, False]
     rig.stop()
 
 
@@ -188,6 +191,20 @@ def test_presets_load_from_both_folders_and_a_broken_one_is_named_once(rig):
     assert (b.body["model"], "Bash" in b.tools, "Edit" in b.tools) == ("small", False, True)
     assert "- reviewer: Use when: code changed" in requests_of(rig, "Do")[1].prompts[-1]
     assert ["leak.md is skipped" in warning.text for warning in rig.events(p.HostWarning)] == [True]
+
+
+def test_a_server_named_in_a_preset_or_a_list_stands_for_its_tools(rig):
+    serve(rig, tools=[{"name": name} for name in ("get", "put")])
+    get, put = "mcp__docs__get", "mcp__docs__put"
+    rig.file(".claude/agents/a.md", "---\ntools: Read, mcp__docs, mcp__gone\n---\nLook.")
+    rig.file(".claude/agents/b.md", "---\ntools: mcp__Docs__*\ndisallowedTools: mcp__docs__p*\n---\nLook.")
+    calls = [spawn("a", preset="a"), spawn("b", preset="b"), spawn("c", tools=["mcp__gone"]), WAIT]
+    rig.turn(cast(Do=parent(*calls), a=steps("Fine."), b=steps("Fine.")))
+    assert [requests_of(rig, name)[0].tools for name in "ab"] == [["Read", get, put], [get]]
+    assert "cannot have mcp__gone" in requests_of(rig, "Do")[-1].results[3]
+    script = cast(Do=steps(spawn("d", preset="a"), WAIT, "Over."), d=steps("Fine."))
+    rig.turn(script, session=rig.session(tools=("agent_spawn", "agent_wait", put)))
+    assert requests_of(rig, "d")[0].tools == [put]
 
 
 @pytest.mark.parametrize(("text", "cause"), [("", "empty"), ("---\ntools:\n  bash: false\n---\nLook.", "a table")])

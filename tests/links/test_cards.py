@@ -67,6 +67,11 @@ def test_a_card_for_one_machine_links_no_other(pair):
     assert is_unspent(pair, code)
 
 
+def test_a_card_may_name_its_machine_by_the_short_id_that_listings_show(pair):
+    card = pair.card(environment_id=pair.id[:12])
+    assert pair.answer(card, code=pair.code(), addresses=(pair.gateway.url,)).status == "linked"
+
+
 def test_a_card_outlasts_a_steer_and_its_turn_and_keeps_its_place(pair):
     laptop, hold = pair.laptop, threading.Event()
     laptop.start(

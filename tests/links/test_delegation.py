@@ -55,6 +55,41 @@ def test_run_may_leave_changes_behind_and_each_turn_gives_its_own_patch(pair):
     assert [laptop.file(name).read_text() for name in ("first", "second")] == ["one\n", "2\n"]
 
 
+def test_a_parent_gets_the_patch_of_each_of_its_childs_turns_once(pair):
+    laptop, hold = pair.laptop, threading.Event()
+    clone_on_both(pair)
+    pair.link("auto")
+    one, two, three = (Reply(calls=[bash(f"echo {number} >> count")]) for number in (1, 2, 3))
+    pair.box.model.play([one, Reply("One.", stall=hold), two, "Two.", three, "Three."])
+    more = Call("agent_send", {"agent": "builder", "message": "Again."})
+    laptop.start(steps(AGENTS, spawn(), WAIT, more, WAIT, "Over."))
+    pair.box.model.wait_for_request(2)
+    laptop.client.call(p.MessageSend(session_id=laptop.snapshot().agents[0].id, text="More."))
+    hold.set()
+    laptop.idle()
+    for report in laptop.model.requests[-1].results[2::2]:
+        git(laptop.workspace, "apply", *report.splitlines()[0].partition("git apply ")[2].split())
+    assert laptop.file("count").read_text() == "1\n2\n3\n"
+
+
+def test_work_starts_in_a_folder_that_git_does_not_carry_and_a_lost_patch_is_reported(pair):
+    laptop = pair.laptop
+    clone_on_both(pair)
+    pair.link()
+    laptop.file("empty").mkdir()
+    pair.box.model.play(steps(bash("pwd; rm ../.git"), "Built."))
+    laptop.turn(steps(AGENTS, spawn(), WAIT, "Over."), session=laptop.session(cwd=str(laptop.file("empty"))))
+    assert pair.box.model.requests[-1].results[0].strip().endswith("/empty")
+    assert "Built.\n\nNo patch came back" in laptop.model.requests[-1].results[2]
+
+
+def test_run_does_not_guess_at_a_blank_machine_or_a_folder_that_counts_from_here(pair):
+    pair.link()
+    for words, cause in ((["--on", ""], "needs a machine"), (["--on", "box", "--cwd", "."], "no folder on box")):
+        done = pair.laptop.cli("run", *words, "Go.")
+        assert (done.returncode, cause in done.stderr) == (2, True)
+
+
 def test_a_project_that_the_machine_lacks_fails_with_what_to_do(pair):
     git(clone_on_both(pair), "remote", "remove", "origin")
     pair.link("auto")
@@ -124,7 +159,7 @@ def test_work_is_done_once_though_every_other_reply_is_lost(pair, stand_in):
     pair.box.model.play(steps(bash("echo ran >> count"), "Built."))
     pair.laptop.turn(steps(AGENTS, spawn(), WAIT, "Over."))
     (agent,) = pair.laptop.snapshot().agents
-    git(pair.laptop.workspace, "apply", agent.patch)
+    git(pair.laptop.workspace, "apply", *agent.patches)
     assert (pair.laptop.file("count").read_text(), len(pair.sessions_on_box())) == ("ran\n", before + 1)
     assert [len(pair.laptop.events(kind, agent.id)) for kind in (p.ToolFinished, p.AssistantMessage)] == [1, 2]
 

@@ -38,7 +38,7 @@ def check_done_once(pair):
     laptop = pair.laptop
     (agent,) = laptop.idle().agents
     assert (agent.status, agent.result) == ("completed", "Built.")
-    git(laptop.workspace, "apply", agent.patch)
+    git(laptop.workspace, "apply", *agent.patches)
     assert (laptop.file("count").read_text(), len(pair.sessions_on_box())) == ("ran\n", 1)
     assert [event.origin for event in laptop.events(p.UserMessage)] == ["user", "agent"]
     assert [event.status for event in laptop.events(p.ToolFinished, agent.id)] == ["ok"]

@@ -8,8 +8,13 @@ from moorage import protocol as p
 from moorage.features.links import channel, wire
 from moorage.store.links import Pages
 from moorage.testing import Call
-from tests.links.machines import AGENTS, MACHINES
+from tests.links.machines import AGENTS, MACHINES, git
 from tests.rig import bash, gated, is_alive, refusal, steps, until
+
+
+def ask_box(pair, token, request):
+    (link,) = msgspec.json.decode((pair.laptop.root.secrets / "links.json").read_bytes(), type=Pages).links
+    return asyncio.run(channel.ask(pair.gateway.url, link.key, token, request))
 
 
 @pytest.mark.parametrize(("access", "mode", "lower"), [("auto", "full", "auto"), ("full", "ask", "ask")])
@@ -65,17 +70,33 @@ def test_a_link_cannot_name_the_owners_sessions_or_another_links(pair):
     pair.link()
     pair.start_there(["Done."])
     pair.laptop.wait()
-    (link,) = msgspec.json.decode((pair.laptop.root.secrets / "links.json").read_bytes(), type=Pages).links
-
-    def ask(token, request):
-        return asyncio.run(channel.ask(pair.gateway.url, link.key, token, request))
-
-    assert ask(link.token, wire.Follow(pair.laptop.sessions[-1], 0)).ended.status == "completed"
+    ask = partial(ask_box, pair)
+    assert ask(pair.token(), wire.Follow(pair.laptop.sessions[-1], 0)).ended.status == "completed"
     ask("", wire.SignIn(pair.code(), other := "t" * 32, "other", "full"))
-    for token, name in ((link.token, owners), (other, pair.there()), (other, pair.laptop.sessions[-1])):
+    for token, name in ((pair.token(), owners), (other, pair.there()), (other, pair.laptop.sessions[-1])):
         for request in (wire.Follow(name, 0), wire.Stop(name, "turn"), wire.SetMode(name, "change", "ask")):
             assert refusal(partial(ask, token, request)).code == "not_found"
     assert refusal(partial(ask, "", wire.Follow(owners, 0))).code == "incompatible"
+
+
+def test_a_link_gets_no_patch_of_a_repository_that_lies_around_its_folder(pair):
+    pair.box.file("private", "Not for links.")
+    pair.box.file("open").mkdir()
+    git(pair.box.workspace, "init")
+    pair.link("read-only")
+    ask = partial(ask_box, pair, pair.token())
+    ask(wire.Begin(work="w", path=str(pair.box.file("open")), mode="ask", model=None, tools=None, prompt=""))
+    empty_tree = git(pair.box.workspace, "write-tree").strip()
+    assert "not in a copy" in refusal(partial(ask, wire.Collect("w", empty_tree))).message
+
+
+def test_work_whose_stop_came_before_its_message_is_reported_as_cancelled(pair):
+    pair.link()
+    ask = partial(ask_box, pair, pair.token())
+    ask(wire.Begin(work="w", path=str(pair.box.workspace), mode="ask", model=None, tools=None, prompt=""))
+    ask(wire.Stop("w", "turn"))
+    ask(wire.Send(work="w", turn_id="turn", message_id="m", text="Go.", images=(), limits=p.Limits()))
+    assert (ask(wire.Follow("w", 0)).ended.status, pair.box.model.requests) == ("cancelled", [])
 
 
 @pytest.mark.parametrize("how", ["revoke", "remove", pytest.param("expire", marks=pytest.mark.e2e)])

@@ -8,7 +8,7 @@ class Agent(Value, frozen=True, kw_only=True):
     and then completed, failed or cancelled.
 
     `callId` is the call that spawned it. `cost` and `tokens` include its own children's. One that works on a linked
-    `machine` leaves its changes in the file `patch`.
+    `machine` leaves its changes in the files `patches`, which follow the `earlierPatches` of its earlier results.
     """
 
     id: str
@@ -20,7 +20,8 @@ class Agent(Value, frozen=True, kw_only=True):
     worktree: str | None = None
     branch: str | None = None
     machine: str | None = None
-    patch: str | None = None
+    patches: tuple[str, ...] = ()
+    earlier_patches: int = 0
     result: str = ""
     cost: float = 0.0
     tokens: int = 0

@@ -140,6 +140,7 @@ def apply(state: State, event: ev.Event) -> None:
             state.cards[key] = replace(state.cards[key], status=event.status, text=event.text)
         case DelegationChanged(delegation=new):
             old, state.delegation = state.delegation, new
+            state.patches += (new.patch,) if new.patch and old and new.patch != old.patch else ()
             _spend(state, new.cost - (old.cost if old else 0), new.tokens - (old.tokens if old else 0))
 
 

@@ -27,6 +27,7 @@ class Delegation(Value, frozen=True, kw_only=True):
 
     That one has been sent this log's messages through `sentSeq`, and its own log has been copied through `seenSeq`.
     `answers` have yet to reach it. `tree` is its files when the last `patch` was made, if it works on a copy.
+    `patchProblem` says why the last turn's changes did not come back.
     """
 
     owner_id: str
@@ -39,6 +40,7 @@ class Delegation(Value, frozen=True, kw_only=True):
     answers: dict[str, Answer] = field(default_factory=dict)
     tree: str | None = None
     patch: str | None = None
+    patch_problem: str = ""
     cost: float = 0.0
     tokens: int = 0
 

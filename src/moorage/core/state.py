@@ -145,6 +145,7 @@ class State(Struct):
     lease_until: float | None = None
     engine: EngineAttached | None = None
     delegation: Delegation | None = None
+    patches: tuple[str, ...] = ()  # all that the delegation has brought back
     goal: Goal | None = None
     tasks: dict[str, Task] = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)

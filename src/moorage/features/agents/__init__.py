@@ -30,7 +30,8 @@ _ORDERS = (AgentChanged, AgentAssigned, GoalChanged, ev.SessionConfigured, ev.In
 
 class Agents(Feature):
     def tools(self) -> Sequence[AnyTool]:
-        return [AgentSpawn(self.sessions), AgentSend(), AgentWait(self.sessions), AgentList(), AgentCancel()]
+        sessions = self.sessions
+        return [AgentSpawn(sessions), AgentSend(sessions), AgentWait(sessions), AgentList(), AgentCancel()]
 
     def handlers(self) -> Handlers:
         return {AgentGraphQuery: self._query_graph}

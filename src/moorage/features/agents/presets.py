@@ -83,4 +83,4 @@ def _parse(file: Path, text: str) -> tuple[str, Preset]:
 
 def _names(value: object) -> tuple[str, ...]:
     text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    return tuple(re.findall(r"[\w-]+", re.sub(r"\([^)]*\)", "", text)))
+    return tuple(re.findall(r"[\w*-]+", re.sub(r"\([^)]*\)", "", text)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from itertools import count
 from typing import Annotated
 
@@ -11,13 +12,13 @@ from msgspec.structs import replace
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.ids import new_id
 from moorage.core.permissions import Access
-from moorage.core.rules import OUTSIDE
+from moorage.core.rules import OUTSIDE, Rules, Subject
 from moorage.core.state import State
 from moorage.core.text import one_line
 from moorage.core.values import MODES, Limits, Mode, Settings, Value
 from moorage.features.agents import terms
 from moorage.features.agents.presets import Preset, presets_of
-from moorage.features.agents.tree import ancestors, descendants, named
+from moorage.features.agents.tree import ancestors, named, require_room
 from moorage.features.links import Links
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -26,7 +27,6 @@ from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool, Transactio
 from moorage.workspace.errors import Problem
 
 MAX_DEPTH = 3
-MAX_ACTIVE_IN_TREE = 64
 MAX_CHILDREN = 1000
 
 _NEVER = ("Automation", "ProposePlan", "environment_link")  # they would outlast the parent's say, or raise the mode
@@ -74,11 +74,9 @@ class AgentSpawn(Tool[SpawnArguments, Child]):
 
     async def prepare(self, arguments: SpawnArguments, call: Call) -> Plan[Child]:
         parent = await self._sessions.open(call.session_id)
-        above = await ancestors(self._sessions, parent)
-        if len(above) >= MAX_DEPTH:
+        if len(await ancestors(self._sessions, parent)) >= MAX_DEPTH:
             raise Problem(f"agents may be {MAX_DEPTH} levels deep. Do this yourself")
-        if len(await descendants(self._sessions, [parent, *above][-1], only_active=True)) >= MAX_ACTIVE_IN_TREE:
-            raise Problem(f"{MAX_ACTIVE_IN_TREE} agents are at work already. Wait for some to end")
+        await require_room(self._sessions, parent)
         if arguments.path and not arguments.machine:
             raise Problem("`path` is a folder on another machine, so it needs `machine`")
         if arguments.worktree and not arguments.machine and call.guard.mode == "read-only":
@@ -130,7 +128,7 @@ async def _settings(parent: Session, arguments: SpawnArguments) -> Settings:
     if MODES.index(arguments.mode or own.mode) > MODES.index(own.mode):
         raise Problem(f"a child cannot go above your own mode, which is {own.mode}")
     chosen = await (_there(parent, arguments) if arguments.machine else _here(parent, arguments, preset))
-    tools = _tools(parent, arguments.tools, preset)
+    tools = await _tools(parent, arguments.tools, preset)
     prompt = "\n\n".join(filter(None, [preset.prompt, _ROLE, _COMMIT * (arguments.worktree and not arguments.machine)]))
     return replace(chosen, tools=tools, add_dirs=own.add_dirs, prompt=prompt, origin=own.origin)
 
@@ -165,9 +163,12 @@ async def _there(parent: Session, arguments: SpawnArguments) -> Settings:
     )
 
 
-def _tools(parent: Session, asked: Sequence[str] | None, preset: Preset) -> tuple[str, ...]:
+async def _tools(parent: Session, asked: Sequence[str] | None, preset: Preset) -> tuple[str, ...]:
     """A preset may have been written for another agent, so the tools that it names and we lack are left out."""
     toolbox, exact = parent.services.toolbox, parent.state.settings.tools
+    wished = preset.tools if asked is None else asked
+    if wished is not None:
+        wished = [each for name in wished for each in await _spelt_out(parent, name)]
 
     def proper(names: Sequence[str]) -> list[str]:
         grouped = [tool.name for tool in toolbox.tools.values() if tool.group in names]
@@ -175,16 +176,35 @@ def _tools(parent: Session, asked: Sequence[str] | None, preset: Preset) -> tupl
         return [*(tool.name if (tool := toolbox.find(name)) else name for name in single), *grouped]
 
     def may_have(name: str) -> bool:
-        is_known = name in toolbox.specs or name.startswith(OUTSIDE)
+        is_known = name in toolbox.specs or (name.lower().startswith(OUTSIDE) and not _is_pattern(name))
         return is_known and name not in _NEVER and (exact is None or name in exact)
 
-    if asked is not None:
-        if missing := [name for name in proper(asked) if not may_have(name)]:
-            raise Problem(f"a child of yours cannot have {', '.join(missing)[:300]}")
-        return tuple(dict.fromkeys(proper(asked)))
     usual = [t.name for t in toolbox.tools.values() if t.group in (None, "web") and not t.name.startswith(_ON_REQUEST)]
-    names, withheld = usual if preset.tools is None else proper(preset.tools), proper(preset.withheld)
-    return tuple(name for name in dict.fromkeys(names) if may_have(name) and name not in withheld)
+    names = tuple(dict.fromkeys(usual if wished is None else proper(wished)))
+    if asked is None:
+        withheld = proper(preset.withheld)
+        return tuple(name for name in names if may_have(name) and not any(_covers(w, name) for w in withheld))
+    if missing := [name for name in names if not may_have(name)]:
+        raise Problem(f"a child of yours cannot have {', '.join(missing)[:300]}")
+    return names
+
+
+async def _spelt_out(parent: Session, written: str) -> list[str]:
+    """As in a rule, `mcp__server` and `mcp__server__*` stand for those of its tools that the parent can have."""
+    if not _is_pattern(written):
+        return [written]
+    groups = [group.name.lower() for briefing in await parent.briefings() for group in briefing.groups]
+    wanted = [name for name in groups if fnmatchcase(name, written.lower().split("__")[1])]
+    tools = await (await parent.offer()).tools(parent.state.settings, wanted)
+    return [tool.name for tool in tools if _covers(written, tool.name)] or [written]
+
+
+def _is_pattern(name: str) -> bool:
+    return name.lower().startswith(OUTSIDE) and ("*" in name or "__" not in name[len(OUTSIDE) :])
+
+
+def _covers(written: str, name: str) -> bool:
+    return written == name or Rules(allow=(written,)).allows(Subject(OUTSIDE, name))
 
 
 def _free_name(state: State, wish: str) -> str:

@@ -84,8 +84,8 @@ class Supervisor:
         seen = replace(agent, cost=child.state.cost, tokens=child.state.tokens)
         if child.state.status == "idle":
             status, result = terms.result_of(child.state)
-            patch = child.state.delegation.patch if child.state.delegation else None
-            await self._record(agent, assigned, replace(seen, status=status, result=result, patch=patch))
+            patches = child.state.patches[agent.earlier_patches :]  # one for each turn, and it may have had several
+            await self._record(agent, assigned, replace(seen, status=status, result=result, patches=patches))
         elif seen != agent and self._has_budget():
             await self._record(agent, assigned, seen)
 

@@ -35,7 +35,8 @@ def result_of(child: State) -> tuple[str, str]:
     status, why = turn.status, turn.error.message if turn.error else ""
     if status == "completed" and (goal := child.goal) and goal.last_turn == turn.id and goal.status != "achieved":
         status, why = "failed", f"Its goal was not achieved ({goal.status.replace('_', ' ')}). {goal.reason}"
-    text = "\n\n".join(filter(None, [turn.answer, why]))
+    lost = child.delegation.patch_problem if child.delegation else ""
+    text = "\n\n".join(filter(None, [turn.answer, why, lost]))
     return status, head_and_tail(text, MAX_RESULT_CHARACTERS)
 
 
@@ -43,8 +44,8 @@ def report(agent: Agent) -> str:
     where = ""
     if agent.branch:
         where = f" What it committed is on the branch {agent.branch}. Commit your own changes before you merge it."
-    elif agent.patch:
-        where = f" Its changes are in a patch, to apply at the repository's top: git apply {shlex.quote(agent.patch)}"
+    elif agent.patches:
+        where = f" To get its changes, run at the repository's top: git apply {shlex.join(agent.patches)}"
     how = "was cancelled" if agent.status == "cancelled" else agent.status
     return f"Agent {agent.name} {how}.{where}\n{agent.result}".rstrip()
 

@@ -13,9 +13,9 @@ from moorage.core.state import State
 from moorage.core.text import dollars, one_line
 from moorage.core.values import MAX_TIMEOUT_SECONDS, Limits, Value
 from moorage.features.agents import terms
-from moorage.features.agents.tree import named
+from moorage.features.agents.tree import named, require_room
 from moorage.runtime.sessions import Sessions
-from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool, Transaction, Transactional
+from moorage.tools.base import TITLE_WIDTH, Call, NoIntent, Plan, Result, Tool, Transaction, Transactional
 from moorage.workspace.errors import Problem
 
 
@@ -29,6 +29,14 @@ class AgentSend(Transactional[SendArguments]):
     description = "Steer a child agent or, if it has ended, give it more work."
     group = "agents"
 
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+
+    async def prepare(self, arguments: SendArguments, call: Call) -> Plan[NoIntent]:
+        if not named(call.state, arguments.agent).is_active:
+            await require_room(self._sessions, await self._sessions.open(call.session_id))
+        return await super().prepare(arguments, call)
+
     def title(self, arguments: SendArguments) -> str:
         return f"{arguments.agent} {arguments.message}"
 
@@ -36,7 +44,9 @@ class AgentSend(Transactional[SendArguments]):
         agent = named(state, arguments.agent)
         if agent.status == "stopping" or agent.parent_id != state.id:
             raise Problem(f"{agent.name} is being stopped, or belongs to the session that this one was copied from")
-        again = [] if agent.is_active else [AgentChanged(agent=replace(agent, status="running", result="", patch=None))]
+        earlier = agent.earlier_patches + len(agent.patches)
+        running = replace(agent, status="running", result="", patches=(), earlier_patches=earlier)
+        again = [] if agent.is_active else [AgentChanged(agent=running)]
         assigned = AgentAssigned(agent_id=agent.id, message_id=new_id(), text=arguments.message, limits=Limits())
         return Result(f"Sent to {agent.name}.", events=[*again, assigned])
 

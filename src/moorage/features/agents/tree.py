@@ -9,6 +9,8 @@ from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.workspace.errors import Problem
 
+MAX_ACTIVE_IN_TREE = 64
+
 
 async def ancestors(sessions: Sessions, session: Session) -> list[Session]:
     """The parent first."""
@@ -27,6 +29,13 @@ async def descendants(sessions: Sessions, session: Session, *, only_active: bool
                 if agent.parent_id == session.state.id:  # a fork's children are the original's
                     found += await descendants(sessions, await sessions.open(agent.id), only_active=only_active)
     return found
+
+
+async def require_room(sessions: Sessions, session: Session) -> None:
+    """For one more agent at work in this session's tree."""
+    eldest = [session, *await ancestors(sessions, session)][-1]
+    if len(await descendants(sessions, eldest, only_active=True)) >= MAX_ACTIVE_IN_TREE:
+        raise Problem(f"{MAX_ACTIVE_IN_TREE} agents are at work already. Wait for some to end")
 
 
 def named(state: State, name: str) -> Agent:

@@ -71,6 +71,9 @@ class Links(Feature):
     ) -> Settings:
         """The settings of a session that is to run on a linked machine."""
         link = self._machines.require_good(await self._machines.named(machine))
+        if path and path.split("/")[0] in (".", ".."):  # it would count from the home folder there
+            how = "Give a whole path, or none to work on this project."
+            raise MoorageError("invalid_request", f"{path[:200]} names no folder on {link.label}. {how}")
         place = Placement(
             machine=link.id,
             label=link.label,

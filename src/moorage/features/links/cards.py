@@ -106,7 +106,7 @@ def _ask(state: State, arguments: LinkArguments, call: Call, links: list[LinkInf
     wished = card.asked.link.machine if card and card.asked.link else None
     if card and card.status != "pending":
         return Result(f"{card.status}. {card.text}".strip())
-    if known and known.status in _GOOD and wished in (None, known.id):
+    if known and known.status in _GOOD and known.id.startswith(wished or ""):
         closed = commands.close_card(card_id, "linked", _ready(known)) if card else []
         return Result(f"linked. {_ready(known)}", events=closed)
     pending = f"pending. The user has link card {card_id}. Go on, or end your turn: the outcome wakes you."
@@ -180,7 +180,7 @@ class Answering:
         if (name := request.machine or wish.machine or (fitting[0] if len(fitting) == 1 else None)) is None:
             raise MoorageError("invalid_request", "Say which machine to use. `moorage links` lists them.")
         link = await self._machines.named(name)
-        if link.id != (wish.machine or link.id):
+        if not link.id.startswith(wish.machine or ""):
             raise MoorageError("invalid_request", f"This card is for {wish.machine}, and {link.label} is {link.id}.")
         await self._machines.ask(self._machines.require_good(link), wire.Hello())
         return link

@@ -102,7 +102,7 @@ class Carrier:
             await self._note(lambda old: replace(old, mode=mode))
         elif waiting := mirroring.unsent(state):
             await ask(link, await self._sending(waiting[0]))
-            await self._note(lambda old: replace(old, sent_seq=waiting[0].seq, patch=None))
+            await self._note(lambda old: replace(old, sent_seq=waiting[0].seq, patch=None, patch_problem=""))
         elif known.answers:
             key, answer = next(iter(known.answers.items()))
             await ask(link, wire.Respond(state.id, key, answer))
@@ -178,7 +178,7 @@ class Carrier:
         )
 
     async def _conclude(self, link: Link, known: Delegation, ended: TurnInfo, has_jobs: bool) -> None:
-        tree, patch, note = known.tree, None, ""
+        tree, patch, note, problem = known.tree, None, "", ""
         if tree:
             try:
                 made = await self._ask(link, wire.Collect(known.owner_id, tree))
@@ -188,16 +188,17 @@ class Carrier:
             except MoorageError as error:
                 if error.code != "link_failed":
                     raise
-                note = f"No patch came back. {error.message} Its files are in {known.cwd} there."
+                note = problem = f"No patch came back. {error.message} Its files are in {known.cwd} there."
 
         def decide(state: State) -> list[ev.Event]:
             if mirroring.unsent(state) or state.delegation is None:
                 return []
             ending = ev.TurnStopping if has_jobs else ev.TurnEnded  # the stop that is then owed ends its commands
             outcome: Outcome = "completed" if ended.status == "completed" else "failed" if ended.error else "cancelled"
+            new = replace(state.delegation, tree=tree, patch=patch, patch_problem=problem, seen_seq=self._seen)
             return [
                 *mirroring.loose_ends(state),
-                DelegationChanged(delegation=replace(state.delegation, tree=tree, patch=patch, seen_seq=self._seen)),
+                DelegationChanged(delegation=new),
                 *([ev.HostWarning(topic=f"patch {self._turn.id}", text=note)] if note else []),
                 ending(turn_id=self._turn.id, outcome=outcome, error=ended.error),
             ]

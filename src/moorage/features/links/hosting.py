@@ -18,7 +18,7 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.rules import OUTSIDE
-from moorage.core.values import Mode, Origin
+from moorage.core.values import Mode, Origin, TurnInfo
 from moorage.features.folders import why_unfit
 from moorage.features.links import fence, projects, wire
 from moorage.features.links.projects import Repository
@@ -30,6 +30,7 @@ from moorage.runtime.session import Decide, Session, Ticket
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store.log import decode_event
+from moorage.workspace.errors import Problem
 
 REPORT_BYTES = 1 << 20
 
@@ -54,8 +55,8 @@ class Hosting:
                 return await self._follow(await self._sessions.open(_session_id(origin, order.work)), order.after)
             case wire.Collect():
                 session = await self._sessions.open(_session_id(origin, order.work))
-                may_read = await fence.may_read(session)
-                return await asyncio.to_thread(lambda: Repository(Path(session.state.cwd)).patch(order.since, may_read))
+                copy = await asyncio.to_thread(self._copy_of, session)
+                return await asyncio.to_thread(copy.patch, order.since, await fence.may_read(session))
             case _:  # it finishes even if the caller leaves
                 return await asyncio.shield(self._change(origin, order, environment))
 
@@ -111,13 +112,21 @@ class Hosting:
             )
             if order.copy:
                 folder = await self._copy(origin, key, folder, order.copy)
+                await asyncio.to_thread(_make_within, Path(folder), order.inner)
             cwd = await self._folder(mode, f"{folder}/{order.inner}")
             created = ev.SessionCreated(cwd=cwd, settings=replace(settings, prompt=order.prompt, origin=origin))
             await self._sessions.create(key, created, dict(environment))
         session = await self._sessions.open(key)
-        cwd, may_read = session.state.cwd, await fence.may_read(session)
-        tree = await asyncio.to_thread(lambda: Repository(Path(cwd)).snapshot(may_read)) if order.copy else None
-        return wire.Begun(key, cwd, tree)
+        may_read = await fence.may_read(session)
+        tree = await asyncio.to_thread(lambda: self._copy_of(session).snapshot(may_read)) if order.copy else None
+        return wire.Begun(key, session.state.cwd, tree)
+
+    def _copy_of(self, session: Session) -> Repository:
+        """A repository that merely lies around its folder may hold files that the link is not to read."""
+        home = (self._services.root.path / "worktrees" / _copy_name(session.state.id)).resolve()
+        if not (found := Repository(Path(session.state.cwd))).top.is_relative_to(home):
+            raise Problem(f"{session.state.cwd} is not in a copy that was made for this work")
+        return found
 
     async def _copy(self, origin: Origin, key: str, folder: str, copy: wire.Copy) -> str:
         if origin.access == "read-only":
@@ -126,7 +135,7 @@ class Hosting:
         if await asyncio.to_thread(lambda: hashlib.sha256(pack).digest()) != copy.digest:
             raise MoorageError("upload_lost", "Part of the project's changes was lost.")
         await asyncio.to_thread(lambda: Repository(Path(folder)).unpack(pack))
-        made = await self._services.feature(Worktrees).create(folder, f"link-{key[:10]}")
+        made = await self._services.feature(Worktrees).create(folder, _copy_name(key))
         await asyncio.to_thread(lambda: Repository(Path(made.path)).become(made.branch, copy.head, copy.tree))
         return made.path
 
@@ -170,11 +179,12 @@ class Hosting:
         now, has_jobs, cost, tokens = state.snapshot(), state.has_jobs, state.cost, state.tokens
         rows = await self._services.log.read(state.id, after, now.session.last_seq, REPORT_BYTES)
         is_whole = after + len(rows) == now.session.last_seq
+        last = now.turn or TurnInfo(id="", status="cancelled")  # a stop came before the first message
         return wire.Report(
             events=tuple(event for event in map(decode_event, rows) if isinstance(event, wire.Mirrored)),
             through=after + len(rows),
             asked=now.interactions if is_whole else (),
-            ended=now.turn if is_whole and now.session.status == "idle" else None,
+            ended=last if is_whole and now.session.status == "idle" else None,
             has_jobs=has_jobs,
             cost=cost,
             tokens=tokens,
@@ -203,6 +213,16 @@ class Hosting:
 
 def _session_id(origin: Origin, work: str) -> str:
     return hashlib.sha256(f"{origin.pairing_id} {work}".encode()).hexdigest()[:16]
+
+
+def _copy_name(session_id: str) -> str:
+    return f"link-{session_id[:10]}"
+
+
+def _make_within(top: Path, inner: str) -> None:
+    """Git does not carry a folder that is empty or ignored."""
+    if (folder := Path(os.path.realpath(top / inner))).is_relative_to(top.resolve()):
+        folder.mkdir(parents=True, exist_ok=True)
 
 
 def _receipt(session: Session, name: str) -> str:

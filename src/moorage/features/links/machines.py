@@ -131,7 +131,7 @@ class Machines:
             try:
                 if (found := fingerprint(key := await channel.key_at(address))) == own:
                     return f"{address} is this machine itself"
-                if found != (expected or found):
+                if not found.startswith(expected or ""):
                     return f"the machine at {address} is not {expected}"
                 if not is_code_of(code, found):
                     return f"the code is mistyped, or was not made by the machine at {address}"

@@ -36,6 +36,8 @@ def run(args: Namespace) -> Exit:
         raise MoorageError("usage", "--ephemeral keeps nothing, so the work in a --worktree would be lost.")
     if not text and not images and not args.goal:
         raise MoorageError("usage", 'There is no prompt. Try: moorage run "fix the failing test"')
+    if args.on is not None and not args.on.strip():  # as from an unset variable: the work must not run here
+        raise MoorageError("usage", "--on needs a machine. `moorage links` lists them.")
     if args.on and (resumes or args.ephemeral or args.engine or args.goal or args.add_dir):
         raise MoorageError("usage", "--on starts a new session, with no --ephemeral, --engine, --goal or --add-dir.")
     if args.committed and not args.on:
