@@ -1,7 +1,9 @@
+import subprocess
+
 from moorage import protocol as p
 from moorage.frontends.tui.commands import COMMANDS
 from moorage.testing import Call, Reply
-from tests.rig import bash
+from tests.rig import bash, steps
 from tests.tui.user import opened
 
 
@@ -48,6 +50,40 @@ async def test_words_that_a_command_would_ignore_are_refused(rig):
         user.send("/undo only the last edit")
         await user.sees("/undo takes nothing after it")
         assert user.draft == "/undo only the last edit"
+
+
+def begin_repository(rig):
+    for words in (["init", "-q"], ["-c", "user.name=A", "-c", "user.email=a@b", "commit", "--allow-empty", "-qm", "A"]):
+        subprocess.run(["git", *words], cwd=rig.workspace, env=rig.environment, check=True)
+
+
+async def test_a_worktree_outlasts_new_and_is_where_files_are_completed(rig):
+    begin_repository(rig)
+    async with opened(rig, [Reply(calls=[bash("touch fresh.txt")]), "Made."], wants_worktree=True) as user:
+        await user.sees("new worktree")
+        first = user.app.chat.session
+        user.send("/new")
+        await user.until(lambda: user.app.chat.session is not first)
+        await user.asks("Make it.", "Made.")
+        user.type("@fre")
+        await user.until(lambda: user.app.chat.completer.value == "@fresh.txt ")
+    assert not rig.file("fresh.txt").exists()
+
+
+async def test_a_link_card_leaves_the_composer_free_and_history_finds_a_message(rig):
+    script = steps(Call("load_tools", {"group": "machines"}), Call("environment_link", {"hint": "A GPU"}), "Asked.")
+    async with opened(rig, script, prompt="Find a machine.") as user:
+        await user.sees("/link answers", "Asked.", "Ask anything")
+        user.send("/link")
+        await user.sees("A GPU:", "Link it with a pairing code")
+        rig.model.play(["Never mind."])
+        user.press("up", "enter")
+        await user.sees("Never mind.")
+        await user.sees_no("/link answers")
+        user.press("ctrl+r")
+        await user.sees("Earlier messages")
+        user.press(*"machine", "enter")
+        await user.until(lambda: user.draft == "Find a machine.")
 
 
 async def test_the_model_the_mode_and_the_effort_change_in_mid_session(rig):

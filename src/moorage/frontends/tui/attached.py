@@ -137,7 +137,8 @@ class Attached:
                 self.usage = (await call(p.UsageQuery(by="model", session_id=session_id))).total
                 if self.standing.agents:
                     self.graph = {a.id: a for a in (await call(p.AgentGraphQuery(session_id=session_id))).agents}
-                self.context = await call(p.ContextQuery(session_id=session_id))
+                if not self.standing.engine:  # which keeps a context of its own
+                    self.context = await call(p.ContextQuery(session_id=session_id))
             self.on_change()
             await asyncio.sleep(METER_SECONDS)
 

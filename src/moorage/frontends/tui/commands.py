@@ -74,6 +74,8 @@ async def _model(chat: "Chat", name: str) -> None:
         ]
 
     dialog = Dialog("Model for this session", [plain(current)], value=current, takes_text=True, more=served)
+    if engine := chat.session.standing.engine:  # the connections' models mean nothing to it
+        dialog = Dialog("Model for this session", about=f"As the engine {engine} names it.")
     if chosen := name or await chat.ui.ask(dialog):
         await chat.session.configure(model=chosen)
 
@@ -99,12 +101,7 @@ async def _one_of(chat: "Chat", title: str, about: dict[Name, str], typed: str, 
 
 
 async def _new(chat: "Chat", _: str) -> None:
-    old = chat.session.standing
-    chat.ui.attach(
-        Standing(
-            cwd=old.cwd, model=old.model, mode=old.mode, effort=old.effort, engine=old.engine, add_dirs=old.add_dirs
-        )
-    )
+    chat.ui.attach(chat.session.standing.afresh())
 
 
 async def _resume(chat: "Chat", session_id: str) -> None:
@@ -199,7 +196,8 @@ async def _agents(chat: "Chat", agent_id: str) -> None:
 async def _usage(chat: "Chat", _: str) -> None:
     call, session_id = chat.ui.link.client.call, _begun(chat)
     usage = await call(p.UsageQuery(by="model", session_id=session_id))
-    chat.app.push_screen(reports.usage(usage, await call(p.ContextQuery(session_id=session_id))))
+    context = None if chat.session.standing.engine else await call(p.ContextQuery(session_id=session_id))
+    chat.app.push_screen(reports.usage(usage, context))
 
 
 async def _export(chat: "Chat", name: str) -> None:

@@ -57,23 +57,26 @@ def changes(turns: Sequence[p.TurnChanges]) -> Pager:
     return Pager("Changes, the latest first", [Section(partial(draw, turn)) for turn in reversed(turns)])
 
 
-def usage(report: p.UsageReport, context: p.Context) -> Pager:
+def usage(report: p.UsageReport, context: p.Context | None) -> Pager:
     def cells(name: str, used: p.UsageRow) -> tuple[str, ...]:
         cost = dollars(used.cost) + "+" * bool(used.unpriced) if used.cost else "unknown" if used.unpriced else "$0.00"
         cached = "-" if used.cache_hit_rate is None else f"{used.cache_hit_rate:.0%}"
         numbers = (used.requests, used.input + used.cache_read + used.cache_write, used.output)
         return (name, *(f"{number:,}" for number in numbers), cached, cost)
 
-    total = sum(part.tokens for part in context.parts)
     spent = [cells(used.key, used) for used in report.rows] + [cells("Total", report.total)] * (len(report.rows) != 1)
+    costs = Section(partial(_table, ("Model", "Requests", "Input", "Output", "Cached", "Cost"), spent))
+    return Pager("Usage of this session", [costs, *(_context(context) if context else ())])
+
+
+def _context(context: p.Context) -> list[Section]:
+    total = sum(part.tokens for part in context.parts)
     parts = [(part.name, f"{part.tokens:,}", f"{part.tokens / max(1, total):.0%}") for part in context.parts]
     window = f"{total / context.window:.0%} of the window of {context.window:,}" if context.window else "window unknown"
-    sections = [
-        Section(partial(_table, ("Model", "Requests", "Input", "Output", "Cached", "Cost"), spent)),
+    return [
         Section(partial(_table, ("The next request holds", "Tokens", "Share"), parts)),
         Section(lambda width: prose(f"About {total:,} tokens ({window}). /compact frees some.", width, "muted")),
     ]
-    return Pager("Usage of this session", sections)
 
 
 def work(session: Attached) -> Pager:

@@ -48,6 +48,18 @@ class Standing:
             mode=session.mode,
         )
 
+    def afresh(self) -> "Standing":
+        """A new session in the same place, with the same settings."""
+        return Standing(
+            cwd=self.cwd,
+            model=self.model,
+            mode=self.mode,
+            effort=self.effort,
+            engine=self.engine,
+            add_dirs=self.add_dirs,
+            wants_worktree=self.wants_worktree,
+        )
+
     def adopt(self, snapshot: p.Snapshot) -> None:
         turn = snapshot.turn
         self.turn_id = turn.id if turn and turn.status in ("running", "waiting", "paused") else None

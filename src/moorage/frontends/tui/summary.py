@@ -50,7 +50,7 @@ def model_of(session: Attached) -> str:
 
 
 def status_line(session: Attached, width: int) -> Line:
-    """In a narrow window the folder goes first, and then the model's name is cut."""
+    """In a narrow window the folder loses its start first, then goes, and then the model's name is cut."""
     mode, preview, effort = mode_of(session), session.preview, session.standing.effort
     left: list[Span] = [(mode, f"{_MODES[mode]} bold")] if mode else []
     if mode == "full" or session.standing.engine or (preview and preview.mode != "full" and not preview.sandbox):
@@ -60,9 +60,11 @@ def status_line(session: Attached, width: int) -> Line:
     if model := model_of(session):
         left.append((f"{model} {effort}" if effort and effort != "default" else model, "muted"))
     right = _joined([*_context(session.context), *_cost(session.usage)])
-    folder = (shorten_home(session.standing.cwd), "muted")
-    has_room = width_of([*_joined([*left, folder]), *right]) < width - 2
-    return row(_joined([*left, folder] if has_room else left), width, right)
+    left += [("new worktree", "muted")] * session.standing.wants_worktree
+    parts = shorten_home(session.standing.cwd).split("/")
+    folders = ("…/" * bool(at) + "/".join(parts[at:]) for at in range(len(parts)))
+    lefts = (_joined([*left, (folder, "muted")]) for folder in folders)
+    return row(next((each for each in lefts if width_of([*each, *right]) < width - 2), _joined(left)), width, right)
 
 
 def activity(standing: Standing, is_sending: bool) -> list[Span]:

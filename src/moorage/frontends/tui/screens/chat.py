@@ -193,7 +193,7 @@ class Chat(Screen[None]):
         return self.session.standing.id or self.session.standing.cwd
 
     def _completions(self) -> Completions:
-        return Completions(self.ui.link, self.session.standing.cwd, [command.choice for command in COMMANDS])
+        return Completions(self.ui.link, self.session.standing, [command.choice for command in COMMANDS])
 
     def _tick(self) -> None:
         standing = self.session.standing
