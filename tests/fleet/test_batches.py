@@ -137,6 +137,12 @@ def test_a_result_never_replaces_a_file_that_was_in_the_folder(fleet):
     done = fleet.run()
     assert (done.returncode, "package.json" in done.stderr) == (2, True)
 
+    fleet.write_jobs("a")
+    fleet.desk.cli("fleet", "cancel", fleet.run("--detach").stdout.strip())
+    fleet.write_jobs("a", "package")
+    done = fleet.run("--detach")
+    assert (done.returncode, "package.json" in done.stderr) == (2, True)
+
 
 def test_a_job_lasts_until_its_children_have_ended_and_pays_for_them(fleet):
     load, spawn = Call("load_tools", {"group": "agents"}), Call("agent_spawn", {"prompt": "Help."})

@@ -130,3 +130,41 @@ def test_sigterm_lets_the_running_job_finish_and_a_second_hands_it_over(fleet):
     assert finish(run).returncode == 0
     assert [(fleet.patched(job) / "notes").read_text() for job in "abc"] == ["first\nonce\n"] * 3
     assert len(fleet.model.requests) == 9
+
+
+def hand_over_after_one_step(fleet):
+    once = Reply(calls=[bash(f"echo once | tee -a notes {fleet.folder}/effects")], usage=p.Usage(input=10_000))
+    fleet.model.play(steps(once, bash(fleet.gate()), "Done."))
+    fleet.write_jobs("a")
+    machine = fleet.worker("--drain", "0.1")
+    run = fleet.start()
+    fleet.at_gate(1)
+    machine.worker.terminate()
+    assert machine.worker.wait(PATIENCE) == 0
+    fleet.open_gate()
+    return run
+
+
+def goes_on_without_repeating_it(fleet):
+    fleet.worker()
+    assert fleet.run().returncode == 0
+    assert (fleet.folder / "effects").read_text() == "once\n"
+    assert (fleet.patched("a") / "notes").read_text() == "first\nonce\n"
+
+
+def test_a_job_that_is_cancelled_between_two_attempts_keeps_its_work_and_its_cost(fleet):
+    run = hand_over_after_one_step(fleet)
+    fleet.desk.cli("fleet", "cancel", fleet.out)
+    assert "1 job: 1 cancelled. Cost: $1." in finish(run).stdout
+    goes_on_without_repeating_it(fleet)
+
+
+def test_a_job_keeps_its_work_when_the_next_machine_cannot_take_it_up(fleet):
+    run = hand_over_after_one_step(fleet)
+    away = fleet.repo.rename(fleet.folder / "away")
+    cut_off = fleet.worker()
+    assert (finish(run).returncode, fleet.result("a")["error"]["code"]) == (1, "repository")
+    cut_off.worker.terminate()
+    away.rename(fleet.repo)
+    assert cut_off.worker.wait(PATIENCE) == 0
+    goes_on_without_repeating_it(fleet)

@@ -59,6 +59,7 @@ def test_jobs_are_the_same_however_the_file_was_saved(tmp_path, name, content):
         (line(chek="make"), "there is no field 'chek'. Write check"),
         (line(repo="--upload-pack=x"), "repo: it cannot start with -"),
         (line(revision="main:other"), "revision: 'main:other' is not"),
+        (line(revision=1.10), "revision: put it in quotes"),
         (line(mode="yolo"), "mode: 'yolo' is not one of read-only"),
         (line(budget=-1), "budget: '-1' is not an amount"),
         (line(budget="2,500"), "budget: '2,500' is not an amount"),

@@ -13,7 +13,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.values import Failure
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.records import Batch, Outcome, Planned, Result, Trail, Usage
-from moorage.frontends.fleet.store import PATCH, SESSION, Store, write_whole
+from moorage.frontends.fleet.store import PATCH, SESSION, Missing, Store, write_whole
 from moorage.frontends.fleet.workflows import MAX_ATTEMPTS
 
 _LOST = f"None of its {MAX_ATTEMPTS} attempts reached an end. The workers' logs say why."
@@ -38,13 +38,12 @@ class Folder:
         write_whole(self.own / "batch.json", msgspec.json.encode(batch), durable=True)
 
     def require_no_clash(self, jobs: Iterable[Job]) -> None:
-        """Before its first batch, a file here is someone's own: a job named `package` must not replace package.json."""
-        names = {path.name.casefold() for path in self.path.iterdir()}
+        """A job named `package` must not replace package.json. Before the first batch, no file here is ours."""
+        is_new = self.batch() is None
+        paths = {path.name.casefold(): path for path in self.path.iterdir()}
         for name in (job.id + end for job in jobs for end in (".json", ".patch", ".session.jsonl")):
-            if name.casefold() in names:
-                raise MoorageError(
-                    "usage", f"A result would replace {self.path / name}. Move it, or use another --out."
-                )
+            if (path := paths.get(name.casefold())) and (is_new or _is_other_json(path)):
+                raise MoorageError("usage", f"A result would replace {path}. Move it, or use another --out.")
 
     def collected(self, batch: Batch) -> int:
         """How many entries of the batch's ledger have been copied here."""
@@ -66,7 +65,17 @@ class Folder:
         write_whole(self.path / f"{result.id}.patch", patch, durable=True)
         text = msgspec.json.format(msgspec.json.encode(result)) + b"\n"
         write_whole(self.path / f"{result.id}.json", text, durable=True)
+        if result.checkpoint:
+            store.discard_trail(result.checkpoint)
         return result
+
+    def salvage(self, store: Store, batch: Batch) -> None:
+        """Once a batch has ended and its ledger is collected: the jobs that have a checkpoint, but no outcome."""
+        for number, trail in sorted(store.trails(batch), key=lambda found: -found[1].cost):
+            job = store.planned(batch, number).job
+            if (result := self.results([job]).get(job.id)) is None or result.batch != batch.id:
+                with contextlib.suppress(Missing):
+                    self.collect(store, batch, Outcome(number=number, status="cancelled", trail=trail))
 
     def results(self, jobs: Iterable[Job]) -> dict[str, Result]:
         """Those that answer the jobs as they are now worded."""
@@ -80,7 +89,7 @@ class Folder:
 
     def carry_on(self, store: Store, name: str, job: Job, result: Result | None) -> Planned:
         """A job that was stopped goes on from its files here, whatever has become of the store that made them."""
-        if result is None or result.status != "cancelled" or result.checkpoint is None:
+        if result is None or not result.can_go_on:
             return Planned(job=job)
         try:
             patch, session = ((self.path / f"{job.id}{end}").read_bytes() for end in (".patch", ".session.jsonl"))
@@ -90,6 +99,15 @@ class Folder:
         store.put(name + SESSION, session)
         cost = result.usage.cost
         return Planned(job=job, trail=Trail(checkpoint=name, commit=result.commit, cost=cost, earlier_cost=cost))
+
+
+def _is_other_json(path: Path) -> bool:
+    try:
+        if path.suffix.lower() == ".json":
+            msgspec.json.decode(path.read_bytes(), type=Result)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        return isinstance(error, msgspec.ValidationError)  # a result that was cut short is done again
+    return False
 
 
 def _lost(store: Store, batch: Batch, outcome: Outcome) -> Result:

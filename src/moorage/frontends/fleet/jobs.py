@@ -207,6 +207,8 @@ def _as_text(name: str, value: object) -> str:
         value = shlex.join(value)
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError("it must be a text or a number")
+    if isinstance(value, float) and name in ("id", "revision"):
+        raise ValueError("put it in quotes, since as numbers 1.10 and 1.1 are the same")
     if len(text := str(value)) > MAX_FIELD_CHARACTERS:
         raise ValueError(f"it may have at most {MAX_FIELD_CHARACTERS:,} characters")
     if "\0" in text:

@@ -168,5 +168,15 @@ class Result(Value, frozen=True, kw_only=True):
     checkpoint: str | None = None
 
     @property
+    def is_untried(self) -> bool:
+        """It failed before the model's first reply, so its repository or its worker was at fault."""
+        return self.status == "failed" and not self.steps
+
+    @property
+    def can_go_on(self) -> bool:
+        """It was stopped, or its last attempt never opened its session, which is when the model is learnt."""
+        return self.checkpoint is not None and (self.status == "cancelled" or self.model is None)
+
+    @property
     def is_good(self) -> bool:
         return self.status == "completed" and (self.check is None or self.check.passed)

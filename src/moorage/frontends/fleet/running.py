@@ -27,7 +27,7 @@ from moorage.frontends.fleet.folder import Folder
 from moorage.frontends.fleet.git import locked
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.records import Batch, Progress, Result
-from moorage.frontends.fleet.store import Store
+from moorage.frontends.fleet.store import Missing, Store
 from moorage.frontends.fleet.temporal import is_passing
 from moorage.frontends.fleet.workflows import MEMO, TASK_TIME, BatchState, BatchWorkflow
 
@@ -78,6 +78,7 @@ class Run:
                 raise MoorageError("usage", f"Batch {batch.id} is running with another --max-cost. {how}")
             return batch
         await self._collect(batch, seen.progress.entries if seen else None, None)
+        await self._salvage(batch, seen)
         return None
 
     async def _start(self, joined: str | None) -> Batch | None:
@@ -87,9 +88,10 @@ class Run:
         if not wanted or (args.max_cost is not None and round(args.max_cost - spent, 9) <= 0):
             return None
         name = re.sub(r"[^a-z0-9]+", "-", Path(args.jobs).stem.lower())[:40].strip("-") or "jobs"
+        self._folder.require_no_clash(wanted)
         earlier = self._folder.batch()
-        if earlier is None:
-            self._folder.require_no_clash(wanted)
+        if args.retry_failed:
+            results = {job: result for job, result in results.items() if result.status == "cancelled"}
         store = Store(args.store or (earlier.store if earlier else str(self._folder.own / "store")))
         batch = Batch(
             id=f"{name}-{new_id(8)}",
@@ -129,9 +131,7 @@ class Run:
     def _is_unfinished(self, result: Result | None, joined: str | None) -> bool:
         if result is None or result.batch == joined:
             return result is None
-        # A job that failed before the model's first reply has not been tried: its repository or worker was at fault.
-        is_untried = result.status == "failed" and not result.steps
-        return result.status == "cancelled" or is_untried or (self._args.retry_failed and not result.is_good)
+        return result.status == "cancelled" or result.is_untried or (self._args.retry_failed and not result.is_good)
 
     async def _follow(self, batch: Batch) -> Sighting:
         patience = QUEUED_SECONDS if await has_workers(self._temporal, batch.queue) else LONELY_SECONDS
@@ -148,6 +148,7 @@ class Run:
                     if await self._collect(batch, seen.progress.entries, meter) or activity.running:
                         busy_at, patience = time.monotonic(), QUEUED_SECONDS
                     if not seen.is_open:
+                        await self._salvage(batch, seen)
                         return seen
                     meter.show(seen.progress, activity)
                     for setback in sorted(activity.setbacks):
@@ -173,8 +174,8 @@ class Run:
             store = Store(self._args.store or batch.store)
             try:
                 entry = await asyncio.to_thread(store.entry, batch, number)
-            except MoorageError as error:
-                if entries is None and error.code == "not_in_store":
+            except Missing:
+                if entries is None:
                     break
                 raise
             copies = self._transfers.map(partial(self._folder.collect, store, batch), entry.outcomes)
@@ -183,6 +184,10 @@ class Run:
                     meter.result(result)
             self._folder.set_collected(batch, number + 1)
         return self._folder.collected(batch) > first
+
+    async def _salvage(self, batch: Batch, seen: Sighting | None) -> None:
+        if seen is None or seen.state != "finished":
+            await asyncio.to_thread(self._folder.salvage, Store(self._args.store or batch.store), batch)
 
     def _conclude(self, seen: Sighting | None) -> Exit:
         results = self._folder.results(self._jobs)

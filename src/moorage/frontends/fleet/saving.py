@@ -46,5 +46,6 @@ class Saver:
             await asyncio.to_thread(self._store.put, name + suffix, data)
         self._took = time.monotonic() - began
         await hold.leave(replace(hold.trail, checkpoint=name, commit=site.commit, is_final=is_final))
+        await asyncio.to_thread(self._store.put_trail, name, hold.trail)
         if old and old.startswith(f"{hold.shelf}/"):
             await asyncio.to_thread(self._store.discard, old)

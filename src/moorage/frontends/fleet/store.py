@@ -1,11 +1,12 @@
 """The store that a batch's machines share: a folder, or anything that fsspec can open.
 
 A file is written once and never changed, and is named to a reader only after it is whole. So nothing here needs a
-lock or a listing. Every method blocks.
+lock. Every method blocks.
 
     BATCH/jobs/PAGE.json                        a page of planned jobs
     BATCH/jobs/NUMBER-carried.{patch,jsonl}     where an earlier batch left a job
     BATCH/work/NUMBER/NAME.{patch,jsonl,json}   a checkpoint's patch and session, or a result
+    BATCH/trails/NUMBER-NAME                    a checkpoint that Temporal accepted, until its job is collected
     BATCH/ledger/NUMBER.json                    outcomes that Temporal accepted
 """
 
@@ -23,11 +24,16 @@ from fsspec.implementations.local import LocalFileSystem
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line
-from moorage.frontends.fleet.records import Batch, Entry, Planned
+from moorage.frontends.fleet.records import Batch, Entry, Planned, Trail
 
 T = TypeVar("T")
 
 PATCH, SESSION, RESULT = ".patch", ".jsonl", ".json"
+
+
+class Missing(MoorageError):
+    def __init__(self, message: str) -> None:
+        super().__init__("not_in_store", message)
 
 
 def without_credentials(text: str) -> str:
@@ -72,17 +78,34 @@ class Store:
             try:
                 return bytes(self._files.cat_file(f"{self._base}/{name}"))
             except FileNotFoundError:
-                message = f"The store {self.address} has no {name}. Every machine needs the same --store."
-                raise MoorageError("not_in_store", message) from None
+                raise Missing(f"The store {self.address} has no {name}. Every machine needs the same --store.") from None
 
     def load(self, name: str, kind: type[T]) -> T:
         with self._explained():
             return msgspec.json.decode(self.get(name), type=kind)
 
     def discard(self, checkpoint: str) -> None:
+        self.discard_trail(checkpoint)
         for suffix in (PATCH, SESSION):
-            with contextlib.suppress(MoorageError), self._explained():  # it only takes up room
-                self._files.rm_file(f"{self._base}/{checkpoint}{suffix}")
+            self._remove(checkpoint + suffix)
+
+    def put_trail(self, checkpoint: str, trail: Trail) -> None:
+        """Temporal forgets the trail of a job that is cancelled between two attempts."""
+        self.put(_trail_name(checkpoint), msgspec.json.encode(trail))
+
+    def discard_trail(self, checkpoint: str) -> None:
+        self._remove(_trail_name(checkpoint))
+
+    def trails(self, batch: Batch) -> Iterator[tuple[int, Trail]]:
+        """With their jobs' numbers. A crash can leave a job more than one."""
+        paths = []
+        with self._explained(), contextlib.suppress(FileNotFoundError):
+            self._files.invalidate_cache()
+            paths = self._files.ls(f"{self._base}/{batch.id}/trails", detail=False)
+        for path in paths:
+            if found := re.search(r"/((\d+)-[^/]+)$", path):
+                with contextlib.suppress(Missing):
+                    yield int(found[2]), self.load(f"{batch.id}/trails/{found[1]}", Trail)
 
     def put_page(self, batch: Batch, page: int, jobs: list[Planned]) -> None:
         self.put(f"{batch.id}/jobs/{page}.json", msgspec.json.encode(jobs))
@@ -98,6 +121,10 @@ class Store:
     def entry(self, batch: Batch, number: int) -> Entry:
         return self.load(f"{batch.id}/ledger/{number}.json", Entry)
 
+    def _remove(self, name: str) -> None:
+        with contextlib.suppress(MoorageError), self._explained():  # it only takes up room
+            self._files.rm_file(f"{self._base}/{name}")
+
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -107,3 +134,7 @@ class Store:
         except Exception as error:  # each of fsspec's backends has errors of its own
             why = one_line(without_credentials(getattr(error, "strerror", None) or str(error)), 300).rstrip(".")
             raise MoorageError("store_failed", f"The store {self.address} cannot be used: {why}.") from None
+
+
+def _trail_name(checkpoint: str) -> str:
+    return re.sub(r"/work/(\d+)/", r"/trails/\1-", checkpoint)

@@ -66,7 +66,10 @@ async def connect(server: str | None, namespace: str | None) -> Client:
         options = ClientConfig.load_client_connect_config()
     except (OSError, RuntimeError, ValueError) as error:
         raise MoorageError("invalid_config", f"Temporal's settings cannot be read: {error}.") from None
-    options["target_host"] = address = server or options.get("target_host") or DEFAULT_SERVER
+    scheme, _, address = (server or options.get("target_host") or DEFAULT_SERVER).rstrip("/").rpartition("://")
+    options["target_host"] = address
+    if scheme.lower() == "https":
+        options["tls"] = options.get("tls") or True
     options["namespace"] = namespace = namespace or options.get("namespace") or "default"
     runtime = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")), worker_heartbeat_interval=None)
     try:
