@@ -10,7 +10,7 @@ import subprocess
 
 from moorage.client import MoorageError
 from moorage.root import is_locked
-from tests.rig import BIN, Rig, shut_down, until
+from tests.rig import BIN, PATIENCE, Rig, shut_down, until
 
 PRICE = "[connections.scripted.models.model]\ncontext_window = 200000\nprice = { input = 100, output = 100 }\n"
 
@@ -58,6 +58,10 @@ class Server:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def forget(self):
+        for path in self._folder.glob("state.db*"):
+            path.unlink()
 
     def cli(self, *words):
         return subprocess.run([find_temporal(), *words, "--address", self.address], capture_output=True, text=True)
@@ -175,6 +179,6 @@ class Fleet:
 
 
 def finish(run):
-    stdout, stderr = run.communicate(timeout=100)
+    stdout, stderr = run.communicate(timeout=6 * PATIENCE)
     assert "Traceback" not in stderr
     return subprocess.CompletedProcess(run.args, run.returncode, stdout, stderr)

@@ -224,7 +224,7 @@ def test_histories_stay_short_and_hold_nothing_of_the_jobs(fleet):
     machine.environment["PRIVATE_KEY"] = "private-key"
     machine.configure(f'api_key_env = "PRIVATE_KEY"\n{PRICE}')
     fleet.worker(on=machine, mode="auto", slots=2)
-    fleet.run("--parallel", "2", "--max-cost", "5")
+    finish(fleet.start("--parallel", "2", "--max-cost", "5"))
     assert len(fleet.published()) == len(fleet.results()) == 71
     assert fleet.result("private-id")["check"]["passed"]
 

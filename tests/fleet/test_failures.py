@@ -147,9 +147,11 @@ def hand_over_after_one_step(fleet):
 
 def goes_on_without_repeating_it(fleet):
     fleet.worker()
-    assert fleet.run().returncode == 0
+    done = fleet.run()
+    assert done.returncode == 0, done.stderr
     assert (fleet.folder / "effects").read_text() == "once\n"
     assert (fleet.patched("a") / "notes").read_text() == "first\nonce\n"
+    return done
 
 
 def test_a_job_that_is_cancelled_between_two_attempts_keeps_its_work_and_its_cost(fleet):
@@ -168,3 +170,25 @@ def test_a_job_keeps_its_work_when_the_next_machine_cannot_take_it_up(fleet):
     away.rename(fleet.repo)
     assert cut_off.worker.wait(PATIENCE) == 0
     goes_on_without_repeating_it(fleet)
+
+
+def test_a_job_keeps_its_work_when_temporal_loses_its_state(fleet):
+    run = hand_over_after_one_step(fleet)
+    fleet.server.kill()
+    fleet.server.forget()
+    fleet.server.start()
+    assert "no longer knows batch" in finish(run).stderr
+    assert "cancel it there" in goes_on_without_repeating_it(fleet).stderr
+
+
+def test_a_worker_whose_key_is_refused_does_not_use_the_batch_up(fleet):
+    fleet.model.play(lambda _: Reply("Invalid API key", status=401))
+    fleet.write_jobs(*"abc")
+    broken = fleet.worker()
+    run = fleet.start()
+    broken.has_logged("This slot rests")
+    broken.worker.terminate()
+    assert broken.worker.wait(PATIENCE) == 0
+    fleet.model.play(steps("Done."))
+    fleet.worker()
+    assert "3 jobs: 2 completed, 1 failed" in finish(run).stdout

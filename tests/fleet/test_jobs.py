@@ -101,4 +101,4 @@ def test_a_bad_file_is_refused_before_anything_starts(rig):
 def test_without_the_extra_the_command_says_how_to_install_it(rig):
     program = "import sys; sys.modules['temporalio'] = None; from moorage.frontends.cli.main import main; main()"
     done = rig.cli("-c", program, "fleet", "worker", program=sys.executable)
-    assert (done.returncode, "pip install 'moorage[fleet]'" in done.stderr) == (2, True)
+    assert (done.returncode, "uv tool install '.[fleet]'" in done.stderr) == (2, True)

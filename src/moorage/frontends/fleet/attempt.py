@@ -33,6 +33,7 @@ End = tuple[Status, p.Failure | None]
 RENEW_AFTER = 0.2  # of a lease, since each renewal is an event in the session's log
 
 _JOBS_FAULTS = ("repository", "mode", "no_model", "invalid_config", "invalid_request", "session_set_aside")
+_WORKERS_FAULTS = ("no_model", "unauthorized", "quota", "unreachable", "untrusted")  # the next job would fail too
 _CANCELLED: End = ("cancelled", None)
 _AT_CEILING: End = ("cancelled", p.Failure(code="max_cost", message="The batch reached its cost ceiling."))
 
@@ -50,6 +51,7 @@ class Attempt:
         self._hold = Hold(machine.temporal, claim, self._folder / "claim")
         self._name = self._folder.name
         self._site: Site | None = None
+        self._is_well = True
 
     async def run(self) -> bool:
         """False if this machine was at fault."""
@@ -70,7 +72,7 @@ class Attempt:
                 return False
             else:
                 await self._machine.clear(self._folder)
-        return True
+        return self._is_well
 
     async def _work(self, held: contextlib.AsyncExitStack) -> Outcome | None:
         """None if the batch stopped before the job began."""
@@ -198,6 +200,9 @@ class Attempt:
     async def _conclude(self, store: Store, job: Job, end: End, check: Check | None) -> Outcome:
         trail, site, (status, error) = self._hold.trail, self._site, end
         tally = site.tally if site else Tally()
+        if error:
+            is_misconfigured = error.code == "invalid_config" and not (job.model or job.engine)
+            self._is_well = not is_misconfigured and error.code not in _WORKERS_FAULTS
         result = Result(
             id=job.id,
             status=status,

@@ -121,7 +121,7 @@ def _cancel(args: Namespace) -> None:
 
 def _require_extra() -> None:
     if missing := [name for name in ("temporalio", "fsspec") if importlib.util.find_spec(name) is None]:
-        how = "Install Moorage with its fleet extra: pip install 'moorage[fleet]'"
+        how = "Install the fleet extra. In a clone of Moorage, run: uv tool install '.[fleet]'"
         raise MoorageError("usage", f"`moorage fleet` needs {' and '.join(missing)}. {how}")
 
 

@@ -77,6 +77,8 @@ class Run:
                 how = f"To change it, run `moorage fleet cancel {batch.id}` and then this command. No work is lost."
                 raise MoorageError("usage", f"Batch {batch.id} is running with another --max-cost. {how}")
             return batch
+        if seen is None:
+            note(f"This Temporal does not know batch {batch.id}. If it runs on another, cancel it there.")
         await self._collect(batch, seen.progress.entries if seen else None, None)
         await self._salvage(batch, seen)
         return None

@@ -78,7 +78,9 @@ class Store:
             try:
                 return bytes(self._files.cat_file(f"{self._base}/{name}"))
             except FileNotFoundError:
-                raise Missing(f"The store {self.address} has no {name}. Every machine needs the same --store.") from None
+                raise Missing(
+                    f"The store {self.address} has no {name}. Every machine needs the same --store."
+                ) from None
 
     def load(self, name: str, kind: type[T]) -> T:
         with self._explained():

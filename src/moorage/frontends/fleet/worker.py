@@ -19,7 +19,7 @@ from temporalio.service import RPCError
 
 from moorage import protocol as p
 from moorage.client import Client, MoorageError
-from moorage.core.text import count, one_line
+from moorage.core.text import count, duration, one_line
 from moorage.frontends.fleet.attempt import Attempt
 from moorage.frontends.fleet.coordinating import coordinator, flush
 from moorage.frontends.fleet.machine import Claim, Machine, log
@@ -32,7 +32,8 @@ from moorage.root import Root
 MAX_POLLS_AT_ONCE = 4
 POLL_TIME = timedelta(seconds=70)  # the server answers an empty poll after 60
 RETRY_SECONDS = 1
-REST_SECONDS = 10  # after a fault of this machine's, so that the job's next attempt goes to another
+REST_SECONDS = 10  # after a fault of this machine's, so that the jobs go to others; it doubles while faults go on
+MAX_REST_SECONDS = 300
 SWEEP_SECONDS = 3600
 
 
@@ -99,12 +100,15 @@ class Worker:
             asyncio.get_running_loop().call_later(self._args.drain, hand_over)
 
     async def _slot(self) -> None:
+        rest = 0
         while claim := await self._next():
             is_well = await Attempt(self._machine, claim).run()
             self._latest.append(claim.order)
-            with contextlib.suppress(TimeoutError):
-                if not is_well:
-                    await asyncio.wait_for(self._draining.wait(), REST_SECONDS)
+            rest = 0 if is_well else min(2 * rest or REST_SECONDS, MAX_REST_SECONDS)
+            if rest:
+                log(f"This slot rests for {duration(rest)}.")
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._draining.wait(), rest)
 
     async def _next(self) -> Claim | None:
         if self._inherited:
