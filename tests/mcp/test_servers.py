@@ -234,6 +234,8 @@ def test_an_exact_list_starts_only_the_servers_that_it_names(rig):
     rig.configure(named.table() + other.table())
     assert results(rig, docs("echo"), session=rig.session(tools=("mcp__docs__echo",)))[0].status == "ok"
     assert rig.model.requests[-1].tools == ["mcp__docs__echo"] and other.noted("pids") == []
+    results(rig, session=rig.session(tools=("mcp__docs",)))
+    assert {"mcp__docs__echo", "mcp__docs__where"} <= set(rig.model.requests[-1].tools) and other.noted("pids") == []
 
 
 def test_an_editor_s_servers_join_the_user_s_and_stay_out_of_the_log(rig):

@@ -166,6 +166,8 @@ class Connections(Struct, frozen=True):
             return provider.id, Connection()
         close = suggestion(written, [*configured, *PROVIDERS])
         fix = f"Did you mean {f'{close}/{model_name}'.rstrip('/')}?" if close else f"Add [connections.{written}]."
+        if f"{written}/{model_name}" != self.config.model:
+            raise MoorageError("invalid_config", f"There is no connection `{written}` in {self.file}. {fix}")
         raise MoorageError("invalid_config", f"{self.file}: no connection `{written}` serves the `model`. {fix}")
 
     def _address_of(self, provider: Provider) -> str | None:

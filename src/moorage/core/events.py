@@ -148,7 +148,7 @@ class ModelRequested(BaseEvent, frozen=True, kw_only=True, tag="model.requested"
 class ModelFinished(BaseEvent, frozen=True, kw_only=True, tag="model.finished"):
     """A request ended as ok, failed, aborted (by a stop) or interrupted (by the host's end).
 
-    Unless it is ok, clients drop the text that it streamed. `retryAt` says when a failed one is tried again,
+    Unless it is ok, the text that it streamed is not kept. `retryAt` says when a failed one is tried again,
     and `fallback` with which other model. `cost` is in US dollars, and null if it is unknown.
     """
 

@@ -86,9 +86,11 @@ class Offer:
     async def tools(self, settings: Settings, loaded: Container[str]) -> list[AnyTool]:
         outside = self._outside.items()
         if settings.tools is not None:
-            exact = {name.lower() for name in settings.tools}
-            wanted = [g for key, g in outside if any(name.startswith(f"{OUTSIDE}{key}__") for name in exact)]
-            return [tool for tool in (*self._own, *await self._tools_of(wanted)) if tool.name.lower() in exact]
+            exact = {name.lower().removesuffix("__*") for name in settings.tools}
+            whole = [group for key, group in outside if f"{OUTSIDE}{key}" in exact]
+            part = [g for key, g in outside if g not in whole and any(n.startswith(f"{OUTSIDE}{key}__") for n in exact)]
+            named = [tool for tool in (*self._own, *await self._tools_of(part)) if tool.name.lower() in exact]
+            return [*named, *await self._tools_of(whole)]
         own = [t for t in self._own if t.only_in_mode in (None, settings.mode) and (not t.group or t.group in loaded)]
         return [*own, self._loader, *await self._tools_of([group for key, group in outside if key in loaded])]
 
