@@ -249,9 +249,9 @@ class Worktrees(Feature):
         return found[0]
 
     async def _record_of(self, session: Session) -> Record | None:
-        if self._home not in (cwd := Path(session.state.cwd)).parents:
+        if not (cwd := session.state.cwd).startswith(f"{self._home}/"):
             return None
-        return await asyncio.to_thread(_read, self._home / cwd.relative_to(self._home).parts[0])
+        return await asyncio.to_thread(_read, self._home / Path(cwd).relative_to(self._home).parts[0])
 
     def _records(self) -> list[Record]:
         return sorted(filter(None, map(_read, self._home.glob("*/"))), key=lambda record: -record.created_at)

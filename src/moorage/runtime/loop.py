@@ -89,7 +89,8 @@ class Loop:
                 action = None  # the next host goes on from here
             return action.events if isinstance(action, Record) else []
 
-        while await self.session.commit(decide):
+        session = self.session  # most often there is nothing to record, which takes no commit to see
+        while (session.lock.locked() or session.is_closed or decide(session.state)) and await session.commit(decide):
             pass
         return action
 

@@ -13,7 +13,7 @@ from moorage.providers.formats import FORMATS
 from moorage.providers.wire import Asking
 from moorage.store.packing import digest
 
-OFF_LOOP_BYTES = 256 << 10
+OFF_LOOP_BYTES = 1 << 20
 OFF_LOOP_ENTRIES = 50
 
 T = TypeVar("T")

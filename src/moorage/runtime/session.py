@@ -258,7 +258,8 @@ class Session:
         add(given)
         for event in events:  # it grows, so that a reaction is reacted to in turn
             for feature in self.services.features:
-                add(await feature.react(self, after, event))
+                if more := await feature.react(self, after, event):
+                    add(more)
         return events, after
 
     async def _append(

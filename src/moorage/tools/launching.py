@@ -5,7 +5,9 @@ import contextlib
 import os
 import re
 import shutil
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec import Struct
@@ -22,6 +24,7 @@ from moorage.workspace.errors import Problem
 from moorage.workspace.repository import nested_repositories, redirections
 
 MAX_ARGUMENT_BYTES = 100_000  # Linux allows 128 KiB in one argument; a longer command is run from a file
+SHELL_SECONDS = 5
 MOUNT_TRIES = 3
 MOUNT_SECONDS = 0.1  # within which a job's sandbox fails, if it does
 NO_LIMIT_SECONDS = 10**9
@@ -90,12 +93,13 @@ def named_in(command: str, variables: Mapping[str, str]) -> dict[str, str]:
 class Launcher:
     def __init__(self, keeper: KeeperLink, sandboxes: Sandboxes) -> None:
         self._keeper, self._sandboxes = keeper, sandboxes
+        self._shell: tuple[str | None, str, float] | None = None  # a PATH, its shell, and until when that is believed
 
     async def run(self, order: Order, on_output: Callable[[str], None] = lambda _: None) -> Exit:
         """Starts it unless the keeper has it already, and waits. Cancelling leaves it running."""
 
         async def run(launch: Launch) -> Exit:
-            start = await asyncio.to_thread(_start, order, launch, is_pty=False)
+            start = await self._start(order, launch, is_pty=False)
             return await self._keeper.run(order.key, order.handoff.keeper_epoch, start, on_output)
 
         ended = await self._in_its_sandbox(order, run)
@@ -112,12 +116,19 @@ class Launcher:
 
         async def start(launch: Launch) -> Exit | None:
             launch = Launch([*launch.prefix, *claim], launch.environment)
-            await self._keeper.start_job(
-                order.key, epoch, await asyncio.to_thread(_start, order, launch, is_pty=is_pty), options
-            )
+            await self._keeper.start_job(order.key, epoch, await self._start(order, launch, is_pty=is_pty), options)
             return (await settle(self._keeper, order.key, epoch, 0, MOUNT_SECONDS if launch.prefix else 0)).exit
 
         await self._in_its_sandbox(order, start)
+
+    async def _start(self, order: Order, launch: Launch, *, is_pty: bool) -> Start:
+        """The usual command needs nothing of the disk, and so no thread."""
+        path, known = order.environment.get("PATH"), self._shell
+        if known is None or known[0] != path or known[2] < time.monotonic():
+            known = self._shell = (path, await asyncio.to_thread(_find_shell, path), time.monotonic() + SHELL_SECONDS)
+        describe = partial(_start, order, launch, known[1], is_pty=is_pty)
+        needs_files = order.input or len(order.command) > MAX_ARGUMENT_BYTES // 4
+        return await asyncio.to_thread(describe) if needs_files else describe()
 
     async def _in_its_sandbox(self, order: Order, act: Callable[[Launch], Awaitable[Exit | None]]) -> Exit | None:
         for tries_left in reversed(range(MOUNT_TRIES)):
@@ -163,8 +174,11 @@ async def undo_redirection(state: State, nested: Sequence[Path] | None = None) -
     return await asyncio.to_thread(remove)
 
 
-def _start(order: Order, launch: Launch, *, is_pty: bool) -> Start:
-    shell = shutil.which("bash", path=order.environment.get("PATH")) or shutil.which("/bin/bash") or "/bin/sh"
+def _find_shell(path: str | None) -> str:
+    return shutil.which("bash", path=path) or shutil.which("/bin/bash") or "/bin/sh"
+
+
+def _start(order: Order, launch: Launch, shell: str, *, is_pty: bool) -> Start:
     argv = [shell, "-c", order.command]
     if len(source := order.command.encode()) > MAX_ARGUMENT_BYTES:
         argv = [shell, _keep(order.output.with_suffix(".sh"), source)]
