@@ -19,6 +19,7 @@ from moorage.client.launch import wait_for_exit
 from moorage.root import Root
 
 STARTED_AT_ONCE = 4
+SUBSCRIPTIONS_A_CONNECTION = 100
 
 
 class Bench:
@@ -90,18 +91,19 @@ async def heard(session, subscription):
 
 
 async def listen(rig, sessions, text, *, copies=1):
-    async with Client(rig.root) as client:
+    async with contextlib.AsyncExitStack() as clients:
         listeners = []
-        for session in sessions:
-            for _ in range(copies):
-                listeners.append(asyncio.create_task(heard(session, await client.subscribe(session, after=0))))
+        for number, session in enumerate(sessions * copies):
+            if number % SUBSCRIPTIONS_A_CONNECTION == 0:
+                client = await clients.enter_async_context(Client(rig.root))
+            listeners.append(asyncio.create_task(heard(session, await client.subscribe(session, after=0))))
         for first in range(0, len(sessions), STARTED_AT_ONCE):
             starts = [p.TurnStart(session_id=session, text=text) for session in sessions[first:][:STARTED_AT_ONCE]]
             await asyncio.gather(*map(client.call, starts))
         return await asyncio.gather(*listeners)
 
 
-def crowd(sessions=1000, seconds=60):
+def crowd(sessions=1000, seconds=40):
     with bench() as rig:
         ids = [rig.client.call(rig.create()).id for _ in range(sessions)]
         waits, over = [], threading.Event()
@@ -188,7 +190,7 @@ def growth():
             print(f"{10 * number:,} {name} against {number:,}: {tenfold / once:.1f}x the time")
 
 
-def idle(seconds=20):
+def idle(seconds=10):
     with bench() as rig:
         rig.turn("steps 3")
         before = rig.cpu_seconds()

@@ -32,3 +32,13 @@ def test_a_snooze_ends_at_its_time_or_when_a_person_answers(rig):
     assert rig.idle().session.snoozed_until is None
     rig.client.call(p.SessionSnooze(session_id=session, until=1))
     assert listed(rig) == {session: "finished"}
+
+
+def test_the_table_shows_the_latest_sessions_and_any_older_one_that_needs_a_person(own):
+    own.turn(steps(Call("AskUserQuestion", {"questions": [{"question": "Which?"}]})))
+    asking, forgotten, *latest = own.sessions[0], *(own.session() for _ in range(51))
+    done = own.cli("sessions")
+    assert [row.split()[0] for row in done.stdout.splitlines()[1:]] == [asking, *reversed(latest)]
+    assert "There are older ones" in done.stderr
+    assert len(own.json("sessions")) == 52
+    assert own.json("sessions", "--limit", "51")[-1]["id"] == forgotten

@@ -27,6 +27,7 @@ LINGER_SECONDS = 0.1  # for the end of the body after the end of the reply, so t
 BRIEF_SECONDS = 30
 UNPACED_STREAMS = 64
 UNPACED_READS = 32
+FULL_READ_BYTES = 32 << 10
 LEAST_PAUSE_SECONDS = 0.005
 PACED_READS_A_SECOND = 1500
 
@@ -199,7 +200,8 @@ async def _read(
                     await _linger(response)
                     return
                 silence.heard(reply.has_begun)
-                await pace(response, reads := reads + 1)
+                if len(chunk) < FULL_READ_BYTES:
+                    await pace(response, reads := reads + 1)
             elif unframed is not None:
                 unframed.append(chunk)
     except aiohttp.ClientError:

@@ -157,6 +157,9 @@ def _add_session_commands(top: Parser) -> None:
         sessions.command("list", "sessions:list_sessions", "List sessions, those that need you first"),
     ):
         listing.flag("--all", help="include archived and snoozed sessions, and child agents")
+        listing.add_argument(
+            "--limit", metavar="N", type=whole_number(1), help="the latest N (default: 50; in JSON, all)"
+        )
         listing.flag("--here", help="only this folder's").json()
     sessions.command("show", "sessions:show", "Show a session's state and conversation").session().json()
     archive = sessions.command("archive", "sessions:archive", "Hide a session from the list").session()

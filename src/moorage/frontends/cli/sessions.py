@@ -3,6 +3,7 @@
 import time
 from argparse import Namespace
 from collections.abc import Iterator
+from itertools import islice
 
 import msgspec
 
@@ -13,9 +14,11 @@ from moorage.core.text import count, duration, one_line
 from moorage.frontends.cli.arguments import moment
 from moorage.frontends.cli.inputs import absolute, connect, session_named, shorten_home, text_of
 from moorage.frontends.cli.interactions import how_to_answer
-from moorage.frontends.cli.output import print_json, print_table, say
+from moorage.frontends.cli.output import note, print_json, print_table, say
 from moorage.frontends.cli.view import open_view
 from moorage.protocol.base import MAX_PAGE_ROWS
+
+SHOWN = 50
 
 _URGENCY = {"needs_input": 0, "working": 1}
 
@@ -27,7 +30,13 @@ def find_session(client: BlockingClient, name: str | None) -> p.SessionInfo:
 
 def list_sessions(args: Namespace) -> None:
     with connect() as client:
-        sessions = list(_all(client, absolute(None) if args.here else None, args.all))
+        cwd, limit = absolute(None) if args.here else None, args.limit or (None if args.json else SHOWN)
+        sessions = list(islice(_all(client, cwd, args.all, limit), limit and limit + 1))
+        has_more, sessions = len(sessions) > (limit or len(sessions)), sessions[:limit]
+        if has_more and not (cwd or args.limit):  # one that needs a person is shown, however old
+            waiting = {asked.session_id for asked in client.call(p.InteractionList()).interactions}
+            older = [find_session(client, key) for key in waiting - {session.id for session in sessions}]
+            sessions += [session for session in older if session.attention == "needs_input"]
     if args.json:
         print_json(sessions)
     elif not sessions:
@@ -36,6 +45,8 @@ def list_sessions(args: Namespace) -> None:
         sessions.sort(key=lambda session: _URGENCY.get(session.attention, len(_URGENCY)))
         rows = [(s.id, _status(s), _ago(s.updated_at), shorten_home(s.cwd), one_line(s.title, 60)) for s in sessions]
         print_table(("ID", "STATUS", "UPDATED", "FOLDER", "TITLE"), rows)
+        if has_more:
+            note("There are older ones. See them with --limit N, or `moorage sessions search`.")
 
 
 def show(args: Namespace) -> None:
@@ -126,7 +137,7 @@ def retry(args: Namespace) -> None:
     say(f"{session.id} goes on." if session.reason else f"{session.id} was not set aside.")
 
 
-def _all(client: BlockingClient, cwd: str | None, everything: bool) -> Iterator[p.SessionInfo]:
+def _all(client: BlockingClient, cwd: str | None, everything: bool, limit: int | None) -> Iterator[p.SessionInfo]:
     cursor = None
     while True:
         page = client.call(
@@ -135,7 +146,7 @@ def _all(client: BlockingClient, cwd: str | None, everything: bool) -> Iterator[
                 include_archived=everything,
                 include_snoozed=everything,
                 include_children=everything,
-                limit=MAX_PAGE_ROWS,
+                limit=min(MAX_PAGE_ROWS, limit + 1 if limit else MAX_PAGE_ROWS),
                 cursor=cursor,
             )
         )
