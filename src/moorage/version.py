@@ -1,5 +1,7 @@
 """Which Moorage this process runs, and whether another has been installed over it since."""
 
+import contextlib
+import os
 import re
 import sys
 from pathlib import Path
@@ -8,8 +10,10 @@ from pathlib import Path
 def _installed_version() -> str:
     # importlib.metadata would give the same answer, but importing it doubles a command's start-up time.
     for folder in sys.path:
-        for found in Path(folder).glob("moorage-*.dist-info"):
-            return found.stem.removeprefix("moorage-")
+        with contextlib.suppress(OSError):
+            for name in os.listdir(folder or "."):  # noqa: PTH208 (a glob takes five times as long)
+                if name.startswith("moorage-") and name.endswith(".dist-info"):
+                    return name.removeprefix("moorage-").removesuffix(".dist-info")
     return "0"
 
 

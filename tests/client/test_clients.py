@@ -72,7 +72,7 @@ def test_a_client_that_may_not_start_a_host_says_that_there_is_none(own):
 
 
 def test_the_command_line_starts_without_heavy_imports():
-    program = "import sys, moorage.frontends.cli.main, moorage.frontends.cli.run; print(*sys.modules)"
+    program = "import sys, moorage.frontends.cli.program, moorage.frontends.cli.run; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"asyncio", "aiohttp", "apsw", "rich", "PIL", "importlib.metadata"} & set(loaded)
 

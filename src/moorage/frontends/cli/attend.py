@@ -2,15 +2,18 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.goals import STOPPED
-from moorage.frontends.cli.interactions import Prompter, describe, how_to_answer
 from moorage.frontends.cli.output import Exit, exit_of, note
 from moorage.frontends.cli.view import Item, View, goal_line
+
+if TYPE_CHECKING:
+    from moorage.frontends.cli.interactions import Prompter
 
 _MAY_END_WORK = (p.TurnEnded, p.MessageWithdrawn, p.InteractionClosed, p.GoalChanged, p.AgentChanged)
 _GOAL_EXITS = {"achieved": Exit.COMPLETED, "out_of_iterations": Exit.LIMIT, "out_of_budget": Exit.LIMIT}
@@ -27,7 +30,8 @@ class Attendant:
         self._ended: set[str] = set()
         self._client, self._session_id, self._view = client, session_id, view
         self._waits = on_approval == "wait"
-        self._prompter = None if on_approval else Prompter.open(client, view, stdin_is_spent=read_stdin)
+        self._may_ask, self._read_stdin = not on_approval, read_stdin
+        self._prompter: Prompter | None = None
 
     def until_turn_ends(self, turn_id: str, after: int) -> p.TurnInfo:
         """An interrupt can come at any point, so this may be called again after the end has been seen."""
@@ -86,6 +90,10 @@ class Attendant:
     def _handle(self, interaction: p.Interaction) -> bool:
         if all(other.id != interaction.id for other in self._snapshot().interactions):
             return True
+        from moorage.frontends.cli.interactions import Prompter, describe, how_to_answer
+
+        if self._may_ask and self._prompter is None:
+            self._prompter = Prompter.open(self._client, self._view, stdin_is_spent=self._read_stdin)
         if self._prompter is None:
             describe(interaction, self._view)
         elif self._prompter.ask(interaction):

@@ -1,47 +1,17 @@
-"""Parses the command line, runs the command, and turns every failure into a sentence and an exit status."""
+"""The entry point. Most of a short command's time goes on imports, so it makes those cheaper first."""
 
+import gc
 import importlib
-import io
-import os
 import sys
-from pathlib import Path
-from typing import NoReturn
-
-from moorage.core.errors import MoorageError
-from moorage.frontends.cli.output import Exit, exit_for, note
-from moorage.frontends.cli.parser import parse
 
 
-def main() -> NoReturn:
-    sys.stdout, sys.stderr = (stream or Path(os.devnull).open("w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
-    status = _run()
-    try:
-        sys.stdout.flush()
-    except OSError as error:
-        status = _unwritable(error)
-    os._exit(status)  # tearing the interpreter down would add a tenth to a warm run
+def main() -> None:
+    gc.disable()  # until the command is loaded
+    if "typing_extensions" not in sys.modules:  # msgspec would use it, and it brings in inspect and ast
+        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+        importlib.import_module("msgspec")
+        del sys.modules["typing_extensions"]
 
+    from moorage.frontends.cli.program import run_program
 
-def _run() -> int:
-    try:
-        args = parse(sys.argv[1:])
-        if isinstance(handler := args.handler, str):
-            module, _, function = handler.partition(":")
-            handler = getattr(importlib.import_module(f"moorage.frontends.cli.{module}"), function)
-        return int(handler(args) or 0)
-    except MoorageError as error:
-        note(f"moorage: {error.message}")
-        return exit_for(error.code)
-    except KeyboardInterrupt:
-        return Exit.CANCELLED
-    except OSError as error:
-        return _unwritable(error)
-
-
-def _unwritable(error: OSError) -> int:
-    if not isinstance(error, BrokenPipeError):  # `| head` has read all that it wants
-        note(f"moorage: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.")
-    return Exit.FAILED
+    run_program()

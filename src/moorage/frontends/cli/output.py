@@ -1,7 +1,6 @@
 """Printing, and the exit statuses. What a model or a command wrote never reaches a terminal as control codes."""
 
 import contextlib
-import re
 import sys
 from collections.abc import Sequence
 from enum import IntEnum
@@ -10,7 +9,8 @@ import msgspec
 
 from moorage.protocol import Event, TurnInfo, UnknownEvent
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROLS = (*range(9), *range(11, 32), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+_ESCAPES = {code: ascii(chr(code))[1:-1] for code in _CONTROLS}
 _USAGE_CODES = ("usage", "invalid_request", "invalid_config", "no_model", "not_found", "ambiguous", "unknown_operation")
 _LIMIT_CODES = ("max_steps", "max_cost", "timeout", "repeating", "token_budget", "output_limit")
 
@@ -36,7 +36,7 @@ def exit_of(turn: TurnInfo) -> Exit:
 
 def printable(text: str) -> str:
     """Control characters are shown, not dropped: an approval must not hide a part of its command."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return text.replace("\r\n", "\n").translate(_ESCAPES)
 
 
 def say(text: str) -> None:
