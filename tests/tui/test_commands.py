@@ -160,9 +160,10 @@ async def test_the_overview_puts_those_who_wait_first_and_searches_every_project
         assert user.place_of("Needs a hand")[1] < user.place_of("Latest business")[1]
         user.type("kraken")
         await user.sees("Old business", "sleeps")
-        assert "Latest business" not in user.screen
+        await user.sees_no("Latest business")
         user.press("ctrl+u")
         await user.sees("Needs a hand")
         user.press("enter")
         await user.sees("Run this command?")
-        assert user.session == waiting and "other session" not in user.screen
+        await user.sees_no("other session")
+        assert user.session == waiting

@@ -35,7 +35,8 @@ async def test_an_approval_takes_no_draft_for_its_answer_and_vanishes_when_answe
         await user.sees("steer  y", "echo the last line")
         rig.answer(rig.asked(), allow=False)
         await user.sees("Done.")
-        assert "Run this command?" not in user.screen and not rig.file("a").exists()
+        await user.sees_no("Run this command?")
+        assert not rig.file("a").exists()
 
 
 async def test_questions_take_an_option_its_number_or_the_users_own_words(rig):

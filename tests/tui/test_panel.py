@@ -12,7 +12,7 @@ async def test_a_goal_and_its_tasks_show_beside_a_wide_transcript_and_fold_away_
         await user.sees("│ ● The hull is clean", "$ test -e go", "│ ○ Scrape the hull")
         await user.pilot.resize_terminal(80, 24)
         await user.sees("goal active · tasks 0/1 · ctrl+t")
-        assert "│" not in user.screen
+        await user.sees_no("│")
         user.press("ctrl+t")
         await user.sees("│ ○ Scrape the hull")
         rig.file("go", "")

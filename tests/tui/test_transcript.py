@@ -68,7 +68,7 @@ async def test_the_view_stays_put_while_the_user_has_scrolled_up(rig):
         assert user.screen.split("\n")[:18] == before
         user.press("ctrl+end")
         await user.sees("late 39")
-        assert "more below" not in user.screen
+        await user.sees_no("more below")
 
 
 async def test_a_copy_has_no_margins_and_no_breaks_from_wrapping(rig):
@@ -110,4 +110,4 @@ async def test_the_text_of_a_failed_request_is_dropped_and_a_failed_turn_says_wh
         await user.sees("Half a reply")
         go.set()
         await user.sees("Trying again", "✗", "No such luck")
-        assert "Half a reply" not in user.screen
+        await user.sees_no("Half a reply")
