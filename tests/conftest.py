@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import tempfile
 
 import hypothesis
@@ -58,11 +59,21 @@ def rig(shared_root, tmp_path, model):
     """On a host that many tests share."""
     with contextlib.closing(Rig(shared_root, tmp_path / "ws", model)) as made:
         yield made
-        for session in made.client.call(p.SessionList(limit=50)).sessions:
-            if session.status != "idle":
-                with contextlib.suppress(MoorageError):
-                    made.client.call(p.TurnStop(session_id=session.id, withdraw_queued=True))
-                    made.wait(session.id)
+        leave_nothing(made)
+
+
+def leave_nothing(rig):
+    """Whichever test comes next on this host sees no work, interaction or worktree of this one's."""
+    call = rig.client.call
+    rows = call(p.SessionList(limit=50, include_snoozed=True)).sessions
+    busy = {row.id for row in rows if row.status != "idle"} | {
+        i.session_id for i in call(p.InteractionList()).interactions
+    }
+    for session in busy | {job.session_id for job in call(p.JobList()).jobs}:
+        with contextlib.suppress(MoorageError):
+            call(p.TurnStop(session_id=session, withdraw_queued=True))
+            rig.wait(session)
+    shutil.rmtree(rig.root.path / "worktrees", ignore_errors=True)
 
 
 @pytest.fixture

@@ -27,8 +27,7 @@ def with_repository(rig):
 
 @pytest.fixture
 def repo(rig):
-    yield with_repository(rig)
-    shutil.rmtree(rig.root.path / "worktrees", ignore_errors=True)
+    return with_repository(rig)
 
 
 def create(rig, **options):

@@ -65,8 +65,10 @@ async def test_a_background_jobs_terminal_can_be_opened_and_typed_into(rig):
 
 async def test_a_typed_command_shows_its_output_and_the_model_hears_of_it_with_the_next_message(rig):
     async with opened(rig, ["Noted."]) as user:
-        user.send(f"!echo $((6 * 7)); {gated()}; exit 3")
+        user.send(f"!echo $((6 * 7)); {gated('more')}; echo $((7 * 8)); {gated()}; exit 3")
         await user.sees("● ! echo", "  42\n", "Running your command")
+        rig.file("more", "")
+        await user.sees("  56\n")
         rig.file("go", "")
         await user.sees("✗ ! echo", "exited with status 3")
         user.send("!sleep 60")

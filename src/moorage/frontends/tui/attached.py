@@ -143,7 +143,7 @@ class Attached:
             await asyncio.sleep(METER_SECONDS)
 
     async def keep_typed_output(self) -> None:
-        """A frame only says that there is news, since those from before the subscription are not sent."""
+        """Asks for as long as a typed command runs, since one with no terminal sends no frames."""
         while await self._has_output.wait():
             self._has_output.clear()
             for job in self.standing.typed_jobs:
@@ -152,6 +152,8 @@ class Attached:
                     self.transcript.show_output(job.id, output.data.decode(errors="replace"))
                     self.on_change()
             await asyncio.sleep(OUTPUT_SECONDS)
+            if self.standing.typed_jobs:
+                self._has_output.set()
 
     async def _follow(self, session_id: str) -> None:
         """Shows the end of the transcript first, since the host may need a while to load a long session."""
@@ -205,7 +207,6 @@ class Attached:
     def _live(self, frame: Live) -> None:
         if isinstance(frame, p.PtyData):
             self.on_terminal_data(frame)
-            self._has_output.set()
         else:
             self.graph[frame.agent.id] = frame.agent
             self.on_change()
