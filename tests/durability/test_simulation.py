@@ -8,6 +8,8 @@ from moorage.store.log import Log
 from tests.durability.simulation import Job, World, at_random
 from tests.durability.soak import soak
 
+pytestmark = pytest.mark.e2e
+
 
 def sweep(world, kinds, mode, interjections, *, with_keeper=False):
     """Plays one job again and again, dying once at each moment in turn. Returns the number of moments."""
@@ -23,23 +25,19 @@ def world(tmp_path):
         yield made
 
 
-@pytest.mark.e2e
 def test_a_crash_before_or_after_every_commit_of_a_turn(world):
     assert sweep(world, ["bash+edit", "question", "answer"], "ask", [(6, "steer"), (9, "follow-up")]) > 50
 
 
-@pytest.mark.e2e
 def test_a_crash_before_or_after_every_commit_of_a_stop(world):
     assert sweep(world, ["bash+edit"], "full", [(5, "withdrawn"), (8, "stop")]) > 16
 
 
-@pytest.mark.e2e
 def test_a_crash_of_host_and_keeper_before_or_after_every_commit(world):
     sweep(world, ["bash"], "full", [], with_keeper=True)
     assert world.tally["calls unknown"] >= 2
 
 
-@pytest.mark.e2e
 @pytest.mark.parametrize("kind", ["checked goal", "judged goal", "timer", "child", "awaited child"])
 def test_a_crash_before_or_after_every_commit_of_work_that_outlasts_a_turn(world, kind):
     assert sweep(world, ["load", kind, "answer"], "full", []) > 30
