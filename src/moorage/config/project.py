@@ -3,12 +3,13 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.config.hook_files import project_hooks
 from moorage.config.loader import read_bytes
+from moorage.config.other_agents import HOOK_FILES, hooks_in, read_hooks
 from moorage.core.errors import MoorageError
 
 MAX_POINTER_BYTES = 4096
@@ -46,7 +47,7 @@ def main_checkout(folder: Path) -> Path:
 
 
 def project_file(cwd: Path, user_config: Path) -> ProjectFile | None:
-    path = _nearest(cwd, ".moorage/config.toml", user_config)
+    path = _nearest(cwd, ".moorage/config.toml", besides=user_config)
     return ProjectFile(path, read_bytes(path)) if path else None
 
 
@@ -61,14 +62,39 @@ def servers_file(cwd: Path) -> ProjectFile | None:
 
 
 def hook_files(cwd: Path) -> list[ProjectFile]:
-    """The hooks that the project has for other agents. Those in the home folder are the user's own."""
-    folder = project_folder(cwd)
-    is_home = folder == Path(os.path.realpath(Path.home()))
-    return [] if is_home else [ProjectFile(*found) for found in project_hooks(folder)]
+    """The project's files with hooks for other agents. Those in the home folder are the user's own.
+
+    The content of each is its hooks alone, since those agents often rewrite the rest.
+    """
+    top = project_folder(cwd)
+    if top == Path(os.path.realpath(Path.home())):
+        return []
+    checkouts = dict.fromkeys([top, main_checkout(top)])
+    names = (f"{agent}/{name}" for agent, names in HOOK_FILES.items() for name in names)
+    paths = filter(None, (_first_file(checkouts, name) for name in names))
+    return [ProjectFile(Path(path), hooks) for path in paths if (hooks := read_hooks(path))]
+
+
+def hooks_by_file(cwd: Path, files: Iterable[ProjectFile]) -> dict[str, str]:
+    """The hooks in these files of the project, as `read_hooks` gives them, by each file's path from its top."""
+    found, top = {}, project_folder(cwd)
+    for file in files:
+        if file.path.name == ".mcp.json":
+            continue
+        is_ours = file.path.parent.name == ".moorage"
+        if hooks := hooks_in(file.content, is_toml=True) if is_ours else file.content:
+            checkout = top if file.path.is_relative_to(top) else main_checkout(top)
+            found[str(file.path.relative_to(checkout))] = hooks.decode()
+    return found
 
 
 def _nearest(cwd: Path, name: str, besides: Path | None = None) -> Path | None:
-    """A worktree has the files of its project that git does not track."""
     top = project_folder(cwd)
-    paths = (folder / name for folder in dict.fromkeys([cwd, top, main_checkout(top)]))
-    return next((path for path in paths if os.path.isfile(path) and path != besides), None)  # noqa: PTH113 (it never raises)
+    path = _first_file(dict.fromkeys([cwd, top, main_checkout(top)]), name, besides)
+    return Path(path) if path else None
+
+
+def _first_file(folders: Iterable[Path], name: str, besides: Path | None = None) -> str | None:
+    """The main checkout is always among the folders, since a worktree lacks the files that git does not track."""
+    paths = (os.path.join(folder, name) for folder in folders)  # noqa: PTH118 (every turn looks, and this is faster)
+    return next((path for path in paths if os.path.isfile(path) and Path(path) != besides), None)  # noqa: PTH113 (it never raises)

@@ -16,13 +16,15 @@ from moorage.store.disk import replace_file
 class Project(Struct, frozen=True):
     """`trusted` is the hash of the `.moorage/config.toml` that the user has read, and `others` those of the rest.
 
-    `deny` are that file's deny rules. They outlast a change to it, which the agent itself could make.
+    `deny` are that file's deny rules, and `hooks` those of each file, as they were when trusted. Both outlast a change
+    to the files, which the agent itself could make.
     """
 
     allow: tuple[str, ...] = ()
     trusted: str | None = None
     others: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+    hooks: dict[str, str] = {}
 
 
 class Projects:

@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from moorage.config.hook_files import HOOK_FILES, hooks_in
 from moorage.config.hooks import Hooks, HookTable
 from moorage.config.loader import parse_table
+from moorage.config.other_agents import HOOK_FILES, letters, read_hooks
 from moorage.config.project import hook_files
 from moorage.core.errors import MoorageError
 from moorage.core.rules import split_rule
@@ -57,12 +57,12 @@ class HookSet:
     @classmethod
     def read(cls, own: Hooks, environment: Mapping[str, str], cwd: Path, projects: Projects) -> "HookSet":
         found = cls()
-        found._add("config.toml", {name: given for name, given in own.items() if _letters(name) != _OTHERS})
-        if any(_letters(name) == _OTHERS and str(given).lower() == "false" for name, given in own.items()):
+        found._add("config.toml", {name: given for name, given in own.items() if letters(name) != _OTHERS})
+        if any(letters(name) == _OTHERS and str(given).lower() == "false" for name, given in own.items()):
             return found
         for agent, names in HOOK_FILES.items():
             for path in (f"{agent_folder(agent, environment)}/{name}" for name in names):
-                found._add_file(path, hooks_in(path), agent)
+                found._add_file(path, read_hooks(path), agent)
         for file in hook_files(cwd):
             if str(file.path.parent) == agent_folder(file.path.parent.name, environment):
                 continue  # the workspace is the user's home
@@ -87,7 +87,7 @@ class HookSet:
         switched_off = events.get("disabled") if isinstance(events.get("disabled"), list) else []
         unknown = []
         for written, groups in events.items():
-            if event := _EVENTS.get(_letters(written)):
+            if event := _EVENTS.get(letters(written)):
                 for given in _flattened(groups):
                     if not (switched_off and isinstance(given, dict) and given.get("name") in switched_off):
                         self._add_one(source, event, given, agent)
@@ -110,10 +110,6 @@ class HookSet:
         self.problems[f"hooks {hashlib.sha256(clean(text).encode()).hexdigest()[:12]}"] = clean(text)
 
 
-def _letters(name: str) -> str:
-    return re.sub(r"[^a-z]", "", name.lower())
-
-
 def _flattened(groups: object) -> Iterable[object]:
     """Other agents put several commands under one matcher."""
     for group in groups if isinstance(groups, list) else [groups]:
@@ -129,7 +125,7 @@ def _hook(event: str, given: object, agent: str | None) -> Hook:
         raise MoorageError("invalid_config", "it must be a table with a `command`.")
     if (kind := str(given.get("type", "command")).lower()) != "command":
         raise MoorageError("invalid_config", f"its type is {kind[:50]}, and only commands are run.")
-    settings = {_SPELLINGS.get(key.lower(), key): value for key, value in given.items() if _letters(key) not in _LABELS}
+    settings = {_SPELLINGS.get(key.lower(), key): value for key, value in given.items() if letters(key) not in _LABELS}
     if agent:  # they add settings of their own all the time
         settings = {key: value for key, value in settings.items() if key in HookTable.__struct_fields__ and value}
     if agent == ".gemini" and isinstance(milliseconds := settings.get("timeout_seconds"), int | float):

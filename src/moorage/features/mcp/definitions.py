@@ -15,9 +15,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.config.endpoint import Connections
-from moorage.config.hook_files import without_comments
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, parse_table
 from moorage.config.mcp import Definition, SignIn
+from moorage.config.other_agents import letters, without_comments
 from moorage.config.project import ProjectFile, project_file, project_folder, servers_file
 from moorage.core.errors import MoorageError
 from moorage.core.text import parse_json
@@ -125,7 +125,7 @@ def _listed_in(file: ProjectFile) -> dict[str, Any]:
         whole = parse_json(without_comments(decode_text(file.content)).strip() or "{}")
     except ValueError as error:
         raise Problem(f"it is not valid JSON ({error})") from None
-    tables = {_letters(key): value for key, value in whole.items()} if isinstance(whole, dict) else {}
+    tables = {letters(key): value for key, value in whole.items()} if isinstance(whole, dict) else {}
     if not isinstance(servers := tables.get("mcpservers", tables.get("servers", whole)), dict):
         raise Problem('it must have the form {"mcpServers": {"NAME": {"command": "…"}}}')
     return {name: given for name, given in servers.items() if name != "$schema"}
@@ -146,8 +146,8 @@ def _parse(name: str, encoded: bytes, *, is_ours: bool) -> Definition:
     def known(kind: type[Struct], table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        fields = {_letters(field): field for field in kind.__struct_fields__} | _SYNONYMS
-        named = {fields.get(_letters(key), key): value for key, value in table.items() if value not in (None, "")}
+        fields = {letters(field): field for field in kind.__struct_fields__} | _SYNONYMS
+        named = {fields.get(letters(key), key): value for key, value in table.items() if value not in (None, "")}
         return {key: value for key, value in named.items() if is_ours or key in kind.__struct_fields__}
 
     if not isinstance(given := msgspec.json.decode(encoded), dict):
@@ -157,10 +157,6 @@ def _parse(name: str, encoded: bytes, *, is_ours: bool) -> Definition:
         table["enabled"] = False
     table |= {"oauth": known(SignIn, table.get("oauth") or {})}
     return parse_table(Definition, table, f"mcp.{name}" if is_ours else name)
-
-
-def _letters(key: str) -> str:
-    return key.strip().lower().replace("_", "").replace("-", "")
 
 
 def _target(written: Definition) -> str:
