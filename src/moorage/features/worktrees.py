@@ -12,7 +12,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -30,7 +30,7 @@ from moorage.runtime.feature import Briefing, Feature, Handlers
 from moorage.runtime.session import Session, Ticket
 from moorage.runtime.settings import real_folder
 from moorage.store.disk import replace_file
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import Problem, first_few
 from moorage.workspace.files import require_unmoved
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.worktrees import making, merging
@@ -38,7 +38,6 @@ from moorage.workspace.worktrees.git import Git
 from moorage.workspace.worktrees.records import Record
 
 MAX_NAME_CHARACTERS = 60
-MAX_NAMED_FILES = 10
 MAX_SETUP_CHARACTERS = 4000
 
 R = TypeVar("R")
@@ -88,6 +87,27 @@ class Worktrees(Feature):
             return self._write(made)
 
         return _public(await self._with_git(source, create, f"No worktree could be made of {source}"))
+
+    async def remove(self, name: str, *, keep_branch: bool) -> op.WorktreeRemoved:
+        """Refuses if work would be lost, or a session is working there."""
+        found = await self._find(name)
+        for session in await self.services.index.with_open_work():
+            if Path(session.cwd).is_relative_to(found.path):
+                message = f"Session {session.id} is working in {found.id}. End that with `moorage stop {session.id}`."
+                raise MoorageError("session_busy", message)
+
+        def remove(git: Git) -> op.WorktreeRemoved:
+            record = _read(self._home / found.id) or found
+            is_there = Path(record.shared).is_dir()
+            if record.stage == "ready" and (is_there or Path(record.path).exists()):
+                merging.secure(git, record, on_branch=keep_branch)
+            refs = git.within(Path(record.shared))
+            tip = refs.commit_named(f"refs/heads/{record.branch}") if is_there else None
+            is_kept = tip is not None and (keep_branch or merging.has_own_commits(refs, record, tip))
+            self._discard(git, record, keep_branch=is_kept)
+            return op.WorktreeRemoved(worktree=_public(record), kept_branch=is_kept)
+
+        return await self._with_git(Path(found.repository), remove, f"Worktree {found.id} was not removed")
 
     async def brief(self, session: Session) -> Briefing:
         if (record := await self._record_of(session)) is None:
@@ -147,7 +167,7 @@ class Worktrees(Feature):
                 work = merging.examine(_git(Path(record.repository)), record)
             except (Problem, OSError) as problem:
                 return op.WorktreeInfo(**fields, status="broken", reason=clean(str(problem)))
-            return op.WorktreeInfo(**fields, status=_status(work), files=work.changed + len(work.loose))
+            return op.WorktreeInfo(**fields, status=work.status, files=work.changed + len(work.loose))
 
         rows = []
         for record in await asyncio.to_thread(self._records):
@@ -165,8 +185,8 @@ class Worktrees(Feature):
                 raise Problem("it is not whole")
             if (work := merging.examine(git, record)).conflicts:
                 raise Problem(
-                    f"its changes conflict with yours in {_some(work.conflicts)}. Nothing was changed. To settle them "
-                    f"with git: `moorage worktrees remove --keep-branch {record.id}` and `git merge {record.branch}`"
+                    f"its changes conflict with yours in {first_few(work.conflicts)}. Nothing was changed. To "
+                    f"settle them: `moorage worktrees remove --keep-branch {record.id}` and `git merge {record.branch}`"
                 )
             merging.apply(git, record, work)
             self._write(replace(record, applied=work.tree))
@@ -178,40 +198,9 @@ class Worktrees(Feature):
         return applied
 
     async def _remove(self, request: op.WorktreeRemove, ticket: Ticket) -> op.WorktreeRemoved:
-        found = await self._find(request.worktree_id)
-        for session in await self.services.index.with_open_work():
-            if Path(session.cwd).is_relative_to(found.path):
-                message = f"Session {session.id} is working in {found.id}. End that with `moorage stop {session.id}`."
-                raise MoorageError("session_busy", message)
-
-        def remove(git: Git) -> op.WorktreeRemoved:
-            record = _read(self._home / found.id) or found
-            is_there = Path(record.shared).is_dir()
-            if record.stage == "ready" and (is_there or Path(record.path).exists()):
-                self._secure(git, record, on_branch=request.keep_branch)
-            refs = git.within(Path(record.shared))
-            tip = refs.commit_named(f"refs/heads/{record.branch}") if is_there else None
-            is_kept = tip is not None and (request.keep_branch or merging.has_own_commits(refs, record, tip))
-            self._discard(git, record, keep_branch=is_kept)
-            return op.WorktreeRemoved(worktree=_public(record), kept_branch=is_kept)
-
-        removed = await self._with_git(Path(found.repository), remove, f"Worktree {found.id} was not removed")
+        removed = await self.remove(request.worktree_id, keep_branch=request.keep_branch)
         await self.services.log.keep_receipt(ticket.receipt(removed))
         return removed
-
-    def _secure(self, git: Git, record: Record, *, on_branch: bool) -> None:
-        """Makes sure that nothing would be lost with the worktree's folder."""
-        if (work := merging.examine(git, record)).loose:
-            raise Problem(f"git cannot keep {_some(work.loose)}. Move or delete that in {record.path} first")
-        if on_branch:
-            merging.save(git, record, work)
-        elif _status(work) in ("unmerged", "conflicting"):
-            raise Problem(
-                f"it has unmerged work in {_some([*work.conflicts, *work.pending])}. Bring it over with `moorage "
-                f"worktrees apply {record.id}`, or add --keep-branch to leave it on the branch {record.branch}"
-            )
-        elif work.has_own_commits:  # they may be on a detached HEAD
-            merging.save(git, record, replace(work, is_committed=True))
 
     def _discard(self, git: Git, record: Record, *, keep_branch: bool) -> None:
         self._write(replace(record, stage="removing"))
@@ -242,7 +231,7 @@ class Worktrees(Feature):
                 found = [record for record in records if cwd.is_relative_to(record.path)]
         if len(found) > 1:
             raise MoorageError(
-                "ambiguous", f"{name} could be {_some([record.id for record in found])}. Give more of it."
+                "ambiguous", f"{name} could be {first_few([record.id for record in found])}. Give more of it."
             )
         if not found:
             raise MoorageError("not_found", f"There is no worktree {name}. See `moorage worktrees list`.")
@@ -285,15 +274,3 @@ def _id_for(name: str) -> str:
 
 def _public(record: Record) -> op.Worktree:
     return op.Worktree(**{name: getattr(record, name) for name in op.Worktree.__struct_fields__})
-
-
-def _status(work: merging.Work) -> str:
-    is_on_another_branch = work.is_committed and not work.has_own_commits
-    if work.loose or ((work.pending or work.conflicts) and not is_on_another_branch):
-        return "conflicting" if work.conflicts else "unmerged"
-    return "merged" if work.changed or work.has_commits else "empty"
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - MAX_NAMED_FILES
-    return ", ".join(names[:MAX_NAMED_FILES]) + (f" and {more:,} more" if more > 0 else "")

@@ -71,11 +71,15 @@ class SessionDiff(Operation[Changes], frozen=True, kw_only=True):
 
 
 class Reverted(Value, frozen=True, kw_only=True):
-    """`kept` are files that were left alone, since they have changed again or were not in the checkpoint."""
+    """`kept` are files that were left alone, since they have changed again or were not in the checkpoint.
+
+    `unsaved` are files that the turn changed and no checkpoint holds: ignored or huge ones. A folder ends in a slash.
+    """
 
     turn_id: str
     restored: tuple[str, ...] = ()
     kept: tuple[str, ...] = ()
+    unsaved: tuple[str, ...] = ()
     has_checkpoint: bool = True
 
 

@@ -1,2 +1,12 @@
+from collections.abc import Sequence
+
+MAX_NAMED = 10
+
+
 class Problem(Exception):
     """Something about a file or an argument that the model can put right. The message says how."""
+
+
+def first_few(names: Sequence[str]) -> str:
+    more = len(names) - MAX_NAMED
+    return ", ".join(names[:MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

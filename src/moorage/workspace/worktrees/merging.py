@@ -10,9 +10,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.workspace.checkpoints import Entry
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import Problem, first_few
 from moorage.workspace.worktrees.git import Git
 from moorage.workspace.worktrees.making import digest_of, is_file
 from moorage.workspace.worktrees.records import Record
@@ -38,6 +39,13 @@ class Work(Struct, frozen=True, kw_only=True):
     pending: Mapping[str, Change] = {}
     conflicts: tuple[str, ...] = ()
     loose: tuple[str, ...] = ()
+
+    @property
+    def status(self) -> str:
+        is_on_another_branch = self.is_committed and not self.has_own_commits
+        if self.loose or ((self.pending or self.conflicts) and not is_on_another_branch):
+            return "conflicting" if self.conflicts else "unmerged"
+        return "merged" if self.changed or self.has_commits else "empty"
 
 
 def examine(git: Git, record: Record) -> Work:
@@ -83,7 +91,22 @@ def apply(git: Git, record: Record, work: Work) -> None:
         files.run("read-tree", "-m", "-u", before, after)
 
 
-def save(git: Git, record: Record, work: Work) -> None:
+def secure(git: Git, record: Record, *, on_branch: bool) -> None:
+    """Makes sure that nothing would be lost with the worktree's folder."""
+    if (work := examine(git, record)).loose:
+        raise Problem(f"git cannot keep {first_few(work.loose)}. Move or delete that in {record.path} first")
+    if on_branch:
+        _save(git, record, work)
+    elif work.status in ("unmerged", "conflicting"):
+        raise Problem(
+            f"it has unmerged work in {first_few([*work.conflicts, *work.pending])}. Bring it over with `moorage "
+            f"worktrees apply {record.id}`, or add --keep-branch to leave it on the branch {record.branch}"
+        )
+    elif work.has_own_commits:  # they may be on a detached HEAD
+        _save(git, record, replace(work, is_committed=True))
+
+
+def _save(git: Git, record: Record, work: Work) -> None:
     """Puts all the work on the worktree's branch, and keeps what was there."""
     refs, branch = git.within(Path(record.shared)), f"refs/heads/{record.branch}"
     old, commit = refs.commit_named(branch), work.head
