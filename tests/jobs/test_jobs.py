@@ -2,6 +2,7 @@ import base64
 import contextlib
 import re
 import sys
+from functools import partial
 
 import pytest
 
@@ -40,14 +41,6 @@ def news(rig):
     """All that the model was told of jobs, apart from the results of its calls."""
     messages = [event.text for event in rig.events(p.UserMessage) if event.origin == "job"]
     return messages + [event.text for event in rig.events(p.HostNotice) if event.topic.startswith("job")]
-
-
-@pytest.fixture(autouse=True)
-def no_job_is_left(request):
-    rig = request.getfixturevalue("rig") if "rig" in request.fixturenames else None
-    yield
-    for job in rig.client.call(p.JobList()).jobs if rig else ():
-        rig.client.call(p.JobStop(session_id=job.session_id, job_id=job.id))
 
 
 def test_an_agent_drives_the_python_repl_across_a_host_restart(own):
@@ -224,6 +217,31 @@ def test_a_stop_of_the_turn_spares_jobs_and_a_stop_of_the_session_ends_them_quie
     assert is_alive(pid)
     assert rig.cli("stop").stdout == "Stopped.\n"
     assert (ended(rig).status, is_alive(pid), news(rig)) == ("stopped", False, [])
+
+
+def left_behind(name):
+    """It holds a lock for as long as it lives, and only SIGKILL ends it."""
+    child = f"trap '' TERM; exec flock {name} sh -c 'touch {name}.up; exec sleep 999'"
+    return bash(f"({child}) & until [ -e {name}.up ]; do sleep 0.01; done")
+
+
+@pytest.mark.parametrize(
+    ("mode", "ending"),
+    [("auto", partial(p.TurnStop, withdraw_queued=True)), ("full", p.SessionArchive), ("full", p.SessionDelete)],
+)
+def test_what_a_command_left_behind_ends_with_its_stopped_turn_or_with_its_session(rig, mode, ending):
+    rig.turn([Reply(calls=[left_behind("theirs")]), "Done."], mode=mode)
+    rig.turn([Reply(calls=[left_behind("earlier")]), "Done."], mode=mode)
+    other, session = rig.sessions
+    rig.start([Reply(calls=[left_behind("stopped"), bash(gated())])], session=session)
+    rig.started()
+    rig.stop()
+    until(lambda: not is_locked(rig.file("stopped")), "what the stopped turn left to end")
+    assert is_locked(rig.file("earlier"))
+    rig.client.call(ending(session_id=session))
+    until(lambda: not is_locked(rig.file("earlier")), "what an earlier turn left to end")
+    assert is_locked(rig.file("theirs"))
+    rig.client.call(p.SessionDelete(session_id=other))
 
 
 def test_deleting_a_session_ends_its_jobs(rig):

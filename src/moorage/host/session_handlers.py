@@ -26,6 +26,7 @@ from moorage.runtime.messages import compose
 from moorage.runtime.session import Ticket
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store.log import Receipt
+from moorage.tools.launching import command_key
 
 _WISHES = ("model", "mode", "effort", "engine", "tools", "add_dirs")
 
@@ -177,6 +178,8 @@ async def stop_turn(engine: Engine, request: op.TurnStop, ticket: Ticket) -> op.
         return events, op.Stopping(turn_id=ending, withdrawn=withdrawn, had_other_work=other)
 
     stopping = await session.command(ticket, decide)
+    if request.withdraw_queued:
+        engine.services.keeper.sweep(command_key(info.id, ""))
     await session.wound_down()
     return stopping
 

@@ -100,6 +100,10 @@ class KeeperLink:
         """A job that is still running is ended."""
         self._send({"type": "release", "id": key})
 
+    def sweep(self, prefix: str, since: float = 0.0) -> None:
+        """Ends what was left running with `&` by the commands whose ids begin so, and that have ended since then."""
+        self._send({"type": "sweep", "prefix": prefix, "since": since})
+
     def set_busy(self, busy: bool) -> None:
         """While the host is busy, the keeper restarts it if it dies."""
         if busy != self._busy:

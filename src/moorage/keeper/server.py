@@ -7,7 +7,7 @@ crashed can send `start` again without knowing whether the first one arrived.
 The protocol is one JSON object a line, told apart by `type`. An old keeper will meet a new host, so
 messages and fields are only ever added, and unknown ones are ignored.
 
-    host to keeper: attach, busy, progress, start, stop, release, leave, quit
+    host to keeper: attach, busy, progress, start, stop, release, sweep, leave, quit
     keeper to host: attached, output, exited
 
 Since protocol 2, `start` takes `masks` and `job`. For jobs:
@@ -33,6 +33,7 @@ from pathlib import Path
 from moorage import processes
 from moorage.keeper.command import READ_BYTES, Command, Json
 from moorage.keeper.job import Job
+from moorage.keeper.leftovers import Leftovers
 from moorage.keeper.restarter import Restarter
 from moorage.root import Root
 
@@ -69,7 +70,7 @@ class Keeper:
         self._writes: dict[tuple[str, str], tuple[bytes, Json]] = {}  # these outlast their jobs
         self._offered: set[str] = set()  # the results that the latest host found here
         self._piped: set[Command] = set()  # includes those whose background children are still writing
-        self._groups: set[int] = set()  # of commands that have ended, and left children behind
+        self._leftovers = Leftovers()
         self._stay_until = time.monotonic() + FIRST_ATTACH_SECONDS
         self._quitting = False
 
@@ -78,21 +79,20 @@ class Keeper:
         self._watch_signals()
         self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
         while self._is_needed():
-            times = [command.wake_at for command in self._running.values()]
+            times = [self._leftovers.wake_at, *(command.wake_at for command in self._running.values())]
             times += [self._restarter.wake_at or float("inf"), time.monotonic() + ROOT_CHECK_SECONDS]
             for key, _ in self._selector.select(max(0, min(times) - time.monotonic())):
                 key.data()
             self._tick(time.monotonic())
         for command in self._running.values():
             command.signal(signal.SIGKILL)
-        for leader in filter(processes.has_group, self._groups):
-            processes.signal_session(leader, signal.SIGKILL)
+        self._leftovers.kill()
 
     def _is_needed(self) -> bool:
         if self._quitting or not self._root.run.exists():
             return False
         # Open work may have a dispatch that names this keeper's epoch, whose command has yet to arrive.
-        holds_work = self._running or self._results or self._piped or self._groups or self._host_is_busy
+        holds_work = self._running or self._results or self._piped or self._leftovers or self._host_is_busy
         return bool(self._host or holds_work or time.monotonic() < self._stay_until)
 
     def _watch_signals(self) -> None:
@@ -114,7 +114,7 @@ class Keeper:
                 self._ended(command, command.result)
             elif message and self._host and len(self._host.unsent) < MAX_UNSENT_UPDATE_BYTES:
                 self._send(message)
-        self._groups = set(filter(processes.has_group, self._groups))
+        self._leftovers.tick(now)
         if self._is_dozing and self._host is None and (self._jobs.keys() & self._results.keys()) - self._offered:
             self._is_dozing = False
             self._restarter.host_left(0)
@@ -122,7 +122,7 @@ class Keeper:
 
     def _ended(self, command: Command, result: Json) -> None:
         del self._running[command.id]
-        self._groups.add(command.pid)
+        self._leftovers.add(command.id, command.pid)
         if command.hangs_up:
             self._close_pipe(command)
         if isinstance(command, Job):
@@ -183,6 +183,8 @@ class Keeper:
                 self._stop(message["id"])
             case "release":
                 self._release(message["id"])
+            case "sweep":
+                self._leftovers.end(message["prefix"], message["since"])
             case "watch":
                 self._watch(message["id"])
             case "write" | "peek":

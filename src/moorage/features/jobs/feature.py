@@ -44,12 +44,11 @@ class Jobs(Feature):
         }
 
     def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+        self._end_leftovers(session.state, events)
         if not session.state.jobs:
             return
-        changed, can_watch = (
-            [e.job for e in events if isinstance(e, JobChanged)],
-            not self.services.activity.is_draining,
-        )
+        changed = [event.job for event in events if isinstance(event, JobChanged)]
+        can_watch = not self.services.activity.is_draining
         for job in changed if events else session.state.jobs.values():
             if can_watch and job.is_running and (key := key_of(session, job)) not in self._started:
                 self._started[key] = asyncio.Event()
@@ -57,10 +56,19 @@ class Jobs(Feature):
             if job.is_running and job.is_stopping:
                 self.services.keeper.interrupt(key_of(session, job))
 
+    def _end_leftovers(self, state: State, events: Sequence[ev.Event]) -> None:
+        """What commands left running with `&` is listed nowhere, so it goes with the turn that is stopped."""
+        if (turn := state.turn) and turn.before and turn.ending and turn.ending[0] == "cancelled":
+            self.services.keeper.sweep(command_key(state.id, ""), since=turn.before.at)
+        elif state.archived and any(isinstance(event, ev.SessionArchived) for event in events):
+            self.services.keeper.sweep(command_key(state.id, ""))
+
     async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
-        if isinstance(event, ev.WorkStopped) and event.with_jobs:
-            return stopping(*after.jobs.values())
-        return stopping(*after.jobs.values()) if isinstance(event, ev.SessionArchived) and event.archived else ()
+        match event:
+            case ev.WorkStopped(with_jobs=True) | ev.SessionArchived(archived=True):
+                return stopping(*after.jobs.values())
+            case _:
+                return ()
 
     async def remind(self, session: Session) -> Mapping[str, str]:
         """Tells of each end that woke nobody, and of what is running once a summary may have lost that."""
@@ -76,6 +84,7 @@ class Jobs(Feature):
 
     async def forget(self, session_id: str) -> None:
         keeper = self.services.keeper
+        keeper.sweep(command_key(session_id, ""))
         for key in {*self._started, *keeper.found_running, *keeper.found_finished}:
             if key.startswith(command_key(session_id, "")):
                 keeper.interrupt(key)  # so that its watcher hears of the end
