@@ -1,12 +1,14 @@
 import random
+import re
 import subprocess
+import time
 
 import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from moorage.workspace.checkpoints import MAX_FILE_BYTES
-from tests.rig import bash, gated, refusal
+from tests.rig import bash, gated, refusal, until
 
 
 def tree(folder):
@@ -25,7 +27,8 @@ def git(rig, script):
 
 MISCHIEF = """
 echo new > 'a new é'; mkdir -p d/e; touch d/e/f; rm gone; chmod +x run
-ln -sf run link; echo more >> crlf; echo x > sub/f
+ln -sf run link; echo more >> crlf; echo x > sub/f; chmod 444 sub/f d/e/f
+rm -r to-link to-file to-folder; ln -s sub to-link; touch to-file; mkdir to-folder; touch to-folder/f
 """
 
 
@@ -36,17 +39,20 @@ def test_undo_and_redo_restore_what_commands_changed_to_the_byte_and_leave_git_a
         "run": b"",
         "crlf": b"a\r\n",
         "sub/f": b"1",
+        **dict.fromkeys(("to-link/f", "to-file/f", "to-folder"), b"2"),
         ".gitattributes": b"* text",
     }.items():
         rig.file(name, content)
     rig.file("link").symlink_to("gone")
+    for name, mode in (("gone", 0o600), ("crlf", 0o640), ("sub/f", 0o700)):
+        rig.file(name).chmod(mode)
     if with_git:
         git(rig, "git init -q; git add crlf; git commit -qm 1; git add run; git init -q sub")
         git(rig, "git config core.fsmonitor 'touch ran'")
     before = tree(rig.workspace)
     work(rig, MISCHIEF)
     after = tree(rig.workspace)
-    assert "+more" in rig.cli("diff").stdout and len(rig.json("diff")[0]["files"]) == 7
+    assert "+more" in rig.cli("diff").stdout and len(rig.json("diff")[0]["files"]) == 13
     undone = rig.cli("undo")
     assert (undone.returncode, tree(rig.workspace), rig.file("d").exists()) == (0, before, False)
     assert "nothing else" in undone.stderr and rig.json("diff") == []
@@ -69,7 +75,7 @@ def test_undo_never_overwrites_what_the_user_has_changed_since(rig):
     for name in ("edited", "made", "theirs"):
         rig.file(name, "mine")
     done = rig.cli("undo")
-    assert done.returncode == 1 and "left      edited" in done.stdout
+    assert done.returncode == 1 and "left   edited" in done.stdout
     assert {path.name: path.read_text() for path in rig.workspace.iterdir()} == dict.fromkeys(
         ("edited", "made", "theirs"), "mine"
     )
@@ -82,6 +88,56 @@ def test_a_file_that_was_too_large_or_ignored_before_is_never_deleted_by_undo(ri
     work(rig, "truncate -s 5 huge; echo > .gitignore")
     assert set(rig.client.call(p.SessionUndo(session_id=rig.sessions[-1])).kept) == {"huge", ".env"}
     assert [rig.file(name).stat().st_size for name in ("huge", ".env", ".gitignore")] == [5, 8, 4]
+
+
+def test_undo_names_the_ignored_and_huge_files_that_it_cannot_restore(rig):
+    rig.file(".gitignore", "*.env\nbuild/\n")
+    for name in ("a.env", "same.env", "only/b.env", "build/out", "node_modules/lib"):
+        rig.file(name, "precious")
+    rig.file("huge", bytes(MAX_FILE_BYTES + 1))
+    work(rig, "echo >> huge; echo > a.env; rm -r build; touch only/new node_modules/new")
+    done = rig.cli("undo")
+    assert re.findall(r"left +(.*) \(it is ignored or too large", done.stdout) == ["a.env", "build/", "huge"]
+    assert (done.returncode, rig.file("only/new").exists()) == (0, False)
+
+
+def test_a_change_of_permissions_alone_is_saved_and_undone(rig):
+    key = rig.file("key", "private")
+    work(rig, "touch other")
+    until(lambda: time.time() > int(key.stat().st_ctime) + 1.05)  # git looks at whole seconds
+    work(rig, "chmod 600 key")
+    work(rig, "rm key")
+    modes = []
+    for _ in range(2):
+        rig.client.call(p.SessionUndo(session_id=rig.sessions[-1]))
+        modes.append(key.stat().st_mode)
+    assert modes == [0o100600, rig.file("other").stat().st_mode]
+
+
+@pytest.mark.parametrize("harm", ["rm -rf .git/objects .git/refs", "git branch -D side; rm -r .git/logs"])
+def test_unpushed_commits_that_a_sandboxed_command_deletes_can_be_fetched_back(rig, harm):
+    git(rig, "git init -q --bare ../remote; git init -qb main; git commit -qm pushed --allow-empty")
+    git(rig, "git remote add origin ../remote; git push -q origin main; git switch -qc side")
+    git(rig, "echo precious > f; git add f; git commit -qm unpushed; git switch -q main; touch g; git stash -qu")
+    everyday = "git stash pop; git -c user.name=n -c user.email=n@example.com commit --amend --allow-empty -m again"
+    session = rig.session(mode="auto")
+    assert (work(rig, everyday).status, rig.events(p.HostWarning)) == ("ok", [])
+    work(rig, harm)
+    [warning] = rig.events(p.HostWarning, session)
+    fetch = warning.text[warning.text.index("git fetch") :]
+    git(
+        rig,
+        f"git clone -qb main ../remote ../new; cd ../new; {fetch}; git show refs/rescued/heads/side:f | grep precious",
+    )
+
+
+def test_history_that_is_too_large_to_copy_is_a_warning(rig):
+    rig.configure("[host]\ncheckpoint_mib = 1")
+    rig.file("f", random.Random(0).randbytes(100_000))
+    git(rig, "git init -q; git add f; git commit -qm 1")
+    assert rig.use("Bash", {"command": "touch m"}, mode="auto").status == "ok"
+    assert ["Push that" in warning.text for warning in rig.events(p.HostWarning)] == [True]
+    assert rig.client.call(p.SessionUndo(session_id=rig.sessions[-1])).restored == ("m",)
 
 
 def test_a_checkpoint_is_taken_only_when_a_turn_first_changes_something(rig):

@@ -220,7 +220,6 @@ class CheckpointTaken(BaseEvent, frozen=True, kw_only=True, tag="checkpoint.take
     turn_id: str
     when: str
     tree: Annotated[str, Meta(pattern="^[0-9a-f]{40}$")] | None
-    skipped: tuple[str, ...] = ()
 
 
 class TurnUndone(BaseEvent, frozen=True, kw_only=True, tag="turn.undone"):

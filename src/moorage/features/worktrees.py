@@ -32,9 +32,9 @@ from moorage.runtime.settings import real_folder
 from moorage.store.disk import replace_file
 from moorage.workspace.errors import Problem, first_few
 from moorage.workspace.files import require_unmoved
+from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.worktrees import making, merging
-from moorage.workspace.worktrees.git import Git
 from moorage.workspace.worktrees.records import Record
 
 MAX_NAME_CHARACTERS = 60

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from moorage import protocol as op
 from moorage.config.loader import decode_text, parse_config
-from moorage.config.project import hook_files, project_file, project_folder, servers_file
+from moorage.config.project import ProjectFile, hook_files, hooks_by_file, project_file, project_folder, servers_file
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
@@ -24,42 +24,48 @@ from moorage.workspace.restoring import restore
 
 MAX_PATCH_CHARACTERS = 4_000_000
 MAX_DIFFED_TURNS = 100
+MAX_NAMED_UNSAVED = 100
 
 
 async def query_project(engine: Engine, request: op.ProjectQuery) -> op.ProjectInfo:
     return (await asyncio.to_thread(_look_at_project, engine, request.cwd))[0]
 
 
-def _look_at_project(engine: Engine, given: str) -> tuple[op.ProjectInfo, Project]:
-    """The project as it is, and what trusting it would store. Its files are shown as one text, under their paths."""
+def _look_at_project(engine: Engine, given: str) -> tuple[op.ProjectInfo, ProjectFile | None, list[ProjectFile]]:
+    """With its `.moorage/config.toml`, and its other files. All are shown as one text, under their paths."""
     cwd = Path(real_folder(given))
     project = engine.services.projects.get(folder := str(project_folder(cwd)))
     info = op.ProjectInfo(folder=folder, allow=project.allow)
     own = project_file(cwd, engine.services.root.config)
     others = [file for file in (servers_file(cwd), *hook_files(cwd)) if file]
-    read = Project(trusted=own.digest if own else None, others=tuple(file.digest for file in others))
-    if not (files := [own, *others] if own else others):
-        return info, read
-    first, *rest = files
-    content = "\n\n".join(
-        [decode_text(first.content).strip(), *(f"{f.path}:\n\n{decode_text(f.content).strip()}" for f in rest)]
-    )
-    is_trusted = read.trusted in (None, project.trusted) and set(read.others) <= set(project.others)
-    seen = digest(" ".join(file.digest for file in files).encode())
-    return replace(info, path=str(first.path), content=content, digest=seen, is_trusted=is_trusted), read
+    if files := [own, *others] if own else others:
+        texts = [decode_text(file.content).strip() for file in files]
+        rest = (f"{file.path}:\n\n{text}" for file, text in zip(files[1:], texts[1:], strict=True))
+        info = replace(
+            info,
+            path=str(files[0].path),
+            content="\n\n".join([texts[0], *rest]),
+            digest=digest(" ".join(file.digest for file in files).encode()),
+            is_trusted=(not own or own.digest == project.trusted) and all(f.digest in project.others for f in others),
+        )
+    return info, own, others
 
 
 async def trust_project(engine: Engine, request: op.ProjectTrust, ticket: Ticket) -> op.Done:
-    info, read = await asyncio.to_thread(_look_at_project, engine, request.cwd)
+    info, own, others = await asyncio.to_thread(_look_at_project, engine, request.cwd)
     if request.digest not in (None, info.digest):
         raise MoorageError("stale_revision", f"The settings of {info.folder} have changed. Read them again.")
 
     def change(project: Project) -> Project:
         if request.digest is None:
             return Project()
-        own = project_file(Path(real_folder(request.cwd)), engine.services.root.config)
-        deny = parse_config(own.content, own.path).permissions.deny if own else ()
-        return replace(read, allow=project.allow, deny=deny)
+        return Project(
+            allow=project.allow,
+            trusted=own.digest if own else None,
+            others=tuple(file.digest for file in others),
+            deny=parse_config(own.content, own.path).permissions.deny if own else (),
+            hooks=hooks_by_file(Path(info.folder), [own, *others] if own else others),
+        )
 
     await asyncio.to_thread(engine.services.projects.change, info.folder, change)
     await engine.services.log.keep_receipt(ticket.receipt(op.Done()))
@@ -107,7 +113,8 @@ def _move_files(engine: Engine, state: State, turn_id: str, is_redo: bool) -> op
         if not (before.tree and after and after.tree):
             raise Problem("a checkpoint is absent")
         trees = (before.tree, after.tree) if is_redo else (after.tree, before.tree)
-        restored, kept = restore(checkpoints_of(engine.services, state.cwd), *trees, {*before.skipped, *after.skipped})
+        done = restore(checkpoints_of(engine.services, state.cwd), *trees)
     except (Problem, OSError):
         return op.Reverted(turn_id=turn_id, has_checkpoint=False)
-    return op.Reverted(turn_id=turn_id, restored=tuple(map(clean, restored)), kept=tuple(map(clean, kept)))
+    restored, kept, unsaved = (tuple(map(clean, paths)) for paths in (done.restored, done.kept, done.unsaved))
+    return op.Reverted(turn_id=turn_id, restored=restored, kept=kept, unsaved=unsaved[:MAX_NAMED_UNSAVED])

@@ -85,17 +85,17 @@ def read_whole(path: Path) -> bytes | None:
         return file.read()
 
 
-def overwrite(path: Path, before: bytes | None, after: bytes, *, executable: bool | None = None) -> None:
+def overwrite(path: Path, before: bytes | None, after: bytes, *, mode: int | None = None) -> None:
     """Returns once `after` is on disk. If that fails, `before` is put back."""
     with open_regular(path, os.O_RDWR | os.O_CREAT) as file, parent_of(path) as folder:
         try:
+            if mode is not None:  # first, so that a private file is never open to others
+                os.fchmod(file.fileno(), mode)
             _fill(file, after)
         except OSError:
             with contextlib.suppress(OSError):
                 os.unlink(path.name, dir_fd=folder) if before is None else _fill(file, before)
             raise
-        if executable not in (None, bool((mode := os.fstat(file.fileno()).st_mode) & 0o100)):
-            os.fchmod(file.fileno(), mode | (mode & 0o444) >> 2 if executable else mode & ~0o111)
         if before is None:
             _sync(folder)
 

@@ -10,9 +10,7 @@ from moorage.frontends.cli.inputs import absolute, connect, session_named
 from moorage.frontends.cli.output import Exit, note, print_json, say
 from moorage.frontends.cli.view import open_view
 
-COVERS = (
-    "This covers the workspace's files and the conversation, and nothing else: no ignored file, commit or network call."
-)
+COVERS = "This covers the workspace's files and the conversation, and nothing else: no commit or network call."
 
 
 def diff(args: Namespace) -> None:
@@ -30,7 +28,10 @@ def diff(args: Namespace) -> None:
             view.diff(turn.patch)
         else:
             sys.stdout.write(f"# Turn {turn.number}\n{turn.patch}")
-    return note(COVERS if turns else f"No file has changed. {COVERS}")
+    nothing = f"Turn {args.turn} changed no file. " if args.turn else "No file has changed. "
+    return note(
+        f"{'' if turns else nothing}This covers the workspace, without its ignored and huge files, and nothing else."
+    )
 
 
 def undo(args: Namespace) -> Exit:
@@ -52,9 +53,11 @@ def _report(reverted: p.Reverted, verb: str, as_json: bool) -> Exit:
         )
         say(f"{verb} the turn's conversation {files}.")
         for path in reverted.restored:
-            say(f"  restored  {path}")
+            say(f"  {verb.lower():6} {path}")
         for path in reverted.kept:
-            say(f"  left      {path} (it has changed since, or the checkpoint does not hold it)")
+            say(f"  left   {path} (it has changed since, or the checkpoint does not hold it)")
+        for path in reverted.unsaved:
+            say(f"  left   {path} (it is ignored or too large, so no checkpoint holds it)")
         note(COVERS)
     return Exit.COMPLETED if reverted.has_checkpoint and not reverted.kept else Exit.FAILED
 
@@ -77,9 +80,8 @@ def trust(args: Namespace) -> None:
                 f"{project.folder} is not trusted, and has lost {count(len(project.allow), 'remembered approval')}."
             )
         if project.path is None:
-            raise MoorageError(
-                "not_found", f"{project.folder} has no .moorage/config.toml, .mcp.json or hooks to trust."
-            )
+            nothing = f"{project.folder} has no .moorage/config.toml, .mcp.json or hooks to trust."
+            raise MoorageError("not_found", f"{nothing} `moorage trust --revoke` drops what was trusted before.")
         say(f"{project.path}:\n\n{project.content.strip()}\n")
         if not project.is_trusted and sys.stdin and sys.stdin.isatty():
             print("This can run programs, and choose the model and the rules. Trust it? [y/N] ", end="", flush=True)

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from moorage.config.loader import decode_text
 from moorage.workspace.checkpoints import MAX_FILE_BYTES
 from moorage.workspace.errors import Problem
+from moorage.workspace.git import Git
 from moorage.workspace.repository import git_folders
-from moorage.workspace.worktrees.git import Git
 from moorage.workspace.worktrees.records import Record
 
 MAX_COPIED_FILES = 10_000
@@ -128,10 +128,8 @@ def _wanted(files: Git, patterns: Sequence[str]) -> Iterator[str]:
     if not wanted:
         return
     # A package in node_modules may have a .env too, so an ignored folder is entered only if a pattern names it.
-    ignored = files.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     named = {part for pattern in wanted for part in pattern.split("/")}
-    closed = {Path(name) for name in ignored if name.endswith("/") and Path(name).name not in named}
-    closed -= {folder for name in ignored for folder in Path(name).parents}  # listed only for what they hold
+    closed = {Path(name) for name in files.ignored() if name.endswith("/") and Path(name).name not in named}
     options = [os.fsdecode(f"--exclude={line}".encode()) for line in wanted]  # in UTF-8, whatever the locale
     for name in files.names("ls-files", "-z", "--others", "--ignored", *options):
         if not name.endswith("/") and closed.isdisjoint(Path(name).parents):

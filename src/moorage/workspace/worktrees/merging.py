@@ -12,16 +12,13 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.workspace.checkpoints import Entry
 from moorage.workspace.errors import Problem, first_few
-from moorage.workspace.worktrees.git import Git
+from moorage.workspace.git import Change, Entry, Git
 from moorage.workspace.worktrees.making import digest_of, is_file
 from moorage.workspace.worktrees.records import Record
 
 _SUBMODULE = 0o160000
 _FILES = (0o100644, 0o100755)
-
-Change = tuple[Entry | None, Entry | None]
 
 
 class Work(Struct, frozen=True, kw_only=True):
@@ -61,9 +58,9 @@ def examine(git: Git, record: Record) -> Work:
     if _precedes(refs, base, record.base) and _precedes(refs, record.base, head):
         base = record.base  # the repository has left that commit, which is still not this worktree's work
     with refs.on_files(Path(record.repository)) as files:
-        changes = _differences(files, base, tree)
+        changes = files.differences(base, tree)
         is_kept = record.applied and files.attempt("cat-file", "-e", record.applied).returncode == 0  # or collected
-        since = _differences(files, record.applied, tree) if record.applied and is_kept else None
+        since = files.differences(record.applied, tree) if record.applied and is_kept else None
         pending, conflicts = _merge(files, changes, since)
     return Work(
         head=head,
@@ -200,15 +197,6 @@ def _merge_file(files: Git, old: Entry | None, ours: Entry | None, new: Entry | 
         return None
     name = files.text("hash-object", "-w", "--stdin", given=merged.stdout)
     return Entry(ours.mode if new.mode == old.mode else new.mode, name)
-
-
-def _differences(files: Git, old: str, new: str) -> dict[str, Change]:
-    def entry(mode: str, name: str) -> Entry | None:
-        return Entry(int(mode, 8), name) if int(mode, 8) else None
-
-    fields = files.names("diff-tree", "-r", "-z", "--no-renames", old, new)
-    rows = zip((row[1:].split() for row in fields[::2]), fields[1::2], strict=True)
-    return {name: (entry(row[0], row[2]), entry(row[1], row[3])) for row, name in rows}
 
 
 def _index(files: Git) -> dict[str, Entry]:

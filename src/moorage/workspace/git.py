@@ -1,0 +1,129 @@
+"""Running git on a user's repository, without running anything that the repository names.
+
+Only commands that deal in refs and objects see the real git folder, with hooks and the network turned off. Whatever
+reads or writes working files gets an empty git folder of ours, which borrows the objects and a few harmless settings.
+"""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage.workspace.errors import Problem
+
+GIT_SECONDS = 600
+
+_OPTIONS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "core.quotePath=false")
+_BORROWED = r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode|excludesfile)$"
+
+
+class Entry(Struct, frozen=True):
+    """A file in a tree. `name` is its blob's."""
+
+    mode: int
+    name: str
+
+
+Change = tuple[Entry | None, Entry | None]  # None is a file that is not there
+
+
+class Git(Struct, frozen=True):
+    """`lock` is inherited, so that a git that outlives the host keeps the next one out until it is done."""
+
+    program: str
+    cwd: Path
+    variables: Mapping[str, str] = {}
+    lock: int | None = None
+    seconds: float = GIT_SECONDS
+
+    def attempt(self, *words: str | Path, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+        own = {name: os.environ[name] for name in ("HOME", "XDG_CONFIG_HOME", "PATH") if name in os.environ}
+        try:
+            return subprocess.run(
+                [self.program, *(word for option in _OPTIONS for word in ("-c", option)), *words],
+                cwd=self.cwd,
+                env={**own, "GIT_ALLOW_PROTOCOL": "", "GIT_LITERAL_PATHSPECS": "1", **self.variables},
+                input=given,
+                capture_output=True,
+                timeout=self.seconds,
+                pass_fds=[] if self.lock is None else [self.lock],
+            )
+        except subprocess.TimeoutExpired:
+            raise Problem(f"git took more than {self.seconds} s") from None
+
+    def run(self, *words: str | Path, given: bytes = b"") -> bytes:
+        if (done := self.attempt(*words, given=given)).returncode:
+            said = done.stderr.decode(errors="replace").strip().splitlines() or ["it failed"]
+            cause = next((line for line in said if line.startswith(("fatal:", "error:"))), said[-1])
+            raise Problem(f"git says: {cause.removeprefix('fatal: ').removeprefix('error: ').rstrip('.')}")
+        return done.stdout
+
+    def text(self, *words: str | Path, given: bytes = b"") -> str:
+        return os.fsdecode(self.run(*words, given=given)).removesuffix("\n")
+
+    def names(self, *words: str | Path, given: Iterable[str] = ()) -> list[str]:
+        said = self.run(*words, given=b"".join(os.fsencode(name) + b"\0" for name in given))
+        return [os.fsdecode(name) for name in said.split(b"\0") if name]
+
+    def commit_named(self, name: str) -> str | None:
+        return self.attempt("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}").stdout.decode().strip() or None
+
+    def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
+        is_known = self.attempt("config", "user.email").returncode == 0
+        author = () if is_known else ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
+        after = (word for parent in parents for word in ("-p", parent))
+        return self.text(*author, "commit-tree", "--no-gpg-sign", *after, "-m", message, tree)
+
+    def update(self, how: str, names: Iterable[str]) -> None:
+        """Unlike `git add`, this never runs git inside a nested repository."""
+        self.names("update-index", how, "--replace", "-z", "--stdin", given=names)
+
+    def differences(self, old: str, new: str) -> dict[str, Change]:
+        def entry(mode: str, name: str) -> Entry | None:
+            return Entry(int(mode, 8), name) if int(mode, 8) else None
+
+        fields = self.names("diff-tree", "-r", "-z", "--no-renames", old, new)
+        rows = zip((row[1:].split() for row in fields[::2]), fields[1::2], strict=True)
+        return {path: (entry(row[0], row[2]), entry(row[1], row[3])) for row, path in rows}
+
+    def entries(self, tree: str) -> dict[str, Entry]:
+        rows = (row.partition("\t") for row in self.names("ls-tree", "-r", "-z", tree))
+        return {path: Entry(int(about.split()[0], 8), about.split()[2]) for about, _, path in rows}
+
+    def ignored(self) -> list[str]:
+        """An ignored folder is not entered, and ends in a slash."""
+        names = self.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+        holders = {f"{folder}/" for name in names for folder in Path(name).parents}  # listed only for what they hold
+        return [name for name in names if name not in holders]
+
+    def within(self, folder: Path) -> "Git":
+        """For the refs that this git folder holds or shares."""
+        return replace(self, cwd=folder, variables={"GIT_DIR": str(folder)})
+
+    @contextlib.contextmanager
+    def on_files(self, tree: Path) -> Iterator["Git"]:
+        """For the files in `tree`, starting with an empty index. This one is `within` the shared git folder."""
+        settings = self.attempt("config", "-z", "--get-regexp", _BORROWED).stdout.split(b"\0")[:-1]
+        object_format = self.text("rev-parse", "--show-object-format")
+        with tempfile.TemporaryDirectory(prefix="moorage-git-") as folder:
+            variables = {"GIT_DIR": folder, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+            Git(self.program, tree, variables).run("init", "--quiet", "--template=", f"--object-format={object_format}")
+            Path(folder, "info").symlink_to(self.cwd / "info")
+            variables |= {"GIT_WORK_TREE": str(tree), "GIT_OBJECT_DIRECTORY": str(self.cwd / "objects")}
+            for number, setting in enumerate(settings):
+                key, has_value, value = os.fsdecode(setting).partition("\n")
+                variables[f"GIT_CONFIG_KEY_{number}"] = key
+                variables[f"GIT_CONFIG_VALUE_{number}"] = value if has_value else "true"
+            yield replace(self, cwd=tree, variables=variables | {"GIT_CONFIG_COUNT": str(len(settings))})
+
+    def with_index(self, index: Path) -> "Git":
+        return replace(self, variables={**self.variables, "GIT_INDEX_FILE": str(index)})
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.variables["GIT_DIR"])
