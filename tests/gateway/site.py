@@ -14,7 +14,9 @@ from websockets.sync.client import connect
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.client.launch import Local
+from moorage.host.engine import Engine
 from moorage.protocol.frames import Caller
+from moorage.store.database import Database
 from tests.rig import BIN, PATIENCE
 
 HELLO = {"kind": "hello", "protocolMin": 1, "protocolMax": 1, "surface": "test"}
@@ -30,6 +32,15 @@ def as_caller(rig, access, pairing=None):
     """A client on the host's own socket, with the handshake that a gateway would make for it."""
     caller = Caller(id=(pairing or paired(rig, access)[1]).id, access=access)
     return BlockingClient(Local(rig.root, "test", caller=caller, environment=rig.environment))
+
+
+@contextlib.asynccontextmanager
+async def socketless_host(root, clock=None):
+    engine = Engine(root, Database(root.database, root.backups), None, clock)
+    try:
+        yield engine
+    finally:
+        await engine.close()
 
 
 @dataclass

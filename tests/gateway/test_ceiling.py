@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import itertools
+import functools
 
 import msgspec
 import pytest
@@ -48,15 +48,19 @@ def sample(kind):
     raise AssertionError(f"no sample of {kind}")
 
 
+@functools.cache
+def least_input(kind):
+    return sample(inspect.type_info(kind))
+
+
 def inputs_in(rig, mode):
     """A valid input for each operation, aimed at work in this mode."""
     session = rig.start(lambda request: "Done." if request.results else Reply(calls=[QUESTION]), mode=mode)
     later = p.AutomationCreate(prompt="Later.", after_seconds=10**6, cwd=str(rig.workspace), mode=mode)
     aims = {"sessionId": session, "interactionId": rig.asked().id, "automationId": rig.client.call(later).id}
     aims |= {"cwd": str(rig.workspace), "mode": mode}
-    names = {name: {field.encode_name for field in msgspec.structs.fields(kind)} for name, kind in OPERATIONS.items()}
     return {
-        name: sample(inspect.type_info(kind)) | {key: aim for key, aim in aims.items() if key in names[name]}
+        name: least_input(kind) | {key: aim for key, aim in aims.items() if key in kind.__struct_encode_fields__}
         for name, kind in OPERATIONS.items()
     }
 
@@ -90,10 +94,12 @@ def test_no_access_gets_any_operation_that_is_above_it(rig, gateway):
     tried = set()
     for access in MODES:
         with BlockingClient(gateway.url, token=paired(rig, access)[0]) as client:
-            for mode, name in itertools.product(MODES, OPERATIONS):
-                if not is_allowed(name, inputs[mode][name], access, mode):
-                    assert code_of(client, name, inputs[mode][name]) == "forbidden", (name, access, mode)
-                    tried.add(name)
+            for name, kind in OPERATIONS.items():
+                is_by_mode = kind.access == "drive" and access != "read-only"
+                for mode in MODES if is_by_mode else MODES[:1]:  # or else the lowest stands for all
+                    if not is_allowed(name, inputs[mode][name], access, mode):
+                        assert code_of(client, name, inputs[mode][name]) == "forbidden", (name, access, mode)
+                        tried.add(name)
     assert tried >= {name for name, kind in OPERATIONS.items() if issubclass(kind, p.Command)}
     assert [rig.events(session=session) for session in rig.sessions] == before
     for given in inputs.values():
@@ -135,7 +141,7 @@ def test_the_host_itself_refuses_every_operation_to_a_revoked_caller(rig):
     rig.client.call(p.PairingRevoke(pairing_id=pairing.id))
     hello = {"kind": "hello", "protocolMin": 1, "protocolMax": 1, "caller": {"id": pairing.id, "access": "full"}}
     for name, kind in OPERATIONS.items():
-        request = {"requestId": 1, "operation": name, "input": sample(inspect.type_info(kind))}
+        request = {"requestId": 1, "operation": name, "input": least_input(kind)}
         with rig.wire(hello=False) as wire:
             wire.send(msgspec.json.encode(hello) + b"\n" + msgspec.json.encode(request))
             assert wire.read()["kind"] == "accepted"

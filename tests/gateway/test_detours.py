@@ -1,13 +1,18 @@
 """Operations that are each within a caller's access, and would together reach beyond it."""
 
+import asyncio
 import shutil
 from pathlib import Path
 
 import pytest
 
 from moorage import protocol as p
+from moorage.host.access import admit
+from moorage.host.dispatch import Dispatcher
+from moorage.protocol.frames import Caller, Hello
+from moorage.root import Root
 from moorage.testing import Call
-from tests.gateway.site import as_caller
+from tests.gateway.site import as_caller, socketless_host
 from tests.gateway.test_ceiling import QUESTION, answering, history
 from tests.rig import refusal, steps, until
 
@@ -56,6 +61,27 @@ def test_a_fetch_is_approved_only_with_full_access(rig, phone):
     assert not asked.is_confined
     assert refusal(lambda: phone.call(answering(asked))).code == "forbidden"
     phone.call(answering(asked, allow=False))
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [
+        (p.SessionCreate, {"mode": "read-only"}),
+        (p.AutomationCreate, {"mode": "auto", "prompt": "Go.", "after_seconds": 10**6}),
+        (p.WorktreeCreate, {}),
+    ],
+)
+def test_a_link_that_takes_a_folders_place_just_after_its_check_is_not_followed(tmp_path, inner, key, kind, fields):
+    (root := Root(tmp_path / "root")).create()
+    hello = Hello(protocol_min=1, protocol_max=1, caller=Caller(id="local:test", access="auto"))
+
+    async def race():
+        async with socketless_host(root) as engine:
+            admitted = await admit(engine, hello, kind(cwd=str(inner), **fields))
+            swap(inner, key.parent)
+            await Dispatcher(engine).perform(admitted)
+
+    assert "is now a link" in refusal(lambda: asyncio.run(race())).message
 
 
 def test_an_automation_does_not_follow_a_link_that_took_its_folders_place(rig, phone, inner, key):

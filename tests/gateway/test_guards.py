@@ -20,7 +20,7 @@ OPEN |= {
     f"/.well-known/oauth-{name}" for name in ("protected-resource", "protected-resource/mcp", "authorization-server")
 }
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
-BODIES = {"/mcp": LIST_TOOLS, "/markdown": ["*text*"]}
+BODIES = {"/mcp": LIST_TOOLS, "/markdown": []}
 
 
 @pytest.fixture(scope="module")
@@ -56,11 +56,12 @@ def test_every_route_but_the_open_ones_needs_a_good_credential(rig, gateway, rou
     unspent_code = rig.client.call(p.PairingBegin()).code
     closed = [(method, path) for method, path in routes if path not in OPEN]
     assert {path for _, path in closed} >= {"/ws", "/mcp", "/pairing", "/markdown"}
-    for method, path in closed:
+    good = {access: paired(rig, access)[0] for access in MODES}
+    for method, path in sorted(closed, key=lambda route: route == ("DELETE", "/pairing")):  # that one signs out
         for token in (None, revoked, unspent_code, pairing.id, "x" * 5000):
             assert status_of(gateway, method, path, token) == 401, (method, path, token)
-        for access in MODES:
-            assert status_of(gateway, method, path, paired(rig, access)[0]) in (200, 405), (method, path, access)
+        for access, token in good.items():
+            assert status_of(gateway, method, path, token) in (200, 405), (method, path, access)
 
 
 def test_a_token_counts_in_neither_a_cookie_nor_an_address(rig, gateway):

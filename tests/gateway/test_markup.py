@@ -1,6 +1,7 @@
 import pytest
 
 from moorage.frontends.gateway.markup import MAX_PARSED_CHARACTERS, tree_of
+from tests.gateway.site import paired
 
 
 def elements(nodes):
@@ -44,3 +45,11 @@ def test_text_that_is_too_long_or_too_deep_is_still_shown():
     assert text_of(tree_of(long := "*a* " * MAX_PARSED_CHARACTERS)) == long
     assert "deep" in text_of(tree_of(f"{'*' * 5000}deep{'*' * 5000}"))
     assert "deep" in text_of(tree_of(f"{'> ' * 50}deep"))
+
+
+@pytest.mark.e2e
+def test_a_text_that_takes_too_long_is_shown_plain_and_spoils_no_other(rig, gateway):
+    slow = ("|a" * 300 + "\n" + "|-" * 300 + "\n" + "x\n" * 300 + "\n") * 50  # each row is filled up with cells
+    trees = gateway.request("POST", "/markdown", ["*a*", slow, "*b*"], token=paired(rig)[0]).json
+    assert trees[1] == [["p", {"class": "plain"}, [slow]]]
+    assert [tree[0][2] for tree in trees[::2]] == [[["em", {}, ["a"]]], [["em", {}, ["b"]]]]

@@ -9,7 +9,7 @@ import pytest
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.testing import Call
-from tests.rig import PATIENCE, steps
+from tests.rig import PATIENCE, steps, until
 
 WRITE = Call("Write", {"path": "private-name", "content": "private-content"})
 
@@ -78,6 +78,25 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_is_shown_without_the_addre
     assert rig.turn(["Done."]).status == "completed"
     warning = rig.next_event(p.HostWarning).text
     assert "HTTP 403" in warning and "hidden-topic" not in warning and hook.posts.qsize() == 2
+
+
+@pytest.mark.e2e
+def test_the_next_host_posts_what_the_last_one_died_with_and_a_third_does_not(own, hook):
+    own.configure(f'[notify]\nurl = "{hook.url}"\nformat = "json"\nafter_seconds = 3600')
+    own.turn(["Done."], "Finishes.")
+    own.turn(steps(WRITE, "Done."), "Waits.", mode="ask")
+    own.turn(["Done."], "Is deleted.")
+    own.kill_host(keeper_too=True)
+    own.client.call(p.SessionDelete(session_id=own.sessions[-1]))
+    own.stop_host()
+    own.configure(f'[notify]\nurl = "{hook.url}"\nformat = "json"')
+    own.status()
+    news = {(one["title"], one["event"]) for one in (json.loads(hook.next()[1]) for _ in range(2))}
+    assert news == {("Finishes.", "finished"), ("Waits.", "needs_input")}
+    until(lambda: json.loads(own.root.database.with_name("news.json").read_text()) == {"due": []})
+    own.kill_host()
+    own.turn(["Done."], "The last.")
+    assert json.loads(hook.next()[1])["title"] == "The last."
 
 
 def test_a_watcher_hears_when_any_session_changes(rig):

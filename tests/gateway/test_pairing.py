@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import re
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -9,11 +8,9 @@ import pytest
 from moorage import protocol as p
 from moorage.features.pairing import ALPHABET, CHECK_LETTERS
 from moorage.host.dispatch import Dispatcher
-from moorage.host.engine import Engine
 from moorage.root import Root
 from moorage.runtime.clock import Clock
-from moorage.store.database import Database
-from tests.gateway.site import files_holding, paired
+from tests.gateway.site import files_holding, paired, socketless_host
 from tests.rig import refusal
 
 
@@ -94,9 +91,7 @@ def test_a_code_lasts_five_minutes_and_a_pairing_its_term_across_restarts(tmp_pa
 
     def at(moment, operation):
         async def in_a_new_host():
-            engine = Engine(root, Database(root.database, root.backups), None, clock)
-            async with contextlib.AsyncExitStack() as stack:
-                stack.push_async_callback(engine.close)
+            async with socketless_host(root, clock) as engine:
                 return await Dispatcher(engine).perform(operation)
 
         clock.moment = moment

@@ -63,11 +63,12 @@ class Pair:
     def sessions_on_box(self):
         return self.box.client.call(p.SessionList(include_children=True, limit=1000)).sessions
 
-    def rewrite_links(self, **fields):
+    def rewrite(self, part, **fields):
+        """Changes each of the laptop's saved links or stops, while its host is down."""
         self.laptop.stop_host()
         file = self.laptop.root.secrets / "links.json"
         kept = json.loads(file.read_text())
-        file.write_text(json.dumps(kept | {"links": [link | fields for link in kept["links"]]}))
+        file.write_text(json.dumps(kept | {part: [entry | fields for entry in kept[part]]}))
 
     def token(self):
         return json.loads((self.laptop.root.secrets / "links.json").read_text())["links"][0]["token"]

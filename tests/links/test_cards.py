@@ -219,19 +219,21 @@ def test_an_existing_link_is_used_as_it_is_unless_it_has_expired(pair):
     before = pair.links(pair.box)
     outcome = pair.answer(pair.card(url=pair.gateway.url, requested_access="full"), "existing", mode="full")
     assert "with ask access" in outcome.text and pair.links(pair.box) == before
-    pair.rewrite_links(expires_at=1)
+    assert refusal(lambda: pair.link(seconds=1e-9)).code == "link_expired"
     outcome = pair.answer(pair.card(environment_id=pair.id), "existing")
     assert (outcome.status, outcome.text) == ("failed", "The link to box has expired. Link it again.")
     assert pair.answer(pair.card(environment_id="box"), code=pair.code()).status == "linked"
 
 
+@pytest.mark.e2e
 def test_a_link_made_without_the_fence_needs_a_card_again(pair):
     pair.link()
-    pair.rewrite_links(is_fenced=False)
+    pair.rewrite("links", is_fenced=False)
     assert "without the fence" in pair.answer(pair.card(environment_id=pair.id), "existing").text
     assert refusal(lambda: pair.start_there(["Done."])).code == "link_unfenced"
 
 
+@pytest.mark.e2e
 def test_a_stored_card_that_names_an_address_and_a_machine_links_nothing(pair):
     laptop, code = pair.laptop, pair.code()
     card = pair.card(url=pair.gateway.url)

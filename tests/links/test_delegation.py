@@ -1,6 +1,8 @@
 import os
 import threading
+from pathlib import Path
 
+import apsw
 import pytest
 
 from moorage import protocol as p
@@ -70,6 +72,32 @@ def test_a_parent_gets_the_patch_of_each_of_its_childs_turns_once(pair):
     for report in laptop.model.requests[-1].results[2::2]:
         git(laptop.workspace, "apply", *report.splitlines()[0].partition("git apply ")[2].split())
     assert laptop.file("count").read_text() == "1\n2\n3\n"
+
+
+@pytest.mark.e2e
+def test_a_copy_that_nobody_has_used_for_a_week_becomes_a_branch(pair):
+    laptop, box, clone = pair.laptop, pair.box, clone_on_both(pair)
+    pair.link("auto")
+
+    def work_on_a_new_copy():
+        pair.start_there(steps(bash("echo made > new"), "Built."), path=None)
+        assert laptop.wait().answer == "Built."
+        return pair.there(), Path(box.snapshot(pair.there()).session.cwd)
+
+    (idle, idle_copy), (forked, forked_copy) = work_on_a_new_copy(), work_on_a_new_copy()
+    box.client.call(p.SessionFork(session_id=forked))
+    db = apsw.Connection(str(box.root.database))
+    db.set_busy_timeout(10_000)
+    db.execute("UPDATE sessions SET updated_at = 0 WHERE id IN (?, ?)", (idle, forked))
+    db.close()
+    for copy in (idle_copy, forked_copy):
+        os.utime(copy.parent, (0, 0))
+    work_on_a_new_copy()
+    until(lambda: not idle_copy.parent.exists(), "the copy to go")
+    branch = f"moorage/{idle_copy.parent.name}"
+    assert git(clone, "show", f"{branch}:new") == "made\n"
+    assert branch in laptop.turn(session=laptop.sessions[0]).error.message
+    assert laptop.turn(session=laptop.sessions[1]).status == "completed" and forked_copy.exists()
 
 
 def test_work_starts_in_a_folder_that_git_does_not_carry_and_a_lost_patch_is_reported(pair):

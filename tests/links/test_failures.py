@@ -16,6 +16,7 @@ import trustme
 from moorage import protocol as p
 from moorage.features.links.channel import ASKED
 from moorage.features.links.sealing import Exchange
+from moorage.root import is_locked
 from moorage.store.links import load_identity
 from moorage.testing import Call, ScriptedModel
 from tests.gateway.site import Gateway
@@ -91,6 +92,23 @@ def test_a_stop_stays_owed_through_a_crash_and_the_sessions_deletion(own_pair):
     assert "unreachable, 1 stop owed" in laptop.cli("links").stdout and is_alive(pid)
     own_pair.gateway.start()
     until(lambda: not is_alive(pid) and own_pair.links()[0].owed_stops == 0, "the stop to arrive")
+
+
+def test_an_old_stop_lets_the_host_exit_and_the_next_one_delivers_it(own_pair):
+    laptop = own_pair.laptop
+    own_pair.link()
+    own_pair.start_there(steps(bash(gated()), "Done."))
+    pid = own_pair.box.started()
+    own_pair.gateway.kill()
+    laptop.stop()
+    own_pair.rewrite("stops", since=0)
+    laptop.configure("[host]\nidle_exit_seconds = 0.5")
+    assert own_pair.links()[0].owed_stops == 1
+    laptop.client.close()
+    until(lambda: not is_locked(laptop.root.host_lock), "the host to exit")
+    own_pair.gateway.start()
+    laptop.status()
+    until(lambda: not is_alive(pid), "the stop to arrive")
 
 
 def test_an_answer_that_is_given_while_the_box_is_away_arrives_after_a_crash(own_pair):

@@ -6,14 +6,20 @@ import pytest
 
 from moorage import protocol as p
 from moorage.features.links import channel, wire
-from moorage.store.links import Pages
+from moorage.store.links import SavedLinks
 from moorage.testing import Call
 from tests.links.machines import AGENTS, MACHINES, git
 from tests.rig import bash, gated, is_alive, refusal, steps, until
 
+GO = wire.Send(work="w", turn_id="turn", message_id="m", text="Go.", images=(), limits=p.Limits())
+
+
+def begin(folder, mode="ask"):
+    return wire.Begin(work="w", path=str(folder), mode=mode, model=None, tools=None, prompt="")
+
 
 def ask_box(pair, token, request):
-    (link,) = msgspec.json.decode((pair.laptop.root.secrets / "links.json").read_bytes(), type=Pages).links
+    (link,) = msgspec.json.decode((pair.laptop.root.secrets / "links.json").read_bytes(), type=SavedLinks).links
     return asyncio.run(channel.ask(pair.gateway.url, link.key, token, request))
 
 
@@ -25,19 +31,20 @@ def test_work_runs_at_the_lower_of_the_links_access_and_the_callers_mode(pair, a
     assert pair.laptop.snapshot().session.mode == pair.box.snapshot(pair.there()).session.mode == lower
 
 
-def test_the_box_holds_a_link_to_its_access_whatever_the_laptop_believes(pair):
-    laptop, box = pair.laptop, pair.box
+def test_the_box_holds_a_link_to_its_access_whatever_the_laptop_asks_for(pair):
+    box = pair.box
     pair.link("auto")
-    pair.rewrite_links(access="full")
-    pair.start_there(steps(Call("Write", {"path": "/var/tmp/moorage-fence/m", "content": ""}), "Done."))
-    asked = laptop.asked()
-    assert box.snapshot(pair.there()).session.mode == "auto"
-    raising = p.SessionConfigure(session_id=pair.there(), mode="full")
+    box.model.play(steps(Call("Write", {"path": "/var/tmp/moorage-fence/m", "content": ""}), "Done."))
+    ask = partial(ask_box, pair, pair.token())
+    box.sessions.append(ask(begin(box.workspace, "full")).session_id)
+    assert box.snapshot().session.mode == "auto"
+    ask(wire.SetMode("w", "change", "full"))
+    assert box.snapshot().session.mode == "auto"
+    raising = p.SessionConfigure(session_id=box.sessions[-1], mode="full")
     assert refusal(lambda: box.client.call(raising)).code == "forbidden"
-    laptop.answer(asked)
-    assert laptop.wait().error.code == "forbidden"
-    until(lambda: box.events(p.TurnEnded, pair.there()))
-    assert box.events(p.ToolDispatched, pair.there()) == []
+    ask(GO)
+    assert refusal(partial(ask, wire.Respond("w", box.asked().id, p.Answer(allow=True)))).code == "forbidden"
+    assert box.events(p.ToolDispatched) == []
 
 
 @pytest.mark.parametrize(("access", "mode"), [("auto", "full"), ("full", "auto")])
@@ -85,7 +92,7 @@ def test_a_link_gets_no_patch_of_a_repository_that_lies_around_its_folder(pair):
     git(pair.box.workspace, "init")
     pair.link("read-only")
     ask = partial(ask_box, pair, pair.token())
-    ask(wire.Begin(work="w", path=str(pair.box.file("open")), mode="ask", model=None, tools=None, prompt=""))
+    ask(begin(pair.box.file("open")))
     empty_tree = git(pair.box.workspace, "write-tree").strip()
     assert "not in a copy" in refusal(partial(ask, wire.Collect("w", empty_tree))).message
 
@@ -93,9 +100,9 @@ def test_a_link_gets_no_patch_of_a_repository_that_lies_around_its_folder(pair):
 def test_work_whose_stop_came_before_its_message_is_reported_as_cancelled(pair):
     pair.link()
     ask = partial(ask_box, pair, pair.token())
-    ask(wire.Begin(work="w", path=str(pair.box.workspace), mode="ask", model=None, tools=None, prompt=""))
+    ask(begin(pair.box.workspace))
     ask(wire.Stop("w", "turn"))
-    ask(wire.Send(work="w", turn_id="turn", message_id="m", text="Go.", images=(), limits=p.Limits()))
+    ask(GO)
     assert (ask(wire.Follow("w", 0)).ended.status, pair.box.model.requests) == ("cancelled", [])
 
 

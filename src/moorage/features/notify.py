@@ -1,7 +1,7 @@
 """Telling people who are not looking: the webhook, and `session.watch` for open pages.
 
-News is sent only if it still holds once its delay has passed. It is sent at most once: a host that dies in that instant
-loses the news, and never the work.
+News is noted on disk before its cause is committed, and struck out once it has been posted or no longer holds. So the
+next host posts what the last one did not, and posts twice only what that one died in the middle of.
 """
 
 import asyncio
@@ -9,17 +9,17 @@ import contextlib
 import html
 import logging
 from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING
 from urllib.parse import quote, urlsplit
 
 import aiohttp
 import msgspec
+from msgspec import Struct
 
 from moorage.config.endpoint import environment_proxy
 from moorage.config.gateway import Notify
 from moorage.core import events as ev
 from moorage.core.agents import AgentChanged
+from moorage.core.errors import MoorageError
 from moorage.core.goals import GoalChanged
 from moorage.core.ids import new_id
 from moorage.core.state import State
@@ -27,11 +27,10 @@ from moorage.core.values import Value
 from moorage.protocol.accounts import Revision
 from moorage.protocol.notify import WATCH_SECONDS, SessionWatch
 from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-
-if TYPE_CHECKING:
-    from moorage.runtime.services import Services
-    from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import Sessions
+from moorage.store.document import Document
 
 POST_SECONDS = 10
 RETRY_SECONDS = (0, 1, 5)
@@ -42,7 +41,13 @@ _CHANGES = (
     *(ev.TurnStarted, ev.TurnEnded, ev.InteractionOpened, ev.InteractionClosed, GoalChanged, AgentChanged),
     *(ev.SessionConfigured, ev.SessionArchived, ev.SessionSnoozed),
 )
-_NEEDS = {"approval": "an approval", "question": "an answer", "plan": "a decision on its plan", "secret": "a secret"}
+_NEEDS = {
+    "approval": "an approval",
+    "question": "an answer",
+    "plan": "a decision on its plan",
+    "secret": "a secret",
+    "link": "a link to another machine",
+}
 
 log = logging.getLogger(__name__)
 
@@ -57,30 +62,48 @@ class _News(Value, frozen=True, kw_only=True):
     link: str | None = None
 
 
+class _Due(Struct, frozen=True):
+    """`id` tells it from later news of the same kind, which takes its place."""
+
+    session_id: str
+    event: str
+    id: str
+
+
+class _Outbox(Struct):
+    due: tuple[_Due, ...] = ()
+
+
 class Notifier(Feature):
-    def __init__(self, services: "Services", sessions: "Sessions") -> None:
+    def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._epoch, self._changes = new_id(8), 0
         self._changed = asyncio.Event()
+        self._outbox = Document(services.root.database.with_name("news.json"), _Outbox, "Remove it.")
 
     def handlers(self) -> Handlers:
         return {SessionWatch: self._watch}
 
     async def forget(self, session_id: str) -> None:
-        self._note_change()
+        self._wake_watchers()
+
+    async def start(self) -> None:
+        with contextlib.suppress(MoorageError):
+            for due in (await self._outbox.read()).due:
+                self._attend_to(due)
+
+    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+        if (kind := _kind_of_news(event)) and not after.parent_id:  # what a child needs is shown in its parent too
+            with contextlib.suppress(MoorageError):  # news is not worth refusing a commit for
+                if (hook := (await session.connections()).config.notify) and kind in hook.events:
+                    await self._note(_Due(after.id, kind, new_id(8)))
+        return ()
 
     def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
-        if not any(isinstance(event, _CHANGES) for event in events):
-            return
-        self._note_change()
-        state = session.state
-        if state.parent_id:  # what a child needs is shown in its parent too
-            return
-        opened = [event.interaction.id for event in events if isinstance(event, ev.InteractionOpened)]
-        if opened or (state.status == "idle" and any(map(_is_ending, events))):
-            self.chore(state.id, partial(self._tell, session, opened[0] if opened else None, len(state.ended)))
+        if any(isinstance(event, _CHANGES) for event in events):
+            self._wake_watchers()
 
-    def _note_change(self) -> None:
+    def _wake_watchers(self) -> None:
         self._changes += 1
         self._changed.set()
         self._changed = asyncio.Event()
@@ -93,14 +116,31 @@ class Notifier(Feature):
             await asyncio.sleep(GATHER_SECONDS)
         return Revision(revision=f"{self._epoch}-{self._changes}")
 
-    async def _tell(self, session: Session, interaction_id: str | None, turns: int) -> None:
-        if (hook := (await self.services.config()).notify) is None:
+    async def _note(self, due: _Due) -> None:
+        async with self._outbox.editing() as outbox:
+            others = (old for old in outbox.due if (old.session_id, old.event) != (due.session_id, due.event))
+            outbox.due = (*others, due)
+        self._attend_to(due)
+
+    def _attend_to(self, due: _Due) -> None:
+        async def tell_and_strike_out() -> None:
+            if await self.services.index.has(due.session_id):
+                await self._tell(await self.sessions.open(due.session_id), due)
+            async with self._outbox.editing() as outbox:
+                outbox.due = tuple(other for other in outbox.due if other != due)
+
+        self.chore((due.session_id, due.event), tell_and_strike_out)
+
+    async def _tell(self, session: Session, due: _Due) -> None:
+        async with session.lock:  # the commit that noted it may still be under way
+            hook = (await self.services.config()).notify
+        if hook is None:
             return
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(hook.after_seconds):
-                while _news(session.state, interaction_id, turns):
+                while await self._still_news(session, due):
                     await session.changed()
-        if (news := _news(session.state, interaction_id, turns)) is None or news.event not in hook.events:
+        if (news := await self._still_news(session, due)) is None:
             return
         if hook.link:
             news = msgspec.structs.replace(news, link=f"{hook.link.rstrip('/')}/#/s/{news.session_id}")
@@ -110,6 +150,10 @@ class Notifier(Feature):
             await session.commit(
                 lambda state: [] if TOPIC in state.warned else [ev.HostWarning(topic=TOPIC, text=text)]
             )
+
+    async def _still_news(self, session: Session, due: _Due) -> _News | None:
+        is_due = due in (await self._outbox.read()).due and not session.is_closed
+        return _news(session.state, due.event) if is_due else None
 
     async def _post(self, hook: Notify, news: _News, environment: Mapping[str, str]) -> str | None:
         """What went wrong, if anything did."""
@@ -133,28 +177,28 @@ class Notifier(Feature):
         return problem
 
 
-def _is_ending(event: ev.Event) -> bool:
+def _kind_of_news(event: ev.Event) -> str | None:
     """What a person ended themselves is no news to them."""
     match event:
-        case ev.TurnEnded():
-            return event.outcome != "cancelled"
-        case GoalChanged():
-            return event.goal is not None and event.goal.status != "paused"
+        case ev.InteractionOpened():
+            return "needs_input"
+        case ev.TurnEnded() if event.outcome != "cancelled":
+            return "finished"
+        case GoalChanged() if event.goal and event.goal.status not in ("active", "paused"):
+            return "finished"
         case _:
-            return False
-
-
-def _news(state: State, interaction_id: str | None, turns: int) -> _News | None:
-    """None if it has been answered, or the session has moved on."""
-    if interaction_id:
-        waiting = {**state.interactions, **state.relayed, **state.open_cards}
-        if (asked := waiting.get(interaction_id) or next(iter(waiting.values()), None)) is None:
             return None
-        event, text = "needs_input", f"Needs {_NEEDS.get(asked.kind, 'you')}"
-    elif state.status != "idle" or len(state.ended) != turns or (turn := state.turn_info()) is None:
-        return None
+
+
+def _news(state: State, event: str) -> _News | None:
+    """None if it has been answered, or the session has moved on."""
+    waiting, turn = state.snapshot().interactions, state.turn_info()
+    if event == "needs_input" and waiting:
+        text = f"Needs {_NEEDS.get(waiting[0].kind, 'you')}"
+    elif event == "finished" and state.status == "idle" and turn and turn.status != "cancelled":
+        text = "Failed" if turn.status == "failed" else "Finished"
     else:
-        event, text = "finished", "Failed" if turn.status == "failed" else "Finished"
+        return None
     return _News(event=event, session_id=state.id, title=state.title or state.id, text=text)
 
 

@@ -1,7 +1,7 @@
 """Pairing codes, and the credentials that they are exchanged for.
 
-Only hashes are kept, in one file with the secrets, so that restoring a backup of the log revives nothing. A change is
-on disk before it is in memory, and spending a code is the same write that makes its pairing.
+Only hashes are kept, in one file with the secrets, so that restoring a backup of the log revives nothing. Spending a
+code is the same write that makes its pairing.
 """
 
 import asyncio
@@ -10,9 +10,7 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec import Struct
 
 from moorage.core.errors import MoorageError
@@ -21,14 +19,11 @@ from moorage.core.values import MODES, Mode
 from moorage.protocol import pairing as op
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.services import Services
 from moorage.runtime.session import Ticket
-from moorage.store.database import StoreError
-from moorage.store.disk import replace_file
+from moorage.runtime.sessions import Sessions
+from moorage.store.document import Document
 from moorage.store.links import load_identity
-
-if TYPE_CHECKING:
-    from moorage.runtime.services import Services
-    from moorage.runtime.sessions import Sessions
 
 ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"  # Crockford's: five bits a letter, and none that looks like another
 SECRET_LETTERS = 13
@@ -55,11 +50,10 @@ class _Book(Struct):
 
 
 class Pairing(Feature):
-    def __init__(self, services: "Services", sessions: "Sessions") -> None:
+    def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        self._file = services.root.secrets / "pairings.json"
-        self._book: _Book | None = None
-        self._writing = asyncio.Lock()
+        file = services.root.secrets / "pairings.json"
+        self._book = Document(file, _Book, "Remove it, and pair each device again.")
         self._changed = asyncio.Event()
 
     def handlers(self) -> Handlers:
@@ -148,42 +142,22 @@ class Pairing(Feature):
 
     async def _current(self) -> _Book:
         """A copy, without what has expired."""
-        if self._book is None:
-            loaded = await asyncio.to_thread(self._read)
-            self._book = self._book or loaded
-        now = self.services.clock.now()
+        book, now = await self._book.read(), self.services.clock.now()
         return _Book(
-            {key: code for key, code in self._book.codes.items() if code.expires_at > now},
-            {key: pairing for key, pairing in self._book.pairings.items() if pairing.expires_at > now},
+            {key: code for key, code in book.codes.items() if code.expires_at > now},
+            {key: pairing for key, pairing in book.pairings.items() if pairing.expires_at > now},
         )
-
-    def _read(self) -> _Book:
-        try:
-            return msgspec.json.decode(self._file.read_bytes(), type=_Book)
-        except FileNotFoundError:
-            return _Book()
-        except (OSError, ValueError, msgspec.DecodeError):
-            message = "The root's secrets/pairings.json cannot be read. Remove it, and pair each device again."
-            raise MoorageError("damaged", message) from None
 
     @contextlib.asynccontextmanager
     async def _editing(self) -> AsyncIterator[_Book]:
-        async with self._writing:
-            yield (book := await self._current())
-            writing = asyncio.ensure_future(self._write(book))
-            try:
-                await asyncio.shield(writing)
-            finally:  # a caller that leaves must not free the lock under a write that goes on
-                await asyncio.wait([writing])
-
-    async def _write(self, book: _Book) -> None:
         try:
-            await asyncio.to_thread(replace_file, self._file, msgspec.json.encode(book))
-        except OSError as error:
-            raise StoreError(self._file, error) from None
-        self._book = book
-        self._changed.set()
-        self._changed = asyncio.Event()
+            async with self._book.editing() as book:
+                current = await self._current()
+                book.codes, book.pairings = current.codes, current.pairings
+                yield book
+        finally:
+            self._changed.set()
+            self._changed = asyncio.Event()
 
 
 def is_code_of(code: str, machine_id: str) -> bool:

@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, Struct
 
 from moorage.core import events as ev
@@ -24,8 +23,7 @@ from moorage.protocol.base import Done
 from moorage.protocol.secrets import MIN_SECRET_CHARACTERS, SecretProvide
 from moorage.runtime.feature import Feature, Handlers
 from moorage.runtime.session import Session, Ticket
-from moorage.store.database import StoreError
-from moorage.store.disk import replace_file
+from moorage.store.document import read_json, write_json
 from moorage.tools.base import AnyTool, Call, NoIntent, Plan, Result, Tool
 from moorage.workspace.errors import Problem
 
@@ -108,12 +106,7 @@ class Secrets(Feature):
         await asyncio.to_thread(self._file(session_id).unlink, missing_ok=True)
 
     async def given_to(self, session_id: str) -> list[_Given]:
-        try:
-            return msgspec.json.decode(await asyncio.to_thread(self._file(session_id).read_bytes), type=list[_Given])
-        except FileNotFoundError:
-            return []
-        except (OSError, ValueError, msgspec.DecodeError):
-            raise MoorageError("damaged", f"{self._file(session_id)} cannot be read. Remove it.") from None
+        return await asyncio.to_thread(read_json, self._file(session_id), list[_Given], "Remove it.") or []
 
     async def _provide(self, request: SecretProvide) -> Done:
         key, value = request.interaction_id, request.value.lstrip("\ufeff").replace("\r\n", "\n").strip()
@@ -131,7 +124,8 @@ class Secrets(Feature):
                 raise MoorageError("invalid_request", f"{key} does not ask for a secret.")
             taken = {*await session.variables(), *(given.name for given in kept)}
             kept = [given for given in kept if given.interaction_id != key]  # from a host that died before its commit
-            await self._save(state.id, [*kept, _Given(_name(asked.title, taken), value, key, asked.call_id)])
+            kept.append(_Given(_name(asked.title, taken), value, key, asked.call_id))
+            await asyncio.to_thread(write_json, self._file(state.id), kept)
             session.reread_secrets()
             return [ev.InteractionClosed(interaction_id=key, answer=Answer(allow=True))], Done()
 
@@ -140,14 +134,6 @@ class Secrets(Feature):
                 return await session.slow_command(Ticket(new_id(), b""), keep)
 
         return await asyncio.shield(provide())
-
-    async def _save(self, session_id: str, given: list[_Given]) -> None:
-        file = self._file(session_id)
-        try:
-            await asyncio.to_thread(file.parent.mkdir, mode=0o700, exist_ok=True)
-            await asyncio.to_thread(replace_file, file, msgspec.json.encode(given))
-        except OSError as error:
-            raise StoreError(file, error) from None
 
     def _file(self, session_id: str) -> Path:
         return self.services.root.secrets / "given" / f"{session_id}.json"

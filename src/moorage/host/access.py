@@ -20,7 +20,7 @@ from moorage.host.engine import Engine
 from moorage.protocol.frames import Caller, Hello
 from moorage.protocol.pairing import UNPAIRED
 from moorage.runtime.session import Session
-from moorage.runtime.settings import real_folder
+from moorage.runtime.settings import CHECKED_FOLDER, real_folder
 
 Operation = op.Operation[Any]
 
@@ -32,15 +32,14 @@ _ENDINGS = (  # these give an agent nothing to do
 
 
 async def admit(engine: Engine, hello: Hello, operation: Operation) -> Operation:
-    """The operation as it is to be performed for this connection."""
+    """The operation as it is to be performed for this connection, by the task that calls this."""
     if (caller := hello.caller) is None:
         return operation
     if not caller.id.startswith(UNPAIRED):
         await engine.services.feature(Pairing).find(caller.id)
     if hasattr(operation, "environment"):  # never the caller's: a session keeps its own, and new work has the gateway's
-        operation = replace(
-            operation, environment=None if getattr(operation, "session_id", None) else hello.environment
-        )
+        environment = None if getattr(operation, "session_id", None) else hello.environment
+        operation = replace(operation, environment=environment)
     match operation.access:
         case "read":
             return operation
@@ -98,26 +97,27 @@ class _Ceiling:
         is_bare_denial = answer and not (answer.allow or answer.message or answer.answers)
         gives_work = not (is_bare_denial or isinstance(operation, _ENDINGS))
         if (session_id := getattr(operation, "session_id", None)) is not None:
-            pins["session_id"] = await self._session(session_id, gives_work)
-            await self._command(operation, pins["session_id"])
-            await self._raising(pins["session_id"], getattr(operation, "mode", None))
+            pins["session_id"] = await self._check_session(session_id, gives_work)
+            await self._check_command(operation, pins["session_id"])
+            await self._check_raise(pins["session_id"], getattr(operation, "mode", None))
             if isinstance(operation, op.AutomationCreate):  # its runs fail if the session is later raised above this
                 pins["mode"] = operation.mode or self._access
         if (interaction_id := getattr(operation, "interaction_id", None)) is not None:
-            await self._interaction(interaction_id, answer, gives_work)
+            await self._check_answer(interaction_id, answer, gives_work)
         if (automation_id := getattr(operation, "automation_id", None)) is not None:
-            pins["automation_id"] = await self._automation(automation_id)
+            pins["automation_id"] = await self._check_automation(automation_id)
         if (cwd := getattr(operation, "cwd", None)) is not None:
             pins["cwd"] = await asyncio.to_thread(real_folder, cwd)
-            await self._folders(pins["cwd"])
-            if session_id is None and getattr(operation, "mode", "") is None:
+            await self._check_folders(pins["cwd"])
+            CHECKED_FOLDER.set(pins["cwd"])
+            if session_id is None and hasattr(operation, "mode") and operation.mode is None:
                 usual = (await self._services.connections(operation.environment, pins["cwd"])).config.mode
                 pins["mode"] = min(usual, self._access, key=MODES.index)
         pinned: Operation = replace(operation, **pins)
         return pinned
 
-    async def _session(self, name: str, gives_work: bool) -> str:
-        """What a child agent says goes to its parent, so to drive one is to drive them all."""
+    async def _check_session(self, name: str, gives_work: bool) -> str:
+        """Returns its whole id. What a child agent says goes to its parent, so to drive one is to drive them all."""
         found = info = await self._services.index.find(name)
         while True:
             self.require(info.mode, f"Session {info.id} is in {info.mode} mode, so it")
@@ -125,18 +125,18 @@ class _Ceiling:
             if settings and settings.engine:
                 self.require("full", f"Session {info.id} has an outside agent with no sandbox, so it")
             if gives_work and info.mode != "read-only":
-                await self._folders(info.cwd, *(settings.add_dirs if settings else ()))
+                await self._check_folders(info.cwd, *(settings.add_dirs if settings else ()))
             if info.parent_id is None:
                 return found.id
             info = await self._services.index.find(info.parent_id)
 
-    async def _raising(self, session_id: str, mode: Mode | None) -> None:
+    async def _check_raise(self, session_id: str, mode: Mode | None) -> None:
         """The owner may have opened a folder to a session only because it could not write."""
         if mode not in (None, "read-only"):
             state = (await self._open(session_id)).state
-            await self._folders(state.cwd, *state.settings.add_dirs)
+            await self._check_folders(state.cwd, *state.settings.add_dirs)
 
-    async def _command(self, operation: Operation, session_id: str) -> None:
+    async def _check_command(self, operation: Operation, session_id: str) -> None:
         """A command that the caller wrote runs with no approval, so it must run in the sandbox."""
         if isinstance(operation, op.JobWrite):
             job = (await self._open(session_id)).state.jobs.get(operation.job_id)
@@ -147,21 +147,23 @@ class _Ceiling:
         if has_command and (await (await self._open(session_id)).guard()).backend is None:
             self.require("full", "A command on a machine with no sandbox")
 
-    async def _interaction(self, interaction_id: str, answer: op.Answer | None, gives_work: bool) -> None:
-        session_id = await self._session(await self._services.index.session_of_interaction(interaction_id), gives_work)
+    async def _check_answer(self, interaction_id: str, answer: op.Answer | None, gives_work: bool) -> None:
+        session_id = await self._check_session(
+            await self._services.index.session_of_interaction(interaction_id), gives_work
+        )
         if answer is None or not answer.allow:
             return
         if (asked := (await self._open(session_id)).state.interactions.get(interaction_id)) is None:
             raise MoorageError("already_answered", f"{interaction_id} was answered or cancelled already.")
         if asked.kind == "plan":
             self.require(answer.mode, f"Carrying out a plan in {answer.mode} mode")
-            await self._raising(session_id, answer.mode)
+            await self._check_raise(session_id, answer.mode)
         elif asked.kind not in ("question", "resume", "secret") and not asked.is_confined:
             self.require("full", "This approval goes beyond the sandbox, so it")
         if answer.scope == "project":
             self.require("full", "An approval for the whole project")
 
-    async def _automation(self, start: str) -> str:
+    async def _check_automation(self, start: str) -> str:
         listed: op.Automations = await self._services.feature(Automations).handlers()[op.AutomationList](
             op.AutomationList()
         )
@@ -171,10 +173,10 @@ class _Ceiling:
             raise MoorageError(code, f"{problem} automation's id starts with {start}. See `moorage automations`.")
         self.require(found[0].mode, f"The automation runs in {found[0].mode} mode, so it")
         if found[0].session_id and await self._services.index.has(found[0].session_id):
-            await self._session(found[0].session_id, gives_work=False)
+            await self._check_session(found[0].session_id, gives_work=False)
         return found[0].id
 
-    async def _folders(self, *folders: str) -> None:
+    async def _check_folders(self, *folders: str) -> None:
         allowed = (await self._services.config()).gateway.folders
         for folder in folders:
             if why := await asyncio.to_thread(why_unfit, Path(folder), self._services.root, allowed):

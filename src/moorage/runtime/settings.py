@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 
 from msgspec.structs import replace
 
@@ -11,6 +12,9 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import clean, suggestion
 from moorage.core.values import MODES, Effort, Mode, Settings
 from moorage.runtime.services import Services
+
+# The real folder for which a remote caller's request was admitted. Its handler must not follow a link put there since.
+CHECKED_FOLDER: ContextVar[str | None] = ContextVar("checked_folder", default=None)
 
 
 async def choose_settings(
@@ -57,6 +61,8 @@ def real_folder(written: str) -> str:
     if not written.startswith("/") or "\0" in written:
         raise MoorageError("invalid_request", f"{written[:200]!r} is not an absolute path.")
     real = os.path.realpath(written)
+    if real != written and written == CHECKED_FOLDER.get():
+        raise MoorageError("forbidden", f"{written[:200]} is now a link to another folder.")
     if clean(real) != real or not os.path.isdir(real):  # noqa: PTH112 (Path.is_dir raises on a name too long)
         raise MoorageError("invalid_request", f"There is no folder {written[:200]}, or its path is not UTF-8.")
     return real

@@ -23,8 +23,10 @@ from moorage.core.values import Mode, Placement, Settings
 from moorage.features.links import fence, mirroring, wire
 from moorage.features.links.cards import Answering, EnvironmentLink, EnvironmentList
 from moorage.features.links.carrier import Carrier
-from moorage.features.links.channel import address_of
-from moorage.features.links.machines import Machines, pick
+from moorage.features.links.copies import Copies
+from moorage.features.links.hosting import Hosting
+from moorage.features.links.linking import Linking
+from moorage.features.links.machines import Machines, find_link
 from moorage.features.links.serving import Serving
 from moorage.features.pairing import LINK, Pairing
 from moorage.runtime.feature import Briefing, Driver, Feature, Handlers
@@ -35,13 +37,17 @@ from moorage.runtime.settings import real_folder
 from moorage.tools.base import AnyTool, Call, Plan
 from moorage.workspace.repository import git_folders
 
+_RESUMING = (ev.TurnStarted, ev.InteractionClosed)
+
 
 class Links(Feature):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._machines = Machines(services)
-        self._answering = Answering(self._machines)
-        self._serving = Serving(services, sessions, self._machines, self._watch)
+        self._linking = Linking(self._machines, services.clock)
+        self._answering = Answering(self._machines, self._linking)
+        self._copies = Copies(services)
+        self._serving = Serving(services, self._machines, Hosting(services, sessions, self._copies), self._watch)
         self._uploading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by machine
 
     def tools(self) -> Sequence[AnyTool]:
@@ -88,10 +94,11 @@ class Links(Feature):
         )
 
     async def start(self) -> None:
+        self._copies.remove_idle()
         with contextlib.suppress(MoorageError):  # a damaged file is reported to whoever uses a link
             for link in await self._incoming():
                 self._watch(link.id)
-            await self._machines.keep_paying()
+            await self._machines.keep_delivering_stops()
         for asked in await self.services.index.open_interactions(None):
             if asked.fingerprint.startswith(mirroring.MARK):  # it may be settled there, so its turn is still followed
                 with contextlib.suppress(MoorageError):
@@ -132,6 +139,7 @@ class Links(Feature):
     def _watch(self, pairing_id: str) -> None:
         async def watch() -> None:
             await self.services.feature(Pairing).until_ended(pairing_id)
+            self._copies.drop_upload(pairing_id)
             with self.services.activity.busy():
                 await fence.sweep(self.services, self.sessions)
 
@@ -156,11 +164,9 @@ class Links(Feature):
         return op.LinkListing(links=(*await self._machines.listed(), *await self._incoming()))
 
     async def _add(self, request: op.LinkAdd) -> op.LinkInfo:
-        if not (addresses := tuple(dict.fromkeys(map(address_of, request.addresses)))):
-            raise MoorageError("invalid_request", "A link needs the machine's address.")
         with self.services.activity.busy():
-            key, working = await self._machines.reach(addresses, request.code, None)
-            link = await self._machines.sign_in(key, working, request.code, request.mode, request.attempt_id)
+            machine = await self._linking.reach(request.addresses, request.code)
+            link = await self._linking.sign_in(machine, request.code, request.mode, request.attempt_id)
         return await self._machines.describe(link)
 
     async def _answer(self, request: op.LinkAnswer) -> op.CardOutcome:
@@ -170,8 +176,9 @@ class Links(Feature):
 
     async def _remove(self, request: op.LinkRemove, ticket: Ticket) -> op.LinkInfo:
         """A name that fits no link in the direction that was asked for is looked for in the other."""
-        ways = [await self._machines.listed(), await self._incoming()][:: 1 if request.direction == "out" else -1]
-        if (info := pick(ways[0], request.machine) or pick(ways[1], request.machine)) is None:
+        outgoing, incoming = await self._machines.listed(), await self._incoming()
+        asked, other = (outgoing, incoming) if request.direction == "out" else (incoming, outgoing)
+        if (info := find_link(asked, request.machine) or find_link(other, request.machine)) is None:
             raise MoorageError("not_found", f"There is no link {request.machine}. See `moorage links`.")
         if info.direction == "in":
             await self.services.feature(Pairing).end(info.id)
@@ -197,6 +204,3 @@ class Links(Feature):
         await self._machines.ask(await self._machines.named(request.machine), wire.Hello())  # a person is there to tell
         created = ev.SessionCreated(cwd=cwd, settings=replace(settings, tools=tools))
         return (await self.sessions.create(new_id(), created, dict(os.environ), ticket)).state.info()
-
-
-_RESUMING = (ev.TurnStarted, ev.InteractionClosed)

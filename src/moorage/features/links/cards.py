@@ -19,7 +19,8 @@ from moorage.core.text import mask, one_line
 from moorage.core.values import Interaction, LinkWish, Mode
 from moorage.features.links import wire
 from moorage.features.links.channel import address_of
-from moorage.features.links.machines import Machines, pick
+from moorage.features.links.linking import Linking
+from moorage.features.links.machines import Machines, find_link
 from moorage.protocol.links import CardOutcome, LinkAnswer, LinkInfo
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
@@ -66,7 +67,9 @@ class EnvironmentLink(Tool[LinkArguments, NoIntent]):
             try:
                 return _ask(state, arguments, call, links)
             except MoorageError as error:
-                return Result(f"{error.code}: {error.message}", "denied" if "denied" in error.code else "error")
+                return Result(
+                    f"{error.code}: {error.message}", "denied" if error.code == "capability_denied" else "error"
+                )
 
         return decide
 
@@ -102,7 +105,7 @@ def _ask(state: State, arguments: LinkArguments, call: Call, links: list[LinkInf
         return Result("cancelled. The turn was stopped first, so there is no card.", "cancelled")
     key = f"key {arguments.client_request_id}" if arguments.client_request_id else f"call {call.id}"
     card_id = hashlib.sha256(f"{state.id} {key}".encode()).hexdigest()[:12]
-    card, known = state.cards.get(card_id), pick(links, name)
+    card, known = state.cards.get(card_id), find_link(links, name)
     wished = card.asked.link.machine if card and card.asked.link else None
     if card and card.status != "pending":
         return Result(f"{card.status}. {card.text}".strip())
@@ -122,12 +125,12 @@ def _ask(state: State, arguments: LinkArguments, call: Call, links: list[LinkInf
         hint=mask(one_line(arguments.hint, TITLE_WIDTH), call.secrets),
         access=arguments.requested_access,
     )
-    which = f"the machine at {wish.url}" if wish.url else known.label if known else wish.machine or "a machine"
+    named = known.label if known else wish.machine or "a machine"
     asked = Interaction(
         id=card_id,
         session_id=state.id,
         kind=KIND,
-        title=f"Link {which}?",
+        title=f"Link the machine at {wish.url}?" if wish.url else f"Link {named}?",
         turn_id=state.turn.id,
         detail=mask(arguments.reason, call.secrets),
         link=wish,
@@ -140,24 +143,25 @@ def _ready(link: Link | LinkInfo) -> str:
 
 
 class Answering:
-    def __init__(self, machines: Machines) -> None:
-        self._machines = machines
+    def __init__(self, machines: Machines, linking: Linking) -> None:
+        self._machines, self._linking = machines, linking
         self._under_way: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def answer(self, session: Session, request: LinkAnswer) -> CardOutcome:
         """An answer that is not whole leaves the card open. One that is tried and comes to nothing fails it."""
         key = request.interaction_id
         if request.choice == "decline":
-            _wish_of(session.state, key)
+            _wish_of(session.state, key)  # refuses what is no open card
             return await _settle(session, key, "declined", "The user did not link a machine.")
         async with self._under_way.setdefault(key, asyncio.Lock()):
             wish = _wish_of(session.state, key)
             try:
                 if wish.url and wish.machine:
                     raise MoorageError("link_failed", "The card names both an address and a machine.")
-                link = await (
-                    self._link(session, wish, request) if request.choice == "link" else self._use(wish, request)
-                )
+                if request.choice == "link":
+                    link = await self._link(session, wish, request)
+                else:
+                    link = await self._use(wish, request)
             except MoorageError as error:
                 if isinstance(error, StoreError) or error.code in ("invalid_request", "ambiguous", "not_found"):
                     raise
@@ -165,14 +169,11 @@ class Answering:
             return await _settle(session, key, "linked", _ready(link))
 
     async def _link(self, session: Session, wish: LinkWish, request: LinkAnswer) -> Link:
-        known = pick(await self._machines.listed(), wish.machine or "")
+        known = find_link(await self._machines.listed(), wish.machine or "")
         written = request.addresses or ([wish.url] if wish.url else known.addresses if known else ())
-        if not written or not request.code.strip():
-            raise MoorageError("invalid_request", "A link needs the machine's address, and a code from `moorage pair`.")
-        addresses = tuple(dict.fromkeys(map(address_of, written)))
-        key, working = await self._machines.reach(addresses, request.code, wish.machine)
+        machine = await self._linking.reach(written, request.code, wish.machine)
         _wish_of(session.state, request.interaction_id)  # a card that was cancelled meanwhile spends no code
-        return await self._machines.sign_in(key, working, request.code, request.mode or wish.access, request.attempt_id)
+        return await self._linking.sign_in(machine, request.code, request.mode or wish.access, request.attempt_id)
 
     async def _use(self, wish: LinkWish, request: LinkAnswer) -> Link:
         links = await self._machines.listed()

@@ -82,7 +82,7 @@ class Carrier:
             if (await self._link()).pairing_id != link.pairing_id:
                 raise MoorageError("link_revoked", f"{link.label} was linked anew, which ended this work.")
             try:
-                await self._machines.pay(link.id)  # an earlier turn's stop must not come after this one's message
+                await self._machines.deliver_stops(link.id)  # an earlier turn's must come before this one's message
                 return await self._machines.ask(link, request)
             except Unreachable as error:
                 if (pause := next(waits)) > WARN_AFTER_PAUSE_SECONDS:
@@ -99,14 +99,14 @@ class Carrier:
         seq, mode = state.seq, state.settings.mode
         if mode != known.mode:
             await ask(link, wire.SetMode(state.id, new_id(), mode))
-            await self._note(lambda old: replace(old, mode=mode))
+            await self._amend(lambda old: replace(old, mode=mode))
         elif waiting := mirroring.unsent(state):
             await ask(link, await self._sending(waiting[0]))
-            await self._note(lambda old: replace(old, sent_seq=waiting[0].seq, patch=None, patch_problem=""))
+            await self._amend(lambda old: replace(old, sent_seq=waiting[0].seq, patch=None, patch_problem=""))
         elif known.answers:
             key, answer = next(iter(known.answers.items()))
             await ask(link, wire.Respond(state.id, key, answer))
-            await self._note(lambda old: replace(old, answers={k: a for k, a in old.answers.items() if k != key}))
+            await self._amend(lambda old: replace(old, answers={k: a for k, a in old.answers.items() if k != key}))
         else:
             following = ask(link, wire.Follow(state.id, max(self._seen, known.seen_seq)))
             if report := await self._unless(lambda: state.seq != seq, following):
@@ -136,7 +136,7 @@ class Carrier:
             else:
                 shared = [commit for commit in found.commits if commit in project.commits]
                 return await self._begin_on_copy(link, order, repository, project.commits[0], shared)
-        return await self._begun(link, order)
+        return await self._make_session(link, order)
 
     async def _begin_on_copy(
         self, link: Link, order: wire.Begin, repository: Repository, head: str, shared: list[str]
@@ -151,11 +151,11 @@ class Carrier:
             for piece in ahead:
                 await self._ask(link, piece)
             digest = await asyncio.to_thread(lambda: hashlib.sha256(pack).digest())
-            await self._begun(
+            await self._make_session(
                 link, replace(order, copy=wire.Copy(head=head, tree=tree, digest=digest, last_piece=last))
             )
 
-    async def _begun(self, link: Link, order: wire.Begin) -> None:
+    async def _make_session(self, link: Link, order: wire.Begin) -> None:
         begun = await self._ask(link, order)
         made = Delegation(
             owner_id=order.work,
@@ -182,30 +182,29 @@ class Carrier:
         if tree:
             try:
                 made = await self._ask(link, wire.Collect(known.owner_id, tree))
-                tree, patch = made.tree, await self._keep(made) if made.data else None
+                tree, patch = made.tree, await self._save_patch(made) if made.data else None
                 if patch:
                     note = f"{link.label} changed files. At the repository's top, run: git apply {shlex.quote(patch)}"
             except MoorageError as error:
                 if error.code != "link_failed":
                     raise
-                note = problem = f"No patch came back. {error.message} Its files are in {known.cwd} there."
+                note = problem = f"No patch came back. {error.message} It worked in {known.cwd} there."
 
         def decide(state: State) -> list[ev.Event]:
             if mirroring.unsent(state) or state.delegation is None:
                 return []
             ending = ev.TurnStopping if has_jobs else ev.TurnEnded  # the stop that is then owed ends its commands
-            outcome: Outcome = "completed" if ended.status == "completed" else "failed" if ended.error else "cancelled"
             new = replace(state.delegation, tree=tree, patch=patch, patch_problem=problem, seen_seq=self._seen)
             return [
                 *mirroring.loose_ends(state),
                 DelegationChanged(delegation=new),
                 *([ev.HostWarning(topic=f"patch {self._turn.id}", text=note)] if note else []),
-                ending(turn_id=self._turn.id, outcome=outcome, error=ended.error),
+                ending(turn_id=self._turn.id, outcome=_outcome_of(ended), error=ended.error),
             ]
 
         await self._commit(decide)
 
-    async def _keep(self, patch: wire.Patch) -> str:
+    async def _save_patch(self, patch: wire.Patch) -> str:
         """Among the outputs of the session that will apply it, which its commands can read."""
         state = self._state
         file = self._session.services.root.outputs / (state.parent_id or state.id) / f"{state.id[:6]}-{state.seq}.patch"
@@ -217,7 +216,7 @@ class Carrier:
         warning = ev.HostWarning(topic=f"{topic} {self._turn.id}", text=text)
         await self._commit(lambda state: [] if warning.topic in state.warned else [warning])
 
-    async def _note(self, change: Callable[[Delegation], Delegation]) -> None:
+    async def _amend(self, change: Callable[[Delegation], Delegation]) -> None:
         await self._commit(lambda s: [DelegationChanged(delegation=change(s.delegation))] if s.delegation else [])
 
     async def _commit(self, decide: Decide) -> None:
@@ -240,3 +239,10 @@ class Carrier:
         finally:
             working.cancel()
             watching.cancel()
+
+
+def _outcome_of(ended: TurnInfo) -> Outcome:
+    """Work that was stopped there for a reason, as when its link ended, has failed."""
+    if ended.status == "completed":
+        return "completed"
+    return "failed" if ended.error else "cancelled"

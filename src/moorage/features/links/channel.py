@@ -30,6 +30,7 @@ ERROR_WIDTH = 600
 ASKED, ANSWERED = b"request", b"reply"
 
 _SLOW = (wire.Locate, wire.Upload, wire.Begin, wire.Collect)
+_HINTS = {403: " (give that address to its `moorage serve --url`)", 429: " (too many wrong codes: wait a minute)"}
 
 R = TypeVar("R")
 
@@ -59,7 +60,8 @@ def address_of(written: str) -> str:
     return address
 
 
-async def exchanges() -> "type[Exchange]":
+async def load_exchange() -> "type[Exchange]":
+    """Its library is slow to import."""
     module = await asyncio.to_thread(importlib.import_module, "moorage.features.links.sealing")
     kind: type[Exchange] = module.Exchange
     return kind
@@ -75,7 +77,7 @@ async def key_at(address: str) -> bytes:
 
 
 async def ask(address: str, key: bytes, token: str, request: wire.Ask[R]) -> R:
-    exchange, plain = (await exchanges())(token), msgspec.msgpack.encode(request)
+    exchange, plain = (await load_exchange())(token), msgspec.msgpack.encode(request)
     if len(body := exchange.encrypt(plain, ASKED)) > wire.MAX_REQUEST_BYTES:
         raise MoorageError("too_large", f"A message to another machine may have {wire.MAX_REQUEST_BYTES >> 20} MiB.")
     seconds = TRANSFER_SECONDS if isinstance(request, _SLOW) else ANSWER_SECONDS
@@ -122,6 +124,3 @@ async def _fetch(
         raise Unreachable(f"{address} does not speak TLS") from None
     except (aiohttp.ClientError, OSError):
         raise Unreachable(f"nothing answers at {address}") from None
-
-
-_HINTS = {403: " (give that address to its `moorage serve --url`)", 429: " (too many wrong codes: wait a minute)"}

@@ -21,8 +21,8 @@ from moorage.core.rules import OUTSIDE
 from moorage.core.values import Mode, Origin, TurnInfo
 from moorage.features.folders import why_unfit
 from moorage.features.links import fence, projects, wire
+from moorage.features.links.copies import Copies
 from moorage.features.links.projects import Repository
-from moorage.features.worktrees import Worktrees
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.runtime.messages import compose
 from moorage.runtime.services import Services
@@ -30,7 +30,6 @@ from moorage.runtime.session import Decide, Session, Ticket
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store.log import decode_event
-from moorage.workspace.errors import Problem
 
 REPORT_BYTES = 1 << 20
 
@@ -39,23 +38,22 @@ Order = Change | wire.Locate | wire.Upload | wire.Follow | wire.Collect
 
 
 class Hosting:
-    def __init__(self, services: Services, sessions: Sessions) -> None:
-        self._services, self._sessions = services, sessions
+    def __init__(self, services: Services, sessions: Sessions, copies: Copies) -> None:
+        self._services, self._sessions, self._copies = services, sessions, copies
         self._changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._uploads: dict[str, bytearray] = {}  # one for each link
 
     async def serve(self, origin: Origin, order: Order, environment: Mapping[str, str]) -> object:
         match order:
             case wire.Locate():
                 return await self._locate(origin, order, environment)
             case wire.Upload():
-                self._uploads[origin.pairing_id] = self._pack_with(origin, order)
+                self._copies.receive(origin.pairing_id, order)
                 return op.Done()
             case wire.Follow():
                 return await self._follow(await self._sessions.open(_session_id(origin, order.work)), order.after)
             case wire.Collect():
                 session = await self._sessions.open(_session_id(origin, order.work))
-                copy = await asyncio.to_thread(self._copy_of, session)
+                copy = await self._copies.of(session.state)
                 return await asyncio.to_thread(copy.patch, order.since, await fence.may_read(session))
             case _:  # it finishes even if the caller leaves
                 return await asyncio.shield(self._change(origin, order, environment))
@@ -104,53 +102,31 @@ class Hosting:
     async def _begin(self, origin: Origin, key: str, order: wire.Begin, environment: Mapping[str, str]) -> wire.Begun:
         services = self._services
         if not await services.index.has(key):
-            mode = fence.lower(order.mode, origin.access)  # or an agent below full could make any folder writable
-            folder = await self._folder(mode, order.path)
+            mode = fence.lower(order.mode, origin.access)
+            folder = await self._folder(mode, order.path)  # not by access, or a lesser agent could write anywhere
             known = order.tools and [name for name in order.tools if services.toolbox.find(name) or OUTSIDE in name]
             settings = await choose_settings(
                 services, folder, environment, None, model=order.model, mode=mode, tools=known
             )
             if order.copy:
-                folder = await self._copy(origin, key, folder, order.copy)
-                await asyncio.to_thread(_make_within, Path(folder), order.inner)
+                if origin.access == "read-only":
+                    raise MoorageError("forbidden", "A link with read-only access cannot make a copy of a project.")
+                folder = await self._copies.make(origin.pairing_id, key, folder, order.copy, order.inner)
             cwd = await self._folder(mode, f"{folder}/{order.inner}")
             created = ev.SessionCreated(cwd=cwd, settings=replace(settings, prompt=order.prompt, origin=origin))
             await self._sessions.create(key, created, dict(environment))
         session = await self._sessions.open(key)
-        may_read = await fence.may_read(session)
-        tree = await asyncio.to_thread(lambda: self._copy_of(session).snapshot(may_read)) if order.copy else None
-        return wire.Begun(key, session.state.cwd, tree)
-
-    def _copy_of(self, session: Session) -> Repository:
-        """A repository that merely lies around its folder may hold files that the link is not to read."""
-        home = (self._services.root.path / "worktrees" / _copy_name(session.state.id)).resolve()
-        if not (found := Repository(Path(session.state.cwd))).top.is_relative_to(home):
-            raise Problem(f"{session.state.cwd} is not in a copy that was made for this work")
-        return found
-
-    async def _copy(self, origin: Origin, key: str, folder: str, copy: wire.Copy) -> str:
-        if origin.access == "read-only":
-            raise MoorageError("forbidden", "A link with read-only access cannot make a copy of a project.")
-        pack = bytes(self._pack_with(origin, copy.last_piece))
-        if await asyncio.to_thread(lambda: hashlib.sha256(pack).digest()) != copy.digest:
-            raise MoorageError("upload_lost", "Part of the project's changes was lost.")
-        await asyncio.to_thread(lambda: Repository(Path(folder)).unpack(pack))
-        made = await self._services.feature(Worktrees).create(folder, _copy_name(key))
-        await asyncio.to_thread(lambda: Repository(Path(made.path)).become(made.branch, copy.head, copy.tree))
-        return made.path
-
-    def _pack_with(self, origin: Origin, piece: wire.Upload) -> bytearray:
-        so_far = self._uploads.pop(origin.pairing_id, bytearray()) if piece.offset else bytearray()
-        if len(so_far) < piece.offset or piece.offset + len(piece.data) > wire.MAX_TRANSFER_BYTES:
-            raise MoorageError("upload_lost", "Part of the project's changes was lost.")
-        so_far[piece.offset :] = piece.data
-        return so_far
+        if order.copy is None:
+            return wire.Begun(key, session.state.cwd, None)
+        copy = await self._copies.of(session.state)
+        return wire.Begun(key, session.state.cwd, await asyncio.to_thread(copy.snapshot, await fence.may_read(session)))
 
     async def _send(self, session: Session, order: wire.Send) -> None:
         if not await self._services.log.receipt(_receipt(session, f"stop {order.turn_id}")):
             message, blobs = await compose(order.message_id, order.text, order.images, await session.secrets())
             message = replace(message, steer=True, origin="parent", limits=order.limits)
-            await self._once(session, f"message {message.id}", lambda state: commands.send(state, message), blobs)
+            async with self._copies.kept(session.state):
+                await self._once(session, f"message {message.id}", lambda state: commands.send(state, message), blobs)
 
     async def _respond(self, origin: Origin, session: Session, order: wire.Respond) -> None:
         key, given = order.interaction_id, order.answer
@@ -213,16 +189,6 @@ class Hosting:
 
 def _session_id(origin: Origin, work: str) -> str:
     return hashlib.sha256(f"{origin.pairing_id} {work}".encode()).hexdigest()[:16]
-
-
-def _copy_name(session_id: str) -> str:
-    return f"link-{session_id[:10]}"
-
-
-def _make_within(top: Path, inner: str) -> None:
-    """Git does not carry a folder that is empty or ignored."""
-    if (folder := Path(os.path.realpath(top / inner))).is_relative_to(top.resolve()):
-        folder.mkdir(parents=True, exist_ok=True)
 
 
 def _receipt(session: Session, name: str) -> str:

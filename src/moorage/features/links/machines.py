@@ -1,12 +1,11 @@
-"""The machines that this one has linked: signing in, asking them, and paying what is owed to them.
+"""The machines that this one has linked: asking them things, and delivering the stops that they are owed.
 
-A code leaves this process only sealed to the key that it was made for. A debt is on disk before whatever made it is
-committed, and is struck out only by the machine's own reply or by the link's expiry.
+A stop is on disk before whatever caused it is committed, and is struck out only by the machine's own reply or by the
+link's expiry.
 """
 
 import asyncio
 import contextlib
-import hmac
 import socket
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -16,18 +15,15 @@ from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
-from moorage.core.values import Mode
 from moorage.features.links import channel, wire
 from moorage.features.links.channel import Unreachable
-from moorage.features.pairing import is_code_of
 from moorage.protocol.links import LinkInfo
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.services import Services
-from moorage.store.links import Book, Debt, Identity, Link, Pages, fingerprint, load_identity
+from moorage.store.links import Identity, Link, OwedStop, load_identity, saved_links
 
-MAX_LINKS = 200
 PROBE_SECONDS = 3
-SIGN_IN_TRIES = 3
+STAY_SECONDS = 3600
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 10
 
 _FAULTS = {"expired": "has expired", "revoked": "was revoked there", "unfenced": "was made without the fence"}
@@ -42,7 +38,7 @@ def pauses() -> Iterator[float]:
         pause = min(pause * 1.5, LONGEST_PAUSE_SECONDS)
 
 
-def pick(links: Sequence[LinkInfo], name: str) -> LinkInfo | None:
+def find_link(links: Sequence[LinkInfo], name: str) -> LinkInfo | None:
     wanted = name.strip().lower()
     found = [link for link in links if wanted in (link.id, link.label.lower())]
     found = found or [link for link in links if wanted and link.id.startswith(wanted)]
@@ -54,7 +50,7 @@ def pick(links: Sequence[LinkInfo], name: str) -> LinkInfo | None:
 class Machines:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._book = Book(services.root.secrets)
+        self._saved = saved_links(services.root.secrets)
         self._identity: Identity | None = None
         self._working: dict[str, str | None] = {}  # each machine's address that answered last, or None if none did
 
@@ -67,7 +63,7 @@ class Machines:
         return one_line(name, MAX_LABEL_CHARACTERS)
 
     async def listed(self) -> list[LinkInfo]:
-        return [await self.describe(link) for link in (await self._book.read()).links]
+        return [await self.describe(link) for link in (await self._saved.read()).links]
 
     async def describe(self, link: Link) -> LinkInfo:
         return LinkInfo(
@@ -78,12 +74,12 @@ class Machines:
             status=self._fault(link) or ("ready" if self._working.get(link.id, True) else "unreachable"),
             expires_at=link.expires_at,
             addresses=link.addresses,
-            owed_stops=sum(debt.link.id == link.id for debt in (await self._book.read()).debts),
+            owed_stops=len(await self._owed_to(link.id)),
         )
 
     async def named(self, name: str) -> Link:
-        links, listed = (await self._book.read()).links, await self.listed()
-        if (found := pick(listed, name)) is None:
+        links, listed = (await self._saved.read()).links, await self.listed()
+        if (found := find_link(listed, name)) is None:
             known = ", ".join(f"{link.label} ({link.id[:12]})" for link in listed) or "none"
             raise MoorageError("not_found", f"No linked machine is called {name[:100]}. The machines are: {known}.")
         return next(link for link in links if link.id == found.id)
@@ -105,7 +101,8 @@ class Machines:
                 self._working[link.id] = address
                 if error.code == "unauthorized":
                     ended = replace(link, is_revoked=True)
-                    await self._book.change(partial(_with_link_changed, link, ended))
+                    async with self._saved.editing() as saved:
+                        saved.links = tuple(ended if kept.token == link.token else kept for kept in saved.links)
                     self.require_good(ended)
                 raise MoorageError(error.code, f"On {link.label}: {error.message}") from None
             self._working[link.id] = address
@@ -121,108 +118,63 @@ class Machines:
             except TimeoutError:
                 self._working[link.id] = None
 
-        await asyncio.gather(*(greet(link) for link in (await self._book.read()).links if not self._fault(link)))
+        await asyncio.gather(*(greet(link) for link in (await self._saved.read()).links if not self._fault(link)))
 
-    async def reach(self, addresses: Sequence[str], code: str, expected: str | None) -> tuple[bytes, tuple[str, ...]]:
-        """The key of the machine that made the code, and the addresses that lead to it. The code is not sent."""
-        own = (await self.identity()).id
-
-        async def try_at(address: str) -> bytes | str:
-            try:
-                if (found := fingerprint(key := await channel.key_at(address))) == own:
-                    return f"{address} is this machine itself"
-                if not found.startswith(expected or ""):
-                    return f"the machine at {address} is not {expected}"
-                if not is_code_of(code, found):
-                    return f"the code is mistyped, or was not made by the machine at {address}"
-                await channel.ask(address, key, "", wire.Hello())
-            except MoorageError as error:
-                return error.message.rstrip(".")
-            return key
-
-        found = dict(zip(addresses, await asyncio.gather(*map(try_at, addresses)), strict=True))
-        if (key := next((key for key in found.values() if isinstance(key, bytes)), None)) is None:
-            raise MoorageError("link_failed", f"Nothing was linked: {'; '.join(map(str, found.values()))}.")
-        return key, tuple(address for address in found if found[address] == key)
-
-    async def sign_in(self, key: bytes, addresses: tuple[str, ...], code: str, access: Mode, attempt_id: str) -> Link:
-        """The token follows from the attempt, so that one which a crash cut off can be made again."""
-        if len((await self._book.read()).links) >= MAX_LINKS:
-            raise MoorageError("link_failed", f"There are {MAX_LINKS} links already. `moorage links remove` ends one.")
-        token = hmac.new((await self.identity()).private, key + f"{attempt_id} {code}".encode(), "sha256").hexdigest()
-        request, untried = wire.SignIn(code, token, await self.label(), access), list(addresses * SIGN_IN_TRIES)
-        while True:
-            try:
-                made = await channel.ask(untried.pop(0), key, "", request)
-                break
-            except Unreachable as error:
-                if not untried:
-                    raise Unreachable(f"Nothing was linked: {error.message}.") from None
-        link = Link(
-            key=key,
-            label=one_line(made.label, MAX_LABEL_CHARACTERS) or fingerprint(key)[:12],
-            addresses=addresses,
-            token=token,
-            pairing_id=made.pairing_id,
-            access=made.access,
-            expires_at=self._services.clock.now() + made.seconds,
-            is_fenced=made.is_fenced,
-        )
+    async def add(self, link: Link) -> None:
         await self._replace(link.id, link)
         self._working.pop(link.id, None)
-        return self.require_good(link)
 
     async def remove(self, link: Link) -> None:
         await self._replace(link.id, None)
         with contextlib.suppress(Unreachable, TimeoutError):
-            await asyncio.wait_for(self.pay(link.id), PROBE_SECONDS)
+            await asyncio.wait_for(self.deliver_stops(link.id), PROBE_SECONDS)
 
     async def owe_stop(self, machine: str, session_id: str, turn_id: str) -> None:
-        def add(pages: Pages) -> Pages:
-            debts = [Debt(link, session_id, turn_id) for link in pages.links if link.id == machine]
-            return replace(pages, debts=tuple(dict.fromkeys([*pages.debts, *debts])))
+        now = self._services.clock.now()
+        async with self._saved.editing() as saved:
+            saved.stops += tuple(OwedStop(link, now, session_id, turn_id) for link in saved.links if link.id == machine)
+        await self.keep_delivering_stops()
 
-        await self._book.change(add)
-        await self.keep_paying()
+    async def keep_delivering_stops(self) -> None:
+        for machine in {stop.link.id for stop in (await self._saved.read()).stops}:
+            self._services.activity.chore((self, machine), partial(self._insist, machine), busy=False)
 
-    async def keep_paying(self) -> None:
-        async def insist(machine: str) -> None:
-            for pause in pauses():
-                with contextlib.suppress(Unreachable):
-                    return await self.pay(machine)
-                await asyncio.sleep(pause)
-            return None
-
-        for machine in {debt.link.id for debt in (await self._book.read()).debts}:
-            self._services.activity.chore((self, machine), partial(insist, machine), busy=True)
-
-    async def pay(self, machine: str) -> None:
-        for debt in (await self._book.read()).debts:
-            if debt.link.id == machine:
-                await self._pay(debt)
-
-    async def _pay(self, debt: Debt) -> None:
-        if debt.link.expires_at > self._services.clock.now():  # or else the machine has stopped the work itself
-            try:
-                await self.ask(debt.link, wire.Stop(debt.session_id, debt.turn_id) if debt.turn_id else wire.SignOut())
-            except MoorageError as error:
-                if isinstance(error, Unreachable):
+    async def deliver_stops(self, machine: str) -> None:
+        for stop in await self._owed_to(machine):
+            if stop.link.expires_at > self._services.clock.now():  # or else the machine has stopped the work itself
+                request = wire.Stop(stop.session_id, stop.turn_id) if stop.turn_id else wire.SignOut()
+                try:
+                    await self.ask(stop.link, request)
+                except Unreachable:
                     raise
-        await self._book.change(lambda pages: replace(pages, debts=tuple(d for d in pages.debts if d != debt)))
+                except MoorageError:
+                    pass  # a refusal means that there is nothing left to stop
+            async with self._saved.editing() as saved:
+                saved.stops = tuple(other for other in saved.stops if other != stop)
+
+    async def _insist(self, machine: str) -> None:
+        """The host stays up for a recent stop. An older one is tried only while the host runs anyway."""
+        activity, clock = self._services.activity, self._services.clock
+        for pause in pauses():
+            is_recent = any(clock.now() < stop.since + STAY_SECONDS for stop in await self._owed_to(machine))
+            with activity.busy() if is_recent else contextlib.nullcontext():
+                try:
+                    await self.deliver_stops(machine)
+                    return
+                except Unreachable:
+                    await asyncio.sleep(pause)
+
+    async def _owed_to(self, machine: str) -> list[OwedStop]:
+        return [stop for stop in (await self._saved.read()).stops if stop.link.id == machine]
 
     async def _replace(self, machine: str, new: Link | None) -> None:
-        """The end of the old link stops all of its work, so it stands for any stops that are owed."""
-
-        def edit(pages: Pages) -> Pages:
-            old = [link for link in pages.links if link.id == machine and link.token != (new and new.token)]
-            debts = [*(d for d in pages.debts if all(d.link.token != link.token for link in old)), *map(Debt, old)]
-            if new:
-                moved = (replace(d, link=replace(d.link, addresses=new.addresses)) for d in debts)
-                debts = [after if d.link.id == machine else d for d, after in zip(debts, moved, strict=True)]
-            return Pages((*(link for link in pages.links if link.id != machine), *filter(None, [new])), tuple(debts))
-
-        await self._book.change(edit)
-        await self.keep_paying()
+        async with self._saved.editing() as saved:
+            stops, old = saved.stops, next((link for link in saved.links if link.id == machine), None)
+            if old and (new is None or new.token != old.token):  # its end stands for all the stops of its work
+                stops = (*(s for s in stops if s.link.token != old.token), OwedStop(old, self._services.clock.now()))
+            saved.links = tuple(link for link in saved.links if link.id != machine) + ((new,) if new else ())
+            saved.stops = tuple(_readdressed(stop, new) for stop in stops)
+        await self.keep_delivering_stops()
 
     def _fault(self, link: Link) -> str | None:
         if link.expires_at <= self._services.clock.now():
@@ -230,5 +182,6 @@ class Machines:
         return "revoked" if link.is_revoked else None if link.is_fenced else "unfenced"
 
 
-def _with_link_changed(old: Link, new: Link, pages: Pages) -> Pages:
-    return replace(pages, links=tuple(new if link.token == old.token else link for link in pages.links))
+def _readdressed(stop: OwedStop, new: Link | None) -> OwedStop:
+    """A machine that has been linked anew may no longer be at its old addresses."""
+    return replace(stop, link=replace(stop.link, addresses=new.addresses)) if new and new.id == stop.link.id else stop

@@ -94,17 +94,16 @@ def copy_of(report: wire.Report, state: State, place: Placement) -> list[ev.Even
             events.insert(0, ev.InteractionClosed(interaction_id=key, answer=None))
     events += [ev.InteractionOpened(interaction=_shown(asked, state, place, calls)) for asked in wanted.values()]
     new = replace(old, cost=max(old.cost, report.cost), tokens=max(old.tokens, report.tokens))
-    return (
-        [*events, DelegationChanged(delegation=replace(new, seen_seq=report.through))] if events or new != old else []
-    )
+    if not events and new == old:
+        return []
+    return [*events, DelegationChanged(delegation=replace(new, seen_seq=report.through))]
 
 
 def _shown(asked: Interaction, state: State, place: Placement, calls: set[str]) -> Interaction:
     """It has no rules, so that nothing from another machine can be allowed for good on this one."""
     where = f"On {place.label}, for its agent {asked.agent}." if asked.agent else f"On {place.label}."
-    beyond = f"The link has {place.access} access, so it can be allowed only there." * fence.is_beyond(
-        asked, place.access
-    )
+    is_beyond = fence.is_beyond(asked, place.access)
+    beyond = f"The link has {place.access} access, so it can be allowed only there." if is_beyond else ""
     return replace(
         asked,
         id=new_id(12),

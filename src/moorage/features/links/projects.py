@@ -20,8 +20,11 @@ from moorage.workspace.worktrees.merging import tree_of_files
 
 MAX_SEARCHED_FOLDERS = 5000
 SEARCH_DEPTH = 4
+MAX_HISTORY = 100_000
 
 _TOO_LARGE = f"more than {wire.MAX_TRANSFER_BYTES >> 20} MiB"
+_URL_HOST = r"^\w[\w+.-]*://(?:[^/]*@)?([^/:]*)(?::\d+)?"  # scheme://user@HOST:port
+_SCP_HOST = r"^(?:[^/@]*@)?([^/:]+):/?"  # user@HOST:
 _NOBODY = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
 
 MayRead = Callable[[Path], bool]
@@ -40,13 +43,15 @@ class Repository:
         """Its latest commits, and enough older ones to find one in common with a clone that is far behind."""
         if self._own.commit_named("HEAD") is None:
             raise Problem(f"{self.top} has no commit yet")
-        line, half = self._own.text("rev-list", "--max-count=100000", "HEAD").split(), wire.MAX_COMMITS // 2
+        commits, half = self._own.text("rev-list", f"--max-count={MAX_HISTORY}", "HEAD").split(), wire.MAX_COMMITS // 2
+        latest, older = commits[:half], commits[half:]
+        sampled = older[:: -(len(commits) // half + 1)]  # counted from the oldest, which every clone has
         home = Path(os.path.realpath(Path.home()))
         return wire.Project(
             path=str(self.top),
-            homely=str(self.top.relative_to(home)) if self.top.is_relative_to(home) else None,
+            path_from_home=str(self.top.relative_to(home)) if self.top.is_relative_to(home) else None,
             remotes=tuple(remotes_of(self.top)),
-            commits=(*line[:half], *line[: half - 1 : -(len(line) // half + 1)]),
+            commits=(*latest, *sampled),
         )
 
     def having(self, commits: Sequence[str]) -> tuple[str, ...]:
@@ -95,16 +100,16 @@ def remotes_of(top: Path) -> list[str]:
     for folder in git_folders(top)[:1]:
         with contextlib.suppress(OSError):
             for url in re.findall(r'(?im)^\s*url\s*=\s*"?([^"\n]+)', (folder / "config").read_text("utf-8", "replace")):
-                bare = re.sub(
-                    r"^\w[\w+.-]*://(?:[^/]*@)?([^/:]*)(?::\d+)?|^(?:[^/@]*@)?([^/:]+):/?", r"\1\2/", url.strip()
-                )
+                bare = re.sub(f"{_URL_HOST}|{_SCP_HOST}", r"\1\2/", url.strip())
                 found.append(re.sub(r"(\.git)?/*$", "", bare.replace("//", "/")).lower())
     return found
 
 
-def find(project: wire.Project, likely: Iterable[Path], tops: Iterable[Path], is_fit: MayRead) -> wire.Located:
+def find(
+    project: wire.Project, likely: Iterable[Path], tops: Iterable[Path], is_fit: Callable[[Path], bool]
+) -> wire.Located:
     """At the same path, if that is the same project, or else wherever a repository has one of its remotes."""
-    same = [Path(project.path), *([Path.home() / project.homely] if project.homely else [])]
+    same = [Path(project.path), *([Path.home() / project.path_from_home] if project.path_from_home else [])]
     for folder in (Path(os.path.realpath(path)) for paths in (same, likely, _below(tops)) for path in paths):
         with contextlib.suppress(Problem, OSError):
             if not os.path.lexists(folder / ".git") or not is_fit(folder):

@@ -18,22 +18,20 @@ from moorage.features.links.machines import Machines
 from moorage.features.pairing import LINK, Pairing
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.services import Services
-from moorage.runtime.sessions import Sessions
 from moorage.store.database import StoreError
 from moorage.workspace.errors import Problem
 
 
 class Serving:
     def __init__(
-        self, services: Services, sessions: Sessions, machines: Machines, on_link: Callable[[str], None]
+        self, services: Services, machines: Machines, hosting: Hosting, on_link: Callable[[str], None]
     ) -> None:
-        self._services, self._machines, self._on_link = services, machines, on_link
-        self._hosting = Hosting(services, sessions)
+        self._services, self._machines, self._hosting, self._on_link = services, machines, hosting, on_link
 
     async def receive(self, request: op.LinkReceive) -> op.SealedReply:
         if self._services.activity.is_draining:
             raise MoorageError("host_draining", "The host is stopping. Try again.")
-        kind, identity = await channel.exchanges(), await self._machines.identity()
+        kind, identity = await channel.load_exchange(), await self._machines.identity()
         try:
             exchange = kind.unseal(request.seal, identity.private)
             plain = None if request.body is None else exchange.decrypt(request.body, channel.ASKED)

@@ -61,10 +61,10 @@ class SignOut(Ask[Done], frozen=True):
 
 
 class Project(Struct, frozen=True, kw_only=True):
-    """A repository on the calling machine. `homely` is its `path` from the home folder, if it lies there."""
+    """A repository on the calling machine. It has a `path_from_home` if it lies in the home folder."""
 
     path: str
-    homely: str | None
+    path_from_home: str | None
     remotes: tuple[str, ...]
     commits: Annotated[tuple[GitName, ...], Meta(max_length=MAX_COMMITS)]
 

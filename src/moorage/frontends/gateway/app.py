@@ -1,6 +1,5 @@
 """The gateway's routes. Those that are open to anyone hold nothing about the user or their work."""
 
-import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator
@@ -20,17 +19,16 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import clean, parse_json
 from moorage.frontends.gateway.door import Door
 from moorage.frontends.gateway.guard import Guard, json_response
-from moorage.frontends.gateway.markup import tree_of
 from moorage.frontends.gateway.mcp_server import McpEndpoint
 from moorage.frontends.gateway.oauth import CONSENT_PATH, SignIn
 from moorage.frontends.gateway.relay import relay
+from moorage.frontends.gateway.renderer import Renderer
 from moorage.frontends.gateway.site import Site
 from moorage.protocol import frames
 from moorage.protocol.pairing import PairingRequest
 from moorage.version import VERSION
 
 WEB = Path(__file__).with_name("web")
-PARALLEL_RENDERINGS = 2
 
 _MEDIA_TYPES = {
     ".css": "text/css",
@@ -44,11 +42,12 @@ T = TypeVar("T")
 
 
 def build(door: Door, site: Site) -> Starlette:
-    pages, sign_in, mcp = _Pages(door), SignIn(door), McpEndpoint(door)
+    renderer = Renderer()
+    pages, sign_in, mcp = _Pages(door, renderer), SignIn(door), McpEndpoint(door)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        async with contextlib.aclosing(door), mcp.running():
+        async with contextlib.aclosing(door), contextlib.aclosing(renderer), mcp.running():
             yield
 
     async def serve_websocket(websocket: WebSocket) -> None:
@@ -80,11 +79,10 @@ def build(door: Door, site: Site) -> Starlette:
 
 
 class _Pages:
-    def __init__(self, door: Door) -> None:
-        self._door = door
+    def __init__(self, door: Door, renderer: Renderer) -> None:
+        self._door, self._renderer = door, renderer
         self._assets = {file.name: file for file in WEB.iterdir() if file.suffix in _MEDIA_TYPES}
         self._folder = clean(str(Path.cwd()))
-        self._rendering = asyncio.Semaphore(PARALLEL_RENDERINGS)
 
     async def shell(self, _: Request) -> Response:
         return FileResponse(WEB / "index.html")
@@ -121,9 +119,7 @@ class _Pages:
 
     async def markdown(self, request: Request) -> Response:
         await self._door.identify(request)
-        texts = await _body(request, list[str])
-        async with self._rendering:
-            return json_response(await asyncio.to_thread(lambda: list(map(tree_of, texts))))
+        return json_response([await self._renderer.tree_of(text) for text in await _body(request, list[str])])
 
 
 async def _body(request: Request, kind: type[T]) -> T:

@@ -34,8 +34,10 @@ def declare_serve(parser: Parser) -> None:
 
 def declare_site(parser: Parser) -> None:
     add = parser.add_argument
-    add("--port", metavar="N", type=_port, default=DEFAULT_PORT, help=f"(default: {DEFAULT_PORT}; 0 takes a free one)")
-    add("--bind", metavar="ADDRESS", default=DEFAULT_BIND, help="any but loopback needs TLS or --behind-proxy")
+    about = f"the port; 0 takes a free one (default: {DEFAULT_PORT})"
+    add("--port", metavar="N", type=_port, default=DEFAULT_PORT, help=about)
+    about = f"the address to listen on; any but loopback needs TLS or --behind-proxy (default: {DEFAULT_BIND})"
+    add("--bind", metavar="ADDRESS", default=DEFAULT_BIND, help=about)
     add("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate")
     add("--tls-key", metavar="FILE", help="its key, if that is not in the same file")
     parser.flag("--behind-proxy", help="allow plain HTTP beyond loopback, since a tunnel or a proxy encrypts it")

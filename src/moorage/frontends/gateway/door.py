@@ -33,30 +33,48 @@ OAUTH = "mcp"  # the kind of pairing that OAuth makes, which opens /mcp alone
 R = TypeVar("R")
 
 
+class _Attempts:
+    """Recent codes that have not proved right. Each counts from its start, since many may be tried at once."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[float, str]] = deque()
+
+    def begin(self, request: HTTPConnection) -> tuple[float, str]:
+        now, address = time.monotonic(), request.client.host if request.client else ""
+        while self._recent and self._recent[0][0] < now - ATTEMPT_WINDOW_SECONDS:
+            self._recent.popleft()
+        own = sum(source == address for _, source in self._recent)
+        if own >= MAX_ATTEMPTS_FROM_ONE_ADDRESS or len(self._recent) >= MAX_ATTEMPTS:
+            raise MoorageError("too_many_attempts", "Too many wrong codes were tried. Wait a minute, and try again.")
+        self._recent.append((now, address))
+        return now, address
+
+    def succeed(self, attempt: tuple[float, str]) -> None:
+        if attempt in self._recent:
+            self._recent.remove(attempt)
+
+
 class Door:
     def __init__(self, root: Root) -> None:
         self._root = root
         self._owner = Client(root, surface="gateway")
-        self._attempts: deque[tuple[float, str]] = deque()
+        self._attempts = _Attempts()
         self._machine: p.MachineInfo | None = None
 
     async def aclose(self) -> None:
         await self._owner.close()
 
     async def pair(self, request: HTTPConnection, code: str, label: str, kind: str) -> Paired:
-        attempt = self._count_attempt(request.client.host if request.client else "")
+        attempt = self._attempts.begin(request)
         token = f"moorage_{secrets.token_urlsafe(32)}"
         label = one_line(label, MAX_LABEL_CHARACTERS) or "Unnamed"
         finish = p.PairingFinish(code=code[:MAX_CODE_CHARACTERS], token=token, label=label, kind=kind)
         pairing = await self._ask(finish)
-        if attempt in self._attempts:
-            self._attempts.remove(attempt)  # only failures count
+        self._attempts.succeed(attempt)
         return Paired(token=token, pairing=pairing)
 
     async def identify(self, request: HTTPConnection, *, is_mcp: bool = False) -> p.PairingInfo:
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        offered = [name for name in request.scope.get("subprotocols", ()) if name.startswith(TOKEN_PROTOCOL)]
-        token = token.strip() if scheme.lower() == "bearer" else "".join(offered[:1]).removeprefix(TOKEN_PROTOCOL)
+        token = _token_of(request)
         if not 0 < len(token) <= MAX_TOKEN_CHARACTERS:
             raise MoorageError("unauthorized", "This needs a credential. `moorage pair` gives a code for one.")
         pairing = await self._ask(p.PairingCheck(token=token))
@@ -74,15 +92,15 @@ class Door:
         if scheme not in (SIGNING_IN, SIGNED_IN):
             return None
         asked = p.LinkReceive(seal=seal[:MAX_SEAL_CHARACTERS], body=None, is_sign_in=scheme == SIGNING_IN)
-        attempt = self._count_attempt(request.client.host if request.client else "") if asked.is_sign_in else None
+        attempt = self._attempts.begin(request) if asked.is_sign_in else None
         if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
             if asked.is_sign_in:
                 raise MoorageError("too_large", f"A sign-in may have at most {MAX_BODY_BYTES >> 10} KiB.")
             if (checked := await self._ask(asked)).is_refusal:  # before a large body is read
                 return checked.body
         reply = await self._ask(replace(asked, body=await request.body(), environment=local_environment()))
-        if attempt and attempt in self._attempts and not reply.is_refusal:
-            self._attempts.remove(attempt)
+        if attempt and not reply.is_refusal:
+            self._attempts.succeed(attempt)
         return reply.body
 
     async def sign_out(self, pairing: p.PairingInfo) -> None:
@@ -103,13 +121,10 @@ class Door:
             note(f"moorage: {error.message}")
             raise MoorageError("unavailable", "The host cannot answer. The gateway's output says why.") from None
 
-    def _count_attempt(self, address: str) -> tuple[float, str]:
-        """Counted before the code is tried, so that attempts made side by side count too."""
-        now = time.monotonic()
-        while self._attempts and self._attempts[0][0] < now - ATTEMPT_WINDOW_SECONDS:
-            self._attempts.popleft()
-        own = sum(source == address for _, source in self._attempts)
-        if own >= MAX_ATTEMPTS_FROM_ONE_ADDRESS or len(self._attempts) >= MAX_ATTEMPTS:
-            raise MoorageError("too_many_attempts", "Too many wrong codes were tried. Wait a minute, and try again.")
-        self._attempts.append((now, address))
-        return now, address
+
+def _token_of(request: HTTPConnection) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return token.strip()
+    offered: list[str] = request.scope.get("subprotocols", [])
+    return next((name.removeprefix(TOKEN_PROTOCOL) for name in offered if name.startswith(TOKEN_PROTOCOL)), "")

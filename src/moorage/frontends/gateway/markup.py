@@ -2,12 +2,17 @@
 
 No HTML is ever written or parsed, so nothing in a model's text can become markup. A picture becomes a link, since
 loading it would tell another site what the model chose to put in its address.
+
+The gateway runs this as a process of its own: see `renderer`.
 """
 
 import functools
 import re
+import signal
+import sys
 from collections.abc import Container
 
+import msgspec
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 from pygments.lexer import Lexer
@@ -17,6 +22,7 @@ from pygments.util import ClassNotFound
 
 MAX_PARSED_CHARACTERS = 200_000
 MAX_COLOURED_CHARACTERS = 20_000
+MAX_CPU_SECONDS = 1
 MAX_DEPTH = 19  # the parser drops what lies deeper
 
 # Text, or an element: its tag, its attributes and its children.
@@ -48,6 +54,10 @@ def tree_of(text: str) -> list[Node]:
         every = [*tokens, *(child for token in tokens for child in token.children or ())]
         if all(token.level < MAX_DEPTH for token in every):
             return _children(SyntaxTreeNode(tokens))
+    return _plain(text)
+
+
+def _plain(text: str) -> list[Node]:
     return [("p", {"class": "plain"}, [text])]
 
 
@@ -93,3 +103,27 @@ def _lexer(language: str) -> Lexer | None:
         return get_lexer_by_name(language, stripnl=False)
     except ClassNotFound:
         return None
+
+
+def _give_up(*_: object) -> None:
+    raise TimeoutError
+
+
+def main() -> None:
+    """Answers each line of input, a text in JSON, with a line that holds its tree."""
+    signal.signal(signal.SIGVTALRM, _give_up)
+    for line in sys.stdin.buffer:
+        text = msgspec.json.decode(line, type=str)
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, MAX_CPU_SECONDS)
+            tree = tree_of(text)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        except TimeoutError:
+            tree = _plain(text)
+        sys.stdout.buffer.write(msgspec.json.encode(tree) + b"\n")
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # it ends quietly with the gateway
+    main()

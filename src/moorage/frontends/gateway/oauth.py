@@ -1,6 +1,6 @@
 """OAuth for MCP clients: open registration, PKCE, and a pairing code as the user's consent.
 
-Nothing is stored for a stranger. A client's id spells out what it registered, and the consent page's address spells out
+Nothing is stored for a stranger. A client's id encodes what it registered, and the consent page's address encodes
 what was asked: anyone may register anything, so neither needs a signature, and both are checked on each use. Only a
 spent pairing code leaves something here, a grant that is exchanged once.
 """
@@ -71,7 +71,7 @@ class _Provider(auth.OAuthAuthorizationServerProvider[_Grant, auth.RefreshToken,
         if not uris or not all(map(_is_safe_redirect, uris)):
             raise auth.RegistrationError("invalid_redirect_uri", "Use https, http to loopback, or an app's own scheme.")
         name = one_line(client_info.client_name or "", MAX_LABEL_CHARACTERS) or "An MCP client"
-        client_info.client_id = _spell(_Registered(name, uris, client_info.scope))
+        client_info.client_id = _encode(_Registered(name, uris, client_info.scope))
         if len(client_info.client_id) > MAX_CLIENT_ID_CHARACTERS:
             raise auth.RegistrationError("invalid_client_metadata", "The redirect addresses and scopes are too long.")
         client_info.token_endpoint_auth_method, client_info.grant_types = "none", ["authorization_code"]
@@ -79,7 +79,7 @@ class _Provider(auth.OAuthAuthorizationServerProvider[_Grant, auth.RefreshToken,
 
     async def get_client(self, client_id: str) -> OAuthClientInformationFull | None:
         try:
-            registered = _read(client_id, _Registered)
+            registered = _decode(client_id, _Registered)
             client = OAuthClientInformationFull(
                 client_id=client_id,
                 client_name=registered.name,
@@ -95,7 +95,7 @@ class _Provider(auth.OAuthAuthorizationServerProvider[_Grant, auth.RefreshToken,
     async def authorize(self, client: OAuthClientInformationFull, params: auth.AuthorizationParams) -> str:
         is_explicit = params.redirect_uri_provided_explicitly
         asked = _Asked(client.client_id, str(params.redirect_uri), is_explicit, params.code_challenge, params.state)
-        return f"{CONSENT_PATH}?request={_spell(asked)}"
+        return f"{CONSENT_PATH}?request={_encode(asked)}"
 
     def grant(self, asked: _Asked, paired: Paired) -> str:
         now = time.time()
@@ -110,9 +110,8 @@ class _Provider(auth.OAuthAuthorizationServerProvider[_Grant, auth.RefreshToken,
             token=paired.token,
             token_expires_at=paired.pairing.expires_at,
         )
-        self._grants = {code: kept for code, kept in self._grants.items() if kept.expires_at > now} | {
-            grant.code: grant
-        }
+        self._grants = {code: kept for code, kept in self._grants.items() if kept.expires_at > now}
+        self._grants[grant.code] = grant
         return grant.code
 
     async def load_authorization_code(
@@ -175,7 +174,7 @@ class SignIn:
         )
 
     async def consent(self, request: Request) -> Response:
-        asked = _read(request.query_params.get("request", ""), _Asked)
+        asked = _decode(request.query_params.get("request", ""), _Asked)
         client = await self._provider.get_client(asked.client_id)
         if client is None or asked.redirect_uri not in map(str, client.redirect_uris or ()):
             raise _damaged()
@@ -194,7 +193,7 @@ class SignIn:
     def _form(self, name: str, asked: _Asked, error: MoorageError | None) -> Response:
         target = urlsplit(asked.redirect_uri)
         place = f"{target.scheme}://{target.hostname or ''}"
-        action = f"{CONSENT_PATH}?request={_spell(asked)}"
+        action = f"{CONSENT_PATH}?request={_encode(asked)}"
         page = self._page.render(name=name, place=place, action=action, error=error and error.message)
         policy = f"{POLICY}; form-action 'self' {target.scheme}:"  # browsers hold the redirect to this as well
         return HTMLResponse(page, status_of(error) if error else 200, {"content-security-policy": policy})
@@ -214,13 +213,13 @@ def _is_safe_redirect(uri: str) -> bool:
     return is_loopback(parts.hostname or "") if parts.scheme == "http" else parts.scheme not in _UNSAFE_SCHEMES
 
 
-def _spell(value: Struct) -> str:
+def _encode(value: Struct) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode(value)).decode().rstrip("=")
 
 
-def _read(spelt: str, kind: type[T]) -> T:
+def _decode(encoded: str, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(f"{spelt}=="), type=kind)
+        return msgspec.json.decode(base64.urlsafe_b64decode(f"{encoded}=="), type=kind)
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise _damaged() from None
 

@@ -48,7 +48,7 @@ async def relay(websocket: WebSocket, door: Door) -> None:
 
 
 def _reply(hello: frames.Hello, accepted: frames.Accepted | frames.Incompatible) -> object:
-    if not isinstance(accepted, frames.Accepted) or not hello.protocol_min <= accepted.selected_protocol:
+    if not isinstance(accepted, frames.Accepted) or hello.protocol_min > accepted.selected_protocol:
         replacement = "handover"
     elif hello.protocol_max < accepted.selected_protocol:
         replacement = "upgrade_client"

@@ -24,7 +24,7 @@ SHUTDOWN_SECONDS = 2
 HEAD_SECONDS = 10
 
 
-class _Impatient(H11Protocol):
+class _WithHeadTimeout(H11Protocol):
     """Uvicorn waits for ever for a request's head, so silent connections would in time take up every place."""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -46,7 +46,7 @@ def serve(root: Root, site: Site) -> None:
         site = dataclasses.replace(site, port=listener.getsockname()[1])
         config = uvicorn.Config(
             build(Door(root), site),
-            http=_Impatient,
+            http=_WithHeadTimeout,
             ws="websockets-sansio",
             ws_max_size=MAX_FRAME_BYTES,
             ssl_certfile=site.certificate,

@@ -52,8 +52,8 @@ class Site:
     def as_flags(self) -> list[str]:
         given = {"--bind": self.bind, "--port": self.port, "--tls-cert": self.certificate, "--tls-key": self.key}
         flags = [f"{name}={value}" for name, value in given.items() if value is not None]
-        is_exposed = not (is_loopback(self.bind) or self.certificate)
-        return [*flags, *(f"--url={url}" for url in self.urls), *["--behind-proxy"] * is_exposed]
+        flags += [f"--url={url}" for url in self.urls]
+        return flags if is_loopback(self.bind) or self.certificate else [*flags, "--behind-proxy"]
 
     @property
     def scheme(self) -> str:
@@ -64,8 +64,10 @@ class Site:
         """The address to hand out."""
         if self.urls:
             return self.urls[0]
-        name = socket.gethostname() if self._is_everywhere else f"[{self.bind}]" if ":" in self.bind else self.bind
-        return origin_of(f"{self.scheme}://{name}:{self.port}")
+        name = socket.gethostname() if self._is_everywhere else self.bind
+        return origin_of(
+            f"{self.scheme}://[{name}]:{self.port}" if ":" in name else f"{self.scheme}://{name}:{self.port}"
+        )
 
     @property
     def _is_everywhere(self) -> bool:

@@ -13,7 +13,7 @@ const EVENTS_AT_FIRST = 600;
 const NEAR_THE_END_PIXELS = 60;
 const SNOOZE_SECONDS = 3600;
 const STATUSES = { waiting: "needs you", running: "working" };
-const IN_TRANSCRIPT_ONLY = /^(model\.requested|assistant\.|tool\.|call\.|host\.|context\.|checkpoint\.)/;
+const IN_TRANSCRIPT_ONLY = /^(model\.requested|assistant\.|tool\.|host\.|context\.|checkpoint\.)/;
 
 export function sessionPage(app, signal, sessionId) {
   const { access } = app;

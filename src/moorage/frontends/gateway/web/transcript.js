@@ -64,8 +64,6 @@ export class Transcript {
         return this.#requestEnded(event);
       case "assistant.message":
         return this.#reply(event);
-      case "call.added":
-        return this.#announce(event.call);
       case "tool.dispatched":
         return this.#row(event.callId, event.name).dispatch(event.title);
       case "tool.finished":
@@ -117,7 +115,7 @@ export class Transcript {
     this.dropLiveText();
     if (event.reasoning?.trim()) this.#turn.append(reasoning(event.reasoning));
     if (event.text.trim()) setMarkdown(this.#turn.appendChild(live ?? markdown("")), event.text);
-    for (const made of event.calls) this.#announce(made);
+    for (const made of event.calls) this.#row(made.id, made.name).describe(made.arguments);
   }
 
   #goalEnded({ status, reason }) {
@@ -125,10 +123,6 @@ export class Transcript {
       `Goal: ${status.replaceAll("_", " ")}. ${shortened(reason, MAX_REASON_CHARACTERS)}`,
       status === "achieved" ? "done" : "warning",
     );
-  }
-
-  #announce({ id, name, arguments: given }) {
-    this.#row(id, name).describe(given);
   }
 
   #row(id, name) {

@@ -1,0 +1,66 @@
+"""A small JSON file of the root's that the host keeps in memory. A change is on disk before it is in memory."""
+
+import asyncio
+import contextlib
+import copy
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from moorage.core.errors import MoorageError
+from moorage.store.database import StoreError
+from moorage.store.disk import replace_file
+
+T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
+
+
+class Document(Generic[S]):
+    def __init__(self, file: Path, kind: type[S], remedy: str) -> None:
+        """With no file it is `kind()`. `remedy` tells the user what to do about one that is damaged."""
+        self._file, self._kind, self._remedy = file, kind, remedy
+        self._value: S | None = None
+        self._writing = asyncio.Lock()
+
+    async def read(self) -> S:
+        if self._value is None:
+            loaded = await asyncio.to_thread(read_json, self._file, self._kind, self._remedy)
+            self._value = self._value or loaded or self._kind()
+        return self._value
+
+    @contextlib.asynccontextmanager
+    async def editing(self) -> AsyncIterator[S]:
+        """A shallow copy, which is saved unless the block raises. So assign to its fields, and change none in place."""
+        async with self._writing:
+            yield (draft := copy.copy(await self.read()))
+            if draft != self._value:
+                saving = asyncio.ensure_future(self._save(draft))
+                try:
+                    await asyncio.shield(saving)
+                finally:  # a caller that leaves must not free the lock under a write that goes on
+                    await asyncio.wait([saving])
+
+    async def _save(self, value: S) -> None:
+        await asyncio.to_thread(write_json, self._file, value)
+        self._value = value
+
+
+def read_json(file: Path, kind: type[T], remedy: str) -> T | None:
+    """None if there is no such file."""
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=kind)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, msgspec.DecodeError):
+        raise MoorageError("damaged", f"{file} cannot be read. {remedy}") from None
+
+
+def write_json(file: Path, value: object) -> None:
+    try:
+        file.parent.mkdir(mode=0o700, exist_ok=True)
+        replace_file(file, msgspec.json.encode(value))
+    except OSError as error:
+        raise StoreError(file, error) from None
