@@ -12,9 +12,9 @@ from pathlib import Path
 
 from moorage.features.links import wire
 from moorage.workspace.errors import Problem
+from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.repository import git_folders
-from moorage.workspace.worktrees.git import Git
 from moorage.workspace.worktrees.making import checkout_of
 from moorage.workspace.worktrees.merging import tree_of_files
 

@@ -1,3 +1,0 @@
-from moorage.workspace.git import Git
-
-__all__ = ["Git"]
