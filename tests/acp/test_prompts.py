@@ -12,6 +12,7 @@ from moorage.client import MoorageError
 from moorage.frontends.acp.calls import split_diff
 from moorage.frontends.acp.narrator import Narrator
 from moorage.frontends.acp.speech import Speech
+from moorage.protocol.operations import MAX_PROMPT_CHARACTERS
 from moorage.testing import Call, Reply
 from moorage.workspace.diffs import unified_diff
 from tests.acp.editor import failure, shown, statuses, stop_reason, text
@@ -94,6 +95,19 @@ def test_images_links_and_resources_reach_the_model(rig, editor):
         text(" "),
     ]
     assert [failure(lambda b=block: editor.prompt(None, [b])).code for block in wrong] == [-32602] * 4
+
+
+def test_a_prompt_that_is_too_large_is_refused_with_its_limit(rig, editor):
+    editor.new()
+    image = s.ImageContentBlock(data="AAAA", mime_type="image/png")
+    for words, limit in (
+        ("x" * (MAX_PROMPT_CHARACTERS + 1), "may have 16,000,000. Give the path"),
+        ([image] * 21, "at most 20 at a time"),
+        (f"/goal {'x' * 20_001}", "A goal may have 20,000 characters"),
+    ):
+        error = failure(editor.start(None, words).result)
+        assert error.code == -32602 and limit in str(error)
+    assert rig.events(p.TurnStarted) == []
 
 
 def test_the_stop_reason_is_the_turns_stored_end(rig, connect):

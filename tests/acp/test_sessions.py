@@ -65,6 +65,17 @@ def test_loading_replays_it_all_before_the_reply_and_resuming_replays_nothing(ri
     assert failure(lambda: editor.reopen("load", "ffff0000")).code == -32002
 
 
+def test_a_session_opens_only_in_its_own_folder(rig, editor, tmp_path):
+    session = rig.session()
+    (tmp_path / "alias").symlink_to(rig.workspace)
+    for method in ("load_session", "resume_session"):
+        wrong = editor.begin(method, session_id=session, cwd=str(tmp_path), additional_directories=[str(tmp_path)])
+        error = failure(wrong.result)
+        assert error.code == -32602 and f"works in {rig.workspace}, and not in {tmp_path}." in str(error)
+        assert editor.call(method, session_id=session, cwd=f"{tmp_path}/alias/").modes
+    assert rig.snapshot().settings.add_dirs == ()
+
+
 def test_a_turn_that_a_terminal_began_is_joined_live_and_outlasts_the_editor(rig, editor):
     session = rig.start(steps(bash(gated()), "Done."))
     rig.started()

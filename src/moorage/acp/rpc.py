@@ -19,7 +19,7 @@ from moorage.core.text import clean_json, parse_json
 from moorage.protocol.frames import LineSplitter
 
 MAX_LINE_BYTES = 64 << 20
-MAX_UNSENT_BYTES = 1 << 20  # `room` waits above this
+MAX_UNSENT_BYTES = 1 << 20  # `drain` waits above this
 MAX_OPEN_REQUESTS = 4096
 
 PARSE_ERROR = -32700
@@ -123,7 +123,7 @@ class Peer:
     def notify(self, method: str, params: object) -> None:
         self._send({"method": method, "params": params})
 
-    async def room(self) -> None:
+    async def drain(self) -> None:
         """Waits while the other end is far behind."""
         if self._writer and len(self._unsent) > MAX_UNSENT_BYTES:
             await asyncio.wait([self._writer])
@@ -159,7 +159,7 @@ class Peer:
             while data := await self._read():
                 for line in splitter.feed(data):
                     await self._take(line, on_request, on_notification)
-                await self.room()
+                await self.drain()
         for line in splitter.feed(b"\n"):
             await self._take(line, on_request, on_notification)
 

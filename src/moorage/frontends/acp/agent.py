@@ -1,7 +1,7 @@
 """The methods of the agent."""
 
 import asyncio
-import contextlib
+import os
 import sys
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -9,13 +9,14 @@ from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage import protocol as p
 from moorage.acp import methods as m
 from moorage.acp import rpc
 from moorage.acp import updates as u
 from moorage.acp.rpc import RpcError
-from moorage.client import MoorageError, local_environment
+from moorage.client import MoorageError
 from moorage.frontends.acp import options, slash
 from moorage.frontends.acp.editor import Editor
 from moorage.frontends.acp.prompts import flatten
@@ -84,7 +85,7 @@ class Agent:
             await self.on_request(method, params)
 
     async def leave(self) -> None:
-        keep_running = self._editor.watchdog is None
+        keep_running = self._editor.keep_running
         await asyncio.gather(*(thread.close(keep_running=keep_running) for thread in self._threads.values()))
 
     async def _initialize(self, request: m.Initialize) -> m.Initialized:
@@ -100,9 +101,9 @@ class Agent:
         """The sign-in itself happens in a terminal. This only says whether it has."""
         if request.method_id != LOGIN:
             raise RpcError(rpc.INVALID_PARAMS, f"The only way to sign in is {LOGIN!r}.")
-        model, engine = self._defaults.model, self._defaults.engine
+        model, engine, environment = self._defaults.model, self._defaults.engine, self._editor.environment
         await self._client.call(
-            p.SessionPreview(cwd="/", model=model, engine=engine, mode="full", environment=local_environment())
+            p.SessionPreview(cwd="/", model=model, engine=engine, mode="full", environment=environment)
         )
         return m.Empty()
 
@@ -114,60 +115,59 @@ class Agent:
             engine=defaults.engine,
             mode=defaults.mode,
             add_dirs=request.additional_directories or (),
-            environment=local_environment(),
+            environment=self._editor.environment,
         )
-        session_id = (await self._client.call(create)).id
+        session = await self._client.call(create)
         try:
             if servers:
-                await self._client.call(p.McpAttach(session_id=session_id, servers=servers))
+                await self._client.call(p.McpAttach(session_id=session.id, servers=servers))
         except MoorageError:
-            await self._client.call(p.SessionDelete(session_id=session_id))
+            await self._client.call(p.SessionDelete(session_id=session.id))
             raise
-        return await self._open(session_id, replay=False, is_new=True)
+        settings = p.Settings(model=session.model, mode=session.mode, engine=defaults.engine)
+        blank = p.Snapshot(session=session, turn=None, queue=(), interactions=(), settings=settings)
+        return replace(await self._open(session.id, blank, replay=False), session_id=session.id)
 
     async def _reopen(self, request: m.Open, *, replay: bool) -> m.Opened:
         if not (name := request.session_id):
             raise RpcError(rpc.INVALID_PARAMS, "Invalid params: `sessionId` is missing.")
+        _require_same_folder(await self._client.call(p.SessionFind(session_id=name)), request.cwd)
         if thread := self._threads.get(name):
             await thread.require_no_prompt()
         await self._client.call(p.McpAttach(session_id=name, servers=_servers(request)))
         folders = request.additional_directories or ()
         try:
             await self._client.call(
-                p.SessionConfigure(session_id=name, add_dirs=folders, environment=local_environment())
+                p.SessionConfigure(session_id=name, add_dirs=folders, environment=self._editor.environment)
             )
         except MoorageError as error:
             # An editor that was started from the desktop may lack the key that the session's shell had.
             if error.code not in ("invalid_config", "no_model"):
                 raise
         await self._close(m.About(name))
-        return await self._open(name, replay=replay, is_new=False)
+        return await self._open(name, await self._client.call(p.SessionQuery(session_id=name)), replay=replay)
 
-    async def _open(self, name: str, *, replay: bool, is_new: bool) -> m.Opened:
+    async def _open(self, name: str, snapshot: p.Snapshot, *, replay: bool) -> m.Opened:
         choices = self._editor.choices
-        snapshot, _ = await asyncio.gather(
-            self._client.call(p.SessionQuery(session_id=name)), choices.read_configuration()
-        )
+        await choices.read_configuration()
         thread = Thread(self._editor, name, snapshot)
         await thread.open(snapshot, replay=replay)
         if rival := self._threads.get(name):
             self._editor.spawn(rival.close())
         self._threads[name] = thread
         self._editor.spawn(self._announce(name, thread))
-        return m.Opened(
-            session_id=name if is_new else None,
-            modes=options.modes(thread.view.settings),
-            config_options=choices.options(thread.view.settings),
-        )
+        return m.Opened(modes=options.modes(thread.view.settings), config_options=choices.options(thread.view.settings))
 
     async def _announce(self, name: str, thread: Thread) -> None:
-        view = thread.view
+        editor, view = self._editor, thread.view
         await asyncio.sleep(ANNOUNCE_SECONDS)
-        commands = await slash.available(self._client, view.narrator.cwd, with_skills=not view.settings.engine)
+        commands = await slash.available(editor, view.narrator.cwd, with_skills=not view.settings.engine)
         if self._threads.get(name) is thread:
             view.send([commands])
         if not view.settings.engine:
-            self._listing_models = self._listing_models or self._editor.spawn(self._editor.choices.ask_providers())
+            self._listing_models = self._listing_models or editor.spawn(
+                editor.choices.ask_providers(editor.environment)
+            )
             await self._listing_models
         if self._threads.get(name) is thread:
             view.show_settings(view.settings)
@@ -231,9 +231,16 @@ class Agent:
         return m.Opened(config_options=self._editor.choices.options(options.settings_of(now)))
 
     def _thread(self, request: m.About) -> Thread:
-        with contextlib.suppress(KeyError):
-            return self._threads[request.session_id]
+        if thread := self._threads.get(request.session_id):
+            return thread
         raise RpcError(rpc.NOT_FOUND, f"Session {request.session_id[:100]} is not open here. Load or resume it first.")
+
+
+def _require_same_folder(session: p.SessionInfo, cwd: str) -> None:
+    """Or the user would look at one project while the agent changed another."""
+    if "\0" in cwd or os.path.realpath(cwd) != session.cwd:
+        how = "Open that folder in the editor, or copy the session here with `moorage sessions export` and `import`."
+        raise RpcError(rpc.INVALID_PARAMS, f"This session works in {session.cwd}, and not in {cwd[:200]}. {how}")
 
 
 def _login(capabilities: m.ClientCapabilities) -> m.AuthMethod:

@@ -125,5 +125,6 @@ def _arguments(call: p.ToolCall) -> dict[str, Any]:
 
 
 def _absolute(path: str, cwd: str) -> str:
-    home = os.path.expanduser(path[:1]) + path[1:] if path.startswith("~/") else path  # noqa: PTH111
-    return os.path.normpath(os.path.join(cwd, home))  # noqa: PTH118 (`..` must go, with no look at the disk)
+    if path.startswith("~/"):
+        path = os.path.expanduser(path)  # noqa: PTH111
+    return os.path.normpath(os.path.join(cwd, path))  # noqa: PTH118 (`..` must go, with no look at the disk)

@@ -3,29 +3,30 @@
 import asyncio
 import logging
 from collections.abc import Coroutine, Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 from moorage.acp import methods as m
 from moorage.acp import updates as u
 from moorage.acp.rpc import Peer
-from moorage.client import Client, MoorageError
+from moorage.client import Client, MoorageError, local_environment
+from moorage.frontends.acp.lookups import Lookups
 from moorage.frontends.acp.options import Choices
 from moorage.frontends.acp.stopping import Watchdog
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(kw_only=True)
 class Editor:
-    """With no `watchdog`, turns go on when the editor leaves."""
+    """With `keep_running`, turns go on when the editor leaves."""
 
-    peer: Peer
-    client: Client
-    choices: Choices
-    watchdog: Watchdog | None
-    capabilities: m.ClientCapabilities = field(default_factory=m.ClientCapabilities)
-    _tasks: set[asyncio.Task[None]] = field(default_factory=set)
+    def __init__(self, peer: Peer, client: Client, *, keep_running: bool) -> None:
+        self.peer, self.client, self.keep_running = peer, client, keep_running
+        self.environment = local_environment()
+        self.capabilities = m.ClientCapabilities()
+        self.lookups = Lookups(client)
+        self.choices = Choices(self.lookups)
+        self.watchdog = None if keep_running else Watchdog()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     @property
     def has_forms(self) -> bool:

@@ -94,7 +94,8 @@ class Narrator:
             return [u.Notice(severity=severity, title=text)] if text else []
         if is_minor:
             return []
-        lead, self._is_mid_paragraph = "\n\n" * self._is_mid_paragraph, False
+        lead = "\n\n" if self._is_mid_paragraph else ""
+        self._is_mid_paragraph = False
         return [u.MessageChunk(content=u.Text(f"{lead}{text}\n\n"))]
 
     def _news(self, item: Item) -> list[u.Update]:
@@ -122,7 +123,9 @@ class Narrator:
         if not (news := self._speech[channel].news(request_id, offset, text)):
             return []
         if self._message_id is None:
-            news, self._message_id = "\n\n" * (self._is_mid_paragraph and channel == "text") + news, request_id
+            self._message_id = request_id
+            if self._is_mid_paragraph and channel == "text":
+                news = f"\n\n{news}"
         self._is_mid_paragraph = channel == "text"
         return [_CHUNKS[channel](content=u.Text(news), message_id=self._message_id)]
 
@@ -158,10 +161,11 @@ class Narrator:
         """A plan knows three statuses, so any other is spelled out."""
         entries = []
         for task in self._tasks.values():
-            is_known = task.status in ("pending", "in_progress", "completed")
-            status = task.status if is_known else "pending" if task.is_open else "completed"
-            why = "" if is_known else f" ({': '.join(filter(None, [task.status, task.reason]))})"
-            entries.append(u.PlanEntry(content=task.subject + why, priority="medium", status=status))
+            content, status = task.subject, task.status
+            if status not in ("pending", "in_progress", "completed"):
+                content += f" ({status}: {task.reason})" if task.reason else f" ({status})"
+                status = "pending" if task.is_open else "completed"
+            entries.append(u.PlanEntry(content=content, priority="medium", status=status))
         return u.Plan(tuple(entries))
 
     def _goal_changed(self, goal: p.Goal | None) -> list[u.Update]:

@@ -7,7 +7,8 @@ from moorage import protocol as p
 from moorage.acp import methods as m
 from moorage.acp import updates as u
 from moorage.acp.rpc import INVALID_PARAMS, RpcError
-from moorage.client import Client, MoorageError, local_environment
+from moorage.client import MoorageError
+from moorage.frontends.acp.lookups import Lookups
 
 MODES: dict[p.Mode, tuple[str, str]] = {
     "read-only": ("Read-only", "Reads and plans, and changes nothing"),
@@ -44,22 +45,22 @@ def change(session_id: str, option: str, value: str) -> p.SessionConfigure:
 class Choices:
     """The configured models are known at once. Those that the providers list come later, since that can be slow."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, lookups: Lookups) -> None:
+        self._lookups = lookups
         self._configured: set[str] = set()
         self._served: set[str] = set()
         self._effort = "default"
 
     async def read_configuration(self) -> None:
         with contextlib.suppress(MoorageError):
-            values = (await self._client.call(p.ConfigQuery())).values
+            values = (await self._lookups.ask(p.ConfigQuery())).values
             named = (f"{name}/{model}" for name, table in values["connections"].items() for model in table["models"])
             self._configured = {*filter(None, (values["model"], values["fallback_model"])), *named}
             self._effort = values["effort"] or "default"
 
-    async def ask_providers(self) -> None:
+    async def ask_providers(self, environment: dict[str, str]) -> None:
         with contextlib.suppress(MoorageError):
-            listed = await self._client.call(p.ModelList(environment=local_environment()))
+            listed = await self._lookups.ask(p.ModelList(environment=environment))
             self._served = {model.id for model in listed.models}
 
     def options(self, settings: p.Settings) -> tuple[u.Option, ...]:

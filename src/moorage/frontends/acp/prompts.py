@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from moorage.acp import updates as u
 from moorage.acp.rpc import INVALID_PARAMS, RpcError
 from moorage.frontends.acp.calls import fenced
+from moorage.protocol.operations import MAX_IMAGES, MAX_PROMPT_CHARACTERS
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
@@ -33,7 +34,13 @@ def flatten(blocks: Sequence[u.Block]) -> tuple[str, tuple[bytes, ...]]:
                     attached.append(f"[{name} is binary ({resource.mime_type or 'of no known type'}), and left out.]")
                 else:
                     attached.append(f"{name}, as the editor has it:\n{fenced(content)}")
-    return "\n\n".join([said, *attached]), tuple(images)
+    whole = "\n\n".join([said, *attached])
+    if len(whole) > MAX_PROMPT_CHARACTERS:
+        size = f"This prompt has {len(whole):,} characters with its attachments, and may have {MAX_PROMPT_CHARACTERS:,}"
+        raise RpcError(INVALID_PARAMS, f"{size}. Give the path of a large file, and the agent will read what it needs.")
+    if len(images) > MAX_IMAGES:
+        raise RpcError(INVALID_PARAMS, f"This prompt has {len(images):,} images. Send at most {MAX_IMAGES} at a time.")
+    return whole, tuple(images)
 
 
 def _joined(before: str, after: str) -> str:

@@ -5,11 +5,13 @@ import re
 
 from moorage import protocol as p
 from moorage.acp import updates as u
-from moorage.client import Client, MoorageError, local_environment
+from moorage.client import Client, MoorageError
 from moorage.core.text import count, head_and_tail, one_line
 from moorage.frontends.acp.calls import fenced
+from moorage.frontends.acp.editor import Editor
 from moorage.frontends.acp.narrator import describe_goal
 from moorage.frontends.acp.thread import Start, Thread
+from moorage.protocol.goals import MAX_CONDITION_CHARACTERS
 
 DESCRIPTION_WIDTH = 200
 MAX_PATCH_CHARACTERS = 200_000
@@ -29,12 +31,12 @@ _BUILT_IN = (
 _GOAL_CHANGES = {"pause": p.GoalPause, "clear": p.GoalClear}
 
 
-async def available(client: Client, cwd: str, *, with_skills: bool) -> u.Commands:
-    commands = {command.name: command for command in _BUILT_IN}
+async def available(editor: Editor, cwd: str, *, with_skills: bool) -> u.Commands:
     if not with_skills:
         return u.Commands(_BUILT_IN)
+    commands = {command.name: command for command in _BUILT_IN}
     with contextlib.suppress(MoorageError):
-        for skill in (await client.call(p.SkillList(cwd=cwd, environment=local_environment()))).skills:
+        for skill in (await editor.lookups.ask(p.SkillList(cwd=cwd, environment=editor.environment), cwd)).skills:
             if skill.status in ("on", "pinned") and skill.name not in commands:
                 about, hint = one_line(skill.description, DESCRIPTION_WIDTH), skill.argument_hint or "more to say"
                 commands[skill.name] = u.Command(name=skill.name, description=about, input=u.Hint(hint))
@@ -45,11 +47,17 @@ def interpret(thread: Thread, text: str, images: tuple[bytes, ...], limits: p.Li
     """What starts the prompt's turn or, for a command that needs none, its name and argument."""
     found = re.fullmatch(r"\s*/(\w+)(?:\s+(.*))?", text, re.DOTALL)
     name, rest = (found[1].lower(), (found[2] or "").strip()) if found else ("", "")
-    session_id, is_for_engine = thread.id, name == "compact" and thread.view.settings.engine
+    session_id = thread.id
     if (name, rest.lower()) == ("goal", "resume"):
         return p.GoalResume(session_id=session_id)
     if name == "goal" and rest and rest.lower() not in _GOAL_CHANGES:
+        if len(rest) > MAX_CONDITION_CHARACTERS:
+            message = (
+                f"A goal may have {MAX_CONDITION_CHARACTERS:,} characters. Put the details in a file, and name it."
+            )
+            raise MoorageError("invalid_request", message)
         return p.GoalSet(session_id=session_id, condition=rest, images=images, limits=limits)
+    is_for_engine = name == "compact" and thread.view.settings.engine
     if is_for_engine or all(command.name != name for command in _BUILT_IN):
         return p.TurnStart(session_id=session_id, text=text, images=images, limits=limits)
     if rest and name != "goal":

@@ -15,8 +15,6 @@ from moorage.acp.rpc import Peer
 from moorage.client import Client
 from moorage.frontends.acp.agent import Agent, Defaults
 from moorage.frontends.acp.editor import Editor
-from moorage.frontends.acp.options import Choices
-from moorage.frontends.acp.stopping import Watchdog
 from moorage.frontends.cli.output import note
 
 READ_BYTES = 1 << 18
@@ -35,7 +33,10 @@ class _Stdio:
         return await asyncio.get_running_loop().run_in_executor(self._threads, self._read)
 
     async def write(self, data: bytes) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._threads, self._write, memoryview(data))
+        if len(data) <= select.PIPE_BUF and select.select([], [self._out], [], 0)[1]:
+            self._write(memoryview(data))  # this much fits at once, and a thread would cost more than the write
+        else:
+            await asyncio.get_running_loop().run_in_executor(self._threads, self._write, memoryview(data))
 
     def _read(self) -> bytes:
         while True:
@@ -60,11 +61,9 @@ def serve_stdio(args: Namespace) -> None:
 
 
 async def _serve(args: Namespace) -> None:
-    stdio, client = _Stdio(), Client(surface="acp")
+    stdio = _Stdio()
     peer = Peer(stdio.read, stdio.write)
-    editor = Editor(
-        peer=peer, client=client, choices=Choices(client), watchdog=None if args.keep_running else Watchdog()
-    )
+    editor = Editor(peer, Client(surface="acp"), keep_running=args.keep_running)
     limits = p.Limits(max_steps=args.max_steps)
     agent = Agent(editor, Defaults(model=args.model, engine=args.engine, mode=args.mode, limits=limits))
     serving = asyncio.create_task(peer.serve(agent.on_request, agent.on_notification))

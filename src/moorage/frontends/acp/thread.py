@@ -1,4 +1,4 @@
-"""A session that an editor has open, and its one prompt at a time.
+"""A session that an editor has open, which editors call a thread, and its one prompt at a time.
 
 The view is always being read: for the open prompt, up to the stored end of its work, and otherwise for ever. So a
 prompt is subscribed before its turn starts, and nothing that follows its end is sent before its response.
@@ -12,8 +12,8 @@ from typing import Any
 from moorage import protocol as p
 from moorage.acp import methods as m
 from moorage.client import MoorageError
-from moorage.frontends.acp.desk import Desk
 from moorage.frontends.acp.editor import Editor
+from moorage.frontends.acp.interactions import Interactions
 from moorage.frontends.acp.stopping import stop_work
 from moorage.frontends.acp.view import View
 
@@ -42,8 +42,8 @@ class Thread:
     def __init__(self, editor: Editor, name: str, snapshot: p.Snapshot) -> None:
         self.id = snapshot.session.id
         self._editor = editor
-        self._desk = Desk(editor, name, lambda: self._prompt is not None, self.cancel)
-        self.view = View(editor, name, snapshot, self._desk)
+        self._interactions = Interactions(editor, name, lambda: self._prompt is not None, self.cancel)
+        self.view = View(editor, name, snapshot, self._interactions)
         self._prompt: _Prompt | None = None
         self._reader: asyncio.Task[object] | None = None
         self._is_closed = False
@@ -91,7 +91,7 @@ class Thread:
         finally:
             patience.cancel()
             prompt.is_answered.set()
-            self._desk.reopen()
+            self._interactions.reopen()
             self._prompt = self.view.narrator.own_turn = None
             self._stop_reading()
             self._reader = None if self._is_closed else self._editor.spawn(self._watch())
@@ -100,7 +100,7 @@ class Thread:
         self._cancels += 1
         if self._prompt:
             self._prompt.is_cancelled.set()
-            self._desk.withdraw()
+            self._interactions.withdraw()
 
     async def close(self, *, keep_running: bool = False) -> None:
         """A turn that another client began goes on."""
@@ -111,7 +111,7 @@ class Thread:
             self.cancel()
             await prompt.is_answered.wait()
         self._stop_reading()
-        self._desk.close()
+        self._interactions.close()
 
     def _stop_reading(self) -> None:
         if self._reader:
@@ -155,8 +155,10 @@ class Thread:
 
     async def _until_end(self, prompt: _Prompt) -> str:
         """The stop reason. While a goal or child agents carry the turn on, the turns that they open are its own."""
-        narrator, turn_id, was_stopped = self.view.narrator, prompt.turn_id, False
-        has_ended = was_pursuing = turn_id is None
+        narrator, turn_id = self.view.narrator, prompt.turn_id
+        has_ended = turn_id is None  # the prompt's latest turn
+        was_pursuing = turn_id is None  # a goal or child agents have been at work, so more turns may follow
+        was_stopped = False
         if turn_id is None:
             await prompt.is_sent.wait()
         async with contextlib.aclosing(self.view.follow(insist=True)) as events:
@@ -168,7 +170,7 @@ class Thread:
                         narrator.own_turn = turn_id
                     case p.TurnEnded() if event.turn_id == turn_id:
                         if event.outcome != "completed":
-                            await self._desk.settle()
+                            await self._interactions.settle()
                             return _stop_reason(event)
                         has_ended = True
                     case p.MessageWithdrawn() if event.message_id == turn_id:
@@ -177,10 +179,12 @@ class Thread:
                         was_stopped = True
                     case _:
                         pass
-                is_quiet = has_ended and not narrator.is_pursuing
-                if is_quiet and (not was_pursuing or isinstance(event, p.TurnStarted) or await self._is_at_rest()):
+                if not has_ended or narrator.is_pursuing:
+                    continue
+                is_anothers_turn = isinstance(event, p.TurnStarted)
+                if not was_pursuing or is_anothers_turn or await self._is_at_rest():
                     break
-        await self._desk.settle()
+        await self._interactions.settle()
         return "cancelled" if was_stopped else "end_turn"
 
     async def _is_at_rest(self) -> bool:

@@ -11,8 +11,8 @@ from collections.abc import AsyncGenerator
 from moorage import protocol as p
 from moorage.acp import updates as u
 from moorage.client import MoorageError
-from moorage.frontends.acp.desk import KINDS, Desk
 from moorage.frontends.acp.editor import Editor
+from moorage.frontends.acp.interactions import KINDS, Interactions
 from moorage.frontends.acp.narrator import Item, Narrator
 from moorage.frontends.acp.options import settings_of
 
@@ -20,14 +20,14 @@ from moorage.frontends.acp.options import settings_of
 class View:
     """`name` is what the editor calls the session."""
 
-    def __init__(self, editor: Editor, name: str, snapshot: p.Snapshot, desk: Desk) -> None:
+    def __init__(self, editor: Editor, name: str, snapshot: p.Snapshot, interactions: Interactions) -> None:
         self.narrator = Narrator(snapshot.session.cwd)
         self.settings = settings_of(snapshot)
         self.cursor = snapshot.session.last_seq
-        self._editor, self._name, self._id, self._desk = editor, name, snapshot.session.id, desk
+        self._editor, self._name, self._id, self._interactions = editor, name, snapshot.session.id, interactions
         self._title = snapshot.session.title
         self._options = editor.choices.options(self.settings)
-        self._window: tuple[str, int | None] = ("", None)  # a model, and its tokens
+        self._windows: dict[str, int | None] = {}  # in tokens, by model
         self._cost: float | None = None
         self._last_request = ""
 
@@ -42,49 +42,51 @@ class View:
             updates = self.narrator.tell(event, await self._images(event) if aloud else ())
             if aloud:
                 self.send(updates)
-                await self._editor.peer.room()
+                await self._editor.peer.drain()
 
     async def show_standing(self) -> None:
         """The title and the usage of a session with a past."""
         if self._title:
             self.send([u.InfoChanged(title=self._title)])
             self._cost = (await self._editor.client.call(p.UsageQuery(by="session", session_id=self._id))).total.cost
-            self._show_usage(await self._measure())
+            context = await self._editor.client.call(p.ContextQuery(session_id=self._id))
+            self._windows[self.settings.model] = context.window
+            await self._show_usage(context.last_counted or sum(part.tokens for part in context.parts))
 
     def show_interaction(self, asked: p.Interaction) -> None:
         if asked.kind in KINDS:
-            self._desk.opened(asked)
+            self._interactions.opened(asked)
         else:  # such as a secret, which must not pass through an editor's form
             text = f"Moorage needs you for “{asked.title}”. In a terminal, `moorage pending` says how to answer."
             self.send(self.narrator.note(text, severity="warning"))
 
-    def show_settings(self, settings: p.Settings) -> tuple[u.Option, ...]:
+    def show_settings(self, settings: p.Settings) -> None:
         old, self.settings = self.settings, settings
         if settings.mode != old.mode:
             self.send([u.ModeChanged(settings.mode)])
         if (options := self._editor.choices.options(settings)) != self._options:
             self._options = options
             self.send([u.OptionsChanged(options)])
-        return options
 
     async def follow(self, *, insist: bool) -> AsyncGenerator[Item]:
         """Yields each event once the editor has been told of it."""
         async with contextlib.aclosing(self._editor.client.follow(self._id, after=self.cursor, insist=insist)) as items:
             async for item in items:
                 images = await self._images(item)
-                self.cursor = self.cursor if isinstance(item, p.Delta) else item.seq
+                if not isinstance(item, p.Delta):
+                    self.cursor = item.seq
                 self.send(self.narrator.tell(item, images))
                 await self._react(item)
                 if not isinstance(item, p.Delta):
                     yield item
-                await self._editor.peer.room()
+                await self._editor.peer.drain()
 
     async def _react(self, item: Item) -> None:
         match item:
             case p.InteractionOpened():
                 self.show_interaction(item.interaction)
             case p.InteractionClosed():
-                self._desk.closed(item)
+                self._interactions.closed(item)
             case p.SessionConfigured():
                 self.show_settings(item.settings)
             case p.UserMessage() if not self._title:
@@ -95,27 +97,27 @@ class View:
             case p.ModelFinished():
                 self._cost = self._cost if item.cost is None else (self._cost or 0) + item.cost
                 if item.usage and item.request_id == self._last_request and item.status == "ok":
-                    if self._window[0] != self.settings.model:
-                        await self._measure()
-                    self._show_usage(item.usage.prompt + item.usage.output)
+                    await self._show_usage(item.usage.prompt + item.usage.output)
             case _:
                 pass
 
-    async def _measure(self) -> int:
-        """Looks the window up, and returns the tokens that are in it."""
-        context = await self._editor.client.call(p.ContextQuery(session_id=self._id))
-        self._window = (self.settings.model, context.window)
-        return context.last_counted or sum(part.tokens for part in context.parts)
-
-    def _show_usage(self, used: int) -> None:
-        if (size := self._window[1]) and not self.settings.engine:  # an engine's tokens are summed over its steps
+    async def _show_usage(self, used: int) -> None:
+        if self.settings.engine:  # its tokens are summed over its steps
+            return
+        if (model := self.settings.model) not in self._windows:
+            context = await self._editor.lookups.ask(p.ContextQuery(session_id=self._id), model, self.narrator.cwd)
+            self._windows[model] = context.window
+        if size := self._windows[model]:
             cost = None if self._cost is None else u.Cost(amount=self._cost, currency="USD")
             self.send([u.UsageChanged(used=used, size=size, cost=cost)])
 
     async def _images(self, item: Item) -> tuple[u.Image, ...]:
-        is_new = isinstance(item, p.UserMessage) and item.message_id != self.narrator.own_turn
+        if not isinstance(item, p.UserMessage | p.ToolFinished):
+            return ()
+        if isinstance(item, p.UserMessage) and item.message_id == self.narrator.own_turn:
+            return ()  # the editor sent them
         found = []
-        for image in getattr(item, "images", ()) if is_new or isinstance(item, p.ToolFinished) else ():
+        for image in item.images:
             with contextlib.suppress(MoorageError):
                 blob = await self._editor.client.call(p.BlobQuery(session_id=self._id, blob=image.blob))
                 found.append(u.Image(data=base64.b64encode(blob.data).decode(), mime_type=image.media_type))

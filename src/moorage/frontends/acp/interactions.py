@@ -20,7 +20,7 @@ KINDS = ("approval", "question", "plan", "resume")
 SETTLE_SECONDS = 2
 
 
-class Desk:
+class Interactions:
     """`is_own` says whether the editor is waiting for a prompt, and `stop` ends that prompt."""
 
     def __init__(self, editor: Editor, session_id: str, is_own: Callable[[], bool], stop: Callable[[], None]) -> None:
