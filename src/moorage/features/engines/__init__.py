@@ -21,7 +21,7 @@ from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 
 if TYPE_CHECKING:
-    from moorage.features.engines.link import Link
+    from moorage.features.engines.client import EngineClient
 
 IDLE_SECONDS = 300
 MAX_IDLE = 4
@@ -33,8 +33,8 @@ class Engines(Feature):
         super().__init__(services, sessions)
         self.records = services.root.run / "engines"
         self.lending = Lending(services, sessions)
-        self._working: dict[str, Link] = {}
-        self._idle: dict[str, tuple[Link, asyncio.TimerHandle]] = {}
+        self._working: dict[str, EngineClient] = {}
+        self._idle: dict[str, tuple[EngineClient, asyncio.TimerHandle]] = {}
         self._leaving: dict[asyncio.Task[None], str] = {}
         self._sweeping: asyncio.Future[None] | None = None
 
@@ -57,9 +57,9 @@ class Engines(Feature):
         return ()
 
     def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
-        link = self._working.get(session.state.id)
-        if link and any(isinstance(event, ev.SessionConfigured) for event in events):
-            self.chore(session.state.id, lambda: link.set_mode(session.state.settings.mode))
+        client = self._working.get(session.state.id)
+        if client and any(isinstance(event, ev.SessionConfigured) for event in events):
+            self.chore(session.state.id, lambda: client.set_mode(session.state.settings.mode))
 
     async def start(self) -> None:
         """Whoever waited for an engine's approval died with the last host, so those turns must end now."""
@@ -75,10 +75,9 @@ class Engines(Feature):
         await asyncio.gather(*self._leaving)
 
     async def forget(self, session_id: str) -> None:
-        self.lending.forget(session_id)
         self.dismiss(session_id)
 
-    async def take(self, session_id: str, wanted: "Link") -> "Link":
+    async def take(self, session_id: str, wanted: "EngineClient") -> "EngineClient":
         """The session's idle engine, if it is alive and was started as `wanted` would be. Else `wanted`."""
         await self._sweep()
         if session_id in self._idle and self._idle[session_id][0].can_stand_for(wanted):
@@ -98,12 +97,12 @@ class Engines(Feature):
             self.dismiss(oldest)
 
     def dismiss(self, session_id: str) -> None:
-        link = self._working.pop(session_id, None)
+        client = self._working.pop(session_id, None)
         if session_id in self._idle:
-            link, timer = self._idle.pop(session_id)
+            client, timer = self._idle.pop(session_id)
             timer.cancel()
-        if link:
-            task = asyncio.create_task(link.process.close())
+        if client:
+            task = asyncio.create_task(client.process.close())
             self._leaving[task] = session_id
             task.add_done_callback(self._leaving.pop)
 

@@ -15,7 +15,7 @@ from moorage.core.text import mask
 from moorage.core.values import Interaction
 from moorage.features.engines import FINGERPRINT
 from moorage.features.engines.calls import OutsideCall
-from moorage.features.engines.link import DISMISSED
+from moorage.features.engines.client import DISMISSED
 from moorage.runtime.session import Session
 
 
@@ -37,7 +37,9 @@ async def is_allowed(session: Session, call: OutsideCall) -> bool | None:
 
 
 def reply(request: m.RequestPermission, allow: bool | None) -> m.Permission:
-    kinds = () if allow is None else ("allow_once", "allow_always") if allow else ("reject_once", "reject_always")
+    if allow is None:
+        return DISMISSED
+    kinds = ("allow_once", "allow_always") if allow else ("reject_once", "reject_always")
     chosen = next((option for kind in kinds for option in request.options if option.kind == kind), None)
     return m.Permission(m.Outcome(outcome="selected", option_id=chosen.option_id)) if chosen else DISMISSED
 

@@ -3,7 +3,7 @@
 import contextlib
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
@@ -14,13 +14,13 @@ from moorage.core.ids import new_call_id
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
 from moorage.core.text import head_and_tail, one_line
+from moorage.tools.base import TITLE_WIDTH
 from moorage.tools.command_access import command_access
 from moorage.tools.guard import Guard
 from moorage.tools.wrapper import MAX_RESULT_CHARACTERS
 from moorage.workspace.diffs import unified_diff
 from moorage.workspace.errors import Problem
 
-TITLE_WIDTH = 160
 NAME_WIDTH = 64
 
 # By kind, so that clients show a call as they would one of ours.
@@ -35,22 +35,20 @@ _PATHS = ("path", "file_path", "filePath", "filepath")
 _OUTPUTS = ("output", "formatted_output", "aggregated_output", "stdout", "error")
 _ITS_OWN = "The engine runs it itself."
 
+Stage = Literal["heard", "announced", "dispatched", "finished"]
+
 
 class OutsideCall:
-    """All that the engine has said of one call. `stage` is heard, announced, dispatched or finished."""
+    """All that the engine has said of one call. `stage` is how far our log has followed it."""
 
-    def __init__(self, known: u.Call) -> None:
-        self.id = new_call_id()
-        self.stage = "heard"
+    def __init__(self, their_id: str, stage: Stage = "heard") -> None:
+        self.id, self.their_id = new_call_id(), their_id
+        self.stage = stage
         self.is_denied = False
         self.shown = 0  # characters of its output
-        self._known = u.Call(tool_call_id=known.tool_call_id)
+        self._known = u.Call(tool_call_id=their_id)
         self._printed = ""
         self._diffs: tuple[u.Diff, ...] = ()
-
-    @property
-    def their_id(self) -> str:
-        return self._known.tool_call_id
 
     @property
     def status(self) -> str:
@@ -99,7 +97,9 @@ class OutsideCall:
         raw = self._known.raw_output
         if isinstance(raw, dict):
             raw = next((raw[key] for key in _OUTPUTS if isinstance(raw.get(key), str)), raw)
-        return self.output or (raw if isinstance(raw, str) else msgspec.json.encode(raw).decode() if raw else "")
+        if raw and not isinstance(raw, str):
+            raw = msgspec.json.encode(raw).decode()
+        return self.output or raw or ""
 
     def hear(self, news: u.Call) -> str:
         """Returns what it has newly printed, if the engine sends that piece by piece."""

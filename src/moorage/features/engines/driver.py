@@ -19,8 +19,8 @@ from moorage.core.state import State, Turn
 from moorage.core.text import mask
 from moorage.core.values import Failure
 from moorage.features.engines import Engines
+from moorage.features.engines.client import EngineClient, EngineError, Refused, Setup
 from moorage.features.engines.exchange import Exchange
-from moorage.features.engines.link import EngineError, Kit, Link, Refused
 from moorage.features.engines.process import Launch, Process
 from moorage.features.engines.recorder import UNKNOWN
 from moorage.features.mcp.notes import Attached
@@ -44,26 +44,29 @@ class EngineDriver:
         return next_action(state, self._session.services.clock.now(), ())
 
     async def ask(self) -> None:
-        session, is_sound = self._session, False
+        session, can_be_kept = self._session, False
         secrets = await session.secrets()
         if failure := await session.services.feature(Worktrees).set_up(session):
             await warn(session, {"set-up": failure})
-        link = await self._engines.take(session.state.id, await self._link())
+        client = await self._engines.take(session.state.id, await self._new_client())
         try:
-            is_new = await self._attach(link)
-            await link.configure(session.state.settings)
+            is_new = await self._attach(client)
+            await client.configure(session.state.settings)
             if session.state.open_turn.before is None:
                 await take_checkpoint(session)
-            prompt = m.Prompt(link.session_id or "", prompt=await self._blocks(link, is_new))
-            exchange = Exchange(session, link, prompt, secrets)
+            prompt = m.Prompt(client.session_id or "", prompt=await self._blocks(client, is_new))
+            exchange = Exchange(session, client, prompt, secrets)
             try:
                 await exchange.run(is_new)
             finally:
-                is_sound = exchange.is_answered
+                can_be_kept = exchange.is_answered
         except EngineError as error:
             raise MoorageError(error.code, mask(error.message, secrets)) from None
         finally:
-            (self._engines.rest if is_sound else self._engines.dismiss)(session.state.id)
+            if can_be_kept:
+                self._engines.rest(session.state.id)
+            else:
+                self._engines.dismiss(session.state.id)
 
     def _cut_off(self, state: State, turn: Turn) -> list[ev.Event]:
         events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]
@@ -76,7 +79,7 @@ class EngineDriver:
         message = f"The engine {self._name} ended with the host, in mid-turn. Send a message to reload it and go on."
         return [*events, *fail_turn(state, Failure(code="engine_died", message=message))]
 
-    async def _link(self) -> Link:
+    async def _new_client(self) -> EngineClient:
         state, connections = self._session.state, await self._session.connections()
         if (engine := (KNOWN_ENGINES | connections.config.engines).get(self._name)) is None:
             raise MoorageError("invalid_config", f"{connections.file} no longer has [engines.{self._name}].")
@@ -85,23 +88,26 @@ class EngineDriver:
         process = Process(self._name, launch, self._engines.records)
         servers = await asyncio.to_thread(Attached(self._session.services.root).get, state.id)
         servers += await self._engines.lending.servers(self._session)
-        return Link(self._name, process, Kit(modes=engine.modes, folders=state.settings.add_dirs, servers=servers))
+        return EngineClient(
+            self._name, process, Setup(modes=engine.modes, folders=state.settings.add_dirs, servers=servers)
+        )
 
-    async def _attach(self, link: Link) -> bool:
+    async def _attach(self, client: EngineClient) -> bool:
         """Whether the engine's session is a new one. After a fork or an undo, the old one knows another past."""
         state, warnings = self._session.state, {}
-        if not link.process.is_alive:
-            await link.start()
+        if not client.process.is_alive:
+            await client.start()
         old = state.engine
         is_kept = old is not None and old.owner_id == state.id and old.seq > state.rewritten_seq
-        if old and is_kept and link.session_id != old.engine_session_id:
+        if old and is_kept and client.session_id != old.engine_session_id:
             try:
-                await link.reload(old.engine_session_id)
+                await client.reload(old.engine_session_id)
             except Refused as error:
                 cause = mask(error.message, await self._session.secrets())
-                is_kept, warnings[f"engine {old.seq}"] = False, f"{cause} It starts afresh, with a recap."
+                warnings[f"engine {old.seq}"] = f"{cause} It starts afresh, with a recap."
+                is_kept = False
         if not is_kept:
-            await link.begin()
+            await client.begin()
         if state.settings.mode != "full" or state.settings.tools is not None:
             warnings["engine"] = (
                 f"The engine {self._name} has its own tools, and runs outside Moorage's sandbox. "
@@ -110,7 +116,7 @@ class EngineDriver:
         await warn(self._session, warnings)
         return not is_kept
 
-    async def _blocks(self, link: Link, is_new: bool) -> tuple[u.Block, ...]:
+    async def _blocks(self, client: EngineClient, is_new: bool) -> tuple[u.Block, ...]:
         """What the engine has not been sent. A new session of its own is first told what went before."""
         state = self._session.state
         last = state.last_request_seq or 0
@@ -121,8 +127,8 @@ class EngineDriver:
             lead = "The conversation so far, with you as the engineer. Its calls were made, so do not repeat them."
             blocks.append(u.Text(f"<host-notice>{lead}\n\n{recap}</host-notice>\n\n"))
         for number, entry in enumerate(state.history[len(sent) :]):
-            if isinstance(said := repair(entry, Audience(self._name, link.sees_images)), Said):
-                blocks.append(u.Text("\n\n" * bool(number) + said.text))
+            if isinstance(said := repair(entry, Audience(self._name, client.sees_images)), Said):
+                blocks.append(u.Text(f"\n\n{said.text}" if number else said.text))
                 for image in said.images:
                     data = base64.b64encode(await self._session.load_blob(image.blob)).decode()
                     blocks.append(u.Image(data=data, mime_type=image.media_type))

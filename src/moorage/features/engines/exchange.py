@@ -17,7 +17,7 @@ from moorage.core.ids import new_id
 from moorage.core.text import mask
 from moorage.core.values import Failure, Usage
 from moorage.features.engines import approvals
-from moorage.features.engines.link import DISMISSED, Link, Refused
+from moorage.features.engines.client import DISMISSED, EngineClient, Refused
 from moorage.features.engines.recorder import Recorder
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
@@ -28,17 +28,17 @@ _FINISHES = {"max_tokens": "length", "refusal": "filtered"}
 
 
 class Exchange:
-    def __init__(self, session: Session, link: Link, prompt: m.Prompt, secrets: list[str]) -> None:
+    def __init__(self, session: Session, client: EngineClient, prompt: m.Prompt, secrets: list[str]) -> None:
         self.is_answered = False  # so the engine is at rest, and can be kept
-        self._session, self._link, self._prompt, self._secrets = session, link, prompt, secrets
+        self._session, self._client, self._prompt, self._secrets = session, client, prompt, secrets
         self._turn = session.state.open_turn
         self._body = msgspec.json.encode(prompt)
         model = session.state.settings.model
         self._request = ev.ModelRequested(
             turn_id=self._turn.id,
             request_id=new_id(12),
-            model=f"{link.name}/{'default' if model == link.name else model}",
-            provider=link.name,
+            model=f"{client.name}/{'default' if model == client.name else model}",
+            provider=client.name,
             kind="main",
             sha256=digest(self._body),
             size=len(self._body),
@@ -84,40 +84,40 @@ class Exchange:
         self._halt.set()
 
     async def _converse(self, is_new: bool) -> None:
-        session, link = self._session, self._link
+        session, client = self._session, self._client
         attached = EngineAttached(
-            engine=link.name, engine_session_id=self._prompt.session_id, owner_id=session.state.id
+            engine=client.name, engine_session_id=self._prompt.session_id, owner_id=session.state.id
         )
         opening: list[ev.Event] = [attached, self._request] if is_new else [self._request]
         if not await session.commit(lambda _: [] if self._turn.ending else opening, request=self._body):
             return None
-        link.listener = self
+        client.listener = self
         try:
             stopped = await self._wait()
         except MoorageError as error:
             self.is_answered = isinstance(error, Refused)
             return await self._end(None, Failure(code=error.code, message=mask(error.message, self._secrets)))
         finally:
-            link.listener = None
+            client.listener = None
         self.is_answered = stopped is not None
         if self._fault:
             raise self._fault
         if stopped is None and not self._turn.ending:
             return None  # the host is leaving, and the next one ends the turn
         is_spent = stopped and stopped.stop_reason == "max_turn_requests"
-        spent = Failure(code="max_steps", message=f"The engine {link.name} reached its own limit of steps.")
+        spent = Failure(code="max_steps", message=f"The engine {client.name} reached its own limit of steps.")
         return await self._end(stopped, spent if is_spent else None)
 
     async def _wait(self) -> m.Stopped | None:
         """None if the engine had to be killed."""
-        asking, halted = asyncio.create_task(self._link.prompt(self._prompt)), asyncio.create_task(self._halt.wait())
+        asking, halted = asyncio.create_task(self._client.prompt(self._prompt)), asyncio.create_task(self._halt.wait())
         try:
             await asyncio.wait([asking, halted], return_when=asyncio.FIRST_COMPLETED)
             if not asking.done():
-                self._link.cancel()
+                self._client.cancel()
                 await asyncio.wait([asking], timeout=STOP_SECONDS)
             if not asking.done():
-                self._link.process.kill()
+                self._client.process.kill()
                 return None
             return asking.result()
         finally:
@@ -129,7 +129,7 @@ class Exchange:
         is_ending = self._turn.ending is not None
         if reason == "cancelled" and not is_ending:
             if self._halt.is_set():
-                return  # as above
+                return  # the host is leaving, and the next one ends the turn
             stopping = ev.TurnStopping(turn_id=self._turn.id, outcome="cancelled")
             await self._session.commit(lambda _: [] if self._turn.ending else [stopping])
         status = "aborted" if self._turn.ending else "failed" if error else "ok"
@@ -145,8 +145,8 @@ class Exchange:
 
     def _cost(self) -> float | None:
         """The engine gives the cost of its whole session, so a prompt's is known only if that was known before."""
-        before, after = self._link.cost, self._recorder.cost
-        self._link.cost = after
+        before, after = self._client.cost, self._recorder.cost
+        self._client.cost = after
         return None if before is None or after is None or after < before else after - before
 
 

@@ -4,6 +4,7 @@ That server holds a credential for one session, which dies with this host, as th
 call itself, so only its effects are committed here, and only while the session's turn is running.
 """
 
+import hmac
 import secrets
 import sys
 from contextlib import AsyncExitStack
@@ -33,17 +34,14 @@ _USELESS = ("secret_request",)  # a secret reaches only the commands that Moorag
 class Lending:
     def __init__(self, services: Services, sessions: Sessions) -> None:
         self._services, self._sessions = services, sessions
-        self._credentials: dict[str, str] = {}  # by session
+        self._key = secrets.token_bytes(32)
 
     async def servers(self, session: Session) -> tuple[McpServer, ...]:
         if not await _lent(session):
             return ()
-        credential = self._credentials.setdefault(session.state.id, secrets.token_hex(32))
+        credential = self._credential_of(session.state.id)
         command = (sys.executable, "-P", "-m", "moorage.frontends.lent_tools", str(self._services.root.path))
         return (McpServer(name="moorage", command=command, env={CREDENTIAL_VARIABLE: credential}),)
-
-    def forget(self, session_id: str) -> None:
-        self._credentials.pop(session_id, None)
 
     async def list(self, request: LentToolList) -> LentTools:
         return LentTools(tools=tuple(tool.spec() for tool in await _lent(await self._holder(request.credential))))
@@ -61,11 +59,14 @@ class Lending:
             result = Result(f"{request.name[:100]} failed: {str(error).rstrip('.')}.", "error")
         return LentResult(text=mask(result.text, await session.secrets()), is_error=result.status != "ok")
 
+    def _credential_of(self, session_id: str) -> str:
+        return f"{session_id}.{hmac.digest(self._key, session_id.encode(), 'sha256').hex()}"
+
     async def _holder(self, credential: str) -> Session:
-        for session_id, given in self._credentials.items():
-            if secrets.compare_digest(given.encode(), credential.encode()):
-                return await self._sessions.open(session_id)
-        raise MoorageError("unauthorized", "This credential is of no session, or of a host that has ended.")
+        session_id = credential.partition(".")[0]
+        if not hmac.compare_digest(self._credential_of(session_id).encode(), credential.encode()):
+            raise MoorageError("unauthorized", "This credential is of no session, or of a host that has ended.")
+        return await self._sessions.open(session_id)
 
 
 async def _lent(session: Session) -> list[AnyTool]:

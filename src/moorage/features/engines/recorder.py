@@ -26,6 +26,8 @@ MAX_MESSAGE_CHARACTERS = 4_000_000  # a longer one is stored in parts
 MAX_PLAN_ENTRIES = 500
 UNKNOWN = "The outcome is unknown: the engine did not say how the call ended."
 
+_CUT_OFF = {"denied": "Denied.", "cancelled": "Stopped before it finished.", "unknown": UNKNOWN}
+
 
 class Recorder:
     def __init__(self, session: Session, request: ev.ModelRequested, secrets: list[str]) -> None:
@@ -74,18 +76,21 @@ class Recorder:
             for call in self._calls.values():
                 if call.stage in ("announced", "dispatched"):
                     status = "denied" if call.is_denied else "cancelled" if was_stopped else "unknown"
-                    note = {"denied": "Denied.", "cancelled": "Stopped before it finished."}.get(status, UNKNOWN)
-                    events.append(await self._finish(call, status, f"{call.result}\n{note}".strip()))
-            last = [self._message(finish=finish)] if finished.status == "ok" or self._length else []
-            await self._commit([*events, finished, *last] if finished.status == "ok" else [*events, *last, finished])
+                    events.append(await self._finish(call, status, f"{call.result}\n{_CUT_OFF[status]}".strip()))
+            if finished.status == "ok":
+                events += [finished, self._message(finish=finish)]
+            else:
+                events += [self._message(finish=finish), finished] if self._length else [finished]
+            await self._commit(events)
             self._is_over = True
 
     def _say(self, chunk: u.MessageChunk | u.ThoughtChunk) -> None:
         channel, text = "text" if isinstance(chunk, u.MessageChunk) else "reasoning", text_of(chunk.content)
         if channel == "text" and text:
             pieces = self._said[channel]
-            is_another = chunk.message_id != self._message_id and pieces and not pieces[-1].endswith("\n")
-            text, self._message_id = "\n\n" * bool(is_another) + text, chunk.message_id
+            if chunk.message_id != self._message_id and pieces and not pieces[-1].endswith("\n"):
+                text = f"\n\n{text}"
+            self._message_id = chunk.message_id
         text = mask(text, self._secrets)
         self._said[channel].append(text)
         self._length += len(text)
@@ -107,7 +112,7 @@ class Recorder:
     def _hear(self, news: u.Call, *, anew: bool = False) -> OutsideCall:
         call = self._calls.get(news.tool_call_id)
         if call is None or (call.stage == "finished" and (anew or isinstance(news, u.CallBegun))):
-            call = self._calls[news.tool_call_id] = OutsideCall(news)
+            call = self._calls[news.tool_call_id] = OutsideCall(news.tool_call_id)
         if call.stage != "finished" and (printed := call.hear(news)) and call.stage == "dispatched":
             self._session.show(call.id, "output", printed)
             call.shown = len(call.output)
@@ -144,8 +149,8 @@ class Recorder:
     async def _finish(self, call: OutsideCall, status: str, text: str) -> ev.ToolFinished:
         call.stage = "finished"
         diff = await asyncio.to_thread(call.diff, self._session.state.cwd) if status == "ok" else ""
-        self._calls[call.their_id] = spent = OutsideCall(u.Call(tool_call_id=call.their_id))
-        spent.stage = "finished"  # so that a late word on it is known for what it is
+        # Its content is let go. Its id is kept, so that a late update is not taken for a new call.
+        self._calls[call.their_id] = OutsideCall(call.their_id, "finished")
         return ev.ToolFinished(
             turn_id=self._turn.id,
             call_id=call.id,

@@ -49,7 +49,7 @@ class Refused(EngineError):
     """The engine answered with an error, and is still there."""
 
 
-class Kit(msgspec.Struct, frozen=True, kw_only=True):
+class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """What the engine's session is opened with. `servers` are an editor's, and the one with our own tools."""
 
     modes: Modes
@@ -57,13 +57,13 @@ class Kit(msgspec.Struct, frozen=True, kw_only=True):
     servers: tuple[McpServer, ...]
 
 
-class Link:
-    def __init__(self, name: str, process: Process, kit: Kit) -> None:
+class EngineClient:
+    def __init__(self, name: str, process: Process, setup: Setup) -> None:
         self.name, self.process = name, process
         self.session_id: str | None = None
         self.listener: Listener | None = None
         self.cost: float | None = None  # of its whole session, when it last said
-        self._kit = kit
+        self._setup = setup
         self._hello = m.Initialized(protocol_version=m.PROTOCOL_VERSION)
         self._options: tuple[u.Option, ...] = ()
         self._own_modes: m.Modes | None = None
@@ -74,8 +74,8 @@ class Link:
     def sees_images(self) -> bool:
         return self._hello.agent_capabilities.prompt_capabilities.image
 
-    def can_stand_for(self, other: "Link") -> bool:
-        return self.process.is_alive and (self.process.launch, self._kit) == (other.process.launch, other._kit)
+    def can_stand_for(self, other: "EngineClient") -> bool:
+        return self.process.is_alive and (self.process.launch, self._setup) == (other.process.launch, other._setup)
 
     async def start(self) -> None:
         await self.process.start(self._on_request, self._on_notification)
@@ -88,12 +88,11 @@ class Link:
         if (version := self._hello.protocol_version) != m.PROTOCOL_VERSION:
             raise EngineError("engine_failed", f"The engine {self.name} speaks version {version} of ACP, and not 1.")
 
-    async def begin(self) -> str:
+    async def begin(self) -> None:
         opened = await self._open("session/new", None)
         if not opened.session_id:
             raise EngineError("engine_failed", f"The engine {self.name} opened a session with no id.")
         self.session_id, self.cost = opened.session_id, 0.0
-        return opened.session_id
 
     async def reload(self, session_id: str) -> None:
         can = self._hello.agent_capabilities
@@ -113,9 +112,10 @@ class Link:
         if self.session_id is None:
             return
         offered = [own.id for own in self._own_modes.available_modes] if self._own_modes else self._values("mode")
-        named: str | None = getattr(self._kit.modes, mode.replace("-", "_"))
+        named: str | None = getattr(self._setup.modes, mode.replace("-", "_"))
         first = [name for name in offered if name == self._first_mode]  # or it would stay in the last mode that we set
-        if (nearest := named or next((name for name in (*_NEAREST[mode], *first) if name in offered), None)) is None:
+        nearest = named or next((name for name in (*_NEAREST[mode], *first) if name in offered), None)
+        if nearest is None:
             return
         if self._own_modes is None:
             await self._choose("mode", nearest)
@@ -131,9 +131,9 @@ class Link:
         self.process.peer.notify("session/cancel", m.About(self.session_id or ""))
 
     async def _open(self, method: str, session_id: str | None) -> m.Opened:
-        can, kit = self._hello.agent_capabilities, self._kit
-        folders = kit.folders if can.session_capabilities.additional_directories else ()
-        servers = (each for each in kit.servers if each.command or (each.url and can.mcp_capabilities.http))
+        can, setup = self._hello.agent_capabilities, self._setup
+        folders = setup.folders if can.session_capabilities.additional_directories else ()
+        servers = (each for each in setup.servers if each.command or (each.url and can.mcp_capabilities.http))
         request = m.Open(
             session_id=session_id,
             cwd=self.process.launch.cwd,
@@ -166,7 +166,8 @@ class Link:
             self._require(what, value, self._values(category))
             raise
         self._options = changed.config_options or self._options
-        self._chosen |= {} if category == "mode" else {category: value}
+        if category != "mode":  # an engine changes its mode by itself too
+            self._chosen[category] = value
 
     def _require(self, what: str, value: str, offered: list[str]) -> None:
         if value not in offered:
