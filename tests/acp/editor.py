@@ -98,7 +98,7 @@ class Editor:
     """The SDK runs on a thread of its own, so that a test reads as a plain script. `lines` is all that came."""
 
     def __init__(self, rig, *flags, capabilities=None):
-        self.rig, self.lines, self.faults = rig, [], []
+        self.rig, self.lines, self.faults, self._opened = rig, [], [], set()
         self._asked, self._methods, self._news = queue.Queue(), {}, threading.Condition()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -120,6 +120,14 @@ class Editor:
         self._loop.close()
         assert not self.faults
         assert "Traceback" not in complaints, complaints
+
+    def reset(self):
+        for session in self._opened:
+            self.call("close_session", session_id=session)
+        self._opened, self._asked = set(), queue.Queue()
+        self.lines.clear()
+        faults, self.faults = self.faults, []
+        assert not faults
 
     def run(self, work):
         return asyncio.run_coroutine_threadsafe(work, self._loop).result(PATIENCE)
@@ -224,6 +232,8 @@ class Editor:
     def _note(self, event):
         if event.direction.value == "outgoing" and "method" in event.message:
             self._methods[event.message.get("id")] = event.message["method"]
+            if event.message["method"] in ("session/load", "session/resume"):
+                self._opened.add(event.message["params"]["sessionId"])
 
     async def _check_lines(self, checked):
         while line := await self.process.stdout.readline():
@@ -232,6 +242,8 @@ class Editor:
                 check(message, self._methods)
             except (AssertionError, ValueError, LookupError, pydantic.ValidationError) as error:
                 self.faults.append((line[:2000], error))
+            if "sessionId" in message.get("result", {}):
+                self._opened.add(message["result"]["sessionId"])
             with self._news:
                 self.lines.append(message)
                 self._news.notify_all()

@@ -99,7 +99,8 @@ def test_a_prompt_may_come_right_behind_a_cancel_and_be_cancelled_itself(rig, ed
     assert len(rig.events(p.TurnStarted)) == 2
 
 
-def test_an_empty_list_and_an_empty_object_stand_for_each_other(rig, editor):
+def test_an_empty_list_and_an_empty_object_stand_for_each_other(rig, connect):
+    editor = connect(rig)
     assert "result" in editor.exchange("initialize", {"protocolVersion": 1, "clientCapabilities": {"session": []}})
     assert "result" in editor.exchange("session/new", {"cwd": str(rig.workspace), "mcpServers": {}})
     assert "$.cwd" in editor.exchange("session/new", {"cwd": []})["error"]["message"]
@@ -115,7 +116,8 @@ def test_completion_may_win_the_race_with_a_cancel(rig, editor):
 
 
 @pytest.mark.parametrize("end", [None, signal.SIGTERM, signal.SIGKILL])
-def test_the_editors_end_stops_only_the_turn_that_it_started(rig, editor, end):
+def test_the_editors_end_stops_only_the_turn_that_it_started(rig, connect, end):
+    editor = connect(rig)
     theirs = rig.start([Reply("Theirs.", stall=(release := threading.Event()))])
     rig.model.wait_for_request(1)
     editor.reopen("load", theirs)

@@ -9,7 +9,7 @@ from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.acp.editor import failure, shown, statuses, stop_reason
 from tests.mcp.support import Sloppy
-from tests.rig import bash, gated, steps
+from tests.rig import bash, gated, steps, until
 
 AGENTS = Call("load_tools", {"group": "agents"})
 SPAWN = Call("agent_spawn", {"prompt": "Child.", "name": "scout"})
@@ -44,6 +44,13 @@ def test_skills_are_commands(rig, editor):
     assert {"name": "ship", "description": "Ship it", "input": {"hint": "[tag]"}} in update["availableCommands"]
     editor.prompt(["Done."], "/ship v2")
     assert b"Tag first." in rig.model.requests[0].raw
+    rig.file(".agents/skills/test/SKILL.md", "---\nname: test\ndescription: Test it\n---\nRun them.")
+
+    def offered_in_a_new_session():
+        editor.new()
+        return str(editor.until(lambda: editor.updates("available_commands_update")))
+
+    until(lambda: "Test it" in offered_in_a_new_session(), "the new skill")
 
 
 def test_a_prompt_lasts_as_long_as_its_goal_and_a_cancel_pauses_that(rig, editor):
@@ -61,7 +68,9 @@ def test_a_prompt_lasts_as_long_as_its_goal_and_a_cancel_pauses_that(rig, editor
     assert rig.snapshot().goal is None
 
 
-def test_a_goal_that_is_resumed_is_a_prompt_like_any_other(rig, editor):
+def test_a_goal_that_is_resumed_is_a_prompt_like_any_other(rig, connect):
+    editor = connect(rig)
+
     def at_work(words):
         prompting = editor.start([Reply(words, stall=threading.Event())], words)
         editor.until(lambda: editor.said().endswith(words))

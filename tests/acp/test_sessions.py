@@ -39,7 +39,7 @@ def test_commands_are_announced_a_moment_after_the_new_session(editor):
     editor.new()
     (update,) = editor.until(lambda: editor.updates("available_commands_update"))
     assert time.monotonic() - began >= 0.1
-    assert "sessionId" in editor.lines[1]["result"]
+    assert next(line for line in editor.lines if editor.session in json.dumps(line))["result"]["sessionId"]
     assert {"compact", "goal", "undo"} <= {command["name"] for command in update["availableCommands"]}
 
 
@@ -51,7 +51,7 @@ def test_loading_replays_it_all_before_the_reply_and_resuming_replays_nothing(ri
     rig.turn([Reply("No.", status=400)], "Again.", session=session)
     assert editor.reopen("load", session).modes.current_mode_id == "full"
     replied = next(number for number, line in enumerate(editor.lines) if "modes" in line.get("result", {}))
-    assert [line["params"]["update"]["sessionUpdate"] for line in editor.lines[1:replied]] == [
+    assert [line["params"]["update"]["sessionUpdate"] for line in editor.lines[:replied] if "params" in line] == [
         *("user_message_chunk", "user_message_chunk", "agent_thought_chunk", "agent_message_chunk"),
         *("tool_call", "tool_call_update", "tool_call_update", "agent_message_chunk"),
         *("user_message_chunk", "agent_message_chunk", "session_info_update", "usage_update"),

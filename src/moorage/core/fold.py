@@ -17,10 +17,9 @@ from moorage.core.leases import LeaseChanged
 from moorage.core.links import Card, CardSettled, DelegationChanged
 from moorage.core.state import BAD_REASONING, MANY_IMAGES, NO_IMAGES, OVERFLOW, Allowance, Mark, OpenCall, State, Turn
 from moorage.core.tasks import TaskChanged
-from moorage.core.text import one_line
+from moorage.core.text import title_of
 from moorage.core.values import Answer, Interaction, TurnInfo
 
-TITLE_WIDTH = 72
 UNDOABLE_TURNS = 100
 KEPT_ENDED_JOBS = 100
 TURN_REQUESTS = ("main", "history_compact")
@@ -64,7 +63,7 @@ def apply(state: State, event: ev.Event) -> None:
             state.queue.pop(event.message_id, None)
             if event.message_id != event.turn_id:
                 state.steered[event.message_id] = event.turn_id
-            state.title = state.title or one_line(event.text.lstrip(), TITLE_WIDTH)
+            state.title = state.title or title_of(event.text)
             state.history.append(event)
             state.open_turn.retry_at = 0.0
             if event.origin == "user":

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 MAX_JSON_DEPTH = 64
+TITLE_WIDTH = 72
 
 
 def clean(text: str) -> str:
@@ -18,6 +19,10 @@ def clean(text: str) -> str:
 def one_line(text: str, width: int) -> str:
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def title_of(first_message: str) -> str:
+    return one_line(first_message.lstrip(), TITLE_WIDTH)
 
 
 def head_and_tail(text: str, limit: int) -> str:

@@ -93,6 +93,11 @@ def _changes(turn: p.TurnChanges) -> str:
 def _reverted(reverted: p.Reverted) -> str:
     if not reverted.has_checkpoint:
         return "The turn has no checkpoint, so no file was restored."
-    kept = "\n".join(reverted.kept)
-    left = f" These have changed since, and were left alone:\n\n{fenced(kept)}" if kept else ""
-    return f"Restored {count(len(reverted.restored), 'file')}.{left}\n\n"
+    paragraphs = [f"Restored {count(len(reverted.restored), 'file')}."]
+    for why, names in (
+        ("These have changed since, and were left alone:", reverted.kept),
+        ("These were not restored, since they are ignored or too large:", reverted.unsaved),
+    ):
+        if names:
+            paragraphs += [why, fenced("\n".join(names))]
+    return "\n\n".join(paragraphs) + "\n\n"

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator
 from moorage import protocol as p
 from moorage.acp import updates as u
 from moorage.client import MoorageError
+from moorage.core.text import title_of
 from moorage.frontends.acp.editor import Editor
 from moorage.frontends.acp.interactions import KINDS, Interactions
 from moorage.frontends.acp.narrator import Item, Narrator
@@ -90,7 +91,7 @@ class View:
             case p.SessionConfigured():
                 self.show_settings(item.settings)
             case p.UserMessage() if not self._title:
-                self._title = (await self._editor.client.call(p.SessionFind(session_id=self._id))).title
+                self._title = title_of(item.text)
                 self.send([u.InfoChanged(title=self._title)] if self._title else [])
             case p.ModelRequested(kind="main"):
                 self._last_request = item.request_id
@@ -105,9 +106,10 @@ class View:
         if self.settings.engine:  # its tokens are summed over its steps
             return
         if (model := self.settings.model) not in self._windows:
-            context = await self._editor.lookups.ask(p.ContextQuery(session_id=self._id), model, self.narrator.cwd)
-            self._windows[model] = context.window
-        if size := self._windows[model]:
+            with contextlib.suppress(MoorageError):  # the question may be another session's, which has been deleted
+                context = await self._editor.lookups.ask(p.ContextQuery(session_id=self._id), model, self.narrator.cwd)
+                self._windows[model] = context.window
+        if size := self._windows.get(model):
             cost = None if self._cost is None else u.Cost(amount=self._cost, currency="USD")
             self.send([u.UsageChanged(used=used, size=size, cost=cost)])
 
