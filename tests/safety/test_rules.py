@@ -9,6 +9,7 @@ from moorage.core.rules import Rules, Subject
 from moorage.testing import Call, Reply
 from moorage.workspace.files import open_regular
 from moorage.workspace.sandbox.layout import Layout
+from moorage.workspace.sandbox.policy import allows
 from moorage.workspace.sandbox.seatbelt import Seatbelt
 from moorage.workspace.scope import Scope
 from tests.rig import bash, steps
@@ -26,11 +27,35 @@ from tests.rig import bash, steps
         ("Read(./a/*.pem)", "/ws/a/b/c.pem", False),
         ("Read(~/notes/**)", "/home/notes/a", True),
         ("Grep", "/anything", True),
+        ("Read(../other/.env)", "/other/.env", True),
+        ("Read(.)", "/ws/a", True),
+        ("Read(~)", "/home/a", True),
+        ("Read(/)", "/etc/a", True),
+        ("WebFetch(domain:Example.test)", "example.test", True),
+        ("WebFetch(example.test)", "example.test:8080", False),
+        ("WebFetch(example.test:*)", "example.test:8080", True),
     ],
 )
 def test_a_rule_matches_what_its_reader_would_expect(rule, text, matches):
-    subject = Subject("Read" if text.startswith("/") else "Bash", text)
+    subject = Subject("Read" if text.startswith("/") else "WebFetch" if ".test" in text else "Bash", text)
     assert Rules((rule,), (), "/ws", "/home").allows(subject) == matches
+
+
+@pytest.mark.parametrize(
+    ("allow", "deny", "host", "open_ports"),
+    [
+        ("*.example.test", "", "a.example.test", [80, 443]),
+        ("10.0.*", "", "10.0.0.1", [80, 443]),
+        ("example.test:8080", "", "example.test", [8080]),
+        ("example.test:*", "example.test:22", "example.test", [80, 443, 8080]),
+        ("*:*", "example.test", "example.test", []),
+        ("[2001:db8::1]:22", "", "2001:db8::1", [22]),
+        ("localhost", "", "localhost", [22, 80, 443, 8080]),
+    ],
+)
+def test_an_allowed_host_is_open_on_the_web_s_ports_unless_others_are_named(allow, deny, host, open_ports):
+    policy = {"allow": [allow], "deny": [deny]}
+    assert [port for port in (22, 80, 443, 8080) if allows(policy, host, port)] == open_ports
 
 
 def test_a_remembered_approval_matches_only_itself():
@@ -73,6 +98,21 @@ def test_a_denied_file_is_denied_to_every_tool_by_any_name(rig):
     for call in (Call("Grep", {"pattern": "hidden"}), bash("grep -rs hidden .")):
         rig.outcome(call, "auto")
         assert "hidden-value" not in rig.events(p.ToolFinished)[-1].text
+
+
+def test_a_denied_name_is_denied_in_an_added_folder_too(rig):
+    rig.configure('[permissions]\ndeny = ["Read(.env)"]')
+    secret = rig.file("../added/.env", "hidden-value").resolve()
+    session = rig.session(mode="auto", add_dirs=(str(secret.parent),))
+    assert rig.use("Read", {"path": str(secret)}, session=session).status == "denied"
+    assert "hidden-value" not in rig.use("Bash", {"command": "grep -rs hidden ../added"}, session=session).text
+
+
+def test_a_rule_with_a_wildcard_makes_no_folder_and_a_root_that_cannot_be_made_is_named(rig):
+    rig.configure(f'[permissions]\nallow = ["Writable({rig.workspace.parent}/caches/*)"]')
+    assert rig.outcome(bash("touch m"), "auto") == "ok" and not rig.file("../caches").exists()
+    rig.configure(f'[sandbox]\nwritable_roots = ["{rig.file("../a-file", "")}/below"]')
+    assert "Correct sandbox.writable_roots" in rig.use("Bash", {"command": "touch m"}, mode="auto").text
 
 
 @pytest.mark.parametrize(("flag", "later"), [("--for-session", "ask"), ("--always", "ok")])

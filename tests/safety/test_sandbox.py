@@ -205,14 +205,17 @@ def test_the_machine_s_ports_are_closed_unless_allowed(boxed):
 
 
 @pytest.mark.parametrize("allow", [True, False])
-def test_a_new_host_is_an_approval_while_the_command_waits(boxed, allow):
-    with serving(boxed.workspace) as server:
-        fetch = bash(f"curl -s --noproxy '' http://127.0.0.1:{server.server_port}/")
-        boxed.start(steps(fetch, fetch, "Done."), mode="auto")
+def test_a_new_host_or_port_is_an_approval_while_the_command_waits(boxed, allow):
+    with serving(boxed.workspace) as server, serving(boxed.workspace) as other:
+        fetch, next_door = (bash(f"curl -s --noproxy '' http://127.0.0.1:{s.server_port}/") for s in (server, other))
+        boxed.start(steps(fetch, fetch, next_door, "Done."), mode="auto")
         asked = boxed.asked()
-        assert (asked.title, server.hits) == ("127.0.0.1", 0)
+        assert (asked.title, server.hits) == (f"127.0.0.1:{server.server_port}", 0)
         boxed.answer(asked, allow)
-        assert (boxed.wait().status, server.hits) == ("completed", 2 * allow)
+        asked = boxed.asked()
+        assert (asked.title, server.hits) == (f"127.0.0.1:{other.server_port}", 2 * allow)
+        boxed.answer(asked, False)
+        assert (boxed.wait().status, other.hits) == ("completed", 0)
 
 
 def test_a_folder_swapped_for_a_link_while_file_tools_work_never_leads_them_out(boxed):

@@ -18,7 +18,9 @@ FAMILIES = {
 OUTSIDE = "mcp__"  # how the name of an MCP server's or a client's tool begins; also their family
 RULE_PATTERN = rf"(?is)^\s*(({'|'.join(FAMILIES)})\s*(\(.+\))?|{OUTSIDE}[^\s()]+)\s*$"
 _PATHS = ("Read", "Edit", "Writable")
+_HOSTS = ("Network", "WebFetch")
 _RULE = re.compile(r"\s*(\w+)\s*(?:\((.+)\))?\s*", re.DOTALL)
+_WILDCARDS = {"*": ".*"}
 _PATH_WILDCARDS = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -36,54 +38,66 @@ class Subject(Struct, frozen=True):
 def split_rule(rule: str) -> tuple[str, str | None] | None:
     """Its family and its pattern. None if it is not a rule."""
     if rule.strip().lower().startswith(OUTSIDE):
-        return OUTSIDE, rule
-    found = _RULE.fullmatch(rule)
-    return (FAMILIES[found[1].lower()], found[2]) if found and found[1].lower() in FAMILIES else None
+        return OUTSIDE, rule.strip()
+    if not (found := _RULE.fullmatch(rule)) or (family := FAMILIES.get(found[1].lower())) is None:
+        return None
+    return family, found[2] and found[2].strip().removeprefix("domain:" if family in _HOSTS else "")
 
 
 class Rules(Struct, frozen=True):
+    """A relative path counts from `cwd` and, in a deny rule, from each of the `added` folders too."""
+
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     cwd: str = "/"
     home: str = "/"
+    added: tuple[str, ...] = ()
 
     def denying(self, subjects: Iterable[Subject]) -> str | None:
-        return next((rule for subject in subjects for rule in self.deny if self._matches(rule, subject)), None)
+        folders = (self.cwd, *self.added)
+        return next((rule for s in subjects for rule in self.deny for f in folders if self._matches(rule, s, f)), None)
 
     def allows(self, subject: Subject) -> bool:
-        return any(self._matches(rule, subject) for rule in self.allow)
+        return any(self._matches(rule, subject, self.cwd) for rule in self.allow)
 
-    def _matches(self, rule: str, subject: Subject) -> bool:
-        family, pattern = _compile(rule, self.cwd, self.home)
+    def _matches(self, rule: str, subject: Subject, folder: str) -> bool:
+        family, pattern = _compile(rule, folder, self.home)
         return family == subject.family and bool(pattern.fullmatch(subject.text))
 
 
 def patterns(rules: Iterable[str], family: str) -> list[str]:
     found = filter(None, map(split_rule, rules))
-    return [re.sub(r"\\(.)", r"\1", (pattern or "*").strip()) for kind, pattern in found if kind == family]
+    return [re.sub(r"\\(.)", r"\1", pattern or "*") for kind, pattern in found if kind == family]
 
 
 @lru_cache(maxsize=4096)
 def _compile(rule: str, cwd: str, home: str) -> tuple[str, re.Pattern[str]]:
     family, pattern = split_rule(rule) or ("", None)
     if pattern is None:
-        return family, re.compile(".*", re.DOTALL)
-    pattern = pattern.strip()
-    if family == OUTSIDE:  # a server's name alone stands for all of its tools
-        tail = "" if "__" in pattern[len(OUTSIDE) :] else "(__.*)?"
-        return family, re.compile(_translate(pattern, {"*": ".*"}) + tail, re.DOTALL | re.IGNORECASE)
-    if family not in _PATHS:
-        # `git *` and `git:*` match a bare `git` too.
-        stem = re.sub(r"[ :]\*$", "", pattern.removeprefix("domain:"))
-        tail = "( .*)?" if stem != pattern.removeprefix("domain:") else ""
-        flags = re.DOTALL | (re.IGNORECASE if family in ("Network", "WebFetch") else 0)
-        return family, re.compile(_translate(stem, {"*": ".*"}) + tail, flags)
-    pattern = pattern.rstrip("/") or "/"
-    if pattern.startswith(("/", "~/")):
-        base, pattern = "" if pattern[0] == "/" else re.escape(home.rstrip("/")), "/" + pattern.lstrip("~/")
-    else:  # as in .gitignore, a name with no slash counts at any depth
-        base = re.escape(cwd.rstrip("/")) + ("/" if "/" in pattern else "/(.*/)?")
-    return family, re.compile(f"{base}{_translate(pattern.removeprefix('./'), _PATH_WILDCARDS)}(/.*)?", re.DOTALL)
+        expression = ".*"
+    elif family in _PATHS:
+        expression = _path_expression(pattern, cwd, home)
+    elif family == OUTSIDE:  # a server's name alone stands for all of its tools
+        expression = _translate(pattern, _WILDCARDS) + ("" if "__" in pattern[len(OUTSIDE) :] else "(__.*)?")
+    elif pattern.endswith((" *", ":*")):  # `git *` and `git:*` match a bare `git` too, and `host:*` any port or none
+        expression = _translate(pattern[:-2], _WILDCARDS) + ("(:.*)?" if family in _HOSTS else "( .*)?")
+    else:
+        expression = _translate(pattern, _WILDCARDS)
+    return family, re.compile(expression, re.DOTALL | (re.IGNORECASE if family in (*_HOSTS, OUTSIDE) else 0))
+
+
+def _path_expression(pattern: str, cwd: str, home: str) -> str:
+    """It matches what lies below, too. As in .gitignore, a name with no slash counts at any depth."""
+    first, has_slash, rest = (pattern.rstrip("/") or "/").partition("/")
+    if first in ("", "~"):
+        base = home if first else ""
+    else:
+        base, rest = cwd, pattern if has_slash or first in (".", "..") else f"**/{first}"
+    parts = [part for part in rest.split("/") if part not in ("", ".")]
+    while parts[:1] == [".."]:
+        base, parts = base.rstrip("/").rpartition("/")[0], parts[1:]
+    below = _translate("".join(f"/{part}" for part in parts), _PATH_WILDCARDS)
+    return f"{re.escape(base.rstrip('/'))}{below}(/.*)?"
 
 
 def _translate(pattern: str, wildcards: dict[str, str]) -> str:

@@ -71,7 +71,7 @@ def guard_of(state: State, surroundings: Surroundings, connections: Connections)
     allow = (*config.permissions.allow, *surroundings.allowed_here, *state.allowed)
     return Guard(
         mode=state.settings.mode,
-        rules=Rules(allow, config.permissions.deny, state.cwd, scope.home),
+        rules=Rules(allow, config.permissions.deny, state.cwd, scope.home, state.settings.add_dirs),
         scope=scope,
         settings=config.sandbox,
         backend=surroundings.backend,

@@ -19,7 +19,7 @@ from moorage.keeper.link import KeeperLink
 from moorage.keeper.messages import Exit, JobOptions, Start
 from moorage.tools.guard import Guard
 from moorage.tools.job_output import settle
-from moorage.tools.sandboxing import Launch, Sandboxes
+from moorage.tools.sandboxing import Launch, Sandboxes, Wish
 from moorage.workspace.errors import Problem
 from moorage.workspace.repository import nested_repositories, redirections
 
@@ -144,15 +144,15 @@ class Launcher:
         if not handoff.is_sandboxed:
             return Launch([], dict(order.environment))
         assert order.guard is not None
+        wish = Wish(
+            guard=order.guard,
+            environment=order.environment,
+            granted=list(map(Path, handoff.writable)),
+            with_network=handoff.with_network,
+            is_attended=order.is_attended,
+        )
         try:
-            return await self._sandboxes.launch(
-                order.session_id,
-                order.guard,
-                order.environment,
-                list(map(Path, handoff.writable)),
-                with_network=handoff.with_network,
-                is_attended=order.is_attended,
-            )
+            return await self._sandboxes.launch(order.session_id, wish)
         except Problem:
             if order.key in self._keeper.found_running | self._keeper.found_finished:  # so this is never run
                 return Launch(["/bin/sh", "-c", "echo Not run: its sandbox is gone.; exit 1"], {})

@@ -44,16 +44,15 @@ class Scope(Struct, frozen=True, kw_only=True):
     def locate(self, written: str, *, writing: bool) -> Path:
         """The file that a command would mean by this name, or the machine's own in /tmp if the session has none."""
         path = self.resolve(written)
-        if (
-            self.temp
-            and self.has_own_tmp
-            and path.is_relative_to(TMP)
-            and not any(map(path.is_relative_to, self.shared_tmp))
-        ):
-            own = self.resolve(str(self.temp / path.relative_to(TMP)))
-            is_ours = path.is_relative_to(self.outputs) or path.is_relative_to(self.temp)
-            return own if not is_ours and (os.path.lexists(own) or (writing and not os.path.lexists(path))) else path
-        return path
+        if not (self.temp and self.has_own_tmp and path.is_relative_to(TMP)):
+            return path
+        if any(map(path.is_relative_to, (*self.shared_tmp, self.outputs, self.temp))):
+            return path
+        own = self.resolve(str(self.temp / path.relative_to(TMP)))
+        return own if os.path.lexists(own) or (writing and not os.path.lexists(path)) else path
+
+    def holds(self, path: Path) -> bool:
+        return any(map(path.is_relative_to, self.folders))
 
     def show(self, path: Path) -> str:
         if self.temp and self.has_own_tmp and path.is_relative_to(self.temp):
@@ -70,7 +69,7 @@ class Scope(Struct, frozen=True, kw_only=True):
 
     def beyond(self, path: Path, *, writing: bool) -> str | None:
         """Why a real path is not free to use, if it is not."""
-        if self._is_own(path, writing) or any(map(path.is_relative_to, self.folders)):
+        if self._is_own(path, writing) or self.holds(path):
             return self.barred(path, writing=writing)
         return f"{clean(str(path))} is outside the workspace."
 

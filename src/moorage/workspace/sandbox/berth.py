@@ -1,8 +1,8 @@
 """A session's berth: the process that holds its namespaces and joins their loopback to the machine's.
 
 It is started through the keeper and then detaches, so commands keep their network when the host dies. It exits once
-no command or child is left inside. A socket stays in the namespace that it was made in, so the first process inside
-does nothing but make sockets and hand them out, and all the work is done out here.
+no command or child is left inside, or its folder is deleted. A socket stays in the namespace that it was made in, so
+the first process inside does nothing but make sockets and hand them out, and all the work is done out here.
 
     python -m moorage.workspace.sandbox.berth FOLDER HOST_LOCK [HOLDER...]
 """
@@ -22,13 +22,15 @@ from pathlib import Path
 
 from moorage.processes import start_time
 from moorage.root import Root
-from moorage.workspace.sandbox.proxy import Proxy, Streams, read_policy, splice
+from moorage.workspace.sandbox.policy import Ready, read_policy
+from moorage.workspace.sandbox.proxy import Proxy, Streams, splice
 
 IDLE_SECONDS = 30
 POLL_SECONDS = 0.2
 RESCAN_SECONDS = 5
 MAX_PUBLISHED_PORTS = 64
 
+_LISTENING = "0A"
 _INSIDE = """
 import signal, socket
 signal.signal(signal.SIGINT, signal.SIG_DFL)  # as process 1 with no handlers, nothing inside can end it
@@ -44,46 +46,34 @@ class Berth:
     def __init__(self, folder: Path, host_lock: Path, holder: list[str]) -> None:
         self._folder, self._host_lock = folder, host_lock
         self._commands = Root(host_lock.parents[1]).commands
-        self._line: socket.socket | None = None
-        self._pid = os.getpid()
+        self._line, self._pid = _start_holder(holder) if holder else (None, os.getpid())
         self._inward: dict[int, asyncio.Server] = {}  # the machine's ports, offered inside
         self._outward: dict[int, asyncio.Server] = {}  # servers inside, offered to the user's browser
         self._scanned: object = None
         self._listening: set[int] = set()
         self._has_six = Path("/proc/net/tcp6").exists()
-        if holder:
-            self._line, theirs = socket.socketpair()
-            info, told = os.pipe()
-            command = [*holder, "--info-fd", str(told), sys.executable, "-I", "-S", "-c", _INSIDE]
-            subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, pass_fds=[told], env={})
-            theirs.close()
-            os.close(told)
-            said = b""
-            while b"}" not in said:
-                if not (more := os.read(info, 4096)):
-                    os._exit(1)  # the holder has said why
-                said += more
-            self._pid = json.loads(said)["child-pid"]
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
-        ports, ready = {}, self._folder / "ready"
-        for name, may_ask in (("port", True), ("unattendedPort", False)):
-            proxy = Proxy(self._folder, self._dial_inside, may_ask=may_ask)
-            ports[name] = (await self._listen(self._socket_inside(), 0, proxy.serve)).sockets[0].getsockname()[1]
-        await self._follow_ports(ports.values())
+        ports = [await self._start_proxy(may_ask=may_ask) for may_ask in (True, False)]
+        about = Ready(pid=self._pid, started=start_time(self._pid), port=ports[0], unattendedPort=ports[1])
+        ready = self._folder / "ready"
+        await self._follow_ports(ports)
         while True:
             if not ready.exists():
-                ready.with_suffix(".new").write_text(
-                    json.dumps({"pid": self._pid, "started": start_time(self._pid), **ports})
-                )
+                ready.with_suffix(".new").write_text(json.dumps(about))
                 ready.with_suffix(".new").replace(ready)
                 on_ready()
             await asyncio.sleep(POLL_SECONDS)
-            await self._follow_ports(ports.values())
+            await self._follow_ports(ports)
             if self._is_idle():
                 ready.unlink()  # the host renews the policy before it looks for this, so one of us sees the other
                 if self._is_idle():
                     return
+
+    async def _start_proxy(self, *, may_ask: bool) -> int:
+        proxy = Proxy(self._folder, self._dial_inside, may_ask=may_ask)
+        server = await self._listen(self._socket_inside(), 0, proxy.serve)
+        return int(server.sockets[0].getsockname()[1])
 
     def _is_idle(self) -> bool:
         # With no namespace to look into, the keeper's records say whether a command of this session is running.
@@ -111,8 +101,8 @@ class Berth:
         make: Callable[[], socket.socket],
         dial: Callable[[int], Awaitable[Streams]],
     ) -> None:
-        async def forward(port: int, *streams: object) -> None:
-            await splice(streams, dial(port))  # type: ignore[arg-type]
+        async def forward(port: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            await splice((reader, writer), dial(port))
 
         for port in set(servers) - wanted:
             servers.pop(port).close()
@@ -130,15 +120,12 @@ class Berth:
         net, processes = Path(f"/proc/{self._pid}/net"), self._processes()
         if not processes:
             return set()
-        stats = [net / name for name in ("sockstat", *["sockstat6"] * self._has_six)]
-        counts = [re.findall(r"TCP6?: inuse (\d+)", table.read_text()) for table in stats]
+        versions = ("", "6") if self._has_six else ("",)
+        counts = [re.findall(r"TCP6?: inuse (\d+)", (net / f"sockstat{v}").read_text()) for v in versions]
         if self._scanned != (signs := (processes, counts, time.monotonic() // RESCAN_SECONDS)):
-            tables = [net / name for name in ("tcp", *["tcp6"] * self._has_six)]
-            rows = [row.split() for table in tables for row in table.read_text().splitlines()[1:]]
-            self._scanned, self._listening = (
-                signs,
-                {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"},
-            )
+            rows = [row.split() for v in versions for row in (net / f"tcp{v}").read_text().splitlines()[1:]]
+            self._listening = {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == _LISTENING}
+            self._scanned = signs
         return self._listening
 
     def _processes(self) -> list[str]:
@@ -162,6 +149,22 @@ class Berth:
             except OSError:
                 made.close()
         raise ConnectionRefusedError(port)
+
+
+def _start_holder(holder: list[str]) -> tuple[socket.socket, int]:
+    """The line to the first process inside, and its pid."""
+    ours, theirs = socket.socketpair()
+    info, told = os.pipe()
+    command = [*holder, "--info-fd", str(told), sys.executable, "-I", "-S", "-c", _INSIDE]
+    subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, pass_fds=[told], env={})
+    theirs.close()
+    os.close(told)
+    said = b""
+    while b"}" not in said:
+        if not (more := os.read(info, 4096)):
+            os._exit(1)  # the holder has said why
+        said += more
+    return ours, json.loads(said)["child-pid"]
 
 
 def main() -> None:

@@ -11,8 +11,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.workspace.sandbox.layout import Layout
+from moorage.workspace.scope import TMP
 
-TMP, RUN = Path("/tmp"), Path("/run")
+RUN = Path("/run")
 _BARE = ("--unshare-user", "--cap-drop", "ALL", "--ro-bind", "/", "/")
 
 
@@ -59,13 +60,8 @@ def outside_run(path: str) -> str:
 def _mounts(layout: Layout) -> Iterator[str]:
     scope = layout.scope
     assert scope.temp is not None
-    yield from (
-        "--tmpfs",
-        str(RUN),
-        "--bind" if scope.has_own_tmp else "--ro-bind",
-        str(scope.temp if scope.has_own_tmp else TMP),
-        str(TMP),
-    )
+    yield from ("--tmpfs", str(RUN))
+    yield from ("--bind", str(scope.temp), str(TMP)) if scope.has_own_tmp else ("--ro-bind", str(TMP), str(TMP))
     needed = [Path("/etc/resolv.conf").resolve(), RUN / "current-system", *scope.folders]
     seen = [*scope.shared_tmp, *(path for path in needed if path.is_relative_to(RUN))]
     for path in seen:

@@ -1,22 +1,20 @@
 """The way out of a sandbox: an HTTP proxy that lets only allowed hosts through.
 
-The host writes the policy to a file. For a host that the policy does not name, the proxy leaves a file in `asks`,
-and holds the connection until the policy names it. Commands that nobody attends get a proxy that refuses instead.
+A connection to a place that the policy does not name is held until it does. Commands that nobody attends get a proxy
+that refuses instead.
 """
 
 import asyncio
 import base64
 import contextlib
-import json
 import re
 from collections.abc import Awaitable, Callable
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote, urlsplit
 from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
+from moorage.workspace.sandbox.policy import LOOPBACK, allows, denies, join_place, place_to_ask, read_policy
+
 POLL_SECONDS = 0.1
 CONNECT_SECONDS = 30
 MAX_OPEN_ASKS = 16
@@ -24,12 +22,7 @@ CHUNK_BYTES = 1 << 16
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
-_HOST = re.compile(r"[a-z0-9:_][a-z0-9.:_-]{0,250}")
-
-
-def read_policy(folder: Path) -> dict[str, Any]:
-    policy: dict[str, Any] = json.loads((folder / "policy.json").read_text())
-    return policy
+_HOST = re.compile(r"[a-z0-9:_][a-z0-9.:_-]{0,240}")  # with a port, it must fit in a file's name
 
 
 async def splice(one: Streams, opening: Awaitable[Streams]) -> None:
@@ -85,32 +78,27 @@ class Proxy:
         if host in LOOPBACK:
             with contextlib.suppress(OSError):
                 return await self._dial_inside(port)
-        await self._permit(host, client)
+        await self._permit(host, port, client)
         proxies = read_policy(self._folder)["upstream"]
         upstream = None if host in LOOPBACK or proxy_bypass_environment(host, proxies) else proxies.get("https")
         async with asyncio.timeout(CONNECT_SECONDS):
-            return await (_through(upstream, host, port) if upstream else asyncio.open_connection(host, port))
+            return await (
+                _through(upstream, join_place(host, port)) if upstream else asyncio.open_connection(host, port)
+            )
 
-    async def _permit(self, host: str, client: asyncio.StreamReader) -> None:
-        asks = self._folder / "asks"
+    async def _permit(self, host: str, port: int, client: asyncio.StreamReader) -> None:
+        ask = self._folder / "asks" / place_to_ask(host, port)
         try:
-            while True:
-                policy = read_policy(self._folder)
-                is_denied, is_allowed = (
-                    any(fnmatchcase(host, name) for name in policy[key]) for key in ("deny", "allow")
-                )
-                if is_allowed and not is_denied:
-                    return
-                if not self._may_ask:
-                    raise PermissionError(host)
-                is_crowded = not (asks / host).exists() and len(list(asks.iterdir())) >= MAX_OPEN_ASKS
-                if is_denied or not policy["asks"] or is_crowded or client.at_eof() or client.exception():
-                    raise PermissionError(host)
-                (asks / host).touch()
+            while not allows(policy := read_policy(self._folder), host, port):
+                is_crowded = not ask.exists() and len(list(ask.parent.iterdir())) >= MAX_OPEN_ASKS
+                can_ask = self._may_ask and policy["asks"] and not is_crowded
+                if not can_ask or denies(policy, host, port) or client.at_eof() or client.exception():
+                    raise PermissionError(ask.name)
+                ask.touch()
                 await asyncio.sleep(POLL_SECONDS)
         finally:
             if self._may_ask:
-                (asks / host).unlink(missing_ok=True)
+                ask.unlink(missing_ok=True)
 
 
 def _answer(writer: asyncio.StreamWriter, status: str, text: str) -> OSError:
@@ -118,13 +106,13 @@ def _answer(writer: asyncio.StreamWriter, status: str, text: str) -> OSError:
     return OSError(status)
 
 
-async def _through(proxy: str, host: str, port: int) -> Streams:
+async def _through(proxy: str, place: str) -> Streams:
     """By way of the user's own HTTP proxy."""
     address = urlsplit(proxy)
     reader, writer = await asyncio.open_connection(address.hostname, address.port or 80)
     login = base64.b64encode(unquote(address.netloc.rpartition("@")[0]).encode()).decode()
     authority = f"Proxy-Authorization: Basic {login}\r\n" if login else ""
-    writer.write(f"CONNECT {host}:{port} HTTP/1.1\r\nHost: {host}:{port}\r\n{authority}\r\n".encode())
+    writer.write(f"CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n{authority}\r\n".encode())
     if (await reader.readuntil(b"\r\n\r\n"))[9:12] != b"200":
         writer.close()
         raise ConnectionRefusedError(proxy)
