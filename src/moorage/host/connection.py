@@ -200,9 +200,10 @@ class Connection:
 
     async def _subscribe(self, request: op.SubscriptionOpen) -> op.SubscriptionOpened:
         session = await self._host.engine.sessions.open(request.session_id)
+        snapshot = await session.snapshot()
         if len(self.subscriptions) >= MAX_SUBSCRIPTIONS:
             raise MoorageError("too_many_requests", f"A connection may have {MAX_SUBSCRIPTIONS} subscriptions.")
-        after = session.state.seq if request.after is None else request.after
+        after = snapshot.session.last_seq if request.after is None else request.after
         subscription = Subscription(self, session, self._host.epoch, after)
         self.subscriptions[subscription.id] = subscription
         self._spawn(subscription.catch_up())  # it first runs after the response has been written
@@ -210,5 +211,5 @@ class Connection:
             subscription_id=subscription.id,
             host_epoch=self._host.epoch,
             next_sequence=1,
-            snapshot=session.state.snapshot(),
+            snapshot=snapshot,
         )

@@ -100,7 +100,7 @@ async def snooze_session(engine: Engine, request: op.SessionSnooze, ticket: Tick
 
 
 async def query_session(engine: Engine, request: op.SessionQuery) -> Snapshot:
-    return (await engine.sessions.open(request.session_id)).state.snapshot()
+    return await (await engine.sessions.open(request.session_id)).snapshot()
 
 
 async def archive_session(engine: Engine, request: op.SessionArchive, ticket: Ticket) -> op.Done:
@@ -135,11 +135,13 @@ async def start_turn(engine: Engine, request: op.TurnStart, ticket: Ticket) -> o
     secrets = await engine.services.secrets(environment, (await session.variables()).values())
     message, blobs = await compose(request.command_id, request.text, request.images, secrets)
 
-    def decide(state: State) -> tuple[list[ev.Event], op.TurnAccepted]:
-        accepted = op.TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
-        return commands.start_turn(state, replace(message, limits=request.limits), settings), accepted
+    async def start(state: State) -> tuple[list[ev.Event], op.TurnAccepted]:
+        events = commands.start_turn(state, replace(message, limits=request.limits), settings)
+        if request.environment is not None:
+            await session.set_environment(request.environment)
+        return events, op.TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
 
-    return await session.command(ticket, decide, blobs=blobs, environment=request.environment)
+    return await session.slow_command(ticket, start, blobs=blobs)
 
 
 async def compact_session(engine: Engine, request: op.SessionCompact, ticket: Ticket) -> op.TurnAccepted:

@@ -34,10 +34,10 @@ class Subscription:
     async def catch_up(self) -> None:
         session = self._session
         try:
-            while self._is_open and self._after < session.state.seq:
+            while self._is_open and self._after < session.stored_seq:
                 async with self._connection.room():
-                    log, state = session.services.log, session.state
-                    for encoded in await log.read(state.id, self._after, state.seq, CATCH_UP_BYTES):
+                    log = session.services.log
+                    for encoded in await log.read(session.state.id, self._after, session.stored_seq, CATCH_UP_BYTES):
                         self.send_event(self._after + 1, encoded)
             if session.fault:
                 raise session.fault

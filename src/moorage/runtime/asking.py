@@ -44,7 +44,7 @@ class Asker:
                 events: list[ev.Event] = [await self._failure(attempt, attempt.error)]
             else:
                 events = [attempt.finished("ok"), self._message(attempt)]
-            await session.commit(lambda _: events)
+            await session.commit(lambda _: events, may_hold=not attempt.error)
 
     async def _prepare(self, turn: Turn) -> Target:
         """Chooses the model and renders the prompt once a turn, so that edits apply from the next."""

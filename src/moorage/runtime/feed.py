@@ -7,6 +7,7 @@ import asyncio
 from typing import Protocol
 
 from moorage.core.errors import MoorageError
+from moorage.core.events import Event, ModelFinished, ToolFinished
 from moorage.core.text import clean
 from moorage.protocol.frames import SubscriptionFrame
 
@@ -50,10 +51,12 @@ class Feed:
         for subscriber in list(self._subscribers):
             subscriber.end(reason)
 
-    def publish(self, seq: int, encoded: bytes) -> None:
+    def publish(self, event: Event, encoded: bytes) -> None:
         self._flush()
         for subscriber in list(self._subscribers):
-            subscriber.send_event(seq, encoded)
+            subscriber.send_event(event.seq, encoded)
+        if isinstance(event, ModelFinished | ToolFinished):
+            self.forget(event.request_id if isinstance(event, ModelFinished) else event.call_id)
 
     def broadcast(self, kind: type[SubscriptionFrame], **fields: object) -> None:
         """A frame for those who are there now. Nothing of it is kept."""

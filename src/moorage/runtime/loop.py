@@ -68,6 +68,7 @@ class Loop:
                 try:
                     while action := await self._advance():
                         await self._do(action)
+                    await self.session.write_held()
                 except Exception as error:
                     await self._fail(error)
         finally:

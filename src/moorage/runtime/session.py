@@ -1,8 +1,4 @@
-"""The one owner of a session's state.
-
-Every change takes the same path, under one lock: decide on the current state, commit, apply, publish.
-So the state never runs ahead of the disk, and what a decision checked still holds when it is committed.
-"""
+"""A session: its journal, what it looks up once a turn, and the features' say in it."""
 
 import asyncio
 import contextlib
@@ -10,23 +6,20 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
 
 from moorage.config.endpoint import Connections
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.fold import TURN_REQUESTS, apply
 from moorage.core.state import State
 from moorage.core.text import mask
 from moorage.core.values import Settings
 from moorage.runtime.feature import Briefing
-from moorage.runtime.feed import Feed
 from moorage.runtime.guarding import Surroundings, guard_of, survey
+from moorage.runtime.journal import Decide as Decide
+from moorage.runtime.journal import Journal
+from moorage.runtime.journal import Ticket as Ticket
 from moorage.runtime.services import Services
-from moorage.store.database import StoreError, Work
-from moorage.store.log import Commit, Receipt
-from moorage.store.packing import Damaged
-from moorage.store.requests import Sent
+from moorage.store.log import Commit
 from moorage.tools.base import AnyTool, Call, Plan, Result
 from moorage.tools.guard import Guard
 from moorage.tools.toolbox import Offer
@@ -34,35 +27,15 @@ from moorage.tools.toolbox import Offer
 WIND_DOWN_SECONDS = 10
 
 R = TypeVar("R")
-Decide = Callable[[State], list[ev.Event]]
 
 
-class Ticket(Struct, frozen=True):
-    """A client's command, by its id and a digest of its input."""
-
-    command_id: str
-    digest: bytes
-
-    def receipt(self, result: object) -> Receipt:
-        return Receipt(self.command_id, self.digest, msgspec.json.encode(result))
-
-
-class Session:
+class Session(Journal):
     def __init__(self, state: State, services: Services) -> None:
-        self.state = state
-        self.services = services
-        self.feed = Feed()
-        self.lock = asyncio.Lock()
-        self.after_commit: Callable[[], None] = lambda: None
-        self.fault: MoorageError | None = None  # why it cannot be followed just now
-        self.lost_write: StoreError | None = None  # for the loop, whose action may have been cancelled meanwhile
-        self.is_closed = False
-        self._changed = asyncio.Event()
+        super().__init__(state, services)
         self._environment: dict[str, str] | None = None
         self._connections: Connections | None = None
         self._surveyed: tuple[Settings, Surroundings] | None = None
         self._secrets: list[str] | None = None
-        self._last_sent: Sent | None = None
         self._this_turn: dict[Hashable, Any] = {}
 
     @classmethod
@@ -89,73 +62,23 @@ class Session:
             raise
         return session
 
-    async def commit(
-        self,
-        decide: Decide,
-        *,
-        blobs: tuple[bytes, ...] = (),
-        request: bytes | None = None,
-        write: Work[object] | None = None,
-        then: Callable[[], None] | None = None,
-    ) -> bool:
-        """False if `decide` had nothing to add. Cancelling the caller stops neither the commit nor `then`."""
-
-        async def commit() -> bool:
-            async with self.lock:
-                if events := decide(self._open_state()):
-                    try:
-                        await self._append(events, blobs, request, None, write)
-                    except StoreError as error:
-                        self.lost_write = error
-                        raise
-                    if then:
-                        then()
-                return bool(events)
-
-        return await asyncio.shield(commit())
-
-    async def command(
-        self,
-        ticket: Ticket,
-        decide: Callable[[State], tuple[list[ev.Event], R]],
-        *,
-        blobs: tuple[bytes, ...] = (),
-        environment: dict[str, str] | None = None,
-    ) -> R:
-        """Commits a client's command with its receipt."""
-        async with self.lock:
-            events, result = decide(self._open_state())
-            if environment is not None:
-                await self.set_environment(environment)
-            await self._append(events, blobs, None, ticket.receipt(result))
-            return result
-
-    async def slow_command(self, ticket: Ticket, act: Callable[[State], Awaitable[tuple[list[ev.Event], R]]]) -> R:
-        """The same, for one that must act on the world while no turn can start."""
-        async with self.lock:
-            events, result = await act(self._open_state())
-            await self._append(events, (), None, ticket.receipt(result))
-            return result
+    async def reactions(self, after: State, event: ev.Event, add: Callable[[Sequence[ev.Event]], None]) -> None:
+        for feature in self.services.features:
+            if more := await feature.react(self, after, event):
+                add(more)
 
     def tend(self, events: Sequence[ev.Event] = ()) -> None:
+        if any(isinstance(event, ev.TurnStarted) for event in events):
+            self._connections = self._secrets = self._surveyed = None
+            self._this_turn = {}
         for feature in self.services.features:
             feature.tend(self, events)
-
-    async def changed(self) -> None:
-        """Returns at the next commit or fault."""
-        await self._changed.wait()
 
     async def wound_down(self) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(0 if self.services.activity.is_draining else WIND_DOWN_SECONDS):
                 while self.state.is_winding_down:
                     await self.changed()
-
-    def report(self, fault: MoorageError, *, closing: bool = False) -> None:
-        """Tells the audience what the log cannot."""
-        self.fault, self.is_closed = fault, self.is_closed or closing
-        self.feed.end_all(fault)
-        self._signal()
 
     async def environment(self) -> dict[str, str]:
         if self._environment is None:
@@ -239,74 +162,3 @@ class Session:
 
     def show(self, stream_id: str, channel: str, text: str) -> None:
         self.feed.show(stream_id, channel, mask(text, self._secrets or ()) if channel == "output" else text)
-
-    def _open_state(self) -> State:
-        if self.is_closed and self.fault:
-            raise self.fault
-        return self.state
-
-    async def _rehearse(self, given: list[ev.Event]) -> tuple[list[ev.Event], State]:
-        """Numbers the events, and adds what the features make of them. One that cannot be folded is never stored."""
-        after, now = self.state.draft(), round(self.services.clock.now(), 3)
-        events: list[ev.Event] = []
-
-        def add(more: Sequence[ev.Event]) -> None:
-            for event in more:
-                events.append(msgspec.structs.replace(event, seq=after.seq + 1, at=now))
-                apply(after, events[-1])
-
-        add(given)
-        for event in events:  # it grows, so that a reaction is reacted to in turn
-            for feature in self.services.features:
-                if more := await feature.react(self, after, event):
-                    add(more)
-        return events, after
-
-    async def _append(
-        self,
-        given: list[ev.Event],
-        blobs: tuple[bytes, ...],
-        request: bytes | None,
-        receipt: Receipt | None,
-        write: Work[object] | None = None,
-    ) -> None:
-        state, (events, after) = self.state, await self._rehearse(given)
-        # A request made between turns extends no other, and the next of the turns' does not extend it.
-        asked = next((event for event in events if isinstance(event, ev.ModelRequested)), None)
-        is_chained = request is not None and asked is not None and asked.kind in TURN_REQUESTS
-        commit = Commit(
-            info=after.info(),
-            has_work=after.has_work,
-            events=events,
-            encoded=[msgspec.json.encode(event) for event in events],
-            blobs=blobs,
-            request=Sent(asked.seq, request) if asked and request is not None else None,
-            previous_request=await self._previous_request() if is_chained else None,
-            receipt=receipt,
-            write=write,
-        )
-        await self.services.log.commit(commit)
-        self._last_sent, self.fault = commit.request if is_chained else self._last_sent, None
-        for event, encoded in zip(events, commit.encoded, strict=True):
-            apply(state, event)
-            self.feed.publish(event.seq, encoded)
-            if isinstance(event, ev.ModelFinished | ev.ToolFinished):
-                self.feed.forget(event.request_id if isinstance(event, ev.ModelFinished) else event.call_id)
-            elif isinstance(event, ev.TurnStarted):
-                self._connections = self._secrets = self._surveyed = None
-                self._this_turn = {}
-            if ev.is_progress(event):
-                self.services.keeper.note_progress()
-        self._signal()
-        self.after_commit()
-        self.tend(events)
-
-    async def _previous_request(self) -> Sent | None:
-        if self._last_sent is None and self.state.last_request_seq:
-            with contextlib.suppress(Damaged):  # the next one is then stored whole
-                self._last_sent = await self.services.log.request(self.state.id, self.state.last_request_seq)
-        return self._last_sent
-
-    def _signal(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()

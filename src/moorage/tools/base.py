@@ -102,6 +102,7 @@ class Tool(Generic[A, I]):
     group: ClassVar[str | None] = None  # it is offered once `load_tools` has brought this in
     only_in_mode: ClassVar[str | None] = None
     runs_in_parallel: ClassVar[bool] = False
+    recovers_exactly: ClassVar[bool] = False  # a result that a crash loses can be had again, so its write may wait
     only_waits: ClassVar[bool] = False  # so a host that dies meanwhile was not killed by it
     arguments: type[A]
     intent: type[I]

@@ -68,6 +68,7 @@ class BashArguments(Struct, frozen=True):
 
 class Bash(Tool[BashArguments, Handoff]):
     name = "Bash"
+    recovers_exactly = True
     description = (
         "Run a bash command in the workspace, and get its output and exit status. Each call is a new shell. "
         "For files, prefer Read, Edit, Glob and Grep."

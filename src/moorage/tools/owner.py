@@ -41,4 +41,5 @@ class Owner(Protocol):
         blobs: tuple[bytes, ...] = (),
         write: Work[object] | None = None,
         then: Callable[[], None] | None = None,
+        may_hold: bool = False,
     ) -> bool: ...

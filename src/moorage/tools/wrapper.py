@@ -68,7 +68,8 @@ class CallRunner:
             if isinstance(result, Result) and self._open.dispatch and not self._turn.ending:
                 result = _with_note(result, await self._owner.after_call(call, result))
             if result is not None:
-                await self._finish(result, partial(tool.release, call) if self._open.dispatch else None)
+                release = partial(tool.release, call) if self._open.dispatch else None
+                await self._finish(result, release, may_hold=tool.recovers_exactly)
         return None
 
     async def _run(self, tool: AnyTool, call: Call) -> Result | Transaction | None:
@@ -202,7 +203,9 @@ class CallRunner:
             cause = f"a fault in Moorage ({type(error).__name__}). What it did is unknown"
         return Result(f"{self._name} failed: {cause.rstrip('.')}.", "error")
 
-    async def _finish(self, outcome: Result | Transaction, then: Callable[[], None] | None = None) -> None:
+    async def _finish(
+        self, outcome: Result | Transaction, then: Callable[[], None] | None = None, *, may_hold: bool = False
+    ) -> None:
         def decide(state: State) -> list[ev.Event]:
             try:
                 result = outcome if isinstance(outcome, Result) else outcome(state)
@@ -213,10 +216,9 @@ class CallRunner:
         if not isinstance(outcome, Result):
             await self._owner.commit(decide, then=then)
             return
+        blobs, may_hold = tuple(picture.data for picture in outcome.pictures), may_hold and not outcome.events
         try:
-            await self._owner.commit(
-                decide, blobs=tuple(p.data for p in outcome.pictures), write=outcome.write, then=then
-            )
+            await self._owner.commit(decide, blobs=blobs, write=outcome.write, then=then, may_hold=may_hold)
         except (Problem, MoorageError) as error:
             if isinstance(error, StoreError) or outcome.write is None:
                 raise

@@ -1,0 +1,260 @@
+"""The one owner of a session's state.
+
+Every change takes the same path, under one lock: decide on the current state, commit, apply, publish. So what a
+decision checked still holds when it is committed, and nothing is done or told that a crash could take back.
+
+A reply is followed at once by its call's dispatch, and a result by the next request. To save a sync, the first of such
+a pair may be *held*: it is applied, so that the loop can decide on the second, and both are written and published
+together. Only then is the state ahead of the disk. What leaves the host comes from `stored_seq` and `snapshot`.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.fold import TURN_REQUESTS, apply
+from moorage.core.snapshot import Snapshot
+from moorage.core.state import State
+from moorage.runtime.feed import Feed
+from moorage.runtime.services import Services
+from moorage.store.database import StoreError, Work
+from moorage.store.log import Commit, Receipt
+from moorage.store.packing import Damaged
+from moorage.store.requests import Sent
+
+HOLD_SECONDS = 0.005  # then what is held is written alone
+MAX_HELD_BYTES = 128 << 10  # on a full disk, it must fit the reserve
+
+R = TypeVar("R")
+Decide = Callable[[State], list[ev.Event]]
+
+
+class Ticket(Struct, frozen=True):
+    """A client's command, by its id and a digest of its input."""
+
+    command_id: str
+    digest: bytes
+
+    def receipt(self, result: object) -> Receipt:
+        return Receipt(self.command_id, self.digest, msgspec.json.encode(result))
+
+
+class _Batch(Struct):
+    """Numbered events with their JSON, and what is to be called once they are on disk."""
+
+    events: list[ev.Event] = field(default_factory=list)
+    encoded: list[bytes] = field(default_factory=list)
+    then: list[Callable[[], None]] = field(default_factory=list)
+
+    def __add__(self, later: "_Batch") -> "_Batch":
+        return _Batch(self.events + later.events, self.encoded + later.encoded, self.then + later.then)
+
+
+class Journal:
+    def __init__(self, state: State, services: Services) -> None:
+        self.state = state
+        self.services = services
+        self.feed = Feed()
+        self.lock = asyncio.Lock()
+        self.after_commit: Callable[[], None] = lambda: None
+        self.fault: MoorageError | None = None  # why it cannot be followed just now
+        self.lost_write: StoreError | None = None  # for the loop, whose action may have been cancelled meanwhile
+        self.is_closed = False
+        self._changed = asyncio.Event()
+        self._last_sent: Sent | None = None
+        self._held = _Batch()
+        self._hold_ends: asyncio.TimerHandle | None = None
+
+    @property
+    def stored_seq(self) -> int:
+        return self.state.seq - len(self._held.events)
+
+    async def snapshot(self) -> Snapshot:
+        while self._held.events:
+            await self.write_held()
+        return self.state.snapshot()
+
+    async def commit(
+        self,
+        decide: Decide,
+        *,
+        blobs: tuple[bytes, ...] = (),
+        request: bytes | None = None,
+        write: Work[object] | None = None,
+        then: Callable[[], None] | None = None,
+        may_hold: bool = False,
+    ) -> bool:
+        """False if `decide` had nothing to add. Cancelling the caller stops neither the commit nor `then`.
+
+        With `may_hold` it may return before the write. That is for the loop's own replies and results, which
+        recovery can get again. `then` still waits for the disk.
+        """
+
+        async def commit() -> bool:
+            async with self.lock:
+                if not (given := decide(self._open_state())):
+                    return False
+                batch, after = await self._rehearse(given)
+                batch.then += [then] if then else []
+                is_plain = len(batch.events) == len(given) and not (blobs or request or write)
+                if may_hold and is_plain and sum(map(len, self._held.encoded + batch.encoded)) <= MAX_HELD_BYTES:
+                    self._hold(batch)
+                    return True
+                with self._noting_loss():
+                    await self._write(batch, after, blobs=blobs, request=request, write=write)
+                return True
+
+        return await asyncio.shield(commit())
+
+    async def command(
+        self, ticket: Ticket, decide: Callable[[State], tuple[list[ev.Event], R]], *, blobs: tuple[bytes, ...] = ()
+    ) -> R:
+        """Commits a client's command with its receipt."""
+
+        async def act(state: State) -> tuple[list[ev.Event], R]:
+            return decide(state)
+
+        return await self.slow_command(ticket, act, blobs=blobs)
+
+    async def slow_command(
+        self,
+        ticket: Ticket,
+        act: Callable[[State], Awaitable[tuple[list[ev.Event], R]]],
+        *,
+        blobs: tuple[bytes, ...] = (),
+    ) -> R:
+        """The same, for one that must act on the world while no turn can start."""
+        async with self.lock:
+            events, result = await act(self._open_state())
+            await self._write(*await self._rehearse(events), blobs=blobs, receipt=ticket.receipt(result))
+            return result
+
+    async def write_held(self) -> None:
+        async def write() -> None:
+            async with self.lock:
+                if self._held.events:
+                    with self._noting_loss():
+                        await self._write(_Batch(), self._open_state())
+
+        if self._held.events:
+            await asyncio.shield(write())
+
+    async def changed(self) -> None:
+        """Returns at the next write or fault."""
+        await self._changed.wait()
+
+    def report(self, fault: MoorageError, *, closing: bool = False) -> None:
+        """Tells the audience what the log cannot."""
+        self.fault, self.is_closed = fault, self.is_closed or closing
+        self.feed.end_all(fault)
+        self._signal()
+
+    async def reactions(self, after: State, event: ev.Event, add: Callable[[Sequence[ev.Event]], None]) -> None:
+        """Gives `add` what is to be committed together with this event."""
+        raise NotImplementedError
+
+    def tend(self, events: Sequence[ev.Event] = ()) -> None:
+        """These events are on disk now."""
+        raise NotImplementedError
+
+    def _open_state(self) -> State:
+        if self.is_closed and self.fault:
+            raise self.fault
+        return self.state
+
+    async def _rehearse(self, given: list[ev.Event]) -> tuple[_Batch, State]:
+        """Numbers the events, and adds the reactions to them. One that cannot be folded is never stored."""
+        after, now = self.state.draft(), round(self.services.clock.now(), 3)
+        events: list[ev.Event] = []
+
+        def add(more: Sequence[ev.Event]) -> None:
+            for event in more:
+                events.append(msgspec.structs.replace(event, seq=after.seq + 1, at=now))
+                apply(after, events[-1])
+
+        add(given)
+        for event in events:  # it grows, so that a reaction is reacted to in turn
+            await self.reactions(after, event, add)
+        return _Batch(events, [msgspec.json.encode(event) for event in events]), after
+
+    def _hold(self, batch: _Batch) -> None:
+        async def write_alone() -> None:
+            with contextlib.suppress(MoorageError):  # it stays held, and goes with the turn's failure
+                await self.write_held()
+
+        for event in batch.events:
+            apply(self.state, event)
+        self._held += batch
+        if self._hold_ends is None:
+            spawn = self.services.activity.spawn
+            self._hold_ends = asyncio.get_running_loop().call_later(HOLD_SECONDS, lambda: spawn(write_alone()))
+
+    async def _write(
+        self,
+        fresh: _Batch,
+        after: State,
+        *,
+        blobs: tuple[bytes, ...] = (),
+        request: bytes | None = None,
+        receipt: Receipt | None = None,
+        write: Work[object] | None = None,
+    ) -> None:
+        """Writes what is held, and then `fresh`, in one transaction."""
+        batch = self._held + fresh
+        # A request made between turns extends no other, and the next of the turns' does not extend it.
+        asked = next((event for event in fresh.events if isinstance(event, ev.ModelRequested)), None)
+        is_chained = request is not None and asked is not None and asked.kind in TURN_REQUESTS
+        commit = Commit(
+            info=after.info(),
+            has_work=after.has_work,
+            events=batch.events,
+            encoded=batch.encoded,
+            blobs=blobs,
+            request=Sent(asked.seq, request) if asked and request is not None else None,
+            previous_request=await self._previous_request() if is_chained else None,
+            receipt=receipt,
+            write=write,
+        )
+        await self.services.log.commit(commit)
+        if self._hold_ends:
+            self._hold_ends.cancel()
+        self._held, self._hold_ends, self.fault = _Batch(), None, None
+        self._last_sent = commit.request if is_chained else self._last_sent
+        for event in fresh.events:
+            apply(self.state, event)
+        self._announce(batch)
+
+    def _announce(self, batch: _Batch) -> None:
+        for event, encoded in zip(batch.events, batch.encoded, strict=True):
+            self.feed.publish(event, encoded)
+        if any(map(ev.is_progress, batch.events)):
+            self.services.keeper.note_progress()
+        self._signal()
+        self.after_commit()
+        self.tend(batch.events)
+        for call in batch.then:
+            call()
+
+    @contextlib.contextmanager
+    def _noting_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreError as error:
+            self.lost_write = error
+            raise
+
+    async def _previous_request(self) -> Sent | None:
+        if self._last_sent is None and self.state.last_request_seq:
+            with contextlib.suppress(Damaged):  # the next one is then stored whole
+                self._last_sent = await self.services.log.request(self.state.id, self.state.last_request_seq)
+        return self._last_sent
+
+    def _signal(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
