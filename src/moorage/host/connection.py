@@ -31,6 +31,8 @@ PARALLEL_READS = 4
 HANDSHAKE_SECONDS = 30
 LAST_ANSWERS_SECONDS = 2  # for a client that closes its side and then reads, as a shell pipe does
 READ_BYTES = 1 << 18
+GATHER_SECONDS = 0.001
+MAX_GATHERED_BYTES = 64 << 10
 
 _ALWAYS_SERVED = (op.HostStatus, op.HostStop)
 _LARGE_RESULTS = (
@@ -59,6 +61,8 @@ class Connection:
         self._is_compatible: bool | None = None  # None until the handshake
         self._tasks: set[asyncio.Task[None]] = set()
         self._reads = asyncio.Semaphore(PARALLEL_READS)
+        self._gathered = bytearray()
+        self._gathering: asyncio.TimerHandle | None = None
 
     @property
     def unsent_bytes(self) -> int:
@@ -83,8 +87,16 @@ class Connection:
             self.close()
 
     def send(self, frame: object) -> None:
-        if not self._writer.is_closing():
-            self._writer.write(frames.encode_frame(frame))
+        self._gathered += frames.encode_frame(frame)
+        self._flush()
+
+    def send_soon(self, frame: object) -> None:
+        """In one write with those that follow it closely. Waking the reader for each would slow the turn."""
+        self._gathered += frames.encode_frame(frame)
+        if len(self._gathered) > MAX_GATHERED_BYTES:
+            self._flush()
+        elif self._gathering is None:
+            self._gathering = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._flush)
 
     @contextlib.asynccontextmanager
     async def room(self) -> AsyncIterator[None]:
@@ -101,9 +113,17 @@ class Connection:
             subscription.close()
         for task in self._tasks:
             task.cancel()
+        self._flush()
         self._writer.close()
         for feature in self._features:
             feature.peer_left(self)
+
+    def _flush(self) -> None:
+        if self._gathering:
+            self._gathering.cancel()
+        data, self._gathered, self._gathering = self._gathered, bytearray(), None
+        if data and not self._writer.is_closing():
+            self._writer.write(data)
 
     def _receive(self, line: bytes | None) -> None:
         frame: Any = None

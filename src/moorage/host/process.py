@@ -22,6 +22,7 @@ LOG_FILES_KEPT = 3
 WANTED_DESCRIPTORS = 10_240
 THREADS = 32
 COLLECT_AFTER_ALLOCATIONS = 10_000
+HEAP_BLOCK_BYTES = 1 << 20
 EXIT_REPLACE_ME = 75  # makes a service manager start the next host
 
 log = logging.getLogger(__name__)
@@ -32,6 +33,7 @@ def run_host(root: Root, lock_fd: int, *, stay: bool, hold: bool) -> int:
     gc.freeze()
     gc.set_threshold(COLLECT_AFTER_ALLOCATIONS)
     gc.enable()
+    bytes(HEAP_BLOCK_BYTES)  # once it has freed a block, glibc serves smaller ones from its heap, with no page faults
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)

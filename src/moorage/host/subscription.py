@@ -51,12 +51,12 @@ class Subscription:
     def send_event(self, seq: int, encoded: bytes) -> None:
         if seq > self._after and self._has_room():
             self._after = seq
-            self._connection.send(EventFrame(**self._envelope(), event=Raw(encoded)))
+            self._connection.send_soon(EventFrame(**self._envelope(), event=Raw(encoded)))
 
     def send_delta(self, stream_id: str, channel: str, offset: int, text: str) -> None:
         if self._has_room():
             delta = Delta(**self._envelope(), stream_id=stream_id, channel=channel, start_offset=offset, text=text)
-            self._connection.send(delta)
+            self._connection.send_soon(delta)
 
     def send_live(self, kind: type[SubscriptionFrame], **fields: Any) -> None:
         if self._has_room():

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import hashlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -11,12 +12,27 @@ from moorage.core.state import State
 from moorage.core.values import Image
 from moorage.providers.formats import FORMATS
 from moorage.providers.wire import Asking
-from moorage.store.packing import digest
 
 OFF_LOOP_BYTES = 1 << 20
 OFF_LOOP_ENTRIES = 50
+CLOSING_BYTES = len(b"]}")
 
 T = TypeVar("T")
+
+
+class _Digest:
+    """The SHA-256 of a body. The next body goes on from all but its closing brackets, so only the rest is hashed."""
+
+    def __init__(self, body: bytes = b"", before: "_Digest | None" = None) -> None:
+        self._stem: memoryview = memoryview(body)[:-CLOSING_BYTES]
+        if before and len(before._stem) <= len(self._stem) and body.startswith(before._stem):
+            self._of_stem: hashlib._Hash = before._of_stem.copy()
+            self._of_stem.update(self._stem[len(before._stem) :])
+        else:
+            self._of_stem = hashlib.sha256(self._stem)
+        whole = self._of_stem.copy()
+        whole.update(body[-CLOSING_BYTES:])
+        self.text = whole.hexdigest()
 
 
 class RequestBuilder:
@@ -26,6 +42,7 @@ class RequestBuilder:
         self._done = 0
         self._entries: list[bytes] = []
         self._size = 0
+        self._digest = _Digest()
         self._ends_in_results = False
         self.has_images = False
 
@@ -53,18 +70,18 @@ class RequestBuilder:
         images = {image.blob: await self._load_blob(image.blob) for item in items for image in _images(item)}
         ends = [self._ends_in_results, *(isinstance(item, Exchange) and bool(item.calls) for item in items)]
 
-        def encode() -> tuple[list[bytes], bytes, str]:
+        def encode() -> tuple[list[bytes], bytes, _Digest]:
             pictures = {name: base64.b64encode(data).decode() for name, data in images.items()}
             encoded = (wire.encode(item, pictures, endpoint, after) for item, after in zip(items, ends, strict=False))
             body = wire.assemble(asking, entries := [*self._entries, *encoded])
-            return entries, body, digest(body)
+            return entries, body, _Digest(body, self._digest)
 
         size = self._size + sum(len(item.text) for item in items)
         is_large = bool(images) or size > OFF_LOOP_BYTES or len(items) > OFF_LOOP_ENTRIES
-        self._entries, body, sha256 = await _maybe_off_loop(is_large, encode)
+        self._entries, body, self._digest = await _maybe_off_loop(is_large, encode)
         self._done, self._size, self.has_images = self._done + len(fresh), len(body), self.has_images or bool(images)
         self._ends_in_results = ends[-1]
-        return body, sha256
+        return body, self._digest.text
 
 
 def _images(item: Said | Exchange) -> list[Image]:
