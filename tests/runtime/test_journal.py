@@ -1,0 +1,79 @@
+"""A reply or a result may be applied before it is written. Nobody outside may be able to tell."""
+
+import asyncio
+
+import pytest
+
+from moorage import protocol as p
+from moorage.host.engine import Engine
+from moorage.root import Root
+from moorage.runtime.journal import MAX_HELD_BYTES
+from moorage.store.database import Database
+
+
+class Listener:
+    def __init__(self):
+        self.heard = []
+
+    def send_event(self, seq, encoded):
+        self.heard.append(seq)
+
+
+def warning(text="Mind."):
+    return lambda _: [p.HostWarning(topic="test", text=text)]
+
+
+@pytest.fixture
+def with_a_session(tmp_path):
+    async def run(test):
+        (root := Root(tmp_path)).create()
+        engine = Engine(root, Database(root.database, root.backups), None)
+        created = p.SessionCreated(cwd=str(tmp_path), settings=p.Settings(model="a/b", mode="full"))
+        session, listener = await engine.sessions.create("0" * 16, created, None), Listener()
+        session.feed.join(listener)
+
+        async def stored():
+            return (await engine.services.index.find(session.state.id)).last_seq
+
+        try:
+            await test(session, listener.heard, stored)
+        finally:
+            await engine.close()
+
+    return lambda test: asyncio.run(run(test))
+
+
+def test_what_is_held_is_told_and_released_only_once_it_is_written(with_a_session):
+    async def test(session, heard, stored):
+        released = []
+        await session.commit(warning(), may_hold=True, then=lambda: released.append(session.stored_seq))
+        assert (session.state.seq, session.stored_seq, heard, released) == (2, 1, [], [])
+        await session.commit(warning())
+        assert (await stored(), heard, len(released)) == (3, [2, 3], 1) and released[0] >= 2
+
+    with_a_session(test)
+
+
+def test_what_is_held_is_written_alone_if_nothing_follows(with_a_session):
+    async def test(session, heard, stored):
+        await session.commit(warning(), may_hold=True)
+        await session.changed()
+        assert (heard, await stored()) == ([2], 2)
+
+    with_a_session(test)
+
+
+def test_a_snapshot_shows_only_what_is_written(with_a_session):
+    async def test(session, heard, stored):
+        await session.commit(warning(), may_hold=True)
+        assert (await session.snapshot()).session.last_seq == session.stored_seq == await stored() == 2
+
+    with_a_session(test)
+
+
+def test_a_large_event_is_not_held(with_a_session):
+    async def test(session, heard, stored):
+        await session.commit(warning("x" * MAX_HELD_BYTES), may_hold=True)
+        assert (heard, await stored()) == ([2], 2)
+
+    with_a_session(test)
