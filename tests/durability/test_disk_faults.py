@@ -119,6 +119,7 @@ def test_a_dispatch_that_cannot_be_stored_does_not_run(own):
     refuse_writes(own)
     release.set()
     assert refusal(own.wait).code == "store_failed"
+    assert refusal(own.snapshot).code == "store_failed", "it would show a reply that a crash takes back"
     refuse_writes(own, False)
     assert until(lambda: own.events(p.TurnEnded))[0].outcome == "failed"
     assert list(own.workspace.iterdir()) == []

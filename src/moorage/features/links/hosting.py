@@ -146,13 +146,13 @@ class Hosting:
         state = session.state
         if after > state.seq:
             raise MoorageError("conflict", "The session there has lost part of its log, as after a restore.")
-        if after == state.seq and state.status != "idle":
+        if after == session.stored_seq and state.status != "idle":
             changed = asyncio.ensure_future(session.changed())
             try:
                 await asyncio.wait([changed], timeout=wire.FOLLOW_SECONDS)
             finally:
                 changed.cancel()
-        now, has_jobs, cost, tokens = state.snapshot(), state.has_jobs, state.cost, state.tokens
+        now, has_jobs, cost, tokens = await session.snapshot(), state.has_jobs, state.cost, state.tokens
         rows = await self._services.log.read(state.id, after, now.session.last_seq, REPORT_BYTES)
         is_whole = after + len(rows) == now.session.last_seq
         last = now.turn or TurnInfo(id="", status="cancelled")  # a stop came before the first message
