@@ -32,7 +32,8 @@ class Parser(argparse.ArgumentParser):
         self._declared_by = declared_by
 
     def command(self, name: str, handler: Handler, summary: str, **options: Any) -> "Parser":
-        self._group = self._group or self.add_subparsers(prog=self.prog, metavar="COMMAND", title="commands")
+        if self._group is None:
+            self._group = self.add_subparsers(prog=self.prog, metavar="COMMAND", title="commands", parser_class=Parser)
         parser: Parser = self._group.add_parser(name, help=summary, description=summary, **options)
         parser.set_defaults(handler=handler)
         self.commands |= dict.fromkeys([name, *options.get("aliases", ())], parser)
@@ -42,21 +43,31 @@ class Parser(argparse.ArgumentParser):
         """A command whose arguments are added, once it is chosen, by `module:function` under `frontends`."""
         self.command(name, None, summary, declared_by=declared_by)
 
-    def list_commands(self, sections: dict[str, str], examples: str) -> None:
-        """Shows them in the help under these headings, in place of one long list."""
-        lists = (
-            "".join([f"{title}:\n", *(f"  {name:13}{self.commands[name].description}\n" for name in names.split())])
-            for title, names in sections.items()
-        )
-        self._action_groups.pop()
-        self.epilog = "\n".join([*lists, examples])
-
     def complete(self) -> "Parser":
+        """Adds the arguments of a command that was left for `later`."""
         if self._declared_by:
             module, _, function = self._declared_by.partition(":")
             self._declared_by = None
             getattr(importlib.import_module(f"moorage.frontends.{module}"), function)(self)
         return self
+
+    @property
+    def flags(self) -> list[argparse.Action]:
+        return self._get_optional_actions()
+
+    @property
+    def positionals(self) -> list[argparse.Action]:
+        return self._get_positional_actions()
+
+    def format_help(self) -> str:
+        from moorage.frontends.cli.help import epilog
+
+        return f"{super().format_help()}\n{epilog(self)}"
+
+    def format_options(self) -> str:
+        formatter = self._get_formatter()
+        formatter.add_arguments(self.flags)
+        return formatter.format_help()
 
     def new_session(self) -> "Parser":
         add = self.add_argument
@@ -117,10 +128,10 @@ def dollars(text: str) -> float:
 
 def seconds(text: str) -> float:
     found = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*([smhd]?)", text.strip().lower())
-    seconds = float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1) if found else math.nan
-    if not 0 < seconds <= MAX_TIMEOUT_SECONDS:
+    length = float(found[1]) * {"m": 60, "h": 3600, "d": 86400}.get(found[2], 1) if found else math.nan
+    if not 0 < length <= MAX_TIMEOUT_SECONDS:
         raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90, 15m or 2h, of at most a year")
-    return seconds
+    return length
 
 
 def moment(text: str) -> float | None:

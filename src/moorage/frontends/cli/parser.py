@@ -9,63 +9,54 @@ from moorage.core.values import MODES
 from moorage.frontends.cli.arguments import Parser, dollars, mode_name, seconds, whole_number
 from moorage.version import VERSION
 
-_USAGE = 'moorage [-h] [--version] [COMMAND ... | "PROMPT"]'
-_SECTIONS = {
-    "work": "run resume send withdraw wait stop watch pending answer",
-    "look back": "sessions diff undo redo usage inspect",
-    "keep going": "goal automations jobs worktrees",
-    "set up": "login logout models skills memory mcp trust completion",
-    "editors, browsers and other machines": "acp serve pair connect links fleet",
-    "the host": "host doctor call demo",
-}
-_EXAMPLES = """\
-examples:
-  moorage                               open the terminal UI; a prompt in quotes starts it off
-  moorage run "fix the failing test"    one turn in this folder
-  moorage demo                          see a turn survive the death of its host
-  moorage run -h                        a command's own flags and examples
-"""
-_RUN_EXAMPLES = """\
-examples:
-  git diff | moorage run "review this" -
-  moorage run -c "now add a test"
-  moorage run --goal "the tests pass" --check "make test" --worktree --detach
-  moorage run --ephemeral --max-cost 2 --timeout 15m "fix the lint errors"
+# What people try from habit, and which no likeness of spelling would find.
+_MEANT = {"version": "--version", "status": "sessions", "list": "sessions", "ls": "sessions", "auth": "login"}
 
-"""
-_ANSWER_EXAMPLES = """\
-examples:
-  moorage answer 3fa2 allow --always
-  moorage answer 3fa2 deny "use make instead"
-  moorage answer 91bc 2 "the blue one"    two questions: an option's number, and a text
-"""
-_STATUSES = """\
-exit status: 0 completed, 1 failed, 2 bad usage or configuration,
-             3 waiting for a person, 4 a limit was reached, 130 cancelled
-"""
+
+class _Program(Parser):
+    """`moorage` itself. With a command it is the top of the tree, and without one it opens the terminal UI."""
+
+    def format_help(self) -> str:
+        from moorage.frontends.cli.help import overview
+
+        return overview(build(), terminal_parser())
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
     rest = list(words)
-    parser = terminal_parser() if _opens_terminal(rest) else build(only_run=rest[0] == "run")
+    if _opens_terminal(rest):
+        args = _arguments(terminal_parser(), rest)
+        if args.prompt and "--" not in rest and (name := args.prompt[0]) in build().commands:
+            raise MoorageError("usage", f"Options go after the command: `moorage {name} …`. A prompt goes in quotes.")
+        return args
+    parser = build(only_run=rest[0] == "run")
     while parser.commands and rest and not rest[0].startswith("-"):
-        name = rest.pop(0)
-        if name == "help":
+        if (name := rest.pop(0)) == "help":
             rest.append("-h")
-        elif name.lower() in parser.commands:
-            parser = parser.commands[name.lower()].complete()
         else:
-            close = suggestion(name, parser.commands)
-            hint = f"Did you mean `{parser.prog} {close}`?" if close else f"See `{parser.prog} -h`."
-            hint += ' A prompt goes in quotes: moorage "…"' if parser.prog == "moorage" and not close else ""
-            raise MoorageError("usage", f"There is no command {name[:60]!r}. {hint}")
-    # Options may stand between positionals, but that parser mishandles `--`.
-    is_plain = parser.commands or "--" in rest
-    args = (parser.parse_args if is_plain else parser.parse_intermixed_args)(rest, argparse.Namespace(json=False))
+            parser = _command(parser, name)
+    args = _arguments(parser, rest)
     if getattr(args, "handler", None) is None:
         parser.print_help()
         parser.exit()
     return args
+
+
+def _command(parser: Parser, name: str) -> Parser:
+    if name.lower() in parser.commands:
+        return parser.commands[name.lower()].complete()
+    is_top = isinstance(parser, _Program)
+    if meant := (is_top and _MEANT.get(name.lower())) or suggestion(name, parser.commands):
+        hint = f"Did you mean `{parser.prog} {meant}`?"
+    else:
+        hint = f"See `{parser.prog} -h`." + (' A prompt goes in quotes: moorage "…"' if is_top else "")
+    raise MoorageError("usage", f"There is no command {name[:60]!r}. {hint}")
+
+
+def _arguments(parser: Parser, words: list[str]) -> argparse.Namespace:
+    # Options may stand between positionals, but that parser mishandles `--`.
+    is_plain = parser.commands or "--" in words
+    return (parser.parse_args if is_plain else parser.parse_intermixed_args)(words, argparse.Namespace(json=False))
 
 
 def _opens_terminal(words: list[str]) -> bool:
@@ -77,16 +68,18 @@ def _opens_terminal(words: list[str]) -> bool:
 
 
 def terminal_parser() -> Parser:
-    return Parser(prog="moorage", description="Open the terminal UI", declared_by="tui.command:declare").complete()
+    return _Program(prog="moorage", description="Open the terminal UI", declared_by="tui.command:declare").complete()
 
 
 def build(*, only_run: bool = False) -> Parser:
-    top = Parser(prog="moorage", description="A durable host for AI coding agents.", usage=_USAGE)
+    top = _Program(prog="moorage", description="A durable host for AI coding agents.")
     top.add_argument("--version", action="version", version=f"moorage {VERSION}")
     _add_run(top)
     if only_run:  # the rest would add a twentieth to a warm run
         return top
     top.later("resume", "tui.command:declare_resume", "Open a session in the terminal UI")
+    _add_turn_commands(top)
+    _add_interaction_commands(top)
     _add_session_commands(top)
     _add_change_commands(top)
     _add_model_commands(top)
@@ -105,13 +98,12 @@ def build(*, only_run: bool = False) -> Parser:
     top.later("fleet", "fleet.command:declare", "Run many jobs over many machines, on Temporal")
     _add_host_commands(top)
     top.later("completion", "cli.completion:declare", "Print the script that completes these commands in a shell")
-    top.list_commands(_SECTIONS, _EXAMPLES)
     return top
 
 
 def _add_run(top: Parser) -> None:
     summary = "Run one turn: the answer on stdout, progress on stderr"
-    run = top.command("run", "run:run", summary, aliases=["exec"], epilog=_RUN_EXAMPLES + _STATUSES)
+    run = top.command("run", "run:run", summary, aliases=["exec"])
     add = run.add_argument
     add("prompt", metavar="PROMPT", nargs="*", help="what to do; a - adds stdin")
     add("--session", metavar="SESSION", help="go on with this session")
@@ -133,7 +125,7 @@ def _add_run(top: Parser) -> None:
     run.json("print the events, one a line")
 
 
-def _add_session_commands(top: Parser) -> None:
+def _add_turn_commands(top: Parser) -> None:
     send = top.command("send", "turns:send", "Queue a message, or steer the running turn")
     send.session()
     send.add_argument("text", metavar="TEXT", help="the message; - reads stdin")
@@ -143,7 +135,7 @@ def _add_session_commands(top: Parser) -> None:
     withdraw = top.command("withdraw", "turns:withdraw", "Take back a message that is still queued").session()
     withdraw.add_argument("message", metavar="MESSAGE", help="the id that `send` printed")
 
-    wait = top.command("wait", "turns:wait", "Wait for all of a session's work, and print its answer", epilog=_STATUSES)
+    wait = top.command("wait", "turns:wait", "Wait for all of a session's work, and print its answer")
     wait.session().on_approval("exit", "wait").json("print the last turn as JSON")
     top.command("stop", "turns:stop", "Stop all of a session's work, and empty its queue").session().json()
 
@@ -151,6 +143,8 @@ def _add_session_commands(top: Parser) -> None:
     watch.add_argument("--after", metavar="N", type=whole_number(0), default=0, help="start after event N")
     watch.flag("--no-follow", help="exit at the end of what is stored").json("print the events, one a line")
 
+
+def _add_session_commands(top: Parser) -> None:
     sessions = top.command("sessions", "sessions:list_sessions", "List and manage sessions")
     for listing in (
         sessions,
@@ -162,6 +156,8 @@ def _add_session_commands(top: Parser) -> None:
         )
         listing.flag("--here", help="only this folder's").json()
     sessions.command("show", "sessions:show", "Show a session's state and conversation").session().json()
+    mode = sessions.command("mode", "changes:mode", "Change a session's mode, even in mid-turn").session()
+    mode.add_argument("mode", metavar="MODE", type=mode_name, choices=MODES, help=", ".join(MODES))
     archive = sessions.command("archive", "sessions:archive", "Hide a session from the list").session()
     archive.flag("--undo", help="show it again")
     snooze = sessions.command("snooze", "sessions:snooze", "Hide a session from the list until a time").session()
@@ -182,8 +178,10 @@ def _add_session_commands(top: Parser) -> None:
     restore.add_argument("file", metavar="FILE", help="an export in the moorage format; - reads stdin")
     restore.add_argument("-C", "--cwd", metavar="DIR", help="its workspace (default: this folder)")
 
+
+def _add_interaction_commands(top: Parser) -> None:
     top.command("pending", "interactions:pending", "List the open approvals and questions").json()
-    answer = top.command("answer", "interactions:answer", "Answer an approval or a question", epilog=_ANSWER_EXAMPLES)
+    answer = top.command("answer", "interactions:answer", "Answer an approval or a question")
     answer.add_argument("id", metavar="ID", help="its id or the id's start")
     about = "allow; deny, with an optional reason; for each question, a text or a number; for a secret, -"
     about += "; for a link card, link [URL] or use [MACHINE]"
@@ -194,8 +192,6 @@ def _add_session_commands(top: Parser) -> None:
     answer.add_argument(
         "--mode", type=mode_name, choices=MODES[1:], default="auto", help="the mode for an accepted plan"
     )
-    mode = sessions.command("mode", "changes:mode", "Change a session's mode, even in mid-turn").session()
-    mode.add_argument("mode", metavar="MODE", type=mode_name, choices=MODES, help=", ".join(MODES))
 
 
 def _add_change_commands(top: Parser) -> None:
