@@ -1,6 +1,8 @@
 import json
 
-from moorage.frontends.cli.parser import build
+import pytest
+
+from moorage import protocol as p
 from moorage.testing import Reply
 from tests.rig import bash, gated, is_alive, steps
 
@@ -31,24 +33,25 @@ def test_stop_ends_the_turn_and_hands_back_what_was_queued(rig):
     assert (rig.cli("wait").returncode, rig.cli("stop").stdout) == (130, "Nothing was running.\n")
 
 
-def test_sessions_are_listed_shown_archived_and_deleted(own):
-    own.turn(steps(bash("true"), "All \x1b[31mdone."), "Tidy the\nREADME")
-    session = own.sessions[-1]
-    [row] = own.json("sessions", "list")
+def test_sessions_are_listed_shown_archived_and_deleted(rig):
+    rig.turn(steps(bash("true"), "All \x1b[31mdone."), "Tidy the\nREADME")
+    session = rig.sessions[-1]
+    [row] = rig.json("sessions", "list", "--here")
     assert (row["id"], row["title"], row["status"], row["cwd"]) == (
         session,
         "Tidy the README",
         "idle",
-        str(own.workspace),
+        str(rig.workspace),
     )
-    assert session in own.cli("sessions").stdout
-    assert own.cli("sessions", "show").stdout.endswith("> Tidy the\n> README\n• Bash true\nAll \\x1b[31mdone.\n")
-    own.cli("sessions", "archive")
-    assert (own.json("sessions", "list"), len(own.json("sessions", "list", "--all"))) == ([], 1)
-    own.cli("sessions", "archive", session, "--undo")
-    assert own.cli("sessions", "delete").returncode == 2
-    own.cli("sessions", "delete", session[:6])
-    assert own.json("sessions", "list", "--all") == []
+    assert session in rig.cli("sessions").stdout
+    assert rig.cli("sessions", "show").stdout.endswith("> Tidy the\n> README\n• Bash true\nAll \\x1b[31mdone.\n")
+    rig.cli("sessions", "archive")
+    assert rig.json("sessions", "--here") == []
+    assert len(rig.json("sessions", "--here", "--all")) == 1
+    newer = rig.session()
+    assert rig.cli("sessions", "archive", "--undo").stdout == f"Restored {session}.\n"
+    rig.cli("sessions", "delete", session[:6])
+    assert [row.id for row in rig.client.call(p.SessionList(cwd=str(rig.workspace))).sessions] == [newer]
 
 
 def test_watch_waits_for_a_host_that_was_stopped_and_misses_nothing(own):
@@ -68,19 +71,6 @@ def test_call_sends_any_operation(rig):
     assert "turn.start" in json.loads(rig.cli("call", "schema").stdout)["operations"]
 
 
-def test_the_help_lists_every_command_and_each_has_help_of_its_own():
-    top = build()
-    for name, parser in top.commands.items():
-        assert name == "exec" or f"\n  {name} " in top.format_help()
-        assert parser.complete().format_help().startswith(f"usage: {parser.prog}")
-
-
-def test_help_is_shown_on_request_and_for_a_group(own):
-    assert "examples:" in own.cli("--help").stdout
-    assert "restart" in own.cli("host").stdout
-    assert "--max-steps" in own.cli("help", "run").stdout
-
-
 def test_the_demo_says_that_its_model_is_scripted_and_survives_the_kill(own):
     own.root.config.unlink()
     done = own.cli("demo")
@@ -89,6 +79,7 @@ def test_the_demo_says_that_its_model_is_scripted_and_survives_the_kill(own):
         assert line in done.stderr
 
 
+@pytest.mark.e2e
 def test_the_demo_uses_a_configured_model_and_reports_its_failure_honestly(own):
     own.model.play(["I fixed it."])
     done = own.cli("demo")

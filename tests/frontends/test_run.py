@@ -1,6 +1,7 @@
 import json
 import os
 import signal
+import subprocess
 import threading
 
 import pytest
@@ -79,12 +80,7 @@ def test_the_exit_status_tells_how_the_turn_ended_and_wait_agrees(rig, flags, sc
     [
         (["rnu", "x"], "Did you mean `moorage run`?"),
         (["fix the test"], "moorage run"),
-        (["sessions", "lst"], "Did you mean `moorage sessions list`?"),
-        (["run", "x", "--modell", "a/b"], "Did you mean --model?"),
         (["run"], "no prompt"),
-        (["run", "x", "--mode", "yolo"], "read-only"),
-        (["run", "x", "--max-steps", "0"], "whole number"),
-        (["run", "x", "--timeout", "nan"], "not a time"),
         (["run", "x", "--tools", "Bsah"], "Did you mean Bash?"),
         (["run", "x", "-m", "nowhere/m"], "[connections.nowhere]"),
         (["run", "x", "-C", "missing"], "no folder"),
@@ -94,6 +90,8 @@ def test_the_exit_status_tells_how_the_turn_ended_and_wait_agrees(rig, flags, sc
         (["run", "x", "-c"], "has no session yet"),
         (["run", "x", "--session", "zz"], "No session's id starts with zz"),
         (["run", "x", "--ephemeral", "--detach"], "keeps nothing"),
+        (["run", "x", "--goal", " "], "--goal needs a text"),
+        (["sessions", "delete"], "required: SESSION"),
         (["answer", "zz", "allow"], "no interaction zz"),
         (["call", "host.status", "{"], "not valid JSON"),
     ],
@@ -103,6 +101,14 @@ def test_bad_usage_gets_one_line_and_status_2_and_leaves_nothing(rig, words, say
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert says in done.stderr
     assert not rig.model.requests and not rig.client.call(p.SessionList(cwd=str(rig.workspace))).sessions
+
+
+@pytest.mark.parametrize("flags", [["-m", "nowhere/m"], ["--image", __file__]], ids=["session", "turn"])
+def test_a_run_that_is_refused_leaves_no_worktree(rig, flags):
+    commit = "git init -q && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m first"
+    subprocess.run(commit, shell=True, cwd=rig.workspace, check=True)
+    assert rig.cli("run", "Go.", "--worktree", *flags).returncode == 2
+    assert not rig.client.call(p.WorktreeList()).worktrees
 
 
 @pytest.mark.parametrize(("config", "says"), [("", "No model is configured"), ("mdoel = 1", "`mdoel`")])

@@ -13,7 +13,7 @@ from moorage.frontends.cli.output import Exit, exit_of, note
 from moorage.frontends.cli.view import Item, View, goal_line
 
 if TYPE_CHECKING:
-    from moorage.frontends.cli.interactions import Prompter
+    from moorage.frontends.cli.prompter import Prompter
 
 _MAY_END_WORK = (p.TurnEnded, p.MessageWithdrawn, p.InteractionClosed, p.GoalChanged, p.AgentChanged)
 _GOAL_EXITS = {"achieved": Exit.COMPLETED, "out_of_iterations": Exit.LIMIT, "out_of_budget": Exit.LIMIT}
@@ -27,7 +27,7 @@ class Attendant:
     ) -> None:
         self.on_item: Callable[[Item], None] = view.show
         self.seen = 0
-        self._ended: set[str] = set()
+        self._last_ended = ""
         self._client, self._session_id, self._view = client, session_id, view
         self._waits = on_approval == "wait"
         self._may_ask, self._read_stdin = not on_approval, read_stdin
@@ -35,9 +35,7 @@ class Attendant:
 
     def until_turn_ends(self, turn_id: str, after: int) -> p.TurnInfo:
         """An interrupt can come at any point, so this may be called again after the end has been seen."""
-        if turn_id not in self._ended and not self._follow(
-            after, lambda item: isinstance(item, p.TurnEnded) and item.turn_id == turn_id
-        ):
+        if self._last_ended != turn_id and not self._follow(after, lambda _: self._last_ended == turn_id):
             return p.TurnInfo(id=turn_id, status="waiting")
         return self._client.call(p.TurnQuery(session_id=self._session_id, turn_id=turn_id))
 
@@ -70,27 +68,29 @@ class Attendant:
             with contextlib.closing(self._client.follow(self._session_id, after=after)) as items:
                 for item in items:
                     self.on_item(item)
-                    self._ended |= {item.turn_id} if isinstance(item, p.TurnEnded) else set()
-                    self.seen = self.seen if isinstance(item, p.Delta) else item.seq
+                    if not isinstance(item, p.Delta):
+                        self.seen = item.seq
+                    if isinstance(item, p.TurnEnded):
+                        self._last_ended = item.turn_id
                     if is_last(item):
                         return True
-                    due = (
-                        [item.interaction]
-                        if isinstance(item, p.InteractionOpened) and not item.interaction.link
-                        else []
-                    )
-                    if cards and isinstance(item, p.TurnEnded):
-                        due = _holding_cards(self._snapshot())
-                    if not all(map(self._handle, due)):
+                    if not all(map(self._handle, self._due(item, cards))):
                         break
             return False
         finally:
             self._view.rest()
 
+    def _due(self, item: Item, cards: bool) -> list[p.Interaction]:
+        if isinstance(item, p.InteractionOpened) and not item.interaction.link:
+            return [item.interaction]
+        return _holding_cards(self._snapshot()) if cards and isinstance(item, p.TurnEnded) else []
+
     def _handle(self, interaction: p.Interaction) -> bool:
+        """False if it stays open, and is not to be waited for."""
         if all(other.id != interaction.id for other in self._snapshot().interactions):
             return True
-        from moorage.frontends.cli.interactions import Prompter, describe, how_to_answer
+        from moorage.frontends.cli.interactions import describe, how_to_answer
+        from moorage.frontends.cli.prompter import Prompter
 
         if self._may_ask and self._prompter is None:
             self._prompter = Prompter.open(self._client, self._view, stdin_is_spent=self._read_stdin)
@@ -122,8 +122,10 @@ def conclude(turn: p.TurnInfo, view: View | None) -> Exit:
 def conclude_all(snapshot: p.Snapshot, view: View | None) -> Exit:
     """The same for all of a session's work. A goal that ended with the last turn has the last word."""
     turn, goal = snapshot.turn, snapshot.goal
-    if snapshot.session.status == "waiting" or turn is None:
-        return Exit.WAITING if snapshot.session.status == "waiting" else Exit.COMPLETED
+    if snapshot.session.status == "waiting":
+        return Exit.WAITING
+    if turn is None:
+        return Exit.COMPLETED
     status = conclude(turn, view)
     if status or goal is None or goal.last_turn != turn.id:
         return status

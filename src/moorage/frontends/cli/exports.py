@@ -36,7 +36,7 @@ def export(args: Namespace) -> None:
     if args.format == "markdown":
         data = ("\n\n".join(as_markdown(session, events)) + "\n").encode()
     elif args.format == "atif":
-        data = (json.dumps(_atif(session, events), indent=2) + "\n").encode()
+        data = (json.dumps(as_atif(session, events), indent=2) + "\n").encode()
     if args.output in (None, "-"):
         sys.stdout.buffer.write(data)
     else:
@@ -63,14 +63,18 @@ def as_markdown(session: p.SessionInfo, events: Events) -> Iterator[str]:
                 speaker = None
                 yield from ("## User", event.text.strip() + " *(image)*" * len(event.images))
             case p.AssistantMessage():
-                calls = {call.id: call for call in event.calls}
-                yield from [] if speaker == event.model else [f"## {event.model}"]
-                yield from filter(None, [event.text.strip()])
+                calls |= {call.id: call for call in event.calls}  # an outside agent's calls may overlap
+                if speaker != event.model:
+                    yield f"## {event.model}"
+                if text := event.text.strip():
+                    yield text
                 speaker = event.model
             case p.ToolFinished():
                 yield f"**{event.name}** ({event.status})"
-                yield _fenced(calls[event.call_id].arguments, "json")
+                yield _fenced(calls.pop(event.call_id).arguments, "json")
                 yield _fenced(event.diff, "diff") if event.diff else _fenced(event.text)
+            case p.TurnUndone():
+                yield "*The turn was put back.*" if event.is_redo else "*The last turn was undone.*"
             case p.HistoryCompacted():
                 yield "*The history was compacted here.*"
             case p.TurnEnded() if event.outcome != "completed":
@@ -84,11 +88,12 @@ def _fenced(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{text.rstrip()}\n{fence}"
 
 
-def _atif(session: p.SessionInfo, events: Events) -> dict[str, Any]:
+def as_atif(session: p.SessionInfo, events: Events) -> dict[str, Any]:
     """The Agent Trajectory Interchange Format, which the Harbor benchmark runner reads."""
     agent: dict[str, Any] = {"name": "moorage", "version": VERSION, "model_name": session.model}
     steps: list[dict[str, Any]] = []
     ends: list[p.ModelFinished] = []
+    callers: dict[str, dict[str, Any]] = {}  # the step that made each call
 
     def add(event: p.Event, source: str, message: str, **fields: Any) -> None:
         moment = datetime.fromtimestamp(event.at, UTC).isoformat()
@@ -116,8 +121,9 @@ def _atif(session: p.SessionInfo, events: Events) -> dict[str, Any]:
                 calls = [{"tool_call_id": c.id, "function_name": c.name, "arguments": _object(c)} for c in event.calls]
                 said = {"model_name": event.model, "reasoning_content": event.reasoning, "tool_calls": calls}
                 add(event, "agent", event.text, **said, metrics=_metrics(ends[-1:]))
+                callers |= {call.id: steps[-1] for call in event.calls}
             case p.ToolFinished():
-                results = steps[-1].setdefault("observation", {"results": []})["results"]
+                results = callers[event.call_id].setdefault("observation", {"results": []})["results"]
                 results.append({"source_call_id": event.call_id, "content": event.text})
             case _:
                 pass

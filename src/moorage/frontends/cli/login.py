@@ -1,6 +1,5 @@
 """`moorage login`, `logout` and `models`."""
 
-import getpass
 import re
 import sys
 from argparse import Namespace
@@ -10,8 +9,8 @@ from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
-from moorage.frontends.cli.inputs import connect, read_stdin
-from moorage.frontends.cli.output import Exit, note, print_json, print_table, say
+from moorage.frontends.cli.inputs import connect, read_hidden
+from moorage.frontends.cli.output import Exit, exit_for, note, print_json, print_table, say
 from moorage.frontends.cli.signin import sign_in
 
 LISTED_MODELS = 20
@@ -30,6 +29,8 @@ def login(args: Namespace) -> None:
         for problem in found.problems:
             if problem.code == "unauthorized" and "HTTP 403" not in problem.message:  # a restricted key may not list
                 raise MoorageError(problem.code, f"{problem.message.rpartition(': ')[0]}. Nothing was kept.")
+            if not (key or connection.oauth_flows or _is_interactive()):  # nothing is left to keep or to ask
+                raise MoorageError(problem.code, problem.message)
             note(f"It could not be checked. {problem.message}")
         if key:
             _set_key(client, connection.name, key)
@@ -43,9 +44,12 @@ def login(args: Namespace) -> None:
 
 def logout(args: Namespace) -> None:
     with connect() as client:
-        connection = _named(_connections(client), args.connection)
-        _set_key(client, connection.name if connection else args.connection, None)
+        connections = _connections(client)
+        connection = _named(connections, args.connection)
+        _set_key(client, connection.name if connection else args.connection, None)  # a key may outlive its table
     say(f"Nothing is kept for {args.connection} now.")
+    if not connection and (close := suggestion(args.connection, (c.name for c in connections if c.key_source))):
+        note(f"There is no such connection. Did you mean {close}? That still has its key.")
     if connection and connection.key_source not in (None, "vault"):
         note(f"{connection.key_source} is still set in your environment.")
 
@@ -65,7 +69,7 @@ def models(args: Namespace) -> Exit:
         say("No connection is set up. Run `moorage login`.")
     for problem in found.problems:
         note(f"{problem.connection}: {problem.message}")
-    return Exit.FAILED if found.problems and not found.models else Exit.COMPLETED
+    return exit_for(found.problems[0].code) if found.problems and not found.models else Exit.COMPLETED
 
 
 def _known(value: float | None, form: str) -> str:
@@ -80,40 +84,37 @@ def _named(connections: Sequence[p.ConnectionInfo], name: str) -> p.ConnectionIn
     return next((c for c in connections if re.sub(r"\W", "", c.name.lower()) == re.sub(r"\W", "", name.lower())), None)
 
 
-def _choose_connection(client: BlockingClient, name: str | None) -> p.ConnectionInfo:
-    connections, is_typed = _connections(client), name is not None
-    if name is None:
-        labels = [c.label + (" (set up)" if c.is_usable else "") for c in connections]
-        chosen = _pick("Which provider", [*labels, OTHER], None, "Name one, as in `moorage login openai`.")
-        name = (
-            _ask("A name for it", "local")
-            if chosen == OTHER
-            else connections[labels.index(chosen)].name
-            if chosen in labels
-            else chosen
-        )
-    connection = _named(connections, name)
-    close = suggestion(name, (c.name for c in connections)) if is_typed else None
-    if connection is None and (close or not (_is_interactive() and re.fullmatch(r"[\w-]+", name))):
-        hint = f"Did you mean {close}?" if close else f"Add [connections.{name}] with a base_url first."
-        raise MoorageError("usage", f"There is no provider or connection {name}. {hint}")
-    usual = connection.base_url if connection else None
-    if connection is None or not usual or not (connection.needs_key or connection.is_usable):
-        name = connection.name if connection else name
-        if (address := _ask("Its address", usual, f"Set connections.{name}.base_url first.")) != usual:
-            _configure(client, ("connections", name, "base_url"), address if "://" in address else f"http://{address}")
+def _choose_connection(client: BlockingClient, given: str | None) -> p.ConnectionInfo:
+    """It asks for the address of a server that is new, or local and not yet in use."""
+    connections = _connections(client)
+    name = _pick_connection(connections) if given is None else given
+    if connection := _named(connections, name):
+        if connection.base_url and (connection.needs_key or connection.is_usable):
+            return connection
+        name, usual = connection.name, connection.base_url
+    else:
+        close, usual = given and suggestion(name, (c.name for c in connections)), None
+        if close or not (_is_interactive() and re.fullmatch(r"[\w-]+", name)):
+            hint = f"Did you mean {close}?" if close else f"Add [connections.{name}] with a base_url first."
+            raise MoorageError("usage", f"There is no provider or connection {name}. {hint}")
+    if (address := _ask("Its address", usual, f"Set connections.{name}.base_url first.")) != usual:
+        _configure(client, ("connections", name, "base_url"), address if "://" in address else f"http://{address}")
     return _named(_connections(client), name) or _choose_connection(client, None)
 
 
+def _pick_connection(connections: Sequence[p.ConnectionInfo]) -> str:
+    """The name of one of them, or of a new one."""
+    names = {f"{c.label} ({c.name}, set up)" if c.is_usable else c.label: c.name for c in connections}
+    chosen = _pick("Which provider", [*names, OTHER], None, "Name one, as in `moorage login openai`.")
+    return _ask("A name for it", "local") if chosen == OTHER else names.get(chosen, chosen)
+
+
 def _ask_for_key(connection: p.ConnectionInfo) -> str | None:
-    is_optional = not connection.needs_key or connection.key_source is not None
-    hint = "Enter to use the one that is set" if connection.key_source else "Enter for none"
-    try:
-        prompt = f"The key for {connection.label}{f' ({hint})' * is_optional}: "
-        key = (getpass.getpass(prompt) if _is_interactive() else read_stdin()).strip()
-    except EOFError:
-        key = ""
-    if not key and not is_optional:
+    hint = "" if connection.needs_key else " (Enter for none)"
+    if connection.key_source:
+        hint = " (Enter to use the one that is set)"
+    key = read_hidden(f"The key for {connection.label}{hint}: ")
+    if not key and connection.needs_key and not connection.key_source:
         raise MoorageError("usage", "No key was given, so nothing was changed.")
     return key or None
 

@@ -68,6 +68,6 @@ def _write_line(encoded: bytes) -> None:
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numbers_from: int | None = None) -> None:
     """The columns from `numbers_from` on are set to the right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    pads = [str.ljust if numbers_from is None or n < numbers_from else str.rjust for n in range(len(header))]
     for row in (header, *rows):
-        cells = enumerate(zip(row, widths, strict=True))
-        say("  ".join(c.rjust(w) if numbers_from and n >= numbers_from else c.ljust(w) for n, (c, w) in cells).rstrip())
+        say("  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)).rstrip())

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,30 +19,19 @@ from moorage.frontends.cli.view import Item, open_view
 from moorage.root import Root
 
 if TYPE_CHECKING:
+    from moorage.protocol.base import Operation
+
     Start = p.TurnStart | p.GoalSet
+    Undo = list[Operation[Any]]
 
 
 def run(args: Namespace) -> Exit:
     resumes = args.session is not None or getattr(args, "continue")
-    if args.ephemeral and (resumes or args.detach or args.on_approval not in (None, "deny")):
-        raise MoorageError("usage", "--ephemeral keeps nothing, so it cannot resume, detach or wait for a person.")
-    if args.session is not None and getattr(args, "continue"):
-        raise MoorageError("usage", "Give either --session or --continue.")
-    if resumes and (args.worktree or args.engine):
-        raise MoorageError("usage", "A session keeps its folder and its engine. Leave out --worktree and --engine.")
+    if conflict := _conflict(args, resumes):
+        raise MoorageError("usage", conflict)
     text, images = text_of(args.prompt), tuple(map(read_attachment, args.image))
-    if (args.check or args.max_iterations) and not args.goal:
-        raise MoorageError("usage", "--check and --max-iterations belong to a goal. Add --goal TEXT.")
-    if args.ephemeral and args.worktree:
-        raise MoorageError("usage", "--ephemeral keeps nothing, so the work in a --worktree would be lost.")
     if not text and not images and not args.goal:
         raise MoorageError("usage", 'There is no prompt. Try: moorage run "fix the failing test"')
-    if args.on is not None and not args.on.strip():  # as from an unset variable: the work must not run here
-        raise MoorageError("usage", "--on needs a machine. `moorage links` lists them.")
-    if args.on and (resumes or args.ephemeral or args.engine or args.goal or args.add_dir):
-        raise MoorageError("usage", "--on starts a new session, with no --ephemeral, --engine, --goal or --add-dir.")
-    if args.committed and not args.on:
-        raise MoorageError("usage", "--committed says what goes to another machine. Add --on MACHINE.")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
@@ -53,25 +43,50 @@ def run(args: Namespace) -> Exit:
             "add_dirs": tuple(map(absolute, args.add_dir)),
             "environment": local_environment(),
         }
+        undo: Undo = []  # removes what was made for this run
         if resumes:
             session = _resumed(client, args)
         elif args.on:
             session, settings = _elsewhere(client, args, settings["tools"]), {}
         else:
-            cwd = _worktree(client, args) if args.worktree else absolute(args.cwd)
-            session = client.call(p.SessionCreate(cwd=cwd, engine=args.engine, **settings))
+            session = _created(client, args, settings, undo)
+        if not resumes:
+            undo.insert(0, p.SessionDelete(session_id=session.id))
         unattended = args.ephemeral or args.on_approval == "deny"
         limits = p.Limits(
             max_steps=args.max_steps, timeout_seconds=args.timeout, max_cost=args.max_cost, unattended=unattended
         )
         prompt: dict[str, Any] = {"session_id": session.id, "text": text, "images": images, "limits": limits}
         if args.goal is None:
-            return _attend(client, session, p.TurnStart(**prompt, **settings), args, is_new=not resumes)
+            return _attend(client, session, p.TurnStart(**prompt, **settings), args, undo)
         if resumes:
             client.call(p.SessionConfigure(session_id=session.id, **settings))
         iterations = args.max_iterations or DEFAULT_ITERATIONS
         start = p.GoalSet(condition=text_of([args.goal]), check=args.check, max_iterations=iterations, **prompt)
-        return _attend(client, session, start, args, is_new=not resumes)
+        return _attend(client, session, start, args, undo)
+
+
+def _conflict(args: Namespace, resumes: bool) -> str | None:
+    """Why these flags cannot be given together, if they cannot."""
+    if args.session is not None and getattr(args, "continue"):
+        return "Give either --session or --continue."
+    if resumes and (args.worktree or args.engine):
+        return "A session keeps its folder and its engine. Leave out --worktree and --engine."
+    if args.ephemeral and (resumes or args.detach or args.on_approval not in (None, "deny")):
+        return "--ephemeral keeps nothing, so it cannot resume, detach or wait for a person."
+    if args.ephemeral and args.worktree:
+        return "--ephemeral keeps nothing, so the work in a --worktree would be lost."
+    if args.goal is not None and not args.goal.strip():
+        return '--goal needs a text, such as --goal "the tests pass".'
+    if (args.check or args.max_iterations) and not args.goal:
+        return "--check and --max-iterations belong to a goal. Add --goal TEXT."
+    if args.on is not None and not args.on.strip():  # as from an unset variable: the work must not run here
+        return "--on needs a machine. `moorage links` lists them."
+    if args.on and (resumes or args.ephemeral or args.engine or args.goal or args.add_dir):
+        return "--on starts a new session, with no --ephemeral, --engine, --goal or --add-dir."
+    if args.committed and not args.on:
+        return "--committed says what goes to another machine. Add --on MACHINE."
+    return None
 
 
 def _private_client(stack: contextlib.ExitStack) -> BlockingClient:
@@ -95,11 +110,17 @@ def _elsewhere(client: BlockingClient, args: Namespace, tools: tuple[str, ...] |
     return client.call(create)
 
 
-def _worktree(client: BlockingClient, args: Namespace) -> str:
-    made = client.call(p.WorktreeCreate(cwd=absolute(args.cwd)))
-    if not args.json:
-        note(f"In worktree {made.id}. Bring its work home with: moorage worktrees apply {made.id}")
-    return made.cwd
+def _created(client: BlockingClient, args: Namespace, settings: dict[str, Any], undo: "Undo") -> p.SessionInfo:
+    cwd = absolute(args.cwd)
+    worktree = client.call(p.WorktreeCreate(cwd=cwd)) if args.worktree else None
+    if worktree:
+        cwd = worktree.cwd
+        undo.append(p.WorktreeRemove(worktree_id=worktree.id))
+    with _undone_if_refused(client, undo):
+        session = client.call(p.SessionCreate(cwd=cwd, engine=args.engine, **settings))
+    if worktree and not args.json:
+        note(f"In worktree {worktree.id}. Bring its work home with: moorage worktrees apply {worktree.id}")
+    return session
 
 
 def _resumed(client: BlockingClient, args: Namespace) -> p.SessionInfo:
@@ -109,8 +130,11 @@ def _resumed(client: BlockingClient, args: Namespace) -> p.SessionInfo:
     return session
 
 
-def _attend(client: BlockingClient, session: p.SessionInfo, start: "Start", args: Namespace, *, is_new: bool) -> Exit:
-    view, stays = open_view(whole=False), args.goal is not None or args.ephemeral  # for all that follows the turn
+def _attend(client: BlockingClient, session: p.SessionInfo, start: "Start", args: Namespace, undo: "Undo") -> Exit:
+    is_new = bool(undo)
+    view = open_view(whole=False)
+    answer_view = None if args.json else view
+    stays = args.goal is not None or args.ephemeral  # for all that follows the turn
     attendant = Attendant(client, session.id, view, args.on_approval, read_stdin="-" in args.prompt)
 
     def print_logged(item: Item) -> None:
@@ -119,27 +143,27 @@ def _attend(client: BlockingClient, session: p.SessionInfo, start: "Start", args
 
     def finish(accepted: p.TurnAccepted, after: int) -> Exit:
         if stays:
-            return conclude_all(attendant.until_idle(after), None if args.json else view)
-        status = conclude(attendant.until_turn_ends(accepted.turn_id, after), None if args.json else view)
+            return conclude_all(attendant.until_idle(after), answer_view)
+        status = conclude(attendant.until_turn_ends(accepted.turn_id, after), answer_view)
         snapshot = client.call(p.SessionQuery(session_id=session.id))
         if not status and snapshot.session.status == "waiting" and any(asked.link for asked in snapshot.interactions):
-            return conclude_all(attendant.until_idle(), None if args.json else view)  # a card's outcome wakes the agent
+            return conclude_all(attendant.until_idle(), answer_view)  # a card's outcome wakes the agent
         _mention_the_rest(snapshot, status)
         return status
 
     if args.json:
         attendant.on_item = print_logged
     try:
-        accepted = _start(client, start, is_new)
+        with _undone_if_refused(client, undo):
+            accepted = client.call(start)
         if is_new and (args.detach or args.json):
             note(f"Model: {session.model}")
         if args.detach:
             say(session.id)
             return Exit.COMPLETED
         if not args.json:
-            model, mode = (
-                (session.model, session.mode) if is_new else (args.model or session.model, args.mode or session.mode)
-            )
+            model = session.model if is_new else args.model or session.model
+            mode = session.mode if is_new else args.mode or session.mode
             view.line(f"Session {session.id} ({model}, {mode})", "dim")
         return finish(accepted, 0 if is_new else accepted.after)
     except KeyboardInterrupt:
@@ -156,11 +180,13 @@ def _mention_the_rest(snapshot: p.Snapshot, status: Exit) -> None:
         note(f"Its goal or its agents are still at work. `moorage wait {session_id}` waits for the end.")
 
 
-def _start(client: BlockingClient, start: "Start", is_new: bool) -> p.TurnAccepted:
+@contextlib.contextmanager
+def _undone_if_refused(client: BlockingClient, undo: "Undo") -> Iterator[None]:
+    """A run that cannot start leaves nothing: an empty session would become this folder's latest."""
     try:
-        return client.call(start)
+        yield
     except MoorageError:
-        if is_new:  # an empty session would become this folder's latest
-            with contextlib.suppress(MoorageError):
-                client.call(p.SessionDelete(session_id=start.session_id))
+        with contextlib.suppress(MoorageError):
+            for operation in undo:
+                client.call(operation)
         raise

@@ -31,8 +31,9 @@ def find_session(client: BlockingClient, name: str | None) -> p.SessionInfo:
 def list_sessions(args: Namespace) -> None:
     with connect() as client:
         cwd, limit = absolute(None) if args.here else None, args.limit or (None if args.json else SHOWN)
-        sessions = list(islice(_all(client, cwd, args.all, limit), limit and limit + 1))
-        has_more, sessions = len(sessions) > (limit or len(sessions)), sessions[:limit]
+        sessions = list(islice(_all(client, cwd, everything=args.all, limit=limit), limit and limit + 1))
+        has_more = limit is not None and len(sessions) > limit
+        sessions = sessions[:limit]
         if has_more and not (cwd or args.limit):  # one that needs a person is shown, however old
             waiting = {asked.session_id for asked in client.call(p.InteractionList()).interactions}
             older = [find_session(client, key) for key in waiting - {session.id for session in sessions}]
@@ -40,7 +41,7 @@ def list_sessions(args: Namespace) -> None:
     if args.json:
         print_json(sessions)
     elif not sessions:
-        say('There are no sessions yet. Start one with: moorage run "…"')
+        say('There are no sessions to show. Start one with: moorage run "…"')
     else:
         sessions.sort(key=lambda session: _URGENCY.get(session.attention, len(_URGENCY)))
         rows = [(s.id, _status(s), _ago(s.updated_at), shorten_home(s.cwd), one_line(s.title, 60)) for s in sessions]
@@ -106,9 +107,16 @@ def fork(args: Namespace) -> None:
 
 def archive(args: Namespace) -> None:
     with connect() as client:
-        session = find_session(client, args.session)
+        session = _latest_archived(client) if args.undo and not args.session else find_session(client, args.session)
         client.call(p.SessionArchive(session_id=session.id, archived=not args.undo))
     say(f"{'Restored' if args.undo else 'Archived'} {session.id}.")
+
+
+def _latest_archived(client: BlockingClient) -> p.SessionInfo:
+    for session in _all(client, absolute(None), everything=True, limit=None):
+        if session.archived:
+            return session
+    raise MoorageError("not_found", "This folder has no archived session. See `moorage sessions --all`.")
 
 
 def snooze(args: Namespace) -> None:
@@ -116,11 +124,10 @@ def snooze(args: Namespace) -> None:
     with connect() as client:
         session = find_session(client, args.session)
         client.call(p.SessionSnooze(session_id=session.id, until=until))
-    say(
-        f"{session.id} is hidden until {time.strftime('%a %Y-%m-%d %H:%M', time.localtime(until))}."
-        if until
-        else f"{session.id} is back."
-    )
+    if until:
+        say(f"{session.id} is hidden until {time.strftime('%a %Y-%m-%d %H:%M', time.localtime(until))}.")
+    else:
+        say(f"{session.id} is back.")
 
 
 def delete(args: Namespace) -> None:
@@ -137,7 +144,7 @@ def retry(args: Namespace) -> None:
     say(f"{session.id} goes on." if session.reason else f"{session.id} was not set aside.")
 
 
-def _all(client: BlockingClient, cwd: str | None, everything: bool, limit: int | None) -> Iterator[p.SessionInfo]:
+def _all(client: BlockingClient, cwd: str | None, *, everything: bool, limit: int | None) -> Iterator[p.SessionInfo]:
     cursor = None
     while True:
         page = client.call(

@@ -1,6 +1,5 @@
 """The commands that act on a session's work: send, withdraw, wait, stop and watch."""
 
-import os
 from argparse import Namespace
 from collections.abc import Iterable
 
@@ -10,7 +9,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line
 from moorage.frontends.cli.attend import Attendant, conclude, conclude_all
-from moorage.frontends.cli.inputs import connect, session_named, text_of
+from moorage.frontends.cli.inputs import connect, remote_url, session_named, text_of
 from moorage.frontends.cli.output import Exit, note, print_event, print_json, say
 from moorage.frontends.cli.sessions import find_session
 from moorage.frontends.cli.view import Item, open_view
@@ -40,8 +39,8 @@ def wait(args: Namespace) -> Exit:
     with connect() as client:
         snapshot = Attendant(client, session_named(client, args.session), view, args.on_approval).until_idle()
     if args.json:
-        is_waiting = snapshot.turn and snapshot.session.status == "waiting"
-        print_json(p.TurnInfo(id=snapshot.turn.id, status="waiting") if snapshot.turn and is_waiting else snapshot.turn)
+        turn, is_waiting = snapshot.turn, snapshot.session.status == "waiting"
+        print_json(p.TurnInfo(id=turn.id, status="waiting") if turn and is_waiting else turn)
     return conclude_all(snapshot, None if args.json else view)
 
 
@@ -54,19 +53,19 @@ def compact(args: Namespace) -> Exit:
 
 
 def stop(args: Namespace) -> None:
-    if not os.environ.get("MOORAGE_REMOTE"):
+    if not remote_url():  # a host that starts now must not take up the work before it hears of the stop
         start_host(Root.from_environment(), hold=True)
     with connect() as client:
         session_id = session_named(client, args.session)
         stopping = client.call(p.TurnStop(session_id=session_id, withdraw_queued=True))
-        ended = stopping.turn_id and client.call(
-            p.TurnQuery(session_id=session_id, turn_id=stopping.turn_id, wait=True)
-        )
+        if stopping.turn_id:
+            client.call(p.TurnQuery(session_id=session_id, turn_id=stopping.turn_id, wait=True))
     if args.json:
         return print_json(stopping)
     for message in stopping.withdrawn:
         note(f"Withdrawn: {one_line(message.text, 200)}")
-    return say("Stopped." if ended or stopping.withdrawn or stopping.had_other_work else "Nothing was running.")
+    had_work = stopping.turn_id or stopping.withdrawn or stopping.had_other_work
+    return say("Stopped." if had_work else "Nothing was running.")
 
 
 def watch(args: Namespace) -> None:

@@ -39,8 +39,10 @@ def _cells(row: p.UsageRow) -> list[str]:
     name = f"{_clock(row.at)} {row.model} {row.kind} {row.status}" if row.at else row.key
     numbers = (row.requests, row.input, row.cache_read, row.cache_write, row.output)
     hits = "-" if row.cache_hit_rate is None else f"{row.cache_hit_rate:.0%}"
-    cost = f"{dollars(row.cost)}{' + unknown' * bool(row.unpriced)}" if row.cost else None
-    return [name, *(f"{number:,}" for number in numbers), hits, cost or ("unknown" if row.unpriced else dollars(0))]
+    cost = dollars(row.cost or 0)
+    if row.unpriced:
+        cost = f"{cost} + unknown" if row.cost else "unknown"
+    return [name, *(f"{number:,}" for number in numbers), hits, cost]
 
 
 def _clock(moment: float) -> str:
@@ -56,19 +58,19 @@ def inspect(args: Namespace) -> None:
             return _print_body(client, session_id, requests, args.request.lower())
         context = client.call(p.ContextQuery(session_id=session_id))
     ends = {event.request_id: event for event in events if isinstance(event, p.ModelFinished)}
+    numbered = [(number, request, ends.get(request.request_id)) for number, request in enumerate(requests, 1)]
     if args.json:
-        rows = [msgspec.to_builtins(ends.get(r.request_id)) or {"status": "open"} for r in requests]
-        rows = [
-            end | msgspec.to_builtins(r) | {"number": n}
-            for n, (r, end) in enumerate(zip(requests, rows, strict=True), 1)
-        ]
+        rows = [_request_fields(*row) for row in numbered]
         return print_json({"sessionId": session_id, "requests": rows, "context": context})
-    table = [_request_cells(n, request, ends.get(request.request_id)) for n, request in enumerate(requests, 1)]
-    print_table(
-        ("N", "TIME", "MODEL", "KIND", "STATUS", "BYTES", "IN", "OUT", "COST"), table[-SHOWN_REQUESTS:], numbers_from=5
-    )
+    header = ("N", "TIME", "MODEL", "KIND", "STATUS", "BYTES", "IN", "OUT", "COST")
+    print_table(header, [_request_cells(*row) for row in numbered[-SHOWN_REQUESTS:]], numbers_from=5)
     say(f"\n`moorage inspect {session_id} --request N` prints any of the {count(len(requests), 'request')} exactly.\n")
     return _print_context(context)
+
+
+def _request_fields(number: int, request: p.ModelRequested, end: p.ModelFinished | None) -> dict[str, object]:
+    outcome = msgspec.to_builtins(end) if end else {"status": "open"}
+    return {**outcome, **msgspec.to_builtins(request), "number": number}
 
 
 def _request_cells(number: int, request: p.ModelRequested, end: p.ModelFinished | None) -> list[str]:

@@ -68,13 +68,7 @@ class View:
             case p.HostWarning():
                 self.line(item.text, "warning")
             case p.HistoryCompacted():
-                how = {"hide": "hid old tool output", "summary": "summarised it"}.get(item.method, "trimmed it")
-                sizes = f"about {item.size_before:,} tokens to {item.size_after:,}"
-                is_same = item.size_before == item.size_after
-                self.line(
-                    "The history is too short to shrink." if is_same else f"Compacted the history, {sizes}: {how}.",
-                    "dim",
-                )
+                self.line(_compaction_line(item), "dim")
             case p.InteractionOpened(interaction=asked) if self._whole:
                 self.line(f"? {asked.kind} {asked.id}: {asked.tool or ''} {asked.title}", "warning")
             case p.TurnEnded() if self._whole and item.outcome != "completed":
@@ -107,11 +101,7 @@ class View:
         elif event.error and event.fallback:
             self.line(f"{event.error.message} This turn goes on with {event.fallback}.", "warning")
         elif event.error and event.retry_at is not None:
-            wait = max(0, event.retry_at - event.at)
-            moment = time.strftime(", at %a %H:%M", time.localtime(event.retry_at)) if wait > CLOCK_FROM_SECONDS else ""
-            cause = event.error.message.rpartition("): ")[0] if wait <= CLOCK_FROM_SECONDS else ""
-            cause = f"{cause})." if cause else event.error.message
-            self.line(f"{cause} Trying again in {duration(wait)}{moment}." if wait >= 0.1 else cause, "warning")
+            self.line(_retry_line(event.error.message, event.retry_at - event.at, event.retry_at), "warning")
 
     def _call_ended(self, event: p.ToolFinished) -> None:
         if event.call_id not in self._dispatched:
@@ -121,6 +111,22 @@ class View:
         if event.status != "ok":
             last = event.text.strip().rpartition("\n")[2].strip("[]")
             self.line(f"  {one_line(last, RESULT_WIDTH)}", "error")
+
+
+def _compaction_line(event: p.HistoryCompacted) -> str:
+    if event.size_before == event.size_after:
+        return "The history is too short to shrink."
+    how = {"hide": "hid old tool output", "summary": "summarised it"}.get(event.method, "trimmed it")
+    return f"Compacted the history, about {event.size_before:,} tokens to {event.size_after:,}: {how}."
+
+
+def _retry_line(message: str, wait: float, at: float) -> str:
+    """A failure reads "what (detail): advice". During a short wait the advice would come too early."""
+    if wait > CLOCK_FROM_SECONDS:
+        return f"{message} Trying again in {duration(wait)}, at {time.strftime('%a %H:%M', time.localtime(at))}."
+    cause, has_advice, _ = message.rpartition("): ")
+    message = f"{cause})." if has_advice else message
+    return f"{message} Trying again in {duration(wait)}." if wait >= 0.1 else message
 
 
 def goal_line(goal: p.Goal) -> str:
