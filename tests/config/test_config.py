@@ -49,6 +49,8 @@ def test_ordinary_variations_just_work(tmp_path, content):
         ("mode =", "mdoe =", "mdoe", "Did you mean `mode`?"),
         ('"auto-edit"', '"yolo"', "mode", "one of read-only, ask"),
         ('"auto-edit"', "auto-edit", "mode", "straight quotes"),
+        ("mode = ", "mode =\xa0", "mode", "no-break space"),
+        ("# café", "```toml", "line 1", "Remove the lines"),
         ('"openai-chat"', '"soap"', "connections.local.api", "openai-chat"),
         ("http://127", "127", "connections.local.base_url", "http://"),
         ("base_url", "# base_url", "connections.local.base_url", "is missing"),

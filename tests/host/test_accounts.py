@@ -45,6 +45,18 @@ def test_a_change_that_would_not_load_is_not_written(rig):
     assert rig.root.config.read_text() == before
 
 
+def test_a_change_finds_a_setting_in_any_spelling_and_a_name_in_its_own_only(rig):
+    rig.configure('[connections.a-b]\nbaseUrl = "http://one.invalid"')
+    for name in ("a_b", "a-b"):
+        change(rig, rig.client.call(p.ConfigQuery()).revision, "connections", name, "base_url", value=f"http://{name}")
+    tables = rig.client.call(p.ConfigQuery()).values["connections"]
+    assert [tables[name]["base_url"] for name in ("a_b", "a-b")] == ["http://a_b", "http://a-b"]
+
+
+def test_a_key_to_be_tried_is_not_sent_to_every_connection(rig):
+    assert refusal(lambda: rig.client.call(p.ModelList(key="for-one-provider"))).code == "invalid_request"
+
+
 def test_a_credential_written_against_an_old_revision_is_refused(own):
     def put(key):
         return own.client.call(p.CredentialMutate(revision=revision, connection="scripted", key=key))
@@ -66,6 +78,7 @@ def test_login_checks_a_key_keeps_it_and_logout_forgets_it(own, tmp_path, vault)
         assert [own.cli("run", "Hi.", *flags).stdout for flags in ([], ["--ephemeral"])] == ["Welcome.\n"] * 2
         assert ("right-key" in own.root.vault.read_text()) == (vault == "file")
         assert own.root.vault.stat().st_mode & 0o777 == 0o600
+        assert "Did you mean mine?" in own.cli("logout", "mien").stderr
         own.cli("logout", "mine")
         assert "moorage login mine" in own.cli("run", "Hi.").stderr
 

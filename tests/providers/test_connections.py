@@ -31,7 +31,7 @@ def endpoint(config, name=None, **environment):
 
 @pytest.mark.parametrize("provider", [p for p in PROVIDERS.values() if p.default_model], ids=lambda p: p.id)
 def test_a_known_key_alone_chooses_a_provider_and_a_model(provider):
-    chosen = endpoint("", **{provider.key_env[-1]: "k"})
+    chosen = endpoint("", **{"ANTHROPIC_API_KEY": " ", provider.key_env[-1]: "k"})  # a blank one is not set
     assert (chosen.name, chosen.key, chosen.api) == (f"{provider.id}/{provider.default_model}", "k", provider.api)
 
 

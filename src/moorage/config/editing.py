@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from moorage.config.loader import decode_text, parse_config, read_bytes
+from moorage.config.loader import decode_text, letters_of, parse_config, read_bytes
 from moorage.core.errors import MoorageError
 
 Change = tuple[Sequence[str], Any]
+
+_TABLES_OF_NAMES = ("connections", "models", "mcp", "engines", "env", "headers")
 
 
 def revision_of(data: bytes) -> str:
@@ -26,12 +28,13 @@ def edited(path: Path, revision: str, changes: Sequence[Change]) -> bytes:
     for (*parents, last), value in changes:
         table: Any = document
         try:
-            for depth, name in enumerate(parents, 1):
-                table = table.setdefault(_as_written(table, name), tomlkit.table(is_super_table=depth < len(parents)))
+            for depth, name in enumerate(parents):
+                missing = tomlkit.table(is_super_table=depth < len(parents) - 1)
+                table = table.setdefault(_as_written(table, name, parents[:depth]), missing)
             if value is None:
-                table.pop(_as_written(table, last), None)
+                table.pop(_as_written(table, last, parents), None)
             else:
-                table[_as_written(table, last)] = value
+                table[_as_written(table, last, parents)] = value
         except (AttributeError, TypeError, ValueError):
             raise MoorageError("invalid_request", f"{'.'.join([*parents, last])} cannot be set to that.") from None
     if (text := tomlkit.dumps(document)) == original:
@@ -43,5 +46,8 @@ def edited(path: Path, revision: str, changes: Sequence[Change]) -> bytes:
     return after
 
 
-def _as_written(table: Any, name: str) -> str:
-    return next((key for key in table.keys() if key.lower().replace("-", "_") == name), name)  # noqa: SIM118
+def _as_written(table: Any, name: str, parents: Sequence[str]) -> str:
+    """A setting has many spellings. A name that the user chose, such as a server's, has one."""
+    if parents and parents[-1] in _TABLES_OF_NAMES:
+        return name
+    return next((key for key in table.keys() if letters_of(key) == letters_of(name)), name)  # noqa: SIM118

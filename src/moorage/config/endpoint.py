@@ -85,21 +85,17 @@ class Connections(Struct, frozen=True):
 
     def usable(self) -> list[str]:
         """The configured ones, and the providers that have a key."""
-        keyed = [
-            p.id for p in PROVIDERS.values() if p.id in self.signed_in or any(map(self.environment.get, p.key_env))
-        ]
+        keyed = [p.id for p in PROVIDERS.values() if self._has_key(p)]
         chosen = [name.partition("/")[0] for name in (self.config.model, self.config.fallback_model) if name]
         providers = [*keyed, *(p.id for p in map(provider_named, chosen) if p)]
         taken = {provider_named(name) for name in self.config.connections}
         return [*self.config.connections, *(key for key in dict.fromkeys(providers) if PROVIDERS[key] not in taken)]
 
     def key_variables(self) -> set[str]:
-        names = {name for provider in PROVIDERS.values() for name in provider.key_env}
+        names: set[str | None] = {name for provider in PROVIDERS.values() for name in provider.key_env}
         for connection in self.config.connections.values():
-            names |= set(
-                filter(None, [connection.api_key_env, connection.oauth.client_secret_env if connection.oauth else None])
-            )
-        return names
+            names |= {connection.api_key_env, connection.oauth.client_secret_env if connection.oauth else None}
+        return set(filter(None, names))
 
     def endpoint(self, name: str | None) -> Endpoint:
         """`name` is `connection/model`, or None for the default. Fails if a key is needed and there is none."""
@@ -113,10 +109,9 @@ class Connections(Struct, frozen=True):
         if endpoint.connection.oauth:
             raise MoorageError("invalid_config", f"You are not signed in to {endpoint.connection_name}: {login}.")
         if endpoint.key_env:
-            where = f"`connections.{endpoint.connection_name}.api_key_env` in {self.file}"
-            raise MoorageError(
-                "invalid_config", f"{endpoint.key_env} is not set: export the key there, {login}, or change {where}."
-            )
+            source = f" It is named by `connections.{endpoint.connection_name}.api_key_env` in {self.file}."
+            message = f"{endpoint.key_env} is not set: export the key there, or {login}."
+            raise MoorageError("invalid_config", message + (source if endpoint.connection.api_key_env else ""))
         return endpoint
 
     def connection(self, written: str, model_name: str = "") -> Endpoint:
@@ -132,11 +127,7 @@ class Connections(Struct, frozen=True):
             raise self._wrong(f'`{table}.base_url` is missing. Set it to an address such as "http://127.0.0.1:8080/v1"')
         if provider and provider.id == "azure" and "/openai" not in base_url:
             base_url = f"{base_url.rstrip('/')}/openai/v1"
-        # A provider's own key goes to another address only if the table names its variable.
-        is_moved = connection.base_url is not None and _provider_at(base_url) is not provider
-        variables: tuple[str, ...] = (connection.api_key_env,) if connection.api_key_env else ()
-        if provider and not (variables or is_moved or connection.oauth) and provider_named(name):
-            variables = provider.key_env
+        variables = _key_variables(name, connection, provider)
         key_env = next((v for v in variables if self.environment.get(v, "").strip()), next(iter(variables), None))
         key = self.environment.get(key_env or "", "").strip()
         if not (key.isascii() and key.isprintable()):
@@ -176,11 +167,12 @@ class Connections(Struct, frozen=True):
             raise MoorageError("invalid_config", f"{provider.url_env} must be an address that begins with https://.")
         return address or provider.base_url
 
+    def _has_key(self, provider: Provider) -> bool:
+        return provider.id in self.signed_in or any(self.environment.get(name, "").strip() for name in provider.key_env)
+
     def _default_model(self) -> str:
         for provider in PROVIDERS.values():
-            if provider.default_model and (
-                provider.id in self.signed_in or any(map(self.environment.get, provider.key_env))
-            ):
+            if provider.default_model and self._has_key(provider):
                 return f"{provider.id}/{provider.default_model}"
         raise MoorageError(
             "no_model",
@@ -190,6 +182,14 @@ class Connections(Struct, frozen=True):
 
     def _wrong(self, what: str) -> MoorageError:
         return MoorageError("invalid_config", f"{self.file}: {what}.")
+
+
+def _key_variables(name: str, connection: Connection, provider: Provider | None) -> tuple[str, ...]:
+    """A provider's own key goes to another name or address only if the table names its variable."""
+    if connection.api_key_env:
+        return (connection.api_key_env,)
+    is_moved = connection.base_url is not None and _provider_at(connection.base_url) is not provider
+    return provider.key_env if provider and provider_named(name) and not (is_moved or connection.oauth) else ()
 
 
 @lru_cache(maxsize=64)

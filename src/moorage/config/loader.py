@@ -85,6 +85,10 @@ def _parse(data: bytes) -> dict[str, Any]:
         key = re.match(r"\s*([\w.-]+)\s*[=:]", line)  # only the key is shown: the value may be a secret
         where = f"`{key[1]}` is not valid TOML" if key else "this is not valid TOML"
         fix = 'Write each setting once, as key = "value" with straight quotes.'
+        if "\xa0" in line:
+            fix = "The line has a no-break space, as text from a web page may. Type a plain space in its place."
+        elif line.lstrip().startswith("```"):
+            fix = "Remove the lines that begin with ```."
         raise _Mistake(f"{where}: {error}. {fix}") from None
 
 
@@ -100,8 +104,7 @@ def _table(kind: type[S], given: object, path: str) -> S:
     fields = _fields(kind)
     values = {}
     for written, value in _entries(given, path).items():
-        name = written.strip().lower().replace("-", "_")
-        name = _by_letters(kind).get(name.replace("_", ""), name)
+        name = _by_letters(kind).get(letters_of(written), written.strip().lower())
         if name not in fields:
             raise _Mistake(f"`{path}{written}` is not a setting. {_hint(name, fields, path)}")
         if name in values:
@@ -193,11 +196,14 @@ def _fields(kind: type[Struct]) -> dict[str, FieldInfo]:
     return {field.name: field for field in msgspec.structs.fields(kind)}
 
 
+def letters_of(key: str) -> str:
+    """What the spellings of a setting share, so that `baseUrl` is `base_url`, and `personalization` is found."""
+    return re.sub(r"[\s_-]", "", key.lower()).replace("ization", "isation")
+
+
 @cache
 def _by_letters(kind: type[Struct]) -> dict[str, str]:
-    """So that `baseUrl` finds `base_url`, and the American spelling the British."""
-    names = {name.replace("_", ""): name for name in _fields(kind)}
-    return names | {letters.replace("isation", "ization"): name for letters, name in names.items()}
+    return {letters_of(name): name for name in _fields(kind)}
 
 
 def _description(kind: object) -> str:

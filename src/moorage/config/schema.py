@@ -26,6 +26,9 @@ from moorage.config.mcp import McpServer
 from moorage.config.worktrees import Worktrees
 from moorage.core.values import MODES, Mode
 
+# A name or a bracketed address with an optional port, or a bare IPv6 address.
+_ALLOWED_HOST = r"^(([\w*.-]+|\[[\da-fA-F:]+\])(:([1-9]\d{0,4}|\*))?|[\da-fA-F]*(:[\da-fA-F]*){2,7})$"
+
 
 class Price(Struct, frozen=True):
     """The cache rates default to the input rate."""
@@ -76,8 +79,8 @@ class Permissions(Struct, frozen=True):
 
 class Sandbox(Struct, frozen=True):
     allow_hosts: Annotated[
-        tuple[Annotated[str, Meta(pattern=r"^([\w*.-]+|[\da-fA-F:]+)$")], ...],
-        Meta(description='a list of host names with no scheme or port, such as ["pypi.org", "*.example.com"]'),
+        tuple[Annotated[str, Meta(pattern=_ALLOWED_HOST)], ...],
+        Meta(description='a list of hosts with no scheme, such as ["pypi.org", "*.example.com", "nexus.test:8081"]'),
     ] = ()
     allow_ports: Annotated[
         tuple[Annotated[int, Meta(ge=1, le=65535)], ...], Meta(description="a list of port numbers, such as [5432]")

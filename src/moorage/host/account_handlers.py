@@ -58,20 +58,19 @@ async def query_connections(engine: Engine, request: op.ConnectionList) -> op.Co
     connections = await engine.services.connections(request.environment)
     contents = await asyncio.to_thread(engine.services.credentials.vault.read)
     usable = connections.usable()
-    rows = []
-    for name in dict.fromkeys([*usable, *PROVIDERS]):
+    rows: dict[str, op.ConnectionInfo] = {}
+    for name in [*usable, *PROVIDERS]:
         try:
             endpoint = connections.connection(name)
         except MoorageError:
             if name not in PROVIDERS:
                 raise
             provider = PROVIDERS[name]
-            rows.append(op.ConnectionInfo(name=name, label=provider.label, api=provider.api, needs_key=True))
+            row = op.ConnectionInfo(name=name, label=provider.label, api=provider.api, needs_key=True)
         else:
-            rows.append(_describe_connection(endpoint, name in usable, endpoint.connection_name in contents.entries))
-    return op.ConnectionsInfo(
-        revision=str(contents.revision), connections=tuple({r.name: r for r in rows[::-1]}.values())[::-1]
-    )
+            row = _describe_connection(endpoint, name in usable, endpoint.connection_name in contents.entries)
+        rows.setdefault(row.name, row)  # a provider's name may lead to a table that is listed already
+    return op.ConnectionsInfo(revision=str(contents.revision), connections=tuple(rows.values()))
 
 
 def _describe_connection(endpoint: Endpoint, is_usable: bool, is_stored: bool) -> op.ConnectionInfo:
@@ -128,9 +127,11 @@ async def finish_sign_in(engine: Engine, request: op.OAuthFinish) -> op.Revision
 
 
 async def list_models(engine: Engine, request: op.ModelList) -> op.Models:
+    if request.key is not None and not request.connection:  # it would be sent to every provider
+        raise MoorageError("invalid_request", "A key is tried on one connection. Name it in `connection`.")
     connections = await engine.services.connections(request.environment)
     names = [request.connection] if request.connection else connections.usable()
-    key = request.key if request.key is None or not request.connection else _checked(request.key)
+    key = None if request.key is None else _checked(request.key)
     found = await asyncio.gather(
         *(_models_of(engine, connections, name, key) for name in names), return_exceptions=True
     )
@@ -150,7 +151,7 @@ async def _models_of(engine: Engine, connections: Connections, name: str, key: s
     services, endpoint = engine.services, connections.connection(name)
     with _explained(endpoint):
         endpoint = replace(endpoint, key=key) if key else await services.credentials.authorise(endpoint)
-    with _explained(endpoint):
+    with _explained(endpoint):  # anew, so that an error has this key masked
         served = {model.id: model.window for model in await services.transport.list_models(endpoint)}
     endpoints = [connections.connection(name, model) for model in sorted({*served, *endpoint.connection.models})]
     only = next(iter(served.values())) if len(served) == 1 else None  # such a server answers to any name

@@ -34,8 +34,7 @@ class Anthropic:
         return wire.join_url(endpoint.base_url, "models?limit=1000", version="v1")
 
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
-        key = {"x-api-key": endpoint.key} if endpoint.key and not endpoint.connection.oauth else wire.bearer(endpoint)
-        return {"anthropic-version": API_VERSION, **key}
+        return {"anthropic-version": API_VERSION, **wire.key_in("x-api-key", endpoint)}
 
     def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
         if isinstance(item, Said):

@@ -7,6 +7,7 @@ import msgspec
 
 from moorage.config.endpoint import Endpoint
 from moorage.core.history import Exchange, Said
+from moorage.core.values import ToolCall
 from moorage.providers import wire
 from moorage.providers.errors import ProviderError, classify
 from moorage.providers.schemas import tools_for
@@ -30,11 +31,7 @@ class Gemini:
         return wire.join_url(endpoint.base_url, "models?pageSize=1000", version="v1beta")
 
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
-        return (
-            {"x-goog-api-key": endpoint.key}
-            if endpoint.key and not endpoint.connection.oauth
-            else wire.bearer(endpoint)
-        )
+        return wire.key_in("x-goog-api-key", endpoint)
 
     def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
         if isinstance(item, Said):
@@ -45,16 +42,7 @@ class Gemini:
         ]
         calls = ({"id": c.id, "name": c.name, "args": msgspec.Raw(c.arguments)} for c, _ in item.calls)
         parts = [part | {"functionCall": next(calls)} if "functionCall" in part else part for part in layout]
-        results = [
-            {
-                "functionResponse": {
-                    "id": c.id,
-                    "name": c.name,
-                    "response": {"error" if r.is_error else "output": r.text},
-                }
-            }
-            for c, r in item.calls
-        ]
+        results = [_result(call, result) for call, result in item.calls]
         images = [image for _, result in item.calls for image in _images(result, pictures)]
         turns = (("model", parts), ("user", results), ("user", images))
         return wire.items([{"role": role, "parts": content} for role, content in turns if content])
@@ -78,6 +66,11 @@ class Gemini:
 
     def reader(self, reply: Reply) -> "GeminiReader":
         return GeminiReader(reply)
+
+
+def _result(call: ToolCall, result: Said) -> Json:
+    response = {"error" if result.is_error else "output": result.text}
+    return {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
 
 
 def _images(said: Said, pictures: Pictures) -> list[Json]:

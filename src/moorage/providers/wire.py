@@ -120,6 +120,11 @@ def bearer(endpoint: Endpoint) -> dict[str, str]:
     return {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
 
 
+def key_in(header: str, endpoint: Endpoint) -> dict[str, str]:
+    """For a format with a header of its own for keys. An OAuth token is still a bearer's."""
+    return {header: endpoint.key} if endpoint.key and not endpoint.connection.oauth else bearer(endpoint)
+
+
 def data_url(image: Image, pictures: Pictures) -> str:
     return f"data:{image.media_type};base64,{pictures[image.blob]}"
 
@@ -143,6 +148,7 @@ def parse_listing(body: Any) -> list[Listed]:
     found = []
     for row in body if isinstance(body, list) else body["data"] if "data" in body else body["models"]:
         if "generateContent" in row.get("supportedGenerationMethods", ["generateContent"]):
-            window = next(filter(None, (tokens((row | (row.get("meta") or {})).get(key)) for key in _WINDOWS)), None)
+            facts = row | (row.get("meta") or {})
+            window = next(filter(None, (tokens(facts.get(key)) for key in _WINDOWS)), None)
             found.append(Listed(str(row.get("id") or row["name"].removeprefix("models/")), window))
     return found

@@ -62,9 +62,8 @@ class Credentials:
             return old
         new = credential_of(await OAuthClient(self._transport, endpoint).refresh(old.refresh))
 
-        def store() -> None:
-            if self.vault.get(name) == old:  # a login or logout in the meantime stands
-                self.vault.put(name, new, revision=None, in_keyring=self.vault.read().entries[name] is None)
+        def store() -> None:  # a login or logout in the meantime stands
+            self.vault.swap(name, old, new, in_keyring=self.vault.read().entries.get(name) is None)
 
         await asyncio.to_thread(store)
         self._rejected.pop(name, None)

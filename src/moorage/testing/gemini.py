@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from moorage.testing.dialect import Answer, Refused, Turn, sse, text_of
 from moorage.testing.script import Json
 
-PATH = "enerateContent"
+PATH = "enerateContent"  # in both generateContent and streamGenerateContent
 
 
 def turns(body: Json) -> Iterator[Turn]:

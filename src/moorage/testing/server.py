@@ -1,3 +1,5 @@
+"""The scripted model's HTTP server."""
+
 import contextlib
 import json
 import select
