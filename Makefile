@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNNABLE := .venv/.runnable
 READY := .venv/.installed
 
 .PHONY: test e2e demo lint bench format docs screenshot constraints
@@ -10,7 +11,7 @@ test: $(READY)
 e2e: $(READY)
 	$(BIN)/pytest -q -n 2 --dist loadfile -m e2e
 
-demo: $(READY)
+demo: $(RUNNABLE)
 	$(BIN)/moorage demo
 
 lint: $(READY)
@@ -37,8 +38,17 @@ screenshot: $(READY)
 constraints: $(READY)
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o constraints.txt
 
+$(RUNNABLE): pyproject.toml constraints.txt
+	$(call install,.)
+
 $(READY): pyproject.toml constraints.txt
+	$(call install,.[dev])
+	touch $(RUNNABLE)
+
+define install
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Moorage needs Python 3.11 or newer. Name one with PYTHON=python3.11.")'
+	@echo "Installing into .venv, which takes a minute or two."
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install -q --disable-pip-version-check -c constraints.txt -e '$(1)'
 	touch $@
+endef
