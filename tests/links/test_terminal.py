@@ -8,7 +8,8 @@ from tests.gateway.site import files_holding
 pytestmark = pytest.mark.e2e
 
 
-def test_the_terminal_ui_leaves_the_composer_free_and_takes_the_code_in_a_dialog(pair):
+@pytest.mark.parametrize("is_in_link", [False, True])
+def test_the_terminal_ui_leaves_the_composer_free_and_takes_the_code_in_a_dialog(pair, is_in_link):
     from tests.tui.user import opened
 
     laptop, code = pair.laptop, pair.code()
@@ -20,13 +21,17 @@ def test_the_terminal_ui_leaves_the_composer_free_and_takes_the_code_in_a_dialog
             user.send("One moment.")
             await user.until(lambda: len(laptop.events(p.TurnEnded)) == 2)
             user.send("/link")
-            for shown in ("The suite is slow here.", "Its address", "The highest mode"):
-                await user.sees(shown)
-                user.press("enter")
-            await user.sees("Pairing code")
-            user.type(code)
-            await user.sees("•" * len(code))
+            await user.sees("The suite is slow here.")
             user.press("enter")
+            await user.sees("The machine's address")
+            user.send(f"/#pair={code}" if is_in_link else "")
+            await user.sees("The highest mode")
+            user.press("enter")
+            if not is_in_link:
+                await user.sees("Pairing code")
+                user.type(code)
+                await user.sees("•" * len(code))
+                user.press("enter")
             await user.sees("box is linked")
             await user.sees_no("/link answers")
 

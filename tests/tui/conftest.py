@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import inspect
 
 import pytest
@@ -8,5 +9,9 @@ import pytest
 def pytest_pyfunc_call(pyfuncitem):
     if not inspect.iscoroutinefunction(test := pyfuncitem.obj):
         return None
-    asyncio.run(test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}))
+    gc.freeze()  # Textual makes much garbage, and each collection would walk all that pytest holds
+    try:
+        asyncio.run(test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}))
+    finally:
+        gc.unfreeze()
     return True

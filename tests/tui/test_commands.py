@@ -1,7 +1,7 @@
 import subprocess
 
 from moorage import protocol as p
-from moorage.frontends.tui.commands import COMMANDS
+from moorage.frontends.tui.slash_commands import COMMANDS
 from moorage.testing import Call, Reply
 from tests.rig import bash, steps
 from tests.tui.user import opened
@@ -70,20 +70,17 @@ async def test_a_worktree_outlasts_new_and_is_where_files_are_completed(rig):
     assert not rig.file("fresh.txt").exists()
 
 
-async def test_a_link_card_leaves_the_composer_free_and_history_finds_a_message(rig):
+async def test_a_link_card_leaves_the_composer_free_and_can_be_declined(rig):
     script = steps(Call("load_tools", {"group": "machines"}), Call("environment_link", {"hint": "A GPU"}), "Asked.")
     async with opened(rig, script, prompt="Find a machine.") as user:
         await user.sees("/link answers", "Asked.", "Ask anything")
+        assert "Ask for a machine" in user.screen and "pending" not in user.screen
         user.send("/link")
         await user.sees("A GPU:", "Link it with a pairing code")
         rig.model.play(["Never mind."])
         user.press("up", "enter")
         await user.sees("Never mind.")
         await user.sees_no("/link answers")
-        user.press("ctrl+r")
-        await user.sees("Earlier messages")
-        user.press(*"machine", "enter")
-        await user.until(lambda: user.draft == "Find a machine.")
 
 
 async def test_the_model_the_mode_and_the_effort_change_in_mid_session(rig):
@@ -136,6 +133,10 @@ async def test_usage_compact_export_fork_and_new(rig):
         user.send("/export out.md")
         await user.sees("Wrote", "File exists")
         assert "Hello there." in rig.file("out.md").read_text()
+        rig.file(f"moorage-{first}.md").symlink_to(rig.file("precious", "Mine."))
+        user.send("/export")
+        await user.until(lambda: not rig.file(f"moorage-{first}.md").is_symlink())
+        assert rig.file("precious").read_text() == "Mine."
         user.send("/fork")
         await user.sees("This is the fork", "Finis.")
         assert user.session != first

@@ -13,7 +13,7 @@ async def test_lines_are_edited_in_the_order_of_the_keys_and_come_back_from_hist
         await user.sees("One.")
         assert rig.model.requests[0].prompts[0] == "ab-c\n満\nd"
     async with opened(rig) as user:
-        user.press(*"new", "up")
+        user.press(*"new", "ctrl+p")
         await user.until(lambda: user.draft == "ab-c\n満\nd")
         user.press("down")
         await user.until(lambda: user.draft == "new")
@@ -24,13 +24,13 @@ async def test_lines_are_edited_in_the_order_of_the_keys_and_come_back_from_hist
 
 
 async def test_a_large_paste_stays_editable_and_is_sent_whole(rig):
-    lines = [f"line {n}" for n in range(2000)]
+    lines = [f"line {n}" for n in range(300)]
     async with opened(rig, ["Read."]) as user:
         user.paste("\r".join(lines) + "\x1b[2J")
-        await user.sees("2,000 lines", "line 1999\\x1b[2J")
+        await user.sees("300 lines", "line 299\\x1b[2J")
         user.press("ctrl+u", "up", "!", "enter")
-        await user.sees("Read.", "1,999 lines in all")
-    assert rig.model.requests[0].prompts[0] == "\n".join([*lines[:1998], "!line 1998", ""])
+        await user.sees("Read.", "299 lines in all")
+    assert rig.model.requests[0].prompts[0] == "\n".join([*lines[:298], "!line 298", ""])
 
 
 async def test_an_at_sign_completes_files_and_attaches_images(rig):

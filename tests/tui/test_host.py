@@ -1,3 +1,5 @@
+import pytest
+
 from moorage import protocol as p
 from moorage.root import is_locked
 from moorage.testing import Reply, ScriptedModel
@@ -12,10 +14,12 @@ async def test_a_first_run_leads_through_set_up_and_then_sends_the_prompt(rig):
             await user.sees("Choose a provider")
             for typed, step in (
                 ("another", "A name for the server"),
-                ("-setup", "Its address"),
+                ("local-setup", "Its address"),
+                ("no address", "base_url"),
                 (model.url, "The key for"),
                 ("wrong-key", "Nothing was kept."),
             ):
+                user.app.screen.focused.clear()
                 user.send(typed)
                 await user.sees(step)
             user.paste("right-key")
@@ -34,6 +38,7 @@ async def test_a_missing_sandbox_is_shown_with_its_cause(rig):
         await user.sees("auto · no sandbox", "No permissions")
 
 
+@pytest.mark.e2e
 async def test_a_host_restart_is_a_brief_notice_and_a_stopped_host_stays_stopped(own):
     async with opened(own, [Reply(calls=[bash(f"echo early; {gated()}")]), "Done.", "Back."], prompt="Go.") as user:
         await user.sees("  early")

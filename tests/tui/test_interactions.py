@@ -30,7 +30,7 @@ async def test_an_approval_takes_no_draft_for_its_answer_and_vanishes_when_answe
         user.type("y")
         await user.until(lambda: user.draft)
         rig.start(calling(bash("touch a\n" + "echo filler\n" * 30 + "echo the last line")), session=session)
-        await user.reads("Run this command?", "Send this draft to answer", "lines 1 to")
+        await user.reads("Run this command?", "Your draft is kept", "lines 1 to")
         user.press("enter", "enter", *["pagedown"] * 5)
         await user.sees("steer  y", "echo the last line")
         rig.answer(rig.asked(), allow=False)
@@ -71,3 +71,23 @@ async def test_a_plan_is_shown_and_accepting_it_raises_the_mode(rig):
         user.press("2", "enter")
         await user.sees("Done.", "auto-edit ·")
         assert user.place_of("Paint the hull")[1] < user.place_of("accepted the plan")[1]
+
+
+async def test_a_draft_waits_while_a_question_and_an_approval_are_answered(rig):
+    session, question = rig.session(mode="ask"), Call("AskUserQuestion", {"questions": [{"question": "Why?"}]})
+    async with opened(rig, session=session) as user:
+        user.paste("half a\nthought")
+        await user.sees("thought")
+        rig.start(calling(bash("touch a"), question), session=session)
+        await user.reads("Run this command?", "Your draft is kept")
+        user.press("up", "down", "down", "enter")  # the cursor moves first, and Enter comes too soon to count
+        await user.reads("Your draft comes back")
+        user.app.chat.keep_draft()
+        assert (user.app.recall.draft(session), rig.file("a").exists()) == ("half a\nthought", False)
+        user.press("enter")
+        await user.sees("Why?")
+        user.press("down")
+        await user.reads("Your draft comes back")
+        user.send("Because.")
+        await user.sees("Done.", "half a\n   thought")
+    assert "Because." in rig.model.requests[-1].results[-1] and rig.file("a").exists()

@@ -108,7 +108,7 @@ def test_a_turn_that_ends_out_of_sight_rings_and_sigterm_gives_the_terminal_back
     rig.model.play([Reply(calls=[bash(gated())]), "Done."])
     with console(rig, "do the work") as terminal:
         terminal.until("Running a command")
-        terminal.type("a draft\x1b[O")  # the terminal loses the focus
+        terminal.type("draft\x1b\x1b[Da \x1b[O")  # Alt-Left, and then the terminal loses the focus
         terminal.until("a draft")
         assert not has_rung(terminal)
         rig.file("go", "")
@@ -133,8 +133,8 @@ def test_a_jobs_terminal_gets_function_keys_and_modified_arrows(rig):
     with console(rig, "--mode", "full", "!!echo ready-$((1+1)); cat") as terminal:
         terminal.until("ready-2")
         terminal.until("Keys go to the job")
-        terminal.type("\x1bOP\x1b[15~\x1b[1;5D\x1b[1;2A\x1b[2~")
-        terminal.until("^[OP^[[15~^[[1;5D^[[1;2A^[[2~")
+        terminal.type("\x1bOP\x1b[15~\x1b[1;5D\x1b[1;2A\x1b[2~\x1b.")
+        terminal.until("^[OP^[[15~^[[1;5D^[[1;2A^[[2~^[.")
         terminal.type("\x03")
         terminal.until("esc back")
 

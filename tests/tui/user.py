@@ -9,10 +9,17 @@ from textual import events
 from moorage import protocol as p
 from moorage.frontends.tui.app import TerminalApp
 from moorage.frontends.tui.asking import ARMING_SECONDS
-from moorage.frontends.tui.link import Link
+from moorage.frontends.tui.host import Host
 from moorage.frontends.tui.standing import Standing
 from moorage.frontends.tui.text.palette import Palette
 from tests.rig import PATIENCE
+
+
+class WatchedApp(TerminalApp):
+    strips = None  # what the screen shows, kept until it is next drawn
+
+    def post_display_hook(self):
+        self.strips = None
 
 
 class User:
@@ -21,7 +28,8 @@ class User:
 
     @property
     def strips(self):
-        return self.app.screen._compositor.render_strips()
+        self.app.strips = self.app.strips or self.app.screen._compositor.render_strips()
+        return self.app.strips
 
     @property
     def screen(self):
@@ -57,10 +65,10 @@ class User:
         while not condition():
             assert self.app.fault is None
             assert time.monotonic() < deadline, f"gave up waiting, at:\n{self.screen}"
-            await asyncio.sleep(0.03)
+            await asyncio.sleep(0.02)
 
     async def sees(self, *texts):
-        await self.until(lambda: all(map(self.screen.__contains__, texts)))
+        await self.until(lambda: all(text in self.screen for text in texts))
 
     async def sees_no(self, text):
         await self.until(lambda: text not in self.screen)
@@ -89,7 +97,7 @@ async def opened(rig, script=None, *, session=None, size=(80, 24), prompt="", ur
     standing = Standing(cwd=str(rig.workspace), **settings)
     if session:
         standing = Standing.of_row(rig.client.call(p.SessionFind(session_id=session)))
-    app = TerminalApp(Link(rig.environment, url), standing, Palette((0, 0, 0)), prompt=prompt)
+    app = WatchedApp(Host(rig.environment, url), standing, Palette((0, 0, 0)), prompt=prompt)
     try:
         async with app.run_test(size=size) as pilot:
             yield User(rig, pilot)

@@ -1,27 +1,24 @@
 """The application: what outlasts any one screen or session."""
 
 import asyncio
-import codecs
 import contextlib
 import signal
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from textual._ansi_sequences import ANSI_SEQUENCES_KEYS
 from textual.app import App, SuspendNotSupported
-from textual.drivers import linux_driver
-from textual.keys import Keys
+from textual.reactive import Reactive
 from textual.screen import Screen
 
 from moorage.client import MoorageError
 from moorage.core.text import count, one_line
 from moorage.frontends.cli.inputs import shorten_home
 from moorage.frontends.cli.output import printable
-from moorage.frontends.tui import terminal
+from moorage.frontends.tui import keyboard, terminal
 from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.blocks import Welcome
-from moorage.frontends.tui.link import Link
+from moorage.frontends.tui.host import Host
 from moorage.frontends.tui.recall import Recall
 from moorage.frontends.tui.screens.chat import Chat
 from moorage.frontends.tui.standing import Standing
@@ -32,14 +29,13 @@ LEAVING_SECONDS = 3
 
 T = TypeVar("T")
 
-# Textual reads Alt-Enter from an older terminal as Enter, which would send a message that is half written.
-ANSI_SEQUENCES_KEYS["\x1b\r"] = (Keys.ControlJ,)  # type: ignore[index]
-# Its decoder is strict, so one byte that is not UTF-8, as in a paste from an old file, would end the UI.
-vars(linux_driver)["getincrementaldecoder"] = lambda name: partial(codecs.getincrementaldecoder(name), "replace")
+keyboard.mend_textual()
 
 
 class TerminalApp(App[None], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = ALLOW_SELECT = False
+    # It keeps the terminal's own colours, light ones too. Setting a theme later would parse all styles a second time.
+    theme = Reactive("ansi-dark")
     CSS = """
     Chat, Overview, Pager { padding: 0 1; }
     .field { height: 1; }
@@ -50,11 +46,10 @@ class TerminalApp(App[None], inherit_bindings=False):
     }
     """
 
-    def __init__(self, link: Link, standing: Standing, palette: Palette, *, prompt: str = "", typed: str = "") -> None:
+    def __init__(self, host: Host, standing: Standing, palette: Palette, *, prompt: str = "", typed: str = "") -> None:
         """`prompt` is sent at once, and `typed` goes into the composer."""
         super().__init__(ansi_color=True)
-        self.theme = "ansi-light" if palette.is_light else "ansi-dark"
-        self.link, self.palette, self.recall = link, palette, Recall(link.root.secrets / "terminal")
+        self.host, self.palette, self.recall = host, palette, Recall(host.root.secrets / "terminal")
         self.fault: Exception | None = None
         self.chat = Chat(self, self._attached(standing), prompt, typed)
         self._shown_title = ""
@@ -67,11 +62,11 @@ class TerminalApp(App[None], inherit_bindings=False):
         if not self.is_headless:  # otherwise the terminal would be left in raw mode
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, self.exit)
         restarted = partial(self.chat.notice, "The host restarted. Nothing was lost.")
-        spawn(self, partial(self.link.watch, self.chat.changed, restarted, self.bell))
+        spawn(self, partial(self.host.watch, self.chat.changed, restarted, self.bell))
 
     async def on_unmount(self) -> None:
         self.chat.keep_draft()
-        await self.link.close()
+        await self.host.close()
 
     def attach(self, standing: Standing) -> None:
         self.chat.open(self._attached(standing))
@@ -123,8 +118,8 @@ class TerminalApp(App[None], inherit_bindings=False):
         self._handle_exception(MoorageError("usage", "The terminal's input could not be read."))
 
     def _attached(self, standing: Standing) -> Attached:
-        place = f"{standing.cwd} at {self.link.url}" if self.link.url else shorten_home(standing.cwd)
-        return Attached(self.link, standing, [Welcome(place)])
+        place = f"{standing.cwd} at {self.host.url}" if self.host.url else shorten_home(standing.cwd)
+        return Attached(self.host, standing, [Welcome(place)])
 
     def _handle_exception(self, error: Exception) -> None:
         """Textual would print a traceback, with the local variables."""

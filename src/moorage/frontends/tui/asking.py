@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from moorage import protocol as p
 from moorage.frontends.tui.text.code import diff_lines, highlight
-from moorage.frontends.tui.text.lines import BLANK, POINTER, Line, filled, indent, margin, prose, row, rule, wrap
+from moorage.frontends.tui.text.lines import BLANK, POINTER, Line, Span, filled, indent, margin, prose, row, rule, wrap
+from moorage.frontends.tui.widgets.canvas import hints
 
 ARMING_SECONDS = 0.4
 MIN_DETAIL_LINES = 3
@@ -48,6 +49,14 @@ class Asking:
         if self.interaction.questions:
             return "Or type your own answer" if self._options else "Type your answer"
         return "Or say what to change" if self.interaction.kind == "plan" else "Or say what to do instead"
+
+    @property
+    def keys(self) -> list[Span]:
+        if self.has_draft:
+            return [("Press ↓ to answer this. Your draft is kept", "warning")]
+        if self._options and not self.is_secret:
+            return hints("↑↓ move", "enter answers", "esc stops")
+        return hints("enter answers", "esc stops")
 
     def come_into_view(self) -> None:
         """The Enter that sent a draft or closed a screen may be pressed twice."""
@@ -146,7 +155,7 @@ class Asking:
             lines = prose(asked.detail, width) if asked.detail else []
         # The title may have been cut short, and an approval must hide nothing.
         whole = prose(asked.title, width) if asked.tool != "Bash" and len(self._title()) > width - 20 else []
-        rules = f"2 and 3 allow {', '.join(asked.rules)}." if asked.rules else ""
+        rules = f"Options 2 and 3 allow {', '.join(asked.rules)}." if asked.rules else ""
         reasons = [prose(text, width, "muted") for text in (asked.reason, rules) if text]
         return [*whole, *lines, *(line for reason in reasons for line in reason)]
 
@@ -156,5 +165,9 @@ class Asking:
         for number, option in enumerate(self._options):
             prefix = [(POINTER if number == chosen else "  ", "accent bold"), (f"{number + 1}. ", "muted")]
             lines += filled(indent(prose(option.label, width - 6), prefix), "chosen" if number == chosen else "")
-            end = len(lines) if number == chosen else end
-        return lines[max(0, end - most) :][:most]
+            if number == chosen:
+                end = len(lines)
+        if len(lines) <= most:
+            return lines
+        start = max(0, end - (most - 1))
+        return [*lines[start : start + most - 1], row([(f"  … {len(self._options)} options in all", "muted")], width)]

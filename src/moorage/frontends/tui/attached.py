@@ -6,13 +6,13 @@ when something needs it, since an empty one would become its folder's latest.
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.client.conversation import Item, Live, Logged
 from moorage.frontends.tui.blocks import Block
-from moorage.frontends.tui.link import Link
+from moorage.frontends.tui.host import Host
 from moorage.frontends.tui.standing import Standing
 from moorage.frontends.tui.transcript import Transcript, is_boundary
 
@@ -25,8 +25,8 @@ _METERED = (p.ModelFinished, p.TurnUndone, p.TurnEnded, p.SessionConfigured, p.A
 
 
 class Attached:
-    def __init__(self, link: Link, standing: Standing, opening: Sequence[Block] = ()) -> None:
-        self.link, self.standing, self.transcript = link, standing, Transcript()
+    def __init__(self, host: Host, standing: Standing, opening: Sequence[Block] = ()) -> None:
+        self.host, self.standing, self.transcript = host, standing, Transcript()
         self.preview: p.Preview | None = None
         self.context: p.Context | None = None
         self.usage: p.UsageRow | None = None
@@ -48,10 +48,30 @@ class Attached:
     def has_earlier(self) -> bool:
         return self._loaded_after > 0
 
+    @property
+    def mode(self) -> p.Mode | None:
+        return self.standing.mode or (self.preview.mode if self.preview else None)
+
+    @property
+    def model(self) -> str:
+        return self.standing.model or (self.preview.model if self.preview else "")
+
+    def agent_tree(self) -> list[tuple[int, p.Agent]]:
+        """Each agent below this session with its depth, a parent before its children."""
+        agents = (self.graph | self.standing.agents).values()
+
+        def below(parent: str | None, depth: int) -> Iterator[tuple[int, p.Agent]]:
+            for agent in agents:
+                if agent.parent_id == parent:
+                    yield depth, agent
+                    yield from below(agent.id, depth + 1)
+
+        return list(below(self.standing.id, 0))
+
     async def id(self) -> str:
         async with self._creating:
             if (standing := self.standing).id is None:
-                call = self.link.client.call
+                call = self.host.client.call
                 if standing.wants_worktree:
                     standing.cwd, standing.wants_worktree = (await call(p.WorktreeCreate(cwd=standing.cwd))).cwd, False
                 creation = p.SessionCreate(
@@ -61,17 +81,17 @@ class Attached:
                     effort=standing.effort,
                     engine=standing.engine,
                     add_dirs=standing.add_dirs,
-                    environment=self.link.environment,
+                    environment=self.host.environment,
                 )
                 standing.id = (await call(creation)).id
                 self._exists.set()
             return standing.id
 
-    async def driven(self) -> str:
+    async def id_to_drive(self) -> str:
         """Its id, once it has this terminal's environment, which merely looking at a session does not give it."""
         session_id = await self.id()
-        if not self._is_new and self.link.environment is not None:
-            await self.link.client.call(p.SessionConfigure(session_id=session_id, environment=self.link.environment))
+        if not self._is_new and self.host.environment is not None:
+            await self.host.client.call(p.SessionConfigure(session_id=session_id, environment=self.host.environment))
         return session_id
 
     async def look_ahead(self) -> None:
@@ -84,9 +104,9 @@ class Attached:
     async def configure(
         self, *, model: str | None = None, mode: p.Mode | None = None, effort: p.Effort | None = None
     ) -> None:
-        now, environment = self.standing, self.link.environment
+        now, environment = self.standing, self.host.environment
         if now.id:
-            await self.link.client.call(
+            await self.host.client.call(
                 p.SessionConfigure(session_id=now.id, model=model, mode=mode, effort=effort, environment=environment)
             )
         else:
@@ -95,11 +115,11 @@ class Attached:
         self.on_change()
 
     async def send(self, text: str, images: tuple[bytes, ...], *, steer: bool) -> None:
-        session_id, call = await self.id(), self.link.client.call
+        session_id, call = await self.id(), self.host.client.call
         if not self.standing.turn_id:
             try:
                 await call(
-                    p.TurnStart(session_id=session_id, text=text, images=images, environment=self.link.environment)
+                    p.TurnStart(session_id=session_id, text=text, images=images, environment=self.host.environment)
                 )
                 return
             except MoorageError as error:
@@ -126,7 +146,8 @@ class Attached:
         return self.transcript.prepend(events, () if self.has_earlier else self._opening)
 
     async def keep_meters(self) -> None:
-        call = self.link.onlooker.call
+        """Keeps the sandbox, the cost, the tree of agents and the context up to date, for ever."""
+        call = self.host.onlooker.call
         while await self._is_stale.wait():
             self._is_stale.clear()
             with contextlib.suppress(MoorageError):  # a missing key is reported when a message is sent
@@ -148,7 +169,7 @@ class Attached:
             self._has_output.clear()
             for job in self.standing.typed_jobs:
                 with contextlib.suppress(MoorageError):  # its end brings the output
-                    output = await self.link.onlooker.call(p.JobQuery(session_id=await self.id(), job_id=job.id))
+                    output = await self.host.onlooker.call(p.JobQuery(session_id=await self.id(), job_id=job.id))
                     self.transcript.show_output(job.id, output.data.decode(errors="replace"))
                     self.on_change()
             await asyncio.sleep(OUTPUT_SECONDS)
@@ -157,10 +178,11 @@ class Attached:
 
     async def _follow(self, session_id: str) -> None:
         """Shows the end of the transcript first, since the host may need a while to load a long session."""
-        client = self.link.client
+        client = self.host.client
         if not self._is_new and not self._seen:
             events = await self._events_through((await client.call(p.SessionFind(session_id=session_id))).last_seq)
-            self.transcript.blocks += () if self.has_earlier else self._opening
+            if not self.has_earlier:
+                self.transcript.blocks += self._opening
             for event in events:
                 self._apply(event)
         if not self._is_new:
@@ -180,17 +202,19 @@ class Attached:
                     self.on_turn_end()
 
     async def _preview(self, model: str, mode: p.Mode | None) -> p.Preview:
-        now, environment = self.standing, self.link.environment
-        return await self.link.client.call(
+        now, environment = self.standing, self.host.environment
+        return await self.host.client.call(
             p.SessionPreview(cwd=now.cwd, model=model or None, mode=mode, engine=now.engine, environment=environment)
         )
 
     async def _events_through(self, through: int) -> list[Logged]:
+        """About a page of events, from a boundary up to that one."""
         session_id, size = await self.id(), PAGE_EVENTS
-        while True:
+        while True:  # it ends, since a session's first event is a boundary
             events: list[Logged] = []
-            async for event in self.link.client.transcript(session_id, after=max(0, through - size)):
-                events += [event] * (bool(events) or is_boundary(event))
+            async for event in self.host.client.transcript(session_id, after=max(0, through - size)):
+                if events or is_boundary(event):
+                    events.append(event)
                 if event.seq >= through:
                     break
             if events:
@@ -201,7 +225,8 @@ class Attached:
     def _apply(self, item: Item) -> None:
         self.transcript.apply(item)
         self.standing.apply(item)
-        self._seen = self._seen if isinstance(item, p.Delta) else item.seq
+        if not isinstance(item, p.Delta):
+            self._seen = item.seq
         self.on_change()
 
     def _live(self, frame: Live) -> None:

@@ -78,20 +78,20 @@ def _open(find: Callable[[BlockingClient], Standing], url: str | None, prompt: s
         raise MoorageError("usage", 'The terminal UI needs a terminal. In a script, use `moorage run "…"`.')
     if os.environ.get("TERM") == "dumb":
         raise MoorageError("usage", 'The terminal UI cannot be drawn with TERM=dumb. Use `moorage run "…"`.')
-    greeting = terminal.Greeting()
+    probe = terminal.Probe()
     found: Future[Standing] = Future()
     threading.Thread(target=_reach_host, args=(find, url, found), daemon=True).start()
     try:
         gc.disable()  # imports make many objects and no garbage
         from moorage.frontends.tui.app import TerminalApp
-        from moorage.frontends.tui.link import Link
+        from moorage.frontends.tui.host import Host
         from moorage.frontends.tui.text.palette import Palette
     finally:
         gc.freeze()
         gc.enable()
-        greeting.finish()
-    palette = Palette(greeting.background, colours=terminal.colours())
-    app = TerminalApp(Link(os.environ, url), found.result(), palette, prompt=prompt, typed=greeting.typed)
+        probe.finish()
+    palette = Palette(probe.background, colours=terminal.colours())
+    app = TerminalApp(Host(os.environ, url), found.result(), palette, prompt=prompt, typed=probe.typed)
     print(_KEEP_TITLE, end="", flush=True)
     app.run()
     print(_RESTORE_TITLE, end="", flush=True)
@@ -113,14 +113,15 @@ def _bid_farewell(app: "TerminalApp") -> None:
     standing = app.chat.session.standing
     if standing.id:
         is_busy = standing.is_working or any(job.is_running for job in standing.jobs.values())
-        state = "It is waiting for you. " if standing.interactions else "The work goes on. " * is_busy
-        say(f"{state}Come back with: moorage resume {standing.id}{f' --remote {app.link.url}' * bool(app.link.url)}")
+        state = "It is waiting for you. " if standing.interactions else "The work goes on. " if is_busy else ""
+        remote = f" --remote {app.host.url}" if app.host.url else ""
+        say(f"{state}Come back with: moorage resume {standing.id}{remote}")
     if isinstance(app.fault, MoorageError):
         raise app.fault
     if app.fault:
         import traceback
 
-        with contextlib.suppress(OSError), (log := app.link.root.logs / "terminal.log").open("w") as file:
+        with contextlib.suppress(OSError), (log := app.host.root.logs / "terminal.log").open("w") as file:
             traceback.print_exception(app.fault, file=file)
             note(f"The details are in {log}.")
         raise MoorageError("fault", f"The terminal UI failed ({type(app.fault).__name__}). Your work is unharmed.")

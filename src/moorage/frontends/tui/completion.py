@@ -9,9 +9,9 @@ from typing import NamedTuple
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line
-from moorage.frontends.tui.commands import ALIASES
-from moorage.frontends.tui.link import Link
+from moorage.frontends.tui.host import Host
 from moorage.frontends.tui.mentions import best_files, list_files, mention
+from moorage.frontends.tui.slash_commands import ALIASES
 from moorage.frontends.tui.standing import Standing
 from moorage.frontends.tui.widgets.menu import Choice
 
@@ -40,10 +40,10 @@ def word_at(before_cursor: str, row: int) -> Word | None:
 
 
 class Completions:
-    def __init__(self, link: Link, standing: Standing, commands: Sequence[Choice]) -> None:
+    def __init__(self, host: Host, standing: Standing, commands: Sequence[Choice]) -> None:
         """The folder is read at each use: a session moves into its worktree with its first message."""
         self.skills: Sequence[p.SkillInfo] = ()
-        self._link, self._standing, self._commands = link, standing, commands
+        self._host, self._standing, self._commands = host, standing, commands
         self._files: list[str] = []
         self._listed_at = self._asked_at = -float("inf")
 
@@ -63,8 +63,8 @@ class Completions:
     async def refresh_skills(self) -> None:
         if time.monotonic() - self._asked_at > FRESH_SECONDS:
             try:
-                found = await self._link.client.call(
-                    p.SkillList(cwd=self._standing.cwd, environment=self._link.environment)
+                found = await self._host.client.call(
+                    p.SkillList(cwd=self._standing.cwd, environment=self._host.environment)
                 )
             except MoorageError:
                 return  # the commands are still worth offering
@@ -73,12 +73,12 @@ class Completions:
 
     async def files(self, word: Word) -> list[Choice]:
         cwd = self._standing.cwd
-        if not self._link.url and time.monotonic() - self._listed_at > FRESH_SECONDS:
+        if not self._host.url and time.monotonic() - self._listed_at > FRESH_SECONDS:
             self._files, self._listed_at = await asyncio.to_thread(list_files, cwd), time.monotonic()
         paths = await asyncio.to_thread(best_files, self._files, word.query, cwd)
-        return [Choice(mention(path) + " " * (not path.endswith("/")), _path(path)) for path in paths]
+        return [Choice(mention(path) + ("" if path.endswith("/") else " "), _label(path)) for path in paths]
 
 
-def _path(path: str) -> list[tuple[str, str]]:
+def _label(path: str) -> list[tuple[str, str]]:
     name = path.rstrip("/").rfind("/") + 1
     return [(path[:name], "muted"), (path[name:], "")]

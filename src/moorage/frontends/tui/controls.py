@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import suggestion
-from moorage.frontends.tui import commands, terminal
+from moorage.frontends.tui import slash_commands, terminal
 from moorage.frontends.tui.asking import Asking
 from moorage.frontends.tui.mentions import mentioned_images
-from moorage.frontends.tui.summary import mode_of
 
 if TYPE_CHECKING:
     from moorage.frontends.tui.screens.chat import Chat
@@ -49,7 +48,7 @@ class Controls:
             case "escape":
                 chat.attempt(self._stop)
             case "shift+tab":
-                chat.attempt(lambda: chat.session.configure(mode=_NEXT_MODE.get(mode_of(chat.session), "read-only")))
+                chat.attempt(lambda: chat.session.configure(mode=_NEXT_MODE.get(chat.session.mode, "read-only")))
             case "pageup" | "pagedown":
                 scroller.page(-1 if key == "pageup" else 1)
             case "ctrl+up" | "ctrl+down":
@@ -84,7 +83,7 @@ class Controls:
         chat.ui.recall.remember(text)
         chat.scroller.to_end()
         slashed = _SLASHED.fullmatch(text.rstrip())
-        if slashed and (command := commands.named(slashed[1])):
+        if slashed and (command := slash_commands.named(slashed[1])):
             if slashed[2] and not command.argument:
                 chat.composer.give_back(text)
                 chat.note(f"/{slashed[1]} takes nothing after it. {_AS_TEXT}", "bad")
@@ -97,7 +96,7 @@ class Controls:
 
     def run(self, line: str) -> None:
         name, *rest = line[1:].split(maxsplit=1)
-        if command := commands.named(name):
+        if command := slash_commands.named(name):
             self._chat.attempt(partial(command.run, self._chat, "".join(rest).strip()))
 
     async def get_ready(self) -> None:
@@ -108,9 +107,9 @@ class Controls:
         try:
             await chat.session.look_ahead()
         except MoorageError as error:
-            if error.code != "no_model" or chat.ui.link.url:
+            if error.code != "no_model" or chat.ui.host.url:
                 raise
-            await commands.log_in(chat, "")
+            await slash_commands.log_in(chat, "")
 
     def _deliver(self, text: str, work: Callable[[], Awaitable[None]]) -> None:
         """What cannot be delivered goes back into the composer."""
@@ -133,25 +132,23 @@ class Controls:
         chat, completions = self._chat, self._chat.completer.completions
         if skill and not chat.session.standing.engine:  # an outside agent has commands of its own
             await completions.refresh_skills()
-            names = [*(command.name for command in commands.COMMANDS), *(s.name for s in completions.skills)]
+            names = [*(command.name for command in slash_commands.COMMANDS), *(s.name for s in completions.skills)]
             if skill.lower() not in map(str.lower, names):
                 close = suggestion(skill, names)
                 hint = f"Did you mean /{close}?" if close else _AS_TEXT
                 raise MoorageError("usage", f"There is no command or skill /{skill}. {hint}")
         await self.get_ready()
-        images = mentioned_images(text, "." if chat.ui.link.url else chat.session.standing.cwd)
+        images = mentioned_images(text, "." if chat.ui.host.url else chat.session.standing.cwd)
         await chat.session.send(text, images, steer=steer)
 
     async def _shell(self, text: str) -> None:
         await self.get_ready()
         chat, is_pty = self._chat, text.startswith("!!")
-        if not (command := text[1 + is_pty :].strip()):
+        if not (command := text.removeprefix("!!" if is_pty else "!").strip()):
             raise MoorageError("usage", "Put a command after the !, as in !git status.")
-        job = await chat.ui.link.client.call(
-            p.JobStart(session_id=await chat.session.driven(), command=command, pty=is_pty)
-        )
+        job = await chat.call(p.JobStart(session_id=await chat.session.id_to_drive(), command=command, pty=is_pty))
         if is_pty:
-            commands.show_job(chat, job)
+            slash_commands.show_job(chat, job)
 
     def _press_for(self, asking: Asking, key: str) -> bool:
         chat, typed = self._chat, self._chat.composer.text.strip()
@@ -161,7 +158,10 @@ class Controls:
         if chat.composer.is_masked and typed:
             return self._press_for_secret(asking.interaction, key, typed)
         slashed = _SLASHED.fullmatch(typed)
-        if chat.asking is not asking or asking.has_draft or (slashed and commands.named(slashed[1])):
+        if chat.asking is asking and asking.has_draft and chat.composer.is_at_edge(key):
+            chat.park_draft()
+            return True
+        if chat.asking is not asking or asking.has_draft or (slashed and slash_commands.named(slashed[1])):
             return False
         if key in ("up", "down") and not typed:
             asking.move(-1 if key == "up" else 1)
@@ -177,12 +177,12 @@ class Controls:
         if key in ("enter", "ctrl+c"):
             chat.composer.take()
         if key == "enter":
-            chat.attempt(partial(chat.ui.link.client.call, p.SecretProvide(interaction_id=interaction.id, value=typed)))
+            chat.attempt(partial(chat.call, p.SecretProvide(interaction_id=interaction.id, value=typed)))
         return key in ("enter", "tab", "up", "down", "ctrl+c", "ctrl+g", "ctrl+r")
 
     async def _answer(self, interaction: p.Interaction, answer: p.Answer) -> None:
         try:
-            await self._chat.ui.link.client.call(p.InteractionAnswer(interaction_id=interaction.id, answer=answer))
+            await self._chat.call(p.InteractionAnswer(interaction_id=interaction.id, answer=answer))
         except MoorageError as error:
             self._chat.composer.give_back(answer.message)
             if error.code != "already_answered":
@@ -192,14 +192,12 @@ class Controls:
         chat = self._chat
         for message in reversed(messages):
             with contextlib.suppress(MoorageError):  # the model has it by now
-                await chat.ui.link.client.call(
-                    p.MessageWithdraw(session_id=await chat.session.id(), message_id=message.id)
-                )
+                await chat.call(p.MessageWithdraw(session_id=await chat.session.id(), message_id=message.id))
                 chat.composer.give_back(message.text)
 
     async def _stop(self) -> None:
         """Background jobs go on: a server that the agent started is seldom what the user wants to be rid of."""
-        call, standing = self._chat.ui.link.client.call, self._chat.session.standing
+        call, standing = self._chat.call, self._chat.session.standing
         if standing.id is None:
             return
         if standing.typed_jobs and not standing.is_working:
@@ -217,7 +215,7 @@ class Controls:
             chat.ui.leave()
         else:
             self._interrupted_at = time.monotonic()
-            goes_on = " The work goes on; esc stops it." * chat.session.standing.is_working
+            goes_on = " The work goes on; esc stops it." if chat.session.standing.is_working else ""
             chat.notice(f"Press ctrl+c again to quit.{goes_on}")
 
     def _edit(self) -> None:

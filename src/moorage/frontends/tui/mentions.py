@@ -55,7 +55,7 @@ def best_files(files: Sequence[str], query: str, cwd: str) -> list[str]:
         folder, _, start = query.rpartition("/")
         try:
             entries = list(islice(os.scandir(_located(f"{folder}/", cwd)), MAX_LISTED_FILES))
-            names = [clean(entry.name) + "/" * entry.is_dir() for entry in entries if entry.name.startswith(start)]
+            names = [clean(e.name) + ("/" if e.is_dir() else "") for e in entries if e.name.startswith(start)]
         except (OSError, ValueError):
             return []
         return [f"{folder}/{name}" for name in nsmallest(MAX_OFFERED_FILES, names, lambda n: (n[0] == ".", n))]
@@ -66,7 +66,7 @@ def best_files(files: Sequence[str], query: str, cwd: str) -> list[str]:
         lower = path.lower()
         name = lower.rstrip("/").rpartition("/")[2]
         misses = (not name.startswith(wanted), wanted not in name, wanted not in lower)
-        return (*misses, lower.rstrip("/").count("/"), len(path) * bool(wanted), lower.lstrip("."))
+        return (*misses, lower.rstrip("/").count("/"), len(path) if wanted else 0, lower.lstrip("."))
 
     return nsmallest(MAX_OFFERED_FILES, (path for path in files if in_order.match(path.lower())), rank)
 

@@ -4,17 +4,25 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from moorage import protocol as p
-from moorage.core.text import count, dollars
-from moorage.frontends.tui import summary
+from moorage.core.text import count
+from moorage.frontends.tui import status
 from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.screens.pager import Pager, Section
 from moorage.frontends.tui.text.code import diff_counts, diff_lines
-from moorage.frontends.tui.text.lines import Line, indent, padded, prose, row, rule
+from moorage.frontends.tui.text.lines import Line, indent, margin, padded, prose, row, rule
 from moorage.frontends.tui.text.markdown import table
 from moorage.frontends.tui.widgets.menu import Choice
+from moorage.frontends.tui.widgets.panel import panel_lines
 
 NAME_COLUMN = 20
 
+MODE_MEANINGS: dict[p.Mode, str] = {
+    "read-only": "Reads and plans, and changes nothing",
+    "ask": "Asks before edits and commands",
+    "auto-edit": "Edits freely, and asks before commands",
+    "auto": "Works freely in the sandbox, and asks to leave it",
+    "full": "Never asks, and has no sandbox",
+}
 _KEYS = {
     "Writing": (
         ("enter", "Send; during a turn, steer it"),
@@ -29,9 +37,11 @@ _KEYS = {
     "Working": (
         ("esc", "Stop the turn, and take back what is queued"),
         ("shift+tab", "Next mode"),
+        ("↑ ↓ enter", "Answer an approval; a draft waits meanwhile"),
         ("ctrl+s", "All sessions"),
         ("ctrl+t", "Side panel"),
         ("ctrl+c", "Clear the draft; twice, quit. The work goes on"),
+        ("ctrl+z", "Suspend; fg comes back"),
     ),
     "Reading": (
         ("pgup pgdn", "Scroll (also the wheel, ctrl+↑ ↓, ctrl+home end)"),
@@ -59,12 +69,13 @@ def changes(turns: Sequence[p.TurnChanges]) -> Pager:
 
 def usage(report: p.UsageReport, context: p.Context | None) -> Pager:
     def cells(name: str, used: p.UsageRow) -> tuple[str, ...]:
-        cost = dollars(used.cost) + "+" * bool(used.unpriced) if used.cost else "unknown" if used.unpriced else "$0.00"
         cached = "-" if used.cache_hit_rate is None else f"{used.cache_hit_rate:.0%}"
         numbers = (used.requests, used.input + used.cache_read + used.cache_write, used.output)
-        return (name, *(f"{number:,}" for number in numbers), cached, cost)
+        return (name, *(f"{number:,}" for number in numbers), cached, status.cost(used))
 
-    spent = [cells(used.key, used) for used in report.rows] + [cells("Total", report.total)] * (len(report.rows) != 1)
+    spent = [cells(used.key, used) for used in report.rows]
+    if len(spent) != 1:
+        spent.append(cells("Total", report.total))
     costs = Section(partial(_table, ("Model", "Requests", "Input", "Output", "Cached", "Cost"), spent))
     return Pager("Usage of this session", [costs, *(_context(context) if context else ())])
 
@@ -81,17 +92,22 @@ def _context(context: p.Context) -> list[Section]:
 
 def work(session: Attached) -> Pager:
     def draw(width: int) -> list[Line]:
-        lines = [shown.line for shown in summary.panel(session, width)[1:]]
-        return lines or prose("This session has no goal and no tasks.", width, "muted")
+        lines = [shown.line for shown in panel_lines(session, width)[1:]]
+        return lines or prose("This session has none yet.", width, "muted")
 
-    return Pager("Goal and tasks", [Section(draw)])
+    return Pager("The goal, jobs, agents and tasks", [Section(draw)])
 
 
 def reverted(verb: str, result: p.Reverted) -> tuple[str, str]:
-    files = f"and {count(len(result.restored), 'file')}" if result.has_checkpoint else "only: it has no checkpoint"
-    kept = [f"Left {path}: it has changed since, or the checkpoint does not hold it." for path in result.kept]
-    text = "\n".join([f"{verb} the turn's conversation {files}.", *result.restored, *kept])
-    return text, "muted" if result.has_checkpoint and not kept else "warning"
+    """The note's text and role."""
+    if not result.has_checkpoint:
+        return f"{verb} the turn's conversation only: it has no checkpoint.", "warning"
+    files = f" and {count(len(result.restored), 'file')}" if result.restored else ""
+    warnings = [f"Left {path}: it has changed since, or the checkpoint does not hold it." for path in result.kept]
+    if result.unsaved:
+        warnings.append(f"Not restored, since they are ignored or too large: {', '.join(result.unsaved)}")
+    text = "\n".join([f"{verb} the turn's conversation{files}.", *result.restored, *warnings])
+    return text, "warning" if warnings else "muted"
 
 
 def model_choice(model: p.ModelInfo) -> Choice:
@@ -104,7 +120,11 @@ def model_choice(model: p.ModelInfo) -> Choice:
 def _listed(title: str, pairs: Sequence[tuple[str, str]], width: int) -> Iterator[Line]:
     yield row([(title, "bold")], width)
     for name, about in pairs:
-        yield from indent(prose(about, width - NAME_COLUMN), padded([(f"  {name}", "accent")], NAME_COLUMN))
+        label = [(f"  {name}", "accent")]
+        if width >= 3 * NAME_COLUMN:
+            yield from indent(prose(about, width - NAME_COLUMN), padded(label, NAME_COLUMN))
+        else:
+            yield from [row(label, width), *margin(prose(about, width - 4), 4)]
 
 
 def _table(heading: Sequence[str], rows: Sequence[Sequence[str]], width: int) -> list[Line]:

@@ -20,16 +20,16 @@ _OTHER = "/other"  # no connection's name has a slash
 
 class Setup:
     def __init__(self, ui: "TerminalApp") -> None:
-        self._ui, self._call, self._environment = ui, ui.link.client.call, ui.link.environment
+        self._ui, self._call, self._environment = ui, ui.host.client.call, ui.host.environment
 
     async def run(self) -> str | None:
         """The model that is now configured, or None if the user gave up."""
         problem = ""
         while True:
             connections = await self._connections()
-            choices = [Choice(c.name, [(c.label, "")], "", [("set up", "good")] * c.is_usable) for c in connections]
+            choices = [_choice(connection) for connection in connections]
             choices.append(Choice(_OTHER, [("Another server that speaks OpenAI chat completions", "")]))
-            about = "Moorage needs a model. Where does yours run?"
+            about = "Where does your model run? Servers of your own are at the end of the list."
             if not (name := await self._ask(Dialog("Choose a provider", choices, about=about, problem=problem))):
                 return None
             try:
@@ -47,14 +47,22 @@ class Setup:
             return None
         if not re.fullmatch(r"[\w-]+", name):
             raise MoorageError("usage", "A server's name may have letters, digits, - and _.")
-        usual, about = (known.base_url or "") if known else "", "Such as http://127.0.0.1:8080/v1"
-        if not (address := await self._ask(Dialog("Its address", about=about, value=usual))):
+        if not await self._set_address(name, (known.base_url or "") if known else ""):
             return None
-        if address != usual:
-            await self._configure(
-                ("connections", name, "base_url"), address if "://" in address else f"http://{address}"
-            )
         return next((c for c in await self._connections() if c.name == name), None)
+
+    async def _set_address(self, name: str, usual: str) -> bool:
+        """Asks until the address can be used. False if the user gave up."""
+        about, address, problem = "Such as http://127.0.0.1:8080/v1", usual, ""
+        while typed := await self._ask(Dialog("Its address", about=about, problem=problem, value=address)):
+            address = typed if "://" in typed else f"http://{typed}"
+            try:
+                if address != usual:
+                    await self._configure(("connections", name, "base_url"), address)
+                return True
+            except MoorageError as error:
+                problem = error.message
+        return False
 
     async def _use(self, connection: p.ConnectionInfo) -> str | None:
         if connection.oauth_flows:  # the browser comes back to a port, which the command opens
@@ -64,7 +72,7 @@ class Setup:
         if (found := await self._keyed(connection)) is None:
             return None
         usual = f"{connection.name}/{connection.default_model}" if connection.default_model else ""
-        listed = found.models or [p.ModelInfo(id=usual)] * bool(usual)
+        listed = found.models or ([p.ModelInfo(id=usual)] if usual else [])
         problem = " ".join(f"Its models could not be listed. {each.message}" for each in found.problems)
         dialog = Dialog(
             "Choose a model", list(map(model_choice, listed)), problem=problem, value=usual, takes_text=True
@@ -78,7 +86,7 @@ class Setup:
         """Asks for a key until the provider takes one, and keeps it."""
         is_optional = not connection.needs_key or connection.key_source is not None
         empty = " Leave it empty to use the one that is set." if connection.key_source else " Leave it empty for none."
-        about, problem = f"It is kept in the vault, and never in a session's log.{empty * is_optional}", ""
+        about, problem = f"It is kept in the vault, and never in a session's log.{empty if is_optional else ''}", ""
         while True:
             dialog = Dialog(f"The key for {connection.label}", about=about, problem=problem, is_secret=True)
             if (key := await self._ask(dialog)) is None:
@@ -109,3 +117,7 @@ class Setup:
     async def _configure(self, key: tuple[str, ...], value: str) -> None:
         revision = (await self._call(p.ConfigQuery())).revision
         await self._call(p.ConfigMutate(revision=revision, changes=(p.ConfigChange(key=key, value=value),)))
+
+
+def _choice(connection: p.ConnectionInfo) -> Choice:
+    return Choice(connection.name, [(connection.label, "")], "", [("ready", "good")] if connection.is_usable else [])

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import termios
 import time
+import tty
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -29,7 +30,7 @@ _THEMES: dict[str, Rgb] = {"dark": (24, 24, 24), "light": (255, 255, 255)}
 _COPIERS = {"WAYLAND_DISPLAY": ["wl-copy"], "DISPLAY": ["xclip", "-selection", "clipboard"]}
 
 
-class Greeting:
+class Probe:
     """Asks the terminal for its background at once, and reads the answer when the slow imports are done.
 
     Every terminal says what it is, so that answer ends the wait where the other question is ignored. What the user
@@ -41,7 +42,7 @@ class Greeting:
         self._attributes = termios.tcgetattr(self._input)
         self._heard = b""
         quiet = termios.tcgetattr(self._input)
-        quiet[3] &= ~(termios.ECHO | termios.ICANON)
+        quiet[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON)
         termios.tcsetattr(self._input, termios.TCSANOW, quiet)
         print(_ASK_BACKGROUND + _ASK_IDENTITY, end="", flush=True)
         self._deadline = time.monotonic() + ANSWER_SECONDS
@@ -80,7 +81,8 @@ def colours() -> int:
 def copy_on_desktop(text: str) -> None:
     """For terminals that ignore the escape sequence for copying."""
     commands = [["pbcopy"]] if sys.platform == "darwin" else [c for name, c in _COPIERS.items() if name in os.environ]
-    commands += [["tmux", "load-buffer", "-w", "-"]] * ("TMUX" in os.environ)
+    if "TMUX" in os.environ:
+        commands.append(["tmux", "load-buffer", "-w", "-"])
     for command in commands:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             silent = subprocess.DEVNULL

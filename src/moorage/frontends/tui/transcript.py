@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from moorage import protocol as p
 from moorage.client.conversation import Item, Logged
 from moorage.core.text import duration, one_line
-from moorage.frontends.tui.blocks import Block, Call, News, Note, Reasoning, Reply, Said, Streamed, TypedCommand
+from moorage.frontends.tui.blocks import Block, News, Note, Reasoning, Reply, Said, Streamed
+from moorage.frontends.tui.calls import Call, TypedCommand
 
 LONG_TURN_SECONDS = 30
 CLOCK_FROM_SECONDS = 120
 
-_MARKS = {"muted": "· ", "warning": "! ", "bad": "✗ ", "good": "✓ "}
 _COMPACTIONS = {"hide": "Hid old tool output", "summary": "Summarised the history"}
 
 
@@ -43,7 +43,7 @@ class Transcript:
         return next(filter(str.strip, replies), "")
 
     def note(self, text: str, role: str = "muted", turn_id: str = "") -> None:
-        self.blocks.append(Note([(text, role)], turn_id, (_MARKS[role], role)))
+        self.blocks.append(Note(text, role, turn_id))
 
     def show_output(self, job_id: str, text: str) -> None:
         if (block := self._typed.get(job_id)) and block.is_growing:
@@ -131,7 +131,8 @@ class Transcript:
                 self._streamed(message.request_id, channel).settle(text)
                 del self._live[message.request_id, channel]
         for call in message.calls:
-            block = self._live[call.id, "output"] = Call(message.turn_id, call.name, call.arguments, *self.blocks[-1:])
+            previous = self.blocks[-1] if self.blocks else None
+            block = self._live[call.id, "output"] = Call(message.turn_id, call.name, call.arguments, previous)
             self.blocks.append(block)
 
     def _typed_command(self, job: p.Job) -> None:
@@ -164,21 +165,19 @@ class Transcript:
             self.note(f"{event.error.message} This turn goes on with {event.fallback}.", "warning", event.turn_id)
         elif event.error and event.retry_at is not None:
             wait = max(0, event.retry_at - event.at)
-            is_long = wait > CLOCK_FROM_SECONDS
-            when = (
-                time.strftime("on %a at %H:%M", time.localtime(event.retry_at)) if is_long else f"in {duration(wait)}"
-            )
+            moment = time.strftime("on %a at %H:%M", time.localtime(event.retry_at))
+            when = moment if wait > CLOCK_FROM_SECONDS else f"in {duration(wait)}"
             self.note(f"{event.error.message} Trying again {when}.", "warning", event.turn_id)
 
     def _turn_ended(self, event: p.TurnEnded) -> None:
         if event.error:
             self.note(event.error.message, "bad", event.turn_id)
         elif event.outcome == "cancelled":
-            unkept = " The session does not keep the unfinished reply." * self._is_cut_short
+            unkept = " The session does not keep the unfinished reply." if self._is_cut_short else ""
             self.note(f"Stopped.{unkept}", turn_id=event.turn_id)
         elif self._turn_began and event.at - self._turn_began >= LONG_TURN_SECONDS:
             self.note(f"Worked for {duration(round(event.at - self._turn_began))}.", turn_id=event.turn_id)
 
     def _hide_undone(self) -> None:
-        for block in self.blocks if self._is_undone else ():
+        for block in self.blocks:
             block.is_hidden = self._is_undone.get(block.turn_id, False)

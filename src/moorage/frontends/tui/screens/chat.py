@@ -13,18 +13,18 @@ from textual.timer import Timer
 
 from moorage.client import MoorageError
 from moorage.core.text import count
-from moorage.frontends.tui import summary
+from moorage.frontends.tui import status
 from moorage.frontends.tui.asking import Asking
 from moorage.frontends.tui.attached import Attached
-from moorage.frontends.tui.commands import COMMANDS
 from moorage.frontends.tui.completion import Completions
 from moorage.frontends.tui.controls import Controls
-from moorage.frontends.tui.linking import card_lines
+from moorage.frontends.tui.link_cards import card_lines
+from moorage.frontends.tui.slash_commands import COMMANDS
 from moorage.frontends.tui.text.lines import BLANK, POINTER, Line, Span, row, rule
-from moorage.frontends.tui.widgets.canvas import Canvas, Drawn, hints
+from moorage.frontends.tui.widgets.canvas import Drawn
 from moorage.frontends.tui.widgets.completer import Completer
 from moorage.frontends.tui.widgets.composer import Composer
-from moorage.frontends.tui.widgets.panel import Panel
+from moorage.frontends.tui.widgets.panel import Panel, panel_lines
 from moorage.frontends.tui.widgets.scroller import Scroller
 from moorage.frontends.tui.workers import spawn
 
@@ -40,6 +40,8 @@ NOTICE_SECONDS = 4
 DRAFT_SECONDS = 1
 PANEL_FROM_COLUMNS = 110
 ASKING_SHARE = 0.6
+ASKING_ROWS = 12  # in a low window it takes these, even if the transcript gets none
+FIXED_ROWS = 5  # the composer, its rules, the status line and a gap
 
 
 class Chat(Screen[None]):
@@ -55,7 +57,7 @@ class Chat(Screen[None]):
 
     def __init__(self, ui: "TerminalApp", session: Attached, prompt: str, typed: str) -> None:
         super().__init__()
-        self.ui, self.session = ui, session
+        self.ui, self.session, self.call = ui, session, ui.host.client.call
         self._prompt, self._typed = prompt, typed
         self.asking: Asking | None = None
         self.wants_panel: bool | None = None  # None leaves it to the width
@@ -63,12 +65,13 @@ class Chat(Screen[None]):
         self.composer = Composer(self.controls.press, lambda: ui.recall.history)
         self.completer = Completer(self.composer, self._completions())
         self.scroller = Scroller()
-        self.panel = Panel(lambda width: summary.panel(self.session, width), self.controls.run)
+        self.panel = Panel(lambda width: panel_lines(self.session, width), self.controls.run)
         self._lower, self._footer = Drawn(self._draw_lower, id="lower"), Drawn(self._draw_footer, id="footer")
-        self._notice: tuple[Span, float] = (("", ""), 0)
+        self._notice, self._notice_ends_at = "", 0.0
         self._frame: Timer | None = None
         self._next_frame_at = self._typed_at = 0.0
         self._draft_key = ""
+        self._parked_draft = ""  # it waits outside the composer until nothing more is asked
         self._draft_timer: Timer | None = None
         self._is_loading = False
         self._in_order = asyncio.Lock()
@@ -94,7 +97,8 @@ class Chat(Screen[None]):
         self.keep_draft()
         self.composer.mask(False)
         self.workers.cancel_group(self, "session")
-        self.session, self.asking, self._is_loading, self._draft_key = session, None, False, ""
+        self.session, self.asking, self._is_loading = session, None, False
+        self._draft_key = self._parked_draft = ""
         session.on_change, session.on_turn_end = self.changed, self.ui.turn_ended
         self.completer.completions = self._completions()
         self.scroller.show(session.transcript.blocks)
@@ -119,8 +123,9 @@ class Chat(Screen[None]):
         async with self._in_order:
             pass
 
-    def notice(self, text: str, role: str = "accent") -> None:
-        self._notice = ((text, role), time.monotonic() + NOTICE_SECONDS)
+    def notice(self, text: str) -> None:
+        """Shows above the composer for a moment, whereas a `note` stays in the transcript."""
+        self._notice, self._notice_ends_at = text, time.monotonic() + NOTICE_SECONDS
         self.changed()
 
     def note(self, text: str, role: str = "muted") -> None:
@@ -132,8 +137,12 @@ class Chat(Screen[None]):
         if self._draft_key:
             self.ui.recall.keep_draft(self._draft_key, "")
             self._draft_key = self._key()  # a new session may have been given its id
-            texts = [*self.controls.unsent, "" if self.composer.is_masked else self.composer.text]
+            texts = [*self.controls.unsent, self._parked_draft, "" if self.composer.is_masked else self.composer.text]
             self.ui.recall.keep_draft(self._draft_key, "\n\n".join(filter(None, texts)))
+
+    def park_draft(self) -> None:
+        self._parked_draft = "\n\n".join(filter(None, [self._parked_draft, self.composer.take()]))
+        self.track_interactions()
 
     def changed(self) -> None:
         if self._frame is None:
@@ -149,6 +158,9 @@ class Chat(Screen[None]):
                 self.asking.come_into_view()
             self.asking.has_draft = False
             self.composer.mask(self.asking.is_secret)
+        if self._parked_draft and not self.asking:
+            self.composer.give_back(self._parked_draft)
+            self._parked_draft = ""
 
     def on_resize(self) -> None:
         self.changed()
@@ -173,12 +185,15 @@ class Chat(Screen[None]):
     def on_scroller_near_start(self) -> None:
         if self.session.has_earlier and self.session.transcript.blocks and not self._is_loading:
             self._is_loading = True
-            spawn(self, self._reported(self._load_earlier), group="session")
+            spawn(self, self._load_earlier, group="session")
 
     async def _load_earlier(self) -> None:
-        added = await self.session.load_earlier()
+        try:
+            self.scroller.prepended(await self.session.load_earlier())
+        except MoorageError as error:
+            self.notice(error.message)
+            await asyncio.sleep(NOTICE_SECONDS)  # the next frame tries again
         self._is_loading = False
-        self.scroller.prepended(added)
 
     def _reported(self, work: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
         async def run() -> None:
@@ -193,12 +208,12 @@ class Chat(Screen[None]):
         return self.session.standing.id or self.session.standing.cwd
 
     def _completions(self) -> Completions:
-        return Completions(self.ui.link, self.session.standing, [command.choice for command in COMMANDS])
+        return Completions(self.ui.host, self.session.standing, [command.choice for command in COMMANDS])
 
     def _tick(self) -> None:
         standing = self.session.standing
-        if self._notice[1] and time.monotonic() > self._notice[1]:
-            self._notice = (("", ""), 0)
+        if self._notice and time.monotonic() > self._notice_ends_at:
+            self._notice = ""
             self.changed()
         elif (standing.is_working or standing.typed_jobs or self.controls.unsent) and not self.asking:
             self._lower.redraw()
@@ -207,13 +222,14 @@ class Chat(Screen[None]):
         self._frame, began = None, time.monotonic()
         self.track_interactions()
         self.completer.track()
-        is_wanted = self.size.width >= PANEL_FROM_COLUMNS and bool(summary.panel(self.session, 20))
+        is_wanted = self.size.width >= PANEL_FROM_COLUMNS and bool(panel_lines(self.session, 20))
         self.panel.display = is_wanted if self.wants_panel is None else self.wants_panel
         if self.composer.placeholder != (invitation := self._invitation()):
             self.composer.placeholder = invitation
-        part: Canvas
-        for part in (self.scroller, self._lower, self._footer, *[self.panel] * self.panel.display):
+        for part in (self.scroller, self._lower, self._footer):
             part.redraw()
+        if self.panel.display:
+            self.panel.redraw()
         self.ui.show_title(self.session.standing)
         ended = time.monotonic()
         competes = self.session.standing.is_working and not self.asking and ended - self._typed_at < TYPING_SECONDS
@@ -230,22 +246,24 @@ class Chat(Screen[None]):
 
     def _draw_lower(self, width: int) -> list[Line]:
         standing = self.session.standing
-        lines = [BLANK, *summary.queued(standing, width), *card_lines(standing, width)]
+        lines = [BLANK, *status.queued(standing, width), *card_lines(standing, width)]
         if self.asking:
-            height, others = int(self.size.height * ASKING_SHARE), len(standing.interactions) - 1
-            lines += self.asking.draw(width, height, self.composer.text.strip(), others)
-        if (said := self._notice[0] if self._notice[0][0] else (self.ui.link.trouble, "warning"))[0]:
-            return [*lines, rule(width, [said])]
+            height = max(int(self.size.height * ASKING_SHARE), min(ASKING_ROWS, self.size.height - FIXED_ROWS))
+            lines += self.asking.draw(width, height, self.composer.text.strip(), len(standing.interactions) - 1)
         return [*lines, rule(width, self._going_on())]
 
     def _going_on(self) -> list[Span]:
-        if self.asking and self.asking.has_draft:
-            return [("Send this draft to answer, or put it in the history with ctrl+c", "warning")]
+        if self._notice:
+            return [(self._notice, "accent")]
+        if self.ui.host.trouble:
+            return [(self.ui.host.trouble, "warning")]
         if self.asking:
-            return hints("↑↓ move", "enter answers", "esc stops")
-        return summary.activity(self.session.standing, bool(self.controls.unsent))
+            return self.asking.keys
+        return status.activity(self.session.standing, bool(self.controls.unsent))
 
     def _composer_label(self) -> list[Span]:
+        if self._parked_draft:
+            return [("Your draft comes back after this", "muted")]
         if self.composer.is_masked:
             return []
         if (typed := self.composer.document[0]).startswith("!"):
@@ -255,12 +273,12 @@ class Chat(Screen[None]):
 
     def _draw_footer(self, width: int) -> list[Line]:
         standing = self.session.standing
-        others = {asked.session_id for asked in self.ui.link.waiting if asked.id not in standing.interactions}
+        others = {asked.session_id for asked in self.ui.host.waiting if asked.id not in standing.interactions}
         others -= {standing.id, *standing.agents, *self.session.graph}
         needs = f"{count(len(others), 'other session')} {'needs' if len(others) == 1 else 'need'} you · ctrl+s"
         child = [(f"Agent {standing.title} · /agents leads back", "muted")] if standing.parent_id else []
-        right = [(needs, "warning")] if others else [] if self.panel.display else summary.tallies(standing)
+        right = [(needs, "warning")] if others else [] if self.panel.display else status.tallies(standing)
         return [
             rule(width, self._composer_label() or child, right),
-            summary.status_line(self.session, width),
+            status.status_line(self.session, width),
         ]

@@ -20,7 +20,7 @@ SHOWN_CHOICES = 10
 
 LIST_KEYS: list[BindingType] = [
     Binding("up,ctrl+p,shift+tab", "move(-1)", priority=True),
-    Binding("down,ctrl+n,tab", "move(1)", priority=True),
+    Binding("down,ctrl+n,ctrl+r,tab", "move(1)", priority=True),
     Binding("pageup", f"move(-{SHOWN_CHOICES})", priority=True),
     Binding("pagedown", f"move({SHOWN_CHOICES})", priority=True),
     Binding("escape,ctrl+c", "dismiss", priority=True),
@@ -60,7 +60,8 @@ class Dialog(ModalScreen[str | None]):
         self._choices, self._value, self._takes_text = choices, value, takes_text or not choices
         self._more = more
         self._menu = Menu(SHOWN_CHOICES, empty="Nothing matches." if choices else "")
-        self._field = Input("" if choices else value, "Type to filter" if choices else "", password=is_secret)
+        invitation = "Type to filter, or give another name" if takes_text else "Type to filter"
+        self._field = Input(placeholder=invitation) if choices else Input(value, password=is_secret)
 
     def compose(self) -> ComposeResult:
         with Vertical():

@@ -11,6 +11,7 @@ from itertools import groupby
 import pyte
 from textual import events
 from textual.app import ComposeResult
+from textual.keys import key_to_character
 from textual.screen import Screen
 
 from moorage import protocol as p
@@ -20,7 +21,7 @@ from moorage.core.text import one_line
 from moorage.frontends.cli.output import printable
 from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.blocks import Block
-from moorage.frontends.tui.summary import job_mark
+from moorage.frontends.tui.status import job_mark
 from moorage.frontends.tui.text.lines import Line, rule
 from moorage.frontends.tui.widgets.canvas import Drawn, hints
 from moorage.frontends.tui.widgets.scroller import Scroller
@@ -77,15 +78,15 @@ class _Terminal(Block):
         self.changed()
 
     def draw(self, width: int, is_unfolded: bool) -> list[Line]:
-        screen = self.emulator
-        lines = [Line(((printable(text), ""),)) for text in screen.scrolled]
-        cursor = (screen.cursor.x, screen.cursor.y) if self.has_cursor and not screen.cursor.hidden else None
-        for y in range(screen.lines):
-            cells = screen.buffer[y]
-            used = max(*cells, -1, cursor[0] if cursor and cursor[1] == y else -1) + 1
-            runs = groupby(((cells[x], (x, y) == cursor) for x in range(used)), lambda cell: (cell[0][1:], cell[1]))
-            lines.append(Line(tuple((printable("".join(c.data for c, _ in run)), _roles(*look)) for look, run in runs)))
-        return lines
+        scrolled = [Line(((printable(text), ""),)) for text in self.emulator.scrolled]
+        return scrolled + [self._row(y) for y in range(self.emulator.lines)]
+
+    def _row(self, y: int) -> Line:
+        cells, cursor = self.emulator.buffer[y], self.emulator.cursor
+        cursor_x = cursor.x if self.has_cursor and not cursor.hidden and cursor.y == y else -1
+        columns = range(max([cursor_x, *cells]) + 1)
+        runs = groupby(columns, lambda x: (cells[x][1:], x == cursor_x))  # all of a cell but its character
+        return Line(tuple((printable("".join(cells[x].data for x in run)), _roles(*look)) for look, run in runs))
 
 
 class JobScreen(Screen[None], inherit_bindings=False):
@@ -131,8 +132,10 @@ class JobScreen(Screen[None], inherit_bindings=False):
         elif self._takes_keys:
             self._typed.put_nowait(self._bytes_for(event))
             self._scroller.to_end()
-        elif event.key in ("up", "down", "pageup", "pagedown"):
-            (self._scroller.page if "page" in event.key else self._scroller.move)(-1 if "up" in event.key else 1)
+        elif event.key in ("up", "down"):
+            self._scroller.move(-1 if event.key == "up" else 1)
+        elif event.key in ("pageup", "pagedown"):
+            self._scroller.page(-1 if event.key == "pageup" else 1)
         elif event.key == "ctrl+c" and self._job.is_running:
             spawn(self, self._stop)
 
@@ -147,7 +150,9 @@ class JobScreen(Screen[None], inherit_bindings=False):
             return f"\x1b[1;{1 + sum(_MODIFIERS.get(name, 0) for name in held)}{letter}"
         if letter:
             return f"\x1b{'O' if _APPLICATION_CURSOR in self._terminal.emulator.mode else '['}{letter}"
-        return "\x1b" * event.key.startswith("alt+") + (_KEYS.get(event.key) or event.character or "")
+        if held == ["alt"]:
+            return "\x1b" + (_KEYS.get(key) or key_to_character(key) or "")
+        return _KEYS.get(event.key) or event.character or ""
 
     def _heard(self, frame: p.PtyData) -> None:
         if frame.job_id == self._job.id and self._offset is not None:
@@ -163,7 +168,7 @@ class JobScreen(Screen[None], inherit_bindings=False):
 
     async def _keep_up(self) -> None:
         """Frames are not sent again after a gap, and the last one before a pause may be among those lost."""
-        call, session_id, job_id = self._session.link.onlooker.call, await self._session.id(), self._job.id
+        call, session_id, job_id = self._session.host.onlooker.call, await self._session.id(), self._job.id
         fitted = None
         while True:
             self._is_behind.clear()
@@ -193,13 +198,13 @@ class JobScreen(Screen[None], inherit_bindings=False):
                 typed += self._typed.get_nowait()
             try:
                 write = p.JobWrite(session_id=await self._session.id(), job_id=self._job.id, input=typed)
-                await self._session.link.client.call(write)
+                await self._session.host.client.call(write)
             except MoorageError as error:
                 self._problem = error.message
 
     async def _stop(self) -> None:
         with contextlib.suppress(MoorageError):  # it has ended by itself
-            await self._session.link.client.call(p.JobStop(session_id=await self._session.id(), job_id=self._job.id))
+            await self._session.host.client.call(p.JobStop(session_id=await self._session.id(), job_id=self._job.id))
 
     def _paint(self) -> None:
         if self._unplayed or self._terminal.has_cursor != self._takes_keys:
@@ -218,7 +223,7 @@ class JobScreen(Screen[None], inherit_bindings=False):
         if self._takes_keys:
             keys = hints("Keys go to the job", "ctrl+] or ctrl+q back, and it goes on")
         else:
-            keys = hints(*["ctrl+c stops it"] * self._job.is_running, "esc back")
+            keys = hints("ctrl+c stops it", "esc back") if self._job.is_running else hints("esc back")
         return [rule(width, [(self._problem, "bad")] if self._problem else keys)]
 
 
@@ -229,7 +234,10 @@ def _roles(look: tuple[object, ...], is_cursor: bool) -> str:
 
 
 def _colour(name: str) -> str:
+    """Rich's name for one of pyte's colours."""
     if re.fullmatch("[0-9a-f]{6}", name):
         return f"#{name}"
-    found = re.search("black|red|green|brown|blue|magenta|cyan|white", name)
-    return "bright_" * name.startswith("bright") + found[0].replace("brown", "yellow") if found else "default"
+    if not (found := re.search("black|red|green|brown|blue|magenta|cyan|white", name)):
+        return "default"
+    colour = found[0].replace("brown", "yellow")
+    return f"bright_{colour}" if name.startswith("bright") else colour

@@ -15,7 +15,7 @@ from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line
 from moorage.frontends.cli.inputs import shorten_home
-from moorage.frontends.tui.link import WATCH_SECONDS, Link
+from moorage.frontends.tui.host import WATCH_SECONDS, Host
 from moorage.frontends.tui.screens.dialog import LIST_KEYS, text_field
 from moorage.frontends.tui.text.lines import Line, Span, padded, row, rule
 from moorage.frontends.tui.widgets.canvas import Drawn, hints
@@ -39,9 +39,9 @@ class Overview(Screen[str | None]):
     BINDINGS: ClassVar[list[BindingType]] = [*LIST_KEYS, Binding("ctrl+s", "dismiss", priority=True)]
     DEFAULT_CSS = "Overview Menu { height: 1fr; }"
 
-    def __init__(self, link: Link, current: str | None) -> None:
+    def __init__(self, host: Host, current: str | None) -> None:
         super().__init__()
-        self._link, self._current = link, current
+        self._host, self._current = host, current
         self._sessions: dict[str, p.SessionInfo] = {}
         self._waiting: dict[str, p.Interaction] = {}
         self._hits: tuple[p.SearchHit, ...] = ()
@@ -77,7 +77,7 @@ class Overview(Screen[str | None]):
         self._menu.move(by)
 
     async def _keep_listing(self) -> None:
-        client = self._link.client
+        client = self._host.client
         while True:
             try:
                 listed = (await client.call(p.SessionList(limit=MAX_LISTED_SESSIONS))).sessions
@@ -88,14 +88,14 @@ class Overview(Screen[str | None]):
             except MoorageError as error:
                 self._menu.empty = error.message
             self._show()
-            client = self._link.onlooker
+            client = self._host.onlooker
             await asyncio.sleep(WATCH_SECONDS)
 
     async def _search(self) -> None:
         await asyncio.sleep(SEARCH_PAUSE_SECONDS)
         with contextlib.suppress(MoorageError):  # what is typed so far may not be a query yet
             if query := self._field.value.strip():
-                self._hits = (await self._link.client.call(p.SessionSearch(query=query))).hits
+                self._hits = (await self._host.client.call(p.SessionSearch(query=query))).hits
                 self._show()
 
     def _show(self, *, from_top: bool = False) -> None:

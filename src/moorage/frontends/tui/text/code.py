@@ -79,9 +79,12 @@ def diff_lines(patch: str, width: int, *, with_names: bool = False) -> Iterator[
     for sign, number, text in rows:
         if sign == "file":
             name = text
-            yield from [*[BLANK] * bool(previous), row([(name, "bold")], width)] if with_names else []
+            if with_names:
+                heading = row([(name, "bold")], width)
+                yield from [BLANK, heading] if previous else [heading]
         elif sign == "hunk":
-            yield from [] if previous == "file" else [Line(((f"{'⋮':>{digits}}", "faint"),), digits)]
+            if previous != "file":
+                yield Line(((f"{'⋮':>{digits}}", "faint"),), digits)
         elif sign == "note":
             yield from wrap([(text, "muted")], width)
         else:

@@ -50,15 +50,20 @@ def table(rows: list[list[list[Span]]], width: int, aligns: list[str]) -> list[L
     widths = [max(1, *map(width_of, column)) for column in zip(*rows, strict=True)]
     room = width - 2 * (len(widths) - 1)
     if sum(min(each, MIN_COLUMN) for each in widths) > room:
-        pairs = (zip(rows[0], cells, strict=True) for cells in rows[1:])
-        records = [[s for name, cell in pair for s in (*name, (": ", "muted"), *cell, ("\n", ""))] for pair in pairs]
-        return [line for record in records for line in wrap(record, width)][:-1]
+        return list(_records(rows, width))[:-1]
     widest = next(most for most in range(min(room, max(widths)), 0, -1) if sum(min(w, most) for w in widths) <= room)
     widths = [min(each, widest) for each in widths]
     heading = [list(restyled(cell, "bold")) for cell in rows[0]]
     ruler = Line((("  ".join("─" * each for each in widths), "faint"),))
     body = (line for cells in rows[1:] for line in _table_row(cells, widths, aligns))
     return [*_table_row(heading, widths, aligns), ruler, *body]
+
+
+def _records(rows: list[list[list[Span]]], width: int) -> Iterator[Line]:
+    for cells in rows[1:]:
+        for name, cell in zip(rows[0], cells, strict=True):
+            yield from wrap([*name, (": ", "muted"), *cell], width)
+        yield BLANK
 
 
 def _table_row(cells: list[list[Span]], widths: list[int], aligns: list[str]) -> Iterator[Line]:
@@ -93,14 +98,16 @@ def _parse(source: str) -> list[_Node] | None:
             levels.pop()
         else:
             levels[-1].append(node := _Node(token, []))
-            levels += [node.children] * token.nesting
+            if token.nesting > 0:
+                levels.append(node.children)
     return levels[0]
 
 
 def _blocks(nodes: list[_Node], width: int, is_growing: bool) -> list[Line]:
     lines: list[Line] = []
     for before, node in zip([None, *nodes], nodes, strict=False):
-        lines += [BLANK] * (before is not None and not before.token.hidden)  # a tight list hides its paragraphs
+        if before and not before.token.hidden:  # a tight list hides its paragraphs
+            lines.append(BLANK)
         lines += _block(node, width, is_growing and node is nodes[-1])
     return lines
 
@@ -139,7 +146,8 @@ def _list(node: _Node, width: int, is_growing: bool) -> list[Line]:
         marker = f"{number:>{digits}}. " if node.token.tag == "ol" else "- "
         body = _blocks(item.children, width - len(marker), is_growing and item is node.children[-1])
         is_loose = any(child.token.tag == "p" and not child.token.hidden for child in item.children)
-        lines += [BLANK] * (is_loose and bool(lines))
+        if is_loose and lines:
+            lines.append(BLANK)
         lines += indent(body or [BLANK], [(marker, "accent")], is_copied=True)
     return lines
 
@@ -167,5 +175,5 @@ def _inline(source: str) -> tuple[Span, ...]:
             spans.append((f"[image: {token.content or token.attrs.get('src')}]", "muted"))
         else:
             text = "\n" if token.type.endswith("break") else token.content
-            spans.append((text, " ".join([*marks, *["literal"] * (token.type == "code_inline")])))
+            spans.append((text, " ".join([*marks, "literal"] if token.type == "code_inline" else marks)))
     return tuple(spans)

@@ -1,8 +1,12 @@
 """What each role looks like on this terminal. Plain text and the background always keep the terminal's own colours."""
 
+from functools import lru_cache
+
 from rich.color import Color, blend_rgb, parse_rgb_hex
 from rich.color_triplet import ColorTriplet
 from rich.style import Style
+
+MAX_KEPT_STYLES = 4096  # a job's terminal can ask for any colour
 
 # A role's colour on a dark background, on a light one, and on one that the terminal did not report.
 _INKS = {
@@ -31,25 +35,24 @@ _COLOURLESS = {"chosen": "bold", "selected": "reverse", "muted": "dim", "faint":
 
 class Palette:
     def __init__(self, background: tuple[int, int, int] | None = None, *, colours: int = 1 << 24) -> None:
-        self.is_light = background is not None and sum(map(float.__mul__, (0.3, 0.59, 0.11), background)) > 128
         self._has_colour = bool(colours)
-        self._styles: dict[str, Style] = {}
+        self.style = lru_cache(MAX_KEPT_STYLES)(self._style)
         if not colours:
             self._roles = dict.fromkeys([*_INKS, *_TINTS], "none") | _COLOURLESS
         elif background is None or colours < 256:
             self._roles = {role: inks[2] for role, inks in _INKS.items()} | dict.fromkeys(_TINTS, "none") | _UNTINTED
         else:
-            self._roles = {role: inks[self.is_light] for role, inks in _INKS.items()}
+            red, green, blue = background
+            is_light = 0.3 * red + 0.59 * green + 0.11 * blue > 128
+            self._roles = {role: inks[is_light] for role, inks in _INKS.items()}
             for role, (ink, share, *numbered) in _TINTS.items():
                 blended = Color.from_triplet(
                     blend_rgb(ColorTriplet(*background), parse_rgb_hex(self._roles[ink][1:]), share)
                 )
-                self._roles[role] = f"on {blended.name if colours > 256 else f'color({numbered[self.is_light]})'}"
+                self._roles[role] = f"on {blended.name if colours > 256 else f'color({numbered[is_light]})'}"
 
-    def style(self, roles: str) -> Style:
+    def _style(self, roles: str) -> Style:
         """A word that is no role is one of Rich's, such as bold. `on:red` is a background. Later words win."""
-        if (style := self._styles.get(roles)) is None:
-            words = (self._roles.get(word, word.replace(":", " ")) for word in roles.split())
-            style = Style.combine([_PLAIN, *map(Style.parse, words)])
-            style = self._styles[roles] = style if self._has_colour else style + _PLAIN
-        return style
+        words = (self._roles.get(word, word.replace(":", " ")) for word in roles.split())
+        style = Style.combine([_PLAIN, *map(Style.parse, words)])
+        return style if self._has_colour else style + _PLAIN

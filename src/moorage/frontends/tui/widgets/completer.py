@@ -11,7 +11,7 @@ SHOWN_CHOICES = 8
 
 
 class Completer(Menu):
-    DEFAULT_CSS = "Completer { dock: bottom; layer: over;  }"
+    DEFAULT_CSS = "Completer { dock: bottom; layer: over; }"
 
     def __init__(self, composer: Composer, completions: Completions) -> None:
         super().__init__(SHOWN_CHOICES, has_rule=True)
@@ -37,8 +37,8 @@ class Completer(Menu):
         self.track()
         if (value := self.value) is None or (word := self._word) is None:
             return False
-        if key in ("up", "down", "ctrl+p", "ctrl+n"):
-            self.move(-1 if key in ("up", "ctrl+p") else 1)
+        if key in ("up", "down"):
+            self.move(-1 if key == "up" else 1)
         elif key == "escape":
             self._is_dismissed = True
             self._offer([])

@@ -13,6 +13,7 @@ from moorage.frontends.tui.mentions import dropped_image, mention
 
 NEW_LINE_KEYS = ("shift+enter", "alt+enter", "ctrl+j")
 
+_SAME_AS = {"ctrl+p": "up", "ctrl+n": "down"}
 _ACTIONS = {
     **{key: binding.action for binding in Binding.make_bindings(TextArea.BINDINGS) for key in binding.key.split(",")},
     "alt+left": "cursor_word_left",
@@ -58,7 +59,7 @@ class Composer(TextArea, inherit_bindings=False):
         self._on_press, self._history = on_press, history
         self.is_masked = False
         self._steps_back = 0
-        self._set_aside = ""
+        self._before_recall = ""
 
     @property
     def before_cursor(self) -> str:
@@ -98,14 +99,23 @@ class Composer(TextArea, inherit_bindings=False):
         row, column = self.cursor_location
         self.replace(as_typed(text), (row, column - typed), (row, column), maintain_selection_offset=False)
 
+    def is_at_edge(self, key: str) -> bool:
+        """Whether this is Up or Down, with no line for the cursor to move to."""
+        if key == "up":
+            return self.navigator.is_first_wrapped_line(self.cursor_location)
+        return key == "down" and self.navigator.is_last_wrapped_line(self.cursor_location)
+
     async def on_key(self, event: events.Key) -> None:
-        if event.key in NEW_LINE_KEYS or (event.key == "enter" and self.before_cursor.endswith("\\")):
-            self.complete(int(event.key == "enter"), "\n")
-        elif self._on_press(event.key) or self._recall(event.key):
+        key = _SAME_AS.get(event.key, event.key)
+        if key in NEW_LINE_KEYS:
+            self.complete(0, "\n")
+        elif key == "enter" and self.before_cursor.endswith("\\"):
+            self.complete(1, "\n")
+        elif self._on_press(key) or self._recall(key):
             pass
-        elif event.key in _ACTIONS:
-            await self.run_action(_ACTIONS[event.key])
-        elif event.character and _is_text(event.character) and not event.key.startswith("alt+"):
+        elif key in _ACTIONS:
+            await self.run_action(_ACTIONS[key])
+        elif event.character and _is_text(event.character) and not key.startswith("alt+"):
             self.replace(event.character, *self.selection, maintain_selection_offset=False)
         event.stop()
         event.prevent_default()
@@ -118,15 +128,13 @@ class Composer(TextArea, inherit_bindings=False):
         self.call_after_refresh(self.scroll_cursor_visible)
 
     def _recall(self, key: str) -> bool:
-        if key == "up" and (self.is_recalling or self.navigator.is_first_wrapped_line(self.cursor_location)):
-            wanted = self._steps_back + 1
-        elif key == "down" and (self.is_recalling or self.navigator.is_last_wrapped_line(self.cursor_location)):
-            wanted = self._steps_back - 1
-        else:
+        if not (self.is_at_edge(key) or (self.is_recalling and key in ("up", "down"))):
             return False
+        wanted = self._steps_back + (1 if key == "up" else -1)
         if not 0 <= wanted <= len(self._history()) or (self.is_recalling and not self.cursor_at_end_of_text):
             return False
-        self._set_aside = self._set_aside if self._steps_back else self.text
+        if not self._steps_back:
+            self._before_recall = self.text
         self._steps_back = wanted
-        self.put(self._history()[-wanted] if wanted else self._set_aside)
+        self.put(self._history()[-wanted] if wanted else self._before_recall)
         return True

@@ -27,11 +27,12 @@ def matching(choices: Sequence[Choice], query: str) -> list[Choice]:
     """Those that hold every word. Those that start with the query come first, and then those with it in their name."""
     if not (words := query.lower().split()):
         return list(choices)
-    named = [("".join(text for text, _ in c.label).lower(), c) for c in choices if c.value is not None]
-    found = [(name, c) for name, c in named if all(word in f"{name} {c.about.lower()}" for word in words)]
-    return [
-        c for name, c in sorted(found, key=lambda pair: (not pair[0].startswith(words[0]), words[0] not in pair[0]))
-    ]
+
+    def name(choice: Choice) -> str:
+        return "".join(text for text, _ in choice.label).lower()
+
+    found = [c for c in choices if all(word in f"{name(c)} {c.about.lower()}" for word in words)]
+    return sorted(found, key=lambda choice: (not name(choice).startswith(words[0]), words[0] not in name(choice)))
 
 
 class Menu(Canvas):

@@ -41,10 +41,6 @@ class Scroller(Canvas):
         self._rows: list[_Row] = []
         self.show(blocks)
 
-    @property
-    def is_following(self) -> bool:
-        return self._top is None
-
     def show(self, blocks: Sequence[Block]) -> None:
         """The list may grow at its end. After adding to its start, call `prepended`."""
         self._blocks = blocks
@@ -59,7 +55,8 @@ class Scroller(Canvas):
 
     def move(self, lines: int) -> None:
         if self._rows and (lines < 0 or self._top):
-            *_, self._top = self._rows[0], *islice(self._walk(self._rows[0], lines > 0), abs(lines))
+            passed = list(islice(self._walk(self._rows[0], forward=lines > 0), abs(lines)))
+            self._top = passed[-1] if passed else self._rows[0]
             self.redraw()
 
     def page(self, direction: int) -> None:
@@ -84,10 +81,10 @@ class Scroller(Canvas):
             return []
         if self._top:
             block, number = self._top
-            last = len(self._of(block)) - 1 if block < len(self._blocks) else 0
-            self._rows = list(islice(self._walk(_Row(block, min(number, last) - 1), True), height + 1))
+            last = len(self._lines_of(block)) - 1 if block < len(self._blocks) else 0
+            self._rows = list(islice(self._walk(_Row(block, min(number, last) - 1), forward=True), height + 1))
         if self._top is None or len(self._rows) <= height:
-            self._rows = list(islice(self._walk(_Row(len(self._blocks), 0), False), height))[::-1]
+            self._rows = list(islice(self._walk(_Row(len(self._blocks), 0), forward=False), height))[::-1]
             self._top = self._top if self._from_start else None
         has_more, self._rows = len(self._rows) > height, self._rows[:height]
         if self._blocks and (not self._rows or self._rows[0].block < 2):
@@ -103,7 +100,7 @@ class Scroller(Canvas):
             return ""
         start, end = self._selection
         pieces = []
-        for at in self._walk(_Row(start.row.block, start.row.number - 1), True):
+        for at in self._walk(_Row(start.row.block, start.row.number - 1), forward=True):
             if at > end.row:
                 break
             line = self._line(at)
@@ -145,16 +142,16 @@ class Scroller(Canvas):
             self._top = min(self._rows[0], _Row(pressed.row.block, 0)) if not block.is_unfolded else self._rows[0]
             self.redraw()
 
-    def _of(self, block: int) -> list[Line]:
+    def _lines_of(self, block: int) -> list[Line]:
         return self._blocks[block].lines(self.size.width, self.unfolds)
 
     def _line(self, at: _Row) -> Line:
-        return next(iter(self._of(at.block)[at.number : at.number + 1]), BLANK)
+        return next(iter(self._lines_of(at.block)[at.number : at.number + 1]), BLANK)
 
-    def _walk(self, start: _Row, forward: bool) -> Iterator[_Row]:
+    def _walk(self, start: _Row, *, forward: bool) -> Iterator[_Row]:
         """The rows after `start`, or those before it."""
         for block in range(start.block, len(self._blocks)) if forward else range(start.block, -1, -1):
-            numbers = range(len(self._of(block)) if block < len(self._blocks) else 0)
+            numbers = range(len(self._lines_of(block)) if block < len(self._blocks) else 0)
             if block == start.block:
                 numbers = numbers[max(0, start.number + 1) :] if forward else numbers[: start.number]
             yield from (_Row(block, number) for number in (numbers if forward else reversed(numbers)))

@@ -11,7 +11,7 @@ WATCH_SECONDS = 1.0
 SILENT_SECONDS = 5
 
 
-class Link:
+class Host:
     """`client` starts a host if it needs one. `onlooker` never does, so that `moorage host stop` is not undone."""
 
     def __init__(self, environment: Mapping[str, str], url: str | None = None) -> None:
@@ -35,14 +35,14 @@ class Link:
         while True:
             known = {asked.id for asked in self.waiting}
             try:
-                host = await self._status(client, on_change)
+                status = await self._status(client, on_change)
                 self.waiting = (await client.call(p.InteractionList())).interactions
-                self.trouble = (host.reason or "") if host.state != "ready" and not host.is_stopping else ""
-                if epoch not in (None, host.host_epoch):
+                self.trouble = (status.reason or "") if status.state != "ready" and not status.is_stopping else ""
+                if epoch not in (None, status.host_epoch):
                     on_restart()
                 if epoch and {asked.id for asked in self.waiting} - known:
                     on_waiting()
-                epoch = host.host_epoch
+                epoch = status.host_epoch
             except MoorageError as error:
                 is_stopped = error.code == "host_not_running"
                 self.trouble = "The host is not running. Your next message starts it." if is_stopped else error.message

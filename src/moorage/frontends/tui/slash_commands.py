@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar, get_args
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line, suggestion
-from moorage.frontends.tui import reports, summary
-from moorage.frontends.tui.linking import answer_card
+from moorage.frontends.tui import reports, status
+from moorage.frontends.tui.link_cards import answer_card
 from moorage.frontends.tui.screens.dialog import Dialog
 from moorage.frontends.tui.standing import Standing
 from moorage.frontends.tui.widgets.menu import Choice, plain
@@ -21,13 +21,6 @@ if TYPE_CHECKING:
 
 Name = TypeVar("Name", bound=str)
 
-_MODES: dict[p.Mode, str] = {
-    "read-only": "Reads and plans, and changes nothing",
-    "ask": "Asks before edits and commands",
-    "auto-edit": "Edits freely, and asks before commands",
-    "auto": "Works freely in the sandbox, and asks to leave it",
-    "full": "Never asks, and has no sandbox",
-}
 ALIASES = {"exit": "quit", "clear": "new", "sessions": "resume"}
 _CHECK = re.compile(r"(?<!\S)--check(?:[\s=]|\Z)")
 _QUOTED = re.compile(r"""(["'])((?:(?!\1).)*)\1""", re.DOTALL)
@@ -61,17 +54,16 @@ async def log_in(chat: "Chat", _: str) -> None:
         await chat.session.configure(model=model)
         await chat.session.look_ahead()
         chat.note(f"This session and new ones use {model}.", "good")
-    elif not summary.model_of(chat.session):
+    elif not chat.session.model:
         chat.note("There is no model yet. /login sets one up.", "warning")
 
 
 async def _model(chat: "Chat", name: str) -> None:
-    link, current = chat.ui.link, summary.model_of(chat.session)
+    host, current = chat.ui.host, chat.session.model
 
     async def served() -> Sequence[Choice]:
-        return [
-            reports.model_choice(m) for m in (await link.client.call(p.ModelList(environment=link.environment))).models
-        ]
+        listed = await chat.call(p.ModelList(environment=host.environment))
+        return [reports.model_choice(model) for model in listed.models]
 
     dialog = Dialog("Model for this session", [plain(current)], value=current, takes_text=True, more=served)
     if engine := chat.session.standing.engine:  # the connections' models mean nothing to it
@@ -81,7 +73,7 @@ async def _model(chat: "Chat", name: str) -> None:
 
 
 async def _mode(chat: "Chat", name: str) -> None:
-    if mode := await _one_of(chat, "Mode", _MODES, name, summary.mode_of(chat.session)):
+    if mode := await _one_of(chat, "Mode", reports.MODE_MEANINGS, name, chat.session.mode):
         await chat.session.configure(mode=mode)
 
 
@@ -107,19 +99,19 @@ async def _new(chat: "Chat", _: str) -> None:
 async def _resume(chat: "Chat", session_id: str) -> None:
     from moorage.frontends.tui.screens.overview import Overview
 
-    link, here = chat.ui.link, chat.session.standing.id
-    chosen = session_id or await chat.ui.ask(Overview(link, here))
+    host, here = chat.ui.host, chat.session.standing.id
+    chosen = session_id or await chat.ui.ask(Overview(host, here))
     if chosen and chosen != here:
-        chat.ui.attach(Standing.of_row(await link.client.call(p.SessionFind(session_id=chosen))))
+        chat.ui.attach(Standing.of_row(await chat.call(p.SessionFind(session_id=chosen))))
 
 
 async def _fork(chat: "Chat", _: str) -> None:
-    chat.ui.attach(Standing.of_row(await chat.ui.link.client.call(p.SessionFork(session_id=_begun(chat)))))
+    chat.ui.attach(Standing.of_row(await chat.call(p.SessionFork(session_id=_begun(chat)))))
     chat.notice("This is the fork. The original is in /resume.")
 
 
 async def _compact(chat: "Chat", _: str) -> None:
-    await chat.ui.link.client.call(p.SessionCompact(session_id=_idle(chat)))
+    await chat.call(p.SessionCompact(session_id=_idle(chat)))
 
 
 async def _plan(chat: "Chat", text: str) -> None:
@@ -131,31 +123,30 @@ async def _plan(chat: "Chat", text: str) -> None:
 
 
 async def _undo(chat: "Chat", _: str) -> None:
-    chat.note(*reports.reverted("Undid", await chat.ui.link.client.call(p.SessionUndo(session_id=_idle(chat)))))
+    chat.note(*reports.reverted("Undid", await chat.call(p.SessionUndo(session_id=_idle(chat)))))
 
 
 async def _redo(chat: "Chat", _: str) -> None:
-    chat.note(*reports.reverted("Redid", await chat.ui.link.client.call(p.SessionRedo(session_id=_idle(chat)))))
+    chat.note(*reports.reverted("Redid", await chat.call(p.SessionRedo(session_id=_idle(chat)))))
 
 
 async def _diff(chat: "Chat", _: str) -> None:
-    if turns := (await chat.ui.link.client.call(p.SessionDiff(session_id=_begun(chat)))).turns:
+    if turns := (await chat.call(p.SessionDiff(session_id=_begun(chat)))).turns:
         chat.app.push_screen(reports.changes(turns))
     else:
         chat.notice("This session has changed no file.")
 
 
 async def _goal(chat: "Chat", text: str) -> None:
-    call = chat.ui.link.client.call
     if kind := {"pause": p.GoalPause, "resume": p.GoalResume, "clear": p.GoalClear}.get(text.lower()):
-        await call(kind(session_id=_begun(chat)))
+        await chat.call(kind(session_id=_begun(chat)))
     elif text:
         condition, *checks = map(_unquoted, _CHECK.split(text, maxsplit=1))
         if checks == [""]:
             raise MoorageError("usage", "Put a command after --check, as in /goal The tests pass --check make test.")
-        check = "".join(checks)
-        session_id = await chat.session.driven()
-        await call(p.GoalSet(session_id=session_id, condition=condition or f"`{check}` passes", check=check or None))
+        check = checks[0] if checks else None
+        condition = condition or f"`{check}` passes"
+        await chat.call(p.GoalSet(session_id=await chat.session.id_to_drive(), condition=condition, check=check))
     elif chat.session.standing.goal:
         await _tasks(chat, "")
     else:
@@ -169,23 +160,22 @@ async def _tasks(chat: "Chat", _: str) -> None:
 
 async def _jobs(chat: "Chat", job_id: str) -> None:
     if not (jobs := chat.session.standing.jobs):
-        return chat.notice("This session has no background jobs. !!COMMAND starts one in a terminal.")
+        chat.notice("This session has no background jobs. !!COMMAND starts one in a terminal.")
+        return
     ordered = sorted(jobs.values(), key=lambda job: job.is_running)[::-1]
     choices = [
-        Choice(j.id, [summary.job_mark(j), (one_line(j.command, 200), "")], "", [(j.status, "muted")]) for j in ordered
+        Choice(j.id, [status.job_mark(j), (one_line(j.command, 200), "")], "", [(j.status, "muted")]) for j in ordered
     ]
-    chosen = job_id if job_id in jobs else await chat.ui.ask(Dialog("Background jobs", choices))
-    return show_job(chat, jobs[chosen]) if chosen else None
+    if chosen := job_id if job_id in jobs else await chat.ui.ask(Dialog("Background jobs", choices)):
+        show_job(chat, jobs[chosen])
 
 
 async def _agents(chat: "Chat", agent_id: str) -> None:
     parent = chat.session.standing.parent_id
     choices = [Choice(parent, [("↑ The session that started this one", "")])] if parent else []
     choices += [
-        Choice(
-            agent.id, [("  " * depth, ""), summary.mark(agent.status), (agent.name, "")], one_line(agent.result, 200)
-        )
-        for depth, agent in summary.agent_tree(chat.session)
+        Choice(agent.id, [("  " * depth, ""), status.mark(agent.status), (agent.name, "")], one_line(agent.result, 200))
+        for depth, agent in chat.session.agent_tree()
     ]
     if not choices:
         chat.notice("This session has no child agents.")
@@ -194,26 +184,28 @@ async def _agents(chat: "Chat", agent_id: str) -> None:
 
 
 async def _usage(chat: "Chat", _: str) -> None:
-    call, session_id = chat.ui.link.client.call, _begun(chat)
-    usage = await call(p.UsageQuery(by="model", session_id=session_id))
-    context = None if chat.session.standing.engine else await call(p.ContextQuery(session_id=session_id))
+    session_id = _begun(chat)
+    usage = await chat.call(p.UsageQuery(by="model", session_id=session_id))
+    context = None if chat.session.standing.engine else await chat.call(p.ContextQuery(session_id=session_id))
     chat.app.push_screen(reports.usage(usage, context))
 
 
 async def _export(chat: "Chat", name: str) -> None:
     from moorage.frontends.cli.exports import as_markdown
 
-    link = chat.ui.link
-    session = await link.client.call(p.SessionFind(session_id=_begun(chat)))
-    events = [event async for event in link.client.transcript(session.id)]
+    host = chat.ui.host
+    session = await chat.call(p.SessionFind(session_id=_begun(chat)))
+    events = [event async for event in host.client.transcript(session.id)]
 
     def write() -> Path:
         path = Path(_unquoted(name) or f"moorage-{session.id}.md")
         with contextlib.suppress(RuntimeError):
             path = path.expanduser()
-        path = Path("." if link.url else session.cwd, path).absolute()
+        path = Path("." if host.url else session.cwd, path).absolute()
         try:
-            with path.open("x" if name else "w", encoding="utf-8") as file:
+            if not name:  # an earlier export, or a symlink that the agent has put in its place
+                path.unlink(missing_ok=True)
+            with path.open("x", encoding="utf-8") as file:
                 file.write("\n\n".join(as_markdown(session, events)) + "\n")
         except OSError as error:
             raise MoorageError("usage", f"{path} cannot be written: {error.strerror}. Name another file.") from None
@@ -231,7 +223,7 @@ async def _copy(chat: "Chat", _: str) -> None:
 
 async def _history(chat: "Chat", _: str) -> None:
     sent = dict.fromkeys(reversed(chat.ui.recall.history))
-    choices = [Choice(text, [(one_line(text, 400), "")]) for text in sent if text != "/history "]
+    choices = [Choice(text, [(one_line(text, 400), "")]) for text in sent if text.strip() != "/history"]
     if not choices:
         chat.notice("Nothing has been sent yet.")
     elif chosen := await chat.ui.ask(Dialog("Earlier messages", choices)):
@@ -277,7 +269,7 @@ COMMANDS = (
     Command("fork", "", "Go on in a copy of this session", _fork),
     Command("jobs", "[JOB]", "Open a background job", _jobs),
     Command("agents", "[AGENT]", "Open a child agent, or go back to its parent", _agents),
-    Command("tasks", "", "Show the goal and every task", _tasks),
+    Command("tasks", "", "Show the goal, jobs, agents and tasks in full", _tasks),
     Command("usage", "", "Show tokens, cost and what fills the context", _usage),
     Command("effort", "[LEVEL]", "Change how hard the model thinks", _effort),
     Command("copy", "", "Copy the last reply as Markdown", _copy),
