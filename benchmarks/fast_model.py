@@ -1,6 +1,6 @@
 """A chat-completions server that costs far less than the host, so that a benchmark measures the host.
 
-The prompt says what to answer: `stream N` is N chunks at 20 a second, `chunks N` is N at once, and `steps N` is N
+The latest prompt says what to answer: `stream N` is N chunks at 20 a second, `chunks N` is N at once, and `steps N` is N
 commands. It prints its port.
 """
 
@@ -10,6 +10,7 @@ import re
 import resource
 
 TICK_SECONDS = 0.05
+PROMPT = re.compile(rb'"(stream|chunks|steps) (\d+)"')
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
@@ -36,8 +37,10 @@ class Connection(asyncio.Protocol):
             self.answer(body)
 
     def answer(self, body):
-        what, number = re.search(rb'"(stream|chunks|steps) (\d+)"', body).groups()
-        done = body.count(b'"role":"tool"')
+        prompt = max(body.rfind(b'"%s ' % word) for word in (b"stream", b"chunks", b"steps"))
+        found = PROMPT.match(body, prompt)
+        what, number = found.groups() if found else (b"chunks", 1)  # a summary's request has none
+        done = body.count(b'"role":"tool"', prompt)
         if what == b"stream":
             streams[self.transport] = int(number)
             self.transport.write(HEAD)

@@ -198,14 +198,18 @@ def idle(seconds=10):
         print(f"an idle host: {(rig.cpu_seconds() - before) / seconds:.3%} of a core")
 
 
-def endurance(turns=10_000, turns_each=10):
-    with bench() as rig:
-        marks, session = [], None
-        for number in range(1, turns + 1):
-            session = rig.turn("steps 1", session if number % turns_each != 1 else None)
-            if number in (turns // 10, turns):
-                marks.append(f"{rig.megabytes():.0f} MB and {len(list((rig.process() / 'fd').iterdir()))} descriptors")
-        print(f"after {turns // 10:,} turns {marks[0]}, after {turns:,} {marks[1]}")
+def endurance(turns=10_000):
+    for turns_each in (10, turns):
+        with bench() as rig:
+            with rig.root.config.open("a") as config:
+                config.write("\nmodels.model.context_window = 32000")
+            marks, session = [], None
+            for number in range(1, turns + 1):
+                session = rig.turn("steps 1", session if number % turns_each != 1 else None)
+                if number in (turns // 10, turns):
+                    descriptors = len(list((rig.process() / "fd").iterdir()))
+                    marks.append(f"after {number:,} turns {rig.megabytes():.0f} MB and {descriptors} descriptors")
+            print(f"sessions of {turns_each:,} turns: {', '.join(marks)}")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,11 @@
 """A reply or a result may be applied before it is written. Nobody outside may be able to tell."""
 
-import asyncio
+from functools import partial
 
 import pytest
 
 from moorage import protocol as p
-from moorage.host.engine import Engine
-from moorage.root import Root
 from moorage.runtime.journal import MAX_HELD_BYTES
-from moorage.store.database import Database
 
 
 class Listener:
@@ -24,23 +21,17 @@ def warning(text="Mind."):
 
 
 @pytest.fixture
-def with_a_session(tmp_path):
-    async def run(test):
-        (root := Root(tmp_path)).create()
-        engine = Engine(root, Database(root.database, root.backups), None)
-        created = p.SessionCreated(cwd=str(tmp_path), settings=p.Settings(model="a/b", mode="full"))
-        session, listener = await engine.sessions.create("0" * 16, created, None), Listener()
+def with_a_session(in_an_engine):
+    async def run(test, engine, create):
+        session, listener = await create(), Listener()
         session.feed.join(listener)
 
         async def stored():
             return (await engine.services.index.find(session.state.id)).last_seq
 
-        try:
-            await test(session, listener.heard, stored)
-        finally:
-            await engine.close()
+        await test(session, listener.heard, stored)
 
-    return lambda test: asyncio.run(run(test))
+    return lambda test: in_an_engine(partial(run, test))
 
 
 def test_what_is_held_is_told_and_released_only_once_it_is_written(with_a_session):

@@ -5,6 +5,7 @@ A session stays loaded while anything refers to it, and the latest few a while l
 
 import asyncio
 import contextlib
+import gc
 import logging
 import shutil
 from collections import OrderedDict
@@ -41,6 +42,7 @@ class Sessions:
         self._loaded: WeakValueDictionary[str, Loop] = WeakValueDictionary()
         self._recent: OrderedDict[str, Loop] = OrderedDict()
         self._gates: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._collect_at = 2 * KEPT_LOADED
 
     @property
     def running(self) -> list[Loop]:
@@ -108,6 +110,10 @@ class Sessions:
 
     def _adopt(self, session: Session) -> Loop:
         loop = self._loaded[session.state.id] = Loop(session, self.set_aside)
+        # A session and its loop refer to each other, and Python would leave hundreds of unused pairs uncollected.
+        if len(self._loaded) >= self._collect_at:
+            gc.collect()
+            self._collect_at = 2 * max(KEPT_LOADED, len(self._loaded))
         return self._touch(loop)
 
     def _touch(self, loop: Loop) -> Loop:
