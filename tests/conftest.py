@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import shutil
 import tempfile
@@ -18,6 +19,10 @@ IN_CI = os.environ.get("CI") == "true"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk every imported module
 
 
 @pytest.hookimpl(wrapper=True)
