@@ -1,7 +1,7 @@
 """A chat-completions server that costs far less than the host, so that a benchmark measures the host.
 
-The latest prompt says what to answer: `stream N` is N chunks at 20 a second, `chunks N` is N at once, and `steps N` is N
-commands. It prints its port.
+The latest prompt says what to answer: `stream N` is N chunks at 20 a second, `chunks N` is N at once, and `steps N`
+is N commands. It prints its port.
 """
 
 import asyncio
