@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -69,6 +70,13 @@ def test_call_sends_any_operation(rig):
     found = json.loads(rig.cli("call", "session.query", json.dumps({"sessionId": made["id"]})).stdout)
     assert found["session"]["cwd"] == str(rig.workspace)
     assert "turn.start" in json.loads(rig.cli("call", "schema").stdout)["operations"]
+
+
+def test_help_whose_reader_has_left_ends_quietly(rig):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as stdout:
+        assert rig.cli("-h", stdout=stdout).stderr == ""
 
 
 def test_the_demo_says_that_its_model_is_scripted_and_survives_the_kill(own):

@@ -38,6 +38,8 @@ def _run() -> int:
     except MoorageError as error:
         note(f"moorage: {error.message}")
         return exit_for(error.code)
+    except SystemExit as leaving:  # as argparse does after -h, whose text may yet prove unwritable
+        return int(leaving.code or 0)
     except KeyboardInterrupt:
         return Exit.CANCELLED
     except OSError as error:
