@@ -26,9 +26,13 @@ CALLS = [Call("Read", {"path": "f.png"}), Call("Read", {"path": "é\u2028"})]
 RICH = Reply(["Let ", "me é."], CALLS, reasoning="Hm.", usage=USED)
 
 
+def configure(rig, api):
+    rig.configure("[connections.scripted.models.model]\nmax_output_tokens = 4096", top='effort = "high"', api=api)
+
+
 def converse(rig, api):
     """Two turns with reasoning, parallel calls, a failed call and images."""
-    rig.configure("[connections.scripted.models.model]\nmax_output_tokens = 4096", top='effort = "high"', api=api)
+    configure(rig, api)
     rig.file("f.png", picture((4, 4)))
     assert rig.turn([RICH, Reply("One.", reasoning="So."), "Two."], images=(picture((3, 3)),)).answer == "One."
     assert rig.turn(session=rig.sessions[-1]).answer == "Two."
@@ -119,15 +123,21 @@ def test_the_vendor_s_sdk_reads_the_same_stream_to_the_same_result(rig, api):
     assert (ours.text, calls, (used.prompt, used.cache_read, used.output)) == theirs
 
 
-@every_format
-def test_requests_extend_each_other_and_carry_signed_reasoning_back_across_a_restart(own, api):
-    converse(own, api)
+def test_requests_extend_each_other_and_carry_signed_reasoning_back_across_a_restart(own):
+    """All four formats share one restart, which is most of the cost."""
+    sessions = {}
+    for api in FORMATS:
+        converse(own, api)
+        sessions[api] = own.sessions[-1]
     own.kill_host()
-    own.turn(["Three."], session=own.sessions[-1])
-    requests = own.model.requests
-    assert all(later.raw.startswith(earlier.raw[:-2]) for earlier, later in pairwise(requests))
-    assert (b'"reasoning_content":"Hm."' if api == "openai-chat" else b'"sig00001"') in requests[-1].raw
-    assert requests[-1].raw.count(b"iVBOR") == 2
+    for api, session in sessions.items():
+        configure(own, api)
+        own.turn(["Three."], session=session)
+        requests = [request for request in own.model.requests if request.api == api]
+        assert all(later.raw.startswith(earlier.raw[:-2]) for earlier, later in pairwise(requests)), api
+        signature = b'"sig%05d"' % (own.model.requests.index(requests[0]) + 1)
+        assert (b'"reasoning_content":"Hm."' if api == "openai-chat" else signature) in requests[-1].raw
+        assert (len(requests), requests[-1].raw.count(b"iVBOR")) == (4, 2)
 
 
 @every_format
@@ -245,7 +255,8 @@ def test_a_reply_is_read_the_same_wherever_its_stream_is_split(api, pieces, made
         sizes.append(size := sizes.pop(0))
         chunk, rest = rest[:size], rest[size:]
         for data in stream.feed(chunk):
-            data == b"[DONE]" or reader.read(json.loads(data))
+            if data != b"[DONE]":
+                reader.read(json.loads(data))
     assert ("".join(parsed.text), "".join(parsed.reasoning)) == ("".join(pieces), reasoning)
     assert [json.loads("".join(call.arguments)) for call in parsed.calls] == [call.arguments for call in made]
     assert (parsed.usage, parsed.finish) == (USED, "stop")

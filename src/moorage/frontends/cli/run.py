@@ -19,10 +19,8 @@ from moorage.frontends.cli.view import Item, open_view
 from moorage.root import Root
 
 if TYPE_CHECKING:
-    from moorage.protocol.base import Operation
-
     Start = p.TurnStart | p.GoalSet
-    Undo = list[Operation[Any]]
+    Undo = list[p.Operation[Any]]
 
 
 def run(args: Namespace) -> Exit:
