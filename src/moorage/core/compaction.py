@@ -132,9 +132,8 @@ def conclude(planned: Plan, history: list[Entry], summary: str | None) -> ev.His
     method = "summary" if summary else "trim"
     event = replace(planned.event, method=method, text="\n\n".join(filter(None, sections)), notes=notes, said=carried)
     after = _size(history, event)
-    if after >= event.size_before * max(
-        1, planned.scale / MAX_REAL_SCALE
-    ):  # it was too short to gain from: change nothing
+    is_no_gain = after >= event.size_before * max(1, planned.scale / MAX_REAL_SCALE)
+    if is_no_gain:
         return replace(planned.event, through_seq=0, clip_to=None, size_after=event.size_before)
     return replace(event, size_after=after)
 

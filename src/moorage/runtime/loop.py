@@ -90,10 +90,13 @@ class Loop:
                 action = None  # the next host goes on from here
             return action.events if isinstance(action, Record) else []
 
-        session = self.session  # most often there is nothing to record, which takes no commit to see
-        while (session.lock.locked() or session.is_closed or decide(session.state)) and await session.commit(decide):
-            pass
-        return action
+        session = self.session
+        while True:
+            is_settled = not (session.lock.locked() or session.is_closed)
+            if is_settled and not decide(session.state):  # the usual case, which takes no commit to see
+                return action
+            if not await session.commit(decide):
+                return action
 
     async def _do(self, action: Action) -> None:
         if self._is_superseded(action):
