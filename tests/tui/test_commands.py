@@ -145,6 +145,8 @@ async def test_usage_compact_export_fork_and_new(rig):
         user.send(f"/resume {first[:8]}")
         await user.sees("Finis.")
         assert user.session == first
+        rig.client.call(p.SessionDelete(session_id=first))
+        await user.sees("This session has been deleted.")
 
 
 async def test_the_overview_puts_those_who_wait_first_and_searches_every_project(rig):

@@ -39,6 +39,14 @@ async def test_an_approval_takes_no_draft_for_its_answer_and_vanishes_when_answe
         assert not rig.file("a").exists()
 
 
+async def test_a_small_window_shows_every_option_and_the_chosen_command(rig):
+    async with opened(rig, calling(bash("touch a")), size=(40, 16), mode="ask", prompt="Go.") as user:
+        await user.sees("$ touch a", "1. Yes", "4. No", "ask · ")
+        await user.pilot.resize_terminal(40, 10)
+        user.press("escape", "/")
+        await user.sees("/model [NAME]")
+
+
 async def test_questions_take_an_option_its_number_or_the_users_own_words(rig):
     questions = [{"question": f"Which {what}?", "options": ["Red", "Blue"]} for what in ("hull", "sail", "flag")]
     async with opened(rig, calling(Call("AskUserQuestion", {"questions": questions})), prompt="Go.") as user:
@@ -62,6 +70,18 @@ async def test_a_secret_is_masked_and_kept_out_of_the_log_the_history_and_the_dr
         await user.until(lambda: user.draft == "x")
         assert "hunter2" not in f"{user.screen} {user.app.recall.history} {rig.events(session=user.session)}"
     assert rig.events(p.ToolFinished)[-1].status == "ok"
+
+
+async def test_a_queued_message_is_not_lost_under_the_mask_when_the_turn_is_stopped(rig):
+    script = calling(Call("load_tools", {"group": "machines"}), Call("secret_request", {"label": "npm token"}))
+    session = rig.start(script)
+    rig.asked()
+    rig.send("Later.")
+    async with opened(rig, session=session) as user:
+        await user.sees("A secret is needed", "queued Later.")
+        user.press("escape")
+        await user.sees("Stopped.")
+        await user.until(lambda: user.draft == "Later." and not user.app.chat.asking)
 
 
 async def test_a_plan_is_shown_and_accepting_it_raises_the_mode(rig):

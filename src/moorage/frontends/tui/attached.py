@@ -128,15 +128,18 @@ class Attached:
         await call(p.MessageSend(session_id=session_id, text=text, images=images, steer=steer))
 
     async def follow(self) -> None:
-        """For ever. A session that cannot be read says why, once, and is tried again."""
+        """Until it is deleted. A session that cannot be read says why, once, and is tried again."""
         await self._exists.wait()
         problem = ""
         while True:
             try:
                 await self._follow(await self.id())
             except MoorageError as error:
+                if error.code == "not_found":
+                    raise MoorageError("not_found", "This session has been deleted. /new starts another.") from None
                 if error.message != problem:
-                    self.transcript.note(problem := error.message, "bad")
+                    problem = error.message
+                    self.transcript.note(problem, "bad")
                     self.on_change()
             await asyncio.sleep(RETRY_SECONDS)
 

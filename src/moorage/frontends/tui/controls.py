@@ -118,7 +118,7 @@ class Controls:
             try:
                 await work()
             except MoorageError:
-                self._chat.composer.give_back(text)
+                self._chat.give_back(text)
                 self.unsent.remove(text)
                 raise
             self.unsent.remove(text)
@@ -151,6 +151,7 @@ class Controls:
             slash_commands.show_job(chat, job)
 
     def _press_for(self, asking: Asking, key: str) -> bool:
+        """Whether the open interaction takes the key."""
         chat, typed = self._chat, self._chat.composer.text.strip()
         if key in ("pageup", "pagedown"):
             return asking.page(-1 if key == "pageup" else 1)
@@ -158,10 +159,12 @@ class Controls:
         if chat.composer.is_masked and typed:
             return self._press_for_secret(asking.interaction, key, typed)
         slashed = _SLASHED.fullmatch(typed)
-        if chat.asking is asking and asking.has_draft and chat.composer.is_at_edge(key):
-            chat.park_draft()
+        if chat.asking is not asking:  # it has only now appeared, or gone
+            return False
+        if asking.has_draft and chat.composer.is_at_edge(key):
+            chat.give_back(chat.composer.take())
             return True
-        if chat.asking is not asking or asking.has_draft or (slashed and slash_commands.named(slashed[1])):
+        if asking.has_draft or (slashed and slash_commands.named(slashed[1])):
             return False
         if key in ("up", "down") and not typed:
             asking.move(-1 if key == "up" else 1)
@@ -193,7 +196,7 @@ class Controls:
         for message in reversed(messages):
             with contextlib.suppress(MoorageError):  # the model has it by now
                 await chat.call(p.MessageWithdraw(session_id=await chat.session.id(), message_id=message.id))
-                chat.composer.give_back(message.text)
+                chat.give_back(message.text)
 
     async def _stop(self) -> None:
         """Background jobs go on: a server that the agent started is seldom what the user wants to be rid of."""

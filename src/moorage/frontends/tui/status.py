@@ -90,6 +90,15 @@ def queued(standing: Standing, width: int) -> list[Line]:
     return lines
 
 
+def others_waiting(session: Attached) -> list[Span]:
+    """This session's child agents do not count, since what they ask is shown here."""
+    standing = session.standing
+    others = {asked.session_id for asked in session.host.waiting if asked.id not in standing.interactions}
+    others -= {standing.id, *standing.agents, *session.graph}
+    verb = "needs" if len(others) == 1 else "need"
+    return [(f"{count(len(others), 'other session')} {verb} you · ctrl+s", "warning")] if others else []
+
+
 def tallies(standing: Standing) -> list[Span]:
     """What the panel would show, for when it is closed."""
     tasks = standing.tasks.values()

@@ -40,14 +40,15 @@ NOTICE_SECONDS = 4
 DRAFT_SECONDS = 1
 PANEL_FROM_COLUMNS = 110
 ASKING_SHARE = 0.6
-ASKING_ROWS = 12  # in a low window it takes these, even if the transcript gets none
-FIXED_ROWS = 5  # the composer, its rules, the status line and a gap
+ASKING_ROWS = 12  # in a low window it takes these, at the transcript's cost
+FIXED_ROWS = 6  # the composer, its rules, the status line, a gap and a row of the transcript
 
 
 class Chat(Screen[None]):
     AUTO_FOCUS = "Composer"
     DEFAULT_CSS = """
     Chat {
+        overflow: hidden;
         #upper { height: 1fr; }
         #reading { layers: under over; }
         #writing { height: auto; }
@@ -140,9 +141,11 @@ class Chat(Screen[None]):
             texts = [*self.controls.unsent, self._parked_draft, "" if self.composer.is_masked else self.composer.text]
             self.ui.recall.keep_draft(self._draft_key, "\n\n".join(filter(None, texts)))
 
-    def park_draft(self) -> None:
-        self._parked_draft = "\n\n".join(filter(None, [self._parked_draft, self.composer.take()]))
+    def give_back(self, text: str) -> None:
+        """Puts a message into the composer, but not while what is there would be taken for an answer."""
+        self._parked_draft = "\n\n".join(filter(None, [text, self._parked_draft]))
         self.track_interactions()
+        self.changed()
 
     def changed(self) -> None:
         if self._frame is None:
@@ -273,12 +276,6 @@ class Chat(Screen[None]):
 
     def _draw_footer(self, width: int) -> list[Line]:
         standing = self.session.standing
-        others = {asked.session_id for asked in self.ui.host.waiting if asked.id not in standing.interactions}
-        others -= {standing.id, *standing.agents, *self.session.graph}
-        needs = f"{count(len(others), 'other session')} {'needs' if len(others) == 1 else 'need'} you · ctrl+s"
         child = [(f"Agent {standing.title} · /agents leads back", "muted")] if standing.parent_id else []
-        right = [(needs, "warning")] if others else [] if self.panel.display else status.tallies(standing)
-        return [
-            rule(width, self._composer_label() or child, right),
-            status.status_line(self.session, width),
-        ]
+        right = status.others_waiting(self.session) or ([] if self.panel.display else status.tallies(standing))
+        return [rule(width, self._composer_label() or child, right), status.status_line(self.session, width)]

@@ -9,6 +9,8 @@ from textual.message import Message
 from moorage.frontends.tui.text.lines import POINTER, Line, Span, padded, row, rule, width_of
 from moorage.frontends.tui.widgets.canvas import Canvas
 
+ROWS_AROUND = 7  # in a low window, these are left for the title, the text field and the hints
+
 
 class Choice(NamedTuple):
     """One with no `value` is a heading."""
@@ -68,7 +70,7 @@ class Menu(Canvas):
     def draw(self, width: int) -> list[Line]:
         if not self._choices:
             return [row([(f"  {self.empty}", "muted")], width)] if self.empty else []
-        height = max(1, self._most or self.size.height)
+        height = max(1, min(self._most, self.app.size.height - ROWS_AROUND) if self._most else self.size.height)
         highest = min(max(0, self._at - 1), max(0, len(self._choices) - height))
         self._first = max(min(self._first, highest), self._at - height + 1)
         shown = self._choices[self._first : self._first + height]
