@@ -1,9 +1,11 @@
 import json
+import subprocess
 
 import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
+from tests.mcp.support import trust
 from tests.rig import bash, gated, steps, until
 
 WRITE = Call("Write", {"path": "a.txt", "content": "a"})
@@ -210,15 +212,41 @@ def test_the_users_hooks_for_other_agents_run_in_each_ones_own_terms(rig, home, 
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [(".moorage/config.toml", hook("Stop", "echo >> ran")), (".claude/settings.json", theirs("Stop", "echo >> ran"))],
+    [
+        (".moorage/config.toml", hook("Stop", "echo old >> ran")),
+        (".claude/settings.json", theirs("Stop", "echo old >> ran")),
+    ],
+    ids=["ours", "theirs"],
 )
-def test_a_projects_hooks_act_only_while_they_are_what_was_trusted(rig, sent, warnings, name, content):
+def test_a_projects_hooks_run_as_they_were_trusted_whatever_becomes_of_the_file(rig, sent, warnings, name, content):
+    def ran(*warned):
+        rig.file("ran").unlink(missing_ok=True)
+        sent()
+        said = [text for text in warnings() if text.startswith("The hooks")]
+        assert [words in text for words, text in zip(warned, said, strict=True)] == [True] * len(warned)
+        return lines(rig, "ran")
+
     rig.file(name, content)
     sent()
-    assert ["moorage trust" in text for text in warnings()] == [True]
-    assert "echo >> ran" in rig.cli("trust").stdout
-    assert lines(rig, "ran") == []
-    sent()
-    rig.file(name, content.replace("echo", "echo changed"))
-    sent()
-    assert lines(rig, "ran") == [""]
+    assert (["moorage trust" in text for text in warnings()], lines(rig, "ran")) == ([True], [])
+    assert "echo old" in trust(rig).content
+    assert ran() == ["old"]
+    rig.file(name, content.replace("old", "new"))
+    assert ran("have changed, and those that you trusted still run") == ["old"]
+    trust(rig)
+    rig.file(name).unlink()
+    assert ran("are gone") == ["new"]
+    rig.client.call(p.ProjectTrust(cwd=str(rig.workspace)))
+    assert ran() == []
+
+
+def test_trusted_hooks_reach_a_worktree_but_those_of_a_subfolder_stay_there(rig, tmp_path):
+    git = "git -c user.name=n -c user.email=n@example.com"
+    script = f"git init -q; {git} commit -qm a --allow-empty; git worktree add -q ../tree"
+    subprocess.run(["sh", "-ec", script], cwd=rig.workspace, check=True)
+    rig.file(".claude/settings.local.json", theirs("Stop", "echo everywhere >> ran"))
+    rig.file("app/.moorage/config.toml", hook("Stop", "echo app >> ran"))
+    trust(rig, "app")
+    for folder, expected in (("ws/app", {"app", "everywhere"}), ("ws", {"everywhere"}), ("tree", {"everywhere"})):
+        rig.turn(["Done."], session=rig.session(cwd=str(tmp_path / folder)))
+        assert (set(lines(rig, tmp_path / folder / "ran")), rig.events(p.HostWarning)) == (expected, [])

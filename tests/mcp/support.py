@@ -57,3 +57,10 @@ def catalog(rig):
 
 def warnings(rig):
     return [event.text for event in rig.events(p.HostWarning)]
+
+
+def trust(rig, folder="."):
+    """As `moorage trust` does. It gives what that would show."""
+    project = rig.client.call(p.ProjectQuery(cwd=(cwd := str(rig.file(folder)))))
+    rig.client.call(p.ProjectTrust(cwd=cwd, digest=project.digest))
+    return project

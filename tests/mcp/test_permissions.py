@@ -6,7 +6,7 @@ import pytest
 from moorage import protocol as p
 from moorage.core.rules import OUTSIDE, Rules, Subject
 from moorage.testing import Call
-from tests.mcp.support import Sloppy, catalog, docs, load, results, serve, warnings
+from tests.mcp.support import Sloppy, catalog, docs, load, results, serve, trust, warnings
 from tests.rig import bash, steps
 
 TOOLS = [
@@ -19,11 +19,6 @@ TOOLS = [
 def outcome(rig, call, mode, session=None):
     turn = rig.turn(steps(load(call.name.split("__")[1]), call, "Done."), mode=mode, session=session)
     return "ask" if turn.status == "waiting" else rig.events(p.ToolFinished)[-1].status
-
-
-def trust(rig):
-    cwd = str(rig.workspace)
-    rig.client.call(p.ProjectTrust(cwd=cwd, digest=rig.client.call(p.ProjectQuery(cwd=cwd)).digest))
 
 
 @pytest.mark.parametrize(

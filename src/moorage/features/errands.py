@@ -27,6 +27,11 @@ MAX_OUTPUT_CHARACTERS = 20_000
 _ENDINGS = {None: "exited", "stop": "stopped"}
 
 
+def has_started(state: State, errand_id: str) -> bool:
+    """As far as the state remembers: results are kept until the next turn begins."""
+    return errand_id in state.errands or errand_id in state.errand_results
+
+
 class Errands(Feature):
     async def plan(
         self,
@@ -52,14 +57,10 @@ class Errands(Feature):
         )
 
     async def run(self, session: Session, errand: ErrandStarted) -> ErrandFinished:
-        """Starts it, unless this id has been started since the last turn began. Cancelling the wait stops it."""
+        """Starts it, unless it `has_started`, and waits for its end. Cancelling the wait stops it."""
         key, state = errand.errand_id, session.state
-
-        def start(state: State) -> list[Event]:
-            return [] if key in state.errands or key in state.errand_results else [errand]
-
         try:
-            await session.commit(start)
+            await session.commit(lambda state: [] if has_started(state, key) else [errand])
             while key in state.errands:
                 if session.is_closed and session.fault:
                     raise session.fault

@@ -5,7 +5,6 @@ gives the first run's outcome, and nothing runs twice.
 """
 
 import asyncio
-import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,8 +20,8 @@ from moorage.core.rules import Subject
 from moorage.core.state import State
 from moorage.core.text import clean_json, mask, one_line
 from moorage.core.values import Interaction
-from moorage.features.errands import Errands
-from moorage.features.hooks.definitions import AFTER, BEFORE, NOTIFICATION, STOP, Hook, HookSet
+from moorage.features.errands import Errands, has_started
+from moorage.features.hooks.definitions import AFTER, BEFORE, NOTIFICATION, STOP, Hook, HookSet, short_hash
 from moorage.features.hooks.exchange import (
     Json,
     Reply,
@@ -71,7 +70,7 @@ class Hooks(Feature):
         for hook in await self._for_use(session, AFTER, use, call):
             key = follow_up(call.id) + hook.key
             if result.status != "ok" and use.tool != "Bash":  # a command that failed has still run
-                if key not in state.errands | state.errand_results:
+                if not has_started(state, key):
                     continue
                 notes.append(f"[The call had succeeded before a crash, and the hook {_shown(hook.command)} then ran.]")
             reply = await self._run(session, hook, key, about_call(hook, use, call, result))
@@ -84,16 +83,16 @@ class Hooks(Feature):
             errand = session.state.errands.get(event.errand_id)
             return _consequences(session.state, after, errand, event) if errand and errand.kind == KIND else ()
         # A child's end is not the user's turn's, and its approvals show in its parent.
-        if not isinstance(event, _OCCASIONS) or after.parent_id or getattr(event, "calls", None):
-            return ()
-        if isinstance(event, ev.TurnEnded) and event.outcome == "cancelled":
+        if not isinstance(event, _OCCASIONS) or after.parent_id:
             return ()
         try:
-            async with asyncio.timeout(MAX_READ_SECONDS):
-                await self._hooks(session)
-            if isinstance(event, ev.InteractionOpened):
-                return await self._notify(session, after, event.interaction)
-            return await self._at_the_end(session, after, event)
+            match event:
+                case ev.AssistantMessage(calls=(_, *_)) | ev.TurnEnded(outcome="cancelled"):
+                    return ()
+                case ev.InteractionOpened():
+                    return await self._notify(session, after, event.interaction)
+                case _:
+                    return await self._at_the_end(session, after, event)
         except (MoorageError, TimeoutError):  # a broken or stalled configuration must not keep a turn from ending
             return ()
 
@@ -109,10 +108,11 @@ class Hooks(Feature):
     ) -> list[ErrandStarted]:
         """They start with the model's last reply, and the turn waits. If it ends otherwise, they start with its end."""
         state = session.state
-        if state.turn is None or state.turn.kind == "compact" or not (hooks := (await self._hooks(session)).of(STOP)):
+        if state.turn is None or state.turn.kind == "compact":
             return []
-        stem = f"{KIND}-{hashlib.sha256(event.turn_id.encode()).hexdigest()[:10]}-"
-        rounds = {key.split("-")[2] for key in state.errands | state.errand_results if key.startswith(stem)}
+        if not (hooks := (await self._hooks_while_locked(session)).of(STOP)):
+            return []
+        rounds = _stop_rounds(state, event.turn_id)
         if holds := isinstance(event, ev.AssistantMessage):
             is_steered = any(message.steer for message in after.queue.values())
             if after.settings.engine or event.finish != "stop" or after.open_turn.ending or is_steered:
@@ -120,13 +120,13 @@ class Hooks(Feature):
             steps, answer, outcome = after.open_turn.steps, event.text, "completed"
         else:
             steps, answer, outcome = state.turn.steps, state.turn.answer, event.outcome
-            if str(steps) in rounds:
+            if steps in rounds:
                 return []
         facts = {"outcome": outcome, "stop_hook_active": bool(rounds)}
         planned = []
         for hook in {hook.key: hook for hook in hooks}.values():
             said = {"prompt_response" if hook.is_gemini else "last_assistant_message": answer}
-            errand = await self._plan(session, hook, f"{stem}{steps}-{hook.key}", facts | said)
+            errand = await self._plan(session, hook, f"{_stop_prefix(event.turn_id)}{steps}-{hook.key}", facts | said)
             planned.append(replace(errand, holds_turn=holds and not hook.table.background))
         return planned
 
@@ -135,9 +135,9 @@ class Hooks(Feature):
         kinds = ("permission_prompt", "ToolPermission") if is_approval else ("elicitation_dialog", "idle_prompt")
         what = f"approval for {asked.tool}" if is_approval else "an answer"
         planned = {}
-        for hook in (await self._hooks(session)).of(NOTIFICATION, (*kinds, asked.kind)):
+        for hook in (await self._hooks_while_locked(session)).of(NOTIFICATION, (*kinds, asked.kind)):
             facts = {
-                "notification_type": kinds[hook.is_gemini and is_approval],
+                "notification_type": "ToolPermission" if hook.is_gemini and is_approval else kinds[0],
                 "title": "Moorage",
                 "message": f"Moorage needs {what}: {one_line(asked.title, 200)}",
                 "interaction_id": asked.id,
@@ -157,7 +157,7 @@ class Hooks(Feature):
         """None for one that runs in the background."""
         errand = await self._plan(session, hook, key, facts)
         if hook.table.background:
-            await session.commit(lambda state: [] if key in state.errands | state.errand_results else [errand])
+            await session.commit(lambda state: [] if has_started(state, key) else [errand])
             return None
         return reply_of(await self.services.feature(Errands).run(session, errand))
 
@@ -175,17 +175,31 @@ class Hooks(Feature):
             variables=dict.fromkeys(_PROJECT_VARIABLES, str(project)),
         )
 
+    async def _hooks_while_locked(self, session: Session) -> HookSet:
+        async with asyncio.timeout(MAX_READ_SECONDS):
+            return await self._hooks(session)
+
     async def _hooks(self, session: Session) -> HookSet:
         async def read() -> HookSet:
-            own, environment = (await session.connections()).config.hooks, await session.environment()
-            cwd, projects = Path(session.state.cwd), self.services.projects
-            return await asyncio.to_thread(HookSet.read, own, environment, cwd, projects)
+            connections, cwd = await session.connections(), Path(session.state.cwd)
+            return await asyncio.to_thread(HookSet.read, connections, cwd, self.services.projects)
 
         return await session.once_a_turn("hooks", read)
 
 
 def _errand_id(hook: Hook, occasion: str) -> str:
-    return f"{KIND}-{hashlib.sha256(f'{occasion} {hook.key}'.encode()).hexdigest()[:20]}"
+    return f"{KIND}-{short_hash(f'{occasion} {hook.key}', 20)}"
+
+
+def _stop_prefix(turn_id: str) -> str:
+    """A Stop hook's errand has this id, followed by the turn's steps so far and the hook's key."""
+    return f"{KIND}-{short_hash(turn_id, 10)}-"
+
+
+def _stop_rounds(state: State, turn_id: str) -> set[int]:
+    """The steps after which this turn's Stop hooks have been started."""
+    prefix, keys = _stop_prefix(turn_id), [*state.errands, *state.errand_results]
+    return {int(key.removeprefix(prefix).partition("-")[0]) for key in keys if key.startswith(prefix)}
 
 
 def _shown(command: str) -> str:
@@ -210,16 +224,15 @@ async def _refusal(hook: Hook, reply: Reply, use: Use, call: Call, plan: Plan[An
 def _consequences(before: State, after: State, errand: ErrandStarted, ended: ErrandFinished) -> list[ev.Event]:
     reply, named = reply_of(ended), f"The hook {_shown(errand.command)}"
     warnings = {errand.errand_id: reply.message} if reply.message else {}
-    is_unheard = '"tool_use_id"' not in errand.input  # the model is told of the others
-    if reply.fault and ended.status != "stopped" and (is_broken(ended) or is_unheard):
-        topic = f"hook {hashlib.sha256(errand.command.encode()).hexdigest()[:12]}"
+    is_for_a_call = '"tool_use_id"' in errand.input  # then the model is told of its failure
+    if reply.fault and ended.status != "stopped" and (is_broken(ended) or not is_for_a_call):
+        topic = f"hook {short_hash(errand.command, 12)}"
         warnings[topic] = f"{named} {reply.fault}. {one_line(reply.text, 300)}".rstrip()
     notices: list[ev.Event] = []
     if errand.holds_turn and reply.decision == "block" and after.turn and not after.turn.ending:
-        stem = errand.errand_id.rsplit("-", 2)[0]
-        rounds = {key.rsplit("-", 1)[0] for key in [*before.errand_results, errand.errand_id] if key.startswith(stem)}
-        if len(rounds) > MAX_SENDINGS_BACK:
-            warnings[stem] = f"{named} sent the agent back {MAX_SENDINGS_BACK} times, so the turn was let end."
+        if len(_stop_rounds(before, after.turn.id)) > MAX_SENDINGS_BACK:
+            text = f"{named} sent the agent back {MAX_SENDINGS_BACK} times, which is the limit, so the turn ends."
+            warnings[_stop_prefix(after.turn.id)] = text
         else:
             text = f"{named} says that the work is not finished:\n{reply.text}"
             notices.append(ev.HostNotice(turn_id=after.turn.id, topic=KIND, text=text))

@@ -1,6 +1,5 @@
 """The hooks that a session has: from the configuration, and from the settings of Claude Code, Codex and Gemini CLI."""
 
-import hashlib
 import re
 import shlex
 from collections.abc import Iterable, Mapping
@@ -10,14 +9,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from moorage.config.endpoint import Connections
 from moorage.config.hooks import Hooks, HookTable
-from moorage.config.loader import parse_table
+from moorage.config.loader import load_config, parse_table
 from moorage.config.other_agents import HOOK_FILES, letters, read_hooks
-from moorage.config.project import hook_files
+from moorage.config.project import hook_files, hooks_by_file, project_file, project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.rules import split_rule
 from moorage.core.text import clean, one_line, suggestion
 from moorage.features.sources import agent_folder
+from moorage.store.packing import digest
 from moorage.store.projects import Projects
 
 MAX_HOOKS = 200
@@ -41,7 +42,7 @@ class Hook(Struct, frozen=True, kw_only=True):
     @property
     def key(self) -> str:
         """The same for the same command, so that it runs once however many files name it."""
-        return hashlib.sha256(f"{self.event} {self.command}".encode()).hexdigest()[:10]
+        return short_hash(f"{self.event} {self.command}", 10)
 
     def matches(self, names: Iterable[str]) -> bool:
         return any(map(self.pattern.search, names))
@@ -55,43 +56,60 @@ class HookSet:
         self.problems: dict[str, str] = {}
 
     @classmethod
-    def read(cls, own: Hooks, environment: Mapping[str, str], cwd: Path, projects: Projects) -> "HookSet":
-        found = cls()
-        found._add("config.toml", {name: given for name, given in own.items() if letters(name) != _OTHERS})
-        if any(letters(name) == _OTHERS and str(given).lower() == "false" for name, given in own.items()):
-            return found
-        for agent, names in HOOK_FILES.items():
+    def read(cls, connections: Connections, cwd: Path, projects: Projects) -> "HookSet":
+        found, environment = cls(), connections.environment
+        found._add("config.toml", load_config(connections.file).hooks)
+        agents = HOOK_FILES if _uses_other_agents(connections.config.hooks) else {}
+        for agent, names in agents.items():
             for path in (f"{agent_folder(agent, environment)}/{name}" for name in names):
-                found._add_file(path, read_hooks(path), agent)
-        for file in hook_files(cwd):
-            if str(file.path.parent) == agent_folder(file.path.parent.name, environment):
-                continue  # the workspace is the user's home
-            if "hooks" not in msgspec.json.decode(file.content) or projects.trusts(cwd, file):
-                found._add_file(str(file.path), file.content, file.path.parent.name)
-            else:
-                fix = "Read them, and run `moorage trust` to use them"
-                found._report(f"The hooks in {file.path} are not in use. {fix}.")
+                found._add_file(path, read_hooks(path).decode(), agent)
+
+        top, own = project_folder(cwd), project_file(cwd, connections.file)
+        trusted = projects.get(str(top)).hooks
+        present = hooks_by_file(cwd, filter(None, [own, *(hook_files(cwd) if agents else ())]))
+        for name in trusted | present:
+            folder = (top / name).parent
+            if folder.name == ".moorage" and folder.parent in (top, cwd):
+                found._add_projects(str(top / name), trusted.get(name), present.get(name), None)
+            elif folder.name in agents and str(folder) != agent_folder(folder.name, environment):  # or it is the user's
+                found._add_projects(str(top / name), trusted.get(name), present.get(name), folder.name)
         return found
 
     def of(self, event: str, names: Iterable[str] | None = None) -> list[Hook]:
         return [hook for hook in self.hooks if hook.event == event and (names is None or hook.matches(names))]
 
-    def _add_file(self, path: str, content: bytes, agent: str) -> None:
-        found = msgspec.json.decode(content or b'{"hooks": {}}')
+    def _add_projects(self, path: str, trusted: str | None, present: str | None, agent: str | None) -> None:
+        """What was trusted runs, whatever the file now holds, since the agent can edit that."""
+        if trusted:
+            self._add_file(path, trusted, agent)
+            if present != trusted:
+                fix = "Run `moorage trust` to use the new ones" if present else "`moorage trust --revoke` ends them"
+                what = "have changed" if present else "are gone"
+                self._report(f"The hooks in {path} {what}, and those that you trusted still run. {fix}.")
+        elif present and agent:  # the session itself tells of an untrusted .moorage/config.toml
+            if "problem" in msgspec.json.decode(present):
+                self._add_file(path, present, agent)
+            else:
+                self._report(f"The hooks in {path} are not in use. Read them, and run `moorage trust` to use them.")
+
+    def _add_file(self, path: str, content: str, agent: str | None) -> None:
+        if not content:
+            return
+        found = msgspec.json.decode(content)
         if isinstance(hooks := found.get("hooks"), dict):
             self._add(path, hooks, agent)
         else:
             self._report(f"The hooks in {path} are skipped: {found.get('problem', '`hooks` is not a table')}.")
 
     def _add(self, source: str, events: Mapping[str, Any], agent: str | None = None) -> None:
-        switched_off = events.get("disabled") if isinstance(events.get("disabled"), list) else []
+        switched_off = events["disabled"] if isinstance(events.get("disabled"), list) else []
         unknown = []
         for written, groups in events.items():
             if event := _EVENTS.get(letters(written)):
                 for given in _flattened(groups):
-                    if not (switched_off and isinstance(given, dict) and given.get("name") in switched_off):
+                    if not (isinstance(given, dict) and given.get("name") in switched_off):
                         self._add_one(source, event, given, agent)
-            elif groups and (agent is None or (written[:1].isupper() and isinstance(groups, list))):
+            elif groups and _is_meant_as_event(written, groups, agent):
                 unknown.append(one_line(written, 50))
         if unknown:
             close = suggestion(unknown[0], EVENTS) if agent is None else None
@@ -107,7 +125,20 @@ class HookSet:
             self._report(f"A {event} hook in {source} is skipped: {error.message}")
 
     def _report(self, text: str) -> None:
-        self.problems[f"hooks {hashlib.sha256(clean(text).encode()).hexdigest()[:12]}"] = clean(text)
+        self.problems[f"hooks {short_hash(text, 12)}"] = clean(text)
+
+
+def short_hash(text: str, digits: int) -> str:
+    return digest(clean(text).encode())[:digits]
+
+
+def _uses_other_agents(table: Hooks) -> bool:
+    return not any(letters(name) == _OTHERS and str(given).lower() == "false" for name, given in table.items())
+
+
+def _is_meant_as_event(key: str, value: object, agent: str | None) -> bool:
+    """Other agents keep settings of their own beside the events."""
+    return (key[:1].isupper() and isinstance(value, list)) if agent else letters(key) != _OTHERS
 
 
 def _flattened(groups: object) -> Iterable[object]:

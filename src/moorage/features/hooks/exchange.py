@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from itertools import islice
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -72,7 +73,7 @@ def uses_of(call: Call) -> list[Use]:
 
 
 def about_call(hook: Hook, use: Use, call: Call, result: Result | None) -> Json:
-    name = names_of(use.tool)[:2][-1] if hook.is_gemini else use.tool
+    name = _ALIASES[use.tool][0] if hook.is_gemini and use.tool in _ALIASES else use.tool
     facts: Json = {"tool_name": name, "tool_use_id": call.id, "tool_input": use.input}
     if result:
         text = head_and_tail(result.text, MAX_RESPONSE_CHARACTERS)
@@ -115,7 +116,9 @@ def reply_of(ended: ErrandFinished) -> Reply:
     if (said := _json_in(output)) is None:
         # Stderr may share a line with the answer, or the answer may have been cut. It must not pass for that.
         found = _OBJECTION.search(output)
-        return Reply("pass" if found is None else "ask" if found[1] == "ask" else "block", output)
+        if found is None:
+            return Reply("pass", output)
+        return Reply("ask" if found[1] == "ask" else "block", output)
     specific = said["hookSpecificOutput"] if isinstance(said.get("hookSpecificOutput"), dict) else {}
     reasons = (specific.get("permissionDecisionReason"), said.get("reason"), said.get("stopReason"))
     text = "\n".join(str(part) for part in (*reasons, specific.get("additionalContext")) if part)
@@ -137,7 +140,7 @@ def is_broken(ended: ErrandFinished) -> bool:
 def _json_in(output: str) -> Json | None:
     """A reply in JSON, amid whatever went to stderr. A linter's own JSON has none of these keys."""
     keys = {"decision", "continue", "hookSpecificOutput", "systemMessage", "suppressOutput"}
-    for _, start in zip(range(MAX_JSON_STARTS), re.finditer(r"(?m)^[ \t]*(?=\{)", output), strict=False):
+    for start in islice(re.finditer(r"(?m)^[ \t]*(?=\{)", output), MAX_JSON_STARTS):
         with contextlib.suppress(ValueError, RecursionError):
             found: Json = clean_json(json.JSONDecoder().raw_decode(output, start.end())[0])
             if output == "{}" or keys & found.keys():
