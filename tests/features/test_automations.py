@@ -95,3 +95,22 @@ def test_the_agent_manages_its_folders_automations_within_its_mode(rig):
     assert "exactly one schedule" in act("create", "full", prompt="When?").text
     assert act("delete", "full", id=key).status == "ok"
     assert key not in [row["id"] for row in rig.json("automations", "list")]
+
+
+def test_under_a_cost_limit_the_agent_starts_an_automation_only_with_the_users_word(rig):
+    rig.configure("[connections.scripted.models.model]\nprice = {input = 0, output = 1}")
+    limit, session = p.Limits(max_cost=2), rig.session()
+    again = Call("Automation", {"action": "create", "prompt": "Again.", "after_seconds": 0.01})
+    rig.start([Reply(calls=[again]), "Later.", Reply(calls=[again])], session=session, limits=limit)
+    asked = rig.asked()
+    assert "limit of $2.00 does not cover" in asked.detail and asked.detail.endswith("once: Again.")
+    rig.answer(asked)
+    rig.model.wait_for_request(3)
+    assert rig.asked().id != asked.id  # its run is under the limit too, and so cannot start the next unasked
+    rig.stop()
+
+    paused = create(rig, session_id=session, every_seconds=3600)
+    rig.client.call(p.AutomationPause(automation_id=paused.id))
+    resume, unattended = {"action": "resume", "id": paused.id}, p.Limits(max_cost=2, unattended=True)
+    assert rig.use("Automation", resume, session=session, limits=unattended).status == "denied"
+    rig.client.call(p.SessionDelete(session_id=session))

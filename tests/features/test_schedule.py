@@ -1,5 +1,4 @@
 from datetime import datetime
-from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -17,9 +16,8 @@ def at(text, fold=0):
     return datetime.fromisoformat(text).replace(tzinfo=PARIS, fold=fold).timestamp()
 
 
-def make(now, environment=(), **timing):
-    unset = dict.fromkeys(("cron", "time_zone", "every_seconds", "after_seconds"))
-    return scheduled(BLANK, SimpleNamespace(**unset | timing), dict(environment), now)
+def make(now, environment=(), after_seconds=None, **timing):
+    return scheduled(replace(BLANK, **timing), after_seconds, dict(environment), now)
 
 
 def test_a_daily_slot_comes_once_on_the_days_that_the_clocks_change():

@@ -71,9 +71,14 @@ class Automations(Feature):
 
     def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
         for event in events:
-            key = event.turn_id if isinstance(event, ev.TurnEnded) else ""
-            if (event.message_id if isinstance(event, ev.MessageWithdrawn) else key).startswith(RUN_PREFIX):
-                self._changed()
+            match event:
+                case ev.TurnEnded(turn_id=key) | ev.MessageWithdrawn(message_id=key) if key.startswith(RUN_PREFIX):
+                    self._changed()
+                case _:
+                    pass
+
+    async def find(self, prefix: str) -> op.Automation:
+        return (await self.services.database.read(lambda db: table.find(db, prefix))).automation
 
     def _changed(self) -> None:
         if self._has_started:
@@ -101,15 +106,22 @@ class Automations(Feature):
             )
         else:
             raise MoorageError("invalid_request", "Give either a session, or a folder and a model for new sessions.")
-        model = None if session_id else settings.model
         wish = op.Automation(
-            id=new_id(8), prompt=request.prompt, cwd=cwd, mode=settings.mode, session_id=session_id, model=model
+            id=new_id(8),
+            prompt=request.prompt,
+            cwd=cwd,
+            mode=settings.mode,
+            session_id=session_id,
+            model=None if session_id else settings.model,
+            cron=request.cron,
+            time_zone=request.time_zone,
+            every_seconds=request.every_seconds,
         )
-        record = await changes.draft(self.services, wish, request, settings, Limits(), environment)
+        automation = await changes.draft(self.services, wish, request.after_seconds, environment)
 
         def add(db: apsw.Connection) -> op.Automation:
-            changes.add(self.services, db, replace(record, ceiling=request.mode or "full"))
-            return record.automation
+            changes.add(self.services, db, table.Record(automation, settings, Limits(), request.mode or "full"))
+            return automation
 
         return await self._commit(ticket, add)
 

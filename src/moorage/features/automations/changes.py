@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import mask
-from moorage.core.values import Limits, Settings
 from moorage.features.automations.firing import environment_key
-from moorage.features.automations.schedule import Timing, next_slot, scheduled
+from moorage.features.automations.schedule import next_slot, scheduled
 from moorage.protocol.automations import Automation
 from moorage.runtime.services import Services
 from moorage.store import automations as table
@@ -18,19 +17,14 @@ from moorage.store.automations import Record
 
 
 async def draft(
-    services: Services,
-    automation: Automation,
-    timing: Timing,
-    settings: Settings,
-    limits: Limits,
-    environment: Mapping[str, str],
-) -> Record:
-    """The record to add. The environment for its new sessions is stored here."""
-    automation = replace(automation, prompt=mask(automation.prompt, await services.secrets(environment)))
-    automation = await asyncio.to_thread(scheduled, automation, timing, environment, services.clock.now())
+    services: Services, wish: Automation, after_seconds: float | None, environment: Mapping[str, str]
+) -> Automation:
+    """The automation to add. The environment for its new sessions is stored here."""
+    wish = replace(wish, prompt=mask(wish.prompt, await services.secrets(environment)))
+    automation = await asyncio.to_thread(scheduled, wish, after_seconds, environment, services.clock.now())
     if automation.session_id is None:
         await services.environments.save(environment_key(automation.id), dict(environment))
-    return Record(automation, settings, limits)
+    return automation
 
 
 def add(services: Services, db: apsw.Connection, record: Record) -> None:
@@ -44,8 +38,10 @@ def paused(automation: Automation, is_paused: bool, now: float) -> Automation:
     """The slots that passed during a pause are dropped, unless there is only the one."""
     if automation.status == "done":
         raise MoorageError("invalid_request", f"Automation {automation.id} has run, and has no slot left.")
-    if is_paused or automation.status == "active":
-        return replace(automation, status="paused") if is_paused else automation
+    if is_paused:
+        return replace(automation, status="paused")
+    if automation.status == "active":
+        return automation
     is_ahead = (automation.next_at or 0) > now
     due = automation.next_at if is_ahead else next_slot(automation, now) or automation.next_at
     return replace(automation, status="active", reason="", failures=0, next_at=due)

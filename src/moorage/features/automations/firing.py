@@ -118,8 +118,9 @@ class Timer:
         session_id = automation.session_id or digest(key.encode())[:16]
         if automation.session_id or await self._services.index.has(session_id):
             return await self._sessions.open(session_id)
+        await asyncio.to_thread(real_folder, automation.cwd)  # only to see that it is still there
         await asyncio.to_thread(require_unmoved, Path(automation.cwd))
-        created = ev.SessionCreated(cwd=await asyncio.to_thread(real_folder, automation.cwd), settings=record.settings)
+        created = ev.SessionCreated(cwd=automation.cwd, settings=record.settings)
         environment = await self._services.environments.load(environment_key(automation.id))
         return await self._sessions.create(session_id, created, environment)
 

@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -20,30 +19,17 @@ _SHORTHANDS = {
 }
 
 
-class Timing(Protocol):
-    @property
-    def cron(self) -> str | None: ...
-
-    @property
-    def time_zone(self) -> str | None: ...
-
-    @property
-    def every_seconds(self) -> float | None: ...
-
-    @property
-    def after_seconds(self) -> float | None: ...
-
-
-def scheduled(automation: Automation, timing: Timing, environment: Mapping[str, str], now: float) -> Automation:
-    if sum(map(bool, (timing.cron, timing.every_seconds, timing.after_seconds))) != 1:
+def scheduled(wish: Automation, after_seconds: float | None, environment: Mapping[str, str], now: float) -> Automation:
+    """With its schedule checked, and its first slot."""
+    if sum(map(bool, (wish.cron, wish.every_seconds, after_seconds))) != 1:
         raise MoorageError("invalid_request", "Give exactly one schedule: a cron expression, an interval or a delay.")
-    if not automation.prompt.strip():
+    if not wish.prompt.strip():
         raise MoorageError("invalid_request", "The prompt is empty.")
-    if not timing.cron:
-        delay = timing.every_seconds or timing.after_seconds or 0
-        return replace(automation, every_seconds=timing.every_seconds, next_at=round(now + delay, 3))
-    cron = " ".join(timing.cron.split())
-    automation = replace(automation, cron=_SHORTHANDS.get(cron.lower(), cron), time_zone=_zone(timing, environment))
+    if not wish.cron:
+        delay = wish.every_seconds or after_seconds or 0
+        return replace(wish, cron=None, time_zone=None, next_at=round(now + delay, 3))
+    cron = " ".join(wish.cron.split())
+    automation = replace(wish, cron=_SHORTHANDS.get(cron.lower(), cron), time_zone=_zone(wish.time_zone, environment))
     if (first := next_slot(automation, now)) is None:
         raise MoorageError("invalid_request", f"The cron expression {cron[:100]!r} never comes due.")
     return replace(automation, next_at=first)
@@ -71,14 +57,14 @@ def next_slot(automation: Automation, now: float) -> float | None:
     return next((slot.timestamp() for slot in slots if slot.timestamp() > after), None)
 
 
-def _zone(timing: Timing, environment: Mapping[str, str]) -> str:
+def _zone(given: str | None, environment: Mapping[str, str]) -> str:
     from zoneinfo import available_timezones
 
     zones = {name.lower(): name for name in available_timezones()}
-    written = timing.time_zone or environment.get("TZ", "").lstrip(":")
+    written = given or environment.get("TZ", "").lstrip(":")
     if found := zones.get(written.strip().lower().replace(" ", "_")):
         return found
-    if timing.time_zone:
+    if given:
         raise MoorageError("invalid_request", f'There is no time zone {written[:100]!r}. Name one as "Europe/Paris".')
     from tzlocal import get_localzone_name
 

@@ -1,4 +1,7 @@
-"""`Automation`. The agent reaches those of its own folder, and changes none that runs above its own mode."""
+"""`Automation`. The agent reaches those of its own folder, and changes none that runs above its own mode.
+
+Each run is a prompt with limits of its own. So under a cost limit, only the user can let the agent start one.
+"""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -7,7 +10,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from moorage.core.ids import new_id
-from moorage.core.text import duration, mask, one_line
+from moorage.core.text import dollars, duration, mask, one_line
 from moorage.core.values import MODES, Value
 from moorage.features.automations import changes
 from moorage.protocol.automations import MAX_AUTOMATION_CHARACTERS, Automation, Delay, Interval
@@ -41,7 +44,12 @@ class AutomationTool(Tool[Arguments, NewId]):
 
     async def prepare(self, arguments: Arguments, call: Call) -> Plan[NewId]:
         title = one_line(f"{arguments.action} {arguments.id or arguments.prompt}", TITLE_WIDTH)
-        return Plan(title=title, intent=NewId(new_id(8)))
+        intent, limit = NewId(new_id(8)), call.state.allowance.limits.max_cost
+        if limit is None or arguments.action not in ("create", "resume"):
+            return Plan(title=title, intent=intent)
+        why = f"This turn's cost limit of {dollars(limit)} does not cover an automation's runs."
+        each = f" Each of them may cost as much again.\n{_wished(arguments)}" if arguments.action == "create" else ""
+        return Plan(title=title, intent=intent, asks="approval", detail=why + each)
 
     async def run(self, arguments: Arguments, intent: NewId, call: Call) -> Result:
         if arguments.action == "create":
@@ -51,14 +59,15 @@ class AutomationTool(Tool[Arguments, NewId]):
             return Result("\n".join(map(_line, here)) or "There are no automations.")
         if len(found := [a for a in here if arguments.id and a.id.startswith(arguments.id.strip())]) != 1:
             raise Problem("give the `id` of one of this folder's automations. The action list shows them")
-        key, now, pauses = found[0].id, self._services.clock.now(), arguments.action == "pause"
-        mode = (await self._services.index.find(target)).mode if (target := found[0].session_id) else found[0].mode
+        (automation,) = found
+        key, now, pauses = automation.id, self._services.clock.now(), arguments.action == "pause"
+        mode = (await self._services.index.find(target)).mode if (target := automation.session_id) else automation.mode
         if MODES.index(mode) > MODES.index(call.guard.mode):
             raise Problem(f"it runs in {mode} mode, which is above yours")
         if arguments.action == "delete":
             return Result(f"Deleted automation {key}.", write=lambda db: changes.remove(self._services, db, key))
         return Result(
-            _line(changes.paused(found[0], pauses, now)),
+            _line(changes.paused(automation, pauses, now)),
             write=lambda db: table.update(db, changes.paused(table.find(db, key).automation, pauses, now)),
         )
 
@@ -74,12 +83,19 @@ class AutomationTool(Tool[Arguments, NewId]):
             mode=settings.mode,
             session_id=None if arguments.new_session else state.id,
             model=settings.model if arguments.new_session else None,
+            cron=arguments.cron,
+            time_zone=arguments.time_zone,
+            every_seconds=arguments.every_seconds,
         )
-        record = await changes.draft(
-            self._services, wish, arguments, settings, state.allowance.limits, call.environment
-        )
-        text = f"Created automation {_line(record.automation)}"
+        automation = await changes.draft(self._services, wish, arguments.after_seconds, call.environment)
+        record = table.Record(automation, settings, state.allowance.limits)
+        text = f"Created automation {_line(automation)}"
         return Result(text, write=lambda db: changes.add(self._services, db, record))
+
+
+def _wished(arguments: Arguments) -> str:
+    when = f"every {duration(arguments.every_seconds)}" if arguments.every_seconds else "once"
+    return f"It would run {f'by the cron {arguments.cron}' if arguments.cron else when}: {arguments.prompt}"
 
 
 def _line(automation: Automation) -> str:
