@@ -1,5 +1,6 @@
 import contextlib
 import subprocess
+import sys
 import threading
 from collections import Counter
 
@@ -7,7 +8,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
-from tests.mcp.support import serve
+from tests.mcp.support import serve, warnings
 from tests.rig import bash, gated, is_alive, refusal, steps, until
 
 LOAD = Call("load_tools", {"group": "agents"})
@@ -207,13 +208,22 @@ def test_a_server_named_in_a_preset_or_a_list_stands_for_its_tools(rig):
     assert requests_of(rig, "d")[0].tools == [put]
 
 
-@pytest.mark.parametrize(("text", "cause"), [("", "empty"), ("---\ntools:\n  bash: false\n---\nLook.", "a table")])
-def test_a_preset_that_would_be_misread_is_skipped(rig, text, cause):
-    rig.file(".claude/agents/odd.md", text)
+def test_a_preset_that_would_be_misread_is_skipped(rig):
+    rig.file(".claude/agents/blank.md", "")
+    rig.file(".claude/agents/odd.md", "---\ntools:\n  bash: false\n---\nLook.")
     rig.file(".claude/agents/README.md", "About these.")
     rig.turn(parent(spawn("a", preset="odd")))
     assert "presets are: none" in rig.events(p.ToolFinished)[-1].text
-    assert [cause in warning.text for warning in rig.events(p.HostWarning)] == [True]
+    assert all(cause in text for cause, text in zip(["empty", "a table"], warnings(rig), strict=True))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")
+def test_presets_behind_a_link_or_with_odd_file_names_do_not_stop_a_turn(rig):
+    rig.file(".claude/agents/caf\udce9.md", "Look.")
+    rig.file(".claude/agents/vid\udce9.md", "")
+    rig.file(".claude/agents/team").symlink_to(rig.file("shared/linked.md", "Look.").parent)
+    assert rig.turn(parent(spawn("a", preset="none"))).status == "completed"
+    assert "presets are: caf\ufffd, linked" in rig.events(p.ToolFinished)[-1].text
 
 
 def test_a_child_whose_goal_gave_up_or_that_never_began_is_reported_so(rig):

@@ -9,8 +9,9 @@ then opened with no link followed. Everything here blocks: call it off the event
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from moorage.config.loader import decode_text
@@ -26,6 +27,7 @@ from moorage.workspace.sandbox.layout import credential_paths
 from moorage.workspace.textfile import sniff
 
 MAX_FILE_BYTES = 512 << 10  # more than any reader of these files keeps
+MAX_WALKED_FOLDERS = 100  # of rules, or of agent presets
 
 _MOVED_BY = {".claude": "CLAUDE_CONFIG_DIR", ".codex": "CODEX_HOME"}
 _MEANT_FOR_AGENTS = re.compile(r"(?i)/(skill|agents|claude|gemini)(\.local|\.override)?\.md$")
@@ -37,8 +39,11 @@ _HOLDS_SECRETS = re.compile(
 
 def agent_folder(agent: str, environment: Mapping[str, str]) -> str:
     """The user's folder for an agent, such as `.claude`."""
-    home = environment.get("HOME") or os.path.expanduser("~")
-    return os.path.normpath(environment.get(_MOVED_BY.get(agent, "")) or f"{home}/{agent}")
+    return os.path.normpath(environment.get(_MOVED_BY.get(agent, "")) or f"{_home(environment)}/{agent}")
+
+
+def _home(environment: Mapping[str, str]) -> str:
+    return environment.get("HOME") or os.path.expanduser("~")
 
 
 def names_in(folder: str) -> list[str]:
@@ -49,6 +54,13 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
+def markdown_below(top: str) -> Iterator[str]:
+    """In order. Links are followed, so the limit is what ends a cycle."""
+    for parent, folders, names in islice(os.walk(top, followlinks=True), MAX_WALKED_FOLDERS):
+        folders.sort()
+        yield from (f"{parent}/{name}" for name in sorted(names) if name.lower().endswith(".md"))
+
+
 def is_within(path: str, folders: Iterable[str]) -> bool:
     return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
 
@@ -57,7 +69,7 @@ class Sources:
     def __init__(
         self, root: Root, config: Config, environment: Mapping[str, str], cwd: str, add_dirs: Iterable[str] = ()
     ) -> None:
-        self.cwd, self.home = cwd, environment.get("HOME") or os.path.expanduser("~")
+        self.cwd, self.home = cwd, _home(environment)
         self.add_dirs = tuple(add_dirs)
         self.user_folders = {
             ".moorage": str(root.config.parent),

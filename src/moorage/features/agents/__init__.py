@@ -24,8 +24,9 @@ from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
 
 # What can change a parent's view of its child, and what can change a parent's orders.
-_NEWS = (ev.TurnEnded, ev.ModelFinished, ev.InteractionOpened, ev.InteractionClosed, ev.MessageWithdrawn)
-_ORDERS = (AgentChanged, AgentAssigned, GoalChanged, ev.SessionConfigured, ev.InteractionClosed, ev.ModelFinished)
+_EITHER = (AgentChanged, GoalChanged, ev.ModelFinished, ev.InteractionClosed)
+_NEWS = (*_EITHER, ev.TurnEnded, ev.InteractionOpened, ev.MessageWithdrawn)
+_ORDERS = (*_EITHER, AgentAssigned, ev.SessionConfigured)
 
 
 class Agents(Feature):
@@ -56,9 +57,9 @@ class Agents(Feature):
 
     def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
-        if state.parent_id and (not events or any(isinstance(e, (*_NEWS, AgentChanged, GoalChanged)) for e in events)):
+        if state.parent_id and (not events or any(isinstance(event, _NEWS) for event in events)):
             self.chore(state.parent_id, partial(self._supervise, state.parent_id))
-        if state.agents and (not events or any(isinstance(event, _ORDERS) for event in events)):
+        if (state.has_agents or state.relayed) and (not events or any(isinstance(event, _ORDERS) for event in events)):
             self.chore(state.id, partial(self._supervise, state.id))
         for event in events:
             if isinstance(event, AgentChanged):

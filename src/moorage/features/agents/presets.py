@@ -8,9 +8,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.core.text import one_line
+from moorage.config.other_agents import letters
+from moorage.core.text import clean, one_line
 from moorage.features.front_matter import split_front_matter
-from moorage.features.sources import Sources
+from moorage.features.sources import Sources, markdown_below
 from moorage.runtime.session import Session
 from moorage.workspace.errors import Problem
 
@@ -48,33 +49,33 @@ def describe_presets(presets: Presets) -> str:
 
 def _load(sources: Sources) -> Presets:
     found = Presets({}, {})
-    for file, is_users in islice(_files(sources), MAX_PRESETS):
+    for path, is_users in islice(_files(sources), MAX_PRESETS):
         try:
-            found.by_name.setdefault(*_parse(file, sources.read(str(file), is_users=is_users)))
+            found.by_name.setdefault(*_parse(clean(Path(path).stem), sources.read(path, is_users=is_users)))
         except Problem as problem:
-            found.problems[f"preset {file}"] = f"The agent preset {sources.show(str(file))} is skipped: {problem}."
+            found.problems[f"preset {clean(path)}"] = f"The agent preset {sources.show(path)} is skipped: {problem}."
     return found
 
 
-def _files(sources: Sources) -> Iterator[tuple[Path, bool]]:
+def _files(sources: Sources) -> Iterator[tuple[str, bool]]:
     """The nearest first. With each, whether it is the user's own."""
-    folders = [(Path(level, maker), False) for level in reversed(sources.levels) for maker in _MAKERS]
-    for folder, is_users in [*folders, *((Path(sources.user_folders[maker]), True) for maker in _MAKERS)]:
-        files = sorted((folder / "agents").rglob("*.[mM][dD]"))
-        yield from ((file, is_users) for file in files if file.stem.lower() != "readme")
+    projects = [(f"{level}/{maker}", False) for level in reversed(sources.levels) for maker in _MAKERS]
+    for folder, is_users in [*projects, *((sources.user_folders[maker], True) for maker in _MAKERS)]:
+        paths = markdown_below(f"{folder}/agents")
+        yield from ((path, is_users) for path in paths if not path.lower().endswith("/readme.md"))
 
 
-def _parse(file: Path, text: str) -> tuple[str, Preset]:
+def _parse(stem: str, text: str) -> tuple[str, Preset]:
     given, body = split_front_matter(text)
-    fields = {re.sub("[-_]", "", str(key).lower()): value for key, value in given.items()}
+    fields = {letters(key): value for key, value in given.items()}
     if not (body or fields):
         raise Problem("it is empty")
     if isinstance(fields.get("tools"), dict):  # in `bash: false`, the name would be taken as a grant
         raise Problem("its `tools` is a table. List the names, as in `tools: Read, Grep`")
     model = str(fields.get("model") or "")
-    return str(fields.get("name") or file.stem).strip().lower(), Preset(
+    return str(fields.get("name") or stem).strip().lower(), Preset(
         description=str(fields.get("description") or ""),
-        prompt=body.strip(),
+        prompt=body,
         tools=None if fields.get("tools") in (None, "", "*", ["*"]) else _names(fields["tools"]),
         withheld=_names(fields.get("disallowedtools") or ()),
         model=model if "/" in model else None,  # another agent's alias, such as sonnet, means the parent's

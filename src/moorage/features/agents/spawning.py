@@ -1,8 +1,6 @@
 """`agent_spawn`. A child gets no tool, mode or budget that its parent does not have."""
 
 import re
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from itertools import count
 from typing import Annotated
 
@@ -12,11 +10,11 @@ from msgspec.structs import replace
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.ids import new_id
 from moorage.core.permissions import Access
-from moorage.core.rules import OUTSIDE, Rules, Subject
 from moorage.core.state import State
-from moorage.core.text import one_line
+from moorage.core.text import mask, one_line
 from moorage.core.values import MODES, Limits, Mode, Settings, Value
 from moorage.features.agents import terms
+from moorage.features.agents.granting import tools_for_child
 from moorage.features.agents.presets import Preset, presets_of
 from moorage.features.agents.tree import ancestors, named, require_room
 from moorage.features.links import Links
@@ -29,22 +27,20 @@ from moorage.workspace.errors import Problem
 MAX_DEPTH = 3
 MAX_CHILDREN = 1000
 
-_NEVER = ("Automation", "ProposePlan", "environment_link")  # they would outlast the parent's say, or raise the mode
-_ON_REQUEST = ("Goal", "agent_", "AskUserQuestion")
 _ROLE = (
     "Another agent gave you this task, and sees nothing of your work but your last message. Make that a full "
     "report. Your background commands end when you finish."
 )
 _COMMIT = "Commit your changes before you finish: that agent gets only your branch."
 
+_ToolNames = Annotated[tuple[str, ...], Meta(description="Exactly these. Default: the file and shell tools")]
+
 
 class SpawnArguments(Struct, frozen=True):
     prompt: Annotated[str, Meta(min_length=1, description="The whole task: it sees nothing of this conversation")]
     name: Annotated[str, Meta(max_length=200)] = ""
     preset: str = ""
-    tools: Annotated[tuple[str, ...], Meta(description="Exactly these. Default: the file and shell tools")] | None = (
-        None
-    )
+    tools: _ToolNames | None = None
     model: Annotated[str, Meta(description="connection/model. Default: yours")] = ""
     engine: Annotated[str, Meta(description="An outside agent that the user has configured")] = ""
     mode: Mode | None = None
@@ -128,8 +124,10 @@ async def _settings(parent: Session, arguments: SpawnArguments) -> Settings:
     if MODES.index(arguments.mode or own.mode) > MODES.index(own.mode):
         raise Problem(f"a child cannot go above your own mode, which is {own.mode}")
     chosen = await (_there(parent, arguments) if arguments.machine else _here(parent, arguments, preset))
-    tools = await _tools(parent, arguments.tools, preset)
-    prompt = "\n\n".join(filter(None, [preset.prompt, _ROLE, _COMMIT * (arguments.worktree and not arguments.machine)]))
+    tools = await tools_for_child(parent, arguments.tools, preset)
+    has_branch = arguments.worktree and not arguments.machine
+    parts = [mask(preset.prompt, await parent.secrets()), _ROLE, _COMMIT if has_branch else ""]
+    prompt = "\n\n".join(filter(None, parts))
     return replace(chosen, tools=tools, add_dirs=own.add_dirs, prompt=prompt, origin=own.origin)
 
 
@@ -161,50 +159,6 @@ async def _there(parent: Session, arguments: SpawnArguments) -> Settings:
         with_changes=arguments.uncommitted,
         model=arguments.model,
     )
-
-
-async def _tools(parent: Session, asked: Sequence[str] | None, preset: Preset) -> tuple[str, ...]:
-    """A preset may have been written for another agent, so the tools that it names and we lack are left out."""
-    toolbox, exact = parent.services.toolbox, parent.state.settings.tools
-    wished = preset.tools if asked is None else asked
-    if wished is not None:
-        wished = [each for name in wished for each in await _spelt_out(parent, name)]
-
-    def proper(names: Sequence[str]) -> list[str]:
-        grouped = [tool.name for tool in toolbox.tools.values() if tool.group in names]
-        single = [name for name in names if not any(tool.group == name for tool in toolbox.tools.values())]
-        return [*(tool.name if (tool := toolbox.find(name)) else name for name in single), *grouped]
-
-    def may_have(name: str) -> bool:
-        is_known = name in toolbox.specs or (name.lower().startswith(OUTSIDE) and not _is_pattern(name))
-        return is_known and name not in _NEVER and (exact is None or name in exact)
-
-    usual = [t.name for t in toolbox.tools.values() if t.group in (None, "web") and not t.name.startswith(_ON_REQUEST)]
-    names = tuple(dict.fromkeys(usual if wished is None else proper(wished)))
-    if asked is None:
-        withheld = proper(preset.withheld)
-        return tuple(name for name in names if may_have(name) and not any(_covers(w, name) for w in withheld))
-    if missing := [name for name in names if not may_have(name)]:
-        raise Problem(f"a child of yours cannot have {', '.join(missing)[:300]}")
-    return names
-
-
-async def _spelt_out(parent: Session, written: str) -> list[str]:
-    """As in a rule, `mcp__server` and `mcp__server__*` stand for those of its tools that the parent can have."""
-    if not _is_pattern(written):
-        return [written]
-    groups = [group.name.lower() for briefing in await parent.briefings() for group in briefing.groups]
-    wanted = [name for name in groups if fnmatchcase(name, written.lower().split("__")[1])]
-    tools = await (await parent.offer()).tools(parent.state.settings, wanted)
-    return [tool.name for tool in tools if _covers(written, tool.name)] or [written]
-
-
-def _is_pattern(name: str) -> bool:
-    return name.lower().startswith(OUTSIDE) and ("*" in name or "__" not in name[len(OUTSIDE) :])
-
-
-def _covers(written: str, name: str) -> bool:
-    return written == name or Rules(allow=(written,)).allows(Subject(OUTSIDE, name))
 
 
 def _free_name(state: State, wish: str) -> str:

@@ -128,26 +128,34 @@ class Goals(Feature):
             return
 
         def conclude(state: State) -> list[ev.Event]:
-            judged = (
-                [GoalChanged(goal=progress.judged(state, basis.turn_id, verdict, clock.now()))] if is_wanted() else []
-            )
-            return [*verdict.events, *judged]
+            if not is_wanted():
+                return [*verdict.events]
+            return [*verdict.events, GoalChanged(goal=progress.judged(state, basis.turn_id, verdict, clock.now()))]
 
         await session.commit(conclude)
 
     async def _set(self, request: op.GoalSet, ticket: Ticket) -> TurnAccepted:
         session = await self.sessions.open(request.session_id)
-        text, guard = request.text or request.condition, await session.guard()
-        message, blobs = await compose(request.command_id, text, request.images, secrets := await session.secrets())
+        guard, secrets = await session.guard(), await session.secrets()
+        message, blobs = await compose(request.command_id, request.text or request.condition, request.images, secrets)
         if request.check and not request.check.strip():
             raise MoorageError("invalid_request", "The check is blank. Give a command, or leave the check out.")
         if request.check:
             await require_allowed(request.check, guard, guard.mode)
         else:
             await judging_model(session)
+        wish = Goal(
+            id=new_id(8),
+            condition=request.condition,
+            check=request.check,
+            max_iterations=request.max_iterations,
+            token_budget=request.token_budget,
+            given_in=message.id,
+            approved_in=guard.mode,
+        )
 
         def decide(state: State) -> tuple[list[ev.Event], TurnAccepted]:
-            goal = replace(progress.begin(state, request, secrets, guard.mode), given_in=message.id)
+            goal = progress.begin(state, wish, secrets)
             events = [GoalChanged(goal=goal), *commands.send(state, replace(message, limits=request.limits))]
             return events, TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
 

@@ -36,6 +36,7 @@ Answer with one JSON object: {"verdict": "...", "reason": "..."}. The verdict is
 - continue: work is left, or the results do not show that it is done. Say what to do or to verify next
 - wait: nothing can be done until something outside has finished, such as a build
 - impossible: the results show that it cannot be reached"""
+# A verdict in plain words, as small models give it. "Achieved? No" and "achieved: false" are none.
 _WORD = re.compile(
     r"(?is)\W*(?:verdict\W+)?(achieved|continue|wait|impossible)\b(?!\?|\W*(?:false|no)\b(?! \w))\W*(.*)"
 )
@@ -121,7 +122,8 @@ def _read(text: str, finished: ev.Event) -> Verdict:
     """Whatever is not plainly another verdict means that the work goes on."""
     word, reason = found.groups() if (found := _WORD.fullmatch(text)) else ("", "The judge gave no clear verdict.")
     with contextlib.suppress(ValueError, LookupError, RecursionError):
-        answer = json.JSONDecoder(strict=False).raw_decode(text, text.rindex("{", 0, text.rindex('"verdict"')))[0]
+        start = text.rindex("{", 0, text.rindex('"verdict"'))  # of the last verdict in JSON, amid any prose
+        answer, _ = json.JSONDecoder(strict=False).raw_decode(text, start)
         word, reason = str(answer["verdict"]), str(answer.get("reason", ""))
     reason = clean(head_and_tail(reason.strip(), MAX_REASON_CHARACTERS))
     match word.strip().lower():

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Literal, Protocol
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from moorage.core.history import Step
 from moorage.core.ids import new_id
 from moorage.core.state import State
 from moorage.core.text import count, mask
-from moorage.core.values import Message, Mode
+from moorage.core.values import Message
 from moorage.store.packing import digest
 
 STALLED_AFTER = 3  # turns in a row that did and showed the same as the one before
@@ -34,32 +34,11 @@ class Verdict(Struct, frozen=True):
     events: Sequence[Event] = ()
 
 
-class Wish(Protocol):
-    @property
-    def condition(self) -> str: ...
-
-    @property
-    def check(self) -> str | None: ...
-
-    @property
-    def max_iterations(self) -> int: ...
-
-    @property
-    def token_budget(self) -> int | None: ...
-
-
-def begin(state: State, wish: Wish, secrets: Sequence[str], approved_in: Mode | None) -> Goal:
-    if not wish.condition.strip():
+def begin(state: State, wish: Goal, secrets: Sequence[str]) -> Goal:
+    if not (condition := wish.condition.strip()):
         raise MoorageError("invalid_request", "The goal's condition is empty.")
-    return Goal(
-        id=new_id(8),
-        condition=mask(wish.condition.strip(), secrets),
-        check=(wish.check or "").strip() or None,
-        max_iterations=wish.max_iterations,
-        token_budget=wish.token_budget,
-        tokens_before=state.tokens,
-        approved_in=approved_in,
-    )
+    check = (wish.check or "").strip() or None
+    return replace(wish, condition=mask(condition, secrets), check=check, tokens_before=state.tokens)
 
 
 def current(state: State) -> Goal:

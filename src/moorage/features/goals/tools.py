@@ -7,10 +7,11 @@ swap or drop a goal that the user set, undo their pause, or get more turns or to
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from moorage.core.events import UserMessage
 from moorage.core.goals import DEFAULT_ITERATIONS, Goal, GoalChanged
+from moorage.core.ids import new_id
 from moorage.core.state import State
 from moorage.core.text import one_line
 from moorage.core.values import PROMPT_ORIGINS, Mode, Value
@@ -49,8 +50,10 @@ class GoalSet(Tool[SetArguments, Approval]):
         return Plan(title=title, intent=approval, access=access, detail=arguments.check)
 
     async def run(self, arguments: SetArguments, intent: Approval, call: Call) -> Transaction:
+        wish = Goal(id=new_id(8), approved_in=intent.mode, **asdict(arguments))
+
         def decide(state: State) -> Result:
-            goal = progress.begin(state, arguments, call.secrets, intent.mode)
+            goal = progress.begin(state, wish, call.secrets)
             old, is_bound = state.goal, not _is_prompted(state)
             if is_bound and old is None and state.open_turn.id.startswith(progress.NUDGE_PREFIX):
                 raise Problem("the goal was removed in this turn, so another needs a word from the user")

@@ -56,9 +56,8 @@ class Instructions(Feature):
         if not (await session.connections()).config.instructions.enabled:
             return {}
         turn = await self._turn(session)
-        told = [topic.removeprefix(TOPIC) for topic in state.told if topic.startswith(TOPIC)]
-        earlier = told if state.open_turn.is_fresh else []
-        touched = [path for path in _touched(state, bool(turn.reader.rules)) if path not in turn.touched]
+        earlier = _told(state) if state.open_turn.is_fresh else []
+        touched = [path for path in _touched(state, with_files=bool(turn.reader.rules)) if path not in turn.touched]
         if not (earlier or touched):
             return {}
         turn.touched.update(touched)
@@ -97,20 +96,27 @@ class Instructions(Feature):
 
 
 def _personal(settings: Personalisation) -> str:
-    lines = [f"The user's name is {settings.name}."] * bool(settings.name)
-    lines += [f"The tone that the user wants from you: {settings.tone}"] * bool(settings.tone)
-    return "\n".join(lines) if settings.enabled else ""
+    name = settings.name and f"The user's name is {settings.name}."
+    tone = settings.tone and f"The tone that the user wants from you: {settings.tone}"
+    return "\n".join(filter(None, [name, tone])) if settings.enabled else ""
 
 
-def _touched(state: State, with_files: bool) -> Iterator[str]:
+def _told(state: State) -> list[str]:
+    """The nested files that the model has been given."""
+    return [topic.removeprefix(TOPIC) for topic in state.told if topic.startswith(TOPIC)]
+
+
+def _touched(state: State, *, with_files: bool) -> Iterator[str]:
     """The paths that the model's latest calls named. Unless `with_files`, a file's folder stands for it."""
-    step = next((entry for entry in reversed(state.history) if isinstance(entry, Step)), None)
-    for call in step.message.calls if step else ():
-        if step and (result := step.results.get(call.id)) and result.status != "denied":
-            for written in _paths(call.arguments):
-                if "\0" not in written and len(written) < MAX_PATH_CHARACTERS:
-                    path = written if written.startswith("/") else f"{state.cwd}/{written}"
-                    yield path.rpartition("/")[0] if call.name in _FILE_TOOLS and not with_files else path
+    if (step := next((entry for entry in reversed(state.history) if isinstance(entry, Step)), None)) is None:
+        return
+    for call in step.message.calls:
+        if (result := step.results.get(call.id)) is None or result.status == "denied":
+            continue
+        for written in _paths(call.arguments):
+            if "\0" not in written and len(written) < MAX_PATH_CHARACTERS:
+                path = written if written.startswith("/") else f"{state.cwd}/{written}"
+                yield path.rpartition("/")[0] if call.name in _FILE_TOOLS and not with_files else path
 
 
 def _paths(arguments: str) -> list[str]:

@@ -12,14 +12,13 @@ from msgspec import Struct
 
 from moorage.core.text import clean
 from moorage.features.front_matter import split_front_matter
-from moorage.features.sources import Sources, is_within, names_in
+from moorage.features.sources import Sources, is_within, markdown_below, names_in
 from moorage.workspace.errors import Problem
 
 MAX_FILE_CHARACTERS = 64_000
 MAX_TOTAL_CHARACTERS = 128_000
 MAX_IMPORT_DEPTH = 5
 MAX_IMPORTS = 200  # tried for each file
-MAX_RULE_FOLDERS = 100
 
 NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", "GEMINI.md", "CLAUDE.local.md")
 
@@ -65,7 +64,8 @@ class Reader:
         found: dict[str, str] = {}
         for agent, folder in sources.user_folders.items():
             found |= self._named(folder, is_users=True, any_case=True)
-            found |= self._rules(f"{folder}/rules", sources.levels[0], is_users=True) if agent == ".claude" else {}
+            if agent == ".claude":
+                found |= self._rules(f"{folder}/rules", sources.levels[0], is_users=True)
         for level in (*sources.levels, *sources.add_dirs):
             found |= self._folder(level)
         return found
@@ -81,7 +81,8 @@ class Reader:
                     break
                 found |= self._folder(folder)
         for rule in self.rules:
-            found |= self._take(rule.path, rule.is_users) if rule.covers(path) else {}
+            if rule.covers(path):
+                found |= self._take(rule.path, rule.is_users)
         return found
 
     def again(self, path: str) -> dict[str, str]:
@@ -108,13 +109,14 @@ class Reader:
             names = [name for name in NAMES if os.path.lexists(f"{folder}/{name}")]
         found: dict[str, str] = {}
         for name in names:
-            if not (name.lower() == "agents.md" and found):  # only its override comes before it
+            is_overridden = name.lower() == "agents.md" and found  # only its override comes before it
+            if not is_overridden:
                 found |= self._take(f"{folder}/{name}", is_users)
         return found
 
     def _rules(self, folder: str, base: str, *, is_users: bool) -> dict[str, str]:
         found: dict[str, str] = {}
-        for path in _markdown_below(folder):
+        for path in markdown_below(folder):
             try:
                 settings, _ = split_front_matter(self.sources.read(path, is_users=is_users))
             except Problem as problem:
@@ -144,7 +146,8 @@ class Reader:
             return
         self._seen.add(real)
         imports = self._imports(text[:MAX_FILE_CHARACTERS], path, real)
-        if (_IMPORT.sub("", text).strip() if imports else text) and text not in self._texts:
+        own_words = _IMPORT.sub("", text).strip() if imports else text
+        if own_words and text not in self._texts:
             self._texts.add(text)
             yield f'<instructions file="{self.sources.show(path)}">\n{self._fitted(text, path)}\n</instructions>'
         for imported in imports:
@@ -175,12 +178,6 @@ class Reader:
 
     def _report(self, path: str, what: str) -> None:
         self.problems[f"instructions {clean(path)}"] = f"{self.sources.show(path)} {what}."
-
-
-def _markdown_below(top: str) -> Iterator[str]:
-    for parent, folders, names in islice(os.walk(top, followlinks=True), MAX_RULE_FOLDERS):
-        folders.sort()
-        yield from (f"{parent}/{name}" for name in sorted(names) if name.lower().endswith(".md"))
 
 
 def _patterns(given: object) -> tuple[str, ...]:

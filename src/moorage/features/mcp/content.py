@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from mcp import types
+from msgspec.structs import replace
 
 from moorage.core.text import mask, one_line
 from moorage.tools.base import Result
@@ -71,12 +72,10 @@ def _table(value: object) -> dict[str, Any]:
 def declared(tool: types.Tool) -> Declared:
     """Unless a tool says otherwise, it may change things and reach the network."""
     hints = tool.annotations or types.ToolAnnotations()
-    return Declared(
-        name=tool.name,
-        description=tool.description or "",
-        schema=tool.input_schema,
-        kind="call" if not hints.read_only_hint else "read" if hints.open_world_hint is False else "fetch",
-    )
+    about = Declared(name=tool.name, description=tool.description or "", schema=tool.input_schema, kind="call")
+    if hints.read_only_hint:
+        return replace(about, kind="read" if hints.open_world_hint is False else "fetch")
+    return about
 
 
 def of_call(answer: types.CallToolResult, secrets: Sequence[str]) -> Result:

@@ -82,7 +82,8 @@ class Link:
 
     async def call(self, name: str, arguments: dict[str, Any], show: Callable[[str], None]) -> Result:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            show(f"{one_line(message or '', 200) or f'{progress:g}' + (f' of {total:g}' if total else '')}\n")
+            counted = f"{progress:g} of {total:g}" if total else f"{progress:g}"
+            show(f"{one_line(message or '', 200) or counted}\n")
 
         answer = await self._ask(self._client.call_tool(name, arguments, progress_callback=on_progress))
         return await asyncio.to_thread(content.of_call, answer, self._launch.secrets)

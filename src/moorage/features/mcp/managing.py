@@ -80,7 +80,9 @@ class Manager:
 
     async def _begin_login(self, request: op.McpLoginBegin) -> op.McpLoginBegun:
         url, finish = await (await self._web(request)).begin_login(request.port)
-        self._logins = dict([*list(self._logins.items())[1 - MAX_OPEN_LOGINS :], (flow_id := new_id(), finish)])
+        if len(self._logins) >= MAX_OPEN_LOGINS:
+            del self._logins[next(iter(self._logins))]
+        self._logins[flow_id := new_id()] = finish
         return op.McpLoginBegun(flow_id=flow_id, url=url)
 
     async def _finish_login(self, request: op.McpLoginFinish) -> Done:
@@ -114,9 +116,8 @@ class Manager:
 
 
 def _named(entries: list[Entry], name: str) -> Entry:
-    alike = [entry for entry in entries if entry.name.lower() == name.lower()]
-    for entry in sorted(alike, key=lambda entry: entry.name != name):
-        return entry
+    if alike := [entry for entry in entries if entry.name.lower() == name.lower()]:
+        return next((entry for entry in alike if entry.name == name), alike[0])
     close = suggestion(name, [entry.name for entry in entries])
     hint = f"Did you mean {close}?" if close else "`moorage mcp list` shows them."
     raise MoorageError("not_found", f"There is no MCP server {name[:100]}. {hint}")

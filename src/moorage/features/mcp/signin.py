@@ -70,10 +70,8 @@ class Web:
             raise Problem(f"its address, proxy or SSL_CERT_FILE cannot be used ({type(error).__name__})") from None
 
     def client(self, **options: Any) -> httpx2.AsyncClient:
-        proxy, timeout = (
-            environment_proxy(self._launch.environment, self._url),
-            httpx2.Timeout(None, connect=CONNECT_SECONDS),
-        )
+        proxy = environment_proxy(self._launch.environment, self._url)
+        timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
         return httpx2.AsyncClient(verify=self._trust, proxy=proxy, trust_env=False, timeout=timeout, **options)
 
     async def authoriser(self) -> oauth.UserAuth | None:

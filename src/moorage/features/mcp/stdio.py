@@ -74,8 +74,10 @@ class Child(asyncio.SubprocessProtocol):
         """Why it is no longer there."""
         await _within_grace(self.exited)
         status = self._process.get_returncode()
-        how = "it closed its output" if status is None else f"it exited with status {status}"
-        how = f"it was ended by signal {-status}" if status and status < 0 else how
+        if status is None:
+            how = "it closed its output"
+        else:
+            how = f"it was ended by signal {-status}" if status < 0 else f"it exited with status {status}"
         return (self._fault or how) + self.complaint()
 
     def complaint(self) -> str:

@@ -32,9 +32,8 @@ class Source(Struct, frozen=True):
     def tools(self, listing: Listing) -> list["McpTool"]:
         """It blocks, if there are many."""
         own = {tool.name: tool for tool in listing.tools}
-        everything = own | {
-            tool.name: tool for tool in (_LIST, _READ) if listing.has_resources and tool.name not in own
-        }
+        added = (_LIST, _READ) if listing.has_resources else ()
+        everything = own | {tool.name: tool for tool in added if tool.name not in own}
         wanted = [pattern.lower() for pattern in self.launch.definition.tools]
         return [
             McpTool(alias, everything[name], self, listing.instructions)

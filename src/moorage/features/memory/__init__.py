@@ -31,16 +31,15 @@ _OPENING = "Notes kept from earlier work, the latest first. They may be out of d
 
 class Memory(Feature):
     def tools(self) -> Sequence[AnyTool]:
-        return Save(self), Search(self), Forget(self)
+        return Save(self.services), Search(self.services), Forget(self.services)
 
     def handlers(self) -> Handlers:
         return {op.MemoryQuery: self._query, op.MemoryMutate: self._mutate}
 
     async def brief(self, session: Session) -> Briefing:
         settings = (await session.connections()).config.memory
-        return Briefing(
-            withheld=[*[Save.name] * (not settings.keep), *[Search.name, Forget.name] * (not settings.read)]
-        )
+        is_on = {Save.name: settings.keep, Search.name: settings.read, Forget.name: settings.read}
+        return Briefing(withheld=[name for name, on in is_on.items() if not on])
 
     async def remind(self, session: Session) -> Mapping[str, str]:
         state = session.state

@@ -11,7 +11,7 @@ from moorage.core.permissions import Access
 from moorage.core.text import count, mask, one_line
 from moorage.core.values import Value
 from moorage.features.memory.notes import ID_DIGITS, line, workspace_of
-from moorage.runtime.feature import Feature
+from moorage.runtime.services import Services
 from moorage.store.memory import USER, Note, add_note, delete_note, notes_of, update_note
 from moorage.tools.base import A, Call, I, NoIntent, Plan, Result, Tool
 from moorage.workspace.errors import Problem
@@ -30,8 +30,8 @@ class Change(Value, frozen=True):
 class MemoryTool(Tool[A, I]):
     group = "memory"
 
-    def __init__(self, feature: Feature) -> None:
-        self._services, self._sessions = feature.services, feature.sessions
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     async def notes(self, call: Call) -> list[Note]:
         return await self._services.database.read(lambda db: notes_of(db, workspace_of(call.state.cwd)))
@@ -74,8 +74,7 @@ class Save(MemoryTool[SaveArguments, Change]):
         return self.plan(Change(new_id(ID_DIGITS), 0, workspace), arguments.text, call)
 
     async def run(self, arguments: SaveArguments, intent: Change, call: Call) -> Result:
-        secrets = await (await self._sessions.open(call.session_id)).secrets()
-        text, now = mask(arguments.text, secrets), self._services.clock.now()
+        text, now = mask(arguments.text, call.secrets), self._services.clock.now()
         done = f"Kept as {intent.id}.{intent.revision + 1}."
         if intent.revision:
             return Result(done, write=lambda db: update_note(db, intent.id, intent.revision, text, now))

@@ -121,10 +121,10 @@ def _dropped(state: State) -> list[str]:
     told = [(topic.split()[1], text) for topic, text in state.told.items() if topic.startswith(LOADED)]
     loaded = sorted(key.removeprefix(LOADED) for key in state.loaded if key.startswith(LOADED))
     present = {name for name, text in told if text}
-    if wanted := set(loaded) - present:
+    if wanted := set(loaded) - present:  # the results of `Skill` are searched only for those that no notice holds
         results = (result for entry in state.history if isinstance(entry, Step) for result in entry.results.values())
         texts = {r.loaded.removeprefix(LOADED): r.text for r in results if r.loaded and r.loaded.startswith(LOADED)}
-        present |= {name for name, text in texts.items() if text.startswith("<skill ")}
+        present |= {name for name, text in texts.items() if text.startswith("<skill ")}  # a compaction may hide it
         if not isinstance(state.history[0], ev.HistoryCompacted):  # then what is missing altogether was undone
             present |= wanted - texts.keys()
     return [name for name in dict.fromkeys([*(name for name, _ in reversed(told)), *loaded]) if name not in present]

@@ -44,8 +44,9 @@ def _fitting(skills: Sequence[Skill], width: int) -> Iterator[str]:
 
 
 def _line(skill: Skill, width: int | None = None) -> str:
-    is_whole = width is None or len(skill.description) <= width
-    return f"- {skill.name}: {skill.description if is_whole else one_line(skill.description, width or 0)}"
+    if width is None or len(skill.description) <= width:
+        return f"- {skill.name}: {skill.description}"
+    return f"- {skill.name}: {one_line(skill.description, width)}"
 
 
 def matches(skills: Sequence[Skill], query: str) -> str:
@@ -89,10 +90,12 @@ def _filled(skill: Skill, arguments: str | None) -> str:
     def value(found: re.Match[str]) -> str:
         if number := found[1] or found[2]:
             index = int(number) - (0 if found[1] else first)
+            if index < len(words):
+                return words[index]
             is_optional = arguments is not None and not skill.folder  # in a skill's script, $1 is the script's own
-            return words[index] if index < len(words) else "" if is_optional else found[0]
+            return "" if is_optional else found[0]
         name = found[3] or found[4] or "ARGUMENTS"
-        head = name if name in values else name.partition("-")[0]
+        head = name if name in values else name.partition("-")[0]  # as in $NAME-notes.md
         return values[head] + name[len(head) :] if head in values else found[0]
 
     room = MAX_FILLED_CHARACTERS
@@ -113,4 +116,4 @@ def _files(folder: str) -> list[str]:
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in ("node_modules", "__pycache__"))
         found += [os.path.relpath(f"{parent}/{name}", folder) for name in sorted(names) if name[0] != "."]
     found = [clean(name) for name in found if name.lower() != "skill.md"]
-    return [*found[:MAX_NAMED_FILES], *["and more"] * (len(found) > MAX_NAMED_FILES)]
+    return found if len(found) <= MAX_NAMED_FILES else [*found[:MAX_NAMED_FILES], "and more"]

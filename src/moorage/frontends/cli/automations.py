@@ -12,18 +12,11 @@ from moorage.frontends.cli.arguments import Parser, mode_name, seconds
 from moorage.frontends.cli.inputs import absolute, connect, shorten_home, text_of
 from moorage.frontends.cli.output import note, print_json, print_table, say
 
-_EXAMPLES = """\
-examples:
-  moorage automations add "triage new issues" --cron "30 9 * * mon-fri" --time-zone Europe/Paris
-  moorage automations add "is the deploy done?" --every 10m --session 3f2a
-"""
-
 
 def declare(parser: Parser) -> None:
-    parser.epilog = _EXAMPLES
     parser.json().set_defaults(handler=list_automations)
     parser.command("list", list_automations, "List the automations").json()
-    adding = parser.command("add", add, "Schedule a prompt, and print its id", aliases=["create"], epilog=_EXAMPLES)
+    adding = parser.command("add", add, "Schedule a prompt, and print its id", aliases=["create"])
     argument = adding.json().add_argument
     argument("prompt", metavar="PROMPT", nargs="+", help="what to send; a - adds stdin")
     argument("--cron", metavar="CRON", help="five fields, or @hourly, @daily, @weekly or @monthly")
@@ -36,7 +29,7 @@ def declare(parser: Parser) -> None:
     argument("--mode", type=mode_name, choices=MODES, help="their mode")
     for command in (
         parser.command("pause", lambda args: pause(args, True), "Hold an automation"),
-        parser.command("resume", lambda args: pause(args, False), "Let it go on from its next slot"),
+        parser.command("resume", lambda args: pause(args, False), "Let a paused automation go on from its next slot"),
         parser.command("remove", remove, "Remove an automation and its history", aliases=["delete"]),
         parser.command("history", history, "List an automation's latest runs").json(),
     ):
@@ -82,7 +75,10 @@ def add(args: Namespace) -> None:
     )
     with connect() as client:
         made = client.call(request)
-    print_json(made) if args.json else say(made.id)
+    if args.json:
+        print_json(made)
+    else:
+        say(made.id)
     note(f"It runs {_schedule(made)}, first at {_next(made)}.")
 
 

@@ -14,7 +14,9 @@ def declare(parser: Parser) -> None:
     parser.set_defaults(handler=_acting(None), session=None)
     parser.json().command("show", _acting(None), "Show a session's goal. `run --goal` sets one").session().json()
     parser.command("pause", _acting(p.GoalPause), "Hold the goal. An open turn goes on").session().json()
-    parser.command("resume", _acting(p.GoalResume), "Take up a goal that is paused or gave up").session().json()
+    parser.command(
+        "resume", _acting(p.GoalResume), "Take up a goal that is paused, or that ended unmet"
+    ).session().json()
     parser.command("clear", _acting(p.GoalClear), "Remove the goal").session().json()
 
 

@@ -14,17 +14,13 @@ from moorage.frontends.cli.arguments import Parser
 from moorage.frontends.cli.inputs import absolute, connect, shorten_home
 from moorage.frontends.cli.output import Exit, note, print_json, print_table, say
 
-_EXAMPLES = """examples:
-  moorage mcp add docs -e 'KEY=${DOCS_KEY}' -- docs-server --stdio
-  moorage mcp add tracker https://mcp.example.com/mcp"""
-
 
 def declare(parser: Parser) -> None:
     parser.json().set_defaults(handler=show, name=None, check=False)
     listing = parser.command("list", show, "List this folder's servers, or the tools of one").json()
     listing.add_argument("name", metavar="NAME", nargs="?", help="start this server, and list its tools")
     listing.flag("--check", help="start each server, to see that it works")
-    adding = parser.command("add", add, "Add a server to your configuration, and try it", epilog=_EXAMPLES)
+    adding = parser.command("add", add, "Add a server to your configuration, and try it")
     argument = adding.add_argument
     argument("name", metavar="NAME", help="its tools are named mcp__NAME__tool")
     argument("target", metavar="SERVER", nargs="+", help="its URL, or -- and then its command with the arguments")
@@ -36,7 +32,7 @@ def declare(parser: Parser) -> None:
         ("login", login, "Sign in to a server in the browser"),
         ("logout", logout, "Sign out of a server"),
     ):
-        parser.command(name, handler, summary).add_argument("name", metavar="NAME")
+        parser.command(name, handler, summary).add_argument("name", metavar="NAME", help="the server's name")
     parser.later("serve", "gateway.command:declare_mcp_serve", "Serve Moorage to another agent, on stdio")
 
 

@@ -1,0 +1,67 @@
+"""Which tools a child gets: those asked for, or its preset's, or the usual ones, and none that its parent lacks."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from moorage.core.rules import OUTSIDE, Rules, Subject
+from moorage.features.agents.presets import Preset
+from moorage.runtime.session import Session
+from moorage.tools.toolbox import Toolbox
+from moorage.workspace.errors import Problem
+
+_NEVER = ("Automation", "ProposePlan", "environment_link")  # they would outlast the parent's say, or raise the mode
+_ON_REQUEST = ("Goal", "agent_", "AskUserQuestion")
+
+
+async def tools_for_child(parent: Session, asked: Sequence[str] | None, preset: Preset) -> tuple[str, ...]:
+    """A preset may have been written for another agent, so the tools that it names and we lack are left out."""
+    if asked is not None:
+        names = await _spelt_out(parent, asked)
+        if missing := [name for name in names if not _may_have(parent, name)]:
+            raise Problem(f"a child of yours cannot have {', '.join(missing)[:300]}")
+        return names
+    toolbox = parent.services.toolbox
+    names = _usual(toolbox) if preset.tools is None else await _spelt_out(parent, preset.tools)
+    withheld = [name for written in preset.withheld for name in _own_tools(toolbox, written)]
+    return tuple(name for name in names if _may_have(parent, name) and not any(_covers(w, name) for w in withheld))
+
+
+def _usual(toolbox: Toolbox) -> tuple[str, ...]:
+    tools = toolbox.tools.values()
+    return tuple(tool.name for tool in tools if tool.group in (None, "web") and not tool.name.startswith(_ON_REQUEST))
+
+
+def _may_have(parent: Session, name: str) -> bool:
+    exact = parent.state.settings.tools
+    is_known = name in parent.services.toolbox.specs or (name.lower().startswith(OUTSIDE) and not _is_pattern(name))
+    return is_known and name not in _NEVER and (exact is None or name in exact)
+
+
+async def _spelt_out(parent: Session, wishes: Sequence[str]) -> tuple[str, ...]:
+    """The tools by their proper names. A wish that stands for none is kept as it was written."""
+    names = []
+    for wish in wishes:
+        names += await _outside_tools(parent, wish) if _is_pattern(wish) else _own_tools(parent.services.toolbox, wish)
+    return tuple(dict.fromkeys(names))
+
+
+def _own_tools(toolbox: Toolbox, written: str) -> list[str]:
+    """Those of the group with this name, or else the one tool."""
+    grouped = [tool.name for tool in toolbox.tools.values() if tool.group == written]
+    return grouped or [tool.name if (tool := toolbox.find(written)) else written]
+
+
+async def _outside_tools(parent: Session, pattern: str) -> list[str]:
+    """As in a rule, `mcp__server` and `mcp__server__*` stand for those of its tools that the parent can have."""
+    groups = [group.name.lower() for briefing in await parent.briefings() for group in briefing.groups]
+    wanted = [name for name in groups if fnmatchcase(name, pattern.lower().split("__")[1])]
+    tools = await (await parent.offer()).tools(parent.state.settings, wanted)
+    return [tool.name for tool in tools if _covers(pattern, tool.name)] or [pattern]
+
+
+def _is_pattern(name: str) -> bool:
+    return name.lower().startswith(OUTSIDE) and ("*" in name or "__" not in name[len(OUTSIDE) :])
+
+
+def _covers(written: str, name: str) -> bool:
+    return written == name or Rules(allow=(written,)).allows(Subject(OUTSIDE, name))
