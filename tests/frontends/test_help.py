@@ -21,9 +21,10 @@ def test_the_overview_lists_every_command_and_the_flags_of_the_terminal_ui():
     assert "--continue" in overview
 
 
-def test_every_command_has_an_example():
+def test_every_command_has_an_example_and_explains_each_argument():
     for command in commands(build()):
         assert command.prog in command.format_help().partition("examples:")[2]
+        assert all(action.help for action in command._actions if action is not command._group), command.prog
 
 
 def test_every_example_is_a_valid_command_line():
