@@ -3,8 +3,10 @@ import subprocess
 
 import pytest
 
-from moorage.frontends.fleet.git import Clone, GitError, WorkingCopy
+from moorage.frontends.fleet.clones import Clone, WorkingCopy
+from moorage.frontends.fleet.git import GitError
 from tests.fleet.fleet import commit, git
+from tests.rig import is_alive
 
 WORK = """
 git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m Empty
@@ -57,3 +59,26 @@ def test_a_clone_is_fetched_once_for_each_batch(tmp_path):
     assert find(old, "three") == old
     with pytest.raises(GitError, match="cannot be fetched"):
         find("main", "three")
+
+
+@pytest.mark.e2e
+def test_a_silent_server_is_given_up_and_a_slow_one_is_not(tmp_path, monkeypatch):
+    head = commit(repo := tmp_path / "repo", notes="first")
+    monkeypatch.setenv("GIT_SSH_VARIANT", "simple")
+
+    def find(server, revision, batch, patience):
+        monkeypatch.setenv("GIT_SSH_COMMAND", f'serve() {{ {server}; eval "$2"; }}; serve')
+        clone = Clone(tmp_path / "clones", f"stand-in:{repo}", silence_seconds=patience)
+        return asyncio.run(clone.commit_of(revision, batch))
+
+    def give_up(revision, batch):
+        (pids := tmp_path / "pids").write_text("")
+        with pytest.raises(GitError, match=r"cannot be fetched: its server has sent nothing for 0\.2 s"):
+            find(f"echo $$ >> {pids}; exec sleep 600", revision, batch, 0.2)
+        tries = pids.read_text().split()
+        assert len(tries) <= 1 and not any(map(is_alive, tries))
+
+    give_up("main", "one")
+    assert find("for _ in $(seq 25); do echo waiting >&2; sleep 0.1; done", "main", "one", 2) == head
+    give_up("refs/pull/1/head", "one")
+    give_up("main", "two")

@@ -62,7 +62,7 @@ def test_jobs_are_the_same_however_the_file_was_saved(tmp_path, name, content):
         (line(revision=1.10), "revision: put it in quotes"),
         (line(mode="yolo"), "mode: 'yolo' is not one of read-only"),
         (line(budget=-1), "budget: '-1' is not an amount"),
-        (line(budget="2,500"), "budget: '2,500' is not an amount"),
+        (line(budget="2,500"), "budget: write '2,500' with no separator"),
         (line(budget=1, max_cost=2), "budget is given twice"),
         (line()[:-1], "this is not JSON"),
         ("[" * 100_000, "this is not JSON"),

@@ -17,7 +17,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.values import MODES
 from moorage.frontends.fleet.budget import Budget
-from moorage.frontends.fleet.git import locked
+from moorage.frontends.fleet.disk import locked
 from moorage.frontends.fleet.hold import Hold, Replaced
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.machine import Claim, Machine, log
@@ -140,7 +140,8 @@ class Attempt:
                 await site.start(budget.limits(tally))
             await first_of(self._watch(site, saver), self._stop_when_told(site))
             budget.note(tally)
-            is_idle, is_due = True, tally.has_lapsed or (tally.is_cut_short and self._machine.handing_over.is_set())
+            is_idle = True
+            is_due = tally.has_lapsed or (tally.is_cut_short and self._machine.handing_over.is_set())
         if tally.is_cut_short:
             return await self._reason_to_stop() or _CANCELLED
         assert tally.end is not None, "an idle session's turn has ended"
@@ -220,7 +221,7 @@ class Attempt:
             digest=job.digest,
             checkpoint=trail.checkpoint,
         )
-        name = f"{self._hold.shelf}/{new_id()}{RESULT}"
+        name = f"{self._hold.store_folder}/{new_id()}{RESULT}"
         await asyncio.to_thread(store.put, name, msgspec.json.encode(result))
         await self._budget.is_at_ceiling()  # so that it is counted before this slot's next job asks
         log(f"{self._name}: {status}{f'. {error.message}' if error else '.'}")

@@ -22,7 +22,7 @@ _WORKING = (
 )
 
 
-class Sighting(Value, frozen=True, kw_only=True):
+class BatchStatus(Value, frozen=True, kw_only=True):
     progress: Progress
     is_open: bool
 
@@ -43,7 +43,7 @@ class Running(Value, frozen=True, kw_only=True):
     cost: float
 
 
-class Activity(Value, frozen=True, kw_only=True):
+class Workload(Value, frozen=True, kw_only=True):
     """`setbacks` says why attempts were given back or lost, of jobs that have not ended."""
 
     running: tuple[Running, ...] = ()
@@ -54,19 +54,19 @@ class Activity(Value, frozen=True, kw_only=True):
         return sum(job.cost for job in self.running)
 
 
-async def sight(temporal: Client, batch_id: str) -> Sighting | None:
+async def status_of(temporal: Client, batch_id: str) -> BatchStatus | None:
     described = await _describe(temporal, batch_id)
-    return await _sighting(described) if described and described.workflow_type == BATCH else None
+    return await _status(described) if described and described.workflow_type == BATCH else None
 
 
-async def sight_all(temporal: Client) -> list[Sighting]:
+async def all_statuses(temporal: Client) -> list[BatchStatus]:
     """The open batches first, and then the latest."""
     query = f"WorkflowType = '{BATCH}' AND ExecutionStatus != 'ContinuedAsNew'"
     names = dict.fromkeys([found.id async for found in temporal.list_workflows(query, limit=MAX_LISTED)])
-    return list(filter(None, await asyncio.gather(*(sight(temporal, name) for name in names))))  # lists lag behind
+    return list(filter(None, await asyncio.gather(*(status_of(temporal, name) for name in names))))  # lists lag behind
 
 
-async def activity_of(temporal: Client, progress: Progress) -> Activity:
+async def workload_of(temporal: Client, progress: Progress) -> Workload:
     pages = await asyncio.gather(*(_describe(temporal, progress.batch.page_id(page)) for page in progress.open_pages))
     running, setbacks = [], set()
     for job in (job for page in pages if page for job in page.raw_description.pending_activities):
@@ -78,7 +78,7 @@ async def activity_of(temporal: Client, progress: Progress) -> Activity:
             setbacks.add("A worker fell silent.")
         elif job.last_failure.message:
             setbacks.add(job.last_failure.message)
-    return Activity(running=tuple(sorted(running, key=lambda job: job.number)), setbacks=frozenset(setbacks))
+    return Workload(running=tuple(sorted(running, key=lambda job: job.number)), setbacks=frozenset(setbacks))
 
 
 async def has_workers(temporal: Client, queue: str) -> bool:
@@ -96,5 +96,5 @@ async def _describe(temporal: Client, workflow_id: str) -> WorkflowExecutionDesc
         return None
 
 
-async def _sighting(execution: WorkflowExecution) -> Sighting:
-    return Sighting(progress=await execution.memo_value(MEMO, type_hint=Progress), is_open=execution.status in _OPEN)
+async def _status(execution: WorkflowExecution) -> BatchStatus:
+    return BatchStatus(progress=await execution.memo_value(MEMO, type_hint=Progress), is_open=execution.status in _OPEN)

@@ -36,8 +36,10 @@ def declare(fleet: Parser) -> None:
     add("jobs", metavar="JOBS", help="JSON Lines or CSV. A job has an id, a repo and a prompt")
     add("--out", metavar="DIR", required=True, help="the folder for each job's patch, result and session")
     add("--max-cost", metavar="USD", type=dollars, help="stop once the jobs in DIR have cost this much")
-    add("--parallel", metavar="N", type=_up_to(MAX_PARALLEL), default=2000, help="most jobs at once (default: 2000)")
-    add("--lease", metavar="TIME", type=_lease, default=30, help="a silent worker's time limit (default: 30s)")
+    about = "run at most N jobs at once, over all workers (default: 2000)"
+    add("--parallel", metavar="N", type=_up_to(MAX_PARALLEL), default=2000, help=about)
+    about = "give a job to another worker once its own has been silent for this long (default: 30s)"
+    add("--lease", metavar="TIME", type=_lease, default=30, help=about)
     run.flag("--retry-failed", help="also run afresh the jobs that failed, or failed their check")
     run.flag("--detach", help="print the batch's id, and leave it running").json("print the totals as JSON")
 
@@ -45,7 +47,7 @@ def declare(fleet: Parser) -> None:
     add = worker.add_argument
     add("--slots", metavar="N", type=_up_to(MAX_SLOTS), default=4, help="jobs at once (default: 4)")
     about = "the highest mode, which a job without one gets (default: auto)"
-    add("--mode", "--max-mode", type=mode_name, choices=MODES, default="auto", help=about)
+    add("--mode", type=mode_name, choices=MODES, default="auto", help=about)
     about = "after SIGTERM, hand over the jobs that still run after this long (default: let them finish)"
     add("--drain", metavar="TIME", type=seconds, help=about)
 
@@ -53,9 +55,9 @@ def declare(fleet: Parser) -> None:
     cancel = fleet.command("cancel", _cancel, "Stop a batch, and keep what its jobs have done")
     for parser, default in ((status, "all"), (cancel, "the one that runs")):
         parser.add_argument("batch", metavar="BATCH", nargs="?", help=f"its id or its folder (default: {default})")
-        parser.add_argument("--out", metavar="DIR", help="the batch of this folder")
     for parser in (run, worker):
-        parser.add_argument("--queue", metavar="NAME", type=_name, default="moorage", help="the pool of workers")
+        about = "the pool of workers (default: moorage)"
+        parser.add_argument("--queue", metavar="NAME", type=_name, default="moorage", help=about)
     for parser in (run, worker, status, cancel):
         add = parser.add_argument
         add("--server", metavar="ADDRESS", help="Temporal (default: $TEMPORAL_ADDRESS, or localhost:7233)")

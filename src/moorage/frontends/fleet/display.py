@@ -15,7 +15,7 @@ from rich.text import Text
 
 from moorage.core.text import count, dollars, duration, one_line
 from moorage.frontends.cli.output import note, print_table, printable, say
-from moorage.frontends.fleet.batches import Activity
+from moorage.frontends.fleet.batches import Workload
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.records import Progress, Result
 
@@ -61,16 +61,16 @@ class Meter:
         check = f", check {_check(result)}" if result.check else ""
         self.line(f"{result.id}: {result.status}{check}{f'. {result.error.message}' if result.error else ''}")
 
-    def show(self, progress: Progress, activity: Activity) -> None:
+    def show(self, progress: Progress, workload: Workload) -> None:
         batch, now = progress.batch, time.time()
         done, total = batch.jobs_before + progress.ended, batch.jobs_before + batch.jobs
         ceiling = f" of {dollars(batch.max_cost)}" if batch.max_cost else ""
         counts = (
-            f"{done:,}/{total:,} done, {len(activity.running):,} running, "
+            f"{done:,}/{total:,} done, {len(workload.running):,} running, "
             f"{progress.failed + progress.failed_checks:,} failed, "
-            f"{dollars(batch.cost_before + progress.cost + activity.cost)}{ceiling}"
+            f"{dollars(batch.cost_before + progress.cost + workload.cost)}{ceiling}"
         )
-        left = self._seconds_left(progress, activity, now)
+        left = self._seconds_left(progress, workload, now)
         text = counts + (", stopping" if progress.stop_reason else "" if left is None else f", {duration(left)} left")
         if self._live:
             row = Table.grid(padding=(0, 1))
@@ -80,9 +80,9 @@ class Meter:
             self._printed = (counts, now)
             note(text)
 
-    def _seconds_left(self, progress: Progress, activity: Activity, now: float) -> float | None:
+    def _seconds_left(self, progress: Progress, workload: Workload, now: float) -> float | None:
         """At the pace of the latest results. Time spent waiting for the first worker does not count."""
-        if not self._pace or not (progress.ended or activity.running):
+        if not self._pace or not (progress.ended or workload.running):
             self._pace.clear()
             self._pace.append((progress.batch.started_at if progress.ended else now, 0))
         if progress.ended > self._pace[-1][1]:

@@ -11,9 +11,10 @@ import msgspec
 
 from moorage.core.errors import MoorageError
 from moorage.core.values import Failure
+from moorage.frontends.fleet.disk import write_whole
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.records import Batch, Outcome, Planned, Result, Trail, Usage
-from moorage.frontends.fleet.store import PATCH, SESSION, Missing, Store, write_whole
+from moorage.frontends.fleet.store import PATCH, SESSION, Missing, Store
 from moorage.frontends.fleet.workflows import MAX_ATTEMPTS
 
 _LOST = f"None of its {MAX_ATTEMPTS} attempts reached an end. The workers' logs say why."

@@ -18,9 +18,9 @@ from temporalio.client import AsyncActivityCancelledError, Client, WorkflowUpdat
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
+from moorage.frontends.fleet.disk import write_whole
 from moorage.frontends.fleet.machine import Claim
 from moorage.frontends.fleet.records import Outcome, Spending, Trail
-from moorage.frontends.fleet.store import write_whole
 from moorage.frontends.fleet.temporal import explained, is_passing
 from moorage.frontends.fleet.workflows import BatchWorkflow
 
@@ -40,7 +40,7 @@ class Replaced(Exception):
 class Hold:
     def __init__(self, temporal: Client, claim: Claim, note: Path) -> None:
         self.batch = claim.order.batch
-        self.shelf = f"{self.batch.id}/work/{claim.order.number}"  # the job's place in the store
+        self.store_folder = f"{self.batch.id}/work/{claim.order.number}"
         self.trail = claim.trail or Trail()
         self.until = 0.0
         self.is_cancelled = asyncio.Event()

@@ -1,14 +1,11 @@
-"""The jobs file: JSON Lines, or CSV as a spreadsheet saves it. All of it is checked before anything starts."""
+"""The jobs of a jobs file. All of it is checked before anything starts."""
 
-import codecs
-import csv
 import hashlib
-import io
 import os
 import re
 import shlex
 from argparse import ArgumentTypeError
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -16,20 +13,15 @@ from typing import Any
 import msgspec
 
 from moorage.core.errors import MoorageError
-from moorage.core.text import count, parse_json, suggestion
+from moorage.core.text import count, suggestion
 from moorage.core.values import MODES, Mode, Value
 from moorage.frontends.cli.arguments import dollars, mode_name, seconds, whole_number
+from moorage.frontends.fleet.rows import REQUIRED, plain_name, read_rows
 
-MAX_FILE_BYTES = 1 << 30
 MAX_JOBS = 1_000_000
 MAX_FIELD_CHARACTERS = 1_000_000
 MAX_ID_BYTES = 200
 MAX_FAULTS_SHOWN = 20
-MAX_ROWS_ABOVE_HEADER = 20
-
-_REQUIRED = ("id", "repo", "prompt")
-
-Row = tuple[int, dict[str, Any] | str]  # a line's number, and its fields or what is wrong with it
 
 
 class Job(Value, frozen=True, kw_only=True, omit_defaults=True):
@@ -54,13 +46,11 @@ class Job(Value, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def read_jobs(path: Path, warn: Callable[[str], None]) -> list[Job]:
-    text = _text_of(path, warn)
-    is_json = path.suffix.lower() not in (".csv", ".tsv") and (text.lstrip()[:1] in "{[" or "json" in path.suffix)
     jobs: list[Job] = []
     faults: list[str] = []
     lines: dict[str, int] = {}
     reader = _Reader(path.absolute().parent)
-    for line, fields in _json_rows(text) if is_json else _csv_rows(text):
+    for line, fields in read_rows(path, _CELLS, warn):
         try:
             if isinstance(fields, str):
                 raise ValueError(fields)
@@ -73,7 +63,7 @@ def read_jobs(path: Path, warn: Callable[[str], None]) -> list[Job]:
         if len(jobs) > MAX_JOBS:
             raise MoorageError("usage", f"{path} has more than {MAX_JOBS:,} jobs. Split it.")
     if faults:
-        rest = [f"… and {len(faults) - MAX_FAULTS_SHOWN:,} more."] * (len(faults) > MAX_FAULTS_SHOWN)
+        rest = [f"… and {len(faults) - MAX_FAULTS_SHOWN:,} more."] if len(faults) > MAX_FAULTS_SHOWN else []
         head = f"Nothing was started, because of {count(len(faults), 'fault')} in the jobs file."
         raise MoorageError("usage", "\n".join([head, *faults[:MAX_FAULTS_SHOWN], *rest]))
     if not jobs:
@@ -83,87 +73,13 @@ def read_jobs(path: Path, warn: Callable[[str], None]) -> list[Job]:
     return jobs
 
 
-def _text_of(path: Path, warn: Callable[[str], None]) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise MoorageError("usage", f"{path} cannot be read: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise MoorageError("usage", f"{path} is over {MAX_FILE_BYTES >> 30} GiB. Split it.")
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise MoorageError("usage", f"{path} is a workbook or an archive. Save it as CSV.")
-    try:
-        text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        if path.suffix.lower() != ".csv":
-            raise MoorageError("usage", f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
-        warn(f"{path} is not UTF-8 (see line {line}), so it is read as Windows-1252, which Excel writes.")
-        text = data.decode("cp1252", "replace")
-    return re.sub(r"\r+\n?", lambda found: "\n" if found[0].endswith("\n") else "\n" * len(found[0]), text)
-
-
-def _json_rows(text: str) -> Iterator[Row]:
-    if text.lstrip().startswith("["):
-        yield 1, "this is a JSON array. Put each job on a line of its own, as `jq -c '.[]'` does"
-        return
-    for number, line in enumerate(text.split("\n"), 1):
-        if line := line.lstrip("\ufeff").strip():  # files that were joined have a BOM in the middle
-            try:
-                value = parse_json(line)
-            except ValueError as error:
-                value = f"this is not JSON ({getattr(error, 'msg', error)}). Each job is one object on one line"
-            else:
-                value = value if isinstance(value, dict) else "this is not an object. Each job is one, on one line"
-            yield number, value
-
-
-def _csv_rows(text: str) -> Iterator[Row]:
-    csv.field_size_limit(MAX_FILE_BYTES)
-    lines = io.StringIO(text)
-    if not (found := _header(lines)):
-        if text.strip():
-            yield 1, 'a jobs file is JSON Lines, or CSV with a header such as "id,repo,prompt"'
-        return
-    above, delimiter, names = found
-    if twice := [name for name in _CELLS if [_plain(other) for other in names].count(_plain(name)) > 1]:
-        yield above, f"the column {twice[0]} is there twice"
-        return
-    rows, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), above + 1
-    try:
-        for cells in rows:
-            if any(cell.strip() for cell in cells[len(names) :]):
-                yield line, f"it has more cells than the header. Put quotes round a text that holds {delimiter!r}"
-            elif any(cell.strip() for cell in cells):
-                yield line, dict(zip(names, cells, strict=False))
-            line = above + rows.line_num + 1
-    except csv.Error:
-        yield line, 'a quote is out of place or never closed. Inside a quoted cell, write "" for a quote'
-
-
-def _header(lines: io.StringIO) -> tuple[int, str, list[str]] | None:
-    """Reads up to the header, past any title. Gives its line's number, its delimiter and its names."""
-    for number in range(1, MAX_ROWS_ABOVE_HEADER + 2):
-        line = lines.readline()
-        for delimiter in ",;\t|":
-            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if len(set(_REQUIRED) & {_plain(name) for name in names}) >= 2:
-                return number, delimiter, names
-    return None
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.lower())
-
-
 class _Reader:
     """Turns fields into jobs. A million jobs share a few names and repositories, so those are looked at once."""
 
     def __init__(self, folder: Path) -> None:
         self.ignored: set[str] = set()
         self._folder = folder
-        self._fields = {_plain(name): name for name in _CELLS} | {"repository": "repo", "maxcost": "budget"}
+        self._fields = {plain_name(name): name for name in _CELLS} | {"repository": "repo", "maxcost": "budget"}
         self._repos: dict[str, str] = {}
 
     def job(self, fields: dict[str, Any]) -> Job:
@@ -178,7 +94,7 @@ class _Reader:
                 values[name] = _CELLS[name](_as_text(name, value))
             except (ValueError, ArgumentTypeError) as fault:
                 raise ValueError(f"{name}: {str(fault)[:300]}") from None
-        if missing := [name for name in _REQUIRED if name not in values]:
+        if missing := [name for name in REQUIRED if name not in values]:
             raise ValueError(f"it has no {' and no '.join(missing)}")
         if values["repo"] not in self._repos:
             self._repos[values["repo"]] = self._locate(values["repo"])
@@ -186,7 +102,7 @@ class _Reader:
         return Job(**values)
 
     def _field(self, written: str) -> str | None:
-        if (name := self._fields.get(_plain(written))) is None and written.strip() and written not in self.ignored:
+        if (name := self._fields.get(plain_name(written))) is None and written.strip() and written not in self.ignored:
             close = suggestion(written, _CELLS)
             if close and abs(len(close) - len(written)) <= 1 and close[0] == written[0].lower():
                 raise ValueError(f"there is no field {written!r}. Write {close}, or rename it to have it ignored")
@@ -247,6 +163,8 @@ def _number(convert: Callable[[str], float]) -> Callable[[str], float]:
     def read(text: str) -> float:
         text = re.sub(r"^(\$?\d+),(\d\d?)$", r"\1.\2", text)
         text = re.sub(r",(?=(\d{3},)*\d{3}\.)", "", text)
+        if re.search(r"\d[,\s]\d", text):
+            raise ValueError(f"write {text[:60]!r} with no separator of thousands, and a point before any decimals")
         is_float = re.fullmatch(r"\d+(\.\d+)?([eE][+-]?\d\d?)?", text)
         return convert(f"{Decimal(text).normalize():f}" if is_float else text)
 

@@ -11,9 +11,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
 from temporalio.client import Client as Temporal
 
 from moorage import protocol as p
@@ -21,11 +19,9 @@ from moorage.client import Client, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.values import Mode, Value
 from moorage.frontends.cli.output import note
-from moorage.frontends.fleet.git import locked, remove
+from moorage.frontends.fleet.disk import locked, read_note, remove
 from moorage.frontends.fleet.records import Order, Trail
 from moorage.root import is_locked
-
-T = TypeVar("T")
 
 KEEP_JOBS_SECONDS = 86400
 KEEP_CLONES_SECONDS = 7 * 86400
@@ -58,12 +54,6 @@ def log(text: str) -> None:
     note(f"{time.strftime('%H:%M:%S')} {text}")
 
 
-def read_note(path: Path, kind: type[T]) -> T | None:
-    with contextlib.suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    return None
-
-
 class Machine:
     def __init__(self, temporal: Temporal, host: Client, home: Path, mode: Mode, store_url: str | None) -> None:
         self.temporal, self.host = temporal, host
@@ -76,9 +66,11 @@ class Machine:
     def folder_of(self, order: Order) -> Path:
         return self._jobs / f"{order.batch.id}-{order.number}"
 
-    def abandoned_claims(self) -> Iterator[Claim]:
+    def abandoned_claims(self, queue: str) -> Iterator[Claim]:
+        """Those of another queue are left to its workers, whose mode and keys may differ."""
         for path in self._jobs.glob("*/claim"):
-            if not is_locked(path.with_name("lock")) and (claim := read_note(path, Claim)):
+            claim = None if is_locked(path.with_name("lock")) else read_note(path, Claim)
+            if claim and claim.order.batch.queue == queue:
                 yield claim
 
     async def end_session(self, session_id: str) -> None:

@@ -13,7 +13,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import dollars, duration
 from moorage.frontends.cli.inputs import absolute
 from moorage.frontends.cli.output import note, print_json, print_table, say
-from moorage.frontends.fleet.batches import Activity, Sighting, activity_of, sight, sight_all
+from moorage.frontends.fleet.batches import BatchStatus, Workload, all_statuses, status_of, workload_of
 from moorage.frontends.fleet.coordinating import coordinator
 from moorage.frontends.fleet.display import MAX_SUMMARY_ROWS, time_left
 from moorage.frontends.fleet.folder import Folder
@@ -26,10 +26,10 @@ _COUNTS = ("jobs", "completed", "failed", "cancelled", "running", "waiting")
 
 
 async def status(temporal: Client, args: Namespace) -> None:
-    name = args.batch or args.out
-    seen = [await _named(temporal, name)] if name else await sight_all(temporal)
-    activities = [await activity_of(temporal, one.progress) if one.is_open else Activity() for one in seen]
-    rows = [_describe(*pair) for pair in zip(seen, activities, strict=True)]
+    name = args.batch
+    seen = [await _named(temporal, name)] if name else await all_statuses(temporal)
+    workloads = [await workload_of(temporal, one.progress) if one.is_open else Workload() for one in seen]
+    rows = [_describe(*pair) for pair in zip(seen, workloads, strict=True)]
     if args.json:
         print_json(rows[0] if name else rows)
     elif not rows:
@@ -37,14 +37,13 @@ async def status(temporal: Client, args: Namespace) -> None:
     else:
         header = ("BATCH", "STATE", *map(str.upper, _COUNTS), "COST", "LEFT")
         print_table(header, [_cells(row) for row in rows], numbers_from=2)
-        if name and activities[0].running:
+        if name and workloads[0].running:
             say("")
-            _print_running(seen[0], activities[0], args.store)
+            _print_running(seen[0], workloads[0], args.store)
 
 
 async def cancel(temporal: Client, args: Namespace) -> None:
-    name = args.batch or args.out
-    seen = await _named(temporal, name) if name else await _only_running(temporal)
+    seen = await _named(temporal, args.batch) if args.batch else await _only_running(temporal)
     batch = seen.progress.batch
     if not seen.is_open:
         say(f"Batch {batch.id} has ended already.")
@@ -62,29 +61,29 @@ async def cancel(temporal: Client, args: Namespace) -> None:
 async def _ends_within(temporal: Client, batch_id: str, seconds: float) -> bool:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            while (seen := await sight(temporal, batch_id)) and seen.is_open:  # noqa: ASYNC110
+            while (seen := await status_of(temporal, batch_id)) and seen.is_open:  # noqa: ASYNC110
                 await asyncio.sleep(POLL_SECONDS)
             return True
     return False
 
 
-async def _named(temporal: Client, name: str) -> Sighting:
+async def _named(temporal: Client, name: str) -> BatchStatus:
     batch = await asyncio.to_thread(lambda: Folder(Path(absolute(name))).batch())
-    if seen := await sight(temporal, batch.id if batch else name):
+    if seen := await status_of(temporal, batch.id if batch else name):
         return seen
     what = f"batch {batch.id}, the latest of {name}" if batch else f"batch {name}, nor is that an output folder"
     raise MoorageError("not_found", f"This Temporal knows no {what}. `moorage fleet status` lists those it knows.")
 
 
-async def _only_running(temporal: Client) -> Sighting:
-    running = [seen for seen in await sight_all(temporal) if seen.is_open]
+async def _only_running(temporal: Client) -> BatchStatus:
+    running = [seen for seen in await all_statuses(temporal) if seen.is_open]
     if len(running) == 1:
         return running[0]
     names = ", ".join(seen.progress.batch.id for seen in running)
     raise MoorageError("usage", f"Name one of the running batches: {names}." if running else "No batch is running.")
 
 
-def _describe(seen: Sighting, activity: Activity) -> dict[str, Any]:
+def _describe(seen: BatchStatus, workload: Workload) -> dict[str, Any]:
     progress, batch = seen.progress, seen.progress.batch
     unended = batch.jobs - progress.ended
     left = time_left(unended, progress.ended, time.time() - batch.started_at) if seen.state == "running" else None
@@ -97,10 +96,10 @@ def _describe(seen: Sighting, activity: Activity) -> dict[str, Any]:
         "completed": progress.completed,
         "failed": progress.failed,
         "cancelled": progress.cancelled,
-        "running": len(activity.running),
-        "waiting": max(0, unended - len(activity.running)),
+        "running": len(workload.running),
+        "waiting": max(0, unended - len(workload.running)),
         "checksFailed": progress.failed_checks,
-        "cost": progress.cost + activity.cost,
+        "cost": progress.cost + workload.cost,
         "secondsLeft": left,
     }
 
@@ -110,8 +109,8 @@ def _cells(row: dict[str, Any]) -> list[str]:
     return [row["id"], row["state"], *(f"{row[name]:,}" for name in _COUNTS), dollars(row["cost"]), left]
 
 
-def _print_running(seen: Sighting, activity: Activity, store_url: str | None) -> None:
-    batch, shown = seen.progress.batch, activity.running[:MAX_SUMMARY_ROWS]
+def _print_running(seen: BatchStatus, workload: Workload, store_url: str | None) -> None:
+    batch, shown = seen.progress.batch, workload.running[:MAX_SUMMARY_ROWS]
     try:
         store = Store(store_url or batch.store)
         names = [store.planned(batch, job.number).job.id for job in shown]

@@ -21,10 +21,10 @@ from moorage.core.ids import new_id
 from moorage.core.text import count, dollars
 from moorage.frontends.cli.inputs import absolute
 from moorage.frontends.cli.output import Exit, note, print_json, say
-from moorage.frontends.fleet.batches import Activity, Sighting, activity_of, has_workers, sight
+from moorage.frontends.fleet.batches import BatchStatus, Workload, has_workers, status_of, workload_of
+from moorage.frontends.fleet.disk import locked
 from moorage.frontends.fleet.display import Meter, print_summary, totals
 from moorage.frontends.fleet.folder import Folder
-from moorage.frontends.fleet.git import locked
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.records import Batch, Progress, Result
 from moorage.frontends.fleet.store import Missing, Store
@@ -45,15 +45,16 @@ class Run:
         self._temporal, self._jobs, self._args = temporal, jobs, args
         self._folder = Folder(Path(absolute(args.out)))
         self._transfers = ThreadPoolExecutor(TRANSFERS_AT_ONCE)
-        self._survey: tuple[tuple[int, int], Activity] | None = None
+        self._survey: tuple[tuple[int, int], Workload] | None = None
 
     async def run(self) -> Exit:
-        seen: Sighting | None = None
-        joined: str | None = None
+        seen: BatchStatus | None = None
+        joined: str | None = None  # a batch that was rejoined, and has finished
         while True:
             async with locked(self._folder.own):  # so that two runs at once start one batch
                 batch = await self._open_batch()
-                if is_ours := batch is None:
+                is_ours = batch is None
+                if is_ours:
                     batch = await self._start(joined)
             if batch is None:
                 break
@@ -71,7 +72,7 @@ class Run:
         """The folder's batch if it still runs. If it has ended, whatever it published is collected."""
         if (batch := self._folder.batch()) is None:
             return None
-        seen = await sight(self._temporal, batch.id)
+        seen = await status_of(self._temporal, batch.id)
         if seen and seen.is_open:
             if self._args.max_cost not in (None, batch.max_cost):
                 how = f"To change it, run `moorage fleet cancel {batch.id}` and then this command. No work is lost."
@@ -110,10 +111,11 @@ class Run:
         )
 
         def put_page(page: int) -> None:
-            jobs = [(f"{batch.id}/jobs/{number}-carried", wanted[number]) for number in batch.jobs_of(page)]
-            store.put_page(
-                batch, page, [self._folder.carry_on(store, at, job, results.get(job.id)) for at, job in jobs]
-            )
+            planned = []
+            for number in batch.jobs_of(page):
+                job, place = wanted[number], f"{batch.id}/jobs/{number}-carried"
+                planned.append(self._folder.carry_on(store, place, job, results.get(job.id)))
+            store.put_page(batch, page, planned)
 
         await asyncio.to_thread(lambda: list(self._transfers.map(put_page, range(batch.pages))))
         self._folder.begin(batch)
@@ -131,42 +133,44 @@ class Run:
         return batch
 
     def _is_unfinished(self, result: Result | None, joined: str | None) -> bool:
-        if result is None or result.batch == joined:
-            return result is None
+        if result is None:
+            return True
+        if result.batch == joined:
+            return False  # this very run has seen it end
         return result.status == "cancelled" or result.is_untried or (self._args.retry_failed and not result.is_good)
 
-    async def _follow(self, batch: Batch) -> Sighting:
+    async def _follow(self, batch: Batch) -> BatchStatus:
         patience = QUEUED_SECONDS if await has_workers(self._temporal, batch.queue) else LONELY_SECONDS
         busy_at = time.monotonic()
         with Meter() as meter:
             while True:
                 try:
-                    seen, activity = await self._look(batch)
+                    seen, workload = await self._look(batch)
                 except RPCError as error:
                     if not is_passing(error):
                         raise
                     meter.once("Temporal does not answer. Waiting for it.")
                 else:
-                    if await self._collect(batch, seen.progress.entries, meter) or activity.running:
+                    if await self._collect(batch, seen.progress.entries, meter) or workload.running:
                         busy_at, patience = time.monotonic(), QUEUED_SECONDS
                     if not seen.is_open:
                         await self._salvage(batch, seen)
                         return seen
-                    meter.show(seen.progress, activity)
-                    for setback in sorted(activity.setbacks):
+                    meter.show(seen.progress, workload)
+                    for setback in sorted(workload.setbacks):
                         meter.once(f"{setback} Its job is tried again.")
                     if time.monotonic() - busy_at >= patience:
                         meter.once(f"Waiting for a free worker: `moorage fleet worker --queue {batch.queue}`.")
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def _look(self, batch: Batch) -> tuple[Sighting, Activity]:
+    async def _look(self, batch: Batch) -> tuple[BatchStatus, Workload]:
         """The running jobs take a call for each page, so they are looked at less often."""
-        if (seen := await sight(self._temporal, batch.id)) is None:
+        if (seen := await status_of(self._temporal, batch.id)) is None:
             message = f"Temporal no longer knows batch {batch.id}. Run this again to do what is unfinished."
             raise MoorageError("batch_lost", message)
         moment = (seen.progress.entries, int(time.monotonic() / SURVEY_SECONDS))
         if self._survey is None or self._survey[0] != moment:
-            self._survey = (moment, await activity_of(self._temporal, seen.progress))
+            self._survey = (moment, await workload_of(self._temporal, seen.progress))
         return seen, self._survey[1]
 
     async def _collect(self, batch: Batch, entries: int | None, meter: Meter | None) -> bool:
@@ -187,18 +191,17 @@ class Run:
             self._folder.set_collected(batch, number + 1)
         return self._folder.collected(batch) > first
 
-    async def _salvage(self, batch: Batch, seen: Sighting | None) -> None:
+    async def _salvage(self, batch: Batch, seen: BatchStatus | None) -> None:
         if seen is None or seen.state != "finished":
             await asyncio.to_thread(self._folder.salvage, Store(self._args.store or batch.store), batch)
 
-    def _conclude(self, seen: Sighting | None) -> Exit:
+    def _conclude(self, seen: BatchStatus | None) -> Exit:
         results = self._folder.results(self._jobs)
         sums = totals(self._jobs, results)
         print_json(sums) if self._args.json else print_summary(self._jobs, results, self._folder.path)
         if sums["cancelled"] or sums["notStarted"]:
-            if (ceiling := seen.progress.batch.max_cost if seen else self._args.max_cost) and (
-                seen is None or seen.state == "ceiling"
-            ):
+            ceiling = seen.progress.batch.max_cost if seen else self._args.max_cost
+            if ceiling and (seen is None or seen.state == "ceiling"):
                 note(f"The ceiling of {dollars(ceiling)} is reached. Run this with a higher --max-cost to go on.")
                 return Exit.LIMIT
             note("Some jobs were cancelled. Run this again to go on with them.")

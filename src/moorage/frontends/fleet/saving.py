@@ -41,11 +41,11 @@ class Saver:
         hold, site, began = self._hold, self._site, time.monotonic()
         if hold.trail.is_final or not site.tally.has_begun:
             return
-        old, name = hold.trail.checkpoint, f"{hold.shelf}/{site.id}-{new_id(8)}"
+        old, name = hold.trail.checkpoint, f"{hold.store_folder}/{site.id}-{new_id(8)}"
         for suffix, data in zip((SESSION, PATCH), await site.snapshot(), strict=True):
             await asyncio.to_thread(self._store.put, name + suffix, data)
         self._took = time.monotonic() - began
         await hold.leave(replace(hold.trail, checkpoint=name, commit=site.commit, is_final=is_final))
         await asyncio.to_thread(self._store.put_trail, name, hold.trail)
-        if old and old.startswith(f"{hold.shelf}/"):
+        if old and old.startswith(f"{hold.store_folder}/"):
             await asyncio.to_thread(self._store.discard, old)

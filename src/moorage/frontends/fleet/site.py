@@ -17,11 +17,12 @@ from moorage import protocol as p
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.values import Mode
-from moorage.frontends.fleet.git import Clone, WorkingCopy
+from moorage.frontends.fleet.clones import Clone, WorkingCopy
+from moorage.frontends.fleet.disk import read_note, write_whole
 from moorage.frontends.fleet.jobs import Job
-from moorage.frontends.fleet.machine import Machine, SiteNote, read_note
+from moorage.frontends.fleet.machine import Machine, SiteNote
 from moorage.frontends.fleet.records import Check, Order, Trail
-from moorage.frontends.fleet.store import PATCH, SESSION, Store, write_whole
+from moorage.frontends.fleet.store import PATCH, SESSION, Store
 from moorage.frontends.fleet.tally import BROKEN, Tally
 
 POLL_SECONDS = 0.05
@@ -61,8 +62,9 @@ class Site:
                     raise
             (folder / "site").unlink()
             await machine.end_session(note.session_id)
-        site = cls(machine, job, folder, note := await _build(machine, store, order, job, mode, trail))
+        note = await _build(machine, store, order, job, mode, trail)
         write_whole(folder / "site", msgspec.json.encode(note))
+        site = cls(machine, job, folder, note)
         await site.catch_up()
         return site
 
@@ -148,7 +150,7 @@ class Site:
         if ran.status in BROKEN:
             return None
         code = ran.exit_status if ran.status == "exited" else None
-        output = ran.output + "\n[It ran out of time.]" * (ran.status == "timeout")
+        output = f"{ran.output}\n[It ran out of time.]" if ran.status == "timeout" else ran.output
         return Check(command=command, passed=code == 0, exit_code=code, output=output)
 
     async def _settle(self, interaction: p.Interaction) -> None:

@@ -11,7 +11,6 @@ lock. Every method blocks.
 """
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,8 +21,8 @@ import msgspec
 from fsspec.implementations.local import LocalFileSystem
 
 from moorage.core.errors import MoorageError
-from moorage.core.ids import new_id
 from moorage.core.text import one_line
+from moorage.frontends.fleet.disk import write_whole
 from moorage.frontends.fleet.records import Batch, Entry, Planned, Trail
 
 T = TypeVar("T")
@@ -38,20 +37,6 @@ class Missing(MoorageError):
 
 def without_credentials(text: str) -> str:
     return re.sub(r"://[^/@\s]*@", "://", text)
-
-
-def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{new_id()}")
-    try:
-        with scratch.open("wb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 class Store:

@@ -106,5 +106,5 @@ def explained() -> Iterator[None]:
         yield
     except RPCError as error:
         is_denied = error.status in (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
-        hint = " Check TEMPORAL_API_KEY and --namespace." * is_denied
+        hint = " Check TEMPORAL_API_KEY and --namespace." if is_denied else ""
         raise MoorageError("temporal_failed", f"Temporal says: {error.message.rstrip('.')}.{hint}") from None

@@ -64,7 +64,7 @@ async def _describe(machine: Machine, root: Root) -> None:
 class Worker:
     def __init__(self, machine: Machine, args: Namespace) -> None:
         self._machine, self._args = machine, args
-        self._inherited = deque(machine.abandoned_claims())
+        self._inherited = deque(machine.abandoned_claims(args.queue))
         self._polling = asyncio.Semaphore(MAX_POLLS_AT_ONCE)
         self._polls: set[asyncio.Task[Claim]] = set()
         self._latest: deque[Order] = deque(maxlen=2 * args.slots)

@@ -1,0 +1,148 @@
+"""A worker's clones, and the working copies that it makes of them.
+
+An agent can write a working copy's `.git`, so once it is handed over, git is never run with it. The patch is made
+with the clone's configuration, and an index and objects that lie outside the working copy.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+from pathlib import Path
+
+from moorage.core.ids import new_id
+from moorage.frontends.fleet.disk import locked, remove
+from moorage.frontends.fleet.git import GitError, TimedOut, git
+
+SILENCE_SECONDS = 120  # of a server, while git reports its progress
+MAX_NEW_BYTES = 256 << 20
+
+_DEFAULT, _WANTED = "refs/moorage/default", "refs/moorage/wanted"
+_BRANCHES = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+
+
+class Clone:
+    def __init__(self, clones: Path, repo: str, *, silence_seconds: float = SILENCE_SECONDS) -> None:
+        self._repo = repo
+        self._silence = None if repo.startswith("/") else silence_seconds  # git copies a folder without a word
+        self._folder = clones / hashlib.sha256(repo.encode()).hexdigest()[:24]
+        self.path = self._folder / "git"
+
+    async def commit_of(self, revision: str, batch: str) -> str:
+        """The repository is fetched once for each batch, and not at all for a commit that is here already."""
+        async with locked(self._folder):
+            fetched = self._folder / "fetched"
+            try:
+                if not self.path.exists():
+                    await self._clone()
+                elif re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision) and await self._find(revision):
+                    return revision
+                elif not fetched.exists() or fetched.read_text() != batch:
+                    await self._update()
+            except GitError as error:
+                raise GitError(f"{self._repo} cannot be fetched: {error}") from None
+            fetched.write_text(batch)
+            if commit := await self._find(revision) or await self._find(revision.removeprefix("origin/")):
+                return commit
+            if commit := await self._fetch_unlisted(revision):
+                return commit
+            raise GitError(f"{self._repo} has no revision {revision}.")
+
+    async def _clone(self) -> None:
+        for leftover in self._folder.glob("partial-*"):
+            await remove(leftover)
+        scratch = self._folder / f"partial-{new_id(8)}"  # a dead worker's git may still be at work on its own
+        # Working copies borrow its objects, so none may ever be pruned.
+        options = ("--bare", "--progress", "--template=", "-c", "gc.auto=0")
+        await git("clone", *options, "--", self._repo, str(scratch), silence=self._silence)
+        await git("--git-dir", str(scratch), "remote", "remove", "origin")  # its address may hold a token
+        scratch.rename(self.path)
+
+    async def _update(self) -> None:
+        try:
+            await self._fetch("--prune", "--", self._repo, *_BRANCHES, f"+HEAD:{_DEFAULT}")
+            await self._run("symbolic-ref", "HEAD", _DEFAULT)
+        except TimedOut:
+            raise
+        except GitError:  # a bare repository's HEAD often names a branch that it does not have
+            await self._fetch("--prune", "--", self._repo, *_BRANCHES)
+
+    async def _fetch_unlisted(self, revision: str) -> str | None:
+        """Such as a pull request's head, which no branch holds."""
+        try:
+            await self._fetch("--", self._repo, f"+{revision}:{_WANTED}")
+        except TimedOut as error:
+            raise GitError(f"{self._repo} cannot be fetched: {error}") from None
+        except GitError:
+            return None
+        return await self._find(_WANTED)
+
+    async def _fetch(self, *words: str) -> None:
+        # Git reports no progress of a pack that it unpacks, however large its few objects are.
+        start = ("--git-dir", str(self.path), "-c", "fetch.unpackLimit=1", "fetch", "--progress")
+        await git(*start, "--no-write-fetch-head", "--no-recurse-submodules", *words, silence=self._silence)
+
+    async def _find(self, revision: str) -> str | None:
+        with contextlib.suppress(GitError):
+            return (await self._run("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")).decode().strip()
+        return None
+
+    async def _run(self, *words: str) -> bytes:
+        return await git("--git-dir", str(self.path), *words)
+
+
+class WorkingCopy:
+    def __init__(self, clone: Clone, commit: str, folder: Path) -> None:
+        self.commit = commit
+        self.path = folder / "workspace"
+        self._clone = clone
+        self._index, self._objects = folder / "index", folder / "objects"
+
+    async def create(self, patch: bytes) -> None:
+        """The commit, with a checkpoint's patch applied."""
+        for leftover in (self.path, self._objects):
+            await remove(leftover)
+        source = str(self._clone.path)
+        await git("clone", "--quiet", "--shared", "--no-checkout", "--template=", source, str(self.path), isolated=True)
+        await git("checkout", "--quiet", "--detach", self.commit, cwd=self.path, isolated=True)
+        self._objects.mkdir()
+        shutil.copy2(self.path / ".git" / "index", self._index)
+        if patch:
+            await git("apply", "--whitespace=nowarn", cwd=self.path, isolated=True, given=patch)
+
+    async def patch(self) -> bytes:
+        """All that differs from the commit, whether the agent committed it or not. Ignored files are left out."""
+        self._index.with_suffix(".lock").unlink(missing_ok=True)  # left by a crash
+        listing = ("ls-files", "-z", "--others", "--exclude-standard")
+        pending, changed = (await self._run(*listing, "--modified")).split(b"\0")[:-1], []
+        while pending:
+            if (name := pending.pop()).endswith(b"/"):  # a repository that the agent made, whose files count too
+                pending += [name + inner for inner in (await self._run(*listing, within=name)).split(b"\0")[:-1]]
+            else:
+                changed.append(name)
+        if await asyncio.to_thread(self._size_of, changed) > MAX_NEW_BYTES:
+            raise GitError(f"The job changed over {MAX_NEW_BYTES >> 20} MiB of files that git does not ignore.")
+        if changed:
+            names = b"".join(name + b"\0" for name in sorted(changed))
+            await self._run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=names)
+        return await self._run("diff-index", "--cached", "--binary", "--no-ext-diff", "--no-textconv", self.commit)
+
+    def _size_of(self, names: list[bytes]) -> int:
+        size = 0
+        for name in names:
+            with contextlib.suppress(OSError):
+                size += (self.path / os.fsdecode(name)).lstat().st_size
+        return size
+
+    async def _run(self, *words: str, given: bytes = b"", within: bytes = b"") -> bytes:
+        tree = self.path / os.fsdecode(within)
+        places = {
+            "GIT_DIR": self._clone.path,
+            "GIT_WORK_TREE": tree,
+            "GIT_INDEX_FILE": self._index.with_name("no-index") if within else self._index,
+            "GIT_OBJECT_DIRECTORY": self._objects,
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES": self._clone.path / "objects",
+        }
+        return await git(*words, cwd=tree, isolated=True, given=given, places=places)
