@@ -84,8 +84,10 @@ def plan(*entries):
 
 def test_its_updates_become_events_and_its_changes_can_be_undone(rig, outsider):
     rig.environment["OPENAI_API_KEY"] = key = "sk-only-for-this-test"
+    its_own = "sk-only-for-the-engine"
+    rig.configure(outsider.table.replace("GIVEN", f"ANTHROPIC_API_KEY = '{its_own}', GIVEN"))
     diff = {"type": "diff", "path": str(rig.file("made")), "newText": "yes\n"}
-    output = {"type": "content", "content": {"type": "text", "text": f"```sh\nout {key}\n```"}}
+    output = {"type": "content", "content": {"type": "text", "text": f"```sh\nout {key} {its_own}\n```"}}
     work = [
         ["say", "Hm.", "agent_thought_chunk"],
         plan(("First", "in_progress"), ("Second", "pending")),
@@ -113,7 +115,7 @@ def test_its_updates_become_events_and_its_changes_can_be_undone(rig, outsider):
     first = rig.events(p.AssistantMessage)[0]
     assert (first.text, first.reasoning) == ("Starting.", "Hm.")
     assert json.loads(first.calls[0].arguments) == {"command": "echo 'a b'"}
-    assert results(rig)[:2] == [("Edit", "ok", ""), ("Bash", "error", "out [secret]")]
+    assert results(rig)[:2] == [("Edit", "ok", ""), ("Bash", "error", "out [secret] [secret]")]
     assert results(rig)[2][:2] == ("mystery", "unknown") and "+++ made\n" in rig.events(p.ToolFinished)[0].diff
     assert [task.status for task in rig.snapshot().tasks] == ["completed", "cancelled"]
     (row,) = rig.client.call(p.UsageQuery(session_id=rig.sessions[-1])).rows

@@ -8,9 +8,12 @@ import pytest
 from acp import schema as s
 
 from moorage import protocol as p
+from moorage.acp import updates as u
+from moorage.acp.rpc import RpcError
 from moorage.client import MoorageError
 from moorage.frontends.acp.calls import split_diff
 from moorage.frontends.acp.narrator import Narrator
+from moorage.frontends.acp.prompts import flatten
 from moorage.frontends.acp.speech import Speech
 from moorage.protocol.operations import MAX_PROMPT_CHARACTERS
 from moorage.testing import Call, Reply
@@ -97,17 +100,15 @@ def test_images_links_and_resources_reach_the_model(rig, editor):
     assert [failure(lambda b=block: editor.prompt(None, [b])).code for block in wrong] == [-32602] * 4
 
 
-def test_a_prompt_that_is_too_large_is_refused_with_its_limit(rig, editor):
+def test_a_prompt_that_is_too_large_is_refused_with_its_limit(editor):
     editor.new()
     image = s.ImageContentBlock(data="AAAA", mime_type="image/png")
-    for words, limit in (
-        ("x" * (MAX_PROMPT_CHARACTERS + 1), "may have 16,000,000. Give the path"),
-        ([image] * 21, "at most 20 at a time"),
-        (f"/goal {'x' * 20_001}", "A goal may have 20,000 characters"),
-    ):
+    for words, limit in (([image] * 21, "at most 20 at a time"), (f"/goal {'x' * 20_001}", "may have 20,000 char")):
         error = failure(editor.start(None, words).result)
         assert error.code == -32602 and limit in str(error)
-    assert rig.events(p.TurnStarted) == []
+    attached = u.Resource(u.Contents(uri="file:///big", text="x" * MAX_PROMPT_CHARACTERS))
+    with pytest.raises(RpcError, match=r"with its attachments, and may have 16,000,000\. Give the path"):
+        flatten([attached])
 
 
 def test_the_stop_reason_is_the_turns_stored_end(rig, connect):

@@ -19,7 +19,7 @@ from moorage.features.engines.client import DISMISSED
 from moorage.runtime.session import Session
 
 
-async def is_allowed(session: Session, call: OutsideCall) -> bool | None:
+async def is_allowed(session: Session, call: OutsideCall, secrets: list[str]) -> bool | None:
     """None if the turn or the call ended first. An approval that a change of mode closes is judged afresh."""
     turn = session.state.open_turn
     while not turn.ending and (held := turn.calls.get(call.id)):
@@ -29,7 +29,7 @@ async def is_allowed(session: Session, call: OutsideCall) -> bool | None:
         verdict = Verdict("ask") if is_plan else guard.judge(access)
         if verdict.action != "ask" or turn.limits.unattended:
             return verdict.action == "allow"
-        asked = await _interaction(session, call, access, verdict.reason, is_plan=is_plan)
+        asked = await _interaction(session.state, call, access, verdict.reason, secrets, is_plan=is_plan)
         await _wait_for(session, asked, guard.mode)
         if held.answer and held.asked == asked:
             return held.answer.allow
@@ -45,9 +45,8 @@ def reply(request: m.RequestPermission, allow: bool | None) -> m.Permission:
 
 
 async def _interaction(
-    session: Session, call: OutsideCall, access: Access, reason: str, *, is_plan: bool
+    state: State, call: OutsideCall, access: Access, reason: str, secrets: list[str], *, is_plan: bool
 ) -> Interaction:
-    state, secrets = session.state, await session.secrets()
     detail = (is_plan and call.output) or await asyncio.to_thread(call.detail, state.cwd)
     whole = [Subject("Bash", call.command.strip())] if call.command and access.kind == "command" else []
     is_lasting = mask(detail, secrets) == detail and not call.runs_elsewhere(state.cwd)
@@ -59,7 +58,7 @@ async def _interaction(
         turn_id=state.open_turn.id,
         call_id=call.id,
         tool=call.name,
-        reason=reason,
+        reason=mask(reason, secrets),
         detail=mask(detail, secrets),
         fingerprint=FINGERPRINT,
         rules=tuple(subject.as_rule() for subject in access.needs or whole) if is_lasting else (),

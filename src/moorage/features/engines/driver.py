@@ -45,12 +45,14 @@ class EngineDriver:
 
     async def ask(self) -> None:
         session, can_be_kept = self._session, False
-        secrets = await session.secrets()
         if failure := await session.services.feature(Worktrees).set_up(session):
             await warn(session, {"set-up": failure})
-        client = await self._engines.take(session.state.id, await self._new_client())
+        wanted = await self._new_client()
+        # The engine's `env` may hold keys that the session lacks.
+        secrets = await session.services.secrets(wanted.process.launch.environment, await session.secrets())
+        client = await self._engines.take(session.state.id, wanted)
         try:
-            is_new = await self._attach(client)
+            is_new = await self._attach(client, secrets)
             await client.configure(session.state.settings)
             if session.state.open_turn.before is None:
                 await take_checkpoint(session)
@@ -92,7 +94,7 @@ class EngineDriver:
             self._name, process, Setup(modes=engine.modes, folders=state.settings.add_dirs, servers=servers)
         )
 
-    async def _attach(self, client: EngineClient) -> bool:
+    async def _attach(self, client: EngineClient, secrets: list[str]) -> bool:
         """Whether the engine's session is a new one. After a fork or an undo, the old one knows another past."""
         state, warnings = self._session.state, {}
         if not client.process.is_alive:
@@ -103,8 +105,7 @@ class EngineDriver:
             try:
                 await client.reload(old.engine_session_id)
             except Refused as error:
-                cause = mask(error.message, await self._session.secrets())
-                warnings[f"engine {old.seq}"] = f"{cause} It starts afresh, with a recap."
+                warnings[f"engine {old.seq}"] = f"{mask(error.message, secrets)} It starts afresh, with a recap."
                 is_kept = False
         if not is_kept:
             await client.begin()

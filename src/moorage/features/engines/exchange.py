@@ -69,7 +69,7 @@ class Exchange:
     async def permit(self, request: m.RequestPermission) -> m.Permission:
         try:
             call = await self._recorder.introduce(request.tool_call)
-            allow = await approvals.is_allowed(self._session, call)
+            allow = await approvals.is_allowed(self._session, call, self._secrets)
             call.is_denied = allow is False
             if allow:
                 await self._recorder.dispatch(call)

@@ -86,7 +86,7 @@ def verbatim(text: str) -> u.Content:
 
 def fenced(text: str, language: str = "") -> str:
     """Editors render Markdown, so the fence is longer than any in the text."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("```+", text))])
     return "\n".join([fence + language, text.removesuffix("\n"), fence])
 
 
