@@ -201,19 +201,22 @@ def test_the_ceiling_stops_the_batch_and_a_higher_one_lets_it_go_on(fleet):
 
 
 def test_the_ceiling_stops_jobs_that_spend_together_and_a_budget_stops_only_its_own(fleet):
-    def script(request):
-        return Reply(calls=[bash(f"sleep 0.2; echo {len(request.results)}")], usage=DOLLAR)
+    def spend_on(*commands):
+        fleet.model.play(steps(*(Reply(calls=[bash(command)], usage=DOLLAR) for command in commands)))
 
-    fleet.model.play(script)
+    spend_on("echo 1", "echo 2", "echo 3")
     fleet.worker(slots=3)
     fleet.write_jobs({"id": "frugal", "budget": 2}, {"id": "brief", "max_steps": 3})
     assert fleet.run().returncode == 1
     ends = {job: (result["error"]["code"], result["usage"]["cost"]) for job, result in fleet.results().items()}
     assert ends == {"frugal": ("max_cost", 2), "brief": ("max_steps", 3)}
 
+    spend_on("echo 1", "echo 2", fleet.gate())  # so none ends by itself, or reaches the ceiling alone
     fleet.write_jobs(*"abc")
     assert fleet.run("--max-cost", "9").returncode == 4
-    assert 9 <= sum(fleet.result(job)["usage"]["cost"] for job in "abc") <= 9 + 2 * 3
+    assert [(fleet.result(job)["status"], fleet.result(job)["usage"]["cost"]) for job in "abc"] == [
+        ("cancelled", 3)
+    ] * 3
 
 
 def test_histories_stay_short_and_hold_nothing_of_the_jobs(fleet):
