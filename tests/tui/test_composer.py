@@ -98,10 +98,11 @@ async def test_shift_tab_changes_the_mode_but_never_to_full(rig):
         user.press("shift+tab")
         await user.sees("read-only · ")
         await user.asks("Hi.", "Hello.")
-        for mode in ("ask", "auto-edit", "auto", "read-only"):
-            user.press("shift+tab")
-            await user.sees(f"\n {mode} · ")
-        assert rig.snapshot(user.session).session.mode == "read-only"
+        user.press(*["shift+tab"] * 13)  # faster than the events of the changes come back
+        await user.sees("\n ask · ")
+        await user.until(lambda: len(rig.events(p.SessionConfigured, user.session)) >= 13)
+    modes = [event.settings.mode for event in rig.events(p.SessionConfigured)]
+    assert modes == ["ask", "auto-edit", "auto", "read-only"] * 3 + ["ask"]
 
 
 async def test_quitting_leaves_the_work_running_and_keeps_the_draft(rig):

@@ -1,4 +1,6 @@
+import itertools
 import threading
+import time
 
 from moorage.frontends.tui.attached import PAGE_EVENTS
 from moorage.testing import Call, Reply
@@ -53,6 +55,14 @@ async def test_markup_and_escape_sequences_stay_text(rig):
         assert not {"\x1b", "\x07"} & set(user.screen)
         user.press("ctrl+s")
         await user.sees("Sessions", "[i]mine[/i]")
+
+
+async def test_a_busy_machine_drops_no_frame(rig, monkeypatch):
+    """Two milliseconds more pass at each reading of Textual's clock, as when the process has to wait for a core."""
+    readings = itertools.count()
+    monkeypatch.setattr("textual._time.get_time", lambda: time.monotonic() + 0.002 * next(readings))
+    async with opened(rig, ["Still drawn."], prompt="Go.") as user:
+        await user.sees("Still drawn.")
 
 
 async def test_the_view_stays_put_while_the_user_has_scrolled_up(rig):

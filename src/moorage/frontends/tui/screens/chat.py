@@ -9,7 +9,6 @@ from textual import events
 from textual.app import ComposeResult
 from textual.containers import Container, Horizontal
 from textual.screen import Screen
-from textual.timer import Timer
 
 from moorage.client import MoorageError
 from moorage.core.text import count
@@ -69,11 +68,11 @@ class Chat(Screen[None]):
         self.panel = Panel(lambda width: panel_lines(self.session, width), self.controls.run)
         self._lower, self._footer = Drawn(self._draw_lower, id="lower"), Drawn(self._draw_footer, id="footer")
         self._notice, self._notice_ends_at = "", 0.0
-        self._frame: Timer | None = None
+        self._frame: asyncio.TimerHandle | None = None
         self._next_frame_at = self._typed_at = 0.0
         self._draft_key = ""
         self._parked_draft = ""  # it waits outside the composer until nothing more is asked
-        self._draft_timer: Timer | None = None
+        self._draft_timer: asyncio.TimerHandle | None = None
         self._is_loading = False
         self._in_order = asyncio.Lock()
 
@@ -149,7 +148,7 @@ class Chat(Screen[None]):
 
     def changed(self) -> None:
         if self._frame is None:
-            self._frame = self.set_timer(max(0.001, self._next_frame_at - time.monotonic()), self._paint)
+            self._frame = self._after(self._next_frame_at - time.monotonic(), self._paint)
 
     def track_interactions(self) -> None:
         first = next((asked for asked in self.session.standing.interactions.values() if not asked.link), None)
@@ -179,7 +178,7 @@ class Chat(Screen[None]):
 
     def on_text_area_changed(self) -> None:
         self._typed_at = time.monotonic()
-        self._draft_timer = self._draft_timer or self.set_timer(DRAFT_SECONDS, self.keep_draft)
+        self._draft_timer = self._draft_timer or self._after(DRAFT_SECONDS, self.keep_draft)
         self.changed()
 
     def on_text_area_selection_changed(self) -> None:
@@ -206,6 +205,10 @@ class Chat(Screen[None]):
                 self.note(error.message, "bad")
 
         return run
+
+    def _after(self, seconds: float, work: Callable[[], None]) -> asyncio.TimerHandle:
+        """Textual's `set_timer` drops a call that is late from the start, and with it every later frame."""
+        return asyncio.get_running_loop().call_later(max(0.001, seconds), self.call_next, work)
 
     def _key(self) -> str:
         return self.session.standing.id or self.session.standing.cwd
