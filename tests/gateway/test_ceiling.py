@@ -211,7 +211,7 @@ def test_a_workspace_may_not_be_where_settings_and_programs_live(rig, tmp_path):
     hooks.mkdir(parents=True)
     link.symlink_to(home)
     with as_caller(rig, "auto") as client:
-        for folder in ("/", "/etc", "/usr", home, link, dotted, hooks, rig.root.secrets):
+        for folder in ("/", "/etc", "/usr", "~", link, dotted, hooks, rig.root.secrets):
             assert refusal(lambda: client.call(p.SessionCreate(cwd=str(folder)))).code == "forbidden"  # noqa: B023
         reading = rig.session(cwd=home, mode="read-only")
         assert "home" in refusal(lambda: client.call(p.SessionConfigure(session_id=reading, mode="auto"))).message

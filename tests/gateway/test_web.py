@@ -66,13 +66,14 @@ def press(page, name):
 
 
 def test_a_phone_pairs_runs_a_turn_and_approves_while_a_terminal_watches(rig, gateway, visit):
-    rig.file("a.txt", "old\n")
-    edit = Call("Edit", {"path": "a.txt", "old_string": "old", "new_string": "new"})
-    rig.model.play(steps(edit, bash("cat a.txt"), "It is **changed**."))
+    rig.file("a/a.txt", "old\n")
+    edit = Call("Edit", {"path": "a/a.txt", "old_string": "old", "new_string": "new"})
+    rig.model.play(steps(edit, bash("cat a/a.txt"), "It is **changed**."))
     page = visit(gateway.url, **PHONE)
     page.get_by_label("Pairing code").fill("wrong")
     press(page, "Pair")
     expect(page.locator("form .problem")).to_contain_text("wrong, used or expired")
+    expect(page.locator("form .problem code")).to_have_text("moorage pair")
     page.get_by_label("Pairing code").fill(rig.json("pair")["code"].lower())
     press(page, "Pair")
     page.get_by_role("link", name="New", exact=True).click()
@@ -81,10 +82,12 @@ def test_a_phone_pairs_runs_a_turn_and_approves_while_a_terminal_watches(rig, ga
     page.get_by_label("Mode", exact=False).first.select_option("ask")
     press(page, "Start")
     expect(page.locator(".card .diff .added")).to_have_text("+new")
+    expect(page.locator(".card summary .subject")).to_have_text("a/a.txt")
+    expect(page.locator(".card .note code")).to_contain_text("Edit")
     watcher = rig.spawn("watch", session := page.url.rpartition("/")[2], "--json")
     seen = (json.loads(line) for line in watcher.stdout)
     assert next(event for event in seen if event["type"] == "interaction.opened")["interaction"]["tool"] == "Edit"
-    assert rig.file("a.txt").read_text() == "old\n"
+    assert rig.file("a/a.txt").read_text() == "old\n"
     press(page, "Allow")
     assert next(event for event in seen if event["type"] == "interaction.closed")["answer"]["allow"]
     expect(page.locator(".markdown strong")).to_have_text("changed")
@@ -93,9 +96,10 @@ def test_a_phone_pairs_runs_a_turn_and_approves_while_a_terminal_watches(rig, ga
     assert rig.wait(session).status == "completed"
     page.get_by_role("link", name="Changes").click()
     expect(page.locator(".diff .removed")).to_have_text("-old")
+    expect(page.locator("summary .subject")).to_have_text("a/a.txt")
     press(page, "Undo last turn")
     expect(page.locator("#toasts")).to_contain_text("1 file restored")
-    assert rig.file("a.txt").read_text() == "old\n"
+    assert rig.file("a/a.txt").read_text() == "old\n"
 
 
 def test_the_page_carries_on_through_the_death_of_the_host_and_of_the_gateway(own, own_gateway, visit):
@@ -184,7 +188,7 @@ def test_an_approval_shows_all_of_its_command_and_says_when_it_needs_full_access
     expect(page.locator(".card")).to_contain_text("needs full access")
     expect(page.locator(".card pre")).to_have_text("echo safe\\u202e; touch m")
     assert page.get_by_role("button", name="Allow").count() == 0
-    page.get_by_label("Or say what to do instead").fill("Stay inside.")
+    page.get_by_label("Or say what to do").fill("Stay inside.")
     press(page, "Deny")
     expect(page.locator(".markdown")).to_have_text("Done.")
     assert "Stay inside." in rig.model.requests[-1].results[-1]

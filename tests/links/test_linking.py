@@ -18,9 +18,7 @@ def knows(stand_in, *secrets):
 
 def test_a_link_is_added_listed_used_and_removed_by_command(pair):
     laptop, box = pair.laptop, pair.box
-    added = laptop.cli(
-        "links", "add", DEAD, pair.gateway.url, "--access", "Auto", input=box.json("pair", "--access", "full")["code"]
-    )
+    added = laptop.cli("links", "add", DEAD, f"127.0.0.1:{pair.gateway.port}", "--access", "Auto", input=pair.code())
     assert added.stdout.startswith(f"Linked box ({pair.id[:12]}), with auto access")
     (row,) = laptop.json("links", "list")
     assert [row[key] for key in ("id", "label", "access", "status")] == [
@@ -41,7 +39,7 @@ def test_a_link_is_added_listed_used_and_removed_by_command(pair):
 def test_a_machine_cannot_link_itself_or_use_an_open_address(pair):
     adding = p.LinkAdd(addresses=(pair.gateway.url,), code=pair.code())
     assert "this machine itself" in refusal(lambda: pair.box.client.call(adding)).message
-    for address in ("http://box.example:7420", "box:7420", "https://me:word@box.example", "ftp://box", "https://[", ""):
+    for address in ("http://box.example:7420", "box", "https://me:word@box.example", "ftp://box", "https://[", ""):
         assert refusal(lambda at=address: pair.link(at=at or " ")).code == "invalid_request"
     assert pair.laptop.client.call(adding).status == "ready"
 

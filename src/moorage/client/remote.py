@@ -21,10 +21,11 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from moorage.client.launch import ANSWER_SECONDS, exchange_hellos
+from moorage.core.addresses import gateway_address
 from moorage.core.errors import MoorageError
 from moorage.core.values import Failure
 from moorage.protocol import frames
-from moorage.protocol.pairing import Paired, PairingRequest, is_loopback
+from moorage.protocol.pairing import Paired, PairingRequest
 from moorage.root import Root
 
 CONNECT_SECONDS = 10
@@ -33,17 +34,10 @@ MAX_REPLY_BYTES = 1 << 16
 
 class Remote:
     def __init__(self, url: str, surface: str, token: str | None = None) -> None:
-        try:
-            parts = urlsplit(url.strip())
-            self._is_secure = parts.scheme == "https"
-            self._address = (parts.hostname or "", parts.port or (443 if self._is_secure else 80))
-            if parts.scheme not in ("http", "https") or not self._address[0].encode("idna") or parts.username:
-                raise ValueError
-        except ValueError:
-            raise MoorageError("usage", f"{url[:200]!r} is not an address such as https://box:7420.") from None
-        if not self._is_secure and not is_loopback(self._address[0]):
-            raise MoorageError("usage", f"{url} is not encrypted. Use https, or an SSH tunnel to 127.0.0.1.")
-        self.url = f"{parts.scheme}://{parts.netloc.lower()}"
+        self.url = gateway_address(url)
+        parts = urlsplit(self.url)
+        self._is_secure = parts.scheme == "https"
+        self._address = (parts.hostname or "", parts.port or (443 if self._is_secure else 80))
         self._surface, self._token = surface, token
 
     def pair(self, code: str, label: str) -> Paired:
@@ -123,6 +117,10 @@ class Remote:
             how = "For a private authority, name its certificate in SSL_CERT_FILE."
             raise MoorageError("untrusted", f"{self.url} is not trusted: {error.verify_message}. {how}") from None
         except (OSError, WebSocketException, http.client.HTTPException) as error:
+            if getattr(error, "reason", None) == "WRONG_VERSION_NUMBER":
+                raise MoorageError(
+                    "not_a_gateway", f"{self.url} does not speak TLS. Through a tunnel, use http."
+                ) from None
             cause = getattr(error, "strerror", None) or str(error) or "no answer"
             message = f"{self.url} cannot be reached: {cause}. Is `moorage serve` running there?"
             raise MoorageError("unreachable", message) from None

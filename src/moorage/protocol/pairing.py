@@ -96,13 +96,3 @@ class Paired(Value, frozen=True, kw_only=True):
 
     token: str
     pairing: PairingInfo
-
-
-def is_loopback(name: str) -> bool:
-    """Whether traffic to this name stays on the machine, so that codes and tokens may cross it unencrypted."""
-    import ipaddress
-
-    try:
-        return name == "localhost" or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -58,6 +59,9 @@ async def choose_settings(
 
 
 def real_folder(written: str) -> str:
+    """A remote caller has no shell to expand a ~ for it, so that stands for the host's home folder."""
+    if written.partition("/")[0] == "~":
+        written = f"{Path.home()}{written[1:]}"
     if not written.startswith("/") or "\0" in written:
         raise MoorageError("invalid_request", f"{written[:200]!r} is not an absolute path.")
     real = os.path.realpath(written)

@@ -13,12 +13,12 @@ from msgspec import Meta, Struct
 
 from moorage.core import commands
 from moorage.core import events as ev
+from moorage.core.addresses import gateway_address
 from moorage.core.errors import MoorageError
 from moorage.core.state import State
 from moorage.core.text import mask, one_line
 from moorage.core.values import Interaction, LinkWish, Mode
 from moorage.features.links import wire
-from moorage.features.links.channel import address_of
 from moorage.features.links.linking import Linking
 from moorage.features.links.machines import Machines, find_link
 from moorage.protocol.links import CardOutcome, LinkAnswer, LinkInfo
@@ -120,7 +120,7 @@ def _ask(state: State, arguments: LinkArguments, call: Call, links: list[LinkInf
     if len(state.open_cards) >= MAX_OPEN_CARDS or len(state.cards) >= MAX_CARDS:
         raise MoorageError("too_many_cards", f"A session may have {MAX_OPEN_CARDS} open cards, and {MAX_CARDS} in all.")
     wish = LinkWish(
-        url=address_of(url) if url else None,
+        url=gateway_address(url) if url else None,
         machine=known.id if known else one_line(name.lower(), 64) or None,
         hint=mask(one_line(arguments.hint, TITLE_WIDTH), call.secrets),
         access=arguments.requested_access,

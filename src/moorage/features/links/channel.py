@@ -5,9 +5,7 @@ Only a sealed reply is believed. Anything else, whatever it says, means that the
 
 import asyncio
 import importlib
-import re
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
-from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -15,8 +13,7 @@ import msgspec
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.features.links import wire
-from moorage.protocol.links import MAX_ADDRESS_CHARACTERS, SIGNED_IN, SIGNING_IN
-from moorage.protocol.pairing import is_loopback
+from moorage.protocol.links import SIGNED_IN, SIGNING_IN
 
 if TYPE_CHECKING:
     from moorage.features.links.sealing import Exchange
@@ -42,22 +39,6 @@ class Unreachable(MoorageError):
 
 class _Descriptor(msgspec.Struct):
     key: bytes
-
-
-def address_of(written: str) -> str:
-    """A gateway's origin. Whatever follows it, such as /mcp or a pairing code, is dropped."""
-    try:
-        parts = urlsplit(written.strip())
-        if parts.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:\[\]-]+", parts.netloc) or parts.port == 0:
-            raise ValueError
-        if len(parts.netloc) > MAX_ADDRESS_CHARACTERS - 10 or not (name := parts.hostname or "").encode("idna"):
-            raise ValueError
-    except ValueError:
-        raise MoorageError("invalid_request", "That is not an address such as https://box:7420.") from None
-    address = f"{parts.scheme}://{parts.netloc.lower()}"
-    if parts.scheme == "http" and not is_loopback(name):
-        raise MoorageError("invalid_request", f"{address} is not encrypted. Use https, or an SSH tunnel to 127.0.0.1.")
-    return address
 
 
 async def load_exchange() -> "type[Exchange]":

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from moorage.core.addresses import gateway_address
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.core.values import Mode
@@ -36,7 +37,7 @@ class Linking:
         """The code is not sent."""
         if not written or not code.strip():
             raise MoorageError("invalid_request", "A link needs the machine's address, and a code from `moorage pair`.")
-        addresses = tuple(dict.fromkeys(map(channel.address_of, written)))
+        addresses = tuple(dict.fromkeys(map(gateway_address, written)))
         own = (await self._machines.identity()).id
 
         async def key_or_problem(address: str) -> bytes | str:

@@ -1,14 +1,18 @@
 """`moorage links`: the machines that this one may hand work to, and those that may hand work to it."""
 
+import shlex
 import time
 from argparse import Namespace
 
 from moorage import protocol as p
+from moorage.core.errors import MoorageError
 from moorage.core.text import count
 from moorage.core.values import MODES
 from moorage.frontends.cli.arguments import Parser, mode_name
 from moorage.frontends.cli.inputs import addresses_and_code, connect
 from moorage.frontends.cli.output import print_json, print_table, say
+from moorage.protocol.links import MAX_ADDRESSES
+from moorage.protocol.pairing import MAX_CODE_CHARACTERS
 
 
 def declare(parser: Parser) -> None:
@@ -51,13 +55,15 @@ def _day(moment: float) -> str:
 
 
 def add(args: Namespace) -> None:
+    if len(args.urls) > MAX_ADDRESSES:
+        raise MoorageError("usage", f"A link may have {MAX_ADDRESSES} addresses at most.")
     addresses, code = addresses_and_code(args.urls)
     with connect() as client:
-        link = client.call(p.LinkAdd(addresses=addresses, code=code, mode=args.access))
+        link = client.call(p.LinkAdd(addresses=addresses, code=code[:MAX_CODE_CHARACTERS], mode=args.access))
     if args.json:
         return print_json(link)
     say(f"Linked {link.label} ({link.id[:12]}), with {link.access} access until {_day(link.expires_at)}.")
-    return say(f'Next: moorage run --on {link.id[:12]} "PROMPT", or ask an agent to use {link.label}.')
+    return say(f'Next: moorage run --on {shlex.quote(link.label)} "PROMPT", or ask an agent to use {link.label}.')
 
 
 def end(args: Namespace) -> None:
@@ -67,6 +73,5 @@ def end(args: Namespace) -> None:
         return print_json(link)
     if link.owed_stops:
         return say(f"Removed {link.label}. It cannot be reached, so its work will be stopped once it can.")
-    return say(
-        f"The link {'to' if link.direction == 'out' else 'from'} {link.label} has ended, and its work is stopped."
-    )
+    way = "to" if link.direction == "out" else "from"
+    return say(f"The link {way} {link.label} has ended, and its work is stopped.")

@@ -14,7 +14,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import duration
 from moorage.core.values import MODES
 from moorage.frontends.cli.arguments import Parser, mode_name, seconds, whole_number
-from moorage.frontends.cli.inputs import read_hidden, remote_url
+from moorage.frontends.cli.inputs import addresses_and_code
 from moorage.frontends.cli.output import note, print_json, print_table, say
 from moorage.frontends.gateway.record import running_gateway
 from moorage.frontends.gateway.site import Site, origin_of
@@ -104,9 +104,8 @@ def pair(args: Namespace) -> None:
     else:
         _print_qr_code(link)
         say(f"Code: {made.code}\nLink: {link}\n")
-        say(
-            f"It works once, for {duration(CODE_SECONDS)}, and gives {made.access} access for {duration(args.expires)}."
-        )
+        gives = f"{made.access} access for {duration(args.expires)}"
+        say(f"It works once, for {duration(CODE_SECONDS)}, and gives {gives}.")
     if url is None:
         note("No gateway is running. Start one with `moorage serve`.")
     elif not args.json and url.startswith(f"http://{DEFAULT_BIND}"):
@@ -118,9 +117,8 @@ def _print_qr_code(link: str) -> None:
     import segno
 
     rows = [list(row) for row in segno.make_qr(link, error="l").matrix_iter(border=2)]
-    on, off = (
-        ("\x1b[38;5;16;48;5;231m", "\x1b[0m") if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else ("", "")
-    )
+    has_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    on, off = ("\x1b[38;5;16;48;5;231m", "\x1b[0m") if has_colour else ("", "")
     for upper, lower in zip(rows[::2], [*rows[1::2], [0] * len(rows)], strict=True):
         print(on + "".join(" ▄▀█"[2 * top + bottom] for top, bottom in zip(upper, lower, strict=True)) + off)
     print()
@@ -142,19 +140,19 @@ def _day(moment: float) -> str:
 
 
 def revoke(args: Namespace) -> None:
-    if args.all == (args.id is not None):
+    if args.all == bool(args.id):
         raise MoorageError("usage", "Give either a pairing's id, from `moorage pair list`, or --all.")
     with BlockingClient(surface="cli") as client:
-        client.call(p.PairingRevoke(pairing_id=args.id))
-    say("Revoked. A linked machine's work stops with that. Any other goes on, until `moorage stop`.")
+        client.call(p.PairingRevoke(pairing_id=args.id or None))
+    say("Revoked. Work that a linked machine started is stopped. Other work goes on until `moorage stop`.")
 
 
 def connect(args: Namespace) -> None:
     from moorage.client.remote import Remote
 
-    url, _, code = args.url.partition("#pair=")
-    remote = Remote(remote_url(url) or "", "cli")
-    pairing = remote.pair(code or read_hidden("Pairing code: "), f"Terminal on {socket.gethostname()}").pairing
+    remote = Remote(args.url, "cli")
+    _, code = addresses_and_code([args.url])
+    pairing = remote.pair(code, f"Terminal on {socket.gethostname()}").pairing
     say(f"Paired with {remote.url}, with {pairing.access} access until {_day(pairing.expires_at)}.")
     say(f"Next: moorage resume --remote {remote.url}")
     say(f"With MOORAGE_REMOTE={remote.url} set, the other commands use it too.")

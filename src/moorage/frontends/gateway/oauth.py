@@ -28,11 +28,12 @@ from pydantic import AnyUrl
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from moorage.core.addresses import is_loopback
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.frontends.gateway.door import OAUTH, Door
 from moorage.frontends.gateway.guard import POLICY, json_response, status_of
-from moorage.protocol.pairing import MAX_LABEL_CHARACTERS, Paired, is_loopback
+from moorage.protocol.pairing import MAX_LABEL_CHARACTERS, Paired
 
 CONSENT_PATH = "/consent"
 GRANT_SECONDS = 120

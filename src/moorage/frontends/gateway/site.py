@@ -8,9 +8,9 @@ from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
+from moorage.core.addresses import is_loopback
 from moorage.core.errors import MoorageError
 from moorage.frontends.cli.inputs import absolute
-from moorage.protocol.pairing import is_loopback
 
 _AUTHORITY = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(?::\d{1,5})?")
 

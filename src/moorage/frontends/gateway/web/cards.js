@@ -1,7 +1,7 @@
 // What a session needs a person for: approvals, questions, plans, secrets and links.
 
 import { diffFiles } from "./diff.js";
-import { action, button, field, h } from "./dom.js";
+import { action, button, field, h, withCode } from "./dom.js";
 import { MODES, mayDrive, printable } from "./format.js";
 import { call, newId } from "./host.js";
 import { markdown } from "./markdown.js";
@@ -62,7 +62,7 @@ function refusal(asked, label) {
     event.preventDefault();
     deny.click();
   };
-  const hint = "Or say what to do instead";
+  const hint = "Or say what to do";
   const reason = h("input", { placeholder: hint, "aria-label": hint, autocomplete: "off", onkeydown });
   return h("div.actions.refusal", reason, deny);
 }
@@ -70,14 +70,15 @@ function refusal(asked, label) {
 function approval(asked, access) {
   const { tool, title, detail, reason, rules } = asked;
   const allow = (label, scope, attributes) => button(label, () => answer(asked, { allow: true, scope }), attributes);
-  const covers = { title: rules.join("\n") };
   const choices = [
     allow("Allow", "once", { class: "primary" }),
-    rules.length > 0 && allow("Allow for this session", "session", covers),
-    rules.length > 0 && access === "full" && allow("Always allow", "project", covers),
+    rules.length > 0 && allow("Allow for this session", "session"),
+    rules.length > 0 && access === "full" && allow("Always allow", "project"),
   ];
   const needsFull = asked.kind === "approval" && !asked.isConfined && access !== "full";
-  const how = ["Allow it on the host's machine, or pair with ", h("code", "moorage pair --access full"), "."];
+  const how = withCode("Allow it on the host's machine, or pair with `moorage pair --access full`.");
+  const covered = rules.map((rule) => [" ", h("code", printable(rule))]);
+  const covers = rules.length > 0 && h("p.note", "Allowing it for longer covers", covered);
   const shown = detail && (FILE_TOOLS.includes(tool) ? diffFiles(detail) : h("pre.command", printable(detail)));
   return {
     heading: tool === "Bash" ? "Run this command?" : printable(tool ? `Allow ${tool} ${title}?` : title),
@@ -85,7 +86,7 @@ function approval(asked, access) {
     controls: [
       needsFull
         ? h("p.warning", h("b", "Allowing this needs full access. "), `This device has ${access}. `, how)
-        : h("div.actions", choices),
+        : [h("div.actions", choices), covers],
       refusal(asked, "Deny"),
     ],
   };
@@ -192,7 +193,7 @@ function link(asked, access) {
         ? [
             field("Address", address),
             field("Access", mode, "The highest mode of the work there."),
-            field("Pairing code", code, "From moorage pair on that machine. The agent never sees it."),
+            field("Pairing code", code, withCode("From `moorage pair` on that machine. The agent never sees it.")),
             choices,
           ]
         : [h("p.warning", `Linking needs full access. This device has ${access}.`), h("div.actions", decline)],

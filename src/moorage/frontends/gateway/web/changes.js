@@ -27,7 +27,9 @@ export function changesTab(sessionId, access) {
     fill(list, sections.length ? sections : empty("No finished turn has changed a file."));
   });
 
-  function update({ session, turn }) {
+  function update({ session, turn, settings }) {
+    if (settings.placement)
+      return fill(list, empty(`This session runs on ${settings.placement.label}. Its conversation names any patches.`));
     const disabled = session.status !== "idle";
     const control = (label, operation) => button(label, () => revert(sessionId, operation), { disabled });
     fill(

@@ -1,7 +1,7 @@
 // A new session.
 
 import { isSendKey } from "./composer.js";
-import { empty, field, fill, h, page } from "./dom.js";
+import { empty, field, fill, h, page, withCode } from "./dom.js";
 import { MODES, MODE_HINTS, mayDrive } from "./format.js";
 import { call } from "./host.js";
 
@@ -61,7 +61,7 @@ export function form(label, work, ...fields) {
     try {
       await work();
     } catch (error) {
-      problem.textContent = error.message;
+      fill(problem, withCode(error.message));
       problem.hidden = false;
     }
     send.disabled = false;

@@ -12,11 +12,8 @@ export function parseDiff(text) {
   const files = [];
   let [file, before, after, left] = [null, 0, 0, 0];
   const begin = (name) => files.push((file = { name, lines: [], added: 0, removed: 0, hasHunks: false }));
-  const nameIn = (line) =>
-    line
-      .slice(4)
-      .replace(/^[ab]\//, "")
-      .trimEnd();
+  const prefix = text.startsWith("diff --git ") ? /^.{4}([ab]\/)?/ : /^.{4}/; // a tool's own diff has no a/ and b/
+  const nameIn = (line) => line.replace(prefix, "").trimEnd();
   for (const line of printable(text).replace(/\n$/, "").split("\n")) {
     const hunk = HUNK.exec(line);
     if (left > 0 && "+- ".includes(line[0] ?? " ")) {

@@ -50,8 +50,11 @@ export function fill(element, ...children) {
   if (focused) [...element.querySelectorAll("[data-key], [href]")].find((node) => keyOf(node) === focused)?.focus();
 }
 
+/** One of the host's messages, which put commands in backticks. */
+export const withCode = (text) => text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
+
 export function toast(text, kind = "problem") {
-  const note = h("p", { class: kind, onclick: () => note.remove() }, text);
+  const note = h("p", { class: kind, onclick: () => note.remove() }, withCode(text));
   document.getElementById("toasts").append(note);
   setTimeout(() => note.remove(), TOAST_MS);
 }

@@ -5,6 +5,7 @@ import { createPage } from "./create.js";
 import { empty, h, page, pause, toast } from "./dom.js";
 import { forget, pair, request, token } from "./gateway.js";
 import * as host from "./host.js";
+import { markdown } from "./markdown.js";
 import { devicePage, pairingPage } from "./pairing.js";
 import { sessionPage } from "./session.js";
 import { sidebar } from "./sidebar.js";
@@ -32,7 +33,7 @@ async function boot() {
     history.replaceState(null, "", "/");
     await pair(code).catch((error) => (why = error.message));
   }
-  if (!token()) return frame.append(pairingPage(why));
+  if (!token()) return frame.replaceChildren(pairingPage(why));
   show(await identify());
   if (why) toast(why);
 }
@@ -72,6 +73,7 @@ function show(identity) {
   }
 
   host.start();
+  markdown(""); // so that the gateway has its parser ready for the first session
   frame.replaceChildren(sidebar(app), main);
   route();
   addEventListener("hashchange", route);

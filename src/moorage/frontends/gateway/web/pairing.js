@@ -1,7 +1,7 @@
 // Letting this device in, and its own page: access, notifications, shortcuts and signing out.
 
-import { button, factList, field, fill, h, page } from "./dom.js";
-import { MODE_HINTS, moment } from "./format.js";
+import { button, factList, field, fill, h, page, withCode } from "./dom.js";
+import { moment } from "./format.js";
 import { forget, pair, request } from "./gateway.js";
 import { allowNotices, noticeState } from "./notices.js";
 
@@ -24,7 +24,7 @@ export function pairingPage(why) {
     spellcheck: "false",
     autofocus: true,
   });
-  const problem = h("p.problem", { role: "alert", hidden: !why }, why);
+  const problem = h("p.problem", { role: "alert", hidden: !why }, withCode(why ?? ""));
   const send = h("button.primary", "Pair");
 
   async function onsubmit(event) {
@@ -34,7 +34,7 @@ export function pairingPage(why) {
       await pair(code.value);
       location.reload();
     } catch (error) {
-      problem.textContent = error.message;
+      fill(problem, withCode(error.message));
       problem.hidden = send.disabled = false;
     }
   }
@@ -43,12 +43,7 @@ export function pairingPage(why) {
     "main.welcome",
     h("img", { src: "/static/icon.svg", alt: "", width: 48, height: 48 }),
     h("h1", "Pair this device"),
-    h(
-      "p",
-      "On the machine that runs Moorage, run ",
-      h("code", "moorage pair"),
-      ". Then scan its QR code, or type its code here.",
-    ),
+    h("p", withCode("Run `moorage pair` on the machine that runs Moorage. Then scan its QR code, or type its code.")),
     h("form", { onsubmit }, field("Pairing code", code), problem, h("div.actions", send)),
   );
 }
@@ -64,7 +59,7 @@ export function devicePage({ pairing, machine }) {
   const reach =
     pairing.access === "read-only"
       ? "It can follow every session, and change nothing."
-      : `It can start, drive and approve work up to this mode: ${MODE_HINTS[pairing.access].toLowerCase()}.`;
+      : `It can start, drive and approve work up to ${pairing.access} mode.`;
   const signOut = button("Sign out", () => request("DELETE", "/pairing").then(() => forget()), { class: "danger" });
   const keys = Object.entries(SHORTCUTS).map(([names, does]) => [
     h(
@@ -84,7 +79,7 @@ export function devicePage({ pairing, machine }) {
     fill(
       notices,
       said ? h("p", said) : h("div.actions", turnOn),
-      h("p.note", "To reach a locked phone, set up the ", h("code", "notify"), " webhook."),
+      h("p.note", withCode("To reach a locked phone, set up the `notify` webhook.")),
     );
   }
 

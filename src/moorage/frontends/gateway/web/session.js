@@ -3,7 +3,7 @@
 import { Cards } from "./cards.js";
 import { changesTab, revert } from "./changes.js";
 import { composer } from "./composer.js";
-import { action, backLink, button, coalesced, field, fill, h, icon, pill } from "./dom.js";
+import { action, backLink, button, coalesced, field, fill, h, icon, pill, withCode } from "./dom.js";
 import { MODES, folderName, mayDrive, titleOf } from "./format.js";
 import { call, follow } from "./host.js";
 import { Transcript } from "./transcript.js";
@@ -46,7 +46,7 @@ export function sessionPage(app, signal, sessionId) {
     if (!snapshot) return;
     fill(header, heading(snapshot.session, access));
     fill(tabBar, tabLinks(snapshot, sessionId, tabName()));
-    fill(menu, menuItems(snapshot.session, access));
+    fill(menu, menuItems(snapshot.session, access, snapshot.settings.placement));
     tab.update(snapshot);
     box.update(snapshot);
   }
@@ -71,7 +71,7 @@ export function sessionPage(app, signal, sessionId) {
   function fail(error, control) {
     if (!header.firstChild) fill(header, backLink(), h("h1", "Session"));
     tabBar.hidden = box.element.hidden = true;
-    scroll.replaceChildren(h("div.column", h("p.problem", { role: "alert" }, error.message), control));
+    scroll.replaceChildren(h("div.column", h("p.problem", { role: "alert" }, withCode(error.message)), control));
   }
 
   addEventListener("hashchange", () => signal.aborted || draw(), { signal });
@@ -184,7 +184,7 @@ function tabLinks({ tasks, agents }, sessionId, current) {
   );
 }
 
-function menuItems({ id: sessionId, mode, status, archived, snoozedUntil }, access) {
+function menuItems({ id: sessionId, mode, status, archived, snoozedUntil }, access, placement) {
   const disabled = !["idle", "set_aside"].includes(status);
   const options = MODES.filter((value) => mayDrive(access, value)).map((value) =>
     h("option", { value, selected: value === mode }, value),
@@ -197,8 +197,8 @@ function menuItems({ id: sessionId, mode, status, archived, snoozedUntil }, acce
   const isSnoozed = snoozedUntil > Date.now() / 1000;
   return [
     field("Mode", select),
-    button("Undo last turn", () => revert(sessionId, "session.undo"), { disabled }),
-    button("Fork", async () => (location.hash = `#/s/${(await call("session.fork", { sessionId })).id}`)),
+    !placement && button("Undo last turn", () => revert(sessionId, "session.undo"), { disabled }),
+    !placement && button("Fork", async () => (location.hash = `#/s/${(await call("session.fork", { sessionId })).id}`)),
     button(isSnoozed ? "End the snooze" : "Snooze for an hour", () =>
       leave("session.snooze", { until: isSnoozed ? null : Date.now() / 1000 + SNOOZE_SECONDS }),
     ),

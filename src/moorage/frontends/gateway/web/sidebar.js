@@ -49,33 +49,14 @@ export function sidebar(app) {
 
   function draw() {
     const groupOf = (session) => (session.attention in GROUPS ? session.attention : "settled");
-    const group = ([name, title]) => {
-      const members = app.sessions.filter((session) => groupOf(session) === name);
-      return (
-        members.length > 0 && [
-          h("h2", title),
-          h(
-            "ul",
-            members.map((session) => row(session)),
-          ),
-        ]
-      );
-    };
+    const groups = Object.entries(GROUPS).map(([name, title]) => {
+      const rows = app.sessions.filter((session) => groupOf(session) === name).map((session) => row(session));
+      return section(title, rows);
+    });
     const more = hasMore && limit < MAX_ROWS && button("Show more", showMore, { class: "quiet" });
-    if (hits)
-      fill(
-        list,
-        hits.length
-          ? [
-              h("h2", "Found"),
-              h(
-                "ul",
-                hits.map((hit) => row(hit.session, hit.snippet)),
-              ),
-            ]
-          : empty("No session has those words."),
-      );
-    else fill(list, app.sessions.length ? [Object.entries(GROUPS).map(group), more] : empty("No sessions yet."));
+    const found = hits?.map((hit) => row(hit.session, hit.snippet));
+    if (found) fill(list, section("Found", found) || empty("No session has those words."));
+    else fill(list, app.sessions.length ? [groups, more] : empty("No sessions yet."));
     for (const anchor of footer.children) anchor.ariaCurrent = isCurrent(anchor.hash);
   }
 
@@ -116,6 +97,7 @@ export function sidebar(app) {
   return element;
 }
 
+const section = (title, rows) => rows.length > 0 && [h("h2", title), h("ul", rows)];
 const isCurrent = (hash) => (`${location.hash}/`.startsWith(`${hash}/`) ? "page" : null);
 
 function row(session, snippet) {

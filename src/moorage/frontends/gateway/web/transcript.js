@@ -1,7 +1,7 @@
 // A session's conversation. It may begin at any event, so nothing here assumes that it saw what came before.
 
 import { diffLines, parseDiff, tally } from "./diff.js";
-import { h } from "./dom.js";
+import { h, withCode } from "./dom.js";
 import { compact, count, moment, plainOutput, printable, shortened } from "./format.js";
 import { call } from "./host.js";
 import { markdown, setMarkdown } from "./markdown.js";
@@ -49,7 +49,7 @@ export class Transcript {
     if (channel === "text") return setMarkdown(stream.element, stream.text);
     stream.text = stream.text.slice(-MAX_LIVE_CHARACTERS);
     if (channel === "reasoning") stream.element.lastChild.textContent = stream.text;
-    else stream.element.textContent = channel === "status" ? text : plainOutput(stream.text);
+    else stream.element.textContent = channel === "status" ? text.trimEnd().split("\n").at(-1) : plainOutput(stream.text);
     stream.element.scrollTop = stream.element.scrollHeight;
   }
 
@@ -143,7 +143,7 @@ export class Transcript {
   }
 
   #note(text, kind) {
-    this.#turn.append(h("p.note", { class: kind }, text));
+    this.#turn.append(h("p.note", { class: kind }, withCode(text)));
   }
 }
 

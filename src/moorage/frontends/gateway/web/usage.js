@@ -33,7 +33,7 @@ export function usagePage(app) {
       const session = app.sessions.find((known) => known.id === id);
       return h("a", { href: `#/s/${encodeURIComponent(id)}` }, session ? titleOf(session) : id);
     };
-    const cost = daily.total.cost !== null && chart("Cost by day", days, daily.rows, { cost: "Cost" }, dollars);
+    const cost = daily.total.cost > 0 && chart("Cost by day", days, daily.rows, { cost: "Cost" }, dollars);
     const tokens = chart("Tokens by day", days, daily.rows, PARTS, compact);
     fill(
       report,

@@ -37,7 +37,7 @@ export function tasksTab(sessionId, access) {
 
   function update(snapshot) {
     const isAllowed = mayDrive(access, snapshot.session.mode);
-    setter.hidden = !isAllowed || Boolean(snapshot.goal);
+    setter.hidden = !isAllowed || Boolean(snapshot.goal ?? snapshot.settings.placement);
     goal.hidden = !setter.hidden;
     fill(goal, snapshot.goal ? describeGoal(snapshot.goal, sessionId, isAllowed) : h("p.note", "It has no goal."));
     fill(
