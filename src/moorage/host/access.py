@@ -164,17 +164,11 @@ class _Ceiling:
             self.require("full", "An approval for the whole project")
 
     async def _check_automation(self, start: str) -> str:
-        listed: op.Automations = await self._services.feature(Automations).handlers()[op.AutomationList](
-            op.AutomationList()
-        )
-        found = [automation for automation in listed.automations if automation.id.startswith(start.strip().lower())]
-        if len(found) != 1:
-            code, problem = ("ambiguous", "More than one") if found else ("not_found", "No")
-            raise MoorageError(code, f"{problem} automation's id starts with {start}. See `moorage automations`.")
-        self.require(found[0].mode, f"The automation runs in {found[0].mode} mode, so it")
-        if found[0].session_id and await self._services.index.has(found[0].session_id):
-            await self._check_session(found[0].session_id, gives_work=False)
-        return found[0].id
+        found = await self._services.feature(Automations).find(start)
+        self.require(found.mode, f"The automation runs in {found.mode} mode, so it")
+        if found.session_id and await self._services.index.has(found.session_id):
+            await self._check_session(found.session_id, gives_work=False)
+        return found.id
 
     async def _check_folders(self, *folders: str) -> None:
         allowed = (await self._services.config()).gateway.folders
