@@ -42,7 +42,7 @@ def list_automations(args: Namespace) -> None:
     if args.json:
         return print_json(automations)
     if not automations:
-        return say("There are no automations. See `moorage automations add -h`.")
+        return note("There are no automations. `moorage automations add` adds one.")
     rows = [
         (a.id, a.status, _schedule(a), _next(a), a.session_id or shorten_home(a.cwd), one_line(a.prompt, 50))
         for a in automations
@@ -61,8 +61,12 @@ def add(args: Namespace) -> None:
         raise MoorageError("usage", "Give one of --cron, --every and --after.")
     if args.time_zone and not args.cron:
         raise MoorageError("usage", "--time-zone goes with --cron. An interval or a delay counts from now.")
+    if args.every and args.every < 1:
+        raise MoorageError("usage", "--every must be at least a second.")
+    if not (prompt := text_of(args.prompt)):
+        raise MoorageError("usage", "The prompt is empty. Say what each run is to do.")
     request = p.AutomationCreate(
-        prompt=text_of(args.prompt),
+        prompt=prompt,
         cron=args.cron,
         time_zone=args.time_zone,
         every_seconds=args.every,
@@ -79,13 +83,13 @@ def add(args: Namespace) -> None:
         print_json(made)
     else:
         say(made.id)
-    note(f"It runs {_schedule(made)}, first at {_next(made)}.")
+    note(f"It runs once, on {_next(made)}." if args.after else f"It first runs on {_next(made)}.")
 
 
 def pause(args: Namespace, paused: bool) -> None:
     with connect() as client:
         changed = client.call(p.AutomationPause(automation_id=args.id, paused=paused))
-    say(f"Paused {changed.id}." if paused else f"{changed.id} next runs at {_next(changed)}.")
+    say(f"Paused {changed.id}." if paused else f"{changed.id} next runs on {_next(changed)}.")
 
 
 def remove(args: Namespace) -> None:
@@ -100,7 +104,7 @@ def history(args: Namespace) -> None:
     if args.json:
         return print_json(runs)
     rows = [(_clock(run.fired_at), run.status, run.session_id or "-", one_line(run.detail, 80)) for run in runs]
-    return print_table(("AT", "STATUS", "SESSION", "RESULT"), rows) if rows else say("It has not run yet.")
+    return print_table(("AT", "STATUS", "SESSION", "RESULT"), rows) if rows else note("It has not run yet.")
 
 
 def _schedule(automation: p.Automation) -> str:
@@ -114,4 +118,4 @@ def _next(automation: p.Automation) -> str:
 
 
 def _clock(moment: float) -> str:
-    return time.strftime("%a %Y-%m-%d %H:%M:%S", time.localtime(moment))
+    return time.strftime("%a %Y-%m-%d %H:%M:%S %Z", time.localtime(moment))

@@ -32,6 +32,7 @@ def _acting(change: type[p.GoalPause | p.GoalResume | p.GoalClear] | None) -> Ca
         elif goal is None:
             say("There is no goal.")
         else:
-            say("\n".join(filter(None, [goal.condition, goal.check and f"Check: {goal.check}", goal_line(goal)])))
+            lines = [f"Condition: {goal.condition}", goal.check and f"Check: {goal.check}", goal_line(goal)]
+            say("\n".join(filter(None, lines)))
 
     return act
