@@ -250,3 +250,12 @@ def test_trusted_hooks_reach_a_worktree_but_those_of_a_subfolder_stay_there(rig,
     for folder, expected in (("ws/app", {"app", "everywhere"}), ("ws", {"everywhere"}), ("tree", {"everywhere"})):
         rig.turn(["Done."], session=rig.session(cwd=str(tmp_path / folder)))
         assert (set(lines(rig, tmp_path / folder / "ran")), rig.events(p.HostWarning)) == (expected, [])
+
+
+def test_a_repository_made_in_a_subfolder_keeps_the_deny_rules_and_tells_of_the_hooks(rig, sent, warnings):
+    rig.file(".moorage/config.toml", f'permissions.deny = ["Bash(touch *)"]\n{hook("Stop", "true")}')
+    trust(rig)
+    rig.file("app/.git/HEAD", "")
+    sent(steps(bash("touch m"), "Done."), session=rig.session(cwd=str(rig.file("app"))))
+    assert (rig.events(p.ToolFinished)[0].status, rig.events(p.ErrandStarted)) == ("denied", [])
+    assert ["app is a repository of its own" in text for text in warnings()] == [True]

@@ -1,7 +1,7 @@
 """What the user has decided for each project. It is kept in the root, where nothing in a project can change it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
@@ -35,7 +35,16 @@ class Projects:
         self._writing = threading.Lock()
 
     def get(self, folder: str) -> Project:
-        return self._all().get(_key(folder), Project())
+        """With the deny rules of the projects around it, which `git init` in a subfolder must not shake off."""
+        projects, key = self._all(), _key(folder)
+        project = projects.get(key, Project())
+        inherited = [rule for outer in _around(key, projects) for rule in projects[outer].deny]
+        return replace(project, deny=(*project.deny, *inherited))
+
+    def with_hooks_around(self, folder: str) -> list[str]:
+        """The trusted projects that hold this one, and whose hooks do not run in it."""
+        projects = self._all()
+        return [outer for outer in _around(_key(folder), projects) if projects[outer].hooks]
 
     def trusts(self, cwd: Path, file: ProjectFile) -> bool:
         """For any of the project's files but its `.moorage/config.toml`."""
@@ -47,7 +56,9 @@ class Projects:
     def change(self, folder: str, change: Callable[[Project], Project]) -> None:
         try:
             with self._writing:
-                replace_file(self._path, msgspec.json.encode(self._all() | {_key(folder): change(self.get(folder))}))
+                projects, key = self._all(), _key(folder)
+                projects[key] = change(projects.get(key, Project()))
+                replace_file(self._path, msgspec.json.encode(projects))
         except OSError as error:
             raise StoreError(self._path, error) from None
 
@@ -56,6 +67,10 @@ class Projects:
             return msgspec.json.decode(self._path.read_bytes(), type=dict[str, Project])
         except (OSError, ValueError, msgspec.DecodeError):
             return {}  # nothing is allowed or trusted
+
+
+def _around(key: str, keys: Iterable[str]) -> list[str]:
+    return [outer for outer in keys if key.startswith(f"{outer}/")]
 
 
 def _key(folder: str) -> str:

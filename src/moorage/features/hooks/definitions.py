@@ -1,8 +1,9 @@
 """The hooks that a session has: from the configuration, and from the settings of Claude Code, Codex and Gemini CLI."""
 
+import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -63,22 +64,28 @@ class HookSet:
         for agent, names in agents.items():
             for path in (f"{agent_folder(agent, environment)}/{name}" for name in names):
                 found._add_file(path, read_hooks(path).decode(), agent)
-
-        top, own = project_folder(cwd), project_file(cwd, connections.file)
-        trusted = projects.get(str(top)).hooks
-        present = hooks_by_file(cwd, filter(None, [own, *(hook_files(cwd) if agents else ())]))
-        for name in trusted | present:
-            folder = (top / name).parent
-            if folder.name == ".moorage" and folder.parent in (top, cwd):
-                found._add_projects(str(top / name), trusted.get(name), present.get(name), None)
-            elif folder.name in agents and str(folder) != agent_folder(folder.name, environment):  # or it is the user's
-                found._add_projects(str(top / name), trusted.get(name), present.get(name), folder.name)
+        found._add_project(connections, cwd, projects, agents)
         return found
 
     def of(self, event: str, names: Iterable[str] | None = None) -> list[Hook]:
         return [hook for hook in self.hooks if hook.event == event and (names is None or hook.matches(names))]
 
-    def _add_projects(self, path: str, trusted: str | None, present: str | None, agent: str | None) -> None:
+    def _add_project(self, connections: Connections, cwd: Path, projects: Projects, agents: Collection[str]) -> None:
+        top, own = project_folder(cwd), project_file(cwd, connections.file)
+        trusted = projects.get(str(top)).hooks
+        present = hooks_by_file(cwd, filter(None, [own, *(hook_files(cwd) if agents else ())]))
+        for name in trusted | present:
+            folder = (top / name).parent
+            is_users = str(folder) == agent_folder(folder.name, connections.environment)
+            if folder.name == ".moorage" and folder.parent in (top, cwd):
+                self._add_as_trusted(str(top / name), trusted.get(name), present.get(name), None)
+            elif folder.name in agents and not is_users:
+                self._add_as_trusted(str(top / name), trusted.get(name), present.get(name), folder.name)
+        for outer in projects.with_hooks_around(str(top)):
+            if os.path.lexists(f"{outer}/.git"):  # they would run here, but for a `git init` that the agent could make
+                self._report(f"The hooks of {outer} do not run here, since {top} is a repository of its own.")
+
+    def _add_as_trusted(self, path: str, trusted: str | None, present: str | None, agent: str | None) -> None:
         """What was trusted runs, whatever the file now holds, since the agent can edit that."""
         if trusted:
             self._add_file(path, trusted, agent)
