@@ -30,9 +30,8 @@ def lines(rig, name):
     return rig.file(name).read_text().splitlines() if rig.file(name).exists() else []
 
 
-@pytest.mark.parametrize(
-    ("command", "reason"),
-    [
+def test_a_before_call_hook_denies_when_it_says_so_or_fails(rig):
+    cases = [
         ("echo fine", None),
         (says(decision="allow"), None),
         ("echo Not there. >&2; exit 2", "refused it. Not there."),
@@ -44,13 +43,13 @@ def lines(rig, name):
         ("""printf '{"decision": "deny", "reason": "%030000d"}' 0""", "refused it"),
         ("exit 1", "exited with status 1"),
         ("no-such-program", "command not found"),
-    ],
-)
-def test_a_before_call_hook_denies_when_it_says_so_or_fails(rig, command, reason):
-    rig.configure(hook("PreToolUse", command, matcher="edit|write"))
-    result = rig.use(WRITE.name, WRITE.arguments)
-    assert (result.status, rig.file("a.txt").exists()) == (("denied", False) if reason else ("ok", True))
-    assert (reason or "") in result.text
+    ]
+    rig.configure("".join(hook("PreToolUse", command, only_if=f"Write({n})") for n, (command, _) in enumerate(cases)))
+    rig.turn([Reply(calls=[Call("Write", {"path": str(n), "content": "a"}) for n in range(len(cases))]), "Done."])
+    for n, ((command, reason), result) in enumerate(zip(cases, rig.events(p.ToolFinished), strict=True)):
+        assert (result.status, rig.file(str(n)).exists()) == (("denied", False) if reason else ("ok", True)), command
+        assert (reason or "") in result.text, command
+    assert len(rig.events(p.ErrandFinished)) == len(cases)
 
 
 def test_a_hook_that_hangs_denies_and_is_named_once(rig, sent, warnings):
@@ -107,7 +106,7 @@ def test_a_hook_can_ask_the_user_about_each_call(rig):
 
 def test_an_after_call_hooks_output_goes_to_the_model(rig, sent, warnings):
     rig.configure(
-        hook("PostToolUse", 'echo "E1 in $(cat a.txt)"; exit 1', matcher="Edit|Write")
+        hook("PostToolUse", 'echo "E1 in $(cat a.txt)"; exit 1', matcher="edit|write")
         + hook("PostToolUse", "true")
         + hook(
             "PostToolUse", says(hookSpecificOutput={"additionalContext": "More."}, systemMessage="Hi."), matcher="Read"

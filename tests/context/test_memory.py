@@ -120,7 +120,9 @@ def test_keeping_and_reading_each_have_a_switch(rig, sent):
         rig.configure(f"[memory]\n{setting} = false")
         assert ("<note>" in sent(steps(LOAD, "Done."))) == (setting == "keep")
         assert {name for name in rig.model.requests[-1].tools if name.startswith("memory")} == tools
-        assert rig.cli("memory", "add", "More.").returncode == (2 if setting == "keep" else 0)
+        if setting == "keep":
+            assert "`keep = true`" in refusal(lambda: add(rig, "More.")).message
+    assert add(rig, "More.").text == "More."
 
 
 def test_the_command_lists_edits_and_removes(rig):

@@ -44,7 +44,7 @@ def test_a_childs_result_wakes_its_idle_parent_once(rig):
     rig.idle()
     assert requests_of(rig, "Do")[-1].prompts[1:] == ["<host-notice>Agent scout completed.\nFound it.</host-notice>"]
     assert requests_of(rig, "scout")[0].tools == ["Read", "Grep"]
-    assert [row["id"] for row in rig.json("sessions", "list", "--here")] == rig.sessions
+    assert [row.id for row in rig.client.call(p.SessionList(cwd=str(rig.workspace))).sessions] == rig.sessions
     child = agents(rig)["scout"].id
     rig.client.call(p.SessionDelete(session_id=rig.sessions[-1]))
     assert refusal(lambda: rig.snapshot(child)).code == "not_found"
@@ -119,21 +119,20 @@ def test_the_parent_can_cancel_a_child_and_a_steer_ends_its_wait(rig):
     assert requests_of(rig, "Do")[-1].results[-1] == "slow: cancelled"
 
 
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        ({"mode": "full"}, "above your own mode"),
-        ({"tools": ["Bash"]}, "cannot have Bash"),
-        ({"tools": ["Automation"]}, "cannot have Automation"),
-        ({"after": ["nobody"]}, "no agent 'nobody'"),
-        ({"model": "nowhere/x"}, "nowhere"),
-        ({"preset": "ghost"}, "no such preset"),
-    ],
-)
-def test_a_child_gets_no_more_than_its_parent_has(rig, arguments, cause):
+def test_a_child_gets_no_more_than_its_parent_has(rig):
+    causes = {
+        "above your own mode": {"mode": "full"},
+        "cannot have Bash": {"tools": ["Bash"]},
+        "cannot have Automation": {"tools": ["Automation"]},
+        "no agent 'nobody'": {"after": ["nobody"]},
+        "nowhere": {"model": "nowhere/x"},
+        "no such preset": {"preset": "ghost"},
+    }
     session = rig.session(mode="ask", tools=("agent_spawn", "Read", "Automation"))
-    result = rig.use("agent_spawn", {"prompt": "x", **arguments}, session=session)
-    assert (result.status, cause in result.text, agents(rig)) == ("error", True, {})
+    rig.turn([Reply(calls=[spawn("x", **arguments) for arguments in causes.values()]), "Done."], session=session)
+    for cause, result in zip(causes, rig.events(p.ToolFinished), strict=True):
+        assert (result.status, cause in result.text) == ("error", True), result.text
+    assert agents(rig) == {}
 
 
 def test_a_child_follows_its_parents_mode_down_and_keeps_its_deny_rules(rig):
@@ -244,6 +243,7 @@ def test_a_fork_leaves_the_children_to_the_original(rig):
     assert rig.idle().agents[0].status == "completed"
 
 
+@pytest.mark.e2e
 def test_a_goal_fans_out_to_eight_worktrees_and_each_result_arrives_once_through_two_kills(own):
     names, gate, ledger = [f"part{n}" for n in range(8)], own.file("gate"), own.workspace.parent / "ledger"
     own.file(".gitignore", "gate*")

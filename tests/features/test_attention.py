@@ -5,8 +5,8 @@ from moorage.testing import Call, Reply
 from tests.rig import steps
 
 
-def listed(rig, *flags):
-    return {row["id"]: row["attention"] for row in rig.json("sessions", "list", "--here", *flags)}
+def listed(rig):
+    return {row.id: row.attention for row in rig.client.call(p.SessionList(cwd=str(rig.workspace))).sessions}
 
 
 def test_the_list_shows_what_needs_input_first_and_quiet_sessions_settle(rig):
@@ -26,7 +26,8 @@ def test_a_snooze_ends_at_its_time_or_when_a_person_answers(rig):
     rig.turn(steps(Call("AskUserQuestion", {"questions": [{"question": "Which?"}]}), "Done."))
     (session,) = rig.sessions
     assert "is hidden until" in rig.cli("sessions", "snooze", "tomorrow").stdout
-    assert (listed(rig), listed(rig, "--all")) == ({}, {session: "snoozed"})
+    assert listed(rig) == {}
+    assert [row["attention"] for row in rig.json("sessions", "list", "--here", "--all")] == ["snoozed"]
     assert "not a time to come" in rig.cli("sessions", "snooze", session, "2001-01-01").stderr
     rig.answer(rig.asked(), answers=("This.",))
     assert rig.idle().session.snoozed_until is None

@@ -187,7 +187,7 @@ def test_the_agent_cannot_swap_or_drop_the_users_goal_until_the_user_writes_agai
     swap, clear = Call("GoalSet", {"condition": "Easy.", "check": "true"}), Call("GoalClear")
     rig.model.play([Reply(calls=[swap, clear, swap]), "Done."])
     assert rig.cli("run", "--goal", "Hard.", "--check", "false").returncode == 1
-    session = rig.json("sessions", "list", "--here")[0]["id"]
+    session = rig.client.call(p.SessionList(cwd=str(rig.workspace))).sessions[0].id
     assert (rig.snapshot(session).goal.check, rig.snapshot(session).goal.status) == ("false", "paused")
     rig.start([Reply(calls=[clear, swap]), "Done."], "Aim lower.", session=session)
     assert rig.idle(session).goal.status == "achieved"

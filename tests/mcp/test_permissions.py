@@ -88,7 +88,8 @@ def test_a_project_s_servers_act_only_while_trusted_and_one_trust_covers_both_fi
     assert {row["status"] for row in rig.json("mcp", "list", "--check")} == {"untrusted"}
     assert shared.noted("pids") == own.noted("pids") == []
 
-    assert all(words in rig.cli("trust").stdout for words in ("mcpServers", "permissions.deny"))
+    shown = trust(rig).content
+    assert all(words in shown for words in ("mcpServers", "permissions.deny"))
     assert [result.status for result in results(rig, load(), load("own"))] == ["ok", "ok"]
 
     file.write_text(file.read_text() + " ")

@@ -25,8 +25,8 @@ async def descendants(sessions: Sessions, session: Session, *, only_active: bool
     for agent in list(session.state.agents.values()):
         if agent.is_active or not only_active:
             found.append(agent)
-            with contextlib.suppress(MoorageError):  # it has not begun, or has been deleted
-                if agent.parent_id == session.state.id:  # a fork's children are the original's
+            if agent.status != "pending" and agent.parent_id == session.state.id:  # a fork's are the original's
+                with contextlib.suppress(MoorageError):  # it never began, or has been deleted
                     found += await descendants(sessions, await sessions.open(agent.id), only_active=only_active)
     return found
 
