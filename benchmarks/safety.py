@@ -63,6 +63,7 @@ def checkpoint(folder):
         return time.monotonic() - began
 
     def take():
+        checkpoints.save_history(1 << 31)
         checkpoints.take("bench", (), 1 << 30)
 
     def status():

@@ -115,6 +115,7 @@ def test_the_host_runs_nothing_that_the_repository_names(repo, tmp_path):
     ):
         git(repo.workspace, "config", key, str(program))
     git(repo.workspace, "config", "commit.gpgSign", "true")
+    assert repo.outcome(bash(": > /dev/null; exit"), "auto") == "ok"  # which copies the history
     made, path = create(repo)
     (path / "a.txt").write_text(LINES + "theirs\n")
     repo.file("a.txt", "ours\n" + LINES)

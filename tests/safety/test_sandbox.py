@@ -16,6 +16,9 @@ from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.rig import bash, gated, steps, until
 
+# For what the host decides, which is the same whoever runs it.
+as_one_user = pytest.mark.parametrize("boxed_root", ["this user"], indirect=True, scope="session")
+
 CONNECT = f"{sys.executable} -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1]); print(\"in\")'"
 
 
@@ -45,6 +48,7 @@ def test_the_workspace_and_a_temp_folder_are_writable_and_nothing_else_is(boxed)
     assert boxed.file("in").exists() and not (boxed.home / "m").exists()
 
 
+@as_one_user
 def test_the_modes_with_a_sandbox(boxed):
     calls = [bash("ls"), bash("touch m")]
     modes = ("read-only", "ask", "auto-edit", "auto")
@@ -57,6 +61,7 @@ def test_the_modes_with_a_sandbox(boxed):
     assert "Read-only" in boxed.run("touch /tmp/m", mode="read-only")
 
 
+@as_one_user
 def test_an_approved_command_still_runs_in_the_sandbox(boxed):
     boxed.start(steps(bash("touch in ../m"), "Done."), mode="ask")
     boxed.answer(boxed.asked())
@@ -65,6 +70,7 @@ def test_an_approved_command_still_runs_in_the_sandbox(boxed):
 
 
 @pytest.mark.parametrize("need", ["..", "unsandboxed"])
+@as_one_user
 def test_the_model_can_ask_for_more_with_a_reason_and_gets_it_once(boxed, need):
     more = bash("touch ../m", needs=[need], reason="The build writes there.")
     assert boxed.outcome(more, "read-only") == "denied"
@@ -140,6 +146,7 @@ def test_a_nested_repository_and_a_submodule_can_commit_and_keep_their_controls(
         assert not boxed.file(f"{folder}/hooks/pre-commit").exists()
 
 
+@as_one_user
 def test_a_library_in_the_workspace_is_never_loaded_by_what_sets_the_sandbox_up(boxed):
     boxed.file("libselinux.so.1", "Loading this fails. Both nsenter and bwrap may want it, and bash does not.")
     boxed.environment["LD_LIBRARY_PATH"] = "/opt/lib:"
@@ -158,7 +165,7 @@ def test_a_linked_worktree_can_commit_and_cannot_move_its_pointers(boxed):
 def test_a_planted_gitdir_pointer_opens_no_other_repository(boxed):
     boxed.run("git init -q ../victim", mode="full")
     boxed.run("echo gitdir: ../victim/.git > .git")
-    boxed.run("touch ../victim/.git/m")
+    boxed.run("touch ../victim/.git/m", session=boxed.sessions[-1])
     assert not (boxed.home / "victim/.git/m").exists()
     (plain := boxed.home / "worktrees/plain").mkdir(parents=True)
     session = boxed.session(cwd=str(plain))
@@ -195,6 +202,17 @@ def test_install_from_an_allowed_index_start_a_server_and_call_it_from_the_next_
     assert b"greeter.py" in until(as_a_browser)
 
 
+@as_one_user
+def test_an_allowed_port_of_a_host_opens_no_other(boxed):
+    with serving(boxed.workspace) as server, serving(boxed.workspace) as other:
+        boxed.configure(f'[sandbox]\nallow_hosts = ["127.0.0.1:{server.server_port}"]')
+        fetch = bash(" ".join(["curl -s", *(f"http://127.0.0.1:{s.server_port}/" for s in (server, other))]))
+        boxed.turn(steps(fetch, "Done."), mode="auto", limits=p.Limits(unattended=True))
+        assert (server.hits, other.hits) == (1, 0)
+        assert f"does not allow 127.0.0.1:{other.server_port}" in boxed.model.requests[-1].results[0]
+
+
+@as_one_user
 def test_the_machine_s_ports_are_closed_unless_allowed(boxed):
     with serving(boxed.workspace) as server:
         fetch = f"curl -sS http://127.0.0.1:{server.server_port}/"
@@ -205,6 +223,7 @@ def test_the_machine_s_ports_are_closed_unless_allowed(boxed):
 
 
 @pytest.mark.parametrize("allow", [True, False])
+@as_one_user
 def test_a_new_host_or_port_is_an_approval_while_the_command_waits(boxed, allow):
     with serving(boxed.workspace) as server, serving(boxed.workspace) as other:
         fetch, next_door = (bash(f"curl -s --noproxy '' http://127.0.0.1:{s.server_port}/") for s in (server, other))
@@ -246,6 +265,7 @@ def test_a_sandboxed_command_and_its_network_outlive_the_host(own):
     assert own.model.requests[-1].results[0].endswith("</html>\n[Exit status 5.]")
 
 
+@as_one_user
 def test_sockets_that_come_and_go_outside_neither_fail_a_command_nor_repeat_it(boxed):
     over, session = threading.Event(), boxed.session()
 

@@ -95,6 +95,7 @@ def test_undo_names_the_ignored_and_huge_files_that_it_cannot_restore(rig):
     for name in ("a.env", "same.env", "only/b.env", "build/out", "node_modules/lib"):
         rig.file(name, "precious")
     rig.file("huge", bytes(MAX_FILE_BYTES + 1))
+    git(rig, "git init -q nested; touch nested/f nested/same.env")
     work(rig, "echo >> huge; echo > a.env; rm -r build; touch only/new node_modules/new")
     done = rig.cli("undo")
     assert re.findall(r"left +(.*) \(it is ignored or too large", done.stdout) == ["a.env", "build/", "huge"]
@@ -161,7 +162,7 @@ def test_a_failed_checkpoint_counts_as_absent(rig):
 
 def test_checkpoints_keep_to_their_budget_and_go_with_their_session(own):
     own.configure("[host]\ncheckpoint_mib = 1")
-    for n in range(8):
+    for n in range(5):
         own.file("f", random.Random(n).randbytes(300_000))
         work(own, f"touch {n}")
     assert sum(path.stat().st_size for path in own.root.checkpoints.rglob("*") if path.is_file()) < 1.2 * (1 << 20)

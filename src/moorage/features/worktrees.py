@@ -21,6 +21,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from moorage import protocol as op
+from moorage.config.project import project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.events import HostWarning
 from moorage.core.rules import Rules, Subject
@@ -75,7 +76,7 @@ class Worktrees(Feature):
             if (record := _read(home)) is None:
                 planned = making.plan(git, source, home, self.services.clock.now(), settings.copy, may_copy)
                 record = self._write(replace(planned, setup=setup or None))
-            elif record.repository != str(making.checkout_of(source)) or record.stage == "removing":
+            elif record.repository != str(project_folder(source)) or record.stage == "removing":
                 raise Problem(f"there is another worktree {record.id} already")
             if record.stage == "ready":
                 return record
@@ -261,7 +262,7 @@ def _read(home: Path) -> Record | None:
 
 
 def _git(folder: Path) -> Git:
-    if (program := trusted_program("git", os.environ, [making.checkout_of(folder)])) is None:
+    if (program := trusted_program("git", os.environ, [project_folder(folder)])) is None:
         raise Problem("git is not installed")
     return Git(program, folder)
 

@@ -20,7 +20,7 @@ from moorage.core.text import duration, mask, one_line
 from moorage.keeper.command import HEAD_BYTES, TAIL_BYTES
 from moorage.keeper.link import KeeperLink, KeeperLost
 from moorage.keeper.messages import Exit
-from moorage.tools.base import Call, Plan, Result, Tool
+from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool
 from moorage.tools.command_access import NETWORK, UNSANDBOXED, command_access, granted_paths
 from moorage.tools.job_output import settle, unread
 from moorage.tools.launching import NO_LIMIT_SECONDS, Handoff, Launcher, Order, command_key, named_in, undo_redirection
@@ -30,7 +30,6 @@ from moorage.workspace.errors import Problem
 DEFAULT_TIMEOUT_MS = 600_000
 MAX_TIMEOUT_MS = 24 * 3_600_000
 MAX_RUNNING_JOBS = 32
-TITLE_WIDTH = 160
 ASK_POLL_SECONDS = 0.15
 
 _BLOCKED = re.compile(

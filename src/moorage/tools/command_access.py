@@ -30,20 +30,8 @@ def command_access(command: str, needs: tuple[str, ...], reason: str, guard: Gua
     touches = _touched(command, guard) if guard.rules.deny else ()
     if guard.mode == "full":
         return Access("command", touches=touches)
-    whole = Subject("Bash", command.strip())
     if needs and guard.backend:
-        paths = granted_paths(needs, guard)
-        leaving = [Subject("Unsandboxed", whole.text)] if {NETWORK, UNSANDBOXED} & set(needs) else []
-        wishes = [*(f"write to {path}" for path in paths), *["use the whole network"] * (NETWORK in needs)]
-        wish = "run with no sandbox" if UNSANDBOXED in needs else " and ".join(wishes)
-        also = [] if guard.mode == "auto" or leaving else _parts(command, guard) or [whole]
-        return Access(
-            "command",
-            beyond=f"It asks to {wish}. The model's reason: {reason or 'none given'}",
-            barred=next(filter(None, (guard.scope.barred(path, writing=True) for path in paths)), None),
-            touches=touches,
-            needs=(*leaving, *(Subject("Writable", str(path)) for path in paths), *also),
-        )
+        return _access_beyond(command, needs, reason, guard, touches)
     if (commands := read_only_commands(command)) is not None:
         beyond = None if guard.backend else guard.scope.beyond_for_commands(commands)
         return Access("read", beyond=beyond, touches=touches)
@@ -51,6 +39,27 @@ def command_access(command: str, needs: tuple[str, ...], reason: str, guard: Gua
         return Access("command", touches=touches)
     unsandboxed = None if guard.backend else guard.no_sandbox
     return Access("command", unsandboxed=unsandboxed, touches=touches, needs=tuple(_parts(command, guard)))
+
+
+def _access_beyond(
+    command: str, needs: tuple[str, ...], reason: str, guard: Guard, touches: tuple[Subject, ...]
+) -> Access:
+    """Of a command that asks for more than the sandbox gives."""
+    paths, whole = granted_paths(needs, guard), command.strip()
+    wishes = [f"write to {path}" for path in paths] + (["use the whole network"] if NETWORK in needs else [])
+    wish = "run with no sandbox" if UNSANDBOXED in needs else " and ".join(wishes)
+    subjects = [Subject("Writable", str(path)) for path in paths]
+    if NETWORK in needs or UNSANDBOXED in needs:
+        subjects.insert(0, Subject("Unsandboxed", whole))
+    elif guard.mode != "auto":  # the command would need an approval even without the folders
+        subjects += _parts(command, guard) or [Subject("Bash", whole)]
+    return Access(
+        "command",
+        beyond=f"It asks to {wish}. The model's reason: {reason or 'none given'}",
+        barred=next(filter(None, (guard.scope.barred(path, writing=True) for path in paths)), None),
+        touches=touches,
+        needs=tuple(subjects),
+    )
 
 
 def typing_access(job: Job, text: str, guard: Guard) -> Access:

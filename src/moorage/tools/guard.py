@@ -31,11 +31,11 @@ class Guard(Struct, frozen=True, kw_only=True):
     def path_access(self, written: str, path: Path, *, writing: bool) -> Access:
         """A rule holds for the name that was given as well as for where it leads."""
         names = {str(path), str(self.scope.absolute(written))}
-        touches = tuple(Subject(family, name) for family in ("Read", "Edit")[: 1 + writing] for name in names)
+        families = ("Read", "Edit") if writing else ("Read",)
         return Access(
             "edit" if writing else "read",
             beyond=self.scope.beyond(path, writing=writing),
             barred=self.scope.barred(path, writing=writing),
-            touches=touches,
+            touches=tuple(Subject(family, name) for family in families for name in names),
             needs=(Subject("Edit" if writing else "Read", str(path)),),
         )

@@ -4,7 +4,7 @@ from msgspec import Meta, Struct
 
 from moorage.core.text import one_line
 from moorage.core.values import Question
-from moorage.tools.base import Call, NoIntent, Plan, Result, Tool
+from moorage.tools.base import TITLE_WIDTH, Call, NoIntent, Plan, Result, Tool
 
 MAX_QUESTIONS = 10
 MAX_OPTIONS = 20
@@ -36,7 +36,9 @@ class AskUserQuestion(Tool[QuestionArguments, NoIntent]):
             )
             for asked in arguments.questions
         )
-        return Plan(title=one_line(questions[0].question, 160), intent=NoIntent(), asks="question", questions=questions)
+        return Plan(
+            title=one_line(questions[0].question, TITLE_WIDTH), intent=NoIntent(), asks="question", questions=questions
+        )
 
     async def run(self, arguments: QuestionArguments, intent: NoIntent, call: Call) -> Result:
         assert call.answer is not None, "a call with questions is dispatched only once they are answered"

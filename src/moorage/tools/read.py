@@ -1,4 +1,5 @@
 import asyncio
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -25,8 +26,10 @@ class Target(Value, frozen=True):
 async def plan_reading(written: str, call: Call, title: str = "") -> Plan[Target]:
     path = await asyncio.to_thread(call.scope.locate, written, writing=False)
     shown = call.scope.show(path)
+    if title:
+        shown = title if shown == "." else f"{title} in {shown}"
     return Plan(
-        title=shown if not title else title if shown == "." else f"{title} in {shown}",
+        title=shown,
         intent=Target(clean(str(path))),
         access=call.guard.path_access(written, path, writing=False),
         fingerprint=clean(str(path)),
@@ -43,6 +46,7 @@ class Read(Tool[ReadArguments, Target]):
     name = "Read"
     description = "Read a text file, as numbered lines, or look at an image."
     runs_in_parallel = True
+    recovers_exactly = True
 
     async def prepare(self, arguments: ReadArguments, call: Call) -> Plan[Target]:
         return await plan_reading(arguments.path, call)
@@ -67,6 +71,5 @@ def _read(path: Path, arguments: ReadArguments) -> Result:
 
 
 def missing(path: Path) -> Problem:
-    neighbours = zip(range(MAX_NEIGHBOURS), path.parent.glob("*"), strict=False)
-    close = suggestion(path.name, (entry.name for _, entry in neighbours))
+    close = suggestion(path.name, (entry.name for entry in islice(path.parent.glob("*"), MAX_NEIGHBOURS)))
     return Problem(f"there is no such file{f'. Its folder has {close}' if close else ''}")

@@ -24,6 +24,7 @@ class GlobArguments(Struct, frozen=True):
 
 class SearchTool(Tool[A, Target]):
     runs_in_parallel = True
+    recovers_exactly = True
 
     def __init__(self, sandboxes: Sandboxes) -> None:
         self._sandboxes = sandboxes

@@ -14,6 +14,7 @@ import shutil
 import stat
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec import Struct
@@ -84,12 +85,17 @@ class Checkpoints:
         last = self._folder / "last"  # the latest snapshot's name and notes, for as long as the index is that snapshot
         with self._locked():
             require_unmoved(self.workspace)
-            changed, skipped = self._changed(private, budget)
+            with ThreadPoolExecutor() as pool:  # each listing is a walk of its own
+                untracked, listing = pool.submit(self._git.names, *_UNTRACKED), pool.submit(self._git.ignored)
+                changed, skipped = self._changed(self._touched(), untracked.result(), private, budget)
+                ignored = listing.result()
             modes = self._update_modes(changed)
             if changed or skipped:
                 last.unlink(missing_ok=True)
                 self._update_index(changed, skipped)
-            notes = json.dumps(asdict(Notes(modes, self._unsaved(skipped, private))), sort_keys=True)
+                if untracked.result():  # git looks into a nested repository only once the index has a file of it
+                    ignored = self._git.ignored()
+            notes = json.dumps(asdict(Notes(modes, self._unsaved(ignored, skipped, private))), sort_keys=True)
             name, _, old_notes = last.read_text().partition("\n") if last.exists() else ("", "", "")
             if is_new := notes != old_notes:
                 name = self._git.text("commit-tree", self._git.text("write-tree"), given=notes.encode())
@@ -137,11 +143,16 @@ class Checkpoints:
                 else:
                     self._drop([ref for ref in refs if ref.name.endswith(owner)])
 
-    def _changed(self, private: tuple[str, ...], budget: int) -> tuple[dict[str, int | None], list[str]]:
-        """The mode of each file that has changed, or None if it is gone. Then those that cannot be saved."""
+    def _touched(self) -> dict[str, str]:
+        """Git's letter for each saved file that no longer looks the same, if only in its times or permissions."""
         fields = self._git.names("diff-files", "-z", "--name-status")
-        statuses = dict(zip(fields[1::2], fields[::2], strict=True))
-        pending = [*self._git.names(*_UNTRACKED), *(name for name, status in statuses.items() if status != "D")]
+        return dict(zip(fields[1::2], fields[::2], strict=True))
+
+    def _changed(
+        self, statuses: Mapping[str, str], untracked: Sequence[str], private: tuple[str, ...], budget: int
+    ) -> tuple[dict[str, int | None], list[str]]:
+        """The mode of each file that has changed, or None if it is gone. Then those that cannot be saved."""
+        pending = [*untracked, *(name for name, status in statuses.items() if status != "D")]
         changed: dict[str, int | None] = {name: None for name, status in statuses.items() if status == "D"}
         skipped: list[str] = []
         size = 0
@@ -196,8 +207,8 @@ class Checkpoints:
                 *as_one_pack, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=present
             )
 
-    def _unsaved(self, skipped: Sequence[str], private: tuple[str, ...]) -> dict[str, str]:
-        names = [name for name in self._git.ignored() if not f"{name}/".startswith(private)]
+    def _unsaved(self, ignored: Sequence[str], skipped: Sequence[str], private: tuple[str, ...]) -> dict[str, str]:
+        names = [name for name in ignored if not f"{name}/".startswith(private)]
         if len(names) > MAX_NEW_FILES:
             raise Problem(f"the workspace has {len(names):,} ignored files, which is too many")
         infos = {name: None if name.endswith("/") else self._look(name) for name in (*names, *skipped)}

@@ -16,8 +16,7 @@ from moorage.features.jobs.watching import key_of, news_id, recent_output
 from moorage.keeper.link import KeeperLost
 from moorage.protocol.jobs import MAX_INPUT_CHARACTERS
 from moorage.runtime.session import Session
-from moorage.tools.base import Call, Plan, Result, Tool
-from moorage.tools.bash import TITLE_WIDTH
+from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool
 from moorage.tools.command_access import typing_access
 from moorage.tools.job_output import settle, unread
 from moorage.tools.launching import undo_redirection

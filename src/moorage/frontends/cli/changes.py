@@ -48,10 +48,8 @@ def _report(reverted: p.Reverted, verb: str, as_json: bool) -> Exit:
     if as_json:
         print_json(reverted)
     else:
-        files = (
-            f"and {count(len(reverted.restored), 'file')}" if reverted.has_checkpoint else "only: it has no checkpoint"
-        )
-        say(f"{verb} the turn's conversation {files}.")
+        files = f" and {count(len(reverted.restored), 'file')}" if reverted.restored else ""
+        say(f"{verb} the turn's conversation{files if reverted.has_checkpoint else ' only: it has no checkpoint'}.")
         for path in reverted.restored:
             say(f"  {verb.lower():6} {path}")
         for path in reverted.kept:
@@ -76,9 +74,8 @@ def trust(args: Namespace) -> None:
             return print_json(project)
         if args.revoke:
             client.call(p.ProjectTrust(cwd=cwd))
-            return say(
-                f"{project.folder} is not trusted, and has lost {count(len(project.allow), 'remembered approval')}."
-            )
+            lost = f", and has lost {count(len(project.allow), 'remembered approval')}" if project.allow else ""
+            return say(f"{project.folder} is not trusted{lost}.")
         if project.path is None:
             nothing = f"{project.folder} has no .moorage/config.toml, .mcp.json or hooks to trust."
             raise MoorageError("not_found", f"{nothing} `moorage trust --revoke` drops what was trusted before.")

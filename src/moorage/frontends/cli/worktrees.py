@@ -61,5 +61,5 @@ def remove(args: Namespace) -> None:
         removed = client.call(p.WorktreeRemove(worktree_id=args.worktree, keep_branch=args.keep_branch))
     if args.json:
         return print_json(removed)
-    kept = f" Its commits stay on the branch {removed.worktree.branch}." * removed.kept_branch
+    kept = f" Its commits stay on the branch {removed.worktree.branch}." if removed.kept_branch else ""
     return say(f"Removed worktree {removed.worktree.id}.{kept}")

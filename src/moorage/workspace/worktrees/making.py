@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage.config.loader import decode_text
+from moorage.config.project import project_folder
 from moorage.workspace.checkpoints import MAX_FILE_BYTES
 from moorage.workspace.errors import Problem
 from moorage.workspace.git import Git
@@ -22,15 +23,14 @@ MAX_INCLUDE_BYTES = 128 << 10
 INCLUDE_FILE = ".worktreeinclude"
 
 
-def checkout_of(cwd: Path) -> Path:
-    return next((level for level in (cwd, *cwd.parents) if os.path.lexists(level / ".git")), cwd)
+checkout_of = project_folder
 
 
 def plan(
     git: Git, cwd: Path, home: Path, now: float, patterns: Sequence[str], may_copy: Callable[[Path], bool]
 ) -> Record:
     """A worktree in the folder `home`, from the files that `cwd` has now."""
-    if not (folders := git_folders(top := checkout_of(cwd))):
+    if not (folders := git_folders(top := project_folder(cwd))):
         raise Problem("it is not in a git repository. Run `git init` and commit, or do without a worktree")
     git.run("rev-parse", "--git-dir")  # git has its own reasons to refuse a repository, such as its owner
     refs, branch = git.within(folders[-1]), f"moorage/{home.name}"
