@@ -64,7 +64,7 @@ def checkpoint(folder):
 
     def take():
         checkpoints.save_history(1 << 31)
-        checkpoints.take("bench", (), 1 << 30)
+        checkpoints.take(["bench"], (), 1 << 30)
 
     def status():
         subprocess.run(["git", "status"], cwd=folder / "repo", check=True, capture_output=True)

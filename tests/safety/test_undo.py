@@ -151,6 +151,17 @@ def test_a_checkpoint_is_taken_only_when_a_turn_first_changes_something(rig):
     assert [event.when for event in rig.events(p.CheckpointTaken)] == ["before", "after"]
 
 
+def test_sessions_that_work_in_one_folder_at_once_each_have_their_change_in_their_own_checkpoints(rig):
+    rig.model.play(lambda request: "Done." if request.results else Reply(calls=[bash(f"touch {request.prompts[0]}")]))
+    sessions = {f"file{n}": rig.session() for n in range(6)}
+    for name, session in sessions.items():
+        rig.start(text=name, session=session)
+    for name, session in sessions.items():
+        rig.wait(session)
+        assert name in rig.client.call(p.SessionDiff(session_id=session)).turns[0].files
+        rig.client.call(p.SessionDelete(session_id=session))
+
+
 def test_a_failed_checkpoint_counts_as_absent(rig):
     rig.configure("[host]\ncheckpoint_mib = 1")
     rig.file("big", bytes(2 << 20))

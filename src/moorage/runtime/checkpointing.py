@@ -1,9 +1,17 @@
-"""A turn's two snapshots: just before it first changes something, and as it ends."""
+"""A turn's two snapshots: just before it first changes something, and as it ends.
+
+A workspace has one snapshot under way at a time. The sessions that ask meanwhile share the next, which begins after
+they have all asked.
+"""
 
 import asyncio
 import os
 import shlex
 from pathlib import Path
+from typing import Literal
+from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
@@ -15,6 +23,34 @@ from moorage.workspace.errors import Problem
 from moorage.workspace.programs import trusted_program
 
 
+class _Wanted(Struct, frozen=True):
+    """`history` is what to do about the repository's commits as well."""
+
+    root: Path
+    cwd: str
+    hidden: tuple[Path, ...]
+    budget: int
+    history: Literal["save", "check"] | None
+
+
+class _Taken(Struct, frozen=True):
+    name: str | None
+    warnings: dict[str, str]
+
+
+class _Batch(Struct):
+    owners: list[str] = []
+    taken: _Taken | None = None
+
+
+class _Line:
+    def __init__(self) -> None:
+        self.lock, self.next = asyncio.Lock(), _Batch()
+
+
+_lines: WeakValueDictionary[_Wanted, _Line] = WeakValueDictionary()
+
+
 def checkpoints_of(services: Services, cwd: str) -> Checkpoints:
     if (git := trusted_program("git", os.environ, [Path(cwd)])) is None:
         raise Problem("git is not installed")
@@ -24,24 +60,45 @@ def checkpoints_of(services: Services, cwd: str) -> Checkpoints:
 async def take_checkpoint(session: Session) -> None:
     """A snapshot that fails counts as absent. It never fails the turn."""
     state, turn = session.state, session.state.open_turn
-    when, tree = "after" if turn.before else "before", None
-    warnings: dict[str, str] = {}
     try:
         guard, budget = await session.guard(), (await session.connections()).config.host.checkpoint_mib << 20
-
-        def take() -> str:
-            checkpoints = checkpoints_of(session.services, state.cwd)
-            if guard.mode != "full":
-                warnings.update(_check_history(checkpoints) if turn.before else _save_history(checkpoints, budget))
-            return checkpoints.take(state.id, guard.scope.private, budget)
-
-        tree = await asyncio.to_thread(take)
     except (Problem, OSError, MoorageError) as error:
-        warnings["checkpoint"] = f"This turn's file changes cannot be undone: {error}."
-    new = [
-        ev.HostWarning(topic=topic, text=clean(text)) for topic, text in warnings.items() if topic not in state.warned
-    ]
-    await session.commit(lambda _: [ev.CheckpointTaken(turn_id=turn.id, when=when, tree=tree), *new])
+        taken = _Taken(None, _failure(error))
+    else:
+        history: Literal["save", "check"] = "check" if turn.before else "save"
+        place = (session.services.root.path, state.cwd, guard.scope.private)
+        taken = await _share(session, _Wanted(*place, budget, None if guard.mode == "full" else history))
+    event = ev.CheckpointTaken(turn_id=turn.id, when="after" if turn.before else "before", tree=taken.name)
+    warnings = [ev.HostWarning(topic=topic, text=clean(text)) for topic, text in taken.warnings.items()]
+    await session.commit(lambda _: [event, *(warning for warning in warnings if warning.topic not in state.warned)])
+
+
+async def _share(session: Session, wanted: _Wanted) -> _Taken:
+    line = _lines.setdefault(wanted, _Line())
+    (batch := line.next).owners.append(session.state.id)
+    async with line.lock:
+        if batch is line.next:
+            line.next = _Batch()
+        if batch.taken is None:
+            batch.taken = await asyncio.to_thread(_take, session.services, wanted, batch.owners)
+        return batch.taken
+
+
+def _take(services: Services, wanted: _Wanted, owners: list[str]) -> _Taken:
+    warnings = {}
+    try:
+        checkpoints = checkpoints_of(services, wanted.cwd)
+        if wanted.history == "save":
+            warnings = _save_history(checkpoints, wanted.budget)
+        elif wanted.history == "check":
+            warnings = _check_history(checkpoints)
+        return _Taken(checkpoints.take(owners, wanted.hidden, wanted.budget), warnings)
+    except (Problem, OSError) as error:
+        return _Taken(None, warnings | _failure(error))
+
+
+def _failure(error: Exception) -> dict[str, str]:
+    return {"checkpoint": f"This turn's file changes cannot be undone: {error}."}
 
 
 def _save_history(checkpoints: Checkpoints, budget: int) -> dict[str, str]:

@@ -12,9 +12,7 @@ import json
 import os
 import shutil
 import stat
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec import Struct
@@ -32,10 +30,11 @@ HISTORY_SHARE = 16  # one copy of a repository's history may take this part of t
 GIT_SECONDS = 120
 
 USUAL_MODES = (0o100644, 0o100664, 0o100755, 0o100775)
-_UNTRACKED = ("ls-files", "-z", "--others", "--exclude-standard")
+_WALK = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
+_IDENTITY = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
 _SETUP = {
     "config": "[core]\nfsync = loose-object\nfsyncMethod = batch\ncompression = 1\n"
-    "[gc]\npackRefs = false\nwriteCommitGraph = false\n[user]\nname = Moorage\nemail = moorage@localhost\n",
+    "[gc]\npackRefs = false\nwriteCommitGraph = false\n",
     "info/exclude": "node_modules/\n.venv/\n__pycache__/\n",
     "info/attributes": "* -text -filter -ident -working-tree-encoding\n",  # last, since it marks the set-up as done
 }
@@ -62,6 +61,14 @@ class Difference(Struct, frozen=True):
     new: Entry | None
 
 
+class _Survey(Struct):
+    """`changed` has the mode of each file that differs from the index, or None if it is gone."""
+
+    changed: dict[str, int | None] = {}
+    unsavable: list[str] = []
+    ignored: list[str] = []
+
+
 def saved_mode(mode: int) -> int:
     """What a snapshot keeps of a file's mode. The usual ones are told apart only as git does it."""
     if stat.S_ISLNK(mode):
@@ -79,29 +86,25 @@ class Checkpoints:
         variables = places | {"GIT_WORK_TREE": str(workspace), "GIT_CONFIG_NOSYSTEM": "1"}
         self._git = replace(self._plain_git, variables=variables)
 
-    def take(self, owner: str, hidden: Sequence[Path], budget: int) -> str:
-        """The snapshot's name."""
+    def take(self, owners: Sequence[str], hidden: Sequence[Path], budget: int) -> str:
+        """The snapshot's name. It is kept for each of these sessions."""
         private = tuple(f"{p.relative_to(self.workspace)}/" for p in hidden if p.is_relative_to(self.workspace))
         last = self._folder / "last"  # the latest snapshot's name and notes, for as long as the index is that snapshot
         with self._locked():
             require_unmoved(self.workspace)
-            with ThreadPoolExecutor() as pool:  # each listing is a walk of its own
-                untracked, listing = pool.submit(self._git.names, *_UNTRACKED), pool.submit(self._git.ignored)
-                changed, skipped = self._changed(self._touched(), untracked.result(), private, budget)
-                ignored = listing.result()
-            modes = self._update_modes(changed)
-            if changed or skipped:
+            found = self._survey(private, budget)
+            notes = json.dumps(asdict(Notes(self._update_modes(found.changed), self._unsaved(found))), sort_keys=True)
+            if found.changed or found.unsavable:
                 last.unlink(missing_ok=True)
-                self._update_index(changed, skipped)
-                if untracked.result():  # git looks into a nested repository only once the index has a file of it
-                    ignored = self._git.ignored()
-            notes = json.dumps(asdict(Notes(modes, self._unsaved(ignored, skipped, private))), sort_keys=True)
+                self._update_index(found)
             name, _, old_notes = last.read_text().partition("\n") if last.exists() else ("", "", "")
             if is_new := notes != old_notes:
-                name = self._git.text("commit-tree", self._git.text("write-tree"), given=notes.encode())
+                name = self._git.text(*_IDENTITY, "commit-tree", self._git.text("write-tree"), given=notes.encode())
+                _replace(self._folder / "HEAD", f"{name}\n")  # or `git status` would list every file as new
                 last.write_text(f"{name}\n{notes}")
             require_unmoved(self.workspace)
-            (self._folder / "refs" / f"{time.time_ns()}-{owner}").write_text(f"{name}\n")
+            for owner in owners:
+                _replace(self._folder / "refs" / f"{name}-{owner}", f"{name}\n")
             if is_new:
                 self._keep_within(budget)
             return name
@@ -137,39 +140,51 @@ class Checkpoints:
     def forget(self, owner: str) -> None:
         if self._folder.exists():
             with self._locked():
-                refs = list((self._folder / "refs").glob("*-*"))
+                refs = self._refs()
                 if all(ref.name.endswith(owner) for ref in refs):
                     shutil.rmtree(self._folder)
                 else:
                     self._drop([ref for ref in refs if ref.name.endswith(owner)])
 
-    def _touched(self) -> dict[str, str]:
-        """Git's letter for each saved file that no longer looks the same, if only in its times or permissions."""
-        fields = self._git.names("diff-files", "-z", "--name-status")
-        return dict(zip(fields[1::2], fields[::2], strict=True))
-
-    def _changed(
-        self, statuses: Mapping[str, str], untracked: Sequence[str], private: tuple[str, ...], budget: int
-    ) -> tuple[dict[str, int | None], list[str]]:
-        """The mode of each file that has changed, or None if it is gone. Then those that cannot be saved."""
-        pending = [*untracked, *(name for name, status in statuses.items() if status != "D")]
-        changed: dict[str, int | None] = {name: None for name, status in statuses.items() if status == "D"}
-        skipped: list[str] = []
-        size = 0
-        while pending and len(changed) <= MAX_NEW_FILES:
-            if f"{(name := pending.pop())}/".startswith(private):
+    def _survey(self, private: tuple[str, ...], budget: int) -> _Survey:
+        found, size, pending = _Survey(), 0, self._walk()
+        while pending and len(found.changed) <= MAX_NEW_FILES:
+            status, name = pending.pop()
+            if f"{name}/".startswith(private):
                 continue
-            if name.endswith("/"):  # a nested repository, whose files count like any others
-                pending += [name + inner for inner in self._within(name).names(*_UNTRACKED)]
-            elif (info := self._look(name)) is None or stat.S_ISDIR(info.st_mode):
-                changed[name] = None
+            if status == "!":
+                found.ignored.append(name)
+            elif name.endswith("/"):  # a nested repository, whose files count like any others
+                pending += [(row[0], name + row[3:]) for row in self._within(name).names(*_WALK) if row[0] in "?!"]
+            elif status == "D" or (info := self._look(name)) is None or stat.S_ISDIR(info.st_mode):
+                found.changed[name] = None
             elif self._can_save(name, info):
-                changed[name], size = saved_mode(info.st_mode), size + info.st_size
+                found.changed[name], size = saved_mode(info.st_mode), size + info.st_size
             else:
-                skipped.append(name)
-        if len(changed) > MAX_NEW_FILES or size > budget:
-            raise Problem(f"the workspace has {len(changed):,} new files of {size >> 20:,} MiB, which is too much")
-        return changed, skipped
+                found.unsavable.append(name)
+        if len(found.changed) > MAX_NEW_FILES or size > budget:
+            raise Problem(
+                f"the workspace has {len(found.changed):,} new files of {size >> 20:,} MiB, which is too much"
+            )
+        if len(found.ignored) > MAX_NEW_FILES:
+            raise Problem(f"the workspace has {len(found.ignored):,} ignored files, which is too many")
+        return found
+
+    def _walk(self) -> list[tuple[str, str]]:
+        """Each path that differs from the index, with git's letter for how: D is deleted, ? new and ! ignored.
+
+        `git status` is silent on a file of which only the permissions have changed, but it then rewrites the index.
+        So it is given a copy, and only if it rewrites that is the original asked which files were touched.
+        """
+        index, copy = self._folder / "index", self._folder / "index-copy"
+        inode = Path(shutil.copy2(index, copy)).stat().st_ino if index.exists() else None
+        paths = {row[3:]: row[1] for row in self._git.with_index(copy).names(*_WALK) if row[1] != " "}
+        if inode and copy.stat().st_ino != inode:
+            touched = self._git.names("diff-files", "-z", "--name-only")
+            paths = dict.fromkeys(touched, "M") | paths
+            if not touched:  # git has only made sure of some very recent files, which it need not do again
+                copy.replace(index)
+        return [(letter, path) for path, letter in paths.items()]
 
     def _within(self, folder: str) -> Git:
         top = self.workspace / folder
@@ -194,24 +209,20 @@ class Checkpoints:
             name: mode for name, mode in {**old, **changed}.items() if mode and mode not in (*USUAL_MODES, stat.S_IFLNK)
         }
         if new != old:
-            file.with_suffix(".new").write_text(json.dumps(new))
-            file.with_suffix(".new").replace(file)
+            _replace(file, json.dumps(new))
         return new
 
-    def _update_index(self, changed: Mapping[str, int | None], skipped: Sequence[str]) -> None:
-        if gone := [*skipped, *(name for name, mode in changed.items() if mode is None)]:
+    def _update_index(self, found: _Survey) -> None:
+        if gone := [*found.unsavable, *(name for name, mode in found.changed.items() if mode is None)]:
             self._git.update("--force-remove", gone)
-        if present := sorted(name for name, mode in changed.items() if mode):
+        if present := sorted(name for name, mode in found.changed.items() if mode):
             as_one_pack = ("-c", "core.bigFileThreshold=0") if len(present) > MAX_LOOSE_FILES else ()
             self._git.names(
                 *as_one_pack, "update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=present
             )
 
-    def _unsaved(self, ignored: Sequence[str], skipped: Sequence[str], private: tuple[str, ...]) -> dict[str, str]:
-        names = [name for name in ignored if not f"{name}/".startswith(private)]
-        if len(names) > MAX_NEW_FILES:
-            raise Problem(f"the workspace has {len(names):,} ignored files, which is too many")
-        infos = {name: None if name.endswith("/") else self._look(name) for name in (*names, *skipped)}
+    def _unsaved(self, found: _Survey) -> dict[str, str]:
+        infos = {name: None if name.endswith("/") else self._look(name) for name in (*found.ignored, *found.unsavable)}
         return {name: f"{info.st_size} {info.st_mtime_ns}" if info else "" for name, info in infos.items()}
 
     def _keep_within(self, budget: int) -> None:
@@ -226,12 +237,15 @@ class Checkpoints:
         others = sorted(set(self._home.glob("*/size")) - {self._folder / "size"}, key=os.path.getmtime)
         while others and size(self._folder) + sum(size(other.parent) for other in others) > budget:
             shutil.rmtree(others.pop(0).parent, ignore_errors=True)
-        while size(self._folder) > budget and len(refs := sorted((self._folder / "refs").glob("*-*"))) > 2:
+        while size(self._folder) > budget and len(refs := sorted(self._refs(), key=os.path.getmtime)) > 2:
             self._drop(refs[: len(refs) // 2])
 
+    def _refs(self) -> list[Path]:
+        return list((self._folder / "refs").glob("*-*"))
+
     def _drop(self, refs: Sequence[Path]) -> None:
-        for file in (self._folder / "last", *refs):
-            file.unlink(missing_ok=True)
+        for ref in refs:
+            ref.unlink()
         self._git.run("gc", "--quiet", "--prune=now")
         self._measure()
 
@@ -251,5 +265,12 @@ class Checkpoints:
                 for name, text in _SETUP.items():
                     with (self._folder / name).open("a") as file:
                         file.write(text)
-            (self._folder / "index.lock").unlink(missing_ok=True)  # left by a crash
+            for name in ("index.lock", "index-copy.lock"):  # left by a crash
+                (self._folder / name).unlink(missing_ok=True)
             yield
+
+
+def _replace(file: Path, text: str) -> None:
+    """Git takes no notice of a name that ends in .lock."""
+    (new := file.with_name("new.lock")).write_text(text)
+    new.replace(file)

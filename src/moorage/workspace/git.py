@@ -95,12 +95,6 @@ class Git(Struct, frozen=True):
         rows = (row.partition("\t") for row in self.names("ls-tree", "-r", "-z", tree))
         return {path: Entry(int(about.split()[0], 8), about.split()[2]) for about, _, path in rows}
 
-    def ignored(self) -> list[str]:
-        """An ignored folder is not entered, and ends in a slash."""
-        names = self.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
-        holders = {f"{folder}/" for name in names for folder in Path(name).parents}  # listed only for what they hold
-        return [name for name in names if name not in holders]
-
     def within(self, folder: Path) -> "Git":
         """For the refs that this git folder holds or shares."""
         return replace(self, cwd=folder, variables={"GIT_DIR": str(folder)})

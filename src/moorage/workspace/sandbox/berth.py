@@ -46,6 +46,7 @@ class Berth:
     def __init__(self, folder: Path, host_lock: Path, holder: list[str]) -> None:
         self._folder, self._host_lock = folder, host_lock
         self._commands = Root(host_lock.parents[1]).commands
+        self._line: socket.socket | None
         self._line, self._pid = _start_holder(holder) if holder else (None, os.getpid())
         self._inward: dict[int, asyncio.Server] = {}  # the machine's ports, offered inside
         self._outward: dict[int, asyncio.Server] = {}  # servers inside, offered to the user's browser

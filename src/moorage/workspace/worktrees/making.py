@@ -128,8 +128,10 @@ def _wanted(files: Git, patterns: Sequence[str]) -> Iterator[str]:
     if not wanted:
         return
     # A package in node_modules may have a .env too, so an ignored folder is entered only if a pattern names it.
+    ignored = files.names("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     named = {part for pattern in wanted for part in pattern.split("/")}
-    closed = {Path(name) for name in files.ignored() if name.endswith("/") and Path(name).name not in named}
+    closed = {Path(name) for name in ignored if name.endswith("/") and Path(name).name not in named}
+    closed -= {folder for name in ignored for folder in Path(name).parents}  # listed only for what they hold
     options = [os.fsdecode(f"--exclude={line}".encode()) for line in wanted]  # in UTF-8, whatever the locale
     for name in files.names("ls-files", "-z", "--others", "--ignored", *options):
         if not name.endswith("/") and closed.isdisjoint(Path(name).parents):
