@@ -1,5 +1,6 @@
 import contextlib
 import os
+import random
 import resource
 import shutil
 import subprocess
@@ -81,6 +82,21 @@ def test_a_write_that_does_not_fit_leaves_the_file_as_it_was(small):
     result = small.use("Write", {"path": "f", "content": "x" * (4 << 20)})
     assert (result.status, file.read_text()) == ("error", "precious\n")
     assert "no space" in result.text
+
+
+def test_deleting_a_session_on_a_nearly_full_disk_leaves_nothing_of_it(small):
+    rng = random.Random(1)
+    doomed, kept = (small.start(lambda _: "Yes.", rng.randbytes(1_500_000).hex()) for _ in range(2))
+    for session in (doomed, kept):
+        small.wait(session)
+    small.stop_host()
+    small.snapshot(doomed)
+    size = small.root.database.stat().st_size
+    fill(small, leaving=size * 3 // 4)  # room to erase its rows, but not to move the other's into their place too
+    small.client.call(p.SessionDelete(session_id=doomed))
+    assert refusal(lambda: small.snapshot(doomed)).code == "not_found"
+    assert not list(small.root.path.rglob(f"{doomed}*"))
+    assert (small.status().state, small.root.database.stat().st_size < size * 3 // 4) == ("ready", True)
 
 
 def test_a_request_that_cannot_be_recorded_is_not_sent_and_the_host_drains_once(own):

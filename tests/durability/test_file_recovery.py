@@ -5,11 +5,9 @@ import asyncio
 import pytest
 
 from moorage import protocol as p
-from moorage.host.dispatch import Dispatcher
-from moorage.host.engine import Engine
-from moorage.store.database import Database
 from moorage.store.log import Log
 from moorage.testing import Call
+from tests.durability.hosts import finish, host, start_turn
 from tests.rig import steps
 
 BEFORE, AFTER = "old line\n" * 500, "the new line\n" * 200
@@ -25,14 +23,10 @@ async def die_after_the_dispatch(rig):
                 dispatched.set()
                 await asyncio.Future()
 
-    rig.root.create()
-    engine = Engine(rig.root, Database(rig.root.database, rig.root.backups), None, log=DyingLog)
-    await engine.start()
-    session = await Dispatcher(engine).perform(p.SessionCreate(cwd=str(rig.workspace)))
-    await Dispatcher(engine).perform(p.TurnStart(session_id=session.id, text="Go."))
-    await dispatched.wait()
-    await engine.close()
-    return session.id
+    async with host(rig, DyingLog) as (_, perform):
+        session = await start_turn(rig, perform)
+        await dispatched.wait()
+        return session
 
 
 @pytest.mark.parametrize(
@@ -56,7 +50,6 @@ def test_the_write_is_finished_confirmed_or_reported_as_a_conflict(own, before, 
     own.model.play(steps(Call("Write", {"path": "f", "content": AFTER}), "Done."))
     session = asyncio.run(die_after_the_dispatch(own))
     file.write_text(left)
-    assert own.wait(session).status == "completed"
-    [result] = own.events(p.ToolFinished, session)
+    [result] = finish(own, session)
     assert (result.status, file.read_text()) == (status, AFTER if status == "ok" else left)
     assert status == "ok" or "conflict" in result.text

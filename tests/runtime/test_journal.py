@@ -1,11 +1,12 @@
 """A reply or a result may be applied before it is written. Nobody outside may be able to tell."""
 
+import asyncio
 from functools import partial
 
 import pytest
 
 from moorage import protocol as p
-from moorage.runtime.journal import MAX_HELD_BYTES
+from moorage.runtime.journal import MAX_HELD_BYTES, Ticket
 
 
 class Listener:
@@ -66,5 +67,20 @@ def test_a_large_event_is_not_held(with_a_session):
     async def test(session, heard, stored):
         await session.commit(warning("x" * MAX_HELD_BYTES), may_hold=True)
         assert (heard, await stored()) == ([2], 2)
+
+    with_a_session(test)
+
+
+def test_a_command_whose_caller_leaves_in_mid_write_is_applied_and_nothing_is_written_twice(with_a_session):
+    async def test(session, heard, stored):
+        def decide(state):
+            asyncio.get_running_loop().call_soon(caller.cancel)
+            return warning()(state), p.Done()
+
+        await session.commit(warning(), may_hold=True)
+        caller = asyncio.create_task(session.command(Ticket("id", b""), decide))
+        await asyncio.wait([caller])
+        await session.commit(warning())
+        assert (caller.cancelled(), heard, await stored()) == (True, [2, 3, 4], 4)
 
     with_a_session(test)

@@ -69,8 +69,9 @@ async def query_context(engine: Engine, request: op.ContextQuery) -> op.Context:
         window = (await engine.services.facts.about([endpoint]))[0].window
     except MoorageError:
         window = None
-    parts = tuple(op.ContextPart(name=name, tokens=size) for name, size in breakdown(session.state).most_common())
-    return op.Context(window=window, parts=parts, last_counted=session.state.reported[0] or None)
+    state = await session.stored_state()
+    parts = tuple(op.ContextPart(name=name, tokens=size) for name, size in breakdown(state).most_common())
+    return op.Context(window=window, parts=parts, last_counted=state.reported[0] or None)
 
 
 async def search_sessions(engine: Engine, request: op.SessionSearch) -> op.SearchHits:

@@ -154,16 +154,17 @@ async def compact_session(engine: Engine, request: op.SessionCompact, ticket: Ti
 
 async def query_turn(engine: Engine, request: op.TurnQuery) -> TurnInfo:
     session = await engine.sessions.open(request.session_id)
-    turn = session.state.turn_info(request.turn_id)
+    state = session.state if request.wait else await session.stored_state()  # a wait ends only with a write
+    turn = state.turn_info(request.turn_id)
     while True:
         if session.fault:
             raise session.fault
         if turn is None:
-            raise MoorageError("not_found", f"Session {session.state.id} has no turn {request.turn_id or 'yet'}.")
-        if not request.wait or turn.id in session.state.ended or session.state.work_status == "waiting":
+            raise MoorageError("not_found", f"Session {state.id} has no turn {request.turn_id or 'yet'}.")
+        if not request.wait or turn.id in state.ended or state.work_status == "waiting":
             return turn
         await session.changed()
-        turn = session.state.turn_info(turn.id)
+        turn = state.turn_info(turn.id)
 
 
 async def stop_turn(engine: Engine, request: op.TurnStop, ticket: Ticket) -> op.Stopping:

@@ -1,7 +1,8 @@
 """How a feature plugs in. It brings tools, operations and parts of the prompt, and acts on what is committed.
 
 A feature keeps nothing that matters in memory. `tend` looks at the folded log and does what is owed, as the loop
-does, so a new host goes on where the last one stopped.
+does, so a new host goes on where the last one stopped. Between commits, `session.state` may have a reply or a result
+that is not on disk yet: to act on one outside that session's log, read `session.stored_state()`.
 """
 
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence

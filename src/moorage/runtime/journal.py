@@ -5,7 +5,8 @@ decision checked still holds when it is committed, and nothing is done or told t
 
 A reply is followed at once by its call's dispatch, and a result by the next request. To save a sync, the first of such
 a pair may be *held*: it is applied, so that the loop can decide on the second, and both are written and published
-together. Only then is the state ahead of the disk. What leaves the host comes from `stored_seq` and `snapshot`.
+together. Only then is `state` ahead of the disk, in its history, open calls, steps and cost. A commit to this session
+writes what is held first. Whatever else acts on those, or tells of them, must read `stored_state` or `stored_seq`.
 """
 
 import asyncio
@@ -75,10 +76,14 @@ class Journal:
     def stored_seq(self) -> int:
         return self.state.seq - len(self._held.events)
 
-    async def snapshot(self) -> Snapshot:
+    async def stored_state(self) -> State:
+        """The state, once all of it is on disk. That lasts until the caller next waits."""
         while self._held.events:
             await self.write_held()
-        return self.state.snapshot()
+        return self.state
+
+    async def snapshot(self) -> Snapshot:
+        return (await self.stored_state()).snapshot()
 
     async def commit(
         self,
@@ -115,7 +120,7 @@ class Journal:
     async def command(
         self, ticket: Ticket, decide: Callable[[State], tuple[list[ev.Event], R]], *, blobs: tuple[bytes, ...] = ()
     ) -> R:
-        """Commits a client's command with its receipt."""
+        """Commits a client's command with its receipt, even if the caller is cancelled."""
 
         async def act(state: State) -> tuple[list[ev.Event], R]:
             return decide(state)
@@ -130,10 +135,14 @@ class Journal:
         blobs: tuple[bytes, ...] = (),
     ) -> R:
         """The same, for one that must act on the world while no turn can start."""
-        async with self.lock:
-            events, result = await act(self._open_state())
-            await self._write(*await self._rehearse(events), blobs=blobs, receipt=ticket.receipt(result))
-            return result
+
+        async def commit() -> R:
+            async with self.lock:
+                events, result = await act(self._open_state())
+                await self._write(*await self._rehearse(events), blobs=blobs, receipt=ticket.receipt(result))
+                return result
+
+        return await asyncio.shield(commit())
 
     async def write_held(self) -> None:
         async def write() -> None:

@@ -133,12 +133,16 @@ class Recovery:
         await loop.session.commit(decide)
 
     async def _release_settled_commands(self) -> None:
-        """A host may have died between committing a command's result and telling the keeper."""
+        """A host may have died between committing a command's result and telling the keeper.
+
+        The keeper would start a released command again, so its result must be on disk, and not merely held.
+        """
         keeper = self._services.keeper
         for key in keeper.found_finished:
             session_id, _, name = key.partition("-")
             try:
-                is_settled = not (await self._sessions.open(session_id)).state.holds(name)
+                session = await self._sessions.open(session_id)
+                is_settled = not (await session.stored_state()).holds(name)
             except MoorageError as error:
                 is_settled = error.code == "not_found"
             if is_settled:

@@ -104,6 +104,7 @@ class Sessions:
             await asyncio.to_thread(shutil.rmtree, folder / session_id, ignore_errors=True)
         with contextlib.suppress(Problem, OSError):
             await asyncio.to_thread(lambda: checkpoints_of(services, cwd).forget(session_id))
+        await services.database.shrink()  # last, since it is slow and may fail, and no repeat of the command gets here
 
     def _gate(self, session_id: str) -> asyncio.Lock:
         return self._gates.setdefault(session_id, asyncio.Lock())

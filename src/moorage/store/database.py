@@ -5,6 +5,7 @@ commit, so many sessions cost one sync. A write's future resolves only once the 
 """
 
 import asyncio
+import contextlib
 import os
 import queue
 import threading
@@ -21,6 +22,7 @@ from moorage.store.migrations import migrate
 READERS = 2
 MAX_WRITES_PER_COMMIT = 256
 BUSY_TIMEOUT_MS = 5000
+CHECKPOINT_WAIT_MS = 50
 WAL_KEPT_BYTES = 8 << 20
 
 T = TypeVar("T")
@@ -92,6 +94,20 @@ class Database:
         done: asyncio.Future[T] = self._loop.create_future()
         self._writes.put(_Write(work, done, in_transaction))
         return await done
+
+    async def shrink(self) -> None:
+        """Gives the space of deleted rows back, unless the disk has no room to move the others."""
+
+        def shrink(db: apsw.Connection) -> None:
+            db.set_busy_timeout(CHECKPOINT_WAIT_MS)  # every session's writes wait while this waits for a reader
+            try:
+                for step in ("wal_checkpoint(TRUNCATE)", "incremental_vacuum", "wal_checkpoint(TRUNCATE)"):
+                    with contextlib.suppress(apsw.FullError):
+                        db.execute(f"PRAGMA {step}").fetchall()
+            finally:
+                db.set_busy_timeout(BUSY_TIMEOUT_MS)
+
+        await self.write(shrink, in_transaction=False)
 
     def close(self) -> None:
         self._writes.put(None)

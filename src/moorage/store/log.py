@@ -15,13 +15,12 @@ from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.state import State
 from moorage.core.values import SessionInfo
-from moorage.store.database import BUSY_TIMEOUT_MS, Database, Work
+from moorage.store.database import Database, Work
 from moorage.store.packing import Damaged, get_blob, pack, pack_event, put_blob, unpack, unpack_event
 from moorage.store.requests import Sent, get_request, put_request
 from moorage.store.usage import record_usage
 
 SEQ_BITS = 32
-CHECKPOINT_WAIT_MS = 50
 
 decode_event: Callable[[bytes], ev.Event] = msgspec.json.Decoder(ev.Event).decode
 
@@ -97,7 +96,7 @@ class Log:
         await self._database.write(lambda db: put_receipt(db, None, receipt))
 
     async def delete(self, session_id: str, receipt: Receipt | None) -> None:
-        """Erases the session, and the blobs that no other one uses, and gives the space back."""
+        """Erases the session, and the blobs that no other one uses."""
 
         def delete(db: apsw.Connection) -> None:
             key = session_key(db, session_id)
@@ -117,15 +116,7 @@ class Log:
             if receipt:
                 put_receipt(db, None, receipt)
 
-        def shrink(db: apsw.Connection) -> None:
-            db.set_busy_timeout(CHECKPOINT_WAIT_MS)  # every session's writes wait while this waits for a reader
-            try:
-                db.execute("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
-            finally:
-                db.set_busy_timeout(BUSY_TIMEOUT_MS)
-
         await self._database.write(delete)
-        await self._database.write(shrink, in_transaction=False)
 
 
 def session_key(db: apsw.Connection, session_id: str) -> int:

@@ -1,0 +1,47 @@
+"""Hosts inside the test's own process, which cost little to start and can be cut off at an exact commit."""
+
+import asyncio
+import contextlib
+
+from moorage import protocol as p
+from moorage.host.dispatch import Dispatcher
+from moorage.host.engine import Engine
+from moorage.root import is_locked
+from moorage.store.database import Database
+from moorage.store.log import Log
+from tests.rig import PATIENCE, until
+
+
+@contextlib.asynccontextmanager
+async def host(rig, log=Log):
+    """Gives the engine and its `perform`. At the end it is gone as in a crash, and the keeper stays."""
+    rig.root.create()
+    engine = Engine(rig.root, Database(rig.root.database, rig.root.backups), None, log=log)
+    try:
+        async with asyncio.timeout(PATIENCE):
+            await engine.start()
+            yield engine, Dispatcher(engine).perform
+    finally:
+        await engine.close()
+
+
+async def start_turn(rig, perform, text="Go."):
+    session = await perform(p.SessionCreate(cwd=str(rig.workspace)))
+    await perform(p.TurnStart(session_id=session.id, text=text))
+    return session.id
+
+
+def finish(rig, session):
+    """The last host takes the turn to its end, and ends the keeper. Returns the results of the turn's calls."""
+
+    async def run():
+        async with host(rig) as (engine, perform):
+            assert (await perform(p.TurnQuery(session_id=session, wait=True))).status == "completed"
+            history = (await engine.sessions.open(session)).state.history
+            engine.services.keeper.quit()
+            await engine.services.keeper.close()
+            return [result for entry in history for result in getattr(entry, "results", {}).values()]
+
+    results = asyncio.run(run())
+    until(lambda: not is_locked(rig.root.keeper_lock), "the keeper to exit")
+    return results
