@@ -23,6 +23,7 @@ from moorage.store.backup import write_backup
 from moorage.store.index import read_interaction
 from moorage.store.log import fold, session_key
 from moorage.store.packing import Damaged, get_blob
+from moorage.store.transactions import transaction
 
 LOW_DISK_BYTES = 100 << 20
 
@@ -73,7 +74,7 @@ def _check_database(engine: Engine) -> Iterator[Finding]:
     root = engine.services.root
     restore = f"Run `moorage host stop`, move {root.database}* away, and copy a backup to {root.database}."
     try:
-        with contextlib.closing(engine.database.open_reader()) as db, db:
+        with contextlib.closing(engine.database.open_reader()) as db, transaction(db):
             verdict = db.execute("PRAGMA integrity_check(3)").fetchall()
             if verdict != [("ok",)]:
                 raise apsw.CorruptError("; ".join(str(line) for (line,) in verdict))

@@ -18,6 +18,7 @@ import apsw
 
 from moorage.core.errors import MoorageError
 from moorage.store.migrations import migrate
+from moorage.store.transactions import transaction
 
 READERS = 2
 MAX_WRITES_PER_COMMIT = 256
@@ -120,11 +121,9 @@ class Database:
     def _read(self, work: Work[T]) -> T:
         db = self._readers.get()
         try:
-            db.execute("BEGIN")
-            return work(db)
+            with transaction(db):
+                return work(db)
         finally:
-            if db.in_transaction:
-                db.execute("ROLLBACK")
             self._readers.put(db)
 
     def _serve_writes(self) -> None:
@@ -141,13 +140,11 @@ class Database:
         """Each write's result or exception. A group that fails is tried again singly, so that few fail with it."""
         try:
             if all(write.in_transaction for write in batch):
-                with self._writer:
+                with transaction(self._writer):
                     return [write.work(self._writer) for write in batch]
             if len(batch) == 1:
                 return [batch[0].work(self._writer)]
         except Exception as error:
-            if self._writer.in_transaction:
-                self._writer.execute("ROLLBACK")
             if len(batch) == 1:
                 return [StoreError(self.path, error) if isinstance(error, _STORAGE_FAULTS) else error]
         return [self._commit([write])[0] for write in batch]

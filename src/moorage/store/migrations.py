@@ -10,6 +10,7 @@ import apsw
 
 from moorage.core.errors import MoorageError
 from moorage.store.backup import write_backup
+from moorage.store.transactions import transaction
 
 Migration = str | Callable[[apsw.Connection], None]
 
@@ -141,7 +142,7 @@ def migrate(db: apsw.Connection, backups: Path, steps: Sequence[Migration] = MIG
         return
     if version:
         write_backup(db, backups / f"before-format-{len(steps)}.db", replace=True)
-    with db:
+    with transaction(db):
         for step in steps[version:]:
             if isinstance(step, str):
                 db.execute(step).fetchall()
