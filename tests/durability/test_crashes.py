@@ -4,12 +4,14 @@ import os
 import signal
 import subprocess
 import threading
+from functools import partial
 
 import apsw
 import pytest
 
 from moorage import protocol as p
 from moorage.processes import start_time
+from moorage.store.log import session_key
 from moorage.testing import Call, Reply
 from tests.pictures import picture
 from tests.rig import bash, gated, is_alive, refusal, steps, until
@@ -152,37 +154,43 @@ def test_crashes_with_progress_between_them_never_set_a_session_aside(own):
     assert own.turn(steps(*[kill] * 7, "Survived.")).answer == "Survived."
 
 
-@pytest.mark.parametrize(
-    "damage", ["UPDATE events SET body = x'7a00'", "UPDATE events SET body = 'p{}'", "DELETE FROM events"]
-)
-def test_a_damaged_session_is_set_aside_with_its_reason_and_the_others_go_on(own, damage):
-    damaged = own.start(steps(bash("touch m"), "Done."), mode="ask")
-    own.asked()
+def test_a_damaged_session_is_set_aside_with_its_reason_and_the_others_go_on(own):
+    damaged = {}
+    for damage in ("UPDATE events SET body = x'7a00'", "UPDATE events SET body = 'p{}'", "DELETE FROM events"):
+        damaged[own.start(steps(bash("touch m"), "Done."), mode="ask")] = damage
+        own.asked()
     sound = own.start(steps(bash(gated()), "Done."))
     own.started()
     own.stop_host()
     with contextlib.closing(apsw.Connection(str(own.root.database))) as db:
-        db.execute(f"{damage} WHERE session = 1 AND seq = 3")
+        for session, damage in damaged.items():
+            db.execute(f"{damage} WHERE session = ? AND seq = 3", (session_key(db, session),))
     own.file("go", "")
-    assert "event 3" in refusal(lambda: own.snapshot(damaged)).message
+    for session in damaged:
+        assert "event 3" in refusal(partial(own.snapshot, session)).message
     assert own.wait(sound).status == "completed"
-    assert {row["id"]: row["status"] for row in own.json("sessions", "list")} == {damaged: "set_aside", sound: "idle"}
-    assert f"sessions delete {damaged}" in own.cli("doctor").stdout
-    own.cli("sessions", "delete", damaged)
+    statuses = {row["id"]: row["status"] for row in own.json("sessions", "list")}
+    assert statuses == dict.fromkeys(damaged, "set_aside") | {sound: "idle"}
+    report = own.cli("doctor").stdout
+    for session in damaged:
+        assert f"sessions delete {session}" in report
+        own.client.call(p.SessionDelete(session_id=session))
     assert own.cli("doctor").returncode == 0
 
 
-@pytest.mark.parametrize("table", ["interactions", "blobs"])
-def test_a_damaged_row_beside_the_events_harms_no_other_session_and_doctor_finds_it(own, table):
-    damaged = own.start(steps(bash("touch m"), "Done."), mode="ask", images=(picture((4, 4)),))
-    first = own.asked()
-    own.start(mode="ask")
-    second = own.asked()
+def test_a_damaged_row_beside_the_events_harms_no_other_session_and_doctor_finds_it(own):
+    own.model.play(steps(bash("touch m"), "Done."))
+    asked = []
+    for images in ((), (picture((4, 4)),), ()):
+        own.start(mode="ask", images=images)
+        asked.append(own.asked())
+    bad_interaction, bad_image, sound = asked
     own.stop_host()
     with contextlib.closing(apsw.Connection(str(own.root.database))) as db:
-        db.execute(f"UPDATE {table} SET body = x'7a00' WHERE rowid = 1")
-    assert own.cli("answer", second.id, "allow").returncode == 0
-    assert f"The log of {damaged} is damaged" in own.cli("doctor").stdout
-    if table == "blobs":
-        own.answer(first)
-        assert refusal(lambda: own.wait(damaged)).code == "session_set_aside"
+        for table in ("interactions", "blobs"):
+            db.execute(f"UPDATE {table} SET body = x'7a00' WHERE rowid = 1")
+    assert own.cli("answer", sound.id, "allow").returncode == 0
+    report = own.cli("doctor").stdout
+    assert all(f"The log of {bad.session_id} is damaged" in report for bad in (bad_interaction, bad_image))
+    own.answer(bad_image)
+    assert refusal(lambda: own.wait(bad_image.session_id)).code == "session_set_aside"

@@ -21,19 +21,19 @@ def test_twenty_clients_starting_at_once_share_one_host(own):
     assert (own.root.logs / "host.log").read_text().count(" is ready") == 1
 
 
-def test_the_registration_describes_the_host_and_only_its_owner_can_reach_it(own):
-    status, registration = own.status(), own.registration()
+def test_the_registration_describes_the_host_and_only_its_owner_can_reach_it(rig):
+    status, registration = rig.status(), rig.registration()
     assert registration == {
         "rootId": status.root_id,
         "hostEpoch": status.host_epoch,
-        "endpoint": str(own.root.socket("host")),
+        "endpoint": str(rig.root.socket("host")),
         "protocolMin": 1,
         "protocolMax": 1,
         "compatibilityEpoch": 1,
         "state": "ready",
         "pid": status.pid,
     }
-    for path in (own.root.socket("host"), own.root.database, *own.root.private_folders):
+    for path in (rig.root.socket("host"), rig.root.database, *rig.root.private_folders):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0, path
 
 

@@ -96,7 +96,6 @@ def test_inspect_prints_any_request_exactly_and_refuses_bytes_that_fail_their_ha
     assert [row["status"] for row in report["requests"]] == ["ok", "ok"]
     assert "Bash results" in [part["name"] for part in report["context"]["parts"]]
     assert "the system prompt" in own.cli("inspect").stdout
-    own.stop_host()
     with contextlib.closing(apsw.Connection(str(own.root.database))) as db:
         db.execute("UPDATE requests SET kept = kept - 1 WHERE base IS NOT NULL")
     assert "do not match its hash" in own.cli("inspect", "--request", "last").stderr
@@ -133,17 +132,17 @@ def test_a_fork_goes_on_from_any_turn_and_takes_no_open_work(rig):
     assert rig.model.requests[-1].raw.startswith(rig.model.requests[1].raw[:-2])
 
 
-def test_an_export_comes_back_whole(own):
-    own.turn(steps(bash("echo é"), "x" * 40_000), images=(picture((4, 4)),))
-    session, before, exported = own.sessions[-1], own.events(), own.cli("sessions", "export").stdout
-    own.cli("sessions", "delete", session)
+def test_an_export_comes_back_whole(rig):
+    rig.turn(steps(bash("echo é"), "x" * 40_000), images=(picture((4, 4)),))
+    session, before, exported = rig.sessions[-1], rig.events(), rig.cli("sessions", "export").stdout
+    rig.cli("sessions", "delete", session)
     assert (
-        own.cli("sessions", "import", "-", input="\ufeff" + exported.replace("\n", "\r\n\n")).stdout == f"{session}\n"
+        rig.cli("sessions", "import", "-", input="\ufeff" + exported.replace("\n", "\r\n\n")).stdout == f"{session}\n"
     )
-    assert (own.events(), own.cli("sessions", "export").stdout) == (before, exported)
-    assert own.cli("inspect", "--request", 2).stdout.encode() == own.model.requests[1].raw
-    assert own.turn(["More."], session=session).answer == "More."
-    assert own.cli("sessions", "import", "-", input=exported).stdout != f"{session}\n"
+    assert (rig.events(), rig.cli("sessions", "export").stdout) == (before, exported)
+    assert rig.cli("inspect", "--request", 2).stdout.encode() == rig.model.requests[1].raw
+    assert rig.turn(["More."], session=session).answer == "More."
+    assert rig.cli("sessions", "import", "-", input=exported).stdout != f"{session}\n"
 
 
 def test_an_import_resumes_nothing_and_gains_no_rights(rig, tmp_path):

@@ -3,7 +3,6 @@ import os
 import socket
 import threading
 from datetime import date
-from itertools import pairwise
 
 import pytest
 
@@ -43,14 +42,6 @@ def test_a_request_is_in_the_log_before_it_is_sent_and_a_dispatch_before_it_runs
     release.set()
     rig.started()
     assert isinstance(rig.events()[-1], p.ToolDispatched)
-
-
-def test_each_request_extends_the_one_before_across_turns_and_restarts(own):
-    own.turn([Reply("Hm.", [bash("echo é")], reasoning="Let me see."), "One."])
-    own.kill_host()
-    own.turn(["Two."], session=own.sessions[-1])
-    assert len(own.model.requests) == 3
-    assert all(later.raw.startswith(earlier.raw[:-2]) for earlier, later in pairwise(own.model.requests))
 
 
 def test_a_steer_reaches_the_next_step_and_follow_ups_run_in_order_as_turns(rig):

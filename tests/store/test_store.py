@@ -2,12 +2,13 @@ import asyncio
 import contextlib
 import hashlib
 import random
+from itertools import pairwise
 
 import apsw
 import pytest
 
 from moorage import protocol as p
-from moorage.store.database import Database
+from moorage.store.database import Database, StoreError
 from moorage.store.log import session_key
 from moorage.store.migrations import MIGRATIONS, migrate
 from moorage.store.requests import get_request
@@ -19,13 +20,16 @@ def opened(path):
     return contextlib.closing(apsw.Connection(str(path)))
 
 
-def test_every_request_can_be_rebuilt_and_together_they_take_linear_space(own):
+def test_requests_extend_each_other_across_a_restart_and_are_rebuilt_from_linear_space(own):
     def script(request):
-        return Reply(calls=[bash("head -c 3000 /dev/urandom | base64")] if len(request.results) % 21 < 20 else [])
+        calls = [bash("echo é; head -c 3000 /dev/urandom | base64")] if len(request.results) < 20 else []
+        return Reply("Hm.", calls, reasoning="Let me see.")
 
     own.turn(script)
     own.kill_host()
     own.turn(["Again."], session=own.sessions[-1])
+    assert len(own.model.requests) == 22
+    assert all(later.raw.startswith(earlier.raw[:-2]) for earlier, later in pairwise(own.model.requests))
     with opened(own.root.database) as db:
         key = session_key(db, own.sessions[-1])
         for logged, sent in zip(own.events(p.ModelRequested), own.model.requests, strict=True):
@@ -34,14 +38,15 @@ def test_every_request_can_be_rebuilt_and_together_they_take_linear_space(own):
         assert db.execute("SELECT sum(length(rest)) FROM requests").get < len(own.model.requests[-1].raw)
 
 
-def test_a_large_value_is_stored_once(own):
+def test_a_large_value_is_stored_once(rig):
     text = random.Random(1).randbytes(100_000).hex()
     for _ in range(3):
-        own.turn([text], text)
-    with opened(own.root.database) as db:
-        assert db.execute("SELECT count(*) FROM blobs").get == 1
-        assert db.execute("SELECT sum(length(body)) FROM events").get < 20_000
-    assert own.events(p.AssistantMessage)[0].text == text
+        rig.turn([text], text)
+    with opened(rig.root.database) as db:
+        theirs = f"WHERE session IN {tuple(session_key(db, session) for session in rig.sessions)}"
+        assert db.execute(f"SELECT count(DISTINCT hash) FROM blob_uses {theirs}").get == 1
+        assert db.execute(f"SELECT sum(length(body)) FROM events {theirs}").get < 20_000
+    assert rig.events(p.AssistantMessage)[0].text == text
 
 
 def test_writes_are_durable_share_commits_and_fail_alone(tmp_path):
@@ -66,6 +71,16 @@ def test_writes_are_durable_share_commits_and_fail_alone(tmp_path):
     assert shared < 200
 
 
+def test_a_full_disk_is_reported_even_where_sqlite_has_rolled_back_by_itself(tmp_path):
+    async def main():
+        with contextlib.closing(Database(tmp_path / "log.db", tmp_path)) as database:
+            await database.write(lambda db: db.pragma("max_page_count", 1))
+            with pytest.raises(StoreError, match="disk is full"):
+                await database.write(lambda db: db.execute("INSERT INTO meta VALUES ('large', ?)", (bytes(1 << 20),)))
+
+    asyncio.run(main())
+
+
 def test_a_migration_takes_a_backup_first_and_applies_wholly_or_not_at_all(tmp_path):
     version = len(MIGRATIONS)
     with opened(tmp_path / "log.db") as db:
@@ -83,8 +98,7 @@ def test_a_migration_takes_a_backup_first_and_applies_wholly_or_not_at_all(tmp_p
 
 
 def test_a_root_from_a_newer_release_is_refused_in_a_sentence(own):
-    own.session()
-    own.stop_host()
+    own.root.create()
     with opened(own.root.database) as db:
         db.pragma("user_version", 99)
     done = own.cli("sessions", "list")

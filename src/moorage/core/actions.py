@@ -77,8 +77,8 @@ def _next(state: State, now: float, parallel_tools: Container[str]) -> Action | 
         return None
     if turn.calls:
         waiting = list(turn.calls.values())
-        reads = list(takewhile(lambda held: held.call.name in parallel_tools, waiting))
-        return RunCalls([held.call.id for held in reads[:MAX_PARALLEL_CALLS] or waiting[:1]])
+        reads = list(takewhile(lambda opened: opened.call.name in parallel_tools, waiting))
+        return RunCalls([opened.call.id for opened in reads[:MAX_PARALLEL_CALLS] or waiting[:1]])
     if events := _between_steps(state, turn):
         return Record(events)
     return Pause(turn.retry_at) if turn.retry_at > now else AskModel()
@@ -126,15 +126,15 @@ def _take(message: Message, turn_id: str) -> ev.Event:
 
 
 def _wind_up(state: State, turn: Turn) -> Action:
-    if dispatched := [call_id for call_id, held in turn.calls.items() if held.dispatch]:
+    if dispatched := [call_id for call_id, opened in turn.calls.items() if opened.dispatch]:
         return StopCalls(dispatched)
     assert turn.ending is not None
     outcome, error = turn.ending
     closed = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]
     text = "Not run: the turn ended first."
     skipped = [
-        ev.ToolFinished(turn_id=turn.id, call_id=call_id, name=held.call.name, status="cancelled", text=text)
-        for call_id, held in turn.calls.items()
+        ev.ToolFinished(turn_id=turn.id, call_id=call_id, name=opened.call.name, status="cancelled", text=text)
+        for call_id, opened in turn.calls.items()
     ]
     return Record([*closed, *skipped, ev.TurnEnded(turn_id=turn.id, outcome=outcome, error=error)])
 

@@ -1,7 +1,7 @@
 """Folding events into a session's state.
 
-`apply` is the only thing that changes a `State`, and it is given only committed events. So a state
-that is rebuilt from the log after a crash equals the one that was lost.
+`apply` is the only thing that changes a `State`, and it is given only the log's events, in order. So a state
+that is rebuilt after a crash equals the one that was lost, as of its last write.
 """
 
 from msgspec.structs import replace
@@ -183,8 +183,8 @@ def _interaction_closed(state: State, interaction: Interaction, answer: Answer |
     if answer is None:
         return
     if interaction.call_id:
-        held = state.open_turn.calls[interaction.call_id]
-        held.asked, held.answer = interaction, answer
+        call = state.open_turn.calls[interaction.call_id]
+        call.asked, call.answer = interaction, answer
     elif state.turn and not answer.allow:
         state.turn.refused += interaction.rules
     # A running command's request belongs to no call, so nothing shorter than the session can be granted.

@@ -33,9 +33,11 @@ Entry = UserMessage | HostNotice | HistoryCompacted | Step
 
 
 class Audience(Struct, frozen=True):
-    """Whom a request is for. Replies up to `rewritten_seq` were given to a history that has since changed,
-    and the reasoning of those up to `unsigned_seq` has been refused. Images up to
-    `imageless_seq` were too many."""
+    """Whom a request is for.
+
+    Replies up to `rewritten_seq` were given to a history that has since changed, and the reasoning of those up to
+    `unsigned_seq` has been refused. Images up to `imageless_seq` were too many.
+    """
 
     model: str
     sees_images: bool = True

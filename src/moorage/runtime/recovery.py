@@ -101,7 +101,8 @@ class Recovery:
     def _is_passive(self, loop: Loop) -> bool:
         """A session that only waits, for a command, a child, a time or a person, cannot have killed the host."""
         state, find = loop.session.state, self._services.toolbox.find
-        tools = [find(held.call.name) for held in state.turn.calls.values() if held.dispatch] if state.turn else []
+        calls = state.turn.calls.values() if state.turn else ()
+        tools = [find(opened.call.name) for opened in calls if opened.dispatch]
         is_in_a_wait = any(tool and tool.only_waits for tool in tools)
         return is_in_a_wait or self._has_running_command(state) or isinstance(loop.next_action(), Pause | None)
 

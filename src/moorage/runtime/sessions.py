@@ -88,9 +88,9 @@ class Sessions:
 
     async def delete(self, session_id: str, receipt: Receipt | None) -> None:
         services = self._services
-        async with self._gate(session_id), contextlib.AsyncExitStack() as held:
+        async with self._gate(session_id), contextlib.AsyncExitStack() as locks:
             if loop := self._loaded.get(session_id):
-                await held.enter_async_context(loop.session.lock)
+                await locks.enter_async_context(loop.session.lock)
                 require_idle(session_id, loop.session.state.status)
             else:
                 require_idle(session_id, (await services.index.find(session_id)).status)
