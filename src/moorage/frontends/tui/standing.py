@@ -6,9 +6,7 @@ from typing import Self
 
 from moorage import protocol as p
 from moorage.client.conversation import Item
-from moorage.core.text import one_line
-
-TITLE_WIDTH = 72
+from moorage.core.text import title_of
 
 _REQUESTS = {"history_compact": "Summarising the history", "goal_evaluation": "Judging the goal"}
 
@@ -98,7 +96,7 @@ class Standing:
                 self.queue.pop(item.message_id, None)
             case p.UserMessage():
                 self.queue.pop(item.message_id, None)
-                self.title = self.title or one_line(item.text.lstrip(), TITLE_WIDTH)
+                self.title = self.title or title_of(item.text)
             case p.InteractionOpened():
                 self.interactions[item.interaction.id] = item.interaction
             case p.InteractionClosed():
