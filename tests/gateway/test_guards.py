@@ -8,12 +8,14 @@ from websockets.exceptions import InvalidStatus
 
 from moorage import protocol as p
 from moorage.core.values import MODES
+from moorage.frontends.cli.arguments import Parser
 from moorage.frontends.gateway.app import build
+from moorage.frontends.gateway.command import declare_site
 from moorage.frontends.gateway.door import Door
 from moorage.frontends.gateway.site import Site
 from moorage.root import Root
 from tests.gateway.site import HELLO, exchange, paired
-from tests.rig import PATIENCE
+from tests.rig import PATIENCE, refusal
 
 OPEN = {"/", "/static/main.js", "/.well-known/moorage", "/pair", "/register", "/authorize", "/consent", "/token"}
 OPEN |= {
@@ -161,9 +163,14 @@ def test_a_broken_body_gets_a_reason(gateway, body):
         (["--bind", ""], "unencrypted"),
         (["--tls-cert", "missing.pem"], "No such file"),
         (["--url", "https://box/path"], "no path"),
-        (["--port", "70000"], "not a port"),
     ],
 )
-def test_it_does_not_start_unsafely_or_on_a_mistake(rig, flags, said):
-    done = rig.cli("serve", *flags)
-    assert done.returncode == 2 and said in done.stderr
+def test_it_does_not_start_unsafely_or_on_a_mistake(flags, said):
+    declare_site(parser := Parser())
+    error = refusal(lambda: Site.from_flags(parser.parse_args(flags)))
+    assert error.code == "usage" and said in error.message
+
+
+def test_a_port_that_cannot_exist_is_bad_usage(rig):
+    done = rig.cli("serve", "--port", "70000")
+    assert done.returncode == 2 and "not a port" in done.stderr

@@ -38,7 +38,7 @@ async def run_a_turn(client, **where):
     return started.structured_content, (await client.call_tool("wait_for_session", session)).structured_content
 
 
-@pytest.mark.parametrize("era", ["auto", "legacy"])
+@pytest.mark.parametrize("era", ["auto", pytest.param("legacy", marks=pytest.mark.e2e)])
 def test_the_official_client_signs_in_and_runs_a_turn(rig, gateway, era):
     code = rig.client.call(p.PairingBegin(mode="auto-edit")).code
     rig.model.play(steps(Call("Write", {"path": "hello.txt", "content": "hi"}), "Hello."))

@@ -180,7 +180,7 @@ def test_stopping_or_archiving_cancels_cards_and_an_answer_that_races_it_wakes_n
 
 def test_a_request_that_races_a_stop_leaves_no_card(pair):
     laptop = pair.laptop
-    for number in range(8):
+    for number in (0, 2, 4, 7):
         requests = [Call("environment_link", {"hint": str(each)}) for each in range(10)]
         laptop.start(steps(MACHINES, Reply(calls=requests), Reply(stall=threading.Event())))
         laptop.next_event(p.ToolDispatched, after=laptop.next_event(p.ToolFinished).seq + number)

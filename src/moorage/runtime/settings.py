@@ -67,6 +67,8 @@ def real_folder(written: str) -> str:
     real = os.path.realpath(written)
     if real != written and written == CHECKED_FOLDER.get():
         raise MoorageError("forbidden", f"{written[:200]} is now a link to another folder.")
-    if clean(real) != real or not os.path.isdir(real):  # noqa: PTH112 (Path.is_dir raises on a name too long)
-        raise MoorageError("invalid_request", f"There is no folder {written[:200]}, or its path is not UTF-8.")
+    if clean(real) != real:
+        raise MoorageError("invalid_request", f"The path of {clean(written)[:200]} is not UTF-8.")
+    if not os.path.isdir(real):  # noqa: PTH112 (Path.is_dir raises on a name too long)
+        raise MoorageError("invalid_request", f"There is no folder {written[:200]}.")
     return real
