@@ -10,12 +10,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from moorage.config.project import project_folder
 from moorage.features.links import wire
 from moorage.workspace.errors import Problem
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.repository import git_folders
-from moorage.workspace.worktrees.making import checkout_of
 from moorage.workspace.worktrees.merging import tree_of_files
 
 MAX_SEARCHED_FOLDERS = 5000
@@ -32,7 +32,7 @@ MayRead = Callable[[Path], bool]
 
 class Repository:
     def __init__(self, inside: Path) -> None:
-        if not (folders := git_folders(top := checkout_of(inside))):
+        if not (folders := git_folders(top := project_folder(inside))):
             raise Problem(f"{inside} is not in a git repository")
         if (program := trusted_program("git", os.environ, [top])) is None:
             raise Problem("git is not installed")

@@ -23,9 +23,6 @@ MAX_INCLUDE_BYTES = 128 << 10
 INCLUDE_FILE = ".worktreeinclude"
 
 
-checkout_of = project_folder
-
-
 def plan(
     git: Git, cwd: Path, home: Path, now: float, patterns: Sequence[str], may_copy: Callable[[Path], bool]
 ) -> Record:
