@@ -42,10 +42,11 @@ def measure():
         print(f"{name} answers initialize in {took * 1e3:.0f} ms: {took / times['moorage']:.1f}x")
 
 
-if sys.argv[1:] == ["inside"]:
-    measure()
-elif reason := peers.missing():
-    sys.exit(f"This {reason}.")
-else:
-    with tempfile.TemporaryDirectory() as home:
-        sys.exit(peers.isolate(Path(__file__).resolve(), "inside", home=home).returncode)
+if __name__ == "__main__":
+    if sys.argv[1:] == ["inside"]:
+        measure()
+    elif reason := peers.missing():
+        sys.exit(f"This {reason}.")
+    else:
+        with tempfile.TemporaryDirectory() as home:
+            sys.exit(peers.isolate(Path(__file__).resolve(), "inside", home=home).returncode)

@@ -83,4 +83,5 @@ def main():
     sys.exit(three / one < LEAST_SPEED_UP)
 
 
-main()
+if __name__ == "__main__":
+    main()
