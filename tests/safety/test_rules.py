@@ -85,7 +85,9 @@ def test_a_denied_command_is_denied_in_any_dress_and_any_mode(rig):
         "true; /usr/bin/git 'push'",
         "echo $(env A=1 git push)",
     )
-    assert {rig.outcome(bash(command), mode) for command in dresses for mode in ("ask", "full")} == {"denied"}
+    for mode in ("ask", "full"):
+        rig.turn([Reply(calls=list(map(bash, dresses))), "Done."], mode=mode)
+        assert [result.status for result in rig.events(p.ToolFinished)] == ["denied"] * len(dresses)
     assert rig.outcome(bash("echo git push"), "full") == "ok"
 
 
@@ -94,10 +96,11 @@ def test_a_denied_file_is_denied_to_every_tool_by_any_name(rig):
     rig.file("app/.env", "hidden-value")
     rig.file("alias").symlink_to("app/.env")
     direct = [Call("Read", {"path": "alias"}), Call("Write", {"path": "app/.env", "content": ""}), bash("cat < alias")]
-    assert {rig.outcome(call, "auto") for call in direct} == {"denied"}
-    for call in (Call("Grep", {"pattern": "hidden"}), bash("grep -rs hidden .")):
-        rig.outcome(call, "auto")
-        assert "hidden-value" not in rig.events(p.ToolFinished)[-1].text
+    searches = [Call("Grep", {"pattern": "hidden"}), bash("grep -rs hidden .")]
+    rig.turn([Reply(calls=[*direct, *searches]), "Done."], mode="auto")
+    results = rig.events(p.ToolFinished)
+    assert [result.status for result in results] == [*["denied"] * 3, "ok", "error"]
+    assert "hidden-value" not in repr(results)
 
 
 def test_a_denied_name_is_denied_in_an_added_folder_too(rig):
@@ -106,6 +109,23 @@ def test_a_denied_name_is_denied_in_an_added_folder_too(rig):
     session = rig.session(mode="auto", add_dirs=(str(secret.parent),))
     assert rig.use("Read", {"path": str(secret)}, session=session).status == "denied"
     assert "hidden-value" not in rig.use("Bash", {"command": "grep -rs hidden ../added"}, session=session).text
+
+
+def test_allowing_the_network_or_typing_for_the_session_does_not_let_the_command_leave_the_sandbox(rig):
+    online = bash("cat", needs=["network"], run_in_background=True)
+    session = rig.start([Reply(calls=[online, online]), "Done."], mode="auto")
+    rig.cli("answer", rig.asked().id, "allow", "--for-session")
+    assert rig.wait().status == "completed"
+    typing = Call("WriteStdin", {"ref": rig.snapshot().jobs[0].id, "input": "x", "wait_ms": 0})
+    rig.start([Reply(calls=[typing, typing, bash("cat", needs=["unsandboxed"])]), "Done."], session=session)
+    rig.cli("answer", rig.asked().id, "allow", "--for-session")
+    assert "run with no sandbox" in rig.asked().reason
+
+
+@pytest.mark.parametrize(("kind", "outcome"), [("allow", "ok"), ("deny", "denied")])
+def test_a_rule_on_leaving_the_sandbox_covers_the_whole_network_too(rig, kind, outcome):
+    rig.configure(f'[permissions]\n{kind} = ["Unsandboxed(true)"]')
+    assert rig.outcome(bash("true", needs=["network"]), "auto") == outcome
 
 
 def test_a_rule_with_a_wildcard_makes_no_folder_and_a_root_that_cannot_be_made_is_named(rig):

@@ -50,15 +50,19 @@ def test_the_workspace_and_a_temp_folder_are_writable_and_nothing_else_is(boxed)
 
 @as_one_user
 def test_the_modes_with_a_sandbox(boxed):
-    calls = [bash("ls"), bash("touch m")]
-    modes = ("read-only", "ask", "auto-edit", "auto")
-    assert [[boxed.outcome(call, mode) for call in calls] for mode in modes] == [
-        ["ok", "error"],
-        ["ok", "ask"],
-        ["ok", "ask"],
-        ["ok", "ok"],
-    ]
-    assert "Read-only" in boxed.run("touch /tmp/m", mode="read-only")
+    session, outcomes = boxed.session(), {}
+    for mode in ("read-only", "ask", "auto-edit", "auto"):
+        turn = boxed.turn([Reply(calls=[bash("ls"), bash("touch m")]), "Done."], session=session, mode=mode)
+        last = [result.status for result in boxed.events(p.ToolFinished) if result.turn_id == turn.id]
+        outcomes[mode] = [*last, "ask"] if turn.status == "waiting" else last
+        boxed.stop()
+    assert outcomes == {
+        "read-only": ["ok", "error"],
+        "ask": ["ok", "ask"],
+        "auto-edit": ["ok", "ask"],
+        "auto": ["ok", "ok"],
+    }
+    assert "Read-only" in boxed.run("touch /tmp/m", mode="read-only", session=session)
 
 
 @as_one_user
@@ -102,8 +106,9 @@ def test_a_socket_made_outside_is_refused_and_one_made_inside_works(boxed):
             listener.listen()
         targets = f"near.sock ../far.sock {boxed.root.socket('host')}"
         assert "in\n" not in boxed.run(f"for s in {targets}; do {CONNECT} $s 2>&1 | tail -1; done")
+    session = boxed.sessions[-1]
     inside = "s, c = map(socket.socket, [socket.AF_UNIX] * 2); s.bind('/tmp/s'); s.listen(); c.connect('/tmp/s')"
-    assert boxed.run(f'{sys.executable} -c "import socket; {inside}" && echo works') == "works\n"
+    assert boxed.run(f'{sys.executable} -c "import socket; {inside}" && echo works', session=session) == "works\n"
 
 
 def test_a_command_cannot_signal_what_is_outside_or_end_its_own_sandbox(boxed):
@@ -123,7 +128,7 @@ def test_commits_work_and_git_cannot_be_made_to_run_anything(boxed):
     assert "second" in boxed.run(
         "git add -A; git commit -qm first; git checkout -qb b; git commit --allow-empty -m second"
     )
-    assert "Refused" in boxed.run(TAMPERING)
+    assert "Refused" in boxed.run(TAMPERING, session=boxed.sessions[-1])
     planted = ("moved", ".git/hooks/pre-commit", ".git/old", ".git/commondir")
     assert not any(boxed.file(f"{top}/{name}").exists() for name in planted for top in (".", "vendor/lib"))
     assert "fsmonitor" not in boxed.file(".git/config").read_text() + boxed.file("vendor/lib/.git/config").read_text()
@@ -218,7 +223,7 @@ def test_the_machine_s_ports_are_closed_unless_allowed(boxed):
         fetch = f"curl -sS http://127.0.0.1:{server.server_port}/"
         assert "sandbox may have blocked" in boxed.run(fetch)
         boxed.configure(f"[sandbox]\nallow_ports = [{server.server_port}]")
-        assert "read-only mode" in boxed.run(fetch, mode="read-only") and server.hits == 0
+        assert "read-only mode" in boxed.run(fetch, mode="read-only", session=boxed.sessions[-1]) and server.hits == 0
         assert "Directory listing" in boxed.run(fetch)
 
 
@@ -253,11 +258,12 @@ def test_a_folder_swapped_for_a_link_while_file_tools_work_never_leads_them_out(
     assert [(path.name, path.read_text()) for path in (boxed.home / "out").iterdir()] == [("f", "outside-secret")]
 
 
-def test_a_sandboxed_command_and_its_network_outlive_the_host(own):
+def test_a_sandboxed_command_and_its_network_outlive_the_host_and_a_change_of_mode(own):
     with serving(own.workspace) as server:
         own.configure(f"[sandbox]\nallow_ports = [{server.server_port}]")
         own.start(steps(bash(f"{gated()}; curl -s localhost:{server.server_port}; exit 5"), "Done."), mode="auto")
         own.started()
+        own.client.call(p.SessionConfigure(session_id=own.sessions[-1], mode="full"))
         own.stop_host()
         own.file("go", "")
         until(lambda: server.hits)
@@ -281,13 +287,3 @@ def test_sockets_that_come_and_go_outside_neither_fail_a_command_nor_repeat_it(b
     over.set()
     assert [result.text for result in boxed.events(p.ToolFinished) if result.status != "ok"] == []
     assert boxed.file("runs").read_text().split() == list(map(str, range(25)))
-
-
-def test_a_sandboxed_command_is_still_collected_after_a_crash_and_a_change_of_mode(own):
-    session = own.start(steps(bash(f"{gated()}; echo real"), "Done."), mode="auto")
-    own.started()
-    own.client.call(p.SessionConfigure(session_id=session, mode="full"))
-    own.kill_host()
-    own.file("go", "")
-    own.wait()
-    assert own.model.requests[-1].results == ["real\n"]

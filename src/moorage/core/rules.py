@@ -9,11 +9,12 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+_OWN_FAMILIES = ("Bash", "WriteStdin", "WebFetch", "Network", "Writable", "Online", "Unsandboxed")
 # Each tool's name, and the family of subjects that its rules are about.
 FAMILIES = {
     **dict.fromkeys(("read", "glob", "grep"), "Read"),
     **dict.fromkeys(("edit", "write", "formatjson"), "Edit"),
-    **{name.lower(): name for name in ("Bash", "WriteStdin", "WebFetch", "Network", "Writable", "Unsandboxed")},
+    **{name.lower(): name for name in _OWN_FAMILIES},
 }
 OUTSIDE = "mcp__"  # how the name of an MCP server's or a client's tool begins; also their family
 RULE_PATTERN = rf"(?is)^\s*(({'|'.join(FAMILIES)})\s*(\(.+\))?|{OUTSIDE}[^\s()]+)\s*$"
