@@ -50,6 +50,7 @@ def test_help_is_shown_on_request_and_for_a_group(capsys, line, shown):
         ("fix the test", "A prompt goes in quotes"),
         ("--mode ask run x", "Options go after the command"),
         ("run x --modell a/b", "Did you mean --model?"),
+        ("mcp add docs npx -y pkg", "Put -- before"),
         ("run x --mode yolo", "read-only"),
         ("run x --max-steps 0", "whole number"),
         ("run x --timeout nan", "not a time"),

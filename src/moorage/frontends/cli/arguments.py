@@ -102,9 +102,13 @@ class Parser(argparse.ArgumentParser):
         return self
 
     def error(self, message: str) -> NoReturn:
-        unknown = re.match(r"unrecognized arguments: (--[\w-]+)", message)
-        close = unknown and suggestion(unknown[1], self._option_string_actions)
-        raise MoorageError("usage", f"{message}. {f'Did you mean {close}?' if close else f'See `{self.prog} -h`.'}")
+        hint = f"See `{self.prog} -h`."
+        if unknown := re.match(r"unrecognized arguments: (-[\w-]+)", message):
+            if unknown[1].startswith("--") and (close := suggestion(unknown[1], self._option_string_actions)):
+                hint = f"Did you mean {close}?"
+            elif any(action.nargs in ("+", "*") for action in self._actions):
+                hint = f"Put -- before words that are not its flags, or see `{self.prog} -h`."
+        raise MoorageError("usage", f"{message}. {hint}")
 
 
 def whole_number(least: int) -> Callable[[str], int]:

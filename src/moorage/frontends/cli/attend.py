@@ -129,6 +129,6 @@ def conclude_all(snapshot: p.Snapshot, view: View | None) -> Exit:
     status = conclude(turn, view)
     if status or goal is None or goal.last_turn != turn.id:
         return status
-    if goal.status != "achieved":
+    if goal.status != "achieved" and not (view and view.has_shown(goal)):
         note(f"moorage: {goal_line(goal)}")
     return Exit.CANCELLED if goal.reason == STOPPED else _GOAL_EXITS.get(goal.status, Exit.FAILED)

@@ -27,6 +27,9 @@ class View:
         self._goal: tuple[int, str] | None = None
         self._agents: dict[str, str] = {}
 
+    def has_shown(self, goal: p.Goal) -> bool:
+        return (goal.iterations, goal.status) == self._goal
+
     def show(self, item: Item) -> None:
         match item:
             case p.Delta(channel="status"):
@@ -35,7 +38,7 @@ class View:
                 pass
             case p.UserMessage(origin="agent" | "job" | "link"):
                 self.line(one_line(item.text, RESULT_WIDTH), "dim")
-            case p.GoalChanged(goal=goal) if goal and (goal.iterations, goal.status) != self._goal:
+            case p.GoalChanged(goal=goal) if goal and not self.has_shown(goal):
                 self._goal = (goal.iterations, goal.status)
                 self.line(goal_line(goal), "dim" if goal.status in ("active", "achieved") else "warning")
             case p.AgentChanged(agent=agent) if agent.status != self._agents.get(agent.id):
