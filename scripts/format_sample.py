@@ -1,25 +1,33 @@
 """Writes a root in today's format to tests/formats, for every later release to open. Run it once for each format."""
 
 import contextlib
-import gzip
 import json
 import os
-import shutil
-from pathlib import Path
-
-import apsw
+import re
+import subprocess
+import tarfile
 
 from moorage import protocol as p
 from moorage.store.migrations import MIGRATIONS
-from moorage.testing import Call, Reply, ScriptedModel
+from moorage.testing import Call, ScriptedModel
+from tests.gateway.site import Gateway
+from tests.links.machines import Pair
 from tests.pictures import picture
 from tests.rig import Rig, bash, shut_down, steps
-from tests.store.test_formats import FORMATS, contents
+from tests.store.test_formats import FORMATS, HOME, TOKEN, contents, sole_use_of_home
 
-SCRATCH = Path("/tmp/moorage-sample")  # it is stored in the sample, so it names no machine
+LEFT_OUT = ("root/run", "root/logs", "root/data/reserve", "root/config.toml")
 
 
-def fill(rig):
+def make_a_project(rig):
+    rig.file(".moorage/config.toml", '[permissions]\ndeny = ["Bash(scuttle *)"]\n')
+    for words in ("init -q --template=", "add .", "-c user.name=n -c user.email=n@example.com commit -qm Begin"):
+        subprocess.run(["git", *words.split()], cwd=rig.workspace, check=True)
+    project = rig.client.call(p.ProjectQuery(cwd=str(rig.workspace)))
+    rig.client.call(p.ProjectTrust(cwd=project.folder, digest=project.digest))
+
+
+def pursue_a_goal(rig):
     work = [
         Call("load_tools", {"group": "agents"}),
         Call("task_create", {"subject": "Count the boats"}),
@@ -31,35 +39,71 @@ def fill(rig):
         Call("agent_wait"),
     ]
     rig.model.play(lambda request: "Yawl." if request.prompts[0] == "Name one." else steps(*work, "Ünë.")(request))
-    session = rig.session()
+    session, images = rig.session(), (picture((8, 8)),)
     rig.client.call(
-        p.GoalSet(
-            session_id=session, condition="Boats are listed.", check="test -s boats.txt", images=(picture((8, 8)),)
-        )
+        p.GoalSet(session_id=session, condition="Boats are listed.", check="test -s boats.txt", images=images)
     )
     assert rig.idle().goal.status == "achieved"
     rig.model.play(["Noted."])
     rig.client.call(p.SessionCompact(session_id=session))
     rig.idle()
+    (automation,) = rig.client.call(p.AutomationList()).automations
+    rig.client.call(p.AutomationPause(automation_id=automation.id))  # or its day would come
+
+
+def work_in_a_worktree(rig):
+    worktree = rig.client.call(p.WorktreeCreate(cwd=str(rig.workspace)))
+    rig.turn(steps(bash("echo sloop > fleet.txt"), "Done."), "Work apart.", session=rig.session(cwd=worktree.cwd))
+
+
+def answer_and_leave_open(rig):
+    ask = [Call("load_tools", {"group": "machines"}), Call("secret_request", {"label": "Lock"})]
+    rig.start(steps(*ask, "Kept."), "Keep a secret.")
+    rig.client.call(p.SecretProvide(interaction_id=rig.asked().id, value="open-sesame"))
+    rig.wait()
+    rig.start(steps(bash("touch always"), Call("Write", {"path": "asked", "content": "x"})), "Ask me.", mode="ask")
+    rig.answer(rig.asked(), scope="project")
+    rig.asked()
+
+
+def set_up_accounts(rig):
+    call = rig.client.call
+    call(p.CredentialMutate(revision=call(p.ConnectionList()).revision, connection="openai", key="not-a-real-key"))
+    call(p.PairingFinish(code=call(p.PairingBegin()).code, token=TOKEN, label="phone"))
     rig.cli("memory", "add", "--user", "The harbour is tidal.")
-    assert rig.turn([Reply(calls=[Call("Write", {"path": "asked", "content": "x"})])], mode="ask").status == "waiting"
+    with contextlib.closing(Rig(HOME / "box", HOME / "box-ws", rig.model)) as box:
+        with contextlib.closing(Gateway(box.root.path)) as gateway:
+            Pair(rig, box, gateway).link()
+        shut_down(box.root)
+
+
+def never_expire(root):
+    for file in (root.secrets / "pairings.json", root.secrets / "links.json"):
+        file.write_text(re.sub(r'("expires(At|_at)":)[\d.]+', r"\g<1>8000000000", file.read_text()))
+
+
+def packed(member):
+    return None if member.name in LEFT_OUT else member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def main():
-    shutil.rmtree(SCRATCH, ignore_errors=True)
-    SCRATCH.mkdir()
     os.environ.clear()
-    os.environ.update(PATH=os.defpath, HOME=str(SCRATCH))
-    with ScriptedModel() as model, contextlib.closing(Rig(SCRATCH / "root", SCRATCH / "ws", model)) as rig:
-        fill(rig)
-        expected, backup = contents(rig), rig.client.call(p.HostBackup()).path
-        shut_down(rig.root)
-    with contextlib.closing(apsw.Connection(backup)) as db:
-        db.execute("UPDATE meta SET value = 0 WHERE key IN ('is_backup', 'running'); VACUUM")
-    FORMATS.mkdir(exist_ok=True)
-    (FORMATS / f"{len(MIGRATIONS)}.db.gz").write_bytes(gzip.compress(Path(backup).read_bytes(), mtime=0))
-    (FORMATS / f"{len(MIGRATIONS)}.json").write_text(json.dumps(expected, indent=1) + "\n")
-    shutil.rmtree(SCRATCH)
+    os.environ.update(PATH=os.defpath, HOME=str(HOME))
+    with (
+        sole_use_of_home(),
+        ScriptedModel() as model,
+        contextlib.closing(Rig(HOME / "root", HOME / "ws", model)) as rig,
+    ):
+        for fill in (make_a_project, set_up_accounts, pursue_a_goal, work_in_a_worktree, answer_and_leave_open):
+            fill(rig)
+        expected = contents(rig)
+        rig.stop_host()
+        never_expire(rig.root)
+        with tarfile.open(FORMATS / f"{len(MIGRATIONS)}.tar.xz", "w:xz") as archive:
+            for name in ("root", "ws"):
+                archive.add(HOME / name, name, filter=packed)
+        (FORMATS / f"{len(MIGRATIONS)}.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
-main()
+if __name__ == "__main__":
+    main()
