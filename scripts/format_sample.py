@@ -99,7 +99,7 @@ def main():
         expected = contents(rig)
         rig.stop_host()
         never_expire(rig.root)
-        with tarfile.open(FORMATS / f"{len(MIGRATIONS)}.tar.xz", "w:xz") as archive:
+        with tarfile.open(FORMATS / f"{len(MIGRATIONS)}.tar.gz", "w:gz") as archive:
             for name in ("root", "ws"):
                 archive.add(HOME / name, name, filter=packed)
         (FORMATS / f"{len(MIGRATIONS)}.json").write_text(json.dumps(expected, indent=1) + "\n")

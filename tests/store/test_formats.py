@@ -70,7 +70,7 @@ def test_a_root_in_every_format_opens_whole_and_goes_on(model, version):
     expected = json.loads((FORMATS / f"{version}.json").read_text())
     titled = {session["row"][0]: key for key, session in expected["sessions"].items()}
     with sole_use_of_home():
-        with tarfile.open(FORMATS / f"{version}.tar.xz") as archive:
+        with tarfile.open(FORMATS / f"{version}.tar.gz") as archive:
             archive.extractall(HOME, filter="data")
         with contextlib.closing(Rig(HOME / "root", HOME / "ws", model)) as rig:
             assert contents(rig) == expected

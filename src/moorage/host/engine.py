@@ -90,6 +90,7 @@ class Engine:
 
     async def close(self) -> None:
         services = self.services
+        services.activity.is_draining = True
         await services.activity.cancel_all()
         await asyncio.gather(*(feature.close() for feature in services.features), return_exceptions=True)
         await asyncio.gather(*services.credentials.refreshing.values(), return_exceptions=True)

@@ -193,16 +193,19 @@ class Journal:
         return _Batch(events, [msgspec.json.encode(event) for event in events]), after
 
     def _hold(self, batch: _Batch) -> None:
-        async def write_alone() -> None:
-            with contextlib.suppress(MoorageError):  # it stays held, and goes with the turn's failure
-                await self.write_held()
-
         for event in batch.events:
             apply(self.state, event)
         self._held += batch
         if self._hold_ends is None:
-            spawn = self.services.activity.spawn
-            self._hold_ends = asyncio.get_running_loop().call_later(HOLD_SECONDS, lambda: spawn(write_alone()))
+            self._hold_ends = asyncio.get_running_loop().call_later(HOLD_SECONDS, self._end_hold)
+
+    def _end_hold(self) -> None:
+        async def write_alone() -> None:
+            with contextlib.suppress(MoorageError):  # it stays held, and goes with the turn's failure
+                await self.write_held()
+
+        if not self.services.activity.is_draining:  # then the loop is ending, and writes it
+            self.services.activity.spawn(write_alone())
 
     async def _write(
         self,

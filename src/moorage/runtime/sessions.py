@@ -97,6 +97,11 @@ class Sessions:
             cwd = (await services.index.find(session_id)).cwd
             await services.log.delete(session_id, receipt)
             self._close(session_id, MoorageError("not_found", f"Session {session_id} was deleted."))
+        await self.remove_remains(session_id, cwd)
+
+    async def remove_remains(self, session_id: str, cwd: str) -> None:
+        """What a deleted session has outside the log. After a crash, the next host does it again."""
+        services = self._services
         for feature in services.features:
             await feature.forget(session_id)
         await asyncio.to_thread(services.environments.delete, session_id)
@@ -104,7 +109,8 @@ class Sessions:
             await asyncio.to_thread(shutil.rmtree, folder / session_id, ignore_errors=True)
         with contextlib.suppress(Problem, OSError):
             await asyncio.to_thread(lambda: checkpoints_of(services, cwd).forget(session_id))
-        await services.database.shrink()  # last, since it is slow and may fail, and no repeat of the command gets here
+        await services.index.set_wholly_deleted(session_id)
+        await services.database.shrink()
 
     def _gate(self, session_id: str) -> asyncio.Lock:
         return self._gates.setdefault(session_id, asyncio.Lock())

@@ -96,7 +96,7 @@ class Log:
         await self._database.write(lambda db: put_receipt(db, None, receipt))
 
     async def delete(self, session_id: str, receipt: Receipt | None) -> None:
-        """Erases the session, and the blobs that no other one uses."""
+        """Erases the session, and the blobs that no other one uses. It is noted as having left files behind."""
 
         def delete(db: apsw.Connection) -> None:
             key = session_key(db, session_id)
@@ -112,6 +112,7 @@ class Log:
                     "DELETE FROM search WHERE rowid >= ? AND rowid < ?", (key << SEQ_BITS, (key + 1) << SEQ_BITS)
                 )
                 db.execute("INSERT INTO search (search) VALUES ('optimize')")  # else its words stay in the index
+            db.execute("INSERT OR REPLACE INTO meta SELECT 'deleted ' || id, cwd FROM sessions WHERE key = ?", (key,))
             db.execute("DELETE FROM sessions WHERE key = ?", (key,))
             if receipt:
                 put_receipt(db, None, receipt)
