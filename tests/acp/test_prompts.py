@@ -15,7 +15,7 @@ from moorage.frontends.acp.calls import split_diff
 from moorage.frontends.acp.narrator import Narrator
 from moorage.frontends.acp.prompts import flatten
 from moorage.frontends.acp.speech import Speech
-from moorage.protocol.operations import MAX_PROMPT_CHARACTERS
+from moorage.protocol.turns import MAX_PROMPT_CHARACTERS
 from moorage.testing import Call, Reply
 from moorage.workspace.diffs import unified_diff
 from tests.acp.editor import failure, shown, statuses, stop_reason, text

@@ -23,7 +23,7 @@ from moorage.client.retrying import RETRY_SECONDS, Patience
 from moorage.core.errors import MoorageError
 from moorage.core.snapshot import Snapshot
 from moorage.protocol.base import Operation
-from moorage.protocol.operations import SubscriptionOpen, TranscriptQuery
+from moorage.protocol.sessions import SubscriptionOpen, TranscriptQuery
 
 R = TypeVar("R")
 

@@ -25,7 +25,7 @@ from moorage.client.retrying import RETRY_SECONDS, Patience
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.protocol.base import Operation
-from moorage.protocol.operations import SubscriptionOpen, TranscriptQuery
+from moorage.protocol.sessions import SubscriptionOpen, TranscriptQuery
 
 READ_BYTES = 1 << 18
 

@@ -18,12 +18,7 @@ from moorage.protocol import frames
 from moorage.protocol.base import Operation, result_type
 from moorage.protocol.decoding import UnknownEvent, decode_event
 from moorage.protocol.frames import Delta
-from moorage.protocol.operations import (
-    SubscriptionClose,
-    SubscriptionOpen,
-    SubscriptionOpened,
-    TranscriptPage,
-)
+from moorage.protocol.sessions import SubscriptionClose, SubscriptionOpen, SubscriptionOpened, TranscriptPage
 
 MAX_UNREAD_BYTES = 16 << 20
 

@@ -17,7 +17,7 @@ import msgspec
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
 from moorage.protocol import frames
-from moorage.protocol.operations import HostStatus, HostStop
+from moorage.protocol.host import HostStatus, HostStop
 from moorage.root import Root, is_locked, try_lock
 from moorage.version import VERSION, is_newer
 

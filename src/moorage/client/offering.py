@@ -43,7 +43,7 @@ class BlockingOffering(_Offering):
 
         They run on this thread, while the client waits in `call` or `follow`.
         """
-        from moorage.protocol.operations import SessionFind
+        from moorage.protocol.sessions import SessionFind
 
         desk, session = self._open_desk(), self.call(SessionFind(session_id=session_id))
         with desk.replacing(session.id, group, functions, summary, read_only) as operation:
@@ -61,7 +61,7 @@ class AsyncOffering(_Offering):
 
         A coroutine function runs as a task, which a stop cancels. Any other runs on a thread.
         """
-        from moorage.protocol.operations import SessionFind
+        from moorage.protocol.sessions import SessionFind
 
         desk, session = self._open_desk(), await self.call(SessionFind(session_id=session_id))
         with desk.replacing(session.id, group, functions, summary, read_only) as operation:

@@ -3,7 +3,8 @@
 import time
 
 from moorage.core.errors import MoorageError
-from moorage.protocol.operations import HostStop, SubscriptionOpen
+from moorage.protocol.host import HostStop
+from moorage.protocol.sessions import SubscriptionOpen
 
 RETRY_SECONDS = 0.05
 MAX_DRAIN_WAIT_SECONDS = 60

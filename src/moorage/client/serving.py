@@ -17,7 +17,7 @@ from moorage.client.functions import Function, result_of
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
 from moorage.protocol import capabilities as frames
-from moorage.protocol.operations import HostStatus
+from moorage.protocol.host import HostStatus
 
 MAX_FAILURE_CHARACTERS = 20_000
 

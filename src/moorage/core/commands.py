@@ -7,12 +7,7 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.actions import open_turn, withdraw_steers
-from moorage.core.agents import AgentChanged
-from moorage.core.errands import ErrandFinished
 from moorage.core.errors import MoorageError
-from moorage.core.goals import GoalChanged
-from moorage.core.jobs import JobChanged
-from moorage.core.leases import LeaseChanged
 from moorage.core.links import CardSettled
 from moorage.core.state import State
 from moorage.core.text import count
@@ -44,22 +39,6 @@ def compact(state: State, turn_id: str) -> list[ev.Event]:
     return [ev.TurnStarted(turn_id=turn_id, limits=Limits(), kind="compact")]
 
 
-def close_copy(state: State) -> list[ev.Event]:
-    """Ends what was open where a copy was cut. The original goes on with that work, so the copy must not."""
-    events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue]
-    events += [*_cancel_interactions(state), *_cancel_cards(state), *_disown(state)]
-    if turn := state.turn:
-        if turn.request:
-            events.append(ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status="interrupted"))
-        text = "The outcome is unknown: this session was copied before the call had finished."
-        events += [
-            ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status="unknown", text=text)
-            for key, held in turn.calls.items()
-        ]
-        events.append(ev.TurnEnded(turn_id=turn.id, outcome="cancelled"))
-    return events
-
-
 def close_asides(state: State, status: str) -> list[ev.Event]:
     return [ev.ModelFinished(turn_id=e.turn_id, request_id=key, status=status) for key, e in state.asides.items()]
 
@@ -75,7 +54,7 @@ def withdraw(state: State, message_id: str) -> list[ev.Event]:
         raise MoorageError("not_found", f"No message {message_id} is waiting. The model may have it already.")
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=message_id)]
     if state.turn is None and len(state.queue) == 1:
-        events += _cancel_interactions(state)
+        events += cancel_interactions(state)
     return events
 
 
@@ -88,13 +67,13 @@ def stop(state: State, turn_id: str | None, withdraw_queued: bool) -> list[ev.Ev
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue if withdraw_queued]
     turn = state.turn
     if turn is None and (withdraw_queued or not state.queue):
-        events += _cancel_interactions(state)
+        events += cancel_interactions(state)
     elif turn and turn_id in (None, turn.id) and not turn.ending:
         events = events or withdraw_steers(state)
-        events += [*_cancel_interactions(state), ev.TurnStopping(turn_id=turn.id, outcome="cancelled")]
+        events += [*cancel_interactions(state), ev.TurnStopping(turn_id=turn.id, outcome="cancelled")]
     if turn_id in (None, turn and turn.id) and (state.is_pursuing or (withdraw_queued and state.has_jobs)):
         events.append(ev.WorkStopped(with_jobs=withdraw_queued))
-    return [*events, *_cancel_cards(state)] if turn_id in (None, turn and turn.id) else events
+    return [*events, *cancel_cards(state)] if turn_id in (None, turn and turn.id) else events
 
 
 def settle_card(state: State, card_id: str, status: str, text: str) -> list[ev.Event]:
@@ -154,24 +133,12 @@ def archive(state: State, archived: bool) -> list[ev.Event]:
     if archived:
         require_idle(state.id, state.work_status)
     changed = [ev.SessionArchived(archived=archived)] if archived != state.archived else []
-    return [*(_cancel_cards(state) if archived else []), *changed]
+    return [*(cancel_cards(state) if archived else []), *changed]
 
 
-def _cancel_cards(state: State) -> list[ev.Event]:
+def cancel_cards(state: State) -> list[ev.Event]:
     return [event for key in state.open_cards for event in close_card(key, "cancelled")]
 
 
-def _cancel_interactions(state: State) -> list[ev.Event]:
+def cancel_interactions(state: State) -> list[ev.Event]:
     return [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]
-
-
-def _disown(state: State) -> list[ev.Event]:
-    events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.relayed]
-    events += [ErrandFinished(errand_id=key, status="unknown") for key in state.errands]
-    events += close_asides(state, "interrupted")
-    events += [ev.SessionConfigured(settings=replace(state.settings, origin=None))] if state.settings.origin else []
-    events += [JobChanged(job=replace(job, status="unknown")) for job in state.jobs.values() if job.is_running]
-    events += [AgentChanged(agent=replace(a, status="cancelled")) for a in state.agents.values() if a.is_active]
-    if state.goal and state.goal.is_active:
-        events.append(GoalChanged(goal=replace(state.goal, status="paused", reason="The session was copied.")))
-    return [*events, LeaseChanged(until=None)] if state.lease_until else events

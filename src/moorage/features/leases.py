@@ -19,8 +19,9 @@ from moorage.features.errands import Errands
 from moorage.protocol.base import Done
 from moorage.protocol.leases import SessionCheck, SessionLease
 from moorage.runtime.feature import Briefing, Feature, Handlers
+from moorage.runtime.journal import Ticket
 from moorage.runtime.services import Services
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 
 

@@ -19,8 +19,8 @@ from moorage.core.values import MODES, Mode
 from moorage.protocol import pairing as op
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.journal import Ticket
 from moorage.runtime.services import Services
-from moorage.runtime.session import Ticket
 from moorage.runtime.sessions import Sessions
 from moorage.store.document import Document
 from moorage.store.links import load_identity

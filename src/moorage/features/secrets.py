@@ -22,7 +22,8 @@ from moorage.core.values import Answer
 from moorage.protocol.base import Done
 from moorage.protocol.secrets import MIN_SECRET_CHARACTERS, SecretProvide
 from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.journal import Ticket
+from moorage.runtime.session import Session
 from moorage.store.document import read_json, write_json
 from moorage.tools.base import AnyTool, Call, NoIntent, Plan, Result, Tool
 from moorage.workspace.errors import Problem

@@ -28,7 +28,8 @@ from moorage.core.rules import Rules, Subject
 from moorage.core.text import clean, head_and_tail
 from moorage.features.errands import Errands
 from moorage.runtime.feature import Briefing, Feature, Handlers
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.journal import Ticket
+from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.store.disk import replace_file
 from moorage.workspace.errors import Problem, first_few

@@ -21,7 +21,7 @@ from moorage.providers.oauth import OAuthClient
 from moorage.providers.prices import price_of
 from moorage.providers.retries import describe
 from moorage.runtime.credentials import credential_of
-from moorage.runtime.session import Ticket
+from moorage.runtime.journal import Ticket
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 from moorage.store.vault import Credential

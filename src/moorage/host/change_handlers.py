@@ -15,7 +15,7 @@ from moorage.core.state import State
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.host.engine import Engine
 from moorage.runtime.checkpointing import checkpoints_of
-from moorage.runtime.session import Ticket
+from moorage.runtime.journal import Ticket
 from moorage.runtime.settings import real_folder
 from moorage.store.packing import digest
 from moorage.store.projects import Project

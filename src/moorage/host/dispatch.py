@@ -18,7 +18,7 @@ from moorage.host.engine import Engine
 from moorage.host.transcript import read_page
 from moorage.protocol.base import result_type
 from moorage.protocol.schema import OPERATIONS
-from moorage.runtime.session import Ticket
+from moorage.runtime.journal import Ticket
 from moorage.store.packing import Damaged
 
 R = TypeVar("R")

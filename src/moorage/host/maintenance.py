@@ -17,7 +17,7 @@ from moorage.core.text import count, suggestion
 from moorage.host.account_handlers import list_models
 from moorage.host.dispatch import Dispatcher
 from moorage.host.engine import Engine
-from moorage.protocol.operations import Finding
+from moorage.protocol.host import Finding
 from moorage.root import Root
 from moorage.store.backup import write_backup
 from moorage.store.index import read_interaction

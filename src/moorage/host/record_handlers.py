@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from moorage.core import events as ev
-from moorage.core.commands import close_copy
+from moorage.core.copying import close_copy
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.ids import new_id
@@ -17,7 +17,7 @@ from moorage.core.state import State
 from moorage.core.values import MODES, SessionInfo
 from moorage.host.engine import Engine
 from moorage.protocol import records as op
-from moorage.runtime.session import Ticket
+from moorage.runtime.journal import Ticket
 from moorage.runtime.settings import real_folder
 from moorage.store import copies
 from moorage.store.disk import replace_file

@@ -22,8 +22,8 @@ from moorage.core.text import clean, mask
 from moorage.core.values import SessionInfo, Settings, TurnInfo
 from moorage.host.engine import Engine
 from moorage.runtime.guarding import survey
+from moorage.runtime.journal import Ticket
 from moorage.runtime.messages import compose
-from moorage.runtime.session import Ticket
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store.log import Receipt
 from moorage.tools.launching import command_key

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct
 from moorage.core.errors import MoorageError
 from moorage.host.engine import Engine
 from moorage.protocol.base import Seq
-from moorage.protocol.operations import Fragment, TranscriptPage, TranscriptQuery
+from moorage.protocol.sessions import Fragment, TranscriptPage, TranscriptQuery
 from moorage.store.packing import digest
 
 PAGE_BYTES = 512 << 10

@@ -37,22 +37,24 @@ if TYPE_CHECKING:
     from moorage.protocol.capabilities import *
     from moorage.protocol.changes import *
     from moorage.protocol.goals import *
+    from moorage.protocol.host import *
     from moorage.protocol.jobs import *
     from moorage.protocol.leases import *
     from moorage.protocol.links import *
     from moorage.protocol.mcp import *
     from moorage.protocol.memory import *
     from moorage.protocol.notify import *
-    from moorage.protocol.operations import *
     from moorage.protocol.pairing import *
     from moorage.protocol.records import *
     from moorage.protocol.secrets import *
+    from moorage.protocol.sessions import *
     from moorage.protocol.skills import *
+    from moorage.protocol.turns import *
     from moorage.protocol.worktrees import *
 
 _CORE = ("values", "snapshot", "events", "tasks", "goals", "jobs", "agents", "errands", "engines", "leases", "links")
 _OWN = (
-    *("operations", "changes", "accounts", "records", "goals", "agents", "automations", "jobs"),
+    *("host", "sessions", "turns", "changes", "accounts", "records", "goals", "agents", "automations", "jobs"),
     *("worktrees", "skills", "memory", "mcp", "capabilities", "leases", "pairing", "secrets", "notify", "links"),
 )
 _MODULES = (*(f"moorage.core.{name}" for name in _CORE), *(f"moorage.protocol.{name}" for name in _OWN))

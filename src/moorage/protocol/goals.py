@@ -7,7 +7,7 @@ from msgspec import Meta
 from moorage.core.goals import DEFAULT_ITERATIONS
 from moorage.core.values import Limits
 from moorage.protocol.base import Command, Done, Id
-from moorage.protocol.operations import Images, Prompt, TurnAccepted
+from moorage.protocol.turns import Images, Prompt, TurnAccepted
 
 MAX_CONDITION_CHARACTERS = 20_000
 MAX_ITERATIONS = 10_000

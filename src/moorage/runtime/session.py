@@ -15,9 +15,7 @@ from moorage.core.text import mask
 from moorage.core.values import Settings
 from moorage.runtime.feature import Briefing
 from moorage.runtime.guarding import Surroundings, guard_of, survey
-from moorage.runtime.journal import Decide as Decide
-from moorage.runtime.journal import Journal
-from moorage.runtime.journal import Ticket as Ticket
+from moorage.runtime.journal import Journal, Ticket
 from moorage.runtime.services import Services
 from moorage.store.log import Commit
 from moorage.tools.base import AnyTool, Call, Plan, Result

@@ -15,9 +15,10 @@ from moorage.core.commands import require_idle
 from moorage.core.errors import MoorageError
 from moorage.core.events import SessionCreated
 from moorage.runtime.checkpointing import checkpoints_of
+from moorage.runtime.journal import Ticket
 from moorage.runtime.loop import Loop
 from moorage.runtime.services import Services
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.log import Receipt
 from moorage.store.packing import Damaged

@@ -6,7 +6,7 @@ import msgspec
 
 from moorage.core.errors import MoorageError
 from moorage.core.values import Interaction, SessionInfo
-from moorage.protocol.operations import SessionList
+from moorage.protocol.sessions import SessionList
 from moorage.store.database import Database
 from moorage.store.packing import Damaged, unpack
 

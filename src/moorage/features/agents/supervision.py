@@ -21,7 +21,8 @@ from moorage.core.values import MODES, Interaction, Message
 from moorage.features.agents import terms
 from moorage.features.worktrees import Worktrees
 from moorage.protocol.base import Done
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.journal import Ticket
+from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.store.database import StoreError
 from moorage.workspace.errors import Problem

@@ -18,8 +18,9 @@ from moorage.features.automations.tool import AutomationTool
 from moorage.protocol import automations as op
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.journal import Ticket
 from moorage.runtime.services import Services
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store import automations as table

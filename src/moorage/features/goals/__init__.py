@@ -26,11 +26,12 @@ from moorage.features.goals.evaluation import evaluate, judging_model
 from moorage.features.goals.tools import GoalClear, GoalPause, GoalResume, GoalSet, GoalStatus
 from moorage.protocol import goals as op
 from moorage.protocol.base import Done
-from moorage.protocol.operations import TurnAccepted
+from moorage.protocol.turns import TurnAccepted
 from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.journal import Ticket
 from moorage.runtime.messages import compose
 from moorage.runtime.services import Services
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.store.database import StoreError
 from moorage.tools.base import AnyTool

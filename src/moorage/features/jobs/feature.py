@@ -16,7 +16,8 @@ from moorage.features.jobs.tools import REFUSALS, StopBackgroundTask, WriteStdin
 from moorage.features.jobs.watching import key_of, news_id, news_of, recent_output, watch
 from moorage.keeper.link import KeeperLost
 from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.journal import Ticket
+from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
 from moorage.tools.bash import require_room
 from moorage.tools.command_access import command_access

@@ -30,8 +30,9 @@ from moorage.features.links.machines import Machines, find_link
 from moorage.features.links.serving import Serving
 from moorage.features.pairing import LINK, Pairing
 from moorage.runtime.feature import Briefing, Driver, Feature, Handlers
+from moorage.runtime.journal import Ticket
 from moorage.runtime.services import Services
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import real_folder
 from moorage.tools.base import AnyTool, Call, Plan

@@ -26,7 +26,8 @@ from moorage.features.links import fence, mirroring, wire
 from moorage.features.links.channel import Unreachable
 from moorage.features.links.machines import Machines, pauses
 from moorage.features.links.projects import Repository
-from moorage.runtime.session import Decide, Session
+from moorage.runtime.journal import Decide
+from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 from moorage.store.links import Link

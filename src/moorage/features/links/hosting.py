@@ -24,9 +24,10 @@ from moorage.features.links import fence, projects, wire
 from moorage.features.links.copies import Copies
 from moorage.features.links.projects import Repository
 from moorage.protocol.base import MAX_PAGE_ROWS
+from moorage.runtime.journal import Decide, Ticket
 from moorage.runtime.messages import compose
 from moorage.runtime.services import Services
-from moorage.runtime.session import Decide, Session, Ticket
+from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store.log import decode_event

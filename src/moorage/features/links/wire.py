@@ -12,8 +12,8 @@ from moorage.core import events as ev
 from moorage.core.values import Answer, Failure, Interaction, Limits, Mode, TurnInfo
 from moorage.protocol.base import Done, Id, Seq
 from moorage.protocol.links import Code
-from moorage.protocol.operations import Images
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS, Token
+from moorage.protocol.turns import Images
 
 MAX_REQUEST_BYTES = 4 << 20  # what a gateway takes at /mcp
 PIECE_BYTES = 2 << 20

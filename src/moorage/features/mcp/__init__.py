@@ -14,8 +14,9 @@ from moorage.features.mcp.tools import McpTool, Source
 from moorage.protocol.base import Done
 from moorage.protocol.mcp import McpAttach
 from moorage.runtime.feature import Briefing, Feature, Handlers
+from moorage.runtime.journal import Ticket
 from moorage.runtime.services import Services
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.tools.base import Group
 from moorage.tools.outside import group_names

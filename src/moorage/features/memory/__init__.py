@@ -17,7 +17,8 @@ from moorage.features.memory.notes import ID_DIGITS, line, workspace_of
 from moorage.features.memory.tools import Forget, Save, Search
 from moorage.protocol import memory as op
 from moorage.runtime.feature import Briefing, Feature, Handlers
-from moorage.runtime.session import Session, Ticket
+from moorage.runtime.journal import Ticket
+from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.store.log import put_receipt
 from moorage.store.memory import USER, Note, add_note, delete_note, has_notes, notes_of, update_note

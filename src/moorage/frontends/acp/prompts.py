@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from moorage.acp import updates as u
 from moorage.acp.rpc import INVALID_PARAMS, RpcError
 from moorage.frontends.acp.calls import fenced
-from moorage.protocol.operations import MAX_IMAGES, MAX_PROMPT_CHARACTERS
+from moorage.protocol.turns import MAX_IMAGES, MAX_PROMPT_CHARACTERS
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 

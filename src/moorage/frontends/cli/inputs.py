@@ -11,7 +11,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import clean
 from moorage.protocol import SessionList
 from moorage.protocol.frames import MAX_FRAME_BYTES
-from moorage.protocol.operations import MAX_PROMPT_CHARACTERS
+from moorage.protocol.turns import MAX_PROMPT_CHARACTERS
 
 
 def remote_url(given: str | None = None) -> str | None:

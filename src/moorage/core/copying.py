@@ -1,0 +1,40 @@
+"""What a fork or an import adds to the log that it copied."""
+
+from msgspec.structs import replace
+
+from moorage.core import events as ev
+from moorage.core.agents import AgentChanged
+from moorage.core.commands import cancel_cards, cancel_interactions, close_asides
+from moorage.core.errands import ErrandFinished
+from moorage.core.goals import GoalChanged
+from moorage.core.jobs import JobChanged
+from moorage.core.leases import LeaseChanged
+from moorage.core.state import State
+
+
+def close_copy(state: State) -> list[ev.Event]:
+    """Ends what was open where a copy was cut. The original goes on with that work, so the copy must not."""
+    events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue]
+    events += [*cancel_interactions(state), *cancel_cards(state), *_disown(state)]
+    if turn := state.turn:
+        if turn.request:
+            events.append(ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status="interrupted"))
+        text = "The outcome is unknown: this session was copied before the call had finished."
+        events += [
+            ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status="unknown", text=text)
+            for key, held in turn.calls.items()
+        ]
+        events.append(ev.TurnEnded(turn_id=turn.id, outcome="cancelled"))
+    return events
+
+
+def _disown(state: State) -> list[ev.Event]:
+    events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.relayed]
+    events += [ErrandFinished(errand_id=key, status="unknown") for key in state.errands]
+    events += close_asides(state, "interrupted")
+    events += [ev.SessionConfigured(settings=replace(state.settings, origin=None))] if state.settings.origin else []
+    events += [JobChanged(job=replace(job, status="unknown")) for job in state.jobs.values() if job.is_running]
+    events += [AgentChanged(agent=replace(a, status="cancelled")) for a in state.agents.values() if a.is_active]
+    if state.goal and state.goal.is_active:
+        events.append(GoalChanged(goal=replace(state.goal, status="paused", reason="The session was copied.")))
+    return [*events, LeaseChanged(until=None)] if state.lease_until else events

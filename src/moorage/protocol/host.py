@@ -1,0 +1,82 @@
+"""The operations on the host as a whole."""
+
+from typing import Any
+
+from moorage.core.values import Value
+from moorage.protocol.base import Operation
+
+
+class HostInfo(Value, frozen=True, kw_only=True):
+    """`state` is ready or draining. `reason` says why it drains. Unless it `isStopping`, it waits for the disk."""
+
+    pid: int
+    host_epoch: str
+    state: str
+    root_id: str = ""
+    root: str = ""
+    version: str = "0"
+    started_at: float = 0
+    keeper_pid: int | None = None
+    connections: int = 0
+    running_sessions: int = 0
+    is_stopping: bool = False
+    reason: str | None = None
+
+
+class HostStatus(Operation[HostInfo], frozen=True):
+    """Describes the host."""
+
+    operation = "host.status"
+    access = "read"
+
+
+class HostStop(Operation[HostInfo], frozen=True, kw_only=True):
+    """Drains the host, which then exits. Commands go on, and open turns resume in the next host.
+
+    With `restart`, the keeper starts that host if nobody else does. With `endWork`, every turn is stopped
+    first, and the keeper exits too.
+    """
+
+    operation = "host.stop"
+    access = "owner"
+    restart: bool = False
+    end_work: bool = False
+
+
+class Backup(Value, frozen=True, kw_only=True):
+    path: str
+    size: int
+
+
+class HostBackup(Operation[Backup], frozen=True, kw_only=True):
+    """Writes a consistent copy of the log to a new file: the absolute `path`, or one in the root's `backups`."""
+
+    operation = "host.backup"
+    access = "local"
+    path: str | None = None
+
+
+class Finding(Value, frozen=True, kw_only=True):
+    subject: str
+    ok: bool
+    detail: str
+    fix: str = ""
+
+
+class Findings(Value, frozen=True, kw_only=True):
+    findings: tuple[Finding, ...]
+
+
+class HostCheck(Operation[Findings], frozen=True, kw_only=True):
+    """Checks the root, the database and the connection to the configured model."""
+
+    operation = "host.check"
+    access = "owner"
+    environment: dict[str, str] | None = None
+
+
+class SchemaQuery(Operation[dict[str, Any]], frozen=True):
+    """The JSON Schema of the whole protocol."""
+
+    operation = "schema"
+    access = "read"

@@ -1,0 +1,166 @@
+"""The operations that make, find, follow and remove sessions."""
+
+from typing import Annotated
+
+from msgspec import Meta, Raw
+
+from moorage.core.snapshot import Snapshot
+from moorage.core.values import Effort, Mode, SessionInfo, Value
+from moorage.protocol.base import MAX_PAGE_ROWS, Command, Done, Id, Operation, Seq
+
+
+class SessionCreate(Command[SessionInfo], frozen=True, kw_only=True):
+    """Makes a session in the absolute folder `cwd`. `model` and `mode` default to the configuration's.
+
+    `environment` is what its commands and model keys come from; left out, it is the host's own. With an
+    `engine`, that outside agent takes the model's place, and `model` is passed on to it.
+    """
+
+    operation = "session.create"
+    access = "drive"
+    cwd: str
+    model: str | None = None
+    mode: Mode | None = None
+    effort: Effort | None = None
+    engine: str | None = None
+    tools: tuple[str, ...] | None = None
+    add_dirs: tuple[str, ...] = ()
+    environment: dict[str, str] | None = None
+
+
+class Preview(Value, frozen=True, kw_only=True):
+    """`sandbox` names the one that commands would run in. With none, `noSandbox` says why."""
+
+    model: str
+    mode: Mode
+    sandbox: str | None
+    no_sandbox: str = ""
+
+
+class SessionPreview(Operation[Preview], frozen=True, kw_only=True):
+    """What `session.create` would make of this input, or its error. Nothing is stored."""
+
+    operation = "session.preview"
+    access = "read"
+    cwd: str
+    model: str | None = None
+    mode: Mode | None = None
+    engine: str | None = None
+    environment: dict[str, str] | None = None
+
+
+class Sessions(Value, frozen=True, kw_only=True):
+    sessions: tuple[SessionInfo, ...]
+    cursor: str | None = None
+
+
+class SessionList(Operation[Sessions], frozen=True, kw_only=True):
+    """Sessions, the latest first. Pass a result's `cursor` for the next page."""
+
+    operation = "session.list"
+    access = "read"
+    cwd: str | None = None
+    include_archived: bool = False
+    include_snoozed: bool = False
+    include_children: bool = False
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] = 100
+    cursor: str | None = None
+
+
+class SessionFind(Operation[SessionInfo], frozen=True, kw_only=True):
+    """A session's row, even if it is set aside. Here and everywhere, `sessionId` may be a unique prefix."""
+
+    operation = "session.find"
+    access = "read"
+    session_id: Id
+
+
+class SessionQuery(Operation[Snapshot], frozen=True, kw_only=True):
+    """A session with its latest turn, its queue and its open interactions."""
+
+    operation = "session.query"
+    access = "read"
+    session_id: Id
+
+
+class SessionArchive(Command[Done], frozen=True, kw_only=True):
+    """Hides an idle session from the list, or shows it again."""
+
+    operation = "session.archive"
+    access = "drive"
+    session_id: Id
+    archived: bool = True
+
+
+class SessionSnooze(Command[Done], frozen=True, kw_only=True):
+    """Hides a session from the list `until` a Unix time, or until a person writes to it or answers it."""
+
+    operation = "session.snooze"
+    access = "drive"
+    session_id: Id
+    until: Annotated[float, Meta(gt=0, lt=2**33)] | None
+
+
+class SessionDelete(Command[Done], frozen=True, kw_only=True):
+    """Erases a session that is idle or set aside, with its child agents."""
+
+    operation = "session.delete"
+    access = "drive"
+    session_id: Id
+
+
+class SessionRetry(Command[Done], frozen=True, kw_only=True):
+    """Lets a session that was set aside go on."""
+
+    operation = "session.retry"
+    access = "drive"
+    session_id: Id
+
+
+class Fragment(Value, frozen=True, kw_only=True):
+    """Part of the JSON text of an event that is too large for a page."""
+
+    seq: int
+    text: str
+    last: bool
+
+
+class TranscriptPage(Value, frozen=True, kw_only=True):
+    through_seq: int
+    events: tuple[Raw, ...] = ()
+    fragment: Fragment | None = None
+    cursor: str | None = None
+
+
+class TranscriptQuery(Operation[TranscriptPage], frozen=True, kw_only=True):
+    """One page of the events after `after`. The first page fixes `throughSeq`, and its `cursor` leads on."""
+
+    operation = "session.transcript.query"
+    access = "read"
+    session_id: Id
+    after: Seq = 0
+    cursor: str | None = None
+
+
+class SubscriptionOpened(Value, frozen=True, kw_only=True):
+    subscription_id: str
+    host_epoch: str
+    next_sequence: int
+    snapshot: Snapshot
+
+
+class SubscriptionOpen(Operation[SubscriptionOpened], frozen=True, kw_only=True):
+    """Sends every event after the log sequence `after` (by default, after the snapshot), and live text."""
+
+    operation = "subscription.open"
+    access = "read"
+    session_id: Id
+    after: Seq | None = None
+
+
+class SubscriptionClose(Operation[Done], frozen=True, kw_only=True):
+    """Ends a subscription of this connection."""
+
+    operation = "subscription.close"
+    access = "read"
+    subscription_id: Id

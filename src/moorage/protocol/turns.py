@@ -1,0 +1,129 @@
+"""The operations on a session's turns, its inbox and its interactions."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from moorage.core.values import Answer, Interaction, Limits, Message, Mode, TurnInfo, Value
+from moorage.protocol.base import Command, Done, Id, Operation
+
+MAX_PROMPT_CHARACTERS = 16_000_000
+MAX_IMAGES = 20
+
+Prompt = Annotated[str, Meta(max_length=MAX_PROMPT_CHARACTERS)]
+Images = Annotated[tuple[bytes, ...], Meta(max_length=MAX_IMAGES)]
+
+
+class TurnAccepted(Value, frozen=True, kw_only=True):
+    """Follow the session from `after` to see the whole turn."""
+
+    session_id: str
+    turn_id: str
+    after: int
+
+
+class TurnStart(Command[TurnAccepted], frozen=True, kw_only=True):
+    """Starts a turn on an idle session. Its id is the `commandId`.
+
+    `model`, `mode`, `tools`, `addDirs` and `environment` change the session from this turn on.
+    """
+
+    operation = "turn.start"
+    access = "drive"
+    session_id: Id
+    text: Prompt
+    images: Images = ()
+    limits: Limits = Limits()
+    model: str | None = None
+    mode: Mode | None = None
+    tools: tuple[str, ...] | None = None
+    add_dirs: tuple[str, ...] = ()
+    environment: dict[str, str] | None = None
+
+
+class SessionCompact(Command[TurnAccepted], frozen=True, kw_only=True):
+    """Replaces an idle session's history with a summary, in a turn of its own."""
+
+    operation = "session.compact"
+    access = "drive"
+    session_id: Id
+
+
+class TurnQuery(Operation[TurnInfo], frozen=True, kw_only=True):
+    """A turn, by default the latest. With `wait`, answers once it has ended or needs a person."""
+
+    operation = "turn.query"
+    access = "read"
+    session_id: Id
+    turn_id: Id | None = None
+    wait: bool = False
+
+
+class Stopping(Value, frozen=True, kw_only=True):
+    """`turnId` is the turn that is now ending, if any is. Other work is a goal, child agents or background commands."""
+
+    turn_id: str | None
+    withdrawn: tuple[Message, ...]
+    had_other_work: bool = False
+
+
+class TurnStop(Command[Stopping], frozen=True, kw_only=True):
+    """Stops a turn, by default the open one. Queued messages still run, unless `withdrawQueued` is set.
+
+    The goal pauses, and child agents stop. With `withdrawQueued`, so do background commands.
+    """
+
+    operation = "turn.stop"
+    access = "drive"
+    session_id: Id
+    turn_id: Id | None = None
+    withdraw_queued: bool = False
+
+
+class MessageAccepted(Value, frozen=True, kw_only=True):
+    session_id: str
+    message_id: str
+
+
+class MessageSend(Command[MessageAccepted], frozen=True, kw_only=True):
+    """Queues a follow-up, which runs as its own turn, or a steer, which the model gets at its next step.
+
+    The message's id is the `commandId`. On an idle session, either starts a turn.
+    """
+
+    operation = "message.send"
+    access = "drive"
+    session_id: Id
+    text: Prompt
+    images: Images = ()
+    steer: bool = False
+
+
+class MessageWithdraw(Command[Done], frozen=True, kw_only=True):
+    """Takes back a message that the model has not been given."""
+
+    operation = "message.withdraw"
+    access = "drive"
+    session_id: Id
+    message_id: Id
+
+
+class Interactions(Value, frozen=True, kw_only=True):
+    interactions: tuple[Interaction, ...]
+
+
+class InteractionList(Operation[Interactions], frozen=True, kw_only=True):
+    """The open interactions of one session and its child agents, or of all, the oldest first."""
+
+    operation = "interaction.list"
+    access = "read"
+    session_id: Id | None = None
+
+
+class InteractionAnswer(Command[Done], frozen=True, kw_only=True):
+    """Settles an interaction. The first answer wins; a later one gets `already_answered`."""
+
+    operation = "interaction.answer"
+    access = "drive"
+    interaction_id: Id
+    answer: Answer
