@@ -76,5 +76,5 @@ def audit_lasting_work(log, checks, runs):
     for agent in agents.values():
         assert agent.status == "completed" or was_stopped or "set aside" in agent.result, agent
         reports = sum(number for key, number in taken.items() if agent.id in key)
-        assert reports == (agent.status != "cancelled"), f"the result of {agent.name} arrived {reports} times"
+        assert reports == (agent.status != "cancelled"), f"the result of {agent} arrived {reports} times"
     return Counter({"verdicts": len(verdicts), "automation runs": len(runs), "children": len(agents)})

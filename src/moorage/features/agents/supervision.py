@@ -51,7 +51,8 @@ class Supervisor:
         except StoreError:
             raise
         except (MoorageError, Problem) as error:
-            await self._record(agent, assigned, replace(agent, status="failed", result=str(error)))
+            status = "cancelled" if agent.status == "stopping" else "failed"  # only a failure is reported
+            await self._record(agent, assigned, replace(agent, status=status, result=str(error)))
 
     async def _start(self, agent: Agent, assigned: tuple[AgentAssigned, ...]) -> None:
         earlier = [self._state.agents[key] for key in agent.after]

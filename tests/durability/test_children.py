@@ -1,0 +1,41 @@
+import asyncio
+import threading
+
+from moorage import protocol as p
+from moorage.store.log import Log
+from moorage.testing import Call, Reply
+from tests.durability.hosts import host, start_turn
+from tests.rig import steps
+
+
+def test_a_child_that_is_set_aside_while_it_is_being_stopped_ends_as_cancelled(own):
+    is_stopping, release = asyncio.Event(), threading.Event()
+    parent = steps(Call("load_tools", {"group": "agents"}), Call("agent_spawn", {"prompt": "Child."}), "Spawned.")
+    own.model.play(lambda request: Reply(stall=release) if request.prompts[0] == "Child." else parent(request))
+
+    class DyingLog(Log):
+        async def commit(self, commit):
+            await super().commit(commit)
+            if any(isinstance(event, p.WorkStopped) for event in commit.events):
+                is_stopping.set()
+                await asyncio.Future()
+
+    async def agent_once(session, statuses):
+        while not (found := [agent for agent in session.state.agents.values() if agent.status in statuses]):
+            await session.changed()
+        return found[0]
+
+    async def run():
+        async with host(own, DyingLog) as (engine, perform):
+            session_id = await start_turn(own, perform)
+            child = await agent_once(await engine.sessions.open(session_id), ["running"])
+            stopping = asyncio.create_task(perform(p.TurnStop(session_id=session_id)))
+            await is_stopping.wait()
+            stopping.cancel()
+            await engine.services.index.set_aside(child.id, "It kept crashing the host.")
+        async with host(own) as (engine, _):
+            return await agent_once(await engine.sessions.open(session_id), ["failed", "cancelled"])
+
+    ended = asyncio.run(run())
+    release.set()
+    assert (ended.status, "set aside" in ended.result) == ("cancelled", True)
