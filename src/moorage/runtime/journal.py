@@ -69,8 +69,14 @@ class Journal:
         self.is_closed = False
         self._changed = asyncio.Event()
         self._last_sent: Sent | None = None
+        self._commits = 0  # begun, and not yet applied
         self._held = _Batch()
         self._hold_ends: asyncio.TimerHandle | None = None
+
+    @property
+    def is_changing(self) -> bool:
+        """The lock alone would not tell, since it is free for a moment as it passes from one commit to the next."""
+        return self._commits > 0 or self.lock.locked()
 
     @property
     def stored_seq(self) -> int:
@@ -115,7 +121,14 @@ class Journal:
                     await self._write(batch, after, blobs=blobs, request=request, write=write)
                 return True
 
-        return await asyncio.shield(commit())
+        async def counted() -> bool:
+            try:
+                return await commit()
+            finally:
+                self._commits -= 1
+
+        self._commits += 1
+        return await asyncio.shield(counted())
 
     async def command(
         self, ticket: Ticket, decide: Callable[[State], tuple[list[ev.Event], R]], *, blobs: tuple[bytes, ...] = ()

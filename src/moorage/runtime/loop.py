@@ -92,7 +92,7 @@ class Loop:
 
         session = self.session
         while True:
-            is_settled = not (session.lock.locked() or session.is_closed)
+            is_settled = not (session.is_changing or session.is_closed)
             if is_settled and not decide(session.state):  # the usual case, which takes no commit to see
                 return action
             if not await session.commit(decide):
