@@ -80,7 +80,7 @@ class Permissions(Struct, frozen=True):
 class Sandbox(Struct, frozen=True):
     allow_hosts: Annotated[
         tuple[Annotated[str, Meta(pattern=_ALLOWED_HOST)], ...],
-        Meta(description='a list of hosts with no scheme, such as ["pypi.org", "*.example.com", "nexus.test:8081"]'),
+        Meta(description='a list of hosts with no scheme, such as ["example.org", "*.example.com", "a.test:8081"]'),
     ] = ()
     allow_ports: Annotated[
         tuple[Annotated[int, Meta(ge=1, le=65535)], ...], Meta(description="a list of port numbers, such as [5432]")

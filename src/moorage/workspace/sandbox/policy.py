@@ -1,7 +1,7 @@
 """What the host and a berth tell each other, through files in the berth's folder.
 
 The host writes `policy.json`, and touches it while the berth is in use. The berth writes `ready`, and leaves a file in
-`asks` for each place that a connection waits for. A place is a host, perhaps with a port: `pypi.org`, `[::1]:80`.
+`asks` for each place that a connection waits for. A place is a host, perhaps with a port: `a.test`, `[::1]:80`.
 """
 
 import json
