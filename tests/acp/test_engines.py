@@ -1,5 +1,6 @@
 """Sessions whose engine is an outside agent."""
 
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -80,6 +81,26 @@ def results(rig):
 
 def plan(*entries):
     return ["update", "plan", {"entries": [{"content": c, "status": s, "priority": "low"} for c, s in entries]}]
+
+
+def test_no_part_of_an_engines_own_key_is_shown_live_or_where_a_text_is_cut(rig, outsider):
+    key = "sk-" + "Q" * 100
+    rig.configure(outsider.table.replace("GIVEN", f"ANTHROPIC_API_KEY = '{key}', GIVEN"))
+    work = [
+        begun("a", "execute", rawInput={"command": f"echo {'x' * 100} {key}"}),
+        changed("a", "in_progress", content=[{"type": "content", "content": {"type": "text", "text": f"{key}\n"}}]),
+        begun("b", "execute"),
+        changed("b", "in_progress", _meta={"terminal_output": {"data": f"{key} end"}}),
+        ["run", f"{gated()}; echo {key} {'x' * 550} >&2; kill $PPID"],
+    ]
+    outsider.play(work)
+    shown = ""
+    with contextlib.closing(rig.client.follow(outsider.start())) as items:
+        while not shown.endswith("end"):
+            shown += item.text if isinstance(item := next(items), p.Delta) else ""
+    rig.file("go", "")
+    assert shown == "[secret]\n[secret] end"
+    assert "[secret] xxx" in rig.wait().error.message and "QQ" not in str(rig.events())
 
 
 def test_its_updates_become_events_and_its_changes_can_be_undone(rig, outsider):

@@ -54,7 +54,7 @@ async def _interaction(
         id=new_id(12),
         session_id=state.id,
         kind="plan" if is_plan else "approval",
-        title=mask(call.title(state.cwd), secrets),
+        title=call.title(state.cwd, secrets),
         turn_id=state.open_turn.id,
         call_id=call.id,
         tool=call.name,

@@ -13,7 +13,7 @@ from moorage.acp import updates as u
 from moorage.core.ids import new_call_id
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
-from moorage.core.text import head_and_tail, one_line
+from moorage.core.text import head_and_tail, mask, one_line
 from moorage.tools.base import TITLE_WIDTH
 from moorage.tools.command_access import command_access
 from moorage.tools.guard import Guard
@@ -114,12 +114,12 @@ class OutsideCall:
             self._printed = head_and_tail(self._printed, MAX_RESULT_CHARACTERS)
         return printed
 
-    def title(self, cwd: str) -> str:
+    def title(self, cwd: str, secrets: list[str]) -> str:
         """What the call is about. Some engines give only the tool's name as its title."""
         paths = self.paths if self.kind in ("read", *_WRITING) else []
         files = ", ".join(dict.fromkeys(_shown(path, cwd) for path in paths))
         own = (self._known.title or "").removeprefix(f"{self.name} ")
-        return one_line(self.command or files or ("" if own == self.name else own), TITLE_WIDTH)
+        return one_line(mask(self.command or files or ("" if own == self.name else own), secrets), TITLE_WIDTH)
 
     def diff(self, cwd: str) -> str:
         return "".join(unified_diff(_shown(d.path, cwd), d.old_text, d.new_text) for d in self._diffs)

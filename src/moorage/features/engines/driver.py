@@ -48,8 +48,7 @@ class EngineDriver:
         if failure := await session.services.feature(Worktrees).set_up(session):
             await warn(session, {"set-up": failure})
         wanted = await self._new_client()
-        # The engine's `env` may hold keys that the session lacks.
-        secrets = await session.services.secrets(wanted.process.launch.environment, await session.secrets())
+        secrets = wanted.process.secrets
         client = await self._engines.take(session.state.id, wanted)
         try:
             is_new = await self._attach(client, secrets)
@@ -87,7 +86,9 @@ class EngineDriver:
             raise MoorageError("invalid_config", f"{connections.file} no longer has [engines.{self._name}].")
         environment = {**await self._session.environment(), "PWD": state.cwd, **engine.env}
         launch = Launch(command=engine.command, cwd=state.cwd, environment=environment)
-        process = Process(self._name, launch, self._engines.records)
+        # The engine's `env` may hold keys that the session lacks.
+        secrets = await self._session.services.secrets(environment, await self._session.secrets())
+        process = Process(self._name, launch, self._engines.records, secrets)
         servers = await asyncio.to_thread(Attached(self._session.services.root).get, state.id)
         servers += await self._engines.lending.servers(self._session)
         return EngineClient(

@@ -14,11 +14,12 @@ from msgspec import Struct
 from moorage.acp.rpc import Handler, Peer
 from moorage.config.engines import PACKAGES
 from moorage.core.errors import MoorageError
-from moorage.core.text import one_line
+from moorage.core.text import mask, one_line
 from moorage.processes import record, signal_session
 
 READ_BYTES = 1 << 18
-KEPT_STDERR_BYTES = 600
+KEPT_STDERR_BYTES = 1 << 16  # far more than is shown, so that a key is still whole when it is masked
+SHOWN_STDERR_CHARACTERS = 600
 POLL_SECONDS = 0.05
 WATCH_SECONDS = 0.5
 EXIT_SECONDS = 3  # after its input closes, in which to save its session
@@ -32,8 +33,8 @@ class Launch(Struct, frozen=True, kw_only=True):
 
 
 class Process:
-    def __init__(self, name: str, launch: Launch, records: Path) -> None:
-        self.launch = launch
+    def __init__(self, name: str, launch: Launch, records: Path, secrets: list[str]) -> None:
+        self.launch, self.secrets = launch, secrets
         self.peer = Peer(self._read, self._write, lenient=True)
         self._name, self._records = name, records
         self._child: asyncio.subprocess.Process | None = None
@@ -83,7 +84,8 @@ class Process:
         await self.close()
         status = self._child.returncode if self._child else None
         how = f"was killed by signal {-status}" if status and status < 0 else f"exited with status {status}"
-        said = one_line(self._stderr.decode(errors="replace"), KEPT_STDERR_BYTES)
+        said = mask(self._stderr.decode(errors="replace"), self.secrets)
+        said = one_line(said[-SHOWN_STDERR_CHARACTERS:], SHOWN_STDERR_CHARACTERS)
         return f"{how} (it last said: {said})" if said else how
 
     async def _live(self, child: asyncio.subprocess.Process, on_request: Handler, on_notification: Handler) -> None:

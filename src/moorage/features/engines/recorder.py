@@ -114,7 +114,7 @@ class Recorder:
         if call is None or (call.stage == "finished" and (anew or isinstance(news, u.CallBegun))):
             call = self._calls[news.tool_call_id] = OutsideCall(news.tool_call_id)
         if call.stage != "finished" and (printed := call.hear(news)) and call.stage == "dispatched":
-            self._session.show(call.id, "output", printed)
+            self._session.show(call.id, "output", mask(printed, self._secrets))
             call.shown = len(call.output)
         return call
 
@@ -127,7 +127,7 @@ class Recorder:
         if call.status not in ("completed", "failed"):
             await self._commit(events)
             if call.stage == "dispatched" and (news := call.output[call.shown :]):
-                self._session.show(call.id, "output", news)
+                self._session.show(call.id, "output", mask(news, self._secrets))
                 call.shown += len(news)
             return
         status = "ok" if call.status == "completed" else "denied" if call.is_denied else "error"
@@ -143,7 +143,7 @@ class Recorder:
     def _dispatch(self, call: OutsideCall) -> list[ev.Event]:
         if call.stage != "announced":
             return []
-        call.stage, title = "dispatched", mask(call.title(self._session.state.cwd), self._secrets)
+        call.stage, title = "dispatched", call.title(self._session.state.cwd, self._secrets)
         return [ev.ToolDispatched(turn_id=self._turn.id, call_id=call.id, name=call.name, title=title, intent={})]
 
     async def _finish(self, call: OutsideCall, status: str, text: str) -> ev.ToolFinished:
