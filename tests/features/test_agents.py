@@ -193,6 +193,15 @@ def test_presets_load_from_both_folders_and_a_broken_one_is_named_once(rig):
     assert ["leak.md is skipped" in warning.text for warning in rig.events(p.HostWarning)] == [True]
 
 
+def test_a_key_in_a_preset_reaches_neither_a_log_nor_a_model(rig):
+    rig.environment["OPENAI_API_KEY"] = key = "sk-only-for-this-test"
+    rig.file(".claude/agents/r.md", f"---\ndescription: Uses {key}\n---\nUse {key}.")
+    rig.start(cast(Do=parent(spawn("a", preset="r"), WAIT), a=steps("Fine.")))
+    rig.idle()
+    assert b"Use [secret]." in requests_of(rig, "a")[0].raw
+    assert key not in str(rig.events()) and not any(key.encode() in request.raw for request in rig.model.requests)
+
+
 def test_a_server_named_in_a_preset_or_a_list_stands_for_its_tools(rig):
     serve(rig, tools=[{"name": name} for name in ("get", "put")])
     get, put = "mcp__docs__get", "mcp__docs__put"

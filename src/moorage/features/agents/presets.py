@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.config.other_agents import letters
-from moorage.core.text import clean, one_line
+from moorage.core.text import clean, mask, one_line
 from moorage.features.front_matter import split_front_matter
 from moorage.features.sources import Sources, markdown_below
 from moorage.runtime.session import Session
@@ -36,7 +36,7 @@ class Presets(Struct, frozen=True):
 
 async def presets_of(session: Session) -> Presets:
     async def load() -> Presets:
-        return await asyncio.to_thread(_load, await Sources.of(session))
+        return await asyncio.to_thread(_load, await Sources.of(session), await session.secrets())
 
     return await session.once_a_turn(Presets, load)
 
@@ -47,11 +47,11 @@ def describe_presets(presets: Presets) -> str:
     return "\n".join(["The presets for agent_spawn:", *lines]) if lines else ""
 
 
-def _load(sources: Sources) -> Presets:
+def _load(sources: Sources, secrets: list[str]) -> Presets:
     found = Presets({}, {})
     for path, is_users in islice(_files(sources), MAX_PRESETS):
         try:
-            found.by_name.setdefault(*_parse(clean(Path(path).stem), sources.read(path, is_users=is_users)))
+            found.by_name.setdefault(*_parse(clean(Path(path).stem), sources.read(path, is_users=is_users), secrets))
         except Problem as problem:
             found.problems[f"preset {clean(path)}"] = f"The agent preset {sources.show(path)} is skipped: {problem}."
     return found
@@ -65,7 +65,7 @@ def _files(sources: Sources) -> Iterator[tuple[str, bool]]:
         yield from ((path, is_users) for path in paths if not path.lower().endswith("/readme.md"))
 
 
-def _parse(stem: str, text: str) -> tuple[str, Preset]:
+def _parse(stem: str, text: str, secrets: list[str]) -> tuple[str, Preset]:
     given, body = split_front_matter(text)
     fields = {letters(key): value for key, value in given.items()}
     if not (body or fields):
@@ -74,7 +74,7 @@ def _parse(stem: str, text: str) -> tuple[str, Preset]:
         raise Problem("its `tools` is a table. List the names, as in `tools: Read, Grep`")
     model = str(fields.get("model") or "")
     return str(fields.get("name") or stem).strip().lower(), Preset(
-        description=str(fields.get("description") or ""),
+        description=mask(str(fields.get("description") or ""), secrets),
         prompt=body,
         tools=None if fields.get("tools") in (None, "", "*", ["*"]) else _names(fields["tools"]),
         withheld=_names(fields.get("disallowedtools") or ()),
