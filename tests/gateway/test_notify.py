@@ -1,5 +1,8 @@
+import contextlib
 import json
+import os
 import queue
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -17,6 +20,7 @@ WRITE = Call("Write", {"path": "private-name", "content": "private-content"})
 class Hook(HTTPServer):
     def __init__(self):
         self.posts, self.statuses = queue.Queue(), []
+        self.before_answering = []
         super().__init__(("127.0.0.1", 0), Receiver)
         self.url = f"http://127.0.0.1:{self.server_port}/hidden-topic"
 
@@ -27,8 +31,11 @@ class Hook(HTTPServer):
 class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        if self.server.before_answering:
+            self.server.before_answering.pop()()
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
-        self.end_headers()
+        with contextlib.suppress(OSError):  # the host may have died
+            self.end_headers()
         self.server.posts.put((self.headers, body))
 
     def log_message(self, *_):
@@ -97,6 +104,20 @@ def test_the_next_host_posts_what_the_last_one_died_with_and_a_third_does_not(ow
     own.kill_host()
     own.turn(["Done."], "The last.")
     assert json.loads(hook.next()[1])["title"] == "The last."
+
+
+@pytest.mark.e2e
+def test_a_message_that_is_posted_again_after_a_crash_keeps_its_id(own, hook):
+    own.configure(f'[notify]\nurl = "{hook.url}"\nformat = "json"')
+    pid = own.status().pid
+    hook.before_answering.append(lambda: os.kill(pid, signal.SIGKILL))
+    session = own.start(steps("Done."))
+    posts = [hook.next(), hook.next()]
+    own.turn(session=session)
+    posts.append(hook.next())
+    first, repeat, later = (json.loads(body)["id"] for _, body in posts)
+    assert first == repeat != later
+    assert [headers["Idempotency-Key"] for headers, _ in posts] == [first, repeat, later]
 
 
 def test_a_watcher_hears_when_any_session_changes(rig):

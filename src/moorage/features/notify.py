@@ -55,6 +55,7 @@ log = logging.getLogger(__name__)
 class _News(Value, frozen=True, kw_only=True):
     """It names the session, and holds nothing of its commands, files or answers."""
 
+    id: str
     event: str
     session_id: str
     title: str
@@ -63,7 +64,7 @@ class _News(Value, frozen=True, kw_only=True):
 
 
 class _Due(Struct, frozen=True):
-    """`id` tells it from later news of the same kind, which takes its place."""
+    """`id` tells it from later news of the same kind, which takes its place, and lets a receiver tell a repeat."""
 
     session_id: str
     event: str
@@ -96,7 +97,7 @@ class Notifier(Feature):
         if (kind := _kind_of_news(event)) and not after.parent_id:  # what a child needs is shown in its parent too
             with contextlib.suppress(MoorageError):  # news is not worth refusing a commit for
                 if (hook := (await session.connections()).config.notify) and kind in hook.events:
-                    await self._note(_Due(after.id, kind, new_id(8)))
+                    await self._note(_Due(after.id, kind, new_id()))
         return ()
 
     def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
@@ -153,11 +154,12 @@ class Notifier(Feature):
 
     async def _still_news(self, session: Session, due: _Due) -> _News | None:
         is_due = due in (await self._outbox.read()).due and not session.is_closed
-        return _news(session.state, due.event) if is_due else None
+        return _news(session.state, due) if is_due else None
 
     async def _post(self, hook: Notify, news: _News, environment: Mapping[str, str]) -> str | None:
         """What went wrong, if anything did."""
         body, headers = _request(hook, news)
+        headers["Idempotency-Key"] = news.id
         if hook.token_env:
             if not (token := environment.get(hook.token_env, "").strip()):
                 return f"{hook.token_env} is not set"
@@ -190,16 +192,16 @@ def _kind_of_news(event: ev.Event) -> str | None:
             return None
 
 
-def _news(state: State, event: str) -> _News | None:
+def _news(state: State, due: _Due) -> _News | None:
     """None if it has been answered, or the session has moved on."""
     waiting, turn = state.snapshot().interactions, state.turn_info()
-    if event == "needs_input" and waiting:
+    if due.event == "needs_input" and waiting:
         text = f"Needs {_NEEDS.get(waiting[0].kind, 'you')}"
-    elif event == "finished" and state.status == "idle" and turn and turn.status != "cancelled":
+    elif due.event == "finished" and state.status == "idle" and turn and turn.status != "cancelled":
         text = "Failed" if turn.status == "failed" else "Finished"
     else:
         return None
-    return _News(event=event, session_id=state.id, title=state.title or state.id, text=text)
+    return _News(id=due.id, event=due.event, session_id=state.id, title=state.title or state.id, text=text)
 
 
 def _request(hook: Notify, news: _News) -> tuple[bytes, dict[str, str]]:
