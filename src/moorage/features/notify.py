@@ -20,10 +20,11 @@ from moorage.config.gateway import Notify
 from moorage.core import events as ev
 from moorage.core.agents import AgentChanged
 from moorage.core.errors import MoorageError
-from moorage.core.goals import GoalChanged
+from moorage.core.goals import STOPPED, GoalChanged
 from moorage.core.ids import new_id
 from moorage.core.state import State
 from moorage.core.values import Value
+from moorage.features.goals.progress import PAUSED
 from moorage.protocol.accounts import Revision
 from moorage.protocol.notify import WATCH_SECONDS, SessionWatch
 from moorage.runtime.feature import Feature, Handlers
@@ -186,7 +187,7 @@ def _kind_of_news(event: ev.Event) -> str | None:
             return "needs_input"
         case ev.TurnEnded() if event.outcome != "cancelled":
             return "finished"
-        case GoalChanged() if event.goal and event.goal.status not in ("active", "paused"):
+        case GoalChanged() if event.goal and not event.goal.is_active and event.goal.reason not in (PAUSED, STOPPED):
             return "finished"
         case _:
             return None

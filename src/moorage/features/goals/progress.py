@@ -17,6 +17,7 @@ from moorage.core.text import count, mask
 from moorage.core.values import Message
 from moorage.store.packing import digest
 
+PAUSED = "It was paused."
 STALLED_AFTER = 3  # turns in a row that did and showed the same as the one before
 FIRST_WAIT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 900
@@ -52,7 +53,7 @@ def ended(state: State, status: str, reason: str) -> Goal:
     return replace(current(state), status=status, reason=reason, wake_at=None, last_turn=turn.id if turn else None)
 
 
-def pause(state: State, reason: str = "It was paused.") -> list[Event]:
+def pause(state: State, reason: str = PAUSED) -> list[Event]:
     return [GoalChanged(goal=ended(state, "paused", reason))] if current(state).is_active else []
 
 
