@@ -25,6 +25,9 @@ def test_the_terminals_late_answers_are_not_typed():
     assert heard("\x1b]11;rgb:1c1c/1e1e/2424\x1b\\\x1b[?62;4c", "a") == ["a"]
 
 
-def test_a_paste_that_comes_in_several_reads_is_not_rewritten():
-    assert heard("\x1b[200~one ", "two\x1b[201~\x1b.") == ["one two", "alt+full_stop"]
-    assert "3u" not in heard("\x1b[200~one ", "\x1b(B" + "." * 40, "\x1b[201~")[-1]
+@pytest.mark.parametrize("text", ["one\rtwo", "log: \x1b[31mFAIL\x1b[0m\r!make clean\r\x1b(B" + "." * 40, "ends\x1b"])
+def test_a_paste_is_one_text_whatever_it_holds_and_wherever_a_read_ends(text):
+    sent = f"a\x1b[200~{text}\x1b[201~b"
+    for cut in range(1, len(sent)):
+        assert heard(sent[:cut], sent[cut:], "\x1b\r") == ["a", text, "b", "alt+enter"]
+    assert heard(*sent) == ["a", text, "b"]

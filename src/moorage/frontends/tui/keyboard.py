@@ -1,4 +1,4 @@
-"""Mends how Textual reads the keyboard. It has no setting for either fault, so two of its names are replaced."""
+"""Mends how Textual reads the keyboard. It has no setting for these faults, so two of its names are replaced."""
 
 import codecs
 import re
@@ -7,9 +7,9 @@ from functools import partial
 
 from textual._xterm_parser import BRACKETED_PASTE_END, BRACKETED_PASTE_START, XTermParser
 from textual.drivers import linux_driver
+from textual.events import Paste
 from textual.message import Message
 
-_PASTE_MARK = re.compile(f"({re.escape(BRACKETED_PASTE_START)}|{re.escape(BRACKETED_PASTE_END)})")
 _LATE_ANSWER = re.compile(r"\x1b]11;[^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[\?[\d;]*c")  # to `terminal.Probe`
 _ALT_ARROW = re.compile(r"\x1b\x1b[\[O]([A-DHF])")
 _ALT_EDITING_KEY = re.compile(r"\x1b\x1b\[(\d)~")
@@ -20,17 +20,30 @@ _ALT_CHARACTER = re.compile(r"\x1b(?![\[Obf])([\r -~])")  # [ and O begin other 
 class KeyParser(XTermParser):
     """Older terminals send Alt as an Esc before the key. Textual would read Alt-Left as Esc, which stops a turn, and
     Alt-Enter as Enter, which sends half a message. So such keys are first rewritten as newer terminals send them.
+
+    Textual would also type out a paste that holds colour codes, line ends and all. So it is never given one.
     """
 
-    _is_pasting = False
+    _pasted: list[str] | None = None
+    _tail = ""  # of what has been read, since a read may end within a paste's mark
 
     def feed(self, data: str) -> Iterable[Message]:
-        rewritten = ""
-        for piece in _PASTE_MARK.split(data):
-            if piece in (BRACKETED_PASTE_START, BRACKETED_PASTE_END):
-                self._is_pasting = piece == BRACKETED_PASTE_START
-            rewritten += piece if self._is_pasting else _modernised(piece)
-        return super().feed(rewritten) if rewritten or not data else ()  # no data means the end of input
+        if not data:  # the end of input
+            yield from super().feed(data)
+        while data:
+            mark = BRACKETED_PASTE_START if self._pasted is None else BRACKETED_PASTE_END
+            before, found, rest = (self._tail + data).partition(mark)
+            piece, data = data[: len(data) - len(rest)], rest
+            self._tail = "" if found else before[-len(mark) :]
+            if self._pasted is None:
+                self._pasted = [] if found else None
+                if keys := _modernised(piece) + (BRACKETED_PASTE_END if found else ""):
+                    yield from (message for message in super().feed(keys) if not isinstance(message, Paste))
+            else:
+                self._pasted.append(piece)
+                if found:
+                    text, self._pasted = "".join(self._pasted).removesuffix(mark), None
+                    yield Paste(text.replace("\0", ""))
 
 
 def mend_textual() -> None:
