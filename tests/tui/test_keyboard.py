@@ -14,6 +14,8 @@ def heard(*reads):
         ("\x1b\x1b[D\x1b\x1bOA\x1b\x1b[3~", ["alt+left", "alt+up", "alt+delete"]),
         ("\x1b.\x1b.\x1b1\x1bdx", ["alt+full_stop", "alt+full_stop", "alt+1", "alt+d", "x"]),
         ("\x1b\r\x1b[27;2;13~\r", ["alt+enter", "shift+enter", "enter"]),
+        ("\x1b\x1b[15~\x1b\x1bOP\x1b\x1b[1;2D\x1b\x1b[3;5~", ["alt+f5", "alt+f1", "alt+shift+left", "alt+ctrl+delete"]),
+        ("\x1bж\x1bé", ["alt+ж", "alt+é"]),
         ("\x1bb\x1b[D\x1bOP", ["ctrl+left", "left", "f1"]),
     ],
 )

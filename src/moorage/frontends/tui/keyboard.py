@@ -11,10 +11,9 @@ from textual.events import Paste
 from textual.message import Message
 
 _LATE_ANSWER = re.compile(r"\x1b]11;[^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[\?[\d;]*c")  # to `terminal.Probe`
-_ALT_ARROW = re.compile(r"\x1b\x1b[\[O]([A-DHF])")
-_ALT_EDITING_KEY = re.compile(r"\x1b\x1b\[(\d)~")
+_ALT_FUNCTION_KEY = re.compile(r"\x1b\x1b[\[O](\d{0,2})(?:;(\d))?([A-DFHP-S~])")
 _MODIFIED_KEY = re.compile(r"\x1b\[27;(\d+);(\d+)~")
-_ALT_CHARACTER = re.compile(r"\x1b(?![\[Obf])([\r -~])")  # [ and O begin other keys, and Textual knows b and f
+_ALT_CHARACTER = re.compile(r"\x1b(?![\[Obf])([^\0-\x1f\x7f]|\r)")  # [ and O begin other keys; Textual knows b, f
 
 
 class KeyParser(XTermParser):
@@ -55,7 +54,11 @@ def mend_textual() -> None:
 
 def _modernised(typed: str) -> str:
     typed = _LATE_ANSWER.sub("", typed)
-    typed = _ALT_ARROW.sub("\x1b[1;3\\1", typed)
-    typed = _ALT_EDITING_KEY.sub("\x1b[\\1;3~", typed)
+    typed = _ALT_FUNCTION_KEY.sub(_with_alt, typed)
     typed = _MODIFIED_KEY.sub("\x1b[\\2;\\1u", typed)
     return _ALT_CHARACTER.sub(lambda found: f"\x1b[{ord(found[1])};3u", typed)
+
+
+def _with_alt(key: re.Match[str]) -> str:
+    held = int(key[2] or 1) - 1  # a bit for each modifier, of which Alt's is 2
+    return f"\x1b[{key[1] or 1};{(held | 2) + 1}{key[3]}"
