@@ -59,3 +59,11 @@ def test_help_is_shown_on_request_and_for_a_group(capsys, line, shown):
 def test_a_mistyped_command_line_is_refused_with_a_hint(line, says):
     error = refusal(lambda: parse(line.split()))
     assert error.code == "usage" and says in error.message
+
+
+@pytest.mark.parametrize(
+    "line", ["trust ''", "run x -C ''", "-C ' '", "wait ''", "send x --id ''", "answer '' allow", "jobs stop ''"]
+)
+def test_an_unset_variable_never_stands_for_this_folder_or_the_latest_session(line):
+    error = refusal(lambda: parse(shlex.split(line)))
+    assert error.code == "usage" and "it is empty" in error.message

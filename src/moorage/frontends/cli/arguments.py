@@ -15,6 +15,8 @@ from moorage.core.values import MAX_TIMEOUT_SECONDS, MODES
 
 Handler = str | Callable[[argparse.Namespace], int | None] | None
 
+_NEVER_EMPTY = ("SESSION", "ID", "MESSAGE", "JOB", "TURN", "KEY", "DIR", "FILE", "COMMAND")
+
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
     """Left to find the width itself, argparse imports shutil and three compressors for every command."""
@@ -30,6 +32,11 @@ class Parser(argparse.ArgumentParser):
         self.commands: dict[str, Parser] = {}
         self._group: Any = None
         self._declared_by = declared_by
+
+    def add_argument(self, *names: str, **options: Any) -> argparse.Action:
+        if options.get("metavar") in _NEVER_EMPTY:
+            options.setdefault("type", _filled)
+        return super().add_argument(*names, **options)
 
     def command(self, name: str, handler: Handler, summary: str, **options: Any) -> "Parser":
         if self._group is None:
@@ -109,6 +116,13 @@ class Parser(argparse.ArgumentParser):
             elif any(action.nargs in ("+", "*") for action in self._actions):
                 hint = f"Put -- before words that are not its flags, or see `{self.prog} -h`."
         raise MoorageError("usage", f"{message}. {hint}")
+
+
+def _filled(text: str) -> str:
+    """Or `moorage trust "$DIR"`, with the variable unset, would trust this folder."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
 
 
 def whole_number(least: int) -> Callable[[str], int]:
