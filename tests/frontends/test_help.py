@@ -51,6 +51,7 @@ def test_help_is_shown_on_request_and_for_a_group(capsys, line, shown):
         ("--mode ask run x", "Options go after the command"),
         ("run x --modell a/b", "Did you mean --model?"),
         ("mcp add docs npx -y pkg", "Put -- before"),
+        ("completion", "required: SHELL. "),
         ("run x --mode yolo", "read-only"),
         ("run x --max-steps 0", "whole number"),
         ("run x --timeout nan", "not a time"),
@@ -67,3 +68,11 @@ def test_a_mistyped_command_line_is_refused_with_a_hint(line, says):
 def test_an_unset_variable_never_stands_for_this_folder_or_the_latest_session(line):
     error = refusal(lambda: parse(shlex.split(line)))
     assert error.code == "usage" and "it is empty" in error.message
+
+
+@pytest.mark.parametrize(
+    "line", ["--all --limit 1 --here", "--all --limit 1 --here list", "--all list --limit 1 --here"]
+)
+def test_the_flags_of_the_list_of_sessions_count_wherever_they_stand(line):
+    args = parse(["sessions", *line.split()])
+    assert (args.all, args.limit, args.here) == (True, 1, True)

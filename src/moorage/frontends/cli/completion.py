@@ -53,7 +53,7 @@ complete -c moorage -f -n __moorage_has_candidates -a '$__moorage_candidates'"""
 
 def declare(parser: Parser) -> None:
     parser.add_argument("shell", metavar="SHELL", type=str.lower, choices=list(_SCRIPTS), help=", ".join(_SCRIPTS))
-    parser.add_argument("line", metavar="WORDS", nargs="*", help="for the script: a command line to complete")
+    parser.add_argument("line", metavar="WORDS", nargs="*", default=[], help="for the script: a line to complete")
     parser.set_defaults(handler=complete)
 
 

@@ -146,10 +146,10 @@ def _add_turn_commands(top: Parser) -> None:
 
 def _add_session_commands(top: Parser) -> None:
     sessions = top.command("sessions", "sessions:list_sessions", "List and manage sessions")
-    for listing in (
-        sessions,
-        sessions.command("list", "sessions:list_sessions", "List sessions, those that need you first"),
-    ):
+    summary = "List sessions, those that need you first"
+    # With defaults of its own, `list` would undo the flags that came before its name.
+    named = sessions.command("list", "sessions:list_sessions", summary, argument_default=argparse.SUPPRESS)
+    for listing in (sessions, named):
         listing.flag("--all", help="include archived and snoozed sessions, and child agents")
         listing.add_argument(
             "--limit", metavar="N", type=whole_number(1), help="the latest N (default: 50; in JSON, all)"

@@ -29,12 +29,13 @@ def find_session(client: BlockingClient, name: str | None) -> p.SessionInfo:
 
 
 def list_sessions(args: Namespace) -> None:
+    everything, here, most = (getattr(args, flag, None) for flag in ("all", "here", "limit"))
     with connect() as client:
-        cwd, limit = absolute(None) if args.here else None, args.limit or (None if args.json else SHOWN)
-        sessions = list(islice(_all(client, cwd, everything=args.all, limit=limit), limit and limit + 1))
+        cwd, limit = absolute(None) if here else None, most or (None if args.json else SHOWN)
+        sessions = list(islice(_all(client, cwd, everything=bool(everything), limit=limit), limit and limit + 1))
         has_more = limit is not None and len(sessions) > limit
         sessions = sessions[:limit]
-        if has_more and not (cwd or args.limit):  # one that needs a person is shown, however old
+        if has_more and not (cwd or most):  # one that needs a person is shown, however old
             waiting = {asked.session_id for asked in client.call(p.InteractionList()).interactions}
             older = [find_session(client, key) for key in waiting - {session.id for session in sessions}]
             sessions += [session for session in older if session.attention == "needs_input"]
