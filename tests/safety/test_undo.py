@@ -8,7 +8,7 @@ import pytest
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from moorage.workspace.checkpoints import MAX_FILE_BYTES
-from tests.rig import bash, gated, refusal, until
+from tests.rig import bash, gated, refusal, steps, until
 
 
 def tree(folder):
@@ -88,6 +88,40 @@ def test_a_file_that_was_too_large_or_ignored_before_is_never_deleted_by_undo(ri
     work(rig, "truncate -s 5 huge; echo > .gitignore")
     assert set(rig.client.call(p.SessionUndo(session_id=rig.sessions[-1])).kept) == {"huge", ".env"}
     assert [rig.file(name).stat().st_size for name in ("huge", ".env", ".gitignore")] == [5, 8, 4]
+
+
+@pytest.mark.parametrize("mode", [0, 0o644])
+@pytest.mark.parametrize("with_git", [False, True])
+def test_undo_never_deletes_what_lay_in_a_folder_that_could_not_be_read(boxed, mode, with_git):
+    files = [boxed.file(name, "precious") for name in ("app/it's shut/f", "app/it's shut/deep/f")]
+    if with_git:
+        git(boxed, "git init -q app")
+    files[0].parent.chmod(mode)
+    boxed.run("chmod 755 app/it*; touch made", mode="full")
+    assert boxed.client.call(p.SessionUndo(session_id=boxed.sessions[-1])).restored == ("made",)
+    assert all(file.exists() for file in files)
+
+
+@pytest.mark.parametrize("change", ["git init -q lib", "mkdir lib; echo lib/ > .gitignore"])
+def test_undo_never_deletes_what_lay_in_a_folder_that_had_taken_the_place_of_a_file(rig, change):
+    rig.file("lib").symlink_to("elsewhere")
+    work(rig, "touch first")
+    git(rig, f"rm lib; {change}; echo precious > lib/f")
+    work(rig, "rm -f .gitignore; touch made")
+    assert "made" in rig.client.call(p.SessionUndo(session_id=rig.sessions[-1])).restored
+    assert rig.file("lib/f").exists()
+
+
+def test_undo_never_deletes_hidden_files_that_another_session_can_see(rig):
+    files = [rig.file(name, "precious") for name in (".ssh/key", ".npmrc")]
+    first = rig.session(environment=rig.environment | {"HOME": str(rig.workspace)})
+    rig.start(steps(bash(gated()), "Done."), session=first)
+    rig.started()
+    rig.model.play(steps(bash("touch go"), "Done."))
+    rig.turn()
+    rig.wait(first)
+    assert "started" in rig.client.call(p.SessionUndo(session_id=first)).restored
+    assert all(file.exists() for file in files)
 
 
 def test_undo_names_the_ignored_and_huge_files_that_it_cannot_restore(rig):

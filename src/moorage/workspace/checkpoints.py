@@ -10,6 +10,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,6 +32,7 @@ GIT_SECONDS = 120
 
 USUAL_MODES = (0o100644, 0o100664, 0o100755, 0o100775)
 _WALK = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
+_UNOPENED = re.compile(r"could not open directory '(.+?)/?': [^\n']+\n", re.DOTALL)
 _IDENTITY = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
 _SETUP = {
     "config": "[core]\nfsync = loose-object\nfsyncMethod = batch\ncompression = 1\n"
@@ -41,13 +43,16 @@ _SETUP = {
 
 
 class Notes(Struct, frozen=True):
-    """`unsaved` has the size and time of each ignored, huge or unreadable file. An ignored folder ends in a slash."""
+    """`unsaved` has the size and time of each ignored, huge or unreadable file.
+
+    A name that ends in a slash was not looked into: an ignored or unreadable folder, or a hidden path.
+    """
 
     modes: Mapping[str, int]
     unsaved: Mapping[str, str]
 
     def omits(self, path: str) -> bool:
-        return path in self.unsaved or any(f"{folder}/" in self.unsaved for folder in Path(path).parents)
+        return path in self.unsaved or any(f"{name}/" in self.unsaved for name in (path, *Path(path).parents))
 
     def with_mode(self, path: str, entry: Entry | None) -> Entry | None:
         return entry and Entry(self.modes.get(path, entry.mode), entry.name)
@@ -67,6 +72,7 @@ class _Survey(Struct):
     changed: dict[str, int | None] = {}
     unsavable: list[str] = []
     ignored: list[str] = []
+    now_folders: list[str] = []
 
 
 def saved_mode(mode: int) -> int:
@@ -93,6 +99,11 @@ class Checkpoints:
         with self._locked():
             require_unmoved(self.workspace)
             found = self._survey(private, budget)
+            if found.now_folders:  # git may be silent on a folder while the index has a file of that name
+                last.unlink(missing_ok=True)
+                self._update_modes(dict.fromkeys(found.now_folders))
+                self._git.update("--force-remove", found.now_folders)
+                found = self._survey(private, budget)
             notes = json.dumps(asdict(Notes(self._update_modes(found.changed), self._unsaved(found))), sort_keys=True)
             if found.changed or found.unsavable:
                 last.unlink(missing_ok=True)
@@ -147,7 +158,7 @@ class Checkpoints:
                     self._drop([ref for ref in refs if ref.name.endswith(owner)])
 
     def _survey(self, private: tuple[str, ...], budget: int) -> _Survey:
-        found, size, pending = _Survey(), 0, self._walk()
+        found, size, pending = _Survey(ignored=list(private)), 0, self._walk()
         while pending and len(found.changed) <= MAX_NEW_FILES:
             status, name = pending.pop()
             if f"{name}/".startswith(private):
@@ -155,10 +166,13 @@ class Checkpoints:
             if status == "!":
                 found.ignored.append(name)
             elif name.endswith("/"):  # a nested repository, whose files count like any others
-                pending += [(row[0], name + row[3:]) for row in self._within(name).names(*_WALK) if row[0] in "?!"]
-            elif status == "D" or (info := self._look(name)) is None or stat.S_ISDIR(info.st_mode):
+                pending += [(row[0], name + row[3:]) for row in _status(self._within(name)) if row[0] in "?!"]
+            elif (info := self._look(name)) and stat.S_ISDIR(info.st_mode):
                 found.changed[name] = None
-            elif self._can_save(name, info):
+                found.now_folders.append(name)
+            elif status == "D":
+                found.changed[name] = None
+            elif info and self._can_save(name, info):
                 found.changed[name], size = saved_mode(info.st_mode), size + info.st_size
             else:
                 found.unsavable.append(name)
@@ -178,7 +192,7 @@ class Checkpoints:
         """
         index, copy = self._folder / "index", self._folder / "index-copy"
         inode = Path(shutil.copy2(index, copy)).stat().st_ino if index.exists() else None
-        paths = {row[3:]: row[1] for row in self._git.with_index(copy).names(*_WALK) if row[1] != " "}
+        paths = {row[3:]: row[1] for row in _status(self._git.with_index(copy)) if row[1] != " "}
         if inode and copy.stat().st_ino != inode:
             touched = self._git.names("diff-files", "-z", "--name-only")
             paths = dict.fromkeys(touched, "M") | paths
@@ -268,6 +282,13 @@ class Checkpoints:
             for name in ("index.lock", "index-copy.lock"):  # left by a crash
                 (self._folder / name).unlink(missing_ok=True)
             yield
+
+
+def _status(git: Git) -> list[str]:
+    """A folder that git cannot open counts as ignored. Otherwise undo would take its files for new once it can be."""
+    done = git.succeed(*_WALK)
+    unopened = (f"!! {folder}/" for folder in _UNOPENED.findall(os.fsdecode(done.stderr)))
+    return [*filter(None, os.fsdecode(done.stdout).split("\0")), *unopened]
 
 
 def _replace(file: Path, text: str) -> None:

@@ -56,12 +56,15 @@ class Git(Struct, frozen=True):
         except subprocess.TimeoutExpired:
             raise Problem(f"git took more than {self.seconds} s") from None
 
-    def run(self, *words: str | Path, given: bytes = b"") -> bytes:
+    def succeed(self, *words: str | Path, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         if (done := self.attempt(*words, given=given)).returncode:
             said = done.stderr.decode(errors="replace").strip().splitlines() or ["it failed"]
             cause = next((line for line in said if line.startswith(("fatal:", "error:"))), said[-1])
             raise Problem(f"git says: {cause.removeprefix('fatal: ').removeprefix('error: ').rstrip('.')}")
-        return done.stdout
+        return done
+
+    def run(self, *words: str | Path, given: bytes = b"") -> bytes:
+        return self.succeed(*words, given=given).stdout
 
     def text(self, *words: str | Path, given: bytes = b"") -> str:
         return os.fsdecode(self.run(*words, given=given)).removesuffix("\n")
