@@ -1,10 +1,12 @@
 """The keeper's own protocol, which hosts of later releases will speak to it."""
 
 import contextlib
+import subprocess
 import sys
 
 import pytest
 
+from moorage.keeper.leftovers import Leftovers
 from moorage.keeper.starting import start_keeper
 from moorage.root import Root, is_locked
 from tests.rig import Wire, until
@@ -61,3 +63,12 @@ def test_it_keeps_trying_a_host_that_fails_to_start(root):
     tries = root.path / "tries"
     attach(root, {"argv": [sys.executable, "-c", f"open({str(tries)!r}, 'a').write('x')"], "env": {}}).__exit__()
     until(lambda: tries.exists() and len(tries.read_text()) >= 4)
+
+
+def test_a_process_that_has_taken_the_number_of_an_ended_command_is_not_its_leftover():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
+        leftovers = Leftovers()
+        leftovers.add("one", stranger.pid)
+        leftovers.end("one", 0)
+        leftovers.kill()
+    assert stranger.returncode == 0

@@ -1,9 +1,11 @@
 """What commands that have ended left running with `&`.
 
 A process group is remembered only while it has a member, since until then no other process can take its number.
+It may empty between two looks, though. Its leader has been reaped, so a process with that number is a stranger.
 """
 
 import math
+import os
 import signal
 import time
 
@@ -49,5 +51,13 @@ class Leftovers:
             processes.signal_session(leader, signal.SIGKILL)
 
     def _living(self) -> dict[int, _Group]:
-        self._groups = {leader: group for leader, group in self._groups.items() if processes.has_group(leader)}
+        self._groups = {leader: group for leader, group in self._groups.items() if _is_leaderless(leader)}
         return self._groups
+
+
+def _is_leaderless(group: int) -> bool:
+    try:
+        os.kill(group, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError) and processes.has_group(group)
+    return False
