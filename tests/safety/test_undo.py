@@ -166,6 +166,17 @@ def test_unpushed_commits_that_a_sandboxed_command_deletes_can_be_fetched_back(r
     )
 
 
+def test_deleted_commits_are_noticed_though_another_session_has_copied_the_history_since(rig):
+    git(rig, "git init -qb main; git commit -qm 1 --allow-empty; git branch side $(git commit-tree -m 2 @^{tree})")
+    first = rig.start(steps(bash(f"git branch -D side; {gated()}"), "Done."), mode="auto")
+    rig.started()
+    rig.turn(steps(bash("touch go"), "Done."), mode="auto")
+    rig.wait(first)
+    [warning] = rig.events(p.HostWarning, first)
+    git(rig, f"{warning.text[warning.text.index('git fetch') :]}; git log refs/rescued/heads/side")
+    assert rig.events(p.HostWarning) == []
+
+
 def test_history_that_is_too_large_to_copy_is_a_warning(rig):
     rig.configure("[host]\ncheckpoint_mib = 1")
     rig.file("f", random.Random(0).randbytes(100_000))

@@ -36,6 +36,7 @@ class _Wanted(Struct, frozen=True):
 class _Taken(Struct, frozen=True):
     name: str | None
     warnings: dict[str, str]
+    lost: dict[Path, float] = {}
 
 
 class _Batch(Struct):
@@ -69,7 +70,9 @@ async def take_checkpoint(session: Session) -> None:
         place = (session.services.root.path, state.cwd, guard.scope.private)
         taken = await _share(session, _Wanted(*place, budget, None if guard.mode == "full" else history))
     event = ev.CheckpointTaken(turn_id=turn.id, when="after" if turn.before else "before", tree=taken.name)
-    warnings = [ev.HostWarning(topic=topic, text=clean(text)) for topic, text in taken.warnings.items()]
+    lost = [copy for copy, noticed in taken.lost.items() if turn.before and noticed > turn.before.at]
+    texts = taken.warnings | {f"history {copy.stem}": _how_to_rescue(copy) for copy in lost}
+    warnings = [ev.HostWarning(topic=topic, text=clean(text)) for topic, text in texts.items()]
     await session.commit(lambda _: [event, *(warning for warning in warnings if warning.topic not in state.warned)])
 
 
@@ -85,16 +88,16 @@ async def _share(session: Session, wanted: _Wanted) -> _Taken:
 
 
 def _take(services: Services, wanted: _Wanted, owners: list[str]) -> _Taken:
-    warnings = {}
+    warnings, lost = {}, {}
     try:
         checkpoints = checkpoints_of(services, wanted.cwd)
         if wanted.history == "save":
             warnings = _save_history(checkpoints, wanted.budget)
         elif wanted.history == "check":
-            warnings = _check_history(checkpoints)
-        return _Taken(checkpoints.take(owners, wanted.hidden, wanted.budget), warnings)
+            lost = checkpoints.lost_history()
+        return _Taken(checkpoints.take(owners, wanted.hidden, wanted.budget), warnings, lost)
     except (Problem, OSError) as error:
-        return _Taken(None, warnings | _failure(error))
+        return _Taken(None, warnings | _failure(error), lost)
 
 
 def _failure(error: Exception) -> dict[str, str]:
@@ -109,11 +112,8 @@ def _save_history(checkpoints: Checkpoints, budget: int) -> dict[str, str]:
     return {}
 
 
-def _check_history(checkpoints: Checkpoints) -> dict[str, str]:
-    if (copy := checkpoints.lost_history()) is None:
-        return {}
-    text = (
+def _how_to_rescue(copy: Path) -> str:
+    return (
         "Commits that no remote has were deleted during this turn. To get them back, run this in the repository or, "
         f"if it is damaged, in a new clone: git fetch {shlex.quote(str(copy))} 'refs/*:refs/rescued/*'"
     )
-    return {f"history {copy.stem}": text}

@@ -125,9 +125,9 @@ class Checkpoints:
             if history.save(self._plain_git, self._history, budget // HISTORY_SHARE):
                 self._keep_within(budget)
 
-    def lost_history(self) -> Path | None:
+    def lost_history(self) -> dict[Path, float]:
         with self._locked():
-            return history.set_aside_if_lost(self._plain_git, self._history)
+            return history.lost(self._plain_git, self._history)
 
     def notes(self, name: str) -> Notes:
         return Notes(**json.loads(self._git.run("cat-file", "commit", name).partition(b"\n\n")[2]))

@@ -6,6 +6,7 @@ copy is named for the list. Nothing here writes to the repository.
 
 import hashlib
 import os
+import time
 from pathlib import Path
 
 from moorage.workspace.errors import Problem
@@ -27,6 +28,7 @@ def save(git: Git, folder: Path, max_bytes: int) -> bool:
     if not refs or (listing.exists() and listing.read_bytes() == refs):
         return False
     folder.mkdir(exist_ok=True)
+    _set_aside_if_lost(git, folder)  # the turn that lost them may be another session's, and still open
     if 0 < (size := int(repository.text("rev-list", "--objects", "--disk-usage", *_UNPUSHED))) <= max_bytes:
         for unfinished in folder.glob("*.lock"):
             unfinished.unlink()
@@ -38,21 +40,27 @@ def save(git: Git, folder: Path, max_bytes: int) -> bool:
     return size > 0
 
 
-def set_aside_if_lost(git: Git, folder: Path) -> Path | None:
+def lost(git: Git, folder: Path) -> dict[Path, float]:
+    """The copies of commits that the repository no longer has, and when each loss was noticed."""
+    _set_aside_if_lost(git, folder)
+    return {copy: copy.stat().st_mtime for copy in folder.glob("lost-*.bundle")}
+
+
+def _set_aside_if_lost(git: Git, folder: Path) -> None:
     """The latest copy, if neither a ref nor the reflog still leads to its commits. Later copies do not push it out."""
     listing = folder / "refs"
     if not (listing.exists() and (copy := _copy_of(refs := listing.read_bytes(), folder)).exists()):
-        return None
+        return
     if git_dirs := git_folders(git.cwd):
         rows = (row.split() for row in refs.splitlines())
         tips = b"".join(tip + b"\n" for tip, name in rows if not name.startswith(_DROPPED_EVERY_DAY))
-        lost = git.within(git_dirs[-1]).attempt("rev-list", "-1", "--stdin", "--not", "--all", "--reflog", given=tips)
-        if not (lost.returncode or lost.stdout):
-            return None
+        gone = git.within(git_dirs[-1]).attempt("rev-list", "-1", "--stdin", "--not", "--all", "--reflog", given=tips)
+        if not (gone.returncode or gone.stdout):
+            return
+    os.utime(copy, (now := time.time(), now))
+    copy.rename(copy.with_name(copy.name.replace("saved", "lost")))
     listing.unlink()
-    kept = copy.rename(copy.with_name(copy.name.replace("saved", "lost")))
     _keep_latest(folder, "lost")
-    return kept
 
 
 def _copy_of(refs: bytes, folder: Path) -> Path:
