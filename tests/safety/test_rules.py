@@ -122,6 +122,22 @@ def test_allowing_the_network_or_typing_for_the_session_does_not_let_the_command
     assert "run with no sandbox" in rig.asked().reason
 
 
+@pytest.mark.parametrize("less", ["typing", "folder"])
+def test_leaving_the_sandbox_for_the_session_is_not_made_permanent_by_always_allowing_less(rig, less):
+    rig.start([Reply(calls=[bash("cat", needs=["unsandboxed"], run_in_background=True)]), "Done."], mode="auto")
+    rig.cli("answer", rig.asked().id, "allow", "--for-session")
+    rig.wait()
+    rig.file("../cache").mkdir()
+    call = {
+        "typing": Call("WriteStdin", {"ref": rig.snapshot().jobs[0].id, "input": "x", "wait_ms": 0}),
+        "folder": bash("cat", needs=["network", "../cache"]),
+    }[less]
+    rig.start([Reply(calls=[call, call]), "Done."], session=rig.sessions[-1])
+    rig.cli("answer", rig.asked().id, "allow", "--always")
+    assert rig.wait().status == "completed"
+    assert rig.outcome(bash("cat", needs=["unsandboxed"]), "auto") == "ask"
+
+
 @pytest.mark.parametrize(("kind", "outcome"), [("allow", "ok"), ("deny", "denied")])
 def test_a_rule_on_leaving_the_sandbox_covers_the_whole_network_too(rig, kind, outcome):
     rig.configure(f'[permissions]\n{kind} = ["Unsandboxed(true)"]')

@@ -51,7 +51,8 @@ def _access_beyond(
     subjects = [Subject("Writable", str(path)) for path in paths]
     if NETWORK in needs or UNSANDBOXED in needs:
         leaving = Subject("Unsandboxed", whole)
-        subjects.insert(0, leaving if UNSANDBOXED in needs else _short_of(leaving, Subject("Online", whole), guard))
+        asked = [leaving] if UNSANDBOXED in needs else _short_of(leaving, Subject("Online", whole), guard)
+        subjects = [*asked, *subjects] or [leaving]  # with no needs at all, it would ask
         touches = (*touches, leaving, Subject("Online", whole))
     elif guard.mode != "auto":  # the command would need an approval even without the folders
         subjects += _parts(command, guard) or [Subject("Bash", whole)]
@@ -70,16 +71,16 @@ def typing_access(job: Job, text: str, guard: Guard) -> Access:
     typing = Subject("WriteStdin", job.command.strip())
     if not job.is_confined:
         leaving = Subject("Unsandboxed", typing.text)
-        needs = (typing, _short_of(leaving, Subject("Unsandboxed", f"# job {job.id}"), guard))
+        needs = (typing, *_short_of(leaving, Subject("Unsandboxed", f"# job {job.id}"), guard))
         beyond = "That job is not confined to the sandbox."
         return Access("command", beyond=beyond, touches=(*touches, leaving), needs=needs)
     can_write = guard.mode == "read-only" and job.mode != "read-only"
     return Access("command", beyond="That job can write." if can_write else None, touches=touches, needs=(typing,))
 
 
-def _short_of(leaving: Subject, narrower: Subject, guard: Guard) -> Subject:
+def _short_of(leaving: Subject, narrower: Subject, guard: Guard) -> list[Subject]:
     """A rule that lets the command leave the sandbox allows less too, but an approval of less must not become one."""
-    return leaving if guard.rules.allows(leaving) else narrower
+    return [] if guard.rules.allows(leaving) else [narrower]
 
 
 def _parts(command: str, guard: Guard) -> list[Subject]:
