@@ -62,8 +62,6 @@ def stop(state: State, turn_id: str | None, withdraw_queued: bool) -> list[ev.Ev
     """Stopping a turn that has ended changes nothing: completion may win the race."""
     if turn_id in state.queue:
         return withdraw(state, turn_id)
-    if turn_id is not None and state.turn_info(turn_id) is None:
-        raise MoorageError("not_found", f"Session {state.id} has no turn {turn_id}.")
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue if withdraw_queued]
     turn = state.turn
     if turn is None and (withdraw_queued or not state.queue):

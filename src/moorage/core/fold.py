@@ -4,6 +4,8 @@
 that is rebuilt after a crash equals the one that was lost, as of its last write.
 """
 
+from itertools import takewhile
+
 from msgspec.structs import replace
 
 from moorage.core import events as ev
@@ -11,16 +13,28 @@ from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.engines import EngineAttached
 from moorage.core.errands import ErrandFinished, ErrandStarted
 from moorage.core.goals import GoalChanged
-from moorage.core.history import Step, compact, seq_of
+from moorage.core.history import Entry, Step, compact, seq_of
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
 from moorage.core.links import Card, CardSettled, DelegationChanged
-from moorage.core.state import BAD_REASONING, MANY_IMAGES, NO_IMAGES, OVERFLOW, Allowance, Mark, OpenCall, State, Turn
+from moorage.core.state import (
+    BAD_REASONING,
+    MANY_IMAGES,
+    NO_IMAGES,
+    OVERFLOW,
+    Allowance,
+    Change,
+    Mark,
+    OpenCall,
+    State,
+    Turn,
+)
 from moorage.core.tasks import TaskChanged
 from moorage.core.text import title_of
 from moorage.core.values import Answer, Interaction, TurnInfo
 
 UNDOABLE_TURNS = 100
+KEPT_ENDED_TURNS = 500
 KEPT_ENDED_JOBS = 100
 TURN_REQUESTS = ("main", "history_compact")
 
@@ -35,7 +49,7 @@ def apply(state: State, event: ev.Event) -> None:
         case ev.SessionConfigured():
             state.settings, state.cwd = event.settings, event.cwd or state.cwd
             if event.cwd:  # what was approved and saved for one workspace does not hold for another
-                state.allowed, state.checkpoints = [], {}
+                state.allowed, state.changes = [], {}
         case ev.SessionArchived():
             state.archived = event.archived
         case ev.SessionSnoozed():
@@ -45,7 +59,7 @@ def apply(state: State, event: ev.Event) -> None:
         case ev.HostWarning():
             state.warned.add(event.topic)
         case ev.HistoryCompacted():
-            state.history, state.rewritten_seq, state.reported = compact(state.history, event), event.seq, (0, 0)
+            _rewrite(state, compact(state.history, event))
             state.open_turn.is_compacted, state.told = True, dict.fromkeys(state.told) | _notices(state)
         case ev.MessageQueued():
             state.queue[event.message.id] = event.message
@@ -58,7 +72,8 @@ def apply(state: State, event: ev.Event) -> None:
         case ev.CheckpointTaken():
             turn = state.open_turn
             turn.before, turn.after = (turn.before, event) if turn.before else (event, None)
-            state.checkpoints[turn.id] = (turn.before, turn.after)
+            after = turn.after.tree if turn.after else None
+            state.changes[turn.id] = Change(state.turns_ended + 1, turn.before.tree, after)
         case ev.UserMessage():
             state.queue.pop(event.message_id, None)
             if event.message_id != event.turn_id:
@@ -69,6 +84,9 @@ def apply(state: State, event: ev.Event) -> None:
             if event.origin == "user":
                 state.snoozed_until = None
                 state.cards = {key: replace(card, is_noticed=True) for key, card in state.cards.items()}
+            elif event.origin == "job":
+                told = (job for job in state.jobs.values() if job.news_id == event.message_id)
+                state.jobs |= {job.id: replace(job, is_seen=True) for job in told}
         case ev.HostNotice():
             state.history.append(event)
             state.told[event.topic] = event.text
@@ -89,7 +107,7 @@ def apply(state: State, event: ev.Event) -> None:
             state.history.append(step := Step(event, {}))
             turn.calls |= {call.id: OpenCall(call, step.results) for call in event.calls}
             state.models_heard.add(event.model)
-            state.provider_call_ids.update(call.provider_id for call in event.calls if call.provider_id)
+            state.provider_call_ids.update(_provider_call_ids([step]))
         case ev.ToolDispatched():
             state.open_turn.calls[event.call_id].dispatch = event
         case ev.ToolFinished():
@@ -106,11 +124,7 @@ def apply(state: State, event: ev.Event) -> None:
         case ev.TurnStopping():
             state.open_turn.ending = (event.outcome, event.error)
         case ev.TurnEnded():
-            turn, state.turn = state.open_turn, None
-            state.ended_at[turn.id] = event.seq
-            state.ended[turn.id] = TurnInfo(
-                id=turn.id, status=event.outcome, steps=turn.steps, answer=turn.answer, error=event.error
-            )
+            _turn_ended(state, event)
         case ev.WorkStopped():
             pass  # what follows from it is in the same commit
         case TaskChanged():
@@ -149,8 +163,33 @@ def _turn_started(state: State, event: ev.TurnStarted) -> None:
         state.allowance = Allowance(limits, event.at + limits.timeout_seconds if limits.timeout_seconds else None)
     deadline = None if event.kind == "compact" else state.allowance.deadline
     state.turn, state.archived, state.errand_results = Turn(event.turn_id, limits, deadline, event.kind), False, {}
+    for undone in state.redoable:
+        state.changes.pop(undone.turn_id, None)
+    if len(state.changes) > UNDOABLE_TURNS:
+        del state.changes[next(iter(state.changes))]
     mark = Mark(event.turn_id, state.history, len(state.history))
     state.undoable, state.redoable = [*state.undoable[1 - UNDOABLE_TURNS :], mark], []
+
+
+def _turn_ended(state: State, event: ev.TurnEnded) -> None:
+    turn, state.turn, state.turns_ended = state.open_turn, None, state.turns_ended + 1
+    state.ended[turn.id] = TurnInfo(
+        id=turn.id, status=event.outcome, steps=turn.steps, answer=turn.answer, error=event.error
+    )
+    if len(state.ended) > KEPT_ENDED_TURNS:
+        del state.ended[oldest := next(iter(state.ended))]
+        for key in list(takewhile(lambda key: state.steered[key] == oldest, state.steered)):
+            del state.steered[key]
+
+
+def _rewrite(state: State, history: list[Entry]) -> None:
+    state.history, state.rewritten_seq, state.reported = history, state.seq, (0, 0)
+    state.provider_call_ids = _provider_call_ids(history)
+
+
+def _provider_call_ids(entries: list[Entry]) -> set[str]:
+    calls = (call for entry in entries if isinstance(entry, Step) for call in entry.message.calls)
+    return {call.provider_id for call in calls if call.provider_id}
 
 
 def _notices(state: State) -> dict[str, str | None]:
@@ -174,8 +213,7 @@ def _undo(state: State, event: ev.TurnUndone) -> None:
     source, target = (state.redoable, state.undoable) if event.is_redo else (state.undoable, state.redoable)
     mark = source.pop()
     target.append(Mark(mark.turn_id, state.history, len(state.history)))
-    state.history, state.rewritten_seq, state.reported = mark.entries[: mark.length], event.seq, (0, 0)
-    state.undone ^= {mark.turn_id}
+    _rewrite(state, mark.entries[: mark.length])
     state.told = _notices(state)
 
 

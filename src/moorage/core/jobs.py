@@ -35,6 +35,11 @@ class Job(Value, frozen=True, kw_only=True):
         return self.status == "running"
 
     @property
+    def news_id(self) -> str:
+        """The id of the message that tells the model of its end."""
+        return f"job-{self.id}"
+
+    @property
     def standing(self) -> str:
         """Completes "The job …"."""
         if self.status == "exited" and self.exit_status is not None:

@@ -100,6 +100,14 @@ class Mark(Struct, frozen=True):
     length: int
 
 
+class Change(Struct, frozen=True):
+    """The workspace's snapshots on either side of a turn, with the turn's number. One that is absent is None."""
+
+    number: int
+    before: str | None
+    after: str | None
+
+
 class State(Struct):
     id: str
     cwd: str
@@ -118,22 +126,21 @@ class State(Struct):
     relayed: dict[str, Interaction] = field(default_factory=dict)  # those of child agents, which hold nothing up here
     cards: dict[str, Card] = field(default_factory=dict)  # the settled ones too
     turn: Turn | None = None
-    ended: dict[str, TurnInfo] = field(default_factory=dict)
-    ended_at: dict[str, int] = field(default_factory=dict)  # each turn's last sequence
-    steered: dict[str, str] = field(default_factory=dict)
+    turns_ended: int = 0
+    ended: dict[str, TurnInfo] = field(default_factory=dict)  # the latest of those; the log has the rest
+    steered: dict[str, str] = field(default_factory=dict)  # the turn that took each message, if it is one of those
     allowed: list[str] = field(default_factory=list)  # rules, from approvals for the session
     loaded: set[str] = field(default_factory=set)
-    checkpoints: dict[str, tuple[ev.CheckpointTaken, ev.CheckpointTaken | None]] = field(default_factory=dict)
+    changes: dict[str, Change] = field(default_factory=dict)  # by turn, the latest only
     undoable: list[Mark] = field(default_factory=list)
     redoable: list[Mark] = field(default_factory=list)
-    undone: set[str] = field(default_factory=set)
     warned: set[str] = field(default_factory=set)
     rewritten_seq: int = 0  # when what precedes the replies so far last changed
     unsigned_seq: int = 0
     imageless_seq: int = 0
     reported: tuple[int, int] = (0, 0)  # the tokens that the provider last counted, and of how many entries
     last_request_seq: int | None = None
-    provider_call_ids: set[str] = field(default_factory=set)
+    provider_call_ids: set[str] = field(default_factory=set)  # those in the history
     models_heard: set[str] = field(default_factory=set)
     models_without_images: set[str] = field(default_factory=set)
     allowance: Allowance = Allowance()
@@ -238,7 +245,7 @@ class State(Struct):
         )
 
     def turn_info(self, turn_id: str | None = None) -> TurnInfo | None:
-        """That turn, or the turn that took that steer. With no id, the latest one."""
+        """That turn, or the turn that took that steer, unless it ended long ago. With no id, the latest one."""
         turn_id = self.steered.get(turn_id or "", turn_id)
         if self.turn and turn_id in (None, self.turn.id):
             return TurnInfo(id=self.turn.id, status=self.work_status, steps=self.turn.steps)

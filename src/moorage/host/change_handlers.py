@@ -11,7 +11,7 @@ from moorage.config.project import ProjectFile, hook_files, hooks_by_file, proje
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import Change, State
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.host.engine import Engine
 from moorage.runtime.checkpointing import checkpoints_of
@@ -75,22 +75,24 @@ async def trust_project(engine: Engine, request: op.ProjectTrust, ticket: Ticket
 async def diff_session(engine: Engine, request: op.SessionDiff) -> op.Changes:
     session = await engine.sessions.open(request.session_id)
     state, secrets = session.state, await session.secrets()
-    numbers = {turn_id: number for number, turn_id in enumerate(state.ended, 1)}
-    wanted = [(key, pair) for key, pair in state.checkpoints.items() if key in numbers and key not in state.undone]
+    undone = {mark.turn_id for mark in state.redoable}
+    wanted = [
+        (key, made) for key, made in state.changes.items() if made.number <= state.turns_ended and key not in undone
+    ]
 
-    def describe(turn_id: str, before: ev.CheckpointTaken, after: ev.CheckpointTaken | None) -> op.TurnChanges:
-        absent = op.TurnChanges(turn_id=turn_id, number=numbers[turn_id])
-        if not (before.tree and after and after.tree):
+    def describe(turn_id: str, made: Change) -> op.TurnChanges:
+        absent = op.TurnChanges(turn_id=turn_id, number=made.number)
+        if not (made.before and made.after):
             return absent
         try:
             checkpoints = checkpoints_of(engine.services, state.cwd)
-            files = tuple(clean(change.path) for change in checkpoints.differences(before.tree, after.tree))
-            patch = head_and_tail(mask(checkpoints.patch(before.tree, after.tree), secrets), MAX_PATCH_CHARACTERS)
+            files = tuple(clean(change.path) for change in checkpoints.differences(made.before, made.after))
+            patch = head_and_tail(mask(checkpoints.patch(made.before, made.after), secrets), MAX_PATCH_CHARACTERS)
         except (Problem, OSError):
             return absent
         return replace(absent, files=files, patch=patch)
 
-    turns = await asyncio.to_thread(lambda: [describe(key, *pair) for key, pair in wanted[-MAX_DIFFED_TURNS:]])
+    turns = await asyncio.to_thread(lambda: [describe(key, made) for key, made in wanted[-MAX_DIFFED_TURNS:]])
     return op.Changes(turns=tuple(turn for turn in turns if turn.patch != ""))
 
 
@@ -106,13 +108,12 @@ async def undo_turn(engine: Engine, request: op.SessionUndo | op.SessionRedo, ti
 
 
 def _move_files(engine: Engine, state: State, turn_id: str, is_redo: bool) -> op.Reverted:
-    if turn_id not in state.checkpoints:
+    if (made := state.changes.get(turn_id)) is None:
         return op.Reverted(turn_id=turn_id)
-    before, after = state.checkpoints[turn_id]
     try:
-        if not (before.tree and after and after.tree):
+        if not (made.before and made.after):
             raise Problem("a checkpoint is absent")
-        trees = (before.tree, after.tree) if is_redo else (after.tree, before.tree)
+        trees = (made.before, made.after) if is_redo else (made.after, made.before)
         done = restore(checkpoints_of(engine.services, state.cwd), *trees)
     except (Problem, OSError):
         return op.Reverted(turn_id=turn_id, has_checkpoint=False)

@@ -86,11 +86,11 @@ async def fork_session(engine: Engine, request: op.SessionFork, ticket: Ticket) 
     source = await engine.sessions.open(request.session_id)
     state = source.state
     turn_id = request.turn_id or next(reversed(state.ended), None)
-    if turn_id not in state.ended:
+    then = await engine.services.log.load_through(state.id, turn_id) if turn_id else None
+    if then is None:
         raise MoorageError("not_found", f"Session {state.id} has no finished turn {request.turn_id or 'yet'}.")
-    copy = await engine.database.read(lambda db: copies.read_copy(db, state.id, state.ended_at[turn_id]))
-    copy.id = new_id()
-    then = await asyncio.to_thread(_fold, copy)
+    copy = await engine.database.read(lambda db: copies.read_copy(db, state.id, then.seq))
+    copy.id = then.id = new_id()
     mode = min(then.settings.mode, state.settings.mode, key=MODES.index)  # a mode that was taken away stays away
     lowered = ev.SessionConfigured(settings=msgspec.structs.replace(then.settings, mode=mode))
     changes: list[ev.Event] = [] if mode == then.settings.mode else [lowered]
@@ -113,17 +113,13 @@ async def import_session(engine: Engine, request: op.SessionImport, ticket: Tick
     copy = await asyncio.to_thread(copies.read_export, _absolute(request.path))
     if not re.fullmatch(r"[0-9a-f]{16}", copy.id) or await engine.services.index.has(copy.id):
         copy.id = new_id()
-    state = await asyncio.to_thread(_fold, copy)
+    state = await asyncio.to_thread(fold_events, copy.id, iter(copy.events))
     mode = min(state.settings.mode, (await engine.services.config()).mode, key=MODES.index)
     settings = msgspec.structs.replace(state.settings, mode=mode, add_dirs=(), placement=None, origin=None)
     cwd = await asyncio.to_thread(real_folder, request.cwd)
     changes: list[ev.Event] = [ev.SessionConfigured(settings=settings, cwd=cwd)]
     is_same = (settings, cwd) == (state.settings, state.cwd) and not state.allowed
     return await _adopt(engine, copy, state, [] if is_same else changes, request.environment, ticket)
-
-
-def _fold(copy: copies.Copy) -> State:
-    return fold_events(copy.id, iter(copy.events))
 
 
 async def _adopt(

@@ -154,6 +154,8 @@ async def compact_session(engine: Engine, request: op.SessionCompact, ticket: Ti
 
 async def query_turn(engine: Engine, request: op.TurnQuery) -> TurnInfo:
     session = await engine.sessions.open(request.session_id)
+    if old := await session.old_turn(request.turn_id):
+        return old
     state = session.state if request.wait else await session.stored_state()  # a wait ends only with a write
     turn = state.turn_info(request.turn_id)
     while True:
@@ -172,8 +174,11 @@ async def stop_turn(engine: Engine, request: op.TurnStop, ticket: Ticket) -> op.
     if info.reason:
         await engine.services.index.take_back(info.id)
     session = await engine.sessions.open(info.id)
+    is_old = await session.old_turn(request.turn_id) is not None
 
     def decide(state: State) -> tuple[list[ev.Event], op.Stopping]:
+        if not (request.turn_id is None or is_old or state.turn_info(request.turn_id)):
+            raise MoorageError("not_found", f"Session {state.id} has no turn {request.turn_id}.")
         events = commands.stop(state, request.turn_id, request.withdraw_queued)
         withdrawn = tuple(state.queue[e.message_id] for e in events if isinstance(e, ev.MessageWithdrawn))
         ending = state.turn.id if state.turn and request.turn_id in (None, state.turn.id) else None

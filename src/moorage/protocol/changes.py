@@ -63,7 +63,7 @@ class Changes(Value, frozen=True, kw_only=True):
 
 
 class SessionDiff(Operation[Changes], frozen=True, kw_only=True):
-    """The file changes of each turn that made any and has not been undone."""
+    """The file changes of each turn that made any and has not been undone, for the latest 100."""
 
     operation = "session.diff"
     access = "read"

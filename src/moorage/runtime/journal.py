@@ -22,6 +22,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.fold import TURN_REQUESTS, apply
 from moorage.core.snapshot import Snapshot
 from moorage.core.state import State
+from moorage.core.values import TurnInfo
 from moorage.runtime.feed import Feed
 from moorage.runtime.services import Services
 from moorage.store.database import StoreError, Work
@@ -90,6 +91,14 @@ class Journal:
 
     async def snapshot(self) -> Snapshot:
         return (await self.stored_state()).snapshot()
+
+    async def old_turn(self, turn_id: str | None) -> TurnInfo | None:
+        """A turn that ended too long ago for the state to have it. Finding it takes reading the log."""
+        state = self.state
+        if turn_id is None or state.turns_ended == len(state.ended) or state.turn_info(turn_id):
+            return None
+        then = await self.services.log.load_through(state.id, turn_id)
+        return then.turn_info(turn_id) if then else None
 
     async def commit(
         self,

@@ -60,6 +60,15 @@ class Log:
     async def load(self, session_id: str) -> State:
         return await self._database.read(lambda db: fold(db, session_id))
 
+    async def load_through(self, session_id: str, turn_id: str) -> State | None:
+        """The state as that turn ended, or the turn that took that steer. None if no such turn has ended."""
+
+        def has_ended(state: State) -> bool:
+            return turn_id in state.ended or state.steered.get(turn_id) in state.ended
+
+        state = await self._database.read(lambda db: fold(db, session_id, has_ended))
+        return state if has_ended(state) else None
+
     async def read(self, session_id: str, after: int, through: int, max_bytes: int) -> list[bytes]:
         """The JSON of the events from `after + 1` on: at least one, and more while they fit `max_bytes`."""
 
@@ -133,13 +142,13 @@ def put_receipt(db: apsw.Connection, key: int | None, receipt: Receipt) -> None:
     )
 
 
-def fold(db: apsw.Connection, session_id: str) -> State:
+def fold(db: apsw.Connection, session_id: str, until: Callable[[State], bool] | None = None) -> State:
     key = session_key(db, session_id)
     last_seq = db.execute("SELECT last_seq FROM sessions WHERE key = ?", (key,)).get
-    return fold_events(session_id, map(decode_event, events_between(db, key, 0, last_seq)))
+    return fold_events(session_id, map(decode_event, events_between(db, key, 0, last_seq)), until)
 
 
-def fold_events(session_id: str, events: Iterator[ev.Event]) -> State:
+def fold_events(session_id: str, events: Iterator[ev.Event], until: Callable[[State], bool] | None = None) -> State:
     done = 0
     try:
         first = next(events, None)
@@ -149,6 +158,8 @@ def fold_events(session_id: str, events: Iterator[ev.Event]) -> State:
         for event in events:
             apply(state, event)
             done += 1
+            if until and until(state):
+                break
     except (ValueError, LookupError, AssertionError, msgspec.DecodeError) as error:
         raise Damaged(f"event {done + 1} makes no sense ({error})") from None
     return state

@@ -135,13 +135,14 @@ class Timer:
 
     async def _ended(self, run: AutomationRun) -> AutomationRun | None:
         try:
-            state = (await self._sessions.open(run.session_id or "")).state
+            session = await self._sessions.open(run.session_id or "")
+            old = await session.old_turn(run.id)
         except MoorageError as error:
             return replace(run, status="failed", detail=error.message)
-        if (turn := state.turn_info(run.id)) is None:
+        if (turn := old or session.state.turn_info(run.id)) is None:
             return replace(run, status="cancelled", detail="It was withdrawn.")
         detail = one_line(turn.error.message if turn.error else turn.answer, DETAIL_WIDTH)
-        return replace(run, status=turn.status, detail=detail) if turn.id in state.ended else None
+        return replace(run, status=turn.status, detail=detail) if old or turn.id in session.state.ended else None
 
 
 def _note(db: apsw.Connection, automation: Automation, run: AutomationRun) -> None:

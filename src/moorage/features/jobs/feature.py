@@ -13,7 +13,7 @@ from moorage.core.jobs import Job, JobChanged
 from moorage.core.state import State
 from moorage.core.text import clean, mask, one_line
 from moorage.features.jobs.tools import REFUSALS, StopBackgroundTask, WriteStdin, stopping
-from moorage.features.jobs.watching import key_of, news_id, news_of, recent_output, watch
+from moorage.features.jobs.watching import key_of, news_of, recent_output, watch
 from moorage.keeper.link import KeeperLost
 from moorage.runtime.feature import Feature, Handlers
 from moorage.runtime.journal import Ticket
@@ -75,7 +75,7 @@ class Jobs(Feature):
         """Tells of each end that woke nobody, and of what is running once a summary may have lost that."""
         state, notices = session.state, {}
         for job in list(state.jobs.values()):
-            is_told = job.is_seen or f"job {job.id}" in state.told or state.turn_info(news_id(job))
+            is_told = job.is_seen or f"job {job.id}" in state.told or job.news_id in state.queue
             if not (job.is_running or is_told):
                 notices[f"job {job.id}"] = await news_of(session, job, await recent_output(session, job))
         if state.open_turn.is_compacted and state.has_jobs:

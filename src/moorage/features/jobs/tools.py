@@ -12,7 +12,7 @@ from moorage.core.state import State
 from moorage.core.text import mask, one_line
 from moorage.core.values import Value
 from moorage.features.jobs.keys import INTERRUPT, as_read, pressed, unfinished_line
-from moorage.features.jobs.watching import key_of, news_id, recent_output
+from moorage.features.jobs.watching import key_of, recent_output
 from moorage.keeper.link import KeeperLost
 from moorage.protocol.jobs import MAX_INPUT_CHARACTERS
 from moorage.runtime.session import Session
@@ -143,9 +143,9 @@ async def _read(session: Session, reading: Reading) -> str:
     def decide(state: State) -> list[ev.Event]:
         old = state.jobs[job.id]
         new = replace(old, read_offset=recent.end, typed=reading.typed, is_seen=not job.is_running)
-        is_superfluous = new.is_seen and news_id(job) in state.queue
+        is_superfluous = new.is_seen and job.news_id in state.queue
         events: list[ev.Event] = [JobChanged(job=new)] if new != old else []
-        return [*events, ev.MessageWithdrawn(message_id=news_id(job))] if is_superfluous else events
+        return [*events, ev.MessageWithdrawn(message_id=job.news_id)] if is_superfluous else events
 
     await session.commit(decide)
     return f"{output or '[No new output.]'}\n[The job {job.standing}.]"

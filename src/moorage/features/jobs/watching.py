@@ -43,10 +43,6 @@ def log_of(session: Session, job: Job) -> Path:
     return session.services.root.outputs / session.state.id / f"{job.id}.log"
 
 
-def news_id(job: Job) -> str:
-    return f"job-{job.id}"
-
-
 async def watch(session: Session, job: Job, started: asyncio.Event) -> None:
     keeper, activity = session.services.keeper, session.services.activity
 
@@ -144,7 +140,7 @@ async def _record_end(session: Session, job: Job, ended: Exit) -> None:
             return [JobChanged(job=done)]
         return [
             JobChanged(job=done),
-            *commands.send(state, Message(id=news_id(job), text=text, origin="job", steer=True)),
+            *commands.send(state, Message(id=job.news_id, text=text, origin="job", steer=True)),
         ]
 
     await session.commit(decide, then=partial(session.services.keeper.release, key_of(session, job)))
