@@ -103,6 +103,11 @@ def test_no_part_of_an_engines_own_key_is_shown_live_or_where_a_text_is_cut(rig,
     assert "[secret] xxx" in rig.wait().error.message and "QQ" not in str(rig.events())
 
 
+def test_an_engines_own_key_is_masked_in_other_sessions_too(rig, outsider):
+    rig.configure(outsider.table.replace("GIVEN", "ANTHROPIC_API_KEY = 'sk-only-for-the-engine', GIVEN"))
+    assert "ANTHROPIC_API_KEY = '[secret]'" in rig.use("Bash", {"command": f"cat {rig.root.config}"}).text
+
+
 def test_its_updates_become_events_and_its_changes_can_be_undone(rig, outsider):
     rig.environment["OPENAI_API_KEY"] = key = "sk-only-for-this-test"
     its_own = "sk-only-for-the-engine"

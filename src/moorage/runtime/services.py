@@ -89,7 +89,9 @@ class Services:
             with contextlib.suppress(MoorageError):
                 stored = [self.credentials.vault.get(name) for name in self.credentials.vault.read().entries]
             variables = Connections(config, self.root.config, environment, ()).key_variables()
-            return [*map(environment.get, variables), *(s for c in stored if c for s in (c.secret, c.refresh))]
+            environments = [environment, *(engine.env for engine in config.engines.values())]
+            keys = [each.get(name) for each in environments for name in variables]
+            return [*keys, *(s for c in stored if c for s in (c.secret, c.refresh))]
 
         found = {secret.strip() for secret in await asyncio.to_thread(gather) if secret}
         return sorted(
