@@ -80,13 +80,14 @@ def test_what_is_answered_in_time_or_stopped_is_no_news(rig, hook):
 
 
 def test_a_goal_that_a_fault_paused_is_news_and_one_that_a_person_paused_is_not(rig, hook):
-    rig.configure(f'[notify]\nurl = "{hook.url}"')
+    rig.configure(f'[notify]\nurl = "{hook.url}"\nformat = "slack"')
     rig.model.play(steps("Done."), side=[Reply("No.", status=400)])
     rig.client.call(p.GoalSet(session_id=rig.session(), condition="Paused.", check=gated()))
     rig.started()
     rig.client.call(p.GoalPause(session_id=rig.sessions[-1]))
     rig.client.call(p.GoalSet(session_id=rig.session(), condition="Unjudged."))
-    assert (rig.idle().goal.status, hook.next()[1]) == ("paused", "Unjudged.")
+    assert rig.idle().goal.status == "paused"
+    assert json.loads(hook.next()[1]) == {"text": "Stopped short of its goal: Unjudged."}
 
 
 def test_a_passing_fault_is_retried_and_a_lasting_one_is_shown_without_the_address(rig, hook):

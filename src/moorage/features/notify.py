@@ -199,7 +199,8 @@ def _news(state: State, due: _Due) -> _News | None:
     if due.event == "needs_input" and waiting:
         text = f"Needs {_NEEDS.get(waiting[0].kind, 'you')}"
     elif due.event == "finished" and state.status == "idle" and turn and turn.status != "cancelled":
-        text = "Failed" if turn.status == "failed" else "Finished"
+        is_unmet = state.goal and state.goal.last_turn == turn.id and state.goal.status != "achieved"
+        text = "Failed" if turn.status == "failed" else "Stopped short of its goal" if is_unmet else "Finished"
     else:
         return None
     return _News(id=due.id, event=due.event, session_id=state.id, title=state.title or state.id, text=text)
