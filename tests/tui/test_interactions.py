@@ -39,6 +39,21 @@ async def test_an_approval_takes_no_draft_for_its_answer_and_vanishes_when_answe
         assert not rig.file("a").exists()
 
 
+async def test_a_denial_that_comes_too_late_is_not_left_as_the_answer_to_the_next_approval(rig):
+    async with opened(rig, calling(bash("touch a"), bash("touch b")), mode="ask", prompt="Go.") as user:
+        await user.reads("allow Bash(touch a)")
+        user.type("not that")
+        await user.until(lambda: user.draft == "not that")
+        rig.answer(rig.snapshot(user.session).interactions[0])
+        assert rig.wait(user.session).status == "waiting"
+        user.app.chat.controls.press("enter")  # before the screen has heard of either
+        await user.reads("allow Bash(touch b)", "Your draft comes back")
+        user.press("enter")
+        await user.sees("Done.")
+        await user.until(lambda: user.draft == "not that")
+    assert rig.file("b").exists()
+
+
 async def test_a_small_window_shows_every_option_and_the_chosen_command(rig):
     async with opened(rig, calling(bash("touch a")), size=(40, 16), mode="ask", prompt="Go.") as user:
         await user.sees("$ touch a", "1. Yes", "4. No", "ask · ")

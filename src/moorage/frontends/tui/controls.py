@@ -187,9 +187,10 @@ class Controls:
         try:
             await self._chat.call(p.InteractionAnswer(interaction_id=interaction.id, answer=answer))
         except MoorageError as error:
-            self._chat.composer.give_back(answer.message)
             if error.code != "already_answered":
+                self._chat.composer.give_back(answer.message)
                 raise
+            self._chat.give_back(answer.message)
 
     async def _withdraw(self, messages: Sequence[p.Message]) -> None:
         chat = self._chat
