@@ -98,6 +98,11 @@ def test_the_command_line_pairs_and_then_runs_a_turn_over_there(rig, gateway, tm
     assert stat.S_IMODE(kept.stat().st_mode) == 0o600
     rig.model.play(["From afar."])
     assert rig.cli("run", "Hello", env=here).stdout == "From afar.\n"
+    archived = rig.cli("sessions", "archive", env=here, cwd=tmp_path).stdout
+    assert rig.cli("sessions", "archive", "--undo", env=here, cwd=tmp_path).stdout.split() == [
+        "Restored",
+        archived.split()[1],
+    ]
     assert not (tmp_path / "laptop" / "registration.json").exists()
 
 

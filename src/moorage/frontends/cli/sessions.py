@@ -114,10 +114,11 @@ def archive(args: Namespace) -> None:
 
 
 def _latest_archived(client: BlockingClient) -> p.SessionInfo:
-    for session in _all(client, absolute(None), everything=True, limit=None):
+    folder = None if client.url else absolute(None)
+    for session in _all(client, folder, everything=True, limit=None):
         if session.archived:
             return session
-    raise MoorageError("not_found", "This folder has no archived session. See `moorage sessions --all`.")
+    raise MoorageError("not_found", f"{folder or client.url} has no archived session. See `moorage sessions --all`.")
 
 
 def snooze(args: Namespace) -> None:
