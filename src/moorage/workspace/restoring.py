@@ -1,6 +1,6 @@
 """Moving a workspace from one snapshot to another, without overwriting what a person has done since.
 
-It can be run again after a crash: a file that is already as it should be counts as restored.
+It can be run again after a crash: a file that is already as it should be counts as restored, and a torn one is mended.
 """
 
 import contextlib
@@ -13,8 +13,10 @@ from msgspec import Struct
 
 from moorage.workspace.checkpoints import USUAL_MODES, Checkpoints, Difference, Notes, saved_mode
 from moorage.workspace.errors import Problem
-from moorage.workspace.files import overwrite, parent_of, read_whole
+from moorage.workspace.files import is_torn, overwrite, parent_of, read_whole
 from moorage.workspace.git import Entry
+
+SPARE_NAME = ".moorage-restoring"
 
 os.umask(_UMASK := os.umask(0o077))  # it can be read only by setting it
 
@@ -50,12 +52,27 @@ def _apply(checkpoints: Checkpoints, change: Difference) -> bool:
     path = checkpoints.workspace / change.path
     try:
         found, content = _look(path)
-        if found == change.old != change.new:
-            _put(path, change, content, checkpoints.content(change.new) if change.new else b"")
-            _remove_empty_folders(path, checkpoints.workspace)
-        return found in (change.old, change.new)
+        if found == change.new:
+            return True
+        wanted = checkpoints.content(change.new) if change.new else b""
+        if found != change.old and not _was_cut_off(checkpoints, change, found, content or b"", wanted):
+            return False
+        _put(path, Difference(change.path, found, change.new), content, wanted)
+        _remove_empty_folders(path, checkpoints.workspace)
     except (OSError, Problem):
         return False
+    return True
+
+
+def _was_cut_off(
+    checkpoints: Checkpoints, change: Difference, found: Entry | None, content: bytes, wanted: bytes
+) -> bool:
+    """Whether the file is partway from old to new, so that nothing in it is a person's own."""
+    old, new = change.old, change.new
+    if found is None or new is None or stat.S_IFLNK in (found.mode, new.mode):
+        return False
+    has_known_mode = found.mode in (new.mode, old and old.mode) or not (old or content)
+    return has_known_mode and is_torn(content, checkpoints.content(old) if old else b"", wanted)
 
 
 def _look(path: Path) -> tuple[Entry | None, bytes | None]:
@@ -72,13 +89,16 @@ def _look(path: Path) -> tuple[Entry | None, bytes | None]:
 def _put(path: Path, change: Difference, before: bytes | None, after: bytes) -> None:
     old, new = change.old, change.new
     with parent_of(path, create=True) as folder:
-        # A file that its owner may not write to is replaced, and any other is changed in place.
-        if old and (new is None or stat.S_IFLNK in (old.mode, new.mode) or not old.mode & stat.S_IWUSR):
+        if new is None:
             os.unlink(path.name, dir_fd=folder)
-            old, before = None, None
-        if new and new.mode == stat.S_IFLNK:
+        elif old and (stat.S_IFLNK in (old.mode, new.mode) or not old.mode & stat.S_IWUSR):  # not in place, then
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(SPARE_NAME, dir_fd=folder)
+            _put(path.with_name(SPARE_NAME), Difference(change.path, None, new), None, after)
+            os.replace(SPARE_NAME, path.name, src_dir_fd=folder, dst_dir_fd=folder)
+        elif new.mode == stat.S_IFLNK:
             os.symlink(after, os.fsencode(path.name), dir_fd=folder)
-        elif new:
+        else:
             overwrite(path, before, after, mode=None if old and old.mode == new.mode else _permissions(new.mode))
 
 
