@@ -8,6 +8,7 @@ import pytest
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from moorage.workspace.checkpoints import MAX_FILE_BYTES
+from moorage.workspace.restoring import SPARE_NAME
 from tests.rig import bash, gated, refusal, steps, until
 
 
@@ -79,6 +80,35 @@ def test_undo_never_overwrites_what_the_user_has_changed_since(rig):
     assert {path.name: path.read_text() for path in rig.workspace.iterdir()} == dict.fromkeys(
         ("edited", "made", "theirs"), "mine"
     )
+
+
+def test_an_undo_that_a_crash_cut_off_is_finished_by_the_next(rig):
+    for name in ("grown", "gone", "opened", "locked"):
+        rig.file(name, "the first text\n").chmod(0o600)
+    before = tree(rig.workspace)
+    work(rig, "seq 100 | tee grown opened locked; rm gone; chmod 644 opened; chmod 400 locked")
+    with rig.file("grown").open("r+") as file:  # written, and not yet cut to its length
+        file.write("the first text\n")
+    rig.file("gone", "")
+    rig.file("opened").chmod(0o600)
+    rig.file(SPARE_NAME, "the f")
+    assert rig.client.call(p.SessionUndo(session_id=rig.sessions[-1])).kept == ()
+    assert tree(rig.workspace) == before
+
+
+@pytest.mark.parametrize("lost", ["HEAD", "index", "modes.json", "refs/*-*"])
+def test_checkpoints_go_on_after_a_power_cut_has_emptied_a_file_of_theirs(own, lost):
+    own.file("private", "first").chmod(0o600)
+    work(own, "echo second > private")
+    assert [file.write_bytes(b"") for file in own.root.checkpoints.glob(f"*/{lost}")]
+    own.session()
+    work(own, "touch other")
+    own.client.call(p.SessionDelete(session_id=own.sessions.pop()))
+    git(own, f"git --git-dir {own.root.checkpoints}/* fsck")
+    assert work(own, "rm private").status == "ok"
+    for text in ("second\n", "first"):
+        own.client.call(p.SessionUndo(session_id=own.sessions[-1]))
+        assert (own.file("private").read_text(), own.file("private").stat().st_mode) == (text, 0o100600)
 
 
 def test_a_file_that_was_too_large_or_ignored_before_is_never_deleted_by_undo(rig):

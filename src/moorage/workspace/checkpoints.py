@@ -34,6 +34,7 @@ USUAL_MODES = (0o100644, 0o100664, 0o100755, 0o100775)
 _WALK = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
 _UNOPENED = re.compile(r"could not open directory '(.+?)/?': [^\n']+\n", re.DOTALL)
 _IDENTITY = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
+_WORKING_FILES = ("last", "index", "modes.json", "HEAD")  # without these, the next snapshot only takes longer
 _SETUP = {
     "config": "[core]\nfsync = loose-object\nfsyncMethod = batch\ncompression = 1\n"
     "[gc]\npackRefs = false\nwriteCommitGraph = false\n",
@@ -260,6 +261,8 @@ class Checkpoints:
     def _drop(self, refs: Sequence[Path]) -> None:
         for ref in refs:
             ref.unlink()
+        for ref in filter(_is_blank, self._refs()):
+            _replace(ref, f"{ref.name.partition('-')[0]}\n")
         self._git.run("gc", "--quiet", "--prune=now")
         self._measure()
 
@@ -281,6 +284,10 @@ class Checkpoints:
                         file.write(text)
             for name in ("index.lock", "index-copy.lock"):  # left by a crash
                 (self._folder / name).unlink(missing_ok=True)
+            if any(_is_blank(self._folder / name) for name in _WORKING_FILES):
+                for name in _WORKING_FILES[:-1]:
+                    (self._folder / name).unlink(missing_ok=True)
+                _replace(self._folder / "HEAD", "ref: refs/heads/none\n")
             yield
 
 
@@ -289,6 +296,13 @@ def _status(git: Git) -> list[str]:
     done = git.succeed(*_WALK)
     unopened = (f"!! {folder}/" for folder in _UNOPENED.findall(os.fsdecode(done.stderr)))
     return [*filter(None, os.fsdecode(done.stdout).split("\0")), *unopened]
+
+
+def _is_blank(file: Path) -> bool:
+    """Our own files are not synced, so a power cut can leave one empty, or filled with zeros."""
+    with contextlib.suppress(FileNotFoundError), file.open("rb") as opened:
+        return not opened.read(1).strip(b"\0")
+    return False
 
 
 def _replace(file: Path, text: str) -> None:
