@@ -240,20 +240,21 @@ def test_sessions_that_need_a_person_come_first_and_raise_a_notification(rig, op
     earlier = rig.session(mode="ask")
     rig.turn(["Done."])
     page = open_session(permissions=["notifications"])
+    # Chromium can drop a notification if it is asked for the list of them while that one is being shown.
+    page.evaluate("""() => {
+        const show = ServiceWorkerRegistration.prototype.showNotification;
+        ServiceWorkerRegistration.prototype.showNotification = async function (title, options) {
+            await show.call(this, title, options);
+            if (title === "Needs you") document.documentElement.dataset.needsYou = options.body;
+        };
+    }""")
     rig.start(steps(Call("Write", {"path": "m", "content": ""}), "Done."), "Needs a hand.", session=earlier)
     rig.wait(earlier)
     rig.turn(["Done."], "The latest.")
     expect(page.locator(".sessions")).to_contain_text("The latest.")
     expect(page.locator(".sessions a").first).to_contain_text("Needs a hand.")
     expect(page).to_have_title(re.compile(r"\(\d+\) Moorage"))
-    shown = """async () => {
-        for (;; await new Promise(requestAnimationFrame)) {
-            const [worker] = await navigator.serviceWorker.getRegistrations();
-            const found = (await worker?.getNotifications())?.find((one) => one.title === "Needs you");
-            if (found) return found.body;
-        }
-    }"""
-    assert page.evaluate(shown) == "Needs a hand."
+    expect(page.locator("html")).to_have_attribute("data-needs-you", "Needs a hand.")
 
 
 def test_a_read_only_device_follows_and_is_sent_away_when_it_is_revoked(rig, open_session):
