@@ -1,5 +1,7 @@
+import fcntl
 import random
 import re
+import shutil
 import subprocess
 import time
 
@@ -7,7 +9,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
-from moorage.workspace.checkpoints import MAX_FILE_BYTES
+from moorage.workspace.checkpoints import MAX_FILE_BYTES, Checkpoints
 from moorage.workspace.restoring import SPARE_NAME
 from tests.rig import bash, gated, refusal, steps, until
 
@@ -244,6 +246,34 @@ def test_a_failed_checkpoint_counts_as_absent(rig):
     assert "cannot be undone" in rig.events(p.HostWarning)[0].text
     assert "no checkpoint" in rig.cli("undo").stdout
     assert rig.file("big").exists() and rig.file("made").exists()
+
+
+def test_room_is_not_made_at_the_cost_of_a_workspace_whose_snapshot_is_under_way(own):
+    own.configure("[host]\ncheckpoint_mib = 1")
+    own.file("large", random.Random(0).randbytes(700_000))
+    work(own, "touch made")
+    (lock,) = own.root.checkpoints.glob("*/lock")
+    other = shutil.copytree(own.workspace, own.workspace.with_name("other"))
+    own.session(cwd=str(other))
+    with lock.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        work(own, "touch one")
+    assert lock.exists()
+    work(own, "touch two")
+    assert not lock.parent.exists()
+
+
+def test_checkpoints_begin_afresh_where_a_crash_cut_off_their_removal(own, monkeypatch):
+    def crash(folder, **_):
+        subprocess.run(["rm", "-r", folder / "objects"], check=True)
+
+    own.file("first", "text")
+    work(own, "touch made")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", crash)
+        Checkpoints("git", own.root.checkpoints, own.workspace).forget(own.sessions[-1])
+    work(own, "rm first")
+    assert own.client.call(p.SessionUndo(session_id=own.sessions[-1])).restored == ("first",)
 
 
 def test_checkpoints_keep_to_their_budget_and_go_with_their_session(own):

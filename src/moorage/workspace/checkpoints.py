@@ -35,11 +35,12 @@ _WALK = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all",
 _UNOPENED = re.compile(r"could not open directory '(.+?)/?': [^\n']+\n", re.DOTALL)
 _IDENTITY = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
 _WORKING_FILES = ("last", "index", "modes.json", "HEAD")  # without these, the next snapshot only takes longer
+_SET_UP_MARK = "info/attributes"  # it is written last, and removed first
 _SETUP = {
     "config": "[core]\nfsync = loose-object\nfsyncMethod = batch\ncompression = 1\n"
     "[gc]\npackRefs = false\nwriteCommitGraph = false\n",
     "info/exclude": "node_modules/\n.venv/\n__pycache__/\n",
-    "info/attributes": "* -text -filter -ident -working-tree-encoding\n",  # last, since it marks the set-up as done
+    _SET_UP_MARK: "* -text -filter -ident -working-tree-encoding\n",
 }
 
 
@@ -154,7 +155,7 @@ class Checkpoints:
             with self._locked():
                 refs = self._refs()
                 if all(ref.name.endswith(owner) for ref in refs):
-                    shutil.rmtree(self._folder)
+                    _discard(self._folder)
                 else:
                     self._drop([ref for ref in refs if ref.name.endswith(owner)])
 
@@ -251,7 +252,10 @@ class Checkpoints:
         self._measure()
         others = sorted(set(self._home.glob("*/size")) - {self._folder / "size"}, key=os.path.getmtime)
         while others and size(self._folder) + sum(size(other.parent) for other in others) > budget:
-            shutil.rmtree(others.pop(0).parent, ignore_errors=True)
+            folder = others.pop(0).parent
+            with contextlib.suppress(OSError), (folder / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # one that is in use is spared
+                _discard(folder)
         while size(self._folder) > budget and len(refs := sorted(self._refs(), key=os.path.getmtime)) > 2:
             self._drop(refs[: len(refs) // 2])
 
@@ -276,9 +280,11 @@ class Checkpoints:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self._folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (self._folder / "info/attributes").exists():
+            if not (self._folder / _SET_UP_MARK).exists():
+                for remnant in set(self._folder.iterdir()) - {self._folder / "lock"}:
+                    shutil.rmtree(remnant) if remnant.is_dir() else remnant.unlink()
                 self._git.run("init", "--quiet", "--template=")
-                (self._folder / "info").mkdir(exist_ok=True)
+                (self._folder / "info").mkdir()
                 for name, text in _SETUP.items():
                     with (self._folder / name).open("a") as file:
                         file.write(text)
@@ -296,6 +302,11 @@ def _status(git: Git) -> list[str]:
     done = git.succeed(*_WALK)
     unopened = (f"!! {folder}/" for folder in _UNOPENED.findall(os.fsdecode(done.stderr)))
     return [*filter(None, os.fsdecode(done.stdout).split("\0")), *unopened]
+
+
+def _discard(folder: Path) -> None:
+    (folder / _SET_UP_MARK).unlink(missing_ok=True)
+    shutil.rmtree(folder)
 
 
 def _is_blank(file: Path) -> bool:
