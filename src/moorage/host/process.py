@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from logging.handlers import RotatingFileHandler
 
 from moorage.core.errors import MoorageError
+from moorage.host import heap
 from moorage.host.server import Host
 from moorage.protocol import HostStop
 from moorage.root import Root
@@ -22,8 +23,6 @@ LOG_FILES_KEPT = 3
 WANTED_DESCRIPTORS = 10_240
 THREADS = 32
 COLLECT_AFTER_ALLOCATIONS = 10_000
-HEAP_BLOCK_BYTES = 1 << 20
-M_ARENA_MAX = -8  # from malloc.h
 EXIT_REPLACE_ME = 75  # makes a service manager start the next host
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ def run_host(root: Root, lock_fd: int, *, stay: bool, hold: bool) -> int:
     gc.freeze()
     gc.set_threshold(COLLECT_AFTER_ALLOCATIONS)
     gc.enable()
-    _tune_glibc()
+    heap.tune()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         wanted = WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, WANTED_DESCRIPTORS)
@@ -49,14 +48,6 @@ def run_host(root: Root, lock_fd: int, *, stay: bool, hold: bool) -> int:
         log.error("the host cannot run: %s", error)
         print(error, file=sys.stderr, flush=True)
         return 1
-
-
-def _tune_glibc() -> None:
-    bytes(HEAP_BLOCK_BYTES)  # once it has freed a block, it serves smaller ones from its heap, with no page faults
-    with contextlib.suppress(ImportError, AttributeError):  # a Python built without ctypes, or another C library
-        import ctypes
-
-        ctypes.CDLL(None).mallopt(M_ARENA_MAX, 1)  # else each thread has a heap, and keeps what it has freed
 
 
 def start_logging(root: Root) -> None:

@@ -19,7 +19,7 @@ from moorage import protocol as op
 from moorage.config.schema import Config
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.host import maintenance
+from moorage.host import heap, maintenance
 from moorage.host.connection import Connection
 from moorage.host.dispatch import Dispatcher
 from moorage.host.engine import Engine
@@ -240,6 +240,7 @@ class Host:
             with contextlib.suppress(MoorageError):
                 limit = (await self.engine.services.config()).host.idle_exit_seconds
             await asyncio.sleep(min(WATCH_SECONDS, limit / 2))
+            heap.release_free_pages()
             idle = 0 if self._connections else min(self._activity.quiet_seconds, time.monotonic() - self._alone_since)
             if not self._owns_root():
                 self.stop("its root is gone")
