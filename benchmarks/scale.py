@@ -171,7 +171,13 @@ def history(sessions=10_000, rounds=9):
         print(f"{sessions:,} sessions and {events:,} events, against one session: {', '.join(ratios)}")
 
 
-def growth():
+def tenfold(work, number):
+    """The small runs stand on both sides of the large one, so that the machine's changes of pace reach both."""
+    before, large, after = (timed(lambda n=n: work(n)) for n in (number, 10 * number, number))
+    return 2 * large / (before + after)
+
+
+def growth(rounds=5):
     with bench() as rig:
 
         def subscribers(number):
@@ -184,10 +190,8 @@ def growth():
         }
         for name, (work, number) in cases.items():
             work(number)
-            once, tenfold = (
-                median(timed(lambda n=n, work=work: work(n)) for _ in range(3)) for n in (number, 10 * number)
-            )
-            print(f"{10 * number:,} {name} against {number:,}: {tenfold / once:.1f}x the time")
+            ratio = median(tenfold(work, number) for _ in range(rounds))
+            print(f"{10 * number:,} {name} against {number:,}: {ratio:.1f}x the time")
 
 
 def idle(seconds=10):
