@@ -280,7 +280,8 @@ def _plight(engine, job):
 
 async def _has_more(engine, dispatcher, job):
     timers = (await dispatcher.perform(p.AutomationList(session_id=job.session))).automations
-    return any(t.status == "active" for t in timers) or (await engine.sessions.open(job.session)).state.has_work
+    state = (await engine.sessions.open(job.session)).state
+    return any(t.status == "active" for t in timers) or state.has_work or state.status != "idle"
 
 
 async def _transcript(dispatcher, session):

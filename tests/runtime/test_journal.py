@@ -1,4 +1,4 @@
-"""A reply or a result may be applied before it is written. Nobody outside may be able to tell."""
+"""The state can be a moment ahead of the disk, or behind it. Nobody outside may be able to tell."""
 
 import asyncio
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from moorage import protocol as p
+from moorage.host.dispatch import Dispatcher
 from moorage.runtime.journal import MAX_HELD_BYTES, Ticket
 
 
@@ -84,3 +85,25 @@ def test_a_command_whose_caller_leaves_in_mid_write_is_applied_and_nothing_is_wr
         assert (caller.cancelled(), heard, await stored()) == (True, [2, 3, 4], 4)
 
     with_a_session(test)
+
+
+def test_a_query_shows_a_commit_that_a_listing_has_already_shown(in_an_engine, monkeypatch):
+    async def test(engine, create):
+        session, perform, commit = await create(), Dispatcher(engine).perform, engine.services.log.commit
+        written, reported = asyncio.Event(), asyncio.Event()
+
+        async def commit_and_report_late(batch):
+            await commit(batch)
+            written.set()
+            await reported.wait()
+
+        monkeypatch.setattr(engine.services.log, "commit", commit_and_report_late)
+        committing = asyncio.create_task(session.commit(warning()))
+        await written.wait()
+        (listed,) = (await perform(p.SessionList())).sessions
+        asyncio.get_running_loop().call_soon(reported.set)
+        queried = await perform(p.SessionQuery(session_id=listed.id))
+        await committing
+        assert (listed.last_seq, queried.session.last_seq) == (2, 2)
+
+    in_an_engine(test)

@@ -7,6 +7,9 @@ A reply is followed at once by its call's dispatch, and a result by the next req
 a pair may be *held*: it is applied, so that the loop can decide on the second, and both are written and published
 together. Only then is `state` ahead of the disk, in its history, open calls, steps and cost. A commit to this session
 writes what is held first. Whatever else acts on those, or tells of them, must read `stored_state` or `stored_seq`.
+
+The state is behind the disk from the moment the writing thread commits until the event loop hears of it. A reader of
+the database can see that commit meanwhile, and so must await `caught_up` before it reads the state.
 """
 
 import asyncio
@@ -69,6 +72,8 @@ class Journal:
         self.lost_write: StoreError | None = None  # for the loop, whose action may have been cancelled meanwhile
         self.is_closed = False
         self._changed = asyncio.Event()
+        self._not_writing = asyncio.Event()
+        self._not_writing.set()
         self._last_sent: Sent | None = None
         self._commits = 0  # begun, and not yet applied
         self._held = _Batch()
@@ -82,6 +87,10 @@ class Journal:
     @property
     def stored_seq(self) -> int:
         return self.state.seq - len(self._held.events)
+
+    async def caught_up(self) -> None:
+        """Returns once the state has all that was on disk at the call."""
+        await self._not_writing.wait()
 
     async def stored_state(self) -> State:
         """The state, once all of it is on disk. That lasts until the caller next waits."""
@@ -255,7 +264,11 @@ class Journal:
             receipt=receipt,
             write=write,
         )
-        await self.services.log.commit(commit)
+        self._not_writing.clear()
+        try:
+            await self.services.log.commit(commit)
+        finally:
+            self._not_writing.set()  # those who wait go on only after the rest of this
         if self._hold_ends:
             self._hold_ends.cancel()
         self._held, self._hold_ends, self.fault = _Batch(), None, None

@@ -60,8 +60,10 @@ class Sessions:
         return loop.session if (loop := self._loaded.get(session_id)) else None
 
     async def open(self, name: str) -> Session:
-        """The session with this id or unique prefix."""
-        return (await self.loop(name)).session
+        """The session with this id or unique prefix, no older than anything that was read from the database."""
+        session = (await self.loop(name)).session
+        await session.caught_up()
+        return session
 
     async def loop(self, name: str) -> Loop:
         session_id = name if name in self._loaded else (await self._services.index.find(name)).id
