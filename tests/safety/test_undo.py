@@ -144,7 +144,7 @@ def test_undo_never_deletes_what_lay_in_a_folder_that_had_taken_the_place_of_a_f
     assert rig.file("lib/f").exists()
 
 
-def test_undo_never_deletes_hidden_files_that_another_session_can_see(rig):
+def test_hidden_files_that_another_session_can_see_are_neither_shown_nor_undone(rig):
     files = [rig.file(name, "precious") for name in (".ssh/key", ".npmrc")]
     first = rig.session(environment=rig.environment | {"HOME": str(rig.workspace)})
     rig.start(steps(bash(gated()), "Done."), session=first)
@@ -152,6 +152,8 @@ def test_undo_never_deletes_hidden_files_that_another_session_can_see(rig):
     rig.model.play(steps(bash("touch go"), "Done."))
     rig.turn()
     rig.wait(first)
+    (shown,) = rig.client.call(p.SessionDiff(session_id=first)).turns
+    assert (shown.files, "precious" in shown.patch) == (("go", "started"), False)
     assert "started" in rig.client.call(p.SessionUndo(session_id=first)).restored
     assert all(file.exists() for file in files)
 

@@ -69,7 +69,7 @@ class Difference(Struct, frozen=True):
 
 
 class _Survey(Struct):
-    """`changed` has the mode of each file that differs from the index, or None if it is gone."""
+    """`changed` has the mode of each file that differs from the index, or None if it is gone or hidden."""
 
     changed: dict[str, int | None] = {}
     unsavable: list[str] = []
@@ -160,7 +160,8 @@ class Checkpoints:
                     self._drop([ref for ref in refs if ref.name.endswith(owner)])
 
     def _survey(self, private: tuple[str, ...], budget: int) -> _Survey:
-        found, size, pending = _Survey(ignored=list(private)), 0, self._walk()
+        found = _Survey(changed=dict.fromkeys(self._indexed(private)), ignored=list(private))
+        size, pending = 0, self._walk()
         while pending and len(found.changed) <= MAX_NEW_FILES:
             status, name = pending.pop()
             if f"{name}/".startswith(private):
@@ -185,6 +186,11 @@ class Checkpoints:
         if len(found.ignored) > MAX_NEW_FILES:
             raise Problem(f"the workspace has {len(found.ignored):,} ignored files, which is too many")
         return found
+
+    def _indexed(self, private: tuple[str, ...]) -> list[str]:
+        """The hidden files that the index has from a session that can see them."""
+        names = self._git.names("ls-files", "-z", "--", *(name[:-1] for name in private)) if private else []
+        return [name for name in names if f"{name}/".startswith(private)]
 
     def _walk(self) -> list[tuple[str, str]]:
         """Each path that differs from the index, with git's letter for how: D is deleted, ? new and ! ignored.
