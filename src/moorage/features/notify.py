@@ -138,6 +138,8 @@ class Notifier(Feature):
             hook = (await self.services.config()).notify
         if hook is None:
             return
+        if due.event == "finished":
+            await session.wound_down()  # a child that the turn cancelled keeps the session running for a moment
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(hook.after_seconds):
                 while await self._still_news(session, due):
