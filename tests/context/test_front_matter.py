@@ -1,5 +1,6 @@
 import pytest
 
+from moorage.config.loader import decode_text
 from moorage.features.front_matter import split_front_matter
 from moorage.workspace.errors import Problem
 
@@ -55,3 +56,10 @@ def test_a_bom_crlf_blank_lines_and_letter_case_make_no_difference():
 def test_broken_front_matter_says_what_is_wrong(text, cause):
     with pytest.raises(Problem, match=cause):
         split_front_matter(text)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_blank_lines_are_kept_with_any_line_ending(ending):
+    text = "---\nname: x\n---\nOne\n\n\nTwo\n".replace("\n", ending)
+    for given in (text, decode_text(text.encode())):
+        assert split_front_matter(given) == ({"name": "x"}, "One\n\n\nTwo")

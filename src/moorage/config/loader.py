@@ -15,7 +15,7 @@ from msgspec.structs import FieldInfo
 from moorage.config.kinds import CommandLine
 from moorage.config.schema import Config
 from moorage.core.errors import MoorageError
-from moorage.core.text import suggestion
+from moorage.core.text import plain_newlines, suggestion
 
 MAX_CONFIG_BYTES = 1 << 20
 
@@ -68,7 +68,7 @@ def decode_text(data: bytes) -> str:
         text = data.decode("utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeError:
         text = data.decode("cp1252", "replace")
-    return re.sub(r"\r+\n?", "\n", text)
+    return plain_newlines(text)
 
 
 def _parse(data: bytes) -> dict[str, Any]:

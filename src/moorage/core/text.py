@@ -1,5 +1,6 @@
 """Making text from outside safe to store and short enough to show."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,11 @@ def clean(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def plain_newlines(text: str) -> str:
+    """CRLF, a CRLF that was converted twice, and a lone CR each become one LF."""
+    return re.sub(r"\r+\n?", lambda found: "\n" if found[0].endswith("\n") else "\n" * len(found[0]), text)
 
 
 def one_line(text: str, width: int) -> str:

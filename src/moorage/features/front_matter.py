@@ -7,7 +7,7 @@ on its own, and a value that YAML refuses is taken as the text that it is.
 import re
 from typing import Any
 
-from moorage.core.text import clean
+from moorage.core.text import clean, plain_newlines
 from moorage.workspace.errors import Problem
 
 MAX_FRONT_MATTER_CHARACTERS = 32_000
@@ -26,7 +26,7 @@ def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
 
     A value is text (a number too), True or False, or a list or table of text. With no front matter, all is body.
     """
-    text = re.sub(r"\r+\n?", "\n", text).lstrip("\ufeff")
+    text = plain_newlines(text).lstrip("\ufeff")
     if not (opening := _OPENING.match(text)):
         return {}, text.strip()
     if not (closing := _CLOSING.search(text, opening.end())):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from moorage.core.errors import MoorageError
-from moorage.core.text import parse_json
+from moorage.core.text import parse_json, plain_newlines
 
 MAX_FILE_BYTES = 1 << 30
 MAX_ROWS_ABOVE_HEADER = 20
@@ -43,7 +43,7 @@ def _text_of(path: Path, warn: Callable[[str], None]) -> str:
             raise MoorageError("usage", f"{path}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
         warn(f"{path} is not UTF-8 (see line {line}), so it is read as Windows-1252, which Excel writes.")
         text = data.decode("cp1252", "replace")
-    return re.sub(r"\r+\n?", lambda found: "\n" if found[0].endswith("\n") else "\n" * len(found[0]), text)
+    return plain_newlines(text)
 
 
 def _json_rows(text: str) -> Iterator[Row]:
