@@ -13,6 +13,7 @@ from tests.rig import bash, gated, is_alive, refusal, steps, until
 
 LOAD = Call("load_tools", {"group": "agents"})
 WAIT = Call("agent_wait")
+UNTIL_STARTED = bash("until [ -e started ]; do sleep 0.02; done")
 
 
 def spawn(name, **arguments):
@@ -106,16 +107,17 @@ def test_stopping_the_root_stops_the_tree_and_wakes_nobody(rig):
 def test_the_parent_can_cancel_a_child_and_a_steer_ends_its_wait(rig):
     calls = [
         spawn("slow"),
+        UNTIL_STARTED,
         Call("agent_wait", {"timeout_seconds": 0.01}),
         WAIT,
         Call("agent_cancel", {"agent": "slow"}),
     ]
     rig.start(cast(Do=parent(*calls, WAIT, Call("agent_list")), slow=steps(bash(gated()))))
     rig.started()
-    until(lambda: len(rig.events(p.ToolDispatched)) == 4, "the second wait")
+    until(lambda: len(rig.events(p.ToolDispatched)) == 5, "the second wait")
     rig.send("Enough.", steer=True)
     rig.idle()
-    assert requests_of(rig, "Do")[-1].results[2:4] == ["slow: running"] * 2
+    assert requests_of(rig, "Do")[-1].results[3:5] == ["slow: running"] * 2
     assert requests_of(rig, "Do")[-1].results[-1] == "slow: cancelled"
 
 

@@ -12,7 +12,7 @@ import pytest
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.testing import Call, Reply
-from tests.features.test_agents import cast, parent, spawn
+from tests.features.test_agents import UNTIL_STARTED, cast, parent, spawn
 from tests.rig import PATIENCE, bash, gated, steps, until
 
 WRITE = Call("Write", {"path": "private-name", "content": "private-content"})
@@ -93,7 +93,7 @@ def test_a_goal_that_a_fault_paused_is_news_and_one_that_a_person_paused_is_not(
 
 def test_the_end_of_a_turn_is_news_though_a_child_that_it_cancelled_is_slow_to_stop(rig, hook):
     rig.configure(f'[notify]\nurl = "{hook.url}"\nformat = "slack"')
-    calls = [spawn("slow"), bash("until [ -e started ]; do sleep 0.02; done"), Call("agent_cancel", {"agent": "slow"})]
+    calls = [spawn("slow"), UNTIL_STARTED, Call("agent_cancel", {"agent": "slow"})]
     rig.turn(cast(Do=parent(*calls), slow=steps(bash(f"trap '' TERM; {gated()}"))))
     assert json.loads(hook.next()[1]) == {"text": "Finished: Do it."}
 

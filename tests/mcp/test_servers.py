@@ -1,4 +1,5 @@
 import base64
+import contextlib
 import json
 import os
 import signal
@@ -146,17 +147,21 @@ def test_25_sessions_leave_no_process_descriptor_or_memory_behind(own):
         close = p.SessionDelete if number % 2 else p.SessionArchive
         own.client.call(close(session_id=own.sessions[-1]))
 
-    def footprint():
+    def is_pipe(descriptor):
+        with contextlib.suppress(FileNotFoundError):
+            return "pipe" in str(descriptor.readlink())
+
+    def memory_once_all_is_closed():
         until(lambda: not any((own.root.run / "mcp").iterdir()), "the servers to end")
-        pages = int((host / "statm").read_text().split()[1])
-        return sum("pipe" in str(fd.readlink()) for fd in (host / "fd").iterdir()), pages * os.sysconf("SC_PAGE_SIZE")
+        until(lambda: not any(map(is_pipe, (host / "fd").iterdir())), "their pipes to be closed")
+        return int((host / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
     for number in range(3):
         use_and_close(number)
-    pipes, memory = footprint()
+    memory = memory_once_all_is_closed()
     for number in range(25):
         use_and_close(number)
-    assert footprint()[0] == pipes and footprint()[1] - memory < 10 << 20
+    assert memory_once_all_is_closed() - memory < 10 << 20
     assert len(server.noted("pids")) == 56 and not any(map(is_alive, server.noted("pids")))
 
 
