@@ -218,6 +218,13 @@ def test_an_allowed_port_of_a_host_opens_no_other(boxed):
 
 
 @as_one_user
+def test_a_port_of_the_machine_that_has_the_proxy_s_number_is_not_taken_for_the_proxy(boxed):
+    fetch = bash("curl -s --noproxy '' $http_proxy/")
+    boxed.turn(steps(fetch, "Done."), mode="auto", limits=p.Limits(unattended=True))
+    assert "does not allow 127.0.0.1:" in boxed.model.requests[-1].results[0]
+
+
+@as_one_user
 def test_the_machine_s_ports_are_closed_unless_allowed(boxed):
     with serving(boxed.workspace) as server:
         fetch = f"curl -sS http://127.0.0.1:{server.server_port}/"

@@ -16,7 +16,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
@@ -50,22 +50,23 @@ class Berth:
         self._line, self._pid = _start_holder(holder) if holder else (None, os.getpid())
         self._inward: dict[int, asyncio.Server] = {}  # the machine's ports, offered inside
         self._outward: dict[int, asyncio.Server] = {}  # servers inside, offered to the user's browser
+        self._proxy_ports: list[int] = []
         self._scanned: object = None
         self._listening: set[int] = set()
         self._has_six = Path("/proc/net/tcp6").exists()
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
-        ports = [await self._start_proxy(may_ask=may_ask) for may_ask in (True, False)]
+        await self._follow_ports()  # first, so that no proxy takes the number of an allowed port
+        ports = self._proxy_ports = [await self._start_proxy(may_ask=may_ask) for may_ask in (True, False)]
         about = Ready(pid=self._pid, started=start_time(self._pid), port=ports[0], unattendedPort=ports[1])
         ready = self._folder / "ready"
-        await self._follow_ports(ports)
         while True:
             if not ready.exists():
                 ready.with_suffix(".new").write_text(json.dumps(about))
                 ready.with_suffix(".new").replace(ready)
                 on_ready()
             await asyncio.sleep(POLL_SECONDS)
-            await self._follow_ports(ports)
+            await self._follow_ports()
             if self._is_idle():
                 ready.unlink()  # the host renews the policy before it looks for this, so one of us sees the other
                 if self._is_idle():
@@ -87,11 +88,11 @@ class Berth:
             return bool(self._line) or unused > IDLE_SECONDS
         return unused > IDLE_SECONDS
 
-    async def _follow_ports(self, proxy_ports: Iterable[int]) -> None:
+    async def _follow_ports(self) -> None:
         if self._line is None:
             return
         allowed = set(read_policy(self._folder)["ports"])
-        listening = sorted(self._listening_inside() - allowed - {*proxy_ports, *self._inward})
+        listening = sorted(self._listening_inside() - allowed - {*self._proxy_ports, *self._inward})
         await self._keep(self._inward, allowed, self._socket_inside, partial(asyncio.open_connection, "localhost"))
         await self._keep(self._outward, set(listening[:MAX_PUBLISHED_PORTS]), socket.socket, self._dial_inside)
 
@@ -141,6 +142,8 @@ class Berth:
         return socket.socket(fileno=socket.recv_fds(self._line, 1, 1)[1][0])
 
     async def _dial_inside(self, port: int) -> Streams:
+        if port in self._proxy_ports:  # whoever asks means the machine's port of that number
+            raise ConnectionRefusedError(port)
         for family, address in [(socket.AF_INET, "127.0.0.1"), *[(socket.AF_INET6, "::1")] * self._has_six]:
             made = self._socket_inside(family)
             made.setblocking(False)
