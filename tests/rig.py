@@ -33,6 +33,15 @@ def is_alive(pid):
     return bool(state) and not state.startswith("Z")
 
 
+def files_holding(folder, text):
+    """Files and folders may come and go meanwhile, which `rglob` would raise for."""
+    found = []
+    for path in (Path(parent, name) for parent, _, names in os.walk(folder) for name in names):
+        with contextlib.suppress(OSError):
+            found += [path] if path.is_file() and text.encode() in path.read_bytes() else []
+    return found
+
+
 def bash(command, **arguments):
     return Call("Bash", {"command": command, **arguments})
 

@@ -95,11 +95,3 @@ class Gateway:
 def exchange(websocket, frame):
     websocket.send(json.dumps(frame))
     return json.loads(websocket.recv(PATIENCE))
-
-
-def files_holding(folder, text):
-    found = []
-    for path in folder.rglob("*"):
-        with contextlib.suppress(OSError):  # a socket, a folder, or a file that has just gone
-            found += [path] if path.is_file() and text.encode() in path.read_bytes() else []
-    return found

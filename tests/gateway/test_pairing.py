@@ -10,8 +10,8 @@ from moorage.features.pairing import ALPHABET, CHECK_LETTERS
 from moorage.host.dispatch import Dispatcher
 from moorage.root import Root
 from moorage.runtime.clock import Clock
-from tests.gateway.site import files_holding, paired, socketless_host
-from tests.rig import refusal
+from tests.gateway.site import paired, socketless_host
+from tests.rig import files_holding, refusal
 
 
 def test_a_code_comes_with_a_link_and_a_qr_code_and_gives_auto_access(rig, gateway):

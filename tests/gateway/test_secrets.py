@@ -5,8 +5,8 @@ import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call
-from tests.gateway.site import as_caller, files_holding
-from tests.rig import bash, refusal, steps
+from tests.gateway.site import as_caller
+from tests.rig import bash, files_holding, refusal, steps
 
 VALUE = "hunter2-c0rrect-horse"
 NAME = "MOORAGE_SECRET_NPM_TOKEN"

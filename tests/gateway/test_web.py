@@ -12,10 +12,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
-from tests.gateway.site import files_holding
 from tests.gateway.test_mcp import authorize, register
 from tests.pictures import picture
-from tests.rig import PATIENCE, bash, gated, steps
+from tests.rig import PATIENCE, bash, files_holding, gated, steps
 
 pytestmark = [pytest.mark.e2e, pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")]
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.testing import Reply
-from tests.rig import refusal
+from tests.rig import files_holding, refusal
 
 
 def test_a_repeated_command_returns_its_first_result_across_restarts(own):
@@ -86,8 +86,7 @@ def test_deleting_a_session_leaves_nothing_of_it_and_spares_shared_blobs(own):
     own.use("Bash", {"command": "head -c 2000000 /dev/urandom | base64"}, session=doomed, text="zebra-crossing")
     own.client.call(p.SessionDelete(session_id=doomed))
     assert own.events(p.UserMessage, kept)[0].text == shared
-    files = [path for path in own.root.path.rglob("*") if path.is_file()]
-    assert not [path for path in files if doomed in str(path) or b"zebra-crossing" in path.read_bytes()]
+    assert files_holding(own.root.path, "zebra-crossing") == list(own.root.path.rglob(f"*{doomed}*")) == []
     assert own.root.database.stat().st_size < 1.25 * size_before
 
 
@@ -95,5 +94,5 @@ def test_the_environment_is_kept_with_the_secrets_and_never_in_the_log(own):
     own.environment["PRIVATE"] = "hunter2-hunter2"
     own.turn(["Hello."])
     assert "hunter2" not in repr(own.events())
-    holders = [path for path in own.root.path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    holders = files_holding(own.root.path, "hunter2")
     assert [(path.is_relative_to(own.root.secrets), path.stat().st_mode & 0o777) for path in holders] == [(True, 0o600)]

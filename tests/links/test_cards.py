@@ -8,9 +8,9 @@ import pytest
 from moorage import protocol as p
 from moorage.store.packing import pack, unpack_event
 from moorage.testing import Call, Reply
-from tests.gateway.site import as_caller, files_holding
+from tests.gateway.site import as_caller
 from tests.links.machines import DEAD, MACHINES
-from tests.rig import refusal, steps, until
+from tests.rig import files_holding, refusal, steps, until
 
 
 def notices(rig, session=None):

@@ -74,6 +74,7 @@ def test_a_links_work_and_its_children_carry_its_origin_and_can_schedule_and_lin
 
 def test_a_link_cannot_name_the_owners_sessions_or_another_links(pair):
     owners = pair.box.start(["Done."])
+    pair.box.wait()
     pair.link()
     pair.start_there(["Done."])
     pair.laptop.wait()

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from moorage import protocol as p
-from tests.gateway.site import files_holding
+from tests.rig import files_holding
 
 pytestmark = pytest.mark.e2e
 
