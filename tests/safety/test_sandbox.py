@@ -2,18 +2,22 @@
 
 import contextlib
 import os
+import shutil
 import socket
 import sys
 import threading
 import zipfile
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
+from moorage.workspace.sandbox.berth import _start_holder
+from moorage.workspace.sandbox.bubblewrap import Bubblewrap
 from tests.rig import bash, gated, steps, until
 
 # For what the host decides, which is the same whoever runs it.
@@ -177,6 +181,13 @@ def test_a_planted_gitdir_pointer_opens_no_other_repository(boxed):
     boxed.run("echo gitdir: . > .git; echo .git > gitdir", session=session)
     boxed.run("touch ../../m", session=session)
     assert not (boxed.home / "m").exists()
+
+
+@as_one_user
+def test_a_berth_looks_inside_only_once_its_namespaces_are_whole(boxed_root):
+    line, pid = _start_holder(Bubblewrap(shutil.which("bwrap"), shutil.which("nsenter")).holder())
+    with line:
+        assert Path(f"/proc/{pid}/exe").samefile(sys.executable)
 
 
 def test_install_from_an_allowed_index_start_a_server_and_call_it_from_the_next_command_and_outside(boxed):

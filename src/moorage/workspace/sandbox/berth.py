@@ -36,6 +36,7 @@ import signal, socket
 signal.signal(signal.SIGINT, signal.SIG_DFL)  # as process 1 with no handlers, nothing inside can end it
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 line = socket.socket(fileno=0)
+line.send(b".")
 while asked := line.recv(1):
     with socket.socket(asked[0]) as made:
         socket.send_fds(line, [b"."], [made.fileno()])
@@ -156,18 +157,17 @@ class Berth:
 
 
 def _start_holder(holder: list[str]) -> tuple[socket.socket, int]:
-    """The line to the first process inside, and its pid."""
+    """The line to the first process inside, and its pid, which the holder tells before it has made the mounts."""
     ours, theirs = socket.socketpair()
     info, told = os.pipe()
     command = [*holder, "--info-fd", str(told), sys.executable, "-I", "-S", "-c", _INSIDE]
     subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, pass_fds=[told], env={})
     theirs.close()
     os.close(told)
-    said = b""
-    while b"}" not in said:
-        if not (more := os.read(info, 4096)):
-            os._exit(1)  # the holder has said why
-        said += more
+    if not ours.recv(1):
+        os._exit(1)  # the holder has said why
+    said = os.read(info, 4096)
+    os.close(info)
     return ours, json.loads(said)["child-pid"]
 
 
