@@ -2,6 +2,7 @@ import contextlib
 import gc
 import os
 import shutil
+import signal
 import tempfile
 
 import hypothesis
@@ -19,6 +20,11 @@ IN_CI = os.environ.get("CI") == "true"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # A suite that a script starts in the background ignores SIGINT, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
