@@ -158,6 +158,24 @@ def test_hidden_files_that_another_session_can_see_are_neither_shown_nor_undone(
     assert all(file.exists() for file in files)
 
 
+def test_a_diff_names_a_file_that_one_checkpoint_left_out_and_shows_nothing_of_it(rig):
+    for name in (".npmrc", ".env", "grown", "odd\nname.env"):
+        rig.file(name, "precious\n")
+    rig.file(".gitignore", "*.env\n")
+    rig.file("becomes-a-link", "diff --git a/x b/x\n")
+    change = f"rm .gitignore; truncate -s {MAX_FILE_BYTES + 1} grown; ln -sf grown becomes-a-link"
+    session = rig.start(steps(bash(f"{change}; {gated()}"), "Done."))
+    rig.started()
+    hiding = rig.environment | {"HOME": str(rig.workspace)}
+    rig.client.call(p.SessionConfigure(session_id=session, mode="auto", environment=hiding))
+    rig.file("go", "")
+    rig.wait()
+    (shown,) = rig.client.call(p.SessionDiff(session_id=session)).turns
+    assert re.findall("(?m)^Not compared: (.*) was ", shown.patch) == [".env", ".npmrc", "grown", r'"odd\nname.env"']
+    assert "precious" not in shown.patch
+    assert {"-*.env", "-diff --git a/x b/x", "+grown"} <= set(shown.patch.splitlines())
+
+
 def test_undo_names_the_ignored_and_huge_files_that_it_cannot_restore(rig):
     rig.file(".gitignore", "*.env\nbuild/\n")
     for name in ("a.env", "same.env", "only/b.env", "build/out", "node_modules/lib"):

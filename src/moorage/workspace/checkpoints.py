@@ -14,6 +14,7 @@ import re
 import shutil
 import stat
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from msgspec import Struct
@@ -33,6 +34,7 @@ GIT_SECONDS = 120
 USUAL_MODES = (0o100644, 0o100664, 0o100755, 0o100775)
 _WALK = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignored=matching")
 _UNOPENED = re.compile(r"could not open directory '(.+?)/?': [^\n']+\n", re.DOTALL)
+_PIECE = re.compile("^(?=diff --git )", re.MULTILINE)
 _IDENTITY = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
 _WORKING_FILES = ("last", "index", "modes.json", "HEAD")  # without these, the next snapshot only takes longer
 _SET_UP_MARK = "info/attributes"  # it is written last, and removed first
@@ -145,7 +147,15 @@ class Checkpoints:
         ]
 
     def patch(self, old: str, new: str) -> str:
-        return self._git.run("diff-tree", "-r", "-p", old, new).decode(errors="replace")
+        """A file that one snapshot left out is only named: it was not made or deleted, and it may be private."""
+        before, after = self.notes(old), self.notes(new)
+        shown: list[str] = []
+        pieces = _PIECE.split(self._git.run("diff-tree", "-r", "-p", old, new).decode(errors="replace"))[1:]
+        by_file = groupby(pieces, lambda piece: piece.partition("\n")[0])  # a file that becomes a link has two
+        for (path, (was, now)), (heading, own) in zip(self._git.differences(old, new).items(), by_file, strict=True):
+            is_unseen = (not was and before.omits(path)) or (not now and after.omits(path))
+            shown += [_not_compared(heading)] if is_unseen else list(own)
+        return "".join(shown)
 
     def content(self, entry: Entry) -> bytes:
         return self._git.run("cat-file", "blob", entry.name)
@@ -308,6 +318,13 @@ def _status(git: Git) -> list[str]:
     done = git.succeed(*_WALK)
     unopened = (f"!! {folder}/" for folder in _UNOPENED.findall(os.fsdecode(done.stderr)))
     return [*filter(None, os.fsdecode(done.stdout).split("\0")), *unopened]
+
+
+def _not_compared(heading: str) -> str:
+    """The heading has the name twice, quoted so that it fits on a line."""
+    names = heading.removeprefix("diff --git ")
+    name = names[: len(names) // 2].replace("a/", "", 1)
+    return f"{heading}\nNot compared: {name} was ignored, hidden or too large before the turn or after it.\n"
 
 
 def _discard(folder: Path) -> None:
