@@ -11,11 +11,16 @@ import pytest
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
+from moorage.runtime.session import WIND_DOWN_SECONDS
 from moorage.testing import Call, Reply
 from tests.features.test_agents import UNTIL_STARTED, cast, parent, spawn
 from tests.rig import PATIENCE, bash, gated, steps, until
 
 WRITE = Call("Write", {"path": "private-name", "content": "private-content"})
+SLOW_CHILD = {
+    "Do": parent(spawn("slow"), UNTIL_STARTED, Call("agent_cancel", {"agent": "slow"})),
+    "slow": steps(bash(f"trap '' TERM; {gated()}")),
+}
 
 
 class Hook(HTTPServer):
@@ -93,8 +98,7 @@ def test_a_goal_that_a_fault_paused_is_news_and_one_that_a_person_paused_is_not(
 
 def test_the_end_of_a_turn_is_news_though_a_child_that_it_cancelled_is_slow_to_stop(rig, hook):
     rig.configure(f'[notify]\nurl = "{hook.url}"\nformat = "slack"')
-    calls = [spawn("slow"), UNTIL_STARTED, Call("agent_cancel", {"agent": "slow"})]
-    rig.turn(cast(Do=parent(*calls), slow=steps(bash(f"trap '' TERM; {gated()}"))))
+    rig.turn(cast(**SLOW_CHILD))
     assert json.loads(hook.next()[1]) == {"text": "Finished: Do it."}
 
 
@@ -123,6 +127,19 @@ def test_the_next_host_posts_what_the_last_one_died_with_and_a_third_does_not(ow
     own.kill_host()
     own.turn(["Done."], "The last.")
     assert json.loads(hook.next()[1])["title"] == "The last."
+
+
+@pytest.mark.e2e
+def test_the_next_host_tells_of_a_turn_whose_cancelled_child_outlasted_a_slow_stop(own, hook):
+    own.configure(f'[notify]\nurl = "{hook.url}"\nformat = "slack"')
+    release = threading.Event()
+    own.start(cast(**SLOW_CHILD, Stalls=steps(Reply("Late.", stall=release))), "Stalls the stop.")
+    until(lambda: own.model.requests)
+    own.turn()
+    threading.Timer(WIND_DOWN_SECONDS + 1, release.set).start()
+    own.stop_host()
+    own.status()
+    assert "Finished: Do it." in {json.loads(hook.next()[1])["text"] for _ in range(2)}
 
 
 @pytest.mark.e2e

@@ -138,8 +138,8 @@ class Notifier(Feature):
             hook = (await self.services.config()).notify
         if hook is None:
             return
-        if due.event == "finished":
-            await session.wound_down()  # a child that the turn cancelled keeps the session running for a moment
+        while due.event == "finished" and session.state.is_winding_down and not session.is_closed:
+            await session.changed()  # a child that the turn cancelled keeps the session running until it has stopped
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(hook.after_seconds):
                 while await self._still_news(session, due):
