@@ -191,7 +191,7 @@ def test_the_hosts_death_does_not_show_and_a_log_that_is_gone_does(own, connect)
 
 @pytest.mark.e2e
 def test_a_cancel_that_the_host_does_not_confirm_is_an_error(own, connect):
-    editor = connect(own)
+    editor = connect(own, "--keep-running")  # or its watchdog would start a host after the test has ended
     prompting, pid = run_gated(editor)
     os.kill(host := own.status().pid, signal.SIGSTOP)
     try:
