@@ -30,7 +30,6 @@ bench: $(READY)
 
 docs: $(READY)
 	$(BIN)/python scripts/reference.py
-	$(BIN)/python -m tests.offer
 
 screenshot: $(READY)
 	$(BIN)/python -m scripts.screenshot

@@ -1,8 +1,8 @@
 import pytest
 
 from moorage.config.loader import decode_text
-from moorage.features.front_matter import split_front_matter
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
+from moorage.workspace.front_matter import split_front_matter
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_bom_crlf_blank_lines_and_letter_case_make_no_difference():
     ids=["open", "list", "long"],
 )
 def test_broken_front_matter_says_what_is_wrong(text, cause):
-    with pytest.raises(Problem, match=cause):
+    with pytest.raises(ToolError, match=cause):
         split_front_matter(text)
 
 

@@ -8,7 +8,7 @@ from moorage import protocol as p
 from moorage.core import events as ev
 from moorage.core.fold import apply
 from moorage.core.limits import reminders
-from moorage.core.state import Allowance, State
+from moorage.core.state import Allowance, SessionState
 from moorage.core.values import Limits, Settings
 from moorage.testing import Call
 from moorage.workspace.overview import overview
@@ -74,7 +74,7 @@ def test_the_model_is_reminded_as_its_steps_run_out(rig):
 
 
 def test_time_and_money_each_get_one_reminder():
-    state = State.begin("s", ev.SessionCreated(cwd="/ws", settings=Settings(model="a/b", mode="auto")))
+    state = SessionState.begin("s", ev.SessionCreated(cwd="/ws", settings=Settings(model="a/b", mode="auto")))
     apply(state, ev.TurnStarted(seq=2, turn_id="t", limits=(limits := Limits(timeout_seconds=100, max_cost=5))))
     state.open_turn.steps = 1
     assert reminders(state, 79) == {}

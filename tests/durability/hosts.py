@@ -5,8 +5,8 @@ import contextlib
 import subprocess
 
 from moorage import protocol as p
+from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher
-from moorage.host.engine import Engine
 from moorage.root import is_locked
 from moorage.runtime.clock import Clock
 from moorage.store.database import Database
@@ -41,15 +41,15 @@ class SkippingClock(Clock):
 
 @contextlib.asynccontextmanager
 async def host(rig, log=Log, clock=None):
-    """Gives the engine and its `perform`. At the end it is gone as in a crash, and the keeper stays."""
+    """Gives the core and its `perform`. At the end it is gone as in a crash, and the keeper stays."""
     rig.root.create()
-    engine = Engine(rig.root, Database(rig.root.database, rig.root.backups), None, clock, log)
+    core = HostCore(rig.root, Database(rig.root.database, rig.root.backups), None, clock, log)
     try:
         async with asyncio.timeout(PATIENCE):
-            await engine.start()
-            yield engine, Dispatcher(engine).perform
+            await core.start()
+            yield core, Dispatcher(core).perform
     finally:
-        await engine.close()
+        await core.close()
 
 
 async def start_turn(rig, perform, text="Go."):
@@ -62,11 +62,11 @@ def finish(rig, session):
     """The last host takes the turn to its end, and ends the keeper. Returns the results of the turn's calls."""
 
     async def run():
-        async with host(rig) as (engine, perform):
+        async with host(rig) as (core, perform):
             assert (await perform(p.TurnQuery(session_id=session, wait=True))).status == "completed"
-            history = (await engine.sessions.open(session)).state.history
-            engine.services.keeper.quit()
-            await engine.services.keeper.close()
+            history = (await core.sessions.open(session)).state.history
+            core.services.keeper.quit()
+            await core.services.keeper.close()
             return [result for entry in history for result in getattr(entry, "results", {}).values()]
 
     results = asyncio.run(run())

@@ -34,8 +34,8 @@ from moorage.checkpoints.moving import Move
 from moorage.checkpoints.tracker import Tracker
 from moorage.client import MoorageError
 from moorage.client.conversation import Pages
+from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher
-from moorage.host.engine import Engine
 from moorage.root import Root, is_locked, sign_lock, try_lock
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.store.log import Log
@@ -202,17 +202,17 @@ class Host:
     """One host's life, with the users who act as clients do: what they have no answer to, they send again."""
 
     def __init__(self, world, loop):
-        self._world, self._loop, self._engine = world, loop, None
+        self._world, self._loop, self._core = world, loop, None
         self._has_had_full_disk = False
         self._leaving = loop.create_future()
 
     def keeper_pid(self):
-        return self._engine and self._engine.services.keeper.pid
+        return self._core and self._core.services.keeper.pid
 
     def close_files(self):
-        if self._engine:
-            self._engine.database.close()
-            if tracker := self._engine.services.feature(Checkpointing)._tracker:
+        if self._core:
+            self._core.database.close()
+            if tracker := self._core.services.feature(Checkpointing)._tracker:
                 tracker.shut_down()
 
     def plight(self):
@@ -229,12 +229,12 @@ class Host:
         """The real host drains at the first refusal, and hands over once there is room."""
         _refuse_writes(True)
         self._has_had_full_disk = True
-        self._engine.database.on_failure = self._drain
+        self._core.database.on_failure = self._drain
         self._loop.call_later(FULL_DISK_SECONDS, lambda: (_refuse_writes(False), self.restart()))
 
     def _drain(self, error):
         self._dispatcher.refusal = error
-        self._engine.drain()
+        self._core.drain()
 
     def restart(self):
         self._loop.call_soon(self._leaving.set_result, None)
@@ -242,24 +242,24 @@ class Host:
     async def live(self, jobs):
         world, loop = self._world, self._loop
         database = LockstepDatabase(world.root.database, world.root.backups)
-        engine = self._engine = Engine(world.root, database, None, LockstepClock(loop), world._log)
-        engine.services.transport._request = world._line.request
-        engine.services.sandboxes._working = world._working_sandboxes  # it is tried once, and not by each host
-        self._dispatcher = Dispatcher(engine)
+        core = self._core = HostCore(world.root, database, None, LockstepClock(loop), world._log)
+        core.services.transport._request = world._line.request
+        core.services.sandboxes._working = world._working_sandboxes  # it is tried once, and not by each host
+        self._dispatcher = Dispatcher(core)
         self._perform = self._dispatcher.perform
-        await engine.start()
+        await core.start()
         using = asyncio.gather(*map(self._use, jobs))
         await asyncio.wait([using, self._leaving], return_when=asyncio.FIRST_COMPLETED)
         is_done = using.done() and bool(using.result())
         using.cancel()
-        engine.drain()
-        await engine.settled(10)
+        core.drain()
+        await core.settled(10)
         _refuse_writes(False)
-        await engine.services.activity.cancel_all()
+        await core.services.activity.cancel_all()
         with contextlib.suppress(MoorageError):
-            await engine.services.index.set_meta("running", 0)
-        await engine.close()
-        self._engine, world._keeper = None, engine.services.keeper.pid
+            await core.services.index.set_meta("running", 0)
+        await core.close()
+        self._core, world._keeper = None, core.services.keeper.pid
         return is_done
 
     async def _use(self, job):
@@ -319,7 +319,7 @@ class Host:
         return result
 
     async def _attend(self, job, seq):
-        session = await self._engine.sessions.open(job.session)
+        session = await self._core.sessions.open(job.session)
         while session.state.status != "idle" and session.state.seq < seq:
             if session.fault:
                 raise session.fault
@@ -343,7 +343,7 @@ class Host:
             await self._attend(job, float("inf"))
             timers = (await self._perform(p.AutomationList(session_id=job.session))).automations
             runs = [(await self._perform(p.AutomationHistory(automation_id=t.id))).runs for t in timers]
-            state = (await self._engine.sessions.open(job.session)).state
+            state = (await self._core.sessions.open(job.session)).state
             is_due = any(t.status == "active" for t in timers) or any(r.status == "open" for each in runs for r in each)
             if not (is_due or state.has_work or state.status != "idle"):
                 return runs
@@ -357,7 +357,7 @@ class Host:
             if applied := await self._send(job, p.WorktreeApply(command_id=key, worktree_id=job.worktree.id)):
                 tally["files applied"] += len(applied.files)
         elif job.ending == "undo":
-            turns = (await self._engine.sessions.open(job.session)).state.turns_ended
+            turns = (await self._core.sessions.open(job.session)).state.turns_ended
             if undone := await self._send(job, p.SessionUndo(command_id=key, session_id=job.session, turns=turns)):
                 left = {Path(name).stem for name in (*undone.kept, *undone.unsaved)}
                 for name in {job.name, *job.children} - left if undone.has_checkpoint and not job.is_engine else ():
@@ -368,7 +368,7 @@ class Host:
     async def _collect_logs(self, job):
         runs = await self._until_idle(job)
         logs = {job.name: (await self._transcript(job.session), runs)}
-        for child in await self._engine.services.index.children(job.session):
+        for child in await self._core.services.index.children(job.session):
             logs[job.name + child.title] = (None if child.reason else await self._transcript(child.id), [])
         self._world._logs |= logs
 

@@ -26,15 +26,15 @@ def test_a_child_that_is_set_aside_while_it_is_being_stopped_ends_as_cancelled(o
         return found[0]
 
     async def run():
-        async with host(own, DyingLog) as (engine, perform):
+        async with host(own, DyingLog) as (core, perform):
             session_id = await start_turn(own, perform)
-            child = await agent_once(await engine.sessions.open(session_id), ["running"])
+            child = await agent_once(await core.sessions.open(session_id), ["running"])
             stopping = asyncio.create_task(perform(p.TurnStop(session_id=session_id)))
             await is_stopping.wait()
             stopping.cancel()
-            await engine.services.index.set_aside(child.id, "It kept crashing the host.")
-        async with host(own) as (engine, _):
-            return await agent_once(await engine.sessions.open(session_id), ["failed", "cancelled"])
+            await core.services.index.set_aside(child.id, "It kept crashing the host.")
+        async with host(own) as (core, _):
+            return await agent_once(await core.sessions.open(session_id), ["failed", "cancelled"])
 
     ended = asyncio.run(run())
     release.set()

@@ -24,8 +24,8 @@ def test_the_next_host_removes_the_files_of_a_session_whose_deletion_was_cut_off
             with pytest.raises(Died):
                 await perform(p.SessionDelete(session_id=session.id))
         assert list(own.root.path.rglob(f"{session.id}*"))
-        async with host(own) as (engine, _):
+        async with host(own) as (core, _):
             assert not list(own.root.path.rglob(f"{session.id}*"))
-            assert await engine.services.index.half_deleted() == []
+            assert await core.services.index.half_deleted() == []
 
     asyncio.run(run())

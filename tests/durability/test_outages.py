@@ -10,7 +10,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.providers.errors import ProviderError
-from moorage.providers.retries import MAX_CUT_REPLIES, Circumstances, retry_delay
+from moorage.providers.retries import MAX_CUT_REPLIES, RetryContext, retry_delay
 from moorage.testing import Reply
 from tests.durability.hosts import SkippingClock, host
 
@@ -38,9 +38,9 @@ def test_a_goal_outlasts_ten_minutes_of_errors_and_dropped_connections_in_its_tu
     own.model.play(after_an_outage("Done."), side=after_an_outage("achieved"))
 
     async def run():
-        async with host(own, clock=clock) as (engine, perform):
+        async with host(own, clock=clock) as (core, perform):
             created = await perform(p.SessionCreate(cwd=str(own.workspace), mode="auto"))
-            session, statuses = await engine.sessions.open(created.id), set()
+            session, statuses = await core.sessions.open(created.id), set()
             await perform(p.GoalSet(session_id=created.id, condition="It is done."))
             while session.state.status != "idle":
                 statuses.add((session.state.turn is None, session.state.status))
@@ -97,7 +97,7 @@ def test_a_detached_turn_waits_for_a_server_that_has_never_answered(rig):
     ],
 )
 def test_only_a_fault_that_waiting_cannot_mend_is_given_up(code, failures, given, goes_on):
-    circumstances = Circumstances(**{"failures": [code] * failures, "max_retries": None, **given})
+    circumstances = RetryContext(**{"failures": [code] * failures, "max_retries": None, **given})
     assert (retry_delay(ProviderError(code, ""), circumstances) is not None) == goes_on
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from moorage import protocol as p
-from moorage.core.history import Audience, repair
+from moorage.core.history import RequestTarget, repair
 from moorage.features.imports import claude, codex, rows
 from moorage.features.imports.finding import find
 from moorage.features.imports.recording import Recorder
@@ -74,7 +74,7 @@ def texts(recorder, kind):
 
 def sent(recorder):
     """What the model gets, short of the closing notice."""
-    return [repair(entry, Audience("a/b")).text for entry in recorder.state.history[:-1]]
+    return [repair(entry, RequestTarget("a/b")).text for entry in recorder.state.history[:-1]]
 
 
 def test_sessions_are_imported_once_and_can_be_searched_and_continued(rig, tmp_path):

@@ -14,7 +14,7 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.prompt import refresh_context
-from moorage.core.state import BAD_REASONING, BAD_REPLY, MANY_IMAGES, NO_IMAGES, OVERFLOW, State
+from moorage.core.state import BAD_REASONING, BAD_REPLY, MANY_IMAGES, NO_IMAGES, OVERFLOW, SessionState
 from moorage.core.values import Answer, Failure, Image, Interaction, Limits, Message, Settings, ToolCall, Usage
 
 PARALLEL = {"Read"}
@@ -32,7 +32,7 @@ class Loop:
         self.rng, self._on_commit, self._on_action = rng, on_commit, on_action
         self.now = 1_000_000.0
         self.created = ev.SessionCreated(seq=1, at=self.now, cwd="/w", settings=Settings(model=MODELS[0], mode="ask"))
-        self.state = State.begin("s", self.created)
+        self.state = SessionState.begin("s", self.created)
         self.commits = []
         self.effects = Counter()  # how often each call has been started
         self._ids = (f"id{number}" for number in count())
@@ -74,7 +74,7 @@ class Loop:
     def _step(self):
         self._on_action(self, action := self.next_action())
         match action:
-            case actions.Record(events):
+            case actions.RecordEvents(events):
                 self.commit(*events)
             case actions.TakeCheckpoint():
                 self.commit(ev.CheckpointTaken(turn_id=self.state.turn.id, when="after", tree=self._tree()))

@@ -9,9 +9,9 @@ from moorage.config.loader import parse_config
 from moorage.config.other_agents import hooks_in, without_comments
 from moorage.core.errors import MoorageError
 from moorage.core.text import parse_toml
-from moorage.features.front_matter import split_front_matter
 from moorage.workspace.dotenv_files import masks_in_file
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
+from moorage.workspace.front_matter import split_front_matter
 from moorage.workspace.jsonformat import format_json
 from moorage.workspace.patches import apply_hunks, parse_patch
 from moorage.workspace.textfile import TextFile
@@ -59,7 +59,7 @@ def test_a_damaged_patch_is_applied_or_refused(rng):
             assert section.path.strip()
             result = apply_hunks(file, section.hunks, may_quote=True)
             assert b"kept\n" in result
-    except Problem as problem:
+    except ToolError as problem:
         assert re.search("patch|section|hunk", str(problem))
 
 
@@ -79,18 +79,18 @@ def test_a_hunk_that_nearly_matches_everywhere_is_looked_for_once():
 
 def test_a_hunk_has_a_limit_on_spare_blank_lines():
     assert patched("a\n", "-a\n" + "\n" * 100) == ""
-    with pytest.raises(Problem, match="was not found"):
+    with pytest.raises(ToolError, match="was not found"):
         patched("a\n", "-a\n" + "\n" * 101)
 
 
 def test_a_section_has_a_limit_on_anchors():
-    with pytest.raises(Problem, match="at most 5,000 `@@` lines"):
+    with pytest.raises(ToolError, match="at most 5,000 `@@` lines"):
         patched("a\n", "@@ a\n" * 5001 + "+b\n")
 
 
 @pytest.mark.parametrize("repeated", [" ", "\n", "*** End Patch\n", "<<a "])
 def test_a_long_patch_with_no_end_is_refused_in_one_pass(repeated):
-    with pytest.raises(Problem, match="must begin with"):
+    with pytest.raises(ToolError, match="must begin with"):
         parse_patch("*** Begin Patch\n" + repeated * (MILLION // len(repeated)) + "!")
 
 
@@ -98,7 +98,7 @@ def test_a_long_patch_with_no_end_is_refused_in_one_pass(repeated):
 def test_damaged_front_matter_gives_plain_values_or_a_problem(rng):
     try:
         settings, body = split_front_matter(mutated(rng, FRONT_MATTER, YAML_WORDS))
-    except Problem as problem:
+    except ToolError as problem:
         assert "front matter" in str(problem)
     else:
         assert json.loads(json.dumps([settings, body], ensure_ascii=False).encode()) == [settings, body]
@@ -176,5 +176,5 @@ def test_formatting_json_keeps_its_data_or_names_the_fault(rng):
     text = mutated(rng, '{"a": [1.50, {"b": "\\ud800é"}, null], "c": {}}', ["[", "]", "NaN", "[" * 2000])
     try:
         assert json.loads(format_json(text, sort_keys=True)) == json.loads(text)
-    except Problem as problem:
+    except ToolError as problem:
         assert re.search("not valid JSON|levels deep", str(problem))

@@ -103,7 +103,7 @@ def test_a_peer_answers_in_json_rpc_and_goes_on_after_any_line(rng):
         return rpc.convert(params, dict[str, list[str]])
 
     async def serve():
-        peer = rpc.Peer(read, write)
+        peer = rpc.RpcConnection(read, write)
         await peer.serve(echo, echo)
         await peer.finish()
 

@@ -16,7 +16,7 @@ from moorage.core.copying import close_copy
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.history import CONTEXT_TOPIC
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import Limits, Message, ToolCall
 from moorage.providers.formats import FORMATS
 from moorage.runtime.requests import RequestBuilder
@@ -144,7 +144,7 @@ def test_a_draft_takes_each_commit_as_the_state_does_and_leaves_it_alone(rng):
 @fuzz(50)
 def test_undo_and_redo_bring_back_the_history_on_each_side_of_a_turn(rng):
     loop = Loop(rng).run()
-    state, before, after = State.begin("s", loop.created), {}, {}
+    state, before, after = SessionState.begin("s", loop.created), {}, {}
     for event in loop.events:
         if isinstance(event, ev.TurnStarted):
             before[event.turn_id] = copy.copy(state.history)

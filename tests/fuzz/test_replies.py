@@ -15,7 +15,7 @@ from moorage.providers.errors import ProviderError, from_response
 from moorage.providers.formats import FORMATS
 from moorage.providers.markup import ThinkSplitter, split_calls
 from moorage.providers.sse import EventStream
-from moorage.providers.wire import Reply
+from moorage.providers.wire import ModelReply
 from moorage.testing import script
 from moorage.testing.dialect import Answer
 from moorage.testing.server import DIALECTS
@@ -37,7 +37,7 @@ def stream_of(api, text="Hello", reasoning="Hm", path="a"):
 
 def read(api, pieces):
     """As the transport reads a response whose body comes in these pieces."""
-    reply, pieces = Reply(), filter(None, pieces)
+    reply, pieces = ModelReply(), filter(None, pieces)
 
     async def readany():
         return next(pieces, b"")
@@ -127,13 +127,13 @@ def test_a_calls_name_is_always_text(api):
     ids=["text", "signature", "details", "refusal"],
 )
 def test_what_has_streamed_is_not_copied_for_each_piece(api, event_with):
-    reader, event = FORMATS[api].reader(Reply()), event_with("x")
+    reader, event = FORMATS[api].reader(ModelReply()), event_with("x")
     reader.read(event_with("x" * (40 << 20)))
     assert not any(reader.read(event) for _ in range(40_000))
 
 
 def test_a_call_that_never_ends_is_not_parsed_again_for_ever():
-    reader = FORMATS["openai-chat"].reader(Reply())
+    reader = FORMATS["openai-chat"].reader(ModelReply())
     piece = chat(tool_calls=[{"function": {"name": "Write", "arguments": "{" + "x" * 10_000 + "}"}}])
     with pytest.raises(ProviderError, match="never came to an end"):
         for _ in range(10_000):
@@ -143,7 +143,7 @@ def test_a_call_that_never_ends_is_not_parsed_again_for_ever():
 @fuzz(500)
 def test_any_chunking_splits_a_thought_from_the_text_alike(rng):
     def split(pieces):
-        splitter = ThinkSplitter(reply := Reply())
+        splitter = ThinkSplitter(reply := ModelReply())
         for piece in pieces:
             splitter.feed(piece)
         splitter.flush()

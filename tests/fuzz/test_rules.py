@@ -9,7 +9,7 @@ from moorage.config.restrictions import MAX_RULES, Restrictions
 from moorage.core.rules import Rules, Subject, split_rule
 from moorage.workspace.commands import every_form, every_part, unquoted
 from moorage.workspace.effects import MAX_PATHS, Effects, effects_of
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.sandbox.packages import installers_in
 from moorage.workspace.scope import Scope
 from moorage.workspace.scripts import Scripts
@@ -144,7 +144,7 @@ def test_a_command_is_found_behind_many_wrappers(wrapper):
 
 @pytest.mark.parametrize("script", ["eval $(" * 3000 + ")" * 3000, "a " * 3 * MILLION], ids=["deep", "long"])
 def test_a_script_that_is_too_much_to_check_is_refused(script):
-    with pytest.raises(Problem, match="too long or too deeply nested"):
+    with pytest.raises(ToolError, match="too long or too deeply nested"):
         list(every_form(script))
 
 
@@ -156,7 +156,7 @@ def test_a_long_word_is_unquoted_in_one_pass():
 def test_a_pattern_that_would_explode_is_not_expanded(scope, pattern):
     (scope.cwd / "b").mkdir()
     assert not effects_of(f"rm {pattern}", scope, scope.cwd).is_complete
-    with pytest.raises(Problem, match="too many folders"):
+    with pytest.raises(ToolError, match="too many folders"):
         scope.named(pattern, scope.cwd)
 
 
@@ -179,7 +179,7 @@ def test_a_redirected_descriptor_is_not_taken_for_the_file(scope):
 @pytest.mark.parametrize("repeated", ["a|", "a|&", "a=(", ")"])
 def test_a_script_that_would_swamp_the_parser_is_not_parsed(scope, repeated):
     script = repeated * (9000 // len(repeated))
-    with pytest.raises(Problem, match="too long or too deeply nested"):
+    with pytest.raises(ToolError, match="too long or too deeply nested"):
         list(every_form(script))
     assert effects_of(script, scope, scope.cwd) == Effects()
     assert read_only_commands(script) is None

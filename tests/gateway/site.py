@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.client.launch import Local
-from moorage.host.engine import Engine
+from moorage.host.core import HostCore
 from moorage.protocol.frames import Caller
 from moorage.store.database import Database
 from tests.rig import BIN, PATIENCE
@@ -36,7 +36,7 @@ def as_caller(rig, access, pairing=None):
 
 @contextlib.asynccontextmanager
 async def socketless_host(root, clock=None):
-    engine = Engine(root, Database(root.database, root.backups), None, clock)
+    engine = HostCore(root, Database(root.database, root.backups), None, clock)
     try:
         yield engine
     finally:

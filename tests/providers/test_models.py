@@ -9,7 +9,7 @@ from moorage import protocol as p
 from moorage.config.schema import Price
 from moorage.providers.errors import from_response
 from moorage.providers.models import effort_for, traits_named
-from moorage.providers.prices import Facts, Tariff, cheap_window
+from moorage.providers.prices import ModelFacts, Tariff, cheap_window
 from moorage.providers.quirks import learn
 from moorage.testing import Reply
 from tests.providers.vendors import KEYS, body_for, endpoint, request
@@ -128,11 +128,11 @@ def test_a_template_that_wants_roles_to_alternate_gets_them_so_for_the_rest_of_t
 
 
 def test_the_cheap_window_ends_at_the_first_dearer_tier_unless_the_user_chose_a_window():
-    tiers = Facts(
+    tiers = ModelFacts(
         1_050_000, (Tariff(0, 0, Price(2, 10)), Tariff(0, 32_000, Price(3, 10)), Tariff(0, 272_000, Price(4, 15)))
     )
     assert cheap_window(endpoint("", "openai/m", **KEYS), tiers) == 272_000
-    assert cheap_window(endpoint("", "openai/m", **KEYS), Facts(1_050_000, tiers.tariffs[:1])) is None
+    assert cheap_window(endpoint("", "openai/m", **KEYS), ModelFacts(1_050_000, tiers.tariffs[:1])) is None
     assert (
         cheap_window(endpoint("[connections.openai.models.m]\ncontext_window = 900000", "openai/m", **KEYS), tiers)
         is None

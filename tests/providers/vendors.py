@@ -7,11 +7,11 @@ from pathlib import Path
 
 from moorage.config.endpoint import Connections
 from moorage.config.loader import parse_config
-from moorage.core.history import Said
+from moorage.core.history import InputEntry
 from moorage.core.values import ToolSpec
 from moorage.providers.formats import FORMATS
 from moorage.providers.replies import settle
-from moorage.providers.wire import Asking, Reply
+from moorage.providers.wire import ModelReply, RequestOptions
 
 KEYS = {f"{name}_API_KEY": "k" for name in ("ANTHROPIC", "OPENAI", "GEMINI", "OPENROUTER", "GROQ", "XAI")}
 WRITE = ToolSpec(name="Write", description="Write.", parameters={"type": "object", "properties": {}})
@@ -24,8 +24,8 @@ def endpoint(config, name=None, **environment):
 
 def body_for(chosen, tools=(WRITE,)):
     wire, limit = FORMATS[chosen.api], chosen.model.max_output_tokens
-    asking = Asking(endpoint=chosen, system="Work.", tools=tools, cache_key="s", max_tokens=limit)
-    return wire.assemble(asking, [wire.encode(Said("Go."), {}, chosen, False)])
+    asking = RequestOptions(endpoint=chosen, system="Work.", tools=tools, cache_key="s", max_tokens=limit)
+    return wire.assemble(asking, [wire.encode(InputEntry("Go."), {}, chosen, False)])
 
 
 def request(name, config=""):
@@ -39,7 +39,7 @@ def request(name, config=""):
 
 def read(name, *events):
     """The reply that these events make."""
-    chosen, reply = endpoint("", name, **KEYS), Reply()
+    chosen, reply = endpoint("", name, **KEYS), ModelReply()
     reader = FORMATS[chosen.api].reader(reply)
     for event in events:
         reader.read(event)

@@ -4,7 +4,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.core.ids import new_id
-from moorage.host.engine import Engine
+from moorage.host.core import HostCore
 from moorage.root import Root
 from moorage.store.database import Database
 
@@ -15,7 +15,7 @@ def in_an_engine(tmp_path):
 
     async def run(test):
         (root := Root(tmp_path)).create()
-        engine = Engine(root, Database(root.database, root.backups), None)
+        engine = HostCore(root, Database(root.database, root.backups), None)
         created = p.SessionCreated(cwd=str(tmp_path), settings=p.Settings(model="a/b", mode="full"))
         try:
             await test(engine, lambda: engine.sessions.create(new_id(), created, None))

@@ -7,7 +7,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.host.dispatch import Dispatcher
-from moorage.runtime.journal import MAX_HELD_BYTES, Ticket
+from moorage.runtime.journal import MAX_HELD_BYTES, IdempotencyKey
 
 
 class Listener:
@@ -79,7 +79,7 @@ def test_a_command_whose_caller_leaves_in_mid_write_is_applied_and_nothing_is_wr
             return warning()(state), p.Done()
 
         await session.commit(warning(), may_hold=True)
-        caller = asyncio.create_task(session.command(Ticket("id", b""), decide))
+        caller = asyncio.create_task(session.command(IdempotencyKey("id", b""), decide))
         await asyncio.wait([caller])
         await session.commit(warning())
         assert (caller.cancelled(), heard, await stored()) == (True, [2, 3, 4], 4)

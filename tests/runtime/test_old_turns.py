@@ -8,7 +8,7 @@ import pytest
 from moorage import protocol as p
 from moorage.core import fold
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.testing import Reply
 from tests.durability.hosts import host
 from tests.rig import bash, gated
@@ -96,7 +96,7 @@ def test_the_end_of_a_job_is_told_once_however_many_turns_follow(own, in_a_sessi
 
 
 def test_the_state_stops_growing_while_turns_go_on():
-    state = State.begin("s", p.SessionCreated(cwd="/", settings=p.Settings(model="a/b", mode="full")))
+    state = SessionState.begin("s", p.SessionCreated(cwd="/", settings=p.Settings(model="a/b", mode="full")))
 
     def size_after(turns):
         for _ in range(turns):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from moorage import protocol as p
-from moorage.config.mcp import Definition
+from moorage.config.mcp import ServerDefinition
 from moorage.features.hooks.definitions import HookSet
 from moorage.features.hooks.placing import guarded, only_tells, scripts_of, shielding
 from moorage.features.mcp.definitions import Launch
@@ -101,7 +101,7 @@ def test_a_guard_does_not_take_programs_or_modules_that_the_agent_planted(projec
     ],
 )
 def test_a_server_whose_code_is_in_the_workspace_is_told_from_others(project, command, is_inside):
-    launch = Launch("a", Definition(command=tuple(command.split())), str(project[0]), project[1])
+    launch = Launch("a", ServerDefinition(command=tuple(command.split())), str(project[0]), project[1])
     assert runs_workspace_code(launch, [project[0]]) == is_inside
 
 

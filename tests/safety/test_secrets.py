@@ -8,7 +8,7 @@ from moorage.core.text import mask
 from moorage.testing import Call, Reply
 from moorage.tools.masked_files import MaskedFile, seal, unseal
 from moorage.workspace.dotenv_files import DotenvFiles, masks_in_file
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from tests.rig import bash, files_holding, steps
 
 TOKEN = "ghp_" + "planted0" * 4
@@ -116,7 +116,7 @@ def test_an_edit_gives_each_mask_its_value_back(old, new, result):
 
 @pytest.mark.parametrize(("old", "new"), [("secret", "token"), ("PORT=1", "C_KEY=[secret]")])
 def test_an_edit_that_would_lose_a_value_or_write_a_mask_is_refused(old, new):
-    with pytest.raises(Problem, match="secret"):
+    with pytest.raises(ToolError, match="secret"):
         edited(old, new)
 
 
@@ -125,7 +125,7 @@ def test_stored_content_has_no_secret_and_gives_the_same_bytes_back(encoding):
     sealed = seal(FILE.encode(encoding), SECRETS, "salt")
     assert "value" not in sealed.decode(encoding)
     assert unseal(sealed, SECRETS, "salt", must_know_all=True) == FILE.encode(encoding)
-    with pytest.raises(Problem, match="no longer known"):
+    with pytest.raises(ToolError, match="no longer known"):
         unseal(sealed, SECRETS[:1], "salt", must_know_all=True)
 
 

@@ -11,7 +11,7 @@ from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
 from moorage.core.screen import REDRAWN, last_frames, plain_text
 from moorage.workspace import converter
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from tests.pictures import picture
 
 
@@ -56,7 +56,7 @@ def test_a_long_pdf_says_how_to_go_on_and_one_that_opens_without_a_password_is_r
     ("pages", "password", "cause"), [("3", None, "has 1 page"), ("x", None, "write `pages`"), ("", "p", "a password")]
 )
 def test_what_cannot_be_read_of_a_pdf_is_explained(pages, password, cause):
-    with pytest.raises(Problem, match=cause):
+    with pytest.raises(ToolError, match=cause):
         converter.pdf(pdf("One", password=password), pages)
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from moorage import protocol as p
-from moorage.checkpoints.baseline import Place
-from moorage.checkpoints.versions import Change, Version
+from moorage.checkpoints.baseline import VisibleFolder
+from moorage.checkpoints.versions import FileChange, Version
 from moorage.checkpoints.windows import Author, Window, claims_on
 from moorage.testing import Call, Reply
 from moorage.workspace.effects import Effects
@@ -189,7 +189,7 @@ def test_the_agent_s_edit_is_taken_out_of_a_file_that_the_user_edited_while_a_se
 
 @pytest.mark.parametrize(("seconds", "certainty"), [(1, "sure"), (3600, "pending")])
 def test_a_job_is_sure_to_have_changed_a_file_that_it_names_only_at_its_start(seconds, certainty):
-    place = Place("/ws")
+    place = VisibleFolder("/ws")
     job = Window(
         id="job",
         authors=(Author("session", "turn", ("/ws",)),),
@@ -198,5 +198,5 @@ def test_a_job_is_sure_to_have_changed_a_file_that_it_names_only_at_its_start(se
         opened_at=0,
         is_background=True,
     )
-    change = Change("/ws/run.sh", Version(0o100755, "old"), Version(0o100755, "new"), at=seconds)
+    change = FileChange("/ws/run.sh", Version(0o100755, "old"), Version(0o100755, "new"), at=seconds)
     assert [claim.certainty for claim in claims_on(change, [job], place)] == [certainty]

@@ -9,7 +9,7 @@ from moorage import protocol as p
 from moorage.checkpoints import cleaning, trash
 from moorage.checkpoints.contents import COMPRESSION_LEVEL, Saver
 from moorage.checkpoints.database import Database
-from moorage.checkpoints.tracker import Limits, Tracker
+from moorage.checkpoints.tracker import Tracker, TrackerLimits
 from moorage.checkpoints.versions import Version
 from tests.rig import files_holding, until
 from tests.undo.helpers import diff, undo, work
@@ -56,7 +56,7 @@ def test_the_trash_keeps_30_days_within_its_limit_and_always_what_came_last(tmp_
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", lambda: now - days_ago * 86400)
             trash.add(tracker.contents, [trash.Discarded(f"/{name}", version)], "", "undo")
-        cleaning.tidy(tracker, Limits(trash_bytes=100))
+        cleaning.tidy(tracker, TrackerLimits(trash_bytes=100))
         return [item.path for item in trash.items(tracker.database)], len(tracker.contents.sizes())
 
     assert discard("a", 10, 31) == ([], 0)
@@ -70,7 +70,7 @@ def test_the_trash_keeps_30_days_within_its_limit_and_always_what_came_last(tmp_
 def test_tidying_falls_due_though_each_host_adds_little_and_lives_briefly(tmp_path, monkeypatch):
     def is_due_for_a_new_host(added):
         tracker = Tracker(Database(tmp_path / "db", tmp_path), tmp_path / "checkpoints")
-        tracker.limits = Limits(checkpoint_bytes=100 * cleaning.TIDY_SHARE)
+        tracker.limits = TrackerLimits(checkpoint_bytes=100 * cleaning.TIDY_SHARE)
         saver = Saver(tracker.contents)
         saver.add(bytes(added))
         saver.flush()

@@ -15,7 +15,7 @@ from moorage.checkpoints.contents import Contents
 from moorage.checkpoints.database import Database
 from moorage.checkpoints.moving import Move
 from moorage.checkpoints.planning import Planner
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from tests.rig import Rig, bash, fill, is_alive, refusal, until
 from tests.undo.helpers import LINES, git, trashed, tree, turn_with_a_pause, undo, work
 
@@ -144,7 +144,7 @@ def test_a_file_that_is_saved_after_an_undo_was_planned_stops_it(tmp_path):
         (top / name).write_text("agent's")
     plan = Planner(contents, "git").replacing({str(top / "a"): None, str(top / "b"): None})
     (top / "a").write_text("mine, and longer")
-    with pytest.raises(Problem, match="a changed just now"):
+    with pytest.raises(ToolError, match="a changed just now"):
         Move.new(tmp_path / "moves", "", plan.steps).perform(contents, lambda: None)
     assert {path.name: path.read_text() for path in top.iterdir()} == {"a": "mine, and longer", "b": "agent's"}
 

@@ -3,14 +3,14 @@
 import pytest
 
 from moorage.workspace.editing import replace_text
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.textfile import TextFile, visible
 
 
 @pytest.mark.parametrize(("codec", "word"), [("shift_jis", "設定"), ("latin-1", "café"), ("iso2022_jp", "設定")])
 def test_text_that_is_not_ascii_is_refused(codec, word):
     file = TextFile.decode(f"# {word}\nx = 1\n".encode(codec))
-    with pytest.raises(Problem, match="not UTF-8"):
+    with pytest.raises(ToolError, match="not UTF-8"):
         replace_text(file, "x = 1", "x = 'é'", everywhere=False)
 
 

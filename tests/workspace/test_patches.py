@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.nearest import nearest_lines
 from moorage.workspace.patches import apply_hunks, parse_patch
 from moorage.workspace.textfile import TextFile
@@ -49,7 +49,7 @@ def test_hunks_change_their_lines_and_keep_the_file_s_conventions(before, hunks,
     ],
 )
 def test_a_malformed_patch_is_refused_with_its_cause(text, cause):
-    with pytest.raises(Problem, match=cause):
+    with pytest.raises(ToolError, match=cause):
         parse_patch(text)
 
 
@@ -59,9 +59,9 @@ def test_a_patch_may_have_crlf_and_a_here_document_s_wrapping():
 
 
 def test_a_hunk_that_is_out_of_order_or_nearly_right_says_so():
-    with pytest.raises(Problem, match=r"hunk 2 was not found below line 2\. Hunks must come in the file's order"):
+    with pytest.raises(ToolError, match=r"hunk 2 was not found below line 2\. Hunks must come in the file's order"):
         updated(b"a\nb\n", "-b\n@@\n-a")
-    with pytest.raises(Problem, match="nearest lines are:\n2\t    return total \\+ 1\n"):
+    with pytest.raises(ToolError, match="nearest lines are:\n2\t    return total \\+ 1\n"):
         updated(b"def f():\n    return total + 1\n", "-    return total - 1")
 
 

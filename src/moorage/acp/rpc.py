@@ -46,7 +46,7 @@ class RpcError(Exception):
         self.code, self.message, self.data = code, message, data
 
 
-class Closed(Exception):
+class ConnectionClosedError(Exception):
     """The other end has gone."""
 
 
@@ -66,7 +66,7 @@ def _without_blanks(value: Any) -> Any:
     return [_without_blanks(item) for item in value] if isinstance(value, list) else value
 
 
-class Peer:
+class RpcConnection:
     """A `lenient` peer skips a line that is not JSON-RPC, such as an agent's banner. Otherwise it answers an error."""
 
     def __init__(
@@ -97,7 +97,7 @@ class Peer:
             self.is_closed = True
             for answer in self._asked.values():
                 if not answer.done():
-                    answer.set_exception(Closed())
+                    answer.set_exception(ConnectionClosedError())
 
     async def finish(self) -> None:
         """Waits until the open requests have been answered, and all has been written."""
@@ -113,7 +113,7 @@ class Peer:
     async def request(self, method: str, params: object, result: type[T], key: int | None = None) -> T:
         """Cancelling this withdraws the request, and its answer is then ignored."""
         if self.is_closed:
-            raise Closed
+            raise ConnectionClosedError
         key = key or next(self._ids)
         answer = self._asked[key] = asyncio.get_running_loop().create_future()
         self._send({"id": key, "method": method, "params": params})

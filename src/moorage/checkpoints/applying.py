@@ -10,16 +10,18 @@ from msgspec.structs import replace
 
 from moorage.checkpoints.contents import Saver
 from moorage.checkpoints.folders import OpenFolders
-from moorage.checkpoints.planning import Plan, Planner
+from moorage.checkpoints.planning import MovePlan, Planner
 from moorage.checkpoints.tracker import Tracker
 from moorage.checkpoints.versions import Version
-from moorage.workspace.errors import Problem, first_few
+from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import Git
 from moorage.workspace.worktrees import merging
-from moorage.workspace.worktrees.records import Record
+from moorage.workspace.worktrees.records import WorktreeRecord
 
 
-def plan_of_applying(tracker: Tracker, git: Git, record: Record, work: merging.Work, record_file: Path) -> Plan:
+def plan_of_applying(
+    tracker: Tracker, git: Git, record: WorktreeRecord, work: merging.Work, record_file: Path
+) -> MovePlan:
     """The worktree's record changes in the same move, so that it never disagrees with the files."""
     saver = Saver(tracker.contents)
     top = Path(record.repository)
@@ -39,7 +41,7 @@ def plan_of_applying(tracker: Tracker, git: Git, record: Record, work: merging.W
     saver.flush()
     plan = Planner(tracker.contents, git.program).replacing(targets)
     if plan.left:
-        raise Problem(f"{first_few(sorted(plan.left))} cannot be written, or what is there cannot be saved")
+        raise ToolError(f"{first_few(sorted(plan.left))} cannot be written, or what is there cannot be saved")
     merging.require_as_merged(git, record, work)
     return replace(plan, discarded=[each for each in plan.discarded if each.path != str(record_file)])
 

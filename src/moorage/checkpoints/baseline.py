@@ -25,7 +25,7 @@ SKIPPED = "-"  # the content of a path that undo neither saves nor mentions
 CROWDED = "!"  # that of an ignored folder that has too many files to look into
 
 
-class Place(Struct, frozen=True):
+class VisibleFolder(Struct, frozen=True):
     """A folder as one session may see it. The `hidden` paths in it hold credentials, and are never read.
 
     With `only`, it is narrowed to those files, and its baseline lasts for one command.
@@ -84,7 +84,7 @@ _decoder = msgspec.msgpack.Decoder(tuple[bytes, list[Entry]])
 class Baseline:
     """Folders are named relative to the top, with a final slash. The top itself is the empty name."""
 
-    def __init__(self, place: Place, program: str, database: Database, home: Path) -> None:
+    def __init__(self, place: VisibleFolder, program: str, database: Database, home: Path) -> None:
         self.place = place
         self.program = program
         self.key = place.key

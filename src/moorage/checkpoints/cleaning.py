@@ -8,7 +8,7 @@ from moorage.checkpoints import format1, records, trash
 from moorage.checkpoints.baseline import decode_listing, remove_baseline
 from moorage.checkpoints.damage import damaged_copies
 from moorage.checkpoints.mirror import has_orphans
-from moorage.checkpoints.tracker import Limits, Tracker
+from moorage.checkpoints.tracker import Tracker, TrackerLimits
 from moorage.workspace.effects import is_within
 
 MAX_LOADED_BASELINES = 64
@@ -28,7 +28,7 @@ def is_due(tracker: Tracker) -> bool:
     )
 
 
-def tidy(tracker: Tracker, limits: Limits) -> None:
+def tidy(tracker: Tracker, limits: TrackerLimits) -> None:
     """Keeps memory and disk within their limits. Baselines go first, since they can be made again."""
     database = tracker.database
     expired = time.time() - trash.KEPT_SECONDS

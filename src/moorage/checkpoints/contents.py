@@ -19,7 +19,7 @@ from moorage.checkpoints.database import Database, to_json
 from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.versions import Version, blob_hash, blob_name, is_linked, kept_mode, linked_name
 from moorage.store.disk import create_private, scratch_name, sync
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_ROW_BYTES = 256 << 10
 COMPRESSION_LEVEL = 1
@@ -29,7 +29,7 @@ CHUNK_BYTES = 1 << 20
 _READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
-class Unreadable(Problem):
+class Unreadable(ToolError):
     """The file that was to be saved is the cause, and not the store."""
 
 
@@ -71,7 +71,7 @@ class Contents:
             with self.database.writing() as db:
                 db.execute("DELETE FROM contents WHERE name = ?", (name,))
             (self.folder / name).unlink(missing_ok=True)
-            raise Problem("a saved copy of a file was damaged, and has been dropped")
+            raise ToolError("a saved copy of a file was damaged, and has been dropped")
         while body:
             body = body[os.write(descriptor, body) :]
 
@@ -133,7 +133,7 @@ class Contents:
         try:
             return zlib.decompress(rows[0][0]) if rows and rows[0][0] is not None else None
         except zlib.error:
-            raise Problem(f"the saved content {name} is damaged") from None
+            raise ToolError(f"the saved content {name} is damaged") from None
 
 
 class Saver:

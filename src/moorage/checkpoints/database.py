@@ -14,7 +14,7 @@ import msgspec
 from moorage.store import erasing
 from moorage.store.migrations import Migration, migrate
 from moorage.store.transactions import transaction
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 WAL_KEPT_BYTES = 4 << 20
 
@@ -101,12 +101,12 @@ SCHEMA: Sequence[Migration] = (
 )
 
 
-class DamagedError(Problem):
+class DamagedError(ToolError):
     """The database cannot be trusted any longer."""
 
 
 class Database:
-    """Threads take turns on one connection. A failure of SQLite is raised as a `Problem`."""
+    """Threads take turns on one connection. A failure of SQLite is raised as a `ToolError`."""
 
     def __init__(self, path: Path, backups: Path) -> None:
         self.is_damaged = False
@@ -185,12 +185,12 @@ class Database:
         self.is_damaged = True
         return DamagedError(f"{self._path} is damaged, so a new one takes its place")
 
-    def _problem(self, error: apsw.Error) -> Problem:
+    def _problem(self, error: apsw.Error) -> ToolError:
         if isinstance(error, apsw.CorruptError | apsw.NotADBError):
             return self._damaged()
         if isinstance(error, apsw.FullError):
-            return Problem(f"the disk that holds {self._path.parent} is full")
-        return Problem(f"{self._path} could not be used: {str(error).rpartition('Error: ')[2]}")
+            return ToolError(f"the disk that holds {self._path.parent} is full")
+        return ToolError(f"{self._path} could not be used: {str(error).rpartition('Error: ')[2]}")
 
 
 def to_json(value: object) -> str:

@@ -19,9 +19,9 @@ from moorage.checkpoints.contents import Saver
 from moorage.checkpoints.mirror import read_blobs
 from moorage.checkpoints.planning import UMASK
 from moorage.checkpoints.tracker import Tracker, git_program
-from moorage.checkpoints.versions import UNKNOWN, Change, Version
+from moorage.checkpoints.versions import UNKNOWN, FileChange, Version
 from moorage.checkpoints.windows import Author
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 
 _MARK = "info/attributes"
@@ -62,7 +62,7 @@ def import_turn(tracker: Tracker, author: Author, before: str, after: str | None
         new = _notes(git, after) if after else old
         after = after or _tree_of_files(git, workspace, (before, old), worked_until)
         changes = _changes(git, workspace, (before, old), (after, new))
-    except (Problem, FileNotFoundError):  # the workspace of an open turn may be gone
+    except (ToolError, FileNotFoundError):  # the workspace of an open turn may be gone
         return
     saver = Saver(tracker.contents)
     sides = (version for change in changes for version in (change.before, change.after))
@@ -112,7 +112,7 @@ def _tree_of_files(git: Git, workspace: str, before: tuple[str, _Notes], worked_
     return files.text("write-tree")
 
 
-def _changes(git: Git, workspace: str, before: tuple[str, _Notes], after: tuple[str, _Notes]) -> list[Change]:
+def _changes(git: Git, workspace: str, before: tuple[str, _Notes], after: tuple[str, _Notes]) -> list[FileChange]:
     (old_tree, old), (new_tree, new) = before, after
     fields = git.names("diff-tree", "-r", "-t", "-z", "--no-renames", old_tree, new_tree)
     sides: dict[str, list[Version | None]] = {}
@@ -136,7 +136,7 @@ def _changes(git: Git, workspace: str, before: tuple[str, _Notes], after: tuple[
         now = now or (_UNSAVED_AFTER if new.omits(path) else None)
         if was != now:
             is_private = was is _UNSAVED_BEFORE or now is _UNSAVED_AFTER
-            changes.append(Change(f"{workspace}/{path}", was, now, is_private))
+            changes.append(FileChange(f"{workspace}/{path}", was, now, is_private))
     return changes
 
 

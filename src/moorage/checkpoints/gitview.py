@@ -13,7 +13,7 @@ from moorage.checkpoints.heads import MovedHead
 from moorage.checkpoints.history import Loss
 from moorage.checkpoints.repositories import CleanFiles, Repository, clean_files, forced_files, ignored_among, stamp_of
 from moorage.workspace.effects import is_within
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.repository import git_folders
 
@@ -92,7 +92,7 @@ class GitView:
     def tracks_files_in(self, folder: str) -> bool:
         top = self.repository_of(folder)
         if repository := self._baseline.repositories.get(top):
-            with contextlib.suppress(Problem, OSError):
+            with contextlib.suppress(ToolError, OSError):
                 return bool(repository.git(self._baseline.program).run("ls-files", "--", folder[len(top) :] or "."))
         return False
 
@@ -112,13 +112,13 @@ class GitView:
     def _ignored_in(self, repository: Repository | None, names: list[str], top: str = "") -> set[str]:
         """With no repository, or a damaged one, the `.gitignore` files still count."""
         if repository:
-            with contextlib.suppress(Problem):
+            with contextlib.suppress(ToolError):
                 return ignored_among(repository.git(self._baseline.program), names)
         work_tree = self._baseline.path_of(top)
         variables = {"GIT_DIR": str(self._baseline.mirror.git().folder), "GIT_WORK_TREE": work_tree}
         try:
             return ignored_among(Git(self._baseline.program, Path(work_tree), variables), names)
-        except (Problem, OSError):  # a folder changed under git. It is safer to show too little
+        except (ToolError, OSError):  # a folder changed under git. It is safer to show too little
             return set(names)
 
     def _has_ignore_file(self, folder: str) -> bool:
@@ -127,7 +127,7 @@ class GitView:
 
     def _borrow_from(self, folder: str, repository: Repository) -> None:
         """Git lists the clean files while their objects are being linked."""
-        with ThreadPoolExecutor(1) as pool, contextlib.suppress(Problem, OSError):
+        with ThreadPoolExecutor(1) as pool, contextlib.suppress(ToolError, OSError):
             listing = pool.submit(self._list_files, folder, repository)
             self._save_history(repository)
             if repository.is_mirrored:
@@ -142,7 +142,7 @@ class GitView:
         if stamp != repository.index_stamp:
             self.has_news = True
             repository.index_stamp = stamp
-            with contextlib.suppress(Problem, OSError):
+            with contextlib.suppress(ToolError, OSError):
                 named = [path for path in self._baseline.place.only if is_within(path, repository.top)]
                 repository.forced = forced_files(repository.git(self._baseline.program), named)
         self.forced |= _with_parents(folder, repository.forced)
@@ -156,7 +156,7 @@ class GitView:
     def _warning_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except (Problem, OSError) as error:
+        except (ToolError, OSError) as error:
             self.warnings["history"] = (
                 f"No copy was made of the repository's history, which a command could delete: {error}."
             )

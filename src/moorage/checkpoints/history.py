@@ -18,7 +18,7 @@ from moorage.checkpoints.heads import Head
 from moorage.checkpoints.mirror import Mirror, make_git_folder
 from moorage.checkpoints.repositories import GIT_SECONDS, Repository, stamp_of
 from moorage.core.text import clean
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 
 HISTORY_SHARE = 16  # a bundle that is made beforehand may take this part of the budget
@@ -54,7 +54,7 @@ class History:
         return _refs_stamp(repository) != repository.refs_stamp
 
     def save(self, repository: Repository, budget: int) -> None:
-        """Makes sure that the refs, as they are now, can be bundled later. Raises `Problem` if they cannot."""
+        """Makes sure that the refs, as they are now, can be bundled later. Raises `ToolError` if they cannot."""
         repository.refs_stamp = _refs_stamp(repository)
         old = repository.refs
         repository.refs = self._read_refs(repository)
@@ -111,7 +111,7 @@ class History:
             if not git.run("rev-list", "-1", *_UNPUSHED):
                 return
             if max_bytes and (size := int(git.text("rev-list", "--objects", "--disk-usage", *_UNPUSHED))) > max_bytes:
-                raise Problem(f"no remote has {size >> 20:,} MiB of it. Push that, or raise host.checkpoint_mib")
+                raise ToolError(f"no remote has {size >> 20:,} MiB of it. Push that, or raise host.checkpoint_mib")
             Path(f"{file}.lock").unlink(missing_ok=True)  # a crash can leave one
             git.run("bundle", "create", "--quiet", file, *_UNPUSHED)
 

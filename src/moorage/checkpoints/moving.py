@@ -22,7 +22,7 @@ from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.versions import Version, is_linked, parent_and_name
 from moorage.core.ids import new_id
 from moorage.store.disk import replace_file, sync
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_SINGLE_SYNCS = 64  # with more files than this, syncing their whole file system is quicker
 
@@ -284,9 +284,9 @@ def _naming(path: str) -> Iterator[None]:
         raise _explained(error, path) from None
 
 
-def _explained(error: OSError, path: str) -> Problem:
+def _explained(error: OSError, path: str) -> ToolError:
     if isinstance(error, FileExistsError | FileNotFoundError | NotADirectoryError):
-        return Problem(f"{path} changed just now")
+        return ToolError(f"{path} changed just now")
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return Problem(f"the disk that holds {path} is full")
-    return Problem(f"{path} could not be written: {(error.strerror or str(error)).lower()}")
+        return ToolError(f"the disk that holds {path} is full")
+    return ToolError(f"{path} could not be written: {(error.strerror or str(error)).lower()}")

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from moorage.checkpoints.contents import Contents
 from moorage.checkpoints.mirror import make_git_folder
 from moorage.checkpoints.planning import by_path
-from moorage.checkpoints.versions import Change, Version, blob_name, is_linked
+from moorage.checkpoints.versions import FileChange, Version, blob_name, is_linked
 from moorage.core.text import clean
 from moorage.workspace.git import Git
 
@@ -24,11 +24,11 @@ MAX_PATCH_INPUT_BYTES = 200 << 20
 class MovedSecrets:
     """Follows an ignored file's content to a name that no rule ignores, across commands and folders."""
 
-    def __init__(self, private: Sequence[Change]) -> None:
+    def __init__(self, private: Sequence[FileChange]) -> None:
         self._paths = {change.path for change in private if change.before is None}
         self._contents = {change.before.content for change in private if change.before} - {"", blob_name(b"")}
 
-    def marked(self, change: Change) -> Change:
+    def marked(self, change: FileChange) -> FileChange:
         is_moved = change.before is None and change.after is not None and change.after.content in self._contents
         if is_moved:
             self._paths.add(change.path)
@@ -36,11 +36,11 @@ class MovedSecrets:
 
 
 def patch_of(
-    changes: Sequence[Change], cwd: str, contents: Contents, program: str, may_show: Callable[[str], bool]
+    changes: Sequence[FileChange], cwd: str, contents: Contents, program: str, may_show: Callable[[str], bool]
 ) -> tuple[list[str], str]:
     """The paths of the files, and the patch. A file that someone else changed in between has a part for each side."""
     sure = (change for change in changes if change.is_sure)
-    runs = by_path(Change(c.path, _as_file(c.before), _as_file(c.after), c.is_private) for c in sure)
+    runs = by_path(FileChange(c.path, _as_file(c.before), _as_file(c.after), c.is_private) for c in sure)
     compared = []
     named = []
     room = MAX_PATCH_INPUT_BYTES
@@ -68,7 +68,7 @@ def _as_file(version: Version | None) -> Version | None:
     return None if version and version.is_folder else version
 
 
-def _diff(changes: Sequence[Change], cwd: str, contents: Contents, program: str) -> str:
+def _diff(changes: Sequence[FileChange], cwd: str, contents: Contents, program: str) -> str:
     stream = bytearray()
     for side in ("before", "after"):
         stream += f"commit refs/heads/{side}\ncommitter Moorage <moorage@localhost> 0 +0000\ndata 0\n".encode()
@@ -92,7 +92,7 @@ def _git_mode(version: Version) -> int:
     return 0o100755 if version.mode & stat.S_IXUSR else 0o100644
 
 
-def _not_compared(path: str, cwd: str, run: Sequence[Change], why: str) -> str:
+def _not_compared(path: str, cwd: str, run: Sequence[FileChange], why: str) -> str:
     name = clean(shown_path(path, cwd))
     old, new = (_quoted(f"{side}/{name.lstrip('/')}") for side in "ab")
     what = "created" if run[0].before is None else "deleted" if run[-1].after is None else "changed"

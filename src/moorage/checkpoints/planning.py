@@ -18,7 +18,15 @@ from moorage.checkpoints.coverage import MAX_COPIED_BYTES, MAX_RECOPIED_BYTES
 from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.moving import Step, stamp_of
 from moorage.checkpoints.trash import Discarded
-from moorage.checkpoints.versions import UNKNOWN, Change, Version, is_linked, kept_mode, linked_name, parent_and_name
+from moorage.checkpoints.versions import (
+    UNKNOWN,
+    FileChange,
+    Version,
+    is_linked,
+    kept_mode,
+    linked_name,
+    parent_and_name,
+)
 from moorage.workspace.git import Git
 
 os.umask(UMASK := os.umask(0o077))  # it can be read only by setting it
@@ -28,7 +36,7 @@ _NEW_FOLDER = Version(stat.S_IFDIR | (0o777 & ~UMASK))
 Reason = Literal["changed", "unsure", "unsaved", "only_copy", "read_only"]
 
 
-class Plan(Struct, kw_only=True):
+class MovePlan(Struct, kw_only=True):
     """`discarded` are the versions that would otherwise be out of reach afterwards."""
 
     steps: list[Step] = []
@@ -38,19 +46,19 @@ class Plan(Struct, kw_only=True):
     linked: set[str] = set()  # the large files concerned, which may now have a link in the store
 
 
-class _Left(Exception):
+class _SkippedError(Exception):
     def __init__(self, reason: Reason) -> None:
         self.reason = reason
 
 
-def undoing(changes: Sequence[Change]) -> list[Change]:
+def undoing(changes: Sequence[FileChange]) -> list[FileChange]:
     """The changes that take these back."""
     return [change.reversed() for change in reversed(changes)]
 
 
-def by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
+def by_path(changes: Iterable[FileChange]) -> dict[str, list[FileChange]]:
     """Each path's changes, with those that follow directly on each other joined into one."""
-    runs: defaultdict[str, list[Change]] = defaultdict(list)
+    runs: defaultdict[str, list[FileChange]] = defaultdict(list)
     for change in changes:
         run = runs[change.path]
         if run and run[-1].after == change.before and run[-1].is_sure == change.is_sure:
@@ -73,9 +81,9 @@ class Planner:
         self._exists = cache(os.path.lexists)
         self._is_writable = cache(lambda folder: os.access(folder, os.W_OK | os.X_OK) or not os.path.lexists(folder))
 
-    def plan(self, changes: Sequence[Change]) -> Plan:
+    def plan(self, changes: Sequence[FileChange]) -> MovePlan:
         """A plan that makes these changes, wherever they still fit."""
-        plan = Plan()
+        plan = MovePlan()
         runs = by_path(changes)
         with self._folders:
             found = {path: self._look(path, run) for path, run in runs.items()}
@@ -88,7 +96,7 @@ class Planner:
                 current, stamp = found[path]
                 try:
                     target, is_sure = self._follow(current, run, destroying)
-                except _Left as left:
+                except _SkippedError as left:
                     plan.left[path] = left.reason
                     continue
                 if not is_sure:
@@ -104,13 +112,13 @@ class Planner:
         plan.linked = {v.content for v in (*final.values(), *(s.old for s in plan.steps)) if v and is_linked(v.content)}
         return plan
 
-    def replacing(self, targets: dict[str, Version | None]) -> Plan:
+    def replacing(self, targets: dict[str, Version | None]) -> MovePlan:
         """A plan that gives these paths these versions, whatever they have now."""
         with self._folders:
             found = {path: self._look(path, []) for path in targets}
-        return self.plan([Change(path, found[path][0], target) for path, target in targets.items()])
+        return self.plan([FileChange(path, found[path][0], target) for path, target in targets.items()])
 
-    def _look(self, path: str, run: Sequence[Change]) -> tuple[Version | None, str]:
+    def _look(self, path: str, run: Sequence[FileChange]) -> tuple[Version | None, str]:
         """What is there now, and its stamp. A file is saved if that can be done."""
         try:
             info = self._folders.look(path) if self._exists(parent_and_name(path)[0]) else None
@@ -129,7 +137,7 @@ class Planner:
                 return version, stamp_of(info)
         return Version(kept_mode(info.st_mode), name if is_plain else UNKNOWN), stamp_of(info)
 
-    def _has_size(self, run: Sequence[Change], info: os.stat_result) -> bool:
+    def _has_size(self, run: Sequence[FileChange], info: os.stat_result) -> bool:
         return any(change.before and self._contents.size(change.before.content) == info.st_size for change in run)
 
     def _is_saved(self, version: Version) -> bool:
@@ -138,7 +146,7 @@ class Planner:
     def _is_unsaved_file(self, version: Version | None, is_sure: bool) -> bool:
         return is_sure and version is not None and version.is_file and not self._is_saved(version)
 
-    def _link_moved(self, changes: Sequence[Change], found: dict[str, tuple[Version | None, str]]) -> None:
+    def _link_moved(self, changes: Sequence[FileChange], found: dict[str, tuple[Version | None, str]]) -> None:
         """A large file that was only renamed is put back from its new name."""
         wanted = {change.after.content for change in changes if change.after and is_linked(change.after.content)}
         for path, (current, _) in found.items():
@@ -146,7 +154,7 @@ class Planner:
                 self._contents.link(current.content, self._folders, path)
 
     def _follow(
-        self, current: Version | None, run: Sequence[Change], destroying: set[int]
+        self, current: Version | None, run: Sequence[FileChange], destroying: set[int]
     ) -> tuple[Version | None, bool]:
         """The version that the sure changes lead to, and whether there were no others."""
         version = current
@@ -161,22 +169,22 @@ class Planner:
                 continue
             version = self._apply(version, before, after)
             if version is None and change.batch in destroying and before and not before.is_folder:
-                raise _Left("only_copy")
+                raise _SkippedError("only_copy")
         if version and not version.has_content_of(current) and not self._is_saved(version):
-            raise _Left("unsaved")
+            raise _SkippedError("unsaved")
         return version, is_sure
 
     def _apply(self, current: Version | None, before: Version | None, after: Version | None) -> Version | None:
         if before and before.is_folder and before.content and not (after and after.is_folder):
-            raise _Left("unsaved")
+            raise _SkippedError("unsaved")
         if any(side and side.is_file and side.content == UNKNOWN for side in (before, after)):
-            raise _Left("unsaved")
+            raise _SkippedError("unsaved")
         if _is_same(current, before):
             if current and before and after and stat.S_IFMT(before.mode) == stat.S_IFMT(after.mode):
                 return Version(_merged_mode(current, before, after), after.content)
             return after
         if not (current and before and after and current.is_file and before.is_file and after.is_file):
-            raise _Left("unsaved" if after and not self._is_saved(after) else "changed")
+            raise _SkippedError("unsaved" if after and not self._is_saved(after) else "changed")
         content = current.content if before.content == after.content else self._merge(current, before, after)
         return Version(_merged_mode(current, before, after), content)
 
@@ -185,19 +193,19 @@ class Planner:
         self._saver.flush()
         sizes = [None if is_linked(side.content) else self._contents.size(side.content) for side in sides]
         if any(size is None or size > MAX_RECOPIED_BYTES for size in sizes):
-            raise _Left("changed" if self._is_saved(sides[2]) else "unsaved")
+            raise _SkippedError("changed" if self._is_saved(sides[2]) else "unsaved")
         with tempfile.TemporaryDirectory(dir=self._contents.folder.parent) as scratch:
             files = [Path(scratch, str(number)) for number in range(3)]
             for file, side in zip(files, sides, strict=True):
                 file.write_bytes(self._contents.read(side.content))
             merged = self._git.attempt("merge-file", "--stdout", *files)
         if merged.returncode:
-            raise _Left("changed")
+            raise _SkippedError("changed")
         content = self._saver.add(merged.stdout)
         self._saver.flush()
         return content
 
-    def _drop_blocked(self, plan: Plan) -> None:
+    def _drop_blocked(self, plan: MovePlan) -> None:
         """Leaves out the steps that something is in the way of, and adds the folders that the others need."""
         steps = {step.path: step for step in plan.steps}
         for step in sorted(plan.steps, key=lambda step: -len(step.path)):
@@ -257,7 +265,7 @@ def _merged_mode(current: Version, before: Version, after: Version) -> int:
 
 
 def _discarded(
-    changes: Sequence[Change], runs: dict[str, list[Change]], plan: Plan, final: dict[str, Version | None]
+    changes: Sequence[FileChange], runs: dict[str, list[FileChange]], plan: MovePlan, final: dict[str, Version | None]
 ) -> list[Discarded]:
     """What the steps replace, what they could not put back, and every version that lay in between."""
     notable = {(step.path, step.old) for step in plan.steps}

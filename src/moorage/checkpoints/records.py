@@ -9,14 +9,14 @@ from msgspec import Struct
 
 from moorage.checkpoints.database import Database, from_json, to_json
 from moorage.checkpoints.heads import Head, MovedHead
-from moorage.checkpoints.versions import Change, Version
+from moorage.checkpoints.versions import FileChange, Version
 from moorage.checkpoints.windows import Author, Claim
 
 
 class TurnRecord(Struct, frozen=True):
     """`changes` are in the order in which they were made. `notes` say how to get back what undo cannot restore."""
 
-    changes: list[Change]
+    changes: list[FileChange]
     notes: list[str]
     is_whole: bool
 
@@ -28,7 +28,7 @@ def add_turn(db: apsw.Connection, author: Author, *, is_whole: bool = False) -> 
     db.executemany("INSERT OR IGNORE INTO folders VALUES (?, ?)", folders)
 
 
-def add_changes(db: apsw.Connection, claimed: Sequence[tuple[Change, Sequence[Claim]]]) -> None:
+def add_changes(db: apsw.Connection, claimed: Sequence[tuple[FileChange, Sequence[Claim]]]) -> None:
     """They form one batch."""
     for author in {claim.author for _, claims in claimed for claim in claims}:
         add_turn(db, author)
@@ -106,7 +106,9 @@ def read_turns(database: Database, session: str, turns: Sequence[str]) -> TurnRe
         *turns,
     )
     changes = [
-        Change(os.fsdecode(path), _version(*sides[:2]), _version(*sides[2:]), bool(private), at, batch, bool(is_sure))
+        FileChange(
+            os.fsdecode(path), _version(*sides[:2]), _version(*sides[2:]), bool(private), at, batch, bool(is_sure)
+        )
         for path, *sides, private, at, batch, is_sure in rows
     ]
     notes = [note for turn in turns for note in notes_of(database, session, turn)]
@@ -116,14 +118,14 @@ def read_turns(database: Database, session: str, turns: Sequence[str]) -> TurnRe
     return TurnRecord(changes, notes, is_whole)
 
 
-def private_changes(database: Database, session: str) -> list[Change]:
+def private_changes(database: Database, session: str) -> list[FileChange]:
     """Those of all the session's turns."""
     rows = database.rows(
         """SELECT DISTINCT path, before_mode, before, after_mode, after
         FROM claims JOIN changes ON id = change WHERE session = ? AND is_private""",
         session,
     )
-    return [Change(os.fsdecode(path), _version(*sides[:2]), _version(*sides[2:]), True) for path, *sides in rows]
+    return [FileChange(os.fsdecode(path), _version(*sides[:2]), _version(*sides[2:]), True) for path, *sides in rows]
 
 
 def copy_turns(db: apsw.Connection, source: str, copy: str, turns: Sequence[str]) -> None:

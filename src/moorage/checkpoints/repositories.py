@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from moorage.checkpoints.coverage import ALWAYS_CACHES, ALWAYS_DEPENDENCIES
 from moorage.checkpoints.heads import Head
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 
 GIT_SECONDS = 120
@@ -63,7 +63,7 @@ def ignored_among(git: Git, names: Collection[str]) -> set[str]:
     given = b"".join(b"./" + os.fsencode(name) + b"\0" for name in names)
     done = git.attempt("check-ignore", "--no-index", "-z", "--stdin", given=given)
     if done.returncode > 1:
-        raise Problem("git could not read the ignore rules")
+        raise ToolError("git could not read the ignore rules")
     return {os.fsdecode(name[2:]) for name in done.stdout.split(b"\0") if name}
 
 

@@ -20,9 +20,9 @@ from moorage.checkpoints.baseline import CROWDED, SKIPPED, Baseline, Entry, List
 from moorage.checkpoints.contents import Saver, Unreadable
 from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.gitview import GitView
-from moorage.checkpoints.versions import UNKNOWN, Change, Version, is_linked, linked_name
+from moorage.checkpoints.versions import UNKNOWN, FileChange, Version, is_linked, linked_name
 from moorage.workspace.effects import is_within
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.files import require_unmoved
 
 WATCH_FROM_PATHS = 1000  # a smaller folder is quicker to scan than to watch
@@ -32,7 +32,7 @@ COARSE_TICK_NS = 2_000_000_000  # the same, on file systems that keep whole seco
 Found = dict[str, os.stat_result]
 
 
-class TooLarge(Problem):
+class TooLarge(ToolError):
     """A scan of the folder would fail again."""
 
 
@@ -59,7 +59,7 @@ class Scan:
     """After `run`, `changes` says what happened, and `folders` which listings are to be stored."""
 
     def __init__(self, baseline: Baseline, git: GitView, saver: Saver, budget: int) -> None:
-        self.changes: list[Change] = []
+        self.changes: list[FileChange] = []
         self.folders: set[str] = set()
         self.borrowed: set[str] = set()  # the contents that `changes` name and only the mirror has
         self._baseline = baseline
@@ -179,7 +179,7 @@ class Scan:
         entry.content = CROWDED
         self.folders.add(folder[: folder.rfind("/", 0, -1) + 1])
         if folder in self._created:
-            self.changes.append(Change(self._baseline.path_of(folder), before, entry.version, True, time.time()))
+            self.changes.append(FileChange(self._baseline.path_of(folder), before, entry.version, True, time.time()))
         return folder[:-1] not in self._git.forced
 
     def _begin_listing(self, folder: str, found: Found) -> None:
@@ -324,7 +324,7 @@ class Scan:
             after = Version(after.mode)
         if before != after:
             is_private = is_ignored or any(entry.is_ignored for entry in (old, new) if entry)
-            self.changes.append(Change(self._baseline.prefix + path, before, after, is_private, at))
+            self.changes.append(FileChange(self._baseline.prefix + path, before, after, is_private, at))
             if old and old.is_borrowed:
                 self.borrowed.add(old.content)
 

@@ -19,7 +19,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.checkpoints import records, trash
-from moorage.checkpoints.baseline import CROWDED, Baseline, Place, remove_baseline
+from moorage.checkpoints.baseline import CROWDED, Baseline, VisibleFolder, remove_baseline
 from moorage.checkpoints.contents import Contents, Saver
 from moorage.checkpoints.coverage import MAX_LINKED_FILES
 from moorage.checkpoints.database import Database, from_json, to_json
@@ -27,10 +27,10 @@ from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.gitview import GitView
 from moorage.checkpoints.history import Loss
 from moorage.checkpoints.scanning import Scan, TooLarge
-from moorage.checkpoints.versions import Change, Version
+from moorage.checkpoints.versions import FileChange, Version
 from moorage.checkpoints.windows import Author, Claim, Window, claims_on
 from moorage.workspace.effects import Effects, is_within
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.programs import trusted_program
 
 MAX_NARROWED_FILES = 20
@@ -40,7 +40,7 @@ Period = tuple[float, float]
 ALWAYS: Period = (0.0, math.inf)
 
 
-class Limits(Struct, frozen=True):
+class TrackerLimits(Struct, frozen=True):
     checkpoint_bytes: int = 2 << 30
     trash_bytes: int = 2 << 30
 
@@ -57,10 +57,10 @@ class Tracker:
         for leftover in home.glob("tmp*"):  # a host died while it used this folder
             shutil.rmtree(leftover, ignore_errors=True)
         self.contents = Contents(database, home / "contents")
-        self.limits = Limits()
-        self.baselines: dict[Place, Baseline] = {}  # the loaded ones, with the last used at the end
+        self.limits = TrackerLimits()
+        self.baselines: dict[VisibleFolder, Baseline] = {}  # the loaded ones, with the last used at the end
         self.unmarked: set[Author] = set()  # incomplete turns that the database had no room to mark
-        self._too_large: dict[Place, tuple[str, float]] = {}  # why, and until when it is not scanned again
+        self._too_large: dict[VisibleFolder, tuple[str, float]] = {}  # why, and until when it is not scanned again
         with database.decoding():
             self.windows = {key: from_json(body, Window) for key, body in database.rows("SELECT id, body FROM windows")}
         for window in self.windows.values():
@@ -71,7 +71,7 @@ class Tracker:
         given = set(paths)
         return given | {place.top for place in self.active_places(given)}
 
-    def active_places(self, paths: Collection[str]) -> list[Place]:
+    def active_places(self, paths: Collection[str]) -> list[VisibleFolder]:
         """Those with an open window that overlap any of the paths."""
         places = {place for window in list(self.windows.values()) for place in window.places}
         return [p for p in places if any(is_within(path, p.top) or is_within(p.top, path) for path in paths)]
@@ -122,7 +122,7 @@ class Tracker:
         finally:
             self.catch_up(paths, own_writes=paths)
 
-    def record(self, authors: Sequence[Author], source: str, changes: Sequence[Change], saver: Saver) -> None:
+    def record(self, authors: Sequence[Author], source: str, changes: Sequence[FileChange], saver: Saver) -> None:
         """Changes that are known exactly. A call that is resumed after a crash records them only once."""
         if not changes or records.has_source(self.database, authors[0], source):
             return
@@ -135,7 +135,7 @@ class Tracker:
             self.begin_turn(authors[1:])
             records.add_changes(db, claimed)
 
-    def unsavable(self, places: Sequence[Place], effects: Effects) -> list[str]:
+    def unsavable(self, places: Sequence[VisibleFolder], effects: Effects) -> list[str]:
         """The paths that a command with these effects would destroy for good. Folders end in a slash."""
         in_place = [*effects.overwrites, *effects.compresses]
         lost: list[str] = []
@@ -164,7 +164,7 @@ class Tracker:
             if place.top in folders:
                 self._release_links_of(baseline)
 
-    def unload(self, place: Place) -> None:
+    def unload(self, place: VisibleFolder) -> None:
         if baseline := self.baselines.pop(place, None):
             baseline.close()
 
@@ -173,7 +173,7 @@ class Tracker:
             self.unload(place)
         self.database.close()
 
-    def _narrowed(self, places: Sequence[Place], effects: Effects) -> tuple[Place, ...]:
+    def _narrowed(self, places: Sequence[VisibleFolder], effects: Effects) -> tuple[VisibleFolder, ...]:
         """A command that changes only a few named files needs no baseline of a whole project, if none is loaded."""
         sources = filter(os.path.isfile, effects.mentions)  # a copy of an ignored file is private too
         targets = sorted({*effects.writes, *effects.deletes, *sources})
@@ -185,7 +185,7 @@ class Tracker:
             place if place in self.baselines else replace(place, only=only) for place, only in named.items() if only
         )
 
-    def _drop_narrowed(self, places: Iterable[Place]) -> None:
+    def _drop_narrowed(self, places: Iterable[VisibleFolder]) -> None:
         for place in places:
             if place.only and place not in self.active_places([place.top]) and place in self.baselines:
                 self._release_links_of(self.baselines[place])
@@ -201,20 +201,20 @@ class Tracker:
             try:
                 with self._marking_on_failure(window.authors):
                     warnings |= self._scan(place, (), ())
-            except (Problem, OSError) as error:
+            except (ToolError, OSError) as error:
                 warnings |= failure_warning(error)
         return warnings
 
-    def _scan_for_others(self, place: Place, own_writes: Collection[str]) -> None:
+    def _scan_for_others(self, place: VisibleFolder, own_writes: Collection[str]) -> None:
         """A failure spoils the record of the windows on the place, and does not stop the caller."""
         authors = [a for window in list(self.windows.values()) if place in window.places for a in window.authors]
-        with contextlib.suppress(Problem, OSError), self._marking_on_failure(authors):
+        with contextlib.suppress(ToolError, OSError), self._marking_on_failure(authors):
             self._scan(place, own_writes, ())
 
-    def _scan(self, place: Place, own_writes: Collection[str], wanted: Sequence[str]) -> dict[str, str]:
+    def _scan(self, place: VisibleFolder, own_writes: Collection[str], wanted: Sequence[str]) -> dict[str, str]:
         """Large files below the `wanted` paths are copied now, if there is room."""
         if (refusal := self._too_large.get(place)) and time.time() < refusal[1]:
-            raise Problem(refusal[0])
+            raise ToolError(refusal[0])
         baseline = self._take_baseline(place)
         windows = list(self.windows.values())
         own = [window for window in windows if place in window.places]
@@ -250,7 +250,7 @@ class Tracker:
         self.baselines[place] = baseline
         return git.warnings
 
-    def _take_baseline(self, place: Place) -> Baseline:
+    def _take_baseline(self, place: VisibleFolder) -> Baseline:
         """It counts as not loaded until its scan succeeds."""
         program = git_program(place.top) if place not in self.baselines else self.baselines[place].program
         baseline = self.baselines.pop(place, None) or Baseline(place, program, self.database, self.mirrors)
@@ -292,11 +292,11 @@ class Tracker:
     def _marking_on_failure(self, authors: Sequence[Author]) -> Iterator[None]:
         try:
             yield
-        except (Problem, OSError):
+        except (ToolError, OSError):
             try:
                 with self.database.writing() as db:
                     records.mark_incomplete(db, authors)
-            except Problem:
+            except ToolError:
                 self.unmarked.update(authors)
             raise
 
@@ -311,5 +311,5 @@ def failure_warning(error: Exception) -> dict[str, str]:
 
 def git_program(folder: str) -> str:
     if (program := trusted_program("git", os.environ, [Path(folder)])) is None:
-        raise Problem("git is not installed")
+        raise ToolError("git is not installed")
     return program

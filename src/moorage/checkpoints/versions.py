@@ -33,7 +33,7 @@ class Version(Struct, frozen=True, array_like=True, gc=False):
         return self.is_folder or self.content == other.content != UNKNOWN
 
 
-class Change(Struct, frozen=True, gc=False):
+class FileChange(Struct, frozen=True, gc=False):
     """`path` is absolute, and None is a path that is not there. The content of a private file is never shown.
 
     `at` is the file's own time of change. Changes that were found together have the same `batch`.
@@ -47,8 +47,8 @@ class Change(Struct, frozen=True, gc=False):
     batch: int = 0
     is_sure: bool = True  # whether it is known to be the work of the turn that it is listed for
 
-    def reversed(self) -> "Change":
-        return Change(self.path, self.after, self.before, self.is_private, self.at, self.batch, self.is_sure)
+    def reversed(self) -> "FileChange":
+        return FileChange(self.path, self.after, self.before, self.is_private, self.at, self.batch, self.is_sure)
 
 
 def blob_hash(size: int) -> "hashlib._Hash":

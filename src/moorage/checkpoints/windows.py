@@ -9,8 +9,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from moorage.checkpoints.baseline import Place
-from moorage.checkpoints.versions import Change
+from moorage.checkpoints.baseline import VisibleFolder
+from moorage.checkpoints.versions import FileChange
 from moorage.workspace.effects import Effects, is_within
 
 SHORT_JOB_SECONDS = 60  # for this long, a background command counts like a foreground one
@@ -39,7 +39,7 @@ class Window(Struct, kw_only=True):
 
     id: str
     authors: tuple[Author, ...]
-    places: tuple[Place, ...]
+    places: tuple[VisibleFolder, ...]
     effects: Effects
     opened_at: float
     is_job: bool = False
@@ -61,7 +61,7 @@ class Claim(Struct, frozen=True):
     certainty: Certainty
 
 
-def claims_on(change: Change, windows: Sequence[Window], place: Place) -> list[Claim]:
+def claims_on(change: FileChange, windows: Sequence[Window], place: VisibleFolder) -> list[Claim]:
     """Those of the windows on `place`. The windows of overlapping places find the change in their own baselines."""
     present = [window for window in windows if window.authors[0].covers(change.path)]
     possible = [window for window in present if not window.effects.is_complete or _names(window.effects, change)]
@@ -79,7 +79,7 @@ def claims_on(change: Change, windows: Sequence[Window], place: Place) -> list[C
     return claims
 
 
-def _names(effects: Effects, change: Change) -> bool:
+def _names(effects: Effects, change: FileChange) -> bool:
     path = change.path
     before = change.before
     after = change.after

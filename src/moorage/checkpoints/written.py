@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from moorage.checkpoints.contents import Saver
 from moorage.checkpoints.tracker import Tracker
-from moorage.checkpoints.versions import Change, Version, kept_mode
+from moorage.checkpoints.versions import FileChange, Version, kept_mode
 from moorage.checkpoints.windows import Author
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.files import read_whole
 
 T = TypeVar("T")
@@ -43,25 +43,25 @@ def write(
         finally:
             try:
                 saver = Saver(tracker.contents)
-                changes = [Change(path, None, Version(mode)) for path in new_folders if (mode := _mode_of(path))]
+                changes = [FileChange(path, None, Version(mode)) for path in new_folders if (mode := _mode_of(path))]
                 changes += [_change(file, old_modes[file.path], saver) for file in files if _is_done(file)]
                 tracker.record(authors, call_id, changes, saver)
-            except (Problem, OSError) as error:
+            except (ToolError, OSError) as error:
                 on_failure(error)
 
 
 def _is_done(file: Written) -> bool:
     try:
         return file.before != file.after and read_whole(Path(file.path)) == file.after
-    except (Problem, OSError):
+    except (ToolError, OSError):
         return False
 
 
-def _change(file: Written, old_mode: int | None, saver: Saver) -> Change:
+def _change(file: Written, old_mode: int | None, saver: Saver) -> FileChange:
     new_mode = _mode_of(file.path) or old_mode or 0o100644
     before = None if file.before is None else Version(old_mode or new_mode, saver.add(file.before))
     after = None if file.after is None else Version(new_mode, saver.add(file.after))
-    return Change(file.path, before, after, file.is_private)
+    return FileChange(file.path, before, after, file.is_private)
 
 
 def _mode_of(path: str) -> int | None:

@@ -23,7 +23,7 @@ class Instructions(Struct, frozen=True):
     enabled: Switch = True
 
 
-class Skills(Struct, frozen=True):
+class SkillSettings(Struct, frozen=True):
     enabled: Switch = True
     pinned: _SkillNames = ()
     disabled: _SkillNames = ()

@@ -5,7 +5,7 @@ from msgspec import Struct
 from moorage.config.kinds import CommandLine, Text
 
 
-class Modes(Struct, frozen=True):
+class EngineModes(Struct, frozen=True):
     """The engine's own mode for each of ours, where the usual names will not do."""
 
     read_only: Text | None = None
@@ -18,7 +18,7 @@ class Modes(Struct, frozen=True):
 class Engine(Struct, frozen=True):
     command: CommandLine
     env: dict[str, str] = {}
-    modes: Modes = Modes()
+    modes: EngineModes = EngineModes()
 
 
 # Those that need no table, and the npm package that installs each.

@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from moorage.config.kinds import CommandLine, Seconds, Switch
 
-Hooks: TypeAlias = dict[str, Any]
+HookSettings: TypeAlias = dict[str, Any]
 
 
 class HookTable(Struct, frozen=True):

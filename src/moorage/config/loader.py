@@ -14,14 +14,14 @@ from msgspec.structs import FieldInfo
 from moorage.config.kinds import CommandLine
 from moorage.config.schema import Config
 from moorage.core.errors import MoorageError
-from moorage.core.text import TooDeep, parse_toml, plain_newlines, suggestion
+from moorage.core.text import TooDeepError, parse_toml, plain_newlines, suggestion
 
 MAX_CONFIG_BYTES = 1 << 20
 
 S = TypeVar("S", bound=Struct)
 
 
-class _Mistake(Exception):
+class _SettingError(Exception):
     pass
 
 
@@ -43,7 +43,7 @@ def read_bytes(path: Path) -> bytes:
 def parse_config(data: bytes, path: Path) -> Config:
     try:
         return _table(Config, _parse(data), "")
-    except _Mistake as mistake:
+    except _SettingError as mistake:
         raise MoorageError("invalid_config", f"{path}: {mistake}") from None
 
 
@@ -58,7 +58,7 @@ def overlay_config(path: Path, overlay: bytes, overlay_path: Path) -> Config:
     parse_config(data := read_bytes(path), path)
     try:
         return _table(Config, merge(_parse(data), _parse(overlay)), "")
-    except _Mistake as mistake:
+    except _SettingError as mistake:
         raise MoorageError("invalid_config", f"{overlay_path}: {mistake}") from None
 
 
@@ -72,12 +72,12 @@ def decode_text(data: bytes) -> str:
 
 def _parse(data: bytes) -> dict[str, Any]:
     if len(data) > MAX_CONFIG_BYTES:
-        raise _Mistake(f"the file is larger than {MAX_CONFIG_BYTES >> 20} MiB. Check that it is the right file.")
+        raise _SettingError(f"the file is larger than {MAX_CONFIG_BYTES >> 20} MiB. Check that it is the right file.")
     text = decode_text(data)
     try:
         return parse_toml(text)
-    except TooDeep:
-        raise _Mistake("the file nests too deeply to be a configuration.") from None
+    except TooDeepError:
+        raise _SettingError("the file nests too deeply to be a configuration.") from None
     except ValueError as error:
         found = re.search(r"line (\d+)", str(error))
         line = text.split("\n")[int(found[1]) - 1] if found else text.rstrip().rpartition("\n")[2]
@@ -88,14 +88,14 @@ def _parse(data: bytes) -> dict[str, Any]:
             fix = "The line has a no-break space, as text from a web page may. Type a plain space in its place."
         elif line.lstrip().startswith("```"):
             fix = "Remove the lines that begin with ```."
-        raise _Mistake(f"{where}: {error}. {fix}") from None
+        raise _SettingError(f"{where}: {error}. {fix}") from None
 
 
 def parse_table(kind: type[S], given: object, key: str) -> S:
     """One table, by the same rules, for an entry whose mistake must not spoil the rest of the file."""
     try:
         return _table(kind, given, f"{key}.")
-    except _Mistake as mistake:
+    except _SettingError as mistake:
         raise MoorageError("invalid_config", str(mistake)) from None
 
 
@@ -105,19 +105,19 @@ def _table(kind: type[S], given: object, path: str) -> S:
     for written, value in _entries(given, path).items():
         name = _by_letters(kind).get(letters_of(written), written.strip().lower())
         if name not in fields:
-            raise _Mistake(f"`{path}{written}` is not a setting. {_hint(name, fields, path)}")
+            raise _SettingError(f"`{path}{written}` is not a setting. {_hint(name, fields, path)}")
         if name in values:
-            raise _Mistake(f"`{path}{name}` is set twice. Remove one.")
+            raise _SettingError(f"`{path}{name}` is set twice. Remove one.")
         values[name] = _value(fields[name].type, value, path + name)
     for name, field in fields.items():
         if field.required and name not in values:
-            raise _Mistake(f"`{path}{name}` is missing. Set it to {_description(field.type)}.")
+            raise _SettingError(f"`{path}{name}` is missing. Set it to {_description(field.type)}.")
     return kind(**values)
 
 
 def _entries(given: object, path: str) -> dict[str, object]:
     if not isinstance(given, dict):
-        raise _Mistake(f"`{path[:-1]}` must be a table. Write it as [{path[:-1]}], with its settings below.")
+        raise _SettingError(f"`{path[:-1]}` must be a table. Write it as [{path[:-1]}], with its settings below.")
     return given
 
 
@@ -136,7 +136,7 @@ def _value(kind: Any, given: object, key: str) -> object:
     if get_origin(bare) is tuple and _is_table(get_args(bare)[0]):
         items = given if isinstance(given, list) else [given]
         if not all(isinstance(item, dict) for item in items):
-            raise _Mistake(f"`{key}` must be a list of tables. Write each as [[{key}]], with its settings below.")
+            raise _SettingError(f"`{key}` must be a list of tables. Write each as [[{key}]], with its settings below.")
         return tuple(_table(get_args(bare)[0], item, f"{key}.") for item in items)
     if kind == CommandLine:
         return _command(given, key)
@@ -154,7 +154,7 @@ def _value(kind: Any, given: object, key: str) -> object:
             verb, given = "hold", given[int(place[1])]  # the whole of a long list would be cut before the bad item
         # What was put in place of a variable's name or an address may hold a key.
         shown = "that" if key.endswith(("_env", "url", "proxy", "args")) else msgspec.json.encode(given).decode()[:60]
-        raise _Mistake(f"`{key}` cannot {verb} {shown}. Set it to {_description(kind)}.") from None
+        raise _SettingError(f"`{key}` cannot {verb} {shown}. Set it to {_description(kind)}.") from None
 
 
 def _is_table(kind: object) -> bool:
@@ -164,7 +164,7 @@ def _is_table(kind: object) -> bool:
 def _text(given: object, key: str) -> str:
     """A value of a table such as `env`. It is kept as written, and never shown: it may be a secret."""
     if not isinstance(given, str | int | float):
-        raise _Mistake(f"`{key}` cannot be that. Set it to some text in quotes.")
+        raise _SettingError(f"`{key}` cannot be that. Set it to some text in quotes.")
     return str(given).lower() if isinstance(given, bool) else str(given)
 
 
@@ -178,7 +178,7 @@ def _command(given: object, key: str) -> str | tuple[str, ...]:
         return given.strip()
     if isinstance(given, list) and given and given[0] and all(isinstance(word, str) for word in _words(given)):
         return tuple(map(str, given))
-    raise _Mistake(f"`{key}` cannot be that. Set it to {_description(CommandLine)}.")
+    raise _SettingError(f"`{key}` cannot be that. Set it to {_description(CommandLine)}.")
 
 
 def _hint(name: str, fields: dict[str, FieldInfo], path: str) -> str:

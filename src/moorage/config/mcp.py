@@ -12,7 +12,7 @@ McpServer = Any
 _Words = Annotated[tuple[str, ...], Meta(description='a list of texts, such as ["a", "b"]')]
 
 
-class SignIn(Struct, frozen=True):
+class OAuthSettings(Struct, frozen=True):
     """For a server whose OAuth clients are registered by hand."""
 
     client_id: Text | None = None
@@ -25,7 +25,7 @@ class SignIn(Struct, frozen=True):
     )
 
 
-class Definition(Struct, frozen=True):
+class ServerDefinition(Struct, frozen=True):
     command: Annotated[str | tuple[str, ...], Meta(description='a program, as "prog" or ["prog", "--flag"]')] = ()
     args: _Words = ()
     env: dict[str, str] = {}
@@ -36,7 +36,7 @@ class Definition(Struct, frozen=True):
         Literal["stdio", "local", "http", "streamable-http", "streamablehttp", "remote", "sse"],
         Meta(description="stdio, http or sse"),
     ] = "http"
-    oauth: SignIn = SignIn()
+    oauth: OAuthSettings = OAuthSettings()
     description: Annotated[str, Meta(description="some text in quotes")] = ""
     tools: _Words = ("*",)
     enabled: Switch = True

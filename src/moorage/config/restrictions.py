@@ -40,7 +40,7 @@ _GEMINI_TOOLS = {
 _DECISIONS: dict[object, Kind] = {"forbidden": "deny", "prompt": "ask", "deny": "deny", "ask_user": "ask"}
 
 
-class _TooManyRules(Exception):
+class _TooManyRulesError(Exception):
     pass
 
 
@@ -97,7 +97,7 @@ class Restrictions:
                 raise ValueError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB")
             if _RESTRICTING.search(text := decode_text(data)):
                 translate(text, anchor)
-        except _TooManyRules:
+        except _TooManyRulesError:
             self.problems.append(clean(f"Only the first deny and ask rules in {path} are in force: it has too many."))
         except (OSError, ValueError, SyntaxError, RecursionError, MemoryError) as error:
             cause = one_line(getattr(error, "strerror", None) or str(error), 200)
@@ -112,7 +112,7 @@ class Restrictions:
     def _add(self, kind: Kind, rule: str) -> None:
         self._characters_left -= max(len(rule), 200)  # so that short rules are limited in number too
         if self._characters_left < 0:
-            raise _TooManyRules
+            raise _TooManyRulesError
         rules = self.deny if kind == "deny" else self.ask
         if split_rule(rule) is None or len(rules) >= MAX_RULES:
             self._lost.append(rule)

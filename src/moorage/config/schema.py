@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from moorage.config.context import Instructions, Memory, Personalisation, Skills
+from moorage.config.context import Instructions, Memory, Personalisation, SkillSettings
 from moorage.config.engines import Engine
 from moorage.config.gateway import Gateway, Notify
-from moorage.config.hooks import Hooks
+from moorage.config.hooks import HookSettings
 from moorage.config.kinds import (
     Api,
     Effort,
@@ -121,9 +121,9 @@ class Config(Struct, frozen=True):
     host: Host = Host()
     personalisation: Personalisation = Personalisation()
     instructions: Instructions = Instructions()
-    skills: Skills = Skills()
+    skills: SkillSettings = SkillSettings()
     memory: Memory = Memory()
-    hooks: Hooks = Hooks()
+    hooks: HookSettings = HookSettings()
     mcp: dict[str, McpServer] = {}
     engines: dict[str, Engine] = {}
     worktrees: Worktrees = Worktrees()

@@ -13,7 +13,7 @@ from msgspec import Struct
 from moorage.core import events as ev
 from moorage.core.history import Step
 from moorage.core.repetition import STOP_AFTER, WARN_AFTER, repetitions
-from moorage.core.state import Allowance, State, Turn
+from moorage.core.state import Allowance, SessionState, Turn
 from moorage.core.text import count, dollars, duration, one_line
 from moorage.core.values import PROMPT_ORIGINS, Failure, Limits, Message
 
@@ -28,7 +28,7 @@ _GO_ON = (
 )
 
 
-class Record(Struct, frozen=True):
+class RecordEvents(Struct, frozen=True):
     """Commit these events. Nothing else happens."""
 
     events: list[ev.Event]
@@ -66,30 +66,30 @@ class TakeCheckpoint(Struct, frozen=True):
     pass
 
 
-Action = Record | TakeCheckpoint | AskModel | CheckAnswer | FollowEngine | Pause | RunCalls | StopCalls
+Action = RecordEvents | TakeCheckpoint | AskModel | CheckAnswer | FollowEngine | Pause | RunCalls | StopCalls
 
 
-def next_action(state: State, now: float, parallel_tools: Container[str]) -> Action | None:
+def next_action(state: SessionState, now: float, parallel_tools: Container[str]) -> Action | None:
     """None means that there is nothing to do until a message or an answer arrives."""
     action, turn = _next(state, now, parallel_tools), state.turn
-    is_end = isinstance(action, Record) and isinstance(action.events[-1], ev.TurnEnded)
+    is_end = isinstance(action, RecordEvents) and isinstance(action.events[-1], ev.TurnEnded)
     return TakeCheckpoint() if is_end and turn and turn.before and turn.before.tree and not turn.after else action
 
 
-def _next(state: State, now: float, parallel_tools: Container[str]) -> Action | None:
+def _next(state: SessionState, now: float, parallel_tools: Container[str]) -> Action | None:
     turn = state.turn
     if turn is None:
         if state.queue and not state.interactions:
-            return Record(open_turn(state, next(iter(state.queue.values()))))
+            return RecordEvents(open_turn(state, next(iter(state.queue.values()))))
         return None
     if turn.request:
         status = "aborted" if turn.ending else "interrupted"
-        return Record([ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status=status)])
+        return RecordEvents([ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status=status)])
     if turn.ending:
         return _wind_up(state, turn)
     if late := overdue(state, now):
-        return Record(late)
-    if state.interactions or any(errand.holds_turn for errand in state.errands.values()):
+        return RecordEvents(late)
+    if state.interactions or any(errand.holds_turn for errand in state.host_commands.values()):
         return None
     if turn.calls:
         waiting = list(turn.calls.values())
@@ -98,17 +98,17 @@ def _next(state: State, now: float, parallel_tools: Container[str]) -> Action | 
     if turn.limits.output_schema is not None and turn.checked is None and _has_answered(state, turn):
         return CheckAnswer()
     if events := _between_steps(state, turn):
-        return Record(events)
+        return RecordEvents(events)
     return Pause(turn.retry_at) if turn.retry_at > now else AskModel()
 
 
-def _has_answered(state: State, turn: Turn) -> bool:
+def _has_answered(state: SessionState, turn: Turn) -> bool:
     last = state.history[-1]
     is_final = isinstance(last, Step) and not last.message.calls and last.message.finish not in ("length", "filtered")
     return is_final and turn.steps > 0
 
 
-def open_turn(state: State, message: Message) -> list[ev.Event]:
+def open_turn(state: SessionState, message: Message) -> list[ev.Event]:
     if message.limits or message.origin in PROMPT_ORIGINS:
         started = ev.TurnStarted(turn_id=message.id, limits=message.limits or Limits())
     else:
@@ -116,7 +116,7 @@ def open_turn(state: State, message: Message) -> list[ev.Event]:
     return [started, _take(message, message.id)]
 
 
-def overdue(state: State, now: float) -> list[ev.Event]:
+def overdue(state: SessionState, now: float) -> list[ev.Event]:
     turn = state.turn
     if turn is None or turn.ending or turn.deadline is None or now < turn.deadline:
         return []
@@ -125,7 +125,7 @@ def overdue(state: State, now: float) -> list[ev.Event]:
     return [*withdraw_steers(state), *fail_turn(state, error)]
 
 
-def withdraw_steers(state: State) -> list[ev.Event]:
+def withdraw_steers(state: SessionState) -> list[ev.Event]:
     """When a turn is stopped or reaches a limit, its steers must not carry on as a turn with no limit.
 
     The host's news, such as a child's result, comes only once. So it is kept in the history, for the next turn.
@@ -137,7 +137,7 @@ def withdraw_steers(state: State) -> list[ev.Event]:
     ]
 
 
-def fail_turn(state: State, error: Failure) -> list[ev.Event]:
+def fail_turn(state: SessionState, error: Failure) -> list[ev.Event]:
     if state.turn is None or state.turn.ending:
         return []
     return [ev.TurnStopping(turn_id=state.turn.id, outcome="failed", error=error)]
@@ -149,7 +149,7 @@ def _take(message: Message, turn_id: str) -> ev.Event:
     )
 
 
-def _wind_up(state: State, turn: Turn) -> Action:
+def _wind_up(state: SessionState, turn: Turn) -> Action:
     if dispatched := [call_id for call_id, opened in turn.calls.items() if opened.dispatch]:
         return StopCalls(dispatched)
     assert turn.ending is not None
@@ -160,7 +160,7 @@ def _wind_up(state: State, turn: Turn) -> Action:
         ev.ToolFinished(turn_id=turn.id, call_id=call_id, name=opened.call.name, status="cancelled", text=text)
         for call_id, opened in turn.calls.items()
     ]
-    return Record([*closed, *skipped, ev.TurnEnded(turn_id=turn.id, outcome=outcome, error=error)])
+    return RecordEvents([*closed, *skipped, ev.TurnEnded(turn_id=turn.id, outcome=outcome, error=error)])
 
 
 def overspent(allowance: Allowance) -> str | None:
@@ -172,13 +172,13 @@ def overspent(allowance: Allowance) -> str | None:
     return None
 
 
-def _spent(state: State, turn: Turn) -> tuple[str, str] | None:
+def _spent(state: SessionState, turn: Turn) -> tuple[str, str] | None:
     if turn.limits.max_steps is not None and turn.steps >= turn.limits.max_steps:
         return "max_steps", f"The turn reached its limit of {count(turn.steps, 'step')}."
     return ("max_cost", why) if (why := overspent(state.allowance)) else None
 
 
-def _between_steps(state: State, turn: Turn) -> list[ev.Event]:
+def _between_steps(state: SessionState, turn: Turn) -> list[ev.Event]:
     """Ends the turn, or adds what the model must hear first. Empty if the model can be asked now."""
 
     def failed(code: str, message: str) -> list[ev.Event]:

@@ -9,7 +9,7 @@ from moorage.core import events as ev
 from moorage.core.actions import open_turn, withdraw_steers
 from moorage.core.errors import MoorageError
 from moorage.core.links import CardSettled
-from moorage.core.state import Mark, State
+from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import count
 from moorage.core.values import Answer, Limits, Message, Settings
 
@@ -25,31 +25,33 @@ def require_idle(session_id: str, status: str) -> None:
         )
 
 
-def start_turn(state: State, message: Message, settings: Settings) -> list[ev.Event]:
+def start_turn(state: SessionState, message: Message, settings: Settings) -> list[ev.Event]:
     if state.is_busy:
         require_idle(state.id, state.status)
     changed = [ev.SessionConfigured(settings=settings)] if settings != state.settings else []
     return [*changed, *open_turn(state, message)]
 
 
-def compact(state: State, turn_id: str) -> list[ev.Event]:
+def compact(state: SessionState, turn_id: str) -> list[ev.Event]:
     require_idle(state.id, state.work_status)
     if all(isinstance(entry, ev.HistoryCompacted) for entry in state.history):
         raise MoorageError("invalid_request", f"Session {state.id} has nothing to compact.")
     return [ev.TurnStarted(turn_id=turn_id, limits=Limits(), kind="compact")]
 
 
-def close_asides(state: State, status: str) -> list[ev.Event]:
-    return [ev.ModelFinished(turn_id=e.turn_id, request_id=key, status=status) for key, e in state.asides.items()]
+def close_side_requests(state: SessionState, status: str) -> list[ev.Event]:
+    return [
+        ev.ModelFinished(turn_id=e.turn_id, request_id=key, status=status) for key, e in state.side_requests.items()
+    ]
 
 
-def send(state: State, message: Message) -> list[ev.Event]:
+def send(state: SessionState, message: Message) -> list[ev.Event]:
     if len(state.queue) >= MAX_QUEUED_MESSAGES:
         raise MoorageError("queue_full", f"Session {state.id} has {MAX_QUEUED_MESSAGES} messages waiting already.")
     return [ev.MessageQueued(message=message)] if state.is_busy else open_turn(state, message)
 
 
-def withdraw(state: State, message_id: str) -> list[ev.Event]:
+def withdraw(state: SessionState, message_id: str) -> list[ev.Event]:
     if message_id not in state.queue:
         raise MoorageError("not_found", f"No message {message_id} is waiting. The model may have it already.")
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=message_id)]
@@ -58,7 +60,7 @@ def withdraw(state: State, message_id: str) -> list[ev.Event]:
     return events
 
 
-def stop(state: State, turn_id: str | None, withdraw_queued: bool) -> list[ev.Event]:
+def stop(state: SessionState, turn_id: str | None, withdraw_queued: bool) -> list[ev.Event]:
     """Stopping a turn that has ended changes nothing: completion may win the race."""
     if turn_id in state.queue:
         return withdraw(state, turn_id)
@@ -74,7 +76,7 @@ def stop(state: State, turn_id: str | None, withdraw_queued: bool) -> list[ev.Ev
     return [*events, *cancel_cards(state)] if turn_id in (None, turn and turn.id) else events
 
 
-def settle_card(state: State, card_id: str, status: str, text: str) -> list[ev.Event]:
+def settle_card(state: SessionState, card_id: str, status: str, text: str) -> list[ev.Event]:
     """The outcome, and the one notice that wakes the agent with it."""
     if card_id not in state.open_cards:
         raise MoorageError("already_answered", f"{card_id} was answered or cancelled already.")
@@ -88,7 +90,7 @@ def close_card(card_id: str, status: str, text: str = "") -> list[ev.Event]:
     return [closed, CardSettled(interaction_id=card_id, status=status, text=text)]
 
 
-def answer(state: State, interaction_id: str, given: Answer) -> list[ev.Event]:
+def answer(state: SessionState, interaction_id: str, given: Answer) -> list[ev.Event]:
     if interaction_id in state.open_cards:  # the answer's words are dropped, since they may be a pairing code
         if given.allow:
             raise MoorageError("invalid_request", f"Link that machine with `moorage answer {interaction_id} link`.")
@@ -112,7 +114,7 @@ def answer(state: State, interaction_id: str, given: Answer) -> list[ev.Event]:
     return events
 
 
-def configure(state: State, settings: Settings) -> list[ev.Event]:
+def configure(state: SessionState, settings: Settings) -> list[ev.Event]:
     if settings == state.settings:
         return []
     stale = [key for key, asked in state.interactions.items() if asked.kind == "approval" and asked.call_id]
@@ -120,7 +122,7 @@ def configure(state: State, settings: Settings) -> list[ev.Event]:
     return [ev.SessionConfigured(settings=settings), *(closed if settings.mode != state.settings.mode else [])]
 
 
-def turns_to_undo(state: State, wanted: int, *, is_redo: bool, first: str | None = None) -> list[Mark]:
+def turns_to_undo(state: SessionState, wanted: int, *, is_redo: bool, first: str | None = None) -> list[UndoPoint]:
     """The turns, in the order in which they are taken. With `first`, that must be the first of them."""
     require_idle(state.id, state.work_status)
     marks, verb = (state.redoable, "redo") if is_redo else (state.undoable, "undo")
@@ -133,16 +135,16 @@ def turns_to_undo(state: State, wanted: int, *, is_redo: bool, first: str | None
     return marks[::-1][:wanted]
 
 
-def archive(state: State, archived: bool) -> list[ev.Event]:
+def archive(state: SessionState, archived: bool) -> list[ev.Event]:
     if archived:
         require_idle(state.id, state.work_status)
     changed = [ev.SessionArchived(archived=archived)] if archived != state.archived else []
     return [*(cancel_cards(state) if archived else []), *changed]
 
 
-def cancel_cards(state: State) -> list[ev.Event]:
+def cancel_cards(state: SessionState) -> list[ev.Event]:
     return [event for key in state.open_cards for event in close_card(key, "cancelled")]
 
 
-def cancel_interactions(state: State) -> list[ev.Event]:
+def cancel_interactions(state: SessionState) -> list[ev.Event]:
     return [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]

@@ -4,15 +4,15 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.agents import AgentChanged
-from moorage.core.commands import cancel_cards, cancel_interactions, close_asides
-from moorage.core.errands import ErrandFinished
+from moorage.core.commands import cancel_cards, cancel_interactions, close_side_requests
 from moorage.core.goals import GoalChanged
+from moorage.core.host_commands import ErrandFinished
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
-from moorage.core.state import State
+from moorage.core.state import SessionState
 
 
-def close_copy(state: State) -> list[ev.Event]:
+def close_copy(state: SessionState) -> list[ev.Event]:
     """Ends what was open where a copy was cut. The original goes on with that work, so the copy must not."""
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue]
     events += [*cancel_interactions(state), *cancel_cards(state), *_disown(state)]
@@ -28,10 +28,10 @@ def close_copy(state: State) -> list[ev.Event]:
     return events
 
 
-def _disown(state: State) -> list[ev.Event]:
+def _disown(state: SessionState) -> list[ev.Event]:
     events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.relayed]
-    events += [ErrandFinished(errand_id=key, status="unknown") for key in state.errands]
-    events += close_asides(state, "interrupted")
+    events += [ErrandFinished(errand_id=key, status="unknown") for key in state.host_commands]
+    events += close_side_requests(state, "interrupted")
     events += [ev.SessionConfigured(settings=replace(state.settings, origin=None))] if state.settings.origin else []
     events += [JobChanged(job=replace(job, status="unknown")) for job in state.jobs.values() if job.is_running]
     events += [AgentChanged(agent=replace(a, status="cancelled")) for a in state.agents.values() if a.is_active]

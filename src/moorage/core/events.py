@@ -6,8 +6,8 @@ from msgspec import Meta
 
 from moorage.core.agents import AgentAssigned, AgentChanged
 from moorage.core.engines import EngineAttached
-from moorage.core.errands import ErrandFinished, ErrandStarted
 from moorage.core.goals import GoalChanged
+from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
 from moorage.core.links import CardSettled, DelegationChanged

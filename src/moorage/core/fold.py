@@ -1,6 +1,6 @@
 """Folding events into a session's state.
 
-`apply` is the only thing that changes a `State`, and it is given only the log's events, in order. So a state
+`apply` is the only thing that changes a `SessionState`, and it is given only the log's events, in order. So a state
 that is rebuilt after a crash equals the one that was lost, as of its last write.
 """
 
@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.engines import EngineAttached
-from moorage.core.errands import ErrandFinished, ErrandStarted
 from moorage.core.goals import GoalChanged
 from moorage.core.history import Entry, Step, compact, is_amendment, seq_of
+from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
 from moorage.core.links import Card, CardSettled, DelegationChanged
@@ -24,13 +24,13 @@ from moorage.core.state import (
     NO_IMAGES,
     OVERFLOW,
     Allowance,
-    Change,
     HistoryBase,
-    Mark,
     OpenCall,
     Outage,
-    State,
+    SessionState,
     Turn,
+    TurnCheckpoints,
+    UndoPoint,
 )
 from moorage.core.tasks import TaskChanged
 from moorage.core.text import title_of
@@ -42,7 +42,7 @@ KEPT_ENDED_JOBS = 100
 TURN_REQUESTS = ("main", "history_compact")
 
 
-def apply(state: State, event: ev.Event) -> None:
+def apply(state: SessionState, event: ev.Event) -> None:
     if event.seq != state.seq + 1:
         raise ValueError(f"event {event.seq} follows event {state.seq}")
     state.seq, state.updated_at = event.seq, event.at
@@ -53,7 +53,7 @@ def apply(state: State, event: ev.Event) -> None:
             state.settings, state.cwd = event.settings, event.cwd or state.cwd
             if event.cwd:  # what was approved and saved for one workspace does not hold for another
                 state.shell_folder = None
-                state.allowed, state.changes = [], dict.fromkeys(state.changes, Change(None, None))
+                state.allowed, state.changes = [], dict.fromkeys(state.changes, TurnCheckpoints(None, None))
         case ev.SessionArchived():
             state.archived = event.archived
         case ev.SessionSnoozed():
@@ -79,7 +79,7 @@ def apply(state: State, event: ev.Event) -> None:
             turn = state.open_turn
             turn.before, turn.after = (turn.before, event) if turn.before else (event, None)
             after = turn.after.tree if turn.after else None
-            state.changes[turn.id] = Change(turn.before.tree, after)
+            state.changes[turn.id] = TurnCheckpoints(turn.before.tree, after)
         case ev.UserMessage():
             state.queue.pop(event.message_id, None)
             if event.message_id != event.turn_id:
@@ -104,14 +104,14 @@ def apply(state: State, event: ev.Event) -> None:
             if event.topic == "date":
                 state.dated_at = event.at
         case ev.ModelRequested() if event.kind not in TURN_REQUESTS:
-            state.asides[event.request_id] = event
+            state.side_requests[event.request_id] = event
         case ev.ModelRequested():
             state.open_turn.request, state.open_turn.retry_at = event, 0.0
             state.last_request_seq = event.seq
         case ev.ModelFinished():
             _spend(state, event.cost or 0, event.usage.prompt + event.usage.output if event.usage else 0)
             state.outage = _outage_after(state.outage, event)
-            if state.asides.pop(event.request_id, None) is None:
+            if state.side_requests.pop(event.request_id, None) is None:
                 _request_finished(state, event)
         case ev.AssistantMessage():
             turn = state.open_turn
@@ -166,10 +166,10 @@ def apply(state: State, event: ev.Event) -> None:
             if state.turn:
                 state.assigned_in[event.agent_id] = state.turn.id
         case ErrandStarted():
-            state.errands[event.errand_id] = event
+            state.host_commands[event.errand_id] = event
         case ErrandFinished():
-            del state.errands[event.errand_id]
-            state.errand_results[event.errand_id] = event
+            del state.host_commands[event.errand_id]
+            state.command_results[event.errand_id] = event
         case EngineAttached():
             state.engine = event
         case LeaseChanged():
@@ -182,21 +182,21 @@ def apply(state: State, event: ev.Event) -> None:
             _spend(state, new.cost - (old.cost if old else 0), new.tokens - (old.tokens if old else 0))
 
 
-def _turn_started(state: State, event: ev.TurnStarted) -> None:
+def _turn_started(state: SessionState, event: ev.TurnStarted) -> None:
     limits = event.limits
     if event.kind == "message":
         state.allowance = Allowance(limits, event.at + limits.timeout_seconds if limits.timeout_seconds else None)
     deadline = None if event.kind == "compact" else state.allowance.deadline
-    state.turn, state.archived, state.errand_results = Turn(event.turn_id, limits, deadline, event.kind), False, {}
+    state.turn, state.archived, state.command_results = Turn(event.turn_id, limits, deadline, event.kind), False, {}
     for undone in state.redoable:
         state.changes.pop(undone.turn_id, None)
     if len(state.changes) > UNDOABLE_TURNS:
         del state.changes[next(iter(state.changes))]
-    mark = Mark(event.turn_id, state.turns_ended + 1, state.history, len(state.history), _base(state))
+    mark = UndoPoint(event.turn_id, state.turns_ended + 1, state.history, len(state.history), _base(state))
     state.undoable, state.redoable = [*state.undoable[1 - UNDOABLE_TURNS :], mark], []
 
 
-def _turn_ended(state: State, event: ev.TurnEnded) -> None:
+def _turn_ended(state: SessionState, event: ev.TurnEnded) -> None:
     turn, state.turn, state.turns_ended = state.open_turn, None, state.turns_ended + 1
     state.outage = None
     state.ended[turn.id] = TurnInfo(
@@ -208,7 +208,7 @@ def _turn_ended(state: State, event: ev.TurnEnded) -> None:
             del state.steered[key]
 
 
-def _unsent_step(state: State) -> Step | None:
+def _unsent_step(state: SessionState) -> Step | None:
     """The last entry, if it is a step whose results the model has yet to be sent."""
     last = state.history[-1] if state.history else None
     return (
@@ -216,13 +216,13 @@ def _unsent_step(state: State) -> Step | None:
     )
 
 
-def _break_prefix(state: State) -> None:
+def _break_prefix(state: SessionState) -> None:
     """The provider's cache is lost, so requests may as well open with the current prompt and tools."""
     state.opening = state.context
     state.rewritten_seq = state.stale_seq = state.seq
 
 
-def _rewrite(state: State, history: list[Entry]) -> None:
+def _rewrite(state: SessionState, history: list[Entry]) -> None:
     state.history, state.reported = history, (0, 0)
     _break_prefix(state)
     state.provider_call_ids = _provider_call_ids(history)
@@ -233,18 +233,18 @@ def _provider_call_ids(entries: list[Entry]) -> set[str]:
     return {call.provider_id for call in calls if call.provider_id}
 
 
-def _notices(state: State) -> dict[str, str | None]:
+def _notices(state: SessionState) -> dict[str, str | None]:
     return {entry.topic: entry.text for entry in state.history if isinstance(entry, ev.HostNotice)}
 
 
-def _spend(state: State, cost: float, tokens: int) -> None:
+def _spend(state: SessionState, cost: float, tokens: int) -> None:
     state.cost, state.tokens = state.cost + cost, state.tokens + tokens
     state.allowance = replace(state.allowance, cost=state.allowance.cost + cost)
     if key := state.allowance.limits.automation_id:
         state.automation_costs[key] = state.automation_costs.get(key, 0) + cost
 
 
-def _agent_changed(state: State, agent: Agent) -> None:
+def _agent_changed(state: SessionState, agent: Agent) -> None:
     old = state.agents.get(agent.id)
     _spend(state, agent.cost - (old.cost if old else 0), agent.tokens - (old.tokens if old else 0))
     state.agents[agent.id] = agent
@@ -253,21 +253,21 @@ def _agent_changed(state: State, agent: Agent) -> None:
         state.assigned_in.pop(agent.id, None)
 
 
-def _base(state: State) -> HistoryBase:
+def _base(state: SessionState) -> HistoryBase:
     return HistoryBase(state.context, state.opening, state.stale_seq, state.shell_folder)
 
 
-def _undo(state: State, event: ev.TurnUndone) -> None:
+def _undo(state: SessionState, event: ev.TurnUndone) -> None:
     source, target = (state.redoable, state.undoable) if event.is_redo else (state.undoable, state.redoable)
     mark = source.pop()
-    target.append(Mark(mark.turn_id, mark.number, state.history, len(state.history), _base(state)))
+    target.append(UndoPoint(mark.turn_id, mark.number, state.history, len(state.history), _base(state)))
     _rewrite(state, mark.entries[: mark.length])
     state.context, state.opening = mark.base.context, mark.base.opening
     state.stale_seq, state.shell_folder = mark.base.stale_seq, mark.base.shell_folder
     state.told = _notices(state)
 
 
-def _interaction_closed(state: State, interaction: Interaction, answer: Answer | None) -> None:
+def _interaction_closed(state: SessionState, interaction: Interaction, answer: Answer | None) -> None:
     if answer is None:
         return
     if interaction.call_id:
@@ -290,7 +290,7 @@ def _outage_after(outage: Outage | None, event: ev.ModelFinished) -> Outage | No
     )
 
 
-def _request_finished(state: State, event: ev.ModelFinished) -> None:
+def _request_finished(state: SessionState, event: ev.ModelFinished) -> None:
     turn = state.open_turn
     assert turn.request is not None, "no request is open"
     request, turn.request = turn.request, None

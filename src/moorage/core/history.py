@@ -37,7 +37,7 @@ class Step(Struct, frozen=True):
 Entry = UserMessage | HostNotice | HistoryCompacted | Step
 
 
-class Audience(Struct, frozen=True):
+class RequestTarget(Struct, frozen=True):
     """Whom a request is for.
 
     Replies up to `stale_seq` were given to a history that has since changed, and the reasoning of those up to
@@ -51,7 +51,7 @@ class Audience(Struct, frozen=True):
     imageless_seq: int = 0
 
 
-class Said(Struct, frozen=True):
+class InputEntry(Struct, frozen=True):
     """What the model reads from the user, the host or a tool."""
 
     text: str
@@ -59,13 +59,13 @@ class Said(Struct, frozen=True):
     is_error: bool = False
 
 
-class Exchange(Struct, frozen=True):
+class RepairedStep(Struct, frozen=True):
     """A reply in which every call has the id to send, valid arguments and exactly one result."""
 
     text: str
     reasoning: str
     replay: dict[str, Any]
-    calls: tuple[tuple[ToolCall, Said], ...]
+    calls: tuple[tuple[ToolCall, InputEntry], ...]
     follows_the_same_history: bool
 
 
@@ -76,7 +76,7 @@ def seq_of(entry: Entry) -> int:
     return entry.message.seq if isinstance(entry, Step) else entry.seq
 
 
-def repair(entry: Entry, audience: Audience) -> Said | Exchange | None:
+def repair(entry: Entry, audience: RequestTarget) -> InputEntry | RepairedStep | None:
     """The entry as this audience should get it, or None to leave it out."""
     if seq_of(entry) <= audience.imageless_seq:
         audience = replace(audience, sees_images=False)
@@ -84,7 +84,7 @@ def repair(entry: Entry, audience: Audience) -> Said | Exchange | None:
         case UserMessage() if entry.origin in PROMPT_ORIGINS:
             return _said(entry.text, entry.images, audience.sees_images)
         case UserMessage() | HostNotice() | HistoryCompacted():
-            return Said(_as_notice(entry.text))
+            return InputEntry(_as_notice(entry.text))
         case Step(message=message, results=results):
             text = message.text if message.text.strip() else ""
             if not text and not message.calls:
@@ -95,7 +95,7 @@ def repair(entry: Entry, audience: Audience) -> Said | Exchange | None:
                 call, said = calls[-1]
                 calls = (*calls[:-1], (call, replace(said, text=f"{said.text}\n\n{_as_notice(entry.amendment)}")))
             replay = msgspec.json.decode(message.replay) if own and message.replay else {}
-            return Exchange(text, message.reasoning if own else "", replay, calls, message.seq > audience.stale_seq)
+            return RepairedStep(text, message.reasoning if own else "", replay, calls, message.seq > audience.stale_seq)
 
 
 def _as_notice(text: str) -> str:
@@ -134,14 +134,14 @@ def _clip(limit: int | None, result: ToolFinished) -> ToolFinished:
     return replace(result, text=head_and_tail(result.text, limit), seen=None, also_seen=())
 
 
-def _result(result: ToolFinished, audience: Audience) -> Said:
+def _result(result: ToolFinished, audience: RequestTarget) -> InputEntry:
     return replace(_said(result.text, result.images, audience.sees_images), is_error=result.status != "ok")
 
 
-def _said(text: str, images: tuple[Image, ...], sees_images: bool) -> Said:
+def _said(text: str, images: tuple[Image, ...], sees_images: bool) -> InputEntry:
     if images and not sees_images:
-        return Said(f"{text}\n[An image was left out, because this model takes no images, or no more.]".lstrip())
-    return Said(text if text.strip() else "(empty)", images)
+        return InputEntry(f"{text}\n[An image was left out, because this model takes no images, or no more.]".lstrip())
+    return InputEntry(text if text.strip() else "(empty)", images)
 
 
 def _call(call: ToolCall, own: bool) -> ToolCall:

@@ -1,6 +1,6 @@
 """Telling the model of a turn's limits, and reminding it as they run low."""
 
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import count, dollars, duration
 from moorage.core.values import Limits
 
@@ -19,7 +19,7 @@ def describe_limits(limits: Limits) -> str:
     return f"Your turn is ended after {listed}." if listed else ""
 
 
-def reminders(state: State, now: float) -> dict[str, str]:
+def reminders(state: SessionState, now: float) -> dict[str, str]:
     """By topic. Each comes once a turn, when a fifth of its limit is left. The last step gets another."""
     turn, limits = state.open_turn, state.open_turn.limits
     if not turn.steps:

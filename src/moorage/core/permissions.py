@@ -29,7 +29,7 @@ class Access(Struct, frozen=True):
         return not (self.beyond or self.unsandboxed or self.kind == "fetch")
 
 
-class Verdict(Struct, frozen=True):
+class Decision(Struct, frozen=True):
     action: Literal["allow", "ask", "refuse"]
     reason: str = ""
     is_each_time: bool = False  # so no lasting approval is offered
@@ -40,35 +40,35 @@ def loses_rights(old: Mode, new: Mode) -> bool:
     return old != new and (old == "full" or new == "read-only")
 
 
-def decide(mode: Mode, access: Access, rules: Rules) -> Verdict:
+def decide(mode: Mode, access: Access, rules: Rules) -> Decision:
     if rule := rules.denying([*access.touches, *access.needs]):
-        return Verdict("refuse", f"The rule {rule} denies it.")
+        return Decision("refuse", f"The rule {rule} denies it.")
     verdict = _by_mode(mode, access, rules)
     if verdict.action != "refuse" and (rule := rules.asking([*access.touches, *access.needs])):
-        return Verdict("ask", f"The rule {rule} asks each time. {verdict.reason}".rstrip(), is_each_time=True)
+        return Decision("ask", f"The rule {rule} asks each time. {verdict.reason}".rstrip(), is_each_time=True)
     return verdict
 
 
-def _by_mode(mode: Mode, access: Access, rules: Rules) -> Verdict:
+def _by_mode(mode: Mode, access: Access, rules: Rules) -> Decision:
     if mode == "full":
-        return Verdict("allow")
+        return Decision("allow")
     if access.barred:
-        return Verdict("refuse", access.barred)
+        return Decision("refuse", access.barred)
     if mode == "read-only" and access.kind == "edit":
-        return Verdict("refuse", "The session is in read-only mode, so files cannot be changed.")
+        return Decision("refuse", "The session is in read-only mode, so files cannot be changed.")
     if mode == "read-only" and access.kind == "call":
-        return Verdict("refuse", "The session is in read-only mode, and this tool may change things.")
+        return Decision("refuse", "The session is in read-only mode, and this tool may change things.")
     if mode == "read-only" and access.kind == "command" and (access.beyond or access.unsandboxed):
         cause = (
             "it cannot leave the sandbox"
             if access.beyond
             else f"only provably read-only commands run. {access.unsandboxed}"
         )
-        return Verdict("refuse", f"The session is in read-only mode, so {cause.rstrip('.')}.")
+        return Decision("refuse", f"The session is in read-only mode, so {cause.rstrip('.')}.")
     reason = _reason_to_ask(mode, access)
     if reason is None or (access.needs and all(map(rules.allows, access.needs))):
-        return Verdict("allow")
-    return Verdict("ask", reason)
+        return Decision("allow")
+    return Decision("ask", reason)
 
 
 def _reason_to_ask(mode: Mode, access: Access) -> str | None:

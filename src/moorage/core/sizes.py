@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.core import events as ev
 from moorage.core.history import Entry, Step
-from moorage.core.state import State
+from moorage.core.state import SessionState
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MESSAGE = 8
@@ -29,7 +29,7 @@ def fixed_parts(context: ev.ContextSet | None) -> Counter[str]:
     return Counter({"the system prompt": text_tokens(context.system), "the tool descriptions": tools})
 
 
-def breakdown(state: State) -> Counter[str]:
+def breakdown(state: SessionState) -> Counter[str]:
     """What fills the next request."""
     parts = fixed_parts(state.opening)
     for entry in state.history:

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned
 from moorage.core.engines import EngineAttached
-from moorage.core.errands import ErrandFinished, ErrandStarted
 from moorage.core.goals import Goal
 from moorage.core.history import Entry
+from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import Job
 from moorage.core.links import Card, Delegation
 from moorage.core.snapshot import Snapshot
@@ -62,7 +62,7 @@ _SHARED = (
     "delegation",
     "outage",
 )
-_COPIED = ("queue", "interactions", "relayed", "asides", "jobs", "agents", "errands", "cards")
+_COPIED = ("queue", "interactions", "relayed", "side_requests", "jobs", "agents", "host_commands", "cards")
 
 
 class OpenCall(Struct):
@@ -130,7 +130,7 @@ class HistoryBase(Struct, frozen=True):
     shell_folder: str | None
 
 
-class Mark(Struct, frozen=True):
+class UndoPoint(Struct, frozen=True):
     """The history on the other side of a turn: the first `length` of these entries. Turns are numbered from 1."""
 
     turn_id: str
@@ -140,14 +140,14 @@ class Mark(Struct, frozen=True):
     base: HistoryBase
 
 
-class Change(Struct, frozen=True):
+class TurnCheckpoints(Struct, frozen=True):
     """The names of a turn's checkpoints. One that is absent is None."""
 
     before: str | None
     after: str | None
 
 
-class State(Struct):
+class SessionState(Struct):
     id: str
     cwd: str
     settings: Settings
@@ -172,9 +172,9 @@ class State(Struct):
     allowed: list[str] = field(default_factory=list)  # rules, from approvals for the session
     shell_folder: str | None = None
     loaded: set[str] = field(default_factory=set)
-    changes: dict[str, Change] = field(default_factory=dict)  # by turn, the latest only
-    undoable: list[Mark] = field(default_factory=list)
-    redoable: list[Mark] = field(default_factory=list)
+    changes: dict[str, TurnCheckpoints] = field(default_factory=dict)  # by turn, the latest only
+    undoable: list[UndoPoint] = field(default_factory=list)
+    redoable: list[UndoPoint] = field(default_factory=list)
     warned: set[str] = field(default_factory=set)
     rewritten_seq: int = 0  # when a request last stopped extending the one before
     stale_seq: int = 0  # what precedes the replies up to here has changed since they were given
@@ -190,7 +190,7 @@ class State(Struct):
     cost: float = 0.0  # these two are of its whole life, with its children
     tokens: int = 0
     automation_costs: dict[str, float] = field(default_factory=dict)  # of each one's runs in this session
-    asides: dict[str, ev.ModelRequested] = field(default_factory=dict)  # open requests that belong to no turn
+    side_requests: dict[str, ev.ModelRequested] = field(default_factory=dict)  # open requests that belong to no turn
     parent_id: str | None = None
     outage: Outage | None = None
     snoozed_until: float | None = None
@@ -204,11 +204,11 @@ class State(Struct):
     agents: dict[str, Agent] = field(default_factory=dict)
     assigned: dict[str, tuple[AgentAssigned, ...]] = field(default_factory=dict)  # to each child, since its last result
     assigned_in: dict[str, str] = field(default_factory=dict)  # the turn that last gave each active child work
-    errands: dict[str, ErrandStarted] = field(default_factory=dict)  # the open ones
-    errand_results: dict[str, ErrandFinished] = field(default_factory=dict)  # since the last turn began
+    host_commands: dict[str, ErrandStarted] = field(default_factory=dict)  # the open ones
+    command_results: dict[str, ErrandFinished] = field(default_factory=dict)  # since the last turn began
 
     @classmethod
-    def begin(cls, session_id: str, event: ev.SessionCreated) -> "State":
+    def begin(cls, session_id: str, event: ev.SessionCreated) -> "SessionState":
         state = cls(session_id, event.cwd, event.settings, event.at, event.at, dated_at=event.at)
         state.title, state.parent_id = event.title, event.parent_id
         return state
@@ -234,7 +234,7 @@ class State(Struct):
     @property
     def is_winding_down(self) -> bool:
         """Whether an aborted evaluation or a stopped child agent has yet to be recorded as ended."""
-        is_aborting = bool(self.asides) and not self.is_pursuing
+        is_aborting = bool(self.side_requests) and not self.is_pursuing
         return is_aborting or any(agent.status == "stopping" for agent in self.agents.values())
 
     @property
@@ -245,7 +245,7 @@ class State(Struct):
     def has_work(self) -> bool:
         """Whether a new host must take it up."""
         can_go_on = self.is_busy and (not self.interactions or bool(self.turn and self.turn.deadline))
-        return can_go_on or self.is_pursuing or self.has_jobs or bool(self.errands or self.asides)
+        return can_go_on or self.is_pursuing or self.has_jobs or bool(self.host_commands or self.side_requests)
 
     @property
     def open_cards(self) -> dict[str, Interaction]:
@@ -272,7 +272,7 @@ class State(Struct):
     def pause(self) -> Outage | None:
         """The outage that is being waited out, once it is long enough to show."""
         outage, turn = self.outage, self.turn
-        if outage is None or self.asides or (turn and (turn.ending or not turn.retry_at)):
+        if outage is None or self.side_requests or (turn and (turn.ending or not turn.retry_at)):
             return None
         is_long = outage.failures >= PAUSED_AFTER_FAILURES or outage.retry_at > outage.since + LONG_WAIT_SECONDS
         return outage if is_long else None
@@ -280,7 +280,7 @@ class State(Struct):
     def holds(self, key: str) -> bool:
         """Whether the keeper's command for this call, job or errand has yet to be recorded as ended."""
         is_job = key in self.jobs and self.jobs[key].is_running
-        return is_job or key in self.errands or (self.turn is not None and key in self.turn.calls)
+        return is_job or key in self.host_commands or (self.turn is not None and key in self.turn.calls)
 
     def info(self) -> SessionInfo:
         return SessionInfo(
@@ -324,9 +324,9 @@ class State(Struct):
             agents=tuple(self.agents.values()),
         )
 
-    def draft(self) -> "State":
+    def draft(self) -> "SessionState":
         """A copy to try events on, for what is committed with them. It has the open work, and no history."""
-        draft = State(self.id, self.cwd, self.settings, self.created_at, self.updated_at, self.seq, self.title)
+        draft = SessionState(self.id, self.cwd, self.settings, self.created_at, self.updated_at, self.seq, self.title)
         for name in _SHARED:
             setattr(draft, name, getattr(self, name))
         for name in _COPIED:

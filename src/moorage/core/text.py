@@ -105,7 +105,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str | None:
     return by_lower[close[0]] if close else None
 
 
-class TooDeep(ValueError):
+class TooDeepError(ValueError):
     def __init__(self) -> None:
         super().__init__(f"it nests more than {MAX_JSON_DEPTH} levels deep")
 
@@ -125,7 +125,7 @@ def require_shallow(value: object) -> None:
         if not containers:
             return
         level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
-    raise TooDeep
+    raise TooDeepError
 
 
 def parse_toml(text: str) -> dict[str, Any]:
@@ -133,11 +133,11 @@ def parse_toml(text: str) -> dict[str, Any]:
     import tomllib
 
     if _LONG_TOML_KEY.search(text):  # tomllib takes time and memory by the square of a dotted key's length
-        raise TooDeep
+        raise TooDeepError
     try:
         value = tomllib.loads(text)
     except RecursionError:
-        raise TooDeep from None
+        raise TooDeepError from None
     require_shallow(value)
     return value
 
@@ -160,7 +160,7 @@ def _parse(data: str | bytes) -> tuple[Any, bool]:
             # Only the standard parser accepts a lone surrogate escape.
             return json.loads(data, parse_constant=_refuse_constant, parse_float=_finite), True
     except RecursionError:
-        raise TooDeep from None
+        raise TooDeepError from None
 
 
 def _refuse_constant(name: str) -> None:

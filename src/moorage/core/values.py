@@ -188,7 +188,7 @@ class Question(Value, frozen=True, kw_only=True):
     options: tuple[str, ...] = ()
 
 
-class LinkWish(Value, frozen=True, kw_only=True):
+class LinkRequest(Value, frozen=True, kw_only=True):
     """What a link card asks for: a `url`, a `machine` by its id, or neither, which leaves the choice to the user."""
 
     url: str | None = None
@@ -220,7 +220,7 @@ class Interaction(Value, frozen=True, kw_only=True):
     rules: tuple[str, ...] = ()
     agent: str | None = None
     is_confined: bool = False
-    link: LinkWish | None = None  # set on a card, which holds up no turn
+    link: LinkRequest | None = None  # set on a card, which holds up no turn
 
 
 class Answer(Value, frozen=True, kw_only=True):

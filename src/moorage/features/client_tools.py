@@ -19,14 +19,14 @@ from moorage.core.text import duration
 from moorage.features.mcp import Mcp
 from moorage.protocol import capabilities as op
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Briefing, Feature, Handlers, Peer
+from moorage.runtime.feature import ClientConnection, Feature, Handlers, PromptParts
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
-from moorage.tools.base import Call, Group, Result
+from moorage.tools.base import CallContext, Result, ToolGroup
 from moorage.tools.outside import Declared, OutsideTool, group_names, result_from, tool_names, unknown
 from moorage.tools.toolbox import ready
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_GROUPS = 100  # of one session
 RETURN_SECONDS = 3  # for which a new host holds a turn for the client whose tools it was using
@@ -36,15 +36,15 @@ _KINDS = ("client.capability.accepted", "client.capability.result", "client.capa
 
 
 class _Offered(Struct, frozen=True):
-    peer: Peer
+    peer: ClientConnection
     request: op.CapabilityReplace
-    group: Group
+    group: ToolGroup
 
 
 class _OpenCall(Struct):
     """The answer is None if the client left."""
 
-    peer: Peer
+    peer: ClientConnection
     answer: asyncio.Future[_Answer | None]
     is_accepted: bool = False
 
@@ -60,16 +60,16 @@ class ClientTools(Feature):
     def peer_handlers(self) -> Handlers:
         return {op.CapabilityReplace: self._replace}
 
-    async def brief(self, session: Session) -> Briefing:
+    async def prompt_parts(self, session: Session) -> PromptParts:
         if session.state.settings.tools is not None:
-            return Briefing()
+            return PromptParts()
         await self._wait_for_return(session)
-        return Briefing(groups=[offered.group for offered in self._offers.get(session.state.id, {}).values()])
+        return PromptParts(groups=[offered.group for offered in self._offers.get(session.state.id, {}).values()])
 
     async def forget(self, session_id: str) -> None:
         self._offers.pop(session_id, None)
 
-    def receive(self, peer: Peer, frame: dict[str, Any]) -> bool:
+    def receive(self, peer: ClientConnection, frame: dict[str, Any]) -> bool:
         if frame["kind"] not in _KINDS:
             return False
         held = self._calls.get(str(frame.get("callId")))
@@ -84,17 +84,17 @@ class ClientTools(Feature):
                 held.answer.set_result(given)
         return True
 
-    def peer_left(self, peer: Peer) -> None:
+    def peer_left(self, peer: ClientConnection) -> None:
         for session_id, groups in list(self._offers.items()):
             self._keep(session_id, {key: offered for key, offered in groups.items() if offered.peer is not peer})
         for held in self._calls.values():
             if held.peer is peer and not held.answer.done():
                 held.answer.set_result(None)
 
-    async def call(self, group: str, tool: str, arguments: dict[str, Any], call: Call) -> Result:
+    async def call(self, group: str, tool: str, arguments: dict[str, Any], call: CallContext) -> Result:
         offered = self._offers.get(call.session_id, {}).get(group.lower())
         if offered is None or all(tool != other.name for other in offered.request.tools):
-            raise Problem("no client offers it any more, so it was not run")
+            raise ToolError("no client offers it any more, so it was not run")
         peer, request = offered.peer, offered.request
         held = self._calls[call.id] = _OpenCall(peer, asyncio.get_running_loop().create_future())
         place = {"call_id": call.id, "session_id": call.session_id, "group": request.group}
@@ -111,13 +111,13 @@ class ClientTools(Feature):
             case op.CapabilityResult(text=text, images=images):
                 return await asyncio.to_thread(result_from, [text, *images] if text else images)
             case op.CapabilityFailed(message=message):
-                raise Problem(message or "its client gave no reason")
+                raise ToolError(message or "its client gave no reason")
             case None if held.is_accepted:
                 return unknown("its client took the call, and no answer came")
             case None:
-                raise Problem("its client left before it took the call, so it was not run")
+                raise ToolError("its client left before it took the call, so it was not run")
 
-    async def _replace(self, request: op.CapabilityReplace, peer: Peer) -> Done:
+    async def _replace(self, request: op.CapabilityReplace, peer: ClientConnection) -> Done:
         session = await self.sessions.open(request.session_id)
         state, name = session.state, group_names([request.group])[request.group]
         if len({tool.name for tool in request.tools}) < len(request.tools):
@@ -125,7 +125,7 @@ class ClientTools(Feature):
         if name.lower() in await self.services.feature(Mcp).group_keys(session):
             raise MoorageError("conflict", f"This session has an MCP server named {name}. Choose another name.")
         tools = await asyncio.to_thread(self._tools, name, request)
-        group = Group(name, request.summary or ", ".join(t.name for t in request.tools), partial(ready, tools))
+        group = ToolGroup(name, request.summary or ", ".join(t.name for t in request.tools), partial(ready, tools))
         groups = {key: offered for key, offered in self._offers.get(state.id, {}).items() if key != name.lower()}
         if len(groups) >= MAX_GROUPS:
             raise MoorageError("invalid_request", f"A session may be offered {MAX_GROUPS} groups. Withdraw one.")
@@ -168,5 +168,5 @@ class _ClientTool(OutsideTool):
         super().__init__(name, maker, about)
         self._call = partial(clients.call, group, tool.name)
 
-    async def perform(self, arguments: dict[str, Any], call: Call) -> Result:
+    async def perform(self, arguments: dict[str, Any], call: CallContext) -> Result:
         return await self._call(arguments, call)

@@ -11,15 +11,15 @@ from functools import partial
 
 from moorage.core import commands
 from moorage.core import events as ev
-from moorage.core.errands import ErrandFinished
+from moorage.core.host_commands import ErrandFinished
 from moorage.core.leases import EXPIRY, LeaseChanged
-from moorage.core.state import State
-from moorage.features.checks import run_check
-from moorage.features.errands import Errands
+from moorage.core.state import SessionState
 from moorage.protocol.base import Done
 from moorage.protocol.leases import SessionCheck, SessionLease
-from moorage.runtime.feature import Briefing, Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.checks import run_check
+from moorage.runtime.feature import Feature, Handlers, PromptParts
+from moorage.runtime.host_commands import HostCommands
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -33,11 +33,11 @@ class Leases(Feature):
     def handlers(self) -> Handlers:
         return {SessionLease: self._lease, SessionCheck: self._check}
 
-    async def brief(self, session: Session) -> Briefing:
+    async def prompt_parts(self, session: Session) -> PromptParts:
         # An automation could start sessions of its own, which no lease would bind.
-        return Briefing(withheld=() if session.state.lease_until is None else ("Automation",))
+        return PromptParts(withheld=() if session.state.lease_until is None else ("Automation",))
 
-    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
         until = state.lease_until if state.has_work else None
         if (alarm := self._alarms.get(state.id)) and alarm[0] != until:
@@ -47,20 +47,20 @@ class Leases(Feature):
         if until <= self.services.clock.now():
             # What ends work is no reason to stop it again, and a stop would answer a stop for ever.
             if not any(isinstance(event, ev.WorkStopped | ev.TurnStopping) for event in events):
-                self.chore(session, partial(self._expire, session))
+                self.run_in_background(session, partial(self._expire, session))
         elif state.id not in self._alarms:
             self._alarms[state.id] = (until, self.services.activity.spawn(self._ring_at(session, until)))
 
     async def _ring_at(self, session: Session, until: float) -> None:
         await self.services.clock.sleep_until(until)
-        self.chore(session, partial(self._expire, session))
+        self.run_in_background(session, partial(self._expire, session))
 
     async def _expire(self, session: Session) -> None:
-        def decide(state: State) -> list[ev.Event]:
+        def decide(state: SessionState) -> list[ev.Event]:
             if state.lease_until is None or state.lease_until > self.services.clock.now():
                 return []
-            for errand_id in state.errands:
-                self.services.feature(Errands).stop(session, errand_id)
+            for errand_id in state.host_commands:
+                self.services.feature(HostCommands).stop(session, errand_id)
             return [
                 ev.TurnStopping(turn_id=event.turn_id, outcome="failed", error=EXPIRY)
                 if isinstance(event, ev.TurnStopping)
@@ -70,15 +70,15 @@ class Leases(Feature):
 
         await session.commit(decide)
 
-    async def _lease(self, request: SessionLease, ticket: Ticket) -> Done:
+    async def _lease(self, request: SessionLease, idempotency: IdempotencyKey) -> Done:
         session = await self.sessions.open(request.session_id)
-        return await session.command(ticket, lambda _: ([LeaseChanged(until=request.until)], Done()))
+        return await session.command(idempotency, lambda _: ([LeaseChanged(until=request.until)], Done()))
 
-    async def _check(self, request: SessionCheck, ticket: Ticket) -> ErrandFinished:
+    async def _check(self, request: SessionCheck, idempotency: IdempotencyKey) -> ErrandFinished:
         session = await self.sessions.open(request.session_id)
         commands.require_idle(session.state.id, session.state.status)
         errand_id = f"check{hashlib.sha256(request.command_id.encode()).hexdigest()[:16]}"
         guard = await session.guard()
         approved_in = guard.mode if request.approved and guard.backend else None
         finished = await run_check(session, errand_id, request.command, approved_in)
-        return await session.command(ticket, lambda _: ([], finished))
+        return await session.command(idempotency, lambda _: ([], finished))

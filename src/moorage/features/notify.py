@@ -22,7 +22,7 @@ from moorage.core.agents import AgentChanged
 from moorage.core.errors import MoorageError
 from moorage.core.goals import STOPPED, GoalChanged
 from moorage.core.ids import new_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import Value
 from moorage.features.goals.progress import PAUSED
 from moorage.protocol.accounts import Revision
@@ -94,14 +94,14 @@ class Notifier(Feature):
             for due in (await self._outbox.read()).due:
                 self._attend_to(due)
 
-    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if (kind := _kind_of_news(event)) and not after.parent_id:  # what a child needs is shown in its parent too
             with contextlib.suppress(MoorageError):  # news is not worth refusing a commit for
                 if (hook := (await session.connections()).config.notify) and kind in hook.events:
                     await self._note(_Due(after.id, kind, new_id()))
         return ()
 
-    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         if any(isinstance(event, _CHANGES) for event in events):
             self._wake_watchers()
 
@@ -131,7 +131,7 @@ class Notifier(Feature):
             async with self._outbox.editing() as outbox:
                 outbox.due = tuple(other for other in outbox.due if other != due)
 
-        self.chore((due.session_id, due.event), tell_and_strike_out)
+        self.run_in_background((due.session_id, due.event), tell_and_strike_out)
 
     async def _tell(self, session: Session, due: _Due) -> None:
         async with session.lock:  # the commit that noted it may still be under way
@@ -195,7 +195,7 @@ def _kind_of_news(event: ev.Event) -> str | None:
             return None
 
 
-def _news(state: State, due: _Due) -> _News | None:
+def _news(state: SessionState, due: _Due) -> _News | None:
     """None if it has been answered, or the session has moved on."""
     waiting, turn = state.snapshot().interactions, state.turn_info()
     if due.event == "needs_input" and waiting:

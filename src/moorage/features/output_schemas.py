@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.runtime.answers import require_usable
 from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
@@ -17,7 +17,7 @@ _HOLDS = "A program reads your last message. Do the work first. Then reply with 
 
 
 class OutputSchemas(Feature):
-    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         match event:
             case ev.MessageQueued():
                 limits = event.message.limits
@@ -31,7 +31,7 @@ class OutputSchemas(Feature):
             await asyncio.to_thread(require_usable, limits.output_schema)
         return ()
 
-    async def remind(self, session: Session) -> Mapping[str, str]:
+    async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state
         if (schema := state.open_turn.limits.output_schema) is not None:
             return {_TOPIC: f"{_HOLDS}\n{msgspec.json.encode(schema).decode()}"}

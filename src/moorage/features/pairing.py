@@ -20,7 +20,7 @@ from moorage.features.remote_work import RemoteWork
 from moorage.protocol import pairing as op
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.runtime.sessions import Sessions
 from moorage.store.document import Document
@@ -127,7 +127,7 @@ class Pairing(Feature):
     async def _list(self, _: op.PairingList) -> op.Pairings:
         return op.Pairings(pairings=await self.every())
 
-    async def _revoke(self, request: op.PairingRevoke, ticket: Ticket) -> Done:
+    async def _revoke(self, request: op.PairingRevoke, idempotency: IdempotencyKey) -> Done:
         start, work = request.pairing_id, self.services.feature(RemoteWork)
         async with self._editing() as book:
             found = [key for key, pairing in book.pairings.items() if pairing.id.startswith((start or "").lower())]
@@ -141,7 +141,7 @@ class Pairing(Feature):
             for key in found:
                 del book.pairings[key]
         await work.pause(revoked)  # what it started meanwhile
-        await self.services.log.keep_receipt(ticket.receipt(Done()))
+        await self.services.log.keep_receipt(idempotency.receipt(Done()))
         return Done()
 
     async def _current(self) -> _Book:

@@ -9,7 +9,7 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.goals import GoalChanged
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import MODES, Sender
 from moorage.features.automations import Automations
 from moorage.features.goals import progress
@@ -21,7 +21,7 @@ REVOKED = "The device that started it was revoked."
 
 
 class RemoteWork(Feature):
-    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if isinstance(event, ev.UserMessage) and after.turn:  # a turn that ends takes only the host's own news
             return _lowering(session.state, after, event)
         goal = after.goal
@@ -41,11 +41,11 @@ class RemoteWork(Feature):
                 await session.commit(lambda state: _stopping(state, pairing_ids))
 
 
-def _is_above(state: State, sender: Sender) -> bool:
+def _is_above(state: SessionState, sender: Sender) -> bool:
     return MODES.index(state.settings.mode) > MODES.index(sender.access)
 
 
-def _lowering(before: State, after: State, taken: ev.UserMessage) -> list[ev.Event]:
+def _lowering(before: SessionState, after: SessionState, taken: ev.UserMessage) -> list[ev.Event]:
     """The session may have been raised while the message waited."""
     turn, queued = after.open_turn, before.queue.get(taken.message_id)
     is_opening = taken.message_id == turn.id and turn.kind == "message"
@@ -58,7 +58,7 @@ def _lowering(before: State, after: State, taken: ev.UserMessage) -> list[ev.Eve
     return [*lowered, ev.HostWarning(topic=f"lowered {taken.message_id}", text=text)]
 
 
-def _stopping(state: State, pairing_ids: Collection[str]) -> list[ev.Event]:
+def _stopping(state: SessionState, pairing_ids: Collection[str]) -> list[ev.Event]:
     def is_theirs(sender: Sender | None) -> bool:
         return sender is not None and sender.pairing_id in pairing_ids
 

@@ -13,8 +13,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.protocol import rules as op
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Briefing, Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.feature import Feature, Handlers, PromptParts
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.store.packing import digest
@@ -26,10 +26,10 @@ class KeptRules(Feature):
     def handlers(self) -> Handlers:
         return {op.RuleList: self._list, op.RuleDrop: self._drop}
 
-    async def brief(self, session: Session) -> Briefing:
+    async def prompt_parts(self, session: Session) -> PromptParts:
         connections, cwd = await session.connections(), Path(session.state.cwd)
         texts = await asyncio.to_thread(self._problems, cwd, connections.config.permissions, connections.environment)
-        return Briefing(warnings={f"rules {digest(text.encode())[:12]}": text for text in texts})
+        return PromptParts(warnings={f"rules {digest(text.encode())[:12]}": text for text in texts})
 
     def _problems(self, cwd: Path, permissions: Permissions, environment: Mapping[str, str]) -> list[str]:
         found = self._in_files(cwd, permissions)
@@ -58,7 +58,7 @@ class KeptRules(Feature):
 
         return await asyncio.to_thread(read)
 
-    async def _drop(self, request: op.RuleDrop, ticket: Ticket) -> Done:
+    async def _drop(self, request: op.RuleDrop, idempotency: IdempotencyKey) -> Done:
         rule, permissions = request.rule.strip(), (await self.services.config()).permissions
         cwd = Path(await asyncio.to_thread(real_folder, request.cwd))
         found = await asyncio.to_thread(self._in_files, cwd, permissions)
@@ -75,7 +75,7 @@ class KeptRules(Feature):
         await asyncio.to_thread(lambda: self.services.projects.change(str(project_folder(cwd)), without))
         for session in self.sessions.all_loaded():
             session.reread_rules()
-        await self.services.log.keep_receipt(ticket.receipt(Done()))
+        await self.services.log.keep_receipt(idempotency.receipt(Done()))
         return Done()
 
 

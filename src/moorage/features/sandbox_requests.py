@@ -20,19 +20,19 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.rules import Subject
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import clean, mask, one_line
 from moorage.core.values import Answer, Interaction
-from moorage.features.telling import warn
 from moorage.runtime.feature import Feature
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
+from moorage.runtime.warnings import warn
 from moorage.tools import blocked
 from moorage.tools.berths import Request
 from moorage.tools.guard import Guard
 from moorage.tools.sandbox_setup import git_logins, policy_of
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.sandbox.packages import installers_in
@@ -82,7 +82,7 @@ class SandboxRequests(Feature):
         for asked in await self.services.index.open_interactions(None):
             if asked.fingerprint == MARK:
                 with contextlib.suppress(MoorageError):
-                    self.tend(await self.sessions.open(asked.session_id), ())
+                    self.after_commit(await self.sessions.open(asked.session_id), ())
 
     async def close(self) -> None:
         await self.services.sandboxes.berths.close()
@@ -91,15 +91,15 @@ class SandboxRequests(Feature):
         self.services.sandboxes.forget(session_id)
         self.services.sandboxes.berths.take_reports(session_id, lambda _: True)
 
-    async def remind(self, session: Session) -> Mapping[str, str]:
+    async def notices(self, session: Session) -> Mapping[str, str]:
         """What was blocked for a job that still runs, or for a server."""
         texts = self.services.sandboxes.berths.take_reports(session.state.id, lambda _: True)
         told = " ".join(f"The sandbox {text}, for a process in the background." for text in texts)
         return {"sandbox": mask(clean(told), await session.secrets())} if told else {}
 
-    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         if not events:
-            self.chore((session, "attach"), partial(self._take_up, session))
+            self.run_in_background((session, "attach"), partial(self._take_up, session))
         if (memory := self._memories.get(session)) is None:
             return
         for event in events:
@@ -114,10 +114,10 @@ class SandboxRequests(Feature):
             masked = mask(text, await session.secrets())
             await session.commit(lambda state: list(blocked.warnings(state, [masked])))
 
-        self.chore((session_id, text), tell)
+        self.run_in_background((session_id, text), tell)
 
     async def decide(self, session_id: str, request: Request) -> bool:
-        with contextlib.suppress(MoorageError, Problem, OSError):
+        with contextlib.suppress(MoorageError, ToolError, OSError):
             session = await self.sessions.open(session_id)
             memory = self._memories.setdefault(session, _Memory())
             if (known := await self._known(session, memory, request)) is not None:
@@ -133,7 +133,7 @@ class SandboxRequests(Feature):
         stale = [key for key, asked in session.state.interactions.items() if asked.fingerprint == MARK and key != own]
         if stale:
             await session.commit(lambda state: _closing(state, stale))
-        if stale or session.state.has_jobs or session.state.errands:
+        if stale or session.state.has_jobs or session.state.host_commands:
             await self.services.sandboxes.berths.find(session.state.id)
 
     async def _known(self, session: Session, memory: _Memory, request: Request) -> bool | None:
@@ -207,7 +207,7 @@ class SandboxRequests(Feature):
         return True
 
     async def _answer_to(self, session: Session, memory: _Memory, asked: Interaction) -> Answer | None:
-        def opening(state: State) -> list[ev.Event]:
+        def opening(state: SessionState) -> list[ev.Event]:
             return [] if state.turn and state.turn.ending else [ev.InteractionOpened(interaction=asked)]
 
         memory.open, memory.answer = asked.id, None
@@ -227,11 +227,11 @@ class SandboxRequests(Feature):
             await asyncio.to_thread(lambda: self.services.projects.allow(str(project_folder(cwd)), rules))
 
 
-def _closing(state: State, keys: Sequence[str]) -> list[ev.Event]:
+def _closing(state: SessionState, keys: Sequence[str]) -> list[ev.Event]:
     return [ev.InteractionClosed(interaction_id=key, answer=None) for key in keys if key in state.interactions]
 
 
-def _is_running(state: State, key: str) -> bool:
+def _is_running(state: SessionState, key: str) -> bool:
     return state.holds(key.removeprefix(f"{state.id}-"))
 
 

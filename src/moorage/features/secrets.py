@@ -16,18 +16,18 @@ from msgspec import Meta, Struct
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.core.values import Answer
 from moorage.protocol.base import Done
 from moorage.protocol.secrets import MIN_SECRET_CHARACTERS, SecretProvide
 from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.secrets import file_of
 from moorage.runtime.session import Session
 from moorage.store.document import read_json, write_json
-from moorage.tools.base import AnyTool, Call, NoIntent, Plan, Result, Tool
-from moorage.workspace.errors import Problem
+from moorage.tools.base import AnyTool, CallContext, NoIntent, Plan, Result, Tool
+from moorage.workspace.errors import ToolError
 
 KIND = "secret"
 PREFIX = "MOORAGE_SECRET_"
@@ -57,12 +57,12 @@ class SecretRequest(Tool[RequestArguments, NoIntent]):
     def __init__(self, secrets: "Secrets") -> None:
         self._secrets = secrets
 
-    async def prepare(self, arguments: RequestArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: RequestArguments, call: CallContext) -> Plan[NoIntent]:
         if call.answer is None and len(call.variables) >= MAX_SECRETS:
-            raise Problem(f"this session has {MAX_SECRETS} secrets already")
+            raise ToolError(f"this session has {MAX_SECRETS} secrets already")
         return Plan(title=one_line(arguments.label, 200), intent=NoIntent(), asks=KIND, detail=arguments.reason)
 
-    async def run(self, arguments: RequestArguments, intent: NoIntent, call: Call) -> Result:
+    async def run(self, arguments: RequestArguments, intent: NoIntent, call: CallContext) -> Result:
         (await self._secrets.sessions.open(call.session_id)).reread_secrets()
         for given in await self._secrets.given_to(call.session_id):
             if given.call_id == call.id:
@@ -70,7 +70,7 @@ class SecretRequest(Tool[RequestArguments, NoIntent]):
                     f"The user gave it. A Bash command that names ${given.name} gets it in its environment, as in "
                     f'`TOKEN="${given.name}" program`. It is masked in output. Do not print it or write it to a file.'
                 )
-        raise Problem("the value is no longer stored. Ask for it again")
+        raise ToolError("the value is no longer stored. Ask for it again")
 
 
 class Secrets(Feature):
@@ -87,7 +87,7 @@ class Secrets(Feature):
             parent_id = (await self.services.index.find(parent_id)).parent_id
         return {given.name: given.value for session_id in line for given in await self.given_to(session_id)}
 
-    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         """Keeps a client that knows nothing of secrets from logging one as the words of an answer."""
         if isinstance(event, ev.InteractionClosed) and event.answer:
             asked = session.state.interactions.get(event.interaction_id)
@@ -111,7 +111,7 @@ class Secrets(Feature):
             raise MoorageError("invalid_request", f"A secret needs {MIN_SECRET_CHARACTERS} characters, and no NUL.")
         session = await self.sessions.open(await self.services.index.session_of_interaction(key))
 
-        async def keep(state: State) -> tuple[list[ev.Event], Done]:
+        async def keep(state: SessionState) -> tuple[list[ev.Event], Done]:
             kept, asked = await self.given_to(state.id), state.interactions.get(key)
             if asked is None:
                 if any((given.interaction_id, given.value) == (key, value) for given in kept):
@@ -128,7 +128,7 @@ class Secrets(Feature):
 
         async def provide() -> Done:
             with self.services.activity.busy():
-                return await session.slow_command(Ticket(new_id(), b""), keep)
+                return await session.slow_command(IdempotencyKey(new_id(), b""), keep)
 
         return await asyncio.shield(provide())
 

@@ -6,13 +6,13 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.tasks import Task, TaskChanged
 from moorage.core.text import head_and_tail, one_line
 from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool, NoArguments, Result, Transactional
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_TASKS = 2000
 MAX_DEPTH = 8
@@ -29,7 +29,7 @@ class Tasks(Feature):
     def tools(self) -> Sequence[AnyTool]:
         return [TaskCreate(), TaskGet(), TaskList(), TaskUpdate()]
 
-    async def remind(self, session: Session) -> Mapping[str, str]:
+    async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state
         if not (state.tasks and state.open_turn.is_fresh):
             return {}
@@ -51,12 +51,12 @@ class TaskCreate(Transactional[CreateArguments]):
     def title(self, arguments: CreateArguments) -> str:
         return arguments.subject
 
-    def decide(self, arguments: CreateArguments, state: State) -> Result:
+    def decide(self, arguments: CreateArguments, state: SessionState) -> Result:
         if len(state.tasks) >= MAX_TASKS:
-            raise Problem(f"a session may have {MAX_TASKS:,} tasks")
+            raise ToolError(f"a session may have {MAX_TASKS:,} tasks")
         parent = _find(state, arguments.parent) if arguments.parent else None
         if parent and len(list(_ancestry(state, parent))) >= MAX_DEPTH:
-            raise Problem(f"subtasks may be {MAX_DEPTH} levels deep")
+            raise ToolError(f"subtasks may be {MAX_DEPTH} levels deep")
         task = Task(
             id=str(len(state.tasks) + 1),
             subject=" ".join(arguments.subject.split()),
@@ -74,7 +74,7 @@ class TaskGet(Transactional[GetArguments]):
     name = "task_get"
     description = "Show a task and its subtasks."
 
-    def decide(self, arguments: GetArguments, state: State) -> Result:
+    def decide(self, arguments: GetArguments, state: SessionState) -> Result:
         task = _find(state, arguments.id)
         first, *below = _lines([other for other in state.tasks.values() if task in _ancestry(state, other)])
         return Result("\n".join(filter(None, [first, task.description, *below])))
@@ -84,7 +84,7 @@ class TaskList(Transactional[NoArguments]):
     name = "task_list"
     description = "List the tasks."
 
-    def decide(self, arguments: NoArguments, state: State) -> Result:
+    def decide(self, arguments: NoArguments, state: SessionState) -> Result:
         return Result("\n".join(_lines(list(state.tasks.values()))) or "There are no tasks.")
 
 
@@ -102,28 +102,28 @@ class TaskUpdate(Transactional[UpdateArguments]):
     def title(self, arguments: UpdateArguments) -> str:
         return f"{arguments.id} {arguments.status}"
 
-    def decide(self, arguments: UpdateArguments, state: State) -> Result:
+    def decide(self, arguments: UpdateArguments, state: SessionState) -> Result:
         old, written = _find(state, arguments.id), "_".join(arguments.status.lower().replace("-", " ").split())
         status = _SPELLINGS.get(written, written) or old.status
         if status not in STATUSES:
-            raise Problem(f"there is no status {arguments.status[:50]!r}. Use one of {', '.join(STATUSES)}")
+            raise ToolError(f"there is no status {arguments.status[:50]!r}. Use one of {', '.join(STATUSES)}")
         reason = arguments.reason.strip() or (old.reason if status == old.status else "")
         if status in ("blocked", "failed") and not reason:
-            raise Problem(f"a task that is {status} needs a `reason`")
+            raise ToolError(f"a task that is {status} needs a `reason`")
         unfinished = [task.id for task in state.tasks.values() if task.parent == old.id and task.is_open]
         if status == "completed" and unfinished:
-            raise Problem(f"these subtasks are still open: {', '.join(unfinished)}. Complete or cancel them first")
+            raise ToolError(f"these subtasks are still open: {', '.join(unfinished)}. Complete or cancel them first")
         task = replace(old, status=status, reason=reason, subject=" ".join((arguments.subject or old.subject).split()))
         return Result(_line(task), events=[TaskChanged(task=task)])
 
 
-def _find(state: State, written: str | int) -> Task:
+def _find(state: SessionState, written: str | int) -> Task:
     if (task := state.tasks.get(str(written).strip(" #"))) is None:
-        raise Problem(f"there is no task {str(written)[:50]}. task_list shows them")
+        raise ToolError(f"there is no task {str(written)[:50]}. task_list shows them")
     return task
 
 
-def _ancestry(state: State, task: Task) -> Iterator[Task]:
+def _ancestry(state: SessionState, task: Task) -> Iterator[Task]:
     yield task
     if task.parent:
         yield from _ancestry(state, state.tasks[task.parent])

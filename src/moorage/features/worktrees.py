@@ -22,26 +22,26 @@ from msgspec.structs import asdict, replace
 
 from moorage import protocol as op
 from moorage.checkpoints.applying import plan_of_applying
-from moorage.checkpoints.planning import Plan
+from moorage.checkpoints.planning import MovePlan
 from moorage.checkpoints.tracker import Tracker
 from moorage.config.project import project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.events import HostWarning
 from moorage.core.rules import Rules, Subject
 from moorage.core.text import clean, head_and_tail
-from moorage.features.errands import Errands
 from moorage.features.undo.moves import Accepted, Purpose, moving
-from moorage.runtime.feature import Briefing, Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.feature import Feature, Handlers, PromptParts
+from moorage.runtime.host_commands import HostCommands
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.store.disk import replace_file
-from moorage.workspace.errors import Problem, first_few
+from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.files import require_unmoved
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.worktrees import making, merging
-from moorage.workspace.worktrees.records import Record
+from moorage.workspace.worktrees.records import WorktreeRecord
 
 RECORD_NAME = ".record.json"
 MAX_NAME_CHARACTERS = 60
@@ -78,17 +78,17 @@ class Worktrees(Feature):
         def may_copy(path: Path) -> bool:
             return not rules.denying([Subject("Read", str(path))])
 
-        def create(git: Git) -> Record:
+        def create(git: Git) -> WorktreeRecord:
             if (record := _read(home)) is None:
                 planned = making.plan(git, source, home, self.services.clock.now(), settings.copy, may_copy)
                 record = self._write(replace(planned, setup=setup or None))
             elif record.repository != str(project_folder(source)) or record.stage == "removing":
-                raise Problem(f"there is another worktree {record.id} already")
+                raise ToolError(f"there is another worktree {record.id} already")
             if record.stage == "ready":
                 return record
             try:
                 made = making.make(git, record, settings.copy, may_copy)
-            except (Problem, OSError):
+            except (ToolError, OSError):
                 self._discard(git, record, keep_branch=False)
                 raise
             return self._write(made)
@@ -122,13 +122,13 @@ class Worktrees(Feature):
         discard = partial(self._discard, record=found, keep_branch=False)
         await self._with_git(Path(found.repository), discard, f"Worktree {found.id} was not removed")
 
-    async def brief(self, session: Session) -> Briefing:
+    async def prompt_parts(self, session: Session) -> PromptParts:
         if (record := await self._record_of(session)) is None:
-            return Briefing()
+            return PromptParts()
         where = f"The workspace is a git worktree of {record.repository}, on its own branch, {record.branch}."
-        return Briefing(sections=[f"{where} Change files only here."])
+        return PromptParts(sections=[f"{where} Change files only here."])
 
-    async def remind(self, session: Session) -> Mapping[str, str]:
+    async def notices(self, session: Session) -> Mapping[str, str]:
         if problem := await self.set_up(session):
             warning = HostWarning(topic="worktree", text=problem)
             await session.commit(lambda state: [] if warning.topic in state.warned else [warning])
@@ -142,7 +142,7 @@ class Worktrees(Feature):
         claimed = await self._amend(record.id, lambda old: replace(old, setup_by=old.setup_by or state.id))
         if claimed is None or claimed.setup_by != state.id:
             return ""
-        guard, errands = await session.guard(), self.services.feature(Errands)
+        guard, errands = await session.guard(), self.services.feature(HostCommands)
         if guard.mode != "full" and guard.backend is None:
             return f"This worktree's set-up command has not run, for want of a sandbox: {record.setup}"
         seconds = (await session.connections()).config.worktrees.setup_timeout_seconds
@@ -159,26 +159,26 @@ class Worktrees(Feature):
         output = head_and_tail(ended.output, MAX_SETUP_CHARACTERS)
         return f"This worktree's set-up command failed ({how}): {record.setup}\n{output}"
 
-    async def _amend(self, key: str, change: Callable[[Record], Record]) -> Record | None:
+    async def _amend(self, key: str, change: Callable[[WorktreeRecord], WorktreeRecord]) -> WorktreeRecord | None:
         async with self._changing:
             return await asyncio.to_thread(
                 lambda: self._write(change(old)) if (old := _read(self._home / key)) else None
             )
 
-    async def _create(self, request: op.WorktreeCreate, ticket: Ticket) -> op.Worktree:
+    async def _create(self, request: op.WorktreeCreate, idempotency: IdempotencyKey) -> op.Worktree:
         cwd = await asyncio.to_thread(real_folder, request.cwd)
         made = await self.create(cwd, name_for(request.command_id))
-        await self.services.log.keep_receipt(ticket.receipt(made))
+        await self.services.log.keep_receipt(idempotency.receipt(made))
         return made
 
     async def _list(self, request: op.WorktreeList) -> op.WorktreeListing:
-        def describe(record: Record) -> op.WorktreeInfo:
+        def describe(record: WorktreeRecord) -> op.WorktreeInfo:
             fields = asdict(_public(record))
             try:
                 if record.stage != "ready":
-                    raise Problem(f"it is only half {'made' if record.stage == 'making' else 'removed'}")
+                    raise ToolError(f"it is only half {'made' if record.stage == 'making' else 'removed'}")
                 work = merging.examine(_git(Path(record.repository)), record)
-            except (Problem, OSError) as problem:
+            except (ToolError, OSError) as problem:
                 return op.WorktreeInfo(**fields, status="broken", reason=clean(str(problem)))
             return op.WorktreeInfo(**fields, status=work.status, files=work.changed + len(work.loose))
 
@@ -190,17 +190,17 @@ class Worktrees(Feature):
             rows.append(replace(row, session_id=found[0].id, title=found[0].title) if found else row)
         return op.WorktreeListing(worktrees=tuple(rows))
 
-    async def _apply(self, request: op.WorktreeApply, ticket: Ticket) -> op.WorktreeApplied:
+    async def _apply(self, request: op.WorktreeApply, idempotency: IdempotencyKey) -> op.WorktreeApplied:
         found = await self._find(request.worktree_id)
         record_file = self._home / found.id / RECORD_NAME
         results: list[op.WorktreeApplied] = []
 
-        def plan(tracker: Tracker) -> Plan:
+        def plan(tracker: Tracker) -> MovePlan:
             if (record := _read(self._home / found.id)) is None or record.stage != "ready":
-                raise Problem("it is not whole")
+                raise ToolError("it is not whole")
             git = _git(Path(record.repository))
             if (work := merging.examine(git, record)).conflicts:
-                raise Problem(
+                raise ToolError(
                     f"its changes conflict with yours in {first_few(work.conflicts)}. Nothing was changed. To "
                     f"settle them: `moorage worktrees remove --keep-branch {record.id}` and `git merge {record.branch}`"
                 )
@@ -208,20 +208,20 @@ class Worktrees(Feature):
             results.append(op.WorktreeApplied(worktree=_public(record), files=files, left_out=left_out))
             return plan_of_applying(tracker, git, record, work, record_file)
 
-        folders, purpose = [found.repository, str(record_file)], Purpose("apply", "", Accepted.of(request, ticket))
+        folders, purpose = [found.repository, str(record_file)], Purpose("apply", "", Accepted.of(request, idempotency))
         try:
             async with self._changing, moving(self.services, folders, plan, purpose):
-                await self.services.log.keep_receipt(ticket.receipt(results[0]))
-        except (Problem, OSError) as problem:
+                await self.services.log.keep_receipt(idempotency.receipt(results[0]))
+        except (ToolError, OSError) as problem:
             raise MoorageError("worktree_failed", clean(f"Worktree {found.id} was not applied: {problem}.")) from None
         return results[0]
 
-    async def _remove(self, request: op.WorktreeRemove, ticket: Ticket) -> op.WorktreeRemoved:
+    async def _remove(self, request: op.WorktreeRemove, idempotency: IdempotencyKey) -> op.WorktreeRemoved:
         removed = await self.remove(request.worktree_id, keep_branch=request.keep_branch)
-        await self.services.log.keep_receipt(ticket.receipt(removed))
+        await self.services.log.keep_receipt(idempotency.receipt(removed))
         return removed
 
-    def _discard(self, git: Git, record: Record, *, keep_branch: bool) -> None:
+    def _discard(self, git: Git, record: WorktreeRecord, *, keep_branch: bool) -> None:
         self._write(replace(record, stage="removing"))
         making.remove(git, record, keep_branch=keep_branch)
         shutil.rmtree(self._home / record.id)
@@ -238,10 +238,10 @@ class Worktrees(Feature):
         try:
             async with self._changing:
                 return await asyncio.to_thread(locked)
-        except (Problem, OSError) as problem:
+        except (ToolError, OSError) as problem:
             raise MoorageError("worktree_failed", clean(f"{failure}: {problem}.")) from None
 
-    async def _find(self, name: str) -> Record:
+    async def _find(self, name: str) -> WorktreeRecord:
         records, key = await asyncio.to_thread(self._records), name.removeprefix("moorage/").lower()
         found = [r for r in records if r.id == key] or [r for r in records if key and r.id.startswith(key)]
         if not found:
@@ -256,15 +256,15 @@ class Worktrees(Feature):
             raise MoorageError("not_found", f"There is no worktree {name}. See `moorage worktrees list`.")
         return found[0]
 
-    async def _record_of(self, session: Session) -> Record | None:
+    async def _record_of(self, session: Session) -> WorktreeRecord | None:
         if not (cwd := session.state.cwd).startswith(f"{self._home}/"):
             return None
         return await asyncio.to_thread(_read, self._home / Path(cwd).relative_to(self._home).parts[0])
 
-    def _records(self) -> list[Record]:
+    def _records(self) -> list[WorktreeRecord]:
         return sorted(filter(None, map(_read, self._home.glob("*/"))), key=lambda record: -record.created_at)
 
-    def _write(self, record: Record) -> Record:
+    def _write(self, record: WorktreeRecord) -> WorktreeRecord:
         (self._home / record.id).mkdir(exist_ok=True)
         replace_file(self._home / record.id / RECORD_NAME, msgspec.json.encode(record))
         return record
@@ -275,9 +275,9 @@ def name_for(command_id: str) -> str:
     return hashlib.sha256(command_id.encode()).hexdigest()[:8]
 
 
-def _read(home: Path) -> Record | None:
+def _read(home: Path) -> WorktreeRecord | None:
     try:
-        return msgspec.json.decode((home / RECORD_NAME).read_bytes(), type=Record)
+        return msgspec.json.decode((home / RECORD_NAME).read_bytes(), type=WorktreeRecord)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except msgspec.DecodeError:
@@ -286,7 +286,7 @@ def _read(home: Path) -> Record | None:
 
 def _git(folder: Path) -> Git:
     if (program := trusted_program("git", os.environ, [project_folder(folder)])) is None:
-        raise Problem("git is not installed")
+        raise ToolError("git is not installed")
     return Git(program, folder)
 
 
@@ -296,5 +296,5 @@ def _id_for(name: str) -> str:
     return slug if slug and slug == name else f"{slug}-{hashlib.sha256(name.encode()).hexdigest()[:6]}".lstrip("-")
 
 
-def _public(record: Record) -> op.Worktree:
+def _public(record: WorktreeRecord) -> op.Worktree:
     return op.Worktree(**{name: getattr(record, name) for name in op.Worktree.__struct_fields__})

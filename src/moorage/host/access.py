@@ -14,11 +14,11 @@ from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.values import MODES, Mode, Sender
 from moorage.features.automations import Automations
-from moorage.features.folders import folder_check
 from moorage.features.pairing import Pairing
-from moorage.host.engine import Engine
+from moorage.host.core import HostCore
 from moorage.protocol.frames import Caller, Hello
 from moorage.protocol.pairing import UNPAIRED
+from moorage.runtime.remote_folders import folder_check
 from moorage.runtime.senders import SENDER
 from moorage.runtime.session import Session
 from moorage.runtime.settings import CHECKED_FOLDER, real_folder
@@ -32,14 +32,14 @@ _ENDINGS = (  # these give an agent nothing to do
 )
 
 
-async def admit(engine: Engine, hello: Hello, operation: Operation) -> Operation:
+async def admit(core: HostCore, hello: Hello, operation: Operation) -> Operation:
     """The operation as it is to be performed for this connection, by the task that calls this."""
     caller = hello.caller
     SENDER.set(Sender(pairing_id=caller.id, access=caller.access) if caller else None)
     if caller is None:
         return operation
     if not caller.id.startswith(UNPAIRED):
-        await engine.services.feature(Pairing).find(caller.id)
+        await core.services.feature(Pairing).find(caller.id)
     if hasattr(operation, "environment"):  # never the caller's: a session keeps its own, and new work has the gateway's
         environment = None if getattr(operation, "session_id", None) else hello.environment
         operation = replace(operation, environment=environment)
@@ -47,24 +47,24 @@ async def admit(engine: Engine, hello: Hello, operation: Operation) -> Operation
         case "read":
             return operation
         case "owner":
-            _Ceiling(engine, caller).require("full", operation.operation)
+            _Ceiling(core, caller).require("full", operation.operation)
             return operation
         case "drive":
-            return operation if caller.access == "full" else await _Ceiling(engine, caller).narrow(operation)
+            return operation if caller.access == "full" else await _Ceiling(core, caller).narrow(operation)
         case "local" | None:
             raise MoorageError("forbidden", f"{operation.operation} works only on the host's own machine.")
 
 
-async def until_revoked(engine: Engine, caller: Caller) -> None:
+async def until_revoked(core: HostCore, caller: Caller) -> None:
     """Returns once the caller's credential is no longer good."""
     if caller.id.startswith(UNPAIRED):
         await asyncio.Event().wait()
-    await engine.services.feature(Pairing).until_ended(caller.id)
+    await core.services.feature(Pairing).until_ended(caller.id)
 
 
 class _Ceiling:
-    def __init__(self, engine: Engine, caller: Caller) -> None:
-        self._engine, self._services = engine, engine.services
+    def __init__(self, core: HostCore, caller: Caller) -> None:
+        self._core, self._services = core, core.services
         self._access, self._served = caller.access, caller.folder
 
     def require(self, mode: str, what: str) -> None:
@@ -189,4 +189,4 @@ class _Ceiling:
                 self._refuse(f"{folder} {why}, so working there needs full access", "full")
 
     async def _open(self, session_id: str) -> Session:
-        return await self._engine.sessions.open(session_id)
+        return await self._core.sessions.open(session_id)

@@ -14,14 +14,14 @@ from moorage.config.loader import parse_config, read_bytes
 from moorage.config.providers import PROVIDERS
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.host.engine import Engine
+from moorage.host.core import HostCore
 from moorage.protocol import accounts as op
 from moorage.providers.errors import ProviderError
 from moorage.providers.oauth import OAuthClient
 from moorage.providers.prices import price_of
 from moorage.providers.retries import describe
 from moorage.runtime.credentials import credential_of
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 from moorage.store.vault import Credential
@@ -30,16 +30,16 @@ MAX_OPEN_SIGN_INS = 16
 SIGN_IN_SECONDS = 1800
 
 
-async def query_config(engine: Engine, _: op.ConfigQuery) -> op.ConfigInfo:
-    path = engine.services.root.config
+async def query_config(core: HostCore, _: op.ConfigQuery) -> op.ConfigInfo:
+    path = core.services.root.config
     data = await asyncio.to_thread(read_bytes, path)
     return op.ConfigInfo(
         path=str(path), revision=revision_of(data), values=msgspec.to_builtins(parse_config(data, path))
     )
 
 
-async def mutate_config(engine: Engine, request: op.ConfigMutate, ticket: Ticket) -> op.Revision:
-    path = engine.services.root.config
+async def mutate_config(core: HostCore, request: op.ConfigMutate, idempotency: IdempotencyKey) -> op.Revision:
+    path = core.services.root.config
 
     def write() -> str:
         content = edited(path, request.revision, [(change.key, change.value) for change in request.changes])
@@ -50,13 +50,13 @@ async def mutate_config(engine: Engine, request: op.ConfigMutate, ticket: Ticket
             raise StoreError(path, error) from None
         return revision_of(content)
 
-    async with engine.editing:
-        return await _acknowledge(engine, ticket, await asyncio.to_thread(write))
+    async with core.editing:
+        return await _acknowledge(core, idempotency, await asyncio.to_thread(write))
 
 
-async def query_connections(engine: Engine, request: op.ConnectionList) -> op.ConnectionsInfo:
-    connections = await engine.services.connections(request.environment)
-    contents = await asyncio.to_thread(engine.services.credentials.vault.read)
+async def query_connections(core: HostCore, request: op.ConnectionList) -> op.ConnectionsInfo:
+    connections = await core.services.connections(request.environment)
+    contents = await asyncio.to_thread(core.services.credentials.vault.read)
     usable = connections.usable()
     rows: dict[str, op.ConnectionInfo] = {}
     for name in [*usable, *PROVIDERS]:
@@ -90,51 +90,49 @@ def _describe_connection(endpoint: Endpoint, is_usable: bool, is_stored: bool) -
     )
 
 
-async def mutate_credential(engine: Engine, request: op.CredentialMutate, ticket: Ticket) -> op.Revision:
+async def mutate_credential(core: HostCore, request: op.CredentialMutate, idempotency: IdempotencyKey) -> op.Revision:
     name, credential = request.connection, None
     if request.key is not None:
-        name = (await engine.services.connections(request.environment)).connection(name).connection_name
+        name = (await core.services.connections(request.environment)).connection(name).connection_name
         credential = Credential("key", _checked(request.key))
     revision = int(request.revision) if request.revision.isdecimal() else -1
-    return await _acknowledge(engine, ticket, await _store(engine, name, credential, revision))
+    return await _acknowledge(core, idempotency, await _store(core, name, credential, revision))
 
 
-async def begin_sign_in(engine: Engine, request: op.OAuthBegin) -> op.SignIn:
-    endpoint = (await engine.services.connections(request.environment)).connection(request.connection)
-    client = OAuthClient(engine.services.transport, endpoint)
+async def begin_sign_in(core: HostCore, request: op.OAuthBegin) -> op.SignIn:
+    endpoint = (await core.services.connections(request.environment)).connection(request.connection)
+    client = OAuthClient(core.services.transport, endpoint)
     with _explained(endpoint):
         flow = client.begin_with_code(request.redirect_uri) if request.redirect_uri else await client.begin_on_device()
-    engine.sign_ins[flow_id := new_id()] = (endpoint, flow)
-    if len(engine.sign_ins) > MAX_OPEN_SIGN_INS:
-        del engine.sign_ins[next(iter(engine.sign_ins))]
+    core.sign_ins[flow_id := new_id()] = (endpoint, flow)
+    if len(core.sign_ins) > MAX_OPEN_SIGN_INS:
+        del core.sign_ins[next(iter(core.sign_ins))]
     return op.SignIn(flow_id=flow_id, url=flow.url, user_code=flow.user_code)
 
 
-async def finish_sign_in(engine: Engine, request: op.OAuthFinish) -> op.Revision:
-    if request.flow_id not in engine.sign_ins:
+async def finish_sign_in(core: HostCore, request: op.OAuthFinish) -> op.Revision:
+    if request.flow_id not in core.sign_ins:
         raise MoorageError("not_found", "That sign-in is no longer open. Run `moorage login` again.")
-    endpoint, flow = engine.sign_ins[request.flow_id]
+    endpoint, flow = core.sign_ins[request.flow_id]
     if not secrets.compare_digest(flow.state.encode(), request.state.encode()):
         raise MoorageError("invalid_request", "That code belongs to another sign-in.")
-    del engine.sign_ins[request.flow_id]
+    del core.sign_ins[request.flow_id]
     try:
         with _explained(endpoint):
-            finishing = OAuthClient(engine.services.transport, endpoint).finish(flow, request.code)
+            finishing = OAuthClient(core.services.transport, endpoint).finish(flow, request.code)
             tokens = await asyncio.wait_for(finishing, SIGN_IN_SECONDS)
     except TimeoutError:
         raise MoorageError("unauthorized", "The sign-in was not completed in time.") from None
-    return op.Revision(revision=await _store(engine, endpoint.connection_name, credential_of(tokens), None))
+    return op.Revision(revision=await _store(core, endpoint.connection_name, credential_of(tokens), None))
 
 
-async def list_models(engine: Engine, request: op.ModelList) -> op.Models:
+async def list_models(core: HostCore, request: op.ModelList) -> op.Models:
     if request.key is not None and not request.connection:  # it would be sent to every provider
         raise MoorageError("invalid_request", "A key is tried on one connection. Name it in `connection`.")
-    connections = await engine.services.connections(request.environment)
+    connections = await core.services.connections(request.environment)
     names = [request.connection] if request.connection else connections.usable()
     key = None if request.key is None else _checked(request.key)
-    found = await asyncio.gather(
-        *(_models_of(engine, connections, name, key) for name in names), return_exceptions=True
-    )
+    found = await asyncio.gather(*(_models_of(core, connections, name, key) for name in names), return_exceptions=True)
     models: list[op.ModelInfo] = []
     problems = []
     for name, outcome in zip(names, found, strict=True):
@@ -147,8 +145,8 @@ async def list_models(engine: Engine, request: op.ModelList) -> op.Models:
     return op.Models(models=tuple(models), problems=tuple(problems))
 
 
-async def _models_of(engine: Engine, connections: Connections, name: str, key: str | None) -> list[op.ModelInfo]:
-    services, endpoint = engine.services, connections.connection(name)
+async def _models_of(core: HostCore, connections: Connections, name: str, key: str | None) -> list[op.ModelInfo]:
+    services, endpoint = core.services, connections.connection(name)
     with _explained(endpoint):
         endpoint = replace(endpoint, key=key) if key else await services.credentials.authorise(endpoint)
     with _explained(endpoint):  # anew, so that an error has this key masked
@@ -181,12 +179,12 @@ def _checked(key: str) -> str:
     return key
 
 
-async def _store(engine: Engine, name: str, credential: Credential | None, revision: int | None) -> str:
-    in_keyring = (await engine.services.config()).vault == "keyring"
-    vault = engine.services.credentials.vault
+async def _store(core: HostCore, name: str, credential: Credential | None, revision: int | None) -> str:
+    in_keyring = (await core.services.config()).vault == "keyring"
+    vault = core.services.credentials.vault
     return str(await asyncio.to_thread(vault.put, name, credential, revision=revision, in_keyring=in_keyring))
 
 
-async def _acknowledge(engine: Engine, ticket: Ticket, revision: str) -> op.Revision:
-    await engine.services.log.keep_receipt(ticket.receipt(result := op.Revision(revision=revision)))
+async def _acknowledge(core: HostCore, idempotency: IdempotencyKey, revision: str) -> op.Revision:
+    await core.services.log.keep_receipt(idempotency.receipt(result := op.Revision(revision=revision)))
     return result

@@ -55,7 +55,7 @@ class Connection:
         self.hello = frames.Hello(protocol_min=0, protocol_max=0)
         self.subscriptions: dict[str, Subscription] = {}
         self._host = host
-        self._features = host.engine.services.features
+        self._features = host.core.services.features
         self._reader = reader
         self._writer = writer
         self._is_compatible: bool | None = None  # None until the handshake
@@ -180,11 +180,11 @@ class Connection:
             self._spawn(self._close_once_revoked(hello.caller))
 
     async def _close_once_revoked(self, caller: frames.Caller) -> None:
-        await access.until_revoked(self._host.engine, caller)
+        await access.until_revoked(self._host.core, caller)
         self.close()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = self._host.engine.services.activity.spawn(work)
+        task = self._host.core.services.activity.spawn(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -192,7 +192,7 @@ class Connection:
         envelope: dict[str, Any] = {"request_id": request.request_id, "operation": request.operation}
         try:
             given = parse_operation(request.operation, request.input)
-            operation = await access.admit(self._host.engine, self.hello, given)
+            operation = await access.admit(self._host.core, self.hello, given)
             async with self.room() if isinstance(operation, _LARGE_RESULTS) else contextlib.nullcontext():
                 result = msgspec.Raw(msgspec.json.encode(await self._perform(operation)))
                 self.send(frames.Response(**envelope, ok=True, result=result))
@@ -219,7 +219,7 @@ class Connection:
         return await self._host.perform(operation)
 
     async def _subscribe(self, request: op.SubscriptionOpen) -> op.SubscriptionOpened:
-        session = await self._host.engine.sessions.open(request.session_id)
+        session = await self._host.core.sessions.open(request.session_id)
         snapshot = await session.snapshot()
         if len(self.subscriptions) >= MAX_SUBSCRIPTIONS:
             raise MoorageError("too_many_requests", f"A connection may have {MAX_SUBSCRIPTIONS} subscriptions.")

@@ -14,18 +14,18 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
 from moorage.host import account_handlers, record_handlers, trust_handlers
 from moorage.host import session_handlers as handlers
-from moorage.host.engine import Engine
+from moorage.host.core import HostCore
 from moorage.host.transcript import read_page
 from moorage.protocol.base import result_type
 from moorage.protocol.schema import OPERATIONS
-from moorage.runtime.journal import Ticket
-from moorage.store.packing import Damaged
+from moorage.runtime.journal import IdempotencyKey
+from moorage.store.packing import DamagedRowError
 
 R = TypeVar("R")
 
 Handler = Callable[..., Awaitable[Any]]
 
-# Each is given the engine, the operation and, for a command, its ticket.
+# Each is given the core, the operation and, for a command, its idempotency key.
 _HANDLERS: dict[type, Handler] = {
     op.SessionList: handlers.list_sessions,
     op.SessionPreview: handlers.preview_session,
@@ -80,11 +80,11 @@ def parse_operation(name: str, given: object) -> op.Operation[Any]:
 
 
 class Dispatcher:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, core: HostCore) -> None:
+        self._core = core
         self._running: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._handlers: dict[type, Handler] = {kind: partial(handler, engine) for kind, handler in _HANDLERS.items()}
-        self._handlers |= {kind: h for feature in engine.services.features for kind, h in feature.handlers().items()}
+        self._handlers: dict[type, Handler] = {kind: partial(handler, core) for kind, handler in _HANDLERS.items()}
+        self._handlers |= {kind: h for feature in core.services.features for kind, h in feature.handlers().items()}
         self.refusal: MoorageError | None = None
 
     async def perform(self, operation: op.Operation[R]) -> R:
@@ -93,23 +93,23 @@ class Dispatcher:
                 result: R = await asyncio.shield(self._command(operation))  # it finishes even if the caller leaves
             else:
                 result = await self._handlers[type(operation)](operation)
-        except Damaged as damage:
+        except DamagedRowError as damage:
             raise MoorageError("damaged", f"The session's log is damaged: {damage}.") from None
         return result
 
     async def _command(self, command: op.Command[Any]) -> Any:
-        services = self._engine.services
-        ticket = Ticket(command.command_id, _digest(command))
+        services = self._core.services
+        idempotency = IdempotencyKey(command.command_id, _digest(command))
         async with self._running.setdefault(command.command_id, asyncio.Lock()):
             if receipt := await services.log.receipt(command.command_id):
-                if receipt.digest != ticket.digest:
+                if receipt.digest != idempotency.digest:
                     message = f"The id {command.command_id} was used for a different command. Choose a new id."
                     raise MoorageError("conflict", message)
                 return msgspec.json.decode(receipt.result, type=result_type(type(command)))
             if self.refusal and not isinstance(command, _TAKEN_WHILE_DRAINING):
                 raise self.refusal
             with services.activity.busy():
-                return await self._handlers[type(command)](command, ticket)
+                return await self._handlers[type(command)](command, idempotency)
 
 
 def _digest(command: op.Command[Any]) -> bytes:

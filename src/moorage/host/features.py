@@ -4,7 +4,6 @@ from moorage.features.agents import Agents
 from moorage.features.automations import Automations
 from moorage.features.client_tools import ClientTools
 from moorage.features.engines import Engines
-from moorage.features.errands import Errands
 from moorage.features.goals import Goals
 from moorage.features.hooks import Hooks
 from moorage.features.imports import Imports
@@ -27,9 +26,10 @@ from moorage.features.undo import Undo
 from moorage.features.worktrees import Worktrees
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.feature import Feature
+from moorage.runtime.host_commands import HostCommands
 
 FEATURES: tuple[type[Feature], ...] = (
-    Errands,
+    HostCommands,
     Leases,
     Instructions,
     Skills,

@@ -16,21 +16,21 @@ from moorage.core.ids import new_id
 from moorage.core.text import count, suggestion
 from moorage.features.undo.checking import check_checkpoints
 from moorage.host.account_handlers import list_models
+from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher
-from moorage.host.engine import Engine
 from moorage.protocol.host import Finding
 from moorage.root import Root
 from moorage.store.backup import write_backup
 from moorage.store.index import read_interaction
 from moorage.store.log import fold, session_key
-from moorage.store.packing import Damaged, get_blob
+from moorage.store.packing import DamagedRowError, get_blob
 from moorage.store.transactions import transaction
 
 LOW_DISK_BYTES = 100 << 20
 
 
-async def back_up(engine: Engine, request: op.HostBackup) -> op.Backup:
-    default = engine.services.root.backups / f"log-{time.strftime('%Y%m%d-%H%M%S')}-{new_id(4)}.db"
+async def back_up(core: HostCore, request: op.HostBackup) -> op.Backup:
+    default = core.services.root.backups / f"log-{time.strftime('%Y%m%d-%H%M%S')}-{new_id(4)}.db"
     target = Path(request.path) if request.path else default
     if not target.is_absolute() or "\0" in str(target):
         raise MoorageError("invalid_request", f"{request.path!r} is not an absolute path.")
@@ -38,28 +38,28 @@ async def back_up(engine: Engine, request: op.HostBackup) -> op.Backup:
     def write() -> op.Backup:
         is_folder = os.path.isdir(target)  # noqa: PTH112 (it never raises)
         file = target / default.name if is_folder else target
-        with contextlib.closing(engine.database.open_reader()) as db:
+        with contextlib.closing(core.database.open_reader()) as db:
             write_backup(db, file)
         return op.Backup(path=str(file), size=file.stat().st_size)
 
     return await asyncio.to_thread(write)
 
 
-async def stop_all_work(engine: Engine, dispatcher: Dispatcher) -> None:
-    for info in await engine.services.index.with_open_work():
+async def stop_all_work(core: HostCore, dispatcher: Dispatcher) -> None:
+    for info in await core.services.index.with_open_work():
         with contextlib.suppress(MoorageError):
             await dispatcher.perform(op.TurnStop(session_id=info.id, withdraw_queued=True))
 
 
-async def check(engine: Engine, request: op.HostCheck, refusal: MoorageError | None) -> op.Findings:
-    findings = await asyncio.to_thread(lambda: [*_check_root(engine.services.root), *_check_database(engine)])
-    findings += await check_checkpoints(engine.services)
+async def check(core: HostCore, request: op.HostCheck, refusal: MoorageError | None) -> op.Findings:
+    findings = await asyncio.to_thread(lambda: [*_check_root(core.services.root), *_check_database(core)])
+    findings += await check_checkpoints(core.services)
     if refusal:
         findings.append(Finding(subject="host", ok=False, detail=refusal.message))
-    backend, why = await engine.services.sandboxes.find(request.environment or os.environ, ())
+    backend, why = await core.services.sandboxes.find(request.environment or os.environ, ())
     detail = f"Commands run in {backend.name}." if backend else "There is none, so commands that may change things ask."
     findings.append(Finding(subject="sandbox", ok=backend is not None, detail=detail, fix=why))
-    findings.append(await _check_model(engine, request))
+    findings.append(await _check_model(core, request))
     return op.Findings(findings=tuple(findings))
 
 
@@ -72,11 +72,11 @@ def _check_root(root: Root) -> Iterator[Finding]:
             yield Finding(subject="root", ok=False, detail=f"Others can open {folder}.", fix=f"Run: chmod 700 {folder}")
 
 
-def _check_database(engine: Engine) -> Iterator[Finding]:
-    root = engine.services.root
+def _check_database(core: HostCore) -> Iterator[Finding]:
+    root = core.services.root
     restore = f"Run `moorage host stop`, move {root.database}* away, and copy a backup to {root.database}."
     try:
-        with contextlib.closing(engine.database.open_reader()) as db, transaction(db):
+        with contextlib.closing(core.database.open_reader()) as db, transaction(db):
             verdict = db.execute("PRAGMA integrity_check(3)").fetchall()
             if verdict != [("ok",)]:
                 raise apsw.CorruptError("; ".join(str(line) for (line,) in verdict))
@@ -98,8 +98,8 @@ def _check_session(db: apsw.Connection, session_id: str, set_aside: object) -> I
             get_blob(db, str(name))
         bodies = db.execute("SELECT body FROM interactions WHERE session = ? AND body IS NOT NULL", (key,))
         if not all(read_interaction(body) for (body,) in bodies.fetchall()):
-            raise Damaged("an open interaction cannot be read")
-    except Damaged as damage:
+            raise DamagedRowError("an open interaction cannot be read")
+    except DamagedRowError as damage:
         fix = f"Restore a backup, or run `moorage sessions delete {session_id}`."
         yield Finding(subject="session", ok=False, detail=f"The log of {session_id} is damaged: {damage}.", fix=fix)
     else:
@@ -108,15 +108,13 @@ def _check_session(db: apsw.Connection, session_id: str, set_aside: object) -> I
             yield Finding(subject="session", ok=False, detail=f"{session_id} is set aside. {set_aside}", fix=fix)
 
 
-async def _check_model(engine: Engine, request: op.HostCheck) -> Finding:
+async def _check_model(core: HostCore, request: op.HostCheck) -> Finding:
     """Lists the server's models, which proves the address and the key and costs nothing."""
     try:
-        endpoint = (await engine.services.connections(request.environment)).endpoint(None)
+        endpoint = (await core.services.connections(request.environment)).endpoint(None)
     except MoorageError as error:
         return Finding(subject="config", ok=False, detail=error.message)
-    listed = await list_models(
-        engine, op.ModelList(connection=endpoint.connection_name, environment=request.environment)
-    )
+    listed = await list_models(core, op.ModelList(connection=endpoint.connection_name, environment=request.environment))
     for problem in listed.problems:
         return Finding(subject="model", ok=False, detail=problem.message)
     served = [model.id.partition("/")[2] for model in listed.models if model.is_served]

@@ -13,14 +13,14 @@ from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.ids import new_id
 from moorage.core.sizes import breakdown
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import MODES, SessionInfo
 from moorage.features.undo import Undo
 from moorage.features.worktrees import Worktrees, name_for
-from moorage.host.engine import Engine
+from moorage.host.core import HostCore
 from moorage.keeper.masking import Masker
 from moorage.protocol import records as op
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.secrets import stored_masks
 from moorage.runtime.settings import real_folder
 from moorage.store import copies
@@ -33,10 +33,10 @@ from moorage.workspace.dotenv_files import DotenvFiles
 from moorage.workspace.errors import first_few
 
 
-async def query_usage(engine: Engine, request: op.UsageQuery) -> op.UsageReport:
-    session = request.session_id and (await engine.services.index.find(request.session_id)).id
+async def query_usage(core: HostCore, request: op.UsageQuery) -> op.UsageReport:
+    session = request.session_id and (await core.services.index.find(request.session_id)).id
     filters = {"session": session, "since": request.since, "offset": request.utc_offset}
-    rows = await engine.database.read(
+    rows = await core.database.read(
         lambda db: [*sum_usage(db, request.by, request.limit, **filters), *sum_usage(db, None, 1, **filters)]
     )
     for row in rows:
@@ -46,8 +46,8 @@ async def query_usage(engine: Engine, request: op.UsageQuery) -> op.UsageReport:
     return op.UsageReport(rows=tuple(groups), total=total)
 
 
-async def query_request(engine: Engine, request: op.RequestQuery) -> op.RequestBody:
-    info, log = await engine.services.index.find(request.session_id), engine.services.log
+async def query_request(core: HostCore, request: op.RequestQuery) -> op.RequestBody:
+    info, log = await core.services.index.find(request.session_id), core.services.log
     found = await log.read(info.id, request.seq - 1, request.seq, 0) if 0 < request.seq <= info.last_seq else []
     if not found or not isinstance(event := decode_event(found[0]), ev.ModelRequested):
         raise MoorageError("not_found", f"Event {request.seq} of session {info.id} is not a request.")
@@ -57,23 +57,23 @@ async def query_request(engine: Engine, request: op.RequestQuery) -> op.RequestB
     return op.RequestBody(body=body.decode(), sha256=event.sha256)
 
 
-async def query_blob(engine: Engine, request: op.BlobQuery) -> op.Blob:
-    info = await engine.services.index.find(request.session_id)
+async def query_blob(core: HostCore, request: op.BlobQuery) -> op.Blob:
+    info = await core.services.index.find(request.session_id)
     query = "SELECT 1 FROM blob_uses WHERE session = ? AND hash = ?"
-    if not await engine.database.read(lambda db: db.execute(query, (session_key(db, info.id), request.blob)).get):
+    if not await core.database.read(lambda db: db.execute(query, (session_key(db, info.id), request.blob)).get):
         raise MoorageError("not_found", f"Session {info.id} has no blob {request.blob}.")
-    data = await engine.services.log.blob(request.blob)
+    data = await core.services.log.blob(request.blob)
     if is_private(data):
         raise MoorageError("not_found", f"Blob {request.blob} is a file that git ignores, so it is not served.")
-    masker = Masker(await (await engine.sessions.open(info.id)).secrets())
+    masker = Masker(await (await core.sessions.open(info.id)).secrets())
     return op.Blob(data=masker.feed(data) + masker.finish())
 
 
-async def query_context(engine: Engine, request: op.ContextQuery) -> op.Context:
-    session = await engine.sessions.open(request.session_id)
+async def query_context(core: HostCore, request: op.ContextQuery) -> op.Context:
+    session = await core.sessions.open(request.session_id)
     try:
         endpoint = (await session.connections()).connection(*session.state.settings.model.split("/", 1))
-        window = (await engine.services.facts.about([endpoint]))[0].window
+        window = (await core.services.facts.about([endpoint]))[0].window
     except MoorageError:
         window = None
     state = await session.stored_state()
@@ -81,41 +81,41 @@ async def query_context(engine: Engine, request: op.ContextQuery) -> op.Context:
     return op.Context(window=window, parts=parts, last_counted=state.reported[0] or None)
 
 
-async def search_sessions(engine: Engine, request: op.SessionSearch) -> op.SearchHits:
-    found = await search(engine.database, request.query, request.limit)
-    find = engine.services.index.find
+async def search_sessions(core: HostCore, request: op.SessionSearch) -> op.SearchHits:
+    found = await search(core.database, request.query, request.limit)
+    find = core.services.index.find
     return op.SearchHits(
         hits=tuple([op.SearchHit(session=await find(key), seq=seq, snippet=text) for key, seq, text in found])
     )
 
 
-async def fork_session(engine: Engine, request: op.SessionFork, ticket: Ticket) -> SessionInfo:
-    source = await engine.sessions.open(request.session_id)
+async def fork_session(core: HostCore, request: op.SessionFork, idempotency: IdempotencyKey) -> SessionInfo:
+    source = await core.sessions.open(request.session_id)
     state = source.state
     turn_id = request.turn_id or next(reversed(state.ended), None)
-    then = await engine.services.log.load_through(state.id, turn_id) if turn_id else None
+    then = await core.services.log.load_through(state.id, turn_id) if turn_id else None
     if then is None:
         raise MoorageError("not_found", f"Session {state.id} has no finished turn {request.turn_id or 'yet'}.")
-    copy = await engine.database.read(lambda db: copies.read_copy(db, state.id, then.seq))
+    copy = await core.database.read(lambda db: copies.read_copy(db, state.id, then.seq))
     copy.id = then.id = new_id()
     mode = min(then.settings.mode, state.settings.mode, key=MODES.index)  # a mode that was taken away stays away
     lowered = ev.SessionConfigured(settings=msgspec.structs.replace(then.settings, mode=mode, deny=state.settings.deny))
     changes: list[ev.Event] = [] if lowered.settings == then.settings else [lowered]
     if request.worktree:
-        changes = await _move_to_worktree(engine, state, turn_id or "", lowered, request.command_id)
+        changes = await _move_to_worktree(core, state, turn_id or "", lowered, request.command_id)
     else:
-        await engine.services.feature(Undo).share_turns(state, then)
-    return await _adopt(engine, copy, then, changes, await source.environment(), ticket)
+        await core.services.feature(Undo).share_turns(state, then)
+    return await _adopt(core, copy, then, changes, await source.environment(), idempotency)
 
 
 async def _move_to_worktree(
-    engine: Engine, source: State, turn_id: str, configured: ev.SessionConfigured, command_id: str
+    core: HostCore, source: SessionState, turn_id: str, configured: ev.SessionConfigured, command_id: str
 ) -> list[ev.Event]:
     """Makes a worktree with the files of that turn, and returns the events that put a fork there."""
-    worktrees = engine.services.feature(Worktrees)
+    worktrees = core.services.feature(Worktrees)
     made = await worktrees.create(source.cwd, name_for(command_id))
     try:
-        left = await engine.services.feature(Undo).rewind_copy(source, turn_id, made.repository, made.path)
+        left = await core.services.feature(Undo).rewind_copy(source, turn_id, made.repository, made.path)
     except MoorageError:
         await worktrees.discard_unused(made.id)
         raise
@@ -126,12 +126,12 @@ async def _move_to_worktree(
     ]
 
 
-async def export_session(engine: Engine, request: op.SessionExport) -> op.Exported:
-    info, path = await engine.services.index.find(request.session_id), _absolute(request.path)
-    met = await asyncio.to_thread(stored_masks, engine.services.root, info.id)
+async def export_session(core: HostCore, request: op.SessionExport) -> op.Exported:
+    info, path = await core.services.index.find(request.session_id), _absolute(request.path)
+    met = await asyncio.to_thread(stored_masks, core.services.root, info.id)
     in_files = await asyncio.to_thread(lambda: DotenvFiles().masks([info.cwd], (), search=True))
-    secrets = await engine.services.secrets(await engine.services.environments.load(info.id), [*met, *in_files])
-    copy = await engine.database.read(lambda db: copies.read_copy(db, info.id, None))
+    secrets = await core.services.secrets(await core.services.environments.load(info.id), [*met, *in_files])
+    copy = await core.database.read(lambda db: copies.read_copy(db, info.id, None))
     try:
         await asyncio.to_thread(lambda: replace_file(path, b"".join(copies.export_lines(copy, secrets))))
     except OSError as error:
@@ -139,37 +139,37 @@ async def export_session(engine: Engine, request: op.SessionExport) -> op.Export
     return op.Exported(path=str(path), events=len(copy.events))
 
 
-async def import_session(engine: Engine, request: op.SessionImport, ticket: Ticket) -> SessionInfo:
+async def import_session(core: HostCore, request: op.SessionImport, idempotency: IdempotencyKey) -> SessionInfo:
     """A file may be anyone's, so it gets no more rights than a new session would."""
     copy = await asyncio.to_thread(copies.read_export, _absolute(request.path))
-    if not re.fullmatch(r"[0-9a-f]{16}", copy.id) or await engine.services.index.has(copy.id):
+    if not re.fullmatch(r"[0-9a-f]{16}", copy.id) or await core.services.index.has(copy.id):
         copy.id = new_id()
     state = await asyncio.to_thread(fold_events, copy.id, iter(copy.events))
-    mode = min(state.settings.mode, (await engine.services.config()).mode, key=MODES.index)
+    mode = min(state.settings.mode, (await core.services.config()).mode, key=MODES.index)
     settings = msgspec.structs.replace(state.settings, mode=mode, add_dirs=(), allow=(), placement=None, origin=None)
     cwd = await asyncio.to_thread(real_folder, request.cwd)
     changes: list[ev.Event] = [ev.SessionConfigured(settings=settings, cwd=cwd)]
     is_same = (settings, cwd) == (state.settings, state.cwd) and not state.allowed
-    return await _adopt(engine, copy, state, [] if is_same else changes, request.environment, ticket)
+    return await _adopt(core, copy, state, [] if is_same else changes, request.environment, idempotency)
 
 
 async def _adopt(
-    engine: Engine,
+    core: HostCore,
     copy: copies.Copy,
-    state: State,
+    state: SessionState,
     changes: list[ev.Event],
     environment: dict[str, str] | None,
-    ticket: Ticket,
+    idempotency: IdempotencyKey,
 ) -> SessionInfo:
-    now, first = round(engine.services.clock.now(), 3), copy.events[0]
+    now, first = round(core.services.clock.now(), 3), copy.events[0]
     assert isinstance(first, ev.SessionCreated)
     copy.events[0], state.parent_id = msgspec.structs.replace(first, parent_id=None), None  # it is nobody's child
     for event in [*close_copy(state), *changes]:
         copy.events.append(msgspec.structs.replace(event, seq=state.seq + 1, at=now))
         apply(state, copy.events[-1])
     state.updated_at = now  # it is now this folder's latest
-    await engine.services.environments.save(copy.id, dict(os.environ) if environment is None else environment)
-    await engine.database.write(lambda db: copies.write_copy(db, copy, state, ticket.receipt(state.info())))
+    await core.services.environments.save(copy.id, dict(os.environ) if environment is None else environment)
+    await core.database.write(lambda db: copies.write_copy(db, copy, state, idempotency.receipt(state.info())))
     return state.info()
 
 

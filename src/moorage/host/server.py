@@ -21,8 +21,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.host import heap, maintenance
 from moorage.host.connection import Connection
+from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher
-from moorage.host.engine import Engine
 from moorage.protocol import frames
 from moorage.protocol.schema import json_schema
 from moorage.root import Root
@@ -43,17 +43,17 @@ log = logging.getLogger(__name__)
 
 
 class Host:
-    def __init__(self, root: Root, lock_fd: int, engine: Engine, reserve: Reserve, root_id: str, stay: bool) -> None:
+    def __init__(self, root: Root, lock_fd: int, core: HostCore, reserve: Reserve, root_id: str, stay: bool) -> None:
         self.root = root
-        self.engine = engine
+        self.core = core
         self.epoch = new_id()
-        self.peer_handlers = {kind: h for f in engine.services.features for kind, h in f.peer_handlers().items()}
+        self.peer_handlers = {kind: h for f in core.services.features for kind, h in f.peer_handlers().items()}
         self._lock_fd = lock_fd
         self._reserve = reserve
         self._root_id = root_id
         self._stay = stay
-        self._dispatcher = Dispatcher(engine)
-        self._activity = engine.services.activity
+        self._dispatcher = Dispatcher(core)
+        self._activity = core.services.activity
         self._started_at = time.time()
         self._server: asyncio.Server | None = None
         self._connections: dict[Connection, asyncio.Task[Any] | None] = {}
@@ -70,15 +70,15 @@ class Host:
         except StoreError:
             reserve.release()
             database = Database(root.database, root.backups)
-        engine = Engine(root, database, root.host_command())
-        host = cls(root, lock_fd, engine, reserve, await engine.services.index.meta("root_id"), stay)
+        core = HostCore(root, database, root.host_command())
+        host = cls(root, lock_fd, core, reserve, await core.services.index.meta("root_id"), stay)
         database.on_failure = host._store_failed
         if not reserve.hold():
             host._store_failed(StoreError(root.database, OSError(0, "the disk is full")))
         if hold:
             host._activity.spawn(host._start_after_a_client(), busy=True)
         else:
-            await engine.start()
+            await core.start()
         await host._listen()
         log.info("host %s (version %s, pid %s) is %s", host.epoch, VERSION, os.getpid(), host.state)
         return host
@@ -92,11 +92,11 @@ class Host:
         watching = self._activity.spawn(self._watch())
         how = await self._stop
         watching.cancel()
-        services = self.engine.services
+        services = self.core.services
         with self._activity.busy():
             if how.end_work:
-                await maintenance.stop_all_work(self.engine, self._dispatcher)
-            await self.engine.settled(DRAIN_SECONDS)
+                await maintenance.stop_all_work(self.core, self._dispatcher)
+            await self.core.settled(DRAIN_SECONDS)
             if self._server:
                 self._server.close()
             if self._owns_root():
@@ -110,7 +110,7 @@ class Host:
             services.keeper.leave(HANDOVER_SECONDS if how.restart else None)
             if how.end_work:
                 services.keeper.quit()
-            await self.engine.close()
+            await self.core.close()
         log.info("host %s has stopped", self.epoch)
         return how.restart
 
@@ -127,9 +127,9 @@ class Host:
                 self.stop("a client asked it to", operation)
                 return self._info()
             case op.HostBackup():
-                return await maintenance.back_up(self.engine, operation)
+                return await maintenance.back_up(self.core, operation)
             case op.HostCheck():
-                return await maintenance.check(self.engine, operation, self._dispatcher.refusal)
+                return await maintenance.check(self.core, operation, self._dispatcher.refusal)
             case op.SchemaQuery():
                 return await asyncio.to_thread(json_schema)
             case _:
@@ -144,9 +144,9 @@ class Host:
             root=str(self.root.path),
             version=VERSION,
             started_at=self._started_at,
-            keeper_pid=self.engine.services.keeper.pid,
+            keeper_pid=self.core.services.keeper.pid,
             connections=len(self._connections),
-            running_sessions=len(self.engine.sessions.running),
+            running_sessions=len(self.core.sessions.running),
             is_stopping=self._stop.done(),
             reason=self._reason,
         )
@@ -157,7 +157,7 @@ class Host:
             return False
         log.info("host %s is draining, because %s", self.epoch, reason)
         self._reason, self._dispatcher.refusal = reason, refusal
-        self.engine.drain()
+        self.core.drain()
         if self._server and self._owns_root():
             with contextlib.suppress(OSError):
                 self._register()
@@ -169,19 +169,19 @@ class Host:
             self._activity.spawn(self._restart_once_writable(), busy=True)
 
     async def _restart_once_writable(self) -> None:
-        await self.engine.settled(None)  # the turns that were hit have then been recorded as failed
+        await self.core.settled(None)  # the turns that were hit have then been recorded as failed
         while True:
             await asyncio.sleep(SPACE_POLL_SECONDS)
             with contextlib.suppress(StoreError):
                 if await asyncio.to_thread(self._reserve.hold):
-                    await self.engine.services.index.set_meta("probe", new_id())
+                    await self.core.services.index.set_meta("probe", new_id())
                     return self.stop("the disk can be written again", op.HostStop(restart=True))
 
     async def _start_after_a_client(self) -> None:
-        await self.engine.services.keeper.epoch()
+        await self.core.services.keeper.epoch()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._client_left.wait(), HOLD_SECONDS)
-        await self.engine.start()
+        await self.core.start()
 
     async def _listen(self) -> None:
         path = self.root.socket("host")
@@ -238,14 +238,14 @@ class Host:
         limit = Config().host.idle_exit_seconds
         while True:
             with contextlib.suppress(MoorageError):
-                limit = (await self.engine.services.config()).host.idle_exit_seconds
+                limit = (await self.core.services.config()).host.idle_exit_seconds
             await asyncio.sleep(min(WATCH_SECONDS, limit / 2))
             heap.release_free_pages()
             idle = 0 if self._connections else min(self._activity.quiet_seconds, time.monotonic() - self._alone_since)
             if not self._owns_root():
                 self.stop("its root is gone")
             elif idle >= limit and not self._stay:
-                self.engine.services.keeper.doze()
+                self.core.services.keeper.doze()
                 self.stop("it is idle")
             elif not all(map(Path.exists, (self.root.socket("host"), self.root.registration))):
                 await self._listen()

@@ -17,12 +17,12 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.snapshot import Snapshot
-from moorage.core.state import ATTENTION, State
+from moorage.core.state import ATTENTION, SessionState
 from moorage.core.text import clean, mask
 from moorage.core.values import SessionInfo, Settings, TurnInfo
-from moorage.host.engine import Engine
+from moorage.host.core import HostCore
 from moorage.runtime.guarding import survey
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.messages import compose
 from moorage.runtime.senders import SENDER, as_sent
 from moorage.runtime.settings import choose_settings, real_folder
@@ -32,60 +32,60 @@ from moorage.tools.launching import command_key
 _WISHES = ("model", "mode", "effort", "engine", "tools", "add_dirs", "append_system_prompt", "allow", "deny")
 
 
-async def create_session(engine: Engine, request: op.SessionCreate, ticket: Ticket) -> SessionInfo:
+async def create_session(core: HostCore, request: op.SessionCreate, idempotency: IdempotencyKey) -> SessionInfo:
     cwd = await asyncio.to_thread(real_folder, request.cwd)
-    created = ev.SessionCreated(cwd=cwd, settings=await _settings(engine, request, cwd, None, os.environ))
-    session = await engine.sessions.create(new_id(), created, request.environment, ticket)
+    created = ev.SessionCreated(cwd=cwd, settings=await _settings(core, request, cwd, None, os.environ))
+    session = await core.sessions.create(new_id(), created, request.environment, idempotency)
     info = session.state.info()
     await session.secrets()  # so that sending it a message need not wait for the configuration
     return info
 
 
-async def preview_session(engine: Engine, request: op.SessionPreview) -> op.Preview:
+async def preview_session(core: HostCore, request: op.SessionPreview) -> op.Preview:
     cwd = await asyncio.to_thread(real_folder, request.cwd)
-    settings = await _settings(engine, request, cwd, None, os.environ)
-    state = State.begin("preview", ev.SessionCreated(cwd=cwd, settings=settings))
-    found = await survey(engine.services, state, request.environment or os.environ)
+    settings = await _settings(core, request, cwd, None, os.environ)
+    state = SessionState.begin("preview", ev.SessionCreated(cwd=cwd, settings=settings))
+    found = await survey(core.services, state, request.environment or os.environ)
     sandbox = found.backend.name if found.backend else None
     return op.Preview(model=settings.model, mode=settings.mode, sandbox=sandbox, no_sandbox=found.no_sandbox)
 
 
-async def configure_session(engine: Engine, request: op.SessionConfigure, ticket: Ticket) -> SessionInfo:
-    session = await engine.sessions.open(request.session_id)
+async def configure_session(core: HostCore, request: op.SessionConfigure, idempotency: IdempotencyKey) -> SessionInfo:
+    session = await core.sessions.open(request.session_id)
 
-    async def configure(state: State) -> tuple[list[ev.Event], SessionInfo]:
+    async def configure(state: SessionState) -> tuple[list[ev.Event], SessionInfo]:
         settings = replace(state.settings, mode=request.mode or state.settings.mode)
         has_news = request.model or request.effort or request.add_dirs or request.allow or request.deny
         if has_news or (request.tools, request.environment, request.append_system_prompt) != (None, None, None):
-            settings = await _settings(engine, request, state.cwd, state.settings, await session.environment())
+            settings = await _settings(core, request, state.cwd, state.settings, await session.environment())
         if request.environment is not None:
             await session.set_environment(request.environment)
         return commands.configure(state, settings), replace(state.info(), mode=settings.mode, model=settings.model)
 
-    return await session.slow_command(ticket, configure)
+    return await session.slow_command(idempotency, configure)
 
 
-async def list_sessions(engine: Engine, request: op.SessionList) -> op.Sessions:
+async def list_sessions(core: HostCore, request: op.SessionList) -> op.Sessions:
     moment, _, last_id = (request.cursor or "inf").partition("/")
     try:
         before = (float(moment), last_id)
         cwd = request.cwd and clean(await asyncio.to_thread(os.path.realpath, request.cwd))
     except ValueError:
         raise MoorageError("invalid_request", "The cursor or the folder is not valid.") from None
-    rows = await engine.services.index.page(replace(request, cwd=cwd), engine.services.clock.now(), before)
-    page = await _with_attention(engine, rows[: request.limit])
+    rows = await core.services.index.page(replace(request, cwd=cwd), core.services.clock.now(), before)
+    page = await _with_attention(core, rows[: request.limit])
     return op.Sessions(sessions=page, cursor=f"{page[-1].updated_at!r}/{page[-1].id}" if rows[len(page) :] else None)
 
 
-async def find_session(engine: Engine, request: op.SessionFind) -> SessionInfo:
-    return (await _with_attention(engine, [await engine.services.index.find(request.session_id)]))[0]
+async def find_session(core: HostCore, request: op.SessionFind) -> SessionInfo:
+    return (await _with_attention(core, [await core.services.index.find(request.session_id)]))[0]
 
 
-async def _with_attention(engine: Engine, rows: list[SessionInfo]) -> tuple[SessionInfo, ...]:
+async def _with_attention(core: HostCore, rows: list[SessionInfo]) -> tuple[SessionInfo, ...]:
     """Settling and the end of a snooze follow from the time alone, so they need no timer."""
-    now, config = engine.services.clock.now(), Config()
+    now, config = core.services.clock.now(), Config()
     with contextlib.suppress(MoorageError):
-        config = await engine.services.config()
+        config = await core.services.config()
 
     def attention(row: SessionInfo) -> str:
         if (row.snoozed_until or 0) > now:
@@ -96,66 +96,66 @@ async def _with_attention(engine: Engine, rows: list[SessionInfo]) -> tuple[Sess
     return tuple(replace(row, attention=attention(row)) for row in rows)
 
 
-async def snooze_session(engine: Engine, request: op.SessionSnooze, ticket: Ticket) -> op.Done:
-    session = await engine.sessions.open(request.session_id)
-    return await session.command(ticket, lambda _: ([ev.SessionSnoozed(until=request.until)], op.Done()))
+async def snooze_session(core: HostCore, request: op.SessionSnooze, idempotency: IdempotencyKey) -> op.Done:
+    session = await core.sessions.open(request.session_id)
+    return await session.command(idempotency, lambda _: ([ev.SessionSnoozed(until=request.until)], op.Done()))
 
 
-async def query_session(engine: Engine, request: op.SessionQuery) -> Snapshot:
-    return await (await engine.sessions.open(request.session_id)).snapshot()
+async def query_session(core: HostCore, request: op.SessionQuery) -> Snapshot:
+    return await (await core.sessions.open(request.session_id)).snapshot()
 
 
-async def archive_session(engine: Engine, request: op.SessionArchive, ticket: Ticket) -> op.Done:
-    session = await engine.sessions.open(request.session_id)
-    return await session.command(ticket, lambda state: (commands.archive(state, request.archived), op.Done()))
+async def archive_session(core: HostCore, request: op.SessionArchive, idempotency: IdempotencyKey) -> op.Done:
+    session = await core.sessions.open(request.session_id)
+    return await session.command(idempotency, lambda state: (commands.archive(state, request.archived), op.Done()))
 
 
-async def delete_session(engine: Engine, request: op.SessionDelete, ticket: Ticket) -> op.Done:
-    info = await engine.services.index.find(request.session_id)
-    await _delete_tree(engine, info, ticket.receipt(op.Done()))
+async def delete_session(core: HostCore, request: op.SessionDelete, idempotency: IdempotencyKey) -> op.Done:
+    info = await core.services.index.find(request.session_id)
+    await _delete_tree(core, info, idempotency.receipt(op.Done()))
     return op.Done()
 
 
-async def _delete_tree(engine: Engine, info: SessionInfo, receipt: Receipt | None) -> None:
+async def _delete_tree(core: HostCore, info: SessionInfo, receipt: Receipt | None) -> None:
     commands.require_idle(info.id, info.status)
-    for child in await engine.services.index.children(info.id):
-        await _delete_tree(engine, child, None)
-    await engine.sessions.delete(info.id, receipt)
+    for child in await core.services.index.children(info.id):
+        await _delete_tree(core, child, None)
+    await core.sessions.delete(info.id, receipt)
 
 
-async def retry_session(engine: Engine, request: op.SessionRetry, ticket: Ticket) -> op.Done:
-    info = await engine.services.index.find(request.session_id)
-    await engine.services.index.take_back(info.id)
-    session = await engine.sessions.open(info.id)
-    return await session.command(ticket, lambda _: ([], op.Done()))  # the commit wakes it
+async def retry_session(core: HostCore, request: op.SessionRetry, idempotency: IdempotencyKey) -> op.Done:
+    info = await core.services.index.find(request.session_id)
+    await core.services.index.take_back(info.id)
+    session = await core.sessions.open(info.id)
+    return await session.command(idempotency, lambda _: ([], op.Done()))  # the commit wakes it
 
 
-async def start_turn(engine: Engine, request: op.TurnStart, ticket: Ticket) -> op.TurnAccepted:
-    session = await engine.sessions.open(request.session_id)
+async def start_turn(core: HostCore, request: op.TurnStart, idempotency: IdempotencyKey) -> op.TurnAccepted:
+    session = await core.sessions.open(request.session_id)
     environment = await session.environment() if request.environment is None else request.environment
-    settings = await _settings(engine, request, session.state.cwd, session.state.settings, environment)
-    secrets = await engine.services.secrets(environment, await session.secrets())
+    settings = await _settings(core, request, session.state.cwd, session.state.settings, environment)
+    secrets = await core.services.secrets(environment, await session.secrets())
     message, blobs = await compose(request.command_id, request.text, request.images, secrets)
 
-    async def start(state: State) -> tuple[list[ev.Event], op.TurnAccepted]:
+    async def start(state: SessionState) -> tuple[list[ev.Event], op.TurnAccepted]:
         events = commands.start_turn(state, replace(message, limits=as_sent(request.limits)), settings)
         if request.environment is not None:
             await session.set_environment(request.environment)
         return events, op.TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
 
-    return await session.slow_command(ticket, start, blobs=blobs)
+    return await session.slow_command(idempotency, start, blobs=blobs)
 
 
-async def compact_session(engine: Engine, request: op.SessionCompact, ticket: Ticket) -> op.TurnAccepted:
-    def decide(state: State) -> tuple[list[ev.Event], op.TurnAccepted]:
+async def compact_session(core: HostCore, request: op.SessionCompact, idempotency: IdempotencyKey) -> op.TurnAccepted:
+    def decide(state: SessionState) -> tuple[list[ev.Event], op.TurnAccepted]:
         accepted = op.TurnAccepted(session_id=state.id, turn_id=request.command_id, after=state.seq)
         return commands.compact(state, request.command_id), accepted
 
-    return await (await engine.sessions.open(request.session_id)).command(ticket, decide)
+    return await (await core.sessions.open(request.session_id)).command(idempotency, decide)
 
 
-async def query_turn(engine: Engine, request: op.TurnQuery) -> TurnInfo:
-    session = await engine.sessions.open(request.session_id)
+async def query_turn(core: HostCore, request: op.TurnQuery) -> TurnInfo:
+    session = await core.sessions.open(request.session_id)
     if old := await session.old_turn(request.turn_id):
         return old
     state = session.state if request.wait else await session.stored_state()  # a wait ends only with a write
@@ -171,14 +171,14 @@ async def query_turn(engine: Engine, request: op.TurnQuery) -> TurnInfo:
         turn = state.turn_info(turn.id)
 
 
-async def stop_turn(engine: Engine, request: op.TurnStop, ticket: Ticket) -> op.Stopping:
-    info = await engine.services.index.find(request.session_id)
+async def stop_turn(core: HostCore, request: op.TurnStop, idempotency: IdempotencyKey) -> op.Stopping:
+    info = await core.services.index.find(request.session_id)
     if info.reason:
-        await engine.services.index.take_back(info.id)
-    session = await engine.sessions.open(info.id)
+        await core.services.index.take_back(info.id)
+    session = await core.sessions.open(info.id)
     is_old = await session.old_turn(request.turn_id) is not None
 
-    def decide(state: State) -> tuple[list[ev.Event], op.Stopping]:
+    def decide(state: SessionState) -> tuple[list[ev.Event], op.Stopping]:
         if not (request.turn_id is None or is_old or state.turn_info(request.turn_id)):
             raise MoorageError("not_found", f"Session {state.id} has no turn {request.turn_id}.")
         events = commands.stop(state, request.turn_id, request.withdraw_queued)
@@ -187,54 +187,54 @@ async def stop_turn(engine: Engine, request: op.TurnStop, ticket: Ticket) -> op.
         other = any(isinstance(event, ev.WorkStopped | op.CardSettled) for event in events)
         return events, op.Stopping(turn_id=ending, withdrawn=withdrawn, had_other_work=other)
 
-    stopping = await session.command(ticket, decide)
+    stopping = await session.command(idempotency, decide)
     if request.withdraw_queued:
-        engine.services.keeper.sweep(command_key(info.id, ""))
+        core.services.keeper.sweep(command_key(info.id, ""))
     await session.wound_down()
     return stopping
 
 
-async def send_message(engine: Engine, request: op.MessageSend, ticket: Ticket) -> op.MessageAccepted:
-    session = await engine.sessions.open(request.session_id)
+async def send_message(core: HostCore, request: op.MessageSend, idempotency: IdempotencyKey) -> op.MessageAccepted:
+    session = await core.sessions.open(request.session_id)
     message, blobs = await compose(request.command_id, request.text, request.images, await session.secrets())
     message = replace(message, steer=request.steer, limits=as_sent() if SENDER.get() else None)
     accepted = op.MessageAccepted(session_id=session.state.id, message_id=message.id)
-    return await session.command(ticket, lambda state: (commands.send(state, message), accepted), blobs=blobs)
+    return await session.command(idempotency, lambda state: (commands.send(state, message), accepted), blobs=blobs)
 
 
-async def withdraw_message(engine: Engine, request: op.MessageWithdraw, ticket: Ticket) -> op.Done:
-    session = await engine.sessions.open(request.session_id)
-    return await session.command(ticket, lambda state: (commands.withdraw(state, request.message_id), op.Done()))
+async def withdraw_message(core: HostCore, request: op.MessageWithdraw, idempotency: IdempotencyKey) -> op.Done:
+    session = await core.sessions.open(request.session_id)
+    return await session.command(idempotency, lambda state: (commands.withdraw(state, request.message_id), op.Done()))
 
 
-async def list_interactions(engine: Engine, request: op.InteractionList) -> op.Interactions:
-    index = engine.services.index
+async def list_interactions(core: HostCore, request: op.InteractionList) -> op.Interactions:
+    index = core.services.index
     session_id = request.session_id and (await index.find(request.session_id)).id
     return op.Interactions(interactions=tuple(await index.open_interactions(session_id)))
 
 
-async def answer_interaction(engine: Engine, request: op.InteractionAnswer, ticket: Ticket) -> op.Done:
+async def answer_interaction(core: HostCore, request: op.InteractionAnswer, idempotency: IdempotencyKey) -> op.Done:
     key = request.interaction_id
-    session = await engine.sessions.open(await engine.services.index.session_of_interaction(key))
+    session = await core.sessions.open(await core.services.index.session_of_interaction(key))
     secrets, given = await session.secrets(), request.answer
     given = replace(given, message=mask(given.message, secrets), answers=tuple(mask(a, secrets) for a in given.answers))
 
-    async def answer(state: State) -> tuple[list[ev.Event], op.Done]:
+    async def answer(state: SessionState) -> tuple[list[ev.Event], op.Done]:
         events = commands.answer(state, key, given)
         if request.answer.allow and request.answer.scope == "project":
             folder = str(await asyncio.to_thread(project_folder, Path(state.cwd)))
-            await asyncio.to_thread(engine.services.projects.allow, folder, state.interactions[key].rules)
+            await asyncio.to_thread(core.services.projects.allow, folder, state.interactions[key].rules)
         return events, op.Done()
 
-    done = await session.slow_command(ticket, answer)
+    done = await session.slow_command(idempotency, answer)
     closed = ev.InteractionClosed(interaction_id=key, answer=given)
     while session.state.parent_id:  # so that whoever answered does not find it still shown above
-        session = await engine.sessions.open(session.state.parent_id)
+        session = await core.sessions.open(session.state.parent_id)
         await session.commit(lambda state: [closed] if key in state.relayed else [])
     return done
 
 
-async def _settings(engine: Engine, request: Any, cwd: str, old: Settings | None, kept: Mapping[str, str]) -> Settings:
+async def _settings(core: HostCore, request: Any, cwd: str, old: Settings | None, kept: Mapping[str, str]) -> Settings:
     wishes = {name: getattr(request, name) for name in _WISHES if hasattr(request, name)}
     environment = kept if request.environment is None else request.environment
-    return await choose_settings(engine.services, cwd, environment, old, **wishes)
+    return await choose_settings(core.services, cwd, environment, old, **wishes)

@@ -12,7 +12,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.protocol.frames import ClosedFrame, Delta, EventFrame, SubscriptionFrame
 from moorage.runtime.session import Session
-from moorage.store.packing import Damaged
+from moorage.store.packing import DamagedRowError
 
 if TYPE_CHECKING:
     from moorage.host.connection import Connection
@@ -41,7 +41,7 @@ class Subscription:
                         self.send_event(self._after + 1, encoded)
             if session.fault:
                 raise session.fault
-        except Damaged as damage:
+        except DamagedRowError as damage:
             self.end(MoorageError("damaged", f"The session's log is damaged: {damage}."))
         except MoorageError as error:
             self.end(error)

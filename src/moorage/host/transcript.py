@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from moorage.core.errors import MoorageError
-from moorage.host.engine import Engine
+from moorage.host.core import HostCore
 from moorage.protocol.base import Seq
 from moorage.protocol.sessions import Fragment, TranscriptPage, TranscriptQuery
 from moorage.store.packing import digest
@@ -24,9 +24,9 @@ class _Cursor(Struct, array_like=True, frozen=True):
     offset: Seq = 0  # into the next event, if it is being split
 
 
-async def read_page(engine: Engine, request: TranscriptQuery) -> TranscriptPage:
-    at = await (_resume(engine, request.cursor) if request.cursor else _begin(engine, request))
-    events = await engine.services.log.read(at.session_id, at.after, at.through, PAGE_BYTES)
+async def read_page(core: HostCore, request: TranscriptQuery) -> TranscriptPage:
+    at = await (_resume(core, request.cursor) if request.cursor else _begin(core, request))
+    events = await core.services.log.read(at.session_id, at.after, at.through, PAGE_BYTES)
     fragment, after, offset = None, at.after + len(events), 0
     if events and len(events[0]) > PAGE_BYTES:
         whole, end = events.pop(), at.offset + PAGE_BYTES
@@ -40,24 +40,24 @@ async def read_page(engine: Engine, request: TranscriptQuery) -> TranscriptPage:
     return TranscriptPage(through_seq=at.through, events=tuple(map(Raw, events)), fragment=fragment, cursor=cursor)
 
 
-async def _begin(engine: Engine, request: TranscriptQuery) -> _Cursor:
-    info = await engine.services.index.find(request.session_id)
-    return _Cursor(info.id, info.last_seq, await _mark(engine, info.id, info.last_seq), request.after)
+async def _begin(core: HostCore, request: TranscriptQuery) -> _Cursor:
+    info = await core.services.index.find(request.session_id)
+    return _Cursor(info.id, info.last_seq, await _mark(core, info.id, info.last_seq), request.after)
 
 
-async def _resume(engine: Engine, cursor: str) -> _Cursor:
+async def _resume(core: HostCore, cursor: str) -> _Cursor:
     try:
         at = msgspec.json.decode(bytes.fromhex(cursor), type=_Cursor)
     except (ValueError, msgspec.DecodeError):
         raise MoorageError("invalid_request", "That is not a cursor from an earlier page.") from None
     try:
-        is_there = 0 < at.through <= (await engine.services.index.find(at.session_id)).last_seq
+        is_there = 0 < at.through <= (await core.services.index.find(at.session_id)).last_seq
     except MoorageError:
         is_there = False
-    if not is_there or await _mark(engine, at.session_id, at.through) != at.mark:
+    if not is_there or await _mark(core, at.session_id, at.through) != at.mark:
         raise MoorageError("transcript_expired", "The point that this load began at is gone. Load it again.")
     return at
 
 
-async def _mark(engine: Engine, session_id: str, seq: int) -> str:
-    return digest(await engine.services.log.stored_row(session_id, seq))[:16]
+async def _mark(core: HostCore, session_id: str, seq: int) -> str:
+    return digest(await core.services.log.stored_row(session_id, seq))[:16]

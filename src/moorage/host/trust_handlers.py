@@ -10,23 +10,23 @@ from moorage.config.loader import decode_text, parse_config
 from moorage.config.project import ProjectFile, hook_files, hooks_by_file, project_file, project_folder, servers_file
 from moorage.core.errors import MoorageError
 from moorage.features.hooks.placing import script_pins
-from moorage.host.engine import Engine
-from moorage.runtime.journal import Ticket
+from moorage.host.core import HostCore
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.settings import real_folder
 from moorage.store.packing import digest
 from moorage.store.projects import Project
 
 
-async def query_project(engine: Engine, request: op.ProjectQuery) -> op.ProjectInfo:
-    return (await asyncio.to_thread(_look_at_project, engine, request.cwd))[0]
+async def query_project(core: HostCore, request: op.ProjectQuery) -> op.ProjectInfo:
+    return (await asyncio.to_thread(_look_at_project, core, request.cwd))[0]
 
 
-def _look_at_project(engine: Engine, given: str) -> tuple[op.ProjectInfo, ProjectFile | None, list[ProjectFile]]:
+def _look_at_project(core: HostCore, given: str) -> tuple[op.ProjectInfo, ProjectFile | None, list[ProjectFile]]:
     """With its `.moorage/config.toml`, and its other files. All are shown as one text, under their paths."""
     cwd = Path(real_folder(given))
-    project = engine.services.projects.get(folder := str(project_folder(cwd)))
+    project = core.services.projects.get(folder := str(project_folder(cwd)))
     info = op.ProjectInfo(folder=folder, allow=project.allow)
-    own = project_file(cwd, engine.services.root.config)
+    own = project_file(cwd, core.services.root.config)
     others = [file for file in (servers_file(cwd), *hook_files(cwd)) if file]
     if files := [own, *others] if own else others:
         texts = [decode_text(file.content).strip() for file in files]
@@ -41,8 +41,8 @@ def _look_at_project(engine: Engine, given: str) -> tuple[op.ProjectInfo, Projec
     return info, own, others
 
 
-async def trust_project(engine: Engine, request: op.ProjectTrust, ticket: Ticket) -> op.Done:
-    info, own, others = await asyncio.to_thread(_look_at_project, engine, request.cwd)
+async def trust_project(core: HostCore, request: op.ProjectTrust, idempotency: IdempotencyKey) -> op.Done:
+    info, own, others = await asyncio.to_thread(_look_at_project, core, request.cwd)
     if request.digest not in (None, info.digest):
         raise MoorageError("stale_revision", f"The settings of {info.folder} have changed. Read them again.")
 
@@ -60,6 +60,6 @@ async def trust_project(engine: Engine, request: op.ProjectTrust, ticket: Ticket
             scripts=script_pins(hooks, top),
         )
 
-    await asyncio.to_thread(engine.services.projects.change, info.folder, change)
-    await engine.services.log.keep_receipt(ticket.receipt(op.Done()))
+    await asyncio.to_thread(core.services.projects.change, info.folder, change)
+    await core.services.log.keep_receipt(idempotency.receipt(op.Done()))
     return op.Done()

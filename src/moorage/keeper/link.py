@@ -24,7 +24,7 @@ MAX_LINE_BYTES = 16 << 20
 log = logging.getLogger(__name__)
 
 
-class KeeperLost(Exception):
+class KeeperLostError(Exception):
     """The keeper that a command was given to is gone, and what became of the command is unknown."""
 
 
@@ -170,7 +170,7 @@ class KeeperLink:
 
     async def _require(self, epoch: str) -> None:
         if await self.epoch() != epoch:
-            raise KeeperLost
+            raise KeeperLostError
 
     def _send(self, message: dict[str, Any]) -> None:
         if self._writer and not self._writer.is_closing():
@@ -217,7 +217,7 @@ class KeeperLink:
             await self.epoch()
         for waiter in lost:
             if not waiter.done():
-                waiter.set_exception(KeeperLost())
+                waiter.set_exception(KeeperLostError())
 
 
 def _starting(key: str, start: Start) -> dict[str, Any]:

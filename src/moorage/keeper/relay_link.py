@@ -26,7 +26,7 @@ QUEUED_LINES = 16
 Line = tuple[int, bytes]
 
 
-class NotStarted(Exception):
+class NotStartedError(Exception):
     """`file` is the program or the folder that was the cause, if one was."""
 
     def __init__(self, cause: str, file: str | None = None) -> None:
@@ -58,7 +58,7 @@ class RelayLink:
     async def start(self, argv: Sequence[str], cwd: str, env: Mapping[str, str], exit_seconds: float) -> None:
         self._say(b"start", _json({"argv": argv, "cwd": cwd, "env": dict(env), "exitSeconds": exit_seconds}))
         if failure := await self._started:
-            raise NotStarted(failure["error"], failure["file"])
+            raise NotStartedError(failure["error"], failure["file"])
 
     async def next_line(self) -> Line | None:
         """With its number, to `drop` it by. None at the end."""
@@ -152,7 +152,7 @@ class Relays:
     async def start(
         self, name: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], exit_seconds: float
     ) -> RelayLink:
-        """`exit_seconds` is the time that the program gets to exit once its input is closed. Raises `NotStarted`."""
+        """`exit_seconds` is how long the program has to exit once its input is closed. Raises `NotStartedError`."""
         await self._find()
         path = self._socket(relay_id := new_id(ID_DIGITS))
         relay = Start(
@@ -168,7 +168,7 @@ class Relays:
                 while (link := await _connect(relay_id, path)) is None:  # noqa: ASYNC110
                     await asyncio.sleep(CONNECT_POLL_SECONDS)
         except TimeoutError:
-            raise NotStarted("its relay did not start") from None
+            raise NotStartedError("its relay did not start") from None
         try:
             await link.start(argv, cwd, env, exit_seconds)
         except BaseException:

@@ -22,9 +22,9 @@ from moorage.protocol.frames import PtyData as PtyData
 if TYPE_CHECKING:
     from moorage.core.agents import *
     from moorage.core.engines import *
-    from moorage.core.errands import *
     from moorage.core.events import *
     from moorage.core.goals import *
+    from moorage.core.host_commands import *
     from moorage.core.jobs import *
     from moorage.core.leases import *
     from moorage.core.links import *
@@ -54,7 +54,19 @@ if TYPE_CHECKING:
     from moorage.protocol.turns import *
     from moorage.protocol.worktrees import *
 
-_CORE = ("values", "snapshot", "events", "tasks", "goals", "jobs", "agents", "errands", "engines", "leases", "links")
+_CORE = (
+    "values",
+    "snapshot",
+    "events",
+    "tasks",
+    "goals",
+    "jobs",
+    "agents",
+    "host_commands",
+    "engines",
+    "leases",
+    "links",
+)
 _OWN = (
     *("host", "sessions", "turns", "changes", "accounts", "records", "goals", "agents", "automations", "jobs"),
     *("worktrees", "skills", "memory", "mcp", "capabilities", "leases", "pairing", "secrets", "notify", "links"),

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from moorage.core.errands import ErrandFinished
+from moorage.core.host_commands import ErrandFinished
 from moorage.protocol.base import Command, Done, Id
 
 MAX_CHECK_CHARACTERS = 1_000_000

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.history import Exchange, Said
+from moorage.core.history import InputEntry, RepairedStep
 from moorage.core.state import OVERFLOW
 from moorage.core.values import Usage
 from moorage.providers import wire
@@ -13,7 +13,7 @@ from moorage.providers.errors import ProviderError, classify
 from moorage.providers.models import effort_for, output_limit, traits_of
 from moorage.providers.output_schemas import native_schema
 from moorage.providers.schemas import tools_for
-from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
+from moorage.providers.wire import DraftCall, Json, ModelReply, Pictures, RequestOptions
 
 API_VERSION = "2023-06-01"
 MIN_THINKING_TOKENS = 1024
@@ -37,8 +37,10 @@ class Anthropic:
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
         return {"anthropic-version": API_VERSION, **wire.key_in("x-api-key", endpoint)}
 
-    def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
-        if isinstance(item, Said):
+    def encode(
+        self, item: InputEntry | RepairedStep, pictures: Pictures, endpoint: Endpoint, after_results: bool
+    ) -> bytes:
+        if isinstance(item, InputEntry):
             return wire.items([{"role": "user", "content": _content(item, pictures)}])
         plain = [*([{"type": "text", "text": item.text}] if item.text else []), *[_CALL] * len(item.calls)]
         # A signature covers all that came before its block, so after a compaction the block would be refused.
@@ -56,7 +58,7 @@ class Anthropic:
         ]
         return wire.items([*messages, {"role": "user", "content": results}] if results else messages)
 
-    def assemble(self, asking: Asking, entries: Sequence[bytes]) -> bytes:
+    def assemble(self, asking: RequestOptions, entries: Sequence[bytes]) -> bytes:
         endpoint = asking.endpoint
         limit = asking.max_tokens or output_limit(endpoint)
         fields: Json = {"model": endpoint.model_name, "stream": asking.stream, "max_tokens": limit}
@@ -76,7 +78,7 @@ class Anthropic:
             ]
         return wire.with_last_array(fields, "messages", entries)
 
-    def reader(self, reply: Reply) -> "AnthropicReader":
+    def reader(self, reply: ModelReply) -> "AnthropicReader":
         return AnthropicReader(reply)
 
 
@@ -95,13 +97,13 @@ def _thinking(endpoint: Endpoint, limit: int, *, is_shown: bool) -> Json:
     return {"thinking": thinking, **depth}
 
 
-def _content(said: Said, pictures: Pictures) -> list[Json]:
+def _content(said: InputEntry, pictures: Pictures) -> list[Json]:
     sources = ({"type": "base64", "media_type": i.media_type, "data": pictures[i.blob]} for i in said.images)
     return [{"type": "text", "text": said.text}, *({"type": "image", "source": source} for source in sources)]
 
 
 class AnthropicReader:
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: ModelReply) -> None:
         self._reply = reply
         self._blocks: dict[int, tuple[Json, list[str]]] = {}
         self._counts = dict.fromkeys(_COUNTS, 0)

@@ -7,14 +7,14 @@ from urllib.parse import quote
 import msgspec
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.history import Exchange, Said
+from moorage.core.history import InputEntry, RepairedStep
 from moorage.core.values import ToolCall
 from moorage.providers import wire
 from moorage.providers.errors import classify
 from moorage.providers.models import effort_for, traits_of
 from moorage.providers.output_schemas import native_schema
 from moorage.providers.schemas import tools_for
-from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
+from moorage.providers.wire import DraftCall, Json, ModelReply, Pictures, RequestOptions
 
 _SIGNATURE = "thoughtSignature"
 _UNSIGNED = "skip_thought_signature_validator"  # Google's stand-in, for a call that another model made
@@ -36,8 +36,10 @@ class Gemini:
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
         return wire.key_in("x-goog-api-key", endpoint)
 
-    def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
-        if isinstance(item, Said):
+    def encode(
+        self, item: InputEntry | RepairedStep, pictures: Pictures, endpoint: Endpoint, after_results: bool
+    ) -> bytes:
+        if isinstance(item, InputEntry):
             return wire.items([{"role": "user", "parts": [{"text": item.text}, *_images(item, pictures)]}])
         layout = item.replay.get("parts") or [
             *([{"text": item.text}] if item.text else []),
@@ -50,7 +52,7 @@ class Gemini:
         turns = (("model", parts), ("user", results), ("user", images))
         return wire.items([{"role": role, "parts": content} for role, content in turns if content])
 
-    def assemble(self, asking: Asking, entries: Sequence[bytes]) -> bytes:
+    def assemble(self, asking: RequestOptions, entries: Sequence[bytes]) -> bytes:
         endpoint = asking.endpoint
         generation: Json = {"maxOutputTokens": asking.max_tokens} if asking.max_tokens else {}
         if thinking := _thinking(endpoint, is_shown=asking.stream):
@@ -66,7 +68,7 @@ class Gemini:
             fields["tools"] = [{"functionDeclarations": declarations}]
         return wire.with_last_array(fields, "contents", entries)
 
-    def reader(self, reply: Reply) -> "GeminiReader":
+    def reader(self, reply: ModelReply) -> "GeminiReader":
         return GeminiReader(reply)
 
 
@@ -81,17 +83,17 @@ def _thinking(endpoint: Endpoint, *, is_shown: bool) -> Json:
     return shown | {"thinkingLevel": _LEVELS.get(effort, effort).upper()}
 
 
-def _result(call: ToolCall, result: Said) -> Json:
+def _result(call: ToolCall, result: InputEntry) -> Json:
     response = {"error" if result.is_error else "output": result.text}
     return {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
 
 
-def _images(said: Said, pictures: Pictures) -> list[Json]:
+def _images(said: InputEntry, pictures: Pictures) -> list[Json]:
     return [{"inlineData": {"mimeType": image.media_type, "data": pictures[image.blob]}} for image in said.images]
 
 
 class GeminiReader:
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: ModelReply) -> None:
         self._reply = reply
         self._layout: list[Json] = []
 

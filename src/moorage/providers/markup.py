@@ -5,7 +5,7 @@ from bisect import bisect
 from collections.abc import Iterator
 
 from moorage.core.text import parse_json
-from moorage.providers.wire import DraftCall, Json, Reply, as_text
+from moorage.providers.wire import DraftCall, Json, ModelReply, as_text
 
 MAX_OPENING_CHARACTERS = 200  # of white space before a reply shows whether it opens with reasoning
 MAX_TEXT_CALLS = 64
@@ -39,7 +39,7 @@ _JSON_CALLS = re.compile(r"[{\[].*?[}\]](?=\s*(</tool_call>|\Z))", re.DOTALL)
 class ThinkSplitter:
     """Passes content on to a reply as it streams. A `<think>` block at its very start becomes reasoning."""
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: ModelReply) -> None:
         self._reply = reply
         self._held = ""
         self._closing = ""
@@ -88,7 +88,7 @@ class ThinkSplitter:
         self._held = rest
 
 
-def take_unopened_thought(reply: Reply) -> None:
+def take_unopened_thought(reply: ModelReply) -> None:
     """Some chat templates write `<think>` themselves, so the content has only the closing tag."""
     text = "".join(reply.text)
     if reply.reasoning or not (closing := _LONE_CLOSING.search(text)):

@@ -26,7 +26,7 @@ class Tokens(Struct, frozen=True):
     expires_at: float | None
 
 
-class Flow(Struct, frozen=True):
+class OAuthFlow(Struct, frozen=True):
     """A sign-in that has begun. `grant` is what will be exchanged for tokens."""
 
     url: str
@@ -43,16 +43,16 @@ class OAuthClient:
         self._transport, self._endpoint, self._settings = transport, endpoint, endpoint.connection.oauth
         self._scope = {"scope": self._settings.scope} if self._settings.scope else {}
 
-    def begin_with_code(self, redirect_uri: str) -> Flow:
+    def begin_with_code(self, redirect_uri: str) -> OAuthFlow:
         address = self._require(self._settings.authorize_url, "authorize_url")
         verifier, state = secrets.token_urlsafe(48), secrets.token_urlsafe(16)
         challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=").decode()
         query = {"response_type": "code", "client_id": self._settings.client_id, "redirect_uri": redirect_uri}
         query |= {"state": state, "code_challenge": challenge, "code_challenge_method": "S256", **self._scope}
         grant = {"grant_type": "authorization_code", "redirect_uri": redirect_uri, "code_verifier": verifier}
-        return Flow(f"{address}{'&' if '?' in address else '?'}{urlencode(query)}", grant, state)
+        return OAuthFlow(f"{address}{'&' if '?' in address else '?'}{urlencode(query)}", grant, state)
 
-    async def begin_on_device(self) -> Flow:
+    async def begin_on_device(self) -> OAuthFlow:
         said = await self._post(self._require(self._settings.device_url, "device_url"), self._scope)
         url = said.get("verification_uri_complete") or said.get("verification_uri") or said.get("verification_url")
         if not (url and said.get("device_code")):
@@ -60,9 +60,9 @@ class OAuthClient:
         interval = said.get("interval")
         seconds = max(0.1, interval) if isinstance(interval, int | float) else DEFAULT_POLL_SECONDS
         grant = {"grant_type": DEVICE_GRANT, "device_code": str(said["device_code"])}
-        return Flow(str(url), grant, user_code=str(said.get("user_code", "")), poll_seconds=seconds)
+        return OAuthFlow(str(url), grant, user_code=str(said.get("user_code", "")), poll_seconds=seconds)
 
-    async def finish(self, flow: Flow, code: str | None) -> Tokens:
+    async def finish(self, flow: OAuthFlow, code: str | None) -> Tokens:
         wait = flow.poll_seconds
         while True:
             await asyncio.sleep(wait)

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.history import Exchange, Said
+from moorage.core.history import InputEntry, RepairedStep
 from moorage.core.values import Image, ToolCall
 from moorage.providers import wire
 from moorage.providers.errors import ProviderError, classify
@@ -16,7 +16,7 @@ from moorage.providers.models import effort_for, output_limit, traits_of
 from moorage.providers.output_schemas import named_schema, native_schema
 from moorage.providers.quirks import ADJACENT_MESSAGES
 from moorage.providers.schemas import tools_for
-from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
+from moorage.providers.wire import DraftCall, Json, ModelReply, Pictures, RequestOptions
 
 ROUTED_OUTPUT_TOKENS = 16_384
 MAX_COST = 1e6  # dollars for one request. A larger figure is ignored
@@ -40,11 +40,13 @@ class OpenAIChat:
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
         return wire.bearer(endpoint)
 
-    def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
+    def encode(
+        self, item: InputEntry | RepairedStep, pictures: Pictures, endpoint: Endpoint, after_results: bool
+    ) -> bytes:
         # Mistral, and a chat template that wants roles to alternate, refuse a user message straight after a tool's.
         needs_bridge = endpoint.provider_id == "mistral" or not wire.allows(endpoint, ADJACENT_MESSAGES)
         bridge = [{"role": "assistant", "content": "Go on."}] if needs_bridge else []
-        if isinstance(item, Said):
+        if isinstance(item, InputEntry):
             return wire.items([*(bridge if after_results else []), _user(item.text, item.images, pictures)])
         messages = [_assistant(item, endpoint)]
         messages += [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in item.calls]
@@ -53,7 +55,7 @@ class OpenAIChat:
             messages += [*bridge, _user("The images from those calls:", images, pictures)]
         return wire.items(messages)
 
-    def assemble(self, asking: Asking, entries: Sequence[bytes]) -> bytes:
+    def assemble(self, asking: RequestOptions, entries: Sequence[bytes]) -> bytes:
         endpoint, provider = asking.endpoint, asking.endpoint.provider_id
         fields: Json = {"model": endpoint.model_name, "stream": asking.stream}
         # Mistral always reports usage, and refuses unknown fields.
@@ -80,7 +82,7 @@ class OpenAIChat:
         system = wire.items([{"role": "system", "content": asking.system}])
         return wire.with_last_array(fields, "messages", [system, *entries])
 
-    def reader(self, reply: Reply) -> "ChatReader":
+    def reader(self, reply: ModelReply) -> "ChatReader":
         return ChatReader(reply)
 
 
@@ -89,7 +91,7 @@ def _user(text: str, images: Sequence[Image], pictures: Pictures) -> Json:
     return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
 
 
-def _assistant(exchange: Exchange, endpoint: Endpoint) -> Json:
+def _assistant(exchange: RepairedStep, endpoint: Endpoint) -> Json:
     message: Json = {"role": "assistant", "content": exchange.text or None}
     if exchange.replay.get("field") == "content":
         message["content"] = f"<think>{exchange.reasoning}</think>\n\n{exchange.text}"
@@ -110,7 +112,7 @@ def _tool_call(call: ToolCall) -> Json:
 
 
 class ChatReader:
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: ModelReply) -> None:
         self._reply = reply
         self._by_index: dict[int, DraftCall] = {}
         self._by_id: dict[str, DraftCall] = {}

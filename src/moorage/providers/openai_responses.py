@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.history import Exchange, Said
+from moorage.core.history import InputEntry, RepairedStep
 from moorage.core.spellings import APPLY_PATCH
 from moorage.core.text import parse_json
 from moorage.core.values import ToolCall, ToolSpec
@@ -13,7 +13,7 @@ from moorage.providers.errors import classify
 from moorage.providers.models import effort_for, traits_of
 from moorage.providers.output_schemas import named_schema, native_schema
 from moorage.providers.schemas import tools_for
-from moorage.providers.wire import Asking, DraftCall, Json, Pictures, Reply
+from moorage.providers.wire import DraftCall, Json, ModelReply, Pictures, RequestOptions
 
 _CALL = {"type": "function_call"}  # marks a call's place among the replayed items
 _FREE_TEXT = "custom_tool_call"
@@ -32,8 +32,10 @@ class OpenAIResponses:
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
         return wire.bearer(endpoint)
 
-    def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
-        if isinstance(item, Said):
+    def encode(
+        self, item: InputEntry | RepairedStep, pictures: Pictures, endpoint: Endpoint, after_results: bool
+    ) -> bytes:
+        if isinstance(item, InputEntry):
             return wire.items([{"type": "message", "role": "user", "content": _content(item, pictures)}])
         layout = item.replay.get("items") or [*([_message(item.text)] if item.text else []), *[_CALL] * len(item.calls)]
         made = [_call(call, endpoint) for call, _ in item.calls]
@@ -44,7 +46,7 @@ class OpenAIResponses:
         calls = iter(made)
         return wire.items([*(next(calls) if part == _CALL else part for part in layout), *results])
 
-    def assemble(self, asking: Asking, entries: Sequence[bytes]) -> bytes:
+    def assemble(self, asking: RequestOptions, entries: Sequence[bytes]) -> bytes:
         endpoint = asking.endpoint
         fields: Json = {"model": endpoint.model_name, "stream": asking.stream, "store": False}
         fields["instructions"] = asking.system
@@ -62,7 +64,7 @@ class OpenAIResponses:
             fields["tools"] = [_tool(tool, endpoint) for tool in tools_for(endpoint, asking.tools)]
         return wire.with_last_array(fields, "input", entries)
 
-    def reader(self, reply: Reply) -> "ResponsesReader":
+    def reader(self, reply: ModelReply) -> "ResponsesReader":
         return ResponsesReader(reply)
 
 
@@ -90,7 +92,7 @@ def _reasoning(endpoint: Endpoint, *, is_shown: bool) -> Json:
     return ({"effort": effort} if effort else {}) | ({"summary": "auto"} if has_summary else {})
 
 
-def _content(said: Said, pictures: Pictures) -> str | list[Json]:
+def _content(said: InputEntry, pictures: Pictures) -> str | list[Json]:
     images = [{"type": "input_image", "image_url": wire.data_url(i, pictures), "detail": "auto"} for i in said.images]
     return [{"type": "input_text", "text": said.text}, *images] if images else said.text
 
@@ -116,7 +118,7 @@ class _Item:
 class ResponsesReader:
     """Builds the reply from the item events. The final event's `output` supplies what they left out."""
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: ModelReply) -> None:
         self._reply = reply
         self._items: list[_Item] = []
         self._by_key: dict[object, _Item] = {}

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from moorage.providers.models import traits_of
-from moorage.providers.wire import Asking, Json, allows
+from moorage.providers.wire import Json, RequestOptions, allows
 
 _NAMED_PARTS = ("properties", "$defs", "definitions")
 _PARTS = ("items", "prefixItems", "anyOf", "oneOf", "allOf")
 
 
-def native_schema(asking: Asking) -> Json | None:
+def native_schema(asking: RequestOptions) -> Json | None:
     """Only for models that can still call tools under one. Many servers would force every reply into the schema."""
     endpoint, schema = asking.endpoint, asking.output_schema
     if schema is None or schema.get("type") != "object" or not allows(endpoint, "output_schema"):

@@ -12,23 +12,23 @@ import msgspec
 from genai_prices.data_snapshot import get_snapshot
 
 from moorage.config.schema import Price
-from moorage.providers.prices import DAY_SECONDS, Facts, Tariff
+from moorage.providers.prices import DAY_SECONDS, ModelFacts, Tariff
 
 SLOT_SECONDS = 900  # some providers charge less at night
 
 
-def look_up(provider: str, model: str) -> Facts:
+def look_up(provider: str, model: str) -> ModelFacts:
     try:
         _, info = get_snapshot().find_provider_model(model, None, provider, None)
     except LookupError:
-        return Facts()
+        return ModelFacts()
     midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
     tariffs: list[Tariff] = []
     last = None
     for second in range(0, DAY_SECONDS, SLOT_SECONDS):
         if (prices := info.get_prices(midnight + timedelta(seconds=second))) is not last:
             tariffs += _tariffs(second, vars(last := prices))
-    return Facts(info.context_window, tuple(tariffs))
+    return ModelFacts(info.context_window, tuple(tariffs))
 
 
 def _tariffs(second: int, prices: dict[str, Any]) -> Iterator[Tariff]:

@@ -23,7 +23,7 @@ class Tariff(Struct, frozen=True):
     price: Price
 
 
-class Facts(Struct, frozen=True):
+class ModelFacts(Struct, frozen=True):
     """What the price list knows of a model. With no tariffs, its price is unknown."""
 
     window: int | None = None
@@ -37,7 +37,7 @@ def listed_under(endpoint: Endpoint) -> str | None:
     return next((maker for maker, names in _MAKERS.items() if re.match(names, endpoint.known_as)), None)
 
 
-def price_of(endpoint: Endpoint, facts: Facts, prompt_tokens: int, at: float) -> Price | None:
+def price_of(endpoint: Endpoint, facts: ModelFacts, prompt_tokens: int, at: float) -> Price | None:
     if endpoint.model.price:
         return endpoint.model.price
     if endpoint.provider and endpoint.provider.prices is None:
@@ -46,7 +46,7 @@ def price_of(endpoint: Endpoint, facts: Facts, prompt_tokens: int, at: float) ->
     return max(holding, key=lambda tariff: (tariff.from_second, tariff.above)).price if holding else None
 
 
-def cheap_window(endpoint: Endpoint, facts: Facts) -> int | None:
+def cheap_window(endpoint: Endpoint, facts: ModelFacts) -> int | None:
     """The size of prompt above which the model is dearer, unless the user has chosen a window or a price."""
     if endpoint.model.context_window or endpoint.model.price:
         return None

@@ -5,10 +5,10 @@ from moorage.core.state import BAD_REPLY
 from moorage.providers.errors import ProviderError
 from moorage.providers.markup import split_calls, take_unopened_thought
 from moorage.providers.models import traits_of
-from moorage.providers.wire import Reply
+from moorage.providers.wire import ModelReply
 
 
-def settle(reply: Reply, endpoint: Endpoint, *, has_tools: bool) -> None:
+def settle(reply: ModelReply, endpoint: Endpoint, *, has_tools: bool) -> None:
     """Mends the reply where that is safe, or raises ProviderError."""
     if reply.finish == "filtered":
         reply.calls, reply.replay = [], None

@@ -34,7 +34,7 @@ INTERCEPTIONS = ("untrusted", "bad_response")
 MENDED_BY_US = (NO_IMAGES, MANY_IMAGES, BAD_REASONING, OVERFLOW, LIKELY_OVERFLOW, "token_expired")
 
 
-class Circumstances(Struct, frozen=True, kw_only=True):
+class RetryContext(Struct, frozen=True, kw_only=True):
     """`failures` are the codes of the requests that failed since the last reply, before this one.
 
     `has_answered` says that this model has replied to this session, and `has_begun` that the failed reply had begun.
@@ -49,7 +49,7 @@ class Circumstances(Struct, frozen=True, kw_only=True):
     is_watched: bool = False
 
 
-def retry_delay(error: ProviderError, given: Circumstances) -> float | None:
+def retry_delay(error: ProviderError, given: RetryContext) -> float | None:
     """Seconds until the next try, or None to give up."""
     if error.code in MENDED_BY_US:
         return None if error.code in given.failures else 0
@@ -69,7 +69,7 @@ def retry_delay(error: ProviderError, given: Circumstances) -> float | None:
     return min(delay, MAX_RETRY_AFTER_SECONDS) if delay <= given.seconds_left else None
 
 
-def _can_pass(error: ProviderError, failures: Sequence[str], given: Circumstances) -> bool:
+def _can_pass(error: ProviderError, failures: Sequence[str], given: RetryContext) -> bool:
     """Whether waiting may mend it."""
     if error.code in INTERCEPTIONS:
         return given.has_answered and not given.has_begun

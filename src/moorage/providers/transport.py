@@ -15,12 +15,12 @@ import msgspec
 
 from moorage.config.endpoint import Endpoint
 from moorage.config.schema import Connection
-from moorage.core.text import TooDeep, duration, one_line, parse_json, parse_loosely
+from moorage.core.text import TooDeepError, duration, one_line, parse_json, parse_loosely
 from moorage.providers.errors import ProviderError, from_response
 from moorage.providers.formats import FORMATS
 from moorage.providers.routes import Routes
 from moorage.providers.sse import EventStream
-from moorage.providers.wire import Listed, Reader, Reply, parse_listing
+from moorage.providers.wire import Listed, ModelReply, Reader, parse_listing
 
 MAX_RESPONSE_BYTES = 128 << 20
 MAX_ERROR_BYTES = 64 << 10
@@ -43,7 +43,7 @@ class Transport:
         await self.routes.close()
 
     async def ask(
-        self, endpoint: Endpoint, body: bytes, reply: Reply, on_silence: Callable[[float], None], *, stream: bool
+        self, endpoint: Endpoint, body: bytes, reply: ModelReply, on_silence: Callable[[float], None], *, stream: bool
     ) -> None:
         """Fills `reply`, or raises ProviderError. Cancelling closes the socket."""
         wire = FORMATS[endpoint.api]
@@ -202,7 +202,7 @@ class _Silence:
 async def _read(
     response: aiohttp.ClientResponse,
     reader: Reader,
-    reply: Reply,
+    reply: ModelReply,
     silence: _Silence,
     pace: Callable[[aiohttp.ClientResponse, int], Awaitable[None]],
 ) -> None:
@@ -236,14 +236,14 @@ async def _read(
         raise ProviderError("stream_cut", "it ended with no end signal")
 
 
-def _read_event(data: bytes, reader: Reader, reply: Reply) -> bool:
+def _read_event(data: bytes, reader: Reader, reply: ModelReply) -> bool:
     if data.strip() == b"[DONE]":
         reader.end()
         reply.finish = reply.finish or "stop"
         return True
     try:
         event = parse_loosely(data) if data.strip() else None
-    except TooDeep as error:
+    except TooDeepError as error:
         raise ProviderError("bad_response", f"an event cannot be read: {error}") from None
     except ValueError:
         if b"\n" in data:  # a server that leaves out the blank line between events
@@ -257,7 +257,7 @@ def _read_event(data: bytes, reader: Reader, reply: Reply) -> bool:
         raise ProviderError("bad_response", f"it sent {one_line(data.decode(errors='replace'), 120)}") from None
 
 
-def _read_whole(body: bytes, reader: Reader, reply: Reply) -> None:
+def _read_whole(body: bytes, reader: Reader, reply: ModelReply) -> None:
     """A server may ignore `stream`, or put an error in a plain 200."""
     _read_event(body.replace(b"\n", b" "), reader, reply)
     reader.end()

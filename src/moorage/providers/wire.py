@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from moorage.config.endpoint import Endpoint
 from moorage.config.providers import BEARER_VARIABLE
-from moorage.core.history import Exchange, Said
+from moorage.core.history import InputEntry, RepairedStep
 from moorage.core.values import Image, ToolSpec, Usage
 
 Json = dict[str, Any]
@@ -35,7 +35,7 @@ class DraftCall(Struct):
     reparsed: int = 0  # characters of the arguments that were parsed only to see whether they are whole
 
 
-class Reply:
+class ModelReply:
     """A model's reply as it grows. Its text is not yet clean: a surrogate pair may be split over two pieces."""
 
     def __init__(self, on_text: Callable[[str, str], None] = lambda channel, text: None) -> None:
@@ -74,7 +74,7 @@ class Reader(Protocol):
         """The response has ended, perhaps with no reason given. Adds what was held back."""
 
 
-class Asking(Struct, frozen=True, kw_only=True):
+class RequestOptions(Struct, frozen=True, kw_only=True):
     """All of a request but its history. `cache_key` keeps a session on the servers that have its prefix."""
 
     endpoint: Endpoint
@@ -98,13 +98,15 @@ class WireFormat(Protocol):
 
     def headers(self, endpoint: Endpoint) -> dict[str, str]: ...
 
-    def encode(self, item: Said | Exchange, pictures: Pictures, endpoint: Endpoint, after_results: bool) -> bytes:
+    def encode(
+        self, item: InputEntry | RepairedStep, pictures: Pictures, endpoint: Endpoint, after_results: bool
+    ) -> bytes:
         """One entry of the history, as array items joined by commas."""
 
-    def assemble(self, asking: Asking, entries: Sequence[bytes]) -> bytes:
+    def assemble(self, asking: RequestOptions, entries: Sequence[bytes]) -> bytes:
         """The body. The history comes last, so that a request's bytes begin with those of the one before."""
 
-    def reader(self, reply: Reply) -> Reader: ...
+    def reader(self, reply: ModelReply) -> Reader: ...
 
 
 def items(values: Sequence[object]) -> bytes:

@@ -17,7 +17,7 @@ class Activity:
     def __init__(self, keeper: KeeperLink) -> None:
         self._keeper = keeper
         self._tasks: set[asyncio.Task[None]] = set()
-        self._chores: dict[Hashable, Callable[[], Coroutine[Any, Any, None]] | None] = {}
+        self._background: dict[Hashable, Callable[[], Coroutine[Any, Any, None]] | None] = {}
         self._busy = 0
         self._quiet_since = time.monotonic()
         self.is_draining = False
@@ -54,19 +54,19 @@ class Activity:
         task.add_done_callback(done)
         return task
 
-    def chore(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, None]], *, busy: bool) -> None:
+    def run_in_background(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, None]], *, busy: bool) -> None:
         async def repeat() -> None:
             try:
-                while (due := self._chores[key]) and not self.is_draining:
-                    self._chores[key] = None
+                while (due := self._background[key]) and not self.is_draining:
+                    self._background[key] = None
                     try:
                         await due()
                     except MoorageError as error:  # the session is gone or set aside, or the host is draining
                         log.warning("a chore was given up: %s", error)
             finally:
-                del self._chores[key]
+                del self._background[key]
 
-        is_running, self._chores[key] = key in self._chores, work
+        is_running, self._background[key] = key in self._background, work
         if not is_running:
             self.spawn(repeat(), busy=busy)
 

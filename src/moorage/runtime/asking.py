@@ -20,7 +20,7 @@ from moorage.providers.errors import ProviderError, may_be_overflow
 from moorage.providers.prices import price_of
 from moorage.providers.quirks import learn
 from moorage.providers.retries import FAULTS, FEW_RETRIES, OUTAGES, describe
-from moorage.runtime.attempt import Attempt, Target, target_of, with_quirks
+from moorage.runtime.attempt import Attempt, ModelTarget, target_of, with_quirks
 from moorage.runtime.compacting import Compactor
 from moorage.runtime.requests import RequestBuilder
 from moorage.runtime.session import Session
@@ -43,7 +43,7 @@ class Asker:
         self._builder = RequestBuilder(session.load_blob)
         self._compactor = Compactor(session, self._failure)
         self._offered_for: tuple[Settings, int, int] | None = None  # with the groups loaded, and those replaced
-        self._prepared: tuple[Turn, str, Target] | None = None
+        self._prepared: tuple[Turn, str, ModelTarget] | None = None
 
     def next_action(self) -> Action | None:
         services = self._session.services
@@ -79,7 +79,7 @@ class Asker:
             notice = ev.HostNotice(turn_id=turn.id, topic="stopped", text=_STOPPED)
             await self._session.commit(lambda _: [kept, attempt.finished("aborted"), notice] if turn.request else [])
 
-    async def _prepare(self, turn: Turn) -> Target:
+    async def _prepare(self, turn: Turn) -> ModelTarget:
         """Chooses the model and renders the prompt once a turn, so that edits apply from the next."""
         session, services = self._session, self._session.services
         name = turn.fallback or session.state.settings.model
@@ -100,7 +100,7 @@ class Asker:
         if (offered_for := (state.settings, len(state.loaded), offer.revision)) != self._offered_for:
             is_lean = (self._prepared[2].facts.window or LEAN_BELOW_TOKENS) < LEAN_BELOW_TOKENS
             tools = await offer.specs(state.settings, state.loaded, is_lean=is_lean)
-            sections = [section for briefing in await session.briefings() for section in briefing.sections]
+            sections = [section for part in await session.prompt_parts() for section in part.sections]
             sections += await situation(session, is_lean=is_lean)
             warnings = await self._warnings() | {f"tools {name}": text for name, text in offer.problems.items()}
             await session.commit(
@@ -118,7 +118,7 @@ class Asker:
 
     async def _warnings(self) -> dict[str, str]:
         session = self._session
-        warnings = {key: text for briefing in await session.briefings() for key, text in briefing.warnings.items()}
+        warnings = {key: text for part in await session.prompt_parts() for key, text in part.warnings.items()}
         if untrusted := (await session.connections()).untrusted:
             warnings["untrusted"] = f"{untrusted} is not in use. Read it, and run `moorage trust` to use it."
         if session.state.settings.mode != "full" and not (guard := await session.guard()).backend:
@@ -131,7 +131,7 @@ class Asker:
         session, told = self._session, self._session.state.told
         if turn.kind == "compact":
             return
-        notices = {topic: text for f in session.services.features for topic, text in (await f.remind(session)).items()}
+        notices = {topic: text for f in session.services.features for topic, text in (await f.notices(session)).items()}
         notices |= reminders(session.state, session.services.clock.now())
         if session.state.shell_folder and turn.is_compacted:
             notices["shell"] = whereabouts(session.state.shell_folder)

@@ -10,24 +10,24 @@ from msgspec.structs import replace
 from moorage.config.endpoint import Endpoint
 from moorage.core import events as ev
 from moorage.core.ids import new_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import duration
 from moorage.core.values import Failure
 from moorage.providers.errors import ProviderError
 from moorage.providers.local import is_local, served_window
-from moorage.providers.prices import Facts, cost_of, price_of
+from moorage.providers.prices import ModelFacts, cost_of, price_of
 from moorage.providers.replies import settle
-from moorage.providers.retries import Circumstances, retry_delay
-from moorage.providers.wire import Reply
+from moorage.providers.retries import RetryContext, retry_delay
+from moorage.providers.wire import ModelReply
 from moorage.runtime.session import Session
 
 
-class Target(Struct, frozen=True):
+class ModelTarget(Struct, frozen=True):
     endpoint: Endpoint
-    facts: Facts
+    facts: ModelFacts
 
 
-async def target_of(session: Session, model: str) -> Target:
+async def target_of(session: Session, model: str) -> ModelTarget:
     endpoint = (await session.connections()).endpoint(model)
     if effort := session.state.settings.effort:
         endpoint = replace(endpoint, effort=None if effort == "default" else effort)
@@ -38,15 +38,15 @@ async def target_of(session: Session, model: str) -> Target:
     (facts,) = await services.facts.about([endpoint])
     if served and facts.window:  # a larger window in the configuration does not make the server's larger
         facts = replace(facts, window=min(served, facts.window))
-    return with_quirks(Target(endpoint, facts), session.state)
+    return with_quirks(ModelTarget(endpoint, facts), session.state)
 
 
-def with_quirks(target: Target, state: State) -> Target:
+def with_quirks(target: ModelTarget, state: SessionState) -> ModelTarget:
     quirks = state.quirks.get(target.endpoint.name)
     return replace(target, endpoint=replace(target.endpoint, quirks=quirks)) if quirks else target
 
 
-class Aside(Struct, frozen=True):
+class SideRequest(Struct, frozen=True):
     """A request that is made between turns, about the turn with this id, for as long as it `is_wanted`."""
 
     turn_id: str
@@ -56,7 +56,7 @@ class Aside(Struct, frozen=True):
 class Attempt:
     """Only a main request streams, and only its text is shown."""
 
-    def __init__(self, session: Session, target: Target, kind: str, aside: Aside | None = None) -> None:
+    def __init__(self, session: Session, target: ModelTarget, kind: str, aside: SideRequest | None = None) -> None:
         self.id = new_id(12)
         self.endpoint = target.endpoint
         self.error: ProviderError | None = None
@@ -65,9 +65,11 @@ class Attempt:
         self._session, self._kind = session, kind
         if aside is None:
             turn = session.state.open_turn
-            aside = Aside(turn.id, lambda: not turn.ending)
+            aside = SideRequest(turn.id, lambda: not turn.ending)
         self._turn_id, self._is_wanted = aside.turn_id, aside.is_wanted
-        self.reply = Reply(lambda channel, text: session.show(self.id, channel, text)) if kind == "main" else Reply()
+        self.reply = (
+            ModelReply(lambda channel, text: session.show(self.id, channel, text)) if kind == "main" else ModelReply()
+        )
 
     async def make(self, body: bytes, sha256: str) -> bool:
         """False if it is no longer wanted. Otherwise the caller must commit `finished`, with what follows from it."""
@@ -112,7 +114,7 @@ class Attempt:
         state, now = self._session.state, self._session.services.clock.now()
         limits, turn = state.allowance.limits, state.turn
         waited = now - state.outage.since if state.outage else 0
-        circumstances = Circumstances(
+        circumstances = RetryContext(
             failures=failures,
             max_retries=self.endpoint.connection.max_retries,
             seconds_left=(limits.max_wait_seconds or math.inf) - waited,

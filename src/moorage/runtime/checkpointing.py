@@ -13,25 +13,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from moorage.checkpoints import cleaning, coverage, damage, records, written
-from moorage.checkpoints.baseline import Place
+from moorage.checkpoints.baseline import VisibleFolder
 from moorage.checkpoints.database import DamagedError
-from moorage.checkpoints.tracker import Limits, Period, Tracker, failure_warning, git_program
+from moorage.checkpoints.tracker import Period, Tracker, TrackerLimits, failure_warning, git_program
 from moorage.checkpoints.windows import SHORT_JOB_SECONDS, Author, Window
 from moorage.checkpoints.written import Written
 from moorage.config.schema import Config
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.jobs import Job, JobChanged
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import clean
 from moorage.keeper.messages import Exit
 from moorage.runtime.feature import Feature
 from moorage.runtime.folder_locks import FolderLocks, run_to_the_end
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
-from moorage.tools.base import Call, Plan, Result
+from moorage.tools.base import CallContext, Plan, Result
 from moorage.workspace.effects import Effects, is_within
-from moorage.workspace.errors import Problem, first_few
+from moorage.workspace.errors import ToolError, first_few
 
 if TYPE_CHECKING:
     from moorage.runtime.services import Services
@@ -42,7 +42,7 @@ NOTABLE_HELD_BYTES = 1 << 30  # of deleted files, whose space the user may expec
 T = TypeVar("T")
 
 _GAP = "Some of a turn's file changes could not be recorded, so undo will not take those back."
-_FAILURES = (Problem, OSError, MoorageError)
+_FAILURES = (ToolError, OSError, MoorageError)
 
 
 class Checkpointing(Feature):
@@ -100,7 +100,7 @@ class Checkpointing(Feature):
                 with contextlib.suppress(DamagedError):  # the database is set aside as a whole
                     await self.run(["/"], lambda tracker: cleaning.forget(tracker, session_id))
                 await self.tracker()
-            except (Problem, OSError) as error:  # the next host tries again
+            except (ToolError, OSError) as error:  # the next host tries again
                 message = f"The session is deleted, but its checkpoints are not yet: {error}."
                 raise MoorageError("store_failed", clean(message)) from None
 
@@ -110,7 +110,7 @@ class Checkpointing(Feature):
                 limits = _limits_of(await self.services.config())
                 await self.run(["/"], lambda tracker: cleaning.tidy(tracker, limits))
 
-        self.chore("tidy", tidy)
+        self.run_in_background("tidy", tidy)
 
     async def begin_turn(self, session: Session) -> None:
         """Before the turn's first change."""
@@ -205,7 +205,7 @@ class Checkpointing(Feature):
         limits = _limits_of((await session.connections()).config)
         try:
             lost = await self.run(folders_of(session.state), look)
-        except (Problem, OSError) as error:
+        except (ToolError, OSError) as error:
             present = await asyncio.to_thread(lambda: [Path(path) for path in targets if Path(path).exists()])
             names = first_few([scope.show(path) for path in present])
             return clean(f"Undo could not bring back {names}, because {error}.") if present else None
@@ -272,12 +272,12 @@ class Checkpointing(Feature):
                 state = parent
         return tuple(authors)
 
-    async def _places(self, session: Session) -> tuple[Place, ...]:
+    async def _places(self, session: Session) -> tuple[VisibleFolder, ...]:
         root = self.services.root
         folders = folders_of(session.state)
         private = (*(await session.guard()).scope.private, root.checkpoints, root.database.parent)
         hidden = sorted({*map(str, private), *folders})  # a folder within another has a baseline of its own
-        return tuple(Place(top, tuple(p for p in hidden if p != top and is_within(p, top))) for top in folders)
+        return tuple(VisibleFolder(top, tuple(p for p in hidden if p != top and is_within(p, top))) for top in folders)
 
 
 class CallCheckpoints:
@@ -287,12 +287,12 @@ class CallCheckpoints:
         self._session = session
         self._feature = session.services.feature(Checkpointing)
 
-    async def reason_to_ask(self, plan: Plan[Any], call: Call) -> str | None:
+    async def reason_to_ask(self, plan: Plan[Any], call: CallContext) -> str | None:
         if plan.effects and plan.effects.destroys and call.guard.mode not in ("full", "read-only"):
             return await self._feature.reason_to_ask(self._session, plan.effects)
         return None
 
-    async def before(self, plan: Plan[Any], call: Call) -> None:
+    async def before(self, plan: Plan[Any], call: CallContext) -> None:
         kind = plan.access.kind if plan.access and call.guard.mode != "read-only" else None
         if kind in ("edit", "command", "call"):
             await self._feature.begin_turn(self._session)
@@ -300,7 +300,7 @@ class CallCheckpoints:
             await self._feature.close_window(self._session, call.id)  # a host may have died before the dispatch
             await self._feature.open_window(self._session, call.id, plan.effects or Effects(), is_job=plan.starts_job)
 
-    async def after(self, call: Call, result: object) -> None:
+    async def after(self, call: CallContext, result: object) -> None:
         """After a restart, only what changed before the command ended is the command's."""
         if not isinstance(result, Result):
             await self._feature.close_window(self._session, call.id)
@@ -312,7 +312,7 @@ class CallCheckpoints:
         return await self._feature.write_files(self._session, call_id, files, write)
 
 
-def folders_of(state: State) -> tuple[str, ...]:
+def folders_of(state: SessionState) -> tuple[str, ...]:
     return tuple(dict.fromkeys((state.cwd, *state.settings.add_dirs)))
 
 
@@ -321,16 +321,16 @@ def gap_topic(turn_id: str) -> str:
     return f"checkpoint {turn_id}"
 
 
-def window_id(state: State, name: str) -> str:
+def window_id(state: SessionState, name: str) -> str:
     return f"{state.id}-{name}"
 
 
-def _is_recorded(state: State) -> bool:
+def _is_recorded(state: SessionState) -> bool:
     return bool(state.turn and state.turn.before and state.turn.before.tree and not state.turn.after)
 
 
-def _limits_of(config: Config) -> Limits:
-    return Limits(config.host.checkpoint_mib << 20, config.host.trash_mib << 20)
+def _limits_of(config: Config) -> TrackerLimits:
+    return TrackerLimits(config.host.checkpoint_mib << 20, config.host.trash_mib << 20)
 
 
 def _held_space_warning(tracker: Tracker, session_id: str, turn_id: str) -> dict[str, str]:
@@ -344,7 +344,7 @@ def _held_space_warning(tracker: Tracker, session_id: str, turn_id: str) -> dict
     return {f"held space {turn_id}": text}
 
 
-def _unsaid(state: State, warnings: Mapping[str, str]) -> list[ev.Event]:
+def _unsaid(state: SessionState, warnings: Mapping[str, str]) -> list[ev.Event]:
     return [ev.HostWarning(topic=key, text=clean(text)) for key, text in warnings.items() if key not in state.warned]
 
 

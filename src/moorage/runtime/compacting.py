@@ -9,13 +9,13 @@ from moorage.core import compaction
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.sizes import entry_tokens, fixed_parts, text_tokens
-from moorage.core.state import BAD_REPLY, LIKELY_OVERFLOW, OVERFLOW, QUIRK, State
+from moorage.core.state import BAD_REPLY, LIKELY_OVERFLOW, OVERFLOW, QUIRK, SessionState
 from moorage.core.text import clean
 from moorage.providers.errors import ProviderError
 from moorage.providers.prices import cheap_window
 from moorage.providers.quirks import learn
 from moorage.providers.retries import FEW_RETRIES, describe
-from moorage.runtime.attempt import Attempt, Target
+from moorage.runtime.attempt import Attempt, ModelTarget
 from moorage.runtime.requests import side_request
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
@@ -38,7 +38,7 @@ class Compactor:
         self._fixed = 0
         self._totals = [0]  # the estimate of the first n entries
 
-    async def compact_if_needed(self, target: Target) -> bool:
+    async def compact_if_needed(self, target: ModelTarget) -> bool:
         """True if it used up this action, so that the model is asked in the next."""
         state, turn = self._session.state, self._session.state.open_turn
         if turn.is_compacted:
@@ -63,7 +63,7 @@ class Compactor:
             await self._session.commit(lambda _: [planned.event])
         return True
 
-    def require_fit(self, target: Target) -> None:
+    def require_fit(self, target: ModelTarget) -> None:
         """Any other server refuses a prompt that is too long. Ollama drops part of it, and says nothing."""
         window = target.facts.window
         if target.endpoint.provider_id != "ollama" or window is None:
@@ -82,7 +82,7 @@ class Compactor:
         size = self._measure(state)[1]
         return size + self._fixed > window * NEARLY_FULL if window else size > LONG_HISTORY_TOKENS
 
-    def _measure(self, state: State) -> tuple[int, int]:
+    def _measure(self, state: SessionState) -> tuple[int, int]:
         """The history by our estimate, and by the larger of that and the provider's count."""
         if self._sized_at != state.rewritten_seq:
             self._sized_at, self._fixed, self._totals = state.rewritten_seq, fixed_parts(state.opening).total(), [0]
@@ -91,7 +91,7 @@ class Compactor:
         counted, entries = state.reported
         return self._totals[-1], self._totals[-1] + max(0, counted - self._fixed - self._totals[entries])
 
-    async def _room(self, target: Target) -> float:
+    async def _room(self, target: ModelTarget) -> float:
         """With an unknown window, only the provider's refusal tells that the history is too long."""
         if (window := target.facts.window) is None:
             return float("inf")
@@ -110,7 +110,7 @@ class Compactor:
             await self._session.commit(lambda _: [ev.HostWarning(topic=topic, text=text)])
         return max(room, window / 4)
 
-    async def _summarise(self, planned: compaction.Plan, target: Target) -> None:
+    async def _summarise(self, planned: compaction.Plan, target: ModelTarget) -> None:
         session, endpoint, state = self._session, target.endpoint, self._session.state
         window = target.facts.window or ASSUMED_WINDOW
         output = min(endpoint.model.max_output_tokens or MAX_SUMMARY_TOKENS, MAX_SUMMARY_TOKENS, window // 4)

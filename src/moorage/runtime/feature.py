@@ -1,6 +1,6 @@
 """How a feature plugs in. It brings tools, operations and parts of the prompt, and acts on what is committed.
 
-A feature keeps nothing that matters in memory. `tend` looks at the folded log and does what is owed, as the loop
+A feature keeps nothing that matters in memory. `after_commit` starts the work that the state shows, as the loop
 does, so a new host goes on where the last one stopped. Between commits, `session.state` may have a reply or a result
 that is not on disk yet: to act on one outside that session's log, read `session.stored_state()`.
 """
@@ -13,9 +13,9 @@ from msgspec import Struct
 
 from moorage.core.actions import Action
 from moorage.core.events import Event
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.protocol.frames import Hello
-from moorage.tools.base import AnyTool, Call, Group, Plan, Result
+from moorage.tools.base import AnyTool, CallContext, Plan, Result, ToolGroup
 
 if TYPE_CHECKING:
     from moorage.runtime.services import Services
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 Handlers = Mapping[type, Callable[..., Awaitable[Any]]]
 
 
-class Briefing(Struct, frozen=True, kw_only=True):
+class PromptParts(Struct, frozen=True, kw_only=True):
     """A feature's part in one turn. `sections` join the system prompt, and `groups` the catalog of tools.
 
     `withheld` names own tools that are not offered. The user is shown each topic of `warnings` once.
     """
 
     sections: Sequence[str] = ()
-    groups: Sequence[Group] = ()
+    groups: Sequence[ToolGroup] = ()
     withheld: Sequence[str] = ()
     warnings: Mapping[str, str] = {}
 
@@ -45,7 +45,7 @@ class Driver(Protocol):
     async def ask(self) -> None: ...
 
 
-class Peer(Protocol):
+class ClientConnection(Protocol):
     """A client's connection."""
 
     id: str
@@ -66,14 +66,14 @@ class Feature:
         return {}
 
     def peer_handlers(self) -> Handlers:
-        """The same, for operations that belong to a connection. Each is given the operation and the `Peer`."""
+        """The same, for operations that belong to a connection. Each is given the operation and the connection."""
         return {}
 
-    def receive(self, peer: Peer, frame: dict[str, Any]) -> bool:
+    def receive(self, peer: ClientConnection, frame: dict[str, Any]) -> bool:
         """Takes a client's frame that has a `kind`. False if it is not this feature's."""
         return False
 
-    def peer_left(self, peer: Peer) -> None:
+    def peer_left(self, peer: ClientConnection) -> None:
         pass
 
     async def recover(self) -> None:
@@ -91,11 +91,11 @@ class Feature:
     def driver(self, session: "Session") -> Driver | None:
         return None
 
-    async def brief(self, session: "Session") -> Briefing:
+    async def prompt_parts(self, session: "Session") -> PromptParts:
         """Once a turn, before its first request."""
-        return Briefing()
+        return PromptParts()
 
-    async def remind(self, session: "Session") -> Mapping[str, str]:
+    async def notices(self, session: "Session") -> Mapping[str, str]:
         """Before each request: notices by topic. One is appended unless the history ends that topic with it."""
         return {}
 
@@ -107,24 +107,26 @@ class Feature:
         """Files and folders that the agent may change only with an approval, below full mode."""
         return ()
 
-    async def before_call(self, session: "Session", call: Call, plan: Plan[Any]) -> str | None:
+    async def before_call(self, session: "Session", call: CallContext, plan: Plan[Any]) -> str | None:
         """A reason to deny the call. It is asked before any approval, and again after it."""
         return None
 
-    async def after_call(self, session: "Session", call: Call, result: Result) -> str:
+    async def after_call(self, session: "Session", call: CallContext, result: Result) -> str:
         """Text to add to the result of a call that ran. After a crash it is asked again."""
         return ""
 
-    async def react(self, session: "Session", after: State, event: Event) -> Sequence[Event]:
+    async def before_commit(self, session: "Session", after: SessionState, event: Event) -> Sequence[Event]:
         """Events to commit together with this one. `after` is a draft that holds the commit so far.
 
         It runs under the session's lock, so it commits nothing itself. Raising `MoorageError` refuses the commit.
         """
         return ()
 
-    def tend(self, session: "Session", events: Sequence[Event]) -> None:
+    def after_commit(self, session: "Session", events: Sequence[Event]) -> None:
         """After each commit and, with no events, when a new host takes the session up. It must not wait."""
 
-    def chore(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, None]], *, busy: bool = True) -> None:
+    def run_in_background(
+        self, key: Hashable, work: Callable[[], Coroutine[Any, Any, None]], *, busy: bool = True
+    ) -> None:
         """Runs `work` in the background. While the same key is running, it runs once more after that."""
-        self.services.activity.chore((self, key), work, busy=busy)
+        self.services.activity.run_in_background((self, key), work, busy=busy)

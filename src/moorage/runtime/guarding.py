@@ -10,7 +10,7 @@ from msgspec import Struct
 from moorage.config.endpoint import Connections
 from moorage.config.project import project_folder
 from moorage.core.rules import Rules
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.runtime.services import Services
 from moorage.tools.guard import Backend, Guard
 from moorage.workspace.repository import git_folders, nested_repositories
@@ -19,7 +19,7 @@ from moorage.workspace.sandbox.packages import SettingsFile, settings_files
 from moorage.workspace.scope import Scope
 
 
-class Surroundings(Struct, frozen=True):
+class SandboxContext(Struct, frozen=True):
     """The part of a guard that is looked up once a turn."""
 
     scope: Scope
@@ -31,8 +31,8 @@ class Surroundings(Struct, frozen=True):
 
 
 async def survey(
-    services: Services, state: State, environment: Mapping[str, str], guarded: Sequence[Path] = ()
-) -> Surroundings:
+    services: Services, state: SessionState, environment: Mapping[str, str], guarded: Sequence[Path] = ()
+) -> SandboxContext:
     root, cwd = services.root, Path(state.cwd)
     folders = (cwd, *map(Path, state.settings.add_dirs))
     backend, why = None, "Full mode has none."
@@ -41,7 +41,7 @@ async def survey(
     elif state.settings.mode != "full":
         backend, why = await services.sandboxes.find(environment, folders)
 
-    def look() -> Surroundings:
+    def look() -> SandboxContext:
         own = (
             root.path,
             *root.private_folders,
@@ -73,12 +73,12 @@ async def survey(
             guarded=tuple(guarded),
         )
         project = str(project_folder(cwd))
-        return Surroundings(scope, project, services.projects.get(project).allow, backend, why, settings)
+        return SandboxContext(scope, project, services.projects.get(project).allow, backend, why, settings)
 
     return await asyncio.to_thread(look)
 
 
-def guard_of(state: State, surroundings: Surroundings, connections: Connections) -> Guard:
+def guard_of(state: SessionState, surroundings: SandboxContext, connections: Connections) -> Guard:
     config, scope = connections.config, surroundings.scope
     allow = (*config.permissions.allow, *surroundings.allowed_here, *state.allowed, *state.settings.allow)
     deny = (*config.permissions.deny, *state.settings.deny)

@@ -24,23 +24,23 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.fold import TURN_REQUESTS, apply
 from moorage.core.snapshot import Snapshot
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import TurnInfo
 from moorage.runtime.feed import Feed
 from moorage.runtime.services import Services
 from moorage.store.database import StoreError, Work
 from moorage.store.log import Commit, Receipt
-from moorage.store.packing import Damaged
-from moorage.store.requests import Sent
+from moorage.store.packing import DamagedRowError
+from moorage.store.requests import StoredRequest
 
 HOLD_SECONDS = 0.005  # then what is held is written alone
 MAX_HELD_BYTES = 128 << 10  # on a full disk, it must fit the reserve
 
 R = TypeVar("R")
-Decide = Callable[[State], list[ev.Event]]
+Decide = Callable[[SessionState], list[ev.Event]]
 
 
-class Ticket(Struct, frozen=True):
+class IdempotencyKey(Struct, frozen=True):
     """A client's command, by its id and a digest of its input."""
 
     command_id: str
@@ -62,19 +62,19 @@ class _Batch(Struct):
 
 
 class Journal:
-    def __init__(self, state: State, services: Services) -> None:
+    def __init__(self, state: SessionState, services: Services) -> None:
         self.state = state
         self.services = services
         self.feed = Feed()
         self.lock = asyncio.Lock()
-        self.after_commit: Callable[[], None] = lambda: None
+        self.wake_loop: Callable[[], None] = lambda: None
         self.fault: MoorageError | None = None  # why it cannot be followed just now
         self.lost_write: StoreError | None = None  # for the loop, whose action may have been cancelled meanwhile
         self.is_closed = False
         self._changed = asyncio.Event()
         self._not_writing = asyncio.Event()
         self._not_writing.set()
-        self._last_sent: Sent | None = None
+        self._last_sent: StoredRequest | None = None
         self._commits = 0  # begun, and not yet applied
         self._held = _Batch()
         self._hold_ends: asyncio.TimerHandle | None = None
@@ -92,7 +92,7 @@ class Journal:
         """Returns once the state has all that was on disk at the call."""
         await self._not_writing.wait()
 
-    async def stored_state(self) -> State:
+    async def stored_state(self) -> SessionState:
         """The state, once all of it is on disk. That lasts until the caller next waits."""
         while self._held.events:
             await self.write_held()
@@ -149,19 +149,23 @@ class Journal:
         return await asyncio.shield(counted())
 
     async def command(
-        self, ticket: Ticket, decide: Callable[[State], tuple[list[ev.Event], R]], *, blobs: tuple[bytes, ...] = ()
+        self,
+        idempotency: IdempotencyKey,
+        decide: Callable[[SessionState], tuple[list[ev.Event], R]],
+        *,
+        blobs: tuple[bytes, ...] = (),
     ) -> R:
         """Commits a client's command with its receipt, even if the caller is cancelled."""
 
-        async def act(state: State) -> tuple[list[ev.Event], R]:
+        async def act(state: SessionState) -> tuple[list[ev.Event], R]:
             return decide(state)
 
-        return await self.slow_command(ticket, act, blobs=blobs)
+        return await self.slow_command(idempotency, act, blobs=blobs)
 
     async def slow_command(
         self,
-        ticket: Ticket,
-        act: Callable[[State], Awaitable[tuple[list[ev.Event], R]]],
+        idempotency: IdempotencyKey,
+        act: Callable[[SessionState], Awaitable[tuple[list[ev.Event], R]]],
         *,
         blobs: tuple[bytes, ...] = (),
     ) -> R:
@@ -170,7 +174,7 @@ class Journal:
         async def commit() -> R:
             async with self.lock:
                 events, result = await act(self._open_state())
-                await self._write(*await self._rehearse(events), blobs=blobs, receipt=ticket.receipt(result))
+                await self._write(*await self._rehearse(events), blobs=blobs, receipt=idempotency.receipt(result))
                 return result
 
         return await asyncio.shield(commit())
@@ -195,20 +199,20 @@ class Journal:
         self.feed.end_all(fault)
         self._signal()
 
-    async def reactions(self, after: State, event: ev.Event, add: Callable[[Sequence[ev.Event]], None]) -> None:
+    async def reactions(self, after: SessionState, event: ev.Event, add: Callable[[Sequence[ev.Event]], None]) -> None:
         """Gives `add` what is to be committed together with this event."""
         raise NotImplementedError
 
-    def tend(self, events: Sequence[ev.Event] = ()) -> None:
+    def after_commit(self, events: Sequence[ev.Event] = ()) -> None:
         """These events are on disk now."""
         raise NotImplementedError
 
-    def _open_state(self) -> State:
+    def _open_state(self) -> SessionState:
         if self.is_closed and self.fault:
             raise self.fault
         return self.state
 
-    async def _rehearse(self, given: list[ev.Event]) -> tuple[_Batch, State]:
+    async def _rehearse(self, given: list[ev.Event]) -> tuple[_Batch, SessionState]:
         """Numbers the events, and adds the reactions to them. One that cannot be folded is never stored."""
         after, now = self.state.draft(), round(self.services.clock.now(), 3)
         events: list[ev.Event] = []
@@ -241,7 +245,7 @@ class Journal:
     async def _write(
         self,
         fresh: _Batch,
-        after: State,
+        after: SessionState,
         *,
         blobs: tuple[bytes, ...] = (),
         request: bytes | None = None,
@@ -259,7 +263,7 @@ class Journal:
             events=batch.events,
             encoded=batch.encoded,
             blobs=blobs,
-            request=Sent(asked.seq, request) if asked and request is not None else None,
+            request=StoredRequest(asked.seq, request) if asked and request is not None else None,
             previous_request=await self._previous_request() if is_chained else None,
             receipt=receipt,
             write=write,
@@ -283,8 +287,8 @@ class Journal:
         if any(map(ev.is_progress, batch.events)):
             self.services.keeper.note_progress()
         self._signal()
-        self.after_commit()
-        self.tend(batch.events)
+        self.wake_loop()
+        self.after_commit(batch.events)
         for call in batch.then:
             call()
 
@@ -296,9 +300,9 @@ class Journal:
             self.lost_write = error
             raise
 
-    async def _previous_request(self) -> Sent | None:
+    async def _previous_request(self) -> StoredRequest | None:
         if self._last_sent is None and self.state.last_request_seq:
-            with contextlib.suppress(Damaged):  # the next one is then stored whole
+            with contextlib.suppress(DamagedRowError):  # the next one is then stored whole
                 self._last_sent = await self.services.log.request(self.state.id, self.state.last_request_seq)
         return self._last_sent
 

@@ -16,7 +16,7 @@ from moorage.core.actions import (
     CheckAnswer,
     FollowEngine,
     Pause,
-    Record,
+    RecordEvents,
     RunCalls,
     StopCalls,
     TakeCheckpoint,
@@ -24,14 +24,14 @@ from moorage.core.actions import (
     overdue,
 )
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import Failure
 from moorage.runtime.answers import check_answer
 from moorage.runtime.asking import Asker
 from moorage.runtime.checkpointing import CallCheckpoints, Checkpointing
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
-from moorage.store.packing import Damaged
+from moorage.store.packing import DamagedRowError
 from moorage.tools.wrapper import CallRunner
 
 RETRY_WRITE_SECONDS = 1.0
@@ -50,7 +50,7 @@ class Loop:
         self._doing: tuple[Action, asyncio.Task[None]] | None = None
         self._alarm: asyncio.Task[None] | None = None
         self._failing: tuple[str, Failure] | None = None  # a turn, and the failure that it has yet to record
-        session.after_commit = self.wake
+        session.wake_loop = self.wake
 
     def wake(self) -> None:
         self._woken = True
@@ -80,18 +80,18 @@ class Loop:
         """Commits what needs only recording, and returns the first action that needs more."""
         action: Action | None = None
 
-        def decide(state: State) -> list[ev.Event]:
+        def decide(state: SessionState) -> list[ev.Event]:
             nonlocal action
             if self.session.lost_write:
                 raise self.session.lost_write
             if self._failing and state.turn and state.turn.id == self._failing[0] and not state.turn.ending:
                 return fail_turn(state, self._failing[1])
             action = self.next_action()
-            is_closing = state.turn is not None and isinstance(action, Record | StopCalls | TakeCheckpoint)
+            is_closing = state.turn is not None and isinstance(action, RecordEvents | StopCalls | TakeCheckpoint)
             is_closing |= isinstance(action, FollowEngine) and bool(state.turn and state.turn.ending)
             if self._services.activity.is_draining and not is_closing:
                 action = None  # the next host goes on from here
-            return action.events if isinstance(action, Record) else []
+            return action.events if isinstance(action, RecordEvents) else []
 
         session = self.session
         while True:
@@ -130,7 +130,7 @@ class Loop:
                 await _together([CallRunner(session, call_id, checkpoints).run() for call_id in call_ids])
             case StopCalls(call_ids):
                 await _together([CallRunner(session, call_id, checkpoints).stop() for call_id in call_ids])
-            case Record():
+            case RecordEvents():
                 raise AssertionError("a record is committed as it is decided")
 
     def _is_superseded(self, action: Action) -> bool:
@@ -165,7 +165,7 @@ class Loop:
         session.lost_write = None
         if session.is_closed or (turn is None and isinstance(error, StoreError)):
             return  # what is queued stays queued
-        if isinstance(error, Damaged):
+        if isinstance(error, DamagedRowError):
             await self._give_up(session.state.id, f"Its log is damaged: {error}.")
             return
         if isinstance(error, MoorageError):

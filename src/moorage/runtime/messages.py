@@ -5,7 +5,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import mask
 from moorage.core.values import Image, Message
 from moorage.store.packing import digest
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.images import prepare_image
 
 
@@ -19,7 +19,7 @@ async def compose(
     for number, data in enumerate(images, 1):
         try:
             pictures.append(await asyncio.to_thread(prepare_image, data))
-        except Problem as problem:
+        except ToolError as problem:
             raise MoorageError("invalid_request", f"Image {number} cannot be used: {problem}.") from None
     stored = tuple(Image(media_type=picture.media_type, blob=digest(picture.data)) for picture in pictures)
     return Message(id=key, text=mask(text, secrets), images=stored), tuple(picture.data for picture in pictures)

@@ -14,7 +14,7 @@ from moorage.core import events as ev
 from moorage.core.actions import FollowEngine, Pause
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import duration
 from moorage.core.values import Interaction
 from moorage.runtime.loop import Loop
@@ -93,14 +93,14 @@ class Recovery:
         except MoorageError as error:
             log.warning("session %s is not resumed: %s", session_id, error)
             return None
-        loop.session.tend()  # first, so that a feature's stop comes before the loop's next action
+        loop.session.after_commit()  # first, so that a feature's stop comes before the loop's next action
         loop.wake()
         return None if is_passive else loop
 
-    def _has_running_command(self, state: State) -> bool:
+    def _has_running_command(self, state: SessionState) -> bool:
         running = self._services.keeper.found_running
         return state.turn is not None and any(
-            command_key(state.id, name) in running for name in (*state.turn.calls, *state.errands)
+            command_key(state.id, name) in running for name in (*state.turn.calls, *state.host_commands)
         )
 
     def _is_passive(self, loop: Loop) -> bool:
@@ -118,7 +118,7 @@ class Recovery:
         except MoorageError:
             config = Config()
 
-        def decide(state: State) -> list[ev.Event]:
+        def decide(state: SessionState) -> list[ev.Event]:
             turn, now = state.turn, self._services.clock.now()
             age = now - max(state.updated_at, turn.retry_at if turn else 0)
             is_ending = turn is not None and (turn.ending or (turn.deadline is not None and turn.deadline <= now))

@@ -7,13 +7,13 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.history import Audience, Exchange, Said, repair
-from moorage.core.state import State
+from moorage.core.history import InputEntry, RepairedStep, RequestTarget, repair
+from moorage.core.state import SessionState
 from moorage.core.values import Image
 from moorage.providers.formats import FORMATS
 from moorage.providers.models import traits_of
 from moorage.providers.quirks import ADJACENT_MESSAGES
-from moorage.providers.wire import Asking, allows
+from moorage.providers.wire import RequestOptions, allows
 
 OFF_LOOP_BYTES = 1 << 20
 OFF_LOOP_ENTRIES = 50
@@ -48,18 +48,18 @@ class RequestBuilder:
         self._ends_in_results = False
         self.has_images = False
 
-    async def build(self, state: State, endpoint: Endpoint) -> tuple[bytes, str]:
+    async def build(self, state: SessionState, endpoint: Endpoint) -> tuple[bytes, str]:
         """The body and its SHA-256."""
         assert state.opening is not None
         wire, context = FORMATS[endpoint.api], state.opening
         sees_images = endpoint.model.images and endpoint.name not in state.models_without_images
-        audience = Audience(endpoint.name, sees_images, state.stale_seq, state.unsigned_seq, state.imageless_seq)
+        audience = RequestTarget(endpoint.name, sees_images, state.stale_seq, state.unsigned_seq, state.imageless_seq)
         if self._encoded_for != (
             target := (audience, state.rewritten_seq, endpoint.api, endpoint.provider_id, endpoint.quirks)
         ):
             self._encoded_for, self._done, self._entries, self._size = target, 0, [], 0
             self._ends_in_results = self.has_images = False
-        asking = Asking(
+        asking = RequestOptions(
             endpoint=endpoint,
             system=context.system,
             tools=context.tools,
@@ -77,7 +77,7 @@ class RequestBuilder:
         items = [item for item in repaired if item is not None]
         items = _joined(items) if joins_messages else items
         images = {image.blob: await self._load_blob(image.blob) for item in items for image in _images(item)}
-        ends = [self._ends_in_results, *(isinstance(item, Exchange) and bool(item.calls) for item in items)]
+        ends = [self._ends_in_results, *(isinstance(item, RepairedStep) and bool(item.calls) for item in items)]
 
         def encode() -> tuple[list[bytes], bytes, _Digest]:
             pictures = {name: base64.b64encode(data).decode() for name, data in images.items()}
@@ -93,19 +93,23 @@ class RequestBuilder:
         return body, self._digest.text
 
 
-def _joined(items: list[Said | Exchange]) -> list[Said | Exchange]:
+def _joined(items: list[InputEntry | RepairedStep]) -> list[InputEntry | RepairedStep]:
     """With each run of the user's and the host's messages as one."""
-    joined: list[Said | Exchange] = []
+    joined: list[InputEntry | RepairedStep] = []
     for item in items:
-        if isinstance(item, Said) and joined and isinstance(last := joined[-1], Said):
-            joined[-1] = Said(f"{last.text}\n\n{item.text}", last.images + item.images)
+        if isinstance(item, InputEntry) and joined and isinstance(last := joined[-1], InputEntry):
+            joined[-1] = InputEntry(f"{last.text}\n\n{item.text}", last.images + item.images)
         else:
             joined.append(item)
     return joined
 
 
-def _images(item: Said | Exchange) -> list[Image]:
-    return list(item.images) if isinstance(item, Said) else [image for _, said in item.calls for image in said.images]
+def _images(item: InputEntry | RepairedStep) -> list[Image]:
+    return (
+        list(item.images)
+        if isinstance(item, InputEntry)
+        else [image for _, said in item.calls for image in said.images]
+    )
 
 
 async def _maybe_off_loop(is_large: bool, work: Callable[[], T]) -> T:
@@ -116,5 +120,7 @@ def side_request(endpoint: Endpoint, session_id: str, system: str, prompt: str, 
     """The body of a request that stands alone, and does not stream."""
     most = endpoint.model.max_output_tokens or traits_of(endpoint).max_output
     wire, limit = FORMATS[endpoint.api], min(max_tokens, most or max_tokens)
-    asking = Asking(endpoint=endpoint, system=system, tools=(), cache_key=session_id, max_tokens=limit, stream=False)
-    return wire.assemble(asking, [wire.encode(Said(prompt), {}, endpoint, False)])
+    asking = RequestOptions(
+        endpoint=endpoint, system=system, tools=(), cache_key=session_id, max_tokens=limit, stream=False
+    )
+    return wire.assemble(asking, [wire.encode(InputEntry(prompt), {}, endpoint, False)])

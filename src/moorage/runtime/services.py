@@ -22,8 +22,8 @@ from moorage.root import Root
 from moorage.runtime.activity import Activity
 from moorage.runtime.clock import Clock
 from moorage.runtime.credentials import Credentials
-from moorage.runtime.facts import FactBook
 from moorage.runtime.feature import Feature
+from moorage.runtime.model_catalog import ModelCatalog
 from moorage.store.database import Database
 from moorage.store.environments import Environments
 from moorage.store.index import Index
@@ -51,7 +51,7 @@ class Services:
     relays: Relays
     transport: Transport
     credentials: Credentials
-    facts: FactBook
+    facts: ModelCatalog
     projects: Projects
     sandboxes: Sandboxes
     toolbox: Toolbox

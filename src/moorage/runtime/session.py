@@ -12,18 +12,18 @@ from moorage.config.endpoint import Connections
 from moorage.core import events as ev
 from moorage.core.credentials import longest_first
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.core.values import Settings
-from moorage.runtime.feature import Briefing
-from moorage.runtime.guarding import Surroundings, guard_of, survey
-from moorage.runtime.journal import Journal, Ticket
+from moorage.runtime.feature import PromptParts
+from moorage.runtime.guarding import SandboxContext, guard_of, survey
+from moorage.runtime.journal import IdempotencyKey, Journal
 from moorage.runtime.secrets import FileSecrets
 from moorage.runtime.services import Services
 from moorage.store.log import Commit
-from moorage.tools.base import AnyTool, Call, Plan, Result
+from moorage.tools.base import AnyTool, CallContext, Plan, Result
 from moorage.tools.guard import Guard
-from moorage.tools.toolbox import Offer
+from moorage.tools.toolbox import TurnTools
 
 WIND_DOWN_SECONDS = 10
 
@@ -31,12 +31,12 @@ R = TypeVar("R")
 
 
 class Session(Journal):
-    def __init__(self, state: State, services: Services) -> None:
+    def __init__(self, state: SessionState, services: Services) -> None:
         super().__init__(state, services)
         self.calls_to_finish: set[str] = set()  # those that a restart waits for
         self._environment: dict[str, str] | None = None
         self._connections: Connections | None = None
-        self._surveyed: tuple[Settings, Surroundings] | None = None
+        self._surveyed: tuple[Settings, SandboxContext] | None = None
         self._secrets: list[str] | None = None
         self._secrets_for: str | None = None  # the call before which the files were last looked at
         self._keys: list[str] = []
@@ -50,14 +50,14 @@ class Session(Journal):
         session_id: str,
         event: ev.SessionCreated,
         environment: dict[str, str] | None,
-        ticket: Ticket | None,
+        idempotency: IdempotencyKey | None,
     ) -> "Session":
         event = msgspec.structs.replace(event, seq=1, at=round(services.clock.now(), 3))
-        session = cls(State.begin(session_id, event), services)
+        session = cls(SessionState.begin(session_id, event), services)
         info = session.state.info()
         if environment is not None:
             await session.set_environment(environment)
-        encoded, receipt = [msgspec.json.encode(event)], ticket.receipt(info) if ticket else None
+        encoded, receipt = [msgspec.json.encode(event)], idempotency.receipt(info) if idempotency else None
         try:
             await services.log.commit(
                 Commit(info=info, has_work=False, events=[event], encoded=encoded, receipt=receipt)
@@ -67,17 +67,17 @@ class Session(Journal):
             raise
         return session
 
-    async def reactions(self, after: State, event: ev.Event, add: Callable[[Sequence[ev.Event]], None]) -> None:
+    async def reactions(self, after: SessionState, event: ev.Event, add: Callable[[Sequence[ev.Event]], None]) -> None:
         for feature in self.services.features:
-            if more := await feature.react(self, after, event):
+            if more := await feature.before_commit(self, after, event):
                 add(more)
 
-    def tend(self, events: Sequence[ev.Event] = ()) -> None:
+    def after_commit(self, events: Sequence[ev.Event] = ()) -> None:
         if any(isinstance(event, ev.TurnStarted) for event in events):
             self._connections = self._secrets = self._surveyed = None
             self._this_turn = {}
         for feature in self.services.features:
-            feature.tend(self, events)
+            feature.after_commit(self, events)
 
     async def wound_down(self) -> None:
         with contextlib.suppress(TimeoutError):
@@ -133,17 +133,17 @@ class Session(Journal):
         result: R = kept[key] if key in kept else kept.setdefault(key, await compute())
         return result
 
-    async def briefings(self) -> list[Briefing]:
-        async def gather() -> list[Briefing]:
-            return [await feature.brief(self) for feature in self.services.features]
+    async def prompt_parts(self) -> list[PromptParts]:
+        async def gather() -> list[PromptParts]:
+            return [await feature.prompt_parts(self) for feature in self.services.features]
 
-        return await self.once_a_turn("briefings", gather)
+        return await self.once_a_turn("prompt_parts", gather)
 
-    async def offer(self) -> Offer:
-        async def make() -> Offer:
-            briefings = await self.briefings()
-            groups = [group for briefing in briefings for group in briefing.groups]
-            return Offer(self.services.toolbox, groups, {name for briefing in briefings for name in briefing.withheld})
+    async def offer(self) -> TurnTools:
+        async def make() -> TurnTools:
+            prompt_parts = await self.prompt_parts()
+            groups = [group for part in prompt_parts for group in part.groups]
+            return TurnTools(self.services.toolbox, groups, {name for part in prompt_parts for name in part.withheld})
 
         return await self.once_a_turn("offer", make)
 
@@ -153,13 +153,13 @@ class Session(Journal):
         offered = await (await self.offer()).tools(self.state.settings, self.state.loaded)
         return next((tool for tool in offered if tool.name == name), None)
 
-    async def before_call(self, call: Call, plan: Plan[Any]) -> str | None:
+    async def before_call(self, call: CallContext, plan: Plan[Any]) -> str | None:
         for feature in self.services.features:
             if refusal := await feature.before_call(self, call, plan):
                 return refusal
         return None
 
-    async def after_call(self, call: Call, result: Result) -> str:
+    async def after_call(self, call: CallContext, result: Result) -> str:
         return "\n".join(filter(None, [await f.after_call(self, call, result) for f in self.services.features]))
 
     async def set_environment(self, environment: dict[str, str]) -> None:

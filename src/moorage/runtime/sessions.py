@@ -15,13 +15,13 @@ from moorage.core.commands import require_idle
 from moorage.core.errors import MoorageError
 from moorage.core.events import SessionCreated
 from moorage.recall import Recall
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.loop import Loop
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.log import Receipt
-from moorage.store.packing import Damaged
+from moorage.store.packing import DamagedRowError
 
 KEPT_LOADED = 32
 
@@ -49,9 +49,13 @@ class Sessions:
         return [loop for loop in self._loaded.values() if loop.task]
 
     async def create(
-        self, session_id: str, event: SessionCreated, environment: dict[str, str] | None, ticket: Ticket | None = None
+        self,
+        session_id: str,
+        event: SessionCreated,
+        environment: dict[str, str] | None,
+        idempotency: IdempotencyKey | None = None,
     ) -> Session:
-        session = await Session.create(self._services, session_id, event, environment, ticket)
+        session = await Session.create(self._services, session_id, event, environment, idempotency)
         async with self._gate(session.state.id):
             return (self._loaded.get(session.state.id) or self._adopt(session)).session
 
@@ -76,7 +80,7 @@ class Sessions:
                 raise set_aside_error(session_id, reason)
             try:
                 return self._adopt(Session(await self._services.log.load(session_id), self._services))
-            except Damaged as damage:
+            except DamagedRowError as damage:
                 reason = f"Its log is damaged: {damage}."
         await self.set_aside(session_id, reason)
         raise set_aside_error(session_id, reason)
@@ -89,7 +93,7 @@ class Sessions:
                 await self._services.index.set_aside(session_id, reason)
         with contextlib.suppress(MoorageError):
             if parent_id := (await self._services.index.find(session_id)).parent_id:
-                (await self.open(parent_id)).tend()  # no commit will tell it that its child has stopped
+                (await self.open(parent_id)).after_commit()  # no commit will tell it that its child has stopped
 
     async def delete(self, session_id: str, receipt: Receipt | None) -> None:
         services = self._services

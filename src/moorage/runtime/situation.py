@@ -6,7 +6,7 @@ from pathlib import Path
 from moorage.core.limits import describe_limits
 from moorage.core.prompt import parts_of
 from moorage.core.rules import Subject
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
 from moorage.runtime.session import Session
 from moorage.tools.guard import Guard
@@ -37,7 +37,7 @@ async def situation(session: Session, *, is_lean: bool) -> list[str]:
     return [_bounds(state, guard), f"{attendance} {describe_limits(limits)}".strip(), project]
 
 
-def _bounds(state: State, guard: Guard) -> str:
+def _bounds(state: SessionState, guard: Guard) -> str:
     lines = [f"Mode: {guard.mode}.", _MODES[guard.mode]]
     if guard.mode == "read-only":
         can_plan = state.settings.tools is None or "ProposePlan" in state.settings.tools

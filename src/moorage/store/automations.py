@@ -19,7 +19,7 @@ KEPT_COSTS = 5  # sessions in which a run's work may still go on
 _RUN = "id, slot, fired_at, session_id, status, detail"
 
 
-class Record(Struct, frozen=True):
+class AutomationRecord(Struct, frozen=True):
     """`settings` are for new sessions, and `limits` for each run. No run enters a session above the `ceiling`.
 
     The cost limit is for all runs together. `costs` has what they cost in the latest sessions, and the rest under "".
@@ -37,16 +37,16 @@ class Record(Struct, frozen=True):
         return self.limits.max_cost and self.limits.max_cost - sum(self.costs.values())
 
 
-def _records(db: apsw.Connection, clause: str, *values: str | float) -> list[Record]:
+def _records(db: apsw.Connection, clause: str, *values: str | float) -> list[AutomationRecord]:
     rows = db.execute(f"SELECT CAST(body AS BLOB) FROM automations {clause}", values)
-    return [msgspec.json.decode(body, type=Record) for (body,) in rows]
+    return [msgspec.json.decode(body, type=AutomationRecord) for (body,) in rows]
 
 
 def every(db: apsw.Connection) -> list[Automation]:
     return [record.automation for record in _records(db, "ORDER BY rowid")]
 
 
-def soonest(db: apsw.Connection) -> Record | None:
+def soonest(db: apsw.Connection) -> AutomationRecord | None:
     return next(iter(_records(db, "WHERE next_at IS NOT NULL ORDER BY next_at LIMIT 1")), None)
 
 
@@ -63,7 +63,7 @@ def is_due(db: apsw.Connection, automation_id: str, slot: float) -> bool:
     return bool(db.execute("SELECT 1 FROM automations WHERE (id, next_at) = (?, ?)", (automation_id, slot)).get)
 
 
-def find(db: apsw.Connection, prefix: str) -> Record:
+def find(db: apsw.Connection, prefix: str) -> AutomationRecord:
     start = prefix.strip().lower()
     found = _records(db, "WHERE substr(id, 1, ?) = ? LIMIT 2", len(start), start) if start else []
     if len(found) > 1:
@@ -73,7 +73,7 @@ def find(db: apsw.Connection, prefix: str) -> Record:
     return found[0]
 
 
-def add(db: apsw.Connection, record: Record) -> None:
+def add(db: apsw.Connection, record: AutomationRecord) -> None:
     if db.execute("SELECT count(*) FROM automations").get >= MAX_AUTOMATIONS:
         raise MoorageError("queue_full", f"There are {MAX_AUTOMATIONS:,} automations already. Remove some.")
     db.execute("INSERT INTO automations VALUES (?, ?, ?)", (record.automation.id, *_row(record)))
@@ -84,7 +84,7 @@ def update(db: apsw.Connection, automation: Automation) -> Automation:
     return automation
 
 
-def put(db: apsw.Connection, record: Record) -> None:
+def put(db: apsw.Connection, record: AutomationRecord) -> None:
     db.execute("UPDATE automations SET (next_at, body) = (?, ?) WHERE id = ?", (*_row(record), record.automation.id))
 
 
@@ -100,7 +100,7 @@ def started_by(db: apsw.Connection, pairing_ids: Collection[str]) -> list[Automa
     return [r.automation for r in _records(db, "") if r.limits.sender and r.limits.sender.pairing_id in pairing_ids]
 
 
-def _row(record: Record) -> tuple[float | None, bytes]:
+def _row(record: AutomationRecord) -> tuple[float | None, bytes]:
     return record.automation.next_at if record.automation.status == "active" else None, msgspec.json.encode(record)
 
 

@@ -14,10 +14,10 @@ from msgspec import Meta, Struct
 
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.store.log import Commit, Receipt, decode_event, events_between, fold_events, session_key, write_commit
-from moorage.store.packing import Damaged, digest, get_blob, is_private, pack, unpack
+from moorage.store.packing import DamagedRowError, digest, get_blob, is_private, pack, unpack
 
 FORMAT, FORMAT_VERSION = "moorage-session", 1
 MAX_EXPORT_BYTES = 1 << 30
@@ -66,7 +66,7 @@ def read_copy(db: apsw.Connection, session_id: str, through: int | None) -> Copy
     return Copy(session_id, [decode_event(event) for event in encoded], requests, blobs)
 
 
-def write_copy(db: apsw.Connection, copy: Copy, state: State, receipt: Receipt) -> None:
+def write_copy(db: apsw.Connection, copy: Copy, state: SessionState, receipt: Receipt) -> None:
     """The copy's requests were billed to the original, and its interactions are closed, so it has no such rows."""
     encoded = [msgspec.json.encode(event) for event in copy.events]
     commit = Commit(
@@ -127,7 +127,7 @@ def read_export(path: Path) -> Copy:
     try:
         fold_events(copy.id, iter(copy.events))
         if any(image.blob not in present for event in copy.events for image in getattr(event, "images", ())):
-            raise Damaged("an image is missing")
-    except Damaged as damage:
+            raise DamagedRowError("an image is missing")
+    except DamagedRowError as damage:
         raise wrong(str(damage)) from None
     return copy

@@ -8,7 +8,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.values import Interaction, SessionInfo
 from moorage.protocol.sessions import SessionList
 from moorage.store.database import Database
-from moorage.store.packing import Damaged, unpack
+from moorage.store.packing import DamagedRowError, unpack
 
 Value = str | float | None
 
@@ -25,7 +25,7 @@ def read_interaction(row: object) -> Interaction | None:
     """None if the row is damaged, which must not hide the other sessions' rows. `moorage doctor` reports it."""
     try:
         return msgspec.json.decode(unpack(row), type=Interaction)
-    except (Damaged, ValueError, msgspec.DecodeError):
+    except (DamagedRowError, ValueError, msgspec.DecodeError):
         return None
 
 

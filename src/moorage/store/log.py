@@ -15,12 +15,12 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.jobs import JobChanged
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import Message, SessionInfo
 from moorage.store.database import Database, StoreError, Work
 from moorage.store.erasing import empty_log, erase_in_steps
-from moorage.store.packing import Damaged, get_blob, pack, pack_event, put_blob, unpack, unpack_event
-from moorage.store.requests import Sent, get_request, put_request
+from moorage.store.packing import DamagedRowError, get_blob, pack, pack_event, put_blob, unpack, unpack_event
+from moorage.store.requests import StoredRequest, get_request, put_request
 from moorage.store.transactions import transaction
 from moorage.store.usage import record_usage
 
@@ -56,8 +56,8 @@ class Commit(Struct, frozen=True, kw_only=True):
     events: list[ev.Event]
     encoded: list[bytes]
     blobs: tuple[bytes, ...] = ()
-    request: Sent | None = None
-    previous_request: Sent | None = None
+    request: StoredRequest | None = None
+    previous_request: StoredRequest | None = None
     receipt: Receipt | None = None
     write: Work[object] | None = None
 
@@ -69,13 +69,13 @@ class Log:
     async def commit(self, commit: Commit) -> None:
         await self._database.write(lambda db: write_commit(db, commit))
 
-    async def load(self, session_id: str) -> State:
+    async def load(self, session_id: str) -> SessionState:
         return await self._database.read(lambda db: fold(db, session_id))
 
-    async def load_through(self, session_id: str, turn_id: str) -> State | None:
+    async def load_through(self, session_id: str, turn_id: str) -> SessionState | None:
         """The state as that turn ended, or the turn that took that steer. None if no such turn has ended."""
 
-        def has_ended(state: State) -> bool:
+        def has_ended(state: SessionState) -> bool:
             return turn_id in state.ended or state.steered.get(turn_id) in state.ended
 
         state = await self._database.read(lambda db: fold(db, session_id, has_ended))
@@ -104,7 +104,7 @@ class Log:
     async def blob(self, name: str) -> bytes:
         return await self._database.read(lambda db: get_blob(db, name))
 
-    async def request(self, session_id: str, seq: int) -> Sent:
+    async def request(self, session_id: str, seq: int) -> StoredRequest:
         return await self._database.read(lambda db: get_request(db, session_key(db, session_id), seq))
 
     async def receipt(self, command_id: str) -> Receipt | None:
@@ -122,7 +122,7 @@ class Log:
         def read(db: apsw.Connection) -> set[str]:
             key, texts = session_key(db, session_id), set()
             last_seq = db.execute("SELECT last_seq FROM sessions WHERE key = ?", (key,)).get
-            with contextlib.suppress(Damaged, msgspec.DecodeError):
+            with contextlib.suppress(DamagedRowError, msgspec.DecodeError):
                 for event in map(decode_event, events_between(db, key, 0, last_seq)):
                     match event:
                         case ev.UserMessage(text=text) | ev.MessageQueued(message=Message(text=text)):
@@ -186,26 +186,28 @@ def put_receipt(db: apsw.Connection, key: int | None, receipt: Receipt) -> None:
     )
 
 
-def fold(db: apsw.Connection, session_id: str, until: Callable[[State], bool] | None = None) -> State:
+def fold(db: apsw.Connection, session_id: str, until: Callable[[SessionState], bool] | None = None) -> SessionState:
     key = session_key(db, session_id)
     last_seq = db.execute("SELECT last_seq FROM sessions WHERE key = ?", (key,)).get
     return fold_events(session_id, map(decode_event, events_between(db, key, 0, last_seq)), until)
 
 
-def fold_events(session_id: str, events: Iterator[ev.Event], until: Callable[[State], bool] | None = None) -> State:
+def fold_events(
+    session_id: str, events: Iterator[ev.Event], until: Callable[[SessionState], bool] | None = None
+) -> SessionState:
     done = 0
     try:
         first = next(events, None)
         if not isinstance(first, ev.SessionCreated) or first.seq != 1:
             raise ValueError("it does not create the session")
-        state, done = State.begin(session_id, first), 1
+        state, done = SessionState.begin(session_id, first), 1
         for event in events:
             apply(state, event)
             done += 1
             if until and until(state):
                 break
     except (ValueError, LookupError, AssertionError, msgspec.DecodeError) as error:
-        raise Damaged(f"event {done + 1} makes no sense ({error})") from None
+        raise DamagedRowError(f"event {done + 1} makes no sense ({error})") from None
     return state
 
 
@@ -217,10 +219,10 @@ def events_between(db: apsw.Connection, key: int, after: int, through: int) -> I
                 break
             yield unpack_event(db, body)
             after = seq
-    except (Damaged, apsw.CorruptError) as error:
-        raise Damaged(f"event {after + 1} cannot be read: {error}") from None
+    except (DamagedRowError, apsw.CorruptError) as error:
+        raise DamagedRowError(f"event {after + 1} cannot be read: {error}") from None
     if after < through:
-        raise Damaged(f"event {after + 1} is missing")
+        raise DamagedRowError(f"event {after + 1} is missing")
 
 
 def write_commit(db: apsw.Connection, commit: Commit, *, is_copy: bool = False) -> int:

@@ -21,7 +21,7 @@ _PRIVATE = b"\0moorage private\0"
 Address = list[str | int]
 
 
-class Damaged(Exception):
+class DamagedRowError(Exception):
     """A row is not what was written."""
 
 
@@ -50,11 +50,11 @@ def pack(data: bytes) -> bytes:
 
 def unpack(row: object) -> bytes:
     if not isinstance(row, bytes) or row[:1] not in (_PLAIN, _ZLIB):
-        raise Damaged("a row has an unknown form")
+        raise DamagedRowError("a row has an unknown form")
     try:
         return zlib.decompress(row[1:]) if row[:1] == _ZLIB else row[1:]
     except zlib.error as error:
-        raise Damaged(f"a row does not decompress ({error})") from None
+        raise DamagedRowError(f"a row does not decompress ({error})") from None
 
 
 def put_blob(db: apsw.Connection, session_key: int, data: bytes) -> str:
@@ -68,7 +68,7 @@ def put_blob(db: apsw.Connection, session_key: int, data: bytes) -> str:
 def get_blob(db: apsw.Connection, name: str) -> bytes:
     row = db.execute("SELECT body FROM blobs WHERE hash = ?", (name,)).get
     if row is None or digest(data := unpack(row)) != name:
-        raise Damaged(f"blob {name[:12]} is missing or altered")
+        raise DamagedRowError(f"blob {name[:12]} is missing or altered")
     return data
 
 
@@ -92,7 +92,7 @@ def unpack_event(db: apsw.Connection, row: object) -> bytes:
             holder = _holder(event, address)
             holder[address[-1]] = get_blob(db, holder[address[-1]]).decode()
     except (ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
-        raise Damaged(f"a row cannot be read ({error})") from None
+        raise DamagedRowError(f"a row cannot be read ({error})") from None
     return msgspec.json.encode(event)
 
 

@@ -8,17 +8,17 @@ from typing import cast
 import apsw
 from msgspec import Struct
 
-from moorage.store.packing import Damaged, pack, unpack
+from moorage.store.packing import DamagedRowError, pack, unpack
 
 
-class Sent(Struct, frozen=True):
+class StoredRequest(Struct, frozen=True):
     """A request's bytes, with the sequence of the event that logged it."""
 
     seq: int
     body: bytes
 
 
-def put_request(db: apsw.Connection, session_key: int, sent: Sent, previous: Sent | None) -> None:
+def put_request(db: apsw.Connection, session_key: int, sent: StoredRequest, previous: StoredRequest | None) -> None:
     base, kept = None, 0
     # A request that shares little starts a new chain, which keeps chains short across compactions.
     if previous and (shared := _shared_prefix(previous.body, sent.body)) > len(previous.body) // 4:
@@ -28,7 +28,7 @@ def put_request(db: apsw.Connection, session_key: int, sent: Sent, previous: Sen
     )
 
 
-def get_request(db: apsw.Connection, session_key: int, seq: int) -> Sent:
+def get_request(db: apsw.Connection, session_key: int, seq: int) -> StoredRequest:
     chain = db.execute(
         """
         WITH RECURSIVE chain AS (
@@ -41,11 +41,11 @@ def get_request(db: apsw.Connection, session_key: int, seq: int) -> Sent:
         (session_key, seq),
     ).fetchall()
     if not chain or chain[0][0] is not None:
-        raise Damaged(f"the request of event {seq} is missing")
+        raise DamagedRowError(f"the request of event {seq} is missing")
     body = bytearray()
     for _, kept, rest in chain:
         body[cast(int, kept) :] = unpack(rest)
-    return Sent(seq, bytes(body))
+    return StoredRequest(seq, bytes(body))
 
 
 def _shared_prefix(one: bytes, other: bytes) -> int:

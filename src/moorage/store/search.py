@@ -9,7 +9,7 @@ from moorage.core import events as ev
 from moorage.core.text import one_line
 from moorage.store.database import Database
 from moorage.store.log import SEQ_BITS, decode_event, events_between
-from moorage.store.packing import Damaged
+from moorage.store.packing import DamagedRowError
 
 EVENTS_PER_WRITE = 500  # other sessions' commits wait behind each write
 MAX_INDEXED_CHARACTERS = 200_000
@@ -43,7 +43,7 @@ def _catch_up(db: apsw.Connection, key: int) -> bool:
         for seq, encoded in enumerate(events_between(db, key, done, through), done + 1):
             if text := _text(decode_event(encoded)):
                 db.execute("INSERT INTO search (rowid, text) VALUES (?, ?)", (key << SEQ_BITS | seq, _spaced(text)))
-    except (Damaged, msgspec.DecodeError):
+    except (DamagedRowError, msgspec.DecodeError):
         through = last
     db.execute("UPDATE sessions SET searched_seq = ? WHERE key = ?", (through, key))
     return bool(through < last)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from moorage.testing.dialect import Answer, Refused, Turn, halves, parts_of, sse, text_of
+from moorage.testing.dialect import Answer, RequestRefusedError, Turn, halves, parts_of, sse, text_of
 from moorage.testing.script import Json
 
 PATH = "/messages"
@@ -11,14 +11,14 @@ PATH = "/messages"
 
 def turns(body: Json) -> Iterator[Turn]:
     if not body.get("max_tokens") or body["messages"][0]["role"] != "user":
-        raise Refused("max_tokens is missing, or the first message is not the user's")
+        raise RequestRefusedError("max_tokens is missing, or the first message is not the user's")
     for message in body["messages"]:
         blocks = parts_of(message["content"])
         calls = [(block["id"], block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"]
         if not all(block.get(key, "x").strip() for block in blocks for key in ("text", "signature")):
-            raise Refused("a text or a signature is blank")
+            raise RequestRefusedError("a text or a signature is blank")
         if not all(re.fullmatch(r"[\w-]+", call_id, re.ASCII) for call_id, _, _ in calls):
-            raise Refused("a call id has an illegal character")
+            raise RequestRefusedError("a call id has an illegal character")
         results = [block for block in blocks if block["type"] == "tool_result"]
         yield from (Turn("tool", text_of(r["content"]), [], r["tool_use_id"], _images(r["content"])) for r in results)
         if len(results) < max(1, len(blocks)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.testing.dialect import Answer, Refused, Turn, halves, parts_of, sse, text_of
+from moorage.testing.dialect import Answer, RequestRefusedError, Turn, halves, parts_of, sse, text_of
 from moorage.testing.script import Json
 
 PATH = "/chat/completions"
@@ -15,7 +15,7 @@ def turns(body: Json) -> Iterator[Turn]:
         content, calls = message.get("content"), message.get("tool_calls", ())
         images = [part["image_url"]["url"] for part in parts_of(content) if "image_url" in part]
         if calls == [] or (images and message["role"] != "user"):
-            raise Refused("tool_calls is an empty list, or a picture is not the user's")
+            raise RequestRefusedError("tool_calls is an empty list, or a picture is not the user's")
         named = [(call["id"], call["function"]["name"], call["function"]["arguments"]) for call in calls]
         yield Turn(message["role"], text_of(content), named, message.get("tool_call_id", ""), images)
 

@@ -18,7 +18,7 @@ _GONE_TOOLS = re.compile(r"These tools are gone: ([\w, -]+)\.")
 _IMAGE = re.compile(r"data:image/(png;base64,iVBOR|jpeg;base64,/9j/|gif;base64,R0lGOD|webp;base64,UklGR)")
 
 
-class Refused(Exception):
+class RequestRefusedError(Exception):
     """A rule of one format's own is broken."""
 
 

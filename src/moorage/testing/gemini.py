@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from moorage.testing.dialect import Answer, Refused, Turn, sse, text_of
+from moorage.testing.dialect import Answer, RequestRefusedError, Turn, sse, text_of
 from moorage.testing.script import Json
 
 PATH = "enerateContent"  # in both generateContent and streamGenerateContent
@@ -14,7 +14,7 @@ def turns(body: Json) -> Iterator[Turn]:
         parts = content["parts"]
         calling = [part for part in parts if "functionCall" in part]
         if calling and not calling[0].get("thoughtSignature"):
-            raise Refused("a step's first call lacks its thought signature")
+            raise RequestRefusedError("a step's first call lacks its thought signature")
         results = [part["functionResponse"] for part in parts if "functionResponse" in part]
         yield from (Turn("tool", "".join(result["response"].values()), [], result["id"]) for result in results)
         if len(results) < max(1, len(parts)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from moorage.testing.dialect import Answer, Refused, Turn, halves, parts_of, sse, text_of
+from moorage.testing.dialect import Answer, RequestRefusedError, Turn, halves, parts_of, sse, text_of
 from moorage.testing.script import Json
 
 PATH = "/responses"
@@ -14,7 +14,7 @@ def turns(body: Json) -> list[Turn]:
         kind, content = item.get("type", "message"), item.get("content", item.get("output"))
         images = [part["image_url"] for part in parts_of(content) if "image_url" in part]
         if kind == "reasoning" and (following.get("role") == "user" or not item.get("encrypted_content")):
-            raise Refused("a reasoning item lacks its encrypted content, or the item that it led to")
+            raise RequestRefusedError("a reasoning item lacks its encrypted content, or the item that it led to")
         if kind in ("function_call", "custom_tool_call"):
             arguments = item["arguments"] if kind == "function_call" else {"input": item["input"]}
             found += [] if found[-1].role == "assistant" else [Turn("assistant")]

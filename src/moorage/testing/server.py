@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
 from moorage.testing import anthropic, chat, gemini, responses
-from moorage.testing.dialect import Answer, Dialect, Refused, faults, with_appended
+from moorage.testing.dialect import Answer, Dialect, RequestRefusedError, faults, with_appended
 from moorage.testing.script import Reply, Request
 
 Script = Callable[[Request], Reply | str] | Iterable[Reply | str]
@@ -157,7 +157,7 @@ class _Handler(BaseHTTPRequestHandler):
             json.dumps(body, ensure_ascii=False).encode()  # raises on a lone surrogate
             turns, tools = list(DIALECTS[api].turns(body)), DIALECTS[api].tool_names(body)
             refusal = next(faults(body, turns, tools), None)
-        except Refused as error:
+        except RequestRefusedError as error:
             refusal = str(error)
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             refusal = f"the body is malformed ({type(error).__name__})"

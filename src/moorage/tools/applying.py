@@ -15,10 +15,10 @@ from msgspec import Struct
 from moorage.checkpoints.written import Written
 from moorage.core.values import Seen, Value
 from moorage.store.packing import digest, private_content
-from moorage.tools.base import Call, Result
+from moorage.tools.base import CallContext, Result
 from moorage.tools.masked_files import unseal
 from moorage.workspace.diffs import unified_diff
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.files import is_torn, overwrite, parent_of, read_whole, remove
 from moorage.workspace.textfile import TextFile, visible
 
@@ -53,10 +53,10 @@ def follow_up(call_id: str) -> str:
     return f"after-{call_id}-"
 
 
-async def apply(first: Change, call: Call, *, may_begin: bool) -> Result:
+async def apply(first: Change, call: CallContext, *, may_begin: bool) -> Result:
     """The caller holds the files' locks. A call that has begun to write is finished even if it may not begin."""
     files = [await _loaded(change, call) for change in (first, *first.others)]
-    errands = [*call.state.errands, *call.state.errand_results]
+    errands = [*call.state.host_commands, *call.state.command_results]
     was_made = any(key.startswith(follow_up(call.id)) for key in errands)
 
     def settle() -> Result:
@@ -71,7 +71,7 @@ async def apply(first: Change, call: Call, *, may_begin: bool) -> Result:
             _take_back(ours)
             which = conflict.name if first.others else "it"
             when = "while the host was down, and may or may not have this change" if call.is_resumed else "first"
-            raise Problem(f"conflict: someone else changed {which} {when}. It was left as it is. Read it again")
+            raise ToolError(f"conflict: someone else changed {which} {when}. It was left as it is. Read it again")
         _write([file for file, _ in due], ours)
         return _result(files)
 
@@ -81,7 +81,7 @@ async def apply(first: Change, call: Call, *, may_begin: bool) -> Result:
     return await call.write_files(written, settle)
 
 
-async def _loaded(change: Change, call: Call) -> _File:
+async def _loaded(change: Change, call: CallContext) -> _File:
     async def content(name: str | None) -> bytes | None:
         if name is None:
             return None
@@ -110,7 +110,7 @@ def _write(due: Sequence[_File], done: Sequence[_File]) -> None:
         for file in sorted(due, key=lambda file: file.after is None):
             _put(file, file.before, file.after)
             written.append(file)
-    except (OSError, Problem):
+    except (OSError, ToolError):
         _take_back(written)
         for folder in sorted(new_folders, reverse=True):
             with contextlib.suppress(OSError), parent_of(folder) as parent:
@@ -123,8 +123,8 @@ def _take_back(files: Sequence[_File]) -> None:
     for file in sorted(files, key=lambda file: file.before is None):
         try:
             _put(file, file.after, file.before)
-        except (OSError, Problem) as error:
-            raise Problem(
+        except (OSError, ToolError) as error:
+            raise ToolError(
                 f"it failed part-way, and {file.name} could not be put back ({error}). Check each file"
             ) from None
 
@@ -160,6 +160,6 @@ def _result(files: Sequence[_File]) -> Result:
 def diff_of(name: str, before: bytes | None, after: bytes | None) -> str:
     try:
         old, new = (None if side is None else visible(TextFile.decode(side).text) for side in (before, after))
-    except Problem:
+    except ToolError:
         return f"The binary file {name} is {'deleted' if after is None else 'replaced'}.\n"
     return unified_diff(name, old, new) or ("" if new is not None else f"The empty file {name} is deleted.\n")

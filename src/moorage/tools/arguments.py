@@ -7,7 +7,7 @@ import msgspec
 
 from moorage.core.text import parse_json
 from moorage.core.values import ToolSpec
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 A = TypeVar("A", bound=msgspec.Struct)
 
@@ -45,12 +45,12 @@ def parse_object(text: str) -> dict[str, Any]:
     try:
         given = parse_json(text) if text.strip() else None
     except ValueError as error:
-        raise Problem(
+        raise ToolError(
             f"its arguments are not valid JSON ({error}), so it was not run. "
             "If they were cut off at the output limit, do the work in smaller calls"
         ) from None
     if not isinstance(given, dict | None):
-        raise Problem("its arguments must be a JSON object")
+        raise ToolError("its arguments must be a JSON object")
     return given or {}
 
 
@@ -60,4 +60,4 @@ def parse_arguments(text: str, kind: type[A]) -> tuple[A, list[str]]:
     try:
         return msgspec.convert(given, kind, strict=False), [name for name in given if name not in names]
     except msgspec.ValidationError as error:
-        raise Problem(f"its arguments are wrong: {error}. It takes {', '.join(names)}") from None
+        raise ToolError(f"its arguments are wrong: {error}. It takes {', '.join(names)}") from None

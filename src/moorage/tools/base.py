@@ -17,14 +17,14 @@ from moorage.checkpoints.written import Written
 from moorage.core.events import Event
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.core.values import Answer, Question, Seen, ToolSpec, Value
 from moorage.store.database import Work
 from moorage.tools.arguments import parse_arguments, schema_of
 from moorage.tools.guard import Guard
 from moorage.workspace.effects import Effects
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.images import Picture
 from moorage.workspace.scope import Scope
 
@@ -34,14 +34,14 @@ A = TypeVar("A", bound=Struct)
 I = TypeVar("I", bound=Struct)  # noqa: E741
 
 
-class Call(Struct, frozen=True, kw_only=True):
+class CallContext(Struct, frozen=True, kw_only=True):
     """What a tool may know of its call. What is put on `held` is kept until the call has gone as far as it can.
 
     A tool with "edit" access writes through `write_files`, which runs it in a thread and records the files for undo.
     """
 
     id: str
-    state: State
+    state: SessionState
     guard: Guard
     environment: Mapping[str, str]
     variables: Mapping[str, str]  # secret values that a command may be given, by name
@@ -95,7 +95,7 @@ class Result(Struct, frozen=True):
 
 
 # A result that is worked out while the session is locked, so that what it checks still holds when it is committed.
-Transaction = Callable[[State], Result]
+Transaction = Callable[[SessionState], Result]
 
 
 class NoArguments(Struct, frozen=True):
@@ -144,19 +144,19 @@ class Tool(Generic[A, I]):
         """Without such an argument the call may mean something else, so it is not run."""
         if names:
             taken = ", ".join(self.spec().parameters["properties"]) or "none"
-            raise Problem(f"it has no argument {', '.join(names)[:200]}, so it was not run. Its arguments: {taken}")
+            raise ToolError(f"it has no argument {', '.join(names)[:200]}, so it was not run. Its arguments: {taken}")
 
-    async def prepare(self, arguments: A, call: Call) -> Plan[I]:
+    async def prepare(self, arguments: A, call: CallContext) -> Plan[I]:
         raise NotImplementedError
 
-    async def run(self, arguments: A, intent: I, call: Call) -> Result | Transaction:
+    async def run(self, arguments: A, intent: I, call: CallContext) -> Result | Transaction:
         raise NotImplementedError
 
-    async def stop(self, intent: I, call: Call) -> Result:
+    async def stop(self, intent: I, call: CallContext) -> Result:
         """Halts a dispatched call, and says how far it got."""
         return Result("Stopped before it finished.", "cancelled")
 
-    def release(self, call: Call) -> None:
+    def release(self, call: CallContext) -> None:
         """The result is committed, so what was kept for a second `run` can go."""
 
 
@@ -166,21 +166,21 @@ class Transactional(Tool[A, NoIntent]):
     def title(self, arguments: A) -> str:
         return ""
 
-    def decide(self, arguments: A, state: State) -> Result:
+    def decide(self, arguments: A, state: SessionState) -> Result:
         raise NotImplementedError
 
-    async def prepare(self, arguments: A, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: A, call: CallContext) -> Plan[NoIntent]:
         return Plan(title=one_line(self.title(arguments), TITLE_WIDTH), intent=NoIntent())
 
-    async def run(self, arguments: A, intent: NoIntent, call: Call) -> Transaction:
+    async def run(self, arguments: A, intent: NoIntent, call: CallContext) -> Transaction:
         return partial(self.decide, arguments)
 
 
 AnyTool = Tool[Any, Any]
 
 
-class Group(Struct, frozen=True):
-    """Tools that are offered once `load_tools` has brought them in. `load` raises `Problem` if it cannot."""
+class ToolGroup(Struct, frozen=True):
+    """Tools that are offered once `load_tools` has brought them in. `load` raises `ToolError` if it cannot."""
 
     name: str
     summary: str

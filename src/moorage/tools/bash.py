@@ -14,13 +14,13 @@ from moorage.core.events import ShellMoved
 from moorage.core.jobs import Job, JobChanged
 from moorage.core.permissions import Access
 from moorage.core.screen import last_frames, plain_text
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import MASK, duration, mask, one_line
 from moorage.keeper.command import HEAD_BYTES, TAIL_BYTES
-from moorage.keeper.link import KeeperLink, KeeperLost
+from moorage.keeper.link import KeeperLink, KeeperLostError
 from moorage.keeper.messages import Exit
 from moorage.tools import blocked
-from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool
+from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
 from moorage.tools.command_access import (
     NETWORK,
     UNSANDBOXED,
@@ -33,13 +33,13 @@ from moorage.tools.command_access import (
 from moorage.tools.command_environment import withheld, withheld_among
 from moorage.tools.guard import Guard
 from moorage.tools.job_output import settle, unread
-from moorage.tools.launching import NO_LIMIT_SECONDS, Handoff, Launcher, Order, command_key, named_in
+from moorage.tools.launching import NO_LIMIT_SECONDS, CommandSpec, Handoff, Launcher, command_key, named_in
 from moorage.tools.masked_files import has_seen_masks
 from moorage.tools.package_logins import with_logins
 from moorage.tools.sandboxing import Sandboxes
 from moorage.tools.shell_folder import as_judged, as_run, last_folder, moved, start_folder, without_report
 from moorage.workspace.effects import effects_of
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.shell import read_only_commands
 
 DEFAULT_TIMEOUT_MS = 600_000
@@ -80,7 +80,7 @@ class Bash(Tool[BashArguments, Handoff]):
     def __init__(self, keeper: KeeperLink, sandboxes: Sandboxes) -> None:
         self._keeper, self._sandboxes, self._launcher = keeper, sandboxes, Launcher(keeper, sandboxes)
 
-    async def prepare(self, arguments: BashArguments, call: Call) -> Plan[Handoff]:
+    async def prepare(self, arguments: BashArguments, call: CallContext) -> Plan[Handoff]:
         command, guard = arguments.command, call.guard
         if guard.backend and (hooks := await hooks_needed(command, guard)):
             arguments = replace(
@@ -88,9 +88,9 @@ class Bash(Tool[BashArguments, Handoff]):
             )
         needs = arguments.needs
         if "\0" in command:
-            raise Problem("a command cannot hold a NUL character")
+            raise ToolError("a command cannot hold a NUL character")
         if MASK in command and has_seen_masks(call.state.history) and read_only_commands(command) is None:
-            raise Problem(
+            raise ToolError(
                 f"it holds `{MASK}`, which only stands for a hidden value. Take that from its variable or file"
             )
         if arguments.is_job:
@@ -127,7 +127,7 @@ class Bash(Tool[BashArguments, Handoff]):
             starts_job=arguments.is_job,
         )
 
-    async def run(self, arguments: BashArguments, intent: Handoff, call: Call) -> Result:
+    async def run(self, arguments: BashArguments, intent: Handoff, call: CallContext) -> Result:
         if intent.has_lost_folder:
             text = "Not run: the shell's folder is gone or out of bounds. The next command starts in the workspace."
             return Result(text, "error", events=[ShellMoved(folder=None)])
@@ -136,7 +136,7 @@ class Bash(Tool[BashArguments, Handoff]):
         order = _order(arguments, intent, call)
         try:
             result = await (self._start_job(order, arguments, call) if arguments.is_job else self._run(order, call))
-        except KeeperLost:
+        except KeeperLostError:
             result = await asyncio.to_thread(_unknown, order.output)
         if result.status == "error" and "apply_patch: command not found" in result.text:
             result = replace(result, text=f"{result.text}\n[apply_patch works only as a call of its own.]")
@@ -147,7 +147,7 @@ class Bash(Tool[BashArguments, Handoff]):
         is_running = any(isinstance(event, JobChanged) for event in result.events)
         return await self._with_blocked(result, order, call) if intent.is_sandboxed and not is_running else result
 
-    async def _with_blocked(self, result: Result, order: Order, call: Call) -> Result:
+    async def _with_blocked(self, result: Result, order: CommandSpec, call: CallContext) -> Result:
         opens_hooks = any(Path(path).name == "hooks" and ".git" in path for path in order.handoff.writable)
         texts = await self._sandboxes.finish(call.session_id, order.key, call.scope.folders, opens_hooks=opens_hooks)
         has_failed = result.status == "error"
@@ -159,7 +159,7 @@ class Bash(Tool[BashArguments, Handoff]):
         events = [*result.events, *blocked.warnings(call.state, shown)]
         return replace(result, text=f"{result.text.rstrip()}\n{note}", events=events)
 
-    async def _run(self, order: Order, call: Call) -> Result:
+    async def _run(self, order: CommandSpec, call: CallContext) -> Result:
         ended = await self._launcher.run(order, lambda text: call.show_output(without_report(text)))
         result = _report(ended, order.output, f" of {duration(order.timeout_seconds)}")
         last = last_folder(ended.head + ended.tail)
@@ -167,7 +167,7 @@ class Bash(Tool[BashArguments, Handoff]):
             result = replace(result, text=f"{result.text.rstrip()}\n{move[1]}", events=[move[0]])
         return replace(result, ended_at=ended.ended_at)
 
-    async def _start_job(self, order: Order, arguments: BashArguments, call: Call) -> Result:
+    async def _start_job(self, order: CommandSpec, arguments: BashArguments, call: CallContext) -> Result:
         """It becomes a job with its result. Until then it is this call's, and ends if the call is stopped."""
         epoch = order.handoff.keeper_epoch
         await self._launcher.start_job(order, is_pty=arguments.pty, has_input=True)
@@ -190,21 +190,21 @@ class Bash(Tool[BashArguments, Handoff]):
         text = f"{screen}\n[Running in the background, with ref {job.id}. {where}. You will be told when it exits.]"
         return Result(text.lstrip("\n"), events=[JobChanged(job=job)])
 
-    async def stop(self, intent: Handoff, call: Call) -> Result:
+    async def stop(self, intent: Handoff, call: CallContext) -> Result:
         try:
             ended = await self._keeper.stop(command_key(call.session_id, call.id), intent.keeper_epoch)
-        except KeeperLost:
+        except KeeperLostError:
             return await asyncio.to_thread(_unknown, _output_file(call))
         if intent.is_sandboxed:
             await self._sandboxes.finish(call.session_id, command_key(call.session_id, call.id), call.scope.folders)
         return replace(_report(ended, _output_file(call), ""), ended_at=ended.ended_at)
 
-    def release(self, call: Call) -> None:
+    def release(self, call: CallContext) -> None:
         if call.id not in call.state.jobs:
             self._keeper.release(command_key(call.session_id, call.id))
 
 
-def require_room(state: State) -> None:
+def require_room(state: SessionState) -> None:
     if sum(job.is_running for job in state.jobs.values()) >= MAX_RUNNING_JOBS:
         raise MoorageError("too_many_jobs", f"The session has {MAX_RUNNING_JOBS} jobs running. Stop one first.")
 
@@ -218,9 +218,9 @@ def _access(arguments: BashArguments, judged: str, folder: Path, guard: Guard) -
     return replace(access, touches=(*access.touches, *command_access(arguments.command, (), "", there).touches))
 
 
-def _order(arguments: BashArguments, intent: Handoff, call: Call) -> Order:
+def _order(arguments: BashArguments, intent: Handoff, call: CallContext) -> CommandSpec:
     default = NO_LIMIT_SECONDS if arguments.is_job else DEFAULT_TIMEOUT_MS / 1000
-    return Order(
+    return CommandSpec(
         session_id=call.session_id,
         name=call.id,
         command=as_run(arguments.command, intent, keeps_folder=not (arguments.is_job or arguments.workdir)),
@@ -237,13 +237,13 @@ def _order(arguments: BashArguments, intent: Handoff, call: Call) -> Order:
     )
 
 
-def _output_file(call: Call) -> Path:
+def _output_file(call: CallContext) -> Path:
     return call.scope.outputs / f"{call.id}.log"
 
 
 def _report(ended: Exit, file: Path, limit: str) -> Result:
     if ended.ended_by == "error":
-        raise Problem(f"it could not be started: {ended.head}")
+        raise ToolError(f"it could not be started: {ended.head}")
     if ended.status is None:
         return Result("Not run: the turn ended first.", "cancelled")
     output = _output(ended, file)

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from moorage.root import Root
 from moorage.tools.berth_link import BerthGone, BerthLink, Json
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_UNTOLD = 50  # reports that the model has yet to get, for each session
 
@@ -58,7 +58,7 @@ class Berths:
             socket = await asyncio.to_thread(self._root.socket, f"berth-{session_id}")
             complaint = await self._run([sys.executable, "-P", "-m", _MODULE, str(folder), str(socket), *holder])
             if complaint or (link := await self._connect(session_id)) is None:
-                raise Problem(f"its sandbox could not be started: {complaint or 'it ended at once'}")
+                raise ToolError(f"its sandbox could not be started: {complaint or 'it ended at once'}")
             return link
 
     async def leave(self, session_id: str, key: str) -> None:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from moorage.core.events import HostWarning
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import clean, one_line
 from moorage.workspace.scope import Scope
 
@@ -54,7 +54,7 @@ def note(blocked: Sequence[str], output: str, mode: str, *, has_failed: bool) ->
     return f"[The sandbox may have blocked this. {hint}]" if has_failed and _MAYBE_BLOCKED.search(output) else ""
 
 
-def warnings(state: State, blocked: Sequence[str]) -> list[HostWarning]:
+def warnings(state: SessionState, blocked: Sequence[str]) -> list[HostWarning]:
     """Those that the user has not had in this session."""
     by_topic = {f"sandbox {hashlib.sha256(clean(text).encode()).hexdigest()[:12]}": text for text in blocked}
     room = max(0, MAX_WARNINGS - sum(topic.startswith("sandbox ") for topic in state.warned))

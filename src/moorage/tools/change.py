@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from moorage.core.permissions import Access
 from moorage.core.text import clean, count, one_line
 from moorage.tools.applying import Change, apply, diff_of
-from moorage.tools.base import TITLE_WIDTH, A, Call, Plan, Result, Tool
+from moorage.tools.base import TITLE_WIDTH, A, CallContext, Plan, Result, Tool
 from moorage.tools.drafts import CurrentFile, Draft
 from moorage.tools.overwriting import require_seen
 from moorage.workspace.diffs import additions_diff
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.jsonformat import format_json
 from moorage.workspace.textfile import TextFile, sniff, visible
 
@@ -27,12 +27,12 @@ class ChangeTool(Tool[A, Change]):
     _locks: ClassVar[WeakValueDictionary[Path, asyncio.Lock]] = WeakValueDictionary()
 
     async def plan(
-        self, names: Sequence[str], change: Callable[[Mapping[str, Draft]], None], call: Call
+        self, names: Sequence[str], change: Callable[[Mapping[str, Draft]], None], call: CallContext
     ) -> Plan[Change]:
         """`change` is given a draft of each file, by its name as it was written, and runs in a thread."""
         paths = await asyncio.to_thread(lambda: {name: call.scope.locate(name, writing=True) for name in names})
         if any(clean(str(path)) != str(path) for path in paths.values()):
-            raise Problem("its real name is not valid UTF-8. Use a command for it")
+            raise ToolError("its real name is not valid UTF-8. Use a command for it")
         await self._lock(list(paths.values()), call)
         each = {name: call.guard.path_access(name, path, writing=True) for name, path in paths.items()}
         access, history = _together(list(each.values())), list(call.state.history)
@@ -46,7 +46,7 @@ class ChangeTool(Tool[A, Change]):
             for name, path in paths.items():
                 drafts[path] = drafts.get(path) or Draft(path, each[name], call, history)
                 if sum(2 * len(draft.before or b"") for draft in drafts.values()) > MAX_CALL_BYTES:
-                    raise Problem(f"its files hold more than {MAX_CALL_BYTES >> 21} MiB. Change fewer at a time")
+                    raise ToolError(f"its files hold more than {MAX_CALL_BYTES >> 21} MiB. Change fewer at a time")
             change({name: drafts[path] for name, path in paths.items()})
             stored = [draft.stored() for draft in drafts.values()]
             first, *others = changes = [each for each, _ in stored]
@@ -61,18 +61,18 @@ class ChangeTool(Tool[A, Change]):
 
         return await asyncio.to_thread(plan)
 
-    async def run(self, arguments: A, intent: Change, call: Call) -> Result:
+    async def run(self, arguments: A, intent: Change, call: CallContext) -> Result:
         return await self._settle(intent, call, may_begin=True)
 
-    async def stop(self, intent: Change, call: Call) -> Result:
+    async def stop(self, intent: Change, call: CallContext) -> Result:
         return await self._settle(intent, call, may_begin=False)
 
-    async def _settle(self, intent: Change, call: Call, *, may_begin: bool) -> Result:
+    async def _settle(self, intent: Change, call: CallContext, *, may_begin: bool) -> Result:
         if call.is_resumed:
             await self._lock([Path(change.path) for change in (intent, *intent.others)], call)
         return await apply(intent, call, may_begin=may_begin)
 
-    async def _lock(self, paths: Sequence[Path], call: Call) -> None:
+    async def _lock(self, paths: Sequence[Path], call: CallContext) -> None:
         for path in sorted(set(paths)):  # in one order, so that two calls never wait for each other
             await call.held.enter_async_context(self._locks.setdefault(path, asyncio.Lock()))
 
@@ -123,7 +123,7 @@ class Write(ChangeTool[WriteArguments]):
         "Create a file, with its folders, or replace one that you have read whole. For part of a file, use Edit."
     )
 
-    async def prepare(self, arguments: WriteArguments, call: Call) -> Plan[Change]:
+    async def prepare(self, arguments: WriteArguments, call: CallContext) -> Plan[Change]:
         path = arguments.path
         return await self.plan([path], lambda drafts: write_whole(drafts[path], arguments.content), call)
 
@@ -137,11 +137,11 @@ class FormatJson(ChangeTool[FormatJsonArguments]):
     name = "FormatJson"
     description = "Check a JSON file and rewrite it indented, with its data unchanged."
 
-    async def prepare(self, arguments: FormatJsonArguments, call: Call) -> Plan[Change]:
+    async def prepare(self, arguments: FormatJsonArguments, call: CallContext) -> Plan[Change]:
         def formatted(file: CurrentFile) -> tuple[bytes, str]:
             decoded = file.decode()
             if decoded.has_unknown_encoding:
-                raise Problem("it is not UTF-8 but another encoding. Use a command that names the encoding")
+                raise ToolError("it is not UTF-8 but another encoding. Use a command that names the encoding")
             after = decoded.rewrite(format_json(visible(decoded.text), sort_keys=arguments.sort_keys))
             return after, "formatted already" if after == file.content else "formatted"
 

@@ -10,7 +10,7 @@ from moorage.core.permissions import Access
 from moorage.core.rules import Subject
 from moorage.tools.guard import Guard
 from moorage.workspace.commands import every_form, every_part
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.proposals import proposal
 from moorage.workspace.repository import configured_folders
 from moorage.workspace.shell import read_only_commands
@@ -34,9 +34,11 @@ def granted_paths(needs: tuple[str, ...], guard: Guard) -> list[Path]:
     paths = list(map(guard.scope.resolve, named))
     for path in paths:
         if str(path) in MOUNTED_OVER:
-            raise Problem(f"all of {path} cannot be opened. In `needs`, name a folder within it, or {UNSANDBOXED!r}")
+            raise ToolError(f"all of {path} cannot be opened. In `needs`, name a folder within it, or {UNSANDBOXED!r}")
         if not path.exists():
-            raise Problem(f"{path} does not exist. In `needs`, name a folder that does, {NETWORK!r} or {UNSANDBOXED!r}")
+            raise ToolError(
+                f"{path} does not exist. In `needs`, name a folder that does, {NETWORK!r} or {UNSANDBOXED!r}"
+            )
     return paths
 
 

@@ -12,11 +12,11 @@ from moorage.core.history import Entry
 from moorage.core.permissions import Access
 from moorage.store.packing import as_private, digest
 from moorage.tools.applying import Change, diff_of
-from moorage.tools.base import Call
+from moorage.tools.base import CallContext
 from moorage.tools.masked_files import MaskedFile, seal
 from moorage.tools.overwriting import refuse_broken_notebook, refuse_new_cut_marker
 from moorage.tools.read import missing
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.files import read_whole
 from moorage.workspace.ignoring import is_ignored
 from moorage.workspace.textfile import TextFile
@@ -39,7 +39,7 @@ class CurrentFile(Struct, frozen=True):
 class Draft:
     """One file's `content` as a call has changed it so far. None is no file. Making one blocks."""
 
-    def __init__(self, path: Path, access: Access, call: Call, history: Sequence[Entry]) -> None:
+    def __init__(self, path: Path, access: Access, call: CallContext, history: Sequence[Entry]) -> None:
         self.path = path
         self.name = call.scope.show(path)
         self.before = self.content = read_whole(path)
@@ -61,10 +61,10 @@ class Draft:
                 after = masked.restore(after, given, self.history)
             refuse_new_cut_marker(before, after)
             refuse_broken_notebook(self.path, before, after)
-        except Problem:
+        except ToolError:
             beyond = self._access.beyond
             if beyond and self._call.guard.mode != "full":  # the reason could quote a file not yet approved
-                raise Problem(f"it does not apply to the file as it is. {beyond} Read it first") from None
+                raise ToolError(f"it does not apply to the file as it is. {beyond} Read it first") from None
             raise
         self.content = after
         self.is_whole |= is_whole

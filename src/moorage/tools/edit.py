@@ -14,7 +14,7 @@ from moorage.core.history import Step
 from moorage.core.text import count
 from moorage.tools.applying import Change
 from moorage.tools.arguments import parse_arguments
-from moorage.tools.base import Call, Plan
+from moorage.tools.base import CallContext, Plan
 from moorage.tools.change import ChangeTool, write_whole
 from moorage.tools.drafts import CurrentFile, Draft
 from moorage.tools.overwriting import refuse_broken_notebook, require_seen
@@ -22,7 +22,7 @@ from moorage.tools.read import missing
 from moorage.workspace import notebooks
 from moorage.workspace.diffs import changed_lines, unified_diff
 from moorage.workspace.editing import NotFound, replace_in_cells, replace_text
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.patches import Section, apply_hunks, parse_patch
 from moorage.workspace.textfile import TextFile
 
@@ -52,12 +52,12 @@ class EditArguments(Struct, frozen=True):
                 return self.edits
             if self.old_string is not None and self.new_string is not None and not self.edits:
                 return [Replacement(self.old_string, self.new_string, self.replace_all)]
-        raise Problem("give the file's path, and either old_string with new_string, or edits")
+        raise ToolError("give the file's path, and either old_string with new_string, or edits")
 
     def sections(self, shell_folder: str | None) -> list[Section]:
         """With their paths as they count from the workspace."""
         if self.path or self.edits or self.old_string or self.new_string:
-            raise Problem("a patch names its own files and changes, so give it alone")
+            raise ToolError("a patch names its own files and changes, so give it alone")
         start = self.workdir or ("" if self.shell_folder is None else shell_folder or "")
         folder = _below(start, "" if self.shell_folder == "." else self.shell_folder or "")
         return [
@@ -73,7 +73,7 @@ def patch_sections(arguments: str, shell_folder: str | None) -> list[tuple[Secti
     try:
         given, _ = parse_arguments(arguments, EditArguments)
         return [(section, given.patch) for section in given.sections(shell_folder)] if given.patch else []
-    except Problem:
+    except ToolError:
         return []
 
 
@@ -90,7 +90,7 @@ class Edit(ChangeTool[EditArguments]):
     unlisted = ("patch", "workdir", "shell_folder")
     required = ("path",)
 
-    async def prepare(self, arguments: EditArguments, call: Call) -> Plan[Change]:
+    async def prepare(self, arguments: EditArguments, call: CallContext) -> Plan[Change]:
         if arguments.patch is None:
             path, replacements = arguments.path, arguments.replacements()
             return await self.plan([path], lambda drafts: _edit(drafts[path], replacements), call)
@@ -109,9 +109,9 @@ def _edit(draft: Draft, replacements: Sequence[Replacement]) -> None:
         for number, replacement in enumerate(replacements, 1):
             try:
                 after, found = _replaced(text, replacement, file)
-            except Problem as problem:
+            except ToolError as problem:
                 lead = f"no edit was made, because of edit {number}: " if replacements[1:] else ""
-                raise Problem(f"{lead}{problem}") from None
+                raise ToolError(f"{lead}{problem}") from None
             text, places = TextFile.decode(after), places + found
         lines = changed_lines(file.decode().text, text.text)
         return after, f"edited in {count(places, 'place')}, at {lines}" if lines else "unchanged"
@@ -148,7 +148,7 @@ def _own_text(draft: Draft, pairs: Sequence[tuple[str, str]]) -> str:
     return "".join(unified_diff(draft.name, old, new) for old, new in ended)
 
 
-def _patch(sections: Sequence[Section], call: Call, drafts: Mapping[str, Draft]) -> None:
+def _patch(sections: Sequence[Section], call: CallContext, drafts: Mapping[str, Draft]) -> None:
     for section in sections:
         draft = drafts[section.path]
         try:
@@ -164,8 +164,8 @@ def _patch(sections: Sequence[Section], call: Call, drafts: Mapping[str, Draft])
             elif draft.content is None:
                 raise missing(draft.path)
             draft.summary = draft.summary or "unchanged"
-        except Problem as problem:
-            raise Problem(f"no file was changed, because of {draft.name}: {problem}") from None
+        except ToolError as problem:
+            raise ToolError(f"no file was changed, because of {draft.name}: {problem}") from None
 
 
 def _patched(section: Section, file: CurrentFile) -> tuple[bytes, str]:
@@ -175,9 +175,9 @@ def _patched(section: Section, file: CurrentFile) -> tuple[bytes, str]:
     return after, f"edited at {lines}" if lines else "unchanged"
 
 
-def _remove(draft: Draft, written: str, call: Call) -> None:
+def _remove(draft: Draft, written: str, call: CallContext) -> None:
     if call.scope.absolute(written).is_symlink():
-        raise Problem("it is a link, and a patch would remove the file that it leads to. Use a command for it")
+        raise ToolError("it is a link, and a patch would remove the file that it leads to. Use a command for it")
     if draft.content is None:
         raise missing(draft.path)
     if draft.before is not None and draft.mode is None:
@@ -186,13 +186,13 @@ def _remove(draft: Draft, written: str, call: Call) -> None:
     draft.private_diff = f"{draft.name} is deleted. Its content is not shown, because git ignores it.\n"
 
 
-def _move(source: Draft, target: Draft, written: str, call: Call) -> None:
+def _move(source: Draft, target: Draft, written: str, call: CallContext) -> None:
     content, edited, own_text = source.content, source.summary, source.private_diff
     if target.content and not target.is_whole:
         try:
             require_seen(target.history, target.path, target.content)
-        except Problem as problem:
-            raise Problem(f"it would replace {target.name}, and {problem}") from None
+        except ToolError as problem:
+            raise ToolError(f"it would replace {target.name}, and {problem}") from None
     _remove(source, written, call)
     assert content is not None
     refuse_broken_notebook(target.path, source.before, content)

@@ -4,7 +4,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.config.schema import Sandbox
-from moorage.core.permissions import Access, Verdict, decide
+from moorage.core.permissions import Access, Decision, decide
 from moorage.core.rules import Rules, Subject
 from moorage.core.values import Mode
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
@@ -27,7 +27,7 @@ class Guard(Struct, frozen=True, kw_only=True):
     key_variables: Collection[str]
     package_settings: tuple[SettingsFile, ...] = ()
 
-    def judge(self, access: Access) -> Verdict:
+    def judge(self, access: Access) -> Decision:
         return decide(self.mode, access, self.rules)
 
     def path_access(self, written: str, path: Path, *, writing: bool) -> Access:

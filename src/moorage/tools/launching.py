@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.core.jobs import TERMINAL_SIZE
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import Value
 from moorage.keeper.link import KeeperLink
 from moorage.keeper.messages import Exit, JobOptions, Start
@@ -22,8 +22,8 @@ from moorage.tools.command_environment import for_command
 from moorage.tools.guard import Guard
 from moorage.tools.job_output import settle
 from moorage.tools.sandbox_setup import changeable_folders, write_if_changed
-from moorage.tools.sandboxing import Launch, Sandboxes, Wish, behind
-from moorage.workspace.errors import Problem
+from moorage.tools.sandboxing import Launch, Sandboxes, SandboxSpec, behind
+from moorage.workspace.errors import ToolError
 from moorage.workspace.programs import trusted_program, without_folders
 from moorage.workspace.repository import git_folders
 from moorage.workspace.user_shell import UserShell, user_shell
@@ -74,7 +74,7 @@ class Handoff(Value, frozen=True):
         return self.is_sandboxed and not (self.writable or self.with_network or self.passed or self.logins)
 
 
-class Order(Struct, frozen=True, kw_only=True):
+class CommandSpec(Struct, frozen=True, kw_only=True):
     """`name` is the id of its call, job or errand. With no `guard`, it gets the whole environment.
 
     `variables` are added to its environment, and `secrets` taken out of its output. With `shown`, it runs outside the
@@ -125,7 +125,7 @@ class Launcher:
         self._keeper, self._sandboxes = keeper, sandboxes
         self._shell: _Shell | None = None
 
-    async def run(self, order: Order, on_output: Callable[[str], None] = lambda _: None) -> Exit:
+    async def run(self, order: CommandSpec, on_output: Callable[[str], None] = lambda _: None) -> Exit:
         """Starts it unless the keeper has it already, and waits. Cancelling leaves it running."""
 
         async def run(launch: Launch) -> Exit:
@@ -136,7 +136,7 @@ class Launcher:
         assert ended is not None
         return ended
 
-    async def start_job(self, order: Order, *, is_pty: bool, has_input: bool) -> None:
+    async def start_job(self, order: CommandSpec, *, is_pty: bool, has_input: bool) -> None:
         """The same, without the wait."""
         epoch, backend = order.handoff.keeper_epoch, order.guard and order.guard.backend
         claim = backend.claim_terminal if backend and is_pty and order.handoff.is_sandboxed else ()
@@ -151,7 +151,7 @@ class Launcher:
 
         await self._in_its_sandbox(order, start)
 
-    async def _shell_for(self, order: Order) -> _Shell:
+    async def _shell_for(self, order: CommandSpec) -> _Shell:
         guard, environment = order.guard, order.environment
         folders = guard.scope.folders if guard and guard.mode != "full" else () if guard else (Path(order.cwd),)
         found_for = (environment.get("PATH"), environment.get("HOME"), folders, order.with_functions)
@@ -167,7 +167,7 @@ class Launcher:
             known = self._shell = await asyncio.to_thread(find)
         return known
 
-    async def _start(self, order: Order, launch: Launch, *, is_pty: bool) -> Start:
+    async def _start(self, order: CommandSpec, launch: Launch, *, is_pty: bool) -> Start:
         """The usual command needs nothing of the disk, and so no thread."""
         shell = await self._shell_for(order)
         if shell.user.is_used_by(order.command):
@@ -180,7 +180,7 @@ class Launcher:
         needs_files = order.input or len(order.command) > MAX_ARGUMENT_BYTES // 4
         return await asyncio.to_thread(describe) if needs_files else describe()
 
-    async def _in_its_sandbox(self, order: Order, act: Callable[[Launch], Awaitable[Exit | None]]) -> Exit | None:
+    async def _in_its_sandbox(self, order: CommandSpec, act: Callable[[Launch], Awaitable[Exit | None]]) -> Exit | None:
         for tries_left in reversed(range(MOUNT_TRIES)):
             ended = await act(launch := await self._launch(order))
             if not (tries_left and ended and launch.lost_a_mount(ended)):
@@ -189,7 +189,7 @@ class Launcher:
             self._keeper.release(order.key)  # it never began
         return ended
 
-    async def _launch(self, order: Order) -> Launch:
+    async def _launch(self, order: CommandSpec) -> Launch:
         handoff, guard = order.handoff, order.guard
         outer = (await self._shell_for(order)).user.with_path(order.environment)
         if order.shown is not None:
@@ -199,7 +199,7 @@ class Launcher:
         if not handoff.is_sandboxed:
             return Launch([], dict(environment))
         assert guard is not None
-        wish = Wish(
+        wish = SandboxSpec(
             guard=guard,
             environment=environment,
             outer=outer,
@@ -211,7 +211,7 @@ class Launcher:
             return await self._sandboxes.launch(
                 order.session_id, wish, order.key, order.shown_as or order.command, only_reads=handoff.only_reads
             )
-        except Problem:
+        except ToolError:
             if order.key in self._keeper.found_running | self._keeper.found_finished:  # so this is never run
                 return Launch(["/bin/sh", "-c", "echo Not run: its sandbox is gone.; exit 1"], {})
             raise
@@ -225,11 +225,11 @@ class Launcher:
         return behind(guard.backend.apart([*changeable, *own], shown, scope.cwd), variables)
 
 
-def folders_of(state: State) -> list[Path]:
+def folders_of(state: SessionState) -> list[Path]:
     return [Path(folder) for folder in (state.cwd, *state.settings.add_dirs)]
 
 
-def _start(order: Order, launch: Launch, shell: str, root_tag: str, *, is_pty: bool) -> Start:
+def _start(order: CommandSpec, launch: Launch, shell: str, root_tag: str, *, is_pty: bool) -> Start:
     argv = [shell, "-c", order.command]
     if len(source := order.command.encode()) > MAX_ARGUMENT_BYTES:
         argv = [shell, _keep(order.output.with_suffix(".sh"), source)]

@@ -9,9 +9,9 @@ from moorage.core.text import head_and_tail, one_line
 from moorage.core.values import ToolSpec
 from moorage.providers.schemas import MAX_CHAT_TOOLS
 from moorage.tools.arguments import parse_object
-from moorage.tools.base import AnyTool, Call, Group, NoArguments, NoIntent, Plan, Result, Tool
+from moorage.tools.base import AnyTool, CallContext, NoArguments, NoIntent, Plan, Result, Tool, ToolGroup
 from moorage.tools.outside import OutsideTool
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_CATALOG_CHARACTERS = 2000  # of summaries; the names are always listed
 MAX_SUMMARY_CHARACTERS = 300
@@ -39,9 +39,9 @@ class LoadTools(Tool[LoadArguments, NoIntent]):
 
     def __init__(
         self,
-        catalog: Mapping[str, Sequence[Group]],
-        load: Callable[[Group], Awaitable[Sequence[AnyTool]]],
-        ready: Mapping[str, Group],
+        catalog: Mapping[str, Sequence[ToolGroup]],
+        load: Callable[[ToolGroup], Awaitable[Sequence[AnyTool]]],
+        ready: Mapping[str, ToolGroup],
     ) -> None:
         self._catalog, self._load = catalog, load
         summaries = {groups[0].name: ", ".join(g.summary for g in groups if g.summary) for groups in catalog.values()}
@@ -53,17 +53,17 @@ class LoadTools(Tool[LoadArguments, NoIntent]):
         )
         self.description = f"Load a group of further tools: {listed}."
 
-    async def prepare(self, arguments: LoadArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: LoadArguments, call: CallContext) -> Plan[NoIntent]:
         return Plan(title=self._groups(arguments)[0].name, intent=NoIntent())
 
-    async def run(self, arguments: LoadArguments, intent: NoIntent, call: Call) -> Result:
+    async def run(self, arguments: LoadArguments, intent: NoIntent, call: CallContext) -> Result:
         groups = self._groups(arguments)
         tools: list[AnyTool] = []
         problems: dict[str, str] = {}
         for group in groups:
             try:
                 tools += await self._load(group)
-            except (Problem, MoorageError) as error:
+            except (ToolError, MoorageError) as error:
                 problems[f"tools {group.name}"] = left_out(group.name, error)
         warnings = problems | _crowding(groups[0].name, len(tools), call)
         events = [HostWarning(topic=key, text=text) for key, text in warnings.items() if key not in call.state.warned]
@@ -77,15 +77,15 @@ class LoadTools(Tool[LoadArguments, NoIntent]):
         lines += [f"Their server says:\n{head_and_tail(said, MAX_INSTRUCTION_CHARACTERS)}"] if said else []
         return Result("\n".join(lines), loaded=groups[0].name.lower(), events=events)
 
-    def _groups(self, arguments: LoadArguments) -> Sequence[Group]:
+    def _groups(self, arguments: LoadArguments) -> Sequence[ToolGroup]:
         key = arguments.group.strip().lower()
         if (groups := self._catalog.get(key) or ([self._ready[key]] if key in self._ready else None)) is None:
             names = ", ".join(groups[0].name for groups in self._catalog.values())
-            raise Problem(f"there is no such group. The groups are {names}")
+            raise ToolError(f"there is no such group. The groups are {names}")
         return groups
 
 
-def _crowding(group: str, added: int, call: Call) -> dict[str, str]:
+def _crowding(group: str, added: int, call: CallContext) -> dict[str, str]:
     before = len(call.state.context.tools) if call.state.context else 0
     if group.lower() in call.state.loaded or before + added <= MAX_CHAT_TOOLS:
         return {}
@@ -109,4 +109,4 @@ class CallTool(Tool[NoArguments, NoIntent]):
 
     def parse(self, text: str) -> tuple[NoArguments, list[str]]:
         parse_object(text)
-        raise Problem("give another tool's `name`, and its `arguments` as an object")
+        raise ToolError("give another tool's `name`, and its `arguments` as an object")

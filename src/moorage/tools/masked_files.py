@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from moorage.core.history import Entry, Step
 from moorage.core.text import MASK
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.textfile import TextFile
 
 _TAG = re.compile(r"\[secret:[0-9a-f]{20}]")
@@ -44,11 +44,11 @@ class MaskedFile:
         places, has_secrets = _places(text), any(value != MASK for value in self._values)
         if not has_secrets:
             if places and not self._values and has_seen_masks(history):
-                raise Problem(f"the new text holds `{MASK}`, which only stands for a value that is hidden. {_HOW}")
+                raise ToolError(f"the new text holds `{MASK}`, which only stands for a value that is hidden. {_HOW}")
             return text
         if not names_a_mask:
             if len(places) != len(self._values):
-                raise Problem(
+                raise ToolError(
                     f"it would lose the value behind a `{MASK}`. To remove one, use Edit, with the mask in old_string"
                 )
             values = iter(self._values)
@@ -73,7 +73,7 @@ class MaskedFile:
         if len(unknown) == len(unused) == 1:
             chosen[unknown[0]] = unused[0]
         elif unknown:
-            raise Problem(
+            raise ToolError(
                 f"it is not clear which hidden value the `{MASK}` after {places[unknown[0]][1]!r} stands for. Change "
                 f"one such line at a time. {_HOW}"
             )
@@ -93,7 +93,7 @@ def unseal(content: bytes, secrets: Sequence[str], salt: str, *, must_know_all: 
         values = (secret.rpartition("\0")[2] for secret in secrets)
         value = next((value for value in values if _tag(value, salt) == found[0]), None)
         if value is None and must_know_all:
-            raise Problem("it holds a secret that is no longer known, so it was left as it is. Read it again")
+            raise ToolError("it holds a secret that is no longer known, so it was left as it is. Read it again")
         return value or found[0]
 
     return _rewritten(content, lambda text: _TAG.sub(value_of, text))
@@ -126,7 +126,7 @@ def _rewritten(content: bytes, change: Callable[[str], str]) -> bytes:
     """A binary file is left as it is."""
     try:
         file = TextFile.decode(content)
-    except Problem:
+    except ToolError:
         return content
     text = change(file.text)
     return content if text == file.text else file.encode(text)

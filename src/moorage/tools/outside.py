@@ -19,8 +19,8 @@ from moorage.core.text import clean, head_and_tail, one_line
 from moorage.core.values import ToolSpec, Value
 from moorage.providers.schemas import portable
 from moorage.tools.arguments import parse_object
-from moorage.tools.base import Call, Plan, Result, Tool
-from moorage.workspace.errors import Problem
+from moorage.tools.base import CallContext, Plan, Result, Tool
+from moorage.workspace.errors import ToolError
 from moorage.workspace.images import Picture, prepare_image
 
 MAX_NAME_CHARACTERS = 64  # of a tool, at every provider
@@ -96,14 +96,14 @@ class OutsideTool(Tool[Arguments, Destination]):
             parameters["required"] = [key for key in parameters.get("required", ()) if key not in self._defaults]
         self._spec = ToolSpec(name=name, description=self.description, parameters=parameters)
 
-    async def perform(self, arguments: dict[str, Any], call: Call) -> Result:
-        """Raises `Problem` only if the call is known to have failed."""
+    async def perform(self, arguments: dict[str, Any], call: CallContext) -> Result:
+        """Raises `ToolError` only if the call is known to have failed."""
         raise NotImplementedError
 
-    async def destination(self, call: Call) -> Destination:
+    async def destination(self, call: CallContext) -> Destination:
         return Destination()
 
-    async def resume(self, arguments: dict[str, Any], intent: Destination, call: Call) -> Result:
+    async def resume(self, arguments: dict[str, Any], intent: Destination, call: CallContext) -> Result:
         """Settles a call that an earlier host dispatched."""
         return unknown("the host stopped during the call")
 
@@ -120,9 +120,9 @@ class OutsideTool(Tool[Arguments, Destination]):
         given = {name: value for name, value in parse_object(text).items() if is_meant(name, value)}
         return Arguments(given | {name: value for name, value in self._defaults.items() if name not in given}), []
 
-    async def prepare(self, arguments: Arguments, call: Call) -> Plan[Destination]:
+    async def prepare(self, arguments: Arguments, call: CallContext) -> Plan[Destination]:
         if faults := await asyncio.to_thread(_faults, self.declared.schema, arguments.values):
-            raise Problem(f"its arguments are wrong, so it was not run: {'; '.join(faults)}")
+            raise ToolError(f"its arguments are wrong, so it was not run: {'; '.join(faults)}")
         kind, encoded = self.declared.kind, msgspec.json.encode(arguments.values)
         # A deny rule also holds if it is written with the maker's own names, or with those made legal.
         written = f"{OUTSIDE}{self.maker}__{self.declared.name}"
@@ -137,12 +137,12 @@ class OutsideTool(Tool[Arguments, Destination]):
         intent = await self.destination(call)
         return Plan(title=title or "with no arguments", intent=intent, access=access, detail=detail)
 
-    async def run(self, arguments: Arguments, intent: Destination, call: Call) -> Result:
+    async def run(self, arguments: Arguments, intent: Destination, call: CallContext) -> Result:
         if call.is_resumed:
             return await self.resume(arguments.values, intent, call)
         return await self.perform(arguments.values, call)
 
-    async def stop(self, intent: Destination, call: Call) -> Result:
+    async def stop(self, intent: Destination, call: CallContext) -> Result:
         return Result("Stopped before it answered. It may have taken effect.", "cancelled")
 
 
@@ -164,7 +164,7 @@ def result_from(parts: Sequence[str | bytes], status: str = "ok") -> Result:
             try:
                 pictures.append(prepare_image(part))
                 texts.append(f"[{pictures[-1].description}]")
-            except Problem as problem:
+            except ToolError as problem:
                 texts.append(f"[An image was left out: {problem}.]")
     return Result("\n".join(texts), status, tuple(pictures))
 

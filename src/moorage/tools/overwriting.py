@@ -1,4 +1,4 @@
-"""The checks that keep a file tool from destroying what the model has not seen. Each raises `Problem`."""
+"""The checks that keep a file tool from destroying what the model has not seen. Each raises `ToolError`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from moorage.core.history import Entry
 from moorage.core.seen import Coverage, coverage, is_attached
 from moorage.store.packing import digest
 from moorage.workspace import notebooks
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.reading import CUT_MARKER
 from moorage.workspace.textfile import TextFile, sniff
 
@@ -27,14 +27,16 @@ def require_seen(history: Sequence[Entry], path: Path, content: bytes) -> None:
     if found == "whole":
         return
     if sniff(content) is None:
-        raise Problem("it is a binary file, which you cannot have read. To replace it, delete it with a command first")
+        raise ToolError(
+            "it is a binary file, which you cannot have read. To replace it, delete it with a command first"
+        )
     if not is_attached(history, str(path), TextFile.decode(content).text):
-        raise Problem(_REASONS[found])
+        raise ToolError(_REASONS[found])
 
 
 def refuse_new_cut_marker(before: bytes | None, after: bytes) -> None:
     if (markers := _cut_markers(after)) and (added := markers - _cut_markers(before or b"")):
-        raise Problem(
+        raise ToolError(
             f"the new text holds `{next(iter(added))}`, which Read shows in place of the rest of a long line. "
             "Use Edit on a part of the line that you have seen, and leave the marker out"
         )
@@ -45,11 +47,13 @@ def refuse_broken_notebook(path: Path, before: bytes | None, after: bytes) -> No
     if path.suffix.lower() != notebooks.SUFFIX or (fault := notebooks.notebook_fault(after)) is None:
         return
     if not before or notebooks.notebook_fault(before) is None:
-        raise Problem(f"the result would not be a valid notebook ({fault}), so nothing was saved. Correct the new text")
+        raise ToolError(
+            f"the result would not be a valid notebook ({fault}), so nothing was saved. Correct the new text"
+        )
 
 
 def _cut_markers(content: bytes) -> Counter[str]:
     try:
         return Counter(CUT_MARKER.findall(TextFile.decode(content).text))
-    except Problem:
+    except ToolError:
         return Counter()

@@ -3,9 +3,9 @@ from typing import Any, Protocol, TypeVar
 
 from moorage.checkpoints.written import Written
 from moorage.core.events import Event
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.store.database import Work
-from moorage.tools.base import AnyTool, Call, Plan, Result
+from moorage.tools.base import AnyTool, CallContext, Plan, Result
 from moorage.tools.guard import Guard
 
 T = TypeVar("T")
@@ -14,11 +14,11 @@ T = TypeVar("T")
 class Checkpoints(Protocol):
     """What records a call's file changes for undo."""
 
-    async def reason_to_ask(self, plan: Plan[Any], call: Call) -> str | None: ...
+    async def reason_to_ask(self, plan: Plan[Any], call: CallContext) -> str | None: ...
 
-    async def before(self, plan: Plan[Any], call: Call) -> None: ...
+    async def before(self, plan: Plan[Any], call: CallContext) -> None: ...
 
-    async def after(self, call: Call, result: object) -> None: ...
+    async def after(self, call: CallContext, result: object) -> None: ...
 
     async def write_files(self, call_id: str, files: Sequence[Written], write: Callable[[], T]) -> T: ...
 
@@ -29,7 +29,7 @@ class Owner(Protocol):
     calls_to_finish: set[str]
 
     @property
-    def state(self) -> State: ...
+    def state(self) -> SessionState: ...
 
     async def tool(self, name: str) -> AnyTool | None: ...
 
@@ -47,13 +47,13 @@ class Owner(Protocol):
 
     def show(self, stream_id: str, channel: str, text: str) -> None: ...
 
-    async def before_call(self, call: Call, plan: Plan[Any]) -> str | None: ...
+    async def before_call(self, call: CallContext, plan: Plan[Any]) -> str | None: ...
 
-    async def after_call(self, call: Call, result: Result) -> str: ...
+    async def after_call(self, call: CallContext, result: Result) -> str: ...
 
     async def commit(
         self,
-        decide: Callable[[State], list[Event]],
+        decide: Callable[[SessionState], list[Event]],
         *,
         blobs: tuple[bytes, ...] = (),
         write: Work[object] | None = None,

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from moorage.core.credentials import without_secret
 from moorage.core.rules import Subject
-from moorage.tools.base import Call
+from moorage.tools.base import CallContext
 from moorage.tools.command_environment import withheld
 from moorage.tools.launching import Handoff
 from moorage.workspace.sandbox.packages import installers_in
@@ -14,7 +14,7 @@ from moorage.workspace.sandbox.packages import installers_in
 _VARIABLES = {"python": ("PIP_", "UV_"), "node": ("NPM_", "YARN_", "PNPM_"), "rust": ("CARGO_",), "go": ("GOPROXY",)}
 
 
-async def with_logins(command: str, intent: Handoff, call: Call) -> Handoff:
+async def with_logins(command: str, intent: Handoff, call: CallContext) -> Handoff:
     """An install that is refused them runs without, since it may need only public packages."""
     guard, environment = call.guard, call.environment
     files = [file for file in guard.package_settings if file.servers and str(file.path) not in intent.logins]

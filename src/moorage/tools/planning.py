@@ -3,7 +3,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from moorage.core.text import one_line
-from moorage.tools.base import Call, NoIntent, Plan, Result, Tool
+from moorage.tools.base import CallContext, NoIntent, Plan, Result, Tool
 
 
 class PlanArguments(Struct, frozen=True):
@@ -20,8 +20,8 @@ class ProposePlan(Tool[PlanArguments, NoIntent]):
     )
     only_in_mode = "read-only"
 
-    async def prepare(self, arguments: PlanArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: PlanArguments, call: CallContext) -> Plan[NoIntent]:
         return Plan(title=one_line(arguments.plan, 100), intent=NoIntent(), asks="plan", detail=arguments.plan)
 
-    async def run(self, arguments: PlanArguments, intent: NoIntent, call: Call) -> Result:
+    async def run(self, arguments: PlanArguments, intent: NoIntent, call: CallContext) -> Result:
         return Result(f"The user accepted the plan, and the session is now in {call.guard.mode} mode. Carry it out.")

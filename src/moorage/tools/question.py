@@ -4,7 +4,7 @@ from msgspec import Meta, Struct
 
 from moorage.core.text import one_line
 from moorage.core.values import Question
-from moorage.tools.base import TITLE_WIDTH, Call, NoIntent, Plan, Result, Tool
+from moorage.tools.base import TITLE_WIDTH, CallContext, NoIntent, Plan, Result, Tool
 
 MAX_QUESTIONS = 10
 MAX_OPTIONS = 20
@@ -29,7 +29,7 @@ class AskUserQuestion(Tool[QuestionArguments, NoIntent]):
     name = "AskUserQuestion"
     description = "Ask the user, and wait for the answers."
 
-    async def prepare(self, arguments: QuestionArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: QuestionArguments, call: CallContext) -> Plan[NoIntent]:
         questions = tuple(
             Question(
                 question=asked.question, options=tuple(o if isinstance(o, str) else o.label for o in asked.options)
@@ -40,7 +40,7 @@ class AskUserQuestion(Tool[QuestionArguments, NoIntent]):
             title=one_line(questions[0].question, TITLE_WIDTH), intent=NoIntent(), asks="question", questions=questions
         )
 
-    async def run(self, arguments: QuestionArguments, intent: NoIntent, call: Call) -> Result:
+    async def run(self, arguments: QuestionArguments, intent: NoIntent, call: CallContext) -> Result:
         assert call.answer is not None, "a call with questions is dispatched only once they are answered"
         pairs = zip(arguments.questions, call.answer.answers, strict=True)
         return Result("\n\n".join(f"{asked.question}\nThe user answered: {answer}" for asked, answer in pairs))

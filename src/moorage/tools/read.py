@@ -12,9 +12,9 @@ from msgspec import Meta, Struct
 from moorage.core.rules import Subject
 from moorage.core.text import clean, suggestion
 from moorage.core.values import Seen, Value
-from moorage.tools.base import Call, Plan, Result, Tool
+from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.workspace import documents, notebooks
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.files import MAX_EDITED_BYTES, open_regular, parent_of
 from moorage.workspace.images import MAX_SOURCE_BYTES, Picture, is_image, prepare_image
 from moorage.workspace.reading import DEFAULT_LINES, read_window
@@ -31,7 +31,7 @@ class Target(Value, frozen=True):
     path: str
 
 
-async def plan_reading(written: str, call: Call, title: str = "") -> Plan[Target]:
+async def plan_reading(written: str, call: CallContext, title: str = "") -> Plan[Target]:
     path = await asyncio.to_thread(call.scope.locate, written, writing=False)
     shown = call.scope.show(path)
     if title:
@@ -59,14 +59,14 @@ class Read(Tool[ReadArguments, Target]):
     runs_in_parallel = True
     recovers_exactly = True
 
-    async def prepare(self, arguments: ReadArguments, call: Call) -> Plan[Target]:
+    async def prepare(self, arguments: ReadArguments, call: CallContext) -> Plan[Target]:
         return await plan_reading(arguments.path, call)
 
-    async def run(self, arguments: ReadArguments, intent: Target, call: Call) -> Result:
+    async def run(self, arguments: ReadArguments, intent: Target, call: CallContext) -> Result:
         return await asyncio.to_thread(_read, Path(intent.path), arguments, call)
 
 
-def _read(path: Path, arguments: ReadArguments, call: Call) -> Result:
+def _read(path: Path, arguments: ReadArguments, call: CallContext) -> Result:
     if path.is_dir():
         return _list(path, call)
     try:
@@ -78,12 +78,12 @@ def _read(path: Path, arguments: ReadArguments, call: Call) -> Result:
         if documents.is_pdf(start) and not arguments.raw:
             return _read_pdf(start + file.read(documents.MAX_BYTES), arguments)
         if arguments.pages:
-            raise Problem("`pages` is only for a PDF. Use offset and limit")
+            raise ToolError("`pages` is only for a PDF. Use offset and limit")
         if is_image(start):
             picture = prepare_image(start + file.read(MAX_SOURCE_BYTES))
             return Result(picture.description, pictures=(picture,))
         if (encoding := sniff(start)) is None:
-            raise Problem("it is a binary file. Inspect it with a command such as `file` or `od`")
+            raise ToolError("it is a binary file. Inspect it with a command such as `file` or `od`")
         if path.suffix.lower() == notebooks.SUFFIX and not arguments.raw:
             content = start + file.read(documents.MAX_BYTES)
             if notebooks.notebook_fault(content) is None:  # a broken one is shown as it is, to be mended
@@ -96,7 +96,7 @@ def _read(path: Path, arguments: ReadArguments, call: Call) -> Result:
     return Result(window.text, seen=seen)
 
 
-def _list(path: Path, call: Call) -> Result:
+def _list(path: Path, call: CallContext) -> Result:
     with parent_of(path / "entry") as folder:
         descriptor = os.open(".", os.O_RDONLY, dir_fd=folder)
     try:
@@ -112,7 +112,7 @@ def _list(path: Path, call: Call) -> Result:
 
 def _read_pdf(content: bytes, arguments: ReadArguments) -> Result:
     if arguments.offset > 1:
-        raise Problem("a PDF is read by `pages`, such as 3-5, and not by offset")
+        raise ToolError("a PDF is read by `pages`, such as 3-5, and not by offset")
     text = documents.pdf_text(content, arguments.pages)
     lines = text.split("\n")
     more = ["[The pages go on. Raise limit for more.]"] if len(lines) > arguments.limit else []
@@ -126,7 +126,7 @@ def _read_notebook(path: Path, content: bytes, arguments: ReadArguments) -> Resu
     pictures: list[Picture] = []
     for line, data in cells.images:
         if window.lines[0] <= line <= window.lines[1] and len(pictures) < MAX_NOTEBOOK_IMAGES:
-            with contextlib.suppress(Problem):
+            with contextlib.suppress(ToolError):
                 pictures.append(prepare_image(data))
     seen = Seen(path=str(path), digest=hashlib.sha256(content).hexdigest(), lines=window.lines, is_cut=True)
     return Result(f"{window.text}\n{notebooks.CELLS_NOTE}", pictures=tuple(pictures), seen=seen)
@@ -143,6 +143,6 @@ def _digest(file: BinaryIO) -> str | None:
     return hashed.hexdigest()
 
 
-def missing(path: Path) -> Problem:
+def missing(path: Path) -> ToolError:
     close = suggestion(path.name, (entry.name for entry in islice(path.parent.glob("*"), MAX_NEIGHBOURS)))
-    return Problem(f"there is no such file{f'. Its folder has {close}' if close else ''}")
+    return ToolError(f"there is no such file{f'. Its folder has {close}' if close else ''}")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from moorage.core.rules import Subject, patterns
 from moorage.tools.guard import Guard
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program, without_folders
 from moorage.workspace.repository import git_folders
@@ -95,7 +95,7 @@ def writable_roots(guard: Guard) -> list[Path]:
             if not os.path.lexists(root):
                 root.mkdir(parents=True)
         except OSError as error:
-            raise Problem(f"{root} cannot be made ({error.strerror}). Correct sandbox.writable_roots") from None
+            raise ToolError(f"{root} cannot be made ({error.strerror}). Correct sandbox.writable_roots") from None
     return [scope.resolve(str(root)) for root in roots]
 
 

@@ -17,14 +17,14 @@ from msgspec.structs import replace
 from moorage.core.ids import new_id
 from moorage.core.rules import patterns
 from moorage.core.text import one_line
-from moorage.keeper.link import KeeperLink, KeeperLost
+from moorage.keeper.link import KeeperLink, KeeperLostError
 from moorage.keeper.messages import Exit, Start
 from moorage.root import Root
 from moorage.tools import sandbox_setup as setup
 from moorage.tools.berth_link import BerthGone, BerthLink
 from moorage.tools.berths import Berths
 from moorage.tools.guard import Backend, Guard
-from moorage.workspace.errors import Problem, first_few
+from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program, without_loading
 from moorage.workspace.repository import configured_folders
@@ -51,7 +51,7 @@ class Launch(Struct, frozen=True):
         return bool(is_bwrap) and any(path in ended.head for path in covered)
 
 
-class Wish(Struct, frozen=True, kw_only=True):
+class SandboxSpec(Struct, frozen=True, kw_only=True):
     """The sandbox that a command is to have. `logins` are the settings files that it sees with their logins."""
 
     guard: Guard
@@ -63,7 +63,7 @@ class Wish(Struct, frozen=True, kw_only=True):
 
 
 class _Kept(Struct, frozen=True):
-    wish: Wish
+    wish: SandboxSpec
     link: BerthLink
     launch: Launch
     for_readers: Launch
@@ -118,10 +118,12 @@ class Sandboxes:
             is_read_only=is_read_only or guard.mode == "read-only",
         )
 
-    async def launch(self, session_id: str, wish: Wish, key: str, command: str, *, only_reads: bool = False) -> Launch:
+    async def launch(
+        self, session_id: str, wish: SandboxSpec, key: str, command: str, *, only_reads: bool = False
+    ) -> Launch:
         """For the command with this key. `finish` must follow once it has ended."""
         if (backend := wish.guard.backend) is None:
-            raise Problem(f"the sandbox that it was to run in is gone. {wish.guard.no_sandbox}")
+            raise ToolError(f"the sandbox that it was to run in is gone. {wish.guard.no_sandbox}")
         for _ in range(3):  # an idle berth may be exiting just now
             link = await self.berths.open(session_id, backend.holder())
             kept, appeared = await asyncio.to_thread(self._make_ready, session_id, backend, wish, link, command)
@@ -138,10 +140,10 @@ class Sandboxes:
             }
             with contextlib.suppress(BerthGone):
                 if problem := await link.call({"type": "enter", **entering}):
-                    raise Problem(f"its sandbox could not be prepared: {problem}")
+                    raise ToolError(f"its sandbox could not be prepared: {problem}")
                 launch = kept.for_readers if only_reads else kept.launch
                 return replace(launch, environment=for_pnpm(launch.environment)) if "pnpm" in command else launch
-        raise Problem("its sandbox ended as it started")
+        raise ToolError("its sandbox ended as it started")
 
     async def finish(
         self, session_id: str, key: str, folders: Sequence[Path], *, opens_hooks: bool = False
@@ -157,7 +159,7 @@ class Sandboxes:
         """The same for git's settings alone, which a command that still runs may have changed."""
         try:
             outcome = await asyncio.to_thread(self._settle, session_id, folders, opens_hooks)
-        except (Problem, OSError) as error:
+        except (ToolError, OSError) as error:
             return self._tell(session_id, [f"could not save git's settings ({error})"])
         self._tell_of_new(session_id, outcome.appeared)
         text = f"did not save these git settings, which could make git run programs: {_named(outcome.refused)}"
@@ -191,7 +193,7 @@ class Sandboxes:
             return self._git_settings(session_id).settle(lambda: _git(folders), folders, opens_hooks=opens_hooks)
 
     def _make_ready(
-        self, session_id: str, backend: Backend, wish: Wish, link: BerthLink, command: str
+        self, session_id: str, backend: Backend, wish: SandboxSpec, link: BerthLink, command: str
     ) -> tuple[_Kept, list[str]]:
         """Working out the mounts costs more than making them, so they are kept until what they rest on changes."""
         kept, folders = self._kept.get(session_id), wish.guard.scope.folders
@@ -204,7 +206,7 @@ class Sandboxes:
         was_in_use = bool(appeared) and any((folder / "commondir").exists() for folder in kept.git_folders)
         return kept, appeared if was_in_use else []
 
-    def _prepare(self, session_id: str, backend: Backend, wish: Wish, link: BerthLink) -> _Kept:
+    def _prepare(self, session_id: str, backend: Backend, wish: SandboxSpec, link: BerthLink) -> _Kept:
         guard, scope, tools = wish.guard, wish.guard.scope, self.tools(session_id)
         watched = watched_paths(scope)
         found = survey(watched)  # before the layout, so that a change in between shows next time
@@ -248,7 +250,7 @@ class Sandboxes:
         start = Start(argv=argv, cwd="/", env=dict(os.environ), timeout_seconds=START_SECONDS, output_path=output)
         try:
             ended = await self._keeper.run(key, await self._keeper.epoch(), start)
-        except KeeperLost:
+        except KeeperLostError:
             return await self._run(argv)
         finally:
             self._keeper.release(key)
@@ -268,5 +270,5 @@ def _named(settings: list[str]) -> str:
 
 def _git(folders: Sequence[Path]) -> Git:
     if (program := trusted_program("git", os.environ, folders)) is None:
-        raise Problem("git is not installed")
+        raise ToolError("git is not installed")
     return Git(program, Path("/"))

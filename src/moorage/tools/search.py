@@ -10,10 +10,10 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from moorage.core.rules import Subject, patterns
-from moorage.tools.base import A, Call, Plan, Result, Tool
+from moorage.tools.base import A, CallContext, Plan, Result, Tool
 from moorage.tools.read import Target, plan_reading
 from moorage.tools.sandboxing import Sandboxes
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.ignoring import is_ignored
 from moorage.workspace.search import Found, Search, count_matches, find_files, find_text, glob_matcher
 
@@ -33,7 +33,7 @@ class SearchTool(Tool[A, Target]):
     def __init__(self, sandboxes: Sandboxes) -> None:
         self._sandboxes = sandboxes
 
-    def _search(self, target: Path, globs: Sequence[str], call: Call, *, with_ignored: bool) -> Search:
+    def _search(self, target: Path, globs: Sequence[str], call: CallContext, *, with_ignored: bool) -> Search:
         """It blocks. A search follows names as it goes, so only the sandbox can keep it in bounds."""
         guard, backend = call.guard, call.guard.backend
         is_file = not target.is_dir()
@@ -62,14 +62,14 @@ class Glob(SearchTool[GlobArguments]):
     description = "List the files that match a glob, such as src/**/*.py. Skips what .gitignore lists."
     unlisted = ("limit", "offset", "include_ignored")
 
-    async def prepare(self, arguments: GlobArguments, call: Call) -> Plan[Target]:
+    async def prepare(self, arguments: GlobArguments, call: CallContext) -> Plan[Target]:
         folder, pattern = _split(arguments)
         return await plan_reading(folder, call, pattern.removeprefix("/"))
 
-    async def run(self, arguments: GlobArguments, intent: Target, call: Call) -> Result:
+    async def run(self, arguments: GlobArguments, intent: Target, call: CallContext) -> Result:
         folder = Path(intent.path)
         if not await asyncio.to_thread(folder.is_dir):
-            raise Problem(f"{call.scope.show(folder)} is not a folder")
+            raise ToolError(f"{call.scope.show(folder)} is not a folder")
         globs = [_split(arguments)[1]]
         search = await asyncio.to_thread(self._search, folder, globs, call, with_ignored=arguments.include_ignored)
         search = replace(search, offset=arguments.offset, limit=arguments.limit)
@@ -120,15 +120,15 @@ class Grep(SearchTool[GrepArguments]):
     description = "Show the lines that match a regular expression, by ripgrep. Skips what .gitignore lists."
     unlisted = ("offset", "literal", "line_numbers", "only_matching", "include_ignored")
 
-    async def prepare(self, arguments: GrepArguments, call: Call) -> Plan[Target]:
+    async def prepare(self, arguments: GrepArguments, call: CallContext) -> Plan[Target]:
         if "\0" in arguments.pattern:
-            raise Problem("a pattern cannot hold a NUL character")
+            raise ToolError("a pattern cannot hold a NUL character")
         return await plan_reading(arguments.path, call, arguments.pattern)
 
-    async def run(self, arguments: GrepArguments, intent: Target, call: Call) -> Result:
+    async def run(self, arguments: GrepArguments, intent: Target, call: CallContext) -> Result:
         target = Path(intent.path)
         if not await asyncio.to_thread(lambda: target.is_dir() or target.is_file()):
-            raise Problem(f"{call.scope.show(target)} is not a file or a folder")
+            raise ToolError(f"{call.scope.show(target)} is not a file or a folder")
         globs = [glob for glob in re.split(r"\s*,\s*(?![^{]*})|\s+(?=[*!])", arguments.glob) if glob] or ["*"]
         search = await asyncio.to_thread(self._search, target, globs, call, with_ignored=arguments.include_ignored)
         search, options = replace(search, offset=arguments.offset, limit=arguments.head_limit), arguments.options()
@@ -146,7 +146,7 @@ async def _matching_lines(search: Search, arguments: GrepArguments) -> Found:
     return await find_text(search, options, is_numbered=arguments.line_numbers, has_context=bool(before or after))
 
 
-def _is_aimed_at_ignored(folder: Path, globs: Sequence[str], call: Call) -> bool:
+def _is_aimed_at_ignored(folder: Path, globs: Sequence[str], call: CallContext) -> bool:
     """Whether the path, with the folders that a glob spells out, leads to where git would ignore any new file."""
     lead = re.match(r"([^*?\[{!/]+/)*", globs[0]) if len(globs) == 1 else None
     aim = call.scope.absolute(lead[0] if lead and lead[0] else ".", folder)
@@ -157,7 +157,7 @@ def _is_aimed_at_ignored(folder: Path, globs: Sequence[str], call: Call) -> bool
     )
 
 
-def _is_open(folder: Path, name: str, call: Call) -> bool:
+def _is_open(folder: Path, name: str, call: CallContext) -> bool:
     """A search shows no file that is denied or needs its own approval, nor a private one below a home folder."""
     path = f"{folder}/{name}"
     closed = (own for own in call.scope.private if not folder.is_relative_to(own))
@@ -167,7 +167,7 @@ def _is_open(folder: Path, name: str, call: Call) -> bool:
     return not (is_private or is_unapproved or rules.denying(read))
 
 
-async def _report(found: Found, search: Search, pattern: Sequence[str], call: Call) -> Result:
+async def _report(found: Found, search: Search, pattern: Sequence[str], call: CallContext) -> Result:
     if found.lines:
         more = f"[There are more. Narrow the search, or go on with offset={search.offset + len(found.lines)}.]"
         return Result("\n".join(found.lines if found.is_complete else [*found.lines, more]))
@@ -185,7 +185,7 @@ async def _skipped(search: Search, pattern: Sequence[str]) -> str:
     wider = replace(search, with_ignored=True, limit=MAX_SKIPPED_NAMED, seconds=SKIPPED_SECONDS)
     try:
         found = await find_files(wider, [*pattern, "--binary"] if pattern else ())
-    except Problem:
+    except ToolError:
         return f"No matches. Files that are {what} were skipped: set include_ignored for those that git ignores."
     if not found.lines:
         return f"No matches, even in {what} files. Links and .git are never searched."

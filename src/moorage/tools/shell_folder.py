@@ -11,9 +11,9 @@ from pathlib import Path
 
 from moorage.core.events import ShellMoved
 from moorage.core.text import clean
-from moorage.tools.base import Call
+from moorage.tools.base import CallContext
 from moorage.tools.launching import Handoff
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 _MOVES = re.compile(r"\b(cd|pushd|popd)\b")
 # The command may redirect its own output, so the report goes to a copy of that descriptor.
@@ -21,17 +21,17 @@ _REPORTING = r"""exec 97>&1; trap '{ printf "\033]moorage;%s\007" "$(pwd -P)" >&
 _REPORT = re.compile(r"\x1b]moorage;([^\x07]*)\x07")
 
 
-def start_folder(workdir: str, call: Call) -> Path | None:
+def start_folder(workdir: str, call: CallContext) -> Path | None:
     """None if the folder that the shell was left in can no longer be used. It blocks."""
     if not workdir:
         kept = Path(call.state.shell_folder or call.scope.cwd)
         return kept if kept == call.scope.cwd or _may_stay(kept, call) else None
     if not call.scope.locate(workdir, writing=False).is_dir():
-        raise Problem(f"its workdir, {workdir[:200]}, is not a folder")
+        raise ToolError(f"its workdir, {workdir[:200]}, is not a folder")
     return Path(clean(str(call.scope.resolve(workdir))))
 
 
-def as_judged(command: str, folder: Path, call: Call) -> str:
+def as_judged(command: str, folder: Path, call: CallContext) -> str:
     """What rules and approvals see, since the same words do something else in another folder."""
     if folder == call.scope.cwd:
         return command
@@ -54,7 +54,7 @@ def last_folder(output: str) -> str | None:
     return next(reversed(_REPORT.findall(output)), None)
 
 
-def moved(last: str, intent: Handoff, call: Call) -> tuple[ShellMoved, str] | None:
+def moved(last: str, intent: Handoff, call: CallContext) -> tuple[ShellMoved, str] | None:
     """The event and the note for the model, if the command ended in another folder than it began. It blocks."""
     if last == (intent.folder or call.state.cwd):
         return None
@@ -67,7 +67,7 @@ def whereabouts(folder: str) -> str:
     return f"Commands now start in {folder}. The paths for other tools still count from the workspace."
 
 
-def _may_stay(folder: Path, call: Call) -> bool:
+def _may_stay(folder: Path, call: CallContext) -> bool:
     """Below full mode, a path outside the session's folders may lead elsewhere in the next command's sandbox."""
     is_real = os.path.realpath(folder) == str(folder) and os.path.isdir(folder)  # noqa: PTH112 (is_dir can raise)
     return is_real and (call.guard.mode == "full" or call.scope.holds(folder))

@@ -12,7 +12,7 @@ from moorage.core.values import Settings, ToolSpec
 from moorage.keeper.link import KeeperLink
 from moorage.providers.routes import Routes
 from moorage.tools.arguments import without_descriptions
-from moorage.tools.base import AnyTool, Group
+from moorage.tools.base import AnyTool, ToolGroup
 from moorage.tools.bash import Bash
 from moorage.tools.change import FormatJson, Write
 from moorage.tools.edit import Edit
@@ -23,7 +23,7 @@ from moorage.tools.read import Read
 from moorage.tools.sandboxing import Sandboxes
 from moorage.tools.search import Glob, Grep
 from moorage.tools.web import WebFetch
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 
 def default_tools(keeper: KeeperLink, sandboxes: Sandboxes, routes: Routes) -> list[AnyTool]:
@@ -65,22 +65,22 @@ class Toolbox:
         return tuple(dict.fromkeys(found))
 
 
-class Offer:
+class TurnTools:
     """One turn's tools: the host's own, less those `withheld`, and the outside `groups`.
 
     A group is loaded at most once a turn, unless it is replaced. `problems` says why any that the session had loaded
     before is missing.
     """
 
-    def __init__(self, toolbox: Toolbox, groups: Sequence[Group], withheld: Container[str]) -> None:
+    def __init__(self, toolbox: Toolbox, groups: Sequence[ToolGroup], withheld: Container[str]) -> None:
         self.problems: dict[str, str] = {}
         self.revision = 0  # counts the replacements
         self._toolbox = toolbox
         self._own = [tool for tool in toolbox.tools.values() if tool.name not in withheld]
         self._outside = {group.name.lower(): group for group in groups}
-        self._loaded: dict[Group, Sequence[AnyTool]] = {}
+        self._loaded: dict[ToolGroup, Sequence[AnyTool]] = {}
 
-    def replace(self, group: Group) -> None:
+    def replace(self, group: ToolGroup) -> None:
         """From the next step of this turn."""
         self._loaded.pop(self._outside.get(group.name.lower(), group), None)
         self.problems.pop(group.name, None)
@@ -112,23 +112,23 @@ class Offer:
             catalog.setdefault(key, []).append(group)
         return LoadTools(catalog, self._load, own)
 
-    def _own_group(self, name: str, is_lean: bool) -> Group:
+    def _own_group(self, name: str, is_lean: bool) -> ToolGroup:
         tools = [tool for tool in self._own if tool.group == name]
-        return Group(
+        return ToolGroup(
             name, ", ".join(tool.name for tool in tools if tool.needs_loading or is_lean), partial(ready, tools)
         )
 
-    async def _load(self, group: Group) -> Sequence[AnyTool]:
+    async def _load(self, group: ToolGroup) -> Sequence[AnyTool]:
         if (tools := self._loaded.get(group)) is None:
             tools = self._loaded[group] = await group.load()
             self.problems.pop(group.name, None)
         return tools
 
-    async def _tools_of(self, groups: Sequence[Group]) -> list[AnyTool]:
-        async def start(group: Group) -> None:
+    async def _tools_of(self, groups: Sequence[ToolGroup]) -> list[AnyTool]:
+        async def start(group: ToolGroup) -> None:
             try:
                 await self._load(group)
-            except (Problem, MoorageError) as error:
+            except (ToolError, MoorageError) as error:
                 self.problems[group.name] = left_out(group.name, error)
 
         if due := [group for group in groups if group not in self._loaded and group.name not in self.problems]:

@@ -9,9 +9,9 @@ from moorage.config.endpoint import environment_proxy
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
 from moorage.providers.routes import Routes
-from moorage.tools.base import Call, NoIntent, Plan, Result, Tool
+from moorage.tools.base import CallContext, NoIntent, Plan, Result, Tool
 from moorage.workspace import documents
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_PAGE_BYTES = 2 << 20
 MAX_TEXT_CHARACTERS = 50_000
@@ -37,19 +37,19 @@ class WebFetch(Tool[FetchArguments, NoIntent]):
     def __init__(self, routes: Routes) -> None:
         self._routes = routes
 
-    async def prepare(self, arguments: FetchArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: FetchArguments, call: CallContext) -> Plan[NoIntent]:
         return Plan(title=arguments.url[:2000], intent=NoIntent(), access=_access(arguments.url))
 
-    async def run(self, arguments: FetchArguments, intent: NoIntent, call: Call) -> Result:
+    async def run(self, arguments: FetchArguments, intent: NoIntent, call: CallContext) -> Result:
         try:
             async with asyncio.timeout(FETCH_SECONDS):
                 return await self._follow(arguments.url, arguments.pages, call)
         except TimeoutError:
-            raise Problem(f"the page took more than {FETCH_SECONDS} s") from None
+            raise ToolError(f"the page took more than {FETCH_SECONDS} s") from None
         except (aiohttp.ClientError, ValueError) as error:  # a redirect may name no address at all
-            raise Problem(f"the page cannot be reached ({type(error).__name__})") from None
+            raise ToolError(f"the page cannot be reached ({type(error).__name__})") from None
 
-    async def _follow(self, url: str, pages: str, call: Call) -> Result:
+    async def _follow(self, url: str, pages: str, call: CallContext) -> Result:
         approved = _access(url)
         for _ in range(MAX_REDIRECTS + 1):
             pool, proxy = await self._routes.to(url, environment_proxy(call.environment, url), None)
@@ -62,7 +62,7 @@ class WebFetch(Tool[FetchArguments, NoIntent]):
                 return Result(f"Denied: it redirects to {url}. {verdict.reason}", "denied")
             if verdict.action == "ask" and access != approved:
                 return Result(f"It redirects to {url}, which needs its own approval. Fetch that to ask for it.")
-        raise Problem(f"it redirects more than {MAX_REDIRECTS} times")
+        raise ToolError(f"it redirects more than {MAX_REDIRECTS} times")
 
 
 def _access(url: str) -> Access:
@@ -72,9 +72,9 @@ def _access(url: str) -> Access:
     except ValueError:
         host = ""
     if not host or address.scheme not in ("http", "https") or re.search(r"[\\\s]", address.netloc):
-        raise Problem(f"{url[:200]!r} is not an http or https address")
+        raise ToolError(f"{url[:200]!r} is not an http or https address")
     if not host.isascii():  # several such names lead to one host, and a rule would miss them
-        raise Problem("write the host's name in ASCII, in its xn-- form if it has one")
+        raise ToolError("write the host's name in ASCII, in its xn-- form if it has one")
     place = Subject("WebFetch", f"{host}:{port}" if port else host)
     return Access("fetch", touches=(Subject("WebFetch", host),), needs=(place,))
 
@@ -91,7 +91,7 @@ async def _page(response: aiohttp.ClientResponse, pages: str) -> Result:
     if response.ok and response.content_type == "application/pdf":
         return Result(await asyncio.to_thread(documents.pdf_text, await _body(response, documents.MAX_BYTES), pages))
     if "Content-Type" in response.headers and not _TEXT_TYPES.match(response.content_type):
-        raise Problem(f"it is not text, but {response.content_type} (HTTP {response.status})")
+        raise ToolError(f"it is not text, but {response.content_type} (HTTP {response.status})")
     body = await _body(response, MAX_PAGE_BYTES)
     is_html = "html" in response.content_type
     text = await asyncio.to_thread(_as_text, body[:MAX_PAGE_BYTES], response.charset, is_html)

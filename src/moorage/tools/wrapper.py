@@ -15,19 +15,19 @@ import msgspec
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.permissions import Verdict
+from moorage.core.permissions import Decision
 from moorage.core.rules import OUTSIDE, Subject
 from moorage.core.spellings import tool_instead
-from moorage.core.state import OpenCall, State
+from moorage.core.state import OpenCall, SessionState
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.core.values import Image, Interaction
 from moorage.store.database import StoreError
 from moorage.store.packing import digest
-from moorage.tools.base import AnyTool, Call, Plan, Result, Transaction
+from moorage.tools.base import AnyTool, CallContext, Plan, Result, Transaction
 from moorage.tools.guard import Guard
 from moorage.tools.loader import LoadTools
 from moorage.tools.owner import Checkpoints, Owner
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_RESULT_CHARACTERS = 60_000
 
@@ -50,7 +50,7 @@ class CallRunner:
     async def stop(self) -> None:
         await self._settle(lambda tool, call: tool.stop(self._intent(tool), call))
 
-    async def _settle(self, work: Callable[[AnyTool, Call], Awaitable[Result | Transaction | None]]) -> None:
+    async def _settle(self, work: Callable[[AnyTool, CallContext], Awaitable[Result | Transaction | None]]) -> None:
         tool = await self._owner.tool(self._name) if self._name in self._offered else None
         if tool is None and self._open.dispatch:
             return await self._finish(Result("The outcome is unknown: the tool is no longer there.", "unknown"))
@@ -87,7 +87,7 @@ class CallRunner:
             advice = f" Use {instead}." if instead else ""
         return f"There is no tool {name[:100]!r}.{advice} The tools are: {', '.join(self._offered) or 'none'}."
 
-    async def _run(self, tool: AnyTool, call: Call) -> Result | Transaction | None:
+    async def _run(self, tool: AnyTool, call: CallContext) -> Result | Transaction | None:
         """None if the call cannot go on yet."""
         if call.answer and not call.answer.allow:
             refusals = {"question": "did not answer", "plan": "did not accept the plan"}
@@ -97,10 +97,10 @@ class CallRunner:
         if not call.is_resumed:
             tool.refuse_unknown(unknown)
             plan = await tool.prepare(arguments, call)
-            verdict = call.guard.judge(plan.access) if plan.access else Verdict("allow")
+            verdict = call.guard.judge(plan.access) if plan.access else Decision("allow")
             loss = None if verdict.action == "refuse" else await self._checkpoints.reason_to_ask(plan, call)
             if loss:
-                verdict = Verdict("ask", f"{verdict.reason} {loss}".strip())
+                verdict = Decision("ask", f"{verdict.reason} {loss}".strip())
             verdict = self._authorise(plan, verdict)
             if refusal := verdict.reason if verdict.action == "refuse" else await self._owner.before_call(call, plan):
                 return Result(f"Denied. {refusal}", "denied")
@@ -121,16 +121,16 @@ class CallRunner:
             call.held.callback(self._owner.calls_to_finish.discard, call.id)
         return await tool.run(arguments, self._intent(tool), call)
 
-    def _authorise(self, plan: Plan[Any], verdict: Verdict) -> Verdict:
+    def _authorise(self, plan: Plan[Any], verdict: Decision) -> Decision:
         if verdict.action == "refuse" or (verdict.action == "allow" and not plan.asks):
             return verdict
         if asked := self._open.asked:
             if asked.fingerprint != plan.fingerprint:
-                raise Problem("it changed while the approval was open, so nothing was done. Read it again")
-            return Verdict("allow")
+                raise ToolError("it changed while the approval was open, so nothing was done. Read it again")
+            return Decision("allow")
         if self._turn.limits.unattended:
-            return Verdict("refuse", f"{verdict.reason} Nobody is there to answer, so go on without this.".strip())
-        return Verdict("ask", verdict.reason, verdict.is_each_time)
+            return Decision("refuse", f"{verdict.reason} Nobody is there to answer, so go on without this.".strip())
+        return Decision("ask", verdict.reason, verdict.is_each_time)
 
     def _interaction(self, plan: Plan[Any], reason: str) -> Interaction:
         return Interaction(
@@ -196,10 +196,10 @@ class CallRunner:
             lambda state: [] if self._turn.ending or state.settings.mode != guard.mode else [event], blobs=blobs
         )
 
-    async def _describe(self, held: AsyncExitStack) -> Call:
+    async def _describe(self, held: AsyncExitStack) -> CallContext:
         owner, call_id = self._owner, self._open.call.id
         self._secrets = await owner.secrets()
-        return Call(
+        return CallContext(
             id=call_id,
             state=owner.state,
             variables=await owner.variables(),
@@ -217,7 +217,7 @@ class CallRunner:
         )
 
     def _failed(self, error: Exception) -> Result:
-        if isinstance(error, Problem | MoorageError):
+        if isinstance(error, ToolError | MoorageError):
             cause = str(error)
         elif isinstance(error, OSError):
             cause = (error.strerror or str(error)).lower()
@@ -229,7 +229,7 @@ class CallRunner:
     async def _finish(
         self, outcome: Result | Transaction, then: Callable[[], None] | None = None, *, may_hold: bool = False
     ) -> None:
-        def decide(state: State) -> list[ev.Event]:
+        def decide(state: SessionState) -> list[ev.Event]:
             try:
                 result = outcome if isinstance(outcome, Result) else outcome(state)
             except Exception as error:
@@ -242,7 +242,7 @@ class CallRunner:
         blobs, may_hold = tuple(picture.data for picture in outcome.pictures), may_hold and not outcome.events
         try:
             await self._owner.commit(decide, blobs=blobs, write=outcome.write, then=then, may_hold=may_hold)
-        except (Problem, MoorageError) as error:
+        except (ToolError, MoorageError) as error:
             if isinstance(error, StoreError) or outcome.write is None:
                 raise
             await self._finish(self._failed(error), then)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.shell import is_harmless_redirect, parse, parse_if_clear
 
 if TYPE_CHECKING:
@@ -120,5 +120,5 @@ class _Unwrapper:
     def _spend(self, words: list[str]) -> list[str]:
         self._characters_left -= sum(map(len, words)) + len(words)
         if self._characters_left < 0:
-            raise Problem("the command is too long or too deeply nested to check against the rules. Split it up")
+            raise ToolError("the command is too long or too deeply nested to check against the rules. Split it up")
         return words

@@ -14,7 +14,7 @@ import msgspec
 from moorage.core.screen import last_frames, plain_text
 from moorage.core.text import clean, count, head_and_tail, one_line
 from moorage.workspace.documents import Converted
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_MEMORY_BYTES = 2 << 30
 MAX_PAGES = 20
@@ -27,7 +27,7 @@ def pdf(content: bytes, pages: str) -> Converted:
 
     reader = PdfReader(io.BytesIO(content))
     if reader.is_encrypted and not reader.decrypt(""):
-        raise Problem("the PDF needs a password")
+        raise ToolError("the PDF needs a password")
     total = len(reader.pages)
     shown: list[str] = []
     for number in _page_numbers(pages, total):
@@ -46,11 +46,11 @@ def _page_numbers(pages: str, total: int) -> list[int]:
     numbers: list[int] = []
     for part in pages.split(","):
         if not (span := re.fullmatch(r"\s*(\d{1,9})\s*(?:(-)\s*(\d{0,9}))?\s*", part)):
-            raise Problem("write `pages` as 3, 1-5, 7- or 1,4")
+            raise ToolError("write `pages` as 3, 1-5, 7- or 1,4")
         first = int(span[1])
         last = int(span[3] or total) if span[2] else first
         if not 1 <= first <= min(last, total):
-            raise Problem(f"it has no page {part.strip()}: the PDF has {count(total, 'page')}")
+            raise ToolError(f"it has no page {part.strip()}: the PDF has {count(total, 'page')}")
         numbers += range(first, min(last, total) + 1)
     return list(dict.fromkeys(numbers))
 
@@ -87,7 +87,7 @@ def main(kind: str, pages: str) -> Converted:
     content = sys.stdin.buffer.read()
     try:
         return pdf(content, pages) if kind == "pdf" else notebook(content)
-    except Problem as problem:
+    except ToolError as problem:
         return Converted(problem=str(problem))
     except Exception as error:  # the libraries raise every kind for a damaged file
         cause = one_line(clean(str(error)), 200) or type(error).__name__

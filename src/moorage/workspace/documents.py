@@ -10,7 +10,7 @@ import sys
 import msgspec
 from msgspec import Struct
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_BYTES = 64 << 20
 CONVERT_SECONDS = 25
@@ -38,15 +38,15 @@ def notebook_cells(content: bytes) -> Converted:
 
 def _convert(content: bytes, kind: str, pages: str) -> Converted:
     if len(content) > MAX_BYTES:
-        raise Problem(f"it is larger than {MAX_BYTES >> 20} MiB. Use a command for it")
+        raise ToolError(f"it is larger than {MAX_BYTES >> 20} MiB. Use a command for it")
     command = [sys.executable, "-P", "-m", "moorage.workspace.converter", kind, pages]
     try:
         done = subprocess.run(command, input=content, capture_output=True, timeout=CONVERT_SECONDS)
         converted = msgspec.json.decode(done.stdout, type=Converted)
     except subprocess.TimeoutExpired:
-        raise Problem(f"reading it took more than {CONVERT_SECONDS} s. Read less of it, or use a command") from None
+        raise ToolError(f"reading it took more than {CONVERT_SECONDS} s. Read less of it, or use a command") from None
     except msgspec.DecodeError:
-        raise Problem("it needs more memory than a read may take. Use a command for it") from None
+        raise ToolError("it needs more memory than a read may take. Use a command for it") from None
     if converted.problem:
-        raise Problem(converted.problem)
+        raise ToolError(converted.problem)
     return converted

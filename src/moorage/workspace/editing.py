@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import islice
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.nearest import nearest_lines
 from moorage.workspace.textfile import TextFile, visible
 
@@ -17,7 +17,7 @@ Span = tuple[int, int]
 _ENDING = re.compile(r"\r?\n")
 
 
-class NotFound(Problem):
+class NotFound(ToolError):
     pass
 
 
@@ -25,9 +25,9 @@ def replace_text(file: TextFile, old: str, new: str, *, everywhere: bool, may_qu
     """The file's new bytes, and the number of replacements. Unless `may_quote`, no error quotes the file."""
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old:
-        raise Problem("old_string is empty. Give the text to replace, or use Write for a whole file")
+        raise ToolError("old_string is empty. Give the text to replace, or use Write for a whole file")
     if old == new:
-        raise Problem("old_string and new_string are the same")
+        raise ToolError("old_string and new_string are the same")
     seen = visible(file.text)
     pattern = re.compile(r"\r?\n".join(map(re.escape, old.split("\n"))))
     spans = [found.span() for found in pattern.finditer(seen)]
@@ -36,7 +36,7 @@ def replace_text(file: TextFile, old: str, new: str, *, everywhere: bool, may_qu
         overlapping = pattern.search(seen, start + 1 + seen.startswith("\r\n", start))
         spans += [overlapping.span()] if overlapping else []
     if len(spans) > 1 and not everywhere:
-        raise Problem(
+        raise ToolError(
             f"old_string matches {len(spans)} places ({_places(seen, spans)}). "
             "Add surrounding lines to single one out, or set replace_all"
         )
@@ -72,7 +72,7 @@ def replace_in_cells(
         nearest = re.sub(r"(?m)^\d+\t", "", nearest_lines(lines, old.split("\n"))) if may_quote else ""
         raise NotFound(f"old_string is in no cell.{nearest or ' '}Copy the text of one cell exactly")
     if changed[1:] and not everywhere:
-        raise Problem(f"old_string matches in cells {', '.join(changed)}. Add surrounding lines, or set replace_all")
+        raise ToolError(f"old_string matches in cells {', '.join(changed)}. Add surrounding lines, or set replace_all")
     indent = re.match(r"\{\r?\n([ \t]+)", file.text)
     text = json.dumps(
         notebook, indent=indent[1] if indent else None, ensure_ascii="\\u00" in file.text and file.text.isascii()
@@ -92,7 +92,7 @@ def _match_loosely(text: str, old: str, new: str, may_quote: bool) -> tuple[list
         raise NotFound(f"old_string was not found.{nearest or ' Read the file. '}Copy the text exactly")
     if len(firsts) > 1:
         where = ", ".join(str(n + 1) for n in firsts[:MAX_PLACES_NAMED])
-        raise Problem(
+        raise ToolError(
             f"old_string matches nowhere exactly, and {len(firsts)} places if spacing is ignored (lines {where}). "
             "Copy the text exactly, with surrounding lines"
         )
@@ -127,7 +127,7 @@ def _reindent(new: str, wanted: list[str], found: list[str]) -> str:
     for shift in ways:
         if all(shift(given) == real for given, real in pairs):
             return "\n".join(shift(indent) + rest if rest else indent for indent, rest in map(split, new.split("\n")))
-    raise Problem("old_string matches only if its indentation is ignored. Read the file, and copy it exactly")
+    raise ToolError("old_string matches only if its indentation is ignored. Read the file, and copy it exactly")
 
 
 def _to_tabs(width: int, indent: str) -> str:

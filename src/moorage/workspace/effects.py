@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from moorage.workspace.commands import nodes_of, unquoted, words_of
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.readers import only_reads
 from moorage.workspace.scope import MAX_FOLDERS, MAX_PATH_CHARACTERS, WILDCARD, Scope, glob_matches
 from moorage.workspace.shell import is_clear, parse
@@ -69,7 +69,7 @@ def effects_of(script: str, scope: Scope, folder: Path) -> Effects:
         return Effects()
     try:
         root = parse(script)
-    except Problem:
+    except ToolError:
         return Effects()
     reader = _ScriptReader(scope, folder)
     reader.effects.is_complete = is_clear(script) and not root.has_error
@@ -207,7 +207,7 @@ class _ScriptReader:
 
     def _names(self, word: str, folder: Path) -> list[str]:
         if self._paths_left and len(word) + len(str(folder)) <= MAX_PATH_CHARACTERS:
-            with contextlib.suppress(Problem):
+            with contextlib.suppress(ToolError):
                 return self._afford([word, *glob_matches(word, folder)])
         self.effects.is_complete = False
         return []

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 MAX_NAMED = 10
 
 
-class Problem(Exception):
+class ToolError(Exception):
     """Something about a file or an argument that the model can put right. The message says how."""
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_EDITED_BYTES = 64 << 20
 BLOCK_BYTES = 512  # no disk tears a write more finely
@@ -41,7 +41,7 @@ def parent_of(path: Path, *, create: bool = False) -> Iterator[int]:
 def require_unmoved(workspace: Path) -> None:
     """A workspace's path was real when it was chosen. A command in a folder above may since have made it a link."""
     if os.path.realpath(workspace) != str(workspace):
-        raise Problem(f"{workspace} is now a link to another folder")
+        raise ToolError(f"{workspace} is now a link to another folder")
 
 
 def _has(folder: int, name: str) -> bool:
@@ -69,7 +69,7 @@ def open_regular(path: Path, flags: int = os.O_RDONLY) -> BinaryIO:
     mode = os.fstat(descriptor).st_mode
     if not stat.S_ISREG(mode):
         os.close(descriptor)
-        raise Problem("it is a folder. List it with Glob" if stat.S_ISDIR(mode) else "it is not a regular file")
+        raise ToolError("it is a folder. List it with Glob" if stat.S_ISDIR(mode) else "it is not a regular file")
     return os.fdopen(descriptor, "r+b" if flags & os.O_RDWR else "rb", buffering=0)
 
 
@@ -81,7 +81,7 @@ def read_whole(path: Path) -> bytes | None:
         return None
     with file:
         if os.fstat(file.fileno()).st_size > MAX_EDITED_BYTES:
-            raise Problem(f"it is larger than {MAX_EDITED_BYTES >> 20} MiB. Use a command for it")
+            raise ToolError(f"it is larger than {MAX_EDITED_BYTES >> 20} MiB. Use a command for it")
         return file.read()
 
 

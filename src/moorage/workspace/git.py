@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 GIT_SECONDS = 600
 
@@ -55,13 +55,13 @@ class Git(Struct, frozen=True):
                 pass_fds=[] if self.lock is None else [self.lock],
             )
         except subprocess.TimeoutExpired:
-            raise Problem(f"git took more than {self.seconds} s") from None
+            raise ToolError(f"git took more than {self.seconds} s") from None
 
     def succeed(self, *words: str | Path, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         if (done := self.attempt(*words, given=given)).returncode:
             said = done.stderr.decode(errors="replace").strip().splitlines() or ["it failed"]
             cause = next((line for line in said if line.startswith(("fatal:", "error:"))), said[-1])
-            raise Problem(f"git says: {cause.removeprefix('fatal: ').removeprefix('error: ').rstrip('.')}")
+            raise ToolError(f"git says: {cause.removeprefix('fatal: ').removeprefix('error: ').rstrip('.')}")
         return done
 
     def run(self, *words: str | Path, given: bytes = b"") -> bytes:

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.repository import git_folders
@@ -38,7 +38,7 @@ def is_ignored(path: Path, folders: Sequence[Path], *, if_unknown: bool = True) 
         with tempfile.TemporaryDirectory(prefix="moorage-git-") as empty:
             git(empty).run("init", "--quiet", "--template=")
             return _matches_a_rule(git(empty), name)
-    except Problem:
+    except ToolError:
         return if_unknown
 
 

@@ -5,7 +5,7 @@ import zlib
 
 from msgspec import Struct
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_SOURCE_BYTES = 40 << 20
 MAX_SOURCE_PIXELS = 80_000_000
@@ -44,15 +44,15 @@ def prepare_image(data: bytes) -> Picture:
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     if len(data) > MAX_SOURCE_BYTES:
-        raise Problem(f"the image is larger than {MAX_SOURCE_BYTES >> 20} MiB")
+        raise ToolError(f"the image is larger than {MAX_SOURCE_BYTES >> 20} MiB")
     if not is_image(data):
-        raise Problem("it is not a PNG, JPEG, GIF, WebP, BMP or TIFF image")
+        raise ToolError("it is not a PNG, JPEG, GIF, WebP, BMP or TIFF image")
     data = _without_damaged_extras(data) if data.startswith(_SIGNATURES[0]) else data
     try:
         with Image.open(io.BytesIO(data), formats=[*_SENT_AS_IS, "BMP", "TIFF"]) as source:
             kind, (width, height) = source.format or "", source.size
             if width * height > MAX_SOURCE_PIXELS:
-                raise Problem(f"the image has more than {MAX_SOURCE_PIXELS:,} pixels")
+                raise ToolError(f"the image has more than {MAX_SOURCE_PIXELS:,} pixels")
             source.load()
             description = f"{kind} image, {width}x{height}"
             fits = max(width, height) <= MAX_SIDE_PIXELS and len(data) <= MAX_SENT_BYTES
@@ -60,9 +60,9 @@ def prepare_image(data: bytes) -> Picture:
                 return Picture(f"image/{kind.lower()}", data, description)
             image = ImageOps.exif_transpose(source).convert("RGBA")
     except UnidentifiedImageError:
-        raise Problem("the image cannot be decoded (its header is damaged)") from None
+        raise ToolError("the image cannot be decoded (its header is damaged)") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise Problem(f"the image cannot be decoded ({error})") from None
+        raise ToolError(f"the image cannot be decoded ({error})") from None
     image.thumbnail((MAX_SIDE_PIXELS, MAX_SIDE_PIXELS))
     description += f", sent as {image.width}x{image.height}"
     if kind != "JPEG":

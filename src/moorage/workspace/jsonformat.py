@@ -3,7 +3,7 @@
 import json
 from typing import NoReturn
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_DEPTH = 200
 INDENT = "  "
@@ -19,7 +19,7 @@ class _Object(list[tuple[str, object]]):
 
 def format_json(text: str, *, sort_keys: bool) -> str:
     def refuse(name: str) -> NoReturn:
-        raise Problem(f"it is not valid JSON: {name} is not a JSON value")
+        raise ToolError(f"it is not valid JSON: {name} is not a JSON value")
 
     def dump(value: object, depth: int) -> str:
         if isinstance(value, _Number):
@@ -44,9 +44,9 @@ def format_json(text: str, *, sort_keys: bool) -> str:
         )
         return dump(parsed, 0) + "\n"
     except json.JSONDecodeError as error:
-        raise Problem(f"it is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}") from None
+        raise ToolError(f"it is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}") from None
     except RecursionError:
-        raise Problem(f"it nests more than {MAX_DEPTH} levels deep") from None
+        raise ToolError(f"it nests more than {MAX_DEPTH} levels deep") from None
 
 
 def _scalar(value: object) -> str:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from moorage.core.text import clean, one_line
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.repository import git_folders
@@ -32,7 +32,7 @@ def overview(cwd: Path, folders: Sequence[Path], is_shown: Callable[[Path], bool
     repository = git_folders(top)
     if repository and (program := trusted_program("git", os.environ, [top, *folders])):
         git = Git(program, top, seconds=GIT_SECONDS)
-        with contextlib.suppress(Problem, OSError):
+        with contextlib.suppress(ToolError, OSError):
             head, history = _history(git.within(repository[-1]))
             lines += history
             changed = [

@@ -14,7 +14,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from moorage.core.text import one_line
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.nearest import nearest_lines, plain_punctuation
 from moorage.workspace.textfile import TextFile, visible
 
@@ -62,7 +62,7 @@ class Section(Struct, frozen=True):
 
 def parse_patch(text: str) -> list[Section]:
     if not (envelope := _ENVELOPE.fullmatch(text.replace("\r\n", "\n"))):
-        raise Problem("a patch must begin with the line `*** Begin Patch` and end with the line `*** End Patch`")
+        raise ToolError("a patch must begin with the line `*** Begin Patch` and end with the line `*** End Patch`")
     groups: list[tuple[re.Match[str], list[str]]] = []
     for line in envelope[1].split("\n")[:-1]:
         is_context = line.startswith(" ") and groups and groups[-1][0][1] == "Update"
@@ -73,7 +73,7 @@ def parse_patch(text: str) -> list[Section]:
         elif line.strip():
             raise _stray(line, "a line such as `*** Update File: PATH`")
     if not 0 < len(groups) <= MAX_SECTIONS:
-        raise Problem(f"a patch must have from 1 to {MAX_SECTIONS} file sections")
+        raise ToolError(f"a patch must have from 1 to {MAX_SECTIONS} file sections")
     return [_section(header[1], header[2], lines) for header, lines in groups]
 
 
@@ -82,9 +82,9 @@ def _section(verb: str, path: str, lines: list[str]) -> Section:
         move = _MOVE.fullmatch(lines[0].strip()) if lines else None
         hunks = _hunks(lines[1:] if move else lines)
         if not (hunks or move) or len(hunks) > MAX_HUNKS:
-            raise Problem(f"the section for {path[:200]} must have from 1 to {MAX_HUNKS:,} hunks")
+            raise ToolError(f"the section for {path[:200]} must have from 1 to {MAX_HUNKS:,} hunks")
         if sum(len(hunk.anchors) for hunk in hunks) > MAX_ANCHORS:
-            raise Problem(f"the section for {path[:200]} may have at most {MAX_ANCHORS:,} `@@` lines")
+            raise ToolError(f"the section for {path[:200]} may have at most {MAX_ANCHORS:,} `@@` lines")
         return Section("update", path, move[1] if move else None, hunks)
     while lines and not lines[-1].strip():
         lines.pop()
@@ -115,8 +115,8 @@ def _hunks(lines: list[str]) -> list[Hunk]:
     return [hunk for hunk in hunks if any(text.strip() for text in hunk.lines)]
 
 
-def _stray(line: str, expected: str) -> Problem:
-    return Problem(f"the patch has `{one_line(line, 100)}` in place of {expected}")
+def _stray(line: str, expected: str) -> ToolError:
+    return ToolError(f"the patch has `{one_line(line, 100)}` in place of {expected}")
 
 
 def _joined(sides: Iterable[list[str]]) -> str:
@@ -191,6 +191,6 @@ def _find(views: list[_View], wanted: list[str], start: int) -> int | None:
     return next((at for view in views if (at := view.find(wanted, start)) is not None), None)
 
 
-def _missing(what: str, lines: list[str], wanted: list[str], start: int, may_quote: bool) -> Problem:
+def _missing(what: str, lines: list[str], wanted: list[str], start: int, may_quote: bool) -> ToolError:
     where = f" below line {start}. Hunks must come in the file's order" if start else ""
-    return Problem(f"{what} was not found{where}.{nearest_lines(lines, wanted) if may_quote else ''}")
+    return ToolError(f"{what} was not found{where}.{nearest_lines(lines, wanted) if may_quote else ''}")

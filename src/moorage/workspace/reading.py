@@ -7,7 +7,7 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from moorage.core.text import count
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.textfile import Encoding, visible
 
 DEFAULT_LINES = 2000
@@ -46,7 +46,7 @@ def read_window(file: BinaryIO, encoding: Encoding, first: int, limit: int) -> W
         while piece and not piece.endswith("\n") and passed + length <= MAX_SKIPPED_CHARACTERS:
             length += len(piece := stream.readline(SKIP_CHARACTERS))
         if (passed := passed + length) > MAX_SKIPPED_CHARACTERS:
-            raise Problem(f"that is more than {MAX_SKIPPED_CHARACTERS >> 30} GiB into it. Use a command such as tail")
+            raise ToolError(f"that is more than {MAX_SKIPPED_CHARACTERS >> 30} GiB into it. Use a command such as tail")
         if number < first:
             continue
         text = visible(line.removesuffix("\n").removesuffix("\r"))
@@ -57,7 +57,7 @@ def read_window(file: BinaryIO, encoding: Encoding, first: int, limit: int) -> W
         shown.append(f"{number}\t{text}")
         size += len(shown[-1])
     if not shown and number:
-        raise Problem(f"offset {first} is past its end: it has {count(number, 'line')}")
+        raise ToolError(f"offset {first} is past its end: it has {count(number, 'line')}")
     start = max(first, 1)
     text = "\n".join([*shown, *notes]) or "(The file is empty.)"
     return Window(text, (start, start + len(shown) - 1), reaches_end=not line, is_cut=is_cut)

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.core.text import clean, one_line
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.readers import descends
 
 MAX_PATH_CHARACTERS = 10_000  # well above what any system opens
@@ -96,7 +96,7 @@ class Scope(Struct, frozen=True, kw_only=True):
 
     def _joined(self, written: str, base: Path | None) -> Path:
         if "\0" in written:
-            raise Problem("a path cannot hold a NUL character")
+            raise ToolError("a path cannot hold a NUL character")
         is_in_home = self.home and (written == "~" or written.startswith("~/"))
         return (base or self.cwd) / (self.home + written[1:] if is_in_home else written)
 
@@ -136,7 +136,7 @@ def glob_matches(word: str, base: Path) -> list[str]:
     parts = list(dropwhile(lambda part: not WILDCARD.search(part), word.split("/")))
     steps = "".join("u" if part == ".." else "w" if WILDCARD.search(part) else "" for part in parts)
     if len(parts) > MAX_GLOB_DEPTH or steps.count("uw") > MAX_GLOB_RETURNS:
-        raise Problem(f"the pattern `{one_line(word, 100)}` passes through too many folders to check. Shorten it")
+        raise ToolError(f"the pattern `{one_line(word, 100)}` passes through too many folders to check. Shorten it")
     return list(islice(glob.iglob(word, root_dir=base), MAX_GLOB_MATCHES))  # noqa: PTH207
 
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from moorage.workspace.commands import every_form
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_SCRIPTS = 50
 MAX_SCRIPT_BYTES = 256 << 10
@@ -56,7 +56,7 @@ class Scripts:
             self._variables[name] = self._expanded(value)
         try:
             forms = list(every_form(script))
-        except Problem:  # it cannot be read, so it may run or write anything
+        except ToolError:  # it cannot be read, so it may run or write anything
             self.has_other_languages = True
             self.written.append(None)
             return

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.files import open_regular
 from moorage.workspace.programs import without_loading
 from moorage.workspace.scope import Scope
@@ -70,7 +70,7 @@ def _ripgrep() -> str:
     folders = os.pathsep.join(sysconfig.get_path("scripts", scheme) for scheme in schemes)
     if found := shutil.which("rg") or shutil.which("rg", path=folders):
         return found
-    raise Problem("ripgrep (rg) is not installed. Use a command such as grep or find")
+    raise ToolError("ripgrep (rg) is not installed. Use a command such as grep or find")
 
 
 def glob_matcher(*patterns: str) -> Callable[[str], bool]:
@@ -86,7 +86,7 @@ def glob_matcher(*patterns: str) -> Callable[[str], bool]:
     try:
         matcher = glob.compile(list(dict.fromkeys(forms)), flags=flags)
     except Exception as error:
-        raise Problem(f"the glob is not valid ({error})") from None
+        raise ToolError(f"the glob is not valid ({error})") from None
     return matcher.match
 
 
@@ -154,7 +154,7 @@ async def _page(
         for _ in range(SANDBOX_TRIES - 1):
             try:
                 return await collect(order)
-            except Problem as problem:
+            except ToolError as problem:
                 if not str(problem).startswith("bwrap: "):
                     raise
         return await collect(order)
@@ -195,7 +195,7 @@ def _render(lines: list[Line], search: Search, is_numbered: bool) -> list[str]:
 
 def _window(path: Path, at: int) -> bytes | None:
     """The text around a match that lies too far into its line for ripgrep's preview."""
-    with contextlib.suppress(OSError, Problem), open_regular(path) as file:
+    with contextlib.suppress(OSError, ToolError), open_regular(path) as file:
         if (sniff(file.read(16)) or Encoding()).codec == "utf-8":
             file.seek(at - MAX_LINE_BYTES // 2)
             text = file.read(MAX_LINE_BYTES).partition(b"\n")[0].decode(errors="ignore")
@@ -240,9 +240,9 @@ async def _run(search: Search, arguments: Sequence[str], separator: bytes) -> As
             await asyncio.sleep(0)  # a full pipe would otherwise keep the loop to ourselves
         said = (await complaints).decode(errors="replace").strip()
         if await process.wait() and said and "No files were searched" not in said:
-            raise Problem(said.removeprefix("rg: "))
+            raise ToolError(said.removeprefix("rg: "))
     except TimeoutError:
-        raise Problem(f"the search took more than {search.seconds:g} s. Narrow the path") from None
+        raise ToolError(f"the search took more than {search.seconds:g} s. Narrow the path") from None
     finally:
         if chunk != b"":
             with contextlib.suppress(ProcessLookupError):

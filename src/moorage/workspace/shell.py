@@ -9,7 +9,7 @@ import shlex
 from functools import cache
 from typing import TYPE_CHECKING
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.readers import only_reads, takes_any_argument
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def parse(script: str) -> "Node":
 
     source = script.encode()
     if len(source) > MAX_UNMETERED_BYTES and not _is_tractable(source):
-        raise Problem("the command is too long or too deeply nested to check against the rules. Split it up")
+        raise ToolError("the command is too long or too deeply nested to check against the rules. Split it up")
     return Parser(_bash()).parse(source).root_node
 
 
@@ -78,7 +78,7 @@ def parse_if_clear(script: str) -> "Node | None":
     """None unless bash is sure to read it in the same way."""
     try:
         return root if is_clear(script) and not (root := parse(script)).has_error else None
-    except Problem:
+    except ToolError:
         return None
 
 

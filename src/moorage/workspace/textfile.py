@@ -10,7 +10,7 @@ import re
 
 from msgspec import Struct
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 SNIFF_BYTES = 8192
 
@@ -69,11 +69,11 @@ class TextFile(Struct, frozen=True):
     def decode(cls, data: bytes) -> "TextFile":
         encoding = sniff(data)
         if encoding is None:
-            raise Problem("it is a binary file")
+            raise ToolError("it is a binary file")
         try:
             text = data[len(encoding.mark) :].decode(encoding.codec, encoding.errors)
         except UnicodeError:
-            raise Problem(f"it is not valid {encoding.codec}") from None
+            raise ToolError(f"it is not valid {encoding.codec}") from None
         return cls(text, encoding, encoding.codec == "utf-8" and _NOT_UTF8.search(text) is not None)
 
     def encode(self, text: str) -> bytes:
@@ -94,7 +94,7 @@ class TextFile(Struct, frozen=True):
 
         def original(line: re.Match[str]) -> str:
             if not line[0].isascii() and line[0] not in originals:
-                raise Problem(
+                raise ToolError(
                     "it is not UTF-8 but another encoding, such as Shift-JIS or Latin-1, so text that is not ASCII "
                     "cannot be added to it. Change only ASCII text with Edit, or use a command that names the encoding"
                 )

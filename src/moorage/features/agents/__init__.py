@@ -9,7 +9,7 @@ from moorage.core import events as ev
 from moorage.core.agents import AgentAssigned, AgentChanged
 from moorage.core.errors import MoorageError
 from moorage.core.goals import GoalChanged
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import MODES
 from moorage.features.agents.presets import describe_presets, presets_of
 from moorage.features.agents.spawning import AgentSpawn
@@ -18,7 +18,7 @@ from moorage.features.agents.tools import AgentCancel, AgentList, AgentSend, Age
 from moorage.features.agents.tree import ancestors, descendants
 from moorage.protocol.agents import AgentGraph, AgentGraphQuery
 from moorage.protocol.frames import GraphFrame
-from moorage.runtime.feature import Briefing, Feature, Handlers
+from moorage.runtime.feature import Feature, Handlers, PromptParts
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
 
@@ -36,14 +36,14 @@ class Agents(Feature):
     def handlers(self) -> Handlers:
         return {AgentGraphQuery: self._query_graph}
 
-    async def brief(self, session: Session) -> Briefing:
+    async def prompt_parts(self, session: Session) -> PromptParts:
         exact = session.state.settings.tools
         if exact is not None and AgentSpawn.name not in exact:
-            return Briefing()
+            return PromptParts()
         found = await presets_of(session)
-        return Briefing(sections=[describe_presets(found)], warnings=found.problems)
+        return PromptParts(sections=[describe_presets(found)], warnings=found.problems)
 
-    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if isinstance(event, ev.WorkStopped):
             working = [agent for agent in after.agents.values() if agent.status in ("pending", "running")]
             return [AgentChanged(agent=replace(agent, status="stopping")) for agent in working]
@@ -53,15 +53,15 @@ class Agents(Feature):
                 raise MoorageError("forbidden", f"A child agent cannot go above its parent's mode, which is {ceiling}.")
         return ()
 
-    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
         if state.parent_id and (not events or any(isinstance(event, _NEWS) for event in events)):
-            self.chore(state.parent_id, partial(self._supervise, state.parent_id))
+            self.run_in_background(state.parent_id, partial(self._supervise, state.parent_id))
         if (state.has_agents or state.relayed) and (not events or any(isinstance(event, _ORDERS) for event in events)):
-            self.chore(state.id, partial(self._supervise, state.id))
+            self.run_in_background(state.id, partial(self._supervise, state.id))
         for event in events:
             if isinstance(event, AgentChanged):
-                self.chore((state.id, event.agent.id), partial(self._announce, session, event.agent.id))
+                self.run_in_background((state.id, event.agent.id), partial(self._announce, session, event.agent.id))
 
     async def _supervise(self, parent_id: str) -> None:
         await Supervisor(await self.sessions.open(parent_id), self.sessions).run()

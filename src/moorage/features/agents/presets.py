@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from moorage.config.other_agents import letters
 from moorage.core.text import clean, mask, one_line
-from moorage.features.front_matter import split_front_matter
-from moorage.features.sources import Sources, markdown_below
 from moorage.runtime.session import Session
-from moorage.workspace.errors import Problem
+from moorage.runtime.sources import Sources, markdown_below
+from moorage.workspace.errors import ToolError
+from moorage.workspace.front_matter import split_front_matter
 
 MAX_PRESETS = 500
 MAX_LISTING_CHARACTERS = 4000
@@ -52,7 +52,7 @@ def _load(sources: Sources, secrets: list[str]) -> Presets:
     for path, is_users in islice(_files(sources), MAX_PRESETS):
         try:
             found.by_name.setdefault(*_parse(clean(Path(path).stem), sources.read(path, is_users=is_users), secrets))
-        except Problem as problem:
+        except ToolError as problem:
             found.problems[f"preset {clean(path)}"] = f"The agent preset {sources.show(path)} is skipped: {problem}."
     return found
 
@@ -69,9 +69,9 @@ def _parse(stem: str, text: str, secrets: list[str]) -> tuple[str, Preset]:
     given, body = split_front_matter(text)
     fields = {letters(key): value for key, value in given.items()}
     if not (body or fields):
-        raise Problem("it is empty")
+        raise ToolError("it is empty")
     if isinstance(fields.get("tools"), dict):  # in `bash: false`, the name would be taken as a grant
-        raise Problem("its `tools` is a table. List the names, as in `tools: Read, Grep`")
+        raise ToolError("its `tools` is a table. List the names, as in `tools: Read, Grep`")
     model = str(fields.get("model") or "")
     return str(fields.get("name") or stem).strip().lower(), Preset(
         description=mask(str(fields.get("description") or ""), secrets),

@@ -10,19 +10,19 @@ from msgspec.structs import replace
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.ids import new_id
 from moorage.core.permissions import Access
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
 from moorage.core.values import MODES, Limits, Mode, Settings, Value
 from moorage.features.agents import terms
-from moorage.features.agents.granting import tools_for_child
 from moorage.features.agents.presets import Preset, presets_of
+from moorage.features.agents.tool_selection import tools_for_child
 from moorage.features.agents.tree import ancestors, named, require_room
 from moorage.features.links import Links
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings
-from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool, Transaction
-from moorage.workspace.errors import Problem
+from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool, Transaction
+from moorage.workspace.errors import ToolError
 
 MAX_DEPTH = 3
 MAX_CHILDREN = 1000
@@ -67,15 +67,15 @@ class AgentSpawn(Tool[SpawnArguments, Child]):
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
 
-    async def prepare(self, arguments: SpawnArguments, call: Call) -> Plan[Child]:
+    async def prepare(self, arguments: SpawnArguments, call: CallContext) -> Plan[Child]:
         parent = await self._sessions.open(call.session_id)
         if len(await ancestors(self._sessions, parent)) >= MAX_DEPTH:
-            raise Problem(f"agents may be {MAX_DEPTH} levels deep. Do this yourself")
+            raise ToolError(f"agents may be {MAX_DEPTH} levels deep. Do this yourself")
         await require_room(self._sessions, parent)
         if arguments.path and not arguments.machine:
-            raise Problem("`path` is a folder on another machine, so it needs `machine`")
+            raise ToolError("`path` is a folder on another machine, so it needs `machine`")
         if arguments.worktree and not arguments.machine and call.guard.mode == "read-only":
-            raise Problem("the session is in read-only mode, so it cannot make a worktree")
+            raise ToolError("the session is in read-only mode, so it cannot make a worktree")
         settings = await _settings(parent, arguments)
         beyond = f"The outside agent {settings.engine} runs with no sandbox."
         return Plan(
@@ -85,12 +85,12 @@ class AgentSpawn(Tool[SpawnArguments, Child]):
             detail=arguments.prompt,
         )
 
-    async def run(self, arguments: SpawnArguments, intent: Child, call: Call) -> Transaction:
+    async def run(self, arguments: SpawnArguments, intent: Child, call: CallContext) -> Transaction:
         now = (await self._sessions.open(call.session_id)).services.clock.now()
 
-        def decide(state: State) -> Result:
+        def decide(state: SessionState) -> Result:
             if len(state.agents) >= MAX_CHILDREN:
-                raise Problem(f"a session may have {MAX_CHILDREN:,} agents in all")
+                raise ToolError(f"a session may have {MAX_CHILDREN:,} agents in all")
             agent = Agent(
                 id=intent.id,
                 parent_id=state.id,
@@ -118,10 +118,10 @@ async def _settings(parent: Session, arguments: SpawnArguments) -> Settings:
     if arguments.preset:
         presets = (await presets_of(parent)).by_name
         if arguments.preset.lower() not in presets:
-            raise Problem(f"there is no such preset. The presets are: {', '.join(presets) or 'none'}")
+            raise ToolError(f"there is no such preset. The presets are: {', '.join(presets) or 'none'}")
         preset = presets[arguments.preset.lower()]
     if MODES.index(arguments.mode or own.mode) > MODES.index(own.mode):
-        raise Problem(f"a child cannot go above your own mode, which is {own.mode}")
+        raise ToolError(f"a child cannot go above your own mode, which is {own.mode}")
     chosen = await (_there(parent, arguments) if arguments.machine else _here(parent, arguments, preset))
     tools = await tools_for_child(parent, arguments.tools, preset)
     has_branch = arguments.worktree and not arguments.machine
@@ -147,11 +147,11 @@ async def _here(parent: Session, arguments: SpawnArguments, preset: Preset) -> S
 
 async def _there(parent: Session, arguments: SpawnArguments) -> Settings:
     if origin := parent.state.settings.origin:
-        raise Problem(f"capability_denied: the link from {origin.label} started this work, so it may use no other")
+        raise ToolError(f"capability_denied: the link from {origin.label} started this work, so it may use no other")
     if parent.state.settings.deny:
-        raise Problem("this session has deny rules of its own, which would not hold on another machine")
+        raise ToolError("this session has deny rules of its own, which would not hold on another machine")
     if arguments.engine:
-        raise Problem("an agent on another machine runs on that machine's models. Leave out `engine`")
+        raise ToolError("an agent on another machine runs on that machine's models. Leave out `engine`")
     return await parent.services.feature(Links).placed(
         arguments.machine,
         parent.state.cwd,
@@ -163,7 +163,7 @@ async def _there(parent: Session, arguments: SpawnArguments) -> Settings:
     )
 
 
-def _free_name(state: State, wish: str) -> str:
+def _free_name(state: SessionState, wish: str) -> str:
     stem = re.sub(r"[^\w.-]+", "-", wish).strip("-.")[:40] or "agent"
     taken = {agent.name.lower() for agent in state.agents.values()}
     names = (stem if number == 1 and wish else f"{stem}-{number}" for number in count(1))

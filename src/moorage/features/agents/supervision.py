@@ -16,16 +16,16 @@ from moorage.core.actions import overspent
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import MODES, Interaction, Message
 from moorage.features.agents import terms
 from moorage.features.worktrees import Worktrees
 from moorage.protocol.base import Done
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.store.database import StoreError
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 
 class Supervisor:
@@ -50,7 +50,7 @@ class Supervisor:
                 await self._follow(agent, assigned)
         except StoreError:
             raise
-        except (MoorageError, Problem) as error:
+        except (MoorageError, ToolError) as error:
             status = "cancelled" if agent.status == "stopping" else "failed"  # only a failure is reported
             await self._record(agent, assigned, replace(agent, status=status, result=str(error)))
 
@@ -75,7 +75,7 @@ class Supervisor:
 
     async def _follow(self, agent: Agent, assigned: tuple[AgentAssigned, ...]) -> None:
         if not (self._sessions.loaded(agent.id) or await self._services.index.has(agent.id)):
-            raise Problem("It never began, or it has been deleted. Spawn another.")
+            raise ToolError("It never began, or it has been deleted. Spawn another.")
         child = await self._sessions.open(agent.id)
         if MODES.index(child.state.settings.mode) > MODES.index(mode := self._state.settings.mode):
             await child.commit(lambda state: commands.configure(state, replace(state.settings, mode=mode)))
@@ -93,7 +93,7 @@ class Supervisor:
         elif seen != agent and self._has_budget():
             await self._record(agent, assigned, seen)
 
-    def _pass_on_deny_rules(self, child: State) -> list[ev.Event]:
+    def _pass_on_deny_rules(self, child: SessionState) -> list[ev.Event]:
         deny = tuple(dict.fromkeys([*child.settings.deny, *self._state.settings.deny]))
         return commands.configure(child, replace(child.settings, deny=deny))
 
@@ -109,7 +109,7 @@ class Supervisor:
             origin="parent",
             limits=terms.within(self._state, assignment.limits, self._services.clock.now()),
         )
-        await child.command(Ticket(key, b""), lambda state: (commands.send(state, message), Done()))
+        await child.command(IdempotencyKey(key, b""), lambda state: (commands.send(state, message), Done()))
 
     async def _stop(self, agent: Agent, assigned: tuple[AgentAssigned, ...]) -> None:
         ended = replace(agent, status="cancelled", result="")
@@ -128,7 +128,7 @@ class Supervisor:
     async def _record(self, old: Agent, assigned: tuple[AgentAssigned, ...], new: Agent) -> None:
         """If the parent has given other orders meanwhile, their commit brings us here again."""
 
-        def decide(state: State) -> list[ev.Event]:
+        def decide(state: SessionState) -> list[ev.Event]:
             if (state.agents[old.id], state.assigned.get(old.id, ())) != (old, assigned):
                 return []
             if new.is_active or old.status == "stopping":
@@ -146,7 +146,7 @@ class Supervisor:
                 if agent.parent_id == self._state.id and (agent.status == "running" or self._sessions.loaded(agent.id)):
                     children[agent.name] = await self._sessions.open(agent.id)
 
-        def decide(state: State) -> list[ev.Event]:
+        def decide(state: SessionState) -> list[ev.Event]:
             wanted: dict[str, Interaction] = {
                 asked.id: replace(asked, agent=asked.agent or name)
                 for name, child in children.items()
@@ -161,7 +161,7 @@ class Supervisor:
 
 
 async def _halt(child: Session) -> None:
-    def decide(state: State) -> list[ev.Event]:
+    def decide(state: SessionState) -> list[ev.Event]:
         events = commands.stop(state, None, withdraw_queued=True)
         is_repeat = all(isinstance(event, ev.WorkStopped) for event in events) and state.is_winding_down
         return [] if is_repeat else events

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 
 from moorage.core.agents import Agent
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import head_and_tail
 from moorage.core.values import Limits
 
@@ -12,7 +12,7 @@ MAX_RESULT_CHARACTERS = 20_000
 LEAST = 1e-6  # what is left of a budget that has been spent, since a limit is above 0
 
 
-def within(parent: State, asked: Limits, now: float) -> Limits:
+def within(parent: SessionState, asked: Limits, now: float) -> Limits:
     """The lower of what was asked for and what the parent has left."""
     given, deadline = parent.allowance.limits, parent.allowance.deadline
     steps = [limit for limit in (asked.max_steps, given.max_steps) if limit]
@@ -30,7 +30,7 @@ def _lowest(*limits: float | None) -> float | None:
     return min((max(limit, LEAST) for limit in limits if limit is not None), default=None)
 
 
-def result_of(child: State) -> tuple[str, str]:
+def result_of(child: SessionState) -> tuple[str, str]:
     """The status and result of an idle child."""
     if (turn := child.turn_info()) is None:
         return "cancelled", ""

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.ids import new_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import dollars, one_line
 from moorage.core.values import MAX_TIMEOUT_SECONDS, Limits, Value
 from moorage.features.agents import terms
 from moorage.features.agents.tree import named, require_room
 from moorage.runtime.sessions import Sessions
-from moorage.tools.base import TITLE_WIDTH, Call, NoIntent, Plan, Result, Tool, Transaction, Transactional
-from moorage.workspace.errors import Problem
+from moorage.tools.base import TITLE_WIDTH, CallContext, NoIntent, Plan, Result, Tool, Transaction, Transactional
+from moorage.workspace.errors import ToolError
 
 
 class SendArguments(Struct, frozen=True):
@@ -32,7 +32,7 @@ class AgentSend(Transactional[SendArguments]):
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
 
-    async def prepare(self, arguments: SendArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: SendArguments, call: CallContext) -> Plan[NoIntent]:
         if not named(call.state, arguments.agent).is_active:
             await require_room(self._sessions, await self._sessions.open(call.session_id))
         return await super().prepare(arguments, call)
@@ -40,10 +40,10 @@ class AgentSend(Transactional[SendArguments]):
     def title(self, arguments: SendArguments) -> str:
         return f"{arguments.agent} {arguments.message}"
 
-    def decide(self, arguments: SendArguments, state: State) -> Result:
+    def decide(self, arguments: SendArguments, state: SessionState) -> Result:
         agent = named(state, arguments.agent)
         if agent.status == "stopping" or agent.parent_id != state.id:
-            raise Problem(f"{agent.name} is being stopped, or belongs to the session that this one was copied from")
+            raise ToolError(f"{agent.name} is being stopped, or belongs to the session that this one was copied from")
         earlier = agent.earlier_patches + len(agent.patches)
         running = replace(agent, status="running", result="", patches=(), earlier_patches=earlier)
         again = [] if agent.is_active else [AgentChanged(agent=running)]
@@ -72,7 +72,7 @@ class AgentWait(Tool[WaitArguments, Awaited]):
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
 
-    async def prepare(self, arguments: WaitArguments, call: Call) -> Plan[Awaited]:
+    async def prepare(self, arguments: WaitArguments, call: CallContext) -> Plan[Awaited]:
         state, now = call.state, (await self._sessions.open(call.session_id)).services.clock.now()
         unread = [agent for agent in state.agents.values() if agent.is_active or _reports(state, agent)]
         agents = [named(state, name) for name in arguments.agents] or unread
@@ -80,7 +80,7 @@ class AgentWait(Tool[WaitArguments, Awaited]):
         title = one_line(", ".join(agent.name for agent in agents), TITLE_WIDTH)
         return Plan(title=title, intent=Awaited(tuple(dict.fromkeys(agent.id for agent in agents)), until))
 
-    async def run(self, arguments: WaitArguments, intent: Awaited, call: Call) -> Transaction:
+    async def run(self, arguments: WaitArguments, intent: Awaited, call: CallContext) -> Transaction:
         session, state = await self._sessions.open(call.session_id), call.state
 
         async def until_ended() -> None:
@@ -95,7 +95,7 @@ class AgentWait(Tool[WaitArguments, Awaited]):
             for task in tasks:
                 task.cancel()
 
-        def decide(state: State) -> Result:
+        def decide(state: SessionState) -> Result:
             agents = [state.agents[key] for key in intent.ids]
             unread = {key: state.queue[key].text for agent in agents for key in _reports(state, agent)}
             others = [_line(agent) for agent in agents if agent.is_active or not _reports(state, agent)]
@@ -114,7 +114,7 @@ class AgentList(Transactional[ListArguments]):
     description = "List your child agents."
     group = "agents"
 
-    def decide(self, arguments: ListArguments, state: State) -> Result:
+    def decide(self, arguments: ListArguments, state: SessionState) -> Result:
         if arguments.agent:
             return Result(_line(agent) if (agent := named(state, arguments.agent)).is_active else terms.report(agent))
         return Result("\n".join(map(_line, state.agents.values())) or "You have no agents.")
@@ -132,17 +132,17 @@ class AgentCancel(Transactional[CancelArguments]):
     def title(self, arguments: CancelArguments) -> str:
         return arguments.agent
 
-    def decide(self, arguments: CancelArguments, state: State) -> Result:
+    def decide(self, arguments: CancelArguments, state: SessionState) -> Result:
         if not (agent := named(state, arguments.agent)).is_active:
             return Result(_line(agent))
         return Result(f"{agent.name} is being stopped.", events=[AgentChanged(agent=replace(agent, status="stopping"))])
 
 
-def _reports(state: State, agent: Agent) -> list[str]:
+def _reports(state: SessionState, agent: Agent) -> list[str]:
     return [key for key in state.queue if key.startswith(terms.report_id(agent))]
 
 
-def _is_steered(state: State) -> bool:
+def _is_steered(state: SessionState) -> bool:
     return any(message.steer and message.origin in ("user", "parent") for message in state.queue.values())
 
 

@@ -4,10 +4,10 @@ import contextlib
 
 from moorage.core.agents import Agent
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_ACTIVE_IN_TREE = 64
 
@@ -35,12 +35,12 @@ async def require_room(sessions: Sessions, session: Session) -> None:
     """For one more agent at work in this session's tree."""
     eldest = [session, *await ancestors(sessions, session)][-1]
     if len(await descendants(sessions, eldest, only_active=True)) >= MAX_ACTIVE_IN_TREE:
-        raise Problem(f"{MAX_ACTIVE_IN_TREE} agents are at work already. Wait for some to end")
+        raise ToolError(f"{MAX_ACTIVE_IN_TREE} agents are at work already. Wait for some to end")
 
 
-def named(state: State, name: str) -> Agent:
+def named(state: SessionState, name: str) -> Agent:
     for agent in state.agents.values():
         if name.strip().lower() in (agent.name.lower(), agent.id):
             return agent
     known = ", ".join(agent.name for agent in state.agents.values()) or "none"
-    raise Problem(f"you have no agent {name[:100]!r}. Yours are: {known}")
+    raise ToolError(f"you have no agent {name[:100]!r}. Yours are: {known}")

@@ -18,7 +18,7 @@ from moorage.features.automations.tool import AutomationTool
 from moorage.protocol import automations as op
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.senders import as_sent
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
@@ -71,7 +71,7 @@ class Automations(Feature):
         await self.services.database.write(remove)
         self._changed()
 
-    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         for event in events:
             match event:
                 case ev.TurnEnded(turn_id=key) | ev.MessageWithdrawn(message_id=key) if key.startswith(RUN_PREFIX):
@@ -94,18 +94,18 @@ class Automations(Feature):
     def _changed(self) -> None:
         if self._has_started:
             self._timer.look_again()
-            self.chore("timer", self._timer.run)
+            self.run_in_background("timer", self._timer.run)
 
-    async def _commit(self, ticket: Ticket, change: Callable[[apsw.Connection], R]) -> R:
+    async def _commit(self, idempotency: IdempotencyKey, change: Callable[[apsw.Connection], R]) -> R:
         def write(db: apsw.Connection) -> R:
-            put_receipt(db, None, ticket.receipt(result := change(db)))
+            put_receipt(db, None, idempotency.receipt(result := change(db)))
             return result
 
         result = await self.services.database.write(write)
         self._changed()
         return result
 
-    async def _create(self, request: op.AutomationCreate, ticket: Ticket) -> op.Automation:
+    async def _create(self, request: op.AutomationCreate, idempotency: IdempotencyKey) -> op.Automation:
         environment, session_id = request.environment or dict(os.environ), None
         if request.session_id and not (request.cwd or request.model):
             state = (await self.sessions.open(request.session_id)).state
@@ -134,17 +134,17 @@ class Automations(Feature):
         limits = as_sent(Limits(max_cost=request.max_cost))
 
         def add(db: apsw.Connection) -> op.Automation:
-            changes.add(self.services, db, table.Record(automation, settings, limits, request.mode or "full"))
+            changes.add(self.services, db, table.AutomationRecord(automation, settings, limits, request.mode or "full"))
             return automation
 
-        return await self._commit(ticket, add)
+        return await self._commit(idempotency, add)
 
     async def _list(self, request: op.AutomationList) -> op.Automations:
         session_id = request.session_id and (await self.services.index.find(request.session_id)).id
         found = await self.services.database.read(table.every)
         return op.Automations(automations=tuple(a for a in found if session_id in (None, a.session_id)))
 
-    async def _pause(self, request: op.AutomationPause, ticket: Ticket) -> op.Automation:
+    async def _pause(self, request: op.AutomationPause, idempotency: IdempotencyKey) -> op.Automation:
         def pause(db: apsw.Connection) -> op.Automation:
             record = table.find(db, request.automation_id)
             old = record.automation
@@ -153,14 +153,14 @@ class Automations(Feature):
                 table.put(db, replace(record, costs=record.costs | {"": earlier}))
             return table.update(db, changes.paused(old, request.paused, self.services.clock.now()))
 
-        return await self._commit(ticket, pause)
+        return await self._commit(idempotency, pause)
 
-    async def _delete(self, request: op.AutomationDelete, ticket: Ticket) -> Done:
+    async def _delete(self, request: op.AutomationDelete, idempotency: IdempotencyKey) -> Done:
         def delete(db: apsw.Connection) -> Done:
             changes.remove(self.services, db, table.find(db, request.automation_id).automation.id)
             return Done()
 
-        return await self._commit(ticket, delete)
+        return await self._commit(idempotency, delete)
 
     async def _history(self, request: op.AutomationHistory) -> op.AutomationRuns:
         def read(db: apsw.Connection) -> op.AutomationRuns:

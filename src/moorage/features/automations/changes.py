@@ -13,7 +13,7 @@ from moorage.features.automations.schedule import next_slot, scheduled
 from moorage.protocol.automations import Automation
 from moorage.runtime.services import Services
 from moorage.store import automations as table
-from moorage.store.automations import Record
+from moorage.store.automations import AutomationRecord
 
 
 async def draft(
@@ -27,7 +27,7 @@ async def draft(
     return automation
 
 
-def add(services: Services, db: apsw.Connection, record: Record) -> None:
+def add(services: Services, db: apsw.Connection, record: AutomationRecord) -> None:
     """Timers that have fired make room, or an agent that polls with them would use up the root's automations."""
     for automation_id in table.outlived(db):
         remove(services, db, automation_id)

@@ -26,7 +26,7 @@ from moorage.runtime.settings import real_folder
 from moorage.store import automations as table
 from moorage.store.database import StoreError
 from moorage.store.packing import digest
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.files import require_unmoved
 
 PAUSE_AFTER_FAILURES = 3
@@ -38,7 +38,7 @@ def environment_key(automation_id: str) -> str:
     return f"automation-{automation_id}"
 
 
-class _Outdated(Exception):
+class _OutdatedError(Exception):
     """The automation was paused or removed while it was being fired."""
 
 
@@ -63,7 +63,7 @@ class Timer:
                 return
             due = record.automation.next_at or 0
             if due <= clock.now():
-                with contextlib.suppress(_Outdated):
+                with contextlib.suppress(_OutdatedError):
                     await self._fire(record, due)
             elif not self._is_stale:
                 self._alarm = asyncio.create_task(clock.sleep_until(due))
@@ -72,7 +72,7 @@ class Timer:
                 finally:
                     self._alarm.cancel()
 
-    async def _fire(self, record: table.Record, slot: float) -> None:
+    async def _fire(self, record: table.AutomationRecord, slot: float) -> None:
         automation, now = record.automation, self._services.clock.now()
         key = f"{RUN_PREFIX}{automation.id}-{round(slot * 1000)}"
         run = AutomationRun(id=key, slot=slot, fired_at=round(now, 3), session_id=None, status="open")
@@ -81,7 +81,7 @@ class Timer:
         def moving_on(run: AutomationRun) -> Callable[[apsw.Connection], None]:
             def write(db: apsw.Connection) -> None:
                 if not table.is_due(db, automation.id, slot):
-                    raise _Outdated
+                    raise _OutdatedError
                 moved = replace(table.find(db, automation.id).automation, next_at=following)
                 _note(db, replace(moved, status="active" if following else "done"), run)
 
@@ -107,10 +107,10 @@ class Timer:
             await session.commit(lambda state: commands.send(state, message), write=write)
         except StoreError:
             raise
-        except (MoorageError, Problem) as error:
+        except (MoorageError, ToolError) as error:
             await self._database.write(moving_on(replace(run, status="failed", detail=str(error))))
 
-    async def _budget(self, record: table.Record) -> float | None:
+    async def _budget(self, record: table.AutomationRecord) -> float | None:
         """A run's goal or child agents may have spent more since its turn ended."""
         if record.budget is None:
             return None
@@ -133,7 +133,7 @@ class Timer:
         queue = (await self._sessions.open(automation.session_id)).state.queue
         return any(run.id in queue for run in earlier)
 
-    async def _session_for(self, record: table.Record, key: str) -> Session:
+    async def _session_for(self, record: table.AutomationRecord, key: str) -> Session:
         automation = record.automation
         session_id = automation.session_id or digest(key.encode())[:16]
         if automation.session_id or await self._services.index.has(session_id):

@@ -17,8 +17,8 @@ from moorage.features.automations import changes
 from moorage.protocol.automations import MAX_AUTOMATION_CHARACTERS, Automation, Delay, Interval
 from moorage.runtime.services import Services
 from moorage.store import automations as table
-from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool
-from moorage.workspace.errors import Problem
+from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
+from moorage.workspace.errors import ToolError
 
 
 class Arguments(Struct, frozen=True):
@@ -43,7 +43,7 @@ class AutomationTool(Tool[Arguments, NewId]):
     def __init__(self, services: Services, on_change: Callable[[], None]) -> None:
         self._services, self._on_change = services, on_change
 
-    async def prepare(self, arguments: Arguments, call: Call) -> Plan[NewId]:
+    async def prepare(self, arguments: Arguments, call: CallContext) -> Plan[NewId]:
         title = one_line(f"{arguments.action} {arguments.id or arguments.prompt}", TITLE_WIDTH)
         intent, limit = NewId(new_id(8)), call.state.allowance.limits.max_cost
         if limit is None or arguments.action not in ("create", "resume"):
@@ -52,19 +52,19 @@ class AutomationTool(Tool[Arguments, NewId]):
         each = f" Together they may cost as much again.\n{_wished(arguments)}" if arguments.action == "create" else ""
         return Plan(title=title, intent=intent, asks="approval", detail=why + each)
 
-    async def run(self, arguments: Arguments, intent: NewId, call: Call) -> Result:
+    async def run(self, arguments: Arguments, intent: NewId, call: CallContext) -> Result:
         if arguments.action == "create":
             return await self._create(arguments, intent.id, call)
         here = [a for a in await self._services.database.read(table.every) if a.cwd == call.state.cwd]
         if arguments.action == "list":
             return Result("\n".join(map(_line, here)) or "There are no automations.")
         if len(found := [a for a in here if arguments.id and a.id.startswith(arguments.id.strip())]) != 1:
-            raise Problem("give the `id` of one of this folder's automations. The action list shows them")
+            raise ToolError("give the `id` of one of this folder's automations. The action list shows them")
         (automation,) = found
         key, now, pauses = automation.id, self._services.clock.now(), arguments.action == "pause"
         mode = (await self._services.index.find(target)).mode if (target := automation.session_id) else automation.mode
         if MODES.index(mode) > MODES.index(call.guard.mode):
-            raise Problem(f"it runs in {mode} mode, which is above yours")
+            raise ToolError(f"it runs in {mode} mode, which is above yours")
         if arguments.action == "delete":
             return Result(f"Deleted automation {key}.", write=lambda db: changes.remove(self._services, db, key))
         return Result(
@@ -72,10 +72,10 @@ class AutomationTool(Tool[Arguments, NewId]):
             write=lambda db: table.update(db, changes.paused(table.find(db, key).automation, pauses, now)),
         )
 
-    def release(self, call: Call) -> None:
+    def release(self, call: CallContext) -> None:
         self._on_change()
 
-    async def _create(self, arguments: Arguments, key: str, call: Call) -> Result:
+    async def _create(self, arguments: Arguments, key: str, call: CallContext) -> Result:
         state, settings = call.state, call.state.settings
         wish = Automation(
             id=key,
@@ -91,7 +91,7 @@ class AutomationTool(Tool[Arguments, NewId]):
         )
         automation = await changes.draft(self._services, wish, arguments.after_seconds, call.environment)
         limits = replace(state.allowance.limits, output_schema=None)
-        record = table.Record(automation, settings, limits, limits.sender.access if limits.sender else "full")
+        record = table.AutomationRecord(automation, settings, limits, limits.sender.access if limits.sender else "full")
         text = f"Created automation {_line(automation)}"
         return Result(text, write=lambda db: changes.add(self._services, db, record))
 

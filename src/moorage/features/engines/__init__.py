@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.features.engines.lending import Lending
-from moorage.features.telling import warn
 from moorage.protocol.agents import LentToolCall, LentToolList
 from moorage.runtime.feature import Driver, Feature, Handlers
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
+from moorage.runtime.warnings import warn
 
 if TYPE_CHECKING:
     from moorage.features.engines.client import EngineClient
@@ -46,7 +46,7 @@ class Engines(Feature):
 
         return EngineDriver(session, self)
 
-    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if (engine := after.settings.engine) and isinstance(event, ev.TurnStarted):
             if event.kind == "compact":
                 raise MoorageError("invalid_request", f"The engine {engine} compacts its own history.")
@@ -54,12 +54,12 @@ class Engines(Feature):
                 raise MoorageError("invalid_request", f"The engine {engine} cannot be held to a cost limit.")
         return ()
 
-    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         client = self.working.get(session.state.id)
         if client and session.state.turn is None:  # the turn was stopped as its prompt was about to be recorded
             return self.dismiss(session.state.id)
         if client and any(isinstance(event, ev.SessionConfigured) for event in events):
-            self.chore(session.state.id, lambda: self._pass_on_mode(session, client))
+            self.run_in_background(session.state.id, lambda: self._pass_on_mode(session, client))
         return None
 
     async def _pass_on_mode(self, session: Session, client: "EngineClient") -> None:

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from moorage.acp import methods as m
 from moorage.core import events as ev
 from moorage.core.ids import new_id
-from moorage.core.permissions import Access, Verdict
+from moorage.core.permissions import Access, Decision
 from moorage.core.rules import Subject
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.core.values import Interaction
 from moorage.features.engines import FINGERPRINT
@@ -33,7 +33,7 @@ async def is_allowed(session: Session, call: OutsideCall, secrets: list[str]) ->
         guard = await session.guard()
         access = await asyncio.to_thread(call.access, guard)
         is_plan = call.kind == "switch_mode" and guard.mode == "read-only"
-        verdict = Verdict("ask") if is_plan else guard.judge(access)
+        verdict = Decision("ask") if is_plan else guard.judge(access)
         if verdict.action != "ask" or turn.limits.unattended:
             return verdict.action == "allow"
         asked = await _interaction(session.state, call, access, verdict.reason, secrets, is_plan=is_plan)
@@ -51,7 +51,7 @@ def reply(request: m.RequestPermission, allow: bool | None) -> m.Permission:
 
 
 async def _interaction(
-    state: State, call: OutsideCall, access: Access, reason: str, secrets: list[str], *, is_plan: bool
+    state: SessionState, call: OutsideCall, access: Access, reason: str, secrets: list[str], *, is_plan: bool
 ) -> Interaction:
     detail = (is_plan and call.output) or await asyncio.to_thread(call.detail, state.cwd)
     whole = [Subject("Bash", call.command.strip())] if call.command and access.kind == "command" else []
@@ -74,7 +74,7 @@ async def _interaction(
 async def _wait_for(session: Session, asked: Interaction, mode: str | None) -> None:
     """Opens it if the session is still in this `mode`. With none, it is open already."""
 
-    def open_it(state: State) -> list[ev.Event]:
+    def open_it(state: SessionState) -> list[ev.Event]:
         is_due = state.turn and not state.turn.ending and asked.call_id in state.turn.calls
         return [ev.InteractionOpened(interaction=asked)] if is_due and state.settings.mode == mode else []
 

@@ -19,7 +19,7 @@ from moorage.tools.command_access import command_access
 from moorage.tools.guard import Guard
 from moorage.tools.wrapper import MAX_RESULT_CHARACTERS
 from moorage.workspace.diffs import additions_diff, unified_diff
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.ignoring import is_ignored
 
 NAME_WIDTH = 64
@@ -138,7 +138,7 @@ class OutsideCall:
     def access(self, guard: Guard) -> Access:
         """It is judged as on a machine with no sandbox. What the engine does not say plainly is put to a person."""
         guard = replace(guard, backend=None, no_sandbox=_ITS_OWN, scope=replace(guard.scope, temp=None))
-        with contextlib.suppress(Problem, ValueError, OSError):
+        with contextlib.suppress(ToolError, ValueError, OSError):
             if self.command:
                 return self._command_access(self.command, guard)
             if self.kind in ("read", "search", *_WRITING) and self.paths:

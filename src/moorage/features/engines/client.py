@@ -12,7 +12,7 @@ import msgspec
 from moorage.acp import methods as m
 from moorage.acp import rpc
 from moorage.acp import updates as u
-from moorage.config.engines import Modes
+from moorage.config.engines import EngineModes
 from moorage.core.errors import MoorageError
 from moorage.core.text import mask, one_line, suggestion
 from moorage.core.values import MODES, Mode, Settings
@@ -48,14 +48,14 @@ class EngineError(MoorageError):
     """Its message may quote the engine, so it must be masked."""
 
 
-class Refused(EngineError):
+class EngineRefusedError(EngineError):
     """The engine answered with an error, and is still there."""
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """What the engine's session is opened with. `servers` are an editor's, and the one with our own tools."""
 
-    modes: Modes
+    modes: EngineModes
     folders: tuple[str, ...]
     servers: tuple[McpServer, ...]
 
@@ -132,7 +132,7 @@ class EngineClient:
     async def reload(self, session_id: str) -> None:
         can = self._hello.agent_capabilities
         if not can.session_capabilities.resume and not can.load_session:
-            raise Refused("engine_failed", f"The engine {self.name} cannot reload a session.")
+            raise EngineRefusedError("engine_failed", f"The engine {self.name} cannot reload a session.")
         await self._open("session/resume" if can.session_capabilities.resume else "session/load", session_id)
         self.session_id = session_id
 
@@ -157,9 +157,9 @@ class EngineClient:
             return {}
         try:
             await self._enter_mode(nearest, offered)
-        except Refused as refusal:
+        except EngineRefusedError as refusal:
             for lower in () if named else [name for name in _fallbacks(mode) if name in offered and name != nearest]:
-                with contextlib.suppress(Refused):
+                with contextlib.suppress(EngineRefusedError):
                     await self._enter_mode(lower, offered)
                     text = f"{refusal.message} It runs in its mode {lower}, the highest that it accepts."
                     return {f"engine mode {nearest}": mask(text, self.process.secrets)}
@@ -215,7 +215,7 @@ class EngineClient:
         request = m.SetOption(self.session_id or "", config_id=option.id, value=value)
         try:  # some take more than they list
             changed = await self._ask("session/set_config_option", request, m.Opened)
-        except Refused:
+        except EngineRefusedError:
             self._require(what, value, self._values(category))
             raise
         self._options = changed.config_options or self._options
@@ -246,7 +246,7 @@ class EngineClient:
         except TimeoutError:
             message = f"The engine {self.name} did not answer {method} in {patience} s. Does its command speak ACP?"
             raise EngineError("engine_failed", message) from None
-        except rpc.Closed:
+        except rpc.ConnectionClosedError:
             then = "The next turn starts it again" if self.session_id else f"Check [engines.{self.name}]"
             message = f"The engine {self.name} {await self.process.cause_of_death()}. {then}."
             raise EngineError("engine_died", message) from None
@@ -254,7 +254,9 @@ class EngineClient:
             detail = "" if error.data is None else f" {msgspec.json.encode(error.data).decode()}"
             said = one_line(error.message.rstrip(".") + detail, ERROR_WIDTH)
             if error.code != rpc.AUTH_REQUIRED:
-                raise Refused("engine_failed", f"The engine {self.name} failed at {method}: {said}.") from None
+                raise EngineRefusedError(
+                    "engine_failed", f"The engine {self.name} failed at {method}: {said}."
+                ) from None
             ways = "; ".join(method.description or method.name for method in self._hello.auth_methods)
             message = f"The engine {self.name} is not signed in: {said}. Sign in with its own program"
             raise EngineError("engine_signed_out", f"{message} ({ways})." if ways else f"{message}.") from None

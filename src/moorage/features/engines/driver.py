@@ -14,25 +14,25 @@ from moorage.acp import methods as m
 from moorage.acp import updates as u
 from moorage.config.engines import KNOWN_ENGINES
 from moorage.core import events as ev
-from moorage.core.actions import Action, FollowEngine, Record, fail_turn, next_action
+from moorage.core.actions import Action, FollowEngine, RecordEvents, fail_turn, next_action
 from moorage.core.compaction import summary_prompt
 from moorage.core.engines import EngineAttached
 from moorage.core.errors import MoorageError
-from moorage.core.history import Audience, Said, Step, repair, seq_of
+from moorage.core.history import InputEntry, RequestTarget, Step, repair, seq_of
 from moorage.core.ids import new_id
-from moorage.core.state import State, Turn
+from moorage.core.state import SessionState, Turn
 from moorage.core.text import mask
 from moorage.core.values import Failure
 from moorage.features.engines import Engines
-from moorage.features.engines.client import EngineClient, EngineError, Refused, Setup
+from moorage.features.engines.client import EngineClient, EngineError, EngineRefusedError, Setup
 from moorage.features.engines.exchange import WINDOW, Exchange
 from moorage.features.engines.process import Launch, Process
 from moorage.features.engines.recorder import UNKNOWN
 from moorage.features.mcp.notes import Attached
-from moorage.features.telling import warn
 from moorage.features.worktrees import Worktrees
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.session import Session
+from moorage.runtime.warnings import warn
 from moorage.store.packing import digest
 from moorage.workspace.effects import Effects
 
@@ -49,7 +49,7 @@ class EngineDriver:
         if state.turn and state.turn.request:
             return FollowEngine()
         if state.turn and state.turn.calls:
-            return Record(self._cut_off(state, state.turn))
+            return RecordEvents(self._cut_off(state, state.turn))
         return next_action(state, self._session.services.clock.now(), ())
 
     async def ask(self) -> None:
@@ -114,7 +114,7 @@ class EngineDriver:
             raise
         self._engines.rest(state.id) if exchange.is_answered else self._engines.dismiss(state.id)
 
-    def _cut_off(self, state: State, turn: Turn) -> list[ev.Event]:
+    def _cut_off(self, state: SessionState, turn: Turn) -> list[ev.Event]:
         events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]
         events += [
             ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status="unknown", text=UNKNOWN)
@@ -150,7 +150,7 @@ class EngineDriver:
         if old and is_kept and client.session_id != old.engine_session_id:
             try:
                 await client.reload(old.engine_session_id)
-            except Refused as error:
+            except EngineRefusedError as error:
                 warnings[f"engine {old.seq}"] = f"{mask(error.message, secrets)} It starts afresh, with a recap."
                 is_kept = False
         if not is_kept:
@@ -174,7 +174,7 @@ class EngineDriver:
             lead = "The conversation so far, with you as the engineer. Its calls were made, so do not repeat them."
             blocks.append(u.Text(f"<host-notice>{lead}\n\n{recap}</host-notice>\n\n"))
         for number, entry in enumerate(state.history[len(sent) :]):
-            if isinstance(said := repair(entry, Audience(self._name, client.sees_images)), Said):
+            if isinstance(said := repair(entry, RequestTarget(self._name, client.sees_images)), InputEntry):
                 blocks.append(u.Text(f"\n\n{said.text}" if number else said.text))
                 for image in said.images:
                     data = base64.b64encode(await self._session.load_blob(image.blob)).decode()

@@ -13,7 +13,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import mask
 from moorage.core.values import Failure, Usage
 from moorage.features.engines import approvals
-from moorage.features.engines.client import DISMISSED, EngineClient, Refused
+from moorage.features.engines.client import DISMISSED, EngineClient, EngineRefusedError
 from moorage.features.engines.recorder import Recorder
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.session import Session
@@ -43,7 +43,7 @@ class Exchange:
             stopped = await self._wait(body)
             self.is_answered = stopped is not None
         except MoorageError as error:
-            self.is_answered = isinstance(error, Refused)
+            self.is_answered = isinstance(error, EngineRefusedError)
             failure = Failure(code=error.code, message=mask(error.message, self._secrets))
         finally:
             client.listener = None

@@ -15,19 +15,19 @@ import msgspec
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_call_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.protocol.agents import CREDENTIAL_VARIABLE, LentResult, LentToolCall, LentToolList, LentTools
 from moorage.protocol.mcp import McpServer
 from moorage.runtime.checkpointing import CallCheckpoints
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
-from moorage.tools.base import AnyTool, Call, Result
-from moorage.workspace.errors import Problem
+from moorage.tools.base import AnyTool, CallContext, Result
+from moorage.workspace.errors import ToolError
 
 MAX_WAIT_SECONDS = 50  # MCP clients commonly give up after 60, and a result that is taken then would be lost
 
@@ -59,17 +59,17 @@ class Lending:
 
     async def call(self, request: LentToolCall) -> LentResult:
         session = await self._holder(request.credential)
-        ticket = Ticket(f"lent-{session.state.id}-{request.call_id}", b"")
-        if receipt := await self._services.log.receipt(ticket.command_id):
+        idempotency = IdempotencyKey(f"lent-{session.state.id}-{request.call_id}", b"")
+        if receipt := await self._services.log.receipt(idempotency.command_id):
             return msgspec.json.decode(receipt.result, type=LentResult)
         try:
             if (tool := next((tool for tool in await _lent(session) if tool.name == request.name), None)) is None:
-                raise Problem("there is no such tool")
+                raise ToolError("there is no such tool")
             async with AsyncExitStack() as held:
-                return await _run(session, tool, msgspec.json.encode(request.arguments).decode(), held, ticket)
+                return await _run(session, tool, msgspec.json.encode(request.arguments).decode(), held, idempotency)
         except StoreError:
             raise
-        except (Problem, MoorageError) as error:
+        except (ToolError, MoorageError) as error:
             text = f"{request.name[:100]} failed: {str(error).rstrip('.')}."
             return LentResult(text=mask(text, await session.secrets()), is_error=True)
 
@@ -85,17 +85,19 @@ class Lending:
 
 async def _lent(session: Session) -> list[AnyTool]:
     exact = session.state.settings.tools
-    withheld = {*_USELESS, *(name for briefing in await session.briefings() for name in briefing.withheld)}
+    withheld = {*_USELESS, *(name for part in await session.prompt_parts() for name in part.withheld)}
     tools = (tool for tool in session.services.toolbox.tools.values() if tool.group in _GROUPS)
     return [tool for tool in tools if tool.name not in withheld and (exact is None or tool.name in exact)]
 
 
-async def _run(session: Session, tool: AnyTool, written: str, held: AsyncExitStack, ticket: Ticket) -> LentResult:
+async def _run(
+    session: Session, tool: AnyTool, written: str, held: AsyncExitStack, idempotency: IdempotencyKey
+) -> LentResult:
     turn, call = session.state.turn, await _describe(session, held)
 
-    def require_running(state: State) -> None:
+    def require_running(state: SessionState) -> None:
         if turn is None or state.turn is not turn or turn.ending:
-            raise Problem("the session's turn has ended")
+            raise ToolError("the session's turn has ended")
 
     require_running(session.state)
     arguments, unknown = tool.parse(written)
@@ -110,22 +112,22 @@ async def _run(session: Session, tool: AnyTool, written: str, held: AsyncExitSta
         return LentResult(text=mask(f"Denied. {refusal}", call.secrets), is_error=True)
     outcome = await tool.run(arguments, plan.intent, call)
 
-    def decide(state: State) -> tuple[list[ev.Event], LentResult]:
+    def decide(state: SessionState) -> tuple[list[ev.Event], LentResult]:
         require_running(state)
         if state.settings.mode != call.guard.mode:
-            raise Problem("the session's mode changed meanwhile. Call it again")
+            raise ToolError("the session's mode changed meanwhile. Call it again")
         result = outcome if isinstance(outcome, Result) else outcome(state)
         return list(result.events), LentResult(text=mask(result.text, call.secrets), is_error=result.status != "ok")
 
-    return await session.command(ticket, decide)
+    return await session.command(idempotency, decide)
 
 
-async def _describe(session: Session, held: AsyncExitStack) -> Call:
+async def _describe(session: Session, held: AsyncExitStack) -> CallContext:
     async def refuse(*_: object) -> bool:
         return False
 
     call_id = new_call_id()
-    return Call(
+    return CallContext(
         id=call_id,
         state=session.state,
         guard=await session.guard(),

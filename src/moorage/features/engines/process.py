@@ -13,11 +13,11 @@ from collections.abc import Mapping
 import msgspec
 from msgspec import Struct
 
-from moorage.acp.rpc import Handler, Peer
+from moorage.acp.rpc import Handler, RpcConnection
 from moorage.config.engines import PACKAGES
 from moorage.core.errors import MoorageError
 from moorage.core.text import mask, one_line
-from moorage.keeper.relay_link import NotStarted, RelayLink, Relays
+from moorage.keeper.relay_link import NotStartedError, RelayLink, Relays
 
 SHOWN_STDERR_CHARACTERS = 600
 EXIT_SECONDS = 3  # after its input closes, in which to save its session
@@ -37,7 +37,7 @@ class _Sent(Struct):
 class Process:
     def __init__(self, name: str, session_id: str, launch: Launch, relays: Relays, secrets: list[str]) -> None:
         self.launch, self.secrets = launch, secrets
-        self.peer = Peer(self._read, self._write, lenient=True)
+        self.peer = RpcConnection(self._read, self._write, lenient=True)
         self.relay: RelayLink | None = None
         self._name, self._relay_name, self._relays = name, f"engine {session_id}", relays
         self._serving: asyncio.Task[None] | None = None
@@ -58,7 +58,7 @@ class Process:
             self.relay = await self._relays.start(self._relay_name, argv, launch.cwd, launch.environment, EXIT_SECONDS)
         except ValueError as error:
             raise MoorageError("invalid_config", f"The engine {self._name} cannot start: {error}. {fix}") from None
-        except NotStarted as error:
+        except NotStartedError as error:
             if package := PACKAGES.get(error.file or ""):
                 fix = f"Install it with `npm install -g {package}`."
             cause = f"{error.file}: {error.cause}" if error.file else error.cause

@@ -19,7 +19,7 @@ from moorage.checkpoints.tracker import ALWAYS, Period
 from moorage.core import events as ev
 from moorage.core.actions import fail_turn, withdraw_steers
 from moorage.core.history import Step
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.tasks import Task, TaskChanged
 from moorage.core.text import count, head_and_tail, mask
 from moorage.core.values import Failure, ToolCall
@@ -206,7 +206,7 @@ class Recorder:
             diff=mask(diff, self._secrets),
         )
 
-    def _check_steps(self, state: State) -> list[ev.Event]:
+    def _check_steps(self, state: SessionState) -> list[ev.Event]:
         turn = self._turn
         if turn.limits.max_steps is None or turn.steps < turn.limits.max_steps or turn.calls or turn.ending:
             return []
@@ -224,7 +224,7 @@ class Recorder:
         return (TaskChanged(task=task) for key, task in (dropped | planned).items() if task != known.get(key))
 
     async def _commit(self, events: list[ev.Event]) -> None:
-        def decide(state: State) -> list[ev.Event]:
+        def decide(state: SessionState) -> list[ev.Event]:
             ended = {event.call_id for event in events if isinstance(event, ev.ToolFinished)}
             moot = [key for key, asked in state.interactions.items() if asked.call_id in ended]
             return [*(ev.InteractionClosed(interaction_id=key, answer=None) for key in moot), *events]

@@ -18,17 +18,17 @@ from moorage.core.agents import AgentChanged
 from moorage.core.errors import MoorageError
 from moorage.core.goals import STOPPED, Goal, GoalChanged
 from moorage.core.ids import new_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import Failure, Limits
-from moorage.features.checks import require_allowed
 from moorage.features.goals import progress
 from moorage.features.goals.evaluation import evaluate, judging_model
 from moorage.features.goals.tools import GoalClear, GoalPause, GoalResume, GoalSet, GoalStatus
 from moorage.protocol import goals as op
 from moorage.protocol.base import Done
 from moorage.protocol.turns import TurnAccepted
+from moorage.runtime.checks import require_allowed
 from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.messages import compose
 from moorage.runtime.senders import SENDER, as_sent
 from moorage.runtime.services import Services
@@ -43,7 +43,7 @@ class Basis(Struct, frozen=True):
     turn_id: str
 
 
-def _basis(state: State) -> Basis | None:
+def _basis(state: SessionState) -> Basis | None:
     """None while nothing is due."""
     goal, is_quiet = state.goal, not (state.is_busy or state.interactions or state.awaits_card or state.has_agents)
     return Basis(goal, next(reversed(state.ended))) if goal and goal.is_active and is_quiet and state.ended else None
@@ -65,7 +65,7 @@ class Goals(Feature):
             op.GoalClear: partial(self._change, progress.clear),
         }
 
-    async def remind(self, session: Session) -> Mapping[str, str]:
+    async def notices(self, session: Session) -> Mapping[str, str]:
         goal, state = session.state.goal, session.state
         if not state.open_turn.is_fresh:
             return {}
@@ -73,7 +73,7 @@ class Goals(Feature):
             return {"goal": progress.reminder(goal)}
         return {"goal": "No goal is active any more."} if state.told.get("goal") else {}
 
-    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if (goal := after.goal) is None or not goal.is_active:
             return ()
         match event:
@@ -87,12 +87,12 @@ class Goals(Feature):
             case _:
                 return ()
 
-    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
         if (under_way := self._under_way.get(session)) and under_way[0] != _basis(state):
             self._under_way.pop(session)[1].cancel()
-        if state.asides or _basis(state):
-            self.chore(session, partial(self._pursue, session))
+        if state.side_requests or _basis(state):
+            self.run_in_background(session, partial(self._pursue, session))
 
     async def _pursue(self, session: Session) -> None:
         await _close_requests(session, "interrupted")
@@ -129,14 +129,14 @@ class Goals(Feature):
             await session.commit(lambda _: progress.pause(state, why) if is_wanted() else [])
             return
 
-        def conclude(state: State) -> list[ev.Event]:
+        def conclude(state: SessionState) -> list[ev.Event]:
             if not is_wanted():
                 return [*verdict.events]
             return [*verdict.events, GoalChanged(goal=progress.judged(state, basis.turn_id, verdict, clock.now()))]
 
         await session.commit(conclude)
 
-    async def _set(self, request: op.GoalSet, ticket: Ticket) -> TurnAccepted:
+    async def _set(self, request: op.GoalSet, idempotency: IdempotencyKey) -> TurnAccepted:
         session = await self.sessions.open(request.session_id)
         guard, secrets = await session.guard(), await session.secrets()
         message, blobs = await compose(request.command_id, request.text or request.condition, request.images, secrets)
@@ -157,26 +157,26 @@ class Goals(Feature):
             sender=SENDER.get(),
         )
 
-        def decide(state: State) -> tuple[list[ev.Event], TurnAccepted]:
+        def decide(state: SessionState) -> tuple[list[ev.Event], TurnAccepted]:
             goal = progress.begin(state, wish, secrets)
             events = [GoalChanged(goal=goal), *commands.send(state, replace(message, limits=as_sent(request.limits)))]
             return events, TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
 
-        return await session.command(ticket, decide, blobs=blobs)
+        return await session.command(idempotency, decide, blobs=blobs)
 
     async def _change(
         self,
-        change: Callable[[State], list[ev.Event]],
+        change: Callable[[SessionState], list[ev.Event]],
         request: op.GoalPause | op.GoalResume | op.GoalClear,
-        ticket: Ticket,
+        idempotency: IdempotencyKey,
     ) -> Done:
         session = await self.sessions.open(request.session_id)
-        await session.command(ticket, lambda state: (change(state), Done()))
+        await session.command(idempotency, lambda state: (change(state), Done()))
         await session.wound_down()
         return Done()
 
 
-def _resume(state: State) -> list[ev.Event]:
+def _resume(state: SessionState) -> list[ev.Event]:
     """A person's word renews the goal's budgets, and the limits of the turns."""
     if (goal := progress.current(state)).is_active:
         return []
@@ -190,5 +190,5 @@ def _resume(state: State) -> list[ev.Event]:
 
 
 async def _close_requests(session: Session, status: str) -> None:
-    if session.state.asides:
-        await session.commit(lambda state: commands.close_asides(state, status))
+    if session.state.side_requests:
+        await session.commit(lambda state: commands.close_side_requests(state, status))

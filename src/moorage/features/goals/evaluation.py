@@ -14,10 +14,10 @@ from moorage.core.goals import Goal
 from moorage.core.history import Entry, Step
 from moorage.core.sizes import BYTES_PER_TOKEN
 from moorage.core.text import clean, head_and_tail, one_line
-from moorage.features.checks import CHECK_SECONDS, run_check
 from moorage.features.goals.progress import Verdict
 from moorage.providers.retries import describe
-from moorage.runtime.attempt import Aside, Attempt, Target, target_of
+from moorage.runtime.attempt import Attempt, ModelTarget, SideRequest, target_of
+from moorage.runtime.checks import CHECK_SECONDS, run_check
 from moorage.runtime.requests import side_request
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
@@ -45,7 +45,7 @@ _WORD = re.compile(
 async def evaluate(session: Session, goal: Goal, turn_id: str, is_wanted: Callable[[], bool]) -> Verdict:
     """Raises `MoorageError` if there can be no verdict."""
     if goal.check is None:
-        return await _judge(session, goal, Aside(turn_id, is_wanted))
+        return await _judge(session, goal, SideRequest(turn_id, is_wanted))
     # The id names the turn, so that a check which that very turn cut off is not taken for this one.
     key, seconds = f"check-{goal.id}-{digest(turn_id.encode())[:16]}", min(CHECK_SECONDS, _time_left(session))
     ended = await run_check(session, key, goal.check, goal.approved_in, max(seconds, LEAST_CHECK_SECONDS))
@@ -72,7 +72,7 @@ def _time_left(session: Session) -> float:
     return (session.state.allowance.deadline or math.inf) - session.services.clock.now()
 
 
-async def _judge(session: Session, goal: Goal, aside: Aside) -> Verdict:
+async def _judge(session: Session, goal: Goal, aside: SideRequest) -> Verdict:
     state, clock = session.state, session.services.clock
     target = await target_of(session, await judging_model(session))
     body = await asyncio.to_thread(_request, target, state.id, goal, list(state.history))
@@ -97,7 +97,7 @@ async def _commit(session: Session, event: ev.Event) -> None:
     await session.commit(lambda _: [event])
 
 
-def _request(target: Target, session_id: str, goal: Goal, history: Sequence[Entry]) -> bytes:
+def _request(target: ModelTarget, session_id: str, goal: Goal, history: Sequence[Entry]) -> bytes:
     window = target.facts.window or MAX_EVIDENCE_CHARACTERS
     room, kept = min(MAX_EVIDENCE_CHARACTERS, window * BYTES_PER_TOKEN // 3), []
     for item in _latest_evidence(history):

@@ -12,7 +12,7 @@ from moorage.core.events import Event
 from moorage.core.goals import Goal, GoalChanged
 from moorage.core.history import Step
 from moorage.core.ids import new_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import count, mask
 from moorage.core.values import Message
 from moorage.store.packing import digest
@@ -35,39 +35,39 @@ class Verdict(Struct, frozen=True):
     events: Sequence[Event] = ()
 
 
-def begin(state: State, wish: Goal, secrets: Sequence[str]) -> Goal:
+def begin(state: SessionState, wish: Goal, secrets: Sequence[str]) -> Goal:
     if not (condition := wish.condition.strip()):
         raise MoorageError("invalid_request", "The goal's condition is empty.")
     check = (wish.check or "").strip() or None
     return replace(wish, condition=mask(condition, secrets), check=check, tokens_before=state.tokens)
 
 
-def current(state: State) -> Goal:
+def current(state: SessionState) -> Goal:
     if state.goal is None:
         raise MoorageError("not_found", f"Session {state.id} has no goal.")
     return state.goal
 
 
-def ended(state: State, status: str, reason: str) -> Goal:
+def ended(state: SessionState, status: str, reason: str) -> Goal:
     turn = state.turn_info()
     return replace(current(state), status=status, reason=reason, wake_at=None, last_turn=turn.id if turn else None)
 
 
-def pause(state: State, reason: str = PAUSED) -> list[Event]:
+def pause(state: SessionState, reason: str = PAUSED) -> list[Event]:
     return [GoalChanged(goal=ended(state, "paused", reason))] if current(state).is_active else []
 
 
-def clear(state: State) -> list[Event]:
+def clear(state: SessionState) -> list[Event]:
     return [GoalChanged(goal=None)] if state.goal else []
 
 
-def overspent(goal: Goal, state: State) -> str | None:
+def overspent(goal: Goal, state: SessionState) -> str | None:
     used = state.tokens - goal.tokens_before
     is_over = goal.token_budget is not None and used >= goal.token_budget
     return f"The goal has used {used:,} tokens, and its budget is {goal.token_budget:,}." if is_over else None
 
 
-def judged(state: State, turn_id: str, verdict: Verdict, now: float) -> Goal:
+def judged(state: SessionState, turn_id: str, verdict: Verdict, now: float) -> Goal:
     old, mark = current(state), _mark(state, turn_id, verdict.evidence)
     # An agent that has nothing new to do while its background command runs is waiting, not stuck.
     waits = verdict.outcome == "wait" or (mark == old.mark and state.has_jobs)
@@ -94,7 +94,7 @@ def judged(state: State, turn_id: str, verdict: Verdict, now: float) -> Goal:
     return replace(goal, wake_at=round(now + delay, 3)) if waits else goal
 
 
-def _mark(state: State, turn_id: str, evidence: str) -> str:
+def _mark(state: SessionState, turn_id: str, evidence: str) -> str:
     """Equal for two turns that made the same calls and saw the same, apart from how long things took."""
     steps = [entry for entry in state.history if isinstance(entry, Step) and entry.message.turn_id == turn_id]
     calls = [f"{call.name}{call.arguments}" for step in steps for call in step.message.calls]

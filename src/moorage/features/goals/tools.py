@@ -12,14 +12,14 @@ from msgspec.structs import asdict, replace
 from moorage.core.events import UserMessage
 from moorage.core.goals import DEFAULT_ITERATIONS, Goal, GoalChanged
 from moorage.core.ids import new_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.core.values import PROMPT_ORIGINS, Mode, Value
-from moorage.features.checks import check_access
 from moorage.features.goals import progress
 from moorage.protocol.goals import MAX_CONDITION_CHARACTERS, Condition, Iterations, TokenBudget
-from moorage.tools.base import TITLE_WIDTH, Call, NoArguments, Plan, Result, Tool, Transaction, Transactional
-from moorage.workspace.errors import Problem
+from moorage.runtime.checks import check_access
+from moorage.tools.base import TITLE_WIDTH, CallContext, NoArguments, Plan, Result, Tool, Transaction, Transactional
+from moorage.workspace.errors import ToolError
 
 _OWN_PAUSE = "The agent paused it."
 
@@ -41,7 +41,7 @@ class GoalSet(Tool[SetArguments, Approval]):
     name = "GoalSet"
     description = "Have the host give you further turns until a condition holds. Only if the user wants that."
 
-    async def prepare(self, arguments: SetArguments, call: Call) -> Plan[Approval]:
+    async def prepare(self, arguments: SetArguments, call: CallContext) -> Plan[Approval]:
         title, guard = one_line(arguments.condition, TITLE_WIDTH), call.guard
         if not arguments.check.strip():
             return Plan(title=title, intent=Approval())
@@ -49,17 +49,17 @@ class GoalSet(Tool[SetArguments, Approval]):
         approval = Approval(guard.mode if guard.judge(access).action == "ask" else None)
         return Plan(title=title, intent=approval, access=access, detail=arguments.check)
 
-    async def run(self, arguments: SetArguments, intent: Approval, call: Call) -> Transaction:
+    async def run(self, arguments: SetArguments, intent: Approval, call: CallContext) -> Transaction:
         wish = Goal(id=new_id(8), approved_in=intent.mode, **asdict(arguments))
 
-        def decide(state: State) -> Result:
+        def decide(state: SessionState) -> Result:
             goal = progress.begin(state, replace(wish, sender=state.allowance.limits.sender), call.secrets)
             old, is_bound = state.goal, not _is_prompted(state)
             if is_bound and old is None and state.open_turn.id.startswith(progress.NUDGE_PREFIX):
-                raise Problem("the goal was removed in this turn, so another needs a word from the user")
+                raise ToolError("the goal was removed in this turn, so another needs a word from the user")
             if is_bound and old and old.status != "achieved":
                 if old.given_in or _is_held(old):
-                    raise Problem("the user has set or paused the goal, so it stays. If it is wrong, tell them why")
+                    raise ToolError("the user has set or paused the goal, so it stays. If it is wrong, tell them why")
                 goal = replace(
                     goal,
                     iterations=old.iterations,
@@ -76,7 +76,7 @@ class GoalStatus(Transactional[NoArguments]):
     name = "GoalStatus"
     description = "Show the goal."
 
-    def decide(self, arguments: NoArguments, state: State) -> Result:
+    def decide(self, arguments: NoArguments, state: SessionState) -> Result:
         if (goal := state.goal) is None:
             return Result("There is no goal.")
         budget = f" of {goal.token_budget:,}" if goal.token_budget else ""
@@ -94,7 +94,7 @@ class GoalPause(Transactional[NoArguments]):
     name = "GoalPause"
     description = "Pause the goal, when you need the user."
 
-    def decide(self, arguments: NoArguments, state: State) -> Result:
+    def decide(self, arguments: NoArguments, state: SessionState) -> Result:
         events = progress.pause(state, _OWN_PAUSE)
         return Result(f"The goal is {'paused' if events else progress.current(state).status}.", events=events)
 
@@ -103,11 +103,11 @@ class GoalResume(Transactional[NoArguments]):
     name = "GoalResume"
     description = "Resume a paused goal."
 
-    def decide(self, arguments: NoArguments, state: State) -> Result:
+    def decide(self, arguments: NoArguments, state: SessionState) -> Result:
         if (goal := progress.current(state)).status not in ("paused", "active"):
-            raise Problem(f"the goal has ended as {goal.status}")
+            raise ToolError(f"the goal has ended as {goal.status}")
         if _is_held(goal) and not _is_prompted(state):
-            raise Problem("you did not pause it, so it waits for the user")
+            raise ToolError("you did not pause it, so it waits for the user")
         return Result("The goal is active.", events=[GoalChanged(goal=replace(goal, status="active", waits=0))])
 
 
@@ -115,7 +115,7 @@ class GoalClear(Transactional[NoArguments]):
     name = "GoalClear"
     description = "Remove the goal."
 
-    def decide(self, arguments: NoArguments, state: State) -> Result:
+    def decide(self, arguments: NoArguments, state: SessionState) -> Result:
         if state.goal and state.goal.given_in and not _is_prompted(state):
             text = "The user set this goal, so it is not removed. It gives you no further turns."
             return Result(text, events=progress.pause(state, _OWN_PAUSE))
@@ -126,7 +126,7 @@ def _is_held(goal: Goal) -> bool:
     return goal.status == "paused" and goal.reason != _OWN_PAUSE
 
 
-def _is_prompted(state: State) -> bool:
+def _is_prompted(state: SessionState) -> bool:
     """Whether this turn has had a prompt, other than the one that came with the goal or those before it."""
     given_in = state.goal and state.goal.given_in
     origins = ("user",) if given_in else PROMPT_ORIGINS  # the agent can write an automation's prompt itself

@@ -14,13 +14,12 @@ from msgspec.structs import replace
 
 from moorage.config.project import project_folder
 from moorage.core import events as ev
-from moorage.core.errands import ErrandFinished, ErrandStarted
 from moorage.core.errors import MoorageError
+from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.rules import Subject
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import clean_json, mask, one_line
 from moorage.core.values import Interaction
-from moorage.features.errands import Errands, has_started
 from moorage.features.hooks import placing
 from moorage.features.hooks.definitions import AFTER, BEFORE, NOTIFICATION, STOP, Hook, HookSet, short_hash
 from moorage.features.hooks.exchange import (
@@ -35,11 +34,12 @@ from moorage.features.hooks.exchange import (
     reply_of,
     uses_of,
 )
-from moorage.features.telling import new_warnings
-from moorage.runtime.feature import Briefing, Feature
+from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.host_commands import HostCommands, has_started
 from moorage.runtime.session import Session
+from moorage.runtime.warnings import new_warnings
 from moorage.tools.applying import follow_up
-from moorage.tools.base import Call, Plan, Result
+from moorage.tools.base import CallContext, Plan, Result
 from moorage.tools.launching import folders_of
 
 MAX_SENDINGS_BACK = 8  # by Stop hooks, in one turn
@@ -50,7 +50,7 @@ _OCCASIONS = (ev.AssistantMessage, ev.TurnEnded, ev.InteractionOpened)
 
 
 class Hooks(Feature):
-    async def brief(self, session: Session) -> Briefing:
+    async def prompt_parts(self, session: Session) -> PromptParts:
         hooks = await self._hooks(session)
         warnings = dict(hooks.problems)
         for hook in hooks.hooks:
@@ -65,7 +65,7 @@ class Hooks(Feature):
                 warnings[f"placed {hook.key}"] = (
                     f"{named} is skipped, for want of a sandbox. The rule {rule} allows it."
                 )
-        return Briefing(warnings=warnings)
+        return PromptParts(warnings=warnings)
 
     async def guarded_paths(self, session: Session) -> Sequence[Path]:
         if not (hooks := (await self._hooks(session)).hooks):
@@ -78,7 +78,7 @@ class Hooks(Feature):
 
         return await asyncio.to_thread(find)
 
-    async def before_call(self, session: Session, call: Call, plan: Plan[Any]) -> str | None:
+    async def before_call(self, session: Session, call: CallContext, plan: Plan[Any]) -> str | None:
         if not (await self._hooks(session)).of(BEFORE):
             return None
         for number, use in enumerate(uses_of(call)):
@@ -91,7 +91,7 @@ class Hooks(Feature):
                     return refusal
         return None
 
-    async def after_call(self, session: Session, call: Call, result: Result) -> str:
+    async def after_call(self, session: Session, call: CallContext, result: Result) -> str:
         if not (await self._hooks(session)).of(AFTER):
             return ""
         notes, state = [], session.state
@@ -110,9 +110,9 @@ class Hooks(Feature):
                 notes.append(f"[The hook {_shown(hook.command)} {reply.fault or 'says'}:]\n{reply.text}".rstrip())
         return "\n".join(notes)
 
-    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if isinstance(event, ErrandFinished):
-            errand = session.state.errands.get(event.errand_id)
+            errand = session.state.host_commands.get(event.errand_id)
             return _consequences(session.state, after, errand, event) if errand and errand.kind == KIND else ()
         # A child's end is not the user's turn's, and its approvals show in its parent.
         if not isinstance(event, _OCCASIONS) or after.parent_id:
@@ -128,15 +128,15 @@ class Hooks(Feature):
         except (MoorageError, TimeoutError):  # a broken or stalled configuration must not keep a turn from ending
             return ()
 
-    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
-        if state.errands and (state.turn is None or state.turn.ending):
-            for errand in state.errands.values():
+        if state.host_commands and (state.turn is None or state.turn.ending):
+            for errand in state.host_commands.values():
                 if errand.kind == KIND and errand.holds_turn:
-                    self.services.feature(Errands).stop(session, errand.errand_id)
+                    self.services.feature(HostCommands).stop(session, errand.errand_id)
 
     async def _at_the_end(
-        self, session: Session, after: State, event: ev.AssistantMessage | ev.TurnEnded
+        self, session: Session, after: SessionState, event: ev.AssistantMessage | ev.TurnEnded
     ) -> list[ErrandStarted]:
         """They start with the model's last reply, and the turn waits. If it ends otherwise, they start with its end."""
         state = session.state
@@ -164,7 +164,7 @@ class Hooks(Feature):
             planned.append(replace(errand, holds_turn=holds and not hook.table.background))
         return planned
 
-    async def _notify(self, session: Session, after: State, asked: Interaction) -> list[ErrandStarted]:
+    async def _notify(self, session: Session, after: SessionState, asked: Interaction) -> list[ErrandStarted]:
         is_approval = asked.kind == "approval"
         kinds = ("permission_prompt", "ToolPermission") if is_approval else ("elicitation_dialog", "idle_prompt")
         what = f"approval for {asked.tool}" if is_approval else "an answer"
@@ -178,11 +178,13 @@ class Hooks(Feature):
                 "message": f"Moorage needs {what}: {one_line(asked.title, 200)}",
                 "interaction_id": asked.id,
             }
-            if (key := _errand_id(hook, asked.id)) not in after.errands and key not in session.state.errand_results:
+            if (
+                key := _errand_id(hook, asked.id)
+            ) not in after.host_commands and key not in session.state.command_results:
                 planned[key] = await self._plan(session, hook, key, facts)
         return list(planned.values())
 
-    async def _for_use(self, session: Session, event: str, use: Use, call: Call) -> list[Hook]:
+    async def _for_use(self, session: Session, event: str, use: Use, call: CallContext) -> list[Hook]:
         chosen: dict[str, Hook] = {}
         for hook in (await self._hooks(session)).of(event, names_of(use)):
             if not hook.table.only_if or await asyncio.to_thread(meets, hook.table.only_if, use, call):
@@ -195,13 +197,13 @@ class Hooks(Feature):
         if hook.table.background:
             await session.commit(lambda state: [] if has_started(state, key) else [errand])
             return None
-        return reply_of(await self.services.feature(Errands).run(session, errand))
+        return reply_of(await self.services.feature(HostCommands).run(session, errand))
 
     async def _plan(self, session: Session, hook: Hook, key: str, facts: Json) -> ErrandStarted:
         state = session.state
         project, place = await _project(session), await self._place(session, hook)
         given = msgspec.json.encode(about_session(hook, state) | clean_json(facts)).decode()
-        errand = await self.services.feature(Errands).plan(
+        errand = await self.services.feature(HostCommands).plan(
             key,
             KIND,
             hook.command,
@@ -223,7 +225,7 @@ class Hooks(Feature):
 
         return await session.once_a_turn(("place", hook.key, hook.table.sandbox, mode), find)
 
-    async def _may_run(self, session: Session, hook: Hook, call: Call) -> bool:
+    async def _may_run(self, session: Session, hook: Hook, call: CallContext) -> bool:
         subject = Subject("Unsandboxed", hook.command)
         if not (await self._place(session, hook)).needs_approval or subject.as_rule() in session.state.allowed:
             return True
@@ -256,9 +258,9 @@ def _stop_prefix(turn_id: str) -> str:
     return f"{KIND}-{short_hash(turn_id, 10)}-"
 
 
-def _stop_rounds(state: State, turn_id: str) -> set[int]:
+def _stop_rounds(state: SessionState, turn_id: str) -> set[int]:
     """The steps after which this turn's Stop hooks have been started."""
-    prefix, keys = _stop_prefix(turn_id), [*state.errands, *state.errand_results]
+    prefix, keys = _stop_prefix(turn_id), [*state.host_commands, *state.command_results]
     return {int(key.removeprefix(prefix).partition("-")[0]) for key in keys if key.startswith(prefix)}
 
 
@@ -271,7 +273,7 @@ def _suffix(use: Use, number: int) -> str:
     return f"-{number}" if use.is_patch else ""
 
 
-async def _refusal(hook: Hook, reply: Reply, use: Use, call: Call, plan: Plan[Any]) -> str | None:
+async def _refusal(hook: Hook, reply: Reply, use: Use, call: CallContext, plan: Plan[Any]) -> str | None:
     """A hook can only add to what the mode and the rules demand: its "allow" grants nothing."""
     named = f"The hook {_shown(hook.command)}"
     if reply.decision not in ("pass", "ask"):
@@ -286,7 +288,9 @@ async def _refusal(hook: Hook, reply: Reply, use: Use, call: Call, plan: Plan[An
     return None
 
 
-def _consequences(before: State, after: State, errand: ErrandStarted, ended: ErrandFinished) -> list[ev.Event]:
+def _consequences(
+    before: SessionState, after: SessionState, errand: ErrandStarted, ended: ErrandFinished
+) -> list[ev.Event]:
     reply, named = reply_of(ended), f"The hook {_shown(errand.command)}"
     warnings = {errand.errand_id: reply.message} if reply.message else {}
     is_for_a_call = '"tool_use_id"' in errand.input  # then the model is told of its failure

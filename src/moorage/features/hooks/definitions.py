@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.config.endpoint import Connections
-from moorage.config.hooks import Hooks, HookTable
+from moorage.config.hooks import HookSettings, HookTable
 from moorage.config.loader import load_config, parse_table
 from moorage.config.other_agents import HOOK_FILES, agent_folder, letters, read_hooks
 from moorage.config.project import hook_files, hooks_by_file, project_file, project_folder
@@ -147,7 +147,7 @@ def short_hash(text: str, digits: int) -> str:
     return digest(clean(text).encode())[:digits]
 
 
-def _uses_other_agents(table: Hooks) -> bool:
+def _uses_other_agents(table: HookSettings) -> bool:
     return not any(letters(name) == _OTHERS and str(given).lower() == "false" for name, given in table.items())
 
 

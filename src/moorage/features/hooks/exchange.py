@@ -8,15 +8,15 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from moorage.core.errands import ErrandFinished
+from moorage.core.host_commands import ErrandFinished
 from moorage.core.rules import FAMILIES, Rules, Subject
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import clean_json, head_and_tail, parse_json
 from moorage.features.hooks.definitions import GEMINI_EVENTS, Hook
-from moorage.tools.base import Call, Result
+from moorage.tools.base import CallContext, Result
 from moorage.tools.edit import patch_sections
 from moorage.workspace.commands import every_form
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_RESPONSE_CHARACTERS = 60_000
 MAX_JSON_STARTS = 20
@@ -52,7 +52,7 @@ def names_of(use: Use) -> tuple[str, ...]:
     return tuple(name for tool in tools for name in (tool, *_ALIASES.get(tool, ())))
 
 
-def about_session(hook: Hook, state: State) -> Json:
+def about_session(hook: Hook, state: SessionState) -> Json:
     return {
         "hook_event_name": GEMINI_EVENTS[hook.event] if hook.is_gemini else hook.event,
         "session_id": state.id,
@@ -63,7 +63,7 @@ def about_session(hook: Hook, state: State) -> Json:
     }
 
 
-def uses_of(call: Call) -> list[Use]:
+def uses_of(call: CallContext) -> list[Use]:
     """The call itself and, since a goal's check is a command of the agent's like any other, that too."""
     made = call.state.open_turn.calls[call.id].call
     given: object = None
@@ -81,7 +81,7 @@ def uses_of(call: Call) -> list[Use]:
     return [Use(made.name, arguments), *([Use("Bash", {"command": check})] if check else [])]
 
 
-def _patch_uses(arguments: str, call: Call) -> list[Use]:
+def _patch_uses(arguments: str, call: CallContext) -> list[Use]:
     """A patch is shown as an edit of each file. `command` is where Codex's hooks find the patch itself."""
     uses = []
     for section, patch in patch_sections(arguments, call.state.shell_folder):
@@ -92,7 +92,7 @@ def _patch_uses(arguments: str, call: Call) -> list[Use]:
     return uses
 
 
-def about_call(hook: Hook, use: Use, call: Call, result: Result | None) -> Json:
+def about_call(hook: Hook, use: Use, call: CallContext, result: Result | None) -> Json:
     name = _ALIASES[use.tool][0] if hook.is_gemini and use.tool in _ALIASES else use.tool
     facts: Json = {"tool_name": name, "tool_use_id": call.id, "tool_input": use.input}
     if result:
@@ -103,13 +103,13 @@ def about_call(hook: Hook, use: Use, call: Call, result: Result | None) -> Json:
     return facts
 
 
-def meets(rule: str, use: Use, call: Call) -> bool:
+def meets(rule: str, use: Use, call: CallContext) -> bool:
     """Whether a deny rule written so would match the call. It may parse a script, so it blocks."""
     tool, given = use.tool, use.input
     if tool == "Bash":
         try:
             subjects = [Subject("Bash", " ".join(form)) for form in every_form(str(given.get("command", "")))]
-        except Problem:  # it may hold anything, so the hook sees it
+        except ToolError:  # it may hold anything, so the hook sees it
             return True
     elif tool == "WebFetch":
         subjects = [Subject(tool, host) for host in re.findall(r"//(?:[^/@]*@)?([^/:?#]+)", str(given.get("url")))]

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.protocol import imports as op
 from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store import copies
 from moorage.workspace.dotenv_files import DotenvFiles
@@ -43,7 +43,7 @@ class Imports(Feature):
             skipped=tuple(file for each in found for file in each.skipped),
         )
 
-    async def _import(self, request: op.OtherSessionImport, ticket: Ticket) -> op.Imported:
+    async def _import(self, request: op.OtherSessionImport, idempotency: IdempotencyKey) -> op.Imported:
         services, cwd = self.services, await asyncio.to_thread(real_folder, request.cwd)
         if not request.path.startswith("/") or "\0" in request.path:
             raise MoorageError("invalid_request", f"{request.path[:200]!r} is not an absolute path.")
@@ -54,17 +54,17 @@ class Imports(Feature):
             copy, state = await asyncio.to_thread(self._convert, request, created, secrets, services.clock.now())
             if await services.index.has(copy.id):
                 known = op.Imported(session=await services.index.find(copy.id), is_new=False)
-                await services.log.keep_receipt(ticket.receipt(known))
+                await services.log.keep_receipt(idempotency.receipt(known))
                 return known
             warning = next((event.text for event in copy.events if isinstance(event, ev.HostWarning)), "")
             made = op.Imported(session=state.info(), is_new=True, warning=warning)
             await services.environments.save(copy.id, environment)
-            await services.database.write(lambda db: copies.write_copy(db, copy, state, ticket.receipt(made)))
+            await services.database.write(lambda db: copies.write_copy(db, copy, state, idempotency.receipt(made)))
         return made
 
     def _convert(
         self, request: op.OtherSessionImport, created: ev.SessionCreated, secrets: list[str], now: float
-    ) -> tuple[copies.Copy, State]:
+    ) -> tuple[copies.Copy, SessionState]:
         from moorage.features.imports.finding import FORMATS, session_id_for
         from moorage.features.imports.recording import Recorder
         from moorage.features.imports.rows import UnreadableError, rows_of

@@ -11,12 +11,12 @@ from moorage.core.fold import apply
 from moorage.core.history import compact
 from moorage.core.ids import new_call_id, new_id
 from moorage.core.sizes import entry_tokens
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import count, mask, one_line, parse_json
 from moorage.core.values import Failure, Image, Limits, ToolCall, ToolSpec
 from moorage.features.imports.conversation import Call, Content, Conversation, Ending, Notice, Prompt, Reply, Summary
 from moorage.store.packing import digest
-from moorage.workspace.errors import Problem, first_few
+from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.images import prepare_image
 
 TITLE_WIDTH = 200
@@ -34,7 +34,7 @@ _HANDOVER = (
 class Recorder:
     """`agent` is the other agent's name, as people know it."""
 
-    state: State
+    state: SessionState
 
     def __init__(
         self, session_id: str, agent: str, specs: Mapping[str, ToolSpec], secrets: Sequence[str], now: float
@@ -144,7 +144,7 @@ class Recorder:
         for data in content.images:
             try:
                 picture = prepare_image(data)
-            except Problem:
+            except ToolError:
                 self._lost_images += 1
                 text += "\n[An image could not be imported.]"
             else:
@@ -159,7 +159,7 @@ class Recorder:
         event = replace(event, seq=len(self.events) + 1, at=round(self._at, 3))
         self.events.append(event)
         if isinstance(event, ev.SessionCreated):
-            self.state = State.begin(self._session_id, event)
+            self.state = SessionState.begin(self._session_id, event)
         else:
             apply(self.state, event)
 

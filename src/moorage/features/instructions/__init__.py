@@ -14,13 +14,13 @@ from msgspec import Struct, field
 
 from moorage.config.context import Personalisation
 from moorage.core.history import Step
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import clean, mask, parse_json
 from moorage.features.instructions.files import Reader
-from moorage.features.sources import Sources
-from moorage.features.telling import room_to_carry, warn
-from moorage.runtime.feature import Briefing, Feature
+from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.session import Session
+from moorage.runtime.sources import Sources
+from moorage.runtime.warnings import room_to_carry, warn
 from moorage.tools.edit import patch_sections
 
 MAX_PATHS_OF_A_COMMAND = 20
@@ -42,17 +42,17 @@ class _Turn(Struct):
 
 
 class Instructions(Feature):
-    async def brief(self, session: Session) -> Briefing:
+    async def prompt_parts(self, session: Session) -> PromptParts:
         config = (await session.connections()).config
         sections = [_personal(config.personalisation)]
         if not config.instructions.enabled:
-            return Briefing(sections=sections)
+            return PromptParts(sections=sections)
         turn = await self._turn(session)
         if turn.standing:
             sections.append(mask("\n\n".join([_OPENING, *turn.standing.values()]), await session.secrets()))
-        return Briefing(sections=sections, warnings=dict(turn.reader.problems))
+        return PromptParts(sections=sections, warnings=dict(turn.reader.problems))
 
-    async def remind(self, session: Session) -> Mapping[str, str]:
+    async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state
         if not (await session.connections()).config.instructions.enabled:
             return {}
@@ -103,12 +103,12 @@ def _personal(settings: Personalisation) -> str:
     return "\n".join(filter(None, [name, tone])) if settings.enabled else ""
 
 
-def _told(state: State) -> list[str]:
+def _told(state: SessionState) -> list[str]:
     """The nested files that the model has been given."""
     return [topic.removeprefix(TOPIC) for topic in state.told if topic.startswith(TOPIC)]
 
 
-def _touched(state: State, *, with_files: bool) -> Iterator[str]:
+def _touched(state: SessionState, *, with_files: bool) -> Iterator[str]:
     """The paths that the model's latest calls named. Unless `with_files`, a file's folder stands for it."""
     if (step := next((entry for entry in reversed(state.history) if isinstance(entry, Step)), None)) is None:
         return

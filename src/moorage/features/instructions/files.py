@@ -1,6 +1,6 @@
 """Reading instruction files and what they import. Each real file is read once, and each text is kept once."""
 
-# Paths are strings, as in features/sources.py.
+# Paths are strings, as in runtime/sources.py.
 # ruff: noqa: PTH112, PTH118, PTH120
 
 import os
@@ -11,9 +11,9 @@ from itertools import islice
 from msgspec import Struct
 
 from moorage.core.text import clean
-from moorage.features.front_matter import split_front_matter
-from moorage.features.sources import Sources, is_within, markdown_below, names_in
-from moorage.workspace.errors import Problem
+from moorage.runtime.sources import Sources, is_within, markdown_below, names_in
+from moorage.workspace.errors import ToolError
+from moorage.workspace.front_matter import split_front_matter
 
 MAX_FILE_CHARACTERS = 64_000
 MAX_TOTAL_CHARACTERS = 128_000
@@ -119,7 +119,7 @@ class Reader:
         for path in markdown_below(folder):
             try:
                 settings, _ = split_front_matter(self.sources.read(path, is_users=is_users))
-            except Problem as problem:
+            except ToolError as problem:
                 self._report(path, f"is skipped: {problem}")
                 continue
             if patterns := _patterns(settings.get("paths") or settings.get("globs")):
@@ -137,11 +137,11 @@ class Reader:
             return
         try:
             if depth > MAX_IMPORT_DEPTH:
-                raise Problem(f"imports go at most {MAX_IMPORT_DEPTH} deep")
+                raise ToolError(f"imports go at most {MAX_IMPORT_DEPTH} deep")
             if self._room <= 0:
-                raise Problem(f"the instructions have reached their limit of {MAX_TOTAL_CHARACTERS:,} characters")
+                raise ToolError(f"the instructions have reached their limit of {MAX_TOTAL_CHARACTERS:,} characters")
             text = self.sources.read(path, is_users=is_users).strip()
-        except Problem as problem:
+        except ToolError as problem:
             self._report(path, f"is {'not imported' if depth else 'skipped'}: {problem}")
             return
         self._seen.add(real)

@@ -11,14 +11,14 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.jobs import Job, JobChanged
 from moorage.core.permissions import loses_rights
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import clean, mask, one_line
 from moorage.core.values import Mode, Settings
 from moorage.features.jobs.tools import REFUSALS, StopBackgroundTask, WriteStdin, stopping
 from moorage.features.jobs.watching import key_of, news_of, recent_output, watch
-from moorage.keeper.link import KeeperLost
+from moorage.keeper.link import KeeperLostError
 from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.senders import SENDER, is_owner
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
@@ -47,7 +47,7 @@ class Jobs(Feature):
             op.JobStop: self._stop,
         }
 
-    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         self._end_leftovers(session.state, events)
         if not session.state.jobs:
             return
@@ -56,11 +56,11 @@ class Jobs(Feature):
         for job in changed if events else session.state.jobs.values():
             if can_watch and job.is_running and (key := key_of(session, job)) not in self._started:
                 self._started[key] = asyncio.Event()
-                self.chore((session, key), partial(self._watch, session, job), busy=False)
+                self.run_in_background((session, key), partial(self._watch, session, job), busy=False)
             if job.is_running and job.is_stopping:
                 self.services.keeper.interrupt(key_of(session, job))
 
-    def _end_leftovers(self, state: State, events: Sequence[ev.Event]) -> None:
+    def _end_leftovers(self, state: SessionState, events: Sequence[ev.Event]) -> None:
         """What commands left running is listed nowhere, so it goes with the turn or the jobs that are stopped."""
         stopped = [event.job for event in events if isinstance(event, JobChanged) and event.job.status == "stopped"]
         for job in stopped:
@@ -70,7 +70,7 @@ class Jobs(Feature):
         elif state.archived and any(isinstance(event, ev.SessionArchived) for event in events):
             self.services.keeper.sweep(command_key(state.id, ""))
 
-    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         match event:
             case ev.WorkStopped(with_jobs=True) | ev.SessionArchived(archived=True):
                 return stopping(*after.jobs.values())
@@ -79,19 +79,19 @@ class Jobs(Feature):
             case _:
                 return ()
 
-    def _lower(self, state: State, mode: Mode) -> list[ev.Event]:
+    def _lower(self, state: SessionState, mode: Mode) -> list[ev.Event]:
         """Ends whatever runs with more than the new mode gives, except the owner's own commands."""
         keeper = self.services.keeper
         for call_id, opened in state.turn.calls.items() if state.turn else ():
             if opened.dispatch and opened.call.name == "Bash":
                 keeper.interrupt(command_key(state.id, call_id))
-        for errand in state.errands.values():
+        for errand in state.host_commands.values():
             keeper.interrupt(command_key(state.id, errand.errand_id))
         keeper.sweep(command_key(state.id, ""))
         bounded = (job for job in state.jobs.values() if job.origin == "agent" or job.is_confined)
         return stopping(*(job for job in bounded if loses_rights(job.mode, mode)))
 
-    async def remind(self, session: Session) -> Mapping[str, str]:
+    async def notices(self, session: Session) -> Mapping[str, str]:
         """Tells of each end that woke nobody, and of what is running once a summary may have lost that."""
         state, notices = session.state, {}
         for job in list(state.jobs.values()):
@@ -115,7 +115,7 @@ class Jobs(Feature):
         if (job := session.state.jobs.get(job_id)) is None:
             message = f"Session {session.state.id} has no job {job_id}. See `moorage jobs list {session.state.id}`."
             raise MoorageError("not_found", message)
-        self.tend(session, ())
+        self.after_commit(session, ())
         if started := self._started.get(key_of(session, job)):
             await started.wait()
         return session.state.jobs.get(job_id, job)
@@ -156,7 +156,7 @@ class Jobs(Feature):
         )
         return op.JobListing(jobs=tuple(rows))
 
-    async def _start(self, request: op.JobStart, ticket: Ticket) -> Job:
+    async def _start(self, request: op.JobStart, idempotency: IdempotencyKey) -> Job:
         session, command = await self.sessions.open(request.session_id), clean(request.command)
         if "\0" in command or mask(command, await session.secrets()) != command:
             raise MoorageError("invalid_request", "A command cannot hold a NUL or a secret. Name a secret's variable.")
@@ -176,13 +176,13 @@ class Jobs(Feature):
             sender=SENDER.get(),
         )
 
-        def decide(state: State) -> tuple[list[ev.Event], Job]:
+        def decide(state: SessionState) -> tuple[list[ev.Event], Job]:
             require_room(state)
             if state.settings.mode != job.mode:
                 raise MoorageError("conflict", "The session's mode has just changed. Send the command again.")
             return [JobChanged(job=job)], job
 
-        await session.command(ticket, decide)
+        await session.command(idempotency, decide)
         await self.started(session, job.id)
         return job
 
@@ -192,11 +192,11 @@ class Jobs(Feature):
         columns, rows = recent.size or job.size
         return op.JobOutput(job=job, data=recent.data, end_offset=recent.end, columns=columns, rows=rows)
 
-    async def _write(self, request: op.JobWrite, ticket: Ticket) -> op.Done:
+    async def _write(self, request: op.JobWrite, idempotency: IdempotencyKey) -> op.Done:
         """Only the keeper remembers the id. A receipt for each key would let a typed password be worked out."""
         session = await self.sessions.open(request.session_id)
         job, status = await self.started(session, request.job_id), "ended"
-        with contextlib.suppress(KeeperLost):
+        with contextlib.suppress(KeeperLostError):
             data, keeper = clean(request.input).encode(), self.services.keeper
             status = (await keeper.write(key_of(session, job), job.keeper_epoch, request.command_id, data)).status
         if status != "typed":
@@ -209,10 +209,10 @@ class Jobs(Feature):
         self.services.keeper.resize(key_of(session, job), request.columns, request.rows)
         return op.Done()
 
-    async def _stop(self, request: op.JobStop, ticket: Ticket) -> op.Done:
+    async def _stop(self, request: op.JobStop, idempotency: IdempotencyKey) -> op.Done:
         session = await self.sessions.open(request.session_id)
         job = await self.started(session, request.job_id)
-        await session.command(ticket, lambda state: (stopping(state.jobs.get(job.id, job)), op.Done()))
+        await session.command(idempotency, lambda state: (stopping(state.jobs.get(job.id, job)), op.Done()))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(STOP_SECONDS):
                 await self.until_ended(session, job.id)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_LINE_CHARACTERS = 4096
 INTERRUPT = "\x03"
@@ -37,7 +37,7 @@ def _key(name: str) -> str:
         return f"\x1b{_key(found[1])}"
     if key := _KEYS.get(re.sub(r"[ _-]|^arrow", "", name.lower())):
         return key
-    raise Problem(f"there is no key {name[:40]!r}. The keys are Ctrl-X, Alt-X, one character, and {', '.join(_KEYS)}")
+    raise ToolError(f"there is no key {name[:40]!r}. The keys are Ctrl-X, Alt-X, one character, and {', '.join(_KEYS)}")
 
 
 def as_read(text: str) -> str:

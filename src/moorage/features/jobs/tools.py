@@ -8,19 +8,19 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.jobs import Job, JobChanged
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
 from moorage.core.values import Value
 from moorage.features.jobs.keys import INTERRUPT, as_read, pressed, unfinished_line
 from moorage.features.jobs.watching import key_of, recent_output
-from moorage.keeper.link import KeeperLost
+from moorage.keeper.link import KeeperLostError
 from moorage.protocol.jobs import MAX_INPUT_CHARACTERS
 from moorage.runtime.session import Session
-from moorage.tools.base import TITLE_WIDTH, Call, Plan, Result, Tool
+from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
 from moorage.tools.command_access import typing_access
 from moorage.tools.job_output import settle, unread
 from moorage.tools.launching import folders_of
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
     from moorage.features.jobs.feature import Jobs
@@ -67,7 +67,7 @@ class WriteStdin(Tool[WriteArguments, Reading]):
     def __init__(self, jobs: "Jobs") -> None:
         self._jobs = jobs
 
-    async def prepare(self, arguments: WriteArguments, call: Call) -> Plan[Reading]:
+    async def prepare(self, arguments: WriteArguments, call: CallContext) -> Plan[Reading]:
         job, text = _named(call.state, arguments.ref), arguments.text
         reading, command = Reading(job.id, job.read_offset, job.typed), one_line(job.command, 40)
         if not text or not job.is_running:
@@ -80,12 +80,12 @@ class WriteStdin(Tool[WriteArguments, Reading]):
             detail=job.typed + shown,
         )
 
-    async def run(self, arguments: WriteArguments, intent: Reading, call: Call) -> Result:
+    async def run(self, arguments: WriteArguments, intent: Reading, call: CallContext) -> Result:
         session, text = await self._jobs.sessions.open(call.session_id), arguments.text
         keeper, job = session.services.keeper, await self._jobs.started(session, intent.job_id)
         key, seconds = key_of(session, job), None if arguments.wait_ms is None else arguments.wait_ms / 1000
         status, offset = "unknown", job.read_offset
-        with contextlib.suppress(KeeperLost):
+        with contextlib.suppress(KeeperLostError):
             if text and job.is_running:
                 data = text.replace("\r\n", "\n").replace("\n", "\r") if job.is_pty else text
                 written = await keeper.write(key, job.keeper_epoch, call.id, data.encode())
@@ -111,11 +111,11 @@ class StopBackgroundTask(Tool[StopArguments, Reading]):
     def __init__(self, jobs: "Jobs") -> None:
         self._jobs = jobs
 
-    async def prepare(self, arguments: StopArguments, call: Call) -> Plan[Reading]:
+    async def prepare(self, arguments: StopArguments, call: CallContext) -> Plan[Reading]:
         job = _named(call.state, arguments.ref)
         return Plan(title=one_line(job.command, TITLE_WIDTH), intent=Reading(job.id, job.read_offset))
 
-    async def run(self, arguments: StopArguments, intent: Reading, call: Call) -> Result:
+    async def run(self, arguments: StopArguments, intent: Reading, call: CallContext) -> Result:
         session = await self._jobs.sessions.open(call.session_id)
         await session.commit(lambda state: stopping(state.jobs[intent.job_id]))
         await self._jobs.until_ended(session, intent.job_id)
@@ -126,11 +126,11 @@ def stopping(*jobs: Job) -> list[ev.Event]:
     return [JobChanged(job=replace(job, is_stopping=True)) for job in jobs if job.is_running and not job.is_stopping]
 
 
-def _named(state: State, ref: str) -> Job:
+def _named(state: SessionState, ref: str) -> Job:
     if job := state.jobs.get(ref.strip().lower()):
         return job
     running = [f"{job.id} ({one_line(job.command, 40)})" for job in state.jobs.values() if job.is_running]
-    raise Problem(f"there is no job {ref[:40]!r}. Those running are: {', '.join(running) or 'none'}")
+    raise ToolError(f"there is no job {ref[:40]!r}. Those running are: {', '.join(running) or 'none'}")
 
 
 async def _read(session: Session, reading: Reading) -> str:
@@ -141,7 +141,7 @@ async def _read(session: Session, reading: Reading) -> str:
         refused = await session.services.sandboxes.save_git_settings(session.state.id, folders_of(session.state))
         output += "".join(f"\n[The sandbox {text}.]" for text in refused)
 
-    def decide(state: State) -> list[ev.Event]:
+    def decide(state: SessionState) -> list[ev.Event]:
         old = state.jobs[job.id]
         new = replace(old, read_offset=recent.end, typed=reading.typed, is_seen=not job.is_running)
         is_superfluous = new.is_seen and job.news_id in state.queue

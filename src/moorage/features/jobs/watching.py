@@ -18,19 +18,19 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.jobs import Job, JobChanged
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import clean, mask, one_line
 from moorage.core.values import Message
 from moorage.keeper.job import RECENT_BYTES
-from moorage.keeper.link import KeeperLost
+from moorage.keeper.link import KeeperLostError
 from moorage.keeper.messages import Exit, Frame, Recent
 from moorage.protocol.frames import PtyData
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.session import Session
 from moorage.tools import blocked
 from moorage.tools.job_output import unread
-from moorage.tools.launching import Handoff, Launcher, Order, command_key, folders_of, named_in
-from moorage.workspace.errors import Problem
+from moorage.tools.launching import CommandSpec, Handoff, Launcher, command_key, folders_of, named_in
+from moorage.workspace.errors import ToolError
 
 MAX_NEWS_CHARACTERS = 6000
 
@@ -57,7 +57,7 @@ async def watch(session: Session, job: Job, started: asyncio.Event) -> None:
         failure = await _start(session, job) if job.origin == "user" else None
         started.set()
         ended = failure or await keeper.watch(key_of(session, job), job.keeper_epoch, show)
-    except KeeperLost:
+    except KeeperLostError:
         ended = Exit(ended_by="unknown")
     finally:
         started.set()
@@ -69,7 +69,7 @@ async def watch(session: Session, job: Job, started: asyncio.Event) -> None:
 async def recent_output(session: Session, job: Job) -> Recent:
     """From the keeper while it holds the job, and from its file after that."""
     if job.is_running:
-        with contextlib.suppress(KeeperLost):
+        with contextlib.suppress(KeeperLostError):
             if not (recent := await session.services.keeper.peek(key_of(session, job), job.keeper_epoch)).status:
                 return recent
     job = session.state.jobs.get(job.id, job)
@@ -102,7 +102,7 @@ async def _start(session: Session, job: Job) -> Exit | None:
     """A person's command is committed first and started here. The agent's is started by its call."""
     services = session.services
     try:
-        order = Order(
+        order = CommandSpec(
             session_id=session.state.id,
             name=job.id,
             command=job.command,
@@ -116,7 +116,7 @@ async def _start(session: Session, job: Job) -> Exit | None:
             with_functions=True,
         )
         await Launcher(services.keeper, services.sandboxes).start_job(order, is_pty=job.is_pty, has_input=False)
-    except (Problem, OSError, MoorageError) as problem:
+    except (ToolError, OSError, MoorageError) as problem:
         if key_of(session, job) not in services.keeper.found_running | services.keeper.found_finished:
             return Exit(ended_by="error", head=str(problem))
     return None
@@ -141,7 +141,7 @@ async def _record_end(session: Session, job: Job, ended: Exit) -> None:
         else ""
     )
 
-    def decide(state: State) -> list[ev.Event]:
+    def decide(state: SessionState) -> list[ev.Event]:
         done = at_its_end(state.jobs[job.id])
         is_due = text and not (done.is_stopping or is_stale)
         if not is_due or len(state.queue) >= commands.MAX_QUEUED_MESSAGES:

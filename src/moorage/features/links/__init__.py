@@ -18,7 +18,7 @@ from moorage import protocol as op
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import Mode, Placement, Settings
 from moorage.features.links import fence, mirroring, wire
 from moorage.features.links.cards import Answering, EnvironmentLink, EnvironmentList
@@ -29,13 +29,13 @@ from moorage.features.links.linking import Linking
 from moorage.features.links.machines import Machines, find_link
 from moorage.features.links.serving import Serving
 from moorage.features.pairing import LINK, Pairing
-from moorage.runtime.feature import Briefing, Driver, Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.feature import Driver, Feature, Handlers, PromptParts
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import real_folder
-from moorage.tools.base import AnyTool, Call, Plan
+from moorage.tools.base import AnyTool, CallContext, Plan
 from moorage.workspace.repository import git_folders
 
 _RESUMING = (ev.TurnStarted, ev.InteractionClosed)
@@ -103,18 +103,18 @@ class Links(Feature):
         for asked in await self.services.index.open_interactions(None):
             if asked.fingerprint.startswith(mirroring.MARK):  # it may be settled there, so its turn is still followed
                 with contextlib.suppress(MoorageError):
-                    self.tend(await self.sessions.open(asked.session_id), ())
+                    self.after_commit(await self.sessions.open(asked.session_id), ())
 
     def driver(self, session: Session) -> Driver | None:
         return mirroring.Proxy(session) if session.state.settings.placement else None
 
-    async def brief(self, session: Session) -> Briefing:
-        return Briefing(withheld=fence.WITHHELD if session.state.settings.origin else ())
+    async def prompt_parts(self, session: Session) -> PromptParts:
+        return PromptParts(withheld=fence.WITHHELD if session.state.settings.origin else ())
 
-    async def before_call(self, session: Session, call: Call, plan: Plan[Any]) -> str | None:
+    async def before_call(self, session: Session, call: CallContext, plan: Plan[Any]) -> str | None:
         return await fence.ended(self.services, origin) if (origin := session.state.settings.origin) else None
 
-    async def react(self, session: Session, after: State, event: ev.Event) -> Sequence[ev.Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         place, mode = after.settings.placement, after.settings.mode
         if (link := place or after.settings.origin) is None:
             return ()
@@ -124,12 +124,12 @@ class Links(Feature):
             await self._machines.owe_stop(place.machine, after.id, event.turn_id)
         return mirroring.reaction(session.state, after, event, place) if place else ()
 
-    def tend(self, session: Session, events: Sequence[ev.Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
         if state.settings.placement and state.turn:
-            self.chore(state.id, partial(self._carry, session, state.settings.placement))
+            self.run_in_background(state.id, partial(self._carry, session, state.settings.placement))
         if state.settings.origin and (not events or any(isinstance(e, _RESUMING) for e in events)):
-            self.chore(state.id, partial(fence.stop_if_ended, session))
+            self.run_in_background(state.id, partial(fence.stop_if_ended, session))
 
     async def _carry(self, session: Session, place: Placement) -> None:
         state = session.state
@@ -144,7 +144,7 @@ class Links(Feature):
             with self.services.activity.busy():
                 await fence.sweep(self.services, self.sessions)
 
-        self.chore(("link", pairing_id), watch, busy=False)
+        self.run_in_background(("link", pairing_id), watch, busy=False)
 
     async def _describe(self, _: op.MachineQuery) -> op.MachineInfo:
         identity = await self._machines.identity()
@@ -175,7 +175,7 @@ class Links(Feature):
             session = await self.sessions.open(await self.services.index.session_of_interaction(request.interaction_id))
             return await self._answering.answer(session, request)
 
-    async def _remove(self, request: op.LinkRemove, ticket: Ticket) -> op.LinkInfo:
+    async def _remove(self, request: op.LinkRemove, idempotency: IdempotencyKey) -> op.LinkInfo:
         """A name that fits no link in the direction that was asked for is looked for in the other."""
         outgoing, incoming = await self._machines.listed(), await self._incoming()
         asked, other = (outgoing, incoming) if request.direction == "out" else (incoming, outgoing)
@@ -187,10 +187,10 @@ class Links(Feature):
         else:
             await self._machines.remove(link := await self._machines.named(info.id))
             info = await self._machines.describe(link)
-        await self.services.log.keep_receipt(ticket.receipt(info))
+        await self.services.log.keep_receipt(idempotency.receipt(info))
         return info
 
-    async def _create(self, request: op.LinkSessionCreate, ticket: Ticket) -> op.SessionInfo:
+    async def _create(self, request: op.LinkSessionCreate, idempotency: IdempotencyKey) -> op.SessionInfo:
         cwd = await asyncio.to_thread(real_folder, request.cwd)
         settings = await self.placed(
             request.machine,
@@ -204,4 +204,4 @@ class Links(Feature):
         tools = None if request.tools is None else self.services.toolbox.exact_list(request.tools)
         await self._machines.ask(await self._machines.named(request.machine), wire.Hello())  # a person is there to tell
         created = ev.SessionCreated(cwd=cwd, settings=replace(settings, tools=tools))
-        return (await self.sessions.create(new_id(), created, dict(os.environ), ticket)).state.info()
+        return (await self.sessions.create(new_id(), created, dict(os.environ), idempotency)).state.info()

@@ -15,9 +15,9 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.addresses import gateway_address
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
-from moorage.core.values import Interaction, LinkWish, Mode
+from moorage.core.values import Interaction, LinkRequest, Mode
 from moorage.features.links import wire
 from moorage.features.links.linking import Linking
 from moorage.features.links.machines import Machines, find_link
@@ -25,7 +25,7 @@ from moorage.protocol.links import CardOutcome, LinkAnswer, LinkInfo
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.links import Link
-from moorage.tools.base import TITLE_WIDTH, Call, NoArguments, NoIntent, Plan, Result, Tool, Transaction
+from moorage.tools.base import TITLE_WIDTH, CallContext, NoArguments, NoIntent, Plan, Result, Tool, Transaction
 
 KIND = "link"
 MAX_OPEN_CARDS = 10
@@ -56,14 +56,14 @@ class EnvironmentLink(Tool[LinkArguments, NoIntent]):
     def __init__(self, machines: Machines) -> None:
         self._machines = machines
 
-    async def prepare(self, arguments: LinkArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: LinkArguments, call: CallContext) -> Plan[NoIntent]:
         title = arguments.hint or arguments.url or arguments.environment_id or ""
         return Plan(title=one_line(title, TITLE_WIDTH), intent=NoIntent())
 
-    async def run(self, arguments: LinkArguments, intent: NoIntent, call: Call) -> Transaction:
+    async def run(self, arguments: LinkArguments, intent: NoIntent, call: CallContext) -> Transaction:
         links = await self._machines.listed()
 
-        def decide(state: State) -> Result:
+        def decide(state: SessionState) -> Result:
             try:
                 return _ask(state, arguments, call, links)
             except MoorageError as error:
@@ -82,17 +82,17 @@ class EnvironmentList(Tool[NoArguments, NoIntent]):
     def __init__(self, machines: Machines) -> None:
         self._machines = machines
 
-    async def prepare(self, arguments: NoArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: NoArguments, call: CallContext) -> Plan[NoIntent]:
         return Plan(title="", intent=NoIntent())
 
-    async def run(self, arguments: NoArguments, intent: NoIntent, call: Call) -> Result:
+    async def run(self, arguments: NoArguments, intent: NoIntent, call: CallContext) -> Result:
         lines = [
             f"{link.label} ({link.id}): {link.status}, {link.access} access" for link in await self._machines.listed()
         ]
         return Result("\n".join(lines) or "No machine is linked.")
 
 
-def _ask(state: State, arguments: LinkArguments, call: Call, links: list[LinkInfo]) -> Result:
+def _ask(state: SessionState, arguments: LinkArguments, call: CallContext, links: list[LinkInfo]) -> Result:
     if origin := state.settings.origin:
         raise MoorageError("capability_denied", f"The link from {origin.label} started this work, so it may not link.")
     if state.settings.mode != "full":
@@ -119,7 +119,7 @@ def _ask(state: State, arguments: LinkArguments, call: Call, links: list[LinkInf
         raise MoorageError("capability_denied", "Nobody is there to answer, so go on without another machine.")
     if len(state.open_cards) >= MAX_OPEN_CARDS or len(state.cards) >= MAX_CARDS:
         raise MoorageError("too_many_cards", f"A session may have {MAX_OPEN_CARDS} open cards, and {MAX_CARDS} in all.")
-    wish = LinkWish(
+    wish = LinkRequest(
         url=gateway_address(url) if url else None,
         machine=known.id if known else one_line(name.lower(), 64) or None,
         hint=mask(one_line(arguments.hint, TITLE_WIDTH), call.secrets),
@@ -168,14 +168,14 @@ class Answering:
                 return await _settle(session, key, "failed", error.message)
             return await _settle(session, key, "linked", _ready(link))
 
-    async def _link(self, session: Session, wish: LinkWish, request: LinkAnswer) -> Link:
+    async def _link(self, session: Session, wish: LinkRequest, request: LinkAnswer) -> Link:
         known = find_link(await self._machines.listed(), wish.machine or "")
         written = request.addresses or ([wish.url] if wish.url else known.addresses if known else ())
         machine = await self._linking.reach(written, request.code, wish.machine)
         _wish_of(session.state, request.interaction_id)  # a card that was cancelled meanwhile spends no code
         return await self._linking.sign_in(machine, request.code, request.mode or wish.access, request.attempt_id)
 
-    async def _use(self, wish: LinkWish, request: LinkAnswer) -> Link:
+    async def _use(self, wish: LinkRequest, request: LinkAnswer) -> Link:
         links = await self._machines.listed()
         fitting = [link.id for link in links if wish.url is None or wish.url in link.addresses]
         if (name := request.machine or wish.machine or (fitting[0] if len(fitting) == 1 else None)) is None:
@@ -187,7 +187,7 @@ class Answering:
         return link
 
 
-def _wish_of(state: State, key: str) -> LinkWish:
+def _wish_of(state: SessionState, key: str) -> LinkRequest:
     if key not in state.cards:
         raise MoorageError("invalid_request", f"{key} is not a link card.")
     if (asked := state.open_cards.get(key)) is None or asked.link is None:

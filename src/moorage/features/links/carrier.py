@@ -19,11 +19,11 @@ from moorage.core.actions import fail_turn
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.links import Delegation, DelegationChanged
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import clean
 from moorage.core.values import Failure, Outcome, Placement, TurnInfo
 from moorage.features.links import fence, mirroring, wire
-from moorage.features.links.channel import Unreachable
+from moorage.features.links.channel import UnreachableError
 from moorage.features.links.machines import Machines, pauses
 from moorage.features.links.projects import Repository
 from moorage.runtime.journal import Decide
@@ -31,7 +31,7 @@ from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 from moorage.store.links import Link
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 WARN_AFTER_PAUSE_SECONDS = 1
 MAX_LOST_UPLOADS = 10
@@ -55,7 +55,7 @@ class Carrier:
             raise
         except MoorageError as error:
             failure = Failure(code=error.code, message=error.message)
-        except (Problem, OSError) as problem:
+        except (ToolError, OSError) as problem:
             failure = Failure(
                 code="link_failed", message=clean(f"The work cannot go to {self._place.label}: {problem}.")
             )
@@ -85,7 +85,7 @@ class Carrier:
             try:
                 await self._machines.deliver_stops(link.id)  # an earlier turn's must come before this one's message
                 return await self._machines.ask(link, request)
-            except Unreachable as error:
+            except UnreachableError as error:
                 if (pause := next(waits)) > WARN_AFTER_PAUSE_SECONDS:
                     await self._warn("away", f"{error.message} The work is kept, and goes on when it is back.")
                 await asyncio.sleep(pause)
@@ -191,7 +191,7 @@ class Carrier:
                     raise
                 note = problem = f"No patch came back. {error.message} It worked in {known.cwd} there."
 
-        def decide(state: State) -> list[ev.Event]:
+        def decide(state: SessionState) -> list[ev.Event]:
             if mirroring.unsent(state) or state.delegation is None:
                 return []
             ending = ev.TurnStopping if has_jobs else ev.TurnEnded  # the stop that is then owed ends its commands

@@ -32,7 +32,7 @@ _HINTS = {403: " (give that address to its `moorage serve --url`)", 429: " (too 
 R = TypeVar("R")
 
 
-class Unreachable(MoorageError):
+class UnreachableError(MoorageError):
     def __init__(self, message: str) -> None:
         super().__init__("machine_unreachable", message)
 
@@ -54,7 +54,7 @@ async def key_at(address: str) -> bytes:
     try:
         return msgspec.json.decode(body, type=_Descriptor).key
     except (ValueError, msgspec.DecodeError, RecursionError):
-        raise Unreachable(f"{address} is not a Moorage gateway that can be linked") from None
+        raise UnreachableError(f"{address} is not a Moorage gateway that can be linked") from None
 
 
 async def ask(address: str, key: bytes, token: str, request: wire.Ask[R]) -> R:
@@ -68,7 +68,7 @@ async def ask(address: str, key: bytes, token: str, request: wire.Ask[R]) -> R:
         sealed = await _fetch("POST", address, "/mcp", headers, body, seconds, MAX_REPLY_BYTES)
         plain = await asyncio.to_thread(exchange.decrypt, sealed, ANSWERED)
     except ValueError:
-        raise Unreachable(f"what answers at {address} does not hold the machine's key") from None
+        raise UnreachableError(f"what answers at {address} does not hold the machine's key") from None
     try:
         reply: wire.Reply[R] = msgspec.msgpack.decode(plain, type=wire.Reply[result])
     except (ValueError, msgspec.DecodeError, RecursionError):
@@ -92,16 +92,16 @@ async def _fetch(
             http.request(method, address + path, headers=headers, data=body, ssl=False, allow_redirects=False) as reply,
         ):
             if reply.status != 200:
-                raise Unreachable(f"{address} answered with HTTP {reply.status}{_HINTS.get(reply.status, '')}")
+                raise UnreachableError(f"{address} answered with HTTP {reply.status}{_HINTS.get(reply.status, '')}")
             received = bytearray()
             async for piece in reply.content.iter_any():
                 received += piece
                 if len(received) > limit:
-                    raise Unreachable(f"{address} answered with far too much")
+                    raise UnreachableError(f"{address} answered with far too much")
             return bytes(received)
     except TimeoutError:
-        raise Unreachable(f"{address} did not answer in time") from None
+        raise UnreachableError(f"{address} did not answer in time") from None
     except aiohttp.ClientSSLError:
-        raise Unreachable(f"{address} does not speak TLS") from None
+        raise UnreachableError(f"{address} does not speak TLS") from None
     except (aiohttp.ClientError, OSError):
-        raise Unreachable(f"nothing answers at {address}") from None
+        raise UnreachableError(f"nothing answers at {address}") from None

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from moorage import protocol as op
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.features.links import wire
 from moorage.features.links.projects import Repository
 from moorage.features.worktrees import Worktrees
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.runtime.services import Services
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 IDLE_DAYS = 7
 PREFIX = "link-"
@@ -66,28 +66,28 @@ class Copies:
         self.remove_idle()
         return made.path
 
-    async def of(self, state: State) -> Repository:
+    async def of(self, state: SessionState) -> Repository:
         """A repository that merely lies around its folder may hold files that the link is not to read."""
         async with self.kept(state):
             found = await asyncio.to_thread(Repository, Path(state.cwd))
         if not found.top.is_relative_to(await asyncio.to_thread((self._home / _name(state.id)).resolve)):
-            raise Problem(f"{state.cwd} is not in a copy that was made for this work")
+            raise ToolError(f"{state.cwd} is not in a copy that was made for this work")
         return found
 
     @contextlib.asynccontextmanager
-    async def kept(self, state: State) -> AsyncIterator[None]:
+    async def kept(self, state: SessionState) -> AsyncIterator[None]:
         """Within this, the session's copy is there, if it works on one."""
         async with self._removing:
             copy = self._home / _name(state.id)
             if Path(state.cwd).is_relative_to(copy) and not await asyncio.to_thread(copy.exists):
-                raise Problem(
+                raise ToolError(
                     f"This work's copy was removed, by hand or after {IDLE_DAYS} idle days. Look for its files on the "
                     f"branch moorage/{copy.name} there, and start a new session"
                 )
             yield
 
     def remove_idle(self) -> None:
-        self._services.activity.chore(self, self._remove_idle, busy=False)
+        self._services.activity.run_in_background(self, self._remove_idle, busy=False)
 
     async def _remove_idle(self) -> None:
         services = self._services

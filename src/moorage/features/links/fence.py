@@ -11,7 +11,7 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.rules import Subject
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import MODES, Failure, Interaction, Mode, Origin
 from moorage.features.pairing import Pairing
 from moorage.runtime.services import Services
@@ -49,7 +49,7 @@ async def stop_if_ended(session: Session) -> None:
     if origin and (why := await ended(session.services, origin)):
         error = Failure(code="link_ended", message=why)
 
-        def decide(state: State) -> list[ev.Event]:
+        def decide(state: SessionState) -> list[ev.Event]:
             return [
                 ev.TurnStopping(turn_id=e.turn_id, outcome=e.outcome, error=error)
                 if isinstance(e, ev.TurnStopping)

@@ -19,13 +19,13 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.rules import OUTSIDE
 from moorage.core.values import Mode, Origin, TurnInfo
-from moorage.features.folders import folder_check
 from moorage.features.links import fence, projects, wire
 from moorage.features.links.copies import Copies
 from moorage.features.links.projects import Repository
 from moorage.protocol.base import MAX_PAGE_ROWS
-from moorage.runtime.journal import Decide, Ticket
+from moorage.runtime.journal import Decide, IdempotencyKey
 from moorage.runtime.messages import compose
+from moorage.runtime.remote_folders import folder_check
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -169,7 +169,7 @@ class Hosting:
 
     async def _once(self, session: Session, name: str, decide: Decide, blobs: tuple[bytes, ...] = ()) -> None:
         if not await self._services.log.receipt(key := _receipt(session, name)):
-            await session.command(Ticket(key, b""), lambda state: (decide(state), op.Done()), blobs=blobs)
+            await session.command(IdempotencyKey(key, b""), lambda state: (decide(state), op.Done()), blobs=blobs)
 
     async def _folder(self, mode: Mode, written: str) -> str:
         """One that is not absolute counts from the home folder."""

@@ -11,7 +11,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.core.values import Mode
 from moorage.features.links import channel, wire
-from moorage.features.links.channel import Unreachable
+from moorage.features.links.channel import UnreachableError
 from moorage.features.links.machines import Machines
 from moorage.features.pairing import is_code_of
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
@@ -85,6 +85,6 @@ async def _ask_patiently(machine: Reached, request: wire.SignIn) -> wire.SignedI
     for address in machine.addresses * SIGN_IN_TRIES:
         try:
             return await channel.ask(address, machine.key, "", request)
-        except Unreachable as error:
+        except UnreachableError as error:
             problem = error.message
-    raise Unreachable(f"Nothing was linked: {problem}.")
+    raise UnreachableError(f"Nothing was linked: {problem}.")

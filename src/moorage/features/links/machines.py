@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.features.links import channel, wire
-from moorage.features.links.channel import Unreachable
+from moorage.features.links.channel import UnreachableError
 from moorage.protocol.links import LinkInfo
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.services import Services
@@ -94,7 +94,7 @@ class Machines:
         for address in sorted(link.addresses, key=lambda address: address != last):
             try:
                 result = await channel.ask(address, link.key, link.token, request)
-            except Unreachable as error:
+            except UnreachableError as error:
                 causes.append(error.message)
                 continue
             except MoorageError as error:
@@ -108,7 +108,7 @@ class Machines:
             self._working[link.id] = address
             return result
         self._working[link.id] = None
-        raise Unreachable(f"{link.label} cannot be reached: {'; '.join(causes)}.")
+        raise UnreachableError(f"{link.label} cannot be reached: {'; '.join(causes)}.")
 
     async def probe(self) -> None:
         async def greet(link: Link) -> None:
@@ -126,7 +126,7 @@ class Machines:
 
     async def remove(self, link: Link) -> None:
         await self._replace(link.id, None)
-        with contextlib.suppress(Unreachable, TimeoutError):
+        with contextlib.suppress(UnreachableError, TimeoutError):
             await asyncio.wait_for(self.deliver_stops(link.id), PROBE_SECONDS)
 
     async def owe_stop(self, machine: str, session_id: str, turn_id: str) -> None:
@@ -137,7 +137,7 @@ class Machines:
 
     async def keep_delivering_stops(self) -> None:
         for machine in {stop.link.id for stop in (await self._saved.read()).stops}:
-            self._services.activity.chore((self, machine), partial(self._insist, machine), busy=False)
+            self._services.activity.run_in_background((self, machine), partial(self._insist, machine), busy=False)
 
     async def deliver_stops(self, machine: str) -> None:
         for stop in await self._owed_to(machine):
@@ -145,7 +145,7 @@ class Machines:
                 request = wire.Stop(stop.session_id, stop.turn_id) if stop.turn_id else wire.SignOut()
                 try:
                     await self.ask(stop.link, request)
-                except Unreachable:
+                except UnreachableError:
                     raise
                 except MoorageError:
                     pass  # a refusal means that there is nothing left to stop
@@ -161,7 +161,7 @@ class Machines:
                 try:
                     await self.deliver_stops(machine)
                     return
-                except Unreachable:
+                except UnreachableError:
                     await asyncio.sleep(pause)
 
     async def _owed_to(self, machine: str) -> list[OwedStop]:

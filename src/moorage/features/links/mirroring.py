@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from moorage.core import events as ev
-from moorage.core.actions import Action, Record, next_action, overdue
+from moorage.core.actions import Action, RecordEvents, next_action, overdue
 from moorage.core.errors import MoorageError
 from moorage.core.goals import GoalChanged
 from moorage.core.ids import new_id
 from moorage.core.links import DelegationChanged
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.values import Interaction, Placement
 from moorage.features.links import fence, wire
 from moorage.runtime.session import Session
@@ -33,7 +33,7 @@ class Proxy:
     def next_action(self) -> Action | None:
         state, now = self._session.state, self._session.services.clock.now()
         if (turn := state.turn) is None or turn.ending:
-            return Record(left) if turn and (left := list(loose_ends(state))) else next_action(state, now, ())
+            return RecordEvents(left) if turn and (left := list(loose_ends(state))) else next_action(state, now, ())
         steers: list[ev.Event] = [
             ev.UserMessage(
                 turn_id=turn.id, message_id=key, text=message.text, images=message.images, origin=message.origin
@@ -41,13 +41,13 @@ class Proxy:
             for key, message in state.queue.items()
             if message.steer
         ]
-        return Record(events) if (events := overdue(state, now) or steers) else None
+        return RecordEvents(events) if (events := overdue(state, now) or steers) else None
 
     async def ask(self) -> None:
         raise AssertionError("no model is asked here")
 
 
-def loose_ends(state: State) -> Iterator[ev.Event]:
+def loose_ends(state: SessionState) -> Iterator[ev.Event]:
     turn, text = state.open_turn, "The turn ended before the other machine said how this call did."
     for key in state.interactions:
         yield ev.InteractionClosed(interaction_id=key, answer=None)
@@ -56,7 +56,7 @@ def loose_ends(state: State) -> Iterator[ev.Event]:
         yield ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status=status, text=text)
 
 
-def unsent(state: State) -> list[ev.UserMessage]:
+def unsent(state: SessionState) -> list[ev.UserMessage]:
     """The open turn's messages that the other machine may lack, the oldest first."""
     found, turn, sent = [], state.open_turn, state.delegation.sent_seq if state.delegation else 0
     for entry in reversed(state.history):
@@ -67,7 +67,7 @@ def unsent(state: State) -> list[ev.UserMessage]:
     return found[::-1]
 
 
-def copy_of(report: wire.Report, state: State, place: Placement) -> list[ev.Event]:
+def copy_of(report: wire.Report, state: SessionState, place: Placement) -> list[ev.Event]:
     assert state.delegation is not None
     turn, old = state.open_turn, state.delegation
     calls = set(turn.calls)
@@ -99,7 +99,7 @@ def copy_of(report: wire.Report, state: State, place: Placement) -> list[ev.Even
     return [*events, DelegationChanged(delegation=replace(new, seen_seq=report.through))]
 
 
-def _shown(asked: Interaction, state: State, place: Placement, calls: set[str]) -> Interaction:
+def _shown(asked: Interaction, state: SessionState, place: Placement, calls: set[str]) -> Interaction:
     """It has no rules, so that nothing from another machine can be allowed for good on this one."""
     where = f"On {place.label}, for its agent {asked.agent}." if asked.agent else f"On {place.label}."
     is_beyond = fence.is_beyond(asked, place.access)
@@ -118,7 +118,7 @@ def _shown(asked: Interaction, state: State, place: Placement, calls: set[str]) 
     )
 
 
-def reaction(before: State, after: State, event: ev.Event, place: Placement) -> Sequence[ev.Event]:
+def reaction(before: SessionState, after: SessionState, event: ev.Event, place: Placement) -> Sequence[ev.Event]:
     """Keeps an answer until it has been delivered, and refuses what only a session on this machine can do."""
     is_compaction = isinstance(event, ev.TurnStarted) and event.kind == "compact"
     if is_compaction or isinstance(event, GoalChanged | ev.TurnUndone):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from moorage.config.project import project_folder
 from moorage.features.links import wire
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.repository import git_folders
@@ -33,16 +33,16 @@ MayRead = Callable[[Path], bool]
 class Repository:
     def __init__(self, inside: Path) -> None:
         if not (folders := git_folders(top := project_folder(inside))):
-            raise Problem(f"{inside} is not in a git repository")
+            raise ToolError(f"{inside} is not in a git repository")
         if (program := trusted_program("git", os.environ, [top])) is None:
-            raise Problem("git is not installed")
+            raise ToolError("git is not installed")
         self.top, self._index = top, folders[-1] / "index"
         self._own, self._shared = Git(program, top).within(folders[-1]), Git(program, top).within(folders[0])
 
     def describe(self) -> wire.Project:
         """Its latest commits, and enough older ones to find one in common with a clone that is far behind."""
         if self._own.commit_named("HEAD") is None:
-            raise Problem(f"{self.top} has no commit yet")
+            raise ToolError(f"{self.top} has no commit yet")
         commits, half = self._own.text("rev-list", f"--max-count={MAX_HISTORY}", "HEAD").split(), wire.MAX_COMMITS // 2
         latest, older = commits[:half], commits[half:]
         sampled = older[:: -(len(commits) // half + 1)]  # counted from the oldest, which every clone has
@@ -73,7 +73,7 @@ class Repository:
             data = self._shared.run("pack-objects", "--revs", "--thin", "--stdout", "-q", given=wanted)
             if len(data) <= wire.MAX_TRANSFER_BYTES:
                 return tree, data
-        raise Problem(f"{_TOO_LARGE} would travel. Push, and fetch there, or have git ignore the large files")
+        raise ToolError(f"{_TOO_LARGE} would travel. Push, and fetch there, or have git ignore the large files")
 
     def unpack(self, data: bytes) -> None:
         self._shared.run("index-pack", "--stdin", "--fix-thin", "--strict", given=data)
@@ -90,7 +90,7 @@ class Repository:
         with self._shared.on_files(self.top) as files:
             data = files.run("diff-tree", "--patch", "--binary", "--no-ext-diff", "--no-textconv", since, tree)
         if len(data) > wire.MAX_TRANSFER_BYTES:
-            raise Problem(f"it would have {_TOO_LARGE}")
+            raise ToolError(f"it would have {_TOO_LARGE}")
         return wire.Patch(data, tree)
 
 
@@ -113,7 +113,7 @@ def find(
     """At the same path, if that is the same project, or else wherever a repository has one of its remotes."""
     same = [Path(project.path), *([Path.home() / project.path_from_home] if project.path_from_home else [])]
     for folder in (Path(os.path.realpath(path)) for paths in (same, likely, _below(tops)) for path in paths):
-        with contextlib.suppress(Problem, OSError):
+        with contextlib.suppress(ToolError, OSError):
             if not os.path.lexists(folder / ".git") or not is_fit(folder):
                 continue
             is_clone = not set(remotes_of(folder)).isdisjoint(project.remotes)
@@ -121,7 +121,7 @@ def find(
             if is_clone or commits:
                 return wire.Located(str(folder), commits)
     remote = f", or a clone of {project.remotes[0]}" if project.remotes else ""
-    raise Problem(f"the project is not at {project.path}{remote}. Clone it there, or give its path")
+    raise ToolError(f"the project is not at {project.path}{remote}. Clone it there, or give its path")
 
 
 def _below(tops: Iterable[Path]) -> Iterator[Path]:

@@ -19,7 +19,7 @@ from moorage.features.pairing import LINK, Pairing
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.services import Services
 from moorage.store.database import StoreError
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 
 class Serving:
@@ -45,7 +45,7 @@ class Serving:
             raise
         except MoorageError as error:
             reply = wire.Reply(error=Failure(code=error.code, message=error.message))
-        except (Problem, OSError) as problem:
+        except (ToolError, OSError) as problem:
             reply = wire.Reply(error=Failure(code="link_failed", message=clean(f"{problem}.")))
         body = await asyncio.to_thread(exchange.encrypt, msgspec.msgpack.encode(reply), channel.ANSWERED)
         return op.SealedReply(body=body, is_refusal=reply.error is not None)

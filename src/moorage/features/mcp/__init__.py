@@ -7,7 +7,7 @@ from pathlib import Path
 from moorage.core.events import Event, SessionArchived, SessionConfigured, TurnEnded
 from moorage.core.permissions import loses_rights
 from moorage.core.rules import OUTSIDE
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.features.mcp.definitions import Entry, Launch, find_servers
 from moorage.features.mcp.managing import Manager
 from moorage.features.mcp.notes import Attached, Summaries
@@ -16,12 +16,12 @@ from moorage.features.mcp.pool import Pool
 from moorage.features.mcp.tools import McpTool, Source
 from moorage.protocol.base import Done
 from moorage.protocol.mcp import McpAttach
-from moorage.runtime.feature import Briefing, Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.feature import Feature, Handlers, PromptParts
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
-from moorage.tools.base import Group
+from moorage.tools.base import ToolGroup
 from moorage.tools.outside import group_names
 
 
@@ -41,42 +41,42 @@ class Mcp(Feature):
         self._pool.release(session_id)
         await asyncio.to_thread(self._attached.put, session_id, ())
 
-    async def react(self, session: Session, after: State, event: Event) -> Sequence[Event]:
+    async def before_commit(self, session: Session, after: SessionState, event: Event) -> Sequence[Event]:
         """A server is started anew for a mode that places it otherwise."""
         if isinstance(event, SessionConfigured) and loses_rights(session.state.settings.mode, after.settings.mode):
             self._pool.release(after.id)
         return ()
 
-    def tend(self, session: Session, events: Sequence[Event]) -> None:
+    def after_commit(self, session: Session, events: Sequence[Event]) -> None:
         for event in events if self._pool.servers else ():
             if isinstance(event, TurnEnded):
                 self._pool.touch(session.state.id)
             elif isinstance(event, SessionArchived) and event.archived:
                 self._pool.release(session.state.id)
 
-    async def brief(self, session: Session) -> Briefing:
+    async def prompt_parts(self, session: Session) -> PromptParts:
         exact = session.state.settings.tools
         if exact is not None and not any(name.lower().startswith(OUTSIDE) for name in exact):
-            return Briefing()
+            return PromptParts()
         return await self._survey(session)
 
     async def group_keys(self, session: Session) -> set[str]:
         return {group.name.lower() for group in (await self._survey(session)).groups}
 
-    async def _survey(self, session: Session) -> Briefing:
+    async def _survey(self, session: Session) -> PromptParts:
         connections, cwd, eldest = await session.connections(), Path(session.state.cwd), session.state
         while eldest.parent_id:  # a child agent has the servers that the editor gave its parent
             eldest = (await self.sessions.open(eldest.parent_id)).state
 
-        def survey() -> Briefing:
+        def survey() -> PromptParts:
             entries = find_servers(cwd, connections, self.services.projects, self._attached.get(eldest.id))
             names = group_names(entry.name for entry in entries if entry.launch)
             groups = [self._group(e, e.launch, names[e.name], session.state.id) for e in entries if e.launch]
-            return Briefing(groups=groups, warnings=dict(filter(None, map(_warning, entries))))
+            return PromptParts(groups=groups, warnings=dict(filter(None, map(_warning, entries))))
 
         return await asyncio.to_thread(survey)
 
-    def _group(self, entry: Entry, launch: Launch, name: str, session_id: str) -> Group:
+    def _group(self, entry: Entry, launch: Launch, name: str, session_id: str) -> ToolGroup:
         async def load() -> list[McpTool]:
             async with self._pool.use(launch, session_id) as server:
                 listing = await server.fresh_listing()
@@ -87,16 +87,16 @@ class Mcp(Feature):
         async def reload() -> None:
             (await (await self.sessions.open(session_id)).offer()).replace(group)
 
-        group = Group(name, self._summaries.get(entry), load)
+        group = ToolGroup(name, self._summaries.get(entry), load)
         return group
 
     def _is_in_a_turn(self, session_id: str) -> bool:
         return (session := self.sessions.loaded(session_id)) is not None and session.state.turn is not None
 
-    async def _attach(self, request: McpAttach, ticket: Ticket) -> Done:
+    async def _attach(self, request: McpAttach, idempotency: IdempotencyKey) -> Done:
         session_id = (await self.services.index.find(request.session_id)).id
         await asyncio.to_thread(self._attached.put, session_id, request.servers)
-        await self.services.log.keep_receipt(ticket.receipt(Done()))
+        await self.services.log.keep_receipt(idempotency.receipt(Done()))
         return Done()
 
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from moorage.config.endpoint import Connections
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, parse_table
-from moorage.config.mcp import Definition, SignIn
+from moorage.config.mcp import OAuthSettings, ServerDefinition
 from moorage.config.other_agents import letters, without_comments
 from moorage.config.project import ProjectFile, project_file, project_folder, servers_file
 from moorage.core.errors import MoorageError
@@ -23,7 +23,7 @@ from moorage.core.text import parse_json, parse_toml
 from moorage.protocol.mcp import McpServer
 from moorage.store.packing import digest
 from moorage.store.projects import Projects
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MIN_SECRET_CHARACTERS = 8
 
@@ -38,7 +38,7 @@ class Launch(Struct, frozen=True):
     """All that starting a server takes. Sessions with the same `key` share it."""
 
     name: str
-    definition: Definition  # with its variables filled in, and its `args` in `command`
+    definition: ServerDefinition  # with its variables filled in, and its `args` in `command`
     cwd: str
     environment: Mapping[str, str]
     sandbox: tuple[str, bool] | None = None  # the session in whose sandbox it runs, and whether that is read-only
@@ -84,7 +84,7 @@ def find_servers(
             if not written.enabled:
                 return replace(found, status="disabled")
             return replace(found, launch=_launch(name, _filled(written, variables, folder), folder, environment))
-        except (Problem, MoorageError) as error:
+        except (ToolError, MoorageError) as error:
             return replace(found, status="broken", problem=str(error).rstrip("."))
 
     entries = {name: entry(name, given, connections.file) for name, given in connections.config.mcp.items()}
@@ -93,7 +93,7 @@ def find_servers(
         folder = file.path.parent if cwd.is_relative_to(file.path.parent) else top
         try:
             found = {name: entry(name, given, file.path, folder) for name, given in _listed_in(file).items()}
-        except Problem as error:
+        except ToolError as error:
             found = {".mcp.json": Entry(name=".mcp.json", source=str(file.path), status="broken", problem=str(error))}
         (entries if projects.trusts(cwd, file) else passed_over).update(found)
     if own := project_file(cwd, connections.file):
@@ -108,27 +108,27 @@ def find_servers(
 def _attached(server: McpServer, cwd: Path, environment: Mapping[str, str]) -> Entry:
     """The editor has filled in its variables."""
     is_sse = (server.url or "").partition("?")[0].rstrip("/").endswith("/sse")
-    given = Definition(command=server.command, env=server.env, url=server.url, headers=server.headers)
+    given = ServerDefinition(command=server.command, env=server.env, url=server.url, headers=server.headers)
     found = Entry(name=server.name, source="the editor")
     try:
         launch = _launch(server.name, replace(given, type="sse") if is_sse else given, cwd, environment)
-    except Problem as error:
+    except ToolError as error:
         return replace(found, status="broken", problem=str(error))
     return replace(found, launch=launch)
 
 
 def _listed_in(file: ProjectFile) -> dict[str, Any]:
     if len(file.content) > MAX_CONFIG_BYTES:
-        raise Problem(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB")
+        raise ToolError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB")
     if not file.content and not os.access(file.path, os.R_OK):
-        raise Problem("it cannot be read")
+        raise ToolError("it cannot be read")
     try:
         whole = parse_json(without_comments(decode_text(file.content)).strip() or "{}")
     except ValueError as error:
-        raise Problem(f"it is not valid JSON ({error})") from None
+        raise ToolError(f"it is not valid JSON ({error})") from None
     tables = {letters(key): value for key, value in whole.items()} if isinstance(whole, dict) else {}
     if not isinstance(servers := tables.get("mcpservers", tables.get("servers", whole)), dict):
-        raise Problem('it must have the form {"mcpServers": {"NAME": {"command": "…"}}}')
+        raise ToolError('it must have the form {"mcpServers": {"NAME": {"command": "…"}}}')
     return {name: given for name, given in servers.items() if name != "$schema"}
 
 
@@ -141,7 +141,7 @@ def _tables_in(file: ProjectFile) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=1024)  # every turn reads them all
-def _parse(name: str, encoded: bytes, *, is_ours: bool) -> Definition:
+def _parse(name: str, encoded: bytes, *, is_ours: bool) -> ServerDefinition:
     """A setting that we do not know is a mistake in our own file. In `.mcp.json` it is another agent's."""
 
     def known(kind: type[Struct], table: Any) -> Any:
@@ -152,29 +152,29 @@ def _parse(name: str, encoded: bytes, *, is_ours: bool) -> Definition:
         return {key: value for key, value in named.items() if is_ours or key in kind.__struct_fields__}
 
     if not isinstance(given := msgspec.json.decode(encoded), dict):
-        raise Problem("it must be a table of settings, with a `command` or a `url`")
-    table = known(Definition, {key: value for key, value in given.items() if key.lower() != "disabled"})
+        raise ToolError("it must be a table of settings, with a `command` or a `url`")
+    table = known(ServerDefinition, {key: value for key, value in given.items() if key.lower() != "disabled"})
     if any(key.lower() == "disabled" and value is True for key, value in given.items()):
         table["enabled"] = False
     sign_in = table.get("oauth") or {}
     if isinstance(sign_in, dict) and "callbackport" in map(letters, sign_in):
         sign_in = {"redirect_host": "localhost"} | sign_in  # Claude Code's setting, so its address was registered
-    table |= {"oauth": known(SignIn, sign_in)}
-    return parse_table(Definition, table, f"mcp.{name}" if is_ours else name)
+    table |= {"oauth": known(OAuthSettings, sign_in)}
+    return parse_table(ServerDefinition, table, f"mcp.{name}" if is_ours else name)
 
 
-def _target(written: Definition) -> str:
+def _target(written: ServerDefinition) -> str:
     command = [written.command] if isinstance(written.command, str) else written.command
     return " ".join([*command, *written.args]) if any(command) else (written.url or "").partition("?")[0]
 
 
-def _filled(written: Definition, variables: Mapping[str, str], folder: Path) -> Definition:
+def _filled(written: ServerDefinition, variables: Mapping[str, str], folder: Path) -> ServerDefinition:
     """A value stays one word, whatever it holds."""
 
     def value(found: re.Match[str]) -> str:
         name, default = found.groups()
         if name not in variables and default is None:
-            raise Problem(f"the variable {name} is not set")
+            raise ToolError(f"the variable {name} is not set")
         return variables.get(name) or default or ""
 
     def fill(text: str) -> str:
@@ -187,7 +187,7 @@ def _filled(written: Definition, variables: Mapping[str, str], folder: Path) -> 
         try:
             words = (words,) if is_one else tuple(shlex.split(words))
         except ValueError:
-            raise Problem("its `command` has a quote that is not closed") from None
+            raise ToolError("its `command` has a quote that is not closed") from None
     oauth = written.oauth
     return replace(
         written,
@@ -201,16 +201,16 @@ def _filled(written: Definition, variables: Mapping[str, str], folder: Path) -> 
     )
 
 
-def _launch(name: str, definition: Definition, folder: Path, environment: Mapping[str, str]) -> Launch:
+def _launch(name: str, definition: ServerDefinition, folder: Path, environment: Mapping[str, str]) -> Launch:
     if bool(definition.command) == bool(definition.url):
-        raise Problem("it needs either a `command` or a `url`")
+        raise ToolError("it needs either a `command` or a `url`")
     if definition.url and not re.fullmatch(r"(?i)https?://[^\s/]+\S*", definition.url):
-        raise Problem("its `url` is not an http or https address")
+        raise ToolError("its `url` is not an http or https address")
     for header, text in definition.headers.items():
         if not (
             re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", header, re.ASCII) and text.isascii() and text.strip().isprintable()
         ):
-            raise Problem(f"its header {header[:100]!r} has characters that no header can have")
+            raise ToolError(f"its header {header[:100]!r} has characters that no header can have")
     if definition.oauth.client_secret and not definition.oauth.issuer:
-        raise Problem("`oauth.client_secret` needs `oauth.issuer`, the only server that may be sent it")
+        raise ToolError("`oauth.client_secret` needs `oauth.issuer`, the only server that may be sent it")
     return Launch(name, definition, str(folder / (definition.cwd or ".")), environment)

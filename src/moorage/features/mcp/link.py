@@ -1,4 +1,4 @@
-"""One connection to a server, on the official SDK. Each way in which it can fail becomes a `Problem`."""
+"""One connection to a server, on the official SDK. Each way in which it can fail becomes a `ToolError`."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ from moorage.features.mcp.values import Forgotten, Listing, NeedsLogin, Unsure
 from moorage.keeper.relay_link import Relays
 from moorage.tools.base import Result
 from moorage.version import VERSION
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_LISTED = 2000  # tools or resources
 MAX_PAGES = 200
@@ -118,7 +118,7 @@ class Link:
 
     async def resources(self) -> Result:
         fixed, templates = await self._all(self._client.list_resources, "resources"), []
-        with contextlib.suppress(Problem):  # many servers have no such list
+        with contextlib.suppress(ToolError):  # many servers have no such list
             templates = await self._all(self._client.list_resource_templates, "resource_templates")
         return content.of_resources(fixed, templates)
 
@@ -194,7 +194,7 @@ class Link:
                 self._on_end()
             raise problem from None
 
-    async def _problem(self, error: BaseException, statuses: list[int]) -> Problem:
+    async def _problem(self, error: BaseException, statuses: list[int]) -> ToolError:
         launch, status = self._launch, statuses[-1] if statuses else 0
         if isinstance(error, httpx2.HTTPStatusError):
             status = error.response.status_code
@@ -203,9 +203,9 @@ class Link:
         if isinstance(error, AuthorizationRequiredError):
             return NeedsLogin(f"it needs a sign-in. Run `moorage mcp login {launch.name}`")
         if isinstance(error, OAuthError):
-            return Problem(f"its sign-in does not work ({said})")
+            return ToolError(f"its sign-in does not work ({said})")
         if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError) and not status:
-            return Problem(f"it cannot be reached ({one_line(str(cause), 200) or 'no answer'})")
+            return ToolError(f"it cannot be reached ({one_line(str(cause), 200) or 'no answer'})")
         if isinstance(cause, _TooLarge):
             return Unsure(TOO_LARGE)
         if isinstance(error, RequestTimeoutError):
@@ -213,11 +213,11 @@ class Link:
         if isinstance(error, ConnectionClosedError):
             return Unsure(await self.child.last_words() if self.child else "the connection to it was lost")
         if status >= 400:
-            kind = Unsure if status >= 500 else Forgotten if status in (400, 404) else Problem
+            kind = Unsure if status >= 500 else Forgotten if status in (400, 404) else ToolError
             is_stock = not isinstance(error, MCPError) or error.code == types.INTERNAL_ERROR
             return kind(f"it answered with HTTP {status}{'' if is_stock else f' ({one_line(said, 300)})'}")
         if isinstance(error, MCPError) and error.code != types.PARSE_ERROR:
-            return Problem(said)
+            return ToolError(said)
         return Unsure(f"its answer cannot be read ({type(error).__name__}: {one_line(said, 300)})")
 
 

@@ -20,7 +20,7 @@ from moorage.runtime.feature import Handlers
 from moorage.runtime.services import Services
 from moorage.runtime.settings import real_folder
 from moorage.tools.outside import group_names
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
     from moorage.features.mcp.signin import Finish, Web
@@ -69,7 +69,7 @@ class Manager:
         try:
             async with self._checks, self._pool.use(launch, None) as server:
                 listing = await server.fresh_listing()
-        except Problem as problem:
+        except ToolError as problem:
             return replace(
                 row, status="needs_login" if isinstance(problem, NeedsLogin) else "broken", problem=str(problem)
             )
@@ -99,14 +99,14 @@ class Manager:
         entry = _named(await self._entries(request), request.name)
         try:
             if entry.launch is None:
-                raise Problem(entry.problem or f"it is {entry.status}")
+                raise ToolError(entry.problem or f"it is {entry.status}")
             if not entry.launch.definition.url:
-                raise Problem("it is a command, and takes its keys from `env`")
+                raise ToolError("it is a command, and takes its keys from `env`")
             tokens = await self._pool.tokens()
             from moorage.features.mcp.signin import Web
 
             return await Web.of(entry.launch, tokens)
-        except Problem as problem:
+        except ToolError as problem:
             raise MoorageError("invalid_request", f"There is no sign-in to {entry.name}: {problem}.") from None
 
     async def _entries(self, request: _Named) -> list[Entry]:

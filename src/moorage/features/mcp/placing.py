@@ -21,9 +21,9 @@ from moorage.runtime.sessions import Sessions
 from moorage.tools.command_environment import for_command
 from moorage.tools.guard import Guard
 from moorage.tools.sandbox_setup import changeable_folders
-from moorage.tools.sandboxing import Wish
+from moorage.tools.sandboxing import SandboxSpec
 from moorage.workspace.commands import every_form
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.programs import without_folders
 from moorage.workspace.scripts import INTERPRETER
 
@@ -56,7 +56,7 @@ class Placer:
         session = await self._sessions.open(session_id := launch.sandbox[0])
         guard, outer, command = await session.guard(), await session.environment(), list(launch.definition.command)
         environment = {**for_command(launch.environment, guard), "PWD": launch.cwd, **launch.definition.env}
-        wish, key = Wish(guard=guard, environment=environment, outer=outer), f"mcp-{launch.key[:16]}"
+        wish, key = SandboxSpec(guard=guard, environment=environment, outer=outer), f"mcp-{launch.key[:16]}"
         made = await session.services.sandboxes.launch(session_id, wish, key, shlex.join(command))
         moving = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', launch.cwd]
         return replace(launch, entered=([*made.prefix, *moving, *command], made.environment))
@@ -71,7 +71,7 @@ def placed(launch: Launch, guard: Guard, session_id: str) -> Launch:
     if not (chosen or runs_workspace_code(launch, changeable)):
         return _shielded(launch, changeable)
     if guard.backend is None:
-        raise Problem(
+        raise ToolError(
             "it runs code that the agent can change, and there is no sandbox for it. To run it all the same, set "
             "`sandbox = false` in its settings"
         )

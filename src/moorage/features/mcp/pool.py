@@ -18,7 +18,7 @@ from moorage.features.mcp.notes import Bookmarks
 from moorage.features.mcp.placing import Placer
 from moorage.features.mcp.values import Listing
 from moorage.runtime.services import Services
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
     from moorage.features.mcp.link import Link
@@ -45,7 +45,7 @@ class Server:
         self.started = asyncio.Event()
         self.ending = asyncio.Event()
         self.drained = asyncio.Event()  # it is ending, and its last request is over
-        self.problem: Problem | None = None
+        self.problem: ToolError | None = None
         self.limit: asyncio.Timeout | None = None  # on its start
 
     @property
@@ -55,7 +55,7 @@ class Server:
 
     async def fresh_listing(self) -> Listing:
         if self.link.is_stale:
-            with contextlib.suppress(Problem, TimeoutError):
+            with contextlib.suppress(ToolError, TimeoutError):
                 self.listing = await asyncio.wait_for(
                     self.link.listing(), self.launch.definition.startup_timeout_seconds
                 )
@@ -85,7 +85,7 @@ class Pool:
         """Starts the server if need be. One that no session uses ends with its last request."""
         launch = await self._placer.place(launch, session_id) if session_id else launch
         if (key := launch.key) not in self.servers and session_id and self._is_resting(key):
-            raise Problem(f"it hangs as it starts, so it is left alone for {duration(REST_SECONDS)}")
+            raise ToolError(f"it hangs as it starts, so it is left alone for {duration(REST_SECONDS)}")
         server = self.servers.get(key) or self._start(key, launch)
         server.users.update([session_id] if session_id else [])
         server.requests += 1
@@ -130,7 +130,7 @@ class Pool:
     def _start(self, key: str, launch: Launch) -> Server:
         if len(self.servers) >= MAX_RUNNING_SERVERS:
             if not (idle := [server for server in self.servers.values() if not self._is_needed(server)]):
-                raise Problem(f"{MAX_RUNNING_SERVERS} MCP servers are in use already")
+                raise ToolError(f"{MAX_RUNNING_SERVERS} MCP servers are in use already")
             self._end(min(idle, key=lambda server: server.used_at))
         server = self.servers[key] = Server(launch)
         self._lives.add(life := asyncio.create_task(self._live(server)))
@@ -154,7 +154,7 @@ class Pool:
 
     async def _live(self, server: Server) -> None:
         patience = server.launch.definition.startup_timeout_seconds
-        problem = Problem("it was stopped as it started")
+        problem = ToolError("it was stopped as it started")
         try:
             tokens = await self.tokens()
             from moorage.features.mcp.link import Link
@@ -167,7 +167,7 @@ class Pool:
                 async with link.opened(tokens, self._services.relays):
                     try:
                         server.listing = await link.listing()
-                    except Problem as error:
+                    except ToolError as error:
                         problem = error  # the SDK's task groups would wrap it
                     else:
                         server.limit = None
@@ -179,12 +179,12 @@ class Pool:
         except TimeoutError:
             if not server.ending.is_set():
                 self._hangs.setdefault(server.launch.key, []).append(time.monotonic())
-            problem = Problem(f"it did not start in {duration(patience)}{server.link.complaint()}")
-        except Problem as error:
+            problem = ToolError(f"it did not start in {duration(patience)}{server.link.complaint()}")
+        except ToolError as error:
             problem = error
         except Exception as error:
             log.exception("the MCP server %s failed", server.launch.name)
-            problem = Problem(f"the connection to it failed ({type(error).__name__})")
+            problem = ToolError(f"the connection to it failed ({type(error).__name__})")
         finally:
             server.limit, server.problem = None, None if server.started.is_set() else problem
             self._end(server)

@@ -17,7 +17,7 @@ from moorage.core.text import one_line
 from moorage.features.mcp.definitions import Launch
 from moorage.runtime.services import Services
 from moorage.store.vault import Credential
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 CONNECT_SECONDS = 15
 
@@ -67,7 +67,7 @@ class Web:
         try:
             return await asyncio.to_thread(prepare)
         except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:
-            raise Problem(f"its address, proxy or SSL_CERT_FILE cannot be used ({type(error).__name__})") from None
+            raise ToolError(f"its address, proxy or SSL_CERT_FILE cannot be used ({type(error).__name__})") from None
 
     def client(self, **options: Any) -> httpx2.AsyncClient:
         proxy = environment_proxy(self._launch.environment, self._url)
@@ -88,14 +88,14 @@ class Web:
             scopes = given.scope.split() if given.scope else None
             return self._user(oauth.ServerSettings(client=client, scopes=scopes, allow_fixed_redirect_uri=bool(client)))
         except ValueError as error:
-            raise Problem(f"its `oauth` settings cannot be used ({error})") from None
+            raise ToolError(f"its `oauth` settings cannot be used ({error})") from None
 
     async def begin_login(self, port: int) -> tuple[str, Finish]:
         """The address for the browser, and what to call with the query that the browser brings back."""
         browser = new_id()
         with self._explained():
             if (auth := await self.authoriser()) is None:
-                raise Problem("its settings carry a key, so it needs no sign-in")
+                raise ToolError("its settings carry a key, so it needs no sign-in")
             # A client that was registered by hand has one address. Others get one for each issuer.
             given = self._launch.definition.oauth
             path = "callback" if given.client_id else "{issuer_hash}/callback"
@@ -134,7 +134,7 @@ class Web:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (oauth.OAuthError, httpx2.RequestError, Problem) as error:
+        except (oauth.OAuthError, httpx2.RequestError, ToolError) as error:
             cause = one_line(str(error), 300) or type(error).__name__
             if isinstance(error, oauth.PreRegistrationRequiredError):
                 cause = f"{error.issuer} wants its clients registered by hand. Do that, and set `oauth.client_id`"

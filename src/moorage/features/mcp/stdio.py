@@ -23,8 +23,8 @@ from mcp.types import PARSE_ERROR, jsonrpc_message_adapter
 from moorage.core.text import mask, one_line, parse_json
 from moorage.features.mcp.definitions import Launch
 from moorage.keeper.relay import MAX_LINE_BYTES
-from moorage.keeper.relay_link import NotStarted, RelayLink, Relays
-from moorage.workspace.errors import Problem
+from moorage.keeper.relay_link import NotStartedError, RelayLink, Relays
+from moorage.workspace.errors import ToolError
 
 MAX_MESSAGE_BYTES = MAX_LINE_BYTES
 SHOWN_STDERR_CHARACTERS = 500
@@ -198,8 +198,8 @@ async def spawned(launch: Launch, relays: Relays, on_end: Callable[[], None]) ->
         relay = None
     try:
         relay = relay or await relays.start(name, command, launch.cwd, environment, GRACE_SECONDS)
-    except NotStarted as error:
-        raise Problem(f"it cannot be started ({error.file or definition.command[0]}: {error.cause})") from None
+    except NotStartedError as error:
+        raise ToolError(f"it cannot be started ({error.file or definition.command[0]}: {error.cause})") from None
     try:
         yield Child(relay, launch, on_end)
     finally:

@@ -10,9 +10,9 @@ from msgspec import Struct
 from moorage.features.mcp.definitions import Launch
 from moorage.features.mcp.pool import Pool, Server
 from moorage.features.mcp.values import Forgotten, Listing, Unsure
-from moorage.tools.base import Call, Result
+from moorage.tools.base import CallContext, Result
 from moorage.tools.outside import Declared, Destination, OutsideTool, tool_names, unknown
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 _LIST = Declared(name="list_resources", description="List this server's resources, by URI.", schema={}, kind="read")
 _READ = Declared(
@@ -52,14 +52,14 @@ class McpTool(OutsideTool):
         self._source, self.instructions = source, instructions
         self.is_lost_with_host = bool(source.launch.definition.url)
 
-    async def destination(self, call: Call) -> Destination:
+    async def destination(self, call: CallContext) -> Destination:
         source = self._source
         if source.launch.definition.url:
             return Destination()
         async with source.pool.use(source.launch, call.session_id) as server:
             return Destination(server.child.relay.id if server.child else None)
 
-    async def resume(self, arguments: dict[str, Any], intent: Destination, call: Call) -> Result:
+    async def resume(self, arguments: dict[str, Any], intent: Destination, call: CallContext) -> Result:
         source, key = self._source, _key_of(call)
         if self.declared.kind != "call":  # it changes nothing
             return await self.perform(arguments, call)
@@ -69,7 +69,7 @@ class McpTool(OutsideTool):
                 server = await held.enter_async_context(source.pool.use(source.launch, call.session_id))
                 if bookmark:
                     return await server.link.resume(bookmark)
-            except Problem as cause:
+            except ToolError as cause:
                 return unknown(f"the host stopped during the call, and {cause}")
             # A relay that the call was meant for, and that lacks its key, shows that it was never sent.
             if (child := server.child) and (key in child.relay.keys or child.relay.id == intent.relay_id):
@@ -77,10 +77,10 @@ class McpTool(OutsideTool):
         lost = "its server was lost too" if child else "its server cannot be asked for the answer"
         return unknown(f"the host stopped during the call, and {lost}")
 
-    def release(self, call: Call) -> None:
+    def release(self, call: CallContext) -> None:
         self._source.pool.release_call(_key_of(call))
 
-    async def perform(self, arguments: dict[str, Any], call: Call) -> Result:
+    async def perform(self, arguments: dict[str, Any], call: CallContext) -> Result:
         source = self._source
         with contextlib.suppress(Forgotten):
             async with source.pool.use(source.launch, call.session_id) as server:
@@ -88,7 +88,7 @@ class McpTool(OutsideTool):
         async with source.pool.use(source.launch, call.session_id) as server:
             return await self._attempt(arguments, call, server)
 
-    async def _attempt(self, arguments: dict[str, Any], call: Call, server: Server) -> Result:
+    async def _attempt(self, arguments: dict[str, Any], call: CallContext, server: Server) -> Result:
         try:
             result = await self._send(server, arguments, call)
         except Unsure as cause:
@@ -99,7 +99,7 @@ class McpTool(OutsideTool):
             await self._source.on_change()
         return result
 
-    async def _send(self, server: Server, arguments: dict[str, Any], call: Call) -> Result:
+    async def _send(self, server: Server, arguments: dict[str, Any], call: CallContext) -> Result:
         if self.declared is _LIST:
             return await server.link.resources()
         if self.declared is _READ:
@@ -107,5 +107,5 @@ class McpTool(OutsideTool):
         return await server.link.call(self.declared.name, arguments, call.show_output, _key_of(call))
 
 
-def _key_of(call: Call) -> str:
+def _key_of(call: CallContext) -> str:
     return f"{call.session_id}-{call.id}"

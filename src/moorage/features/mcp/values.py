@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from moorage.tools.outside import Declared
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 
 class Listing(Struct, frozen=True):
@@ -12,13 +12,13 @@ class Listing(Struct, frozen=True):
     instructions: str
 
 
-class NeedsLogin(Problem):
+class NeedsLogin(ToolError):
     pass
 
 
-class Forgotten(Problem):
+class Forgotten(ToolError):
     """The server no longer knows this connection, and did not take the request."""
 
 
-class Unsure(Problem):
+class Unsure(ToolError):
     """The server may have acted on the request."""

@@ -16,8 +16,8 @@ from moorage.core.text import mask
 from moorage.features.memory.notes import ID_DIGITS, line, workspace_of
 from moorage.features.memory.tools import Forget, Save, Search
 from moorage.protocol import memory as op
-from moorage.runtime.feature import Briefing, Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.feature import Feature, Handlers, PromptParts
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.store.log import put_receipt
@@ -37,12 +37,12 @@ class Memory(Feature):
     def handlers(self) -> Handlers:
         return {op.MemoryQuery: self._query, op.MemoryMutate: self._mutate}
 
-    async def brief(self, session: Session) -> Briefing:
+    async def prompt_parts(self, session: Session) -> PromptParts:
         settings = (await session.connections()).config.memory
         is_on = {Save.name: settings.keep, Search.name: settings.read, Forget.name: settings.read}
-        return Briefing(withheld=[name for name, on in is_on.items() if not on])
+        return PromptParts(withheld=[name for name, on in is_on.items() if not on])
 
-    async def remind(self, session: Session) -> Mapping[str, str]:
+    async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state
         if not state.open_turn.is_fresh or not (await session.connections()).config.memory.read:
             return {}
@@ -61,7 +61,7 @@ class Memory(Feature):
         wanted = (n for n in notes if request.scope in (None, n.scope) and all(w in n.text.lower() for w in words))
         return op.MemoryNotes(notes=tuple(map(_public, wanted)), keep=settings.keep, read=settings.read)
 
-    async def _mutate(self, request: op.MemoryMutate, ticket: Ticket) -> op.MemoryNote:
+    async def _mutate(self, request: op.MemoryMutate, idempotency: IdempotencyKey) -> op.MemoryNote:
         services, cwd = self.services, await _folder(request.cwd)
         if request.action != "delete" and not (await services.connections(None, cwd)).config.memory.keep:
             raise MoorageError("invalid_request", "Memory is not being kept. Set `keep = true` under [memory].")
@@ -79,7 +79,7 @@ class Memory(Feature):
 
         def write(db: apsw.Connection) -> op.MemoryNote:
             note = _public(change(db))
-            put_receipt(db, None, ticket.receipt(note))
+            put_receipt(db, None, idempotency.receipt(note))
             return note
 
         return await services.database.write(write)

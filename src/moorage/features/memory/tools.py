@@ -13,8 +13,8 @@ from moorage.core.values import Value
 from moorage.features.memory.notes import ID_DIGITS, line, workspace_of
 from moorage.runtime.services import Services
 from moorage.store.memory import USER, Note, add_note, delete_note, notes_of, update_note
-from moorage.tools.base import A, Call, I, NoIntent, Plan, Result, Tool
-from moorage.workspace.errors import Problem
+from moorage.tools.base import A, CallContext, I, NoIntent, Plan, Result, Tool
+from moorage.workspace.errors import ToolError
 
 MAX_MATCHES = 20
 
@@ -33,21 +33,21 @@ class MemoryTool(Tool[A, I]):
     def __init__(self, services: Services) -> None:
         self._services = services
 
-    async def notes(self, call: Call) -> list[Note]:
+    async def notes(self, call: CallContext) -> list[Note]:
         return await self._services.database.read(lambda db: notes_of(db, workspace_of(call.state.cwd)))
 
-    async def named(self, name: str, call: Call) -> Note:
+    async def named(self, name: str, call: CallContext) -> Note:
         """One that this session can see, and that is as the model last saw it."""
         key, _, revision = name.strip("[] ").partition(".")
         if (note := next((note for note in await self.notes(call) if note.id == key), None)) is None:
-            raise Problem("there is no such note")
+            raise ToolError("there is no such note")
         if (revision or "1") != str(note.revision):
-            raise Problem(f"the note has changed since you saw it. It is now:\n{line(note)}")
+            raise ToolError(f"the note has changed since you saw it. It is now:\n{line(note)}")
         return note
 
-    def plan(self, change: Change, text: str, call: Call) -> Plan[Change]:
+    def plan(self, change: Change, text: str, call: CallContext) -> Plan[Change]:
         if call.guard.mode == "read-only":
-            raise Problem("the session is in read-only mode, so memory cannot be changed")
+            raise ToolError("the session is in read-only mode, so memory cannot be changed")
         # What one repository has talked the model into must not reach all the others unseen.
         beyond = "It changes what the agent is told in every project." if change.workspace == USER else None
         return Plan(title=one_line(text, 100), intent=change, access=Access("read", beyond=beyond), detail=text)
@@ -66,14 +66,14 @@ class Save(MemoryTool[SaveArguments, Change]):
         "The user scope is for what holds in every project."
     )
 
-    async def prepare(self, arguments: SaveArguments, call: Call) -> Plan[Change]:
+    async def prepare(self, arguments: SaveArguments, call: CallContext) -> Plan[Change]:
         if arguments.id:
             note = await self.named(arguments.id, call)
             return self.plan(Change(note.id, note.revision, note.workspace), arguments.text, call)
         workspace = USER if arguments.scope == "user" else await asyncio.to_thread(workspace_of, call.state.cwd)
         return self.plan(Change(new_id(ID_DIGITS), 0, workspace), arguments.text, call)
 
-    async def run(self, arguments: SaveArguments, intent: Change, call: Call) -> Result:
+    async def run(self, arguments: SaveArguments, intent: Change, call: CallContext) -> Result:
         text, now = mask(arguments.text, call.secrets), self._services.clock.now()
         done = f"Kept as {intent.id}.{intent.revision + 1}."
         if intent.revision:
@@ -90,10 +90,10 @@ class Search(MemoryTool[SearchArguments, NoIntent]):
     description = "Find kept notes by keywords."
     runs_in_parallel = True
 
-    async def prepare(self, arguments: SearchArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: SearchArguments, call: CallContext) -> Plan[NoIntent]:
         return Plan(title=one_line(arguments.query, 100), intent=NoIntent())
 
-    async def run(self, arguments: SearchArguments, intent: NoIntent, call: Call) -> Result:
+    async def run(self, arguments: SearchArguments, intent: NoIntent, call: CallContext) -> Result:
         notes, words = await self.notes(call), set(re.findall(r"\w+", arguments.query[:200].lower()))
 
         def rank() -> list[Note]:
@@ -114,9 +114,9 @@ class Forget(MemoryTool[ForgetArguments, Change]):
     name = "memory_forget"
     description = "Remove a note that is wrong or out of date."
 
-    async def prepare(self, arguments: ForgetArguments, call: Call) -> Plan[Change]:
+    async def prepare(self, arguments: ForgetArguments, call: CallContext) -> Plan[Change]:
         note = await self.named(arguments.id, call)
         return self.plan(Change(note.id, note.revision, note.workspace), note.text, call)
 
-    async def run(self, arguments: ForgetArguments, intent: Change, call: Call) -> Result:
+    async def run(self, arguments: ForgetArguments, intent: Change, call: CallContext) -> Result:
         return Result("Removed.", write=lambda db: delete_note(db, intent.id, intent.revision))

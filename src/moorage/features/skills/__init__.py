@@ -11,21 +11,21 @@ from itertools import takewhile
 
 from moorage.core import events as ev
 from moorage.core.history import Step
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.core.text import mask, suggestion
 from moorage.core.values import PROMPT_ORIGINS
 from moorage.features.skills.inventory import Inventory, Library
 from moorage.features.skills.tools import LOADED, LoadSkill, SkillSearch, why_unusable
 from moorage.features.skills.wording import listing, rendered
-from moorage.features.sources import Sources
-from moorage.features.telling import room_to_carry, warn
 from moorage.protocol import skills as op
-from moorage.runtime.feature import Briefing, Feature, Handlers
+from moorage.runtime.feature import Feature, Handlers, PromptParts
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import real_folder
-from moorage.tools.base import AnyTool, Call
+from moorage.runtime.sources import Sources
+from moorage.runtime.warnings import room_to_carry, warn
+from moorage.tools.base import AnyTool, CallContext
 
 _INVOCATION = re.compile(r"\s*/([\w:.-]+)(?:\s+|$)")
 
@@ -41,17 +41,17 @@ class Skills(Feature):
     def handlers(self) -> Handlers:
         return {op.SkillList: self._list}
 
-    async def brief(self, session: Session) -> Briefing:
+    async def prompt_parts(self, session: Session) -> PromptParts:
         exact = session.state.settings.tools
         if not (await session.connections()).config.skills.enabled:
-            return Briefing(withheld=(LoadSkill.name, SkillSearch.name))
+            return PromptParts(withheld=(LoadSkill.name, SkillSearch.name))
         if exact is not None and LoadSkill.name not in exact:
-            return Briefing()
+            return PromptParts()
         inventory = await self._inventory(session)
         section = listing(inventory.for_model(), can_search=exact is None or SkillSearch.name in exact)
-        return Briefing(sections=[mask(section, await session.secrets())], warnings=inventory.problems)
+        return PromptParts(sections=[mask(section, await session.secrets())], warnings=inventory.problems)
 
-    async def remind(self, session: Session) -> Mapping[str, str]:
+    async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state
         notices = await self._carry_over(session) if state.open_turn.is_fresh else {}
         for message in _unanswered(state):
@@ -94,7 +94,7 @@ class Skills(Feature):
 
         return await session.once_a_turn("skills", read)
 
-    async def _for_call(self, call: Call) -> tuple[Inventory, Sources]:
+    async def _for_call(self, call: CallContext) -> tuple[Inventory, Sources]:
         session = await self.sessions.open(call.session_id)
         return await self._inventory(session), await Sources.of(session)
 
@@ -108,7 +108,7 @@ class Skills(Feature):
         return op.Skills(skills=tuple(op.SkillInfo(**{f: getattr(s, f) for f in fields}) for s in inventory.skills))
 
 
-def _unanswered(state: State) -> Iterator[ev.UserMessage]:
+def _unanswered(state: SessionState) -> Iterator[ev.UserMessage]:
     """The prompts of this turn that the model has yet to reply to."""
     recent = list(takewhile(lambda entry: not isinstance(entry, Step), reversed(state.history)))
     for entry in reversed(recent):
@@ -116,7 +116,7 @@ def _unanswered(state: State) -> Iterator[ev.UserMessage]:
             yield entry
 
 
-def _dropped(state: State) -> list[str]:
+def _dropped(state: SessionState) -> list[str]:
     """The names of the skills that were loaded or invoked, and whose text the history no longer holds."""
     told = [(topic.split()[1], text) for topic, text in state.told.items() if topic.startswith(LOADED)]
     loaded = sorted(key.removeprefix(LOADED) for key in state.loaded if key.startswith(LOADED))

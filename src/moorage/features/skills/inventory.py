@@ -1,6 +1,6 @@
 """Finding the skills and commands that a folder has. An inventory holds their text, so a turn sees one copy."""
 
-# Paths are strings, as in features/sources.py.
+# Paths are strings, as in runtime/sources.py.
 # ruff: noqa: PTH110, PTH112, PTH116, PTH119, PTH122
 
 import os
@@ -14,11 +14,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.config.context import Skills as Settings
+from moorage.config.context import SkillSettings as Settings
 from moorage.core.text import clean, one_line, parse_toml
-from moorage.features.front_matter import split_front_matter
-from moorage.features.sources import Sources, names_in, read_text
-from moorage.workspace.errors import Problem
+from moorage.runtime.sources import Sources, names_in, read_text
+from moorage.workspace.errors import ToolError
+from moorage.workspace.front_matter import split_front_matter
 
 MAX_SKILLS = 2000
 MAX_SEARCHED_FOLDERS = 5000
@@ -88,7 +88,7 @@ class Library:
             try:
                 sources.check(found.path, found.real, is_users=found.is_users)
                 skills.append(self._skill(found))
-            except Problem as problem:
+            except ToolError as problem:
                 source, reason = clean(found.path), str(problem)
                 skills.append(Skill(name=found.name, source=source, status="skipped", reason=reason))
                 problems[f"skill {source}"] = f"The skill {sources.show(found.path)} is skipped: {reason}."
@@ -217,7 +217,7 @@ def _parse(text: str, found: _Found) -> Skill:
     settings, body = _from_toml(text) if found.path.lower().endswith(".toml") else split_front_matter(text)
     written = " ".join(filter(None, (_text(settings.get(key)) for key in ("description", "when-to-use"))))
     if not (body or written):
-        raise Problem("it is empty")
+        raise ToolError("it is empty")
     reason = "it has no `description`, so its first line is used" if found.folder and not written else ""
     if len(body) > MAX_BODY_CHARACTERS:
         reason = f"only its first {MAX_BODY_CHARACTERS:,} characters are used. Move the rest to files beside it"
@@ -244,9 +244,9 @@ def _from_toml(text: str) -> tuple[dict[str, Any], str]:
     try:
         settings = parse_toml(text)
     except ValueError as error:
-        raise Problem(f"it is not valid TOML ({error})") from None
+        raise ToolError(f"it is not valid TOML ({error})") from None
     if not isinstance(prompt := settings.get("prompt"), str):
-        raise Problem('it has no prompt. Add `prompt = "…"`')
+        raise ToolError('it has no prompt. Add `prompt = "…"`')
     return settings, prompt.strip()
 
 

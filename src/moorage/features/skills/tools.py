@@ -7,13 +7,13 @@ from msgspec import Meta, Struct
 from moorage.core.text import one_line, suggestion
 from moorage.features.skills.inventory import Inventory, Skill
 from moorage.features.skills.wording import matches, rendered
-from moorage.features.sources import Sources
-from moorage.tools.base import Call, NoIntent, Plan, Result, Tool
-from moorage.workspace.errors import Problem
+from moorage.runtime.sources import Sources
+from moorage.tools.base import CallContext, NoIntent, Plan, Result, Tool
+from moorage.workspace.errors import ToolError
 
 LOADED = "skill "  # how a skill is named among what a session has loaded, and as a notice's topic
 
-ThisTurn = Callable[[Call], Awaitable[tuple[Inventory, Sources]]]
+ThisTurn = Callable[[CallContext], Awaitable[tuple[Inventory, Sources]]]
 
 
 class SkillArguments(Struct, frozen=True):
@@ -29,28 +29,28 @@ class LoadSkill(Tool[SkillArguments, NoIntent]):
     def __init__(self, this_turn: ThisTurn) -> None:
         self._this_turn = this_turn
 
-    async def prepare(self, arguments: SkillArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: SkillArguments, call: CallContext) -> Plan[NoIntent]:
         return Plan(title=one_line(f"{arguments.name} {arguments.file}", 200), intent=NoIntent())
 
-    async def run(self, arguments: SkillArguments, intent: NoIntent, call: Call) -> Result:
+    async def run(self, arguments: SkillArguments, intent: NoIntent, call: CallContext) -> Result:
         inventory, sources = await self._this_turn(call)
         skill = _named(inventory, arguments.name)
         if written := arguments.file.strip():
             if skill.folder is None:
-                raise Problem(f"{skill.name} has no files")
+                raise ToolError(f"{skill.name} has no files")
             path = str(call.scope.absolute(written if written[0] == "/" else f"{skill.folder}/{written}"))
             return Result(await asyncio.to_thread(sources.read, path, is_users=skill.is_users, within=skill.folder))
         if not skill.is_for_model and not any(topic.split()[1:2] == [skill.name] for topic in call.state.told):
-            raise Problem(f"only the user may invoke {skill.name}, with /{skill.name}")
+            raise ToolError(f"only the user may invoke {skill.name}, with /{skill.name}")
         return Result(await asyncio.to_thread(rendered, skill), loaded=LOADED + skill.name)
 
 
 def _named(inventory: Inventory, name: str) -> Skill:
     if (skill := inventory.find(name)) is None:
         close = suggestion(name, (skill.name for skill in inventory.for_model()))
-        raise Problem(f"there is no such skill. {f'The closest is {close}' if close else 'Try SkillSearch'}")
+        raise ToolError(f"there is no such skill. {f'The closest is {close}' if close else 'Try SkillSearch'}")
     if not skill.is_usable:
-        raise Problem(why_unusable(skill))
+        raise ToolError(why_unusable(skill))
     return skill
 
 
@@ -70,9 +70,9 @@ class SkillSearch(Tool[SearchArguments, NoIntent]):
     def __init__(self, this_turn: ThisTurn) -> None:
         self._this_turn = this_turn
 
-    async def prepare(self, arguments: SearchArguments, call: Call) -> Plan[NoIntent]:
+    async def prepare(self, arguments: SearchArguments, call: CallContext) -> Plan[NoIntent]:
         return Plan(title=one_line(arguments.query, 200), intent=NoIntent())
 
-    async def run(self, arguments: SearchArguments, intent: NoIntent, call: Call) -> Result:
+    async def run(self, arguments: SearchArguments, intent: NoIntent, call: CallContext) -> Result:
         inventory, _ = await self._this_turn(call)
         return Result(await asyncio.to_thread(matches, inventory.for_model(), arguments.query))

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from moorage.checkpoints import cleaning, records, trash
 from moorage.checkpoints.patches import MovedSecrets, patch_of, shown_path
-from moorage.checkpoints.planning import Plan, Planner
+from moorage.checkpoints.planning import MovePlan, Planner
 from moorage.checkpoints.tracker import Tracker, git_program
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.rules import Subject
-from moorage.core.state import Mark, State
+from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.features.undo.moves import Accepted, Purpose, finish_interrupted, moving
 from moorage.features.undo.turns import Reversal, describe, reversal_of
@@ -25,9 +25,9 @@ from moorage.features.undo.upgrading import import_in_background
 from moorage.protocol import changes as op
 from moorage.runtime.checkpointing import Checkpointing, folders_of
 from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.workspace.effects import is_within
-from moorage.workspace.errors import Problem, first_few
+from moorage.workspace.errors import ToolError, first_few
 
 MAX_PATCH_CHARACTERS = 4_000_000
 
@@ -54,7 +54,7 @@ class Undo(Feature):
     async def start(self) -> None:
         await finish_interrupted(self.services)
 
-    async def share_turns(self, source: State, fork: State) -> None:
+    async def share_turns(self, source: SessionState, fork: SessionState) -> None:
         """A fork in the same folder can undo the turns that it has in common with its source."""
         turns = [mark.turn_id for mark in (*fork.undoable, *fork.redoable)]
 
@@ -66,7 +66,7 @@ class Undo(Feature):
             with _failing("The session was not forked"):
                 await self._checkpointing.run(folders_of(source), share)
 
-    async def rewind_copy(self, state: State, turn_id: str, original: str, copy: str) -> list[str]:
+    async def rewind_copy(self, state: SessionState, turn_id: str, original: str, copy: str) -> list[str]:
         """Gives `copy`, a fresh copy of the folder `original`, the files as they were at the end of a turn.
 
         Returns the files that stay as they are now.
@@ -80,10 +80,10 @@ class Undo(Feature):
         else:
             raise MoorageError("not_found", f"The files of turn {turn_id} are no longer kept.")
 
-        def plan(tracker: Tracker) -> Plan:
+        def plan(tracker: Tracker) -> MovePlan:
             reversal = reversal_of(tracker, state, marks, is_redo=turn_id in undone)
             if not reversal.is_whole:
-                raise Problem("a later turn has no checkpoint")
+                raise ToolError("a later turn has no checkpoint")
             inside = (change for change in reversal.changes if is_within(change.path, original))
             moved = (replace(change, path=copy + change.path[len(original) :]) for change in inside)
             # The copy has only those ignored files that it was told to take.
@@ -131,16 +131,16 @@ class Undo(Feature):
         with _failing("The files could not be compared"):
             return await self._checkpointing.run(folders_of(state), look)
 
-    async def _undo(self, request: op.SessionUndo | op.SessionRedo, ticket: Ticket) -> op.Reverted:
+    async def _undo(self, request: op.SessionUndo | op.SessionRedo, idempotency: IdempotencyKey) -> op.Reverted:
         session = await self.sessions.open(request.session_id)
         is_redo = isinstance(request, op.SessionRedo)
-        purpose = Purpose("redo" if is_redo else "undo", session.state.id, Accepted.of(request, ticket))
+        purpose = Purpose("redo" if is_redo else "undo", session.state.id, Accepted.of(request, idempotency))
 
-        async def move(state: State) -> tuple[list[ev.Event], op.Reverted]:
+        async def move(state: SessionState) -> tuple[list[ev.Event], op.Reverted]:
             marks = commands.turns_to_undo(state, request.turns, is_redo=is_redo, first=request.turn_id)
             reversals: list[Reversal] = []
 
-            def make_plan(tracker: Tracker) -> Plan:
+            def make_plan(tracker: Tracker) -> MovePlan:
                 reversals.append(reversal_of(tracker, state, marks, is_redo=is_redo))
                 return reversals[0].plan(tracker, state.cwd)
 
@@ -152,7 +152,7 @@ class Undo(Feature):
 
         with _failing(f"Nothing was {'redone' if is_redo else 'undone'}", " You can try again."):
             async with contextlib.AsyncExitStack() as until_committed:
-                return await session.slow_command(ticket, move)
+                return await session.slow_command(idempotency, move)
 
     async def _list_trash(self, request: op.TrashList) -> op.TrashListing:
         def read(tracker: Tracker) -> list[trash.Item]:
@@ -163,7 +163,7 @@ class Undo(Feature):
             items = await asyncio.to_thread(read, await self._checkpointing.tracker())
         return op.TrashListing(items=tuple(map(_public, items[: request.limit])), total=len(items))
 
-    async def _empty_trash(self, _: op.TrashEmpty, ticket: Ticket) -> op.TrashEmptied:
+    async def _empty_trash(self, _: op.TrashEmpty, idempotency: IdempotencyKey) -> op.TrashEmptied:
         def empty(tracker: Tracker) -> op.TrashEmptied:
             used = cleaning.used_bytes(tracker)
             cleaning.empty_trash(tracker)
@@ -171,10 +171,10 @@ class Undo(Feature):
 
         with _failing("The trash was not emptied"):
             emptied = await self._checkpointing.run(["/"], empty)
-        await self.services.log.keep_receipt(ticket.receipt(emptied))
+        await self.services.log.keep_receipt(idempotency.receipt(emptied))
         return emptied
 
-    async def _restore(self, request: op.TrashRestore, ticket: Ticket) -> op.TrashRestored:
+    async def _restore(self, request: op.TrashRestore, idempotency: IdempotencyKey) -> op.TrashRestored:
         with _failing("The trash could not be read"):
             tracker = await self._checkpointing.tracker()
             found = await asyncio.to_thread(trash.items, tracker.database, request.id.strip().lower())
@@ -187,25 +187,25 @@ class Undo(Feature):
         item = found[0]
         path = await asyncio.to_thread(_destination, item, request.to)
 
-        def plan(tracker: Tracker) -> Plan:
+        def plan(tracker: Tracker) -> MovePlan:
             made = Planner(tracker.contents, git_program(path)).replacing({path: item.version})
             if made.left:
-                raise Problem(f"{path} cannot be written, or what is there cannot be saved")
+                raise ToolError(f"{path} cannot be written, or what is there cannot be saved")
             return made
 
-        purpose = Purpose("restore", "", Accepted.of(request, ticket))
+        purpose = Purpose("restore", "", Accepted.of(request, idempotency))
         with _failing("Nothing was restored"):
             async with moving(self.services, [path], plan, purpose) as done:
                 has_replaced = any(step.old and not step.is_chmod for step in done.steps)
                 restored = op.TrashRestored(item=_public(item), path=clean(path), has_replaced=has_replaced)
-                await self.services.log.keep_receipt(ticket.receipt(restored))
+                await self.services.log.keep_receipt(idempotency.receipt(restored))
         return restored
 
 
 def _changes_of(
     tracker: Tracker,
-    state: State,
-    mark: Mark,
+    state: SessionState,
+    mark: UndoPoint,
     may_show: Callable[[str], bool],
     moved: MovedSecrets,
     secrets: Sequence[str],
@@ -250,7 +250,7 @@ def _public(item: trash.Item) -> op.TrashItem:
 def _failing(outcome: str, advice: str = "") -> Iterator[None]:
     try:
         yield
-    except (Problem, OSError) as error:
+    except (ToolError, OSError) as error:
         cause = str(error)
         if isinstance(error, OSError) and error.strerror:
             cause = error.strerror.lower() + (f" ({error.filename})" if error.filename else "")

@@ -10,7 +10,7 @@ from moorage.core.errors import MoorageError
 from moorage.protocol.host import Finding
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.services import Services
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 
 async def check_checkpoints(services: Services) -> list[Finding]:
@@ -22,7 +22,7 @@ async def check_checkpoints(services: Services) -> list[Finding]:
         with contextlib.suppress(DamagedError):
             await checkpointing.run([], lambda tracker: tracker.database.check())
         used = await checkpointing.run([], cleaning.used_bytes)
-    except (Problem, OSError, MoorageError) as error:
+    except (ToolError, OSError, MoorageError) as error:
         fix = "Run `moorage host stop`, and move data/checkpoints.db* out of the root. Earlier turns lose their undo."
         return [Finding(subject="undo", ok=False, detail=f"Undo does not work: {str(error).rstrip('.')}.", fix=fix)]
     findings = [Finding(subject="undo", ok=True, detail=f"Saved files and the trash take {used / 1e6:,.1f} MB.")]

@@ -14,15 +14,15 @@ from msgspec import Struct
 
 from moorage.checkpoints import trash
 from moorage.checkpoints.moving import Move
-from moorage.checkpoints.planning import Plan
+from moorage.checkpoints.planning import MovePlan
 from moorage.checkpoints.tracker import Tracker
 from moorage.core.errors import MoorageError
 from moorage.protocol.base import Command
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.folder_locks import run_to_the_end
-from moorage.runtime.journal import Ticket
+from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.services import Services
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +32,11 @@ class Accepted(Struct, frozen=True):
 
     operation: str
     command: dict[str, Any]
-    ticket: Ticket
+    idempotency: IdempotencyKey
 
     @classmethod
-    def of(cls, command: Command[Any], ticket: Ticket) -> "Accepted":
-        return cls(command.operation, msgspec.to_builtins(command), ticket)
+    def of(cls, command: Command[Any], idempotency: IdempotencyKey) -> "Accepted":
+        return cls(command.operation, msgspec.to_builtins(command), idempotency)
 
 
 class Purpose(Struct, frozen=True):
@@ -49,13 +49,13 @@ class Purpose(Struct, frozen=True):
 
 @contextlib.asynccontextmanager
 async def moving(
-    services: Services, folders: Collection[str], make_plan: Callable[[Tracker], Plan], purpose: Purpose
-) -> AsyncIterator[Plan]:
+    services: Services, folders: Collection[str], make_plan: Callable[[Tracker], MovePlan], purpose: Purpose
+) -> AsyncIterator[MovePlan]:
     """The files have moved when the body begins. It stores the receipt, and if it raises they move back."""
     checkpointing = services.feature(Checkpointing)
     async with checkpointing.locked(folders) as tracker:
 
-        def perform() -> tuple[Plan, Move]:
+        def perform() -> tuple[MovePlan, Move]:
             tracker.catch_up(folders)
             plan = make_plan(tracker)
             move = Move.new(tracker.moves, msgspec.json.encode(purpose.accepted).decode(), plan.steps)
@@ -69,7 +69,7 @@ async def moving(
                 raise
             return plan, move
 
-        def settle(plan: Plan, end: Callable[[], None] = lambda: None) -> None:
+        def settle(plan: MovePlan, end: Callable[[], None] = lambda: None) -> None:
             end()
             tracker.contents.unlink_shared(plan.linked)
             tracker.catch_up(folders, own_writes={step.path for step in plan.steps})
@@ -95,19 +95,21 @@ async def finish_interrupted(services: Services) -> None:
         async with services.feature(Checkpointing).locked(["/"]):
             for move in await run_to_the_end(lambda: Move.unfinished(home)):
                 accepted = msgspec.json.decode(move.request, type=Accepted | None)
-                is_done = accepted is not None and await services.log.receipt(accepted.ticket.command_id) is not None
+                is_done = (
+                    accepted is not None and await services.log.receipt(accepted.idempotency.command_id) is not None
+                )
                 await run_to_the_end(move.finish if is_done else move.roll_back)
                 again += [accepted] if accepted and not is_done else []
     for accepted in again:
         for kind, handler in (pair for feature in services.features for pair in feature.handlers().items()):
             if issubclass(kind, Command) and kind.operation == accepted.operation:
                 with _logging_failure():
-                    await handler(msgspec.convert(accepted.command, kind), accepted.ticket)
+                    await handler(msgspec.convert(accepted.command, kind), accepted.idempotency)
 
 
 @contextlib.contextmanager
 def _logging_failure() -> Iterator[None]:
     try:
         yield
-    except (MoorageError, Problem, OSError) as error:
+    except (MoorageError, ToolError, OSError) as error:
         log.error("an interrupted undo, redo, apply or restore was not finished: %s", error)

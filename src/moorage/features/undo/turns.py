@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from moorage.checkpoints import records
 from moorage.checkpoints.patches import shown_path
-from moorage.checkpoints.planning import Plan, Planner, undoing
+from moorage.checkpoints.planning import MovePlan, Planner, undoing
 from moorage.checkpoints.tracker import Tracker, git_program
-from moorage.checkpoints.versions import Change, parent_and_name
+from moorage.checkpoints.versions import FileChange, parent_and_name
 from moorage.core.events import UserMessage
-from moorage.core.state import Mark, State
+from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import clean, one_line
 from moorage.protocol import changes as op
 from moorage.runtime.checkpointing import gap_topic
@@ -23,15 +23,15 @@ MAX_PROMPT_CHARACTERS = 200
 class Reversal(Struct, frozen=True):
     """`changes` take the turns back or, for a redo, make them again. They are whole unless some were not recorded."""
 
-    changes: list[Change]
+    changes: list[FileChange]
     notes: list[str]
     is_whole: bool
 
-    def plan(self, tracker: Tracker, cwd: str) -> Plan:
-        return Planner(tracker.contents, git_program(cwd)).plan(self.changes) if self.changes else Plan()
+    def plan(self, tracker: Tracker, cwd: str) -> MovePlan:
+        return Planner(tracker.contents, git_program(cwd)).plan(self.changes) if self.changes else MovePlan()
 
 
-def reversal_of(tracker: Tracker, state: State, marks: Sequence[Mark], *, is_redo: bool) -> Reversal:
+def reversal_of(tracker: Tracker, state: SessionState, marks: Sequence[UndoPoint], *, is_redo: bool) -> Reversal:
     turns = [mark.turn_id for mark in marks]
     record = records.read_turns(tracker.database, state.id, turns)
     is_dropped = (state.changes.keys() & turns) - records.recorded_turns(tracker.database, state.id)
@@ -41,7 +41,7 @@ def reversal_of(tracker: Tracker, state: State, marks: Sequence[Mark], *, is_red
     return Reversal(undoing(record.changes), record.notes, is_whole)
 
 
-def describe(state: State, marks: Sequence[Mark], reversal: Reversal, plan: Plan) -> op.Reverted:
+def describe(state: SessionState, marks: Sequence[UndoPoint], reversal: Reversal, plan: MovePlan) -> op.Reverted:
     """`marks` are in the order in which they are taken."""
 
     def shown(path: str) -> str:
@@ -68,7 +68,7 @@ def describe(state: State, marks: Sequence[Mark], reversal: Reversal, plan: Plan
     )
 
 
-def _moved_folder_notes(changes: Sequence[Change], plan: Plan) -> list[str]:
+def _moved_folder_notes(changes: Sequence[FileChange], plan: MovePlan) -> list[str]:
     """A folder that is not saved, such as `.git`, stays behind when the files around it move back."""
     left = [change for change in changes if plan.left.get(change.path) == "unsaved"]
     present = [change for change in left if change.before and change.before.is_folder and not change.after]
@@ -83,6 +83,6 @@ def _moved_folder_notes(changes: Sequence[Change], plan: Plan) -> list[str]:
     return notes
 
 
-def _prompt_of(state: State, mark: Mark) -> str:
+def _prompt_of(state: SessionState, mark: UndoPoint) -> str:
     said = (entry for entry in chain(state.history, mark.entries) if isinstance(entry, UserMessage))
     return one_line(next((entry.text for entry in said if entry.turn_id == mark.turn_id), ""), MAX_PROMPT_CHARACTERS)

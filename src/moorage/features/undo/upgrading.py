@@ -11,12 +11,12 @@ from moorage.checkpoints import format1, records
 from moorage.checkpoints.tracker import Tracker
 from moorage.checkpoints.windows import Author
 from moorage.core.errors import MoorageError
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.folder_locks import run_to_the_end
 from moorage.runtime.services import Services
-from moorage.store.packing import Damaged
-from moorage.workspace.errors import Problem
+from moorage.store.packing import DamagedRowError
+from moorage.workspace.errors import ToolError
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ async def import_in_background(services: Services) -> None:
                 busy = await _busy_sessions(services)
                 has_begun.set()
                 await _import(services, tracker, repositories, busy)
-        except (Problem, OSError, MoorageError) as error:  # the next host goes on from here
+        except (ToolError, OSError, MoorageError) as error:  # the next host goes on from here
             log.error("the checkpoints of format 1 could not be taken over: %s", error)
         finally:
             has_begun.set()
@@ -41,28 +41,30 @@ async def import_in_background(services: Services) -> None:
         await has_begun.wait()
 
 
-async def _busy_sessions(services: Services) -> dict[str, State]:
+async def _busy_sessions(services: Services) -> dict[str, SessionState]:
     """As the earlier host left them, before they go on."""
     query = "SELECT id FROM sessions WHERE status != 'idle'"
     states = {}
     for (session_id,) in await services.database.read(lambda db: db.execute(query).fetchall()):
-        with contextlib.suppress(Damaged):
+        with contextlib.suppress(DamagedRowError):
             states[str(session_id)] = await services.log.load(str(session_id))
     return states
 
 
-async def _import(services: Services, tracker: Tracker, repositories: list[Path], busy: dict[str, State]) -> None:
+async def _import(
+    services: Services, tracker: Tracker, repositories: list[Path], busy: dict[str, SessionState]
+) -> None:
     rows = await services.database.read(lambda db: db.execute("SELECT id, cwd FROM sessions").fetchall())
     owners = {str(session_id): format1.repository_of(tracker.home, str(cwd)) for session_id, cwd in rows}
     for repository in repositories:
         for session_id in (session_id for session_id, own in owners.items() if own == repository):
-            with contextlib.suppress(Damaged):
+            with contextlib.suppress(DamagedRowError):
                 state = busy.get(session_id) or await services.log.load(session_id)
                 await run_to_the_end(partial(_import_turns, tracker, state))
         await run_to_the_end(partial(format1.remove, repository))
 
 
-def _import_turns(tracker: Tracker, state: State) -> None:
+def _import_turns(tracker: Tracker, state: SessionState) -> None:
     is_in_a_call = state.turn is not None and any(call.dispatch for call in state.turn.calls.values())
     worked_until = math.inf if is_in_a_call else state.updated_at
     for turn_id, made in state.changes.items():

@@ -3,7 +3,7 @@
 from moorage import protocol as p
 from moorage.acp import methods as m
 from moorage.acp import updates as u
-from moorage.acp.rpc import Peer
+from moorage.acp.rpc import RpcConnection
 from moorage.core.text import one_line
 from moorage.frontends.acp.calls import prose
 from moorage.frontends.acp.options import MODES
@@ -16,14 +16,14 @@ _LATER = "(They will type this answer in their next message. End your turn with 
 Menu = dict[m.PermissionOption, p.Answer]
 
 
-class Dismissed(Exception):
+class DismissedError(Exception):
     """The editor closed the request, as it does when its user stops the turn."""
 
 
 class Dialog:
     """`call` is the tool call that the editor shows the request beside."""
 
-    def __init__(self, peer: Peer, session_id: str, call: u.Call, *, has_forms: bool) -> None:
+    def __init__(self, peer: RpcConnection, session_id: str, call: u.Call, *, has_forms: bool) -> None:
         self._peer, self._session_id, self._call, self._has_forms = peer, session_id, call, has_forms
 
     async def ask(self, asked: p.Interaction) -> p.Answer:
@@ -47,7 +47,7 @@ class Dialog:
         request = m.RequestPermission(session_id=self._session_id, tool_call=call, options=tuple(menu))
         outcome = (await self._peer.request("session/request_permission", request, m.Permission)).outcome
         if outcome.outcome == "cancelled":
-            raise Dismissed
+            raise DismissedError
         chosen = outcome.option_id if outcome.outcome == "selected" else None
         return next((answer for option, answer in menu.items() if option.option_id == chosen), _REFUSED)
 

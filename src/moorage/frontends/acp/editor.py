@@ -7,7 +7,7 @@ from typing import Any
 
 from moorage.acp import methods as m
 from moorage.acp import updates as u
-from moorage.acp.rpc import Peer
+from moorage.acp.rpc import RpcConnection
 from moorage.client import Client, MoorageError, local_environment
 from moorage.frontends.acp.lookups import Lookups
 from moorage.frontends.acp.options import Choices
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 class Editor:
     """With `keep_running`, turns go on when the editor leaves."""
 
-    def __init__(self, peer: Peer, client: Client, *, keep_running: bool) -> None:
+    def __init__(self, peer: RpcConnection, client: Client, *, keep_running: bool) -> None:
         self.peer, self.client, self.keep_running = peer, client, keep_running
         self.environment = local_environment()
         self.capabilities = m.ClientCapabilities()

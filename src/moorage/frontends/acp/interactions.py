@@ -10,10 +10,10 @@ from collections.abc import Callable
 
 from moorage import protocol as p
 from moorage.acp import updates as u
-from moorage.acp.rpc import Closed, RpcError
+from moorage.acp.rpc import ConnectionClosedError, RpcError
 from moorage.client import MoorageError
 from moorage.frontends.acp import calls
-from moorage.frontends.acp.asking import Dialog, Dismissed
+from moorage.frontends.acp.asking import Dialog, DismissedError
 from moorage.frontends.acp.editor import Editor
 
 KINDS = ("approval", "question", "plan", "resume")
@@ -71,9 +71,9 @@ class Interactions:
         dialog = Dialog(editor.peer, self._session_id, self._introduce(asked, now), has_forms=editor.has_forms)
         try:
             answer = await dialog.ask(asked)
-        except Dismissed:
+        except DismissedError:
             return self._stop()
-        except Closed:
+        except ConnectionClosedError:
             return None
         except RpcError as error:
             if not self._is_own():

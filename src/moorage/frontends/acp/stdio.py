@@ -11,7 +11,7 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 
 from moorage import protocol as p
-from moorage.acp.rpc import Peer
+from moorage.acp.rpc import RpcConnection
 from moorage.client import Client
 from moorage.frontends.acp.agent import Agent, Defaults
 from moorage.frontends.acp.editor import Editor
@@ -62,7 +62,7 @@ def serve_stdio(args: Namespace) -> None:
 
 async def _serve(args: Namespace) -> None:
     stdio = _Stdio()
-    peer = Peer(stdio.read, stdio.write)
+    peer = RpcConnection(stdio.read, stdio.write)
     editor = Editor(peer, Client(surface="acp"), keep_running=args.keep_running)
     limits = p.Limits(max_steps=args.max_steps)
     agent = Agent(editor, Defaults(model=args.model, engine=args.engine, mode=args.mode, limits=limits))

@@ -14,7 +14,7 @@ from moorage.core.errors import MoorageError
 from moorage.frontends.cli.interactions import NO, YES, chosen_option, describe, describe_question, interpret
 from moorage.frontends.cli.output import note
 from moorage.frontends.cli.view import View
-from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, LinkWish
+from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, LinkRequest
 from moorage.protocol.links import LinkAnswer
 from moorage.protocol.secrets import SecretProvide
 
@@ -72,7 +72,7 @@ class Prompter:
                 if error.code != "usage":
                     raise
 
-    def _card(self, interaction: Interaction, wish: LinkWish) -> None:
+    def _card(self, interaction: Interaction, wish: LinkRequest) -> None:
         describe(interaction, self._view)
         while True:
             prompt = f"{'[y]es, another' if wish.url else 'Its'} address, `use MACHINE`, or [n]o: "

@@ -18,7 +18,7 @@ from moorage.core.ids import new_id
 from moorage.core.values import MODES
 from moorage.frontends.fleet.budget import Budget
 from moorage.frontends.fleet.disk import locked
-from moorage.frontends.fleet.hold import Hold, Replaced
+from moorage.frontends.fleet.hold import Hold, ReplacedError
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.machine import Claim, Machine, log
 from moorage.frontends.fleet.racing import first_of
@@ -38,7 +38,7 @@ _CANCELLED: End = ("cancelled", None)
 _AT_CEILING: End = ("cancelled", p.Failure(code="max_cost", message="The batch reached its cost ceiling."))
 
 
-class HandedOver(Exception):
+class HandedOverError(Exception):
     pass
 
 
@@ -59,10 +59,10 @@ class Attempt:
             try:
                 outcome = await first_of(self._work(held), self._hold.keep(self._renew))
                 await self._hold.complete(outcome)
-            except Replaced:
+            except ReplacedError:
                 log(f"{self._name}: no longer ours, so nothing is published.")
                 await self._let_go()
-            except HandedOver:
+            except HandedOverError:
                 log(f"{self._name}: handed over.")
                 await self._give_back("A worker was shut down.")
             except Exception as error:  # whatever it is, the other slots go on
@@ -106,7 +106,7 @@ class Attempt:
             await site.halt()
         await saver.save(is_final=end is not None and end[0] != "cancelled")
         if end is None:
-            raise HandedOver
+            raise HandedOverError
         if end[0] != "completed" or not job.check:
             return end, None
         if check := await first_of(self._check(site, job.check), self._interruption()):
@@ -178,7 +178,7 @@ class Attempt:
 
         async def handover() -> None:
             await self._machine.handing_over.wait()
-            raise HandedOver
+            raise HandedOverError
 
         await first_of(cancellation(), handover())
 
@@ -240,7 +240,7 @@ class Attempt:
     async def _give_back(self, why: str) -> None:
         # Until the site is open, an earlier attempt's session may be at work in it.
         is_stopped = await self._let_go() if self._site else not (self._folder / "site").exists()
-        with contextlib.suppress(Replaced, MoorageError):
+        with contextlib.suppress(ReplacedError, MoorageError):
             if is_stopped:
                 await self._hold.give_back(why)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from moorage.core.ids import new_id
 from moorage.frontends.fleet.disk import locked, remove
-from moorage.frontends.fleet.git import GitError, TimedOut, git
+from moorage.frontends.fleet.git import GitError, GitTimeoutError, git
 
 SILENCE_SECONDS = 120  # of a server, while git reports its progress
 MAX_NEW_BYTES = 256 << 20
@@ -64,7 +64,7 @@ class Clone:
         try:
             await self._fetch("--prune", "--", self._repo, *_BRANCHES, f"+HEAD:{_DEFAULT}")
             await self._run("symbolic-ref", "HEAD", _DEFAULT)
-        except TimedOut:
+        except GitTimeoutError:
             raise
         except GitError:  # a bare repository's HEAD often names a branch that it does not have
             await self._fetch("--prune", "--", self._repo, *_BRANCHES)
@@ -73,7 +73,7 @@ class Clone:
         """Such as a pull request's head, which no branch holds."""
         try:
             await self._fetch("--", self._repo, f"+{revision}:{_WANTED}")
-        except TimedOut as error:
+        except GitTimeoutError as error:
             raise GitError(f"{self._repo} cannot be fetched: {error}") from None
         except GitError:
             return None

@@ -109,16 +109,17 @@ def _worker(args: Namespace) -> None:
 
 def _status(args: Namespace) -> None:
     _require_extra()
-    from moorage.frontends.fleet import overseeing
+    from moorage.frontends.fleet import status
 
-    _connected(args, lambda temporal: overseeing.status(temporal, args))
+    _connected(args, lambda temporal: status.status(temporal, args))
 
 
 def _cancel(args: Namespace) -> None:
     _require_extra()
-    from moorage.frontends.fleet import overseeing
 
-    _connected(args, lambda temporal: overseeing.cancel(temporal, args))
+    from moorage.frontends.fleet import status
+
+    _connected(args, lambda temporal: status.cancel(temporal, args))
 
 
 def _require_extra() -> None:

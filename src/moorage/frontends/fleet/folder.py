@@ -14,7 +14,7 @@ from moorage.core.values import Failure
 from moorage.frontends.fleet.disk import write_whole
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.records import Batch, Outcome, Planned, Result, Trail, Usage
-from moorage.frontends.fleet.store import PATCH, SESSION, Missing, Store
+from moorage.frontends.fleet.store import PATCH, SESSION, MissingObjectError, Store
 from moorage.frontends.fleet.workflows import MAX_ATTEMPTS
 
 _LOST = f"None of its {MAX_ATTEMPTS} attempts reached an end. The workers' logs say why."
@@ -75,7 +75,7 @@ class Folder:
         for number, trail in sorted(store.trails(batch), key=lambda found: -found[1].cost):
             job = store.planned(batch, number).job
             if (result := self.results([job]).get(job.id)) is None or result.batch != batch.id:
-                with contextlib.suppress(Missing):
+                with contextlib.suppress(MissingObjectError):
                     self.collect(store, batch, Outcome(number=number, status="cancelled", trail=trail))
 
     def results(self, jobs: Iterable[Job]) -> dict[str, Result]:

@@ -25,7 +25,7 @@ class GitError(MoorageError):
         super().__init__("repository", without_credentials(message))
 
 
-class TimedOut(GitError):
+class GitTimeoutError(GitError):
     """Asking again in another way would only take as long again."""
 
 
@@ -60,7 +60,7 @@ async def git(
                 raise GitError(complaint or "git failed")
             return await output
     except TimeoutError:
-        raise TimedOut(f"git took more than {duration(GIT_SECONDS)}.") from None
+        raise GitTimeoutError(f"git took more than {duration(GIT_SECONDS)}.") from None
     finally:
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
@@ -77,6 +77,6 @@ async def _complaint(stderr: asyncio.StreamReader, silence: float | None) -> str
             async with asyncio.timeout(silence):
                 said = (said + await stderr.read(KEPT_STDERR_BYTES))[-KEPT_STDERR_BYTES:]
     except TimeoutError:
-        raise TimedOut(f"its server has sent nothing for {duration(silence or 0)}.") from None
+        raise GitTimeoutError(f"its server has sent nothing for {duration(silence or 0)}.") from None
     lines = (line for line in said.decode(errors="replace").splitlines() if not _PROGRESS.search(line))
     return one_line(" ".join(line.removeprefix("fatal: ") for line in lines), 500)

@@ -33,7 +33,7 @@ RETRY_SECONDS = 0.5
 CALL_TIME = timedelta(seconds=10)
 
 
-class Replaced(Exception):
+class ReplacedError(Exception):
     """The job has gone to another attempt, or its batch has gone."""
 
 
@@ -107,7 +107,7 @@ async def _insist(call: Callable[[], Awaitable[T]]) -> T:
                     raise asyncio.CancelledError from None
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
-                    raise Replaced from None
+                    raise ReplacedError from None
                 if not is_passing(error):
                     raise
             await asyncio.sleep(RETRY_SECONDS)

@@ -27,7 +27,7 @@ from moorage.frontends.fleet.display import Meter, print_summary, totals
 from moorage.frontends.fleet.folder import Folder
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.records import Batch, Progress, Result
-from moorage.frontends.fleet.store import Missing, Store
+from moorage.frontends.fleet.store import MissingObjectError, Store
 from moorage.frontends.fleet.temporal import is_passing
 from moorage.frontends.fleet.workflows import MEMO, TASK_TIME, BatchState, BatchWorkflow
 
@@ -180,7 +180,7 @@ class Run:
             store = Store(self._args.store or batch.store)
             try:
                 entry = await asyncio.to_thread(store.entry, batch, number)
-            except Missing:
+            except MissingObjectError:
                 if entries is None:
                     break
                 raise

@@ -30,7 +30,7 @@ T = TypeVar("T")
 PATCH, SESSION, RESULT = ".patch", ".jsonl", ".json"
 
 
-class Missing(MoorageError):
+class MissingObjectError(MoorageError):
     def __init__(self, message: str) -> None:
         super().__init__("not_in_store", message)
 
@@ -63,7 +63,7 @@ class Store:
             try:
                 return bytes(self._files.cat_file(f"{self._base}/{name}"))
             except FileNotFoundError:
-                raise Missing(
+                raise MissingObjectError(
                     f"The store {self.address} has no {name}. Every machine needs the same --store."
                 ) from None
 
@@ -91,7 +91,7 @@ class Store:
             paths = self._files.ls(f"{self._base}/{batch.id}/trails", detail=False)
         for path in paths:
             if found := re.search(r"/((\d+)-[^/]+)$", path):
-                with contextlib.suppress(Missing):
+                with contextlib.suppress(MissingObjectError):
                     yield int(found[2]), self.load(f"{batch.id}/trails/{found[1]}", Trail)
 
     def put_page(self, batch: Batch, page: int, jobs: list[Planned]) -> None:

@@ -44,7 +44,7 @@ _ALSO_LOCAL = re.compile(
 Settings = list[tuple[str, str]]
 
 
-class _Refused(Exception):
+class _RefusedError(Exception):
     """Completes "The sandbox …"."""
 
 
@@ -77,7 +77,7 @@ class Broker:
             request = json.loads(await asyncio.wait_for(reader.readline(), REQUEST_SECONDS))
             try:
                 answer = await self._answer(request, descriptors, lambda: not reader.at_eof())
-            except _Refused as refusal:
+            except _RefusedError as refusal:
                 self._gate.report(str(request["command"]), str(refusal))
                 answer = {"status": 1, "errors": f"The sandbox {refusal}.\n"}
             except OSError as error:
@@ -88,7 +88,7 @@ class Broker:
     async def _answer(self, request: Json, descriptors: list[int], is_waiting: Callable[[], bool]) -> Json:
         async def require(family: str, subject: str, refusal: str) -> None:
             if not await self._gate.ask(family, subject, str(request["command"]), is_waiting):
-                raise _Refused(refusal)
+                raise _RefusedError(refusal)
 
         listed = await self._settings()
         settings = dict(listed)
@@ -96,7 +96,7 @@ class Broker:
             kind, data = request["format"], base64.b64decode(request["data"])
             key = settings.get("user.signingkey") or ("" if kind == "ssh" else request["key"])
             if not key or not key.isprintable() or key.startswith("-") or not _GIT_OBJECT.match(data):
-                raise _Refused("signs only git's commits and tags, with the user's own user.signingkey")
+                raise _RefusedError("signs only git's commits and tags, with the user's own user.signingkey")
             await require("Sign", key, f"did not sign with the key {key}")
             return await self._sign(kind, key, data, settings)
         if request["type"] == "ssh":
@@ -107,7 +107,7 @@ class Broker:
         url = urlsplit(f"{asked['protocol']}://{asked['host']}/{asked.get('path', '')}")
         repository = repository_of(url.path)
         if url.scheme not in ("http", "https") or not re.fullmatch(r"[\w.:\[\]-]+/[\w./~@+-]*", url.netloc + url.path):
-            raise _Refused("logs in only to plain HTTP addresses")
+            raise _RefusedError("logs in only to plain HTTP addresses")
         subject = f"{'' if url.scheme == 'https' else 'http://'}{url.netloc.lower()}/{repository}"
         await require("Login", subject, f"did not log in to {subject}")
         if not (
@@ -155,10 +155,10 @@ class Broker:
         port = options[options.index("-p") + 1] if "-p" in options else ""
         server, asked = _DESTINATION.fullmatch(destination), _SERVICE.fullmatch(service)
         if not (server and asked and re.fullmatch(r"\d{0,5}", port)) or ".." in asked[2]:
-            raise _Refused("lets SSH run only git's own services")
+            raise _RefusedError("lets SSH run only git's own services")
         host = server[1].lower()
         if denies(self._gate.policy, host, int(port or 22)):
-            raise _Refused(f"blocked a connection to {host}")
+            raise _RefusedError(f"blocked a connection to {host}")
         subject = f"{host}{f':{port}' if port else ''}/{repository_of(asked[2])}"
         return [*(["-p", port] if port else []), "--", destination, service], subject
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 
 MAX_CONFIG_BYTES = 1 << 20
@@ -107,7 +107,7 @@ class GitSettings:
         return outcome
 
     def _appeared(self, git: Git, base: bytes, real: bytes) -> list[str]:
-        with contextlib.suppress(Problem), tempfile.TemporaryDirectory(dir=self._home) as scratch:
+        with contextlib.suppress(ToolError), tempfile.TemporaryDirectory(dir=self._home) as scratch:
             old, new = (_parse(git, Path(scratch, "config"), content) for content in (base, real))
             return [key for key in new if old.get(key) != new[key] and not is_harmless(key, new[key], lambda _: False)]
         return []
@@ -119,7 +119,7 @@ class GitSettings:
             file = Path(scratch, "config")
             try:
                 old, new = (_parse(git, file, content) for content in (base, changed))
-            except Problem:
+            except ToolError:
                 return ["a config that git cannot read"]
             keys = [key for key in new | old if old.get(key) != new.get(key)]
 
@@ -145,7 +145,7 @@ def add_lfs_hooks(git: Git, folders: Iterable[Path], *, is_wanted: bool) -> None
     for hooks in (folder / "hooks" for folder in folders if is_wanted or (folder / "lfs").is_dir()):
         if os.path.lexists(hooks / "pre-push") or os.path.realpath(hooks) != str(hooks):
             continue
-        with contextlib.suppress(OSError, Problem), tempfile.TemporaryDirectory() as scratch:
+        with contextlib.suppress(OSError, ToolError), tempfile.TemporaryDirectory() as scratch:
             empty = Git(git.program, Path(scratch), {**git.variables, "GIT_CONFIG_GLOBAL": os.devnull})
             empty.run("init", "--quiet", "--template=")
             empty.run("-c", f"core.hooksPath={scratch}/hooks", "lfs", "update")

@@ -14,7 +14,7 @@ from msgspec import Struct
 from moorage.config.loader import decode_text
 from moorage.core.credentials import is_secret_name, masks_by_form, masks_of
 from moorage.workspace.commands import every_form
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_SETTINGS_BYTES = 256 << 10
 
@@ -97,7 +97,7 @@ def installers_in(command: str) -> set[str]:
     found = set()
     try:
         forms = list(every_form(command))
-    except Problem:  # it may hold any program
+    except ToolError:  # it may hold any program
         return set()
     for program, *words in forms:
         if program in _FETCHERS:

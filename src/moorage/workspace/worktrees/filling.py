@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Entry, Git
 from moorage.workspace.repository import git_folders
 
@@ -74,7 +74,7 @@ class Filling:
         Git(self._git.program, path).run("init", "--quiet", "--template=", f"--object-format={object_format}")
         (path / ".git/objects/info/alternates").write_bytes(bytes(folders[0] / "objects") + b"\n")
         own.run("update-ref", "--no-deref", "HEAD", commit)
-        with contextlib.suppress(Problem):  # it may have no such remote
+        with contextlib.suppress(ToolError):  # it may have no such remote
             own.run("remote", "add", "--", "origin", theirs.text("config", "remote.origin.url"))
         self.submodules[str(path.relative_to(self._top))] = commit
         with own.on_files(path) as empty:

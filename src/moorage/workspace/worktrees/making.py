@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from moorage.config.loader import decode_text
 from moorage.config.project import project_folder
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.repository import git_folders
 from moorage.workspace.worktrees.filling import Filling
-from moorage.workspace.worktrees.records import Record
+from moorage.workspace.worktrees.records import WorktreeRecord
 
 MAX_FILE_BYTES = 20 << 20  # a larger untracked file is not taken into a new worktree
 MAX_COPIED_FILES = 10_000
@@ -26,22 +26,22 @@ INCLUDE_FILE = ".worktreeinclude"
 
 def plan(
     git: Git, cwd: Path, home: Path, now: float, patterns: Sequence[str], may_copy: Callable[[Path], bool]
-) -> Record:
+) -> WorktreeRecord:
     """A worktree in the folder `home`, from the files that `cwd` has now."""
     if not (folders := git_folders(top := project_folder(cwd))):
-        raise Problem("it is not in a git repository. Run `git init` and commit, or do without a worktree")
+        raise ToolError("it is not in a git repository. Run `git init` and commit, or do without a worktree")
     git.run("rev-parse", "--git-dir")  # git has its own reasons to refuse a repository, such as its owner
     refs, branch = git.within(folders[-1]), f"moorage/{home.name}"
     if (base := refs.commit_named("HEAD")) is None:
-        raise Problem("the repository has no commit yet. Make one first")
+        raise ToolError("the repository has no commit yet. Make one first")
     if refs.commit_named(f"refs/heads/{branch}"):
-        raise Problem(f"there is a branch {branch} already")
+        raise ToolError(f"there is a branch {branch} already")
     with git.within(folders[0]).on_files(top) as files:
         tree = _as_it_stands(files, folders[-1] / "index", base, patterns, may_copy)
     if tree != refs.text("rev-parse", f"{base}^{{tree}}"):
         base = refs.commit(tree, [base], f"Carry uncommitted changes into worktree {home.name}")
     path = home / (top.name or "repository")
-    return Record(
+    return WorktreeRecord(
         id=home.name,
         path=str(path),
         cwd=str(path / cwd.relative_to(top)),
@@ -53,13 +53,13 @@ def plan(
     )
 
 
-def make(git: Git, record: Record, patterns: Sequence[str], may_copy: Callable[[Path], bool]) -> Record:
+def make(git: Git, record: WorktreeRecord, patterns: Sequence[str], may_copy: Callable[[Path], bool]) -> WorktreeRecord:
     refs, path, source = git.within(Path(record.shared)), Path(record.path), Path(record.repository)
     _clear(record)
     # The lock keeps it from being pruned by a git that cannot see it, as in the sandbox of another session.
     refs.run("worktree", "add", "--quiet", "--no-checkout", "--lock", "-B", record.branch, path, record.base)
     if (folder := record.git_folder()) is None:
-        raise Problem("git did not register it")
+        raise ToolError("git did not register it")
     filling = Filling(git, path)
     with refs.on_files(path) as empty:
         files = empty.with_index(folder / "index")
@@ -70,12 +70,12 @@ def make(git: Git, record: Record, patterns: Sequence[str], may_copy: Callable[[
         files.run("read-tree", record.base)
         names = list(islice(_wanted(files, patterns), MAX_COPIED_FILES + 1))
     if len(names) > MAX_COPIED_FILES:
-        raise Problem(f"more than {MAX_COPIED_FILES:,} files would be copied in. Let a set-up command make them")
+        raise ToolError(f"more than {MAX_COPIED_FILES:,} files would be copied in. Let a set-up command make them")
     copied = {name: digest_of(path / name) for name in names if may_copy(source / name) and _copy(source, path, name)}
     return replace(record, stage="ready", copied=copied, submodules=filling.submodules, large=filling.large)
 
 
-def remove(git: Git, record: Record, *, keep_branch: bool) -> None:
+def remove(git: Git, record: WorktreeRecord, *, keep_branch: bool) -> None:
     _clear(record)
     if not keep_branch and Path(record.shared).exists():
         git.within(Path(record.shared)).run("update-ref", "-d", f"refs/heads/{record.branch}")
@@ -123,7 +123,7 @@ def _wanted(files: Git, patterns: Sequence[str]) -> Iterator[str]:
     """The untracked files that match. As in .gitignore, a pattern with no slash matches at any depth."""
     listed = files.cwd / INCLUDE_FILE
     if listed.is_file() and listed.stat().st_size > MAX_INCLUDE_BYTES:
-        raise Problem(f"{listed} is larger than {MAX_INCLUDE_BYTES >> 10} KiB. Use patterns in it")
+        raise ToolError(f"{listed} is larger than {MAX_INCLUDE_BYTES >> 10} KiB. Use patterns in it")
     lines = decode_text(listed.read_bytes()).replace("\0", "").split("\n") if listed.is_file() else []
     wanted = [line.strip() for line in (*patterns, *lines) if line.strip()[:1] not in ("", "#")]
     if not wanted:
@@ -149,7 +149,7 @@ def _copy(source: Path, target: Path, name: str) -> bool:
     return True
 
 
-def _clear(record: Record) -> None:
+def _clear(record: WorktreeRecord) -> None:
     for folder in filter(None, (record.git_folder(), Path(record.path))):
         for parent, children, _ in os.walk(folder):  # a module cache makes its folders read-only
             for child in (Path(parent, name) for name in children):

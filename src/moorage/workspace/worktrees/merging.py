@@ -14,10 +14,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.workspace.errors import Problem, first_few
+from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import Change, Entry, Git
 from moorage.workspace.worktrees.making import digest_of, is_file
-from moorage.workspace.worktrees.records import Record
+from moorage.workspace.worktrees.records import WorktreeRecord
 
 _SUBMODULE = 0o160000
 _MOVE = re.compile(r"^(?:checkout: moving from|Branch: renamed) (\S+) to (\S+)$", re.MULTILINE)
@@ -48,10 +48,10 @@ class Work(Struct, frozen=True, kw_only=True):
         return "merged" if self.changed or self.has_commits else "empty"
 
 
-def examine(git: Git, record: Record) -> Work:
+def examine(git: Git, record: WorktreeRecord) -> Work:
     refs, folder = git.within(Path(record.shared)), record.git_folder()
     if not (Path(record.repository).is_dir() and refs.cwd.is_dir()):
-        raise Problem(f"its repository, {record.repository}, is gone")
+        raise ToolError(f"its repository, {record.repository}, is gone")
     tip = folder and refs.commit_named(f"worktrees/{folder.name}/HEAD")
     head = tip or refs.commit_named(f"refs/heads/{record.branch}") or record.base
     committed = refs.text("rev-parse", f"{head}^{{tree}}")
@@ -78,7 +78,7 @@ def examine(git: Git, record: Record) -> Work:
     )
 
 
-def has_own_commits(refs: Git, record: Record, commit: str) -> bool:
+def has_own_commits(refs: Git, record: WorktreeRecord, commit: str) -> bool:
     """Whether only the worktree's own branches, and their copies on a remote, hold the commit."""
     if commit == record.base:
         return False
@@ -91,7 +91,7 @@ def has_own_commits(refs: Git, record: Record, commit: str) -> bool:
     )
 
 
-def _own_branches(refs: Git, record: Record) -> set[str]:
+def _own_branches(refs: Git, record: WorktreeRecord) -> set[str]:
     """Those that the worktree's HEAD is or was on, except the one that the repository has checked out."""
 
     def current(git: Git) -> str:
@@ -105,31 +105,31 @@ def _own_branches(refs: Git, record: Record) -> set[str]:
     return names - {"", current(Git(refs.program, Path(record.repository)))}
 
 
-def check_out(git: Git, record: Record, work: Work, folder: Path) -> None:
+def check_out(git: Git, record: WorktreeRecord, work: Work, folder: Path) -> None:
     """Writes the merged files below `folder`, with the line endings that the repository gives them."""
     with git.within(Path(record.shared)).on_files(Path(record.repository)) as files:
         _fill_index(files, {name: merged for name, (_, merged) in work.pending.items()})
         files.run("checkout-index", "--all", f"--prefix={folder}/")
 
 
-def require_as_merged(git: Git, record: Record, work: Work) -> None:
+def require_as_merged(git: Git, record: WorktreeRecord, work: Work) -> None:
     """Makes sure that the repository's files are still those that went into the merge."""
     with git.within(Path(record.shared)).on_files(Path(record.repository)) as files:
         _fill_index(files, {name: ours for name, (ours, _) in work.pending.items()})
         files.attempt("update-index", "-q", "--refresh")
         new = [name for name, (ours, _) in work.pending.items() if ours is None and is_file(files.cwd / name)]
         if changed := [*new, *files.names("diff-files", "-z", "--name-only")]:
-            raise Problem(f"{first_few(changed)} changed just now. Try again")
+            raise ToolError(f"{first_few(changed)} changed just now. Try again")
 
 
-def secure(git: Git, record: Record, *, on_branch: bool) -> None:
+def secure(git: Git, record: WorktreeRecord, *, on_branch: bool) -> None:
     """Makes sure that nothing would be lost with the worktree's folder."""
     if (work := examine(git, record)).loose:
-        raise Problem(f"git cannot keep {first_few(work.loose)}. Move or delete that in {record.path} first")
+        raise ToolError(f"git cannot keep {first_few(work.loose)}. Move or delete that in {record.path} first")
     if on_branch:
         _save(git, record, work)
     elif work.status in ("unmerged", "conflicting"):
-        raise Problem(
+        raise ToolError(
             f"it has unmerged work in {first_few([*work.conflicts, *work.pending])}. Bring it over with `moorage "
             f"worktrees apply {record.id}`, or add --keep-branch to leave it on the branch {record.branch}"
         )
@@ -137,7 +137,7 @@ def secure(git: Git, record: Record, *, on_branch: bool) -> None:
         _save(git, record, replace(work, is_committed=True))
 
 
-def _save(git: Git, record: Record, work: Work) -> None:
+def _save(git: Git, record: WorktreeRecord, work: Work) -> None:
     """Puts all the work on the worktree's branch, and keeps what was there."""
     refs, branch = git.within(Path(record.shared)), f"refs/heads/{record.branch}"
     old, commit = refs.commit_named(branch), work.head
@@ -173,7 +173,7 @@ def tree_of_files(
         return files.text("write-tree"), nested
 
 
-def _snapshot(refs: Git, record: Record, head: str) -> tuple[str, list[str]]:
+def _snapshot(refs: Git, record: WorktreeRecord, head: str) -> tuple[str, list[str]]:
     path, folder = Path(record.path), record.git_folder()
     tree, nested = tree_of_files(refs, path, folder and folder / "index", head, partial(_is_work, record, path))
     edited = [
@@ -184,13 +184,13 @@ def _snapshot(refs: Git, record: Record, head: str) -> tuple[str, list[str]]:
     return tree, [*edited, *(name for name in sorted(nested) if _holds_work(refs, record, path / name))]
 
 
-def _is_work(record: Record, folder: Path, name: str) -> bool:
+def _is_work(record: WorktreeRecord, folder: Path, name: str) -> bool:
     """For a file that git, with no filter, takes to be changed."""
     key = str((folder / name).relative_to(record.path))
     return key not in record.copied and not (key in record.large and record.large[key] == digest_of(folder / name))
 
 
-def _holds_work(refs: Git, record: Record, path: Path) -> bool:
+def _holds_work(refs: Git, record: WorktreeRecord, path: Path) -> bool:
     """Any nested repository does, except a submodule that is still as it was checked out."""
     if not any(path.iterdir()):
         return False

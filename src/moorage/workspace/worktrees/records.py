@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class WorktreeRecord(Struct, frozen=True, kw_only=True):
     """`repository` is the checkout that it was made from, and `shared` that one's common git folder.
 
     `copied` has a digest of each file that was copied in. `applied` is the tree that was last applied. `setup` is a

@@ -7,7 +7,7 @@ from moorage.core.rules import OUTSIDE, Rules, Subject
 from moorage.features.agents.presets import Preset
 from moorage.runtime.session import Session
 from moorage.tools.toolbox import Toolbox
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 _NEVER = ("Automation", "ProposePlan", "environment_link")  # they would outlast the parent's say, or raise the mode
 _ON_REQUEST = ("Goal", "agent_", "AskUserQuestion")
@@ -18,7 +18,7 @@ async def tools_for_child(parent: Session, asked: Sequence[str] | None, preset: 
     if asked is not None:
         names = await _spelt_out(parent, asked)
         if missing := [name for name in names if not _may_have(parent, name)]:
-            raise Problem(f"a child of yours cannot have {', '.join(missing)[:300]}")
+            raise ToolError(f"a child of yours cannot have {', '.join(missing)[:300]}")
         return names
     toolbox = parent.services.toolbox
     names = _usual(toolbox) if preset.tools is None else await _spelt_out(parent, preset.tools)
@@ -53,7 +53,7 @@ def _own_tools(toolbox: Toolbox, written: str) -> list[str]:
 
 async def _outside_tools(parent: Session, pattern: str) -> list[str]:
     """As in a rule, `mcp__server` and `mcp__server__*` stand for those of its tools that the parent can have."""
-    groups = [group.name.lower() for briefing in await parent.briefings() for group in briefing.groups]
+    groups = [group.name.lower() for part in await parent.prompt_parts() for group in part.groups]
     wanted = [name for name in groups if fnmatchcase(name, pattern.lower().split("__")[1])]
     tools = await (await parent.offer()).tools(parent.state.settings, wanted)
     return [tool.name for tool in tools if _covers(pattern, tool.name)] or [pattern]

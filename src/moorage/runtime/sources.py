@@ -22,7 +22,7 @@ from moorage.core.rules import Rules, Subject
 from moorage.core.text import clean
 from moorage.root import Root
 from moorage.runtime.session import Session
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 from moorage.workspace.files import open_regular
 from moorage.workspace.sandbox.layout import credential_paths
 from moorage.workspace.textfile import sniff
@@ -103,7 +103,7 @@ class Sources:
         return clean(f"~/{os.path.relpath(path, self.home)}" if is_within(path, [self.home]) else path)
 
     def read(self, path: str, *, is_users: bool = False, within: str | None = None) -> str:
-        """The text of a file that may go into the prompt. Raises `Problem` with the reason if not.
+        """The text of a file that may go into the prompt. Raises `ToolError` with the reason if not.
 
         The user's own files may lead anywhere. A project's stay in the project, and a skill's `within` its folder.
         """
@@ -113,19 +113,19 @@ class Sources:
 
     def check(self, path: str, real: str, *, is_users: bool, within: str | None = None) -> None:
         if rule := self._rules.denying([Subject("Read", path), Subject("Read", real)]):
-            raise Problem(f"the rule {rule} denies it")
+            raise ToolError(f"the rule {rule} denies it")
         # The usual case is spared the search for credential stores, which takes longer than all else here.
         is_plain = path == real and _MEANT_FOR_AGENTS.search(real) and is_within(real, self.levels[:1])
         if _HOLDS_SECRETS.search(real) or (not is_plain and self._is_private(real, is_users, within)):
-            raise Problem("it may hold credentials or Moorage's own files")
+            raise ToolError("it may hold credentials or Moorage's own files")
         if within and not is_within(real, [within]):
-            raise Problem("it is not in the skill's folder. Use Read for it")
+            raise ToolError("it is not in the skill's folder. Use Read for it")
         if is_users or within or is_within(real, [self.levels[0], *self.add_dirs]):
             return
         is_shared = _MEANT_FOR_AGENTS.search(real) or (real.endswith(".md") and is_within(real, self._real_folders))
         if not (is_shared or self._rules.allows(Subject("Read", real))):
             rule = Subject("Read", clean(real)).as_rule()
-            raise Problem(f"it leads out of the project. To use it, add the allow rule {rule}")
+            raise ToolError(f"it leads out of the project. To use it, add the allow rule {rule}")
 
     def _is_private(self, real: str, is_users: bool, within: str | None) -> bool:
         if not f"{real}/".startswith(self._private):
@@ -159,11 +159,11 @@ def read_text(real: str) -> str:
         with open_regular(Path(real)) as file:
             data = file.read(MAX_FILE_BYTES)
     except FileNotFoundError:
-        raise Problem("it leads to a file that does not exist") from None
+        raise ToolError("it leads to a file that does not exist") from None
     except OSError as error:
-        raise Problem(f"it cannot be read ({error.strerror})") from None
+        raise ToolError(f"it cannot be read ({error.strerror})") from None
     if (encoding := sniff(data)) is None:
-        raise Problem("it is not a text file")
+        raise ToolError("it is not a text file")
     if encoding.codec != "utf-8" or len(data) == MAX_FILE_BYTES:  # the cut may fall within a character
         data = data.decode(encoding.codec, "replace").encode()
     return decode_text(data).replace("\0", "")

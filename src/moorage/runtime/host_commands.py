@@ -12,32 +12,32 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.core.errands import ErrandFinished, ErrandStarted
 from moorage.core.errors import MoorageError
 from moorage.core.events import Event
-from moorage.core.state import State
+from moorage.core.host_commands import ErrandFinished, ErrandStarted
+from moorage.core.state import SessionState
 from moorage.core.text import clean, head_and_tail, mask
-from moorage.keeper.link import KeeperLost
+from moorage.keeper.link import KeeperLostError
 from moorage.keeper.messages import Exit
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
 from moorage.tools import blocked
-from moorage.tools.launching import Handoff, Launcher, Order, command_key, folders_of
+from moorage.tools.launching import CommandSpec, Handoff, Launcher, command_key, folders_of
 from moorage.workspace.effects import Effects
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_OUTPUT_CHARACTERS = 20_000
 
 _ENDINGS = {None: "exited", "stop": "stopped"}
 
 
-def has_started(state: State, errand_id: str) -> bool:
+def has_started(state: SessionState, errand_id: str) -> bool:
     """As far as the state remembers: results are kept until the next turn begins."""
-    return errand_id in state.errands or errand_id in state.errand_results
+    return errand_id in state.host_commands or errand_id in state.command_results
 
 
-class Errands(Feature):
+class HostCommands(Feature):
     async def plan(
         self,
         errand_id: str,
@@ -66,7 +66,7 @@ class Errands(Feature):
         key, state = errand.errand_id, session.state
         try:
             await session.commit(lambda state: [] if has_started(state, key) else [errand])
-            while key in state.errands:
+            while key in state.host_commands:
                 if session.is_closed and session.fault:
                     raise session.fault
                 await session.changed()
@@ -74,23 +74,23 @@ class Errands(Feature):
             if not self.services.activity.is_draining:
                 self.stop(session, key)
             raise
-        return state.errand_results.get(key) or ErrandFinished(errand_id=key, status="unknown")
+        return state.command_results.get(key) or ErrandFinished(errand_id=key, status="unknown")
 
     def stop(self, session: Session, errand_id: str) -> None:
         async def stop() -> None:
             async with session.lock:  # its start may be on the way to the disk
-                errand = session.state.errands.get(errand_id)
+                errand = session.state.host_commands.get(errand_id)
             if errand:
                 self.services.keeper.interrupt(command_key(session.state.id, errand_id))
 
-        self.chore((session, errand_id, "stop"), stop)
+        self.run_in_background((session, errand_id, "stop"), stop)
 
-    def tend(self, session: Session, events: Sequence[Event]) -> None:
-        for key in session.state.errands:
-            self.chore((session, key), partial(self._collect, session, key))
+    def after_commit(self, session: Session, events: Sequence[Event]) -> None:
+        for key in session.state.host_commands:
+            self.run_in_background((session, key), partial(self._collect, session, key))
 
     async def _collect(self, session: Session, errand_id: str) -> None:
-        if (errand := session.state.errands.get(errand_id)) is None:
+        if (errand := session.state.host_commands.get(errand_id)) is None:
             return
         key = command_key(session.state.id, errand_id)
         output = self.services.root.outputs / session.state.id / f"{errand_id}.log"
@@ -100,9 +100,9 @@ class Errands(Feature):
                 f"{ended.head}\n[… {ended.omitted:,} bytes left out …]\n{ended.tail}" if ended.omitted else ended.head
             )
             status, code = _ENDINGS.get(ended.ended_by, ended.ended_by), ended.status
-        except KeeperLost:
+        except KeeperLostError:
             text, status, code = "", "unknown", None
-        except (Problem, OSError, MoorageError) as problem:
+        except (ToolError, OSError, MoorageError) as problem:
             text, status, code = str(problem), "error", None
         text = clean(head_and_tail(mask(text, await session.secrets()), MAX_OUTPUT_CHARACTERS))
         finished = ErrandFinished(errand_id=errand_id, status=status or "error", exit_status=code, output=text)
@@ -112,7 +112,7 @@ class Errands(Feature):
 
     async def _exit_of(self, session: Session, errand: ErrandStarted, output: Path) -> Exit:
         is_bounded = errand.is_sandboxed or errand.kind == "check" or errand.shown is not None
-        order = Order(
+        order = CommandSpec(
             session_id=session.state.id,
             name=errand.errand_id,
             command=errand.command,

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.config.endpoint import Endpoint
-from moorage.providers.prices import DAY_SECONDS, Facts, listed_under
+from moorage.providers.prices import DAY_SECONDS, ModelFacts, listed_under
 from moorage.store.disk import replace_file
 
 LOOK_UP_SECONDS = 60
@@ -22,17 +22,17 @@ log = logging.getLogger(__name__)
 
 class _Known(Struct):
     day: int = 0
-    listed: dict[str, Facts] = {}
+    listed: dict[str, ModelFacts] = {}
     served: dict[str, int] = {}  # the windows that servers have reported
 
 
-class FactBook:
+class ModelCatalog:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._known: _Known | None = None
         self._lock = asyncio.Lock()
 
-    async def about(self, endpoints: Sequence[Endpoint]) -> list[Facts]:
+    async def about(self, endpoints: Sequence[Endpoint]) -> list[ModelFacts]:
         """A window in the configuration comes first, then the server's own word, then the price list's."""
         known = await self._current()
         keys = [f"{maker} {e.known_as}" if (maker := listed_under(e)) else None for e in endpoints]
@@ -41,9 +41,9 @@ class FactBook:
                 if missing := [key for key in dict.fromkeys(keys) if key and key not in known.listed]:
                     known.listed |= await _look_up(missing)
                     await self._save(known)
-        listed = [known.listed.get(key or "", Facts()) for key in keys]
+        listed = [known.listed.get(key or "", ModelFacts()) for key in keys]
         return [
-            Facts(e.model.context_window or known.served.get(_served_key(e)) or facts.window, facts.tariffs)
+            ModelFacts(e.model.context_window or known.served.get(_served_key(e)) or facts.window, facts.tariffs)
             for e, facts in zip(endpoints, listed, strict=True)
         ]
 
@@ -74,7 +74,7 @@ def _served_key(endpoint: Endpoint) -> str:
     return f"{endpoint.base_url} {endpoint.model_name}"
 
 
-async def _look_up(keys: list[str]) -> dict[str, Facts]:
+async def _look_up(keys: list[str]) -> dict[str, ModelFacts]:
     """Nothing, if the price list fails: an unknown price is no reason to fail a turn."""
     pipe = asyncio.subprocess.PIPE
     command = (sys.executable, "-P", "-m", "moorage.providers.price_list")
@@ -82,7 +82,7 @@ async def _look_up(keys: list[str]) -> dict[str, Facts]:
     try:
         async with asyncio.timeout(LOOK_UP_SECONDS):
             output, _ = await process.communicate(msgspec.json.encode([key.split(" ", 1) for key in keys]))
-        return dict(zip(keys, msgspec.json.decode(output, type=list[Facts]), strict=True))
+        return dict(zip(keys, msgspec.json.decode(output, type=list[ModelFacts]), strict=True))
     except (TimeoutError, msgspec.DecodeError):
         log.warning("the price list could not be read")
         return {}

@@ -8,13 +8,13 @@ from moorage.config.endpoint import Endpoint
 from moorage.host.features import FEATURES
 from moorage.keeper.link import KeeperLink
 from moorage.keeper.relay_link import Relays
-from moorage.providers.oauth import Flow
+from moorage.providers.oauth import OAuthFlow
 from moorage.providers.transport import Transport
 from moorage.root import Root
 from moorage.runtime.activity import Activity
 from moorage.runtime.clock import Clock
 from moorage.runtime.credentials import Credentials
-from moorage.runtime.facts import FactBook
+from moorage.runtime.model_catalog import ModelCatalog
 from moorage.runtime.recovery import Recovery
 from moorage.runtime.services import Services
 from moorage.runtime.sessions import Sessions
@@ -30,7 +30,7 @@ from moorage.tools.toolbox import Toolbox, default_tools
 FINISH_CALLS_SECONDS = 50  # for calls that the next host could not take over. A client waits 60 s for a draining host
 
 
-class Engine:
+class HostCore:
     def __init__(
         self,
         root: Root,
@@ -52,7 +52,7 @@ class Engine:
             relays=Relays(root, keeper),
             transport=transport,
             credentials=Credentials(Vault(root.vault), transport),
-            facts=FactBook(root.database.with_name("models.json")),
+            facts=ModelCatalog(root.database.with_name("models.json")),
             projects=Projects(root.database.with_name("projects.json")),
             sandboxes=sandboxes,
             toolbox=Toolbox(),
@@ -64,7 +64,7 @@ class Engine:
         self.services.toolbox.add(default_tools(keeper, sandboxes, transport.routes))
         self.services.toolbox.add(tool for feature in self.services.features for tool in feature.tools())
         self.editing = asyncio.Lock()  # of the configuration
-        self.sign_ins: dict[str, tuple[Endpoint, Flow]] = {}
+        self.sign_ins: dict[str, tuple[Endpoint, OAuthFlow]] = {}
 
     async def start(self) -> None:
         """Takes up the open work. On a full disk, that is left to the next host."""

@@ -8,7 +8,7 @@ import re
 from typing import Any
 
 from moorage.core.text import clean, plain_newlines
-from moorage.workspace.errors import Problem
+from moorage.workspace.errors import ToolError
 
 MAX_FRONT_MATTER_CHARACTERS = 32_000
 MAX_NESTING = 20
@@ -30,9 +30,9 @@ def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
     if not (opening := _OPENING.match(text)):
         return {}, text.strip()
     if not (closing := _CLOSING.search(text, opening.end())):
-        raise Problem("its front matter never ends. Close it with a line of three dashes")
+        raise ToolError("its front matter never ends. Close it with a line of three dashes")
     if closing.start() > MAX_FRONT_MATTER_CHARACTERS:
-        raise Problem(f"its front matter is longer than {MAX_FRONT_MATTER_CHARACTERS:,} characters. Shorten it")
+        raise ToolError(f"its front matter is longer than {MAX_FRONT_MATTER_CHARACTERS:,} characters. Shorten it")
     entries = _entries(text[opening.end() : closing.start()])
     return {key: _value(lines, is_prose=key in _PROSE) for key, lines in entries.items()}, text[closing.end() :].strip()
 
@@ -50,7 +50,7 @@ def _entries(block: str) -> dict[str, list[str]]:
         elif current is not None and not line.startswith("#"):
             current.append(line)
         elif line and not line.lstrip().startswith("#"):
-            raise Problem("its front matter does not begin with a setting. Write each as `key: value`")
+            raise ToolError("its front matter does not begin with a setting. Write each as `key: value`")
     return entries
 
 

@@ -2,11 +2,11 @@
 
 import asyncio
 
-from moorage.core.errands import ErrandFinished
 from moorage.core.errors import MoorageError
+from moorage.core.host_commands import ErrandFinished
 from moorage.core.permissions import Access
 from moorage.core.values import MODES, Mode
-from moorage.features.errands import Errands
+from moorage.runtime.host_commands import HostCommands
 from moorage.runtime.session import Session
 from moorage.tools.command_access import command_access
 from moorage.tools.guard import Guard
@@ -31,7 +31,7 @@ async def require_allowed(command: str, guard: Guard, approved_in: Mode | None) 
 async def run_check(
     session: Session, errand_id: str, command: str, approved_in: Mode | None, seconds: float = CHECK_SECONDS
 ) -> ErrandFinished:
-    guard, errands = await session.guard(), session.services.feature(Errands)
+    guard, errands = await session.guard(), session.services.feature(HostCommands)
     await require_allowed(command, guard, approved_in)
     errand = await errands.plan(errand_id, "check", command, seconds, is_sandboxed=guard.backend is not None)
     return await errands.run(session, errand)

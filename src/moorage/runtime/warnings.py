@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from moorage.core.events import Event, HostWarning
 from moorage.core.sizes import BYTES_PER_TOKEN
-from moorage.core.state import State
+from moorage.core.state import SessionState
 from moorage.runtime.attempt import target_of
 from moorage.runtime.session import Session
 
@@ -12,7 +12,7 @@ MAX_CARRIED_CHARACTERS = 80_000
 CARRIED_SHARE = 10  # of the window, one part in this many; more would soon bring on the next compaction
 
 
-def new_warnings(state: State, warnings: Mapping[str, str]) -> list[Event]:
+def new_warnings(state: SessionState, warnings: Mapping[str, str]) -> list[Event]:
     return [HostWarning(topic=topic, text=text) for topic, text in warnings.items() if topic not in state.warned]
 
 
