@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import median
 
 from moorage.testing import ScriptedModel
-from tests.acp import peers
+from tests.frontends.acp import peers
 
 ROUNDS = 7
 INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}}

@@ -19,7 +19,7 @@ RUNS = 41
 MAX_GROWTH_BYTES = 12_000
 MAX_RATIO = 1.25
 
-crowd = runpy.run_path(str(Path(__file__).parents[1] / "tests/context/crowd.py"))["crowd"]
+crowd = runpy.run_path(str(Path(__file__).parents[1] / "tests/features/crowd.py"))["crowd"]
 
 
 def moorage(folder, *words):

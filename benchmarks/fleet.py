@@ -15,7 +15,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))  # it shares the tests' fleet
 
 from moorage.testing import ScriptedModel
-from tests.fleet.fleet import Fleet, Server
+from tests.frontends.fleet.fleet import Fleet, Server
 from tests.rig import bash, steps
 
 REPLIES = steps(bash("echo added >> notes"), "Done.")

@@ -14,8 +14,8 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from moorage.testing import Reply, ScriptedModel
+from tests.frontends.tui.console import Console
 from tests.rig import BIN, Rig, shut_down
-from tests.tui.console import Console
 
 SIZE = (100, 30)
 MARKER = "zq"

@@ -10,8 +10,8 @@ import tarfile
 from moorage import protocol as p
 from moorage.store.migrations import MIGRATIONS
 from moorage.testing import Call, ScriptedModel
-from tests.gateway.site import Gateway
-from tests.links.machines import Pair
+from tests.features.links.machines import Pair
+from tests.frontends.gateway.site import Gateway
 from tests.pictures import picture
 from tests.rig import Rig, bash, shut_down, steps
 from tests.store.test_formats import FORMATS, HOME, TOKEN, contents, sole_use_of_home

@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from moorage.root import Root
 from moorage.testing import Call, Reply, ScriptedModel
+from tests.frontends.tui.console import Console
 from tests.rig import BIN, bash, shut_down
-from tests.tui.console import Console
 
 FONT_SIZE, CELL, MARGIN = 20, (12, 26), 14
 FALLBACK_FONTS = ["DejaVuSans.ttf"]

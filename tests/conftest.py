@@ -14,7 +14,7 @@ from moorage.client import MoorageError
 from moorage.root import Root
 from moorage.testing import ScriptedModel
 
-pytest.register_assert_rewrite("tests.rig")
+pytest.register_assert_rewrite("tests.rig", "tests.frontends.acp.editor", "tests.frontends.gateway.site")
 from tests.rig import BIN, Rig, shut_down  # noqa: E402
 
 IN_CI = os.environ.get("CI") == "true"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.acp.peers import PROJECT, isolate
+from tests.frontends.acp.peers import PROJECT, isolate
 
 HARBOR = PROJECT / ".venv/harbor"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from moorage.core.values import Usage
 from moorage.testing import Call, Reply, ScriptedModel
-from tests.acp.peers import enter
+from tests.frontends.acp.peers import enter
 
 HERE = Path(__file__).parent
 USED = Usage(input=1000, cache_read=3000, output=100)

@@ -7,7 +7,7 @@ import pytest
 from moorage import protocol as p
 from moorage.providers.formats import FORMATS
 from moorage.testing import Call, Reply
-from tests.mcp.support import Sloppy, load, outside_tools, serve
+from tests.features.mcp.support import Sloppy, load, outside_tools, serve
 from tests.providers.vendors import check_types
 from tests.rig import bash, steps
 

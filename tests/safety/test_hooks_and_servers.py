@@ -11,8 +11,8 @@ from moorage.features.hooks.placing import guarded, only_tells, scripts_of, shie
 from moorage.features.mcp.definitions import Launch
 from moorage.features.mcp.placing import runs_workspace_code
 from moorage.testing import Call, Reply
-from tests.context.test_hooks import hook, theirs
-from tests.mcp.support import Sloppy, load, trust
+from tests.features.hooks.test_hooks import hook, theirs
+from tests.features.mcp.support import Sloppy, load, trust
 from tests.rig import bash, steps
 from tests.safety.conftest import as_one_user
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.undo.helpers import git, tree, undo
+from tests.features.undo.helpers import git, tree, undo
 
 
 @pytest.mark.parametrize("mode", [0, 0o644])

@@ -1,9 +1,9 @@
 import pytest
 
 from moorage.testing import Call, Reply
-from tests.context.test_situation import git
 from tests.providers.vendors import check_types
 from tests.rig import bash
+from tests.runtime.test_situation import git
 
 DEFAULT = """Read Write Edit FormatJson Glob Grep Bash WriteStdin StopBackgroundTask AskUserQuestion Skill SkillSearch
 task_create task_get task_list task_update GoalSet GoalStatus GoalPause GoalResume GoalClear Automation load_tools

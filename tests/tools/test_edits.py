@@ -4,10 +4,10 @@ import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
-from tests.context.test_hooks import hook
-from tests.context.test_situation import git
+from tests.features.hooks.test_hooks import hook
 from tests.providers.vendors import check_types
 from tests.rig import bash, steps
+from tests.runtime.test_situation import git
 from tests.streams import event
 from tests.tools.test_documents import notebook
 from tests.workspace.test_patches import patch

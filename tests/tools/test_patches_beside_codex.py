@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from moorage.testing import Call, Reply
-from tests.acp import peers
+from tests.frontends.acp import peers
 from tests.workspace.test_patches import patch
 
 PATCHES = 150

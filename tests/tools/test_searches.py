@@ -6,7 +6,7 @@ from moorage import protocol as p
 from moorage.testing import Call, Reply
 from moorage.workspace.scope import Scope
 from moorage.workspace.search import Search, find_files
-from tests.context.test_situation import git
+from tests.runtime.test_situation import git
 
 CODE = "one\nTwo a.b\nthree\ntwo\n"
 

@@ -1,0 +1,3 @@
+from tests.frontends.acp.conftest import editor, kept
+
+__all__ = ["editor", "kept"]

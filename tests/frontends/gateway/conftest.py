@@ -1,0 +1,18 @@
+import contextlib
+
+import pytest
+
+from tests.frontends.gateway.site import Gateway
+
+
+@pytest.fixture(scope="session")
+def gateway(shared_root):
+    """In front of the shared host."""
+    with contextlib.closing(Gateway(shared_root)) as made:
+        yield made
+
+
+@pytest.fixture
+def own_gateway(own):
+    with contextlib.closing(Gateway(own.root.path, cwd=own.workspace)) as made:
+        yield made
