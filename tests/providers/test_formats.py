@@ -11,7 +11,7 @@ from moorage import protocol as p
 from moorage.providers.formats import FORMATS
 from moorage.providers.sse import EventStream
 from moorage.providers.wire import ModelReply as Parsed
-from moorage.testing import Call, ModelReply, ScriptedModel
+from moorage.testing import Call, Reply, ScriptedModel
 from moorage.testing.dialect import Answer
 from moorage.testing.server import DIALECTS
 from tests.pictures import picture
@@ -23,7 +23,7 @@ every_format = pytest.mark.parametrize("api", FORMATS)
 
 USED = p.Usage(input=40, cache_read=60, output=7)
 CALLS = [Call("Read", {"path": "f.png"}), Call("Read", {"path": "é\u2028"})]
-RICH = ModelReply(["Let ", "me é."], CALLS, reasoning="Hm.", usage=USED)
+RICH = Reply(["Let ", "me é."], CALLS, reasoning="Hm.", usage=USED)
 
 
 def configure(rig, api):
@@ -34,7 +34,7 @@ def converse(rig, api):
     """Two turns with reasoning, parallel calls, a failed call and images."""
     configure(rig, api)
     rig.file("f.png", picture((4, 4)))
-    assert rig.turn([RICH, ModelReply("One.", reasoning="So."), "Two."], images=(picture((3, 3)),)).answer == "One."
+    assert rig.turn([RICH, Reply("One.", reasoning="So."), "Two."], images=(picture((3, 3)),)).answer == "One."
     assert rig.turn(session=rig.sessions[-1]).answer == "Two."
     return rig.model.requests[-1]
 
@@ -116,7 +116,7 @@ def test_requests_extend_each_other_and_carry_signed_reasoning_back_across_a_res
 def test_a_session_moves_between_all_formats_with_no_foreign_reasoning(rig, api):
     tables = [f'[connections.{name}]\napi = "{name}"\nbase_url = "{rig.model.url}"' for name in FORMATS]
     rig.configure("\n".join(tables))
-    rig.turn([ModelReply(calls=[bash("true"), Call("no such", {})], reasoning="Private."), "Done."], model=f"{api}/a")
+    rig.turn([Reply(calls=[bash("true"), Call("no such", {})], reasoning="Private."), "Done."], model=f"{api}/a")
     for other in FORMATS:
         assert rig.turn(["Fine."], session=rig.sessions[-1], model=f"{other}/b").answer == "Fine."
         assert b"Private." not in rig.model.requests[-1].raw and b"sig00001" not in rig.model.requests[-1].raw
@@ -125,11 +125,11 @@ def test_a_session_moves_between_all_formats_with_no_foreign_reasoning(rig, api)
 @every_format
 def test_a_stream_with_no_end_signal_is_retried_and_runs_nothing(rig, api):
     rig.configure(api=api)
-    answer = Answer(ModelReply("Half", [bash("touch m")]), 1, 0)
+    answer = Answer(Reply("Half", [bash("touch m")]), 1, 0)
     whole = b"".join([*DIALECTS[api].opening(answer), *DIALECTS[api].closing(answer)])
     events = [part + b"\n\n" for part in whole.split(b"\n\n")]
     end = next(n for n, e in enumerate(events) if any(w in e for w in (b'n": "tool_', b"STOP", b"response.completed")))
-    assert rig.turn([ModelReply(raw=events[:end]), "Whole."]).answer == "Whole."
+    assert rig.turn([Reply(raw=events[:end]), "Whole."]).answer == "Whole."
     assert not rig.events(p.ToolDispatched)
 
 
@@ -145,13 +145,13 @@ def test_a_stream_with_no_end_signal_is_retried_and_runs_nothing(rig, api):
 )
 def test_a_passing_error_inside_a_stream_is_retried(rig, api, error):
     rig.configure(api=api)
-    assert rig.turn([ModelReply(raw=[event(error)]), "Whole."]).answer == "Whole."
+    assert rig.turn([Reply(raw=[event(error)]), "Whole."]).answer == "Whole."
 
 
 @pytest.mark.parametrize("api", ["anthropic", "openai-responses"])
 def test_arguments_that_are_cut_off_are_never_run(rig, api):
     rig.configure(api=api)
-    assert rig.turn([ModelReply(calls=[Call("Bash", '{"command": "touch m')]), "Sorry."]).answer == "Sorry."
+    assert rig.turn([Reply(calls=[Call("Bash", '{"command": "touch m')]), "Sorry."]).answer == "Sorry."
     assert not rig.events(p.ToolDispatched)
 
 
@@ -169,7 +169,7 @@ def test_arguments_that_are_cut_off_are_never_run(rig, api):
 )
 def test_a_responses_message_is_built_from_whatever_events_there_are(rig, events):
     rig.configure(api="openai-responses")
-    assert rig.turn([ModelReply(raw=map(event, events))]).answer == "Hi."
+    assert rig.turn([Reply(raw=map(event, events))]).answer == "Hi."
 
 
 def test_responses_calls_that_are_named_only_by_their_call_ids_stay_apart(rig):
@@ -181,7 +181,7 @@ def test_responses_calls_that_are_named_only_by_their_call_ids_stay_apart(rig):
     events = [part for key in "ab" for part in (item("added", key), piece | {"item_id": key})]
     events += [item("done", key, f'{{"command": "echo {key}"}}') for key in "ab"]
     rig.configure(api="openai-responses")
-    rig.turn([ModelReply(raw=map(event, [*events, {"type": "response.completed"}])), "Done."])
+    rig.turn([Reply(raw=map(event, [*events, {"type": "response.completed"}])), "Done."])
     assert rig.model.requests[1].results == ["a\n", "b\n"]
 
 
@@ -189,8 +189,8 @@ def test_responses_calls_that_are_named_only_by_their_call_ids_stay_apart(rig):
 def test_reasoning_that_its_origin_refuses_is_dropped_and_the_session_goes_on(rig, api):
     def script(request):
         if b"sig00001" in request.raw:
-            return ModelReply("messages.1.content.0: Invalid `signature` in `thinking` block.", status=400)
-        return "Done." if request.results else ModelReply(calls=[bash("true")], reasoning="Hm.")
+            return Reply("messages.1.content.0: Invalid `signature` in `thinking` block.", status=400)
+        return "Done." if request.results else Reply(calls=[bash("true")], reasoning="Hm.")
 
     rig.configure(api=api)
     assert rig.turn(script).answer == "Done."
@@ -219,7 +219,7 @@ calls = st.builds(Call, st.just("Read"), st.dictionaries(st.text(max_size=5), te
 @every_format
 @given(st.lists(texts, max_size=4), st.lists(calls, max_size=3), texts, st.lists(st.integers(1, 200), min_size=1))
 def test_a_reply_is_read_the_same_wherever_its_stream_is_split(api, pieces, made, reasoning, sizes):
-    answer = Answer(ModelReply(pieces, made, reasoning=reasoning, usage=USED), 1, 0)
+    answer = Answer(Reply(pieces, made, reasoning=reasoning, usage=USED), 1, 0)
     rest = b"".join([*DIALECTS[api].opening(answer), *DIALECTS[api].closing(answer)])
     parsed, stream = Parsed(), EventStream()
     reader = FORMATS[api].reader(parsed)
