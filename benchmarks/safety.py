@@ -1,4 +1,4 @@
-"""The sandbox's CPU for each command: that of the host, the keeper and the berth, with all that they ran."""
+"""The sandbox's CPU for each command: that of the host, the keeper and the sandbox process, with their children."""
 
 import os
 import subprocess
@@ -33,10 +33,10 @@ def sandbox(folder):
             assert client.call(p.TurnQuery(session_id=session, wait=True)).status == "completed"
 
         def cpu_ms(mode, command):
-            run(mode, command, 1)  # so that a berth is there if one is needed
+            run(mode, command, 1)  # so that a sandbox process is there if one is needed
             status, pattern = client.call(p.HostStatus()), f"sandbox.berth {folder}"
-            berths = subprocess.run(["pgrep", "-f", pattern], capture_output=True, text=True).stdout.split()
-            pids = [status.pid, status.keeper_pid, *(berths if mode == "auto" else ())]
+            sandboxes = subprocess.run(["pgrep", "-f", pattern], capture_output=True, text=True).stdout.split()
+            pids = [status.pid, status.keeper_pid, *(sandboxes if mode == "auto" else ())]
             began = cpu_ms_of(pids)
             run(mode, command, COMMANDS)
             return (cpu_ms_of(pids) - began) / COMMANDS

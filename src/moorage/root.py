@@ -83,7 +83,7 @@ class Root:
         """Tells this root's commands from those of another root, where a session may have the same id."""
         return f"{zlib.crc32(bytes(self.path)):08x}"
 
-    def berth(self, session_id: str) -> Path:
+    def sandbox_folder(self, session_id: str) -> Path:
         return self.run / "berths" / session_id
 
     def host_command(self) -> list[str]:
@@ -103,7 +103,7 @@ def try_lock(path: Path) -> int | None:
     return descriptor
 
 
-def sign_lock(descriptor: int) -> None:
+def write_pid(descriptor: int) -> None:
     """Writes our pid into the lock file, for whoever must find a process that does not answer."""
     with contextlib.suppress(OSError):
         os.pwrite(descriptor, b"%-10d\n" % os.getpid(), 0)

@@ -80,7 +80,7 @@ class Lockstep(asyncio.SelectorEventLoop):
         if self.died.done():
             raise Death
         is_relay = re.fullmatch(r"(.*-)?r[0-9a-f]{8}", path.stem)
-        line = (KeeperLine if "keeper" in path.name else RelayLine if is_relay else BerthLine)(self, path, limit)
+        line = (KeeperLine if "keeper" in path.name else RelayLine if is_relay else SandboxLine)(self, path, limit)
         self.sockets.append(line)
         return line.reader, line
 
@@ -184,7 +184,7 @@ class KeeperLine(_Line):
             changes and self.loop.moment()
 
 
-class BerthLine(_Line):
+class SandboxLine(_Line):
     def __init__(self, loop, path, limit):
         super().__init__(loop, path, limit)
         self.deliver(self.read_through(bool))
@@ -199,7 +199,7 @@ class BerthLine(_Line):
         return self in self.loop.held_open
 
     def close(self):
-        """The socket stays open until `hang_up`. With no host, a berth would exit at a time that no seed decides."""
+        """The socket stays open until `hang_up`. With no host, a sandbox would exit at a time that no seed decides."""
         if not self.is_closing():
             self.loop.held_open.append(self)
 

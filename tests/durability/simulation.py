@@ -36,7 +36,7 @@ from moorage.client import MoorageError
 from moorage.client.conversation import Pages
 from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher
-from moorage.root import Root, is_locked, sign_lock, try_lock
+from moorage.root import Root, is_locked, try_lock, write_pid
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.store.log import Log
 from moorage.testing import ScriptedModel
@@ -70,7 +70,7 @@ class World:
         self.root.create()
         self.root.config.write_text(configuration(self._model))
         self._held = contextlib.ExitStack()
-        sign_lock(lock := try_lock(self.root.host_lock))  # a sandbox lasts only while there is a host
+        write_pid(lock := try_lock(self.root.host_lock))  # a sandbox lasts only while there is a host
         self._held.callback(os.close, lock)
         self._take_over_chance(random.Random(seed))
 

@@ -7,7 +7,7 @@ import pytest
 
 from moorage.config.restrictions import MAX_RULES, Restrictions
 from moorage.core.rules import Rules, Subject, split_rule
-from moorage.workspace.commands import every_form, every_part, unquoted
+from moorage.workspace.commands import command_forms, simple_commands, unquoted
 from moorage.workspace.effects import MAX_PATHS, Effects, effects_of
 from moorage.workspace.errors import ToolError
 from moorage.workspace.sandbox.packages import installers_in
@@ -128,24 +128,24 @@ def test_a_word_is_unquoted_as_shlex_does_it(rng):
 def test_the_analyses_of_a_damaged_script_agree(rng, scope):
     # No word may name a place outside the scratch folder, since patterns are expanded.
     script = re.sub(r"(?<![\w.])/(?!dev/null)|\0", "", mutated(rng, rng.choice(SCRIPTS), SHELL_WORDS))
-    effects, forms = effects_of(script, scope, scope.cwd), list(every_form(script))
+    effects, forms = effects_of(script, scope, scope.cwd), list(command_forms(script))
     assert all(path.startswith("/") for path in effects.writes + effects.deletes + effects.mentions)
     assert set(effects.overwrites) <= set(effects.writes)
     if read_only_commands(script) is not None:
         assert not effects.destroys, script
-    for part in every_part(script) or ():  # what an allow rule is asked about, a deny rule sees too
-        assert next(every_form(part)) in forms, script
+    for part in simple_commands(script) or ():  # what an allow rule is asked about, a deny rule sees too
+        assert next(command_forms(part)) in forms, script
 
 
 @pytest.mark.parametrize("wrapper", ["/bin/env ", "env eval "])
 def test_a_command_is_found_behind_many_wrappers(wrapper):
-    assert ["rm", "a"] in list(every_form(wrapper * 30 + "rm a"))
+    assert ["rm", "a"] in list(command_forms(wrapper * 30 + "rm a"))
 
 
 @pytest.mark.parametrize("script", ["eval $(" * 3000 + ")" * 3000, "a " * 3 * MILLION], ids=["deep", "long"])
 def test_a_script_that_is_too_much_to_check_is_refused(script):
     with pytest.raises(ToolError, match="too long or too deeply nested"):
-        list(every_form(script))
+        list(command_forms(script))
 
 
 def test_a_long_word_is_unquoted_in_one_pass():
@@ -180,7 +180,7 @@ def test_a_redirected_descriptor_is_not_taken_for_the_file(scope):
 def test_a_script_that_would_swamp_the_parser_is_not_parsed(scope, repeated):
     script = repeated * (9000 // len(repeated))
     with pytest.raises(ToolError, match="too long or too deeply nested"):
-        list(every_form(script))
+        list(command_forms(script))
     assert effects_of(script, scope, scope.cwd) == Effects()
     assert read_only_commands(script) is None
     assert Scripts(script, scope.cwd, scope.cwd, {}).written == [None]
@@ -189,4 +189,4 @@ def test_a_script_that_would_swamp_the_parser_is_not_parsed(scope, repeated):
 
 def test_a_large_table_in_a_here_document_is_no_pipeline(scope):
     script = "cat > a.md <<'E'\n" + "| a | b |\n" * 1000 + "E\nrm b"
-    assert ["rm", "b"] in every_form(script)
+    assert ["rm", "b"] in command_forms(script)

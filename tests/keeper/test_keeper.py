@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from moorage.keeper.leftovers import Leftovers
-from moorage.keeper.starting import start_keeper
+from moorage.keeper.spawn import start_keeper
 from moorage.root import Root, is_locked
 from tests.rig import Wire, until
 

@@ -9,7 +9,7 @@ from moorage.config.restrictions import Restrictions
 from moorage.core.permissions import Access, decide
 from moorage.core.rules import Rules, Subject
 from moorage.testing import Call, Reply
-from moorage.workspace.proposals import proposal
+from moorage.workspace.proposals import propose_rule
 from tests.rig import bash, steps
 from tests.safety.servers import serving
 
@@ -149,8 +149,8 @@ def test_file_tools_read_what_commands_may_read_and_no_more(rig):
     ],
 )
 def test_always_proposes_the_kind_of_command_and_never_a_bare_shell_or_interpreter(command, pattern):
-    assert proposal(command) == f"Bash({pattern})"
-    assert Rules((proposal(command),)).allows(Subject("Bash", command))
+    assert propose_rule(command) == f"Bash({pattern})"
+    assert Rules((propose_rule(command),)).allows(Subject("Bash", command))
 
 
 def test_an_edit_rule_binds_commands_and_an_ask_rule_binds_an_allowed_port_and_run_names_what_was_blocked(rig):

@@ -188,7 +188,7 @@ def test_a_planted_gitdir_pointer_opens_no_other_repository(boxed):
 
 
 @as_one_user
-def test_a_berth_looks_inside_only_once_its_namespaces_are_whole(boxed_root):
+def test_a_sandbox_process_looks_inside_only_once_its_namespaces_are_whole(boxed_root):
     line, pid = start_holder(Bubblewrap(shutil.which("bwrap"), shutil.which("nsenter")).holder())
     with line:
         assert Path(f"/proc/{pid}/exe").samefile(sys.executable)

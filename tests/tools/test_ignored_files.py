@@ -9,7 +9,7 @@ import pytest
 from moorage import protocol as p
 from moorage.testing import Call
 from moorage.workspace.diffs import additions_diff
-from moorage.workspace.ignoring import is_ignored
+from moorage.workspace.gitignore import is_ignored
 from tests.rig import refusal, steps
 
 EDIT = Call("Edit", {"path": ".env", "old_string": "PORT=1", "new_string": "PORT=2"})

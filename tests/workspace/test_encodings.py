@@ -2,8 +2,8 @@
 
 import pytest
 
-from moorage.workspace.editing import replace_text
 from moorage.workspace.errors import ToolError
+from moorage.workspace.replacement import replace_text
 from moorage.workspace.textfile import TextFile, visible
 
 

@@ -4,8 +4,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from moorage.workspace.diffs import unified_diff
-from moorage.workspace.editing import replace_text
 from moorage.workspace.files import is_torn
+from moorage.workspace.replacement import replace_text
 from moorage.workspace.textfile import TextFile
 
 surroundings = st.binary(max_size=60).map(lambda data: data.replace(b"\0", b"\r\n"))

@@ -24,7 +24,7 @@ from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.tools.base import CallContext, Result, ToolGroup
-from moorage.tools.outside import Declared, OutsideTool, group_names, result_from, tool_names, unknown
+from moorage.tools.external import ExternalTool, ToolDeclaration, group_names, result_from, tool_names, unknown_outcome
 from moorage.tools.toolbox import ready
 from moorage.workspace.errors import ToolError
 
@@ -106,14 +106,14 @@ class ClientTools(Feature):
             if not held.answer.done():
                 peer.send(op.CapabilityCancel(call_id=call.id))
         if not held.answer.done():
-            return unknown(f"its client did not answer in {duration(request.timeout_seconds)}")
+            return unknown_outcome(f"its client did not answer in {duration(request.timeout_seconds)}")
         match held.answer.result():
             case op.CapabilityResult(text=text, images=images):
                 return await asyncio.to_thread(result_from, [text, *images] if text else images)
             case op.CapabilityFailed(message=message):
                 raise ToolError(message or "its client gave no reason")
             case None if held.is_accepted:
-                return unknown("its client took the call, and no answer came")
+                return unknown_outcome("its client took the call, and no answer came")
             case None:
                 raise ToolError("its client left before it took the call, so it was not run")
 
@@ -137,7 +137,7 @@ class ClientTools(Feature):
                 (await session.offer()).replace(group)
         return Done()
 
-    def _tools(self, group: str, request: op.CapabilityReplace) -> list[OutsideTool]:
+    def _tools(self, group: str, request: op.CapabilityReplace) -> list[ExternalTool]:
         names = tool_names(group, [tool.name for tool in request.tools])
         return [_ClientTool(names[tool.name], request.group, tool, self, group) for tool in request.tools]
 
@@ -157,9 +157,9 @@ class ClientTools(Feature):
                     await self._offered.wait_for(lambda: missed <= self._offers.get(state.id, {}).keys())
 
 
-class _ClientTool(OutsideTool):
+class _ClientTool(ExternalTool):
     def __init__(self, name: str, maker: str, tool: op.ClientTool, clients: ClientTools, group: str) -> None:
-        about = Declared(
+        about = ToolDeclaration(
             name=tool.name,
             description=tool.description,
             schema=tool.parameters,

@@ -29,14 +29,14 @@ from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.warnings import warn
 from moorage.tools import blocked
-from moorage.tools.berths import Request
 from moorage.tools.guard import Guard
-from moorage.tools.sandbox_setup import git_logins, policy_of
+from moorage.tools.sandbox_processes import SandboxRequest
+from moorage.tools.sandbox_setup import git_logins, sandbox_policy
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.sandbox.packages import installers_in
-from moorage.workspace.sandbox.policy import allows, denies, is_loopback, place_to_ask, repository_of, split_place
+from moorage.workspace.sandbox.policy import address_to_ask, allows, denies, is_loopback, repository_of, split_address
 
 MAX_HOSTS_OF_AN_INSTALL = 20
 MARK = "sandbox"  # the fingerprint of these interactions
@@ -74,7 +74,7 @@ class _Memory:
 class SandboxRequests(Feature):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        services.sandboxes.berths.listener = self
+        services.sandboxes.processes.listener = self
         self._memories: WeakKeyDictionary[Session, _Memory] = WeakKeyDictionary()
 
     async def start(self) -> None:
@@ -85,15 +85,15 @@ class SandboxRequests(Feature):
                     self.after_commit(await self.sessions.open(asked.session_id), ())
 
     async def close(self) -> None:
-        await self.services.sandboxes.berths.close()
+        await self.services.sandboxes.processes.close()
 
     async def forget(self, session_id: str) -> None:
         self.services.sandboxes.forget(session_id)
-        self.services.sandboxes.berths.take_reports(session_id, lambda _: True)
+        self.services.sandboxes.processes.take_reports(session_id, lambda _: True)
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         """What was blocked for a job that still runs, or for a server."""
-        texts = self.services.sandboxes.berths.take_reports(session.state.id, lambda _: True)
+        texts = self.services.sandboxes.processes.take_reports(session.state.id, lambda _: True)
         told = " ".join(f"The sandbox {text}, for a process in the background." for text in texts)
         return {"sandbox": mask(clean(told), await session.secrets())} if told else {}
 
@@ -116,7 +116,7 @@ class SandboxRequests(Feature):
 
         self.run_in_background((session_id, text), tell)
 
-    async def decide(self, session_id: str, request: Request) -> bool:
+    async def decide(self, session_id: str, request: SandboxRequest) -> bool:
         with contextlib.suppress(MoorageError, ToolError, OSError):
             session = await self.sessions.open(session_id)
             memory = self._memories.setdefault(session, _Memory())
@@ -134,16 +134,16 @@ class SandboxRequests(Feature):
         if stale:
             await session.commit(lambda state: _closing(state, stale))
         if stale or session.state.has_jobs or session.state.host_commands:
-            await self.services.sandboxes.berths.find(session.state.id)
+            await self.services.sandboxes.processes.find(session.state.id)
 
-    async def _known(self, session: Session, memory: _Memory, request: Request) -> bool | None:
+    async def _known(self, session: Session, memory: _Memory, request: SandboxRequest) -> bool | None:
         """None if the user must be asked."""
         guard, subject = await session.guard(), Subject(request.family, request.subject)
         rule, is_ruled_to_ask = subject.as_rule(), bool(guard.rules.asking([subject]))
         if guard.mode == "read-only" or guard.rules.denying([subject]):
             return False
         if request.family == "Network":
-            policy, (host, port) = policy_of(guard, {}, None), _host_and_port(request.subject)
+            policy, (host, port) = sandbox_policy(guard, {}, None), _host_and_port(request.subject)
             if denies(policy, host, port):
                 return False
             is_ruled_to_ask = not allows(policy | {"allow": ["*:*"]}, host, port)
@@ -157,7 +157,9 @@ class SandboxRequests(Feature):
             return True
         return False if session.state.allowance.limits.unattended or rule in memory.refused else None
 
-    async def _follows_an_approval(self, session: Session, memory: _Memory, request: Request, guard: Guard) -> bool:
+    async def _follows_an_approval(
+        self, session: Session, memory: _Memory, request: SandboxRequest, guard: Guard
+    ) -> bool:
         """For a registry whose login was approved, and for the further hosts of an approved install."""
         place = "{}:{}".format(*_host_and_port(request.subject))
         for file in guard.package_settings:
@@ -174,7 +176,7 @@ class SandboxRequests(Feature):
         await warn(session, {f"install {rule}": f"The install that you allowed also reached {request.subject}."})
         return True
 
-    async def _ask(self, session: Session, memory: _Memory, request: Request) -> bool:
+    async def _ask(self, session: Session, memory: _Memory, request: SandboxRequest) -> bool:
         rule, reason = Subject(request.family, request.subject).as_rule(), _REASONS[request.family]
         is_install, logins = False, []
         if request.family == "Network":
@@ -236,7 +238,7 @@ def _is_running(state: SessionState, key: str) -> bool:
 
 
 def _host_and_port(place: str) -> tuple[str, int]:
-    host, port = split_place(place)
+    host, port = split_address(place)
     return _with_localhost(host), int(port or 443)
 
 
@@ -246,7 +248,7 @@ def _with_localhost(place: str) -> str:
 
 def _kind_of(place: str) -> str:
     """An install from the internet is no reason to open this machine, or an address on its network."""
-    host, port = split_place(place)
+    host, port = split_address(place)
     if is_loopback(host):
         return "this machine"
     with contextlib.suppress(ValueError):
@@ -254,7 +256,7 @@ def _kind_of(place: str) -> str:
     return f"port {port} of {host}" if port else "the web"
 
 
-def _remotes_at(request: Request, guard: Guard, environment: Mapping[str, str]) -> list[str]:
+def _remotes_at(request: SandboxRequest, guard: Guard, environment: Mapping[str, str]) -> list[str]:
     """The project's remotes on the host that git is reaching for, if the user has logins. One approval covers both."""
     program = trusted_program("git", os.environ, guard.scope.folders)
     if not (program and re.search(r"\bgit\b.*\b(push|pull|fetch)\b", request.command)):
@@ -266,7 +268,7 @@ def _remotes_at(request: Request, guard: Guard, environment: Mapping[str, str]) 
     for address in re.findall(r" (https?://\S+)", os.fsdecode(listed)):
         with contextlib.suppress(ValueError):
             url = urlsplit(address)
-            place = place_to_ask(url.hostname or "", url.port or 443)
+            place = address_to_ask(url.hostname or "", url.port or 443)
             if _with_localhost(place) == _with_localhost(request.subject):
                 scheme, server = "" if url.scheme == "https" else "http://", url.netloc.rpartition("@")[2].lower()
                 found.append(f"{scheme}{server}/{repository_of(url.path)}")

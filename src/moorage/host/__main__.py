@@ -9,8 +9,8 @@ import os
 import sys
 from pathlib import Path
 
-from moorage.keeper.starting import start_keeper
-from moorage.root import Root, sign_lock
+from moorage.keeper.spawn import start_keeper
+from moorage.root import Root, write_pid
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
     if args.detach and os.fork():
         os._exit(0)
     os.set_inheritable(args.lock_fd, False)
-    sign_lock(args.lock_fd)
+    write_pid(args.lock_fd)
     os.chdir("/")
     gc.disable()  # importing makes no garbage
     with contextlib.suppress(OSError):  # the host tries again, and reports it

@@ -24,7 +24,7 @@ from moorage.store.index import Index
 from moorage.store.log import Log
 from moorage.store.projects import Projects
 from moorage.store.vault import Vault
-from moorage.tools.sandboxing import Sandboxes
+from moorage.tools.sandboxes import Sandboxes
 from moorage.tools.toolbox import Toolbox, default_tools
 
 FINISH_CALLS_SECONDS = 50  # for calls that the next host could not take over. A client waits 60 s for a draining host

@@ -18,7 +18,7 @@ from moorage.core.values import MODES, SessionInfo
 from moorage.features.undo import Undo
 from moorage.features.worktrees import Worktrees, name_for
 from moorage.host.core import HostCore
-from moorage.keeper.masking import Masker
+from moorage.keeper.masker import Masker
 from moorage.protocol import records as op
 from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.secrets import stored_masks

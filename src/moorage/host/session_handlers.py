@@ -27,7 +27,7 @@ from moorage.runtime.messages import compose
 from moorage.runtime.senders import SENDER, as_sent
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store.log import Receipt
-from moorage.tools.launching import command_key
+from moorage.tools.launcher import command_key
 
 _WISHES = ("model", "mode", "effort", "engine", "tools", "add_dirs", "append_system_prompt", "allow", "deny")
 

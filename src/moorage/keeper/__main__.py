@@ -2,7 +2,7 @@ import sys
 from pathlib import Path
 
 from moorage.keeper.server import Keeper
-from moorage.root import Root, sign_lock
+from moorage.root import Root, write_pid
 
-sign_lock(int(sys.argv[3]))
+write_pid(int(sys.argv[3]))
 Keeper(Root(Path(sys.argv[1])), listener_fd=int(sys.argv[2])).serve()

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from moorage import processes
-from moorage.keeper.masking import Masker
+from moorage.keeper.masker import Masker
 
 HEAD_BYTES = 12_000
 TAIL_BYTES = 18_000
@@ -28,7 +28,7 @@ MAX_PIPE_BYTES = 1 << 20
 Json = dict[str, Any]
 
 
-class Output:
+class CapturedOutput:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.total = 0
@@ -68,10 +68,10 @@ class Output:
         }
 
 
-class Command:
+class RunningCommand:
     def __init__(self, request: Json, records: Path) -> None:
         self.id: str = request["id"]
-        self.output = Output(Path(request["outputPath"]))
+        self.output = CapturedOutput(Path(request["outputPath"]))
         self.result: Json | None = None
         self._record = records / self.id
         self._ended_by: str | None = None

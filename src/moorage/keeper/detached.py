@@ -36,7 +36,7 @@ class Sweep:
 
     def __init__(self, prefix: str, since: float, root: Root) -> None:
         self._prefix, self._since, self._until = prefix, since, time.time()
-        self._holder, self._root_tag = root.berth(prefix.removesuffix("-")) / "holder", root.tag
+        self._holder, self._root_tag = root.sandbox_folder(prefix.removesuffix("-")) / "holder", root.tag
         self.kill_at = math.inf
 
     def begin(self, running: Collection[str]) -> bool:

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import IO
 
 from moorage import processes
-from moorage.keeper.command import READ_BYTES, Command, Json
-from moorage.keeper.masking import Masker
+from moorage.keeper.command import READ_BYTES, Json, RunningCommand
+from moorage.keeper.masker import Masker
 
 RECENT_BYTES = 128 << 10
 FRAME_BYTES = 32 << 10
@@ -32,7 +32,7 @@ _TIOCGSID = 0x5429  # on Linux
 _IUTF8 = 0x4000
 
 
-class Job(Command):
+class BackgroundCommand(RunningCommand):
     def __init__(self, request: Json, records: Path) -> None:
         self.is_watched = False
         self._size: list[int] | None = request["job"].get("terminal")

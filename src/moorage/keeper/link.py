@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from moorage.core.errors import MoorageError
-from moorage.keeper.messages import Exit, Frame, JobOptions, Recent, Start, Written
-from moorage.keeper.starting import start_keeper
+from moorage.keeper.messages import CommandExit, JobOptions, RecentOutput, StartRequest, TerminalFrame, WriteResult
+from moorage.keeper.spawn import start_keeper
 from moorage.root import Root
 
 ATTACH_SECONDS = 20
@@ -35,7 +35,7 @@ class KeeperLink:
         self._writer: asyncio.StreamWriter | None = None
         self._reading: asyncio.Task[None] | None = None
         self._attaching = asyncio.Lock()
-        self._exits: dict[str, asyncio.Future[Exit]] = {}
+        self._exits: dict[str, asyncio.Future[CommandExit]] = {}
         self._listeners: dict[str, Callable[[dict[str, Any]], None]] = {}
         self._answers: dict[int, asyncio.Future[dict[str, Any]]] = {}
         self._questions = itertools.count()
@@ -59,37 +59,39 @@ class KeeperLink:
                     raise MoorageError("keeper_failed", f"The keeper could not be started: {cause}.") from None
         return self._epoch
 
-    async def run(self, key: str, epoch: str, start: Start, on_output: Callable[[str], None] = lambda _: None) -> Exit:
+    async def run(
+        self, key: str, epoch: str, start: StartRequest, on_output: Callable[[str], None] = lambda _: None
+    ) -> CommandExit:
         """Starts the command unless the keeper has it already, and waits. Cancelling leaves it running."""
         return await self._listening(key, epoch, _starting(key, start), lambda update: on_output(update["text"]))
 
-    async def start_unwatched(self, key: str, start: Start) -> None:
+    async def start_unwatched(self, key: str, start: StartRequest) -> None:
         """Starts a command whose result nobody needs."""
         await self.epoch()
         self._send(_starting(key, start) | {"isUnwatched": True})
 
-    async def start_job(self, key: str, epoch: str, start: Start, options: JobOptions) -> None:
+    async def start_job(self, key: str, epoch: str, start: StartRequest, options: JobOptions) -> None:
         """The same, without the wait."""
         await self._require(epoch)
         self._send(_starting(key, start) | {"job": msgspec.to_builtins(options)})
 
-    async def watch(self, key: str, epoch: str, on_frame: Callable[[Frame], None]) -> Exit:
+    async def watch(self, key: str, epoch: str, on_frame: Callable[[TerminalFrame], None]) -> CommandExit:
         """Waits for a job's end, and passes on what it writes to its terminal."""
         request = {"type": "watch", "id": key}
-        return await self._listening(key, epoch, request, lambda frame: on_frame(msgspec.convert(frame, Frame)))
+        return await self._listening(key, epoch, request, lambda frame: on_frame(msgspec.convert(frame, TerminalFrame)))
 
-    async def peek(self, key: str, epoch: str, after: int = 0) -> Recent:
-        return msgspec.convert(await self._ask(epoch, {"type": "peek", "id": key, "after": after}), Recent)
+    async def peek(self, key: str, epoch: str, after: int = 0) -> RecentOutput:
+        return msgspec.convert(await self._ask(epoch, {"type": "peek", "id": key, "after": after}), RecentOutput)
 
-    async def write(self, key: str, epoch: str, write_id: str, data: bytes) -> Written:
+    async def write(self, key: str, epoch: str, write_id: str, data: bytes) -> WriteResult:
         """Types into a job, unless this id has been typed already."""
         question = {"type": "write", "id": key, "write": write_id, "data": base64.b64encode(data).decode()}
-        return msgspec.convert(await self._ask(epoch, question), Written)
+        return msgspec.convert(await self._ask(epoch, question), WriteResult)
 
     def resize(self, key: str, columns: int, rows: int) -> None:
         self._send({"type": "resize", "id": key, "size": [columns, rows]})
 
-    async def stop(self, key: str, epoch: str) -> Exit:
+    async def stop(self, key: str, epoch: str) -> CommandExit:
         return await self._exit_of(key, epoch, {"type": "stop", "id": key})
 
     def interrupt(self, key: str) -> None:
@@ -141,7 +143,7 @@ class KeeperLink:
             with contextlib.suppress(OSError):
                 await writer.wait_closed()
 
-    async def _exit_of(self, key: str, epoch: str, request: dict[str, Any]) -> Exit:
+    async def _exit_of(self, key: str, epoch: str, request: dict[str, Any]) -> CommandExit:
         await self._require(epoch)
         self._exits[key] = asyncio.get_running_loop().create_future()
         self._send(request)
@@ -152,7 +154,7 @@ class KeeperLink:
 
     async def _listening(
         self, key: str, epoch: str, request: dict[str, Any], listener: Callable[[dict[str, Any]], None]
-    ) -> Exit:
+    ) -> CommandExit:
         self._listeners[key] = listener
         try:
             return await self._exit_of(key, epoch, request)
@@ -207,7 +209,7 @@ class KeeperLink:
                     if not asker.done():
                         asker.set_result(message)
                 elif message["type"] == "exited" and key in self._exits and not self._exits[key].done():
-                    self._exits[key].set_result(msgspec.convert(message, Exit))
+                    self._exits[key].set_result(msgspec.convert(message, CommandExit))
         log.warning("the keeper (pid %s) is gone", self.pid)
         writer.close()
         self._writer = self.pid = None
@@ -220,7 +222,7 @@ class KeeperLink:
                 waiter.set_exception(KeeperLostError())
 
 
-def _starting(key: str, start: Start) -> dict[str, Any]:
+def _starting(key: str, start: StartRequest) -> dict[str, Any]:
     return {"type": "start", "id": key, **msgspec.to_builtins(start)}
 
 

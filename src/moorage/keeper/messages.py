@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from moorage.core.values import Value
 
 
-class Exit(Value, frozen=True, kw_only=True):
+class CommandExit(Value, frozen=True, kw_only=True):
     """`status` is None if it never started. `ended_by` is timeout, stop, error or unknown."""
 
     status: int | None = None
@@ -17,7 +17,7 @@ class Exit(Value, frozen=True, kw_only=True):
     saved: int = 0
 
 
-class Start(Value, frozen=True, kw_only=True):
+class StartRequest(Value, frozen=True, kw_only=True):
     """What to run. `masks` are taken out of its output."""
 
     argv: Sequence[str]
@@ -36,27 +36,27 @@ class JobOptions(Value, frozen=True, kw_only=True):
     has_input: bool = False
 
 
-class Recent(Value, frozen=True, kw_only=True):
+class RecentOutput(Value, frozen=True, kw_only=True):
     """A job's latest output, which ends at the offset `end`. The `status` of a job that is not held is unknown."""
 
     data: bytes = b""
     end: int = 0
     size: tuple[int, int] | None = None
-    exit: Exit | None = None
+    exit: CommandExit | None = None
     status: str = ""
 
     def since(self, offset: int) -> bytes:
         return self.data[max(0, len(self.data) - self.end + offset) :]
 
 
-class Written(Value, frozen=True, kw_only=True):
+class WriteResult(Value, frozen=True, kw_only=True):
     """`status` is typed (at this `offset` of the output), conflict, ended, closed, full or unknown."""
 
     status: str
     offset: int = 0
 
 
-class Frame(Value, frozen=True, kw_only=True):
+class TerminalFrame(Value, frozen=True, kw_only=True):
     sequence: int
     offset: int
     data: bytes

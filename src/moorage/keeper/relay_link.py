@@ -11,7 +11,7 @@ from typing import Any
 
 from moorage.core.ids import new_id
 from moorage.keeper.link import KeeperLink
-from moorage.keeper.messages import Start
+from moorage.keeper.messages import StartRequest
 from moorage.keeper.relay import IDLE_SECONDS, MAX_LINE_BYTES, NO_KEY, WORKING_SECONDS
 from moorage.root import Root
 
@@ -155,7 +155,7 @@ class Relays:
         """`exit_seconds` is how long the program has to exit once its input is closed. Raises `NotStartedError`."""
         await self._find()
         path = self._socket(relay_id := new_id(ID_DIGITS))
-        relay = Start(
+        relay = StartRequest(
             argv=[sys.executable, "-P", "-m", "moorage.keeper.relay", str(path), name],
             cwd="/",
             env={key: value for key, value in os.environ.items() if key.startswith(("PYTHON", "LD_", "DYLD_"))},

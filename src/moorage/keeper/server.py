@@ -31,9 +31,9 @@ from functools import partial
 from pathlib import Path
 
 from moorage import processes
-from moorage.keeper.command import READ_BYTES, Command, Json
+from moorage.keeper.command import READ_BYTES, Json, RunningCommand
 from moorage.keeper.detached import Sweep
-from moorage.keeper.job import Job
+from moorage.keeper.job import BackgroundCommand
 from moorage.keeper.leftovers import Leftovers
 from moorage.keeper.restarter import Restarter
 from moorage.root import Root
@@ -45,7 +45,7 @@ FIRST_ATTACH_SECONDS = 30
 ROOT_CHECK_SECONDS = 10
 
 
-class Peer:
+class _Connection:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self.received = b""
@@ -59,19 +59,19 @@ class Keeper:
         self._listener = socket.socket(fileno=listener_fd)
         self._selector = selectors.DefaultSelector()
         self._restarter = Restarter(root)
-        self._host: Peer | None = None
+        self._host: _Connection | None = None
         self._host_is_busy = False
         self._is_leaving = False
         self._restart_after: float | None = None
         self._is_dozing = False  # the host is away, or about to be, but wants to hear of a job's end
-        self._running: dict[str, Command] = {}
+        self._running: dict[str, RunningCommand] = {}
         self._results: dict[str, Json] = {}
         self._outputs: dict[str, Path] = {}
-        self._jobs: dict[str, Job] = {}  # until they are released
+        self._jobs: dict[str, BackgroundCommand] = {}  # until they are released
         self._writes: dict[tuple[str, str], tuple[bytes, Json]] = {}  # these outlast their jobs
         self._unwatched: set[str] = set()  # running commands whose results nobody needs
         self._offered: set[str] = set()  # the results that the latest host found here
-        self._piped: set[Command] = set()  # includes those whose background children are still writing
+        self._piped: set[RunningCommand] = set()  # includes those whose background children are still writing
         self._leftovers = Leftovers()
         self._sweeps: list[Sweep] = []
         self._stay_until = time.monotonic() + FIRST_ATTACH_SECONDS
@@ -128,12 +128,12 @@ class Keeper:
             self._restarter.host_left(0)
         self._restarter.tick(now)
 
-    def _ended(self, command: Command, result: Json) -> None:
+    def _ended(self, command: RunningCommand, result: Json) -> None:
         del self._running[command.id]
         self._leftovers.add(command.id, command.pid)
         if command.hangs_up:
             self._close_pipe(command)
-        if isinstance(command, Job):
+        if isinstance(command, BackgroundCommand):
             if command.id not in self._jobs:
                 return  # it was released while it ran
             self._send(command.frame())
@@ -144,11 +144,11 @@ class Keeper:
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
-            peer = Peer(self._listener.accept()[0])
+            peer = _Connection(self._listener.accept()[0])
             peer.socket.setblocking(False)
             self._selector.register(peer.socket, selectors.EVENT_READ, partial(self._serve_peer, peer))
 
-    def _serve_peer(self, peer: Peer) -> None:
+    def _serve_peer(self, peer: _Connection) -> None:
         if peer.socket.fileno() < 0:
             return
         self._flush(peer)
@@ -166,7 +166,7 @@ class Keeper:
             with contextlib.suppress(ValueError, LookupError, TypeError, termios.error):
                 self._handle(peer, json.loads(line))
 
-    def _drop(self, peer: Peer) -> None:
+    def _drop(self, peer: _Connection) -> None:
         self._selector.unregister(peer.socket)
         peer.socket.close()
         if peer is self._host:
@@ -178,7 +178,7 @@ class Keeper:
             elif not self._is_leaving:
                 self._is_dozing, self._offered = True, set()
 
-    def _handle(self, peer: Peer, message: Json) -> None:
+    def _handle(self, peer: _Connection, message: Json) -> None:
         if message["type"] == "attach":
             self._attach(peer, message)
         elif peer is not self._host:
@@ -220,7 +220,7 @@ class Keeper:
     def _spared(self) -> set[str]:
         return {key for key, command in self._running.items() if not command.is_ending}
 
-    def _attach(self, peer: Peer, message: Json) -> None:
+    def _attach(self, peer: _Connection, message: Json) -> None:
         if self._host:
             self._drop(self._host)
         self._host, self._stay_until, self._is_leaving, self._restart_after = peer, 0, False, None
@@ -236,12 +236,12 @@ class Keeper:
             self._send(self._results[key])
         elif key not in self._running:
             try:
-                command = (Job if "job" in request else Command)(request, self._root.commands)
+                command = (BackgroundCommand if "job" in request else RunningCommand)(request, self._root.commands)
             except (OSError, ValueError, subprocess.SubprocessError) as error:
                 self._report({"type": "exited", "id": key, "endedBy": "error", "head": str(error)})
                 return
             self._running[key] = command
-            if isinstance(command, Job):
+            if isinstance(command, BackgroundCommand):
                 self._jobs[key] = command
             elif request.get("isUnwatched"):
                 self._unwatched.add(key)
@@ -250,11 +250,11 @@ class Keeper:
             self._piped.add(command)
             self._selector.register(command.pipe, selectors.EVENT_READ, partial(self._read, command))
 
-    def _read(self, command: Command) -> None:
+    def _read(self, command: RunningCommand) -> None:
         if command.read() == b"":
             self._close_pipe(command)
 
-    def _close_pipe(self, command: Command) -> None:
+    def _close_pipe(self, command: RunningCommand) -> None:
         if command in self._piped:
             self._selector.unregister(command.pipe)
             self._piped.remove(command)
@@ -275,7 +275,7 @@ class Keeper:
             job.recent(question["after"]) if job else {"status": "unknown", "exit": self._results.get(question["id"])}
         )
 
-    def _write(self, job: Job | None, key: tuple[str, str], data: bytes) -> Json:
+    def _write(self, job: BackgroundCommand | None, key: tuple[str, str], data: bytes) -> Json:
         """An id is typed once. Asking again gives the first answer, with how much output there was then."""
         digest = hashlib.sha256(data).digest()
         if known := self._writes.get(key):
@@ -310,7 +310,7 @@ class Keeper:
             self._host.unsent += json.dumps(message).encode() + b"\n"
             self._flush(self._host)
 
-    def _flush(self, peer: Peer) -> None:
+    def _flush(self, peer: _Connection) -> None:
         if not peer.unsent:
             return
         try:

@@ -25,7 +25,7 @@ from moorage.runtime.compacting import Compactor
 from moorage.runtime.requests import RequestBuilder
 from moorage.runtime.session import Session
 from moorage.runtime.situation import situation
-from moorage.tools.shell_folder import whereabouts
+from moorage.tools.shell_folder import folder_notice
 
 TRIES_BEFORE_COMPACTING = 10  # for a fallback model that the history does not fit
 LEAN_BELOW_TOKENS = 8192  # in a smaller window, the prompt and the tools are cut to what a model cannot do without
@@ -134,7 +134,7 @@ class Asker:
         notices = {topic: text for f in session.services.features for topic, text in (await f.notices(session)).items()}
         notices |= reminders(session.state, session.services.clock.now())
         if session.state.shell_folder and turn.is_compacted:
-            notices["shell"] = whereabouts(session.state.shell_folder)
+            notices["shell"] = folder_notice(session.state.shell_folder)
         if news := {topic: text for topic, text in notices.items() if text and told.get(topic) != text}:
             await session.commit(lambda _: [ev.HostNotice(turn_id=turn.id, topic=k, text=v) for k, v in news.items()])
 

@@ -24,7 +24,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.jobs import Job, JobChanged
 from moorage.core.state import SessionState
 from moorage.core.text import clean
-from moorage.keeper.messages import Exit
+from moorage.keeper.messages import CommandExit
 from moorage.runtime.feature import Feature
 from moorage.runtime.folder_locks import FolderLocks, run_to_the_end
 from moorage.runtime.session import Session
@@ -175,7 +175,7 @@ class Checkpointing(Feature):
         if window := await self._window(session, name):
             await self._attempt(session, lambda tracker: tracker.close(window.id, confirmed))
 
-    async def close_job_window(self, session: Session, job: Job, ended: Exit) -> None:
+    async def close_job_window(self, session: Session, job: Job, ended: CommandExit) -> None:
         """A person may have worked all the while that a long job ran, so only a short one's changes are its own."""
         if window := await self._window(session, job.id):
             turn = session.state.turn

@@ -18,12 +18,12 @@ from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.state import SessionState
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.keeper.link import KeeperLostError
-from moorage.keeper.messages import Exit
+from moorage.keeper.messages import CommandExit
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
 from moorage.tools import blocked
-from moorage.tools.launching import CommandSpec, Handoff, Launcher, command_key, folders_of
+from moorage.tools.launcher import CommandIntent, CommandSpec, Launcher, command_key, folders_of
 from moorage.workspace.effects import Effects
 from moorage.workspace.errors import ToolError
 
@@ -110,13 +110,13 @@ class HostCommands(Feature):
         with contextlib.suppress(OSError):
             await asyncio.to_thread(output.with_suffix(".in").unlink)
 
-    async def _exit_of(self, session: Session, errand: ErrandStarted, output: Path) -> Exit:
+    async def _exit_of(self, session: Session, errand: ErrandStarted, output: Path) -> CommandExit:
         is_bounded = errand.is_sandboxed or errand.kind == "check" or errand.shown is not None
         order = CommandSpec(
             session_id=session.state.id,
             name=errand.errand_id,
             command=errand.command,
-            handoff=Handoff(errand.keeper_epoch, errand.is_sandboxed),
+            handoff=CommandIntent(errand.keeper_epoch, errand.is_sandboxed),
             cwd=session.state.cwd,
             output=output,
             environment=await session.environment(),

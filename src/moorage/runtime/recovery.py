@@ -21,7 +21,7 @@ from moorage.runtime.loop import Loop
 from moorage.runtime.services import Services
 from moorage.runtime.sessions import Sessions
 from moorage.store.database import StoreError
-from moorage.tools.launching import command_key
+from moorage.tools.launcher import command_key
 
 SUSPECT_AFTER_CRASHES = 2
 SET_ASIDE_AFTER_CRASHES = 6

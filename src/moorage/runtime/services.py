@@ -29,7 +29,7 @@ from moorage.store.environments import Environments
 from moorage.store.index import Index
 from moorage.store.log import Log
 from moorage.store.projects import Project, Projects
-from moorage.tools.sandboxing import Sandboxes
+from moorage.tools.sandboxes import Sandboxes
 from moorage.tools.toolbox import Toolbox
 from moorage.workspace.sandbox.packages import settings_files
 

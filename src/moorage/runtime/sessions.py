@@ -126,7 +126,7 @@ class Sessions:
             except MoorageError as error:
                 failure = error
         await asyncio.to_thread(services.environments.delete, session_id)
-        for folder in (services.root.outputs, services.root.work, services.root.berth(session_id).parent):
+        for folder in (services.root.outputs, services.root.work, services.root.sandbox_folder(session_id).parent):
             await asyncio.to_thread(shutil.rmtree, folder / session_id, ignore_errors=True)
         if failure:
             raise failure

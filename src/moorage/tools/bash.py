@@ -18,7 +18,7 @@ from moorage.core.state import SessionState
 from moorage.core.text import MASK, duration, mask, one_line
 from moorage.keeper.command import HEAD_BYTES, TAIL_BYTES
 from moorage.keeper.link import KeeperLink, KeeperLostError
-from moorage.keeper.messages import Exit
+from moorage.keeper.messages import CommandExit
 from moorage.tools import blocked
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
 from moorage.tools.command_access import (
@@ -32,11 +32,18 @@ from moorage.tools.command_access import (
 )
 from moorage.tools.command_environment import withheld, withheld_among
 from moorage.tools.guard import Guard
-from moorage.tools.job_output import settle, unread
-from moorage.tools.launching import NO_LIMIT_SECONDS, CommandSpec, Handoff, Launcher, command_key, named_in
+from moorage.tools.job_output import unread_output, wait_for_output
+from moorage.tools.launcher import (
+    NO_LIMIT_SECONDS,
+    CommandIntent,
+    CommandSpec,
+    Launcher,
+    command_key,
+    variables_named_in,
+)
 from moorage.tools.masked_files import has_seen_masks
 from moorage.tools.package_logins import with_logins
-from moorage.tools.sandboxing import Sandboxes
+from moorage.tools.sandboxes import Sandboxes
 from moorage.tools.shell_folder import as_judged, as_run, last_folder, moved, start_folder, without_report
 from moorage.workspace.effects import effects_of
 from moorage.workspace.errors import ToolError
@@ -69,7 +76,7 @@ class BashArguments(Struct, frozen=True):
         return self.run_in_background or self.pty
 
 
-class Bash(Tool[BashArguments, Handoff]):
+class Bash(Tool[BashArguments, CommandIntent]):
     name = "Bash"
     recovers_exactly = True
     description = (
@@ -80,7 +87,7 @@ class Bash(Tool[BashArguments, Handoff]):
     def __init__(self, keeper: KeeperLink, sandboxes: Sandboxes) -> None:
         self._keeper, self._sandboxes, self._launcher = keeper, sandboxes, Launcher(keeper, sandboxes)
 
-    async def prepare(self, arguments: BashArguments, call: CallContext) -> Plan[Handoff]:
+    async def prepare(self, arguments: BashArguments, call: CallContext) -> Plan[CommandIntent]:
         command, guard = arguments.command, call.guard
         if guard.backend and (hooks := await hooks_needed(command, guard)):
             arguments = replace(
@@ -94,8 +101,8 @@ class Bash(Tool[BashArguments, Handoff]):
                 f"it holds `{MASK}`, which only stands for a hidden value. Take that from its variable or file"
             )
         if arguments.is_job:
-            require_room(call.state)
-        intent, access = Handoff(await self._keeper.epoch()), Access("command")
+            require_job_slot(call.state)
+        intent, access = CommandIntent(await self._keeper.epoch()), Access("command")
         folder: Path | None = call.scope.cwd
         if arguments.workdir or call.state.shell_folder:
             folder = await asyncio.to_thread(start_folder, arguments.workdir, call)
@@ -108,7 +115,7 @@ class Bash(Tool[BashArguments, Handoff]):
             paths = await asyncio.to_thread(granted_paths, needs, guard) if needs else []
             logins = tuple(str(path) for path in paths if is_login_file(path, guard))
             folders = tuple(str(path) for path in paths if str(path) not in logins)
-            intent = Handoff(intent.keeper_epoch, True, folders, NETWORK in needs, logins=logins)
+            intent = CommandIntent(intent.keeper_epoch, True, folders, NETWORK in needs, logins=logins)
             # Git runs whatever a repository's config names, and a command may have made that repository.
             intent = replace(intent, only_reads=access.kind == "read" and "git" not in command)
         intent = replace(intent, passed=granted_variables(needs), folder=None if judged == command else str(folder))
@@ -127,7 +134,7 @@ class Bash(Tool[BashArguments, Handoff]):
             starts_job=arguments.is_job,
         )
 
-    async def run(self, arguments: BashArguments, intent: Handoff, call: CallContext) -> Result:
+    async def run(self, arguments: BashArguments, intent: CommandIntent, call: CallContext) -> Result:
         if intent.has_lost_folder:
             text = "Not run: the shell's folder is gone or out of bounds. The next command starts in the workspace."
             return Result(text, "error", events=[ShellMoved(folder=None)])
@@ -171,8 +178,8 @@ class Bash(Tool[BashArguments, Handoff]):
         """It becomes a job with its result. Until then it is this call's, and ends if the call is stopped."""
         epoch = order.handoff.keeper_epoch
         await self._launcher.start_job(order, is_pty=arguments.pty, has_input=True)
-        recent = await settle(self._keeper, order.key, epoch, 0, None if arguments.pty else 0)
-        screen = await unread(recent, 0) if arguments.pty else ""
+        recent = await wait_for_output(self._keeper, order.key, epoch, 0, None if arguments.pty else 0)
+        screen = await unread_output(recent, 0) if arguments.pty else ""
         if recent.exit and (recent.exit.status is None or not arguments.run_in_background):
             ended = replace(recent.exit, head=screen or recent.exit.head, omitted=0)
             return _report(ended, order.output, f" of {duration(order.timeout_seconds)}")
@@ -190,7 +197,7 @@ class Bash(Tool[BashArguments, Handoff]):
         text = f"{screen}\n[Running in the background, with ref {job.id}. {where}. You will be told when it exits.]"
         return Result(text.lstrip("\n"), events=[JobChanged(job=job)])
 
-    async def stop(self, intent: Handoff, call: CallContext) -> Result:
+    async def stop(self, intent: CommandIntent, call: CallContext) -> Result:
         try:
             ended = await self._keeper.stop(command_key(call.session_id, call.id), intent.keeper_epoch)
         except KeeperLostError:
@@ -204,7 +211,7 @@ class Bash(Tool[BashArguments, Handoff]):
             self._keeper.release(command_key(call.session_id, call.id))
 
 
-def require_room(state: SessionState) -> None:
+def require_job_slot(state: SessionState) -> None:
     if sum(job.is_running for job in state.jobs.values()) >= MAX_RUNNING_JOBS:
         raise MoorageError("too_many_jobs", f"The session has {MAX_RUNNING_JOBS} jobs running. Stop one first.")
 
@@ -218,7 +225,7 @@ def _access(arguments: BashArguments, judged: str, folder: Path, guard: Guard) -
     return replace(access, touches=(*access.touches, *command_access(arguments.command, (), "", there).touches))
 
 
-def _order(arguments: BashArguments, intent: Handoff, call: CallContext) -> CommandSpec:
+def _order(arguments: BashArguments, intent: CommandIntent, call: CallContext) -> CommandSpec:
     default = NO_LIMIT_SECONDS if arguments.is_job else DEFAULT_TIMEOUT_MS / 1000
     return CommandSpec(
         session_id=call.session_id,
@@ -231,7 +238,7 @@ def _order(arguments: BashArguments, intent: Handoff, call: CallContext) -> Comm
         guard=call.guard,
         secrets=call.secrets,
         timeout_seconds=arguments.timeout_ms / 1000 if arguments.timeout_ms else default,
-        variables=named_in(arguments.command, call.variables),
+        variables=variables_named_in(arguments.command, call.variables),
         shown_as=arguments.command,
         with_functions=True,
     )
@@ -241,7 +248,7 @@ def _output_file(call: CallContext) -> Path:
     return call.scope.outputs / f"{call.id}.log"
 
 
-def _report(ended: Exit, file: Path, limit: str) -> Result:
+def _report(ended: CommandExit, file: Path, limit: str) -> Result:
     if ended.ended_by == "error":
         raise ToolError(f"it could not be started: {ended.head}")
     if ended.status is None:
@@ -258,7 +265,7 @@ def _report(ended: Exit, file: Path, limit: str) -> Result:
     return Result(output or "[No output. Exit status 0.]")
 
 
-def _output(ended: Exit, file: Path) -> str:
+def _output(ended: CommandExit, file: Path) -> str:
     text = ended.head
     if ended.omitted:
         last_line = text.rpartition("\n")[2]
@@ -273,13 +280,13 @@ def _output(ended: Exit, file: Path) -> str:
 
 
 def _unknown(file: Path) -> Result:
-    so_far = Exit()
+    so_far = CommandExit()
     with contextlib.suppress(OSError):
         data = file.read_bytes()
         omitted = max(0, len(data) - HEAD_BYTES - TAIL_BYTES)
         head, tail = (data[:HEAD_BYTES], data[-TAIL_BYTES:]) if omitted else (data, b"")
         head_text, tail_text = head.decode(errors="replace"), tail.decode(errors="replace")
-        so_far = Exit(head=head_text, tail=tail_text, omitted=omitted, saved=len(data))
+        so_far = CommandExit(head=head_text, tail=tail_text, omitted=omitted, saved=len(data))
     return Result(
         f"{_output(so_far, file)}[The outcome is unknown: the process that kept this command died, or the machine "
         "restarted. The command may have run in part, in full or not at all, and it was not run again. "

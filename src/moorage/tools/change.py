@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from moorage.core.permissions import Access
 from moorage.core.text import clean, count, one_line
-from moorage.tools.applying import Change, apply, diff_of
 from moorage.tools.base import TITLE_WIDTH, A, CallContext, Plan, Result, Tool
 from moorage.tools.drafts import CurrentFile, Draft
-from moorage.tools.overwriting import require_seen
+from moorage.tools.file_changes import FileChange, apply_changes, diff_of
+from moorage.tools.overwrite_checks import require_seen
 from moorage.workspace.diffs import additions_diff
 from moorage.workspace.errors import ToolError
 from moorage.workspace.jsonformat import format_json
@@ -23,12 +23,12 @@ from moorage.workspace.textfile import TextFile, sniff, visible
 MAX_CALL_BYTES = 256 << 20  # of all the contents, old and new, that one call stores
 
 
-class ChangeTool(Tool[A, Change]):
+class ChangeTool(Tool[A, FileChange]):
     _locks: ClassVar[WeakValueDictionary[Path, asyncio.Lock]] = WeakValueDictionary()
 
     async def plan(
         self, names: Sequence[str], change: Callable[[Mapping[str, Draft]], None], call: CallContext
-    ) -> Plan[Change]:
+    ) -> Plan[FileChange]:
         """`change` is given a draft of each file, by its name as it was written, and runs in a thread."""
         paths = await asyncio.to_thread(lambda: {name: call.scope.locate(name, writing=True) for name in names})
         if any(clean(str(path)) != str(path) for path in paths.values()):
@@ -39,9 +39,9 @@ class ChangeTool(Tool[A, Change]):
         shown = list(dict.fromkeys(map(call.scope.show, paths.values())))
         title = one_line(", ".join(shown), TITLE_WIDTH) if shown[1:] else shown[0]
         if call.guard.judge(access).action == "refuse":  # nothing is even read
-            return Plan(title=title, intent=Change(str(paths[names[0]]), None, None, ""), access=access)
+            return Plan(title=title, intent=FileChange(str(paths[names[0]]), None, None, ""), access=access)
 
-        def plan() -> Plan[Change]:
+        def plan() -> Plan[FileChange]:
             drafts: dict[Path, Draft] = {}
             for name, path in paths.items():
                 drafts[path] = drafts.get(path) or Draft(path, each[name], call, history)
@@ -61,16 +61,16 @@ class ChangeTool(Tool[A, Change]):
 
         return await asyncio.to_thread(plan)
 
-    async def run(self, arguments: A, intent: Change, call: CallContext) -> Result:
+    async def run(self, arguments: A, intent: FileChange, call: CallContext) -> Result:
         return await self._settle(intent, call, may_begin=True)
 
-    async def stop(self, intent: Change, call: CallContext) -> Result:
+    async def stop(self, intent: FileChange, call: CallContext) -> Result:
         return await self._settle(intent, call, may_begin=False)
 
-    async def _settle(self, intent: Change, call: CallContext, *, may_begin: bool) -> Result:
+    async def _settle(self, intent: FileChange, call: CallContext, *, may_begin: bool) -> Result:
         if call.is_resumed:
             await self._lock([Path(change.path) for change in (intent, *intent.others)], call)
-        return await apply(intent, call, may_begin=may_begin)
+        return await apply_changes(intent, call, may_begin=may_begin)
 
     async def _lock(self, paths: Sequence[Path], call: CallContext) -> None:
         for path in sorted(set(paths)):  # in one order, so that two calls never wait for each other
@@ -123,7 +123,7 @@ class Write(ChangeTool[WriteArguments]):
         "Create a file, with its folders, or replace one that you have read whole. For part of a file, use Edit."
     )
 
-    async def prepare(self, arguments: WriteArguments, call: CallContext) -> Plan[Change]:
+    async def prepare(self, arguments: WriteArguments, call: CallContext) -> Plan[FileChange]:
         path = arguments.path
         return await self.plan([path], lambda drafts: write_whole(drafts[path], arguments.content), call)
 
@@ -137,7 +137,7 @@ class FormatJson(ChangeTool[FormatJsonArguments]):
     name = "FormatJson"
     description = "Check a JSON file and rewrite it indented, with its data unchanged."
 
-    async def prepare(self, arguments: FormatJsonArguments, call: CallContext) -> Plan[Change]:
+    async def prepare(self, arguments: FormatJsonArguments, call: CallContext) -> Plan[FileChange]:
         def formatted(file: CurrentFile) -> tuple[bytes, str]:
             decoded = file.decode()
             if decoded.has_unknown_encoding:

@@ -9,9 +9,9 @@ from moorage.core.jobs import Job
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
 from moorage.tools.guard import Guard
-from moorage.workspace.commands import every_form, every_part
+from moorage.workspace.commands import command_forms, simple_commands
 from moorage.workspace.errors import ToolError
-from moorage.workspace.proposals import proposal
+from moorage.workspace.proposals import propose_rule
 from moorage.workspace.repository import configured_folders
 from moorage.workspace.shell import read_only_commands
 
@@ -50,7 +50,7 @@ async def hooks_needed(command: str, guard: Guard) -> tuple[str, ...]:
     """A command that is known to add git hooks asks for their folder at once, instead of failing first."""
 
     def find() -> tuple[str, ...]:
-        forms = (form[2:] if form[1:2] in (["run"], ["exec"], ["-m"]) else form for form in every_form(command))
+        forms = (form[2:] if form[1:2] in (["run"], ["exec"], ["-m"]) else form for form in command_forms(command))
         is_adding = any(_ADDS_HOOKS.match(" ".join(form)) for form in forms)
         return tuple(map(str, _hook_folders(guard)[:1])) if is_adding else ()
 
@@ -78,8 +78,8 @@ def command_access(command: str, needs: tuple[str, ...], reason: str, guard: Gua
         return Access("command", touches=touches)
     unsandboxed = None if guard.backend else guard.no_sandbox
     parts = _parts(command, guard)
-    is_plain = every_part(command) is not None
-    proposed = dict.fromkeys(proposal(part.text) for part in parts if is_plain and not guard.rules.allows(part))
+    is_plain = simple_commands(command) is not None
+    proposed = dict.fromkeys(propose_rule(part.text) for part in parts if is_plain and not guard.rules.allows(part))
     return Access("command", unsandboxed=unsandboxed, touches=touches, needs=tuple(parts), proposed=tuple(proposed))
 
 
@@ -117,7 +117,7 @@ def _access_beyond(
     )
 
 
-def typing_access(job: Job, text: str, guard: Guard) -> Access:
+def stdin_access(job: Job, text: str, guard: Guard) -> Access:
     """What is typed may be a command in any language, so no `Bash` rule allows it, but each may deny it."""
     touches = _touched(re.sub(r"[\0-\x08\x0b-\x1f]", "\n", text), guard) if guard.rules.has_restrictions else ()
     typing = Subject("WriteStdin", job.command.strip())
@@ -138,7 +138,7 @@ def _short_of(leaving: Subject, narrower: Subject, guard: Guard) -> list[Subject
 def _parts(command: str, guard: Guard) -> list[Subject]:
     """Every part must be allowed, unless it only reads. A script that does more than run commands has no parts."""
     whole = Subject("Bash", command.strip())
-    if (parts := every_part(command)) is None:  # only a rule that names this very text will do
+    if (parts := simple_commands(command)) is None:  # only a rule that names this very text will do
         return [whole] if whole.as_rule() in guard.rules.allow else []
 
     def is_harmless(part: str) -> bool:
@@ -149,7 +149,7 @@ def _parts(command: str, guard: Guard) -> list[Subject]:
 
 
 def _touched(command: str, guard: Guard) -> tuple[Subject, ...]:
-    forms = list(every_form(command))
+    forms = list(command_forms(command))
     words = list({word.rpartition("=")[2]: None for form in forms for word in form[1:] if "\n" not in word})
     files = [path for word in words[:MAX_CHECKED_WORDS] for path in guard.scope.named(word, guard.scope.cwd)]
     return (*(Subject("Bash", " ".join(form)) for form in forms), *(Subject("Read", str(path)) for path in files))

@@ -25,7 +25,7 @@ def withheld(environment: Mapping[str, str], guard: Guard, granted: Collection[s
     return [name for name in secret if not is_passed(name)]
 
 
-def for_command(environment: Mapping[str, str], guard: Guard, granted: Collection[str] = ()) -> dict[str, str]:
+def command_environment(environment: Mapping[str, str], guard: Guard, granted: Collection[str] = ()) -> dict[str, str]:
     variables = dict(environment)
     for name in withheld(environment, guard, granted):
         if (rest := without_secret(name, variables.pop(name))) is not None:

@@ -11,14 +11,14 @@ from msgspec import Struct
 from moorage.core.history import Entry
 from moorage.core.permissions import Access
 from moorage.store.packing import as_private, digest
-from moorage.tools.applying import Change, diff_of
 from moorage.tools.base import CallContext
+from moorage.tools.file_changes import FileChange, diff_of
 from moorage.tools.masked_files import MaskedFile, seal
-from moorage.tools.overwriting import refuse_broken_notebook, refuse_new_cut_marker
-from moorage.tools.read import missing
+from moorage.tools.overwrite_checks import refuse_broken_notebook, refuse_new_cut_marker
+from moorage.tools.read import missing_file_error
 from moorage.workspace.errors import ToolError
 from moorage.workspace.files import read_whole
-from moorage.workspace.ignoring import is_ignored
+from moorage.workspace.gitignore import is_ignored
 from moorage.workspace.textfile import TextFile
 
 
@@ -32,7 +32,7 @@ class CurrentFile(Struct, frozen=True):
 
     def decode(self) -> TextFile:
         if self.content is None:
-            raise missing(self.path)
+            raise missing_file_error(self.path)
         return TextFile.decode(self.content)
 
 
@@ -69,10 +69,10 @@ class Draft:
         self.content = after
         self.is_whole |= is_whole
 
-    def stored(self) -> tuple[Change, list[bytes]]:
+    def stored(self) -> tuple[FileChange, list[bytes]]:
         """The change, and the blobs that it names."""
         before, after = (None if side is None else self._blob(side) for side in (self.before, self.content))
-        change = Change(
+        change = FileChange(
             path=str(self.path),
             before=None if before is None else digest(before),
             after=None if after is None else digest(after),

@@ -12,18 +12,18 @@ from msgspec.structs import replace
 
 from moorage.core.history import Step
 from moorage.core.text import count
-from moorage.tools.applying import Change
 from moorage.tools.arguments import parse_arguments
 from moorage.tools.base import CallContext, Plan
 from moorage.tools.change import ChangeTool, write_whole
 from moorage.tools.drafts import CurrentFile, Draft
-from moorage.tools.overwriting import refuse_broken_notebook, require_seen
-from moorage.tools.read import missing
+from moorage.tools.file_changes import FileChange
+from moorage.tools.overwrite_checks import refuse_broken_notebook, require_seen
+from moorage.tools.read import missing_file_error
 from moorage.workspace import notebooks
 from moorage.workspace.diffs import changed_lines, unified_diff
-from moorage.workspace.editing import NotFound, replace_in_cells, replace_text
 from moorage.workspace.errors import ToolError
-from moorage.workspace.patches import Section, apply_hunks, parse_patch
+from moorage.workspace.patches import PatchSection, apply_hunks, parse_patch
+from moorage.workspace.replacement import TextNotFoundError, replace_in_cells, replace_text
 from moorage.workspace.textfile import TextFile
 
 MAX_EDITS = 100
@@ -54,7 +54,7 @@ class EditArguments(Struct, frozen=True):
                 return [Replacement(self.old_string, self.new_string, self.replace_all)]
         raise ToolError("give the file's path, and either old_string with new_string, or edits")
 
-    def sections(self, shell_folder: str | None) -> list[Section]:
+    def sections(self, shell_folder: str | None) -> list[PatchSection]:
         """With their paths as they count from the workspace."""
         if self.path or self.edits or self.old_string or self.new_string:
             raise ToolError("a patch names its own files and changes, so give it alone")
@@ -68,7 +68,7 @@ class EditArguments(Struct, frozen=True):
         ]
 
 
-def patch_sections(arguments: str, shell_folder: str | None) -> list[tuple[Section, str]]:
+def patch_sections(arguments: str, shell_folder: str | None) -> list[tuple[PatchSection, str]]:
     """Each section of a call's patch, with the whole patch. Empty unless the call is a valid patch."""
     try:
         given, _ = parse_arguments(arguments, EditArguments)
@@ -90,7 +90,7 @@ class Edit(ChangeTool[EditArguments]):
     unlisted = ("patch", "workdir", "shell_folder")
     required = ("path",)
 
-    async def prepare(self, arguments: EditArguments, call: CallContext) -> Plan[Change]:
+    async def prepare(self, arguments: EditArguments, call: CallContext) -> Plan[FileChange]:
         if arguments.patch is None:
             path, replacements = arguments.path, arguments.replacements()
             return await self.plan([path], lambda drafts: _edit(drafts[path], replacements), call)
@@ -131,7 +131,7 @@ def _replaced(text: TextFile, replacement: Replacement, file: CurrentFile) -> tu
         try:
             old, new = replacement.old_string, replacement.new_string
             return way(text, old, new, everywhere=replacement.replace_all, may_quote=not file.is_ignored)
-        except NotFound as problem:
+        except TextNotFoundError as problem:
             problems.append(problem)
     raise problems[0]
 
@@ -148,7 +148,7 @@ def _own_text(draft: Draft, pairs: Sequence[tuple[str, str]]) -> str:
     return "".join(unified_diff(draft.name, old, new) for old, new in ended)
 
 
-def _patch(sections: Sequence[Section], call: CallContext, drafts: Mapping[str, Draft]) -> None:
+def _patch(sections: Sequence[PatchSection], call: CallContext, drafts: Mapping[str, Draft]) -> None:
     for section in sections:
         draft = drafts[section.path]
         try:
@@ -162,13 +162,13 @@ def _patch(sections: Sequence[Section], call: CallContext, drafts: Mapping[str, 
             elif section.move_to and drafts[section.move_to] is not draft:
                 _move(draft, drafts[section.move_to], section.path, call)
             elif draft.content is None:
-                raise missing(draft.path)
+                raise missing_file_error(draft.path)
             draft.summary = draft.summary or "unchanged"
         except ToolError as problem:
             raise ToolError(f"no file was changed, because of {draft.name}: {problem}") from None
 
 
-def _patched(section: Section, file: CurrentFile) -> tuple[bytes, str]:
+def _patched(section: PatchSection, file: CurrentFile) -> tuple[bytes, str]:
     text = file.decode()
     after = apply_hunks(text, section.hunks, may_quote=not file.is_ignored)
     lines = changed_lines(text.text, TextFile.decode(after).text)
@@ -179,7 +179,7 @@ def _remove(draft: Draft, written: str, call: CallContext) -> None:
     if call.scope.absolute(written).is_symlink():
         raise ToolError("it is a link, and a patch would remove the file that it leads to. Use a command for it")
     if draft.content is None:
-        raise missing(draft.path)
+        raise missing_file_error(draft.path)
     if draft.before is not None and draft.mode is None:
         draft.mode = stat.S_IMODE(os.lstat(draft.path).st_mode)
     draft.content, draft.summary = None, "deleted"

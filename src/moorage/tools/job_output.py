@@ -6,7 +6,7 @@ import time
 from moorage.core.screen import last_frames, plain_text, screen_text
 from moorage.core.text import head_and_tail
 from moorage.keeper.link import KeeperLink
-from moorage.keeper.messages import Recent
+from moorage.keeper.messages import RecentOutput
 
 POLL_SECONDS = 0.04
 PROMPT_QUIET_SECONDS = 0.3
@@ -16,7 +16,9 @@ MAX_SHOWN_CHARACTERS = 20_000
 MAX_REPLAYED_BYTES = 48 << 10  # of output that was read before, and may still be on the screen
 
 
-async def settle(keeper: KeeperLink, key: str, epoch: str, offset: int, seconds: float | None = None) -> Recent:
+async def wait_for_output(
+    keeper: KeeperLink, key: str, epoch: str, offset: int, seconds: float | None = None
+) -> RecentOutput:
     """Waits for the job's end, or for those seconds, or with none until its output after `offset` has paused.
 
     A pause within a line is likely a prompt, and a pause after a whole one is likely work.
@@ -35,7 +37,7 @@ async def settle(keeper: KeeperLink, key: str, epoch: str, offset: int, seconds:
         await asyncio.sleep(POLL_SECONDS)
 
 
-async def unread(recent: Recent, offset: int, limit: int = MAX_SHOWN_CHARACTERS) -> str:
+async def unread_output(recent: RecentOutput, offset: int, limit: int = MAX_SHOWN_CHARACTERS) -> str:
     """The output after `offset`. Of a terminal, the whole screen, and the lines that have left it since."""
     new = recent.since(offset)
     if recent.size:

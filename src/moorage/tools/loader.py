@@ -10,7 +10,7 @@ from moorage.core.values import ToolSpec
 from moorage.providers.schemas import MAX_CHAT_TOOLS
 from moorage.tools.arguments import parse_object
 from moorage.tools.base import AnyTool, CallContext, NoArguments, NoIntent, Plan, Result, Tool, ToolGroup
-from moorage.tools.outside import OutsideTool
+from moorage.tools.external import ExternalTool
 from moorage.workspace.errors import ToolError
 
 MAX_CATALOG_CHARACTERS = 2000  # of summaries; the names are always listed
@@ -72,7 +72,7 @@ class LoadTools(Tool[LoadArguments, NoIntent]):
                 "\n".join([*problems.values(), *(["Go on without them."] if events else [])]), "error", events=events
             )
         names = ", ".join(tool.name for tool in tools) or "no more tools: the group is empty"
-        said = next((tool.instructions for tool in tools if isinstance(tool, OutsideTool)), "")
+        said = next((tool.instructions for tool in tools if isinstance(tool, ExternalTool)), "")
         lines = [f"You now have {head_and_tail(names, MAX_LISTED_CHARACTERS)}.", *problems.values()]
         lines += [f"Their server says:\n{head_and_tail(said, MAX_INSTRUCTION_CHARACTERS)}"] if said else []
         return Result("\n".join(lines), loaded=groups[0].name.lower(), events=events)

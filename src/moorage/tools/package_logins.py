@@ -8,13 +8,13 @@ from moorage.core.credentials import without_secret
 from moorage.core.rules import Subject
 from moorage.tools.base import CallContext
 from moorage.tools.command_environment import withheld
-from moorage.tools.launching import Handoff
+from moorage.tools.launcher import CommandIntent
 from moorage.workspace.sandbox.packages import installers_in
 
 _VARIABLES = {"python": ("PIP_", "UV_"), "node": ("NPM_", "YARN_", "PNPM_"), "rust": ("CARGO_",), "go": ("GOPROXY",)}
 
 
-async def with_logins(command: str, intent: Handoff, call: CallContext) -> Handoff:
+async def with_logins(command: str, intent: CommandIntent, call: CallContext) -> CommandIntent:
     """An install that is refused them runs without, since it may need only public packages."""
     guard, environment = call.guard, call.environment
     files = [file for file in guard.package_settings if file.servers and str(file.path) not in intent.logins]

@@ -16,13 +16,13 @@ class Option(Struct, frozen=True):
     label: str
 
 
-class Asked(Struct, frozen=True):
+class QuestionArgument(Struct, frozen=True):
     question: Annotated[str, Meta(min_length=1)]
     options: Annotated[tuple[str | Option, ...], Meta(max_length=MAX_OPTIONS)] = ()
 
 
 class QuestionArguments(Struct, frozen=True):
-    questions: Annotated[tuple[Asked, ...], Meta(min_length=1, max_length=MAX_QUESTIONS)]
+    questions: Annotated[tuple[QuestionArgument, ...], Meta(min_length=1, max_length=MAX_QUESTIONS)]
 
 
 class AskUserQuestion(Tool[QuestionArguments, NoIntent]):

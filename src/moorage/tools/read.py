@@ -17,7 +17,7 @@ from moorage.workspace import documents, notebooks
 from moorage.workspace.errors import ToolError
 from moorage.workspace.files import MAX_EDITED_BYTES, open_regular, parent_of
 from moorage.workspace.images import MAX_SOURCE_BYTES, Picture, is_image, prepare_image
-from moorage.workspace.reading import DEFAULT_LINES, read_window
+from moorage.workspace.line_window import DEFAULT_LINES, read_window
 from moorage.workspace.textfile import SNIFF_BYTES, Encoding, sniff
 
 MAX_NEIGHBOURS = 2000
@@ -25,20 +25,20 @@ MAX_NOTEBOOK_IMAGES = 4
 HASHED_BLOCK_BYTES = 1 << 20
 
 
-class Target(Value, frozen=True):
+class ReadIntent(Value, frozen=True):
     """The intent of a call that only reads: the real path that it was allowed."""
 
     path: str
 
 
-async def plan_reading(written: str, call: CallContext, title: str = "") -> Plan[Target]:
+async def plan_reading(written: str, call: CallContext, title: str = "") -> Plan[ReadIntent]:
     path = await asyncio.to_thread(call.scope.locate, written, writing=False)
     shown = call.scope.show(path)
     if title:
         shown = title if shown == "." else f"{title} in {shown}"
     return Plan(
         title=shown,
-        intent=Target(clean(str(path))),
+        intent=ReadIntent(clean(str(path))),
         access=call.guard.path_access(written, path, writing=False),
         fingerprint=clean(str(path)),
     )
@@ -52,17 +52,17 @@ class ReadArguments(Struct, frozen=True):
     raw: bool = False
 
 
-class Read(Tool[ReadArguments, Target]):
+class Read(Tool[ReadArguments, ReadIntent]):
     name = "Read"
     description = "Read a text file as numbered lines, or an image, PDF or notebook."
     unlisted = ("raw",)
     runs_in_parallel = True
     recovers_exactly = True
 
-    async def prepare(self, arguments: ReadArguments, call: CallContext) -> Plan[Target]:
+    async def prepare(self, arguments: ReadArguments, call: CallContext) -> Plan[ReadIntent]:
         return await plan_reading(arguments.path, call)
 
-    async def run(self, arguments: ReadArguments, intent: Target, call: CallContext) -> Result:
+    async def run(self, arguments: ReadArguments, intent: ReadIntent, call: CallContext) -> Result:
         return await asyncio.to_thread(_read, Path(intent.path), arguments, call)
 
 
@@ -72,7 +72,7 @@ def _read(path: Path, arguments: ReadArguments, call: CallContext) -> Result:
     try:
         file = open_regular(path)
     except FileNotFoundError:
-        raise missing(path) from None
+        raise missing_file_error(path) from None
     with file:
         start = file.read(SNIFF_BYTES)
         if documents.is_pdf(start) and not arguments.raw:
@@ -143,6 +143,6 @@ def _digest(file: BinaryIO) -> str | None:
     return hashed.hexdigest()
 
 
-def missing(path: Path) -> ToolError:
+def missing_file_error(path: Path) -> ToolError:
     close = suggestion(path.name, (entry.name for entry in islice(path.parent.glob("*"), MAX_NEIGHBOURS)))
     return ToolError(f"there is no such file{f'. Its folder has {close}' if close else ''}")

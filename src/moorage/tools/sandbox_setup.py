@@ -20,7 +20,7 @@ from moorage.workspace.sandbox.bubblewrap import outside_run
 from moorage.workspace.sandbox.layout import Layout
 from moorage.workspace.sandbox.logins import BUNDLE
 from moorage.workspace.sandbox.packages import cache_variables, proxy_variables
-from moorage.workspace.sandbox.policy import Policy
+from moorage.workspace.sandbox.policy import SandboxPolicy
 
 MAX_DENIED_FILES = 200
 MEMORY_SHARE = 0.75  # of the machine's, for one session
@@ -55,12 +55,12 @@ def git_logins(guard: Guard, environment: Mapping[str, str]) -> list[str] | None
     return [*(value for key, _, value in rows if key.endswith("sslcainfo")), *filter(None, named)]
 
 
-def policy_of(guard: Guard, environment: Mapping[str, str], authorities: list[str] | None) -> Policy:
+def sandbox_policy(guard: Guard, environment: Mapping[str, str], authorities: list[str] | None) -> SandboxPolicy:
     settings, rules = guard.settings, guard.rules
     proxy, bypass = (environment.get(name) or environment.get(name.upper(), "") for name in ("https_proxy", "no_proxy"))
     memory = int(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * MEMORY_SHARE)
     changeable = changeable_folders(guard)
-    return Policy(
+    return SandboxPolicy(
         allow=[host.lower() for host in (*settings.allow_hosts, *patterns(rules.allow, "Network"))],
         ask=[host.lower() for host in patterns(rules.ask, "Network")],
         deny=["*"] if guard.mode == "read-only" else [host.lower() for host in patterns(rules.deny, "Network")],
@@ -130,7 +130,7 @@ def write_if_changed(file: Path, text: str) -> Path:
     return file
 
 
-def variables_of(
+def sandbox_variables(
     environment: Mapping[str, str], layout: Layout, tools: Path, proxy_port: int | None, *, lends_logins: bool
 ) -> dict[str, str]:
     """With no `proxy_port`, the command has the machine's own network. `tools` is as the command sees it."""

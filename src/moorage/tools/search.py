@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from moorage.core.rules import Subject, patterns
 from moorage.tools.base import A, CallContext, Plan, Result, Tool
-from moorage.tools.read import Target, plan_reading
-from moorage.tools.sandboxing import Sandboxes
+from moorage.tools.read import ReadIntent, plan_reading
+from moorage.tools.sandboxes import Sandboxes
 from moorage.workspace.errors import ToolError
-from moorage.workspace.ignoring import is_ignored
-from moorage.workspace.search import Found, Search, count_matches, find_files, find_text, glob_matcher
+from moorage.workspace.gitignore import is_ignored
+from moorage.workspace.search import Search, SearchResult, count_matches, find_files, find_text, glob_matcher
 
 MAX_CONTEXT_LINES = 500
 MAX_SKIPPED_NAMED = 5
@@ -26,7 +26,7 @@ Count = Annotated[int, Meta(ge=0)]
 Lines = Annotated[int, Meta(ge=0, le=MAX_CONTEXT_LINES)]
 
 
-class SearchTool(Tool[A, Target]):
+class SearchTool(Tool[A, ReadIntent]):
     runs_in_parallel = True
     recovers_exactly = True
 
@@ -62,11 +62,11 @@ class Glob(SearchTool[GlobArguments]):
     description = "List the files that match a glob, such as src/**/*.py. Skips what .gitignore lists."
     unlisted = ("limit", "offset", "include_ignored")
 
-    async def prepare(self, arguments: GlobArguments, call: CallContext) -> Plan[Target]:
+    async def prepare(self, arguments: GlobArguments, call: CallContext) -> Plan[ReadIntent]:
         folder, pattern = _split(arguments)
         return await plan_reading(folder, call, pattern.removeprefix("/"))
 
-    async def run(self, arguments: GlobArguments, intent: Target, call: CallContext) -> Result:
+    async def run(self, arguments: GlobArguments, intent: ReadIntent, call: CallContext) -> Result:
         folder = Path(intent.path)
         if not await asyncio.to_thread(folder.is_dir):
             raise ToolError(f"{call.scope.show(folder)} is not a folder")
@@ -120,12 +120,12 @@ class Grep(SearchTool[GrepArguments]):
     description = "Show the lines that match a regular expression, by ripgrep. Skips what .gitignore lists."
     unlisted = ("offset", "literal", "line_numbers", "only_matching", "include_ignored")
 
-    async def prepare(self, arguments: GrepArguments, call: CallContext) -> Plan[Target]:
+    async def prepare(self, arguments: GrepArguments, call: CallContext) -> Plan[ReadIntent]:
         if "\0" in arguments.pattern:
             raise ToolError("a pattern cannot hold a NUL character")
         return await plan_reading(arguments.path, call, arguments.pattern)
 
-    async def run(self, arguments: GrepArguments, intent: Target, call: CallContext) -> Result:
+    async def run(self, arguments: GrepArguments, intent: ReadIntent, call: CallContext) -> Result:
         target = Path(intent.path)
         if not await asyncio.to_thread(lambda: target.is_dir() or target.is_file()):
             raise ToolError(f"{call.scope.show(target)} is not a file or a folder")
@@ -139,7 +139,7 @@ class Grep(SearchTool[GrepArguments]):
         return await _report(found, search, options, call)
 
 
-async def _matching_lines(search: Search, arguments: GrepArguments) -> Found:
+async def _matching_lines(search: Search, arguments: GrepArguments) -> SearchResult:
     before, after = (arguments.context if lines is None else lines for lines in (arguments.before, arguments.after))
     options = [*arguments.options(), f"--before-context={before}", f"--after-context={after}"]
     options += ["--only-matching"] if arguments.only_matching else []
@@ -167,7 +167,7 @@ def _is_open(folder: Path, name: str, call: CallContext) -> bool:
     return not (is_private or is_unapproved or rules.denying(read))
 
 
-async def _report(found: Found, search: Search, pattern: Sequence[str], call: CallContext) -> Result:
+async def _report(found: SearchResult, search: Search, pattern: Sequence[str], call: CallContext) -> Result:
     if found.lines:
         more = f"[There are more. Narrow the search, or go on with offset={search.offset + len(found.lines)}.]"
         return Result("\n".join(found.lines if found.is_complete else [*found.lines, more]))

@@ -12,7 +12,7 @@ from pathlib import Path
 from moorage.core.events import ShellMoved
 from moorage.core.text import clean
 from moorage.tools.base import CallContext
-from moorage.tools.launching import Handoff
+from moorage.tools.launcher import CommandIntent
 from moorage.workspace.errors import ToolError
 
 _MOVES = re.compile(r"\b(cd|pushd|popd)\b")
@@ -40,7 +40,7 @@ def as_judged(command: str, folder: Path, call: CallContext) -> str:
     return f"cd {word}\n{command}"
 
 
-def as_run(command: str, intent: Handoff, *, keeps_folder: bool) -> str:
+def as_run(command: str, intent: CommandIntent, *, keeps_folder: bool) -> str:
     """What is added goes on the command's first line, so that the shell's errors have the right line numbers."""
     entering = f"cd -- {shlex.quote(intent.folder)} || exit; " if intent.folder else ""
     return entering + (_REPORTING if keeps_folder and _MOVES.search(command) else "") + command
@@ -54,16 +54,16 @@ def last_folder(output: str) -> str | None:
     return next(reversed(_REPORT.findall(output)), None)
 
 
-def moved(last: str, intent: Handoff, call: CallContext) -> tuple[ShellMoved, str] | None:
+def moved(last: str, intent: CommandIntent, call: CallContext) -> tuple[ShellMoved, str] | None:
     """The event and the note for the model, if the command ended in another folder than it began. It blocks."""
     if last == (intent.folder or call.state.cwd):
         return None
     if last == call.state.cwd or not (last.startswith("/") and last.isprintable() and _may_stay(Path(last), call)):
         return ShellMoved(folder=None), "[The next command starts in the workspace.]"
-    return ShellMoved(folder=last), f"[{whereabouts(call.scope.show(Path(last)))}]"
+    return ShellMoved(folder=last), f"[{folder_notice(call.scope.show(Path(last)))}]"
 
 
-def whereabouts(folder: str) -> str:
+def folder_notice(folder: str) -> str:
     return f"Commands now start in {folder}. The paths for other tools still count from the workspace."
 
 

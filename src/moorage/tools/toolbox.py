@@ -17,10 +17,10 @@ from moorage.tools.bash import Bash
 from moorage.tools.change import FormatJson, Write
 from moorage.tools.edit import Edit
 from moorage.tools.loader import CallTool, LoadTools, left_out
-from moorage.tools.planning import ProposePlan
+from moorage.tools.propose_plan import ProposePlan
 from moorage.tools.question import AskUserQuestion
 from moorage.tools.read import Read
-from moorage.tools.sandboxing import Sandboxes
+from moorage.tools.sandboxes import Sandboxes
 from moorage.tools.search import Glob, Grep
 from moorage.tools.web import WebFetch
 from moorage.workspace.errors import ToolError

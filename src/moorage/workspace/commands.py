@@ -65,7 +65,7 @@ def unquoted(text: str) -> str:
     return _QUOTED.sub(content, word[1]) if (word := _WORD.fullmatch(text)) else text
 
 
-def every_part(script: str) -> list[str] | None:
+def simple_commands(script: str) -> list[str] | None:
     """The commands that must all be allowed. None if the script does anything besides running them."""
     if (root := parse_if_clear(script)) is None:
         return None
@@ -77,7 +77,7 @@ def every_part(script: str) -> list[str] | None:
     return [(node.text or b"").decode() for node in nodes if node.type == "command"]
 
 
-def every_form(script: str) -> Iterator[list[str]]:
+def command_forms(script: str) -> Iterator[list[str]]:
     """Each command, also as it is once wrappers, shells and git's own options are taken off. For deny rules.
 
     Raises Problem if there is too much of that to check.

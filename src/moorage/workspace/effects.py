@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from moorage.workspace.commands import nodes_of, unquoted, words_of
 from moorage.workspace.errors import ToolError
-from moorage.workspace.readers import only_reads
+from moorage.workspace.read_only_programs import only_reads
 from moorage.workspace.scope import MAX_FOLDERS, MAX_PATH_CHARACTERS, WILDCARD, Scope, glob_matches
 from moorage.workspace.shell import is_clear, parse
 

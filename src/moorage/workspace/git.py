@@ -23,14 +23,14 @@ _BORROWED = r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicod
 _SHA256_CONFIG = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
 
 
-class Entry(Struct, frozen=True):
+class TreeEntry(Struct, frozen=True):
     """A file in a tree. `name` is its blob's."""
 
     mode: int
     name: str
 
 
-Change = tuple[Entry | None, Entry | None]  # None is a file that is not there
+EntryChange = tuple[TreeEntry | None, TreeEntry | None]  # None is a file that is not there
 
 
 class Git(Struct, frozen=True):
@@ -87,17 +87,17 @@ class Git(Struct, frozen=True):
         """Unlike `git add`, this never runs git inside a nested repository."""
         self.names("update-index", how, "--replace", "-z", "--stdin", given=names)
 
-    def differences(self, old: str, new: str) -> dict[str, Change]:
-        def entry(mode: str, name: str) -> Entry | None:
-            return Entry(int(mode, 8), name) if int(mode, 8) else None
+    def differences(self, old: str, new: str) -> dict[str, EntryChange]:
+        def entry(mode: str, name: str) -> TreeEntry | None:
+            return TreeEntry(int(mode, 8), name) if int(mode, 8) else None
 
         fields = self.names("diff-tree", "-r", "-z", "--no-renames", old, new)
         rows = zip((row[1:].split() for row in fields[::2]), fields[1::2], strict=True)
         return {path: (entry(row[0], row[2]), entry(row[1], row[3])) for row, path in rows}
 
-    def entries(self, tree: str) -> dict[str, Entry]:
+    def entries(self, tree: str) -> dict[str, TreeEntry]:
         rows = (row.partition("\t") for row in self.names("ls-tree", "-r", "-z", tree))
-        return {path: Entry(int(about.split()[0], 8), about.split()[2]) for about, _, path in rows}
+        return {path: TreeEntry(int(about.split()[0], 8), about.split()[2]) for about, _, path in rows}
 
     def within(self, folder: Path) -> "Git":
         """For the refs that this git folder holds or shares."""

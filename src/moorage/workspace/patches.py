@@ -44,7 +44,7 @@ class Hunk(Struct):
         return [line[1:] for line in self.lines if line[0] in (" ", sign)]
 
 
-class Section(Struct, frozen=True):
+class PatchSection(Struct, frozen=True):
     kind: Literal["add", "update", "delete"]
     path: str
     move_to: str | None = None
@@ -60,7 +60,7 @@ class Section(Struct, frozen=True):
         return self.content if self.kind == "add" and sign == "+" else _joined(h.side(sign) for h in self.hunks)
 
 
-def parse_patch(text: str) -> list[Section]:
+def parse_patch(text: str) -> list[PatchSection]:
     if not (envelope := _ENVELOPE.fullmatch(text.replace("\r\n", "\n"))):
         raise ToolError("a patch must begin with the line `*** Begin Patch` and end with the line `*** End Patch`")
     groups: list[tuple[re.Match[str], list[str]]] = []
@@ -77,7 +77,7 @@ def parse_patch(text: str) -> list[Section]:
     return [_section(header[1], header[2], lines) for header, lines in groups]
 
 
-def _section(verb: str, path: str, lines: list[str]) -> Section:
+def _section(verb: str, path: str, lines: list[str]) -> PatchSection:
     if verb == "Update":
         move = _MOVE.fullmatch(lines[0].strip()) if lines else None
         hunks = _hunks(lines[1:] if move else lines)
@@ -85,14 +85,14 @@ def _section(verb: str, path: str, lines: list[str]) -> Section:
             raise ToolError(f"the section for {path[:200]} must have from 1 to {MAX_HUNKS:,} hunks")
         if sum(len(hunk.anchors) for hunk in hunks) > MAX_ANCHORS:
             raise ToolError(f"the section for {path[:200]} may have at most {MAX_ANCHORS:,} `@@` lines")
-        return Section("update", path, move[1] if move else None, hunks)
+        return PatchSection("update", path, move[1] if move else None, hunks)
     while lines and not lines[-1].strip():
         lines.pop()
     if verb == "Delete" and lines:
         raise _stray(lines[0], "the next section, since a deletion has no lines")
     if stray := next((line for line in lines if line and not line.startswith("+")), None):
         raise _stray(stray, "a line that begins with +")
-    return Section("add" if verb == "Add" else "delete", path, content="".join(f"{line[1:]}\n" for line in lines))
+    return PatchSection("add" if verb == "Add" else "delete", path, content="".join(f"{line[1:]}\n" for line in lines))
 
 
 def _hunks(lines: list[str]) -> list[Hunk]:

@@ -20,7 +20,7 @@ _SEARCH_PATHS = frozenset(
 )
 
 
-def without_loading(environment: Mapping[str, str]) -> dict[str, str]:
+def without_loader_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """For the programs that set a sandbox up, which run outside it."""
     return {name: value for name, value in environment.items() if not name.startswith(_LOADING)}
 

@@ -25,7 +25,7 @@ _DESTRUCTIVE = ("clean", "reset", "restore", "checkout", "config", "rm", "delete
 _NAME = re.compile(r"[A-Za-z][\w:.@/-]*")
 
 
-def proposal(command: str) -> str:
+def propose_rule(command: str) -> str:
     """For one simple command with literal words."""
     try:
         kind = _kind(shlex.split(command))

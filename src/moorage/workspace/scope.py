@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from moorage.core.text import clean, one_line
 from moorage.workspace.errors import ToolError
-from moorage.workspace.readers import descends
+from moorage.workspace.read_only_programs import descends
 
 MAX_PATH_CHARACTERS = 10_000  # well above what any system opens
 MAX_GLOB_MATCHES = 1000

@@ -11,7 +11,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from moorage.workspace.commands import every_form
+from moorage.workspace.commands import command_forms
 from moorage.workspace.errors import ToolError
 
 MAX_SCRIPTS = 50
@@ -55,7 +55,7 @@ class Scripts:
         for name, value in _ASSIGNMENT.findall(script):
             self._variables[name] = self._expanded(value)
         try:
-            forms = list(every_form(script))
+            forms = list(command_forms(script))
         except ToolError:  # it cannot be read, so it may run or write anything
             self.has_other_languages = True
             self.written.append(None)

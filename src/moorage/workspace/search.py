@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from moorage.workspace.errors import ToolError
 from moorage.workspace.files import open_regular
-from moorage.workspace.programs import without_loading
+from moorage.workspace.programs import without_loader_variables
 from moorage.workspace.scope import Scope
 from moorage.workspace.textfile import Encoding, sniff, visible
 
@@ -49,7 +49,7 @@ class Search(Struct, frozen=True, kw_only=True):
     seconds: float = MAX_SECONDS
 
 
-class Line(Struct, frozen=True, order=True):
+class _Line(Struct, frozen=True, order=True):
     """A match or, with no `match_at`, a line of context. Offsets are in bytes from the file's start."""
 
     path: str
@@ -59,7 +59,7 @@ class Line(Struct, frozen=True, order=True):
     text: bytes
 
 
-class Found(Struct, frozen=True):
+class SearchResult(Struct, frozen=True):
     lines: list[str]
     is_complete: bool
 
@@ -94,31 +94,31 @@ def _literal_brackets(pattern: str) -> str:
     return re.sub(r"(?<!\\)[][]", r"\\\g<0>", pattern)
 
 
-async def find_files(search: Search, pattern: Sequence[str] = ()) -> Found:
+async def find_files(search: Search, pattern: Sequence[str] = ()) -> SearchResult:
     """The files that `search` covers or, with ripgrep's options for a `pattern`, those of them that hold it."""
     arguments = [*pattern, "--files-with-matches"] if pattern else ["--files"]
     rows, is_complete = await _page(search, arguments, b"\0", lambda row: (_name(row), row), MAX_FILES)
-    return Found(sorted(search.scope.show(search.folder / _name(row)) for row in rows), is_complete)
+    return SearchResult(sorted(search.scope.show(search.folder / _name(row)) for row in rows), is_complete)
 
 
-async def count_matches(search: Search, pattern: Sequence[str]) -> Found:
+async def count_matches(search: Search, pattern: Sequence[str]) -> SearchResult:
     arguments = [*pattern, "--count", "--with-filename"]
     rows, is_complete = await _page(search, arguments, b"\n", lambda row: (_name(row), row), MAX_FILES)
     counts = ((search.folder / _name(row), os.fsdecode(row.rpartition(b"\0")[2]).strip()) for row in rows)
-    return Found(sorted(f"{search.scope.show(path)}:{number}" for path, number in counts), is_complete)
+    return SearchResult(sorted(f"{search.scope.show(path)}:{number}" for path, number in counts), is_complete)
 
 
-async def find_text(search: Search, pattern: Sequence[str], *, is_numbered: bool, has_context: bool) -> Found:
+async def find_text(search: Search, pattern: Sequence[str], *, is_numbered: bool, has_context: bool) -> SearchResult:
     arguments = [
         *("--with-filename", "--line-number", "--column", "--byte-offset", "--no-context-separator"),
         *(f"--max-columns={MAX_LINE_BYTES}", "--max-columns-preview", "--field-context-separator=::", *pattern),
     ]
 
-    def parse(row: bytes) -> tuple[str, Line] | None:
+    def parse(row: bytes) -> tuple[str, _Line] | None:
         return (line.path, line) if (line := _parse(row)) else None
 
     lines, is_complete = await _page(search, arguments, b"\n", parse, MAX_LINES if has_context else MAX_MATCHES)
-    return Found(await asyncio.to_thread(_render, lines, search, is_numbered), is_complete)
+    return SearchResult(await asyncio.to_thread(_render, lines, search, is_numbered), is_complete)
 
 
 async def _page(
@@ -168,7 +168,7 @@ def _name(row: bytes) -> str:
     return os.fsdecode(row.partition(b"\0")[0]).removeprefix("./")
 
 
-def _parse(row: bytes) -> Line | None:
+def _parse(row: bytes) -> _Line | None:
     """A match is `path NUL line:column:offset:text`, and context is `path NUL line::offset::text`."""
     path, _, rest = row.partition(b"\0")
     fields = rest.split(b":", 3)
@@ -176,10 +176,10 @@ def _parse(row: bytes) -> Line | None:
         return None
     number, column, offset, text = fields
     match_at = int(offset) + int(column) - 1 if column else None
-    return Line(os.fsdecode(path).removeprefix("./"), int(number), int(offset), match_at, text if column else text[1:])
+    return _Line(os.fsdecode(path).removeprefix("./"), int(number), int(offset), match_at, text if column else text[1:])
 
 
-def _render(lines: list[Line], search: Search, is_numbered: bool) -> list[str]:
+def _render(lines: list[_Line], search: Search, is_numbered: bool) -> list[str]:
     folder, scope = search.folder, search.scope
     rows = []
     for line in sorted(lines):
@@ -222,7 +222,7 @@ async def _run(search: Search, arguments: Sequence[str], separator: bytes) -> As
         *_COMMON,
         *arguments,
         cwd=folder,
-        env=without_loading(os.environ),
+        env=without_loader_variables(os.environ),
         stdin=asyncio.subprocess.DEVNULL,
         stdout=pipe,
         stderr=pipe,

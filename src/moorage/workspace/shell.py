@@ -10,7 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from moorage.workspace.errors import ToolError
-from moorage.workspace.readers import only_reads, takes_any_argument
+from moorage.workspace.read_only_programs import only_reads, takes_any_argument
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node

@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from moorage.core.credentials import masks_of
 from moorage.workspace.programs import trusted_program, without_folders
-from moorage.workspace.readers import only_reads
+from moorage.workspace.read_only_programs import only_reads
 
 START_SECONDS = 10
 MAX_BYTES = 4 << 20

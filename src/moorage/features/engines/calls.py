@@ -20,7 +20,7 @@ from moorage.tools.guard import Guard
 from moorage.tools.wrapper import MAX_RESULT_CHARACTERS
 from moorage.workspace.diffs import additions_diff, unified_diff
 from moorage.workspace.errors import ToolError
-from moorage.workspace.ignoring import is_ignored
+from moorage.workspace.gitignore import is_ignored
 
 NAME_WIDTH = 64
 

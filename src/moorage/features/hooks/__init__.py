@@ -38,9 +38,9 @@ from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.host_commands import HostCommands, has_started
 from moorage.runtime.session import Session
 from moorage.runtime.warnings import new_warnings
-from moorage.tools.applying import follow_up
 from moorage.tools.base import CallContext, Plan, Result
-from moorage.tools.launching import folders_of
+from moorage.tools.file_changes import follow_up_prefix
+from moorage.tools.launcher import folders_of
 
 MAX_SENDINGS_BACK = 8  # by Stop hooks, in one turn
 MAX_READ_SECONDS = 10  # for the configuration, while the session is locked
@@ -98,7 +98,7 @@ class Hooks(Feature):
         uses = [(number, use) for number, use in enumerate(uses_of(call)) if use.is_patch or not number]
         due = [(n, use, hook) for n, use in uses for hook in await self._for_use(session, AFTER, use, call)]
         for number, use, hook in due:
-            key = follow_up(call.id) + hook.key + _suffix(use, number)
+            key = follow_up_prefix(call.id) + hook.key + _suffix(use, number)
             if not await self._may_run(session, hook, call):
                 continue
             if result.status != "ok" and use.tool != "Bash":  # a command that failed has still run

@@ -15,7 +15,7 @@ from moorage.core.text import clean_json, head_and_tail, parse_json
 from moorage.features.hooks.definitions import GEMINI_EVENTS, Hook
 from moorage.tools.base import CallContext, Result
 from moorage.tools.edit import patch_sections
-from moorage.workspace.commands import every_form
+from moorage.workspace.commands import command_forms
 from moorage.workspace.errors import ToolError
 
 MAX_RESPONSE_CHARACTERS = 60_000
@@ -108,7 +108,7 @@ def meets(rule: str, use: Use, call: CallContext) -> bool:
     tool, given = use.tool, use.input
     if tool == "Bash":
         try:
-            subjects = [Subject("Bash", " ".join(form)) for form in every_form(str(given.get("command", "")))]
+            subjects = [Subject("Bash", " ".join(form)) for form in command_forms(str(given.get("command", "")))]
         except ToolError:  # it may hold anything, so the hook sees it
             return True
     elif tool == "WebFetch":

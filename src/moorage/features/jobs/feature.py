@@ -22,9 +22,9 @@ from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.senders import SENDER, is_owner
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
-from moorage.tools.bash import require_room
+from moorage.tools.bash import require_job_slot
 from moorage.tools.command_access import command_access
-from moorage.tools.launching import command_key
+from moorage.tools.launcher import command_key
 
 STOP_SECONDS = 5
 
@@ -177,7 +177,7 @@ class Jobs(Feature):
         )
 
         def decide(state: SessionState) -> tuple[list[ev.Event], Job]:
-            require_room(state)
+            require_job_slot(state)
             if state.settings.mode != job.mode:
                 raise MoorageError("conflict", "The session's mode has just changed. Send the command again.")
             return [JobChanged(job=job)], job

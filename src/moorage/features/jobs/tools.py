@@ -17,9 +17,9 @@ from moorage.keeper.link import KeeperLostError
 from moorage.protocol.jobs import MAX_INPUT_CHARACTERS
 from moorage.runtime.session import Session
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
-from moorage.tools.command_access import typing_access
-from moorage.tools.job_output import settle, unread
-from moorage.tools.launching import folders_of
+from moorage.tools.command_access import stdin_access
+from moorage.tools.job_output import unread_output, wait_for_output
+from moorage.tools.launcher import folders_of
 from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class WriteStdin(Tool[WriteArguments, Reading]):
         return Plan(
             title=one_line(f"{command} ← {shown}", TITLE_WIDTH),
             intent=reading,
-            access=None if text == INTERRUPT else typing_access(job, as_read(job.typed + text), call.guard),
+            access=None if text == INTERRUPT else stdin_access(job, as_read(job.typed + text), call.guard),
             detail=job.typed + shown,
         )
 
@@ -90,7 +90,9 @@ class WriteStdin(Tool[WriteArguments, Reading]):
                 data = text.replace("\r\n", "\n").replace("\n", "\r") if job.is_pty else text
                 written = await keeper.write(key, job.keeper_epoch, call.id, data.encode())
                 status, offset = written.status, written.offset
-            recent = await settle(keeper, key, job.keeper_epoch, offset, seconds if status == "typed" else seconds or 0)
+            recent = await wait_for_output(
+                keeper, key, job.keeper_epoch, offset, seconds if status == "typed" else seconds or 0
+            )
             if recent.exit or recent.status:
                 await self._jobs.until_ended(session, job.id)
         if job.keeper_epoch != await keeper.epoch():
@@ -136,7 +138,7 @@ def _named(state: SessionState, ref: str) -> Job:
 async def _read(session: Session, reading: Reading) -> str:
     job = session.state.jobs[reading.job_id]
     recent = await recent_output(session, job)
-    output = await unread(recent, reading.offset)
+    output = await unread_output(recent, reading.offset)
     if job.mode != "full":
         refused = await session.services.sandboxes.save_git_settings(session.state.id, folders_of(session.state))
         output += "".join(f"\n[The sandbox {text}.]" for text in refused)

@@ -22,7 +22,7 @@ from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.tools.base import ToolGroup
-from moorage.tools.outside import group_names
+from moorage.tools.external import group_names
 
 
 class Mcp(Feature):

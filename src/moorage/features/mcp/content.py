@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from moorage.core.text import mask, one_line
 from moorage.tools.base import Result
-from moorage.tools.outside import Declared, result_from
+from moorage.tools.external import ToolDeclaration, result_from
 from moorage.workspace.images import is_image
 
 
@@ -73,10 +73,10 @@ def _table(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def declared(tool: types.Tool) -> Declared:
+def declared(tool: types.Tool) -> ToolDeclaration:
     """Unless a tool says otherwise, it may change things and reach the network."""
     hints = tool.annotations or types.ToolAnnotations()
-    about = Declared(name=tool.name, description=tool.description or "", schema=tool.input_schema, kind="call")
+    about = ToolDeclaration(name=tool.name, description=tool.description or "", schema=tool.input_schema, kind="call")
     if hints.read_only_hint:
         return replace(about, kind="read" if hints.open_world_hint is False else "fetch")
     return about

@@ -19,7 +19,7 @@ from moorage.protocol.base import Done
 from moorage.runtime.feature import Handlers
 from moorage.runtime.services import Services
 from moorage.runtime.settings import real_folder
-from moorage.tools.outside import group_names
+from moorage.tools.external import group_names
 from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:

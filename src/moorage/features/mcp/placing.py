@@ -18,11 +18,11 @@ from msgspec.structs import replace
 
 from moorage.features.mcp.definitions import Launch
 from moorage.runtime.sessions import Sessions
-from moorage.tools.command_environment import for_command
+from moorage.tools.command_environment import command_environment
 from moorage.tools.guard import Guard
 from moorage.tools.sandbox_setup import changeable_folders
-from moorage.tools.sandboxing import SandboxSpec
-from moorage.workspace.commands import every_form
+from moorage.tools.sandboxes import SandboxSpec
+from moorage.workspace.commands import command_forms
 from moorage.workspace.errors import ToolError
 from moorage.workspace.programs import without_folders
 from moorage.workspace.scripts import INTERPRETER
@@ -55,7 +55,7 @@ class Placer:
             return launch
         session = await self._sessions.open(session_id := launch.sandbox[0])
         guard, outer, command = await session.guard(), await session.environment(), list(launch.definition.command)
-        environment = {**for_command(launch.environment, guard), "PWD": launch.cwd, **launch.definition.env}
+        environment = {**command_environment(launch.environment, guard), "PWD": launch.cwd, **launch.definition.env}
         wish, key = SandboxSpec(guard=guard, environment=environment, outer=outer), f"mcp-{launch.key[:16]}"
         made = await session.services.sandboxes.launch(session_id, wish, key, shlex.join(command))
         moving = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', launch.cwd]
@@ -121,7 +121,7 @@ def _sources(form: list[str], launch: Launch) -> list[str]:
 
 def _forms(command: list[str]) -> list[list[str]]:
     """With the commands in a wrapper or in a shell's script."""
-    return [form for form in every_form(shlex.join(command)) if form[0] != "<"] or [command]
+    return [form for form in command_forms(shlex.join(command)) if form[0] != "<"] or [command]
 
 
 def _package(word: str) -> str:

@@ -11,11 +11,13 @@ from moorage.features.mcp.definitions import Launch
 from moorage.features.mcp.pool import Pool, Server
 from moorage.features.mcp.values import Forgotten, Listing, Unsure
 from moorage.tools.base import CallContext, Result
-from moorage.tools.outside import Declared, Destination, OutsideTool, tool_names, unknown
+from moorage.tools.external import ExternalIntent, ExternalTool, ToolDeclaration, tool_names, unknown_outcome
 from moorage.workspace.errors import ToolError
 
-_LIST = Declared(name="list_resources", description="List this server's resources, by URI.", schema={}, kind="read")
-_READ = Declared(
+_LIST = ToolDeclaration(
+    name="list_resources", description="List this server's resources, by URI.", schema={}, kind="read"
+)
+_READ = ToolDeclaration(
     name="read_resource",
     description="Read one of this server's resources.",
     schema={"type": "object", "properties": {"uri": {"type": "string"}}, "required": ["uri"]},
@@ -44,22 +46,22 @@ class Source(Struct, frozen=True):
         ]
 
 
-class McpTool(OutsideTool):
+class McpTool(ExternalTool):
     beyond = "An MCP server acts outside the sandbox."
 
-    def __init__(self, name: str, declared: Declared, source: Source, instructions: str) -> None:
+    def __init__(self, name: str, declared: ToolDeclaration, source: Source, instructions: str) -> None:
         super().__init__(name, source.launch.name, declared)
         self._source, self.instructions = source, instructions
         self.is_lost_with_host = bool(source.launch.definition.url)
 
-    async def destination(self, call: CallContext) -> Destination:
+    async def destination(self, call: CallContext) -> ExternalIntent:
         source = self._source
         if source.launch.definition.url:
-            return Destination()
+            return ExternalIntent()
         async with source.pool.use(source.launch, call.session_id) as server:
-            return Destination(server.child.relay.id if server.child else None)
+            return ExternalIntent(server.child.relay.id if server.child else None)
 
-    async def resume(self, arguments: dict[str, Any], intent: Destination, call: CallContext) -> Result:
+    async def resume(self, arguments: dict[str, Any], intent: ExternalIntent, call: CallContext) -> Result:
         source, key = self._source, _key_of(call)
         if self.declared.kind != "call":  # it changes nothing
             return await self.perform(arguments, call)
@@ -70,12 +72,12 @@ class McpTool(OutsideTool):
                 if bookmark:
                     return await server.link.resume(bookmark)
             except ToolError as cause:
-                return unknown(f"the host stopped during the call, and {cause}")
+                return unknown_outcome(f"the host stopped during the call, and {cause}")
             # A relay that the call was meant for, and that lacks its key, shows that it was never sent.
             if (child := server.child) and (key in child.relay.keys or child.relay.id == intent.relay_id):
                 return await self._attempt(arguments, call, server)
         lost = "its server was lost too" if child else "its server cannot be asked for the answer"
-        return unknown(f"the host stopped during the call, and {lost}")
+        return unknown_outcome(f"the host stopped during the call, and {lost}")
 
     def release(self, call: CallContext) -> None:
         self._source.pool.release_call(_key_of(call))
@@ -94,7 +96,7 @@ class McpTool(OutsideTool):
         except Unsure as cause:
             if self.declared.kind != "call":
                 raise
-            return unknown(str(cause))
+            return unknown_outcome(str(cause))
         if server.link.is_stale and self._source.on_change:
             await self._source.on_change()
         return result

@@ -2,12 +2,12 @@
 
 from msgspec import Struct
 
-from moorage.tools.outside import Declared
+from moorage.tools.external import ToolDeclaration
 from moorage.workspace.errors import ToolError
 
 
 class Listing(Struct, frozen=True):
-    tools: tuple[Declared, ...]
+    tools: tuple[ToolDeclaration, ...]
     has_resources: bool
     instructions: str
 

@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from moorage.workspace.sandbox.gate import Gate, Json
+from moorage.workspace.sandbox.host_channel import HostChannel, Json
 from moorage.workspace.sandbox.logins import Login, Logins
 from moorage.workspace.sandbox.policy import denies, repository_of
 
@@ -48,8 +48,8 @@ class _RefusedError(Exception):
     """Completes "The sandbox …"."""
 
 
-class Broker:
-    def __init__(self, folder: Path, gate: Gate, logins: Logins) -> None:
+class GitBroker:
+    def __init__(self, folder: Path, gate: HostChannel, logins: Logins) -> None:
         self._folder, self._gate, self._logins = folder, gate, logins
         self._tasks: set[asyncio.Task[None]] = set()
         self._stand_in = os.urandom(16).hex()

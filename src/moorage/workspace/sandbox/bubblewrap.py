@@ -42,9 +42,9 @@ class Bubblewrap(Struct, frozen=True):
         confining = [str(self.python), "-I", "-S", "-c", inside.source("confine"), "--", "/bin/sh", "-c", ":"]
         return ["/usr/bin/env", "-i", *self.holder(), "--cap-add", "ALL", *self._inner(), *_CAPABLE, *confining]
 
-    def wrap(self, layout: Layout, berth_pid: int, *, with_network: bool) -> list[str]:
+    def wrap(self, layout: Layout, holder_pid: int, *, with_network: bool) -> list[str]:
         namespaces = ["--user", "--mount", "--pid", "--ipc", *([] if with_network else ["--net"])]
-        enter = [self.nsenter, "--preserve-credentials", f"--target={berth_pid}", *namespaces]
+        enter = [self.nsenter, "--preserve-credentials", f"--target={holder_pid}", *namespaces]
         start = [*enter, *self._inner(), *_mounts(layout), "--chdir", str(layout.scope.cwd)]
         if not (self.python and layout.shows(Path(self.python))):
             return [*start, "--"]

@@ -59,7 +59,7 @@ def is_harmless(key: str, values: Sequence[str], is_changeable: Callable[[str], 
     return bool(_PLAIN.fullmatch(key)) or list(values) == [_LFS_FILTER.get(key)]
 
 
-class Outcome(NamedTuple):
+class SyncResult(NamedTuple):
     """The names of settings that could make git run something.
 
     Those that were `refused` were only in a copy. Those that `appeared` are new in the real config.
@@ -84,8 +84,8 @@ class GitSettings:
             if not (base := self.copy_of(folder).with_suffix(".base")).exists():
                 base.write_bytes(bytes(folder) + b"\0")
 
-    def settle(self, git: Callable[[], Git], writable: Sequence[Path], *, opens_hooks: bool = False) -> Outcome:
-        outcome = Outcome([], [])
+    def settle(self, git: Callable[[], Git], writable: Sequence[Path], *, opens_hooks: bool = False) -> SyncResult:
+        outcome = SyncResult([], [])
         for base_file in self._home.glob("*.base"):
             name, _, base = base_file.read_bytes().partition(b"\0")
             folder, copy = Path(os.fsdecode(name)), base_file.with_suffix("")

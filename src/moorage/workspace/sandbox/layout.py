@@ -66,7 +66,7 @@ def credential_paths(environment: Mapping[str, str]) -> tuple[Path, ...]:
     return tuple({Path(os.path.realpath(path)): None for path in [*usual, *named]})
 
 
-def lay_out(
+def build_layout(
     scope: Scope,
     granted: Sequence[Path],
     cache: Path,
@@ -99,7 +99,7 @@ def watched_paths(scope: Scope) -> list[str]:
     return list(map(str, (*scope.private, *scope.guarded, *scope.nested, *watched(scope.folders, scope.nested))))
 
 
-def survey(paths: Sequence[str]) -> object:
+def layout_fingerprint(paths: Sequence[str]) -> object:
     """While this is the same, so is the layout."""
 
     def identity(path: str) -> object:

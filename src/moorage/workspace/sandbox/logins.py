@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakSet
 
-from moorage.workspace.sandbox.gate import Gate
+from moorage.workspace.sandbox.host_channel import HostChannel
 from moorage.workspace.sandbox.policy import LOOPBACK
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Login(NamedTuple):
 
 
 class Logins:
-    def __init__(self, folder: Path, gate: Gate) -> None:
+    def __init__(self, folder: Path, gate: HostChannel) -> None:
         self._folder, self._gate = folder, gate
         self._logins: list[Login] = []
         self._tunnels: dict[tuple[str, int], WeakSet[asyncio.StreamWriter]] = {}

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from moorage.config.loader import decode_text
 from moorage.core.credentials import is_secret_name, masks_by_form, masks_of
-from moorage.workspace.commands import every_form
+from moorage.workspace.commands import command_forms
 from moorage.workspace.errors import ToolError
 
 MAX_SETTINGS_BYTES = 256 << 10
@@ -96,7 +96,7 @@ def installers_in(command: str) -> set[str]:
     """The kinds of tool with which a command may fetch packages. None count beside a program that reaches anywhere."""
     found = set()
     try:
-        forms = list(every_form(command))
+        forms = list(command_forms(command))
     except ToolError:  # it may hold any program
         return set()
     for program, *words in forms:

@@ -11,7 +11,7 @@ MAX_MESSAGE_BYTES = 16 << 20
 _WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:\[]+)):(\d+|\*)")
 
 
-class Policy(TypedDict):
+class SandboxPolicy(TypedDict):
     """`allow`, `ask` and `deny` are patterns of places. `ports` are the machine's, and `upstream` the user's own proxy.
 
     The broker runs the user's programs with `environment`. `authorities` are the files of those that their git trusts.
@@ -31,7 +31,7 @@ class Policy(TypedDict):
     authorities: list[str]
 
 
-CLOSED = Policy(
+CLOSED = SandboxPolicy(
     allow=[],
     ask=[],
     deny=[],
@@ -47,35 +47,35 @@ CLOSED = Policy(
 )
 
 
-def split_place(place: str) -> tuple[str, str | None]:
+def split_address(place: str) -> tuple[str, str | None]:
     found = _WITH_PORT.fullmatch(place)
     return (found[1] or found[2], found[3]) if found else (place.strip("[]"), None)
 
 
-def join_place(host: str, port: int) -> str:
+def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def place_to_ask(host: str, port: int) -> str:
+def address_to_ask(host: str, port: int) -> str:
     """The narrowest pattern that a person would want to allow."""
-    return host if port in WEB_PORTS and not is_loopback(host) else join_place(host, port)
+    return host if port in WEB_PORTS and not is_loopback(host) else join_address(host, port)
 
 
 def repository_of(path: str) -> str:
     return path.strip("/").removesuffix("/info/lfs").removesuffix(".git")
 
 
-def allows(policy: Policy, host: str, port: int) -> bool:
+def allows(policy: SandboxPolicy, host: str, port: int) -> bool:
     """With no port, a pattern means the web's. Servers on this machine seldom use those, so there it means any."""
     if denies(policy, host, port) or _restricts(policy["ask"], host, port):
         return False
     return (host in LOOPBACK and port in policy["ports"]) or any(
         _is_named(host, name) and (ports in ("*", str(port)) if ports else port in WEB_PORTS or is_loopback(name))
-        for name, ports in map(split_place, policy["allow"])
+        for name, ports in map(split_address, policy["allow"])
     )
 
 
-def denies(policy: Policy, host: str, port: int) -> bool:
+def denies(policy: SandboxPolicy, host: str, port: int) -> bool:
     return _restricts(policy["deny"], host, port)
 
 
@@ -85,7 +85,9 @@ def is_loopback(host: str) -> bool:
 
 def _restricts(patterns: list[str], host: str, port: int) -> bool:
     """With no port, a pattern means any."""
-    return any(_is_named(host, name) and ports in (None, "*", str(port)) for name, ports in map(split_place, patterns))
+    return any(
+        _is_named(host, name) and ports in (None, "*", str(port)) for name, ports in map(split_address, patterns)
+    )
 
 
 def _is_named(host: str, pattern: str) -> bool:

@@ -11,10 +11,10 @@ import select
 from collections.abc import Awaitable, Callable
 from urllib.parse import unquote, urlsplit
 
-from moorage.workspace.sandbox.gate import Gate
+from moorage.workspace.sandbox.host_channel import HostChannel
 from moorage.workspace.sandbox.logins import Login, Logins
 from moorage.workspace.sandbox.namespace import Namespace, Streams
-from moorage.workspace.sandbox.policy import LOOPBACK, allows, denies, join_place, place_to_ask
+from moorage.workspace.sandbox.policy import LOOPBACK, address_to_ask, allows, denies, join_address
 
 CONNECT_SECONDS = 30
 CHUNK_BYTES = 1 << 16
@@ -41,7 +41,7 @@ async def splice(one: Streams, opening: Awaitable[Streams]) -> None:
 
 class Proxy:
     def __init__(
-        self, gate: Gate, namespace: Namespace, logins: Logins, dial_inside: Callable[[int], Awaitable[Streams]]
+        self, gate: HostChannel, namespace: Namespace, logins: Logins, dial_inside: Callable[[int], Awaitable[Streams]]
     ) -> None:
         self._gate, self._namespace, self._logins = gate, namespace, logins
         self._dial_inside = dial_inside
@@ -115,11 +115,11 @@ class Proxy:
         upstream = None if host in LOOPBACK or proxy_bypass_environment(host, proxies) else proxies.get("https")
         async with asyncio.timeout(CONNECT_SECONDS):
             return await (
-                _through(upstream, join_place(host, port)) if upstream else asyncio.open_connection(host, port)
+                _through(upstream, join_address(host, port)) if upstream else asyncio.open_connection(host, port)
             )
 
     async def _permit(self, host: str, port: int, client: asyncio.StreamWriter) -> None:
-        gate, place = self._gate, place_to_ask(host, port)
+        gate, place = self._gate, address_to_ask(host, port)
         if allows(gate.policy, host, port):
             return
         key = self._namespace.owner(client)[0]

@@ -49,7 +49,7 @@ class Seatbelt(Struct, frozen=True):
     def probe(self) -> list[str]:
         return [self.program, "-p", _BASE, "/bin/sh", "-c", ":"]
 
-    def wrap(self, layout: Layout, berth_pid: int, *, with_network: bool) -> list[str]:
+    def wrap(self, layout: Layout, holder_pid: int, *, with_network: bool) -> list[str]:
         """Paths are passed as parameters, so that no name can be read as part of the profile."""
         parameters: list[str] = []
 

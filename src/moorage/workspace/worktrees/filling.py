@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from moorage.workspace.errors import ToolError
-from moorage.workspace.git import Entry, Git
+from moorage.workspace.git import Git, TreeEntry
 from moorage.workspace.repository import git_folders
 
 MAX_SUBMODULES = 200
@@ -42,7 +42,7 @@ class Filling:
             if entry.mode == _SUBMODULE and len(self.submodules) < MAX_SUBMODULES:
                 self._add_submodule(source / name, files.cwd / name, entry.name, depth)
 
-    def _add_large(self, files: Git, entries: Mapping[str, Entry], objects: Path) -> None:
+    def _add_large(self, files: Git, entries: Mapping[str, TreeEntry], objects: Path) -> None:
         rows = files.names("check-attr", "-z", "--stdin", "filter", given=entries)
         filled = []
         for name in (name for name, value in zip(rows[::3], rows[2::3], strict=False) if value == "lfs"):

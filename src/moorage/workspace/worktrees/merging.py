@@ -15,7 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.workspace.errors import ToolError, first_few
-from moorage.workspace.git import Change, Entry, Git
+from moorage.workspace.git import EntryChange, Git, TreeEntry
 from moorage.workspace.worktrees.making import digest_of, is_file
 from moorage.workspace.worktrees.records import WorktreeRecord
 
@@ -36,7 +36,7 @@ class Work(Struct, frozen=True, kw_only=True):
     has_commits: bool
     has_own_commits: bool
     is_committed: bool
-    pending: Mapping[str, Change] = {}
+    pending: Mapping[str, EntryChange] = {}
     conflicts: tuple[str, ...] = ()
     loose: tuple[str, ...] = ()
 
@@ -213,13 +213,13 @@ def _staged(files: Git, index: Path, head: str) -> list[str]:
 
 
 def _merge(
-    files: Git, changes: Mapping[str, Change], since: Mapping[str, Change] | None
-) -> tuple[dict[str, Change], list[str]]:
+    files: Git, changes: Mapping[str, EntryChange], since: Mapping[str, EntryChange] | None
+) -> tuple[dict[str, EntryChange], list[str]]:
     wanted = {**(since or {}), **changes}
     blocked = {name for name in wanted if _is_blocked(files.cwd, name, wanted)}
     files.update("--add", [name for name in wanted if name not in blocked and is_file(files.cwd / name)])
     present = _index(files)
-    pending: dict[str, Change] = {}
+    pending: dict[str, EntryChange] = {}
     for name, (old, new) in wanted.items():
         ours = present.get(name)
         if since is not None and name in changes and ours != old:  # the two have the last apply in common
@@ -234,14 +234,14 @@ def _merge(
     return pending, sorted(name for name in blocked if wanted[name][1] or present.get(name))
 
 
-def _is_blocked(top: Path, name: str, wanted: Mapping[str, Change]) -> bool:
+def _is_blocked(top: Path, name: str, wanted: Mapping[str, EntryChange]) -> bool:
     """Whether something that the work does not replace is in the way of this file."""
     if (path := top / name).is_dir() and not path.is_symlink():
         return any(is_file(inner) and str(inner.relative_to(top)) not in wanted for inner in path.rglob("*"))
     return any(is_file(top / above) and str(above) not in wanted for above in Path(name).parents[:-1])
 
 
-def _merge_file(files: Git, old: Entry | None, ours: Entry | None, new: Entry | None) -> Entry | None:
+def _merge_file(files: Git, old: TreeEntry | None, ours: TreeEntry | None, new: TreeEntry | None) -> TreeEntry | None:
     if not (old and ours and new and all(entry.mode in _FILES for entry in (old, ours, new))):
         return None
     sides = [files.folder / name for name in ("ours", "old", "new")]
@@ -250,14 +250,14 @@ def _merge_file(files: Git, old: Entry | None, ours: Entry | None, new: Entry | 
     if (merged := files.attempt("merge-file", "--stdout", *sides)).returncode:
         return None
     name = files.text("hash-object", "-w", "--stdin", given=merged.stdout)
-    return Entry(ours.mode if new.mode == old.mode else new.mode, name)
+    return TreeEntry(ours.mode if new.mode == old.mode else new.mode, name)
 
 
-def _index(files: Git) -> dict[str, Entry]:
+def _index(files: Git) -> dict[str, TreeEntry]:
     rows = (row.partition("\t") for row in files.names("ls-files", "-z", "--stage"))
-    return {name: Entry(int(about.split()[0], 8), about.split()[1]) for about, _, name in rows}
+    return {name: TreeEntry(int(about.split()[0], 8), about.split()[1]) for about, _, name in rows}
 
 
-def _fill_index(files: Git, entries: Mapping[str, Entry | None]) -> None:
+def _fill_index(files: Git, entries: Mapping[str, TreeEntry | None]) -> None:
     rows = (f"{entry.mode:o} {entry.name}\t{name}\0" for name, entry in entries.items() if entry)
     files.run("update-index", "-z", "--index-info", given=os.fsencode("".join(rows)))

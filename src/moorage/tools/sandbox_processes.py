@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.root import Root
-from moorage.tools.berth_link import BerthGone, BerthLink, Json
+from moorage.tools.sandbox_link import Json, SandboxGoneError, SandboxLink
 from moorage.workspace.errors import ToolError
 
 MAX_UNTOLD = 50  # reports that the model has yet to get, for each session
@@ -19,7 +19,7 @@ MAX_UNTOLD = 50  # reports that the model has yet to get, for each session
 _MODULE = "moorage.workspace.sandbox.berth"
 
 
-class Request(Struct, frozen=True):
+class SandboxRequest(Struct, frozen=True):
     """What a running command wants: what a rule of this `family` and `subject` would give it."""
 
     family: str
@@ -28,32 +28,32 @@ class Request(Struct, frozen=True):
     command: str
 
 
-class Listener(Protocol):
-    async def decide(self, session_id: str, request: Request) -> bool:
+class SandboxListener(Protocol):
+    async def decide(self, session_id: str, request: SandboxRequest) -> bool:
         """It is cancelled if nobody waits for the answer any more."""
 
     def blocked(self, session_id: str, text: str) -> None: ...
 
 
-class Berths:
+class SandboxProcesses:
     def __init__(self, root: Root, run: Callable[[list[str]], Awaitable[str]]) -> None:
         """`run` runs a program through the keeper, and returns what it complained of."""
         self._root, self._run = root, run
-        self.listener: Listener | None = None
-        self._links: dict[str, BerthLink] = {}
+        self.listener: SandboxListener | None = None
+        self._links: dict[str, SandboxLink] = {}
         self._opening: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
         self._untold: dict[str, list[tuple[str, str]]] = {}
 
-    async def find(self, session_id: str) -> BerthLink | None:
+    async def find(self, session_id: str) -> SandboxLink | None:
         async with self._opening.setdefault(session_id, asyncio.Lock()):
             return self._links.get(session_id) or await self._connect(session_id)
 
-    async def open(self, session_id: str, holder: list[str]) -> BerthLink:
+    async def open(self, session_id: str, holder: list[str]) -> SandboxLink:
         async with self._opening.setdefault(session_id, asyncio.Lock()):
             if link := self._links.get(session_id) or await self._connect(session_id):
                 return link
-            folder = self._root.berth(session_id)
+            folder = self._root.sandbox_folder(session_id)
             await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
             socket = await asyncio.to_thread(self._root.socket, f"berth-{session_id}")
             complaint = await self._run([sys.executable, "-P", "-m", _MODULE, str(folder), str(socket), *holder])
@@ -66,7 +66,7 @@ class Berths:
         if link := await self.find(session_id):
             try:
                 await link.call({"type": "leave", "key": key})
-            except BerthGone:
+            except SandboxGoneError:
                 return
 
     def take_reports(self, session_id: str, is_wanted: Callable[[str], bool]) -> list[str]:
@@ -82,8 +82,8 @@ class Berths:
                 task.cancel()
             await asyncio.wait(self._tasks)
 
-    async def _connect(self, session_id: str) -> BerthLink | None:
-        link = await BerthLink.connect(await asyncio.to_thread(self._root.socket, f"berth-{session_id}"))
+    async def _connect(self, session_id: str) -> SandboxLink | None:
+        link = await SandboxLink.connect(await asyncio.to_thread(self._root.socket, f"berth-{session_id}"))
         if link:
             self._links[session_id] = link
             self._spawn(self._follow(session_id, link))
@@ -94,7 +94,7 @@ class Berths:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _follow(self, session_id: str, link: BerthLink) -> None:
+    async def _follow(self, session_id: str, link: SandboxLink) -> None:
         deciding: dict[str, asyncio.Task[None]] = {}
         try:
             await link.follow(partial(self._receive, session_id, link, deciding))
@@ -103,9 +103,9 @@ class Berths:
             for task in deciding.values():
                 task.cancel()
 
-    def _receive(self, session_id: str, link: BerthLink, deciding: dict[str, asyncio.Task[None]], said: Json) -> None:
-        async def decide(listener: Listener) -> None:
-            allow = await listener.decide(session_id, msgspec.convert(said, Request))
+    def _receive(self, session_id: str, link: SandboxLink, deciding: dict[str, asyncio.Task[None]], said: Json) -> None:
+        async def decide(listener: SandboxListener) -> None:
+            allow = await listener.decide(session_id, msgspec.convert(said, SandboxRequest))
             del deciding[said["id"]]
             link.send({"type": "answer", "id": said["id"], "allow": allow})
 

@@ -18,21 +18,21 @@ from moorage.core.ids import new_id
 from moorage.core.rules import patterns
 from moorage.core.text import one_line
 from moorage.keeper.link import KeeperLink, KeeperLostError
-from moorage.keeper.messages import Exit, Start
+from moorage.keeper.messages import CommandExit, StartRequest
 from moorage.root import Root
 from moorage.tools import sandbox_setup as setup
-from moorage.tools.berth_link import BerthGone, BerthLink
-from moorage.tools.berths import Berths
 from moorage.tools.guard import Backend, Guard
+from moorage.tools.sandbox_link import SandboxGoneError, SandboxLink
+from moorage.tools.sandbox_processes import SandboxProcesses
 from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import Git
-from moorage.workspace.programs import trusted_program, without_loading
+from moorage.workspace.programs import trusted_program, without_loader_variables
 from moorage.workspace.repository import configured_folders
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
-from moorage.workspace.sandbox.git_settings import GitSettings, Outcome, add_lfs_hooks
-from moorage.workspace.sandbox.layout import Layout, lay_out, survey, watched_paths
+from moorage.workspace.sandbox.git_settings import GitSettings, SyncResult, add_lfs_hooks
+from moorage.workspace.sandbox.layout import Layout, build_layout, layout_fingerprint, watched_paths
 from moorage.workspace.sandbox.packages import for_pnpm
-from moorage.workspace.sandbox.policy import Policy
+from moorage.workspace.sandbox.policy import SandboxPolicy
 from moorage.workspace.sandbox.seatbelt import Seatbelt
 
 START_SECONDS = 20
@@ -44,7 +44,7 @@ class Launch(Struct, frozen=True):
     prefix: list[str]
     environment: dict[str, str]
 
-    def lost_a_mount(self, ended: Exit) -> bool:
+    def lost_a_mount(self, ended: CommandExit) -> bool:
         """Whether all that happened is that a socket went away just before it was to be covered."""
         covered = [path for source, path in pairwise(self.prefix) if source == os.devnull]
         is_bwrap = ended.status == 1 and re.fullmatch(r"bwrap: [^\n]*\n", ended.head)
@@ -64,10 +64,10 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
 
 class _Kept(Struct, frozen=True):
     wish: SandboxSpec
-    link: BerthLink
+    link: SandboxLink
     launch: Launch
     for_readers: Launch
-    policy: Policy
+    policy: SandboxPolicy
     git_folders: list[Path]
     watched: list[str]
     found: object
@@ -76,7 +76,7 @@ class _Kept(Struct, frozen=True):
 class Sandboxes:
     def __init__(self, root: Root, keeper: KeeperLink) -> None:
         self._root, self._keeper = root, keeper
-        self.berths, self.root_tag = Berths(root, self._run), root.tag
+        self.processes, self.root_tag = SandboxProcesses(root, self._run), root.tag
         self._kept: dict[str, _Kept] = {}
         self._working: dict[Backend, Backend] = {}
         self._settling = threading.Lock()
@@ -103,13 +103,13 @@ class Sandboxes:
         return self._root.work / f"cache-{hashlib.sha256(bytes(cwd)).hexdigest()[:16]}"
 
     def tools(self, session_id: str) -> Path:
-        return self._root.berth(session_id) / "tools"
+        return self._root.sandbox_folder(session_id) / "tools"
 
     def layout(self, guard: Guard, granted: Sequence[Path] = (), *, is_read_only: bool = False) -> Layout:
         scope, cache = guard.scope, self.cache(guard.scope.cwd)
         for folder in filter(None, (cache, scope.temp, scope.outputs)):
             folder.mkdir(mode=0o700, exist_ok=True)
-        return lay_out(
+        return build_layout(
             scope,
             [*setup.writable_roots(guard), *granted],
             cache,
@@ -125,7 +125,7 @@ class Sandboxes:
         if (backend := wish.guard.backend) is None:
             raise ToolError(f"the sandbox that it was to run in is gone. {wish.guard.no_sandbox}")
         for _ in range(3):  # an idle berth may be exiting just now
-            link = await self.berths.open(session_id, backend.holder())
+            link = await self.processes.open(session_id, backend.holder())
             kept, appeared = await asyncio.to_thread(self._make_ready, session_id, backend, wish, link, command)
             self._tell_of_new(session_id, appeared)
             self._kept.pop(session_id, None)
@@ -138,7 +138,7 @@ class Sandboxes:
                 "command": command[:MAX_TOLD_CHARACTERS],
                 "gitFolders": [*map(str, kept.git_folders)],
             }
-            with contextlib.suppress(BerthGone):
+            with contextlib.suppress(SandboxGoneError):
                 if problem := await link.call({"type": "enter", **entering}):
                     raise ToolError(f"its sandbox could not be prepared: {problem}")
                 launch = kept.for_readers if only_reads else kept.launch
@@ -149,8 +149,8 @@ class Sandboxes:
         self, session_id: str, key: str, folders: Sequence[Path], *, opens_hooks: bool = False
     ) -> list[str]:
         """What the sandbox blocked for a command that has ended. Each text completes "The sandbox …"."""
-        await self.berths.leave(session_id, key)
-        blocked = self.berths.take_reports(session_id, lambda other: other in (key, ""))
+        await self.processes.leave(session_id, key)
+        blocked = self.processes.take_reports(session_id, lambda other: other in (key, ""))
         return [*blocked, *await self.save_git_settings(session_id, folders, opens_hooks=opens_hooks)]
 
     async def save_git_settings(
@@ -171,7 +171,7 @@ class Sandboxes:
         self._tell(session_id, [text] if settings else [])
 
     def _tell(self, session_id: str, texts: list[str]) -> list[str]:
-        if listener := self.berths.listener:
+        if listener := self.processes.listener:
             for text in texts:
                 listener.blocked(session_id, text)
         return texts
@@ -183,21 +183,21 @@ class Sandboxes:
         """So that what has just been allowed stays open even if the host dies."""
         if kept := self._kept.get(session_id):
             authorities = kept.policy["authorities"] if kept.policy["lendsLogins"] else None
-            kept.link.set_policy(setup.policy_of(guard, kept.wish.outer, authorities))
+            kept.link.set_policy(setup.sandbox_policy(guard, kept.wish.outer, authorities))
 
     def _git_settings(self, session_id: str) -> GitSettings:
-        return GitSettings(self._root.berth(session_id) / "git")
+        return GitSettings(self._root.sandbox_folder(session_id) / "git")
 
-    def _settle(self, session_id: str, folders: Sequence[Path], opens_hooks: bool = False) -> Outcome:
+    def _settle(self, session_id: str, folders: Sequence[Path], opens_hooks: bool = False) -> SyncResult:
         with self._settling:
             return self._git_settings(session_id).settle(lambda: _git(folders), folders, opens_hooks=opens_hooks)
 
     def _make_ready(
-        self, session_id: str, backend: Backend, wish: SandboxSpec, link: BerthLink, command: str
+        self, session_id: str, backend: Backend, wish: SandboxSpec, link: SandboxLink, command: str
     ) -> tuple[_Kept, list[str]]:
         """Working out the mounts costs more than making them, so they are kept until what they rest on changes."""
         kept, folders = self._kept.get(session_id), wish.guard.scope.folders
-        if not (kept and kept.link is link and kept.wish == wish and survey(kept.watched) == kept.found):
+        if not (kept and kept.link is link and kept.wish == wish and layout_fingerprint(kept.watched) == kept.found):
             kept = self._prepare(session_id, backend, wish, link)
         appeared = self._settle(session_id, folders).appeared if kept.git_folders else []
         if "git" in command and trusted_program("git-lfs", wish.outer, folders):
@@ -206,10 +206,10 @@ class Sandboxes:
         was_in_use = bool(appeared) and any((folder / "commondir").exists() for folder in kept.git_folders)
         return kept, appeared if was_in_use else []
 
-    def _prepare(self, session_id: str, backend: Backend, wish: SandboxSpec, link: BerthLink) -> _Kept:
+    def _prepare(self, session_id: str, backend: Backend, wish: SandboxSpec, link: SandboxLink) -> _Kept:
         guard, scope, tools = wish.guard, wish.guard.scope, self.tools(session_id)
         watched = watched_paths(scope)
-        found = survey(watched)  # before the layout, so that a change in between shows next time
+        found = layout_fingerprint(watched)  # before the layout, so that a change in between shows next time
         setup.write_tools(tools, seen_at := backend.tools_seen_at(tools))
         layout, settings = self.layout(guard, wish.granted), self._git_settings(session_id)
         git_folders = [f for f in configured_folders(scope.folders, scope.nested) if f in layout.writable]
@@ -229,17 +229,19 @@ class Sandboxes:
             max_tasks=guard.settings.max_processes * setup.TASKS_IN_A_PROCESS,
         )
         authorities, port = setup.git_logins(guard, wish.outer), None if wish.with_network else link.port
-        variables = setup.variables_of(wish.environment, layout, seen_at, port, lends_logins=authorities is not None)
+        variables = setup.sandbox_variables(
+            wish.environment, layout, seen_at, port, lends_logins=authorities is not None
+        )
         variables |= backend.variables(layout)
-        launch = behind(backend.wrap(layout, link.pid, with_network=wish.with_network), variables)
+        launch = prefixed_launch(backend.wrap(layout, link.pid, with_network=wish.with_network), variables)
         # Any new file could be one that a rule denies, so such mounts are never kept.
         is_lasting = not (patterns(guard.rules.deny, "Read") or patterns(guard.rules.deny, "Edit"))
-        policy = setup.policy_of(guard, wish.outer, authorities)
+        policy = setup.sandbox_policy(guard, wish.outer, authorities)
         for_readers = launch
         # Its last step costs as much as the rest, and the machine's own `cat` or `grep` has no use for what it closes.
         if isinstance(backend, Bubblewrap) and policy["environment"] == wish.outer:
             prefix = replace(backend, python=None).wrap(layout, link.pid, with_network=wish.with_network)
-            for_readers = behind(prefix, variables)
+            for_readers = prefixed_launch(prefix, variables)
         held = git_folders if backend.shows_copies else []
         return _Kept(wish, link, launch, for_readers, policy, held, watched, found if is_lasting else None)
 
@@ -247,7 +249,9 @@ class Sandboxes:
         """What it complained of, if it failed."""
         key = f"setup-{new_id()}"
         output = str(self._root.outputs / key)
-        start = Start(argv=argv, cwd="/", env=dict(os.environ), timeout_seconds=START_SECONDS, output_path=output)
+        start = StartRequest(
+            argv=argv, cwd="/", env=dict(os.environ), timeout_seconds=START_SECONDS, output_path=output
+        )
         try:
             ended = await self._keeper.run(key, await self._keeper.epoch(), start)
         except KeeperLostError:
@@ -257,9 +261,9 @@ class Sandboxes:
         return "" if ended.status == 0 else one_line(ended.head.strip().rpartition("\n")[2], 300) or "it gave no reason"
 
 
-def behind(prefix: list[str], variables: Mapping[str, str]) -> Launch:
+def prefixed_launch(prefix: list[str], variables: Mapping[str, str]) -> Launch:
     """Variables that make a program load code are set only after the programs of the `prefix` have run."""
-    outer = without_loading(variables)
+    outer = without_loader_variables(variables)
     inner = [f"{name}={value}" for name, value in variables.items() if name not in outer]
     return Launch([*prefix, "/usr/bin/env", *inner] if inner else prefix, outer)
 

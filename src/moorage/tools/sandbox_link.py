@@ -8,28 +8,28 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from moorage.workspace.sandbox.policy import MAX_MESSAGE_BYTES, Policy
+from moorage.workspace.sandbox.policy import MAX_MESSAGE_BYTES, SandboxPolicy
 
 Json = dict[str, Any]
 
 
-class BerthGone(Exception):
+class SandboxGoneError(Exception):
     """It exited, as it does when it has been idle."""
 
 
-class BerthLink:
+class SandboxLink:
     """`pid` is the process whose namespaces commands enter, and `port` that of the proxy."""
 
     def __init__(self, hello: Json, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.pid: int = hello["pid"]
         self.port: int = hello["port"]
         self._reader, self._writer = reader, writer
-        self._policy: Policy | None = None
+        self._policy: SandboxPolicy | None = None
         self._replies: dict[int, asyncio.Future[str]] = {}
         self._numbers = itertools.count()
 
     @classmethod
-    async def connect(cls, socket: Path) -> "BerthLink | None":
+    async def connect(cls, socket: Path) -> "SandboxLink | None":
         try:
             reader, writer = await asyncio.open_unix_connection(socket, limit=MAX_MESSAGE_BYTES)
         except OSError:
@@ -53,9 +53,9 @@ class BerthLink:
             self._writer.close()
             for waiter in self._replies.values():
                 if not waiter.done():
-                    waiter.set_exception(BerthGone())
+                    waiter.set_exception(SandboxGoneError())
 
-    def set_policy(self, policy: Policy) -> None:
+    def set_policy(self, policy: SandboxPolicy) -> None:
         if policy != self._policy:
             self._policy = policy
             self.send({"type": "policy", "policy": policy})
@@ -67,7 +67,7 @@ class BerthLink:
     async def call(self, message: Json) -> str:
         """What went wrong, if anything."""
         if self._writer.is_closing():
-            raise BerthGone
+            raise SandboxGoneError
         self._replies[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
         self.send(message | {"id": number})
         try:

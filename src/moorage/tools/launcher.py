@@ -16,13 +16,13 @@ from moorage.core.jobs import TERMINAL_SIZE
 from moorage.core.state import SessionState
 from moorage.core.values import Value
 from moorage.keeper.link import KeeperLink
-from moorage.keeper.messages import Exit, JobOptions, Start
+from moorage.keeper.messages import CommandExit, JobOptions, StartRequest
 from moorage.processes import COMMAND_VARIABLE
-from moorage.tools.command_environment import for_command
+from moorage.tools.command_environment import command_environment
 from moorage.tools.guard import Guard
-from moorage.tools.job_output import settle
+from moorage.tools.job_output import wait_for_output
 from moorage.tools.sandbox_setup import changeable_folders, write_if_changed
-from moorage.tools.sandboxing import Launch, Sandboxes, SandboxSpec, behind
+from moorage.tools.sandboxes import Launch, Sandboxes, SandboxSpec, prefixed_launch
 from moorage.workspace.errors import ToolError
 from moorage.workspace.programs import trusted_program, without_folders
 from moorage.workspace.repository import git_folders
@@ -53,7 +53,7 @@ _QUIET = {
 _OF_ANOTHER_TERMINAL = ("COLUMNS", "LINES", "TERMINFO", "TERM_PROGRAM", "TMUX", "TMUX_PANE", "STY")
 
 
-class Handoff(Value, frozen=True):
+class CommandIntent(Value, frozen=True):
     """The keeper that was to run the command. Under any other, it is never started.
 
     The rest is the sandbox that it was authorised for.
@@ -84,7 +84,7 @@ class CommandSpec(Struct, frozen=True, kw_only=True):
     session_id: str
     name: str
     command: str
-    handoff: Handoff
+    handoff: CommandIntent
     cwd: str
     output: Path
     environment: Mapping[str, str]
@@ -106,7 +106,7 @@ def command_key(session_id: str, name: str) -> str:
     return f"{session_id}-{name}"
 
 
-def named_in(command: str, variables: Mapping[str, str]) -> dict[str, str]:
+def variables_named_in(command: str, variables: Mapping[str, str]) -> dict[str, str]:
     words = set(re.findall(r"\w+", command)) if variables else ()
     return {name: value for name, value in variables.items() if name in words}
 
@@ -125,10 +125,10 @@ class Launcher:
         self._keeper, self._sandboxes = keeper, sandboxes
         self._shell: _Shell | None = None
 
-    async def run(self, order: CommandSpec, on_output: Callable[[str], None] = lambda _: None) -> Exit:
+    async def run(self, order: CommandSpec, on_output: Callable[[str], None] = lambda _: None) -> CommandExit:
         """Starts it unless the keeper has it already, and waits. Cancelling leaves it running."""
 
-        async def run(launch: Launch) -> Exit:
+        async def run(launch: Launch) -> CommandExit:
             start = await self._start(order, launch, is_pty=False)
             return await self._keeper.run(order.key, order.handoff.keeper_epoch, start, on_output)
 
@@ -144,10 +144,12 @@ class Launcher:
             terminal=TERMINAL_SIZE if is_pty else None, claims_terminal=bool(claim), has_input=has_input
         )
 
-        async def start(launch: Launch) -> Exit | None:
+        async def start(launch: Launch) -> CommandExit | None:
             launch = Launch([*launch.prefix, *claim], launch.environment)
             await self._keeper.start_job(order.key, epoch, await self._start(order, launch, is_pty=is_pty), options)
-            return (await settle(self._keeper, order.key, epoch, 0, MOUNT_SECONDS if launch.prefix else 0)).exit
+            return (
+                await wait_for_output(self._keeper, order.key, epoch, 0, MOUNT_SECONDS if launch.prefix else 0)
+            ).exit
 
         await self._in_its_sandbox(order, start)
 
@@ -167,7 +169,7 @@ class Launcher:
             known = self._shell = await asyncio.to_thread(find)
         return known
 
-    async def _start(self, order: CommandSpec, launch: Launch, *, is_pty: bool) -> Start:
+    async def _start(self, order: CommandSpec, launch: Launch, *, is_pty: bool) -> StartRequest:
         """The usual command needs nothing of the disk, and so no thread."""
         shell = await self._shell_for(order)
         if shell.user.is_used_by(order.command):
@@ -180,7 +182,9 @@ class Launcher:
         needs_files = order.input or len(order.command) > MAX_ARGUMENT_BYTES // 4
         return await asyncio.to_thread(describe) if needs_files else describe()
 
-    async def _in_its_sandbox(self, order: CommandSpec, act: Callable[[Launch], Awaitable[Exit | None]]) -> Exit | None:
+    async def _in_its_sandbox(
+        self, order: CommandSpec, act: Callable[[Launch], Awaitable[CommandExit | None]]
+    ) -> CommandExit | None:
         for tries_left in reversed(range(MOUNT_TRIES)):
             ended = await act(launch := await self._launch(order))
             if not (tries_left and ended and launch.lost_a_mount(ended)):
@@ -195,7 +199,7 @@ class Launcher:
         if order.shown is not None:
             assert guard is not None
             return await asyncio.to_thread(self._apart, guard, outer, order.shown)
-        environment = for_command(outer, guard, handoff.passed) if guard else outer
+        environment = command_environment(outer, guard, handoff.passed) if guard else outer
         if not handoff.is_sandboxed:
             return Launch([], dict(environment))
         assert guard is not None
@@ -222,14 +226,14 @@ class Launcher:
         if guard.backend is None:  # an interpreter would import from the folder that it starts in
             return Launch([] if shown else ["/bin/sh", "-c", 'cd / && exec "$@"', "sh"], variables)
         own = [self._sandboxes.cache(scope.cwd), *filter(None, [scope.temp]), *git_folders(scope.cwd)]
-        return behind(guard.backend.apart([*changeable, *own], shown, scope.cwd), variables)
+        return prefixed_launch(guard.backend.apart([*changeable, *own], shown, scope.cwd), variables)
 
 
 def folders_of(state: SessionState) -> list[Path]:
     return [Path(folder) for folder in (state.cwd, *state.settings.add_dirs)]
 
 
-def _start(order: CommandSpec, launch: Launch, shell: str, root_tag: str, *, is_pty: bool) -> Start:
+def _start(order: CommandSpec, launch: Launch, shell: str, root_tag: str, *, is_pty: bool) -> StartRequest:
     argv = [shell, "-c", order.command]
     if len(source := order.command.encode()) > MAX_ARGUMENT_BYTES:
         argv = [shell, _keep(order.output.with_suffix(".sh"), source)]
@@ -247,7 +251,7 @@ def _start(order: CommandSpec, launch: Launch, shell: str, root_tag: str, *, is_
     else:
         environment = _QUIET | launch.environment | _UNATTENDED
     mark = f"{order.key}/{time.time():.3f}/{root_tag}"
-    return Start(
+    return StartRequest(
         argv=[*launch.prefix, *argv],
         cwd=order.cwd,
         env={**environment, **order.variables, "PWD": order.cwd, COMMAND_VARIABLE: mark},

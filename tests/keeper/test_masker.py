@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from moorage.keeper.masking import Masker
+from moorage.keeper.masker import Masker
 
 SECRET = "abcab-secret"
 PIECES = st.lists(st.sampled_from(["a", "ab", "abc", "cab-", "secret", " ", SECRET, SECRET[:7], SECRET[7:]]))

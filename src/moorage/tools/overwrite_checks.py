@@ -9,7 +9,7 @@ from moorage.core.seen import Coverage, coverage, is_attached
 from moorage.store.packing import digest
 from moorage.workspace import notebooks
 from moorage.workspace.errors import ToolError
-from moorage.workspace.reading import CUT_MARKER
+from moorage.workspace.line_window import CUT_MARKER
 from moorage.workspace.textfile import TextFile, sniff
 
 _REASONS: dict[Coverage, str] = {

@@ -19,7 +19,7 @@ SKIP_CHARACTERS = 1 << 20
 CUT_MARKER = re.compile(r"… \[cut: the line has [\d,]+ characters]")
 
 
-class Window(Struct, frozen=True):
+class LineWindow(Struct, frozen=True):
     """`lines` are the numbers of the first and last lines in `text`."""
 
     text: str
@@ -28,7 +28,7 @@ class Window(Struct, frozen=True):
     is_cut: bool
 
 
-def read_window(file: BinaryIO, encoding: Encoding, first: int, limit: int) -> Window:
+def read_window(file: BinaryIO, encoding: Encoding, first: int, limit: int) -> LineWindow:
     """Numbered lines from line `first`, with a note on how to read what was left out."""
     file.seek(len(encoding.mark))
     errors = "surrogateescape" if encoding.codec == "utf-8" else "replace"
@@ -60,4 +60,4 @@ def read_window(file: BinaryIO, encoding: Encoding, first: int, limit: int) -> W
         raise ToolError(f"offset {first} is past its end: it has {count(number, 'line')}")
     start = max(first, 1)
     text = "\n".join([*shown, *notes]) or "(The file is empty.)"
-    return Window(text, (start, start + len(shown) - 1), reaches_end=not line, is_cut=is_cut)
+    return LineWindow(text, (start, start + len(shown) - 1), reaches_end=not line, is_cut=is_cut)

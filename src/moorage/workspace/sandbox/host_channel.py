@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from moorage.workspace.sandbox.policy import CLOSED, Policy
+from moorage.workspace.sandbox.policy import CLOSED, SandboxPolicy
 
 POLL_SECONDS = 0.05
 HOSTLESS_SECONDS = 20
@@ -29,9 +29,9 @@ class _Question:
         self.answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
 
 
-class Gate:
+class HostChannel:
     def __init__(self) -> None:
-        self.policy: Policy = CLOSED
+        self.policy: SandboxPolicy = CLOSED
         self.running: dict[str, str] = {}  # each command's text, by its key, the latest last
         self.host: asyncio.StreamWriter | None = None
         self._host_seen_at = time.monotonic()

@@ -32,7 +32,7 @@ MAX_FAULTS_SHOWN = 5
 _HASH_CHARACTERS = 6
 
 
-class Declared(Struct, frozen=True, kw_only=True):
+class ToolDeclaration(Struct, frozen=True, kw_only=True):
     """A tool, as its maker gives it. One of the `kind` fetch changes nothing, but reaches the network."""
 
     name: str
@@ -41,7 +41,7 @@ class Declared(Struct, frozen=True, kw_only=True):
     kind: Literal["read", "fetch", "call"]
 
 
-class Arguments(Struct, frozen=True):
+class ExternalArguments(Struct, frozen=True):
     values: dict[str, Any]
 
 
@@ -75,20 +75,20 @@ def _aliases(plain: dict[str, str], room: int) -> dict[str, str]:
     return {name: settled(name, alias) for name, alias in plain.items()}
 
 
-class Destination(Value, frozen=True):
+class ExternalIntent(Value, frozen=True):
     """The relay of the server that was running when the call was dispatched, if it has one."""
 
     relay_id: str | None = None
 
 
-class OutsideTool(Tool[Arguments, Destination]):
+class ExternalTool(Tool[ExternalArguments, ExternalIntent]):
     """`maker` is the server's or the group's name as the user knows it. A subclass gives `perform`."""
 
     beyond: str | None = None  # why a call that may change things leaves the session's bounds
     is_lost_with_host = True
     instructions = ""  # what the maker says of its tools as a whole
 
-    def __init__(self, name: str, maker: str, declared: Declared) -> None:
+    def __init__(self, name: str, maker: str, declared: ToolDeclaration) -> None:
         self.name, self.maker, self.declared = name, maker, declared
         self.description = head_and_tail(declared.description.strip(), MAX_DESCRIPTION_CHARACTERS) or declared.name
         parameters, self._defaults = portable(declared.schema), _required_defaults(declared.schema)
@@ -100,17 +100,17 @@ class OutsideTool(Tool[Arguments, Destination]):
         """Raises `ToolError` only if the call is known to have failed."""
         raise NotImplementedError
 
-    async def destination(self, call: CallContext) -> Destination:
-        return Destination()
+    async def destination(self, call: CallContext) -> ExternalIntent:
+        return ExternalIntent()
 
-    async def resume(self, arguments: dict[str, Any], intent: Destination, call: CallContext) -> Result:
+    async def resume(self, arguments: dict[str, Any], intent: ExternalIntent, call: CallContext) -> Result:
         """Settles a call that an earlier host dispatched."""
-        return unknown("the host stopped during the call")
+        return unknown_outcome("the host stopped during the call")
 
     def spec(self) -> ToolSpec:
         return self._spec
 
-    def parse(self, text: str) -> tuple[Arguments, list[str]]:
+    def parse(self, text: str) -> tuple[ExternalArguments, list[str]]:
         """Many models send null for an argument that they mean to leave out."""
         fields, required = self._spec.parameters["properties"], self._spec.parameters.get("required", ())
 
@@ -118,9 +118,11 @@ class OutsideTool(Tool[Arguments, Destination]):
             return value is not None or name in required or fields.get(name, {}).get("type", "null") == "null"
 
         given = {name: value for name, value in parse_object(text).items() if is_meant(name, value)}
-        return Arguments(given | {name: value for name, value in self._defaults.items() if name not in given}), []
+        return ExternalArguments(
+            given | {name: value for name, value in self._defaults.items() if name not in given}
+        ), []
 
-    async def prepare(self, arguments: Arguments, call: CallContext) -> Plan[Destination]:
+    async def prepare(self, arguments: ExternalArguments, call: CallContext) -> Plan[ExternalIntent]:
         if faults := await asyncio.to_thread(_faults, self.declared.schema, arguments.values):
             raise ToolError(f"its arguments are wrong, so it was not run: {'; '.join(faults)}")
         kind, encoded = self.declared.kind, msgspec.json.encode(arguments.values)
@@ -137,16 +139,16 @@ class OutsideTool(Tool[Arguments, Destination]):
         intent = await self.destination(call)
         return Plan(title=title or "with no arguments", intent=intent, access=access, detail=detail)
 
-    async def run(self, arguments: Arguments, intent: Destination, call: CallContext) -> Result:
+    async def run(self, arguments: ExternalArguments, intent: ExternalIntent, call: CallContext) -> Result:
         if call.is_resumed:
             return await self.resume(arguments.values, intent, call)
         return await self.perform(arguments.values, call)
 
-    async def stop(self, intent: Destination, call: CallContext) -> Result:
+    async def stop(self, intent: ExternalIntent, call: CallContext) -> Result:
         return Result("Stopped before it answered. It may have taken effect.", "cancelled")
 
 
-def unknown(cause: str) -> Result:
+def unknown_outcome(cause: str) -> Result:
     text = f"The outcome is unknown: {cause.rstrip('.')}. It may have taken effect, so check before you repeat it."
     return Result(text, "unknown")
 

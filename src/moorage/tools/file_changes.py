@@ -23,7 +23,7 @@ from moorage.workspace.files import is_torn, overwrite, parent_of, read_whole, r
 from moorage.workspace.textfile import TextFile, visible
 
 
-class Change(Value, frozen=True):
+class FileChange(Value, frozen=True):
     """`before` and `after` name blobs, and are None for no file. Private blobs come with `private_diff`.
 
     With `is_whole`, the model gave all of the content. `mode` is that of a file that is moved here or deleted. `others`
@@ -37,27 +37,27 @@ class Change(Value, frozen=True):
     private_diff: str | None = None
     is_whole: bool = False
     mode: int | None = None
-    others: tuple["Change", ...] = ()
+    others: tuple["FileChange", ...] = ()
 
 
 class _File(Struct, frozen=True):
-    change: Change
+    change: FileChange
     path: Path
     name: str
     before: bytes | None
     after: bytes | None
 
 
-def follow_up(call_id: str) -> str:
+def follow_up_prefix(call_id: str) -> str:
     """How the ids of a finished call's errands begin. One of them, a formatter say, may have changed the file again."""
     return f"after-{call_id}-"
 
 
-async def apply(first: Change, call: CallContext, *, may_begin: bool) -> Result:
+async def apply_changes(first: FileChange, call: CallContext, *, may_begin: bool) -> Result:
     """The caller holds the files' locks. A call that has begun to write is finished even if it may not begin."""
     files = [await _loaded(change, call) for change in (first, *first.others)]
     errands = [*call.state.host_commands, *call.state.command_results]
-    was_made = any(key.startswith(follow_up(call.id)) for key in errands)
+    was_made = any(key.startswith(follow_up_prefix(call.id)) for key in errands)
 
     def settle() -> Result:
         found = [file.after if was_made else read_whole(file.path) for file in files]
@@ -81,7 +81,7 @@ async def apply(first: Change, call: CallContext, *, may_begin: bool) -> Result:
     return await call.write_files(written, settle)
 
 
-async def _loaded(change: Change, call: CallContext) -> _File:
+async def _loaded(change: FileChange, call: CallContext) -> _File:
     async def content(name: str | None) -> bytes | None:
         if name is None:
             return None

@@ -17,7 +17,7 @@ Span = tuple[int, int]
 _ENDING = re.compile(r"\r?\n")
 
 
-class NotFound(ToolError):
+class TextNotFoundError(ToolError):
     pass
 
 
@@ -61,7 +61,7 @@ def replace_in_cells(
             after, found = replace_text(
                 TextFile("".join(cell["source"])), old, new, everywhere=everywhere, may_quote=False
             )
-        except NotFound:
+        except TextNotFoundError:
             continue
         source = after.decode(errors="replace")
         cell["source"] = source if isinstance(cell["source"], str) else re.findall(r"[^\n]*\n|[^\n]+", source)
@@ -70,7 +70,7 @@ def replace_in_cells(
     if not changed:
         lines = "\n".join("".join(cell["source"]) for cell in cells).split("\n")
         nearest = re.sub(r"(?m)^\d+\t", "", nearest_lines(lines, old.split("\n"))) if may_quote else ""
-        raise NotFound(f"old_string is in no cell.{nearest or ' '}Copy the text of one cell exactly")
+        raise TextNotFoundError(f"old_string is in no cell.{nearest or ' '}Copy the text of one cell exactly")
     if changed[1:] and not everywhere:
         raise ToolError(f"old_string matches in cells {', '.join(changed)}. Add surrounding lines, or set replace_all")
     indent = re.match(r"\{\r?\n([ \t]+)", file.text)
@@ -89,7 +89,7 @@ def _match_loosely(text: str, old: str, new: str, may_quote: bool) -> tuple[list
     firsts = [n for n, line in enumerate(stripped) if line == bare[0] and stripped[n : n + len(bare)] == bare]
     if not firsts or not any(bare):
         nearest = nearest_lines(lines, wanted) if may_quote and any(bare) else ""
-        raise NotFound(f"old_string was not found.{nearest or ' Read the file. '}Copy the text exactly")
+        raise TextNotFoundError(f"old_string was not found.{nearest or ' Read the file. '}Copy the text exactly")
     if len(firsts) > 1:
         where = ", ".join(str(n + 1) for n in firsts[:MAX_PLACES_NAMED])
         raise ToolError(
