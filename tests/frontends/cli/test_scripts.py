@@ -16,7 +16,7 @@ import pytest
 from moorage import protocol as p
 from moorage.client import run
 from moorage.client.result_types import read_as, schema_of
-from moorage.frontends.cli.inputs import has_piped_input, read_schema
+from moorage.frontends.common.inputs import has_piped_input, read_schema
 from moorage.runtime.answers import fit, require_usable
 from moorage.testing import Call, Reply
 from tests.rig import bash, refusal, steps

@@ -8,7 +8,7 @@ from websockets.exceptions import InvalidStatus
 
 from moorage import protocol as p
 from moorage.core.values import MODES
-from moorage.frontends.cli.arguments import Parser
+from moorage.frontends.common.arguments import Parser
 from moorage.frontends.gateway.app import build
 from moorage.frontends.gateway.command import declare_site
 from moorage.frontends.gateway.door import Door

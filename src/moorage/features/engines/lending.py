@@ -51,7 +51,7 @@ class Lending:
         if not await _lent(session):
             return ()
         credential = self._credential_of(session.state.id)
-        command = (sys.executable, "-P", "-m", "moorage.frontends.lent_tools", str(self._services.root.path))
+        command = (sys.executable, "-P", "-m", "moorage.frontends.common.lent_tools", str(self._services.root.path))
         return (McpServer(name="moorage", command=command, env={CREDENTIAL_VARIABLE: credential}),)
 
     async def list(self, request: LentToolList) -> LentTools:

@@ -4,7 +4,7 @@ import os
 import sys
 from argparse import Namespace
 
-from moorage.frontends.cli.arguments import Parser, whole_number
+from moorage.frontends.common.arguments import Parser, whole_number
 
 
 def declare(parser: Parser) -> None:

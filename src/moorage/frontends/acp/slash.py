@@ -7,11 +7,11 @@ from moorage import protocol as p
 from moorage.acp import updates as u
 from moorage.client import Client, MoorageError
 from moorage.core.text import head_and_tail, one_line
-from moorage.frontends import reverting
 from moorage.frontends.acp.calls import fenced
 from moorage.frontends.acp.editor import Editor
 from moorage.frontends.acp.narrator import describe_goal
 from moorage.frontends.acp.thread import Start, Thread
+from moorage.frontends.common import reverting
 from moorage.protocol.goals import MAX_CONDITION_CHARACTERS
 
 DESCRIPTION_WIDTH = 200

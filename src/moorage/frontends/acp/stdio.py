@@ -15,7 +15,7 @@ from moorage.acp.rpc import RpcConnection
 from moorage.client import Client
 from moorage.frontends.acp.agent import Agent, Defaults
 from moorage.frontends.acp.editor import Editor
-from moorage.frontends.cli.output import note
+from moorage.frontends.common.output import note
 
 READ_BYTES = 1 << 18
 LEAVE_SECONDS = 10

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.goals import STOPPED
-from moorage.frontends.cli.output import Exit, exit_of, note
 from moorage.frontends.cli.view import Item, View, goal_line
+from moorage.frontends.common.output import Exit, exit_of, note
 
 if TYPE_CHECKING:
     from moorage.frontends.cli.prompter import Prompter

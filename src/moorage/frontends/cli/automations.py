@@ -8,9 +8,9 @@ from moorage.client import local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import duration, one_line
 from moorage.core.values import MODES
-from moorage.frontends.cli.arguments import Parser, dollars, mode_name, seconds
-from moorage.frontends.cli.inputs import absolute, connect, shorten_home, text_of
-from moorage.frontends.cli.output import note, print_json, print_table, say
+from moorage.frontends.common.arguments import Parser, dollars, mode_name, seconds
+from moorage.frontends.common.inputs import absolute, connect, shorten_home, text_of
+from moorage.frontends.common.output import note, print_json, print_table, say
 
 
 def declare(parser: Parser) -> None:

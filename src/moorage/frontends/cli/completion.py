@@ -12,10 +12,10 @@ import signal
 from moorage import protocol as p
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
-from moorage.frontends.cli.arguments import Parser
-from moorage.frontends.cli.inputs import connect
-from moorage.frontends.cli.output import say
 from moorage.frontends.cli.parser import build, terminal_parser
+from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.inputs import connect
+from moorage.frontends.common.output import say
 
 HOST_PATIENCE_SECONDS = 3
 DESCRIPTION_WIDTH = 70

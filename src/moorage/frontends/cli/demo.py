@@ -17,10 +17,10 @@ from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
 from moorage.frontends.cli.attend import Attendant, conclude
-from moorage.frontends.cli.output import Exit
 from moorage.frontends.cli.prompter import Prompter
 from moorage.frontends.cli.scratch import private_root
 from moorage.frontends.cli.view import Item, View, open_view
+from moorage.frontends.common.output import Exit
 from moorage.root import Root
 from moorage.testing import Call, Reply, Request, ScriptedModel
 

@@ -14,8 +14,8 @@ import msgspec
 
 from moorage import protocol as p
 from moorage.core.text import parse_json
-from moorage.frontends.cli.inputs import absolute, connect
 from moorage.frontends.cli.sessions import find_session
+from moorage.frontends.common.inputs import absolute, connect
 from moorage.protocol.decoding import decode_event
 from moorage.version import VERSION
 

@@ -4,10 +4,10 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from moorage import protocol as p
-from moorage.frontends.cli.arguments import Parser
-from moorage.frontends.cli.inputs import connect, session_named
-from moorage.frontends.cli.output import print_json, say
 from moorage.frontends.cli.view import goal_line
+from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.inputs import connect, session_named
+from moorage.frontends.common.output import print_json, say
 
 
 def declare(parser: Parser) -> None:

@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from moorage.frontends.cli.arguments import Parser
+from moorage.frontends.common.arguments import Parser
 
 _SECTIONS = {
     "work": "run resume send withdraw wait stop watch pending answer",

@@ -8,8 +8,8 @@ from moorage.client import local_environment
 from moorage.client.launch import wait_for_exit
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, duration, parse_json
-from moorage.frontends.cli.inputs import absolute, connect, read_stdin
-from moorage.frontends.cli.output import Exit, print_json, say
+from moorage.frontends.common.inputs import absolute, connect, read_stdin
+from moorage.frontends.common.output import Exit, print_json, say
 from moorage.root import Root
 
 

@@ -10,8 +10,8 @@ from moorage import protocol as p
 from moorage.client import local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
-from moorage.frontends.cli.inputs import absolute, connect
-from moorage.frontends.cli.output import Exit, note, print_json, say
+from moorage.frontends.common.inputs import absolute, connect
+from moorage.frontends.common.output import Exit, note, print_json, say
 
 
 def import_sessions(args: Namespace) -> Exit:

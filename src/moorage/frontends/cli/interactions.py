@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, suggestion
-from moorage.frontends.cli.inputs import addresses_and_code, connect, read_hidden
-from moorage.frontends.cli.output import note, print_json, printable, say
 from moorage.frontends.cli.view import View, open_view
+from moorage.frontends.common.inputs import addresses_and_code, connect, read_hidden
+from moorage.frontends.common.output import note, print_json, printable, say
 from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, Mode, Question
 from moorage.protocol.links import LinkAnswer
 from moorage.protocol.secrets import SecretProvide

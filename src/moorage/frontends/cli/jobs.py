@@ -7,9 +7,9 @@ from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.screen import plain_text, screen_text
 from moorage.core.text import one_line
-from moorage.frontends.cli.arguments import Parser
-from moorage.frontends.cli.inputs import absolute, connect, read_stdin
-from moorage.frontends.cli.output import note, print_json, print_table, say
+from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.inputs import absolute, connect, read_stdin
+from moorage.frontends.common.output import note, print_json, print_table, say
 
 
 def declare(parser: Parser) -> None:

@@ -9,9 +9,9 @@ from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
-from moorage.frontends.cli.inputs import connect, read_hidden
-from moorage.frontends.cli.output import Exit, exit_for, note, print_json, print_table, say
 from moorage.frontends.cli.signin import sign_in
+from moorage.frontends.common.inputs import connect, read_hidden
+from moorage.frontends.common.output import Exit, exit_for, note, print_json, print_table, say
 
 LISTED_MODELS = 20
 OTHER = "Another server that speaks OpenAI chat completions"

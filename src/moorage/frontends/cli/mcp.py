@@ -10,9 +10,9 @@ from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, one_line
-from moorage.frontends.cli.arguments import Parser
-from moorage.frontends.cli.inputs import absolute, connect, shorten_home
-from moorage.frontends.cli.output import Exit, note, print_json, print_table, say
+from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.inputs import absolute, connect, shorten_home
+from moorage.frontends.common.output import Exit, note, print_json, print_table, say
 
 
 def declare(parser: Parser) -> None:

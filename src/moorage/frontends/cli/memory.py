@@ -5,9 +5,9 @@ from argparse import Namespace
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
-from moorage.frontends.cli.arguments import Parser
-from moorage.frontends.cli.inputs import absolute, connect, text_of
-from moorage.frontends.cli.output import note, print_json, print_table, say
+from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.inputs import absolute, connect, text_of
+from moorage.frontends.common.output import note, print_json, print_table, say
 
 
 def declare(parser: Parser) -> None:

@@ -7,7 +7,7 @@ from typing import get_args
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
 from moorage.core.values import MODES, Effort
-from moorage.frontends.cli.arguments import Parser, dollars, mode_name, seconds, whole_number
+from moorage.frontends.common.arguments import Parser, dollars, mode_name, seconds, whole_number
 from moorage.version import VERSION
 
 # What people try from habit, and which no likeness of spelling would find.

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from moorage.core.errors import MoorageError
-from moorage.frontends.cli.output import Exit, exit_for, note
 from moorage.frontends.cli.parser import parse
+from moorage.frontends.common.output import Exit, exit_for, note
 
 
 def run_program() -> NoReturn:

@@ -6,8 +6,8 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.client.results import result_of
 from moorage.frontends.cli.attend import conclude_all
-from moorage.frontends.cli.output import Exit, print_json
 from moorage.frontends.cli.view import View
+from moorage.frontends.common.output import Exit, print_json
 
 
 def conclude_run(

@@ -13,7 +13,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.goals import DEFAULT_ITERATIONS
 from moorage.core.text import clean, count
 from moorage.frontends.cli.attend import Attendant, conclude, conclude_all
-from moorage.frontends.cli.inputs import (
+from moorage.frontends.cli.view import Item, open_view
+from moorage.frontends.common.inputs import (
     absolute,
     connect,
     has_piped_input,
@@ -22,8 +23,7 @@ from moorage.frontends.cli.inputs import (
     session_named,
     text_of,
 )
-from moorage.frontends.cli.output import Exit, note, print_event, say
-from moorage.frontends.cli.view import Item, open_view
+from moorage.frontends.common.output import Exit, note, print_event, say
 from moorage.root import Root
 
 if TYPE_CHECKING:

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from moorage.core.errors import MoorageError
-from moorage.frontends.cli.arguments import Parser
 from moorage.frontends.cli.host import stop_host
-from moorage.frontends.cli.output import note, say
 from moorage.frontends.cli.scratch import end_everything
+from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.output import note, say
 from moorage.frontends.gateway.command import DEFAULT_BIND, DEFAULT_PORT, declare_site
 from moorage.frontends.gateway.record import running_gateway
 from moorage.frontends.gateway.site import Site

@@ -11,11 +11,11 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, duration, one_line
-from moorage.frontends.cli.arguments import moment
-from moorage.frontends.cli.inputs import absolute, connect, session_named, shorten_home, text_of
 from moorage.frontends.cli.interactions import how_to_answer
-from moorage.frontends.cli.output import note, print_json, print_table, say
 from moorage.frontends.cli.view import open_view
+from moorage.frontends.common.arguments import moment
+from moorage.frontends.common.inputs import absolute, connect, session_named, shorten_home, text_of
+from moorage.frontends.common.output import note, print_json, print_table, say
 from moorage.protocol.base import MAX_PAGE_ROWS
 
 SHOWN = 50

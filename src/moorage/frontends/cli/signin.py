@@ -12,7 +12,7 @@ from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
-from moorage.frontends.cli.output import note
+from moorage.frontends.common.output import note
 
 PAGE_SECONDS = 5
 

@@ -8,9 +8,9 @@ from moorage.client import BlockingClient
 from moorage.client.launch import local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line, suggestion
-from moorage.frontends.cli.arguments import Parser
-from moorage.frontends.cli.inputs import absolute, connect, shorten_home
-from moorage.frontends.cli.output import note, print_json, print_table, say
+from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.inputs import absolute, connect, shorten_home
+from moorage.frontends.common.output import note, print_json, print_table, say
 
 DESCRIPTION_WIDTH = 60
 

@@ -12,8 +12,8 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from moorage import protocol as p
-from moorage.frontends.cli.output import printable
 from moorage.frontends.cli.view import Item, View
+from moorage.frontends.common.output import printable
 
 LIVE_LINES = 6
 LIVE_CHARACTERS = 4000

@@ -7,8 +7,8 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
-from moorage.frontends.cli.inputs import absolute, connect
-from moorage.frontends.cli.output import print_json, say
+from moorage.frontends.common.inputs import absolute, connect
+from moorage.frontends.common.output import print_json, say
 
 
 def trust(args: Namespace) -> None:

@@ -9,10 +9,10 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line
 from moorage.frontends.cli.attend import Attendant, conclude, conclude_all
-from moorage.frontends.cli.inputs import connect, remote_url, session_named, text_of
-from moorage.frontends.cli.output import Exit, note, print_event, print_json, say
 from moorage.frontends.cli.sessions import find_session
 from moorage.frontends.cli.view import Item, open_view
+from moorage.frontends.common.inputs import connect, remote_url, session_named, text_of
+from moorage.frontends.common.output import Exit, note, print_event, print_json, say
 from moorage.root import Root
 
 

@@ -10,9 +10,9 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, dollars
-from moorage.frontends.cli.inputs import connect
-from moorage.frontends.cli.output import print_json, print_table, printable, say
 from moorage.frontends.cli.sessions import find_session
+from moorage.frontends.common.inputs import connect
+from moorage.frontends.common.output import print_json, print_table, printable, say
 from moorage.protocol.records import MAX_USAGE_ROWS
 
 SHOWN_REQUESTS = 20

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from moorage import protocol as p
 from moorage.core.text import count, duration, head_and_tail, one_line
-from moorage.frontends.cli.output import note, printable, say
+from moorage.frontends.common.output import note, printable, say
 
 MAX_SHOWN_CHARACTERS = 4000
 RESULT_WIDTH = 200

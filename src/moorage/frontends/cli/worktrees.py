@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from moorage import protocol as p
 from moorage.core.text import count, one_line
-from moorage.frontends.cli.arguments import Parser
-from moorage.frontends.cli.inputs import connect, shorten_home
-from moorage.frontends.cli.output import note, print_json, print_table, say
+from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.inputs import connect, shorten_home
+from moorage.frontends.common.output import note, print_json, print_table, say
 
 
 def declare(parser: Parser) -> None:

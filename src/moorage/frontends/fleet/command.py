@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from moorage.core.errors import MoorageError
 from moorage.core.values import MODES
-from moorage.frontends.cli.arguments import Parser, dollars, mode_name, seconds, whole_number
-from moorage.frontends.cli.inputs import absolute
-from moorage.frontends.cli.output import Exit, note
+from moorage.frontends.common.arguments import Parser, dollars, mode_name, seconds, whole_number
+from moorage.frontends.common.inputs import absolute
+from moorage.frontends.common.output import Exit, note
 from moorage.frontends.fleet.jobs import read_jobs
 
 if TYPE_CHECKING:

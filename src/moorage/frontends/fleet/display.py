@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from moorage.core.text import count, dollars, duration, one_line
-from moorage.frontends.cli.output import note, print_table, printable, say
+from moorage.frontends.common.output import note, print_table, printable, say
 from moorage.frontends.fleet.batches import Workload
 from moorage.frontends.fleet.jobs import Job
 from moorage.frontends.fleet.records import Progress, Result

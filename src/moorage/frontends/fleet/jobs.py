@@ -15,7 +15,7 @@ import msgspec
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, suggestion
 from moorage.core.values import MODES, Mode, Value
-from moorage.frontends.cli.arguments import dollars, mode_name, seconds, whole_number
+from moorage.frontends.common.arguments import dollars, mode_name, seconds, whole_number
 from moorage.frontends.fleet.rows import REQUIRED, plain_name, read_rows
 
 MAX_JOBS = 1_000_000

@@ -18,7 +18,7 @@ from moorage import protocol as p
 from moorage.client import Client, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.values import Mode, Value
-from moorage.frontends.cli.output import note
+from moorage.frontends.common.output import note
 from moorage.frontends.fleet.disk import locked, read_note, remove
 from moorage.frontends.fleet.records import Order, Trail
 from moorage.root import is_locked

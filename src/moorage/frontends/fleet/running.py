@@ -19,8 +19,8 @@ from temporalio.service import RPCError
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import count, dollars
-from moorage.frontends.cli.inputs import absolute
-from moorage.frontends.cli.output import Exit, note, print_json, say
+from moorage.frontends.common.inputs import absolute
+from moorage.frontends.common.output import Exit, note, print_json, say
 from moorage.frontends.fleet.batches import BatchStatus, Workload, has_workers, status_of, workload_of
 from moorage.frontends.fleet.disk import locked
 from moorage.frontends.fleet.display import Meter, print_summary, totals

@@ -11,8 +11,8 @@ from temporalio.client import Client
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import dollars, duration
-from moorage.frontends.cli.inputs import absolute
-from moorage.frontends.cli.output import note, print_json, print_table, say
+from moorage.frontends.common.inputs import absolute
+from moorage.frontends.common.output import note, print_json, print_table, say
 from moorage.frontends.fleet.batches import BatchStatus, Workload, all_statuses, status_of, workload_of
 from moorage.frontends.fleet.coordinating import coordinator
 from moorage.frontends.fleet.display import MAX_SUMMARY_ROWS, time_left

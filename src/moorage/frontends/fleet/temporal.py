@@ -20,7 +20,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
-from moorage.frontends.cli.output import note
+from moorage.frontends.common.output import note
 from moorage.frontends.fleet.records import Trail
 
 DEFAULT_SERVER = "localhost:7233"

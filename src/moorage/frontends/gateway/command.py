@@ -14,9 +14,9 @@ from moorage.client.launch import Local
 from moorage.core.errors import MoorageError
 from moorage.core.text import duration
 from moorage.core.values import MODES
-from moorage.frontends.cli.arguments import Parser, mode_name, seconds, whole_number
-from moorage.frontends.cli.inputs import addresses_and_code
-from moorage.frontends.cli.output import note, print_json, print_table, say
+from moorage.frontends.common.arguments import Parser, mode_name, seconds, whole_number
+from moorage.frontends.common.inputs import addresses_and_code
+from moorage.frontends.common.output import note, print_json, print_table, say
 from moorage.frontends.gateway.record import running_gateway
 from moorage.frontends.gateway.site import Site, origin_of
 from moorage.protocol.frames import Caller

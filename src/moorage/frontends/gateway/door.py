@@ -17,7 +17,7 @@ from moorage.client import Client, local_environment
 from moorage.client.launch import Local
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
-from moorage.frontends.cli.output import note
+from moorage.frontends.common.output import note
 from moorage.frontends.gateway.guard import MAX_BODY_BYTES
 from moorage.protocol.frames import Caller
 from moorage.protocol.links import MAX_SEAL_CHARACTERS, SIGNED_IN, SIGNING_IN

@@ -11,7 +11,7 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from moorage.core.errors import MoorageError
-from moorage.frontends.cli.output import say
+from moorage.frontends.common.output import say
 from moorage.frontends.gateway.app import build
 from moorage.frontends.gateway.door import Door
 from moorage.frontends.gateway.record import advertised

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from moorage.core.addresses import is_loopback
 from moorage.core.errors import MoorageError
-from moorage.frontends.cli.inputs import absolute
+from moorage.frontends.common.inputs import absolute
 
 _AUTHORITY = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(?::\d{1,5})?")
 

@@ -13,8 +13,8 @@ from textual.screen import Screen
 
 from moorage.client import MoorageError
 from moorage.core.text import count, one_line
-from moorage.frontends.cli.inputs import shorten_home
-from moorage.frontends.cli.output import printable
+from moorage.frontends.common.inputs import shorten_home
+from moorage.frontends.common.output import printable
 from moorage.frontends.tui import keyboard, terminal
 from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.blocks import Welcome

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from moorage import protocol as p
 from moorage.client import BlockingClient, MoorageError
 from moorage.core.text import clean
-from moorage.frontends.cli.arguments import Parser
-from moorage.frontends.cli.inputs import absolute, remote_url, session_named
-from moorage.frontends.cli.output import note, say
+from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.inputs import absolute, remote_url, session_named
+from moorage.frontends.common.output import note, say
 from moorage.frontends.tui import terminal
 from moorage.frontends.tui.standing import Standing
 

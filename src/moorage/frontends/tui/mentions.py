@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from moorage.core.text import clean
-from moorage.frontends.cli.inputs import read_attachment
+from moorage.frontends.common.inputs import read_attachment
 
 MAX_LISTED_FILES = 100_000
 MAX_OFFERED_FILES = 50

@@ -5,7 +5,7 @@ from functools import partial
 
 from moorage import protocol as p
 from moorage.core.text import count
-from moorage.frontends import reverting
+from moorage.frontends.common import reverting
 from moorage.frontends.tui import status
 from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.screens.pager import Pager, Section

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar, get_args
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line, suggestion
-from moorage.frontends import reverting
+from moorage.frontends.common import reverting
 from moorage.frontends.tui import reports, status
 from moorage.frontends.tui.link_cards import answer_card
 from moorage.frontends.tui.screens.dialog import Dialog

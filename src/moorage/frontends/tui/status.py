@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from moorage import protocol as p
 from moorage.core.text import count, dollars, one_line
-from moorage.frontends.cli.inputs import shorten_home
+from moorage.frontends.common.inputs import shorten_home
 from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.standing import Standing
 from moorage.frontends.tui.text.lines import Line, Span, row, width_of

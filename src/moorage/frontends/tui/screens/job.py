@@ -18,7 +18,7 @@ from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.emulator import Emulator
 from moorage.core.text import one_line
-from moorage.frontends.cli.output import printable
+from moorage.frontends.common.output import printable
 from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.blocks import Block
 from moorage.frontends.tui.status import job_mark

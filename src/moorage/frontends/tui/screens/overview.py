@@ -14,7 +14,7 @@ from textual.widgets import Input
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line
-from moorage.frontends.cli.inputs import shorten_home
+from moorage.frontends.common.inputs import shorten_home
 from moorage.frontends.tui.host import WATCH_SECONDS, Host
 from moorage.frontends.tui.screens.dialog import LIST_KEYS, text_field
 from moorage.frontends.tui.text.lines import Line, Span, padded, row, rule

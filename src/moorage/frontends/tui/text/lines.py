@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, split_graphemes
 
-from moorage.frontends.cli.output import printable
+from moorage.frontends.common.output import printable
 
 TAB = "    "
 POINTER = "\u203a "

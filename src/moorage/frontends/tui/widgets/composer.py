@@ -8,7 +8,7 @@ from textual.binding import Binding
 from textual.widgets import TextArea
 
 from moorage.core.text import clean
-from moorage.frontends.cli.output import printable
+from moorage.frontends.common.output import printable
 from moorage.frontends.tui.mentions import dropped_image, mention
 
 NEW_LINE_KEYS = ("shift+enter", "alt+enter", "ctrl+j")

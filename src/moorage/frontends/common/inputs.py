@@ -12,7 +12,7 @@ from typing import Any, cast
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean, parse_json
-from moorage.frontends.cli.output import note
+from moorage.frontends.common.output import note
 from moorage.protocol import SessionList
 from moorage.protocol.frames import MAX_FRAME_BYTES
 from moorage.protocol.turns import MAX_PROMPT_CHARACTERS

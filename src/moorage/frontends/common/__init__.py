@@ -1,0 +1,1 @@
+"""What the frontends, and the commands of features, share. No frontend imports another."""
