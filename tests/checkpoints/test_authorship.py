@@ -5,7 +5,7 @@ import pytest
 from moorage import protocol as p
 from moorage.checkpoints.baseline import VisibleFolder
 from moorage.checkpoints.versions import FileChange, Version
-from moorage.checkpoints.windows import Author, Window, claims_on
+from moorage.checkpoints.windows import Author, CommandWindow, claims_on
 from moorage.testing import Call, Reply
 from moorage.workspace.effects import Effects
 from tests.features.undo.helpers import LINES, diff, redo, trashed, tree, turn_with_a_pause, undo, work
@@ -190,7 +190,7 @@ def test_the_agent_s_edit_is_taken_out_of_a_file_that_the_user_edited_while_a_se
 @pytest.mark.parametrize(("seconds", "certainty"), [(1, "sure"), (3600, "pending")])
 def test_a_job_is_sure_to_have_changed_a_file_that_it_names_only_at_its_start(seconds, certainty):
     place = VisibleFolder("/ws")
-    job = Window(
+    job = CommandWindow(
         id="job",
         authors=(Author("session", "turn", ("/ws",)),),
         places=(place,),

@@ -6,9 +6,9 @@ import time
 import zlib
 
 from moorage import protocol as p
-from moorage.checkpoints import cleaning, trash
-from moorage.checkpoints.contents import COMPRESSION_LEVEL, Saver
-from moorage.checkpoints.database import Database
+from moorage.checkpoints import cleanup, trash
+from moorage.checkpoints.contents import COMPRESSION_LEVEL, ContentWriter
+from moorage.checkpoints.database import CheckpointDatabase
 from moorage.checkpoints.tracker import Tracker, TrackerLimits
 from moorage.checkpoints.versions import Version
 from tests.features.undo.helpers import diff, undo, work
@@ -47,16 +47,16 @@ def test_the_oldest_turns_give_way_to_the_budget(own):
 
 
 def test_the_trash_keeps_30_days_within_its_limit_and_always_what_came_last(tmp_path, monkeypatch):
-    tracker = Tracker(Database(tmp_path / "db", tmp_path), tmp_path / "checkpoints")
+    tracker = Tracker(CheckpointDatabase(tmp_path / "db", tmp_path), tmp_path / "checkpoints")
     now = time.time()
 
     def discard(name, size, days_ago):
-        version = Version(0o100644, (saver := Saver(tracker.contents)).add(name.encode() * size))
+        version = Version(0o100644, (saver := ContentWriter(tracker.contents)).add(name.encode() * size))
         saver.flush()
         with monkeypatch.context() as patch:
             patch.setattr(time, "time", lambda: now - days_ago * 86400)
             trash.add(tracker.contents, [trash.Discarded(f"/{name}", version)], "", "undo")
-        cleaning.tidy(tracker, TrackerLimits(trash_bytes=100))
+        cleanup.tidy(tracker, TrackerLimits(trash_bytes=100))
         return [item.path for item in trash.items(tracker.database)], len(tracker.contents.sizes())
 
     assert discard("a", 10, 31) == ([], 0)
@@ -69,18 +69,18 @@ def test_the_trash_keeps_30_days_within_its_limit_and_always_what_came_last(tmp_
 
 def test_tidying_falls_due_though_each_host_adds_little_and_lives_briefly(tmp_path, monkeypatch):
     def is_due_for_a_new_host(added):
-        tracker = Tracker(Database(tmp_path / "db", tmp_path), tmp_path / "checkpoints")
-        tracker.limits = TrackerLimits(checkpoint_bytes=100 * cleaning.TIDY_SHARE)
-        saver = Saver(tracker.contents)
+        tracker = Tracker(CheckpointDatabase(tmp_path / "db", tmp_path), tmp_path / "checkpoints")
+        tracker.limits = TrackerLimits(checkpoint_bytes=100 * cleanup.TIDY_SHARE)
+        saver = ContentWriter(tracker.contents)
         saver.add(bytes(added))
         saver.flush()
-        if is_due := cleaning.is_due(tracker):
-            cleaning.tidy(tracker, tracker.limits)
+        if is_due := cleanup.is_due(tracker):
+            cleanup.tidy(tracker, tracker.limits)
         tracker.shut_down()
         return is_due
 
     assert [is_due_for_a_new_host(added) for added in (60, 61, 1)] == [False, True, False]
-    tomorrow = time.time() + cleaning.TIDY_EVERY_SECONDS + 1
+    tomorrow = time.time() + cleanup.TIDY_EVERY_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: tomorrow)
     assert [is_due_for_a_new_host(0) for _ in range(2)] == [True, False]
 

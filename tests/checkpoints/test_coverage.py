@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from moorage.checkpoints import coverage, scanning
+from moorage.checkpoints import coverage, scan
 from moorage.testing import Call
 from tests.features.undo.helpers import diff, git, redo, tree, undo, work
 from tests.rig import bash, steps
@@ -183,7 +183,7 @@ def test_undo_never_deletes_what_lay_in_a_folder_that_had_taken_the_place_of_a_f
 
 
 def test_in_a_large_project_every_kind_of_change_is_still_found(rig):
-    for number in range(scanning.WATCH_FROM_PATHS + 200):
+    for number in range(scan.WATCH_FROM_PATHS + 200):
         rig.file(f"d{number % 40}/e/f{number}", "old")
     os.link(rig.file("d5/e/f5"), outside := rig.workspace.with_name("outside"))
     for _ in range(2):

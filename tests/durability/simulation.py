@@ -30,7 +30,7 @@ from unittest.mock import patch
 
 from moorage import protocol as p
 from moorage.checkpoints.folders import OpenFolders
-from moorage.checkpoints.moving import Move
+from moorage.checkpoints.move import Move
 from moorage.checkpoints.tracker import Tracker
 from moorage.client import MoorageError
 from moorage.client.conversation import Pages

@@ -9,8 +9,8 @@ from moorage import protocol as p
 from moorage.config.schema import Price
 from moorage.providers.errors import from_response
 from moorage.providers.models import effort_for, traits_named
-from moorage.providers.prices import ModelFacts, Tariff, cheap_window
-from moorage.providers.quirks import learn
+from moorage.providers.prices import ModelFacts, PriceTier, cheap_window
+from moorage.providers.quirks import learn_quirks
 from moorage.testing import Reply
 from tests.providers.vendors import KEYS, body_for, endpoint, request
 from tests.rig import bash, steps
@@ -103,11 +103,11 @@ def test_what_a_server_refuses_is_left_out_of_the_next_request(name, effort, sai
     error = from_response(400, json.dumps({"error": {"message": said}}).encode(), {}, 0)
     assert gone.encode() in body_for(chosen)
     for _ in range(3):  # a server that says the same whatever it is sent soon has nothing left to teach
-        if quirks := learn(error, chosen, body_for(chosen)):
+        if quirks := learn_quirks(error, chosen, body_for(chosen)):
             chosen = replace(chosen, quirks=quirks)
         if _ == 0:
             assert gone.encode() not in body_for(chosen) and there.encode() in body_for(chosen)
-    assert learn(error, chosen, body_for(chosen)) is None
+    assert learn_quirks(error, chosen, body_for(chosen)) is None
 
 
 def test_a_template_that_wants_roles_to_alternate_gets_them_so_for_the_rest_of_the_session(rig):
@@ -129,7 +129,8 @@ def test_a_template_that_wants_roles_to_alternate_gets_them_so_for_the_rest_of_t
 
 def test_the_cheap_window_ends_at_the_first_dearer_tier_unless_the_user_chose_a_window():
     tiers = ModelFacts(
-        1_050_000, (Tariff(0, 0, Price(2, 10)), Tariff(0, 32_000, Price(3, 10)), Tariff(0, 272_000, Price(4, 15)))
+        1_050_000,
+        (PriceTier(0, 0, Price(2, 10)), PriceTier(0, 32_000, Price(3, 10)), PriceTier(0, 272_000, Price(4, 15))),
     )
     assert cheap_window(endpoint("", "openai/m", **KEYS), tiers) == 272_000
     assert cheap_window(endpoint("", "openai/m", **KEYS), ModelFacts(1_050_000, tiers.tariffs[:1])) is None

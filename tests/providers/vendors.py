@@ -10,7 +10,7 @@ from moorage.config.loader import parse_config
 from moorage.core.history import InputEntry
 from moorage.core.values import ToolSpec
 from moorage.providers.formats import FORMATS
-from moorage.providers.replies import settle
+from moorage.providers.replies import repair_reply
 from moorage.providers.wire import ModelReply, RequestOptions
 
 KEYS = {f"{name}_API_KEY": "k" for name in ("ANTHROPIC", "OPENAI", "GEMINI", "OPENROUTER", "GROQ", "XAI")}
@@ -43,7 +43,7 @@ def read(name, *events):
     reader = FORMATS[chosen.api].reader(reply)
     for event in events:
         reader.read(event)
-    settle(reply, chosen, has_tools=True)
+    repair_reply(reply, chosen, has_tools=True)
     return reply
 
 

@@ -4,57 +4,57 @@ from typing import Any
 
 from msgspec import field
 
-from moorage.acp.updates import Block, Call, Option, Shape
+from moorage.acp.updates import AcpStruct, Block, CallFields, ConfigOption
 
 PROTOCOL_VERSION = 1
 
 
-class Empty(Shape, frozen=True):
+class Empty(AcpStruct, frozen=True):
     pass
 
 
-class Implementation(Shape, frozen=True, kw_only=True):
+class Implementation(AcpStruct, frozen=True, kw_only=True):
     name: str
     title: str | None = None
     version: str
 
 
-class AuthCapabilities(Shape, frozen=True):
+class AuthCapabilities(AcpStruct, frozen=True):
     terminal: bool | None = None
 
 
-class ElicitationCapabilities(Shape, frozen=True):
+class ElicitationCapabilities(AcpStruct, frozen=True):
     form: Empty | None = None
 
 
-class ClientSessionCapabilities(Shape, frozen=True):
+class ClientSessionCapabilities(AcpStruct, frozen=True):
     notices: Empty | None = None
 
 
-class ClientCapabilities(Shape, frozen=True, kw_only=True):
+class ClientCapabilities(AcpStruct, frozen=True, kw_only=True):
     auth: AuthCapabilities | None = None
     elicitation: ElicitationCapabilities | None = None
     session: ClientSessionCapabilities | None = None
     meta: dict[str, Any] | None = field(default=None, name="_meta")
 
 
-class Initialize(Shape, frozen=True, kw_only=True):
+class Initialize(AcpStruct, frozen=True, kw_only=True):
     protocol_version: int
     client_capabilities: ClientCapabilities | None = None
     client_info: Any = None
 
 
-class PromptCapabilities(Shape, frozen=True, kw_only=True):
+class PromptCapabilities(AcpStruct, frozen=True, kw_only=True):
     image: bool = False
     embedded_context: bool = False
 
 
-class McpCapabilities(Shape, frozen=True, kw_only=True):
+class McpCapabilities(AcpStruct, frozen=True, kw_only=True):
     http: bool = False
     sse: bool = False
 
 
-class SessionCapabilities(Shape, frozen=True, kw_only=True):
+class SessionCapabilities(AcpStruct, frozen=True, kw_only=True):
     list: Empty | None = None
     resume: Empty | None = None
     close: Empty | None = None
@@ -62,14 +62,14 @@ class SessionCapabilities(Shape, frozen=True, kw_only=True):
     additional_directories: Empty | None = None
 
 
-class AgentCapabilities(Shape, frozen=True, kw_only=True):
+class AgentCapabilities(AcpStruct, frozen=True, kw_only=True):
     load_session: bool = False
     prompt_capabilities: PromptCapabilities = PromptCapabilities()
     mcp_capabilities: McpCapabilities = McpCapabilities()
     session_capabilities: SessionCapabilities = SessionCapabilities()
 
 
-class AuthMethod(Shape, frozen=True, kw_only=True):
+class AuthMethod(AcpStruct, frozen=True, kw_only=True):
     """The editor runs a terminal method itself: the agent's command, with `args` added."""
 
     id: str
@@ -80,109 +80,109 @@ class AuthMethod(Shape, frozen=True, kw_only=True):
     meta: dict[str, Any] | None = field(default=None, name="_meta")
 
 
-class Initialized(Shape, frozen=True, kw_only=True):
+class InitializeResult(AcpStruct, frozen=True, kw_only=True):
     protocol_version: int
     agent_capabilities: AgentCapabilities = AgentCapabilities()
     auth_methods: tuple[AuthMethod, ...] = ()
     agent_info: Any = None
 
 
-class Authenticate(Shape, frozen=True):
+class Authenticate(AcpStruct, frozen=True):
     method_id: str
 
 
-class Pair(Shape, frozen=True, kw_only=True):
+class NameValue(AcpStruct, frozen=True, kw_only=True):
     name: str
     value: str
 
 
-class McpServer(Shape, frozen=True, kw_only=True):
+class McpServerSpec(AcpStruct, frozen=True, kw_only=True):
     """Either a `command`, or a `url` with its `type`."""
 
     name: str
     type: str | None = None
     command: str | None = None
     args: tuple[str, ...] | None = None
-    env: tuple[Pair, ...] | None = None
+    env: tuple[NameValue, ...] | None = None
     url: str | None = None
-    headers: tuple[Pair, ...] | None = None
+    headers: tuple[NameValue, ...] | None = None
 
 
-class Open(Shape, frozen=True, kw_only=True):
+class OpenSession(AcpStruct, frozen=True, kw_only=True):
     """Of `session/new` and, with a `sessionId`, of `session/load` and `session/resume`."""
 
     session_id: str | None = None
     cwd: str
-    mcp_servers: tuple[McpServer, ...] | None = None
+    mcp_servers: tuple[McpServerSpec, ...] | None = None
     additional_directories: tuple[str, ...] | None = None
 
 
-class Mode(Shape, frozen=True, kw_only=True):
+class Mode(AcpStruct, frozen=True, kw_only=True):
     id: str
     name: str
     description: str | None = None
 
 
-class Modes(Shape, frozen=True, kw_only=True):
+class Modes(AcpStruct, frozen=True, kw_only=True):
     current_mode_id: str
     available_modes: tuple[Mode, ...]
 
 
-class Opened(Shape, frozen=True, kw_only=True):
+class OpenSessionResult(AcpStruct, frozen=True, kw_only=True):
     session_id: str | None = None
     modes: Modes | None = None
-    config_options: tuple[Option, ...] | None = None
+    config_options: tuple[ConfigOption, ...] | None = None
 
 
-class About(Shape, frozen=True):
+class SessionParams(AcpStruct, frozen=True):
     """Of the methods that only name a session."""
 
     session_id: str
 
 
-class ListSessions(Shape, frozen=True, kw_only=True):
+class ListSessions(AcpStruct, frozen=True, kw_only=True):
     cwd: str | None = None
     cursor: str | None = None
 
 
-class Listed(Shape, frozen=True, kw_only=True):
+class ListedSession(AcpStruct, frozen=True, kw_only=True):
     session_id: str
     cwd: str
     title: str | None = None
     updated_at: str
 
 
-class Listing(Shape, frozen=True, kw_only=True):
-    sessions: tuple[Listed, ...]
+class ListSessionsResult(AcpStruct, frozen=True, kw_only=True):
+    sessions: tuple[ListedSession, ...]
     next_cursor: str | None = None
 
 
-class SetMode(About, frozen=True, kw_only=True):
+class SetMode(SessionParams, frozen=True, kw_only=True):
     mode_id: str
 
 
-class SetOption(About, frozen=True, kw_only=True):
+class SetOption(SessionParams, frozen=True, kw_only=True):
     config_id: str
     value: str
 
 
-class Prompt(About, frozen=True, kw_only=True):
+class PromptParams(SessionParams, frozen=True, kw_only=True):
     prompt: tuple[Block, ...]
 
 
-class Tokens(Shape, frozen=True, kw_only=True):
+class TokenUsage(AcpStruct, frozen=True, kw_only=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_read_tokens: int | None = None
     cached_write_tokens: int | None = None
 
 
-class Stopped(Shape, frozen=True, kw_only=True):
+class PromptResult(AcpStruct, frozen=True, kw_only=True):
     stop_reason: str
-    usage: Tokens | None = None
+    usage: TokenUsage | None = None
 
 
-class PermissionOption(Shape, frozen=True, kw_only=True):
+class PermissionOption(AcpStruct, frozen=True, kw_only=True):
     """`kind` is allow_once, allow_always, reject_once or reject_always."""
 
     option_id: str
@@ -190,43 +190,43 @@ class PermissionOption(Shape, frozen=True, kw_only=True):
     kind: str
 
 
-class RequestPermission(About, frozen=True, kw_only=True):
-    tool_call: Call
+class RequestPermission(SessionParams, frozen=True, kw_only=True):
+    tool_call: CallFields
     options: tuple[PermissionOption, ...]
 
 
-class Outcome(Shape, frozen=True, kw_only=True):
+class PermissionOutcome(AcpStruct, frozen=True, kw_only=True):
     """`outcome` is selected or cancelled."""
 
     outcome: str
     option_id: str | None = None
 
 
-class Permission(Shape, frozen=True):
-    outcome: Outcome
+class PermissionResult(AcpStruct, frozen=True):
+    outcome: PermissionOutcome
 
 
-class Field(Shape, frozen=True, kw_only=True):
+class FormField(AcpStruct, frozen=True, kw_only=True):
     type: str
     title: str
     description: str | None = None
     enum: tuple[str, ...] | None = None
 
 
-class Form(Shape, frozen=True, kw_only=True):
+class Form(AcpStruct, frozen=True, kw_only=True):
     type: str
-    properties: dict[str, Field]
+    properties: dict[str, FormField]
     required: tuple[str, ...] = ()
 
 
-class Elicit(About, frozen=True, kw_only=True):
+class CreateElicitation(SessionParams, frozen=True, kw_only=True):
     mode: str
     message: str
     tool_call_id: str | None = None
     requested_schema: Form
 
 
-class Elicited(Shape, frozen=True, kw_only=True):
+class ElicitationResult(AcpStruct, frozen=True, kw_only=True):
     """`action` is accept, decline or cancel."""
 
     action: str

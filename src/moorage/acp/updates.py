@@ -5,49 +5,49 @@ from typing import Any
 from msgspec import Struct, field
 
 
-class Shape(Struct, frozen=True, rename="camel", omit_defaults=True):
+class AcpStruct(Struct, frozen=True, rename="camel", omit_defaults=True):
     pass
 
 
-class Text(Shape, frozen=True, tag="text"):
+class Text(AcpStruct, frozen=True, tag="text"):
     text: str
 
 
-class Image(Shape, frozen=True, kw_only=True, tag="image"):
+class Image(AcpStruct, frozen=True, kw_only=True, tag="image"):
     """`data` is base64, here and in `Contents.blob`."""
 
     data: str
     mime_type: str
 
 
-class Audio(Shape, frozen=True, tag="audio"):
+class Audio(AcpStruct, frozen=True, tag="audio"):
     pass
 
 
-class Link(Shape, frozen=True, kw_only=True, tag="resource_link"):
+class ResourceLink(AcpStruct, frozen=True, kw_only=True, tag="resource_link"):
     uri: str
     name: str = ""
 
 
-class Contents(Shape, frozen=True, kw_only=True):
+class ResourceContents(AcpStruct, frozen=True, kw_only=True):
     uri: str
     text: str | None = None
     blob: str | None = None
     mime_type: str | None = None
 
 
-class Resource(Shape, frozen=True, tag="resource"):
-    resource: Contents
+class Resource(AcpStruct, frozen=True, tag="resource"):
+    resource: ResourceContents
 
 
-Block = Text | Image | Audio | Link | Resource
+Block = Text | Image | Audio | ResourceLink | Resource
 
 
-class Content(Shape, frozen=True, tag="content"):
+class ContentItem(AcpStruct, frozen=True, tag="content"):
     content: Block
 
 
-class Diff(Shape, frozen=True, kw_only=True, tag="diff"):
+class Diff(AcpStruct, frozen=True, kw_only=True, tag="diff"):
     """A new file has no `oldText`."""
 
     path: str
@@ -55,19 +55,19 @@ class Diff(Shape, frozen=True, kw_only=True, tag="diff"):
     new_text: str
 
 
-class Terminal(Shape, frozen=True, tag="terminal"):
+class Terminal(AcpStruct, frozen=True, tag="terminal"):
     pass
 
 
-CallContent = Content | Diff | Terminal
+CallContent = ContentItem | Diff | Terminal
 
 
-class Location(Shape, frozen=True, kw_only=True):
+class Location(AcpStruct, frozen=True, kw_only=True):
     path: str
     line: int | None = None
 
 
-class Call(Shape, frozen=True, kw_only=True):
+class CallFields(AcpStruct, frozen=True, kw_only=True):
     """What is known of a tool call. A field that is left out keeps its last value."""
 
     tool_call_id: str
@@ -82,15 +82,15 @@ class Call(Shape, frozen=True, kw_only=True):
     meta: Any = field(default=None, name="_meta")
 
 
-class CallBegun(Call, frozen=True, tag_field="sessionUpdate", tag="tool_call"):
+class CallBegun(CallFields, frozen=True, tag_field="sessionUpdate", tag="tool_call"):
     pass
 
 
-class CallChanged(Call, frozen=True, tag_field="sessionUpdate", tag="tool_call_update"):
+class CallChanged(CallFields, frozen=True, tag_field="sessionUpdate", tag="tool_call_update"):
     pass
 
 
-class BaseUpdate(Shape, frozen=True, tag_field="sessionUpdate"):
+class BaseUpdate(AcpStruct, frozen=True, tag_field="sessionUpdate"):
     pass
 
 
@@ -111,61 +111,61 @@ class ThoughtChunk(Chunk, frozen=True, tag="agent_thought_chunk"):
     pass
 
 
-class PlanEntry(Shape, frozen=True, kw_only=True):
+class PlanEntry(AcpStruct, frozen=True, kw_only=True):
     content: str
     priority: str
     status: str
 
 
-class Plan(BaseUpdate, frozen=True, tag="plan"):
+class PlanChanged(BaseUpdate, frozen=True, tag="plan"):
     entries: tuple[PlanEntry, ...]
 
 
-class Hint(Shape, frozen=True):
+class CommandInput(AcpStruct, frozen=True):
     hint: str
 
 
-class Command(Shape, frozen=True, kw_only=True):
+class AvailableCommand(AcpStruct, frozen=True, kw_only=True):
     name: str
     description: str
-    input: Hint | None = None
+    input: CommandInput | None = None
 
 
-class Commands(BaseUpdate, frozen=True, tag="available_commands_update"):
-    available_commands: tuple[Command, ...]
+class CommandsChanged(BaseUpdate, frozen=True, tag="available_commands_update"):
+    available_commands: tuple[AvailableCommand, ...]
 
 
 class ModeChanged(BaseUpdate, frozen=True, tag="current_mode_update"):
     current_mode_id: str
 
 
-class Choice(Shape, frozen=True, kw_only=True):
+class ConfigChoice(AcpStruct, frozen=True, kw_only=True):
     """One value of an option or, with `options`, a group of them."""
 
     name: str
     value: str | None = None
     description: str | None = None
-    options: "tuple[Choice, ...]" = ()
+    options: "tuple[ConfigChoice, ...]" = ()
 
 
-class Option(Shape, frozen=True, kw_only=True):
+class ConfigOption(AcpStruct, frozen=True, kw_only=True):
     id: str
     name: str
     type: str
     category: str | None = None
     current_value: Any
-    options: tuple[Choice, ...] = ()
+    options: tuple[ConfigChoice, ...] = ()
 
 
 class OptionsChanged(BaseUpdate, frozen=True, tag="config_option_update"):
-    config_options: tuple[Option, ...]
+    config_options: tuple[ConfigOption, ...]
 
 
 class InfoChanged(BaseUpdate, frozen=True, kw_only=True, tag="session_info_update"):
     title: str | None = None
 
 
-class Cost(Shape, frozen=True, kw_only=True):
+class Cost(AcpStruct, frozen=True, kw_only=True):
     amount: float
     currency: str
 
@@ -189,8 +189,8 @@ Update = (
     | ThoughtChunk
     | CallBegun
     | CallChanged
-    | Plan
-    | Commands
+    | PlanChanged
+    | CommandsChanged
     | ModeChanged
     | OptionsChanged
     | InfoChanged
@@ -199,6 +199,6 @@ Update = (
 )
 
 
-class SessionUpdate(Shape, frozen=True, kw_only=True):
+class SessionUpdate(AcpStruct, frozen=True, kw_only=True):
     session_id: str
     update: Update

@@ -8,9 +8,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from moorage.checkpoints.contents import Saver
+from moorage.checkpoints.contents import ContentWriter
 from moorage.checkpoints.folders import OpenFolders
-from moorage.checkpoints.planning import MovePlan, Planner
+from moorage.checkpoints.planner import MovePlan, Planner
 from moorage.checkpoints.tracker import Tracker
 from moorage.checkpoints.versions import Version
 from moorage.workspace.errors import ToolError, first_few
@@ -19,11 +19,9 @@ from moorage.workspace.worktrees import merging
 from moorage.workspace.worktrees.records import WorktreeRecord
 
 
-def plan_of_applying(
-    tracker: Tracker, git: Git, record: WorktreeRecord, work: merging.Work, record_file: Path
-) -> MovePlan:
+def plan_apply(tracker: Tracker, git: Git, record: WorktreeRecord, work: merging.Work, record_file: Path) -> MovePlan:
     """The worktree's record changes in the same move, so that it never disagrees with the files."""
-    saver = Saver(tracker.contents)
+    saver = ContentWriter(tracker.contents)
     top = Path(record.repository)
     targets: dict[str, Version | None] = {}
     with tempfile.TemporaryDirectory(dir=tracker.home) as scratch, OpenFolders() as folders:

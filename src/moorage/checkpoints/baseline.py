@@ -13,12 +13,12 @@ import apsw
 import msgspec
 from msgspec import Struct
 
-from moorage.checkpoints.database import Database, from_json, to_json
-from moorage.checkpoints.history import History
+from moorage.checkpoints.database import CheckpointDatabase, from_json, to_json
+from moorage.checkpoints.history import HistoryBackup
 from moorage.checkpoints.mirror import Mirror
-from moorage.checkpoints.repositories import Repository
+from moorage.checkpoints.repositories import RepositoryState
 from moorage.checkpoints.versions import UNKNOWN, Version, is_linked, kept_mode
-from moorage.checkpoints.watching import Watcher
+from moorage.checkpoints.watcher import Watcher
 from moorage.workspace.effects import is_within
 
 SKIPPED = "-"  # the content of a path that undo neither saves nor mentions
@@ -40,7 +40,7 @@ class VisibleFolder(Struct, frozen=True):
         return hashlib.sha256(to_json(self).encode()).hexdigest()[:20]
 
 
-class Entry(Struct, array_like=True, gc=False):
+class BaselineEntry(Struct, array_like=True, gc=False):
     """A path as it was last seen. A borrowed content is in the mirror, and not yet among the saved contents."""
 
     mode: int
@@ -70,31 +70,31 @@ class Entry(Struct, array_like=True, gc=False):
         )
 
 
-Listing = dict[str, Entry]
+Listing = dict[str, BaselineEntry]
 
 
 class _State(Struct):
-    repositories: dict[str, Repository]
+    repositories: dict[str, RepositoryState]
     scanned_at: int
 
 
-_decoder = msgspec.msgpack.Decoder(tuple[bytes, list[Entry]])
+_decoder = msgspec.msgpack.Decoder(tuple[bytes, list[BaselineEntry]])
 
 
 class Baseline:
     """Folders are named relative to the top, with a final slash. The top itself is the empty name."""
 
-    def __init__(self, place: VisibleFolder, program: str, database: Database, home: Path) -> None:
+    def __init__(self, place: VisibleFolder, program: str, database: CheckpointDatabase, home: Path) -> None:
         self.place = place
         self.program = program
         self.key = place.key
         self.prefix = place.top.rstrip("/") + "/"
         self.folder = home / self.key
         self.mirror = Mirror(program, self.folder)
-        self.history = History(program, self.mirror, self.folder)
+        self.history = HistoryBackup(program, self.mirror, self.folder)
         self.watcher: Watcher | None = None
         self.listings: dict[str, Listing] = {}
-        self.repositories: dict[str, Repository] = {}
+        self.repositories: dict[str, RepositoryState] = {}
         self.scanned_at = 0
         self.is_outdated = False  # its mirror holds a repository that is gone
         self.linkable: dict[str, str] = {}  # the linked name of each file that was not copied, by its path
@@ -110,12 +110,12 @@ class Baseline:
     def path_of(self, folder: str) -> str:
         return (self.prefix + folder).rstrip("/") or "/"
 
-    def entry_of(self, folder: str) -> Entry | None:
+    def entry_of(self, folder: str) -> BaselineEntry | None:
         """None for the top."""
         parent, slash, name = folder[:-1].rpartition("/")
         return self.listings.get(parent + slash, {}).get(name)
 
-    def entries_within(self, path: str) -> Iterator[tuple[str, Entry]]:
+    def entries_within(self, path: str) -> Iterator[tuple[str, BaselineEntry]]:
         """The entry of an absolute path and those below it, each with its absolute path."""
         if is_within(self.place.top, path):
             start = ""
@@ -149,7 +149,7 @@ class Baseline:
         if self.watcher:
             self.watcher.close()
 
-    def _load(self, database: Database) -> None:
+    def _load(self, database: CheckpointDatabase) -> None:
         for (state,) in database.rows("SELECT state FROM baselines WHERE key = ?", self.key):
             stored = from_json(state, _State)
             self.repositories = stored.repositories
@@ -165,7 +165,7 @@ def decode_listing(body: bytes) -> Listing:
     return dict(zip(os.fsdecode(names).split("/"), entries, strict=False))
 
 
-def remove_baseline(database: Database, home: Path, key: str) -> None:
+def remove_baseline(database: CheckpointDatabase, home: Path, key: str) -> None:
     with database.writing(is_synced=False) as db:
         db.execute("DELETE FROM baselines WHERE key = ?", (key,))
     shutil.rmtree(home / key, ignore_errors=True)

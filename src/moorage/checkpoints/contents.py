@@ -15,7 +15,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from moorage.checkpoints.database import Database, to_json
+from moorage.checkpoints.database import CheckpointDatabase, to_json
 from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.versions import Version, blob_hash, blob_name, is_linked, kept_mode, linked_name
 from moorage.store.disk import create_private, scratch_name, sync
@@ -29,12 +29,12 @@ CHUNK_BYTES = 1 << 20
 _READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
-class Unreadable(ToolError):
+class UnreadableFileError(ToolError):
     """The file that was to be saved is the cause, and not the store."""
 
 
-class Contents:
-    def __init__(self, database: Database, folder: Path) -> None:
+class ContentStore:
+    def __init__(self, database: CheckpointDatabase, folder: Path) -> None:
         self.database = database
         self.folder = folder
         self.tidied_at: float  # the time of the last `keep_only`
@@ -136,10 +136,10 @@ class Contents:
             raise ToolError(f"the saved content {name} is damaged") from None
 
 
-class Saver:
+class ContentWriter:
     """Adds contents in few transactions. They are stored once `flush` returns."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: ContentStore) -> None:
         self._contents = contents
         self._rows: dict[str, tuple[int, bytes | None]] = {}
         self._unwritten = 0
@@ -168,7 +168,7 @@ class Saver:
                     digest.update(chunk)
                     copied += copy.write(chunk)
             if copied != size:
-                raise Unreadable("a file shrank while it was being saved")
+                raise UnreadableFileError("a file shrank while it was being saved")
             if not (target := folder / digest.hexdigest()).exists():
                 sync(scratch)
                 scratch.replace(target)
@@ -185,12 +185,12 @@ class Saver:
             target = os.readlink(os.fsencode(name), dir_fd=folder) if stat.S_ISLNK(info.st_mode) else None
             descriptor = -1 if target else os.open(name, _READ_FLAGS, dir_fd=folder)
         except OSError as error:
-            raise Unreadable(f"{path} cannot be read: {error.strerror}") from None
+            raise UnreadableFileError(f"{path} cannot be read: {error.strerror}") from None
         if target:
             return Version(stat.S_IFLNK, self.add(target)), info
         if not stat.S_ISREG((info := os.fstat(descriptor)).st_mode):
             os.close(descriptor)
-            raise Unreadable(f"{path} is not a regular file")
+            raise UnreadableFileError(f"{path} is not a regular file")
         with os.fdopen(descriptor, "rb") as file:
             is_small = info.st_size <= MAX_ROW_BYTES
             content = self.add(file.read(info.st_size)) if is_small else self.add_file(file, info.st_size)

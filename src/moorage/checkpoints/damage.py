@@ -4,7 +4,7 @@ import shutil
 import time
 from pathlib import Path
 
-from moorage.checkpoints.database import DamagedError, Database
+from moorage.checkpoints.database import CheckpointDatabase, DamagedError
 from moorage.checkpoints.tracker import Tracker
 from moorage.core.ids import new_id
 
@@ -33,7 +33,7 @@ def damaged_copies(home: Path) -> list[Path]:
 
 
 def _open(file: Path, home: Path, backups: Path) -> Tracker:
-    database = Database(file, backups)
+    database = CheckpointDatabase(file, backups)
     try:
         return Tracker(database, home)
     except BaseException:

@@ -105,7 +105,7 @@ class DamagedError(ToolError):
     """The database cannot be trusted any longer."""
 
 
-class Database:
+class CheckpointDatabase:
     """Threads take turns on one connection. A failure of SQLite is raised as a `ToolError`."""
 
     def __init__(self, path: Path, backups: Path) -> None:

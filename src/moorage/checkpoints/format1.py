@@ -15,9 +15,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.checkpoints.contents import Saver
+from moorage.checkpoints.contents import ContentWriter
 from moorage.checkpoints.mirror import read_blobs
-from moorage.checkpoints.planning import UMASK
+from moorage.checkpoints.planner import UMASK
 from moorage.checkpoints.tracker import Tracker, git_program
 from moorage.checkpoints.versions import UNKNOWN, FileChange, Version
 from moorage.checkpoints.windows import Author
@@ -64,7 +64,7 @@ def import_turn(tracker: Tracker, author: Author, before: str, after: str | None
         changes = _changes(git, workspace, (before, old), (after, new))
     except (ToolError, FileNotFoundError):  # the workspace of an open turn may be gone
         return
-    saver = Saver(tracker.contents)
+    saver = ContentWriter(tracker.contents)
     sides = (version for change in changes for version in (change.before, change.after))
     for content in read_blobs(git, sorted({v.content for v in sides if v and len(v.content) > 1})):
         saver.add(content)

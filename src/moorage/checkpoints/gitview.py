@@ -10,8 +10,15 @@ from pathlib import Path
 from moorage.checkpoints.baseline import Baseline
 from moorage.checkpoints.coverage import MAX_REPOSITORIES
 from moorage.checkpoints.heads import MovedHead
-from moorage.checkpoints.history import Loss
-from moorage.checkpoints.repositories import CleanFiles, Repository, clean_files, forced_files, ignored_among, stamp_of
+from moorage.checkpoints.history import LostHistory
+from moorage.checkpoints.repositories import (
+    CleanFiles,
+    RepositoryState,
+    clean_files,
+    forced_files,
+    ignored_among,
+    stamp_of,
+)
 from moorage.workspace.effects import is_within
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
@@ -22,7 +29,7 @@ class GitView:
     """Paths and folders are named as in the baseline."""
 
     def __init__(self, baseline: Baseline, budget: int) -> None:
-        self.losses: list[Loss] = []
+        self.losses: list[LostHistory] = []
         self.moved_heads: list[MovedHead] = []
         self.warnings: dict[str, str] = {}
         self.has_news = False  # the baseline's record of a repository has changed
@@ -64,7 +71,7 @@ class GitView:
             return
         if not (found := git_folders(top)):
             return
-        repository = Repository(
+        repository = RepositoryState(
             top=str(top), work_tree=str(work_tree), own_folder=str(found[-1]), shared_folder=str(found[0])
         )
         if work_tree != top and self._ignored_in(repository, [""]):  # such as a home folder that ignores everything
@@ -109,7 +116,7 @@ class GitView:
                 found |= {top + name for name in self._ignored_in(self._baseline.repositories.get(top), names, top)}
         return found
 
-    def _ignored_in(self, repository: Repository | None, names: list[str], top: str = "") -> set[str]:
+    def _ignored_in(self, repository: RepositoryState | None, names: list[str], top: str = "") -> set[str]:
         """With no repository, or a damaged one, the `.gitignore` files still count."""
         if repository:
             with contextlib.suppress(ToolError):
@@ -125,7 +132,7 @@ class GitView:
         levels = ["", *(folder[: end + 1] for end, character in enumerate(folder) if character == "/")]
         return any(os.path.lexists(f"{self._baseline.prefix}{level}.gitignore") for level in levels)
 
-    def _borrow_from(self, folder: str, repository: Repository) -> None:
+    def _borrow_from(self, folder: str, repository: RepositoryState) -> None:
         """Git lists the clean files while their objects are being linked."""
         with ThreadPoolExecutor(1) as pool, contextlib.suppress(ToolError, OSError):
             listing = pool.submit(self._list_files, folder, repository)
@@ -133,11 +140,11 @@ class GitView:
             if repository.is_mirrored:
                 self._clean[folder] = listing.result()
 
-    def _list_files(self, folder: str, repository: Repository) -> CleanFiles:
+    def _list_files(self, folder: str, repository: RepositoryState) -> CleanFiles:
         self._read_index(folder, repository)
         return clean_files(self._baseline.program, repository)
 
-    def _read_index(self, folder: str, repository: Repository) -> None:
+    def _read_index(self, folder: str, repository: RepositoryState) -> None:
         stamp = stamp_of([f"{repository.own_folder}/index", f"{repository.top}/.gitignore"])
         if stamp != repository.index_stamp:
             self.has_news = True
@@ -147,7 +154,7 @@ class GitView:
                 repository.forced = forced_files(repository.git(self._baseline.program), named)
         self.forced |= _with_parents(folder, repository.forced)
 
-    def _save_history(self, repository: Repository) -> None:
+    def _save_history(self, repository: RepositoryState) -> None:
         self.has_news = True
         with self._warning_on_failure():
             self._baseline.history.save(repository, self._budget)

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from moorage.checkpoints.heads import Head
 from moorage.checkpoints.mirror import Mirror, make_git_folder
-from moorage.checkpoints.repositories import GIT_SECONDS, Repository, stamp_of
+from moorage.checkpoints.repositories import GIT_SECONDS, RepositoryState, stamp_of
 from moorage.core.text import clean
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
@@ -28,7 +28,7 @@ _STASHES = "refs/stashes/"
 _UNPUSHED = ("--all", "--not", "--remotes")
 
 
-class Loss(Struct, frozen=True):
+class LostHistory(Struct, frozen=True):
     """`bundle` has all that the repository had and no remote has."""
 
     repository: str
@@ -44,16 +44,16 @@ class Loss(Struct, frozen=True):
         )
 
 
-class History:
+class HistoryBackup:
     def __init__(self, program: str, mirror: Mirror, folder: Path) -> None:
         self._program = program
         self._mirror = mirror
         self._folder = folder
 
-    def has_moved(self, repository: Repository) -> bool:
+    def has_moved(self, repository: RepositoryState) -> bool:
         return _refs_stamp(repository) != repository.refs_stamp
 
-    def save(self, repository: Repository, budget: int) -> None:
+    def save(self, repository: RepositoryState, budget: int) -> None:
         """Makes sure that the refs, as they are now, can be bundled later. Raises `ToolError` if they cannot."""
         repository.refs_stamp = _refs_stamp(repository)
         old = repository.refs
@@ -67,7 +67,7 @@ class History:
             self._write_bundle(repository.objects, repository.refs, bundle, budget // HISTORY_SHARE)
             repository.is_unsaved = False
 
-    def find_loss(self, repository: Repository, *, counts_stashes: bool) -> Loss | None:
+    def find_loss(self, repository: RepositoryState, *, counts_stashes: bool) -> LostHistory | None:
         """What was there at the last `save`, and is not now. The caller takes over the bundle."""
         kept = {name: tip for name, tip in repository.refs.items() if not name.startswith("refs/remotes/")}
         stashes = {tip for name, tip in kept.items() if name.startswith(_STASHES)}
@@ -82,9 +82,9 @@ class History:
         if not bundle.exists():  # a remote has it all
             return None
         repository.refs = {}
-        return Loss(repository.work_tree, has_commits, bundle.rename(bundle.with_suffix(".lost")))
+        return LostHistory(repository.work_tree, has_commits, bundle.rename(bundle.with_suffix(".lost")))
 
-    def _reaches(self, repository: Repository, tips: set[str]) -> bool:
+    def _reaches(self, repository: RepositoryState, tips: set[str]) -> bool:
         """Whether a ref or the reflog still leads to each of these commits."""
         if not tips or not os.path.isdir(repository.own_folder):  # noqa: PTH112
             return not tips
@@ -92,7 +92,7 @@ class History:
         done = self._git(repository).attempt("rev-list", "-1", "--stdin", "--not", "--all", "--reflog", given=given)
         return not (done.returncode or done.stdout)
 
-    def _read_refs(self, repository: Repository) -> dict[str, str]:
+    def _read_refs(self, repository: RepositoryState) -> dict[str, str]:
         """Each stash is given a ref of its own, and so is a detached HEAD."""
         if not os.path.isdir(repository.own_folder):  # noqa: PTH112
             return {}
@@ -125,14 +125,14 @@ class History:
             variables = {"GIT_DIR": scratch, "GIT_OBJECT_DIRECTORY": str(objects)}
             yield Git(self._program, folder, variables, seconds=GIT_SECONDS)
 
-    def _git(self, repository: Repository) -> Git:
+    def _git(self, repository: RepositoryState) -> Git:
         return repository.git(self._program).within(Path(repository.own_folder))
 
-    def _bundle_of(self, repository: Repository) -> Path:
+    def _bundle_of(self, repository: RepositoryState) -> Path:
         return self._folder / f"{hashlib.sha256(os.fsencode(repository.top)).hexdigest()[:12]}.bundle"
 
 
-def _head_of(repository: Repository) -> Head:
+def _head_of(repository: RepositoryState) -> Head:
     """Its `refs` must be up to date."""
     file = Path(repository.own_folder, "HEAD")
     if file.is_symlink() or not file.is_file():
@@ -144,7 +144,7 @@ def _head_of(repository: Repository) -> Head:
     return Head(commit=text if text in repository.refs.values() else "")
 
 
-def _refs_stamp(repository: Repository) -> str:
+def _refs_stamp(repository: RepositoryState) -> str:
     """Git replaces a ref by renaming, which changes the time of its folder."""
     shared = repository.shared_folder
     folders = [f"{repository.own_folder}/HEAD"]

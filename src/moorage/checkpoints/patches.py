@@ -10,9 +10,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.checkpoints.contents import Contents
+from moorage.checkpoints.contents import ContentStore
 from moorage.checkpoints.mirror import make_git_folder
-from moorage.checkpoints.planning import by_path
+from moorage.checkpoints.planner import by_path
 from moorage.checkpoints.versions import FileChange, Version, blob_name, is_linked
 from moorage.core.text import clean
 from moorage.workspace.git import Git
@@ -36,7 +36,7 @@ class MovedSecrets:
 
 
 def patch_of(
-    changes: Sequence[FileChange], cwd: str, contents: Contents, program: str, may_show: Callable[[str], bool]
+    changes: Sequence[FileChange], cwd: str, contents: ContentStore, program: str, may_show: Callable[[str], bool]
 ) -> tuple[list[str], str]:
     """The paths of the files, and the patch. A file that someone else changed in between has a part for each side."""
     sure = (change for change in changes if change.is_sure)
@@ -68,7 +68,7 @@ def _as_file(version: Version | None) -> Version | None:
     return None if version and version.is_folder else version
 
 
-def _diff(changes: Sequence[FileChange], cwd: str, contents: Contents, program: str) -> str:
+def _diff(changes: Sequence[FileChange], cwd: str, contents: ContentStore, program: str) -> str:
     stream = bytearray()
     for side in ("before", "after"):
         stream += f"commit refs/heads/{side}\ncommitter Moorage <moorage@localhost> 0 +0000\ndata 0\n".encode()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import apsw
 from msgspec import Struct
 
-from moorage.checkpoints.database import Database, from_json, to_json
+from moorage.checkpoints.database import CheckpointDatabase, from_json, to_json
 from moorage.checkpoints.heads import Head, MovedHead
 from moorage.checkpoints.versions import FileChange, Version
 from moorage.checkpoints.windows import Author, Claim
@@ -82,21 +82,21 @@ def confirm(db: apsw.Connection, author: Author, source: str, since: float, unti
     )
 
 
-def has_source(database: Database, author: Author, source: str) -> bool:
+def has_source(database: CheckpointDatabase, author: Author, source: str) -> bool:
     query = "SELECT 1 FROM claims WHERE session = ? AND turn = ? AND source = ? LIMIT 1"
     return bool(database.rows(query, *_key(author), source))
 
 
-def notes_of(database: Database, session: str, turn: str) -> list[str]:
+def notes_of(database: CheckpointDatabase, session: str, turn: str) -> list[str]:
     query = "SELECT text FROM notes WHERE session = ? AND turn = ? ORDER BY rowid"
     return [text for (text,) in database.rows(query, session, turn)]
 
 
-def recorded_turns(database: Database, session: str) -> set[str]:
+def recorded_turns(database: CheckpointDatabase, session: str) -> set[str]:
     return {turn for (turn,) in database.rows("SELECT turn FROM turns WHERE session = ?", session)}
 
 
-def read_turns(database: Database, session: str, turns: Sequence[str]) -> TurnRecord:
+def read_turns(database: CheckpointDatabase, session: str, turns: Sequence[str]) -> TurnRecord:
     """The turns together. A job's changes may lie among those of later turns."""
     among = f"session = ? AND turn IN ({', '.join('?' * len(turns))})"
     rows = database.rows(
@@ -118,7 +118,7 @@ def read_turns(database: Database, session: str, turns: Sequence[str]) -> TurnRe
     return TurnRecord(changes, notes, is_whole)
 
 
-def private_changes(database: Database, session: str) -> list[FileChange]:
+def private_changes(database: CheckpointDatabase, session: str) -> list[FileChange]:
     """Those of all the session's turns."""
     rows = database.rows(
         """SELECT DISTINCT path, before_mode, before, after_mode, after

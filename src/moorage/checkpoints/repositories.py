@@ -15,7 +15,7 @@ from moorage.workspace.git import Git
 GIT_SECONDS = 120
 
 
-class Repository(Struct, kw_only=True):
+class RepositoryState(Struct, kw_only=True):
     """What a baseline remembers of a repository, or of the part of one that lies in its folder.
 
     `top` is where its files are looked at from. `forced` are the tracked files that an ignore rule matches, relative
@@ -85,7 +85,7 @@ class CleanFiles(Struct, frozen=True):
         return blob if self.sizes is None or self.sizes.get(blob or "") == size else None
 
 
-def clean_files(program: str, repository: Repository) -> CleanFiles:
+def clean_files(program: str, repository: RepositoryState) -> CleanFiles:
     git = repository.git(program)
     with git.within(Path(repository.shared_folder)).on_files(Path(repository.work_tree)) as neutral:
         neutral = replace(neutral.with_index(Path(repository.own_folder, "index")), cwd=git.cwd)
@@ -103,7 +103,7 @@ def clean_files(program: str, repository: Repository) -> CleanFiles:
     return CleanFiles(blobs, {blob: int(size) for blob, size in sizes if size.isdigit()})
 
 
-def _may_convert(git: Git, repository: Repository, names: Iterable[str]) -> bool:
+def _may_convert(git: Git, repository: RepositoryState, names: Iterable[str]) -> bool:
     settings = git.attempt("config", "--get-regexp", r"^core\.(autocrlf|eol|attributesfile)$").stdout
     personal = Path(os.environ.get("XDG_CONFIG_HOME") or Path(os.environ.get("HOME", "/"), ".config"), "git")
     above = [level / ".gitattributes" for level in (git.cwd, *git.cwd.parents)]

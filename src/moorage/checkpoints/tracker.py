@@ -20,15 +20,15 @@ from msgspec.structs import replace
 
 from moorage.checkpoints import records, trash
 from moorage.checkpoints.baseline import CROWDED, Baseline, VisibleFolder, remove_baseline
-from moorage.checkpoints.contents import Contents, Saver
+from moorage.checkpoints.contents import ContentStore, ContentWriter
 from moorage.checkpoints.coverage import MAX_LINKED_FILES
-from moorage.checkpoints.database import Database, from_json, to_json
+from moorage.checkpoints.database import CheckpointDatabase, from_json, to_json
 from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.gitview import GitView
-from moorage.checkpoints.history import Loss
-from moorage.checkpoints.scanning import Scan, TooLarge
+from moorage.checkpoints.history import LostHistory
+from moorage.checkpoints.scan import FolderTooLargeError, Scan
 from moorage.checkpoints.versions import FileChange, Version
-from moorage.checkpoints.windows import Author, Claim, Window, claims_on
+from moorage.checkpoints.windows import Author, Claim, CommandWindow, claims_on
 from moorage.workspace.effects import Effects, is_within
 from moorage.workspace.errors import ToolError
 from moorage.workspace.programs import trusted_program
@@ -48,7 +48,7 @@ class TrackerLimits(Struct, frozen=True):
 class Tracker:
     """Whoever calls a method holds the lock on `folders_to_lock` for the folders concerned."""
 
-    def __init__(self, database: Database, home: Path) -> None:
+    def __init__(self, database: CheckpointDatabase, home: Path) -> None:
         self.database = database
         self.home = home
         self.mirrors = home / "mirrors"
@@ -56,13 +56,15 @@ class Tracker:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         for leftover in home.glob("tmp*"):  # a host died while it used this folder
             shutil.rmtree(leftover, ignore_errors=True)
-        self.contents = Contents(database, home / "contents")
+        self.contents = ContentStore(database, home / "contents")
         self.limits = TrackerLimits()
         self.baselines: dict[VisibleFolder, Baseline] = {}  # the loaded ones, with the last used at the end
         self.unmarked: set[Author] = set()  # incomplete turns that the database had no room to mark
         self._too_large: dict[VisibleFolder, tuple[str, float]] = {}  # why, and until when it is not scanned again
         with database.decoding():
-            self.windows = {key: from_json(body, Window) for key, body in database.rows("SELECT id, body FROM windows")}
+            self.windows = {
+                key: from_json(body, CommandWindow) for key, body in database.rows("SELECT id, body FROM windows")
+            }
         for window in self.windows.values():
             window.is_background = True
 
@@ -81,7 +83,7 @@ class Tracker:
             for author in authors:
                 records.add_turn(db, author, is_whole=True)
 
-    def open(self, window: Window) -> dict[str, str]:
+    def open(self, window: CommandWindow) -> dict[str, str]:
         """Returns warnings, by topic. The window leaves out a place that cannot be scanned."""
         window.places = self._narrowed(window.places, window.effects)
         warnings = self._scan_for(window)
@@ -122,7 +124,9 @@ class Tracker:
         finally:
             self.catch_up(paths, own_writes=paths)
 
-    def record(self, authors: Sequence[Author], source: str, changes: Sequence[FileChange], saver: Saver) -> None:
+    def record(
+        self, authors: Sequence[Author], source: str, changes: Sequence[FileChange], saver: ContentWriter
+    ) -> None:
         """Changes that are known exactly. A call that is resumed after a crash records them only once."""
         if not changes or records.has_source(self.database, authors[0], source):
             return
@@ -192,7 +196,7 @@ class Tracker:
                 self.unload(place)
                 remove_baseline(self.database, self.mirrors, place.key)
 
-    def _scan_for(self, window: Window) -> dict[str, str]:
+    def _scan_for(self, window: CommandWindow) -> dict[str, str]:
         for other in self.active_places([place.top for place in window.places]):
             if other not in window.places:
                 self._scan_for_others(other, ())
@@ -221,7 +225,7 @@ class Tracker:
         suspects = [window for window in own if window.may_destroy]
         try:
             git = GitView(baseline, self.limits.checkpoint_bytes)
-            saver = Saver(self.contents)
+            saver = ContentWriter(self.contents)
             counts_stashes = not any(window.effects.pops_stash for window in own)
             reconsidered = git.refresh(finds_losses=bool(suspects), counts_stashes=counts_stashes)
             large = (path for path in baseline.linkable if any(is_within(path, target) for target in wanted))
@@ -243,7 +247,7 @@ class Tracker:
                     for move in git.moved_heads:
                         records.add_moved_head(db, _could_have_run_git(own), move)
         except BaseException as error:
-            if isinstance(error, TooLarge):
+            if isinstance(error, FolderTooLargeError):
                 self._too_large[place] = (str(error), time.time() + RETRY_TOO_LARGE_SECONDS)
             baseline.close()  # it is ahead of what was stored, so the next scan starts from that
             raise
@@ -260,7 +264,7 @@ class Tracker:
         remove_baseline(self.database, self.mirrors, place.key)
         return Baseline(place, program, self.database, self.mirrors)
 
-    def _keep_bundle(self, loss: Loss, suspects: Sequence[Window], saver: Saver) -> None:
+    def _keep_bundle(self, loss: LostHistory, suspects: Sequence[CommandWindow], saver: ContentWriter) -> None:
         with loss.bundle.open("rb") as file:
             content = saver.add_file(file, loss.bundle.stat().st_size)
         saver.flush()
@@ -301,7 +305,7 @@ class Tracker:
             raise
 
 
-def _could_have_run_git(windows: Sequence[Window]) -> set[Author]:
+def _could_have_run_git(windows: Sequence[CommandWindow]) -> set[Author]:
     return {author for w in windows if not (w.is_job or w.effects.is_complete) for author in w.authors}
 
 

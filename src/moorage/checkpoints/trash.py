@@ -8,8 +8,8 @@ from typing import Any
 import apsw
 from msgspec import Struct
 
-from moorage.checkpoints.contents import Contents
-from moorage.checkpoints.database import Database, to_json
+from moorage.checkpoints.contents import ContentStore
+from moorage.checkpoints.database import CheckpointDatabase, to_json
 from moorage.checkpoints.versions import Version
 from moorage.core.ids import new_id
 
@@ -24,7 +24,7 @@ class Discarded(Struct, frozen=True):
     is_intermediate: bool = False
 
 
-class Item(Struct, frozen=True):
+class TrashItem(Struct, frozen=True):
     id: str
     session: str
     path: str
@@ -35,7 +35,7 @@ class Item(Struct, frozen=True):
     at: float
 
 
-def add(contents: Contents, discarded: Iterable[Discarded], session: str, cause: str) -> None:
+def add(contents: ContentStore, discarded: Iterable[Discarded], session: str, cause: str) -> None:
     """A version that is there already stays for another 30 days. One whose content is not saved is left out."""
     now = time.time()
     rows = [
@@ -52,7 +52,7 @@ def add(contents: Contents, discarded: Iterable[Discarded], session: str, cause:
         )
 
 
-def items(database: Database, id_prefix: str = "") -> list[Item]:
+def items(database: CheckpointDatabase, id_prefix: str = "") -> list[TrashItem]:
     """The newest first."""
     rows = database.rows(
         "SELECT * FROM trash WHERE at > ? AND substr(id, 1, length(?2)) = ?2 ORDER BY at DESC, is_intermediate, path",
@@ -60,7 +60,7 @@ def items(database: Database, id_prefix: str = "") -> list[Item]:
         id_prefix,
     )
     return [
-        Item(key, session, os.fsdecode(path), Version(mode, content), size, cause, bool(is_intermediate), at)
+        TrashItem(key, session, os.fsdecode(path), Version(mode, content), size, cause, bool(is_intermediate), at)
         for key, session, path, mode, content, size, cause, is_intermediate, at in rows
     ]
 

@@ -30,7 +30,7 @@ class Author(Struct, frozen=True):
         return any(is_within(path, folder) for folder in self.folders)
 
 
-class Window(Struct, kw_only=True):
+class CommandWindow(Struct, kw_only=True):
     """`authors` are the turn that runs the command, and then the turns of its parent agents.
 
     A job's window is in the background. So is any window that an earlier host opened, since nobody saw when its command
@@ -61,7 +61,7 @@ class Claim(Struct, frozen=True):
     certainty: Certainty
 
 
-def claims_on(change: FileChange, windows: Sequence[Window], place: VisibleFolder) -> list[Claim]:
+def claims_on(change: FileChange, windows: Sequence[CommandWindow], place: VisibleFolder) -> list[Claim]:
     """Those of the windows on `place`. The windows of overlapping places find the change in their own baselines."""
     present = [window for window in windows if window.authors[0].covers(change.path)]
     possible = [window for window in present if not window.effects.is_complete or _names(window.effects, change)]

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from moorage.checkpoints.contents import Saver
+from moorage.checkpoints.contents import ContentWriter
 from moorage.checkpoints.tracker import Tracker
 from moorage.checkpoints.versions import FileChange, Version, kept_mode
 from moorage.checkpoints.windows import Author
@@ -17,7 +17,7 @@ from moorage.workspace.files import read_whole
 T = TypeVar("T")
 
 
-class Written(Struct, frozen=True):
+class WrittenFile(Struct, frozen=True):
     """`path` is real and absolute. None is a file that is not there."""
 
     path: str
@@ -30,7 +30,7 @@ def write(
     tracker: Tracker,
     authors: Sequence[Author],
     call_id: str,
-    files: Sequence[Written],
+    files: Sequence[WrittenFile],
     work: Callable[[], T],
     on_failure: Callable[[Exception], None],
 ) -> T:
@@ -42,7 +42,7 @@ def write(
             return work()
         finally:
             try:
-                saver = Saver(tracker.contents)
+                saver = ContentWriter(tracker.contents)
                 changes = [FileChange(path, None, Version(mode)) for path in new_folders if (mode := _mode_of(path))]
                 changes += [_change(file, old_modes[file.path], saver) for file in files if _is_done(file)]
                 tracker.record(authors, call_id, changes, saver)
@@ -50,14 +50,14 @@ def write(
                 on_failure(error)
 
 
-def _is_done(file: Written) -> bool:
+def _is_done(file: WrittenFile) -> bool:
     try:
         return file.before != file.after and read_whole(Path(file.path)) == file.after
     except (ToolError, OSError):
         return False
 
 
-def _change(file: Written, old_mode: int | None, saver: Saver) -> FileChange:
+def _change(file: WrittenFile, old_mode: int | None, saver: ContentWriter) -> FileChange:
     new_mode = _mode_of(file.path) or old_mode or 0o100644
     before = None if file.before is None else Version(old_mode or new_mode, saver.add(file.before))
     after = None if file.after is None else Version(new_mode, saver.add(file.after))

@@ -167,7 +167,9 @@ class Notifier(Feature):
             if not (token := environment.get(hook.token_env, "").strip()):
                 return f"{hook.token_env} is not set"
             headers["Authorization"] = f"Bearer {token}"
-        pool, proxy = await self.services.transport.routes.to(hook.url, environment_proxy(environment, hook.url), None)
+        pool, proxy = await self.services.transport.pools.for_address(
+            hook.url, environment_proxy(environment, hook.url), None
+        )
         problem = None
         for delay in RETRY_SECONDS:
             await asyncio.sleep(delay)

@@ -21,8 +21,8 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from moorage import protocol as op
-from moorage.checkpoints.applying import plan_of_applying
-from moorage.checkpoints.planning import MovePlan
+from moorage.checkpoints.applying import plan_apply
+from moorage.checkpoints.planner import MovePlan
 from moorage.checkpoints.tracker import Tracker
 from moorage.config.project import project_folder
 from moorage.core.errors import MoorageError
@@ -206,7 +206,7 @@ class Worktrees(Feature):
                 )
             files, left_out = (tuple(map(clean, names)) for names in (work.pending, work.loose))
             results.append(op.WorktreeApplied(worktree=_public(record), files=files, left_out=left_out))
-            return plan_of_applying(tracker, git, record, work, record_file)
+            return plan_apply(tracker, git, record, work, record_file)
 
         folders, purpose = [found.repository, str(record_file)], Purpose("apply", "", Accepted.of(request, idempotency))
         try:

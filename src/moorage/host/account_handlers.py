@@ -19,7 +19,7 @@ from moorage.protocol import accounts as op
 from moorage.providers.errors import ProviderError
 from moorage.providers.oauth import OAuthClient
 from moorage.providers.prices import price_of
-from moorage.providers.retries import describe
+from moorage.providers.retries import describe_error
 from moorage.runtime.credentials import credential_of
 from moorage.runtime.journal import IdempotencyKey
 from moorage.store.database import StoreError
@@ -169,7 +169,7 @@ def _explained(endpoint: Endpoint) -> Iterator[None]:
     try:
         yield
     except ProviderError as error:
-        failure = describe(error, endpoint)
+        failure = describe_error(error, endpoint)
         raise MoorageError(failure.code, failure.message) from None
 
 

@@ -61,7 +61,7 @@ class HostCore:
         )
         self.sessions = Sessions(self.services)
         self.services.features.extend(kind(self.services, self.sessions) for kind in FEATURES)
-        self.services.toolbox.add(default_tools(keeper, sandboxes, transport.routes))
+        self.services.toolbox.add(default_tools(keeper, sandboxes, transport.pools))
         self.services.toolbox.add(tool for feature in self.services.features for tool in feature.tools())
         self.editing = asyncio.Lock()  # of the configuration
         self.sign_ins: dict[str, tuple[Endpoint, OAuthFlow]] = {}

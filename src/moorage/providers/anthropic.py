@@ -12,8 +12,8 @@ from moorage.providers import wire
 from moorage.providers.errors import ProviderError, classify
 from moorage.providers.models import effort_for, output_limit, traits_of
 from moorage.providers.output_schemas import native_schema
-from moorage.providers.schemas import tools_for
-from moorage.providers.wire import DraftCall, Json, ModelReply, Pictures, RequestOptions
+from moorage.providers.tool_schemas import tools_for
+from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestOptions
 
 API_VERSION = "2023-06-01"
 MIN_THINKING_TOKENS = 1024
@@ -38,7 +38,7 @@ class Anthropic:
         return {"anthropic-version": API_VERSION, **wire.key_in("x-api-key", endpoint)}
 
     def encode(
-        self, item: InputEntry | RepairedStep, pictures: Pictures, endpoint: Endpoint, after_results: bool
+        self, item: InputEntry | RepairedStep, pictures: ImageData, endpoint: Endpoint, after_results: bool
     ) -> bytes:
         if isinstance(item, InputEntry):
             return wire.items([{"role": "user", "content": _content(item, pictures)}])
@@ -97,7 +97,7 @@ def _thinking(endpoint: Endpoint, limit: int, *, is_shown: bool) -> Json:
     return {"thinking": thinking, **depth}
 
 
-def _content(said: InputEntry, pictures: Pictures) -> list[Json]:
+def _content(said: InputEntry, pictures: ImageData) -> list[Json]:
     sources = ({"type": "base64", "media_type": i.media_type, "data": pictures[i.blob]} for i in said.images)
     return [{"type": "text", "text": said.text}, *({"type": "image", "source": source} for source in sources)]
 

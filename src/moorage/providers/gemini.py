@@ -13,8 +13,8 @@ from moorage.providers import wire
 from moorage.providers.errors import classify
 from moorage.providers.models import effort_for, traits_of
 from moorage.providers.output_schemas import native_schema
-from moorage.providers.schemas import tools_for
-from moorage.providers.wire import DraftCall, Json, ModelReply, Pictures, RequestOptions
+from moorage.providers.tool_schemas import tools_for
+from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestOptions
 
 _SIGNATURE = "thoughtSignature"
 _UNSIGNED = "skip_thought_signature_validator"  # Google's stand-in, for a call that another model made
@@ -37,7 +37,7 @@ class Gemini:
         return wire.key_in("x-goog-api-key", endpoint)
 
     def encode(
-        self, item: InputEntry | RepairedStep, pictures: Pictures, endpoint: Endpoint, after_results: bool
+        self, item: InputEntry | RepairedStep, pictures: ImageData, endpoint: Endpoint, after_results: bool
     ) -> bytes:
         if isinstance(item, InputEntry):
             return wire.items([{"role": "user", "parts": [{"text": item.text}, *_images(item, pictures)]}])
@@ -88,7 +88,7 @@ def _result(call: ToolCall, result: InputEntry) -> Json:
     return {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
 
 
-def _images(said: InputEntry, pictures: Pictures) -> list[Json]:
+def _images(said: InputEntry, pictures: ImageData) -> list[Json]:
     return [{"inlineData": {"mimeType": image.media_type, "data": pictures[image.blob]}} for image in said.images]
 
 

@@ -20,7 +20,7 @@ DEFAULT_POLL_SECONDS = 5
 DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 
 
-class Tokens(Struct, frozen=True):
+class OAuthTokens(Struct, frozen=True):
     access: str
     refresh: str | None
     expires_at: float | None
@@ -62,7 +62,7 @@ class OAuthClient:
         grant = {"grant_type": DEVICE_GRANT, "device_code": str(said["device_code"])}
         return OAuthFlow(str(url), grant, user_code=str(said.get("user_code", "")), poll_seconds=seconds)
 
-    async def finish(self, flow: OAuthFlow, code: str | None) -> Tokens:
+    async def finish(self, flow: OAuthFlow, code: str | None) -> OAuthTokens:
         wait = flow.poll_seconds
         while True:
             await asyncio.sleep(wait)
@@ -71,7 +71,7 @@ class OAuthClient:
                 return self._tokens(said, None)
             wait += DEFAULT_POLL_SECONDS if said["error"] == "slow_down" else 0
 
-    async def refresh(self, token: str) -> Tokens:
+    async def refresh(self, token: str) -> OAuthTokens:
         said = await self._post(self._settings.token_url, {"grant_type": "refresh_token", "refresh_token": token})
         return self._tokens(said, token)
 
@@ -95,13 +95,13 @@ class OAuthClient:
             said = None
         return said if isinstance(said, dict) else {"error": f"HTTP {status}"}
 
-    def _tokens(self, said: dict[str, Any], refresh: str | None) -> Tokens:
+    def _tokens(self, said: dict[str, Any], refresh: str | None) -> OAuthTokens:
         access = said.get("access_token")
         if not (access and isinstance(access, str) and access.isascii() and access.isprintable()):
             raise self._refused(said, refresh)
         lifetime = str(said.get("expires_in", "")).partition(".")[0]
         expires_at = time.time() + int(lifetime) if lifetime.isdecimal() else None
-        return Tokens(access, str(said.get("refresh_token") or "") or refresh, expires_at)
+        return OAuthTokens(access, str(said.get("refresh_token") or "") or refresh, expires_at)
 
     def _refused(self, said: dict[str, Any], secret: str | None = None) -> MoorageError:
         name = self._endpoint.connection_name

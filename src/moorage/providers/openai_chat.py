@@ -15,8 +15,8 @@ from moorage.providers.markup import ThinkSplitter
 from moorage.providers.models import effort_for, output_limit, traits_of
 from moorage.providers.output_schemas import named_schema, native_schema
 from moorage.providers.quirks import ADJACENT_MESSAGES
-from moorage.providers.schemas import tools_for
-from moorage.providers.wire import DraftCall, Json, ModelReply, Pictures, RequestOptions
+from moorage.providers.tool_schemas import tools_for
+from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestOptions
 
 ROUTED_OUTPUT_TOKENS = 16_384
 MAX_COST = 1e6  # dollars for one request. A larger figure is ignored
@@ -41,7 +41,7 @@ class OpenAIChat:
         return wire.bearer(endpoint)
 
     def encode(
-        self, item: InputEntry | RepairedStep, pictures: Pictures, endpoint: Endpoint, after_results: bool
+        self, item: InputEntry | RepairedStep, pictures: ImageData, endpoint: Endpoint, after_results: bool
     ) -> bytes:
         # Mistral, and a chat template that wants roles to alternate, refuse a user message straight after a tool's.
         needs_bridge = endpoint.provider_id == "mistral" or not wire.allows(endpoint, ADJACENT_MESSAGES)
@@ -86,7 +86,7 @@ class OpenAIChat:
         return ChatReader(reply)
 
 
-def _user(text: str, images: Sequence[Image], pictures: Pictures) -> Json:
+def _user(text: str, images: Sequence[Image], pictures: ImageData) -> Json:
     parts = [{"type": "image_url", "image_url": {"url": wire.data_url(image, pictures)}} for image in images]
     return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
 

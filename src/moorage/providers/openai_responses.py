@@ -12,8 +12,8 @@ from moorage.providers import wire
 from moorage.providers.errors import classify
 from moorage.providers.models import effort_for, traits_of
 from moorage.providers.output_schemas import named_schema, native_schema
-from moorage.providers.schemas import tools_for
-from moorage.providers.wire import DraftCall, Json, ModelReply, Pictures, RequestOptions
+from moorage.providers.tool_schemas import tools_for
+from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestOptions
 
 _CALL = {"type": "function_call"}  # marks a call's place among the replayed items
 _FREE_TEXT = "custom_tool_call"
@@ -33,7 +33,7 @@ class OpenAIResponses:
         return wire.bearer(endpoint)
 
     def encode(
-        self, item: InputEntry | RepairedStep, pictures: Pictures, endpoint: Endpoint, after_results: bool
+        self, item: InputEntry | RepairedStep, pictures: ImageData, endpoint: Endpoint, after_results: bool
     ) -> bytes:
         if isinstance(item, InputEntry):
             return wire.items([{"type": "message", "role": "user", "content": _content(item, pictures)}])
@@ -92,7 +92,7 @@ def _reasoning(endpoint: Endpoint, *, is_shown: bool) -> Json:
     return ({"effort": effort} if effort else {}) | ({"summary": "auto"} if has_summary else {})
 
 
-def _content(said: InputEntry, pictures: Pictures) -> str | list[Json]:
+def _content(said: InputEntry, pictures: ImageData) -> str | list[Json]:
     images = [{"type": "input_image", "image_url": wire.data_url(i, pictures), "detail": "auto"} for i in said.images]
     return [{"type": "input_text", "text": said.text}, *images] if images else said.text
 

@@ -12,7 +12,7 @@ import msgspec
 from genai_prices.data_snapshot import get_snapshot
 
 from moorage.config.schema import Price
-from moorage.providers.prices import DAY_SECONDS, ModelFacts, Tariff
+from moorage.providers.prices import DAY_SECONDS, ModelFacts, PriceTier
 
 SLOT_SECONDS = 900  # some providers charge less at night
 
@@ -23,7 +23,7 @@ def look_up(provider: str, model: str) -> ModelFacts:
     except LookupError:
         return ModelFacts()
     midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
-    tariffs: list[Tariff] = []
+    tariffs: list[PriceTier] = []
     last = None
     for second in range(0, DAY_SECONDS, SLOT_SECONDS):
         if (prices := info.get_prices(midnight + timedelta(seconds=second))) is not last:
@@ -31,13 +31,13 @@ def look_up(provider: str, model: str) -> ModelFacts:
     return ModelFacts(info.context_window, tuple(tariffs))
 
 
-def _tariffs(second: int, prices: dict[str, Any]) -> Iterator[Tariff]:
+def _tariffs(second: int, prices: dict[str, Any]) -> Iterator[PriceTier]:
     rates = [prices.get(f"{name}_mtok") for name in ("input", "output", "cache_read", "cache_write")]
     if prices and rates[0] is None:
         return  # it is charged by something other than tokens
     for above in sorted({0, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))}):
         uncached, output, read, written = (_rate_above(rate, above) for rate in rates)
-        yield Tariff(second, above, Price(uncached or 0, output or 0, read, written))
+        yield PriceTier(second, above, Price(uncached or 0, output or 0, read, written))
 
 
 def _rate_above(rate: Any, above: int) -> float | None:

@@ -15,7 +15,7 @@ MIN_CHEAP_WINDOW = 100_000  # to stay below a lower tier, a session would do lit
 _MAKERS = {"openai": r"gpt-\d|o\d", "anthropic": "claude-", "google": "gemini-", "x-ai": "grok-"}
 
 
-class Tariff(Struct, frozen=True):
+class PriceTier(Struct, frozen=True):
     """Holds from this second of the UTC day, for a prompt of more than `above` tokens."""
 
     from_second: int
@@ -27,10 +27,10 @@ class ModelFacts(Struct, frozen=True):
     """What the price list knows of a model. With no tariffs, its price is unknown."""
 
     window: int | None = None
-    tariffs: tuple[Tariff, ...] = ()
+    tariffs: tuple[PriceTier, ...] = ()
 
 
-def listed_under(endpoint: Endpoint) -> str | None:
+def price_list_provider(endpoint: Endpoint) -> str | None:
     """The provider whose entry in the price list describes this model."""
     if endpoint.provider:
         return endpoint.provider.prices

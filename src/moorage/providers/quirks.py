@@ -55,7 +55,7 @@ _LIMIT_FIELD = re.compile(r"max_?(completion_|output_?)?tokens")
 _SENT_LIMIT = re.compile(rb'"(?:max_(?:completion_|output_)?tokens|maxOutputTokens)":(\d+)')
 
 
-def learn(error: ProviderError, endpoint: Endpoint, body: bytes) -> Quirks | None:
+def learn_quirks(error: ProviderError, endpoint: Endpoint, body: bytes) -> Quirks | None:
     """The model's quirks with one more, or None if this refusal of this request shows none."""
     if error.code not in ("refused", "server_error"):
         return None

@@ -8,7 +8,7 @@ from moorage.providers.models import traits_of
 from moorage.providers.wire import ModelReply
 
 
-def settle(reply: ModelReply, endpoint: Endpoint, *, has_tools: bool) -> None:
+def repair_reply(reply: ModelReply, endpoint: Endpoint, *, has_tools: bool) -> None:
     """Mends the reply where that is safe, or raises ProviderError."""
     if reply.finish == "filtered":
         reply.calls, reply.replay = [], None

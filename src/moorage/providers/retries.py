@@ -27,7 +27,7 @@ PATIENCE = 3  # times `max_retries`, for faults that end by themselves
 
 OUTAGES = ("unreachable", "rate_limited", "quota")
 CUTS = ("stream_cut", "stalled")
-FAULTS = ("server_error", *CUTS, BAD_REPLY)
+SERVER_FAULTS = ("server_error", *CUTS, BAD_REPLY)
 # From a server that has worked before, these mean that something else is answering, such as a hotel's sign-in page.
 INTERCEPTIONS = ("untrusted", "bad_response")
 # After these, the next request differs.
@@ -77,7 +77,7 @@ def _can_pass(error: ProviderError, failures: Sequence[str], given: RetryContext
         return sum(code in CUTS for code in failures) < MAX_CUT_REPLIES
     if error.code == "unreachable" and given.is_watched and not given.has_answered and set(failures) <= {error.code}:
         return len(failures) < min(FEW_RETRIES, given.max_retries or FEW_RETRIES)  # the address is likely wrong
-    return error.code in (*OUTAGES, *FAULTS)
+    return error.code in (*OUTAGES, *SERVER_FAULTS)
 
 
 def _backoff(failures: int) -> float:
@@ -86,7 +86,7 @@ def _backoff(failures: int) -> float:
     return min(FIRST_BACKOFF_SECONDS * 2.0**failures, MAX_BACKOFF_SECONDS) * random.uniform(0.8, 1.0)
 
 
-def describe(error: ProviderError, endpoint: Endpoint, fix: str | None = None) -> Failure:
+def describe_error(error: ProviderError, endpoint: Endpoint, fix: str | None = None) -> Failure:
     """One sentence: what happened, to what, and what to do."""
     address = urlsplit(endpoint.base_url)
     server = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"

@@ -18,9 +18,9 @@ from moorage.config.schema import Connection
 from moorage.core.text import TooDeepError, duration, one_line, parse_json, parse_loosely
 from moorage.providers.errors import ProviderError, from_response
 from moorage.providers.formats import FORMATS
-from moorage.providers.routes import Routes
+from moorage.providers.pools import ConnectionPools
 from moorage.providers.sse import EventStream
-from moorage.providers.wire import Listed, ModelReply, Reader, parse_listing
+from moorage.providers.wire import ListedModel, ModelReply, ReplyReader, parse_listing
 
 MAX_RESPONSE_BYTES = 128 << 20
 MAX_ERROR_BYTES = 64 << 10
@@ -36,11 +36,11 @@ PACED_READS_A_SECOND = 1500
 
 class Transport:
     def __init__(self) -> None:
-        self.routes = Routes()
+        self.pools = ConnectionPools()
         self._streams = 0
 
     async def close(self) -> None:
-        await self.routes.close()
+        await self.pools.close()
 
     async def ask(
         self, endpoint: Endpoint, body: bytes, reply: ModelReply, on_silence: Callable[[float], None], *, stream: bool
@@ -75,7 +75,7 @@ class Transport:
             if not transport.is_closing():
                 transport.resume_reading()
 
-    async def list_models(self, endpoint: Endpoint, seconds: float = BRIEF_SECONDS) -> list[Listed]:
+    async def list_models(self, endpoint: Endpoint, seconds: float = BRIEF_SECONDS) -> list[ListedModel]:
         listing = await self.fetch(endpoint, FORMATS[endpoint.api].listing_address(endpoint), None, seconds)
         try:
             return await asyncio.to_thread(parse_listing, listing)
@@ -118,7 +118,7 @@ class Transport:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         limit = endpoint.connection.connect_timeout_seconds
         try:
-            http, proxy = await self.routes.to(address, endpoint.proxy_for(address), endpoint.ca_file)
+            http, proxy = await self.pools.for_address(address, endpoint.proxy_for(address), endpoint.ca_file)
             async with http.request(
                 "GET" if body is None else "POST",
                 address,
@@ -201,7 +201,7 @@ class _Silence:
 
 async def _read(
     response: aiohttp.ClientResponse,
-    reader: Reader,
+    reader: ReplyReader,
     reply: ModelReply,
     silence: _Silence,
     pace: Callable[[aiohttp.ClientResponse, int], Awaitable[None]],
@@ -236,7 +236,7 @@ async def _read(
         raise ProviderError("stream_cut", "it ended with no end signal")
 
 
-def _read_event(data: bytes, reader: Reader, reply: ModelReply) -> bool:
+def _read_event(data: bytes, reader: ReplyReader, reply: ModelReply) -> bool:
     if data.strip() == b"[DONE]":
         reader.end()
         reply.finish = reply.finish or "stop"
@@ -257,7 +257,7 @@ def _read_event(data: bytes, reader: Reader, reply: ModelReply) -> bool:
         raise ProviderError("bad_response", f"it sent {one_line(data.decode(errors='replace'), 120)}") from None
 
 
-def _read_whole(body: bytes, reader: Reader, reply: ModelReply) -> None:
+def _read_whole(body: bytes, reader: ReplyReader, reply: ModelReply) -> None:
     """A server may ignore `stream`, or put an error in a plain 200."""
     _read_event(body.replace(b"\n", b" "), reader, reply)
     reader.end()

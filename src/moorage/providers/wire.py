@@ -14,7 +14,7 @@ from moorage.core.history import InputEntry, RepairedStep
 from moorage.core.values import Image, ToolSpec, Usage
 
 Json = dict[str, Any]
-Pictures = Mapping[str, str]  # base64, by blob
+ImageData = Mapping[str, str]  # base64, by blob
 
 _WINDOWS = (
     "n_ctx",
@@ -66,7 +66,7 @@ class ModelReply:
             self._on_text("reasoning", text)
 
 
-class Reader(Protocol):
+class ReplyReader(Protocol):
     def read(self, event: Json) -> bool:
         """Adds a streamed event, or a whole response, to the reply. True if nothing follows. Raises ProviderError."""
 
@@ -86,7 +86,7 @@ class RequestOptions(Struct, frozen=True, kw_only=True):
     output_schema: Json | None = None
 
 
-class Listed(Struct, frozen=True):
+class ListedModel(Struct, frozen=True):
     id: str
     window: int | None = None
 
@@ -99,14 +99,14 @@ class WireFormat(Protocol):
     def headers(self, endpoint: Endpoint) -> dict[str, str]: ...
 
     def encode(
-        self, item: InputEntry | RepairedStep, pictures: Pictures, endpoint: Endpoint, after_results: bool
+        self, item: InputEntry | RepairedStep, pictures: ImageData, endpoint: Endpoint, after_results: bool
     ) -> bytes:
         """One entry of the history, as array items joined by commas."""
 
     def assemble(self, asking: RequestOptions, entries: Sequence[bytes]) -> bytes:
         """The body. The history comes last, so that a request's bytes begin with those of the one before."""
 
-    def reader(self, reply: ModelReply) -> Reader: ...
+    def reader(self, reply: ModelReply) -> ReplyReader: ...
 
 
 def items(values: Sequence[object]) -> bytes:
@@ -140,7 +140,7 @@ def allows(endpoint: Endpoint, option: str) -> bool:
     return option not in endpoint.quirks.refused
 
 
-def data_url(image: Image, pictures: Pictures) -> str:
+def data_url(image: Image, pictures: ImageData) -> str:
     return f"data:{image.media_type};base64,{pictures[image.blob]}"
 
 
@@ -166,12 +166,12 @@ def usage_with_cache_inside(prompt: object, output: object, read: object, writte
     return Usage(input=uncached, cache_read=tokens(read), cache_write=tokens(written), output=tokens(output))
 
 
-def parse_listing(body: Any) -> list[Listed]:
+def parse_listing(body: Any) -> list[ListedModel]:
     """Every format lists its models in nearly the same way, and every server names the window differently."""
     found = []
     for row in body if isinstance(body, list) else body["data"] if "data" in body else body["models"]:
         if "generateContent" in row.get("supportedGenerationMethods", ["generateContent"]):
             facts = row | (row.get("meta") or {})
             window = next(filter(None, (tokens(facts.get(key)) for key in _WINDOWS)), None)
-            found.append(Listed(str(row.get("id") or row["name"].removeprefix("models/")), window))
+            found.append(ListedModel(str(row.get("id") or row["name"].removeprefix("models/")), window))
     return found

@@ -18,8 +18,8 @@ from moorage.core.text import clean, clean_json
 from moorage.core.values import Settings, ToolCall
 from moorage.providers.errors import ProviderError, may_be_overflow
 from moorage.providers.prices import price_of
-from moorage.providers.quirks import learn
-from moorage.providers.retries import FAULTS, FEW_RETRIES, OUTAGES, describe
+from moorage.providers.quirks import learn_quirks
+from moorage.providers.retries import FEW_RETRIES, OUTAGES, SERVER_FAULTS, describe_error
 from moorage.runtime.attempt import Attempt, ModelTarget, target_of, with_quirks
 from moorage.runtime.compacting import Compactor
 from moorage.runtime.requests import RequestBuilder
@@ -192,8 +192,8 @@ class Asker:
     async def _failure(self, attempt: Attempt, error: ProviderError) -> ev.ModelFinished:
         state, endpoint = self._session.state, attempt.endpoint
         turn, fix = state.open_turn, None
-        if quirks := learn(error, endpoint, attempt.body):
-            failure = describe(ProviderError(QUIRK, error.detail), endpoint)
+        if quirks := learn_quirks(error, endpoint, attempt.body):
+            failure = describe_error(ProviderError(QUIRK, error.detail), endpoint)
             return replace(attempt.finished("failed", failure, 0), quirks=quirks)
         error.code = self._true_code(attempt, error)
         failures = [code.rpartition(":")[2] for code in turn.failures]
@@ -201,12 +201,12 @@ class Asker:
         if error.code == OVERFLOW and delay is None:
             (part, size), *_ = (parts := breakdown(state)).most_common(1)
             fix = f"of about {parts.total():,} tokens, the most ({size:,}) are {part}"
-        is_down = error.code in (*OUTAGES, *FAULTS, "model_not_found") and not turn.fallback
+        is_down = error.code in (*OUTAGES, *SERVER_FAULTS, "model_not_found") and not turn.fallback
         is_slow = delay is None or delay > LONG_WAIT_SECONDS or len(failures) >= FEW_RETRIES
         must_fit = delay is not None and len(failures) < TRIES_BEFORE_COMPACTING
         if is_down and is_slow and (fallback := await self._fallback(endpoint.name, must_fit=must_fit)):
-            return attempt.finished("failed", describe(error, endpoint), 0, fallback)
-        return attempt.finished("failed", describe(error, endpoint, fix), delay)
+            return attempt.finished("failed", describe_error(error, endpoint), 0, fallback)
+        return attempt.finished("failed", describe_error(error, endpoint, fix), delay)
 
     async def _fallback(self, failing: str, *, must_fit: bool) -> str | None:
         """While the first model may yet answer, the history is not compacted just to suit the second."""

@@ -16,7 +16,7 @@ from moorage.core.values import Failure
 from moorage.providers.errors import ProviderError
 from moorage.providers.local import is_local, served_window
 from moorage.providers.prices import ModelFacts, cost_of, price_of
-from moorage.providers.replies import settle
+from moorage.providers.replies import repair_reply
 from moorage.providers.retries import RetryContext, retry_delay
 from moorage.providers.wire import ModelReply
 from moorage.runtime.session import Session
@@ -95,7 +95,7 @@ class Attempt:
                 stream = self._kind == "main"
                 await services.transport.ask(self.endpoint, body, self.reply, self._show_wait, stream=stream)
                 if self._kind in ("main", "history_compact"):
-                    settle(self.reply, self.endpoint, has_tools=stream)
+                    repair_reply(self.reply, self.endpoint, has_tools=stream)
         except ProviderError as error:
             self.error = error
             if error.code == "unauthorized" and self.endpoint.connection.oauth:

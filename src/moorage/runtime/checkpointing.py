@@ -12,12 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from moorage.checkpoints import cleaning, coverage, damage, records, written
+from moorage.checkpoints import cleanup, coverage, damage, records, written
 from moorage.checkpoints.baseline import VisibleFolder
 from moorage.checkpoints.database import DamagedError
 from moorage.checkpoints.tracker import Period, Tracker, TrackerLimits, failure_warning, git_program
-from moorage.checkpoints.windows import SHORT_JOB_SECONDS, Author, Window
-from moorage.checkpoints.written import Written
+from moorage.checkpoints.windows import SHORT_JOB_SECONDS, Author, CommandWindow
+from moorage.checkpoints.written import WrittenFile
 from moorage.config.schema import Config
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
@@ -98,7 +98,7 @@ class Checkpointing(Feature):
         if await self.is_used():
             try:
                 with contextlib.suppress(DamagedError):  # the database is set aside as a whole
-                    await self.run(["/"], lambda tracker: cleaning.forget(tracker, session_id))
+                    await self.run(["/"], lambda tracker: cleanup.forget(tracker, session_id))
                 await self.tracker()
             except (ToolError, OSError) as error:  # the next host tries again
                 message = f"The session is deleted, but its checkpoints are not yet: {error}."
@@ -108,7 +108,7 @@ class Checkpointing(Feature):
         async def tidy() -> None:
             with contextlib.suppress(*_FAILURES):
                 limits = _limits_of(await self.services.config())
-                await self.run(["/"], lambda tracker: cleaning.tidy(tracker, limits))
+                await self.run(["/"], lambda tracker: cleanup.tidy(tracker, limits))
 
         self.run_in_background("tidy", tidy)
 
@@ -151,7 +151,7 @@ class Checkpointing(Feature):
         await self._attempt(session, finish)
         event = ev.CheckpointTaken(turn_id=turn.id, when="after", tree=turn.before.tree)
         await session.commit(lambda _: [event])
-        if self._tracker and cleaning.is_due(self._tracker):
+        if self._tracker and cleanup.is_due(self._tracker):
             self.tidy_soon()
 
     async def open_window(
@@ -160,7 +160,7 @@ class Checkpointing(Feature):
         """Before a command of the open turn starts. A window that an earlier host opened stays as it is."""
         if effects.is_nothing or not _is_recorded(session.state):
             return
-        window = Window(
+        window = CommandWindow(
             id=window_id(session.state, name),
             authors=await self._authors(session),
             places=await self._places(session),
@@ -214,7 +214,9 @@ class Checkpointing(Feature):
             f"It would destroy {names}, which is too large to save, so undo could not bring it back." if lost else None
         )
 
-    async def write_files(self, session: Session, call_id: str, files: Sequence[Written], write: Callable[[], T]) -> T:
+    async def write_files(
+        self, session: Session, call_id: str, files: Sequence[WrittenFile], write: Callable[[], T]
+    ) -> T:
         """Runs `write` in a thread, and records those of the files that it leaves with their new content."""
         try:
             authors = await self._authors(session) if _is_recorded(session.state) else ()
@@ -232,7 +234,7 @@ class Checkpointing(Feature):
                 await self._mark_in_log()
                 await _warn(session, failure_warning(error))
 
-    async def _window(self, session: Session, name: str) -> Window | None:
+    async def _window(self, session: Session, name: str) -> CommandWindow | None:
         if not (self._tracker or session.state.changes):
             return None
         with contextlib.suppress(*_FAILURES):
@@ -308,7 +310,7 @@ class CallCheckpoints:
             until = result.ended_at or (0 if call.is_resumed else time.time())
             await self._feature.close_window(self._session, call.id, [(0, until)])
 
-    async def write_files(self, call_id: str, files: Sequence[Written], write: Callable[[], T]) -> T:
+    async def write_files(self, call_id: str, files: Sequence[WrittenFile], write: Callable[[], T]) -> T:
         return await self._feature.write_files(self._session, call_id, files, write)
 
 

@@ -13,8 +13,8 @@ from moorage.core.state import BAD_REPLY, LIKELY_OVERFLOW, OVERFLOW, QUIRK, Sess
 from moorage.core.text import clean
 from moorage.providers.errors import ProviderError
 from moorage.providers.prices import cheap_window
-from moorage.providers.quirks import learn
-from moorage.providers.retries import FEW_RETRIES, describe
+from moorage.providers.quirks import learn_quirks
+from moorage.providers.retries import FEW_RETRIES, describe_error
 from moorage.runtime.attempt import Attempt, ModelTarget
 from moorage.runtime.requests import side_request
 from moorage.runtime.session import Session
@@ -138,11 +138,11 @@ class Compactor:
             # Only a fault of this very request is worth losing history for. An outage is waited out, or fails the turn.
             is_own_fault = error.code == BAD_REPLY or error.status == 500
             is_lost = error.code in (OVERFLOW, "refused") or (is_own_fault and tries >= FEW_RETRIES)
-            if not is_lost or is_a_guess or learn(error, endpoint, body) or state.open_turn.kind == "compact":
+            if not is_lost or is_a_guess or learn_quirks(error, endpoint, body) or state.open_turn.kind == "compact":
                 ending = await self._failure(attempt, error)
                 await session.commit(lambda _: [ending])
                 return
-            ending = attempt.finished("failed", describe(error, endpoint), 0)
+            ending = attempt.finished("failed", describe_error(error, endpoint), 0)
         elif attempt.reply.finish != "filtered":
             summary = clean("".join(attempt.reply.text))
         compacted = await asyncio.to_thread(compaction.conclude, planned, list(state.history), summary)

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from moorage.config.endpoint import Endpoint
 from moorage.core.errors import MoorageError
-from moorage.providers.oauth import OAuthClient, Tokens
+from moorage.providers.oauth import OAuthClient, OAuthTokens
 from moorage.providers.transport import Transport
 from moorage.store.vault import Credential, Vault
 
 REFRESH_EARLY_SECONDS = 30
 
 
-def credential_of(tokens: Tokens) -> Credential:
+def credential_of(tokens: OAuthTokens) -> Credential:
     return Credential("oauth", tokens.access, tokens.refresh, tokens.expires_at)
 
 

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.config.endpoint import Endpoint
-from moorage.providers.prices import DAY_SECONDS, ModelFacts, listed_under
+from moorage.providers.prices import DAY_SECONDS, ModelFacts, price_list_provider
 from moorage.store.disk import replace_file
 
 LOOK_UP_SECONDS = 60
@@ -35,7 +35,7 @@ class ModelCatalog:
     async def about(self, endpoints: Sequence[Endpoint]) -> list[ModelFacts]:
         """A window in the configuration comes first, then the server's own word, then the price list's."""
         known = await self._current()
-        keys = [f"{maker} {e.known_as}" if (maker := listed_under(e)) else None for e in endpoints]
+        keys = [f"{maker} {e.known_as}" if (maker := price_list_provider(e)) else None for e in endpoints]
         if any(key and key not in known.listed for key in keys):
             async with self._lock:
                 if missing := [key for key in dict.fromkeys(keys) if key and key not in known.listed]:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Generic, TypeVar, get_args
 
 from msgspec import Struct
 
-from moorage.checkpoints.written import Written
+from moorage.checkpoints.written import WrittenFile
 from moorage.core.events import Event
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
@@ -53,7 +53,7 @@ class CallContext(Struct, frozen=True, kw_only=True):
     show_output: Callable[[str], None]
     ask_midway: Callable[[Subject, str], Awaitable[bool]]
     current_guard: Callable[[], Awaitable[Guard]]
-    write_files: Callable[[Sequence[Written], Callable[[], "Result"]], Awaitable["Result"]]
+    write_files: Callable[[Sequence[WrittenFile], Callable[[], "Result"]], Awaitable["Result"]]
 
     @property
     def session_id(self) -> str:

@@ -17,7 +17,7 @@ from moorage.core.permissions import Access
 from moorage.core.rules import OUTSIDE, Subject
 from moorage.core.text import clean, head_and_tail, one_line
 from moorage.core.values import ToolSpec, Value
-from moorage.providers.schemas import portable
+from moorage.providers.tool_schemas import portable_schema
 from moorage.tools.arguments import parse_object
 from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.workspace.errors import ToolError
@@ -91,7 +91,7 @@ class ExternalTool(Tool[ExternalArguments, ExternalIntent]):
     def __init__(self, name: str, maker: str, declared: ToolDeclaration) -> None:
         self.name, self.maker, self.declared = name, maker, declared
         self.description = head_and_tail(declared.description.strip(), MAX_DESCRIPTION_CHARACTERS) or declared.name
-        parameters, self._defaults = portable(declared.schema), _required_defaults(declared.schema)
+        parameters, self._defaults = portable_schema(declared.schema), _required_defaults(declared.schema)
         if self._defaults:
             parameters["required"] = [key for key in parameters.get("required", ()) if key not in self._defaults]
         self._spec = ToolSpec(name=name, description=self.description, parameters=parameters)

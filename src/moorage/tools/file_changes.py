@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.checkpoints.written import Written
+from moorage.checkpoints.written import WrittenFile
 from moorage.core.values import Seen, Value
 from moorage.store.packing import digest, private_content
 from moorage.tools.base import CallContext, Result
@@ -77,7 +77,7 @@ async def apply_changes(first: FileChange, call: CallContext, *, may_begin: bool
 
     temp = call.scope.temp
     kept = [file for file in files if not (temp and file.path.is_relative_to(temp))]
-    written = [Written(str(f.path), f.before, f.after, is_private=f.change.private_diff is not None) for f in kept]
+    written = [WrittenFile(str(f.path), f.before, f.after, is_private=f.change.private_diff is not None) for f in kept]
     return await call.write_files(written, settle)
 
 

@@ -7,7 +7,7 @@ from moorage.core.events import HostWarning
 from moorage.core.spellings import CALL_TOOL
 from moorage.core.text import head_and_tail, one_line
 from moorage.core.values import ToolSpec
-from moorage.providers.schemas import MAX_CHAT_TOOLS
+from moorage.providers.tool_schemas import MAX_CHAT_TOOLS
 from moorage.tools.arguments import parse_object
 from moorage.tools.base import AnyTool, CallContext, NoArguments, NoIntent, Plan, Result, Tool, ToolGroup
 from moorage.tools.external import ExternalTool

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
-from moorage.checkpoints.written import Written
+from moorage.checkpoints.written import WrittenFile
 from moorage.core.events import Event
 from moorage.core.state import SessionState
 from moorage.store.database import Work
@@ -20,7 +20,7 @@ class Checkpoints(Protocol):
 
     async def after(self, call: CallContext, result: object) -> None: ...
 
-    async def write_files(self, call_id: str, files: Sequence[Written], write: Callable[[], T]) -> T: ...
+    async def write_files(self, call_id: str, files: Sequence[WrittenFile], write: Callable[[], T]) -> T: ...
 
 
 class Owner(Protocol):

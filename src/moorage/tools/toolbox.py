@@ -10,7 +10,7 @@ from moorage.core.spellings import TOOLS, letters
 from moorage.core.text import suggestion
 from moorage.core.values import Settings, ToolSpec
 from moorage.keeper.link import KeeperLink
-from moorage.providers.routes import Routes
+from moorage.providers.pools import ConnectionPools
 from moorage.tools.arguments import without_descriptions
 from moorage.tools.base import AnyTool, ToolGroup
 from moorage.tools.bash import Bash
@@ -26,9 +26,9 @@ from moorage.tools.web import WebFetch
 from moorage.workspace.errors import ToolError
 
 
-def default_tools(keeper: KeeperLink, sandboxes: Sandboxes, routes: Routes) -> list[AnyTool]:
+def default_tools(keeper: KeeperLink, sandboxes: Sandboxes, pools: ConnectionPools) -> list[AnyTool]:
     files: list[AnyTool] = [Read(), Write(), Edit(), FormatJson(), Glob(sandboxes), Grep(sandboxes)]
-    return [*files, Bash(keeper, sandboxes), AskUserQuestion(), ProposePlan(), WebFetch(routes)]
+    return [*files, Bash(keeper, sandboxes), AskUserQuestion(), ProposePlan(), WebFetch(pools)]
 
 
 class Toolbox:

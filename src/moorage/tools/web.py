@@ -8,7 +8,7 @@ from msgspec import Struct
 from moorage.config.endpoint import environment_proxy
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
-from moorage.providers.routes import Routes
+from moorage.providers.pools import ConnectionPools
 from moorage.tools.base import CallContext, NoIntent, Plan, Result, Tool
 from moorage.workspace import documents
 from moorage.workspace.errors import ToolError
@@ -34,8 +34,8 @@ class WebFetch(Tool[FetchArguments, NoIntent]):
     needs_loading = False
     runs_in_parallel = True
 
-    def __init__(self, routes: Routes) -> None:
-        self._routes = routes
+    def __init__(self, pools: ConnectionPools) -> None:
+        self._pools = pools
 
     async def prepare(self, arguments: FetchArguments, call: CallContext) -> Plan[NoIntent]:
         return Plan(title=arguments.url[:2000], intent=NoIntent(), access=_access(arguments.url))
@@ -52,7 +52,7 @@ class WebFetch(Tool[FetchArguments, NoIntent]):
     async def _follow(self, url: str, pages: str, call: CallContext) -> Result:
         approved = _access(url)
         for _ in range(MAX_REDIRECTS + 1):
-            pool, proxy = await self._routes.to(url, environment_proxy(call.environment, url), None)
+            pool, proxy = await self._pools.for_address(url, environment_proxy(call.environment, url), None)
             async with pool.get(url, proxy=proxy, allow_redirects=False, headers={"Content-Type": ""}) as response:
                 if response.status not in (301, 302, 303, 307, 308) or "Location" not in response.headers:
                     return await _page(response, pages)

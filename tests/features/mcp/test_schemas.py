@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from moorage import protocol as p
-from moorage.providers.schemas import portable
+from moorage.providers.tool_schemas import portable_schema
 from tests.features.mcp.support import Sloppy, docs, load, results, serve
 
 NODE = {"type": "object", "properties": {"label": {"const": "x"}, "children": {"items": {"$ref": "#/$defs/Node"}}}}
@@ -98,9 +98,9 @@ JUNK = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dicti
 @settings(max_examples=80)
 @given(st.dictionaries(KEYS, JUNK))
 def test_any_json_becomes_a_schema_that_providers_take(schema):
-    check_portable(portable(schema))
+    check_portable(portable_schema(schema))
 
 
 def test_references_that_multiply_are_cut_short():
     levels = {str(n): {"properties": dict.fromkeys("abcdefgh", {"$ref": f"#/$defs/{n + 1}"})} for n in range(30)}  # noqa: RUF024
-    assert len(str(portable({"$ref": "#/$defs/0", "$defs": levels}))) < 100_000
+    assert len(str(portable_schema({"$ref": "#/$defs/0", "$defs": levels}))) < 100_000

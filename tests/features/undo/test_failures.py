@@ -11,10 +11,10 @@ import apsw
 import pytest
 
 from moorage import protocol as p
-from moorage.checkpoints.contents import Contents
-from moorage.checkpoints.database import Database
-from moorage.checkpoints.moving import Move
-from moorage.checkpoints.planning import Planner
+from moorage.checkpoints.contents import ContentStore
+from moorage.checkpoints.database import CheckpointDatabase
+from moorage.checkpoints.move import Move
+from moorage.checkpoints.planner import Planner
 from moorage.workspace.errors import ToolError
 from tests.features.undo.helpers import LINES, git, trashed, tree, turn_with_a_pause, undo, work
 from tests.rig import Rig, bash, fill, is_alive, refusal, until
@@ -102,7 +102,7 @@ def test_a_move_that_is_cut_off_at_any_point_can_be_rolled_back(tmp_path, monkey
 
     old = "echo 1 | tee same edited gone to-folder mode; mkdir -p to-file/in; touch to-file/in/f; ln -s same link"
     new = "echo 1 | tee same mode; echo 2 | tee edited to-file link; chmod 600 mode; mkdir to-folder; touch to-folder/f"
-    contents = Contents(Database(tmp_path / "db", tmp_path), tmp_path / "contents")
+    contents = ContentStore(CheckpointDatabase(tmp_path / "db", tmp_path), tmp_path / "contents")
     wanted = lay_out(top := tmp_path / "ws", new)
     found = Planner(contents, "git").replacing(dict.fromkeys(str(top / name) for name in wanted))
     targets = {step.path: step.old for step in found.steps}
@@ -138,7 +138,7 @@ def test_a_move_that_is_cut_off_at_any_point_can_be_rolled_back(tmp_path, monkey
 
 
 def test_a_file_that_is_saved_after_an_undo_was_planned_stops_it(tmp_path):
-    contents = Contents(Database(tmp_path / "db", tmp_path), tmp_path / "contents")
+    contents = ContentStore(CheckpointDatabase(tmp_path / "db", tmp_path), tmp_path / "contents")
     (top := tmp_path / "ws").mkdir()
     for name in "ab":
         (top / name).write_text("agent's")

@@ -106,7 +106,7 @@ def test_a_prompt_that_is_too_large_is_refused_with_its_limit(editor):
     for words, limit in (([image] * 21, "at most 20 at a time"), (f"/goal {'x' * 20_001}", "may have 20,000 char")):
         error = failure(editor.start(None, words).result)
         assert error.code == -32602 and limit in str(error)
-    attached = u.Resource(u.Contents(uri="file:///big", text="x" * MAX_PROMPT_CHARACTERS))
+    attached = u.Resource(u.ResourceContents(uri="file:///big", text="x" * MAX_PROMPT_CHARACTERS))
     with pytest.raises(RpcError, match=r"with its attachments, and may have 16,000,000\. Give the path"):
         flatten([attached])
 

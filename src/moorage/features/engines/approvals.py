@@ -42,12 +42,14 @@ async def is_allowed(session: Session, call: OutsideCall, secrets: list[str]) ->
     return held.answer.allow if held and held.answer and not turn.ending else None
 
 
-def reply(request: m.RequestPermission, allow: bool | None) -> m.Permission:
+def reply(request: m.RequestPermission, allow: bool | None) -> m.PermissionResult:
     if allow is None:
         return DISMISSED
     kinds = ("allow_once", "allow_always") if allow else ("reject_once", "reject_always")
     chosen = next((option for kind in kinds for option in request.options if option.kind == kind), None)
-    return m.Permission(m.Outcome(outcome="selected", option_id=chosen.option_id)) if chosen else DISMISSED
+    return (
+        m.PermissionResult(m.PermissionOutcome(outcome="selected", option_id=chosen.option_id)) if chosen else DISMISSED
+    )
 
 
 async def _interaction(

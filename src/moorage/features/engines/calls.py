@@ -48,7 +48,7 @@ class OutsideCall:
         self.stage = stage
         self.is_denied = False
         self.shown = 0  # characters of its output
-        self._known = u.Call(tool_call_id=their_id)
+        self._known = u.CallFields(tool_call_id=their_id)
         self._printed = ""
         self._diffs: tuple[u.Diff, ...] = ()
 
@@ -91,7 +91,7 @@ class OutsideCall:
 
     @property
     def output(self) -> str:
-        blocks = (part.content for part in self._known.content or () if isinstance(part, u.Content))
+        blocks = (part.content for part in self._known.content or () if isinstance(part, u.ContentItem))
         return self._printed or "\n".join(map(_unfenced, map(text_of, blocks)))
 
     @property
@@ -103,9 +103,9 @@ class OutsideCall:
             raw = msgspec.json.encode(raw).decode()
         return self.output or raw or ""
 
-    def hear(self, news: u.Call) -> str:
+    def hear(self, news: u.CallFields) -> str:
         """Returns what it has newly printed, if the engine sends that piece by piece."""
-        changes = {name: value for name in u.Call.__struct_fields__ if (value := getattr(news, name)) is not None}
+        changes = {name: value for name in u.CallFields.__struct_fields__ if (value := getattr(news, name)) is not None}
         self._known = replace(self._known, **changes)
         self._diffs = tuple(part for part in news.content or () if isinstance(part, u.Diff)) or self._diffs
         meta = news.meta if isinstance(news.meta, dict) else {}
@@ -174,7 +174,7 @@ def text_of(block: u.Block) -> str:
     match block:
         case u.Text():
             return block.text
-        case u.Link():
+        case u.ResourceLink():
             return block.uri
         case u.Resource(resource):
             return resource.text or resource.uri

@@ -33,7 +33,7 @@ _NEAREST: dict[Mode, tuple[str, ...]] = {
     "auto": ("workspace-write", "acceptEdits", "autoEdit", "auto", "default", "build"),
     "full": ("full", "agent-full-access", "full-access", "bypassPermissions", "yolo", "build", "default"),
 }
-DISMISSED = m.Permission(m.Outcome(outcome="cancelled"))
+DISMISSED = m.PermissionResult(m.PermissionOutcome(outcome="cancelled"))
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ T = TypeVar("T")
 class Listener(Protocol):
     async def update(self, update: u.Update) -> None: ...
 
-    async def permit(self, request: m.RequestPermission) -> m.Permission: ...
+    async def permit(self, request: m.RequestPermission) -> m.PermissionResult: ...
 
 
 class EngineError(MoorageError):
@@ -64,9 +64,9 @@ class _Note(msgspec.Struct):
     """What the next host needs to go on with an engine. It is left with the relay before each prompt."""
 
     identity: str
-    hello: m.Initialized
+    hello: m.InitializeResult
     session_id: str | None
-    options: tuple[u.Option, ...]
+    options: tuple[u.ConfigOption, ...]
     modes: m.Modes | None
     first_mode: Any
     chosen: dict[str, str]
@@ -82,8 +82,8 @@ class EngineClient:
         self._setup = setup
         launch = process.launch
         self._identity = digest(repr((launch.command, launch.cwd, sorted(launch.environment.items()), setup)).encode())
-        self._hello = m.Initialized(protocol_version=m.PROTOCOL_VERSION)
-        self._options: tuple[u.Option, ...] = ()
+        self._hello = m.InitializeResult(protocol_version=m.PROTOCOL_VERSION)
+        self._options: tuple[u.ConfigOption, ...] = ()
         self._own_modes: m.Modes | None = None
         self._first_mode: object = None  # that its session opened in
         self._chosen: dict[str, str] = {}
@@ -103,7 +103,7 @@ class EngineClient:
             client_capabilities=m.ClientCapabilities(meta={"terminal_output": True}),
             client_info=m.Implementation(name="moorage", title="Moorage", version=VERSION),
         )
-        self._hello = await self._ask("initialize", hello, m.Initialized)
+        self._hello = await self._ask("initialize", hello, m.InitializeResult)
         if (version := self._hello.protocol_version) != m.PROTOCOL_VERSION:
             raise EngineError("engine_failed", f"The engine {self.name} speaks version {version} of ACP, and not 1.")
 
@@ -174,32 +174,32 @@ class EngineClient:
             await self._ask("session/set_mode", m.SetMode(self.session_id or "", mode_id=name), object)
             self._note_mode(name)
 
-    async def prompt(self, body: bytes, seq: int) -> m.Stopped:
+    async def prompt(self, body: bytes, seq: int) -> m.PromptResult:
         """Sends the request that is logged at `seq`, unless an earlier host has, and waits for its end."""
         self.process.hold_lines()
         self.process.serve(self._on_request, self._on_notification)
-        return await self._ask("session/prompt", msgspec.Raw(body), m.Stopped, None, FIRST_PROMPT_ID + seq)
+        return await self._ask("session/prompt", msgspec.Raw(body), m.PromptResult, None, FIRST_PROMPT_ID + seq)
 
     def cancel(self) -> None:
-        self.process.peer.notify("session/cancel", m.About(self.session_id or ""))
+        self.process.peer.notify("session/cancel", m.SessionParams(self.session_id or ""))
 
-    async def _open(self, method: str, session_id: str | None) -> m.Opened:
+    async def _open(self, method: str, session_id: str | None) -> m.OpenSessionResult:
         can, setup = self._hello.agent_capabilities, self._setup
         folders = setup.folders if can.session_capabilities.additional_directories else ()
         servers = (each for each in setup.servers if each.command or (each.url and can.mcp_capabilities.http))
-        request = m.Open(
+        request = m.OpenSession(
             session_id=session_id,
             cwd=self.process.launch.cwd,
             mcp_servers=tuple(map(_server, servers)),
             additional_directories=folders or None,
         )
-        opened = await self._ask(method, request, m.Opened)
+        opened = await self._ask(method, request, m.OpenSessionResult)
         self._options, self._own_modes, self._chosen, self.cost = opened.config_options or (), opened.modes, {}, None
         option = self._option("mode")
         self._first_mode = opened.modes.current_mode_id if opened.modes else option and option.current_value
         return opened
 
-    def _option(self, category: str) -> u.Option | None:
+    def _option(self, category: str) -> u.ConfigOption | None:
         return next((option for option in self._options if category in (option.category, option.id)), None)
 
     def _values(self, category: str) -> list[str]:
@@ -214,7 +214,7 @@ class EngineClient:
             return
         request = m.SetOption(self.session_id or "", config_id=option.id, value=value)
         try:  # some take more than they list
-            changed = await self._ask("session/set_config_option", request, m.Opened)
+            changed = await self._ask("session/set_config_option", request, m.OpenSessionResult)
         except EngineRefusedError:
             self._require(what, value, self._values(category))
             raise
@@ -284,11 +284,11 @@ def _fallbacks(mode: Mode) -> list[str]:
     return sorted(names, key=lambda name: name in _NEAREST["read-only"])
 
 
-def _server(server: McpServer) -> m.McpServer:
-    pairs = tuple(m.Pair(name=name, value=value) for name, value in (server.env | server.headers).items())
+def _server(server: McpServer) -> m.McpServerSpec:
+    pairs = tuple(m.NameValue(name=name, value=value) for name, value in (server.env | server.headers).items())
     if server.command:
-        return m.McpServer(name=server.name, command=server.command[0], args=server.command[1:], env=pairs)
-    return m.McpServer(name=server.name, type="http", url=server.url, headers=pairs)
+        return m.McpServerSpec(name=server.name, command=server.command[0], args=server.command[1:], env=pairs)
+    return m.McpServerSpec(name=server.name, type="http", url=server.url, headers=pairs)
 
 
 def _decode(params: Any) -> u.SessionUpdate:

@@ -68,7 +68,9 @@ class EngineDriver:
             checkpointing = session.services.feature(Checkpointing)
             await checkpointing.begin_turn(session)
             await checkpointing.open_window(session, WINDOW, Effects(), is_background=True)
-            body = msgspec.json.encode(m.Prompt(client.session_id or "", prompt=await self._blocks(client, is_new)))
+            body = msgspec.json.encode(
+                m.PromptParams(client.session_id or "", prompt=await self._blocks(client, is_new))
+            )
             client.leave_note()
             turn, events = session.state.open_turn, self._opening(client, body, is_new)
             await session.commit(lambda _: [] if turn.ending else events, request=body)

@@ -64,7 +64,7 @@ class Exchange:
         except Exception as error:
             self._break_off(error)
 
-    async def permit(self, request: m.RequestPermission) -> m.Permission:
+    async def permit(self, request: m.RequestPermission) -> m.PermissionResult:
         try:
             call = await self._recorder.introduce(request.tool_call)
             allow = await approvals.is_allowed(self._session, call, self._secrets)
@@ -81,7 +81,7 @@ class Exchange:
         self._fault = self._fault or error
         self._halt.set()
 
-    async def _wait(self, body: bytes) -> m.Stopped | None:
+    async def _wait(self, body: bytes) -> m.PromptResult | None:
         """None if the engine had to be killed."""
         client = self._client
         asking = asyncio.create_task(client.prompt(body, self._request.seq))
@@ -106,7 +106,7 @@ class Exchange:
         while not self._turn.ending:
             await self._session.changed()
 
-    async def _end(self, stopped: m.Stopped | None, error: Failure | None) -> None:
+    async def _end(self, stopped: m.PromptResult | None, error: Failure | None) -> None:
         reason = stopped.stop_reason if stopped else None
         is_ending = self._turn.ending is not None
         if reason == "cancelled" and not is_ending:
@@ -130,7 +130,7 @@ class Exchange:
         return None if before is None or after is None or after < before else after - before
 
 
-def _usage(tokens: m.Tokens) -> Usage:
+def _usage(tokens: m.TokenUsage) -> Usage:
     return Usage(
         input=tokens.input_tokens or 0,
         cache_read=tokens.cached_read_tokens or 0,

@@ -77,14 +77,14 @@ class Recorder:
                         await self._commit([self._message()])
                 case u.CallBegun() | u.CallChanged():
                     await self._advance(self._hear(update))
-                case u.Plan():
+                case u.PlanChanged():
                     await self._commit(list(self._tasks(update.entries[:MAX_PLAN_ENTRIES])))
                 case u.UsageChanged(cost=u.Cost(currency="USD", amount=amount)):
                     self.cost = amount
                 case _:
                     pass
 
-    async def introduce(self, news: u.Call) -> OutsideCall:
+    async def introduce(self, news: u.CallFields) -> OutsideCall:
         """The call that a permission request is about, announced."""
         async with self._lock:
             call = self._hear(replace(news, status=None), anew=True)
@@ -155,7 +155,7 @@ class Recorder:
         self._stream, self._said, self._length = self._next_id(12), defaultdict(list), 0
         return message
 
-    def _hear(self, news: u.Call, *, anew: bool = False) -> OutsideCall:
+    def _hear(self, news: u.CallFields, *, anew: bool = False) -> OutsideCall:
         call = self._calls.get(news.tool_call_id)
         if call is None or (call.stage == "finished" and (anew or isinstance(news, u.CallBegun))):
             call = self._calls[news.tool_call_id] = OutsideCall(self._next_id(CALL_ID_DIGITS), news.tool_call_id)

@@ -15,7 +15,7 @@ from moorage.core.history import Entry, Step
 from moorage.core.sizes import BYTES_PER_TOKEN
 from moorage.core.text import clean, head_and_tail, one_line
 from moorage.features.goals.progress import Verdict
-from moorage.providers.retries import describe
+from moorage.providers.retries import describe_error
 from moorage.runtime.attempt import Attempt, ModelTarget, SideRequest, target_of
 from moorage.runtime.checks import CHECK_SECONDS, run_check
 from moorage.runtime.requests import side_request
@@ -85,7 +85,7 @@ async def _judge(session: Session, goal: Goal, aside: SideRequest) -> Verdict:
             return _read(clean("".join(attempt.reply.text)), attempt.finished("ok"))
         delay = attempt.retry_delay(failures)
         delay = None if delay is None or delay > _time_left(session) else delay
-        failure = describe(error, target.endpoint)
+        failure = describe_error(error, target.endpoint)
         await _commit(session, attempt.finished("failed", failure, delay))
         if delay is None:
             raise MoorageError(failure.code, f"It could not be judged. {failure.message}")

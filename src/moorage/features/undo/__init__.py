@@ -9,9 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.checkpoints import cleaning, records, trash
+from moorage.checkpoints import cleanup, records, trash
 from moorage.checkpoints.patches import MovedSecrets, patch_of, shown_path
-from moorage.checkpoints.planning import MovePlan, Planner
+from moorage.checkpoints.planner import MovePlan, Planner
 from moorage.checkpoints.tracker import Tracker, git_program
 from moorage.core import commands
 from moorage.core import events as ev
@@ -155,7 +155,7 @@ class Undo(Feature):
                 return await session.slow_command(idempotency, move)
 
     async def _list_trash(self, request: op.TrashList) -> op.TrashListing:
-        def read(tracker: Tracker) -> list[trash.Item]:
+        def read(tracker: Tracker) -> list[trash.TrashItem]:
             found = (item for item in trash.items(tracker.database) if is_within(item.path, request.folder or "/"))
             return [item for item in found if tracker.contents.has(item.version)]
 
@@ -165,9 +165,9 @@ class Undo(Feature):
 
     async def _empty_trash(self, _: op.TrashEmpty, idempotency: IdempotencyKey) -> op.TrashEmptied:
         def empty(tracker: Tracker) -> op.TrashEmptied:
-            used = cleaning.used_bytes(tracker)
-            cleaning.empty_trash(tracker)
-            return op.TrashEmptied(freed_bytes=used - cleaning.used_bytes(tracker))
+            used = cleanup.used_bytes(tracker)
+            cleanup.empty_trash(tracker)
+            return op.TrashEmptied(freed_bytes=used - cleanup.used_bytes(tracker))
 
         with _failing("The trash was not emptied"):
             emptied = await self._checkpointing.run(["/"], empty)
@@ -223,7 +223,7 @@ def _changes_of(
     )
 
 
-def _destination(item: trash.Item, to: str | None) -> str:
+def _destination(item: trash.TrashItem, to: str | None) -> str:
     if to is not None and (not to.startswith("/") or "\0" in to):
         raise MoorageError("invalid_request", f"{to[:200]!r} is not an absolute path.")
     path = Path(to or item.path)
@@ -234,7 +234,7 @@ def _destination(item: trash.Item, to: str | None) -> str:
     return str(path.parent.resolve() / path.name) if to else item.path
 
 
-def _public(item: trash.Item) -> op.TrashItem:
+def _public(item: trash.TrashItem) -> op.TrashItem:
     return op.TrashItem(
         id=item.id,
         path=clean(item.path),

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from moorage.checkpoints import cleaning
+from moorage.checkpoints import cleanup
 from moorage.checkpoints.damage import damaged_copies
 from moorage.checkpoints.database import DamagedError
 from moorage.core.errors import MoorageError
@@ -21,7 +21,7 @@ async def check_checkpoints(services: Services) -> list[Finding]:
     try:
         with contextlib.suppress(DamagedError):
             await checkpointing.run([], lambda tracker: tracker.database.check())
-        used = await checkpointing.run([], cleaning.used_bytes)
+        used = await checkpointing.run([], cleanup.used_bytes)
     except (ToolError, OSError, MoorageError) as error:
         fix = "Run `moorage host stop`, and move data/checkpoints.db* out of the root. Earlier turns lose their undo."
         return [Finding(subject="undo", ok=False, detail=f"Undo does not work: {str(error).rstrip('.')}.", fix=fix)]

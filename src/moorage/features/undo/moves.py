@@ -13,8 +13,8 @@ import msgspec
 from msgspec import Struct
 
 from moorage.checkpoints import trash
-from moorage.checkpoints.moving import Move
-from moorage.checkpoints.planning import MovePlan
+from moorage.checkpoints.move import Move
+from moorage.checkpoints.planner import MovePlan
 from moorage.checkpoints.tracker import Tracker
 from moorage.core.errors import MoorageError
 from moorage.protocol.base import Command

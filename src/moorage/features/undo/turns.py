@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from moorage.checkpoints import records
 from moorage.checkpoints.patches import shown_path
-from moorage.checkpoints.planning import MovePlan, Planner, undoing
+from moorage.checkpoints.planner import MovePlan, Planner, inverse_changes
 from moorage.checkpoints.tracker import Tracker, git_program
 from moorage.checkpoints.versions import FileChange, parent_and_name
 from moorage.core.events import UserMessage
@@ -38,7 +38,7 @@ def reversal_of(tracker: Tracker, state: SessionState, marks: Sequence[UndoPoint
     is_whole = record.is_whole and not is_dropped and state.warned.isdisjoint(map(gap_topic, turns))
     if is_redo:
         return Reversal(record.changes, [], is_whole)
-    return Reversal(undoing(record.changes), record.notes, is_whole)
+    return Reversal(inverse_changes(record.changes), record.notes, is_whole)
 
 
 def describe(state: SessionState, marks: Sequence[UndoPoint], reversal: Reversal, plan: MovePlan) -> op.Reverted:

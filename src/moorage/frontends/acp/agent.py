@@ -59,14 +59,14 @@ class Agent:
         self._methods: dict[str, tuple[type, Callable[[Any], Awaitable[object]]]] = {
             "initialize": (m.Initialize, self._initialize),
             "authenticate": (m.Authenticate, self._authenticate),
-            "session/new": (m.Open, self._new),
-            "session/load": (m.Open, partial(self._reopen, replay=True)),
-            "session/resume": (m.Open, partial(self._reopen, replay=False)),
+            "session/new": (m.OpenSession, self._new),
+            "session/load": (m.OpenSession, partial(self._reopen, replay=True)),
+            "session/resume": (m.OpenSession, partial(self._reopen, replay=False)),
             "session/list": (m.ListSessions, self._list),
-            "session/close": (m.About, self._close),
-            "session/delete": (m.About, self._delete),
-            "session/prompt": (m.Prompt, self._prompt),
-            "session/cancel": (m.About, self._cancel),
+            "session/close": (m.SessionParams, self._close),
+            "session/delete": (m.SessionParams, self._delete),
+            "session/prompt": (m.PromptParams, self._prompt),
+            "session/cancel": (m.SessionParams, self._cancel),
             "session/set_mode": (m.SetMode, self._set_mode),
             "session/set_config_option": (m.SetOption, self._set_option),
         }
@@ -88,9 +88,9 @@ class Agent:
         keep_running = self._editor.keep_running
         await asyncio.gather(*(thread.close(keep_running=keep_running) for thread in self._threads.values()))
 
-    async def _initialize(self, request: m.Initialize) -> m.Initialized:
+    async def _initialize(self, request: m.Initialize) -> m.InitializeResult:
         capabilities = self._editor.capabilities = request.client_capabilities or m.ClientCapabilities()
-        return m.Initialized(
+        return m.InitializeResult(
             protocol_version=m.PROTOCOL_VERSION,
             agent_capabilities=_CAPABILITIES,
             auth_methods=(_login(capabilities),),
@@ -107,7 +107,7 @@ class Agent:
         )
         return m.Empty()
 
-    async def _new(self, request: m.Open) -> m.Opened:
+    async def _new(self, request: m.OpenSession) -> m.OpenSessionResult:
         servers, defaults = _servers(request), self._defaults
         create = p.SessionCreate(
             cwd=request.cwd,
@@ -128,7 +128,7 @@ class Agent:
         blank = p.Snapshot(session=session, turn=None, queue=(), interactions=(), settings=settings)
         return replace(await self._open(session.id, blank, replay=False), session_id=session.id)
 
-    async def _reopen(self, request: m.Open, *, replay: bool) -> m.Opened:
+    async def _reopen(self, request: m.OpenSession, *, replay: bool) -> m.OpenSessionResult:
         if not (name := request.session_id):
             raise RpcError(rpc.INVALID_PARAMS, "Invalid params: `sessionId` is missing.")
         _require_same_folder(await self._client.call(p.SessionFind(session_id=name)), request.cwd)
@@ -144,10 +144,10 @@ class Agent:
             # An editor that was started from the desktop may lack the key that the session's shell had.
             if error.code not in ("invalid_config", "no_model"):
                 raise
-        await self._close(m.About(name))
+        await self._close(m.SessionParams(name))
         return await self._open(name, await self._client.call(p.SessionQuery(session_id=name)), replay=replay)
 
-    async def _open(self, name: str, snapshot: p.Snapshot, *, replay: bool) -> m.Opened:
+    async def _open(self, name: str, snapshot: p.Snapshot, *, replay: bool) -> m.OpenSessionResult:
         choices = self._editor.choices
         await choices.read_configuration()
         thread = Thread(self._editor, name, snapshot)
@@ -156,7 +156,9 @@ class Agent:
             self._editor.spawn(rival.close())
         self._threads[name] = thread
         self._editor.spawn(self._announce(name, thread))
-        return m.Opened(modes=options.modes(thread.view.settings), config_options=choices.options(thread.view.settings))
+        return m.OpenSessionResult(
+            modes=options.modes(thread.view.settings), config_options=choices.options(thread.view.settings)
+        )
 
     async def _announce(self, name: str, thread: Thread) -> None:
         editor, view = self._editor, thread.view
@@ -172,10 +174,10 @@ class Agent:
         if self._threads.get(name) is thread:
             view.show_settings(view.settings)
 
-    async def _list(self, request: m.ListSessions) -> m.Listing:
+    async def _list(self, request: m.ListSessions) -> m.ListSessionsResult:
         page = await self._client.call(p.SessionList(cwd=request.cwd, cursor=request.cursor, limit=PAGE_ROWS))
         rows = tuple(
-            m.Listed(
+            m.ListedSession(
                 session_id=row.id,
                 cwd=request.cwd or row.cwd,  # as the editor spells it, which may be through a link
                 title=row.title or None,
@@ -183,14 +185,14 @@ class Agent:
             )
             for row in page.sessions
         )
-        return m.Listing(sessions=rows, next_cursor=page.cursor)
+        return m.ListSessionsResult(sessions=rows, next_cursor=page.cursor)
 
-    async def _close(self, request: m.About) -> m.Empty:
+    async def _close(self, request: m.SessionParams) -> m.Empty:
         if thread := self._threads.pop(request.session_id, None):
             await thread.close()
         return m.Empty()
 
-    async def _delete(self, request: m.About) -> m.Empty:
+    async def _delete(self, request: m.SessionParams) -> m.Empty:
         """One that is gone already is no error. Only a whole id will do."""
         await self._close(request)
         try:
@@ -201,7 +203,7 @@ class Agent:
                 raise
         return m.Empty()
 
-    async def _prompt(self, request: m.Prompt) -> m.Stopped:
+    async def _prompt(self, request: m.PromptParams) -> m.PromptResult:
         thread = self._thread(request)
         wish = slash.interpret(thread, *flatten(request.prompt), self._defaults.limits)
         if not isinstance(wish, tuple):
@@ -209,9 +211,9 @@ class Agent:
         await thread.require_no_prompt()
         answer = await slash.carry_out(self._client, thread.id, *wish)
         thread.view.send([u.MessageChunk(content=u.Text(answer))])
-        return m.Stopped(stop_reason="end_turn")
+        return m.PromptResult(stop_reason="end_turn")
 
-    async def _cancel(self, request: m.About) -> m.Empty:
+    async def _cancel(self, request: m.SessionParams) -> m.Empty:
         self._thread(request).cancel()
         return m.Empty()
 
@@ -219,7 +221,7 @@ class Agent:
         await self._set_option(m.SetOption(request.session_id, config_id="mode", value=request.mode_id))
         return m.Empty()
 
-    async def _set_option(self, request: m.SetOption) -> m.Opened:
+    async def _set_option(self, request: m.SetOption) -> m.OpenSessionResult:
         thread = self._thread(request)
         try:
             await self._client.call(options.change(thread.id, request.config_id, request.value))
@@ -228,9 +230,9 @@ class Agent:
                 raise MoorageError("invalid_request", error.message) from None
             raise
         now = await self._client.call(p.SessionQuery(session_id=thread.id))
-        return m.Opened(config_options=self._editor.choices.options(options.settings_of(now)))
+        return m.OpenSessionResult(config_options=self._editor.choices.options(options.settings_of(now)))
 
-    def _thread(self, request: m.About) -> Thread:
+    def _thread(self, request: m.SessionParams) -> Thread:
         if thread := self._threads.get(request.session_id):
             return thread
         raise RpcError(rpc.NOT_FOUND, f"Session {request.session_id[:100]} is not open here. Load or resume it first.")
@@ -254,7 +256,7 @@ def _login(capabilities: m.ClientCapabilities) -> m.AuthMethod:
     return method(description="Run `moorage login` in a terminal")
 
 
-def _servers(request: m.Open) -> tuple[p.McpServer, ...]:
+def _servers(request: m.OpenSession) -> tuple[p.McpServer, ...]:
     """The host leaves out one that it cannot use, and says why."""
     return tuple(
         p.McpServer(

@@ -23,7 +23,7 @@ class DismissedError(Exception):
 class Dialog:
     """`call` is the tool call that the editor shows the request beside."""
 
-    def __init__(self, peer: RpcConnection, session_id: str, call: u.Call, *, has_forms: bool) -> None:
+    def __init__(self, peer: RpcConnection, session_id: str, call: u.CallFields, *, has_forms: bool) -> None:
         self._peer, self._session_id, self._call, self._has_forms = peer, session_id, call, has_forms
 
     async def ask(self, asked: p.Interaction) -> p.Answer:
@@ -33,7 +33,7 @@ class Dialog:
             return await self._fill_in(asked.questions)
         answers: list[str] = []
         for question in asked.questions:
-            call = u.Call(
+            call = u.CallFields(
                 tool_call_id=self._call.tool_call_id,
                 title=one_line(question.question, 2 * LABEL_WIDTH),
                 content=(prose(question.question),),
@@ -43,9 +43,9 @@ class Dialog:
             answers += chosen.answers
         return p.Answer(allow=True, answers=tuple(answers))
 
-    async def _choose(self, call: u.Call, menu: Menu) -> p.Answer:
+    async def _choose(self, call: u.CallFields, menu: Menu) -> p.Answer:
         request = m.RequestPermission(session_id=self._session_id, tool_call=call, options=tuple(menu))
-        outcome = (await self._peer.request("session/request_permission", request, m.Permission)).outcome
+        outcome = (await self._peer.request("session/request_permission", request, m.PermissionResult)).outcome
         if outcome.outcome == "cancelled":
             raise DismissedError
         chosen = outcome.option_id if outcome.outcome == "selected" else None
@@ -56,19 +56,19 @@ class Dialog:
         fields, required = {}, []
         for number, question in enumerate(questions, 1):
             options = tuple(dict.fromkeys(question.options)) or None
-            fields[f"answer{number}"] = m.Field(type="string", title=question.question, enum=options)
+            fields[f"answer{number}"] = m.FormField(type="string", title=question.question, enum=options)
             if options:
-                fields[f"other{number}"] = m.Field(type="string", title="Or your own answer")
+                fields[f"other{number}"] = m.FormField(type="string", title="Or your own answer")
             else:
                 required.append(f"answer{number}")
-        request = m.Elicit(
+        request = m.CreateElicitation(
             session_id=self._session_id,
             tool_call_id=self._call.tool_call_id,
             mode="form",
             message=questions[0].question if len(questions) == 1 else f"Moorage has {len(questions)} questions.",
             requested_schema=m.Form(type="object", properties=fields, required=tuple(required)),
         )
-        reply = await self._peer.request("elicitation/create", request, m.Elicited)
+        reply = await self._peer.request("elicitation/create", request, m.ElicitationResult)
         given = {key: text for key, value in (reply.content or {}).items() if (text := str(value or "").strip())}
         answers = [given.get(f"other{n}") or given.get(f"answer{n}") for n in range(1, len(questions) + 1)]
         if reply.action != "accept" or not any(answers):

@@ -59,7 +59,7 @@ def result(event: p.ToolFinished, cwd: str, images: tuple[u.Image, ...]) -> u.Ca
     return u.CallChanged(
         tool_call_id=event.call_id,
         status="completed" if event.status == "ok" else "failed",
-        content=(*content, *map(u.Content, images)),
+        content=(*content, *map(u.ContentItem, images)),
         locations=tuple(u.Location(path=diff.path, line=line) for diff, line in hunks) or None,
     )
 
@@ -76,11 +76,11 @@ def evidence(asked: p.Interaction, cwd: str) -> tuple[u.CallContent, ...]:
     return (*shown, prose(asked.reason)) if asked.reason else tuple(shown)
 
 
-def prose(text: str) -> u.Content:
-    return u.Content(u.Text(text))
+def prose(text: str) -> u.ContentItem:
+    return u.ContentItem(u.Text(text))
 
 
-def verbatim(text: str) -> u.Content:
+def verbatim(text: str) -> u.ContentItem:
     return prose(fenced(text))
 
 

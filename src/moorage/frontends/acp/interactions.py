@@ -87,7 +87,7 @@ class Interactions:
                 raise
         return None
 
-    def _introduce(self, asked: p.Interaction, owner: p.Snapshot) -> u.Call:
+    def _introduce(self, asked: p.Interaction, owner: p.Snapshot) -> u.CallFields:
         key, cwd, tool = asked.call_id or asked.id, owner.session.cwd, asked.tool or ""
         title = calls.title(tool, asked.title) + (f" ({asked.agent})" if asked.agent else "")
         if asked.call_id is None or (asked.agent and key not in self._borrowed):
@@ -96,7 +96,9 @@ class Interactions:
                 self._stand_ins.add(key)
             else:
                 self._borrowed[key] = self._editor.spawn(self._follow_call(key, owner))
-        return u.Call(tool_call_id=key, title=title, kind=calls.kind(tool), content=calls.evidence(asked, cwd) or None)
+        return u.CallFields(
+            tool_call_id=key, title=title, kind=calls.kind(tool), content=calls.evidence(asked, cwd) or None
+        )
 
     async def _follow_call(self, call_id: str, child: p.Snapshot) -> None:
         items = self._editor.client.follow(child.session.id, after=child.session.last_seq, insist=False)

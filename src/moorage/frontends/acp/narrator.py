@@ -157,7 +157,7 @@ class Narrator:
         self._running[delta.stream_id] = (delta.start_offset + len(delta.text), tail)
         return [u.CallChanged(tool_call_id=delta.stream_id, content=(calls.verbatim(tail),))]
 
-    def _plan(self) -> u.Plan:
+    def _plan(self) -> u.PlanChanged:
         """A plan knows three statuses, so any other is spelled out."""
         entries = []
         for task in self._tasks.values():
@@ -166,7 +166,7 @@ class Narrator:
                 content += f" ({status}: {task.reason})" if task.reason else f" ({status})"
                 status = "pending" if task.is_open else "completed"
             entries.append(u.PlanEntry(content=content, priority="medium", status=status))
-        return u.Plan(tuple(entries))
+        return u.PlanChanged(tuple(entries))
 
     def _goal_changed(self, goal: p.Goal | None) -> list[u.Update]:
         old, self._goal = self._goal, goal

@@ -63,21 +63,21 @@ class Choices:
             listed = await self._lookups.ask(p.ModelList(environment=environment))
             self._served = {model.id for model in listed.models}
 
-    def options(self, settings: p.Settings) -> tuple[u.Option, ...]:
-        ladder = [u.Choice(value=mode, name=name, description=about) for mode, (name, about) in MODES.items()]
+    def options(self, settings: p.Settings) -> tuple[u.ConfigOption, ...]:
+        ladder = [u.ConfigChoice(value=mode, name=name, description=about) for mode, (name, about) in MODES.items()]
         mode = _select("mode", "mode", settings.mode, ladder)
         if settings.engine:  # its models are its own
             return (mode,)
         models = sorted({settings.model, *self._configured, *self._served})
-        efforts = [u.Choice(value=effort, name=effort.title()) for effort in EFFORTS]
+        efforts = [u.ConfigChoice(value=effort, name=effort.title()) for effort in EFFORTS]
         return (
             mode,
-            _select("model", "model", settings.model, [u.Choice(value=model, name=model) for model in models]),
+            _select("model", "model", settings.model, [u.ConfigChoice(value=model, name=model) for model in models]),
             _select("effort", "thought_level", settings.effort or self._effort, efforts),
         )
 
 
-def _select(key: str, category: str, current: str, choices: list[u.Choice]) -> u.Option:
-    return u.Option(
+def _select(key: str, category: str, current: str, choices: list[u.ConfigChoice]) -> u.ConfigOption:
+    return u.ConfigOption(
         id=key, name=key.title(), type="select", category=category, current_value=current, options=tuple(choices)
     )

@@ -23,7 +23,7 @@ def flatten(blocks: Sequence[u.Block]) -> tuple[str, tuple[bytes, ...]]:
                 images.append(_decoded(block.data))
             case u.Audio():
                 raise RpcError(INVALID_PARAMS, "Moorage cannot take audio. Send text, images or files.")
-            case u.Link():
+            case u.ResourceLink():
                 said = _joined(said, f"@{_named(block.uri)}")
             case u.Resource(resource):
                 name = _named(resource.uri)
@@ -56,7 +56,7 @@ def _named(uri: str) -> str:
     return uri
 
 
-def _text_of(resource: u.Contents) -> str | None:
+def _text_of(resource: u.ResourceContents) -> str | None:
     if resource.blob is None:
         return resource.text or ""
     try:

@@ -18,31 +18,33 @@ DESCRIPTION_WIDTH = 200
 MAX_PATCH_CHARACTERS = 200_000
 
 _BUILT_IN = (
-    u.Command(
+    u.AvailableCommand(
         name="goal",
         description="Keep working until a condition holds",
-        input=u.Hint("a condition, or pause, resume or clear"),
+        input=u.CommandInput("a condition, or pause, resume or clear"),
     ),
-    u.Command(name="compact", description="Replace the history with a summary"),
-    u.Command(name="diff", description="Show the session's file changes"),
-    u.Command(name="undo", description="Take back the last turn and its file changes"),
-    u.Command(name="redo", description="Put back the turn that was last undone"),
-    u.Command(name="rules", description="List the project's kept rules", input=u.Hint("drop NUMBER")),
-    u.Command(name="stop", description="Stop all the session's work, whichever client began it"),
+    u.AvailableCommand(name="compact", description="Replace the history with a summary"),
+    u.AvailableCommand(name="diff", description="Show the session's file changes"),
+    u.AvailableCommand(name="undo", description="Take back the last turn and its file changes"),
+    u.AvailableCommand(name="redo", description="Put back the turn that was last undone"),
+    u.AvailableCommand(name="rules", description="List the project's kept rules", input=u.CommandInput("drop NUMBER")),
+    u.AvailableCommand(name="stop", description="Stop all the session's work, whichever client began it"),
 )
 _GOAL_CHANGES = {"pause": p.GoalPause, "clear": p.GoalClear}
 
 
-async def available(editor: Editor, cwd: str, *, with_skills: bool) -> u.Commands:
+async def available(editor: Editor, cwd: str, *, with_skills: bool) -> u.CommandsChanged:
     if not with_skills:
-        return u.Commands(_BUILT_IN)
+        return u.CommandsChanged(_BUILT_IN)
     commands = {command.name: command for command in _BUILT_IN}
     with contextlib.suppress(MoorageError):
         for skill in (await editor.lookups.ask(p.SkillList(cwd=cwd, environment=editor.environment), cwd)).skills:
             if skill.status in ("on", "pinned") and skill.name not in commands:
                 about, hint = one_line(skill.description, DESCRIPTION_WIDTH), skill.argument_hint or "more to say"
-                commands[skill.name] = u.Command(name=skill.name, description=about, input=u.Hint(hint))
-    return u.Commands(tuple(commands.values()))
+                commands[skill.name] = u.AvailableCommand(
+                    name=skill.name, description=about, input=u.CommandInput(hint)
+                )
+    return u.CommandsChanged(tuple(commands.values()))
 
 
 def interpret(thread: Thread, text: str, images: tuple[bytes, ...], limits: p.Limits) -> Start | tuple[str, str]:

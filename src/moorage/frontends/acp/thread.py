@@ -67,11 +67,11 @@ class Thread:
         if self._prompt:
             raise MoorageError("session_busy", "This session is in the middle of a prompt. Wait for it, or cancel it.")
 
-    async def prompt(self, start: Start) -> m.Stopped:
+    async def prompt(self, start: Start) -> m.PromptResult:
         cancels = self._cancels
         await self.require_no_prompt()
         if self._is_closed or self._cancels != cancels:
-            return m.Stopped(stop_reason="cancelled")
+            return m.PromptResult(stop_reason="cancelled")
         prompt = self._prompt = _Prompt(start)
         if watchdog := self._editor.watchdog:
             watchdog.hold(self.id, prompt.turn_id)
@@ -87,7 +87,7 @@ class Thread:
                 raise MoorageError("cancel_unconfirmed", message)
             if watchdog:
                 watchdog.release(self.id)
-            return m.Stopped(stop_reason=work.result())
+            return m.PromptResult(stop_reason=work.result())
         finally:
             patience.cancel()
             prompt.is_answered.set()

@@ -16,8 +16,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.checkpoints import coverage
-from moorage.checkpoints.baseline import CROWDED, SKIPPED, Baseline, Entry, Listing
-from moorage.checkpoints.contents import Saver, Unreadable
+from moorage.checkpoints.baseline import CROWDED, SKIPPED, Baseline, BaselineEntry, Listing
+from moorage.checkpoints.contents import ContentWriter, UnreadableFileError
 from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.gitview import GitView
 from moorage.checkpoints.versions import UNKNOWN, FileChange, Version, is_linked, linked_name
@@ -32,7 +32,7 @@ COARSE_TICK_NS = 2_000_000_000  # the same, on file systems that keep whole seco
 Found = dict[str, os.stat_result]
 
 
-class TooLarge(ToolError):
+class FolderTooLargeError(ToolError):
     """A scan of the folder would fail again."""
 
 
@@ -44,7 +44,7 @@ class _Totals(Struct):
     ignored_paths: int = 0
     private_contents: set[str] = set()
 
-    def add(self, entry: Entry, sign: int = 1) -> None:
+    def add(self, entry: BaselineEntry, sign: int = 1) -> None:
         self.ignored_paths += sign * entry.is_ignored
         if len(entry.content) > 1 and not entry.is_borrowed and not is_linked(entry.content):
             if coverage.is_bulky(entry.size, is_ignored=entry.is_ignored):
@@ -58,7 +58,7 @@ class _Totals(Struct):
 class Scan:
     """After `run`, `changes` says what happened, and `folders` which listings are to be stored."""
 
-    def __init__(self, baseline: Baseline, git: GitView, saver: Saver, budget: int) -> None:
+    def __init__(self, baseline: Baseline, git: GitView, saver: ContentWriter, budget: int) -> None:
         self.changes: list[FileChange] = []
         self.folders: set[str] = set()
         self.borrowed: set[str] = set()  # the contents that `changes` name and only the mirror has
@@ -79,7 +79,7 @@ class Scan:
         """The `reconsidered` paths are looked at afresh even if they have not changed."""
         baseline = self._baseline
         if baseline.place.top == "/":
-            raise TooLarge("the whole file system is too large to save")
+            raise FolderTooLargeError("the whole file system is too large to save")
         require_unmoved(Path(baseline.place.top))
         known = baseline.listings.keys()
         due = baseline.watcher.may_have_changed(known) if baseline.watcher else set(known)
@@ -118,12 +118,16 @@ class Scan:
                 news[folder] = (found, names)
                 unlisted += len(found) - len(self._baseline.listings[folder])
             if self._baseline.paths + unlisted > coverage.MAX_PATHS:
-                raise TooLarge(f"{self._baseline.place.top} has more than {coverage.MAX_PATHS:,} files and folders")
+                raise FolderTooLargeError(
+                    f"{self._baseline.place.top} has more than {coverage.MAX_PATHS:,} files and folders"
+                )
         ignored = self._git.ignored({folder: [folder + name for name in names] for folder, (_, names) in news.items()})
         for folder, (found, names) in news.items():
             self._update(folder, found, names, ignored)
             if time.time_ns() > self._started + coverage.MAX_SCAN_SECONDS * 10**9:
-                raise TooLarge(f"saving {self._baseline.place.top} takes more than {coverage.MAX_SCAN_SECONDS} s")
+                raise FolderTooLargeError(
+                    f"saving {self._baseline.place.top} takes more than {coverage.MAX_SCAN_SECONDS} s"
+                )
 
     def _hide_newly_ignored(self) -> None:
         """The files of a deleted folder were judged by the rules as they were when each last changed."""
@@ -192,7 +196,7 @@ class Scan:
         for name, info in found.items() if clean.blobs else ():
             blob = clean.blob_of(inner + name, info.st_size)
             if blob and stat.S_ISREG(info.st_mode) and self._is_settled(info) and folder + name not in self._hidden:
-                listing[name] = Entry(
+                listing[name] = BaselineEntry(
                     info.st_mode, info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns, blob, False, True
                 )
         self._baseline.paths += len(listing)
@@ -246,8 +250,8 @@ class Scan:
             self._put(listing, path, new)
 
     def _examine(
-        self, path: str, info: os.stat_result, old: Entry | None, *, is_ignored: bool, is_left_out: bool
-    ) -> Entry:
+        self, path: str, info: os.stat_result, old: BaselineEntry | None, *, is_ignored: bool, is_left_out: bool
+    ) -> BaselineEntry:
         name = path.rpartition("/")[2]
         mode = info.st_mode
         if path in self._hidden or (is_left_out and path not in self._git.forced) or coverage.is_scratch(name):
@@ -260,9 +264,9 @@ class Scan:
         else:
             content = SKIPPED
         changed = info.st_ctime_ns if self._is_settled(info) else 0
-        return Entry(info.st_mode, info.st_size, info.st_ino, info.st_mtime_ns, changed, content, is_ignored)
+        return BaselineEntry(info.st_mode, info.st_size, info.st_ino, info.st_mtime_ns, changed, content, is_ignored)
 
-    def _folder_content(self, path: str, old: Entry | None, *, is_ignored: bool) -> str:
+    def _folder_content(self, path: str, old: BaselineEntry | None, *, is_ignored: bool) -> str:
         name = path.rpartition("/")[2]
         whole = self._baseline.prefix + path
         if old and old.is_folder and old.content and old.content != SKIPPED and is_ignored:
@@ -278,7 +282,7 @@ class Scan:
         return UNKNOWN if is_generated and (is_ignored or not self._git.tracks_files_in(f"{path}/")) else ""
 
     def _save(
-        self, path: str, info: os.stat_result, old: Entry | None, *, is_ignored: bool
+        self, path: str, info: os.stat_result, old: BaselineEntry | None, *, is_ignored: bool
     ) -> tuple[str, os.stat_result]:
         """A file that is not copied gets its linked name."""
         is_bulky = coverage.is_bulky(info.st_size, is_ignored=is_ignored)
@@ -289,12 +293,12 @@ class Scan:
         limit = coverage.MAX_RECOPIED_BYTES if is_rewritten else coverage.MAX_COPIED_BYTES
         is_kept_linked = old is not None and old.content == linked_name(info) and path not in self._reconsidered
         if (info.st_size <= min(room, limit) and not is_kept_linked) or stat.S_ISLNK(info.st_mode):
-            with contextlib.suppress(Unreadable):
+            with contextlib.suppress(UnreadableFileError):
                 version, info = self._saver.add_path(self._opened, self._baseline.prefix + path, info)
                 return version.content, info
         return linked_name(info), info
 
-    def _remove_below(self, path: str, entry: Entry, at: float) -> None:
+    def _remove_below(self, path: str, entry: BaselineEntry, at: float) -> None:
         folder = f"{path}/"
         if (listing := self._baseline.listings.pop(folder, None)) is None:
             entry.content = entry.content or UNKNOWN  # it could not be read
@@ -311,7 +315,14 @@ class Scan:
             self._put(listing, folder + name, None)
 
     def _report(
-        self, path: str, old: Entry | None, new: Entry | None, at: float, *, is_ignored: bool, was_seen: bool
+        self,
+        path: str,
+        old: BaselineEntry | None,
+        new: BaselineEntry | None,
+        at: float,
+        *,
+        is_ignored: bool,
+        was_seen: bool,
     ) -> None:
         before = old.version if old and old.content != SKIPPED else None
         after = new.version if new and new.content != SKIPPED else None
@@ -328,7 +339,7 @@ class Scan:
             if old and old.is_borrowed:
                 self.borrowed.add(old.content)
 
-    def _put(self, listing: Listing, path: str, new: Entry | None) -> None:
+    def _put(self, listing: Listing, path: str, new: BaselineEntry | None) -> None:
         baseline = self._baseline
         totals = self._totals
         name = path.rpartition("/")[2]

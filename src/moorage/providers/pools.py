@@ -12,11 +12,11 @@ from moorage.core.errors import MoorageError
 from moorage.version import VERSION
 
 
-class Routes:
+class ConnectionPools:
     def __init__(self) -> None:
         self._pools: dict[tuple[str | None, str | None], aiohttp.ClientSession] = {}
 
-    async def to(
+    async def for_address(
         self, address: str, proxy: str | None, ca_file: str | None
     ) -> tuple[aiohttp.ClientSession, str | None]:
         """The pool for this address, and the HTTP proxy to name in the request."""

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.checkpoints.contents import Contents
+from moorage.checkpoints.contents import ContentStore
 from moorage.checkpoints.coverage import SPARE_PREFIX
 from moorage.checkpoints.database import from_json, to_json
 from moorage.checkpoints.folders import OpenFolders
@@ -29,7 +29,7 @@ MAX_SINGLE_SYNCS = 64  # with more files than this, syncing their whole file sys
 _IS_ROOT = os.geteuid() == 0  # then a new file is given the owner of the old one, or of its folder
 
 
-class Step(Struct, array_like=True, gc=False):
+class MoveStep(Struct, array_like=True, gc=False):
     """`stamp` is that of the old file, which must not have changed since. None is a path that is not there."""
 
     path: str
@@ -45,7 +45,7 @@ class Step(Struct, array_like=True, gc=False):
 
 class _Intent(Struct):
     request: str
-    steps: list[Step]
+    steps: list[MoveStep]
 
 
 def stamp_of(info: os.stat_result) -> str:
@@ -56,7 +56,7 @@ def stamp_of(info: os.stat_result) -> str:
 class Move:
     """`request` is the caller's own text, which tells the next host what the move was for."""
 
-    def __init__(self, file: Path, request: str, steps: Sequence[Step]) -> None:
+    def __init__(self, file: Path, request: str, steps: Sequence[MoveStep]) -> None:
         self.request = request
         self.steps = sorted(steps, key=lambda step: step.path)
         self._file = file
@@ -68,7 +68,7 @@ class Move:
         self._name_spares()
 
     @classmethod
-    def new(cls, home: Path, request: str, steps: Sequence[Step]) -> "Move":
+    def new(cls, home: Path, request: str, steps: Sequence[MoveStep]) -> "Move":
         return cls(home / f"{new_id(8)}.staging", request, steps)
 
     @classmethod
@@ -79,7 +79,7 @@ class Move:
         intents = {file: from_json(file.read_bytes(), _Intent) for file in files}
         return [cls(file, intent.request, intent.steps) for file, intent in intents.items()]
 
-    def perform(self, contents: Contents, when_staged: Callable[[], None]) -> None:
+    def perform(self, contents: ContentStore, when_staged: Callable[[], None]) -> None:
         """If it raises, nothing has changed. Otherwise the caller ends it with `finish` or `roll_back`."""
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._write_intent()
@@ -145,7 +145,7 @@ class Move:
             elif step.new:
                 self._new_names[step.path] = f"{anchor}/{prefix}-{number}.new"
 
-    def _stage(self, contents: Contents) -> None:
+    def _stage(self, contents: ContentStore) -> None:
         self._open_up_folders((step.path, step.old) for step in self.steps)
         staged = [step for step in self._replacing if step.new]
         syncs_each = len(staged) <= MAX_SINGLE_SYNCS or sys.platform != "linux"
@@ -156,7 +156,7 @@ class Move:
                 raise _explained(error, step.path) from None
         self._sync_folders_of(self._new_names.values(), whole=not syncs_each)
 
-    def _write_spare(self, step: Step, contents: Contents, *, syncs: bool) -> None:
+    def _write_spare(self, step: MoveStep, contents: ContentStore, *, syncs: bool) -> None:
         assert step.new is not None
         replaced = self._folders.look(step.path) if step.old and _IS_ROOT else None
         folder, name = self._folders.locate(self._new_names[step.path])
@@ -199,25 +199,25 @@ class Move:
                     self._chmod(step.path, step.new.mode)
         self._sync_folders_of([step.path for step in renamed], whole=False)
 
-    def _set_aside(self, step: Step) -> None:
+    def _set_aside(self, step: MoveStep) -> None:
         self._rename(step.path, self._old_names[step.path])
         if not self._is_as_saved(step):
             raise FileExistsError
 
-    def _is_as_saved(self, step: Step) -> bool:
+    def _is_as_saved(self, step: MoveStep) -> bool:
         """Whether what was set aside is the file that the plan saved, or an empty folder."""
         if (info := self._folders.look(spare := self._old_names[step.path])) is None:
             return False
         return not self._folders.list(spare) if stat.S_ISDIR(info.st_mode) else stamp_of(info) == step.stamp
 
-    def _take_out(self, step: Step) -> None:
+    def _take_out(self, step: MoveStep) -> None:
         """Only what this move put there. A folder must be empty by now."""
         if step.new and (info := self._folders.look(step.path)):
             is_folder = stat.S_ISDIR(info.st_mode)
             if step.placed.startswith(f"{info.st_ino}-") if is_folder else step.placed == stamp_of(info):
                 self._remove(step.path, step.new)
 
-    def _put_back(self, step: Step) -> None:
+    def _put_back(self, step: MoveStep) -> None:
         if step.old and self._folders.look(spare := self._old_names[step.path]):
             self._rename(spare, step.path)
 

@@ -35,7 +35,7 @@ _ANTHROPIC_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _FEW_TOOLS = ("openai", "azure", "groq", "deepseek")
 
 
-def portable(schema: Schema) -> Schema:
+def portable_schema(schema: Schema) -> Schema:
     """With no references, a plain object at the root, and `items` for every array."""
     root = _Simplifier(schema).simple(schema, (), 0)
     properties, required = root.get("properties", {}), root.get("required", [])

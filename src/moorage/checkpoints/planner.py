@@ -13,10 +13,10 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.checkpoints.contents import Contents, Saver, Unreadable
+from moorage.checkpoints.contents import ContentStore, ContentWriter, UnreadableFileError
 from moorage.checkpoints.coverage import MAX_COPIED_BYTES, MAX_RECOPIED_BYTES
 from moorage.checkpoints.folders import OpenFolders
-from moorage.checkpoints.moving import Step, stamp_of
+from moorage.checkpoints.move import MoveStep, stamp_of
 from moorage.checkpoints.trash import Discarded
 from moorage.checkpoints.versions import (
     UNKNOWN,
@@ -39,7 +39,7 @@ Reason = Literal["changed", "unsure", "unsaved", "only_copy", "read_only"]
 class MovePlan(Struct, kw_only=True):
     """`discarded` are the versions that would otherwise be out of reach afterwards."""
 
-    steps: list[Step] = []
+    steps: list[MoveStep] = []
     left: dict[str, Reason] = {}
     merged: list[str] = []  # these keep someone else's changes
     discarded: list[Discarded] = []
@@ -51,7 +51,7 @@ class _SkippedError(Exception):
         self.reason = reason
 
 
-def undoing(changes: Sequence[FileChange]) -> list[FileChange]:
+def inverse_changes(changes: Sequence[FileChange]) -> list[FileChange]:
     """The changes that take these back."""
     return [change.reversed() for change in reversed(changes)]
 
@@ -72,9 +72,9 @@ def by_path(changes: Iterable[FileChange]) -> dict[str, list[FileChange]]:
 class Planner:
     """It saves every file that its plan replaces, and changes nothing else."""
 
-    def __init__(self, contents: Contents, program: str) -> None:
+    def __init__(self, contents: ContentStore, program: str) -> None:
         self._contents = contents
-        self._saver = Saver(contents)
+        self._saver = ContentWriter(contents)
         self._git = Git(program, Path("/"), {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull})
         self._folders = OpenFolders()
         self._saved: set[str] = set()
@@ -102,7 +102,7 @@ class Planner:
                 if not is_sure:
                     plan.left[path] = "unsure"
                 if target != current:
-                    plan.steps.append(Step(path, current, target, stamp))
+                    plan.steps.append(MoveStep(path, current, target, stamp))
                 if target and current and target.is_file and not any(target.has_content_of(c.after) for c in run):
                     plan.merged.append(path)
             self._drop_blocked(plan)
@@ -132,7 +132,7 @@ class Planner:
         is_known_by_link = any(v and v.content == name for change in run for v in (change.before, change.after))
         is_plain = stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
         if is_plain and not is_known_by_link and (info.st_size <= MAX_COPIED_BYTES or self._has_size(run, info)):
-            with contextlib.suppress(Unreadable):
+            with contextlib.suppress(UnreadableFileError):
                 version, info = self._saver.add_path(self._folders, path, info)
                 return version, stamp_of(info)
         return Version(kept_mode(info.st_mode), name if is_plain else UNKNOWN), stamp_of(info)
@@ -220,7 +220,7 @@ class Planner:
         plan.steps = sorted(steps.values(), key=lambda step: step.path)
         plan.merged = [path for path in plan.merged if path in steps]
 
-    def _obstacle(self, step: Step, steps: dict[str, Step]) -> Reason | None:
+    def _obstacle(self, step: MoveStep, steps: dict[str, MoveStep]) -> Reason | None:
         old = step.old
         parent = parent_and_name(step.path)[0]
         if step.is_chmod:
@@ -237,7 +237,7 @@ class Planner:
             return None
         return "unsaved" if old and not self._is_saved(old) else None
 
-    def _make_parents(self, path: str, steps: dict[str, Step]) -> bool:
+    def _make_parents(self, path: str, steps: dict[str, MoveStep]) -> bool:
         """False if a file or a link is where a folder must be."""
         parent = parent_and_name(path)[0]
         if step := steps.get(parent):
@@ -250,7 +250,7 @@ class Planner:
             return parent == "/" or (info is not None and stat.S_ISDIR(info.st_mode))
         if not self._make_parents(parent, steps):
             return False
-        steps[parent] = Step(parent, None, _NEW_FOLDER)
+        steps[parent] = MoveStep(parent, None, _NEW_FOLDER)
         return True
 
 
