@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from moorage.core.events import EVENT_TYPES
 from moorage.frontends.cli.parser import build, terminal_parser
 from moorage.protocol.base import result_type
+from moorage.protocol.decoding import built_in_decoder
 from moorage.protocol.schema import OPERATIONS
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -52,7 +52,7 @@ def operations():
     for name, kind in OPERATIONS.items():
         yield f"| `{name}` | {kind.access} | {summary(kind)} | {fields(kind)} | {fields(result_type(kind))} |\n"
     yield "\n## Events\n\nEach also has `type`, `seq` and `at`.\n\n| Type | Meaning | Fields |\n|---|---|---|\n"
-    for kind in EVENT_TYPES:
+    for kind in built_in_decoder().types.values():
         yield f"| `{kind.__struct_config__.tag}` | {summary(kind)} | {fields(kind, ('seq', 'at'))} |\n"
 
 

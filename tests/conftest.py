@@ -11,6 +11,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.client import MoorageError
+from moorage.host import features  # noqa: F401 (it registers the features' events and tables)
 from moorage.root import Root
 from moorage.testing import ScriptedModel
 

@@ -323,7 +323,7 @@ class Host:
         while session.state.status != "idle" and session.state.seq < seq:
             if session.fault:
                 raise session.fault
-            if not (waiting := session.state.snapshot().interactions):
+            if not (waiting := session.state.open_interactions):
                 await session.changed()
                 continue
             answer = p.Answer(allow=True, answers=("Yes.",) * len((asked := waiting[0]).questions))

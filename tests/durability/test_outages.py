@@ -9,6 +9,7 @@ import threading
 import pytest
 
 from moorage import protocol as p
+from moorage.features.goals.state import goal_of
 from moorage.providers.errors import ProviderError
 from moorage.providers.retries import MAX_CUT_REPLIES, RetryContext, retry_delay
 from moorage.testing import Reply
@@ -49,7 +50,7 @@ def test_a_goal_outlasts_ten_minutes_of_errors_and_dropped_connections_in_its_tu
 
     began = clock.now()
     state, statuses = asyncio.run(run())
-    assert (state.goal.status, state.turns_ended) == ("achieved", 1) and clock.now() - began > 1200
+    assert (goal_of(state).status, state.turns_ended) == ("achieved", 1) and clock.now() - began > 1200
     assert {(False, "paused"), (True, "paused")} <= statuses
     assert len(own.model.requests) < 50
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from moorage.core import actions
 from moorage.core import events as ev
+from moorage.core.codec import decode_event
 from moorage.core.copying import close_copy
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
@@ -19,9 +20,10 @@ from moorage.core.history import CONTEXT_TOPIC
 from moorage.core.state import SessionState
 from moorage.core.values import Limits, Message, ToolCall
 from moorage.providers.formats import FORMATS
+from moorage.runtime.journal import snapshot_of
 from moorage.runtime.requests import RequestBuilder
 from moorage.store import copies
-from moorage.store.log import decode_event, fold_events
+from moorage.store.log import fold_events
 from moorage.testing.dialect import faults
 from moorage.testing.server import DIALECTS
 from tests.fuzz.inputs import encoded, fuzz, mutated_bytes, mutated_json
@@ -136,7 +138,7 @@ def test_a_draft_takes_each_commit_as_the_state_does_and_leaves_it_alone(rng):
 
     def compare(loop, _):
         if drafts:
-            assert drafts[-1].snapshot() == loop.state.snapshot()
+            assert snapshot_of(drafts[-1]) == snapshot_of(loop.state)
 
     Loop(rng, on_commit=rehearse, on_action=compare).run()
 

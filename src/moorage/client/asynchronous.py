@@ -21,9 +21,9 @@ from moorage.client.conversation import (
 from moorage.client.offering import AsyncOffering
 from moorage.client.retrying import RETRY_SECONDS, Patience
 from moorage.core.errors import MoorageError
-from moorage.core.snapshot import Snapshot
 from moorage.protocol.base import Operation
 from moorage.protocol.sessions import SubscriptionOpen, TranscriptQuery
+from moorage.protocol.snapshot import Snapshot
 
 R = TypeVar("R")
 

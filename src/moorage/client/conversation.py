@@ -13,10 +13,10 @@ import msgspec
 from msgspec import Struct
 
 from moorage.core.errors import MoorageError
-from moorage.core.events import Event
+from moorage.core.events import Event, UnknownEvent
 from moorage.protocol import frames
 from moorage.protocol.base import Operation, result_type
-from moorage.protocol.decoding import UnknownEvent, decode_event
+from moorage.protocol.decoding import decode_event
 from moorage.protocol.frames import Delta
 from moorage.protocol.sessions import SubscriptionClose, SubscriptionOpen, SubscriptionOpened, TranscriptPage
 

@@ -5,7 +5,7 @@ import re
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import NoneType
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct
@@ -13,6 +13,7 @@ from msgspec.structs import FieldInfo
 
 from moorage.config.kinds import CommandLine
 from moorage.config.schema import Config
+from moorage.config.table import FEATURE_TABLES
 from moorage.core.errors import MoorageError
 from moorage.core.text import TooDeepError, parse_toml, plain_newlines, suggestion
 
@@ -23,6 +24,13 @@ S = TypeVar("S", bound=Struct)
 
 class _SettingError(Exception):
     pass
+
+
+@cache
+def _config_type() -> type[Config]:
+    """`Config` with a field for each feature's table."""
+    tables = [(table.name, table.kind, table.default) for table in FEATURE_TABLES]
+    return cast("type[Config]", msgspec.defstruct("Config", tables, bases=(Config,)))
 
 
 def load_config(path: Path) -> Config:
@@ -42,7 +50,7 @@ def read_bytes(path: Path) -> bytes:
 @lru_cache(maxsize=4)
 def parse_config(data: bytes, path: Path) -> Config:
     try:
-        return _table(Config, _parse(data), "")
+        return _table(_config_type(), _parse(data), "")
     except _SettingError as mistake:
         raise MoorageError("invalid_config", f"{path}: {mistake}") from None
 
@@ -57,7 +65,7 @@ def overlay_config(path: Path, overlay: bytes, overlay_path: Path) -> Config:
 
     parse_config(data := read_bytes(path), path)
     try:
-        return _table(Config, merge(_parse(data), _parse(overlay)), "")
+        return _table(_config_type(), merge(_parse(data), _parse(overlay)), "")
     except _SettingError as mistake:
         raise MoorageError("invalid_config", f"{overlay_path}: {mistake}") from None
 
@@ -184,7 +192,7 @@ def _command(given: object, key: str) -> str | tuple[str, ...]:
 def _hint(name: str, fields: dict[str, FieldInfo], path: str) -> str:
     if name in ("api_key", "key", "token") and "api_key_env" in fields:
         return "Keep the key with `moorage login`, or name an environment variable that holds it in `api_key_env`."
-    if path and name in _fields(Config):
+    if path and name in _fields(_config_type()):
         return f"Move `{name}` above the first [table], or it counts as part of that table."
     if close := suggestion(name, fields):
         return f"Did you mean `{close}`?"

@@ -1,4 +1,4 @@
-"""The keys of `config.toml`. A feature's own table is in a module beside this one."""
+"""The keys of `config.toml`. Features add their own tables, each a `ConfigTable`."""
 
 from typing import Annotated, Literal
 

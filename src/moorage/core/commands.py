@@ -3,6 +3,8 @@
 Each runs while the session is locked, so what it checked still holds when its events are committed.
 """
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from moorage.core import events as ev
@@ -39,10 +41,8 @@ def compact(state: SessionState, turn_id: str) -> list[ev.Event]:
     return [ev.TurnStarted(turn_id=turn_id, limits=Limits(), kind="compact")]
 
 
-def close_side_requests(state: SessionState, status: str) -> list[ev.Event]:
-    return [
-        ev.ModelFinished(turn_id=e.turn_id, request_id=key, status=status) for key, e in state.side_requests.items()
-    ]
+def close_side_requests(requests: Iterable[ev.ModelRequested], status: str) -> list[ev.Event]:
+    return [ev.ModelFinished(turn_id=sent.turn_id, request_id=sent.request_id, status=status) for sent in requests]
 
 
 def send(state: SessionState, message: Message) -> list[ev.Event]:

@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.agents import AgentChanged
 from moorage.core.commands import cancel_cards, cancel_interactions, close_side_requests
-from moorage.core.goals import GoalChanged
 from moorage.core.host_commands import ErrandFinished
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
@@ -31,10 +30,9 @@ def close_copy(state: SessionState) -> list[ev.Event]:
 def _disown(state: SessionState) -> list[ev.Event]:
     events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.relayed]
     events += [ErrandFinished(errand_id=key, status="unknown") for key in state.host_commands]
-    events += close_side_requests(state, "interrupted")
+    events += close_side_requests(state.side_requests.values(), "interrupted")
     events += [ev.SessionConfigured(settings=replace(state.settings, origin=None))] if state.settings.origin else []
     events += [JobChanged(job=replace(job, status="unknown")) for job in state.jobs.values() if job.is_running]
     events += [AgentChanged(agent=replace(a, status="cancelled")) for a in state.agents.values() if a.is_active]
-    if state.goal and state.goal.is_active:
-        events.append(GoalChanged(goal=replace(state.goal, status="paused", reason="The session was copied.")))
+    events += [event for part in state.slices.values() for event in part.on_copy()]
     return [*events, LeaseChanged(until=None)] if state.lease_until else events

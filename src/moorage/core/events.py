@@ -2,20 +2,19 @@
 
 from typing import Annotated, Any, get_args
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from moorage.core.agents import AgentAssigned, AgentChanged
 from moorage.core.engines import EngineAttached
-from moorage.core.goals import GoalChanged
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
 from moorage.core.links import CardSettled, DelegationChanged
-from moorage.core.tasks import TaskChanged
 from moorage.core.values import (
     Answer,
     BaseEvent,
     Failure,
+    FeatureEvent,
     Image,
     Interaction,
     Limits,
@@ -140,7 +139,7 @@ class HistoryCompacted(BaseEvent, frozen=True, kw_only=True, tag="history.compac
 class ModelRequested(BaseEvent, frozen=True, kw_only=True, tag="model.requested"):
     """A request is about to be sent. `sha256` and `size` describe its bytes.
 
-    `kind` is main or history_compact or, for a request that is made between turns, goal_evaluation.
+    `kind` is main or history_compact. A feature names its own kind for a request that it makes between turns.
     """
 
     turn_id: str
@@ -268,7 +267,7 @@ class TurnStopping(BaseEvent, frozen=True, kw_only=True, tag="turn.stopping"):
 
 
 class WorkStopped(BaseEvent, frozen=True, kw_only=True, tag="work.stopped"):
-    """The goal is to pause and the child agents are to stop and, `withJobs`, the background commands too."""
+    """All work between turns is to stop, that of child agents included. `withJobs`, so are background commands."""
 
     with_jobs: bool = False
 
@@ -281,7 +280,16 @@ class TurnEnded(BaseEvent, frozen=True, kw_only=True, tag="turn.ended"):
     error: Failure | None = None
 
 
-Event = (
+class UnknownEvent(Struct, frozen=True, kw_only=True):
+    """An event of a newer host, or of a feature that this process does not have. `data` is the whole of it."""
+
+    seq: int
+    type: str
+    data: dict[str, Any]
+    at: float = 0.0
+
+
+KernelEvent = (
     SessionCreated
     | SessionConfigured
     | SessionArchived
@@ -308,8 +316,6 @@ Event = (
     | TurnStopping
     | TurnEnded
     | WorkStopped
-    | TaskChanged
-    | GoalChanged
     | JobChanged
     | AgentChanged
     | AgentAssigned
@@ -320,11 +326,12 @@ Event = (
     | CardSettled
     | DelegationChanged
 )
-EVENT_TYPES: tuple[type[BaseEvent], ...] = get_args(Event)
+KERNEL_EVENT_TYPES: tuple[type[BaseEvent], ...] = get_args(KernelEvent)
+Event = KernelEvent | FeatureEvent | UnknownEvent
 
 
 def is_progress(event: Event) -> bool:
     """Whether the work moved on. Asking the model again after a crash does not count."""
-    return isinstance(
-        event, AssistantMessage | ToolFinished | HistoryCompacted | TurnEnded | ErrandFinished | GoalChanged
-    )
+    if isinstance(event, FeatureEvent):
+        return event.is_progress
+    return isinstance(event, AssistantMessage | ToolFinished | HistoryCompacted | TurnEnded | ErrandFinished)

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.engines import EngineAttached
-from moorage.core.goals import GoalChanged
 from moorage.core.history import Entry, Step, compact, is_amendment, seq_of
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
 from moorage.core.links import Card, CardSettled, DelegationChanged
+from moorage.core.slices import Slice
 from moorage.core.state import (
     BAD_REASONING,
     LIKELY_OVERFLOW,
@@ -32,20 +32,33 @@ from moorage.core.state import (
     TurnCheckpoints,
     UndoPoint,
 )
-from moorage.core.tasks import TaskChanged
 from moorage.core.text import title_of
-from moorage.core.values import Answer, Interaction, TurnInfo
+from moorage.core.values import Answer, FeatureEvent, Interaction, TurnInfo
 
 UNDOABLE_TURNS = 100
 KEPT_ENDED_TURNS = 500
 KEPT_ENDED_JOBS = 100
 TURN_REQUESTS = ("main", "history_compact")
 
+_READERS: dict[type, list[type[Slice]]] = {}  # by the type of event
+
+
+def add_slice(kind: type[Slice]) -> None:
+    """The host calls this for each feature, before it folds any log."""
+    for event_type in kind.reads:
+        _READERS.setdefault(event_type, []).append(kind)
+
 
 def apply(state: SessionState, event: ev.Event) -> None:
     if event.seq != state.seq + 1:
         raise ValueError(f"event {event.seq} follows event {state.seq}")
     state.seq, state.updated_at = event.seq, event.at
+    _apply_to_kernel(state, event)
+    for kind in _READERS.get(type(event), ()):
+        state.slices[kind] = state.slice(kind).apply(event, state)
+
+
+def _apply_to_kernel(state: SessionState, event: ev.Event) -> None:
     match event:
         case ev.SessionCreated():
             raise ValueError(f"event {event.seq} creates the session again")
@@ -149,11 +162,8 @@ def apply(state: SessionState, event: ev.Event) -> None:
             _turn_ended(state, event)
         case ev.WorkStopped():
             pass  # what follows from it is in the same commit
-        case TaskChanged():
-            state.tasks[event.task.id] = event.task
-        case GoalChanged():
-            state.goal = event.goal
-            state.outage = state.outage if state.turn else None
+        case FeatureEvent(is_progress=True) if state.turn is None:
+            state.outage = None  # the side request that was waiting is no longer wanted
         case JobChanged():
             state.jobs.pop(event.job.id, None)  # so that those that ended longest ago come first
             state.jobs[event.job.id] = event.job
@@ -180,6 +190,8 @@ def apply(state: SessionState, event: ev.Event) -> None:
             old, state.delegation = state.delegation, new
             state.patches += (new.patch,) if new.patch and old and new.patch != old.patch else ()
             _spend(state, new.cost - (old.cost if old else 0), new.tokens - (old.tokens if old else 0))
+        case _:
+            pass
 
 
 def _turn_started(state: SessionState, event: ev.TurnStarted) -> None:

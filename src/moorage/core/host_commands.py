@@ -1,4 +1,4 @@
-"""Commands that the host runs for a session, and not the model: hooks, goal checks and set-up."""
+"""Commands that the host runs for a session, and not the model: hooks, checks and set-up."""
 
 from msgspec import field
 
@@ -6,7 +6,7 @@ from moorage.core.values import BaseEvent
 
 
 class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
-    """The host is about to run a command of its own, such as a hook or a goal's check, under this keeper alone.
+    """The host is about to run a command of its own, such as a hook or a check, under this keeper alone.
 
     `input` is its stdin, and `variables` are added to the session's environment. With `holdsTurn`, the turn waits.
     With `shown` it runs outside the sandbox, and sees nothing of the workspace but these files, each as its copy.

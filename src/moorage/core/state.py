@@ -1,6 +1,7 @@
 """A session's state, and the views of it that clients get. Only `fold.apply` changes it."""
 
 from itertools import islice
+from typing import TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -8,13 +9,11 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned
 from moorage.core.engines import EngineAttached
-from moorage.core.goals import Goal
 from moorage.core.history import Entry
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import Job
 from moorage.core.links import Card, Delegation
-from moorage.core.snapshot import Snapshot
-from moorage.core.tasks import Task
+from moorage.core.slices import Slice
 from moorage.core.values import (
     Answer,
     Failure,
@@ -48,21 +47,7 @@ LIKELY_OVERFLOW = "likely_overflow"
 BAD_REPLY = "bad_reply"
 QUIRK = "option_refused"
 
-
-# What a draft takes over.
-_SHARED = (
-    "archived",
-    "allowance",
-    "cost",
-    "tokens",
-    "parent_id",
-    "snoozed_until",
-    "lease_until",
-    "goal",
-    "delegation",
-    "outage",
-)
-_COPIED = ("queue", "interactions", "relayed", "side_requests", "jobs", "agents", "host_commands", "cards")
+S = TypeVar("S", bound=Slice)
 
 
 class OpenCall(Struct):
@@ -198,20 +183,37 @@ class SessionState(Struct):
     engine: EngineAttached | None = None
     delegation: Delegation | None = None
     patches: tuple[str, ...] = ()  # all that the delegation has brought back
-    goal: Goal | None = None
-    tasks: dict[str, Task] = field(default_factory=dict)
     jobs: dict[str, Job] = field(default_factory=dict)
     agents: dict[str, Agent] = field(default_factory=dict)
     assigned: dict[str, tuple[AgentAssigned, ...]] = field(default_factory=dict)  # to each child, since its last result
     assigned_in: dict[str, str] = field(default_factory=dict)  # the turn that last gave each active child work
     host_commands: dict[str, ErrandStarted] = field(default_factory=dict)  # the open ones
     command_results: dict[str, ErrandFinished] = field(default_factory=dict)  # since the last turn began
+    slices: dict[type[Slice], Slice] = field(default_factory=dict)  # of the features that have had an event
 
     @classmethod
     def begin(cls, session_id: str, event: ev.SessionCreated) -> "SessionState":
         state = cls(session_id, event.cwd, event.settings, event.at, event.at, dated_at=event.at)
         state.title, state.parent_id = event.title, event.parent_id
         return state
+
+    def slice(self, kind: type[S]) -> S:
+        found = self.slices.get(kind)
+        return found if isinstance(found, kind) else kind()
+
+    @property
+    def running_slices(self) -> list[Slice]:
+        return [part for part in self.slices.values() if part.keeps_running]
+
+    @property
+    def shortfall(self) -> Failure | None:
+        """Why a feature's work that ended with the latest turn has not succeeded."""
+        turn = self.turn_info()
+        return next(filter(None, (part.shortfall(turn.id) for part in self.slices.values())), None) if turn else None
+
+    @property
+    def open_interactions(self) -> tuple[Interaction, ...]:
+        return (*self.interactions.values(), *self.relayed.values(), *self.open_cards.values())
 
     @property
     def open_turn(self) -> Turn:
@@ -225,7 +227,7 @@ class SessionState(Struct):
     @property
     def is_pursuing(self) -> bool:
         """Whether more turns will follow by themselves."""
-        return bool(self.goal and self.goal.is_active) or self.has_agents
+        return bool(self.running_slices) or self.has_agents
 
     @property
     def has_agents(self) -> bool:
@@ -233,7 +235,7 @@ class SessionState(Struct):
 
     @property
     def is_winding_down(self) -> bool:
-        """Whether an aborted evaluation or a stopped child agent has yet to be recorded as ended."""
+        """Whether an aborted side request or a stopped child agent has yet to be recorded as ended."""
         is_aborting = bool(self.side_requests) and not self.is_pursuing
         return is_aborting or any(agent.status == "stopping" for agent in self.agents.values())
 
@@ -245,7 +247,14 @@ class SessionState(Struct):
     def has_work(self) -> bool:
         """Whether a new host must take it up."""
         can_go_on = self.is_busy and (not self.interactions or bool(self.turn and self.turn.deadline))
-        return can_go_on or self.is_pursuing or self.has_jobs or bool(self.host_commands or self.side_requests)
+        features_go_on = any(part.has_work for part in self.slices.values())
+        return (
+            can_go_on
+            or features_go_on
+            or self.has_agents
+            or self.has_jobs
+            or bool(self.host_commands or self.side_requests)
+        )
 
     @property
     def open_cards(self) -> dict[str, Interaction]:
@@ -311,28 +320,38 @@ class SessionState(Struct):
             return TurnInfo(id=turn_id, status="queued")
         return self.ended.get(turn_id)
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(
-            session=self.info(),
-            turn=self.turn_info(),
-            queue=tuple(self.queue.values()),
-            interactions=(*self.interactions.values(), *self.relayed.values(), *self.open_cards.values()),
-            settings=self.settings,
-            goal=self.goal,
-            tasks=tuple(self.tasks.values()),
-            jobs=tuple(self.jobs.values()),
-            agents=tuple(self.agents.values()),
-        )
-
     def draft(self) -> "SessionState":
         """A copy to try events on, for what is committed with them. It has the open work, and no history."""
-        draft = SessionState(self.id, self.cwd, self.settings, self.created_at, self.updated_at, self.seq, self.title)
-        for name in _SHARED:
-            setattr(draft, name, getattr(self, name))
-        for name in _COPIED:
-            getattr(draft, name).update(getattr(self, name))
-        draft.ended = dict(islice(reversed(self.ended.items()), 1))
-        draft.undoable, draft.redoable = self.undoable[:], self.redoable[:]
+        draft = SessionState(
+            self.id,
+            self.cwd,
+            self.settings,
+            self.created_at,
+            self.updated_at,
+            self.seq,
+            self.title,
+            archived=self.archived,
+            allowance=self.allowance,
+            cost=self.cost,
+            tokens=self.tokens,
+            parent_id=self.parent_id,
+            snoozed_until=self.snoozed_until,
+            lease_until=self.lease_until,
+            delegation=self.delegation,
+            outage=self.outage,
+            queue=dict(self.queue),
+            interactions=dict(self.interactions),
+            relayed=dict(self.relayed),
+            side_requests=dict(self.side_requests),
+            jobs=dict(self.jobs),
+            agents=dict(self.agents),
+            host_commands=dict(self.host_commands),
+            cards=dict(self.cards),
+            slices=dict(self.slices),
+            ended=dict(islice(reversed(self.ended.items()), 1)),
+            undoable=self.undoable[:],
+            redoable=self.redoable[:],
+        )
         if self.turn:
             draft.turn = replace(self.turn, calls={key: replace(c, results={}) for key, c in self.turn.calls.items()})
         return draft

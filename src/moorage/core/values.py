@@ -4,7 +4,7 @@ They are stored in the log and sent to clients, so a field is only ever added, a
 A set of names that will grow (a status, a kind, a code) is a plain string, which old clients can read.
 """
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from msgspec import Meta, Struct
 
@@ -14,6 +14,7 @@ Effort = Literal["default", "none", "minimal", "low", "medium", "high", "xhigh",
 Outcome = Literal["completed", "failed", "cancelled"]
 
 PROMPT_ORIGINS = ("user", "automation", "parent")
+STOPPED = "It was stopped."  # the reason that a feature is given for a stop
 MAX_TIMEOUT_SECONDS = 365 * 86400
 
 
@@ -26,6 +27,17 @@ class BaseEvent(Value, frozen=True, kw_only=True, tag_field="type"):
 
     seq: int = 0
     at: float = 0.0
+
+
+class FeatureEvent(BaseEvent, frozen=True, kw_only=True):
+    """The base of a feature's own events. Give each a `tag` such as "deploy.started"."""
+
+    is_progress: ClassVar[bool] = False  # it can start, advance or end work for which a slice `keeps_running`
+
+    @property
+    def ends_work(self) -> bool:
+        """Whether it ends such work without a person's doing, which is worth a notification."""
+        return False
 
 
 class Failure(Value, frozen=True, kw_only=True):

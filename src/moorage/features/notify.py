@@ -20,11 +20,9 @@ from moorage.config.gateway import Notify
 from moorage.core import events as ev
 from moorage.core.agents import AgentChanged
 from moorage.core.errors import MoorageError
-from moorage.core.goals import STOPPED, GoalChanged
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
-from moorage.core.values import Value
-from moorage.features.goals.progress import PAUSED
+from moorage.core.values import FeatureEvent, Value
 from moorage.protocol.accounts import Revision
 from moorage.protocol.notify import WATCH_SECONDS, SessionWatch
 from moorage.runtime.feature import Feature, Handlers
@@ -39,7 +37,7 @@ GATHER_SECONDS = 0.2  # a watcher fetches the whole list, so it hears of a burst
 TOPIC = "notify"
 
 _CHANGES = (
-    *(ev.TurnStarted, ev.TurnEnded, ev.InteractionOpened, ev.InteractionClosed, GoalChanged, AgentChanged),
+    *(ev.TurnStarted, ev.TurnEnded, ev.InteractionOpened, ev.InteractionClosed, FeatureEvent, AgentChanged),
     *(ev.SessionConfigured, ev.SessionArchived, ev.SessionSnoozed),
 )
 _NEEDS = {
@@ -191,7 +189,7 @@ def _kind_of_news(event: ev.Event) -> str | None:
             return "needs_input"
         case ev.TurnEnded() if event.outcome != "cancelled":
             return "finished"
-        case GoalChanged() if event.goal and not event.goal.is_active and event.goal.reason not in (PAUSED, STOPPED):
+        case FeatureEvent(ends_work=True):
             return "finished"
         case _:
             return None
@@ -199,12 +197,11 @@ def _kind_of_news(event: ev.Event) -> str | None:
 
 def _news(state: SessionState, due: _Due) -> _News | None:
     """None if it has been answered, or the session has moved on."""
-    waiting, turn = state.snapshot().interactions, state.turn_info()
+    waiting, turn = state.open_interactions, state.turn_info()
     if due.event == "needs_input" and waiting:
         text = f"Needs {_NEEDS.get(waiting[0].kind, 'you')}"
     elif due.event == "finished" and state.status == "idle" and turn and turn.status != "cancelled":
-        is_unmet = state.goal and state.goal.last_turn == turn.id and state.goal.status != "achieved"
-        text = "Failed" if turn.status == "failed" else "Stopped short of its goal" if is_unmet else "Finished"
+        text = "Failed" if turn.status == "failed" else "Did not succeed" if state.shortfall else "Finished"
     else:
         return None
     return _News(id=due.id, event=due.event, session_id=state.id, title=state.title or state.id, text=text)

@@ -8,11 +8,9 @@ from msgspec.structs import replace
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.goals import GoalChanged
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, Sender
 from moorage.features.automations import Automations
-from moorage.features.goals import progress
 from moorage.features.jobs.tools import stopping
 from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
@@ -24,11 +22,10 @@ class RemoteWork(Feature):
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if isinstance(event, ev.UserMessage) and after.turn:  # a turn that ends takes only the host's own news
             return _lowering(session.state, after, event)
-        goal = after.goal
-        is_change = isinstance(event, ev.SessionConfigured | GoalChanged)
-        if is_change and goal and goal.is_active and goal.sender and _is_above(after, goal.sender):
-            why = f"It was set with {goal.sender.access} access, and the session is in {after.settings.mode} mode."
-            return progress.pause(after, f"{why} Resume it to let it run so.")
+        for part in after.running_slices:
+            if part.sender and _is_above(after, part.sender):
+                why = f"It was set with {part.sender.access} access, and the session is in {after.settings.mode} mode."
+                return part.on_stop(after, f"{why} Resume it to let it run so.")
         return ()
 
     async def pause(self, pairing_ids: Collection[str]) -> None:
@@ -65,8 +62,9 @@ def _stopping(state: SessionState, pairing_ids: Collection[str]) -> list[ev.Even
     events: list[ev.Event] = []
     if is_theirs(state.allowance.limits.sender):
         events += commands.stop(state, None, withdraw_queued=False)
-    elif state.goal and state.goal.is_active and is_theirs(state.goal.sender):
-        events += progress.pause(state, REVOKED)
+    else:
+        theirs = (part for part in state.running_slices if is_theirs(part.sender))
+        events += [event for part in theirs for event in part.on_stop(state, REVOKED)]
     gone = {event.message_id for event in events if isinstance(event, ev.MessageWithdrawn)}
     queued = (key for key, message in state.queue.items() if message.limits and is_theirs(message.limits.sender))
     events += [ev.MessageWithdrawn(message_id=key) for key in queued if key not in gone]

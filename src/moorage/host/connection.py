@@ -191,7 +191,7 @@ class Connection:
     async def _answer(self, request: frames.Request) -> None:
         envelope: dict[str, Any] = {"request_id": request.request_id, "operation": request.operation}
         try:
-            given = parse_operation(request.operation, request.input)
+            given = parse_operation(request.operation, request.input, self._host.dispatcher.operations)
             operation = await access.admit(self._host.core, self.hello, given)
             async with self.room() if isinstance(operation, _LARGE_RESULTS) else contextlib.nullcontext():
                 result = msgspec.Raw(msgspec.json.encode(await self._perform(operation)))

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import cache, partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
@@ -24,6 +24,7 @@ from moorage.store.packing import DamagedRowError
 R = TypeVar("R")
 
 Handler = Callable[..., Awaitable[Any]]
+Operations = Mapping[str, type[op.Operation[Any]]]
 
 # Each is given the core, the operation and, for a command, its idempotency key.
 _HANDLERS: dict[type, Handler] = {
@@ -67,9 +68,9 @@ _HANDLERS: dict[type, Handler] = {
 _TAKEN_WHILE_DRAINING = (op.TurnStop, op.MessageWithdraw, op.SessionDelete)  # these add no work
 
 
-def parse_operation(name: str, given: object) -> op.Operation[Any]:
-    if (kind := OPERATIONS.get(name)) is None:
-        close = suggestion(name, OPERATIONS)
+def parse_operation(name: str, given: object, operations: Operations = OPERATIONS) -> op.Operation[Any]:
+    if (kind := operations.get(name)) is None:
+        close = suggestion(name, operations)
         hint = f"Did you mean {close}?" if close else "The operation `schema` lists them all."
         raise MoorageError("unknown_operation", f"This host has no operation {name[:100]}. {hint}")
     try:
@@ -85,6 +86,9 @@ class Dispatcher:
         self._running: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._handlers: dict[type, Handler] = {kind: partial(handler, core) for kind, handler in _HANDLERS.items()}
         self._handlers |= {kind: h for feature in core.services.features for kind, h in feature.handlers().items()}
+        self.operations: Operations = {
+            kind.operation: kind for kind in self._handlers if issubclass(kind, op.Operation)
+        } | OPERATIONS
         self.refusal: MoorageError | None = None
 
     async def perform(self, operation: op.Operation[R]) -> R:

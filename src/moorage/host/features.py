@@ -1,58 +1,57 @@
-"""Every feature, in the order of their tools and of their parts of the prompt."""
+"""Loads the built-in features and the installed plug-ins, in the same way, when the host starts.
 
-from moorage.features.agents import Agents
-from moorage.features.automations import Automations
-from moorage.features.client_tools import ClientTools
-from moorage.features.engines import Engines
-from moorage.features.goals import Goals
-from moorage.features.hooks import Hooks
-from moorage.features.imports import Imports
-from moorage.features.instructions import Instructions
-from moorage.features.jobs import Jobs
-from moorage.features.leases import Leases
-from moorage.features.links import Links
-from moorage.features.mcp import Mcp
-from moorage.features.memory import Memory
-from moorage.features.notify import Notifier
-from moorage.features.output_schemas import OutputSchemas
-from moorage.features.pairing import Pairing
-from moorage.features.remote_work import RemoteWork
-from moorage.features.rules import KeptRules
-from moorage.features.sandbox_requests import SandboxRequests
-from moorage.features.secrets import Secrets
-from moorage.features.skills import Skills
-from moorage.features.tasks import Tasks
-from moorage.features.undo import Undo
-from moorage.features.worktrees import Worktrees
-from moorage.runtime.checkpointing import Checkpointing
+Importing this module registers their events, slices and tables with the kernel. A plug-in that cannot be loaded is left
+out, and `FAILURES` says why.
+"""
+
+from importlib.metadata import EntryPoint, entry_points
+
+from msgspec.structs import fields
+
+from moorage.config.schema import Config
+from moorage.config.table import FEATURE_TABLES
+from moorage.core.codec import LOG_DECODER
+from moorage.core.fold import add_slice
+from moorage.core.values import FeatureEvent
+from moorage.registry import BUILT_INS
 from moorage.runtime.feature import Feature
-from moorage.runtime.host_commands import HostCommands
+from moorage.store.migrations import FEATURE_MIGRATIONS
 
-FEATURES: tuple[type[Feature], ...] = (
-    HostCommands,
-    Leases,
-    Instructions,
-    Skills,
-    Memory,
-    Tasks,
-    KeptRules,
-    OutputSchemas,
-    Hooks,
-    Jobs,
-    SandboxRequests,
-    Worktrees,
-    Goals,
-    Automations,
-    Agents,
-    Mcp,
-    ClientTools,
-    Engines,
-    RemoteWork,
-    Pairing,
-    Secrets,
-    Links,
-    Notifier,
-    Imports,
-    Undo,
-    Checkpointing,
-)
+ENTRY_POINT_GROUP = "moorage.features"
+
+FEATURES: list[type[Feature]] = []
+FAILURES: dict[str, str] = {}  # by the plug-in's name
+
+
+def _check(feature: object) -> None:
+    if not (isinstance(feature, type) and issubclass(feature, Feature)):
+        raise TypeError("its entry point is not a subclass of moorage.plugin.Feature")
+    for kind in feature.events:
+        if not issubclass(kind, FeatureEvent):
+            raise TypeError(f"{kind.__name__} is not a subclass of moorage.plugin.FeatureEvent")
+        if (tag := kind.__struct_config__.tag) in LOG_DECODER.types:
+            raise ValueError(f"the event type {tag} is taken")
+    taken = {setting.name for setting in fields(Config)} | {table.name for table in FEATURE_TABLES}
+    if clashes := taken & {table.name for table in feature.config_tables}:
+        raise ValueError(f"the setting {min(clashes)} is taken")
+
+
+def _load(entry: EntryPoint, name: str) -> None:
+    feature: type[Feature] = entry.load()
+    _check(feature)
+    if feature.slice:
+        add_slice(feature.slice)
+    LOG_DECODER.add(feature.events)
+    FEATURE_TABLES.extend(feature.config_tables)
+    if feature.migrations:
+        FEATURE_MIGRATIONS[name] = feature.migrations
+    FEATURES.append(feature)
+
+
+for _built_in in BUILT_INS:
+    _load(EntryPoint("", _built_in.path, ENTRY_POINT_GROUP), _built_in.path.partition(":")[2])
+for _plugin in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+    try:
+        _load(_plugin, f"plug-in {_plugin.name}")
+    except Exception as error:
+        FAILURES[_plugin.name] = f"{type(error).__name__}: {error}"

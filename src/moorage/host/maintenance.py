@@ -18,6 +18,7 @@ from moorage.features.undo.checking import check_checkpoints
 from moorage.host.account_handlers import list_models
 from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher
+from moorage.host.features import FAILURES
 from moorage.protocol.host import Finding
 from moorage.root import Root
 from moorage.store.backup import write_backup
@@ -54,6 +55,9 @@ async def stop_all_work(core: HostCore, dispatcher: Dispatcher) -> None:
 async def check(core: HostCore, request: op.HostCheck, refusal: MoorageError | None) -> op.Findings:
     findings = await asyncio.to_thread(lambda: [*_check_root(core.services.root), *_check_database(core)])
     findings += await check_checkpoints(core.services)
+    for name, why in FAILURES.items():
+        fix = "Mend or uninstall it, and run `moorage host restart`."
+        findings.append(Finding(subject=f"plug-in {name}", ok=False, detail=f"It was not loaded. {why}", fix=fix))
     if refusal:
         findings.append(Finding(subject="host", ok=False, detail=refusal.message))
     backend, why = await core.services.sandboxes.find(request.environment or os.environ, ())

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from moorage.core import events as ev
+from moorage.core.codec import decode_event
 from moorage.core.copying import close_copy
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
@@ -25,7 +26,7 @@ from moorage.runtime.secrets import stored_masks
 from moorage.runtime.settings import real_folder
 from moorage.store import copies
 from moorage.store.disk import replace_file
-from moorage.store.log import decode_event, fold_events, session_key
+from moorage.store.log import fold_events, session_key
 from moorage.store.packing import digest, is_private
 from moorage.store.search import search
 from moorage.store.usage import sum_usage

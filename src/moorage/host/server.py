@@ -17,6 +17,7 @@ import msgspec
 
 from moorage import protocol as op
 from moorage.config.schema import Config
+from moorage.core.codec import LOG_DECODER
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.host import heap, maintenance
@@ -52,7 +53,7 @@ class Host:
         self._reserve = reserve
         self._root_id = root_id
         self._stay = stay
-        self._dispatcher = Dispatcher(core)
+        self.dispatcher = Dispatcher(core)
         self._activity = core.services.activity
         self._started_at = time.time()
         self._server: asyncio.Server | None = None
@@ -95,7 +96,7 @@ class Host:
         services = self.core.services
         with self._activity.busy():
             if how.end_work:
-                await maintenance.stop_all_work(self.core, self._dispatcher)
+                await maintenance.stop_all_work(self.core, self.dispatcher)
             await self.core.settled(DRAIN_SECONDS)
             if self._server:
                 self._server.close()
@@ -129,11 +130,11 @@ class Host:
             case op.HostBackup():
                 return await maintenance.back_up(self.core, operation)
             case op.HostCheck():
-                return await maintenance.check(self.core, operation, self._dispatcher.refusal)
+                return await maintenance.check(self.core, operation, self.dispatcher.refusal)
             case op.SchemaQuery():
-                return await asyncio.to_thread(json_schema)
+                return await asyncio.to_thread(json_schema, self.dispatcher.operations, LOG_DECODER.union)
             case _:
-                return await self._dispatcher.perform(operation)
+                return await self.dispatcher.perform(operation)
 
     def _info(self) -> op.HostInfo:
         return op.HostInfo(
@@ -156,7 +157,7 @@ class Host:
         if self._reason is not None:
             return False
         log.info("host %s is draining, because %s", self.epoch, reason)
-        self._reason, self._dispatcher.refusal = reason, refusal
+        self._reason, self.dispatcher.refusal = reason, refusal
         self.core.drain()
         if self._server and self._owns_root():
             with contextlib.suppress(OSError):

@@ -16,11 +16,11 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.snapshot import Snapshot
 from moorage.core.state import ATTENTION, SessionState
 from moorage.core.text import clean, mask
 from moorage.core.values import SessionInfo, Settings, TurnInfo
 from moorage.host.core import HostCore
+from moorage.protocol.snapshot import Snapshot
 from moorage.runtime.guarding import survey
 from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.messages import compose

@@ -8,35 +8,34 @@ from typing import TYPE_CHECKING
 
 from moorage.core.errors import MoorageError as MoorageError
 from moorage.core.events import Event as Event
+from moorage.core.events import UnknownEvent as UnknownEvent
 from moorage.core.values import Effort as Effort
 from moorage.core.values import Mode as Mode
 from moorage.core.values import Value
 from moorage.protocol.base import Command as Command
 from moorage.protocol.base import Done as Done
 from moorage.protocol.base import Operation as Operation
-from moorage.protocol.decoding import UnknownEvent as UnknownEvent
 from moorage.protocol.frames import Delta as Delta
 from moorage.protocol.frames import GraphFrame as GraphFrame
 from moorage.protocol.frames import PtyData as PtyData
+from moorage.registry import BUILT_INS
 
 if TYPE_CHECKING:
     from moorage.core.agents import *
     from moorage.core.engines import *
     from moorage.core.events import *
-    from moorage.core.goals import *
     from moorage.core.host_commands import *
     from moorage.core.jobs import *
     from moorage.core.leases import *
     from moorage.core.links import *
-    from moorage.core.snapshot import *
-    from moorage.core.tasks import *
     from moorage.core.values import *
+    from moorage.features.goals.api import *
+    from moorage.features.tasks.api import *
     from moorage.protocol.accounts import *
     from moorage.protocol.agents import *
     from moorage.protocol.automations import *
     from moorage.protocol.capabilities import *
     from moorage.protocol.changes import *
-    from moorage.protocol.goals import *
     from moorage.protocol.host import *
     from moorage.protocol.imports import *
     from moorage.protocol.jobs import *
@@ -51,28 +50,21 @@ if TYPE_CHECKING:
     from moorage.protocol.secrets import *
     from moorage.protocol.sessions import *
     from moorage.protocol.skills import *
+    from moorage.protocol.snapshot import *
     from moorage.protocol.turns import *
     from moorage.protocol.worktrees import *
 
-_CORE = (
-    "values",
-    "snapshot",
-    "events",
-    "tasks",
-    "goals",
-    "jobs",
-    "agents",
-    "host_commands",
-    "engines",
-    "leases",
-    "links",
-)
+_CORE = ("values", "events", "jobs", "agents", "host_commands", "engines", "leases", "links")
 _OWN = (
-    *("host", "sessions", "turns", "changes", "accounts", "records", "goals", "agents", "automations", "jobs"),
+    *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents", "automations", "jobs"),
     *("worktrees", "skills", "memory", "mcp", "capabilities", "leases", "pairing", "secrets", "notify", "links"),
     *("rules", "imports"),
 )
-_MODULES = (*(f"moorage.core.{name}" for name in _CORE), *(f"moorage.protocol.{name}" for name in _OWN))
+_MODULES = (
+    *(f"moorage.core.{name}" for name in _CORE),
+    *(f"moorage.protocol.{name}" for name in _OWN),
+    *(entry.api for entry in BUILT_INS if entry.api),
+)
 _OTHERS = ("Command", "Delta", "Done", "Effort", "Event", "GraphFrame", "Mode", "MoorageError", "Operation", "PtyData")
 
 

@@ -1,26 +1,32 @@
-"""Reading events on the client's side, where the host may be newer and know more types."""
+"""Reading events on the client's side, where the host may be newer or have plug-ins, and so know more types."""
 
-from typing import Any
+from functools import cache
+from importlib import import_module
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
-from moorage.core.events import Event
+from moorage.core.codec import EventDecoder, decode_unknown
+from moorage.core.events import Event, UnknownEvent
+from moorage.core.values import FeatureEvent
+from moorage.registry import BUILT_INS
 
-_EVENT: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
-
-
-class UnknownEvent(Struct, frozen=True, kw_only=True):
-    """An event that this client is too old to know. `data` is the whole of it."""
-
-    seq: int
-    type: str
-    data: dict[str, Any]
+_KERNEL = EventDecoder()
 
 
-def decode_event(raw: Raw | str) -> Event | UnknownEvent:
+@cache
+def built_in_decoder() -> EventDecoder:
+    """It imports every feature's `api`, so it is made only when a client first meets a feature's event."""
+    decoder = EventDecoder()
+    for api in filter(None, (entry.api for entry in BUILT_INS)):
+        kinds = [kind for kind in vars(import_module(api)).values() if isinstance(kind, type)]
+        decoder.add(kind for kind in kinds if issubclass(kind, FeatureEvent) and kind is not FeatureEvent)
+    return decoder
+
+
+def decode_event(raw: Raw | str) -> Event:
     try:
-        return _EVENT.decode(raw)
+        event = _KERNEL.decode(raw)
+        return built_in_decoder().decode(raw) if isinstance(event, UnknownEvent) else event
     except msgspec.ValidationError:
-        data = msgspec.json.decode(raw)
-        return UnknownEvent(seq=data["seq"], type=data["type"], data=data)
+        return decode_unknown(raw)

@@ -13,7 +13,7 @@ MAX_CHECK_CHARACTERS = 1_000_000
 class SessionLease(Command[Done], frozen=True, kw_only=True):
     """Lets a session work `until` a Unix time or, with null, for as long as it needs.
 
-    From then until it is renewed, every turn fails with `lease_expired`, the goal pauses, and child agents,
+    From then until it is renewed, every turn fails with `lease_expired`, work between turns ends, and child agents,
     background commands and checks are stopped.
     """
 

@@ -1,11 +1,11 @@
-"""Every operation by name, and the protocol as JSON Schema."""
+"""Every built-in operation by name, and the protocol as JSON Schema."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
 from moorage import protocol
-from moorage.core.events import Event
 from moorage.protocol import frames
 from moorage.protocol.base import Operation, result_type
 
@@ -29,9 +29,9 @@ _FRAMES = (
 )
 
 
-def json_schema() -> dict[str, Any]:
-    kinds: list[Any] = [Event, *_FRAMES]
-    for operation in OPERATIONS.values():
+def json_schema(operations: Mapping[str, type[Operation[Any]]], event_union: Any) -> dict[str, Any]:
+    kinds: list[Any] = [event_union, *_FRAMES]
+    for operation in operations.values():
         kinds += [operation, result_type(operation)]
     found, definitions = msgspec.json.schema_components(kinds)
     schemas = iter(found)
@@ -41,6 +41,6 @@ def json_schema() -> dict[str, Any]:
         "protocol": frames.PROTOCOL_MAX,
         "event": next(schemas),
         "frames": {frame.__name__: next(schemas) for frame in _FRAMES},
-        "operations": {name: {"input": next(schemas), "result": next(schemas)} for name in OPERATIONS},
+        "operations": {name: {"input": next(schemas), "result": next(schemas)} for name in operations},
         "$defs": definitions,
     }

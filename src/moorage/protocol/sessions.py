@@ -4,9 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Raw
 
-from moorage.core.snapshot import Snapshot
 from moorage.core.values import Effort, Mode, SessionInfo, Value
 from moorage.protocol.base import MAX_PAGE_ROWS, AddedPrompt, Command, Done, Id, Operation, Rule, Seq
+from moorage.protocol.snapshot import Snapshot
 
 
 class SessionCreate(Command[SessionInfo], frozen=True, kw_only=True):

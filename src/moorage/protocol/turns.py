@@ -64,7 +64,7 @@ class TurnQuery(Operation[TurnInfo], frozen=True, kw_only=True):
 
 
 class Stopping(Value, frozen=True, kw_only=True):
-    """`turnId` is the turn that is now ending, if any is. Other work is a goal, child agents or background commands."""
+    """`turnId` is the turn that is now ending, if any is. Other work runs between turns or in the background."""
 
     turn_id: str | None
     withdrawn: tuple[Message, ...]
@@ -74,7 +74,7 @@ class Stopping(Value, frozen=True, kw_only=True):
 class TurnStop(Command[Stopping], frozen=True, kw_only=True):
     """Stops a turn, by default the open one. Queued messages still run, unless `withdrawQueued` is set.
 
-    The goal pauses, and child agents stop. With `withdrawQueued`, so do background commands.
+    Work that goes on between turns is paused, and child agents stop. With `withdrawQueued`, so do background commands.
     """
 
     operation = "turn.stop"

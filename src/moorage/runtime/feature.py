@@ -7,14 +7,18 @@ that is not on disk yet: to act on one outside that session's log, read `session
 
 from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from msgspec import Struct
 
+from moorage.config.table import ConfigTable
 from moorage.core.actions import Action
 from moorage.core.events import Event
+from moorage.core.slices import Slice
 from moorage.core.state import SessionState
+from moorage.core.values import FeatureEvent
 from moorage.protocol.frames import Hello
+from moorage.store.migrations import Migration
 from moorage.tools.base import AnyTool, CallContext, Plan, Result, ToolGroup
 
 if TYPE_CHECKING:
@@ -55,6 +59,11 @@ class ClientConnection(Protocol):
 
 
 class Feature:
+    events: ClassVar[Sequence[type[FeatureEvent]]] = ()
+    slice: ClassVar[type[Slice] | None] = None
+    config_tables: ClassVar[Sequence[ConfigTable[Any]]] = ()
+    migrations: ClassVar[Sequence[Migration]] = ()  # the steps that build its SQL tables. A released one never changes
+
     def __init__(self, services: "Services", sessions: "Sessions") -> None:
         self.services, self.sessions = services, sessions
 

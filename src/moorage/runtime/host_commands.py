@@ -1,4 +1,4 @@
-"""Commands that the host runs for a session: hooks, goal checks and set-up.
+"""Commands that the host runs for a session: hooks, checks and set-up.
 
 An errand runs because its `errand.started` is in the log, and the keeper starts each id once. So it is collected
 after a crash, and never run twice.

@@ -23,9 +23,9 @@ from msgspec import Struct, field
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.fold import TURN_REQUESTS, apply
-from moorage.core.snapshot import Snapshot
 from moorage.core.state import SessionState
 from moorage.core.values import TurnInfo
+from moorage.protocol.snapshot import Snapshot
 from moorage.runtime.feed import Feed
 from moorage.runtime.services import Services
 from moorage.store.database import StoreError, Work
@@ -59,6 +59,21 @@ class _Batch(Struct):
 
     def __add__(self, later: "_Batch") -> "_Batch":
         return _Batch(self.events + later.events, self.encoded + later.encoded, self.then + later.then)
+
+
+def snapshot_of(state: SessionState) -> Snapshot:
+    feature_fields = {name: value for part in state.slices.values() for name, value in part.snapshot_fields().items()}
+    return Snapshot(
+        session=state.info(),
+        turn=state.turn_info(),
+        queue=tuple(state.queue.values()),
+        interactions=state.open_interactions,
+        settings=state.settings,
+        jobs=tuple(state.jobs.values()),
+        agents=tuple(state.agents.values()),
+        shortfall=state.shortfall,
+        **feature_fields,
+    )
 
 
 class Journal:
@@ -99,7 +114,7 @@ class Journal:
         return self.state
 
     async def snapshot(self) -> Snapshot:
-        return (await self.stored_state()).snapshot()
+        return snapshot_of(await self.stored_state())
 
     async def old_turn(self, turn_id: str | None) -> TurnInfo | None:
         """A turn that ended too long ago for the state to have it. Finding it takes reading the log."""
@@ -132,6 +147,7 @@ class Journal:
                 batch, after = await self._rehearse(given)
                 batch.then += [then] if then else []
                 is_plain = len(batch.events) == len(given) and not (blobs or request or write)
+                is_plain = is_plain and after.slices == self.state.slices  # a slice is never ahead of the disk
                 if may_hold and is_plain and sum(map(len, self._held.encoded + batch.encoded)) <= MAX_HELD_BYTES:
                     self._hold(batch)
                     return True

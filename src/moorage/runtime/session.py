@@ -10,11 +10,12 @@ import msgspec
 
 from moorage.config.endpoint import Connections
 from moorage.core import events as ev
+from moorage.core.commands import close_side_requests
 from moorage.core.credentials import longest_first
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.text import mask
-from moorage.core.values import Settings
+from moorage.core.values import STOPPED, Settings
 from moorage.runtime.feature import PromptParts
 from moorage.runtime.guarding import SandboxContext, guard_of, survey
 from moorage.runtime.journal import IdempotencyKey, Journal
@@ -42,6 +43,7 @@ class Session(Journal):
         self._keys: list[str] = []
         self._file_secrets = FileSecrets(services.root, state.id)
         self._this_turn: dict[Hashable, Any] = {}
+        self._interrupted = list(state.side_requests.values())  # an earlier host sent these
 
     @classmethod
     async def create(
@@ -68,6 +70,8 @@ class Session(Journal):
         return session
 
     async def reactions(self, after: SessionState, event: ev.Event, add: Callable[[Sequence[ev.Event]], None]) -> None:
+        for part in after.running_slices if isinstance(event, ev.WorkStopped) else ():
+            add(part.on_stop(after, STOPPED))
         for feature in self.services.features:
             if more := await feature.before_commit(self, after, event):
                 add(more)
@@ -76,8 +80,18 @@ class Session(Journal):
         if any(isinstance(event, ev.TurnStarted) for event in events):
             self._connections = self._secrets = self._surveyed = None
             self._this_turn = {}
+        if self._interrupted:
+            self.services.activity.run_in_background(self, self._close_interrupted, busy=True)
         for feature in self.services.features:
             feature.after_commit(self, events)
+
+    async def _close_interrupted(self) -> None:
+        def decide(state: SessionState) -> list[ev.Event]:
+            still_open = [sent for sent in self._interrupted if sent.request_id in state.side_requests]
+            return close_side_requests(still_open, "interrupted")
+
+        await self.commit(decide)
+        self._interrupted = []
 
     async def wound_down(self) -> None:
         with contextlib.suppress(TimeoutError):

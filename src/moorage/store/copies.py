@@ -10,13 +10,14 @@ from typing import Annotated
 
 import apsw
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 from moorage.core import events as ev
+from moorage.core.codec import decode_event, encode_event
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.text import mask
-from moorage.store.log import Commit, Receipt, decode_event, events_between, fold_events, session_key, write_commit
+from moorage.store.log import Commit, Receipt, events_between, fold_events, session_key, write_commit
 from moorage.store.packing import DamagedRowError, digest, get_blob, is_private, pack, unpack
 
 FORMAT, FORMAT_VERSION = "moorage-session", 1
@@ -40,7 +41,7 @@ class RequestRow(Struct, frozen=True):
 
 
 class Line(Struct, frozen=True, omit_defaults=True):
-    event: ev.Event | None = None
+    event: Raw = Raw()
     request: RequestRow | None = None
     blob: bytes | None = None
     end: int | None = None
@@ -68,7 +69,7 @@ def read_copy(db: apsw.Connection, session_id: str, through: int | None) -> Copy
 
 def write_copy(db: apsw.Connection, copy: Copy, state: SessionState, receipt: Receipt) -> None:
     """The copy's requests were billed to the original, and its interactions are closed, so it has no such rows."""
-    encoded = [msgspec.json.encode(event) for event in copy.events]
+    encoded = [encode_event(event) for event in copy.events]
     commit = Commit(
         info=state.info(), has_work=False, events=copy.events, encoded=encoded, blobs=tuple(copy.blobs), receipt=receipt
     )
@@ -82,7 +83,7 @@ def export_lines(copy: Copy, secrets: Sequence[str]) -> Iterator[bytes]:
     """A blob that is private or holds a key is left out. A key that was logged before it was known as one is masked."""
     hidden = [secret.replace("\0", "").encode(errors="surrogateescape") for secret in secrets]
     lines = [
-        *(Line(event=event) for event in copy.events),
+        *(Line(event=Raw(encode_event(event))) for event in copy.events),
         *(Line(request=request) for request in copy.requests),
         *(Line(blob=blob) for blob in copy.blobs if not (is_private(blob) or any(key in blob for key in hidden))),
     ]
@@ -115,9 +116,9 @@ def read_export(path: Path) -> Copy:
     for number, row in rows[1:]:
         try:
             line = msgspec.json.decode(row, type=Line)
+            copy.events += [decode_event(line.event)] if line.event else []
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise wrong(f"line {number} is not valid ({str(error)[:200]})") from None
-        copy.events += [line.event] if line.event else []
         copy.requests += [line.request] if line.request else []
         copy.blobs += [] if line.blob is None else [line.blob]
         end = line.end

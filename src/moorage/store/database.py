@@ -19,7 +19,7 @@ import apsw
 
 from moorage.core.errors import MoorageError
 from moorage.store import erasing
-from moorage.store.migrations import migrate
+from moorage.store.migrations import migrate, migrate_features
 from moorage.store.transactions import transaction
 
 READERS = 2
@@ -73,6 +73,7 @@ class Database:
                 self._writer.pragma(name, True)
             self._writer.pragma("journal_size_limit", WAL_KEPT_BYTES)
             migrate(self._writer, backups)
+            migrate_features(self._writer, backups)
             self._page_bytes: int = self._writer.pragma("page_size")
         except (OSError, *_STORAGE_FAULTS) as error:
             raise StoreError(path, error) from None

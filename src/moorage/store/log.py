@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.core import events as ev
+from moorage.core.codec import decode_event
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.jobs import JobChanged
@@ -25,8 +26,6 @@ from moorage.store.transactions import transaction
 from moorage.store.usage import record_usage
 
 SEQ_BITS = 32
-
-decode_event: Callable[[bytes], ev.Event] = msgspec.json.Decoder(ev.Event).decode
 
 # The rows that take nearly all of a session's space.
 _BULK = {

@@ -127,25 +127,46 @@ MIGRATIONS: Sequence[Migration] = (
     CREATE INDEX receipts_by_session ON receipts (session);
     """,
 )
+FEATURE_MIGRATIONS: dict[str, Sequence[Migration]] = {}  # the host adds each feature's, before it opens the database
 
 
 def migrate(db: apsw.Connection, backups: Path, steps: Sequence[Migration] = MIGRATIONS) -> None:
     """Brings the database to the latest format, wholly or not at all, after backing it up."""
     version = db.pragma("user_version")
     if version > len(steps):
-        raise MoorageError(
-            "newer_format",
-            f"{db.filename} is in format {version}, and this Moorage knows formats up to {len(steps)}. "
-            f"Upgrade Moorage, or restore a copy from {backups}.",
-        )
-    if version == len(steps):
-        return
-    if version:
-        write_backup(db, backups / f"before-format-{len(steps)}.db", replace=True)
-    with transaction(db):
-        for step in steps[version:]:
-            if isinstance(step, str):
-                db.execute(step).fetchall()
-            else:
-                step(db)
-        db.pragma("user_version", len(steps))
+        raise _too_new(f"{db.filename} is in format {version}", len(steps), backups)
+    if version < len(steps):
+        if version:
+            write_backup(db, backups / f"before-format-{len(steps)}.db", replace=True)
+        with transaction(db):
+            _run(db, steps[version:])
+            db.pragma("user_version", len(steps))
+
+
+def migrate_features(db: apsw.Connection, backups: Path) -> None:
+    """The same for the features' own tables, whose versions are rows of `meta`."""
+    query = "SELECT value FROM meta WHERE key = 'format of ' || ?"
+    versions = {name: db.execute(query, (name,)).get or 0 for name in FEATURE_MIGRATIONS}
+    for name, steps in FEATURE_MIGRATIONS.items():
+        if versions[name] > len(steps):
+            raise _too_new(f"The tables of {name} are in format {versions[name]}", len(steps), backups)
+    if behind := {name: steps for name, steps in FEATURE_MIGRATIONS.items() if versions[name] < len(steps)}:
+        if any(versions[name] for name in behind):  # a feature's first step only adds tables
+            write_backup(db, backups / "before-feature-formats.db", replace=True)
+        with transaction(db):
+            for name, steps in behind.items():
+                _run(db, steps[versions[name] :])
+                db.execute("INSERT OR REPLACE INTO meta VALUES ('format of ' || ?, ?)", (name, len(steps)))
+
+
+def _run(db: apsw.Connection, steps: Sequence[Migration]) -> None:
+    for step in steps:
+        if isinstance(step, str):
+            db.execute(step).fetchall()
+        else:
+            step(db)
+
+
+def _too_new(found: str, known: int, backups: Path) -> MoorageError:
+    fix = f"Upgrade Moorage, or restore a copy from {backups}."
+    return MoorageError("newer_format", f"{found}, and this Moorage knows formats up to {known}. {fix}")

@@ -6,9 +6,10 @@ import apsw
 import msgspec
 
 from moorage.core import events as ev
+from moorage.core.codec import decode_event
 from moorage.core.text import one_line
 from moorage.store.database import Database
-from moorage.store.log import SEQ_BITS, decode_event, events_between
+from moorage.store.log import SEQ_BITS, events_between
 from moorage.store.packing import DamagedRowError
 
 EVENTS_PER_WRITE = 500  # other sessions' commits wait behind each write

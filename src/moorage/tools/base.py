@@ -9,7 +9,7 @@ or reattach to a command.
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, ClassVar, Generic, TypeVar, get_args
+from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -41,6 +41,7 @@ class CallContext(Struct, frozen=True, kw_only=True):
     """
 
     id: str
+    tool: "AnyTool"
     state: SessionState
     guard: Guard
     environment: Mapping[str, str]
@@ -114,6 +115,8 @@ class Tool(Generic[A, I]):
     group: ClassVar[str | None] = None  # it is offered once `load_tools` has brought this in
     needs_loading: ClassVar[bool] = True  # if not, it is offered from the start though it is in a group
     only_in_mode: ClassVar[str | None] = None
+    for_children: ClassVar[Literal["always", "on_request", "never"]] = "always"  # whether a child agent gets it
+    command_argument: ClassVar[str | None] = None  # the argument that holds a shell command, which hooks must see
     runs_in_parallel: ClassVar[bool] = False
     recovers_exactly: ClassVar[bool] = False  # a result that a crash loses can be had again, so its write may wait
     only_waits: ClassVar[bool] = False  # so a host that dies meanwhile was not killed by it

@@ -14,6 +14,7 @@ class ProposePlan(Tool[PlanArguments, NoIntent]):
     """Accepting the plan raises the session's mode in the same commit as the answer."""
 
     name = "ProposePlan"
+    for_children = "never"
     description = (
         "You are in read-only mode. If the job needs changes, study the code and then propose a plan. "
         "If the user accepts it, you can make them."

@@ -27,6 +27,7 @@ class QuestionArguments(Struct, frozen=True):
 
 class AskUserQuestion(Tool[QuestionArguments, NoIntent]):
     name = "AskUserQuestion"
+    for_children = "on_request"
     description = "Ask the user, and wait for the answers."
 
     async def prepare(self, arguments: QuestionArguments, call: CallContext) -> Plan[NoIntent]:

@@ -59,7 +59,7 @@ class CallRunner:
         if tool is None:
             return await self._finish(Result(await self._no_such_tool(), "error"))
         async with AsyncExitStack() as held:
-            call = await self._describe(held)
+            call = await self._describe(tool, held)
             try:
                 result = await work(tool, call)
             except StoreError:
@@ -196,7 +196,7 @@ class CallRunner:
             lambda state: [] if self._turn.ending or state.settings.mode != guard.mode else [event], blobs=blobs
         )
 
-    async def _describe(self, held: AsyncExitStack) -> CallContext:
+    async def _describe(self, tool: AnyTool, held: AsyncExitStack) -> CallContext:
         owner, call_id = self._owner, self._open.call.id
         self._secrets = await owner.secrets()
         return CallContext(
@@ -204,6 +204,7 @@ class CallRunner:
             state=owner.state,
             variables=await owner.variables(),
             secrets=self._secrets,
+            tool=tool,
             guard=await owner.guard(),
             environment=await owner.environment(),
             answer=self._open.answer,

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.agents import AgentAssigned, AgentChanged
 from moorage.core.errors import MoorageError
-from moorage.core.goals import GoalChanged
 from moorage.core.state import SessionState
-from moorage.core.values import MODES
+from moorage.core.values import MODES, FeatureEvent
 from moorage.features.agents.presets import describe_presets, presets_of
 from moorage.features.agents.spawning import AgentSpawn
 from moorage.features.agents.supervision import Supervisor
@@ -23,7 +22,7 @@ from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
 
 # What can change a parent's view of its child, and what can change a parent's orders.
-_EITHER = (AgentChanged, GoalChanged, ev.ModelFinished, ev.InteractionClosed)
+_EITHER = (AgentChanged, FeatureEvent, ev.ModelFinished, ev.InteractionClosed)
 _NEWS = (*_EITHER, ev.TurnEnded, ev.InteractionOpened, ev.MessageWithdrawn)
 _ORDERS = (*_EITHER, AgentAssigned, ev.SessionConfigured)
 

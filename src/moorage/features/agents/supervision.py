@@ -123,7 +123,8 @@ class Supervisor:
     def _has_budget(self) -> bool:
         """Without one, what a child spends is recorded only when it ends."""
         state = self._state
-        return bool(state.allowance.limits.max_cost or (state.goal and state.goal.token_budget) or state.parent_id)
+        feature_has_one = any(part.has_budget for part in state.slices.values())
+        return bool(state.allowance.limits.max_cost or feature_has_one or state.parent_id)
 
     async def _record(self, old: Agent, assigned: tuple[AgentAssigned, ...], new: Agent) -> None:
         """If the parent has given other orders meanwhile, their commit brings us here again."""

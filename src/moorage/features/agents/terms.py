@@ -35,8 +35,8 @@ def result_of(child: SessionState) -> tuple[str, str]:
     if (turn := child.turn_info()) is None:
         return "cancelled", ""
     status, why = turn.status, turn.error.message if turn.error else ""
-    if status == "completed" and (goal := child.goal) and goal.last_turn == turn.id and goal.status != "achieved":
-        status, why = "failed", f"Its goal was not achieved ({goal.status.replace('_', ' ')}). {goal.reason}"
+    if status == "completed" and (shortfall := child.shortfall):
+        status, why = "failed", shortfall.message
     lost = child.delegation.patch_problem if child.delegation else ""
     text = "\n\n".join(filter(None, [turn.answer, why, lost]))
     return status, head_and_tail(text, MAX_RESULT_CHARACTERS)

@@ -9,9 +9,6 @@ from moorage.runtime.session import Session
 from moorage.tools.toolbox import Toolbox
 from moorage.workspace.errors import ToolError
 
-_NEVER = ("Automation", "ProposePlan", "environment_link")  # they would outlast the parent's say, or raise the mode
-_ON_REQUEST = ("Goal", "agent_", "AskUserQuestion")
-
 
 async def tools_for_child(parent: Session, asked: Sequence[str] | None, preset: Preset) -> tuple[str, ...]:
     """A preset may have been written for another agent, so the tools that it names and we lack are left out."""
@@ -28,13 +25,14 @@ async def tools_for_child(parent: Session, asked: Sequence[str] | None, preset: 
 
 def _usual(toolbox: Toolbox) -> tuple[str, ...]:
     tools = toolbox.tools.values()
-    return tuple(tool.name for tool in tools if tool.group in (None, "web") and not tool.name.startswith(_ON_REQUEST))
+    return tuple(tool.name for tool in tools if tool.group in (None, "web") and tool.for_children == "always")
 
 
 def _may_have(parent: Session, name: str) -> bool:
     exact = parent.state.settings.tools
     is_known = name in parent.services.toolbox.specs or (name.lower().startswith(OUTSIDE) and not _is_pattern(name))
-    return is_known and name not in _NEVER and (exact is None or name in exact)
+    is_barred = (own := parent.services.toolbox.find(name)) is not None and own.for_children == "never"
+    return is_known and not is_barred and (exact is None or name in exact)
 
 
 async def _spelt_out(parent: Session, wishes: Sequence[str]) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ class SendArguments(Struct, frozen=True):
 
 class AgentSend(Transactional[SendArguments]):
     name = "agent_send"
+    for_children = "on_request"
     description = "Steer a child agent or, if it has ended, give it more work."
     group = "agents"
 
@@ -65,6 +66,7 @@ class AgentWait(Tool[WaitArguments, Awaited]):
     """A result that it returns is taken out of the inbox in the same commit, so the model reads it once."""
 
     name = "agent_wait"
+    for_children = "on_request"
     description = "Wait until child agents have ended, and get their results."
     only_waits = True
     group = "agents"
@@ -111,6 +113,7 @@ class ListArguments(Struct, frozen=True):
 
 class AgentList(Transactional[ListArguments]):
     name = "agent_list"
+    for_children = "on_request"
     description = "List your child agents."
     group = "agents"
 
@@ -126,6 +129,7 @@ class CancelArguments(Struct, frozen=True):
 
 class AgentCancel(Transactional[CancelArguments]):
     name = "agent_cancel"
+    for_children = "on_request"
     description = "Stop a child agent, and its own children."
     group = "agents"
 

@@ -38,6 +38,7 @@ class NewId(Value, frozen=True):
 
 class AutomationTool(Tool[Arguments, NewId]):
     name = "Automation"
+    for_children = "never"
     description = "Schedule a prompt to yourself, by one of cron, every_seconds and after_seconds."
 
     def __init__(self, services: Services, on_change: Callable[[], None]) -> None:

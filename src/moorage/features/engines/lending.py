@@ -93,7 +93,7 @@ async def _lent(session: Session) -> list[AnyTool]:
 async def _run(
     session: Session, tool: AnyTool, written: str, held: AsyncExitStack, idempotency: IdempotencyKey
 ) -> LentResult:
-    turn, call = session.state.turn, await _describe(session, held)
+    turn, call = session.state.turn, await _describe(session, tool, held)
 
     def require_running(state: SessionState) -> None:
         if turn is None or state.turn is not turn or turn.ending:
@@ -122,12 +122,13 @@ async def _run(
     return await session.command(idempotency, decide)
 
 
-async def _describe(session: Session, held: AsyncExitStack) -> CallContext:
+async def _describe(session: Session, tool: AnyTool, held: AsyncExitStack) -> CallContext:
     async def refuse(*_: object) -> bool:
         return False
 
     call_id = new_call_id()
     return CallContext(
+        tool=tool,
         id=call_id,
         state=session.state,
         guard=await session.guard(),

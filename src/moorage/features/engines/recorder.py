@@ -20,10 +20,11 @@ from moorage.core import events as ev
 from moorage.core.actions import fail_turn, withdraw_steers
 from moorage.core.history import Step
 from moorage.core.state import SessionState
-from moorage.core.tasks import Task, TaskChanged
 from moorage.core.text import count, head_and_tail, mask
 from moorage.core.values import Failure, ToolCall
 from moorage.features.engines.calls import READING_NAMES, OutsideCall, text_of
+from moorage.features.tasks.api import Task, TaskChanged
+from moorage.features.tasks.state import tasks_of
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
 from moorage.tools.wrapper import MAX_RESULT_CHARACTERS
@@ -215,7 +216,7 @@ class Recorder:
 
     def _tasks(self, entries: tuple[u.PlanEntry, ...]) -> Iterator[ev.Event]:
         """A plan is sent whole each time, so a task that it no longer has is cancelled."""
-        known = self._session.state.tasks
+        known = tasks_of(self._session.state)
         planned = {
             str(number): Task(id=str(number), subject=mask(entry.content, self._secrets), status=entry.status)
             for number, entry in enumerate(entries, 1)

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.goals import Goal
 from moorage.core.history import Entry, Step
 from moorage.core.sizes import BYTES_PER_TOKEN
 from moorage.core.text import clean, head_and_tail, one_line
+from moorage.features.goals.api import Goal
 from moorage.features.goals.progress import Verdict
 from moorage.providers.retries import describe_error
 from moorage.runtime.attempt import Attempt, ModelTarget, SideRequest, target_of
@@ -22,6 +22,7 @@ from moorage.runtime.requests import side_request
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
 
+REQUEST_KIND = "goal_evaluation"
 LEAST_CHECK_SECONDS = 1
 MAX_EVIDENCE_CHARACTERS = 60_000
 MAX_ITEM_CHARACTERS = 6000
@@ -72,13 +73,13 @@ def _time_left(session: Session) -> float:
     return (session.state.allowance.deadline or math.inf) - session.services.clock.now()
 
 
-async def _judge(session: Session, goal: Goal, aside: SideRequest) -> Verdict:
+async def _judge(session: Session, goal: Goal, side: SideRequest) -> Verdict:
     state, clock = session.state, session.services.clock
     target = await target_of(session, await judging_model(session))
     body = await asyncio.to_thread(_request, target, state.id, goal, list(state.history))
     failures: list[str] = []
     while True:
-        attempt = Attempt(session, target, "goal_evaluation", aside)
+        attempt = Attempt(session, target, REQUEST_KIND, side)
         if not await attempt.make(body, digest(body)):
             raise MoorageError("cancelled", "The goal changed.")
         if (error := attempt.error) is None:

@@ -9,19 +9,19 @@ from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
 from moorage.core.events import Event
-from moorage.core.goals import Goal, GoalChanged
 from moorage.core.history import Step
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import count, mask
 from moorage.core.values import Message
+from moorage.features.goals.api import PAUSED, Goal, GoalChanged
+from moorage.features.goals.state import ended, goal_of
 from moorage.store.packing import digest
 
-PAUSED = "It was paused."
 STALLED_AFTER = 3  # turns in a row that did and showed the same as the one before
 FIRST_WAIT_SECONDS = 5
 LONGEST_WAIT_SECONDS = 900
-NUDGE_PREFIX = "goal-"
+CONTINUATION_PREFIX = "goal-"
 
 _TIMINGS = re.compile(r"(?<!\d)\d+([.:]\d+| ?ms\b)")
 
@@ -35,30 +35,25 @@ class Verdict(Struct, frozen=True):
     events: Sequence[Event] = ()
 
 
-def begin(state: SessionState, wish: Goal, secrets: Sequence[str]) -> Goal:
-    if not (condition := wish.condition.strip()):
+def begin(state: SessionState, draft: Goal, secrets: Sequence[str]) -> Goal:
+    if not (condition := draft.condition.strip()):
         raise MoorageError("invalid_request", "The goal's condition is empty.")
-    check = (wish.check or "").strip() or None
-    return replace(wish, condition=mask(condition, secrets), check=check, tokens_before=state.tokens)
+    check = (draft.check or "").strip() or None
+    return replace(draft, condition=mask(condition, secrets), check=check, tokens_before=state.tokens)
 
 
 def current(state: SessionState) -> Goal:
-    if state.goal is None:
+    if (goal := goal_of(state)) is None:
         raise MoorageError("not_found", f"Session {state.id} has no goal.")
-    return state.goal
-
-
-def ended(state: SessionState, status: str, reason: str) -> Goal:
-    turn = state.turn_info()
-    return replace(current(state), status=status, reason=reason, wake_at=None, last_turn=turn.id if turn else None)
+    return goal
 
 
 def pause(state: SessionState, reason: str = PAUSED) -> list[Event]:
-    return [GoalChanged(goal=ended(state, "paused", reason))] if current(state).is_active else []
+    return [GoalChanged(goal=ended(current(state), state, "paused", reason))] if current(state).is_active else []
 
 
 def clear(state: SessionState) -> list[Event]:
-    return [GoalChanged(goal=None)] if state.goal else []
+    return [GoalChanged(goal=None)] if goal_of(state) else []
 
 
 def overspent(goal: Goal, state: SessionState) -> str | None:
@@ -107,7 +102,7 @@ def reminder(goal: Goal) -> str:
     return f"Your goal: {goal.condition}\nAfter each turn the host {how}, and sends you on until it holds."
 
 
-def nudge(goal: Goal) -> Message:
+def continuation(goal: Goal) -> Message:
     left = count(goal.max_iterations - goal.iterations, "turn")
     text = f"The goal does not hold yet: {goal.condition}\n{goal.reason}\nGo on. You have up to {left} left."
-    return Message(id=NUDGE_PREFIX + new_id(), text=text, origin="goal")
+    return Message(id=CONTINUATION_PREFIX + new_id(), text=text, origin="goal")

@@ -1,7 +1,7 @@
-"""The agent's own hold on its goal.
+"""The model's tools for its goal.
 
-In a turn that brings a new prompt it has a free hand, since that may be what was asked for. In any other it cannot
-swap or drop a goal that the user set, undo their pause, or get more turns or tokens than the goal had.
+In a turn that brings a new prompt, the model may change the goal freely, since the user may have asked for that. In any
+other turn it cannot swap or drop a goal that the user set, undo their pause, or get more turns or tokens.
 """
 
 from typing import Annotated
@@ -10,13 +10,21 @@ from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
 from moorage.core.events import UserMessage
-from moorage.core.goals import DEFAULT_ITERATIONS, Goal, GoalChanged
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.core.values import PROMPT_ORIGINS, Mode, Value
 from moorage.features.goals import progress
-from moorage.protocol.goals import MAX_CONDITION_CHARACTERS, Condition, Iterations, TokenBudget
+from moorage.features.goals.api import (
+    DEFAULT_ITERATIONS,
+    MAX_CONDITION_CHARACTERS,
+    Condition,
+    Goal,
+    GoalChanged,
+    Iterations,
+    TokenBudget,
+)
+from moorage.features.goals.state import goal_of
 from moorage.runtime.checks import check_access
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoArguments, Plan, Result, Tool, Transaction, Transactional
 from moorage.workspace.errors import ToolError
@@ -39,6 +47,8 @@ class Approval(Value, frozen=True):
 
 class GoalSet(Tool[SetArguments, Approval]):
     name = "GoalSet"
+    for_children = "on_request"
+    command_argument = "check"
     description = "Have the host give you further turns until a condition holds. Only if the user wants that."
 
     async def prepare(self, arguments: SetArguments, call: CallContext) -> Plan[Approval]:
@@ -50,15 +60,15 @@ class GoalSet(Tool[SetArguments, Approval]):
         return Plan(title=title, intent=approval, access=access, detail=arguments.check)
 
     async def run(self, arguments: SetArguments, intent: Approval, call: CallContext) -> Transaction:
-        wish = Goal(id=new_id(8), approved_in=intent.mode, **asdict(arguments))
+        draft = Goal(id=new_id(8), approved_in=intent.mode, **asdict(arguments))
 
         def decide(state: SessionState) -> Result:
-            goal = progress.begin(state, replace(wish, sender=state.allowance.limits.sender), call.secrets)
-            old, is_bound = state.goal, not _is_prompted(state)
-            if is_bound and old is None and state.open_turn.id.startswith(progress.NUDGE_PREFIX):
+            goal = progress.begin(state, replace(draft, sender=state.allowance.limits.sender), call.secrets)
+            old, is_bound = goal_of(state), not _is_prompted(state)
+            if is_bound and old is None and state.open_turn.id.startswith(progress.CONTINUATION_PREFIX):
                 raise ToolError("the goal was removed in this turn, so another needs a word from the user")
             if is_bound and old and old.status != "achieved":
-                if old.given_in or _is_held(old):
+                if old.given_in or _is_paused_by_user(old):
                     raise ToolError("the user has set or paused the goal, so it stays. If it is wrong, tell them why")
                 goal = replace(
                     goal,
@@ -74,10 +84,11 @@ class GoalSet(Tool[SetArguments, Approval]):
 
 class GoalStatus(Transactional[NoArguments]):
     name = "GoalStatus"
+    for_children = "on_request"
     description = "Show the goal."
 
     def decide(self, arguments: NoArguments, state: SessionState) -> Result:
-        if (goal := state.goal) is None:
+        if (goal := goal_of(state)) is None:
             return Result("There is no goal.")
         budget = f" of {goal.token_budget:,}" if goal.token_budget else ""
         lines = [
@@ -92,6 +103,7 @@ class GoalStatus(Transactional[NoArguments]):
 
 class GoalPause(Transactional[NoArguments]):
     name = "GoalPause"
+    for_children = "on_request"
     description = "Pause the goal, when you need the user."
 
     def decide(self, arguments: NoArguments, state: SessionState) -> Result:
@@ -101,35 +113,38 @@ class GoalPause(Transactional[NoArguments]):
 
 class GoalResume(Transactional[NoArguments]):
     name = "GoalResume"
+    for_children = "on_request"
     description = "Resume a paused goal."
 
     def decide(self, arguments: NoArguments, state: SessionState) -> Result:
         if (goal := progress.current(state)).status not in ("paused", "active"):
             raise ToolError(f"the goal has ended as {goal.status}")
-        if _is_held(goal) and not _is_prompted(state):
+        if _is_paused_by_user(goal) and not _is_prompted(state):
             raise ToolError("you did not pause it, so it waits for the user")
         return Result("The goal is active.", events=[GoalChanged(goal=replace(goal, status="active", waits=0))])
 
 
 class GoalClear(Transactional[NoArguments]):
     name = "GoalClear"
+    for_children = "on_request"
     description = "Remove the goal."
 
     def decide(self, arguments: NoArguments, state: SessionState) -> Result:
-        if state.goal and state.goal.given_in and not _is_prompted(state):
+        if (goal := goal_of(state)) and goal.given_in and not _is_prompted(state):
             text = "The user set this goal, so it is not removed. It gives you no further turns."
             return Result(text, events=progress.pause(state, _OWN_PAUSE))
         return Result("There is no goal now.", events=progress.clear(state))
 
 
-def _is_held(goal: Goal) -> bool:
+def _is_paused_by_user(goal: Goal) -> bool:
     return goal.status == "paused" and goal.reason != _OWN_PAUSE
 
 
 def _is_prompted(state: SessionState) -> bool:
     """Whether this turn has had a prompt, other than the one that came with the goal or those before it."""
-    given_in = state.goal and state.goal.given_in
-    origins = ("user",) if given_in else PROMPT_ORIGINS  # the agent can write an automation's prompt itself
+    goal = goal_of(state)
+    given_in = goal.given_in if goal else None
+    origins = ("user",) if given_in else PROMPT_ORIGINS  # the agent can write a scheduled prompt itself
     messages = (entry for entry in state.history if isinstance(entry, UserMessage) and entry.origin in origins)
     is_new = any(message.turn_id == state.open_turn.id and message.message_id != given_in for message in messages)
     return is_new and given_in not in state.queue

@@ -64,7 +64,7 @@ def about_session(hook: Hook, state: SessionState) -> Json:
 
 
 def uses_of(call: CallContext) -> list[Use]:
-    """The call itself and, since a goal's check is a command of the agent's like any other, that too."""
+    """The call itself and, if it hands the host a shell command to run later, that command too."""
     made = call.state.open_turn.calls[call.id].call
     given: object = None
     with contextlib.suppress(ValueError):
@@ -77,7 +77,7 @@ def uses_of(call: CallContext) -> list[Use]:
             arguments.setdefault(key, "\n".join(str(edit.get(key)) for edit in edits if isinstance(edit, dict)))
     if isinstance(path := arguments.get("path"), str) and "\0" not in path:
         arguments["file_path"] = str(call.scope.absolute(path))
-    check = arguments.get("check") if made.name == "GoalSet" else None
+    check = arguments.get(call.tool.command_argument or "")
     return [Use(made.name, arguments), *([Use("Bash", {"command": check})] if check else [])]
 
 

@@ -47,6 +47,7 @@ class LinkArguments(Struct, frozen=True):
 
 class EnvironmentLink(Tool[LinkArguments, NoIntent]):
     name = "environment_link"
+    for_children = "never"
     description = (
         "Ask the user to link another machine, on which agent_spawn can then start agents. It returns at once, "
         "and the outcome wakes you. Never ask for the pairing code yourself."

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from moorage import protocol as op
 from moorage.core import commands
 from moorage.core import events as ev
+from moorage.core.codec import decode_event
 from moorage.core.errors import MoorageError
 from moorage.core.rules import OUTSIDE
 from moorage.core.values import Mode, Origin, TurnInfo
@@ -30,7 +31,6 @@ from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings, real_folder
-from moorage.store.log import decode_event
 
 REPORT_BYTES = 1 << 20
 

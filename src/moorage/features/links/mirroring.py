@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.actions import Action, RecordEvents, next_action, overdue
 from moorage.core.errors import MoorageError
-from moorage.core.goals import GoalChanged
 from moorage.core.ids import new_id
 from moorage.core.links import DelegationChanged
 from moorage.core.state import SessionState
@@ -121,7 +120,7 @@ def _shown(asked: Interaction, state: SessionState, place: Placement, calls: set
 def reaction(before: SessionState, after: SessionState, event: ev.Event, place: Placement) -> Sequence[ev.Event]:
     """Keeps an answer until it has been delivered, and refuses what only a session on this machine can do."""
     is_compaction = isinstance(event, ev.TurnStarted) and event.kind == "compact"
-    if is_compaction or isinstance(event, GoalChanged | ev.TurnUndone):
+    if is_compaction or after.running_slices or isinstance(event, ev.TurnUndone):
         raise MoorageError("invalid_request", f"This session runs on {place.label}, so that can be done only there.")
     if isinstance(event, ev.InteractionClosed) and event.answer and after.delegation:
         asked = before.interactions[event.interaction_id]

@@ -7,12 +7,12 @@ from moorage import protocol as p
 from moorage.acp import updates as u
 from moorage.client import Client, MoorageError
 from moorage.core.text import head_and_tail, one_line
+from moorage.features.goals.api import MAX_CONDITION_CHARACTERS
 from moorage.frontends.acp.calls import fenced
 from moorage.frontends.acp.editor import Editor
 from moorage.frontends.acp.narrator import describe_goal
 from moorage.frontends.acp.thread import Start, Thread
 from moorage.frontends.common import reverting
-from moorage.protocol.goals import MAX_CONDITION_CHARACTERS
 
 DESCRIPTION_WIDTH = 200
 MAX_PATCH_CHARACTERS = 200_000

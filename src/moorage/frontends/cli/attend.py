@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
-from moorage.core.goals import STOPPED
+from moorage.core.values import STOPPED
 from moorage.frontends.cli.view import Item, View, goal_line
 from moorage.frontends.common.output import Exit, exit_of, note
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
-from moorage.core.goals import DEFAULT_ITERATIONS
 from moorage.core.text import clean, count
+from moorage.features.goals.api import DEFAULT_ITERATIONS
 from moorage.frontends.cli.attend import Attendant, conclude, conclude_all
 from moorage.frontends.cli.view import Item, open_view
 from moorage.frontends.common.inputs import (

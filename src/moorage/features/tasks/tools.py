@@ -1,41 +1,26 @@
-"""The task ledger. It lies in the log and not in the conversation, so compaction cannot lose it."""
+"""The model's tools for its task list."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from moorage.core.state import SessionState
-from moorage.core.tasks import Task, TaskChanged
-from moorage.core.text import head_and_tail, one_line
-from moorage.runtime.feature import Feature
-from moorage.runtime.session import Session
-from moorage.tools.base import AnyTool, NoArguments, Result, Transactional
+from moorage.core.text import one_line
+from moorage.features.tasks.api import Task, TaskChanged
+from moorage.features.tasks.state import tasks_of
+from moorage.tools.base import NoArguments, Result, Transactional
 from moorage.workspace.errors import ToolError
 
 MAX_TASKS = 2000
 MAX_DEPTH = 8
-MAX_REMINDER_CHARACTERS = 6000
 STATUSES = ("pending", "in_progress", "blocked", "completed", "failed", "cancelled")
 
 _SPELLINGS = {"todo": "pending", "done": "completed", "complete": "completed", "canceled": "cancelled"}
 
 Subject = Annotated[str, Meta(min_length=1, max_length=1000)]
 Detail = Annotated[str, Meta(max_length=20_000)]
-
-
-class Tasks(Feature):
-    def tools(self) -> Sequence[AnyTool]:
-        return [TaskCreate(), TaskGet(), TaskList(), TaskUpdate()]
-
-    async def notices(self, session: Session) -> Mapping[str, str]:
-        state = session.state
-        if not (state.tasks and state.open_turn.is_fresh):
-            return {}
-        if listed := "\n".join(_lines([task for task in state.tasks.values() if task.is_open])):
-            return {"tasks": f"Your open tasks:\n{head_and_tail(listed, MAX_REMINDER_CHARACTERS)}"}
-        return {"tasks": "No task is open." if state.told.get("tasks") else ""}
 
 
 class CreateArguments(Struct, frozen=True):
@@ -52,13 +37,13 @@ class TaskCreate(Transactional[CreateArguments]):
         return arguments.subject
 
     def decide(self, arguments: CreateArguments, state: SessionState) -> Result:
-        if len(state.tasks) >= MAX_TASKS:
+        if len(tasks_of(state)) >= MAX_TASKS:
             raise ToolError(f"a session may have {MAX_TASKS:,} tasks")
         parent = _find(state, arguments.parent) if arguments.parent else None
         if parent and len(list(_ancestry(state, parent))) >= MAX_DEPTH:
             raise ToolError(f"subtasks may be {MAX_DEPTH} levels deep")
         task = Task(
-            id=str(len(state.tasks) + 1),
+            id=str(len(tasks_of(state)) + 1),
             subject=" ".join(arguments.subject.split()),
             description=arguments.description,
             parent=parent.id if parent else None,
@@ -76,7 +61,7 @@ class TaskGet(Transactional[GetArguments]):
 
     def decide(self, arguments: GetArguments, state: SessionState) -> Result:
         task = _find(state, arguments.id)
-        first, *below = _lines([other for other in state.tasks.values() if task in _ancestry(state, other)])
+        first, *below = outline([other for other in tasks_of(state).values() if task in _ancestry(state, other)])
         return Result("\n".join(filter(None, [first, task.description, *below])))
 
 
@@ -85,7 +70,7 @@ class TaskList(Transactional[NoArguments]):
     description = "List the tasks."
 
     def decide(self, arguments: NoArguments, state: SessionState) -> Result:
-        return Result("\n".join(_lines(list(state.tasks.values()))) or "There are no tasks.")
+        return Result("\n".join(outline(list(tasks_of(state).values()))) or "There are no tasks.")
 
 
 class UpdateArguments(Struct, frozen=True):
@@ -110,7 +95,7 @@ class TaskUpdate(Transactional[UpdateArguments]):
         reason = arguments.reason.strip() or (old.reason if status == old.status else "")
         if status in ("blocked", "failed") and not reason:
             raise ToolError(f"a task that is {status} needs a `reason`")
-        unfinished = [task.id for task in state.tasks.values() if task.parent == old.id and task.is_open]
+        unfinished = [task.id for task in tasks_of(state).values() if task.parent == old.id and task.is_open]
         if status == "completed" and unfinished:
             raise ToolError(f"these subtasks are still open: {', '.join(unfinished)}. Complete or cancel them first")
         task = replace(old, status=status, reason=reason, subject=" ".join((arguments.subject or old.subject).split()))
@@ -118,7 +103,7 @@ class TaskUpdate(Transactional[UpdateArguments]):
 
 
 def _find(state: SessionState, written: str | int) -> Task:
-    if (task := state.tasks.get(str(written).strip(" #"))) is None:
+    if (task := tasks_of(state).get(str(written).strip(" #"))) is None:
         raise ToolError(f"there is no task {str(written)[:50]}. task_list shows them")
     return task
 
@@ -126,14 +111,14 @@ def _find(state: SessionState, written: str | int) -> Task:
 def _ancestry(state: SessionState, task: Task) -> Iterator[Task]:
     yield task
     if task.parent:
-        yield from _ancestry(state, state.tasks[task.parent])
+        yield from _ancestry(state, tasks_of(state)[task.parent])
 
 
 def _line(task: Task) -> str:
     return f"{task.id}. [{task.status}] {task.subject}" + (f" ({one_line(task.reason, 300)})" if task.reason else "")
 
 
-def _lines(tasks: Sequence[Task]) -> Iterator[str]:
+def outline(tasks: Sequence[Task]) -> Iterator[str]:
     """Each subtask is indented below its parent, if that is among them."""
     below: dict[str | None, list[Task]] = {task.id: [] for task in tasks} | {None: []}
     for task in tasks:

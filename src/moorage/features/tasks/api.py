@@ -1,6 +1,8 @@
-"""The task ledger."""
+"""A task, and the event that changes one."""
 
-from moorage.core.values import BaseEvent, Value
+from msgspec import Struct
+
+from moorage.core.values import FeatureEvent, Value
 
 
 class Task(Value, frozen=True, kw_only=True):
@@ -18,7 +20,13 @@ class Task(Value, frozen=True, kw_only=True):
         return self.status in ("pending", "in_progress", "blocked")
 
 
-class TaskChanged(BaseEvent, frozen=True, kw_only=True, tag="task.changed"):
+class TaskChanged(FeatureEvent, frozen=True, kw_only=True, tag="task.changed"):
     """A task was made or changed."""
 
     task: Task
+
+
+class TaskFields(Struct):
+    """What a snapshot holds of this feature."""
+
+    tasks: tuple[Task, ...] = ()

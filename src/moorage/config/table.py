@@ -1,0 +1,21 @@
+"""A feature's own table in `config.toml`."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ConfigTable(Generic[T]):
+    """`kind` is a struct or a dict of structs, or either `| None`. `default` stands for a table that is left out."""
+
+    name: str
+    kind: Any
+    default: T
+
+    def of(self, config: object) -> T:
+        return getattr(config, self.name, self.default)
+
+
+FEATURE_TABLES: list[ConfigTable[Any]] = []  # the host adds those of each feature, before it reads any file

@@ -1,0 +1,111 @@
+"""A session's goal, the event that changes it, and the operations on it."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from moorage.core.values import STOPPED, FeatureEvent, Limits, Mode, Sender, Value
+from moorage.protocol.base import Command, Done, Id
+from moorage.protocol.turns import Images, Prompt, TurnAccepted
+
+DEFAULT_ITERATIONS = 50
+MAX_CONDITION_CHARACTERS = 20_000
+MAX_ITERATIONS = 10_000
+PAUSED = "It was paused."
+
+Condition = Annotated[str, Meta(min_length=1, max_length=MAX_CONDITION_CHARACTERS)]
+Iterations = Annotated[int, Meta(ge=1, le=MAX_ITERATIONS)]
+TokenBudget = Annotated[int, Meta(ge=1, le=2**53)]
+
+
+class Goal(Value, frozen=True, kw_only=True):
+    """`status` is active or paused, and then achieved, impossible, stalled, out_of_iterations or out_of_budget.
+
+    `iterations` counts the verdicts so far, and `reason` is the last one's. While it waits, `wakeAt` is set.
+    `lastTurn` is the turn in or after which it stopped being active. `givenIn` is the turn for which a client set it.
+
+    The rest is the host's own record: `judged` is the last turn with a verdict, `stalls` counts the verdicts in a
+    row with no progress from `mark`, and `approvedIn` is the mode in which the `check` was approved.
+    """
+
+    id: str
+    condition: str
+    check: str | None = None
+    max_iterations: int = DEFAULT_ITERATIONS
+    token_budget: int | None = None
+    status: str = "active"
+    iterations: int = 0
+    reason: str = ""
+    wake_at: float | None = None
+    tokens_before: int = 0
+    last_turn: str | None = None
+    given_in: str | None = None
+    judged: str | None = None
+    waits: int = 0
+    stalls: int = 0
+    mark: str = ""
+    approved_in: Mode | None = None
+    sender: Sender | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self.status == "active"
+
+
+class GoalChanged(FeatureEvent, frozen=True, kw_only=True, tag="goal.changed"):
+    """The goal was set, judged, paused or resumed or, with no `goal`, cleared."""
+
+    is_progress = True
+    goal: Goal | None
+
+    @property
+    def ends_work(self) -> bool:
+        return bool(self.goal and not self.goal.is_active and self.goal.reason not in (PAUSED, STOPPED))
+
+
+class GoalFields(Struct):
+    """What a snapshot holds of this feature."""
+
+    goal: Goal | None = None
+
+
+class GoalSet(Command[TurnAccepted], frozen=True, kw_only=True):
+    """Replaces the goal, and sends `text` (by default the condition) as a prompt, within these `limits`.
+
+    After each turn, the exit status of `check` decides whether it is achieved. With none, a model judges.
+    """
+
+    operation = "goal.set"
+    access = "drive"
+    session_id: Id
+    condition: Condition
+    check: Condition | None = None
+    max_iterations: Iterations = DEFAULT_ITERATIONS
+    token_budget: TokenBudget | None = None
+    text: Prompt = ""
+    images: Images = ()
+    limits: Limits = Limits()
+
+
+class GoalPause(Command[Done], frozen=True, kw_only=True):
+    """Holds the goal. An open turn goes on, and an evaluation is aborted."""
+
+    operation = "goal.pause"
+    access = "drive"
+    session_id: Id
+
+
+class GoalResume(Command[Done], frozen=True, kw_only=True):
+    """Takes up a goal that is paused, or that ended without being achieved."""
+
+    operation = "goal.resume"
+    access = "drive"
+    session_id: Id
+
+
+class GoalClear(Command[Done], frozen=True, kw_only=True):
+    """Removes the goal."""
+
+    operation = "goal.clear"
+    access = "drive"
+    session_id: Id

@@ -1,0 +1,1 @@
+"""The task list. It lies in the log and not in the conversation, so compaction cannot lose it."""

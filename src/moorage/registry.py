@@ -1,0 +1,49 @@
+"""The built-in features, in the order of their tools and of their parts of the prompt.
+
+The entries are plain strings, so that reading this table imports no feature.
+"""
+
+from typing import NamedTuple
+
+
+class BuiltIn(NamedTuple):
+    """`path` names the `Feature` as an entry point does. `snapshot` names the fields that it adds, in its `api`."""
+
+    path: str
+    snapshot: str | None = None
+
+    @property
+    def api(self) -> str | None:
+        """The module with its events and operations. A part of the kernel has those in `core` and `protocol`."""
+        package, found, _ = self.path.partition(".feature:")
+        return f"{package}.api" if found and package.startswith("moorage.features.") else None
+
+
+BUILT_INS = (
+    BuiltIn("moorage.runtime.host_commands:HostCommands"),
+    BuiltIn("moorage.features.leases:Leases"),
+    BuiltIn("moorage.features.instructions:Instructions"),
+    BuiltIn("moorage.features.skills:Skills"),
+    BuiltIn("moorage.features.memory:Memory"),
+    BuiltIn("moorage.features.tasks.feature:Tasks", snapshot="TaskFields"),
+    BuiltIn("moorage.features.rules:KeptRules"),
+    BuiltIn("moorage.features.output_schemas:OutputSchemas"),
+    BuiltIn("moorage.features.hooks:Hooks"),
+    BuiltIn("moorage.features.jobs:Jobs"),
+    BuiltIn("moorage.features.sandbox_requests:SandboxRequests"),
+    BuiltIn("moorage.features.worktrees:Worktrees"),
+    BuiltIn("moorage.features.goals.feature:Goals", snapshot="GoalFields"),
+    BuiltIn("moorage.features.automations:Automations"),
+    BuiltIn("moorage.features.agents:Agents"),
+    BuiltIn("moorage.features.mcp:Mcp"),
+    BuiltIn("moorage.features.client_tools:ClientTools"),
+    BuiltIn("moorage.features.engines:Engines"),
+    BuiltIn("moorage.features.remote_work:RemoteWork"),
+    BuiltIn("moorage.features.pairing:Pairing"),
+    BuiltIn("moorage.features.secrets:Secrets"),
+    BuiltIn("moorage.features.links:Links"),
+    BuiltIn("moorage.features.notify:Notifier"),
+    BuiltIn("moorage.features.imports:Imports"),
+    BuiltIn("moorage.features.undo:Undo"),
+    BuiltIn("moorage.runtime.checkpointing:Checkpointing"),
+)
