@@ -49,7 +49,7 @@ def test_the_model_reaches_every_ending_and_action():
         seen.update(getattr(event, key, None) for event in loop.events for key in ("status", "method", "finish"))
         seen.update("redo" if event.is_redo else "undo" for event in of_type(loop.events, ev.TurnUndone))
     expected = """
-        Record TakeCheckpoint AskModel Pause RunCalls StopCalls completed cancelled timeout max_steps max_cost
+        RecordEvents TakeCheckpoint AskModel Pause RunCalls StopCalls completed cancelled timeout max_steps max_cost
         output_limit filtered repeating server_error interrupted aborted denied unknown stopped
         hide summary trim undo redo
     """
