@@ -46,7 +46,7 @@ def read(api, pieces):
         pass
 
     response = SimpleNamespace(content=SimpleNamespace(readany=readany, is_eof=lambda: True))
-    reading = transport._read(response, FORMATS[api].reader(reply), reply, SimpleNamespace(heard=bool), pace)
+    reading = transport._read(response, FORMATS[api].reader(reply), reply, SimpleNamespace(note_data=dict), pace)
     with pytest.raises(StopIteration):
         reading.send(None)  # it never has to wait
     return reply

@@ -25,7 +25,7 @@ def endpoint(config, name=None, **environment):
 def body_for(chosen, tools=(WRITE,)):
     wire, limit = FORMATS[chosen.api], chosen.model.max_output_tokens
     asking = RequestOptions(endpoint=chosen, system="Work.", tools=tools, cache_key="s", max_tokens=limit)
-    return wire.assemble(asking, [wire.encode(InputEntry("Go."), {}, chosen, False)])
+    return wire.assemble(asking, [wire.encode(InputEntry("Go."), {}, chosen, after_results=False)])
 
 
 def request(name, config=""):

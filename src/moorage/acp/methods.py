@@ -1,4 +1,4 @@
-"""The parameters and results of the methods. A capability is an object if it is there, and null or absent if not."""
+"""The parameters and results of ACP's methods. A supported capability is an object, and any other is null or absent."""
 
 from typing import Any
 
@@ -70,7 +70,7 @@ class AgentCapabilities(AcpStruct, frozen=True, kw_only=True):
 
 
 class AuthMethod(AcpStruct, frozen=True, kw_only=True):
-    """The editor runs a terminal method itself: the agent's command, with `args` added."""
+    """A way to sign in. For a terminal method, the editor runs the agent's command with `args` added."""
 
     id: str
     name: str
@@ -97,7 +97,7 @@ class NameValue(AcpStruct, frozen=True, kw_only=True):
 
 
 class McpServerSpec(AcpStruct, frozen=True, kw_only=True):
-    """Either a `command`, or a `url` with its `type`."""
+    """An MCP server to connect to. It has either a `command`, or a `url` and a `type`."""
 
     name: str
     type: str | None = None
@@ -109,7 +109,7 @@ class McpServerSpec(AcpStruct, frozen=True, kw_only=True):
 
 
 class OpenSession(AcpStruct, frozen=True, kw_only=True):
-    """Of `session/new` and, with a `sessionId`, of `session/load` and `session/resume`."""
+    """The parameters of `session/new` and, with a `sessionId`, of `session/load` and `session/resume`."""
 
     session_id: str | None = None
     cwd: str
@@ -135,7 +135,7 @@ class OpenSessionResult(AcpStruct, frozen=True, kw_only=True):
 
 
 class SessionParams(AcpStruct, frozen=True):
-    """Of the methods that only name a session."""
+    """The parameters of the methods that take only a session."""
 
     session_id: str
 

@@ -1,8 +1,8 @@
-"""One end of a JSON-RPC 2.0 connection, with one message a line.
+"""One end of a JSON-RPC 2.0 connection, with one message per line.
 
-Messages take effect in the order of their arrival: a notification is handled to its end, and a request up to its
-first wait, before the next is looked at. Messages leave in the order in which they were sent. Every request
-gets exactly one response, and nothing that arrives ends the connection.
+Messages take effect in the order in which they arrive: before the next one is read, a notification is handled
+completely, and a request up to its first await. Messages leave in the order in which they were sent. Every request gets
+exactly one response, and no incoming message can end the connection.
 """
 
 import asyncio
@@ -47,7 +47,7 @@ class RpcError(Exception):
 
 
 class ConnectionClosedError(Exception):
-    """The other end has gone."""
+    """The peer has closed the connection."""
 
 
 def convert(value: Any, kind: type[T]) -> T:
@@ -60,14 +60,14 @@ def convert(value: Any, kind: type[T]) -> T:
 
 
 def _without_blanks(value: Any) -> Any:
-    """Go writes an empty list as null, and Lua cannot tell one from an empty object."""
+    """Drop empty values, since Go writes an empty list as null, and Lua cannot tell one from an empty object."""
     if isinstance(value, dict):
         return {key: _without_blanks(item) for key, item in value.items() if item not in (None, [], {})}
     return [_without_blanks(item) for item in value] if isinstance(value, list) else value
 
 
 class RpcConnection:
-    """A `lenient` peer skips a line that is not JSON-RPC, such as an agent's banner. Otherwise it answers an error."""
+    """A line that is not JSON-RPC gets an error. If `lenient`, it is skipped, since agents may print banners."""
 
     def __init__(
         self,
@@ -79,14 +79,14 @@ class RpcConnection:
         self.is_closed = False
         self._read, self._write, self._lenient = read, write, lenient
         self._ids = count(1)
-        self._asked: dict[RequestId, asyncio.Future[Any]] = {}
+        self._pending: dict[RequestId, asyncio.Future[Any]] = {}
         self._serving: dict[asyncio.Task[None], RequestId] = {}
         self._unsent = bytearray()
         self._writer: asyncio.Task[None] | None = None
         self._is_unwritable = asyncio.Event()
 
     async def serve(self, on_request: Handler, on_notification: Handler) -> None:
-        """Returns at the end of input, or once a write has failed. Requests that are being served go on."""
+        """Handle messages until the input ends or a write fails. Requests that are being handled keep running."""
         reading = asyncio.create_task(self._receive(on_request, on_notification))
         broken = asyncio.create_task(self._is_unwritable.wait())
         try:
@@ -95,27 +95,27 @@ class RpcConnection:
             reading.cancel()
             broken.cancel()
             self.is_closed = True
-            for answer in self._asked.values():
+            for answer in self._pending.values():
                 if not answer.done():
                     answer.set_exception(ConnectionClosedError())
 
     async def finish(self) -> None:
-        """Waits until the open requests have been answered, and all has been written."""
+        """Wait until every open request has been answered and all output has been written."""
         while pending := [task for task in (*self._serving, self._writer) if task and not task.done()]:
             await asyncio.wait(pending)
 
     def abandon(self) -> None:
-        """Cancels the requests that are being served. Nothing more is written."""
+        """Cancel the requests that are being handled, and write nothing more."""
         self._is_unwritable.set()
         for task in self._serving:
             task.cancel()
 
     async def request(self, method: str, params: object, result: type[T], key: int | None = None) -> T:
-        """Cancelling this withdraws the request, and its answer is then ignored."""
+        """Send a request and wait for its result. Cancelling the call withdraws it, and ignores any late response."""
         if self.is_closed:
             raise ConnectionClosedError
         key = key or next(self._ids)
-        answer = self._asked[key] = asyncio.get_running_loop().create_future()
+        answer = self._pending[key] = asyncio.get_running_loop().create_future()
         self._send({"id": key, "method": method, "params": params})
         try:
             return convert(await answer, result)
@@ -124,13 +124,13 @@ class RpcConnection:
                 self.notify(CANCEL_REQUEST, {"requestId": key})
             raise
         finally:
-            del self._asked[key]
+            del self._pending[key]
 
     def notify(self, method: str, params: object) -> None:
         self._send({"method": method, "params": params})
 
     async def drain(self) -> None:
-        """Waits while the other end is far behind."""
+        """Wait while too much output is still unsent."""
         if self._writer and len(self._unsent) > MAX_UNSENT_BYTES:
             await asyncio.wait([self._writer])
 
@@ -164,39 +164,39 @@ class RpcConnection:
         with contextlib.suppress(OSError):
             while data := await self._read():
                 for line in splitter.feed(data):
-                    await self._take(line, on_request, on_notification)
+                    await self._dispatch(line, on_request, on_notification)
                 await self.drain()
         for line in splitter.feed(b"\n"):
-            await self._take(line, on_request, on_notification)
+            await self._dispatch(line, on_request, on_notification)
 
-    async def _take(self, line: bytes | None, on_request: Handler, on_notification: Handler) -> None:
+    async def _dispatch(self, line: bytes | None, on_request: Handler, on_notification: Handler) -> None:
         if line is None:
-            return self._refuse(None, INVALID_REQUEST, f"A message may have at most {MAX_LINE_BYTES >> 20} MiB.")
+            return self._reject_line(None, INVALID_REQUEST, f"A message may have at most {MAX_LINE_BYTES >> 20} MiB.")
         try:
             message = parse_json(line.removeprefix(codecs.BOM_UTF8))
         except ValueError as error:
-            return self._refuse(None, PARSE_ERROR, f"That line is not JSON: {error}.")
+            return self._reject_line(None, PARSE_ERROR, f"That line is not JSON: {error}.")
         if not isinstance(message, dict):
-            return self._refuse(None, INVALID_REQUEST, "A message must be one JSON object.")
+            return self._reject_line(None, INVALID_REQUEST, "A message must be one JSON object.")
         key, method = message.get("id"), message.get("method")
         if not _is_id(key):
-            return self._refuse(None, INVALID_REQUEST, "An id must be a string or a whole number.")
+            return self._reject_line(None, INVALID_REQUEST, "An id must be a string or a whole number.")
         if message.get("jsonrpc") != "2.0":
-            return self._refuse(key, INVALID_REQUEST, 'A message must have "jsonrpc": "2.0".')
+            return self._reject_line(key, INVALID_REQUEST, 'A message must have "jsonrpc": "2.0".')
         if "method" not in message and ("result" in message or "error" in message):
             return self._resolve(key, message)
         if not isinstance(method, str):
-            return self._refuse(key, INVALID_REQUEST, "A message must have a method, a result or an error.")
+            return self._reject_line(key, INVALID_REQUEST, "A message must have a method, a result or an error.")
         if "id" not in message:
-            return await self._notice(on_notification, method, message.get("params"))
+            return await self._handle_notification(on_notification, method, message.get("params"))
         if len(self._serving) >= MAX_OPEN_REQUESTS:
-            return self._fail(key, RpcError(INTERNAL_ERROR, f"{MAX_OPEN_REQUESTS:,} requests are open already."))
-        task = asyncio.create_task(self._answer(on_request, key, method, message.get("params")))
+            return self._send_error(key, RpcError(INTERNAL_ERROR, f"{MAX_OPEN_REQUESTS:,} requests are open already."))
+        task = asyncio.create_task(self._handle_request(on_request, key, method, message.get("params")))
         self._serving[task] = key
         task.add_done_callback(self._serving.pop)
         return await asyncio.sleep(0)
 
-    async def _notice(self, handle: Handler, method: str, params: Any) -> None:
+    async def _handle_notification(self, handle: Handler, method: str, params: Any) -> None:
         if method == CANCEL_REQUEST:
             for task, key in self._serving.items():
                 if isinstance(params, dict) and params.get("requestId", ...) == key:
@@ -205,23 +205,23 @@ class RpcConnection:
         try:
             await handle(method, params)
         except RpcError:
-            pass  # a notification has no response to carry it
+            pass  # a notification has no response that could carry the error
         except Exception:
             log.exception("%s failed", method)
 
-    async def _answer(self, handle: Handler, key: RequestId, method: str, params: Any) -> None:
+    async def _handle_request(self, handle: Handler, key: RequestId, method: str, params: Any) -> None:
         try:
             self._send({"id": key, "result": await handle(method, params)})
         except RpcError as error:
-            self._fail(key, error)
+            self._send_error(key, error)
         except asyncio.CancelledError:
-            self._fail(key, RpcError(CANCELLED, "The request was cancelled."))
+            self._send_error(key, RpcError(CANCELLED, "The request was cancelled."))
         except Exception as error:
             log.exception("%s failed", method)
-            self._fail(key, RpcError(INTERNAL_ERROR, f"A fault in Moorage ({type(error).__name__}: {error})."))
+            self._send_error(key, RpcError(INTERNAL_ERROR, f"A fault in Moorage ({type(error).__name__}: {error})."))
 
     def _resolve(self, key: RequestId, message: dict[str, Any]) -> None:
-        if (answer := self._asked.get(key)) is None or answer.done():
+        if (answer := self._pending.get(key)) is None or answer.done():
             return None
         if (error := message.get("error")) is None:
             return answer.set_result(message.get("result"))
@@ -229,11 +229,11 @@ class RpcConnection:
         code = fields["code"] if isinstance(fields.get("code"), int) else INTERNAL_ERROR
         return answer.set_exception(RpcError(code, str(fields.get("message")), fields.get("data")))
 
-    def _refuse(self, key: RequestId, code: int, message: str) -> None:
+    def _reject_line(self, key: RequestId, code: int, message: str) -> None:
         if not self._lenient:
-            self._fail(key, RpcError(code, message))
+            self._send_error(key, RpcError(code, message))
 
-    def _fail(self, key: RequestId, error: RpcError) -> None:
+    def _send_error(self, key: RequestId, error: RpcError) -> None:
         data = {} if error.data is None else {"data": error.data}
         self._send({"id": key, "error": {"code": error.code, "message": error.message, **data}})
 

@@ -68,7 +68,7 @@ class Location(AcpStruct, frozen=True, kw_only=True):
 
 
 class CallFields(AcpStruct, frozen=True, kw_only=True):
-    """What is known of a tool call. A field that is left out keeps its last value."""
+    """The fields of a tool call. In an update, a field that is left out keeps its last value."""
 
     tool_call_id: str
     title: str | None = None
@@ -140,7 +140,7 @@ class ModeChanged(BaseUpdate, frozen=True, tag="current_mode_update"):
 
 
 class ConfigChoice(AcpStruct, frozen=True, kw_only=True):
-    """One value of an option or, with `options`, a group of them."""
+    """One value of a config option or, if it has `options`, a group of values."""
 
     name: str
     value: str | None = None
@@ -171,7 +171,7 @@ class Cost(AcpStruct, frozen=True, kw_only=True):
 
 
 class UsageChanged(BaseUpdate, frozen=True, kw_only=True, tag="usage_update"):
-    """`used` of `size` tokens are in the context. `cost` is the whole session's."""
+    """The context holds `used` tokens out of `size`. `cost` is the total for the session."""
 
     used: int
     size: int

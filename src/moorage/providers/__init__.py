@@ -1,1 +1,1 @@
-"""Talking to model servers."""
+"""The clients for model servers: wire formats, HTTP transport, retries and prices."""

@@ -1,6 +1,6 @@
-"""What went wrong with a request, and whether trying again can help.
+"""Classifies a failed request, which decides whether a retry can help.
 
-Providers agree on neither status codes nor wording, so the body counts for more than the status.
+Providers agree on neither status codes nor wording, so the response body counts for more than the status.
 """
 
 import contextlib
@@ -22,7 +22,7 @@ _OVERFLOW = re.compile(
     r"|exceeded model token limit|request_too_large|exceed context limit"
     r"|greater than the context length|context length of only|context size has been exceeded|request too large for"
 )
-# The sense of the wordings above, for those that are not listed yet.
+# These looser patterns catch the overflow messages that are not listed above.
 _WHAT_IS_SENT = r"\b(prompt|context|input|conversation|messages|request|history|sequence)"
 _TOO_MUCH = (
     r"(too (long|large|big|many tokens)|exceed|overflow|(longer|larger|greater|more) than|does(n't| not) fit|is full)"
@@ -55,7 +55,7 @@ _BAD_REQUEST = re.compile(r"invalid_request|invalid_argument|invalid_prompt|bad_
 
 
 class ProviderError(Exception):
-    """`detail` is the server's own account, or ours of its silence."""
+    """A request to a model server failed. `detail` is the server's message, or our own if it sent none."""
 
     def __init__(self, code: str, detail: str, retry_after: float | None = None) -> None:
         super().__init__(code, detail)
@@ -72,50 +72,53 @@ def from_response(status: int, body: bytes, headers: Mapping[str, str], now: flo
         parsed = re.sub(r"<[^<>]*>", " ", body.decode(errors="replace"))
     error = classify(parsed, status)
     error.status = status
-    if (milliseconds := _seconds(headers.get("retry-after-ms"), now)) is not None:
+    if (milliseconds := _parse_retry_after(headers.get("retry-after-ms"), now)) is not None:
         error.retry_after = milliseconds / 1000
     else:
-        in_body = re.search(rb'"retryDelay":\s*"([\d.]+)s"', body)  # Gemini's way
-        error.retry_after = _seconds(headers.get("retry-after") or (in_body[1].decode() if in_body else None), now)
+        in_body = re.search(rb'"retryDelay":\s*"([\d.]+)s"', body)  # Gemini puts the delay in the body
+        error.retry_after = _parse_retry_after(
+            headers.get("retry-after") or (in_body[1].decode() if in_body else None), now
+        )
     return error
 
 
 def classify(body: Any, status: int | None = None) -> ProviderError:
-    """With no `status`, the error came inside a stream that began well."""
+    """Turn an error body into a `ProviderError`. `status` is None if the error came in the middle of a stream."""
     error = body[0] if isinstance(body, list) and body else body
     error = error.get("error") or error if isinstance(error, dict) else error
-    said = (error.get("message") or error.get("detail") or error) if isinstance(error, dict) else error
-    if isinstance(error, dict) and (upstream := _upstream(error.get("metadata"))):
-        said = f"{said}: {upstream}"
-    detail = one_line(clean(str(said or "")), 4 * MAX_DETAIL_CHARACTERS)  # `describe` cuts it, once keys are masked
+    message = (error.get("message") or error.get("detail") or error) if isinstance(error, dict) else error
+    if isinstance(error, dict) and (upstream := _upstream_message(error.get("metadata"))):
+        message = f"{message}: {upstream}"
+    # `describe_error` cuts it after masking keys.
+    detail = one_line(clean(str(message or "")), 4 * MAX_DETAIL_CHARACTERS)
     if status is not None:
         detail = f"HTTP {status}: {detail}" if detail else f"HTTP {status}"
     elif isinstance(error, dict) and re.fullmatch(r"[45]\d\d", str(error.get("code"))):
         status = int(error["code"])
-    return ProviderError(_code(str(error)[:4000].lower(), status), detail)
+    return ProviderError(_error_code(str(error)[:4000].lower(), status), detail)
 
 
-def _upstream(metadata: Any) -> str:
-    """OpenRouter's own message says only that a provider failed."""
+def _upstream_message(metadata: Any) -> str:
+    """Extract the upstream provider's message, since OpenRouter's own says only that a provider failed."""
     raw = metadata.get("raw") if isinstance(metadata, dict) else None
     if not raw:
         return ""
     with contextlib.suppress(ValueError):
         raw = parse_json(raw) if isinstance(raw, str) else raw
     inner = raw.get("error") or raw if isinstance(raw, dict) else raw
-    said = inner.get("message") or inner if isinstance(inner, dict) else inner
-    return f"{metadata.get('provider_name') or 'the provider'} says: {said}"
+    message = inner.get("message") or inner if isinstance(inner, dict) else inner
+    return f"{metadata.get('provider_name') or 'the provider'} says: {message}"
 
 
 def may_be_overflow(error: ProviderError) -> bool:
-    """Whether a refusal gives no cause that would rule an overflow out."""
+    """Whether the server refused the request without naming a cause that rules out a context overflow."""
     return error.code == "refused" and not _NAMES_A_FIELD.search(error.detail.lower())
 
 
-def _code(text: str, status: int | None) -> str:
+def _error_code(text: str, status: int | None) -> str:
     if status == 402 or _QUOTA.search(text):
         return "quota"
-    if _BAD_CALL.search(text):  # first, since it quotes whatever the model wrote
+    if _BAD_CALL.search(text):  # this is checked early, since the message quotes the model's output
         return BAD_REPLY
     if _OVERFLOW.search(text):
         return OVERFLOW
@@ -137,12 +140,12 @@ def _code(text: str, status: int | None) -> str:
         return "model_not_found"
     if status is None:
         return "refused" if _BAD_REQUEST.search(text) else "server_error"
-    if status in (501, 505):  # it is not a server for this kind of request
+    if status in (501, 505):  # the server does not implement this API
         return "refused"
     return "server_error" if status >= 500 or status in (408, 409) else "refused"
 
 
-def _seconds(header: str | None, now: float) -> float | None:
+def _parse_retry_after(header: str | None, now: float) -> float | None:
     if not header:
         return None
     try:

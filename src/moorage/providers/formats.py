@@ -1,3 +1,5 @@
+"""The built-in wire formats, by the name that a connection's `api` setting gives."""
+
 from moorage.providers.anthropic import Anthropic
 from moorage.providers.gemini import Gemini
 from moorage.providers.openai_chat import OpenAIChat

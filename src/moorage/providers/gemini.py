@@ -1,4 +1,4 @@
-"""Gemini generateContent."""
+"""The wire format of Gemini's generateContent API."""
 
 import re
 from collections.abc import Sequence
@@ -7,24 +7,24 @@ from urllib.parse import quote
 import msgspec
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.history import InputEntry, RepairedStep
+from moorage.core.history import InputEntry
 from moorage.core.values import ToolCall
 from moorage.providers import wire
 from moorage.providers.errors import classify
 from moorage.providers.models import effort_for, traits_of
 from moorage.providers.output_schemas import native_schema
 from moorage.providers.tool_schemas import tools_for
-from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestOptions
+from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestEntry, RequestOptions
 
 _SIGNATURE = "thoughtSignature"
-_UNSIGNED = "skip_thought_signature_validator"  # Google's stand-in, for a call that another model made
+_UNSIGNED = "skip_thought_signature_validator"  # Google's placeholder signature for another model's call
 _BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192}  # Gemini 2 has budgets in place of levels
 _LEVELS = {"none": "minimal", "xhigh": "high", "max": "high"}
 _FILTERED = re.compile(r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED_CONTENT|SPII|MODEL_ARMOR|LANGUAGE|ESCALATION|^PUP_")
-_FINISHES = {"STOP": "stop", "MAX_TOKENS": "length"}
+_FINISHES: dict[str, wire.Finish] = {"STOP": "stop", "MAX_TOKENS": "length"}
 
 
-class Gemini:
+class Gemini(wire.WireFormat):
     def address(self, endpoint: Endpoint, *, stream: bool) -> str:
         model = quote(endpoint.model_name.removeprefix("models/"))
         method = "streamGenerateContent?alt=sse" if stream else "generateContent"
@@ -36,11 +36,9 @@ class Gemini:
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
         return wire.key_in("x-goog-api-key", endpoint)
 
-    def encode(
-        self, item: InputEntry | RepairedStep, pictures: ImageData, endpoint: Endpoint, after_results: bool
-    ) -> bytes:
+    def encode(self, item: RequestEntry, image_data: ImageData, endpoint: Endpoint, *, after_results: bool) -> bytes:
         if isinstance(item, InputEntry):
-            return wire.items([{"role": "user", "parts": [{"text": item.text}, *_images(item, pictures)]}])
+            return wire.items([{"role": "user", "parts": [{"text": item.text}, *_images(item, image_data)]}])
         layout = item.replay.get("parts") or [
             *([{"text": item.text}] if item.text else []),
             *({"functionCall": {}} | ({} if n else {_SIGNATURE: _UNSIGNED}) for n in range(len(item.calls))),
@@ -48,22 +46,22 @@ class Gemini:
         calls = ({"id": c.id, "name": c.name, "args": msgspec.Raw(c.arguments)} for c, _ in item.calls)
         parts = [part | {"functionCall": next(calls)} if "functionCall" in part else part for part in layout]
         results = [_result(call, result) for call, result in item.calls]
-        images = [image for _, result in item.calls for image in _images(result, pictures)]
+        images = [image for _, result in item.calls for image in _images(result, image_data)]
         turns = (("model", parts), ("user", results), ("user", images))
         return wire.items([{"role": role, "parts": content} for role, content in turns if content])
 
-    def assemble(self, asking: RequestOptions, entries: Sequence[bytes]) -> bytes:
-        endpoint = asking.endpoint
-        generation: Json = {"maxOutputTokens": asking.max_tokens} if asking.max_tokens else {}
-        if thinking := _thinking(endpoint, is_shown=asking.stream):
+    def assemble(self, options: RequestOptions, entries: Sequence[bytes]) -> bytes:
+        endpoint = options.endpoint
+        generation: Json = {"maxOutputTokens": options.max_tokens} if options.max_tokens else {}
+        if thinking := _thinking(endpoint, is_streamed=options.stream):
             generation["thinkingConfig"] = thinking
-        if schema := native_schema(asking):
+        if schema := native_schema(options):
             generation |= {"responseMimeType": "application/json", "responseJsonSchema": schema}
-        fields: Json = {"systemInstruction": {"parts": [{"text": asking.system}]}, "generationConfig": generation}
-        if asking.tools:
+        fields: Json = {"systemInstruction": {"parts": [{"text": options.system}]}, "generationConfig": generation}
+        if options.tools:
             declarations = [
                 {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
-                for tool in tools_for(endpoint, asking.tools)
+                for tool in tools_for(endpoint, options.tools)
             ]
             fields["tools"] = [{"functionDeclarations": declarations}]
         return wire.with_last_array(fields, "contents", entries)
@@ -72,9 +70,9 @@ class Gemini:
         return GeminiReader(reply)
 
 
-def _thinking(endpoint: Endpoint, *, is_shown: bool) -> Json:
+def _thinking(endpoint: Endpoint, *, is_streamed: bool) -> Json:
     style, effort = traits_of(endpoint).thinking, effort_for(endpoint)
-    thinks = effort != "none" and (effort is not None or (is_shown and style in ("budget", "level")))
+    thinks = effort != "none" and (effort is not None or (is_streamed and style in ("budget", "level")))
     shown: Json = {"includeThoughts": True} if thinks and wire.allows(endpoint, "summaries") else {}
     if effort is None:
         return shown
@@ -88,11 +86,11 @@ def _result(call: ToolCall, result: InputEntry) -> Json:
     return {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
 
 
-def _images(said: InputEntry, pictures: ImageData) -> list[Json]:
-    return [{"inlineData": {"mimeType": image.media_type, "data": pictures[image.blob]}} for image in said.images]
+def _images(entry: InputEntry, image_data: ImageData) -> list[Json]:
+    return [{"inlineData": {"mimeType": image.media_type, "data": image_data[image.blob]}} for image in entry.images]
 
 
-class GeminiReader:
+class GeminiReader(wire.ReplyReader):
     def __init__(self, reply: ModelReply) -> None:
         self._reply = reply
         self._layout: list[Json] = []
@@ -111,16 +109,13 @@ class GeminiReader:
             reply.refusal = str(feedback.get("blockReasonMessage") or blocked)
         for candidate in (event.get("candidates") or ())[:1]:
             for part in (candidate.get("content") or {}).get("parts") or ():
-                self._part(part)
+                self._add_part(part)
             if (reason := candidate.get("finishReason")) and reason != "FINISH_REASON_UNSPECIFIED":
                 self._finish(reason, candidate.get("finishMessage"))
         return False
 
-    def end(self) -> None:
-        pass
-
     def _finish(self, reason: str, message: object) -> None:
-        """Google adds reasons often, and none of the new ones means that the reply is good."""
+        """Treat an unknown finish reason as a failure. Google often adds reasons, and none has meant success."""
         reply = self._reply
         reply.finish = "filtered" if _FILTERED.search(reason) else _FINISHES.get(reason, "stop")
         if reply.finish == "filtered":
@@ -128,8 +123,8 @@ class GeminiReader:
         elif reason not in _FINISHES:
             reply.fault = reason
 
-    def _part(self, part: Json) -> None:
-        """A signature goes back on the very part that it came on, so a signed part is joined to no other."""
+    def _add_part(self, part: Json) -> None:
+        """Keep a signed part separate from its neighbours, since its signature must be replayed on that same part."""
         reply, layout = self._reply, self._layout
         signature = {_SIGNATURE: part[_SIGNATURE]} if part.get(_SIGNATURE) else {}
         if signature:
@@ -141,7 +136,7 @@ class GeminiReader:
             layout.append({"functionCall": {}, **signature})
             return
         text, is_thought = part.get("text") or "", bool(part.get("thought"))
-        (reply.think if is_thought else reply.say)(text)
+        (reply.add_reasoning if is_thought else reply.add_text)(text)
         if signature:
             layout.append({"text": text, **({"thought": True} if is_thought else {}), **signature})
         elif text and not is_thought and layout and layout[-1].keys() == {"text"}:

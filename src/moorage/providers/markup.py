@@ -1,13 +1,14 @@
-"""Reasoning and tool calls that arrive as text, from a server that does not parse its model's output."""
+"""Parses the reasoning and tool calls that arrive as plain text, from servers that do not parse them."""
 
 import re
 from bisect import bisect
 from collections.abc import Iterator
+from typing import Literal
 
 from moorage.core.text import parse_json
 from moorage.providers.wire import DraftCall, Json, ModelReply, as_text
 
-MAX_OPENING_CHARACTERS = 200  # of white space before a reply shows whether it opens with reasoning
+MAX_OPENING_CHARACTERS = 200  # the most white space that may come before an opening <think> tag
 MAX_TEXT_CALLS = 64
 
 _THINK_TAGS = ("<think>", "<thinking>")
@@ -37,59 +38,59 @@ _JSON_CALLS = re.compile(r"[{\[].*?[}\]](?=\s*(</tool_call>|\Z))", re.DOTALL)
 
 
 class ThinkSplitter:
-    """Passes content on to a reply as it streams. A `<think>` block at its very start becomes reasoning."""
+    """Adds streamed content to a reply. A `<think>` block at the very start is added as reasoning."""
 
     def __init__(self, reply: ModelReply) -> None:
         self._reply = reply
-        self._held = ""
+        self._buffer = ""
         self._closing = ""
-        self._stage = "opening"
-        self.has_thought = False
+        self._stage: Literal["opening", "thinking", "gap", "text"] = "opening"
+        self.has_reasoning = False
 
     def feed(self, piece: object) -> None:
         if self._stage == "text" or not isinstance(piece, str):
-            self._reply.say(piece)
+            self._reply.add_text(piece)
             return
-        self._held += piece
+        self._buffer += piece
         if self._stage == "opening":
-            self._open()
+            self._detect_opening()
         if self._stage == "thinking":
-            self._think()
+            self._feed_reasoning()
         if self._stage == "gap":
-            self._held = self._held.lstrip("\n")
-            if self._held:
+            self._buffer = self._buffer.lstrip("\n")
+            if self._buffer:
                 self.flush()
 
     def flush(self) -> None:
-        """The content has ended, or the rest of it is text."""
-        (self._reply.think if self._stage == "thinking" else self._reply.say)(self._held)
-        self._held = ""
+        """Pass on what is buffered. Any content that follows is plain text."""
+        (self._reply.add_reasoning if self._stage == "thinking" else self._reply.add_text)(self._buffer)
+        self._buffer = ""
         self._stage = "text"
 
-    def _open(self) -> None:
-        start = self._held.lstrip()
-        if len(self._held) - len(start) > MAX_OPENING_CHARACTERS:
+    def _detect_opening(self) -> None:
+        start = self._buffer.lstrip()
+        if len(self._buffer) - len(start) > MAX_OPENING_CHARACTERS:
             self.flush()
         elif tag := next((tag for tag in _THINK_TAGS if start.startswith(tag)), None):
-            self._held = start.removeprefix(tag)
+            self._buffer = start.removeprefix(tag)
             self._closing = tag.replace("<", "</")
             self._stage = "thinking"
-            self.has_thought = True
+            self.has_reasoning = True
         elif not any(tag.startswith(start) for tag in _THINK_TAGS):
             self.flush()
 
-    def _think(self) -> None:
-        thought, is_closed, rest = self._held.partition(self._closing)
+    def _feed_reasoning(self) -> None:
+        thought, is_closed, rest = self._buffer.partition(self._closing)
         if is_closed:
             self._stage = "gap"
-        else:  # the closing tag may have begun
-            thought, rest = self._held[: -len(self._closing)], self._held[-len(self._closing) :]
-        self._reply.think(thought)
-        self._held = rest
+        else:  # keep back the end, which may be the start of the closing tag
+            thought, rest = self._buffer[: -len(self._closing)], self._buffer[-len(self._closing) :]
+        self._reply.add_reasoning(thought)
+        self._buffer = rest
 
 
-def take_unopened_thought(reply: ModelReply) -> None:
-    """Some chat templates write `<think>` themselves, so the content has only the closing tag."""
+def split_unopened_reasoning(reply: ModelReply) -> None:
+    """Move the text before a lone `</think>` to the reasoning. Some chat templates write the opening tag themselves."""
     text = "".join(reply.text)
     if reply.reasoning or not (closing := _LONE_CLOSING.search(text)):
         return
@@ -99,9 +100,9 @@ def take_unopened_thought(reply: ModelReply) -> None:
 
 
 def split_calls(text: str) -> tuple[str, list[DraftCall]] | None:
-    """The prose, and the calls that end the text. None if it ends in no call; no calls if they cannot be read.
+    """Split a text into its prose and the tool calls at its end. The list is empty if they cannot be parsed.
 
-    Markup in a code fence, or with prose after it, is the model talking about a call.
+    Return None if the text does not end in a call. Markup in a code fence, or with prose after it, is only a quotation.
     """
     fences = [fence.end() for fence in _FENCE.finditer(text)]
     opening = next((found for found in _OPENING.finditer(text) if bisect(fences, found.start()) % 2 == 0), None)
@@ -121,38 +122,38 @@ def _is_in_a_fence(before: str) -> bool:
 
 
 def _calls(markup: str) -> Iterator[DraftCall]:
-    """Raises unless the whole of the markup is calls."""
-    at = 0
+    """Parse the markup, and raise an error unless all of it is tool calls."""
+    position = 0
     for _ in range(MAX_TEXT_CALLS + 1):
-        at = wrapper.end() if (wrapper := _WRAPPER.match(markup, at)) else at
-        if at == len(markup):
+        position = wrapper.end() if (wrapper := _WRAPPER.match(markup, position)) else position
+        if position == len(markup):
             return
-        calls, at = _calls_at(markup, at)
+        calls, position = _calls_at(markup, position)
         yield from calls
     raise ValueError("too many calls")
 
 
-def _from_json(given: Json) -> DraftCall:
-    return DraftCall(name=str(given["name"]), arguments=[as_text(given.get("arguments", given.get("parameters")))])
+def _from_json(fields: Json) -> DraftCall:
+    return DraftCall(name=str(fields["name"]), arguments=[as_text(fields.get("arguments", fields.get("parameters")))])
 
 
-def _calls_at(markup: str, at: int) -> tuple[list[DraftCall], int]:
-    if found := _JSON_CALLS.match(markup, at):
-        given = parse_json(found[0])
-        return list(map(_from_json, given if isinstance(given, list) else [given])), found.end()
+def _calls_at(markup: str, position: int) -> tuple[list[DraftCall], int]:
+    if found := _JSON_CALLS.match(markup, position):
+        fields = parse_json(found[0])
+        return list(map(_from_json, fields if isinstance(fields, list) else [fields])), found.end()
     for call, parameter in _TAGGED_CALLS:
-        if found := call.match(markup, at):
+        if found := call.match(markup, position):
             return [DraftCall(name=found[1], arguments=[as_text(_parameters(parameter, found[2]))])], found.end()
     raise ValueError("no call")
 
 
 def _parameters(parameter: re.Pattern[str], body: str) -> Json:
-    """Each must begin where the last ended. A search would scan the rest again from every tag that is left open."""
-    given: Json = {}
-    at = 0
-    while found := parameter.match(body, at):
-        given[found[1]] = found[2]
-        at = found.end()
-    if body[at:].strip():
+    """Match each parameter where the last one ended. A search would take quadratic time on unclosed tags."""
+    fields: Json = {}
+    position = 0
+    while found := parameter.match(body, position):
+        fields[found[1]] = found[2]
+        position = found.end()
+    if body[position:].strip():
         raise ValueError("text between the parameters")
-    return given
+    return fields

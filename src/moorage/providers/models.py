@@ -1,6 +1,6 @@
-"""What differs from one model to the next. A new model needs a row here, and no other change.
+"""The table of what each model supports. A new model needs a row here, and no other change.
 
-A model with no row is sent no option that the user did not set. What a server then refuses is learned in `quirks.py`.
+A model with no row is sent only the options that the user set. `quirks.py` learns which of those its server refuses.
 """
 
 import re
@@ -20,10 +20,10 @@ Family = Literal["claude", "gpt", "gemini", "other"]
 
 
 class Traits(Struct, frozen=True):
-    """`thinking` is how the model is asked to reason: as it sees fit, within a budget of tokens, or at a level.
+    """What a model supports. `thinking` says how its reasoning is controlled.
 
-    `efforts` are those that it accepts, or None if they are unknown. `takes_free_text` is whether a tool's input may be
-    plain text in place of JSON.
+    `efforts` are the reasoning efforts that it accepts, or None if they are unknown. `takes_free_text` says whether a
+    tool's input may be plain text in place of JSON.
     """
 
     family: Family = "other"
@@ -43,7 +43,7 @@ def _gpt(*efforts: str) -> Traits:
 
 _CLAUDE_4_6 = ("none", "low", "medium", "high", "max")
 
-# The first pattern that is found in a name holds. Dots in the name are written as hyphens.
+# The first pattern that matches a model's name applies. Dots in the name are replaced by hyphens first.
 # fmt: off
 _ROWS = (
     (r"claude-3-7",                           Traits("claude", "budget", EFFORTS, 64_000)),
@@ -86,13 +86,13 @@ _ROWS = (
 
 @lru_cache(maxsize=256)
 def traits_named(name: str) -> Traits:
-    """A gateway's prefix or suffix, as in `us.anthropic.claude-opus-5-v1`, makes no difference."""
+    """Look a model up by name. A gateway's prefix or suffix, as in `us.anthropic.claude-opus-5-v1`, is ignored."""
     plain = name.lower().replace(".", "-")
     return next((traits for pattern, traits in _ROWS if re.search(pattern, plain)), Traits())
 
 
 def traits_of(endpoint: Endpoint) -> Traits:
-    """The model's row, corrected by what its server has refused."""
+    """Return the model's traits, without the options that its server has refused."""
     traits, quirks = traits_named(endpoint.known_as), endpoint.quirks
     if "thinking" in quirks.refused:
         traits = replace(traits, thinking="never", efforts=())
@@ -104,7 +104,7 @@ def traits_of(endpoint: Endpoint) -> Traits:
 
 
 def effort_for(endpoint: Endpoint) -> str | None:
-    """The model's nearest to the effort that was set. Between two it takes the cheaper, unless that is none."""
+    """Return the supported effort nearest to the configured one. A tie goes to the cheaper, but never to `none`."""
     wanted, offered = endpoint.effort, traits_of(endpoint).efforts
     if wanted is None or offered is None or wanted in offered:
         return wanted
@@ -116,7 +116,7 @@ def effort_for(endpoint: Endpoint) -> str | None:
 
 
 def output_limit(endpoint: Endpoint, *, unknown: int = UNKNOWN_OUTPUT_TOKENS) -> int:
-    """For a server that needs a limit when the user has set none."""
+    """Choose an output token limit, for a server that requires one when the user has set none."""
     limit = min(traits_of(endpoint).max_output or unknown, MAX_OUTPUT_TOKENS)
     window = endpoint.model.context_window
     return min(limit, max(1, window // 3)) if window else limit

@@ -27,7 +27,7 @@ class OAuthTokens(Struct, frozen=True):
 
 
 class OAuthFlow(Struct, frozen=True):
-    """A sign-in that has begun. `grant` is what will be exchanged for tokens."""
+    """A sign-in that is in progress. `grant` holds the form fields that will be exchanged for tokens."""
 
     url: str
     grant: dict[str, str]
@@ -44,7 +44,7 @@ class OAuthClient:
         self._scope = {"scope": self._settings.scope} if self._settings.scope else {}
 
     def begin_with_code(self, redirect_uri: str) -> OAuthFlow:
-        address = self._require(self._settings.authorize_url, "authorize_url")
+        address = self._require_setting(self._settings.authorize_url, "authorize_url")
         verifier, state = secrets.token_urlsafe(48), secrets.token_urlsafe(16)
         challenge = base64.urlsafe_b64encode(hashlib.sha256(verifier.encode()).digest()).rstrip(b"=").decode()
         query = {"response_type": "code", "client_id": self._settings.client_id, "redirect_uri": redirect_uri}
@@ -53,29 +53,33 @@ class OAuthClient:
         return OAuthFlow(f"{address}{'&' if '?' in address else '?'}{urlencode(query)}", grant, state)
 
     async def begin_on_device(self) -> OAuthFlow:
-        said = await self._post(self._require(self._settings.device_url, "device_url"), self._scope)
-        url = said.get("verification_uri_complete") or said.get("verification_uri") or said.get("verification_url")
-        if not (url and said.get("device_code")):
-            raise self._refused(said)
-        interval = said.get("interval")
+        response = await self._post(self._require_setting(self._settings.device_url, "device_url"), self._scope)
+        url = (
+            response.get("verification_uri_complete")
+            or response.get("verification_uri")
+            or response.get("verification_url")
+        )
+        if not (url and response.get("device_code")):
+            raise self._sign_in_error(response)
+        interval = response.get("interval")
         seconds = max(0.1, interval) if isinstance(interval, int | float) else DEFAULT_POLL_SECONDS
-        grant = {"grant_type": DEVICE_GRANT, "device_code": str(said["device_code"])}
-        return OAuthFlow(str(url), grant, user_code=str(said.get("user_code", "")), poll_seconds=seconds)
+        grant = {"grant_type": DEVICE_GRANT, "device_code": str(response["device_code"])}
+        return OAuthFlow(str(url), grant, user_code=str(response.get("user_code", "")), poll_seconds=seconds)
 
     async def finish(self, flow: OAuthFlow, code: str | None) -> OAuthTokens:
         wait = flow.poll_seconds
         while True:
             await asyncio.sleep(wait)
-            said = await self._post(self._settings.token_url, flow.grant | ({"code": code} if code else {}))
-            if not wait or said.get("error") not in ("authorization_pending", "slow_down"):
-                return self._tokens(said, None)
-            wait += DEFAULT_POLL_SECONDS if said["error"] == "slow_down" else 0
+            response = await self._post(self._settings.token_url, flow.grant | ({"code": code} if code else {}))
+            if not wait or response.get("error") not in ("authorization_pending", "slow_down"):
+                return self._parse_tokens(response, None)
+            wait += DEFAULT_POLL_SECONDS if response["error"] == "slow_down" else 0
 
     async def refresh(self, token: str) -> OAuthTokens:
-        said = await self._post(self._settings.token_url, {"grant_type": "refresh_token", "refresh_token": token})
-        return self._tokens(said, token)
+        response = await self._post(self._settings.token_url, {"grant_type": "refresh_token", "refresh_token": token})
+        return self._parse_tokens(response, token)
 
-    def _require(self, address: str | None, key: str) -> str:
+    def _require_setting(self, address: str | None, key: str) -> str:
         if address is None:
             raise MoorageError(
                 "invalid_config", f"`connections.{self._endpoint.connection_name}.oauth.{key}` is not set."
@@ -90,22 +94,24 @@ class OAuthClient:
         if status >= 500 or status == 429:
             raise ProviderError("server_error", f"its sign-in server gave HTTP {status}")
         try:
-            said = parse_json(body)
+            response = parse_json(body)
         except ValueError:
-            said = None
-        return said if isinstance(said, dict) else {"error": f"HTTP {status}"}
+            response = None
+        return response if isinstance(response, dict) else {"error": f"HTTP {status}"}
 
-    def _tokens(self, said: dict[str, Any], refresh: str | None) -> OAuthTokens:
-        access = said.get("access_token")
+    def _parse_tokens(self, response: dict[str, Any], refresh: str | None) -> OAuthTokens:
+        access = response.get("access_token")
         if not (access and isinstance(access, str) and access.isascii() and access.isprintable()):
-            raise self._refused(said, refresh)
-        lifetime = str(said.get("expires_in", "")).partition(".")[0]
+            raise self._sign_in_error(response, refresh)
+        lifetime = str(response.get("expires_in", "")).partition(".")[0]
         expires_at = time.time() + int(lifetime) if lifetime.isdecimal() else None
-        return OAuthTokens(access, str(said.get("refresh_token") or "") or refresh, expires_at)
+        return OAuthTokens(access, str(response.get("refresh_token") or "") or refresh, expires_at)
 
-    def _refused(self, said: dict[str, Any], secret: str | None = None) -> MoorageError:
+    def _sign_in_error(self, response: dict[str, Any], secret: str | None = None) -> MoorageError:
         name = self._endpoint.connection_name
-        cause = mask(str(said.get("error_description") or said.get("error") or "no token"), filter(None, [secret]))
+        cause = mask(
+            str(response.get("error_description") or response.get("error") or "no token"), filter(None, [secret])
+        )
         return MoorageError(
             "unauthorized", f"The sign-in to {name} failed ({one_line(cause, 200)}): run `moorage login {name}`."
         )

@@ -1,4 +1,4 @@
-"""OpenAI chat completions, as the many servers that imitate it really speak it."""
+"""The wire format of OpenAI's Chat Completions API, with the variations of the many servers that imitate it."""
 
 import json
 from collections.abc import Sequence
@@ -13,96 +13,90 @@ from moorage.providers import wire
 from moorage.providers.errors import ProviderError, classify
 from moorage.providers.markup import ThinkSplitter
 from moorage.providers.models import effort_for, output_limit, traits_of
-from moorage.providers.output_schemas import named_schema, native_schema
+from moorage.providers.output_schemas import native_schema, openai_schema
 from moorage.providers.quirks import ADJACENT_MESSAGES
 from moorage.providers.tool_schemas import tools_for
-from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestOptions
+from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestEntry, RequestOptions
 
-ROUTED_OUTPUT_TOKENS = 16_384
-MAX_COST = 1e6  # dollars for one request. A larger figure is ignored
+OPENROUTER_OUTPUT_TOKENS = 16_384
+MAX_COST = 1e6  # in dollars for one request; a larger reported cost is ignored
 MAX_REFUSAL_CHARACTERS = 10_000
 MAX_REPARSED_CHARACTERS = 1 << 28  # for one call, on a server that does not say where its calls end
 
-_FINISHES = {
+_FINISHES: dict[str, wire.Finish] = {
     **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
     **dict.fromkeys(("content_filter", "refusal", "sensitive", "safety"), "filtered"),
 }
-_FAULTS = ("abort", "insufficient_system_resource", "network_error", "malformed_function_call")
+_FAILED_FINISHES = ("abort", "insufficient_system_resource", "network_error", "malformed_function_call")
 
 
-class OpenAIChat:
+class OpenAIChat(wire.WireFormat):
     def address(self, endpoint: Endpoint, *, stream: bool) -> str:
         return wire.join_url(endpoint.base_url, "chat/completions")
 
-    def listing_address(self, endpoint: Endpoint) -> str:
-        return wire.join_url(endpoint.base_url, "models")
-
-    def headers(self, endpoint: Endpoint) -> dict[str, str]:
-        return wire.bearer(endpoint)
-
-    def encode(
-        self, item: InputEntry | RepairedStep, pictures: ImageData, endpoint: Endpoint, after_results: bool
-    ) -> bytes:
+    def encode(self, item: RequestEntry, image_data: ImageData, endpoint: Endpoint, *, after_results: bool) -> bytes:
         # Mistral, and a chat template that wants roles to alternate, refuse a user message straight after a tool's.
         needs_bridge = endpoint.provider_id == "mistral" or not wire.allows(endpoint, ADJACENT_MESSAGES)
         bridge = [{"role": "assistant", "content": "Go on."}] if needs_bridge else []
         if isinstance(item, InputEntry):
-            return wire.items([*(bridge if after_results else []), _user(item.text, item.images, pictures)])
+            return wire.items([*(bridge if after_results else []), _user(item.text, item.images, image_data)])
         messages = [_assistant(item, endpoint)]
         messages += [{"role": "tool", "tool_call_id": call.id, "content": result.text} for call, result in item.calls]
         # A tool message cannot hold an image, so a user message after the results carries them.
         if images := [image for _, result in item.calls for image in result.images]:
-            messages += [*bridge, _user("The images from those calls:", images, pictures)]
+            messages += [*bridge, _user("The images from those calls:", images, image_data)]
         return wire.items(messages)
 
-    def assemble(self, asking: RequestOptions, entries: Sequence[bytes]) -> bytes:
-        endpoint, provider = asking.endpoint, asking.endpoint.provider_id
-        fields: Json = {"model": endpoint.model_name, "stream": asking.stream}
+    def assemble(self, options: RequestOptions, entries: Sequence[bytes]) -> bytes:
+        endpoint, provider = options.endpoint, options.endpoint.provider_id
+        fields: Json = {"model": endpoint.model_name, "stream": options.stream}
         # Mistral always reports usage, and refuses unknown fields.
-        if asking.stream and provider != "mistral" and wire.allows(endpoint, "stream_options"):
+        if options.stream and provider != "mistral" and wire.allows(endpoint, "stream_options"):
             fields["stream_options"] = {"include_usage": True}
-        is_openai, is_routed = provider in ("openai", "azure"), provider == "openrouter"
+        is_openai, is_openrouter = provider in ("openai", "azure"), provider == "openrouter"
         # With no limit, OpenRouter demands credit for the longest reply that the model can give.
-        limit = asking.max_tokens or (output_limit(endpoint, unknown=ROUTED_OUTPUT_TOKENS) if is_routed else None)
+        limit = options.max_tokens or (
+            output_limit(endpoint, unknown=OPENROUTER_OUTPUT_TOKENS) if is_openrouter else None
+        )
         if limit:  # OpenAI's reasoning models refuse the older name, and many servers know no other
             fields["max_completion_tokens" if is_openai else "max_tokens"] = limit
         traits = traits_of(endpoint)
         if effort := effort_for(endpoint):
             fields["reasoning_effort"] = effort
-        elif is_routed and asking.stream and traits.thinking == "adaptive":
+        elif is_openrouter and options.stream and traits.thinking == "adaptive":
             fields["reasoning"] = {"enabled": True}
         if is_openai and wire.allows(endpoint, "cache_key"):
-            fields["prompt_cache_key"] = asking.cache_key
-        elif is_routed and traits.family == "claude" and asking.stream and wire.allows(endpoint, "cache_marks"):
+            fields["prompt_cache_key"] = options.cache_key
+        elif is_openrouter and traits.family == "claude" and options.stream and wire.allows(endpoint, "cache_marks"):
             fields["cache_control"] = {"type": "ephemeral"}
-        if schema := native_schema(asking):
-            fields["response_format"] = {"type": "json_schema", "json_schema": named_schema(schema)}
-        if asking.tools:
-            fields["tools"] = [{"type": "function", "function": tool} for tool in tools_for(endpoint, asking.tools)]
-        system = wire.items([{"role": "system", "content": asking.system}])
+        if schema := native_schema(options):
+            fields["response_format"] = {"type": "json_schema", "json_schema": openai_schema(schema)}
+        if options.tools:
+            fields["tools"] = [{"type": "function", "function": tool} for tool in tools_for(endpoint, options.tools)]
+        system = wire.items([{"role": "system", "content": options.system}])
         return wire.with_last_array(fields, "messages", [system, *entries])
 
     def reader(self, reply: ModelReply) -> "ChatReader":
         return ChatReader(reply)
 
 
-def _user(text: str, images: Sequence[Image], pictures: ImageData) -> Json:
-    parts = [{"type": "image_url", "image_url": {"url": wire.data_url(image, pictures)}} for image in images]
+def _user(text: str, images: Sequence[Image], image_data: ImageData) -> Json:
+    parts = [{"type": "image_url", "image_url": {"url": wire.data_url(image, image_data)}} for image in images]
     return {"role": "user", "content": [{"type": "text", "text": text}, *parts] if parts else text}
 
 
-def _assistant(exchange: RepairedStep, endpoint: Endpoint) -> Json:
-    message: Json = {"role": "assistant", "content": exchange.text or None}
-    if exchange.replay.get("field") == "content":
-        message["content"] = f"<think>{exchange.reasoning}</think>\n\n{exchange.text}"
-    elif "field" in exchange.replay:
-        message[exchange.replay["field"]] = exchange.reasoning
-    elif exchange.calls and endpoint.provider_id in ("deepseek", "moonshot"):  # they demand it of any model's call
+def _assistant(step: RepairedStep, endpoint: Endpoint) -> Json:
+    message: Json = {"role": "assistant", "content": step.text or None}
+    if step.replay.get("field") == "content":
+        message["content"] = f"<think>{step.reasoning}</think>\n\n{step.text}"
+    elif "field" in step.replay:
+        message[step.replay["field"]] = step.reasoning
+    elif step.calls and endpoint.provider_id in ("deepseek", "moonshot"):  # they require it on every call
         message["reasoning_content"] = " "
-    if "details" in exchange.replay:
-        message["reasoning_details"] = exchange.replay["details"]
-    if exchange.calls:
-        message["tool_calls"] = [_tool_call(call) for call, _ in exchange.calls]
+    if "details" in step.replay:
+        message["reasoning_details"] = step.replay["details"]
+    if step.calls:
+        message["tool_calls"] = [_tool_call(call) for call, _ in step.calls]
     return message
 
 
@@ -111,7 +105,7 @@ def _tool_call(call: ToolCall) -> Json:
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}, **extra}
 
 
-class ChatReader:
+class ChatReader(wire.ReplyReader):
     def __init__(self, reply: ModelReply) -> None:
         self._reply = reply
         self._by_index: dict[int, DraftCall] = {}
@@ -123,24 +117,26 @@ class ChatReader:
         if event.get("error") or event.get("object") == "error":
             raise classify(event)
         if usage := event.get("usage"):
-            self._usage(usage)
+            self._read_usage(usage)
         for choice in (event.get("choices") or ())[:1]:
-            self._delta(choice.get("delta") or choice.get("message") or {})
+            self._add_delta(choice.get("delta") or choice.get("message") or {})
             if (finish := choice.get("finish_reason")) == "error":
                 raise classify(choice) if choice.get("error") else ProviderError("server_error", "it gave no reason")
             if finish:
                 self.end()
                 self._reply.finish = "filtered" if self._reply.refusal else _FINISHES.get(finish, "stop")
                 reasons = (finish, choice.get("native_finish_reason"))
-                self._reply.fault = next((reason for reason in reasons if str(reason).lower() in _FAULTS), None)
+                self._reply.fault = next(
+                    (reason for reason in reasons if str(reason).lower() in _FAILED_FINISHES), None
+                )
         return False
 
     def end(self) -> None:
         self._content.flush()
-        if self._content.has_thought:
-            self._remember("field", "content")
+        if self._content.has_reasoning:
+            self._set_replay("field", "content")
 
-    def _usage(self, usage: Json) -> None:
+    def _read_usage(self, usage: Json) -> None:
         details = usage.get("prompt_tokens_details") or {}
         read = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
         prompt = wire.tokens(usage.get("prompt_tokens"))
@@ -153,36 +149,38 @@ class ChatReader:
             upstream = upstream if isinstance(upstream, int | float) and 0 <= upstream <= MAX_COST else 0
             self._reply.cost = float(cost) + (upstream if usage.get("is_byok", upstream > cost) else 0)
 
-    def _delta(self, delta: Json) -> None:
+    def _add_delta(self, delta: Json) -> None:
         for field in ("reasoning_content", "reasoning"):
             if isinstance(thought := delta.get(field), str) and (thought or field == "reasoning_content"):
-                self._remember("field", field)
-                self._reply.think(thought)
+                self._set_replay("field", field)
+                self._reply.add_reasoning(thought)
                 break
         for detail in delta.get("reasoning_details") or ():
-            _add_detail(self._remember("details", []), detail)
+            _add_detail(self._set_replay("details", []), detail)
         if isinstance(refusal := delta.get("refusal"), str):
             self._reply.refusal = (self._reply.refusal + refusal)[:MAX_REFUSAL_CHARACTERS]
         if isinstance(content := delta.get("content"), list):
-            self._parts(content)
+            self._add_parts(content)
         else:
             self._content.feed(content)
         for piece in delta.get("tool_calls") or ():
-            self._call_piece(piece)
+            self._add_call_piece(piece)
 
-    def _remember(self, key: str, first: Any) -> Any:
+    def _set_replay(self, key: str, default: Any) -> Any:
         self._reply.replay = self._replay
-        return self._replay.setdefault(key, first)
+        return self._replay.setdefault(key, default)
 
-    def _parts(self, parts: list[Any]) -> None:
+    def _add_parts(self, parts: list[Any]) -> None:
         for part in parts:
             if isinstance(part, dict) and part.get("type") == "thinking":
                 thought = part.get("thinking")
-                self._reply.think("".join(p.get("text", "") for p in thought) if isinstance(thought, list) else thought)
+                self._reply.add_reasoning(
+                    "".join(p.get("text", "") for p in thought) if isinstance(thought, list) else thought
+                )
             else:
-                self._reply.say(part.get("text") if isinstance(part, dict) else part)
+                self._reply.add_text(part.get("text") if isinstance(part, dict) else part)
 
-    def _call_piece(self, piece: Json) -> None:
+    def _add_call_piece(self, piece: Json) -> None:
         function = piece.get("function") or {}
         given_id, name = str(piece.get("id") or "").strip(), str(function.get("name") or "")
         arguments = wire.as_text(function.get("arguments") or "")
@@ -192,7 +190,7 @@ class ChatReader:
             call = self._by_index.get(index)
         else:
             call = self._by_id.get(given_id) or (calls[-1] if calls else None)
-        if call is None or _begins_another(call, given_id, name, arguments, has_index=index is not None):
+        if call is None or _starts_new_call(call, given_id, name, arguments, has_index=index is not None):
             calls.append(call := DraftCall())
             if index is not None:
                 self._by_index[index] = call
@@ -204,19 +202,19 @@ class ChatReader:
             call.arguments.append(arguments)
 
 
-def _begins_another(call: DraftCall, given_id: str, name: str, arguments: str, *, has_index: bool) -> bool:
-    """Some servers give every call index 0, or none; others repeat the name or change the id in each piece."""
+def _starts_new_call(call: DraftCall, given_id: str, name: str, arguments: str, *, has_index: bool) -> bool:
+    """Guess whether a piece starts a call. Servers may reuse or omit the index, repeat the name, or change the id."""
     new_id = bool(given_id and call.id and given_id != call.id)
     if not (name and call.name):
-        return new_id and not arguments and bool(call.name) and _is_whole(call)
+        return new_id and not arguments and bool(call.name) and _has_complete_arguments(call)
     if name != call.name or (new_id and not call.arguments and not has_index):
         return True
     is_same_id = bool(given_id) and given_id == call.id
     opens = arguments.lstrip().startswith("{") or (not arguments and (new_id or not (has_index or is_same_id)))
-    return opens and (_is_whole(call) or (new_id and not call.arguments))
+    return opens and (_has_complete_arguments(call) or (new_id and not call.arguments))
 
 
-def _is_whole(call: DraftCall) -> bool:
+def _has_complete_arguments(call: DraftCall) -> bool:
     if not call.arguments or not call.arguments[-1].rstrip().endswith("}"):
         return False
     call.arguments = ["".join(call.arguments)]
@@ -231,7 +229,7 @@ def _is_whole(call: DraftCall) -> bool:
 
 
 def _add_detail(details: list[Json], piece: Json) -> None:
-    """A block of reasoning streams in pieces, and its signature holds only for the pieces joined."""
+    """Join the streamed pieces of a reasoning block, since its signature is valid only for the whole block."""
     last = details[-1] if details else {}
     field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
     if field and not last.get("signature") and all(last.get(key) == piece.get(key) for key in ("type", "index")):

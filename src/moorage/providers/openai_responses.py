@@ -1,67 +1,59 @@
-"""OpenAI Responses. Nothing is stored with the provider: reasoning comes back encrypted, and is sent again."""
+"""The wire format of OpenAI's Responses API. The provider stores nothing, so encrypted reasoning is sent back to it."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.history import InputEntry, RepairedStep
+from moorage.core.history import InputEntry
 from moorage.core.spellings import APPLY_PATCH
 from moorage.core.text import parse_json
 from moorage.core.values import ToolCall, ToolSpec
 from moorage.providers import wire
 from moorage.providers.errors import classify
 from moorage.providers.models import effort_for, traits_of
-from moorage.providers.output_schemas import named_schema, native_schema
+from moorage.providers.output_schemas import native_schema, openai_schema
 from moorage.providers.tool_schemas import tools_for
-from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestOptions
+from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestEntry, RequestOptions
 
 _CALL = {"type": "function_call"}  # marks a call's place among the replayed items
 _FREE_TEXT = "custom_tool_call"
-_FINISHES = {"max_output_tokens": "length", "content_filter": "filtered"}
+_FINISHES: dict[str, wire.Finish] = {"max_output_tokens": "length", "content_filter": "filtered"}
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
 
-class OpenAIResponses:
+class OpenAIResponses(wire.WireFormat):
     def address(self, endpoint: Endpoint, *, stream: bool) -> str:
         return wire.join_url(endpoint.base_url, "responses")
 
-    def listing_address(self, endpoint: Endpoint) -> str:
-        return wire.join_url(endpoint.base_url, "models")
-
-    def headers(self, endpoint: Endpoint) -> dict[str, str]:
-        return wire.bearer(endpoint)
-
-    def encode(
-        self, item: InputEntry | RepairedStep, pictures: ImageData, endpoint: Endpoint, after_results: bool
-    ) -> bytes:
+    def encode(self, item: RequestEntry, image_data: ImageData, endpoint: Endpoint, *, after_results: bool) -> bytes:
         if isinstance(item, InputEntry):
-            return wire.items([{"type": "message", "role": "user", "content": _content(item, pictures)}])
+            return wire.items([{"type": "message", "role": "user", "content": _content(item, image_data)}])
         layout = item.replay.get("items") or [*([_message(item.text)] if item.text else []), *[_CALL] * len(item.calls)]
         made = [_call(call, endpoint) for call, _ in item.calls]
         results = [
-            {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": _content(result, pictures)}
+            {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": _content(result, image_data)}
             for call, (_, result) in zip(made, item.calls, strict=True)
         ]
         calls = iter(made)
         return wire.items([*(next(calls) if part == _CALL else part for part in layout), *results])
 
-    def assemble(self, asking: RequestOptions, entries: Sequence[bytes]) -> bytes:
-        endpoint = asking.endpoint
-        fields: Json = {"model": endpoint.model_name, "stream": asking.stream, "store": False}
-        fields["instructions"] = asking.system
+    def assemble(self, options: RequestOptions, entries: Sequence[bytes]) -> bytes:
+        endpoint = options.endpoint
+        fields: Json = {"model": endpoint.model_name, "stream": options.stream, "store": False}
+        fields["instructions"] = options.system
         if wire.allows(endpoint, "cache_key"):
-            fields["prompt_cache_key"] = asking.cache_key
+            fields["prompt_cache_key"] = options.cache_key
         if traits_of(endpoint).thinking != "never":
             fields["include"] = ["reasoning.encrypted_content"]
-            if reasoning := _reasoning(endpoint, is_shown=asking.stream):
+            if reasoning := _reasoning(endpoint, is_streamed=options.stream):
                 fields["reasoning"] = reasoning
-        if asking.max_tokens:
-            fields["max_output_tokens"] = asking.max_tokens
-        if schema := native_schema(asking):
-            fields["text"] = {"format": {"type": "json_schema", **named_schema(schema)}}
-        if asking.tools:
-            fields["tools"] = [_tool(tool, endpoint) for tool in tools_for(endpoint, asking.tools)]
+        if options.max_tokens:
+            fields["max_output_tokens"] = options.max_tokens
+        if schema := native_schema(options):
+            fields["text"] = {"format": {"type": "json_schema", **openai_schema(schema)}}
+        if options.tools:
+            fields["tools"] = [_tool(tool, endpoint) for tool in tools_for(endpoint, options.tools)]
         return wire.with_last_array(fields, "input", entries)
 
     def reader(self, reply: ModelReply) -> "ResponsesReader":
@@ -69,32 +61,34 @@ class OpenAIResponses:
 
 
 def _tool(tool: ToolSpec, endpoint: Endpoint) -> Json:
-    """A patch goes as free text where it can, as the model was trained to write it, with no JSON escapes."""
-    about = {"name": tool.name, "description": tool.description}
+    """Declare the patch tool as free text if possible, since the model was trained on patches with no JSON escapes."""
+    common = {"name": tool.name, "description": tool.description}
     if tool.name == APPLY_PATCH and traits_of(endpoint).takes_free_text:
-        return {"type": "custom", **about}
+        return {"type": "custom", **common}
     # `strict` would make every optional argument required.
-    return {"type": "function", **about, "parameters": tool.parameters, "strict": False}
+    return {"type": "function", **common, "parameters": tool.parameters, "strict": False}
 
 
 def _call(call: ToolCall, endpoint: Endpoint) -> Json:
     named = {"call_id": call.id, "name": call.name}
-    if call.replay and traits_of(endpoint).takes_free_text:  # only a call of free text has one
+    if call.replay and traits_of(endpoint).takes_free_text:  # only a free-text call has a `replay`
         return {"type": _FREE_TEXT, **named, "input": parse_json(call.arguments).get("input", "")}
     return {**_CALL, **named, "arguments": call.arguments}
 
 
-def _reasoning(endpoint: Endpoint, *, is_shown: bool) -> Json:
-    """A deployment on Azure may have any name, and most models there reason."""
+def _reasoning(endpoint: Endpoint, *, is_streamed: bool) -> Json:
+    """Assume that an unknown model on OpenAI or Azure reasons: most do, and an Azure deployment may have any name."""
     effort = effort_for(endpoint)
     thinks = effort or traits_of(endpoint).thinking != "unknown" or endpoint.provider_id in ("openai", "azure")
-    has_summary = thinks and is_shown and effort != "none" and wire.allows(endpoint, "summaries")
+    has_summary = thinks and is_streamed and effort != "none" and wire.allows(endpoint, "summaries")
     return ({"effort": effort} if effort else {}) | ({"summary": "auto"} if has_summary else {})
 
 
-def _content(said: InputEntry, pictures: ImageData) -> str | list[Json]:
-    images = [{"type": "input_image", "image_url": wire.data_url(i, pictures), "detail": "auto"} for i in said.images]
-    return [{"type": "input_text", "text": said.text}, *images] if images else said.text
+def _content(entry: InputEntry, image_data: ImageData) -> str | list[Json]:
+    images = [
+        {"type": "input_image", "image_url": wire.data_url(i, image_data), "detail": "auto"} for i in entry.images
+    ]
+    return [{"type": "input_text", "text": entry.text}, *images] if images else entry.text
 
 
 def _message(text: str, phase: object = None) -> Json:
@@ -115,7 +109,7 @@ class _Item:
         self.streamed: list[str] = []
 
 
-class ResponsesReader:
+class ResponsesReader(wire.ReplyReader):
     """Builds the reply from the item events. The final event's `output` supplies what they left out."""
 
     def __init__(self, reply: ModelReply) -> None:
@@ -136,30 +130,27 @@ class ResponsesReader:
         if kind in ("error", "response.failed") or event.get("error") or response.get("error"):
             raise classify(response if response.get("error") else event)
         if kind in ("response.output_item.added", "response.output_item.done"):
-            self._item(event, event["item"]["type"], is_new=kind.endswith("added")).fields |= event["item"]
+            self._find_or_add_item(event, event["item"]["type"], is_new=kind.endswith("added")).fields |= event["item"]
         elif kind in _TEXT_DELTAS:
-            self._stream(event, "message")
+            self._add_delta(event, "message")
             self._is_refusal |= kind == "response.refusal.delta"
-            self._reply.say(event["delta"])
+            self._reply.add_text(event["delta"])
         elif kind in _REASONING_DELTAS:
-            self._stream(event, "reasoning")
-            self._reply.think(event["delta"])
+            self._add_delta(event, "reasoning")
+            self._reply.add_reasoning(event["delta"])
         elif kind == "response.reasoning_summary_part.added" and self._reply.reasoning:
-            self._reply.think("\n\n")
+            self._reply.add_reasoning("\n\n")
         elif kind == "response.function_call_arguments.delta":
-            self._stream(event, "function_call")
+            self._add_delta(event, "function_call")
         elif kind == "response.custom_tool_call_input.delta":
-            self._stream(event, _FREE_TEXT)
+            self._add_delta(event, _FREE_TEXT)
         elif kind in ("response.completed", "response.incomplete", "response.done") or response is event:
             self._finish(response)
             return True
         return False
 
-    def end(self) -> None:
-        pass
-
-    def _item(self, event: Json, kind: str, *, is_new: bool = False) -> _Item:
-        """Servers name an item by its index, its id or its call's id, or not at all."""
+    def _find_or_add_item(self, event: Json, kind: str, *, is_new: bool = False) -> _Item:
+        """Find the item that an event is about. Servers identify it by index, by id, by call id, or not at all."""
         fields = event.get("item", {})
         names = (event.get("output_index"), event.get("item_id") or fields.get("id"), fields.get("call_id"))
         keys: list[object] = [(kind, name) for name in names if name is not None]
@@ -167,12 +158,12 @@ class ResponsesReader:
         item = None if is_new else next(filter(None, map(self._by_key.get, [*keys, *latest])), None)
         if item is None:
             self._items.append(item := _Item({"type": kind}))
-            self._reply.is_under_way = True
+            self._reply.has_open_block = True
         self._by_key |= dict.fromkeys([*keys, kind], item)
         return item
 
-    def _stream(self, event: Json, kind: str) -> None:
-        self._item(event, kind).streamed.append(event["delta"])
+    def _add_delta(self, event: Json, kind: str) -> None:
+        self._find_or_add_item(event, kind).streamed.append(event["delta"])
 
     def _finish(self, response: Json) -> None:
         reply = self._reply
@@ -192,16 +183,19 @@ class ResponsesReader:
                 reply.calls.append(DraftCall(call_id, name, [arguments], replay={"type": _FREE_TEXT}))
                 layout.append(_CALL)
             elif fields["type"] == "message" and (text := streamed or _text_of(fields.get("content"))):
-                reply.say("" if streamed else text)
+                reply.add_text("" if streamed else text)
                 self._is_refusal |= _has_refusal(fields.get("content"))
                 layout += [_message(text, fields.get("phase"))] if text.strip() else []
             elif fields["type"] == "reasoning":
-                reply.think("" if streamed else _text_of(fields.get("summary")) or _text_of(fields.get("content")))
-                if fields.get("encrypted_content") or fields.get("content"):  # an id alone refers to nothing stored
+                reply.add_reasoning(
+                    "" if streamed else _text_of(fields.get("summary")) or _text_of(fields.get("content"))
+                )
+                # With no content, the id would refer to nothing.
+                if fields.get("encrypted_content") or fields.get("content"):
                     layout.append(
                         {"summary": []} | {k: v for k, v in fields.items() if k != "status" and v is not None}
                     )
-        while layout and layout[-1]["type"] == "reasoning":  # it is refused without the item that it led to
+        while layout and layout[-1]["type"] == "reasoning":  # the server refuses reasoning that no item follows
             layout.pop()
         if any(part["type"] == "reasoning" or "phase" in part for part in layout):
             reply.replay = {"items": layout}
@@ -213,7 +207,7 @@ class ResponsesReader:
             reply.fault = str(reason or response["status"])
 
     def _take_encrypted_content(self, output: Sequence[Json]) -> None:
-        """Azure sends it only in the final event. A gateway may give the items other ids there."""
+        """Copy encrypted reasoning from the final event, where alone Azure sends it. A gateway may change the ids."""
         final = [fields for fields in output if fields.get("type") == "reasoning"]
         by_id = {fields.get("id"): fields for fields in final}
         streamed = [item.fields for item in self._items if item.fields["type"] == "reasoning"]

@@ -1,4 +1,4 @@
-"""When a provider is asked to hold the answer to a schema itself. The host checks the answer either way."""
+"""Decides when to ask the provider to enforce an output schema. The host validates the answer either way."""
 
 from collections.abc import Iterator
 
@@ -9,23 +9,25 @@ _NAMED_PARTS = ("properties", "$defs", "definitions")
 _PARTS = ("items", "prefixItems", "anyOf", "oneOf", "allOf")
 
 
-def native_schema(asking: RequestOptions) -> Json | None:
-    """Only for models that can still call tools under one. Many servers would force every reply into the schema."""
-    endpoint, schema = asking.endpoint, asking.output_schema
+def native_schema(options: RequestOptions) -> Json | None:
+    """Return the schema to send, if the model can still call tools with it. Many servers force it on every reply."""
+    endpoint, schema = options.endpoint, options.output_schema
     if schema is None or schema.get("type") != "object" or not allows(endpoint, "output_schema"):
         return None
     traits = traits_of(endpoint)
     if endpoint.api == "anthropic":
-        is_taken = traits.family == "claude" and traits.thinking != "never" and all(map(_is_closed, _objects(schema)))
+        is_supported = (
+            traits.family == "claude" and traits.thinking != "never" and all(map(_is_closed, _objects(schema)))
+        )
     elif endpoint.api == "gemini":
-        is_taken = traits.family == "gemini" and traits.thinking == "level"
+        is_supported = traits.family == "gemini" and traits.thinking == "level"
     else:
-        is_taken = traits.family == "gpt" and "gpt-oss" not in endpoint.model_name.lower()
-    return {key: value for key, value in schema.items() if key != "$schema"} if is_taken else None
+        is_supported = traits.family == "gpt" and "gpt-oss" not in endpoint.model_name.lower()
+    return {key: value for key, value in schema.items() if key != "$schema"} if is_supported else None
 
 
-def named_schema(schema: Json) -> Json:
-    """In OpenAI's form. Its strict mode takes only objects that are closed and require all of their properties."""
+def openai_schema(schema: Json) -> Json:
+    """Wrap a schema for OpenAI, whose strict mode takes only closed objects that require all of their properties."""
     is_strict = all(
         _is_closed(part) and set(part.get("properties", ())) == set(part.get("required") or ())
         for part in _objects(schema)

@@ -1,4 +1,4 @@
-"""Connection pools: one for each pair of SOCKS proxy and certificate authority that sessions use."""
+"""HTTP connection pools, one for each pair of SOCKS proxy and certificate authority that sessions use."""
 
 import asyncio
 import re
@@ -19,15 +19,15 @@ class ConnectionPools:
     async def for_address(
         self, address: str, proxy: str | None, ca_file: str | None
     ) -> tuple[aiohttp.ClientSession, str | None]:
-        """The pool for this address, and the HTTP proxy to name in the request."""
+        """Return the pool for this address, and the HTTP proxy to name in the request."""
         socks = proxy if proxy and proxy.lower().startswith("socks") else None
         uses_tls = any(url.lower().startswith("https") for url in (address, proxy or ""))
         key = (socks, ca_file or "") if uses_tls else (socks, None)
         if key not in self._pools:
-            trust = await asyncio.to_thread(_trusting, ca_file) if uses_tls else True
+            tls = await asyncio.to_thread(_tls_context, ca_file) if uses_tls else True
             if key not in self._pools:
                 self._pools[key] = aiohttp.ClientSession(
-                    connector=_connector(socks, ssl=trust, limit=0),
+                    connector=_connector(socks, ssl=tls, limit=0),
                     cookie_jar=aiohttp.DummyCookieJar(),
                     headers={"User-Agent": f"moorage/{VERSION}", "Content-Type": "application/json"},
                 )
@@ -49,8 +49,8 @@ def _connector(socks: str | None, **options: Any) -> aiohttp.TCPConnector:
         raise MoorageError("invalid_config", "A SOCKS proxy is written as socks5://HOST:PORT.") from None
 
 
-def _trusting(ca_file: str | None) -> ssl.SSLContext:
-    """The system's authorities, and these too."""
+def _tls_context(ca_file: str | None) -> ssl.SSLContext:
+    """Build a context that trusts the system's certificate authorities, and those in `ca_file` too."""
     context = ssl.create_default_context()
     context.set_alpn_protocols(["http/1.1"])
     if ca_file is None:

@@ -1,6 +1,6 @@
-"""Looks models up in genai-prices: a JSON list of [provider, model] on stdin, their facts on stdout.
+"""Looks models up in genai-prices. It reads a JSON list of [provider, model] on stdin, and writes their facts.
 
-It is a program of its own because importing the price list takes a second and 100 MB, which the host never gives back.
+It runs as a separate process, since importing the price list takes a second and 100 MB that would never be freed.
 """
 
 import sys
@@ -27,14 +27,14 @@ def look_up(provider: str, model: str) -> ModelFacts:
     last = None
     for second in range(0, DAY_SECONDS, SLOT_SECONDS):
         if (prices := info.get_prices(midnight + timedelta(seconds=second))) is not last:
-            tariffs += _tariffs(second, vars(last := prices))
+            tariffs += _price_tiers(second, vars(last := prices))
     return ModelFacts(info.context_window, tuple(tariffs))
 
 
-def _tariffs(second: int, prices: dict[str, Any]) -> Iterator[PriceTier]:
+def _price_tiers(second: int, prices: dict[str, Any]) -> Iterator[PriceTier]:
     rates = [prices.get(f"{name}_mtok") for name in ("input", "output", "cache_read", "cache_write")]
     if prices and rates[0] is None:
-        return  # it is charged by something other than tokens
+        return  # the model is not charged by the token
     for above in sorted({0, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))}):
         uncached, output, read, written = (_rate_above(rate, above) for rate in rates)
         yield PriceTier(second, above, Price(uncached or 0, output or 0, read, written))

@@ -1,4 +1,4 @@
-"""What a request costs. Rates are US dollars for a million tokens."""
+"""Computes the cost of a request. Rates are in US dollars per million tokens."""
 
 import re
 
@@ -9,14 +9,14 @@ from moorage.config.schema import Price
 from moorage.core.values import Usage
 
 DAY_SECONDS = 86400
-MIN_CHEAP_WINDOW = 100_000  # to stay below a lower tier, a session would do little but compact
+MIN_CHEAP_WINDOW = 100_000  # below this, a session would spend most of its time compacting
 
-# Closed models, which cost their maker's price through whatever gateway they are reached.
+# These closed models cost their maker's price, whichever gateway serves them.
 _MAKERS = {"openai": r"gpt-\d|o\d", "anthropic": "claude-", "google": "gemini-", "x-ai": "grok-"}
 
 
 class PriceTier(Struct, frozen=True):
-    """Holds from this second of the UTC day, for a prompt of more than `above` tokens."""
+    """A price that applies from this second of the UTC day, to prompts of more than `above` tokens."""
 
     from_second: int
     above: int
@@ -24,14 +24,14 @@ class PriceTier(Struct, frozen=True):
 
 
 class ModelFacts(Struct, frozen=True):
-    """What the price list knows of a model. With no tariffs, its price is unknown."""
+    """What the price list knows about a model. If `tariffs` is empty, its price is unknown."""
 
     window: int | None = None
     tariffs: tuple[PriceTier, ...] = ()
 
 
 def price_list_provider(endpoint: Endpoint) -> str | None:
-    """The provider whose entry in the price list describes this model."""
+    """Return the provider under which the price list has this model."""
     if endpoint.provider:
         return endpoint.provider.prices
     return next((maker for maker, names in _MAKERS.items() if re.match(names, endpoint.known_as)), None)
@@ -42,17 +42,17 @@ def price_of(endpoint: Endpoint, facts: ModelFacts, prompt_tokens: int, at: floa
         return endpoint.model.price
     if endpoint.provider and endpoint.provider.prices is None:
         return Price(0, 0)
-    holding = [t for t in facts.tariffs if t.from_second <= at % DAY_SECONDS and t.above < max(1, prompt_tokens)]
-    return max(holding, key=lambda tariff: (tariff.from_second, tariff.above)).price if holding else None
+    applicable = [t for t in facts.tariffs if t.from_second <= at % DAY_SECONDS and t.above < max(1, prompt_tokens)]
+    return max(applicable, key=lambda tier: (tier.from_second, tier.above)).price if applicable else None
 
 
 def cheap_window(endpoint: Endpoint, facts: ModelFacts) -> int | None:
-    """The size of prompt above which the model is dearer, unless the user has chosen a window or a price."""
+    """Return the prompt size above which the price rises, or None if the user has set a window or a price."""
     if endpoint.model.context_window or endpoint.model.price:
         return None
-    least = min((tariff.price.input for tariff in facts.tariffs if not tariff.above), default=0)
-    dearer = (tariff.above for tariff in facts.tariffs if tariff.price.input > least)
-    return min((above for above in dearer if above >= MIN_CHEAP_WINDOW), default=None)
+    least = min((tier.price.input for tier in facts.tariffs if not tier.above), default=0)
+    thresholds = (tier.above for tier in facts.tariffs if tier.price.input > least)
+    return min((above for above in thresholds if above >= MIN_CHEAP_WINDOW), default=None)
 
 
 def cost_of(price: Price, usage: Usage) -> float:

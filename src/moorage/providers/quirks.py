@@ -1,6 +1,6 @@
-"""Learning from a refusal what a server does not take, so that the next request can leave it out.
+"""Learns from a refused request which option a server does not support, so that the next request can omit it.
 
-Each lesson changes the request, and none is learned twice, so the retries that follow from them are bounded.
+Each quirk changes the request and is learned only once, so the number of retries is bounded.
 """
 
 import re
@@ -18,11 +18,11 @@ ADJACENT_MESSAGES = "adjacent_user_messages"
 
 
 class _Option(Struct, frozen=True):
-    """`complaint` is found in the server's refusal of the option, and `sent` in a request that has it."""
+    """An optional part of a request. `error_pattern` matches its refusal, and `body_pattern` a request that has it."""
 
     name: str
-    complaint: str
-    sent: bytes
+    error_pattern: str
+    body_pattern: bytes
 
 
 _UNSUPPORTED = r"not (be )?support|unsupported|unknown|unrecogni[sz]ed|not permitted|not allowed|invalid|must be"
@@ -56,20 +56,24 @@ _SENT_LIMIT = re.compile(rb'"(?:max_(?:completion_|output_)?tokens|maxOutputToke
 
 
 def learn_quirks(error: ProviderError, endpoint: Endpoint, body: bytes) -> Quirks | None:
-    """The model's quirks with one more, or None if this refusal of this request shows none."""
+    """Return the model's quirks plus the one that this error reveals, or None if it reveals none."""
     if error.code not in ("refused", "server_error"):
         return None
-    said, known = error.detail.lower(), endpoint.quirks
-    if _LIMIT_FIELD.search(said) and not endpoint.model.max_output_tokens and (sent := _SENT_LIMIT.search(body)):
-        numbers = (int(digits.replace(",", "")) for digits in re.findall(r"\d[\d,]{3,8}\b", said))
+    message, known = error.detail.lower(), endpoint.quirks
+    if _LIMIT_FIELD.search(message) and not endpoint.model.max_output_tokens and (sent := _SENT_LIMIT.search(body)):
+        numbers = (int(digits.replace(",", "")) for digits in re.findall(r"\d[\d,]{3,8}\b", message))
         limit = max((number for number in numbers if MIN_OUTPUT_TOKENS <= number < int(sent[1])), default=None)
         if limit and limit < (known.max_output_tokens or limit + 1):
             return replace(known, max_output_tokens=limit)
-    if _EFFORT_FIELD.search(said) and known.efforts != () and (sent := _SENT_EFFORT.search(body)):
+    if _EFFORT_FIELD.search(message) and known.efforts != () and (sent := _SENT_EFFORT.search(body)):
         refused = sent[1].decode().lower()
-        named = tuple(effort for effort in EFFORTS if effort != refused and re.search(rf"\b{effort}\b", said))
+        named = tuple(effort for effort in EFFORTS if effort != refused and re.search(rf"\b{effort}\b", message))
         return replace(known, efforts=named if known.efforts is None else ())
     for option in _OPTIONS:
-        if option.name not in known.refused and re.search(option.complaint, said) and re.search(option.sent, body):
+        if (
+            option.name not in known.refused
+            and re.search(option.error_pattern, message)
+            and re.search(option.body_pattern, body)
+        ):
             return replace(known, refused=(*known.refused, option.name))
     return None

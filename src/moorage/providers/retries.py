@@ -1,4 +1,4 @@
-"""How long to wait after a failed request, and what to tell the user of it."""
+"""Decides how long to wait after a failed request, and words the failure for the user."""
 
 import math
 import random
@@ -16,29 +16,29 @@ from moorage.providers.errors import MAX_DETAIL_CHARACTERS, ProviderError
 
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 60.0
-LONG_OUTAGE_TRIES = 60  # about an hour. From then on, the tries are further apart
+LONG_OUTAGE_TRIES = 60  # about an hour, after which the tries are further apart
 LONG_OUTAGE_BACKOFF_SECONDS = 300.0
 MAX_RETRY_AFTER_SECONDS = 7 * 86400
-TRUSTED_RETRY_AFTERS = 20  # a server that keeps saying "try again now" is then given a little time anyway
+TRUSTED_RETRY_AFTERS = 20  # after this many, a server that asks for no delay gets a short one anyway
 QUOTA_WAIT_SECONDS = 900.0
-MAX_CUT_REPLIES = 30  # each is paid for, and something on the way may be cutting every long one
+MAX_CUT_REPLIES = 30  # each one is paid for, and a proxy may be cutting off every long reply
 FEW_RETRIES = 2
-PATIENCE = 3  # times `max_retries`, for faults that end by themselves
+OUTAGE_RETRY_FACTOR = 3  # multiplies `max_retries` for outages, which end by themselves
 
 OUTAGES = ("unreachable", "rate_limited", "quota")
 CUTS = ("stream_cut", "stalled")
 SERVER_FAULTS = ("server_error", *CUTS, BAD_REPLY)
 # From a server that has worked before, these mean that something else is answering, such as a hotel's sign-in page.
 INTERCEPTIONS = ("untrusted", "bad_response")
-# After these, the next request differs.
-MENDED_BY_US = (NO_IMAGES, MANY_IMAGES, BAD_REASONING, OVERFLOW, LIKELY_OVERFLOW, "token_expired")
+# After these errors the host changes the request, so it retries at once.
+FIXED_ON_RETRY = (NO_IMAGES, MANY_IMAGES, BAD_REASONING, OVERFLOW, LIKELY_OVERFLOW, "token_expired")
 
 
 class RetryContext(Struct, frozen=True, kw_only=True):
-    """`failures` are the codes of the requests that failed since the last reply, before this one.
+    """What decides a retry. `failures` are the codes of the earlier failures since the last reply.
 
-    `has_answered` says that this model has replied to this session, and `has_begun` that the failed reply had begun.
-    With `is_watched`, whoever started the turn is waiting for it.
+    `has_answered` says that this model has replied in this session, and `has_begun` that the failed reply had started.
+    `is_watched` says that whoever started the turn is waiting for it.
     """
 
     failures: Sequence[str]
@@ -49,34 +49,39 @@ class RetryContext(Struct, frozen=True, kw_only=True):
     is_watched: bool = False
 
 
-def retry_delay(error: ProviderError, given: RetryContext) -> float | None:
-    """Seconds until the next try, or None to give up."""
-    if error.code in MENDED_BY_US:
-        return None if error.code in given.failures else 0
-    limit = math.inf if given.max_retries is None else given.max_retries
-    if error.code == BAD_REPLY:  # each is paid for, and waiting would not help
-        return None if given.failures.count(BAD_REPLY) >= min(limit, FEW_RETRIES) else 0
-    failures = [code for code in given.failures if code != QUIRK]
-    alike = sum((code in OUTAGES) == (error.code in OUTAGES) for code in failures)
-    if alike >= limit * (PATIENCE if error.code in OUTAGES else 1) or given.seconds_left <= 0:
+def retry_delay(error: ProviderError, context: RetryContext) -> float | None:
+    """Return the seconds to wait before the next try, or None to give up."""
+    if error.code in FIXED_ON_RETRY:
+        return None if error.code in context.failures else 0
+    limit = math.inf if context.max_retries is None else context.max_retries
+    if error.code == BAD_REPLY:  # each try is paid for, and waiting would not help
+        return None if context.failures.count(BAD_REPLY) >= min(limit, FEW_RETRIES) else 0
+    failures = [code for code in context.failures if code != QUIRK]
+    similar = sum((code in OUTAGES) == (error.code in OUTAGES) for code in failures)
+    if similar >= limit * (OUTAGE_RETRY_FACTOR if error.code in OUTAGES else 1) or context.seconds_left <= 0:
         return None
-    if not _can_pass(error, failures, given):
+    if not _is_transient(error, failures, context):
         return None
     if error.retry_after is None and error.code != "quota":
-        return min(_backoff(len(failures)), given.seconds_left)
+        return min(_backoff(len(failures)), context.seconds_left)
     least = min(0.1 * (len(failures) - TRUSTED_RETRY_AFTERS), MAX_BACKOFF_SECONDS)
     delay = QUOTA_WAIT_SECONDS if error.retry_after is None else max(error.retry_after, least)
-    return min(delay, MAX_RETRY_AFTER_SECONDS) if delay <= given.seconds_left else None
+    return min(delay, MAX_RETRY_AFTER_SECONDS) if delay <= context.seconds_left else None
 
 
-def _can_pass(error: ProviderError, failures: Sequence[str], given: RetryContext) -> bool:
-    """Whether waiting may mend it."""
+def _is_transient(error: ProviderError, failures: Sequence[str], context: RetryContext) -> bool:
+    """Whether the error may go away with time."""
     if error.code in INTERCEPTIONS:
-        return given.has_answered and not given.has_begun
-    if error.code in CUTS and given.has_begun:
+        return context.has_answered and not context.has_begun
+    if error.code in CUTS and context.has_begun:
         return sum(code in CUTS for code in failures) < MAX_CUT_REPLIES
-    if error.code == "unreachable" and given.is_watched and not given.has_answered and set(failures) <= {error.code}:
-        return len(failures) < min(FEW_RETRIES, given.max_retries or FEW_RETRIES)  # the address is likely wrong
+    if (
+        error.code == "unreachable"
+        and context.is_watched
+        and not context.has_answered
+        and set(failures) <= {error.code}
+    ):
+        return len(failures) < min(FEW_RETRIES, context.max_retries or FEW_RETRIES)  # the address is likely wrong
     return error.code in (*OUTAGES, *SERVER_FAULTS)
 
 
@@ -87,12 +92,12 @@ def _backoff(failures: int) -> float:
 
 
 def describe_error(error: ProviderError, endpoint: Endpoint, fix: str | None = None) -> Failure:
-    """One sentence: what happened, to what, and what to do."""
+    """Word an error as one sentence that says what happened, to what, and what to do next."""
     address = urlsplit(endpoint.base_url)
     server = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
     table, login = f"connections.{endpoint.connection_name}", f"run `moorage login {endpoint.connection_name}`"
     is_from_variable = endpoint.key_env and endpoint.environment.get(endpoint.key_env, "").strip()
-    what, usual_fix = {
+    summary, usual_fix = {
         "unreachable": (f"Cannot reach {server}", f"check that the server is running, and {table}.base_url"),
         "untrusted": (f"The certificate of {server} is not trusted", f"name its authority in {table}.ca_file"),
         "unauthorized": (f"{server} rejected the key", f"check {endpoint.key_env}" if is_from_variable else login),
@@ -107,7 +112,7 @@ def describe_error(error: ProviderError, endpoint: Endpoint, fix: str | None = N
         MANY_IMAGES: (f"{endpoint.name} takes fewer images", ""),
         BAD_REASONING: (f"{endpoint.name} refused its earlier reasoning", ""),
         BAD_REPLY: (f"The reply of {endpoint.name} cannot be used", "ask again, or choose another model"),
-        QUIRK: (f"{endpoint.name} is asked again without what it does not take", ""),
+        QUIRK: (f"{endpoint.name} is asked again without an option that it does not support", ""),
         "stalled": (f"{server} went silent", f"for a slow model, raise the timeouts in [{table}]"),
         "stream_cut": (f"The answer from {server} broke off", ""),
         "server_error": (f"{server} failed", ""),
@@ -115,4 +120,4 @@ def describe_error(error: ProviderError, endpoint: Endpoint, fix: str | None = N
     secrets = filter(None, [endpoint.key, *secret_values(endpoint.headers)])
     detail = one_line(mask(error.detail, secrets), MAX_DETAIL_CHARACTERS).rstrip(".")
     fix = fix or usual_fix
-    return Failure(code=error.code, message=f"{what} ({detail}){f': {fix}' if fix else ''}.")
+    return Failure(code=error.code, message=f"{summary} ({detail}){f': {fix}' if fix else ''}.")

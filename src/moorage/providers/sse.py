@@ -1,4 +1,4 @@
-"""Server-sent events, framed on bytes: a character may arrive in halves, and U+2028 is not a line end."""
+"""Parses server-sent events as bytes, since a chunk may split a character, and U+2028 does not end a line."""
 
 import codecs
 
@@ -10,7 +10,7 @@ class EventStream:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The data of each event that this chunk completes."""
+        """Return the data of each event that this chunk completes."""
         if not chunk:
             return []
         if self._after_cr:
@@ -32,5 +32,5 @@ class EventStream:
         return events
 
     def close(self) -> list[bytes]:
-        """A last event that lacked its blank line. It may be cut short."""
+        """Return the last event if it lacked its closing blank line. Its data may be truncated."""
         return self.feed(b"\r\n\n")

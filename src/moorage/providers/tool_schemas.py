@@ -1,6 +1,6 @@
-"""Tool schemas from outside, in forms that providers take. One that they refused would fail every later request.
+"""Rewrites the schemas of external tools into forms that providers accept. A refused schema would fail every request.
 
-These forms may accept more than the original, which is what a call is checked against.
+A rewritten schema may accept more than the original, so calls are validated against the original.
 """
 
 import re
@@ -18,26 +18,26 @@ from moorage.core.values import ToolSpec
 from moorage.providers.models import traits_of
 
 MAX_SCHEMA_DEPTH = 12
-MAX_SCHEMA_NODES = 2000  # references that are written out can multiply
-MAX_ABOUT_CHARACTERS = 2000
+MAX_SCHEMA_NODES = 2000  # inlining references can multiply a schema's size
+MAX_DESCRIPTION_CHARACTERS = 2000
 MAX_ENUM_VALUES = 500
 MAX_CHAT_TOOLS = 128
 
 Schema = dict[str, Any]
 
 _TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
-# Each of these is refused by some provider or local server, so the model is told of them in words.
-_IN_WORDS = (
+# Some provider or local server refuses each of these keywords, so they are moved into the description.
+_DESCRIBED_KEYWORDS = (
     *("default", "format", "pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
 )
 _ANTHROPIC_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
-_FEW_TOOLS = ("openai", "azure", "groq", "deepseek")
+_PROVIDERS_WITH_TOOL_LIMIT = ("openai", "azure", "groq", "deepseek")
 
 
 def portable_schema(schema: Schema) -> Schema:
-    """With no references, a plain object at the root, and `items` for every array."""
-    root = _Simplifier(schema).simple(schema, (), 0)
+    """Return a schema with no references, a plain object at its root, and `items` for every array."""
+    root = _Simplifier(schema).simplify(schema, (), 0)
     properties, required = root.get("properties", {}), root.get("required", [])
     branches = _objects_among(root.get("anyOf", []))
     for name in dict.fromkeys(name for branch in branches for name in branch.get("properties", {})):
@@ -49,14 +49,16 @@ def portable_schema(schema: Schema) -> Schema:
     if extra := root.get("additionalProperties"):
         flat["additionalProperties"] = extra
     choices = list(dict.fromkeys(", ".join(need) for need in needs))
-    return _noted(flat, f"Give one of these sets: {'; '.join(choices)}") if len(choices) > 1 and all(choices) else flat
+    return (
+        _with_note(flat, f"Give one of these sets: {'; '.join(choices)}") if len(choices) > 1 and all(choices) else flat
+    )
 
 
 def tools_for(endpoint: Endpoint, tools: Sequence[ToolSpec]) -> Sequence[ToolSpec]:
-    """A request's tools: ours as this model has learned them, and those from outside as its maker demands."""
+    """Adapt tools to a model: built-in ones get the names that it knows, and external ones a schema that it accepts."""
     family = traits_of(endpoint).family
     tools = offered_to(family, tools)
-    if endpoint.api == "openai-chat" and endpoint.provider_id in _FEW_TOOLS:
+    if endpoint.api == "openai-chat" and endpoint.provider_id in _PROVIDERS_WITH_TOOL_LIMIT:
         tools = tools[:MAX_CHAT_TOOLS]
     if endpoint.api == "gemini" or family == "gemini":
         fit = _for_gemini
@@ -68,14 +70,14 @@ def tools_for(endpoint: Endpoint, tools: Sequence[ToolSpec]) -> Sequence[ToolSpe
 
 
 def _for_gemini(schema: Schema) -> Schema:
-    """It takes only text in an enum, nothing beside `anyOf`, and no name in `required` that has no property."""
+    """Gemini accepts only strings in an enum, nothing beside `anyOf`, and only declared properties in `required`."""
     fitted = {key: value for key, value in schema.items() if key != "additionalProperties"}
     choices = [choice for choice in fitted.pop("anyOf", []) if choice.get("type") != "null"]
     if choices and "type" not in fitted:
-        return _any_of([_for_gemini(choice | _about(fitted)) for choice in choices])
+        return _any_of([_for_gemini(choice | _description_of(fitted)) for choice in choices])
     is_text = fitted.get("type") == "string" and all(v and isinstance(v, str) for v in fitted.get("enum", ()))
     if "enum" in fitted and not is_text:
-        fitted = _noted(fitted, f"one of {_json(fitted.pop('enum'))}")
+        fitted = _with_note(fitted, f"one of {_json(fitted.pop('enum'))}")
     if "properties" in fitted:
         fitted["properties"] = {name: _for_gemini(field) for name, field in fitted["properties"].items()}
     if "required" in fitted:
@@ -86,13 +88,13 @@ def _for_gemini(schema: Schema) -> Schema:
 
 
 def _for_anthropic(schema: Schema) -> Schema:
-    """It refuses an argument with a name such as `$filter`, which the model can still send."""
+    """Describe in words the arguments with names such as `$filter`, which Anthropic refuses in a schema."""
     properties = schema.get("properties", {})
-    if not (odd := {name: field for name, field in properties.items() if not _ANTHROPIC_KEY.fullmatch(name)}):
+    if not (illegal := {name: field for name, field in properties.items() if not _ANTHROPIC_KEY.fullmatch(name)}):
         return schema
-    legal = {name: field for name, field in properties.items() if name not in odd}
-    required = [name for name in schema.get("required", []) if name not in odd]
-    return _noted(schema | {"properties": legal, "required": required}, f"It also takes {_json(odd)}")
+    legal = {name: field for name, field in properties.items() if name not in illegal}
+    required = [name for name in schema.get("required", []) if name not in illegal]
+    return _with_note(schema | {"properties": legal, "required": required}, f"It also takes {_json(illegal)}")
 
 
 class _Simplifier:
@@ -100,49 +102,49 @@ class _Simplifier:
         self._root = root
         self._nodes = 0
 
-    def simple(self, given: object, within: tuple[str, ...], depth: int) -> Schema:
-        """`within` are the references being written out. One that leads back to itself becomes any object."""
+    def simplify(self, given: object, within: tuple[str, ...], depth: int) -> Schema:
+        """`within` lists the references being inlined. A circular reference becomes a plain object."""
         self._nodes += 1
         if not isinstance(given, dict) or depth > MAX_SCHEMA_DEPTH or self._nodes > MAX_SCHEMA_NODES:
             return {}
-        parts = [self.simple(part, within, depth + 1) for part in _listed(given.get("allOf"))]
+        parts = [self.simplify(part, within, depth + 1) for part in _as_list(given.get("allOf"))]
         if isinstance(reference := given.get("$ref"), str):
             is_loop = reference in within or reference == "#" or len(within) > MAX_SCHEMA_DEPTH
-            inlined = {"type": "object"} if is_loop else self._target(reference)
-            parts.append(self.simple(inlined, (*within, reference), depth))
+            inlined = {"type": "object"} if is_loop else self._resolve(reference)
+            parts.append(self.simplify(inlined, (*within, reference), depth))
         merged: Schema = {}
-        for part in (*parts, self._own(given, within, depth + 1)):
+        for part in (*parts, self._own_keywords(given, within, depth + 1)):
             both = {"properties": merged.get("properties", {}) | part.get("properties", {})}
             both["required"] = list(dict.fromkeys([*merged.get("required", []), *part.get("required", [])]))
             merged |= part | {key: value for key, value in both.items() if value}
-        words = [f"{key}: {_json(given[key])}" for key in _IN_WORDS if given.get(key) is not None]
-        return _completed(_noted(merged, ", ".join(words)) if words else merged)
+        words = [f"{key}: {_json(given[key])}" for key in _DESCRIBED_KEYWORDS if given.get(key) is not None]
+        return _with_single_type(_with_note(merged, ", ".join(words)) if words else merged)
 
-    def _own(self, given: Schema, within: tuple[str, ...], depth: int) -> Schema:
+    def _own_keywords(self, given: Schema, within: tuple[str, ...], depth: int) -> Schema:
         def inner(part: object) -> Schema:
-            return self.simple(part, within, depth)
+            return self.simplify(part, within, depth)
 
         own: Schema = {}
-        if kinds := [kind for kind in _TYPES if kind in _listed(given.get("type"))]:
+        if kinds := [kind for kind in _TYPES if kind in _as_list(given.get("type"))]:
             own["type"] = kinds[0] if len(kinds) == 1 else kinds
-        if isinstance(about := given.get("description"), str) and about:
-            own["description"] = about[:MAX_ABOUT_CHARACTERS]
-        values = [given["const"]] if "const" in given else _listed(given.get("enum"))
+        if isinstance(description := given.get("description"), str) and description:
+            own["description"] = description[:MAX_DESCRIPTION_CHARACTERS]
+        values = [given["const"]] if "const" in given else _as_list(given.get("enum"))
         if 0 < len(values) <= MAX_ENUM_VALUES:
             own["enum"] = values
         if isinstance(properties := given.get("properties"), dict):
             own["properties"] = {name: inner(field) for name, field in properties.items() if field is not False}
-        own["required"] = [name for name in _listed(given.get("required")) if isinstance(name, str)]
+        own["required"] = [name for name in _as_list(given.get("required")) if isinstance(name, str)]
         if isinstance(extra := given.get("additionalProperties"), dict) and extra:
             own["additionalProperties"] = inner(extra)
-        if items := [item for key in ("prefixItems", "items") for item in _listed(given.get(key)) if item]:
+        if items := [item for key in ("prefixItems", "items") for item in _as_list(given.get(key)) if item]:
             own["items"] = _any_of([inner(item) for item in items])
-        if choices := [*_listed(given.get("anyOf")), *_listed(given.get("oneOf"))]:
+        if choices := [*_as_list(given.get("anyOf")), *_as_list(given.get("oneOf"))]:
             own["anyOf"] = [inner(choice) for choice in choices]
         return {key: value for key, value in own.items() if key != "required" or value}
 
-    def _target(self, reference: str) -> object:
-        """What a pointer into this schema leads to. No other address is followed."""
+    def _resolve(self, reference: str) -> object:
+        """Follow a JSON pointer into this schema. A reference to any other document resolves to None."""
         found: Any = self._root if reference.startswith("#/") else None
         for step in unquote(reference).split("/")[1:]:
             found = {str(number): item for number, item in enumerate(found)} if isinstance(found, list) else found
@@ -150,12 +152,12 @@ class _Simplifier:
         return found
 
 
-def _completed(schema: Schema) -> Schema:
-    """With one type, and the keys that this type demands."""
+def _with_single_type(schema: Schema) -> Schema:
+    """Give the schema a single type, and the keywords that this type requires."""
     if isinstance(kinds := schema.get("type"), list):
         of_kind = {"object": ("properties", "required", "additionalProperties"), "array": ("items",), "null": ()}
         forms = [{"type": k} | {key: schema[key] for key in of_kind.get(k, ("enum",)) if key in schema} for k in kinds]
-        return _about(schema) | {"anyOf": schema.get("anyOf") or [_completed(form) for form in forms]}
+        return _description_of(schema) | {"anyOf": schema.get("anyOf") or [_with_single_type(form) for form in forms]}
     if kinds is None and "anyOf" not in schema:
         is_text = "enum" in schema and all(isinstance(value, str) for value in schema["enum"])
         kinds = "object" if "properties" in schema else "array" if "items" in schema else "string" if is_text else None
@@ -173,16 +175,16 @@ def _any_of(forms: list[Schema]) -> Schema:
     return distinct[0] if len(distinct) == 1 else {"anyOf": distinct}
 
 
-def _about(schema: Schema) -> Schema:
+def _description_of(schema: Schema) -> Schema:
     return {"description": schema["description"]} if "description" in schema else {}
 
 
-def _noted(schema: Schema, note: str) -> Schema:
-    about, note = schema.get("description"), note[:MAX_ABOUT_CHARACTERS]
-    return schema | {"description": f"{about} ({note})" if about else note}
+def _with_note(schema: Schema, note: str) -> Schema:
+    description, note = schema.get("description"), note[:MAX_DESCRIPTION_CHARACTERS]
+    return schema | {"description": f"{description} ({note})" if description else note}
 
 
-def _listed(value: object) -> list[Any]:
+def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 

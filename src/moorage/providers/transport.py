@@ -1,4 +1,4 @@
-"""One HTTP request to a model. Retrying is the loop's business, because every attempt is logged."""
+"""Sends HTTP requests to model servers. It never retries: the session's loop does, so that each attempt is logged."""
 
 import asyncio
 import contextlib
@@ -25,13 +25,13 @@ from moorage.providers.wire import ListedModel, ModelReply, ReplyReader, parse_l
 MAX_RESPONSE_BYTES = 128 << 20
 MAX_ERROR_BYTES = 64 << 10
 SHOW_SILENCE_SECONDS = 10.0
-LINGER_SECONDS = 0.1  # for the end of the body after the end of the reply, so that the connection can be reused
-BRIEF_SECONDS = 30
+LINGER_SECONDS = 0.1  # how long to wait for the body's end after the reply's, to reuse the connection
+SHORT_REQUEST_SECONDS = 30
 UNPACED_STREAMS = 64
 UNPACED_READS = 32
 FULL_READ_BYTES = 32 << 10
-LEAST_PAUSE_SECONDS = 0.005
-PACED_READS_A_SECOND = 1500
+MIN_PAUSE_SECONDS = 0.005
+PACED_READS_PER_SECOND = 1500
 
 
 class Transport:
@@ -45,37 +45,37 @@ class Transport:
     async def ask(
         self, endpoint: Endpoint, body: bytes, reply: ModelReply, on_silence: Callable[[float], None], *, stream: bool
     ) -> None:
-        """Fills `reply`, or raises ProviderError. Cancelling closes the socket."""
+        """Send a request and fill `reply`, or raise `ProviderError`. Cancelling the call closes the socket."""
         wire = FORMATS[endpoint.api]
         request = self._request(endpoint, wire.address(endpoint, stream=stream), body, _headers(endpoint))
         timeout = asyncio.timeout(None)
-        with contextlib.closing(_Silence(endpoint.connection, timeout, on_silence)) as silence:
+        with contextlib.closing(_StallTimer(endpoint.connection, timeout, on_silence)) as stall_timer:
             self._streams += 1
             try:
                 async with timeout, request as response:
                     await _raise_for_status(response)
-                    await _read(response, wire.reader(reply), reply, silence, self._pace)
+                    await _read(response, wire.reader(reply), reply, stall_timer, self._pace)
             except TimeoutError:
                 if reply.finish is None:
-                    raise ProviderError("stalled", f"nothing for {duration(silence.limit)}") from None
+                    raise ProviderError("stalled", f"nothing for {duration(stall_timer.limit)}") from None
             finally:
                 self._streams -= 1
 
     async def _pace(self, response: aiohttp.ClientResponse, reads: int) -> None:
-        """A read costs far more than a chunk in it. So a long reply is read in batches, and more so among many."""
+        """Pause so that chunks arrive in batches, since each read is costly. More streams mean longer pauses."""
         transport = response.connection and response.connection.transport
         if (self._streams <= UNPACED_STREAMS and reads <= UNPACED_READS) or not transport or not transport.is_reading():
             return
         transport.pause_reading()
         try:
             await asyncio.sleep(
-                max(LEAST_PAUSE_SECONDS, self._streams / PACED_READS_A_SECOND) * random.uniform(0.5, 1.5)
+                max(MIN_PAUSE_SECONDS, self._streams / PACED_READS_PER_SECOND) * random.uniform(0.5, 1.5)
             )
         finally:
             if not transport.is_closing():
                 transport.resume_reading()
 
-    async def list_models(self, endpoint: Endpoint, seconds: float = BRIEF_SECONDS) -> list[ListedModel]:
+    async def list_models(self, endpoint: Endpoint, seconds: float = SHORT_REQUEST_SECONDS) -> list[ListedModel]:
         listing = await self.fetch(endpoint, FORMATS[endpoint.api].listing_address(endpoint), None, seconds)
         try:
             return await asyncio.to_thread(parse_listing, listing)
@@ -83,11 +83,11 @@ class Transport:
             raise ProviderError("bad_response", "its list of models cannot be read") from None
 
     async def fetch(
-        self, endpoint: Endpoint, address: str, posted: object, seconds: float, *, may_fail: bool = False
+        self, endpoint: Endpoint, address: str, payload: object, seconds: float, *, may_fail: bool = False
     ) -> Any:
-        """Asks the model's server about itself. The answer is None if it is not JSON."""
-        body = None if posted is None else msgspec.json.encode(posted)
-        async with self._briefly(endpoint, address, body, _headers(endpoint), seconds) as response:
+        """Call one of the server's metadata endpoints. Return None if the response is not JSON."""
+        body = None if payload is None else msgspec.json.encode(payload)
+        async with self._short_request(endpoint, address, body, _headers(endpoint), seconds) as response:
             if not may_fail:
                 await _raise_for_status(response)
             answer = await _read_up_to(response, MAX_RESPONSE_BYTES)
@@ -97,13 +97,15 @@ class Transport:
             return None
 
     async def post_form(self, endpoint: Endpoint, address: str, fields: dict[str, str]) -> tuple[int, bytes]:
-        """For the connection's OAuth server, by the same route."""
+        """Post to the connection's OAuth server, through the connection's proxy and certificate settings."""
         headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
-        async with self._briefly(endpoint, address, urlencode(fields).encode(), headers, BRIEF_SECONDS) as response:
+        async with self._short_request(
+            endpoint, address, urlencode(fields).encode(), headers, SHORT_REQUEST_SECONDS
+        ) as response:
             return response.status, await _read_up_to(response, MAX_ERROR_BYTES)
 
     @contextlib.asynccontextmanager
-    async def _briefly(
+    async def _short_request(
         self, endpoint: Endpoint, address: str, body: bytes | None, headers: dict[str, str], seconds: float
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
@@ -122,7 +124,7 @@ class Transport:
             async with http.request(
                 "GET" if body is None else "POST",
                 address,
-                # aiohttp would write plain bytes in one piece, which holds up the loop when they are many.
+                # aiohttp writes plain bytes in one piece, and a large body would block the event loop.
                 data=io.BytesIO(body) if body and len(body) >= 1 << 20 else body,
                 headers=headers,
                 proxy=proxy,
@@ -149,37 +151,37 @@ class Transport:
         except (aiohttp.ClientError, ConnectionError):
             raise ProviderError("stream_cut", "the connection closed") from None
         except Exception as error:
-            if type(error).__module__.startswith(("aiohttp_socks", "python_socks")):  # imported only when used
+            if type(error).__module__.startswith(("aiohttp_socks", "python_socks")):  # these are imported lazily
                 raise ProviderError("unreachable", f"the proxy failed: {error}") from None
             raise
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
-    """The user's own header takes the place of ours with that name."""
+    """Merge the format's headers with the user's, which win."""
     ours = FORMATS[endpoint.api].headers(endpoint)
     return {name: value for name, value in ours.items() if name.lower() not in endpoint.headers} | {**endpoint.headers}
 
 
 async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
     if response.status >= 400:
-        said = await _read_up_to(response, MAX_ERROR_BYTES)
-        raise from_response(response.status, said, response.headers, time.time())
+        body = await _read_up_to(response, MAX_ERROR_BYTES)
+        raise from_response(response.status, body, response.headers, time.time())
     if response.status >= 300:
         raise ProviderError("bad_response", f"it redirects to {response.headers.get('Location')}")
 
 
-class _Silence:
-    """Reports a wait, and ends one that is too long. Comments and other keep-alives do not count as an answer."""
+class _StallTimer:
+    """Reports a server's silence, and times the request out if it lasts. Keep-alives do not count as data."""
 
-    def __init__(self, connection: Connection, timeout: asyncio.Timeout, show: Callable[[float], None]) -> None:
-        self._connection, self._timeout, self._show = connection, timeout, show
+    def __init__(self, connection: Connection, timeout: asyncio.Timeout, on_silence: Callable[[float], None]) -> None:
+        self._connection, self._timeout, self._on_silence = connection, timeout, on_silence
         self._loop = asyncio.get_running_loop()
-        self._heard = self._loop.time()
+        self._last_data_at = self._loop.time()
         self._timer = self._loop.call_soon(self._check)
         self.limit = connection.first_token_timeout_seconds
 
-    def heard(self, has_begun: bool) -> None:
-        self._heard = self._loop.time()
+    def note_data(self, *, has_begun: bool) -> None:
+        self._last_data_at = self._loop.time()
         if has_begun and self.limit != self._connection.idle_timeout_seconds:
             self.limit = self._connection.idle_timeout_seconds
             self._check()
@@ -189,13 +191,13 @@ class _Silence:
 
     def _check(self) -> None:
         self._timer.cancel()
-        silent = self._loop.time() - self._heard
+        silent = self._loop.time() - self._last_data_at
         if silent >= self.limit:
             self._timeout.reschedule(self._loop.time())
             return
         period = min(SHOW_SILENCE_SECONDS, self.limit / 2)
         if silent >= period:
-            self._show(silent)
+            self._on_silence(silent)
         self._timer = self._loop.call_later(min(self.limit - silent, period - silent % period), self._check)
 
 
@@ -203,7 +205,7 @@ async def _read(
     response: aiohttp.ClientResponse,
     reader: ReplyReader,
     reply: ModelReply,
-    silence: _Silence,
+    stall_timer: _StallTimer,
     pace: Callable[[aiohttp.ClientResponse, int], Awaitable[None]],
 ) -> None:
     stream = EventStream()
@@ -218,7 +220,7 @@ async def _read(
                 if any(_read_event(data, reader, reply) for data in events):
                     await _linger(response)
                     return
-                silence.heard(reply.has_begun)
+                stall_timer.note_data(has_begun=reply.has_begun)
                 if len(chunk) < FULL_READ_BYTES:
                     await pace(response, reads := reads + 1)
             elif unframed is not None:
@@ -231,7 +233,7 @@ async def _read(
         unframed = None
         _read_event(data, reader, reply)
     if unframed and (whole := b"".join(unframed).strip()).startswith((b"{", b"<")):
-        _read_whole(whole, reader, reply)
+        _read_unstreamed(whole, reader, reply)
     if reply.finish is None:
         raise ProviderError("stream_cut", "it ended with no end signal")
 
@@ -257,8 +259,8 @@ def _read_event(data: bytes, reader: ReplyReader, reply: ModelReply) -> bool:
         raise ProviderError("bad_response", f"it sent {one_line(data.decode(errors='replace'), 120)}") from None
 
 
-def _read_whole(body: bytes, reader: ReplyReader, reply: ModelReply) -> None:
-    """A server may ignore `stream`, or put an error in a plain 200."""
+def _read_unstreamed(body: bytes, reader: ReplyReader, reply: ModelReply) -> None:
+    """Read a plain JSON response. A server may ignore `stream`, or send an error with status 200."""
     _read_event(body.replace(b"\n", b" "), reader, reply)
     reader.end()
     if not reply.has_begun and reply.finish is None:

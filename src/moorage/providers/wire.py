@@ -1,9 +1,9 @@
-"""What a wire format must do, and the reply that every format builds."""
+"""The interface of a wire format, the reply that every format builds, and the helpers that formats share."""
 
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import msgspec
 from msgspec import Struct, field
@@ -14,9 +14,11 @@ from moorage.core.history import InputEntry, RepairedStep
 from moorage.core.values import Image, ToolSpec, Usage
 
 Json = dict[str, Any]
-ImageData = Mapping[str, str]  # base64, by blob
+RequestEntry = InputEntry | RepairedStep
+Finish = Literal["stop", "length", "filtered"]
+ImageData = Mapping[str, str]  # each image's base64 data, by its blob name
 
-_WINDOWS = (
+_WINDOW_FIELDS = (
     "n_ctx",
     "context_length",
     "context_window",
@@ -32,35 +34,35 @@ class DraftCall(Struct):
     name: str = ""
     arguments: list[str] = field(default_factory=list)
     replay: Any = None
-    reparsed: int = 0  # characters of the arguments that were parsed only to see whether they are whole
+    reparsed: int = 0  # how many characters were parsed just to see whether the arguments are complete
 
 
 class ModelReply:
-    """A model's reply as it grows. Its text is not yet clean: a surrogate pair may be split over two pieces."""
+    """A model's reply, built as it streams in. Its text is raw: a surrogate pair may be split over two pieces."""
 
     def __init__(self, on_text: Callable[[str, str], None] = lambda channel, text: None) -> None:
         self.text: list[str] = []
         self.reasoning: list[str] = []
         self.calls: list[DraftCall] = []
-        self.finish: str | None = None  # stop, length or filtered, once the server has said that the reply is whole
-        self.fault: str | None = None  # why a reply that is whole cannot be used, in the server's word
+        self.finish: Finish | None = None  # set once the server has said that the reply is complete
+        self.fault: str | None = None  # the server's finish reason, if that makes a complete reply unusable
         self.refusal = ""  # the server's explanation of a filtered reply
-        self.is_under_way = False
+        self.has_open_block = False
         self.replay: Any = None
         self.usage: Usage | None = None
-        self.cost: float | None = None  # where the provider says what it charged
+        self.cost: float | None = None  # set if the provider reports what it charged
         self._on_text = on_text
 
     @property
     def has_begun(self) -> bool:
-        return bool(self.is_under_way or self.text or self.reasoning or self.calls)
+        return bool(self.has_open_block or self.text or self.reasoning or self.calls)
 
-    def say(self, text: object) -> None:
+    def add_text(self, text: object) -> None:
         if text and isinstance(text, str):
             self.text.append(text)
             self._on_text("text", text)
 
-    def think(self, text: object) -> None:
+    def add_reasoning(self, text: object) -> None:
         if text and isinstance(text, str):
             self.reasoning.append(text)
             self._on_text("reasoning", text)
@@ -68,14 +70,15 @@ class ModelReply:
 
 class ReplyReader(Protocol):
     def read(self, event: Json) -> bool:
-        """Adds a streamed event, or a whole response, to the reply. True if nothing follows. Raises ProviderError."""
+        """Add an event or a whole response to the reply, or raise `ProviderError`. Return True if it is the last."""
 
     def end(self) -> None:
-        """The response has ended, perhaps with no reason given. Adds what was held back."""
+        """Add whatever is still buffered. The response has ended, perhaps without a finish reason."""
+        return
 
 
 class RequestOptions(Struct, frozen=True, kw_only=True):
-    """All of a request but its history. `cache_key` keeps a session on the servers that have its prefix."""
+    """Everything in a request except its history. `cache_key` routes a session to servers that cached its prefix."""
 
     endpoint: Endpoint
     system: str
@@ -92,19 +95,21 @@ class ListedModel(Struct, frozen=True):
 
 
 class WireFormat(Protocol):
+    """Encodes requests and reads replies for one API. The default methods follow OpenAI's conventions."""
+
     def address(self, endpoint: Endpoint, *, stream: bool) -> str: ...
 
-    def listing_address(self, endpoint: Endpoint) -> str: ...
+    def listing_address(self, endpoint: Endpoint) -> str:
+        return join_url(endpoint.base_url, "models")
 
-    def headers(self, endpoint: Endpoint) -> dict[str, str]: ...
+    def headers(self, endpoint: Endpoint) -> dict[str, str]:
+        return bearer(endpoint)
 
-    def encode(
-        self, item: InputEntry | RepairedStep, pictures: ImageData, endpoint: Endpoint, after_results: bool
-    ) -> bytes:
-        """One entry of the history, as array items joined by commas."""
+    def encode(self, item: RequestEntry, image_data: ImageData, endpoint: Endpoint, *, after_results: bool) -> bytes:
+        """Encode one history entry as JSON array items joined by commas."""
 
-    def assemble(self, asking: RequestOptions, entries: Sequence[bytes]) -> bytes:
-        """The body. The history comes last, so that a request's bytes begin with those of the one before."""
+    def assemble(self, options: RequestOptions, entries: Sequence[bytes]) -> bytes:
+        """Build the request body. The history comes last, so that each body starts with the previous one's bytes."""
 
     def reader(self, reply: ModelReply) -> ReplyReader: ...
 
@@ -118,7 +123,7 @@ def with_last_array(fields: Json, key: str, entries: Sequence[bytes]) -> bytes:
 
 
 def join_url(base_url: str, path: str, *, version: str = "") -> str:
-    """Users paste addresses with a trailing slash, a query or the whole path, and without the `version`."""
+    """Join a path to a base URL, which may have a trailing slash, a query or an endpoint's path, or lack `version`."""
     base, _, query = base_url.partition("?")
     base = re.sub(r"/(chat/completions|responses|messages)$", "", base.rstrip("/"))
     if version and not re.search(r"/v\d\w*$", base):
@@ -131,7 +136,7 @@ def bearer(endpoint: Endpoint) -> dict[str, str]:
 
 
 def key_in(header: str, endpoint: Endpoint) -> dict[str, str]:
-    """For a format with a header of its own for keys. An OAuth or a gateway's token is still a bearer's."""
+    """Put an API key in the format's own header. An OAuth or gateway token is still sent as a bearer token."""
     is_token = endpoint.connection.oauth or endpoint.key_env == BEARER_VARIABLE
     return {header: endpoint.key} if endpoint.key and not is_token else bearer(endpoint)
 
@@ -140,17 +145,17 @@ def allows(endpoint: Endpoint, option: str) -> bool:
     return option not in endpoint.quirks.refused
 
 
-def data_url(image: Image, pictures: ImageData) -> str:
-    return f"data:{image.media_type};base64,{pictures[image.blob]}"
+def data_url(image: Image, image_data: ImageData) -> str:
+    return f"data:{image.media_type};base64,{image_data[image.blob]}"
 
 
 def as_text(arguments: object) -> str:
-    """Arguments are meant to arrive as JSON text, but some formats and servers send the object."""
+    """Return a call's arguments as JSON text. Some formats and servers send an object in its place."""
     return arguments if isinstance(arguments, str) else json.dumps(arguments or {}, ensure_ascii=False)
 
 
 def extend(fields: Json, key: str, piece: str) -> None:
-    """Appends in linear time. Python grows a string in place only while a local name is all that refers to it."""
+    """Append to a string in a dict in linear time. Python grows a string in place only if one local name holds it."""
     text = fields.get(key) or ""
     fields[key] = ""
     text += piece
@@ -167,11 +172,11 @@ def usage_with_cache_inside(prompt: object, output: object, read: object, writte
 
 
 def parse_listing(body: Any) -> list[ListedModel]:
-    """Every format lists its models in nearly the same way, and every server names the window differently."""
+    """Parse a list of models. All formats use nearly the same shape, but servers name the window differently."""
     found = []
     for row in body if isinstance(body, list) else body["data"] if "data" in body else body["models"]:
         if "generateContent" in row.get("supportedGenerationMethods", ["generateContent"]):
             facts = row | (row.get("meta") or {})
-            window = next(filter(None, (tokens(facts.get(key)) for key in _WINDOWS)), None)
+            window = next(filter(None, (tokens(facts.get(key)) for key in _WINDOW_FIELDS)), None)
             found.append(ListedModel(str(row.get("id") or row["name"].removeprefix("models/")), window))
     return found

@@ -81,7 +81,10 @@ class RequestBuilder:
 
         def encode() -> tuple[list[bytes], bytes, _Digest]:
             pictures = {name: base64.b64encode(data).decode() for name, data in images.items()}
-            encoded = (wire.encode(item, pictures, endpoint, after) for item, after in zip(items, ends, strict=False))
+            encoded = (
+                wire.encode(item, pictures, endpoint, after_results=after)
+                for item, after in zip(items, ends, strict=False)
+            )
             body = wire.assemble(asking, entries := [*self._entries, *encoded])
             return entries, body, _Digest(body, self._digest)
 
@@ -123,4 +126,4 @@ def side_request(endpoint: Endpoint, session_id: str, system: str, prompt: str, 
     asking = RequestOptions(
         endpoint=endpoint, system=system, tools=(), cache_key=session_id, max_tokens=limit, stream=False
     )
-    return wire.assemble(asking, [wire.encode(InputEntry(prompt), {}, endpoint, False)])
+    return wire.assemble(asking, [wire.encode(InputEntry(prompt), {}, endpoint, after_results=False)])
