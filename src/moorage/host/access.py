@@ -14,10 +14,10 @@ from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.values import MODES, Mode, Sender
 from moorage.features.automations import Automations
-from moorage.features.pairing import Pairing
 from moorage.host.core import HostCore
 from moorage.protocol.frames import Caller, Hello
 from moorage.protocol.pairing import UNPAIRED
+from moorage.runtime.pairing import Pairing
 from moorage.runtime.remote_folders import folder_check
 from moorage.runtime.senders import SENDER
 from moorage.runtime.session import Session

@@ -13,8 +13,8 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.runtime.session import WIND_DOWN_SECONDS
 from moorage.testing import Call, Reply
-from tests.features.agents.test_agents import UNTIL_STARTED, cast, parent, spawn
 from tests.rig import PATIENCE, bash, gated, steps, until
+from tests.runtime.agents.test_agents import UNTIL_STARTED, cast, parent, spawn
 
 WRITE = Call("Write", {"path": "private-name", "content": "private-content"})
 SLOW_CHILD = {

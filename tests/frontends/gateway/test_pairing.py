@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from moorage import protocol as p
-from moorage.features.pairing import ALPHABET, CHECK_LETTERS
 from moorage.host.dispatch import Dispatcher
 from moorage.root import Root
 from moorage.runtime.clock import Clock
+from moorage.runtime.pairing import ALPHABET, CHECK_LETTERS
 from tests.frontends.gateway.site import paired, socketless_host
 from tests.rig import files_holding, refusal
 

@@ -28,9 +28,9 @@ from moorage.features.links.hosting import Hosting
 from moorage.features.links.linking import Linking
 from moorage.features.links.machines import Machines, find_link
 from moorage.features.links.serving import Serving
-from moorage.features.pairing import LINK, Pairing
 from moorage.runtime.feature import Driver, Feature, Handlers, PromptParts
 from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.pairing import LINK, Pairing
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions

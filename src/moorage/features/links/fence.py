@@ -13,7 +13,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, Failure, Interaction, Mode, Origin
-from moorage.features.pairing import Pairing
+from moorage.runtime.pairing import Pairing
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions

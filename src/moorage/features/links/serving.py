@@ -15,8 +15,8 @@ from moorage.core.values import Failure, Origin
 from moorage.features.links import channel, wire
 from moorage.features.links.hosting import Hosting
 from moorage.features.links.machines import Machines
-from moorage.features.pairing import LINK, Pairing
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
+from moorage.runtime.pairing import LINK, Pairing
 from moorage.runtime.services import Services
 from moorage.store.database import StoreError
 from moorage.workspace.errors import ToolError

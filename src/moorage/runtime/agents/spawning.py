@@ -13,11 +13,11 @@ from moorage.core.permissions import Access
 from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
 from moorage.core.values import MODES, Limits, Mode, Settings, Value
-from moorage.features.agents import terms
-from moorage.features.agents.presets import Preset, presets_of
-from moorage.features.agents.tool_selection import tools_for_child
-from moorage.features.agents.tree import ancestors, named, require_room
 from moorage.features.links import Links
+from moorage.runtime.agents import terms
+from moorage.runtime.agents.presets import Preset, presets_of
+from moorage.runtime.agents.tool_selection import tools_for_child
+from moorage.runtime.agents.tree import ancestors, named, require_room
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings

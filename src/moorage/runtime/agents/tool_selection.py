@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from moorage.core.rules import OUTSIDE, Rules, Subject
-from moorage.features.agents.presets import Preset
+from moorage.runtime.agents.presets import Preset
 from moorage.runtime.session import Session
 from moorage.tools.toolbox import Toolbox
 from moorage.workspace.errors import ToolError

@@ -1,4 +1,4 @@
-"""Child agents. A child is a session of its own, and its parent's log says what it has been given and has returned."""
+"""The `Feature` that offers the agent tools, and runs a supervisor whenever a parent or its child changes."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,13 +10,13 @@ from moorage.core.agents import AgentAssigned, AgentChanged
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, FeatureEvent
-from moorage.features.agents.presets import describe_presets, presets_of
-from moorage.features.agents.spawning import AgentSpawn
-from moorage.features.agents.supervision import Supervisor
-from moorage.features.agents.tools import AgentCancel, AgentList, AgentSend, AgentWait
-from moorage.features.agents.tree import ancestors, descendants
 from moorage.protocol.agents import AgentGraph, AgentGraphQuery
 from moorage.protocol.frames import GraphFrame
+from moorage.runtime.agents.presets import describe_presets, presets_of
+from moorage.runtime.agents.spawning import AgentSpawn
+from moorage.runtime.agents.supervision import Supervisor
+from moorage.runtime.agents.tools import AgentCancel, AgentList, AgentSend, AgentWait
+from moorage.runtime.agents.tree import ancestors, descendants
 from moorage.runtime.feature import Feature, Handlers, PromptParts
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool

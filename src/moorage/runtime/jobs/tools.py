@@ -11,10 +11,10 @@ from moorage.core.jobs import Job, JobChanged
 from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
 from moorage.core.values import Value
-from moorage.features.jobs.keys import INTERRUPT, as_read, pressed, unfinished_line
-from moorage.features.jobs.watching import key_of, recent_output
 from moorage.keeper.link import KeeperLostError
 from moorage.protocol.jobs import MAX_INPUT_CHARACTERS
+from moorage.runtime.jobs.keys import INTERRUPT, as_read, pressed, unfinished_line
+from moorage.runtime.jobs.watching import key_of, recent_output
 from moorage.runtime.session import Session
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
 from moorage.tools.command_access import stdin_access
@@ -23,7 +23,7 @@ from moorage.tools.launcher import folders_of
 from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
-    from moorage.features.jobs.feature import Jobs
+    from moorage.runtime.jobs.feature import Jobs
 
 MAX_WAIT_MS = 600_000
 MAX_KEYS = 1000

@@ -11,8 +11,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, Sender
 from moorage.features.automations import Automations
-from moorage.features.jobs.tools import stopping
 from moorage.runtime.feature import Feature
+from moorage.runtime.jobs.tools import stopping
 from moorage.runtime.session import Session
 
 REVOKED = "The device that started it was revoked."

@@ -14,10 +14,10 @@ from moorage.core.permissions import loses_rights
 from moorage.core.state import SessionState
 from moorage.core.text import clean, mask, one_line
 from moorage.core.values import Mode, Settings
-from moorage.features.jobs.tools import REFUSALS, StopBackgroundTask, WriteStdin, stopping
-from moorage.features.jobs.watching import key_of, news_of, recent_output, watch
 from moorage.keeper.link import KeeperLostError
 from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.jobs.tools import REFUSALS, StopBackgroundTask, WriteStdin, stopping
+from moorage.runtime.jobs.watching import key_of, news_of, recent_output, watch
 from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.senders import SENDER, is_owner
 from moorage.runtime.session import Session

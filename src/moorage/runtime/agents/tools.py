@@ -12,8 +12,8 @@ from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import dollars, one_line
 from moorage.core.values import MAX_TIMEOUT_SECONDS, Limits, Value
-from moorage.features.agents import terms
-from moorage.features.agents.tree import named, require_room
+from moorage.runtime.agents import terms
+from moorage.runtime.agents.tree import named, require_room
 from moorage.runtime.sessions import Sessions
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoIntent, Plan, Result, Tool, Transaction, Transactional
 from moorage.workspace.errors import ToolError

@@ -1,8 +1,8 @@
 import pytest
 
 from moorage import protocol as p
-from tests.features.agents.test_agents import LOAD, cast, requests_of, spawn
 from tests.rig import bash, gated, steps, until
+from tests.runtime.agents.test_agents import LOAD, cast, requests_of, spawn
 
 
 @pytest.mark.parametrize("is_stopped", [False, True])

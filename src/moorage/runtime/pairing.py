@@ -16,11 +16,11 @@ from msgspec import Struct
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.values import MODES, Mode
-from moorage.features.remote_work import RemoteWork
 from moorage.protocol import pairing as op
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, Handlers
 from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.remote_work import RemoteWork
 from moorage.runtime.services import Services
 from moorage.runtime.sessions import Sessions
 from moorage.store.document import Document
