@@ -14,8 +14,8 @@ from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import count, suggestion
-from moorage.features.undo.checking import check_checkpoints
 from moorage.host.account_handlers import list_models
+from moorage.host.checkpoint_check import check_checkpoints
 from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher
 from moorage.host.features import FAILURES

@@ -16,8 +16,8 @@ from moorage.core.ids import new_id
 from moorage.core.sizes import breakdown
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, SessionInfo
-from moorage.features.undo import Undo
-from moorage.features.worktrees import Worktrees, name_for
+from moorage.features.undo.feature import Undo
+from moorage.features.worktrees.feature import Worktrees, name_for
 from moorage.host.core import HostCore
 from moorage.keeper.masker import Masker
 from moorage.protocol import records as op

@@ -30,35 +30,35 @@ if TYPE_CHECKING:
     from moorage.core.links import *
     from moorage.core.values import *
     from moorage.features.goals.api import *
+    from moorage.features.imports.api import *
+    from moorage.features.leases.api import *
+    from moorage.features.links.api import *
+    from moorage.features.notify.api import *
+    from moorage.features.secrets.api import *
     from moorage.features.tasks.api import *
+    from moorage.features.undo.api import *
+    from moorage.features.worktrees.api import *
     from moorage.protocol.accounts import *
     from moorage.protocol.agents import *
     from moorage.protocol.automations import *
     from moorage.protocol.capabilities import *
     from moorage.protocol.changes import *
     from moorage.protocol.host import *
-    from moorage.protocol.imports import *
     from moorage.protocol.jobs import *
-    from moorage.protocol.leases import *
-    from moorage.protocol.links import *
     from moorage.protocol.mcp import *
     from moorage.protocol.memory import *
-    from moorage.protocol.notify import *
     from moorage.protocol.pairing import *
     from moorage.protocol.records import *
     from moorage.protocol.rules import *
-    from moorage.protocol.secrets import *
     from moorage.protocol.sessions import *
     from moorage.protocol.skills import *
     from moorage.protocol.snapshot import *
     from moorage.protocol.turns import *
-    from moorage.protocol.worktrees import *
 
 _CORE = ("values", "events", "jobs", "agents", "host_commands", "engines", "leases", "links")
 _OWN = (
-    *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents", "automations", "jobs"),
-    *("worktrees", "skills", "memory", "mcp", "capabilities", "leases", "pairing", "secrets", "notify", "links"),
-    *("rules", "imports"),
+    *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents", "automations"),
+    *("jobs", "skills", "memory", "mcp", "capabilities", "pairing", "rules"),
 )
 _MODULES = (
     *(f"moorage.core.{name}" for name in _CORE),

@@ -15,9 +15,9 @@ from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.core.values import Interaction
-from moorage.features.engines import FINGERPRINT
 from moorage.features.engines.calls import OutsideCall
 from moorage.features.engines.client import DISMISSED
+from moorage.features.engines.feature import FINGERPRINT
 from moorage.runtime.session import Session
 
 

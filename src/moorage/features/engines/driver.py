@@ -23,13 +23,13 @@ from moorage.core.ids import new_id
 from moorage.core.state import SessionState, Turn
 from moorage.core.text import mask
 from moorage.core.values import Failure
-from moorage.features.engines import Engines
 from moorage.features.engines.client import EngineClient, EngineError, EngineRefusedError, Setup
 from moorage.features.engines.exchange import WINDOW, Exchange
+from moorage.features.engines.feature import Engines
 from moorage.features.engines.process import Launch, Process
 from moorage.features.engines.recorder import UNKNOWN
 from moorage.features.mcp.notes import Attached
-from moorage.features.worktrees import Worktrees
+from moorage.features.worktrees.feature import Worktrees
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.session import Session
 from moorage.runtime.warnings import warn

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from moorage.config.other_agents import agent_folder
 from moorage.core.text import clean, mask, one_line, title_of
+from moorage.features.imports import api as op
 from moorage.features.imports import claude, codex
 from moorage.features.imports.conversation import Conversation, Identity
 from moorage.features.imports.recording import TITLE_WIDTH
 from moorage.features.imports.rows import Row, UnreadableError, rows_of
-from moorage.protocol import imports as op
 from moorage.store.packing import digest
 
 ROWS_FOR_A_TITLE = 100

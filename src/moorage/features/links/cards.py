@@ -19,9 +19,9 @@ from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
 from moorage.core.values import Interaction, LinkRequest, Mode
 from moorage.features.links import wire
+from moorage.features.links.api import CardOutcome, LinkAnswer, LinkInfo
 from moorage.features.links.linking import Linking
 from moorage.features.links.machines import Machines, find_link
-from moorage.protocol.links import CardOutcome, LinkAnswer, LinkInfo
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.links import Link

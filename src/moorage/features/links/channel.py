@@ -13,7 +13,7 @@ import msgspec
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.features.links import wire
-from moorage.protocol.links import SIGNED_IN, SIGNING_IN
+from moorage.features.links.api import SIGNED_IN, SIGNING_IN
 
 if TYPE_CHECKING:
     from moorage.features.links.sealing import Exchange

@@ -16,7 +16,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.features.links import wire
 from moorage.features.links.projects import Repository
-from moorage.features.worktrees import Worktrees
+from moorage.features.worktrees.feature import Worktrees
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.runtime.services import Services
 from moorage.workspace.errors import ToolError

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.features.links import channel, wire
+from moorage.features.links.api import LinkInfo
 from moorage.features.links.channel import UnreachableError
-from moorage.protocol.links import LinkInfo
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.services import Services
 from moorage.store.links import Identity, Link, OwedStop, load_identity, saved_links

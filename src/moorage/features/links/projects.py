@@ -12,11 +12,11 @@ from pathlib import Path
 
 from moorage.config.project import project_folder
 from moorage.features.links import wire
+from moorage.features.worktrees.merging import tree_of_files
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
 from moorage.workspace.repository import git_folders
-from moorage.workspace.worktrees.merging import tree_of_files
 
 MAX_SEARCHED_FOLDERS = 5000
 SEARCH_DEPTH = 4

@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 
 from moorage.core import events as ev
 from moorage.core.values import Answer, Failure, Interaction, Limits, Mode, TurnInfo
+from moorage.features.links.api import Code
 from moorage.protocol.base import Done, Id, Seq
-from moorage.protocol.links import Code
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS, Token
 from moorage.protocol.turns import Images
 

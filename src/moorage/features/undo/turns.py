@@ -14,7 +14,7 @@ from moorage.checkpoints.versions import FileChange, parent_and_name
 from moorage.core.events import UserMessage
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import clean, one_line
-from moorage.protocol import changes as op
+from moorage.features.undo import api as op
 from moorage.runtime.checkpointing import gap_topic
 
 MAX_PROMPT_CHARACTERS = 200

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, suggestion
+from moorage.features.links.api import LinkAnswer
+from moorage.features.secrets.api import SecretProvide
 from moorage.frontends.cli.view import View, open_view
 from moorage.frontends.common.inputs import addresses_and_code, connect, read_hidden
 from moorage.frontends.common.output import note, print_json, printable, say
 from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, Mode, Question
-from moorage.protocol.links import LinkAnswer
-from moorage.protocol.secrets import SecretProvide
 
 YES = ("allow", "yes", "y")
 NO = ("deny", "no", "n")

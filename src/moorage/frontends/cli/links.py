@@ -8,10 +8,10 @@ from moorage import protocol as p
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
 from moorage.core.values import MODES
+from moorage.features.links.api import MAX_ADDRESSES
 from moorage.frontends.common.arguments import Parser, mode_name
 from moorage.frontends.common.inputs import addresses_and_code, connect
 from moorage.frontends.common.output import print_json, print_table, say
-from moorage.protocol.links import MAX_ADDRESSES
 from moorage.protocol.pairing import MAX_CODE_CHARACTERS
 
 

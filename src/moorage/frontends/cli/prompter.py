@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
+from moorage.features.links.api import LinkAnswer
+from moorage.features.secrets.api import SecretProvide
 from moorage.frontends.cli.interactions import NO, YES, chosen_option, describe, describe_question, interpret
 from moorage.frontends.cli.view import View
 from moorage.frontends.common.output import note
 from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, LinkRequest
-from moorage.protocol.links import LinkAnswer
-from moorage.protocol.secrets import SecretProvide
 
 CHECK_SECONDS = 0.25
 PASTE_SECONDS = 0.1  # for the further lines of a pasted key

@@ -17,10 +17,10 @@ from moorage.client import Client, local_environment
 from moorage.client.launch import Local
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
+from moorage.features.links.api import MAX_SEAL_CHARACTERS, SIGNED_IN, SIGNING_IN
 from moorage.frontends.common.output import note
 from moorage.frontends.gateway.guard import MAX_BODY_BYTES
 from moorage.protocol.frames import Caller
-from moorage.protocol.links import MAX_SEAL_CHARACTERS, SIGNED_IN, SIGNING_IN
 from moorage.protocol.pairing import MAX_CODE_CHARACTERS, MAX_LABEL_CHARACTERS, MAX_TOKEN_CHARACTERS, Paired
 from moorage.root import Root
 

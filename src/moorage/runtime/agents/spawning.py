@@ -13,7 +13,7 @@ from moorage.core.permissions import Access
 from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
 from moorage.core.values import MODES, Limits, Mode, Settings, Value
-from moorage.features.links import Links
+from moorage.features.links.feature import Links
 from moorage.runtime.agents import terms
 from moorage.runtime.agents.presets import Preset, presets_of
 from moorage.runtime.agents.tool_selection import tools_for_child

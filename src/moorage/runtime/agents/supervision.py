@@ -18,7 +18,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, Interaction, Message
-from moorage.features.worktrees import Worktrees
+from moorage.features.worktrees.feature import Worktrees
 from moorage.protocol.base import Done
 from moorage.runtime.agents import terms
 from moorage.runtime.journal import IdempotencyKey

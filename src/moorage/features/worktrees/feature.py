@@ -21,7 +21,6 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from moorage import protocol as op
-from moorage.checkpoints.applying import plan_apply
 from moorage.checkpoints.planner import MovePlan
 from moorage.checkpoints.tracker import Tracker
 from moorage.config.project import project_folder
@@ -29,8 +28,11 @@ from moorage.core.errors import MoorageError
 from moorage.core.events import HostWarning
 from moorage.core.rules import Rules, Subject
 from moorage.core.text import clean, head_and_tail
-from moorage.features.undo.moves import Accepted, Purpose, moving
+from moorage.features.worktrees import making, merging
+from moorage.features.worktrees.applying import plan_apply
+from moorage.features.worktrees.records import WorktreeRecord
 from moorage.runtime.feature import Feature, Handlers, PromptParts
+from moorage.runtime.file_moves import Accepted, Purpose, moving
 from moorage.runtime.host_commands import HostCommands
 from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.session import Session
@@ -40,8 +42,6 @@ from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.files import require_unmoved
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
-from moorage.workspace.worktrees import making, merging
-from moorage.workspace.worktrees.records import WorktreeRecord
 
 RECORD_NAME = ".record.json"
 MAX_NAME_CHARACTERS = 60

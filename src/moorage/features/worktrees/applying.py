@@ -13,10 +13,10 @@ from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.planner import MovePlan, Planner
 from moorage.checkpoints.tracker import Tracker
 from moorage.checkpoints.versions import Version
+from moorage.features.worktrees import merging
+from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import Git
-from moorage.workspace.worktrees import merging
-from moorage.workspace.worktrees.records import WorktreeRecord
 
 
 def plan_apply(tracker: Tracker, git: Git, record: WorktreeRecord, work: merging.Work, record_file: Path) -> MovePlan:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from moorage.config.loader import decode_text
 from moorage.config.project import project_folder
+from moorage.features.worktrees.filling import Filling
+from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.repository import git_folders
-from moorage.workspace.worktrees.filling import Filling
-from moorage.workspace.worktrees.records import WorktreeRecord
 
 MAX_FILE_BYTES = 20 << 20  # a larger untracked file is not taken into a new worktree
 MAX_COPIED_FILES = 10_000

@@ -23,8 +23,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.values import FeatureEvent, Value
+from moorage.features.notify.api import WATCH_SECONDS, SessionWatch
 from moorage.protocol.accounts import Revision
-from moorage.protocol.notify import WATCH_SECONDS, SessionWatch
 from moorage.runtime.feature import Feature, Handlers
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session

@@ -14,10 +14,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.features.worktrees.making import digest_of, is_file
+from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import EntryChange, Git, TreeEntry
-from moorage.workspace.worktrees.making import digest_of, is_file
-from moorage.workspace.worktrees.records import WorktreeRecord
 
 _SUBMODULE = 0o160000
 _MOVE = re.compile(r"^(?:checkout: moving from|Branch: renamed) (\S+) to (\S+)$", re.MULTILINE)

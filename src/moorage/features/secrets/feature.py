@@ -19,8 +19,8 @@ from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.core.values import Answer
+from moorage.features.secrets.api import MIN_SECRET_CHARACTERS, SecretProvide
 from moorage.protocol.base import Done
-from moorage.protocol.secrets import MIN_SECRET_CHARACTERS, SecretProvide
 from moorage.runtime.feature import Feature, Handlers
 from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.secrets import file_of

@@ -14,8 +14,8 @@ from moorage.core import events as ev
 from moorage.core.host_commands import ErrandFinished
 from moorage.core.leases import EXPIRY, LeaseChanged
 from moorage.core.state import SessionState
+from moorage.features.leases.api import SessionCheck, SessionLease
 from moorage.protocol.base import Done
-from moorage.protocol.leases import SessionCheck, SessionLease
 from moorage.runtime.checks import run_check
 from moorage.runtime.feature import Feature, Handlers, PromptParts
 from moorage.runtime.host_commands import HostCommands

@@ -1,0 +1,1 @@
+"""The event and the config table of outside agents."""

@@ -1,0 +1,112 @@
+"""Outside agents as the engines of sessions.
+
+An engine runs under a relay, one for each session, and is kept for a while between turns. Nothing in it
+matters but its own session, whose id is in the log. ACP is imported only once a session has an engine.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.state import SessionState
+from moorage.features.engines.lending import Lending
+from moorage.protocol.agents import LentToolCall, LentToolList
+from moorage.runtime.feature import Driver, Feature, Handlers
+from moorage.runtime.services import Services
+from moorage.runtime.session import Session
+from moorage.runtime.sessions import Sessions
+from moorage.runtime.warnings import warn
+
+if TYPE_CHECKING:
+    from moorage.features.engines.client import EngineClient
+
+IDLE_SECONDS = 300
+MAX_IDLE = 4
+FINGERPRINT = "engine"  # of an approval that an engine is waiting for
+
+
+class Engines(Feature):
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        super().__init__(services, sessions)
+        self.lending = Lending(services, sessions)
+        self.working: dict[str, EngineClient] = {}
+        self._idle: dict[str, tuple[EngineClient, asyncio.TimerHandle]] = {}
+        self._leaving: dict[asyncio.Task[None], str] = {}
+
+    def handlers(self) -> Handlers:
+        return {LentToolList: self.lending.list, LentToolCall: self.lending.call}
+
+    def driver(self, session: Session) -> Driver | None:
+        if session.state.settings.engine is None:
+            return None
+        from moorage.features.engines.driver import EngineDriver
+
+        return EngineDriver(session, self)
+
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
+        if (engine := after.settings.engine) and isinstance(event, ev.TurnStarted):
+            if event.kind == "compact":
+                raise MoorageError("invalid_request", f"The engine {engine} compacts its own history.")
+            if event.kind == "message" and event.limits.max_cost and not after.parent_id:
+                raise MoorageError("invalid_request", f"The engine {engine} cannot be held to a cost limit.")
+        return ()
+
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
+        client = self.working.get(session.state.id)
+        if client and session.state.turn is None:  # the turn was stopped as its prompt was about to be recorded
+            return self.dismiss(session.state.id)
+        if client and any(isinstance(event, ev.SessionConfigured) for event in events):
+            self.run_in_background(session.state.id, lambda: self._pass_on_mode(session, client))
+        return None
+
+    async def _pass_on_mode(self, session: Session, client: "EngineClient") -> None:
+        await warn(session, await client.set_mode(session.state.settings.mode))
+
+    async def start(self) -> None:
+        """A turn that waits for an approval is followed too, since its engine may do other things meanwhile."""
+        for asked in await self.services.index.open_interactions(None):
+            if asked.fingerprint == FINGERPRINT:
+                with contextlib.suppress(MoorageError):
+                    (await self.sessions.loop(asked.session_id)).wake()
+
+    async def close(self) -> None:
+        for session_id, client in list(self.working.items()):
+            if (session := self.sessions.loaded(session_id)) and session.state.turn and session.state.turn.request:
+                client.process.detach()
+        for session_id in [*self.working, *self._idle]:
+            self.dismiss(session_id)
+        await asyncio.gather(*self._leaving)
+
+    async def forget(self, session_id: str) -> None:
+        self.dismiss(session_id)
+
+    async def take(self, session_id: str, wanted: "EngineClient") -> "EngineClient":
+        """The session's idle engine, if it is alive and was started as `wanted` would be. Else `wanted`."""
+        if session_id in self._idle and self._idle[session_id][0].can_stand_for(wanted):
+            wanted, timer = self._idle.pop(session_id)
+            timer.cancel()
+        else:
+            self.dismiss(session_id)
+            if leaving := [task for task, owner in self._leaving.items() if owner == session_id]:
+                await asyncio.wait(leaving)  # it may hold a lock on its session
+        self.working[session_id] = wanted
+        return wanted
+
+    def rest(self, session_id: str) -> None:
+        timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.dismiss, session_id)
+        self._idle[session_id] = (self.working.pop(session_id), timer)
+        for oldest in list(self._idle)[:-MAX_IDLE]:
+            self.dismiss(oldest)
+
+    def dismiss(self, session_id: str) -> None:
+        client = self.working.pop(session_id, None)
+        if session_id in self._idle:
+            client, timer = self._idle.pop(session_id)
+            timer.cancel()
+        if client:
+            task = asyncio.create_task(client.process.close())
+            self._leaving[task] = session_id
+            task.add_done_callback(self._leaving.pop)

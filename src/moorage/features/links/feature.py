@@ -1,0 +1,207 @@
+"""Links to other machines, and the work that goes over them in both directions.
+
+Work that is handed over is a session on each machine: here one with a `Placement`, and there one with an `Origin`.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from moorage import protocol as op
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.state import SessionState
+from moorage.core.values import Mode, Placement, Settings
+from moorage.features.links import fence, mirroring, wire
+from moorage.features.links.cards import Answering, EnvironmentLink, EnvironmentList
+from moorage.features.links.carrier import Carrier
+from moorage.features.links.copies import Copies
+from moorage.features.links.hosting import Hosting
+from moorage.features.links.linking import Linking
+from moorage.features.links.machines import Machines, find_link
+from moorage.features.links.serving import Serving
+from moorage.runtime.feature import Driver, Feature, Handlers, PromptParts
+from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.pairing import LINK, Pairing
+from moorage.runtime.services import Services
+from moorage.runtime.session import Session
+from moorage.runtime.sessions import Sessions
+from moorage.runtime.settings import real_folder
+from moorage.tools.base import AnyTool, CallContext, Plan
+from moorage.workspace.repository import git_folders
+
+_RESUMING = (ev.TurnStarted, ev.InteractionClosed)
+
+
+class Links(Feature):
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        super().__init__(services, sessions)
+        self._machines = Machines(services)
+        self._linking = Linking(self._machines, services.clock)
+        self._answering = Answering(self._machines, self._linking)
+        self._copies = Copies(services)
+        self._serving = Serving(services, self._machines, Hosting(services, sessions, self._copies), self._watch)
+        self._uploading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by machine
+
+    def tools(self) -> Sequence[AnyTool]:
+        return [EnvironmentLink(self._machines), EnvironmentList(self._machines)]
+
+    def handlers(self) -> Handlers:
+        return {
+            op.MachineQuery: self._describe,
+            op.LinkList: self._list,
+            op.LinkAdd: lambda request: asyncio.shield(self._add(request)),
+            op.LinkAnswer: lambda request: asyncio.shield(self._answer(request)),
+            op.LinkRemove: self._remove,
+            op.LinkSessionCreate: self._create,
+            op.LinkReceive: self._serving.receive,
+        }
+
+    async def placed(
+        self,
+        machine: str,
+        cwd: str,
+        mode: Mode,
+        *,
+        path: str | None,
+        in_worktree: bool,
+        with_changes: bool,
+        model: str | None,
+    ) -> Settings:
+        """The settings of a session that is to run on a linked machine."""
+        link = self._machines.require_good(await self._machines.named(machine))
+        if path and path.split("/")[0] in (".", ".."):  # it would count from the home folder there
+            how = "Give a whole path, or none to work on this project."
+            raise MoorageError("invalid_request", f"{path[:200]} names no folder on {link.label}. {how}")
+        place = Placement(
+            machine=link.id,
+            label=link.label,
+            access=link.access,
+            path=path or None,
+            in_worktree=in_worktree or (not path and bool(await asyncio.to_thread(git_folders, Path(cwd)))),
+            with_changes=with_changes,
+            model=model or None,
+        )
+        return Settings(
+            model=f"{link.label}/{model or 'default'}", mode=fence.lower(mode, link.access), placement=place
+        )
+
+    async def start(self) -> None:
+        self._copies.remove_idle()
+        with contextlib.suppress(MoorageError):  # a damaged file is reported to whoever uses a link
+            for link in await self._incoming():
+                self._watch(link.id)
+            await self._machines.keep_delivering_stops()
+        for asked in await self.services.index.open_interactions(None):
+            if asked.fingerprint.startswith(mirroring.MARK):  # it may be settled there, so its turn is still followed
+                with contextlib.suppress(MoorageError):
+                    self.after_commit(await self.sessions.open(asked.session_id), ())
+
+    def driver(self, session: Session) -> Driver | None:
+        return mirroring.Proxy(session) if session.state.settings.placement else None
+
+    async def prompt_parts(self, session: Session) -> PromptParts:
+        return PromptParts(withheld=fence.WITHHELD if session.state.settings.origin else ())
+
+    async def before_call(self, session: Session, call: CallContext, plan: Plan[Any]) -> str | None:
+        return await fence.ended(self.services, origin) if (origin := session.state.settings.origin) else None
+
+    async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
+        place, mode = after.settings.placement, after.settings.mode
+        if (link := place or after.settings.origin) is None:
+            return ()
+        if isinstance(event, ev.SessionConfigured) and fence.lower(mode, link.access) != mode:
+            raise MoorageError("forbidden", f"The link with {link.label} has {link.access} access, and {mode} is more.")
+        if place and isinstance(event, ev.TurnStopping) and after.delegation and after.delegation.owner_id == after.id:
+            await self._machines.owe_stop(place.machine, after.id, event.turn_id)
+        return mirroring.reaction(session.state, after, event, place) if place else ()
+
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
+        state = session.state
+        if state.settings.placement and state.turn:
+            self.run_in_background(state.id, partial(self._carry, session, state.settings.placement))
+        if state.settings.origin and (not events or any(isinstance(e, _RESUMING) for e in events)):
+            self.run_in_background(state.id, partial(fence.stop_if_ended, session))
+
+    async def _carry(self, session: Session, place: Placement) -> None:
+        state = session.state
+        is_held = any(not asked.fingerprint for asked in state.interactions.values())  # as after a restore
+        if state.turn and not state.turn.ending and not is_held:
+            await Carrier(session, place, self._machines, self._uploading[place.machine]).run()
+
+    def _watch(self, pairing_id: str) -> None:
+        async def watch() -> None:
+            await self.services.feature(Pairing).until_ended(pairing_id)
+            self._copies.drop_upload(pairing_id)
+            with self.services.activity.busy():
+                await fence.sweep(self.services, self.sessions)
+
+        self.run_in_background(("link", pairing_id), watch, busy=False)
+
+    async def _describe(self, _: op.MachineQuery) -> op.MachineInfo:
+        identity = await self._machines.identity()
+        return op.MachineInfo(id=identity.id, label=await self._machines.label(), key=identity.public)
+
+    async def _incoming(self) -> list[op.LinkInfo]:
+        return [
+            op.LinkInfo(
+                id=p.id, label=p.label, direction="in", access=p.access, status="ready", expires_at=p.expires_at
+            )
+            for p in await self.services.feature(Pairing).every()
+            if p.kind == LINK
+        ]
+
+    async def _list(self, request: op.LinkList) -> op.LinkListing:
+        if request.probe:
+            await self._machines.probe()
+        return op.LinkListing(links=(*await self._machines.listed(), *await self._incoming()))
+
+    async def _add(self, request: op.LinkAdd) -> op.LinkInfo:
+        with self.services.activity.busy():
+            machine = await self._linking.reach(request.addresses, request.code)
+            link = await self._linking.sign_in(machine, request.code, request.mode, request.attempt_id)
+        return await self._machines.describe(link)
+
+    async def _answer(self, request: op.LinkAnswer) -> op.CardOutcome:
+        with self.services.activity.busy():
+            session = await self.sessions.open(await self.services.index.session_of_interaction(request.interaction_id))
+            return await self._answering.answer(session, request)
+
+    async def _remove(self, request: op.LinkRemove, idempotency: IdempotencyKey) -> op.LinkInfo:
+        """A name that fits no link in the direction that was asked for is looked for in the other."""
+        outgoing, incoming = await self._machines.listed(), await self._incoming()
+        asked, other = (outgoing, incoming) if request.direction == "out" else (incoming, outgoing)
+        if (info := find_link(asked, request.machine) or find_link(other, request.machine)) is None:
+            raise MoorageError("not_found", f"There is no link {request.machine}. See `moorage links`.")
+        if info.direction == "in":
+            await self.services.feature(Pairing).end(info.id)
+            await fence.sweep(self.services, self.sessions)
+        else:
+            await self._machines.remove(link := await self._machines.named(info.id))
+            info = await self._machines.describe(link)
+        await self.services.log.keep_receipt(idempotency.receipt(info))
+        return info
+
+    async def _create(self, request: op.LinkSessionCreate, idempotency: IdempotencyKey) -> op.SessionInfo:
+        cwd = await asyncio.to_thread(real_folder, request.cwd)
+        settings = await self.placed(
+            request.machine,
+            cwd,
+            request.mode or (await self.services.connections(None, cwd)).config.mode,
+            path=request.path,
+            in_worktree=request.in_worktree,
+            with_changes=request.with_changes,
+            model=request.model,
+        )
+        tools = None if request.tools is None else self.services.toolbox.exact_list(request.tools)
+        await self._machines.ask(await self._machines.named(request.machine), wire.Hello())  # a person is there to tell
+        created = ev.SessionCreated(cwd=cwd, settings=replace(settings, tools=tools))
+        return (await self.sessions.create(new_id(), created, dict(os.environ), idempotency)).state.info()

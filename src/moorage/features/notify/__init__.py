@@ -1,0 +1,1 @@
+"""Notifications for users who are not watching: the webhook, and `session.watch` for open pages."""

@@ -1,0 +1,154 @@
+"""The operations on the file changes of a session's turns, and on the trash."""
+
+from typing import Annotated
+
+from msgspec import Meta, field
+
+from moorage.core.values import Value
+from moorage.protocol.base import Command, Id, Operation
+
+MAX_TRASH_ROWS = 50_000
+
+TurnCount = Annotated[int, Meta(ge=1)]
+
+
+class TurnChanges(Value, frozen=True, kw_only=True):
+    """`number` counts the session's turns from 1. `patch` is null if a checkpoint failed or has been dropped."""
+
+    turn_id: str
+    number: int
+    files: tuple[str, ...] = ()
+    patch: str | None = None
+
+
+class Changes(Value, frozen=True, kw_only=True):
+    turns: tuple[TurnChanges, ...]
+
+
+class SessionDiff(Operation[Changes], frozen=True, kw_only=True):
+    """The file changes of each turn that made any and has not been undone, for the latest 100."""
+
+    operation = "session.diff"
+    access = "read"
+    session_id: Id
+
+
+class RevertedTurn(Value, frozen=True, kw_only=True):
+    id: str
+    number: int
+    prompt: str
+
+
+class Reverted(Value, frozen=True, kw_only=True):
+    """Paths are relative to the workspace if they lie there, and a folder ends in a slash.
+
+    `turnId` is the last of `turns`. `restored` are the paths that were changed. Of those, `deleted` are gone and
+    `merged` keep someone else's edits. `kept` were left alone, and so were `unsaved`, whose other version was never
+    saved. `reasons` has the cause for each: changed, unsure, only_copy, read_only or unsaved. `notes` say how to get
+    back lost commits, git's earlier HEAD or a moved folder. `trashed` counts the versions that went to the trash.
+    Without `hasCheckpoint`, some of the changes were not recorded.
+    """
+
+    turn_id: str
+    turns: tuple[RevertedTurn, ...] = ()
+    restored: tuple[str, ...] = ()
+    deleted: tuple[str, ...] = ()
+    merged: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
+    unsaved: tuple[str, ...] = ()
+    reasons: dict[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    trashed: int = 0
+    has_checkpoint: bool = True
+
+    @property
+    def is_complete(self) -> bool:
+        return self.has_checkpoint and not (self.kept or self.unsaved or self.notes)
+
+
+class SessionUndo(Command[Reverted], frozen=True, kw_only=True):
+    """Takes back an idle session's last `turns`: their file changes, and their place in the conversation.
+
+    With `turnId`, it is refused unless that is still the last turn.
+    """
+
+    operation = "session.undo"
+    access = "drive"
+    session_id: Id
+    turns: TurnCount = 1
+    turn_id: Id | None = None
+
+
+class SessionRedo(Command[Reverted], frozen=True, kw_only=True):
+    """Puts back the `turns` that were last undone, unless another has run since. `turnId` is as for undo."""
+
+    operation = "session.redo"
+    access = "drive"
+    session_id: Id
+    turns: TurnCount = 1
+    turn_id: Id | None = None
+
+
+class UndoPreview(Operation[Reverted], frozen=True, kw_only=True):
+    """What an undo or, with `isRedo`, a redo would do now. It changes nothing."""
+
+    operation = "session.previewUndo"
+    access = "drive"
+    session_id: Id
+    turns: TurnCount = 1
+    is_redo: bool = False
+
+
+class TrashItem(Value, frozen=True, kw_only=True):
+    """One version of a file. `cause` is undo, redo, apply, restore or, for a bundle of lost commits, command.
+
+    An intermediate version is one that a turn wrote and then replaced itself.
+    """
+
+    id: str
+    path: str
+    size: int
+    cause: str
+    session_id: str | None
+    trashed_at: float
+    is_intermediate: bool
+
+
+class TrashListing(Value, frozen=True, kw_only=True):
+    items: tuple[TrashItem, ...]
+    total: int
+
+
+class TrashList(Operation[TrashListing], frozen=True, kw_only=True):
+    """What undo, redo and apply have replaced or deleted in the last 30 days, the newest first."""
+
+    operation = "trash.list"
+    access = "owner"
+    folder: str | None = None
+    limit: Annotated[int, Meta(ge=1, le=MAX_TRASH_ROWS)] = MAX_TRASH_ROWS
+
+
+class TrashRestored(Value, frozen=True, kw_only=True):
+    item: TrashItem
+    path: str
+    has_replaced: bool
+
+
+class TrashRestore(Command[TrashRestored], frozen=True, kw_only=True):
+    """Writes an item to its own path, or `to` another. A file that is there goes to the trash."""
+
+    operation = "trash.restore"
+    access = "owner"
+    id: Id
+    to: str | None = None
+
+
+class TrashEmptied(Value, frozen=True, kw_only=True):
+    freed_bytes: int
+
+
+class TrashEmpty(Command[TrashEmptied], frozen=True, kw_only=True):
+    """Deletes for good all that is in the trash, and the deleted large files that are kept for undo."""
+
+    operation = "trash.empty"
+    access = "owner"

@@ -1,0 +1,257 @@
+"""The operations on turns' file changes: diff, undo, redo, the trash, and a fork's files."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from moorage.checkpoints import cleanup, records, trash
+from moorage.checkpoints.patches import MovedSecrets, patch_of, shown_path
+from moorage.checkpoints.planner import MovePlan, Planner
+from moorage.checkpoints.tracker import Tracker, git_program
+from moorage.core import commands
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.rules import Subject
+from moorage.core.state import SessionState, UndoPoint
+from moorage.core.text import clean, head_and_tail, mask
+from moorage.features.undo import api as op
+from moorage.features.undo.turns import Reversal, describe, reversal_of
+from moorage.features.undo.upgrading import import_in_background
+from moorage.runtime.checkpointing import Checkpointing, folders_of
+from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.file_moves import Accepted, Purpose, finish_interrupted, moving
+from moorage.runtime.journal import IdempotencyKey
+from moorage.workspace.effects import is_within
+from moorage.workspace.errors import ToolError, first_few
+
+MAX_PATCH_CHARACTERS = 4_000_000
+
+
+class Undo(Feature):
+    @cached_property
+    def _checkpointing(self) -> Checkpointing:
+        return self.services.feature(Checkpointing)
+
+    def handlers(self) -> Handlers:
+        return {
+            op.SessionDiff: self._diff,
+            op.SessionUndo: self._undo,
+            op.SessionRedo: self._undo,
+            op.UndoPreview: self._preview,
+            op.TrashList: self._list_trash,
+            op.TrashRestore: self._restore,
+            op.TrashEmpty: self._empty_trash,
+        }
+
+    async def recover(self) -> None:
+        await import_in_background(self.services)
+
+    async def start(self) -> None:
+        await finish_interrupted(self.services)
+
+    async def share_turns(self, source: SessionState, fork: SessionState) -> None:
+        """A fork in the same folder can undo the turns that it has in common with its source."""
+        turns = [mark.turn_id for mark in (*fork.undoable, *fork.redoable)]
+
+        def share(tracker: Tracker) -> None:
+            with tracker.database.writing() as db:
+                records.copy_turns(db, source.id, fork.id, turns)
+
+        if source.changes or source.agents:
+            with _failing("The session was not forked"):
+                await self._checkpointing.run(folders_of(source), share)
+
+    async def rewind_copy(self, state: SessionState, turn_id: str, original: str, copy: str) -> list[str]:
+        """Gives `copy`, a fresh copy of the folder `original`, the files as they were at the end of a turn.
+
+        Returns the files that stay as they are now.
+        """
+        live = [mark.turn_id for mark in state.undoable]
+        undone = [mark.turn_id for mark in state.redoable]
+        if turn_id in live:
+            marks = state.undoable[live.index(turn_id) + 1 :]
+        elif turn_id in undone:
+            marks = state.redoable[undone.index(turn_id) :]
+        else:
+            raise MoorageError("not_found", f"The files of turn {turn_id} are no longer kept.")
+
+        def plan(tracker: Tracker) -> MovePlan:
+            reversal = reversal_of(tracker, state, marks, is_redo=turn_id in undone)
+            if not reversal.is_whole:
+                raise ToolError("a later turn has no checkpoint")
+            inside = (change for change in reversal.changes if is_within(change.path, original))
+            moved = (replace(change, path=copy + change.path[len(original) :]) for change in inside)
+            # The copy has only those ignored files that it was told to take.
+            wanted = [change for change in moved if not change.is_private or os.path.lexists(change.path)]
+            return replace(replace(reversal, changes=wanted).plan(tracker, copy), discarded=[])
+
+        with _failing("The files of that turn could not be made"):
+            async with moving(self.services, [original, copy], plan, Purpose("fork")) as done:
+                return [clean(shown_path(path, copy)) for path in sorted(done.left)]
+
+    async def _diff(self, request: op.SessionDiff) -> op.Changes:
+        session = await self.sessions.open(request.session_id)
+        state = session.state
+        secrets = await session.secrets()
+        marks = [mark for mark in state.undoable if mark.number <= state.turns_ended]
+        if not (state.changes or state.agents):
+            return op.Changes(turns=())
+        guard = await session.guard()
+
+        def may_show(path: str) -> bool:
+            is_hidden = any(is_within(path, str(private)) for private in guard.scope.private)
+            return not is_hidden and not guard.rules.denying([Subject("Read", path)])
+
+        def read(tracker: Tracker) -> list[op.TurnChanges]:
+            recorded = records.recorded_turns(tracker.database, state.id) | state.changes.keys()
+            moved = MovedSecrets(records.private_changes(tracker.database, state.id))
+            return [_changes_of(tracker, state, m, may_show, moved, secrets) for m in marks if m.turn_id in recorded]
+
+        with _failing("The changes could not be read"):
+            await self._checkpointing.run(folders_of(state), lambda tracker: tracker.catch_up(folders_of(state)))
+            turns = await asyncio.to_thread(read, await self._checkpointing.tracker())
+        return op.Changes(turns=tuple(turn for turn in turns if turn.patch != ""))
+
+    async def _preview(self, request: op.UndoPreview) -> op.Reverted:
+        state = (await self.sessions.open(request.session_id)).state
+        marks = commands.turns_to_undo(state, request.turns, is_redo=request.is_redo)
+
+        def look(tracker: Tracker) -> op.Reverted:
+            tracker.catch_up(folders_of(state))
+            reversal = reversal_of(tracker, state, marks, is_redo=request.is_redo)
+            plan = reversal.plan(tracker, state.cwd)
+            tracker.contents.unlink_shared(plan.linked)
+            return describe(state, marks, reversal, plan)
+
+        with _failing("The files could not be compared"):
+            return await self._checkpointing.run(folders_of(state), look)
+
+    async def _undo(self, request: op.SessionUndo | op.SessionRedo, idempotency: IdempotencyKey) -> op.Reverted:
+        session = await self.sessions.open(request.session_id)
+        is_redo = isinstance(request, op.SessionRedo)
+        purpose = Purpose("redo" if is_redo else "undo", session.state.id, Accepted.of(request, idempotency))
+
+        async def move(state: SessionState) -> tuple[list[ev.Event], op.Reverted]:
+            marks = commands.turns_to_undo(state, request.turns, is_redo=is_redo, first=request.turn_id)
+            reversals: list[Reversal] = []
+
+            def make_plan(tracker: Tracker) -> MovePlan:
+                reversals.append(reversal_of(tracker, state, marks, is_redo=is_redo))
+                return reversals[0].plan(tracker, state.cwd)
+
+            plan = await until_committed.enter_async_context(
+                moving(self.services, folders_of(state), make_plan, purpose)
+            )
+            events: list[ev.Event] = [ev.TurnUndone(turn_id=mark.turn_id, is_redo=is_redo) for mark in marks]
+            return events, describe(state, marks, reversals[0], plan)
+
+        with _failing(f"Nothing was {'redone' if is_redo else 'undone'}", " You can try again."):
+            async with contextlib.AsyncExitStack() as until_committed:
+                return await session.slow_command(idempotency, move)
+
+    async def _list_trash(self, request: op.TrashList) -> op.TrashListing:
+        def read(tracker: Tracker) -> list[trash.TrashItem]:
+            found = (item for item in trash.items(tracker.database) if is_within(item.path, request.folder or "/"))
+            return [item for item in found if tracker.contents.has(item.version)]
+
+        with _failing("The trash could not be read"):
+            items = await asyncio.to_thread(read, await self._checkpointing.tracker())
+        return op.TrashListing(items=tuple(map(_public, items[: request.limit])), total=len(items))
+
+    async def _empty_trash(self, _: op.TrashEmpty, idempotency: IdempotencyKey) -> op.TrashEmptied:
+        def empty(tracker: Tracker) -> op.TrashEmptied:
+            used = cleanup.used_bytes(tracker)
+            cleanup.empty_trash(tracker)
+            return op.TrashEmptied(freed_bytes=used - cleanup.used_bytes(tracker))
+
+        with _failing("The trash was not emptied"):
+            emptied = await self._checkpointing.run(["/"], empty)
+        await self.services.log.keep_receipt(idempotency.receipt(emptied))
+        return emptied
+
+    async def _restore(self, request: op.TrashRestore, idempotency: IdempotencyKey) -> op.TrashRestored:
+        with _failing("The trash could not be read"):
+            tracker = await self._checkpointing.tracker()
+            found = await asyncio.to_thread(trash.items, tracker.database, request.id.strip().lower())
+        if not found:
+            raise MoorageError("not_found", f"The trash has nothing with the id {request.id}. See `moorage trash`.")
+        if len(found) > 1:
+            raise MoorageError(
+                "ambiguous", f"{request.id} could be {first_few([i.id for i in found])}. Give more of it."
+            )
+        item = found[0]
+        path = await asyncio.to_thread(_destination, item, request.to)
+
+        def plan(tracker: Tracker) -> MovePlan:
+            made = Planner(tracker.contents, git_program(path)).replacing({path: item.version})
+            if made.left:
+                raise ToolError(f"{path} cannot be written, or what is there cannot be saved")
+            return made
+
+        purpose = Purpose("restore", "", Accepted.of(request, idempotency))
+        with _failing("Nothing was restored"):
+            async with moving(self.services, [path], plan, purpose) as done:
+                has_replaced = any(step.old and not step.is_chmod for step in done.steps)
+                restored = op.TrashRestored(item=_public(item), path=clean(path), has_replaced=has_replaced)
+                await self.services.log.keep_receipt(idempotency.receipt(restored))
+        return restored
+
+
+def _changes_of(
+    tracker: Tracker,
+    state: SessionState,
+    mark: UndoPoint,
+    may_show: Callable[[str], bool],
+    moved: MovedSecrets,
+    secrets: Sequence[str],
+) -> op.TurnChanges:
+    forward = reversal_of(tracker, state, [mark], is_redo=True)
+    if not (forward.changes or forward.is_whole):
+        return op.TurnChanges(turn_id=mark.turn_id, number=mark.number)
+    changes = [moved.marked(change) for change in forward.changes]
+    paths, patch = patch_of(changes, state.cwd, tracker.contents, git_program(state.cwd), may_show)
+    return op.TurnChanges(
+        turn_id=mark.turn_id,
+        number=mark.number,
+        files=tuple(clean(shown_path(path, state.cwd)) for path in paths),
+        patch=head_and_tail(mask(patch, secrets), MAX_PATCH_CHARACTERS),
+    )
+
+
+def _destination(item: trash.TrashItem, to: str | None) -> str:
+    if to is not None and (not to.startswith("/") or "\0" in to):
+        raise MoorageError("invalid_request", f"{to[:200]!r} is not an absolute path.")
+    path = Path(to or item.path)
+    if to and path.is_dir():
+        path /= Path(item.path).name
+    if path.is_dir() and not path.is_symlink():
+        raise MoorageError("conflict", clean(f"{path} is now a folder. Name another place with --to."))
+    return str(path.parent.resolve() / path.name) if to else item.path
+
+
+def _public(item: trash.TrashItem) -> op.TrashItem:
+    return op.TrashItem(
+        id=item.id,
+        path=clean(item.path),
+        size=item.size,
+        cause=item.cause,
+        session_id=item.session or None,
+        trashed_at=item.at,
+        is_intermediate=item.is_intermediate,
+    )
+
+
+@contextlib.contextmanager
+def _failing(outcome: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (ToolError, OSError) as error:
+        cause = str(error)
+        if isinstance(error, OSError) and error.strerror:
+            cause = error.strerror.lower() + (f" ({error.filename})" if error.filename else "")
+        raise MoorageError("files_failed", clean(f"{outcome}: {cause}.{advice}")) from None

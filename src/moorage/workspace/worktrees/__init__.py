@@ -1,1 +1,0 @@
-"""Git worktrees that the host makes in its root. Everything here blocks, so callers use a thread."""
