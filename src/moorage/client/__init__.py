@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from moorage.client.blocking import BlockingClient
 from moorage.client.launch import local_environment
+from moorage.client.view import SessionView
 from moorage.core.errors import MoorageError
 
 if TYPE_CHECKING:
@@ -11,7 +12,16 @@ if TYPE_CHECKING:
     from moorage.client.results import RunResult
     from moorage.client.running import run
 
-__all__ = ["BlockingClient", "Client", "MoorageError", "RunResult", "Subscription", "local_environment", "run"]
+__all__ = [
+    "BlockingClient",
+    "Client",
+    "MoorageError",
+    "RunResult",
+    "SessionView",
+    "Subscription",
+    "local_environment",
+    "run",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -9,6 +9,7 @@ from moorage.client import launch
 from moorage.client.conversation import (
     PASSING,
     Conversation,
+    Cursor,
     Inbox,
     Item,
     Live,
@@ -16,14 +17,18 @@ from moorage.client.conversation import (
     Pages,
     Pending,
     Position,
+    Received,
+    ViewChange,
+    ViewPosition,
     decode_result,
 )
 from moorage.client.offering import AsyncOffering
 from moorage.client.retrying import RETRY_SECONDS, Patience
 from moorage.core.errors import MoorageError
 from moorage.protocol.base import Operation
-from moorage.protocol.sessions import SubscriptionOpen, TranscriptQuery
+from moorage.protocol.sessions import SubscriptionOpen, SubscriptionOpened, TranscriptQuery
 from moorage.protocol.snapshot import Snapshot
+from moorage.protocol.view import PAGE_ITEMS, ViewSubscribe
 
 R = TypeVar("R")
 
@@ -91,16 +96,17 @@ class Subscription:
     def __init__(self, link: _Link, inbox: Inbox) -> None:
         self._link = link
         self._inbox = inbox
+        self.opened = inbox.opened
         self._is_closed = False
 
     @property
     def snapshot(self) -> Snapshot:
-        return self._inbox.opened.snapshot
+        return self.opened.snapshot
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Item | Live:
+    async def __anext__(self) -> Received:
         while not self._is_closed:
             if (item := self._inbox.take()) is not None:
                 return item
@@ -152,7 +158,10 @@ class Client(AsyncOffering):
         return decode_result(operation, (await self._request(operation))[1].raw_result())
 
     async def subscribe(self, session_id: str, *, after: int | None = None) -> Subscription:
-        link, pending = await self._request(SubscriptionOpen(session_id=session_id, after=after))
+        return await self._subscribe(SubscriptionOpen(session_id=session_id, after=after))
+
+    async def _subscribe(self, opening: Operation[SubscriptionOpened]) -> Subscription:
+        link, pending = await self._request(opening)
         assert pending.inbox is not None
         return Subscription(link, pending.inbox)
 
@@ -166,7 +175,7 @@ class Client(AsyncOffering):
             if (cursor := page.cursor) is None:
                 return
 
-    async def follow(
+    def follow(
         self,
         session_id: str,
         *,
@@ -179,10 +188,28 @@ class Client(AsyncOffering):
         Without `insist`, a host that was stopped on purpose is waited for, and not started again. `on_live` is given
         the frames of terminals and of the agent graph, which are not sent again after a gap.
         """
-        position = Position(session_id, after, on_live)
+        return self._follow(Position(session_id, after, on_live), insist=insist)
+
+    def follow_view(
+        self,
+        session_id: str,
+        *,
+        after: int | None = None,
+        limit: int = PAGE_ITEMS,
+        insist: bool = True,
+        on_live: Callable[[Live], object] | None = None,
+    ) -> AsyncGenerator[ViewChange]:
+        """The latest page of items or, with `after`, what changed since that `seq`. Then every change, for ever.
+
+        `SessionView.apply` takes what it yields. Live text may come again after a gap. The rest is as for `follow`.
+        """
+        request = ViewSubscribe(session_id=session_id, after=after, limit=limit)
+        return self._follow(ViewPosition(request, on_live), insist=insist)
+
+    async def _follow(self, position: Cursor[R], *, insist: bool) -> AsyncGenerator[R]:
         while True:
-            subscription = await self.subscribe(position.session_id, after=position.after)
-            position.opened(subscription._inbox.opened)
+            subscription = await self._subscribe(position.opening())
+            position.opened(subscription.opened)
             try:
                 with contextlib.closing(subscription):
                     async for item in subscription:

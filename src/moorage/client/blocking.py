@@ -12,12 +12,15 @@ from moorage.client import launch
 from moorage.client.conversation import (
     PASSING,
     Conversation,
+    Cursor,
     Item,
     Live,
     Logged,
     Pages,
     Pending,
     Position,
+    ViewChange,
+    ViewPosition,
     decode_result,
 )
 from moorage.client.offering import BlockingOffering
@@ -25,7 +28,8 @@ from moorage.client.retrying import RETRY_SECONDS, Patience
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.protocol.base import Operation
-from moorage.protocol.sessions import SubscriptionOpen, TranscriptQuery
+from moorage.protocol.sessions import TranscriptQuery
+from moorage.protocol.view import PAGE_ITEMS, ViewSubscribe
 
 READ_BYTES = 1 << 18
 
@@ -93,9 +97,27 @@ class BlockingClient(BlockingOffering):
         Without `insist`, a host that was stopped on purpose is waited for, and not started again. `on_live` is given
         the frames of terminals and of the agent graph, which are not sent again after a gap.
         """
-        position = Position(session_id, after, on_live)
+        return self._follow(Position(session_id, after, on_live), insist=insist)
+
+    def follow_view(
+        self,
+        session_id: str,
+        *,
+        after: int | None = None,
+        limit: int = PAGE_ITEMS,
+        insist: bool = True,
+        on_live: Callable[[Live], object] | None = None,
+    ) -> Generator[ViewChange]:
+        """The latest page of items or, with `after`, what changed since that `seq`. Then every change, for ever.
+
+        `SessionView.apply` takes what it yields. Live text may come again after a gap. The rest is as for `follow`.
+        """
+        request = ViewSubscribe(session_id=session_id, after=after, limit=limit)
+        return self._follow(ViewPosition(request, on_live), insist=insist)
+
+    def _follow(self, position: Cursor[R], *, insist: bool) -> Generator[R]:
         while True:
-            opening = SubscriptionOpen(session_id=position.session_id, after=position.after)
+            opening = position.opening()
             inbox = self._request(opening.operation, opening).inbox
             assert inbox is not None and self._link is not None
             conversation = self._link[1]

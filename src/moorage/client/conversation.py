@@ -7,7 +7,7 @@ made while its response is read, so a frame that follows in the same read has so
 from collections import deque
 from collections.abc import Callable
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -18,14 +18,21 @@ from moorage.protocol import frames
 from moorage.protocol.base import Operation, result_type
 from moorage.protocol.decoding import decode_event
 from moorage.protocol.frames import Delta
+from moorage.protocol.items import ViewDelta, ViewUpdate
 from moorage.protocol.sessions import SubscriptionClose, SubscriptionOpen, SubscriptionOpened, TranscriptPage
+from moorage.protocol.view import ViewDeltaFrame, ViewFrame, ViewSubscribe
 
 MAX_UNREAD_BYTES = 16 << 20
 
 R = TypeVar("R")
+T_co = TypeVar("T_co", covariant=True)
 Logged = Event | UnknownEvent
 Item = Logged | Delta
 Live = frames.PtyData | frames.GraphFrame
+ViewChange = ViewUpdate | ViewDelta
+Received = Item | Live | ViewChange
+
+SUBSCRIBING = (SubscriptionOpen.operation, ViewSubscribe.operation)
 
 _UNLOGGED: msgspec.json.Decoder[Delta | Live] = msgspec.json.Decoder(Delta | Live)
 
@@ -46,10 +53,10 @@ class Inbox:
         self.opened = opened
         self.end: MoorageError | None = None
         self._next = opened.next_sequence
-        self._items: deque[tuple[Item | Live, int]] = deque()
+        self._items: deque[tuple[Received, int]] = deque()
         self._unread = 0
 
-    def take(self) -> Item | Live | None:
+    def take(self) -> Received | None:
         """None if nothing has come yet. Raises the subscription's end once all before it has been taken."""
         if self._items:
             item, size = self._items.popleft()
@@ -75,9 +82,13 @@ class Inbox:
             self._add(decode_event(msgspec.json.decode(line, type=frames.EventFrame).event), len(line))
         elif kind in ("subscription.delta", "subscription.pty", "subscription.graph"):
             self._add(_UNLOGGED.decode(line), len(line))
+        elif kind == "subscription.view":
+            self._add(msgspec.json.decode(line, type=ViewFrame).update, len(line))
+        elif kind == "subscription.view.delta":
+            self._add(msgspec.json.decode(line, type=ViewDeltaFrame).delta, len(line))
         self._next += 1
 
-    def _add(self, item: Item | Live, size: int) -> None:
+    def _add(self, item: Received, size: int) -> None:
         self._items.append((item, size))
         self._unread += size
 
@@ -175,10 +186,41 @@ class Conversation:
     def _resolve(self, response: frames.Response) -> Pending | None:
         if pending := self._pending.pop(response.request_id, None):
             pending.response = response
-            if response.ok and response.operation == SubscriptionOpen.operation:
+            if response.ok and response.operation in SUBSCRIBING:
                 pending.inbox = Inbox(msgspec.json.decode(response.result, type=SubscriptionOpened))
                 self._inboxes[pending.inbox.opened.subscription_id] = pending.inbox
         return pending
+
+
+class Cursor(Protocol[T_co]):
+    """A follower's place in a session, which outlasts each subscription."""
+
+    def opening(self) -> Operation[SubscriptionOpened]: ...
+
+    def opened(self, opened: SubscriptionOpened) -> None: ...
+
+    def fresh(self, item: Received) -> T_co | None: ...
+
+
+class ViewPosition:
+    """The cursor of `follow_view`."""
+
+    def __init__(self, request: ViewSubscribe, on_live: Callable[[Live], object] | None) -> None:
+        self._request = request
+        self._on_live = on_live
+
+    def opening(self) -> ViewSubscribe:
+        return self._request
+
+    def opened(self, opened: SubscriptionOpened) -> None:
+        self._request = msgspec.structs.replace(self._request, session_id=opened.snapshot.session.id)
+
+    def fresh(self, item: Received) -> ViewChange | None:
+        if isinstance(item, ViewUpdate):
+            self._request = msgspec.structs.replace(self._request, after=item.seq)
+        elif isinstance(item, Live) and self._on_live:
+            self._on_live(item)
+        return item if isinstance(item, ViewChange) else None
 
 
 class Position:
@@ -191,6 +233,9 @@ class Position:
         self._host_epoch = ""
         self._shown: dict[tuple[str, str], int] = {}
 
+    def opening(self) -> SubscriptionOpen:
+        return SubscriptionOpen(session_id=self.session_id, after=self.after)
+
     def opened(self, opened: SubscriptionOpened) -> None:
         if opened.host_epoch != self._host_epoch:  # a new host counts a command's output from 0 again
             self._host_epoch, self._shown = opened.host_epoch, {}
@@ -198,7 +243,8 @@ class Position:
         self.session_id = snapshot.session.id
         self.after = snapshot.session.last_seq if self.after is None else self.after
 
-    def fresh(self, item: Item | Live) -> Item | None:
+    def fresh(self, item: Received) -> Item | None:
+        assert not isinstance(item, ViewChange)
         if isinstance(item, Live):
             if self._on_live:
                 self._on_live(item)

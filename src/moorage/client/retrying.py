@@ -2,9 +2,9 @@
 
 import time
 
+from moorage.client.conversation import SUBSCRIBING
 from moorage.core.errors import MoorageError
 from moorage.protocol.host import HostStop
-from moorage.protocol.sessions import SubscriptionOpen
 
 RETRY_SECONDS = 0.05
 MAX_DRAIN_WAIT_SECONDS = 60
@@ -28,7 +28,7 @@ class Patience:
         now = time.monotonic()
         if error.code == "unreachable" and was_connected:  # an address that never worked is more likely a mistake
             self._outage_began = self._outage_began or now
-            if now - self._outage_began < MAX_OUTAGE_SECONDS or self._operation == SubscriptionOpen.operation:
+            if now - self._outage_began < MAX_OUTAGE_SECONDS or self._operation in SUBSCRIBING:
                 return REDIAL_SECONDS
         self._outage_began = None
         if error.code == "host_draining" and now - self._began < MAX_DRAIN_WAIT_SECONDS:

@@ -19,6 +19,7 @@ from moorage.core.values import Failure
 from moorage.host import access
 from moorage.host.dispatch import parse_operation
 from moorage.host.subscription import Subscription
+from moorage.host.views import ViewSubscription
 from moorage.protocol import frames
 from moorage.version import VERSION, is_outdated
 
@@ -44,6 +45,8 @@ _LARGE_RESULTS = (
     op.SubscriptionOpen,
     op.TranscriptQuery,
     op.UsageQuery,
+    op.ViewQuery,
+    op.ViewSubscribe,
 )
 
 log = logging.getLogger(__name__)
@@ -208,23 +211,35 @@ class Connection:
     async def _perform(self, operation: op.Operation[Any]) -> object:
         if not self._is_compatible and not isinstance(operation, _ALWAYS_SERVED):
             raise MoorageError("incompatible", "This connection serves only host.status and host.stop.")
-        if isinstance(operation, op.SubscriptionOpen):
+        if isinstance(operation, op.SubscriptionOpen | op.ViewSubscribe):
             return await self._subscribe(operation)
         if isinstance(operation, op.SubscriptionClose):
             if subscription := self.subscriptions.get(operation.subscription_id):
                 subscription.close()
             return op.Done()
+        if isinstance(operation, op.SlashList):
+            return await self._host.views.list_commands(operation, self._perform_for_command)
+        if isinstance(operation, op.SlashRun):
+            return await self._host.views.run_command(operation, self._perform_for_command)
         if handler := self._host.peer_handlers.get(type(operation)):
             return await handler(operation, self)
         return await self._host.perform(operation)
 
-    async def _subscribe(self, request: op.SubscriptionOpen) -> op.SubscriptionOpened:
+    async def _perform_for_command(self, operation: op.Operation[Any]) -> Any:
+        """Checks what a slash command performs as if the client had sent it."""
+        given = parse_operation(operation.operation, msgspec.to_builtins(operation), self._host.dispatcher.operations)
+        return await self._perform(await access.admit(self._host.core, self.hello, given))
+
+    async def _subscribe(self, request: op.SubscriptionOpen | op.ViewSubscribe) -> op.SubscriptionOpened:
         session = await self._host.core.sessions.open(request.session_id)
         snapshot = await session.snapshot()
         if len(self.subscriptions) >= MAX_SUBSCRIPTIONS:
             raise MoorageError("too_many_requests", f"A connection may have {MAX_SUBSCRIPTIONS} subscriptions.")
-        after = snapshot.session.last_seq if request.after is None else request.after
-        subscription = Subscription(self, session, self._host.epoch, after)
+        if isinstance(request, op.ViewSubscribe):
+            subscription: Subscription = ViewSubscription(self, session, self._host.epoch, self._host.views, request)
+        else:
+            after = snapshot.session.last_seq if request.after is None else request.after
+            subscription = Subscription(self, session, self._host.epoch, after)
         self.subscriptions[subscription.id] = subscription
         self._spawn(subscription.catch_up())  # it first runs after the response has been written
         return op.SubscriptionOpened(

@@ -24,6 +24,7 @@ from moorage.host import heap, maintenance
 from moorage.host.connection import Connection
 from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher
+from moorage.host.views import Views
 from moorage.protocol import frames
 from moorage.protocol.schema import json_schema
 from moorage.root import Root
@@ -53,6 +54,7 @@ class Host:
         self._reserve = reserve
         self._root_id = root_id
         self._stay = stay
+        self.views = Views(core)
         self.dispatcher = Dispatcher(core)
         self._activity = core.services.activity
         self._started_at = time.time()
@@ -131,6 +133,8 @@ class Host:
                 return await maintenance.back_up(self.core, operation)
             case op.HostCheck():
                 return await maintenance.check(self.core, operation, self.dispatcher.refusal)
+            case op.ViewQuery():
+                return await self.views.query(operation)
             case op.SchemaQuery():
                 return await asyncio.to_thread(json_schema, self.dispatcher.operations, LOG_DECODER.union)
             case _:

@@ -34,11 +34,7 @@ class Subscription:
     async def catch_up(self) -> None:
         session = self._session
         try:
-            while self._is_open and self._after < session.stored_seq:
-                async with self._connection.room():
-                    log = session.services.log
-                    for encoded in await log.read(session.state.id, self._after, session.stored_seq, CATCH_UP_BYTES):
-                        self.send_event(self._after + 1, encoded)
+            await self.send_stored()
             if session.fault:
                 raise session.fault
         except DamagedRowError as damage:
@@ -47,6 +43,14 @@ class Subscription:
             self.end(error)
         if self._is_open:
             session.feed.join(self)
+
+    async def send_stored(self) -> None:
+        session = self._session
+        while self._is_open and self._after < session.stored_seq:
+            async with self._connection.room():
+                log = session.services.log
+                for encoded in await log.read(session.state.id, self._after, session.stored_seq, CATCH_UP_BYTES):
+                    self.send_event(self._after + 1, encoded)
 
     def send_event(self, seq: int, encoded: bytes) -> None:
         if seq > self._after and self._has_room():

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from moorage.protocol.capabilities import *
     from moorage.protocol.changes import *
     from moorage.protocol.host import *
+    from moorage.protocol.items import *
     from moorage.protocol.jobs import *
     from moorage.protocol.mcp import *
     from moorage.protocol.memory import *
@@ -54,11 +55,12 @@ if TYPE_CHECKING:
     from moorage.protocol.skills import *
     from moorage.protocol.snapshot import *
     from moorage.protocol.turns import *
+    from moorage.protocol.view import *
 
 _CORE = ("values", "events", "jobs", "agents", "host_commands", "engines", "leases", "links")
 _OWN = (
     *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents", "automations"),
-    *("jobs", "skills", "memory", "mcp", "capabilities", "pairing", "rules"),
+    *("jobs", "skills", "memory", "mcp", "capabilities", "pairing", "rules", "items", "view"),
 )
 _MODULES = (
     *(f"moorage.core.{name}" for name in _CORE),

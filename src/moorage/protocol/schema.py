@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from moorage import protocol
-from moorage.protocol import frames
+from moorage.protocol import frames, view
 from moorage.protocol.base import Operation, result_type
 
 _PUBLIC = [getattr(protocol, name) for name in protocol.__all__]  # type: ignore[attr-defined]
@@ -23,6 +23,8 @@ _FRAMES = (
     frames.Response,
     frames.EventFrame,
     frames.Delta,
+    view.ViewFrame,
+    view.ViewDeltaFrame,
     frames.PtyData,
     frames.GraphFrame,
     frames.ClosedFrame,

@@ -20,6 +20,7 @@ from moorage.core.values import FeatureEvent
 from moorage.protocol.frames import Hello
 from moorage.store.migrations import Migration
 from moorage.tools.base import AnyTool, CallContext, Plan, Result, ToolGroup
+from moorage.view.feature import FeatureView
 
 if TYPE_CHECKING:
     from moorage.runtime.services import Services
@@ -69,6 +70,10 @@ class Feature:
 
     def tools(self) -> Sequence[AnyTool]:
         return ()
+
+    def view(self) -> FeatureView | None:
+        """Its items, panel and slash commands."""
+        return None
 
     def handlers(self) -> Handlers:
         """By operation. Each is given the operation and, for a `Command`, its `Ticket`."""

@@ -23,6 +23,7 @@ from moorage.core.values import Answer, Question, Seen, ToolSpec, Value
 from moorage.store.database import Work
 from moorage.tools.arguments import parse_arguments, schema_of
 from moorage.tools.guard import Guard
+from moorage.view.calls import CallStyle
 from moorage.workspace.effects import Effects
 from moorage.workspace.errors import ToolError
 from moorage.workspace.images import Picture
@@ -112,6 +113,7 @@ class Tool(Generic[A, I]):
 
     name: str
     description: str
+    style = CallStyle()  # how interfaces show its calls
     group: ClassVar[str | None] = None  # it is offered once `load_tools` has brought this in
     needs_loading: ClassVar[bool] = True  # if not, it is offered from the start though it is in a group
     only_in_mode: ClassVar[str | None] = None

@@ -45,6 +45,7 @@ from moorage.tools.masked_files import has_seen_masks
 from moorage.tools.package_logins import with_logins
 from moorage.tools.sandboxes import Sandboxes
 from moorage.tools.shell_folder import as_judged, as_run, last_folder, moved, start_folder, without_report
+from moorage.view.calls import CallStyle
 from moorage.workspace.effects import effects_of
 from moorage.workspace.errors import ToolError
 from moorage.workspace.shell import read_only_commands
@@ -78,6 +79,7 @@ class BashArguments(Struct, frozen=True):
 
 class Bash(Tool[BashArguments, CommandIntent]):
     name = "Bash"
+    style = CallStyle(kind="execute", is_shell=True)
     recovers_exactly = True
     description = (
         "Run a bash command. Each call is a new shell, in the folder where the last one ended. "

@@ -15,6 +15,7 @@ from moorage.tools.base import TITLE_WIDTH, A, CallContext, Plan, Result, Tool
 from moorage.tools.drafts import CurrentFile, Draft
 from moorage.tools.file_changes import FileChange, apply_changes, diff_of
 from moorage.tools.overwrite_checks import require_seen
+from moorage.view.calls import CallStyle
 from moorage.workspace.diffs import additions_diff
 from moorage.workspace.errors import ToolError
 from moorage.workspace.jsonformat import format_json
@@ -119,6 +120,7 @@ class WriteArguments(Struct, frozen=True):
 
 class Write(ChangeTool[WriteArguments]):
     name = "Write"
+    style = CallStyle(kind="edit")
     description = (
         "Create a file, with its folders, or replace one that you have read whole. For part of a file, use Edit."
     )
@@ -135,6 +137,7 @@ class FormatJsonArguments(Struct, frozen=True):
 
 class FormatJson(ChangeTool[FormatJsonArguments]):
     name = "FormatJson"
+    style = CallStyle(kind="edit")
     description = "Check a JSON file and rewrite it indented, with its data unchanged."
 
     async def prepare(self, arguments: FormatJsonArguments, call: CallContext) -> Plan[FileChange]:

@@ -19,6 +19,7 @@ from moorage.tools.drafts import CurrentFile, Draft
 from moorage.tools.file_changes import FileChange
 from moorage.tools.overwrite_checks import refuse_broken_notebook, require_seen
 from moorage.tools.read import missing_file_error
+from moorage.view.calls import CallStyle
 from moorage.workspace import notebooks
 from moorage.workspace.diffs import changed_lines, unified_diff
 from moorage.workspace.errors import ToolError
@@ -83,6 +84,7 @@ def _below(folder: str, name: str) -> str:
 
 class Edit(ChangeTool[EditArguments]):
     name = "Edit"
+    style = CallStyle(kind="edit")
     description = (
         "Replace text in a file. old_string must match exactly one place, unless replace_all is set. "
         "Leave out the line numbers that Read shows."

@@ -11,6 +11,7 @@ from moorage.providers.tool_schemas import MAX_CHAT_TOOLS
 from moorage.tools.arguments import parse_object
 from moorage.tools.base import AnyTool, CallContext, NoArguments, NoIntent, Plan, Result, Tool, ToolGroup
 from moorage.tools.external import ExternalTool
+from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 
 MAX_CATALOG_CHARACTERS = 2000  # of summaries; the names are always listed
@@ -36,6 +37,7 @@ class LoadTools(Tool[LoadArguments, NoIntent]):
     """
 
     name = "load_tools"
+    style = CallStyle("Load tools", is_quiet=True)
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ from msgspec import Meta, Struct
 
 from moorage.core.text import one_line
 from moorage.tools.base import CallContext, NoIntent, Plan, Result, Tool
+from moorage.view.calls import CallStyle
 
 
 class PlanArguments(Struct, frozen=True):
@@ -14,6 +15,7 @@ class ProposePlan(Tool[PlanArguments, NoIntent]):
     """Accepting the plan raises the session's mode in the same commit as the answer."""
 
     name = "ProposePlan"
+    style = CallStyle("Plan", kind="switch_mode", has_title=False)
     for_children = "never"
     description = (
         "You are in read-only mode. If the job needs changes, study the code and then propose a plan. "

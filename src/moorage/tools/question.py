@@ -5,6 +5,7 @@ from msgspec import Meta, Struct
 from moorage.core.text import one_line
 from moorage.core.values import Question
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoIntent, Plan, Result, Tool
+from moorage.view.calls import CallStyle
 
 MAX_QUESTIONS = 10
 MAX_OPTIONS = 20
@@ -27,6 +28,7 @@ class QuestionArguments(Struct, frozen=True):
 
 class AskUserQuestion(Tool[QuestionArguments, NoIntent]):
     name = "AskUserQuestion"
+    style = CallStyle("Question", has_title=False)
     for_children = "on_request"
     description = "Ask the user, and wait for the answers."
 

@@ -13,6 +13,7 @@ from moorage.core.rules import Subject
 from moorage.core.text import clean, suggestion
 from moorage.core.values import Seen, Value
 from moorage.tools.base import CallContext, Plan, Result, Tool
+from moorage.view.calls import CallStyle
 from moorage.workspace import documents, notebooks
 from moorage.workspace.errors import ToolError
 from moorage.workspace.files import MAX_EDITED_BYTES, open_regular, parent_of
@@ -54,6 +55,7 @@ class ReadArguments(Struct, frozen=True):
 
 class Read(Tool[ReadArguments, ReadIntent]):
     name = "Read"
+    style = CallStyle(kind="read", is_quiet=True)
     description = "Read a text file as numbered lines, or an image, PDF or notebook."
     unlisted = ("raw",)
     runs_in_parallel = True

@@ -13,6 +13,7 @@ from moorage.core.rules import Subject, patterns
 from moorage.tools.base import A, CallContext, Plan, Result, Tool
 from moorage.tools.read import ReadIntent, plan_reading
 from moorage.tools.sandboxes import Sandboxes
+from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 from moorage.workspace.gitignore import is_ignored
 from moorage.workspace.search import Search, SearchResult, count_matches, find_files, find_text, glob_matcher
@@ -59,6 +60,7 @@ class GlobArguments(Struct, frozen=True):
 
 class Glob(SearchTool[GlobArguments]):
     name = "Glob"
+    style = CallStyle(kind="search", is_quiet=True)
     description = "List the files that match a glob, such as src/**/*.py. Skips what .gitignore lists."
     unlisted = ("limit", "offset", "include_ignored")
 
@@ -117,6 +119,7 @@ class GrepArguments(Struct, frozen=True):
 
 class Grep(SearchTool[GrepArguments]):
     name = "Grep"
+    style = CallStyle(kind="search", is_quiet=True)
     description = "Show the lines that match a regular expression, by ripgrep. Skips what .gitignore lists."
     unlisted = ("offset", "literal", "line_numbers", "only_matching", "include_ignored")
 

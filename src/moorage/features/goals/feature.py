@@ -25,6 +25,7 @@ from moorage.features.goals.api import Goal, GoalChanged
 from moorage.features.goals.evaluation import REQUEST_KIND, evaluate, judging_model
 from moorage.features.goals.state import GoalSlice, ended, goal_of
 from moorage.features.goals.tools import GoalClear, GoalPause, GoalResume, GoalSet, GoalStatus
+from moorage.features.goals.view import GoalView
 from moorage.protocol.base import Done
 from moorage.protocol.turns import TurnAccepted
 from moorage.runtime.checks import require_allowed
@@ -57,6 +58,9 @@ class Goals(Feature):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._under_way: dict[Session, tuple[Basis, asyncio.Task[None]]] = {}
+
+    def view(self) -> GoalView:
+        return GoalView()
 
     def tools(self) -> Sequence[AnyTool]:
         return [GoalSet(), GoalStatus(), GoalPause(), GoalResume(), GoalClear()]

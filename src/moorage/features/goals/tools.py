@@ -27,6 +27,7 @@ from moorage.features.goals.api import (
 from moorage.features.goals.state import goal_of
 from moorage.runtime.checks import check_access
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoArguments, Plan, Result, Tool, Transaction, Transactional
+from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 
 _OWN_PAUSE = "The agent paused it."
@@ -47,6 +48,7 @@ class Approval(Value, frozen=True):
 
 class GoalSet(Tool[SetArguments, Approval]):
     name = "GoalSet"
+    style = CallStyle(subjects=("condition",))
     for_children = "on_request"
     command_argument = "check"
     description = "Have the host give you further turns until a condition holds. Only if the user wants that."

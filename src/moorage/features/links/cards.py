@@ -26,6 +26,7 @@ from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.links import Link
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoArguments, NoIntent, Plan, Result, Tool, Transaction
+from moorage.view.calls import CallStyle
 
 KIND = "link"
 MAX_OPEN_CARDS = 10
@@ -47,6 +48,7 @@ class LinkArguments(Struct, frozen=True):
 
 class EnvironmentLink(Tool[LinkArguments, NoIntent]):
     name = "environment_link"
+    style = CallStyle("Ask for a machine", is_quiet=True)
     for_children = "never"
     description = (
         "Ask the user to link another machine, on which agent_spawn can then start agents. It returns at once, "
@@ -77,6 +79,7 @@ class EnvironmentLink(Tool[LinkArguments, NoIntent]):
 
 class EnvironmentList(Tool[NoArguments, NoIntent]):
     name = "environment_list"
+    style = CallStyle("Machines", is_quiet=True)
     description = "List the linked machines."
     group = "machines"
 

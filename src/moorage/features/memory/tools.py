@@ -14,6 +14,7 @@ from moorage.features.memory.notes import ID_DIGITS, line, workspace_of
 from moorage.runtime.services import Services
 from moorage.store.memory import USER, Note, add_note, delete_note, notes_of, update_note
 from moorage.tools.base import A, CallContext, I, NoIntent, Plan, Result, Tool
+from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 
 MAX_MATCHES = 20
@@ -61,6 +62,7 @@ class SaveArguments(Struct, frozen=True):
 
 class Save(MemoryTool[SaveArguments, Change]):
     name = "memory_save"
+    style = CallStyle("Remember", is_quiet=True)
     description = (
         "Keep a short note for later sessions: a lasting fact or preference that the repository does not show. "
         "The user scope is for what holds in every project."
@@ -87,6 +89,7 @@ class SearchArguments(Struct, frozen=True):
 
 class Search(MemoryTool[SearchArguments, NoIntent]):
     name = "memory_search"
+    style = CallStyle("Search memory", is_quiet=True)
     description = "Find kept notes by keywords."
     runs_in_parallel = True
 
@@ -112,6 +115,7 @@ class ForgetArguments(Struct, frozen=True):
 
 class Forget(MemoryTool[ForgetArguments, Change]):
     name = "memory_forget"
+    style = CallStyle("Forget", is_quiet=True)
     description = "Remove a note that is wrong or out of date."
 
     async def prepare(self, arguments: ForgetArguments, call: CallContext) -> Plan[Change]:

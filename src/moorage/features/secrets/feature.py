@@ -27,6 +27,7 @@ from moorage.runtime.secrets import file_of
 from moorage.runtime.session import Session
 from moorage.store.document import read_json, write_json
 from moorage.tools.base import AnyTool, CallContext, NoIntent, Plan, Result, Tool
+from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 
 KIND = "secret"
@@ -49,6 +50,7 @@ class RequestArguments(Struct, frozen=True):
 
 class SecretRequest(Tool[RequestArguments, NoIntent]):
     name = "secret_request"
+    style = CallStyle("Secret", is_quiet=True)
     description = (
         "Ask the user for a password, token or key. You never see it: you get a variable's name for use in commands."
     )

@@ -16,6 +16,7 @@ from moorage.core.text import mask, suggestion
 from moorage.core.values import PROMPT_ORIGINS
 from moorage.features.skills.inventory import Inventory, Library
 from moorage.features.skills.tools import LOADED, LoadSkill, SkillSearch, why_unusable
+from moorage.features.skills.view import SkillView
 from moorage.features.skills.wording import listing, rendered
 from moorage.protocol import skills as op
 from moorage.runtime.feature import Feature, Handlers, PromptParts
@@ -34,6 +35,9 @@ class Skills(Feature):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._library = Library()
+
+    def view(self) -> SkillView:
+        return SkillView()
 
     def tools(self) -> Sequence[AnyTool]:
         return LoadSkill(self._for_call), SkillSearch(self._for_call)

@@ -9,6 +9,7 @@ from moorage.features.skills.inventory import Inventory, Skill
 from moorage.features.skills.wording import matches, rendered
 from moorage.runtime.sources import Sources
 from moorage.tools.base import CallContext, NoIntent, Plan, Result, Tool
+from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 
 LOADED = "skill "  # how a skill is named among what a session has loaded, and as a notice's topic
@@ -23,6 +24,7 @@ class SkillArguments(Struct, frozen=True):
 
 class LoadSkill(Tool[SkillArguments, NoIntent]):
     name = "Skill"
+    style = CallStyle(kind="read", is_quiet=True)
     description = "Load a skill's instructions."
     runs_in_parallel = True
 
@@ -64,6 +66,7 @@ class SearchArguments(Struct, frozen=True):
 
 class SkillSearch(Tool[SearchArguments, NoIntent]):
     name = "SkillSearch"
+    style = CallStyle("Search skills", kind="search", is_quiet=True)
     description = "Find skills by keywords."
     runs_in_parallel = True
 

@@ -6,6 +6,7 @@ from moorage.core.text import head_and_tail
 from moorage.features.tasks.api import TaskChanged
 from moorage.features.tasks.state import TaskSlice, tasks_of
 from moorage.features.tasks.tools import TaskCreate, TaskGet, TaskList, TaskUpdate, outline
+from moorage.features.tasks.view import TaskView
 from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
@@ -16,6 +17,9 @@ MAX_REMINDER_CHARACTERS = 6000
 class Tasks(Feature):
     events = (TaskChanged,)
     slice = TaskSlice
+
+    def view(self) -> TaskView:
+        return TaskView()
 
     def tools(self) -> Sequence[AnyTool]:
         return [TaskCreate(), TaskGet(), TaskList(), TaskUpdate()]

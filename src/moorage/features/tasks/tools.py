@@ -11,6 +11,7 @@ from moorage.core.text import one_line
 from moorage.features.tasks.api import Task, TaskChanged
 from moorage.features.tasks.state import tasks_of
 from moorage.tools.base import NoArguments, Result, Transactional
+from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 
 MAX_TASKS = 2000
@@ -31,6 +32,7 @@ class CreateArguments(Struct, frozen=True):
 
 class TaskCreate(Transactional[CreateArguments]):
     name = "task_create"
+    style = CallStyle("New task", kind="think", is_quiet=True)
     description = "Add a task to the ledger, which the user sees. Use it for work of several steps."
 
     def title(self, arguments: CreateArguments) -> str:
@@ -57,6 +59,7 @@ class GetArguments(Struct, frozen=True):
 
 class TaskGet(Transactional[GetArguments]):
     name = "task_get"
+    style = CallStyle("Task", kind="think", is_quiet=True)
     description = "Show a task and its subtasks."
 
     def decide(self, arguments: GetArguments, state: SessionState) -> Result:
@@ -67,6 +70,7 @@ class TaskGet(Transactional[GetArguments]):
 
 class TaskList(Transactional[NoArguments]):
     name = "task_list"
+    style = CallStyle("Tasks", kind="think", is_quiet=True)
     description = "List the tasks."
 
     def decide(self, arguments: NoArguments, state: SessionState) -> Result:
@@ -82,6 +86,7 @@ class UpdateArguments(Struct, frozen=True):
 
 class TaskUpdate(Transactional[UpdateArguments]):
     name = "task_update"
+    style = CallStyle("Task", kind="think", is_quiet=True)
     description = "Update a task as you begin and finish it."
 
     def title(self, arguments: UpdateArguments) -> str:

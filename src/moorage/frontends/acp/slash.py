@@ -12,7 +12,7 @@ from moorage.frontends.acp.calls import fenced
 from moorage.frontends.acp.editor import Editor
 from moorage.frontends.acp.narrator import describe_goal
 from moorage.frontends.acp.thread import Start, Thread
-from moorage.frontends.common import reverting
+from moorage.view import reverting
 
 DESCRIPTION_WIDTH = 200
 MAX_PATCH_CHARACTERS = 200_000

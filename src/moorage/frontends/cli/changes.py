@@ -6,9 +6,9 @@ from argparse import Namespace
 from moorage import protocol as p
 from moorage.core.text import count
 from moorage.frontends.cli.view import open_view
-from moorage.frontends.common import reverting
 from moorage.frontends.common.inputs import connect, session_named
 from moorage.frontends.common.output import Exit, note, print_json, say
+from moorage.view import reverting
 
 COVERS = "Only files and the conversation are taken back. Commits, pushes and other outside effects stay."
 

@@ -5,7 +5,6 @@ from functools import partial
 
 from moorage import protocol as p
 from moorage.core.text import count
-from moorage.frontends.common import reverting
 from moorage.frontends.tui import status
 from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.screens.pager import Pager, Section
@@ -14,6 +13,7 @@ from moorage.frontends.tui.text.lines import Line, indent, margin, padded, prose
 from moorage.frontends.tui.text.markdown import table
 from moorage.frontends.tui.widgets.menu import Choice
 from moorage.frontends.tui.widgets.panel import panel_lines
+from moorage.view import reverting
 
 NAME_COLUMN = 20
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar, get_args
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line, suggestion
-from moorage.frontends.common import reverting
 from moorage.frontends.tui import reports, status
 from moorage.frontends.tui.link_cards import answer_card
 from moorage.frontends.tui.screens.dialog import Dialog
 from moorage.frontends.tui.standing import Standing
 from moorage.frontends.tui.widgets.menu import Choice, plain
+from moorage.view import reverting
 
 if TYPE_CHECKING:
     from moorage.frontends.tui.screens.chat import Chat

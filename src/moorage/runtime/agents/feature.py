@@ -17,6 +17,7 @@ from moorage.runtime.agents.spawning import AgentSpawn
 from moorage.runtime.agents.supervision import Supervisor
 from moorage.runtime.agents.tools import AgentCancel, AgentList, AgentSend, AgentWait
 from moorage.runtime.agents.tree import ancestors, descendants
+from moorage.runtime.agents.view import AgentView
 from moorage.runtime.feature import Feature, Handlers, PromptParts
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
@@ -28,6 +29,9 @@ _ORDERS = (*_EITHER, AgentAssigned, ev.SessionConfigured)
 
 
 class Agents(Feature):
+    def view(self) -> AgentView:
+        return AgentView()
+
     def tools(self) -> Sequence[AnyTool]:
         sessions = self.sessions
         return [AgentSpawn(sessions), AgentSend(sessions), AgentWait(sessions), AgentList(), AgentCancel()]

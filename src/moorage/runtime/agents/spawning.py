@@ -22,6 +22,7 @@ from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool, Transaction
+from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 
 MAX_DEPTH = 3
@@ -60,6 +61,7 @@ class Child(Value, frozen=True):
 
 class AgentSpawn(Tool[SpawnArguments, Child]):
     name = "agent_spawn"
+    style = CallStyle("New agent", is_quiet=True)
     description = "Start a child agent, which works while you go on. Its result comes as a notice."
     group = "agents"
     needs_loading = False

@@ -16,6 +16,7 @@ from moorage.runtime.agents import terms
 from moorage.runtime.agents.tree import named, require_room
 from moorage.runtime.sessions import Sessions
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoIntent, Plan, Result, Tool, Transaction, Transactional
+from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 
 
@@ -26,6 +27,7 @@ class SendArguments(Struct, frozen=True):
 
 class AgentSend(Transactional[SendArguments]):
     name = "agent_send"
+    style = CallStyle("Tell agent", is_quiet=True)
     for_children = "on_request"
     description = "Steer a child agent or, if it has ended, give it more work."
     group = "agents"
@@ -66,6 +68,7 @@ class AgentWait(Tool[WaitArguments, Awaited]):
     """A result that it returns is taken out of the inbox in the same commit, so the model reads it once."""
 
     name = "agent_wait"
+    style = CallStyle("Wait for agents")
     for_children = "on_request"
     description = "Wait until child agents have ended, and get their results."
     only_waits = True
@@ -113,6 +116,7 @@ class ListArguments(Struct, frozen=True):
 
 class AgentList(Transactional[ListArguments]):
     name = "agent_list"
+    style = CallStyle("Agents", is_quiet=True)
     for_children = "on_request"
     description = "List your child agents."
     group = "agents"
@@ -129,6 +133,7 @@ class CancelArguments(Struct, frozen=True):
 
 class AgentCancel(Transactional[CancelArguments]):
     name = "agent_cancel"
+    style = CallStyle("Stop agent", is_quiet=True)
     for_children = "on_request"
     description = "Stop a child agent, and its own children."
     group = "agents"

@@ -17,6 +17,7 @@ from moorage.core.values import Mode, Settings
 from moorage.keeper.link import KeeperLostError
 from moorage.runtime.feature import Feature, Handlers
 from moorage.runtime.jobs.tools import REFUSALS, StopBackgroundTask, WriteStdin, stopping
+from moorage.runtime.jobs.view import JobView
 from moorage.runtime.jobs.watching import key_of, news_of, recent_output, watch
 from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.senders import SENDER, is_owner
@@ -33,6 +34,9 @@ class Jobs(Feature):
     @cached_property
     def _started(self) -> dict[str, asyncio.Event]:
         return {}
+
+    def view(self) -> JobView:
+        return JobView()
 
     def tools(self) -> Sequence[AnyTool]:
         return [WriteStdin(self), StopBackgroundTask(self)]

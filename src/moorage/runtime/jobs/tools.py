@@ -20,6 +20,7 @@ from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
 from moorage.tools.command_access import stdin_access
 from moorage.tools.job_output import unread_output, wait_for_output
 from moorage.tools.launcher import folders_of
+from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
@@ -62,6 +63,7 @@ class StopArguments(Struct, frozen=True):
 
 class WriteStdin(Tool[WriteArguments, Reading]):
     name = "WriteStdin"
+    style = CallStyle("Job", kind="execute")
     description = "Type into a background command, and get its new output or its screen. With no input, only read."
 
     def __init__(self, jobs: "Jobs") -> None:
@@ -108,6 +110,7 @@ class WriteStdin(Tool[WriteArguments, Reading]):
 
 class StopBackgroundTask(Tool[StopArguments, Reading]):
     name = "StopBackgroundTask"
+    style = CallStyle("Stop job", kind="execute")
     description = "End a background command with all its processes."
 
     def __init__(self, jobs: "Jobs") -> None:

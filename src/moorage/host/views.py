@@ -1,0 +1,142 @@
+"""Serves sessions' items and slash commands.
+
+A session is projected from its log when it is first viewed, and its projector lasts while the session stays loaded.
+Only subscriptions feed it live, so a session that nobody views costs nothing. It is given only events that are on disk.
+"""
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from moorage import protocol as op
+from moorage.core.codec import decode_event
+from moorage.core.errors import MoorageError
+from moorage.host.core import HostCore
+from moorage.host.subscription import CATCH_UP_BYTES, Subscription
+from moorage.runtime.session import Session
+from moorage.store.packing import DamagedRowError
+from moorage.view.commands import COMMANDS
+from moorage.view.projector import Projector
+from moorage.view.slash import Perform, run_line
+
+if TYPE_CHECKING:
+    from moorage.host.connection import Connection
+
+
+class Views:
+    def __init__(self, core: HostCore) -> None:
+        self._core = core
+        self._views = [view for feature in core.services.features if (view := feature.view())]
+        self._commands = (*COMMANDS, *(command for view in self._views for command in view.commands))
+        self._styles = {tool.name: tool.style for tool in core.services.toolbox.tools.values()}
+        self._projectors: WeakKeyDictionary[Session, Projector] = WeakKeyDictionary()
+
+    async def projector(self, session: Session) -> Projector:
+        """The session's projector. It has every stored event until the caller next waits."""
+        if (projector := self._projectors.get(session)) is None:
+            projector = self._projectors[session] = Projector(session.state.id, self._views, self._styles)
+        while projector.seq < session.stored_seq:
+            await self._read_on(projector, session.state.id, session.stored_seq)
+        return projector
+
+    async def query(self, request: op.ViewQuery) -> op.ViewUpdate:
+        try:
+            projector = await self.projector(await self._core.sessions.open(request.session_id))
+        except MoorageError as error:
+            if error.code != "session_set_aside":
+                raise
+            return await self._query_set_aside(request, error)
+        return projector.page(request.before, request.limit)
+
+    async def list_commands(self, request: op.SlashList, perform: Perform) -> op.SlashCommands:
+        listed = {command.name: command.info for command in self._commands}
+        for view in self._views:
+            with contextlib.suppress(MoorageError):  # a broken configuration is reported when a message is sent
+                for prompt in await view.prompts(perform, request.cwd, request.environment) if request.cwd else ():
+                    listed.setdefault(prompt.name, prompt)
+        return op.SlashCommands(commands=tuple(listed.values()))
+
+    async def run_command(self, request: op.SlashRun, perform: Perform) -> op.SlashResult:
+        return await run_line(self._commands, request, perform)
+
+    async def _query_set_aside(self, request: op.ViewQuery, error: MoorageError) -> op.ViewUpdate:
+        """Shows as much of the log as can be read."""
+        info = await self._core.services.index.find(request.session_id)
+        projector = Projector(info.id, self._views, self._styles)
+        for max_bytes in (CATCH_UP_BYTES, 0):  # a page that holds the damage is read again, an event at a time
+            with contextlib.suppress(DamagedRowError, msgspec.DecodeError, ValueError, LookupError, AssertionError):
+                while projector.seq < info.last_seq:
+                    await self._read_on(projector, info.id, info.last_seq, max_bytes)
+        if not projector.seq:
+            raise error
+        page = projector.page(request.before, request.limit)
+        status = page.status and msgspec.structs.replace(page.status, status=info.status, is_working=False, activity="")
+        return msgspec.structs.replace(page, status=status)
+
+    async def _read_on(
+        self, projector: Projector, session_id: str, through: int, max_bytes: int = CATCH_UP_BYTES
+    ) -> None:
+        after = projector.seq
+        for seq, encoded in enumerate(
+            await self._core.services.log.read(session_id, after, through, max_bytes), after + 1
+        ):
+            _feed(projector, seq, encoded)
+
+
+class ViewSubscription(Subscription):
+    """Sends one update for each commit, and the live text between them."""
+
+    def __init__(
+        self, connection: "Connection", session: Session, host_epoch: str, views: Views, request: op.ViewSubscribe
+    ) -> None:
+        super().__init__(connection, session, host_epoch, request.after or 0)
+        self._views = views
+        self._request = request
+        self._projector: Projector
+        self._known: op.ViewUpdate | None = None  # the status, panels and so on that the client has
+        self._is_update_due = False
+
+    async def send_stored(self) -> None:
+        is_first = True
+        while self._is_open and (self._known is None or self._after < self._session.stored_seq):
+            await self._views.projector(self._session)  # the long first reading holds up no other request
+            async with self._connection.room():
+                self._projector = await self._views.projector(self._session)
+                # A client that is ahead of the log followed this session before a backup was restored.
+                if is_first and (self._request.after is None or self._after > self._projector.seq):
+                    self._send(self._projector.page(None, self._request.limit))
+                else:
+                    self._send(self._projector.changes(self._after, self._known))
+            is_first = False
+
+    def send_event(self, seq: int, encoded: bytes) -> None:
+        _feed(self._projector, seq, encoded)
+        if not self._is_update_due:
+            self._is_update_due = True
+            asyncio.get_running_loop().call_soon(self._send_changes)  # once the rest of the commit is there
+
+    def send_delta(self, stream_id: str, channel: str, offset: int, text: str) -> None:
+        self._send_changes()
+        if (delta := self._projector.delta(stream_id, channel, offset, text)) and self._has_room():
+            self._connection.send_soon(op.ViewDeltaFrame(**self._envelope(), delta=delta))
+
+    def _send_changes(self) -> None:
+        self._is_update_due = False
+        while self._is_open and self._after < self._projector.seq:
+            self._send(self._projector.changes(self._after, self._known))
+
+    def _send(self, update: op.ViewUpdate) -> None:
+        self._after = update.seq
+        if update.seq == self._projector.seq:
+            self._known = self._projector.summary()
+        if update != op.ViewUpdate(seq=update.seq) and self._has_room():
+            self._connection.send_soon(op.ViewFrame(**self._envelope(), update=update))
+
+
+def _feed(projector: Projector, seq: int, encoded: bytes) -> None:
+    """A session's viewers share its projector, so only the first to have an event applies it."""
+    if seq == projector.seq + 1:
+        projector.apply(decode_event(encoded))

@@ -1,0 +1,1 @@
+"""Turns events into the items that interfaces draw, and defines the slash commands. Nothing here does I/O."""

@@ -1,0 +1,75 @@
+"""The items of one session, in the order in which they are drawn and in the order in which they changed.
+
+An item keeps its position for ever. A removed one is remembered, so that a client which resumes is told of it.
+"""
+
+from bisect import bisect_left
+from itertools import takewhile
+
+import msgspec
+from msgspec.structs import replace
+
+from moorage.core.events import Event
+from moorage.protocol.items import Item, ViewUpdate
+
+PAGE_BYTES = 512 << 10  # a page ends with the item that passes this
+POSITION_BITS = 16  # a position is its event's seq, and then the item's number among that event's
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self._items: dict[str, Item] = {}  # the one that changed last comes last
+        self._order: list[str] = []
+        self._removed: set[str] = set()
+        self._last_position = 0
+
+    def __getitem__(self, item_id: str) -> Item:
+        return self._items[item_id]
+
+    def put(self, item: Item, event: Event) -> str:
+        """Adds or replaces an item, and returns its id."""
+        if old := self._items.pop(item.id, None):
+            item = replace(item, position=old.position, at=old.at, revision=event.seq)
+            self._removed.discard(item.id)
+        else:
+            position = self._last_position = max(self._last_position + 1, event.seq << POSITION_BITS)
+            item = replace(item, id=item.id or str(position), position=position, at=event.at, revision=event.seq)
+            self._order.append(item.id)
+        self._items[item.id] = item
+        return item.id
+
+    def remove(self, item_id: str, event: Event) -> None:
+        self._removed.add(self.put(self._items[item_id], event))
+
+    def page(self, before: int | None, limit: int) -> tuple[tuple[Item, ...], int | None]:
+        """The last items whose position is below `before`, and the `before` of the page before them."""
+        before = self._last_position + 1 if before is None else before
+        end = bisect_left(self._order, before, key=lambda key: self._items[key].position)
+        page: list[Item] = []
+        size = 0
+        for index in reversed(range(end)):
+            if (item := self._items[self._order[index]]).id in self._removed:
+                continue
+            if len(page) >= limit or size >= PAGE_BYTES:
+                return tuple(reversed(page)), item.position + 1
+            page.append(item)
+            size += len(msgspec.json.encode(item))
+        return tuple(reversed(page)), None
+
+    def changes(self, after: int, through: int) -> ViewUpdate:
+        """What changed since the event `after`. If that is more than a page, its `seq` falls short of `through`."""
+        changed = list(takewhile(lambda item: item.revision > after, reversed(self._items.values())))
+        taken: list[Item] = []
+        size = 0
+        for item in reversed(changed):
+            if size >= PAGE_BYTES and item.revision > taken[-1].revision:
+                through = taken[-1].revision
+                break
+            taken.append(item)
+            size += len(msgspec.json.encode(item))
+        taken.sort(key=lambda item: item.position)
+        return ViewUpdate(
+            seq=through,
+            items=tuple(item for item in taken if item.id not in self._removed),
+            removed=tuple(item.id for item in taken if item.id in self._removed),
+        )
