@@ -33,7 +33,7 @@ BUILT_INS = (
     BuiltIn("moorage.features.sandbox_requests:SandboxRequests"),
     BuiltIn("moorage.features.worktrees.feature:Worktrees"),
     BuiltIn("moorage.features.goals.feature:Goals", snapshot="GoalFields"),
-    BuiltIn("moorage.features.automations:Automations"),
+    BuiltIn("moorage.features.automations.feature:Automations"),
     BuiltIn("moorage.runtime.agents.feature:Agents"),
     BuiltIn("moorage.features.mcp:Mcp"),
     BuiltIn("moorage.features.client_tools:ClientTools"),

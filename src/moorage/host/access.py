@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.values import MODES, Mode, Sender
-from moorage.features.automations import Automations
+from moorage.features.automations.feature import Automations
 from moorage.host.core import HostCore
 from moorage.protocol.frames import Caller, Hello
 from moorage.protocol.pairing import UNPAIRED

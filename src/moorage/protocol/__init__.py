@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from moorage.core.leases import *
     from moorage.core.links import *
     from moorage.core.values import *
+    from moorage.features.automations.api import *
     from moorage.features.goals.api import *
     from moorage.features.imports.api import *
     from moorage.features.leases.api import *
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
     from moorage.features.worktrees.api import *
     from moorage.protocol.accounts import *
     from moorage.protocol.agents import *
-    from moorage.protocol.automations import *
     from moorage.protocol.capabilities import *
     from moorage.protocol.changes import *
     from moorage.protocol.host import *
@@ -59,7 +59,7 @@ if TYPE_CHECKING:
 
 _CORE = ("values", "events", "jobs", "agents", "host_commands", "engines", "leases", "links")
 _OWN = (
-    *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents", "automations"),
+    *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents"),
     *("jobs", "skills", "memory", "mcp", "capabilities", "pairing", "rules", "items", "view"),
 )
 _MODULES = (

@@ -10,7 +10,7 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, Sender
-from moorage.features.automations import Automations
+from moorage.features.automations.feature import Automations
 from moorage.runtime.feature import Feature
 from moorage.runtime.jobs.tools import stopping
 from moorage.runtime.session import Session

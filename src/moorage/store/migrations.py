@@ -95,20 +95,6 @@ MIGRATIONS: Sequence[Migration] = (
     -- A row's id is its session's key, shifted left by 32 bits, plus its event's sequence.
     CREATE VIRTUAL TABLE search USING fts5 (text, content='', contentless_delete=1);
 
-    CREATE TABLE automations (id TEXT NOT NULL UNIQUE, next_at REAL, body BLOB NOT NULL);
-    CREATE INDEX automations_by_time ON automations (next_at) WHERE next_at IS NOT NULL;
-    CREATE TABLE automation_runs (
-        id TEXT NOT NULL UNIQUE,
-        automation TEXT NOT NULL REFERENCES automations (id) ON DELETE CASCADE,
-        slot REAL NOT NULL,
-        fired_at REAL NOT NULL,
-        session_id TEXT,
-        status TEXT NOT NULL,
-        detail TEXT NOT NULL
-    );
-    CREATE INDEX runs_by_automation ON automation_runs (automation);
-    CREATE INDEX open_runs ON automation_runs (automation) WHERE status = 'open';
-
     CREATE TABLE memories (
         id TEXT NOT NULL UNIQUE,
         workspace TEXT NOT NULL, -- empty for the user's own

@@ -1,7 +1,7 @@
 import threading
 
 from moorage import protocol as p
-from moorage.store.automations import KEPT_DONE
+from moorage.features.automations.store import KEPT_DONE
 from moorage.testing import Call, Reply
 from tests.rig import refusal, steps, until
 

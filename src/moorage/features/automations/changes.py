@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import mask
-from moorage.features.automations.firing import environment_key
+from moorage.features.automations import store as table
+from moorage.features.automations.api import Automation
 from moorage.features.automations.schedule import next_slot, scheduled
-from moorage.protocol.automations import Automation
+from moorage.features.automations.store import AutomationRecord
+from moorage.features.automations.timer import environment_key
 from moorage.runtime.services import Services
-from moorage.store import automations as table
-from moorage.store.automations import AutomationRecord
 
 
 async def draft(

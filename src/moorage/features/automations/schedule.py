@@ -8,7 +8,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
-from moorage.protocol.automations import Automation
+from moorage.features.automations.api import Automation
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",

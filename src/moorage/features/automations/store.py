@@ -9,12 +9,30 @@ from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
 from moorage.core.values import Limits, Mode, Settings
-from moorage.protocol.automations import Automation, AutomationRun
+from moorage.features.automations.api import Automation, AutomationRun
 
 MAX_AUTOMATIONS = 1000
 KEPT_RUNS = 100
 KEPT_DONE = 50
 KEPT_COSTS = 5  # sessions in which a run's work may still go on
+
+MIGRATIONS = (
+    """
+    CREATE TABLE IF NOT EXISTS automations (id TEXT NOT NULL UNIQUE, next_at REAL, body BLOB NOT NULL);
+    CREATE INDEX IF NOT EXISTS automations_by_time ON automations (next_at) WHERE next_at IS NOT NULL;
+    CREATE TABLE IF NOT EXISTS automation_runs (
+        id TEXT NOT NULL UNIQUE,
+        automation TEXT NOT NULL REFERENCES automations (id) ON DELETE CASCADE,
+        slot REAL NOT NULL,
+        fired_at REAL NOT NULL,
+        session_id TEXT,
+        status TEXT NOT NULL,
+        detail TEXT NOT NULL
+    );
+    CREATE INDEX IF NOT EXISTS runs_by_automation ON automation_runs (automation);
+    CREATE INDEX IF NOT EXISTS open_runs ON automation_runs (automation) WHERE status = 'open';
+    """,
+)
 
 _RUN = "id, slot, fired_at, session_id, status, detail"
 

@@ -17,13 +17,13 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.text import dollars, one_line
 from moorage.core.values import MODES, Message
+from moorage.features.automations import store as table
+from moorage.features.automations.api import Automation, AutomationRun
 from moorage.features.automations.schedule import next_slot
-from moorage.protocol.automations import Automation, AutomationRun
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import real_folder
-from moorage.store import automations as table
 from moorage.store.database import StoreError
 from moorage.store.packing import digest
 from moorage.workspace.errors import ToolError

@@ -14,9 +14,9 @@ from moorage.core.ids import new_id
 from moorage.core.text import dollars, duration, mask, one_line
 from moorage.core.values import MODES, Value
 from moorage.features.automations import changes
-from moorage.protocol.automations import MAX_AUTOMATION_CHARACTERS, Automation, Delay, Interval
+from moorage.features.automations import store as table
+from moorage.features.automations.api import MAX_AUTOMATION_CHARACTERS, Automation, Delay, Interval
 from moorage.runtime.services import Services
-from moorage.store import automations as table
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
 from moorage.workspace.errors import ToolError
 

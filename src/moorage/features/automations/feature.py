@@ -1,0 +1,171 @@
+"""Automations: prompts that the host sends on a schedule. While one is pending, the host does not go idle."""
+
+import asyncio
+import os
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
+
+import apsw
+from msgspec.structs import replace
+
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.values import Limits
+from moorage.features.automations import api as op
+from moorage.features.automations import changes
+from moorage.features.automations import store as table
+from moorage.features.automations.timer import RUN_PREFIX, Timer
+from moorage.features.automations.tools import AutomationTool
+from moorage.protocol.base import Done
+from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.senders import as_sent
+from moorage.runtime.services import Services
+from moorage.runtime.session import Session
+from moorage.runtime.sessions import Sessions
+from moorage.runtime.settings import choose_settings, real_folder
+from moorage.store.log import put_receipt
+from moorage.tools.base import AnyTool
+
+R = TypeVar("R")
+
+_RESTORED = "The root was restored from a backup, so it may have run since."
+
+
+class Automations(Feature):
+    migrations = table.MIGRATIONS
+
+    def __init__(self, services: Services, sessions: Sessions) -> None:
+        super().__init__(services, sessions)
+        self._timer = Timer(services, sessions)
+        self._has_started = False
+
+    def tools(self) -> Sequence[AnyTool]:
+        return [AutomationTool(self.services, self._changed)]
+
+    def handlers(self) -> Handlers:
+        return {
+            op.AutomationCreate: self._create,
+            op.AutomationList: self._list,
+            op.AutomationPause: self._pause,
+            op.AutomationDelete: self._delete,
+            op.AutomationHistory: self._history,
+        }
+
+    async def start(self) -> None:
+        def hold(db: apsw.Connection) -> None:
+            for automation in table.every(db):
+                if automation.status == "active":
+                    table.update(db, replace(automation, status="paused", reason=_RESTORED))
+
+        if await self.services.index.meta("is_backup"):
+            await self.services.database.write(hold)
+        self._has_started = True
+        self._changed()
+
+    async def forget(self, session_id: str) -> None:
+        def remove(db: apsw.Connection) -> None:
+            for automation in table.every(db):
+                if automation.session_id == session_id:
+                    table.remove(db, automation.id)
+
+        await self.services.database.write(remove)
+        self._changed()
+
+    def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
+        for event in events:
+            match event:
+                case ev.TurnEnded(turn_id=key) | ev.MessageWithdrawn(message_id=key) if key.startswith(RUN_PREFIX):
+                    self._changed()
+                case _:
+                    pass
+
+    async def find(self, prefix: str) -> op.Automation:
+        return (await self.services.database.read(lambda db: table.find(db, prefix))).automation
+
+    async def pause_those_of(self, pairing_ids: Collection[str], reason: str) -> None:
+        def pause(db: apsw.Connection) -> None:
+            for automation in table.started_by(db, pairing_ids):
+                if automation.status == "active":
+                    table.update(db, replace(automation, status="paused", reason=reason))
+
+        await self.services.database.write(pause)
+        self._changed()
+
+    def _changed(self) -> None:
+        if self._has_started:
+            self._timer.look_again()
+            self.run_in_background("timer", self._timer.run)
+
+    async def _commit(self, idempotency: IdempotencyKey, change: Callable[[apsw.Connection], R]) -> R:
+        def write(db: apsw.Connection) -> R:
+            put_receipt(db, None, idempotency.receipt(result := change(db)))
+            return result
+
+        result = await self.services.database.write(write)
+        self._changed()
+        return result
+
+    async def _create(self, request: op.AutomationCreate, idempotency: IdempotencyKey) -> op.Automation:
+        environment, session_id = request.environment or dict(os.environ), None
+        if request.session_id and not (request.cwd or request.model):
+            state = (await self.sessions.open(request.session_id)).state
+            cwd, settings, session_id = state.cwd, state.settings, state.id
+        elif request.cwd and not request.session_id:
+            cwd = await asyncio.to_thread(real_folder, request.cwd)
+            settings = await choose_settings(
+                self.services, cwd, environment, None, model=request.model, mode=request.mode
+            )
+        else:
+            raise MoorageError("invalid_request", "Give either a session, or a folder and a model for new sessions.")
+        wish = op.Automation(
+            id=new_id(8),
+            prompt=request.prompt,
+            cwd=cwd,
+            mode=settings.mode,
+            session_id=session_id,
+            model=None if session_id else settings.model,
+            cron=request.cron,
+            time_zone=request.time_zone,
+            every_seconds=request.every_seconds,
+            max_cost=request.max_cost,
+        )
+        automation = await changes.draft(self.services, wish, request.after_seconds, environment)
+
+        limits = as_sent(Limits(max_cost=request.max_cost))
+
+        def add(db: apsw.Connection) -> op.Automation:
+            changes.add(self.services, db, table.AutomationRecord(automation, settings, limits, request.mode or "full"))
+            return automation
+
+        return await self._commit(idempotency, add)
+
+    async def _list(self, request: op.AutomationList) -> op.Automations:
+        session_id = request.session_id and (await self.services.index.find(request.session_id)).id
+        found = await self.services.database.read(table.every)
+        return op.Automations(automations=tuple(a for a in found if session_id in (None, a.session_id)))
+
+    async def _pause(self, request: op.AutomationPause, idempotency: IdempotencyKey) -> op.Automation:
+        def pause(db: apsw.Connection) -> op.Automation:
+            record = table.find(db, request.automation_id)
+            old = record.automation
+            if not request.paused and record.budget is not None and record.budget <= 0:
+                earlier = record.costs.get("", 0) - sum(record.costs.values())
+                table.put(db, replace(record, costs=record.costs | {"": earlier}))
+            return table.update(db, changes.paused(old, request.paused, self.services.clock.now()))
+
+        return await self._commit(idempotency, pause)
+
+    async def _delete(self, request: op.AutomationDelete, idempotency: IdempotencyKey) -> Done:
+        def delete(db: apsw.Connection) -> Done:
+            changes.remove(self.services, db, table.find(db, request.automation_id).automation.id)
+            return Done()
+
+        return await self._commit(idempotency, delete)
+
+    async def _history(self, request: op.AutomationHistory) -> op.AutomationRuns:
+        def read(db: apsw.Connection) -> op.AutomationRuns:
+            return op.AutomationRuns(runs=tuple(table.runs(db, table.find(db, request.automation_id).automation.id)))
+
+        return await self.services.database.read(read)
