@@ -24,7 +24,7 @@ BUILT_INS = (
     BuiltIn("moorage.features.leases.feature:Leases"),
     BuiltIn("moorage.features.instructions:Instructions"),
     BuiltIn("moorage.features.skills:Skills"),
-    BuiltIn("moorage.features.memory:Memory"),
+    BuiltIn("moorage.features.memory.feature:Memory"),
     BuiltIn("moorage.features.tasks.feature:Tasks", snapshot="TaskFields"),
     BuiltIn("moorage.runtime.kept_rules:KeptRules"),
     BuiltIn("moorage.runtime.output_schemas:OutputSchemas"),

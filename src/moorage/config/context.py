@@ -27,10 +27,3 @@ class SkillSettings(Struct, frozen=True):
     enabled: Switch = True
     pinned: _SkillNames = ()
     disabled: _SkillNames = ()
-
-
-class Memory(Struct, frozen=True):
-    """`keep` is whether anything new is stored, and `read` whether the agent sees what is."""
-
-    keep: Switch = True
-    read: Switch = True

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from moorage.config.context import Instructions, Memory, Personalisation, SkillSettings
+from moorage.config.context import Instructions, Personalisation, SkillSettings
 from moorage.config.engines import Engine
 from moorage.config.gateway import Gateway, Notify
 from moorage.config.hooks import HookSettings
@@ -122,7 +122,6 @@ class Config(Struct, frozen=True):
     personalisation: Personalisation = Personalisation()
     instructions: Instructions = Instructions()
     skills: SkillSettings = SkillSettings()
-    memory: Memory = Memory()
     hooks: HookSettings = HookSettings()
     mcp: dict[str, McpServer] = {}
     engines: dict[str, Engine] = {}

@@ -95,15 +95,6 @@ MIGRATIONS: Sequence[Migration] = (
     -- A row's id is its session's key, shifted left by 32 bits, plus its event's sequence.
     CREATE VIRTUAL TABLE search USING fts5 (text, content='', contentless_delete=1);
 
-    CREATE TABLE memories (
-        id TEXT NOT NULL UNIQUE,
-        workspace TEXT NOT NULL, -- empty for the user's own
-        text TEXT NOT NULL,
-        revision INTEGER NOT NULL,
-        updated_at REAL NOT NULL
-    );
-    CREATE INDEX memories_by_workspace ON memories (workspace, updated_at);
-
     CREATE TABLE receipts (
         command_id TEXT NOT NULL UNIQUE,
         digest BLOB NOT NULL,

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from moorage.config.project import main_checkout, project_folder
-from moorage.store.memory import Note
+from moorage.features.memory.store import Note
 
 ID_DIGITS = 8
 

@@ -11,8 +11,8 @@ from moorage.core.permissions import Access
 from moorage.core.text import count, mask, one_line
 from moorage.core.values import Value
 from moorage.features.memory.notes import ID_DIGITS, line, workspace_of
+from moorage.features.memory.store import USER, Note, add_note, delete_note, notes_of, update_note
 from moorage.runtime.services import Services
-from moorage.store.memory import USER, Note, add_note, delete_note, notes_of, update_note
 from moorage.tools.base import A, CallContext, I, NoIntent, Plan, Result, Tool
 from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError

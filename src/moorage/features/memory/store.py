@@ -16,6 +16,19 @@ MAX_NOTE_CHARACTERS = 2000
 MAX_NOTES = 1000  # of one workspace, or of the user
 USER = ""
 
+MIGRATIONS = (
+    """
+    CREATE TABLE IF NOT EXISTS memories (
+        id TEXT NOT NULL UNIQUE,
+        workspace TEXT NOT NULL, -- empty for the user's own
+        text TEXT NOT NULL,
+        revision INTEGER NOT NULL,
+        updated_at REAL NOT NULL
+    );
+    CREATE INDEX IF NOT EXISTS memories_by_workspace ON memories (workspace, updated_at);
+    """,
+)
+
 _COLUMNS = "id, workspace, text, revision, updated_at"
 
 

@@ -2,8 +2,10 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
+from moorage.config.kinds import Switch
+from moorage.config.table import ConfigTable
 from moorage.core.values import Value
 from moorage.protocol.base import Command, Id, Operation
 
@@ -49,3 +51,13 @@ class MemoryMutate(Command[MemoryNote], frozen=True, kw_only=True):
     cwd: str | None = None
     id: Id | None = None
     revision: Annotated[int, Meta(ge=1, le=2**53)] | None = None
+
+
+class MemorySettings(Struct, frozen=True):
+    """`keep` is whether anything new is stored, and `read` whether the agent sees what is."""
+
+    keep: Switch = True
+    read: Switch = True
+
+
+MEMORY = ConfigTable("memory", MemorySettings, MemorySettings())
