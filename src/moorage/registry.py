@@ -23,7 +23,7 @@ BUILT_INS = (
     BuiltIn("moorage.runtime.host_commands:HostCommands"),
     BuiltIn("moorage.features.leases.feature:Leases"),
     BuiltIn("moorage.features.instructions:Instructions"),
-    BuiltIn("moorage.features.skills:Skills"),
+    BuiltIn("moorage.features.skills.feature:Skills"),
     BuiltIn("moorage.features.memory.feature:Memory"),
     BuiltIn("moorage.features.tasks.feature:Tasks", snapshot="TaskFields"),
     BuiltIn("moorage.runtime.kept_rules:KeptRules"),

@@ -8,7 +8,6 @@ from moorage.config.kinds import Switch
 
 _Name = Annotated[str, Meta(max_length=200, description="a name in quotes, of at most 200 characters")]
 _Prose = Annotated[str, Meta(max_length=4000, description="text of at most 4,000 characters. Put more in AGENTS.md")]
-_SkillNames = Annotated[tuple[str, ...], Meta(description='a list of skills\' names, such as ["review"]')]
 
 
 class Personalisation(Struct, frozen=True):
@@ -21,9 +20,3 @@ class Personalisation(Struct, frozen=True):
 
 class Instructions(Struct, frozen=True):
     enabled: Switch = True
-
-
-class SkillSettings(Struct, frozen=True):
-    enabled: Switch = True
-    pinned: _SkillNames = ()
-    disabled: _SkillNames = ()

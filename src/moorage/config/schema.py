@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from moorage.config.context import Instructions, Personalisation, SkillSettings
+from moorage.config.context import Instructions, Personalisation
 from moorage.config.engines import Engine
 from moorage.config.gateway import Gateway, Notify
 from moorage.config.hooks import HookSettings
@@ -121,7 +121,6 @@ class Config(Struct, frozen=True):
     host: Host = Host()
     personalisation: Personalisation = Personalisation()
     instructions: Instructions = Instructions()
-    skills: SkillSettings = SkillSettings()
     hooks: HookSettings = HookSettings()
     mcp: dict[str, McpServer] = {}
     engines: dict[str, Engine] = {}

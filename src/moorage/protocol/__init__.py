@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from moorage.features.memory.api import *
     from moorage.features.notify.api import *
     from moorage.features.secrets.api import *
+    from moorage.features.skills.api import *
     from moorage.features.tasks.api import *
     from moorage.features.undo.api import *
     from moorage.features.worktrees.api import *
@@ -52,7 +53,6 @@ if TYPE_CHECKING:
     from moorage.protocol.records import *
     from moorage.protocol.rules import *
     from moorage.protocol.sessions import *
-    from moorage.protocol.skills import *
     from moorage.protocol.snapshot import *
     from moorage.protocol.turns import *
     from moorage.protocol.view import *
@@ -60,7 +60,7 @@ if TYPE_CHECKING:
 _CORE = ("values", "events", "jobs", "agents", "host_commands", "engines", "leases", "links")
 _OWN = (
     *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents"),
-    *("jobs", "skills", "mcp", "capabilities", "pairing", "rules", "items", "view"),
+    *("jobs", "mcp", "capabilities", "pairing", "rules", "items", "view"),
 )
 _MODULES = (
     *(f"moorage.core.{name}" for name in _CORE),

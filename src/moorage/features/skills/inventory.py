@@ -14,8 +14,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.config.context import SkillSettings as Settings
 from moorage.core.text import clean, one_line, parse_toml
+from moorage.features.skills.api import SkillSettings
 from moorage.runtime.sources import Sources, names_in, read_text
 from moorage.workspace.errors import ToolError
 from moorage.workspace.front_matter import split_front_matter
@@ -81,7 +81,7 @@ class Library:
     def __init__(self) -> None:
         self._parsed: dict[_Found, tuple[object, Skill]] = {}
 
-    def inventory(self, sources: Sources, settings: Settings) -> Inventory:
+    def inventory(self, sources: Sources, settings: SkillSettings) -> Inventory:
         problems: dict[str, str] = {}
         skills = []
         for found in _Search(sources, problems).everywhere():
@@ -196,7 +196,7 @@ def _built_in() -> list[Skill]:
     return [_parse(file.read_text(), _Found(BUILT_IN, BUILT_IN, file.stem, None, True)) for file in files]
 
 
-def _settle(skills: list[Skill], settings: Settings) -> list[Skill]:
+def _settle(skills: list[Skill], settings: SkillSettings) -> list[Skill]:
     """Gives each its status: the first of a name hides the rest."""
     pinned, disabled = ({name.lower() for name in names} for names in (settings.pinned, settings.disabled))
     first: dict[str, Skill] = {}

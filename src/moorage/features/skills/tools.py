@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 
 from moorage.core.text import one_line, suggestion
 from moorage.features.skills.inventory import Inventory, Skill
-from moorage.features.skills.wording import matches, rendered
+from moorage.features.skills.rendering import matches, rendered
 from moorage.runtime.sources import Sources
 from moorage.tools.base import CallContext, NoIntent, Plan, Result, Tool
 from moorage.view.calls import CallStyle

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from moorage.core.text import one_line
-from moorage.protocol.skills import SkillList
+from moorage.features.skills.api import SkillList
 from moorage.protocol.view import SlashInfo
 from moorage.view.feature import FeatureView
 from moorage.view.slash import Perform

@@ -1,5 +1,11 @@
 """The operations on skills. A prompt that begins with `/name` invokes one; the host expands it."""
 
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from moorage.config.kinds import Switch
+from moorage.config.table import ConfigTable
 from moorage.core.values import Value
 from moorage.protocol.base import Operation
 
@@ -26,3 +32,15 @@ class SkillList(Operation[Skills], frozen=True, kw_only=True):
     access = "read"
     cwd: str
     environment: dict[str, str] | None = None
+
+
+_SkillNames = Annotated[tuple[str, ...], Meta(description='a list of skills\' names, such as ["review"]')]
+
+
+class SkillSettings(Struct, frozen=True):
+    enabled: Switch = True
+    pinned: _SkillNames = ()
+    disabled: _SkillNames = ()
+
+
+SKILLS = ConfigTable("skills", SkillSettings, SkillSettings())
