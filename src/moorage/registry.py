@@ -22,7 +22,7 @@ class BuiltIn(NamedTuple):
 BUILT_INS = (
     BuiltIn("moorage.runtime.host_commands:HostCommands"),
     BuiltIn("moorage.features.leases.feature:Leases"),
-    BuiltIn("moorage.features.instructions:Instructions"),
+    BuiltIn("moorage.features.instructions.feature:Instructions"),
     BuiltIn("moorage.features.skills.feature:Skills"),
     BuiltIn("moorage.features.memory.feature:Memory"),
     BuiltIn("moorage.features.tasks.feature:Tasks", snapshot="TaskFields"),

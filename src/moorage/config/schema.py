@@ -4,7 +4,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from moorage.config.context import Instructions, Personalisation
 from moorage.config.engines import Engine
 from moorage.config.gateway import Gateway, Notify
 from moorage.config.hooks import HookSettings
@@ -119,8 +118,6 @@ class Config(Struct, frozen=True):
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()
     host: Host = Host()
-    personalisation: Personalisation = Personalisation()
-    instructions: Instructions = Instructions()
     hooks: HookSettings = HookSettings()
     mcp: dict[str, McpServer] = {}
     engines: dict[str, Engine] = {}

@@ -1,10 +1,11 @@
-"""The tables that decide what the agent is told: each of them can be switched off."""
+"""The `[personalisation]` and `[instructions]` tables."""
 
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from moorage.config.kinds import Switch
+from moorage.config.table import ConfigTable
 
 _Name = Annotated[str, Meta(max_length=200, description="a name in quotes, of at most 200 characters")]
 _Prose = Annotated[str, Meta(max_length=4000, description="text of at most 4,000 characters. Put more in AGENTS.md")]
@@ -18,5 +19,9 @@ class Personalisation(Struct, frozen=True):
     tone: _Prose = ""
 
 
-class Instructions(Struct, frozen=True):
+class InstructionSettings(Struct, frozen=True):
     enabled: Switch = True
+
+
+PERSONALISATION = ConfigTable("personalisation", Personalisation, Personalisation())
+INSTRUCTIONS = ConfigTable("instructions", InstructionSettings, InstructionSettings())
