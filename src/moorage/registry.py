@@ -28,7 +28,7 @@ BUILT_INS = (
     BuiltIn("moorage.features.tasks.feature:Tasks", snapshot="TaskFields"),
     BuiltIn("moorage.runtime.kept_rules:KeptRules"),
     BuiltIn("moorage.runtime.output_schemas:OutputSchemas"),
-    BuiltIn("moorage.features.hooks:Hooks"),
+    BuiltIn("moorage.features.hooks.feature:Hooks"),
     BuiltIn("moorage.runtime.jobs.feature:Jobs"),
     BuiltIn("moorage.features.sandbox_requests:SandboxRequests"),
     BuiltIn("moorage.features.worktrees.feature:Worktrees"),

@@ -7,7 +7,7 @@ import pytest
 from moorage import protocol as p
 from moorage.config.mcp import ServerDefinition
 from moorage.features.hooks.definitions import HookSet
-from moorage.features.hooks.placing import guarded, only_tells, scripts_of, shielding
+from moorage.features.hooks.sandboxing import guarded, only_tells, scripts_of, shielding
 from moorage.features.mcp.definitions import Launch
 from moorage.features.mcp.placing import runs_workspace_code
 from moorage.testing import Call, Reply

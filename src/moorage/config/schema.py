@@ -6,7 +6,6 @@ from msgspec import Meta, Struct
 
 from moorage.config.engines import Engine
 from moorage.config.gateway import Gateway, Notify
-from moorage.config.hooks import HookSettings
 from moorage.config.kinds import (
     Api,
     Effort,
@@ -118,7 +117,6 @@ class Config(Struct, frozen=True):
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()
     host: Host = Host()
-    hooks: HookSettings = HookSettings()
     mcp: dict[str, McpServer] = {}
     engines: dict[str, Engine] = {}
     worktrees: Worktrees = Worktrees()

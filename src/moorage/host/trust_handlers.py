@@ -9,7 +9,7 @@ from moorage import protocol as op
 from moorage.config.loader import decode_text, parse_config
 from moorage.config.project import ProjectFile, hook_files, hooks_by_file, project_file, project_folder, servers_file
 from moorage.core.errors import MoorageError
-from moorage.features.hooks.placing import script_pins
+from moorage.features.hooks.sandboxing import script_pins
 from moorage.host.core import HostCore
 from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.settings import real_folder

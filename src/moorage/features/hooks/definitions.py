@@ -11,13 +11,13 @@ import msgspec
 from msgspec import Struct
 
 from moorage.config.endpoint import Connections
-from moorage.config.hooks import HookSettings, HookTable
 from moorage.config.loader import load_config, parse_table
 from moorage.config.other_agents import HOOK_FILES, agent_folder, letters, read_hooks
 from moorage.config.project import hook_files, hooks_by_file, project_file, project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.rules import split_rule
 from moorage.core.text import clean, one_line, suggestion
+from moorage.features.hooks.api import HOOKS, HookTable
 from moorage.store.packing import digest
 from moorage.store.projects import Projects
 
@@ -58,8 +58,8 @@ class HookSet:
     @classmethod
     def read(cls, connections: Connections, cwd: Path, projects: Projects) -> "HookSet":
         found, environment = cls(), connections.environment
-        found._add("config.toml", load_config(connections.file).hooks)
-        agents = HOOK_FILES if _uses_other_agents(connections.config.hooks) else {}
+        found._add("config.toml", HOOKS.of(load_config(connections.file)))
+        agents = HOOK_FILES if _uses_other_agents(HOOKS.of(connections.config)) else {}
         for agent, names in agents.items():
             for path in (f"{agent_folder(agent, environment)}/{name}" for name in names):
                 found._add_file(path, read_hooks(path).decode(), agent)
@@ -147,7 +147,7 @@ def short_hash(text: str, digits: int) -> str:
     return digest(clean(text).encode())[:digits]
 
 
-def _uses_other_agents(table: HookSettings) -> bool:
+def _uses_other_agents(table: Mapping[str, Any]) -> bool:
     return not any(letters(name) == _OTHERS and str(given).lower() == "false" for name, given in table.items())
 
 

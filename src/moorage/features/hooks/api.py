@@ -1,12 +1,13 @@
 """The `[hooks]` table. It is kept as written and read a hook at a time, so that a broken one spoils nothing else."""
 
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
 from moorage.config.kinds import CommandLine, Seconds, Switch
+from moorage.config.table import ConfigTable
 
-HookSettings: TypeAlias = dict[str, Any]
+HOOKS: ConfigTable[dict[str, Any]] = ConfigTable("hooks", dict[str, Any], {})
 
 
 class HookTable(Struct, frozen=True):
