@@ -35,7 +35,7 @@ BUILT_INS = (
     BuiltIn("moorage.features.goals.feature:Goals", snapshot="GoalFields"),
     BuiltIn("moorage.features.automations.feature:Automations"),
     BuiltIn("moorage.runtime.agents.feature:Agents"),
-    BuiltIn("moorage.features.mcp:Mcp"),
+    BuiltIn("moorage.features.mcp.feature:Mcp"),
     BuiltIn("moorage.features.client_tools:ClientTools"),
     BuiltIn("moorage.features.engines.feature:Engines"),
     BuiltIn("moorage.runtime.remote_work:RemoteWork"),

@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from moorage import protocol as p
-from moorage.config.mcp import ServerDefinition
 from moorage.features.hooks.definitions import HookSet
 from moorage.features.hooks.sandboxing import guarded, only_tells, scripts_of, shielding
 from moorage.features.mcp.definitions import Launch
-from moorage.features.mcp.placing import runs_workspace_code
+from moorage.features.mcp.sandboxing import runs_workspace_code
+from moorage.features.mcp.settings import ServerDefinition
 from moorage.testing import Call, Reply
 from tests.features.hooks.test_hooks import hook, theirs
 from tests.features.mcp.support import Sloppy, load, trust

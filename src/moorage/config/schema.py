@@ -20,7 +20,6 @@ from moorage.config.kinds import (
     Url,
     Variable,
 )
-from moorage.config.mcp import McpServer
 from moorage.config.worktrees import Worktrees
 from moorage.core.values import MODES, Mode
 
@@ -117,7 +116,6 @@ class Config(Struct, frozen=True):
     permissions: Permissions = Permissions()
     sandbox: Sandbox = Sandbox()
     host: Host = Host()
-    mcp: dict[str, McpServer] = {}
     engines: dict[str, Engine] = {}
     worktrees: Worktrees = Worktrees()
     gateway: Gateway = Gateway()

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from moorage.features.imports.api import *
     from moorage.features.leases.api import *
     from moorage.features.links.api import *
+    from moorage.features.mcp.api import *
     from moorage.features.memory.api import *
     from moorage.features.notify.api import *
     from moorage.features.secrets.api import *
@@ -48,7 +49,6 @@ if TYPE_CHECKING:
     from moorage.protocol.host import *
     from moorage.protocol.items import *
     from moorage.protocol.jobs import *
-    from moorage.protocol.mcp import *
     from moorage.protocol.pairing import *
     from moorage.protocol.records import *
     from moorage.protocol.rules import *
@@ -60,7 +60,7 @@ if TYPE_CHECKING:
 _CORE = ("values", "events", "jobs", "agents", "host_commands", "engines", "leases", "links")
 _OWN = (
     *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents"),
-    *("jobs", "mcp", "capabilities", "pairing", "rules", "items", "view"),
+    *("jobs", "capabilities", "pairing", "rules", "items", "view"),
 )
 _MODULES = (
     *(f"moorage.core.{name}" for name in _CORE),

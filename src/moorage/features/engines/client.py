@@ -17,7 +17,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import mask, one_line, suggestion
 from moorage.core.values import MODES, Mode, Settings
 from moorage.features.engines.process import Process
-from moorage.protocol.mcp import McpServer
+from moorage.features.mcp.api import McpServer
 from moorage.store.packing import digest
 from moorage.version import VERSION
 

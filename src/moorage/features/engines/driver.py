@@ -28,7 +28,7 @@ from moorage.features.engines.exchange import WINDOW, Exchange
 from moorage.features.engines.feature import Engines
 from moorage.features.engines.process import Launch, Process
 from moorage.features.engines.recorder import UNKNOWN
-from moorage.features.mcp.notes import Attached
+from moorage.features.mcp.store import Attached
 from moorage.features.worktrees.feature import Worktrees
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.session import Session

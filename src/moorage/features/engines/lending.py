@@ -17,8 +17,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_call_id
 from moorage.core.state import SessionState
 from moorage.core.text import mask
+from moorage.features.mcp.api import McpServer
 from moorage.protocol.agents import CREDENTIAL_VARIABLE, LentResult, LentToolCall, LentToolList, LentTools
-from moorage.protocol.mcp import McpServer
 from moorage.runtime.checkpointing import CallCheckpoints
 from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.services import Services

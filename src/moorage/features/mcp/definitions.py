@@ -15,12 +15,12 @@ from msgspec.structs import replace
 
 from moorage.config.endpoint import Connections
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, parse_table
-from moorage.config.mcp import OAuthSettings, ServerDefinition
 from moorage.config.other_agents import letters, without_comments
 from moorage.config.project import ProjectFile, project_file, project_folder, servers_file
 from moorage.core.errors import MoorageError
 from moorage.core.text import parse_json, parse_toml
-from moorage.protocol.mcp import McpServer
+from moorage.features.mcp.api import MCP, McpServer
+from moorage.features.mcp.settings import OAuthSettings, ServerDefinition
 from moorage.store.packing import digest
 from moorage.store.projects import Projects
 from moorage.workspace.errors import ToolError
@@ -87,7 +87,7 @@ def find_servers(
         except (ToolError, MoorageError) as error:
             return replace(found, status="broken", problem=str(error).rstrip("."))
 
-    entries = {name: entry(name, given, connections.file) for name, given in connections.config.mcp.items()}
+    entries = {name: entry(name, given, connections.file) for name, given in MCP.of(connections.config).items()}
     passed_over: dict[str, Entry] = {}
     if file := servers_file(cwd):
         folder = file.path.parent if cwd.is_relative_to(file.path.parent) else top

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING
 
 from moorage.core.text import duration
 from moorage.features.mcp.definitions import Launch
-from moorage.features.mcp.notes import Bookmarks
-from moorage.features.mcp.placing import Placer
+from moorage.features.mcp.sandboxing import Placer
+from moorage.features.mcp.store import Bookmarks
 from moorage.features.mcp.values import Listing
 from moorage.runtime.services import Services
 from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
-    from moorage.features.mcp.link import Link
+    from moorage.features.mcp.connection import Link
     from moorage.features.mcp.signin import TokenStore
     from moorage.features.mcp.stdio import Child
 
@@ -74,7 +74,7 @@ class Pool:
 
     async def tokens(self) -> "TokenStore":
         """Imports the SDK, off the loop."""
-        await asyncio.to_thread(importlib.import_module, "moorage.features.mcp.link")
+        await asyncio.to_thread(importlib.import_module, "moorage.features.mcp.connection")
         from moorage.features.mcp.signin import TokenStore
 
         self._tokens = self._tokens or TokenStore(self._services)
@@ -157,7 +157,7 @@ class Pool:
         problem = ToolError("it was stopped as it started")
         try:
             tokens = await self.tokens()
-            from moorage.features.mcp.link import Link
+            from moorage.features.mcp.connection import Link
 
             link = server.link = Link(
                 await self._placer.enter(server.launch), self.bookmarks, lambda: self._end(server)

@@ -1,13 +1,17 @@
 """The operations on MCP servers."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, field
 
+from moorage.config.table import ConfigTable
 from moorage.core.values import Value
 from moorage.protocol.base import Command, Done, Id, Operation
 
 MAX_ATTACHED_SERVERS = 1000
+
+# Each table is parsed only when a session needs it, so that a mistake in one disables that server alone.
+MCP: ConfigTable[dict[str, Any]] = ConfigTable("mcp", dict[str, Any], {})
 
 
 class McpServer(Value, frozen=True, kw_only=True):

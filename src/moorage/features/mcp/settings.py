@@ -1,13 +1,10 @@
 """An `[mcp.NAME]` table, or an entry of `.mcp.json`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from moorage.config.kinds import Seconds, Switch, Text
-
-# As it is written. It is read when a session needs it, so that a mistake in it costs that server alone.
-McpServer = Any
 
 _Words = Annotated[tuple[str, ...], Meta(description='a list of texts, such as ["a", "b"]')]
 

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line, suggestion
+from moorage.features.mcp import api as op
 from moorage.features.mcp.definitions import Entry, find_servers
-from moorage.features.mcp.notes import Summaries
 from moorage.features.mcp.pool import Pool
+from moorage.features.mcp.store import Summaries
 from moorage.features.mcp.tools import Source
 from moorage.features.mcp.values import NeedsLogin
-from moorage.protocol import mcp as op
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Handlers
 from moorage.runtime.services import Services

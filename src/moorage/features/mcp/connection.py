@@ -20,10 +20,10 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 from moorage.core.text import duration, mask, one_line
 from moorage.features.mcp import content
 from moorage.features.mcp.definitions import Launch
-from moorage.features.mcp.notes import Bookmark, Bookmarks
-from moorage.features.mcp.resuming import Bookmarking, answer_after
+from moorage.features.mcp.resumption import Bookmarking, answer_after
 from moorage.features.mcp.signin import TokenStore, Web
 from moorage.features.mcp.stdio import CALL_KEY, MAX_MESSAGE_BYTES, TOO_LARGE, Child, spawned
+from moorage.features.mcp.store import Bookmark, Bookmarks
 from moorage.features.mcp.values import Forgotten, Listing, NeedsLogin, Unsure
 from moorage.keeper.relay_link import Relays
 from moorage.tools.base import Result

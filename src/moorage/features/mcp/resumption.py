@@ -12,7 +12,7 @@ from typing import Any
 import httpx2
 
 from moorage.core.text import parse_json
-from moorage.features.mcp.notes import Bookmark, Bookmarks
+from moorage.features.mcp.store import Bookmark, Bookmarks
 from moorage.providers.sse import EventStream
 
 MAX_HEAD_BYTES = 64 << 10

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 
 from moorage.core.text import one_line
+from moorage.features.mcp.api import McpServer
 from moorage.features.mcp.definitions import Entry
-from moorage.protocol.mcp import McpServer
 from moorage.root import Root
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
