@@ -36,7 +36,7 @@ BUILT_INS = (
     BuiltIn("moorage.features.automations.feature:Automations"),
     BuiltIn("moorage.runtime.agents.feature:Agents"),
     BuiltIn("moorage.features.mcp.feature:Mcp"),
-    BuiltIn("moorage.features.client_tools:ClientTools"),
+    BuiltIn("moorage.features.client_tools.feature:ClientTools"),
     BuiltIn("moorage.features.engines.feature:Engines"),
     BuiltIn("moorage.runtime.remote_work:RemoteWork"),
     BuiltIn("moorage.runtime.pairing:Pairing"),

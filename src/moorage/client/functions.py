@@ -9,7 +9,7 @@ import msgspec
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
-from moorage.protocol.capabilities import CapabilityResult, ClientTool
+from moorage.features.client_tools.api import CapabilityResult, ClientTool
 
 
 class Function:

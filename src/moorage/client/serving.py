@@ -16,7 +16,7 @@ from moorage.client.conversation import Conversation
 from moorage.client.functions import Function, result_of
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
-from moorage.protocol import capabilities as frames
+from moorage.features.client_tools import api as frames
 from moorage.protocol.host import HostStatus
 
 MAX_FAILURE_CHARACTERS = 20_000

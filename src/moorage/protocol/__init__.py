@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from moorage.core.links import *
     from moorage.core.values import *
     from moorage.features.automations.api import *
+    from moorage.features.client_tools.api import *
     from moorage.features.goals.api import *
     from moorage.features.imports.api import *
     from moorage.features.leases.api import *
@@ -44,7 +45,6 @@ if TYPE_CHECKING:
     from moorage.features.worktrees.api import *
     from moorage.protocol.accounts import *
     from moorage.protocol.agents import *
-    from moorage.protocol.capabilities import *
     from moorage.protocol.changes import *
     from moorage.protocol.host import *
     from moorage.protocol.items import *
@@ -60,7 +60,7 @@ if TYPE_CHECKING:
 _CORE = ("values", "events", "jobs", "agents", "host_commands", "engines", "leases", "links")
 _OWN = (
     *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents"),
-    *("jobs", "capabilities", "pairing", "rules", "items", "view"),
+    *("jobs", "pairing", "rules", "items", "view"),
 )
 _MODULES = (
     *(f"moorage.core.{name}" for name in _CORE),

@@ -16,8 +16,8 @@ from msgspec import Struct
 from moorage.core.errors import MoorageError
 from moorage.core.rules import OUTSIDE
 from moorage.core.text import duration
+from moorage.features.client_tools import api as op
 from moorage.features.mcp.feature import Mcp
-from moorage.protocol import capabilities as op
 from moorage.protocol.base import Done
 from moorage.runtime.feature import ClientConnection, Feature, Handlers, PromptParts
 from moorage.runtime.services import Services

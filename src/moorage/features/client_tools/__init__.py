@@ -1,0 +1,1 @@
+"""Client tools: tools that a connected client offers to a session."""
