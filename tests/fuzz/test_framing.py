@@ -14,7 +14,7 @@ from moorage.core.errors import MoorageError
 from moorage.features.mcp import stdio
 from moorage.host.connection import Connection
 from moorage.host.dispatch import OPERATIONS, parse_operation
-from moorage.keeper.relay import _take_lines
+from moorage.keeper.connection import take_lines
 from moorage.protocol.frames import LineSplitter
 from moorage.providers.sse import EventStream
 from tests.fuzz.inputs import ODD_VALUES, chunks, encoded, fuzz, mutated_bytes, mutated_json, soup
@@ -60,13 +60,13 @@ def test_any_chunking_gives_the_same_lines(rng):
     lines, splitter, rest = data.split(b"\n")[:-1], LineSplitter(8), bytearray()
     expected = [None if len(line) > 8 else line for line in lines if len(line) > 8 or line.strip()]
     assert [line for piece in chunks(rng, data) for line in splitter.feed(piece)] == expected
-    assert [line for piece in chunks(rng, data) for line in _take_lines(rest, piece)] == lines
+    assert [line for piece in chunks(rng, data) for line in take_lines(rest, piece)] == lines
 
 
 @pytest.mark.parametrize("splitter", ["events", "frames", "relay"])
 def test_a_long_line_in_small_pieces_is_not_copied_for_each(splitter):
     rest = bytearray()
-    feeds = {"events": EventStream().feed, "frames": LineSplitter().feed, "relay": lambda data: _take_lines(rest, data)}
+    feeds = {"events": EventStream().feed, "frames": LineSplitter().feed, "relay": lambda data: take_lines(rest, data)}
     feed = feeds[splitter]
     feed(b"data:" + b"x" * (4 << 20))
     feed(b"x")  # the buffer grows here, with room to spare

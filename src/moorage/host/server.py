@@ -109,7 +109,7 @@ class Host:
             await self._activity.cancel_all()
             with contextlib.suppress(StoreError):
                 await services.index.set_meta("running", 0)
-            services.keeper.set_busy(bool(await services.index.open_work()))
+            services.keeper.set_busy(busy=bool(await services.index.open_work()))
             services.keeper.leave(HANDOVER_SECONDS if how.restart else None)
             if how.end_work:
                 services.keeper.quit()

@@ -11,7 +11,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from moorage import processes
 from moorage.keeper.masker import Masker
@@ -136,7 +136,7 @@ class RunningCommand:
     def signal(self, number: int) -> None:
         processes.signal_session(self.pid, number)
 
-    def end(self, cause: str) -> None:
+    def end(self, cause: Literal["timeout", "stop"]) -> None:
         if self.result is None and self._ended_by is None:
             self._ended_by, self._deadline = cause, time.monotonic() + KILL_AFTER_SECONDS
             self.signal(signal.SIGTERM)

@@ -8,11 +8,11 @@ import json
 import logging
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import msgspec
 
 from moorage.core.errors import MoorageError
+from moorage.keeper.command import Json
 from moorage.keeper.messages import CommandExit, JobOptions, RecentOutput, StartRequest, TerminalFrame, WriteResult
 from moorage.keeper.spawn import start_keeper
 from moorage.root import Root
@@ -35,9 +35,8 @@ class KeeperLink:
         self._writer: asyncio.StreamWriter | None = None
         self._reading: asyncio.Task[None] | None = None
         self._attaching = asyncio.Lock()
-        self._exits: dict[str, asyncio.Future[CommandExit]] = {}
-        self._listeners: dict[str, Callable[[dict[str, Any]], None]] = {}
-        self._answers: dict[int, asyncio.Future[dict[str, Any]]] = {}
+        self._waiters: dict[str | int, asyncio.Future[Json]] = {}  # by a command's key or a question's number
+        self._listeners: dict[str, Callable[[Json], None]] = {}
         self._questions = itertools.count()
         self._busy = False
         self._progressed = False
@@ -92,7 +91,7 @@ class KeeperLink:
         self._send({"type": "resize", "id": key, "size": [columns, rows]})
 
     async def stop(self, key: str, epoch: str) -> CommandExit:
-        return await self._exit_of(key, epoch, {"type": "stop", "id": key})
+        return msgspec.convert(await self._request(key, epoch, {"type": "stop", "id": key}), CommandExit)
 
     def interrupt(self, key: str) -> None:
         """Ends a command that another task is waiting for."""
@@ -106,7 +105,7 @@ class KeeperLink:
         """Ends what was left running, with `&` or as a daemon, by the commands whose ids begin so, since then."""
         self._send({"type": "sweep", "prefix": prefix, "since": since})
 
-    def set_busy(self, busy: bool) -> None:
+    def set_busy(self, *, busy: bool) -> None:
         """While the host is busy, the keeper restarts it if it dies."""
         if busy != self._busy:
             self._busy = busy
@@ -143,38 +142,31 @@ class KeeperLink:
             with contextlib.suppress(OSError):
                 await writer.wait_closed()
 
-    async def _exit_of(self, key: str, epoch: str, request: dict[str, Any]) -> CommandExit:
+    async def _request(self, reply_key: str | int, epoch: str, message: Json) -> Json:
         await self._require(epoch)
-        self._exits[key] = asyncio.get_running_loop().create_future()
-        self._send(request)
+        self._waiters[reply_key] = asyncio.get_running_loop().create_future()
+        self._send(message)
         try:
-            return await self._exits[key]
+            return await self._waiters[reply_key]
         finally:
-            del self._exits[key]
+            del self._waiters[reply_key]
 
-    async def _listening(
-        self, key: str, epoch: str, request: dict[str, Any], listener: Callable[[dict[str, Any]], None]
-    ) -> CommandExit:
+    async def _listening(self, key: str, epoch: str, message: Json, listener: Callable[[Json], None]) -> CommandExit:
         self._listeners[key] = listener
         try:
-            return await self._exit_of(key, epoch, request)
+            return msgspec.convert(await self._request(key, epoch, message), CommandExit)
         finally:
             del self._listeners[key]
 
-    async def _ask(self, epoch: str, question: dict[str, Any]) -> dict[str, Any]:
-        await self._require(epoch)
-        self._answers[number := next(self._questions)] = asyncio.get_running_loop().create_future()
-        self._send(question | {"question": number})
-        try:
-            return await self._answers[number]
-        finally:
-            del self._answers[number]
+    async def _ask(self, epoch: str, question: Json) -> Json:
+        number = next(self._questions)
+        return await self._request(number, epoch, question | {"question": number})
 
     async def _require(self, epoch: str) -> None:
         if await self.epoch() != epoch:
             raise KeeperLostError
 
-    def _send(self, message: dict[str, Any]) -> None:
+    def _send(self, message: Json) -> None:
         if self._writer and not self._writer.is_closing():
             self._writer.write(_line(message))
 
@@ -202,18 +194,15 @@ class KeeperLink:
         with contextlib.suppress(OSError):
             while (line := await reader.readline()).endswith(b"\n"):
                 message = json.loads(line)
-                key = message.get("id")
+                key = message.get("question", message.get("id"))
                 if message["type"] in ("output", "frame") and key in self._listeners:
                     self._listeners[key](message)
-                elif message["type"] == "answer" and (asker := self._answers.get(message["question"])):
-                    if not asker.done():
-                        asker.set_result(message)
-                elif message["type"] == "exited" and key in self._exits and not self._exits[key].done():
-                    self._exits[key].set_result(msgspec.convert(message, CommandExit))
+                elif message["type"] in ("answer", "exited") and key in self._waiters and not self._waiters[key].done():
+                    self._waiters[key].set_result(message)
         log.warning("the keeper (pid %s) is gone", self.pid)
         writer.close()
         self._writer = self.pid = None
-        lost: list[asyncio.Future[Any]] = [*self._exits.values(), *self._answers.values()]
+        lost = list(self._waiters.values())
         # Its successor ends the leftover commands, so that they change nothing after we have reported on them.
         with contextlib.suppress(MoorageError):
             await self.epoch()
@@ -222,9 +211,9 @@ class KeeperLink:
                 waiter.set_exception(KeeperLostError())
 
 
-def _starting(key: str, start: StartRequest) -> dict[str, Any]:
+def _starting(key: str, start: StartRequest) -> Json:
     return {"type": "start", "id": key, **msgspec.to_builtins(start)}
 
 
-def _line(message: dict[str, Any]) -> bytes:
+def _line(message: Json) -> bytes:
     return json.dumps(message).encode() + b"\n"  # unlike msgspec, this carries variables that are not UTF-8

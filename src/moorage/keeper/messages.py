@@ -1,6 +1,7 @@
 """The keeper's messages, as the host sees them."""
 
 from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from moorage.core.values import Value
 
@@ -9,7 +10,7 @@ class CommandExit(Value, frozen=True, kw_only=True):
     """`status` is None if it never started. `ended_by` is timeout, stop, error or unknown."""
 
     status: int | None = None
-    ended_by: str | None = None
+    ended_by: Literal["timeout", "stop", "error", "unknown"] | None = None
     ended_at: float | None = None
     head: str = ""
     tail: str = ""
@@ -43,7 +44,7 @@ class RecentOutput(Value, frozen=True, kw_only=True):
     end: int = 0
     size: tuple[int, int] | None = None
     exit: CommandExit | None = None
-    status: str = ""
+    status: Literal["unknown"] | None = None
 
     def since(self, offset: int) -> bytes:
         return self.data[max(0, len(self.data) - self.end + offset) :]
@@ -52,7 +53,7 @@ class RecentOutput(Value, frozen=True, kw_only=True):
 class WriteResult(Value, frozen=True, kw_only=True):
     """`status` is typed (at this `offset` of the output), conflict, ended, closed, full or unknown."""
 
-    status: str
+    status: Literal["typed", "conflict", "ended", "closed", "full", "unknown"]
     offset: int = 0
 
 

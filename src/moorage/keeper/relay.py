@@ -23,12 +23,12 @@ from pathlib import Path
 from typing import IO, Any
 
 from moorage import processes
+from moorage.keeper.connection import READ_BYTES, Connection, signal_socket, take_lines
 
 MAX_LINE_BYTES = 64 << 20
 MAX_KEPT_BYTES = 256 << 20  # past this the oldest lines are let go, and a new host is told so
 MAX_UNSENT_BYTES = 1 << 20  # past this the program is not read, so a flood waits for the host
 KEPT_STDERR_BYTES = 16 << 10  # far more than is shown, so that a secret is still whole when it is masked
-READ_BYTES = 256 << 10
 IDLE_SECONDS = 60  # how long it waits for a host with no work under way
 WORKING_SECONDS = 7 * 86400  # and with some
 TERMINATE_SECONDS = 1.0
@@ -41,9 +41,8 @@ class Relay:
         self._path, self._name = path, name
         self._selector = selectors.DefaultSelector()
         self._listener = socket.socket(socket.AF_UNIX)
-        self._host: socket.socket | None = None
+        self._host: Connection | None = None
         self._alone_since = time.monotonic()
-        self._from_host, self._to_host = bytearray(), bytearray()
         self._child: subprocess.Popen[bytes] | None = None
         self._from_child, self._to_child = bytearray(), bytearray()
         self._exit_seconds = 1.0
@@ -59,9 +58,7 @@ class Relay:
         self._has_told_exit = False
 
     def serve(self) -> None:
-        wakeup, waker = socket.socketpair()
-        waker.setblocking(False)
-        signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+        wakeup = signal_socket()
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: self._end())
         self._watch(wakeup, selectors.EVENT_READ, lambda: wakeup.recv(4096))
@@ -80,7 +77,7 @@ class Relay:
 
     def _is_done(self) -> bool:
         has_ended = self._child is None or self._exit is not None
-        return self._is_ending and has_ended and not (self._host and self._to_host)
+        return self._is_ending and has_ended and not (self._host and self._host.unsent)
 
     def _tick(self) -> None:
         now, child = time.monotonic(), self._child
@@ -90,9 +87,9 @@ class Relay:
             self._signal(self._signals.pop(0)[1])
         if child and self._exit is None and (status := child.poll()) is not None:
             self._collect(child, status)
-        self._tell_host()
-        if self._host:
-            self._watch(self._host, selectors.EVENT_READ | selectors.EVENT_WRITE * bool(self._to_host), self._hear_host)
+        if host := self._host:
+            self._tell_host(host)
+            self._watch(host.socket, selectors.EVENT_READ | selectors.EVENT_WRITE * bool(host.unsent), self._hear_host)
         if child and child.stdin and child.stdout:
             has_room = not (self._due if self._host else self._kept_bytes > MAX_KEPT_BYTES // 2)
             self._watch(child.stdin, selectors.EVENT_WRITE * bool(self._to_child), self._write_child)
@@ -112,10 +109,9 @@ class Relay:
             file.close()
 
     def _accept(self) -> None:
-        self._close(self._host)
-        self._host = self._listener.accept()[0]
-        self._host.setblocking(False)
-        self._from_host, self._to_host, self._due = bytearray(), bytearray(), deque(self._lines)
+        self._close(self._host.socket if self._host else None)
+        self._host = Connection(self._listener)
+        self._due = deque(self._lines)
         self._is_stderr_new, self._has_told_exit = bool(self._stderr), False
         keys = [key.decode() for key in self._keys]
         is_usable = self._child is not None and not (self._is_ending or self._has_gaps)
@@ -124,16 +120,10 @@ class Relay:
     def _hear_host(self) -> None:
         if self._host is None:
             return
-        try:
-            data = self._host.recv(READ_BYTES)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if not data:
-            self._close(self._host)
+        if (lines := self._host.receive()) is None:
+            self._close(self._host.socket)
             self._host, self._alone_since = None, time.monotonic()
-        for line in _take_lines(self._from_host, data):
+        for line in lines or ():
             self._obey(*line.partition(b" ")[::2])
 
     def _obey(self, word: bytes, rest: bytes) -> None:
@@ -159,29 +149,23 @@ class Relay:
             case _:
                 pass
 
-    def _tell_host(self) -> None:
-        while self._host:
-            while self._due and len(self._to_host) < MAX_UNSENT_BYTES:
+    def _tell_host(self, host: Connection) -> None:
+        while True:
+            while self._due and len(host.unsent) < MAX_UNSENT_BYTES:
                 if (line := self._lines.get(number := self._due.popleft())) is not None:
-                    self._to_host += b"line %d %s\n" % (number, line)
-            if self._is_stderr_new and len(self._to_host) < MAX_UNSENT_BYTES:
+                    host.unsent += b"line %d %s\n" % (number, line)
+            if self._is_stderr_new and len(host.unsent) < MAX_UNSENT_BYTES:
                 self._is_stderr_new = False
                 self._say(b"stderr", self._stderr.decode(errors="replace"))
             if self._exit and not (self._due or self._has_told_exit):
                 self._has_told_exit = True
                 self._say(b"exited", self._exit)
-            try:
-                del self._to_host[: self._host.send(self._to_host) if self._to_host else 0]
-            except BlockingIOError:
-                return
-            except OSError:
-                self._to_host.clear()  # the next read finds the end
-                return
-            if not self._due:
+            if not (host.flush() and self._due):
                 return
 
     def _say(self, word: bytes, value: object) -> None:
-        self._to_host += b"%s %s\n" % (word, json.dumps(value).encode())
+        if self._host:
+            self._host.unsent += b"%s %s\n" % (word, json.dumps(value).encode())
 
     def _start(self, launch: dict[str, Any]) -> None:
         """The program gets a process group of its own, in the session that the keeper ends."""
@@ -222,7 +206,7 @@ class Relay:
         pipe = self._child.stdout if self._child else None
         if (data := self._read(pipe)) is None:
             return False
-        for line in _take_lines(self._from_child, data or b"\n"):
+        for line in take_lines(self._from_child, data or b"\n"):
             self._keep(line)
         self._is_overlong |= len(self._from_child) > MAX_LINE_BYTES
         if self._is_overlong or not data:  # a program that can no longer answer is of no use
@@ -284,17 +268,6 @@ class Relay:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._child.pid, number)
             processes.signal_other_groups(os.getpid(), number)
-
-
-def _take_lines(buffer: bytearray, data: bytes) -> list[bytes]:
-    """Adds the data to the buffer, and takes the whole lines out of that."""
-    head, newline, tail = data.rpartition(b"\n")
-    if not newline:
-        buffer += data
-        return []
-    lines = (bytes(buffer) + head).split(b"\n")
-    buffer[:] = tail
-    return lines
 
 
 if __name__ == "__main__":

@@ -46,7 +46,6 @@ class RelayLink:
         self.stderr = ""
         self.status: int | None = None
         self.is_overlong = False
-        self.is_detached = False
         self.is_over = asyncio.Event()  # no more lines will arrive, though some may be waiting
         self._reader, self._writer = reader, writer
         self._lines: asyncio.Queue[Line | None] = asyncio.Queue()
@@ -98,7 +97,6 @@ class RelayLink:
 
     def detach(self) -> None:
         """Leaves the program running, for the next host. Nothing more is said to it."""
-        self.is_detached = True
         self._writer.close()
         self._reading.cancel()
 

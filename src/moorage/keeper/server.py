@@ -31,25 +31,18 @@ from functools import partial
 from pathlib import Path
 
 from moorage import processes
-from moorage.keeper.command import READ_BYTES, Json, RunningCommand
+from moorage.keeper.command import Json, RunningCommand
+from moorage.keeper.connection import Connection, signal_socket
 from moorage.keeper.detached import Sweep
 from moorage.keeper.job import BackgroundCommand
 from moorage.keeper.leftovers import Leftovers
 from moorage.keeper.restarter import Restarter
 from moorage.root import Root
 
-PROTOCOL = 2
 MAX_UNSENT_UPDATE_BYTES = 1 << 20
 MAX_REMEMBERED_WRITES = 50_000
 FIRST_ATTACH_SECONDS = 30
 ROOT_CHECK_SECONDS = 10
-
-
-class _Connection:
-    def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
-        self.received = b""
-        self.unsent = bytearray()
 
 
 class Keeper:
@@ -59,7 +52,7 @@ class Keeper:
         self._listener = socket.socket(fileno=listener_fd)
         self._selector = selectors.DefaultSelector()
         self._restarter = Restarter(root)
-        self._host: _Connection | None = None
+        self._host: Connection | None = None
         self._host_is_busy = False
         self._is_leaving = False
         self._restart_after: float | None = None
@@ -102,9 +95,7 @@ class Keeper:
         return bool(self._host or holds_work or self._sweeps or time.monotonic() < self._stay_until)
 
     def _watch_signals(self) -> None:
-        self._signals = reader, writer = socket.socketpair()
-        writer.setblocking(False)
-        signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+        reader = signal_socket()
         self._selector.register(reader, selectors.EVENT_READ, partial(reader.recv, 4096))
         # A handler also undoes an "ignore" that was inherited, which commands would inherit in turn.
         for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGQUIT):
@@ -144,29 +135,21 @@ class Keeper:
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
-            peer = _Connection(self._listener.accept()[0])
-            peer.socket.setblocking(False)
+            peer = Connection(self._listener)
             self._selector.register(peer.socket, selectors.EVENT_READ, partial(self._serve_peer, peer))
 
-    def _serve_peer(self, peer: _Connection) -> None:
+    def _serve_peer(self, peer: Connection) -> None:
         if peer.socket.fileno() < 0:
             return
         self._flush(peer)
-        try:
-            data = peer.socket.recv(READ_BYTES)
-        except BlockingIOError:
-            return
-        except OSError:
-            data = b""
-        if not data:
+        if (lines := peer.receive()) is None:
             self._drop(peer)
             return
-        *lines, peer.received = (peer.received + data).split(b"\n")
         for line in lines:
             with contextlib.suppress(ValueError, LookupError, TypeError, termios.error):
                 self._handle(peer, json.loads(line))
 
-    def _drop(self, peer: _Connection) -> None:
+    def _drop(self, peer: Connection) -> None:
         self._selector.unregister(peer.socket)
         peer.socket.close()
         if peer is self._host:
@@ -178,7 +161,7 @@ class Keeper:
             elif not self._is_leaving:
                 self._is_dozing, self._offered = True, set()
 
-    def _handle(self, peer: _Connection, message: Json) -> None:
+    def _handle(self, peer: Connection, message: Json) -> None:
         if message["type"] == "attach":
             self._attach(peer, message)
         elif peer is not self._host:
@@ -220,7 +203,7 @@ class Keeper:
     def _spared(self) -> set[str]:
         return {key for key, command in self._running.items() if not command.is_ending}
 
-    def _attach(self, peer: _Connection, message: Json) -> None:
+    def _attach(self, peer: Connection, message: Json) -> None:
         if self._host:
             self._drop(self._host)
         self._host, self._stay_until, self._is_leaving, self._restart_after = peer, 0, False, None
@@ -228,7 +211,7 @@ class Keeper:
         self._restarter.host_attached(message["restart"])
         self._offered = set(self._results)
         held = {"running": list(self._running), "finished": list(self._results)}
-        self._send({"type": "attached", "protocol": PROTOCOL, "epoch": self._epoch, "pid": os.getpid(), **held})
+        self._send({"type": "attached", "epoch": self._epoch, "pid": os.getpid(), **held})
 
     def _start(self, request: Json) -> None:
         key = request["id"]
@@ -310,14 +293,8 @@ class Keeper:
             self._host.unsent += json.dumps(message).encode() + b"\n"
             self._flush(self._host)
 
-    def _flush(self, peer: _Connection) -> None:
-        if not peer.unsent:
-            return
-        try:
-            del peer.unsent[: peer.socket.send(peer.unsent)]
-        except BlockingIOError:
-            pass
-        except OSError:
-            peer.unsent.clear()  # the next read finds the end
-        wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if peer.unsent else 0)
-        self._selector.modify(peer.socket, wanted, self._selector.get_key(peer.socket).data)
+    def _flush(self, peer: Connection) -> None:
+        if peer.unsent:
+            peer.flush()
+            wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if peer.unsent else 0)
+            self._selector.modify(peer.socket, wanted, self._selector.get_key(peer.socket).data)

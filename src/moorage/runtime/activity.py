@@ -30,13 +30,13 @@ class Activity:
     def busy(self) -> Iterator[None]:
         """Within this, the keeper restarts a host that dies. Enter it before committing any work."""
         self._busy += 1
-        self._keeper.set_busy(True)
+        self._keeper.set_busy(busy=True)
         try:
             yield
         finally:
             self._busy -= 1
             self._quiet_since = time.monotonic()
-            self._keeper.set_busy(self._busy > 0)
+            self._keeper.set_busy(busy=self._busy > 0)
 
     def spawn(self, work: Coroutine[Any, Any, None], *, busy: bool = False) -> asyncio.Task[None]:
         held = contextlib.ExitStack()

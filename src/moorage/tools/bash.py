@@ -87,7 +87,8 @@ class Bash(Tool[BashArguments, CommandIntent]):
     )
 
     def __init__(self, keeper: KeeperLink, sandboxes: Sandboxes) -> None:
-        self._keeper, self._sandboxes, self._launcher = keeper, sandboxes, Launcher(keeper, sandboxes)
+        self._keeper, self._sandboxes = keeper, sandboxes
+        self._launcher = Launcher(keeper, sandboxes)
 
     async def prepare(self, arguments: BashArguments, call: CallContext) -> Plan[CommandIntent]:
         command, guard = arguments.command, call.guard
@@ -117,7 +118,7 @@ class Bash(Tool[BashArguments, CommandIntent]):
             paths = await asyncio.to_thread(granted_paths, needs, guard) if needs else []
             logins = tuple(str(path) for path in paths if is_login_file(path, guard))
             folders = tuple(str(path) for path in paths if str(path) not in logins)
-            intent = CommandIntent(intent.keeper_epoch, True, folders, NETWORK in needs, logins=logins)
+            intent = replace(intent, is_sandboxed=True, writable=folders, with_network=NETWORK in needs, logins=logins)
             # Git runs whatever a repository's config names, and a command may have made that repository.
             intent = replace(intent, only_reads=access.kind == "read" and "git" not in command)
         intent = replace(intent, passed=granted_variables(needs), folder=None if judged == command else str(folder))

@@ -176,11 +176,8 @@ def _required_defaults(schema: dict[str, Any]) -> dict[str, Any]:
     fields, required = schema.get("properties"), schema.get("required")
     if not (isinstance(fields, dict) and isinstance(required, list)):
         return {}
-    return {
-        k: field["default"]
-        for k, field in fields.items()
-        if k in required and isinstance(field, dict) and "default" in field
-    }
+    declared = {name: field for name, field in fields.items() if name in required and isinstance(field, dict)}
+    return {name: field["default"] for name, field in declared.items() if "default" in field}
 
 
 def _shown(value: object) -> str:

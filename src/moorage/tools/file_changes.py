@@ -65,9 +65,8 @@ async def apply_changes(first: FileChange, call: CallContext, *, may_begin: bool
         if due and not may_begin and found == [file.before for file in files]:
             return Result(f"Stopped: {', '.join(file.name for file in files)} was not changed.", "cancelled")
         ours = [file for file, now in zip(files, found, strict=True) if call.is_resumed and _is_ours(file, now)]
-        if conflict := next(
-            (f for f, now in due if f.path.resolve() != f.path or not (now == f.before or f in ours)), None
-        ):
+        conflicts = (f for f, now in due if f.path.resolve() != f.path or not (now == f.before or f in ours))
+        if conflict := next(conflicts, None):
             _take_back(ours)
             which = conflict.name if first.others else "it"
             when = "while the host was down, and may or may not have this change" if call.is_resumed else "first"

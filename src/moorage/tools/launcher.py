@@ -238,13 +238,8 @@ def _start(order: CommandSpec, launch: Launch, shell: str, root_tag: str, *, is_
     if len(source := order.command.encode()) > MAX_ARGUMENT_BYTES:
         argv = [shell, _keep(order.output.with_suffix(".sh"), source)]
     if order.input:
-        argv = [
-            "/bin/sh",
-            "-c",
-            'exec "$@" < "$0"',
-            _keep(order.output.with_suffix(".in"), order.input.encode()),
-            *argv,
-        ]
+        input_file = _keep(order.output.with_suffix(".in"), order.input.encode())
+        argv = ["/bin/sh", "-c", 'exec "$@" < "$0"', input_file, *argv]
     if is_pty:
         own = {name: value for name, value in launch.environment.items() if name not in _OF_ANOTHER_TERMINAL}
         environment = own | {"TERM": "linux"}  # what the screen's emulator follows

@@ -29,7 +29,7 @@ class MaskedFile:
 
     def restore(self, after: bytes, arguments: object, history: Sequence[Entry]) -> bytes:
         """`after` was made from `content`, by a call with these arguments."""
-        return _rewritten(after, lambda text: self._restore(text, MASK in repr(arguments), history))
+        return _rewritten(after, lambda text: self._restore(text, history, names_a_mask=MASK in repr(arguments)))
 
     def _mask(self, text: str, secrets: Sequence[str]) -> str:
         def hide(lead: str, value: str) -> str:
@@ -40,7 +40,7 @@ class MaskedFile:
         self._places = _places(text)
         return text
 
-    def _restore(self, text: str, names_a_mask: bool, history: Sequence[Entry]) -> str:
+    def _restore(self, text: str, history: Sequence[Entry], *, names_a_mask: bool) -> str:
         places, has_secrets = _places(text), any(value != MASK for value in self._values)
         if not has_secrets:
             if places and not self._values and has_seen_masks(history):

@@ -21,6 +21,10 @@ class QuestionArgument(Struct, frozen=True):
     question: Annotated[str, Meta(min_length=1)]
     options: Annotated[tuple[str | Option, ...], Meta(max_length=MAX_OPTIONS)] = ()
 
+    def as_question(self) -> Question:
+        labels = tuple(option if isinstance(option, str) else option.label for option in self.options)
+        return Question(question=self.question, options=labels)
+
 
 class QuestionArguments(Struct, frozen=True):
     questions: Annotated[tuple[QuestionArgument, ...], Meta(min_length=1, max_length=MAX_QUESTIONS)]
@@ -33,15 +37,9 @@ class AskUserQuestion(Tool[QuestionArguments, NoIntent]):
     description = "Ask the user, and wait for the answers."
 
     async def prepare(self, arguments: QuestionArguments, call: CallContext) -> Plan[NoIntent]:
-        questions = tuple(
-            Question(
-                question=asked.question, options=tuple(o if isinstance(o, str) else o.label for o in asked.options)
-            )
-            for asked in arguments.questions
-        )
-        return Plan(
-            title=one_line(questions[0].question, TITLE_WIDTH), intent=NoIntent(), asks="question", questions=questions
-        )
+        questions = tuple(asked.as_question() for asked in arguments.questions)
+        title = one_line(questions[0].question, TITLE_WIDTH)
+        return Plan(title=title, intent=NoIntent(), asks="question", questions=questions)
 
     async def run(self, arguments: QuestionArguments, intent: NoIntent, call: CallContext) -> Result:
         assert call.answer is not None, "a call with questions is dispatched only once they are answered"

@@ -1,18 +1,23 @@
 """The sessions' berths, as the host knows them: starting and finding them, their questions, and what they blocked."""
 
 import asyncio
+import contextlib
+import itertools
+import json
 import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 import msgspec
 from msgspec import Struct
 
+from moorage.keeper.command import Json
 from moorage.root import Root
-from moorage.tools.sandbox_link import Json, SandboxGoneError, SandboxLink
 from moorage.workspace.errors import ToolError
+from moorage.workspace.sandbox.policy import MAX_MESSAGE_BYTES, SandboxPolicy
 
 MAX_UNTOLD = 50  # reports that the model has yet to get, for each session
 
@@ -33,6 +38,69 @@ class SandboxListener(Protocol):
         """It is cancelled if nobody waits for the answer any more."""
 
     def blocked(self, session_id: str, text: str) -> None: ...
+
+
+class SandboxGoneError(Exception):
+    """It exited, as it does when it has been idle."""
+
+
+class SandboxLink:
+    """`pid` is the process whose namespaces commands enter, and `port` that of the proxy."""
+
+    def __init__(self, hello: Json, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.pid: int = hello["pid"]
+        self.port: int = hello["port"]
+        self._reader, self._writer = reader, writer
+        self._policy: SandboxPolicy | None = None
+        self._replies: dict[int, asyncio.Future[str]] = {}
+        self._numbers = itertools.count()
+
+    @classmethod
+    async def connect(cls, socket: Path) -> "SandboxLink | None":
+        try:
+            reader, writer = await asyncio.open_unix_connection(socket, limit=MAX_MESSAGE_BYTES)
+        except OSError:
+            return None
+        with contextlib.suppress(OSError, ValueError):
+            return cls(json.loads(await reader.readline()), reader, writer)
+        writer.close()
+        return None
+
+    async def follow(self, on_message: Callable[[Json], None]) -> None:
+        """Until the berth is gone."""
+        try:
+            with contextlib.suppress(OSError):
+                while (line := await self._reader.readline()).endswith(b"\n"):
+                    message = json.loads(line)
+                    if message["type"] != "reply":
+                        on_message(message)
+                    elif (waiter := self._replies.get(message["id"])) and not waiter.done():
+                        waiter.set_result(message["problem"])
+        finally:
+            self._writer.close()
+            for waiter in self._replies.values():
+                if not waiter.done():
+                    waiter.set_exception(SandboxGoneError())
+
+    def set_policy(self, policy: SandboxPolicy) -> None:
+        if policy != self._policy:
+            self._policy = policy
+            self.send({"type": "policy", "policy": policy})
+
+    def send(self, message: Json) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(json.dumps(message).encode() + b"\n")
+
+    async def call(self, message: Json) -> str:
+        """What went wrong, if anything."""
+        if self._writer.is_closing():
+            raise SandboxGoneError
+        self._replies[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
+        self.send(message | {"id": number})
+        try:
+            return await self._replies[number]
+        finally:
+            del self._replies[number]
 
 
 class SandboxProcesses:
@@ -64,10 +132,8 @@ class SandboxProcesses:
     async def leave(self, session_id: str, key: str) -> None:
         """The command with this key has ended."""
         if link := await self.find(session_id):
-            try:
+            with contextlib.suppress(SandboxGoneError):
                 await link.call({"type": "leave", "key": key})
-            except SandboxGoneError:
-                return
 
     def take_reports(self, session_id: str, is_wanted: Callable[[str], bool]) -> list[str]:
         """Those about the commands whose keys are wanted. Each completes "The sandbox …"."""

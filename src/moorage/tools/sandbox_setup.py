@@ -5,14 +5,14 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
 from moorage.core.rules import Subject, patterns
 from moorage.tools.guard import Guard
 from moorage.workspace.errors import ToolError
-from moorage.workspace.git import Git
+from moorage.workspace.git import Git, config_variables
 from moorage.workspace.programs import trusted_program, without_folders
 from moorage.workspace.repository import git_folders
 from moorage.workspace.sandbox import inside
@@ -151,15 +151,8 @@ def sandbox_variables(
             variables["GIT_SSL_CAINFO"] = str(tools / BUNDLE)
             helper = f"!{shlex.quote(str(tools / 'credential'))}"
             settings += [("credential.helper", ""), ("credential.helper", helper), ("credential.useHttpPath", "true")]
-    return variables | _git_variables(variables.get("GIT_CONFIG_COUNT", ""), settings)
-
-
-def _git_variables(count: str, settings: Sequence[tuple[str, str]]) -> dict[str, str]:
-    first = int(count) if count.isdecimal() else 0
-    variables = {"GIT_CONFIG_COUNT": str(first + len(settings))}
-    for number, (key, value) in enumerate(settings, first):
-        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return variables
+    count = variables.get("GIT_CONFIG_COUNT", "")
+    return variables | config_variables(settings, int(count) if count.isdecimal() else 0)
 
 
 def _may_name_a_helper(path: str) -> bool:

@@ -22,8 +22,7 @@ from moorage.keeper.messages import CommandExit, StartRequest
 from moorage.root import Root
 from moorage.tools import sandbox_setup as setup
 from moorage.tools.guard import Backend, Guard
-from moorage.tools.sandbox_link import SandboxGoneError, SandboxLink
-from moorage.tools.sandbox_processes import SandboxProcesses
+from moorage.tools.sandbox_processes import SandboxGoneError, SandboxLink, SandboxProcesses
 from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program, without_loader_variables
@@ -76,7 +75,8 @@ class _Kept(Struct, frozen=True):
 class Sandboxes:
     def __init__(self, root: Root, keeper: KeeperLink) -> None:
         self._root, self._keeper = root, keeper
-        self.processes, self.root_tag = SandboxProcesses(root, self._run), root.tag
+        self.processes = SandboxProcesses(root, self._run)
+        self.root_tag = root.tag
         self._kept: dict[str, _Kept] = {}
         self._working: dict[Backend, Backend] = {}
         self._settling = threading.Lock()
@@ -158,7 +158,7 @@ class Sandboxes:
     ) -> list[str]:
         """The same for git's settings alone, which a command that still runs may have changed."""
         try:
-            outcome = await asyncio.to_thread(self._settle, session_id, folders, opens_hooks)
+            outcome = await asyncio.to_thread(self._settle, session_id, folders, opens_hooks=opens_hooks)
         except (ToolError, OSError) as error:
             return self._tell(session_id, [f"could not save git's settings ({error})"])
         self._tell_of_new(session_id, outcome.appeared)
@@ -188,7 +188,7 @@ class Sandboxes:
     def _git_settings(self, session_id: str) -> GitSettings:
         return GitSettings(self._root.sandbox_folder(session_id) / "git")
 
-    def _settle(self, session_id: str, folders: Sequence[Path], opens_hooks: bool = False) -> SyncResult:
+    def _settle(self, session_id: str, folders: Sequence[Path], *, opens_hooks: bool = False) -> SyncResult:
         with self._settling:
             return self._git_settings(session_id).settle(lambda: _git(folders), folders, opens_hooks=opens_hooks)
 

@@ -96,13 +96,13 @@ async def _page(response: aiohttp.ClientResponse, pages: str) -> Result:
         raise ToolError(f"it is not text, but {response.content_type} (HTTP {response.status})")
     body = await _body(response, MAX_PAGE_BYTES)
     is_html = "html" in response.content_type
-    text = await asyncio.to_thread(_as_text, body[:MAX_PAGE_BYTES], response.charset, is_html)
+    text = await asyncio.to_thread(_as_text, body[:MAX_PAGE_BYTES], response.charset, is_html=is_html)
     if len(body) > MAX_PAGE_BYTES or len(text) > MAX_TEXT_CHARACTERS:
         text = f"{text[:MAX_TEXT_CHARACTERS]}\n[The page goes on.]"
     return Result(text) if response.ok else Result(f"{text}\n[HTTP {response.status}.]", "error")
 
 
-def _as_text(body: bytes, charset: str | None, is_html: bool) -> str:
+def _as_text(body: bytes, charset: str | None, *, is_html: bool) -> str:
     from bs4 import BeautifulSoup, UnicodeDammit
     from markdownify import MarkdownConverter
 

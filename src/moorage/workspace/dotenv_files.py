@@ -7,7 +7,6 @@ import contextlib
 import io
 import os
 import re
-import stat
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from moorage.config.loader import decode_text
 from moorage.core.credentials import masks_by_form, masks_of
+from moorage.workspace.files import read_start
 
 MAX_FOLDERS = 1000  # the nearest to the top
 MAX_FILES = 200
@@ -31,10 +31,6 @@ _SKIPPED = frozenset(("node_modules", "venv", "vendor", "target", "__pycache__",
 _HIDDEN_BUT_SEARCHED = (".devcontainer", ".vercel", ".docker", ".config")
 
 _Stamp = tuple[int, int, int]
-
-
-def is_dotenv(name: str) -> bool:
-    return bool(_NAME.fullmatch(name))
 
 
 def mentioned_in(text: str) -> list[str]:
@@ -88,7 +84,7 @@ class DotenvFiles:
     def _masks_in(self, path: str) -> set[str]:
         stamp, kept = _stamp(path), self._files.get(path)
         if stamp is None or kept is None or kept[0] != stamp:
-            if (data := _read(path)) is None:
+            if (data := read_start(path, MAX_FILE_BYTES)) is None:
                 return set()
             kept = self._files[path] = (stamp, masks_in_file(Path(path).name, data))
         return kept[1]
@@ -123,12 +119,3 @@ def _stamp(path: str) -> _Stamp | None:
     except (OSError, ValueError):
         return None
     return (info.st_ino, info.st_size, info.st_ctime_ns) if time.time() - info.st_ctime > SETTLED_SECONDS else None
-
-
-def _read(path: str) -> bytes | None:
-    """A pipe, as a password manager may offer, is not opened."""
-    with contextlib.suppress(OSError, ValueError):
-        if stat.S_ISREG(Path(path).stat().st_mode):
-            with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-                return file.read(MAX_FILE_BYTES)
-    return None

@@ -85,6 +85,15 @@ def read_whole(path: Path) -> bytes | None:
         return file.read()
 
 
+def read_start(path: str | Path, limit: int) -> bytes | None:
+    """Read up to `limit` bytes of a regular file, following links. A pipe (a password manager's, say) is not opened."""
+    with contextlib.suppress(OSError, ValueError):
+        if Path(path).is_file():
+            with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+                return file.read(limit)
+    return None
+
+
 def overwrite(path: Path, before: bytes | None, after: bytes, *, mode: int | None = None) -> None:
     """Returns once `after` is on disk. If that fails, `before` is put back."""
     with open_regular(path, os.O_RDWR | os.O_CREAT) as file, parent_of(path) as folder:

@@ -8,7 +8,7 @@ import contextlib
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -31,6 +31,14 @@ class TreeEntry(Struct, frozen=True):
 
 
 EntryChange = tuple[TreeEntry | None, TreeEntry | None]  # None is a file that is not there
+
+
+def config_variables(settings: Sequence[tuple[str, str]], first: int = 0) -> dict[str, str]:
+    """Return the environment variables that pass these settings to git, numbered from `first`."""
+    variables = {"GIT_CONFIG_COUNT": str(first + len(settings))}
+    for number, (key, value) in enumerate(settings, first):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
 
 
 class Git(Struct, frozen=True):
@@ -57,15 +65,12 @@ class Git(Struct, frozen=True):
         except subprocess.TimeoutExpired:
             raise ToolError(f"git took more than {self.seconds} s") from None
 
-    def succeed(self, *words: str | Path, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    def run(self, *words: str | Path, given: bytes = b"") -> bytes:
         if (done := self.attempt(*words, given=given)).returncode:
             said = done.stderr.decode(errors="replace").strip().splitlines() or ["it failed"]
             cause = next((line for line in said if line.startswith(("fatal:", "error:"))), said[-1])
             raise ToolError(f"git says: {cause.removeprefix('fatal: ').removeprefix('error: ').rstrip('.')}")
-        return done
-
-    def run(self, *words: str | Path, given: bytes = b"") -> bytes:
-        return self.succeed(*words, given=given).stdout
+        return done.stdout
 
     def text(self, *words: str | Path, given: bytes = b"") -> str:
         return os.fsdecode(self.run(*words, given=given)).removesuffix("\n")
@@ -118,11 +123,9 @@ class Git(Struct, frozen=True):
             Path(folder, "config").write_text(_SHA256_CONFIG if is_sha256 else "")
             Path(folder, "info").symlink_to(self.cwd / "info")
             variables |= {"GIT_WORK_TREE": str(tree), "GIT_OBJECT_DIRECTORY": str(self.cwd / "objects")}
-            for number, setting in enumerate(settings):
-                key, has_value, value = os.fsdecode(setting).partition("\n")
-                variables[f"GIT_CONFIG_KEY_{number}"] = key
-                variables[f"GIT_CONFIG_VALUE_{number}"] = value if has_value else "true"
-            yield replace(self, cwd=tree, variables=variables | {"GIT_CONFIG_COUNT": str(len(settings))})
+            parts = (os.fsdecode(setting).partition("\n") for setting in settings)
+            variables |= config_variables([(key, value if has_value else "true") for key, has_value, value in parts])
+            yield replace(self, cwd=tree, variables=variables)
 
     def with_index(self, index: Path) -> "Git":
         return replace(self, variables={**self.variables, "GIT_INDEX_FILE": str(index)})

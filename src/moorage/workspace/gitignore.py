@@ -8,7 +8,7 @@ from pathlib import Path
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
-from moorage.workspace.repository import git_folders
+from moorage.workspace.repository import checkout_root, git_folders
 
 CHECK_SECONDS = 10
 
@@ -18,7 +18,7 @@ def is_ignored(path: Path, folders: Sequence[Path], *, if_unknown: bool = True) 
 
     `folders` are the session's own. Outside a repository, their `.gitignore` files still count.
     """
-    top = next((level for level in path.parents if os.path.lexists(level / ".git")), None)
+    top = checkout_root(path.parent)
     repository = git_folders(top) if top else []
     top = top or next((folder for folder in folders if folder in path.parents), None)
     if top is None or (program := trusted_program("git", os.environ, [top, *folders])) is None:

@@ -42,9 +42,8 @@ def nearest_lines(lines: Sequence[str], wanted: Sequence[str]) -> str:
 
     def likeness(at: int) -> float:
         excerpt = _excerpt(lines[at], words).strip()
-        matched = sum(
-            block.size for block in SequenceMatcher(None, key, excerpt, False).get_matching_blocks() if block.size > 1
-        )
+        blocks = SequenceMatcher(None, key, excerpt, autojunk=False).get_matching_blocks()
+        matched = sum(block.size for block in blocks if block.size > 1)
         return matched / max(1, len(key)) + in_place(at) - len(excerpt) / 100_000
 
     likely = heapq.nlargest(MAX_COMPARED_LINES, range(min(len(lines), MAX_SCANNED_LINES)), key=shared)

@@ -11,7 +11,7 @@ from moorage.core.text import clean, one_line
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
-from moorage.workspace.repository import git_folders
+from moorage.workspace.repository import checkout_root, git_folders
 
 MAX_SCANNED_ENTRIES = 2000
 MAX_TOP_CHARACTERS = 300
@@ -26,8 +26,7 @@ def overview(cwd: Path, folders: Sequence[Path], is_shown: Callable[[Path], bool
     lines = []
     with contextlib.suppress(OSError):
         lines.append(f"Top level: {_listed(_top_level(cwd, is_shown), MAX_TOP_CHARACTERS) or 'empty'}")
-    top = next((level for level in (cwd, *cwd.parents) if os.path.lexists(level / ".git")), None)
-    if top is None:
+    if (top := checkout_root(cwd)) is None:
         return [*lines, "It is not a git repository."]
     repository = git_folders(top)
     if repository and (program := trusted_program("git", os.environ, [top, *folders])):

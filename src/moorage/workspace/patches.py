@@ -156,14 +156,14 @@ def apply_hunks(file: TextFile, hunks: Sequence[Hunk], *, may_quote: bool) -> by
     for number, hunk in enumerate(hunks, 1):
         for anchor in hunk.anchors:
             if (found := _find(views, [anchor], start)) is None:
-                raise _missing(f"the `@@` line of hunk {number}", shown, [anchor], start, may_quote)
+                raise _missing(f"the `@@` line of hunk {number}", shown, [anchor], start, may_quote=may_quote)
             start = found + 1
         if not hunk.side("-"):
             appended += [file.adopt(line, "") + ending for line in hunk.side("+")]
             continue
         hunk, at = _place(views, hunk, start)
         if at is None:
-            raise _missing(f"the old text of hunk {number}", shown, hunk.side("-"), start, may_quote)
+            raise _missing(f"the old text of hunk {number}", shown, hunk.side("-"), start, may_quote=may_quote)
         result += lines[copied:at]
         for line in hunk.lines:
             if line[0] == " ":
@@ -191,6 +191,6 @@ def _find(views: list[_View], wanted: list[str], start: int) -> int | None:
     return next((at for view in views if (at := view.find(wanted, start)) is not None), None)
 
 
-def _missing(what: str, lines: list[str], wanted: list[str], start: int, may_quote: bool) -> ToolError:
+def _missing(what: str, lines: list[str], wanted: list[str], start: int, *, may_quote: bool) -> ToolError:
     where = f" below line {start}. Hunks must come in the file's order" if start else ""
     return ToolError(f"{what} was not found{where}.{nearest_lines(lines, wanted) if may_quote else ''}")

@@ -41,7 +41,7 @@ def replace_text(file: TextFile, old: str, new: str, *, everywhere: bool, may_qu
             "Add surrounding lines to single one out, or set replace_all"
         )
     if not spans:
-        spans, new = _match_loosely(seen, old, new, may_quote)
+        spans, new = _match_loosely(seen, old, new, may_quote=may_quote)
     pieces, done = [], 0
     for start, end in spans:
         local = _with_local_endings(new, seen, (start, end))
@@ -80,7 +80,7 @@ def replace_in_cells(
     return file.rewrite(text + "\n" * file.text.endswith("\n")), places
 
 
-def _match_loosely(text: str, old: str, new: str, may_quote: bool) -> tuple[list[Span], str]:
+def _match_loosely(text: str, old: str, new: str, *, may_quote: bool) -> tuple[list[Span], str]:
     """Finds the one run of whole lines that differs from `old` only in the space around each line."""
     wanted = old.removesuffix("\n").split("\n")
     bare = [line.strip() for line in wanted]

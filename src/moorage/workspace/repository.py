@@ -12,12 +12,14 @@ MAX_OPEN_NESTED = 16  # each costs every command a few mounts
 _CONTROLS = ("config", "config.worktree", "hooks", "gitdir", "modules")
 
 
+def checkout_root(folder: Path) -> Path | None:
+    """Return the nearest folder at or above this one that holds a `.git`."""
+    return next((level for level in (folder, *folder.parents) if os.path.lexists(level / ".git")), None)
+
+
 def git_folders(workspace: Path) -> list[Path]:
     """What a commit here writes to: the repository's folder and, in a linked worktree, the shared one."""
-    dot_git = next(
-        (level / ".git" for level in (workspace, *workspace.parents) if os.path.lexists(level / ".git")), None
-    )
-    if dot_git is None or dot_git.is_symlink():
+    if (top := checkout_root(workspace)) is None or (dot_git := top / ".git").is_symlink():
         return []
     if dot_git.is_dir():
         return [dot_git]

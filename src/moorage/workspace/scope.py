@@ -69,7 +69,7 @@ class Scope(Struct, frozen=True, kw_only=True):
 
     def barred(self, path: Path, *, writing: bool) -> str | None:
         """Why no approval opens a real path, if none does."""
-        if not self._is_own(path, writing) and any(map(path.is_relative_to, self.private)):
+        if not self._is_own(path, writing=writing) and any(map(path.is_relative_to, self.private)):
             return f"{clean(str(path))} holds credentials or Moorage's own files."
         if writing and ".git" in map(str.lower, path.parts):
             return f"{self.show(path)} is one of git's own files, which can make git run commands."
@@ -79,7 +79,7 @@ class Scope(Struct, frozen=True, kw_only=True):
         """Why a real path is not free to use, if it is not."""
         if writing and any(map(path.is_relative_to, self.guarded)):
             return f"{self.show(path)} is part of one of the user's hooks."
-        if self._is_own(path, writing) or self.holds(path):
+        if self._is_own(path, writing=writing) or self.holds(path):
             return self.barred(path, writing=writing)
         if not writing and self._commands_can_read(path):
             return self.barred(path, writing=False)
@@ -91,7 +91,7 @@ class Scope(Struct, frozen=True, kw_only=True):
             return False
         return not (self.has_own_tmp and path.is_relative_to(TMP)) or any(map(path.is_relative_to, self.shared_tmp))
 
-    def _is_own(self, path: Path, writing: bool) -> bool:
+    def _is_own(self, path: Path, *, writing: bool) -> bool:
         return bool(self.temp and path.is_relative_to(self.temp)) or (not writing and path.is_relative_to(self.outputs))
 
     def _joined(self, written: str, base: Path | None) -> Path:

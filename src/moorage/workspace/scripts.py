@@ -4,7 +4,6 @@ This reads text, so it can miss things. It chooses between ways of running that 
 the files to keep the agent from changing. Everything here blocks.
 """
 
-import contextlib
 import os
 import re
 import shutil
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from moorage.workspace.commands import command_forms
 from moorage.workspace.errors import ToolError
+from moorage.workspace.files import read_start
 
 MAX_SCRIPTS = 50
 MAX_SCRIPT_BYTES = 256 << 10
@@ -86,13 +86,10 @@ class Scripts:
     def _add(self, path: Path | None, *, must_be_executable: bool = False, is_shell: bool = False) -> None:
         if path is None or not os.path.isfile(path) or len(self.files) >= MAX_SCRIPTS:  # noqa: PTH113 (it never raises)
             return None
-        if (real := Path(os.path.realpath(path))) in self.files or (
-            must_be_executable and not os.access(real, os.X_OK)
-        ):
+        real = Path(os.path.realpath(path))
+        if real in self.files or (must_be_executable and not os.access(real, os.X_OK)):
             return None
-        data = b""
-        with contextlib.suppress(OSError), real.open("rb") as file:
-            data = file.read(MAX_SCRIPT_BYTES)
+        data = read_start(real, MAX_SCRIPT_BYTES) or b""
         if b"\0" in data and not path.is_relative_to(self._top):  # a program of the machine's, which has its own form
             return None
         self.files.append(real)

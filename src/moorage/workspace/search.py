@@ -16,6 +16,7 @@ from msgspec import Struct
 from moorage.workspace.errors import ToolError
 from moorage.workspace.files import open_regular
 from moorage.workspace.programs import without_loader_variables
+from moorage.workspace.repository import checkout_root
 from moorage.workspace.scope import Scope
 from moorage.workspace.textfile import Encoding, sniff, visible
 
@@ -118,7 +119,7 @@ async def find_text(search: Search, pattern: Sequence[str], *, is_numbered: bool
         return (line.path, line) if (line := _parse(row)) else None
 
     lines, is_complete = await _page(search, arguments, b"\n", parse, MAX_LINES if has_context else MAX_MATCHES)
-    return SearchResult(await asyncio.to_thread(_render, lines, search, is_numbered), is_complete)
+    return SearchResult(await asyncio.to_thread(_render, lines, search, is_numbered=is_numbered), is_complete)
 
 
 async def _page(
@@ -179,7 +180,7 @@ def _parse(row: bytes) -> _Line | None:
     return _Line(os.fsdecode(path).removeprefix("./"), int(number), int(offset), match_at, text if column else text[1:])
 
 
-def _render(lines: list[_Line], search: Search, is_numbered: bool) -> list[str]:
+def _render(lines: list[_Line], search: Search, *, is_numbered: bool) -> list[str]:
     folder, scope = search.folder, search.scope
     rows = []
     for line in sorted(lines):
@@ -205,7 +206,7 @@ def _window(path: Path, at: int) -> bytes | None:
 
 def _ignoring(folder: Path, workspace: Path) -> list[str]:
     """Outside a repository .gitignore still counts, but not one from above the workspace, such as a home folder's."""
-    if any(os.path.lexists(level / ".git") for level in (folder, *folder.parents)):
+    if checkout_root(folder):
         return []
     above = [level / ".gitignore" for level in folder.parents if level.is_relative_to(workspace)]
     return ["--no-require-git", "--no-ignore-parent", *(f"--ignore-file={file}" for file in above if file.is_file())]

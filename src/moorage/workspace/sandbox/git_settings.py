@@ -97,7 +97,7 @@ class GitSettings:
                 if base and real != base:
                     outcome.appeared.extend(self._appeared(git(), base, real))
                 if changed is not None and changed != base:
-                    outcome.refused.extend(self._carry(git(), folder, base, changed, writable, opens_hooks))
+                    outcome.refused.extend(self._carry(git(), folder, base, changed, writable, opens_hooks=opens_hooks))
                     real = _read(folder / "config") or real
                 os.write(lock, real)
                 if (copy / "config").is_dir() and not (copy / "config").is_symlink():
@@ -113,7 +113,7 @@ class GitSettings:
         return []
 
     def _carry(
-        self, git: Git, folder: Path, base: bytes, changed: bytes, writable: Sequence[Path], opens_hooks: bool
+        self, git: Git, folder: Path, base: bytes, changed: bytes, writable: Sequence[Path], *, opens_hooks: bool
     ) -> list[str]:
         with tempfile.TemporaryDirectory(dir=self._home) as scratch:
             file = Path(scratch, "config")

@@ -69,7 +69,7 @@ class Namespace:
     async def dial(self, port: int) -> Streams:
         for family, address in [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")][: len(self._versions)]:
             made = self.new_socket(family)
-            made.setblocking(False)
+            made.settimeout(0)
             try:
                 await asyncio.get_running_loop().sock_connect(made, (address, port))
                 return await asyncio.open_connection(sock=made)

@@ -15,6 +15,7 @@ from moorage.config.loader import decode_text
 from moorage.core.credentials import is_secret_name, masks_by_form, masks_of
 from moorage.workspace.commands import command_forms
 from moorage.workspace.errors import ToolError
+from moorage.workspace.files import read_start
 
 MAX_SETTINGS_BYTES = 256 << 10
 
@@ -116,10 +117,8 @@ def settings_files(environment: Mapping[str, str]) -> tuple[SettingsFile, ...]:
     for tool, name, variable in _SETTINGS:
         moved = environment.get(variable) or environment.get(variable.lower(), "")
         path = moved if moved.startswith("/") else f"{environment.get('HOME', '')}/{name}"
-        if os.path.isfile(path):  # noqa: PTH113 (it never raises)
-            with contextlib.suppress(OSError), Path(path).open("rb") as file:
-                text = decode_text(file.read(MAX_SETTINGS_BYTES))
-                found.append(read_settings(Path(os.path.realpath(path)), tool, text))
+        if (data := read_start(path, MAX_SETTINGS_BYTES)) is not None:
+            found.append(read_settings(Path(os.path.realpath(path)), tool, decode_text(data)))
     return tuple(found)
 
 

@@ -100,7 +100,8 @@ class SandboxProcess:
                     await self._handle(json.loads(line))
         finally:
             writer.close()
-            self._gate.host = None if self._gate.host is writer else self._gate.host
+            if self._gate.host is writer:
+                self._gate.host = None
 
     async def _handle(self, message: Json) -> None:
         self._used_at = time.monotonic()
@@ -141,5 +142,5 @@ def _bound(path: Path) -> socket.socket:
     with contextlib.chdir(path.parent):
         made.bind(path.name)
     made.listen()
-    made.setblocking(False)
+    made.settimeout(0)
     return made
