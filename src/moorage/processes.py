@@ -1,4 +1,4 @@
-"""Telling a process that we started from a later one with the same pid, and ending it with all it spawned."""
+"""Identifies a process that we started even after its pid is reused, and ends it together with its children."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ def _boot_id() -> str | None:
 
 
 def start_time(pid: int) -> str | None:
-    """When the process started, in a form that no other process with this pid has. None if it is gone."""
+    """Return the process's start time, in a form that no other process with this pid has, or None if it is gone."""
     if boot := _boot_id():
         try:
             fields = (_PROC / str(pid) / "stat").read_bytes().rpartition(b")")[2].split()
@@ -33,14 +33,14 @@ def start_time(pid: int) -> str | None:
 
 
 def signal_session(leader: int, number: int) -> None:
-    """Signals the leader's group and, on Linux, the other groups of its session (`timeout` makes one)."""
+    """Signal the leader's group and, on Linux, the other groups of its session (`timeout` makes one)."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, number)
     signal_other_groups(leader, number)
 
 
 def signal_other_groups(leader: int, number: int) -> None:
-    """On Linux, signals every process of the leader's session that is outside its group."""
+    """On Linux, signal every process of the leader's session that is outside the leader's group."""
     for entry in _PROC.glob("[0-9]*"):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if os.getsid(pid := int(entry.name)) == leader and os.getpgid(pid) != leader:
@@ -48,7 +48,7 @@ def signal_other_groups(leader: int, number: int) -> None:
 
 
 def has_group(leader: int) -> bool:
-    """While a group has a member, no new process can take its number."""
+    """Whether the process group has a member. While it does, no new process can take its number."""
     try:
         os.killpg(leader, 0)
     except (ProcessLookupError, PermissionError):
@@ -62,7 +62,7 @@ def record(path: Path, pid: int) -> None:
 
 
 def recorded(path: Path) -> int | None:
-    """The process that a record names, if its pid and start time both still match."""
+    """Return the pid that a record names, if that process is still running."""
     with contextlib.suppress(OSError):
         pid, _, started = path.read_text(errors="replace").partition(" ")
         return int(pid) if pid.isdigit() and start_time(int(pid)) == started else None
@@ -70,7 +70,7 @@ def recorded(path: Path) -> int | None:
 
 
 def end_leftovers(records: Path) -> None:
-    """Ends the commands of a keeper that died."""
+    """Kill the recorded commands of a keeper that died."""
     for path in records.iterdir():
         if pid := recorded(path):
             signal_session(pid, signal.SIGKILL)

@@ -1,6 +1,6 @@
-"""Where a root keeps its files, and the locks that give it one host and one keeper.
+"""The layout of a root's files, and the locks that limit it to one host and one keeper.
 
-Clients, the host and the keeper all import this, so it needs only the standard library.
+Clients, the host and the keeper all import this module, so it uses only the standard library.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ MAX_SOCKET_PATH_BYTES = 100  # `sun_path` holds 104 bytes on macOS and 108 on Li
 
 class Root:
     def __init__(self, path: Path, config: Path | None = None, vault: Path | None = None) -> None:
-        """A private root borrows the user's `config` and `vault`."""
+        """`config` and `vault` let a temporary root use the user's own files."""
         self.path = Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (these never raise)
         self.config = config.expanduser().absolute() if config else self.path / "config.toml"
         self.registration = self.path / "registration.json"
@@ -65,7 +65,7 @@ class Root:
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def socket(self, name: str) -> Path:
-        """The socket of the host, the keeper or a berth. A root with a long path keeps them under /tmp."""
+        """Return the path of a named Unix socket. If the root's path is too long, the socket goes under /tmp."""
         path = self.run / f"{name}.sock"
         if len(bytes(path)) <= MAX_SOCKET_PATH_BYTES:
             return path
@@ -80,11 +80,11 @@ class Root:
 
     @property
     def tag(self) -> str:
-        """Tells this root's commands from those of another root, where a session may have the same id."""
+        """Distinguishes this root's commands from another root's, where a session may have the same id."""
         return f"{zlib.crc32(bytes(self.path)):08x}"
 
     def sandbox_folder(self, session_id: str) -> Path:
-        return self.run / "berths" / session_id
+        return self.run / "berths" / session_id  # running keepers and sandboxes use this name
 
     def host_command(self) -> list[str]:
         # -P keeps the working folder off sys.path, so a project's files cannot shadow our imports.
@@ -93,7 +93,7 @@ class Root:
 
 
 def try_lock(path: Path) -> int | None:
-    """A descriptor that holds the lock, or None if another process has it. A child can inherit it."""
+    """Return a descriptor that holds the lock, or None if another process holds it. A child can inherit it."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -104,7 +104,7 @@ def try_lock(path: Path) -> int | None:
 
 
 def write_pid(descriptor: int) -> None:
-    """Writes our pid into the lock file, for whoever must find a process that does not answer."""
+    """Write this process's pid into the lock file, so that it can be found if it stops answering."""
     with contextlib.suppress(OSError):
         os.pwrite(descriptor, b"%-10d\n" % os.getpid(), 0)
 

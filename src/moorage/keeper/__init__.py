@@ -1,1 +1,1 @@
-"""The small process that runs commands and outlives the host."""
+"""The keeper: a small process that runs commands, and keeps them running when the host dies."""

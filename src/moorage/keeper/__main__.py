@@ -1,3 +1,5 @@
+"""Runs the keeper: `python -m moorage.keeper ROOT LISTENER_FD LOCK_FD`."""
+
 import sys
 from pathlib import Path
 

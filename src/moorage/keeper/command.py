@@ -1,7 +1,7 @@
-"""One command under the keeper: its process, its clock and its output.
+"""One command that the keeper runs: its process, its time limit and its output.
 
-Memory holds the head and tail of the output. The file holds its start, up to a cap, and is written as
-the output arrives, so that it outlives the keeper.
+Memory holds the head and tail of the output. The output file holds its start, up to a cap, and is written as the output
+arrives, so that it survives the keeper.
 """
 
 import contextlib
@@ -105,7 +105,7 @@ class RunningCommand:
 
     @property
     def wake_at(self) -> float:
-        return min(self._deadline, self._update_at) if self._has_news else self._deadline
+        return min(self._deadline, self._update_at) if self._has_unreported_output else self._deadline
 
     @property
     def is_ending(self) -> bool:
@@ -113,21 +113,21 @@ class RunningCommand:
 
     @property
     def hangs_up(self) -> bool:
-        """Whether its pipe is closed as it exits, and not left to its children."""
+        """Whether the keeper closes the pipe when the command exits, instead of leaving it open for its children."""
         return False
 
     @property
-    def _has_news(self) -> bool:
+    def _has_unreported_output(self) -> bool:
         return self.output.total > self._reported
 
     def read(self) -> bytes | None:
-        """Empty at the end of the pipe; None if it has nothing now. Output after the shell's exit is dropped."""
+        """Return new output, b"" at the pipe's end, or None if none is ready. Output after the exit is not kept."""
         try:
             data = os.read(self.pipe.fileno(), READ_BYTES)
         except BlockingIOError:
             return None
         if data and self.result is None:
-            self._keep(self._masker.feed(data))
+            self._record_output(self._masker.feed(data))
         return data
 
     def close_pipe(self) -> None:
@@ -142,7 +142,7 @@ class RunningCommand:
             self.signal(signal.SIGTERM)
 
     def tick(self, now: float) -> Json | None:
-        """Enforces the time limit, and returns the message for the host that is due, if any."""
+        """Enforce the time limit, and return the next message for the host, if one is due."""
         if (status := self._process.poll()) is not None:
             return self._finish(status)
         if now >= self._deadline and self._ended_by:
@@ -150,9 +150,9 @@ class RunningCommand:
             self.signal(signal.SIGKILL)
         elif now >= self._deadline:
             self.end("timeout")
-        return self._update(now) if self._has_news and now >= self._update_at else None
+        return self._update(now) if self._has_unreported_output and now >= self._update_at else None
 
-    def _keep(self, data: bytes) -> None:
+    def _record_output(self, data: bytes) -> None:
         if data:
             self.output.add(data)
 
@@ -165,11 +165,11 @@ class RunningCommand:
     def _finish(self, status: int) -> Json:
         if self._ended_by:
             self.signal(signal.SIGKILL)
-        # Take what the pipe holds now. A background child may keep it open, and write to it for ever.
+        # Read only what the pipe holds now. A background child may keep it open and write to it for ever.
         limit = self.output.total + MAX_PIPE_BYTES
         while not self.pipe.closed and self.output.total < limit and self.read():
             pass
-        self._keep(self._masker.finish())
+        self._record_output(self._masker.finish())
         self._record.unlink(missing_ok=True)
         self.result = {"type": "exited", "id": self.id, "status": status, "endedBy": self._ended_by}
         self.result |= self.output.finish() | {"endedAt": time.time()}

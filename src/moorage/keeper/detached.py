@@ -1,7 +1,7 @@
-"""Processes that have left their command's group, as `setsid` and daemons do.
+"""Ends processes that have left their command's process group, as `setsid` and daemons do.
 
-Each is known by the variable that it inherited from its command. In a sandbox it is also known without that, as a child
-of the sandbox's first process, which adopts every orphan.
+The keeper recognises such a process by the variable that it inherited from its command. In a sandbox it needs no
+variable, because the sandbox's first process adopts every orphan.
 """
 
 import contextlib
@@ -19,20 +19,20 @@ from moorage import processes
 from moorage.keeper.command import KILL_AFTER_SECONDS
 from moorage.root import Root
 
-MAX_KILL_ROUNDS = 50  # against processes that fork as they are ended
+MAX_KILL_ROUNDS = 50  # a process may fork while it is being killed
 
 _PROC = Path("/proc")
-_MARK = re.compile(rf"(?:^|[\0 ]){processes.COMMAND_VARIABLE}=([\w-]+)/([\d.]+)/(\w+)".encode())
+_COMMAND_TAG = re.compile(rf"(?:^|[\0 ]){processes.COMMAND_VARIABLE}=([\w-]+)/([\d.]+)/(\w+)".encode())
 
 
 class _Process(NamedTuple):
     parent: int
     command: str
-    began: float  # its command's start or, if it has no mark, its own
+    started_at: float  # when its command started or, if it lacks the variable, when it started itself
 
 
 class Sweep:
-    """Ends those of the commands whose ids begin with `prefix`, and that began between `since` and now."""
+    """Ends the detached processes of commands whose ids begin with `prefix` and that started after `since`."""
 
     def __init__(self, prefix: str, since: float, root: Root) -> None:
         self._prefix, self._since, self._until = prefix, since, time.time()
@@ -40,7 +40,7 @@ class Sweep:
         self.kill_at = math.inf
 
     def begin(self, running: Collection[str]) -> bool:
-        """False if there is nothing to end."""
+        """Send SIGTERM, sparing the `running` commands. Return False if there was nothing to end."""
         self.kill_at = time.monotonic() + KILL_AFTER_SECONDS
         return self._signal(signal.SIGTERM, running)
 
@@ -50,16 +50,18 @@ class Sweep:
                 return
 
     def _signal(self, number: int, running: Collection[str]) -> bool:
-        table, holder = _table(self._root_tag), processes.recorded(self._holder)
+        table, holder = _process_table(self._root_tag), processes.recorded(self._holder)
 
-        def is_left(process: _Process) -> bool:
+        def is_target(process: _Process) -> bool:
             if process.command.startswith(self._prefix):
-                return process.command not in running and self._since <= process.began <= self._until
-            # With no mark it may be the child of one that was just ended, and so younger than this sweep.
-            is_in_time = self._since <= process.began and (process.began <= self._until or number == signal.SIGKILL)
+                return process.command not in running and self._since <= process.started_at <= self._until
+            # Without the variable it may be the child of a process just killed, and so younger than this sweep.
+            is_in_time = self._since <= process.started_at and (
+                process.started_at <= self._until or number == signal.SIGKILL
+            )
             return holder is not None and process.parent == holder and is_in_time
 
-        found = {pid for pid, process in table.items() if is_left(process)}
+        found = {pid for pid, process in table.items() if is_target(process)}
         while children := {pid for pid, process in table.items() if process.parent in found} - found:
             found |= children
         for pid in found - {os.getpid()}:
@@ -68,13 +70,13 @@ class Sweep:
         return bool(found)
 
 
-def _table(root_tag: str) -> dict[int, _Process]:
-    """The living processes."""
+def _process_table(root_tag: str) -> dict[int, _Process]:
+    """Return the live processes, by pid."""
     table = {}
     if not (_PROC / "self/stat").exists():
         listed = subprocess.run(["/bin/ps", "-xEww", "-o", "pid=,ppid=,command="], capture_output=True).stdout
         for pid, parent, rest in re.findall(rb"(?m)^ *(\d+) +(\d+) (.*)", listed):
-            table[int(pid)] = _marked(int(parent), rest, 0, root_tag)
+            table[int(pid)] = _identify(int(parent), rest, 0, root_tag)
         return table
     booted, ticks = time.time() - float((_PROC / "uptime").read_text().split()[0]), os.sysconf("SC_CLK_TCK")
     for entry in _PROC.glob("[0-9]*"):
@@ -84,12 +86,12 @@ def _table(root_tag: str) -> dict[int, _Process]:
                 environment = (entry / "environ").read_bytes()
             if fields[0] != b"Z":
                 started = booted + int(fields[19]) / ticks
-                table[int(entry.name)] = _marked(int(fields[1]), environment, started, root_tag)
+                table[int(entry.name)] = _identify(int(fields[1]), environment, started, root_tag)
     return table
 
 
-def _marked(parent: int, environment: bytes, started: float, root_tag: str) -> _Process:
+def _identify(parent: int, environment: bytes, started: float, root_tag: str) -> _Process:
     with contextlib.suppress(ValueError):
-        if (found := _MARK.search(environment)) and found[3].decode() == root_tag:
+        if (found := _COMMAND_TAG.search(environment)) and found[3].decode() == root_tag:
             return _Process(parent, found[1].decode(), float(found[2]))
     return _Process(parent, "", started)

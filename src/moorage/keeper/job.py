@@ -1,6 +1,6 @@
-"""A command in the background: it can be typed into, and may have a terminal.
+"""The keeper's side of a job: a background command that accepts input and may have a terminal.
 
-The latest output stays in memory, at offsets that count from the job's first byte.
+The latest output stays in memory. Offsets count from the job's first byte of output.
 """
 
 import base64
@@ -23,8 +23,8 @@ from moorage.keeper.masker import Masker
 RECENT_BYTES = 128 << 10
 FRAME_BYTES = 32 << 10
 FRAME_SECONDS = 0.02
-MAX_UNTYPED_BYTES = 8 << 20
-RETYPE_SECONDS = 0.02
+MAX_PENDING_INPUT_BYTES = 8 << 20
+INPUT_RETRY_SECONDS = 0.02
 ECHOED_SECRET_BYTES = 3
 END_OF_INPUT = b"\x04"
 
@@ -36,10 +36,10 @@ class BackgroundCommand(RunningCommand):
     def __init__(self, request: Json, records: Path) -> None:
         self.is_watched = False
         self._size: list[int] | None = request["job"].get("terminal")
-        self._is_claimed = bool(request["job"].get("claimsTerminal"))
-        self._inner: int | None = None  # the session of a command that has taken the terminal for itself
+        self._claims_terminal = bool(request["job"].get("claimsTerminal"))
+        self._inner_session: int | None = None  # set if the command made the terminal its controlling one
         self._input: IO[bytes] | None = None
-        self._untyped = bytearray()
+        self._pending_input = bytearray()
         self._is_closing = False
         self._recent = bytearray()
         self._frames = 0
@@ -61,20 +61,20 @@ class BackgroundCommand(RunningCommand):
             self.resize(self._size)
             modes = termios.tcgetattr(theirs)
             termios.tcsetattr(theirs, termios.TCSANOW, [modes[0] | _IUTF8, *modes[1:]])
-            return self._popen(request, theirs, theirs, None if self._is_claimed else _take_terminal), self._input
+            return self._popen(request, theirs, theirs, None if self._claims_terminal else _take_terminal), self._input
         finally:
             os.close(theirs)
 
     @property
     def wake_at(self) -> float:
-        retype_at = [time.monotonic() + RETYPE_SECONDS] if self._untyped else []
-        return min([super().wake_at, *retype_at])
+        retry_at = [time.monotonic() + INPUT_RETRY_SECONDS] if self._pending_input else []
+        return min([super().wake_at, *retry_at])
 
     def read(self) -> bytes | None:
-        self._find_inner()
+        self._find_inner_session()
         try:
             return super().read()
-        except OSError:  # this is how a terminal ends
+        except OSError:  # a terminal reports its end with an error
             return b""
 
     def close_pipe(self) -> None:
@@ -86,11 +86,11 @@ class BackgroundCommand(RunningCommand):
             return {"status": "ended"}
         if self._input is None or self._is_closing:
             return {"status": "closed"}
-        if len(self._untyped) + len(data) > MAX_UNTYPED_BYTES:
+        if len(self._pending_input) + len(data) > MAX_PENDING_INPUT_BYTES:
             return {"status": "full"}
         self._is_closing = not self._size and data.endswith(END_OF_INPUT)
-        self._untyped += data[:-1] if self._is_closing else data
-        self._type()
+        self._pending_input += data[:-1] if self._is_closing else data
+        self._flush_input()
         return {"status": "typed", "offset": self.output.total}
 
     def resize(self, size: list[int]) -> None:
@@ -102,8 +102,8 @@ class BackgroundCommand(RunningCommand):
         return {"data": self._since(after), "end": self.output.total, "size": self._size, "exit": self.result}
 
     def frame(self) -> Json | None:
-        """Of a flood, only the end is sent."""
-        if not self._has_news:
+        """Return the terminal output that the host has not seen. If there is too much, return only its end."""
+        if not self._has_unreported_output:
             return None
         start = max(self._reported, self.output.total - FRAME_BYTES)
         self._frames, self._reported = self._frames + 1, self.output.total
@@ -111,60 +111,62 @@ class BackgroundCommand(RunningCommand):
         return {"type": "frame", "id": self.id, "sequence": self._frames, "offset": start, "data": self._since(start)}
 
     def tick(self, now: float) -> Json | None:
-        self._type()
+        self._flush_input()
         return super().tick(now)
 
     @property
-    def _has_news(self) -> bool:
-        return self.is_watched and bool(self._size) and super()._has_news
+    def _has_unreported_output(self) -> bool:
+        return self.is_watched and bool(self._size) and super()._has_unreported_output
 
     def _update(self, now: float) -> Json | None:
         return self.frame()
 
-    def _keep(self, data: bytes) -> None:
-        super()._keep(data)
+    def _record_output(self, data: bytes) -> None:
+        super()._record_output(data)
         self._recent += data
         del self._recent[:-RECENT_BYTES]
 
     def _since(self, offset: int) -> str:
         return base64.b64encode(self._recent[max(0, len(self._recent) - self.output.total + offset) :]).decode()
 
-    def _type(self) -> None:
+    def _flush_input(self) -> None:
         if self._input is None or self._input.closed:
-            self._untyped.clear()
+            self._pending_input.clear()
             return
         try:
-            while self._untyped:
-                del self._untyped[: os.write(self._input.fileno(), self._untyped[:READ_BYTES])]
+            while self._pending_input:
+                del self._pending_input[: os.write(self._input.fileno(), self._pending_input[:READ_BYTES])]
         except BlockingIOError:
             return
         except OSError:
-            self._untyped.clear()
+            self._pending_input.clear()
             self._is_closing = not self._size
         if self._is_closing:
             self._input.close()
 
-    def _find_inner(self) -> None:
-        if self._is_claimed and self._inner is None and sys.platform == "linux" and not self.pipe.closed:
+    def _find_inner_session(self) -> None:
+        if self._claims_terminal and self._inner_session is None and sys.platform == "linux" and not self.pipe.closed:
             with contextlib.suppress(OSError):
                 (leader,) = struct.unpack("i", fcntl.ioctl(self.pipe, _TIOCGSID, bytes(4)))
                 if leader > 0:
-                    self._inner = leader
+                    self._inner_session = leader
                     processes.record(self._record.with_suffix(".inner"), leader)
 
     def signal(self, number: int) -> None:
-        self._find_inner()
-        if self._inner:
-            processes.signal_session(self._inner, number)
-        if number == signal.SIGKILL or not self._inner:  # what wraps it is spared, so that it has time to end well
+        self._find_inner_session()
+        if self._inner_session:
+            processes.signal_session(self._inner_session, number)
+        if (
+            number == signal.SIGKILL or not self._inner_session
+        ):  # spare the sandbox's wrapper, so the command can clean up
             super().signal(number)
-        if self._size and number == signal.SIGTERM:  # an interactive shell ignores that
+        if self._size and number == signal.SIGTERM:  # an interactive shell ignores SIGTERM
             self.signal(signal.SIGHUP)
 
     def _finish(self, status: int) -> Json:
         result = super()._finish(status)
         self._record.with_suffix(".inner").unlink(missing_ok=True)
-        if self.output.saved < self.output.total:  # so that the file ends as the output did
+        if self.output.saved < self.output.total:  # the file was capped, so append the end of the output
             with contextlib.suppress(OSError), self.output.path.open("ab") as file:
                 file.write(b"\r\n[...]\r\n" + self._recent)
         if self._input and not self._size:

@@ -1,7 +1,7 @@
-"""What commands that have ended left running with `&`.
+"""Tracks the background processes (`&`) that finished commands left running.
 
-A process group is remembered only while it has a member, since until then no other process can take its number.
-It may empty between two looks, though. Its leader has been reaped, so a process with that number is a stranger.
+A process group is tracked only while it has a member, because until then no other process can take its number. A group
+may empty between two checks. Its leader has been reaped, so a process with that pid is an unrelated one.
 """
 
 import math
@@ -16,7 +16,7 @@ from moorage.keeper.command import KILL_AFTER_SECONDS
 class _Group:
     def __init__(self, command_id: str) -> None:
         self.command_id = command_id
-        self.left_at = time.time()  # the time of day, as in the host's events
+        self.left_at = time.time()  # wall-clock time, as in the host's events
         self.kill_at = math.inf
 
 
@@ -35,7 +35,7 @@ class Leftovers:
         self._groups[leader] = _Group(command_id)
 
     def end(self, prefix: str, since: float) -> None:
-        """Those of the commands whose ids begin so, and that have ended since then."""
+        """End the groups of commands whose ids begin with `prefix` and that finished after `since`."""
         for leader, group in self._living().items():
             if group.command_id.startswith(prefix) and group.left_at >= since and group.kill_at == math.inf:
                 group.kill_at = time.monotonic() + KILL_AFTER_SECONDS

@@ -1,4 +1,4 @@
-"""The host's side of the keeper. It starts one when there is none, and replaces one that dies."""
+"""The host's connection to the keeper. It starts a keeper when there is none, and replaces one that dies."""
 
 import asyncio
 import base64
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class KeeperLostError(Exception):
-    """The keeper that a command was given to is gone, and what became of the command is unknown."""
+    """The keeper that was given a command is gone, so the command's outcome is unknown."""
 
 
 class KeeperLink:
@@ -42,11 +42,11 @@ class KeeperLink:
         self._progressed = False
         self._epoch = ""
         self.pid: int | None = None
-        self.found_running: frozenset[str] = frozenset()  # what the keeper held when we attached
+        self.found_running: frozenset[str] = frozenset()  # the keeper's commands when this host attached
         self.found_finished: frozenset[str] = frozenset()
 
     async def epoch(self) -> str:
-        """The epoch of a live keeper."""
+        """Return the id of the live keeper, starting one if needed. Every keeper process has a new epoch."""
         async with self._attaching:
             if self._writer is None:
                 try:
@@ -61,29 +61,33 @@ class KeeperLink:
     async def run(
         self, key: str, epoch: str, start: StartRequest, on_output: Callable[[str], None] = lambda _: None
     ) -> CommandExit:
-        """Starts the command unless the keeper has it already, and waits. Cancelling leaves it running."""
-        return await self._listening(key, epoch, _starting(key, start), lambda update: on_output(update["text"]))
+        """Start the command unless the keeper already has it, and wait for its exit. Cancelling leaves it running."""
+        return await self._request_exit(
+            key, epoch, _start_message(key, start), lambda update: on_output(update["text"])
+        )
 
     async def start_unwatched(self, key: str, start: StartRequest) -> None:
-        """Starts a command whose result nobody needs."""
+        """Start a command whose result the keeper need not keep."""
         await self.epoch()
-        self._send(_starting(key, start) | {"isUnwatched": True})
+        self._send(_start_message(key, start) | {"isUnwatched": True})
 
     async def start_job(self, key: str, epoch: str, start: StartRequest, options: JobOptions) -> None:
-        """The same, without the wait."""
-        await self._require(epoch)
-        self._send(_starting(key, start) | {"job": msgspec.to_builtins(options)})
+        """Start a job unless the keeper already has it, without waiting for its exit."""
+        await self._require_epoch(epoch)
+        self._send(_start_message(key, start) | {"job": msgspec.to_builtins(options)})
 
     async def watch(self, key: str, epoch: str, on_frame: Callable[[TerminalFrame], None]) -> CommandExit:
-        """Waits for a job's end, and passes on what it writes to its terminal."""
+        """Wait for a job to exit, and pass its terminal output to `on_frame`."""
         request = {"type": "watch", "id": key}
-        return await self._listening(key, epoch, request, lambda frame: on_frame(msgspec.convert(frame, TerminalFrame)))
+        return await self._request_exit(
+            key, epoch, request, lambda frame: on_frame(msgspec.convert(frame, TerminalFrame))
+        )
 
     async def peek(self, key: str, epoch: str, after: int = 0) -> RecentOutput:
         return msgspec.convert(await self._ask(epoch, {"type": "peek", "id": key, "after": after}), RecentOutput)
 
     async def write(self, key: str, epoch: str, write_id: str, data: bytes) -> WriteResult:
-        """Types into a job, unless this id has been typed already."""
+        """Send input to a job, unless input with this `write_id` was already sent."""
         question = {"type": "write", "id": key, "write": write_id, "data": base64.b64encode(data).decode()}
         return msgspec.convert(await self._ask(epoch, question), WriteResult)
 
@@ -94,15 +98,15 @@ class KeeperLink:
         return msgspec.convert(await self._request(key, epoch, {"type": "stop", "id": key}), CommandExit)
 
     def interrupt(self, key: str) -> None:
-        """Ends a command that another task is waiting for."""
+        """End a command that another task is waiting for."""
         self._send({"type": "stop", "id": key})
 
     def release(self, key: str) -> None:
-        """A job that is still running is ended."""
+        """Let the keeper forget a command and its result. A job that is still running is ended."""
         self._send({"type": "release", "id": key})
 
     def sweep(self, prefix: str, since: float = 0.0) -> None:
-        """Ends what was left running, with `&` or as a daemon, by the commands whose ids begin so, since then."""
+        """End the background processes and daemons that commands with this id prefix have left since `since`."""
         self._send({"type": "sweep", "prefix": prefix, "since": since})
 
     def set_busy(self, *, busy: bool) -> None:
@@ -117,18 +121,18 @@ class KeeperLink:
             self._send({"type": "progress"})
 
     def leave(self, restart_after: float | None) -> None:
-        """Says that the coming end of this host is no crash."""
+        """Tell the keeper that this host is about to exit on purpose."""
         self._send({"type": "leave", "restartAfter": restart_after})
 
     def doze(self) -> None:
-        """Asks for a new host when a job ends, since this one is leaving only for want of work."""
+        """Ask the keeper to start a new host when a job ends, because this host is exiting only for being idle."""
         self._send({"type": "doze"})
 
     def quit(self) -> None:
         self._send({"type": "quit"})
 
     async def replace(self) -> None:
-        """Ends this keeper with its commands, and returns once another has taken its place."""
+        """End this keeper and its commands, and return once a new keeper is running."""
         self.quit()
         if self._reading:
             await asyncio.wait([self._reading])
@@ -143,7 +147,7 @@ class KeeperLink:
                 await writer.wait_closed()
 
     async def _request(self, reply_key: str | int, epoch: str, message: Json) -> Json:
-        await self._require(epoch)
+        await self._require_epoch(epoch)
         self._waiters[reply_key] = asyncio.get_running_loop().create_future()
         self._send(message)
         try:
@@ -151,7 +155,7 @@ class KeeperLink:
         finally:
             del self._waiters[reply_key]
 
-    async def _listening(self, key: str, epoch: str, message: Json, listener: Callable[[Json], None]) -> CommandExit:
+    async def _request_exit(self, key: str, epoch: str, message: Json, listener: Callable[[Json], None]) -> CommandExit:
         self._listeners[key] = listener
         try:
             return msgspec.convert(await self._request(key, epoch, message), CommandExit)
@@ -162,13 +166,13 @@ class KeeperLink:
         number = next(self._questions)
         return await self._request(number, epoch, question | {"question": number})
 
-    async def _require(self, epoch: str) -> None:
+    async def _require_epoch(self, epoch: str) -> None:
         if await self.epoch() != epoch:
             raise KeeperLostError
 
     def _send(self, message: Json) -> None:
         if self._writer and not self._writer.is_closing():
-            self._writer.write(_line(message))
+            self._writer.write(_encode(message))
 
     async def _attach(self) -> bool:
         await asyncio.to_thread(start_keeper, self._root)
@@ -177,12 +181,12 @@ class KeeperLink:
         except (FileNotFoundError, ConnectionError):
             return False
         try:
-            writer.write(_line({"type": "attach", "restart": self._restart, "busy": self._busy}))
+            writer.write(_encode({"type": "attach", "restart": self._restart, "busy": self._busy}))
             attached = json.loads(await reader.readline())
         except BaseException as error:
             writer.close()
             if isinstance(error, ValueError | ConnectionError):
-                return False  # it was on its way out
+                return False  # the keeper was exiting
             raise
         self._writer, self._epoch, self.pid = writer, attached["epoch"], attached["pid"]
         self.found_running, self.found_finished = frozenset(attached["running"]), frozenset(attached["finished"])
@@ -203,7 +207,7 @@ class KeeperLink:
         writer.close()
         self._writer = self.pid = None
         lost = list(self._waiters.values())
-        # Its successor ends the leftover commands, so that they change nothing after we have reported on them.
+        # The next keeper kills the orphaned commands. Wait for it, so they change nothing after they are reported.
         with contextlib.suppress(MoorageError):
             await self.epoch()
         for waiter in lost:
@@ -211,9 +215,9 @@ class KeeperLink:
                 waiter.set_exception(KeeperLostError())
 
 
-def _starting(key: str, start: StartRequest) -> Json:
+def _start_message(key: str, start: StartRequest) -> Json:
     return {"type": "start", "id": key, **msgspec.to_builtins(start)}
 
 
-def _line(message: Json) -> bytes:
-    return json.dumps(message).encode() + b"\n"  # unlike msgspec, this carries variables that are not UTF-8
+def _encode(message: Json) -> bytes:
+    return json.dumps(message).encode() + b"\n"  # unlike msgspec, json accepts variables that are not UTF-8

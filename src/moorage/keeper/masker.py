@@ -1,4 +1,4 @@
-"""Taking secrets out of a stream, before anything keeps or sends it."""
+"""Replaces secrets in a stream of output before anything stores or sends it."""
 
 import re
 
@@ -6,10 +6,10 @@ MASK = b"[secret]"
 
 
 class Masker:
-    """It holds back an ending that could be the start of a secret, except for its first `shown` bytes.
+    """Holds back trailing bytes that could begin a secret, except for the first `shown` of them.
 
-    A terminal needs a few, or a typed letter would not be echoed until the next one. What a secret has before a NUL
-    only says where it stands, and is kept.
+    A terminal needs a few shown, or a typed letter would not be echoed until the next one. If a secret contains a NUL,
+    the part before it is only context that locates the secret, and stays visible.
     """
 
     def __init__(self, secrets: list[str], shown: int = 0) -> None:
@@ -28,7 +28,9 @@ class Masker:
     def _take(self, data: bytes, *, is_last: bool) -> bytes:
         sent = data[: min(self._shown, len(self._held))]
         present = sorted((secret for secret in self._masks if secret in data), key=len, reverse=True)
-        starts = [] if is_last else sorted({start for secret in self._masks for start in _unfinished(data, secret)})
+        starts = (
+            [] if is_last else sorted({start for secret in self._masks for start in _partial_matches(data, secret)})
+        )
         pieces: list[bytes] = []
         done = 0
         for found in re.finditer(b"|".join(map(re.escape, present)), data) if present else ():
@@ -41,8 +43,8 @@ class Masker:
         return b"".join([*pieces, data[done : hold + self._shown]]).removeprefix(sent)
 
 
-def _unfinished(data: bytes, secret: bytes) -> list[int]:
-    """Where each ending that begins the secret starts."""
+def _partial_matches(data: bytes, secret: bytes) -> list[int]:
+    """Return each offset from which the rest of the data is a prefix of the secret."""
     starts = []
     start = max(0, len(data) - len(secret) + 1)
     while (start := data.find(secret[:1], start)) >= 0:

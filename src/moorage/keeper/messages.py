@@ -1,4 +1,4 @@
-"""The keeper's messages, as the host sees them."""
+"""The keeper's messages, as typed values for the host."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -7,7 +7,7 @@ from moorage.core.values import Value
 
 
 class CommandExit(Value, frozen=True, kw_only=True):
-    """`status` is None if it never started. `ended_by` is timeout, stop, error or unknown."""
+    """How a command ended. `status` is None if it never started, and `ended_by` is None if it exited by itself."""
 
     status: int | None = None
     ended_by: Literal["timeout", "stop", "error", "unknown"] | None = None
@@ -19,7 +19,7 @@ class CommandExit(Value, frozen=True, kw_only=True):
 
 
 class StartRequest(Value, frozen=True, kw_only=True):
-    """What to run. `masks` are taken out of its output."""
+    """A command to run. The keeper hides the secrets in `masks` from its output."""
 
     argv: Sequence[str]
     cwd: str
@@ -30,7 +30,7 @@ class StartRequest(Value, frozen=True, kw_only=True):
 
 
 class JobOptions(Value, frozen=True, kw_only=True):
-    """`terminal` is its columns and rows. With `claims_terminal`, the command makes it its controlling one itself."""
+    """`terminal` is columns and rows. With `claims_terminal`, the command itself makes it its controlling terminal."""
 
     terminal: tuple[int, int] | None = None
     claims_terminal: bool = False
@@ -38,7 +38,7 @@ class JobOptions(Value, frozen=True, kw_only=True):
 
 
 class RecentOutput(Value, frozen=True, kw_only=True):
-    """A job's latest output, which ends at the offset `end`. The `status` of a job that is not held is unknown."""
+    """A job's latest output, which ends at the offset `end`. `status` is set if the keeper does not have the job."""
 
     data: bytes = b""
     end: int = 0
@@ -51,7 +51,7 @@ class RecentOutput(Value, frozen=True, kw_only=True):
 
 
 class WriteResult(Value, frozen=True, kw_only=True):
-    """`status` is typed (at this `offset` of the output), conflict, ended, closed, full or unknown."""
+    """The result of sending input to a job. `offset` is the length of its output when the input was sent."""
 
     status: Literal["typed", "conflict", "ended", "closed", "full", "unknown"]
     offset: int = 0

@@ -1,4 +1,4 @@
-"""The host's side of the relays: starting one, and taking over those that an earlier host left."""
+"""The host's side of the relays: it starts new ones, and takes over those that an earlier host left running."""
 
 import asyncio
 import contextlib
@@ -20,14 +20,14 @@ CONNECT_POLL_SECONDS = 0.005
 START_SECONDS = 30
 GREETING_SECONDS = 5
 END_SECONDS = 10
-UNCLAIMED_WORK_SECONDS = 600  # after a crash, sessions under suspicion are resumed one at a time
+UNCLAIMED_WORK_SECONDS = 600  # sessions suspected of causing a crash are resumed one at a time
 QUEUED_LINES = 16
 
 Line = tuple[int, bytes]
 
 
 class NotStartedError(Exception):
-    """`file` is the program or the folder that was the cause, if one was."""
+    """A relay's program could not be started. `file` names the program or folder at fault, if it is known."""
 
     def __init__(self, cause: str, file: str | None = None) -> None:
         super().__init__(cause)
@@ -35,7 +35,7 @@ class NotStartedError(Exception):
 
 
 class RelayLink:
-    """One program's pipes. `keys` are those of the lines that were sent once, and `note` is its user's own."""
+    """The connection to one relay. `keys` are those of the lines sent so far, and `note` is the caller's own data."""
 
     def __init__(self, relay_id: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, hello: Any) -> None:
         self.id = relay_id
@@ -55,48 +55,48 @@ class RelayLink:
         self._reading = asyncio.create_task(self._read())
 
     async def start(self, argv: Sequence[str], cwd: str, env: Mapping[str, str], exit_seconds: float) -> None:
-        self._say(b"start", _json({"argv": argv, "cwd": cwd, "env": dict(env), "exitSeconds": exit_seconds}))
+        self._send(b"start", _json({"argv": argv, "cwd": cwd, "env": dict(env), "exitSeconds": exit_seconds}))
         if failure := await self._started:
             raise NotStartedError(failure["error"], failure["file"])
 
     async def next_line(self) -> Line | None:
-        """With its number, to `drop` it by. None at the end."""
+        """Return the next line with the number to `drop` it by, or None after the last one."""
         if (line := await self._lines.get()) is None:
             self._lines.put_nowait(None)
         self._has_room.set()
         return line
 
     def send(self, line: bytes, key: str | None = None) -> None:
-        """With a key, it is written only if no host has sent that key before."""
+        """Send a line to the program. With a key, the relay writes it only if no host has sent that key before."""
         self.keys.update([key] if key else [])
-        self._say(b"send", b"%s %s" % (key.encode() if key else NO_KEY, line))
+        self._send(b"send", b"%s %s" % (key.encode() if key else NO_KEY, line))
 
     def drop(self, numbers: Iterable[int]) -> None:
-        """These lines have been dealt with, so no later host needs them."""
-        self._say(b"drop", b" ".join(b"%d" % number for number in numbers))
+        """Tell the relay that these lines have been handled, so no later host needs them."""
+        self._send(b"drop", b" ".join(b"%d" % number for number in numbers))
 
     def forget(self, key: str) -> None:
         self.keys.discard(key)
-        self._say(b"forget", key.encode())
+        self._send(b"forget", key.encode())
 
     def set_note(self, note: object) -> None:
-        self._say(b"note", _json(note))
+        self._send(b"note", _json(note))
 
     def kill(self) -> None:
-        self._say(b"kill")
+        self._send(b"kill")
 
     async def end(self) -> None:
-        """Returns once the program has ended, with all that it started."""
+        """End the program and its children, and return once they are gone."""
         self._is_ending = True
         self._has_room.set()
-        self._say(b"end")
+        self._send(b"end")
         try:
             await asyncio.wait([self._reading], timeout=END_SECONDS)
         finally:
             self.detach()
 
     def detach(self) -> None:
-        """Leaves the program running, for the next host. Nothing more is said to it."""
+        """Disconnect, and leave the program running for the next host."""
         self._writer.close()
         self._reading.cancel()
 
@@ -105,7 +105,7 @@ class RelayLink:
             return "was lost with the keeper"
         return f"was killed by signal {-self.status}" if self.status < 0 else f"exited with status {self.status}"
 
-    def _say(self, word: bytes, rest: bytes = b"") -> None:
+    def _send(self, word: bytes, rest: bytes = b"") -> None:
         if not self._writer.is_closing():
             self._writer.write(b"%s %s\n" % (word, rest))
 
@@ -113,14 +113,14 @@ class RelayLink:
         try:
             with contextlib.suppress(OSError, ValueError):
                 while (message := await self._reader.readline()).endswith(b"\n"):
-                    self._hear(*message[:-1].partition(b" ")[::2])
+                    self._handle(*message[:-1].partition(b" ")[::2])
                     while self._lines.qsize() > QUEUED_LINES and not self._is_ending:
                         self._has_room.clear()
                         await self._has_room.wait()
         finally:
             self._finish()
 
-    def _hear(self, word: bytes, rest: bytes) -> None:
+    def _handle(self, word: bytes, rest: bytes) -> None:
         if word == b"line" and not self._is_ending:
             number, _, line = rest.partition(b" ")
             self._lines.put_nowait((int(number), line))
@@ -143,14 +143,14 @@ class RelayLink:
 class Relays:
     def __init__(self, root: Root, keeper: KeeperLink) -> None:
         self._root, self._keeper = root, keeper
-        self._left: list[RelayLink] = []  # by an earlier host, and not yet taken
+        self._unclaimed: list[RelayLink] = []  # left by an earlier host
         self._finding: asyncio.Future[None] | None = None
         self._endings: set[asyncio.Task[None]] = set()
 
     async def start(
         self, name: str, argv: Sequence[str], cwd: str, env: Mapping[str, str], exit_seconds: float
     ) -> RelayLink:
-        """`exit_seconds` is how long the program has to exit once its input is closed. Raises `NotStartedError`."""
+        """Start a program, or raise `NotStartedError`. It gets `exit_seconds` to exit once its input is closed."""
         await self._find()
         path = self._socket(relay_id := new_id(ID_DIGITS))
         relay = StartRequest(
@@ -175,22 +175,22 @@ class Relays:
         return link
 
     async def take(self, name: str) -> RelayLink | None:
-        """The relay with this name that an earlier host left, if there is one."""
+        """Claim the relay with this name that an earlier host left running, if there is one."""
         await self._find()
-        named = (link for link in self._left if link.name == name and link.is_usable)
+        named = (link for link in self._unclaimed if link.name == name and link.is_usable)
         if link := max(named, key=lambda link: len(link.keys), default=None):
-            self._left.remove(link)
+            self._unclaimed.remove(link)
         return link
 
     async def end_unclaimed(self, *, has_open_work: bool) -> None:
-        """A relay with no work of its own may hold state that an open turn needs, such as a browser's page."""
+        """End the unclaimed relays, after a delay if an open turn may need their state, such as a browser's page."""
         await self._find()
-        for link in list(self._left):
-            patience = UNCLAIMED_WORK_SECONDS if link.keys else IDLE_SECONDS if has_open_work else 0
-            self._end_later(link, patience if link.is_usable else 0)
+        for link in list(self._unclaimed):
+            grace = UNCLAIMED_WORK_SECONDS if link.keys else IDLE_SECONDS if has_open_work else 0
+            self._end_later(link, grace if link.is_usable else 0)
 
     async def close(self) -> None:
-        for link in self._left:
+        for link in self._unclaimed:
             link.detach()
         for task in self._endings:
             task.cancel()
@@ -198,13 +198,13 @@ class Relays:
     def _end_later(self, link: RelayLink, seconds: float) -> None:
         async def end() -> None:
             await asyncio.sleep(seconds)
-            if link in self._left:
-                self._left.remove(link)
-            elif was_left:
-                return  # it has been taken meanwhile
+            if link in self._unclaimed:
+                self._unclaimed.remove(link)
+            elif was_unclaimed:
+                return  # it was claimed in the meantime
             await link.end()
 
-        was_left = link in self._left
+        was_unclaimed = link in self._unclaimed
         self._endings.add(task := asyncio.create_task(end()))
         task.add_done_callback(self._endings.remove)
 
@@ -214,7 +214,7 @@ class Relays:
             pattern = self._socket("?" * ID_DIGITS)
             for path in await asyncio.to_thread(lambda: list(pattern.parent.glob(pattern.name))):
                 if link := await _connect(path.stem[-ID_DIGITS:], path):
-                    self._left.append(link)
+                    self._unclaimed.append(link)
                 else:
                     path.unlink(missing_ok=True)
 
@@ -242,4 +242,4 @@ async def _connect(relay_id: str, path: Path) -> RelayLink | None:
 
 
 def _json(value: object) -> bytes:
-    return json.dumps(value).encode()  # unlike msgspec, this carries variables that are not UTF-8
+    return json.dumps(value).encode()  # unlike msgspec, json accepts variables that are not UTF-8

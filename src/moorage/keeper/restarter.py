@@ -1,4 +1,4 @@
-"""Starting a new host when one died with work open."""
+"""Starts a new host when one dies with unfinished work."""
 
 import os
 import subprocess
@@ -17,7 +17,7 @@ LOCK_POLL_SECONDS = 0.02
 class Restarter:
     def __init__(self, root: Root) -> None:
         self._root = root
-        self._how: dict[str, Any] = {}
+        self._launch: dict[str, Any] = {}
         self._child: subprocess.Popen[bytes] | None = None
         self._crashes = 0
         self._failed_starts = 0
@@ -28,15 +28,15 @@ class Restarter:
     def wake_at(self) -> float | None:
         return self._at if self._wanted and self._child is None else None
 
-    def host_attached(self, how: dict[str, Any] | None) -> None:
-        self._how, self._wanted, self._failed_starts = how or {}, False, 0
+    def host_attached(self, launch: dict[str, Any] | None) -> None:
+        self._launch, self._wanted, self._failed_starts = launch or {}, False, 0
 
     def host_progressed(self) -> None:
         self._crashes = 0
 
     def host_left(self, delay: float | None = None) -> None:
-        """With no delay, the host crashed."""
-        self._wanted = bool(self._how)
+        """Schedule a restart after `delay`. None means that the host crashed, so the backoff applies."""
+        self._wanted = bool(self._launch)
         self._at = time.monotonic() + (self._backoff() if delay is None else delay)
 
     def tick(self, now: float) -> None:
@@ -55,16 +55,16 @@ class Restarter:
             self._at = now + self._backoff()
 
     def _start(self, now: float) -> None:
-        self._failed_starts += 1  # until it attaches
+        self._failed_starts += 1  # reset when the new host attaches
         lock = try_lock(self._root.host_lock)
-        if lock is None:  # the old host is still going, or a client is starting a new one
+        if lock is None:  # the old host is still running, or a client is starting a new one
             self._failed_starts -= 1
             self._at = now + LOCK_POLL_SECONDS
             return
         try:
             self._child = subprocess.Popen(
-                [*self._how["argv"], "--lock-fd", str(lock)],
-                env=self._how["env"],
+                [*self._launch["argv"], "--lock-fd", str(lock)],
+                env=self._launch["env"],
                 pass_fds=[lock],
                 start_new_session=True,
             )

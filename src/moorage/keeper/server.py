@@ -1,19 +1,16 @@
-"""The keeper's one loop.
+"""The keeper's event loop.
 
-An id names at most one command for as long as the keeper holds it, and the keeper holds a command
-until the host releases it, which the host does only after it has committed the result. So a host that
-crashed can send `start` again without knowing whether the first one arrived.
+An id names at most one command for as long as the keeper holds it. The keeper holds a command until the host releases
+it, which the host does only after it has committed the result. So a host that crashed can send `start` again without
+knowing whether the first one arrived.
 
-The protocol is one JSON object a line, told apart by `type`. An old keeper will meet a new host, so
-messages and fields are only ever added, and unknown ones are ignored.
+The protocol is one JSON object per line, with a `type`. An old keeper may meet a new host, so messages and fields are
+only ever added, and unknown ones are ignored. `start` may carry `masks`, `isUnwatched` and `job`.
 
     host to keeper: attach, busy, progress, start, stop, release, sweep, leave, quit
+        for jobs: watch, resize, doze, and the questions write and peek
     keeper to host: attached, output, exited
-
-`start` may have `masks`, `isUnwatched` and `job`. For jobs:
-
-    host to keeper: watch, resize, doze, and the questions write and peek
-    keeper to host: frame, answer
+        for jobs: frame, answer
 """
 
 import base64
@@ -56,14 +53,14 @@ class Keeper:
         self._host_is_busy = False
         self._is_leaving = False
         self._restart_after: float | None = None
-        self._is_dozing = False  # the host is away, or about to be, but wants to hear of a job's end
+        self._restarts_on_job_exit = False  # the host is gone or leaving, but must handle a job's exit
         self._running: dict[str, RunningCommand] = {}
         self._results: dict[str, Json] = {}
         self._outputs: dict[str, Path] = {}
-        self._jobs: dict[str, BackgroundCommand] = {}  # until they are released
-        self._writes: dict[tuple[str, str], tuple[bytes, Json]] = {}  # these outlast their jobs
+        self._jobs: dict[str, BackgroundCommand] = {}  # kept until the host releases them
+        self._writes: dict[tuple[str, str], tuple[bytes, Json]] = {}  # kept after their jobs end
         self._unwatched: set[str] = set()  # running commands whose results nobody needs
-        self._offered: set[str] = set()  # the results that the latest host found here
+        self._results_at_attach: set[str] = set()  # the results that the latest host was told of
         self._piped: set[RunningCommand] = set()  # includes those whose background children are still writing
         self._leftovers = Leftovers()
         self._sweeps: list[Sweep] = []
@@ -90,14 +87,14 @@ class Keeper:
     def _is_needed(self) -> bool:
         if self._quitting or not self._root.run.exists():
             return False
-        # Open work may have a dispatch that names this keeper's epoch, whose command has yet to arrive.
+        # A busy host may have logged a dispatch with this keeper's epoch whose command has not arrived yet.
         holds_work = self._running or self._results or self._piped or self._leftovers or self._host_is_busy
         return bool(self._host or holds_work or self._sweeps or time.monotonic() < self._stay_until)
 
     def _watch_signals(self) -> None:
         reader = signal_socket()
         self._selector.register(reader, selectors.EVENT_READ, partial(reader.recv, 4096))
-        # A handler also undoes an "ignore" that was inherited, which commands would inherit in turn.
+        # Setting a handler also clears an inherited SIG_IGN, which commands would otherwise inherit too.
         for number in (signal.SIGCHLD, signal.SIGHUP, signal.SIGQUIT):
             signal.signal(number, lambda *_: None)
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -113,9 +110,13 @@ class Keeper:
                 self._send(message)
         self._leftovers.tick(now)
         while self._sweeps and self._sweeps[0].kill_at <= now:
-            self._sweeps.pop(0).kill(self._spared())
-        if self._is_dozing and self._host is None and (self._jobs.keys() & self._results.keys()) - self._offered:
-            self._is_dozing = False
+            self._sweeps.pop(0).kill(self._live_commands())
+        if (
+            self._restarts_on_job_exit
+            and self._host is None
+            and (self._jobs.keys() & self._results.keys()) - self._results_at_attach
+        ):
+            self._restarts_on_job_exit = False
             self._restarter.host_left(0)
         self._restarter.tick(now)
 
@@ -159,7 +160,7 @@ class Keeper:
             if self._host_is_busy and not (self._is_leaving and self._restart_after is None):
                 self._restarter.host_left(self._restart_after)
             elif not self._is_leaving:
-                self._is_dozing, self._offered = True, set()
+                self._restarts_on_job_exit, self._results_at_attach = True, set()
 
     def _handle(self, peer: Connection, message: Json) -> None:
         if message["type"] == "attach":
@@ -186,7 +187,7 @@ class Keeper:
             case "resize":
                 self._jobs[message["id"]].resize(message["size"])
             case "doze":
-                self._is_dozing = True
+                self._restarts_on_job_exit = True
             case "leave":
                 self._is_leaving, self._restart_after = True, message["restartAfter"]
             case "quit":
@@ -197,19 +198,19 @@ class Keeper:
     def _sweep(self, prefix: str, since: float) -> None:
         self._leftovers.end(prefix, since)
         sweep = Sweep(prefix, since, self._root)
-        if sweep.begin(self._spared()):
+        if sweep.begin(self._live_commands()):
             self._sweeps.append(sweep)
 
-    def _spared(self) -> set[str]:
+    def _live_commands(self) -> set[str]:
         return {key for key, command in self._running.items() if not command.is_ending}
 
     def _attach(self, peer: Connection, message: Json) -> None:
         if self._host:
             self._drop(self._host)
         self._host, self._stay_until, self._is_leaving, self._restart_after = peer, 0, False, None
-        self._host_is_busy, self._is_dozing = message["busy"], False
+        self._host_is_busy, self._restarts_on_job_exit = message["busy"], False
         self._restarter.host_attached(message["restart"])
-        self._offered = set(self._results)
+        self._results_at_attach = set(self._results)
         held = {"running": list(self._running), "finished": list(self._results)}
         self._send({"type": "attached", "epoch": self._epoch, "pid": os.getpid(), **held})
 
@@ -259,7 +260,7 @@ class Keeper:
         )
 
     def _write(self, job: BackgroundCommand | None, key: tuple[str, str], data: bytes) -> Json:
-        """An id is typed once. Asking again gives the first answer, with how much output there was then."""
+        """Send each write id's input only once. A repeat gets the first answer, with its original output offset."""
         digest = hashlib.sha256(data).digest()
         if known := self._writes.get(key):
             return known[1] if known[0] == digest else known[1] | {"status": "conflict"}

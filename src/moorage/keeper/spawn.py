@@ -1,4 +1,4 @@
-"""Starting a keeper. The host does so before its own imports, so that the two start side by side."""
+"""Starts a keeper. The host does this before its own slow imports, so that the two start in parallel."""
 
 import os
 import socket
@@ -10,7 +10,7 @@ from moorage.root import Root, try_lock
 
 
 def start_keeper(root: Root) -> None:
-    """Starts a keeper unless there is one. Its socket takes connections at once."""
+    """Start a keeper unless one is running. Its socket accepts connections at once."""
     lock = try_lock(root.keeper_lock)
     if lock is None:
         return

@@ -1,1 +1,1 @@
-"""What the model can do, and the one wrapper that every call goes through."""
+"""The tools that the model can call, and the wrapper that every call goes through."""

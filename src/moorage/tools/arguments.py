@@ -1,4 +1,4 @@
-"""A tool's arguments: the schema that the model is shown, and the check of what it sends."""
+"""A tool's arguments: the schema that the model is shown, and the validation of what it sends."""
 
 from functools import cache
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ def schema_of(kind: type) -> dict[str, Any]:
     (root,), definitions = msgspec.json.schema_components([kind], ref_template="{name}")
 
     def plain(schema: dict[str, Any]) -> dict[str, Any]:
-        """Inlines references and drops nulls, since some servers take only the simplest schemas."""
+        """Inline references and drop nulls, because some servers accept only the simplest schemas."""
         if "$ref" in schema:
             return plain(definitions[schema["$ref"]])
         if "anyOf" in schema:

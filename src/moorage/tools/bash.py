@@ -1,4 +1,4 @@
-"""Shell commands. The keeper runs them, so they go on when the host dies, and the next host collects them."""
+"""The Bash tool. The keeper runs its commands, so they survive the host, and the next host collects their results."""
 
 import asyncio
 import contextlib
@@ -143,60 +143,60 @@ class Bash(Tool[BashArguments, CommandIntent]):
             return Result(text, "error", events=[ShellMoved(folder=None)])
         if intent.is_sandboxed and not call.is_resumed:
             intent = await with_logins(arguments.command, intent, call)
-        order = _order(arguments, intent, call)
+        spec = _command_spec(arguments, intent, call)
         try:
-            result = await (self._start_job(order, arguments, call) if arguments.is_job else self._run(order, call))
+            result = await (self._start_job(spec, arguments, call) if arguments.is_job else self._run(spec, call))
         except KeeperLostError:
-            result = await asyncio.to_thread(_unknown, order.output)
+            result = await asyncio.to_thread(_unknown_outcome, spec.output)
         if result.status == "error" and "apply_patch: command not found" in result.text:
             result = replace(result, text=f"{result.text}\n[apply_patch works only as a call of its own.]")
-        said = f"{arguments.command}\n{result.text if result.status == 'error' else ''}"
-        if names := withheld_among(said, withheld(call.environment, call.guard, intent.passed)):
+        mentioned = f"{arguments.command}\n{result.text if result.status == 'error' else ''}"
+        if names := withheld_among(mentioned, withheld(call.environment, call.guard, intent.passed)):
             how = f'To ask the user for it, run it again with `needs`: ["${names[0]}"]'
             result = replace(result, text=f"{result.text.rstrip()}\n[Commands do not get {', '.join(names)}. {how}.]")
         is_running = any(isinstance(event, JobChanged) for event in result.events)
-        return await self._with_blocked(result, order, call) if intent.is_sandboxed and not is_running else result
+        return await self._with_sandbox_note(result, spec, call) if intent.is_sandboxed and not is_running else result
 
-    async def _with_blocked(self, result: Result, order: CommandSpec, call: CallContext) -> Result:
-        opens_hooks = any(Path(path).name == "hooks" and ".git" in path for path in order.handoff.writable)
-        texts = await self._sandboxes.finish(call.session_id, order.key, call.scope.folders, opens_hooks=opens_hooks)
+    async def _with_sandbox_note(self, result: Result, spec: CommandSpec, call: CallContext) -> Result:
+        opens_hooks = any(Path(path).name == "hooks" and ".git" in path for path in spec.handoff.writable)
+        texts = await self._sandboxes.finish(call.session_id, spec.key, call.scope.folders, opens_hooks=opens_hooks)
         has_failed = result.status == "error"
-        in_output = blocked.blocked_in(order.shown_as, result.text, call.scope, has_failed=has_failed)
-        shown = [mask(text, call.secrets) for text in in_output]  # the user has been told of the others
+        in_output = blocked.blocked_in(spec.shown_as, result.text, call.scope, has_failed=has_failed)
+        shown = [mask(text, call.secrets) for text in in_output]  # the user was already warned of the other reports
         texts = [*(mask(text, call.secrets) for text in texts), *shown]
         if not (note := blocked.note(texts, result.text, call.guard.mode, has_failed=has_failed)):
             return result
         events = [*result.events, *blocked.warnings(call.state, shown)]
         return replace(result, text=f"{result.text.rstrip()}\n{note}", events=events)
 
-    async def _run(self, order: CommandSpec, call: CallContext) -> Result:
-        ended = await self._launcher.run(order, lambda text: call.show_output(without_report(text)))
-        result = _report(ended, order.output, f" of {duration(order.timeout_seconds)}")
+    async def _run(self, spec: CommandSpec, call: CallContext) -> Result:
+        ended = await self._launcher.run(spec, lambda text: call.show_output(without_report(text)))
+        result = _result_of(ended, spec.output, f" of {duration(spec.timeout_seconds)}")
         last = last_folder(ended.head + ended.tail)
-        if last is not None and (move := await asyncio.to_thread(moved, last, order.handoff, call)):
+        if last is not None and (move := await asyncio.to_thread(moved, last, spec.handoff, call)):
             result = replace(result, text=f"{result.text.rstrip()}\n{move[1]}", events=[move[0]])
         return replace(result, ended_at=ended.ended_at)
 
-    async def _start_job(self, order: CommandSpec, arguments: BashArguments, call: CallContext) -> Result:
-        """It becomes a job with its result. Until then it is this call's, and ends if the call is stopped."""
-        epoch = order.handoff.keeper_epoch
-        await self._launcher.start_job(order, is_pty=arguments.pty, has_input=True)
-        recent = await wait_for_output(self._keeper, order.key, epoch, 0, None if arguments.pty else 0)
+    async def _start_job(self, spec: CommandSpec, arguments: BashArguments, call: CallContext) -> Result:
+        """Start a background command. It becomes a job once this result is committed. Until then a stop ends it."""
+        epoch = spec.handoff.keeper_epoch
+        await self._launcher.start_job(spec, is_pty=arguments.pty, has_input=True)
+        recent = await wait_for_output(self._keeper, spec.key, epoch, 0, None if arguments.pty else 0)
         screen = await unread_output(recent, 0) if arguments.pty else ""
         if recent.exit and (recent.exit.status is None or not arguments.run_in_background):
             ended = replace(recent.exit, head=screen or recent.exit.head, omitted=0)
-            return _report(ended, order.output, f" of {duration(order.timeout_seconds)}")
+            return _result_of(ended, spec.output, f" of {duration(spec.timeout_seconds)}")
         job = Job(
             id=call.id,
-            command=mask(arguments.command, order.secrets),
+            command=mask(arguments.command, spec.secrets),
             keeper_epoch=epoch,
             is_pty=arguments.pty,
             mode=call.guard.mode,
             sender=call.state.allowance.limits.sender,
-            is_confined=order.handoff.is_confined,
+            is_confined=spec.handoff.is_confined,
             read_offset=recent.end if arguments.pty else 0,
         )
-        where = "Type with WriteStdin" if arguments.pty else f"Its output goes to {order.output}"
+        where = "Type with WriteStdin" if arguments.pty else f"Its output goes to {spec.output}"
         text = f"{screen}\n[Running in the background, with ref {job.id}. {where}. You will be told when it exits.]"
         return Result(text.lstrip("\n"), events=[JobChanged(job=job)])
 
@@ -204,10 +204,10 @@ class Bash(Tool[BashArguments, CommandIntent]):
         try:
             ended = await self._keeper.stop(command_key(call.session_id, call.id), intent.keeper_epoch)
         except KeeperLostError:
-            return await asyncio.to_thread(_unknown, _output_file(call))
+            return await asyncio.to_thread(_unknown_outcome, _output_file(call))
         if intent.is_sandboxed:
             await self._sandboxes.finish(call.session_id, command_key(call.session_id, call.id), call.scope.folders)
-        return replace(_report(ended, _output_file(call), ""), ended_at=ended.ended_at)
+        return replace(_result_of(ended, _output_file(call), ""), ended_at=ended.ended_at)
 
     def release(self, call: CallContext) -> None:
         if call.id not in call.state.jobs:
@@ -220,7 +220,7 @@ def require_job_slot(state: SessionState) -> None:
 
 
 def _access(arguments: BashArguments, judged: str, folder: Path, guard: Guard) -> Access:
-    """Rules on files must also meet the command's words as they count from its folder."""
+    """Return the command's access. File rules are also checked against its words as paths from its start folder."""
     access = command_access(judged, arguments.needs, arguments.reason, guard)
     if folder == guard.scope.cwd or not guard.rules.has_restrictions:
         return access
@@ -228,7 +228,7 @@ def _access(arguments: BashArguments, judged: str, folder: Path, guard: Guard) -
     return replace(access, touches=(*access.touches, *command_access(arguments.command, (), "", there).touches))
 
 
-def _order(arguments: BashArguments, intent: CommandIntent, call: CallContext) -> CommandSpec:
+def _command_spec(arguments: BashArguments, intent: CommandIntent, call: CallContext) -> CommandSpec:
     default = NO_LIMIT_SECONDS if arguments.is_job else DEFAULT_TIMEOUT_MS / 1000
     return CommandSpec(
         session_id=call.session_id,
@@ -251,7 +251,7 @@ def _output_file(call: CallContext) -> Path:
     return call.scope.outputs / f"{call.id}.log"
 
 
-def _report(ended: CommandExit, file: Path, limit: str) -> Result:
+def _result_of(ended: CommandExit, file: Path, limit: str) -> Result:
     if ended.ended_by == "error":
         raise ToolError(f"it could not be started: {ended.head}")
     if ended.status is None:
@@ -272,7 +272,7 @@ def _output(ended: CommandExit, file: Path) -> str:
     text = ended.head
     if ended.omitted:
         last_line = text.rpartition("\n")[2]
-        if last_line.count("\r") > 1:  # its last frame is further on
+        if last_line.count("\r") > 1:  # a progress bar, whose final state comes later
             text = text.removesuffix(last_line)
         is_whole = ended.saved >= ended.omitted + HEAD_BYTES + TAIL_BYTES
         kept = "The whole output is" if is_whole else f"The first {ended.saved:,} bytes are"
@@ -282,7 +282,7 @@ def _output(ended: CommandExit, file: Path) -> str:
     return text if not text or text.endswith("\n") else f"{text}\n"
 
 
-def _unknown(file: Path) -> Result:
+def _unknown_outcome(file: Path) -> Result:
     so_far = CommandExit()
     with contextlib.suppress(OSError):
         data = file.read_bytes()

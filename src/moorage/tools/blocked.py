@@ -1,6 +1,6 @@
-"""Telling the model and the user what the sandbox blocked.
+"""Tells the model and the user what the sandbox blocked.
 
-The berth reports connections, keys and limits exactly. A blocked file shows only in the command's output.
+The sandbox process reports connections, keys and limits exactly. A blocked file shows only in the command's output.
 """
 
 import hashlib
@@ -32,7 +32,10 @@ _READ_ONLY_HINT = "The session is in read-only mode, so commands cannot write or
 
 
 def blocked_in(command: str, output: str, scope: Scope | None, *, has_failed: bool) -> list[str]:
-    """Each text completes "The sandbox …". A pipe may hide a failure, so a refused write counts even without one."""
+    """Infer from a command's output what was blocked. Each text completes "The sandbox …".
+
+    A pipe may hide a failure, so a refused write counts even if the command succeeded.
+    """
     found = []
     for line in _REFUSED_WRITE.finditer(output):
         paths = _QUOTED.findall(line[0]) or _PATH.findall(line[0]) or re.findall(r"(\S+): Read-only", line[0])
@@ -55,7 +58,7 @@ def note(blocked: Sequence[str], output: str, mode: str, *, has_failed: bool) ->
 
 
 def warnings(state: SessionState, blocked: Sequence[str]) -> list[HostWarning]:
-    """Those that the user has not had in this session."""
+    """Return warnings for the reports that the user has not yet seen in this session."""
     by_topic = {f"sandbox {hashlib.sha256(clean(text).encode()).hexdigest()[:12]}": text for text in blocked}
     room = max(0, MAX_WARNINGS - sum(topic.startswith("sandbox ") for topic in state.warned))
     new = [topic for topic in by_topic if topic not in state.warned][:room]

@@ -1,4 +1,4 @@
-"""What the tools that change files share, and Write and FormatJson."""
+"""The base class of the tools that change files, and the Write and FormatJson tools."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -30,16 +30,16 @@ class ChangeTool(Tool[A, FileChange]):
     async def plan(
         self, names: Sequence[str], change: Callable[[Mapping[str, Draft]], None], call: CallContext
     ) -> Plan[FileChange]:
-        """`change` is given a draft of each file, by its name as it was written, and runs in a thread."""
+        """Plan a change. `change` runs in a thread, and gets a draft of each file, keyed by its name as written."""
         paths = await asyncio.to_thread(lambda: {name: call.scope.locate(name, writing=True) for name in names})
         if any(clean(str(path)) != str(path) for path in paths.values()):
             raise ToolError("its real name is not valid UTF-8. Use a command for it")
         await self._lock(list(paths.values()), call)
         each = {name: call.guard.path_access(name, path, writing=True) for name, path in paths.items()}
-        access, history = _together(list(each.values())), list(call.state.history)
+        access, history = _combined_access(list(each.values())), list(call.state.history)
         shown = list(dict.fromkeys(map(call.scope.show, paths.values())))
         title = one_line(", ".join(shown), TITLE_WIDTH) if shown[1:] else shown[0]
-        if call.guard.judge(access).action == "refuse":  # nothing is even read
+        if call.guard.judge(access).action == "refuse":  # a refused call does not read its files
             return Plan(title=title, intent=FileChange(str(paths[names[0]]), None, None, ""), access=access)
 
         def plan() -> Plan[FileChange]:
@@ -74,12 +74,12 @@ class ChangeTool(Tool[A, FileChange]):
         return await apply_changes(intent, call, may_begin=may_begin)
 
     async def _lock(self, paths: Sequence[Path], call: CallContext) -> None:
-        for path in sorted(set(paths)):  # in one order, so that two calls never wait for each other
+        for path in sorted(set(paths)):  # a fixed order prevents deadlock
             await call.held.enter_async_context(self._locks.setdefault(path, asyncio.Lock()))
 
 
-def _together(accesses: Sequence[Access]) -> Access:
-    """An approval must not pass for confined while any file lies beyond the bounds."""
+def _combined_access(accesses: Sequence[Access]) -> Access:
+    """Merge the files' accesses. If any file is out of bounds, the whole call is."""
     return Access(
         "edit",
         beyond=" ".join(dict.fromkeys(access.beyond for access in accesses if access.beyond)) or None,

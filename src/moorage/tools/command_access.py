@@ -1,4 +1,4 @@
-"""What a shell command needs, in the terms that modes and rules judge."""
+"""Works out the access that a shell command needs, in the terms that permission modes and rules judge."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ from moorage.workspace.repository import configured_folders
 from moorage.workspace.shell import read_only_commands
 
 NETWORK, UNSANDBOXED = "network", "unsandboxed"
-MOUNTED_OVER = ("/", "/dev", "/proc", "/run", "/tmp")  # opening one would undo what the sandbox puts there
+MOUNTED_OVER = ("/", "/dev", "/proc", "/run", "/tmp")  # granting one would hide the sandbox's own mount
 MAX_CHECKED_WORDS = 500
 
 _ADDS_HOOKS = re.compile(
@@ -47,7 +47,7 @@ def is_login_file(path: Path, guard: Guard) -> bool:
 
 
 async def hooks_needed(command: str, guard: Guard) -> tuple[str, ...]:
-    """A command that is known to add git hooks asks for their folder at once, instead of failing first."""
+    """Return the git hooks folder if the command is known to install hooks, so that it asks before it fails."""
 
     def find() -> tuple[str, ...]:
         forms = (form[2:] if form[1:2] in (["run"], ["exec"], ["-m"]) else form for form in command_forms(command))
@@ -66,7 +66,7 @@ def _hook_folders(guard: Guard) -> list[Path]:
 
 
 def command_access(command: str, needs: tuple[str, ...], reason: str, guard: Guard) -> Access:
-    touches = _touched(command, guard) if guard.rules.has_restrictions else ()
+    touches = _touched_subjects(command, guard) if guard.rules.has_restrictions else ()
     if guard.mode == "full":
         return Access("command", touches=touches)
     if (needs and guard.backend) or granted_variables(needs):
@@ -77,7 +77,7 @@ def command_access(command: str, needs: tuple[str, ...], reason: str, guard: Gua
     if guard.backend and guard.mode == "auto":
         return Access("command", touches=touches)
     unsandboxed = None if guard.backend else guard.no_sandbox
-    parts = _parts(command, guard)
+    parts = _subjects_to_allow(command, guard)
     is_plain = simple_commands(command) is not None
     proposed = dict.fromkeys(propose_rule(part.text) for part in parts if is_plain and not guard.rules.allows(part))
     return Access("command", unsandboxed=unsandboxed, touches=touches, needs=tuple(parts), proposed=tuple(proposed))
@@ -86,29 +86,31 @@ def command_access(command: str, needs: tuple[str, ...], reason: str, guard: Gua
 def _access_beyond(
     command: str, needs: tuple[str, ...], reason: str, guard: Guard, touches: tuple[Subject, ...]
 ) -> Access:
-    """Of a command that asks for more than the sandbox gives."""
+    """Return the access of a command that asks for more than the sandbox gives."""
     paths, whole = granted_paths(needs, guard), command.strip()
     logins = [path for path in paths if is_login_file(path, guard)]
     paths = [path for path in paths if path not in logins]
     hooks = _hook_folders(guard)
-    wishes = [f"write to {path}{', whose scripts your own git will run' * (path in hooks)}" for path in paths]
-    wishes += [f"use the logins in {path}" for path in logins] + (["use the whole network"] if NETWORK in needs else [])
+    requests = [f"write to {path}{', whose scripts your own git will run' * (path in hooks)}" for path in paths]
+    requests += [f"use the logins in {path}" for path in logins] + (
+        ["use the whole network"] if NETWORK in needs else []
+    )
     if UNSANDBOXED in needs:
-        wishes = ["run with no sandbox"]
+        requests = ["run with no sandbox"]
     variables = granted_variables(needs)
-    wish = " and ".join([*wishes, *(f"have the secret variable {name}" for name in variables)])
+    request = " and ".join([*requests, *(f"have the secret variable {name}" for name in variables)])
     subjects = [*(Subject("Writable", str(path)) for path in paths), *(Subject("Env", name) for name in variables)]
     subjects += [Subject("Login", str(path)) for path in logins]
     if NETWORK in needs or UNSANDBOXED in needs:
         leaving = Subject("Unsandboxed", whole)
-        asked = [leaving] if UNSANDBOXED in needs else _short_of(leaving, Subject("Online", whole), guard)
-        subjects = [*asked, *subjects] or [leaving]  # with no needs at all, it would ask
+        asked = [leaving] if UNSANDBOXED in needs else _unless_allowed(leaving, Subject("Online", whole), guard)
+        subjects = [*asked, *subjects] or [leaving]  # empty needs would ask despite the rule
         touches = (*touches, leaving, Subject("Online", whole))
     elif guard.mode != "auto" or not guard.backend:  # the command would need an approval even without the folders
-        subjects += _parts(command, guard) or [Subject("Bash", whole)]
+        subjects += _subjects_to_allow(command, guard) or [Subject("Bash", whole)]
     return Access(
         "command",
-        beyond=f"It asks to {wish}. The model's reason: {reason or 'none given'}",
+        beyond=f"It asks to {request}. The model's reason: {reason or 'none given'}",
         barred=next(
             filter(None, (guard.scope.barred(path, writing=True) for path in paths if path not in hooks)), None
         ),
@@ -118,25 +120,27 @@ def _access_beyond(
 
 
 def stdin_access(job: Job, text: str, guard: Guard) -> Access:
-    """What is typed may be a command in any language, so no `Bash` rule allows it, but each may deny it."""
-    touches = _touched(re.sub(r"[\0-\x08\x0b-\x1f]", "\n", text), guard) if guard.rules.has_restrictions else ()
+    """Return the access for input to a job. It may be any language, so `Bash` rules can deny it but never allow it."""
+    touches = (
+        _touched_subjects(re.sub(r"[\0-\x08\x0b-\x1f]", "\n", text), guard) if guard.rules.has_restrictions else ()
+    )
     typing = Subject("WriteStdin", job.command.strip())
     if not job.is_confined:
         leaving = Subject("Unsandboxed", typing.text)
-        needs = (typing, *_short_of(leaving, Subject("Unsandboxed", f"# job {job.id}"), guard))
+        needs = (typing, *_unless_allowed(leaving, Subject("Unsandboxed", f"# job {job.id}"), guard))
         beyond = "That job is not confined to the sandbox."
         return Access("command", beyond=beyond, touches=(*touches, leaving), needs=needs)
     can_write = guard.mode == "read-only" and job.mode != "read-only"
     return Access("command", beyond="That job can write." if can_write else None, touches=touches, needs=(typing,))
 
 
-def _short_of(leaving: Subject, narrower: Subject, guard: Guard) -> list[Subject]:
-    """A rule that lets the command leave the sandbox allows less too, but an approval of less must not become one."""
+def _unless_allowed(leaving: Subject, narrower: Subject, guard: Guard) -> list[Subject]:
+    """Require `narrower` unless a rule allows `leaving` the sandbox. Approving the former must not grant the latter."""
     return [] if guard.rules.allows(leaving) else [narrower]
 
 
-def _parts(command: str, guard: Guard) -> list[Subject]:
-    """Every part must be allowed, unless it only reads. A script that does more than run commands has no parts."""
+def _subjects_to_allow(command: str, guard: Guard) -> list[Subject]:
+    """Return the script's simple commands that do more than read. A more complex script has no such parts."""
     whole = Subject("Bash", command.strip())
     if (parts := simple_commands(command)) is None:  # only a rule that names this very text will do
         return [whole] if whole.as_rule() in guard.rules.allow else []
@@ -148,7 +152,7 @@ def _parts(command: str, guard: Guard) -> list[Subject]:
     return [Subject("Bash", part) for part in parts if not is_harmless(part)] or [whole]
 
 
-def _touched(command: str, guard: Guard) -> tuple[Subject, ...]:
+def _touched_subjects(command: str, guard: Guard) -> tuple[Subject, ...]:
     forms = list(command_forms(command))
     words = list({word.rpartition("=")[2]: None for form in forms for word in form[1:] if "\n" not in word})
     files = [path for word in words[:MAX_CHECKED_WORDS] for path in guard.scope.named(word, guard.scope.cwd)]

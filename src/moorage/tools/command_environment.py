@@ -1,4 +1,4 @@
-"""Which of a session's variables a command gets. Below full mode, a secret needs `pass_env`, a rule or an approval."""
+"""Chooses the variables that a command gets. Below full mode, a secret needs `pass_env`, a rule or an approval."""
 
 import re
 from collections.abc import Collection, Mapping

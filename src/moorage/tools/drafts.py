@@ -1,6 +1,6 @@
-"""Working out what a call would do to files, with nothing written yet.
+"""Works out what a call would do to files, before anything is written.
 
-The contents of a file that git ignores are stored as private blobs, and its diff has only the model's own text.
+If git ignores a file, its contents are stored as private blobs, and its diff shows only the model's own text.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ from moorage.workspace.textfile import TextFile
 
 
 class CurrentFile(Struct, frozen=True):
-    """A file as a call finds it, with the history from which the model made that call."""
+    """A file as a call finds it, with the history that the model had when it made the call."""
 
     path: Path
     content: bytes | None
@@ -37,7 +37,7 @@ class CurrentFile(Struct, frozen=True):
 
 
 class Draft:
-    """One file's `content` as a call has changed it so far. None is no file. Making one blocks."""
+    """One file's `content` as a call has changed it so far, or None if it is absent. The constructor reads the disk."""
 
     def __init__(self, path: Path, access: Access, call: CallContext, history: Sequence[Entry]) -> None:
         self.path = path
@@ -52,7 +52,7 @@ class Draft:
         self._access, self._call = access, call
 
     def revise(self, change: Callable[[CurrentFile], tuple[bytes, str]], given: object, *, is_whole: bool) -> None:
-        """`change` gives the new bytes and a summary. `given` is the model's text that it draws on."""
+        """Apply `change`, which returns the new bytes and a summary. `given` is the model's text that it uses."""
         before, masked = self.content, MaskedFile(self.content, self._call.secrets)
         file = CurrentFile(self.path, before if is_whole else masked.content, self.is_private, self.history)
         try:
@@ -70,7 +70,7 @@ class Draft:
         self.is_whole |= is_whole
 
     def stored(self) -> tuple[FileChange, list[bytes]]:
-        """The change, and the blobs that it names."""
+        """Return the change, and the blobs that it names."""
         before, after = (None if side is None else self._blob(side) for side in (self.before, self.content))
         change = FileChange(
             path=str(self.path),

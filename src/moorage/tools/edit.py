@@ -1,4 +1,4 @@
-"""Edit: one replacement, several in one file, or a patch to many files. Each is made whole or not at all."""
+"""The Edit tool: one replacement, several in one file, or a patch to many files. Each applies fully or not at all."""
 
 import asyncio
 import os
@@ -43,8 +43,8 @@ class EditArguments(Struct, frozen=True):
     replace_all: bool = False
     edits: Annotated[tuple[Replacement, ...], Meta(max_length=MAX_EDITS, description="Or several, in order")] = ()
     patch: str | None = None
-    workdir: str = ""  # where the paths of a patch count from
-    shell_folder: str | None = None  # for a patch that came as a command, where that changed folder to
+    workdir: str = ""  # the folder that a patch's paths are relative to
+    shell_folder: str | None = None  # for a patch sent as a shell command, the folder that it changed to
 
     def replacements(self) -> Sequence[Replacement]:
         is_single = self.old_string is not None or self.new_string is not None or self.replace_all
@@ -56,7 +56,7 @@ class EditArguments(Struct, frozen=True):
         raise ToolError("give the file's path, and either old_string with new_string, or edits")
 
     def sections(self, shell_folder: str | None) -> list[PatchSection]:
-        """With their paths as they count from the workspace."""
+        """Return the patch's sections, with their paths made relative to the workspace."""
         if self.path or self.edits or self.old_string or self.new_string:
             raise ToolError("a patch names its own files and changes, so give it alone")
         start = self.workdir or ("" if self.shell_folder is None else shell_folder or "")
@@ -70,7 +70,7 @@ class EditArguments(Struct, frozen=True):
 
 
 def patch_sections(arguments: str, shell_folder: str | None) -> list[tuple[PatchSection, str]]:
-    """Each section of a call's patch, with the whole patch. Empty unless the call is a valid patch."""
+    """Pair each section of a call's patch with the whole patch. Return nothing unless the call is a valid patch."""
     try:
         given, _ = parse_arguments(arguments, EditArguments)
         return [(section, given.patch) for section in given.sections(shell_folder)] if given.patch else []
@@ -111,31 +111,31 @@ def _edit(draft: Draft, replacements: Sequence[Replacement]) -> None:
         for number, replacement in enumerate(replacements, 1):
             try:
                 after, found = _replaced(text, replacement, file)
-            except ToolError as problem:
+            except ToolError as error:
                 lead = f"no edit was made, because of edit {number}: " if replacements[1:] else ""
-                raise ToolError(f"{lead}{problem}") from None
+                raise ToolError(f"{lead}{error}") from None
             text, places = TextFile.decode(after), places + found
         lines = changed_lines(file.decode().text, text.text)
         return after, f"edited in {count(places, 'place')}, at {lines}" if lines else "unchanged"
 
     if replacements:
         draft.revise(change, replacements, is_whole=False)
-        draft.private_diff += _own_text(draft, [(each.old_string, each.new_string) for each in replacements])
+        draft.private_diff += _private_diff(draft, [(each.old_string, each.new_string) for each in replacements])
 
 
 def _replaced(text: TextFile, replacement: Replacement, file: CurrentFile) -> tuple[bytes, int]:
-    """In a notebook, the text may be that of the JSON or of a cell. The form that the model last read comes first."""
-    ways = [replace_text]
+    """Apply one replacement. In a notebook, try both the JSON and the cells, starting with the form last read."""
+    strategies = [replace_text]
     if file.path.suffix.lower() == notebooks.SUFFIX and notebooks.notebook_fault(text.encode(text.text)) is None:
-        ways.insert(0 if _was_read_as_cells(file) else 1, replace_in_cells)
-    problems = []
-    for way in ways:
+        strategies.insert(0 if _was_read_as_cells(file) else 1, replace_in_cells)
+    errors = []
+    for strategy in strategies:
         try:
             old, new = replacement.old_string, replacement.new_string
-            return way(text, old, new, everywhere=replacement.replace_all, may_quote=not file.is_ignored)
-        except TextNotFoundError as problem:
-            problems.append(problem)
-    raise problems[0]
+            return strategy(text, old, new, everywhere=replacement.replace_all, may_quote=not file.is_ignored)
+        except TextNotFoundError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 def _was_read_as_cells(file: CurrentFile) -> bool:
@@ -144,8 +144,8 @@ def _was_read_as_cells(file: CurrentFile) -> bool:
     return bool(reads) and notebooks.CELLS_NOTE in reads[-1].text
 
 
-def _own_text(draft: Draft, pairs: Sequence[tuple[str, str]]) -> str:
-    """The diff of an ignored file, which has nothing but what the model wrote."""
+def _private_diff(draft: Draft, pairs: Sequence[tuple[str, str]]) -> str:
+    """Build the diff of an ignored file from the model's own text alone."""
     ended = [[text and text.removesuffix("\n") + "\n" for text in pair] for pair in pairs if draft.is_private]
     return "".join(unified_diff(draft.name, old, new) for old, new in ended)
 
@@ -158,7 +158,7 @@ def _patch(sections: Sequence[PatchSection], call: CallContext, drafts: Mapping[
                 write_whole(draft, section.content)
             elif section.hunks:
                 draft.revise(partial(_patched, section), section, is_whole=False)
-                draft.private_diff += _own_text(draft, [(section.side("-"), section.side("+"))])
+                draft.private_diff += _private_diff(draft, [(section.side("-"), section.side("+"))])
             if section.kind == "delete":
                 _remove(draft, section.path, call)
             elif section.move_to and drafts[section.move_to] is not draft:
@@ -166,8 +166,8 @@ def _patch(sections: Sequence[PatchSection], call: CallContext, drafts: Mapping[
             elif draft.content is None:
                 raise missing_file_error(draft.path)
             draft.summary = draft.summary or "unchanged"
-        except ToolError as problem:
-            raise ToolError(f"no file was changed, because of {draft.name}: {problem}") from None
+        except ToolError as error:
+            raise ToolError(f"no file was changed, because of {draft.name}: {error}") from None
 
 
 def _patched(section: PatchSection, file: CurrentFile) -> tuple[bytes, str]:
@@ -189,18 +189,18 @@ def _remove(draft: Draft, written: str, call: CallContext) -> None:
 
 
 def _move(source: Draft, target: Draft, written: str, call: CallContext) -> None:
-    content, edited, own_text = source.content, source.summary, source.private_diff
+    content, edited, source_diff = source.content, source.summary, source.private_diff
     if target.content and not target.is_whole:
         try:
             require_seen(target.history, target.path, target.content)
-        except ToolError as problem:
-            raise ToolError(f"it would replace {target.name}, and {problem}") from None
+        except ToolError as error:
+            raise ToolError(f"it would replace {target.name}, and {error}") from None
     _remove(source, written, call)
     assert content is not None
     refuse_broken_notebook(target.path, source.before, content)
     target.content, target.mode, target.is_whole = content, source.mode, source.is_whole
     target.is_private |= source.is_private
     target.summary = f"moved here from {source.name}{f', and {edited}' if edited else ''}"
-    target.private_diff = f"{source.name} is moved to {target.name}.\n{own_text}"
+    target.private_diff = f"{source.name} is moved to {target.name}.\n{source_diff}"
     source.summary = f"moved to {target.name}"
     source.private_diff = ""

@@ -1,6 +1,6 @@
-"""What the tools of MCP servers and of clients share: legal names, checked arguments, and an unknown outcome.
+"""The base of tools that another program provides: it makes their names legal and validates their arguments.
 
-A call that may have been sent is never made again. After a crash its answer is picked up, or its outcome is unknown.
+A call that may have been sent is never repeated. After a crash its answer is collected, or its outcome is unknown.
 """
 
 import asyncio
@@ -23,17 +23,17 @@ from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.workspace.errors import ToolError
 from moorage.workspace.images import Picture, prepare_image
 
-MAX_NAME_CHARACTERS = 64  # of a tool, at every provider
+MAX_NAME_CHARACTERS = 64  # the longest tool name that every model provider accepts
 MAX_GROUP_CHARACTERS = 32
 MAX_DESCRIPTION_CHARACTERS = 4000
 MAX_IMAGES = 10
-MAX_FAULTS_SHOWN = 5
+MAX_ERRORS_SHOWN = 5
 
 _HASH_CHARACTERS = 6
 
 
 class ToolDeclaration(Struct, frozen=True, kw_only=True):
-    """A tool, as its maker gives it. One of the `kind` fetch changes nothing, but reaches the network."""
+    """A tool as its provider declares it. A tool of the kind "fetch" changes nothing, but uses the network."""
 
     name: str
     description: str
@@ -46,47 +46,47 @@ class ExternalArguments(Struct, frozen=True):
 
 
 def group_names(names: Iterable[str]) -> dict[str, str]:
-    """With no two underscores together, so that a tool's name has one reading."""
-    plain = {name: re.sub(r"_+", "_", _legal(name)).strip("_") for name in names}
+    """Give each group a legal name with no double underscore, so that a tool's full name splits in only one way."""
+    plain = {name: re.sub(r"_+", "_", _legal_name(name)).strip("_") for name in names}
     return _aliases(plain, MAX_GROUP_CHARACTERS)
 
 
 def tool_names(group: str, names: Iterable[str]) -> dict[str, str]:
     prefix = f"{OUTSIDE}{group}__"
-    aliases = _aliases({name: _legal(name) for name in names}, MAX_NAME_CHARACTERS - len(prefix))
+    aliases = _aliases({name: _legal_name(name) for name in names}, MAX_NAME_CHARACTERS - len(prefix))
     return {name: prefix + alias for name, alias in aliases.items()}
 
 
-def _legal(name: str) -> str:
+def _legal_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
 def _aliases(plain: dict[str, str], room: int) -> dict[str, str]:
-    """A name that is too long, or that a rule could not tell from another, ends in a hash. Order plays no part."""
+    """Add a hash to each name that is too long or that rules could confuse with another, whatever their order."""
     wanted = Counter(alias.lower() for alias in plain.values())
     owned = Counter(alias.lower() for name, alias in plain.items() if name == alias)
 
-    def settled(name: str, alias: str) -> str:
+    def unique(name: str, alias: str) -> str:
         if 0 < len(alias) <= room and (owned if name == alias else wanted)[alias.lower()] == 1:
             return alias
         mark = hashlib.sha256(clean(name).encode()).hexdigest()[:_HASH_CHARACTERS]
         return f"{alias[: room - len(mark) - 1].rstrip('_')}_{mark}".lstrip("_")
 
-    return {name: settled(name, alias) for name, alias in plain.items()}
+    return {name: unique(name, alias) for name, alias in plain.items()}
 
 
 class ExternalIntent(Value, frozen=True):
-    """The relay of the server that was running when the call was dispatched, if it has one."""
+    """Records which relay, if any, ran the tool's server when the call was dispatched."""
 
     relay_id: str | None = None
 
 
 class ExternalTool(Tool[ExternalArguments, ExternalIntent]):
-    """`maker` is the server's or the group's name as the user knows it. A subclass gives `perform`."""
+    """`maker` is the name of the server or group as the user knows it. A subclass implements `perform`."""
 
     beyond: str | None = None  # why a call that may change things leaves the session's bounds
     is_lost_with_host = True
-    instructions = ""  # what the maker says of its tools as a whole
+    instructions = ""  # the provider's instructions for all of its tools
 
     def __init__(self, name: str, maker: str, declared: ToolDeclaration) -> None:
         self.name, self.maker, self.declared = name, maker, declared
@@ -97,21 +97,21 @@ class ExternalTool(Tool[ExternalArguments, ExternalIntent]):
         self._spec = ToolSpec(name=name, description=self.description, parameters=parameters)
 
     async def perform(self, arguments: dict[str, Any], call: CallContext) -> Result:
-        """Raises `ToolError` only if the call is known to have failed."""
+        """Make the call. Raise `ToolError` only if it is known to have failed."""
         raise NotImplementedError
 
     async def destination(self, call: CallContext) -> ExternalIntent:
         return ExternalIntent()
 
     async def resume(self, arguments: dict[str, Any], intent: ExternalIntent, call: CallContext) -> Result:
-        """Settles a call that an earlier host dispatched."""
+        """Get the result of a call that an earlier host dispatched."""
         return unknown_outcome("the host stopped during the call")
 
     def spec(self) -> ToolSpec:
         return self._spec
 
     def parse(self, text: str) -> tuple[ExternalArguments, list[str]]:
-        """Many models send null for an argument that they mean to leave out."""
+        """Parse the arguments. Drop optional nulls, which many models send for arguments that they mean to omit."""
         fields, required = self._spec.parameters["properties"], self._spec.parameters.get("required", ())
 
         def is_meant(name: str, value: object) -> bool:
@@ -123,15 +123,15 @@ class ExternalTool(Tool[ExternalArguments, ExternalIntent]):
         ), []
 
     async def prepare(self, arguments: ExternalArguments, call: CallContext) -> Plan[ExternalIntent]:
-        if faults := await asyncio.to_thread(_faults, self.declared.schema, arguments.values):
-            raise ToolError(f"its arguments are wrong, so it was not run: {'; '.join(faults)}")
+        if problems := await asyncio.to_thread(_schema_errors, self.declared.schema, arguments.values):
+            raise ToolError(f"its arguments are wrong, so it was not run: {'; '.join(problems)}")
         kind, encoded = self.declared.kind, msgspec.json.encode(arguments.values)
-        # A deny rule also holds if it is written with the maker's own names, or with those made legal.
+        # A deny rule may use the provider's original names, or their legal forms.
         written = f"{OUTSIDE}{self.maker}__{self.declared.name}"
         access = Access(
             kind,
             beyond=self.beyond if kind == "call" else None,
-            touches=(Subject(OUTSIDE, written), Subject(OUTSIDE, _legal(written))),
+            touches=(Subject(OUTSIDE, written), Subject(OUTSIDE, _legal_name(written))),
             needs=(Subject(OUTSIDE, self.name),),
         )
         title = one_line(" ".join(f"{name}={_shown(value)}" for name, value in arguments.values.items()), 200)
@@ -154,7 +154,7 @@ def unknown_outcome(cause: str) -> Result:
 
 
 def result_from(parts: Sequence[str | bytes], status: str = "ok") -> Result:
-    """Of texts and images. It blocks."""
+    """Build a result from texts and images. It blocks."""
     texts: list[str] = []
     pictures: list[Picture] = []
     for part in parts:
@@ -166,8 +166,8 @@ def result_from(parts: Sequence[str | bytes], status: str = "ok") -> Result:
             try:
                 pictures.append(prepare_image(part))
                 texts.append(f"[{pictures[-1].description}]")
-            except ToolError as problem:
-                texts.append(f"[An image was left out: {problem}.]")
+            except ToolError as error:
+                texts.append(f"[An image was left out: {error}.]")
     return Result("\n".join(texts), status, tuple(pictures))
 
 
@@ -184,8 +184,8 @@ def _shown(value: object) -> str:
     return msgspec.json.encode(value[:200] if isinstance(value, str) else value).decode()
 
 
-def _faults(schema: dict[str, Any], arguments: dict[str, Any]) -> list[str]:
-    """Against the maker's own schema. If that is broken itself, the maker is left to judge."""
+def _schema_errors(schema: dict[str, Any], arguments: dict[str, Any]) -> list[str]:
+    """Validate against the provider's schema. If the schema itself is broken, leave the check to the provider."""
     from jsonschema import Draft202012Validator, validators
     from referencing import Registry
 
@@ -197,5 +197,5 @@ def _faults(schema: dict[str, Any], arguments: dict[str, Any]) -> list[str]:
     except Exception:
         return []
     causes = [cause for error in errors for cause in error.context or [error]]
-    faults = (f"{cause.json_path}: {one_line(cause.message, 300)}".removeprefix("$: ") for cause in causes)
-    return [fault.removeprefix("$.") for fault in dict.fromkeys(faults)][:MAX_FAULTS_SHOWN]
+    problems = (f"{cause.json_path}: {one_line(cause.message, 300)}".removeprefix("$: ") for cause in causes)
+    return [fault.removeprefix("$.") for fault in dict.fromkeys(problems)][:MAX_ERRORS_SHOWN]

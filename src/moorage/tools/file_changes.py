@@ -1,7 +1,7 @@
-"""Writing the changes of one call: all of them, or none.
+"""Writes the file changes of one call: all of them, or none.
 
-Both contents of each file are stored with the dispatch, so that after a crash the files can be compared with them. The
-call is then finished, confirmed, or taken back and reported as a conflict.
+The old and new contents of each file are stored with the dispatch. After a crash the files are compared with them, and
+the call is finished, confirmed, or rolled back and reported as a conflict.
 """
 
 import asyncio
@@ -24,10 +24,10 @@ from moorage.workspace.textfile import TextFile, visible
 
 
 class FileChange(Value, frozen=True):
-    """`before` and `after` name blobs, and are None for no file. Private blobs come with `private_diff`.
+    """`before` and `after` name blobs, or are None if the file is absent. Private blobs come with a `private_diff`.
 
-    With `is_whole`, the model gave all of the content. `mode` is that of a file that is moved here or deleted. `others`
-    are the call's changes to further files.
+    `is_whole` means that the model gave the entire content. `mode` is the permission bits of a moved or deleted file.
+    `others` are the same call's changes to further files.
     """
 
     path: str
@@ -49,29 +49,31 @@ class _File(Struct, frozen=True):
 
 
 def follow_up_prefix(call_id: str) -> str:
-    """How the ids of a finished call's errands begin. One of them, a formatter say, may have changed the file again."""
+    """Return the id prefix of the host commands that follow a call. One (a formatter, say) may change its files."""
     return f"after-{call_id}-"
 
 
 async def apply_changes(first: FileChange, call: CallContext, *, may_begin: bool) -> Result:
-    """The caller holds the files' locks. A call that has begun to write is finished even if it may not begin."""
-    files = [await _loaded(change, call) for change in (first, *first.others)]
-    errands = [*call.state.host_commands, *call.state.command_results]
-    was_made = any(key.startswith(follow_up_prefix(call.id)) for key in errands)
+    """Write the files, whose locks the caller holds. A call that has begun to write finishes despite `may_begin`."""
+    files = [await _load(change, call) for change in (first, *first.others)]
+    commands = [*call.state.host_commands, *call.state.command_results]
+    was_applied = any(key.startswith(follow_up_prefix(call.id)) for key in commands)
 
     def settle() -> Result:
-        found = [file.after if was_made else read_whole(file.path) for file in files]
-        due = [(file, now) for file, now in zip(files, found, strict=True) if now != file.after]
-        if due and not may_begin and found == [file.before for file in files]:
+        found = [file.after if was_applied else read_whole(file.path) for file in files]
+        pending = [(file, now) for file, now in zip(files, found, strict=True) if now != file.after]
+        if pending and not may_begin and found == [file.before for file in files]:
             return Result(f"Stopped: {', '.join(file.name for file in files)} was not changed.", "cancelled")
-        ours = [file for file, now in zip(files, found, strict=True) if call.is_resumed and _is_ours(file, now)]
-        conflicts = (f for f, now in due if f.path.resolve() != f.path or not (now == f.before or f in ours))
+        ours = [
+            file for file, now in zip(files, found, strict=True) if call.is_resumed and _was_written_by_call(file, now)
+        ]
+        conflicts = (f for f, now in pending if f.path.resolve() != f.path or not (now == f.before or f in ours))
         if conflict := next(conflicts, None):
-            _take_back(ours)
+            _roll_back(ours)
             which = conflict.name if first.others else "it"
             when = "while the host was down, and may or may not have this change" if call.is_resumed else "first"
             raise ToolError(f"conflict: someone else changed {which} {when}. It was left as it is. Read it again")
-        _write([file for file, _ in due], ours)
+        _write([file for file, _ in pending], ours)
         return _result(files)
 
     temp = call.scope.temp
@@ -80,7 +82,7 @@ async def apply_changes(first: FileChange, call: CallContext, *, may_begin: bool
     return await call.write_files(written, settle)
 
 
-async def _loaded(change: FileChange, call: CallContext) -> _File:
+async def _load(change: FileChange, call: CallContext) -> _File:
     async def content(name: str | None) -> bytes | None:
         if name is None:
             return None
@@ -92,8 +94,8 @@ async def _loaded(change: FileChange, call: CallContext) -> _File:
     return _File(change, path, call.scope.show(path), await content(change.before), await content(change.after))
 
 
-def _is_ours(file: _File, found: bytes | None) -> bool:
-    """Whether this call, before a crash, wrote all or part of what is there."""
+def _was_written_by_call(file: _File, found: bytes | None) -> bool:
+    """Whether this call wrote all or part of the found content before a crash."""
     if found == file.before:
         return False
     if found is None or file.after is None:
@@ -101,24 +103,24 @@ def _is_ours(file: _File, found: bytes | None) -> bool:
     return found == file.after or is_torn(found, file.before or b"", file.after)
 
 
-def _write(due: Sequence[_File], done: Sequence[_File]) -> None:
-    """Deletions come last, so that a file that is moved is never in neither place."""
-    new_folders = {folder for file in due for folder in file.path.parents if not os.path.lexists(folder)}
+def _write(pending: Sequence[_File], done: Sequence[_File]) -> None:
+    """Write the files. Deletions come last, so that a moved file always exists in at least one place."""
+    new_folders = {folder for file in pending for folder in file.path.parents if not os.path.lexists(folder)}
     written = list(done)
     try:
-        for file in sorted(due, key=lambda file: file.after is None):
+        for file in sorted(pending, key=lambda file: file.after is None):
             _put(file, file.before, file.after)
             written.append(file)
     except (OSError, ToolError):
-        _take_back(written)
+        _roll_back(written)
         for folder in sorted(new_folders, reverse=True):
             with contextlib.suppress(OSError), parent_of(folder) as parent:
                 os.rmdir(folder.name, dir_fd=parent)
         raise
 
 
-def _take_back(files: Sequence[_File]) -> None:
-    """Removals come last here too. If a file cannot be put back, its moved copy therefore stays."""
+def _roll_back(files: Sequence[_File]) -> None:
+    """Restore the files. Deletions come last, so the moved copy stays if its original cannot be restored."""
     for file in sorted(files, key=lambda file: file.before is None):
         try:
             _put(file, file.after, file.before)

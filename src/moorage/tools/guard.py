@@ -1,3 +1,5 @@
+"""The permissions that a session's tool calls are checked against."""
+
 from collections.abc import Collection
 from pathlib import Path
 
@@ -16,7 +18,7 @@ Backend = Bubblewrap | Seatbelt
 
 
 class Guard(Struct, frozen=True, kw_only=True):
-    """The bounds on a session just now. With no `backend`, `no_sandbox` says why."""
+    """A session's current mode, rules, folders and sandbox. If there is no sandbox `backend`, `no_sandbox` says why."""
 
     mode: Mode
     rules: Rules
@@ -31,7 +33,7 @@ class Guard(Struct, frozen=True, kw_only=True):
         return decide(self.mode, access, self.rules)
 
     def path_access(self, written: str, path: Path, *, writing: bool) -> Access:
-        """A rule holds for the name that was given as well as for where it leads."""
+        """Return the access to a file. Rules apply both to the name as written and to its real path."""
         names = {str(path), str(self.scope.absolute(written))}
         families = ("Read", "Edit") if writing else ("Read",)
         return Access(

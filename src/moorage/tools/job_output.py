@@ -1,4 +1,4 @@
-"""Waiting for what a job has to say, and putting it into words for the model."""
+"""Waits for a job's output, and renders it as text for the model."""
 
 import asyncio
 import time
@@ -11,7 +11,7 @@ from moorage.keeper.messages import RecentOutput
 POLL_SECONDS = 0.04
 PROMPT_QUIET_SECONDS = 0.3
 QUIET_SECONDS = 2.0
-PATIENCE_SECONDS = 10.0
+MAX_WAIT_SECONDS = 10.0
 MAX_SHOWN_CHARACTERS = 20_000
 MAX_REPLAYED_BYTES = 48 << 10  # of output that was read before, and may still be on the screen
 
@@ -19,9 +19,9 @@ MAX_REPLAYED_BYTES = 48 << 10  # of output that was read before, and may still b
 async def wait_for_output(
     keeper: KeeperLink, key: str, epoch: str, offset: int, seconds: float | None = None
 ) -> RecentOutput:
-    """Waits for the job's end, or for those seconds, or with none until its output after `offset` has paused.
+    """Wait until the job exits, or for `seconds`, or by default until its output after `offset` pauses.
 
-    A pause within a line is likely a prompt, and a pause after a whole one is likely work.
+    A pause within a line is probably a prompt, and a pause after a complete line is probably work in progress.
     """
     began = changed = time.monotonic()
     quiet = QUIET_SECONDS
@@ -31,14 +31,14 @@ async def wait_for_output(
             offset, changed = recent.end, now
             if text := plain_text(recent.data[-500:].decode(errors="replace")).strip("\r"):
                 quiet = QUIET_SECONDS if text.endswith("\n") and recent.size else PROMPT_QUIET_SECONDS
-        until = min(changed + quiet, began + PATIENCE_SECONDS) if seconds is None else began + seconds
+        until = min(changed + quiet, began + MAX_WAIT_SECONDS) if seconds is None else began + seconds
         if recent.exit or recent.status or now >= until:
             return await keeper.peek(key, epoch)
         await asyncio.sleep(POLL_SECONDS)
 
 
 async def unread_output(recent: RecentOutput, offset: int, limit: int = MAX_SHOWN_CHARACTERS) -> str:
-    """The output after `offset`. Of a terminal, the whole screen, and the lines that have left it since."""
+    """Return the output after `offset`. For a terminal, return the screen and the lines that scrolled off since."""
     new = recent.since(offset)
     if recent.size:
         old = recent.data[: len(recent.data) - len(new)][-MAX_REPLAYED_BYTES:]

@@ -1,3 +1,5 @@
+"""The tools that load groups of further tools, and call them."""
+
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from msgspec import Struct
@@ -30,10 +32,10 @@ class LoadArguments(Struct, frozen=True):
 
 
 class LoadTools(Tool[LoadArguments, NoIntent]):
-    """Loading is the result itself: the fold reads it from the log, so it lasts across steps and restarts.
+    """The logged result is what marks a group as loaded, so loading lasts across steps and restarts.
 
-    `catalog` is by name, in lower case. An MCP server may share its name with one of the host's own groups. The
-    groups that are `ready` need no loading, so they are not listed.
+    `catalog` is keyed by lower-case name, which an external group may share with a built-in one. The `ready` groups
+    need no loading, so the description does not list them.
     """
 
     name = "load_tools"
@@ -67,16 +69,17 @@ class LoadTools(Tool[LoadArguments, NoIntent]):
                 tools += await self._load(group)
             except (ToolError, MoorageError) as error:
                 problems[f"tools {group.name}"] = left_out(group.name, error)
-        warnings = problems | _crowding(groups[0].name, len(tools), call)
+        warnings = problems | _too_many_tools_warning(groups[0].name, len(tools), call)
         events = [HostWarning(topic=key, text=text) for key, text in warnings.items() if key not in call.state.warned]
         if problems and not tools:
             return Result(
                 "\n".join([*problems.values(), *(["Go on without them."] if events else [])]), "error", events=events
             )
         names = ", ".join(tool.name for tool in tools) or "no more tools: the group is empty"
-        said = next((tool.instructions for tool in tools if isinstance(tool, ExternalTool)), "")
+        instructions = next((tool.instructions for tool in tools if isinstance(tool, ExternalTool)), "")
         lines = [f"You now have {head_and_tail(names, MAX_LISTED_CHARACTERS)}.", *problems.values()]
-        lines += [f"Their server says:\n{head_and_tail(said, MAX_INSTRUCTION_CHARACTERS)}"] if said else []
+        if instructions:
+            lines.append(f"Their server says:\n{head_and_tail(instructions, MAX_INSTRUCTION_CHARACTERS)}")
         return Result("\n".join(lines), loaded=groups[0].name.lower(), events=events)
 
     def _groups(self, arguments: LoadArguments) -> Sequence[ToolGroup]:
@@ -87,19 +90,19 @@ class LoadTools(Tool[LoadArguments, NoIntent]):
         return groups
 
 
-def _crowding(group: str, added: int, call: CallContext) -> dict[str, str]:
+def _too_many_tools_warning(group: str, added: int, call: CallContext) -> dict[str, str]:
     before = len(call.state.context.tools) if call.state.context else 0
     if group.lower() in call.state.loaded or before + added <= MAX_CHAT_TOOLS:
         return {}
     text = (
         f"With {group}, the session has {before + added} tools. After a compaction, some providers get only the "
-        f"first {MAX_CHAT_TOOLS}. To load fewer of an MCP server's, name them in its `tools` setting."
+        f"first {MAX_CHAT_TOOLS}. To load fewer of a server's, name them in its `tools` setting."
     )
     return {"many tools": text}
 
 
 class CallTool(Tool[NoArguments, NoIntent]):
-    """A call that names a tool is logged as that tool's own, so only one that names none gets here."""
+    """A call that names a tool is logged as a call of that tool, so only a call that names none reaches this class."""
 
     name = CALL_TOOL
     description = "Call a tool that a notice has described."

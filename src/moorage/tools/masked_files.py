@@ -1,7 +1,7 @@
-"""Changing a file that holds secrets, which the model has seen only as masks.
+"""Changes a file that holds secrets, which the model has seen only as masks.
 
-A change is made to the file as the model saw it, and each mask then gets its value back. The contents that are stored
-for recovery have a tag in each secret's place, so no value enters the log.
+A change is applied to the file as the model saw it, and each mask then gets its value back. The contents that are
+stored for recovery have a tag in each secret's place, so no value enters the log.
 """
 
 import hashlib
@@ -20,7 +20,7 @@ _HOW = "Copy a value with a command, as in `grep ^NAME= .env >> FILE`, or have t
 
 
 class MaskedFile:
-    """`content` is what the model sees of it. `_values` has the text behind each mask, with its place."""
+    """`content` is the file as the model sees it. `_values` and `_places` hold each mask's text and its context."""
 
     def __init__(self, content: bytes | None, secrets: Sequence[str]) -> None:
         self._values: list[str] = []
@@ -28,7 +28,7 @@ class MaskedFile:
         self.content = content and _rewritten(content, lambda text: self._mask(text, secrets))
 
     def restore(self, after: bytes, arguments: object, history: Sequence[Entry]) -> bytes:
-        """`after` was made from `content`, by a call with these arguments."""
+        """Put the secrets back into `after`, which a call with these arguments made from `content`."""
         return _rewritten(after, lambda text: self._restore(text, history, names_a_mask=MASK in repr(arguments)))
 
     def _mask(self, text: str, secrets: Sequence[str]) -> str:
@@ -36,7 +36,7 @@ class MaskedFile:
             self._values.append(value)
             return lead + MASK
 
-        text = _replace(text, [*secrets, MASK], hide)  # a mask that the file itself has stands for itself
+        text = _replace(text, [*secrets, MASK], hide)  # a literal mask in the file stands for itself
         self._places = _places(text)
         return text
 
@@ -57,7 +57,7 @@ class MaskedFile:
         return re.sub(re.escape(MASK), lambda _: next(values), text)
 
     def _match(self, places: list[tuple[str, str]]) -> list[str]:
-        """A mask is known by its unchanged line, or else by the name before it, or else as the only one left."""
+        """Identify each mask by its unchanged line, else by the name before it, else as the only one left."""
         unused = list(range(len(self._places)))
         chosen: dict[int, int] = {}
         for part in (0, 1):
@@ -104,7 +104,7 @@ def _tag(value: str, salt: str) -> str:
 
 
 def _replace(text: str, secrets: Sequence[str], by: Callable[[str, str], str]) -> str:
-    """`by` is given the text that stays before a secret, and its value."""
+    """Replace each secret with the result of `by`, which gets the context before the secret and its value."""
     present = {secret.replace("\0", ""): secret for secret in secrets if secret.replace("\0", "") in text}
     if not present:
         return text
@@ -113,7 +113,7 @@ def _replace(text: str, secrets: Sequence[str], by: Callable[[str, str], str]) -
 
 
 def _places(text: str) -> list[tuple[str, str]]:
-    """For each mask, its line up to there, and the last word of that."""
+    """For each mask, return its line up to the mask, and the last word of that text."""
     places = []
     for found in re.finditer(re.escape(MASK), text):
         lead = text[max(0, found.start() - _CONTEXT_CHARACTERS) : found.start()].rpartition("\n")[2]
@@ -123,7 +123,7 @@ def _places(text: str) -> list[tuple[str, str]]:
 
 
 def _rewritten(content: bytes, change: Callable[[str], str]) -> bytes:
-    """A binary file is left as it is."""
+    """Apply `change` to the file's text. A binary file is left as it is."""
     try:
         file = TextFile.decode(content)
     except ToolError:

@@ -1,4 +1,4 @@
-"""The checks that keep a file tool from destroying what the model has not seen. Each raises `ToolError`."""
+"""The checks that keep a file tool from destroying content that the model has not seen. Each raises `ToolError`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def refuse_new_cut_marker(before: bytes | None, after: bytes) -> None:
 
 
 def refuse_broken_notebook(path: Path, before: bytes | None, after: bytes) -> None:
-    """A notebook that is broken already may be repaired in several steps."""
+    """Refuse to break a valid notebook. One that is already broken may be repaired in several steps."""
     if path.suffix.lower() != notebooks.SUFFIX or (fault := notebooks.notebook_fault(after)) is None:
         return
     if not before or notebooks.notebook_fault(before) is None:

@@ -1,4 +1,4 @@
-"""Giving an install the logins of the user's private registries, after an approval. They stay masked in its output."""
+"""Gives a package install the user's logins for private registries, after an approval. Its output masks them."""
 
 import asyncio
 
@@ -15,7 +15,7 @@ _VARIABLES = {"python": ("PIP_", "UV_"), "node": ("NPM_", "YARN_", "PNPM_"), "ru
 
 
 async def with_logins(command: str, intent: CommandIntent, call: CallContext) -> CommandIntent:
-    """An install that is refused them runs without, since it may need only public packages."""
+    """Add the approved logins to the intent. If one is refused the install still runs, as it may not need it."""
     guard, environment = call.guard, call.environment
     files = [file for file in guard.package_settings if file.servers and str(file.path) not in intent.logins]
     mirrors = [name for name in withheld(environment, guard, intent.passed) if without_secret(name, environment[name])]
@@ -26,15 +26,15 @@ async def with_logins(command: str, intent: CommandIntent, call: CallContext) ->
     async def is_allowed(subject: Subject, reason: str) -> bool:
         if guard.rules.denying([subject]):
             return False
-        is_settled = guard.rules.allows(subject) and not guard.rules.asking([subject])
-        return is_settled or await call.ask_midway(subject, f"{reason} The install can read it, and it stays masked.")
+        is_granted = guard.rules.allows(subject) and not guard.rules.asking([subject])
+        return is_granted or await call.ask_midway(subject, f"{reason} The install can read it, and it stays masked.")
 
     for file in (file for file in files if file.tool in tools):
         reason = f"An install wants to reach {', '.join(file.servers)}, with your login from {file.path}."
         if await is_allowed(Subject("Login", str(file.path)), reason):
             intent = replace(intent, logins=(*intent.logins, str(file.path)), passed=(*intent.passed, *file.variables))
-    starts = tuple(start for tool in tools for start in _VARIABLES.get(tool, ()))
-    for name in (name for name in mirrors if name.upper().startswith(starts)):
+    prefixes = tuple(start for tool in tools for start in _VARIABLES.get(tool, ()))
+    for name in (name for name in mirrors if name.upper().startswith(prefixes)):
         if await is_allowed(Subject("Env", name), f"An install wants your login for the registry in {name}."):
             intent = replace(intent, passed=(*intent.passed, name))
     return intent

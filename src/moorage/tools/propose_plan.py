@@ -1,3 +1,5 @@
+"""The ProposePlan tool, with which the model asks to leave read-only mode."""
+
 from typing import Annotated
 
 from msgspec import Meta, Struct

@@ -1,3 +1,5 @@
+"""The AskUserQuestion tool."""
+
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -12,7 +14,7 @@ MAX_OPTIONS = 20
 
 
 class Option(Struct, frozen=True):
-    """Models that learned another agent's tool send these in place of strings."""
+    """Models that were trained on another agent's tool send options as objects instead of strings."""
 
     label: str
 

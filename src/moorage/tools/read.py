@@ -1,3 +1,5 @@
+"""The Read tool, for text files, folders, images, PDFs and notebooks."""
+
 import asyncio
 import contextlib
 import hashlib
@@ -27,7 +29,7 @@ HASHED_BLOCK_BYTES = 1 << 20
 
 
 class ReadIntent(Value, frozen=True):
-    """The intent of a call that only reads: the real path that it was allowed."""
+    """The real path that a read-only call was allowed to read."""
 
     path: str
 
@@ -88,9 +90,9 @@ def _read(path: Path, arguments: ReadArguments, call: CallContext) -> Result:
             raise ToolError("it is a binary file. Inspect it with a command such as `file` or `od`")
         if path.suffix.lower() == notebooks.SUFFIX and not arguments.raw:
             content = start + file.read(documents.MAX_BYTES)
-            if notebooks.notebook_fault(content) is None:  # a broken one is shown as it is, to be mended
+            if notebooks.notebook_fault(content) is None:  # a broken one is shown raw, so it can be repaired
                 return _read_notebook(path, content, arguments)
-        digest = _digest(file)  # taken first, so that a change during the read leaves it out of date
+        digest = _digest(file)  # hashed first, so that a change during the read makes the digest stale
         window = read_window(file, encoding, arguments.offset, arguments.limit)
     if digest is None:
         return Result(window.text)
@@ -122,7 +124,7 @@ def _read_pdf(content: bytes, arguments: ReadArguments) -> Result:
 
 
 def _read_notebook(path: Path, content: bytes, arguments: ReadArguments) -> Result:
-    """The cells are not the whole file, so they do not let Write replace it."""
+    """Show a notebook's cells. They are not the whole file, so this read does not let Write replace it."""
     cells = documents.notebook_cells(content)
     window = read_window(io.BytesIO(cells.text.encode()), Encoding(), arguments.offset, arguments.limit)
     pictures: list[Picture] = []
@@ -135,7 +137,7 @@ def _read_notebook(path: Path, content: bytes, arguments: ReadArguments) -> Resu
 
 
 def _digest(file: BinaryIO) -> str | None:
-    """None for a file that is too large for Write to replace."""
+    """Return the file's SHA-256, or None if it is too large for Write to replace."""
     if os.fstat(file.fileno()).st_size > MAX_EDITED_BYTES:
         return None
     file.seek(0)

@@ -1,4 +1,4 @@
-"""The sessions' berths, as the host knows them: starting and finding them, their questions, and what they blocked."""
+"""The host's side of the sandbox processes: it starts or finds them, answers their requests and keeps their reports."""
 
 import asyncio
 import contextlib
@@ -19,13 +19,13 @@ from moorage.root import Root
 from moorage.workspace.errors import ToolError
 from moorage.workspace.sandbox.policy import MAX_MESSAGE_BYTES, SandboxPolicy
 
-MAX_UNTOLD = 50  # reports that the model has yet to get, for each session
+MAX_PENDING_REPORTS = 50  # for each session, the reports that the model has not received yet
 
 _MODULE = "moorage.workspace.sandbox.berth"
 
 
 class SandboxRequest(Struct, frozen=True):
-    """What a running command wants: what a rule of this `family` and `subject` would give it."""
+    """A running command asks for the access that a rule with this `family` and `subject` would grant."""
 
     family: str
     subject: str
@@ -35,17 +35,17 @@ class SandboxRequest(Struct, frozen=True):
 
 class SandboxListener(Protocol):
     async def decide(self, session_id: str, request: SandboxRequest) -> bool:
-        """It is cancelled if nobody waits for the answer any more."""
+        """Answer a request. The task is cancelled if no command waits for the answer any more."""
 
     def blocked(self, session_id: str, text: str) -> None: ...
 
 
 class SandboxGoneError(Exception):
-    """It exited, as it does when it has been idle."""
+    """The sandbox process exited, as it does after being idle."""
 
 
 class SandboxLink:
-    """`pid` is the process whose namespaces commands enter, and `port` that of the proxy."""
+    """The connection to one sandbox process. Commands enter the namespaces of `pid`, and `port` is the proxy's."""
 
     def __init__(self, hello: Json, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.pid: int = hello["pid"]
@@ -67,7 +67,7 @@ class SandboxLink:
         return None
 
     async def follow(self, on_message: Callable[[Json], None]) -> None:
-        """Until the berth is gone."""
+        """Dispatch messages until the sandbox process exits."""
         try:
             with contextlib.suppress(OSError):
                 while (line := await self._reader.readline()).endswith(b"\n"):
@@ -92,7 +92,7 @@ class SandboxLink:
             self._writer.write(json.dumps(message).encode() + b"\n")
 
     async def call(self, message: Json) -> str:
-        """What went wrong, if anything."""
+        """Send a message and wait for the reply, which is an error text, or empty on success."""
         if self._writer.is_closing():
             raise SandboxGoneError
         self._replies[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
@@ -105,13 +105,13 @@ class SandboxLink:
 
 class SandboxProcesses:
     def __init__(self, root: Root, run: Callable[[list[str]], Awaitable[str]]) -> None:
-        """`run` runs a program through the keeper, and returns what it complained of."""
+        """`run` runs a program through the keeper, and returns its error text if it fails."""
         self._root, self._run = root, run
         self.listener: SandboxListener | None = None
         self._links: dict[str, SandboxLink] = {}
         self._opening: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._untold: dict[str, list[tuple[str, str]]] = {}
+        self._reports: dict[str, list[tuple[str, str]]] = {}
 
     async def find(self, session_id: str) -> SandboxLink | None:
         async with self._opening.setdefault(session_id, asyncio.Lock()):
@@ -123,23 +123,23 @@ class SandboxProcesses:
                 return link
             folder = self._root.sandbox_folder(session_id)
             await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
-            socket = await asyncio.to_thread(self._root.socket, f"berth-{session_id}")
-            complaint = await self._run([sys.executable, "-P", "-m", _MODULE, str(folder), str(socket), *holder])
-            if complaint or (link := await self._connect(session_id)) is None:
-                raise ToolError(f"its sandbox could not be started: {complaint or 'it ended at once'}")
+            socket = await asyncio.to_thread(self._socket, session_id)
+            error = await self._run([sys.executable, "-P", "-m", _MODULE, str(folder), str(socket), *holder])
+            if error or (link := await self._connect(session_id)) is None:
+                raise ToolError(f"its sandbox could not be started: {error or 'it ended at once'}")
             return link
 
     async def leave(self, session_id: str, key: str) -> None:
-        """The command with this key has ended."""
+        """Tell the sandbox process that the command with this key has ended."""
         if link := await self.find(session_id):
             with contextlib.suppress(SandboxGoneError):
                 await link.call({"type": "leave", "key": key})
 
     def take_reports(self, session_id: str, is_wanted: Callable[[str], bool]) -> list[str]:
-        """Those about the commands whose keys are wanted. Each completes "The sandbox …"."""
-        reports = self._untold.pop(session_id, [])
+        """Remove and return the reports on the wanted commands. Each text completes "The sandbox …"."""
+        reports = self._reports.pop(session_id, [])
         if rest := [report for report in reports if not is_wanted(report[0])]:
-            self._untold[session_id] = rest
+            self._reports[session_id] = rest
         return [text for key, text in reports if is_wanted(key)]
 
     async def close(self) -> None:
@@ -149,11 +149,14 @@ class SandboxProcesses:
             await asyncio.wait(self._tasks)
 
     async def _connect(self, session_id: str) -> SandboxLink | None:
-        link = await SandboxLink.connect(await asyncio.to_thread(self._root.socket, f"berth-{session_id}"))
+        link = await SandboxLink.connect(await asyncio.to_thread(self._socket, session_id))
         if link:
             self._links[session_id] = link
             self._spawn(self._follow(session_id, link))
         return link
+
+    def _socket(self, session_id: str) -> Path:
+        return self._root.socket(f"berth-{session_id}")  # a sandbox from before an upgrade listens under this name
 
     def _spawn(self, work: Awaitable[None]) -> asyncio.Task[None]:
         self._tasks.add(task := asyncio.ensure_future(work))
@@ -169,20 +172,22 @@ class SandboxProcesses:
             for task in deciding.values():
                 task.cancel()
 
-    def _receive(self, session_id: str, link: SandboxLink, deciding: dict[str, asyncio.Task[None]], said: Json) -> None:
+    def _receive(
+        self, session_id: str, link: SandboxLink, deciding: dict[str, asyncio.Task[None]], message: Json
+    ) -> None:
         async def decide(listener: SandboxListener) -> None:
-            allow = await listener.decide(session_id, msgspec.convert(said, SandboxRequest))
-            del deciding[said["id"]]
-            link.send({"type": "answer", "id": said["id"], "allow": allow})
+            allow = await listener.decide(session_id, msgspec.convert(message, SandboxRequest))
+            del deciding[message["id"]]
+            link.send({"type": "answer", "id": message["id"], "allow": allow})
 
         if self.listener is None:
             return
-        if said["type"] == "ask":
-            deciding[said["id"]] = self._spawn(decide(self.listener))
-        elif said["type"] == "withdrawn" and (task := deciding.pop(said["id"], None)):
+        if message["type"] == "ask":
+            deciding[message["id"]] = self._spawn(decide(self.listener))
+        elif message["type"] == "withdrawn" and (task := deciding.pop(message["id"], None)):
             task.cancel()
-        elif said["type"] == "blocked":
-            untold = self._untold.setdefault(session_id, [])
-            if (report := (said["key"], said["text"])) not in untold and len(untold) < MAX_UNTOLD:
-                untold.append(report)
-                self.listener.blocked(session_id, said["text"])
+        elif message["type"] == "blocked":
+            pending = self._reports.setdefault(session_id, [])
+            if (report := (message["key"], message["text"])) not in pending and len(pending) < MAX_PENDING_REPORTS:
+                pending.append(report)
+                self.listener.blocked(session_id, message["text"])

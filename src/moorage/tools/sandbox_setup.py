@@ -1,4 +1,4 @@
-"""What a sandbox is given besides its mounts: its policy, its variables, and the programs that git uses in it."""
+"""Builds what a sandbox needs besides its mounts: its policy, its variables, and git's helper programs."""
 
 import contextlib
 import os
@@ -23,7 +23,7 @@ from moorage.workspace.sandbox.packages import cache_variables, proxy_variables
 from moorage.workspace.sandbox.policy import SandboxPolicy
 
 MAX_DENIED_FILES = 200
-MEMORY_SHARE = 0.75  # of the machine's, for one session
+MEMORY_SHARE = 0.75  # of the machine's memory, for one session
 TASKS_IN_A_PROCESS = 8  # the kernel's limit counts threads
 
 _AGENTS = ("SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "TMUX", "DISPLAY", "WAYLAND_DISPLAY")
@@ -36,7 +36,7 @@ def bare_python() -> str:
 
 
 def git_logins(guard: Guard, environment: Mapping[str, str]) -> list[str] | None:
-    """The files of the authorities that the user's git trusts, or None if it has no logins to lend. It blocks."""
+    """Return the CA files that the user's git trusts, or None if git has no stored logins to use. It blocks."""
     home = environment.get("HOME", "")
     files = [environment.get("GIT_CONFIG_GLOBAL", f"{home}/.gitconfig"), "/etc/gitconfig"]
     files += [f"{environment.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git/config"]
@@ -77,14 +77,14 @@ def sandbox_policy(guard: Guard, environment: Mapping[str, str], authorities: li
 
 
 def changeable_folders(guard: Guard) -> list[Path]:
-    """Where the agent can write unasked."""
+    """Return the folders that the agent can write to without an approval."""
     scope = guard.scope
     named = (*guard.settings.writable_roots, *patterns(guard.rules.allow, "Writable"))
     return [*scope.folders, *(scope.resolve(re.split(r"[^/]*[*?]", root)[0]) for root in named if root[:1] != "*")]
 
 
 def writable_roots(guard: Guard) -> list[Path]:
-    """A rule with a wildcard spares the approval for a folder that it matches, but names none to open."""
+    """Return the extra writable folders. A wildcard rule only skips an approval, so it adds no folder here."""
     scope = guard.scope
     named = [root for root in patterns(guard.rules.allow, "Writable") if not re.search(r"[*?]", root)]
     # A root inside the workspace is writable already, and a command could have made it a link to anywhere.
@@ -100,7 +100,7 @@ def writable_roots(guard: Guard) -> list[Path]:
 
 
 def denied_files(guard: Guard, family: str) -> list[Path]:
-    """What the deny rules of a family name, as far as it can be found without walking the workspace."""
+    """Return the files that a rule family denies, as far as they can be found without walking the workspace."""
     found: list[Path] = []
     for pattern in patterns(guard.rules.deny, family):
         shallow = pattern.removeprefix("**/").removesuffix("/**")
@@ -120,7 +120,7 @@ def write_tools(folder: Path, seen_at: Path) -> None:
 
 
 def write_if_changed(file: Path, text: str) -> Path:
-    """A running command may be reading it, so it is replaced whole."""
+    """Replace the file atomically, because a running command may be reading it."""
     data = text.encode(errors="surrogateescape")
     if not (file.exists() and file.read_bytes() == data):
         scratch = file.with_name(f"{file.name}.{os.urandom(4).hex()}")
@@ -133,7 +133,7 @@ def write_if_changed(file: Path, text: str) -> Path:
 def sandbox_variables(
     environment: Mapping[str, str], layout: Layout, tools: Path, proxy_port: int | None, *, lends_logins: bool
 ) -> dict[str, str]:
-    """With no `proxy_port`, the command has the machine's own network. `tools` is as the command sees it."""
+    """Return a command's variables. With no `proxy_port` it uses the network directly. `tools` is a sandbox path."""
     variables = {name: value for name, value in environment.items() if name not in _AGENTS}
     if "PATH" in variables:
         variables["PATH"] = ":".join(map(outside_run, variables["PATH"].split(":")))

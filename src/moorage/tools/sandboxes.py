@@ -1,4 +1,4 @@
-"""Running commands in the sandbox: finding one that works, and what goes before and after each command."""
+"""Finds a sandbox backend that works, and prepares and cleans up the sandbox around each command."""
 
 import asyncio
 import contextlib
@@ -35,8 +35,8 @@ from moorage.workspace.sandbox.policy import SandboxPolicy
 from moorage.workspace.sandbox.seatbelt import Seatbelt
 
 START_SECONDS = 20
-MAX_KEPT_LAUNCHES = 256
-MAX_TOLD_CHARACTERS = 4000  # of a command's text, which an approval may show
+MAX_CACHED_LAUNCHES = 256
+MAX_SHOWN_CHARACTERS = 4000  # of a command's text, which an approval may show
 
 
 class Launch(Struct, frozen=True):
@@ -44,25 +44,25 @@ class Launch(Struct, frozen=True):
     environment: dict[str, str]
 
     def lost_a_mount(self, ended: CommandExit) -> bool:
-        """Whether all that happened is that a socket went away just before it was to be covered."""
+        """Whether the sandbox failed only because a socket vanished just before it was to be hidden."""
         covered = [path for source, path in pairwise(self.prefix) if source == os.devnull]
         is_bwrap = ended.status == 1 and re.fullmatch(r"bwrap: [^\n]*\n", ended.head)
         return bool(is_bwrap) and any(path in ended.head for path in covered)
 
 
 class SandboxSpec(Struct, frozen=True, kw_only=True):
-    """The sandbox that a command is to have. `logins` are the settings files that it sees with their logins."""
+    """The sandbox that a command is to have. `logins` are the settings files that it sees with their logins intact."""
 
     guard: Guard
     environment: Mapping[str, str]
-    outer: Mapping[str, str]  # the session's own, with its secrets, for what the berth does outside
+    outer: Mapping[str, str]  # the session's full environment, for what the sandbox process runs outside
     granted: Sequence[Path] = ()
     logins: Sequence[Path] = ()
     with_network: bool = False
 
 
-class _Kept(Struct, frozen=True):
-    wish: SandboxSpec
+class _Prepared(Struct, frozen=True):
+    spec: SandboxSpec
     link: SandboxLink
     launch: Launch
     for_readers: Launch
@@ -77,12 +77,12 @@ class Sandboxes:
         self._root, self._keeper = root, keeper
         self.processes = SandboxProcesses(root, self._run)
         self.root_tag = root.tag
-        self._kept: dict[str, _Kept] = {}
+        self._prepared: dict[str, _Prepared] = {}
         self._working: dict[Backend, Backend] = {}
-        self._settling = threading.Lock()
+        self._git_settings_lock = threading.Lock()
 
     async def find(self, environment: Mapping[str, str], writable: Sequence[Path]) -> tuple[Backend | None, str]:
-        """A sandbox that has really been run, or else why there is none."""
+        """Return a backend that has passed a trial run, or None and the reason why there is none."""
         backend: Backend = Seatbelt()
         if sys.platform != "darwin":
             bwrap, nsenter = await asyncio.to_thread(
@@ -91,12 +91,12 @@ class Sandboxes:
             if not (bwrap and nsenter):
                 return None, f"Install {'util-linux' if bwrap else 'bubblewrap'} to get one."
             backend = Bubblewrap(bwrap, nsenter)
-        if backend not in self._working:  # a failure is not remembered, since the user may mend its cause
+        if backend not in self._working:  # a failure is not cached, since the user may fix its cause
             best = replace(backend, python=setup.bare_python()) if isinstance(backend, Bubblewrap) else None
             if best and not await self._run(await asyncio.to_thread(best.probe_python)):
                 self._working[backend] = best
-            elif complaint := await self._run(backend.probe()):
-                return None, f"{backend.name} is installed but cannot start: {complaint}"
+            elif error := await self._run(backend.probe()):
+                return None, f"{backend.name} is installed but cannot start: {error}"
         return self._working.setdefault(backend, backend), ""
 
     def cache(self, cwd: Path) -> Path:
@@ -119,36 +119,36 @@ class Sandboxes:
         )
 
     async def launch(
-        self, session_id: str, wish: SandboxSpec, key: str, command: str, *, only_reads: bool = False
+        self, session_id: str, spec: SandboxSpec, key: str, command: str, *, only_reads: bool = False
     ) -> Launch:
-        """For the command with this key. `finish` must follow once it has ended."""
-        if (backend := wish.guard.backend) is None:
-            raise ToolError(f"the sandbox that it was to run in is gone. {wish.guard.no_sandbox}")
-        for _ in range(3):  # an idle berth may be exiting just now
+        """Prepare the sandbox for the command with this key. Call `finish` once the command has ended."""
+        if (backend := spec.guard.backend) is None:
+            raise ToolError(f"the sandbox that it was to run in is gone. {spec.guard.no_sandbox}")
+        for _ in range(3):  # an idle sandbox process may be exiting just now
             link = await self.processes.open(session_id, backend.holder())
-            kept, appeared = await asyncio.to_thread(self._make_ready, session_id, backend, wish, link, command)
-            self._tell_of_new(session_id, appeared)
-            self._kept.pop(session_id, None)
-            self._kept[session_id] = kept
-            if len(self._kept) > MAX_KEPT_LAUNCHES:
-                del self._kept[next(iter(self._kept))]
-            link.set_policy(kept.policy)
+            prepared, appeared = await asyncio.to_thread(self._prepare_cached, session_id, backend, spec, link, command)
+            self._report_new_settings(session_id, appeared)
+            self._prepared.pop(session_id, None)
+            self._prepared[session_id] = prepared
+            if len(self._prepared) > MAX_CACHED_LAUNCHES:
+                del self._prepared[next(iter(self._prepared))]
+            link.set_policy(prepared.policy)
             entering = {
                 "key": key,
-                "command": command[:MAX_TOLD_CHARACTERS],
-                "gitFolders": [*map(str, kept.git_folders)],
+                "command": command[:MAX_SHOWN_CHARACTERS],
+                "gitFolders": [*map(str, prepared.git_folders)],
             }
             with contextlib.suppress(SandboxGoneError):
-                if problem := await link.call({"type": "enter", **entering}):
-                    raise ToolError(f"its sandbox could not be prepared: {problem}")
-                launch = kept.for_readers if only_reads else kept.launch
+                if error := await link.call({"type": "enter", **entering}):
+                    raise ToolError(f"its sandbox could not be prepared: {error}")
+                launch = prepared.for_readers if only_reads else prepared.launch
                 return replace(launch, environment=for_pnpm(launch.environment)) if "pnpm" in command else launch
         raise ToolError("its sandbox ended as it started")
 
     async def finish(
         self, session_id: str, key: str, folders: Sequence[Path], *, opens_hooks: bool = False
     ) -> list[str]:
-        """What the sandbox blocked for a command that has ended. Each text completes "The sandbox …"."""
+        """Clean up after a command, and return what the sandbox blocked. Each text completes "The sandbox …"."""
         await self.processes.leave(session_id, key)
         blocked = self.processes.take_reports(session_id, lambda other: other in (key, ""))
         return [*blocked, *await self.save_git_settings(session_id, folders, opens_hooks=opens_hooks)]
@@ -156,97 +156,102 @@ class Sandboxes:
     async def save_git_settings(
         self, session_id: str, folders: Sequence[Path], *, opens_hooks: bool = False
     ) -> list[str]:
-        """The same for git's settings alone, which a command that still runs may have changed."""
+        """Save the harmless git settings that commands have changed, and report the rest. A command may still run."""
         try:
-            outcome = await asyncio.to_thread(self._settle, session_id, folders, opens_hooks=opens_hooks)
+            outcome = await asyncio.to_thread(self._sync_git_settings, session_id, folders, opens_hooks=opens_hooks)
         except (ToolError, OSError) as error:
-            return self._tell(session_id, [f"could not save git's settings ({error})"])
-        self._tell_of_new(session_id, outcome.appeared)
+            return self._report(session_id, [f"could not save git's settings ({error})"])
+        self._report_new_settings(session_id, outcome.appeared)
         text = f"did not save these git settings, which could make git run programs: {_named(outcome.refused)}"
-        return self._tell(session_id, [text] if outcome.refused else [])
+        return self._report(session_id, [text] if outcome.refused else [])
 
-    def _tell_of_new(self, session_id: str, settings: list[str]) -> None:
-        """The user's own git replaces the config as it writes, which lifts its mount for a process that is running."""
+    def _report_new_settings(self, session_id: str, settings: list[str]) -> None:
+        """Warn of new risky settings. The user's git replaces its config, which unmounts it for a running process."""
         text = f"saw {_named(settings)} set in git's config while a process ran. If that was not you, remove it"
-        self._tell(session_id, [text] if settings else [])
+        self._report(session_id, [text] if settings else [])
 
-    def _tell(self, session_id: str, texts: list[str]) -> list[str]:
+    def _report(self, session_id: str, texts: list[str]) -> list[str]:
         if listener := self.processes.listener:
             for text in texts:
                 listener.blocked(session_id, text)
         return texts
 
     def forget(self, session_id: str) -> None:
-        self._kept.pop(session_id, None)
+        self._prepared.pop(session_id, None)
 
     def renew_policy(self, session_id: str, guard: Guard) -> None:
-        """So that what has just been allowed stays open even if the host dies."""
-        if kept := self._kept.get(session_id):
-            authorities = kept.policy["authorities"] if kept.policy["lendsLogins"] else None
-            kept.link.set_policy(setup.sandbox_policy(guard, kept.wish.outer, authorities))
+        """Send the policy again, so that what was just allowed stays allowed even if the host dies."""
+        if prepared := self._prepared.get(session_id):
+            authorities = prepared.policy["authorities"] if prepared.policy["lendsLogins"] else None
+            prepared.link.set_policy(setup.sandbox_policy(guard, prepared.spec.outer, authorities))
 
     def _git_settings(self, session_id: str) -> GitSettings:
         return GitSettings(self._root.sandbox_folder(session_id) / "git")
 
-    def _settle(self, session_id: str, folders: Sequence[Path], *, opens_hooks: bool = False) -> SyncResult:
-        with self._settling:
-            return self._git_settings(session_id).settle(lambda: _git(folders), folders, opens_hooks=opens_hooks)
+    def _sync_git_settings(self, session_id: str, folders: Sequence[Path], *, opens_hooks: bool = False) -> SyncResult:
+        with self._git_settings_lock:
+            return self._git_settings(session_id).sync(lambda: _git(folders), folders, opens_hooks=opens_hooks)
 
-    def _make_ready(
-        self, session_id: str, backend: Backend, wish: SandboxSpec, link: SandboxLink, command: str
-    ) -> tuple[_Kept, list[str]]:
-        """Working out the mounts costs more than making them, so they are kept until what they rest on changes."""
-        kept, folders = self._kept.get(session_id), wish.guard.scope.folders
-        if not (kept and kept.link is link and kept.wish == wish and layout_fingerprint(kept.watched) == kept.found):
-            kept = self._prepare(session_id, backend, wish, link)
-        appeared = self._settle(session_id, folders).appeared if kept.git_folders else []
-        if "git" in command and trusted_program("git-lfs", wish.outer, folders):
-            git = replace(_git(folders), variables={"PATH": kept.policy["environment"].get("PATH", os.defpath)})
-            add_lfs_hooks(git, kept.git_folders, is_wanted="git lfs" in command)
-        was_in_use = bool(appeared) and any((folder / "commondir").exists() for folder in kept.git_folders)
-        return kept, appeared if was_in_use else []
+    def _prepare_cached(
+        self, session_id: str, backend: Backend, spec: SandboxSpec, link: SandboxLink, command: str
+    ) -> tuple[_Prepared, list[str]]:
+        """Working out the mounts costs more than making them, so they are cached until their inputs change."""
+        prepared, folders = self._prepared.get(session_id), spec.guard.scope.folders
+        if not (
+            prepared
+            and prepared.link is link
+            and prepared.spec == spec
+            and layout_fingerprint(prepared.watched) == prepared.found
+        ):
+            prepared = self._prepare(session_id, backend, spec, link)
+        appeared = self._sync_git_settings(session_id, folders).appeared if prepared.git_folders else []
+        if "git" in command and trusted_program("git-lfs", spec.outer, folders):
+            git = replace(_git(folders), variables={"PATH": prepared.policy["environment"].get("PATH", os.defpath)})
+            add_lfs_hooks(git, prepared.git_folders, is_wanted="git lfs" in command)
+        was_in_use = bool(appeared) and any((folder / "commondir").exists() for folder in prepared.git_folders)
+        return prepared, appeared if was_in_use else []
 
-    def _prepare(self, session_id: str, backend: Backend, wish: SandboxSpec, link: SandboxLink) -> _Kept:
-        guard, scope, tools = wish.guard, wish.guard.scope, self.tools(session_id)
+    def _prepare(self, session_id: str, backend: Backend, spec: SandboxSpec, link: SandboxLink) -> _Prepared:
+        guard, scope, tools = spec.guard, spec.guard.scope, self.tools(session_id)
         watched = watched_paths(scope)
         found = layout_fingerprint(watched)  # before the layout, so that a change in between shows next time
         setup.write_tools(tools, seen_at := backend.tools_seen_at(tools))
-        layout, settings = self.layout(guard, wish.granted), self._git_settings(session_id)
+        layout, settings = self.layout(guard, spec.granted), self._git_settings(session_id)
         git_folders = [f for f in configured_folders(scope.folders, scope.nested) if f in layout.writable]
-        with self._settling:
+        with self._git_settings_lock:
             settings.add(git_folders if backend.shows_copies else ())
         copies = {
             file.path: setup.write_if_changed(tools / f"settings-{number}", file.clean)
             for number, file in enumerate(guard.package_settings)
-            if file.path not in wish.logins and file.path in scope.private
+            if file.path not in spec.logins and file.path in scope.private
         }
         layout = replace(
             layout,
-            hidden=[path for path in layout.hidden if path not in wish.logins],
+            hidden=[path for path in layout.hidden if path not in spec.logins],
             tools=tools,
             copies=copies,
             git_copies={folder: settings.copy_of(folder) for folder in git_folders},
             max_tasks=guard.settings.max_processes * setup.TASKS_IN_A_PROCESS,
         )
-        authorities, port = setup.git_logins(guard, wish.outer), None if wish.with_network else link.port
+        authorities, port = setup.git_logins(guard, spec.outer), None if spec.with_network else link.port
         variables = setup.sandbox_variables(
-            wish.environment, layout, seen_at, port, lends_logins=authorities is not None
+            spec.environment, layout, seen_at, port, lends_logins=authorities is not None
         )
         variables |= backend.variables(layout)
-        launch = prefixed_launch(backend.wrap(layout, link.pid, with_network=wish.with_network), variables)
-        # Any new file could be one that a rule denies, so such mounts are never kept.
-        is_lasting = not (patterns(guard.rules.deny, "Read") or patterns(guard.rules.deny, "Edit"))
-        policy = setup.sandbox_policy(guard, wish.outer, authorities)
+        launch = prefixed_launch(backend.wrap(layout, link.pid, with_network=spec.with_network), variables)
+        # Any new file could match a deny rule, so mounts that depend on such rules are never cached.
+        is_cacheable = not (patterns(guard.rules.deny, "Read") or patterns(guard.rules.deny, "Edit"))
+        policy = setup.sandbox_policy(guard, spec.outer, authorities)
         for_readers = launch
-        # Its last step costs as much as the rest, and the machine's own `cat` or `grep` has no use for what it closes.
-        if isinstance(backend, Bubblewrap) and policy["environment"] == wish.outer:
-            prefix = replace(backend, python=None).wrap(layout, link.pid, with_network=wish.with_network)
+        # `confine.py` doubles the start-up cost, and the system's `cat` or `grep` cannot use what it blocks.
+        if isinstance(backend, Bubblewrap) and policy["environment"] == spec.outer:
+            prefix = replace(backend, python=None).wrap(layout, link.pid, with_network=spec.with_network)
             for_readers = prefixed_launch(prefix, variables)
         held = git_folders if backend.shows_copies else []
-        return _Kept(wish, link, launch, for_readers, policy, held, watched, found if is_lasting else None)
+        return _Prepared(spec, link, launch, for_readers, policy, held, watched, found if is_cacheable else None)
 
     async def _run(self, argv: list[str]) -> str:
-        """What it complained of, if it failed."""
+        """Run a setup program through the keeper. Return its last line of output if it fails, or else ""."""
         key = f"setup-{new_id()}"
         output = str(self._root.outputs / key)
         start = StartRequest(
@@ -262,7 +267,7 @@ class Sandboxes:
 
 
 def prefixed_launch(prefix: list[str], variables: Mapping[str, str]) -> Launch:
-    """Variables that make a program load code are set only after the programs of the `prefix` have run."""
+    """Build a launch that sets loader variables (such as LD_PRELOAD) only after the `prefix` programs have run."""
     outer = without_loader_variables(variables)
     inner = [f"{name}={value}" for name, value in variables.items() if name not in outer]
     return Launch([*prefix, "/usr/bin/env", *inner] if inner else prefix, outer)

@@ -1,8 +1,9 @@
-"""Glob and Grep. They skip what git ignores unless they are aimed at it, and an empty result says what was skipped."""
+"""The Glob and Grep tools. They skip ignored files unless aimed at them, and an empty result says what was skipped."""
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -35,17 +36,18 @@ class SearchTool(Tool[A, ReadIntent]):
         self._sandboxes = sandboxes
 
     def _search(self, target: Path, globs: Sequence[str], call: CallContext, *, with_ignored: bool) -> Search:
-        """It blocks. A search follows names as it goes, so only the sandbox can keep it in bounds."""
+        """Build a search. It blocks. Ripgrep resolves names as it goes, so only the sandbox can keep it in bounds."""
         guard, backend = call.guard, call.guard.backend
         is_file = not target.is_dir()
         folder = target.parent if is_file else target
-        matches: Callable[[str], bool] = glob_matcher(*globs)
+        matches = glob_matcher(*globs)
+        layout = partial(self._sandboxes.layout, guard, is_read_only=True)
         return Search(
             folder=folder,
             file=target.name if is_file else None,
-            matches=lambda name: matches(name) and _is_open(target, name, call),
+            matches=lambda name: matches(name) and _may_show(target, name, call),
             scope=call.scope,
-            jail=lambda at: backend.viewer(self._sandboxes.layout(guard, is_read_only=True), at) if backend else [],
+            sandbox_prefix=lambda at: backend.wrap_search(layout(), at) if backend else [],
             with_ignored=with_ignored or is_file or _is_aimed_at_ignored(folder, globs, call),
         )
 
@@ -79,7 +81,7 @@ class Glob(SearchTool[GlobArguments]):
 
 
 def _split(arguments: GlobArguments) -> tuple[str, str]:
-    """A pattern that leads out of its folder names the folder to search, which is then what needs approval."""
+    """Return the folder and the pattern. A pattern that leaves its folder sets the folder, which may need approval."""
     lead = re.match(r"(/|~/|\.\./)([^*?\[{/]*/)*", arguments.pattern)
     if not lead:
         return arguments.path, arguments.pattern
@@ -106,7 +108,7 @@ class GrepArguments(Struct, frozen=True):
     include_ignored: bool = False
 
     def options(self) -> list[str]:
-        """Ripgrep's, for what counts as a match."""
+        """Return the ripgrep options that decide what counts as a match."""
         chosen = {
             "--ignore-case": self.ignore_case,
             "--fixed-strings": self.literal,
@@ -150,7 +152,7 @@ async def _matching_lines(search: Search, arguments: GrepArguments) -> SearchRes
 
 
 def _is_aimed_at_ignored(folder: Path, globs: Sequence[str], call: CallContext) -> bool:
-    """Whether the path, with the folders that a glob spells out, leads to where git would ignore any new file."""
+    """Whether the path, followed by the glob's literal folders, is a place where git would ignore any new file."""
     lead = re.match(r"([^*?\[{!/]+/)*", globs[0]) if len(globs) == 1 else None
     aim = call.scope.absolute(lead[0] if lead and lead[0] else ".", folder)
     return (
@@ -160,8 +162,8 @@ def _is_aimed_at_ignored(folder: Path, globs: Sequence[str], call: CallContext) 
     )
 
 
-def _is_open(folder: Path, name: str, call: CallContext) -> bool:
-    """A search shows no file that is denied or needs its own approval, nor a private one below a home folder."""
+def _may_show(folder: Path, name: str, call: CallContext) -> bool:
+    """Whether a search may show this file: it must not be denied, private, or in need of its own approval."""
     path = f"{folder}/{name}"
     closed = (own for own in call.scope.private if not folder.is_relative_to(own))
     is_private = any(f"{path}/".startswith(f"{own}/") for own in closed)
@@ -183,7 +185,7 @@ async def _report(found: SearchResult, search: Search, pattern: Sequence[str], c
 
 
 async def _skipped(search: Search, pattern: Sequence[str]) -> str:
-    """Looks briefly through the files that a search with no results left out."""
+    """Briefly search the files that an empty search skipped, and describe what was found."""
     what = "ignored or binary" if pattern else "ignored"
     wider = replace(search, with_ignored=True, limit=MAX_SKIPPED_NAMED, seconds=SKIPPED_SECONDS)
     try:

@@ -1,6 +1,6 @@
-"""The folder that the next command starts in. Each command has a new shell, so the log keeps the folder for it.
+"""Tracks the folder that the next command starts in. Each command has a new shell, so the log keeps the folder.
 
-A command that may change folder prints its last one as it exits, in an escape sequence, since a read-only sandbox has
+A command that may change folder prints its final one in an escape sequence as it exits, because a read-only sandbox has
 nowhere to write. Any program could print that sequence, so the folder is checked like any path from the model.
 """
 
@@ -22,17 +22,17 @@ _REPORT = re.compile(r"\x1b]moorage;([^\x07]*)\x07")
 
 
 def start_folder(workdir: str, call: CallContext) -> Path | None:
-    """None if the folder that the shell was left in can no longer be used. It blocks."""
+    """Return the folder to start in, or None if the shell's last folder can no longer be used. It blocks."""
     if not workdir:
         kept = Path(call.state.shell_folder or call.scope.cwd)
-        return kept if kept == call.scope.cwd or _may_stay(kept, call) else None
+        return kept if kept == call.scope.cwd or _is_usable(kept, call) else None
     if not call.scope.locate(workdir, writing=False).is_dir():
         raise ToolError(f"its workdir, {workdir[:200]}, is not a folder")
     return Path(clean(str(call.scope.resolve(workdir))))
 
 
 def as_judged(command: str, folder: Path, call: CallContext) -> str:
-    """What rules and approvals see, since the same words do something else in another folder."""
+    """Return the command as rules and approvals see it: with its folder, which changes what the words mean."""
     if folder == call.scope.cwd:
         return command
     shown = call.scope.show(folder)
@@ -41,7 +41,7 @@ def as_judged(command: str, folder: Path, call: CallContext) -> str:
 
 
 def as_run(command: str, intent: CommandIntent, *, keeps_folder: bool) -> str:
-    """What is added goes on the command's first line, so that the shell's errors have the right line numbers."""
+    """Return the command as it is run. Additions go on its first line, so shell errors keep their line numbers."""
     entering = f"cd -- {shlex.quote(intent.folder)} || exit; " if intent.folder else ""
     return entering + (_REPORTING if keeps_folder and _MOVES.search(command) else "") + command
 
@@ -55,10 +55,10 @@ def last_folder(output: str) -> str | None:
 
 
 def moved(last: str, intent: CommandIntent, call: CallContext) -> tuple[ShellMoved, str] | None:
-    """The event and the note for the model, if the command ended in another folder than it began. It blocks."""
+    """Return the event and the note for the model, if the command changed folder. It blocks."""
     if last == (intent.folder or call.state.cwd):
         return None
-    if last == call.state.cwd or not (last.startswith("/") and last.isprintable() and _may_stay(Path(last), call)):
+    if last == call.state.cwd or not (last.startswith("/") and last.isprintable() and _is_usable(Path(last), call)):
         return ShellMoved(folder=None), "[The next command starts in the workspace.]"
     return ShellMoved(folder=last), f"[{folder_notice(call.scope.show(Path(last)))}]"
 
@@ -67,7 +67,7 @@ def folder_notice(folder: str) -> str:
     return f"Commands now start in {folder}. The paths for other tools still count from the workspace."
 
 
-def _may_stay(folder: Path, call: CallContext) -> bool:
+def _is_usable(folder: Path, call: CallContext) -> bool:
     """Below full mode, a path outside the session's folders may lead elsewhere in the next command's sandbox."""
     is_real = os.path.realpath(folder) == str(folder) and os.path.isdir(folder)  # noqa: PTH112 (is_dir can raise)
     return is_real and (call.guard.mode == "full" or call.scope.holds(folder))

@@ -1,3 +1,5 @@
+"""The WebFetch tool, which checks each redirect against the session's permissions."""
+
 import asyncio
 import re
 from urllib.parse import urljoin, urlsplit
@@ -75,14 +77,14 @@ def _access(url: str) -> Access:
         host = ""
     if not host or address.scheme not in ("http", "https") or re.search(r"[\\\s]", address.netloc):
         raise ToolError(f"{url[:200]!r} is not an http or https address")
-    if not host.isascii():  # several such names lead to one host, and a rule would miss them
+    if not host.isascii():  # several Unicode names map to one host, so a rule could miss them
         raise ToolError("write the host's name in ASCII, in its xn-- form if it has one")
     place = Subject("WebFetch", f"{host}:{port}" if port else host)
     return Access("fetch", touches=(Subject("WebFetch", host),), needs=(place,))
 
 
 async def _body(response: aiohttp.ClientResponse, limit: int) -> bytes:
-    """Longer than `limit` if there is more."""
+    """Read the body. The result is longer than `limit` only if the body is."""
     body = bytearray()
     while len(body) <= limit and (chunk := await response.content.readany()):
         body += chunk

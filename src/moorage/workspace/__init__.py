@@ -1,1 +1,1 @@
-"""Files, searches and shell syntax, with no knowledge of sessions."""
+"""Files, searches, shell syntax and the sandbox. Nothing here knows about sessions."""

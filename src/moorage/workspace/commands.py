@@ -1,4 +1,4 @@
-"""A shell script as the simple commands in it, for rules to match."""
+"""Splits a shell script into its simple commands, for permission rules to match."""
 
 import re
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ def words_of(command: "Node") -> list[str]:
 
 
 def unquoted(text: str) -> str:
-    """What `shlex` makes of one word, in linear time. Any other text stays as it is."""
+    """Unquote one word as `shlex` would, in linear time. Any other text is returned unchanged."""
 
     def content(piece: re.Match[str]) -> str:
         return piece[1] or piece[3] or re.sub(r'\\([\\"])', r"\1", piece[2] or "")
@@ -66,7 +66,7 @@ def unquoted(text: str) -> str:
 
 
 def simple_commands(script: str) -> list[str] | None:
-    """The commands that must all be allowed. None if the script does anything besides running them."""
+    """Return the commands that allow rules must all match, or None if the script does more than run commands."""
     if (root := parse_if_clear(script)) is None:
         return None
     nodes = list(nodes_of(root))
@@ -78,9 +78,9 @@ def simple_commands(script: str) -> list[str] | None:
 
 
 def command_forms(script: str) -> Iterator[list[str]]:
-    """Each command, also as it is once wrappers, shells and git's own options are taken off. For deny rules.
+    """Yield each command for deny rules, both as written and without wrappers, shells and git's global options.
 
-    Raises Problem if there is too much of that to check.
+    Raises `ToolError` if the script is too large to check.
     """
     return _Unwrapper().script_forms(script, 0)
 
@@ -88,7 +88,7 @@ def command_forms(script: str) -> Iterator[list[str]]:
 class _Unwrapper:
     def __init__(self) -> None:
         self._characters_left = MAX_UNWRAPPED_CHARACTERS
-        self._depths: dict[tuple[str, ...], int] = {}  # the least at which each command has been unwrapped
+        self._depths: dict[tuple[str, ...], int] = {}  # the lowest depth at which each command was unwrapped
 
     def script_forms(self, script: str, depth: int) -> Iterator[list[str]]:
         self._spend([script])

@@ -1,4 +1,4 @@
-"""The program behind `documents.py`: a file on stdin, its kind and pages as arguments, and `Converted` on stdout."""
+"""The subprocess of `documents.py`. It takes a kind and pages as arguments and a file on stdin, and prints JSON."""
 
 import base64
 import contextlib
@@ -82,14 +82,14 @@ def _output_text(output: dict[str, Any]) -> str:
 
 
 def main(kind: str, pages: str) -> Converted:
-    with contextlib.suppress(ValueError, OSError):  # macOS keeps no such limit
+    with contextlib.suppress(ValueError, OSError):  # macOS does not enforce this limit
         resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     content = sys.stdin.buffer.read()
     try:
         return pdf(content, pages) if kind == "pdf" else notebook(content)
-    except ToolError as problem:
-        return Converted(problem=str(problem))
-    except Exception as error:  # the libraries raise every kind for a damaged file
+    except ToolError as error:
+        return Converted(problem=str(error))
+    except Exception as error:  # the libraries raise all kinds of errors for a damaged file
         cause = one_line(clean(str(error)), 200) or type(error).__name__
         return Converted(problem=f"it is damaged ({cause}). Read with raw=true, or use a command")
 

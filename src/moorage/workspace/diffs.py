@@ -14,7 +14,7 @@ MAX_RANGES_NAMED = 10
 
 
 def unified_diff(name: str, before: str | None, after: str | None) -> str:
-    """None is a file that is not there."""
+    """Return a unified diff. None stands for a file that does not exist."""
     old, new = _lines(before or ""), _lines(after or "")
     shortest = min(len(old), len(new))
     same_start = next((n for n in range(shortest) if old[n] != new[n]), shortest)
@@ -40,7 +40,7 @@ def unified_diff(name: str, before: str | None, after: str | None) -> str:
 
 
 def changed_lines(before: str, after: str) -> str:
-    """Where the changes are in `after`, as in "lines 3-4, 9". Empty if there are none."""
+    """Describe where `after` has changed, as in "lines 3-4, 9". The result is empty if nothing changed."""
     numbers: dict[int, None] = {}
     number = 0
     for line in unified_diff("", before, after).split("\n")[2:]:
@@ -56,7 +56,7 @@ def changed_lines(before: str, after: str) -> str:
 
 
 def additions_diff(name: str, before: str, after: str) -> str:
-    """A diff for an ignored file, which shows no line of `before`: only the new lines, and how many are removed."""
+    """Return a diff for an ignored file. It shows only the new lines, and how many lines were removed."""
     old, new = before.splitlines(), after.splitlines()
     added = Counter(new) - Counter(old)
     removed = (Counter(old) - Counter(new)).total()

@@ -1,7 +1,6 @@
-"""PDFs and notebooks as text.
+"""Converts PDFs and notebooks to text.
 
-The libraries that parse them run in `converter.py`, a process of its own, so a crafted file can take neither the host's
-memory nor its time.
+The parsers run in a subprocess (`converter.py`), so a crafted file cannot exhaust the host's memory or block it.
 """
 
 import subprocess
@@ -17,7 +16,7 @@ CONVERT_SECONDS = 25
 
 
 class Converted(Struct, frozen=True):
-    """Each of the `images` comes with its line of the text."""
+    """Each of the `images` comes with its line number in the text."""
 
     text: str = ""
     images: tuple[tuple[int, bytes], ...] = ()

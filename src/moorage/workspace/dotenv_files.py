@@ -1,6 +1,6 @@
-"""Finding a workspace's dotenv files, and the secrets in them.
+"""Finds a workspace's dotenv files, and the secrets in them.
 
-Folders and files are read again only once they have changed, so looking before each call is cheap. Everything blocks.
+Folders and files are read again only after they change, so checking before each call is cheap. Every function blocks.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from moorage.config.loader import decode_text
 from moorage.core.credentials import masks_by_form, masks_of
 from moorage.workspace.files import read_start
 
-MAX_FOLDERS = 1000  # the nearest to the top
+MAX_FOLDERS = 1000  # the shallowest folders are searched first
 MAX_FILES = 200
 MAX_FILE_BYTES = 256 << 10
 SETTLED_SECONDS = 2  # a change this recent may be followed by another with the same time stamp
@@ -34,12 +34,12 @@ _Stamp = tuple[int, int, int]
 
 
 def mentioned_in(text: str) -> list[str]:
-    """The words that could name a dotenv file."""
+    """Return the words of the text that could name a dotenv file."""
     return _IN_TEXT.findall(text)[:MAX_FILES] if ".env" in text.lower() else []
 
 
 def masks_in_file(name: str, data: bytes) -> set[str]:
-    """Loaders differ on quotes, escapes and comments, so a value counts both as it is parsed and as it is written."""
+    """Return a file's secrets, both as parsed and as written, since loaders differ on quotes, escapes and comments."""
     from dotenv.parser import parse_stream
 
     text = decode_text(data)
@@ -62,7 +62,7 @@ class DotenvFiles:
         self._files: dict[str, tuple[_Stamp | None, set[str]]] = {}
 
     def masks(self, tops: Sequence[str], named: Iterable[str], *, search: bool) -> set[str]:
-        """Without `search`, only the tops and the folders that are known to have such files are looked at."""
+        """Return the secrets. Without `search`, look only in `tops` and in folders already known to have such files."""
         known = [folder for folder, (_, _, files) in list(self._folders.items()) if files]
         pending, paths = deque(dict.fromkeys([*tops, *known])), list(named)
         seen = set(pending)
@@ -91,7 +91,7 @@ class DotenvFiles:
 
 
 def _scan(folder: str) -> tuple[list[str], list[str]]:
-    """The subfolders to search, and the dotenv files."""
+    """Return the subfolders to search, and the dotenv files."""
     below, files = [], []
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
@@ -104,7 +104,7 @@ def _scan(folder: str) -> tuple[list[str], list[str]]:
 
 @lru_cache(MAX_FOLDERS)
 def _scan_once(folder: str, _stamp: _Stamp) -> tuple[list[str], list[str]]:
-    """Sessions share what was found in a folder, until its stamp changes."""
+    """Cache a folder's scan for all sessions until its stamp changes."""
     return _scan(folder)
 
 
@@ -113,7 +113,7 @@ def _is_searched(name: str) -> bool:
 
 
 def _stamp(path: str) -> _Stamp | None:
-    """None if it cannot be relied on."""
+    """Return a value that changes when the path does, or None if it is missing or changed too recently to tell."""
     try:
         info = os.stat(path)  # noqa: PTH116 (this is faster)
     except (OSError, ValueError):

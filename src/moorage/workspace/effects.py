@@ -1,6 +1,6 @@
-"""What a shell command plainly does to files, as far as its text tells.
+"""Infers from a shell command's text what it does to files.
 
-Undo uses this to tell a command's changes from those that a person made while it ran, and to ask before a command
+Undo uses this to separate a command's changes from those that a person made while it ran, and to ask before a command
 destroys something that cannot be saved. It is never used to allow anything.
 """
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MAX_SCRIPT_CHARACTERS = 100_000
 MAX_MENTIONS = 200
-MAX_PATHS = 10_000  # that a script is followed through, counting each possible folder
+MAX_PATHS = 10_000  # the most paths tracked in a script, counting each possible folder
 
 # These write nothing but their output, whatever their arguments are.
 _HARMLESS = {":", "break", "cat", "exit", "false", "head", "seq", "sleep", "test", "true", "wait"}
@@ -39,10 +39,10 @@ _PLAIN_NAME = re.compile(r"[^$`{*?\[~\0\n][^$`{*?\[\0\n]{0,1000}")
 
 
 class Effects(Struct, kw_only=True):
-    """Each path is absolute, and stands for all that lies below it too.
+    """Each path is absolute, and also stands for everything below it.
 
-    `overwrites` are the `writes` whose content is destroyed in place. `mentions` are all the arguments that could be
-    paths. `is_complete` says that the command changes nothing else.
+    `overwrites` are the `writes` that destroy content in place. `mentions` are all the arguments that could be paths.
+    `is_complete` means that the command changes nothing else.
     """
 
     writes: list[str] = []
@@ -64,7 +64,7 @@ class Effects(Struct, kw_only=True):
 
 
 def effects_of(script: str, scope: Scope, folder: Path) -> Effects:
-    """`folder` is where the script starts."""
+    """Return the effects of a script that starts in `folder`."""
     if len(script) > MAX_SCRIPT_CHARACTERS:
         return Effects()
     try:
@@ -153,9 +153,9 @@ class _ScriptReader:
             self._delete(self._paths(sources, follow=False))
         placed = []
         for target in self._paths([destination]):
-            is_folder = os.path.isdir(target) and _with_folders(target).isdisjoint(self.effects.deletes)  # noqa: PTH112
+            is_folder = os.path.isdir(target) and _with_ancestors(target).isdisjoint(self.effects.deletes)  # noqa: PTH112
             names = [source.rstrip("/").rpartition("/")[2] for source in sources] if is_folder else [""]
-            placed += [os.path.normpath(f"{target}/{name}") for name in self._afford(names)]
+            placed += [os.path.normpath(f"{target}/{name}") for name in self._within_limit(names)]
         self._write(placed, in_place=program == "cp")
         self._placed.update(placed)
         if program == "ln" or any(WILDCARD.search(source) or _EXPANDS.search(source) for source in sources):
@@ -187,7 +187,7 @@ class _ScriptReader:
             self.effects.overwrites += paths
 
     def _paths(self, words: Sequence[str], *, follow: bool = True) -> list[str]:
-        """What the words name, from each possible folder. With `follow`, a link names its target too."""
+        """Return the paths that the words name from each possible folder. With `follow`, add each link's target."""
         paths: list[Path] = []
         for word in words:
             if _EXPANDS.search(word) or WILDCARD.search(word):
@@ -201,24 +201,24 @@ class _ScriptReader:
                     if follow or name.endswith("/"):
                         paths.append(self._scope.resolve(name, folder))
         found = list(dict.fromkeys(map(str, paths)))
-        if self._placed and any(self._placed & _with_folders(path) for path in found):
+        if self._placed and any(self._placed & _with_ancestors(path) for path in found):
             self.effects.is_complete = False
         return found
 
     def _names(self, word: str, folder: Path) -> list[str]:
         if self._paths_left and len(word) + len(str(folder)) <= MAX_PATH_CHARACTERS:
             with contextlib.suppress(ToolError):
-                return self._afford([word, *glob_matches(word, folder)])
+                return self._within_limit([word, *glob_matches(word, folder)])
         self.effects.is_complete = False
         return []
 
-    def _afford(self, names: list[str]) -> list[str]:
+    def _within_limit(self, names: list[str]) -> list[str]:
         kept = names[: self._paths_left]
         self._paths_left -= len(kept)
         self.effects.is_complete &= len(kept) == len(names)
         return kept
 
 
-def _with_folders(path: str) -> set[str]:
-    """An absolute path, and each folder above it."""
+def _with_ancestors(path: str) -> set[str]:
+    """Return an absolute path and each folder above it."""
     return {path, *(path[: slash.start()] or "/" for slash in re.finditer("/", path))}

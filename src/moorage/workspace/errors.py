@@ -1,10 +1,12 @@
+"""The error that a tool reports to the model."""
+
 from collections.abc import Sequence
 
 MAX_NAMED = 10
 
 
 class ToolError(Exception):
-    """Something about a file or an argument that the model can put right. The message says how."""
+    """A problem with a file or an argument that the model can fix. The message says how."""
 
 
 def first_few(names: Sequence[str]) -> str:

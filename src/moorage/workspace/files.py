@@ -1,7 +1,7 @@
-"""Reading and changing whole files.
+"""Reads and writes whole files.
 
-A file is changed in place, which keeps its mode, owner and links. So a crash can tear a write, and
-`is_torn` tells that from someone else's change.
+A file is changed in place, which keeps its mode, owner and links. A crash can therefore leave a partial (torn) write,
+which `is_torn` distinguishes from someone else's change.
 """
 
 import contextlib
@@ -21,9 +21,9 @@ FOLDER_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLL
 
 @contextlib.contextmanager
 def parent_of(path: Path, *, create: bool = False) -> Iterator[int]:
-    """The folder of a real path, opened one name at a time with no link followed.
+    """Open the folder of a real path one name at a time, following no link.
 
-    So what is opened is what was authorised, even if a command has since put a link in the way.
+    This opens exactly what was authorised, even if a command has since put a link in the way.
     """
     folder = os.open("/", FOLDER_FLAGS)
     try:
@@ -39,7 +39,7 @@ def parent_of(path: Path, *, create: bool = False) -> Iterator[int]:
 
 
 def require_unmoved(workspace: Path) -> None:
-    """A workspace's path was real when it was chosen. A command in a folder above may since have made it a link."""
+    """Raise if the workspace's path is no longer a real one. A command in a folder above may have made it a link."""
     if os.path.realpath(workspace) != str(workspace):
         raise ToolError(f"{workspace} is now a link to another folder")
 
@@ -61,7 +61,7 @@ def _sync(folder: int) -> None:
 
 
 def open_regular(path: Path, flags: int = os.O_RDONLY) -> BinaryIO:
-    """Opens a real path. A pipe or a device could block for ever, so only a regular file will do."""
+    """Open a real path. Only a regular file is accepted, because a pipe or a device could block for ever."""
     with parent_of(path, create=bool(flags & os.O_CREAT)) as folder:
         descriptor = os.open(
             path.name or ".", flags | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY, 0o666, dir_fd=folder
@@ -74,7 +74,7 @@ def open_regular(path: Path, flags: int = os.O_RDONLY) -> BinaryIO:
 
 
 def read_whole(path: Path) -> bytes | None:
-    """None if there is no such file."""
+    """Return the file's content, or None if there is no such file."""
     try:
         file = open_regular(path)
     except FileNotFoundError:
@@ -95,7 +95,7 @@ def read_start(path: str | Path, limit: int) -> bytes | None:
 
 
 def overwrite(path: Path, before: bytes | None, after: bytes, *, mode: int | None = None) -> None:
-    """Returns once `after` is on disk. If that fails, `before` is put back."""
+    """Write `after`, and return once it is on disk. If that fails, restore `before`."""
     with open_regular(path, os.O_RDWR | os.O_CREAT) as file, parent_of(path) as folder:
         try:
             if mode is not None:  # first, so that a private file is never open to others
@@ -110,7 +110,7 @@ def overwrite(path: Path, before: bytes | None, after: bytes, *, mode: int | Non
 
 
 def remove(path: Path) -> None:
-    """Returns once the removal is on disk."""
+    """Delete the file, and return once the deletion is on disk."""
     with parent_of(path) as folder:
         os.unlink(path.name, dir_fd=folder)
         _sync(folder)

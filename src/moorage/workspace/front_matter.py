@@ -1,7 +1,7 @@
-"""The settings between `---` lines at the top of a Markdown file.
+"""Parses the settings between `---` lines at the top of a Markdown file.
 
-People write them by hand, and often not as valid YAML: `description: Use when: tests fail`. So each key is read
-on its own, and a value that YAML refuses is taken as the text that it is.
+People write them by hand, and often not as valid YAML: `description: Use when: tests fail`. So each key is parsed on
+its own, and a value that YAML rejects is taken as plain text.
 """
 
 import re
@@ -22,9 +22,9 @@ _COMMENT = re.compile(r"(?:^|\s)#(?!\d).*")
 
 
 def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
-    """The settings and the body. Keys come back in lower case, with `-` for `_`.
+    """Return the settings, if any, and the body. Keys come back in lower case, with `-` for `_`.
 
-    A value is text (a number too), True or False, or a list or table of text. With no front matter, all is body.
+    A value is text (even a number), True, False, or a list or table of text.
     """
     text = plain_newlines(text).lstrip("\ufeff")
     if not (opening := _OPENING.match(text)):
@@ -38,7 +38,7 @@ def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
 
 
 def _entries(block: str) -> dict[str, list[str]]:
-    """Each key, with what follows its colon and the lines below that belong to it."""
+    """Map each key to the text after its colon and the following lines that belong to it."""
     lines = [line.rstrip() for line in block.split("\n")]
     first = next((line for line in lines if line and not line.lstrip().startswith("#")), "")
     margin = first[: len(first) - len(first.lstrip())]
@@ -55,7 +55,7 @@ def _entries(block: str) -> dict[str, list[str]]:
 
 
 def _value(lines: list[str], *, is_prose: bool) -> Any:
-    """In prose a `#` is more likely meant as text. Elsewhere its words would be taken for names, of tools say."""
+    """Parse a value. In prose a `#` is text. Elsewhere it starts a comment, whose words must not be taken for names."""
     bare = lines if is_prose else [_COMMENT.sub("", line) for line in lines]
     written = " ".join(filter(None, map(str.strip, lines)))
     is_below = not bare[0] and bool(written)

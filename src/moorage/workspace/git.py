@@ -1,7 +1,7 @@
-"""Running git on a user's repository, without running anything that the repository names.
+"""Runs git on a user's repository, without running any program that the repository names.
 
-Only commands that deal in refs and objects see the real git folder, with hooks and the network turned off. Whatever
-reads or writes working files gets an empty git folder of ours, which borrows the objects and a few harmless settings.
+Only commands that deal in refs and objects see the real git folder, with hooks and the network turned off. Commands
+that read or write working files get an empty git folder of ours, which borrows the objects and a few harmless settings.
 """
 
 import contextlib
@@ -24,13 +24,13 @@ _SHA256_CONFIG = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectforma
 
 
 class TreeEntry(Struct, frozen=True):
-    """A file in a tree. `name` is its blob's."""
+    """A file in a git tree. `name` is the id of its blob."""
 
     mode: int
     name: str
 
 
-EntryChange = tuple[TreeEntry | None, TreeEntry | None]  # None is a file that is not there
+EntryChange = tuple[TreeEntry | None, TreeEntry | None]  # the old and the new entry; None means no file
 
 
 def config_variables(settings: Sequence[tuple[str, str]], first: int = 0) -> dict[str, str]:
@@ -42,7 +42,7 @@ def config_variables(settings: Sequence[tuple[str, str]], first: int = 0) -> dic
 
 
 class Git(Struct, frozen=True):
-    """`lock` is inherited, so that a git that outlives the host keeps the next one out until it is done."""
+    """Git inherits the `lock`, so a git process that outlives the host keeps the next host out until it is done."""
 
     program: str
     cwd: Path
@@ -67,8 +67,8 @@ class Git(Struct, frozen=True):
 
     def run(self, *words: str | Path, given: bytes = b"") -> bytes:
         if (done := self.attempt(*words, given=given)).returncode:
-            said = done.stderr.decode(errors="replace").strip().splitlines() or ["it failed"]
-            cause = next((line for line in said if line.startswith(("fatal:", "error:"))), said[-1])
+            output = done.stderr.decode(errors="replace").strip().splitlines() or ["it failed"]
+            cause = next((line for line in output if line.startswith(("fatal:", "error:"))), output[-1])
             raise ToolError(f"git says: {cause.removeprefix('fatal: ').removeprefix('error: ').rstrip('.')}")
         return done.stdout
 
@@ -76,8 +76,8 @@ class Git(Struct, frozen=True):
         return os.fsdecode(self.run(*words, given=given)).removesuffix("\n")
 
     def names(self, *words: str | Path, given: Iterable[str] = ()) -> list[str]:
-        said = self.run(*words, given=b"".join(os.fsencode(name) + b"\0" for name in given))
-        return [os.fsdecode(name) for name in said.split(b"\0") if name]
+        output = self.run(*words, given=b"".join(os.fsencode(name) + b"\0" for name in given))
+        return [os.fsdecode(name) for name in output.split(b"\0") if name]
 
     def commit_named(self, name: str) -> str | None:
         return self.attempt("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}").stdout.decode().strip() or None
@@ -89,7 +89,7 @@ class Git(Struct, frozen=True):
         return self.text(*author, "commit-tree", "--no-gpg-sign", *after, "-m", message, tree)
 
     def update(self, how: str, names: Iterable[str]) -> None:
-        """Unlike `git add`, this never runs git inside a nested repository."""
+        """Update the index. Unlike `git add`, this never runs git inside a nested repository."""
         self.names("update-index", how, "--replace", "-z", "--stdin", given=names)
 
     def differences(self, old: str, new: str) -> dict[str, EntryChange]:
@@ -105,12 +105,12 @@ class Git(Struct, frozen=True):
         return {path: TreeEntry(int(about.split()[0], 8), about.split()[2]) for about, _, path in rows}
 
     def within(self, folder: Path) -> "Git":
-        """For the refs that this git folder holds or shares."""
+        """Return a `Git` for the refs that this git folder holds or shares."""
         return replace(self, cwd=folder, variables={"GIT_DIR": str(folder)})
 
     @contextlib.contextmanager
     def on_files(self, tree: Path) -> Iterator["Git"]:
-        """For the files in `tree`, starting with an empty index. This one is `within` the shared git folder."""
+        """Yield a `Git` for the files in `tree`, with an empty index. `self` must be `within` the shared git folder."""
         settings = self.attempt(
             "config", "-z", "--get-regexp", rf"{_BORROWED}|^extensions\.objectformat$"
         ).stdout.split(b"\0")[:-1]

@@ -1,4 +1,4 @@
-"""Whether git ignores a file. Such files often hold secrets, so their content is kept out of diffs and exports."""
+"""Checks whether git ignores a file. Such files often hold secrets, so diffs and exports leave out their content."""
 
 import os
 import tempfile
@@ -14,9 +14,9 @@ CHECK_SECONDS = 10
 
 
 def is_ignored(path: Path, folders: Sequence[Path], *, if_unknown: bool = True) -> bool:
-    """Whether this real path is ignored and not tracked. If git fails to answer, it is `if_unknown`.
+    """Whether this real path is ignored and not tracked. If git fails to answer, return `if_unknown`.
 
-    `folders` are the session's own. Outside a repository, their `.gitignore` files still count.
+    `folders` are the session's own. Their `.gitignore` files count even outside a repository.
     """
     top = checkout_root(path.parent)
     repository = git_folders(top) if top else []

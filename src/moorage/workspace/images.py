@@ -1,4 +1,4 @@
-"""Images as every provider accepts them. One that a provider refused would be refused in every later request."""
+"""Converts images to a form that every provider accepts. A refused image would fail every later request too."""
 
 import io
 import zlib
@@ -23,14 +23,14 @@ class Picture(Struct, frozen=True):
 
 
 def is_image(start: bytes) -> bool:
-    """Judges by content, never by the file's name."""
+    """Recognise an image by its content, never by the file's name."""
     is_webp = start[:4] == b"RIFF" and start[8:12] == b"WEBP"
     is_bitmap = start[:2] == b"BM" and start[6:10] == bytes(4)
     return start.startswith(_SIGNATURES) or is_webp or is_bitmap
 
 
 def _without_damaged_extras(png: bytes) -> bytes:
-    """Browsers pass over an optional chunk with a wrong checksum, so such files are about. Pillow refuses them."""
+    """Drop optional chunks with a wrong checksum. Browsers ignore them, so they are common, but Pillow rejects them."""
     kept, at = [png[:8]], 8
     while len(kind := png[at + 4 : at + 8]) == 4 and kind.isalpha() and kind != b"IDAT":
         end = at + 12 + int.from_bytes(png[at : at + 4])

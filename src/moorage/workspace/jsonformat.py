@@ -1,4 +1,4 @@
-"""Re-indenting JSON without changing its data: numbers keep their digits, and a repeated key stays."""
+"""Re-indents JSON without changing its data: numbers keep their digits, and repeated keys stay."""
 
 import json
 from typing import NoReturn

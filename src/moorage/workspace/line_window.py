@@ -1,4 +1,4 @@
-"""A window of a text file's lines, read in bounded memory however long the file or its lines are."""
+"""Reads a range of a text file's lines in bounded memory, however long the file or its lines are."""
 
 import io
 import re
@@ -29,7 +29,7 @@ class LineWindow(Struct, frozen=True):
 
 
 def read_window(file: BinaryIO, encoding: Encoding, first: int, limit: int) -> LineWindow:
-    """Numbered lines from line `first`, with a note on how to read what was left out."""
+    """Return numbered lines from line `first`, with a note on how to read what was left out."""
     file.seek(len(encoding.mark))
     errors = "surrogateescape" if encoding.codec == "utf-8" else "replace"
     stream = io.TextIOWrapper(file, encoding.codec, errors, newline="\n")

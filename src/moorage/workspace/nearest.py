@@ -1,4 +1,4 @@
-"""The lines of a file that are most like some text that it does not hold, so that the next try needs no read."""
+"""Finds the lines most similar to a text that an edit did not find, so that the model can retry without a read."""
 
 import heapq
 import re
@@ -9,7 +9,7 @@ MAX_COMPARED_LINES = 200
 MAX_COMPARED_CHARACTERS = 300
 MAX_SCANNED_LINES = 200_000
 MAX_SHOWN_LINES = 8
-MIN_LIKENESS = 0.55
+MIN_SIMILARITY = 0.55
 
 _PLAIN = str.maketrans(
     {
@@ -26,13 +26,13 @@ def plain_punctuation(text: str) -> str:
 
 
 def nearest_lines(lines: Sequence[str], wanted: Sequence[str]) -> str:
-    """A sentence and numbered lines as Read shows them, or nothing if no line is much like the text."""
+    """Return a sentence and numbered lines as Read shows them, or "" if no line is similar enough."""
     key = max(wanted, key=lambda line: len(line.strip()))
     lead, key = wanted.index(key), key.strip()[:MAX_COMPARED_CHARACTERS]
     words = set(re.findall(r"\w+", key.lower()))
 
     def in_place(at: int) -> int:
-        """How many of the wanted lines are there, if the longest is at this line."""
+        """Count the wanted lines that match if the longest of them is aligned with this line."""
         pairs = zip(lines[max(0, at - lead) : at - lead + len(wanted)], wanted[max(0, lead - at) :], strict=False)
         return sum(have.strip() == want.strip() != "" for have, want in pairs)
 
@@ -40,15 +40,15 @@ def nearest_lines(lines: Sequence[str], wanted: Sequence[str]) -> str:
         line = lines[at].lower()
         return sum(word in line for word in words), -abs(len(line.strip()) - len(key))
 
-    def likeness(at: int) -> float:
+    def similarity(at: int) -> float:
         excerpt = _excerpt(lines[at], words).strip()
         blocks = SequenceMatcher(None, key, excerpt, autojunk=False).get_matching_blocks()
         matched = sum(block.size for block in blocks if block.size > 1)
         return matched / max(1, len(key)) + in_place(at) - len(excerpt) / 100_000
 
     likely = heapq.nlargest(MAX_COMPARED_LINES, range(min(len(lines), MAX_SCANNED_LINES)), key=shared)
-    score, at = max(((likeness(at), -at) for at in likely), default=(0, 0))
-    if score < MIN_LIKENESS:
+    score, at = max(((similarity(at), -at) for at in likely), default=(0, 0))
+    if score < MIN_SIMILARITY:
         return ""
     first = -at - lead
     span = range(max(0, first), min(len(lines), first + len(wanted)))
@@ -59,7 +59,7 @@ def nearest_lines(lines: Sequence[str], wanted: Sequence[str]) -> str:
 
 
 def _excerpt(line: str, words: set[str]) -> str:
-    """Of a long line, the part around the longest of the words that it has."""
+    """Shorten a long line to the part around the longest of the words that it contains."""
     if len(line) <= MAX_COMPARED_CHARACTERS:
         return line
     at = line.lower().find(max((word for word in words if word in line.lower()), key=len, default=""))

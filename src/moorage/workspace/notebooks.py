@@ -1,4 +1,4 @@
-"""Checking that a file has the structure of a Jupyter notebook."""
+"""Checks that a file has the structure of a Jupyter notebook."""
 
 import json
 
@@ -20,14 +20,14 @@ class _Notebook(Struct):
 
 
 class _OldNotebook(Struct):
-    """Before format 4, the cells lay in worksheets."""
+    """Before format 4, cells were grouped in worksheets."""
 
     nbformat: int
     worksheets: list[object]
 
 
 def notebook_fault(content: bytes) -> str | None:
-    """Why the content is not a notebook, or None if it is one. The reason quotes none of the content."""
+    """Return why the content is not a notebook, or None if it is one. The reason quotes none of the content."""
     try:
         value = json.loads(content)
         is_old = isinstance(value, dict) and value.get("nbformat") in (2, 3)

@@ -1,4 +1,4 @@
-"""A few lines on a workspace, for the system prompt: its top level, and its branch, status and latest commits."""
+"""Summarises a workspace for the system prompt: its top-level files, and its branch, status and latest commits."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ GIT_SECONDS = 2
 
 
 def overview(cwd: Path, folders: Sequence[Path], is_shown: Callable[[Path], bool]) -> list[str]:
-    """What cannot be found out quickly is left out."""
+    """Return the summary's lines, leaving out whatever cannot be found quickly."""
     lines = []
     with contextlib.suppress(OSError):
         lines.append(f"Top level: {_listed(_top_level(cwd, is_shown), MAX_TOP_CHARACTERS) or 'empty'}")
@@ -51,10 +51,10 @@ def _top_level(cwd: Path, is_shown: Callable[[Path], bool]) -> list[str]:
 
 
 def _history(git: Git) -> tuple[str | None, list[str]]:
-    """The latest commit, if there is one, and the lines on the branch and the commits."""
+    """Return the latest commit, if there is one, and the lines that describe the branch and the commits."""
     options = ("--no-show-signature", "--no-color", "--decorate=short", "--format=%H%x00%D%x00%h %s")
-    said = os.fsdecode(git.attempt("log", f"-{SHOWN_COMMITS}", *options).stdout)
-    rows = [row.split("\0") for row in said.split("\n") if row.count("\0") == 2]
+    output = os.fsdecode(git.attempt("log", f"-{SHOWN_COMMITS}", *options).stdout)
+    rows = [row.split("\0") for row in output.split("\n") if row.count("\0") == 2]
     named = re.match(r"HEAD -> (\S+?)(, |$)", rows[0][1]) if rows else None
     branch = named[1] if named else git.text("branch", "--show-current") or "none (detached)"
     commits = "; ".join(_short(row[2]) for row in rows) or "none"
@@ -62,7 +62,7 @@ def _history(git: Git) -> tuple[str | None, list[str]]:
 
 
 def _status(git: Git, repository: Sequence[Path], head: str | None) -> list[tuple[str, str]]:
-    """From an empty git folder that borrows the index, since `git status` runs the filters that a repository names."""
+    """Run `git status` in an empty git folder that borrows the index, so that the repository's filters do not run."""
     own = repository[-1]
     with git.within(repository[0]).on_files(git.cwd) as files:
         if head:

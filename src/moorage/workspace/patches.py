@@ -1,7 +1,7 @@
-"""The patch format that OpenAI's models write, from `*** Begin Patch` to `*** End Patch`.
+"""Parses and applies the patch format that OpenAI's models write, from `*** Begin Patch` to `*** End Patch`.
 
-Wherever Codex accepts a patch, the result has the same bytes. Some slips that it refuses are accepted too: several `@@`
-lines in a row, a unified diff's line numbers, a blank line in a new file, and a move with no other change.
+Wherever Codex accepts a patch, the result has the same bytes. Some mistakes that it refuses are accepted too: several
+`@@` lines in a row, a unified diff's line numbers, a blank line in a new file, and a move with no other change.
 """
 
 import re
@@ -21,7 +21,7 @@ from moorage.workspace.textfile import TextFile, visible
 MAX_SECTIONS = 200
 MAX_HUNKS = 1000  # in one section
 MAX_ANCHORS = 5000  # `@@` lines with text, in one section
-MAX_SPARE_BLANK_LINES = 100  # at the end of a hunk, that the file does not have
+MAX_SPARE_BLANK_LINES = 100  # trailing blank lines of a hunk that the file may lack
 
 _HEADER = re.compile(r"\*\*\* (Add|Update|Delete) File: *(.*\S)")
 _MOVE = re.compile(r"\*\*\* Move to: *(.*\S)")
@@ -30,11 +30,11 @@ _ENVELOPE = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 _LINE_NUMBERS = re.compile(r"^-\d+(,\d+)? \+\d+(,\d+)? @@.*")
-_LIKENESSES: tuple[Callable[[str], str], ...] = (str, str.rstrip, str.strip, lambda s: plain_punctuation(s).strip())
+_NORMALISERS: tuple[Callable[[str], str], ...] = (str, str.rstrip, str.strip, lambda s: plain_punctuation(s).strip())
 
 
 class Hunk(Struct):
-    """It applies below each of the `anchors` in turn. Each of its `lines` begins with a space, - or +."""
+    """A hunk applies below all of its `anchors`, found in order. Each of its `lines` begins with a space, - or +."""
 
     anchors: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
@@ -56,7 +56,7 @@ class PatchSection(Struct, frozen=True):
         return (self.path, self.move_to) if self.move_to else (self.path,)
 
     def side(self, sign: str) -> str:
-        """The old or the new text, as far as the patch has it."""
+        """Return the old ("-") or the new ("+") text, as far as the patch contains it."""
         return self.content if self.kind == "add" and sign == "+" else _joined(h.side(sign) for h in self.hunks)
 
 
@@ -71,7 +71,7 @@ def parse_patch(text: str) -> list[PatchSection]:
         elif groups:
             groups[-1][1].append(line)
         elif line.strip():
-            raise _stray(line, "a line such as `*** Update File: PATH`")
+            raise _unexpected(line, "a line such as `*** Update File: PATH`")
     if not 0 < len(groups) <= MAX_SECTIONS:
         raise ToolError(f"a patch must have from 1 to {MAX_SECTIONS} file sections")
     return [_section(header[1], header[2], lines) for header, lines in groups]
@@ -89,9 +89,9 @@ def _section(verb: str, path: str, lines: list[str]) -> PatchSection:
     while lines and not lines[-1].strip():
         lines.pop()
     if verb == "Delete" and lines:
-        raise _stray(lines[0], "the next section, since a deletion has no lines")
+        raise _unexpected(lines[0], "the next section, since a deletion has no lines")
     if stray := next((line for line in lines if line and not line.startswith("+")), None):
-        raise _stray(stray, "a line that begins with +")
+        raise _unexpected(stray, "a line that begins with +")
     return PatchSection("add" if verb == "Add" else "delete", path, content="".join(f"{line[1:]}\n" for line in lines))
 
 
@@ -111,11 +111,11 @@ def _hunks(lines: list[str]) -> list[Hunk]:
         elif line[:1] in ("", " ", "+", "-"):
             hunks[-1].lines.append(line or " ")
         else:
-            raise _stray(line, "a line that begins with a space, -, + or @@")
+            raise _unexpected(line, "a line that begins with a space, -, + or @@")
     return [hunk for hunk in hunks if any(text.strip() for text in hunk.lines)]
 
 
-def _stray(line: str, expected: str) -> ToolError:
+def _unexpected(line: str, expected: str) -> ToolError:
     return ToolError(f"the patch has `{one_line(line, 100)}` in place of {expected}")
 
 
@@ -123,47 +123,47 @@ def _joined(sides: Iterable[list[str]]) -> str:
     return "".join(f"{line}\n" for side in sides for line in side)
 
 
-class _View:
-    """A file's lines in one likeness. As one string they are searched in linear time, however alike they are."""
+class _LineIndex:
+    """A file's lines under one normalisation. Joined, they are searched in linear time, however alike they are."""
 
-    def __init__(self, lines: list[str], likeness: Callable[[str], str]) -> None:
+    def __init__(self, lines: list[str], normalise: Callable[[str], str]) -> None:
         self.lines = lines
-        self._likeness = likeness
+        self._normalise = normalise
 
     @cached_property
     def _index(self) -> tuple[str, list[int]]:
-        """The text, and the offset of the newline before each line."""
-        like = list(map(self._likeness, self.lines))
+        """The joined text, and the offset of the newline before each line."""
+        like = list(map(self._normalise, self.lines))
         return "\n".join(["", *like, ""]), list(accumulate((len(line) + 1 for line in like), initial=0))
 
     def find(self, wanted: list[str], start: int) -> int | None:
         text, offsets = self._index
-        at = text.find("\n".join(["", *map(self._likeness, wanted), ""]), offsets[start])
+        at = text.find("\n".join(["", *map(self._normalise, wanted), ""]), offsets[start])
         return None if at < 0 else bisect_left(offsets, at)
 
 
 def apply_hunks(file: TextFile, hunks: Sequence[Hunk], *, may_quote: bool) -> bytes:
-    """Lines that stay keep their bytes. New ones take the file's line ending, and so does a last line with none."""
+    """Apply the hunks. Kept lines keep their bytes. New lines, and an unterminated last one, get the file's ending."""
     lines = re.findall(r"[^\n]*\n|[^\n]+", file.text)
     ending = "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
     if lines and not lines[-1].endswith("\n"):
         lines[-1] += ending
     shown = [visible(line).removesuffix("\n").removesuffix("\r") for line in lines]
-    views = [_View(shown, likeness) for likeness in _LIKENESSES]
+    indexes = [_LineIndex(shown, normalise) for normalise in _NORMALISERS]
     result: list[str] = []
     appended: list[str] = []
     copied = start = 0
     for number, hunk in enumerate(hunks, 1):
         for anchor in hunk.anchors:
-            if (found := _find(views, [anchor], start)) is None:
-                raise _missing(f"the `@@` line of hunk {number}", shown, [anchor], start, may_quote=may_quote)
+            if (found := _find(indexes, [anchor], start)) is None:
+                raise _not_found(f"the `@@` line of hunk {number}", shown, [anchor], start, may_quote=may_quote)
             start = found + 1
         if not hunk.side("-"):
             appended += [file.adopt(line, "") + ending for line in hunk.side("+")]
             continue
-        hunk, at = _place(views, hunk, start)
+        hunk, at = _place(indexes, hunk, start)
         if at is None:
-            raise _missing(f"the old text of hunk {number}", shown, hunk.side("-"), start, may_quote=may_quote)
+            raise _not_found(f"the old text of hunk {number}", shown, hunk.side("-"), start, may_quote=may_quote)
         result += lines[copied:at]
         for line in hunk.lines:
             if line[0] == " ":
@@ -175,22 +175,22 @@ def apply_hunks(file: TextFile, hunks: Sequence[Hunk], *, may_quote: bool) -> by
     return file.encode("".join([*result, *lines[copied:], *appended]))
 
 
-def _place(views: list[_View], hunk: Hunk, start: int) -> tuple[Hunk, int | None]:
-    """A blank line that ends a hunk may only be there to set it off from what follows."""
+def _place(indexes: list[_LineIndex], hunk: Hunk, start: int) -> tuple[Hunk, int | None]:
+    """Find where a hunk applies. Retry without its trailing blank lines, which may only be separators."""
     for _ in range(MAX_SPARE_BLANK_LINES + 1):
         old = hunk.side("-")
-        first = max(start, len(views[0].lines) - len(old)) if hunk.is_at_the_end else start
-        if (at := _find(views, old, first)) is not None or hunk.lines[-1] != " " or len(old) == 1:
+        first = max(start, len(indexes[0].lines) - len(old)) if hunk.is_at_the_end else start
+        if (at := _find(indexes, old, first)) is not None or hunk.lines[-1] != " " or len(old) == 1:
             return hunk, at
         hunk = Hunk(hunk.anchors, hunk.lines[:-1], hunk.is_at_the_end)
     return hunk, None
 
 
-def _find(views: list[_View], wanted: list[str], start: int) -> int | None:
-    """The first place that matches exactly or, failing that, with ever less regard to spaces and punctuation."""
-    return next((at for view in views if (at := view.find(wanted, start)) is not None), None)
+def _find(indexes: list[_LineIndex], wanted: list[str], start: int) -> int | None:
+    """Return the first exact match or, failing that, the first that ignores more and more spacing and punctuation."""
+    return next((at for index in indexes if (at := index.find(wanted, start)) is not None), None)
 
 
-def _missing(what: str, lines: list[str], wanted: list[str], start: int, *, may_quote: bool) -> ToolError:
+def _not_found(what: str, lines: list[str], wanted: list[str], start: int, *, may_quote: bool) -> ToolError:
     where = f" below line {start}. Hunks must come in the file's order" if start else ""
     return ToolError(f"{what} was not found{where}.{nearest_lines(lines, wanted) if may_quote else ''}")

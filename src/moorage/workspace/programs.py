@@ -1,10 +1,12 @@
+"""Keeps programs that run outside the sandbox from loading code that a sandboxed command could have written."""
+
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 # These can make a program load code from the workspace. An empty entry in LD_LIBRARY_PATH is enough.
-_LOADING = ("LD_", "GCONV_PATH")
+_LOADER_VARIABLES = ("LD_", "GCONV_PATH")
 _SEARCH_PATHS = frozenset(
     (
         "PATH",
@@ -21,12 +23,12 @@ _SEARCH_PATHS = frozenset(
 
 
 def without_loader_variables(environment: Mapping[str, str]) -> dict[str, str]:
-    """For the programs that set a sandbox up, which run outside it."""
-    return {name: value for name, value in environment.items() if not name.startswith(_LOADING)}
+    """Remove the dynamic loader's variables, for the programs that set up a sandbox and so run outside it."""
+    return {name: value for name, value in environment.items() if not name.startswith(_LOADER_VARIABLES)}
 
 
 def trusted_program(name: str, environment: Mapping[str, str], writable: Iterable[Path]) -> str | None:
-    """Finds a program that the host will run, but never in a folder where a sandboxed command could have put it."""
+    """Find a program for the host to run, skipping folders where a sandboxed command could have put it."""
     folders = [Path(entry) for entry in [*os.get_exec_path(environment), "/usr/bin"] if entry.startswith("/")]
     unsafe = [folder for folder in writable if folder != Path("/")]
     for folder in folders:
@@ -36,7 +38,7 @@ def trusted_program(name: str, environment: Mapping[str, str], writable: Iterabl
 
 
 def without_folders(environment: Mapping[str, str], changeable: Sequence[Path]) -> dict[str, str]:
-    """For a program outside the sandbox: no search path leads it to code in these folders, or in its working folder."""
+    """Remove these folders and all relative entries from every search path, for a program outside the sandbox."""
     unsafe = [f"{folder}/" for folder in changeable if folder != Path("/")]
 
     def is_safe(entry: str) -> bool:

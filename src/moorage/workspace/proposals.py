@@ -1,11 +1,11 @@
-"""The rule that a lasting approval proposes for a command: its kind, where that is safe, or else its exact text."""
+"""Proposes the rule for a lasting approval of a command: a prefix where that is safe, or else its exact text."""
 
 import re
 import shlex
 
 from moorage.core.rules import Subject, escaped
 
-# Their arguments say what is run, deleted or sent, so no approval of one command speaks for another.
+# These programs' arguments decide what is run, deleted or sent, so only the exact command is approved.
 _EXACT_ONLY = re.compile(
     r"(ba|da|z|k|c|tc|fi)?sh|eval|exec|source|\.|command|builtin|env|sudo|doas|su|nice|nohup|setsid|stdbuf|time|timeout"
     r"|watch|xargs|find|busybox|(python|pypy|ruby|perl|php|lua|node)[\d.]*|deno|java|Rscript|osascript|pwsh|[gm]?awk|sed"
@@ -26,25 +26,25 @@ _NAME = re.compile(r"[A-Za-z][\w:.@/-]*")
 
 
 def propose_rule(command: str) -> str:
-    """For one simple command with literal words."""
+    """Return the rule for one simple command with literal words."""
     try:
-        kind = _kind(shlex.split(command))
+        lead = _safe_prefix(shlex.split(command))
     except ValueError:
-        kind = []
-    prefix = " ".join(kind)
-    if not kind or not f"{command} ".startswith(f"{prefix} "):  # it was written with quotes
+        lead = []
+    prefix = " ".join(lead)
+    if not lead or not f"{command} ".startswith(f"{prefix} "):  # it was written with quotes
         return Subject("Bash", command).as_rule()
     return f"Bash({escaped(prefix)} *)"
 
 
-def _kind(words: list[str]) -> list[str]:
-    """The leading words that name the kind of command. Empty if there is no safe choice."""
+def _safe_prefix(words: list[str]) -> list[str]:
+    """Return the leading words that identify the kind of command, or nothing if no prefix is safe."""
     if not words:
         return []
     program = words[0].rpartition("/")[2]
     if (program.startswith("python") and words[1:2] == ["-m"]) or program in ("npx", "bunx", "uvx"):
         start = 2 if program.startswith("python") else 1
-        return _followed(words, start)
+        return _runner_prefix(words, start)
     if _EXACT_ONLY.fullmatch(program):
         return []
     if program not in _WITH_SUBCOMMANDS:
@@ -52,14 +52,14 @@ def _kind(words: list[str]) -> list[str]:
     if len(words) < 2 or not _NAME.fullmatch(words[1]):
         return []
     if words[1] in _RUNS_NEXT_WORD:
-        return [] if program in ("docker", "podman", "kubectl") else _followed(words, 2)
+        return [] if program in ("docker", "podman", "kubectl") else _runner_prefix(words, 2)
     length = 3 if program in _IN_GROUPS or words[1] in _GROUPS else 2
-    kind = words[:length]
-    is_named = len(kind) == length and all(map(_NAME.fullmatch, kind[1:]))
-    return kind if is_named and kind[-1] not in (*_DESTRUCTIVE, *_RUNS_NEXT_WORD) else []
+    lead = words[:length]
+    is_named = len(lead) == length and all(map(_NAME.fullmatch, lead[1:]))
+    return lead if is_named and lead[-1] not in (*_DESTRUCTIVE, *_RUNS_NEXT_WORD) else []
 
 
-def _followed(words: list[str], start: int) -> list[str]:
-    """For a runner, whose word at `start` begins the command that it runs."""
-    inner = _kind(words[start:]) if words[start:] and _NAME.fullmatch(words[start]) else []
+def _runner_prefix(words: list[str], start: int) -> list[str]:
+    """Return the prefix for a runner such as `npx`, whose inner command begins at the word `start`."""
+    inner = _safe_prefix(words[start:]) if words[start:] and _NAME.fullmatch(words[start]) else []
     return [*words[:start], *inner] if inner else []

@@ -1,4 +1,4 @@
-"""The programs that only read, and the arguments with which they would do more."""
+"""Lists the programs that only read, and the arguments that would make them do more."""
 
 import re
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def takes_any_argument(program: str) -> bool:
 
 
 def descends(words: Sequence[str]) -> bool:
-    """Whether it reads the files in folders below those that it is given."""
+    """Whether the command reads files recursively, below the folders that it is given."""
     is_recursive = words[0] in ("grep", "egrep", "fgrep", "diff") and _has_option(
         words, "rRd", ("recursive", "dereference-recursive", "directories")
     )
@@ -74,7 +74,7 @@ def _git_only_reads(arguments: Sequence[str]) -> bool:
 
 
 def _has_option(arguments: Sequence[str], short: str, long: Sequence[str]) -> bool:
-    """Short options can be run together, and long ones abbreviated."""
+    """Whether any of the options is present. Short options can be combined, and long ones abbreviated."""
     for word in arguments:
         if word.startswith("--"):
             name = word[2:].partition("=")[0]

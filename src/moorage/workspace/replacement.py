@@ -1,4 +1,4 @@
-"""Replacing a piece of text. Nothing outside the replaced span changes."""
+"""Replaces a piece of text in a file. Nothing outside the replaced span changes."""
 
 import json
 import re
@@ -22,7 +22,7 @@ class TextNotFoundError(ToolError):
 
 
 def replace_text(file: TextFile, old: str, new: str, *, everywhere: bool, may_quote: bool = True) -> tuple[bytes, int]:
-    """The file's new bytes, and the number of replacements. Unless `may_quote`, no error quotes the file."""
+    """Return the file's new bytes and the number of replacements. Errors quote the file only if `may_quote` is set."""
     old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
     if not old:
         raise ToolError("old_string is empty. Give the text to replace, or use Write for a whole file")
@@ -53,7 +53,7 @@ def replace_text(file: TextFile, old: str, new: str, *, everywhere: bool, may_qu
 def replace_in_cells(
     file: TextFile, old: str, new: str, *, everywhere: bool, may_quote: bool = True
 ) -> tuple[bytes, int]:
-    """The same within the cells of a valid notebook, which is then written out as Jupyter writes it."""
+    """Replace text within the cells of a valid notebook, and serialise the notebook as Jupyter does."""
     notebook, changed, places = json.loads(file.text), [], 0
     cells = notebook.get("cells", [])
     for number, cell in enumerate(cells, 1):
@@ -81,7 +81,7 @@ def replace_in_cells(
 
 
 def _match_loosely(text: str, old: str, new: str, *, may_quote: bool) -> tuple[list[Span], str]:
-    """Finds the one run of whole lines that differs from `old` only in the space around each line."""
+    """Find the one run of whole lines that differs from `old` only in leading and trailing whitespace."""
     wanted = old.removesuffix("\n").split("\n")
     bare = [line.strip() for line in wanted]
     lines = text.split("\n")
@@ -109,7 +109,7 @@ def _match_loosely(text: str, old: str, new: str, *, may_quote: bool) -> tuple[l
 
 
 def _reindent(new: str, wanted: list[str], found: list[str]) -> str:
-    """Gives `new` the file's indentation, if the model had the old text's wrong in one consistent way."""
+    """Give `new` the file's indentation, if the model's indentation of the old text was wrong in one consistent way."""
 
     def split(line: str) -> tuple[str, str]:
         return line[: len(line) - len(line.lstrip())], line.lstrip()
@@ -117,14 +117,14 @@ def _reindent(new: str, wanted: list[str], found: list[str]) -> str:
     pairs = [(split(theirs)[0], split(ours)[0]) for theirs, ours in zip(wanted, found, strict=True) if theirs.strip()]
     theirs, ours = min(pairs, key=lambda pair: len(pair[0]))
     added = ours.removesuffix(theirs)
-    ways: list[Callable[[str], str]] = [
+    candidates: list[Callable[[str], str]] = [
         lambda indent: indent,
         *(partial(_to_tabs, width) for width in (4, 2, 8)),
         *(partial(_to_spaces, width) for width in (4, 2, 8)),
         lambda indent: added + indent,
         lambda indent: indent.removeprefix(theirs.removesuffix(ours)),
     ]
-    for shift in ways:
+    for shift in candidates:
         if all(shift(given) == real for given, real in pairs):
             return "\n".join(shift(indent) + rest if rest else indent for indent, rest in map(split, new.split("\n")))
     raise ToolError("old_string matches only if its indentation is ignored. Read the file, and copy it exactly")
@@ -144,7 +144,7 @@ def _places(text: str, spans: list[Span]) -> str:
 
 
 def _with_local_endings(new: str, text: str, span: Span) -> str:
-    """Each line takes the ending of the line that it replaces; further ones, the nearest ending."""
+    """Give each line the ending of the line that it replaces, and each extra line the nearest ending."""
     if "\n" not in new:
         return new
     start, end = span

@@ -1,4 +1,4 @@
-"""Git's own files in and around a workspace. A command may commit, but not change what git would run later."""
+"""Finds git's own files in and around a workspace. A command may commit, but not change what git would run later."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ def checkout_root(folder: Path) -> Path | None:
 
 
 def git_folders(workspace: Path) -> list[Path]:
-    """What a commit here writes to: the repository's folder and, in a linked worktree, the shared one."""
+    """Return the folders that a commit here writes to: the git folder and, in a linked worktree, the shared one."""
     if (top := checkout_root(workspace)) is None or (dot_git := top / ".git").is_symlink():
         return []
     if dot_git.is_dir():
@@ -36,7 +36,7 @@ def git_folders(workspace: Path) -> list[Path]:
 
 
 def open_git_folders(workspaces: Sequence[Path], nested: Sequence[Path]) -> list[Path]:
-    """Those that commands may write to. A nested repository's pointer opens nothing that lies elsewhere."""
+    """Return the git folders that commands may write to. A nested repository adds none that lies elsewhere."""
     own = [folder for workspace in workspaces for folder in git_folders(workspace)]
     below = [folder for dot_git in nested[:MAX_OPEN_NESTED] for folder in git_folders(dot_git.parent)]
     return list(dict.fromkeys([*own, *(f for f in below if any(map(f.is_relative_to, [*workspaces, *own])))]))
@@ -50,7 +50,7 @@ def _pointed_at(file: Path) -> Path:
 
 
 def controls(folder: Path) -> Iterator[Path]:
-    """The files of a git folder that name programs, or that point to other such files."""
+    """Yield the files of a git folder that name programs, or that point to other such files."""
     with contextlib.suppress(OSError):  # only what exists can be made read-only
         if not _is_linked(folder):
             (folder / "hooks").mkdir(exist_ok=True)
@@ -67,12 +67,12 @@ def _is_linked(folder: Path) -> bool:
 
 
 def _controls_of(folder: Path) -> tuple[str, ...]:
-    """Any other git folder's `commondir` is a placeholder, which comes and goes."""
+    """Only a linked worktree has a real `commondir`. Elsewhere it is the sandbox's temporary placeholder."""
     return (*_CONTROLS, "commondir") if _is_linked(folder) else _CONTROLS
 
 
 def nested_repositories(workspace: Path) -> list[Path]:
-    """The `.git` of repositories up to two folders down."""
+    """Return the `.git` paths of repositories up to two folders down."""
 
     def folders(parent: Path) -> list[Path]:
         with contextlib.suppress(OSError), os.scandir(parent) as entries:
@@ -86,12 +86,12 @@ def nested_repositories(workspace: Path) -> list[Path]:
 
 
 def configured_folders(workspaces: Sequence[Path], nested: Sequence[Path]) -> list[Path]:
-    """The open git folders that have a config, and are no linked worktree's."""
+    """Return the writable git folders that have their own config, which a linked worktree's does not."""
     return [folder for folder in open_git_folders(workspaces, nested) if not _is_linked(folder)]
 
 
 def watched(workspaces: Sequence[Path], nested: Sequence[Path]) -> list[Path]:
-    """What `git_folders` and `controls` rest on."""
+    """Return the paths that the results of `git_folders` and `controls` depend on."""
     owners = [
         owner for folder in open_git_folders(workspaces, nested) for owner in (folder, *folder.glob("worktrees/*"))
     ]

@@ -1,4 +1,4 @@
-"""Which paths a session may use without asking. Every path is judged by where it really leads."""
+"""Decides which paths a session may use without asking. Every path is judged by where it really leads."""
 
 import glob
 import os
@@ -15,8 +15,8 @@ from moorage.workspace.read_only_programs import descends
 
 MAX_PATH_CHARACTERS = 10_000  # well above what any system opens
 MAX_GLOB_MATCHES = 1000
-MAX_GLOB_DEPTH = 256  # of the folders after a pattern's first wildcard
-MAX_GLOB_RETURNS = 2  # from a wildcard by `..`, each of which multiplies the work
+MAX_GLOB_DEPTH = 256  # the number of folders after a pattern's first wildcard
+MAX_GLOB_RETURNS = 2  # each `..` after a wildcard multiplies the work
 MAX_FOLDERS = 32
 TMP = Path("/tmp")
 
@@ -25,10 +25,11 @@ _VIEWED_DIFFERENTLY = tuple(map(Path, ("/dev", "/proc", "/run", "/sys")))
 
 
 class Scope(Struct, frozen=True, kw_only=True):
-    """`folders` and `temp` are the session's own, and `outputs` is only to read. `private` is closed, wherever it lies.
+    """`folders` and `temp` are the session's own, and `outputs` is read-only. `private` paths are always closed.
 
-    With `has_own_tmp`, the session's /tmp is `temp`, except for the entries in `shared_tmp`. `nested` are the
-    `.git` of repositories below the workspace. `guarded` are the scripts of hooks, which change only by an approval.
+    With `has_own_tmp`, the session's /tmp is `temp`, except for the entries in `shared_tmp`. `nested` are the `.git`
+    paths of repositories below the workspace. `guarded` are scripts that the host runs, so changing one needs an
+    approval.
     """
 
     cwd: Path
@@ -43,14 +44,14 @@ class Scope(Struct, frozen=True, kw_only=True):
     guarded: tuple[Path, ...] = ()
 
     def absolute(self, written: str, base: Path | None = None) -> Path:
-        """With no link followed."""
+        """Make a path absolute without following links."""
         return Path(os.path.normpath(self._joined(written, base)))
 
     def resolve(self, written: str, base: Path | None = None) -> Path:
         return Path(os.path.realpath(self._joined(written, base)))
 
     def locate(self, written: str, *, writing: bool) -> Path:
-        """The file that a command would mean by this name, or the machine's own in /tmp if the session has none."""
+        """Return the file that a command would mean by this name. In /tmp, fall back to the machine's own file."""
         path = self.resolve(written)
         if not (self.temp and self.has_own_tmp and path.is_relative_to(TMP)):
             return path
@@ -68,7 +69,7 @@ class Scope(Struct, frozen=True, kw_only=True):
         return clean(str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path))
 
     def barred(self, path: Path, *, writing: bool) -> str | None:
-        """Why no approval opens a real path, if none does."""
+        """Return why a real path is closed even with an approval, or None if it is not."""
         if not self._is_own(path, writing=writing) and any(map(path.is_relative_to, self.private)):
             return f"{clean(str(path))} holds credentials or Moorage's own files."
         if writing and ".git" in map(str.lower, path.parts):
@@ -76,7 +77,7 @@ class Scope(Struct, frozen=True, kw_only=True):
         return None
 
     def beyond(self, path: Path, *, writing: bool) -> str | None:
-        """Why a real path is not free to use, if it is not."""
+        """Return why a real path needs an approval, or None if it is free to use."""
         if writing and any(map(path.is_relative_to, self.guarded)):
             return f"{self.show(path)} is part of one of the user's hooks."
         if self._is_own(path, writing=writing) or self.holds(path):
@@ -86,7 +87,7 @@ class Scope(Struct, frozen=True, kw_only=True):
         return f"{clean(str(path))} is outside the workspace."
 
     def _commands_can_read(self, path: Path) -> bool:
-        """In the sandbox, which has its own view of some system folders."""
+        """Whether a sandboxed command sees this same file. The sandbox has its own view of some system folders."""
         if self.temp is None or any(map(path.is_relative_to, _VIEWED_DIFFERENTLY)):
             return False
         return not (self.has_own_tmp and path.is_relative_to(TMP)) or any(map(path.is_relative_to, self.shared_tmp))
@@ -101,7 +102,7 @@ class Scope(Struct, frozen=True, kw_only=True):
         return (base or self.cwd) / (self.home + written[1:] if is_in_home else written)
 
     def beyond_for_commands(self, commands: Sequence[Sequence[str]]) -> str | None:
-        """The same for read-only commands: any word that names an existing file counts as reading it."""
+        """Return why read-only commands need an approval. Any word that names an existing file counts as a read."""
         bases = [self.cwd]
         for program, *words in commands:
             if program in ("echo", "printf"):
@@ -132,7 +133,7 @@ class Scope(Struct, frozen=True, kw_only=True):
 
 
 def glob_matches(word: str, base: Path) -> list[str]:
-    """The first few names that a pattern stands for. Raises Problem if it would take too long to tell."""
+    """Return the first names that a pattern matches. Raise `ToolError` if matching would take too long."""
     parts = list(dropwhile(lambda part: not WILDCARD.search(part), word.split("/")))
     steps = "".join("u" if part == ".." else "w" if WILDCARD.search(part) else "" for part in parts)
     if len(parts) > MAX_GLOB_DEPTH or steps.count("uw") > MAX_GLOB_RETURNS:

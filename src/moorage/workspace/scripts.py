@@ -1,7 +1,7 @@
-"""What a command of the user's would run: its programs, and the scripts that it and they name.
+"""Finds the programs and scripts that a user's command would run, including those that its scripts name.
 
-This reads text, so it can miss things. It chooses between ways of running that are each safe by themselves, and names
-the files to keep the agent from changing. Everything here blocks.
+This reads text, so it can miss things. The result only chooses between ways of running that are each safe, and names
+the files that the agent must not change. Every function blocks.
 """
 
 import os
@@ -33,10 +33,10 @@ _MODULE_ENDINGS = (".py", "", ".js", ".mjs", ".cjs", ".ts")
 
 
 class Scripts:
-    """`files` are real paths, and `named` the same as they were written. `paths` are those of all other words.
-    `programs` are names or, for one that PATH finds in the project, its path.
+    """`files` are the scripts' real paths, and `named` their paths as written. `paths` come from all other words.
 
-    `written` are the targets of redirections, with None for one that cannot be worked out. `text` is all that was read.
+    `programs` are names, or paths for those that PATH finds in the project. `written` are the targets of redirections,
+    with None for one that cannot be worked out. `text` is everything that was read.
     """
 
     def __init__(self, command: str, cwd: Path, top: Path, environment: Mapping[str, str]) -> None:
@@ -77,7 +77,7 @@ class Scripts:
             self.paths += filter(None, (self._path(word, None) for word in operands if "\n" not in word))
 
     def _is_users_script(self, found: Path) -> bool:
-        """A script on PATH in the home folder is read, like one that is named by its path."""
+        """Read a script that PATH finds in the home folder, like one named by its path. Return whether it is one."""
         if not found.is_relative_to(self._variables.get("HOME") or "/nowhere"):
             return False
         self._add(found, must_be_executable=True)
@@ -90,7 +90,7 @@ class Scripts:
         if real in self.files or (must_be_executable and not os.access(real, os.X_OK)):
             return None
         data = read_start(real, MAX_SCRIPT_BYTES) or b""
-        if b"\0" in data and not path.is_relative_to(self._top):  # a program of the machine's, which has its own form
+        if b"\0" in data and not path.is_relative_to(self._top):  # a binary outside the project is no script
             return None
         self.files.append(real)
         self.named.append(path)
@@ -112,7 +112,7 @@ class Scripts:
         return _VARIABLE.sub(lambda found: self._variables.get(found[1] or found[2], found[0]), word)
 
     def _path(self, word: str, own: Path | None) -> Path | None:
-        """In a script, an unknown folder before a name is most likely the script's `own`."""
+        """Resolve a word to a path. In a script, an unknown leading folder is most likely the script's `own` folder."""
         word = self._expanded(word)
         word = _OWN_FOLDER.sub(lambda _: str(own), word) if own else word
         return None if re.search(r"[$`\0]", word) or not word else Path(os.path.normpath(self._cwd / word))

@@ -1,4 +1,4 @@
-"""Finding files and text with ripgrep. Its output is streamed, and it is stopped once there is enough."""
+"""Finds files and text with ripgrep. Its output is streamed, and it is stopped once there are enough results."""
 
 import asyncio
 import contextlib
@@ -33,16 +33,16 @@ READ_BYTES = 1 << 16
 _COMMON = ("--no-config", "--hidden", "--glob=!.git", "--null", "--no-messages")
 
 T = TypeVar("T")
-Jail = Callable[[Path], Sequence[str]]  # what to put before a program that searches this folder
+SandboxPrefix = Callable[[Path], Sequence[str]]  # the words that run a search of this folder in the sandbox
 
 
 class Search(Struct, frozen=True, kw_only=True):
-    """Of `folder`, or of the one `file` in it. `matches` says which names may be shown. A `limit` of 0 is the most."""
+    """A search of `folder`, or of one `file` in it. `matches` filters the names. A `limit` of 0 means the maximum."""
 
     folder: Path
     matches: Callable[[str], bool]
     scope: Scope
-    jail: Jail
+    sandbox_prefix: SandboxPrefix
     file: str | None = None
     with_ignored: bool = False
     offset: int = 0
@@ -51,7 +51,7 @@ class Search(Struct, frozen=True, kw_only=True):
 
 
 class _Line(Struct, frozen=True, order=True):
-    """A match or, with no `match_at`, a line of context. Offsets are in bytes from the file's start."""
+    """A matching line or, with no `match_at`, a line of context. Offsets are in bytes from the file's start."""
 
     path: str
     number: int
@@ -75,7 +75,7 @@ def _ripgrep() -> str:
 
 
 def glob_matcher(*patterns: str) -> Callable[[str], bool]:
-    """As in .gitignore, a pattern with no slash matches a name at any depth. Brackets may also stand for themselves."""
+    """As in .gitignore, a pattern with no slash matches a name at any depth. Brackets also match literally."""
     from wcmatch import glob
 
     flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.MATCHBASE | glob.NEGATE | glob.NEGATEALL
@@ -96,7 +96,7 @@ def _literal_brackets(pattern: str) -> str:
 
 
 async def find_files(search: Search, pattern: Sequence[str] = ()) -> SearchResult:
-    """The files that `search` covers or, with ripgrep's options for a `pattern`, those of them that hold it."""
+    """List the files that `search` covers. With ripgrep's options for a `pattern`, list only those that match it."""
     arguments = [*pattern, "--files-with-matches"] if pattern else ["--files"]
     rows, is_complete = await _page(search, arguments, b"\0", lambda row: (_name(row), row), MAX_FILES)
     return SearchResult(sorted(search.scope.show(search.folder / _name(row)) for row in rows), is_complete)
@@ -129,9 +129,9 @@ async def _page(
     parse: Callable[[bytes], tuple[str, T] | None],
     most: int,
 ) -> tuple[list[T], bool]:
-    """The rows from the search's offset on, and whether those are all.
+    """Return the rows from the search's offset on, and whether there are no more.
 
-    Pages must follow one order. Ripgrep keeps one only when it searches with a single thread, so that is a second try.
+    Pages need a stable order. Ripgrep sorts only with a single thread, so the faster unsorted search is tried first.
     """
     limit = min(search.limit or most, most)
 
@@ -151,12 +151,12 @@ async def _page(
         return rows, True
 
     async def in_a_sandbox(order: Sequence[str]) -> tuple[list[T], bool]:
-        """A socket that the sandbox is to cover may go away just before that, and then it does not start."""
+        """Retry if the sandbox fails to start, as it does when a socket vanishes just before it is hidden."""
         for _ in range(SANDBOX_TRIES - 1):
             try:
                 return await collect(order)
-            except ToolError as problem:
-                if not str(problem).startswith("bwrap: "):
+            except ToolError as error:
+                if not str(error).startswith("bwrap: "):
                     raise
         return await collect(order)
 
@@ -195,7 +195,7 @@ def _render(lines: list[_Line], search: Search, *, is_numbered: bool) -> list[st
 
 
 def _window(path: Path, at: int) -> bytes | None:
-    """The text around a match that lies too far into its line for ripgrep's preview."""
+    """Return the text around a match that lies too far into its line for ripgrep's preview."""
     with contextlib.suppress(OSError, ToolError), open_regular(path) as file:
         if (sniff(file.read(16)) or Encoding()).codec == "utf-8":
             file.seek(at - MAX_LINE_BYTES // 2)
@@ -204,7 +204,7 @@ def _window(path: Path, at: int) -> bytes | None:
     return None
 
 
-def _ignoring(folder: Path, workspace: Path) -> list[str]:
+def _ignore_options(folder: Path, workspace: Path) -> list[str]:
     """Outside a repository .gitignore still counts, but not one from above the workspace, such as a home folder's."""
     if checkout_root(folder):
         return []
@@ -214,11 +214,13 @@ def _ignoring(folder: Path, workspace: Path) -> list[str]:
 
 async def _run(search: Search, arguments: Sequence[str], separator: bytes) -> AsyncGenerator[list[bytes]]:
     folder = search.folder
-    ignoring = ["--no-ignore"] if search.with_ignored else await asyncio.to_thread(_ignoring, folder, search.scope.cwd)
+    ignoring = (
+        ["--no-ignore"] if search.with_ignored else await asyncio.to_thread(_ignore_options, folder, search.scope.cwd)
+    )
     arguments = [*ignoring, *arguments, "--", f"./{search.file}" if search.file else "."]
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        *await asyncio.to_thread(search.jail, folder),
+        *await asyncio.to_thread(search.sandbox_prefix, folder),
         _ripgrep(),
         *_COMMON,
         *arguments,
@@ -229,7 +231,7 @@ async def _run(search: Search, arguments: Sequence[str], separator: bytes) -> As
         stderr=pipe,
     )
     assert process.stdout and process.stderr
-    complaints = asyncio.create_task(process.stderr.read())
+    stderr_text = asyncio.create_task(process.stderr.read())
     deadline = asyncio.get_running_loop().time() + search.seconds
     rest, chunk = b"", None
     try:
@@ -238,10 +240,10 @@ async def _run(search: Search, arguments: Sequence[str], separator: bytes) -> As
         ):
             *rows, rest = (rest + chunk).split(separator)
             yield rows
-            await asyncio.sleep(0)  # a full pipe would otherwise keep the loop to ourselves
-        said = (await complaints).decode(errors="replace").strip()
-        if await process.wait() and said and "No files were searched" not in said:
-            raise ToolError(said.removeprefix("rg: "))
+            await asyncio.sleep(0)  # a pipe that is always full would otherwise starve the event loop
+        errors = (await stderr_text).decode(errors="replace").strip()
+        if await process.wait() and errors and "No files were searched" not in errors:
+            raise ToolError(errors.removeprefix("rg: "))
     except TimeoutError:
         raise ToolError(f"the search took more than {search.seconds:g} s. Narrow the path") from None
     finally:
@@ -249,4 +251,4 @@ async def _run(search: Search, arguments: Sequence[str], separator: bytes) -> As
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
             await process.stdout.read()
-        await asyncio.gather(complaints, process.wait())
+        await asyncio.gather(stderr_text, process.wait())

@@ -1,7 +1,7 @@
-"""Whether a shell command provably only reads.
+"""Decides whether a shell command provably only reads.
 
-The proof is a parse: every part must be a known reader with literal arguments. Whatever is not
-understood is not proved, which costs an approval and nothing worse.
+The proof is a parse: every part must be a known read-only program with literal arguments. A command that is not
+understood is not proved, which at worst costs an approval.
 """
 
 import re
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MAX_PROVED_CHARACTERS = 10_000
 MAX_PIPES = 1000  # in a script. One in a string or a here-document does not count
 MAX_UNMETERED_BYTES = 2000
-MAX_PASSES = 20  # that the parser may make over a script, besides the spare reads
+MAX_PASSES = 20  # how often the parser may read through a script, besides the spare reads
 SPARE_READS = 4000
 READ_BYTES = 256
 
@@ -40,7 +40,7 @@ def _bash() -> "Language":
 
 
 def parse(script: str) -> "Node":
-    """Raises Problem if that would take too much time or memory."""
+    """Parse a script. Raise `ToolError` if that would take too much time or memory."""
     from tree_sitter import Parser
 
     source = script.encode()
@@ -50,10 +50,10 @@ def parse(script: str) -> "Node":
 
 
 def _is_tractable(source: bytes) -> bool:
-    """A trial parse, which is cut short by ending its input.
+    """Run a trial parse, and abort it by ending its input if it exceeds its budget.
 
-    After a syntax error, the parser takes memory by the square of a pipeline's length, and may scan the rest of the
-    script again from each character.
+    After a syntax error, the parser's memory grows with the square of a pipeline's length, and it may scan the rest of
+    the script again from each character.
     """
     from tree_sitter import Parser
 
@@ -75,7 +75,7 @@ def _is_tractable(source: bytes) -> bool:
 
 
 def parse_if_clear(script: str) -> "Node | None":
-    """None unless bash is sure to read it in the same way."""
+    """Parse a script, or return None if bash might read it differently."""
     try:
         return root if is_clear(script) and not (root := parse(script)).has_error else None
     except ToolError:
@@ -91,7 +91,7 @@ def is_harmless_redirect(node: "Node") -> bool:
 
 
 def read_only_commands(script: str) -> list[list[str]] | None:
-    """The words of each simple command, if the whole script only reads."""
+    """Return the words of each simple command if the whole script only reads, or else None."""
     if (root := parse_if_clear(script)) is None:
         return None
     commands: list[list[str]] = []
@@ -111,7 +111,9 @@ def read_only_commands(script: str) -> list[list[str]] | None:
 def _redirect(node: "Node") -> list[str] | None:
     text = node.text or b""
     if source := _READ_REDIRECT.fullmatch(text):
-        return None if source[1].startswith(b"/dev/") else ["cat", source[1].decode()]  # bash dials /dev/tcp
+        return (
+            None if source[1].startswith(b"/dev/") else ["cat", source[1].decode()]
+        )  # bash opens a connection for /dev/tcp
     return [] if is_harmless_redirect(node) else None
 
 

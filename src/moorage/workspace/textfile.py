@@ -1,8 +1,8 @@
-"""Text files as the model sees them, and the way back to the same bytes.
+"""Converts between a text file's bytes and the text that the model sees.
 
-A file is decoded without loss: bytes that are not UTF-8 become surrogate escapes, and are written back
-as they were. The model sees those as the Windows-1252 characters that they most likely are. That is a guess,
-so it is never used to encode: only ASCII can be added to such a file.
+Decoding is lossless: bytes that are not UTF-8 become surrogate escapes, and are written back as they were. The model
+sees them as the Windows-1252 characters that they most likely are. That is a guess, so it is never used to encode, and
+only ASCII can be added to such a file.
 """
 
 import codecs
@@ -37,7 +37,7 @@ class Encoding(Struct, frozen=True):
 
 
 def sniff(start: bytes) -> Encoding | None:
-    """None if these first bytes are not those of a text file."""
+    """Detect the encoding from a file's first bytes. Return None for a binary file."""
     for mark, codec in _MARKS:
         if start.startswith(mark):
             return Encoding(mark, codec)
@@ -51,7 +51,7 @@ def sniff(start: bytes) -> Encoding | None:
 
 
 def visible(text: str) -> str:
-    """The same number of characters, with no surrogates."""
+    """Replace each surrogate with one printable character, so that offsets stay the same."""
     return text if text.isascii() else _SURROGATE.sub(lambda found: _LEGACY.get(ord(found[0]), "\ufffd"), text)
 
 
@@ -77,11 +77,11 @@ class TextFile(Struct, frozen=True):
         return cls(text, encoding, encoding.codec == "utf-8" and _NOT_UTF8.search(text) is not None)
 
     def encode(self, text: str) -> bytes:
-        """`text` in this file's encoding, behind its byte order mark."""
+        """Encode `text` in this file's encoding, after its byte order mark."""
         return self.encoding.mark + text.encode(self.encoding.codec, self.encoding.errors)
 
     def adopt(self, new: str, replaced: str) -> str:
-        """`new`, ready to take the place of a part of this file.
+        """Prepare `new` to replace a part of this file.
 
         In an unknown encoding, the start, the end and the whole lines that it shares with that part keep their bytes.
         """
@@ -103,7 +103,7 @@ class TextFile(Struct, frozen=True):
         return replaced[:head] + _LINE.sub(original, new[head : len(new) - tail]) + replaced[len(replaced) - tail :]
 
     def rewrite(self, new: str) -> bytes:
-        """A whole new content in this file's conventions. Read hides them, so the model cannot keep them itself."""
+        """Encode a whole new content with this file's line endings and encoding, which Read hides from the model."""
         if 0 < self.text.count("\r\n") == self.text.count("\n"):
             new = re.sub(r"\r?\n", "\r\n", new)
         return self.encode(self.adopt(new.removeprefix("\ufeff") if self.encoding.mark else new, self.text))

@@ -1,6 +1,6 @@
-"""What the user's interactive shell has beyond its environment: functions such as `nvm`, and their folders on PATH.
+"""Captures what the user's interactive shell adds to its environment: functions such as `nvm`, and folders on PATH.
 
-`.bashrc` is run once for each version of it, in the home folder and with nothing of the workspace on its PATH.
+`.bashrc` is run once after each change to it, in the home folder and with no workspace folder on PATH.
 """
 
 import contextlib
@@ -25,9 +25,9 @@ MAX_BYTES = 4 << 20
 
 _DUMP = r'{ compgen -A function; printf "\0"; declare -f; printf "\0"; command env -0; } > "$MOORAGE_DUMP"'
 _SYSTEM_FOLDERS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
-# A command that is judged by these names must get the real programs.
+# Permission checks trust these names, so the user's functions must not replace them.
 _NEVER_REPLACED = ("cd", "git", "find", "sed", "printf", "pushd", "popd", "exec", "trap", "command_not_found_handle")
-# For a user whose shell is not bash.
+# These version managers are loaded directly, for a user whose shell is not bash.
 _MANAGERS = {"nvm": ("NVM_DIR", ".nvm", "nvm.sh"), "sdk": ("SDKMAN_DIR", ".sdkman", "bin/sdkman-init.sh")}
 
 
@@ -42,7 +42,7 @@ class UserShell(Struct, frozen=True):
         return bool(self.functions) and not self.functions.isdisjoint(re.findall(r"[\w.:+-]+", command))
 
     def with_path(self, environment: Mapping[str, str]) -> Mapping[str, str]:
-        """The folders go before the system's, and after those that the session was started with, such as a venv's."""
+        """Add the folders to PATH, before the system's and after the session's own, such as a virtual environment."""
         path = environment.get("PATH", "").split(":")
         if not (missing := [folder for folder in self.folders if folder not in path]):
             return environment
@@ -51,7 +51,7 @@ class UserShell(Struct, frozen=True):
 
 
 def user_shell(environment: Mapping[str, str], changeable: Sequence[Path]) -> UserShell:
-    """Nothing is run if the agent could have changed `.bashrc`. It blocks."""
+    """Load the user's shell setup, unless the agent could have changed `.bashrc`. It blocks."""
     home = environment.get("HOME", "")
     shell, rc = UserShell(), Path(os.path.realpath(f"{home}/.bashrc"))
     if home and os.path.isfile(rc) and not any(map(rc.is_relative_to, changeable)):  # noqa: PTH113 (it never raises)
@@ -87,7 +87,7 @@ def _read(bash: str, variables: tuple[tuple[str, str], ...], _version: int) -> U
 
 
 def _dump(bash: str, variables: dict[str, str]) -> bytes:
-    """Empty if the shell never gets to it, as when `.bashrc` starts another program in its place."""
+    """Return the shell's functions and variables, or nothing if `.bashrc` never finishes or starts another program."""
     with tempfile.NamedTemporaryFile() as file, contextlib.suppress(OSError):
         quiet = subprocess.DEVNULL
         environment = variables | {"MOORAGE_DUMP": file.name, "TERM": "dumb", "HISTFILE": os.devnull}

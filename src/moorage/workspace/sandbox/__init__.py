@@ -1,1 +1,1 @@
-"""The boundary around commands: what they may see and change, and their way to the network."""
+"""The sandbox around commands: what they may see and change, and how they reach the network."""

@@ -1,6 +1,6 @@
-"""Using the user's keys for git in the sandbox: signing, SSH servers and logins. The keys stay out here.
+"""Uses the user's keys on behalf of git in the sandbox, to sign, reach SSH servers and log in. The keys stay outside.
 
-Each use needs the host's word. Programs and keys come from the user's own settings, and never from the request.
+The host must approve each use. Programs and keys come from the user's own settings, and never from the request.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ _SERVICE = re.compile(
     r" ('?)([\w/~.][\w./~@+-]*)\1(?: download| upload)?"
 )
 _SSH_OPTIONS = ("-T", "-a", "-x", "-oBatchMode=yes", "-oClearAllForwardings=yes", "-oSendEnv=GIT_PROTOCOL")
-# A command may have made the repository, so of its own settings only those count that name no program.
+# A command may have made the repository, so its own settings count only if they name no program.
 _ALSO_LOCAL = re.compile(
     r"(user\.signingkey|credential(\..+)?\.username)=.*|credential\.helper=(store|cache|osxkeychain|libsecret|manager|)"
     r"|core\.sshcommand=ssh( -i [\w~/.@-]+| -o ?IdentitiesOnly=yes| -F /dev/null)*"
@@ -45,40 +45,40 @@ Settings = list[tuple[str, str]]
 
 
 class _RefusedError(Exception):
-    """Completes "The sandbox …"."""
+    """The broker refused a request. The message completes "The sandbox …"."""
 
 
 class GitBroker:
-    def __init__(self, folder: Path, gate: HostChannel, logins: Logins) -> None:
-        self._folder, self._gate, self._logins = folder, gate, logins
+    def __init__(self, folder: Path, channel: HostChannel, logins: Logins) -> None:
+        self._folder, self._channel, self._logins = folder, channel, logins
         self._tasks: set[asyncio.Task[None]] = set()
-        self._stand_in = os.urandom(16).hex()
+        self._dummy_password = os.urandom(16).hex()
 
     def serve(self, listener: socket.socket) -> None:
         def accept() -> None:
             with contextlib.suppress(OSError):
-                line = listener.accept()[0]
+                stream = listener.accept()[0]
                 if len(self._tasks) >= MAX_OPEN_REQUESTS:
-                    return line.close()
-                self._tasks.add(task := asyncio.create_task(self._serve(line)))
+                    return stream.close()
+                self._tasks.add(task := asyncio.create_task(self._serve(stream)))
                 task.add_done_callback(self._tasks.discard)
             return None
 
         asyncio.get_running_loop().add_reader(listener, accept)
 
-    async def _serve(self, line: socket.socket) -> None:
-        with line, contextlib.ExitStack() as held, contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            line.settimeout(REQUEST_SECONDS)
-            descriptors = (await asyncio.to_thread(socket.recv_fds, line, 1, 3))[1]
+    async def _serve(self, stream: socket.socket) -> None:
+        with stream, contextlib.ExitStack() as held, contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            stream.settimeout(REQUEST_SECONDS)
+            descriptors = (await asyncio.to_thread(socket.recv_fds, stream, 1, 3))[1]
             for descriptor in descriptors:
                 held.callback(os.close, descriptor)
-            reader, writer = await asyncio.open_unix_connection(sock=line, limit=MAX_REQUEST_BYTES)
+            reader, writer = await asyncio.open_unix_connection(sock=stream, limit=MAX_REQUEST_BYTES)
             held.callback(writer.close)
             request = json.loads(await asyncio.wait_for(reader.readline(), REQUEST_SECONDS))
             try:
                 answer = await self._answer(request, descriptors, lambda: not reader.at_eof())
             except _RefusedError as refusal:
-                self._gate.report(str(request["command"]), str(refusal))
+                self._channel.report(str(request["command"]), str(refusal))
                 answer = {"status": 1, "errors": f"The sandbox {refusal}.\n"}
             except OSError as error:
                 answer = {"status": 1, "errors": f"{error}\n"}
@@ -87,7 +87,7 @@ class GitBroker:
 
     async def _answer(self, request: Json, descriptors: list[int], is_waiting: Callable[[], bool]) -> Json:
         async def require(family: str, subject: str, refusal: str) -> None:
-            if not await self._gate.ask(family, subject, str(request["command"]), is_waiting):
+            if not await self._channel.ask(family, subject, str(request["command"]), is_waiting):
                 raise _RefusedError(refusal)
 
         listed = await self._settings()
@@ -110,18 +110,19 @@ class GitBroker:
             raise _RefusedError("logs in only to plain HTTP addresses")
         subject = f"{'' if url.scheme == 'https' else 'http://'}{url.netloc.lower()}/{repository}"
         await require("Login", subject, f"did not log in to {subject}")
-        if not (
-            real := await self._find_login(url.geturl(), url.hostname or "", str(asked.get("username", "")), listed)
-        ):
+        real = await self._find_login(url.geturl(), url.hostname or "", str(asked.get("username", "")), listed)
+        if not real:
             return {"status": 1}
         is_tls, user = url.scheme == "https", real.partition(":")[0] if asked.get("username") else "moorage"
         place = (url.hostname or "", url.port or (443 if is_tls else 80))
-        await self._logins.lend(Login(*place, is_tls, repository, f"{user}:{self._stand_in}", real, request["command"]))
-        return {"status": 0, "output": f"username={user}\npassword={self._stand_in}\n"}
+        await self._logins.lend(
+            Login(*place, is_tls, repository, f"{user}:{self._dummy_password}", real, request["command"])
+        )
+        return {"status": 0, "output": f"username={user}\npassword={self._dummy_password}\n"}
 
     async def _settings(self) -> Settings:
-        """As the user's own git sees them in the workspace, less those that the agent could have written."""
-        policy = self._gate.policy
+        """Return git's settings for the workspace, without those that the agent could have written."""
+        policy = self._channel.policy
         listed = await self._run(
             ["git", "-C", policy["workspace"], "config", "--list", "-z", "--show-scope", "--show-origin"]
         )
@@ -129,13 +130,13 @@ class GitBroker:
         settings = []
         for scope, origin, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
             key, _, value = entry.partition("\n")
-            if is_users(scope, origin, policy["changeable"]) or _ALSO_LOCAL.fullmatch(f"{key}={value}"):
+            if _is_user_setting(scope, origin, policy["changeable"]) or _ALSO_LOCAL.fullmatch(f"{key}={value}"):
                 settings.append((key, value))
         return settings
 
     async def _sign(self, kind: str, key: str, data: bytes, settings: dict[str, str]) -> Json:
         older = settings.get("gpg.program") if kind == "openpgp" else None
-        program = self._at_home(settings.get(f"gpg.{kind}.program") or older or _SIGNERS[kind])
+        program = self._expand_home(settings.get(f"gpg.{kind}.program") or older or _SIGNERS[kind])
         if kind != "ssh":
             return await self._run([program, "--status-fd=2", "-bsau", key], data)
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
@@ -143,21 +144,21 @@ class GitBroker:
             await asyncio.to_thread(payload.write_bytes, data)
             if is_literal := key.startswith(("key::", "ssh-")):
                 await asyncio.to_thread(public.write_text, key.removeprefix("key::"))
-            chosen = ["-f", str(public), "-U"] if is_literal else ["-f", self._at_home(key)]
+            chosen = ["-f", str(public), "-U"] if is_literal else ["-f", self._expand_home(key)]
             answer = await self._run([program, "-Y", "sign", "-n", "git", *chosen, str(payload)])
             if answer["status"]:
                 return answer
             return {"status": 0, "output": await asyncio.to_thread(Path(f"{payload}.sig").read_text)}
 
     def _ssh_words(self, arguments: Sequence[str]) -> tuple[list[str], str]:
-        """Of git's options only the port is kept. Also the repository, as a rule names it."""
+        """Return ssh's arguments, keeping only the port of git's options, and the repository as a rule names it."""
         *options, destination, service = arguments
         port = options[options.index("-p") + 1] if "-p" in options else ""
         server, asked = _DESTINATION.fullmatch(destination), _SERVICE.fullmatch(service)
         if not (server and asked and re.fullmatch(r"\d{0,5}", port)) or ".." in asked[2]:
             raise _RefusedError("lets SSH run only git's own services")
         host = server[1].lower()
-        if denies(self._gate.policy, host, int(port or 22)):
+        if denies(self._channel.policy, host, int(port or 22)):
             raise _RefusedError(f"blocked a connection to {host}")
         subject = f"{host}{f':{port}' if port else ''}/{repository_of(asked[2])}"
         return [*(["-p", port] if port else []), "--", destination, service], subject
@@ -165,7 +166,7 @@ class GitBroker:
     async def _ssh(
         self, words: list[str], descriptors: list[int], settings: dict[str, str], is_waiting: Callable[[], bool]
     ) -> int:
-        environment = self._gate.policy["environment"]
+        environment = self._channel.policy["environment"]
         own = environment.get("GIT_SSH_COMMAND") or settings.get("core.sshcommand")
         command = own or shlex.quote(environment.get("GIT_SSH", "ssh"))
         stdin, stdout, stderr = descriptors
@@ -185,7 +186,7 @@ class GitBroker:
         return await ended
 
     async def _find_login(self, url: str, host: str, user: str, settings: Settings) -> str:
-        """From the user's own helpers, or their .netrc, as "user:password". Empty if they have none."""
+        """Return "user:password" from the user's credential helpers or .netrc, or "" if they have none."""
         given = f"url={url}\n" + (f"username={user}\n" if user and user.isprintable() else "")
         options = [
             word for key, value in settings if key.startswith("credential.") for word in ("-c", f"{key}={value}")
@@ -196,15 +197,15 @@ class GitBroker:
         if "password" in found:
             return f"{found.get('username', '')}:{found['password']}"
         with contextlib.suppress(OSError, netrc.NetrcParseError, KeyError):
-            name, _, password = netrc.netrc(self._at_home("~/.netrc")).hosts[host]
+            name, _, password = netrc.netrc(self._expand_home("~/.netrc")).hosts[host]
             return f"{name}:{password}"
         return ""
 
-    def _at_home(self, path: str) -> str:
-        return self._gate.policy["environment"].get("HOME", "") + path[1:] if path.startswith("~/") else path
+    def _expand_home(self, path: str) -> str:
+        return self._channel.policy["environment"].get("HOME", "") + path[1:] if path.startswith("~/") else path
 
     async def _run(self, words: list[str], given: bytes = b"") -> Json:
-        pipe, environment = asyncio.subprocess.PIPE, self._gate.policy["environment"] | {"GIT_TERMINAL_PROMPT": "0"}
+        pipe, environment = asyncio.subprocess.PIPE, self._channel.policy["environment"] | {"GIT_TERMINAL_PROMPT": "0"}
         process = await asyncio.create_subprocess_exec(
             *words, stdin=pipe, stdout=pipe, stderr=pipe, cwd="/", env=environment, start_new_session=True
         )
@@ -215,8 +216,8 @@ class GitBroker:
         return {"status": process.returncode, "output": os.fsdecode(output), "errors": errors.decode(errors="replace")}
 
 
-def is_users(scope: str, origin: str, changeable: Sequence[str]) -> bool:
-    """Whether a setting of git's comes from a place that commands cannot write to."""
+def _is_user_setting(scope: str, origin: str, changeable: Sequence[str]) -> bool:
+    """Whether a git setting comes from a file that commands cannot write to."""
     file = Path(os.path.realpath(origin.removeprefix("file:")))
     is_in_reach = origin.startswith("file:") and any(map(file.is_relative_to, changeable))
     return scope not in ("local", "worktree") and not is_in_reach

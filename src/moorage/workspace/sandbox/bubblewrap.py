@@ -1,7 +1,7 @@
-"""The sandbox on Linux.
+"""The sandbox backend for Linux.
 
-A session's berth holds its user, network and process namespaces, so its commands can reach each other's servers and
-children. Each command enters those with `nsenter`, and `bwrap` then gives it a file system of its own.
+A session's sandbox process holds its user, network and process namespaces, so its commands can reach each other's
+servers and children. Each command enters those with `nsenter`, and `bwrap` then gives it its own file system.
 """
 
 import os
@@ -30,7 +30,7 @@ class Bubblewrap(Struct, frozen=True):
     claim_terminal = ("setsid", "-c")
 
     def holder(self) -> list[str]:
-        """As user 0 of its namespace, bwrap can make /dev without a second one. Commands get the real ids back."""
+        """Return the command that creates the namespaces. As user 0 there, bwrap needs no second one to make /dev."""
         namespaces = ["--unshare-user", "--unshare-net", "--unshare-pid", "--unshare-ipc", "--uid", "0", "--gid", "0"]
         mounts = ["--bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
         return [self.bwrap, *namespaces, *mounts, "--as-pid-1", "--die-with-parent"]
@@ -54,8 +54,8 @@ class Bubblewrap(Struct, frozen=True):
         options += [*(f"sockets={folder}" for folder in own), *(["network=host"] if with_network else [])]
         return [*start, *_CAPABLE, "--", self.python, "-I", "-S", str(TOOLS / "confine.py"), *options, "--"]
 
-    def apart(self, hidden: Sequence[Path], shown: Mapping[str, str], folder: Path) -> list[str]:
-        """No sandbox at all, except that the `hidden` folders are empty. Each file in `shown` is seen as its copy."""
+    def wrap_isolated(self, hidden: Sequence[Path], shown: Mapping[str, str], folder: Path) -> list[str]:
+        """Return a prefix that only empties the `hidden` folders, and mounts a copy of each `shown` file."""
         outermost = [path for path in hidden if path.is_dir() and not any(parent in hidden for parent in path.parents)]
         mounts = [word for path in outermost for word in ("--tmpfs", str(path))]
         mounts += [word for path, copy in shown.items() for word in ("--ro-bind", copy, path)]
@@ -64,14 +64,15 @@ class Bubblewrap(Struct, frozen=True):
     def tools_seen_at(self, folder: Path) -> Path:
         return TOOLS
 
-    def viewer(self, layout: Layout, folder: Path) -> list[str]:
-        """For a search, which needs no berth and sees the session's temp folder where it really is."""
+    def wrap_search(self, layout: Layout, folder: Path) -> list[str]:
+        """Return the prefix for a search, which needs no sandbox process and sees the temp folder at its real path."""
         shown = [("--ro-bind-try", path) for path in (layout.scope.outputs, layout.scope.temp) if path]
         hiding = _hide([path for path in layout.hidden if not path.is_socket()], shown)
         alone = ("--unshare-net", "--unshare-pid", "--proc", "/proc", "--dev", "/dev", "--die-with-parent")
         return [self.bwrap, *_BARE, *alone, *hiding, "--chdir", str(folder), "--"]
 
     def _inner(self) -> list[str]:
+        """Return the bwrap that each command runs under, which gives it the real user and group ids back."""
         return [self.bwrap, *_BARE, "--uid", str(os.getuid()), "--gid", str(os.getgid()), "--dev-bind", "/dev", "/dev"]
 
     def variables(self, layout: Layout) -> Mapping[str, str]:
@@ -79,7 +80,7 @@ class Bubblewrap(Struct, frozen=True):
 
 
 def outside_run(path: str) -> str:
-    """Some version managers put a link in /run on the PATH, and /run is hidden."""
+    """Resolve a PATH entry in /run, which the sandbox hides. Some version managers put a link there."""
     return os.path.realpath(path) if path.startswith(f"{RUN}/") else path
 
 

@@ -1,7 +1,7 @@
-"""Git's settings in the sandbox.
+"""Lets sandboxed commands change git's settings safely.
 
-Commands change a copy of each repository's config. After a command, the settings that cannot make git run anything are
-carried over to the real one, and the copy is made the same as that again. Everything here blocks.
+Commands change a copy of each repository's config. After a command, the settings that cannot make git run a program are
+copied to the real config, and the copy is reset to match it. Every function blocks.
 """
 
 import contextlib
@@ -52,7 +52,7 @@ _LFS_FILTER = {
 
 
 def is_harmless(key: str, values: Sequence[str], is_changeable: Callable[[str], bool]) -> bool:
-    """With no `values` the setting is removed. `is_changeable` says whether commands can write to a local path."""
+    """Whether a setting is safe. No `values` means removal. `is_changeable` says if commands can write to a path."""
     if _ADDRESS.fullmatch(key):  # a push to a folder runs that repository's hooks
         local = [value.removeprefix("file://") for value in values if not _SERVER.fullmatch(value)]
         return not any(":" in path or path.startswith("-") or is_changeable(path) for path in local)
@@ -60,17 +60,14 @@ def is_harmless(key: str, values: Sequence[str], is_changeable: Callable[[str], 
 
 
 class SyncResult(NamedTuple):
-    """The names of settings that could make git run something.
-
-    Those that were `refused` were only in a copy. Those that `appeared` are new in the real config.
-    """
+    """The risky settings that were `refused` from a copy, and those that newly `appeared` in the real config."""
 
     refused: list[str]
     appeared: list[str]
 
 
 class GitSettings:
-    """`home` holds a folder for each copy and, beside it and out of commands' reach, what the copy was made from."""
+    """`home` holds a folder for each copy and, where commands cannot reach it, the config that it was made from."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
@@ -84,7 +81,7 @@ class GitSettings:
             if not (base := self.copy_of(folder).with_suffix(".base")).exists():
                 base.write_bytes(bytes(folder) + b"\0")
 
-    def settle(self, git: Callable[[], Git], writable: Sequence[Path], *, opens_hooks: bool = False) -> SyncResult:
+    def sync(self, git: Callable[[], Git], writable: Sequence[Path], *, opens_hooks: bool = False) -> SyncResult:
         outcome = SyncResult([], [])
         for base_file in self._home.glob("*.base"):
             name, _, base = base_file.read_bytes().partition(b"\0")
@@ -97,7 +94,9 @@ class GitSettings:
                 if base and real != base:
                     outcome.appeared.extend(self._appeared(git(), base, real))
                 if changed is not None and changed != base:
-                    outcome.refused.extend(self._carry(git(), folder, base, changed, writable, opens_hooks=opens_hooks))
+                    outcome.refused.extend(
+                        self._copy_back(git(), folder, base, changed, writable, opens_hooks=opens_hooks)
+                    )
                     real = _read(folder / "config") or real
                 os.write(lock, real)
                 if (copy / "config").is_dir() and not (copy / "config").is_symlink():
@@ -112,7 +111,7 @@ class GitSettings:
             return [key for key in new if old.get(key) != new[key] and not is_harmless(key, new[key], lambda _: False)]
         return []
 
-    def _carry(
+    def _copy_back(
         self, git: Git, folder: Path, base: bytes, changed: bytes, writable: Sequence[Path], *, opens_hooks: bool
     ) -> list[str]:
         with tempfile.TemporaryDirectory(dir=self._home) as scratch:
@@ -138,9 +137,9 @@ class GitSettings:
 
 
 def add_lfs_hooks(git: Git, folders: Iterable[Path], *, is_wanted: bool) -> None:
-    """Git LFS adds its own hooks as it runs, which it cannot do in the sandbox. Without them a push omits its files.
+    """Install Git LFS's hooks, which it cannot do itself in the sandbox. Without them a push omits its files.
 
-    It is run in an empty repository of ours, since a command may have made the real one.
+    Git LFS is run in an empty repository of ours, because a command may have made the real one.
     """
     for hooks in (folder / "hooks" for folder in folders if is_wanted or (folder / "lfs").is_dir()):
         if os.path.lexists(hooks / "pre-push") or os.path.realpath(hooks) != str(hooks):
@@ -170,7 +169,7 @@ def _parse(git: Git, file: Path, content: bytes) -> Settings:
 
 
 def _write(git: Git, folder: Path, scratch: Path, changes: Settings) -> None:
-    """In place, since a rename would lift the read-only mount in every sandbox. The lock holds the text meanwhile."""
+    """Write in place, as a rename would lift every sandbox's read-only mount. The lock file holds a copy meanwhile."""
     with _locked(folder / "config.lock", None) as lock:
         scratch.write_bytes(_read(folder / "config") or b"")
         for key, values in changes.items():
@@ -185,7 +184,7 @@ def _write(git: Git, folder: Path, scratch: Path, changes: Settings) -> None:
         os.fsync(lock)
         with os.fdopen(os.open(folder / "config", os.O_WRONLY | os.O_NOFOLLOW), "wb") as real:
             length = os.fstat(real.fileno()).st_size
-            real.write(content.ljust(length, b"\n"))  # so that no reader meets the old text's tail
+            real.write(content.ljust(length, b"\n"))  # padded, so that no reader sees the old text's tail
             real.truncate(len(content))
             os.fsync(real.fileno())
         (folder / "config.lock").unlink(missing_ok=True)
@@ -193,7 +192,7 @@ def _write(git: Git, folder: Path, scratch: Path, changes: Settings) -> None:
 
 @contextlib.contextmanager
 def _locked(path: Path, stale_after: float | None) -> Iterator[int]:
-    """Git's own lock. The block removes or renames it, and so does a failure. Raises if another process keeps it."""
+    """Take git's lock file, or raise if another process keeps it. On success the block must remove or rename it."""
     deadline = time.monotonic() + LOCK_SECONDS
     while True:
         try:
@@ -217,7 +216,7 @@ def _locked(path: Path, stale_after: float | None) -> Iterator[int]:
 
 
 def _read(path: Path) -> bytes | None:
-    """None unless it is a plain file of a sane size."""
+    """Return the content, or None unless the path is a regular file within the size limit."""
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     with contextlib.suppress(OSError), os.fdopen(os.open(path, flags), "rb") as file:
         info = os.fstat(file.fileno())

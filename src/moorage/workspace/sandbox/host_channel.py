@@ -1,7 +1,7 @@
-"""A berth's questions to the host, and its reports of what it blocked.
+"""Carries a sandbox process's questions to the host, and its reports of what it blocked.
 
-A question stays open while its command runs or anyone waits for it, since a tool that times out usually tries again. It
-is put again to each host that attaches. With no host for a while, the answer is no.
+A question stays open while its command runs or anyone waits for it, because a tool that times out usually retries. It
+is sent again to each host that attaches. If no host attaches for a while, the answer is no.
 """
 
 import asyncio
@@ -62,7 +62,7 @@ class HostChannel:
         return key or next(reversed(self.running), "")
 
     async def ask(self, family: str, subject: str, key: str, is_waiting: Callable[[], bool]) -> bool:
-        """Whether the command with this key may have what a rule of this family and subject would give."""
+        """Ask whether the command with this key may have the access that a rule of this family and subject grants."""
         key = self.key_or_latest(key)
         name = f"{family} {subject} {key}"
         if name not in self._questions:
@@ -85,7 +85,7 @@ class HostChannel:
             question.answer.set_result(allow)
 
     def report(self, key: str, text: str) -> None:
-        """`text` completes "The sandbox …"."""
+        """Report something that was blocked. `text` completes "The sandbox …"."""
         message = {"type": "blocked", "key": self.key_or_latest(key), "text": text}
         if self.host:
             self.send(message)

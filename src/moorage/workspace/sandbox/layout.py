@@ -1,4 +1,4 @@
-"""What a sandboxed command may see and change, whichever program enforces it."""
+"""Describes what a sandboxed command may see and change, whichever backend enforces it."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from moorage.workspace.repository import controls, git_folders, open_git_folders
 from moorage.workspace.scope import TMP, Scope
 
 _SOCKETS = Path("/proc/net/unix")
-_IGNORED_SOCKET = re.compile(rb"@|/run/|broker$|[\w-]*berth-\w+\.sock$")  # a berth's own are hidden with the root
+_IGNORED_SOCKET = re.compile(rb"@|/run/|broker$|[\w-]*berth-\w+\.sock$")  # a sandbox's own are hidden with the root
 _CREDENTIALS = """
     .ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc .pgpass .password-store .vault-token
     .config/gcloud .config/gh .config/git/credentials .config/op .cargo/credentials.toml .terraform.d
@@ -31,10 +31,10 @@ _CREDENTIAL_VARIABLES = (
 
 
 class Layout(Struct, frozen=True, kw_only=True):
-    """All else is read-only. `protected` lies in `writable`. `cache`, `outputs` and `tools` show through `hidden`.
+    """Only `writable` paths can be changed, except for the `protected` ones within them.
 
-    Each of the `copies` is seen in its file's place. `git_copies` has the git folders that get placeholders, each with
-    the folder of its config's copy.
+    `cache`, `outputs` and `tools` stay visible inside `hidden` folders. Each of the `copies` appears in its file's
+    place. `git_copies` maps each git folder that gets placeholders to the folder with the copy of its config.
     """
 
     scope: Scope
@@ -49,12 +49,12 @@ class Layout(Struct, frozen=True, kw_only=True):
     max_tasks: int = 0
 
     def shows(self, program: Path) -> bool:
-        """Whether commands can run a program of the machine's, and cannot change it."""
+        """Whether commands can run this installed program, and cannot change it."""
         is_covered = program.is_relative_to(TMP) and not any(map(program.is_relative_to, self.scope.shared_tmp))
         return not (is_covered or any(map(program.is_relative_to, [*self.hidden, *self.scope.folders, *self.writable])))
 
     def layers(self, also_writable: Iterable[Path] = ()) -> list[tuple[Path, bool]]:
-        """Each path with whether it is writable. The inner ones come later, and win."""
+        """Return each path and whether it is writable. Inner paths come later, and override outer ones."""
         paths = dict.fromkeys([*self.writable, *also_writable], True) | dict.fromkeys(self.protected, False)
         return sorted(paths.items(), key=lambda layer: len(layer[0].parts))
 
@@ -75,7 +75,7 @@ def build_layout(
     *,
     is_read_only: bool,
 ) -> Layout:
-    """A folder that is `granted` by name is writable even if it would be protected."""
+    """Work out the layout. A folder that is `granted` by name is writable even if it would be protected."""
     git = open_git_folders(scope.folders, scope.nested)
     pointers = [path for workspace in scope.folders if (path := workspace / ".git").is_file()]
     closed = [path for path in scope.nested if path not in git]
@@ -100,7 +100,7 @@ def watched_paths(scope: Scope) -> list[str]:
 
 
 def layout_fingerprint(paths: Sequence[str]) -> object:
-    """While this is the same, so is the layout."""
+    """Return a value that changes whenever the layout may have changed."""
 
     def identity(path: str) -> object:
         try:
@@ -113,7 +113,7 @@ def layout_fingerprint(paths: Sequence[str]) -> object:
 
 
 def _real(paths: Iterable[Path]) -> list[Path]:
-    """Those that exist and hold no link, the outer ones first. A link could lead a mount anywhere."""
+    """Return the paths that exist and contain no link, outer ones first. A link could lead a mount anywhere."""
     found = {path for path in paths if os.path.lexists(path) and os.path.realpath(path) == str(path)}
     return sorted(found, key=lambda path: (len(path.parts), path))
 
@@ -128,13 +128,13 @@ def _is_reachable(path: Path) -> bool:
 
 
 def _outside_sockets(cwd: Path) -> list[Path]:
-    """A read-only mount does not stop `connect`."""
+    """Return the machine's Unix sockets, which must be hidden because a read-only mount does not stop `connect`."""
     paths = [Path(os.path.realpath(cwd / name)) for name in _socket_names()]
     return [path for path in paths if os.path.exists(path) and path.is_socket()]  # noqa: PTH110 (it never raises)
 
 
 def _socket_names() -> set[str]:
-    """Sockets made in the sandbox are in another namespace's list."""
+    """List the Unix sockets of this network namespace, which excludes those made in a sandbox."""
     with contextlib.suppress(OSError):
         rows = [row.split(None, 7) for row in _SOCKETS.read_bytes().split(b"\n")[1:]]
         return {os.fsdecode(row[7]) for row in rows if len(row) == 8 and not _IGNORED_SOCKET.match(row[7])}

@@ -1,7 +1,7 @@
-"""Git's logins over HTTP, with no password in the sandbox.
+"""Lets git log in over HTTP with no password inside the sandbox.
 
-Git is given a stand-in, and the proxy puts the real login in its place in requests for that one repository. To read
-those over TLS, the berth has a certificate authority of its own, which only this session's git trusts.
+Git gets a dummy password, and the proxy swaps in the real login in requests for that one repository. To read those
+requests over TLS, the sandbox process has its own certificate authority, which only this session's git trusts.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ class Login(NamedTuple):
     port: int
     is_tls: bool
     repository: str
-    stand_in: str  # these two are "user:password"
+    dummy: str  # these two are "user:password"
     real: str
     key: str  # of the command that asked
 
@@ -42,15 +42,16 @@ class Login(NamedTuple):
         named = f"[{self.host}]" if ":" in self.host else self.host
         if not (is_within and hosts <= {named, f"{named}:{self.port}"}):
             return headers
-        lent, real = (f"Basic {base64.b64encode(pair.encode()).decode()}" for pair in (self.stand_in, self.real))
+        dummy_header, real = (f"Basic {base64.b64encode(pair.encode()).decode()}" for pair in (self.dummy, self.real))
         return [
-            f"Authorization: {real}" if line.lower() == f"authorization: {lent}".lower() else line for line in headers
+            f"Authorization: {real}" if line.lower() == f"authorization: {dummy_header}".lower() else line
+            for line in headers
         ]
 
 
 class Logins:
-    def __init__(self, folder: Path, gate: HostChannel) -> None:
-        self._folder, self._gate = folder, gate
+    def __init__(self, folder: Path, channel: HostChannel) -> None:
+        self._folder, self._channel = folder, channel
         self._logins: list[Login] = []
         self._tunnels: dict[tuple[str, int], WeakSet[asyncio.StreamWriter]] = {}
         self._authority: _Authority | None = None
@@ -58,27 +59,27 @@ class Logins:
         self._preparing = asyncio.Lock()
 
     def at(self, host: str, port: int) -> list[Login]:
-        return [login for login in self._logins if _place(login.host, login.port) == _place(host, port)]
+        return [login for login in self._logins if _address(login.host, login.port) == _address(host, port)]
 
     def note_tunnel(self, host: str, port: int, client: asyncio.StreamWriter) -> None:
-        if self._gate.policy["lendsLogins"]:
-            self._tunnels = {place: clients for place, clients in self._tunnels.items() if clients}
-            self._tunnels.setdefault(_place(host, port), WeakSet()).add(client)
+        if self._channel.policy["lendsLogins"]:
+            self._tunnels = {address: clients for address, clients in self._tunnels.items() if clients}
+            self._tunnels.setdefault(_address(host, port), WeakSet()).add(client)
 
     async def lend(self, login: Login) -> None:
-        """Git would send the stand-in down the connection that was just refused, so that one is closed."""
+        """Register a login, and close the open tunnel, through which git would send the dummy password unreplaced."""
         await self.prepare()
         is_first = not self.at(login.host, login.port)
         self._logins = [*self._logins[1 - MAX_LOGINS :], login]
-        for client in list(self._tunnels.pop(_place(login.host, login.port), ())) if is_first else ():
+        for client in list(self._tunnels.pop(_address(login.host, login.port), ())) if is_first else ():
             client.transport.abort()
         await asyncio.sleep(0)
 
     async def prepare(self) -> None:
-        """Writes the bundle of authorities that git is told to trust."""
+        """Write the bundle of certificate authorities that git is told to trust."""
         async with self._preparing:
-            if self._authority is None and self._gate.policy["lendsLogins"]:
-                self._trusted = await asyncio.to_thread(_trusted, self._gate.policy["authorities"])
+            if self._authority is None and self._channel.policy["lendsLogins"]:
+                self._trusted = await asyncio.to_thread(_trusted, self._channel.policy["authorities"])
                 self._authority = await asyncio.to_thread(_Authority)
                 (self._folder / "tools" / BUNDLE).write_text(f"{self._trusted}\n{self._authority.certificate}")
 
@@ -110,7 +111,7 @@ class _Authority:
         self.certificate = self._certify(self._name, x509.BasicConstraints(ca=True, path_length=0)).decode()
 
     def issue(self, host: str) -> bytes:
-        """A server's certificate, with its key."""
+        """Return a server certificate for the host, followed by its key."""
         from cryptography import x509
 
         name: x509.GeneralName = x509.DNSName(host)
@@ -131,12 +132,12 @@ class _Authority:
         return signed.public_bytes(serialization.Encoding.PEM)
 
 
-def _place(host: str, port: int) -> tuple[str, int]:
+def _address(host: str, port: int) -> tuple[str, int]:
     return "localhost" if host in LOOPBACK else host, port
 
 
 def _trusted(own: list[str]) -> str:
-    """The system's authorities, and the user's `own`."""
+    """Return the certificates of the system's authorities, and of the user's `own`."""
     usual = (ssl.get_default_verify_paths().cafile, "/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem")
     texts = []
     for path in filter(None, (*usual, *own)):

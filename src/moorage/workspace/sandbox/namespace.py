@@ -1,7 +1,7 @@
-"""A session's namespaces, as its berth sees them from outside.
+"""A session's namespaces, as its sandbox process sees them from outside.
 
-A socket stays in the namespace that it was made in, so the first process inside does nothing but make sockets and hand
-them out. With no `holder`, as on macOS, there are no namespaces, and nothing can be seen of the processes.
+A socket stays in the namespace that it was made in, so the first process inside only makes sockets and hands them out.
+With no `holder`, as on macOS, there are no namespaces and the processes cannot be inspected.
 """
 
 import asyncio
@@ -31,15 +31,15 @@ signal.signal(signal.SIGCHLD, signal.SIG_IGN)
 line = socket.socket(fileno=0)
 line.send(b".")
 while asked := line.recv(1):
-    with socket.socket(asked[0]) as made:
-        socket.send_fds(line, [b"."], [made.fileno()])
+    with socket.socket(asked[0]) as sock:
+        socket.send_fds(line, [b"."], [sock.fileno()])
 """
 
 
 class Namespace:
     def __init__(self, holder: list[str]) -> None:
-        self._line: socket.socket | None
-        self._line, self.pid = start_holder(holder) if holder else (None, os.getpid())
+        self._control: socket.socket | None
+        self._control, self.pid = start_holder(holder) if holder else (None, os.getpid())
         self.exists = bool(holder)
         self._proc = Path(f"/proc/{self.pid}/root/proc")
         self._versions = ("", "6") if Path("/proc/net/tcp6").exists() else ("",)
@@ -47,49 +47,49 @@ class Namespace:
         self._listening: set[int] = set()
 
     def processes(self) -> list[str]:
-        """Those inside, besides our own first one, by the numbers that they have there."""
+        """Return the pids of the processes inside, as numbered there, except for our own first process."""
         names = os.listdir(self._proc) if self.exists else []  # noqa: PTH208
         return [name for name in names if name.isdigit() and name != "1"]
 
     def end(self) -> None:
-        """Returns once every process inside is gone."""
-        if self._line:
-            self._line.shutdown(socket.SHUT_WR)
-            self._line.recv(1)
+        """End the namespaces, and return once every process inside is gone."""
+        if self._control:
+            self._control.shutdown(socket.SHUT_WR)
+            self._control.recv(1)
             with contextlib.suppress(OSError):
                 while self.processes():
                     time.sleep(0.01)
 
     def new_socket(self, family: int = socket.AF_INET) -> socket.socket:
-        if self._line is None:
+        if self._control is None:
             return socket.socket(family)
-        self._line.send(bytes([family]))
-        return socket.socket(fileno=socket.recv_fds(self._line, 1, 1)[1][0])
+        self._control.send(bytes([family]))
+        return socket.socket(fileno=socket.recv_fds(self._control, 1, 1)[1][0])
 
     async def dial(self, port: int) -> Streams:
         for family, address in [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")][: len(self._versions)]:
-            made = self.new_socket(family)
-            made.settimeout(0)
+            sock = self.new_socket(family)
+            sock.settimeout(0)
             try:
-                await asyncio.get_running_loop().sock_connect(made, (address, port))
-                return await asyncio.open_connection(sock=made)
+                await asyncio.get_running_loop().sock_connect(sock, (address, port))
+                return await asyncio.open_connection(sock=sock)
             except OSError:
-                made.close()
+                sock.close()
         raise ConnectionRefusedError(port)
 
     def listening(self) -> set[int]:
-        """Reading a table of sockets takes milliseconds, so it is read only when the counts or the processes change."""
+        """Return the listening ports. The socket table is slow to read, so it is read only after a change."""
         if not (processes := self.processes()):
             return set()
         net = Path(f"/proc/{self.pid}/net")
         counts = [re.findall(r"TCP6?: inuse (\d+)", (net / f"sockstat{v}").read_text()) for v in self._versions]
-        if self._scanned != (signs := (processes, counts, time.monotonic() // RESCAN_SECONDS)):
+        if self._scanned != (state := (processes, counts, time.monotonic() // RESCAN_SECONDS)):
             self._listening = {_port(row[1]) for row in self._sockets() if row[3] == _LISTENING}
-            self._scanned = signs
+            self._scanned = state
         return self._listening
 
     def owner(self, client: asyncio.StreamWriter) -> tuple[str, str]:
-        """The command and the program that made this connection. Each is empty if it cannot be told."""
+        """Return the key of the command and the name of the program that made this connection, or "" if unknown."""
         if not self.exists:
             return "", ""
         ends = tuple(client.get_extra_info(name, ("", 0))[1] for name in ("peername", "sockname"))
@@ -101,7 +101,7 @@ class Namespace:
         return "", ""
 
     def enforce(self, max_processes: int, max_bytes: int) -> tuple[str, str] | None:
-        """Ends the command with the most processes, or the largest process. Returns its command, and what was done."""
+        """Over a limit, kill the command with most processes, or the largest process. Return its key and a report."""
         processes = [self._proc / name for name in self.processes()]
         if len(processes) > max_processes:
             commands: dict[str, list[Path]] = {}
@@ -128,18 +128,18 @@ class Namespace:
 
 
 def start_holder(holder: list[str]) -> tuple[socket.socket, int]:
-    """The line to the first process inside, and its pid, which the holder tells before it has made the mounts."""
+    """Create the namespaces. Return a socket to their first process, and its pid once the mounts are in place."""
     ours, theirs = socket.socketpair()
-    info, told = os.pipe()
-    command = [*holder, "--info-fd", str(told), sys.executable, "-I", "-S", "-c", _INSIDE]
-    subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, pass_fds=[told], env={})
+    info, info_writer = os.pipe()
+    command = [*holder, "--info-fd", str(info_writer), sys.executable, "-I", "-S", "-c", _INSIDE]
+    subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, pass_fds=[info_writer], env={})
     theirs.close()
-    os.close(told)
+    os.close(info_writer)
     if not ours.recv(1):
-        os._exit(1)  # the holder has said why
-    said = os.read(info, 4096)
+        os._exit(1)  # the holder has printed the reason
+    report = os.read(info, 4096)
     os.close(info)
-    return ours, json.loads(said)["child-pid"]
+    return ours, json.loads(report)["child-pid"]
 
 
 def _port(address: str) -> int:
@@ -175,7 +175,7 @@ def _proportional_bytes(process: Path) -> int:
 
 
 def _kill(process: Path) -> None:
-    """Its number means nothing out here, but its folder serves as a handle."""
+    """Kill a process through its /proc folder, because its pid means nothing outside the namespace."""
     with contextlib.suppress(OSError):
         handle = os.open(process, os.O_RDONLY | os.O_DIRECTORY)
         try:

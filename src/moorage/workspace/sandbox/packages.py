@@ -1,6 +1,6 @@
-"""Package tools in the sandbox: their installs, the user's settings for them, their caches and their proxy.
+"""Supports package managers in the sandbox: it recognises installs, and sets up their settings, caches and proxy.
 
-A settings file that holds a login is shown without it, so that mirrors and options still hold.
+A settings file that holds a login is shown without it, so that its mirrors and options still apply.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ _INSTALLERS = [
     ("other", "gem|bundle|composer|conda|mamba|micromamba|dotnet", "install|add|update|require|create|restore"),
 ]  # fmt: skip
 _FETCHERS = ("curl", "wget", "nc", "ssh", "scp")
-# Below the home folder. A variable may name another place.
+# Each entry is a tool, a path below the home folder, and a variable that may name another path.
 _SETTINGS = [
     ("node", ".npmrc", "NPM_CONFIG_USERCONFIG"),
     ("node", ".yarnrc", ""),
@@ -82,7 +82,7 @@ _KEPT_BESIDE = {
 
 
 class SettingsFile(Struct, frozen=True, kw_only=True):
-    """`clean` is its text with no login. `servers` are the registries that it names, if it has a login for one."""
+    """`clean` is the file's text without logins. `servers` are the registries that it names, if one needs a login."""
 
     path: Path
     tool: str
@@ -94,7 +94,7 @@ class SettingsFile(Struct, frozen=True, kw_only=True):
 
 
 def installers_in(command: str) -> set[str]:
-    """The kinds of tool with which a command may fetch packages. None count beside a program that reaches anywhere."""
+    """Return the kinds of package manager that a command runs, or none if it also runs a program such as curl."""
     found = set()
     try:
         forms = list(command_forms(command))
@@ -112,7 +112,7 @@ def installers_in(command: str) -> set[str]:
 
 
 def settings_files(environment: Mapping[str, str]) -> tuple[SettingsFile, ...]:
-    """It blocks."""
+    """Read the user's package manager settings. It blocks."""
     found = []
     for tool, name, variable in _SETTINGS:
         moved = environment.get(variable) or environment.get(variable.lower(), "")
@@ -157,7 +157,7 @@ def read_settings(path: Path, tool: str, text: str) -> SettingsFile:
 
 
 def cache_variables(cache: Path, environment: Mapping[str, str], is_writable: Callable[[Path], bool]) -> dict[str, str]:
-    """Sends caches to the project's own folder, except those that commands can write to anyway. It blocks."""
+    """Redirect caches to the project's own folder, except those that commands can write to anyway. It blocks."""
     variables: dict[str, str] = {}
     for name, (ours, usual) in _CACHES.items():
         theirs = Path(environment.get("HOME", "/"), environment.get(name) or usual)
@@ -174,13 +174,13 @@ def cache_variables(cache: Path, environment: Mapping[str, str], is_writable: Ca
 
 
 def for_pnpm(variables: Mapping[str, str]) -> dict[str, str]:
-    """Before version 11, pnpm reads npm's form of the setting, of which npm itself would warn."""
+    """Add npm's form of the store setting, which pnpm reads before version 11 and which npm itself warns about."""
     store = variables.get("pnpm_config_store_dir")
     return {**variables, "npm_config_store_dir": store} if store else dict(variables)
 
 
 def proxy_variables(port: int, environment: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Java, Node and Yarn do not follow the usual variables by themselves."""
+    """Yield the usual proxy variables, and extra ones for Java, Node and Yarn, which ignore the usual ones."""
     proxy, direct = f"http://127.0.0.1:{port}", "localhost,127.0.0.1,::1"
     for name, value in {"http_proxy": proxy, "https_proxy": proxy, "all_proxy": proxy, "no_proxy": direct}.items():
         yield from ((name, value), (name.upper(), value))
@@ -200,7 +200,7 @@ def proxy_variables(port: int, environment: Mapping[str, str]) -> Iterator[tuple
 
 
 def _link_settings(ours: Path, theirs: Path, names: tuple[str, ...]) -> None:
-    """Commands can change the cache folder, so no link in it is followed."""
+    """Link the user's settings into the cache folder. Commands can change that folder, so no link in it is followed."""
     present = [name for name in names if os.path.lexists(theirs / name)]
     with contextlib.suppress(OSError), contextlib.ExitStack() as held:
         if present:

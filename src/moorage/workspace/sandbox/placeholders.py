@@ -1,8 +1,9 @@
-"""What a git folder must hold while a sandbox uses it.
+"""Creates the placeholder files that a git folder needs while a sandbox uses it.
 
-A new `commondir` would make git read another config, and only what exists can be made read-only. So one that points to
-its own folder is put there, with an empty `moorage` on which the session's copy of the config is mounted. Removing
-either would unmount it in every sandbox, so each berth holds a shared lock and the last one to leave removes them.
+A new `commondir` would make git read another config, and only a file that exists can be made read-only. So a
+`commondir` that points to its own folder is put there, with an empty `moorage` folder on which the session's copy of
+the config is mounted. Removing either would unmount it in every sandbox, so each sandbox process holds a shared lock,
+and the last one to leave removes them.
 """
 
 import contextlib
@@ -49,7 +50,7 @@ class Placeholders:
 def _acquire(folder: Path) -> int:
     path, scratch = folder / "commondir", folder / f"commondir.{os.urandom(8).hex()}"
     for _ in range(TRIES):
-        if not os.path.lexists(path):  # an empty one would stop the user's own git, so it appears whole
+        if not os.path.lexists(path):  # an empty file would break the user's git, so create it atomically
             with scratch.open("xb") as file:
                 file.write(_ITSELF)
             try:

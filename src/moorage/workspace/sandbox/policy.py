@@ -1,4 +1,4 @@
-"""What a berth lets through without asking the host. A place is a host, perhaps with a port: `a.test`, `[::1]:80`."""
+"""What a sandbox allows without asking the host. An address is a host with an optional port: `a.test`, `[::1]:80`."""
 
 import re
 from fnmatch import fnmatchcase
@@ -12,9 +12,9 @@ _WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:\[]+)):(\d+|\*)")
 
 
 class SandboxPolicy(TypedDict):
-    """`allow`, `ask` and `deny` are patterns of places. `ports` are the machine's, and `upstream` the user's own proxy.
+    """`allow`, `ask` and `deny` are address patterns. `ports` are open on the machine; `upstream` is the user's proxy.
 
-    The broker runs the user's programs with `environment`. `authorities` are the files of those that their git trusts.
+    The broker runs the user's programs with `environment`. `authorities` are the CA files that the user's git trusts.
     """
 
     allow: list[str]
@@ -47,9 +47,9 @@ CLOSED = SandboxPolicy(
 )
 
 
-def split_address(place: str) -> tuple[str, str | None]:
-    found = _WITH_PORT.fullmatch(place)
-    return (found[1] or found[2], found[3]) if found else (place.strip("[]"), None)
+def split_address(address: str) -> tuple[str, str | None]:
+    found = _WITH_PORT.fullmatch(address)
+    return (found[1] or found[2], found[3]) if found else (address.strip("[]"), None)
 
 
 def join_address(host: str, port: int) -> str:
@@ -57,7 +57,7 @@ def join_address(host: str, port: int) -> str:
 
 
 def address_to_ask(host: str, port: int) -> str:
-    """The narrowest pattern that a person would want to allow."""
+    """Return the narrowest pattern for this host and port that a person would want to allow."""
     return host if port in WEB_PORTS and not is_loopback(host) else join_address(host, port)
 
 
@@ -66,7 +66,7 @@ def repository_of(path: str) -> str:
 
 
 def allows(policy: SandboxPolicy, host: str, port: int) -> bool:
-    """With no port, a pattern means the web's. Servers on this machine seldom use those, so there it means any."""
+    """A pattern with no port allows ports 80 and 443. For this machine, where those are rare, it allows any port."""
     if denies(policy, host, port) or _restricts(policy["ask"], host, port):
         return False
     return (host in LOOPBACK and port in policy["ports"]) or any(
@@ -84,7 +84,7 @@ def is_loopback(host: str) -> bool:
 
 
 def _restricts(patterns: list[str], host: str, port: int) -> bool:
-    """With no port, a pattern means any."""
+    """Whether an ask or deny pattern matches. One with no port matches every port."""
     return any(
         _is_named(host, name) and ports in (None, "*", str(port)) for name, ports in map(split_address, patterns)
     )

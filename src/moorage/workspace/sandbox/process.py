@@ -1,15 +1,13 @@
-"""A session's berth: the process that holds its namespaces, and is its commands' only way out.
+"""A session's sandbox process, which holds its namespaces and is its commands' only way out of the sandbox.
 
-It is started through the keeper and then detaches, so commands keep their network when the host dies. It exits once
-no command or child is left inside, or its folder is deleted.
+The keeper starts it and it then detaches, so commands keep their network when the host dies. It exits once no process
+is left inside, or its folder is deleted.
 
-    python -m moorage.workspace.sandbox.berth FOLDER SOCKET [HOLDER...]
+The protocol on its socket is one JSON object per line, with a `type`. An old sandbox process may meet a new host, so
+messages and fields are only ever added.
 
-The protocol on SOCKET is one JSON object a line, told apart by `type`. An old berth may meet a new host, so messages
-and fields are only ever added.
-
-    host to berth: policy, answer, and enter and leave, which go around each command and get a reply
-    berth to host: hello, reply, ask, withdrawn, blocked
+    host to sandbox: policy, answer, and enter and leave, which surround each command and get a reply
+    sandbox to host: hello, reply, ask, withdrawn, blocked
 """
 
 import asyncio
@@ -33,7 +31,7 @@ from moorage.workspace.sandbox.proxy import Proxy
 
 IDLE_SECONDS = 30
 POLL_SECONDS = 0.2
-START_SECONDS = 10  # within which a command that has entered has a process inside
+START_SECONDS = 10  # a command that has entered has a process inside within this time
 
 
 class SandboxProcess:
@@ -41,22 +39,22 @@ class SandboxProcess:
         self._folder, self._control = folder, control
         self._commands = Root(folder.parents[2]).commands
         self._namespace = Namespace(holder)
-        self._gate = HostChannel()
-        self._logins = Logins(folder, self._gate)
-        self._proxy = Proxy(self._gate, self._namespace, self._logins, lambda port: self._ports.dial_inside(port))
+        self._channel = HostChannel()
+        self._logins = Logins(folder, self._channel)
+        self._proxy = Proxy(self._channel, self._namespace, self._logins, lambda port: self._ports.dial_inside(port))
         self._ports: Ports = Ports(self._namespace, self._proxy.serve_mirror)
-        self._broker = GitBroker(folder, self._gate, self._logins)
+        self._broker = GitBroker(folder, self._channel, self._logins)
         self._placeholders = Placeholders()
         self._starting: dict[str, float] = {}
         self._used_at = time.monotonic()
-        self._has_met_a_host = False
+        self._has_had_host = False
         self._port = 0
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
         await self._ports.follow(())  # first, so that the proxy does not take the number of a port of the machine
         self._port = await self._ports.listen_inside(self._proxy.serve)
-        self._broker.serve(_bound(self._folder / "tools" / "broker"))
-        await asyncio.start_unix_server(self._serve_host, sock=_bound(self._control), limit=MAX_MESSAGE_BYTES)
+        self._broker.serve(_listen(self._folder / "tools" / "broker"))
+        await asyncio.start_unix_server(self._serve_host, sock=_listen(self._control), limit=MAX_MESSAGE_BYTES)
         if self._namespace.exists:
             processes.record(self._folder / "holder", self._namespace.pid)
         on_ready()
@@ -69,17 +67,17 @@ class SandboxProcess:
             self._placeholders.release()
 
     async def _tick(self) -> bool:
-        """False once it is no longer needed."""
-        self._gate.tick()
+        """Update the ports and enforce the limits. Return False once the sandbox is no longer needed."""
+        self._channel.tick()
         if not self._is_in_use():
             self._placeholders.release()
-            await self._ports.follow(self._gate.policy["ports"])
-            is_awaited = self._gate.host or not self._namespace.exists or not self._has_met_a_host
+            await self._ports.follow(self._channel.policy["ports"])
+            is_awaited = self._channel.host or not self._namespace.exists or not self._has_had_host
             return self._is_in_use() or bool(is_awaited and time.monotonic() - self._used_at < IDLE_SECONDS)
-        policy = self._gate.policy
+        policy = self._channel.policy
         await self._ports.follow(policy["ports"])
         if ended := self._namespace.enforce(policy["maxProcesses"], policy["maxBytes"]):
-            self._gate.report(*ended)
+            self._channel.report(*ended)
         return True
 
     def _is_in_use(self) -> bool:
@@ -92,39 +90,39 @@ class SandboxProcess:
 
     async def _serve_host(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(json.dumps({"type": "hello", "pid": self._namespace.pid, "port": self._port}).encode() + b"\n")
-        self._gate.attach(writer)
-        self._has_met_a_host = True
+        self._channel.attach(writer)
+        self._has_had_host = True
         try:
             with contextlib.suppress(OSError, ValueError):
                 while line := await reader.readline():
                     await self._handle(json.loads(line))
         finally:
             writer.close()
-            if self._gate.host is writer:
-                self._gate.host = None
+            if self._channel.host is writer:
+                self._channel.host = None
 
     async def _handle(self, message: Json) -> None:
         self._used_at = time.monotonic()
         match message["type"]:
             case "policy":
-                self._gate.policy = message["policy"]
+                self._channel.policy = message["policy"]
             case "answer":
-                self._gate.answer(message["id"], allow=message["allow"])
+                self._channel.answer(message["id"], allow=message["allow"])
             case "enter":
-                self._gate.send({"type": "reply", "id": message["id"], "problem": await self._enter(message)})
+                self._channel.send({"type": "reply", "id": message["id"], "problem": await self._enter(message)})
             case "leave":
                 self._starting.pop(message["key"], None)
-                self._gate.leave(message["key"])
+                self._channel.leave(message["key"])
                 if not self._is_in_use():
                     self._placeholders.release()
-                self._gate.send({"type": "reply", "id": message["id"], "problem": ""})
+                self._channel.send({"type": "reply", "id": message["id"], "problem": ""})
             case _:
                 pass
 
     async def _enter(self, message: Json) -> str:
         self._starting[message["key"]] = time.monotonic()
-        self._gate.enter(message["key"], message["command"])
-        await self._ports.follow(self._gate.policy["ports"])
+        self._channel.enter(message["key"], message["command"])
+        await self._ports.follow(self._channel.policy["ports"])
         try:
             if "git" in message["command"]:
                 await self._logins.prepare()
@@ -134,13 +132,13 @@ class SandboxProcess:
         return ""
 
 
-def _bound(path: Path) -> socket.socket:
-    """Bound by its bare name. That keeps it within a socket's limit, and out of the machine's list of socket paths."""
+def _listen(path: Path) -> socket.socket:
+    """Bind by a relative name, which fits a socket's length limit and keeps the path out of /proc/net/unix."""
     path.parent.mkdir(mode=0o700, exist_ok=True)
     path.unlink(missing_ok=True)
-    made = socket.socket(socket.AF_UNIX)
+    listener = socket.socket(socket.AF_UNIX)
     with contextlib.chdir(path.parent):
-        made.bind(path.name)
-    made.listen()
-    made.settimeout(0)
-    return made
+        listener.bind(path.name)
+    listener.listen()
+    listener.settimeout(0)
+    return listener

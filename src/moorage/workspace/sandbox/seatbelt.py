@@ -1,4 +1,4 @@
-"""The sandbox on macOS. There are no namespaces, so commands share the machine's loopback. A later rule wins."""
+"""The sandbox backend for macOS. It has no namespaces, so commands share the machine's loopback. A later rule wins."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -50,7 +50,7 @@ class Seatbelt(Struct, frozen=True):
         return [self.program, "-p", _BASE, "/bin/sh", "-c", ":"]
 
     def wrap(self, layout: Layout, holder_pid: int, *, with_network: bool) -> list[str]:
-        """Paths are passed as parameters, so that no name can be read as part of the profile."""
+        """Return a command's prefix. Paths are passed as parameters, so no name can be read as part of the profile."""
         parameters: list[str] = []
 
         def rule(start: str, paths: Iterable[Path | None], how: str = "subpath") -> str:
@@ -77,8 +77,8 @@ class Seatbelt(Struct, frozen=True):
         ]
         return [self.program, *parameters, "-p", _BASE + "\n".join(filter(None, rules)), "--"]
 
-    def apart(self, hidden: Sequence[Path], shown: Mapping[str, str], folder: Path) -> list[str]:
-        """No sandbox at all, except that the `hidden` folders are closed, but for the files in `shown`."""
+    def wrap_isolated(self, hidden: Sequence[Path], shown: Mapping[str, str], folder: Path) -> list[str]:
+        """Return a prefix that only closes the `hidden` folders, apart from the `shown` files."""
         rules = [f'(deny file-read-data file-write* (subpath (param "P{n}")))' for n in range(len(hidden))]
         paths = [*hidden, *shown, folder]
         rules += [f'(allow file-read-data (literal (param "P{n}")))' for n in range(len(hidden), len(paths))]
@@ -88,10 +88,10 @@ class Seatbelt(Struct, frozen=True):
     def tools_seen_at(self, folder: Path) -> Path:
         return folder
 
-    def viewer(self, layout: Layout, folder: Path) -> list[str]:
+    def wrap_search(self, layout: Layout, folder: Path) -> list[str]:
         return self.wrap(layout, 0, with_network=False)
 
     def variables(self, layout: Layout) -> Mapping[str, str]:
-        """No copy can be put in a file's place here, so npm is told where its copy is."""
+        """Seatbelt cannot mount a copy over a file, so npm is told where the copy of its settings is."""
         npm = next((copy for path, copy in layout.copies.items() if path.name == ".npmrc"), None)
         return {"TMPDIR": str(layout.scope.temp)} | ({"NPM_CONFIG_USERCONFIG": str(npm)} if npm else {})

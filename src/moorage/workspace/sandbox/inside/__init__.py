@@ -1,4 +1,4 @@
-"""Programs that run in the sandbox, on a bare interpreter. They import nothing of Moorage's."""
+"""Programs that run inside the sandbox, on a bare interpreter. They import nothing from Moorage."""
 
 from pathlib import Path
 

@@ -12,7 +12,7 @@ import resource
 import sys
 
 _OPEN_TREE, _MOVE_MOUNT, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 428, 429, 444, 445, 446  # on every architecture
-_HERE = -100
+_AT_FDCWD = -100
 _CLONE_THE_LINK = 0x1 | 0x100 | posix.O_CLOEXEC
 _FROM_DESCRIPTOR = 0x4
 _PATH_ONLY = 0o10000000 | posix.O_CLOEXEC
@@ -20,7 +20,7 @@ _REFER, _RESOLVE_UNIX = 1 << 13, 1 << 16
 _ABSTRACT_SINCE, _RESOLVE_UNIX_SINCE = 6, 9  # versions of Landlock
 _DROP_BOUND, _SYS_ADMIN, _SET_CAPABILITIES = 24, 21, 8
 _CAPABILITIES_V3 = 0x20080522
-_KILLED_FIRST = b"500"
+_OOM_SCORE = b"500"
 _LIBRARY = _ctypes.dlopen(None, posix.RTLD_NOW)  # type: ignore[arg-type]
 
 
@@ -51,11 +51,11 @@ def _read(path: str) -> bytes:
 
 
 def _link_settings(folder: str) -> None:
-    """Git replaces its config by a rename, which fails on a mount point. It does follow a link, so one is mounted."""
-    tree = _call("syscall", _OPEN_TREE, _HERE, b"/run/config-link", _CLONE_THE_LINK)
+    """Mount a link over git's config. Git replaces it by a rename, which fails on a mount point but follows a link."""
+    tree = _call("syscall", _OPEN_TREE, _AT_FDCWD, b"/run/config-link", _CLONE_THE_LINK)
     if tree >= 0:  # or else the config stays read-only
         target = f"{folder}/config".encode(sys.getfilesystemencoding(), "surrogateescape")
-        _call("syscall", _MOVE_MOUNT, tree, b"", _HERE, target, _FROM_DESCRIPTOR)
+        _call("syscall", _MOVE_MOUNT, tree, b"", _AT_FDCWD, target, _FROM_DESCRIPTOR)
 
 
 def _allow(ruleset: int, descriptor: int, rights: int) -> None:
@@ -64,7 +64,7 @@ def _allow(ruleset: int, descriptor: int, rights: int) -> None:
 
 
 def _allow_own_sockets(ruleset: int) -> None:
-    """Those that the session's other commands listen on. Process 1 is always in the session's own network."""
+    """Allow the sockets that the session's other commands listen on. Process 1 is always in the session's network."""
     rows = [row.split(None, 7) for row in _read("/proc/1/net/unix").split(b"\n")[1:]]
     for name in {row[7] for row in rows if len(row) == 8 and not row[7].startswith(b"@")}:
         try:
@@ -78,7 +78,7 @@ def _allow_own_sockets(ruleset: int) -> None:
 
 
 def _close_outside_sockets(folders: list[str], *, shares_network: bool) -> None:
-    """Whenever they were made, and by whatever name. Sockets in these folders stay open."""
+    """Block Unix sockets outside these folders, whenever they were made and whatever name they are reached by."""
     version = _call("syscall", _CREATE_RULESET, None, 0, 1)
     rights = _REFER | _RESOLVE_UNIX if version >= _RESOLVE_UNIX_SINCE else 0
     scopes = int(shares_network and version >= _ABSTRACT_SINCE)
@@ -96,12 +96,12 @@ def _close_outside_sockets(folders: list[str], *, shares_network: bool) -> None:
         sys.exit("The sandbox could not close the machine's sockets.")
 
 
-def _bound(tasks: int) -> None:
+def _limit_resources(tasks: int) -> None:
     ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
     limit = tasks if ceiling < 0 else min(tasks, ceiling)
     resource.setrlimit(resource.RLIMIT_NPROC, (limit, limit))
     try:  # noqa: SIM105 (contextlib is slow to import)
-        posix.write(posix.open("/proc/self/oom_score_adj", posix.O_WRONLY | posix.O_CLOEXEC), _KILLED_FIRST)
+        posix.write(posix.open("/proc/self/oom_score_adj", posix.O_WRONLY | posix.O_CLOEXEC), _OOM_SCORE)
     except OSError:
         pass
 
@@ -125,7 +125,7 @@ def main() -> None:
         [value for name, value in options if name == "sockets"], shares_network=("network", "host") in options
     )
     if tasks := dict(options).get("tasks"):
-        _bound(int(tasks))
+        _limit_resources(int(tasks))
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
         _signal.signal(number, _signal.SIG_DFL)
     given = (entry.partition(b"=") for entry in _read("/proc/self/environ").split(b"\0"))  # Python adds to its own

@@ -15,16 +15,16 @@ _PROGRAMS = {"openpgp": "gpg", "x509": "gpgsm", "ssh-sign": "ssh-keygen", "ssh":
 
 
 def _request(message: dict[str, Any], descriptors: tuple[int, ...] = ()) -> dict[str, Any]:
-    """It is reached by a relative name, since a socket's path must be short."""
+    """Send a request to the broker, by a relative name because a socket's path must be short."""
     message |= {"command": os.environ.get("MOORAGE_COMMAND", "").partition("/")[0]}
     here = os.open(".", os.O_RDONLY)
-    with socket.socket(socket.AF_UNIX) as line:
+    with socket.socket(socket.AF_UNIX) as stream:
         os.chdir(Path(__file__).parent)
-        line.connect("broker")
+        stream.connect("broker")
         os.fchdir(here)
-        socket.send_fds(line, [b"."], descriptors)
-        line.sendall(json.dumps(message).encode() + b"\n")
-        answer: dict[str, Any] = json.loads(line.makefile("rb").readline() or '{"status": 1}')
+        socket.send_fds(stream, [b"."], descriptors)
+        stream.sendall(json.dumps(message).encode() + b"\n")
+        answer: dict[str, Any] = json.loads(stream.makefile("rb").readline() or '{"status": 1}')
     sys.stderr.write(answer.get("errors", ""))
     return answer
 
