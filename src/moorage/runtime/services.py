@@ -1,10 +1,10 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -36,6 +36,7 @@ from moorage.workspace.sandbox.packages import settings_files
 MIN_SECRET_CHARACTERS = 12  # a local server's key is often a word such as "ollama", which must stay readable
 
 F = TypeVar("F", bound=Feature)
+P = TypeVar("P")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +62,15 @@ class Services:
 
     def feature(self, kind: type[F]) -> F:
         return next(feature for feature in self.features if isinstance(feature, kind))
+
+    def providers(self, protocol: Callable[..., P]) -> list[P]:
+        """The loaded features that name this `Protocol` among their bases."""
+        return [cast("P", feature) for feature in self.features if protocol in type(feature).__mro__]
+
+    def provider(self, protocol: Callable[..., P]) -> P:
+        for feature in self.providers(protocol):
+            return feature
+        raise MoorageError("unsupported", f"This host has no feature that provides {protocol.__name__}.")
 
     async def config(self) -> Config:
         """The configuration as it is on disk now."""
