@@ -39,3 +39,33 @@ def test_a_child_that_is_set_aside_while_it_is_being_stopped_ends_as_cancelled(o
     ended = asyncio.run(run())
     release.set()
     assert (ended.status, "set aside" in ended.result) == ("cancelled", True)
+
+
+def test_undo_covers_what_a_child_changed_while_its_parent_was_set_aside(own):
+    release, made = threading.Event(), own.workspace / "made.txt"
+    parent = steps(
+        Call("load_tools", {"group": "agents"}), Call("agent_spawn", {"prompt": "Child."}), "Spawned.", "Ok."
+    )
+    child = steps(Reply("Writing.", [Call("Bash", {"command": "echo 1 > made.txt"})], stall=release), "Done.")
+    own.model.play(lambda request: (child if request.prompts[0] == "Child." else parent)(request))
+
+    async def once(session, holds):
+        while not holds(session.state):
+            await session.changed()
+        return session.state
+
+    async def run():
+        async with host(own) as (core, perform):
+            session = await core.sessions.open(await start_turn(own, perform))
+            state = await once(
+                session, lambda s: s.turns_ended and any(a.status == "running" for a in s.agents.values())
+            )
+            await core.sessions.set_aside(state.id, "It kept crashing the host.")
+            release.set()
+            await once(await core.sessions.open(next(iter(state.agents))), lambda s: s.turns_ended)
+            assert made.exists()
+            await perform(p.SessionRetry(session_id=state.id))
+            state = await once(await core.sessions.open(state.id), lambda s: s.status == "idle")
+            return await perform(p.SessionUndo(session_id=state.id, turns=state.turns_ended))
+
+    assert asyncio.run(run()).deleted == ("made.txt",) and not made.exists()

@@ -29,6 +29,7 @@ from moorage.runtime.feature import Feature
 from moorage.runtime.folder_locks import FolderLocks, run_to_the_end
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
+from moorage.store.packing import DamagedRowError
 from moorage.tools.base import CallContext, Plan, Result
 from moorage.workspace.effects import Effects, is_within
 from moorage.workspace.errors import ToolError, first_few
@@ -265,14 +266,23 @@ class Checkpointing(Feature):
         """The open turn, and for a child agent the turns that gave it and its parents their work."""
         state = session.state
         authors = [Author(state.id, state.open_turn.id, folders_of(state))]
-        with contextlib.suppress(MoorageError):  # a parent may have been deleted
+        with contextlib.suppress(MoorageError, DamagedRowError):  # a parent may be deleted or damaged
             while state.parent_id:
-                parent = (await self.sessions.open(state.parent_id)).state
+                parent = await self._parent_state(state.parent_id)
                 if (turn := parent.assigned_in.get(state.id)) is None:
                     break
                 authors.append(Author(parent.id, turn, folders_of(parent)))
                 state = parent
         return tuple(authors)
+
+    async def _parent_state(self, parent_id: str) -> SessionState:
+        """A child goes on working while its parent is set aside, and the parent's undo must still cover that work."""
+        try:
+            return (await self.sessions.open(parent_id)).state
+        except MoorageError as error:
+            if error.code != "session_set_aside":
+                raise
+            return await self.services.log.load(parent_id)
 
     async def _places(self, session: Session) -> tuple[VisibleFolder, ...]:
         root = self.services.root
