@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from moorage.core.aliases import suggest_tool, tools_for_family
 from moorage.core.calls import translate
-from moorage.core.spellings import offered_to, tool_instead
 from moorage.core.values import ToolSpec
 from moorage.tools.toolbox import default_tools
 
@@ -111,7 +111,7 @@ def test_a_call_in_our_own_terms_keeps_its_text():
 
 @pytest.mark.parametrize("family", ["claude", "gemini", "gpt"])
 def test_every_name_that_a_family_is_offered_is_taken_back(family):
-    for spec in offered_to(family, [spec for spec in SPECS.values() if spec.name != "mcp__a__read"]):
+    for spec in tools_for_family(family, [spec for spec in SPECS.values() if spec.name != "mcp__a__read"]):
         tool, arguments = ours(spec.name, dict.fromkeys(spec.parameters["properties"], 5000))
         assert len(arguments) == len(spec.parameters["properties"])
         assert arguments.keys() <= {*SPECS[tool].parameters["properties"], "patch"}
@@ -119,7 +119,7 @@ def test_every_name_that_a_family_is_offered_is_taken_back(family):
 
 def test_an_unknown_tool_leads_to_the_one_that_does_its_work():
     offered = ["Read", "task_create"]
-    assert [tool_instead(name, offered) for name in ("TodoWrite", "Raed", "WebSearch")] == [
+    assert [suggest_tool(name, offered) for name in ("TodoWrite", "Raed", "WebSearch")] == [
         "task_create and task_update",
         "Read",
         None,

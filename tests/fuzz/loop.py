@@ -101,7 +101,7 @@ class Loop:
         """What may happen between any two commits."""
         if self._chance(0.05):
             self.now += self.rng.choice([1, 20, 100_000])
-            self.commit(*actions.overdue(self.state, self.now))
+            self.commit(*actions.timeout_events(self.state, self.now))
         if self._chance(0.1):
             self._command()
 

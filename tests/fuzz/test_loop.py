@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from moorage.core import actions
 from moorage.core import events as ev
 from moorage.core.codec import decode_event
-from moorage.core.copying import close_copy
+from moorage.core.copies import close_copy
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.history import CONTEXT_TOPIC
@@ -190,7 +190,7 @@ def test_every_request_is_one_that_providers_take(api, rng):
 @fuzz(50)
 def test_a_damaged_export_is_refused_or_can_be_taken_over(rng, tmp_path):
     loop, path = Loop(rng).run(15), tmp_path / "export"
-    original = copies.Copy("s", [loop.created, *loop.events], [copies.RequestRow(2, None, 0, "{}")], [PNG])
+    original = copies.SessionCopy("s", [loop.created, *loop.events], [copies.RequestRow(2, None, 0, "{}")], [PNG])
     valid = b"".join(copies.export_lines(original, [])).replace(PICTURE.blob.encode(), copies.digest(PNG).encode())
     path.write_bytes(valid)
     assert len(copies.read_export(path).events) == len(original.events)
@@ -229,7 +229,7 @@ def test_an_undo_takes_back_a_notice_that_was_added_to_an_earlier_turns_result()
 
 
 def test_an_export_with_a_number_that_the_store_cannot_hold_is_refused(tmp_path):
-    original = copies.Copy("s", [Loop(random.Random(0)).created], [copies.RequestRow(2**63, None, 0, "{}")])
+    original = copies.SessionCopy("s", [Loop(random.Random(0)).created], [copies.RequestRow(2**63, None, 0, "{}")])
     (path := tmp_path / "export").write_bytes(b"".join(copies.export_lines(original, [])))
     with pytest.raises(MoorageError, match="line 3 is not valid"):
         copies.read_export(path)

@@ -79,7 +79,7 @@ def test_time_and_money_each_get_one_reminder():
     state.open_turn.steps = 1
     assert reminders(state, 79) == {}
     state.allowance = Allowance(limits, cost=4)
-    state.told |= (due := reminders(state, 85))
+    state.last_notices |= (due := reminders(state, 85))
     assert [text.partition(" left")[0] for text in due.values()] == ["You have 15 s", "You have $1.00"]
     assert reminders(state, 90) == {}
 

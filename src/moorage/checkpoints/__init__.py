@@ -1,8 +1,8 @@
-"""What undo needs: which turn changed which file, the contents on either side, and a trash.
+"""Records what undo needs: which turn changed which file, the contents before and after, and a trash.
 
-A `Baseline` knows what a folder held when it was last scanned. A `Window` is open while an agent's command runs, and
-what a scan finds changed meanwhile is recorded as that turn's. The `Tracker` ties the two together. `planning` works
-out what an undo would do, and `moving` does all of it or none.
+A `Baseline` holds what a folder (a "place") contained at its last scan. A `CommandWindow` is open while an agent's
+command runs, and the changes that a scan finds meanwhile are attributed to that turn. The `Tracker` connects the two.
+`planner` works out what an undo would do, and `move` carries that out atomically.
 
-Everything here blocks, so callers use a thread. They also hold the lock on the folders that they work in.
+Everything here blocks, so callers use a thread. They must also hold the lock on the folders that they work in.
 """

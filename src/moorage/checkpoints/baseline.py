@@ -1,4 +1,4 @@
-"""What a folder held when it was last scanned. It is kept in memory, and stored after each scan that found news."""
+"""The contents of a folder at its last scan. A baseline lives in memory, and is stored after a scan finds changes."""
 
 import contextlib
 import hashlib
@@ -21,14 +21,14 @@ from moorage.checkpoints.versions import UNKNOWN, Version, is_linked, kept_mode
 from moorage.checkpoints.watcher import Watcher
 from moorage.workspace.effects import is_within
 
-SKIPPED = "-"  # the content of a path that undo neither saves nor mentions
-CROWDED = "!"  # that of an ignored folder that has too many files to look into
+SKIPPED = "-"  # stands in for the content of a path that undo neither saves nor mentions
+CROWDED = "!"  # stands in for an ignored folder that has too many files to scan
 
 
 class VisibleFolder(Struct, frozen=True):
     """A folder as one session may see it. The `hidden` paths in it hold credentials, and are never read.
 
-    With `only`, it is narrowed to those files, and its baseline lasts for one command.
+    If `only` is set, the baseline covers just those files, and lasts for one command.
     """
 
     top: str
@@ -41,13 +41,13 @@ class VisibleFolder(Struct, frozen=True):
 
 
 class BaselineEntry(Struct, array_like=True, gc=False):
-    """A path as it was last seen. A borrowed content is in the mirror, and not yet among the saved contents."""
+    """A path as it was last scanned. If `is_borrowed`, its content is in the git mirror, not in the content store."""
 
     mode: int
     size: int
     inode: int
     modified: int
-    changed: int  # zero if the file was so new that it could change again with no sign
+    changed: int  # zero if the file was so new that another write might not change its timestamps
     content: str
     is_ignored: bool = False
     is_borrowed: bool = False
@@ -82,16 +82,16 @@ _decoder = msgspec.msgpack.Decoder(tuple[bytes, list[BaselineEntry]])
 
 
 class Baseline:
-    """Folders are named relative to the top, with a final slash. The top itself is the empty name."""
+    """Folder names are relative to the top folder, and end in a slash. The top folder's own name is empty."""
 
-    def __init__(self, place: VisibleFolder, program: str, database: CheckpointDatabase, home: Path) -> None:
+    def __init__(self, place: VisibleFolder, git_path: str, database: CheckpointDatabase, home: Path) -> None:
         self.place = place
-        self.program = program
+        self.git_path = git_path
         self.key = place.key
         self.prefix = place.top.rstrip("/") + "/"
         self.folder = home / self.key
-        self.mirror = Mirror(program, self.folder)
-        self.history = HistoryBackup(program, self.mirror, self.folder)
+        self.mirror = Mirror(git_path, self.folder)
+        self.history = HistoryBackup(git_path, self.mirror, self.folder)
         self.watcher: Watcher | None = None
         self.listings: dict[str, Listing] = {}
         self.repositories: dict[str, RepositoryState] = {}
@@ -104,19 +104,19 @@ class Baseline:
 
     @property
     def has_lost_its_mirror(self) -> bool:
-        """As after someone deleted the folder to free space."""
+        """Whether the mirror's folder is gone, as when the user has deleted it to free space."""
         return any(each.is_mirrored for each in self.repositories.values()) and not self.mirror.objects.exists()
 
     def path_of(self, folder: str) -> str:
         return (self.prefix + folder).rstrip("/") or "/"
 
     def entry_of(self, folder: str) -> BaselineEntry | None:
-        """None for the top."""
+        """Return a folder's entry in its parent's listing. The top folder has none."""
         parent, slash, name = folder[:-1].rpartition("/")
         return self.listings.get(parent + slash, {}).get(name)
 
     def entries_within(self, path: str) -> Iterator[tuple[str, BaselineEntry]]:
-        """The entry of an absolute path and those below it, each with its absolute path."""
+        """Yield the entries at and below an absolute path, each with its absolute path."""
         if is_within(self.place.top, path):
             start = ""
         elif path.startswith(self.prefix) and (entry := self.entry_of(start := f"{path[len(self.prefix) :]}/")):
@@ -128,7 +128,7 @@ class Baseline:
                 yield from ((self.prefix + folder + name, entry) for name, entry in listing.items())
 
     def store(self, db: apsw.Connection, folders: Iterable[str]) -> None:
-        """Writes its state, and the listings of these folders."""
+        """Write the baseline's state, and the listings of these folders."""
         state = to_json(_State(self.repositories, self.scanned_at))
         db.execute(
             "INSERT INTO baselines VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET state = ?3, used_at = ?4",

@@ -1,4 +1,4 @@
-"""Giving back space, and removing all that only a deleted session held. The caller holds the lock on every folder."""
+"""Frees disk space, and removes the checkpoints of deleted sessions. The caller holds the lock on every folder."""
 
 import os
 import shutil
@@ -13,8 +13,8 @@ from moorage.workspace.effects import is_within
 
 MAX_LOADED_BASELINES = 64
 MAX_LOADED_PATHS = 300_000
-MAX_WATCHERS = 16  # Linux gives a user 128, and editors need some
-TIDY_SHARE = 8  # tidying is due once this part of the budget has been added
+MAX_WATCHERS = 16  # Linux allows a user 128 inotify instances, and editors need some
+TIDY_SHARE = 8  # tidying is due once an eighth of the budget has been added
 TIDY_EVERY_SECONDS = 24 * 3600
 
 
@@ -29,10 +29,10 @@ def is_due(tracker: Tracker) -> bool:
 
 
 def tidy(tracker: Tracker, limits: TrackerLimits) -> None:
-    """Keeps memory and disk within their limits. Baselines go first, since they can be made again."""
+    """Bring memory and disk use within the limits. Baselines are dropped first, since they can be rebuilt."""
     database = tracker.database
     expired = time.time() - trash.KEPT_SECONDS
-    _remove_strays(tracker, expired)
+    _remove_unlisted(tracker, expired)
     outdated = {baseline.key for baseline in tracker.baselines.values() if baseline.is_outdated}
     for key, used_at in database.rows("SELECT key, used_at FROM baselines"):
         if key in outdated or used_at < expired or has_orphans(tracker.mirrors / key):
@@ -50,8 +50,8 @@ def tidy(tracker: Tracker, limits: TrackerLimits) -> None:
         """SELECT session, turn FROM turns AS own
         WHERE EXISTS (SELECT 1 FROM claims WHERE session = own.session AND turn = own.turn) ORDER BY at"""
     )[:-1]
-    held = _held(tracker)
-    while sum(sizes.get(name, 0) for name in held) > limits.checkpoint_bytes and (baselines or turns):
+    needed = _needed_contents(tracker)
+    while sum(sizes.get(name, 0) for name in needed) > limits.checkpoint_bytes and (baselines or turns):
         if baselines:
             _remove_if_idle(tracker, baselines.pop(0))
         else:
@@ -59,15 +59,15 @@ def tidy(tracker: Tracker, limits: TrackerLimits) -> None:
             with database.writing() as db:
                 records.drop_turns(db, turns[:oldest])
             del turns[:oldest]
-        held = _held(tracker)
-    _keep_only(tracker, held)
+        needed = _needed_contents(tracker)
+    _keep_only(tracker, needed)
 
 
 def empty_trash(tracker: Tracker) -> None:
-    """Deleted large files go too, though a turn's undo would have brought them back."""
+    """Empty the trash, and drop the links to deleted large files, even if an undo would have restored those."""
     with tracker.database.writing() as db:
         db.execute("DELETE FROM trash")
-    _keep_only(tracker, _held(tracker) - tracker.contents.last_copies().keys())
+    _keep_only(tracker, _needed_contents(tracker) - tracker.contents.last_copies().keys())
 
 
 def used_bytes(tracker: Tracker) -> int:
@@ -75,7 +75,7 @@ def used_bytes(tracker: Tracker) -> int:
 
 
 def forget(tracker: Tracker, session: str) -> None:
-    """A baseline of its folders goes too, since that may still hold files that are no longer on disk."""
+    """Remove a session's records, and the baselines of its folders, which may still hold files that were deleted."""
     database = tracker.database
     for window in list(tracker.windows.values()):
         if window.authors[0].session == session:
@@ -92,17 +92,17 @@ def forget(tracker: Tracker, session: str) -> None:
     with database.writing() as db:
         for table in ("turns", "trash"):
             db.execute(f"DELETE FROM {table} WHERE session = ?", (session,))
-    _keep_only(tracker, _held(tracker))
+    _keep_only(tracker, _needed_contents(tracker))
     others = {os.fsdecode(path) for (path,) in database.rows("SELECT path FROM folders WHERE session != ?", session)}
     for folder in set(folders) - others:
         format1.remove_bundles(format1.repository_of(tracker.home, folder))
-    with database.writing() as db:  # last, so that after a crash the rest is done again
+    with database.writing() as db:  # this is last, so that a crash makes the next host redo the rest
         db.execute("DELETE FROM folders WHERE session = ?", (session,))
     database.shrink()
 
 
-def _remove_strays(tracker: Tracker, expired: float) -> None:
-    """What the database does not list: mirrors with no baseline, damaged databases, and bundles of format 1."""
+def _remove_unlisted(tracker: Tracker, expired: float) -> None:
+    """Remove mirrors that have no baseline, and expired damaged databases and format 1 bundles."""
     keys = {key for (key,) in tracker.database.rows("SELECT key FROM baselines")}
     keys |= {baseline.key for baseline in tracker.baselines.values()}
     mirrors = [folder for folder in tracker.mirrors.glob("*") if folder.name not in keys]
@@ -115,7 +115,7 @@ def _remove_strays(tracker: Tracker, expired: float) -> None:
 
 
 def _has_too_much_loaded(tracker: Tracker, share: int = 1) -> bool:
-    """The baseline that was used last does not count, and neither do those in use."""
+    """Whether too many idle baselines are in memory. The most recently used one does not count."""
     active = tracker.active_places(["/"])
     idle = [baseline for place, baseline in list(tracker.baselines.items())[:-1] if place not in active]
     return (
@@ -132,22 +132,22 @@ def _remove_if_idle(tracker: Tracker, key: str) -> None:
         remove_baseline(tracker.database, tracker.mirrors, key)
 
 
-def _held(tracker: Tracker) -> set[str]:
-    """The contents that turns and baselines need. A large file that a turn deleted is held for as long as the trash."""
+def _needed_contents(tracker: Tracker) -> set[str]:
+    """Return the contents that turns and baselines need. A deleted large file expires when trash would."""
     database = tracker.database
     with database.writing() as db:
         db.execute("DELETE FROM changes WHERE id NOT IN (SELECT change FROM claims)")
-    held: set[str] = set()
+    needed: set[str] = set()
     for side in ("before", "after"):
         query = f"SELECT DISTINCT {side} FROM changes WHERE {side} NOT LIKE '@%' OR at > ?"
-        held.update(name for (name,) in database.rows(query, time.time() - trash.KEPT_SECONDS))
+        needed.update(name for (name,) in database.rows(query, time.time() - trash.KEPT_SECONDS))
     for (key,) in database.rows("SELECT key FROM baselines"):
         for (body,) in database.rows("SELECT body FROM listings WHERE baseline = ?", key):
             with database.decoding():
-                held.update(entry.content for entry in decode_listing(body).values() if not entry.is_borrowed)
-    return held
+                needed.update(entry.content for entry in decode_listing(body).values() if not entry.is_borrowed)
+    return needed
 
 
-def _keep_only(tracker: Tracker, held: set[str]) -> None:
-    tracker.contents.keep_only(held | {name for (name,) in tracker.database.rows("SELECT content FROM trash")})
+def _keep_only(tracker: Tracker, needed: set[str]) -> None:
+    tracker.contents.keep_only(needed | {name for (name,) in tracker.database.rows("SELECT content FROM trash")})
     tracker.database.shrink()

@@ -1,8 +1,8 @@
-"""The saved contents of files, by name.
+"""Stores the contents of files, each under its hash.
 
-Small ones are compressed rows of the database, and larger ones are files. A file that is too large to copy is held
-by a hard link, which outlives `rm` and `mv` but not a write in place. So a linked content counts only while its size
-and time still match its name.
+Small contents are compressed rows in the database, and larger ones are files. A file that is too large to copy is kept
+by a hard link, which survives `rm` and `mv` but not a write in place. So a linked content is valid only while its size
+and modification time still match its name.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _READ_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
 
 
 class UnreadableFileError(ToolError):
-    """The file that was to be saved is the cause, and not the store."""
+    """A file could not be read in order to save it. The content store itself is fine."""
 
 
 class ContentStore:
@@ -38,11 +38,11 @@ class ContentStore:
         self.database = database
         self.folder = folder
         self.tidied_at: float  # the time of the last `keep_only`
-        self.added_bytes: int  # since then
+        self.added_bytes: int  # since `tidied_at`
         [(self.tidied_at, self.added_bytes)] = database.rows("SELECT tidied_at, added_bytes FROM upkeep")
 
     def size(self, name: str) -> int | None:
-        """None if the content is not there."""
+        """Return a content's size, or None if it is not in the store."""
         if is_linked(name):
             with contextlib.suppress(FileNotFoundError):
                 info = (self.folder / name).lstat()
@@ -55,7 +55,7 @@ class ContentStore:
         return not version.content or self.size(version.content) is not None
 
     def present(self, names: Collection[str]) -> set[str]:
-        """Those of the names that are saved as copies."""
+        """Return those of the names whose contents are stored as copies."""
         query = "SELECT name FROM contents WHERE name IN (SELECT value FROM json_each(?))"
         return {name for (name,) in self.database.rows(query, to_json(list(names)))}
 
@@ -64,7 +64,7 @@ class ContentStore:
         return (self.folder / name).read_bytes() if body is None else body
 
     def write(self, name: str, descriptor: int) -> None:
-        """A damaged content is refused and dropped, so that the next undo can do without it."""
+        """Write a content to an open file. A damaged one raises and is dropped, so that the next undo skips it."""
         body = self._body(name)
         written = self._copy_file(name, descriptor) if body is None else blob_name(body)
         if written != name:
@@ -76,7 +76,7 @@ class ContentStore:
             body = body[os.write(descriptor, body) :]
 
     def link(self, name: str, folders: OpenFolders, path: str) -> bool:
-        """Holds the file at `path`, which has this linked name. False if the system does not allow that."""
+        """Keep the file at `path` by a hard link called `name`. Return False if the system does not allow it."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with contextlib.suppress(OSError):
             folder, base = folders.locate(path)
@@ -84,18 +84,18 @@ class ContentStore:
         return self.size(name) is not None
 
     def unlink_shared(self, names: Iterable[str]) -> None:
-        """Lets go of the linked contents that still have another name. The others are a file's last copy."""
+        """Remove our links to the files that still have another name. Keep a link that is a file's last copy."""
         for name in names:
             with contextlib.suppress(FileNotFoundError):
                 if (self.folder / name).lstat().st_nlink > 1:
                     (self.folder / name).unlink()
 
     def sizes(self) -> dict[str, int]:
-        """Linked contents are left out, since holding them took no space."""
+        """Return the size of each copied content. Linked ones are left out, since a link takes no space."""
         return dict(self.database.rows("SELECT name, size FROM contents"))
 
     def keep_only(self, names: Collection[str]) -> None:
-        """Nothing may be saving contents meanwhile."""
+        """Delete every other content. No thread may be saving contents meanwhile."""
         self.tidied_at = time.time()
         self.added_bytes = 0
         rows = self.database.rows("SELECT rowid, name FROM contents")
@@ -109,7 +109,7 @@ class ContentStore:
             self.folder.rmdir()
 
     def last_copies(self) -> dict[str, int]:
-        """The size of each linked content whose file has been deleted, so that it now takes space of its own."""
+        """Return the size of each linked content whose original was deleted, so that it now takes up space."""
         found = {}
         for file in self.folder.glob("@*"):
             with contextlib.suppress(FileNotFoundError):
@@ -118,7 +118,7 @@ class ContentStore:
         return found
 
     def _copy_file(self, name: str, descriptor: int) -> str | None:
-        """Returns the name that the copied bytes really have."""
+        """Copy a stored file, and return the hash of the bytes that were actually copied."""
         if not (self.folder / name).exists():
             return None
         with (self.folder / name).open("rb") as source, open(descriptor, "wb", closefd=False) as target:
@@ -137,7 +137,7 @@ class ContentStore:
 
 
 class ContentWriter:
-    """Adds contents in few transactions. They are stored once `flush` returns."""
+    """Adds contents to the store in batches. They are stored once `flush` returns."""
 
     def __init__(self, contents: ContentStore) -> None:
         self._contents = contents
@@ -156,7 +156,7 @@ class ContentWriter:
         return name
 
     def add_file(self, source: BinaryIO, size: int) -> str:
-        """Saves the first `size` bytes as a file of their own."""
+        """Save the first `size` bytes as a separate file, and return their name."""
         folder = self._contents.folder
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         scratch = scratch_name(folder / "new")
@@ -179,7 +179,7 @@ class ContentWriter:
         return target.name
 
     def add_path(self, folders: OpenFolders, path: str, info: os.stat_result) -> tuple[Version, os.stat_result]:
-        """Saves a file or a link. It also returns the state that the file was in just before it was read."""
+        """Save a file or symlink. Return its version, and its `stat` from just before it was read."""
         try:
             folder, name = folders.locate(path)
             target = os.readlink(os.fsencode(name), dir_fd=folder) if stat.S_ISLNK(info.st_mode) else None
@@ -210,6 +210,6 @@ class ContentWriter:
             self.flush()
 
     def _insert(self, rows: Mapping[str, tuple[int, bytes | None]]) -> None:
-        with self._contents.database.writing(is_synced=False) as db:  # whatever refers to them is synced later
+        with self._contents.database.writing(is_synced=False) as db:  # a later write syncs them
             db.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", [(n, *row) for n, row in rows.items()])
             db.execute("UPDATE upkeep SET added_bytes = ?", (self._contents.added_bytes,))

@@ -7,15 +7,15 @@ from collections.abc import Iterable
 
 MAX_PATHS = 500_000
 MAX_SCAN_SECONDS = 60
-MAX_IGNORED_PATHS = 20_000  # past this, no further ignored folder is looked into
+MAX_IGNORED_PATHS = 20_000  # past this, no more ignored folders are scanned
 MAX_IGNORED_PER_FOLDER = 5_000
 MAX_COPIED_BYTES = 128 << 20
 MAX_RECOPIED_BYTES = 20 << 20  # a larger file that is written in place, such as a database, is copied only once
 MAX_LINKED_FILES = 2_000
 MAX_REPOSITORIES = 200
 
-ORDINARY_SHARE = 2  # of the budget, one folder's ordinary files may take a half
-BULK_SHARE = 8  # and its bulky ones an eighth, so that data never crowds out source code or a `.env`
+ORDINARY_SHARE = 2  # a folder's ordinary files may take half of the budget
+BULK_SHARE = 8  # its bulky files may take an eighth, so that data never crowds out source code or a `.env`
 
 # These are left out whether or not git ignores them.
 ALWAYS_CACHES = frozenset(("__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"))
@@ -37,7 +37,7 @@ BUILD_FOLDERS = ALWAYS_DEPENDENCIES | {
 ALWAYS_MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
 BUILD_MARKERS = (*ALWAYS_MARKERS, "CMakeCache.txt")
 
-SPARE_PREFIX = ".moorage-spare-"  # the files that `moving` is about to put in place, or has just set aside
+SPARE_PREFIX = ".moorage-spare-"  # marks files that a `Move` is about to put in place, or has just set aside
 
 _SCRATCH_FILE = re.compile(rf"\.DS_Store|\..+\.sw[m-p]|\.#.+|{re.escape(SPARE_PREFIX)}.+")
 
@@ -48,7 +48,7 @@ def is_scratch(name: str) -> bool:
 
 
 def are_small_files(paths: Iterable[str]) -> bool:
-    """Whether each is a file that always finds room, or is not there."""
+    """Whether each path is missing, or is a file so small that it can always be saved."""
     infos = (os.lstat(path) for path in paths if os.path.lexists(path))
     return not any(stat.S_ISDIR(info.st_mode) or is_bulky(info.st_size, is_ignored=True) for info in infos)
 

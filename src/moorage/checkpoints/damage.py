@@ -1,4 +1,4 @@
-"""Starting afresh once the checkpoints' database is damaged, so that work and undo go on."""
+"""Replaces a damaged checkpoint database with an empty one, so that work and later undos can continue."""
 
 import shutil
 import time
@@ -10,7 +10,7 @@ from moorage.core.ids import new_id
 
 
 def open_tracker(file: Path, home: Path, backups: Path) -> Tracker:
-    """A database that is too damaged to open is set aside."""
+    """Open the tracker. A database that is too damaged to open is set aside first."""
     try:
         return _open(file, home, backups)
     except DamagedError:
@@ -19,7 +19,7 @@ def open_tracker(file: Path, home: Path, backups: Path) -> Tracker:
 
 
 def set_aside(file: Path, home: Path) -> None:
-    """The large contents go with it, since they may be a file's only copy. The database must be closed."""
+    """Move the closed database away, along with the large contents, since one may be a file's only copy."""
     folder = home / f"damaged-{time.strftime('%Y%m%d')}-{new_id(4)}"
     folder.mkdir(mode=0o700, parents=True)
     shutil.rmtree(home / "mirrors", ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The checkpoints' own SQLite file. It is apart from the log, so that saving files never delays a session's events."""
+"""The checkpoints' SQLite database. It is separate from the log, so that saving files never delays a session."""
 
 import contextlib
 import json
@@ -106,14 +106,14 @@ class DamagedError(ToolError):
 
 
 class CheckpointDatabase:
-    """Threads take turns on one connection. A failure of SQLite is raised as a `ToolError`."""
+    """Threads share one connection under a lock. SQLite's errors are raised as `ToolError`."""
 
     def __init__(self, path: Path, backups: Path) -> None:
         self.is_damaged = False
         self._path = path
         self._lock = threading.RLock()
         os.close(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
-        with self._explained(), contextlib.ExitStack() as on_failure:
+        with self._translating_errors(), contextlib.ExitStack() as on_failure:
             self._db = apsw.Connection(str(path))
             on_failure.callback(self._db.close)
             if self._db.pragma("page_count") == 0:
@@ -129,14 +129,14 @@ class CheckpointDatabase:
             try:
                 return self._db.execute(query, values).fetchall()
             except apsw.Error as error:
-                raise self._problem(error) from None
+                raise self._translate(error) from None
             except UnicodeDecodeError:
-                raise self._damaged() from None
+                raise self._mark_damaged() from None
 
     @contextlib.contextmanager
     def writing(self, *, is_synced: bool = True) -> Iterator[apsw.Connection]:
-        """One transaction, which a nested call joins. Unless it is synced, a power cut may take it back."""
-        with self._lock, self._explained():
+        """Open a transaction, or join the open one. Unless `is_synced`, a power cut may undo it."""
+        with self._lock, self._translating_errors():
             if self._db.in_transaction:
                 yield self._db
                 return
@@ -146,24 +146,24 @@ class CheckpointDatabase:
 
     @contextlib.contextmanager
     def decoding(self) -> Iterator[None]:
-        """For stored values, whose damage SQLite does not notice."""
+        """Treat a failure to decode a stored value as damage, which SQLite itself does not notice."""
         try:
             yield
         except (ValueError, msgspec.MsgspecError):
-            raise self._damaged() from None
+            raise self._mark_damaged() from None
 
     def check(self) -> None:
         if self.rows("PRAGMA quick_check(1)") != [("ok",)]:
-            raise self._damaged()
+            raise self._mark_damaged()
 
     def shrink(self) -> None:
-        """Gives back the space of deleted rows, and leaves no trace of them in the write-ahead log."""
-        with self._lock, self._explained():
+        """Free the space of deleted rows, and leave no trace of them in the write-ahead log."""
+        with self._lock, self._translating_errors():
             erasing.shrink(self._db)
 
     def erase(self, table: str, rowids: list[int]) -> None:
-        """It works on a disk that is nearly full too."""
-        with self._lock, self._explained():
+        """Delete rows, even if the disk is nearly full."""
+        with self._lock, self._translating_errors():
             try:
                 with transaction(self._db):
                     self._db.executemany(f"DELETE FROM {table} WHERE rowid = ?", [(rowid,) for rowid in rowids])
@@ -175,26 +175,26 @@ class CheckpointDatabase:
             self._db.close()
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except apsw.Error as error:
-            raise self._problem(error) from None
+            raise self._translate(error) from None
 
-    def _damaged(self) -> DamagedError:
+    def _mark_damaged(self) -> DamagedError:
         self.is_damaged = True
         return DamagedError(f"{self._path} is damaged, so a new one takes its place")
 
-    def _problem(self, error: apsw.Error) -> ToolError:
+    def _translate(self, error: apsw.Error) -> ToolError:
         if isinstance(error, apsw.CorruptError | apsw.NotADBError):
-            return self._damaged()
+            return self._mark_damaged()
         if isinstance(error, apsw.FullError):
             return ToolError(f"the disk that holds {self._path.parent} is full")
         return ToolError(f"{self._path} could not be used: {str(error).rpartition('Error: ')[2]}")
 
 
 def to_json(value: object) -> str:
-    """The standard library's encoder is used because it takes names that are not valid UTF-8."""
+    """Encode with the standard library, which unlike msgspec accepts file names that are not valid UTF-8."""
     return json.dumps(msgspec.to_builtins(value))
 
 

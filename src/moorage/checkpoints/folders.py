@@ -1,4 +1,4 @@
-"""Opening folders without following links, so that a running command cannot lead a read or a write elsewhere."""
+"""Opens folders without following symlinks, so that a running command cannot redirect a read or a write."""
 
 import os
 from collections.abc import Collection
@@ -11,7 +11,7 @@ MAX_OPEN_FOLDERS = 64
 
 
 class OpenFolders:
-    """Keeps the folders that were used last open. A descriptor is valid only until the next call."""
+    """Caches descriptors of recently used folders. A descriptor is valid only until the next call."""
 
     def __init__(self) -> None:
         self._open: dict[str, int] = {}
@@ -41,12 +41,12 @@ class OpenFolders:
             os.close(source_folder)
 
     def locate(self, path: str) -> tuple[int, str]:
-        """The folder that holds a path, and its name there."""
+        """Return the descriptor of a path's parent folder, and the path's last name."""
         parent, name = parent_and_name(path)
         return self.get(parent), name
 
     def look(self, path: str) -> os.stat_result | None:
-        """None if nothing is there, which includes a path below a file or a link."""
+        """Return a path's `lstat`, or None if it is missing or lies below a file or a symlink."""
         try:
             folder, name = self.locate(path)
             return os.stat(name, dir_fd=folder, follow_symlinks=False)

@@ -1,7 +1,7 @@
-"""Moving the checkpoints of format 1 into the tracker's records.
+"""Converts checkpoints of format 1 into the tracker's records.
 
-Format 1 kept a git repository for each workspace, with a commit on either side of a turn. A commit's message has the
-unusual permissions, and the paths that were left out. It did not know whose change a change was.
+Format 1 kept a git repository for each workspace, with a commit before and after each turn. A commit's message lists
+unusual permissions and the paths that were left out. That format did not record who made a change.
 """
 
 import contextlib
@@ -49,9 +49,9 @@ def repository_of(home: Path, workspace: str) -> Path:
 
 
 def import_turn(tracker: Tracker, author: Author, before: str, after: str | None, worked_until: float) -> None:
-    """With no `after`, the turn is still open, and its changes are those made before `worked_until`.
+    """Import a turn's changes, unless its commits were pruned.
 
-    A turn whose commits were dropped stays without a checkpoint.
+    If `after` is None the turn is still open, and its changes are those made before `worked_until`.
     """
     workspace = author.folders[0]
     folder = str(repository_of(tracker.home, workspace))
@@ -64,19 +64,19 @@ def import_turn(tracker: Tracker, author: Author, before: str, after: str | None
         changes = _changes(git, workspace, (before, old), (after, new))
     except (ToolError, FileNotFoundError):  # the workspace of an open turn may be gone
         return
-    saver = ContentWriter(tracker.contents)
+    writer = ContentWriter(tracker.contents)
     sides = (version for change in changes for version in (change.before, change.after))
     for content in read_blobs(git, sorted({v.content for v in sides if v and len(v.content) > 1})):
-        saver.add(content)
+        writer.add(content)
     tracker.begin_turn([author])
-    # Undo keeps the files that were made in one batch with destroying an unsaved one. A log that grew is no reason to.
+    # Undo keeps new files if their batch destroyed an unsaved file. A log that only grew must not cause that.
     rewritten = [change for change in changes if change.is_private and change.before and change.after]
-    tracker.record([author], "format 1, rewritten", rewritten, saver)
-    tracker.record([author], "format 1", sorted(set(changes) - set(rewritten), key=lambda change: change.path), saver)
+    tracker.record([author], "format 1, rewritten", rewritten, writer)
+    tracker.record([author], "format 1", sorted(set(changes) - set(rewritten), key=lambda change: change.path), writer)
 
 
 def remove(repository: Path) -> None:
-    """The bundles of lost commits stay, since warnings in the log name them."""
+    """Remove a repository, except for its bundles of lost commits, since warnings in the log name those."""
     (repository / _MARK).unlink()
     for path in [*repository.glob("history/*"), *repository.iterdir()]:
         if path.name != "history" and not path.match("lost-*.bundle"):
@@ -87,7 +87,7 @@ def remove(repository: Path) -> None:
 
 
 def remove_bundles(repository: Path) -> None:
-    """All that `remove` left."""
+    """Remove the bundles that `remove` left."""
     if not (repository / _MARK).exists():
         shutil.rmtree(repository, ignore_errors=True)
 
@@ -97,7 +97,7 @@ def _notes(git: Git, commit: str) -> _Notes:
 
 
 def _tree_of_files(git: Git, workspace: str, before: tuple[str, _Notes], worked_until: float) -> str:
-    def is_the_turn_s(name: str) -> bool:
+    def was_changed_by_turn(name: str) -> bool:
         if name.endswith("/") or notes.omits(name):
             return False
         path = Path(workspace, name)
@@ -108,7 +108,9 @@ def _tree_of_files(git: Git, workspace: str, before: tuple[str, _Notes], worked_
     (git.folder / "index.lock").unlink(missing_ok=True)
     files.run("read-tree", "--reset", commit)
     touched = files.names("ls-files", "-z", "--modified", "--others", "--exclude-standard")
-    files.names("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=filter(is_the_turn_s, touched))
+    files.names(
+        "update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=filter(was_changed_by_turn, touched)
+    )
     return files.text("write-tree")
 
 

@@ -1,4 +1,4 @@
-"""Git's view of a baseline's files, for the length of one scan: what is ignored, tracked or already stored."""
+"""Asks git about a baseline's files during one scan: which are ignored, tracked, or already stored as blobs."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from moorage.checkpoints.repositories import (
     clean_files,
     forced_files,
     ignored_among,
-    stamp_of,
+    stamp_of_paths,
 )
 from moorage.workspace.effects import is_within
 from moorage.workspace.errors import ToolError
@@ -26,20 +26,20 @@ from moorage.workspace.repository import git_folders
 
 
 class GitView:
-    """Paths and folders are named as in the baseline."""
+    """Paths and folders are relative to the top folder, as in the baseline."""
 
     def __init__(self, baseline: Baseline, budget: int) -> None:
         self.losses: list[LostHistory] = []
         self.moved_heads: list[MovedHead] = []
         self.warnings: dict[str, str] = {}
-        self.has_news = False  # the baseline's record of a repository has changed
+        self.has_changed_repository = False  # so the baseline must be stored again
         self.forced: set[str] = set()  # tracked files that a rule ignores, and the folders above them
         self._baseline = baseline
         self._budget = budget
         self._clean: dict[str, CleanFiles] = {}
 
     def refresh(self, *, finds_losses: bool, counts_stashes: bool) -> set[str]:
-        """Catches up with the known repositories. Returns the paths that are newly among the forced ones."""
+        """Update the known repositories. Return the paths that have been added to `forced`."""
         history = self._baseline.history
         before: set[str] = set()
         for folder, repository in list(self._baseline.repositories.items()):
@@ -62,7 +62,7 @@ class GitView:
         return self.forced - before
 
     def discover(self, folder: str) -> None:
-        """Takes note of the repository that starts in this folder or, for the top, holds it."""
+        """Register the repository that starts in this folder or, for the top folder, the one that contains it."""
         baseline = self._baseline
         top = Path(self._baseline.path_of(folder))
         known = baseline.repositories.get(folder)
@@ -86,13 +86,13 @@ class GitView:
             self._borrow_from(folder, repository)
 
     def repository_of(self, folder: str) -> str:
-        """The innermost folder that is the top of a repository, or else the baseline's top."""
+        """Return the top of the innermost repository around a folder, or else the baseline's top."""
         while folder and folder not in self._baseline.repositories:
             folder = folder[: folder.rfind("/", 0, -1) + 1]
         return folder
 
     def clean_files_in(self, folder: str) -> tuple[CleanFiles, str]:
-        """They are known only in a baseline's first scan. With them comes the folder's name there."""
+        """Return the repository's clean files, known only in the first scan, and this folder's path within it."""
         top = self.repository_of(folder)
         return self._clean.get(top, CleanFiles()), folder[len(top) :]
 
@@ -100,11 +100,11 @@ class GitView:
         top = self.repository_of(folder)
         if repository := self._baseline.repositories.get(top):
             with contextlib.suppress(ToolError, OSError):
-                return bool(repository.git(self._baseline.program).run("ls-files", "--", folder[len(top) :] or "."))
+                return bool(repository.git(self._baseline.git_path).run("ls-files", "--", folder[len(top) :] or "."))
         return False
 
     def ignored(self, paths_by_folder: dict[str, list[str]]) -> set[str]:
-        """Those of the paths that an ignore rule matches."""
+        """Return the paths that an ignore rule matches."""
         by_repository: defaultdict[str, list[str]] = defaultdict(list)
         for folder, paths in paths_by_folder.items():
             top = self.repository_of(folder)
@@ -117,15 +117,15 @@ class GitView:
         return found
 
     def _ignored_in(self, repository: RepositoryState | None, names: list[str], top: str = "") -> set[str]:
-        """With no repository, or a damaged one, the `.gitignore` files still count."""
+        """Apply the `.gitignore` files even if there is no repository, or it is damaged."""
         if repository:
             with contextlib.suppress(ToolError):
-                return ignored_among(repository.git(self._baseline.program), names)
+                return ignored_among(repository.git(self._baseline.git_path), names)
         work_tree = self._baseline.path_of(top)
         variables = {"GIT_DIR": str(self._baseline.mirror.git().folder), "GIT_WORK_TREE": work_tree}
         try:
-            return ignored_among(Git(self._baseline.program, Path(work_tree), variables), names)
-        except (ToolError, OSError):  # a folder changed under git. It is safer to show too little
+            return ignored_among(Git(self._baseline.git_path, Path(work_tree), variables), names)
+        except (ToolError, OSError):  # a folder changed meanwhile, and hiding files is the safe choice
             return set(names)
 
     def _has_ignore_file(self, folder: str) -> bool:
@@ -133,7 +133,7 @@ class GitView:
         return any(os.path.lexists(f"{self._baseline.prefix}{level}.gitignore") for level in levels)
 
     def _borrow_from(self, folder: str, repository: RepositoryState) -> None:
-        """Git lists the clean files while their objects are being linked."""
+        """List the clean files in a thread, while their git objects are linked into the mirror."""
         with ThreadPoolExecutor(1) as pool, contextlib.suppress(ToolError, OSError):
             listing = pool.submit(self._list_files, folder, repository)
             self._save_history(repository)
@@ -142,20 +142,20 @@ class GitView:
 
     def _list_files(self, folder: str, repository: RepositoryState) -> CleanFiles:
         self._read_index(folder, repository)
-        return clean_files(self._baseline.program, repository)
+        return clean_files(self._baseline.git_path, repository)
 
     def _read_index(self, folder: str, repository: RepositoryState) -> None:
-        stamp = stamp_of([f"{repository.own_folder}/index", f"{repository.top}/.gitignore"])
+        stamp = stamp_of_paths([f"{repository.own_folder}/index", f"{repository.top}/.gitignore"])
         if stamp != repository.index_stamp:
-            self.has_news = True
+            self.has_changed_repository = True
             repository.index_stamp = stamp
             with contextlib.suppress(ToolError, OSError):
                 named = [path for path in self._baseline.place.only if is_within(path, repository.top)]
-                repository.forced = forced_files(repository.git(self._baseline.program), named)
+                repository.forced = forced_files(repository.git(self._baseline.git_path), named)
         self.forced |= _with_parents(folder, repository.forced)
 
     def _save_history(self, repository: RepositoryState) -> None:
-        self.has_news = True
+        self.has_changed_repository = True
         with self._warning_on_failure():
             self._baseline.history.save(repository, self._budget)
 

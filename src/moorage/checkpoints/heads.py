@@ -1,4 +1,4 @@
-"""Where a repository's HEAD is. Undo never moves it, so it tells the user how to."""
+"""Records where a repository's HEAD moved. Undo never moves HEAD itself, but tells the user how to move it back."""
 
 import shlex
 

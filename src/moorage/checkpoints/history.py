@@ -1,7 +1,7 @@
-"""Noticing that a command destroyed commits or stashes, and packing them into a git bundle.
+"""Detects that a command destroyed commits or stashes, and saves them in a git bundle.
 
-The bundle is made from the mirror, after the loss. Where objects cannot be linked, it is made beforehand instead,
-each time that the refs have moved.
+The bundle is made from the mirror after the loss. If objects cannot be hard-linked into the mirror, the bundle is made
+in advance instead, whenever the refs change.
 """
 
 import contextlib
@@ -16,12 +16,12 @@ from msgspec import Struct
 
 from moorage.checkpoints.heads import Head
 from moorage.checkpoints.mirror import Mirror, make_git_folder
-from moorage.checkpoints.repositories import GIT_SECONDS, RepositoryState, stamp_of
+from moorage.checkpoints.repositories import GIT_SECONDS, RepositoryState, stamp_of_paths
 from moorage.core.text import clean
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 
-HISTORY_SHARE = 16  # a bundle that is made beforehand may take this part of the budget
+HISTORY_SHARE = 16  # a bundle that is made in advance may take a sixteenth of the budget
 MAX_HEAD_BYTES = 1000
 
 _STASHES = "refs/stashes/"
@@ -29,7 +29,7 @@ _UNPUSHED = ("--all", "--not", "--remotes")
 
 
 class LostHistory(Struct, frozen=True):
-    """`bundle` has all that the repository had and no remote has."""
+    """Commits or stashes that were destroyed. `bundle` holds everything that the repository had and no remote has."""
 
     repository: str
     has_commits: bool
@@ -45,8 +45,8 @@ class LostHistory(Struct, frozen=True):
 
 
 class HistoryBackup:
-    def __init__(self, program: str, mirror: Mirror, folder: Path) -> None:
-        self._program = program
+    def __init__(self, git_path: str, mirror: Mirror, folder: Path) -> None:
+        self._git_path = git_path
         self._mirror = mirror
         self._folder = folder
 
@@ -54,7 +54,7 @@ class HistoryBackup:
         return _refs_stamp(repository) != repository.refs_stamp
 
     def save(self, repository: RepositoryState, budget: int) -> None:
-        """Makes sure that the refs, as they are now, can be bundled later. Raises `ToolError` if they cannot."""
+        """Make sure that the current refs can be bundled later, or raise `ToolError`."""
         repository.refs_stamp = _refs_stamp(repository)
         old = repository.refs
         repository.refs = self._read_refs(repository)
@@ -68,7 +68,7 @@ class HistoryBackup:
             repository.is_unsaved = False
 
     def find_loss(self, repository: RepositoryState, *, counts_stashes: bool) -> LostHistory | None:
-        """What was there at the last `save`, and is not now. The caller takes over the bundle."""
+        """Report what has disappeared since the last `save`. The caller becomes the owner of the bundle file."""
         kept = {name: tip for name, tip in repository.refs.items() if not name.startswith("refs/remotes/")}
         stashes = {tip for name, tip in kept.items() if name.startswith(_STASHES)}
         tips = {tip for name, tip in kept.items() if not name.startswith(_STASHES)}
@@ -93,7 +93,7 @@ class HistoryBackup:
         return not (done.returncode or done.stdout)
 
     def _read_refs(self, repository: RepositoryState) -> dict[str, str]:
-        """Each stash is given a ref of its own, and so is a detached HEAD."""
+        """Read the refs, adding one for each stash and one for a detached HEAD."""
         if not os.path.isdir(repository.own_folder):  # noqa: PTH112
             return {}
         git = self._git(repository)
@@ -123,17 +123,17 @@ class HistoryBackup:
                 (folder / "config").write_text("[core]\nrepositoryformatversion=1\n[extensions]\nobjectformat=sha256\n")
             (folder / "packed-refs").write_bytes(os.fsencode("".join(f"{t} {n}\n" for n, t in refs.items())))
             variables = {"GIT_DIR": scratch, "GIT_OBJECT_DIRECTORY": str(objects)}
-            yield Git(self._program, folder, variables, seconds=GIT_SECONDS)
+            yield Git(self._git_path, folder, variables, seconds=GIT_SECONDS)
 
     def _git(self, repository: RepositoryState) -> Git:
-        return repository.git(self._program).within(Path(repository.own_folder))
+        return repository.git(self._git_path).within(Path(repository.own_folder))
 
     def _bundle_of(self, repository: RepositoryState) -> Path:
         return self._folder / f"{hashlib.sha256(os.fsencode(repository.top)).hexdigest()[:12]}.bundle"
 
 
 def _head_of(repository: RepositoryState) -> Head:
-    """Its `refs` must be up to date."""
+    """Read HEAD. The repository's `refs` must be up to date."""
     file = Path(repository.own_folder, "HEAD")
     if file.is_symlink() or not file.is_file():
         return Head()
@@ -145,11 +145,11 @@ def _head_of(repository: RepositoryState) -> Head:
 
 
 def _refs_stamp(repository: RepositoryState) -> str:
-    """Git replaces a ref by renaming, which changes the time of its folder."""
+    """Return a value that changes when any ref does. Git renames a ref into place, which updates its folder's time."""
     shared = repository.shared_folder
     folders = [f"{repository.own_folder}/HEAD"]
     folders += [f"{shared}/{name}" for name in ("packed-refs", "reftable", "logs/refs/stash", "objects/pack")]
     for folder, below, _ in os.walk(f"{shared}/refs"):
         below[:] = sorted(name for name in below if name != "remotes")
         folders.append(folder)
-    return hashlib.sha256(stamp_of(folders).encode()).hexdigest()[:16]
+    return hashlib.sha256(stamp_of_paths(folders).encode()).hexdigest()[:16]

@@ -1,7 +1,7 @@
-"""Hard links to the git objects of a folder's repositories.
+"""Keeps hard links to the git objects of a folder's repositories.
 
-They cost no space, and they outlive `rm -rf .git`. So a clean tracked file need not be read or copied, and commits
-need not be packed until they have been lost.
+The links take no space, and they survive `rm -rf .git`. So a clean tracked file need not be read or copied, and commits
+need not be bundled until they have been lost.
 """
 
 import contextlib
@@ -20,21 +20,21 @@ _OBJECT_FILE = re.compile(r"[0-9a-f]{38}|[\w-]+\.(pack|idx)")
 
 
 class Mirror:
-    def __init__(self, program: str, folder: Path) -> None:
+    def __init__(self, git_path: str, folder: Path) -> None:
         self.objects = folder / "objects"
         self._folder = folder
-        self._git = Git(program, folder).within(folder)
+        self._git = Git(git_path, folder).within(folder)
 
     def git(self) -> Git:
-        """Git in the mirror, which is a bare repository with no refs."""
+        """Return git for the mirror, which is a bare repository with no refs."""
         if not (self._folder / "refs").exists():
             make_git_folder(self._folder)
         return self._git
 
     def add(self, source: Path, linked: dict[str, int]) -> bool:
-        """Links the objects of a repository. False if they cannot all be linked.
+        """Link a repository's objects, and return whether all of them could be linked.
 
-        `linked` has the time of change of each subfolder as it was when last linked, and is updated.
+        `linked` maps each subfolder to its ctime when it was last linked, and is updated in place.
         """
         self.git()
         if (source / "info" / "alternates").exists():
@@ -50,7 +50,7 @@ class Mirror:
         return True
 
     def read(self, names: Sequence[str]) -> Iterator[bytes]:
-        """The blobs that are there."""
+        """Yield the blobs with these names, skipping any that are missing."""
         if names:
             yield from read_blobs(self.git(), names)
 
@@ -74,7 +74,7 @@ def has_orphans(folder: Path) -> bool:
 
 
 def make_git_folder(folder: Path) -> None:
-    """The least that git takes for a repository."""
+    """Create the fewest files that git accepts as a repository."""
     (folder / "objects").mkdir(mode=0o700, parents=True, exist_ok=True)
     (folder / "HEAD").write_text("ref: refs/heads/none\n")
     (folder / "refs").mkdir(exist_ok=True)

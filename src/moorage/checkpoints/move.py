@@ -1,8 +1,8 @@
-"""Changing many files, wholly or not at all, whatever fails and whichever process dies.
+"""Changes many files atomically, whatever fails and whichever process dies.
 
-New contents are first written under spare names, which is all that needs space. Then files change places by renaming,
-and the old ones wait under spare names until the caller has recorded the move. A file in the root lists the steps, and
-its suffix says whether any renaming may have begun. So a move can be rolled back from any point, by any host.
+New contents are first written under spare names, which is the only step that needs disk space. Then files are swapped
+by renaming, and the old ones stay under spare names until the caller has recorded the move. An intent file in the root
+lists the steps, and its suffix says whether renaming may have begun. So any host can roll a move back from any point.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 
@@ -19,18 +20,18 @@ from moorage.checkpoints.contents import ContentStore
 from moorage.checkpoints.coverage import SPARE_PREFIX
 from moorage.checkpoints.database import from_json, to_json
 from moorage.checkpoints.folders import OpenFolders
-from moorage.checkpoints.versions import Version, is_linked, parent_and_name
+from moorage.checkpoints.versions import Version, is_linked, parent_and_name, stamp_of
 from moorage.core.ids import new_id
 from moorage.store.disk import replace_file, sync
 from moorage.workspace.errors import ToolError
 
 MAX_SINGLE_SYNCS = 64  # with more files than this, syncing their whole file system is quicker
 
-_IS_ROOT = os.geteuid() == 0  # then a new file is given the owner of the old one, or of its folder
+_IS_ROOT = os.geteuid() == 0  # root gives a new file the owner of the old one, or of its folder
 
 
 class MoveStep(Struct, array_like=True, gc=False):
-    """`stamp` is that of the old file, which must not have changed since. None is a path that is not there."""
+    """Replaces `old` with `new`, where None means no file. The old file must still match `stamp`."""
 
     path: str
     old: Version | None
@@ -48,13 +49,8 @@ class _Intent(Struct):
     steps: list[MoveStep]
 
 
-def stamp_of(info: os.stat_result) -> str:
-    """Renaming a file does not alter it."""
-    return f"{info.st_ino}-{info.st_size}-{info.st_mtime_ns}"
-
-
 class Move:
-    """`request` is the caller's own text, which tells the next host what the move was for."""
+    """`request` is the caller's own text, which tells the next host what an unfinished move was for."""
 
     def __init__(self, file: Path, request: str, steps: Sequence[MoveStep]) -> None:
         self.request = request
@@ -62,8 +58,8 @@ class Move:
         self._file = file
         self._folders = OpenFolders()
         self._replacing = [step for step in self.steps if not step.is_chmod]
-        self._old_names: dict[str, str] = {}  # where each old version waits
-        self._new_names: dict[str, str] = {}  # where each new one is written
+        self._old_names: dict[str, str] = {}  # the spare path of each old version
+        self._new_names: dict[str, str] = {}  # the spare path of each new version
         self._inside: set[str] = set()  # these are written inside a new folder, and arrive with it
         self._name_spares()
 
@@ -80,7 +76,7 @@ class Move:
         return [cls(file, intent.request, intent.steps) for file, intent in intents.items()]
 
     def perform(self, contents: ContentStore, when_staged: Callable[[], None]) -> None:
-        """If it raises, nothing has changed. Otherwise the caller ends it with `finish` or `roll_back`."""
+        """Make the change, or raise with nothing changed. The caller must then call `finish` or `roll_back`."""
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._write_intent()
         try:
@@ -95,7 +91,7 @@ class Move:
             raise
 
     def finish(self) -> None:
-        """Removes the old versions, and then the list of steps."""
+        """Remove the old versions, and then the intent file."""
         with self._folders:
             for step in self._replacing:
                 with contextlib.suppress(OSError):
@@ -106,20 +102,20 @@ class Move:
             self._file.parent.rmdir()
 
     def roll_back(self) -> None:
-        """A file that someone has changed since it was put in place stays, and its old version is in the trash."""
+        """Restore the old files. A new file that someone has since edited stays, with its old version in the trash."""
         with self._folders:
             if self._file.suffix == ".swapping":
-                self._open_up_folders((step.path, step.new) for step in self.steps)
+                self._make_folders_writable((step.path, step.new) for step in self.steps)
                 for step in reversed(self._replacing):
                     with contextlib.suppress(OSError):
-                        self._take_out(step)
+                        self._remove_new(step)
                 self._folders.close()
-                for step in self._replacing:  # any other failure leaves the list of steps for the next host
+                for step in self._replacing:  # any other failure leaves the intent file for the next host
                     with (
-                        _naming(step.path),
+                        _errors_about(step.path),
                         contextlib.suppress(FileExistsError, FileNotFoundError, NotADirectoryError),
                     ):
-                        self._put_back(step)
+                        self._restore_old(step)
                 with contextlib.suppress(OSError):
                     self._set_stage("staging")
             for step in reversed(self.steps):
@@ -131,7 +127,7 @@ class Move:
         self.finish()
 
     def _name_spares(self) -> None:
-        """A spare name lies in the nearest folder above its path that the move neither makes nor removes."""
+        """Put each spare name in the nearest folder above its path that the move neither creates nor removes."""
         prefix = f"{SPARE_PREFIX}{self._file.stem}"
         anchors = dict[str, str]()
         for number, step in enumerate(self._replacing):
@@ -146,14 +142,14 @@ class Move:
                 self._new_names[step.path] = f"{anchor}/{prefix}-{number}.new"
 
     def _stage(self, contents: ContentStore) -> None:
-        self._open_up_folders((step.path, step.old) for step in self.steps)
+        self._make_folders_writable((step.path, step.old) for step in self.steps)
         staged = [step for step in self._replacing if step.new]
         syncs_each = len(staged) <= MAX_SINGLE_SYNCS or sys.platform != "linux"
         for step in staged:
             try:
                 self._write_spare(step, contents, syncs=syncs_each)
             except OSError as error:
-                raise _explained(error, step.path) from None
+                raise _to_tool_error(error, step.path) from None
         self._sync_folders_of(self._new_names.values(), whole=not syncs_each)
 
     def _write_spare(self, step: MoveStep, contents: ContentStore, *, syncs: bool) -> None:
@@ -182,20 +178,20 @@ class Move:
 
     def _swap(self) -> None:
         renamed = [step for step in self._replacing if step.path not in self._inside]
-        for step in reversed(renamed):  # what is in a folder goes before the folder
+        for step in reversed(renamed):  # a folder's files go before the folder
             if step.old and (step.new is None or step.old.is_folder):
-                with _naming(step.path):
+                with _errors_about(step.path):
                     self._set_aside(step)
         self._folders.close()
         for step in renamed:
             if step.new:
-                with _naming(step.path):
+                with _errors_about(step.path):
                     if step.old and not step.old.is_folder:
                         self._set_aside(step)
                     self._rename(self._new_names[step.path], step.path)
         for step in reversed(self.steps):
             if step.new and (step.new.is_folder or step.path not in self._new_names):
-                with _naming(step.path):
+                with _errors_about(step.path):
                     self._chmod(step.path, step.new.mode)
         self._sync_folders_of([step.path for step in renamed], whole=False)
 
@@ -210,14 +206,14 @@ class Move:
             return False
         return not self._folders.list(spare) if stat.S_ISDIR(info.st_mode) else stamp_of(info) == step.stamp
 
-    def _take_out(self, step: MoveStep) -> None:
-        """Only what this move put there. A folder must be empty by now."""
+    def _remove_new(self, step: MoveStep) -> None:
+        """Remove a path only if this move put it there. A folder must be empty by now."""
         if step.new and (info := self._folders.look(step.path)):
             is_folder = stat.S_ISDIR(info.st_mode)
             if step.placed.startswith(f"{info.st_ino}-") if is_folder else step.placed == stamp_of(info):
                 self._remove(step.path, step.new)
 
-    def _put_back(self, step: MoveStep) -> None:
+    def _restore_old(self, step: MoveStep) -> None:
         if step.old and self._folders.look(spare := self._old_names[step.path]):
             self._rename(spare, step.path)
 
@@ -226,8 +222,8 @@ class Move:
             raise FileExistsError
         self._folders.rename(source, target)
 
-    def _open_up_folders(self, versions: Iterable[tuple[str, Version | None]]) -> None:
-        """A folder that the move changes is writable while it lasts."""
+    def _make_folders_writable(self, versions: Iterable[tuple[str, Version | None]]) -> None:
+        """Make the folders that the move changes writable until it ends."""
         for path, version in versions:
             if version and version.is_folder and version.mode & stat.S_IRWXU != stat.S_IRWXU:
                 with contextlib.suppress(OSError):
@@ -245,10 +241,10 @@ class Move:
             (os.rmdir if version.is_folder else os.unlink)(name, dir_fd=folder)
 
     def _sync_folders_of(self, paths: Iterable[str], *, whole: bool) -> None:
-        """With `whole`, everything on their file systems."""
+        """Sync the parent folders of these paths or, if `whole`, their entire file systems."""
         synced = set()
         for path in {parent_and_name(path)[0] for path in paths}:
-            with _naming(path), contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            with _errors_about(path), contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 descriptor = os.open(".", os.O_RDONLY, dir_fd=self._folders.get(path))
                 try:
                     if not whole:
@@ -261,10 +257,10 @@ class Move:
                     os.close(descriptor)
 
     def _write_intent(self) -> None:
-        with _naming(str(self._file.parent)):
+        with _errors_about(str(self._file.parent)):
             replace_file(self._file, to_json(_Intent(self.request, self.steps)).encode())
 
-    def _set_stage(self, stage: str) -> None:
+    def _set_stage(self, stage: Literal["staging", "swapping"]) -> None:
         self._file = self._file.rename(self._file.with_suffix(f".{stage}"))
         sync(self._file.parent)
 
@@ -277,14 +273,14 @@ def _sync_file_system(descriptor: int) -> None:
 
 
 @contextlib.contextmanager
-def _naming(path: str) -> Iterator[None]:
+def _errors_about(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise _explained(error, path) from None
+        raise _to_tool_error(error, path) from None
 
 
-def _explained(error: OSError, path: str) -> ToolError:
+def _to_tool_error(error: OSError, path: str) -> ToolError:
     if isinstance(error, FileExistsError | FileNotFoundError | NotADirectoryError):
         return ToolError(f"{path} changed just now")
     if error.errno in (errno.ENOSPC, errno.EDQUOT):

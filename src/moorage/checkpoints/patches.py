@@ -1,4 +1,4 @@
-"""A turn's changes as a git patch. Of a private, large or unsaved file, only the name is shown."""
+"""Formats a turn's changes as a git patch. A private, large or unsaved file is only named."""
 
 import os
 import re
@@ -22,7 +22,7 @@ MAX_PATCH_INPUT_BYTES = 200 << 20
 
 
 class MovedSecrets:
-    """Follows an ignored file's content to a name that no rule ignores, across commands and folders."""
+    """Marks a file as private if it holds an ignored file's content, in whichever command or folder it was moved."""
 
     def __init__(self, private: Sequence[FileChange]) -> None:
         self._paths = {change.path for change in private if change.before is None}
@@ -36,9 +36,9 @@ class MovedSecrets:
 
 
 def patch_of(
-    changes: Sequence[FileChange], cwd: str, contents: ContentStore, program: str, may_show: Callable[[str], bool]
+    changes: Sequence[FileChange], cwd: str, contents: ContentStore, git_path: str, may_show: Callable[[str], bool]
 ) -> tuple[list[str], str]:
-    """The paths of the files, and the patch. A file that someone else changed in between has a part for each side."""
+    """Return the changed paths and the patch. A file that someone else edited in between appears more than once."""
     sure = (change for change in changes if change.is_sure)
     runs = by_path(FileChange(c.path, _as_file(c.before), _as_file(c.after), c.is_private) for c in sure)
     compared = []
@@ -56,11 +56,11 @@ def patch_of(
             compared.append(run)
             room -= total
     rounds = [list(filter(None, changes)) for changes in zip_longest(*compared)]
-    return sorted(runs), "".join([*(_diff(changes, cwd, contents, program) for changes in rounds), *named])
+    return sorted(runs), "".join([*(_diff(changes, cwd, contents, git_path) for changes in rounds), *named])
 
 
 def shown_path(path: str, cwd: str) -> str:
-    """Relative to the workspace, if it lies there."""
+    """Make a path relative to the workspace, if it lies inside it."""
     return path.removeprefix(cwd.rstrip("/") + "/")
 
 
@@ -68,7 +68,7 @@ def _as_file(version: Version | None) -> Version | None:
     return None if version and version.is_folder else version
 
 
-def _diff(changes: Sequence[FileChange], cwd: str, contents: ContentStore, program: str) -> str:
+def _diff(changes: Sequence[FileChange], cwd: str, contents: ContentStore, git_path: str) -> str:
     stream = bytearray()
     for side in ("before", "after"):
         stream += f"commit refs/heads/{side}\ncommitter Moorage <moorage@localhost> 0 +0000\ndata 0\n".encode()
@@ -80,7 +80,7 @@ def _diff(changes: Sequence[FileChange], cwd: str, contents: ContentStore, progr
     with tempfile.TemporaryDirectory(dir=contents.folder.parent) as scratch:
         make_git_folder(folder := Path(scratch))
         variables = {"GIT_DIR": scratch, "GIT_CONFIG_NOSYSTEM": "1", "HOME": scratch, "XDG_CONFIG_HOME": scratch}
-        git = Git(program, folder, variables)
+        git = Git(git_path, folder, variables)
         settings = ("-c", "core.fsync=none", "-c", "core.compression=0", "-c", "fastimport.unpackLimit=0")
         git.run(*settings, "fast-import", "--quiet", given=bytes(stream))
         return git.run("diff-tree", "-r", "-p", "before", "after").decode(errors="replace")
@@ -100,7 +100,7 @@ def _not_compared(path: str, cwd: str, run: Sequence[FileChange], why: str) -> s
 
 
 def _quoted(name: str) -> str:
-    """As git writes a name, so that it fits on a line."""
+    """Quote a file name as git does, so that it fits on one line."""
     escaped = re.sub(r'[\0-\x1f"\\]', lambda match: _ESCAPES.get(match[0], f"\\{ord(match[0]):03o}"), name)
     return name if escaped == name else f'"{escaped}"'
 

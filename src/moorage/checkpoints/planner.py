@@ -1,4 +1,4 @@
-"""Working out what an undo or a redo would do, from a turn's changes and the files as they are now."""
+"""Works out what an undo or a redo would do, from a turn's changes and the current files."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from moorage.checkpoints.contents import ContentStore, ContentWriter, UnreadableFileError
 from moorage.checkpoints.coverage import MAX_COPIED_BYTES, MAX_RECOPIED_BYTES
 from moorage.checkpoints.folders import OpenFolders
-from moorage.checkpoints.move import MoveStep, stamp_of
+from moorage.checkpoints.move import MoveStep
 from moorage.checkpoints.trash import Discarded
 from moorage.checkpoints.versions import (
     UNKNOWN,
@@ -26,38 +26,38 @@ from moorage.checkpoints.versions import (
     kept_mode,
     linked_name,
     parent_and_name,
+    stamp_of,
 )
 from moorage.workspace.git import Git
 
 os.umask(UMASK := os.umask(0o077))  # it can be read only by setting it
 _NEW_FOLDER = Version(stat.S_IFDIR | (0o777 & ~UMASK))
 
-# Why a path is left as it is.
-Reason = Literal["changed", "unsure", "unsaved", "only_copy", "read_only"]
+SkipReason = Literal["changed", "unsure", "unsaved", "only_copy", "read_only"]
 
 
 class MovePlan(Struct, kw_only=True):
-    """`discarded` are the versions that would otherwise be out of reach afterwards."""
+    """`left` are the paths that are skipped. `discarded` are the versions that must go to the trash."""
 
     steps: list[MoveStep] = []
-    left: dict[str, Reason] = {}
+    left: dict[str, SkipReason] = {}
     merged: list[str] = []  # these keep someone else's changes
     discarded: list[Discarded] = []
-    linked: set[str] = set()  # the large files concerned, which may now have a link in the store
+    linked: set[str] = set()  # the large files involved, which may now have a link in the store
 
 
 class _SkippedError(Exception):
-    def __init__(self, reason: Reason) -> None:
+    def __init__(self, reason: SkipReason) -> None:
         self.reason = reason
 
 
 def inverse_changes(changes: Sequence[FileChange]) -> list[FileChange]:
-    """The changes that take these back."""
+    """Return the changes that undo these."""
     return [change.reversed() for change in reversed(changes)]
 
 
 def by_path(changes: Iterable[FileChange]) -> dict[str, list[FileChange]]:
-    """Each path's changes, with those that follow directly on each other joined into one."""
+    """Group changes by path, and join those that follow directly on each other."""
     runs: defaultdict[str, list[FileChange]] = defaultdict(list)
     for change in changes:
         run = runs[change.path]
@@ -70,34 +70,34 @@ def by_path(changes: Iterable[FileChange]) -> dict[str, list[FileChange]]:
 
 
 class Planner:
-    """It saves every file that its plan replaces, and changes nothing else."""
+    """Planning saves a copy of every file that the plan would replace, and changes nothing else."""
 
-    def __init__(self, contents: ContentStore, program: str) -> None:
+    def __init__(self, contents: ContentStore, git_path: str) -> None:
         self._contents = contents
-        self._saver = ContentWriter(contents)
-        self._git = Git(program, Path("/"), {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull})
+        self._writer = ContentWriter(contents)
+        self._git = Git(git_path, Path("/"), {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull})
         self._folders = OpenFolders()
         self._saved: set[str] = set()
         self._exists = cache(os.path.lexists)
         self._is_writable = cache(lambda folder: os.access(folder, os.W_OK | os.X_OK) or not os.path.lexists(folder))
 
     def plan(self, changes: Sequence[FileChange]) -> MovePlan:
-        """A plan that makes these changes, wherever they still fit."""
+        """Plan these changes, skipping those that no longer apply."""
         plan = MovePlan()
         runs = by_path(changes)
         with self._folders:
-            found = {path: self._look(path, run) for path, run in runs.items()}
-            self._saver.flush()
+            found = {path: self._save_current(path, run) for path, run in runs.items()}
+            self._writer.flush()
             self._saved = self._contents.present({change.after.content for change in changes if change.after})
             self._link_moved(changes, found)
             # What a batch created may be all that is left of a file that it destroyed, as after `gzip`.
-            destroying = {c.batch for run in runs.values() for c in run if self._is_unsaved_file(c.after, c.is_sure)}
+            destroying = {c.batch for run in runs.values() for c in run if self._restores_unsaved_file(c)}
             for path, run in runs.items():
                 current, stamp = found[path]
                 try:
-                    target, is_sure = self._follow(current, run, destroying)
-                except _SkippedError as left:
-                    plan.left[path] = left.reason
+                    target, is_sure = self._target_version(current, run, destroying)
+                except _SkippedError as skipped:
+                    plan.left[path] = skipped.reason
                     continue
                 if not is_sure:
                     plan.left[path] = "unsure"
@@ -106,20 +106,20 @@ class Planner:
                 if target and current and target.is_file and not any(target.has_content_of(c.after) for c in run):
                     plan.merged.append(path)
             self._drop_blocked(plan)
-        self._saver.flush()
+        self._writer.flush()
         final = {path: current for path, (current, _) in found.items()} | {s.path: s.new for s in plan.steps}
         plan.discarded = _discarded(changes, runs, plan, final)
         plan.linked = {v.content for v in (*final.values(), *(s.old for s in plan.steps)) if v and is_linked(v.content)}
         return plan
 
     def replacing(self, targets: dict[str, Version | None]) -> MovePlan:
-        """A plan that gives these paths these versions, whatever they have now."""
+        """Plan to give these paths these versions, whatever they hold now."""
         with self._folders:
-            found = {path: self._look(path, []) for path in targets}
+            found = {path: self._save_current(path, []) for path in targets}
         return self.plan([FileChange(path, found[path][0], target) for path, target in targets.items()])
 
-    def _look(self, path: str, run: Sequence[FileChange]) -> tuple[Version | None, str]:
-        """What is there now, and its stamp. A file is saved if that can be done."""
+    def _save_current(self, path: str, run: Sequence[FileChange]) -> tuple[Version | None, str]:
+        """Return a path's current version and stamp. Its content is saved if that is possible."""
         try:
             info = self._folders.look(path) if self._exists(parent_and_name(path)[0]) else None
         except PermissionError:
@@ -133,7 +133,7 @@ class Planner:
         is_plain = stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
         if is_plain and not is_known_by_link and (info.st_size <= MAX_COPIED_BYTES or self._has_size(run, info)):
             with contextlib.suppress(UnreadableFileError):
-                version, info = self._saver.add_path(self._folders, path, info)
+                version, info = self._writer.add_path(self._folders, path, info)
                 return version, stamp_of(info)
         return Version(kept_mode(info.st_mode), name if is_plain else UNKNOWN), stamp_of(info)
 
@@ -143,20 +143,20 @@ class Planner:
     def _is_saved(self, version: Version) -> bool:
         return version.content in self._saved or self._contents.has(version)
 
-    def _is_unsaved_file(self, version: Version | None, is_sure: bool) -> bool:
-        return is_sure and version is not None and version.is_file and not self._is_saved(version)
+    def _restores_unsaved_file(self, change: FileChange) -> bool:
+        return change.is_sure and change.after is not None and change.after.is_file and not self._is_saved(change.after)
 
     def _link_moved(self, changes: Sequence[FileChange], found: dict[str, tuple[Version | None, str]]) -> None:
-        """A large file that was only renamed is put back from its new name."""
+        """Link the large files that were only renamed, so that they can be restored from their new names."""
         wanted = {change.after.content for change in changes if change.after and is_linked(change.after.content)}
         for path, (current, _) in found.items():
             if current and current.content in wanted:
                 self._contents.link(current.content, self._folders, path)
 
-    def _follow(
+    def _target_version(
         self, current: Version | None, run: Sequence[FileChange], destroying: set[int]
     ) -> tuple[Version | None, bool]:
-        """The version that the sure changes lead to, and whether there were no others."""
+        """Return the version that the sure changes lead to, and whether all the changes were sure."""
         version = current
         is_sure = True
         for change in run:
@@ -189,8 +189,8 @@ class Planner:
         return Version(_merged_mode(current, before, after), content)
 
     def _merge(self, *sides: Version) -> str:
-        """The first version, with the change from the second to the third."""
-        self._saver.flush()
+        """Apply the change from the second version to the third onto the first, and return the result's name."""
+        self._writer.flush()
         sizes = [None if is_linked(side.content) else self._contents.size(side.content) for side in sides]
         if any(size is None or size > MAX_RECOPIED_BYTES for size in sizes):
             raise _SkippedError("changed" if self._is_saved(sides[2]) else "unsaved")
@@ -201,12 +201,12 @@ class Planner:
             merged = self._git.attempt("merge-file", "--stdout", *files)
         if merged.returncode:
             raise _SkippedError("changed")
-        content = self._saver.add(merged.stdout)
-        self._saver.flush()
+        content = self._writer.add(merged.stdout)
+        self._writer.flush()
         return content
 
     def _drop_blocked(self, plan: MovePlan) -> None:
-        """Leaves out the steps that something is in the way of, and adds the folders that the others need."""
+        """Drop the steps that something blocks, and add the parent folders that the others need."""
         steps = {step.path: step for step in plan.steps}
         for step in sorted(plan.steps, key=lambda step: -len(step.path)):
             if reason := self._obstacle(step, steps):
@@ -220,7 +220,7 @@ class Planner:
         plan.steps = sorted(steps.values(), key=lambda step: step.path)
         plan.merged = [path for path in plan.merged if path in steps]
 
-    def _obstacle(self, step: MoveStep, steps: dict[str, MoveStep]) -> Reason | None:
+    def _obstacle(self, step: MoveStep, steps: dict[str, MoveStep]) -> SkipReason | None:
         old = step.old
         parent = parent_and_name(step.path)[0]
         if step.is_chmod:
@@ -238,7 +238,7 @@ class Planner:
         return "unsaved" if old and not self._is_saved(old) else None
 
     def _make_parents(self, path: str, steps: dict[str, MoveStep]) -> bool:
-        """False if a file or a link is where a folder must be."""
+        """Add steps for missing parent folders. Return False if a file or a symlink is in the way."""
         parent = parent_and_name(path)[0]
         if step := steps.get(parent):
             if step.new is None and step.old and step.old.is_folder:
@@ -255,7 +255,7 @@ class Planner:
 
 
 def _is_same(one: Version | None, other: Version | None) -> bool:
-    """Whether they are the same but for permissions."""
+    """Whether two versions are the same apart from permissions."""
     return one.has_content_of(other) if one else other is None
 
 
@@ -267,7 +267,7 @@ def _merged_mode(current: Version, before: Version, after: Version) -> int:
 def _discarded(
     changes: Sequence[FileChange], runs: dict[str, list[FileChange]], plan: MovePlan, final: dict[str, Version | None]
 ) -> list[Discarded]:
-    """What the steps replace, what they could not put back, and every version that lay in between."""
+    """List the versions that the steps replace, those that could not be restored, and every intermediate one."""
     notable = {(step.path, step.old) for step in plan.steps}
     notable |= {(path, runs[path][-1].after) for path in plan.left if path in runs}
     passing = {(change.path, version) for change in changes for version in (change.before, change.after)}

@@ -1,8 +1,9 @@
-"""The changes of each turn, as they are stored. A child agent's change is listed for its parent's turn as well."""
+"""Stores and reads the changes of each turn. A child agent's change is listed for its parent's turn as well."""
 
 import os
 import time
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import apsw
 from msgspec import Struct
@@ -14,7 +15,7 @@ from moorage.checkpoints.windows import Author, Claim
 
 
 class TurnRecord(Struct, frozen=True):
-    """`changes` are in the order in which they were made. `notes` say how to get back what undo cannot restore."""
+    """`changes` are in the order in which they were made. `notes` say how to recover what undo cannot restore."""
 
     changes: list[FileChange]
     notes: list[str]
@@ -22,14 +23,14 @@ class TurnRecord(Struct, frozen=True):
 
 
 def add_turn(db: apsw.Connection, author: Author, *, is_whole: bool = False) -> None:
-    """A turn that is first heard of midway, as after the database was replaced, is not whole."""
+    """Register a turn. One that is first seen midway, as after the database was replaced, is incomplete."""
     db.execute("INSERT OR IGNORE INTO turns VALUES (?, ?, ?, ?)", (*_key(author), time.time(), is_whole))
     folders = [(author.session, os.fsencode(folder)) for folder in author.folders]
     db.executemany("INSERT OR IGNORE INTO folders VALUES (?, ?)", folders)
 
 
 def add_changes(db: apsw.Connection, claimed: Sequence[tuple[FileChange, Sequence[Claim]]]) -> None:
-    """They form one batch."""
+    """Store changes with their claims, as one batch."""
     for author in {claim.author for _, claims in claimed for claim in claims}:
         add_turn(db, author)
     first = (db.execute("SELECT max(id) FROM changes").get or 0) + 1
@@ -61,7 +62,7 @@ def add_moved_head(db: apsw.Connection, authors: Iterable[Author], move: MovedHe
 
 
 def drop_turns(db: apsw.Connection, turns: Sequence[tuple[str, str]]) -> None:
-    """Each keeps its row, so that undo can say that its changes are no longer known."""
+    """Drop these turns' changes. Each turn keeps its row, so that undo can say that they are no longer known."""
     db.executemany("DELETE FROM claims WHERE session = ? AND turn = ?", turns)
     db.executemany("UPDATE turns SET is_whole = 0 WHERE session = ? AND turn = ?", turns)
 
@@ -73,7 +74,7 @@ def mark_incomplete(db: apsw.Connection, authors: Iterable[Author]) -> None:
 
 
 def confirm(db: apsw.Connection, author: Author, source: str, since: float, until: float) -> None:
-    """The pending claims of a window become sure, for the changes that were made between these times."""
+    """Make a window's pending claims sure, for the changes that were made between these times."""
     db.execute(
         """UPDATE claims SET certainty = 'sure'
         WHERE session = ? AND turn = ? AND source = ? AND certainty = 'pending'
@@ -97,7 +98,7 @@ def recorded_turns(database: CheckpointDatabase, session: str) -> set[str]:
 
 
 def read_turns(database: CheckpointDatabase, session: str, turns: Sequence[str]) -> TurnRecord:
-    """The turns together. A job's changes may lie among those of later turns."""
+    """Read several turns as one record, since a job's changes may be interleaved with those of later turns."""
     among = f"session = ? AND turn IN ({', '.join('?' * len(turns))})"
     rows = database.rows(
         f"""SELECT path, before_mode, before, after_mode, after, is_private, at, batch, max(certainty = 'sure')
@@ -105,31 +106,25 @@ def read_turns(database: CheckpointDatabase, session: str, turns: Sequence[str])
         session,
         *turns,
     )
-    changes = [
-        FileChange(
-            os.fsdecode(path), _version(*sides[:2]), _version(*sides[2:]), bool(private), at, batch, bool(is_sure)
-        )
-        for path, *sides, private, at, batch, is_sure in rows
-    ]
     notes = [note for turn in turns for note in notes_of(database, session, turn)]
     heads = database.rows(f"SELECT repository, before, after FROM heads WHERE {among} ORDER BY rowid", session, *turns)
     notes += [move.describe() for move in _joined(heads)]
     is_whole = not database.rows(f"SELECT 1 FROM turns WHERE {among} AND NOT is_whole", session, *turns)
-    return TurnRecord(changes, notes, is_whole)
+    return TurnRecord([_change(*row) for row in rows], notes, is_whole)
 
 
 def private_changes(database: CheckpointDatabase, session: str) -> list[FileChange]:
-    """Those of all the session's turns."""
+    """Return the changes to private files in all of a session's turns."""
     rows = database.rows(
-        """SELECT DISTINCT path, before_mode, before, after_mode, after
+        """SELECT DISTINCT path, before_mode, before, after_mode, after, is_private, 0.0, 0, 1
         FROM claims JOIN changes ON id = change WHERE session = ? AND is_private""",
         session,
     )
-    return [FileChange(os.fsdecode(path), _version(*sides[:2]), _version(*sides[2:]), True) for path, *sides in rows]
+    return [_change(*row) for row in rows]
 
 
 def copy_turns(db: apsw.Connection, source: str, copy: str, turns: Sequence[str]) -> None:
-    """A fork answers for the turns that it has in common with its source."""
+    """Give a fork the records of the turns that it shares with its source."""
     db.execute("INSERT OR IGNORE INTO folders SELECT ?, path FROM folders WHERE session = ?", (copy, source))
     columns = {
         "turns": "at, is_whole",
@@ -143,7 +138,7 @@ def copy_turns(db: apsw.Connection, source: str, copy: str, turns: Sequence[str]
 
 
 def _joined(rows: Sequence[tuple[bytes, str, str]]) -> list[MovedHead]:
-    """Each repository's moves as one, unless its HEAD ended where it began."""
+    """Join each repository's moves into one, and drop it if HEAD ended where it began."""
     first = {repository: before for repository, before, _ in reversed(rows)}
     last = {repository: after for repository, _, after in rows}
     return [
@@ -159,6 +154,12 @@ def _key(author: Author) -> tuple[str, str]:
 
 def _columns(version: Version | None) -> tuple[int | None, str | None]:
     return (version.mode, version.content) if version else (None, None)
+
+
+def _change(path: bytes, *columns: Any) -> FileChange:
+    *sides, is_private, at, batch, is_sure = columns
+    before, after = _version(*sides[:2]), _version(*sides[2:])
+    return FileChange(os.fsdecode(path), before, after, bool(is_private), at, batch, bool(is_sure))
 
 
 def _version(mode: int | None, content: str | None) -> Version | None:

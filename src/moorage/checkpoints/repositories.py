@@ -1,4 +1,4 @@
-"""What git knows of the files in a repository. Nothing here writes to it, or runs a program that it names."""
+"""Asks git about the files in a repository. Nothing here writes to the repository, or runs a program that it names."""
 
 import os
 from collections.abc import Collection, Iterable
@@ -18,8 +18,8 @@ GIT_SECONDS = 120
 class RepositoryState(Struct, kw_only=True):
     """What a baseline remembers of a repository, or of the part of one that lies in its folder.
 
-    `top` is where its files are looked at from. `forced` are the tracked files that an ignore rule matches, relative
-    to that. The stamps say when those and the `refs` were last read. `linked` is for `Mirror.add`.
+    `forced` are the tracked files that an ignore rule matches, relative to `top`. The stamps say when those and the
+    `refs` were last read. `linked` belongs to `Mirror.add`.
     """
 
     top: str
@@ -39,13 +39,13 @@ class RepositoryState(Struct, kw_only=True):
     def objects(self) -> Path:
         return Path(self.shared_folder, "objects")
 
-    def git(self, program: str) -> Git:
+    def git(self, git_path: str) -> Git:
         variables = {"GIT_DIR": self.own_folder, "GIT_WORK_TREE": self.work_tree}
-        return Git(program, Path(self.top), variables, seconds=GIT_SECONDS)
+        return Git(git_path, Path(self.top), variables, seconds=GIT_SECONDS)
 
 
-def stamp_of(paths: Iterable[str | Path]) -> str:
-    """It differs once any of these files or folders has been written, replaced or removed."""
+def stamp_of_paths(paths: Iterable[str | Path]) -> str:
+    """Return a value that changes when any of these files or folders is written, replaced or removed."""
 
     def stamp(path: str | Path) -> str:
         try:
@@ -58,7 +58,7 @@ def stamp_of(paths: Iterable[str | Path]) -> str:
 
 
 def ignored_among(git: Git, names: Collection[str]) -> set[str]:
-    """The names that an ignore rule matches, tracked or not."""
+    """Return the names that an ignore rule matches, whether or not they are tracked."""
     git = replace(git, variables={**git.variables, "GIT_LITERAL_PATHSPECS": "0"})  # check-ignore refuses that setting
     given = b"".join(b"./" + os.fsencode(name) + b"\0" for name in names)
     done = git.attempt("check-ignore", "--no-index", "-z", "--stdin", given=given)
@@ -68,25 +68,25 @@ def ignored_among(git: Git, names: Collection[str]) -> set[str]:
 
 
 def forced_files(git: Git, among: Iterable[str]) -> list[str]:
-    """With no paths to look `among`, it looks at all."""
+    """List the tracked files that an ignore rule matches. If `among` is empty, all files are checked."""
     always = [f"--exclude={name}/" for name in sorted(ALWAYS_CACHES | ALWAYS_DEPENDENCIES)]
     return git.names("ls-files", "-z", "--cached", "--ignored", "--exclude-standard", *always, "--", *among)
 
 
 class CleanFiles(Struct, frozen=True):
-    """The blob of each tracked file that is as the index has it. `sizes` are given if git may convert contents."""
+    """The blob of each tracked file that matches the index. `sizes` is set if git may convert file contents."""
 
     blobs: dict[str, str] = {}
     sizes: dict[str, int] | None = None
 
     def blob_of(self, name: str, size: int) -> str | None:
-        """None unless the blob holds the very bytes of the file. Every conversion changes the size."""
+        """Return the blob only if it holds exactly the file's bytes. Every conversion changes the size."""
         blob = self.blobs.get(name)
         return blob if self.sizes is None or self.sizes.get(blob or "") == size else None
 
 
-def clean_files(program: str, repository: RepositoryState) -> CleanFiles:
-    git = repository.git(program)
+def clean_files(git_path: str, repository: RepositoryState) -> CleanFiles:
+    git = repository.git(git_path)
     with git.within(Path(repository.shared_folder)).on_files(Path(repository.work_tree)) as neutral:
         neutral = replace(neutral.with_index(Path(repository.own_folder, "index")), cwd=git.cwd)
         dirty = neutral.names("diff-files", "-z", "--name-only", "--relative", "--ignore-submodules=all")

@@ -1,7 +1,7 @@
-"""Bringing a baseline up to date with the disk, and listing what has changed.
+"""Brings a baseline up to date with the disk, and lists what has changed.
 
-Folders are visited level by level, so that git is asked about a whole level at once, and so that shallow files are
-saved first if there is not room for all.
+Folders are visited level by level. That way git is asked about a whole level at once, and shallow files are saved first
+if there is not room for all.
 """
 
 import contextlib
@@ -33,11 +33,11 @@ Found = dict[str, os.stat_result]
 
 
 class FolderTooLargeError(ToolError):
-    """A scan of the folder would fail again."""
+    """A folder is too large to scan, so trying again soon would not help."""
 
 
 class _Totals(Struct):
-    """What the baseline holds, which decides how much more it may take."""
+    """How much the baseline holds, which decides how much more it may save."""
 
     ordinary_bytes: int = 0
     bulk_bytes: int = 0
@@ -56,35 +56,35 @@ class _Totals(Struct):
 
 
 class Scan:
-    """After `run`, `changes` says what happened, and `folders` which listings are to be stored."""
+    """After `run`, `changes` lists what changed, and `folders` names the listings that must be stored."""
 
-    def __init__(self, baseline: Baseline, git: GitView, saver: ContentWriter, budget: int) -> None:
+    def __init__(self, baseline: Baseline, git: GitView, writer: ContentWriter, budget: int) -> None:
         self.changes: list[FileChange] = []
         self.folders: set[str] = set()
         self.borrowed: set[str] = set()  # the contents that `changes` name and only the mirror has
         self._baseline = baseline
         self._git = git
-        self._saver = saver
+        self._writer = writer
         self._budget = budget
         self._opened = OpenFolders()
         self._started = time.time_ns()
         self._due: defaultdict[int, set[str]] = defaultdict(set)  # folders, by depth
         self._created: set[str] = set()  # folders that were not there before
-        self._unseen: set[str] = set()  # folders that were there, and had not been looked into
-        self._reconsidered: set[str] = set()
-        self._removed_unjudged: list[str] = []  # files that went with their folder, and had not been ignored
+        self._first_scanned: set[str] = set()  # folders that existed, but had never been scanned
+        self._rechecked: set[str] = set()
+        self._removed_unchecked: list[str] = []  # files deleted with their folder, and not known to be ignored
         self._hidden = {path[len(baseline.prefix) :] for path in baseline.place.hidden}
 
-    def run(self, reconsidered: set[str]) -> None:
-        """The `reconsidered` paths are looked at afresh even if they have not changed."""
+    def run(self, rechecked: set[str]) -> None:
+        """Scan the folder. The `rechecked` paths are examined again even if they have not changed."""
         baseline = self._baseline
         if baseline.place.top == "/":
             raise FolderTooLargeError("the whole file system is too large to save")
         require_unmoved(Path(baseline.place.top))
         known = baseline.listings.keys()
         due = baseline.watcher.may_have_changed(known) if baseline.watcher else set(known)
-        self._reconsidered = set(reconsidered)
-        for folder in {"", *due, *(path[: path.rfind("/") + 1] for path in reconsidered)}:
+        self._rechecked = set(rechecked)
+        for folder in {"", *due, *(path[: path.rfind("/") + 1] for path in rechecked)}:
             self._due[folder.count("/")].add(folder)
         with self._opened:
             while self._due:
@@ -102,7 +102,7 @@ class Scan:
         return totals
 
     def _scan_level(self, folders: list[str]) -> None:
-        news: dict[str, tuple[Found, list[str]]] = {}
+        changed: dict[str, tuple[Found, list[str]]] = {}
         unlisted = 0
         for folder in folders:
             if (found := self._list(folder)) is None:
@@ -113,16 +113,18 @@ class Scan:
                 if self._is_crowded(folder, found):
                     continue
                 self._begin_listing(folder, found)
-            self._notice_new_rules(folder, found)
+            self._recheck_ignored(folder, found)
             if names := self._differing(folder, found):
-                news[folder] = (found, names)
+                changed[folder] = (found, names)
                 unlisted += len(found) - len(self._baseline.listings[folder])
             if self._baseline.paths + unlisted > coverage.MAX_PATHS:
                 raise FolderTooLargeError(
                     f"{self._baseline.place.top} has more than {coverage.MAX_PATHS:,} files and folders"
                 )
-        ignored = self._git.ignored({folder: [folder + name for name in names] for folder, (_, names) in news.items()})
-        for folder, (found, names) in news.items():
+        ignored = self._git.ignored(
+            {folder: [folder + name for name in names] for folder, (_, names) in changed.items()}
+        )
+        for folder, (found, names) in changed.items():
             self._update(folder, found, names, ignored)
             if time.time_ns() > self._started + coverage.MAX_SCAN_SECONDS * 10**9:
                 raise FolderTooLargeError(
@@ -130,18 +132,18 @@ class Scan:
                 )
 
     def _hide_newly_ignored(self) -> None:
-        """The files of a deleted folder were judged by the rules as they were when each last changed."""
+        """Check the files of deleted folders against the ignore rules, which may be newer than their entries."""
         by_folder: defaultdict[str, list[str]] = defaultdict(list)
-        for path in self._removed_unjudged:
+        for path in self._removed_unchecked:
             by_folder[path[: path.rfind("/") + 1]].append(path)
         ignored = {self._baseline.prefix + path for path in self._git.ignored(by_folder) - self._git.forced}
         self.changes = [replace(c, is_private=True) if c.path in ignored else c for c in self.changes]
 
     def _list(self, folder: str) -> Found | None:
-        """None if the folder is not to be looked into, or cannot be. Its listing then stays as it was."""
+        """Return None if the folder is not to be scanned, or cannot be read. Its listing then stays as it was."""
         baseline = self._baseline
         path = self._baseline.path_of(folder)
-        if folder and not self._is_looked_into(folder):
+        if folder and not self._is_scanned(folder):
             return None
         if baseline.paths > WATCH_FROM_PATHS:
             baseline.start_watching()
@@ -158,21 +160,21 @@ class Scan:
         return found
 
     def _wanted_in(self, folder: str) -> set[str] | None:
-        """The names that a narrowed baseline has in a folder. None is all."""
+        """Return the names that a narrowed baseline covers in a folder, or None if it covers all of them."""
         only = self._baseline.place.only
         inside = self._baseline.prefix + folder
         if not only or any(is_within(inside, target) for target in only):
             return None
         return {".git", *(target[len(inside) :].partition("/")[0] for target in only if target.startswith(inside))}
 
-    def _is_looked_into(self, folder: str) -> bool:
+    def _is_scanned(self, folder: str) -> bool:
         entry = self._baseline.entry_of(folder)
         if entry is None or not entry.is_folder or folder[:-1] in self._hidden:
             return False
         return not entry.content or folder in self._baseline.listings or folder[:-1] in self._git.forced
 
     def _is_crowded(self, folder: str, found: Found) -> bool:
-        """Marks an ignored folder that has too many files. Only the tracked ones in it are then followed."""
+        """Mark an ignored folder that has too many files. Only its tracked files are scanned from then on."""
         entry = self._baseline.entry_of(folder)
         if entry is None or entry.content or not entry.is_ignored or folder in self._baseline.repositories:
             return False
@@ -183,26 +185,32 @@ class Scan:
         entry.content = CROWDED
         self.folders.add(folder[: folder.rfind("/", 0, -1) + 1])
         if folder in self._created:
-            self.changes.append(FileChange(self._baseline.path_of(folder), before, entry.version, True, time.time()))
+            path = self._baseline.path_of(folder)
+            self.changes.append(FileChange(path, before, entry.version, is_private=True, at=time.time()))
         return folder[:-1] not in self._git.forced
 
     def _begin_listing(self, folder: str, found: Found) -> None:
-        """Clean tracked files are listed at once, unread."""
+        """Start a folder's listing with its clean tracked files, which need not be read."""
         listing = self._baseline.listings[folder] = {}
         self.folders.add(folder)
         if folder not in self._created:
-            self._unseen.add(folder)
+            self._first_scanned.add(folder)
         clean, inner = self._git.clean_files_in(folder)
         for name, info in found.items() if clean.blobs else ():
             blob = clean.blob_of(inner + name, info.st_size)
-            if blob and stat.S_ISREG(info.st_mode) and self._is_settled(info) and folder + name not in self._hidden:
+            if (
+                blob
+                and stat.S_ISREG(info.st_mode)
+                and self._has_stable_times(info)
+                and folder + name not in self._hidden
+            ):
                 listing[name] = BaselineEntry(
-                    info.st_mode, info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns, blob, False, True
+                    info.st_mode, info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns, blob, is_borrowed=True
                 )
         self._baseline.paths += len(listing)
 
-    def _notice_new_rules(self, folder: str, found: Found) -> None:
-        """Once a `.gitignore` has changed, the ignored folders below it are judged afresh."""
+    def _recheck_ignored(self, folder: str, found: Found) -> None:
+        """If a `.gitignore` has changed, check the ignored folders below it again."""
         entry = self._baseline.listings[folder].get(".gitignore")
         info = found.get(".gitignore")
         if entry is None or (info and entry.modified == info.st_mtime_ns):
@@ -210,16 +218,16 @@ class Scan:
         for inner, listing in self._baseline.listings.items():
             if inner.startswith(folder):
                 ignored = {inner + name for name, each in listing.items() if each.is_folder and each.is_ignored}
-                self._reconsidered |= ignored
+                self._rechecked |= ignored
                 if ignored and inner != folder:
                     self._due[inner.count("/")].add(inner)
 
     def _differing(self, folder: str, found: Found) -> list[str]:
-        """Deleted names come first, and then the others from the smallest up."""
+        """List the names that changed: first the deleted ones, and then the others from the smallest up."""
         old = self._baseline.listings[folder]
         names = {name for name, info in found.items() if not ((entry := old.get(name)) and entry.matches(info))}
-        if self._reconsidered:
-            names |= {name for name in found if folder + name in self._reconsidered}
+        if self._rechecked:
+            names |= {name for name in found if folder + name in self._rechecked}
         return [*(old.keys() - found.keys()), *sorted(names, key=lambda name: found[name].st_size)]
 
     def _update(self, folder: str, found: Found, names: list[str], ignored: set[str]) -> None:
@@ -243,10 +251,10 @@ class Scan:
                 self._remove_below(path, old, at)
             if new and new.is_folder:
                 self._due[path.count("/") + 1].add(f"{path}/")
-                if not (old.is_folder if old else folder in self._unseen):
+                if not (old.is_folder if old else folder in self._first_scanned):
                     self._created.add(f"{path}/")
             if not (old and info and old.matches(info)):
-                self._report(path, old, new, at, is_ignored=is_ignored, was_seen=folder not in self._unseen)
+                self._report(path, old, new, at, is_ignored=is_ignored, was_seen=folder not in self._first_scanned)
             self._put(listing, path, new)
 
     def _examine(
@@ -263,7 +271,7 @@ class Scan:
             is_ignored = is_ignored or content in self._totals.private_contents  # as after `mv .env env.bak`
         else:
             content = SKIPPED
-        changed = info.st_ctime_ns if self._is_settled(info) else 0
+        changed = info.st_ctime_ns if self._has_stable_times(info) else 0
         return BaselineEntry(info.st_mode, info.st_size, info.st_ino, info.st_mtime_ns, changed, content, is_ignored)
 
     def _folder_content(self, path: str, old: BaselineEntry | None, *, is_ignored: bool) -> str:
@@ -284,17 +292,17 @@ class Scan:
     def _save(
         self, path: str, info: os.stat_result, old: BaselineEntry | None, *, is_ignored: bool
     ) -> tuple[str, os.stat_result]:
-        """A file that is not copied gets its linked name."""
+        """Copy a file if there is room, and return its content's name. A file that is not copied gets a linked name."""
         is_bulky = coverage.is_bulky(info.st_size, is_ignored=is_ignored)
         used = self._totals.bulk_bytes if is_bulky else self._totals.ordinary_bytes
         room = self._budget // (coverage.BULK_SHARE if is_bulky else coverage.ORDINARY_SHARE) - used
         room += old.size if old and not is_linked(old.content) and not old.is_borrowed else 0
         is_rewritten = old is not None and old.inode == info.st_ino and old.modified != info.st_mtime_ns
         limit = coverage.MAX_RECOPIED_BYTES if is_rewritten else coverage.MAX_COPIED_BYTES
-        is_kept_linked = old is not None and old.content == linked_name(info) and path not in self._reconsidered
+        is_kept_linked = old is not None and old.content == linked_name(info) and path not in self._rechecked
         if (info.st_size <= min(room, limit) and not is_kept_linked) or stat.S_ISLNK(info.st_mode):
             with contextlib.suppress(UnreadableFileError):
-                version, info = self._saver.add_path(self._opened, self._baseline.prefix + path, info)
+                version, info = self._writer.add_path(self._opened, self._baseline.prefix + path, info)
                 return version.content, info
         return linked_name(info), info
 
@@ -310,7 +318,7 @@ class Scan:
             if old.is_folder:
                 self._remove_below(folder + name, old, at)
             elif not old.is_ignored:
-                self._removed_unjudged.append(folder + name)
+                self._removed_unchecked.append(folder + name)
             self._report(folder + name, old, None, at, is_ignored=False, was_seen=True)
             self._put(listing, folder + name, None)
 
@@ -326,7 +334,7 @@ class Scan:
     ) -> None:
         before = old.version if old and old.content != SKIPPED else None
         after = new.version if new and new.content != SKIPPED else None
-        if after and before is None and (old or not was_seen):  # it has only just come into view
+        if after and before is None and (old or not was_seen):  # it was not covered before
             if after.is_folder or not 0 < self._baseline.scanned_at < at * 1e9:
                 return
             before = Version(after.mode, UNKNOWN)
@@ -353,11 +361,11 @@ class Scan:
                 baseline.linkable[baseline.prefix + path] = new.content
         baseline.paths += bool(new) - bool(old)
 
-    def _is_settled(self, info: os.stat_result) -> bool:
+    def _has_stable_times(self, info: os.stat_result) -> bool:
         tick = CLOCK_TICK_NS if info.st_ctime_ns % 1_000_000_000 else COARSE_TICK_NS
         return info.st_ctime_ns < self._started - tick
 
     def _time_of(self, folder: str) -> float:
-        """When a name in the folder was last added or removed."""
+        """Return when a name in the folder was last added or removed."""
         info = self._opened.look(self._baseline.path_of(folder))
         return info.st_ctime if info else time.time()

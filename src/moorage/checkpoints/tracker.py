@@ -1,8 +1,8 @@
-"""Recording the changes that agents make, as they make them.
+"""Records the file changes that agents make, as they make them.
 
 Every change on disk is found by exactly one scan of a baseline, and a baseline is scanned whenever a window on it opens
-or closes. So the windows that are open during a scan were open all the time since the last one. Windows and baselines
-are stored, so a command that outlives the host is still recorded by the next.
+or closes. So the windows that are open during a scan have been open since the previous one. Windows and baselines are
+stored, so the next host still records a command that outlives this one.
 """
 
 import contextlib
@@ -46,7 +46,7 @@ class TrackerLimits(Struct, frozen=True):
 
 
 class Tracker:
-    """Whoever calls a method holds the lock on `folders_to_lock` for the folders concerned."""
+    """The caller of any method holds the lock on `folders_to_lock` for the folders involved."""
 
     def __init__(self, database: CheckpointDatabase, home: Path) -> None:
         self.database = database
@@ -60,7 +60,7 @@ class Tracker:
         self.limits = TrackerLimits()
         self.baselines: dict[VisibleFolder, Baseline] = {}  # the loaded ones, with the last used at the end
         self.unmarked: set[Author] = set()  # incomplete turns that the database had no room to mark
-        self._too_large: dict[VisibleFolder, tuple[str, float]] = {}  # why, and until when it is not scanned again
+        self._too_large: dict[VisibleFolder, tuple[str, float]] = {}  # the error, and when to scan again
         with database.decoding():
             self.windows = {
                 key: from_json(body, CommandWindow) for key, body in database.rows("SELECT id, body FROM windows")
@@ -69,12 +69,12 @@ class Tracker:
             window.is_background = True
 
     def folders_to_lock(self, paths: Iterable[str]) -> set[str]:
-        """These, and the tops of the baselines that must be scanned before anything in them changes hands."""
+        """Return these paths, plus the top folder of each baseline that must be scanned before they change."""
         given = set(paths)
         return given | {place.top for place in self.active_places(given)}
 
     def active_places(self, paths: Collection[str]) -> list[VisibleFolder]:
-        """Those with an open window that overlap any of the paths."""
+        """Return the places that have an open window and overlap any of the paths."""
         places = {place for window in list(self.windows.values()) for place in window.places}
         return [p for p in places if any(is_within(path, p.top) or is_within(p.top, path) for path in paths)]
 
@@ -84,7 +84,7 @@ class Tracker:
                 records.add_turn(db, author, is_whole=True)
 
     def open(self, window: CommandWindow) -> dict[str, str]:
-        """Returns warnings, by topic. The window leaves out a place that cannot be scanned."""
+        """Open a window, without the places that cannot be scanned. Return warnings by topic."""
         window.places = self._narrowed(window.places, window.effects)
         warnings = self._scan_for(window)
         window.places = tuple(place for place in window.places if place in self.baselines)
@@ -97,7 +97,7 @@ class Tracker:
         return warnings
 
     def close(self, window_id: str, confirmed: Sequence[Period] = ()) -> dict[str, str]:
-        """The changes that a background window saw in the `confirmed` periods were its command's."""
+        """Close a window. A background window's changes in the `confirmed` periods count as its command's."""
         if (window := self.windows.get(window_id)) is None:
             return {}
         warnings = self._scan_for(window)
@@ -111,13 +111,13 @@ class Tracker:
         return warnings
 
     def catch_up(self, paths: Collection[str], own_writes: Collection[str] = ()) -> None:
-        """Scans the baselines with open windows around these paths. `own_writes` are offered to no window."""
+        """Scan the baselines that have open windows around these paths. No window may claim `own_writes`."""
         for place in self.active_places(paths):
             self._scan_for_others(place, own_writes)
 
     @contextlib.contextmanager
     def writing(self, paths: Collection[str]) -> Iterator[None]:
-        """For files that the host itself writes, so that no running command is taken for their author."""
+        """Wrap the host's own writes to these files, so that they are not attributed to a running command."""
         self.catch_up(paths)
         try:
             yield
@@ -125,9 +125,9 @@ class Tracker:
             self.catch_up(paths, own_writes=paths)
 
     def record(
-        self, authors: Sequence[Author], source: str, changes: Sequence[FileChange], saver: ContentWriter
+        self, authors: Sequence[Author], source: str, changes: Sequence[FileChange], writer: ContentWriter
     ) -> None:
-        """Changes that are known exactly. A call that is resumed after a crash records them only once."""
+        """Record changes that are known exactly. A call that is resumed after a crash records them only once."""
         if not changes or records.has_source(self.database, authors[0], source):
             return
         claims = [Claim(author, source, "sure") for author in authors]
@@ -135,12 +135,12 @@ class Tracker:
             (change, [c for c in claims if c is claims[0] or c.author.covers(change.path)]) for change in changes
         ]
         with self._marking_on_failure(authors), self.database.writing() as db:
-            saver.flush()
+            writer.flush()
             self.begin_turn(authors[1:])
             records.add_changes(db, claimed)
 
     def unsavable(self, places: Sequence[VisibleFolder], effects: Effects) -> list[str]:
-        """The paths that a command with these effects would destroy for good. Folders end in a slash."""
+        """List the paths that a command with these effects would destroy for good. Folders end in a slash."""
         in_place = [*effects.overwrites, *effects.compresses]
         lost: list[str] = []
         for place in (places := self._narrowed(places, effects)):
@@ -163,7 +163,7 @@ class Tracker:
         return list(dict.fromkeys(lost))
 
     def release_links(self, folders: Collection[str]) -> None:
-        """A large file that is still there gets back its single name, which programs such as gzip insist on."""
+        """Remove our links to large files that still exist, since programs such as gzip refuse a linked file."""
         for place, baseline in list(self.baselines.items()):
             if place.top in folders:
                 self._release_links_of(baseline)
@@ -178,7 +178,7 @@ class Tracker:
         self.database.close()
 
     def _narrowed(self, places: Sequence[VisibleFolder], effects: Effects) -> tuple[VisibleFolder, ...]:
-        """A command that changes only a few named files needs no baseline of a whole project, if none is loaded."""
+        """Narrow each place that is not loaded to the files that a command changes, if it names just a few."""
         sources = filter(os.path.isfile, effects.mentions)  # a copy of an ignored file is private too
         targets = sorted({*effects.writes, *effects.deletes, *sources})
         is_plain = effects.is_complete and len(targets) <= MAX_NARROWED_FILES
@@ -210,75 +210,75 @@ class Tracker:
         return warnings
 
     def _scan_for_others(self, place: VisibleFolder, own_writes: Collection[str]) -> None:
-        """A failure spoils the record of the windows on the place, and does not stop the caller."""
+        """Scan a place for other commands' windows. A failure marks their turns incomplete, and is not raised."""
         authors = [a for window in list(self.windows.values()) if place in window.places for a in window.authors]
         with contextlib.suppress(ToolError, OSError), self._marking_on_failure(authors):
             self._scan(place, own_writes, ())
 
     def _scan(self, place: VisibleFolder, own_writes: Collection[str], wanted: Sequence[str]) -> dict[str, str]:
-        """Large files below the `wanted` paths are copied now, if there is room."""
-        if (refusal := self._too_large.get(place)) and time.time() < refusal[1]:
-            raise ToolError(refusal[0])
+        """Scan a place, and record its changes. Large files below the `wanted` paths are copied if there is room."""
+        if (failure := self._too_large.get(place)) and time.time() < failure[1]:
+            raise ToolError(failure[0])
         baseline = self._take_baseline(place)
         windows = list(self.windows.values())
         own = [window for window in windows if place in window.places]
-        suspects = [window for window in own if window.may_destroy]
+        destructive = [window for window in own if window.may_destroy]
         try:
             git = GitView(baseline, self.limits.checkpoint_bytes)
-            saver = ContentWriter(self.contents)
+            writer = ContentWriter(self.contents)
             counts_stashes = not any(window.effects.pops_stash for window in own)
-            reconsidered = git.refresh(finds_losses=bool(suspects), counts_stashes=counts_stashes)
+            rechecked = git.refresh(finds_losses=bool(destructive), counts_stashes=counts_stashes)
             large = (path for path in baseline.linkable if any(is_within(path, target) for target in wanted))
-            scan = Scan(baseline, git, saver, self.limits.checkpoint_bytes)
-            scan.run(reconsidered | {path[len(baseline.prefix) :] for path in large})
+            scan = Scan(baseline, git, writer, self.limits.checkpoint_bytes)
+            scan.run(rechecked | {path[len(baseline.prefix) :] for path in large})
             offered = [change for change in scan.changes if own and change.path not in own_writes]
             claimed = [(change, claims) for change in offered if (claims := claims_on(change, windows, place))]
             needed = {change.before.content for change, _ in claimed if change.before}
             for content in baseline.mirror.read(sorted(scan.borrowed & needed)):
-                saver.add(content)
-            if scan.folders or git.has_news:
-                is_synced = bool(claimed or git.losses or (saver.has_unwritten and not place.only))
+                writer.add(content)
+            if scan.folders or git.has_changed_repository:
+                is_synced = bool(claimed or git.losses or (writer.has_unwritten and not place.only))
                 with self.database.writing(is_synced=is_synced) as db:
-                    saver.flush()
+                    writer.flush()
                     baseline.store(db, scan.folders)
                     records.add_changes(db, claimed)
                     for loss in git.losses:
-                        self._keep_bundle(loss, suspects, saver)
+                        self._keep_bundle(loss, destructive, writer)
                     for move in git.moved_heads:
                         records.add_moved_head(db, _could_have_run_git(own), move)
         except BaseException as error:
             if isinstance(error, FolderTooLargeError):
                 self._too_large[place] = (str(error), time.time() + RETRY_TOO_LARGE_SECONDS)
-            baseline.close()  # it is ahead of what was stored, so the next scan starts from that
+            baseline.close()  # it is ahead of the database, so the next scan must reload it
             raise
         self.baselines[place] = baseline
         return git.warnings
 
     def _take_baseline(self, place: VisibleFolder) -> Baseline:
-        """It counts as not loaded until its scan succeeds."""
-        program = git_program(place.top) if place not in self.baselines else self.baselines[place].program
-        baseline = self.baselines.pop(place, None) or Baseline(place, program, self.database, self.mirrors)
+        """Take a baseline out of the loaded ones, or load it. It is put back only if its scan succeeds."""
+        git_path = git_program(place.top) if place not in self.baselines else self.baselines[place].git_path
+        baseline = self.baselines.pop(place, None) or Baseline(place, git_path, self.database, self.mirrors)
         if not baseline.has_lost_its_mirror:
             return baseline
         baseline.close()
         remove_baseline(self.database, self.mirrors, place.key)
-        return Baseline(place, program, self.database, self.mirrors)
+        return Baseline(place, git_path, self.database, self.mirrors)
 
-    def _keep_bundle(self, loss: LostHistory, suspects: Sequence[CommandWindow], saver: ContentWriter) -> None:
+    def _keep_bundle(self, loss: LostHistory, destructive: Sequence[CommandWindow], writer: ContentWriter) -> None:
         with loss.bundle.open("rb") as file:
-            content = saver.add_file(file, loss.bundle.stat().st_size)
-        saver.flush()
+            content = writer.add_file(file, loss.bundle.stat().st_size)
+        writer.flush()
         loss.bundle.unlink()
         copy = trash.Discarded(f"{loss.repository}/lost-{content[:8]}.bundle", Version(stat.S_IFREG | 0o600, content))
         note = loss.describe(self.contents.folder / content)
         with self.database.writing() as db:
-            for window in suspects:
+            for window in destructive:
                 trash.add(self.contents, [copy], window.authors[0].session, "command")
                 for author in window.authors:
                     records.add_note(db, author, note)
 
     def _release_links_of(self, baseline: Baseline) -> None:
-        """A file stays linked while any session's command could delete it."""
+        """Keep a file linked for as long as any session's command could delete it."""
         guarded = [place.top for window in list(self.windows.values()) if window.may_destroy for place in window.places]
         self.contents.unlink_shared(
             name for path, name in baseline.linkable.items() if not any(is_within(path, top) for top in guarded)
@@ -314,6 +314,6 @@ def failure_warning(error: Exception) -> dict[str, str]:
 
 
 def git_program(folder: str) -> str:
-    if (program := trusted_program("git", os.environ, [Path(folder)])) is None:
+    if (git_path := trusted_program("git", os.environ, [Path(folder)])) is None:
         raise ToolError("git is not installed")
-    return program
+    return git_path

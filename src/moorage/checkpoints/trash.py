@@ -1,4 +1,4 @@
-"""What undo, redo, apply and restore have replaced or deleted. Later turns do not clear it."""
+"""Keeps the files that undo, redo, apply and restore have replaced or deleted. Later turns do not clear it."""
 
 import os
 import time
@@ -7,6 +7,7 @@ from typing import Any
 
 import apsw
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from moorage.checkpoints.contents import ContentStore
 from moorage.checkpoints.database import CheckpointDatabase, to_json
@@ -17,7 +18,7 @@ KEPT_SECONDS = 30 * 24 * 3600
 
 
 class Discarded(Struct, frozen=True):
-    """An intermediate version is one that a turn wrote and then replaced itself."""
+    """A version to keep in the trash. An intermediate one is one that a turn wrote and then replaced itself."""
 
     path: str
     version: Version
@@ -36,10 +37,10 @@ class TrashItem(Struct, frozen=True):
 
 
 def add(contents: ContentStore, discarded: Iterable[Discarded], session: str, cause: str) -> None:
-    """A version that is there already stays for another 30 days. One whose content is not saved is left out."""
+    """Add versions, skipping any whose content is not saved. One that is already there is kept for another 30 days."""
     now = time.time()
     rows = [
-        (new_id(8), session, os.fsencode(each.path), *_columns(each.version), size, cause, each.is_intermediate, now)
+        (new_id(8), session, os.fsencode(each.path), *astuple(each.version), size, cause, each.is_intermediate, now)
         for each in discarded
         if (size := contents.size(each.version.content)) is not None
     ]
@@ -53,7 +54,7 @@ def add(contents: ContentStore, discarded: Iterable[Discarded], session: str, ca
 
 
 def items(database: CheckpointDatabase, id_prefix: str = "") -> list[TrashItem]:
-    """The newest first."""
+    """List the trash, newest first."""
     rows = database.rows(
         "SELECT * FROM trash WHERE at > ? AND substr(id, 1, length(?2)) = ?2 ORDER BY at DESC, is_intermediate, path",
         time.time() - KEPT_SECONDS,
@@ -66,9 +67,9 @@ def items(database: CheckpointDatabase, id_prefix: str = "") -> list[TrashItem]:
 
 
 def trim(db: apsw.Connection, max_bytes: int) -> None:
-    """Drops what has expired, and what does not fit beside newer items.
+    """Drop the items that have expired, or that do not fit beside newer ones.
 
-    What was added last always stays. If that is too large to fit, it does not push out the rest.
+    The newest item always stays. If it is too large to fit by itself, it does not push out the rest.
     """
     db.execute("DELETE FROM trash WHERE at <= ?", (time.time() - KEPT_SECONDS,))
     rows: list[Any] = list(db.execute("SELECT content, size, max(at) FROM trash GROUP BY content ORDER BY 3 DESC"))
@@ -80,7 +81,3 @@ def trim(db: apsw.Connection, max_bytes: int) -> None:
         elif at < rows[0][2]:
             unfitting.append(content)
     db.execute("DELETE FROM trash WHERE content IN (SELECT value FROM json_each(?))", (to_json(unfitting),))
-
-
-def _columns(version: Version) -> tuple[int, str]:
-    return version.mode, version.content

@@ -1,4 +1,4 @@
-"""One state of one path, and a change from one such state to another."""
+"""The state of one path, and a change between two such states."""
 
 import hashlib
 import os
@@ -6,13 +6,13 @@ import stat
 
 from msgspec import Struct
 
-UNKNOWN = "?"  # the content of a file that was never read, or of a folder that is not looked into
+UNKNOWN = "?"  # stands in for the content of a file that was never read, or of a folder that is not scanned
 
 
 class Version(Struct, frozen=True, array_like=True, gc=False):
     """`content` is a git blob name, the `linked_name` of a file that was not copied, or `UNKNOWN`.
 
-    A folder that is looked into has no content, since its files have versions of their own.
+    A scanned folder has no content, since its files have versions of their own.
     """
 
     mode: int
@@ -34,9 +34,9 @@ class Version(Struct, frozen=True, array_like=True, gc=False):
 
 
 class FileChange(Struct, frozen=True, gc=False):
-    """`path` is absolute, and None is a path that is not there. The content of a private file is never shown.
+    """`path` is absolute, and a version of None means no file. The content of a private file is never shown.
 
-    `at` is the file's own time of change. Changes that were found together have the same `batch`.
+    `at` is the file's ctime. Changes that one scan found together have the same `batch`.
     """
 
     path: str
@@ -45,7 +45,7 @@ class FileChange(Struct, frozen=True, gc=False):
     is_private: bool = False
     at: float = 0.0
     batch: int = 0
-    is_sure: bool = True  # whether it is known to be the work of the turn that it is listed for
+    is_sure: bool = True  # whether the turn that lists this change is known to have made it
 
     def reversed(self) -> "FileChange":
         return FileChange(self.path, self.after, self.before, self.is_private, self.at, self.batch, self.is_sure)
@@ -61,9 +61,13 @@ def blob_name(data: bytes) -> str:
     return digest.hexdigest()
 
 
+def stamp_of(info: os.stat_result) -> str:
+    """Identify a file's content without its ctime, which changes when the file is linked or renamed."""
+    return f"{info.st_ino}-{info.st_size}-{info.st_mtime_ns}"
+
+
 def linked_name(info: os.stat_result) -> str:
-    """It leaves out the time of change, which making a link or renaming the file alters."""
-    return f"@{info.st_ino}-{info.st_size}-{info.st_mtime_ns}"
+    return f"@{stamp_of(info)}"
 
 
 def is_linked(content: str) -> bool:
@@ -71,7 +75,7 @@ def is_linked(content: str) -> bool:
 
 
 def kept_mode(mode: int) -> int:
-    """A file never gets back its set-user and set-group bits, and a link has no permissions of its own."""
+    """Return the mode to restore. Setuid and setgid are dropped from files, and a symlink has no permissions."""
     if stat.S_ISLNK(mode):
         return stat.S_IFLNK
     return mode if stat.S_ISDIR(mode) else mode & ~(stat.S_ISUID | stat.S_ISGID)

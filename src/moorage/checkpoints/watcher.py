@@ -1,6 +1,6 @@
-"""Asking Linux which folders have changed, so that a scan of a large project can skip the others.
+"""Asks Linux which folders have changed, so that a scan of a large project can skip the others.
 
-A folder that is not watched, for whatever reason, is simply scanned every time.
+A folder that is not watched, for whatever reason, is scanned every time.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ _LOCAL_FILE_SYSTEMS = {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "ove
 
 class Watcher:
     def __init__(self, top: str) -> None:
-        """Raises `OSError` where nothing can be watched."""
+        """Raise `OSError` if this system cannot watch folders."""
         if sys.platform != "linux":
             raise OSError("only Linux reports changes")
         from inotify_simple import INotify, flags
@@ -34,7 +34,7 @@ class Watcher:
         self._watch_of: dict[str, int] = {}
 
     def watch(self, folder: str, path: str) -> None:
-        """Call it before listing the folder."""
+        """Start watching a folder. Call this before listing it, so that no change is missed."""
         self.forget(folder)
         is_local = next((is_local for point, is_local in self._mounts if is_within(path, point)), False)
         if is_local and len(self._watch_of) < MAX_WATCHED_FOLDERS:
@@ -49,7 +49,7 @@ class Watcher:
             del self._folder_of[watch]
 
     def may_have_changed(self, folders: Iterable[str]) -> set[str]:
-        """Those of the folders that have changed since the last call, or are not watched."""
+        """Return the folders that have changed since the last call, or are not watched."""
         changed = set()
         has_overflowed = False
         for event in self._inotify.read(timeout=0):
@@ -65,7 +65,7 @@ class Watcher:
 
 
 def _mounts_around(top: str) -> list[tuple[str, bool]]:
-    """Each mount point above or below `top`, innermost first, and whether its file system is local."""
+    """List each mount point above or below `top`, innermost first, and whether its file system is local."""
     mounts = {}
     for line in Path("/proc/self/mounts").read_text(errors="surrogateescape").splitlines():
         _, written, kind, *_ = line.split(" ")

@@ -1,7 +1,7 @@
-"""Whose change is it? A window is open while a command may be changing files, and each change is offered to them.
+"""Decides which turn made a change. A window is open while a command may be changing files.
 
-A change goes to the windows that name its path. Failing that, it goes to the foreground commands that could have
-changed anything, and then to the background ones. With no such window, it is not an agent's.
+A change goes to the windows whose commands name its path. If there are none, it goes to the foreground commands that
+could have changed anything, and then to the background ones. If there is no such window, no agent made the change.
 """
 
 from collections.abc import Sequence
@@ -15,12 +15,12 @@ from moorage.workspace.effects import Effects, is_within
 
 SHORT_JOB_SECONDS = 60  # for this long, a background command counts like a foreground one
 
-# A pending claim is a background command's, and may be confirmed when that ends. A contested one never is.
+# A background command's claim is pending, and may be confirmed when it ends. A contested claim is never confirmed.
 Certainty = Literal["sure", "pending", "contested"]
 
 
 class Author(Struct, frozen=True):
-    """A turn, and the folders of its session. It answers only for changes in those."""
+    """A turn, and the folders of its session. Only changes in those folders can be attributed to it."""
 
     session: str
     turn: str
@@ -31,10 +31,9 @@ class Author(Struct, frozen=True):
 
 
 class CommandWindow(Struct, kw_only=True):
-    """`authors` are the turn that runs the command, and then the turns of its parent agents.
+    """`authors` are the turn that runs the command, followed by the turns of its parent agents.
 
-    A job's window is in the background. So is any window that an earlier host opened, since nobody saw when its command
-    ended.
+    A job's window is in the background. So is one that an earlier host opened, since its command's end was not seen.
     """
 
     id: str
@@ -47,11 +46,11 @@ class CommandWindow(Struct, kw_only=True):
 
     @property
     def may_destroy(self) -> bool:
-        """A job may run for days, so it is taken to destroy things only if its text says so."""
+        """A job may run for days, so it counts as destructive only if its command deletes something."""
         return not self.is_job or bool(self.effects.deletes)
 
     def was_active_at(self, time: float) -> bool:
-        """After `chmod +x run.sh && ./run.sh` has run for an hour, a change to that file is hardly its own."""
+        """After `chmod +x run.sh && ./run.sh` has run for an hour, it is unlikely to be what changed that file."""
         return not self.is_background or time < self.opened_at + SHORT_JOB_SECONDS
 
 
@@ -62,11 +61,11 @@ class Claim(Struct, frozen=True):
 
 
 def claims_on(change: FileChange, windows: Sequence[CommandWindow], place: VisibleFolder) -> list[Claim]:
-    """Those of the windows on `place`. The windows of overlapping places find the change in their own baselines."""
+    """Return the claims of the windows on `place`. Those on overlapping places find the change in their own scans."""
     present = [window for window in windows if window.authors[0].covers(change.path)]
-    possible = [window for window in present if not window.effects.is_complete or _names(window.effects, change)]
+    possible = [window for window in present if not window.effects.is_complete or _names_path(window.effects, change)]
     foreground = [window for window in possible if not window.is_background]
-    named = [window for window in possible if _names(window.effects, change) and window.was_active_at(change.at)]
+    named = [window for window in possible if _names_path(window.effects, change) and window.was_active_at(change.at)]
     mentioned = [window for window in foreground if change.path in window.effects.mentions]
     candidates = named or mentioned or foreground
     claims = []
@@ -79,10 +78,8 @@ def claims_on(change: FileChange, windows: Sequence[CommandWindow], place: Visib
     return claims
 
 
-def _names(effects: Effects, change: FileChange) -> bool:
-    path = change.path
-    before = change.before
-    after = change.after
+def _names_path(effects: Effects, change: FileChange) -> bool:
+    path, before, after = change.path, change.before, change.after
     if any(is_within(path, target) for target in effects.writes):
         return True
     if after is None:

@@ -1,4 +1,4 @@
-"""Recording the files that a tool writes. Their contents are known exactly, so no scan is needed."""
+"""Records the files that a tool writes. Their contents are known exactly, so no scan is needed."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class WrittenFile(Struct, frozen=True):
-    """`path` is real and absolute. None is a file that is not there."""
+    """`path` is absolute, with symlinks resolved. A content of None means no file."""
 
     path: str
     before: bytes | None
@@ -34,7 +34,7 @@ def write(
     work: Callable[[], T],
     on_failure: Callable[[Exception], None],
 ) -> T:
-    """Runs `work`, which writes the files. A failure to record them goes to `on_failure`, and is not the work's."""
+    """Run `work`, which writes the files. A failure to record them goes to `on_failure`, and does not fail the work."""
     new_folders = sorted({str(above) for file in files for above in Path(file.path).parents if not above.exists()})
     old_modes = {file.path: _mode_of(file.path) for file in files}
     with tracker.writing({*new_folders, *old_modes}):
@@ -42,10 +42,10 @@ def write(
             return work()
         finally:
             try:
-                saver = ContentWriter(tracker.contents)
+                writer = ContentWriter(tracker.contents)
                 changes = [FileChange(path, None, Version(mode)) for path in new_folders if (mode := _mode_of(path))]
-                changes += [_change(file, old_modes[file.path], saver) for file in files if _is_done(file)]
-                tracker.record(authors, call_id, changes, saver)
+                changes += [_change(file, old_modes[file.path], writer) for file in files if _is_done(file)]
+                tracker.record(authors, call_id, changes, writer)
             except (ToolError, OSError) as error:
                 on_failure(error)
 
@@ -57,10 +57,10 @@ def _is_done(file: WrittenFile) -> bool:
         return False
 
 
-def _change(file: WrittenFile, old_mode: int | None, saver: ContentWriter) -> FileChange:
+def _change(file: WrittenFile, old_mode: int | None, writer: ContentWriter) -> FileChange:
     new_mode = _mode_of(file.path) or old_mode or 0o100644
-    before = None if file.before is None else Version(old_mode or new_mode, saver.add(file.before))
-    after = None if file.after is None else Version(new_mode, saver.add(file.after))
+    before = None if file.before is None else Version(old_mode or new_mode, writer.add(file.before))
+    after = None if file.after is None else Version(new_mode, writer.add(file.after))
     return FileChange(file.path, before, after, file.is_private)
 
 

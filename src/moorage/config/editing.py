@@ -18,7 +18,7 @@ def revision_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def edited(path: Path, revision: str, changes: Sequence[Change]) -> bytes:
+def apply_changes(path: Path, revision: str, changes: Sequence[Change]) -> bytes:
     """The file's new content. A value of None removes its key."""
     import tomlkit
 

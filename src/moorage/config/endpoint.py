@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from moorage.config.headers import ANTHROPIC_VARIABLE, carry_a_key, extra_headers, secret_variables
 from moorage.config.providers import BEARER_VARIABLE, PROVIDERS, Provider, provider_named
-from moorage.config.schema import Config, Connection, Model
+from moorage.config.schema import Config, ConnectionSettings, ModelSettings
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
 from moorage.core.values import Quirks
@@ -24,11 +24,11 @@ class Endpoint(Struct, frozen=True, kw_only=True):
 
     connection_name: str
     model_name: str
-    connection: Connection
+    connection: ConnectionSettings
     provider: Provider | None
     api: str
     base_url: str
-    model: Model
+    model: ModelSettings
     effort: str | None
     key_env: str | None
     key: str | None
@@ -145,7 +145,7 @@ class Connections(Struct, frozen=True):
         key = self.environment.get(key_env or "", "").strip()
         if not (key.isascii() and key.isprintable()):
             raise MoorageError("invalid_config", f"{key_env} holds characters that no key has. Export it again.")
-        model = connection.models.get(model_name, Model())
+        model = connection.models.get(model_name, ModelSettings())
         effort = model.effort or self.config.effort
         return Endpoint(
             connection_name=name,
@@ -162,13 +162,13 @@ class Connections(Struct, frozen=True):
             headers=extra_headers(table, connection, self.environment, is_anthropic=BEARER_VARIABLE in variables),
         )
 
-    def _find(self, written: str, model_name: str) -> tuple[str, Connection]:
+    def _find(self, written: str, model_name: str) -> tuple[str, ConnectionSettings]:
         configured, provider = self.config.connections, provider_named(written)
         for name in sorted(configured, key=lambda name: name != written):
             if name.lower() == written.lower() or (provider and provider_named(name) is provider):
                 return name, configured[name]
         if provider:
-            return provider.id, Connection()
+            return provider.id, ConnectionSettings()
         close = suggestion(written, [*configured, *PROVIDERS])
         fix = f"Did you mean {f'{close}/{model_name}'.rstrip('/')}?" if close else f"Add [connections.{written}]."
         if f"{written}/{model_name}" != self.config.model:
@@ -198,7 +198,7 @@ class Connections(Struct, frozen=True):
         return MoorageError("invalid_config", f"{self.file}: {what}.")
 
 
-def _key_variables(name: str, connection: Connection, provider: Provider | None) -> tuple[str, ...]:
+def _key_variables(name: str, connection: ConnectionSettings, provider: Provider | None) -> tuple[str, ...]:
     """A provider's own key goes to another name or address only if the table names its variable."""
     if connection.api_key_env:
         return (connection.api_key_env,)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from moorage.config.schema import Connection
+from moorage.config.schema import ConnectionSettings
 from moorage.core.errors import MoorageError
 
 ANTHROPIC_VARIABLE = "ANTHROPIC_CUSTOM_HEADERS"  # lines of `Name: value`, as Anthropic's own tools read them
@@ -16,7 +16,7 @@ _SECRET = re.compile(r"(?i)auth|key|token|secret|password|cookie|signature")
 
 
 def extra_headers(
-    table: str, connection: Connection, environment: Mapping[str, str], *, is_anthropic: bool
+    table: str, connection: ConnectionSettings, environment: Mapping[str, str], *, is_anthropic: bool
 ) -> dict[str, str]:
     """By name, in lower case. The table's come after those of the variable."""
     headers: dict[str, str] = {}

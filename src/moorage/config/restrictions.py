@@ -15,7 +15,7 @@ from typing import Any, Literal
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, letters_of
 from moorage.config.other_agents import agent_folder, without_comments
 from moorage.config.project import ProjectFile, main_checkout, project_folder
-from moorage.core.rules import OUTSIDE, escaped, split_rule
+from moorage.core.rules import EXTERNAL_PREFIX, escape_pattern, split_rule
 from moorage.core.text import clean, one_line, parse_json, parse_toml
 
 MAX_RULES = 2000  # of each kind
@@ -71,7 +71,7 @@ class Restrictions:
             found._read(str(own.path), found._ours, ".")
         home = Path(os.path.realpath(Path.home()))
         for folder in dict.fromkeys([top, main_checkout(top), cwd]) if with_other_agents else ():
-            anchor = f"./{escaped(str(cwd.relative_to(top)))}" if folder == cwd != top else "."
+            anchor = f"./{escape_pattern(str(cwd.relative_to(top)))}" if folder == cwd != top else "."
             if folder != home:
                 found._read_agents(f"{folder}/.claude", f"{folder}/.codex", f"{folder}/.gemini", anchor)
         return found
@@ -154,7 +154,7 @@ class Restrictions:
             self._add(kind, rule)
             self._add(kind, f"Network({pattern})")
         else:
-            self._add(kind, rule if family == OUTSIDE or pattern else family)
+            self._add(kind, rule if family == EXTERNAL_PREFIX or pattern else family)
 
     def _codex(self, text: str, _: str) -> None:
         """Its files are Starlark. Calls with literal arguments are read, and nothing is run."""
@@ -182,7 +182,7 @@ class Restrictions:
             tool, _, prefix = entry.removesuffix(")").partition("(")
             self._gemini_rule("deny", tool, [prefix] if prefix else [])
         for server in _texts(_table(settings, "mcp"), "excluded"):
-            self._add("deny", f"{OUTSIDE}{server}")
+            self._add("deny", f"{EXTERNAL_PREFIX}{server}")
         if _texts(_table(settings, "tools"), "core") or _texts(settings, "coreTools"):
             self._lost.append("tools.core")
 
@@ -196,7 +196,7 @@ class Restrictions:
                 self._lost.append(f"rule {number}")
             elif server := rule.get("mcpName"):
                 for tool in tools or ["*"]:
-                    self._add(kind, f"{OUTSIDE}{server}__{tool}")
+                    self._add(kind, f"{EXTERNAL_PREFIX}{server}__{tool}")
             else:
                 for tool in tools or ["run_shell_command"]:
                     self._gemini_rule(kind, tool, prefixes)
@@ -222,7 +222,7 @@ def _claude_path(pattern: str, anchor: str) -> str:
 
 
 def _prefix_rule(prefix: str) -> str:
-    return f"Bash({escaped(prefix.strip())} *)"
+    return f"Bash({escape_pattern(prefix.strip())} *)"
 
 
 def _files_in(folder: str, suffix: str) -> list[str]:

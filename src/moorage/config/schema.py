@@ -36,7 +36,7 @@ class Price(Struct, frozen=True):
     cache_write: Rate | None = None
 
 
-class Model(Struct, frozen=True):
+class ModelSettings(Struct, frozen=True):
     context_window: Tokens | None = None
     max_output_tokens: Tokens | None = None
     images: Switch = True
@@ -45,7 +45,7 @@ class Model(Struct, frozen=True):
     same_as: Text | None = None
 
 
-class OAuth(Struct, frozen=True):
+class ConnectionOAuth(Struct, frozen=True):
     client_id: Text
     token_url: Url
     authorize_url: Url | None = None
@@ -55,13 +55,13 @@ class OAuth(Struct, frozen=True):
     redirect_port: Annotated[int, Meta(ge=0, le=65535, description="a port number")] = 0
 
 
-class Connection(Struct, frozen=True):
+class ConnectionSettings(Struct, frozen=True):
     provider: Text | None = None
     api: Api | None = None
     base_url: Url | None = None
     api_key_env: Variable | None = None
     headers: dict[str, str] = {}
-    oauth: OAuth | None = None
+    oauth: ConnectionOAuth | None = None
     proxy: Proxy | None = None
     ca_file: Text | None = None
     connect_timeout_seconds: Seconds = 15
@@ -71,7 +71,7 @@ class Connection(Struct, frozen=True):
     overflow_errors: Annotated[
         tuple[Text, ...], Meta(description='a list of phrases from the server\'s errors, such as ["too big"]')
     ] = ()
-    models: dict[str, Model] = {}
+    models: dict[str, ModelSettings] = {}
 
 
 class Permissions(Struct, frozen=True):
@@ -81,7 +81,7 @@ class Permissions(Struct, frozen=True):
     from_other_agents: Switch = True
 
 
-class Sandbox(Struct, frozen=True):
+class SandboxSettings(Struct, frozen=True):
     allow_hosts: Annotated[
         tuple[Annotated[str, Meta(pattern=_ALLOWED_HOST)], ...],
         Meta(description='a list of hosts with no scheme, such as ["example.org", "*.example.com", "a.test:8081"]'),
@@ -98,7 +98,7 @@ class Sandbox(Struct, frozen=True):
     max_memory_mib: Annotated[int, Meta(ge=16, le=10**8, description="a whole number of MiB, from 16")] | None = None
 
 
-class Host(Struct, frozen=True):
+class HostSettings(Struct, frozen=True):
     idle_exit_seconds: Seconds = 600
     resume_within_seconds: Seconds = 12 * 3600
     settle_after_seconds: Seconds = 24 * 3600
@@ -112,10 +112,10 @@ class Config(Struct, frozen=True):
     mode: Annotated[Mode, Meta(description=f"one of {', '.join(MODES)}")] = "auto"
     effort: Effort | None = None
     vault: Annotated[Literal["file", "keyring"], Meta(description='"file" or "keyring"')] = "file"
-    connections: dict[str, Connection] = {}
+    connections: dict[str, ConnectionSettings] = {}
     permissions: Permissions = Permissions()
-    sandbox: Sandbox = Sandbox()
-    host: Host = Host()
+    sandbox: SandboxSettings = SandboxSettings()
+    host: HostSettings = HostSettings()
     engines: dict[str, Engine] = {}
     worktrees: Worktrees = Worktrees()
     gateway: Gateway = Gateway()

@@ -19,7 +19,7 @@ from moorage.core.values import PROMPT_ORIGINS, Failure, Limits, Message
 
 MAX_PARALLEL_CALLS = 8
 MAX_REFUSAL_CHARACTERS = 1000
-MAX_MISFITS = 3  # answers in one turn that do not fit its output schema
+MAX_SCHEMA_FAILURES = 3  # answers in one turn that do not fit its output schema
 MAX_CONTINUATIONS = 4  # of one answer that keeps reaching the output limit
 
 _GO_ON = (
@@ -87,7 +87,7 @@ def _next(state: SessionState, now: float, parallel_tools: Container[str]) -> Ac
         return RecordEvents([ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status=status)])
     if turn.ending:
         return _wind_up(state, turn)
-    if late := overdue(state, now):
+    if late := timeout_events(state, now):
         return RecordEvents(late)
     if state.interactions or any(errand.holds_turn for errand in state.host_commands.values()):
         return None
@@ -116,7 +116,7 @@ def open_turn(state: SessionState, message: Message) -> list[ev.Event]:
     return [started, _take(message, message.id)]
 
 
-def overdue(state: SessionState, now: float) -> list[ev.Event]:
+def timeout_events(state: SessionState, now: float) -> list[ev.Event]:
     turn = state.turn
     if turn is None or turn.ending or turn.deadline is None or now < turn.deadline:
         return []
@@ -163,7 +163,7 @@ def _wind_up(state: SessionState, turn: Turn) -> Action:
     return RecordEvents([*closed, *skipped, ev.TurnEnded(turn_id=turn.id, outcome=outcome, error=error)])
 
 
-def overspent(allowance: Allowance) -> str | None:
+def cost_limit_reason(allowance: Allowance) -> str | None:
     limit = allowance.limits.max_cost
     if limit is not None and allowance.is_unmetered:
         return "The provider reports no usage, so the turn's cost limit cannot be kept."
@@ -175,7 +175,7 @@ def overspent(allowance: Allowance) -> str | None:
 def _spent(state: SessionState, turn: Turn) -> tuple[str, str] | None:
     if turn.limits.max_steps is not None and turn.steps >= turn.limits.max_steps:
         return "max_steps", f"The turn reached its limit of {count(turn.steps, 'step')}."
-    return ("max_cost", why) if (why := overspent(state.allowance)) else None
+    return ("max_cost", why) if (why := cost_limit_reason(state.allowance)) else None
 
 
 def _between_steps(state: SessionState, turn: Turn) -> list[ev.Event]:
@@ -198,8 +198,8 @@ def _between_steps(state: SessionState, turn: Turn) -> list[ev.Event]:
             why = f" It says: {one_line(last.message.refusal, MAX_REFUSAL_CHARACTERS)}" if last.message.refusal else ""
             return failed("filtered", f"The provider refused to answer, or cut the answer off.{why}")
         if turn.checked and (faults := "; ".join(turn.checked.faults)):
-            if spent or turn.misfits >= MAX_MISFITS:
-                tries = count(turn.misfits, "attempt")
+            if spent or turn.schema_failures >= MAX_SCHEMA_FAILURES:
+                tries = count(turn.schema_failures, "attempt")
                 return failed("bad_answer", f"The answer does not fit the output schema after {tries}: {faults}")
             text = f"Your answer does not fit the schema: {faults}\nGive the whole answer again, as JSON alone."
             return [ev.HostNotice(turn_id=turn.id, topic="misfit", text=text)]

@@ -11,8 +11,8 @@ import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from moorage.core.rules import OUTSIDE
-from moorage.core.spellings import ARGUMENTS, CALL_TOOL, EDITOR_COMMANDS, EDITORS, TOOLS, is_needless, letters
+from moorage.core.aliases import ARGUMENTS, CALL_TOOL, EDITOR_COMMANDS, EDITORS, TOOLS, is_ignorable, normalize_name
+from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.text import parse_json
 from moorage.core.values import ToolSpec
 
@@ -49,7 +49,7 @@ def translate(name: str, text: str, specs: Mapping[str, ToolSpec]) -> tuple[str,
         if (unwrapped := _object(written)) is None:
             return _named(inner, specs), written
         name, arguments = inner, unwrapped
-    if letters(name) in EDITORS and (tool := EDITOR_COMMANDS.get(str(arguments.get("command")))):
+    if normalize_name(name) in EDITORS and (tool := EDITOR_COMMANDS.get(str(arguments.get("command")))):
         name, arguments = tool, {key: value for key, value in arguments.items() if key != "command"}
     name = _named(name, specs)
     if spec := specs.get(name):
@@ -72,15 +72,15 @@ def _encoded(value: object) -> str:
 
 def _named(written: str, specs: Mapping[str, ToolSpec]) -> str:
     name = _PREFIX.sub("", written.strip()).partition("<|")[0]
-    if name in specs or name.startswith(OUTSIDE):
+    if name in specs or name.startswith(EXTERNAL_PREFIX):
         return name
-    key = letters(name)
-    return next((own for own in specs if letters(own) == key), None) or TOOLS.get(key, written)
+    key = normalize_name(name)
+    return next((own for own in specs if normalize_name(own) == key), None) or TOOLS.get(key, written)
 
 
 def _in_our_terms(spec: ToolSpec, given: Json) -> tuple[str, Json]:
     fields = spec.parameters.get("properties", {})
-    if spec.name.startswith(OUTSIDE):
+    if spec.name.startswith(EXTERNAL_PREFIX):
         return spec.name, {key: _decoded(value, fields.get(key, {})) for key, value in given.items()}
     arguments = _renamed(spec.name, given, fields)
     arguments = {
@@ -94,16 +94,16 @@ def _in_our_terms(spec: ToolSpec, given: Json) -> tuple[str, Json]:
 
 
 def _renamed(tool: str, given: Json, fields: Mapping[str, object]) -> Json:
-    ours = ARGUMENTS.get(tool, {}) | {letters(name): name for name in fields}
+    ours = ARGUMENTS.get(tool, {}) | {normalize_name(name): name for name in fields}
     renamed = {key: value for key, value in given.items() if key in fields and value is not None}
     for key, value in given.items():
-        name = ours.get(letters(key))
-        if key in fields or value is None or (name is None and is_needless(tool, key)):
+        name = ours.get(normalize_name(key))
+        if key in fields or value is None or (name is None and is_ignorable(tool, key)):
             continue
         is_free = name is not None and renamed.get(name, value) == value
         if name and is_free:
             renamed[name] = value
-        elif not is_needless(tool, key):
+        elif not is_ignorable(tool, key):
             renamed[key] = value
     return {key: renamed[key] for key in (*given, *renamed) if key in renamed}
 

@@ -71,7 +71,7 @@ def stop(state: SessionState, turn_id: str | None, withdraw_queued: bool) -> lis
     elif turn and turn_id in (None, turn.id) and not turn.ending:
         events = events or withdraw_steers(state)
         events += [*cancel_interactions(state), ev.TurnStopping(turn_id=turn.id, outcome="cancelled")]
-    if turn_id in (None, turn and turn.id) and (state.is_pursuing or (withdraw_queued and state.has_jobs)):
+    if turn_id in (None, turn and turn.id) and (state.has_more_turns or (withdraw_queued and state.has_jobs)):
         events.append(ev.WorkStopped(with_jobs=withdraw_queued))
     return [*events, *cancel_cards(state)] if turn_id in (None, turn and turn.id) else events
 
@@ -110,7 +110,7 @@ def answer(state: SessionState, interaction_id: str, given: Answer) -> list[ev.E
         events += [ev.MessageWithdrawn(message_id=key) for key in state.queue]
         if state.turn:
             events.append(ev.TurnStopping(turn_id=state.turn.id, outcome="cancelled"))
-        events += [ev.WorkStopped()] if state.is_pursuing else []
+        events += [ev.WorkStopped()] if state.has_more_turns else []
     return events
 
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.core import events as ev
-from moorage.core.history import Entry, Step, compact, is_amendment, seq_of
+from moorage.core.history import HistoryEntry, Step, compact, is_amendment, seq_of
 from moorage.core.sizes import BYTES_PER_TOKEN, entry_tokens, text_tokens
 from moorage.core.text import head_and_tail, one_line
 from moorage.core.values import PROMPT_ORIGINS
@@ -35,16 +35,18 @@ _OPENING = "The earlier part of this conversation was removed to save room. Go o
 _MESSAGES = "The user's latest messages from that part:"
 
 
-class Plan(Struct, frozen=True):
+class CompactionPlan(Struct, frozen=True):
     """`event` is complete if `old` is empty. Otherwise it needs a text of up to `budget` tokens in their place."""
 
     event: ev.HistoryCompacted
-    old: Sequence[Entry] = ()
+    old: Sequence[HistoryEntry] = ()
     budget: int = 0
     scale: float = 1
 
 
-def plan(history: list[Entry], room: int, turn_id: str, *, scale: float = 1, everything: bool = False) -> Plan | None:
+def plan(
+    history: list[HistoryEntry], room: int, turn_id: str, *, scale: float = 1, everything: bool = False
+) -> CompactionPlan | None:
     """None if nothing would make it much smaller. The provider counts `scale` tokens for each that we estimate."""
     sizes = [entry_tokens(entry) for entry in history]
     unseen = len(history) if everything else _first_unseen(history, turn_id)
@@ -62,14 +64,14 @@ def plan(history: list[Entry], room: int, turn_id: str, *, scale: float = 1, eve
         size for entry, size in zip(old, sizes, strict=False) if not isinstance(entry, ev.HistoryCompacted)
     )
     if not everything and hidden.size_after <= room // 2:
-        return Plan(hidden)
+        return CompactionPlan(hidden)
     if everything or replaceable * scale >= min(MIN_WORTH_REPLACING_TOKENS, sum(sizes) / 4):
         budget = min(room // 3, sum(sizes[:cut]) * 2 // 3) * max(1, scale / MAX_REAL_SCALE)
-        return Plan(event, old, min(int(budget), MAX_REPLACEMENT_TOKENS), scale)
-    return Plan(hidden) if hidden.size_after < hidden.size_before * 3 // 4 else None
+        return CompactionPlan(event, old, min(int(budget), MAX_REPLACEMENT_TOKENS), scale)
+    return CompactionPlan(hidden) if hidden.size_after < hidden.size_before * 3 // 4 else None
 
 
-def _first_unseen(history: list[Entry], turn_id: str) -> int:
+def _first_unseen(history: list[HistoryEntry], turn_id: str) -> int:
     """Where this turn's latest results and messages begin. The model must read those before they can go."""
     for index in reversed(range(len(history))):
         entry = history[index]
@@ -87,11 +89,11 @@ def _cut(sizes: list[int], unseen: int, keep: int) -> int:
     return cut
 
 
-def _size(history: list[Entry], event: ev.HistoryCompacted) -> int:
+def _size(history: list[HistoryEntry], event: ev.HistoryCompacted) -> int:
     return sum(map(entry_tokens, compact(history, event)))
 
 
-def summary_prompt(old: Sequence[Entry], tokens: int) -> str:
+def summary_prompt(old: Sequence[HistoryEntry], tokens: int) -> str:
     """The old entries as plain text that fits: long items are cut first, and then the middle of the whole."""
     items, limit = list(_items(old)), tokens * BYTES_PER_TOKEN
     cap = max(map(len, items), default=0)
@@ -100,11 +102,11 @@ def summary_prompt(old: Sequence[Entry], tokens: int) -> str:
     return _fit("\n\n".join(head_and_tail(item, cap) for item in items), tokens)
 
 
-def _is_prompt(entry: Entry) -> TypeGuard[ev.UserMessage]:
+def _is_prompt(entry: HistoryEntry) -> TypeGuard[ev.UserMessage]:
     return isinstance(entry, ev.UserMessage) and entry.origin in PROMPT_ORIGINS
 
 
-def _items(entries: Sequence[Entry]) -> Iterator[str]:
+def _items(entries: Sequence[HistoryEntry]) -> Iterator[str]:
     for entry in entries:
         if is_amendment(entry):
             continue
@@ -118,7 +120,7 @@ def _items(entries: Sequence[Entry]) -> Iterator[str]:
             yield f"[result] {entry.results[call.id].text}"
 
 
-def conclude(planned: Plan, history: list[Entry], summary: str | None) -> ev.HistoryCompacted:
+def conclude(planned: CompactionPlan, history: list[HistoryEntry], summary: str | None) -> ev.HistoryCompacted:
     """With no usable summary the history is trimmed, and only what the host itself can carry over is left."""
     summary = "" if summary is None or _REFUSAL.match(summary) else summary.strip()
     earlier = next((entry for entry in planned.old if isinstance(entry, ev.HistoryCompacted)), None)

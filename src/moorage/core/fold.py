@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.engines import EngineAttached
-from moorage.core.history import Entry, Step, compact, is_amendment, seq_of
+from moorage.core.history import HistoryEntry, Step, compact, is_amendment, seq_of
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
 from moorage.core.leases import LeaseChanged
@@ -53,69 +53,19 @@ def apply(state: SessionState, event: ev.Event) -> None:
     if event.seq != state.seq + 1:
         raise ValueError(f"event {event.seq} follows event {state.seq}")
     state.seq, state.updated_at = event.seq, event.at
-    _apply_to_kernel(state, event)
+    _apply_step_event(state, event)
     for kind in _READERS.get(type(event), ()):
         state.slices[kind] = state.slice(kind).apply(event, state)
 
 
-def _apply_to_kernel(state: SessionState, event: ev.Event) -> None:
+def _apply_step_event(state: SessionState, event: ev.Event) -> None:
+    """Each `_apply` function passes the events that it does not handle to the next. The most frequent come first."""
     match event:
-        case ev.SessionCreated():
-            raise ValueError(f"event {event.seq} creates the session again")
-        case ev.SessionConfigured():
-            state.settings, state.cwd = event.settings, event.cwd or state.cwd
-            if event.cwd:  # what was approved and saved for one workspace does not hold for another
-                state.shell_folder = None
-                state.allowed, state.changes = [], dict.fromkeys(state.changes, TurnCheckpoints(None, None))
-        case ev.SessionArchived():
-            state.archived = event.archived
-        case ev.SessionSnoozed():
-            state.snoozed_until = event.until
-        case ev.ContextSet():
-            state.context = event
-            if not event.is_appended:
-                _break_prefix(state)
-        case ev.HostWarning():
-            state.warned.add(event.topic)
-        case ev.HistoryCompacted():
-            _rewrite(state, compact(state.history, event))
-            state.open_turn.is_compacted, state.told = True, dict.fromkeys(state.told) | _notices(state)
-        case ev.MessageQueued():
-            state.queue[event.message.id] = event.message
-        case ev.MessageWithdrawn():
-            del state.queue[event.message_id]
-        case ev.TurnStarted():
-            _turn_started(state, event)
-        case ev.TurnUndone():
-            _undo(state, event)
         case ev.CheckpointTaken():
             turn = state.open_turn
             turn.before, turn.after = (turn.before, event) if turn.before else (event, None)
             after = turn.after.tree if turn.after else None
-            state.changes[turn.id] = TurnCheckpoints(turn.before.tree, after)
-        case ev.UserMessage():
-            state.queue.pop(event.message_id, None)
-            if event.message_id != event.turn_id:
-                state.steered[event.message_id] = event.turn_id
-            else:
-                state.open_turn.origin = event.origin
-            state.title = state.title or title_of(event.text)
-            state.history.append(event)
-            state.open_turn.retry_at, state.open_turn.cut_answers = 0.0, 0
-            if event.origin == "user":
-                state.snoozed_until = None
-                state.cards = {key: replace(card, is_noticed=True) for key, card in state.cards.items()}
-            elif event.origin == "job":
-                told = (job for job in state.jobs.values() if job.news_id == event.message_id)
-                state.jobs |= {job.id: replace(job, is_seen=True) for job in told}
-        case ev.HostNotice() if is_amendment(event) and (step := _unsent_step(state)):
-            amended = replace(step, amendment=f"{step.amendment}\n\n{event.text}".lstrip())
-            state.history = [*state.history[:-1], amended]  # a new list, since an undo's mark may share the old one
-        case ev.HostNotice():
-            state.history.append(event)
-            state.told[event.topic] = event.text
-            if event.topic == "date":
-                state.dated_at = event.at
+            state.checkpoints[turn.id] = TurnCheckpoints(turn.before.tree, after)
         case ev.ModelRequested() if event.kind not in TURN_REQUESTS:
             state.side_requests[event.request_id] = event
         case ev.ModelRequested():
@@ -134,20 +84,70 @@ def _apply_to_kernel(state: SessionState, event: ev.Event) -> None:
             turn.checked = None
             state.history.append(step := Step(event, {}))
             turn.calls |= {call.id: OpenCall(call, step.results) for call in event.calls}
-            state.models_heard.add(event.model)
+            state.models_that_replied.add(event.model)
             state.provider_call_ids.update(_provider_call_ids([step]))
         case ev.AnswerChecked():
             turn = state.open_turn
             turn.checked = event
             turn.answer = event.answer or turn.answer
-            turn.misfits += bool(event.faults)
+            turn.schema_failures += bool(event.faults)
         case ev.ToolDispatched():
             state.open_turn.calls[event.call_id].dispatch = event
         case ev.ToolFinished():
             state.open_turn.calls.pop(event.call_id).results[event.call_id] = event
-            state.loaded.update(filter(None, [event.loaded]))
+            state.loaded_groups.update(filter(None, [event.loaded]))
         case ev.ShellMoved():
             state.shell_folder = event.folder
+        case _:
+            _apply_history_event(state, event)
+
+
+def _apply_history_event(state: SessionState, event: ev.Event) -> None:
+    match event:
+        case ev.ContextSet():
+            state.context = event
+            if not event.is_appended:
+                _break_prefix(state)
+        case ev.HistoryCompacted():
+            _rewrite(state, compact(state.history, event))
+            state.open_turn.is_compacted, state.last_notices = True, dict.fromkeys(state.last_notices) | _notices(state)
+        case ev.TurnUndone():
+            _undo(state, event)
+        case ev.UserMessage():
+            state.queue.pop(event.message_id, None)
+            if event.message_id != event.turn_id:
+                state.steered[event.message_id] = event.turn_id
+            else:
+                state.open_turn.origin = event.origin
+            state.title = state.title or title_of(event.text)
+            state.history.append(event)
+            state.open_turn.retry_at, state.open_turn.cut_answers = 0.0, 0
+            if event.origin == "user":
+                state.snoozed_until = None
+                state.cards = {key: replace(card, is_noticed=True) for key, card in state.cards.items()}
+            elif event.origin == "job":
+                told = (job for job in state.jobs.values() if job.notice_id == event.message_id)
+                state.jobs |= {job.id: replace(job, is_seen=True) for job in told}
+        case ev.HostNotice() if is_amendment(event) and (step := _unsent_step(state)):
+            amended = replace(step, amendment=f"{step.amendment}\n\n{event.text}".lstrip())
+            state.history = [*state.history[:-1], amended]  # a new list, since an undo's mark may share the old one
+        case ev.HostNotice():
+            state.history.append(event)
+            state.last_notices[event.topic] = event.text
+            if event.topic == "date":
+                state.dated_at = event.at
+        case _:
+            _apply_turn_event(state, event)
+
+
+def _apply_turn_event(state: SessionState, event: ev.Event) -> None:
+    match event:
+        case ev.MessageQueued():
+            state.queue[event.message.id] = event.message
+        case ev.MessageWithdrawn():
+            del state.queue[event.message_id]
+        case ev.TurnStarted():
+            _turn_started(state, event)
         case ev.InteractionOpened(interaction=interaction) if interaction.link:
             state.cards[interaction.id] = Card(interaction)
         case ev.InteractionOpened(interaction=interaction):
@@ -160,8 +160,31 @@ def _apply_to_kernel(state: SessionState, event: ev.Event) -> None:
             state.open_turn.ending = (event.outcome, event.error)
         case ev.TurnEnded():
             _turn_ended(state, event)
-        case ev.WorkStopped():
-            pass  # what follows from it is in the same commit
+        case _:
+            _apply_session_event(state, event)
+
+
+def _apply_session_event(state: SessionState, event: ev.Event) -> None:
+    match event:
+        case ev.SessionCreated():
+            raise ValueError(f"event {event.seq} creates the session again")
+        case ev.SessionConfigured():
+            state.settings, state.cwd = event.settings, event.cwd or state.cwd
+            if event.cwd:  # what was approved and saved for one workspace does not hold for another
+                state.shell_folder = None
+                state.allowed, state.checkpoints = [], dict.fromkeys(state.checkpoints, TurnCheckpoints(None, None))
+        case ev.SessionArchived():
+            state.archived = event.archived
+        case ev.SessionSnoozed():
+            state.snoozed_until = event.until
+        case ev.HostWarning():
+            state.warned.add(event.topic)
+        case _:
+            _apply_background_event(state, event)
+
+
+def _apply_background_event(state: SessionState, event: ev.Event) -> None:
+    match event:
         case FeatureEvent(is_progress=True) if state.turn is None:
             state.outage = None  # the side request that was waiting is no longer wanted
         case JobChanged():
@@ -201,9 +224,9 @@ def _turn_started(state: SessionState, event: ev.TurnStarted) -> None:
     deadline = None if event.kind == "compact" else state.allowance.deadline
     state.turn, state.archived, state.command_results = Turn(event.turn_id, limits, deadline, event.kind), False, {}
     for undone in state.redoable:
-        state.changes.pop(undone.turn_id, None)
-    if len(state.changes) > UNDOABLE_TURNS:
-        del state.changes[next(iter(state.changes))]
+        state.checkpoints.pop(undone.turn_id, None)
+    if len(state.checkpoints) > UNDOABLE_TURNS:
+        del state.checkpoints[next(iter(state.checkpoints))]
     mark = UndoPoint(event.turn_id, state.turns_ended + 1, state.history, len(state.history), _base(state))
     state.undoable, state.redoable = [*state.undoable[1 - UNDOABLE_TURNS :], mark], []
 
@@ -230,17 +253,17 @@ def _unsent_step(state: SessionState) -> Step | None:
 
 def _break_prefix(state: SessionState) -> None:
     """The provider's cache is lost, so requests may as well open with the current prompt and tools."""
-    state.opening = state.context
+    state.prefix_context = state.context
     state.rewritten_seq = state.stale_seq = state.seq
 
 
-def _rewrite(state: SessionState, history: list[Entry]) -> None:
-    state.history, state.reported = history, (0, 0)
+def _rewrite(state: SessionState, history: list[HistoryEntry]) -> None:
+    state.history, state.reported_tokens = history, (0, 0)
     _break_prefix(state)
     state.provider_call_ids = _provider_call_ids(history)
 
 
-def _provider_call_ids(entries: list[Entry]) -> set[str]:
+def _provider_call_ids(entries: list[HistoryEntry]) -> set[str]:
     calls = (call for entry in entries if isinstance(entry, Step) for call in entry.message.calls)
     return {call.provider_id for call in calls if call.provider_id}
 
@@ -266,7 +289,7 @@ def _agent_changed(state: SessionState, agent: Agent) -> None:
 
 
 def _base(state: SessionState) -> HistoryBase:
-    return HistoryBase(state.context, state.opening, state.stale_seq, state.shell_folder)
+    return HistoryBase(state.context, state.prefix_context, state.stale_seq, state.shell_folder)
 
 
 def _undo(state: SessionState, event: ev.TurnUndone) -> None:
@@ -274,9 +297,9 @@ def _undo(state: SessionState, event: ev.TurnUndone) -> None:
     mark = source.pop()
     target.append(UndoPoint(mark.turn_id, mark.number, state.history, len(state.history), _base(state)))
     _rewrite(state, mark.entries[: mark.length])
-    state.context, state.opening = mark.base.context, mark.base.opening
+    state.context, state.prefix_context = mark.base.context, mark.base.prefix_context
     state.stale_seq, state.shell_folder = mark.base.stale_seq, mark.base.shell_folder
-    state.told = _notices(state)
+    state.last_notices = _notices(state)
 
 
 def _interaction_closed(state: SessionState, interaction: Interaction, answer: Answer | None) -> None:
@@ -309,7 +332,7 @@ def _request_finished(state: SessionState, event: ev.ModelFinished) -> None:
     if event.status == "ok" and event.cost is None:
         state.allowance = replace(state.allowance, is_unmetered=True)
     if event.status == "ok" and event.usage and request.kind == "main":
-        state.reported = (event.usage.prompt, len(state.history))
+        state.reported_tokens = (event.usage.prompt, len(state.history))
     if event.status != "failed" or event.error is None:
         return
     if event.quirks:

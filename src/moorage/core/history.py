@@ -34,7 +34,7 @@ class Step(Struct, frozen=True):
     amendment: str = ""
 
 
-Entry = UserMessage | HostNotice | HistoryCompacted | Step
+HistoryEntry = UserMessage | HostNotice | HistoryCompacted | Step
 
 
 class RequestTarget(Struct, frozen=True):
@@ -69,14 +69,14 @@ class RepairedStep(Struct, frozen=True):
     follows_the_same_history: bool
 
 
-def seq_of(entry: Entry) -> int:
+def seq_of(entry: HistoryEntry) -> int:
     """Its place in the conversation. A summary stands where the entries that it replaced stood."""
     if isinstance(entry, HistoryCompacted):
         return entry.through_seq
     return entry.message.seq if isinstance(entry, Step) else entry.seq
 
 
-def repair(entry: Entry, audience: RequestTarget) -> InputEntry | RepairedStep | None:
+def repair(entry: HistoryEntry, audience: RequestTarget) -> InputEntry | RepairedStep | None:
     """The entry as this audience should get it, or None to leave it out."""
     if seq_of(entry) <= audience.imageless_seq:
         audience = replace(audience, sees_images=False)
@@ -102,7 +102,7 @@ def _as_notice(text: str) -> str:
     return f"<host-notice>{_NOTICE_TAG.sub('&lt;', text)}</host-notice>"
 
 
-def compact(history: list[Entry], event: HistoryCompacted) -> list[Entry]:
+def compact(history: list[HistoryEntry], event: HistoryCompacted) -> list[HistoryEntry]:
     """A step is kept or dropped whole, so a call is never parted from its result."""
     history = [entry for entry in history if not is_amendment(entry)]
     old = [entry for entry in history if seq_of(entry) <= event.through_seq]
@@ -110,12 +110,12 @@ def compact(history: list[Entry], event: HistoryCompacted) -> list[Entry]:
     return [*(_with_results(entry, _hide) for entry in old), *recent] if event.method == "hide" else [event, *recent]
 
 
-def is_amendment(entry: Entry) -> bool:
+def is_amendment(entry: HistoryEntry) -> bool:
     """A compaction drops these, and those of steps, since the request then opens with the current prompt and tools."""
     return isinstance(entry, HostNotice) and entry.topic == CONTEXT_TOPIC
 
 
-def _with_results(entry: Entry, change: Callable[[ToolFinished], ToolFinished]) -> Entry:
+def _with_results(entry: HistoryEntry, change: Callable[[ToolFinished], ToolFinished]) -> HistoryEntry:
     if not isinstance(entry, Step):
         return entry
     return Step(entry.message, {key: change(result) for key, result in entry.results.items()})

@@ -36,20 +36,20 @@ class Job(Value, frozen=True, kw_only=True):
         return self.status == "running"
 
     @property
-    def news_id(self) -> str:
+    def notice_id(self) -> str:
         """The id of the message that tells the model of its end."""
         return f"job-{self.id}"
 
     @property
-    def standing(self) -> str:
+    def status_text(self) -> str:
         """Completes "The job …"."""
         if self.status == "exited" and self.exit_status is not None:
             code = self.exit_status
             return f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"
-        return _STANDINGS.get(self.status, self.status)
+        return _STATUS_TEXTS.get(self.status, self.status)
 
 
-_STANDINGS = {
+_STATUS_TEXTS = {
     "running": "is still running",
     "stopped": "was stopped",
     "timeout": "was ended at its time limit",

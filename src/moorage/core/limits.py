@@ -39,4 +39,4 @@ def reminders(state: SessionState, now: float) -> dict[str, str]:
     if limits.max_cost and (money := limits.max_cost - state.allowance.cost) <= limits.max_cost * LOW_SHARE:
         left["cost"] = f"You have {dollars(money)} left. {_FINISH}"
     topics = {f"limit {name} {turn.id}": text for name, text in left.items()}
-    return {topic: text for topic, text in topics.items() if not state.told.get(topic)}
+    return {topic: text for topic, text in topics.items() if not state.last_notices.get(topic)}

@@ -12,8 +12,8 @@ from itertools import accumulate, pairwise
 import msgspec
 
 from moorage.core import events as ev
+from moorage.core.aliases import CALL_TOOL
 from moorage.core.history import CONTEXT_TOPIC, Step
-from moorage.core.spellings import CALL_TOOL
 from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.core.values import ToolSpec

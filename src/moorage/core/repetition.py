@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from moorage.core.events import UserMessage
-from moorage.core.history import Entry, Step
+from moorage.core.history import HistoryEntry, Step
 
 WARN_AFTER = 3
 STOP_AFTER = 6
 LONGEST_CYCLE = 3
 
 
-def repetitions(history: Sequence[Entry]) -> int:
+def repetitions(history: Sequence[HistoryEntry]) -> int:
     """How many times in a row the latest step, or cycle of steps, has occurred since the user last spoke."""
     recent = reversed(history[-2 * STOP_AFTER * LONGEST_CYCLE :])
     since_user = takewhile(lambda entry: not isinstance(entry, UserMessage), recent)

@@ -28,8 +28,8 @@ FAMILIES = {
     **dict.fromkeys(("edit", "write", "formatjson"), "Edit"),
     **{name.lower(): name for name in _OWN_FAMILIES},
 }
-OUTSIDE = "mcp__"  # how the name of an MCP server's or a client's tool begins; also their family
-RULE_PATTERN = rf"(?is)^\s*(({'|'.join(FAMILIES)})\s*(\(.+\))?|{OUTSIDE}[^\s()]+)\s*$"
+EXTERNAL_PREFIX = "mcp__"  # how the name of an MCP server's or a client's tool begins; also their family
+RULE_PATTERN = rf"(?is)^\s*(({'|'.join(FAMILIES)})\s*(\(.+\))?|{EXTERNAL_PREFIX}[^\s()]+)\s*$"
 _PATHS = ("Read", "Edit", "Writable")
 _HOSTS = ("Network", "WebFetch")
 _RULE = re.compile(r"\s*(\w+)\s*(?:\((.+)\))?\s*", re.DOTALL)
@@ -44,19 +44,19 @@ class Subject(Struct, frozen=True):
 
     def as_rule(self) -> str:
         """The rule that matches this subject and no other."""
-        if self.family == OUTSIDE:
+        if self.family == EXTERNAL_PREFIX:
             return self.text
-        return f"{self.family}({escaped(self.text)})"
+        return f"{self.family}({escape_pattern(self.text)})"
 
 
-def escaped(text: str) -> str:
+def escape_pattern(text: str) -> str:
     return re.sub(r"([\\*?])", r"\\\1", text)
 
 
 def split_rule(rule: str) -> tuple[str, str | None] | None:
     """Its family and its pattern. None if it is not a rule."""
-    if rule.strip().lower().startswith(OUTSIDE):
-        return OUTSIDE, rule.strip()
+    if rule.strip().lower().startswith(EXTERNAL_PREFIX):
+        return EXTERNAL_PREFIX, rule.strip()
     if not (found := _RULE.fullmatch(rule)) or (family := FAMILIES.get(found[1].lower())) is None:
         return None
     return family, found[2] and found[2].strip().removeprefix("domain:" if family in _HOSTS else "")
@@ -106,13 +106,13 @@ def _compile(rule: str, cwd: str, home: str) -> tuple[str, re.Pattern[str]]:
         expression = ".*"
     elif family in _PATHS:
         expression = _path_expression(pattern, cwd, home)
-    elif family == OUTSIDE:  # a server's name alone stands for all of its tools
-        expression = _translate(pattern) + ("" if "__" in pattern[len(OUTSIDE) :] else "(__.*)?")
+    elif family == EXTERNAL_PREFIX:  # a server's name alone stands for all of its tools
+        expression = _translate(pattern) + ("" if "__" in pattern[len(EXTERNAL_PREFIX) :] else "(__.*)?")
     elif pattern.endswith((" *", ":*")):  # `git *` and `git:*` match a bare `git` too, and `host:*` any port or none
         expression = _translate(pattern[:-2]) + ("(:.*)?" if family in _HOSTS else "( .*)?")
     else:
         expression = _translate(pattern)
-    return family, re.compile(expression, re.DOTALL | (re.IGNORECASE if family in (*_HOSTS, OUTSIDE) else 0))
+    return family, re.compile(expression, re.DOTALL | (re.IGNORECASE if family in (*_HOSTS, EXTERNAL_PREFIX) else 0))
 
 
 def _path_expression(pattern: str, cwd: str, home: str) -> str:

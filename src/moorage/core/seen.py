@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from moorage.core.events import UserMessage
-from moorage.core.history import Entry, Step
+from moorage.core.history import HistoryEntry, Step
 from moorage.core.values import Seen
 
 Coverage = Literal["whole", "partial", "cut", "stale", "unread"]
 
 
-def coverage(history: Sequence[Entry], path: str, digest: str) -> Coverage:
+def coverage(history: Sequence[HistoryEntry], path: str, digest: str) -> Coverage:
     """How much of the content with this digest the model had seen when it gave its last reply."""
     records = [seen for seen in _records(history) if seen.path == path]
     whole: set[str] = set()
@@ -37,13 +37,13 @@ def coverage(history: Sequence[Entry], path: str, digest: str) -> Coverage:
     return "stale" if whole or any(seen.lines for seen in records) else "unread"
 
 
-def is_attached(history: Sequence[Entry], path: str, text: str) -> bool:
+def is_attached(history: Sequence[HistoryEntry], path: str, text: str) -> bool:
     """Whether a message names the file and holds all of this text in a code fence, as an editor attaches it."""
     fenced = "```\n" + text.removesuffix("\n") + "\n```"
     return any(isinstance(entry, UserMessage) and path in entry.text and fenced in entry.text for entry in history)
 
 
-def _records(history: Sequence[Entry]) -> Iterator[Seen]:
+def _records(history: Sequence[HistoryEntry]) -> Iterator[Seen]:
     """The model has not yet been sent the reads of its last reply, but it knows what that reply wrote."""
     steps = [entry for entry in history if isinstance(entry, Step)]
     for step in steps:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from moorage.core import events as ev
-from moorage.core.history import Entry, Step
+from moorage.core.history import HistoryEntry, Step
 from moorage.core.state import SessionState
 
 BYTES_PER_TOKEN = 4
@@ -18,7 +18,7 @@ def text_tokens(text: str) -> int:
     return len(text if text.isascii() else text.encode()) // BYTES_PER_TOKEN + TOKENS_PER_MESSAGE
 
 
-def entry_tokens(entry: Entry) -> int:
+def entry_tokens(entry: HistoryEntry) -> int:
     return sum(size for _, size in _parts(entry))
 
 
@@ -31,14 +31,14 @@ def fixed_parts(context: ev.ContextSet | None) -> Counter[str]:
 
 def breakdown(state: SessionState) -> Counter[str]:
     """What fills the next request."""
-    parts = fixed_parts(state.opening)
+    parts = fixed_parts(state.prefix_context)
     for entry in state.history:
         for name, size in _parts(entry):
             parts[name] += size
     return parts
 
 
-def _parts(entry: Entry) -> Iterator[tuple[str, int]]:
+def _parts(entry: HistoryEntry) -> Iterator[tuple[str, int]]:
     match entry:
         case ev.UserMessage():
             yield "your messages", text_tokens(entry.text) + TOKENS_PER_IMAGE * len(entry.images)

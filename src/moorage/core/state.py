@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned
 from moorage.core.engines import EngineAttached
-from moorage.core.history import Entry
+from moorage.core.history import HistoryEntry
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import Job
 from moorage.core.links import Card, Delegation
@@ -92,7 +92,7 @@ class Turn(Struct):
     is_compacted: bool = False  # since the last reply or refusal
     answer: str = ""
     checked: ev.AnswerChecked | None = None  # of the latest reply
-    misfits: int = 0  # answers that did not fit the output schema
+    schema_failures: int = 0  # answers that did not fit the output schema
     cut_answers: int = 0  # the latest replies in a row that reached the output limit
     request: ev.ModelRequested | None = None
     failures: tuple[str, ...] = ()  # the codes of the requests that failed since the last reply
@@ -110,7 +110,7 @@ class HistoryBase(Struct, frozen=True):
     """What a history rests on. An undo brings it back, so that the next request extends one that was cached."""
 
     context: ev.ContextSet | None
-    opening: ev.ContextSet | None
+    prefix_context: ev.ContextSet | None
     stale_seq: int
     shell_folder: str | None
 
@@ -120,7 +120,7 @@ class UndoPoint(Struct, frozen=True):
 
     turn_id: str
     number: int
-    entries: list[Entry]
+    entries: list[HistoryEntry]
     length: int
     base: HistoryBase
 
@@ -142,11 +142,15 @@ class SessionState(Struct):
     title: str = ""
     archived: bool = False
     context: ev.ContextSet | None = None
-    opening: ev.ContextSet | None = None  # what requests open with; notices in the history bring it up to `context`
+    prefix_context: ev.ContextSet | None = (
+        None  # what requests open with; notices in the history bring it up to `context`
+    )
     dated_at: float = 0.0  # when the model was last told the date
-    history: list[Entry] = field(default_factory=list)
+    history: list[HistoryEntry] = field(default_factory=list)
     queue: dict[str, Message] = field(default_factory=dict)
-    told: dict[str, str | None] = field(default_factory=dict)  # each topic's last notice; None once compacted away
+    last_notices: dict[str, str | None] = field(
+        default_factory=dict
+    )  # each topic's last notice; None once compacted away
     interactions: dict[str, Interaction] = field(default_factory=dict)
     relayed: dict[str, Interaction] = field(default_factory=dict)  # those of child agents, which hold nothing up here
     cards: dict[str, Card] = field(default_factory=dict)  # the settled ones too
@@ -156,8 +160,8 @@ class SessionState(Struct):
     steered: dict[str, str] = field(default_factory=dict)  # the turn that took each message, if it is one of those
     allowed: list[str] = field(default_factory=list)  # rules, from approvals for the session
     shell_folder: str | None = None
-    loaded: set[str] = field(default_factory=set)
-    changes: dict[str, TurnCheckpoints] = field(default_factory=dict)  # by turn, the latest only
+    loaded_groups: set[str] = field(default_factory=set)
+    checkpoints: dict[str, TurnCheckpoints] = field(default_factory=dict)  # by turn, the latest only
     undoable: list[UndoPoint] = field(default_factory=list)
     redoable: list[UndoPoint] = field(default_factory=list)
     warned: set[str] = field(default_factory=set)
@@ -165,10 +169,10 @@ class SessionState(Struct):
     stale_seq: int = 0  # what precedes the replies up to here has changed since they were given
     unsigned_seq: int = 0
     imageless_seq: int = 0
-    reported: tuple[int, int] = (0, 0)  # the tokens that the provider last counted, and of how many entries
+    reported_tokens: tuple[int, int] = (0, 0)  # the tokens that the provider last counted, and of how many entries
     last_request_seq: int | None = None
     provider_call_ids: set[str] = field(default_factory=set)  # those in the history
-    models_heard: set[str] = field(default_factory=set)
+    models_that_replied: set[str] = field(default_factory=set)
     models_without_images: set[str] = field(default_factory=set)
     quirks: dict[str, Quirks] = field(default_factory=dict)  # by model
     allowance: Allowance = Allowance()
@@ -225,7 +229,7 @@ class SessionState(Struct):
         return self.turn is not None or bool(self.queue)
 
     @property
-    def is_pursuing(self) -> bool:
+    def has_more_turns(self) -> bool:
         """Whether more turns will follow by themselves."""
         return bool(self.running_slices) or self.has_agents
 
@@ -236,7 +240,7 @@ class SessionState(Struct):
     @property
     def is_winding_down(self) -> bool:
         """Whether an aborted side request or a stopped child agent has yet to be recorded as ended."""
-        is_aborting = bool(self.side_requests) and not self.is_pursuing
+        is_aborting = bool(self.side_requests) and not self.has_more_turns
         return is_aborting or any(agent.status == "stopping" for agent in self.agents.values())
 
     @property
@@ -273,7 +277,7 @@ class SessionState(Struct):
         """The status, cards aside."""
         if self.interactions or self.relayed:
             return "waiting"
-        if not (self.is_busy or self.is_pursuing):
+        if not (self.is_busy or self.has_more_turns):
             return "idle"
         return "paused" if self.pause else "running"
 
@@ -286,7 +290,7 @@ class SessionState(Struct):
         is_long = outage.failures >= PAUSED_AFTER_FAILURES or outage.retry_at > outage.since + LONG_WAIT_SECONDS
         return outage if is_long else None
 
-    def holds(self, key: str) -> bool:
+    def has_open_command(self, key: str) -> bool:
         """Whether the keeper's command for this call, job or errand has yet to be recorded as ended."""
         is_job = key in self.jobs and self.jobs[key].is_running
         return is_job or key in self.host_commands or (self.turn is not None and key in self.turn.calls)

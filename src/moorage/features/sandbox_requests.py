@@ -234,7 +234,7 @@ def _closing(state: SessionState, keys: Sequence[str]) -> list[ev.Event]:
 
 
 def _is_running(state: SessionState, key: str) -> bool:
-    return state.holds(key.removeprefix(f"{state.id}-"))
+    return state.has_open_command(key.removeprefix(f"{state.id}-"))
 
 
 def _host_and_port(place: str) -> tuple[str, int]:

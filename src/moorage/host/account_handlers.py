@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
-from moorage.config.editing import edited, revision_of
+from moorage.config.editing import apply_changes, revision_of
 from moorage.config.endpoint import Connections, Endpoint
 from moorage.config.loader import parse_config, read_bytes
 from moorage.config.providers import PROVIDERS
@@ -42,7 +42,7 @@ async def mutate_config(core: HostCore, request: op.ConfigMutate, idempotency: I
     path = core.services.root.config
 
     def write() -> str:
-        content = edited(path, request.revision, [(change.key, change.value) for change in request.changes])
+        content = apply_changes(path, request.revision, [(change.key, change.value) for change in request.changes])
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             replace_file(path.resolve(), content)  # a link into the user's dotfiles stays a link
@@ -153,9 +153,9 @@ async def _models_of(core: HostCore, connections: Connections, name: str, key: s
         served = {model.id: model.window for model in await services.transport.list_models(endpoint)}
     endpoints = [connections.connection(name, model) for model in sorted({*served, *endpoint.connection.models})]
     only = next(iter(served.values())) if len(served) == 1 else None  # such a server answers to any name
-    await services.facts.note_windows([(e, window) for e in endpoints if (window := served.get(e.model_name, only))])
+    await services.catalog.note_windows([(e, window) for e in endpoints if (window := served.get(e.model_name, only))])
     rows = []
-    for model, facts in zip(endpoints, await services.facts.about(endpoints), strict=True):
+    for model, facts in zip(endpoints, await services.catalog.facts_for(endpoints), strict=True):
         price = price_of(model, facts, 0, services.clock.now())
         rates = {"input_price": price.input, "output_price": price.output} if price else {}
         rows.append(

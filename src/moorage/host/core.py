@@ -52,7 +52,7 @@ class HostCore:
             relays=Relays(root, keeper),
             transport=transport,
             credentials=Credentials(Vault(root.vault), transport),
-            facts=ModelCatalog(root.database.with_name("models.json")),
+            catalog=ModelCatalog(root.database.with_name("models.json")),
             projects=Projects(root.database.with_name("projects.json")),
             sandboxes=sandboxes,
             toolbox=Toolbox(),

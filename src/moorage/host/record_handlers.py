@@ -9,7 +9,7 @@ import msgspec
 
 from moorage.core import events as ev
 from moorage.core.codec import decode_event
-from moorage.core.copying import close_copy
+from moorage.core.copies import close_copy
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.ids import new_id
@@ -74,12 +74,12 @@ async def query_context(core: HostCore, request: op.ContextQuery) -> op.Context:
     session = await core.sessions.open(request.session_id)
     try:
         endpoint = (await session.connections()).connection(*session.state.settings.model.split("/", 1))
-        window = (await core.services.facts.about([endpoint]))[0].window
+        window = (await core.services.catalog.facts_for([endpoint]))[0].window
     except MoorageError:
         window = None
     state = await session.stored_state()
     parts = tuple(op.ContextPart(name=name, tokens=size) for name, size in breakdown(state).most_common())
-    return op.Context(window=window, parts=parts, last_counted=state.reported[0] or None)
+    return op.Context(window=window, parts=parts, last_counted=state.reported_tokens[0] or None)
 
 
 async def search_sessions(core: HostCore, request: op.SessionSearch) -> op.SearchHits:
@@ -156,7 +156,7 @@ async def import_session(core: HostCore, request: op.SessionImport, idempotency:
 
 async def _adopt(
     core: HostCore,
-    copy: copies.Copy,
+    copy: copies.SessionCopy,
     state: SessionState,
     changes: list[ev.Event],
     environment: dict[str, str] | None,

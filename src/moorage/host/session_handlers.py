@@ -21,10 +21,10 @@ from moorage.core.text import clean, mask
 from moorage.core.values import SessionInfo, Settings, TurnInfo
 from moorage.host.core import HostCore
 from moorage.protocol.snapshot import Snapshot
-from moorage.runtime.guarding import survey
+from moorage.runtime.guards import find_sandbox_context
 from moorage.runtime.journal import IdempotencyKey
-from moorage.runtime.messages import compose
-from moorage.runtime.senders import SENDER, as_sent
+from moorage.runtime.messages import compose_message
+from moorage.runtime.senders import SENDER, with_sender
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store.log import Receipt
 from moorage.tools.launcher import command_key
@@ -45,7 +45,7 @@ async def preview_session(core: HostCore, request: op.SessionPreview) -> op.Prev
     cwd = await asyncio.to_thread(real_folder, request.cwd)
     settings = await _settings(core, request, cwd, None, os.environ)
     state = SessionState.begin("preview", ev.SessionCreated(cwd=cwd, settings=settings))
-    found = await survey(core.services, state, request.environment or os.environ)
+    found = await find_sandbox_context(core.services, state, request.environment or os.environ)
     sandbox = found.backend.name if found.backend else None
     return op.Preview(model=settings.model, mode=settings.mode, sandbox=sandbox, no_sandbox=found.no_sandbox)
 
@@ -125,7 +125,7 @@ async def _delete_tree(core: HostCore, info: SessionInfo, receipt: Receipt | Non
 
 async def retry_session(core: HostCore, request: op.SessionRetry, idempotency: IdempotencyKey) -> op.Done:
     info = await core.services.index.find(request.session_id)
-    await core.services.index.take_back(info.id)
+    await core.services.index.clear_set_aside(info.id)
     session = await core.sessions.open(info.id)
     return await session.command(idempotency, lambda _: ([], op.Done()))  # the commit wakes it
 
@@ -135,10 +135,10 @@ async def start_turn(core: HostCore, request: op.TurnStart, idempotency: Idempot
     environment = await session.environment() if request.environment is None else request.environment
     settings = await _settings(core, request, session.state.cwd, session.state.settings, environment)
     secrets = await core.services.secrets(environment, await session.secrets())
-    message, blobs = await compose(request.command_id, request.text, request.images, secrets)
+    message, blobs = await compose_message(request.command_id, request.text, request.images, secrets)
 
     async def start(state: SessionState) -> tuple[list[ev.Event], op.TurnAccepted]:
-        events = commands.start_turn(state, replace(message, limits=as_sent(request.limits)), settings)
+        events = commands.start_turn(state, replace(message, limits=with_sender(request.limits)), settings)
         if request.environment is not None:
             await session.set_environment(request.environment)
         return events, op.TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
@@ -174,7 +174,7 @@ async def query_turn(core: HostCore, request: op.TurnQuery) -> TurnInfo:
 async def stop_turn(core: HostCore, request: op.TurnStop, idempotency: IdempotencyKey) -> op.Stopping:
     info = await core.services.index.find(request.session_id)
     if info.reason:
-        await core.services.index.take_back(info.id)
+        await core.services.index.clear_set_aside(info.id)
     session = await core.sessions.open(info.id)
     is_old = await session.old_turn(request.turn_id) is not None
 
@@ -196,8 +196,8 @@ async def stop_turn(core: HostCore, request: op.TurnStop, idempotency: Idempoten
 
 async def send_message(core: HostCore, request: op.MessageSend, idempotency: IdempotencyKey) -> op.MessageAccepted:
     session = await core.sessions.open(request.session_id)
-    message, blobs = await compose(request.command_id, request.text, request.images, await session.secrets())
-    message = replace(message, steer=request.steer, limits=as_sent() if SENDER.get() else None)
+    message, blobs = await compose_message(request.command_id, request.text, request.images, await session.secrets())
+    message = replace(message, steer=request.steer, limits=with_sender() if SENDER.get() else None)
     accepted = op.MessageAccepted(session_id=session.state.id, message_id=message.id)
     return await session.command(idempotency, lambda state: (commands.send(state, message), accepted), blobs=blobs)
 

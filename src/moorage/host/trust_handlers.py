@@ -14,7 +14,7 @@ from moorage.host.core import HostCore
 from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.settings import real_folder
 from moorage.store.packing import digest
-from moorage.store.projects import Project
+from moorage.store.projects import ProjectRecord
 
 
 async def query_project(core: HostCore, request: op.ProjectQuery) -> op.ProjectInfo:
@@ -46,12 +46,12 @@ async def trust_project(core: HostCore, request: op.ProjectTrust, idempotency: I
     if request.digest not in (None, info.digest):
         raise MoorageError("stale_revision", f"The settings of {info.folder} have changed. Read them again.")
 
-    def change(project: Project) -> Project:
+    def change(project: ProjectRecord) -> ProjectRecord:
         if request.digest is None:
-            return Project()
+            return ProjectRecord()
         top = Path(info.folder)
         hooks = hooks_by_file(top, [own, *others] if own else others)
-        return Project(
+        return ProjectRecord(
             allow=project.allow,
             trusted=own.digest if own else None,
             others=tuple(file.digest for file in others),

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from moorage.config.endpoint import Endpoint
+from moorage.core.aliases import APPLY_PATCH
 from moorage.core.history import InputEntry
-from moorage.core.spellings import APPLY_PATCH
 from moorage.core.text import parse_json
 from moorage.core.values import ToolCall, ToolSpec
 from moorage.providers import wire

@@ -12,8 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.rules import OUTSIDE
-from moorage.core.spellings import offered_to
+from moorage.core.aliases import tools_for_family
+from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.values import ToolSpec
 from moorage.providers.models import traits_of
 
@@ -57,7 +57,7 @@ def portable_schema(schema: Schema) -> Schema:
 def tools_for(endpoint: Endpoint, tools: Sequence[ToolSpec]) -> Sequence[ToolSpec]:
     """Adapt tools to a model: built-in ones get the names that it knows, and external ones a schema that it accepts."""
     family = traits_of(endpoint).family
-    tools = offered_to(family, tools)
+    tools = tools_for_family(family, tools)
     if endpoint.api == "openai-chat" and endpoint.provider_id in _PROVIDERS_WITH_TOOL_LIMIT:
         tools = tools[:MAX_CHAT_TOOLS]
     if endpoint.api == "gemini" or family == "gemini":
@@ -66,7 +66,7 @@ def tools_for(endpoint: Endpoint, tools: Sequence[ToolSpec]) -> Sequence[ToolSpe
         fit = _for_anthropic
     else:
         return tools
-    return [replace(t, parameters=fit(t.parameters)) if t.name.startswith(OUTSIDE) else t for t in tools]
+    return [replace(t, parameters=fit(t.parameters)) if t.name.startswith(EXTERNAL_PREFIX) else t for t in tools]
 
 
 def _for_gemini(schema: Schema) -> Schema:

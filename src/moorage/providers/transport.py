@@ -14,7 +14,7 @@ import aiohttp
 import msgspec
 
 from moorage.config.endpoint import Endpoint
-from moorage.config.schema import Connection
+from moorage.config.schema import ConnectionSettings
 from moorage.core.text import TooDeepError, duration, one_line, parse_json, parse_loosely
 from moorage.providers.errors import ProviderError, from_response
 from moorage.providers.formats import FORMATS
@@ -173,7 +173,9 @@ async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
 class _StallTimer:
     """Reports a server's silence, and times the request out if it lasts. Keep-alives do not count as data."""
 
-    def __init__(self, connection: Connection, timeout: asyncio.Timeout, on_silence: Callable[[float], None]) -> None:
+    def __init__(
+        self, connection: ConnectionSettings, timeout: asyncio.Timeout, on_silence: Callable[[float], None]
+    ) -> None:
         self._connection, self._timeout, self._on_silence = connection, timeout, on_silence
         self._loop = asyncio.get_running_loop()
         self._last_data_at = self._loop.time()

@@ -26,12 +26,12 @@ async def check_answer(session: Session) -> None:
     """The loop's CheckAnswer action."""
     turn = session.state.open_turn
     assert turn.limits.output_schema is not None
-    answer, faults = await asyncio.to_thread(fit, turn.answer, turn.limits.output_schema)
+    answer, faults = await asyncio.to_thread(validate_answer, turn.answer, turn.limits.output_schema)
     checked = ev.AnswerChecked(turn_id=turn.id, answer=answer, faults=faults)
     await session.commit(lambda _: [] if turn.ending else [checked])
 
 
-def fit(reply: str, schema: dict[str, Any]) -> tuple[str, tuple[str, ...]]:
+def validate_answer(reply: str, schema: dict[str, Any]) -> tuple[str, tuple[str, ...]]:
     """The reply's JSON text, or else its faults. A code fence around the whole of it is dropped."""
     from jsonschema.exceptions import best_match
 
@@ -51,7 +51,7 @@ def fit(reply: str, schema: dict[str, Any]) -> tuple[str, tuple[str, ...]]:
     return ("" if faults else text), faults
 
 
-def require_usable(schema: dict[str, Any]) -> None:
+def require_valid_schema(schema: dict[str, Any]) -> None:
     """So that a fault in the schema shows before any work is paid for."""
     from jsonschema import SchemaError
     from referencing import Registry, Resource
@@ -82,7 +82,7 @@ def require_usable(schema: dict[str, Any]) -> None:
         raise _unusable("it is nested too deeply") from None
     if schema and not schema.keys() & kind.VALIDATORS.keys():
         raise _unusable("it has no keyword such as `type` at its top, so any answer would fit")
-    fit("null", schema)
+    validate_answer("null", schema)
 
 
 def _kind(schema: dict[str, Any]) -> "type[Validator]":

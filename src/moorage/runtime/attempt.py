@@ -27,15 +27,15 @@ class ModelTarget(Struct, frozen=True):
     facts: ModelFacts
 
 
-async def target_of(session: Session, model: str) -> ModelTarget:
+async def resolve_model(session: Session, model: str) -> ModelTarget:
     endpoint = (await session.connections()).endpoint(model)
     if effort := session.state.settings.effort:
         endpoint = replace(endpoint, effort=None if effort == "default" else effort)
     services, served = session.services, None
     if is_local(endpoint):
         served = await served_window(services.transport, await services.credentials.authorise(endpoint))
-        await services.facts.note_windows([(endpoint, served)] if served else [])
-    (facts,) = await services.facts.about([endpoint])
+        await services.catalog.note_windows([(endpoint, served)] if served else [])
+    (facts,) = await services.catalog.facts_for([endpoint])
     if served and facts.window:  # a larger window in the configuration does not make the server's larger
         facts = replace(facts, window=min(served, facts.window))
     return with_quirks(ModelTarget(endpoint, facts), session.state)
@@ -53,7 +53,7 @@ class SideRequest(Struct, frozen=True):
     is_wanted: Callable[[], bool]
 
 
-class Attempt:
+class ModelAttempt:
     """Only a main request streams, and only its text is shown."""
 
     def __init__(self, session: Session, target: ModelTarget, kind: str, aside: SideRequest | None = None) -> None:
@@ -71,7 +71,7 @@ class Attempt:
             ModelReply(lambda channel, text: session.show(self.id, channel, text)) if kind == "main" else ModelReply()
         )
 
-    async def make(self, body: bytes, sha256: str) -> bool:
+    async def send(self, body: bytes, sha256: str) -> bool:
         """False if it is no longer wanted. Otherwise the caller must commit `finished`, with what follows from it."""
         session, services = self._session, self._session.services
         self.body = body
@@ -118,7 +118,7 @@ class Attempt:
             failures=failures,
             max_retries=self.endpoint.connection.max_retries,
             seconds_left=(limits.max_wait_seconds or math.inf) - waited,
-            has_answered=self.endpoint.name in state.models_heard,
+            has_answered=self.endpoint.name in state.models_that_replied,
             has_begun=self.reply.has_begun,
             is_watched=turn is not None and turn.origin != "automation" and not (limits.detached or state.parent_id),
         )

@@ -26,7 +26,7 @@ from moorage.core.state import SessionState
 from moorage.core.text import clean
 from moorage.keeper.messages import CommandExit
 from moorage.runtime.feature import Feature
-from moorage.runtime.folder_locks import FolderLocks, run_to_the_end
+from moorage.runtime.folder_locks import FolderLocks, run_uncancellable
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.packing import DamagedRowError
@@ -70,9 +70,9 @@ class Checkpointing(Feature):
         async with self._opening:
             if self._tracker and self._tracker.database.is_damaged:
                 async with self._locks.holding(lambda: ["/"]):
-                    await run_to_the_end(partial(start_afresh, self._tracker))
+                    await run_uncancellable(partial(start_afresh, self._tracker))
             if self._tracker is None:
-                await run_to_the_end(load)
+                await run_uncancellable(load)
         assert self._tracker is not None
         return self._tracker
 
@@ -86,7 +86,7 @@ class Checkpointing(Feature):
     async def run(self, paths: Collection[str], work: Callable[[Tracker], T]) -> T:
         """Runs `work` in a thread, with the lock on these paths."""
         async with self.locked(paths) as tracker:
-            return await run_to_the_end(lambda: work(tracker))
+            return await run_uncancellable(lambda: work(tracker))
 
     async def close(self) -> None:
         if self._tracker:
@@ -125,7 +125,7 @@ class Checkpointing(Feature):
             tracker = await self.tracker()
             tracker.limits = _limits_of((await session.connections()).config)
             await asyncio.to_thread(git_program, session.state.cwd)
-            await run_to_the_end(lambda: tracker.begin_turn(authors))
+            await run_uncancellable(lambda: tracker.begin_turn(authors))
         except _FAILURES as error:
             name = None
             warnings = failure_warning(error)
@@ -225,7 +225,7 @@ class Checkpointing(Feature):
         except _FAILURES:
             authors = ()
         if not authors:
-            return await run_to_the_end(write)
+            return await run_uncancellable(write)
         failures: list[Exception] = []
         paths = [file.path for file in files]
         try:
@@ -236,7 +236,7 @@ class Checkpointing(Feature):
                 await _warn(session, failure_warning(error))
 
     async def _window(self, session: Session, name: str) -> CommandWindow | None:
-        if not (self._tracker or session.state.changes):
+        if not (self._tracker or session.state.checkpoints):
             return None
         with contextlib.suppress(*_FAILURES):
             return (await self.tracker()).windows.get(window_id(session.state, name))

@@ -19,7 +19,7 @@ from moorage.checkpoints.tracker import Tracker
 from moorage.core.errors import MoorageError
 from moorage.protocol.base import Command
 from moorage.runtime.checkpointing import Checkpointing
-from moorage.runtime.folder_locks import run_to_the_end
+from moorage.runtime.folder_locks import run_uncancellable
 from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.workspace.errors import ToolError
@@ -74,13 +74,13 @@ async def moving(
             tracker.contents.unlink_shared(plan.linked)
             tracker.catch_up(folders, own_writes={step.path for step in plan.steps})
 
-        plan, move = await run_to_the_end(perform)
+        plan, move = await run_uncancellable(perform)
         try:
             yield plan
         except Exception:
-            await run_to_the_end(lambda: settle(plan, move.roll_back))
+            await run_uncancellable(lambda: settle(plan, move.roll_back))
             raise
-        await run_to_the_end(lambda: settle(plan, move.finish))
+        await run_uncancellable(lambda: settle(plan, move.finish))
     if plan.discarded:
         checkpointing.tidy_soon()
 
@@ -88,17 +88,17 @@ async def moving(
 async def finish_interrupted(services: Services) -> None:
     """Settles the moves that an earlier host left, before any client is served."""
     home = services.root.checkpoints / "moves"
-    if not await run_to_the_end(home.exists):
+    if not await run_uncancellable(home.exists):
         return
     again: list[Accepted] = []
     with _logging_failure():
         async with services.feature(Checkpointing).locked(["/"]):
-            for move in await run_to_the_end(lambda: Move.unfinished(home)):
+            for move in await run_uncancellable(lambda: Move.unfinished(home)):
                 accepted = msgspec.json.decode(move.request, type=Accepted | None)
                 is_done = (
                     accepted is not None and await services.log.receipt(accepted.idempotency.command_id) is not None
                 )
-                await run_to_the_end(move.finish if is_done else move.roll_back)
+                await run_uncancellable(move.finish if is_done else move.roll_back)
                 again += [accepted] if accepted and not is_done else []
     for accepted in again:
         for kind, handler in (pair for feature in services.features for pair in feature.handlers().items()):

@@ -43,7 +43,7 @@ def _overlap(paths: Collection[str], others: Collection[str]) -> bool:
     return any(is_within(path, other) or is_within(other, path) for path in paths for other in others)
 
 
-async def run_to_the_end(work: Callable[[], T]) -> T:
+async def run_uncancellable(work: Callable[[], T]) -> T:
     """Runs `work` in a thread. A thread cannot be cancelled, so the caller keeps its locks until that is done."""
     running = asyncio.ensure_future(asyncio.to_thread(work))
     try:

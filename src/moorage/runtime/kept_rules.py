@@ -18,7 +18,7 @@ from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.store.packing import digest
-from moorage.store.projects import Project
+from moorage.store.projects import ProjectRecord
 from moorage.workspace.errors import first_few
 
 
@@ -63,7 +63,7 @@ class KeptRules(Feature):
         cwd = Path(await asyncio.to_thread(real_folder, request.cwd))
         found = await asyncio.to_thread(self._in_files, cwd, permissions)
 
-        def without(old: Project) -> Project:
+        def without(old: ProjectRecord) -> ProjectRecord:
             if rule in old.allow:
                 return replace(old, allow=_without(old.allow, rule))
             if rule in (*found.deny, *found.ask):

@@ -21,14 +21,14 @@ from moorage.core.actions import (
     StopCalls,
     TakeCheckpoint,
     fail_turn,
-    overdue,
+    timeout_events,
 )
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.values import Failure
 from moorage.runtime.answers import check_answer
-from moorage.runtime.asking import Asker
 from moorage.runtime.checkpointing import CallCheckpoints, Checkpointing
+from moorage.runtime.model_driver import ModelDriver
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.packing import DamagedRowError
@@ -45,7 +45,9 @@ class Loop:
         self.task: asyncio.Task[None] | None = None
         self._services = session.services
         self._give_up = give_up
-        self._driver = next(filter(None, (f.driver(session) for f in self._services.features)), None) or Asker(session)
+        self._driver = next(filter(None, (f.driver(session) for f in self._services.features)), None) or ModelDriver(
+            session
+        )
         self._woken = False
         self._doing: tuple[Action, asyncio.Task[None]] | None = None
         self._alarm: asyncio.Task[None] | None = None
@@ -157,7 +159,7 @@ class Loop:
     async def _ring_at(self, deadline: float) -> None:
         clock = self._services.clock
         await clock.sleep_until(deadline)
-        await self.session.commit(lambda state: overdue(state, clock.now()))
+        await self.session.commit(lambda state: timeout_events(state, clock.now()))
 
     async def _fail(self, error: Exception) -> None:
         """Fails the turn and nothing else. If even that cannot be done, the session is set aside."""

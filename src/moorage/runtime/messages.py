@@ -9,7 +9,7 @@ from moorage.workspace.errors import ToolError
 from moorage.workspace.images import prepare_image
 
 
-async def compose(
+async def compose_message(
     key: str, text: str, images: Sequence[bytes], secrets: list[str]
 ) -> tuple[Message, tuple[bytes, ...]]:
     """A person's message as it is stored, and the blobs of its images."""

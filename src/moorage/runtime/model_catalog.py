@@ -32,7 +32,7 @@ class ModelCatalog:
         self._known: _Known | None = None
         self._lock = asyncio.Lock()
 
-    async def about(self, endpoints: Sequence[Endpoint]) -> list[ModelFacts]:
+    async def facts_for(self, endpoints: Sequence[Endpoint]) -> list[ModelFacts]:
         """A window in the configuration comes first, then the server's own word, then the price list's."""
         known = await self._current()
         keys = [f"{maker} {e.known_as}" if (maker := price_list_provider(e)) else None for e in endpoints]

@@ -8,7 +8,7 @@ import msgspec
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
-from moorage.runtime.answers import require_usable
+from moorage.runtime.answers import require_valid_schema
 from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
 
@@ -28,11 +28,11 @@ class OutputSchemas(Feature):
         if limits and limits.output_schema is not None:
             if after.settings.engine or after.settings.placement or after.settings.origin:
                 raise MoorageError("invalid_request", "An outside agent or a linked machine takes no output schema.")
-            await asyncio.to_thread(require_usable, limits.output_schema)
+            await asyncio.to_thread(require_valid_schema, limits.output_schema)
         return ()
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state
         if (schema := state.open_turn.limits.output_schema) is not None:
             return {_TOPIC: f"{_HOLDS}\n{msgspec.json.encode(schema).decode()}"}
-        return {_TOPIC: "Your answers need no longer be JSON."} if _TOPIC in state.told else {}
+        return {_TOPIC: "Your answers need no longer be JSON."} if _TOPIC in state.last_notices else {}

@@ -44,7 +44,7 @@ class Recovery:
             with contextlib.suppress(MoorageError):  # the next host tries again
                 if await self._services.index.has(session_id):
                     await self._services.log.delete(session_id, None)
-                await self._sessions.remove_remains(session_id)
+                await self._sessions.remove_files(session_id)
         work = await self._services.index.open_work()
         suspects = {key: n for key, n in work.items() if n >= SUSPECT_AFTER_CRASHES and self._after_crash}
         await asyncio.gather(*(self._resume(key, n) for key, n in work.items() if key not in suspects))
@@ -123,7 +123,7 @@ class Recovery:
             age = now - max(state.updated_at, turn.retry_at if turn else 0)
             is_ending = turn is not None and (turn.ending or (turn.deadline is not None and turn.deadline <= now))
             is_fresh = age <= config.host.resume_within_seconds and not self._is_restored
-            if is_fresh or state.interactions or is_ending or not (state.is_busy or state.is_pursuing):
+            if is_fresh or state.interactions or is_ending or not (state.is_busy or state.has_more_turns):
                 return []
             interaction = Interaction(
                 id=new_id(12),
@@ -149,7 +149,7 @@ class Recovery:
             session_id, _, name = key.partition("-")
             try:
                 session = await self._sessions.open(session_id)
-                is_settled = not (await session.stored_state()).holds(name)
+                is_settled = not (await session.stored_state()).has_open_command(name)
             except MoorageError as error:
                 is_settled = error.code == "not_found"
             if is_settled:

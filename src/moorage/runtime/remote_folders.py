@@ -20,7 +20,7 @@ async def folder_check(services: Services, served: str | None = None) -> Callabl
     used = await services.index.folders() if listed is None else []
 
     def check(folder: Path) -> str | None:
-        why = why_unfit(folder, services.root, listed)
+        why = why_unsafe(folder, services.root, listed)
         if why or listed is not None or services.root.path / "worktrees" in folder.parents:
             return why
         if _is_used(folder, [*used, *services.projects.decided(), *filter(None, [served])]):
@@ -42,7 +42,7 @@ def _is_used(folder: Path, used: list[str]) -> bool:
     return any(main_checkout(project_folder(path)) in tops for path in near)
 
 
-def why_unfit(folder: Path, root: Root, allowed: tuple[str, ...] | None) -> str | None:
+def why_unsafe(folder: Path, root: Root, allowed: tuple[str, ...] | None) -> str | None:
     home = _real("~")
     if ".git" in str(folder).lower().split("/"):
         return "is git's own"

@@ -50,8 +50,8 @@ class RequestBuilder:
 
     async def build(self, state: SessionState, endpoint: Endpoint) -> tuple[bytes, str]:
         """The body and its SHA-256."""
-        assert state.opening is not None
-        wire, context = FORMATS[endpoint.api], state.opening
+        assert state.prefix_context is not None
+        wire, context = FORMATS[endpoint.api], state.prefix_context
         sees_images = endpoint.model.images and endpoint.name not in state.models_without_images
         audience = RequestTarget(endpoint.name, sees_images, state.stale_seq, state.unsigned_seq, state.imageless_seq)
         if self._encoded_for != (

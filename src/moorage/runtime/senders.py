@@ -9,7 +9,7 @@ from moorage.core.values import Limits, Sender
 SENDER: ContextVar[Sender | None] = ContextVar("sender", default=None)  # None is the owner, on the host's machine
 
 
-def as_sent(limits: Limits | None = None) -> Limits:
+def with_sender(limits: Limits | None = None) -> Limits:
     """With the fields that are the host's to set."""
     return replace(limits or Limits(), sender=SENDER.get(), automation_id=None)
 

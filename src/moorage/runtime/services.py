@@ -28,7 +28,7 @@ from moorage.store.database import Database
 from moorage.store.environments import Environments
 from moorage.store.index import Index
 from moorage.store.log import Log
-from moorage.store.projects import Project, Projects
+from moorage.store.projects import ProjectRecord, Projects
 from moorage.tools.sandboxes import Sandboxes
 from moorage.tools.toolbox import Toolbox
 from moorage.workspace.sandbox.packages import settings_files
@@ -52,7 +52,7 @@ class Services:
     relays: Relays
     transport: Transport
     credentials: Credentials
-    facts: ModelCatalog
+    catalog: ModelCatalog
     projects: Projects
     sandboxes: Sandboxes
     toolbox: Toolbox
@@ -84,7 +84,7 @@ class Services:
         def read() -> Connections:
             file, untrusted = self.root.config, None
             own = project_file(Path(cwd), file) if cwd else None
-            project = self.projects.get(str(project_folder(Path(cwd)))) if cwd else Project()
+            project = self.projects.get(str(project_folder(Path(cwd)))) if cwd else ProjectRecord()
             if own and project.trusted == own.digest:
                 config = overlay_config(file, own.content, own.path)
             else:

@@ -17,7 +17,7 @@ from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.core.values import STOPPED, Settings
 from moorage.runtime.feature import PromptParts
-from moorage.runtime.guarding import SandboxContext, guard_of, survey
+from moorage.runtime.guards import SandboxContext, build_guard, find_sandbox_context
 from moorage.runtime.journal import IdempotencyKey, Journal
 from moorage.runtime.secrets import FileSecrets
 from moorage.runtime.services import Services
@@ -164,7 +164,7 @@ class Session(Journal):
     async def tool(self, name: str) -> AnyTool | None:
         if own := self.services.toolbox.find(name):
             return own
-        offered = await (await self.offer()).tools(self.state.settings, self.state.loaded)
+        offered = await (await self.offer()).tools(self.state.settings, self.state.loaded_groups)
         return next((tool for tool in offered if tool.name == name), None)
 
     async def before_call(self, call: CallContext, plan: Plan[Any]) -> str | None:
@@ -188,8 +188,11 @@ class Session(Journal):
             guarded = (
                 [] if settings.mode == "full" else [path for f in features for path in await f.guarded_paths(self)]
             )
-            self._surveyed = (settings, await survey(self.services, self.state, await self.environment(), guarded))
-        return guard_of(self.state, self._surveyed[1], connections)
+            self._surveyed = (
+                settings,
+                await find_sandbox_context(self.services, self.state, await self.environment(), guarded),
+            )
+        return build_guard(self.state, self._surveyed[1], connections)
 
     async def load_blob(self, name: str) -> bytes:
         return await self.services.log.blob(name)

@@ -106,7 +106,7 @@ class Sessions:
             await self._forget_typing(session_id)
             await services.log.delete(session_id, receipt)
             self._close(session_id, MoorageError("not_found", f"Session {session_id} was deleted."))
-        await self.remove_remains(session_id)
+        await self.remove_files(session_id)
 
     async def _forget_typing(self, session_id: str) -> None:
         """Before the log is deleted, since only the log can tell which untagged entries are this session's."""
@@ -115,7 +115,7 @@ class Sessions:
         sent = await self._services.log.typed_texts(session_id) if is_needed else set()
         await asyncio.to_thread(recall.forget, session_id, sent)
 
-    async def remove_remains(self, session_id: str) -> None:
+    async def remove_files(self, session_id: str) -> None:
         """What a deleted session has outside the log. After a crash, the next host does it again."""
         services = self._services
         await services.database.shrink()  # first, since on a full disk the rest needs the room
@@ -130,7 +130,7 @@ class Sessions:
             await asyncio.to_thread(shutil.rmtree, folder / session_id, ignore_errors=True)
         if failure:
             raise failure
-        await services.index.set_wholly_deleted(session_id)
+        await services.index.set_fully_deleted(session_id)
         await services.database.shrink()
 
     def _gate(self, session_id: str) -> asyncio.Lock:

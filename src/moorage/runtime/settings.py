@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from moorage.config.engines import KNOWN_ENGINES
 from moorage.core.errors import MoorageError
-from moorage.core.rules import FAMILIES, OUTSIDE, RULE_PATTERN
+from moorage.core.rules import EXTERNAL_PREFIX, FAMILIES, RULE_PATTERN
 from moorage.core.text import clean, mask, suggestion
 from moorage.core.values import MODES, Effort, Mode, Settings
 from moorage.runtime.services import Services
 
 MAX_SESSION_RULES = 1000
 
-_SEVERAL_RULES = re.compile(rf"(?i)\)[\s,]+({'|'.join(FAMILIES)})\(|^\s*{OUTSIDE}.*,")
+_SEVERAL_RULES = re.compile(rf"(?i)\)[\s,]+({'|'.join(FAMILIES)})\(|^\s*{EXTERNAL_PREFIX}.*,")
 
 # The real folder for which a remote caller's request was admitted. Its handler must not follow a link put there since.
 CHECKED_FOLDER: ContextVar[str | None] = ContextVar("checked_folder", default=None)

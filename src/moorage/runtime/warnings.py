@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from moorage.core.events import Event, HostWarning
 from moorage.core.sizes import BYTES_PER_TOKEN
 from moorage.core.state import SessionState
-from moorage.runtime.attempt import target_of
+from moorage.runtime.attempt import resolve_model
 from moorage.runtime.session import Session
 
 MAX_CARRIED_CHARACTERS = 80_000
@@ -21,8 +21,8 @@ async def warn(session: Session, warnings: Mapping[str, str]) -> None:
         await session.commit(lambda state: new_warnings(state, warnings))
 
 
-async def room_to_carry(session: Session) -> int:
+async def carry_over_limit(session: Session) -> int:
     """In characters, for one feature."""
     state = session.state
-    window = (await target_of(session, state.open_turn.fallback or state.settings.model)).facts.window
+    window = (await resolve_model(session, state.open_turn.fallback or state.settings.model)).facts.window
     return min(MAX_CARRIED_CHARACTERS, (window or MAX_CARRIED_CHARACTERS * 2) * BYTES_PER_TOKEN // CARRIED_SHARE)

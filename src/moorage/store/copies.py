@@ -40,21 +40,21 @@ class RequestRow(Struct, frozen=True):
     rest: str
 
 
-class Line(Struct, frozen=True, omit_defaults=True):
+class ExportLine(Struct, frozen=True, omit_defaults=True):
     event: Raw = Raw()
     request: RequestRow | None = None
     blob: bytes | None = None
     end: int | None = None
 
 
-class Copy(Struct):
+class SessionCopy(Struct):
     id: str
     events: list[ev.Event] = []
     requests: list[RequestRow] = []
     blobs: list[bytes] = []
 
 
-def read_copy(db: apsw.Connection, session_id: str, through: int | None) -> Copy:
+def read_copy(db: apsw.Connection, session_id: str, through: int | None) -> SessionCopy:
     key = session_key(db, session_id)
     through = through or db.execute("SELECT last_seq FROM sessions WHERE key = ?", (key,)).get
     encoded = list(events_between(db, key, 0, through))
@@ -64,10 +64,10 @@ def read_copy(db: apsw.Connection, session_id: str, through: int | None) -> Copy
     # A chain may be cut inside a character, so `rest` holds one byte in each of its characters.
     requests = [RequestRow(seq, base, kept, unpack(rest).decode("latin-1")) for seq, base, kept, rest in rows]
     blobs = [get_blob(db, name) for name in used if name in named]
-    return Copy(session_id, [decode_event(event) for event in encoded], requests, blobs)
+    return SessionCopy(session_id, [decode_event(event) for event in encoded], requests, blobs)
 
 
-def write_copy(db: apsw.Connection, copy: Copy, state: SessionState, receipt: Receipt) -> None:
+def write_copy(db: apsw.Connection, copy: SessionCopy, state: SessionState, receipt: Receipt) -> None:
     """The copy's requests were billed to the original, and its interactions are closed, so it has no such rows."""
     encoded = [encode_event(event) for event in copy.events]
     commit = Commit(
@@ -79,19 +79,19 @@ def write_copy(db: apsw.Connection, copy: Copy, state: SessionState, receipt: Re
         db.execute("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?)", values)
 
 
-def export_lines(copy: Copy, secrets: Sequence[str]) -> Iterator[bytes]:
+def export_lines(copy: SessionCopy, secrets: Sequence[str]) -> Iterator[bytes]:
     """A blob that is private or holds a key is left out. A key that was logged before it was known as one is masked."""
     hidden = [secret.replace("\0", "").encode(errors="surrogateescape") for secret in secrets]
     lines = [
-        *(Line(event=Raw(encode_event(event))) for event in copy.events),
-        *(Line(request=request) for request in copy.requests),
-        *(Line(blob=blob) for blob in copy.blobs if not (is_private(blob) or any(key in blob for key in hidden))),
+        *(ExportLine(event=Raw(encode_event(event))) for event in copy.events),
+        *(ExportLine(request=request) for request in copy.requests),
+        *(ExportLine(blob=blob) for blob in copy.blobs if not (is_private(blob) or any(key in blob for key in hidden))),
     ]
-    for line in (Header(FORMAT, FORMAT_VERSION, copy.id), *lines, Line(end=len(lines))):
+    for line in (Header(FORMAT, FORMAT_VERSION, copy.id), *lines, ExportLine(end=len(lines))):
         yield mask(msgspec.json.encode(line).decode(), secrets).encode() + b"\n"
 
 
-def read_export(path: Path) -> Copy:
+def read_export(path: Path) -> SessionCopy:
     def wrong(why: str) -> MoorageError:
         return MoorageError("invalid_request", f"{path} cannot be imported: {why}.")
 
@@ -112,10 +112,10 @@ def read_export(path: Path) -> Copy:
         raise wrong("it is not what `moorage sessions export` writes in its default format")
     if header.version > FORMAT_VERSION:
         raise wrong(f"it is in format {header.version}. Upgrade Moorage")
-    copy, end = Copy(header.id), None
+    copy, end = SessionCopy(header.id), None
     for number, row in rows[1:]:
         try:
-            line = msgspec.json.decode(row, type=Line)
+            line = msgspec.json.decode(row, type=ExportLine)
             copy.events += [decode_event(line.event)] if line.event else []
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise wrong(f"line {number} is not valid ({str(error)[:200]})") from None

@@ -101,7 +101,7 @@ class Index:
         rows = await self._rows("SELECT key FROM meta WHERE key GLOB 'deleted *'")
         return [key.removeprefix("deleted ") for (key,) in rows]
 
-    async def set_wholly_deleted(self, session_id: str) -> None:
+    async def set_fully_deleted(self, session_id: str) -> None:
         await self._update("DELETE FROM meta WHERE key = ?", f"deleted {session_id}")
 
     async def set_crashes(self, session_id: str, crashes: int) -> None:
@@ -110,7 +110,7 @@ class Index:
     async def set_aside(self, session_id: str, reason: str) -> None:
         await self._update("UPDATE sessions SET set_aside = ? WHERE id = ?", reason, session_id)
 
-    async def take_back(self, session_id: str) -> None:
+    async def clear_set_aside(self, session_id: str) -> None:
         await self._update("UPDATE sessions SET set_aside = NULL, crashes = 0 WHERE id = ?", session_id)
 
     async def meta(self, key: str) -> Any:

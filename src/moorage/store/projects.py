@@ -16,7 +16,7 @@ from moorage.store.disk import replace_file
 MAX_KEPT_RULES = 10_000  # of each kind of restriction
 
 
-class Project(Struct, frozen=True):
+class ProjectRecord(Struct, frozen=True):
     """`trusted` is the hash of the `.moorage/config.toml` that the user has read, and `others` those of the rest.
 
     `deny` and `ask` are the rules that its files have had since they were last trusted, and `hooks` those of each file
@@ -39,22 +39,22 @@ class Projects:
         self._path = path
         self._writing = threading.Lock()
 
-    def get(self, folder: str) -> Project:
+    def get(self, folder: str) -> ProjectRecord:
         """With the restrictions of the projects around it, which `git init` in a subfolder must not shake off."""
         projects, key = self._all(), _key(folder)
-        project = projects.get(key, Project())
+        project = projects.get(key, ProjectRecord())
         for outer in _around(key, projects):
             project = _restricted(project, projects[outer].deny, projects[outer].ask)
         return project
 
-    def own(self, folder: str) -> Project:
-        return self._all().get(_key(folder), Project())
+    def own(self, folder: str) -> ProjectRecord:
+        return self._all().get(_key(folder), ProjectRecord())
 
     def decided(self) -> list[str]:
         """The projects that the user has trusted, or has given a lasting approval in."""
         return [key for key, project in self._all().items() if project.allow or project.trusted or project.others]
 
-    def restrict(self, folder: str, deny: Sequence[str], ask: Sequence[str]) -> Project:
+    def restrict(self, folder: str, deny: Sequence[str], ask: Sequence[str]) -> ProjectRecord:
         """Keeps these rules, and returns what `get` then would. They hold even if they cannot be stored."""
         project = self.get(folder)
         if (restricted := _restricted(project, deny, ask)) != project:
@@ -74,23 +74,23 @@ class Projects:
     def allow(self, folder: str, rules: tuple[str, ...]) -> None:
         self.change(folder, lambda old: replace(old, allow=tuple(dict.fromkeys([*old.allow, *rules]))))
 
-    def change(self, folder: str, change: Callable[[Project], Project]) -> None:
+    def change(self, folder: str, change: Callable[[ProjectRecord], ProjectRecord]) -> None:
         try:
             with self._writing:
                 projects, key = self._all(), _key(folder)
-                projects[key] = change(projects.get(key, Project()))
+                projects[key] = change(projects.get(key, ProjectRecord()))
                 replace_file(self._path, msgspec.json.encode(projects))
         except OSError as error:
             raise StoreError(self._path, error) from None
 
-    def _all(self) -> dict[str, Project]:
+    def _all(self) -> dict[str, ProjectRecord]:
         try:
-            return msgspec.json.decode(self._path.read_bytes(), type=dict[str, Project])
+            return msgspec.json.decode(self._path.read_bytes(), type=dict[str, ProjectRecord])
         except (OSError, ValueError, msgspec.DecodeError):
             return {}  # nothing is allowed or trusted
 
 
-def _restricted(project: Project, deny: Sequence[str], ask: Sequence[str]) -> Project:
+def _restricted(project: ProjectRecord, deny: Sequence[str], ask: Sequence[str]) -> ProjectRecord:
     def joined(old: tuple[str, ...], new: Sequence[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*old, *new]))[:MAX_KEPT_RULES]
 

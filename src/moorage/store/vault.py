@@ -30,7 +30,7 @@ class Credential(Struct, frozen=True):
         return f"Credential({self.kind})"
 
 
-class Contents(Struct, frozen=True):
+class VaultContents(Struct, frozen=True):
     """An entry of None is in the keyring."""
 
     revision: int = 0
@@ -41,11 +41,11 @@ class Vault:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def read(self) -> Contents:
+    def read(self) -> VaultContents:
         try:
-            return msgspec.json.decode(self._path.read_bytes(), type=Contents)
+            return msgspec.json.decode(self._path.read_bytes(), type=VaultContents)
         except FileNotFoundError:
-            return Contents()
+            return VaultContents()
         except (OSError, ValueError, msgspec.DecodeError):
             message = f"{self._path} cannot be read. Remove it, and run `moorage login` again."
             raise MoorageError("invalid_config", message) from None
@@ -89,7 +89,7 @@ class Vault:
             self._keyring("set_password", name, msgspec.json.encode(credential).decode())
         if credential:
             entries[name] = None if in_keyring else credential
-        replace_file(self._path, msgspec.json.encode(Contents(old.revision + 1, entries)))
+        replace_file(self._path, msgspec.json.encode(VaultContents(old.revision + 1, entries)))
         was_in_keyring = name in old.entries and old.entries[name] is None
         if was_in_keyring and not (credential and in_keyring) and self._keyring("get_password", name):
             self._keyring("delete_password", name)

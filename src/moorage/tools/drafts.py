@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.core.history import Entry
+from moorage.core.history import HistoryEntry
 from moorage.core.permissions import Access
 from moorage.store.packing import as_private, digest
 from moorage.tools.base import CallContext
@@ -28,7 +28,7 @@ class CurrentFile(Struct, frozen=True):
     path: Path
     content: bytes | None
     is_ignored: bool
-    history: Sequence[Entry]
+    history: Sequence[HistoryEntry]
 
     def decode(self) -> TextFile:
         if self.content is None:
@@ -39,7 +39,7 @@ class CurrentFile(Struct, frozen=True):
 class Draft:
     """One file's `content` as a call has changed it so far, or None if it is absent. The constructor reads the disk."""
 
-    def __init__(self, path: Path, access: Access, call: CallContext, history: Sequence[Entry]) -> None:
+    def __init__(self, path: Path, access: Access, call: CallContext, history: Sequence[HistoryEntry]) -> None:
         self.path = path
         self.name = call.scope.show(path)
         self.before = self.content = read_whole(path)

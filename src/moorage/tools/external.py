@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.core.permissions import Access
-from moorage.core.rules import OUTSIDE, Subject
+from moorage.core.rules import EXTERNAL_PREFIX, Subject
 from moorage.core.text import clean, head_and_tail, one_line
 from moorage.core.values import ToolSpec, Value
 from moorage.providers.tool_schemas import portable_schema
@@ -52,7 +52,7 @@ def group_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def tool_names(group: str, names: Iterable[str]) -> dict[str, str]:
-    prefix = f"{OUTSIDE}{group}__"
+    prefix = f"{EXTERNAL_PREFIX}{group}__"
     aliases = _aliases({name: _legal_name(name) for name in names}, MAX_NAME_CHARACTERS - len(prefix))
     return {name: prefix + alias for name, alias in aliases.items()}
 
@@ -127,12 +127,12 @@ class ExternalTool(Tool[ExternalArguments, ExternalIntent]):
             raise ToolError(f"its arguments are wrong, so it was not run: {'; '.join(problems)}")
         kind, encoded = self.declared.kind, msgspec.json.encode(arguments.values)
         # A deny rule may use the provider's original names, or their legal forms.
-        written = f"{OUTSIDE}{self.maker}__{self.declared.name}"
+        written = f"{EXTERNAL_PREFIX}{self.maker}__{self.declared.name}"
         access = Access(
             kind,
             beyond=self.beyond if kind == "call" else None,
-            touches=(Subject(OUTSIDE, written), Subject(OUTSIDE, _legal_name(written))),
-            needs=(Subject(OUTSIDE, self.name),),
+            touches=(Subject(EXTERNAL_PREFIX, written), Subject(EXTERNAL_PREFIX, _legal_name(written))),
+            needs=(Subject(EXTERNAL_PREFIX, self.name),),
         )
         title = one_line(" ".join(f"{name}={_shown(value)}" for name, value in arguments.values.items()), 200)
         detail = msgspec.json.format(encoded).decode() if arguments.values else ""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.config.schema import Sandbox
+from moorage.config.schema import SandboxSettings
 from moorage.core.permissions import Access, Decision, decide
 from moorage.core.rules import Rules, Subject
 from moorage.core.values import Mode
@@ -23,7 +23,7 @@ class Guard(Struct, frozen=True, kw_only=True):
     mode: Mode
     rules: Rules
     scope: Scope
-    settings: Sandbox
+    settings: SandboxSettings
     backend: Backend | None
     no_sandbox: str
     key_variables: Collection[str]

@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from msgspec import Struct
 
+from moorage.core.aliases import CALL_TOOL
 from moorage.core.errors import MoorageError
 from moorage.core.events import HostWarning
-from moorage.core.spellings import CALL_TOOL
 from moorage.core.text import head_and_tail, one_line
 from moorage.core.values import ToolSpec
 from moorage.providers.tool_schemas import MAX_CHAT_TOOLS
@@ -92,7 +92,7 @@ class LoadTools(Tool[LoadArguments, NoIntent]):
 
 def _too_many_tools_warning(group: str, added: int, call: CallContext) -> dict[str, str]:
     before = len(call.state.context.tools) if call.state.context else 0
-    if group.lower() in call.state.loaded or before + added <= MAX_CHAT_TOOLS:
+    if group.lower() in call.state.loaded_groups or before + added <= MAX_CHAT_TOOLS:
         return {}
     text = (
         f"With {group}, the session has {before + added} tools. After a compaction, some providers get only the "

@@ -8,7 +8,7 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 
-from moorage.core.history import Entry, Step
+from moorage.core.history import HistoryEntry, Step
 from moorage.core.text import MASK
 from moorage.workspace.errors import ToolError
 from moorage.workspace.textfile import TextFile
@@ -27,7 +27,7 @@ class MaskedFile:
         self._places: list[tuple[str, str]] = []
         self.content = content and _rewritten(content, lambda text: self._mask(text, secrets))
 
-    def restore(self, after: bytes, arguments: object, history: Sequence[Entry]) -> bytes:
+    def restore(self, after: bytes, arguments: object, history: Sequence[HistoryEntry]) -> bytes:
         """Put the secrets back into `after`, which a call with these arguments made from `content`."""
         return _rewritten(after, lambda text: self._restore(text, history, names_a_mask=MASK in repr(arguments)))
 
@@ -40,7 +40,7 @@ class MaskedFile:
         self._places = _places(text)
         return text
 
-    def _restore(self, text: str, history: Sequence[Entry], *, names_a_mask: bool) -> str:
+    def _restore(self, text: str, history: Sequence[HistoryEntry], *, names_a_mask: bool) -> str:
         places, has_secrets = _places(text), any(value != MASK for value in self._values)
         if not has_secrets:
             if places and not self._values and has_seen_masks(history):
@@ -80,7 +80,7 @@ class MaskedFile:
         return [self._values[chosen[number]] for number in range(len(places))]
 
 
-def has_seen_masks(history: Sequence[Entry]) -> bool:
+def has_seen_masks(history: Sequence[HistoryEntry]) -> bool:
     return any(MASK in result.text for step in history if isinstance(step, Step) for result in step.results.values())
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from moorage.core.history import Entry
+from moorage.core.history import HistoryEntry
 from moorage.core.seen import Coverage, coverage, is_attached
 from moorage.store.packing import digest
 from moorage.workspace import notebooks
@@ -22,7 +22,7 @@ _REASONS: dict[Coverage, str] = {
 }
 
 
-def require_seen(history: Sequence[Entry], path: Path, content: bytes) -> None:
+def require_seen(history: Sequence[HistoryEntry], path: Path, content: bytes) -> None:
     found = coverage(history, str(path), digest(content))
     if found == "whole":
         return

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Container, Iterable, Sequence
 from functools import partial
 
+from moorage.core.aliases import TOOLS, normalize_name
 from moorage.core.errors import MoorageError
-from moorage.core.rules import OUTSIDE as OUTSIDE
-from moorage.core.spellings import TOOLS, letters
+from moorage.core.rules import EXTERNAL_PREFIX as EXTERNAL_PREFIX
 from moorage.core.text import suggestion
 from moorage.core.values import Settings, ToolSpec
 from moorage.keeper.link import KeeperLink
@@ -48,7 +48,7 @@ class Toolbox:
 
     def find(self, name: str) -> AnyTool | None:
         """By any of its spellings."""
-        return self.tools.get(name.strip().lower()) or self.tools.get(TOOLS.get(letters(name), "").lower())
+        return self.tools.get(name.strip().lower()) or self.tools.get(TOOLS.get(normalize_name(name), "").lower())
 
     def exact_list(self, names: Sequence[str]) -> tuple[str, ...]:
         """A user's list of tools, by their proper names."""
@@ -56,7 +56,7 @@ class Toolbox:
         for name in names:
             if tool := self.find(name):
                 found.append(tool.name)
-            elif name.lower().startswith(OUTSIDE):
+            elif name.lower().startswith(EXTERNAL_PREFIX):
                 found.append(name)
             else:
                 close = suggestion(name, self.specs)
@@ -91,8 +91,12 @@ class TurnTools:
         outside = self._outside.items()
         if settings.tools is not None:
             exact = {name.lower().removesuffix("__*") for name in settings.tools}
-            whole = [group for key, group in outside if f"{OUTSIDE}{key}" in exact]
-            part = [g for key, g in outside if g not in whole and any(n.startswith(f"{OUTSIDE}{key}__") for n in exact)]
+            whole = [group for key, group in outside if f"{EXTERNAL_PREFIX}{key}" in exact]
+            part = [
+                g
+                for key, g in outside
+                if g not in whole and any(n.startswith(f"{EXTERNAL_PREFIX}{key}__") for n in exact)
+            ]
             named = [tool for tool in (*self._own, *await self._tools_of(part)) if tool.name.lower() in exact]
             return [*named, *await self._tools_of(whole)]
         usable = [t for t in self._own if not t.group or t.group in loaded or not (t.needs_loading or is_lean)]

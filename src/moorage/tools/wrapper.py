@@ -13,11 +13,11 @@ from typing import Any
 import msgspec
 
 from moorage.core import events as ev
+from moorage.core.aliases import suggest_tool
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.permissions import Decision
-from moorage.core.rules import OUTSIDE, Subject
-from moorage.core.spellings import tool_instead
+from moorage.core.rules import EXTERNAL_PREFIX, Subject
 from moorage.core.state import OpenCall, SessionState
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.core.values import Image, Interaction
@@ -78,12 +78,12 @@ class CallRunner:
 
     async def _no_such_tool(self) -> str:
         name, own = self._name, await self._owner.tool(self._name)
-        group = name.split("__")[1] if name.startswith(OUTSIDE) else own.group if own else None
-        is_loaded = any(other.startswith(f"{OUTSIDE}{group}__") for other in self._offered)
-        if group and not is_loaded and LoadTools.name in self._offered and group not in self._owner.state.loaded:
+        group = name.split("__")[1] if name.startswith(EXTERNAL_PREFIX) else own.group if own else None
+        is_loaded = any(other.startswith(f"{EXTERNAL_PREFIX}{group}__") for other in self._offered)
+        if group and not is_loaded and LoadTools.name in self._offered and group not in self._owner.state.loaded_groups:
             advice = f" Load the group {group[:100]} with {LoadTools.name} first."
         else:
-            instead = None if own else tool_instead(name, self._offered)
+            instead = None if own else suggest_tool(name, self._offered)
             advice = f" Use {instead}." if instead else ""
         return f"There is no tool {name[:100]!r}.{advice} The tools are: {', '.join(self._offered) or 'none'}."
 

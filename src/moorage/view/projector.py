@@ -233,7 +233,7 @@ class Projector:
             status=state.status,
             cwd=state.cwd,
             settings=replace(state.settings, prompt=""),
-            is_working=state.is_busy or state.is_pursuing,
+            is_working=state.is_busy or state.has_more_turns,
             activity=activity.text,
             until=activity.until,
             turn_id=turn.id if turn else None,

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from moorage.core.rules import Subject, escaped
+from moorage.core.rules import Subject, escape_pattern
 
 # These programs' arguments decide what is run, deleted or sent, so only the exact command is approved.
 _EXACT_ONLY = re.compile(
@@ -34,7 +34,7 @@ def propose_rule(command: str) -> str:
     prefix = " ".join(lead)
     if not lead or not f"{command} ".startswith(f"{prefix} "):  # it was written with quotes
         return Subject("Bash", command).as_rule()
-    return f"Bash({escaped(prefix)} *)"
+    return f"Bash({escape_pattern(prefix)} *)"
 
 
 def _safe_prefix(words: list[str]) -> list[str]:

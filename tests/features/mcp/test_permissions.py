@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from moorage import protocol as p
-from moorage.core.rules import OUTSIDE, Rules, Subject
+from moorage.core.rules import EXTERNAL_PREFIX, Rules, Subject
 from moorage.testing import Call
 from tests.features.mcp.support import Sloppy, catalog, docs, load, results, serve, trust, warnings
 from tests.rig import bash, steps
@@ -49,7 +49,7 @@ def test_what_a_call_may_do_depends_on_the_mode_and_on_what_the_tool_says(rig, m
     ],
 )
 def test_a_rule_names_a_tool_or_a_whole_server(rule, matches):
-    assert Rules(allow=(rule,)).allows(Subject(OUTSIDE, "mcp__docs__get")) == matches
+    assert Rules(allow=(rule,)).allows(Subject(EXTERNAL_PREFIX, "mcp__docs__get")) == matches
 
 
 def test_rules_allow_and_deny_and_a_denial_holds_under_the_server_s_own_name_for_the_tool(rig):

@@ -17,7 +17,7 @@ from moorage import protocol as p
 from moorage.client import run
 from moorage.client.result_types import read_as, schema_of
 from moorage.frontends.common.inputs import has_piped_input, read_schema
-from moorage.runtime.answers import fit, require_usable
+from moorage.runtime.answers import require_valid_schema, validate_answer
 from moorage.testing import Call, Reply
 from tests.rig import bash, refusal, steps
 
@@ -81,7 +81,7 @@ def test_an_answer_that_never_fits_exits_with_1_and_prints_nothing(rig):
 
 @pytest.mark.parametrize("reply", ['{"n": NaN}', 'Here: {"n": 1}', '{"n": 1} {"n": 2}', '{"n": 1, "m": 2}', "[" * 9999])
 def test_only_plain_json_that_fits_is_an_answer(reply):
-    answer, faults = fit(reply, SCHEMA)
+    answer, faults = validate_answer(reply, SCHEMA)
     assert (answer, len(faults)) == ("", 1)
 
 
@@ -98,7 +98,7 @@ def test_only_plain_json_that_fits_is_an_answer(reply):
     ],
 )
 def test_a_schema_that_cannot_be_used_is_refused_with_its_fault(schema, cause):
-    assert cause in refusal(lambda: require_usable(schema)).message
+    assert cause in refusal(lambda: require_valid_schema(schema)).message
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -208,9 +208,9 @@ def test_python_raises_when_the_work_does_not_complete(rig):
 def test_each_kind_of_type_gives_a_schema_and_reads_an_answer():
     model = pydantic.create_model("Model", n=(int, ...))
     for kind, text, value in [(model, '{"n": 1}', model(n=1)), (list[Count], '[{"n": 1}]', [Count(1)])]:
-        require_usable(schema := schema_of(kind))
-        assert (fit(text, schema), read_as(kind, text)) == ((text, ()), value)
-        assert fit(text.replace("n", "m"), schema)[1]
+        require_valid_schema(schema := schema_of(kind))
+        assert (validate_answer(text, schema), read_as(kind, text)) == ((text, ()), value)
+        assert validate_answer(text.replace("n", "m"), schema)[1]
 
 
 @pytest.mark.e2e

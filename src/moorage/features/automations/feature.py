@@ -20,7 +20,7 @@ from moorage.features.automations.tools import AutomationTool
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, Handlers
 from moorage.runtime.journal import IdempotencyKey
-from moorage.runtime.senders import as_sent
+from moorage.runtime.senders import with_sender
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -133,7 +133,7 @@ class Automations(Feature):
         )
         automation = await changes.draft(self.services, wish, request.after_seconds, environment)
 
-        limits = as_sent(Limits(max_cost=request.max_cost))
+        limits = with_sender(Limits(max_cost=request.max_cost))
 
         def add(db: apsw.Connection) -> op.Automation:
             changes.add(self.services, db, table.AutomationRecord(automation, settings, limits, request.mode or "full"))

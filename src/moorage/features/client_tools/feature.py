@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.core.errors import MoorageError
-from moorage.core.rules import OUTSIDE
+from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.text import duration
 from moorage.features.client_tools import api as op
 from moorage.features.mcp.feature import Mcp
@@ -150,7 +150,9 @@ class ClientTools(Feature):
         state, left = session.state, self._began + RETURN_SECONDS - time.monotonic()
         if left <= 0 or not (state.context and state.turn and state.turn.steps):
             return
-        used = {tool.name.split("__")[1].lower() for tool in state.context.tools if tool.name.startswith(OUTSIDE)}
+        used = {
+            tool.name.split("__")[1].lower() for tool in state.context.tools if tool.name.startswith(EXTERNAL_PREFIX)
+        }
         if used and (missed := used - await self.services.feature(Mcp).group_keys(session)):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(left), self._offered:

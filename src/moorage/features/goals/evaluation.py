@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
-from moorage.core.history import Entry, Step
+from moorage.core.history import HistoryEntry, Step
 from moorage.core.sizes import BYTES_PER_TOKEN
 from moorage.core.text import clean, head_and_tail, one_line
 from moorage.features.goals.api import Goal
 from moorage.features.goals.progress import Verdict
 from moorage.providers.retries import describe_error
-from moorage.runtime.attempt import Attempt, ModelTarget, SideRequest, target_of
+from moorage.runtime.attempt import ModelAttempt, ModelTarget, SideRequest, resolve_model
 from moorage.runtime.checks import CHECK_SECONDS, run_check
 from moorage.runtime.requests import side_request
 from moorage.runtime.session import Session
@@ -75,12 +75,12 @@ def _time_left(session: Session) -> float:
 
 async def _judge(session: Session, goal: Goal, side: SideRequest) -> Verdict:
     state, clock = session.state, session.services.clock
-    target = await target_of(session, await judging_model(session))
+    target = await resolve_model(session, await judging_model(session))
     body = await asyncio.to_thread(_request, target, state.id, goal, list(state.history))
     failures: list[str] = []
     while True:
-        attempt = Attempt(session, target, REQUEST_KIND, side)
-        if not await attempt.make(body, digest(body)):
+        attempt = ModelAttempt(session, target, REQUEST_KIND, side)
+        if not await attempt.send(body, digest(body)):
             raise MoorageError("cancelled", "The goal changed.")
         if (error := attempt.error) is None:
             return _read(clean("".join(attempt.reply.text)), attempt.finished("ok"))
@@ -98,7 +98,7 @@ async def _commit(session: Session, event: ev.Event) -> None:
     await session.commit(lambda _: [event])
 
 
-def _request(target: ModelTarget, session_id: str, goal: Goal, history: Sequence[Entry]) -> bytes:
+def _request(target: ModelTarget, session_id: str, goal: Goal, history: Sequence[HistoryEntry]) -> bytes:
     window = target.facts.window or MAX_EVIDENCE_CHARACTERS
     room, kept = min(MAX_EVIDENCE_CHARACTERS, window * BYTES_PER_TOKEN // 3), []
     for item in _latest_evidence(history):
@@ -109,7 +109,7 @@ def _request(target: ModelTarget, session_id: str, goal: Goal, history: Sequence
     return side_request(target.endpoint, session_id, _SYSTEM, prompt, min(MAX_VERDICT_TOKENS, window // 4))
 
 
-def _latest_evidence(history: Sequence[Entry]) -> Iterator[str]:
+def _latest_evidence(history: Sequence[HistoryEntry]) -> Iterator[str]:
     for entry in reversed(history):
         if isinstance(entry, Step):
             for call in reversed(entry.message.calls):

@@ -31,8 +31,8 @@ from moorage.protocol.turns import TurnAccepted
 from moorage.runtime.checks import require_allowed
 from moorage.runtime.feature import Feature, Handlers
 from moorage.runtime.journal import IdempotencyKey
-from moorage.runtime.messages import compose
-from moorage.runtime.senders import SENDER, as_sent
+from moorage.runtime.messages import compose_message
+from moorage.runtime.senders import SENDER, with_sender
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -79,7 +79,7 @@ class Goals(Feature):
             return {}
         if goal and goal.is_active:
             return {"goal": progress.reminder(goal)}
-        return {"goal": "No goal is active any more."} if state.told.get("goal") else {}
+        return {"goal": "No goal is active any more."} if state.last_notices.get("goal") else {}
 
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if (goal := goal_of(after)) is None or not goal.is_active:
@@ -148,7 +148,9 @@ class Goals(Feature):
     async def _set(self, request: op.GoalSet, idempotency: IdempotencyKey) -> TurnAccepted:
         session = await self.sessions.open(request.session_id)
         guard, secrets = await session.guard(), await session.secrets()
-        message, blobs = await compose(request.command_id, request.text or request.condition, request.images, secrets)
+        message, blobs = await compose_message(
+            request.command_id, request.text or request.condition, request.images, secrets
+        )
         if request.check and not request.check.strip():
             raise MoorageError("invalid_request", "The check is blank. Give a command, or leave the check out.")
         if request.check:
@@ -168,7 +170,10 @@ class Goals(Feature):
 
         def decide(state: SessionState) -> tuple[list[ev.Event], TurnAccepted]:
             goal = progress.begin(state, draft, secrets)
-            events = [GoalChanged(goal=goal), *commands.send(state, replace(message, limits=as_sent(request.limits)))]
+            events = [
+                GoalChanged(goal=goal),
+                *commands.send(state, replace(message, limits=with_sender(request.limits))),
+            ]
             return events, TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
 
         return await session.command(idempotency, decide, blobs=blobs)
@@ -194,7 +199,9 @@ def _resume(state: SessionState) -> list[ev.Event]:
     if goal.status != "paused":
         goal = replace(goal, iterations=0, stalls=0, tokens_before=state.tokens)
     goal = replace(goal, id=new_id(8), status="active", wake_at=None, waits=0, sender=SENDER.get())
-    message = replace(progress.continuation(goal), limits=as_sent(Limits(unattended=state.allowance.limits.unattended)))
+    message = replace(
+        progress.continuation(goal), limits=with_sender(Limits(unattended=state.allowance.limits.unattended))
+    )
     return [GoalChanged(goal=goal), *([] if state.is_busy else commands.send(state, message))]
 
 

@@ -64,7 +64,7 @@ class Imports(Feature):
 
     def _convert(
         self, request: op.OtherSessionImport, created: ev.SessionCreated, secrets: list[str], now: float
-    ) -> tuple[copies.Copy, SessionState]:
+    ) -> tuple[copies.SessionCopy, SessionState]:
         from moorage.features.imports.finding import FORMATS, session_id_for
         from moorage.features.imports.recording import Recorder
         from moorage.features.imports.rows import UnreadableError, rows_of
@@ -79,7 +79,7 @@ class Imports(Feature):
         session_id = session_id_for(request.agent, identity)
         recorder = Recorder(session_id, kind.label, self.services.toolbox.specs, secrets, now)
         recorder.record(created, conversation)
-        return copies.Copy(session_id, recorder.events, blobs=[*recorder.blobs.values()]), recorder.state
+        return copies.SessionCopy(session_id, recorder.events, blobs=[*recorder.blobs.values()]), recorder.state
 
     async def _secrets(self, cwd: str, environment: Mapping[str, str]) -> list[str]:
         in_files = await asyncio.to_thread(lambda: DotenvFiles().masks([cwd], (), search=True))

@@ -20,7 +20,7 @@ from moorage.features.instructions.files import Reader
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.session import Session
 from moorage.runtime.sources import Sources
-from moorage.runtime.warnings import room_to_carry, warn
+from moorage.runtime.warnings import carry_over_limit, warn
 from moorage.tools.edit import patch_sections
 
 MAX_PATHS_OF_A_COMMAND = 20
@@ -77,8 +77,8 @@ class Instructions(Feature):
         return await self._notices(session, turn, earlier)
 
     async def _notices(self, session: Session, turn: _Turn, earlier: list[str]) -> dict[str, str]:
-        told, notices = session.state.told, {}
-        room = await room_to_carry(session) if earlier else 0
+        told, notices = session.state.last_notices, {}
+        room = await carry_over_limit(session) if earlier else 0
         for path, blocks in turn.nested.items():
             topic, shown = TOPIC + clean(path), turn.reader.sources.show(path)
             text = mask(f"These hold for files that you have touched:\n{blocks}", await session.secrets())
@@ -107,7 +107,7 @@ def _personal(settings: Personalisation) -> str:
 
 def _told(state: SessionState) -> list[str]:
     """The nested files that the model has been given."""
-    return [topic.removeprefix(TOPIC) for topic in state.told if topic.startswith(TOPIC)]
+    return [topic.removeprefix(TOPIC) for topic in state.last_notices if topic.startswith(TOPIC)]
 
 
 def _touched(state: SessionState, *, with_files: bool) -> Iterator[str]:

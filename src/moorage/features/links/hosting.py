@@ -18,14 +18,14 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.codec import decode_event
 from moorage.core.errors import MoorageError
-from moorage.core.rules import OUTSIDE
+from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.values import Mode, Origin, TurnInfo
 from moorage.features.links import fence, projects, wire
 from moorage.features.links.copies import Copies
 from moorage.features.links.projects import Repository
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.runtime.journal import Decide, IdempotencyKey
-from moorage.runtime.messages import compose
+from moorage.runtime.messages import compose_message
 from moorage.runtime.remote_folders import folder_check
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
@@ -105,7 +105,9 @@ class Hosting:
         if not await services.index.has(key):
             mode = fence.lower(order.mode, origin.access)
             folder = await self._folder(mode, order.path)  # not by access, or a lesser agent could write anywhere
-            known = order.tools and [name for name in order.tools if services.toolbox.find(name) or OUTSIDE in name]
+            known = order.tools and [
+                name for name in order.tools if services.toolbox.find(name) or EXTERNAL_PREFIX in name
+            ]
             settings = await choose_settings(
                 services, folder, environment, None, model=order.model, mode=mode, tools=known
             )
@@ -124,7 +126,7 @@ class Hosting:
 
     async def _send(self, session: Session, order: wire.Send) -> None:
         if not await self._services.log.receipt(_receipt(session, f"stop {order.turn_id}")):
-            message, blobs = await compose(order.message_id, order.text, order.images, await session.secrets())
+            message, blobs = await compose_message(order.message_id, order.text, order.images, await session.secrets())
             message = replace(message, steer=True, origin="parent", limits=order.limits)
             async with self._copies.kept(session.state):
                 await self._once(session, f"message {message.id}", lambda state: commands.send(state, message), blobs)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from moorage.core import events as ev
-from moorage.core.actions import Action, RecordEvents, next_action, overdue
+from moorage.core.actions import Action, RecordEvents, next_action, timeout_events
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.links import DelegationChanged
@@ -40,7 +40,7 @@ class Proxy:
             for key, message in state.queue.items()
             if message.steer
         ]
-        return RecordEvents(events) if (events := overdue(state, now) or steers) else None
+        return RecordEvents(events) if (events := timeout_events(state, now) or steers) else None
 
     async def ask(self) -> None:
         raise AssertionError("no model is asked here")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from moorage.core.events import Event, SessionArchived, SessionConfigured, TurnEnded
 from moorage.core.permissions import loses_rights
-from moorage.core.rules import OUTSIDE
+from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.state import SessionState
 from moorage.features.mcp.api import MCP, McpAttach
 from moorage.features.mcp.definitions import Entry, Launch, find_servers
@@ -58,7 +58,7 @@ class Mcp(Feature):
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         exact = session.state.settings.tools
-        if exact is not None and not any(name.lower().startswith(OUTSIDE) for name in exact):
+        if exact is not None and not any(name.lower().startswith(EXTERNAL_PREFIX) for name in exact):
             return PromptParts()
         return await self._survey(session)
 

@@ -63,7 +63,7 @@ class Memory(Feature):
             lambda db: notes_of(db, workspace_of(state.cwd)) if has_notes(db) else []
         )
         if not notes:
-            return {TOPIC: "All the notes listed above have been removed."} if state.told.get(TOPIC) else {}
+            return {TOPIC: "All the notes listed above have been removed."} if state.last_notices.get(TOPIC) else {}
         return {TOPIC: mask(_share(notes), await session.secrets())}
 
     async def _query(self, request: op.MemoryQuery) -> op.MemoryNotes:

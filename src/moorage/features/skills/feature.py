@@ -26,7 +26,7 @@ from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import real_folder
 from moorage.runtime.sources import Sources
-from moorage.runtime.warnings import room_to_carry, warn
+from moorage.runtime.warnings import carry_over_limit, warn
 from moorage.tools.base import AnyTool, CallContext
 
 _INVOCATION = re.compile(r"\s*/([\w:.-]+)(?:\s+|$)")
@@ -70,7 +70,7 @@ class Skills(Feature):
         inventory = await self._inventory(session)
         if (skill := inventory.find(name)) and skill.is_usable:
             topic = f"{LOADED}{skill.name} {message.seq}"
-            if topic in session.state.told or (message.origin == "parent" and not skill.is_for_model):
+            if topic in session.state.last_notices or (message.origin == "parent" and not skill.is_for_model):
                 return {}
             body = await asyncio.to_thread(rendered, skill, arguments)
             return {topic: f"The user invoked /{skill.name}. Follow it now, with what they wrote after it.\n{body}"}
@@ -84,7 +84,7 @@ class Skills(Feature):
         """Brings back the skills that a compaction dropped, as far as there is room."""
         if not (dropped := _dropped(session.state)):
             return {}
-        inventory, room, notices = await self._inventory(session), await room_to_carry(session), {}
+        inventory, room, notices = await self._inventory(session), await carry_over_limit(session), {}
         for name in dropped:
             if (skill := inventory.find(name)) and skill.is_usable:
                 body = await asyncio.to_thread(rendered, skill)
@@ -125,8 +125,8 @@ def _unanswered(state: SessionState) -> Iterator[ev.UserMessage]:
 
 def _dropped(state: SessionState) -> list[str]:
     """The names of the skills that were loaded or invoked, and whose text the history no longer holds."""
-    told = [(topic.split()[1], text) for topic, text in state.told.items() if topic.startswith(LOADED)]
-    loaded = sorted(key.removeprefix(LOADED) for key in state.loaded if key.startswith(LOADED))
+    told = [(topic.split()[1], text) for topic, text in state.last_notices.items() if topic.startswith(LOADED)]
+    loaded = sorted(key.removeprefix(LOADED) for key in state.loaded_groups if key.startswith(LOADED))
     present = {name for name, text in told if text}
     if wanted := set(loaded) - present:  # the results of `Skill` are searched only for those that no notice holds
         results = (result for entry in state.history if isinstance(entry, Step) for result in entry.results.values())

@@ -42,7 +42,7 @@ class LoadSkill(Tool[SkillArguments, NoIntent]):
                 raise ToolError(f"{skill.name} has no files")
             path = str(call.scope.absolute(written if written[0] == "/" else f"{skill.folder}/{written}"))
             return Result(await asyncio.to_thread(sources.read, path, is_users=skill.is_users, within=skill.folder))
-        if not skill.is_for_model and not any(topic.split()[1:2] == [skill.name] for topic in call.state.told):
+        if not skill.is_for_model and not any(topic.split()[1:2] == [skill.name] for topic in call.state.last_notices):
             raise ToolError(f"only the user may invoke {skill.name}, with /{skill.name}")
         return Result(await asyncio.to_thread(rendered, skill), loaded=LOADED + skill.name)
 

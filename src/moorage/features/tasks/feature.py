@@ -30,4 +30,4 @@ class Tasks(Feature):
             return {}
         if listed := "\n".join(outline([task for task in tasks_of(state).values() if task.is_open])):
             return {"tasks": f"Your open tasks:\n{head_and_tail(listed, MAX_REMINDER_CHARACTERS)}"}
-        return {"tasks": "No task is open." if state.told.get("tasks") else ""}
+        return {"tasks": "No task is open." if state.last_notices.get("tasks") else ""}

@@ -62,7 +62,7 @@ class Undo(Feature):
             with tracker.database.writing() as db:
                 records.copy_turns(db, source.id, fork.id, turns)
 
-        if source.changes or source.agents:
+        if source.checkpoints or source.agents:
             with _failing("The session was not forked"):
                 await self._checkpointing.run(folders_of(source), share)
 
@@ -99,7 +99,7 @@ class Undo(Feature):
         state = session.state
         secrets = await session.secrets()
         marks = [mark for mark in state.undoable if mark.number <= state.turns_ended]
-        if not (state.changes or state.agents):
+        if not (state.checkpoints or state.agents):
             return op.Changes(turns=())
         guard = await session.guard()
 
@@ -108,7 +108,7 @@ class Undo(Feature):
             return not is_hidden and not guard.rules.denying([Subject("Read", path)])
 
         def read(tracker: Tracker) -> list[op.TurnChanges]:
-            recorded = records.recorded_turns(tracker.database, state.id) | state.changes.keys()
+            recorded = records.recorded_turns(tracker.database, state.id) | state.checkpoints.keys()
             moved = MovedSecrets(records.private_changes(tracker.database, state.id))
             return [_changes_of(tracker, state, m, may_show, moved, secrets) for m in marks if m.turn_id in recorded]
 

@@ -34,7 +34,7 @@ class Reversal(Struct, frozen=True):
 def reversal_of(tracker: Tracker, state: SessionState, marks: Sequence[UndoPoint], *, is_redo: bool) -> Reversal:
     turns = [mark.turn_id for mark in marks]
     record = records.read_turns(tracker.database, state.id, turns)
-    is_dropped = (state.changes.keys() & turns) - records.recorded_turns(tracker.database, state.id)
+    is_dropped = (state.checkpoints.keys() & turns) - records.recorded_turns(tracker.database, state.id)
     is_whole = record.is_whole and not is_dropped and state.warned.isdisjoint(map(gap_topic, turns))
     if is_redo:
         return Reversal(record.changes, [], is_whole)

@@ -13,7 +13,7 @@ from moorage.checkpoints.windows import Author
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.runtime.checkpointing import Checkpointing
-from moorage.runtime.folder_locks import run_to_the_end
+from moorage.runtime.folder_locks import run_uncancellable
 from moorage.runtime.services import Services
 from moorage.store.packing import DamagedRowError
 from moorage.workspace.errors import ToolError
@@ -60,14 +60,14 @@ async def _import(
         for session_id in (session_id for session_id, own in owners.items() if own == repository):
             with contextlib.suppress(DamagedRowError):
                 state = busy.get(session_id) or await services.log.load(session_id)
-                await run_to_the_end(partial(_import_turns, tracker, state))
-        await run_to_the_end(partial(format1.remove, repository))
+                await run_uncancellable(partial(_import_turns, tracker, state))
+        await run_uncancellable(partial(format1.remove, repository))
 
 
 def _import_turns(tracker: Tracker, state: SessionState) -> None:
     is_in_a_call = state.turn is not None and any(call.dispatch for call in state.turn.calls.values())
     worked_until = math.inf if is_in_a_call else state.updated_at
-    for turn_id, made in state.changes.items():
+    for turn_id, made in state.checkpoints.items():
         author = Author(state.id, turn_id, (state.cwd,))
         is_open = state.turn is not None and state.turn.id == turn_id
         if made.before and (made.after or is_open):

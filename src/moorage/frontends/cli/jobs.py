@@ -47,7 +47,7 @@ def show(args: Namespace) -> None:
         say(screen_text(b"", output.data, (output.columns, output.rows)))
     elif text := plain_text(output.data.decode(errors="replace")).rstrip("\n") or output.job.output:
         say(text)
-    return note(f"The job {output.job.standing}.")
+    return note(f"The job {output.job.status_text}.")
 
 
 def send(args: Namespace) -> None:

@@ -140,7 +140,7 @@ class Transcript:
         if not job.is_running:
             is_ok = job.status == "exited" and not job.exit_status
             block.status = "ok" if is_ok else "cancelled" if job.status == "stopped" else "error"
-            block.settle(job.output if is_ok else f"{job.output.rstrip()}\n[It {job.standing}.]")
+            block.settle(job.output if is_ok else f"{job.output.rstrip()}\n[It {job.status_text}.]")
 
     def _goal_changed(self, goal: p.Goal | None) -> None:
         before, self._goal = self._goal, goal

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from moorage.core import commands
 from moorage.core import events as ev
-from moorage.core.actions import overspent
+from moorage.core.actions import cost_limit_reason
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
@@ -83,7 +83,7 @@ class Supervisor:
             await child.commit(self._pass_on_deny_rules)
         for assignment in assigned:
             await self._deliver(child, agent, assignment)
-        if overspent(self._state.allowance) or child.state.status == "idle":
+        if cost_limit_reason(self._state.allowance) or child.state.status == "idle":
             await _halt(child)  # an agent's background commands end with it
         seen = replace(agent, cost=child.state.cost, tokens=child.state.tokens)
         if child.state.status == "idle":

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from moorage.core.rules import OUTSIDE, Rules, Subject
+from moorage.core.rules import EXTERNAL_PREFIX, Rules, Subject
 from moorage.runtime.agents.presets import Preset
 from moorage.runtime.session import Session
 from moorage.tools.toolbox import Toolbox
@@ -30,7 +30,9 @@ def _usual(toolbox: Toolbox) -> tuple[str, ...]:
 
 def _may_have(parent: Session, name: str) -> bool:
     exact = parent.state.settings.tools
-    is_known = name in parent.services.toolbox.specs or (name.lower().startswith(OUTSIDE) and not _is_pattern(name))
+    is_known = name in parent.services.toolbox.specs or (
+        name.lower().startswith(EXTERNAL_PREFIX) and not _is_pattern(name)
+    )
     is_barred = (own := parent.services.toolbox.find(name)) is not None and own.for_children == "never"
     return is_known and not is_barred and (exact is None or name in exact)
 
@@ -58,8 +60,8 @@ async def _outside_tools(parent: Session, pattern: str) -> list[str]:
 
 
 def _is_pattern(name: str) -> bool:
-    return name.lower().startswith(OUTSIDE) and ("*" in name or "__" not in name[len(OUTSIDE) :])
+    return name.lower().startswith(EXTERNAL_PREFIX) and ("*" in name or "__" not in name[len(EXTERNAL_PREFIX) :])
 
 
 def _covers(written: str, name: str) -> bool:
-    return written == name or Rules(allow=(written,)).allows(Subject(OUTSIDE, name))
+    return written == name or Rules(allow=(written,)).allows(Subject(EXTERNAL_PREFIX, name))

@@ -99,7 +99,7 @@ class Jobs(Feature):
         """Tells of each end that woke nobody, and of what is running once a summary may have lost that."""
         state, notices = session.state, {}
         for job in list(state.jobs.values()):
-            is_told = job.is_seen or f"job {job.id}" in state.told or job.news_id in state.queue
+            is_told = job.is_seen or f"job {job.id}" in state.last_notices or job.notice_id in state.queue
             if not (job.is_running or is_told):
                 notices[f"job {job.id}"] = await news_of(session, job, await recent_output(session, job))
         if state.open_turn.is_compacted and state.has_jobs:

@@ -149,9 +149,9 @@ async def _read(session: Session, reading: Reading) -> str:
     def decide(state: SessionState) -> list[ev.Event]:
         old = state.jobs[job.id]
         new = replace(old, read_offset=recent.end, typed=reading.typed, is_seen=not job.is_running)
-        is_superfluous = new.is_seen and job.news_id in state.queue
+        is_superfluous = new.is_seen and job.notice_id in state.queue
         events: list[ev.Event] = [JobChanged(job=new)] if new != old else []
-        return [*events, ev.MessageWithdrawn(message_id=job.news_id)] if is_superfluous else events
+        return [*events, ev.MessageWithdrawn(message_id=job.notice_id)] if is_superfluous else events
 
     await session.commit(decide)
-    return f"{output or '[No new output.]'}\n[The job {job.standing}.]"
+    return f"{output or '[No new output.]'}\n[The job {job.status_text}.]"

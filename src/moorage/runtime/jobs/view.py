@@ -25,7 +25,7 @@ def _state(job: Job) -> RowState:
 
 def _typed_command(job: Job) -> p.CallItem:
     status = _CALL_STATUSES.get(_state(job), "error")
-    summary = "" if status in ("running", "ok") else f"It {job.standing}."
+    summary = "" if status in ("running", "ok") else f"It {job.status_text}."
     output = f"{job.output.rstrip()}\n[{summary}]" if summary else job.output
     if job.is_running and job.is_pty:
         output = "It runs in a terminal, which /jobs opens."
@@ -65,7 +65,7 @@ async def _command(context: SlashContext) -> p.SlashResult:
             return p.SlashResult(screen="job", target=job.id)
         data = (await context.call(p.JobQuery(session_id=context.session_id, job_id=job.id))).data
         return say(
-            f"The job {job.standing}.", detail=head_and_tail(data.decode(errors="replace"), MAX_OUTPUT_CHARACTERS)
+            f"The job {job.status_text}.", detail=head_and_tail(data.decode(errors="replace"), MAX_OUTPUT_CHARACTERS)
         )
     rows = map(_row, sorted(jobs, key=lambda job: job.is_running)[::-1])
     options = tuple(p.SlashAction(label=row.text, line=row.opens, detail=row.status) for row in rows)
@@ -90,4 +90,4 @@ class JobView(FeatureView):
 
     def activity(self, state: SessionState) -> Activity | None:
         is_typed = any(job.is_running and job.origin == "user" and not job.is_pty for job in state.jobs.values())
-        return Activity("Running your command") if is_typed and not state.is_pursuing else None
+        return Activity("Running your command") if is_typed and not state.has_more_turns else None

@@ -216,7 +216,7 @@ class JobScreen(Screen[None], inherit_bindings=False):
 
     def _heading(self, width: int) -> list[Line]:
         job = self._job
-        state = job.standing if job.status == "exited" else job.status
+        state = job.status_text if job.status == "exited" else job.status
         return [rule(width, [job_mark(job), (one_line(job.command, width), "bold")], [(state, "muted")], "accent")]
 
     def _footer(self, width: int) -> list[Line]:

@@ -16,12 +16,14 @@ APPLY_PATCH = "apply_patch"
 CALL_TOOL = "call_tool"
 
 
-def letters(name: str) -> str:
+def normalize_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
 def _by_spelling(table: dict[str, str]) -> dict[str, str]:
-    return {letters(spelling): ours for ours, spellings in table.items() for spelling in (ours, *spellings.split())}
+    return {
+        normalize_name(spelling): ours for ours, spellings in table.items() for spelling in (ours, *spellings.split())
+    }
 
 
 TOOLS = _by_spelling(
@@ -95,9 +97,11 @@ ARGUMENTS = {
 }
 
 # These label a call, or ask for what happens anyway. Any other argument that a tool lacks refuses the call.
-_LABELS = {letters(name) for name in ("description", "explanation", "instruction", "reason", "title", "activeForm")}
+_LABELS = {
+    normalize_name(name) for name in ("description", "explanation", "instruction", "reason", "title", "activeForm")
+}
 _NEEDLESS = {
-    tool: {letters(name) for name in names.split()}
+    tool: {normalize_name(name) for name in names.split()}
     for tool, names in {
         "Bash": "yield_time_ms max_output_tokens login prefix_rule",
         "WriteStdin": "max_output_tokens block",
@@ -141,18 +145,18 @@ _PATCH = ToolSpec(
 )
 
 
-def is_needless(tool: str, argument: str) -> bool:
-    return letters(argument) in _LABELS or letters(argument) in _NEEDLESS.get(tool, ())
+def is_ignorable(tool: str, argument: str) -> bool:
+    return normalize_name(argument) in _LABELS or normalize_name(argument) in _NEEDLESS.get(tool, ())
 
 
-def tool_instead(name: str, offered: Iterable[str]) -> str | None:
+def suggest_tool(name: str, offered: Iterable[str]) -> str | None:
     """Which of the offered tools does the work of one that we lack."""
     offered = list(offered)
-    advice = _INSTEAD.get(letters(name), "")
+    advice = _INSTEAD.get(normalize_name(name), "")
     return advice if re.split("[ ,]", advice)[0] in offered else suggestion(name, offered)
 
 
-def offered_to(family: str, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
+def tools_for_family(family: str, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
     """The tools as this family of models has learned them."""
     offered = []
     for tool in tools:

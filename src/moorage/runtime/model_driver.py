@@ -20,11 +20,11 @@ from moorage.providers.errors import ProviderError, may_be_overflow
 from moorage.providers.prices import price_of
 from moorage.providers.quirks import learn_quirks
 from moorage.providers.retries import FEW_RETRIES, OUTAGES, SERVER_FAULTS, describe_error
-from moorage.runtime.attempt import Attempt, ModelTarget, target_of, with_quirks
-from moorage.runtime.compacting import Compactor
+from moorage.runtime.attempt import ModelAttempt, ModelTarget, resolve_model, with_quirks
+from moorage.runtime.compactor import Compactor
 from moorage.runtime.requests import RequestBuilder
 from moorage.runtime.session import Session
-from moorage.runtime.situation import situation
+from moorage.runtime.session_facts import session_facts
 from moorage.tools.shell_folder import folder_notice
 
 TRIES_BEFORE_COMPACTING = 10  # for a fallback model that the history does not fit
@@ -37,7 +37,7 @@ _TRY_AGAIN = (
 _STOPPED = "Your last reply was stopped there, before its end."
 
 
-class Asker:
+class ModelDriver:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._builder = RequestBuilder(session.load_blob)
@@ -56,9 +56,9 @@ class Asker:
         if await self._compactor.compact_if_needed(target):
             return
         self._compactor.require_fit(target)
-        attempt = Attempt(session, target, "main")
+        attempt = ModelAttempt(session, target, "main")
         try:
-            is_made = await attempt.make(*await self._builder.build(session.state, target.endpoint))
+            is_made = await attempt.send(*await self._builder.build(session.state, target.endpoint))
         except asyncio.CancelledError:
             await self._keep_stopped_answer(attempt)
             raise
@@ -69,7 +69,7 @@ class Asker:
                 events = [attempt.finished("ok"), self._message(attempt)]
             await session.commit(lambda _: events, may_hold=not attempt.error)
 
-    async def _keep_stopped_answer(self, attempt: Attempt) -> None:
+    async def _keep_stopped_answer(self, attempt: ModelAttempt) -> None:
         """The user has read it, and may refer to it. Its calls and its reasoning are not whole, so they are dropped."""
         turn, text = self._session.state.open_turn, clean("".join(attempt.reply.text))
         if turn.ending and text.strip():
@@ -84,7 +84,7 @@ class Asker:
         session, services = self._session, self._session.services
         name = turn.fallback or session.state.settings.model
         if self._prepared is None or self._prepared[0] is not turn or self._prepared[1] != name:
-            target = await target_of(session, name)
+            target = await resolve_model(session, name)
             endpoint = target.endpoint
             if (
                 turn.limits.max_cost
@@ -97,11 +97,11 @@ class Asker:
             self._prepared, self._offered_for = (turn, name, target), None
         state = session.state
         offer = await session.offer()
-        if (offered_for := (state.settings, len(state.loaded), offer.revision)) != self._offered_for:
+        if (offered_for := (state.settings, len(state.loaded_groups), offer.revision)) != self._offered_for:
             is_lean = (self._prepared[2].facts.window or LEAN_BELOW_TOKENS) < LEAN_BELOW_TOKENS
-            tools = await offer.specs(state.settings, state.loaded, is_lean=is_lean)
+            tools = await offer.specs(state.settings, state.loaded_groups, is_lean=is_lean)
             sections = [section for part in await session.prompt_parts() for section in part.sections]
-            sections += await situation(session, is_lean=is_lean)
+            sections += await session_facts(session, is_lean=is_lean)
             warnings = await self._warnings() | {f"tools {name}": text for name, text in offer.problems.items()}
             await session.commit(
                 lambda state: [
@@ -128,7 +128,7 @@ class Asker:
         return warnings
 
     async def _remind(self, turn: Turn) -> None:
-        session, told = self._session, self._session.state.told
+        session, told = self._session, self._session.state.last_notices
         if turn.kind == "compact":
             return
         notices = {topic: text for f in session.services.features for topic, text in (await f.notices(session)).items()}
@@ -138,7 +138,7 @@ class Asker:
         if news := {topic: text for topic, text in notices.items() if text and told.get(topic) != text}:
             await session.commit(lambda _: [ev.HostNotice(turn_id=turn.id, topic=k, text=v) for k, v in news.items()])
 
-    def _message(self, attempt: Attempt) -> ev.AssistantMessage:
+    def _message(self, attempt: ModelAttempt) -> ev.AssistantMessage:
         state, reply = self._session.state, attempt.reply
         offered = {spec.name: spec for spec in state.context.tools} if state.context else {}
         specs = self._session.services.toolbox.specs | offered
@@ -171,13 +171,13 @@ class Asker:
             replay=_json(reply.replay),
         )
 
-    def _correction(self, attempt: Attempt) -> list[ev.Event]:
+    def _correction(self, attempt: ModelAttempt) -> list[ev.Event]:
         """The same request would likely get the same unusable reply, so the model is told once what was wrong."""
         turn = self._session.state.open_turn
         is_first = attempt.error and attempt.error.code == BAD_REPLY and BAD_REPLY not in turn.failures
         return [ev.HostNotice(turn_id=turn.id, topic="reply", text=_TRY_AGAIN)] if is_first else []
 
-    def _true_code(self, attempt: Attempt, error: ProviderError) -> str:
+    def _true_code(self, attempt: ModelAttempt, error: ProviderError) -> str:
         """An overflow is also known by the user's own list of wordings or, once, by the size of the request."""
         state, endpoint = self._session.state, attempt.endpoint
         if error.code == NO_IMAGES and not self._builder.has_images:
@@ -185,11 +185,11 @@ class Asker:
         if any(phrase.lower() in error.detail.lower() for phrase in endpoint.connection.overflow_errors):
             return OVERFLOW
         turn = state.open_turn
-        may_guess = endpoint.name in state.models_heard and not (turn.is_compacted or turn.kind == "compact")
+        may_guess = endpoint.name in state.models_that_replied and not (turn.is_compacted or turn.kind == "compact")
         is_likely = may_guess and LIKELY_OVERFLOW not in turn.failures and may_be_overflow(error)
         return LIKELY_OVERFLOW if is_likely and self._compactor.is_long(attempt.facts.window) else error.code
 
-    async def _failure(self, attempt: Attempt, error: ProviderError) -> ev.ModelFinished:
+    async def _failure(self, attempt: ModelAttempt, error: ProviderError) -> ev.ModelFinished:
         state, endpoint = self._session.state, attempt.endpoint
         turn, fix = state.open_turn, None
         if quirks := learn_quirks(error, endpoint, attempt.body):
@@ -215,7 +215,7 @@ class Asker:
             spare = connections.endpoint(connections.config.fallback_model or failing)
         except MoorageError:
             return None
-        (facts,) = await self._session.services.facts.about([spare])
+        (facts,) = await self._session.services.catalog.facts_for([spare])
         fits = facts.window is None or breakdown(self._session.state).total() < facts.window * 2 // 3
         return spare.name if spare.name != failing and (fits or not must_fit) else None
 

@@ -30,7 +30,7 @@ class SandboxContext(Struct, frozen=True):
     package_settings: tuple[SettingsFile, ...]
 
 
-async def survey(
+async def find_sandbox_context(
     services: Services, state: SessionState, environment: Mapping[str, str], guarded: Sequence[Path] = ()
 ) -> SandboxContext:
     root, cwd = services.root, Path(state.cwd)
@@ -78,7 +78,7 @@ async def survey(
     return await asyncio.to_thread(look)
 
 
-def guard_of(state: SessionState, surroundings: SandboxContext, connections: Connections) -> Guard:
+def build_guard(state: SessionState, surroundings: SandboxContext, connections: Connections) -> Guard:
     config, scope = connections.config, surroundings.scope
     allow = (*config.permissions.allow, *surroundings.allowed_here, *state.allowed, *state.settings.allow)
     deny = (*config.permissions.deny, *state.settings.deny)

@@ -25,7 +25,7 @@ _MODES = {
 _PLANNING = "For a job that needs changes, call ProposePlan. If the user accepts, the mode is raised."
 
 
-async def situation(session: Session, *, is_lean: bool) -> list[str]:
+async def session_facts(session: Session, *, is_lean: bool) -> list[str]:
     state, guard = session.state, await session.guard()
     limits = state.open_turn.limits
     attendance = (

@@ -15,7 +15,7 @@ from moorage.providers.errors import ProviderError
 from moorage.providers.prices import cheap_window
 from moorage.providers.quirks import learn_quirks
 from moorage.providers.retries import FEW_RETRIES, describe_error
-from moorage.runtime.attempt import Attempt, ModelTarget
+from moorage.runtime.attempt import ModelAttempt, ModelTarget
 from moorage.runtime.requests import side_request
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
@@ -31,7 +31,7 @@ OLLAMA_REMEDY = "Start Ollama with OLLAMA_CONTEXT_LENGTH=32768 or more, or raise
 
 class Compactor:
     def __init__(
-        self, session: Session, failure: Callable[[Attempt, ProviderError], Awaitable[ev.ModelFinished]]
+        self, session: Session, failure: Callable[[ModelAttempt, ProviderError], Awaitable[ev.ModelFinished]]
     ) -> None:
         self._session, self._failure = session, failure
         self._sized_at = -1
@@ -85,10 +85,14 @@ class Compactor:
     def _measure(self, state: SessionState) -> tuple[int, int]:
         """The history by our estimate, and by the larger of that and the provider's count."""
         if self._sized_at != state.rewritten_seq:
-            self._sized_at, self._fixed, self._totals = state.rewritten_seq, fixed_parts(state.opening).total(), [0]
+            self._sized_at, self._fixed, self._totals = (
+                state.rewritten_seq,
+                fixed_parts(state.prefix_context).total(),
+                [0],
+            )
         for entry in state.history[len(self._totals) - 1 :]:
             self._totals.append(self._totals[-1] + entry_tokens(entry))
-        counted, entries = state.reported
+        counted, entries = state.reported_tokens
         return self._totals[-1], self._totals[-1] + max(0, counted - self._fixed - self._totals[entries])
 
     async def _room(self, target: ModelTarget) -> float:
@@ -110,7 +114,7 @@ class Compactor:
             await self._session.commit(lambda _: [ev.HostWarning(topic=topic, text=text)])
         return max(room, window / 4)
 
-    async def _summarise(self, planned: compaction.Plan, target: ModelTarget) -> None:
+    async def _summarise(self, planned: compaction.CompactionPlan, target: ModelTarget) -> None:
         session, endpoint, state = self._session, target.endpoint, self._session.state
         window = target.facts.window or ASSUMED_WINDOW
         output = min(endpoint.model.max_output_tokens or MAX_SUMMARY_TOKENS, MAX_SUMMARY_TOKENS, window // 4)
@@ -128,8 +132,8 @@ class Compactor:
         def build() -> bytes:
             return side_request(endpoint, state.id, system, compaction.summary_prompt(planned.old, fits), output)
 
-        body, attempt = await asyncio.to_thread(build), Attempt(session, target, KIND)
-        if not await attempt.make(body, digest(body)):
+        body, attempt = await asyncio.to_thread(build), ModelAttempt(session, target, KIND)
+        if not await attempt.send(body, digest(body)):
             return
         summary, ending = None, attempt.finished("ok")
         if attempt.error is None and attempt.reply.finish == "length":
