@@ -60,9 +60,11 @@ def test_undo_covers_what_a_child_changed_while_its_parent_was_set_aside(own):
             state = await once(
                 session, lambda s: s.turns_ended and any(a.status == "running" for a in s.agents.values())
             )
+            working = await core.sessions.open(next(iter(state.agents)))
+            await once(working, lambda s: s.turn)
             await core.sessions.set_aside(state.id, "It kept crashing the host.")
             release.set()
-            await once(await core.sessions.open(next(iter(state.agents))), lambda s: s.turns_ended)
+            await once(working, lambda s: s.turns_ended or s.interactions)
             assert made.exists()
             await perform(p.SessionRetry(session_id=state.id))
             state = await once(await core.sessions.open(state.id), lambda s: s.status == "idle")
