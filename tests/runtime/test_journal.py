@@ -7,7 +7,8 @@ import pytest
 
 from moorage import protocol as p
 from moorage.host.dispatch import Dispatcher
-from moorage.runtime.journal import MAX_HELD_BYTES, IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey
+from moorage.runtime.journal import MAX_HELD_BYTES
 
 
 class Listener:

@@ -21,7 +21,7 @@ from moorage.providers.oauth import OAuthClient
 from moorage.providers.prices import price_of
 from moorage.providers.retries import describe_error
 from moorage.runtime.credentials import credential_of
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 from moorage.store.vault import Credential
@@ -30,6 +30,7 @@ MAX_OPEN_SIGN_INS = 16
 SIGN_IN_SECONDS = 1800
 
 
+@handles(op.ConfigQuery)
 async def query_config(core: HostCore, _: op.ConfigQuery) -> op.ConfigInfo:
     path = core.services.root.config
     data = await asyncio.to_thread(read_bytes, path)
@@ -38,6 +39,7 @@ async def query_config(core: HostCore, _: op.ConfigQuery) -> op.ConfigInfo:
     )
 
 
+@handles(op.ConfigMutate)
 async def mutate_config(core: HostCore, request: op.ConfigMutate, idempotency: IdempotencyKey) -> op.Revision:
     path = core.services.root.config
 
@@ -54,6 +56,7 @@ async def mutate_config(core: HostCore, request: op.ConfigMutate, idempotency: I
         return await _acknowledge(core, idempotency, await asyncio.to_thread(write))
 
 
+@handles(op.ConnectionList)
 async def query_connections(core: HostCore, request: op.ConnectionList) -> op.ConnectionsInfo:
     connections = await core.services.connections(request.environment)
     contents = await asyncio.to_thread(core.services.credentials.vault.read)
@@ -90,6 +93,7 @@ def _describe_connection(endpoint: Endpoint, is_usable: bool, is_stored: bool) -
     )
 
 
+@handles(op.CredentialMutate)
 async def mutate_credential(core: HostCore, request: op.CredentialMutate, idempotency: IdempotencyKey) -> op.Revision:
     name, credential = request.connection, None
     if request.key is not None:
@@ -99,6 +103,7 @@ async def mutate_credential(core: HostCore, request: op.CredentialMutate, idempo
     return await _acknowledge(core, idempotency, await _store(core, name, credential, revision))
 
 
+@handles(op.OAuthBegin)
 async def begin_sign_in(core: HostCore, request: op.OAuthBegin) -> op.SignIn:
     endpoint = (await core.services.connections(request.environment)).connection(request.connection)
     client = OAuthClient(core.services.transport, endpoint)
@@ -110,6 +115,7 @@ async def begin_sign_in(core: HostCore, request: op.OAuthBegin) -> op.SignIn:
     return op.SignIn(flow_id=flow_id, url=flow.url, user_code=flow.user_code)
 
 
+@handles(op.OAuthFinish)
 async def finish_sign_in(core: HostCore, request: op.OAuthFinish) -> op.Revision:
     if request.flow_id not in core.sign_ins:
         raise MoorageError("not_found", "That sign-in is no longer open. Run `moorage login` again.")
@@ -126,6 +132,7 @@ async def finish_sign_in(core: HostCore, request: op.OAuthFinish) -> op.Revision
     return op.Revision(revision=await _store(core, endpoint.connection_name, credential_of(tokens), None))
 
 
+@handles(op.ModelList)
 async def list_models(core: HostCore, request: op.ModelList) -> op.Models:
     if request.key is not None and not request.connection:  # it would be sent to every provider
         raise MoorageError("invalid_request", "A key is tried on one connection. Name it in `connection`.")

@@ -221,9 +221,7 @@ class Connection:
             return await self._host.views.list_commands(operation, self._perform_for_command)
         if isinstance(operation, op.SlashRun):
             return await self._host.views.run_command(operation, self._perform_for_command)
-        if handler := self._host.peer_handlers.get(type(operation)):
-            return await handler(operation, self)
-        return await self._host.perform(operation)
+        return await self._host.dispatcher.perform(operation, self)
 
     async def _perform_for_command(self, operation: op.Operation[Any]) -> Any:
         """Checks what a slash command performs as if the client had sent it."""

@@ -1,4 +1,4 @@
-"""Operations on the root as a whole: checking it, backing it up, and ending its work."""
+"""Operations on the root as a whole: checking it, and backing it up."""
 
 import asyncio
 import contextlib
@@ -17,10 +17,10 @@ from moorage.core.text import count, suggestion
 from moorage.host.account_handlers import list_models
 from moorage.host.checkpoint_check import check_checkpoints
 from moorage.host.core import HostCore
-from moorage.host.dispatch import Dispatcher
 from moorage.host.features import FAILURES
 from moorage.protocol.host import Finding
 from moorage.root import Root
+from moorage.runtime.handlers import handles
 from moorage.store.backup import write_backup
 from moorage.store.index import read_interaction
 from moorage.store.log import fold, session_key
@@ -30,6 +30,7 @@ from moorage.store.transactions import transaction
 LOW_DISK_BYTES = 100 << 20
 
 
+@handles(op.HostBackup)
 async def back_up(core: HostCore, request: op.HostBackup) -> op.Backup:
     default = core.services.root.backups / f"log-{time.strftime('%Y%m%d-%H%M%S')}-{new_id(4)}.db"
     target = Path(request.path) if request.path else default
@@ -46,18 +47,12 @@ async def back_up(core: HostCore, request: op.HostBackup) -> op.Backup:
     return await asyncio.to_thread(write)
 
 
-async def stop_all_work(core: HostCore, dispatcher: Dispatcher) -> None:
-    for info in await core.services.index.with_open_work():
-        with contextlib.suppress(MoorageError):
-            await dispatcher.perform(op.TurnStop(session_id=info.id, withdraw_queued=True))
-
-
 async def check(core: HostCore, request: op.HostCheck, refusal: MoorageError | None) -> op.Findings:
     findings = await asyncio.to_thread(lambda: [*_check_root(core.services.root), *_check_database(core)])
     findings += await check_checkpoints(core.services)
     for name, why in FAILURES.items():
         fix = "Mend or uninstall it, and run `moorage host restart`."
-        findings.append(Finding(subject=f"plug-in {name}", ok=False, detail=f"It was not loaded. {why}", fix=fix))
+        findings.append(Finding(subject=f"plug-in {name}", ok=False, detail=why, fix=fix))
     if refusal:
         findings.append(Finding(subject="host", ok=False, detail=refusal.message))
     backend, why = await core.services.sandboxes.find(request.environment or os.environ, ())

@@ -21,7 +21,7 @@ from moorage.features.worktrees.feature import Worktrees, name_for
 from moorage.host.core import HostCore
 from moorage.keeper.masker import Masker
 from moorage.protocol import records as op
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.secrets import stored_masks
 from moorage.runtime.settings import real_folder
 from moorage.store import copies
@@ -34,6 +34,7 @@ from moorage.workspace.dotenv_files import DotenvFiles
 from moorage.workspace.errors import first_few
 
 
+@handles(op.UsageQuery)
 async def query_usage(core: HostCore, request: op.UsageQuery) -> op.UsageReport:
     session = request.session_id and (await core.services.index.find(request.session_id)).id
     filters = {"session": session, "since": request.since, "offset": request.utc_offset}
@@ -47,6 +48,7 @@ async def query_usage(core: HostCore, request: op.UsageQuery) -> op.UsageReport:
     return op.UsageReport(rows=tuple(groups), total=total)
 
 
+@handles(op.RequestQuery)
 async def query_request(core: HostCore, request: op.RequestQuery) -> op.RequestBody:
     info, log = await core.services.index.find(request.session_id), core.services.log
     found = await log.read(info.id, request.seq - 1, request.seq, 0) if 0 < request.seq <= info.last_seq else []
@@ -58,6 +60,7 @@ async def query_request(core: HostCore, request: op.RequestQuery) -> op.RequestB
     return op.RequestBody(body=body.decode(), sha256=event.sha256)
 
 
+@handles(op.BlobQuery)
 async def query_blob(core: HostCore, request: op.BlobQuery) -> op.Blob:
     info = await core.services.index.find(request.session_id)
     query = "SELECT 1 FROM blob_uses WHERE session = ? AND hash = ?"
@@ -70,6 +73,7 @@ async def query_blob(core: HostCore, request: op.BlobQuery) -> op.Blob:
     return op.Blob(data=masker.feed(data) + masker.finish())
 
 
+@handles(op.ContextQuery)
 async def query_context(core: HostCore, request: op.ContextQuery) -> op.Context:
     session = await core.sessions.open(request.session_id)
     try:
@@ -82,6 +86,7 @@ async def query_context(core: HostCore, request: op.ContextQuery) -> op.Context:
     return op.Context(window=window, parts=parts, last_counted=state.reported_tokens[0] or None)
 
 
+@handles(op.SessionSearch)
 async def search_sessions(core: HostCore, request: op.SessionSearch) -> op.SearchHits:
     found = await search(core.database, request.query, request.limit)
     find = core.services.index.find
@@ -90,6 +95,7 @@ async def search_sessions(core: HostCore, request: op.SessionSearch) -> op.Searc
     )
 
 
+@handles(op.SessionFork)
 async def fork_session(core: HostCore, request: op.SessionFork, idempotency: IdempotencyKey) -> SessionInfo:
     source = await core.sessions.open(request.session_id)
     state = source.state
@@ -127,6 +133,7 @@ async def _move_to_worktree(
     ]
 
 
+@handles(op.SessionExport)
 async def export_session(core: HostCore, request: op.SessionExport) -> op.Exported:
     info, path = await core.services.index.find(request.session_id), _absolute(request.path)
     met = await asyncio.to_thread(stored_masks, core.services.root, info.id)
@@ -140,6 +147,7 @@ async def export_session(core: HostCore, request: op.SessionExport) -> op.Export
     return op.Exported(path=str(path), events=len(copy.events))
 
 
+@handles(op.SessionImport)
 async def import_session(core: HostCore, request: op.SessionImport, idempotency: IdempotencyKey) -> SessionInfo:
     """A file may be anyone's, so it gets no more rights than a new session would."""
     copy = await asyncio.to_thread(copies.read_export, _absolute(request.path))

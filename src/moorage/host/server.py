@@ -28,6 +28,7 @@ from moorage.host.views import Views
 from moorage.protocol import frames
 from moorage.protocol.schema import json_schema
 from moorage.root import Root
+from moorage.runtime.handlers import handlers_of, handles
 from moorage.store.database import Database, StoreError
 from moorage.store.disk import replace_file
 from moorage.store.reserve import Reserve
@@ -49,13 +50,12 @@ class Host:
         self.root = root
         self.core = core
         self.epoch = new_id()
-        self.peer_handlers = {kind: h for f in core.services.features for kind, h in f.peer_handlers().items()}
         self._lock_fd = lock_fd
         self._reserve = reserve
         self._root_id = root_id
         self._stay = stay
         self.views = Views(core)
-        self.dispatcher = Dispatcher(core)
+        self.dispatcher = Dispatcher(core, [*handlers_of(self), *handlers_of(self.views)])
         self._activity = core.services.activity
         self._started_at = time.time()
         self._server: asyncio.Server | None = None
@@ -98,7 +98,7 @@ class Host:
         services = self.core.services
         with self._activity.busy():
             if how.end_work:
-                await maintenance.stop_all_work(self.core, self.dispatcher)
+                await self._stop_all_work()
             await self.core.settled(DRAIN_SECONDS)
             if self._server:
                 self._server.close()
@@ -122,25 +122,26 @@ class Host:
         if not self._stop.done():
             self._stop.set_result(how or op.HostStop())
 
-    async def perform(self, operation: op.Operation[Any]) -> object:
-        match operation:
-            case op.HostStatus():
-                return self._info()
-            case op.HostStop():
-                self.stop("a client asked it to", operation)
-                return self._info()
-            case op.HostBackup():
-                return await maintenance.back_up(self.core, operation)
-            case op.HostCheck():
-                return await maintenance.check(self.core, operation, self.dispatcher.refusal)
-            case op.ViewQuery():
-                return await self.views.query(operation)
-            case op.SchemaQuery():
-                return await asyncio.to_thread(json_schema, self.dispatcher.operations, LOG_DECODER.union)
-            case _:
-                return await self.dispatcher.perform(operation)
+    async def _stop_all_work(self) -> None:
+        for info in await self.core.services.index.with_open_work():
+            with contextlib.suppress(MoorageError):
+                await self.dispatcher.perform(op.TurnStop(session_id=info.id, withdraw_queued=True))
 
-    def _info(self) -> op.HostInfo:
+    @handles(op.HostStop)
+    async def _request_stop(self, request: op.HostStop) -> op.HostInfo:
+        self.stop("a client asked it to", request)
+        return await self._status(op.HostStatus())
+
+    @handles(op.HostCheck)
+    async def _check(self, request: op.HostCheck) -> op.Findings:
+        return await maintenance.check(self.core, request, self.dispatcher.refusal)
+
+    @handles(op.SchemaQuery)
+    async def _schema(self, _: op.SchemaQuery) -> dict[str, Any]:
+        return await asyncio.to_thread(json_schema, self.dispatcher.operations, LOG_DECODER.union)
+
+    @handles(op.HostStatus)
+    async def _status(self, _: op.HostStatus) -> op.HostInfo:
         return op.HostInfo(
             pid=os.getpid(),
             host_epoch=self.epoch,

@@ -22,7 +22,7 @@ from moorage.core.values import SessionInfo, Settings, TurnInfo
 from moorage.host.core import HostCore
 from moorage.protocol.snapshot import Snapshot
 from moorage.runtime.guards import find_sandbox_context
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.messages import compose_message
 from moorage.runtime.senders import SENDER, with_sender
 from moorage.runtime.settings import choose_settings, real_folder
@@ -32,6 +32,7 @@ from moorage.tools.launcher import command_key
 _WISHES = ("model", "mode", "effort", "engine", "tools", "add_dirs", "append_system_prompt", "allow", "deny")
 
 
+@handles(op.SessionCreate)
 async def create_session(core: HostCore, request: op.SessionCreate, idempotency: IdempotencyKey) -> SessionInfo:
     cwd = await asyncio.to_thread(real_folder, request.cwd)
     created = ev.SessionCreated(cwd=cwd, settings=await _settings(core, request, cwd, None, os.environ))
@@ -41,6 +42,7 @@ async def create_session(core: HostCore, request: op.SessionCreate, idempotency:
     return info
 
 
+@handles(op.SessionPreview)
 async def preview_session(core: HostCore, request: op.SessionPreview) -> op.Preview:
     cwd = await asyncio.to_thread(real_folder, request.cwd)
     settings = await _settings(core, request, cwd, None, os.environ)
@@ -50,6 +52,7 @@ async def preview_session(core: HostCore, request: op.SessionPreview) -> op.Prev
     return op.Preview(model=settings.model, mode=settings.mode, sandbox=sandbox, no_sandbox=found.no_sandbox)
 
 
+@handles(op.SessionConfigure)
 async def configure_session(core: HostCore, request: op.SessionConfigure, idempotency: IdempotencyKey) -> SessionInfo:
     session = await core.sessions.open(request.session_id)
 
@@ -65,6 +68,7 @@ async def configure_session(core: HostCore, request: op.SessionConfigure, idempo
     return await session.slow_command(idempotency, configure)
 
 
+@handles(op.SessionList)
 async def list_sessions(core: HostCore, request: op.SessionList) -> op.Sessions:
     moment, _, last_id = (request.cursor or "inf").partition("/")
     try:
@@ -77,6 +81,7 @@ async def list_sessions(core: HostCore, request: op.SessionList) -> op.Sessions:
     return op.Sessions(sessions=page, cursor=f"{page[-1].updated_at!r}/{page[-1].id}" if rows[len(page) :] else None)
 
 
+@handles(op.SessionFind)
 async def find_session(core: HostCore, request: op.SessionFind) -> SessionInfo:
     return (await _with_attention(core, [await core.services.index.find(request.session_id)]))[0]
 
@@ -96,20 +101,24 @@ async def _with_attention(core: HostCore, rows: list[SessionInfo]) -> tuple[Sess
     return tuple(replace(row, attention=attention(row)) for row in rows)
 
 
+@handles(op.SessionSnooze)
 async def snooze_session(core: HostCore, request: op.SessionSnooze, idempotency: IdempotencyKey) -> op.Done:
     session = await core.sessions.open(request.session_id)
     return await session.command(idempotency, lambda _: ([ev.SessionSnoozed(until=request.until)], op.Done()))
 
 
+@handles(op.SessionQuery)
 async def query_session(core: HostCore, request: op.SessionQuery) -> Snapshot:
     return await (await core.sessions.open(request.session_id)).snapshot()
 
 
+@handles(op.SessionArchive)
 async def archive_session(core: HostCore, request: op.SessionArchive, idempotency: IdempotencyKey) -> op.Done:
     session = await core.sessions.open(request.session_id)
     return await session.command(idempotency, lambda state: (commands.archive(state, request.archived), op.Done()))
 
 
+@handles(op.SessionDelete)
 async def delete_session(core: HostCore, request: op.SessionDelete, idempotency: IdempotencyKey) -> op.Done:
     info = await core.services.index.find(request.session_id)
     await _delete_tree(core, info, idempotency.receipt(op.Done()))
@@ -123,6 +132,7 @@ async def _delete_tree(core: HostCore, info: SessionInfo, receipt: Receipt | Non
     await core.sessions.delete(info.id, receipt)
 
 
+@handles(op.SessionRetry)
 async def retry_session(core: HostCore, request: op.SessionRetry, idempotency: IdempotencyKey) -> op.Done:
     info = await core.services.index.find(request.session_id)
     await core.services.index.clear_set_aside(info.id)
@@ -130,6 +140,7 @@ async def retry_session(core: HostCore, request: op.SessionRetry, idempotency: I
     return await session.command(idempotency, lambda _: ([], op.Done()))  # the commit wakes it
 
 
+@handles(op.TurnStart)
 async def start_turn(core: HostCore, request: op.TurnStart, idempotency: IdempotencyKey) -> op.TurnAccepted:
     session = await core.sessions.open(request.session_id)
     environment = await session.environment() if request.environment is None else request.environment
@@ -146,6 +157,7 @@ async def start_turn(core: HostCore, request: op.TurnStart, idempotency: Idempot
     return await session.slow_command(idempotency, start, blobs=blobs)
 
 
+@handles(op.SessionCompact)
 async def compact_session(core: HostCore, request: op.SessionCompact, idempotency: IdempotencyKey) -> op.TurnAccepted:
     def decide(state: SessionState) -> tuple[list[ev.Event], op.TurnAccepted]:
         accepted = op.TurnAccepted(session_id=state.id, turn_id=request.command_id, after=state.seq)
@@ -154,6 +166,7 @@ async def compact_session(core: HostCore, request: op.SessionCompact, idempotenc
     return await (await core.sessions.open(request.session_id)).command(idempotency, decide)
 
 
+@handles(op.TurnQuery)
 async def query_turn(core: HostCore, request: op.TurnQuery) -> TurnInfo:
     session = await core.sessions.open(request.session_id)
     if old := await session.old_turn(request.turn_id):
@@ -171,6 +184,7 @@ async def query_turn(core: HostCore, request: op.TurnQuery) -> TurnInfo:
         turn = state.turn_info(turn.id)
 
 
+@handles(op.TurnStop)
 async def stop_turn(core: HostCore, request: op.TurnStop, idempotency: IdempotencyKey) -> op.Stopping:
     info = await core.services.index.find(request.session_id)
     if info.reason:
@@ -194,6 +208,7 @@ async def stop_turn(core: HostCore, request: op.TurnStop, idempotency: Idempoten
     return stopping
 
 
+@handles(op.MessageSend)
 async def send_message(core: HostCore, request: op.MessageSend, idempotency: IdempotencyKey) -> op.MessageAccepted:
     session = await core.sessions.open(request.session_id)
     message, blobs = await compose_message(request.command_id, request.text, request.images, await session.secrets())
@@ -202,17 +217,20 @@ async def send_message(core: HostCore, request: op.MessageSend, idempotency: Ide
     return await session.command(idempotency, lambda state: (commands.send(state, message), accepted), blobs=blobs)
 
 
+@handles(op.MessageWithdraw)
 async def withdraw_message(core: HostCore, request: op.MessageWithdraw, idempotency: IdempotencyKey) -> op.Done:
     session = await core.sessions.open(request.session_id)
     return await session.command(idempotency, lambda state: (commands.withdraw(state, request.message_id), op.Done()))
 
 
+@handles(op.InteractionList)
 async def list_interactions(core: HostCore, request: op.InteractionList) -> op.Interactions:
     index = core.services.index
     session_id = request.session_id and (await index.find(request.session_id)).id
     return op.Interactions(interactions=tuple(await index.open_interactions(session_id)))
 
 
+@handles(op.InteractionAnswer)
 async def answer_interaction(core: HostCore, request: op.InteractionAnswer, idempotency: IdempotencyKey) -> op.Done:
     key = request.interaction_id
     session = await core.sessions.open(await core.services.index.session_of_interaction(key))

@@ -11,6 +11,7 @@ from moorage.core.errors import MoorageError
 from moorage.host.core import HostCore
 from moorage.protocol.base import Seq
 from moorage.protocol.sessions import Fragment, TranscriptPage, TranscriptQuery
+from moorage.runtime.handlers import handles
 from moorage.store.packing import digest
 
 PAGE_BYTES = 512 << 10
@@ -24,6 +25,7 @@ class _Cursor(Struct, array_like=True, frozen=True):
     offset: Seq = 0  # into the next event, if it is being split
 
 
+@handles(TranscriptQuery)
 async def read_page(core: HostCore, request: TranscriptQuery) -> TranscriptPage:
     at = await (_resume(core, request.cursor) if request.cursor else _begin(core, request))
     events = await core.services.log.read(at.session_id, at.after, at.through, PAGE_BYTES)

@@ -11,12 +11,13 @@ from moorage.config.project import ProjectFile, hook_files, hooks_by_file, proje
 from moorage.core.errors import MoorageError
 from moorage.features.hooks.sandboxing import script_pins
 from moorage.host.core import HostCore
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.settings import real_folder
 from moorage.store.packing import digest
 from moorage.store.projects import ProjectRecord
 
 
+@handles(op.ProjectQuery)
 async def query_project(core: HostCore, request: op.ProjectQuery) -> op.ProjectInfo:
     return (await asyncio.to_thread(_look_at_project, core, request.cwd))[0]
 
@@ -41,6 +42,7 @@ def _look_at_project(core: HostCore, given: str) -> tuple[op.ProjectInfo, Projec
     return info, own, others
 
 
+@handles(op.ProjectTrust)
 async def trust_project(core: HostCore, request: op.ProjectTrust, idempotency: IdempotencyKey) -> op.Done:
     info, own, others = await asyncio.to_thread(_look_at_project, core, request.cwd)
     if request.digest not in (None, info.digest):

@@ -16,6 +16,7 @@ from moorage.core.codec import decode_event
 from moorage.core.errors import MoorageError
 from moorage.host.core import HostCore
 from moorage.host.subscription import CATCH_UP_BYTES, Subscription
+from moorage.runtime.handlers import handles
 from moorage.runtime.session import Session
 from moorage.store.packing import DamagedRowError
 from moorage.view.commands import COMMANDS
@@ -42,6 +43,7 @@ class Views:
             await self._read_on(projector, session.state.id, session.stored_seq)
         return projector
 
+    @handles(op.ViewQuery)
     async def query(self, request: op.ViewQuery) -> op.ViewUpdate:
         try:
             projector = await self.projector(await self._core.sessions.open(request.session_id))

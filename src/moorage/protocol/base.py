@@ -3,7 +3,7 @@
 Dispatch, both clients, the JSON Schema and the reference all follow from those classes.
 """
 
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar, get_args
 
 from msgspec import Meta, field
 
@@ -28,6 +28,10 @@ class Operation(Value, Generic[R], frozen=True):
 
     operation: ClassVar[str]
     access: ClassVar[Literal["read", "drive", "owner", "local"] | None] = None
+
+    if TYPE_CHECKING:  # lets `@handles` check a handler against both of these types
+
+        def _types(self) -> tuple[Self, R]: ...
 
 
 class Command(Operation[R], frozen=True, kw_only=True):

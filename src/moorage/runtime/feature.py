@@ -5,7 +5,7 @@ does, so a new host goes on where the last one stopped. Between commits, `sessio
 that is not on disk yet: to act on one outside that session's log, read `session.stored_state()`.
 """
 
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -17,7 +17,7 @@ from moorage.core.events import Event
 from moorage.core.slices import Slice
 from moorage.core.state import SessionState
 from moorage.core.values import FeatureEvent
-from moorage.protocol.frames import Hello
+from moorage.runtime.handlers import ClientConnection, Handler, handlers_of
 from moorage.store.migrations import Migration
 from moorage.tools.base import AnyTool, CallContext, Plan, Result, ToolGroup
 from moorage.view.feature import FeatureView
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from moorage.runtime.services import Services
     from moorage.runtime.session import Session
     from moorage.runtime.sessions import Sessions
-
-Handlers = Mapping[type, Callable[..., Awaitable[Any]]]
 
 
 class PromptParts(Struct, frozen=True, kw_only=True):
@@ -50,15 +48,6 @@ class Driver(Protocol):
     async def ask(self) -> None: ...
 
 
-class ClientConnection(Protocol):
-    """A client's connection."""
-
-    id: str
-    hello: Hello
-
-    def send(self, frame: object) -> None: ...
-
-
 class Feature:
     events: ClassVar[Sequence[type[FeatureEvent]]] = ()
     slice: ClassVar[type[Slice] | None] = None
@@ -75,13 +64,9 @@ class Feature:
         """Its items, panel and slash commands."""
         return None
 
-    def handlers(self) -> Handlers:
-        """By operation. Each is given the operation and, for a `Command`, its `Ticket`."""
-        return {}
-
-    def peer_handlers(self) -> Handlers:
-        """The same, for operations that belong to a connection. Each is given the operation and the connection."""
-        return {}
+    def handlers(self) -> Sequence[Handler]:
+        """Its methods that are marked with `@handles`. Override this to add `handlers_of` another object."""
+        return handlers_of(self)
 
     def receive(self, peer: ClientConnection, frame: dict[str, Any]) -> bool:
         """Takes a client's frame that has a `kind`. False if it is not this feature's."""

@@ -20,7 +20,7 @@ from moorage.core.errors import MoorageError
 from moorage.protocol.base import Command
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.folder_locks import run_uncancellable
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.workspace.errors import ToolError
 
@@ -101,10 +101,9 @@ async def finish_interrupted(services: Services) -> None:
                 await run_uncancellable(move.finish if is_done else move.roll_back)
                 again += [accepted] if accepted and not is_done else []
     for accepted in again:
-        for kind, handler in (pair for feature in services.features for pair in feature.handlers().items()):
-            if issubclass(kind, Command) and kind.operation == accepted.operation:
-                with _logging_failure():
-                    await handler(msgspec.convert(accepted.command, kind), accepted.idempotency)
+        if handler := services.handlers.get(accepted.operation):
+            with _logging_failure():
+                await handler.run(msgspec.convert(accepted.command, handler.operation), accepted.idempotency)
 
 
 @contextlib.contextmanager

@@ -27,6 +27,7 @@ from moorage.core.state import SessionState
 from moorage.core.values import TurnInfo
 from moorage.protocol.snapshot import Snapshot
 from moorage.runtime.feed import Feed
+from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.store.database import StoreError, Work
 from moorage.store.log import Commit, Receipt
@@ -38,16 +39,6 @@ MAX_HELD_BYTES = 128 << 10  # on a full disk, it must fit the reserve
 
 R = TypeVar("R")
 Decide = Callable[[SessionState], list[ev.Event]]
-
-
-class IdempotencyKey(Struct, frozen=True):
-    """A client's command, by its id and a digest of its input."""
-
-    command_id: str
-    digest: bytes
-
-    def receipt(self, result: object) -> Receipt:
-        return Receipt(self.command_id, self.digest, msgspec.json.encode(result))
 
 
 class _Batch(Struct):

@@ -13,8 +13,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.protocol import rules as op
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Feature, Handlers, PromptParts
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.store.packing import digest
@@ -23,9 +23,6 @@ from moorage.workspace.errors import first_few
 
 
 class KeptRules(Feature):
-    def handlers(self) -> Handlers:
-        return {op.RuleList: self._list, op.RuleDrop: self._drop}
-
     async def prompt_parts(self, session: Session) -> PromptParts:
         connections, cwd = await session.connections(), Path(session.state.cwd)
         texts = await asyncio.to_thread(self._problems, cwd, connections.config.permissions, connections.environment)
@@ -48,6 +45,7 @@ class KeptRules(Feature):
         own = project_file(cwd, self.services.root.config)
         return Restrictions.of_project(cwd, own, with_other_agents=permissions.from_other_agents)
 
+    @handles(op.RuleList)
     async def _list(self, request: op.RuleList) -> op.KeptRules:
         def read() -> op.KeptRules:
             folder = str(project_folder(Path(real_folder(request.cwd))))
@@ -58,6 +56,7 @@ class KeptRules(Feature):
 
         return await asyncio.to_thread(read)
 
+    @handles(op.RuleDrop)
     async def _drop(self, request: op.RuleDrop, idempotency: IdempotencyKey) -> Done:
         rule, permissions = request.rule.strip(), (await self.services.config()).permissions
         cwd = Path(await asyncio.to_thread(real_folder, request.cwd))

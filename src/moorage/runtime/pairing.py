@@ -18,8 +18,8 @@ from moorage.core.ids import new_id
 from moorage.core.values import MODES, Mode
 from moorage.protocol import pairing as op
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.feature import Feature
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.remote_work import RemoteWork
 from moorage.runtime.services import Services
 from moorage.runtime.sessions import Sessions
@@ -57,15 +57,6 @@ class Pairing(Feature):
         self._book = Document(file, _Book, "Remove it, and pair each device again.")
         self._changed = asyncio.Event()
 
-    def handlers(self) -> Handlers:
-        return {
-            op.PairingBegin: self._begin,
-            op.PairingFinish: self.finish,
-            op.PairingCheck: self._check,
-            op.PairingList: self._list,
-            op.PairingRevoke: self._revoke,
-        }
-
     async def find(self, pairing_id: str) -> op.PairingInfo:
         return _required(next((p for p in (await self._current()).pairings.values() if p.id == pairing_id), None))
 
@@ -88,6 +79,7 @@ class Pairing(Feature):
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(changed.wait(), min(left, EXPIRY_POLL_SECONDS))
 
+    @handles(op.PairingBegin)
     async def _begin(self, request: op.PairingBegin) -> op.PairingCode:
         letters = "".join(secrets.choice(ALPHABET) for _ in range(SECRET_LETTERS))
         letters += _check_letters(letters, (await asyncio.to_thread(load_identity, self.services.root.secrets)).id)
@@ -97,7 +89,11 @@ class Pairing(Feature):
         code = "-".join(letters[start : start + 4] for start in range(0, len(letters), 4))
         return op.PairingCode(code=code, access=made.access, expires_at=made.expires_at)
 
-    async def finish(self, request: op.PairingFinish, ceiling: Mode = "full") -> op.PairingInfo:
+    @handles(op.PairingFinish)
+    async def _finish(self, request: op.PairingFinish) -> op.PairingInfo:
+        return await self.finish(request, "full")
+
+    async def finish(self, request: op.PairingFinish, ceiling: Mode) -> op.PairingInfo:
         letters = _letters(request.code)
         async with self._editing() as book:
             if made := book.pairings.get(_hash(request.token)):
@@ -120,13 +116,16 @@ class Pairing(Feature):
             )
         return made
 
+    @handles(op.PairingCheck)
     async def _check(self, request: op.PairingCheck) -> op.PairingInfo:
         found = (await self._current()).pairings.get(_hash(request.token))
         return _required(found if found and found.kind != LINK else None)
 
+    @handles(op.PairingList)
     async def _list(self, _: op.PairingList) -> op.Pairings:
         return op.Pairings(pairings=await self.every())
 
+    @handles(op.PairingRevoke)
     async def _revoke(self, request: op.PairingRevoke, idempotency: IdempotencyKey) -> Done:
         start, work = request.pairing_id, self.services.feature(RemoteWork)
         async with self._editing() as book:

@@ -18,7 +18,8 @@ from moorage.core.text import mask
 from moorage.core.values import STOPPED, Settings
 from moorage.runtime.feature import PromptParts
 from moorage.runtime.guards import SandboxContext, build_guard, find_sandbox_context
-from moorage.runtime.journal import IdempotencyKey, Journal
+from moorage.runtime.handlers import IdempotencyKey
+from moorage.runtime.journal import Journal
 from moorage.runtime.secrets import FileSecrets
 from moorage.runtime.services import Services
 from moorage.store.log import Commit

@@ -15,7 +15,7 @@ from moorage.core.commands import require_idle
 from moorage.core.errors import MoorageError
 from moorage.core.events import SessionCreated
 from moorage.recall import Recall
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.loop import Loop
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session

@@ -18,8 +18,8 @@ from moorage.features.automations import store as table
 from moorage.features.automations.timer import RUN_PREFIX, Timer
 from moorage.features.automations.tools import AutomationTool
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.feature import Feature
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.senders import with_sender
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
@@ -43,15 +43,6 @@ class Automations(Feature):
 
     def tools(self) -> Sequence[AnyTool]:
         return [AutomationTool(self.services, self._changed)]
-
-    def handlers(self) -> Handlers:
-        return {
-            op.AutomationCreate: self._create,
-            op.AutomationList: self._list,
-            op.AutomationPause: self._pause,
-            op.AutomationDelete: self._delete,
-            op.AutomationHistory: self._history,
-        }
 
     async def start(self) -> None:
         def hold(db: apsw.Connection) -> None:
@@ -107,6 +98,7 @@ class Automations(Feature):
         self._changed()
         return result
 
+    @handles(op.AutomationCreate)
     async def _create(self, request: op.AutomationCreate, idempotency: IdempotencyKey) -> op.Automation:
         environment, session_id = request.environment or dict(os.environ), None
         if request.session_id and not (request.cwd or request.model):
@@ -141,11 +133,13 @@ class Automations(Feature):
 
         return await self._commit(idempotency, add)
 
+    @handles(op.AutomationList)
     async def _list(self, request: op.AutomationList) -> op.Automations:
         session_id = request.session_id and (await self.services.index.find(request.session_id)).id
         found = await self.services.database.read(table.every)
         return op.Automations(automations=tuple(a for a in found if session_id in (None, a.session_id)))
 
+    @handles(op.AutomationPause)
     async def _pause(self, request: op.AutomationPause, idempotency: IdempotencyKey) -> op.Automation:
         def pause(db: apsw.Connection) -> op.Automation:
             record = table.find(db, request.automation_id)
@@ -157,6 +151,7 @@ class Automations(Feature):
 
         return await self._commit(idempotency, pause)
 
+    @handles(op.AutomationDelete)
     async def _delete(self, request: op.AutomationDelete, idempotency: IdempotencyKey) -> Done:
         def delete(db: apsw.Connection) -> Done:
             changes.remove(self.services, db, table.find(db, request.automation_id).automation.id)
@@ -164,6 +159,7 @@ class Automations(Feature):
 
         return await self._commit(idempotency, delete)
 
+    @handles(op.AutomationHistory)
     async def _history(self, request: op.AutomationHistory) -> op.AutomationRuns:
         def read(db: apsw.Connection) -> op.AutomationRuns:
             return op.AutomationRuns(runs=tuple(table.runs(db, table.find(db, request.automation_id).automation.id)))

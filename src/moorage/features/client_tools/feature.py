@@ -19,7 +19,8 @@ from moorage.core.text import duration
 from moorage.features.client_tools import api as op
 from moorage.features.mcp.feature import Mcp
 from moorage.protocol.base import Done
-from moorage.runtime.feature import ClientConnection, Feature, Handlers, PromptParts
+from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.handlers import ClientConnection, handles_with_connection
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -56,9 +57,6 @@ class ClientTools(Feature):
         self._calls: dict[str, _OpenCall] = {}
         self._offered = asyncio.Condition()
         self._began = time.monotonic()
-
-    def peer_handlers(self) -> Handlers:
-        return {op.CapabilityReplace: self._replace}
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         if session.state.settings.tools is not None:
@@ -117,6 +115,7 @@ class ClientTools(Feature):
             case None:
                 raise ToolError("its client left before it took the call, so it was not run")
 
+    @handles_with_connection(op.CapabilityReplace)
     async def _replace(self, request: op.CapabilityReplace, peer: ClientConnection) -> Done:
         session = await self.sessions.open(request.session_id)
         state, name = session.state, group_names([request.group])[request.group]

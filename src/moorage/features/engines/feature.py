@@ -13,8 +13,8 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.features.engines.lending import Lending
-from moorage.protocol.agents import LentToolCall, LentToolList
-from moorage.runtime.feature import Driver, Feature, Handlers
+from moorage.runtime.feature import Driver, Feature
+from moorage.runtime.handlers import Handler, handlers_of
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -36,8 +36,8 @@ class Engines(Feature):
         self._idle: dict[str, tuple[EngineClient, asyncio.TimerHandle]] = {}
         self._leaving: dict[asyncio.Task[None], str] = {}
 
-    def handlers(self) -> Handlers:
-        return {LentToolList: self.lending.list, LentToolCall: self.lending.call}
+    def handlers(self) -> Sequence[Handler]:
+        return handlers_of(self.lending)
 
     def driver(self, session: Session) -> Driver | None:
         if session.state.settings.engine is None:

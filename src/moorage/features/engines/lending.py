@@ -20,7 +20,7 @@ from moorage.core.text import mask
 from moorage.features.mcp.api import McpServer
 from moorage.protocol.agents import CREDENTIAL_VARIABLE, LentResult, LentToolCall, LentToolList, LentTools
 from moorage.runtime.checkpointing import CallCheckpoints
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -54,9 +54,11 @@ class Lending:
         command = (sys.executable, "-P", "-m", "moorage.frontends.common.lent_tools", str(self._services.root.path))
         return (McpServer(name="moorage", command=command, env={CREDENTIAL_VARIABLE: credential}),)
 
+    @handles(LentToolList)
     async def list(self, request: LentToolList) -> LentTools:
         return LentTools(tools=tuple(tool.spec() for tool in await _lent(await self._holder(request.credential))))
 
+    @handles(LentToolCall)
     async def call(self, request: LentToolCall) -> LentResult:
         session = await self._holder(request.credential)
         idempotency = IdempotencyKey(f"lent-{session.state.id}-{request.call_id}", b"")

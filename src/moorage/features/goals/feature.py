@@ -29,8 +29,8 @@ from moorage.features.goals.view import GoalView
 from moorage.protocol.base import Done
 from moorage.protocol.turns import TurnAccepted
 from moorage.runtime.checks import require_allowed
-from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.feature import Feature
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.messages import compose_message
 from moorage.runtime.senders import SENDER, with_sender
 from moorage.runtime.services import Services
@@ -64,14 +64,6 @@ class Goals(Feature):
 
     def tools(self) -> Sequence[AnyTool]:
         return [GoalSet(), GoalStatus(), GoalPause(), GoalResume(), GoalClear()]
-
-    def handlers(self) -> Handlers:
-        return {
-            op.GoalSet: self._set,
-            op.GoalPause: partial(self._change, progress.pause),
-            op.GoalResume: partial(self._change, _resume),
-            op.GoalClear: partial(self._change, progress.clear),
-        }
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         goal, state = goal_of(session.state), session.state
@@ -145,6 +137,7 @@ class Goals(Feature):
 
         await session.commit(conclude)
 
+    @handles(op.GoalSet)
     async def _set(self, request: op.GoalSet, idempotency: IdempotencyKey) -> TurnAccepted:
         session = await self.sessions.open(request.session_id)
         guard, secrets = await session.guard(), await session.secrets()
@@ -178,13 +171,22 @@ class Goals(Feature):
 
         return await session.command(idempotency, decide, blobs=blobs)
 
+    @handles(op.GoalPause)
+    async def _pause(self, request: op.GoalPause, idempotency: IdempotencyKey) -> Done:
+        return await self._change(progress.pause, request.session_id, idempotency)
+
+    @handles(op.GoalResume)
+    async def _resume(self, request: op.GoalResume, idempotency: IdempotencyKey) -> Done:
+        return await self._change(_resume, request.session_id, idempotency)
+
+    @handles(op.GoalClear)
+    async def _clear(self, request: op.GoalClear, idempotency: IdempotencyKey) -> Done:
+        return await self._change(progress.clear, request.session_id, idempotency)
+
     async def _change(
-        self,
-        change: Callable[[SessionState], list[ev.Event]],
-        request: op.GoalPause | op.GoalResume | op.GoalClear,
-        idempotency: IdempotencyKey,
+        self, change: Callable[[SessionState], list[ev.Event]], session_id: str, idempotency: IdempotencyKey
     ) -> Done:
-        session = await self.sessions.open(request.session_id)
+        session = await self.sessions.open(session_id)
         await session.command(idempotency, lambda state: (change(state), Done()))
         await session.wound_down()
         return Done()

@@ -12,8 +12,8 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.features.imports import api as op
-from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.feature import Feature
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store import copies
 from moorage.workspace.dotenv_files import DotenvFiles
@@ -26,9 +26,7 @@ class Imports(Feature):
     def _lock(self) -> asyncio.Lock:
         return asyncio.Lock()
 
-    def handlers(self) -> Handlers:
-        return {op.OtherSessionList: self._list, op.OtherSessionImport: self._import}
-
+    @handles(op.OtherSessionList)
     async def _list(self, request: op.OtherSessionList) -> op.OtherSessions:
         from moorage.features.imports.finding import FORMATS, find
 
@@ -43,6 +41,7 @@ class Imports(Feature):
             skipped=tuple(file for each in found for file in each.skipped),
         )
 
+    @handles(op.OtherSessionImport)
     async def _import(self, request: op.OtherSessionImport, idempotency: IdempotencyKey) -> op.Imported:
         services, cwd = self.services, await asyncio.to_thread(real_folder, request.cwd)
         if not request.path.startswith("/") or "\0" in request.path:

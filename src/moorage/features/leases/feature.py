@@ -17,9 +17,9 @@ from moorage.core.state import SessionState
 from moorage.features.leases.api import SessionCheck, SessionLease
 from moorage.protocol.base import Done
 from moorage.runtime.checks import run_check
-from moorage.runtime.feature import Feature, Handlers, PromptParts
+from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.host_commands import HostCommands
-from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -29,9 +29,6 @@ class Leases(Feature):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._alarms: dict[str, tuple[float, asyncio.Task[None]]] = {}
-
-    def handlers(self) -> Handlers:
-        return {SessionLease: self._lease, SessionCheck: self._check}
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         # An automation could start sessions of its own, which no lease would bind.
@@ -70,10 +67,12 @@ class Leases(Feature):
 
         await session.commit(decide)
 
+    @handles(SessionLease)
     async def _lease(self, request: SessionLease, idempotency: IdempotencyKey) -> Done:
         session = await self.sessions.open(request.session_id)
         return await session.command(idempotency, lambda _: ([LeaseChanged(until=request.until)], Done()))
 
+    @handles(SessionCheck)
     async def _check(self, request: SessionCheck, idempotency: IdempotencyKey) -> ErrandFinished:
         session = await self.sessions.open(request.session_id)
         commands.require_idle(session.state.id, session.state.status)

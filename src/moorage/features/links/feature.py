@@ -28,8 +28,8 @@ from moorage.features.links.hosting import Hosting
 from moorage.features.links.linking import Linking
 from moorage.features.links.machines import Machines, find_link
 from moorage.features.links.serving import Serving
-from moorage.runtime.feature import Driver, Feature, Handlers, PromptParts
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.feature import Driver, Feature, PromptParts
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.pairing import LINK, Pairing
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
@@ -53,17 +53,6 @@ class Links(Feature):
 
     def tools(self) -> Sequence[AnyTool]:
         return [EnvironmentLink(self._machines), EnvironmentList(self._machines)]
-
-    def handlers(self) -> Handlers:
-        return {
-            op.MachineQuery: self._describe,
-            op.LinkList: self._list,
-            op.LinkAdd: lambda request: asyncio.shield(self._add(request)),
-            op.LinkAnswer: lambda request: asyncio.shield(self._answer(request)),
-            op.LinkRemove: self._remove,
-            op.LinkSessionCreate: self._create,
-            op.LinkReceive: self._serving.receive,
-        }
 
     async def placed(
         self,
@@ -146,6 +135,7 @@ class Links(Feature):
 
         self.run_in_background(("link", pairing_id), watch, busy=False)
 
+    @handles(op.MachineQuery)
     async def _describe(self, _: op.MachineQuery) -> op.MachineInfo:
         identity = await self._machines.identity()
         return op.MachineInfo(id=identity.id, label=await self._machines.label(), key=identity.public)
@@ -159,10 +149,23 @@ class Links(Feature):
             if p.kind == LINK
         ]
 
+    @handles(op.LinkList)
     async def _list(self, request: op.LinkList) -> op.LinkListing:
         if request.probe:
             await self._machines.probe()
         return op.LinkListing(links=(*await self._machines.listed(), *await self._incoming()))
+
+    @handles(op.LinkReceive)
+    async def _receive(self, request: op.LinkReceive) -> op.SealedReply:
+        return await self._serving.receive(request)
+
+    @handles(op.LinkAdd)
+    async def _add_shielded(self, request: op.LinkAdd) -> op.LinkInfo:
+        return await asyncio.shield(self._add(request))
+
+    @handles(op.LinkAnswer)
+    async def _answer_shielded(self, request: op.LinkAnswer) -> op.CardOutcome:
+        return await asyncio.shield(self._answer(request))
 
     async def _add(self, request: op.LinkAdd) -> op.LinkInfo:
         with self.services.activity.busy():
@@ -175,6 +178,7 @@ class Links(Feature):
             session = await self.sessions.open(await self.services.index.session_of_interaction(request.interaction_id))
             return await self._answering.answer(session, request)
 
+    @handles(op.LinkRemove)
     async def _remove(self, request: op.LinkRemove, idempotency: IdempotencyKey) -> op.LinkInfo:
         """A name that fits no link in the direction that was asked for is looked for in the other."""
         outgoing, incoming = await self._machines.listed(), await self._incoming()
@@ -190,6 +194,7 @@ class Links(Feature):
         await self.services.log.keep_receipt(idempotency.receipt(info))
         return info
 
+    @handles(op.LinkSessionCreate)
     async def _create(self, request: op.LinkSessionCreate, idempotency: IdempotencyKey) -> op.SessionInfo:
         cwd = await asyncio.to_thread(real_folder, request.cwd)
         settings = await self.placed(

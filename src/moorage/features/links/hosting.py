@@ -24,7 +24,8 @@ from moorage.features.links import fence, projects, wire
 from moorage.features.links.copies import Copies
 from moorage.features.links.projects import Repository
 from moorage.protocol.base import MAX_PAGE_ROWS
-from moorage.runtime.journal import Decide, IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey
+from moorage.runtime.journal import Decide
 from moorage.runtime.messages import compose_message
 from moorage.runtime.remote_folders import folder_check
 from moorage.runtime.services import Services

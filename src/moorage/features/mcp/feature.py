@@ -16,8 +16,8 @@ from moorage.features.mcp.sandboxing import Placer
 from moorage.features.mcp.store import Attached, Summaries
 from moorage.features.mcp.tools import McpTool, Source
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Feature, Handlers, PromptParts
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.handlers import Handler, IdempotencyKey, handlers_of, handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -33,8 +33,8 @@ class Mcp(Feature):
         self._pool = Pool(services, self._is_in_a_turn, Placer(sessions))
         self._attached, self._summaries = Attached(services.root), Summaries(services.root)
 
-    def handlers(self) -> Handlers:
-        return {McpAttach: self._attach, **Manager(self.services, self._pool, self._summaries).handlers()}
+    def handlers(self) -> Sequence[Handler]:
+        return [*handlers_of(self), *handlers_of(Manager(self.services, self._pool, self._summaries))]
 
     async def close(self) -> None:
         await self._pool.close()
@@ -95,6 +95,7 @@ class Mcp(Feature):
     def _is_in_a_turn(self, session_id: str) -> bool:
         return (session := self.sessions.loaded(session_id)) is not None and session.state.turn is not None
 
+    @handles(McpAttach)
     async def _attach(self, request: McpAttach, idempotency: IdempotencyKey) -> Done:
         session_id = (await self.services.index.find(request.session_id)).id
         await asyncio.to_thread(self._attached.put, session_id, request.servers)

@@ -16,7 +16,7 @@ from moorage.features.mcp.store import Summaries
 from moorage.features.mcp.tools import Source
 from moorage.features.mcp.values import NeedsLogin
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Handlers
+from moorage.runtime.handlers import handles
 from moorage.runtime.services import Services
 from moorage.runtime.settings import real_folder
 from moorage.tools.external import group_names
@@ -37,14 +37,7 @@ class Manager:
         self._logins: dict[str, Finish] = {}
         self._checks = asyncio.Semaphore(CHECKS_AT_ONCE)
 
-    def handlers(self) -> Handlers:
-        return {
-            op.McpList: self._list,
-            op.McpLoginBegin: self._begin_login,
-            op.McpLoginFinish: self._finish_login,
-            op.McpLogout: self._logout,
-        }
-
+    @handles(op.McpList)
     async def _list(self, request: op.McpList) -> op.McpServers:
         entries = await self._entries(request)
         groups = group_names(entry.name for entry in entries if entry.launch)
@@ -78,6 +71,7 @@ class Manager:
         found = tuple(op.McpToolInfo(name=tool.name, description=one_line(tool.description, 200)) for tool in tools)
         return replace(row, status="running" if is_running else "ready", tools=found)
 
+    @handles(op.McpLoginBegin)
     async def _begin_login(self, request: op.McpLoginBegin) -> op.McpLoginBegun:
         url, finish = await (await self._web(request)).begin_login(request.port)
         if len(self._logins) >= MAX_OPEN_LOGINS:
@@ -85,12 +79,14 @@ class Manager:
         self._logins[flow_id := new_id()] = finish
         return op.McpLoginBegun(flow_id=flow_id, url=url)
 
+    @handles(op.McpLoginFinish)
     async def _finish_login(self, request: op.McpLoginFinish) -> Done:
         if (finish := self._logins.pop(request.flow_id, None)) is None:
             raise MoorageError("not_found", "That sign-in is no longer open. Run `moorage mcp login` again.")
         await finish(request.query)
         return Done()
 
+    @handles(op.McpLogout)
     async def _logout(self, request: op.McpLogout) -> Done:
         await (await self._web(request)).logout()
         return Done()

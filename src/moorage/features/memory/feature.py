@@ -27,8 +27,8 @@ from moorage.features.memory.store import (
     update_note,
 )
 from moorage.features.memory.tools import Forget, Save, Search
-from moorage.runtime.feature import Feature, Handlers, PromptParts
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.store.log import put_receipt
@@ -47,9 +47,6 @@ class Memory(Feature):
     def tools(self) -> Sequence[AnyTool]:
         return Save(self.services), Search(self.services), Forget(self.services)
 
-    def handlers(self) -> Handlers:
-        return {op.MemoryQuery: self._query, op.MemoryMutate: self._mutate}
-
     async def prompt_parts(self, session: Session) -> PromptParts:
         settings = MEMORY.of((await session.connections()).config)
         is_on = {Save.name: settings.keep, Search.name: settings.read, Forget.name: settings.read}
@@ -66,6 +63,7 @@ class Memory(Feature):
             return {TOPIC: "All the notes listed above have been removed."} if state.last_notices.get(TOPIC) else {}
         return {TOPIC: mask(_share(notes), await session.secrets())}
 
+    @handles(op.MemoryQuery)
     async def _query(self, request: op.MemoryQuery) -> op.MemoryNotes:
         cwd = await _folder(request.cwd)
         settings = MEMORY.of((await self.services.connections(None, cwd)).config)
@@ -74,6 +72,7 @@ class Memory(Feature):
         wanted = (n for n in notes if request.scope in (None, n.scope) and all(w in n.text.lower() for w in words))
         return op.MemoryNotes(notes=tuple(map(_public, wanted)), keep=settings.keep, read=settings.read)
 
+    @handles(op.MemoryMutate)
     async def _mutate(self, request: op.MemoryMutate, idempotency: IdempotencyKey) -> op.MemoryNote:
         services, cwd = self.services, await _folder(request.cwd)
         if request.action != "delete" and not MEMORY.of((await services.connections(None, cwd)).config).keep:

@@ -25,7 +25,8 @@ from moorage.core.state import SessionState
 from moorage.core.values import FeatureEvent, Value
 from moorage.features.notify.api import WATCH_SECONDS, SessionWatch
 from moorage.protocol.accounts import Revision
-from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.feature import Feature
+from moorage.runtime.handlers import handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -81,9 +82,6 @@ class Notifier(Feature):
         self._changed = asyncio.Event()
         self._outbox = Document(services.root.database.with_name("news.json"), _Outbox, "Remove it.")
 
-    def handlers(self) -> Handlers:
-        return {SessionWatch: self._watch}
-
     async def forget(self, session_id: str) -> None:
         self._wake_watchers()
 
@@ -108,6 +106,7 @@ class Notifier(Feature):
         self._changed.set()
         self._changed = asyncio.Event()
 
+    @handles(SessionWatch)
     async def _watch(self, request: SessionWatch) -> Revision:
         if request.revision == f"{self._epoch}-{self._changes}":
             with contextlib.suppress(TimeoutError):

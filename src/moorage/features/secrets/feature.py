@@ -21,8 +21,8 @@ from moorage.core.text import one_line
 from moorage.core.values import Answer
 from moorage.features.secrets.api import MIN_SECRET_CHARACTERS, SecretProvide
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Feature, Handlers
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.feature import Feature
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.secrets import file_of
 from moorage.runtime.session import Session
 from moorage.store.document import read_json, write_json
@@ -79,9 +79,6 @@ class Secrets(Feature):
     def tools(self) -> Sequence[AnyTool]:
         return [SecretRequest(self)]
 
-    def handlers(self) -> Handlers:
-        return {SecretProvide: self._provide}
-
     async def variables(self, session: Session) -> Mapping[str, str]:
         line, parent_id = [session.state.id], session.state.parent_id
         while parent_id and await self.services.index.has(parent_id):
@@ -107,6 +104,7 @@ class Secrets(Feature):
     async def given_to(self, session_id: str) -> list[_Given]:
         return await asyncio.to_thread(read_json, self._file(session_id), list[_Given], "Remove it.") or []
 
+    @handles(SecretProvide)
     async def _provide(self, request: SecretProvide) -> Done:
         key, value = request.interaction_id, request.value.lstrip("\ufeff").replace("\r\n", "\n").strip()
         if len(value) < MIN_SECRET_CHARACTERS or "\0" in value:

@@ -20,7 +20,8 @@ from moorage.features.skills.inventory import Inventory, Library
 from moorage.features.skills.rendering import listing, rendered
 from moorage.features.skills.tools import LOADED, LoadSkill, SkillSearch, why_unusable
 from moorage.features.skills.view import SkillView
-from moorage.runtime.feature import Feature, Handlers, PromptParts
+from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.handlers import handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -44,9 +45,6 @@ class Skills(Feature):
 
     def tools(self) -> Sequence[AnyTool]:
         return LoadSkill(self._for_call), SkillSearch(self._for_call)
-
-    def handlers(self) -> Handlers:
-        return {op.SkillList: self._list}
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         exact = session.state.settings.tools
@@ -105,6 +103,7 @@ class Skills(Feature):
         session = await self.sessions.open(call.session_id)
         return await self._inventory(session), await Sources.of(session)
 
+    @handles(op.SkillList)
     async def _list(self, request: op.SkillList) -> op.Skills:
         cwd = await asyncio.to_thread(real_folder, request.cwd)
         environment = os.environ if request.environment is None else request.environment

@@ -23,9 +23,9 @@ from moorage.features.undo import api as op
 from moorage.features.undo.turns import Reversal, describe, reversal_of
 from moorage.features.undo.upgrading import import_in_background
 from moorage.runtime.checkpointing import Checkpointing, folders_of
-from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.feature import Feature
 from moorage.runtime.file_moves import Accepted, Purpose, finish_interrupted, moving
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.workspace.effects import is_within
 from moorage.workspace.errors import ToolError, first_few
 
@@ -36,17 +36,6 @@ class Undo(Feature):
     @cached_property
     def _checkpointing(self) -> Checkpointing:
         return self.services.feature(Checkpointing)
-
-    def handlers(self) -> Handlers:
-        return {
-            op.SessionDiff: self._diff,
-            op.SessionUndo: self._undo,
-            op.SessionRedo: self._undo,
-            op.UndoPreview: self._preview,
-            op.TrashList: self._list_trash,
-            op.TrashRestore: self._restore,
-            op.TrashEmpty: self._empty_trash,
-        }
 
     async def recover(self) -> None:
         await import_in_background(self.services)
@@ -94,6 +83,7 @@ class Undo(Feature):
             async with moving(self.services, [original, copy], plan, Purpose("fork")) as done:
                 return [clean(shown_path(path, copy)) for path in sorted(done.left)]
 
+    @handles(op.SessionDiff)
     async def _diff(self, request: op.SessionDiff) -> op.Changes:
         session = await self.sessions.open(request.session_id)
         state = session.state
@@ -117,6 +107,7 @@ class Undo(Feature):
             turns = await asyncio.to_thread(read, await self._checkpointing.tracker())
         return op.Changes(turns=tuple(turn for turn in turns if turn.patch != ""))
 
+    @handles(op.UndoPreview)
     async def _preview(self, request: op.UndoPreview) -> op.Reverted:
         state = (await self.sessions.open(request.session_id)).state
         marks = commands.turns_to_undo(state, request.turns, is_redo=request.is_redo)
@@ -131,7 +122,15 @@ class Undo(Feature):
         with _failing("The files could not be compared"):
             return await self._checkpointing.run(folders_of(state), look)
 
-    async def _undo(self, request: op.SessionUndo | op.SessionRedo, idempotency: IdempotencyKey) -> op.Reverted:
+    @handles(op.SessionUndo)
+    async def _undo(self, request: op.SessionUndo, idempotency: IdempotencyKey) -> op.Reverted:
+        return await self._revert(request, idempotency)
+
+    @handles(op.SessionRedo)
+    async def _redo(self, request: op.SessionRedo, idempotency: IdempotencyKey) -> op.Reverted:
+        return await self._revert(request, idempotency)
+
+    async def _revert(self, request: op.SessionUndo | op.SessionRedo, idempotency: IdempotencyKey) -> op.Reverted:
         session = await self.sessions.open(request.session_id)
         is_redo = isinstance(request, op.SessionRedo)
         purpose = Purpose("redo" if is_redo else "undo", session.state.id, Accepted.of(request, idempotency))
@@ -154,6 +153,7 @@ class Undo(Feature):
             async with contextlib.AsyncExitStack() as until_committed:
                 return await session.slow_command(idempotency, move)
 
+    @handles(op.TrashList)
     async def _list_trash(self, request: op.TrashList) -> op.TrashListing:
         def read(tracker: Tracker) -> list[trash.TrashItem]:
             found = (item for item in trash.items(tracker.database) if is_within(item.path, request.folder or "/"))
@@ -163,6 +163,7 @@ class Undo(Feature):
             items = await asyncio.to_thread(read, await self._checkpointing.tracker())
         return op.TrashListing(items=tuple(map(_public, items[: request.limit])), total=len(items))
 
+    @handles(op.TrashEmpty)
     async def _empty_trash(self, _: op.TrashEmpty, idempotency: IdempotencyKey) -> op.TrashEmptied:
         def empty(tracker: Tracker) -> op.TrashEmptied:
             used = cleanup.used_bytes(tracker)
@@ -174,6 +175,7 @@ class Undo(Feature):
         await self.services.log.keep_receipt(idempotency.receipt(emptied))
         return emptied
 
+    @handles(op.TrashRestore)
     async def _restore(self, request: op.TrashRestore, idempotency: IdempotencyKey) -> op.TrashRestored:
         with _failing("The trash could not be read"):
             tracker = await self._checkpointing.tracker()

@@ -31,10 +31,10 @@ from moorage.core.text import clean, head_and_tail
 from moorage.features.worktrees import making, merging
 from moorage.features.worktrees.applying import plan_apply
 from moorage.features.worktrees.records import WorktreeRecord
-from moorage.runtime.feature import Feature, Handlers, PromptParts
+from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.file_moves import Accepted, Purpose, moving
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.host_commands import HostCommands
-from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.store.disk import replace_file
@@ -58,14 +58,6 @@ class Worktrees(Feature):
     @cached_property
     def _changing(self) -> asyncio.Lock:
         return asyncio.Lock()
-
-    def handlers(self) -> Handlers:
-        return {
-            op.WorktreeCreate: self._create,
-            op.WorktreeList: self._list,
-            op.WorktreeApply: self._apply,
-            op.WorktreeRemove: self._remove,
-        }
 
     async def create(self, cwd: str, name: str) -> op.Worktree:
         """From the files now in `cwd`, a real path. Given the same name again, it finishes or returns that one."""
@@ -165,12 +157,14 @@ class Worktrees(Feature):
                 lambda: self._write(change(old)) if (old := _read(self._home / key)) else None
             )
 
+    @handles(op.WorktreeCreate)
     async def _create(self, request: op.WorktreeCreate, idempotency: IdempotencyKey) -> op.Worktree:
         cwd = await asyncio.to_thread(real_folder, request.cwd)
         made = await self.create(cwd, name_for(request.command_id))
         await self.services.log.keep_receipt(idempotency.receipt(made))
         return made
 
+    @handles(op.WorktreeList)
     async def _list(self, request: op.WorktreeList) -> op.WorktreeListing:
         def describe(record: WorktreeRecord) -> op.WorktreeInfo:
             fields = asdict(_public(record))
@@ -190,6 +184,7 @@ class Worktrees(Feature):
             rows.append(replace(row, session_id=found[0].id, title=found[0].title) if found else row)
         return op.WorktreeListing(worktrees=tuple(rows))
 
+    @handles(op.WorktreeApply)
     async def _apply(self, request: op.WorktreeApply, idempotency: IdempotencyKey) -> op.WorktreeApplied:
         found = await self._find(request.worktree_id)
         record_file = self._home / found.id / RECORD_NAME
@@ -216,6 +211,7 @@ class Worktrees(Feature):
             raise MoorageError("worktree_failed", clean(f"Worktree {found.id} was not applied: {problem}.")) from None
         return results[0]
 
+    @handles(op.WorktreeRemove)
     async def _remove(self, request: op.WorktreeRemove, idempotency: IdempotencyKey) -> op.WorktreeRemoved:
         removed = await self.remove(request.worktree_id, keep_branch=request.keep_branch)
         await self.services.log.keep_receipt(idempotency.receipt(removed))

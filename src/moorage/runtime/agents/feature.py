@@ -18,7 +18,8 @@ from moorage.runtime.agents.supervision import Supervisor
 from moorage.runtime.agents.tools import AgentCancel, AgentList, AgentSend, AgentWait
 from moorage.runtime.agents.tree import ancestors, descendants
 from moorage.runtime.agents.view import AgentView
-from moorage.runtime.feature import Feature, Handlers, PromptParts
+from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.handlers import handles
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
 
@@ -35,9 +36,6 @@ class Agents(Feature):
     def tools(self) -> Sequence[AnyTool]:
         sessions = self.sessions
         return [AgentSpawn(sessions), AgentSend(sessions), AgentWait(sessions), AgentList(), AgentCancel()]
-
-    def handlers(self) -> Handlers:
-        return {AgentGraphQuery: self._query_graph}
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         exact = session.state.settings.tools
@@ -73,5 +71,6 @@ class Agents(Feature):
         for session in [parent, *await ancestors(self.sessions, parent)]:
             session.feed.broadcast(GraphFrame, agent=parent.state.agents[agent_id])
 
+    @handles(AgentGraphQuery)
     async def _query_graph(self, request: AgentGraphQuery) -> AgentGraph:
         return AgentGraph(agents=tuple(await descendants(self.sessions, await self.sessions.open(request.session_id))))

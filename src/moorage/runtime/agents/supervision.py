@@ -21,7 +21,7 @@ from moorage.core.values import MODES, Interaction, Message
 from moorage.features.worktrees.feature import Worktrees
 from moorage.protocol.base import Done
 from moorage.runtime.agents import terms
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.store.database import StoreError

@@ -15,11 +15,11 @@ from moorage.core.state import SessionState
 from moorage.core.text import clean, mask, one_line
 from moorage.core.values import Mode, Settings
 from moorage.keeper.link import KeeperLostError
-from moorage.runtime.feature import Feature, Handlers
+from moorage.runtime.feature import Feature
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.jobs.tools import REFUSALS, StopBackgroundTask, WriteStdin, stopping
 from moorage.runtime.jobs.view import JobView
 from moorage.runtime.jobs.watching import key_of, news_of, recent_output, watch
-from moorage.runtime.journal import IdempotencyKey
 from moorage.runtime.senders import SENDER, is_owner
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
@@ -40,16 +40,6 @@ class Jobs(Feature):
 
     def tools(self) -> Sequence[AnyTool]:
         return [WriteStdin(self), StopBackgroundTask(self)]
-
-    def handlers(self) -> Handlers:
-        return {
-            op.JobList: self._list,
-            op.JobStart: self._start,
-            op.JobQuery: self._query,
-            op.JobWrite: self._write,
-            op.JobResize: self._resize,
-            op.JobStop: self._stop,
-        }
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         self._end_leftovers(session.state, events)
@@ -139,6 +129,7 @@ class Jobs(Feature):
             if session.is_closed and session.fault and session.fault.code == "not_found":
                 self.services.keeper.release(key)
 
+    @handles(op.JobList)
     async def _list(self, request: op.JobList) -> op.JobListing:
         if request.session_id:
             ids = [request.session_id]
@@ -160,6 +151,7 @@ class Jobs(Feature):
         )
         return op.JobListing(jobs=tuple(rows))
 
+    @handles(op.JobStart)
     async def _start(self, request: op.JobStart, idempotency: IdempotencyKey) -> Job:
         session, command = await self.sessions.open(request.session_id), clean(request.command)
         if "\0" in command or mask(command, await session.secrets()) != command:
@@ -190,12 +182,14 @@ class Jobs(Feature):
         await self.started(session, job.id)
         return job
 
+    @handles(op.JobQuery)
     async def _query(self, request: op.JobQuery) -> op.JobOutput:
         session = await self.sessions.open(request.session_id)
         recent = await recent_output(session, job := await self.started(session, request.job_id))
         columns, rows = recent.size or job.size
         return op.JobOutput(job=job, data=recent.data, end_offset=recent.end, columns=columns, rows=rows)
 
+    @handles(op.JobWrite)
     async def _write(self, request: op.JobWrite, idempotency: IdempotencyKey) -> op.Done:
         """Only the keeper remembers the id. A receipt for each key would let a typed password be worked out."""
         session = await self.sessions.open(request.session_id)
@@ -207,12 +201,14 @@ class Jobs(Feature):
             raise MoorageError("conflict", f"Nothing was typed into {job.id}: {REFUSALS[status]}.")
         return op.Done()
 
+    @handles(op.JobResize)
     async def _resize(self, request: op.JobResize) -> op.Done:
         session = await self.sessions.open(request.session_id)
         job = await self.started(session, request.job_id)
         self.services.keeper.resize(key_of(session, job), request.columns, request.rows)
         return op.Done()
 
+    @handles(op.JobStop)
     async def _stop(self, request: op.JobStop, idempotency: IdempotencyKey) -> op.Done:
         session = await self.sessions.open(request.session_id)
         job = await self.started(session, request.job_id)
