@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from moorage.config.endpoint import Endpoint
-from moorage.host.features import FEATURES
+from moorage.host.features import add_features
 from moorage.keeper.link import KeeperLink
 from moorage.keeper.relay_link import Relays
 from moorage.providers.oauth import OAuthFlow
@@ -60,9 +60,8 @@ class HostCore:
             clock=clock or Clock(),
         )
         self.sessions = Sessions(self.services)
-        self.services.features.extend(kind(self.services, self.sessions) for kind in FEATURES)
         self.services.toolbox.add(default_tools(keeper, sandboxes, transport.pools))
-        self.services.toolbox.add(tool for feature in self.services.features for tool in feature.tools())
+        add_features(self.services, self.sessions)
         self.editing = asyncio.Lock()  # of the configuration
         self.sign_ins: dict[str, tuple[Endpoint, OAuthFlow]] = {}
 

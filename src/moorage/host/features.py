@@ -1,7 +1,7 @@
 """Loads the built-in features and the installed plug-ins, in the same way, when the host starts.
 
 Importing this module registers their events, slices and tables with the kernel. A plug-in that cannot be loaded is left
-out, and `FAILURES` says why.
+out, and so is its tool or operation whose name is taken. `FAILURES` says why.
 """
 
 from importlib.metadata import EntryPoint, entry_points
@@ -13,14 +13,18 @@ from moorage.config.table import FEATURE_TABLES
 from moorage.core.codec import LOG_DECODER
 from moorage.core.fold import add_slice
 from moorage.core.values import FeatureEvent
+from moorage.protocol.schema import OPERATIONS
 from moorage.registry import BUILT_INS
 from moorage.runtime.feature import Feature
+from moorage.runtime.services import Services
+from moorage.runtime.sessions import Sessions
 from moorage.store.migrations import FEATURE_MIGRATIONS
 
 ENTRY_POINT_GROUP = "moorage.features"
 
 FEATURES: list[type[Feature]] = []
-FAILURES: dict[str, str] = {}  # by the plug-in's name
+FAILURES: dict[str, list[str]] = {}  # by the plug-in's name
+_PLUGIN_NAMES: dict[type[Feature], str] = {}
 
 
 def _check(feature: object) -> None:
@@ -36,7 +40,7 @@ def _check(feature: object) -> None:
         raise ValueError(f"the setting {min(clashes)} is taken")
 
 
-def _load(entry: EntryPoint, name: str) -> None:
+def _load(entry: EntryPoint, name: str) -> type[Feature]:
     feature: type[Feature] = entry.load()
     _check(feature)
     if feature.slice:
@@ -46,12 +50,50 @@ def _load(entry: EntryPoint, name: str) -> None:
     if feature.migrations:
         FEATURE_MIGRATIONS[name] = feature.migrations
     FEATURES.append(feature)
+    return feature
+
+
+def add_features(services: Services, sessions: Sessions) -> None:
+    """Makes each feature, and adds its tools and handlers. The built-in ones come first, so they keep their names."""
+    services.features.extend(kind(services, sessions) for kind in FEATURES if kind not in _PLUGIN_NAMES)
+    for feature in services.features:
+        services.toolbox.add(feature.tools())
+        services.handlers.update({handler.operation.operation: handler for handler in feature.handlers()})
+    for kind, name in _PLUGIN_NAMES.items():
+        try:
+            FAILURES[name] = _add_plugin(services, kind(services, sessions))
+        except Exception as error:
+            FAILURES[name] = [_not_loaded(error)]
+
+
+def _add_plugin(services: Services, feature: Feature) -> list[str]:
+    """Returns a sentence for each tool or operation that was refused."""
+    tools, handlers = list(feature.tools()), list(feature.handlers())
+    for tool in tools:
+        tool.spec()  # one that raises must do so before anything is added
+    taken = []
+    for tool in tools:
+        if services.toolbox.is_taken(tool.name):
+            taken.append(f"tool {tool.name}")
+        else:
+            services.toolbox.add([tool])
+    for handler in handlers:
+        if (name := handler.operation.operation) in OPERATIONS or name in services.handlers:
+            taken.append(f"operation {name}")
+        else:
+            services.handlers[name] = handler
+    services.features.append(feature)
+    return [f"Its {what} was left out, because that name is taken." for what in taken]
+
+
+def _not_loaded(error: Exception) -> str:
+    return f"It was not loaded. {type(error).__name__}: {error}"
 
 
 for _built_in in BUILT_INS:
     _load(EntryPoint("", _built_in.path, ENTRY_POINT_GROUP), _built_in.path.partition(":")[2])
 for _plugin in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
     try:
-        _load(_plugin, f"plug-in {_plugin.name}")
+        _PLUGIN_NAMES[_load(_plugin, f"plug-in {_plugin.name}")] = _plugin.name
     except Exception as error:
-        FAILURES[_plugin.name] = f"{type(error).__name__}: {error}"
+        FAILURES[_plugin.name] = [_not_loaded(error)]

@@ -50,9 +50,9 @@ async def back_up(core: HostCore, request: op.HostBackup) -> op.Backup:
 async def check(core: HostCore, request: op.HostCheck, refusal: MoorageError | None) -> op.Findings:
     findings = await asyncio.to_thread(lambda: [*_check_root(core.services.root), *_check_database(core)])
     findings += await check_checkpoints(core.services)
-    for name, why in FAILURES.items():
+    for name, problems in FAILURES.items():
         fix = "Mend or uninstall it, and run `moorage host restart`."
-        findings.append(Finding(subject=f"plug-in {name}", ok=False, detail=why, fix=fix))
+        findings += [Finding(subject=f"plug-in {name}", ok=False, detail=problem, fix=fix) for problem in problems]
     if refusal:
         findings.append(Finding(subject="host", ok=False, detail=refusal.message))
     backend, why = await core.services.sandboxes.find(request.environment or os.environ, ())

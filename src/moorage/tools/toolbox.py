@@ -50,6 +50,11 @@ class Toolbox:
         """By any of its spellings."""
         return self.tools.get(name.strip().lower()) or self.tools.get(TOOLS.get(normalize_name(name), "").lower())
 
+    def is_taken(self, name: str) -> bool:
+        """Whether a call by this name already means something."""
+        name = name.strip().lower()
+        return bool(self.find(name)) or name in (LoadTools.name, CallTool.name) or name.startswith(EXTERNAL_PREFIX)
+
     def exact_list(self, names: Sequence[str]) -> tuple[str, ...]:
         """A user's list of tools, by their proper names."""
         found = []
