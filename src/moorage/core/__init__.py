@@ -1,1 +1,1 @@
-"""What a session is and what it does next, as pure functions over its events."""
+"""A session's events, its state and its next action, as pure functions with no I/O."""

@@ -1,8 +1,8 @@
-"""What a session does next.
+"""Decides what a session does next.
 
-`next_action` reads nothing but the folded log and the time. The loop calls it between actions, so an
-open request that it sees was cut off, and an open dispatch was left by a stop or a crash. That is all
-there is to recovery: a new host asks the same question of the same log.
+`next_action` reads only the session's state and the time. The loop calls it between actions, so an open request that it
+sees was interrupted, and an open dispatch was left by a stop or a crash. Recovery needs nothing more: a new host calls
+the same function on the same log.
 """
 
 from collections.abc import Container
@@ -20,16 +20,16 @@ from moorage.core.values import PROMPT_ORIGINS, Failure, Limits, Message
 MAX_PARALLEL_CALLS = 8
 MAX_REFUSAL_CHARACTERS = 1000
 MAX_SCHEMA_FAILURES = 3  # answers in one turn that do not fit its output schema
-MAX_CONTINUATIONS = 4  # of one answer that keeps reaching the output limit
+MAX_CONTINUATIONS = 4  # how often an answer that keeps reaching the output limit is continued
 
-_GO_ON = (
+_CONTINUE = (
     "Your reply reached the output limit. Go on from its last character, with no preface and no repetition. "
     "If it had no text yet, think less."
 )
 
 
 class RecordEvents(Struct, frozen=True):
-    """Commit these events. Nothing else happens."""
+    """Commit these events, and do nothing else."""
 
     events: list[ev.Event]
 
@@ -43,7 +43,7 @@ class CheckAnswer(Struct, frozen=True):
 
 
 class FollowEngine(Struct, frozen=True):
-    """Record what an outside agent does with the open request, whichever host made that."""
+    """Record what an outside agent does with the open request, even if an earlier host sent that request."""
 
 
 class Pause(Struct, frozen=True):
@@ -51,13 +51,13 @@ class Pause(Struct, frozen=True):
 
 
 class RunCalls(Struct, frozen=True):
-    """Take each call as far as it can go: to its result, or to a question for a person."""
+    """Run each call until it has a result, or needs an answer from a person."""
 
     call_ids: list[str]
 
 
 class StopCalls(Struct, frozen=True):
-    """Halt calls that were dispatched, and record how far they got."""
+    """Stop calls that were dispatched, and record how far they got."""
 
     call_ids: list[str]
 
@@ -70,7 +70,7 @@ Action = RecordEvents | TakeCheckpoint | AskModel | CheckAnswer | FollowEngine |
 
 
 def next_action(state: SessionState, now: float, parallel_tools: Container[str]) -> Action | None:
-    """None means that there is nothing to do until a message or an answer arrives."""
+    """Return the next action, or None if there is nothing to do until a message or an answer arrives."""
     action, turn = _next(state, now, parallel_tools), state.turn
     is_end = isinstance(action, RecordEvents) and isinstance(action.events[-1], ev.TurnEnded)
     return TakeCheckpoint() if is_end and turn and turn.before and turn.before.tree and not turn.after else action
@@ -86,15 +86,15 @@ def _next(state: SessionState, now: float, parallel_tools: Container[str]) -> Ac
         status = "aborted" if turn.ending else "interrupted"
         return RecordEvents([ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status=status)])
     if turn.ending:
-        return _wind_up(state, turn)
-    if late := timeout_events(state, now):
-        return RecordEvents(late)
-    if state.interactions or any(errand.holds_turn for errand in state.host_commands.values()):
+        return _end_turn(state, turn)
+    if timed_out := timeout_events(state, now):
+        return RecordEvents(timed_out)
+    if state.interactions or any(command.holds_turn for command in state.host_commands.values()):
         return None
     if turn.calls:
         waiting = list(turn.calls.values())
-        reads = list(takewhile(lambda opened: opened.call.name in parallel_tools, waiting))
-        return RunCalls([opened.call.id for opened in reads[:MAX_PARALLEL_CALLS] or waiting[:1]])
+        reads = list(takewhile(lambda open_call: open_call.call.name in parallel_tools, waiting))
+        return RunCalls([open_call.call.id for open_call in reads[:MAX_PARALLEL_CALLS] or waiting[:1]])
     if turn.limits.output_schema is not None and turn.checked is None and _has_answered(state, turn):
         return CheckAnswer()
     if events := _between_steps(state, turn):
@@ -113,7 +113,7 @@ def open_turn(state: SessionState, message: Message) -> list[ev.Event]:
         started = ev.TurnStarted(turn_id=message.id, limits=message.limits or Limits())
     else:
         started = ev.TurnStarted(turn_id=message.id, limits=state.allowance.limits, kind="continuation")
-    return [started, _take(message, message.id)]
+    return [started, _deliver(message, message.id)]
 
 
 def timeout_events(state: SessionState, now: float) -> list[ev.Event]:
@@ -126,12 +126,14 @@ def timeout_events(state: SessionState, now: float) -> list[ev.Event]:
 
 
 def withdraw_steers(state: SessionState) -> list[ev.Event]:
-    """When a turn is stopped or reaches a limit, its steers must not carry on as a turn with no limit.
+    """Empty the queue of steers when a turn is cut short, so that they do not start a turn with no limits.
 
-    The host's news, such as a child's result, comes only once. So it is kept in the history, for the next turn.
+    A message from the host, such as a child's result, is sent only once. It goes into the history for the next turn.
     """
     return [
-        ev.MessageWithdrawn(message_id=key) if message.origin in PROMPT_ORIGINS else _take(message, state.open_turn.id)
+        ev.MessageWithdrawn(message_id=key)
+        if message.origin in PROMPT_ORIGINS
+        else _deliver(message, state.open_turn.id)
         for key, message in state.queue.items()
         if message.steer
     ]
@@ -143,22 +145,22 @@ def fail_turn(state: SessionState, error: Failure) -> list[ev.Event]:
     return [ev.TurnStopping(turn_id=state.turn.id, outcome="failed", error=error)]
 
 
-def _take(message: Message, turn_id: str) -> ev.Event:
+def _deliver(message: Message, turn_id: str) -> ev.Event:
     return ev.UserMessage(
         turn_id=turn_id, message_id=message.id, text=message.text, images=message.images, origin=message.origin
     )
 
 
-def _wind_up(state: SessionState, turn: Turn) -> Action:
-    if dispatched := [call_id for call_id, opened in turn.calls.items() if opened.dispatch]:
+def _end_turn(state: SessionState, turn: Turn) -> Action:
+    if dispatched := [call_id for call_id, open_call in turn.calls.items() if open_call.dispatch]:
         return StopCalls(dispatched)
     assert turn.ending is not None
     outcome, error = turn.ending
     closed = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]
     text = "Not run: the turn ended first."
     skipped = [
-        ev.ToolFinished(turn_id=turn.id, call_id=call_id, name=opened.call.name, status="cancelled", text=text)
-        for call_id, opened in turn.calls.items()
+        ev.ToolFinished(turn_id=turn.id, call_id=call_id, name=open_call.call.name, status="cancelled", text=text)
+        for call_id, open_call in turn.calls.items()
     ]
     return RecordEvents([*closed, *skipped, ev.TurnEnded(turn_id=turn.id, outcome=outcome, error=error)])
 
@@ -172,40 +174,40 @@ def cost_limit_reason(allowance: Allowance) -> str | None:
     return None
 
 
-def _spent(state: SessionState, turn: Turn) -> tuple[str, str] | None:
+def _limit_reached(state: SessionState, turn: Turn) -> tuple[str, str] | None:
     if turn.limits.max_steps is not None and turn.steps >= turn.limits.max_steps:
         return "max_steps", f"The turn reached its limit of {count(turn.steps, 'step')}."
     return ("max_cost", why) if (why := cost_limit_reason(state.allowance)) else None
 
 
 def _between_steps(state: SessionState, turn: Turn) -> list[ev.Event]:
-    """Ends the turn, or adds what the model must hear first. Empty if the model can be asked now."""
+    """Return the events that end the turn, or that the model must see first. With none, the model is asked."""
 
     def failed(code: str, message: str) -> list[ev.Event]:
         return [ev.TurnEnded(turn_id=turn.id, outcome="failed", error=Failure(code=code, message=message))]
 
     if turn.kind == "compact":
         return [ev.TurnEnded(turn_id=turn.id, outcome="completed")] if turn.is_compacted else []
-    last, spent = state.history[-1], _spent(state, turn)
-    if not spent and (steers := [message for message in state.queue.values() if message.steer]):
-        return [_take(message, turn.id) for message in steers]
+    last, limit_reached = state.history[-1], _limit_reached(state, turn)
+    if not limit_reached and (steers := [message for message in state.queue.values() if message.steer]):
+        return [_deliver(message, turn.id) for message in steers]
     if isinstance(last, Step) and not last.message.calls:
         if last.message.finish == "length":
-            if spent or turn.cut_answers > MAX_CONTINUATIONS:
+            if limit_reached or turn.cut_answers > MAX_CONTINUATIONS:
                 return failed("output_limit", "The answer was cut off at the model's output limit. Ask it to go on.")
-            return [ev.HostNotice(turn_id=turn.id, topic="cut", text=_GO_ON)]
+            return [ev.HostNotice(turn_id=turn.id, topic="cut", text=_CONTINUE)]
         if last.message.finish == "filtered":
             why = f" It says: {one_line(last.message.refusal, MAX_REFUSAL_CHARACTERS)}" if last.message.refusal else ""
             return failed("filtered", f"The provider refused to answer, or cut the answer off.{why}")
         if turn.checked and (faults := "; ".join(turn.checked.faults)):
-            if spent or turn.schema_failures >= MAX_SCHEMA_FAILURES:
+            if limit_reached or turn.schema_failures >= MAX_SCHEMA_FAILURES:
                 tries = count(turn.schema_failures, "attempt")
                 return failed("bad_answer", f"The answer does not fit the output schema after {tries}: {faults}")
             text = f"Your answer does not fit the schema: {faults}\nGive the whole answer again, as JSON alone."
             return [ev.HostNotice(turn_id=turn.id, topic="misfit", text=text)]
         return [ev.TurnEnded(turn_id=turn.id, outcome="completed")]
-    if spent:
-        return [*withdraw_steers(state), *failed(*spent)]
+    if limit_reached:
+        return [*withdraw_steers(state), *failed(*limit_reached)]
     if not isinstance(last, Step) or turn.is_compacted:
         return []
     repeated = repetitions(state.history)

@@ -1,4 +1,4 @@
-"""The addresses of gateways, as people write them."""
+"""Parses the address of a gateway as a person types it."""
 
 import ipaddress
 import re
@@ -11,7 +11,7 @@ _HOST_AND_PORT = re.compile(r"[^/]+:\d+/?")  # a bare word could be a code, whic
 
 
 def gateway_address(written: str) -> str:
-    """The origin, if a code or a token may be sent there. Whatever follows it, such as /mcp or a code, is dropped."""
+    """Return the origin, if it is safe to send a code or token there. Any path, such as /mcp, is dropped."""
     written = written.strip()
     try:
         parts = urlsplit(f"//{written}" if _HOST_AND_PORT.fullmatch(written) else written)
@@ -21,7 +21,7 @@ def gateway_address(written: str) -> str:
             raise ValueError
         if not name.encode("idna"):
             raise ValueError
-    except ValueError:  # it is not repeated, since it may hold a code
+    except ValueError:  # the error does not quote the address, which may hold a code
         raise MoorageError("invalid_request", "That is not an address such as https://box:7420.") from None
     address = f"{scheme}://{parts.netloc.lower()}"
     if scheme == "http" and not is_loopback(name):

@@ -1,14 +1,14 @@
-"""Child agents, as their parent's log knows them."""
+"""A child agent as its parent's log records it."""
 
 from moorage.core.values import BaseEvent, Limits, Settings, Value
 
 
 class Agent(Value, frozen=True, kw_only=True):
-    """A child, by its session's id. `status` is pending (on those that it comes `after`), running or stopping,
-    and then completed, failed or cancelled.
+    """A child agent. `id` is its session's id, and `callId` is the call that spawned it.
 
-    `callId` is the call that spawned it. `cost` and `tokens` include its own children's. One that works on a linked
-    `machine` leaves its changes in the files `patches`, which follow the `earlierPatches` of its earlier results.
+    `status` is pending (while it waits for the agents in `after`), running, stopping, completed, failed or cancelled.
+    `cost` and `tokens` include its own children. A child on a linked `machine` returns its changes in the files
+    `patches`, which come after the `earlierPatches` of its earlier results.
     """
 
     id: str
@@ -38,7 +38,7 @@ class AgentChanged(BaseEvent, frozen=True, kw_only=True, tag="agent.changed"):
 
 
 class AgentAssigned(BaseEvent, frozen=True, kw_only=True, tag="agent.assigned"):
-    """Work for a child agent, which the host now owes to its inbox. The first has the child's `settings`."""
+    """A child agent was given work, which the host must deliver to its inbox. The first also has its `settings`."""
 
     agent_id: str
     message_id: str

@@ -1,4 +1,4 @@
-"""The names that models have learned for our tools and their arguments in other agents.
+"""The names that models have learned in other agents for our tools and their arguments.
 
 Names are compared by their letters and digits alone, so `oldString` needs no entry beside `old_string`.
 """
@@ -45,7 +45,7 @@ TOOLS = _by_spelling(
         "agent_wait": "wait_agent",
     }
 )
-# One tool that reads, creates or edits, by its `command`.
+# Each of these is a single tool whose `command` argument says whether it reads, creates or edits.
 EDITORS = ("strreplaceeditor", "strreplacebasededittool")
 EDITOR_COMMANDS = {"view": "Read", "create": "Write", "str_replace": "Edit"}
 
@@ -96,7 +96,7 @@ ARGUMENTS = {
     }.items()
 }
 
-# These label a call, or ask for what happens anyway. Any other argument that a tool lacks refuses the call.
+# These arguments only label a call, or ask for what happens anyway. Any other unknown one fails the call.
 _LABELS = {
     normalize_name(name) for name in ("description", "explanation", "instruction", "reason", "title", "activeForm")
 }
@@ -150,14 +150,14 @@ def is_ignorable(tool: str, argument: str) -> bool:
 
 
 def suggest_tool(name: str, offered: Iterable[str]) -> str | None:
-    """Which of the offered tools does the work of one that we lack."""
+    """Name an offered tool that can do the work of one that Moorage lacks."""
     offered = list(offered)
     advice = _INSTEAD.get(normalize_name(name), "")
     return advice if re.split("[ ,]", advice)[0] in offered else suggestion(name, offered)
 
 
 def tools_for_family(family: str, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
-    """The tools as this family of models has learned them."""
+    """Rewrite tools with the names and forms that this family of models has learned."""
     offered = []
     for tool in tools:
         names = _OFFERED_NAMES.get(family, {}).get(tool.name)

@@ -1,7 +1,7 @@
-"""Putting a model's call into our own terms.
+"""Translates a model's tool call into Moorage's own tool and argument names.
 
-This happens once, before the call is logged. So rules, hooks, tool lists, undo and recovery know one name for each
-tool. What cannot be translated is left as it is, and the tool then refuses it by name.
+This happens once, before the call is logged, so rules, hooks, tool lists, undo and recovery see one name for each tool.
+Whatever cannot be translated is left as it is, and the tool then refuses it by name.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.text import parse_json
 from moorage.core.values import ToolSpec
 
-MAX_TIMEOUT_IN_SECONDS = 999  # some agents count `timeout` in seconds, and no command is meant to get under one
+MAX_TIMEOUT_IN_SECONDS = 999  # a `timeout` up to this is read as seconds, and a larger one as milliseconds
 
 Json = dict[str, Any]
 
@@ -36,29 +36,29 @@ _KINDS: dict[str, type | tuple[type, ...]] = {
 
 
 def translate(name: str, text: str, specs: Mapping[str, ToolSpec]) -> tuple[str, str]:
-    """Our name for the tool, and its arguments as JSON. `specs` are all the tools that the session knows of."""
-    given = _object(text)
+    """Return our name for the tool, and its arguments as JSON. `specs` are all the tools that the session knows."""
+    given = _parse_object(text)
     if given is None:
-        is_bare_patch = text.lstrip().startswith("*** Begin Patch") and _named(name, specs) == "Edit"
-        return ("Edit", _encoded({"patch": text})) if is_bare_patch else (_named(name, specs), text)
+        is_bare_patch = text.lstrip().startswith("*** Begin Patch") and _tool_name(name, specs) == "Edit"
+        return ("Edit", _to_json({"patch": text})) if is_bare_patch else (_tool_name(name, specs), text)
     arguments = given
-    if _named(name, specs) == CALL_TOOL and isinstance(inner := given.get("name"), str):
+    if _tool_name(name, specs) == CALL_TOOL and isinstance(inner := given.get("name"), str):
         rest = {key: value for key, value in given.items() if key != "name"}
         wrapped = rest["arguments"] or {} if rest.keys() == {"arguments"} else rest
-        written = wrapped if isinstance(wrapped, str) else _encoded(wrapped)
-        if (unwrapped := _object(written)) is None:
-            return _named(inner, specs), written
+        written = wrapped if isinstance(wrapped, str) else _to_json(wrapped)
+        if (unwrapped := _parse_object(written)) is None:
+            return _tool_name(inner, specs), written
         name, arguments = inner, unwrapped
     if normalize_name(name) in EDITORS and (tool := EDITOR_COMMANDS.get(str(arguments.get("command")))):
         name, arguments = tool, {key: value for key, value in arguments.items() if key != "command"}
-    name = _named(name, specs)
+    name = _tool_name(name, specs)
     if spec := specs.get(name):
-        name, arguments = _in_our_terms(spec, arguments)
-    is_unchanged = text.lstrip().startswith("{") and _encoded(arguments) == _encoded(given)
-    return name, text if is_unchanged else _encoded(arguments)
+        name, arguments = _translate_arguments(spec, arguments)
+    is_unchanged = text.lstrip().startswith("{") and _to_json(arguments) == _to_json(given)
+    return name, text if is_unchanged else _to_json(arguments)
 
 
-def _object(text: str) -> Json | None:
+def _parse_object(text: str) -> Json | None:
     with contextlib.suppress(ValueError):
         value = parse_json(text)
         value = parse_json(value) if isinstance(value, str) else value  # some servers encode it twice
@@ -66,11 +66,11 @@ def _object(text: str) -> Json | None:
     return None
 
 
-def _encoded(value: object) -> str:
+def _to_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _named(written: str, specs: Mapping[str, ToolSpec]) -> str:
+def _tool_name(written: str, specs: Mapping[str, ToolSpec]) -> str:
     name = _PREFIX.sub("", written.strip()).partition("<|")[0]
     if name in specs or name.startswith(EXTERNAL_PREFIX):
         return name
@@ -78,13 +78,14 @@ def _named(written: str, specs: Mapping[str, ToolSpec]) -> str:
     return next((own for own in specs if normalize_name(own) == key), None) or TOOLS.get(key, written)
 
 
-def _in_our_terms(spec: ToolSpec, given: Json) -> tuple[str, Json]:
+def _translate_arguments(spec: ToolSpec, given: Json) -> tuple[str, Json]:
     fields = spec.parameters.get("properties", {})
     if spec.name.startswith(EXTERNAL_PREFIX):
-        return spec.name, {key: _decoded(value, fields.get(key, {})) for key, value in given.items()}
-    arguments = _renamed(spec.name, given, fields)
+        return spec.name, {key: _decode_value(value, fields.get(key, {})) for key, value in given.items()}
+    arguments = _rename_arguments(spec.name, given, fields)
     arguments = {
-        key: _listed(_decoded(value, fields.get(key, {})), fields.get(key, {})) for key, value in arguments.items()
+        key: _wrap_in_list(_decode_value(value, fields.get(key, {})), fields.get(key, {}))
+        for key, value in arguments.items()
     }
     if convert := _CONVERSIONS.get(spec.name):
         convert(arguments)
@@ -93,7 +94,7 @@ def _in_our_terms(spec: ToolSpec, given: Json) -> tuple[str, Json]:
     return spec.name, arguments
 
 
-def _renamed(tool: str, given: Json, fields: Mapping[str, object]) -> Json:
+def _rename_arguments(tool: str, given: Json, fields: Mapping[str, object]) -> Json:
     ours = ARGUMENTS.get(tool, {}) | {normalize_name(name): name for name in fields}
     renamed = {key: value for key, value in given.items() if key in fields and value is not None}
     for key, value in given.items():
@@ -108,8 +109,8 @@ def _renamed(tool: str, given: Json, fields: Mapping[str, object]) -> Json:
     return {key: renamed[key] for key in (*given, *renamed) if key in renamed}
 
 
-def _decoded(value: object, field: Json) -> object:
-    """A value that was written as JSON text, where the schema wants another type."""
+def _decode_value(value: object, field: Json) -> object:
+    """Parse a value that was sent as JSON text where the schema wants another type."""
     kind = _KINDS.get(str(field.get("type")))
     if kind and isinstance(value, str):
         with contextlib.suppress(ValueError):
@@ -119,13 +120,13 @@ def _decoded(value: object, field: Json) -> object:
     return value
 
 
-def _listed(value: object, field: Json) -> object:
-    """One item, where the schema wants a list of them."""
+def _wrap_in_list(value: object, field: Json) -> object:
+    """Wrap a single item where the schema wants a list."""
     item = {"string": str, "object": dict}.get(field.get("items", {}).get("type"))
     return [value] if item and value and isinstance(value, item) else value
 
 
-def _read(arguments: Json) -> None:
+def _convert_read(arguments: Json) -> None:
     match arguments.get("view_range"):
         case [int(first), int(last)] if not {"offset", "end_line"} & arguments.keys():
             del arguments["view_range"]
@@ -139,8 +140,8 @@ def _read(arguments: Json) -> None:
         arguments["pages"] = str(arguments["pages"])
 
 
-def _write(arguments: Json) -> None:
-    """A list may be meant as lines, unless the file is JSON."""
+def _convert_write(arguments: Json) -> None:
+    """Turn structured content into text. A list counts as JSON only in a JSON file, since it may be meant as lines."""
     content = arguments.get("content")
     is_json = str(arguments.get("path")).lower().endswith((".json", ".ipynb"))
     if isinstance(content, dict) or (is_json and isinstance(content, list)):
@@ -149,19 +150,19 @@ def _write(arguments: Json) -> None:
         arguments["content"] = str(content)
 
 
-def _edit(arguments: Json) -> None:
+def _convert_edit(arguments: Json) -> None:
     if arguments.get("expected_replacements") == 1:
         del arguments["expected_replacements"]
     if isinstance(edits := arguments.get("edits"), list):
-        arguments["edits"] = [_renamed("Edit", edit, {}) if isinstance(edit, dict) else edit for edit in edits]
+        arguments["edits"] = [_rename_arguments("Edit", edit, {}) if isinstance(edit, dict) else edit for edit in edits]
 
 
-def _grep(arguments: Json) -> None:
+def _convert_grep(arguments: Json) -> None:
     if isinstance(arguments.get("case_sensitive"), bool) and "ignore_case" not in arguments:
         arguments["ignore_case"] = not arguments.pop("case_sensitive")
 
 
-def _bash(arguments: Json) -> None:
+def _convert_bash(arguments: Json) -> None:
     match arguments.get("command"):
         case ["bash" | "/bin/bash" | "sh" | "/bin/sh", "-c" | "-lc", str(script)]:
             arguments["command"] = script
@@ -171,7 +172,7 @@ def _bash(arguments: Json) -> None:
             arguments["command"] = shlex.join(words)
         case _:
             pass
-    timeout = _decoded(arguments.get("timeout"), {"type": "number"})
+    timeout = _decode_value(arguments.get("timeout"), {"type": "number"})
     if isinstance(timeout, int | float) and "timeout_ms" not in arguments:
         del arguments["timeout"]
         arguments["timeout_ms"] = round(timeout * 1000 if 0 <= timeout <= MAX_TIMEOUT_IN_SECONDS else timeout)
@@ -182,7 +183,7 @@ def _bash(arguments: Json) -> None:
             arguments["needs"] = ["unsandboxed"]
 
 
-def _spawn(arguments: Json) -> None:
+def _convert_spawn(arguments: Json) -> None:
     if arguments.get("preset") in ("general-purpose", "general", "default"):
         del arguments["preset"]
     if arguments.get("isolation") == "worktree":
@@ -190,7 +191,7 @@ def _spawn(arguments: Json) -> None:
 
 
 def _patch_in(arguments: Json) -> Json | None:
-    """The arguments for Edit, if the whole of this command is one `apply_patch`."""
+    """Return the arguments for Edit, if this whole command is one `apply_patch`."""
     command = arguments.get("command")
     if not (isinstance(command, str) and (found := _PATCH_COMMAND.fullmatch(command))):
         return None
@@ -200,17 +201,17 @@ def _patch_in(arguments: Json) -> Json | None:
     return patch | ({"workdir": arguments["workdir"]} if arguments.get("workdir") else {})
 
 
-# An argument, the value with which it asks to leave the sandbox, and the value with which it does not.
+# Each row has an argument, the value that asks to leave the sandbox, and the value that does not.
 _ESCALATIONS = (
     ("dangerouslyDisableSandbox", True, False),
     ("with_escalated_permissions", True, False),
     ("sandbox_permissions", "require_escalated", "use_default"),
 )
 _CONVERSIONS: dict[str, Callable[[Json], None]] = {
-    "Read": _read,
-    "Write": _write,
-    "Edit": _edit,
-    "Grep": _grep,
-    "Bash": _bash,
-    "agent_spawn": _spawn,
+    "Read": _convert_read,
+    "Write": _convert_write,
+    "Edit": _convert_edit,
+    "Grep": _convert_grep,
+    "Bash": _convert_bash,
+    "agent_spawn": _convert_spawn,
 }

@@ -1,6 +1,6 @@
-"""What a client's command adds to the log, or why it is refused.
+"""Turns a client's command into events, or refuses it.
 
-Each runs while the session is locked, so what it checked still holds when its events are committed.
+Each function runs while the session is locked, so what it checked still holds when its events are committed.
 """
 
 from collections.abc import Iterable
@@ -60,8 +60,8 @@ def withdraw(state: SessionState, message_id: str) -> list[ev.Event]:
     return events
 
 
-def stop(state: SessionState, turn_id: str | None, withdraw_queued: bool) -> list[ev.Event]:
-    """Stopping a turn that has ended changes nothing: completion may win the race."""
+def stop(state: SessionState, turn_id: str | None, *, withdraw_queued: bool) -> list[ev.Event]:
+    """Stopping a turn that has already ended changes nothing, since the turn may finish just before the stop."""
     if turn_id in state.queue:
         return withdraw(state, turn_id)
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue if withdraw_queued]
@@ -123,19 +123,19 @@ def configure(state: SessionState, settings: Settings) -> list[ev.Event]:
 
 
 def turns_to_undo(state: SessionState, wanted: int, *, is_redo: bool, first: str | None = None) -> list[UndoPoint]:
-    """The turns, in the order in which they are taken. With `first`, that must be the first of them."""
+    """Return the turns in the order in which they are undone or redone. If `first` is given, it must be the first."""
     require_idle(state.id, state.work_status)
-    marks, verb = (state.redoable, "redo") if is_redo else (state.undoable, "undo")
-    if not marks:
+    points, verb = (state.redoable, "redo") if is_redo else (state.undoable, "undo")
+    if not points:
         raise MoorageError("not_found", f"Session {state.id} has nothing to {verb}.")
-    if wanted > len(marks):
-        raise MoorageError("not_found", f"Session {state.id} has only {count(len(marks), 'turn')} to {verb}.")
-    if first not in (None, marks[-1].turn_id):
+    if wanted > len(points):
+        raise MoorageError("not_found", f"Session {state.id} has only {count(len(points), 'turn')} to {verb}.")
+    if first not in (None, points[-1].turn_id):
         raise MoorageError("stale_revision", f"Session {state.id} has moved on since the preview. Look at it again.")
-    return marks[::-1][:wanted]
+    return points[::-1][:wanted]
 
 
-def archive(state: SessionState, archived: bool) -> list[ev.Event]:
+def archive(state: SessionState, *, archived: bool) -> list[ev.Event]:
     if archived:
         require_idle(state.id, state.work_status)
     changed = [ev.SessionArchived(archived=archived)] if archived != state.archived else []

@@ -1,8 +1,8 @@
-"""How to make a history fit its room.
+"""Plans how to shrink a history until it fits its room in the context window.
 
-Any change to the history costs the provider's cache, so changes are rare and large: each must bring the
-history down to half of its room. Hiding old tool output is tried first, because it needs no model and loses
-least. Otherwise all but the latest entries give way to a summary.
+Any change to the history invalidates the provider's cache, so changes are rare and large: each must bring the history
+down to half of its room. Hiding old tool output is tried first, because that needs no model and loses least. Otherwise
+all but the latest entries are replaced by a summary.
 """
 
 import re
@@ -22,7 +22,7 @@ MAX_KEPT_TOKENS = 20_000
 MAX_REPLACEMENT_TOKENS = 12_000
 MIN_CLIP_CHARACTERS = 400
 MIN_WORTH_REPLACING_TOKENS = 150
-MAX_REAL_SCALE = 2  # what the provider counts beyond this is not in the text, so a summary is free of it
+MAX_REAL_SCALE = 2  # tokens that the provider counts beyond this factor are not in the text, so a summary sheds them
 LISTED_CALLS = 30
 
 SUMMARY_SYSTEM = """\
@@ -36,7 +36,7 @@ _MESSAGES = "The user's latest messages from that part:"
 
 
 class CompactionPlan(Struct, frozen=True):
-    """`event` is complete if `old` is empty. Otherwise it needs a text of up to `budget` tokens in their place."""
+    """If `old` is empty, `event` is complete. Otherwise `old` needs a summary of up to `budget` tokens."""
 
     event: ev.HistoryCompacted
     old: Sequence[HistoryEntry] = ()
@@ -47,19 +47,19 @@ class CompactionPlan(Struct, frozen=True):
 def plan(
     history: list[HistoryEntry], room: int, turn_id: str, *, scale: float = 1, everything: bool = False
 ) -> CompactionPlan | None:
-    """None if nothing would make it much smaller. The provider counts `scale` tokens for each that we estimate."""
+    """Return None if nothing would shrink the history much. `scale` is the provider's token count over our estimate."""
     sizes = [entry_tokens(entry) for entry in history]
     unseen = len(history) if everything else _first_unseen(history, turn_id)
-    cut = _cut(sizes, unseen, 0 if everything else min(room // 4, MAX_KEPT_TOKENS))
+    cut = _cut_index(sizes, unseen, 0 if everything else min(room // 4, MAX_KEPT_TOKENS))
     event = ev.HistoryCompacted(turn_id=turn_id, method="hide", through_seq=0, size_before=sum(sizes))
     if unseen < len(history) and isinstance(last := history[unseen], Step) and sizes[unseen] > room // 2:
         share = room // 3 * BYTES_PER_TOKEN // max(1, len(last.results))
         event = replace(event, clip_to=max(MIN_CLIP_CHARACTERS, share))
-        if _size([last], event) > room * 3 // 4:  # its own text or arguments are too large to keep
+        if _size_after([last], event) > room * 3 // 4:  # its own text or arguments are too large to keep
             cut = unseen + 1
     old = history[:cut]
     event = replace(event, through_seq=max(map(seq_of, old), default=0))
-    hidden = replace(event, size_after=_size(history, event))
+    hidden = replace(event, size_after=_size_after(history, event))
     replaceable = sum(
         size for entry, size in zip(old, sizes, strict=False) if not isinstance(entry, ev.HistoryCompacted)
     )
@@ -72,7 +72,7 @@ def plan(
 
 
 def _first_unseen(history: list[HistoryEntry], turn_id: str) -> int:
-    """Where this turn's latest results and messages begin. The model must read those before they can go."""
+    """Return where this turn's latest results and messages begin. They must stay until the model has read them."""
     for index in reversed(range(len(history))):
         entry = history[index]
         if isinstance(entry, Step):
@@ -82,31 +82,31 @@ def _first_unseen(history: list[HistoryEntry], turn_id: str) -> int:
     return 0
 
 
-def _cut(sizes: list[int], unseen: int, keep: int) -> int:
+def _cut_index(sizes: list[int], unseen: int, keep: int) -> int:
     cut, kept = unseen, sum(sizes[unseen:])
     while cut and kept + sizes[cut - 1] <= keep:
         cut, kept = cut - 1, kept + sizes[cut - 1]
     return cut
 
 
-def _size(history: list[HistoryEntry], event: ev.HistoryCompacted) -> int:
+def _size_after(history: list[HistoryEntry], event: ev.HistoryCompacted) -> int:
     return sum(map(entry_tokens, compact(history, event)))
 
 
 def summary_prompt(old: Sequence[HistoryEntry], tokens: int) -> str:
-    """The old entries as plain text that fits: long items are cut first, and then the middle of the whole."""
-    items, limit = list(_items(old)), tokens * BYTES_PER_TOKEN
+    """Render the old entries as text that fits. Long items are cut first, and then the middle of the whole."""
+    items, limit = list(_transcript_items(old)), tokens * BYTES_PER_TOKEN
     cap = max(map(len, items), default=0)
     while cap > MIN_CLIP_CHARACTERS and sum(min(len(item), cap) for item in items) > limit:
         cap //= 2
-    return _fit("\n\n".join(head_and_tail(item, cap) for item in items), tokens)
+    return _truncate("\n\n".join(head_and_tail(item, cap) for item in items), tokens)
 
 
 def _is_prompt(entry: HistoryEntry) -> TypeGuard[ev.UserMessage]:
     return isinstance(entry, ev.UserMessage) and entry.origin in PROMPT_ORIGINS
 
 
-def _items(entries: Sequence[HistoryEntry]) -> Iterator[str]:
+def _transcript_items(entries: Sequence[HistoryEntry]) -> Iterator[str]:
     for entry in entries:
         if is_amendment(entry):
             continue
@@ -121,37 +121,39 @@ def _items(entries: Sequence[HistoryEntry]) -> Iterator[str]:
 
 
 def conclude(planned: CompactionPlan, history: list[HistoryEntry], summary: str | None) -> ev.HistoryCompacted:
-    """With no usable summary the history is trimmed, and only what the host itself can carry over is left."""
+    """Complete the planned event. With no usable summary, only the earlier notes, calls and prompts are kept."""
     summary = "" if summary is None or _REFUSAL.match(summary) else summary.strip()
     earlier = next((entry for entry in planned.old if isinstance(entry, ev.HistoryCompacted)), None)
     said = [*(earlier.said if earlier else ()), *(entry.text for entry in planned.old if _is_prompt(entry))]
-    carried = _latest(said, planned.budget // 2)
+    carried = _latest_that_fit(said, planned.budget // 2)
     left = planned.budget - sum(map(text_tokens, carried))
     steps = [entry for entry in planned.old if isinstance(entry, Step)]
     calls = [f"{c.name} {one_line(c.arguments, 120)}: {s.results[c.id].status}" for s in steps for c in s.message.calls]
-    notes = _fit(summary or (earlier.notes if earlier else ""), max(left * 3 // 4, MIN_WORTH_REPLACING_TOKENS // 3))
-    listed = _latest(calls[-LISTED_CALLS:], left - text_tokens(notes), whole=True)
+    notes = _truncate(
+        summary or (earlier.notes if earlier else ""), max(left * 3 // 4, MIN_WORTH_REPLACING_TOKENS // 3)
+    )
+    listed = _latest_that_fit(calls[-LISTED_CALLS:], left - text_tokens(notes), whole=True)
     sections = [_OPENING, notes, "\n".join(["The latest calls:", *listed]) if listed else ""]
     sections += [_MESSAGES, *(f"<user>\n{text}\n</user>" for text in carried)] if carried else []
     method = "summary" if summary else "trim"
     event = replace(planned.event, method=method, text="\n\n".join(filter(None, sections)), notes=notes, said=carried)
-    after = _size(history, event)
+    after = _size_after(history, event)
     is_no_gain = after >= event.size_before * max(1, planned.scale / MAX_REAL_SCALE)
     if is_no_gain:
         return replace(planned.event, through_seq=0, clip_to=None, size_after=event.size_before)
     return replace(event, size_after=after)
 
 
-def _latest(texts: Sequence[str], tokens: int, *, whole: bool = False) -> tuple[str, ...]:
-    """The last texts that fit. Unless `whole`, the very last is cut to fit, since it is the job in hand."""
+def _latest_that_fit(texts: Sequence[str], tokens: int, *, whole: bool = False) -> tuple[str, ...]:
+    """Return the last texts that fit. Unless `whole`, the very last is cut to fit, since it is the current task."""
     kept: list[str] = []
     for text in reversed(texts):
-        text = text if kept or whole else _fit(text, max(tokens, MIN_WORTH_REPLACING_TOKENS // 3))
+        text = text if kept or whole else _truncate(text, max(tokens, MIN_WORTH_REPLACING_TOKENS // 3))
         if (tokens := tokens - text_tokens(text)) < 0 and (kept or whole):
             break
         kept.append(text)
     return tuple(reversed(kept))
 
 
-def _fit(text: str, tokens: int) -> str:
+def _truncate(text: str, tokens: int) -> str:
     return head_and_tail(text, max(2, len(text) * tokens // text_tokens(text)))

@@ -1,4 +1,4 @@
-"""What a fork or an import adds to the log that it copied."""
+"""Builds the events that a fork or an import appends to the log that it copied."""
 
 from msgspec.structs import replace
 
@@ -12,22 +12,22 @@ from moorage.core.state import SessionState
 
 
 def close_copy(state: SessionState) -> list[ev.Event]:
-    """Ends what was open where a copy was cut. The original goes on with that work, so the copy must not."""
+    """End the work that was open when the copy was made. The original continues it, so the copy must not."""
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue]
-    events += [*cancel_interactions(state), *cancel_cards(state), *_disown(state)]
+    events += [*cancel_interactions(state), *cancel_cards(state), *_close_background_work(state)]
     if turn := state.turn:
         if turn.request:
             events.append(ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status="interrupted"))
         text = "The outcome is unknown: this session was copied before the call had finished."
         events += [
-            ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status="unknown", text=text)
-            for key, held in turn.calls.items()
+            ev.ToolFinished(turn_id=turn.id, call_id=key, name=open_call.call.name, status="unknown", text=text)
+            for key, open_call in turn.calls.items()
         ]
         events.append(ev.TurnEnded(turn_id=turn.id, outcome="cancelled"))
     return events
 
 
-def _disown(state: SessionState) -> list[ev.Event]:
+def _close_background_work(state: SessionState) -> list[ev.Event]:
     events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.relayed]
     events += [ErrandFinished(errand_id=key, status="unknown") for key in state.host_commands]
     events += close_side_requests(state.side_requests.values(), "interrupted")

@@ -1,7 +1,7 @@
-"""Telling a credential from an ordinary setting, by its name and by its form.
+"""Tells a credential from an ordinary setting, by its name and by its form.
 
-What is found is given as *masks*: texts that `text.mask` takes out. A value that could pass for an ordinary word is
-masked only after the text that names it, and its mask is that text, a NUL and the value.
+The results are *masks*: strings that `text.mask` hides. A value that could be an ordinary word is hidden only where it
+follows the text that names it. Its mask is then that text, a NUL and the value.
 """
 
 import json
@@ -9,23 +9,23 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote, unquote
 
-MIN_BARE_CHARACTERS = 8  # of a value that is masked wherever it stands
-MIN_PLAIN_CHARACTERS = 16  # the same, if it has only small letters
+MIN_BARE_CHARACTERS = 8  # a value at least this long is masked wherever it appears
+MIN_PLAIN_CHARACTERS = 16  # the same limit, for a value that looks like a plain word or number
 MAX_VALUE_CHARACTERS = 1 << 16
 
 _SECRET_WORD = re.compile(r"\w*(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|APIKEY|CREDENTIALS?)|PASS|WEBHOOK")
 _SECRET_ENDINGS = frozenset(
     ("KEY", "KEYS", "PWD", "PW", "AUTH", "AUTHORIZATION", "PAT", "SALT", "COOKIE", "DSN", "JWT")
 )
-_ABOUT_A_SECRET = frozenset(
+_METADATA_ENDINGS = frozenset(
     """
     ALGORITHM ARN CMD COMMAND COUNT DIR ENABLED ENDPOINT ENV EXPIRES EXPIRY FILE HEADER HELPER HOST ID LENGTH LIFETIME
     LIMIT METHOD MINUTES MODE NAME PATH PORT PREFIX PROVIDER REGION SECONDS SOCK STORE TIMEOUT TTL TYPE URI URL USER
     USERNAME VERSION
     """.split()  # noqa: SIM905
 )
-_NEVER = re.compile(r"PWD|GIT_CONFIG_KEY_\d+|.*PUBLI(C|SHABLE).*")
-_NO_SECRET = re.compile(
+_NEVER_SECRET = re.compile(r"PWD|GIT_CONFIG_KEY_\d+|.*PUBLI(C|SHABLE).*")
+_PLACEHOLDER = re.compile(
     r"(?i)true|false|yes|no|on|off|none|null|[\d.]{0,5}|\$[\w{(].*|<.*>|\[.*\]|(your|my|replace|insert|enter)[-_ ].*"
     r"|change[-_ ]?(me|it|this).*|x+|\*+|todo|dummy|example|placeholder|test|dev|secret|password|postgres|root|admin"
     r"|ollama|lm-studio|empty"
@@ -49,20 +49,20 @@ _NAMES_A_SERVER = re.compile(r"(?i).*(index|registry|proxy|mirror).*")
 
 def is_secret_name(name: str) -> bool:
     words = re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
-    if not words or _NEVER.fullmatch(name.upper()):
+    if not words or _NEVER_SECRET.fullmatch(name.upper()):
         return False
-    if words[-1] in _ABOUT_A_SECRET:
+    if words[-1] in _METADATA_ENDINGS:
         return "WEBHOOK" in words and words[-1] == "URL"
     return words[-1] in _SECRET_ENDINGS or any(map(_SECRET_WORD.fullmatch, words))
 
 
-def masks_of(name: str, value: str, lead: str = "") -> set[str]:
-    """For one setting. `lead` is what its file has before the value, from the name on. Empty if it is no secret."""
+def masks_of(name: str, value: str, prefix: str = "") -> set[str]:
+    """Return the masks for one setting, if it is a secret. `prefix` is its file's text from the name to the value."""
     value = value.strip()[:MAX_VALUE_CHARACTERS].replace("\0", "")
     found = masks_by_form(value)
     is_path = _PATH.fullmatch(value) and not _RANDOM.search(value)
     if is_secret_name(name) and not is_path:
-        found |= _masks(value, f"{name}=", lead)
+        found |= _masks(value, f"{name}=", prefix)
     return found
 
 
@@ -71,8 +71,8 @@ def masks_by_form(text: str) -> set[str]:
     for key in _PRIVATE_KEY.finditer(text):
         found |= set(re.findall(r"[A-Za-z\d+/=]{16,}", key[1].replace("\\n", "\n")))
     for pattern in (_LOGIN, _SETTING, _HEADER):
-        for lead, value in pattern.findall(text):
-            found |= _masks(value, lead.lstrip()) | _masks(unquote(value))
+        for prefix, value in pattern.findall(text):
+            found |= _masks(value, prefix.lstrip()) | _masks(unquote(value))
     return found
 
 
@@ -81,24 +81,24 @@ def masks_in(environment: Mapping[str, str]) -> set[str]:
 
 
 def longest_first(masks: Iterable[str]) -> list[str]:
-    """So that a secret which holds another is taken out whole."""
+    """Sort masks so that a secret which contains another is hidden whole."""
     return sorted(set(masks), key=lambda mask: (-len(mask), mask))
 
 
 def without_secret(name: str, value: str) -> str | None:
-    """What a command gets in a secret variable's place, if anything."""
+    """Return the value that a command gets in place of a secret variable, or None to leave it unset."""
     if name.startswith("GIT_CONFIG_VALUE_"):  # git refuses to start if one is missing
         return ""
     bare = re.sub(r"://[^\s/]*@", "://", value)
     return bare if _NAMES_A_SERVER.fullmatch(name) and not masks_of(name, bare) else None
 
 
-def _masks(value: str, *leads: str) -> set[str]:
-    if _NO_SECRET.fullmatch(value):
+def _masks(value: str, *prefixes: str) -> set[str]:
+    if _PLACEHOLDER.fullmatch(value):
         return set()
     is_plain = re.fullmatch(r"[a-z_. -]+|[A-Z_]+|\d+", value)
     if len(value) < (MIN_PLAIN_CHARACTERS if is_plain else MIN_BARE_CHARACTERS):
-        return {f"{lead}\0{value}" for lead in leads if lead}
-    # Read numbers a file's lines, so each line of a long value must be known by itself.
+        return {f"{prefix}\0{value}" for prefix in prefixes if prefix}
+    # The Read tool numbers a file's lines, so each line of a long value needs a mask of its own.
     lines = {line.strip() for line in value.split("\n") if re.search(r"[\w+/=]{24}", line)}
     return {value, json.dumps(value)[1:-1], quote(value, safe="", errors="surrogateescape"), *lines}

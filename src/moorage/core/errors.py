@@ -1,3 +1,6 @@
+"""The error that clients and users see."""
+
+
 class MoorageError(Exception):
     """A refusal or failure with a stable `code` for programs and a `message` for people."""
 

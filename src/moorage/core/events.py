@@ -1,4 +1,4 @@
-"""Everything that can happen in a session. The log is a gapless sequence of these."""
+"""The kernel's events. A session's log is a gapless sequence of these and of the features' events."""
 
 from typing import Annotated, Any, get_args
 
@@ -30,7 +30,7 @@ from moorage.core.values import (
 
 
 class SessionCreated(BaseEvent, frozen=True, kw_only=True, tag="session.created"):
-    """The first event of every session. A child agent's has its `parentId`, and its name as `title`."""
+    """The first event of every session. For a child agent, `parentId` is set and `title` is its name."""
 
     cwd: str
     settings: Settings
@@ -46,21 +46,22 @@ class SessionConfigured(BaseEvent, frozen=True, kw_only=True, tag="session.confi
 
 
 class SessionArchived(BaseEvent, frozen=True, kw_only=True, tag="session.archived"):
-    """The session left the list, or came back to it."""
+    """The session was archived, which hides it from the list, or was unarchived."""
 
     archived: bool
 
 
 class SessionSnoozed(BaseEvent, frozen=True, kw_only=True, tag="session.snoozed"):
-    """The session left the list until this Unix time or, with none, came back."""
+    """The session is hidden from the list until this Unix time. If `until` is null, the snooze has ended."""
 
     until: float | None
 
 
 class ContextSet(BaseEvent, frozen=True, kw_only=True, tag="context.set"):
-    """The system prompt and tools from here on. The prompt's parts have `partLengths`, and a blank line between them.
+    """The system prompt and tools were set. The prompt's parts have `partLengths`, and blank lines separate them.
 
-    They open every request unless `isAppended`. Then a notice tells the model what changed, until the next compaction.
+    They start every later request, unless `isAppended`. In that case a notice tells the model what changed, and
+    requests keep their old start until the next compaction.
     """
 
     system: str
@@ -84,7 +85,7 @@ class MessageWithdrawn(BaseEvent, frozen=True, kw_only=True, tag="message.withdr
 class TurnStarted(BaseEvent, frozen=True, kw_only=True, tag="turn.started"):
     """A turn began. Its first message follows in the same commit, unless its `kind` is compact.
 
-    One of the kind continuation was opened by news from the host, and stays within the last prompt's limits.
+    A turn of the kind continuation was started by a message from the host, and keeps the last prompt's limits.
     """
 
     turn_id: str
@@ -93,7 +94,7 @@ class TurnStarted(BaseEvent, frozen=True, kw_only=True, tag="turn.started"):
 
 
 class UserMessage(BaseEvent, frozen=True, kw_only=True, tag="user.message"):
-    """A message left the inbox and joined the conversation. Only with the `origin` user did a person write it."""
+    """A message left the inbox and joined the conversation. A person wrote it only if its `origin` is user."""
 
     turn_id: str
     message_id: str
@@ -103,7 +104,7 @@ class UserMessage(BaseEvent, frozen=True, kw_only=True, tag="user.message"):
 
 
 class HostNotice(BaseEvent, frozen=True, kw_only=True, tag="host.notice"):
-    """The host told the model something. `topic` is date, repetition, tasks, memory or the like."""
+    """The host told the model something. `topic` says what about, such as date or repetition."""
 
     turn_id: str
     topic: str
@@ -118,11 +119,11 @@ class HostWarning(BaseEvent, frozen=True, kw_only=True, tag="host.warning"):
 
 
 class HistoryCompacted(BaseEvent, frozen=True, kw_only=True, tag="history.compacted"):
-    """Later requests are shorter. The log itself is unchanged.
+    """The history was compacted, so later requests are shorter. The log itself is unchanged.
 
-    The `method` hide drops the tool output up to `throughSeq`. With summary or trim, `text` stands for all up to
-    there; `notes` and `said` are the parts of it that the next compaction carries on. Results after that point
-    are cut to `clipTo` characters. The sizes are estimates of the history, in tokens.
+    If `method` is hide, tool output up to `throughSeq` is dropped. If it is summary or trim, `text` replaces everything
+    up to there, and `notes` and `said` are the parts of it that the next compaction keeps. Later results are cut to
+    `clipTo` characters. The sizes are estimates of the history, in tokens.
     """
 
     turn_id: str
@@ -152,11 +153,11 @@ class ModelRequested(BaseEvent, frozen=True, kw_only=True, tag="model.requested"
 
 
 class ModelFinished(BaseEvent, frozen=True, kw_only=True, tag="model.finished"):
-    """A request ended as ok, failed, aborted (by a stop) or interrupted (by the host's end).
+    """A request ended as ok, failed, aborted (by a stop) or interrupted (because the host ended).
 
-    The text that it streamed is kept only if it has a message. `retryAt` says when a failed one is tried again,
-    and `fallback` with which other model. `cost` is in US dollars, and null if it is unknown. `quirks` hold for
-    this model from now on.
+    Its streamed text is kept only if an assistant message follows. `retryAt` says when a failed request is retried, and
+    `fallback` names the other model that is then used. `cost` is in US dollars, or null if it is unknown. `quirks`
+    apply to this model from now on.
     """
 
     turn_id: str
@@ -171,9 +172,9 @@ class ModelFinished(BaseEvent, frozen=True, kw_only=True, tag="model.finished"):
 
 
 class AssistantMessage(BaseEvent, frozen=True, kw_only=True, tag="assistant.message"):
-    """The model's whole reply. `finish` is stop, length or filtered, or stopped for as much as came before a stop.
+    """The model's complete reply. `finish` is stop, length or filtered, or stopped if a stop cut the reply short.
 
-    `replay` goes back to this model alone. `refusal` is the provider's explanation of a filtered reply.
+    `replay` is data that is sent back only to this model. `refusal` is the provider's explanation of a filtered reply.
     """
 
     turn_id: str
@@ -196,7 +197,7 @@ class AnswerChecked(BaseEvent, frozen=True, kw_only=True, tag="answer.checked"):
 
 
 class ToolDispatched(BaseEvent, frozen=True, kw_only=True, tag="tool.dispatched"):
-    """A call is about to run. `intent` is what its tool needs in order to settle it after a crash."""
+    """A call is about to run. `intent` is what its tool needs in order to finish it after a crash."""
 
     turn_id: str
     call_id: str
@@ -206,10 +207,10 @@ class ToolDispatched(BaseEvent, frozen=True, kw_only=True, tag="tool.dispatched"
 
 
 class ToolFinished(BaseEvent, frozen=True, kw_only=True, tag="tool.finished"):
-    """The one result of a call: ok, error, denied, cancelled or unknown. The model is not sent `diff`.
+    """A call's only result: ok, error, denied, cancelled or unknown. `diff` is not sent to the model.
 
-    `loaded` names the group of tools that the call brought in. `seen` is what it let the model know of a file, and
-    `alsoSeen` of any others.
+    `loaded` names the group of tools that the call loaded. `seen` says what the call showed the model of a file, and
+    `alsoSeen` says the same of any other files.
     """
 
     turn_id: str
@@ -225,26 +226,26 @@ class ToolFinished(BaseEvent, frozen=True, kw_only=True, tag="tool.finished"):
 
 
 class ShellMoved(BaseEvent, frozen=True, kw_only=True, tag="shell.moved"):
-    """The model's commands start in this `folder` from now on or, with none, in the workspace."""
+    """The model's commands start in this `folder` from now on. If it is null, they start in the workspace."""
 
     folder: str | None
 
 
 class InteractionOpened(BaseEvent, frozen=True, kw_only=True, tag="interaction.opened"):
-    """The session needs a person."""
+    """The session needs an answer from a person."""
 
     interaction: Interaction
 
 
 class InteractionClosed(BaseEvent, frozen=True, kw_only=True, tag="interaction.closed"):
-    """An interaction was answered or, with no answer, cancelled."""
+    """An interaction was answered. If `answer` is null, it was cancelled."""
 
     interaction_id: str
     answer: Answer | None
 
 
 class CheckpointTaken(BaseEvent, frozen=True, kw_only=True, tag="checkpoint.taken"):
-    """Recording a turn's file changes began or ended: `when` is before or after. With no `tree`, it failed."""
+    """Recording a turn's file changes began or ended: `when` is before or after. If `tree` is null, it failed."""
 
     turn_id: str
     when: str
@@ -252,14 +253,14 @@ class CheckpointTaken(BaseEvent, frozen=True, kw_only=True, tag="checkpoint.take
 
 
 class TurnUndone(BaseEvent, frozen=True, kw_only=True, tag="turn.undone"):
-    """A turn's changes and conversation were taken back or, with `isRedo`, put back."""
+    """A turn's file changes and messages were undone or, if `isRedo`, redone."""
 
     turn_id: str
     is_redo: bool = False
 
 
 class TurnStopping(BaseEvent, frozen=True, kw_only=True, tag="turn.stopping"):
-    """The turn must end, as soon as its open calls are settled."""
+    """The turn will end as soon as its open calls have results."""
 
     turn_id: str
     outcome: Outcome
@@ -267,13 +268,13 @@ class TurnStopping(BaseEvent, frozen=True, kw_only=True, tag="turn.stopping"):
 
 
 class WorkStopped(BaseEvent, frozen=True, kw_only=True, tag="work.stopped"):
-    """All work between turns is to stop, that of child agents included. `withJobs`, so are background commands."""
+    """All work between turns must stop, including that of child agents. If `withJobs`, background commands stop too."""
 
     with_jobs: bool = False
 
 
 class TurnEnded(BaseEvent, frozen=True, kw_only=True, tag="turn.ended"):
-    """The one end of a turn."""
+    """A turn ended. Each turn has exactly one of these events."""
 
     turn_id: str
     outcome: Outcome
@@ -281,7 +282,7 @@ class TurnEnded(BaseEvent, frozen=True, kw_only=True, tag="turn.ended"):
 
 
 class UnknownEvent(Struct, frozen=True, kw_only=True):
-    """An event of a newer host, or of a feature that this process does not have. `data` is the whole of it."""
+    """An event from a newer host, or from a feature that this process lacks. `data` is the whole event."""
 
     seq: int
     type: str
@@ -331,7 +332,7 @@ Event = KernelEvent | FeatureEvent | UnknownEvent
 
 
 def is_progress(event: Event) -> bool:
-    """Whether the work moved on. Asking the model again after a crash does not count."""
+    """Whether the event shows that work advanced. Asking the model again after a crash does not count."""
     if isinstance(event, FeatureEvent):
         return event.is_progress
     return isinstance(event, AssistantMessage | ToolFinished | HistoryCompacted | TurnEnded | ErrandFinished)

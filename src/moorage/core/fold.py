@@ -1,7 +1,7 @@
-"""Folding events into a session's state.
+"""Folds events into a session's state.
 
-`apply` is the only thing that changes a `SessionState`, and it is given only the log's events, in order. So a state
-that is rebuilt after a crash equals the one that was lost, as of its last write.
+Only `apply` changes a `SessionState`, and it receives only the log's events, in order. So the state that is rebuilt
+after a crash equals the lost one, as of its last write.
 """
 
 from itertools import takewhile
@@ -126,11 +126,11 @@ def _apply_history_event(state: SessionState, event: ev.Event) -> None:
                 state.snoozed_until = None
                 state.cards = {key: replace(card, is_noticed=True) for key, card in state.cards.items()}
             elif event.origin == "job":
-                told = (job for job in state.jobs.values() if job.notice_id == event.message_id)
-                state.jobs |= {job.id: replace(job, is_seen=True) for job in told}
+                reported = (job for job in state.jobs.values() if job.notice_id == event.message_id)
+                state.jobs |= {job.id: replace(job, is_seen=True) for job in reported}
         case ev.HostNotice() if is_amendment(event) and (step := _unsent_step(state)):
             amended = replace(step, amendment=f"{step.amendment}\n\n{event.text}".lstrip())
-            state.history = [*state.history[:-1], amended]  # a new list, since an undo's mark may share the old one
+            state.history = [*state.history[:-1], amended]  # a new list, since an undo point may share the old one
         case ev.HostNotice():
             state.history.append(event)
             state.last_notices[event.topic] = event.text
@@ -170,7 +170,7 @@ def _apply_session_event(state: SessionState, event: ev.Event) -> None:
             raise ValueError(f"event {event.seq} creates the session again")
         case ev.SessionConfigured():
             state.settings, state.cwd = event.settings, event.cwd or state.cwd
-            if event.cwd:  # what was approved and saved for one workspace does not hold for another
+            if event.cwd:  # approvals and checkpoints of one workspace do not apply to another
                 state.shell_folder = None
                 state.allowed, state.checkpoints = [], dict.fromkeys(state.checkpoints, TurnCheckpoints(None, None))
         case ev.SessionArchived():
@@ -188,7 +188,7 @@ def _apply_background_event(state: SessionState, event: ev.Event) -> None:
         case FeatureEvent(is_progress=True) if state.turn is None:
             state.outage = None  # the side request that was waiting is no longer wanted
         case JobChanged():
-            state.jobs.pop(event.job.id, None)  # so that those that ended longest ago come first
+            state.jobs.pop(event.job.id, None)  # keeps the jobs in the order of their last change
             state.jobs[event.job.id] = event.job
             for key in [key for key, job in state.jobs.items() if not job.is_running][:-KEPT_ENDED_JOBS]:
                 del state.jobs[key]
@@ -227,8 +227,8 @@ def _turn_started(state: SessionState, event: ev.TurnStarted) -> None:
         state.checkpoints.pop(undone.turn_id, None)
     if len(state.checkpoints) > UNDOABLE_TURNS:
         del state.checkpoints[next(iter(state.checkpoints))]
-    mark = UndoPoint(event.turn_id, state.turns_ended + 1, state.history, len(state.history), _base(state))
-    state.undoable, state.redoable = [*state.undoable[1 - UNDOABLE_TURNS :], mark], []
+    point = UndoPoint(event.turn_id, state.turns_ended + 1, state.history, len(state.history), _base(state))
+    state.undoable, state.redoable = [*state.undoable[1 - UNDOABLE_TURNS :], point], []
 
 
 def _turn_ended(state: SessionState, event: ev.TurnEnded) -> None:
@@ -244,7 +244,7 @@ def _turn_ended(state: SessionState, event: ev.TurnEnded) -> None:
 
 
 def _unsent_step(state: SessionState) -> Step | None:
-    """The last entry, if it is a step whose results the model has yet to be sent."""
+    """Return the last history entry, if it is a step whose results the model has not been sent yet."""
     last = state.history[-1] if state.history else None
     return (
         last if isinstance(last, Step) and last.results and last.message.seq > (state.last_request_seq or 0) else None
@@ -252,7 +252,7 @@ def _unsent_step(state: SessionState) -> Step | None:
 
 
 def _break_prefix(state: SessionState) -> None:
-    """The provider's cache is lost, so requests may as well open with the current prompt and tools."""
+    """The provider's cache is lost anyway, so let requests start with the current prompt and tools."""
     state.prefix_context = state.context
     state.rewritten_seq = state.stale_seq = state.seq
 
@@ -294,11 +294,11 @@ def _base(state: SessionState) -> HistoryBase:
 
 def _undo(state: SessionState, event: ev.TurnUndone) -> None:
     source, target = (state.redoable, state.undoable) if event.is_redo else (state.undoable, state.redoable)
-    mark = source.pop()
-    target.append(UndoPoint(mark.turn_id, mark.number, state.history, len(state.history), _base(state)))
-    _rewrite(state, mark.entries[: mark.length])
-    state.context, state.prefix_context = mark.base.context, mark.base.prefix_context
-    state.stale_seq, state.shell_folder = mark.base.stale_seq, mark.base.shell_folder
+    point = source.pop()
+    target.append(UndoPoint(point.turn_id, point.number, state.history, len(state.history), _base(state)))
+    _rewrite(state, point.entries[: point.length])
+    state.context, state.prefix_context = point.base.context, point.base.prefix_context
+    state.stale_seq, state.shell_folder = point.base.stale_seq, point.base.shell_folder
     state.last_notices = _notices(state)
 
 

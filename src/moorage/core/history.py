@@ -1,7 +1,7 @@
-"""The conversation, and the repairs that keep one bad item from spoiling every later request.
+"""The conversation, and the repairs that keep one bad entry from breaking every later request.
 
-The log keeps what really happened. A request is built from `repair`, which looks at one entry at a
-time, so that an entry always becomes the same bytes and each request extends the one before.
+The log keeps what really happened. Requests are built with `repair`, which looks at one entry at a time. So an entry
+always becomes the same bytes, and each request extends the previous one.
 """
 
 import re
@@ -17,16 +17,16 @@ from moorage.core.events import AssistantMessage, HistoryCompacted, HostNotice, 
 from moorage.core.text import head_and_tail, parse_json
 from moorage.core.values import PROMPT_ORIGINS, Image, ToolCall
 
-CONTEXT_TOPIC = "context"  # of a notice that stands in for a change to the system prompt or the tools
+CONTEXT_TOPIC = "context"  # the topic of a notice that reports a change to the system prompt or the tools
 KEPT_RESULT_CHARACTERS = 200  # a result this short is not worth hiding
 
-_NOTICE_TAG = re.compile(r"(?i)<(?=\s*/?\s*host-notice)")  # a notice may quote output, which must not end it
+_NOTICE_TAG = re.compile(r"(?i)<(?=\s*/?\s*host-notice)")  # output quoted in a notice must not close the tag
 
 
 class Step(Struct, frozen=True):
-    """A reply of the model's, with the results of its calls so far, by call id.
+    """One reply from the model, with the results of its calls so far, by call id.
 
-    An `amendment` goes with the last result. As a message of its own, it would make some models drop their reasoning.
+    An `amendment` is sent with the last result. As a separate message, it would make some models drop their reasoning.
     """
 
     message: AssistantMessage
@@ -38,10 +38,10 @@ HistoryEntry = UserMessage | HostNotice | HistoryCompacted | Step
 
 
 class RequestTarget(Struct, frozen=True):
-    """Whom a request is for.
+    """The model that a request goes to, and what must be left out for it.
 
-    Replies up to `stale_seq` were given to a history that has since changed, and the reasoning of those up to
-    `unsigned_seq` has been refused. Images up to `imageless_seq` were too many.
+    Replies up to `stale_seq` answered a history that has since changed. The server has refused the reasoning of replies
+    up to `unsigned_seq`, and the images up to `imageless_seq` as too many.
     """
 
     model: str
@@ -52,7 +52,7 @@ class RequestTarget(Struct, frozen=True):
 
 
 class InputEntry(Struct, frozen=True):
-    """What the model reads from the user, the host or a tool."""
+    """Input for the model, from the user, the host or a tool."""
 
     text: str
     images: tuple[Image, ...] = ()
@@ -70,32 +70,37 @@ class RepairedStep(Struct, frozen=True):
 
 
 def seq_of(entry: HistoryEntry) -> int:
-    """Its place in the conversation. A summary stands where the entries that it replaced stood."""
+    """Return an entry's position in the conversation. A summary takes the position of the entries that it replaced."""
     if isinstance(entry, HistoryCompacted):
         return entry.through_seq
     return entry.message.seq if isinstance(entry, Step) else entry.seq
 
 
-def repair(entry: HistoryEntry, audience: RequestTarget) -> InputEntry | RepairedStep | None:
-    """The entry as this audience should get it, or None to leave it out."""
-    if seq_of(entry) <= audience.imageless_seq:
-        audience = replace(audience, sees_images=False)
+def repair(entry: HistoryEntry, target: RequestTarget) -> InputEntry | RepairedStep | None:
+    """Return the entry in the form that the target model should get, or None to leave it out."""
+    if seq_of(entry) <= target.imageless_seq:
+        target = replace(target, sees_images=False)
     match entry:
         case UserMessage() if entry.origin in PROMPT_ORIGINS:
-            return _said(entry.text, entry.images, audience.sees_images)
+            return _input_entry(entry.text, entry.images, target)
         case UserMessage() | HostNotice() | HistoryCompacted():
             return InputEntry(_as_notice(entry.text))
         case Step(message=message, results=results):
             text = message.text if message.text.strip() else ""
             if not text and not message.calls:
                 return None
-            own = message.model == audience.model and message.seq > audience.unsigned_seq
-            calls = tuple((_call(call, own), _result(results[call.id], audience)) for call in message.calls)
+            is_same_model = message.model == target.model and message.seq > target.unsigned_seq
+            calls = tuple(
+                (_repair_call(call, is_same_model=is_same_model), _repair_result(results[call.id], target))
+                for call in message.calls
+            )
             if entry.amendment:
-                call, said = calls[-1]
-                calls = (*calls[:-1], (call, replace(said, text=f"{said.text}\n\n{_as_notice(entry.amendment)}")))
-            replay = msgspec.json.decode(message.replay) if own and message.replay else {}
-            return RepairedStep(text, message.reasoning if own else "", replay, calls, message.seq > audience.stale_seq)
+                call, result = calls[-1]
+                calls = (*calls[:-1], (call, replace(result, text=f"{result.text}\n\n{_as_notice(entry.amendment)}")))
+            replay = msgspec.json.decode(message.replay) if is_same_model and message.replay else {}
+            return RepairedStep(
+                text, message.reasoning if is_same_model else "", replay, calls, message.seq > target.stale_seq
+            )
 
 
 def _as_notice(text: str) -> str:
@@ -103,7 +108,7 @@ def _as_notice(text: str) -> str:
 
 
 def compact(history: list[HistoryEntry], event: HistoryCompacted) -> list[HistoryEntry]:
-    """A step is kept or dropped whole, so a call is never parted from its result."""
+    """Apply a compaction. A step is kept or dropped whole, so a call is never separated from its result."""
     history = [entry for entry in history if not is_amendment(entry)]
     old = [entry for entry in history if seq_of(entry) <= event.through_seq]
     recent = [_with_results(entry, partial(_clip, event.clip_to)) for entry in history[len(old) :]]
@@ -111,7 +116,7 @@ def compact(history: list[HistoryEntry], event: HistoryCompacted) -> list[Histor
 
 
 def is_amendment(entry: HistoryEntry) -> bool:
-    """A compaction drops these, and those of steps, since the request then opens with the current prompt and tools."""
+    """Compaction drops amendments, since requests then start with the current prompt and tools."""
     return isinstance(entry, HostNotice) and entry.topic == CONTEXT_TOPIC
 
 
@@ -134,30 +139,30 @@ def _clip(limit: int | None, result: ToolFinished) -> ToolFinished:
     return replace(result, text=head_and_tail(result.text, limit), seen=None, also_seen=())
 
 
-def _result(result: ToolFinished, audience: RequestTarget) -> InputEntry:
-    return replace(_said(result.text, result.images, audience.sees_images), is_error=result.status != "ok")
+def _repair_result(result: ToolFinished, target: RequestTarget) -> InputEntry:
+    return replace(_input_entry(result.text, result.images, target), is_error=result.status != "ok")
 
 
-def _said(text: str, images: tuple[Image, ...], sees_images: bool) -> InputEntry:
-    if images and not sees_images:
+def _input_entry(text: str, images: tuple[Image, ...], target: RequestTarget) -> InputEntry:
+    if images and not target.sees_images:
         return InputEntry(f"{text}\n[An image was left out, because this model takes no images, or no more.]".lstrip())
     return InputEntry(text if text.strip() else "(empty)", images)
 
 
-def _call(call: ToolCall, own: bool) -> ToolCall:
-    name = call.sent_name or call.name if own else call.name
-    arguments = call.sent_arguments or call.arguments if own else call.arguments
+def _repair_call(call: ToolCall, *, is_same_model: bool) -> ToolCall:
+    name = call.sent_name or call.name if is_same_model else call.name
+    arguments = call.sent_arguments or call.arguments if is_same_model else call.arguments
     legal = "".join(c if c.isascii() and (c.isalnum() or c in "_-") else "_" for c in name[:64])
     return replace(
         call,
-        id=call.provider_id if own and call.provider_id else call.id,
+        id=call.provider_id if is_same_model and call.provider_id else call.id,
         name=legal or "unnamed",
-        arguments=_arguments(arguments),
-        replay=call.replay if own else None,
+        arguments=_repair_arguments(arguments),
+        replay=call.replay if is_same_model else None,
     )
 
 
-def _arguments(text: str) -> str:
+def _repair_arguments(text: str) -> str:
     """Servers parse past arguments, and refuse the whole request if one is not a JSON object."""
     try:
         value = parse_json(text)

@@ -1,4 +1,4 @@
-"""Commands that the host runs for a session, and not the model: hooks, checks and set-up."""
+"""The events of commands that the host itself runs for a session, such as hooks, checks and set-up."""
 
 from msgspec import field
 
@@ -6,10 +6,10 @@ from moorage.core.values import BaseEvent
 
 
 class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
-    """The host is about to run a command of its own, such as a hook or a check, under this keeper alone.
+    """The host is about to run a command of its own, such as a hook or a check. Only this keeper may run it.
 
-    `input` is its stdin, and `variables` are added to the session's environment. With `holdsTurn`, the turn waits.
-    With `shown` it runs outside the sandbox, and sees nothing of the workspace but these files, each as its copy.
+    `input` is its stdin, and `variables` are added to the session's environment. If `holdsTurn`, the turn waits for it.
+    If `shown` is set, it runs outside the sandbox, and sees nothing of the workspace except copies of these files.
     """
 
     errand_id: str
@@ -25,7 +25,7 @@ class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
 
 
 class ErrandFinished(BaseEvent, frozen=True, kw_only=True, tag="errand.finished"):
-    """That command ended as exited (with `exitStatus`), timeout, stopped, error (it never began) or unknown."""
+    """A host command ended as exited (with `exitStatus`), timeout, stopped, error (it never began) or unknown."""
 
     errand_id: str
     status: str

@@ -1,3 +1,5 @@
+"""Random ids."""
+
 import os
 
 
@@ -6,6 +8,6 @@ def new_id(digits: int = 16) -> str:
 
 
 def new_call_id() -> str:
-    """Nine letters and digits, which is the strictest form that any provider demands."""
+    """Return nine letters and digits, which is the strictest form that any provider requires."""
     alphabet = "abcdefghijklmnopqrstuvwxyz0123456789"
     return "".join(alphabet[byte % len(alphabet)] for byte in os.urandom(9))

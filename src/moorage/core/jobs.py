@@ -6,11 +6,12 @@ TERMINAL_SIZE = (120, 40)
 
 
 class Job(Value, frozen=True, kw_only=True):
-    """`status` is running, and then exited, stopped, timeout, error (it never began) or unknown.
+    """A background command. `status` is running, exited, stopped, timeout, error (it never began) or unknown.
 
-    `origin` is agent, or user for a command that a person typed. It began in `mode`, and `isConfined` says that it is
-    in the sandbox with nothing added. The model has read its output up to `readOffset`, and has `typed` the start of a
-    line; `isSeen` says that it has read the end. `output`, `endOffset` and `size` are set once it has ended.
+    `origin` is agent, or user for a command that a person typed. It started in `mode`, and `isConfined` says that it
+    runs in the sandbox with no extra access. The model has read its output up to `readOffset`, `typed` is the model's
+    unfinished line of input, and `isSeen` says that the model knows of its end. `output`, `endOffset` and `size` are
+    set once it has ended.
     """
 
     id: str
@@ -37,12 +38,12 @@ class Job(Value, frozen=True, kw_only=True):
 
     @property
     def notice_id(self) -> str:
-        """The id of the message that tells the model of its end."""
+        """The id of the message that tells the model that the job has ended."""
         return f"job-{self.id}"
 
     @property
     def status_text(self) -> str:
-        """Completes "The job …"."""
+        """The status as the rest of a sentence that begins "The job"."""
         if self.status == "exited" and self.exit_status is not None:
             code = self.exit_status
             return f"exited with status {code}" if code >= 0 else f"was killed by signal {-code}"

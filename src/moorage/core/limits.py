@@ -1,4 +1,4 @@
-"""Telling the model of a turn's limits, and reminding it as they run low."""
+"""Tells the model of a turn's limits, and reminds it when they run low."""
 
 from moorage.core.state import SessionState
 from moorage.core.text import count, dollars, duration
@@ -20,7 +20,7 @@ def describe_limits(limits: Limits) -> str:
 
 
 def reminders(state: SessionState, now: float) -> dict[str, str]:
-    """By topic. Each comes once a turn, when a fifth of its limit is left. The last step gets another."""
+    """Return the due reminders by topic. Each comes once a turn: with a fifth of a limit left, or at the last step."""
     turn, limits = state.open_turn, state.open_turn.limits
     if not turn.steps:
         return {}
@@ -30,11 +30,8 @@ def reminders(state: SessionState, now: float) -> dict[str, str]:
         left["last step" if is_last else "steps"] = (
             "This is your last step. Report now." if is_last else f"You have {steps} steps left. {_FINISH}"
         )
-    if (
-        turn.deadline
-        and limits.timeout_seconds
-        and (seconds := turn.deadline - now) <= limits.timeout_seconds * LOW_SHARE
-    ):
+    timeout = limits.timeout_seconds
+    if turn.deadline and timeout and (seconds := turn.deadline - now) <= timeout * LOW_SHARE:
         left["time"] = f"You have {duration(round(max(0, seconds)))} left. {_FINISH}"
     if limits.max_cost and (money := limits.max_cost - state.allowance.cost) <= limits.max_cost * LOW_SHARE:
         left["cost"] = f"You have {dollars(money)} left. {_FINISH}"

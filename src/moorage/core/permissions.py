@@ -1,4 +1,4 @@
-"""Whether a call may run. A tool says what access it needs; only this module decides."""
+"""Decides whether a call may run. A tool only declares the access that it needs."""
 
 from typing import Literal
 
@@ -9,11 +9,11 @@ from moorage.core.values import Mode
 
 
 class Access(Struct, frozen=True):
-    """What a call needs.
+    """The access that a call needs. The kind "call" is a call to another program's tool, which may change anything.
 
-    `beyond` says how it leaves the session's bounds, and `barred` why nothing below full mode may do it.
-    `unsandboxed` says why a command has no sandbox. A deny rule on any of `touches` refuses the call, and allow rules
-    on all of `needs` spare it an approval. A call is to another program's tool, and may change anything.
+    `beyond` says how the call leaves the session's bounds, `barred` why only full mode may run it, and `unsandboxed`
+    why a command has no sandbox. A deny rule on any of `touches` refuses the call. Allow rules on all of `needs` let it
+    run without approval.
     """
 
     kind: Literal["read", "edit", "command", "fetch", "call"]
@@ -22,7 +22,7 @@ class Access(Struct, frozen=True):
     unsandboxed: str | None = None
     touches: tuple[Subject, ...] = ()
     needs: tuple[Subject, ...] = ()
-    proposed: tuple[str, ...] = ()  # what a lasting approval keeps, if not the exact rule for each of `needs`
+    proposed: tuple[str, ...] = ()  # the rules that a lasting approval saves, if not the exact ones for `needs`
 
     @property
     def is_confined(self) -> bool:
@@ -32,21 +32,21 @@ class Access(Struct, frozen=True):
 class Decision(Struct, frozen=True):
     action: Literal["allow", "ask", "refuse"]
     reason: str = ""
-    is_each_time: bool = False  # so no lasting approval is offered
+    is_each_time: bool = False  # an ask rule matched, so no lasting approval is offered
 
 
 def loses_rights(old: Mode, new: Mode) -> bool:
-    """Whether a process may do less in the new mode. The three in the middle give it the same sandbox."""
+    """Whether a process may do less in the new mode. The three middle modes give it the same sandbox."""
     return old != new and (old == "full" or new == "read-only")
 
 
 def decide(mode: Mode, access: Access, rules: Rules) -> Decision:
     if rule := rules.denying([*access.touches, *access.needs]):
         return Decision("refuse", f"The rule {rule} denies it.")
-    verdict = _by_mode(mode, access, rules)
-    if verdict.action != "refuse" and (rule := rules.asking([*access.touches, *access.needs])):
-        return Decision("ask", f"The rule {rule} asks each time. {verdict.reason}".rstrip(), is_each_time=True)
-    return verdict
+    decision = _by_mode(mode, access, rules)
+    if decision.action != "refuse" and (rule := rules.asking([*access.touches, *access.needs])):
+        return Decision("ask", f"The rule {rule} asks each time. {decision.reason}".rstrip(), is_each_time=True)
+    return decision
 
 
 def _by_mode(mode: Mode, access: Access, rules: Rules) -> Decision:

@@ -1,4 +1,4 @@
-"""Noticing a model that makes the same calls and gets the same results, again and again."""
+"""Detects a model that keeps making the same calls and getting the same results."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -12,7 +12,7 @@ LONGEST_CYCLE = 3
 
 
 def repetitions(history: Sequence[HistoryEntry]) -> int:
-    """How many times in a row the latest step, or cycle of steps, has occurred since the user last spoke."""
+    """Count how many times in a row the latest step, or cycle of steps, has occurred since the last message."""
     recent = reversed(history[-2 * STOP_AFTER * LONGEST_CYCLE :])
     since_user = takewhile(lambda entry: not isinstance(entry, UserMessage), recent)
     steps = [entry for entry in since_user if isinstance(entry, Step)]
@@ -26,8 +26,8 @@ def repetitions(history: Sequence[HistoryEntry]) -> int:
 
 
 def _same(one: Step, other: Step) -> bool:
-    def essence(step: Step) -> list[object]:
+    def calls_and_results(step: Step) -> list[object]:
         results = step.results
         return [(c.name, c.arguments, results[c.id].text, results[c.id].images) for c in step.message.calls]
 
-    return essence(one) == essence(other)
+    return calls_and_results(one) == calls_and_results(other)

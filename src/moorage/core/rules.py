@@ -10,7 +10,7 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-_OWN_FAMILIES = (
+_SINGLE_TOOL_FAMILIES = (
     "Bash",
     "WriteStdin",
     "WebFetch",
@@ -26,9 +26,9 @@ _OWN_FAMILIES = (
 FAMILIES = {
     **dict.fromkeys(("read", "glob", "grep"), "Read"),
     **dict.fromkeys(("edit", "write", "formatjson"), "Edit"),
-    **{name.lower(): name for name in _OWN_FAMILIES},
+    **{name.lower(): name for name in _SINGLE_TOOL_FAMILIES},
 }
-EXTERNAL_PREFIX = "mcp__"  # how the name of an MCP server's or a client's tool begins; also their family
+EXTERNAL_PREFIX = "mcp__"  # starts the names of MCP servers' and clients' tools, and is also their family
 RULE_PATTERN = rf"(?is)^\s*(({'|'.join(FAMILIES)})\s*(\(.+\))?|{EXTERNAL_PREFIX}[^\s()]+)\s*$"
 _PATHS = ("Read", "Edit", "Writable")
 _HOSTS = ("Network", "WebFetch")
@@ -43,7 +43,7 @@ class Subject(Struct, frozen=True):
     text: str
 
     def as_rule(self) -> str:
-        """The rule that matches this subject and no other."""
+        """Return the rule that matches this subject and no other."""
         if self.family == EXTERNAL_PREFIX:
             return self.text
         return f"{self.family}({escape_pattern(self.text)})"
@@ -54,7 +54,7 @@ def escape_pattern(text: str) -> str:
 
 
 def split_rule(rule: str) -> tuple[str, str | None] | None:
-    """Its family and its pattern. None if it is not a rule."""
+    """Return a rule's family and pattern, or None if the text is not a rule."""
     if rule.strip().lower().startswith(EXTERNAL_PREFIX):
         return EXTERNAL_PREFIX, rule.strip()
     if not (found := _RULE.fullmatch(rule)) or (family := FAMILIES.get(found[1].lower())) is None:
@@ -63,7 +63,7 @@ def split_rule(rule: str) -> tuple[str, str | None] | None:
 
 
 class Rules(Struct, frozen=True):
-    """A relative path counts from `cwd` and, in a deny or ask rule, from each of the `added` folders too."""
+    """A relative path is resolved from `cwd` and, in a deny or ask rule, from each of the `added` folders too."""
 
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
@@ -116,7 +116,7 @@ def _compile(rule: str, cwd: str, home: str) -> tuple[str, re.Pattern[str]]:
 
 
 def _path_expression(pattern: str, cwd: str, home: str) -> str:
-    """It matches what lies below, too. As in .gitignore, a name with no slash counts at any depth."""
+    """Match a path and everything below it. As in .gitignore, a name with no slash matches at any depth."""
     first, has_slash, rest = (pattern.rstrip("/") or "/").partition("/")
     if first in ("", "~"):
         base = home if first else ""
@@ -137,7 +137,7 @@ def _translate(pattern: str) -> str:
             runs.append(".*?")
         else:
             runs[-1] += re.escape(piece[-1])
-    return _settled(runs, is_last=True)
+    return _join_atomically(runs, is_last=True)
 
 
 def _translate_path(pattern: str) -> str:
@@ -149,14 +149,14 @@ def _translate_path(pattern: str) -> str:
             stretches[-1].append("[^/]*?")
         else:
             stretches[-1][-1] += "[^/]" if piece == "?" else re.escape(piece[-1])
-    return _settled([_settled(runs, is_last=runs is stretches[-1]) for runs in stretches], is_last=True)
+    return _join_atomically([_join_atomically(runs, is_last=runs is stretches[-1]) for runs in stretches], is_last=True)
 
 
-def _settled(runs: list[str], *, is_last: bool) -> str:
-    """Joins runs that each begin with a wildcard, except perhaps the first.
+def _join_atomically(runs: list[str], *, is_last: bool) -> str:
+    """Join runs of a pattern, each of which starts with a wildcard (except perhaps the first), as atomic groups.
 
-    The earliest place for a run is as good as any, since the next wildcard takes up the slack. So a run is never tried
-    again, which would take exponential time. Only the run that ends the whole pattern must be free to move.
+    A run's earliest match is as good as any, since the next wildcard covers the rest. So no run needs backtracking,
+    which would take exponential time. Only the run that ends the whole pattern must be free to move.
     """
     first, *rest = runs
     last = rest.pop() if rest and is_last else ""

@@ -1,4 +1,4 @@
-"""A command's output as text. Nothing is kept between calls, so a new host sees what the old one did."""
+"""Renders a command's terminal output as text. It keeps no state, so a new host renders what the old one did."""
 
 import contextlib
 import re
@@ -18,7 +18,7 @@ def plain_text(output: str) -> str:
 
 
 def last_frames(text: str) -> str:
-    """Each line that a carriage return redrew, as a progress bar does, as it was drawn last."""
+    """Keep only the last form of each line that carriage returns redrew, as a progress bar's do."""
     if "\r" not in text:
         return text
     lines = []
@@ -30,7 +30,7 @@ def last_frames(text: str) -> str:
 
 
 def screen_text(old: bytes, new: bytes, size: tuple[int, int]) -> str:
-    """The screen after both, below the lines that `new` has pushed off its top."""
+    """Render the screen after `old` and `new`, preceded by the lines that `new` scrolled off its top."""
     import pyte
 
     from moorage.core.emulator import Emulator

@@ -1,6 +1,6 @@
-"""What the model has seen of a file, worked out from the history that it is sent.
+"""Works out what the model has seen of a file, from the history that it is sent.
 
-A result that is hidden, clipped, summarised or undone takes its `Seen` with it, so nothing else is kept in step.
+A result that is hidden, clipped, summarised or undone loses its `Seen`, so there is no other state to keep in step.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,7 @@ Coverage = Literal["whole", "partial", "cut", "stale", "unread"]
 
 
 def coverage(history: Sequence[HistoryEntry], path: str, digest: str) -> Coverage:
-    """How much of the content with this digest the model had seen when it gave its last reply."""
+    """Return how much of the content with this digest the model had seen when it gave its last reply."""
     records = [seen for seen in _records(history) if seen.path == path]
     whole: set[str] = set()
     reads: dict[str, list[Seen]] = {}
@@ -44,7 +44,7 @@ def is_attached(history: Sequence[HistoryEntry], path: str, text: str) -> bool:
 
 
 def _records(history: Sequence[HistoryEntry]) -> Iterator[Seen]:
-    """The model has not yet been sent the reads of its last reply, but it knows what that reply wrote."""
+    """Skip the reads of the last reply, whose results the model has not seen. It does know what that reply wrote."""
     steps = [entry for entry in history if isinstance(entry, Step)]
     for step in steps:
         for result in step.results.values():

@@ -1,4 +1,4 @@
-"""Estimates of size in tokens, with no tokeniser. Wherever the provider has counted more, its count is used."""
+"""Estimates sizes in tokens, without a tokeniser. Callers use the provider's own count where that is higher."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def fixed_parts(context: ev.ContextSet | None) -> Counter[str]:
 
 
 def breakdown(state: SessionState) -> Counter[str]:
-    """What fills the next request."""
+    """Return the tokens in the next request, by kind of content."""
     parts = fixed_parts(state.prefix_context)
     for entry in state.history:
         for name, size in _parts(entry):

@@ -1,7 +1,7 @@
-"""A session's state, and the views of it that clients get. Only `fold.apply` changes it."""
+"""A session's state, and the summaries of it that clients get. Only `fold.apply` changes it."""
 
 from itertools import islice
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -38,7 +38,7 @@ ATTENTION = {
     "idle": "finished",
 }
 
-# Refusals that change what the next request holds.
+# These error codes change what the next request contains.
 NO_IMAGES = "images_unsupported"
 MANY_IMAGES = "too_many_images"
 BAD_REASONING = "reasoning_refused"
@@ -48,10 +48,11 @@ BAD_REPLY = "bad_reply"
 QUIRK = "option_refused"
 
 S = TypeVar("S", bound=Slice)
+SessionStatus = Literal["idle", "running", "waiting", "paused"]
 
 
 class OpenCall(Struct):
-    """A call that has no result yet. `results` are those of its step."""
+    """A call that has no result yet. `results` is the dict of its step, where its result will go."""
 
     call: ToolCall
     results: dict[str, ev.ToolFinished]
@@ -61,7 +62,7 @@ class OpenCall(Struct):
 
 
 class Allowance(Struct, frozen=True):
-    """The last prompt's limits, and what has been spent under them, by child agents too."""
+    """The last prompt's limits, and what has been spent under them, including by child agents."""
 
     limits: Limits = Limits()
     deadline: float | None = None
@@ -70,7 +71,7 @@ class Allowance(Struct, frozen=True):
 
 
 class Outage(Struct, frozen=True):
-    """Requests have been failing `since` then, and the next is due at `retry_at`."""
+    """Requests have been failing since `since`, and the next try is due at `retry_at`."""
 
     since: float
     failures: int
@@ -83,7 +84,7 @@ class Turn(Struct):
     limits: Limits
     deadline: float | None
     kind: str = "message"
-    origin: str = "user"  # of the message that began it
+    origin: str = "user"  # the origin of the message that began it
     steps: int = 0
     fallback: str | None = None
     before: ev.CheckpointTaken | None = None
@@ -91,7 +92,7 @@ class Turn(Struct):
     refused: tuple[str, ...] = ()  # rules that the user has turned down
     is_compacted: bool = False  # since the last reply or refusal
     answer: str = ""
-    checked: ev.AnswerChecked | None = None  # of the latest reply
+    checked: ev.AnswerChecked | None = None  # the check of the latest reply
     schema_failures: int = 0  # answers that did not fit the output schema
     cut_answers: int = 0  # the latest replies in a row that reached the output limit
     request: ev.ModelRequested | None = None
@@ -102,12 +103,12 @@ class Turn(Struct):
 
     @property
     def is_fresh(self) -> bool:
-        """Whether the model may have lost sight of things: the turn has just begun, or was just compacted."""
+        """Whether the turn has just begun or was just compacted, so that the model may need reminding of things."""
         return self.steps == 0 or self.is_compacted
 
 
 class HistoryBase(Struct, frozen=True):
-    """What a history rests on. An undo brings it back, so that the next request extends one that was cached."""
+    """The state that goes with a history. Undo restores it, so that the next request extends a cached one."""
 
     context: ev.ContextSet | None
     prefix_context: ev.ContextSet | None
@@ -116,7 +117,7 @@ class HistoryBase(Struct, frozen=True):
 
 
 class UndoPoint(Struct, frozen=True):
-    """The history on the other side of a turn: the first `length` of these entries. Turns are numbered from 1."""
+    """The history to restore for a turn: the first `length` of `entries`. Turns are numbered from 1."""
 
     turn_id: str
     number: int
@@ -126,7 +127,7 @@ class UndoPoint(Struct, frozen=True):
 
 
 class TurnCheckpoints(Struct, frozen=True):
-    """The names of a turn's checkpoints. One that is absent is None."""
+    """The names of a turn's checkpoints, or None where one is missing."""
 
     before: str | None
     after: str | None
@@ -142,9 +143,7 @@ class SessionState(Struct):
     title: str = ""
     archived: bool = False
     context: ev.ContextSet | None = None
-    prefix_context: ev.ContextSet | None = (
-        None  # what requests open with; notices in the history bring it up to `context`
-    )
+    prefix_context: ev.ContextSet | None = None  # starts each request; notices bring it up to `context`
     dated_at: float = 0.0  # when the model was last told the date
     history: list[HistoryEntry] = field(default_factory=list)
     queue: dict[str, Message] = field(default_factory=dict)
@@ -152,12 +151,14 @@ class SessionState(Struct):
         default_factory=dict
     )  # each topic's last notice; None once compacted away
     interactions: dict[str, Interaction] = field(default_factory=dict)
-    relayed: dict[str, Interaction] = field(default_factory=dict)  # those of child agents, which hold nothing up here
+    # Child agents' interactions, which block nothing here.
+    relayed: dict[str, Interaction] = field(default_factory=dict)
     cards: dict[str, Card] = field(default_factory=dict)  # the settled ones too
     turn: Turn | None = None
     turns_ended: int = 0
-    ended: dict[str, TurnInfo] = field(default_factory=dict)  # the latest of those; the log has the rest
-    steered: dict[str, str] = field(default_factory=dict)  # the turn that took each message, if it is one of those
+    ended: dict[str, TurnInfo] = field(default_factory=dict)  # the latest ended turns; the log has the rest
+    # The turn that took each steer, for as long as `ended` has it.
+    steered: dict[str, str] = field(default_factory=dict)
     allowed: list[str] = field(default_factory=list)  # rules, from approvals for the session
     shell_folder: str | None = None
     loaded_groups: set[str] = field(default_factory=set)
@@ -165,18 +166,18 @@ class SessionState(Struct):
     undoable: list[UndoPoint] = field(default_factory=list)
     redoable: list[UndoPoint] = field(default_factory=list)
     warned: set[str] = field(default_factory=set)
-    rewritten_seq: int = 0  # when a request last stopped extending the one before
-    stale_seq: int = 0  # what precedes the replies up to here has changed since they were given
+    rewritten_seq: int = 0  # the last event after which a request did not extend the previous one
+    stale_seq: int = 0  # replies up to here answered a history that has since changed
     unsigned_seq: int = 0
     imageless_seq: int = 0
-    reported_tokens: tuple[int, int] = (0, 0)  # the tokens that the provider last counted, and of how many entries
+    reported_tokens: tuple[int, int] = (0, 0)  # the provider's last token count, and how many entries it covered
     last_request_seq: int | None = None
     provider_call_ids: set[str] = field(default_factory=set)  # those in the history
     models_that_replied: set[str] = field(default_factory=set)
     models_without_images: set[str] = field(default_factory=set)
     quirks: dict[str, Quirks] = field(default_factory=dict)  # by model
     allowance: Allowance = Allowance()
-    cost: float = 0.0  # these two are of its whole life, with its children
+    cost: float = 0.0  # `cost` and `tokens` cover the session's whole life, and its children
     tokens: int = 0
     automation_costs: dict[str, float] = field(default_factory=dict)  # of each one's runs in this session
     side_requests: dict[str, ev.ModelRequested] = field(default_factory=dict)  # open requests that belong to no turn
@@ -189,7 +190,8 @@ class SessionState(Struct):
     patches: tuple[str, ...] = ()  # all that the delegation has brought back
     jobs: dict[str, Job] = field(default_factory=dict)
     agents: dict[str, Agent] = field(default_factory=dict)
-    assigned: dict[str, tuple[AgentAssigned, ...]] = field(default_factory=dict)  # to each child, since its last result
+    # Each child's work since its last result.
+    assigned: dict[str, tuple[AgentAssigned, ...]] = field(default_factory=dict)
     assigned_in: dict[str, str] = field(default_factory=dict)  # the turn that last gave each active child work
     host_commands: dict[str, ErrandStarted] = field(default_factory=dict)  # the open ones
     command_results: dict[str, ErrandFinished] = field(default_factory=dict)  # since the last turn began
@@ -230,7 +232,7 @@ class SessionState(Struct):
 
     @property
     def has_more_turns(self) -> bool:
-        """Whether more turns will follow by themselves."""
+        """Whether more turns will start without a new prompt."""
         return bool(self.running_slices) or self.has_agents
 
     @property
@@ -249,7 +251,7 @@ class SessionState(Struct):
 
     @property
     def has_work(self) -> bool:
-        """Whether a new host must take it up."""
+        """Whether a new host must load the session and continue its work."""
         can_go_on = self.is_busy and (not self.interactions or bool(self.turn and self.turn.deadline))
         features_go_on = any(part.has_work for part in self.slices.values())
         return (
@@ -269,11 +271,11 @@ class SessionState(Struct):
         return any(card.status == "pending" and not card.is_noticed for card in self.cards.values())
 
     @property
-    def status(self) -> str:
+    def status(self) -> SessionStatus:
         return "waiting" if self.awaits_card else self.work_status
 
     @property
-    def work_status(self) -> str:
+    def work_status(self) -> SessionStatus:
         """The status, cards aside."""
         if self.interactions or self.relayed:
             return "waiting"
@@ -283,7 +285,7 @@ class SessionState(Struct):
 
     @property
     def pause(self) -> Outage | None:
-        """The outage that is being waited out, once it is long enough to show."""
+        """The outage that the session is waiting out, once it is long enough to show."""
         outage, turn = self.outage, self.turn
         if outage is None or self.side_requests or (turn and (turn.ending or not turn.retry_at)):
             return None
@@ -291,7 +293,7 @@ class SessionState(Struct):
         return outage if is_long else None
 
     def has_open_command(self, key: str) -> bool:
-        """Whether the keeper's command for this call, job or errand has yet to be recorded as ended."""
+        """Whether the log still lacks the end of this call, job or host command."""
         is_job = key in self.jobs and self.jobs[key].is_running
         return is_job or key in self.host_commands or (self.turn is not None and key in self.turn.calls)
 
@@ -313,7 +315,7 @@ class SessionState(Struct):
         )
 
     def turn_info(self, turn_id: str | None = None) -> TurnInfo | None:
-        """That turn, or the turn that took that steer, unless it ended long ago. With no id, the latest one."""
+        """Describe a turn by its id or a steer's id, or else the latest turn. Old turns are not found."""
         turn_id = self.steered.get(turn_id or "", turn_id)
         if self.turn and turn_id in (None, self.turn.id):
             info = TurnInfo(id=self.turn.id, status=self.work_status, steps=self.turn.steps)
@@ -325,7 +327,7 @@ class SessionState(Struct):
         return self.ended.get(turn_id)
 
     def draft(self) -> "SessionState":
-        """A copy to try events on, for what is committed with them. It has the open work, and no history."""
+        """Return a copy on which to try events before they are committed. It has the open work, but no history."""
         draft = SessionState(
             self.id,
             self.cwd,

@@ -1,4 +1,4 @@
-"""Making text from outside safe to store and short enough to show."""
+"""Text helpers: cleaning, shortening, masking secrets, and parsing untrusted JSON and TOML."""
 
 import math
 import re
@@ -10,21 +10,21 @@ import msgspec
 MAX_JSON_DEPTH = 64
 TITLE_WIDTH = 72
 MASK = "[secret]"
-MIN_CUT_CHARACTERS = 8  # of a secret, for the part of it that a shortened line shows to be masked
+MIN_CUT_CHARACTERS = 8  # part of a secret beside a cut in a text is masked if it is at least this long
 
 _LONG_TOML_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_JSON_DEPTH}}}""")
 _CUT = re.compile(r"(…| \[\.\.\. )")
 
 
 def clean(text: str) -> str:
-    """Joins surrogate halves and replaces lone ones, on which both UTF-8 and SQLite raise."""
+    """Join surrogate pairs and replace lone surrogates, which both UTF-8 and SQLite reject."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def plain_newlines(text: str) -> str:
-    """CRLF, a CRLF that was converted twice, and a lone CR each become one LF."""
+    """Convert CRLF, a twice-converted CRLF and a lone CR to one LF each."""
     return re.sub(r"\r+\n?", lambda found: "\n" if found[0].endswith("\n") else "\n" * len(found[0]), text)
 
 
@@ -53,22 +53,22 @@ def dollars(amount: float) -> str:
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:
-    """What a secret has before a NUL only says where it stands, and is kept."""
+    """Replace each secret with `MASK`. If a secret has a NUL, the part before it is only context, and is kept."""
     secrets = list(secrets)
     for secret in secrets:
-        lead, _, value = secret.rpartition("\0")
-        text = text.replace(lead + value, lead + MASK)
+        prefix, _, value = secret.rpartition("\0")
+        text = text.replace(prefix + value, prefix + MASK)
     if secrets and ("…" in text or "[... " in text):
         pieces = _CUT.split(text)
         for at in range(1, len(pieces), 2):
-            pieces[at - 1] = _without_start(pieces[at - 1], secrets)
-            pieces[at + 1] = _without_end(pieces[at + 1], secrets)
+            pieces[at - 1] = _mask_secret_start(pieces[at - 1], secrets)
+            pieces[at + 1] = _mask_secret_end(pieces[at + 1], secrets)
         text = "".join(pieces)
     return text
 
 
-def _without_start(text: str, secrets: list[str]) -> str:
-    """For a text that was cut off, perhaps within a secret."""
+def _mask_secret_start(text: str, secrets: list[str]) -> str:
+    """Mask the start of a secret at the end of a text that was cut off."""
     last = text[-MIN_CUT_CHARACTERS:]
     for secret in secrets if len(last) == MIN_CUT_CHARACTERS else ():
         for at in reversed(_offsets(last, secret)):
@@ -77,7 +77,7 @@ def _without_start(text: str, secrets: list[str]) -> str:
     return text
 
 
-def _without_end(text: str, secrets: list[str]) -> str:
+def _mask_secret_end(text: str, secrets: list[str]) -> str:
     first = text[:MIN_CUT_CHARACTERS]
     for secret in secrets if len(first) == MIN_CUT_CHARACTERS else ():
         for at in _offsets(first, secret):
@@ -111,14 +111,14 @@ class TooDeepError(ValueError):
 
 
 def parse_json(data: str | bytes) -> Any:
-    """Parses JSON from outside. Strings come back clean, and every fault is a ValueError."""
+    """Parse untrusted JSON. Strings come back clean, and every failure is a `ValueError`."""
     value, has_surrogates = _parse(data)
     require_shallow(value)
     return clean_json(value) if has_surrogates else value
 
 
 def require_shallow(value: object) -> None:
-    """Whatever passes this can be walked by recursion."""
+    """Refuse a value that is nested too deeply to be walked by recursion."""
     level = [value]
     for _ in range(MAX_JSON_DEPTH + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
@@ -129,10 +129,10 @@ def require_shallow(value: object) -> None:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """Parses TOML from outside. Every fault is a ValueError."""
+    """Parse untrusted TOML. Every failure is a `ValueError`."""
     import tomllib
 
-    if _LONG_TOML_KEY.search(text):  # tomllib takes time and memory by the square of a dotted key's length
+    if _LONG_TOML_KEY.search(text):  # tomllib is quadratic in a dotted key's length
         raise TooDeepError
     try:
         value = tomllib.loads(text)
@@ -143,7 +143,7 @@ def parse_toml(text: str) -> dict[str, Any]:
 
 
 def parse_loosely(data: bytes) -> Any:
-    """For one event of a stream, whose lone surrogate may find its other half in the next."""
+    """Parse one event of a stream, and keep lone surrogates, whose other half may be in the next event."""
     value = _parse(data)[0]
     if data.count(b"{") + data.count(b"[") > MAX_JSON_DEPTH:
         require_shallow(value)

@@ -1,7 +1,7 @@
 """The values that events and operations are made of.
 
-They are stored in the log and sent to clients, so a field is only ever added, and with a default.
-A set of names that will grow (a status, a kind, a code) is a plain string, which old clients can read.
+They are stored in the log and sent to clients, so fields are only ever added, and always with a default. A set of names
+that may grow (a status, a kind, a code) is a plain string here, so that old clients can read it.
 """
 
 from typing import Annotated, Any, ClassVar, Literal, get_args
@@ -69,10 +69,10 @@ class Origin(Value, frozen=True, kw_only=True):
 
 
 class Settings(Value, frozen=True, kw_only=True):
-    """What stays with a session. `tools` is an exact list, or null for the default tools.
+    """A session's settings. `tools` is an exact list, or null for the default tools.
 
-    `engine` names an outside agent that takes the model's place. `prompt` is added to the system prompt.
-    `allow` and `deny` are rules that hold beside the configured ones, for the session and its child agents.
+    `engine` names an outside agent that takes the model's place. `prompt` is added to the system prompt. `allow` and
+    `deny` are rules that apply in addition to the configured ones, to the session and its child agents.
     """
 
     model: str
@@ -96,13 +96,12 @@ class Sender(Value, frozen=True, kw_only=True):
 
 
 class Limits(Value, frozen=True, kw_only=True):
-    """Bounds on a turn, and on the work that follows from it: a goal's further turns, and child agents.
+    """Limits on a turn, and on the work that follows from it: a goal's further turns, and child agents.
 
-    `maxSteps` counts in each turn, and `maxCost` is in US dollars. An `unattended` turn has its approvals denied.
-    The host sets `sender`, and `automationId` for the run of an automation.
-    `maxWaitSeconds` bounds each wait for a provider that is down. Nobody is waiting for a `detached` turn, so it also
-    waits for a server that has never answered. With an `outputSchema`, a turn completes only with an answer that is
-    JSON and fits that JSON Schema.
+    `maxSteps` applies to each turn, and `maxCost` is in US dollars. An `unattended` turn has its approvals denied. The
+    host sets `sender`, and `automationId` for the run of an automation. `maxWaitSeconds` limits each wait for a
+    provider that is down. Nobody is waiting for a `detached` turn, so it also waits for a server that has never
+    answered. With an `outputSchema`, a turn completes only if its answer is JSON that fits that JSON Schema.
     """
 
     max_steps: Annotated[int, Meta(ge=1)] | None = None
@@ -117,17 +116,17 @@ class Limits(Value, frozen=True, kw_only=True):
 
 
 class Image(Value, frozen=True, kw_only=True):
-    """A picture, by the SHA-256 of its stored bytes."""
+    """An image. `blob` is the SHA-256 of its stored bytes."""
 
     media_type: str
     blob: str
 
 
 class Seen(Value, frozen=True, kw_only=True):
-    """What a call let the model know of the file at `path`, whose content then had the SHA-256 `digest`.
+    """What a call showed the model of the file at `path`, whose content then had the SHA-256 `digest`.
 
-    A read gives the first and last of the `lines` shown, and `isCut` if text within them was left out. A change has
-    no `lines`: the model wrote all of the content, or changed part of the content whose digest is `editedFrom`.
+    A read gives the first and last of the `lines` shown, and sets `isCut` if text within them was left out. A write has
+    no `lines`: the model wrote the whole content, or edited the content whose digest is `editedFrom`.
     """
 
     path: str
@@ -139,9 +138,9 @@ class Seen(Value, frozen=True, kw_only=True):
 
 
 class Message(Value, frozen=True, kw_only=True):
-    """An item of the inbox. A turn takes the id of the message that opens it.
+    """A message in the inbox. A turn takes the id of the message that starts it.
 
-    `origin` is user, automation or parent for a prompt. For news from the host it is goal, job, agent or link.
+    `origin` is user, automation or parent for a prompt. For a message from the host it is goal, job, agent or link.
     """
 
     id: str
@@ -159,10 +158,10 @@ class ToolSpec(Value, frozen=True, kw_only=True):
 
 
 class ToolCall(Value, frozen=True, kw_only=True):
-    """A call in Moorage's own terms. `arguments` may not be JSON.
+    """A tool call, with Moorage's own tool and argument names. `arguments` may be invalid JSON.
 
-    If the model spelt it otherwise, it wrote `sentName` or `sentArguments`. Those, `providerId` and `replay` go back
-    to that model.
+    If the model used other names, `sentName` and `sentArguments` hold what it wrote. Those, `providerId` and `replay`
+    are sent back to that model.
     """
 
     id: str
@@ -175,7 +174,7 @@ class ToolCall(Value, frozen=True, kw_only=True):
 
 
 class Usage(Value, frozen=True, kw_only=True):
-    """Tokens of one request. `input` leaves out those that were read from or written to the cache."""
+    """The tokens of one request. `input` excludes those that were read from or written to the cache."""
 
     input: int = 0
     cache_read: int = 0
@@ -188,7 +187,7 @@ class Usage(Value, frozen=True, kw_only=True):
 
 
 class Quirks(Value, frozen=True, kw_only=True):
-    """What a model's server has shown by refusing requests: the options that it does not take, and its limits."""
+    """What a model's server has revealed by refusing requests: the options that it lacks, and its limits."""
 
     refused: tuple[str, ...] = ()
     efforts: tuple[str, ...] | None = None
@@ -210,12 +209,12 @@ class LinkRequest(Value, frozen=True, kw_only=True):
 
 
 class Interaction(Value, frozen=True, kw_only=True):
-    """Something that only a person can settle. `kind` is approval, question, plan or resume.
+    """A request that only a person can answer. `kind` is approval, question, plan or resume.
 
-    `detail` is the exact command or diff. An approval holds only while the call's `fingerprint` is unchanged.
-    `rules` are what an answer for the session or the project would allow from then on. A child agent's
-    interaction is shown in its ancestors too, with the child's `sessionId` and its name as `agent`. An approval
-    `isConfined` if it keeps within the session's sandbox and folders; any other takes full access to give.
+    `detail` is the exact command or diff. An approval is valid only while the call's `fingerprint` is unchanged.
+    `rules` are what an answer for the session or the project would allow from then on. A child agent's interaction also
+    appears in its ancestors, with the child's `sessionId` and its name as `agent`. An approval `isConfined` if the call
+    stays within the session's sandbox and folders. Only a caller with full access can give any other.
     """
 
     id: str
@@ -251,7 +250,7 @@ class Answer(Value, frozen=True, kw_only=True):
 class SessionInfo(Value, frozen=True, kw_only=True):
     """`status` is idle, running, waiting (for a person), paused (by the provider) or set_aside (see `reason`).
 
-    A session is running between turns too, while its goal is active or its child agents work. `attention` is
+    A session is also running between turns, while its goal is active or its child agents work. `attention` is
     needs_input, working, finished, settled (it has been quiet for a while) or snoozed.
     """
 

@@ -115,7 +115,9 @@ async def query_session(core: HostCore, request: op.SessionQuery) -> Snapshot:
 @handles(op.SessionArchive)
 async def archive_session(core: HostCore, request: op.SessionArchive, idempotency: IdempotencyKey) -> op.Done:
     session = await core.sessions.open(request.session_id)
-    return await session.command(idempotency, lambda state: (commands.archive(state, request.archived), op.Done()))
+    return await session.command(
+        idempotency, lambda state: (commands.archive(state, archived=request.archived), op.Done())
+    )
 
 
 @handles(op.SessionDelete)
@@ -195,7 +197,7 @@ async def stop_turn(core: HostCore, request: op.TurnStop, idempotency: Idempoten
     def decide(state: SessionState) -> tuple[list[ev.Event], op.Stopping]:
         if not (request.turn_id is None or is_old or state.turn_info(request.turn_id)):
             raise MoorageError("not_found", f"Session {state.id} has no turn {request.turn_id}.")
-        events = commands.stop(state, request.turn_id, request.withdraw_queued)
+        events = commands.stop(state, request.turn_id, withdraw_queued=request.withdraw_queued)
         withdrawn = tuple(state.queue[e.message_id] for e in events if isinstance(e, ev.MessageWithdrawn))
         ending = state.turn.id if state.turn and request.turn_id in (None, state.turn.id) else None
         other = any(isinstance(event, ev.WorkStopped | op.CardSettled) for event in events)

@@ -80,7 +80,9 @@ class Hosting:
                         await self._respond(origin, await self._sessions.open(key), order)
                     case wire.Stop():
                         session = await self._sessions.open(key)
-                        await self._once(session, f"stop {order.turn_id}", lambda s: commands.stop(s, None, True))
+                        await self._once(
+                            session, f"stop {order.turn_id}", lambda s: commands.stop(s, None, withdraw_queued=True)
+                        )
         return op.Done()
 
     async def _locate(self, origin: Origin, order: wire.Locate, environment: Mapping[str, str]) -> wire.Located:
