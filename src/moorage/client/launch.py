@@ -203,6 +203,20 @@ def _ask_to_stop(connection: socket.socket) -> None:
         pass  # it is on its way out already
 
 
+def _safe_python_path() -> str:
+    """Leaves out the folders of projects, where an agent could have put a module or a plug-in for the host to run."""
+    own = Path(__file__).resolve().parents[2]
+
+    def is_safe(folder: Path) -> bool:
+        in_project = folder.is_relative_to(Path.cwd()) or any(
+            (top / ".git").exists() for top in (folder, *folder.parents)
+        )
+        return folder == own or not in_project
+
+    folders = (Path(entry).resolve() for entry in os.environ["PYTHONPATH"].split(os.pathsep))
+    return os.pathsep.join(str(folder) for folder in folders if is_safe(folder))
+
+
 def start_host(root: Root, *, hold: bool = False) -> bool | None:
     """Whether the host came up. None if another process has the lock.
 
@@ -218,6 +232,7 @@ def start_host(root: Root, *, hold: bool = False) -> bool | None:
             process = subprocess.Popen(
                 [*root.host_command(), "--lock-fd", str(lock), "--detach", *["--hold"] * hold],
                 cwd="/",
+                env=os.environ | {"PYTHONPATH": _safe_python_path()} if "PYTHONPATH" in os.environ else None,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,

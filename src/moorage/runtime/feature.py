@@ -57,6 +57,9 @@ class Feature:
     def __init__(self, services: "Services", sessions: "Sessions") -> None:
         self.services, self.sessions = services, sessions
 
+    async def open_session(self, session_id: str) -> "Session":
+        return await self.sessions.open(session_id)
+
     def tools(self) -> Sequence[AnyTool]:
         return ()
 

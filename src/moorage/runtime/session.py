@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from moorage.config.endpoint import Connections
+from moorage.config.table import ConfigTable
 from moorage.core import events as ev
 from moorage.core.commands import close_side_requests
 from moorage.core.credentials import longest_first
@@ -114,6 +115,10 @@ class Session(Journal):
                 return connections
             self._connections = connections
         return self._connections
+
+    async def config(self, table: ConfigTable[R]) -> R:
+        """A feature's settings, with those of a trusted project."""
+        return table.of((await self.connections()).config)
 
     async def secrets(self, *, look_again: bool = False) -> list[str]:
         """What to mask in whatever is logged or shown. Files are looked at before each call, the rest once a turn."""

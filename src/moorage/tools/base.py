@@ -9,11 +9,12 @@ or reattach to a command.
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
-from typing import Any, ClassVar, Generic, Literal, TypeVar, get_args
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, get_args
 
 from msgspec import Struct
 
 from moorage.checkpoints.written import WrittenFile
+from moorage.config.table import ConfigTable
 from moorage.core.events import Event
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
@@ -31,8 +32,13 @@ from moorage.workspace.scope import Scope
 
 TITLE_WIDTH = 160
 
+T = TypeVar("T")
 A = TypeVar("A", bound=Struct)
 I = TypeVar("I", bound=Struct)  # noqa: E741
+
+
+class ConfigReader(Protocol):
+    async def __call__(self, table: ConfigTable[T], /) -> T: ...
 
 
 class CallContext(Struct, frozen=True, kw_only=True):
@@ -51,6 +57,7 @@ class CallContext(Struct, frozen=True, kw_only=True):
     answer: Answer | None
     is_resumed: bool
     held: AsyncExitStack
+    config: ConfigReader
     load_blob: Callable[[str], Awaitable[bytes]]
     show_output: Callable[[str], None]
     ask_midway: Callable[[Subject, str], Awaitable[bool]]

@@ -2,6 +2,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 from moorage.checkpoints.written import WrittenFile
+from moorage.config.table import ConfigTable
 from moorage.core.events import Event
 from moorage.core.state import SessionState
 from moorage.store.database import Work
@@ -42,6 +43,8 @@ class Owner(Protocol):
     async def variables(self) -> Mapping[str, str]: ...
 
     async def secrets(self, *, look_again: bool = False) -> list[str]: ...
+
+    async def config(self, table: ConfigTable[T]) -> T: ...
 
     async def load_blob(self, name: str) -> bytes: ...
 

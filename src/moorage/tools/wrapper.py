@@ -213,6 +213,7 @@ class CallRunner:
             current_guard=owner.guard,
             write_files=partial(self._checkpoints.write_files, call_id),
             held=held,
+            config=owner.config,
             load_blob=owner.load_blob,
             show_output=partial(owner.show, call_id, "output"),
         )

@@ -140,6 +140,7 @@ async def _describe(session: Session, tool: AnyTool, held: AsyncExitStack) -> Ca
         answer=None,
         is_resumed=False,
         held=held,
+        config=session.config,
         load_blob=session.load_blob,
         show_output=lambda _: None,
         ask_midway=refuse,

@@ -1,0 +1,41 @@
+"""What a package needs to add a feature. It names its `Feature` in the entry-point group `moorage.features`."""
+
+from moorage.config.table import ConfigTable
+from moorage.core.errors import MoorageError
+from moorage.core.events import Event
+from moorage.core.permissions import Access
+from moorage.core.slices import Slice
+from moorage.core.values import FeatureEvent, Value
+from moorage.plugin.session import Session, State
+from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.journal import IdempotencyKey
+from moorage.tools.base import CallContext, Plan, Result, Tool
+from moorage.view.calls import CallStyle
+from moorage.view.feature import FeatureView
+from moorage.view.slash import SlashCommand, SlashContext, say
+from moorage.workspace.errors import ToolError
+
+__all__ = [
+    "Access",
+    "CallContext",
+    "CallStyle",
+    "ConfigTable",
+    "Event",
+    "Feature",
+    "FeatureEvent",
+    "FeatureView",
+    "IdempotencyKey",
+    "MoorageError",
+    "Plan",
+    "PromptParts",
+    "Result",
+    "Session",
+    "SlashCommand",
+    "SlashContext",
+    "Slice",
+    "State",
+    "Tool",
+    "ToolError",
+    "Value",
+    "say",
+]
