@@ -35,11 +35,11 @@ def result_of(
     started = _turns(client, accepted)
     turn_id = started[-1].turn_id if started else accepted.turn_id
     turn = client.call(p.TurnQuery(session_id=accepted.session_id, turn_id=turn_id))
-    outcome, error, goal = turn.status, turn.error, snapshot.goal
+    outcome, error = turn.status, turn.error
     if snapshot.session.status == "waiting":
         outcome = "waiting"
-    elif outcome == "completed" and goal and goal.last_turn == turn.id and goal.status != "achieved":
-        outcome, error = "failed", p.Failure(code=f"goal_{goal.status}", message=goal.reason)
+    elif outcome == "completed" and (shortfall := shortfall_of(snapshot, turn)):
+        outcome, error = "failed", p.Failure(code=shortfall.code, message=shortfall.message)
     has_output = outcome == "completed" and started and started[-1].limits.output_schema is not None
     rows = list(_spending(client, snapshot, started[0].at)) if started else []
     known = [row for row in rows if row]
@@ -54,6 +54,11 @@ def result_of(
         error=error,
     )
     return result, turn
+
+
+def shortfall_of(snapshot: p.Snapshot, turn: p.TurnInfo) -> p.Shortfall | None:
+    """A snapshot's shortfall belongs to its latest turn."""
+    return snapshot.shortfall if snapshot.turn and snapshot.turn.id == turn.id else None
 
 
 def _turns(client: BlockingClient, accepted: p.TurnAccepted) -> list[p.TurnStarted]:

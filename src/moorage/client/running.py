@@ -15,10 +15,9 @@ from moorage.client.launch import local_environment
 from moorage.client.result_types import read_as, schema_of
 from moorage.client.results import RunResult, result_of
 from moorage.core.errors import MoorageError
+from moorage.core.events import may_end_work
 
 T = TypeVar("T")
-
-_MAY_END_WORK = (p.TurnEnded, p.MessageWithdrawn, p.GoalChanged, p.AgentChanged, p.InteractionOpened)
 
 
 class Options(TypedDict, total=False):
@@ -96,6 +95,6 @@ def _until_idle(client: BlockingClient, session_id: str) -> p.Snapshot:
     snapshot = client.call(query)
     with contextlib.closing(client.follow(session_id, after=snapshot.session.last_seq)) as items:
         while snapshot.session.status not in ("idle", "waiting"):
-            if isinstance(next(items), _MAY_END_WORK):
+            if isinstance(item := next(items), p.InteractionOpened) or may_end_work(item):
                 snapshot = client.call(query)
     return snapshot

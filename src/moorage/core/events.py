@@ -336,3 +336,10 @@ def is_progress(event: Event) -> bool:
     if isinstance(event, FeatureEvent):
         return event.is_progress
     return isinstance(event, AssistantMessage | ToolFinished | HistoryCompacted | TurnEnded | ErrandFinished)
+
+
+def may_end_work(event: object) -> bool:
+    """Whether a session that was at work may be idle after this event. A client cannot tell for a plug-in's."""
+    return isinstance(
+        event, TurnEnded | MessageWithdrawn | InteractionClosed | AgentChanged | FeatureEvent | UnknownEvent
+    )

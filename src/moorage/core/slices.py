@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 from msgspec import Struct
 
 from moorage.core.events import Event
-from moorage.core.values import BaseEvent, Failure, Sender
+from moorage.core.values import BaseEvent, Sender, Shortfall
 
 if TYPE_CHECKING:
     from moorage.core.state import SessionState
@@ -44,7 +44,7 @@ class Slice(Struct, frozen=True):
         """The remote caller for whom it keeps running, if there is one."""
         return None
 
-    def shortfall(self, turn_id: str) -> Failure | None:
+    def shortfall(self, turn_id: str) -> Shortfall | None:
         """Why the feature's work has not succeeded, if it ended with this turn."""
         return None
 

@@ -24,6 +24,7 @@ from moorage.core.values import (
     Quirks,
     SessionInfo,
     Settings,
+    Shortfall,
     ToolCall,
     TurnInfo,
 )
@@ -212,7 +213,7 @@ class SessionState(Struct):
         return [part for part in self.slices.values() if part.keeps_running]
 
     @property
-    def shortfall(self) -> Failure | None:
+    def shortfall(self) -> Shortfall | None:
         """Why a feature's work that ended with the latest turn has not succeeded."""
         turn = self.turn_info()
         return next(filter(None, (part.shortfall(turn.id) for part in self.slices.values())), None) if turn else None

@@ -39,10 +39,21 @@ class FeatureEvent(BaseEvent, frozen=True, kw_only=True):
         """Whether it ends such work without a person's doing, which is worth a notification."""
         return False
 
+    @property
+    def suspends_work(self) -> bool:
+        """Whether it puts such work on hold, with more left to do."""
+        return False
+
 
 class Failure(Value, frozen=True, kw_only=True):
     code: str
     message: str
+
+
+class Shortfall(Failure, frozen=True, kw_only=True):
+    """Why work did not succeed, though its last turn completed. Its `kind` is failed, limit or cancelled."""
+
+    kind: str = "failed"
 
 
 class Placement(Value, frozen=True, kw_only=True):

@@ -39,8 +39,11 @@ class Views:
         """The session's projector. It has every stored event until the caller next waits."""
         if (projector := self._projectors.get(session)) is None:
             projector = self._projectors[session] = Projector(session.state.id, self._views, self._styles)
-        while projector.seq < session.stored_seq:
-            await self._read_on(projector, session.state.id, session.stored_seq)
+        try:
+            while projector.seq < session.stored_seq:
+                await self._read_on(projector, session.state.id, session.stored_seq)
+        except DamagedRowError as damage:
+            raise MoorageError("damaged", f"The session's log is damaged: {damage}.") from None
         return projector
 
     @handles(op.ViewQuery)
@@ -48,10 +51,10 @@ class Views:
         try:
             projector = await self.projector(await self._core.sessions.open(request.session_id))
         except MoorageError as error:
-            if error.code != "session_set_aside":
+            if error.code not in ("session_set_aside", "damaged"):
                 raise
-            return await self._query_set_aside(request, error)
-        return projector.page(request.before, request.limit)
+            return await self._query_unloadable(request, error)
+        return _page(projector, request)
 
     async def list_commands(self, request: op.SlashList, perform: Perform) -> op.SlashCommands:
         listed = {command.name: command.info for command in self._commands}
@@ -64,7 +67,7 @@ class Views:
     async def run_command(self, request: op.SlashRun, perform: Perform) -> op.SlashResult:
         return await run_line(self._commands, request, perform)
 
-    async def _query_set_aside(self, request: op.ViewQuery, error: MoorageError) -> op.ViewUpdate:
+    async def _query_unloadable(self, request: op.ViewQuery, error: MoorageError) -> op.ViewUpdate:
         """Shows as much of the log as can be read."""
         info = await self._core.services.index.find(request.session_id)
         projector = Projector(info.id, self._views, self._styles)
@@ -74,7 +77,7 @@ class Views:
                     await self._read_on(projector, info.id, info.last_seq, max_bytes)
         if not projector.seq:
             raise error
-        page = projector.page(request.before, request.limit)
+        page = _page(projector, request)
         status = page.status and msgspec.structs.replace(page.status, status=info.status, is_working=False, activity="")
         return msgspec.structs.replace(page, status=status)
 
@@ -134,8 +137,12 @@ class ViewSubscription(Subscription):
         self._after = update.seq
         if update.seq == self._projector.seq:
             self._known = self._projector.summary()
-        if update != op.ViewUpdate(seq=update.seq) and self._has_room():
+        if self._has_room():
             self._connection.send_soon(op.ViewFrame(**self._envelope(), update=update))
+
+
+def _page(projector: Projector, request: op.ViewQuery) -> op.ViewUpdate:
+    return projector.page(request.before, request.limit) if request.after is None else projector.changes(request.after)
 
 
 def _feed(projector: Projector, seq: int, encoded: bytes) -> None:

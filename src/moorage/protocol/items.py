@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from moorage.core.values import Answer, Failure, Image, Interaction, Settings, Value
+from moorage.core.values import Answer, Failure, Image, Interaction, Settings, Shortfall, Value
 
 Tone = Literal["info", "active", "good", "warning", "bad"]
 TextFormat = Literal["text", "markdown", "command", "diff", "code"]
@@ -59,7 +59,7 @@ class FileLocation(Value, frozen=True, kw_only=True):
 
 
 class CallItem(BaseItem, frozen=True, kw_only=True, tag="call"):
-    """A tool call or, with a `jobId`, a command that the user typed. Its heading is `label`, and then `title`.
+    """A tool call by `model` or, with a `jobId`, a command that the user typed. Its heading is `label` and `title`.
 
     `status` is pending or running, and then ok, error, denied, cancelled or unknown. While it runs, deltas carry its
     `output`. `command` is set if it runs a shell command. `diff` is a unified diff, relative to the session's folder.
@@ -68,6 +68,7 @@ class CallItem(BaseItem, frozen=True, kw_only=True, tag="call"):
     """
 
     call_id: str
+    model: str = ""
     tool: str
     kind: CallKind = "other"
     label: str
@@ -91,8 +92,8 @@ class CallItem(BaseItem, frozen=True, kw_only=True, tag="call"):
 class NoticeItem(BaseItem, frozen=True, kw_only=True, tag="notice"):
     """Something that the host tells the user: a plain `text`, and then a `detail` in the given `format`.
 
-    `topic` is retry, compaction, undo, inbox, warning or a feature's name. `until` is the Unix time at which a long
-    wait ends, for the interface to show as a local time. One that `isMinor` may be left out where room is short.
+    `topic` is retry, compaction, undo, redo, inbox, warning or a feature's name. `until` is the Unix time at which a
+    long wait ends, for the interface to show as a local time. An interface may leave out one that `isMinor`.
     """
 
     text: str
@@ -211,7 +212,7 @@ class SessionStatus(Value, frozen=True, kw_only=True):
     turn_started_at: float | None = None
     context_tokens: int = 0
     cost: float = 0.0
-    shortfall: Failure | None = None
+    shortfall: Shortfall | None = None
 
 
 class ViewUpdate(Value, frozen=True, kw_only=True, omit_defaults=True):

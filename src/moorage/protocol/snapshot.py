@@ -8,7 +8,7 @@ from msgspec.structs import fields
 
 from moorage.core.agents import Agent
 from moorage.core.jobs import Job
-from moorage.core.values import Failure, Interaction, Message, SessionInfo, Settings, TurnInfo, Value
+from moorage.core.values import Interaction, Message, SessionInfo, Settings, Shortfall, TurnInfo, Value
 from moorage.registry import BUILT_INS
 
 
@@ -25,7 +25,7 @@ class Snapshot(Value, frozen=True, kw_only=True):
     settings: Settings | None = None
     jobs: tuple[Job, ...] = ()
     agents: tuple[Agent, ...] = ()
-    shortfall: Failure | None = None
+    shortfall: Shortfall | None = None
 
     if TYPE_CHECKING:
 

@@ -20,13 +20,15 @@ PageSize = Annotated[int, Meta(ge=0, le=MAX_PAGE_ROWS)]
 class ViewQuery(Operation[ViewUpdate], frozen=True, kw_only=True):
     """The latest page of items, with the status and panels. With a result's `before`, the page before that one.
 
-    A page has at most `limit` items, and ends early at 512 KiB.
+    A page has at most `limit` items, and ends early at 512 KiB. With `after`, it holds about 512 KiB of what changed
+    since that `seq`. Ask again after its own `seq`, until a page has a `status`.
     """
 
     operation = "view.query"
     access = "read"
     session_id: Id
     before: Seq | None = None
+    after: Seq | None = None
     limit: PageSize = PAGE_ITEMS
 
 

@@ -6,14 +6,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.core.events import ToolFinished
-from moorage.core.text import count, head_and_tail, one_line, parse_json
+from moorage.core.events import AssistantMessage, ToolFinished
+from moorage.core.text import count, one_line, parse_json
 from moorage.core.values import ToolCall
 from moorage.protocol.items import CallItem, CallKind, FileLocation
 
-MAX_ARGUMENT_CHARACTERS = 64_000
-MAX_OUTPUT_CHARACTERS = 64_000
-MAX_DIFF_CHARACTERS = 400_000
+MAX_PATH_CHARACTERS = 4096
 TITLE_WIDTH = 160
 SUMMARY_WIDTH = 200
 
@@ -44,20 +42,21 @@ OUTSIDE_STYLES = {
 }
 
 
-def announced(call: ToolCall, style: CallStyle, cwd: str, turn_id: str) -> CallItem:
+def announced(call: ToolCall, style: CallStyle, cwd: str, message: AssistantMessage) -> CallItem:
     arguments = _arguments(call)
     subject = next((arguments[key] for key in style.subjects if isinstance(arguments.get(key), str)), "")
     command = arguments.get("command") if style.is_shell else ""
     return CallItem(
         id=call_item_id(call.id),
-        turn_id=turn_id,
+        turn_id=message.turn_id,
+        model=message.model,
         call_id=call.id,
         tool=one_line(call.name, TITLE_WIDTH),
         kind=style.kind,
         label=style.label or one_line(call.name, TITLE_WIDTH) or "A call with no name",
         title=one_line(subject, TITLE_WIDTH) if style.has_title else "",
-        command=head_and_tail(command, MAX_ARGUMENT_CHARACTERS) if isinstance(command, str) else "",
-        arguments=arguments if arguments and len(call.arguments) <= MAX_ARGUMENT_CHARACTERS else None,
+        command=command if isinstance(command, str) else "",
+        arguments=arguments or None,
         locations=_locations(arguments, cwd),
         is_quiet=style.is_quiet,
     )
@@ -71,22 +70,10 @@ def dispatched(item: CallItem, style: CallStyle, title: str) -> CallItem:
 def finished(item: CallItem, event: ToolFinished) -> CallItem:
     summary = ""
     if event.status != "ok":
-        summary = failure_summary(event.text)
+        summary = one_line(event.text.strip().rpartition("\n")[2].strip("[]"), SUMMARY_WIDTH)  # the cause comes last
     elif item.is_quiet and item.kind in ("read", "search") and (breaks := event.text.strip().count("\n")):
         summary = count(breaks + 1, "line")
-    return replace(
-        item,
-        status=event.status,
-        output=head_and_tail(event.text, MAX_OUTPUT_CHARACTERS),
-        diff=head_and_tail(event.diff, MAX_DIFF_CHARACTERS),
-        images=event.images,
-        summary=summary,
-    )
-
-
-def failure_summary(output: str) -> str:
-    """A failed call gives its cause in its last line."""
-    return one_line(output.strip().rpartition("\n")[2].strip("[]"), SUMMARY_WIDTH)
+    return replace(item, status=event.status, output=event.text, diff=event.diff, images=event.images, summary=summary)
 
 
 def call_item_id(call_id: str) -> str:
@@ -103,7 +90,7 @@ def _arguments(call: ToolCall) -> dict[str, Any]:
 
 def _locations(arguments: dict[str, Any], cwd: str) -> tuple[FileLocation, ...]:
     path, line = arguments.get("path"), arguments.get("offset")
-    if not isinstance(path, str) or not 0 < len(path) <= MAX_ARGUMENT_CHARACTERS:
+    if not isinstance(path, str) or not 0 < len(path) <= MAX_PATH_CHARACTERS:
         return ()
     whole = path if path.startswith("~/") else posixpath.normpath(posixpath.join(cwd, path))
     return (FileLocation(path=whole, line=line if type(line) is int and 0 < line < 2**31 else None),)

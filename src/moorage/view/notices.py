@@ -29,7 +29,7 @@ def notice_for(event: ev.Event, before: SessionState) -> NoticeItem | None:
         case ev.TurnUndone():
             number = (before.redoable if event.is_redo else before.undoable)[-1].number
             text = f"Turn {number} was {'put back' if event.is_redo else 'undone'}."
-            return NoticeItem(text=text, topic="undo")
+            return NoticeItem(text=text, topic="redo" if event.is_redo else "undo")
         case ev.MessageQueued(message=message):
             return _inbox("Steer" if message.steer else "Queued", message)
         case ev.MessageWithdrawn():

@@ -32,7 +32,6 @@ from moorage.view.feature import Activity, FeatureView
 from moorage.view.prompts import prompt_for, prompt_item_id
 from moorage.view.transcript import Transcript
 
-MAX_TEXT_CHARACTERS = 400_000
 MAX_QUEUED_CHARACTERS = 2000
 MAX_QUEUED_MESSAGES = 100
 MAX_PANEL_ROWS = 500
@@ -53,6 +52,12 @@ class Projector:
         self._views = views
         self._styles = {**calls.OUTSIDE_STYLES, **styles}
         self._minor_origins = {origin for view in views for origin in view.minor_origins}
+        self._projections = (
+            self._project_turn,
+            self._project_step,
+            self._project_notice,
+            *(partial(self._project_feature, view) for view in views),
+        )
         self._state: SessionState
         self._reply: str | None = None  # the id of the item that the next assistant message fills
         self._turn_started_at = 0.0
@@ -64,16 +69,11 @@ class Projector:
         if isinstance(event, ev.SessionCreated):
             self._state = SessionState.begin(self._session_id, event)
         else:
-            self._project_turn(event)
-            self._project_step(event)
-            if notice := notices.notice_for(event, self._state):
-                self.transcript.put(notice, event)
-            for view in self._views:
+            for project in self._projections:
                 try:
-                    for item in view.items(event, self._state):
-                        self.transcript.put(item, event)
-                except Exception:  # a faulty plug-in must not make a session unreadable
-                    log.exception("%s failed on event %d", type(view).__name__, event.seq)
+                    project(event)
+                except Exception:  # a faulty plug-in or an odd import must not make a session unreadable
+                    log.exception("event %d of session %s cannot be shown", event.seq, self._session_id)
             apply(self._state, event)
         self.seq = event.seq
 
@@ -141,7 +141,7 @@ class Projector:
                 status = "cancelled" if answer is None else "allowed" if answer.allow else "denied"
                 put(replace(self._prompt(event.interaction_id), status=status))
             case ev.TurnUndone(is_redo=True):
-                del self._undone[event.turn_id]
+                self._undone.pop(event.turn_id, None)
             case ev.TurnUndone():
                 self._undone[event.turn_id] = None
             case ev.TurnEnded():
@@ -172,6 +172,14 @@ class Projector:
             case _:
                 pass
 
+    def _project_notice(self, event: ev.Event) -> None:
+        if notice := notices.notice_for(event, self._state):
+            self.transcript.put(notice, event)
+
+    def _project_feature(self, view: FeatureView, event: ev.Event) -> None:
+        for item in view.items(event, self._state):
+            self.transcript.put(item, event)
+
     def _open_reply(self, request: ev.ModelRequested, event: ev.Event) -> None:
         self._drop_reply(event)
         self._reply = self.transcript.put(ReplyItem(turn_id=request.turn_id, model=request.model, is_live=True), event)
@@ -187,8 +195,8 @@ class Projector:
                 id=self._reply or "",
                 turn_id=message.turn_id,
                 model=message.model,
-                text=head_and_tail(message.text, MAX_TEXT_CHARACTERS),
-                reasoning=head_and_tail(message.reasoning, MAX_TEXT_CHARACTERS),
+                text=message.text,
+                reasoning=message.reasoning,
                 has_calls=bool(message.calls),
             )
             self.transcript.put(reply, message)
@@ -196,7 +204,7 @@ class Projector:
         self._drop_reply(message)
         for call in message.calls:
             style = self._styles.get(call.name, _PLAIN_CALL)
-            self.transcript.put(calls.announced(call, style, self._state.cwd, message.turn_id), message)
+            self.transcript.put(calls.announced(call, style, self._state.cwd, message), message)
         if request := self._state.open_turn.request:  # an outside agent sends many messages for one request
             self._open_reply(request, message)
 
@@ -204,7 +212,7 @@ class Projector:
         return MessageItem(
             turn_id=event.turn_id,
             message_id=event.message_id,
-            text=head_and_tail(event.text, MAX_TEXT_CHARACTERS),
+            text=event.text,
             images=event.images,
             sender=_SENDERS.get(event.origin, event.origin.capitalize()),
             is_news=event.origin not in PROMPT_ORIGINS,

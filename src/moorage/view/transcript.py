@@ -1,18 +1,24 @@
 """The items of one session, in the order in which they are drawn and in the order in which they changed.
 
 An item keeps its position for ever. A removed one is remembered, so that a client which resumes is told of it.
+Items are kept whole, and shortened as they are served.
 """
 
 from bisect import bisect_left
+from functools import partial
 from itertools import takewhile
 
 import msgspec
 from msgspec.structs import replace
 
 from moorage.core.events import Event
-from moorage.protocol.items import Item, ViewUpdate
+from moorage.core.text import head_and_tail
+from moorage.protocol.items import CallItem, Item, MessageItem, NoticeItem, ReplyItem, ViewUpdate
 
 PAGE_BYTES = 512 << 10  # a page ends with the item that passes this
+MAX_TEXT_CHARACTERS = 400_000
+MAX_OUTPUT_CHARACTERS = 64_000
+MAX_ARGUMENT_BYTES = 64_000
 POSITION_BITS = 16  # a position is its event's seq, and then the item's number among that event's
 
 
@@ -25,6 +31,9 @@ class Transcript:
 
     def __getitem__(self, item_id: str) -> Item:
         return self._items[item_id]
+
+    def whole(self) -> list[Item]:
+        return [self._items[key] for key in self._order if key not in self._removed]
 
     def put(self, item: Item, event: Event) -> str:
         """Adds or replaces an item, and returns its id."""
@@ -52,8 +61,8 @@ class Transcript:
                 continue
             if len(page) >= limit or size >= PAGE_BYTES:
                 return tuple(reversed(page)), item.position + 1
-            page.append(item)
-            size += len(msgspec.json.encode(item))
+            page.append(_shortened(item))
+            size += len(msgspec.json.encode(page[-1]))
         return tuple(reversed(page)), None
 
     def changes(self, after: int, through: int) -> ViewUpdate:
@@ -65,11 +74,34 @@ class Transcript:
             if size >= PAGE_BYTES and item.revision > taken[-1].revision:
                 through = taken[-1].revision
                 break
-            taken.append(item)
-            size += len(msgspec.json.encode(item))
+            if item.id not in self._removed or item.position >> POSITION_BITS <= after:  # else it was never sent
+                taken.append(_shortened(item))
+                size += len(msgspec.json.encode(taken[-1]))
         taken.sort(key=lambda item: item.position)
         return ViewUpdate(
             seq=through,
             items=tuple(item for item in taken if item.id not in self._removed),
             removed=tuple(item.id for item in taken if item.id in self._removed),
         )
+
+
+def _shortened(item: Item) -> Item:
+    """A prompt is left whole, since a person must see all that they approve."""
+    text = partial(head_and_tail, limit=MAX_TEXT_CHARACTERS)
+    match item:
+        case MessageItem():
+            return replace(item, text=text(item.text))
+        case ReplyItem():
+            return replace(item, text=text(item.text), reasoning=text(item.reasoning))
+        case NoticeItem():
+            return replace(item, text=text(item.text), detail=text(item.detail))
+        case CallItem():
+            return replace(
+                item,
+                command=head_and_tail(item.command, MAX_OUTPUT_CHARACTERS),
+                output=head_and_tail(item.output, MAX_OUTPUT_CHARACTERS),
+                diff=text(item.diff),
+                arguments=item.arguments if len(msgspec.json.encode(item.arguments)) <= MAX_ARGUMENT_BYTES else None,
+            )
+        case _:
+            return item

@@ -62,6 +62,10 @@ class GoalChanged(FeatureEvent, frozen=True, kw_only=True, tag="goal.changed"):
     def ends_work(self) -> bool:
         return bool(self.goal and not self.goal.is_active and self.goal.reason not in (PAUSED, STOPPED))
 
+    @property
+    def suspends_work(self) -> bool:
+        return self.goal is not None and self.goal.status == "paused"
+
 
 class GoalFields(Struct):
     """What a snapshot holds of this feature."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from moorage.core.events import Event
 from moorage.core.slices import Slice
 from moorage.core.state import SessionState
-from moorage.core.values import Failure, Sender
+from moorage.core.values import STOPPED, Sender, Shortfall
 from moorage.features.goals.api import Goal, GoalChanged
 
 
@@ -32,12 +32,14 @@ class GoalSlice(Slice, frozen=True):
     def sender(self) -> Sender | None:
         return self.goal.sender if self.goal else None
 
-    def shortfall(self, turn_id: str) -> Failure | None:
+    def shortfall(self, turn_id: str) -> Shortfall | None:
         goal = self.goal
         if goal is None or goal.last_turn != turn_id or goal.status == "achieved":
             return None
         message = f"The goal was not achieved ({goal.status.replace('_', ' ')}). {goal.reason}"
-        return Failure(code=f"goal_{goal.status}", message=message)
+        is_limit = goal.status in ("out_of_iterations", "out_of_budget")
+        kind = "cancelled" if goal.reason == STOPPED else "limit" if is_limit else "failed"
+        return Shortfall(code=f"goal_{goal.status}", message=message, kind=kind)
 
     def on_stop(self, state: SessionState, reason: str) -> Sequence[Event]:
         return [GoalChanged(goal=ended(self.goal, state, "paused", reason))] if self.goal else []

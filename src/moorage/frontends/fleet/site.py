@@ -15,6 +15,7 @@ import msgspec
 
 from moorage import protocol as p
 from moorage.core.errors import MoorageError
+from moorage.core.events import may_end_work
 from moorage.core.ids import new_id
 from moorage.core.values import Mode
 from moorage.frontends.fleet.clones import Clone, WorkingCopy
@@ -32,7 +33,6 @@ _GO_ON = (
     "Your work was interrupted, and now goes on in {folder}. The files are as you left them, except that running "
     "commands have ended and files that git ignores may be gone. Go on with the task."
 )
-_MAY_END_WORK = (p.TurnEnded, p.GoalChanged, p.AgentChanged, p.MessageWithdrawn, p.InteractionClosed)
 _NOBODY = "Nobody attends this job. Decide for yourself, or do without."
 
 
@@ -86,7 +86,7 @@ class Site:
         )
 
     async def until_idle(self) -> AsyncGenerator[p.Event | p.UnknownEvent]:
-        """The session's events, once they are in the tally, until its turn, its goal and its children have ended."""
+        """The session's events, once they are in the tally, until all of its work has ended."""
         snapshot = await self._host.call(p.SessionQuery(session_id=self.session_id))
         if snapshot.session.status == "idle":
             await self.catch_up()
@@ -101,12 +101,12 @@ class Site:
                 yield item
                 if isinstance(item, p.InteractionOpened):
                     await self._settle(item.interaction)
-                elif isinstance(item, _MAY_END_WORK) and await self.is_idle():
+                elif may_end_work(item) and await self.is_idle():
                     await self.catch_up()
                     return
 
     async def stop(self) -> None:
-        """Ends the turn, the goal, the children and the background commands."""
+        """Ends all of the session's work, and its background commands."""
         await self._host.call(p.TurnStop(session_id=self.session_id, withdraw_queued=True))
 
     async def halt(self) -> None:

@@ -55,8 +55,8 @@ class Tally:
                 more, self._agent_costs[agent.id] = agent.cost - self._agent_costs.get(agent.id, 0), agent.cost
                 self.usage = replace(self.usage, cost=self.usage.cost + more)
                 self._between_turns(event, is_cut=agent.status == "cancelled")
-            case p.GoalChanged():
-                self._between_turns(event, is_cut=event.goal is not None and event.goal.status == "paused")
+            case p.FeatureEvent(suspends_work=True):
+                self._between_turns(event, is_cut=True)
             case p.JobChanged(job=job):
                 (self.commands.add if job.is_running else self.commands.discard)(job.id)
             case p.ErrandStarted():

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -19,6 +19,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import head_and_tail
 from moorage.core.values import Mode
+from moorage.protocol.items import Item
 
 DEFAULT_WAIT_SECONDS = 25
 MAX_WAIT_SECONDS = 50  # clients commonly give up on a call after 60
@@ -114,17 +115,19 @@ class Tools:
         after: Annotated[int, Field(ge=0, description="The `after` of the page before")] = 0,
     ) -> dict[str, Any]:
         """Read a page of a session's conversation, with its tool calls. While `more` is true, call again."""
-        entries, size, has_more = [], 0, False
         async with self._client(call) as client:
             session = await client.call(p.SessionFind(session_id=session_id))
-            async for event in client.transcript(session.id, after=after):
-                if has_more := size >= MAX_PAGE_CHARACTERS:
-                    break
-                after = event.seq
-                if entry := _entry(event):
-                    entries.append({"seq": event.seq, **entry})
-                    size += len(msgspec.json.encode(entries[-1]))
-        return {"session": _plain(session), "entries": entries, "after": after, "more": has_more}
+            page = await client.call(p.ViewQuery(session_id=session.id, after=after))
+        entries: list[dict[str, object]] = []
+        size = 0
+        for item in sorted(page.items, key=lambda item: item.revision):
+            if size >= MAX_PAGE_CHARACTERS and item.revision > after:
+                return {"session": _plain(session), "entries": entries, "after": after, "more": True}
+            after = item.revision
+            for entry in _entries(item):
+                entries.append({"seq": item.revision, **entry})
+                size += len(msgspec.json.encode(entry))
+        return {"session": _plain(session), "entries": entries, "after": page.seq, "more": page.status is None}
 
     @contextlib.asynccontextmanager
     async def _client(self, call: Call) -> AsyncIterator[Client]:
@@ -162,29 +165,29 @@ def _summary(snapshot: p.Snapshot) -> dict[str, Any]:
     }
 
 
-def _entry(event: p.Event | p.UnknownEvent) -> dict[str, str] | None:
-    match event:
-        case p.UserMessage():
-            return {"kind": "user", "text": head_and_tail(event.text, MAX_TEXT_CHARACTERS)}
-        case p.AssistantMessage() if event.text:
-            return {"kind": "assistant", "text": head_and_tail(event.text, MAX_TEXT_CHARACTERS)}
-        case p.ToolDispatched():
-            return {"kind": "call", "tool": event.name, "text": event.title}
-        case p.ToolFinished():
-            return {
-                "kind": "result",
-                "tool": event.name,
-                "status": event.status,
-                "text": _short(event.diff or event.text),
-            }
-        case p.InteractionOpened(interaction=asked):
-            return {"kind": asked.kind, "text": asked.title}
-        case p.TurnUndone():
-            return {"kind": "redo" if event.is_redo else "undo", "text": f"Turn {event.turn_id}"}
-        case p.TurnEnded():
-            return {"kind": "end", "status": event.outcome, "text": event.error.message if event.error else ""}
+def _entries(item: Item) -> Iterator[dict[str, str]]:
+    match item:
+        case p.MessageItem():
+            yield {"kind": "user", "text": head_and_tail(item.text, MAX_TEXT_CHARACTERS)}
+        case p.ReplyItem() if item.text:
+            yield {"kind": "assistant", "text": head_and_tail(item.text, MAX_TEXT_CHARACTERS)}
+        case p.CallItem():
+            yield {"kind": "call", "tool": item.tool, "text": item.title}
+            if not item.is_live:
+                yield {
+                    "kind": "result",
+                    "tool": item.tool,
+                    "status": item.status,
+                    "text": _short(item.diff or item.output),
+                }
+        case p.PromptItem():
+            yield {"kind": item.interaction.kind, "status": item.status, "text": item.interaction.title}
+        case p.NoticeItem() if not item.is_minor:
+            yield {"kind": item.topic if item.topic in ("undo", "redo") else "notice", "text": _short(item.text)}
+        case p.TurnEndItem():
+            yield {"kind": "end", "status": item.outcome, "text": item.error.message if item.error else ""}
         case _:
-            return None
+            pass
 
 
 def _short(text: str) -> str:

@@ -8,9 +8,10 @@ from moorage.core.events import Event
 from moorage.core.state import SessionState
 from moorage.core.text import count, dollars, head_and_tail, one_line
 from moorage.protocol.items import Item, RowState
-from moorage.view.calls import MAX_OUTPUT_CHARACTERS, SUMMARY_WIDTH
+from moorage.view.calls import SUMMARY_WIDTH
 from moorage.view.feature import Activity, FeatureView
 from moorage.view.slash import SlashCommand, SlashContext, say
+from moorage.view.transcript import MAX_OUTPUT_CHARACTERS
 
 _STATES: dict[str, RowState] = {
     "pending": "pending",

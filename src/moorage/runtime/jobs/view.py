@@ -8,9 +8,10 @@ from moorage.core.jobs import Job, JobChanged
 from moorage.core.state import SessionState
 from moorage.core.text import count, head_and_tail, one_line
 from moorage.protocol.items import Item, RowState
-from moorage.view.calls import MAX_ARGUMENT_CHARACTERS, MAX_OUTPUT_CHARACTERS, TITLE_WIDTH
+from moorage.view.calls import TITLE_WIDTH
 from moorage.view.feature import Activity, FeatureView
 from moorage.view.slash import SlashCommand, SlashContext, say
+from moorage.view.transcript import MAX_OUTPUT_CHARACTERS
 
 SHOWN_ENDED_JOBS = 3
 
@@ -37,9 +38,9 @@ def _typed_command(job: Job) -> p.CallItem:
         kind="execute",
         label="Bash",
         title=one_line(job.command, TITLE_WIDTH),
-        command=head_and_tail(job.command, MAX_ARGUMENT_CHARACTERS),
+        command=job.command,
         status=status,
-        output=head_and_tail(output, MAX_OUTPUT_CHARACTERS),
+        output=output,
         summary=summary,
     )
 
