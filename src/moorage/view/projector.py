@@ -52,7 +52,7 @@ class Projector:
         self._views = views
         self._styles = {**calls.OUTSIDE_STYLES, **styles}
         self._minor_origins = {origin for view in views for origin in view.minor_origins}
-        self._projections = (
+        self._projections: Sequence[Callable[[ev.Event], None]] = (
             self._project_turn,
             self._project_step,
             self._project_notice,
