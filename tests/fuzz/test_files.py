@@ -6,9 +6,10 @@ import re
 import pytest
 
 from moorage.config.loader import parse_config
-from moorage.config.other_agents import hooks_in, without_comments
+from moorage.config.other_agents import without_comments
 from moorage.core.errors import MoorageError
 from moorage.core.text import parse_toml
+from moorage.features.hooks.files import hooks_in
 from moorage.workspace.dotenv_files import masks_in_file
 from moorage.workspace.errors import ToolError
 from moorage.workspace.front_matter import split_front_matter

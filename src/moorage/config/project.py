@@ -9,8 +9,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.config.loader import read_bytes
-from moorage.config.other_agents import HOOK_FILES, hooks_in, read_hooks
-from moorage.core.errors import MoorageError
 
 MAX_POINTER_BYTES = 4096
 
@@ -47,54 +45,17 @@ def main_checkout(folder: Path) -> Path:
 
 
 def project_file(cwd: Path, user_config: Path) -> ProjectFile | None:
-    path = _nearest(cwd, ".moorage/config.toml", besides=user_config)
+    path = nearest_file(cwd, ".moorage/config.toml", besides=user_config)
     return ProjectFile(path, read_bytes(path)) if path else None
 
 
-def servers_file(cwd: Path) -> ProjectFile | None:
-    """`.mcp.json`. One that cannot be read has no content."""
-    if (path := _nearest(cwd, ".mcp.json")) is None:
-        return None
-    try:
-        return ProjectFile(path, read_bytes(path))
-    except MoorageError:
-        return ProjectFile(path, b"")
-
-
-def hook_files(cwd: Path) -> list[ProjectFile]:
-    """The project's files with hooks for other agents. Those in the home folder are the user's own.
-
-    The content of each is its hooks alone, since those agents often rewrite the rest.
-    """
+def nearest_file(cwd: Path, name: str, besides: Path | None = None) -> Path | None:
     top = project_folder(cwd)
-    if top == Path(os.path.realpath(Path.home())):
-        return []
-    checkouts = dict.fromkeys([top, main_checkout(top)])
-    names = (f"{agent}/{name}" for agent, names in HOOK_FILES.items() for name in names)
-    paths = filter(None, (_first_file(checkouts, name) for name in names))
-    return [ProjectFile(Path(path), hooks) for path in paths if (hooks := read_hooks(path))]
-
-
-def hooks_by_file(cwd: Path, files: Iterable[ProjectFile]) -> dict[str, str]:
-    """The hooks in these files of the project, as `read_hooks` gives them, by each file's path from its top."""
-    found, top = {}, project_folder(cwd)
-    for file in files:
-        if file.path.name == ".mcp.json":
-            continue
-        is_ours = file.path.parent.name == ".moorage"
-        if hooks := hooks_in(file.content, is_toml=True) if is_ours else file.content:
-            checkout = top if file.path.is_relative_to(top) else main_checkout(top)
-            found[str(file.path.relative_to(checkout))] = hooks.decode()
-    return found
-
-
-def _nearest(cwd: Path, name: str, besides: Path | None = None) -> Path | None:
-    top = project_folder(cwd)
-    path = _first_file(dict.fromkeys([cwd, top, main_checkout(top)]), name, besides)
+    path = first_file(dict.fromkeys([cwd, top, main_checkout(top)]), name, besides)
     return Path(path) if path else None
 
 
-def _first_file(folders: Iterable[Path], name: str, besides: Path | None = None) -> str | None:
+def first_file(folders: Iterable[Path], name: str, besides: Path | None = None) -> str | None:
     """The main checkout is always among the folders, since a worktree lacks the files that git does not track."""
     paths = (os.path.join(folder, name) for folder in folders)  # noqa: PTH118 (every turn looks, and this is faster)
     return next((path for path in paths if os.path.isfile(path) and Path(path) != besides), None)  # noqa: PTH113 (it never raises)

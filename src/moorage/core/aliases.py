@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.core.text import suggestion
@@ -40,7 +41,6 @@ TOOLS = _by_spelling(
         "WebFetch": "fetch fetch_url",
         "AskUserQuestion": "question ask_user request_user_input",
         "ProposePlan": "ExitPlanMode",
-        "Skill": "activate_skill",
         "agent_spawn": "Agent Task spawn_agent",
         "agent_wait": "wait_agent",
     }
@@ -87,7 +87,6 @@ ARGUMENTS = {
         },
         "WriteStdin": _JOB | {"input": "chars text", "wait_ms": "yield_time_ms timeout"},
         "StopBackgroundTask": _JOB,
-        "Skill": {"name": "skill"},
         "agent_spawn": {"prompt": "message task", "preset": "subagent_type agent_type", "name": "description"},
         "agent_wait": {"agents": "ids"},
         "task_get": _TASK,
@@ -106,7 +105,6 @@ _NEEDLESS = {
         "Bash": "yield_time_ms max_output_tokens login prefix_rule",
         "WriteStdin": "max_output_tokens block",
         "WebFetch": "prompt format timeout",
-        "Skill": "args",
         "ProposePlan": "allowedPrompts",
         "agent_spawn": "run_in_background",
     }.items()
@@ -132,7 +130,6 @@ _OFFERED_NAMES = {
         **{tool: {"path": "file_path"} for tool in ("Read", "Write", "Edit", "FormatJson")},
         "Grep": {"ignore_case": "-i", "after": "-A", "before": "-B", "context": "-C"},
         "Bash": {"timeout_ms": "timeout"},
-        "Skill": {"name": "skill"},
         "agent_spawn": {"preset": "subagent_type"},
     },
     "gemini": {tool: {"path": "file_path"} for tool in ("Read", "Write", "Edit", "FormatJson")},
@@ -143,6 +140,22 @@ _PATCH = ToolSpec(
     "*** Add File: PATH, *** Delete File: PATH or *** Update File: PATH (then *** Move to: PATH, and @@ hunks).",
     parameters={"type": "object", "required": ["input"], "properties": {"input": {"type": "string"}}},
 )
+
+
+class ToolAliases(Struct, frozen=True, kw_only=True):
+    """How other agents spell a feature's tool. A string lists several spellings, with spaces between them."""
+
+    names: str = ""
+    arguments: dict[str, str] = {}  # the other spellings of each argument
+    ignored: str = ""  # arguments that are dropped from a call
+    offered: dict[str, dict[str, str]] = {}  # by model family: the spelling under which each argument is offered
+
+    def register(self, tool: str) -> None:
+        TOOLS.update(_by_spelling({tool: self.names}))
+        ARGUMENTS[tool] = _by_spelling(self.arguments)
+        _NEEDLESS[tool] = {normalize_name(name) for name in self.ignored.split()}
+        for family, names in self.offered.items():
+            _OFFERED_NAMES.setdefault(family, {})[tool] = names
 
 
 def is_ignorable(tool: str, argument: str) -> bool:

@@ -275,8 +275,6 @@ def _notices(state: SessionState) -> dict[str, str | None]:
 def _spend(state: SessionState, cost: float, tokens: int) -> None:
     state.cost, state.tokens = state.cost + cost, state.tokens + tokens
     state.allowance = replace(state.allowance, cost=state.allowance.cost + cost)
-    if key := state.allowance.limits.automation_id:
-        state.automation_costs[key] = state.automation_costs.get(key, 0) + cost
 
 
 def _agent_changed(state: SessionState, agent: Agent) -> None:

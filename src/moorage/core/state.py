@@ -180,7 +180,6 @@ class SessionState(Struct):
     allowance: Allowance = Allowance()
     cost: float = 0.0  # `cost` and `tokens` cover the session's whole life, and its children
     tokens: int = 0
-    automation_costs: dict[str, float] = field(default_factory=dict)  # of each one's runs in this session
     side_requests: dict[str, ev.ModelRequested] = field(default_factory=dict)  # open requests that belong to no turn
     parent_id: str | None = None
     outage: Outage | None = None

@@ -7,13 +7,15 @@ that may grow (a status, a kind, a code) is a plain string here, so that old cli
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 Mode = Literal["read-only", "ask", "auto-edit", "auto", "full"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 Effort = Literal["default", "none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Outcome = Literal["completed", "failed", "cancelled"]
 
-PROMPT_ORIGINS = ("user", "automation", "parent")
+SCHEDULED = "automation"  # the origin of a prompt that the host sent on a schedule
+PROMPT_ORIGINS = ("user", SCHEDULED, "parent")
 STOPPED = "It was stopped."  # the reason that a feature is given for a stop
 MAX_TIMEOUT_SECONDS = 365 * 86400
 
@@ -124,6 +126,20 @@ class Limits(Value, frozen=True, kw_only=True):
     automation_id: str | None = None
     detached: bool = False
     output_schema: dict[str, Any] | None = None
+
+    def sent_by(self, sender: Sender | None) -> "Limits":
+        """Overwrite the fields that only the host may set."""
+        return replace(self, sender=sender, automation_id=None)
+
+
+class McpServer(Value, frozen=True, kw_only=True):
+    """An MCP server: either a `command` with its arguments and `env`, or a `url` with its `headers`."""
+
+    name: str
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
 
 
 class Image(Value, frozen=True, kw_only=True):

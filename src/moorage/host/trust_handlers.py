@@ -7,9 +7,8 @@ from msgspec.structs import replace
 
 from moorage import protocol as op
 from moorage.config.loader import decode_text, parse_config
-from moorage.config.project import ProjectFile, hook_files, hooks_by_file, project_file, project_folder, servers_file
+from moorage.config.project import ProjectFile, project_file, project_folder
 from moorage.core.errors import MoorageError
-from moorage.features.hooks.sandboxing import script_pins
 from moorage.host.core import HostCore
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.settings import real_folder
@@ -28,7 +27,7 @@ def _look_at_project(core: HostCore, given: str) -> tuple[op.ProjectInfo, Projec
     project = core.services.projects.get(folder := str(project_folder(cwd)))
     info = op.ProjectInfo(folder=folder, allow=project.allow)
     own = project_file(cwd, core.services.root.config)
-    others = [file for file in (servers_file(cwd), *hook_files(cwd)) if file]
+    others = [file for feature in core.services.features for file in feature.project_files(cwd)]
     if files := [own, *others] if own else others:
         texts = [decode_text(file.content).strip() for file in files]
         rest = (f"{file.path}:\n\n{text}" for file, text in zip(files[1:], texts[1:], strict=True))
@@ -51,16 +50,15 @@ async def trust_project(core: HostCore, request: op.ProjectTrust, idempotency: I
     def change(project: ProjectRecord) -> ProjectRecord:
         if request.digest is None:
             return ProjectRecord()
-        top = Path(info.folder)
-        hooks = hooks_by_file(top, [own, *others] if own else others)
-        return ProjectRecord(
+        project = ProjectRecord(
             allow=project.allow,
             trusted=own.digest if own else None,
             others=tuple(file.digest for file in others),
             deny=parse_config(own.content, own.path).permissions.deny if own else (),
-            hooks=hooks,
-            scripts=script_pins(hooks, top),
         )
+        for feature in core.services.features:
+            project = feature.on_trust(project, Path(info.folder), [own, *others] if own else others)
+        return project
 
     await asyncio.to_thread(core.services.projects.change, info.folder, change)
     await core.services.log.keep_receipt(idempotency.receipt(op.Done()))

@@ -12,7 +12,7 @@ from moorage.core import events as ev
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import duration
-from moorage.core.values import Failure
+from moorage.core.values import SCHEDULED, Failure
 from moorage.providers.errors import ProviderError
 from moorage.providers.local import is_local, served_window
 from moorage.providers.prices import ModelFacts, cost_of, price_of
@@ -120,7 +120,7 @@ class ModelAttempt:
             seconds_left=(limits.max_wait_seconds or math.inf) - waited,
             has_answered=self.endpoint.name in state.models_that_replied,
             has_begun=self.reply.has_begun,
-            is_watched=turn is not None and turn.origin != "automation" and not (limits.detached or state.parent_id),
+            is_watched=turn is not None and turn.origin != SCHEDULED and not (limits.detached or state.parent_id),
         )
         return retry_delay(self.error, circumstances)
 

@@ -5,12 +5,13 @@ does, so a new host goes on where the last one stopped. Between commits, `sessio
 that is not on disk yet: to act on one outside that session's log, read `session.stored_state()`.
 """
 
-from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Coroutine, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from msgspec import Struct
 
+from moorage.config.project import ProjectFile
 from moorage.config.table import ConfigTable
 from moorage.core.actions import Action
 from moorage.core.events import Event
@@ -19,6 +20,7 @@ from moorage.core.state import SessionState
 from moorage.core.values import FeatureEvent
 from moorage.runtime.handlers import ClientConnection, Handler, handlers_of
 from moorage.store.migrations import Migration
+from moorage.store.projects import ProjectRecord
 from moorage.tools.base import AnyTool, CallContext, Plan, Result, ToolGroup
 from moorage.view.feature import FeatureView
 
@@ -89,6 +91,21 @@ class Feature:
 
     async def forget(self, session_id: str) -> None:
         """The session has been deleted."""
+
+    async def pairings_revoked(self, pairing_ids: Collection[str], reason: str) -> None:
+        """Stop the work that these remote callers started outside any session."""
+
+    def project_files(self, cwd: Path) -> Sequence[ProjectFile]:
+        """Return the project's files that the feature uses only once the user trusts them. Runs in a thread."""
+        return ()
+
+    def on_trust(self, project: ProjectRecord, top: Path, files: Sequence[ProjectFile]) -> ProjectRecord:
+        """Add to the record of a project whose `files` the user has just trusted. Runs in a thread."""
+        return project
+
+    async def group_names(self, session: "Session") -> Collection[str]:
+        """Return the names of the tool groups that the feature gives this session, which no client may take."""
+        return ()
 
     def driver(self, session: "Session") -> Driver | None:
         return None

@@ -10,7 +10,6 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, Sender
-from moorage.features.automations.feature import Automations
 from moorage.runtime.feature import Feature
 from moorage.runtime.jobs.tools import stopping
 from moorage.runtime.session import Session
@@ -29,7 +28,8 @@ class RemoteWork(Feature):
         return ()
 
     async def pause(self, pairing_ids: Collection[str]) -> None:
-        await self.services.feature(Automations).pause_those_of(pairing_ids, REVOKED)
+        for feature in self.services.features:
+            await feature.pairings_revoked(pairing_ids, REVOKED)
         index = self.services.index
         waiting = {asked.session_id for asked in await index.open_interactions(None)}
         for session_id in waiting | {info.id for info in await index.with_open_work()}:

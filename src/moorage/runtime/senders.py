@@ -2,8 +2,6 @@
 
 from contextvars import ContextVar
 
-from msgspec.structs import replace
-
 from moorage.core.values import Limits, Sender
 
 SENDER: ContextVar[Sender | None] = ContextVar("sender", default=None)  # None is the owner, on the host's machine
@@ -11,7 +9,7 @@ SENDER: ContextVar[Sender | None] = ContextVar("sender", default=None)  # None i
 
 def with_sender(limits: Limits | None = None) -> Limits:
     """With the fields that are the host's to set."""
-    return replace(limits or Limits(), sender=SENDER.get(), automation_id=None)
+    return (limits or Limits()).sent_by(SENDER.get())
 
 
 def is_owner() -> bool:

@@ -1,10 +1,10 @@
-"""Where instructions and skills are looked for, and which files they may bring into a prompt.
+"""Where the files that go into a prompt are looked for, and which of them may be read.
 
 Nobody approves these reads, and a repository may be anyone's. So a file is judged by where it really leads, and is
 then opened with no link followed. Everything here blocks: call it off the event loop.
 """
 
-# Paths are strings here: with hundreds of skills, pathlib would cost more than the reading does.
+# Paths are strings here: with hundreds of files, pathlib would cost more than the reading does.
 # ruff: noqa: PTH111, PTH208
 
 import os
@@ -30,7 +30,8 @@ from moorage.workspace.textfile import sniff
 MAX_FILE_BYTES = 512 << 10  # more than any reader of these files keeps
 MAX_WALKED_FOLDERS = 100  # of rules, or of agent presets
 
-_MEANT_FOR_AGENTS = re.compile(r"(?i)/(skill|agents|claude|gemini)(\.local|\.override)?\.md$")
+_MAY_BE_SECRET = "it may hold credentials or Moorage's own files"
+_MEANT_FOR_AGENTS = re.compile(r"(?i)/(agents|claude|gemini)(\.local|\.override)?\.md$")
 _HOLDS_SECRETS = re.compile(
     r"(?i)/\.git/|\.(pem|key|p12|pfx|tfstate|tfvars)$"
     r"|/(\.env(rc|\.(?!example|sample|template)[^/]*)?|\.netrc|\.npmrc|\.pypirc|id_(rsa|ecdsa|ed25519))$"
@@ -102,44 +103,45 @@ class Sources:
             return clean(os.path.relpath(path, self.cwd))
         return clean(f"~/{os.path.relpath(path, self.home)}" if is_within(path, [self.home]) else path)
 
-    def read(self, path: str, *, is_users: bool = False, within: str | None = None) -> str:
-        """The text of a file that may go into the prompt. Raises `ToolError` with the reason if not.
-
-        The user's own files may lead anywhere. A project's stay in the project, and a skill's `within` its folder.
-        """
+    def read(self, path: str, *, is_users: bool = False) -> str:
+        """Return the text of a file for the prompt. Raises `ToolError` with the reason if it may not go there."""
         real = os.path.realpath(path)
-        self.check(path, real, is_users=is_users, within=within)
+        self.check(path, real, is_users=is_users)
         return read_text(real)
 
-    def check(self, path: str, real: str, *, is_users: bool, within: str | None = None) -> None:
+    def check(self, path: str, real: str, *, is_users: bool, is_for_agents: bool = False) -> None:
+        """Refuse a file that may hold secrets, or a project's file that leads out of the project.
+
+        A file `is_for_agents` if its real name shows that it was written for prompts, as AGENTS.md does.
+        """
+        is_for_agents = is_for_agents or bool(_MEANT_FOR_AGENTS.search(real))
+        # The usual case skips the search for credential stores, which takes longer than everything else here.
+        if path == real and is_for_agents and is_within(real, self.levels[:1]):
+            self._check_name(path, real)
+            return
+        is_prose = real.lower().endswith(".md") or (real.endswith(".toml") and "/commands/" in real)
+        self.check_not_secret(path, real, is_user_content=is_users and is_prose and is_within(real, self.real_folders))
+        if is_users or is_for_agents or is_within(real, [self.levels[0], *self.add_dirs]):
+            return
+        if (real.endswith(".md") and is_within(real, self.real_folders)) or self._rules.allows(Subject("Read", real)):
+            return
+        rule = Subject("Read", clean(real)).as_rule()
+        raise ToolError(f"it leads out of the project. To use it, add the allow rule {rule}")
+
+    def check_not_secret(self, path: str, real: str, *, is_user_content: bool) -> None:
+        """`is_user_content` exempts a file of the user's that Moorage, Codex or Gemini keeps beside its keys."""
+        self._check_name(path, real)
+        if f"{real}/".startswith(self._private) and (not is_user_content or is_within(real, self._own)):
+            raise ToolError(_MAY_BE_SECRET)
+
+    def _check_name(self, path: str, real: str) -> None:
         if rule := self._rules.denying([Subject("Read", path), Subject("Read", real)]):
             raise ToolError(f"the rule {rule} denies it")
-        # The usual case is spared the search for credential stores, which takes longer than all else here.
-        is_plain = path == real and _MEANT_FOR_AGENTS.search(real) and is_within(real, self.levels[:1])
-        if _HOLDS_SECRETS.search(real) or (not is_plain and self._is_private(real, is_users, within)):
-            raise ToolError("it may hold credentials or Moorage's own files")
-        if within and not is_within(real, [within]):
-            raise ToolError("it is not in the skill's folder. Use Read for it")
-        if is_users or within or is_within(real, [self.levels[0], *self.add_dirs]):
-            return
-        is_shared = _MEANT_FOR_AGENTS.search(real) or (real.endswith(".md") and is_within(real, self._real_folders))
-        if not (is_shared or self._rules.allows(Subject("Read", real))):
-            rule = Subject("Read", clean(real)).as_rule()
-            raise ToolError(f"it leads out of the project. To use it, add the allow rule {rule}")
-
-    def _is_private(self, real: str, is_users: bool, within: str | None) -> bool:
-        if not f"{real}/".startswith(self._private):
-            return False
-        if not is_users or is_within(real, self._own):
-            return True
-        # Moorage, Codex and Gemini keep the user's instructions and skills beside their keys.
-        if within:
-            return not is_within(within, [f"{folder}/skills" for folder in self._real_folders])
-        is_prose = real.lower().endswith(".md") or (real.endswith(".toml") and "/commands/" in real)
-        return not (is_prose and is_within(real, self._real_folders))
+        if _HOLDS_SECRETS.search(real):
+            raise ToolError(_MAY_BE_SECRET)
 
     @cached_property
-    def _real_folders(self) -> list[str]:
+    def real_folders(self) -> list[str]:
         return [os.path.realpath(folder) for folder in self.user_folders.values()]
 
     @cached_property

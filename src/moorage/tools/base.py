@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from moorage.checkpoints.written import WrittenFile
 from moorage.config.table import ConfigTable
+from moorage.core.aliases import ToolAliases
 from moorage.core.events import Event
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
@@ -125,6 +126,9 @@ class Tool(Generic[A, I]):
     needs_loading: ClassVar[bool] = True  # if not, it is offered from the start though it is in a group
     only_in_mode: ClassVar[str | None] = None
     for_children: ClassVar[Literal["always", "on_request", "never"]] = "always"  # whether a child agent gets it
+    for_links: ClassVar[bool] = True  # whether a session that another machine started gets it
+    under_lease: ClassVar[bool] = True  # whether a session with a lease gets it
+    aliases: ClassVar[ToolAliases | None] = None
     command_argument: ClassVar[str | None] = None  # the argument that holds a shell command, which hooks must see
     runs_in_parallel: ClassVar[bool] = False
     recovers_exactly: ClassVar[bool] = False  # a result that a crash loses can be had again, so its write may wait
@@ -140,6 +144,8 @@ class Tool(Generic[A, I]):
         parameters = get_args(cls.__orig_bases__[0])  # type: ignore[attr-defined]
         for name, parameter in zip(("arguments", "intent"), parameters, strict=False):
             setattr(cls, name, parameter)
+        if aliases := vars(cls).get("aliases"):
+            aliases.register(cls.name)
 
     def spec(self) -> ToolSpec:
         schema = schema_of(self.arguments)

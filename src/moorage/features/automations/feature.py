@@ -15,6 +15,7 @@ from moorage.core.values import Limits
 from moorage.features.automations import api as op
 from moorage.features.automations import changes
 from moorage.features.automations import store as table
+from moorage.features.automations.state import RunCosts
 from moorage.features.automations.timer import RUN_PREFIX, Timer
 from moorage.features.automations.tools import AutomationTool
 from moorage.protocol.base import Done
@@ -34,6 +35,7 @@ _RESTORED = "The root was restored from a backup, so it may have run since."
 
 
 class Automations(Feature):
+    slice = RunCosts
     migrations = table.MIGRATIONS
 
     def __init__(self, services: Services, sessions: Sessions) -> None:
@@ -75,7 +77,7 @@ class Automations(Feature):
     async def find(self, prefix: str) -> op.Automation:
         return (await self.services.database.read(lambda db: table.find(db, prefix))).automation
 
-    async def pause_those_of(self, pairing_ids: Collection[str], reason: str) -> None:
+    async def pairings_revoked(self, pairing_ids: Collection[str], reason: str) -> None:
         def pause(db: apsw.Connection) -> None:
             for automation in table.started_by(db, pairing_ids):
                 if automation.status == "active":

@@ -16,10 +16,11 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.text import dollars, one_line
-from moorage.core.values import MODES, Message
+from moorage.core.values import MODES, SCHEDULED, Message
 from moorage.features.automations import store as table
 from moorage.features.automations.api import Automation, AutomationRun
 from moorage.features.automations.schedule import next_slot
+from moorage.features.automations.state import RunCosts
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -102,7 +103,7 @@ class Timer:
                     "forbidden", f"Its session is now above {record.ceiling} mode, which it was made for."
                 )
             limits = replace(record.limits, max_cost=budget, automation_id=automation.id)
-            message = Message(id=key, text=automation.prompt, origin="automation", limits=limits)
+            message = Message(id=key, text=automation.prompt, origin=SCHEDULED, limits=limits)
             write = moving_on(replace(run, session_id=session.state.id))
             await session.commit(lambda state: commands.send(state, message), write=write)
         except StoreError:
@@ -121,8 +122,8 @@ class Timer:
 
     async def _count_cost(self, automation_id: str, session_id: str) -> None:
         with contextlib.suppress(MoorageError):  # either may have been deleted
-            state = await (await self._sessions.open(session_id)).stored_state()
-            if cost := state.automation_costs.get(automation_id):
+            state = (await self._sessions.open(session_id)).state
+            if cost := state.slice(RunCosts).cost_of(automation_id, state):
                 await self._database.write(lambda db: table.set_cost(db, automation_id, session_id, cost))
 
     async def _has_one_waiting(self, automation: Automation) -> bool:

@@ -39,6 +39,7 @@ class NewId(Value, frozen=True):
 class AutomationTool(Tool[Arguments, NewId]):
     name = "Automation"
     for_children = "never"
+    for_links = under_lease = False  # an automation would outlast the link or the lease
     description = "Schedule a prompt to yourself, by one of cron, every_seconds and after_seconds."
 
     def __init__(self, services: Services, on_change: Callable[[], None]) -> None:

@@ -17,7 +17,6 @@ from moorage.core.errors import MoorageError
 from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.text import duration
 from moorage.features.client_tools import api as op
-from moorage.features.mcp.feature import Mcp
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.handlers import ClientConnection, handles_with_connection
@@ -121,7 +120,7 @@ class ClientTools(Feature):
         state, name = session.state, group_names([request.group])[request.group]
         if len({tool.name for tool in request.tools}) < len(request.tools):
             raise MoorageError("invalid_request", f"Two tools of {request.group} have the same name. Rename one.")
-        if name.lower() in await self.services.feature(Mcp).group_keys(session):
+        if name.lower() in await self._taken_names(session):
             raise MoorageError("conflict", f"This session has an MCP server named {name}. Choose another name.")
         tools = await asyncio.to_thread(self._tools, name, request)
         group = ToolGroup(name, request.summary or ", ".join(t.name for t in request.tools), partial(ready, tools))
@@ -140,6 +139,9 @@ class ClientTools(Feature):
         names = tool_names(group, [tool.name for tool in request.tools])
         return [_ClientTool(names[tool.name], request.group, tool, self, group) for tool in request.tools]
 
+    async def _taken_names(self, session: Session) -> set[str]:
+        return {name.lower() for feature in self.services.features for name in await feature.group_names(session)}
+
     def _keep(self, session_id: str, groups: dict[str, _Offered]) -> None:
         self._offers[session_id] = groups
         if not groups:
@@ -152,7 +154,7 @@ class ClientTools(Feature):
         used = {
             tool.name.split("__")[1].lower() for tool in state.context.tools if tool.name.startswith(EXTERNAL_PREFIX)
         }
-        if used and (missed := used - await self.services.feature(Mcp).group_keys(session)):
+        if used and (missed := used - await self._taken_names(session)):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(left), self._offered:
                     await self._offered.wait_for(lambda: missed <= self._offers.get(state.id, {}).keys())

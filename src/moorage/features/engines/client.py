@@ -15,9 +15,8 @@ from moorage.acp import updates as u
 from moorage.config.engines import EngineModes
 from moorage.core.errors import MoorageError
 from moorage.core.text import mask, one_line, suggestion
-from moorage.core.values import MODES, Mode, Settings
+from moorage.core.values import MODES, McpServer, Mode, Settings
 from moorage.features.engines.process import Process
-from moorage.features.mcp.api import McpServer
 from moorage.store.packing import digest
 from moorage.version import VERSION
 

@@ -28,11 +28,11 @@ from moorage.features.engines.exchange import WINDOW, Exchange
 from moorage.features.engines.feature import Engines
 from moorage.features.engines.process import Launch, Process
 from moorage.features.engines.recorder import UNKNOWN
-from moorage.features.mcp.store import Attached
 from moorage.features.worktrees.feature import Worktrees
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.session import Session
 from moorage.runtime.warnings import warn
+from moorage.store.attached_servers import AttachedServers
 from moorage.store.packing import digest
 from moorage.workspace.effects import Effects
 
@@ -136,7 +136,7 @@ class EngineDriver:
         # The engine's `env` may hold keys that the session lacks.
         secrets = await self._session.services.secrets(environment, await self._session.secrets())
         process = Process(self._name, state.id, launch, self._session.services.relays, secrets)
-        servers = await asyncio.to_thread(Attached(self._session.services.root).get, state.id)
+        servers = await asyncio.to_thread(AttachedServers(self._session.services.root).get, state.id)
         servers += await self._engines.lending.servers(self._session)
         return EngineClient(
             self._name, process, Setup(modes=engine.modes, folders=state.settings.add_dirs, servers=servers)

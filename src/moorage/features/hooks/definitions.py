@@ -12,12 +12,13 @@ from msgspec import Struct
 
 from moorage.config.endpoint import Connections
 from moorage.config.loader import load_config, parse_table
-from moorage.config.other_agents import HOOK_FILES, agent_folder, letters, read_hooks
-from moorage.config.project import hook_files, hooks_by_file, project_file, project_folder
+from moorage.config.other_agents import agent_folder, letters
+from moorage.config.project import project_file, project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.rules import split_rule
 from moorage.core.text import clean, one_line, suggestion
 from moorage.features.hooks.api import HOOKS, HookTable
+from moorage.features.hooks.files import HOOK_FILES, hook_files, hooks_by_file, read_hooks
 from moorage.store.packing import digest
 from moorage.store.projects import Projects
 

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from moorage.config.project import project_folder
+from moorage.config.project import ProjectFile, project_folder
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
@@ -23,6 +23,7 @@ from moorage.core.values import Interaction
 from moorage.features.hooks import sandboxing
 from moorage.features.hooks.api import HOOKS
 from moorage.features.hooks.definitions import AFTER, BEFORE, NOTIFICATION, STOP, Hook, HookSet, short_hash
+from moorage.features.hooks.files import hook_files, hooks_by_file
 from moorage.features.hooks.messages import (
     Json,
     Reply,
@@ -39,6 +40,7 @@ from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.host_commands import HostCommands, has_started
 from moorage.runtime.session import Session
 from moorage.runtime.warnings import new_warnings
+from moorage.store.projects import ProjectRecord
 from moorage.tools.base import CallContext, Plan, Result
 from moorage.tools.file_changes import follow_up_prefix
 from moorage.tools.launcher import folders_of
@@ -52,6 +54,13 @@ _OCCASIONS = (ev.AssistantMessage, ev.TurnEnded, ev.InteractionOpened)
 
 class Hooks(Feature):
     config_tables = (HOOKS,)
+
+    def project_files(self, cwd: Path) -> Sequence[ProjectFile]:
+        return hook_files(cwd)
+
+    def on_trust(self, project: ProjectRecord, top: Path, files: Sequence[ProjectFile]) -> ProjectRecord:
+        hooks = hooks_by_file(top, files)
+        return replace(project, hooks=hooks, scripts=sandboxing.script_pins(hooks, top))
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         hooks = await self._hooks(session)

@@ -160,7 +160,7 @@ class Reader:
         self._room -= min(len(text), limit)
         if len(text) <= limit:
             return text
-        self._report(path, f"is truncated: only its first {limit:,} characters are used. Move the rest to skills")
+        self._report(path, f"is truncated: only its first {limit:,} characters are used. Shorten it")
         return f"{text[:limit]}\n[Truncated here: the file is too long. Read the rest if you need it.]"
 
     def _imports(self, text: str, path: str, real: str) -> list[str]:

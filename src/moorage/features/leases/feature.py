@@ -31,8 +31,11 @@ class Leases(Feature):
         self._alarms: dict[str, tuple[float, asyncio.Task[None]]] = {}
 
     async def prompt_parts(self, session: Session) -> PromptParts:
-        # An automation could start sessions of its own, which no lease would bind.
-        return PromptParts(withheld=() if session.state.lease_until is None else ("Automation",))
+        if session.state.lease_until is None:
+            return PromptParts()
+        return PromptParts(
+            withheld=[tool.name for tool in self.services.toolbox.tools.values() if not tool.under_lease]
+        )
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state

@@ -79,6 +79,7 @@ class EnvironmentLink(Tool[LinkArguments, NoIntent]):
 
 class EnvironmentList(Tool[NoArguments, NoIntent]):
     name = "environment_list"
+    for_links = False
     style = CallStyle("Machines", is_quiet=True)
     description = "List the linked machines."
     group = "machines"

@@ -98,7 +98,9 @@ class Links(Feature):
         return mirroring.Proxy(session) if session.state.settings.placement else None
 
     async def prompt_parts(self, session: Session) -> PromptParts:
-        return PromptParts(withheld=fence.WITHHELD if session.state.settings.origin else ())
+        if session.state.settings.origin is None:
+            return PromptParts()
+        return PromptParts(withheld=[tool.name for tool in self.services.toolbox.tools.values() if not tool.for_links])
 
     async def before_call(self, session: Session, call: CallContext, plan: Plan[Any]) -> str | None:
         return await fence.ended(self.services, origin) if (origin := session.state.settings.origin) else None

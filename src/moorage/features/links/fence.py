@@ -18,9 +18,6 @@ from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 
-# Each would outlast the link, reach the owner's own notes or secrets, or tell of further machines.
-WITHHELD = ("Automation", "memory_save", "memory_forget", "memory_search", "secret_request", "environment_list")
-
 
 def lower(*modes: Mode) -> Mode:
     return min(modes, key=MODES.index)

@@ -2,26 +2,16 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, field
+from msgspec import Meta
 
 from moorage.config.table import ConfigTable
-from moorage.core.values import Value
+from moorage.core.values import McpServer, Value
 from moorage.protocol.base import Command, Done, Id, Operation
 
 MAX_ATTACHED_SERVERS = 1000
 
 # Each table is parsed only when a session needs it, so that a mistake in one disables that server alone.
 MCP: ConfigTable[dict[str, Any]] = ConfigTable("mcp", dict[str, Any], {})
-
-
-class McpServer(Value, frozen=True, kw_only=True):
-    """Either a `command` with its arguments and `env`, or a `url` with its `headers`."""
-
-    name: str
-    command: tuple[str, ...] = ()
-    env: dict[str, str] = field(default_factory=dict)
-    url: str | None = None
-    headers: dict[str, str] = field(default_factory=dict)
 
 
 class McpAttach(Command[Done], frozen=True, kw_only=True):

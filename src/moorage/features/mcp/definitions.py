@@ -14,12 +14,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.config.endpoint import Connections
-from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, parse_table
+from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, parse_table, read_bytes
 from moorage.config.other_agents import letters, without_comments
-from moorage.config.project import ProjectFile, project_file, project_folder, servers_file
+from moorage.config.project import ProjectFile, nearest_file, project_file, project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.text import parse_json, parse_toml
-from moorage.features.mcp.api import MCP, McpServer
+from moorage.core.values import McpServer
+from moorage.features.mcp.api import MCP
 from moorage.features.mcp.settings import OAuthSettings, ServerDefinition
 from moorage.store.packing import digest
 from moorage.store.projects import Projects
@@ -103,6 +104,16 @@ def find_servers(
     entries |= {server.name: _attached(server, cwd, environment) for server in attached}
     untrusted = [replace(e, launch=None, status="untrusted", problem="") for e in passed_over.values()]
     return [*entries.values(), *untrusted]
+
+
+def servers_file(cwd: Path) -> ProjectFile | None:
+    """`.mcp.json`. One that cannot be read has no content."""
+    if (path := nearest_file(cwd, ".mcp.json")) is None:
+        return None
+    try:
+        return ProjectFile(path, read_bytes(path))
+    except MoorageError:
+        return ProjectFile(path, b"")
 
 
 def _attached(server: McpServer, cwd: Path, environment: Mapping[str, str]) -> Entry:

@@ -4,16 +4,17 @@ import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
+from moorage.config.project import ProjectFile
 from moorage.core.events import Event, SessionArchived, SessionConfigured, TurnEnded
 from moorage.core.permissions import loses_rights
 from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.state import SessionState
 from moorage.features.mcp.api import MCP, McpAttach
-from moorage.features.mcp.definitions import Entry, Launch, find_servers
+from moorage.features.mcp.definitions import Entry, Launch, find_servers, servers_file
 from moorage.features.mcp.operations import Manager
 from moorage.features.mcp.pool import Pool
 from moorage.features.mcp.sandboxing import Placer
-from moorage.features.mcp.store import Attached, Summaries
+from moorage.features.mcp.store import Summaries
 from moorage.features.mcp.tools import McpTool, Source
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, PromptParts
@@ -21,6 +22,7 @@ from moorage.runtime.handlers import Handler, IdempotencyKey, handlers_of, handl
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
+from moorage.store.attached_servers import AttachedServers
 from moorage.tools.base import ToolGroup
 from moorage.tools.external import group_names
 
@@ -31,10 +33,13 @@ class Mcp(Feature):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._pool = Pool(services, self._is_in_a_turn, Placer(sessions))
-        self._attached, self._summaries = Attached(services.root), Summaries(services.root)
+        self._attached, self._summaries = AttachedServers(services.root), Summaries(services.root)
 
     def handlers(self) -> Sequence[Handler]:
         return [*handlers_of(self), *handlers_of(Manager(self.services, self._pool, self._summaries))]
+
+    def project_files(self, cwd: Path) -> Sequence[ProjectFile]:
+        return [file] if (file := servers_file(cwd)) else []
 
     async def close(self) -> None:
         await self._pool.close()
@@ -62,8 +67,8 @@ class Mcp(Feature):
             return PromptParts()
         return await self._survey(session)
 
-    async def group_keys(self, session: Session) -> set[str]:
-        return {group.name.lower() for group in (await self._survey(session)).groups}
+    async def group_names(self, session: Session) -> set[str]:
+        return {group.name for group in (await self._survey(session)).groups}
 
     async def _survey(self, session: Session) -> PromptParts:
         connections, cwd, eldest = await session.connections(), Path(session.state.cwd), session.state

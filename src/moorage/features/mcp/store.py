@@ -6,41 +6,13 @@ from pathlib import Path
 import msgspec
 
 from moorage.core.text import one_line
-from moorage.features.mcp.api import McpServer
 from moorage.features.mcp.definitions import Entry
 from moorage.root import Root
-from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 from moorage.store.packing import digest
 from moorage.tools.loader import MAX_SUMMARY_CHARACTERS
 
 MAX_SUMMARIES = 1000
-
-
-class Attached:
-    """By session. They may hold keys, so they lie with the secrets and never in the log."""
-
-    def __init__(self, root: Root) -> None:
-        self._folder = root.secrets / "mcp"
-
-    def get(self, session_id: str) -> tuple[McpServer, ...]:
-        try:
-            return msgspec.json.decode(self._path(session_id).read_bytes(), type=tuple[McpServer, ...])
-        except (OSError, msgspec.DecodeError):
-            return ()
-
-    def put(self, session_id: str, servers: tuple[McpServer, ...]) -> None:
-        try:
-            if servers:
-                self._folder.mkdir(mode=0o700, exist_ok=True)
-                replace_file(self._path(session_id), msgspec.json.encode(servers))
-            else:
-                self._path(session_id).unlink(missing_ok=True)
-        except OSError as error:
-            raise StoreError(self._folder, error) from None
-
-    def _path(self, session_id: str) -> Path:
-        return self._folder / f"{session_id}.json"
 
 
 class Summaries:

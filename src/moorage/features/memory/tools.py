@@ -30,6 +30,7 @@ class Change(Value, frozen=True):
 
 class MemoryTool(Tool[A, I]):
     group = "memory"
+    for_links = False
 
     def __init__(self, services: Services) -> None:
         self._services = services

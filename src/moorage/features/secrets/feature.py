@@ -50,6 +50,7 @@ class RequestArguments(Struct, frozen=True):
 
 class SecretRequest(Tool[RequestArguments, NoIntent]):
     name = "secret_request"
+    for_links = False
     style = CallStyle("Secret", is_quiet=True)
     description = (
         "Ask the user for a password, token or key. You never see it: you get a variable's name for use in commands."

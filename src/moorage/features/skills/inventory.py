@@ -86,7 +86,8 @@ class Library:
         skills = []
         for found in _Search(sources, problems).everywhere():
             try:
-                sources.check(found.path, found.real, is_users=found.is_users)
+                is_for_agents = found.real.lower().endswith("/skill.md")
+                sources.check(found.path, found.real, is_users=found.is_users, is_for_agents=is_for_agents)
                 skills.append(self._skill(found))
             except ToolError as problem:
                 source, reason = clean(found.path), str(problem)

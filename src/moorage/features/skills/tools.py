@@ -1,13 +1,15 @@
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from moorage.core.aliases import ToolAliases
 from moorage.core.text import one_line, suggestion
 from moorage.features.skills.inventory import Inventory, Skill
 from moorage.features.skills.rendering import matches, rendered
-from moorage.runtime.sources import Sources
+from moorage.runtime.sources import Sources, is_within, read_text
 from moorage.tools.base import CallContext, NoIntent, Plan, Result, Tool
 from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
@@ -26,6 +28,9 @@ class LoadSkill(Tool[SkillArguments, NoIntent]):
     name = "Skill"
     style = CallStyle(kind="read", is_quiet=True)
     description = "Load a skill's instructions."
+    aliases = ToolAliases(
+        names="activate_skill", arguments={"name": "skill"}, ignored="args", offered={"claude": {"name": "skill"}}
+    )
     runs_in_parallel = True
 
     def __init__(self, this_turn: ThisTurn) -> None:
@@ -41,10 +46,19 @@ class LoadSkill(Tool[SkillArguments, NoIntent]):
             if skill.folder is None:
                 raise ToolError(f"{skill.name} has no files")
             path = str(call.scope.absolute(written if written[0] == "/" else f"{skill.folder}/{written}"))
-            return Result(await asyncio.to_thread(sources.read, path, is_users=skill.is_users, within=skill.folder))
+            return Result(await asyncio.to_thread(_read_file, sources, path, skill.folder, is_users=skill.is_users))
         if not skill.is_for_model and not any(topic.split()[1:2] == [skill.name] for topic in call.state.last_notices):
             raise ToolError(f"only the user may invoke {skill.name}, with /{skill.name}")
         return Result(await asyncio.to_thread(rendered, skill), loaded=LOADED + skill.name)
+
+
+def _read_file(sources: Sources, path: str, folder: str, *, is_users: bool) -> str:
+    real = os.path.realpath(path)
+    is_installed = is_within(folder, [f"{home}/skills" for home in sources.real_folders])
+    sources.check_not_secret(path, real, is_user_content=is_users and is_installed)
+    if not is_within(real, [folder]):
+        raise ToolError("it is not in the skill's folder. Use Read for it")
+    return read_text(real)
 
 
 def _named(inventory: Inventory, name: str) -> Skill:

@@ -1,0 +1,36 @@
+"""The MCP servers that a client has attached to each session."""
+
+from pathlib import Path
+
+import msgspec
+
+from moorage.core.values import McpServer
+from moorage.root import Root
+from moorage.store.database import StoreError
+from moorage.store.disk import replace_file
+
+
+class AttachedServers:
+    """Their settings may hold keys, so they are stored with the secrets and never in the log. Every method blocks."""
+
+    def __init__(self, root: Root) -> None:
+        self._folder = root.secrets / "mcp"
+
+    def get(self, session_id: str) -> tuple[McpServer, ...]:
+        try:
+            return msgspec.json.decode(self._path(session_id).read_bytes(), type=tuple[McpServer, ...])
+        except (OSError, msgspec.DecodeError):
+            return ()
+
+    def put(self, session_id: str, servers: tuple[McpServer, ...]) -> None:
+        try:
+            if servers:
+                self._folder.mkdir(mode=0o700, exist_ok=True)
+                replace_file(self._path(session_id), msgspec.json.encode(servers))
+            else:
+                self._path(session_id).unlink(missing_ok=True)
+        except OSError as error:
+            raise StoreError(self._folder, error) from None
+
+    def _path(self, session_id: str) -> Path:
+        return self._folder / f"{session_id}.json"
