@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from moorage.frontends.cli.parser import build, terminal_parser
+from moorage.frontends.cli.tree import PLUGIN_SECTION, TOP, terminal_ui
 from moorage.protocol.base import result_type
 from moorage.protocol.decoding import built_in_decoder
 from moorage.protocol.schema import OPERATIONS
@@ -16,22 +16,21 @@ DOCS = Path(__file__).parents[1] / "docs"
 GENERATED = "`make docs` writes this page from the code.\n"
 
 
-def command(parser):
-    words = [a.metavar if a.nargs in (None, "+") else f"[{a.metavar}]" for a in parser._get_positional_actions()]
-    yield f"\n## {' '.join([parser.prog, *words])}\n\n{parser.description}.\n"
-    rows = [action for action in parser._actions if action.dest != "help" and action is not parser._group]
-    if rows:
+def command(node):
+    arguments = sorted(node.arguments(), key=lambda one: bool(one.flags))
+    words = [f"[{a.metavar}]" if a.spec.get("nargs") in ("?", "*") else a.metavar for a in arguments if not a.flags]
+    yield f"\n## {' '.join([node.prog, *words])}\n\n{node.command.summary}.\n"
+    if arguments:
         yield "\n| Argument | Meaning |\n|---|---|\n"
-    for action in rows:
-        value = action.metavar or "\\|".join(action.choices or ())
-        yield f"| `{' '.join([', '.join(action.option_strings), value]).strip()}` | {action.help} |\n"
+    for one in arguments:
+        value = one.metavar or "\\|".join(one.spec.get("choices", ()))
+        yield f"| `{' '.join([', '.join(one.flags), value]).strip()}` | {one.help} |\n"
 
 
-def commands(parser):
-    for child in dict.fromkeys(parser.commands.values()):
-        if not child.complete().commands or (child.get_default("handler") and "list" not in child.commands):
-            yield from command(child)
-        yield from commands(child)
+def commands():
+    for node in (terminal_ui(), *TOP.walk()):
+        if node.command.handler and node.section != PLUGIN_SECTION:
+            yield from command(node)
 
 
 def summary(kind):
@@ -58,8 +57,7 @@ def operations():
 
 def main():
     pages = {
-        DOCS
-        / "commands.md": f"# Commands\n\n{GENERATED}{''.join(command(terminal_parser()))}{''.join(commands(build()))}",
+        DOCS / "commands.md": f"# Commands\n\n{GENERATED}{''.join(commands())}",
         DOCS / "operations.md": f"# Operations and events\n\n{GENERATED}{''.join(operations())}",
     }
     for path, text in pages.items():

@@ -7,10 +7,20 @@ from typing import NamedTuple
 
 
 class BuiltIn(NamedTuple):
-    """`path` names the `Feature` as an entry point does. `snapshot` names the fields that it adds, in its `api`."""
+    """`path` names the `Feature` as an entry point does. `snapshot` names the fields that it adds, in its `api`.
+
+    Its `cli` module has the `commands`, which the help lists under `section`, and `run_args`, its flags for `run`.
+    """
 
     path: str
     snapshot: str | None = None
+    commands: tuple[str, ...] = ()
+    section: str = "set up"
+    run_args: str | None = None
+
+    @property
+    def cli(self) -> str:
+        return f"{self.path.partition('.feature:')[0]}.cli"
 
     @property
     def api(self) -> str | None:
@@ -23,27 +33,38 @@ BUILT_INS = (
     BuiltIn("moorage.runtime.host_commands:HostCommands"),
     BuiltIn("moorage.features.leases.feature:Leases"),
     BuiltIn("moorage.features.instructions.feature:Instructions"),
-    BuiltIn("moorage.features.skills.feature:Skills"),
-    BuiltIn("moorage.features.memory.feature:Memory"),
+    BuiltIn("moorage.features.skills.feature:Skills", commands=("skills",)),
+    BuiltIn("moorage.features.memory.feature:Memory", commands=("memory",)),
     BuiltIn("moorage.features.tasks.feature:Tasks", snapshot="TaskFields"),
     BuiltIn("moorage.runtime.kept_rules:KeptRules"),
     BuiltIn("moorage.runtime.output_schemas:OutputSchemas"),
     BuiltIn("moorage.features.hooks.feature:Hooks"),
     BuiltIn("moorage.runtime.jobs.feature:Jobs"),
     BuiltIn("moorage.features.sandbox_requests:SandboxRequests"),
-    BuiltIn("moorage.features.worktrees.feature:Worktrees"),
-    BuiltIn("moorage.features.goals.feature:Goals", snapshot="GoalFields"),
-    BuiltIn("moorage.features.automations.feature:Automations"),
+    BuiltIn(
+        "moorage.features.worktrees.feature:Worktrees",
+        commands=("worktrees",),
+        section="keep going",
+        run_args="WorktreeRunArgs",
+    ),
+    BuiltIn(
+        "moorage.features.goals.feature:Goals",
+        snapshot="GoalFields",
+        commands=("goal",),
+        section="keep going",
+        run_args="GoalRunArgs",
+    ),
+    BuiltIn("moorage.features.automations.feature:Automations", commands=("automations",), section="keep going"),
     BuiltIn("moorage.runtime.agents.feature:Agents"),
-    BuiltIn("moorage.features.mcp.feature:Mcp"),
+    BuiltIn("moorage.features.mcp.feature:Mcp", commands=("mcp",)),
     BuiltIn("moorage.features.client_tools.feature:ClientTools"),
     BuiltIn("moorage.features.engines.feature:Engines"),
     BuiltIn("moorage.runtime.remote_work:RemoteWork"),
     BuiltIn("moorage.runtime.pairing:Pairing"),
     BuiltIn("moorage.features.secrets.feature:Secrets"),
-    BuiltIn("moorage.features.links.feature:Links"),
+    BuiltIn("moorage.features.links.feature:Links", commands=("links",), section="elsewhere", run_args="LinkRunArgs"),
     BuiltIn("moorage.features.notify.feature:Notifier"),
-    BuiltIn("moorage.features.imports.feature:Imports"),
-    BuiltIn("moorage.features.undo.feature:Undo"),
+    BuiltIn("moorage.features.imports.feature:Imports", commands=("sessions import",)),
+    BuiltIn("moorage.features.undo.feature:Undo", commands=("undo", "redo", "trash"), section="look back"),
     BuiltIn("moorage.runtime.checkpointing:Checkpointing"),
 )

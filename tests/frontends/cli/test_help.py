@@ -3,34 +3,70 @@ import shlex
 
 import pytest
 
-from moorage.frontends.cli.help import EXAMPLES
-from moorage.frontends.cli.parser import build, parse
+from moorage.frontends.cli.parser import parse
+from moorage.frontends.cli.tree import TOP
 from tests.rig import refusal
 
+PLUG_IN = """
+from moorage.frontends.common.commands import Args, command, words
 
-def commands(parser):
-    for command in dict.fromkeys(parser.commands.values()):
-        yield command.complete()
-        yield from commands(command)
+class TallyArgs(Args):
+    text = words("TEXT", "what to count")
+
+@command("moorage tally a b")
+def tally(args: TallyArgs):
+    "Count the words."
+    print(len(args.text))
+"""
 
 
-def test_the_overview_lists_every_command_and_the_flags_of_the_terminal_ui():
-    top = build()
-    overview = top.format_help()
-    assert [name for name in top.commands if f"\n  {name} " not in overview] == ["exec"]
+def help_of(capsys, *path):
+    with pytest.raises(SystemExit, match="0"):
+        parse([*path, "-h"])
+    return capsys.readouterr().out
+
+
+def test_the_overview_lists_every_command_and_the_flags_of_the_terminal_ui(capsys):
+    overview = help_of(capsys)
+    assert [name for name in TOP.names() if f"\n  {name} " not in overview] == []
     assert "--continue" in overview
 
 
-def test_every_command_has_an_example_and_explains_each_argument():
-    for command in commands(build()):
-        assert command.prog in command.format_help().partition("examples:")[2]
-        assert all(action.help for action in command._actions if action is not command._group), command.prog
+def test_every_command_has_a_summary_and_an_example_and_explains_each_argument(capsys):
+    for node in TOP.walk():
+        assert node.command.summary and node.prog in help_of(capsys, *node.path).partition("examples:")[2]
+        assert all(argument.help for argument in node.arguments()), node.prog
 
 
-def test_every_example_is_a_valid_command_line():
-    for line in filter(None, EXAMPLES.splitlines()):
-        call = re.search(r'moorage (.*?)($| \| | > |\)"  #)', line)[1]
-        assert parse(shlex.split(call, comments=True)).handler, line
+def test_every_example_calls_its_own_command():
+    for node in TOP.walk():
+        for line in (*node.command.examples, *node.args_type().examples):
+            call = re.search(r'moorage (.*?)($| \| | > |\)"  #)', line)[1]
+            assert parse(shlex.split(call, comments=True))[0] is node.command.handler, line
+
+
+def test_the_flags_of_features_count_in_every_spelling():
+    for line in (["--goal", "a b"], ["--goal=a b"], ["x", "--goal=a b", "--json"]):
+        assert parse(["run", *line])[1].goal == "a b"
+    assert parse(["exec", "--", "--goal=a b"])[1].prompt == ["--goal=a b"]
+
+
+def test_a_run_on_another_machine_refuses_the_flags_that_it_would_drop():
+    assert "takes no --effort or --goal" in parse(["run", "--on=box", "--goal=x", "--effort=low"])[1].conflict()
+    assert parse(["run", "--on=box", "--worktree", "--timeout=1m"])[1].conflict() is None
+
+
+def test_a_plug_in_adds_a_command_but_cannot_replace_one_or_break_the_help(rig, tmp_path):
+    (info := tmp_path / "site/tally-1.dist-info").mkdir(parents=True)
+    (info / "METADATA").write_text("Name: tally\nVersion: 1\n")
+    points = "[moorage.commands]\ntally = tally:tally\ndoctor = tally:tally\nbad = gone:bad"
+    (info / "entry_points.txt").write_text(points)
+    (tmp_path / "site/tally.py").write_text(PLUG_IN)
+    rig.environment["PYTHONPATH"] = str(tmp_path / "site")
+    assert rig.cli("tally", "a", "b").stdout == "2\n"
+    overview = rig.cli("-h")
+    assert overview.stdout.count("Count the words") == 1 and "bad in gone did not load" in overview.stderr
+    assert "Did you mean `moorage tally`?" in rig.cli("taly").stderr
 
 
 @pytest.mark.parametrize(
@@ -74,5 +110,5 @@ def test_an_unset_variable_never_stands_for_this_folder_or_the_latest_session(li
     "line", ["--all --limit 1 --here", "--all --limit 1 --here list", "--all list --limit 1 --here"]
 )
 def test_the_flags_of_the_list_of_sessions_count_wherever_they_stand(line):
-    args = parse(["sessions", *line.split()])
+    _, args = parse(["sessions", *line.split()])
     assert (args.all, args.limit, args.here) == (True, 1, True)

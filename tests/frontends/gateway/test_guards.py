@@ -8,11 +8,10 @@ from websockets.exceptions import InvalidStatus
 
 from moorage import protocol as p
 from moorage.core.values import MODES
-from moorage.frontends.common.arguments import Parser
+from moorage.frontends.cli.parser import parse
+from moorage.frontends.common.gateway_site import Site
 from moorage.frontends.gateway.app import build
-from moorage.frontends.gateway.command import declare_site
 from moorage.frontends.gateway.door import Door
-from moorage.frontends.gateway.site import Site
 from moorage.root import Root
 from tests.frontends.gateway.site import HELLO, exchange, paired
 from tests.rig import PATIENCE, refusal
@@ -166,8 +165,7 @@ def test_a_broken_body_gets_a_reason(gateway, body):
     ],
 )
 def test_it_does_not_start_unsafely_or_on_a_mistake(flags, said):
-    declare_site(parser := Parser())
-    error = refusal(lambda: Site.from_flags(parser.parse_args(flags)))
+    error = refusal(lambda: Site.from_flags(parse(["serve", *flags])[1]))
     assert error.code == "usage" and said in error.message
 
 

@@ -7,13 +7,13 @@ import os
 import select
 import signal
 import sys
-from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 
 from moorage import protocol as p
 from moorage.acp.rpc import RpcConnection
 from moorage.client import Client
 from moorage.frontends.acp.agent import Agent, Defaults
+from moorage.frontends.acp.args import AcpArgs
 from moorage.frontends.acp.editor import Editor
 from moorage.frontends.common.output import note
 
@@ -53,14 +53,14 @@ class _Stdio:
                 select.select([], [self._out], [])
 
 
-def serve_stdio(args: Namespace) -> None:
+def serve_stdio(args: AcpArgs) -> None:
     if os.isatty(0):
         note("This speaks the Agent Client Protocol on stdin and stdout, for an editor to run. Ctrl-D leaves.")
     logging.basicConfig(format="moorage: %(message)s")
     asyncio.new_event_loop().run_until_complete(_serve(args))  # `asyncio.run` would wait for what we leave behind
 
 
-async def _serve(args: Namespace) -> None:
+async def _serve(args: AcpArgs) -> None:
     stdio = _Stdio()
     peer = RpcConnection(stdio.read, stdio.write)
     editor = Editor(peer, Client(surface="acp"), keep_running=args.keep_running)

@@ -1,23 +1,23 @@
-"""`moorage completion`. The shell asks the parser itself, so the script never goes out of date.
+"""`moorage completion`. The shell asks Moorage for each completion, so the script never goes out of date.
 
 The script passes the words of the command line, and reads back a line for each candidate: the candidate, a tab and its
 description. Where there is none, the shell completes the names of files.
 """
 
-import argparse
 import contextlib
 import os
 import signal
+from typing import Any
 
 from moorage import protocol as p
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
-from moorage.frontends.cli.parser import build, terminal_parser
-from moorage.frontends.common.arguments import Parser
-from moorage.frontends.common.inputs import connect
+from moorage.frontends.cli.tree import TOP, terminal_ui
+from moorage.frontends.common.commands import Args, Argument, command, positional_choice, words
+from moorage.frontends.common.inputs import ask_running_host
 from moorage.frontends.common.output import say
 
-HOST_PATIENCE_SECONDS = 3
+HOST_TIMEOUT_SECONDS = 3
 DESCRIPTION_WIDTH = 70
 
 Candidates = dict[str, str]  # each with its description
@@ -51,72 +51,77 @@ complete -c moorage -f -n __moorage_has_candidates -a '$__moorage_candidates'"""
 }
 
 
-def declare(parser: Parser) -> None:
-    parser.add_argument("shell", metavar="SHELL", type=str.lower, choices=list(_SCRIPTS), help=", ".join(_SCRIPTS))
-    parser.add_argument("line", metavar="WORDS", nargs="*", default=[], help="for the script: a line to complete")
-    parser.set_defaults(handler=complete)
+class CompletionArgs(Args):
+    shell = positional_choice("SHELL", list(_SCRIPTS))
+    line = words("WORDS", "for the script: a line to complete", "*")
 
 
-def complete(args: argparse.Namespace) -> None:
+@command(
+    'eval "$(moorage completion bash)"  # in ~/.bashrc',
+    'eval "$(moorage completion zsh)"  # in ~/.zshrc',
+    "moorage completion fish | source  # in ~/.config/fish/config.fish",
+)
+def completion(args: CompletionArgs) -> None:
+    """Print the script that completes these commands in a shell."""
     if len(args.line) < 2:
         say(_SCRIPTS[args.shell])
         return
     signal.signal(signal.SIGALRM, lambda *_: os._exit(0))  # a host that hangs must not hang the shell
-    signal.alarm(HOST_PATIENCE_SECONDS)
+    signal.alarm(HOST_TIMEOUT_SECONDS)
     for candidate, description in candidates(args.shell, args.line[1:]).items():
         say(f"{candidate}\t{one_line(description, DESCRIPTION_WIDTH)}")
 
 
-def candidates(shell: str, words: list[str]) -> Candidates:
-    """What the last word may become."""
-    *before, last = words
-    flag = ""
+def candidates(shell: str, line: list[str]) -> Candidates:
+    """Returns the completions of the last word."""
+    *before, last = line
+    option = ""
     if last.startswith("--") and "=" in last:
-        flag, _, last = last.partition("=")
-        before.append(flag)
+        option, _, last = last.partition("=")
+        before.append(option)
     elif last == "=":  # bash makes a word of it
         last = ""
-    found = _after([word for word in before if word != "="], wants_flag=last.startswith("-"))
-    prefix = f"{flag}=" if flag and shell == "fish" else ""  # only fish replaces the whole word
+    found = _after([word for word in before if word != "="], last)
+    prefix = f"{option}=" if option and shell == "fish" else ""  # only fish replaces the whole word
     return {prefix + name: about for name, about in found.items() if name.startswith(last)}
 
 
-def _after(words: list[str], *, wants_flag: bool) -> Candidates:
-    is_terminal = words[0].startswith("-") if words else wants_flag
-    parser, positionals = terminal_parser() if is_terminal else build(), 0
-    owed: argparse.Action | None = None  # a flag whose value comes next
-    for word in words:
+def _after(before: list[str], last: str) -> Candidates:
+    node = terminal_ui() if (*before, last)[0].startswith("-") else TOP
+    positionals = 0
+    awaiting: Argument[Any] | None = None  # a flag whose value comes next
+    for word in before:
         if word == "--":
             return {}
-        if owed:
-            owed = None
+        if awaiting:
+            awaiting = None
         elif word.startswith("-"):
-            owed = next((flag for flag in parser.flags if word in flag.option_strings and flag.nargs != 0), None)
-        elif word in parser.commands:
-            parser = parser.commands[word].complete()
-        elif not (word == "help" and parser.commands):
+            awaiting = next((one for one in node.arguments() if word in one.flags and one.takes_value), None)
+        elif child := node.child(word):
+            node = child
+        elif not (word == "help" and node.names()):
             positionals += 1
-    if owed:
-        return _values(owed, parser)
-    if wants_flag:
-        return {name: flag.help or "" for flag in parser.flags for name in flag.option_strings if name[1] == "-"}
-    if parser.commands:
-        return {} if positionals else {name: command.description or "" for name, command in parser.commands.items()}
-    found: Candidates = {}
-    for action in parser.positionals[positionals:]:
-        found |= _values(action, parser)
-        if action.nargs != "?":  # after one that may be left out, the next may stand here too
-            break
-    return found
+    if awaiting:
+        return _values(awaiting)
+    if last.startswith("-"):
+        return {"--help": "show help", **{one.flags[-1]: one.help for one in node.arguments() if one.flags}}
+    if node.names():
+        return {} if positionals else {child.path[-1]: child.command.summary for child in node.children(last)}
+    return _positional_values([one for one in node.arguments() if not one.flags][positionals:])
 
 
-def _values(action: argparse.Action, parser: Parser) -> Candidates:
-    """Pressing Tab starts no host."""
-    with contextlib.suppress(MoorageError), connect(start=False) as client:
-        if action.metavar == "SESSION":
-            return {session.id: session.title for session in client.call(p.SessionList()).sessions}
-        if (parser.prog, action.metavar) == ("moorage answer", "ID"):
-            return {asked.id: asked.title for asked in client.call(p.InteractionList()).interactions}
-    if (parser.prog, action.metavar) == ("moorage answer", "ANSWER"):
-        return {"allow": "", "deny": ""}
-    return dict.fromkeys(action.choices or (), "")
+def _positional_values(remaining: list[Argument[Any]]) -> Candidates:
+    """After an argument that may be left out, the next one may stand here too."""
+    if not remaining:
+        return {}
+    is_optional = remaining[0].spec.get("nargs") == "?"
+    return _values(remaining[0]) | _positional_values(remaining[1:] if is_optional else [])
+
+
+def _values(argument: Argument[Any]) -> Candidates:
+    with contextlib.suppress(MoorageError):
+        if argument.suggest:
+            return dict(argument.suggest())
+        if argument.metavar == "SESSION" and (listed := ask_running_host(p.SessionList())):
+            return {session.id: session.title for session in listed.sessions}
+    return dict.fromkeys(argument.spec.get("choices", ()), "")

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from argparse import Namespace
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -20,6 +19,7 @@ from moorage.frontends.cli.attend import Attendant, conclude
 from moorage.frontends.cli.prompter import Prompter
 from moorage.frontends.cli.scratch import private_root
 from moorage.frontends.cli.view import Item, View, open_view
+from moorage.frontends.common.commands import Args, command
 from moorage.frontends.common.output import Exit
 from moorage.root import Root
 from moorage.testing import Call, Reply, Request, ScriptedModel
@@ -27,10 +27,12 @@ from moorage.testing import Call, Reply, Request, ScriptedModel
 TESTS = "python3 -m unittest"
 PROMPT = f"A test fails. Find out why and fix it. Run the tests with exactly: {TESTS}"
 MAX_STEPS = 20
-PATIENCE_SECONDS = 20
+WAIT_SECONDS = 20
 
 
-def demo(_: Namespace) -> Exit:
+@command("moorage demo")
+def demo(_: Args) -> Exit:
+    """Repair a small project in a scratch folder, killing the host on the way."""
     view = open_view(whole=False)
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorage-demo-")))
@@ -110,7 +112,7 @@ class _Director:
 
 
 def _wait_for(find: Callable[[], int]) -> int:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     while not (found := find()) and time.monotonic() < deadline:
         time.sleep(0.02)
     return found

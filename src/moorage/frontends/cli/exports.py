@@ -4,7 +4,6 @@ import json
 import re
 import sys
 import tempfile
-from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,8 +13,8 @@ import msgspec
 
 from moorage import protocol as p
 from moorage.core.text import parse_json
-from moorage.frontends.cli.sessions import find_session
-from moorage.frontends.common.inputs import absolute, connect
+from moorage.frontends.common.commands import Session, choice, command, option
+from moorage.frontends.common.inputs import absolute, connect, find_session
 from moorage.protocol.decoding import decode_event
 from moorage.version import VERSION
 
@@ -24,7 +23,14 @@ ATIF_VERSION = "ATIF-v1.6"
 Events = Iterable[p.Event | p.UnknownEvent]
 
 
-def export(args: Namespace) -> None:
+class ExportArgs(Session):
+    format = choice(("moorage", "markdown", "atif"), "only moorage is lossless").default("moorage")
+    output = option("FILE", "the file (default: stdout)", short="-o")
+
+
+@command("moorage sessions export -o session.jsonl", "moorage sessions export 3f2a --format markdown")
+def sessions_export(args: ExportArgs) -> None:
+    """Write a session to stdout or a file."""
     with connect() as client, tempfile.TemporaryDirectory() as folder:
         session = find_session(client, args.session)
         data = Path(client.call(p.SessionExport(session_id=session.id, path=f"{folder}/export")).path).read_bytes()

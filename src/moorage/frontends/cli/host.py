@@ -1,56 +1,78 @@
 """The commands about the host itself: host, call and doctor."""
 
 import time
-from argparse import Namespace
 
 from moorage import protocol as p
 from moorage.client import local_environment
 from moorage.client.launch import wait_for_exit
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, duration, parse_json
-from moorage.frontends.common.inputs import absolute, connect, read_stdin
+from moorage.frontends.common.commands import Args, Command, Json, command, positional
+from moorage.frontends.common.inputs import absolute, ask_running_host, call_host, connect, read_stdin
 from moorage.frontends.common.output import Exit, print_json, say
 from moorage.root import Root
 
+host = Command("Manage the host process")
 
-def status(args: Namespace) -> None:
+
+@host.command("status", "moorage host status --json")
+def status(args: Json) -> None:
+    """Describe the host, without starting one."""
     root = Root.from_environment()
-    if info := _ask_running_host(p.HostStatus()):
-        _describe(info, args.json)
+    if info := ask_running_host(p.HostStatus()):
+        _describe(info, args)
     elif args.json:
         print_json({"pid": None, "hostEpoch": None, "state": "stopped", "root": str(root.path)})
     else:
         say(f"No host is running for {root.path}. One starts when it is needed.")
 
 
-def start(args: Namespace) -> None:
+@host.command("start", "moorage host start")
+def start(args: Json) -> None:
+    """Start the host, which takes up any open work."""
     with connect() as client:
         info = client.call(p.HostStatus())
         if info.is_stopping:
             wait_for_exit(Root.from_environment(), info.host_epoch)
             info = client.call(p.HostStatus())
-    _describe(info, args.json)
+    _describe(info, args)
 
 
-def stop(_: Namespace) -> None:
+@host.command("stop", "moorage host stop")
+def stop(_: Args) -> None:
+    """Stop the host. Commands go on, and open turns resume at its next start."""
     info = stop_host(p.HostStop())
     say("Stopped the host." if info else "No host was running.")
     if info and info.running_sessions:
         say("What it had not finished goes on when it next starts: `moorage host start`.")
 
 
-def restart(args: Namespace) -> None:
+@host.command("restart", "moorage host restart")
+def restart(args: Json) -> None:
+    """Replace the host without interrupting its work."""
     stop_host(p.HostStop(restart=True))
     start(args)
 
 
-def backup(args: Namespace) -> None:
-    with connect() as client:
-        made = client.call(p.HostBackup(path=args.file and absolute(args.file)))
+class BackupArgs(Json):
+    file = positional("FILE", "where to (default: the root's backups folder)").optional()
+
+
+@host.command("backup", "moorage host backup ~/moorage-log.db")
+def backup(args: BackupArgs) -> None:
+    """Write a consistent copy of the log."""
+    made = call_host(p.HostBackup(path=args.file and absolute(args.file)))
     print_json(made) if args.json else say(made.path)
 
 
-def call(args: Namespace) -> None:
+class CallArgs(Args):
+    operation = positional("OPERATION", "such as session.list; `schema` describes them all")
+    input = positional("JSON", "its input; - reads stdin").optional().default("{}")
+
+
+@command("moorage call session.list '{\"limit\": 5}'", "moorage call schema > schema.json")
+def call(args: CallArgs) -> None:
+    """Send any protocol operation, and print its result."""
     try:
         given = parse_json((read_stdin() if args.input == "-" else args.input).strip() or "{}")
     except ValueError as error:
@@ -63,10 +85,11 @@ def call(args: Namespace) -> None:
         print_json(client.call_json(args.operation, given))
 
 
-def doctor(args: Namespace) -> Exit:
+@command("moorage doctor --json")
+def doctor(args: Json) -> Exit:
+    """Check the root, the database and the model connection."""
     try:
-        with connect() as client:
-            findings = client.call(p.HostCheck(environment=local_environment())).findings
+        findings = call_host(p.HostCheck(environment=local_environment())).findings
     except MoorageError as error:
         root = Root.from_environment()
         restore = f"To restore: move {root.database}* away, and copy a file from {root.backups} to {root.database}."
@@ -84,24 +107,14 @@ def doctor(args: Namespace) -> Exit:
 
 
 def stop_host(how: p.HostStop) -> p.HostInfo | None:
-    """Returns once the host has exited. None if there was none."""
-    if info := _ask_running_host(how):
+    """Stops the host and waits for it to exit. Returns None if no host was running."""
+    if info := ask_running_host(how):
         wait_for_exit(Root.from_environment(), info.host_epoch)
     return info
 
 
-def _ask_running_host(operation: p.HostStatus | p.HostStop) -> p.HostInfo | None:
-    try:
-        with connect(start=False) as client:
-            return client.call(operation)
-    except MoorageError as error:
-        if error.code not in ("host_not_running", "connection_closed"):
-            raise
-        return None
-
-
-def _describe(info: p.HostInfo, as_json: bool) -> None:
-    if as_json:
+def _describe(info: p.HostInfo, args: Json) -> None:
+    if args.json:
         return print_json(info)
     say(f"The host is {info.state}{f': {info.reason}' if info.reason else ''}.")
     say(f"  root      {info.root}")

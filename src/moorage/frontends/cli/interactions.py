@@ -1,6 +1,5 @@
 """Approvals, questions, secrets and link cards: describing them, and answering them by id."""
 
-from argparse import Namespace
 from collections.abc import Sequence
 from typing import Literal
 
@@ -9,15 +8,21 @@ from msgspec.structs import replace
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, suggestion
+from moorage.core.values import MODES
 from moorage.features.links.api import LinkAnswer
 from moorage.features.secrets.api import SecretProvide
 from moorage.frontends.cli.view import View, open_view
-from moorage.frontends.common.inputs import addresses_and_code, connect, read_hidden
+from moorage.frontends.common.commands import Args, Json, choice, command, flag, positional, words
+from moorage.frontends.common.inputs import addresses_and_code, ask_running_host, call_host, connect, read_hidden
 from moorage.frontends.common.output import note, print_json, printable, say
 from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, Mode, Question
 
 YES = ("allow", "yes", "y")
 NO = ("deny", "no", "n")
+_ANSWERS = (
+    "allow; deny, with an optional reason; for each question, a text or a number; for a secret, -; "
+    "for a link card, link [URL] or use [MACHINE]"
+)
 _LASTING: dict[str, Literal["session", "project"]] = {
     "s": "session",
     "session": "session",
@@ -26,9 +31,10 @@ _LASTING: dict[str, Literal["session", "project"]] = {
 }
 
 
-def pending(args: Namespace) -> None:
-    with connect() as client:
-        interactions = client.call(InteractionList()).interactions
+@command("moorage pending --json")
+def pending(args: Json) -> None:
+    """List the open approvals and questions."""
+    interactions = call_host(InteractionList()).interactions
     if args.json:
         return print_json(interactions)
     view = open_view(whole=True)
@@ -39,12 +45,32 @@ def pending(args: Namespace) -> None:
     return None if interactions else say("Nothing is waiting for you.")
 
 
-def answer(args: Namespace) -> None:
+def _open_requests() -> dict[str, str]:
+    listed = ask_running_host(InteractionList())
+    return {asked.id: asked.title for asked in listed.interactions} if listed else {}
+
+
+class AnswerArgs(Args):
+    id = positional("ID", "its id or the id's start").suggesting(_open_requests)
+    words = words("ANSWER", _ANSWERS).suggesting(lambda: {"allow": "", "deny": ""})
+    access = choice(MODES, "for a link (default: what its card asks for)")
+    for_session = flag("allow the same for the rest of the session")
+    always = flag("allow the same in this project from now on")
+    mode = choice(MODES[1:], "the mode for an accepted plan").default("auto")
+
+
+@command(
+    "moorage answer 91bc allow --always",
+    'moorage answer 91bc deny "use make instead"',
+    'moorage answer 7d04 2 "the blue one"  # two questions: an option\'s number, and a text',
+)
+def answer(args: AnswerArgs) -> None:
+    """Answer an approval or a question."""
     with connect() as client:
         wanted = args.id.lower()
         found = [i for i in client.call(InteractionList()).interactions if wanted and i.id.startswith(wanted)]
         if len(found) > 1:
-            raise MoorageError("ambiguous", f"{args.id} starts more than one id. See `moorage pending`.")
+            raise MoorageError("ambiguous", f"{args.id} matches several requests. Type more of it.")
         if found and found[0].kind == "secret" and args.words[0].lower() not in NO:
             return _give_secret(client, found[0], args.words)
         if found and found[0].link and args.words[0].lower() not in NO:

@@ -1,43 +1,46 @@
 """`moorage jobs`."""
 
-from argparse import Namespace
-
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.screen import plain_text, screen_text
 from moorage.core.text import one_line
-from moorage.frontends.common.arguments import Parser
-from moorage.frontends.common.inputs import absolute, connect, read_stdin
+from moorage.frontends.common.commands import Args, Command, Json, option, positional
+from moorage.frontends.common.inputs import absolute, call_host, connect, read_stdin
 from moorage.frontends.common.output import note, print_json, print_table, say
 
-
-def declare(parser: Parser) -> None:
-    parser.json().set_defaults(handler=list_jobs, session=None)
-    listing = parser.command("list", list_jobs, "List the running jobs, or all those of one session").json()
-    listing.add_argument("session", metavar="SESSION", nargs="?", help="a session's id or its start")
-    showing = parser.command("show", show, "Print a job's latest output, or its screen").json()
-    typing = parser.command("send", send, "Type a line into a job")
-    stopping = parser.command("stop", stop, "End a job with all its processes")
-    for command in (showing, typing, stopping):
-        command.add_argument("job", metavar="JOB", help="a job's id or its start")
-        command.add_argument("--session", metavar="SESSION", help="its session, if it has ended in another folder")
-    typing.add_argument("text", metavar="TEXT", help="the line; a - sends stdin exactly as it is")
+jobs = Command("List, watch and stop a session's background commands", default="list")
 
 
-def list_jobs(args: Namespace) -> None:
-    with connect() as client:
-        jobs = client.call(p.JobList(session_id=args.session)).jobs
+class JobArgs(Args):
+    job = positional("JOB", "a job's id or its start")
+    session = option("SESSION", "its session, if it has ended in another folder")
+
+
+class ListArgs(Json):
+    session = positional("SESSION", "a session's id or its start").optional()
+
+
+@jobs.command("list", "moorage jobs list 3f2a")
+def list_jobs(args: ListArgs) -> None:
+    """List the running jobs, or all those of one session."""
+    found = call_host(p.JobList(session_id=args.session)).jobs
     if args.json:
-        print_json(jobs)
-    elif not jobs:
+        print_json(found)
+    elif not found:
         say("That session has no jobs." if args.session else "No job is running.")
     else:
-        rows = [(j.id, j.session_id, _status(j), "yes" if j.is_pty else "", one_line(j.command, 80)) for j in jobs]
+        rows = [(j.id, j.session_id, _status(j), "yes" if j.is_pty else "", one_line(j.command, 80)) for j in found]
         print_table(("ID", "SESSION", "STATUS", "PTY", "COMMAND"), rows)
 
 
-def show(args: Namespace) -> None:
+class ShowArgs(JobArgs, Json):
+    pass
+
+
+@jobs.command("show", "moorage jobs show c47e")
+def show(args: ShowArgs) -> None:
+    """Print a job's latest output, or its screen."""
     with connect() as client:
         job = _find(client, args)
         output = client.call(p.JobQuery(session_id=job.session_id, job_id=job.id))
@@ -50,30 +53,38 @@ def show(args: Namespace) -> None:
     return note(f"The job {output.job.status_text}.")
 
 
-def send(args: Namespace) -> None:
+class SendArgs(JobArgs):
+    text = positional("TEXT", "the line; a - sends stdin exactly as it is")
+
+
+@jobs.command("send", 'moorage jobs send c47e "print(total)"')
+def send(args: SendArgs) -> None:
+    """Type a line into a job."""
     with connect() as client:
         job = _find(client, args)
         text = read_stdin() if args.text == "-" else args.text + ("\r" if job.is_pty else "\n")
         client.call(p.JobWrite(session_id=job.session_id, job_id=job.id, input=text))
 
 
-def stop(args: Namespace) -> None:
+@jobs.command("stop", "moorage jobs stop c47e")
+def stop(args: JobArgs) -> None:
+    """End a job with all its processes."""
     with connect() as client:
         job = _find(client, args)
         client.call(p.JobStop(session_id=job.session_id, job_id=job.id))
     say("Stopped." if job.status == "running" else "It had ended already.")
 
 
-def _find(client: BlockingClient, args: Namespace) -> p.ListedJob:
-    """Among the running jobs, and then among those of this folder's latest session."""
+def _find(client: BlockingClient, args: JobArgs) -> p.ListedJob:
+    """Looks among the running jobs, and then among those of this folder's latest session."""
 
     def matching(session_id: str | None) -> list[p.ListedJob]:
         return [
             job for job in client.call(p.JobList(session_id=session_id)).jobs if job.id.startswith(args.job.lower())
         ]
 
-    found = matching(args.session) if args.job else []
-    if args.job and not (found or args.session):
+    found = matching(args.session)
+    if not (found or args.session):
         found = [
             job for s in client.call(p.SessionList(cwd=absolute(None), limit=1)).sessions for job in matching(s.id)
         ]

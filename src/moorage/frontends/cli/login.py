@@ -2,22 +2,31 @@
 
 import re
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
 
 from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
-from moorage.frontends.cli.signin import sign_in
-from moorage.frontends.common.inputs import connect, read_hidden
+from moorage.frontends.common.commands import Args, Json, command, flag, positional
+from moorage.frontends.common.inputs import call_host, connect, read_hidden
 from moorage.frontends.common.output import Exit, exit_for, note, print_json, print_table, say
+from moorage.frontends.common.signin import sign_in
 
 LISTED_MODELS = 20
 OTHER = "Another server that speaks OpenAI chat completions"
 
 
-def login(args: Namespace) -> None:
+class LoginArgs(Args):
+    connection = positional(
+        "NAME", "a provider or a connection (default: ask). With no terminal, the key is read from stdin"
+    ).optional()
+    device = flag("sign in on another device, for a machine with no browser")
+
+
+@command("moorage login  # choose from a list", "moorage login ollama", "printenv MY_KEY | moorage login openrouter")
+def login(args: LoginArgs) -> None:
+    """Set up a model: keep a key, or sign in with OAuth."""
     with connect() as client:
         connection = _choose_connection(client, args.connection)
         key = None
@@ -42,7 +51,13 @@ def login(args: Namespace) -> None:
         _choose_model(client, connection, [model.id.partition("/")[2] for model in found.models])
 
 
-def logout(args: Namespace) -> None:
+class LogoutArgs(Args):
+    connection = positional("NAME", "a provider or a connection")
+
+
+@command("moorage logout openrouter")
+def logout(args: LogoutArgs) -> None:
+    """Forget a connection's key or sign-in."""
     with connect() as client:
         connections = _connections(client)
         connection = _named(connections, args.connection)
@@ -54,9 +69,14 @@ def logout(args: Namespace) -> None:
         note(f"{connection.key_source} is still set in your environment.")
 
 
-def models(args: Namespace) -> Exit:
-    with connect() as client:
-        found = client.call(p.ModelList(connection=args.connection, environment=local_environment()))
+class ModelsArgs(Json):
+    connection = positional("NAME", "only this connection's").optional()
+
+
+@command("moorage models openrouter")
+def models(args: ModelsArgs) -> Exit:
+    """List the models that you can use, with their windows."""
+    found = call_host(p.ModelList(connection=args.connection, environment=local_environment()))
     if args.json:
         print_json(found.models)
     elif found.models:
@@ -85,7 +105,7 @@ def _named(connections: Sequence[p.ConnectionInfo], name: str) -> p.ConnectionIn
 
 
 def _choose_connection(client: BlockingClient, given: str | None) -> p.ConnectionInfo:
-    """It asks for the address of a server that is new, or local and not yet in use."""
+    """Asks for the server's address if the connection is new, or is local and not yet in use."""
     connections = _connections(client)
     name = _pick_connection(connections) if given is None else given
     if connection := _named(connections, name):
@@ -103,7 +123,7 @@ def _choose_connection(client: BlockingClient, given: str | None) -> p.Connectio
 
 
 def _pick_connection(connections: Sequence[p.ConnectionInfo]) -> str:
-    """The name of one of them, or of a new one."""
+    """Asks the user for the name of one of these connections, or of a new one."""
     names = {f"{c.label} ({c.name}, set up)" if c.is_usable else c.label: c.name for c in connections}
     chosen = _pick("Which provider", [*names, OTHER], None, "Name one, as in `moorage login openai`.")
     return _ask("A name for it", "local") if chosen == OTHER else names.get(chosen, chosen)
@@ -161,7 +181,7 @@ def _pick(question: str, options: Sequence[str], default: str | None, otherwise:
 
 
 def _ask(question: str, default: str | None, otherwise: str = "") -> str:
-    """With no terminal, the default, or else a refusal that says what to do."""
+    """Without a terminal, returns the default, or else fails with the advice in `otherwise`."""
     try:
         while _is_interactive():
             print(f"{question}{f' [{default}]' if default else ''}: ", end="", file=sys.stderr, flush=True)

@@ -1,7 +1,6 @@
 """Parses the command line, runs the command, and turns every failure into a sentence and an exit status."""
 
 import gc
-import importlib
 import io
 import os
 import sys
@@ -28,10 +27,7 @@ def run_program() -> NoReturn:
 
 def _run() -> int:
     try:
-        args = parse(sys.argv[1:])
-        if isinstance(handler := args.handler, str):
-            module, _, function = handler.partition(":")
-            handler = getattr(importlib.import_module(f"moorage.frontends.cli.{module}"), function)
+        handler, args = parse(sys.argv[1:])
         gc.freeze()
         gc.enable()
         return int(handler(args) or 0)

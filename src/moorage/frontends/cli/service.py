@@ -9,18 +9,16 @@ import plistlib
 import shlex
 import subprocess
 import sys
-from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
 from moorage.core.errors import MoorageError
 from moorage.frontends.cli.host import stop_host
 from moorage.frontends.cli.scratch import end_everything
-from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.commands import Args, command, flag
+from moorage.frontends.common.gateway_site import DEFAULT_BIND, DEFAULT_PORT, Site, SiteArgs
 from moorage.frontends.common.output import note, say
-from moorage.frontends.gateway.command import DEFAULT_BIND, DEFAULT_PORT, declare_site
-from moorage.frontends.gateway.record import running_gateway
-from moorage.frontends.gateway.site import Site
+from moorage.frontends.common.running_gateways import running_gateway
 from moorage.protocol import HostStop
 from moorage.root import Root
 
@@ -98,13 +96,13 @@ def launchd_agent(root: Root, name: str, site: Site | None = None) -> Service:
     )
 
 
-def declare_install(parser: Parser) -> None:
-    parser.flag("--serve", help="keep the gateway running too, with the flags below")
-    declare_site(parser)
-    parser.set_defaults(handler=install)
+class InstallArgs(SiteArgs):
+    serve = flag("keep the gateway running too, with the flags above")
 
 
-def install(args: Namespace) -> None:
+@command("moorage host install --serve")
+def host_install(args: InstallArgs) -> None:
+    """Run the host as a systemd user unit or a launchd agent."""
     root, site = Root.from_environment(), Site.from_flags(args)
     if not args.serve and site != _USUAL_SITE:
         raise MoorageError("usage", "Those flags are the gateway's. Add --serve.")
@@ -112,12 +110,12 @@ def install(args: Namespace) -> None:
     services = [host, _service(root, site)] if args.serve else [host]
     for service in services:
         if service.file.exists():
-            _tell_manager(service.disable)
+            _run_manager(service.disable)
         service.file.parent.mkdir(parents=True, exist_ok=True)
         service.file.write_bytes(service.content)
         say(f"Wrote {service.file}.")
-    enable = [command for service in services for command in service.enable]
-    if failure := _tell_manager(enable):
+    enable = [argv for service in services for argv in service.enable]
+    if failure := _run_manager(enable):
         commands = " && ".join(map(shlex.join, enable))
         return note(f"It is not enabled yet ({failure}). Once the service manager runs, enable it with: {commands}")
     stop_host(HostStop(restart=True))  # the service's host is waiting for the lock
@@ -126,11 +124,13 @@ def install(args: Namespace) -> None:
     return say(f"The host now runs as a service. {host.advice}".strip())
 
 
-def uninstall(_: Namespace) -> None:
+@command("moorage host uninstall")
+def host_uninstall(_: Args) -> None:
+    """Remove that service, stop all work, and end every process."""
     root = Root.from_environment()
     for service in (_service(root, _USUAL_SITE), _service(root)):  # a gateway would start another host
         if service.file.exists():
-            _tell_manager(service.disable)
+            _run_manager(service.disable)
             service.file.unlink()
             say(f"Removed {service.file}.")
     try:
@@ -151,19 +151,19 @@ def _program(root: Root, site: Site | None) -> Program:
 
 
 def _service(root: Root, site: Site | None = None) -> Service:
-    """The host's or, with a site, the gateway's. Each root has its own."""
+    """Returns the host's service or, given a site, the gateway's. Each root has its own."""
     suffix = f"-{hashlib.sha256(bytes(root.path)).hexdigest()[:8]}" if os.environ.get("MOORAGE_HOME") else ""
     name = f"moorage{'-gateway' if site else ''}{suffix}"
     return (launchd_agent if sys.platform == "darwin" else systemd_unit)(root, name, site)
 
 
-def _tell_manager(commands: list[list[str]]) -> str | None:
-    """What went wrong, if anything did."""
-    for command in commands:
+def _run_manager(commands: list[list[str]]) -> str | None:
+    """Runs the service manager's commands, and returns the first failure as text."""
+    for argv in commands:
         try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=MANAGER_SECONDS)
+            done = subprocess.run(argv, capture_output=True, text=True, errors="replace", timeout=MANAGER_SECONDS)
         except (OSError, subprocess.TimeoutExpired) as error:
-            return f"{command[0]}: {getattr(error, 'strerror', None) or 'no answer'}"
+            return f"{argv[0]}: {getattr(error, 'strerror', None) or 'no answer'}"
         if done.returncode:
-            return f"{command[0]}: {done.stderr.strip() or f'exit status {done.returncode}'}"
+            return f"{argv[0]}: {done.stderr.strip() or f'exit status {done.returncode}'}"
     return None

@@ -1,7 +1,7 @@
-"""`moorage sessions`."""
+"""`moorage sessions` and `moorage diff`."""
 
+import sys
 import time
-from argparse import Namespace
 from collections.abc import Iterator
 from itertools import islice
 
@@ -11,47 +11,76 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, duration, one_line
+from moorage.core.values import MODES
 from moorage.frontends.cli.interactions import how_to_answer
 from moorage.frontends.cli.view import open_view
-from moorage.frontends.common.arguments import moment
-from moorage.frontends.common.inputs import absolute, connect, session_named, shorten_home, text_of
+from moorage.frontends.common.commands import (
+    Args,
+    Command,
+    Json,
+    Session,
+    SessionJson,
+    command,
+    flag,
+    option,
+    positional,
+    positional_choice,
+    words,
+)
+from moorage.frontends.common.inputs import (
+    absolute,
+    call_host,
+    connect,
+    find_session,
+    session_named,
+    shorten_home,
+    text_of,
+)
 from moorage.frontends.common.output import note, print_json, print_table, say
+from moorage.frontends.common.values import moment, whole_number
 from moorage.protocol.base import MAX_PAGE_ROWS
 
 SHOWN = 50
 
 _URGENCY = {"needs_input": 0, "working": 1}
 
-
-def find_session(client: BlockingClient, name: str | None) -> p.SessionInfo:
-    """From the index, so that it also finds a session that cannot be loaded."""
-    return client.call(p.SessionFind(session_id=session_named(client, name)))
+sessions = Command("List and manage sessions", default="list")
 
 
-def list_sessions(args: Namespace) -> None:
-    everything, here, most = (getattr(args, flag, None) for flag in ("all", "here", "limit"))
+class ListArgs(Json):
+    all = flag("include archived and snoozed sessions, and child agents")
+    limit = option("N", f"the latest N (default: {SHOWN}; in JSON, all)", whole_number(1))
+    here = flag("only this folder's")
+
+
+@sessions.command("list", "moorage sessions list --here")
+def list_sessions(args: ListArgs) -> None:
+    """List sessions, those that need you first."""
+    cwd = absolute(None) if args.here else None
+    limit = args.limit or (None if args.json else SHOWN)
     with connect() as client:
-        cwd, limit = absolute(None) if here else None, most or (None if args.json else SHOWN)
-        sessions = list(islice(_all(client, cwd, everything=bool(everything), limit=limit), limit and limit + 1))
-        has_more = limit is not None and len(sessions) > limit
-        sessions = sessions[:limit]
-        if has_more and not (cwd or most):  # one that needs a person is shown, however old
+        found = list(islice(_all(client, cwd, everything=args.all, limit=limit), limit and limit + 1))
+        has_more = limit is not None and len(found) > limit
+        found = found[:limit]
+        if has_more and not (cwd or args.limit):  # one that needs a person is shown, however old
             waiting = {asked.session_id for asked in client.call(p.InteractionList()).interactions}
-            older = [find_session(client, key) for key in waiting - {session.id for session in sessions}]
-            sessions += [session for session in older if session.attention == "needs_input"]
+            older = [find_session(client, key) for key in waiting - {session.id for session in found}]
+            found += [session for session in older if session.attention == "needs_input"]
     if args.json:
-        print_json(sessions)
-    elif not sessions:
+        print_json(found)
+    elif not found:
         say('There are no sessions to show. Start one with: moorage run "…"')
     else:
-        sessions.sort(key=lambda session: _URGENCY.get(session.attention, len(_URGENCY)))
-        rows = [(s.id, _status(s), _ago(s.updated_at), shorten_home(s.cwd), one_line(s.title, 60)) for s in sessions]
+        found.sort(key=lambda session: _URGENCY.get(session.attention, len(_URGENCY)))
+        rows = [(s.id, _status(s), _ago(s.updated_at), shorten_home(s.cwd), one_line(s.title, 60)) for s in found]
         print_table(("ID", "STATUS", "UPDATED", "FOLDER", "TITLE"), rows)
         if has_more:
             note("There are older ones. See them with --limit N, or `moorage sessions search`.")
 
 
-def show(args: Namespace) -> None:
+@sessions.command("show", "moorage sessions show 3f2a")
+def show(args: SessionJson) -> None:
+    """Show a session's state and conversation."""
     with connect() as client:
         session = find_session(client, args.session)
         try:
@@ -82,9 +111,14 @@ def show(args: Namespace) -> None:
     return None
 
 
-def search(args: Namespace) -> None:
-    with connect() as client:
-        hits = client.call(p.SessionSearch(query=text_of(args.words))).hits
+class SearchArgs(Json):
+    words = words("WORDS", 'all must be in one message; "quote" a phrase')
+
+
+@sessions.command("search", "moorage sessions search flaky login test")
+def search(args: SearchArgs) -> None:
+    """Find sessions by the words in them."""
+    hits = call_host(p.SessionSearch(query=text_of(args.words))).hits
     if args.json:
         return print_json([msgspec.to_builtins(hit.session) | {"seq": hit.seq, "snippet": hit.snippet} for hit in hits])
     for hit in hits:
@@ -92,7 +126,26 @@ def search(args: Namespace) -> None:
     return None if hits else say("No session has those words.")
 
 
-def fork(args: Namespace) -> None:
+class ModeArgs(Session):
+    mode = positional_choice("MODE", MODES)
+
+
+@sessions.command("mode", "moorage sessions mode auto-edit")
+def mode(args: ModeArgs) -> None:
+    """Change a session's mode, even in mid-turn."""
+    with connect() as client:
+        session = client.call(p.SessionConfigure(session_id=session_named(client, args.session), mode=args.mode))
+    say(f"{session.id} is now in {session.mode} mode.")
+
+
+class ForkArgs(Session, Json):
+    turn = option("TURN", "its number from 1, or its id (default: the last finished)")
+    worktree = flag("give it a new worktree, with the files as they were after that turn")
+
+
+@sessions.command("fork", "moorage sessions fork --turn 2 --worktree")
+def fork(args: ForkArgs) -> None:
+    """Copy a session up to a turn, and print the new id."""
     with connect() as client:
         session_id, turn = session_named(client, args.session), args.turn
         if turn and turn.isdecimal() and len(turn) < 8:
@@ -108,7 +161,13 @@ def fork(args: Namespace) -> None:
         note(f"It works in {shorten_home(made.cwd)}.")
 
 
-def archive(args: Namespace) -> None:
+class ArchiveArgs(Session):
+    undo = flag("show it again")
+
+
+@sessions.command("archive", "moorage sessions archive 3f2a", "moorage sessions archive --undo  # this folder's latest")
+def archive(args: ArchiveArgs) -> None:
+    """Hide a session from the list."""
     with connect() as client:
         session = _latest_archived(client) if args.undo and not args.session else find_session(client, args.session)
         client.call(p.SessionArchive(session_id=session.id, archived=not args.undo))
@@ -123,7 +182,13 @@ def _latest_archived(client: BlockingClient) -> p.SessionInfo:
     raise MoorageError("not_found", f"{folder or client.url} has no archived session. See `moorage sessions --all`.")
 
 
-def snooze(args: Namespace) -> None:
+class SnoozeArgs(Session):
+    until = positional("UNTIL", "such as 2h, 3d, 14:30, tomorrow or a date; now brings it back")
+
+
+@sessions.command("snooze", "moorage sessions snooze 3f2a tomorrow")
+def snooze(args: SnoozeArgs) -> None:
+    """Hide a session from the list until a time."""
     until = moment(args.until)
     with connect() as client:
         session = find_session(client, args.session)
@@ -134,18 +199,52 @@ def snooze(args: Namespace) -> None:
         say(f"{session.id} is back.")
 
 
-def delete(args: Namespace) -> None:
+class DeleteArgs(Args):
+    session = positional("SESSION", "a session's id or its start")
+
+
+@sessions.command("delete", "moorage sessions delete 3f2a")
+def delete(args: DeleteArgs) -> None:
+    """Erase a session for good."""
     with connect() as client:
         session = find_session(client, args.session)
         client.call(p.SessionDelete(session_id=session.id))
     say(f"Deleted {session.id}.")
 
 
-def retry(args: Namespace) -> None:
+@sessions.command("retry", "moorage sessions retry 3f2a")
+def retry(args: Session) -> None:
+    """Let a session that was set aside go on."""
     with connect() as client:
         session = find_session(client, args.session)
         client.call(p.SessionRetry(session_id=session.id))
     say(f"{session.id} goes on." if session.reason else f"{session.id} was not set aside.")
+
+
+class DiffArgs(Session, Json):
+    turn = option("N", "only this turn's", whole_number(1))
+
+
+@command("moorage diff --turn 2")
+def diff(args: DiffArgs) -> None:
+    """Show a session's file changes, turn by turn."""
+    with connect() as client:
+        turns = client.call(p.SessionDiff(session_id=session_named(client, args.session))).turns
+    turns = tuple(turn for turn in turns if args.turn in (None, turn.number))
+    if args.json:
+        return print_json(turns)
+    view = open_view(whole=True)
+    for turn in turns:
+        if turn.patch is None:
+            note(f"Turn {turn.number} has no checkpoint.")
+        elif sys.stdout.isatty():
+            view.line(f"Turn {turn.number}: {count(len(turn.files), 'file')}", "bold")
+            view.diff(turn.patch)
+        else:
+            sys.stdout.write(f"# Turn {turn.number}\n{turn.patch}")
+    if not turns:
+        note(f"Turn {args.turn} changed no file." if args.turn else "No file has changed.")
+    return None
 
 
 def _all(client: BlockingClient, cwd: str | None, *, everything: bool, limit: int | None) -> Iterator[p.SessionInfo]:

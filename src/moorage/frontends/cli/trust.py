@@ -1,17 +1,27 @@
 """`moorage trust`: a project's own files, and the rules that are kept for it."""
 
 import sys
-from argparse import Namespace
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
+from moorage.frontends.common.commands import Args, command, flag, option, positional
 from moorage.frontends.common.inputs import absolute, connect
 from moorage.frontends.common.output import print_json, say
 
 
-def trust(args: Namespace) -> None:
+class TrustArgs(Args):
+    folder = positional("DIR", "the project (default: this folder)").optional()
+    list = flag("only list the rules that are kept for the project")
+    drop = option("RULE", "drop one kept rule, by its text or its number")
+    revoke = flag('withdraw the trust and the "always" approvals')
+    json = flag("only print the project's state")
+
+
+@command("moorage trust  # after you have read the project's files", "moorage trust ~/src/app --revoke")
+def trust(args: TrustArgs) -> None:
+    """Use a project's own settings, MCP servers and hooks, as they are now."""
     cwd = absolute(args.folder)
     with connect() as client:
         if args.drop:

@@ -1,6 +1,5 @@
 """The commands that act on a session's work: send, withdraw, wait, stop and watch."""
 
-from argparse import Namespace
 from collections.abc import Iterable
 
 from moorage import protocol as p
@@ -9,14 +8,24 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line
 from moorage.frontends.cli.attend import Attendant, conclude, conclude_all
-from moorage.frontends.cli.sessions import find_session
 from moorage.frontends.cli.view import Item, open_view
-from moorage.frontends.common.inputs import connect, remote_url, session_named, text_of
+from moorage.frontends.common.commands import Json, Session, SessionJson, choice, command, flag, option, positional
+from moorage.frontends.common.inputs import connect, find_session, remote_url, session_named, text_of
 from moorage.frontends.common.output import Exit, note, print_event, print_json, say
+from moorage.frontends.common.run_args import EXIT_STATUSES, ON_APPROVAL
+from moorage.frontends.common.values import whole_number
 from moorage.root import Root
 
 
-def send(args: Namespace) -> None:
+class SendArgs(Session, Json):
+    text = positional("TEXT", "the message; - reads stdin")
+    steer = flag("give it to the model at its next step, not after the turn")
+    id = option("KEY", "makes a retry safe: the same key sends one message")
+
+
+@command('moorage send "then update the changelog"', 'moorage send 3f2a --steer "leave the tests alone"')
+def send(args: SendArgs) -> None:
+    """Queue a message, or steer the running turn."""
     text = text_of([args.text])
     with connect() as client:
         # The whole id, so that a retry is the same command however it names the session.
@@ -28,13 +37,26 @@ def send(args: Namespace) -> None:
     print_json(accepted) if args.json else say(accepted.message_id)
 
 
-def withdraw(args: Namespace) -> None:
+class WithdrawArgs(Session):
+    message = positional("MESSAGE", "the id that `send` printed")
+
+
+@command("moorage withdraw 66b128c6c80d9b26")
+def withdraw(args: WithdrawArgs) -> None:
+    """Take back a message that is still queued."""
     with connect() as client:
         client.call(p.MessageWithdraw(session_id=session_named(client, args.session), message_id=args.message))
     say("Withdrawn.")
 
 
-def wait(args: Namespace) -> Exit:
+class WaitArgs(Session):
+    on_approval = choice(("exit", "wait"), ON_APPROVAL)
+    json = flag("print the last turn as JSON")
+
+
+@command("moorage wait 3f2a --on-approval wait", epilog=EXIT_STATUSES)
+def wait(args: WaitArgs) -> Exit:
+    """Wait for all of a session's work, and print its answer."""
     view = open_view(whole=False)
     with connect() as client:
         snapshot = Attendant(client, session_named(client, args.session), view, args.on_approval).until_idle()
@@ -44,7 +66,9 @@ def wait(args: Namespace) -> Exit:
     return conclude_all(snapshot, None if args.json else view)
 
 
-def compact(args: Namespace) -> Exit:
+@command("moorage sessions compact")
+def sessions_compact(args: Session) -> Exit:
+    """Replace a session's history with a summary."""
     view = open_view(whole=False)
     with connect() as client:
         accepted = client.call(p.SessionCompact(session_id=session_named(client, args.session)))
@@ -52,7 +76,9 @@ def compact(args: Namespace) -> Exit:
     return conclude(turn, view)
 
 
-def stop(args: Namespace) -> None:
+@command("moorage stop 3f2a")
+def stop(args: SessionJson) -> None:
+    """Stop all of a session's work, and empty its queue."""
     if not remote_url():  # a host that starts now must not take up the work before it hears of the stop
         start_host(Root.from_environment(), hold=True)
     with connect() as client:
@@ -68,7 +94,15 @@ def stop(args: Namespace) -> None:
     return say("Stopped." if had_work else "Nothing was running.")
 
 
-def watch(args: Namespace) -> None:
+class WatchArgs(Session):
+    after = option("N", "start after event N", whole_number(0)).default(0)
+    no_follow = flag("exit at the end of what is stored")
+    json = flag("print the events, one a line")
+
+
+@command("moorage watch", "moorage watch 3f2a --json --after 120 --no-follow")
+def watch(args: WatchArgs) -> None:
+    """Show a session's events, past and live."""
     with connect() as client:
         session_id = find_session(client, args.session).id
         view = None if args.json else open_view(whole=True)

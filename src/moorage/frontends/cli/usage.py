@@ -1,8 +1,8 @@
-"""`moorage usage` and `moorage inspect`: every cent and every request."""
+"""`moorage usage` and `moorage inspect`: the tokens, cost and content of model requests."""
 
 import sys
 import time
-from argparse import Namespace
+from typing import Literal
 
 import msgspec
 
@@ -10,20 +10,35 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, dollars
-from moorage.frontends.cli.sessions import find_session
-from moorage.frontends.common.inputs import connect
+from moorage.frontends.common.commands import Json, Session, choice, command, option
+from moorage.frontends.common.inputs import call_host, connect, find_session
 from moorage.frontends.common.output import print_json, print_table, printable, say
+from moorage.frontends.common.values import seconds
 from moorage.protocol.records import MAX_USAGE_ROWS
 
 SHOWN_REQUESTS = 20
+GROUPS: tuple[Literal["model", "session", "day", "kind", "request"], ...] = (
+    "model",
+    "session",
+    "day",
+    "kind",
+    "request",
+)
 
 
-def usage(args: Namespace) -> None:
+class UsageArgs(Json):
+    by = choice(GROUPS, "what a row is (default: model)").default("model")
+    session = option("SESSION", "only this session")
+    since = option("TIME", "only the last 12h, 7d, …", seconds)
+
+
+@command("moorage usage --by day --since 7d")
+def usage(args: UsageArgs) -> None:
+    """Show tokens and cost."""
     since = time.time() - args.since if args.since else 0
     offset = time.localtime().tm_gmtoff
-    with connect() as client:
-        query = p.UsageQuery(by=args.by, session_id=args.session, since=since, utc_offset=offset, limit=MAX_USAGE_ROWS)
-        report = client.call(query)
+    query = p.UsageQuery(by=args.by, session_id=args.session, since=since, utc_offset=offset, limit=MAX_USAGE_ROWS)
+    report = call_host(query)
     if args.json:
         return print_json(report.rows)
     if not report.rows:
@@ -49,7 +64,13 @@ def _clock(moment: float) -> str:
     return time.strftime("%m-%d %H:%M:%S", time.localtime(moment))
 
 
-def inspect(args: Namespace) -> None:
+class InspectArgs(Session, Json):
+    request = option("N", "print this request's exact bytes: its number from 1, or last")
+
+
+@command("moorage inspect", "moorage inspect --request last > request.json")
+def inspect(args: InspectArgs) -> None:
+    """Show a session's requests, and what fills its context."""
     with connect() as client:
         session_id = find_session(client, args.session).id
         events = [e for e in client.transcript(session_id) if isinstance(e, p.ModelRequested | p.ModelFinished)]

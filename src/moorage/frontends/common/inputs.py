@@ -1,4 +1,4 @@
-"""What commands take from their surroundings: the session that is meant, text from stdin, files."""
+"""The inputs that commands share: the connection to the host, the session that is meant, stdin and files."""
 
 import codecs
 import io
@@ -7,28 +7,46 @@ import select
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean, parse_json
 from moorage.frontends.common.output import note
-from moorage.protocol import SessionList
+from moorage.protocol import Operation, SessionFind, SessionInfo, SessionList
 from moorage.protocol.frames import MAX_FRAME_BYTES
 from moorage.protocol.turns import MAX_PROMPT_CHARACTERS
 
 PIPE_SECONDS = 3.0
 
+R = TypeVar("R")
+
 
 def remote_url(given: str | None = None) -> str | None:
-    """The gateway whose host is meant, if it is not this machine's."""
+    """Returns the address of the remote gateway to use, or None for this machine's host."""
     url = (given or os.environ.get("MOORAGE_REMOTE", "")).strip()
     return url if "://" in url else f"https://{url}" if url else None
 
 
 def connect(*, start: bool = True) -> BlockingClient:
-    """What would not start a host is about this machine's own."""
+    """With `start=False` it ignores MOORAGE_REMOTE, since such commands are about this machine's host."""
     return BlockingClient(remote_url() if start else None, start=start, surface="cli")
+
+
+def call_host(operation: Operation[R]) -> R:
+    with connect() as client:
+        return client.call(operation)
+
+
+def ask_running_host(operation: Operation[R]) -> R | None:
+    """Returns None if this machine's host is not running, and never starts it."""
+    try:
+        with connect(start=False) as client:
+            return client.call(operation)
+    except MoorageError as error:
+        if error.code not in ("host_not_running", "connection_closed"):
+            raise
+        return None
 
 
 def absolute(path: str | None) -> str:
@@ -50,8 +68,13 @@ def session_named(client: BlockingClient, name: str | None, cwd: str | None = No
     )
 
 
+def find_session(client: BlockingClient, name: str | None) -> SessionInfo:
+    """Reads the session from the index, which also has the sessions that cannot be loaded."""
+    return client.call(SessionFind(session_id=session_named(client, name)))
+
+
 def text_of(words: Sequence[str]) -> str:
-    """The words, and then stdin if one of them is `-`."""
+    """Joins the words, and adds stdin if one of them is `-`."""
     parts = [" ".join(word for word in words if word != "-"), read_stdin() if "-" in words else ""]
     text = clean("\n\n".join(part for part in parts if part.strip()))
     if len(text) > MAX_PROMPT_CHARACTERS:
@@ -59,16 +82,16 @@ def text_of(words: Sequence[str]) -> str:
     return text
 
 
-def has_piped_input(patience: float = PIPE_SECONDS) -> bool:
-    """Many programs leave a pipe open on their children's stdin and never write to it, so the wait has an end."""
+def has_piped_input(timeout: float = PIPE_SECONDS) -> bool:
+    """Many programs leave a pipe open on their children's stdin and never write to it, so the wait is limited."""
     if not sys.stdin or sys.stdin.isatty():
         return False
     try:
-        if select.select([sys.stdin], [], [], patience)[0]:
+        if select.select([sys.stdin], [], [], timeout)[0]:
             return bool(cast("io.BufferedReader", sys.stdin.buffer).peek(1))
     except OSError:  # nohup leaves a stdin that cannot be read
         return False
-    note(f"Nothing came on stdin in {patience:g} s, so it is left out. Add - to wait for it, or </dev/null not to.")
+    note(f"Nothing came on stdin in {timeout:g} s, so it is left out. Add - to wait for it, or </dev/null not to.")
     return False
 
 
@@ -94,7 +117,7 @@ def _decoded(data: bytes) -> str:
 
 
 def read_hidden(prompt: str) -> str:
-    """From the terminal with no echo, or else all of stdin."""
+    """Reads a secret from the terminal without echo, or else from all of stdin."""
     if not (sys.stdin and sys.stdin.isatty()):
         return clean(read_stdin()).strip()
     import getpass
@@ -106,7 +129,7 @@ def read_hidden(prompt: str) -> str:
 
 
 def addresses_and_code(urls: Sequence[str]) -> tuple[tuple[str, ...], str]:
-    """The code is asked for, unless an address is the link that `moorage pair` prints, which holds it."""
+    """Asks for the pairing code, unless an address is a link from `moorage pair`, which holds the code."""
     parts = [url.partition("#pair=") for url in urls]
     if not (code := next((code for _, _, code in parts if code), None) or read_hidden("Pairing code: ")):
         raise MoorageError("usage", "There is no code on stdin. `moorage pair` on that machine gives one.")

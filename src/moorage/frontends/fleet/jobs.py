@@ -15,7 +15,7 @@ import msgspec
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, suggestion
 from moorage.core.values import MODES, Mode, Value
-from moorage.frontends.common.arguments import dollars, mode_name, seconds, whole_number
+from moorage.frontends.common.values import choice_name, dollars, seconds, whole_number
 from moorage.frontends.fleet.rows import REQUIRED, plain_name, read_rows
 
 MAX_JOBS = 1_000_000
@@ -152,7 +152,7 @@ def _revision(text: str) -> str:
 
 
 def _mode(text: str) -> str:
-    if (mode := mode_name(text)) not in MODES:
+    if (mode := choice_name(text)) not in MODES:
         raise ValueError(f"{text[:60]!r} is not one of {', '.join(MODES)}")
     return mode
 

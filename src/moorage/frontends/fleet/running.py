@@ -7,7 +7,6 @@ import asyncio
 import itertools
 import re
 import time
-from argparse import Namespace
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -21,6 +20,7 @@ from moorage.core.ids import new_id
 from moorage.core.text import count, dollars
 from moorage.frontends.common.inputs import absolute
 from moorage.frontends.common.output import Exit, note, print_json, say
+from moorage.frontends.fleet.args import BatchArgs
 from moorage.frontends.fleet.batches import BatchStatus, Workload, has_workers, status_of, workload_of
 from moorage.frontends.fleet.disk import locked
 from moorage.frontends.fleet.display import Meter, print_summary, totals
@@ -41,7 +41,7 @@ TRANSFERS_AT_ONCE = 8
 
 
 class Run:
-    def __init__(self, temporal: Client, jobs: Sequence[Job], args: Namespace) -> None:
+    def __init__(self, temporal: Client, jobs: Sequence[Job], args: BatchArgs) -> None:
         self._temporal, self._jobs, self._args = temporal, jobs, args
         self._folder = Folder(Path(absolute(args.out)))
         self._transfers = ThreadPoolExecutor(TRANSFERS_AT_ONCE)

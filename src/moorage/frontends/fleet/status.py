@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import dollars, duration
 from moorage.frontends.common.inputs import absolute
 from moorage.frontends.common.output import note, print_json, print_table, say
+from moorage.frontends.fleet.args import CancelArgs, StatusArgs
 from moorage.frontends.fleet.batches import BatchStatus, Workload, all_statuses, status_of, workload_of
 from moorage.frontends.fleet.coordinating import coordinator
 from moorage.frontends.fleet.display import MAX_SUMMARY_ROWS, time_left
@@ -25,7 +25,7 @@ HELP_AFTER_SECONDS = 5
 _COUNTS = ("jobs", "completed", "failed", "cancelled", "running", "waiting")
 
 
-async def status(temporal: Client, args: Namespace) -> None:
+async def status(temporal: Client, args: StatusArgs) -> None:
     name = args.batch
     seen = [await _named(temporal, name)] if name else await all_statuses(temporal)
     workloads = [await workload_of(temporal, one.progress) if one.is_open else Workload() for one in seen]
@@ -42,7 +42,7 @@ async def status(temporal: Client, args: Namespace) -> None:
             _print_running(seen[0], workloads[0], args.store)
 
 
-async def cancel(temporal: Client, args: Namespace) -> None:
+async def cancel(temporal: Client, args: CancelArgs) -> None:
     seen = await _named(temporal, args.batch) if args.batch else await _only_running(temporal)
     batch = seen.progress.batch
     if not seen.is_open:

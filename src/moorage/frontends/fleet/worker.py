@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import signal
 import time
-from argparse import Namespace
 from collections import deque
 from datetime import timedelta
 
@@ -20,6 +19,7 @@ from temporalio.service import RPCError
 from moorage import protocol as p
 from moorage.client import Client, MoorageError
 from moorage.core.text import count, duration, one_line
+from moorage.frontends.fleet.args import WorkerArgs
 from moorage.frontends.fleet.attempt import Attempt
 from moorage.frontends.fleet.coordinating import coordinator, flush
 from moorage.frontends.fleet.machine import Claim, Machine, log
@@ -37,7 +37,7 @@ MAX_REST_SECONDS = 300
 SWEEP_SECONDS = 3600
 
 
-async def serve(temporal: Temporal, args: Namespace) -> None:
+async def serve(temporal: Temporal, args: WorkerArgs) -> None:
     root = Root.from_environment()
     if args.store:
         Store(args.store)  # a bad address is refused now, and not at each job
@@ -62,7 +62,7 @@ async def _describe(machine: Machine, root: Root) -> None:
 
 
 class Worker:
-    def __init__(self, machine: Machine, args: Namespace) -> None:
+    def __init__(self, machine: Machine, args: WorkerArgs) -> None:
         self._machine, self._args = machine, args
         self._inherited = deque(machine.abandoned_claims(args.queue))
         self._polling = asyncio.Semaphore(MAX_POLLS_AT_ONCE)

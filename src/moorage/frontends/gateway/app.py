@@ -17,13 +17,13 @@ from starlette.websockets import WebSocket
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean, parse_json
+from moorage.frontends.common.gateway_site import Site
 from moorage.frontends.gateway.door import Door
 from moorage.frontends.gateway.guard import Guard, json_response
 from moorage.frontends.gateway.mcp_server import McpEndpoint
 from moorage.frontends.gateway.oauth import CONSENT_PATH, SignIn
 from moorage.frontends.gateway.relay import relay
 from moorage.frontends.gateway.renderer import Renderer
-from moorage.frontends.gateway.site import Site
 from moorage.protocol import frames
 from moorage.protocol.pairing import PairingRequest
 from moorage.version import VERSION

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from moorage.core.errors import MoorageError
 from moorage.core.values import Failure
-from moorage.frontends.gateway.site import Site
+from moorage.frontends.common.gateway_site import Site
 
 MAX_BODY_BYTES = 16 << 10
 MAX_LARGE_BODY_BYTES = 4 << 20  # only where the credential is checked before the body is read

@@ -11,11 +11,11 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from moorage.core.errors import MoorageError
+from moorage.frontends.common.gateway_site import Site
 from moorage.frontends.common.output import say
+from moorage.frontends.common.running_gateways import advertised
 from moorage.frontends.gateway.app import build
 from moorage.frontends.gateway.door import Door
-from moorage.frontends.gateway.record import advertised
-from moorage.frontends.gateway.site import Site
 from moorage.protocol.frames import MAX_FRAME_BYTES
 from moorage.root import Root
 

@@ -5,7 +5,6 @@ import gc
 import os
 import sys
 import threading
-from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 from moorage import protocol as p
 from moorage.client import BlockingClient, MoorageError
 from moorage.core.text import clean
-from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.commands import ModelArgs, Session, WorkspaceArgs, command, flag, option, words
 from moorage.frontends.common.inputs import absolute, remote_url, session_named
 from moorage.frontends.common.output import note, say
 from moorage.frontends.tui import terminal
@@ -26,28 +25,24 @@ _REMOTE = "a gateway that `moorage connect` has paired with"
 _KEEP_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
 
 
-def declare(parser: Parser) -> None:
-    parser.add_argument("prompt", metavar="PROMPT", nargs="*", help="a first message, in quotes")
-    parser.flag("-c", "--continue", help="open this folder's latest session")
-    parser.new_session().workspace().add_argument("--remote", metavar="URL", help=_REMOTE)
-    parser.set_defaults(handler=_start)
+class StartArgs(ModelArgs, WorkspaceArgs):
+    prompt = words("PROMPT", "a first message, in quotes", "*")
+    continue_ = flag("open this folder's latest session", short="-c")
+    worktree = flag("work in a new git worktree, and leave this one alone")
+    remote = option("URL", _REMOTE)
 
 
-def declare_resume(parser: Parser) -> None:
-    parser.session().add_argument("-C", "--cwd", metavar="DIR", help="take this folder's latest session")
-    parser.add_argument("--remote", metavar="URL", help=_REMOTE)
-    parser.set_defaults(handler=_resume)
-
-
-def _start(args: Namespace) -> None:
+@command()
+def start(args: StartArgs) -> None:
+    """Open the terminal UI."""
     prompt, url = clean(" ".join(args.prompt)).strip(), remote_url(args.remote)
-    if getattr(args, "continue"):
+    if args.continue_:
         if args.model or args.mode or args.engine or args.add_dir or args.worktree:
             raise MoorageError("usage", "A session keeps its settings. Change them inside it, with /model and /mode.")
         return _open(lambda client: _found(client, None, args.cwd), url, prompt)
     if url and not (args.cwd or "").startswith("/"):
         raise MoorageError("usage", f"Name the folder on {url} to work in, as in -C /srv/project.")
-    cwd, *add_dirs = (folder if url else _local_folder(folder) for folder in (args.cwd, *args.add_dir))
+    cwd, *add_dirs = (folder if url else _local_folder(folder) for folder in (args.cwd or ".", *args.add_dir))
     standing = Standing(
         cwd=cwd,
         model=args.model or "",
@@ -59,7 +54,14 @@ def _start(args: Namespace) -> None:
     return _open(lambda _: standing, url, prompt)
 
 
-def _resume(args: Namespace) -> None:
+class ResumeArgs(Session):
+    cwd = option("DIR", "take this folder's latest session", short="-C")
+    remote = option("URL", _REMOTE)
+
+
+@command("moorage resume  # this folder's latest session", "moorage resume 3f2a")
+def resume(args: ResumeArgs) -> None:
+    """Open a session in the terminal UI."""
     _open(lambda client: _found(client, args.session, args.cwd), remote_url(args.remote), "")
 
 

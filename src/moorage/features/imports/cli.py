@@ -3,20 +3,34 @@
 import shutil
 import sys
 import tempfile
-from argparse import Namespace
 from pathlib import Path
+from typing import get_args
 
 from moorage import protocol as p
 from moorage.client import local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
+from moorage.features.imports.api import OtherAgent
+from moorage.frontends.common.commands import Json, choice, command, option, positional
 from moorage.frontends.common.inputs import absolute, connect
 from moorage.frontends.common.output import Exit, note, print_json, say
 
+AGENTS: tuple[OtherAgent, ...] = get_args(OtherAgent)
 
-def import_sessions(args: Namespace) -> Exit:
-    if args.agent:
-        return _from_agent(args)
+
+class ImportArgs(Json):
+    file = positional(
+        "FILE", "an export in the moorage format; - reads stdin. With --from, one of that agent's files"
+    ).optional()
+    from_ = choice(AGENTS, "import this folder's sessions from that agent, each once")
+    cwd = option("DIR", "its workspace (default: this folder)", short="-C")
+
+
+@command("moorage sessions import session.jsonl", "moorage sessions import --from claude")
+def sessions_import(args: ImportArgs) -> Exit:
+    """Read an export, or this folder's sessions in Claude Code or Codex."""
+    if args.from_:
+        return _from_agent(args.from_, args)
     if args.file is None:
         raise MoorageError("usage", "Name an export's file, or give --from claude or --from codex.")
     with connect() as client, tempfile.TemporaryDirectory() as folder:
@@ -29,7 +43,7 @@ def import_sessions(args: Namespace) -> Exit:
     return Exit.COMPLETED
 
 
-def _from_agent(args: Namespace) -> Exit:
+def _from_agent(agent: OtherAgent, args: ImportArgs) -> Exit:
     if args.file == "-":
         raise MoorageError("usage", "--from reads the agent's own files. Name one, or leave out the -.")
     cwd, environment = absolute(args.cwd), local_environment()
@@ -38,14 +52,14 @@ def _from_agent(args: Namespace) -> Exit:
         if args.file:
             paths, known, skipped = [absolute(args.file)], 0, 0
         else:
-            found = client.call(p.OtherSessionList(cwd=cwd, agent=args.agent, environment=environment))
+            found = client.call(p.OtherSessionList(cwd=cwd, agent=agent, environment=environment))
             paths = [session.path for session in reversed(found.sessions) if not session.is_imported]
             known, skipped = len(found.sessions) - len(paths), len(found.skipped)
             for file in found.skipped:
                 note(f"{file.path} is skipped: {file.reason}.")
         for path in paths:
             try:
-                done = client.call(p.OtherSessionImport(agent=args.agent, path=path, cwd=cwd, environment=environment))
+                done = client.call(p.OtherSessionImport(agent=agent, path=path, cwd=cwd, environment=environment))
             except MoorageError as error:
                 if error.code != "unreadable":
                     raise
@@ -62,7 +76,7 @@ def _from_agent(args: Namespace) -> Exit:
                 note(f"{done.session.id}: {done.warning}")
     if args.json:
         print_json(made)
-    note(_summary(made, known, skipped) if made or known or skipped else f"{args.agent} has no session in {cwd}.")
+    note(_summary(made, known, skipped) if made or known or skipped else f"{agent} has no session in {cwd}.")
     return Exit.FAILED if skipped and not (made or known) else Exit.COMPLETED
 
 

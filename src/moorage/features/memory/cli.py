@@ -1,32 +1,31 @@
 """`moorage memory`."""
 
-from argparse import Namespace
-
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
-from moorage.frontends.common.arguments import Parser
-from moorage.frontends.common.inputs import absolute, connect, text_of
+from moorage.frontends.common.commands import Command, Json, flag, positional, words
+from moorage.frontends.common.inputs import absolute, call_host, connect, text_of
 from moorage.frontends.common.output import note, print_json, print_table, say
 
-
-def declare(parser: Parser) -> None:
-    parser.set_defaults(handler=list_notes, words=[])
-    parser.json()
-    listing = parser.command("list", list_notes, "List your notes and this project's, the latest first").json()
-    listing.add_argument("words", metavar="WORDS", nargs="*", help="only the notes that have all of these")
-    adding = parser.command("add", add, "Keep a note for this project").json()
-    adding.flag("--user", help="keep it for every project")
-    editing = parser.command("edit", edit, "Replace a note's text").json()
-    for command in (editing, parser.command("remove", remove, "Forget a note").json()):
-        command.add_argument("id", metavar="ID", help="the note's id, or its start")
-    for command in (adding, editing):
-        command.add_argument("text", metavar="TEXT", nargs="+", help="the note; `-` reads it from stdin")
+memory = Command("List and edit what the agent remembers", default="list")
 
 
-def list_notes(args: Namespace) -> None:
-    with connect() as client:
-        found = client.call(p.MemoryQuery(cwd=absolute(None), words=" ".join(args.words)))
+class Named(Json):
+    id = positional("ID", "the note's id, or its start")
+
+
+class NoteText(Json):
+    text = words("TEXT", "the note; `-` reads it from stdin")
+
+
+class ListArgs(Json):
+    words = words("WORDS", "only the notes that have all of these", "*")
+
+
+@memory.command("list", "moorage memory list deploy")
+def list_notes(args: ListArgs) -> None:
+    """List your notes and this project's, the latest first."""
+    found = call_host(p.MemoryQuery(cwd=absolute(None), words=" ".join(args.words)))
     if args.json:
         return print_json(found.notes)
     if found.notes:
@@ -42,20 +41,37 @@ def list_notes(args: Namespace) -> None:
     return None
 
 
-def add(args: Namespace) -> None:
-    with connect() as client:
-        cwd = None if args.user else absolute(None)
-        _report("Kept", client.call(p.MemoryMutate(action="add", text=text_of(args.text), cwd=cwd)), args)
+class AddArgs(NoteText):
+    user = flag("keep it for every project")
 
 
-def edit(args: Namespace) -> None:
+@memory.command(
+    "add",
+    'moorage memory add "the tests need a running Postgres"',
+    'moorage memory add --user "I prefer small commits"',
+)
+def add(args: AddArgs) -> None:
+    """Keep a note for this project."""
+    cwd = None if args.user else absolute(None)
+    _report("Kept", call_host(p.MemoryMutate(action="add", text=text_of(args.text), cwd=cwd)), args)
+
+
+class EditArgs(Named, NoteText):
+    pass
+
+
+@memory.command("edit", 'moorage memory edit a210 "the tests start Postgres themselves"')
+def edit(args: EditArgs) -> None:
+    """Replace a note's text."""
     with connect() as client:
         old = _named(client, args.id)
         change = p.MemoryMutate(action="update", id=old.id, revision=old.revision, text=text_of(args.text))
         _report("Changed", client.call(change), args)
 
 
-def remove(args: Namespace) -> None:
+@memory.command("remove", "moorage memory remove a210")
+def remove(args: Named) -> None:
+    """Forget a note."""
     with connect() as client:
         old = _named(client, args.id)
         _report("Removed", client.call(p.MemoryMutate(action="delete", id=old.id, revision=old.revision)), args)
@@ -71,7 +87,7 @@ def _named(client: BlockingClient, written: str) -> p.MemoryNote:
     return found[0]
 
 
-def _report(verb: str, changed: p.MemoryNote, args: Namespace) -> None:
+def _report(verb: str, changed: p.MemoryNote, args: Json) -> None:
     if args.json:
         print_json(changed)
     else:

@@ -3,40 +3,31 @@
 import contextlib
 import re
 import shlex
-from argparse import Namespace
 from typing import Any
 
 from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, one_line
-from moorage.frontends.common.arguments import Parser
-from moorage.frontends.common.inputs import absolute, connect, shorten_home
+from moorage.frontends.common.commands import Args, Command, Json, flag, option, positional, repeated, words
+from moorage.frontends.common.inputs import absolute, call_host, connect, shorten_home
 from moorage.frontends.common.output import Exit, note, print_json, print_table, say
 
-
-def declare(parser: Parser) -> None:
-    parser.json().set_defaults(handler=show, name=None, check=False)
-    listing = parser.command("list", show, "List this folder's servers, or the tools of one").json()
-    listing.add_argument("name", metavar="NAME", nargs="?", help="start this server, and list its tools")
-    listing.flag("--check", help="start each server, to see that it works")
-    adding = parser.command("add", add, "Add a server to your configuration, and try it")
-    argument = adding.add_argument
-    argument("name", metavar="NAME", help="its tools are named mcp__NAME__tool")
-    argument("target", metavar="SERVER", nargs="+", help="its URL, or -- and then its command with the arguments")
-    argument("-e", "--env", metavar="NAME=VALUE", action="append", default=[], help="a variable for the command")
-    argument("-H", "--header", metavar="'NAME: VALUE'", action="append", default=[], help="a header for the address")
-    argument("--description", metavar="TEXT", help="tells the model what it is for")
-    for name, handler, summary in (
-        ("remove", remove, "Remove a server from your configuration, and sign out of it"),
-        ("login", login, "Sign in to a server in the browser"),
-        ("logout", logout, "Sign out of a server"),
-    ):
-        parser.command(name, handler, summary).add_argument("name", metavar="NAME", help="the server's name")
-    parser.later("serve", "gateway.command:declare_mcp_serve", "Serve Moorage to another agent, on stdio")
+mcp = Command("Manage MCP servers, or serve Moorage as one", default="list")
 
 
-def show(args: Namespace) -> Exit:
+class Named(Args):
+    name = positional("NAME", "the server's name")
+
+
+class ListArgs(Json):
+    name = positional("NAME", "start this server, and list its tools").optional()
+    check = flag("start each server, to see that it works")
+
+
+@mcp.command("list", "moorage mcp list --check")
+def list_servers(args: ListArgs) -> Exit:
+    """List this folder's servers, or the tools of one."""
     is_checking = args.check or args.name is not None
     with connect() as client:
         servers = _servers(client, args.name, check=is_checking)
@@ -56,7 +47,21 @@ def show(args: Namespace) -> Exit:
     return Exit.FAILED if is_checking and any(server.problem for server in servers) else Exit.COMPLETED
 
 
-def add(args: Namespace) -> None:
+class AddArgs(Args):
+    name = positional("NAME", "its tools are named mcp__NAME__tool")
+    target = words("SERVER", "its URL, or -- and then its command with the arguments")
+    env = repeated("NAME=VALUE", "a variable for the command", short="-e")
+    header = repeated("'NAME: VALUE'", "a header for the address", short="-H")
+    description = option("TEXT", "tells the model what it is for")
+
+
+@mcp.command(
+    "add",
+    "moorage mcp add tracker https://mcp.example.com/mcp",
+    "moorage mcp add docs -e 'KEY=${DOCS_KEY}' -- docs-server --stdio",
+)
+def add(args: AddArgs) -> None:
+    """Add a server to your configuration, and try it."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", args.name, re.ASCII):
         raise MoorageError("usage", f"{args.name[:100]!r} is not a name. Put a word such as docs before the server.")
     table = _table(args)
@@ -70,7 +75,9 @@ def add(args: Namespace) -> None:
         _try(client, args.name)
 
 
-def remove(args: Namespace) -> None:
+@mcp.command("remove", "moorage mcp remove docs")
+def remove(args: Named) -> None:
+    """Remove a server from your configuration, and sign out of it."""
     with connect() as client:
         config = client.call(p.ConfigQuery())
         if (name := _as_configured(config, args.name)) is None:
@@ -82,8 +89,10 @@ def remove(args: Namespace) -> None:
     say(f"Removed {name} from {shorten_home(config.path)}.")
 
 
-def login(args: Namespace) -> None:
-    from moorage.frontends.cli.signin import Callback
+@mcp.command("login", "moorage mcp login tracker")
+def login(args: Named) -> None:
+    """Sign in to a server in the browser."""
+    from moorage.frontends.common.signin import Callback
 
     with connect() as client:
         (server,) = _servers(client, args.name)
@@ -96,13 +105,14 @@ def login(args: Namespace) -> None:
         _try(client, server.name)
 
 
-def logout(args: Namespace) -> None:
-    with connect() as client:
-        client.call(p.McpLogout(cwd=absolute(None), name=args.name, environment=local_environment()))
+@mcp.command("logout", "moorage mcp logout tracker")
+def logout(args: Named) -> None:
+    """Sign out of a server."""
+    call_host(p.McpLogout(cwd=absolute(None), name=args.name, environment=local_environment()))
     say(f"Signed out of {args.name}.")
 
 
-def _table(args: Namespace) -> dict[str, Any]:
+def _table(args: AddArgs) -> dict[str, Any]:
     first, *rest = args.target
     if not first.strip():
         raise MoorageError("usage", "The server is empty. Give its URL, or -- and then its command.")

@@ -4,23 +4,46 @@ import contextlib
 import ipaddress
 import re
 import socket
-from argparse import Namespace
+from argparse import ArgumentTypeError
 from dataclasses import dataclass
 from pathlib import Path
 
 from moorage.core.addresses import is_loopback
 from moorage.core.errors import MoorageError
+from moorage.frontends.common.commands import Args, flag, option, repeated
 from moorage.frontends.common.inputs import absolute
+from moorage.frontends.common.values import whole_number
+
+DEFAULT_PORT = 7420
+DEFAULT_BIND = "127.0.0.1"
+MAX_PORT = 65535
 
 _AUTHORITY = re.compile(r"(\[[0-9a-f:.]+\]|[a-z0-9_.-]+)(?::\d{1,5})?")
 
 
 def origin_of(url: str) -> str:
-    """An address as a browser writes it in `Origin`."""
+    """Returns the address as a browser writes it in `Origin`."""
     scheme, _, authority = url.strip().lower().rstrip("/").partition("://")
     if scheme not in ("http", "https") or not _AUTHORITY.fullmatch(authority):
         raise MoorageError("usage", f"{url[:200]!r} is not an address such as https://box.example.net, with no path.")
     return f"{scheme}://{authority.removesuffix(':443' if scheme == 'https' else ':80')}"
+
+
+def _port(text: str) -> int:
+    if (port := whole_number(0)(text)) > MAX_PORT:
+        raise ArgumentTypeError(f"{text!r} is not a port from 0 to {MAX_PORT}")
+    return port
+
+
+class SiteArgs(Args):
+    port = option("N", f"the port; 0 takes a free one (default: {DEFAULT_PORT})", _port).default(DEFAULT_PORT)
+    bind = option(
+        "ADDRESS", f"the address to listen on; any but loopback needs TLS or --behind-proxy (default: {DEFAULT_BIND})"
+    ).default(DEFAULT_BIND)
+    tls_cert = option("FILE", "serve HTTPS with this PEM certificate")
+    tls_key = option("FILE", "its key, if that is not in the same file")
+    behind_proxy = flag("allow plain HTTP beyond loopback, since a tunnel or a proxy encrypts it")
+    url = repeated("URL", "an address at which others reach it; links use the first")
 
 
 @dataclass(frozen=True)
@@ -34,7 +57,7 @@ class Site:
     key: Path | None = None
 
     @classmethod
-    def from_flags(cls, args: Namespace) -> "Site":
+    def from_flags(cls, args: SiteArgs) -> "Site":
         bind = args.bind.strip().strip("[]").lower()
         if args.tls_key and not args.tls_cert:
             raise MoorageError("usage", "--tls-key needs --tls-cert.")
@@ -74,7 +97,7 @@ class Site:
         return self.bind in ("", "0.0.0.0", "::")
 
     def origin_for(self, host: str) -> str | None:
-        """The origin that a request with this `Host` was sent to. None if another site may have lent us its name.
+        """Returns the origin for a request's `Host`, or None if the name is not ours, as in DNS rebinding.
 
         Any port will do, since a tunnel may change it.
         """

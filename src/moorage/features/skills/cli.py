@@ -1,60 +1,72 @@
 """`moorage skills`."""
 
 import os
-from argparse import Namespace
 
 from moorage import protocol as p
-from moorage.client import BlockingClient
-from moorage.client.launch import local_environment
+from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line, suggestion
-from moorage.frontends.common.arguments import Parser
+from moorage.frontends.common.commands import Args, Command, Json, words
 from moorage.frontends.common.inputs import absolute, connect, shorten_home
 from moorage.frontends.common.output import note, print_json, print_table, say
 
 DESCRIPTION_WIDTH = 60
 
-# Each change: its summary, and the list in [skills] that it puts a name in.
-_CHANGES = {
-    "pin": ("Always list these skills in the prompt, in full", "pinned"),
-    "unpin": ("List these skills only as there is room", None),
-    "off": ("Switch these skills off", "disabled"),
-    "on": ("Switch these skills on again", None),
-}
+
+skills = Command("List the skills, each with its source", default="list")
 
 
-def declare(parser: Parser) -> None:
-    parser.set_defaults(handler=list_skills)
-    parser.json()
-    parser.command("list", list_skills, "List this folder's skills, each with its source").json()
-    for action, (summary, _) in _CHANGES.items():
-        command = parser.command(action, change, summary)
-        command.add_argument("names", metavar="NAME", nargs="+", help="a skill's name")
-        command.set_defaults(action=action)
+class Names(Args):
+    names = words("NAME", "a skill's name")
 
 
-def list_skills(args: Namespace) -> None:
+@skills.command("list", "moorage skills list --json")
+def list_skills(args: Json) -> None:
+    """List this folder's skills, each with its source."""
     with connect() as client:
-        skills = _skills(client)
+        found = _skills(client)
     if args.json:
-        return print_json(skills)
+        return print_json(found)
     here = f"{os.path.realpath(absolute(None))}/"
 
     def place(text: str) -> str:
         return shorten_home(text.removeprefix(here))
 
-    rows = [(s.name, s.status, place(s.source), one_line(s.description, DESCRIPTION_WIDTH)) for s in skills]
+    rows = [(s.name, s.status, place(s.source), one_line(s.description, DESCRIPTION_WIDTH)) for s in found]
     print_table(("NAME", "STATUS", "SOURCE", "DESCRIPTION"), rows)
-    if remarks := [skill for skill in skills if skill.reason]:
+    if remarks := [skill for skill in found if skill.reason]:
         say("")
     for skill in remarks:
         say(f"{place(skill.source)}{' is skipped' if skill.status == 'skipped' else ''}: {place(skill.reason)}.")
     return None
 
 
-def change(args: Namespace) -> None:
-    joins = _CHANGES[args.action][1]
-    leaves = {"unpin": ["pinned"], "on": ["disabled"]}.get(args.action, ["pinned", "disabled"])
+@skills.command("pin", "moorage skills pin release-notes")
+def pin(args: Names) -> None:
+    """Always list these skills in the prompt, in full."""
+    _change(args, ["pinned", "disabled"], joins="pinned")
+
+
+@skills.command("unpin", "moorage skills unpin release-notes")
+def unpin(args: Names) -> None:
+    """List these skills only as there is room."""
+    _change(args, ["pinned"])
+
+
+@skills.command("off", "moorage skills off release-notes pdf")
+def off(args: Names) -> None:
+    """Switch these skills off."""
+    _change(args, ["pinned", "disabled"], joins="disabled")
+
+
+@skills.command("on", "moorage skills on pdf")
+def on(args: Names) -> None:
+    """Switch these skills on again."""
+    _change(args, ["disabled"])
+
+
+def _change(args: Names, leaves: list[str], joins: str | None = None) -> None:
+    """Takes the names out of the lists of [skills] in `leaves`, and puts them in the list `joins`."""
     with connect() as client:
         config = client.call(p.ConfigQuery())
         lists = config.values["skills"]

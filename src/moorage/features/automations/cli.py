@@ -1,0 +1,138 @@
+"""`moorage automations`."""
+
+import time
+
+from moorage import protocol as p
+from moorage.client import local_environment
+from moorage.core.errors import MoorageError
+from moorage.core.text import duration, one_line
+from moorage.core.values import MODES
+from moorage.frontends.common.commands import Args, Command, Json, choice, option, positional, words
+from moorage.frontends.common.inputs import absolute, call_host, shorten_home, text_of
+from moorage.frontends.common.output import note, print_json, print_table, say
+from moorage.frontends.common.values import dollars, seconds
+
+automations = Command("Send prompts on a schedule", default="list")
+
+
+class Named(Args):
+    id = positional("ID", "its id or the id's start")
+
+
+@automations.command("list", "moorage automations list --json")
+def list_automations(args: Json) -> None:
+    """List the automations."""
+    found = call_host(p.AutomationList()).automations
+    if args.json:
+        return print_json(found)
+    if not found:
+        return note("There are no automations. `moorage automations add` adds one.")
+    rows = [
+        (a.id, a.status, _schedule(a), _next(a), a.session_id or shorten_home(a.cwd), one_line(a.prompt, 50))
+        for a in found
+    ]
+    print_table(("ID", "STATUS", "SCHEDULE", "NEXT", "IN", "PROMPT"), rows)
+    for automation in found:
+        if automation.reason:
+            note(f"{automation.id} is paused. {automation.reason}")
+    return None
+
+
+class AddArgs(Json):
+    prompt = words("PROMPT", "what to send; a - adds stdin")
+    cron = option("CRON", "five fields, or @hourly, @daily, @weekly or @monthly")
+    time_zone = option("ZONE", "for --cron, such as Europe/Paris (default: this machine's)")
+    every = option("TIME", "at this interval: 90s, 15m, 2h or 7d", seconds)
+    after = option("TIME", "once, after this long", seconds)
+    session = option("SESSION", "send it to this session (default: a new one each time)")
+    cwd = option("DIR", "the new sessions' workspace (default: this folder)", short="-C")
+    model = option("CONNECTION/MODEL", "their model", short="-m")
+    mode = choice(MODES, "their mode")
+    max_cost = option("USD", "pause it once all its runs together have cost this", dollars)
+
+
+@automations.command(
+    "add",
+    'moorage automations add "triage new issues" --cron "30 9 * * mon-fri" --time-zone Europe/Paris',
+    'moorage automations add "is the deploy done?" --every 10m --session 3f2a',
+    alias="create",
+)
+def add(args: AddArgs) -> None:
+    """Schedule a prompt, and print its id."""
+    if args.session and (args.cwd or args.model or args.mode):
+        raise MoorageError("usage", "A session keeps its own folder, model and mode. Leave those out, or --session.")
+    if sum(map(bool, (args.cron, args.every, args.after))) != 1:
+        raise MoorageError("usage", "Give one of --cron, --every and --after.")
+    if args.time_zone and not args.cron:
+        raise MoorageError("usage", "--time-zone goes with --cron. An interval or a delay counts from now.")
+    if args.every and args.every < 1:
+        raise MoorageError("usage", "--every must be at least a second.")
+    if not (prompt := text_of(args.prompt)):
+        raise MoorageError("usage", "The prompt is empty. Say what each run is to do.")
+    request = p.AutomationCreate(
+        prompt=prompt,
+        cron=args.cron,
+        max_cost=args.max_cost,
+        time_zone=args.time_zone,
+        every_seconds=args.every,
+        after_seconds=args.after,
+        session_id=args.session,
+        cwd=None if args.session else absolute(args.cwd),
+        model=args.model,
+        mode=args.mode,
+        environment=local_environment(),
+    )
+    made = call_host(request)
+    if args.json:
+        print_json(made)
+    else:
+        say(made.id)
+    note(f"It runs once, on {_next(made)}." if args.after else f"It first runs on {_next(made)}.")
+
+
+@automations.command("pause", "moorage automations pause 5e81")
+def pause(args: Named) -> None:
+    """Hold an automation."""
+    say(f"Paused {call_host(p.AutomationPause(automation_id=args.id, paused=True)).id}.")
+
+
+@automations.command("resume", "moorage automations resume 5e81")
+def resume(args: Named) -> None:
+    """Let a paused automation go on from its next slot."""
+    resumed = call_host(p.AutomationPause(automation_id=args.id, paused=False))
+    say(f"{resumed.id} next runs on {_next(resumed)}.")
+
+
+@automations.command("remove", "moorage automations remove 5e81", alias="delete")
+def remove(args: Named) -> None:
+    """Remove an automation and its history."""
+    call_host(p.AutomationDelete(automation_id=args.id))
+    say("Removed.")
+
+
+class HistoryArgs(Named, Json):
+    pass
+
+
+@automations.command("history", "moorage automations history 5e81")
+def history(args: HistoryArgs) -> None:
+    """List an automation's latest runs."""
+    runs = call_host(p.AutomationHistory(automation_id=args.id)).runs
+    if args.json:
+        return print_json(runs)
+    rows = [(_clock(run.fired_at), run.status, run.session_id or "-", one_line(run.detail, 80)) for run in runs]
+    return print_table(("AT", "STATUS", "SESSION", "RESULT"), rows) if rows else note("It has not run yet.")
+
+
+def _schedule(automation: p.Automation) -> str:
+    if automation.cron:
+        return f"{automation.cron} ({automation.time_zone})"
+    return f"every {duration(automation.every_seconds)}" if automation.every_seconds else "once"
+
+
+def _next(automation: p.Automation) -> str:
+    return _clock(automation.next_at) if automation.next_at and automation.status == "active" else "-"
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%a %Y-%m-%d %H:%M:%S %Z", time.localtime(moment))

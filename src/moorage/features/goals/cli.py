@@ -1,0 +1,88 @@
+"""`moorage goal`, and the flags that set a goal in `moorage run`."""
+
+import time
+
+from moorage import protocol as p
+from moorage.client import BlockingClient
+from moorage.features.goals.api import DEFAULT_ITERATIONS, GoalClear, GoalPause, GoalResume, GoalSet
+from moorage.frontends.common.commands import Command, SessionJson, option
+from moorage.frontends.common.inputs import connect, session_named, text_of
+from moorage.frontends.common.output import print_json, say
+from moorage.frontends.common.run_args import RunArgs
+from moorage.frontends.common.values import whole_number
+
+goal = Command("Show, pause, resume or clear a session's goal", default="show")
+
+
+class GoalRunArgs(RunArgs):
+    examples = ('moorage run --goal "the tests pass" --check "make test" --detach',)
+    goal = option("TEXT", "keep going, turn after turn, until this holds")
+    check = option("COMMAND", "the goal holds when this exits with 0 (default: a model judges)")
+    max_iterations = option("N", f"give the goal up after N turns (default: {DEFAULT_ITERATIONS})", whole_number(1))
+
+    @property
+    def is_single_turn(self) -> bool:
+        return self.goal is None and super().is_single_turn
+
+    def conflict(self) -> str | None:
+        if self.goal is not None and not self.goal.strip():
+            return '--goal needs a text, such as --goal "the tests pass".'
+        if (self.check or self.max_iterations) and not self.goal:
+            return "--check and --max-iterations belong to a goal. Add --goal TEXT."
+        return super().conflict()
+
+    def start_operation(self, client: BlockingClient, turn: p.TurnStart) -> p.Command[p.TurnAccepted]:
+        if self.goal is None:
+            return super().start_operation(client, turn)
+        if self.resumes:
+            client.call(p.SessionConfigure(session_id=turn.session_id, **self.settings()))
+        return GoalSet(
+            session_id=turn.session_id,
+            condition=text_of([self.goal]),
+            check=self.check,
+            max_iterations=self.max_iterations or DEFAULT_ITERATIONS,
+            text=turn.text,
+            images=turn.images,
+            limits=turn.limits,
+        )
+
+
+@goal.command("show", "moorage goal show")
+def show(args: SessionJson, change: type[GoalPause | GoalResume | GoalClear] | None = None) -> None:
+    """Show a session's goal. `run --goal` sets one."""
+    with connect() as client:
+        session_id = session_named(client, args.session)
+        if change:
+            client.call(change(session_id=session_id))
+        found = client.call(p.SessionQuery(session_id=session_id)).goal
+    if args.json:
+        print_json(found)
+    elif found is None:
+        say("There is no goal.")
+    else:
+        from moorage.features.goals.view import progress_text  # `run` imports this module, and needs no view
+
+        say(f"Condition: {found.condition}")
+        if found.check:
+            say(f"Check: {found.check}")
+        say(progress_text(found))
+        if found.is_active and found.wake_at:
+            say(time.strftime("Waiting until %H:%M:%S.", time.localtime(found.wake_at)))
+
+
+@goal.command("pause", "moorage goal pause 3f2a")
+def pause(args: SessionJson) -> None:
+    """Hold the goal. An open turn goes on."""
+    show(args, GoalPause)
+
+
+@goal.command("resume", "moorage goal resume 3f2a")
+def resume(args: SessionJson) -> None:
+    """Take up a goal that is paused, or that ended unmet."""
+    show(args, GoalResume)
+
+
+@goal.command("clear", "moorage goal clear 3f2a")
+def clear(args: SessionJson) -> None:
+    """Remove the goal."""
+    show(args, GoalClear)

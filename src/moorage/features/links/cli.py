@@ -1,0 +1,134 @@
+"""`moorage links`: the machines that this one may hand work to, and those that may hand work to it."""
+
+import shlex
+import time
+from typing import TYPE_CHECKING, Literal
+
+from moorage import protocol as p
+from moorage.client import BlockingClient
+from moorage.core.errors import MoorageError
+from moorage.core.text import count
+from moorage.core.values import MODES
+from moorage.features.links.api import MAX_ADDRESSES
+from moorage.frontends.common.commands import Command, Json, choice, flag, option, positional, words
+from moorage.frontends.common.inputs import absolute, addresses_and_code, call_host, connect
+from moorage.frontends.common.output import print_json, print_table, say
+from moorage.frontends.common.run_args import RunArgs
+from moorage.protocol.pairing import MAX_CODE_CHARACTERS
+
+if TYPE_CHECKING:
+    from moorage.frontends.common.run_args import Cleanup
+
+# The flags of `run` that have a meaning on another machine. Any other is refused, so that none is silently dropped.
+_REMOTE_FLAGS = {
+    *("--on", "--committed", "--cwd", "--worktree", "--model", "--mode", "--tools", "--image", "--on-approval"),
+    *("--max-steps", "--max-cost", "--timeout", "--max-wait", "--detach", "--json", "--output-format"),
+}
+
+
+links = Command("Link other machines, so that work can be handed to them", default="list")
+
+
+class LinkRunArgs(RunArgs):
+    on = option("MACHINE", "run on a linked machine: on a copy of this project, or in its folder --cwd")
+    committed = flag("with --on, copy the last commit and leave uncommitted changes behind")
+
+    def conflict(self) -> str | None:
+        if self.on is None:
+            return (
+                "--committed says what goes to another machine. Add --on MACHINE."
+                if self.committed
+                else super().conflict()
+            )
+        if not self.on.strip():  # as from an unset variable: the work must not run here
+            return "--on needs a machine. `moorage links` lists them."
+        if refused := sorted(self.given_flags() - _REMOTE_FLAGS):
+            return f"--on starts a new session on another machine, and takes no {' or '.join(refused)}."
+        return super().conflict()
+
+    def create_session(self, client: BlockingClient, cwd: str, cleanup: "Cleanup") -> p.SessionInfo:
+        if self.on is None:
+            return super().create_session(client, cwd, cleanup)
+        create = p.LinkSessionCreate(
+            machine=self.on,
+            cwd=absolute(None),
+            path=self.cwd,
+            in_worktree=self.committed or "--worktree" in self.given_flags(),
+            with_changes=not self.committed,
+            model=self.model,
+            mode=self.mode,
+            tools=self.settings()["tools"],
+        )
+        return client.call(create)
+
+    def start_operation(self, client: BlockingClient, turn: p.TurnStart) -> p.Command[p.TurnAccepted]:
+        return turn if self.on else super().start_operation(client, turn)
+
+
+@links.command("list", "moorage links list --json")
+def list_links(args: Json) -> None:
+    """List the links both ways, and try each machine."""
+    with connect() as client:
+        found = client.call(p.LinkList(probe=True)).links
+        if args.json:
+            return print_json(found)
+        own = client.call(p.MachineQuery())
+    if found:
+        print_table(["ID", "LABEL", "WORK GOES", "ACCESS", "STATUS", "EXPIRES", "ADDRESSES"], list(map(_row, found)))
+    else:
+        say("No machine is linked. Run `moorage serve` and `moorage pair` there, and `moorage links add URL` here.")
+    return say(f"This machine is {own.label} ({own.id}).")
+
+
+def _row(link: p.LinkInfo) -> list[str]:
+    status = f"{link.status}, {count(link.owed_stops, 'stop')} owed" if link.owed_stops else link.status
+    way = "there" if link.direction == "out" else "here"
+    return [link.id[:12], link.label, way, link.access, status, _day(link.expires_at), " ".join(link.addresses)]
+
+
+def _day(moment: float) -> str:
+    return time.strftime("%Y-%m-%d", time.localtime(moment))
+
+
+class AddArgs(Json):
+    urls = words("URL", "where its `moorage serve` is; dead ones are skipped")
+    access = choice(MODES, "the highest mode of the work there (default: all that the code gives)").default("full")
+
+
+@links.command("add", "moorage links add https://build.example.com --access auto")
+def add(args: AddArgs) -> None:
+    """Link a machine. The code from its `moorage pair` is read from stdin."""
+    if len(args.urls) > MAX_ADDRESSES:
+        raise MoorageError("usage", f"A link may have {MAX_ADDRESSES} addresses at most.")
+    addresses, code = addresses_and_code(args.urls)
+    link = call_host(p.LinkAdd(addresses=addresses, code=code[:MAX_CODE_CHARACTERS], mode=args.access))
+    if args.json:
+        return print_json(link)
+    say(f"Linked {link.label} ({link.id[:12]}), with {link.access} access until {_day(link.expires_at)}.")
+    return say(f'Next: moorage run --on {shlex.quote(link.label)} "PROMPT", or ask an agent to use {link.label}.')
+
+
+class MachineArgs(Json):
+    machine = positional("MACHINE", "its label, its id or the id's start")
+
+
+@links.command("remove", "moorage links remove build")
+def remove(args: MachineArgs) -> None:
+    """Forget a machine, and stop the work that was handed to it."""
+    _end(args, "out")
+
+
+@links.command("revoke", "moorage links revoke laptop")
+def revoke(args: MachineArgs) -> None:
+    """End another machine's link to this one, and stop the work that it started."""
+    _end(args, "in")
+
+
+def _end(args: MachineArgs, direction: Literal["out", "in"]) -> None:
+    link = call_host(p.LinkRemove(machine=args.machine, direction=direction))
+    if args.json:
+        return print_json(link)
+    if link.owed_stops:
+        return say(f"Removed {link.label}. It cannot be reached, so its work will be stopped once it can.")
+    way = "to" if link.direction == "out" else "from"
+    return say(f"The link {way} {link.label} has ended, and its work is stopped.")

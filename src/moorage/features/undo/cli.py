@@ -1,0 +1,127 @@
+"""`moorage undo`, `redo` and `trash`."""
+
+import sys
+import time
+
+from moorage import protocol as p
+from moorage.core.text import count
+from moorage.frontends.common.commands import Command, Json, Session, command, flag, option, positional
+from moorage.frontends.common.inputs import absolute, call_host, connect, session_named, shorten_home
+from moorage.frontends.common.output import Exit, note, print_json, print_table, say
+from moorage.frontends.common.values import whole_number
+from moorage.view import reverting
+
+MAX_SHOWN_ROWS = 50
+COVERS = "Only files and the conversation are taken back. Commits, pushes and other outside effects stay."
+
+
+trash = Command("List and restore what undo, redo and apply replaced or deleted", default="list")
+
+
+class RevertArgs(Session, Json):
+    turns = option("N", "N turns at once", whole_number(1)).default(1)
+    dry_run = flag("only show what it would do")
+    yes = flag("do not ask first; with no terminal it never does", short="-y")
+
+
+@command("moorage undo 3f2a", "moorage undo --turns 3 --dry-run")
+def undo(args: RevertArgs) -> Exit:
+    """Take back the last turn's file changes and conversation."""
+    return _revert(args, p.SessionUndo, "Undo", "Undid")
+
+
+@command("moorage redo 3f2a")
+def redo(args: RevertArgs) -> Exit:
+    """Put back the turn that was last undone."""
+    return _revert(args, p.SessionRedo, "Redo", "Redid")
+
+
+def _revert(args: RevertArgs, kind: type[p.SessionUndo | p.SessionRedo], verb: str, past: str) -> Exit:
+    """On a terminal, shows the turns and their files first, and asks for confirmation."""
+    asks = not (args.yes or args.json) and bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
+    with connect() as client:
+        session_id = session_named(client, args.session)
+        first = preview = None
+        if asks or args.dry_run:
+            preview = client.call(p.UndoPreview(session_id=session_id, turns=args.turns, is_redo=verb == "Redo"))
+            if args.json:
+                print_json(preview)
+            else:
+                _show(f"This would {verb.lower()}", preview, is_preview=True)
+            if args.dry_run:
+                return Exit.COMPLETED if preview.is_complete else Exit.FAILED
+            print(f"{verb}? [Y/n] ", end="", flush=True)
+            if sys.stdin.readline().lower() not in ("\n", "y\n", "yes\n"):
+                say("Nothing was changed.")
+                return Exit.FAILED
+            first = preview.turns[0].id
+        result = client.call(kind(session_id=session_id, turns=args.turns, turn_id=first))
+    if args.json:
+        print_json(result)
+    else:
+        if result == preview:
+            say(reverting.summary(past, result))
+        else:
+            _show(past, result)
+        for line in reverting.advice(result):
+            note(line)
+        if kind is p.SessionUndo:
+            note(COVERS)
+    return Exit.COMPLETED if result.is_complete else Exit.FAILED
+
+
+def _show(verb: str, result: p.Reverted, *, is_preview: bool = False) -> None:
+    say(reverting.summary(verb, result))
+    for line in reverting.file_lines(result, is_preview=is_preview):
+        say(f"  {line}")
+
+
+class ListArgs(Json):
+    all = flag(f"not only the latest {MAX_SHOWN_ROWS}, and also what turns replaced themselves")
+    here = flag("only files below this folder")
+
+
+@trash.command("list", "moorage trash list --here --all")
+def list_trash(args: ListArgs) -> None:
+    """List the files in the trash, the newest first."""
+    listing = call_host(p.TrashList(folder=absolute(None) if args.here else None))
+    if args.json:
+        return print_json(listing.items)
+    if not listing.items:
+        return say("The trash is empty. It keeps what undo, redo and apply replace or delete.")
+    notable = [item for item in listing.items if not item.is_intermediate] or listing.items
+    items = listing.items if args.all else notable[:MAX_SHOWN_ROWS]
+    rows = [
+        (i.id, time.strftime("%b %d %H:%M", time.localtime(i.trashed_at)), i.cause, _size(i.size), shorten_home(i.path))
+        for i in items
+    ]
+    print_table(("ID", "WHEN", "BY", "SIZE", "PATH"), rows)
+    hidden = listing.total - len(items)
+    more = f" `moorage trash --all` shows {count(hidden, 'other version')}." if hidden and not args.all else ""
+    return note(f"`moorage trash restore ID` puts one back.{more}")
+
+
+class RestoreArgs(Json):
+    id = positional("ID", "an id from `moorage trash`, or its start")
+    to = option("PATH", "write it here, and not to its own path")
+
+
+@trash.command("restore", "moorage trash restore 9c1e")
+def restore(args: RestoreArgs) -> None:
+    """Put a file back. What is there now goes to the trash."""
+    done = call_host(p.TrashRestore(id=args.id, to=args.to and absolute(args.to)))
+    if args.json:
+        return print_json(done)
+    replaced = " What was there is now in the trash." if done.has_replaced else ""
+    return say(f"Restored {shorten_home(done.path)}.{replaced}")
+
+
+@trash.command("empty", "moorage trash empty")
+def empty(args: Json) -> None:
+    """Delete for good what is in the trash, and the deleted large files that are kept for undo."""
+    done = call_host(p.TrashEmpty())
+    return print_json(done) if args.json else say(f"Emptied the trash, which freed {_size(done.freed_bytes)}.")
+
+
+def _size(size: int) -> str:
+    return f"{size} B" if size < 1 << 10 else f"{size >> 10} KiB" if size < 1 << 20 else f"{size >> 20:,} MiB"

@@ -1,0 +1,89 @@
+"""`moorage pair`."""
+
+import os
+import sys
+import time
+
+from moorage import protocol as p
+from moorage.client import BlockingClient
+from moorage.core.errors import MoorageError
+from moorage.core.text import duration
+from moorage.frontends.common.commands import AccessArgs, Args, Json, command, flag, option, positional
+from moorage.frontends.common.gateway_site import DEFAULT_BIND, DEFAULT_PORT, origin_of
+from moorage.frontends.common.output import note, print_json, print_table, say
+from moorage.frontends.common.running_gateways import running_gateway
+from moorage.frontends.common.values import seconds
+from moorage.protocol.pairing import CODE_SECONDS, DEFAULT_PAIRING_SECONDS
+from moorage.root import Root
+
+
+class PairArgs(AccessArgs, Json):
+    expires = option("TIME", "how long the pairing lasts: 12h, 90d, … (default: 30d)", seconds).default(
+        DEFAULT_PAIRING_SECONDS
+    )
+    url = option("URL", "the address for the link (default: the running gateway's)")
+
+
+@command("moorage pair --access ask --expires 12h")
+def pair(args: PairArgs) -> None:
+    """Make a one-use code for a browser or another client."""
+    url = origin_of(args.url) if args.url else running_gateway(Root.from_environment())
+    with BlockingClient(surface="cli") as client:
+        made = client.call(p.PairingBegin(mode=args.access, seconds=args.expires))
+    # No browser sends the part after the #, so the code stays out of a proxy's log.
+    link = f"{url or f'http://{DEFAULT_BIND}:{DEFAULT_PORT}'}/#pair={made.code}"
+    if args.json:
+        print_json({"code": made.code, "link": link, "access": made.access, "expiresAt": made.expires_at})
+    else:
+        _print_qr_code(link)
+        say(f"Code: {made.code}\nLink: {link}\n")
+        gives = f"{made.access} access for {duration(args.expires)}"
+        say(f"It works once, for {duration(CODE_SECONDS)}, and gives {gives}.")
+    if url is None:
+        note("No gateway is running. Start one with `moorage serve`.")
+    elif not args.json and url.startswith(f"http://{DEFAULT_BIND}"):
+        note("That link works on this machine. For a phone, put the gateway behind a tunnel, and give `serve --url`.")
+
+
+def _print_qr_code(link: str) -> None:
+    """Prints it black on white whatever the terminal's colours, since many scanners cannot read the reverse."""
+    import segno
+
+    rows = [list(row) for row in segno.make_qr(link, error="l").matrix_iter(border=2)]
+    has_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    on, off = ("\x1b[38;5;16;48;5;231m", "\x1b[0m") if has_colour else ("", "")
+    for upper, lower in zip(rows[::2], [*rows[1::2], [0] * len(rows)], strict=True):
+        print(on + "".join(" ▄▀█"[2 * top + bottom] for top, bottom in zip(upper, lower, strict=True)) + off)
+    print()
+
+
+@pair.command("list", "moorage pair list --json")
+def list_pairings(args: Json) -> None:
+    """List the paired browsers and clients."""
+    with BlockingClient(surface="cli") as client:
+        pairings = client.call(p.PairingList()).pairings
+    if args.json:
+        return print_json(pairings)
+    if not pairings:
+        return say("Nothing is paired. `moorage pair` gives a code.")
+    rows = [[one.id, one.kind, one.access, _day(one.created_at), _day(one.expires_at), one.label] for one in pairings]
+    return print_table(["ID", "KIND", "ACCESS", "PAIRED", "EXPIRES", "LABEL"], rows)
+
+
+def _day(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+
+
+class RevokeArgs(Args):
+    id = positional("ID", "its id or the id's start").optional()
+    all = flag("end every pairing, and every code that is still unused")
+
+
+@pair.command("revoke", "moorage pair revoke --all")
+def revoke(args: RevokeArgs) -> None:
+    """End a pairing, and drop its connections."""
+    if args.all == bool(args.id):
+        raise MoorageError("usage", "Give either a pairing's id, from `moorage pair list`, or --all.")
+    with BlockingClient(surface="cli") as client:
+        client.call(p.PairingRevoke(pairing_id=args.id or None))
+    say("Revoked. Work that a linked machine started is stopped. Other work goes on until `moorage stop`.")
