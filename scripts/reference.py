@@ -40,7 +40,7 @@ def summary(kind):
 def fields(kind, skip=()):
     if not isinstance(kind, type):
         return "JSON"
-    listed = [f for f in msgspec.structs.fields(kind) if f.name not in skip]
+    listed = sorted((f for f in msgspec.structs.fields(kind) if f.name not in skip), key=lambda f: not f.required)
     return ", ".join(f"`{f.encode_name}{'' if f.required else '?'}`" for f in listed) or "nothing"
 
 

@@ -20,6 +20,7 @@ from moorage.core.state import ATTENTION, SessionState
 from moorage.core.text import clean, mask
 from moorage.core.values import SessionInfo, Settings, TurnInfo
 from moorage.host.core import HostCore
+from moorage.protocol.base import SettingsCommand
 from moorage.protocol.snapshot import Snapshot
 from moorage.runtime.guards import find_sandbox_context
 from moorage.runtime.handlers import IdempotencyKey, handles
@@ -28,8 +29,6 @@ from moorage.runtime.senders import SENDER, with_sender
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store.log import Receipt
 from moorage.tools.launcher import command_key
-
-_WISHES = ("model", "mode", "effort", "engine", "tools", "add_dirs", "append_system_prompt", "allow", "deny")
 
 
 @handles(op.SessionCreate)
@@ -45,7 +44,10 @@ async def create_session(core: HostCore, request: op.SessionCreate, idempotency:
 @handles(op.SessionPreview)
 async def preview_session(core: HostCore, request: op.SessionPreview) -> op.Preview:
     cwd = await asyncio.to_thread(real_folder, request.cwd)
-    settings = await _settings(core, request, cwd, None, os.environ)
+    create = op.SessionCreate(cwd=cwd, model=request.model, mode=request.mode, engine=request.engine)
+    settings = await _settings(
+        core, create, cwd, None, os.environ if request.environment is None else request.environment
+    )
     state = SessionState.begin("preview", ev.SessionCreated(cwd=cwd, settings=settings))
     found = await find_sandbox_context(core.services, state, request.environment or os.environ)
     sandbox = found.backend.name if found.backend else None
@@ -254,7 +256,22 @@ async def answer_interaction(core: HostCore, request: op.InteractionAnswer, idem
     return done
 
 
-async def _settings(core: HostCore, request: Any, cwd: str, old: Settings | None, kept: Mapping[str, str]) -> Settings:
-    wishes = {name: getattr(request, name) for name in _WISHES if hasattr(request, name)}
-    environment = kept if request.environment is None else request.environment
-    return await choose_settings(core.services, cwd, environment, old, **wishes)
+async def _settings(
+    core: HostCore, request: SettingsCommand[Any], cwd: str, old: Settings | None, kept: Mapping[str, str]
+) -> Settings:
+    """`kept` is the environment to use if the request brings none."""
+    return await choose_settings(
+        core.services,
+        cwd,
+        kept if request.environment is None else request.environment,
+        old,
+        model=request.model,
+        mode=request.mode,
+        effort=request.effort,
+        engine=request.engine if isinstance(request, op.SessionCreate) else None,
+        tools=request.tools,
+        add_dirs=request.add_dirs,
+        append_system_prompt=request.append_system_prompt,
+        allow=request.allow,
+        deny=request.deny,
+    )

@@ -8,7 +8,7 @@ from moorage.core.slices import Slice
 from moorage.core.values import FeatureEvent, Value
 from moorage.plugin.session import Session, State
 from moorage.runtime.feature import Feature, PromptParts
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey
 from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.view.calls import CallStyle
 from moorage.view.feature import FeatureView

@@ -8,7 +8,7 @@ from moorage.core.events import Event
 from moorage.core.slices import Slice
 from moorage.core.values import Settings
 from moorage.runtime import session
-from moorage.runtime.journal import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey
 
 S = TypeVar("S", bound=Slice)
 T = TypeVar("T")

@@ -1,10 +1,10 @@
 """The operations on what a session may do: its settings, and the trust in its project."""
 
-from moorage.core.values import Effort, Mode, SessionInfo, Value
-from moorage.protocol.base import AddedPrompt, Command, Done, Id, Operation, Rule
+from moorage.core.values import SessionInfo, Value
+from moorage.protocol.base import Command, Done, Id, Needs, Operation, SettingsCommand
 
 
-class SessionConfigure(Command[SessionInfo], frozen=True, kw_only=True):
+class SessionConfigure(SettingsCommand[SessionInfo], frozen=True, kw_only=True):
     """Changes a session's settings. A mode holds at once, and open approvals are judged afresh.
 
     A model holds from the next request, and the rest from the next turn. `allow` and `deny` add to the session's
@@ -14,15 +14,9 @@ class SessionConfigure(Command[SessionInfo], frozen=True, kw_only=True):
     operation = "session.configure"
     access = "drive"
     session_id: Id
-    mode: Mode | None = None
-    model: str | None = None
-    effort: Effort | None = None
-    tools: tuple[str, ...] | None = None
-    add_dirs: tuple[str, ...] = ()
-    append_system_prompt: AddedPrompt | None = None
-    allow: tuple[Rule, ...] = ()
-    deny: tuple[Rule, ...] = ()
-    environment: dict[str, str] | None = None
+
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id, mode=self.mode, full_access_for=self.widenings())
 
 
 class ProjectInfo(Value, frozen=True, kw_only=True):

@@ -6,7 +6,14 @@ from msgspec import Meta
 
 from moorage.core.jobs import Job
 from moorage.core.values import Value
-from moorage.protocol.base import Command, Done, Id, Operation
+from moorage.protocol.base import (
+    Done,
+    EndingCommand,
+    Id,
+    Needs,
+    Operation,
+    SessionCommand,
+)
 
 MAX_INPUT_CHARACTERS = 1 << 20
 
@@ -34,14 +41,16 @@ class JobList(Operation[JobListing], frozen=True, kw_only=True):
     session_id: Id | None = None
 
 
-class JobStart(Command[Job], frozen=True, kw_only=True):
+class JobStart(SessionCommand[Job], frozen=True, kw_only=True):
     """Runs a command that a person typed. The model hears of it with its next request, and is not woken."""
 
     operation = "job.start"
     access = "drive"
-    session_id: Id
     command: Annotated[str, Meta(min_length=1)]
     pty: bool = False
+
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id, runs_command=True)
 
 
 class JobOutput(Value, frozen=True, kw_only=True):
@@ -63,14 +72,16 @@ class JobQuery(Operation[JobOutput], frozen=True, kw_only=True):
     job_id: Id
 
 
-class JobWrite(Command[Done], frozen=True, kw_only=True):
+class JobWrite(SessionCommand[Done], frozen=True, kw_only=True):
     """Types into a job, exactly as given. Its `commandId` is remembered for as long as the keeper runs."""
 
     operation = "job.write"
     access = "drive"
-    session_id: Id
     job_id: Id
     input: Annotated[str, Meta(max_length=MAX_INPUT_CHARACTERS)]
+
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id, job_id=self.job_id)
 
 
 class JobResize(Operation[Done], frozen=True, kw_only=True):
@@ -83,11 +94,13 @@ class JobResize(Operation[Done], frozen=True, kw_only=True):
     columns: Cells
     rows: Cells
 
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id)
 
-class JobStop(Command[Done], frozen=True, kw_only=True):
+
+class JobStop(EndingCommand[Done], frozen=True, kw_only=True):
     """Ends a job with all its processes."""
 
     operation = "job.stop"
     access = "drive"
-    session_id: Id
     job_id: Id

@@ -5,7 +5,15 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from moorage.core.values import SessionInfo, Value
-from moorage.protocol.base import MAX_PAGE_ROWS, Command, Id, Operation, Seq
+from moorage.protocol.base import (
+    MAX_PAGE_ROWS,
+    Command,
+    Id,
+    Needs,
+    Operation,
+    Seq,
+    SessionCommand,
+)
 
 MAX_USAGE_ROWS = 100_000
 
@@ -103,7 +111,7 @@ class SessionSearch(Operation[SearchHits], frozen=True, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] = 50
 
 
-class SessionFork(Command[SessionInfo], frozen=True, kw_only=True):
+class SessionFork(SessionCommand[SessionInfo], frozen=True, kw_only=True):
     """A new session with the conversation up to the end of a turn, by default the last finished one.
 
     With `worktree`, it works in a new worktree that has the files as they were then.
@@ -111,9 +119,11 @@ class SessionFork(Command[SessionInfo], frozen=True, kw_only=True):
 
     operation = "session.fork"
     access = "drive"
-    session_id: Id
     turn_id: Id | None = None
     worktree: bool = False
+
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id, full_access_for=("Making a worktree",) if self.worktree else ())
 
 
 class Exported(Value, frozen=True, kw_only=True):

@@ -4,12 +4,22 @@ from typing import Annotated
 
 from msgspec import Meta, Raw
 
-from moorage.core.values import Effort, Mode, SessionInfo, Value
-from moorage.protocol.base import MAX_PAGE_ROWS, AddedPrompt, Command, Done, Id, Operation, Rule, Seq
+from moorage.core.values import Mode, SessionInfo, Value
+from moorage.protocol.base import (
+    MAX_PAGE_ROWS,
+    Done,
+    EndingCommand,
+    Id,
+    Needs,
+    Operation,
+    Seq,
+    SessionCommand,
+    SettingsCommand,
+)
 from moorage.protocol.snapshot import Snapshot
 
 
-class SessionCreate(Command[SessionInfo], frozen=True, kw_only=True):
+class SessionCreate(SettingsCommand[SessionInfo], frozen=True, kw_only=True):
     """Makes a session in the absolute folder `cwd`. `model` and `mode` default to the configuration's.
 
     `environment` is what its commands and model keys come from; left out, it is the host's own. With an
@@ -20,16 +30,12 @@ class SessionCreate(Command[SessionInfo], frozen=True, kw_only=True):
     operation = "session.create"
     access = "drive"
     cwd: str
-    model: str | None = None
-    mode: Mode | None = None
-    effort: Effort | None = None
     engine: str | None = None
-    tools: tuple[str, ...] | None = None
-    add_dirs: tuple[str, ...] = ()
-    append_system_prompt: AddedPrompt | None = None
-    allow: tuple[Rule, ...] = ()
-    deny: tuple[Rule, ...] = ()
-    environment: dict[str, str] | None = None
+
+    def needs(self) -> Needs:
+        engine = () if self.engine is None else ("An outside agent has no sandbox, so it",)
+        widenings = (*self.widenings(is_new=True), *engine)
+        return Needs(cwd=self.cwd, mode=self.mode, creates_sessions=True, full_access_for=widenings)
 
 
 class Preview(Value, frozen=True, kw_only=True):
@@ -87,38 +93,34 @@ class SessionQuery(Operation[Snapshot], frozen=True, kw_only=True):
     session_id: Id
 
 
-class SessionArchive(Command[Done], frozen=True, kw_only=True):
+class SessionArchive(EndingCommand[Done], frozen=True, kw_only=True):
     """Hides an idle session from the list, or shows it again."""
 
     operation = "session.archive"
     access = "drive"
-    session_id: Id
     archived: bool = True
 
 
-class SessionSnooze(Command[Done], frozen=True, kw_only=True):
+class SessionSnooze(EndingCommand[Done], frozen=True, kw_only=True):
     """Hides a session from the list `until` a Unix time, or until a person writes to it or answers it."""
 
     operation = "session.snooze"
     access = "drive"
-    session_id: Id
     until: Annotated[float, Meta(gt=0, lt=2**33)] | None
 
 
-class SessionDelete(Command[Done], frozen=True, kw_only=True):
+class SessionDelete(EndingCommand[Done], frozen=True, kw_only=True):
     """Erases a session that is idle or set aside, with its child agents."""
 
     operation = "session.delete"
     access = "drive"
-    session_id: Id
 
 
-class SessionRetry(Command[Done], frozen=True, kw_only=True):
+class SessionRetry(SessionCommand[Done], frozen=True, kw_only=True):
     """Lets a session that was set aside go on."""
 
     operation = "session.retry"
     access = "drive"
-    session_id: Id
 
 
 class Fragment(Value, frozen=True, kw_only=True):

@@ -4,8 +4,18 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from moorage.core.values import Answer, Effort, Interaction, Limits, Message, Mode, TurnInfo, Value
-from moorage.protocol.base import AddedPrompt, Command, Done, Id, Operation, Rule
+from moorage.core.values import Answer, Interaction, Limits, Message, TurnInfo, Value
+from moorage.protocol.base import (
+    Command,
+    Done,
+    EndingCommand,
+    Id,
+    Needs,
+    Operation,
+    SessionCommand,
+    SettingsCommand,
+    widenings_in,
+)
 
 MAX_PROMPT_CHARACTERS = 16_000_000
 MAX_IMAGES = 20
@@ -22,10 +32,10 @@ class TurnAccepted(Value, frozen=True, kw_only=True):
     after: int
 
 
-class TurnStart(Command[TurnAccepted], frozen=True, kw_only=True):
+class TurnStart(SettingsCommand[TurnAccepted], frozen=True, kw_only=True):
     """Starts a turn on an idle session. Its id is the `commandId`.
 
-    The fields from `model` on change the session from this turn on, as in `session.configure`.
+    The fields that it shares with `session.configure` change the session from this turn on.
     """
 
     operation = "turn.start"
@@ -34,23 +44,17 @@ class TurnStart(Command[TurnAccepted], frozen=True, kw_only=True):
     text: Prompt
     images: Images = ()
     limits: Limits = Limits()
-    model: str | None = None
-    mode: Mode | None = None
-    tools: tuple[str, ...] | None = None
-    add_dirs: tuple[str, ...] = ()
-    effort: Effort | None = None
-    append_system_prompt: AddedPrompt | None = None
-    allow: tuple[Rule, ...] = ()
-    deny: tuple[Rule, ...] = ()
-    environment: dict[str, str] | None = None
+
+    def needs(self) -> Needs:
+        widenings = (*self.widenings(), *widenings_in(self.limits))
+        return Needs(session_id=self.session_id, mode=self.mode, full_access_for=widenings)
 
 
-class SessionCompact(Command[TurnAccepted], frozen=True, kw_only=True):
+class SessionCompact(SessionCommand[TurnAccepted], frozen=True, kw_only=True):
     """Replaces an idle session's history with a summary, in a turn of its own."""
 
     operation = "session.compact"
     access = "drive"
-    session_id: Id
 
 
 class TurnQuery(Operation[TurnInfo], frozen=True, kw_only=True):
@@ -71,7 +75,7 @@ class Stopping(Value, frozen=True, kw_only=True):
     had_other_work: bool = False
 
 
-class TurnStop(Command[Stopping], frozen=True, kw_only=True):
+class TurnStop(EndingCommand[Stopping], frozen=True, kw_only=True):
     """Stops a turn, by default the open one. Queued messages still run, unless `withdrawQueued` is set.
 
     Work that goes on between turns is paused, and child agents stop. With `withdrawQueued`, so do background commands.
@@ -79,7 +83,6 @@ class TurnStop(Command[Stopping], frozen=True, kw_only=True):
 
     operation = "turn.stop"
     access = "drive"
-    session_id: Id
     turn_id: Id | None = None
     withdraw_queued: bool = False
 
@@ -89,7 +92,7 @@ class MessageAccepted(Value, frozen=True, kw_only=True):
     message_id: str
 
 
-class MessageSend(Command[MessageAccepted], frozen=True, kw_only=True):
+class MessageSend(SessionCommand[MessageAccepted], frozen=True, kw_only=True):
     """Queues a follow-up, which runs as its own turn, or a steer, which the model gets at its next step.
 
     The message's id is the `commandId`. On an idle session, either starts a turn.
@@ -97,18 +100,16 @@ class MessageSend(Command[MessageAccepted], frozen=True, kw_only=True):
 
     operation = "message.send"
     access = "drive"
-    session_id: Id
     text: Prompt
     images: Images = ()
     steer: bool = False
 
 
-class MessageWithdraw(Command[Done], frozen=True, kw_only=True):
+class MessageWithdraw(EndingCommand[Done], frozen=True, kw_only=True):
     """Takes back a message that the model has not been given."""
 
     operation = "message.withdraw"
     access = "drive"
-    session_id: Id
     message_id: Id
 
 
@@ -131,3 +132,7 @@ class InteractionAnswer(Command[Done], frozen=True, kw_only=True):
     access = "drive"
     interaction_id: Id
     answer: Answer
+
+    def needs(self) -> Needs:
+        gives_work = bool(self.answer.allow or self.answer.message or self.answer.answers)
+        return Needs(interaction_id=self.interaction_id, answer=self.answer, gives_work=gives_work)

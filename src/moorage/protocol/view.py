@@ -6,7 +6,13 @@ from msgspec import Meta, field
 
 from moorage.core.ids import new_id
 from moorage.core.values import Effort, Limits, Mode, Value
-from moorage.protocol.base import MAX_PAGE_ROWS, Id, Operation, Seq
+from moorage.protocol.base import (
+    MAX_PAGE_ROWS,
+    Id,
+    Needs,
+    Operation,
+    Seq,
+)
 from moorage.protocol.frames import SubscriptionFrame
 from moorage.protocol.items import NoticeItem, SlashAction, ViewDelta, ViewUpdate
 from moorage.protocol.sessions import SubscriptionOpened
@@ -124,3 +130,6 @@ class SlashRun(Operation[SlashResult], frozen=True, kw_only=True):
     limits: Limits = Limits()
     environment: dict[str, str] | None = None
     command_id: Annotated[str, Meta(min_length=1, max_length=190)] = field(default_factory=new_id)
+
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id)

@@ -18,7 +18,8 @@ from moorage.core.events import Event
 from moorage.core.slices import Slice
 from moorage.core.state import SessionState
 from moorage.core.values import FeatureEvent
-from moorage.runtime.handlers import ClientConnection, Handler, handlers_of
+from moorage.protocol.base import Operation
+from moorage.runtime.handlers import AccessCheck, ClientConnection, Handler, handlers_of
 from moorage.store.migrations import Migration
 from moorage.store.projects import ProjectRecord
 from moorage.tools.base import AnyTool, CallContext, Plan, Result, ToolGroup
@@ -72,6 +73,11 @@ class Feature:
     def handlers(self) -> Sequence[Handler]:
         """Its methods that are marked with `@handles`. Override this to add `handlers_of` another object."""
         return handlers_of(self)
+
+    async def check_access(self, operation: Operation[Any], check: AccessCheck) -> Operation[Any]:
+        """Checks an operation of its own that is `checked_by_feature`. Returns it, with what was checked written in."""
+        check.require("full", operation.operation)
+        return operation
 
     def receive(self, peer: ClientConnection, frame: dict[str, Any]) -> bool:
         """Takes a client's frame that has a `kind`. False if it is not this feature's."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 import msgspec
 
+from moorage.core.values import Mode
 from moorage.protocol.base import Operation
 from moorage.protocol.frames import Hello
 from moorage.store.log import Receipt
@@ -31,6 +32,18 @@ class ClientConnection(Protocol):
     hello: Hello
 
     def send(self, frame: object) -> None: ...
+
+
+class AccessCheck(Protocol):
+    """Checks a request against a remote caller's `access`. Each method raises `forbidden` if that is too low."""
+
+    access: Mode
+
+    def require(self, mode: Mode, what: str) -> None:
+        """`what` completes "… needs auto access"."""
+
+    async def check_session(self, name: str, *, gives_work: bool) -> str:
+        """Checks that the caller may drive the session, and returns the session's whole id."""
 
 
 class Handler(NamedTuple):

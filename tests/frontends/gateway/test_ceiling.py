@@ -13,10 +13,14 @@ from moorage.client import BlockingClient, MoorageError
 from moorage.client.launch import Local
 from moorage.core.values import MODES
 from moorage.host.access import admit
+from moorage.protocol.base import Needs
 from moorage.protocol.frames import Caller, Hello
 from moorage.protocol.schema import OPERATIONS
+from moorage.root import Root
+from moorage.runtime.feature import Feature
+from moorage.runtime.handlers import handles
 from moorage.testing import Call, Reply
-from tests.frontends.gateway.site import as_caller, paired
+from tests.frontends.gateway.site import as_caller, paired, socketless_host
 from tests.rig import bash, refusal, steps, until
 
 QUESTION = Call("AskUserQuestion", {"questions": [{"question": "Which?"}]})
@@ -167,17 +171,73 @@ def test_what_reaches_keys_settings_or_other_files_is_never_below_full():
         assert kind.access == "local" or not name.startswith(("pairing.", "session.export", "host.backup")), name
 
 
-def test_no_operation_for_callers_below_full_has_a_field_that_nobody_has_weighed():
-    """A new field may name a command, a path or a mode. List it here once host/access.py covers it."""
-    weighed = """
-        add_dirs after_seconds answer approved archived automation_id check columns command command_id condition cron
-        cwd effort engine environment every_seconds group images input interaction_id is_redo job_id limits max_cost
-        max_iterations message_id mode model paused prompt pty rows session_id steer summary text time_zone
-        timeout_seconds token_budget tools turn_id turns until value withdraw_queued worktree
-        allow append_system_prompt deny
-    """
-    fields = {field for kind in OPERATIONS.values() if kind.access == "drive" for field in kind.__struct_fields__}
-    assert fields <= set(weighed.split())
+# For each field that can widen what a caller does: a value that does, and what the operation must then need.
+RIGHTS = {
+    "session_id": ("other", lambda needs: needs.session_id == "other"),
+    "interaction_id": ("other", lambda needs: needs.interaction_id == "other"),
+    "automation_id": ("other", lambda needs: needs.checked_by_feature),
+    "cwd": ("/other", lambda needs: needs.cwd == "/other"),
+    "mode": ("full", lambda needs: needs.mode == "full"),
+    "answer": (p.Answer(allow=True), lambda needs: needs.answer.allow and needs.gives_work),
+    "command": ("make", lambda needs: needs.runs_command),
+    "check": ("make", lambda needs: needs.runs_command),
+    "input": ("make", lambda needs: needs.job_id),
+    "add_dirs": (("/other",), lambda needs: needs.full_access_for),
+    "allow": (("Network",), lambda needs: needs.full_access_for),
+    "append_system_prompt": ("", lambda needs: needs.full_access_for or needs.creates_sessions),
+    "engine": ("any", lambda needs: needs.full_access_for),
+    "limits": (p.Limits(output_schema={}), lambda needs: needs.full_access_for),
+    "worktree": (True, lambda needs: needs.full_access_for),
+}
+HARMLESS = """
+    after_seconds approved archived columns command_id condition cron deny effort environment every_seconds group images
+    is_redo job_id max_cost max_iterations message_id model paused prompt pty rows steer summary text time_zone
+    timeout_seconds token_budget tools turn_id turns until value withdraw_queued
+"""
+
+
+def test_every_field_that_bears_rights_is_declared_in_what_its_operation_needs():
+    """A new field may name a command, a path or a mode. Declare it in `needs` and add it to RIGHTS, or to HARMLESS."""
+    for name, kind in OPERATIONS.items():
+        for field in set(kind.__struct_fields__) - set(HARMLESS.split()) if kind.access == "drive" else ():
+            assert field in RIGHTS, f"nobody has weighed `{field}` of {name}"
+            value, is_declared = RIGHTS[field]
+            operation = msgspec.structs.replace(msgspec.convert(least_input(kind), kind), **{field: value})
+            assert is_declared(operation.needs()), f"{name} does not declare `{field}`"
+
+
+def test_only_what_ends_work_says_that_it_gives_none():
+    drives = [msgspec.convert(least_input(kind), kind) for kind in OPERATIONS.values() if kind.access == "drive"]
+    assert {operation.operation for operation in drives if not operation.needs().gives_work} == {
+        *("turn.stop", "message.withdraw", "job.stop", "goal.pause", "goal.clear"),
+        *("session.archive", "session.snooze", "session.delete", "interaction.answer"),  # the last is a bare denial
+    }
+
+
+@pytest.mark.parametrize("declared", [Needs(), Needs(checked_by_feature=True), Needs(cwd="/", runs_command=True)])
+def test_an_operation_with_no_checked_target_needs_full_access(tmp_path, declared):
+    class Novel(p.Operation[p.Done], frozen=True):
+        operation = "novel.thing"
+        access = "drive"
+
+        def needs(self):
+            return declared
+
+    class Careless(Feature):
+        @handles(Novel)
+        async def act(self, request):
+            return p.Done()
+
+    async def send(access):
+        hello = Hello(protocol_min=1, protocol_max=1, caller=Caller(id="local:test", access=access))
+        async with socketless_host(root) as core:
+            core.services.features.append(Careless(core.services, core.sessions))
+            return await admit(core, hello, Novel())
+
+    (root := Root(tmp_path)).create()
+    message = refusal(lambda: asyncio.run(send("auto"))).message
+    assert message.startswith(("novel.thing needs full access", "A command outside any session needs full access"))
+    assert asyncio.run(send("full")) == Novel()
 
 
 def test_a_caller_below_full_can_narrow_a_session_but_not_widen_or_rewrite_it(rig):

@@ -3,9 +3,16 @@
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from moorage.core.values import MAX_TIMEOUT_SECONDS, Mode, Value
-from moorage.protocol.base import Command, Done, Id, Operation
+from moorage.protocol.base import (
+    Command,
+    Done,
+    Id,
+    Needs,
+    Operation,
+)
 
 MAX_AUTOMATION_CHARACTERS = 100_000
 
@@ -76,6 +83,10 @@ class AutomationCreate(Command[Automation], frozen=True, kw_only=True):
     max_cost: Annotated[float, Meta(gt=0)] | None = None
     environment: dict[str, str] | None = None
 
+    def needs(self) -> Needs:
+        needs = Needs(session_id=self.session_id, cwd=self.cwd, mode=self.mode, creates_sessions=True)
+        return replace(needs, checked_by_feature=self.session_id is not None)
+
 
 class AutomationList(Operation[Automations], frozen=True, kw_only=True):
     """The automations that run in one session, or all."""
@@ -93,6 +104,9 @@ class AutomationPause(Command[Automation], frozen=True, kw_only=True):
     automation_id: Id
     paused: bool = True
 
+    def needs(self) -> Needs:
+        return Needs(checked_by_feature=True)
+
 
 class AutomationDelete(Command[Done], frozen=True, kw_only=True):
     """Removes an automation with its history. A run that has begun goes on."""
@@ -100,6 +114,9 @@ class AutomationDelete(Command[Done], frozen=True, kw_only=True):
     operation = "automation.delete"
     access = "drive"
     automation_id: Id
+
+    def needs(self) -> Needs:
+        return Needs(checked_by_feature=True)
 
 
 class AutomationHistory(Operation[AutomationRuns], frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Collection, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import apsw
 from msgspec.structs import replace
@@ -18,9 +18,9 @@ from moorage.features.automations import store as table
 from moorage.features.automations.state import RunCosts
 from moorage.features.automations.timer import RUN_PREFIX, Timer
 from moorage.features.automations.tools import AutomationTool
-from moorage.protocol.base import Done
+from moorage.protocol.base import Done, Operation
 from moorage.runtime.feature import Feature
-from moorage.runtime.handlers import IdempotencyKey, handles
+from moorage.runtime.handlers import AccessCheck, IdempotencyKey, handles
 from moorage.runtime.senders import with_sender
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
@@ -74,8 +74,15 @@ class Automations(Feature):
                 case _:
                     pass
 
-    async def find(self, prefix: str) -> op.Automation:
-        return (await self.services.database.read(lambda db: table.find(db, prefix))).automation
+    async def check_access(self, operation: Operation[Any], check: AccessCheck) -> Operation[Any]:
+        if isinstance(operation, op.AutomationCreate):  # its runs fail if the session is later raised above this mode
+            return replace(operation, mode=operation.mode or check.access)
+        assert isinstance(operation, op.AutomationPause | op.AutomationDelete)
+        found = (await self.services.database.read(lambda db: table.find(db, operation.automation_id))).automation
+        check.require(found.mode, f"The automation runs in {found.mode} mode, so it")
+        if found.session_id and await self.services.index.has(found.session_id):
+            await check.check_session(found.session_id, gives_work=False)
+        return replace(operation, automation_id=found.id)
 
     async def pairings_revoked(self, pairing_ids: Collection[str], reason: str) -> None:
         def pause(db: apsw.Connection) -> None:

@@ -5,7 +5,12 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from moorage.core.values import MAX_TIMEOUT_SECONDS, Value
-from moorage.protocol.base import Done, Id, Operation
+from moorage.protocol.base import (
+    Done,
+    Id,
+    Needs,
+    Operation,
+)
 
 MAX_OFFERED_TOOLS = 1000
 
@@ -29,6 +34,9 @@ class CapabilityReplace(Operation[Done], frozen=True, kw_only=True):
     tools: Annotated[tuple[ClientTool, ...], Meta(max_length=MAX_OFFERED_TOOLS)]
     summary: str = ""
     timeout_seconds: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)] = 600
+
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id)
 
 
 class CapabilityCall(Value, frozen=True, kw_only=True, tag_field="kind", tag="client.capability.call"):

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from moorage.core.values import STOPPED, FeatureEvent, Limits, Mode, Sender, Value
-from moorage.protocol.base import Command, Done, Id
+from moorage.protocol.base import Done, EndingCommand, Needs, SessionCommand, widenings_in
 from moorage.protocol.turns import Images, Prompt, TurnAccepted
 
 DEFAULT_ITERATIONS = 50
@@ -73,7 +73,7 @@ class GoalFields(Struct):
     goal: Goal | None = None
 
 
-class GoalSet(Command[TurnAccepted], frozen=True, kw_only=True):
+class GoalSet(SessionCommand[TurnAccepted], frozen=True, kw_only=True):
     """Replaces the goal, and sends `text` (by default the condition) as a prompt, within these `limits`.
 
     After each turn, the exit status of `check` decides whether it is achieved. With none, a model judges.
@@ -81,7 +81,6 @@ class GoalSet(Command[TurnAccepted], frozen=True, kw_only=True):
 
     operation = "goal.set"
     access = "drive"
-    session_id: Id
     condition: Condition
     check: Condition | None = None
     max_iterations: Iterations = DEFAULT_ITERATIONS
@@ -90,26 +89,28 @@ class GoalSet(Command[TurnAccepted], frozen=True, kw_only=True):
     images: Images = ()
     limits: Limits = Limits()
 
+    def needs(self) -> Needs:
+        return Needs(
+            session_id=self.session_id, runs_command=bool(self.check), full_access_for=widenings_in(self.limits)
+        )
 
-class GoalPause(Command[Done], frozen=True, kw_only=True):
+
+class GoalPause(EndingCommand[Done], frozen=True, kw_only=True):
     """Holds the goal. An open turn goes on, and an evaluation is aborted."""
 
     operation = "goal.pause"
     access = "drive"
-    session_id: Id
 
 
-class GoalResume(Command[Done], frozen=True, kw_only=True):
+class GoalResume(SessionCommand[Done], frozen=True, kw_only=True):
     """Takes up a goal that is paused, or that ended without being achieved."""
 
     operation = "goal.resume"
     access = "drive"
-    session_id: Id
 
 
-class GoalClear(Command[Done], frozen=True, kw_only=True):
+class GoalClear(EndingCommand[Done], frozen=True, kw_only=True):
     """Removes the goal."""
 
     operation = "goal.clear"
     access = "drive"
-    session_id: Id

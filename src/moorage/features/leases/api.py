@@ -5,12 +5,12 @@ from typing import Annotated
 from msgspec import Meta
 
 from moorage.core.host_commands import ErrandFinished
-from moorage.protocol.base import Command, Done, Id
+from moorage.protocol.base import Done, Needs, SessionCommand
 
 MAX_CHECK_CHARACTERS = 1_000_000
 
 
-class SessionLease(Command[Done], frozen=True, kw_only=True):
+class SessionLease(SessionCommand[Done], frozen=True, kw_only=True):
     """Lets a session work `until` a Unix time or, with null, for as long as it needs.
 
     From then until it is renewed, every turn fails with `lease_expired`, work between turns ends, and child agents,
@@ -19,11 +19,10 @@ class SessionLease(Command[Done], frozen=True, kw_only=True):
 
     operation = "session.lease"
     access = "drive"
-    session_id: Id
     until: Annotated[float, Meta(ge=0, lt=2**33)] | None
 
 
-class SessionCheck(Command[ErrandFinished], frozen=True, kw_only=True):
+class SessionCheck(SessionCommand[ErrandFinished], frozen=True, kw_only=True):
     """Runs a command in an idle session's workspace, under its mode, and answers when it has ended.
 
     The model is not told of it, and nobody is asked: one that would need approval is `forbidden`, unless it is
@@ -32,6 +31,8 @@ class SessionCheck(Command[ErrandFinished], frozen=True, kw_only=True):
 
     operation = "session.check"
     access = "drive"
-    session_id: Id
     command: Annotated[str, Meta(min_length=1, max_length=MAX_CHECK_CHARACTERS)]
     approved: bool = False
+
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id, runs_command=True)

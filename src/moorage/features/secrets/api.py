@@ -4,7 +4,12 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from moorage.protocol.base import Done, Id, Operation
+from moorage.protocol.base import (
+    Done,
+    Id,
+    Needs,
+    Operation,
+)
 
 MIN_SECRET_CHARACTERS = 6  # masking anything shorter would garble ordinary output
 MAX_SECRET_CHARACTERS = 16_384
@@ -20,3 +25,6 @@ class SecretProvide(Operation[Done], frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"SecretProvide({self.interaction_id})"
+
+    def needs(self) -> Needs:
+        return Needs(interaction_id=self.interaction_id)

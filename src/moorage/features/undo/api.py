@@ -5,7 +5,13 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from moorage.core.values import Value
-from moorage.protocol.base import Command, Id, Operation
+from moorage.protocol.base import (
+    Command,
+    Id,
+    Needs,
+    Operation,
+    SessionCommand,
+)
 
 MAX_TRASH_ROWS = 50_000
 
@@ -66,7 +72,7 @@ class Reverted(Value, frozen=True, kw_only=True):
         return self.has_checkpoint and not (self.kept or self.unsaved or self.notes)
 
 
-class SessionUndo(Command[Reverted], frozen=True, kw_only=True):
+class SessionUndo(SessionCommand[Reverted], frozen=True, kw_only=True):
     """Takes back an idle session's last `turns`: their file changes, and their place in the conversation.
 
     With `turnId`, it is refused unless that is still the last turn.
@@ -74,17 +80,15 @@ class SessionUndo(Command[Reverted], frozen=True, kw_only=True):
 
     operation = "session.undo"
     access = "drive"
-    session_id: Id
     turns: TurnCount = 1
     turn_id: Id | None = None
 
 
-class SessionRedo(Command[Reverted], frozen=True, kw_only=True):
+class SessionRedo(SessionCommand[Reverted], frozen=True, kw_only=True):
     """Puts back the `turns` that were last undone, unless another has run since. `turnId` is as for undo."""
 
     operation = "session.redo"
     access = "drive"
-    session_id: Id
     turns: TurnCount = 1
     turn_id: Id | None = None
 
@@ -97,6 +101,9 @@ class UndoPreview(Operation[Reverted], frozen=True, kw_only=True):
     session_id: Id
     turns: TurnCount = 1
     is_redo: bool = False
+
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id)
 
 
 class TrashItem(Value, frozen=True, kw_only=True):

@@ -1,7 +1,12 @@
 """The operations on git worktrees."""
 
 from moorage.core.values import Value
-from moorage.protocol.base import Command, Id, Operation
+from moorage.protocol.base import (
+    Command,
+    Id,
+    Needs,
+    Operation,
+)
 
 
 class Worktree(Value, frozen=True, kw_only=True):
@@ -20,6 +25,9 @@ class WorktreeCreate(Command[Worktree], frozen=True, kw_only=True):
     operation = "worktree.create"
     access = "drive"
     cwd: str
+
+    def needs(self) -> Needs:
+        return Needs(cwd=self.cwd)
 
 
 class WorktreeInfo(Worktree, frozen=True, kw_only=True):
