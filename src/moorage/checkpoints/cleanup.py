@@ -9,7 +9,7 @@ from moorage.checkpoints.baseline import decode_listing, remove_baseline
 from moorage.checkpoints.damage import damaged_copies
 from moorage.checkpoints.mirror import has_orphans
 from moorage.checkpoints.tracker import Tracker, TrackerLimits
-from moorage.workspace.effects import is_within
+from moorage.workspace.effects import overlaps
 
 MAX_LOADED_BASELINES = 64
 MAX_LOADED_PATHS = 300_000
@@ -87,7 +87,7 @@ def forget(tracker: Tracker, session: str) -> None:
         return
     tracker.catch_up(folders)
     for key, top in database.rows("SELECT key, top FROM baselines"):
-        if any(is_within(os.fsdecode(top), folder) or is_within(folder, os.fsdecode(top)) for folder in folders):
+        if any(overlaps(os.fsdecode(top), folder) for folder in folders):
             _remove_if_idle(tracker, key)
     with database.writing() as db:
         for table in ("turns", "trash"):

@@ -12,6 +12,7 @@ import apsw
 import msgspec
 
 from moorage.store import erasing
+from moorage.store.database import configure
 from moorage.store.migrations import Migration, migrate
 from moorage.store.transactions import transaction
 from moorage.workspace.errors import ToolError
@@ -116,11 +117,7 @@ class CheckpointDatabase:
         with self._translating_errors(), contextlib.ExitStack() as on_failure:
             self._db = apsw.Connection(str(path))
             on_failure.callback(self._db.close)
-            if self._db.pragma("page_count") == 0:
-                self._db.pragma("auto_vacuum", "incremental")
-            for name, value in (("journal_mode", "wal"), ("secure_delete", "on"), ("foreign_keys", "on")):
-                self._db.pragma(name, value)
-            self._db.pragma("journal_size_limit", WAL_KEPT_BYTES)
+            configure(self._db, WAL_KEPT_BYTES)
             migrate(self._db, backups / "checkpoints", SCHEMA)
             on_failure.pop_all()
 
@@ -166,7 +163,7 @@ class CheckpointDatabase:
         with self._lock, self._translating_errors():
             try:
                 with transaction(self._db):
-                    self._db.executemany(f"DELETE FROM {table} WHERE rowid = ?", [(rowid,) for rowid in rowids])
+                    erasing.delete_rows(self._db, table, rowids)
             except apsw.FullError:
                 erasing.erase_in_steps(self._db, table, rowids)
 

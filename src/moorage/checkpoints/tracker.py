@@ -29,7 +29,7 @@ from moorage.checkpoints.history import LostHistory
 from moorage.checkpoints.scan import FolderTooLargeError, Scan
 from moorage.checkpoints.versions import FileChange, Version
 from moorage.checkpoints.windows import Author, Claim, CommandWindow, claims_on
-from moorage.workspace.effects import Effects, is_within
+from moorage.workspace.effects import Effects, is_within, overlaps
 from moorage.workspace.errors import ToolError
 from moorage.workspace.programs import trusted_program
 
@@ -76,7 +76,7 @@ class Tracker:
     def active_places(self, paths: Collection[str]) -> list[VisibleFolder]:
         """Return the places that have an open window and overlap any of the paths."""
         places = {place for window in list(self.windows.values()) for place in window.places}
-        return [p for p in places if any(is_within(path, p.top) or is_within(p.top, path) for path in paths)]
+        return [p for p in places if any(overlaps(path, p.top) for path in paths)]
 
     def begin_turn(self, authors: Sequence[Author]) -> None:
         with self.database.writing(is_synced=False) as db:

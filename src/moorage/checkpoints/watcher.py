@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from moorage.workspace.effects import is_within
+from moorage.workspace.effects import is_within, overlaps
 
 MAX_WATCHED_FOLDERS = 30_000  # editors need the user's other watches
 
@@ -70,6 +70,6 @@ def _mounts_around(top: str) -> list[tuple[str, bool]]:
     for line in Path("/proc/self/mounts").read_text(errors="surrogateescape").splitlines():
         _, written, kind, *_ = line.split(" ")
         point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), written)
-        if is_within(top, point) or is_within(point, top):
+        if overlaps(top, point):
             mounts[point] = kind in _LOCAL_FILE_SYSTEMS
     return sorted(mounts.items(), reverse=True)

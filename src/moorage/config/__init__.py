@@ -1,1 +1,1 @@
-"""The user's configuration file."""
+"""Reads and edits the user's and the project's configuration."""

@@ -1,4 +1,4 @@
-"""Changing `config.toml` for the user. Comments and layout are kept, and a file that would not load is not written."""
+"""Edits `config.toml` for the user. Comments and layout are kept, and a file that would not load is never written."""
 
 import hashlib
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ _TABLES_OF_NAMES = ("connections", "models", "mcp", "engines", "env", "headers")
 
 
 def revision_of(data: bytes) -> str:
-    """From the content, so that an edit by hand is a new revision too."""
+    """Derive the revision from the content, so that an edit by hand makes a new revision too."""
     return hashlib.sha256(data).hexdigest()[:16]
 
 
 def apply_changes(path: Path, revision: str, changes: Sequence[Change]) -> bytes:
-    """The file's new content. A value of None removes its key."""
+    """Return the file's new content. A value of None removes its key."""
     import tomlkit
 
     before = read_bytes(path)
@@ -47,7 +47,7 @@ def apply_changes(path: Path, revision: str, changes: Sequence[Change]) -> bytes
 
 
 def _as_written(table: Any, name: str, parents: Sequence[str]) -> str:
-    """A setting has many spellings. A name that the user chose, such as a server's, has one."""
+    """Find the spelling of a setting that the file uses. A name that the user chose must match exactly."""
     if parents and parents[-1] in _TABLES_OF_NAMES:
         return name
     return next((key for key in table.keys() if letters_of(key) == letters_of(name)), name)  # noqa: SIM118

@@ -1,6 +1,5 @@
-"""From a model's name to everything that a request to it needs."""
+"""Resolves a model's name to everything that a request to it needs."""
 
-import ipaddress
 import re
 from collections.abc import Container, Mapping
 from functools import lru_cache
@@ -12,6 +11,7 @@ from msgspec import Struct
 from moorage.config.headers import ANTHROPIC_VARIABLE, carry_a_key, extra_headers, secret_variables
 from moorage.config.providers import BEARER_VARIABLE, PROVIDERS, Provider, provider_named
 from moorage.config.schema import Config, ConnectionSettings, ModelSettings
+from moorage.core.addresses import is_loopback
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
 from moorage.core.values import Quirks
@@ -20,7 +20,7 @@ _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
 class Endpoint(Struct, frozen=True, kw_only=True):
-    """`key` is from the environment, until the vault has been asked. `key_env` is where it would be."""
+    """`key` comes from the variable `key_env`, until `Credentials.authorise` fills it in from the vault."""
 
     connection_name: str
     model_name: str
@@ -45,7 +45,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
 
     @property
     def known_as(self) -> str:
-        """Its maker's name for the model, where a gateway or a deployment has given it another."""
+        """The maker's name for the model, which a gateway or a deployment may have renamed."""
         return self.model.same_as or self.model_name
 
     @property
@@ -61,7 +61,7 @@ class Endpoint(Struct, frozen=True, kw_only=True):
 
 
 def environment_proxy(environment: Mapping[str, str], url: str) -> str | None:
-    """It is never used for this machine."""
+    """Return the proxy that the environment sets for this URL. Loopback addresses never use one."""
     from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
     def variable(name: str) -> str:
@@ -69,18 +69,11 @@ def environment_proxy(environment: Mapping[str, str], url: str) -> str | None:
 
     address = urlsplit(url)
     proxy = variable(f"{address.scheme}_proxy") or variable("all_proxy")
-    if not proxy or _is_loopback(address.hostname or ""):
+    if not proxy or is_loopback(address.hostname or ""):
         return None
     if proxy_bypass_environment(address.netloc, {"no": variable("no_proxy")}):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class Connections(Struct, frozen=True):
@@ -90,10 +83,10 @@ class Connections(Struct, frozen=True):
     file: Path
     environment: Mapping[str, str]
     signed_in: Container[str]
-    untrusted: Path | None = None  # a project's file that was passed over
+    untrusted: Path | None = None  # a project's file that was skipped, since it is not trusted
 
     def usable(self) -> list[str]:
-        """The configured ones, and the providers that have a key."""
+        """List the configured connections, and the providers that have a key."""
         keyed = [p.id for p in PROVIDERS.values() if self._has_key(p)]
         chosen = [name.partition("/")[0] for name in (self.config.model, self.config.fallback_model) if name]
         providers = [*keyed, *(p.id for p in map(provider_named, chosen) if p)]
@@ -109,7 +102,7 @@ class Connections(Struct, frozen=True):
         return set(filter(None, names))
 
     def endpoint(self, name: str | None) -> Endpoint:
-        """`name` is `connection/model`, or None for the default. Fails if a key is needed and there is none."""
+        """Resolve `connection/model`, or the default model for None. Raise if a needed key is missing."""
         written, _, model_name = (name or self.config.model or self._default_model()).partition("/")
         if not model_name:
             raise MoorageError("invalid_config", f"{name!r} names no connection. Write it as connection/model.")
@@ -130,12 +123,14 @@ class Connections(Struct, frozen=True):
         table = f"connections.{name}"
         provider = provider_named(connection.provider or name) or _provider_at(connection.base_url)
         if connection.provider and not provider_named(connection.provider):
-            raise self._wrong(
+            raise self._config_error(
                 f"`{table}.provider` cannot be {connection.provider!r}. Use one of {', '.join(PROVIDERS)}"
             )
         base_url = connection.base_url or (provider and self._address_of(provider))
         if not base_url:
-            raise self._wrong(f'`{table}.base_url` is missing. Set it to an address such as "http://127.0.0.1:8080/v1"')
+            raise self._config_error(
+                f'`{table}.base_url` is missing. Set it to an address such as "http://127.0.0.1:8080/v1"'
+            )
         if provider and provider.id == "azure" and "/openai" not in urlsplit(base_url).path:
             base_url = f"{base_url.rstrip('/')}/openai/v1"
         variables = _key_variables(name, connection, provider)
@@ -194,12 +189,12 @@ class Connections(Struct, frozen=True):
             f"or set `model` in {self.file}.",
         )
 
-    def _wrong(self, what: str) -> MoorageError:
+    def _config_error(self, what: str) -> MoorageError:
         return MoorageError("invalid_config", f"{self.file}: {what}.")
 
 
 def _key_variables(name: str, connection: ConnectionSettings, provider: Provider | None) -> tuple[str, ...]:
-    """A provider's own key goes to another name or address only if the table names its variable."""
+    """A provider's key is sent to another name or address only if the connection's table names its variable."""
     if connection.api_key_env:
         return (connection.api_key_env,)
     is_moved = connection.base_url is not None and _provider_at(connection.base_url) is not provider
@@ -208,7 +203,7 @@ def _key_variables(name: str, connection: ConnectionSettings, provider: Provider
 
 @lru_cache(maxsize=64)
 def _provider_at(url: str | None) -> Provider | None:
-    """The hosted provider that this address belongs to."""
+    """Return the hosted provider that this address belongs to."""
     try:
         host = urlsplit(url or "").hostname or ""
     except ValueError:

@@ -1,4 +1,4 @@
-"""The extra HTTP headers of a connection, as company gateways demand them. No error shows a value."""
+"""The extra HTTP headers of a connection, which company gateways may require. No error message shows a value."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ ANTHROPIC_VARIABLE = "ANTHROPIC_CUSTOM_HEADERS"  # lines of `Name: value`, as An
 
 _REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 _NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_OURS = ("content-length", "content-type", "transfer-encoding", "connection")
+_RESERVED = ("content-length", "content-type", "transfer-encoding", "connection")
 _KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SECRET = re.compile(r"(?i)auth|key|token|secret|password|cookie|signature")
 
@@ -18,7 +18,7 @@ _SECRET = re.compile(r"(?i)auth|key|token|secret|password|cookie|signature")
 def extra_headers(
     table: str, connection: ConnectionSettings, environment: Mapping[str, str], *, is_anthropic: bool
 ) -> dict[str, str]:
-    """By name, in lower case. The table's come after those of the variable."""
+    """Return the headers by lower-case name. Those in the table override those in the environment variable."""
     headers: dict[str, str] = {}
     for line in environment.get(ANTHROPIC_VARIABLE, "").splitlines() if is_anthropic else ():
         name, has_value, value = line.partition(":")
@@ -37,7 +37,7 @@ def _checked(name: str, value: str, where: str) -> dict[str, str]:
     name, value = name.strip(), value.strip()
     if not _NAME.fullmatch(name):
         raise MoorageError("invalid_config", f"A name in {where} is not one that a header can have, such as X-Team.")
-    if name.lower() in _OURS:
+    if name.lower() in _RESERVED:
         raise MoorageError("invalid_config", f"Remove {name} from {where}: Moorage sets that header itself.")
     if not (value.isascii() and value.isprintable()):
         raise MoorageError("invalid_config", f"The value of {name} in {where} must be one line of ASCII.")
@@ -49,11 +49,11 @@ def carry_a_key(headers: Mapping[str, str]) -> bool:
 
 
 def secret_variables(headers: Mapping[str, str]) -> set[str]:
-    """The variables in a table of headers that are to be treated as keys, going by either name."""
+    """Return the variables that hold keys, judging by the header's name and by the variable's own."""
     pairs = ((name, variable) for name, value in headers.items() for variable in _REFERENCE.findall(value))
     return {variable for name, variable in pairs if _SECRET.search(f"{name} {variable}")}
 
 
 def secret_values(headers: Mapping[str, str]) -> list[str]:
-    """Without a scheme such as Bearer, since a server may quote the rest alone."""
+    """Return the secret values without a scheme such as Bearer, since a server may quote only the token."""
     return [value.split()[-1] for name, value in headers.items() if value and _SECRET.search(name)]

@@ -1,4 +1,4 @@
-"""The kinds of value in `config.toml`. Each description completes the sentence "Set it to …" in an error."""
+"""The types of value in `config.toml`. Each description completes the sentence "Set it to …" in an error."""
 
 from typing import Annotated, Literal, get_args
 

@@ -1,4 +1,4 @@
-"""Reading `config.toml`. Every error names the file, the key and the fix."""
+"""Reads `config.toml`. Every error names the file, the key and the fix."""
 
 import codecs
 import re
@@ -50,13 +50,13 @@ def read_bytes(path: Path) -> bytes:
 @lru_cache(maxsize=4)
 def parse_config(data: bytes, path: Path) -> Config:
     try:
-        return _table(_config_type(), _parse(data), "")
-    except _SettingError as mistake:
-        raise MoorageError("invalid_config", f"{path}: {mistake}") from None
+        return _read_table(_config_type(), _parse(data), "")
+    except _SettingError as error:
+        raise MoorageError("invalid_config", f"{path}: {error}") from None
 
 
 def overlay_config(path: Path, overlay: bytes, overlay_path: Path) -> Config:
-    """The user's file with a project's on top. Tables are merged, and lists are joined."""
+    """Read the user's file with a project's on top of it. Tables are merged, and lists are joined."""
 
     def merge(base: Any, top: Any) -> Any:
         if isinstance(base, dict) and isinstance(top, dict):
@@ -65,9 +65,9 @@ def overlay_config(path: Path, overlay: bytes, overlay_path: Path) -> Config:
 
     parse_config(data := read_bytes(path), path)
     try:
-        return _table(_config_type(), merge(_parse(data), _parse(overlay)), "")
-    except _SettingError as mistake:
-        raise MoorageError("invalid_config", f"{overlay_path}: {mistake}") from None
+        return _read_table(_config_type(), merge(_parse(data), _parse(overlay)), "")
+    except _SettingError as error:
+        raise MoorageError("invalid_config", f"{overlay_path}: {error}") from None
 
 
 def decode_text(data: bytes) -> str:
@@ -100,14 +100,14 @@ def _parse(data: bytes) -> dict[str, Any]:
 
 
 def parse_table(kind: type[S], given: object, key: str) -> S:
-    """One table, by the same rules, for an entry whose mistake must not spoil the rest of the file."""
+    """Parse one table by the same rules, so that a mistake in it need not invalidate the rest of the file."""
     try:
-        return _table(kind, given, f"{key}.")
-    except _SettingError as mistake:
-        raise MoorageError("invalid_config", str(mistake)) from None
+        return _read_table(kind, given, f"{key}.")
+    except _SettingError as error:
+        raise MoorageError("invalid_config", str(error)) from None
 
 
-def _table(kind: type[S], given: object, path: str) -> S:
+def _read_table(kind: type[S], given: object, path: str) -> S:
     fields = _fields(kind)
     values = {}
     for written, value in _entries(given, path).items():
@@ -116,7 +116,7 @@ def _table(kind: type[S], given: object, path: str) -> S:
             raise _SettingError(f"`{path}{written}` is not a setting. {_hint(name, fields, path)}")
         if name in values:
             raise _SettingError(f"`{path}{name}` is set twice. Remove one.")
-        values[name] = _value(fields[name].type, value, path + name)
+        values[name] = _read_value(fields[name].type, value, path + name)
     for name, field in fields.items():
         if field.required and name not in values:
             raise _SettingError(f"`{path}{name}` is missing. Set it to {_description(field.type)}.")
@@ -129,25 +129,25 @@ def _entries(given: object, path: str) -> dict[str, object]:
     return given
 
 
-def _value(kind: Any, given: object, key: str) -> object:
+def _read_value(kind: Any, given: object, key: str) -> object:
     if NoneType in get_args(kind):  # TOML has no null
         kind = get_args(kind)[0]
     bare = kind.__origin__ if get_origin(kind) is Annotated else kind
     if bare is Any:
         return given
     if _is_table(bare):
-        return _table(bare, given, f"{key}.")
+        return _read_table(bare, given, f"{key}.")
     if get_origin(bare) is dict:
         item_kind, entries = get_args(bare)[1], _entries(given, f"{key}.")
-        read = _text if item_kind is str else partial(_value, item_kind)
+        read = _read_text if item_kind is str else partial(_read_value, item_kind)
         return {name: read(item, f"{key}.{name}") for name, item in entries.items()}
     if get_origin(bare) is tuple and _is_table(get_args(bare)[0]):
         items = given if isinstance(given, list) else [given]
         if not all(isinstance(item, dict) for item in items):
             raise _SettingError(f"`{key}` must be a list of tables. Write each as [[{key}]], with its settings below.")
-        return tuple(_table(get_args(bare)[0], item, f"{key}.") for item in items)
+        return tuple(_read_table(get_args(bare)[0], item, f"{key}.") for item in items)
     if kind == CommandLine:
-        return _command(given, key)
+        return _read_command(given, key)
     if isinstance(given, str | int) and get_origin(bare) is tuple:
         given = [given]
     if isinstance(given, list) and bare == tuple[str, ...]:
@@ -169,19 +169,19 @@ def _is_table(kind: object) -> bool:
     return isinstance(kind, type) and issubclass(kind, Struct)
 
 
-def _text(given: object, key: str) -> str:
-    """A value of a table such as `env`. It is kept as written, and never shown: it may be a secret."""
+def _read_text(given: object, key: str) -> str:
+    """Read a value of a table such as `env`. It is kept as written, and never shown, since it may be a secret."""
     if not isinstance(given, str | int | float):
         raise _SettingError(f"`{key}` cannot be that. Set it to some text in quotes.")
     return str(given).lower() if isinstance(given, bool) else str(given)
 
 
 def _words(given: list[object]) -> list[object]:
-    """A port among a command's arguments is often written without quotes."""
+    """Turn numbers into text, since a port among a command's arguments is often written without quotes."""
     return [str(word) if type(word) is int else word for word in given]
 
 
-def _command(given: object, key: str) -> str | tuple[str, ...]:
+def _read_command(given: object, key: str) -> str | tuple[str, ...]:
     if isinstance(given, str) and given.strip():
         return given.strip()
     if isinstance(given, list) and given and given[0] and all(isinstance(word, str) for word in _words(given)):
@@ -207,7 +207,7 @@ def _fields(kind: type[Struct]) -> dict[str, FieldInfo]:
 
 
 def letters_of(key: str) -> str:
-    """What the spellings of a setting share, so that `baseUrl` is `base_url`, and `personalization` is found."""
+    """Normalise a setting's name, so that `baseUrl` matches `base_url`, and `personalization` is found."""
     return re.sub(r"[\s_-]", "", key.lower()).replace("ization", "isation")
 
 

@@ -1,4 +1,4 @@
-"""Reading settings that were written for Claude Code, Codex or Gemini CLI."""
+"""Reads settings that were written for Claude Code, Codex or Gemini CLI."""
 
 import os
 import re
@@ -9,13 +9,13 @@ _TEXT_OR_EXTRA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|,(
 
 
 def agent_folder(agent: str, environment: Mapping[str, str]) -> str:
-    """The user's folder for an agent, such as `.claude`."""
+    """Return the user's folder for an agent, such as `.claude`."""
     home = environment.get("HOME") or os.path.expanduser("~")  # noqa: PTH111 (it never raises)
     return os.path.normpath(environment.get(_MOVED_BY.get(agent, "")) or f"{home}/{agent}")
 
 
 def without_comments(text: str) -> str:
-    """People leave comments and trailing commas in their JSON settings."""
+    """Remove the comments and trailing commas that people leave in JSON settings."""
     return _TEXT_OR_EXTRA.sub(lambda found: found[1] or "", text)
 
 

@@ -1,4 +1,4 @@
-"""A project's own settings. Anyone may have written them, so each file acts only once its content is trusted."""
+"""Finds a project's own settings files. Anyone may have written them, so each applies only once it is trusted."""
 
 import contextlib
 import hashlib
@@ -23,12 +23,12 @@ class ProjectFile(Struct, frozen=True):
 
 
 def project_folder(cwd: Path) -> Path:
-    """The top of the repository that this folder is in, or else the folder itself."""
+    """Return the top of the repository that this folder is in, or else the folder itself."""
     return next((level for level in (cwd, *cwd.parents) if os.path.lexists(level / ".git")), cwd)
 
 
 def main_checkout(folder: Path) -> Path:
-    """The project that this is a git worktree of, or else the folder itself."""
+    """Return the main checkout if this folder is a git worktree, or else the folder itself."""
 
     def pointed_at(file: Path) -> Path:
         if not file.is_file():

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Provider(Struct, frozen=True):
-    """`url_env` overrides `base_url`. `prices` is its id in genai-prices, and None for a server of one's own."""
+    """`url_env` overrides `base_url`. `prices` is the provider's id in genai-prices, or None for a local server."""
 
     id: str
     label: str
@@ -16,7 +16,7 @@ class Provider(Struct, frozen=True):
     url_env: str | None = None
 
 
-BEARER_VARIABLE = "ANTHROPIC_AUTH_TOKEN"  # a gateway's token, which is sent as a bearer's
+BEARER_VARIABLE = "ANTHROPIC_AUTH_TOKEN"  # a gateway's token, which is sent as a bearer token
 
 _CHAT, _RESPONSES = "openai-chat", "openai-responses"
 
@@ -51,5 +51,5 @@ PROVIDERS = {provider.id: provider for provider in (
 
 
 def provider_named(name: str) -> Provider | None:
-    """`llama.cpp`, `LM-Studio` and `x-ai` name theirs too."""
+    """Ignore case and punctuation, so that `llama.cpp`, `LM-Studio` and `x-ai` are found."""
     return PROVIDERS.get("".join(filter(str.isalnum, name.lower())))

@@ -1,7 +1,7 @@
-"""Deny and ask rules from files that need no trust: a project's own, and those of Claude Code, Codex and Gemini CLI.
+"""Reads deny and ask rules from a project's files and those of Claude Code, Codex and Gemini CLI. They need no trust.
 
-Each agent's rules are translated into ours. A restriction that has no translation becomes a problem for the user
-to see. Everything here blocks.
+Each agent's rules are translated into ours. A restriction that cannot be translated is reported to the user as a
+problem. Everything here blocks.
 """
 
 import ast
@@ -19,17 +19,17 @@ from moorage.core.rules import EXTERNAL_PREFIX, escape_pattern, split_rule
 from moorage.core.text import clean, one_line, parse_json, parse_toml
 
 MAX_RULES = 2000  # of each kind
-MAX_EXPANDED_CHARACTERS = 4 << 20  # of the rules that one file stands for, where it lists alternatives
+MAX_EXPANDED_CHARACTERS = 4 << 20  # the total length of one file's rules, once its alternatives are expanded
 MAX_FILES_IN_A_FOLDER = 50
-MAX_NAMED = 10  # in one problem
+MAX_NAMED = 10  # how many rules one problem names
 
 Kind = Literal["deny", "ask"]
 
 _RESTRICTING = re.compile(r"(?i)permissions|deny|denied|exclude|core|decision|forbidden|prompt")
 _MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _CLAUDE_TOOLS = {"multiedit": "Edit", "notebookedit": "Edit", "notebookread": "Read", "ls": "Read"}
-_SEARCHES = ("grep", "glob", "ls")  # a bare one forbids that tool alone, where our rule would forbid all reading
-_NO_SUCH_TOOL = ("websearch", "powershell", "google_web_search")  # so these restrictions hold by themselves
+_SEARCHES = ("grep", "glob", "ls")  # a bare rule denies only that tool, while ours would deny all reading
+_NO_SUCH_TOOL = ("websearch", "powershell", "google_web_search")  # Moorage lacks these tools anyway
 _CLAUDE_GRANTS = ("allow", "additionalDirectories", "defaultMode")
 _GEMINI_TOOLS = {
     **dict.fromkeys(("run_shell_command", "shelltool"), "Bash"),
@@ -45,13 +45,13 @@ class _TooManyRulesError(Exception):
 
 
 class Restrictions:
-    """A relative path in a rule counts from the top of the project."""
+    """A relative path in a rule is resolved from the top of the project."""
 
     def __init__(self) -> None:
         self.deny: list[str] = []
         self.ask: list[str] = []
         self.problems: list[str] = []
-        self._lost: list[str] = []  # of the file that is being read
+        self._untranslated: list[str] = []  # of the file that is being read
         self._characters_left = 0  # for that file
 
     @classmethod
@@ -68,7 +68,7 @@ class Restrictions:
     def of_project(cls, cwd: Path, own: ProjectFile | None, *, with_other_agents: bool) -> "Restrictions":
         found, top = cls(), project_folder(cwd)
         if own:
-            found._read(str(own.path), found._ours, ".")
+            found._read(str(own.path), found._moorage, ".")
         home = Path(os.path.realpath(Path.home()))
         for folder in dict.fromkeys([top, main_checkout(top), cwd]) if with_other_agents else ():
             anchor = f"./{escape_pattern(str(cwd.relative_to(top)))}" if folder == cwd != top else "."
@@ -88,7 +88,7 @@ class Restrictions:
     def _read(self, path: str, translate: Callable[[str, str], None], anchor: str) -> None:
         if not os.path.isfile(path):  # noqa: PTH113 (it never raises)
             return
-        self._lost = []
+        self._untranslated = []
         self._characters_left = MAX_EXPANDED_CHARACTERS
         try:
             with Path(path).open("rb") as file:
@@ -104,9 +104,9 @@ class Restrictions:
             self.problems.append(
                 clean(f"Any deny or ask rules in {path} are not in force: it cannot be read ({cause}).")
             )
-        if self._lost:
-            named = ", ".join(one_line(rule, 100) for rule in self._lost[:MAX_NAMED])
-            more = f" and {len(self._lost) - MAX_NAMED} more" if len(self._lost) > MAX_NAMED else ""
+        if self._untranslated:
+            named = ", ".join(one_line(rule, 100) for rule in self._untranslated[:MAX_NAMED])
+            more = f" and {len(self._untranslated) - MAX_NAMED} more" if len(self._untranslated) > MAX_NAMED else ""
             self.problems.append(clean(f"Moorage has no rule for these restrictions in {path}: {named}{more}."))
 
     def _add(self, kind: Kind, rule: str) -> None:
@@ -115,11 +115,11 @@ class Restrictions:
             raise _TooManyRulesError
         rules = self.deny if kind == "deny" else self.ask
         if split_rule(rule) is None or len(rules) >= MAX_RULES:
-            self._lost.append(rule)
+            self._untranslated.append(rule)
         elif rule not in rules:
             rules.append(clean(rule))
 
-    def _ours(self, text: str, _: str) -> None:
+    def _moorage(self, text: str, _: str) -> None:
         permissions = _table(parse_toml(text), "permissions")
         for kind, rule in _listed(permissions):
             self._add(kind, rule)
@@ -130,7 +130,9 @@ class Restrictions:
         for kind, rule in _listed(permissions):
             self._claude_rule(kind, rule, anchor)
         known = {*map(letters_of, _CLAUDE_GRANTS), "deny", "ask"}
-        self._lost += [f"permissions.{key}" for key, on in permissions.items() if on and letters_of(key) not in known]
+        self._untranslated += [
+            f"permissions.{key}" for key, on in permissions.items() if on and letters_of(key) not in known
+        ]
         sandbox = _table(settings, "sandbox")
         for family, key in (("Read", "denyRead"), ("Edit", "denyWrite")):
             for path in _texts(_table(sandbox, "filesystem"), key):
@@ -147,17 +149,17 @@ class Restrictions:
             pattern = "*.ipynb"
         family, _ = split_rule(_CLAUDE_TOOLS.get(name, tool)) or (None, None)
         if family is None or (name in _SEARCHES and not pattern) or (has_pattern and not rest.endswith(")")):
-            self._lost.append(rule)
+            self._untranslated.append(rule)
         elif family in ("Read", "Edit") and pattern:
             self._add(kind, f"{family}({_claude_path(pattern, anchor)})")
-        elif family == "WebFetch" and pattern:  # there it binds commands too
+        elif family == "WebFetch" and pattern:  # in Claude Code, this rule restricts commands too
             self._add(kind, rule)
             self._add(kind, f"Network({pattern})")
         else:
             self._add(kind, rule if family == EXTERNAL_PREFIX or pattern else family)
 
     def _codex(self, text: str, _: str) -> None:
-        """Its files are Starlark. Calls with literal arguments are read, and nothing is run."""
+        """Codex's rule files are Starlark. Read the calls that have literal arguments, and run nothing."""
         for call in (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)):
             function = getattr(call.func, "id", "")
             if function not in ("prefix_rule", "network_rule"):
@@ -174,7 +176,7 @@ class Restrictions:
                 for words in islice(product(*choices), MAX_RULES + 1):
                     self._add(kind, _prefix_rule(" ".join(words)))
             except (ValueError, TypeError, KeyError):
-                self._lost.append(f"the rule on line {call.lineno}")
+                self._untranslated.append(f"the rule on line {call.lineno}")
 
     def _gemini_settings(self, text: str, _: str) -> None:
         settings = parse_json(without_comments(text).strip() or "{}")
@@ -184,7 +186,7 @@ class Restrictions:
         for server in _texts(_table(settings, "mcp"), "excluded"):
             self._add("deny", f"{EXTERNAL_PREFIX}{server}")
         if _texts(_table(settings, "tools"), "core") or _texts(settings, "coreTools"):
-            self._lost.append("tools.core")
+            self._untranslated.append("tools.core")
 
     def _gemini_policy(self, text: str, _: str) -> None:
         listed = parse_toml(text).get("rule")
@@ -193,7 +195,7 @@ class Restrictions:
                 continue
             tools, prefixes = _texts(rule, "toolName"), _texts(rule, "commandPrefix")
             if {"argsPattern", "commandRegex", "modes"} & rule.keys() or not (tools or prefixes or "mcpName" in rule):
-                self._lost.append(f"rule {number}")
+                self._untranslated.append(f"rule {number}")
             elif server := rule.get("mcpName"):
                 for tool in tools or ["*"]:
                     self._add(kind, f"{EXTERNAL_PREFIX}{server}__{tool}")
@@ -209,11 +211,11 @@ class Restrictions:
         elif family:
             self._add(kind, family)
         elif tool not in _NO_SUCH_TOOL:
-            self._lost.append(tool)
+            self._untranslated.append(tool)
 
 
 def _claude_path(pattern: str, anchor: str) -> str:
-    """There, two slashes begin an absolute path, and one slash begins a path from the settings' own place."""
+    """In Claude Code, `//` starts an absolute path, and `/` starts one relative to the settings' folder."""
     if pattern.startswith("//"):
         return pattern[1:]
     if pattern.startswith("/"):

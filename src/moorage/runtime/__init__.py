@@ -1,1 +1,1 @@
-"""Sessions at work: their owner, the loop and recovery."""
+"""Runs sessions: their journal, the loop, model requests and recovery."""

@@ -1,4 +1,4 @@
-"""The host's tasks, and whether any of them is work that a crash would cut off."""
+"""Tracks the host's tasks, and whether any of them is work that a crash would interrupt."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ class Activity:
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
-        """Within this, the keeper restarts a host that dies. Enter it before committing any work."""
+        """While this is entered, the keeper restarts the host if it dies. Enter it before committing any work."""
         self._busy += 1
         self._keeper.set_busy(busy=True)
         try:
@@ -62,7 +62,7 @@ class Activity:
                     try:
                         await due()
                     except MoorageError as error:  # the session is gone or set aside, or the host is draining
-                        log.warning("a chore was given up: %s", error)
+                        log.warning("background work was abandoned: %s", error)
             finally:
                 del self._background[key]
 

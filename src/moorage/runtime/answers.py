@@ -1,4 +1,4 @@
-"""Checking an output schema, and an answer against it. `jsonschema` is slow to import, so that waits for a use."""
+"""Validates an output schema, and answers against it. `jsonschema` is slow to import, so that waits for first use."""
 
 import asyncio
 import re
@@ -23,7 +23,7 @@ _FENCED = re.compile(r"(?is)(`{3,9})(?:json)?(.*)\1")
 
 
 async def check_answer(session: Session) -> None:
-    """The loop's CheckAnswer action."""
+    """Carry out the loop's `CheckAnswer` action."""
     turn = session.state.open_turn
     assert turn.limits.output_schema is not None
     answer, faults = await asyncio.to_thread(validate_answer, turn.answer, turn.limits.output_schema)
@@ -32,7 +32,7 @@ async def check_answer(session: Session) -> None:
 
 
 def validate_answer(reply: str, schema: dict[str, Any]) -> tuple[str, tuple[str, ...]]:
-    """The reply's JSON text, or else its faults. A code fence around the whole of it is dropped."""
+    """Return the reply's JSON text, or else its errors. A code fence around the whole reply is dropped."""
     from jsonschema.exceptions import best_match
 
     text = reply.strip()
@@ -46,13 +46,13 @@ def validate_answer(reply: str, schema: dict[str, Any]) -> tuple[str, tuple[str,
     try:
         errors = [best_match([error]) for error in islice(_validator(schema).iter_errors(value), MAX_FAULTS)]
     except RecursionError:
-        raise _unusable("it refers to itself without end") from None
+        raise _schema_error("it refers to itself without end") from None
     faults = tuple(f"{error.json_path}: {one_line(error.message, FAULT_WIDTH)}" for error in errors)
     return ("" if faults else text), faults
 
 
 def require_valid_schema(schema: dict[str, Any]) -> None:
-    """So that a fault in the schema shows before any work is paid for."""
+    """Refuse a bad schema now, before any model request is paid for."""
     from jsonschema import SchemaError
     from referencing import Registry, Resource
     from referencing.exceptions import Unresolvable
@@ -63,29 +63,29 @@ def require_valid_schema(schema: dict[str, Any]) -> None:
             try:
                 resolver.lookup(reference)
             except (Unresolvable, ValueError):
-                raise _unusable(f"its $ref {reference[:200]!r} names no part of the schema itself") from None
+                raise _schema_error(f"its $ref {reference[:200]!r} names no part of the schema itself") from None
         for part in resource.subresources():
             follow_references(part, resolver.in_subresource(part))
 
     if len(msgspec.json.encode(schema)) > MAX_SCHEMA_BYTES:
-        raise _unusable(f"it is larger than {MAX_SCHEMA_BYTES:,} bytes")
+        raise _schema_error(f"it is larger than {MAX_SCHEMA_BYTES:,} bytes")
     if not isinstance(schema.get("$schema", ""), str):
-        raise _unusable("its $schema is not a text")
+        raise _schema_error("its $schema is not a text")
     try:
-        kind = _kind(schema)
+        kind = _validator_class(schema)
         kind.check_schema(schema)
         root = Resource.from_contents(schema, default_specification=DRAFT202012)
         follow_references(root, Registry().resolver_with_root(root))
     except SchemaError as error:
-        raise _unusable(f"{error.json_path}: {one_line(error.message, FAULT_WIDTH)}") from None
+        raise _schema_error(f"{error.json_path}: {one_line(error.message, FAULT_WIDTH)}") from None
     except RecursionError:
-        raise _unusable("it is nested too deeply") from None
+        raise _schema_error("it is nested too deeply") from None
     if schema and not schema.keys() & kind.VALIDATORS.keys():
-        raise _unusable("it has no keyword such as `type` at its top, so any answer would fit")
+        raise _schema_error("it has no keyword such as `type` at its top, so any answer would fit")
     validate_answer("null", schema)
 
 
-def _kind(schema: dict[str, Any]) -> "type[Validator]":
+def _validator_class(schema: dict[str, Any]) -> "type[Validator]":
     from jsonschema import Draft202012Validator, validators
 
     return validators.validator_for(schema, default=Draft202012Validator)
@@ -94,8 +94,8 @@ def _kind(schema: dict[str, Any]) -> "type[Validator]":
 def _validator(schema: dict[str, Any]) -> "Validator":
     from referencing import Registry
 
-    return _kind(schema)(schema, registry=Registry())  # this registry fetches nothing
+    return _validator_class(schema)(schema, registry=Registry())  # this registry fetches nothing
 
 
-def _unusable(why: str) -> MoorageError:
+def _schema_error(why: str) -> MoorageError:
     return MoorageError("invalid_request", f"The output schema cannot be used: {why}.")

@@ -1,8 +1,9 @@
-"""One physical request, of any kind: recorded before it is sent, and again when it has ended."""
+"""One HTTP request to a model. It is logged before it is sent, and again when it has ended."""
 
 import asyncio
 import math
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -36,7 +37,7 @@ async def resolve_model(session: Session, model: str) -> ModelTarget:
         served = await served_window(services.transport, await services.credentials.authorise(endpoint))
         await services.catalog.note_windows([(endpoint, served)] if served else [])
     (facts,) = await services.catalog.facts_for([endpoint])
-    if served and facts.window:  # a larger window in the configuration does not make the server's larger
+    if served and facts.window:  # the configuration cannot raise the server's window
         facts = replace(facts, window=min(served, facts.window))
     return with_quirks(ModelTarget(endpoint, facts), session.state)
 
@@ -47,32 +48,32 @@ def with_quirks(target: ModelTarget, state: SessionState) -> ModelTarget:
 
 
 class SideRequest(Struct, frozen=True):
-    """A request that is made between turns, about the turn with this id, for as long as it `is_wanted`."""
+    """A request that is made between turns about the turn `turn_id`. It is abandoned unless it `is_wanted`."""
 
     turn_id: str
     is_wanted: Callable[[], bool]
 
 
 class ModelAttempt:
-    """Only a main request streams, and only its text is shown."""
+    """Only a request of the kind "main" is streamed and shown to the user."""
 
-    def __init__(self, session: Session, target: ModelTarget, kind: str, aside: SideRequest | None = None) -> None:
+    def __init__(self, session: Session, target: ModelTarget, kind: str, side: SideRequest | None = None) -> None:
         self.id = new_id(12)
         self.endpoint = target.endpoint
         self.error: ProviderError | None = None
         self.facts = target.facts
         self.body = b""
         self._session, self._kind = session, kind
-        if aside is None:
+        if side is None:
             turn = session.state.open_turn
-            aside = SideRequest(turn.id, lambda: not turn.ending)
-        self._turn_id, self._is_wanted = aside.turn_id, aside.is_wanted
+            side = SideRequest(turn.id, lambda: not turn.ending)
+        self._turn_id, self._is_wanted = side.turn_id, side.is_wanted
         self.reply = (
             ModelReply(lambda channel, text: session.show(self.id, channel, text)) if kind == "main" else ModelReply()
         )
 
     async def send(self, body: bytes, sha256: str) -> bool:
-        """False if it is no longer wanted. Otherwise the caller must commit `finished`, with what follows from it."""
+        """Return False if the request is no longer wanted. Otherwise the caller must commit `finished`."""
         session, services = self._session, self._session.services
         self.body = body
         try:
@@ -102,19 +103,19 @@ class ModelAttempt:
                 services.credentials.reject(self.endpoint)
                 error.code = "token_expired"
         except asyncio.CancelledError:
-            has_answer = self._kind == "main" and "".join(self.reply.text).strip()  # the caller records it with that
-            if not self._is_wanted() and self.reply.usage and not has_answer:  # with nothing to bill, the loop does
+            has_answer = self._kind == "main" and "".join(self.reply.text).strip()  # then the caller records the end
+            if not self._is_wanted() and self.reply.usage and not has_answer:  # with no usage, the loop records it
                 await session.commit(lambda _: [self.finished("aborted")])
             raise
         return True
 
     def retry_delay(self, failures: Sequence[str]) -> float | None:
-        """Seconds until the request that failed is made again, or None to give up."""
+        """Return the seconds to wait before retrying this failed request, or None to give up."""
         assert self.error is not None
         state, now = self._session.state, self._session.services.clock.now()
         limits, turn = state.allowance.limits, state.turn
         waited = now - state.outage.since if state.outage else 0
-        circumstances = RetryContext(
+        context = RetryContext(
             failures=failures,
             max_retries=self.endpoint.connection.max_retries,
             seconds_left=(limits.max_wait_seconds or math.inf) - waited,
@@ -122,10 +123,14 @@ class ModelAttempt:
             has_begun=self.reply.has_begun,
             is_watched=turn is not None and turn.origin != SCHEDULED and not (limits.detached or state.parent_id),
         )
-        return retry_delay(self.error, circumstances)
+        return retry_delay(self.error, context)
 
     def finished(
-        self, status: str, error: Failure | None = None, delay: float | None = None, fallback: str | None = None
+        self,
+        status: Literal["ok", "failed", "aborted"],
+        error: Failure | None = None,
+        delay: float | None = None,
+        fallback: str | None = None,
     ) -> ev.ModelFinished:
         now = self._session.services.clock.now()
         return ev.ModelFinished(
@@ -147,7 +152,7 @@ class ModelAttempt:
             was_refused = self.error is not None and self.error.code not in ("stream_cut", "stalled")
             return 0.0 if was_refused and not reply.has_begun else None
         if reply.finish is None and reply.has_begun:
-            return None  # the count of output tokens comes last, and never came
+            return None  # the output token count comes last, and did not arrive
         price = price_of(self.endpoint, self.facts, usage.prompt, now)
         return cost_of(price, usage) if price else None
 

@@ -1,4 +1,4 @@
-"""Telling the tracker when a turn's commands start and end, and which files its tools write.
+"""Tells the checkpoint tracker when a turn's commands start and end, and which files its tools write.
 
 A failure to record never fails a call or a turn. The user is warned, and undo later says that it is incomplete.
 """
@@ -28,10 +28,11 @@ from moorage.keeper.messages import CommandExit
 from moorage.runtime.feature import Feature
 from moorage.runtime.folder_locks import FolderLocks, run_uncancellable
 from moorage.runtime.session import Session
+from moorage.runtime.warnings import new_warnings, warn
 from moorage.store.database import StoreError
 from moorage.store.packing import DamagedRowError
 from moorage.tools.base import CallContext, Plan, Result
-from moorage.workspace.effects import Effects, is_within
+from moorage.workspace.effects import Effects, is_within, overlaps
 from moorage.workspace.errors import ToolError, first_few
 
 if TYPE_CHECKING:
@@ -55,13 +56,13 @@ class Checkpointing(Feature):
         self._locks = FolderLocks()
 
     async def tracker(self) -> Tracker:
-        """One whose database has proved damaged is replaced, so the caller must hold no folder's lock."""
+        """Return the tracker. A damaged one is replaced first, so the caller must not hold any folder's lock."""
         root = self.services.root
 
         def load() -> None:
             self._tracker = damage.open_tracker(self._file, root.checkpoints, root.backups)
 
-        def start_afresh(damaged: Tracker) -> None:
+        def replace_damaged(damaged: Tracker) -> None:
             damaged.shut_down()
             damage.set_aside(self._file, root.checkpoints)
             self._tracker = None
@@ -70,7 +71,7 @@ class Checkpointing(Feature):
         async with self._opening:
             if self._tracker and self._tracker.database.is_damaged:
                 async with self._locks.holding(lambda: ["/"]):
-                    await run_uncancellable(partial(start_afresh, self._tracker))
+                    await run_uncancellable(partial(replace_damaged, self._tracker))
             if self._tracker is None:
                 await run_uncancellable(load)
         assert self._tracker is not None
@@ -84,7 +85,7 @@ class Checkpointing(Feature):
             yield self._tracker or tracker
 
     async def run(self, paths: Collection[str], work: Callable[[Tracker], T]) -> T:
-        """Runs `work` in a thread, with the lock on these paths."""
+        """Run `work` in a thread, with the lock on these paths."""
         async with self.locked(paths) as tracker:
             return await run_uncancellable(lambda: work(tracker))
 
@@ -114,7 +115,7 @@ class Checkpointing(Feature):
         self.run_in_background("tidy", tidy)
 
     async def begin_turn(self, session: Session) -> None:
-        """Before the turn's first change."""
+        """Start recording the open turn. Call this before its first change."""
         turn = session.state.open_turn
         if turn.before:
             return
@@ -129,9 +130,9 @@ class Checkpointing(Feature):
         except _FAILURES as error:
             name = None
             warnings = failure_warning(error)
-            await self._mark_in_log(authors[1:])
+            await self._log_gaps(authors[1:])
         event = ev.CheckpointTaken(turn_id=turn.id, when="before", tree=name)
-        await session.commit(lambda state: [] if turn.before else [event, *_unsaid(state, warnings)])
+        await session.commit(lambda state: [] if turn.before else [event, *new_warnings(state, warnings)])
 
     async def end_turn(self, session: Session) -> None:
         state = session.state
@@ -149,7 +150,7 @@ class Checkpointing(Feature):
             warnings = {f"history {turn.id} {number}": note for number, note in enumerate(notes)}
             return warnings | _held_space_warning(tracker, state.id, turn.id)
 
-        await self._attempt(session, finish)
+        await self._run_or_warn(session, finish)
         event = ev.CheckpointTaken(turn_id=turn.id, when="after", tree=turn.before.tree)
         await session.commit(lambda _: [event])
         if self._tracker and cleanup.is_due(self._tracker):
@@ -158,7 +159,7 @@ class Checkpointing(Feature):
     async def open_window(
         self, session: Session, name: str, effects: Effects, *, is_job: bool = False, is_background: bool = False
     ) -> None:
-        """Before a command of the open turn starts. A window that an earlier host opened stays as it is."""
+        """Call this before a command of the open turn starts. A window that an earlier host opened is kept."""
         if effects.is_nothing or not _is_recorded(session.state):
             return
         window = CommandWindow(
@@ -170,14 +171,14 @@ class Checkpointing(Feature):
             is_job=is_job,
             is_background=is_job or is_background,
         )
-        await self._attempt(session, lambda tracker: {} if window.id in tracker.windows else tracker.open(window))
+        await self._run_or_warn(session, lambda tracker: {} if window.id in tracker.windows else tracker.open(window))
 
     async def close_window(self, session: Session, name: str, confirmed: Sequence[Period] = ()) -> None:
         if window := await self._window(session, name):
-            await self._attempt(session, lambda tracker: tracker.close(window.id, confirmed))
+            await self._run_or_warn(session, lambda tracker: tracker.close(window.id, confirmed))
 
     async def close_job_window(self, session: Session, job: Job, ended: CommandExit) -> None:
-        """A person may have worked all the while that a long job ran, so only a short one's changes are its own."""
+        """Only a short job's changes count as its own, since a person may have edited files while a long one ran."""
         if window := await self._window(session, job.id):
             turn = session.state.turn
             ended_at = 0 if ended.ended_by else ended.ended_at or 0
@@ -185,14 +186,10 @@ class Checkpointing(Feature):
             await self.close_window(session, job.id, [(0, ended_at)] if is_short else [])
 
     async def reason_to_ask(self, session: Session, effects: Effects) -> str | None:
-        """What a command would destroy that undo could not bring back."""
+        """Describe what a command would destroy that undo could not restore, if anything."""
         scope = (await session.guard()).scope
         targets = (*effects.deletes, *effects.overwrites, *effects.compresses)
-        places = [
-            place
-            for place in await self._places(session)
-            if any(is_within(path, place.top) or is_within(place.top, path) for path in targets)
-        ]
+        places = [place for place in await self._places(session) if any(overlaps(path, place.top) for path in targets)]
         if not places or await asyncio.to_thread(coverage.are_small_files, targets):
             return None
 
@@ -211,14 +208,13 @@ class Checkpointing(Feature):
             names = first_few([scope.show(path) for path in present])
             return clean(f"Undo could not bring back {names}, because {error}.") if present else None
         names = first_few([scope.show(Path(path)) + "/" * path.endswith("/") for path in lost])
-        return (
-            f"It would destroy {names}, which is too large to save, so undo could not bring it back." if lost else None
-        )
+        reason = f"It would destroy {names}, which is too large to save, so undo could not bring it back."
+        return reason if lost else None
 
     async def write_files(
         self, session: Session, call_id: str, files: Sequence[WrittenFile], write: Callable[[], T]
     ) -> T:
-        """Runs `write` in a thread, and records those of the files that it leaves with their new content."""
+        """Run `write` in a thread, and record each of the files that ends up with its new content."""
         try:
             authors = await self._authors(session) if _is_recorded(session.state) else ()
             await self.tracker()
@@ -232,8 +228,8 @@ class Checkpointing(Feature):
             return await self.run(paths, lambda t: written.write(t, authors, call_id, files, write, failures.append))
         finally:
             for error in failures:
-                await self._mark_in_log()
-                await _warn(session, failure_warning(error))
+                await self._log_gaps()
+                await warn(session, failure_warning(error))
 
     async def _window(self, session: Session, name: str) -> CommandWindow | None:
         if not (self._tracker or session.state.checkpoints):
@@ -242,20 +238,20 @@ class Checkpointing(Feature):
             return (await self.tracker()).windows.get(window_id(session.state, name))
         return None
 
-    async def _attempt(self, session: Session, work: Callable[[Tracker], Mapping[str, str]]) -> None:
+    async def _run_or_warn(self, session: Session, work: Callable[[Tracker], Mapping[str, str]]) -> None:
         try:
             warnings = await self.run(folders_of(session.state), work)
         except _FAILURES as error:
             warnings = failure_warning(error)
-        await self._mark_in_log()
-        await _warn(session, warnings)
+        await self._log_gaps()
+        await warn(session, warnings)
 
-    async def _mark_in_log(self, authors: Sequence[Author] = ()) -> None:
-        """What the tracker's own database could not record of a turn's gaps goes into that session's log."""
+    async def _log_gaps(self, authors: Sequence[Author] = ()) -> None:
+        """Warn in a session's log of the gaps in a turn's record that the tracker's database could not store."""
         pending = self._tracker.unmarked if self._tracker else set()
         for author in sorted({*authors, *pending}, key=lambda author: author.session):
             try:
-                await _warn(await self.sessions.open(author.session), {gap_topic(author.turn): _GAP})
+                await warn(await self.sessions.open(author.session), {gap_topic(author.turn): _GAP})
             except StoreError:
                 raise
             except MoorageError:
@@ -263,7 +259,7 @@ class Checkpointing(Feature):
             pending.discard(author)
 
     async def _authors(self, session: Session) -> tuple[Author, ...]:
-        """The open turn, and for a child agent the turns that gave it and its parents their work."""
+        """Return the open turn and, for a child agent, the turns that gave it and its parents their work."""
         state = session.state
         authors = [Author(state.id, state.open_turn.id, folders_of(state))]
         with contextlib.suppress(MoorageError, DamagedRowError):  # a parent may be deleted or damaged
@@ -293,7 +289,7 @@ class Checkpointing(Feature):
 
 
 class CallCheckpoints:
-    """What a session's calls need of `Checkpointing`."""
+    """The part of `Checkpointing` that one session's tool calls use."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -313,7 +309,7 @@ class CallCheckpoints:
             await self._feature.open_window(self._session, call.id, plan.effects or Effects(), is_job=plan.starts_job)
 
     async def after(self, call: CallContext, result: object) -> None:
-        """After a restart, only what changed before the command ended is the command's."""
+        """After a restart, only the changes made before the command ended count as the command's."""
         if not isinstance(result, Result):
             await self._feature.close_window(self._session, call.id)
         elif not any(isinstance(event, JobChanged) and event.job.id == call.id for event in result.events):
@@ -329,7 +325,7 @@ def folders_of(state: SessionState) -> tuple[str, ...]:
 
 
 def gap_topic(turn_id: str) -> str:
-    """The topic of the warning that says that a turn's record has a gap."""
+    """Return the topic of the warning that a turn's record is incomplete."""
     return f"checkpoint {turn_id}"
 
 
@@ -354,12 +350,3 @@ def _held_space_warning(tracker: Tracker, session_id: str, turn_id: str) -> dict
         return {}
     text = f"Undo keeps {held >> 20:,} MiB of deleted files for 30 days. `moorage trash empty` frees that space."
     return {f"held space {turn_id}": text}
-
-
-def _unsaid(state: SessionState, warnings: Mapping[str, str]) -> list[ev.Event]:
-    return [ev.HostWarning(topic=key, text=clean(text)) for key, text in warnings.items() if key not in state.warned]
-
-
-async def _warn(session: Session, warnings: Mapping[str, str]) -> None:
-    if warnings:
-        await session.commit(lambda state: _unsaid(state, warnings))

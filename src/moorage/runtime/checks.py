@@ -1,4 +1,4 @@
-"""A check: a command whose exit status says whether work is done. It runs under the session's mode."""
+"""Runs a check: a command whose exit status says whether work is done. It runs under the session's mode."""
 
 import asyncio
 
@@ -21,17 +21,18 @@ async def check_access(command: str, guard: Guard) -> Access:
 
 
 async def require_allowed(command: str, guard: Guard, approved_in: Mode | None) -> None:
-    """Nobody is asked, so one that needs approval runs only in the mode in which it was approved, or a higher."""
-    verdict = guard.judge(await check_access(command, guard))
+    """Nobody can be asked, so a check that needs approval runs only in the mode it was approved in, or a higher one."""
+    decision = guard.judge(await check_access(command, guard))
     is_approved = approved_in is not None and MODES.index(approved_in) <= MODES.index(guard.mode)
-    if verdict.action == "refuse" or (verdict.action == "ask" and not is_approved):
-        raise MoorageError("forbidden", f"The check cannot run. {verdict.reason}")
+    if decision.action == "refuse" or (decision.action == "ask" and not is_approved):
+        raise MoorageError("forbidden", f"The check cannot run. {decision.reason}")
 
 
 async def run_check(
     session: Session, errand_id: str, command: str, approved_in: Mode | None, seconds: float = CHECK_SECONDS
 ) -> ErrandFinished:
-    guard, errands = await session.guard(), session.services.feature(HostCommands)
+    guard = await session.guard()
+    host_commands = session.services.feature(HostCommands)
     await require_allowed(command, guard, approved_in)
-    errand = await errands.plan(errand_id, "check", command, seconds, is_sandboxed=guard.backend is not None)
-    return await errands.run(session, errand)
+    started = await host_commands.plan(errand_id, "check", command, seconds, is_sandboxed=guard.backend is not None)
+    return await host_commands.run(session, started)

@@ -1,12 +1,12 @@
+"""The clock that sessions use, which a test can replace."""
+
 import asyncio
 import time
 
-LONGEST_SLEEP_SECONDS = 30  # timers stand still while a laptop sleeps, so a long wait looks at the time now and then
+LONGEST_SLEEP_SECONDS = 30  # timers stop while a laptop sleeps, so a long wait rechecks the time
 
 
 class Clock:
-    """The time of day, as sessions see it. A test may script it."""
-
     def now(self) -> float:
         return time.time()
 

@@ -1,4 +1,4 @@
-"""Keeping the history within the model's window: when to compact, and the request for a summary."""
+"""Keeps the history within the model's window. It decides when to compact, and requests the summary."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -18,6 +18,7 @@ from moorage.providers.retries import FEW_RETRIES, describe_error
 from moorage.runtime.attempt import ModelAttempt, ModelTarget
 from moorage.runtime.requests import side_request
 from moorage.runtime.session import Session
+from moorage.runtime.warnings import warn
 from moorage.store.packing import digest
 
 KIND = "history_compact"
@@ -25,7 +26,7 @@ USUAL_OUTPUT_TOKENS = 16_000
 ASSUMED_WINDOW = 128_000  # only for sizing a summary's request
 NEARLY_FULL = 0.6
 LONG_HISTORY_TOKENS = 2000  # where the window is unknown
-MAX_SUMMARY_TOKENS = 16_000  # with whatever the model thinks first
+MAX_SUMMARY_TOKENS = 16_000  # includes the model's reasoning
 OLLAMA_REMEDY = "Start Ollama with OLLAMA_CONTEXT_LENGTH=32768 or more, or raise the context length in its settings."
 
 
@@ -35,11 +36,11 @@ class Compactor:
     ) -> None:
         self._session, self._failure = session, failure
         self._sized_at = -1
-        self._fixed = 0
-        self._totals = [0]  # the estimate of the first n entries
+        self._prefix_tokens = 0
+        self._totals = [0]  # item n is the estimated size of the first n entries
 
     async def compact_if_needed(self, target: ModelTarget) -> bool:
-        """True if it used up this action, so that the model is asked in the next."""
+        """Return True if this action was spent on compacting, so that the model is asked in the next one."""
         state, turn = self._session.state, self._session.state.open_turn
         if turn.is_compacted:
             return False
@@ -64,11 +65,11 @@ class Compactor:
         return True
 
     def require_fit(self, target: ModelTarget) -> None:
-        """Any other server refuses a prompt that is too long. Ollama drops part of it, and says nothing."""
+        """Refuse a prompt that is too long for Ollama, which unlike other servers would silently drop part of it."""
         window = target.facts.window
         if target.endpoint.provider_id != "ollama" or window is None:
             return
-        size = self._measure(self._session.state)[1] + self._fixed
+        size = self._measure(self._session.state)[1] + self._prefix_tokens
         if size > window:
             message = (
                 f"The request takes about {size:,} tokens, and Ollama runs {target.endpoint.model_name} with "
@@ -77,15 +78,15 @@ class Compactor:
             raise MoorageError(OVERFLOW, message)
 
     def is_long(self, window: int | None) -> bool:
-        """Whether the request is long enough for that to be the cause of a refusal that gives none."""
+        """Whether the request is so long that an unexplained refusal is likely an overflow."""
         state = self._session.state
         size = self._measure(state)[1]
-        return size + self._fixed > window * NEARLY_FULL if window else size > LONG_HISTORY_TOKENS
+        return size + self._prefix_tokens > window * NEARLY_FULL if window else size > LONG_HISTORY_TOKENS
 
     def _measure(self, state: SessionState) -> tuple[int, int]:
-        """The history by our estimate, and by the larger of that and the provider's count."""
+        """Return the history's size by our estimate, and then the larger of that and the provider's count."""
         if self._sized_at != state.rewritten_seq:
-            self._sized_at, self._fixed, self._totals = (
+            self._sized_at, self._prefix_tokens, self._totals = (
                 state.rewritten_seq,
                 fixed_parts(state.prefix_context).total(),
                 [0],
@@ -93,25 +94,25 @@ class Compactor:
         for entry in state.history[len(self._totals) - 1 :]:
             self._totals.append(self._totals[-1] + entry_tokens(entry))
         counted, entries = state.reported_tokens
-        return self._totals[-1], self._totals[-1] + max(0, counted - self._fixed - self._totals[entries])
+        return self._totals[-1], self._totals[-1] + max(0, counted - self._prefix_tokens - self._totals[entries])
 
     async def _room(self, target: ModelTarget) -> float:
-        """With an unknown window, only the provider's refusal tells that the history is too long."""
+        """Return the tokens that the history may take. With an unknown window, only a refusal shows the limit."""
         if (window := target.facts.window) is None:
             return float("inf")
         output = min(target.endpoint.model.max_output_tokens or USUAL_OUTPUT_TOKENS, window // 4)
-        room = (window - output) * 0.9 - self._fixed
+        room = (window - output) * 0.9 - self._prefix_tokens
         if (cheap := cheap_window(target.endpoint, target.facts)) and cheap < window - output:
-            return max(cheap * 0.9 - self._fixed, cheap / 4)
+            return max(cheap * 0.9 - self._prefix_tokens, cheap / 4)
         topic = f"crowded {target.endpoint.name}"
         if room < window / 4 and topic not in self._session.state.warned:
             is_ollama = target.endpoint.provider_id == "ollama"
             remedy = OLLAMA_REMEDY if is_ollama else "Fewer tools (--tools) would leave more room."
             text = (
-                f"The system prompt and tools take about {self._fixed:,} of the {window:,} tokens of "
+                f"The system prompt and tools take about {self._prefix_tokens:,} of the {window:,} tokens of "
                 f"{target.endpoint.name}, so little history is kept. {remedy}"
             )
-            await self._session.commit(lambda _: [ev.HostWarning(topic=topic, text=text)])
+            await warn(self._session, {topic: text})
         return max(room, window / 4)
 
     async def _summarise(self, planned: compaction.CompactionPlan, target: ModelTarget) -> None:
@@ -122,11 +123,11 @@ class Compactor:
         tries = sum(code.startswith(KIND) and not code.endswith(QUIRK) for code in failures)
         words = planned.budget // 3 >> failures.count(f"{KIND}:{BAD_REPLY}")
         system = f"{compaction.SUMMARY_SYSTEM}Use at most {max(30, words)} words."
-        if endpoint.effort not in (None, "none", "minimal"):  # deep thought would use up the output limit
+        if endpoint.effort not in (None, "none", "minimal"):  # deep reasoning would use up the output limit
             endpoint = replace(endpoint, effort="low")
         fits = int(((window - output) * 0.9 - text_tokens(system)) / min(planned.scale, compaction.MAX_REAL_SCALE))
-        is_a_guess = LIKELY_OVERFLOW in failures
-        if is_a_guess:
+        is_guessed_overflow = LIKELY_OVERFLOW in failures
+        if is_guessed_overflow:
             fits = min(fits, planned.event.size_before * 2 // 3)
 
         def build() -> bytes:
@@ -139,10 +140,15 @@ class Compactor:
         if attempt.error is None and attempt.reply.finish == "length":
             attempt.error = ProviderError(BAD_REPLY, "the summary was cut off at the output limit")
         if error := attempt.error:
-            # Only a fault of this very request is worth losing history for. An outage is waited out, or fails the turn.
-            is_own_fault = error.code == BAD_REPLY or error.status == 500
-            is_lost = error.code in (OVERFLOW, "refused") or (is_own_fault and tries >= FEW_RETRIES)
-            if not is_lost or is_a_guess or learn_quirks(error, endpoint, body) or state.open_turn.kind == "compact":
+            # Drop history unsummarised only if this request is at fault. An outage is waited out, or fails the turn.
+            is_request_at_fault = error.code == BAD_REPLY or error.status == 500
+            gives_up = error.code in (OVERFLOW, "refused") or (is_request_at_fault and tries >= FEW_RETRIES)
+            if (
+                not gives_up
+                or is_guessed_overflow
+                or learn_quirks(error, endpoint, body)
+                or state.open_turn.kind == "compact"
+            ):
                 ending = await self._failure(attempt, error)
                 await session.commit(lambda _: [ending])
                 return

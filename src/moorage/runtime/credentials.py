@@ -1,7 +1,7 @@
-"""The key for each request. The host owns every OAuth refresh.
+"""Supplies the key for each request, and refreshes OAuth tokens.
 
-A refresh runs once for all who wait on it, and is a task of its own, so a turn that is stopped does not
-cancel it. Its tokens are stored before anyone uses them, since the old refresh token may be spent.
+Each refresh runs once for all its waiters, in a task of its own, so stopping a turn does not cancel it. The new tokens
+are stored before anyone uses them, since the old refresh token may no longer work.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ class Credentials:
         self._rejected: dict[str, str] = {}
 
     async def authorise(self, endpoint: Endpoint) -> Endpoint:
-        """A key from the environment comes before one from the vault."""
+        """Return the endpoint with its key. A key from the environment wins over one from the vault."""
         name = endpoint.connection_name
         if endpoint.key or (credential := await asyncio.to_thread(self.vault.get, name)) is None:
             return endpoint
@@ -42,7 +42,7 @@ class Credentials:
         return replace(endpoint, key=credential.secret)
 
     def reject(self, endpoint: Endpoint) -> None:
-        """The server refused this token before its time, so the next request refreshes it."""
+        """Note that the server refused this token before it expired, so that the next request refreshes it."""
         self._rejected[endpoint.connection_name] = endpoint.key or ""
 
     def _is_stale(self, name: str, credential: Credential) -> bool:
@@ -51,7 +51,7 @@ class Credentials:
 
     def _forget(self, name: str) -> None:
         if not (task := self.refreshing.pop(name)).cancelled():
-            task.exception()  # its waiters may all have left
+            task.exception()  # marks the error as seen, since all waiters may have left
 
     async def _refresh(self, endpoint: Endpoint) -> Credential:
         name = endpoint.connection_name
@@ -62,7 +62,7 @@ class Credentials:
             return old
         new = credential_of(await OAuthClient(self._transport, endpoint).refresh(old.refresh))
 
-        def store() -> None:  # a login or logout in the meantime stands
+        def store() -> None:  # a login or logout in the meantime wins
             self.vault.swap(name, old, new, in_keyring=self.vault.read().entries.get(name) is None)
 
         await asyncio.to_thread(store)

@@ -1,6 +1,6 @@
-"""A session's live audience. Publishing never waits, so no reader can slow a turn.
+"""Sends a session's events and live text to its subscribers. Publishing never waits, so no reader can slow a turn.
 
-Text that is still streaming lives only here. It is sent in batches, and a late subscriber gets what it missed.
+Text that is still streaming exists only here. It is sent in batches, and a late subscriber gets what it missed.
 """
 
 import asyncio
@@ -59,7 +59,7 @@ class Feed:
             self.forget(event.request_id if isinstance(event, ModelFinished) else event.call_id)
 
     def broadcast(self, kind: type[SubscriptionFrame], **fields: object) -> None:
-        """A frame for those who are there now. Nothing of it is kept."""
+        """Send a frame to the current subscribers, without keeping it for later ones."""
         for subscriber in list(self._subscribers):
             subscriber.send_live(kind, **fields)
 
@@ -80,7 +80,7 @@ class Feed:
         self._batch = None
         for (stream_id, channel), stream in self._streams.items():
             text, stream.unsent = "".join(stream.unsent), []
-            if "\ud800" <= text[-1:] <= "\udbff":  # half of a pair: the rest is in the next piece
+            if "\ud800" <= text[-1:] <= "\udbff":  # half of a surrogate pair; the rest is in the next piece
                 text, stream.unsent = text[:-1], [text[-1]]
             if text := clean(text):
                 for subscriber in list(self._subscribers):

@@ -1,11 +1,11 @@
-"""One piece of work at a time in any folder. Work in folders that do not overlap goes on side by side."""
+"""Locks on folders. Work in overlapping folders takes turns, and other work runs concurrently."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Collection
 from typing import TypeVar
 
-from moorage.workspace.effects import is_within
+from moorage.workspace.effects import overlaps
 
 T = TypeVar("T")
 
@@ -17,11 +17,11 @@ class FolderLocks:
 
     @contextlib.asynccontextmanager
     async def holding(self, wanted: Callable[[], Collection[str]]) -> AsyncIterator[None]:
-        """`wanted` is asked again after each wait, since the holder may have changed its answer."""
+        """Hold the lock on the `wanted` paths. They are computed again after each wait, since they may have changed."""
         paths = wanted()
         while any(_overlap(paths, held) for held in self._held):
-            self._waiting.append((paths, turn := asyncio.get_running_loop().create_future()))
-            await turn
+            self._waiting.append((paths, waiter := asyncio.get_running_loop().create_future()))
+            await waiter
             paths = wanted()
         self._held.append(paths)
         try:
@@ -30,21 +30,21 @@ class FolderLocks:
             self._held.remove(paths)
             waiting = self._waiting
             self._waiting = []
-            for others, turn in waiting:
-                if turn.done():
+            for others, waiter in waiting:
+                if waiter.done():
                     continue
                 if _overlap(others, paths):
-                    turn.set_result(None)
+                    waiter.set_result(None)
                 else:
-                    self._waiting.append((others, turn))
+                    self._waiting.append((others, waiter))
 
 
 def _overlap(paths: Collection[str], others: Collection[str]) -> bool:
-    return any(is_within(path, other) or is_within(other, path) for path in paths for other in others)
+    return any(overlaps(path, other) for path in paths for other in others)
 
 
 async def run_uncancellable(work: Callable[[], T]) -> T:
-    """Runs `work` in a thread. A thread cannot be cancelled, so the caller keeps its locks until that is done."""
+    """Run `work` in a thread, and wait for it even if cancelled, so that the caller keeps its locks until it ends."""
     running = asyncio.ensure_future(asyncio.to_thread(work))
     try:
         return await asyncio.shield(running)

@@ -1,4 +1,4 @@
-"""Working out a session's bounds: its mode, rules, folders and sandbox."""
+"""Builds a session's `Guard`: its mode, rules, folders and sandbox."""
 
 import asyncio
 import os
@@ -78,18 +78,18 @@ async def find_sandbox_context(
     return await asyncio.to_thread(look)
 
 
-def build_guard(state: SessionState, surroundings: SandboxContext, connections: Connections) -> Guard:
-    config, scope = connections.config, surroundings.scope
-    allow = (*config.permissions.allow, *surroundings.allowed_here, *state.allowed, *state.settings.allow)
+def build_guard(state: SessionState, context: SandboxContext, connections: Connections) -> Guard:
+    config, scope = connections.config, context.scope
+    allow = (*config.permissions.allow, *context.allowed_here, *state.allowed, *state.settings.allow)
     deny = (*config.permissions.deny, *state.settings.deny)
-    anchors = tuple(folder for folder in (*state.settings.add_dirs, surroundings.project) if folder != state.cwd)
+    anchors = tuple(folder for folder in (*state.settings.add_dirs, context.project) if folder != state.cwd)
     return Guard(
         mode=state.settings.mode,
         rules=Rules(allow, deny, state.cwd, scope.home, anchors, config.permissions.ask),
         scope=scope,
         settings=config.sandbox,
-        backend=surroundings.backend,
-        no_sandbox=surroundings.no_sandbox,
+        backend=context.backend,
+        no_sandbox=context.no_sandbox,
         key_variables=connections.key_variables(),
-        package_settings=surroundings.package_settings,
+        package_settings=context.package_settings,
     )

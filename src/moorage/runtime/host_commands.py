@@ -1,7 +1,7 @@
-"""Commands that the host runs for a session: hooks, checks and set-up.
+"""Runs the host's own commands for a session: hooks, checks and set-up. The log calls each an "errand".
 
-An errand runs because its `errand.started` is in the log, and the keeper starts each id once. So it is collected
-after a crash, and never run twice.
+A command runs because its `errand.started` event is in the log, and the keeper starts each id only once. So after a
+crash its result is collected, and it never runs twice.
 """
 
 import asyncio
@@ -29,11 +29,11 @@ from moorage.workspace.errors import ToolError
 
 MAX_OUTPUT_CHARACTERS = 20_000
 
-_ENDINGS = {None: "exited", "stop": "stopped"}
+_STATUS_BY_ENDING = {None: "exited", "stop": "stopped"}
 
 
 def has_started(state: SessionState, errand_id: str) -> bool:
-    """As far as the state remembers: results are kept until the next turn begins."""
+    """Whether the command is running, or has ended since the latest turn began. Older results are forgotten."""
     return errand_id in state.host_commands or errand_id in state.command_results
 
 
@@ -49,7 +49,7 @@ class HostCommands(Feature):
         input: str = "",
         variables: Mapping[str, str] | None = None,
     ) -> ErrandStarted:
-        """The event that runs it once committed. Its id becomes part of a file's name."""
+        """Build the event that starts the command when it is committed. The id becomes part of a file name."""
         return ErrandStarted(
             errand_id=errand_id,
             kind=kind,
@@ -61,11 +61,11 @@ class HostCommands(Feature):
             variables=dict(variables or {}),
         )
 
-    async def run(self, session: Session, errand: ErrandStarted) -> ErrandFinished:
-        """Starts it, unless it `has_started`, and waits for its end. Cancelling the wait stops it."""
-        key, state = errand.errand_id, session.state
+    async def run(self, session: Session, started: ErrandStarted) -> ErrandFinished:
+        """Start the command, unless it `has_started`, and wait for its end. Cancelling the wait stops it."""
+        key, state = started.errand_id, session.state
         try:
-            await session.commit(lambda state: [] if has_started(state, key) else [errand])
+            await session.commit(lambda state: [] if has_started(state, key) else [started])
             while key in state.host_commands:
                 if session.is_closed and session.fault:
                     raise session.fault
@@ -79,8 +79,8 @@ class HostCommands(Feature):
     def stop(self, session: Session, errand_id: str) -> None:
         async def stop() -> None:
             async with session.lock:  # its start may be on the way to the disk
-                errand = session.state.host_commands.get(errand_id)
-            if errand:
+                started = session.state.host_commands.get(errand_id)
+            if started:
                 self.services.keeper.interrupt(command_key(session.state.id, errand_id))
 
         self.run_in_background((session, errand_id, "stop"), stop)
@@ -90,16 +90,16 @@ class HostCommands(Feature):
             self.run_in_background((session, key), partial(self._collect, session, key))
 
     async def _collect(self, session: Session, errand_id: str) -> None:
-        if (errand := session.state.host_commands.get(errand_id)) is None:
+        if (started := session.state.host_commands.get(errand_id)) is None:
             return
         key = command_key(session.state.id, errand_id)
         output = self.services.root.outputs / session.state.id / f"{errand_id}.log"
         try:
-            ended = await self._exit_of(session, errand, output)
+            ended = await self._exit_of(session, started, output)
             text = (
                 f"{ended.head}\n[… {ended.omitted:,} bytes left out …]\n{ended.tail}" if ended.omitted else ended.head
             )
-            status, code = _ENDINGS.get(ended.ended_by, ended.ended_by), ended.status
+            status, code = _STATUS_BY_ENDING.get(ended.ended_by, ended.ended_by), ended.status
         except KeeperLostError:
             text, status, code = "", "unknown", None
         except (ToolError, OSError, MoorageError) as problem:
@@ -110,33 +110,33 @@ class HostCommands(Feature):
         with contextlib.suppress(OSError):
             await asyncio.to_thread(output.with_suffix(".in").unlink)
 
-    async def _exit_of(self, session: Session, errand: ErrandStarted, output: Path) -> CommandExit:
-        is_bounded = errand.is_sandboxed or errand.kind == "check" or errand.shown is not None
-        order = CommandSpec(
+    async def _exit_of(self, session: Session, started: ErrandStarted, output: Path) -> CommandExit:
+        is_bounded = started.is_sandboxed or started.kind == "check" or started.shown is not None
+        spec = CommandSpec(
             session_id=session.state.id,
-            name=errand.errand_id,
-            command=errand.command,
-            handoff=CommandIntent(errand.keeper_epoch, errand.is_sandboxed),
+            name=started.errand_id,
+            command=started.command,
+            handoff=CommandIntent(started.keeper_epoch, started.is_sandboxed),
             cwd=session.state.cwd,
             output=output,
             environment=await session.environment(),
             guard=await session.guard() if is_bounded else None,
             secrets=await session.secrets(),
-            timeout_seconds=errand.timeout_seconds,
-            variables=errand.variables,
-            input=errand.input,
-            shown=errand.shown,
+            timeout_seconds=started.timeout_seconds,
+            variables=started.variables,
+            input=started.input,
+            shown=started.shown,
         )
         checkpointing = self.services.feature(Checkpointing)
-        await checkpointing.open_window(session, errand.errand_id, Effects())
-        ended = await Launcher(self.services.keeper, self.services.sandboxes).run(order)
-        await checkpointing.close_window(session, errand.errand_id, [(0, ended.ended_at or 0)])
-        if not errand.is_sandboxed:
+        await checkpointing.open_window(session, started.errand_id, Effects())
+        ended = await Launcher(self.services.keeper, self.services.sandboxes).run(spec)
+        await checkpointing.close_window(session, started.errand_id, [(0, ended.ended_at or 0)])
+        if not started.is_sandboxed:
             return ended
-        texts = await self.services.sandboxes.finish(session.state.id, order.key, folders_of(session.state))
-        texts += blocked.blocked_in(errand.command, ended.head + ended.tail, None, has_failed=bool(ended.status))
-        if not (texts := [mask(text, order.secrets) for text in texts]):
+        texts = await self.services.sandboxes.finish(session.state.id, spec.key, folders_of(session.state))
+        texts += blocked.blocked_in(started.command, ended.head + ended.tail, None, has_failed=bool(ended.status))
+        if not (texts := [mask(text, spec.secrets) for text in texts]):
             return ended
         await session.commit(lambda state: list(blocked.warnings(state, texts)))
-        told = "".join(f"\nThe sandbox {text}." for text in texts) if ended.status else ""
-        return replace(ended, tail=ended.tail + told) if ended.omitted else replace(ended, head=ended.head + told)
+        notes = "".join(f"\nThe sandbox {text}." for text in texts) if ended.status else ""
+        return replace(ended, tail=ended.tail + notes) if ended.omitted else replace(ended, head=ended.head + notes)

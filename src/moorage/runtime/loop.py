@@ -1,7 +1,7 @@
-"""The loop: ask the log what comes next, do it, repeat.
+"""A session's loop: it works out the next action from the state, carries it out, and repeats.
 
-It runs only while there is something to do, and every commit wakes it. It keeps nothing that matters
-between actions, so it can be cut off anywhere and started again.
+The loop runs only while there is something to do, and every commit wakes it. It keeps nothing that matters between
+actions, so it can be interrupted anywhere and started again.
 """
 
 import asyncio
@@ -40,17 +40,17 @@ log = logging.getLogger(__name__)
 
 
 class Loop:
-    def __init__(self, session: Session, give_up: Callable[[str, str], Awaitable[None]]) -> None:
+    def __init__(self, session: Session, set_aside: Callable[[str, str], Awaitable[None]]) -> None:
         self.session = session
         self.task: asyncio.Task[None] | None = None
         self._services = session.services
-        self._give_up = give_up
+        self._set_aside = set_aside
         self._driver = next(filter(None, (f.driver(session) for f in self._services.features)), None) or ModelDriver(
             session
         )
         self._woken = False
-        self._doing: tuple[Action, asyncio.Task[None]] | None = None
-        self._alarm: asyncio.Task[None] | None = None
+        self._current: tuple[Action, asyncio.Task[None]] | None = None
+        self._deadline_timer: asyncio.Task[None] | None = None
         self._failing: tuple[str, Failure] | None = None  # a turn, and the failure that it has yet to record
         session.wake_loop = self.wake
 
@@ -58,9 +58,9 @@ class Loop:
         self._woken = True
         if self.task is None:
             self.task = self._services.activity.spawn(self._run(), busy=True)
-        if self._doing and self._is_superseded(self._doing[0]):
-            self._doing[1].cancel()
-        self._set_alarm()
+        if self._current and self._is_superseded(self._current[0]):
+            self._current[1].cancel()
+        self._set_deadline_timer()
 
     def next_action(self) -> Action | None:
         return self._driver.next_action()
@@ -71,7 +71,7 @@ class Loop:
                 self._woken = False
                 try:
                     while action := await self._advance():
-                        await self._do(action)
+                        await self._run_action(action)
                     await self.session.write_held()
                 except Exception as error:
                     await self._fail(error)
@@ -79,7 +79,7 @@ class Loop:
             self.task = None
 
     async def _advance(self) -> Action | None:
-        """Commits what needs only recording, and returns the first action that needs more."""
+        """Commit the actions that are only events, and return the first action that needs more."""
         action: Action | None = None
 
         def decide(state: SessionState) -> list[ev.Event]:
@@ -103,18 +103,18 @@ class Loop:
             if not await session.commit(decide):
                 return action
 
-    async def _do(self, action: Action) -> None:
+    async def _run_action(self, action: Action) -> None:
         if self._is_superseded(action):
             return
         task = asyncio.create_task(self._perform(action))
-        self._doing = (action, task)
+        self._current = (action, task)
         try:
             await task
         except asyncio.CancelledError:
             if self.task and self.task.cancelling():
                 raise
         finally:
-            self._doing = None
+            self._current = None
 
     async def _perform(self, action: Action) -> None:
         session = self.session
@@ -129,17 +129,17 @@ class Loop:
             case Pause(until):
                 await self._services.clock.sleep_until(until)
             case RunCalls(call_ids):
-                await _together([CallRunner(session, call_id, checkpoints).run() for call_id in call_ids])
+                await _run_concurrently([CallRunner(session, call_id, checkpoints).run() for call_id in call_ids])
             case StopCalls(call_ids):
-                await _together([CallRunner(session, call_id, checkpoints).stop() for call_id in call_ids])
+                await _run_concurrently([CallRunner(session, call_id, checkpoints).stop() for call_id in call_ids])
             case RecordEvents():
-                raise AssertionError("a record is committed as it is decided")
+                raise AssertionError("RecordEvents is committed by _advance")
 
     def _is_superseded(self, action: Action) -> bool:
         turn = self.session.state.turn
         if isinstance(action, StopCalls | TakeCheckpoint):
             return False
-        if isinstance(action, FollowEngine):  # it passes a stop on by itself
+        if isinstance(action, FollowEngine):  # the engine's driver forwards a stop itself
             return self._services.activity.is_draining and bool(turn and turn.request and not turn.ending)
         if turn is None or turn.ending:
             return True
@@ -147,28 +147,28 @@ class Loop:
             return not (isinstance(action, AskModel) or self.session.calls_to_finish)
         return isinstance(action, Pause) and self.next_action() != action
 
-    def _set_alarm(self) -> None:
-        """A turn's time limit holds while it waits for a person too, when the loop is not running."""
+    def _set_deadline_timer(self) -> None:
+        """Use a separate timer, since a turn's time limit also applies while it waits for a person."""
         turn = self.session.state.turn
-        if turn and turn.deadline and self._alarm is None:
-            self._alarm = self._services.activity.spawn(self._ring_at(turn.deadline))
-        elif turn is None and self._alarm:
-            self._alarm.cancel()
-            self._alarm = None
+        if turn and turn.deadline and self._deadline_timer is None:
+            self._deadline_timer = self._services.activity.spawn(self._time_out_at(turn.deadline))
+        elif turn is None and self._deadline_timer:
+            self._deadline_timer.cancel()
+            self._deadline_timer = None
 
-    async def _ring_at(self, deadline: float) -> None:
+    async def _time_out_at(self, deadline: float) -> None:
         clock = self._services.clock
         await clock.sleep_until(deadline)
         await self.session.commit(lambda state: timeout_events(state, clock.now()))
 
     async def _fail(self, error: Exception) -> None:
-        """Fails the turn and nothing else. If even that cannot be done, the session is set aside."""
+        """Fail only the open turn. If even that cannot be recorded, set the session aside."""
         session, turn = self.session, self.session.state.turn
         session.lost_write = None
         if session.is_closed or (turn is None and isinstance(error, StoreError)):
             return  # what is queued stays queued
         if isinstance(error, DamagedRowError):
-            await self._give_up(session.state.id, f"Its log is damaged: {error}.")
+            await self._set_aside(session.state.id, f"Its log is damaged: {error}.")
             return
         if isinstance(error, MoorageError):
             failure = Failure(code=error.code, message=error.message)
@@ -183,10 +183,10 @@ class Loop:
             session.report(error)
             await self._services.clock.sleep_until(self._services.clock.now() + RETRY_WRITE_SECONDS)
         else:
-            await self._give_up(session.state.id, f"Its turn could not be ended. {failure.message}")
+            await self._set_aside(session.state.id, f"Its turn could not be ended. {failure.message}")
 
 
-async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:
+async def _run_concurrently(calls: list[Coroutine[Any, Any, None]]) -> None:
     if len(calls) == 1:
         return await calls[0]
     try:

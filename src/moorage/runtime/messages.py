@@ -1,3 +1,5 @@
+"""Prepares a person's message for the log."""
+
 import asyncio
 from collections.abc import Sequence
 
@@ -12,14 +14,14 @@ from moorage.workspace.images import prepare_image
 async def compose_message(
     key: str, text: str, images: Sequence[bytes], secrets: list[str]
 ) -> tuple[Message, tuple[bytes, ...]]:
-    """A person's message as it is stored, and the blobs of its images."""
+    """Return the message as it is stored, with secrets masked, and the blobs of its images."""
     if not text.strip() and not images:
         raise MoorageError("invalid_request", "The message is empty.")
-    pictures = []
+    prepared = []
     for number, data in enumerate(images, 1):
         try:
-            pictures.append(await asyncio.to_thread(prepare_image, data))
-        except ToolError as problem:
-            raise MoorageError("invalid_request", f"Image {number} cannot be used: {problem}.") from None
-    stored = tuple(Image(media_type=picture.media_type, blob=digest(picture.data)) for picture in pictures)
-    return Message(id=key, text=mask(text, secrets), images=stored), tuple(picture.data for picture in pictures)
+            prepared.append(await asyncio.to_thread(prepare_image, data))
+        except ToolError as error:
+            raise MoorageError("invalid_request", f"Image {number} cannot be used: {error}.") from None
+    stored = tuple(Image(media_type=image.media_type, blob=digest(image.data)) for image in prepared)
+    return Message(id=key, text=mask(text, secrets), images=stored), tuple(image.data for image in prepared)

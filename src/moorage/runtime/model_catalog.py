@@ -1,4 +1,4 @@
-"""Windows and prices of models, remembered on disk. The price list is consulted once a day for each model."""
+"""Caches each model's context window and prices on disk. The price list is consulted once a day for each model."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ LOOK_UP_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
-class _Known(Struct):
+class _Cache(Struct):
     day: int = 0
     listed: dict[str, ModelFacts] = {}
     served: dict[str, int] = {}  # the windows that servers have reported
@@ -29,45 +29,45 @@ class _Known(Struct):
 class ModelCatalog:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._known: _Known | None = None
+        self._cache: _Cache | None = None
         self._lock = asyncio.Lock()
 
     async def facts_for(self, endpoints: Sequence[Endpoint]) -> list[ModelFacts]:
-        """A window in the configuration comes first, then the server's own word, then the price list's."""
-        known = await self._current()
+        """For the window, the configuration wins over the server's report, and that over the price list."""
+        cache = await self._current()
         keys = [f"{maker} {e.known_as}" if (maker := price_list_provider(e)) else None for e in endpoints]
-        if any(key and key not in known.listed for key in keys):
+        if any(key and key not in cache.listed for key in keys):
             async with self._lock:
-                if missing := [key for key in dict.fromkeys(keys) if key and key not in known.listed]:
-                    known.listed |= await _look_up(missing)
-                    await self._save(known)
-        listed = [known.listed.get(key or "", ModelFacts()) for key in keys]
+                if missing := [key for key in dict.fromkeys(keys) if key and key not in cache.listed]:
+                    cache.listed |= await _look_up(missing)
+                    await self._save(cache)
+        listed = [cache.listed.get(key or "", ModelFacts()) for key in keys]
         return [
-            ModelFacts(e.model.context_window or known.served.get(_served_key(e)) or facts.window, facts.tariffs)
+            ModelFacts(e.model.context_window or cache.served.get(_served_key(e)) or facts.window, facts.tariffs)
             for e, facts in zip(endpoints, listed, strict=True)
         ]
 
     async def note_windows(self, windows: Sequence[tuple[Endpoint, int]]) -> None:
-        known = await self._current()
-        served = known.served | {_served_key(endpoint): window for endpoint, window in windows}
-        if served != known.served:
-            known.served = served
-            await self._save(known)
+        cache = await self._current()
+        served = cache.served | {_served_key(endpoint): window for endpoint, window in windows}
+        if served != cache.served:
+            cache.served = served
+            await self._save(cache)
 
-    async def _current(self) -> _Known:
-        if self._known is None:
+    async def _current(self) -> _Cache:
+        if self._cache is None:
             try:
-                loaded = msgspec.json.decode(await asyncio.to_thread(self._path.read_bytes), type=_Known)
+                loaded = msgspec.json.decode(await asyncio.to_thread(self._path.read_bytes), type=_Cache)
             except (OSError, ValueError, msgspec.DecodeError):
-                loaded = _Known()
-            self._known = self._known or loaded
-        if self._known.day != (today := int(time.time() // DAY_SECONDS)):
-            self._known.day, self._known.listed = today, {}
-        return self._known
+                loaded = _Cache()
+            self._cache = self._cache or loaded
+        if self._cache.day != (today := int(time.time() // DAY_SECONDS)):
+            self._cache.day, self._cache.listed = today, {}
+        return self._cache
 
-    async def _save(self, known: _Known) -> None:
+    async def _save(self, cache: _Cache) -> None:
         with contextlib.suppress(OSError):
-            await asyncio.to_thread(replace_file, self._path, msgspec.json.encode(known), durable=False)
+            await asyncio.to_thread(replace_file, self._path, msgspec.json.encode(cache), durable=False)
 
 
 def _served_key(endpoint: Endpoint) -> str:
@@ -75,7 +75,7 @@ def _served_key(endpoint: Endpoint) -> str:
 
 
 async def _look_up(keys: list[str]) -> dict[str, ModelFacts]:
-    """Nothing, if the price list fails: an unknown price is no reason to fail a turn."""
+    """Return nothing if the price list fails, since an unknown price is no reason to fail a turn."""
     pipe = asyncio.subprocess.PIPE
     command = (sys.executable, "-P", "-m", "moorage.providers.price_list")
     process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)

@@ -1,4 +1,4 @@
-"""The loop's AskModel action: one try at the model's next reply, or the compaction that must come first."""
+"""Carries out the loop's `AskModel` action: one try at the model's next reply, or a compaction that must come first."""
 
 import asyncio
 
@@ -25,10 +25,11 @@ from moorage.runtime.compactor import Compactor
 from moorage.runtime.requests import RequestBuilder
 from moorage.runtime.session import Session
 from moorage.runtime.session_facts import session_facts
+from moorage.runtime.warnings import new_warnings
 from moorage.tools.shell_folder import folder_notice
 
 TRIES_BEFORE_COMPACTING = 10  # for a fallback model that the history does not fit
-LEAN_BELOW_TOKENS = 8192  # in a smaller window, the prompt and the tools are cut to what a model cannot do without
+LEAN_BELOW_TOKENS = 8192  # in a smaller window, the prompt and the tools are cut to the essentials
 
 _TRY_AGAIN = (
     "Your last reply could not be used: it was empty, or a tool call in it was malformed or written as text. "
@@ -42,7 +43,7 @@ class ModelDriver:
         self._session = session
         self._builder = RequestBuilder(session.load_blob)
         self._compactor = Compactor(session, self._failure)
-        self._offered_for: tuple[Settings, int, int] | None = None  # with the groups loaded, and those replaced
+        self._context_key: tuple[Settings, int, int] | None = None  # what the prompt was last built from
         self._prepared: tuple[Turn, str, ModelTarget] | None = None
 
     def next_action(self) -> Action | None:
@@ -52,25 +53,28 @@ class ModelDriver:
     async def ask(self) -> None:
         session = self._session
         target = await self._prepare(session.state.open_turn)
-        await self._remind(session.state.open_turn)
+        await self._add_notices(session.state.open_turn)
         if await self._compactor.compact_if_needed(target):
             return
         self._compactor.require_fit(target)
         attempt = ModelAttempt(session, target, "main")
         try:
-            is_made = await attempt.send(*await self._builder.build(session.state, target.endpoint))
+            was_sent = await attempt.send(*await self._builder.build(session.state, target.endpoint))
         except asyncio.CancelledError:
             await self._keep_stopped_answer(attempt)
             raise
-        if is_made:
+        if was_sent:
             if attempt.error:
-                events: list[ev.Event] = [await self._failure(attempt, attempt.error), *self._correction(attempt)]
+                events: list[ev.Event] = [
+                    await self._failure(attempt, attempt.error),
+                    *self._correction_notice(attempt),
+                ]
             else:
                 events = [attempt.finished("ok"), self._message(attempt)]
             await session.commit(lambda _: events, may_hold=not attempt.error)
 
     async def _keep_stopped_answer(self, attempt: ModelAttempt) -> None:
-        """The user has read it, and may refer to it. Its calls and its reasoning are not whole, so they are dropped."""
+        """Keep the text of a stopped reply, since the user has read it. Its calls and reasoning are incomplete."""
         turn, text = self._session.state.open_turn, clean("".join(attempt.reply.text))
         if turn.ending and text.strip():
             kept = ev.AssistantMessage(
@@ -80,40 +84,32 @@ class ModelDriver:
             await self._session.commit(lambda _: [kept, attempt.finished("aborted"), notice] if turn.request else [])
 
     async def _prepare(self, turn: Turn) -> ModelTarget:
-        """Chooses the model and renders the prompt once a turn, so that edits apply from the next."""
+        """Choose the model and build the prompt once a turn, so that edits to files apply from the next turn."""
         session, services = self._session, self._session.services
         name = turn.fallback or session.state.settings.model
         if self._prepared is None or self._prepared[0] is not turn or self._prepared[1] != name:
             target = await resolve_model(session, name)
             endpoint = target.endpoint
-            if (
-                turn.limits.max_cost
-                and not price_of(endpoint, target.facts, 0, 0)
-                and endpoint.provider_id != "openrouter"
-            ):
+            is_priced = price_of(endpoint, target.facts, 0, 0) or endpoint.provider_id == "openrouter"
+            if turn.limits.max_cost and not is_priced:
                 table = f'[connections.{endpoint.connection_name}.models."{endpoint.model_name}"]'
                 message = f"A cost limit needs a price, and that of {name} is unknown. Set `price` in {table}."
                 raise MoorageError("invalid_config", message)
-            self._prepared, self._offered_for = (turn, name, target), None
+            self._prepared, self._context_key = (turn, name, target), None
         state = session.state
         offer = await session.offer()
-        if (offered_for := (state.settings, len(state.loaded_groups), offer.revision)) != self._offered_for:
+        if (context_key := (state.settings, len(state.loaded_groups), offer.revision)) != self._context_key:
             is_lean = (self._prepared[2].facts.window or LEAN_BELOW_TOKENS) < LEAN_BELOW_TOKENS
             tools = await offer.specs(state.settings, state.loaded_groups, is_lean=is_lean)
             sections = [section for part in await session.prompt_parts() for section in part.sections]
             sections += await session_facts(session, is_lean=is_lean)
             warnings = await self._warnings() | {f"tools {name}": text for name, text in offer.problems.items()}
             await session.commit(
-                lambda state: [
-                    *(
-                        ev.HostWarning(topic=key, text=text)
-                        for key, text in warnings.items()
-                        if key not in state.warned
-                    ),
-                    *refresh_context(state, sections, tools, services.clock.now()),
-                ]
+                lambda state: (
+                    new_warnings(state, warnings) + refresh_context(state, sections, tools, services.clock.now())
+                )
             )
-            self._offered_for = offered_for
+            self._context_key = context_key
         return with_quirks(self._prepared[2], session.state)
 
     async def _warnings(self) -> dict[str, str]:
@@ -127,16 +123,18 @@ class ModelDriver:
             )
         return warnings
 
-    async def _remind(self, turn: Turn) -> None:
-        session, told = self._session, self._session.state.last_notices
+    async def _add_notices(self, turn: Turn) -> None:
+        session, last_notices = self._session, self._session.state.last_notices
         if turn.kind == "compact":
             return
         notices = {topic: text for f in session.services.features for topic, text in (await f.notices(session)).items()}
         notices |= reminders(session.state, session.services.clock.now())
         if session.state.shell_folder and turn.is_compacted:
             notices["shell"] = folder_notice(session.state.shell_folder)
-        if news := {topic: text for topic, text in notices.items() if text and told.get(topic) != text}:
-            await session.commit(lambda _: [ev.HostNotice(turn_id=turn.id, topic=k, text=v) for k, v in news.items()])
+        if changed := {topic: text for topic, text in notices.items() if text and last_notices.get(topic) != text}:
+            await session.commit(
+                lambda _: [ev.HostNotice(turn_id=turn.id, topic=k, text=v) for k, v in changed.items()]
+            )
 
     def _message(self, attempt: ModelAttempt) -> ev.AssistantMessage:
         state, reply = self._session.state, attempt.reply
@@ -171,14 +169,14 @@ class ModelDriver:
             replay=_json(reply.replay),
         )
 
-    def _correction(self, attempt: ModelAttempt) -> list[ev.Event]:
-        """The same request would likely get the same unusable reply, so the model is told once what was wrong."""
+    def _correction_notice(self, attempt: ModelAttempt) -> list[ev.Event]:
+        """Tell the model once why its reply was unusable, since the same request would likely get the same reply."""
         turn = self._session.state.open_turn
         is_first = attempt.error and attempt.error.code == BAD_REPLY and BAD_REPLY not in turn.failures
         return [ev.HostNotice(turn_id=turn.id, topic="reply", text=_TRY_AGAIN)] if is_first else []
 
-    def _true_code(self, attempt: ModelAttempt, error: ProviderError) -> str:
-        """An overflow is also known by the user's own list of wordings or, once, by the size of the request."""
+    def _refine_code(self, attempt: ModelAttempt, error: ProviderError) -> str:
+        """Also detect an overflow by the user's own list of phrases or, once, by the size of the request."""
         state, endpoint = self._session.state, attempt.endpoint
         if error.code == NO_IMAGES and not self._builder.has_images:
             return "refused"
@@ -195,7 +193,7 @@ class ModelDriver:
         if quirks := learn_quirks(error, endpoint, attempt.body):
             failure = describe_error(ProviderError(QUIRK, error.detail), endpoint)
             return replace(attempt.finished("failed", failure, 0), quirks=quirks)
-        error.code = self._true_code(attempt, error)
+        error.code = self._refine_code(attempt, error)
         failures = [code.rpartition(":")[2] for code in turn.failures]
         delay = attempt.retry_delay(failures)
         if error.code == OVERFLOW and delay is None:
@@ -209,15 +207,15 @@ class ModelDriver:
         return attempt.finished("failed", describe_error(error, endpoint, fix), delay)
 
     async def _fallback(self, failing: str, *, must_fit: bool) -> str | None:
-        """While the first model may yet answer, the history is not compacted just to suit the second."""
+        """Return the fallback model. With `must_fit`, skip one for which the history would need compacting."""
         connections = await self._session.connections()
         try:
-            spare = connections.endpoint(connections.config.fallback_model or failing)
+            fallback_endpoint = connections.endpoint(connections.config.fallback_model or failing)
         except MoorageError:
             return None
-        (facts,) = await self._session.services.catalog.facts_for([spare])
+        (facts,) = await self._session.services.catalog.facts_for([fallback_endpoint])
         fits = facts.window is None or breakdown(self._session.state).total() < facts.window * 2 // 3
-        return spare.name if spare.name != failing and (fits or not must_fit) else None
+        return fallback_endpoint.name if fallback_endpoint.name != failing and (fits or not must_fit) else None
 
 
 def _json(value: object) -> str | None:

@@ -1,8 +1,7 @@
-"""Which open work a new host takes up, and when. How it goes on is the ordinary loop's business.
+"""Decides which open work a new host resumes, and when. The ordinary loop then continues that work.
 
-A crash counts against every session that was active in the host, until that session makes progress.
-Sessions that are still under suspicion are resumed one at a time, so that the next crash counts against
-the guilty one alone.
+A crash counts against every session that was active in the host, until that session makes progress. Suspect sessions
+are resumed one at a time, so that the next crash counts only against the one that causes it.
 """
 
 import asyncio
@@ -48,16 +47,16 @@ class Recovery:
         work = await self._services.index.open_work()
         suspects = {key: n for key, n in work.items() if n >= SUSPECT_AFTER_CRASHES and self._after_crash}
         await asyncio.gather(*(self._resume(key, n) for key, n in work.items() if key not in suspects))
-        self._services.activity.spawn(self._try_in_turn(suspects), busy=True)
+        self._services.activity.spawn(self._resume_one_by_one(suspects), busy=True)
 
-    async def _try_in_turn(self, suspects: dict[str, int]) -> None:
+    async def _resume_one_by_one(self, suspects: dict[str, int]) -> None:
         for session_id in sorted(suspects, key=suspects.__getitem__):
             if loop := await self._resume(session_id, suspects[session_id]):
                 await self._until_cleared(loop)
         await self._release_settled_commands()
 
     async def _until_cleared(self, loop: Loop) -> None:
-        """Waits for the session to make progress or to go quiet."""
+        """Wait until the session makes progress or becomes passive."""
         state = loop.session.state
 
         def progress() -> object:
@@ -70,21 +69,21 @@ class Recovery:
                     await loop.session.changed()
 
     async def _resume(self, session_id: str, crashes: int) -> Loop | None:
-        """The session's loop, if it is now active in this host."""
+        """Resume a session, and return its loop if it is now active in this host."""
         index = self._services.index
         try:
             if self._after_crash and crashes + 1 >= SET_ASIDE_AFTER_CRASHES:
                 reason = f"The host died {crashes + 1} times in a row while working on it, with no progress between."
                 await self._sessions.set_aside(session_id, reason)
                 return None
-            if self._after_crash:  # before loading it, which may be what kills the host
+            if self._after_crash:  # count it before loading the session, which may itself crash the host
                 await index.set_crashes(session_id, crashes + 1)
             loop = await self._sessions.loop(session_id)
             state = loop.session.state
             if self._is_restored or not (
                 state.has_agents or state.settings.placement or self._has_running_command(state)
             ):
-                await self._hold_if_stale(loop)
+                await self._ask_if_stale(loop)
             is_passive = self._is_passive(loop)
             if is_passive and self._after_crash:
                 await index.set_crashes(session_id, 0)
@@ -107,12 +106,12 @@ class Recovery:
         """A session that only waits, for a command, a child, a time or a person, cannot have killed the host."""
         state, find = loop.session.state, self._services.toolbox.find
         calls = state.turn.calls.values() if state.turn else ()
-        tools = [find(opened.call.name) for opened in calls if opened.dispatch]
-        is_in_a_wait = any(tool is None or tool.only_waits for tool in tools)  # one that is not ours runs elsewhere
+        tools = [find(open_call.call.name) for open_call in calls if open_call.dispatch]
+        is_in_a_wait = any(tool is None or tool.only_waits for tool in tools)  # an unknown tool runs elsewhere
         is_idle = isinstance(loop.next_action(), FollowEngine | Pause | None)
         return is_in_a_wait or self._has_running_command(state) or is_idle
 
-    async def _hold_if_stale(self, loop: Loop) -> None:
+    async def _ask_if_stale(self, loop: Loop) -> None:
         try:
             config = await self._services.config()
         except MoorageError:
@@ -140,7 +139,7 @@ class Recovery:
         await loop.session.commit(decide)
 
     async def _release_settled_commands(self) -> None:
-        """A host may have died between committing a command's result and telling the keeper.
+        """Release the commands whose results a host committed, but died before it could tell the keeper.
 
         The keeper would start a released command again, so its result must be on disk, and not merely held.
         """

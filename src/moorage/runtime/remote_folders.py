@@ -1,4 +1,4 @@
-"""The folders in which another device or machine may start work, when it has less than full access."""
+"""Decides in which folders a remote caller with less than full access may start work."""
 
 import os
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from moorage.config.project import main_checkout, project_folder
 from moorage.root import Root
 from moorage.runtime.services import Services
 
-# A workspace is writable. What is written in these would later run outside the sandbox.
+# These cannot be workspaces, since a file written in one would later run outside the sandbox.
 _SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/var/spool")
 _PROGRAMS = tuple(f"{top}/{name}" for top in ("/usr", "/usr/local", "/opt/homebrew") for name in ("bin", "lib", "sbin"))
 _PERSONAL = ("~/bin", "~/Library")
 
 
 async def folder_check(services: Services, served: str | None = None) -> Callable[[Path], str | None]:
-    """A function that says why a real folder is not open to such a caller, if it is not. It blocks."""
+    """Return a blocking function that says why such a caller may not use a resolved folder, or None if it may."""
     listed = (await services.config()).gateway.folders
     used = await services.index.folders() if listed is None else []
 
@@ -31,7 +31,7 @@ async def folder_check(services: Services, served: str | None = None) -> Callabl
 
 
 def _is_used(folder: Path, used: list[str]) -> bool:
-    """A session in a folder that holds many projects opens none of them."""
+    """Whether the owner has used this folder's project. Using a parent of many projects opens none of them."""
     if str(folder) in used:
         return True
     project = project_folder(folder)

@@ -1,7 +1,7 @@
-"""The secrets that a session has met in files.
+"""Remembers the secrets that a session has found in files.
 
-Each stays masked for the rest of the session's life, even once its file has been renamed or changed. So they are kept
-with the root's secrets, and they are on disk before an edit refers to them.
+Each stays masked for the rest of the session's life, even after its file is renamed or changed. So they are stored with
+the root's secrets, and reach the disk before an edit refers to them.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ class FileSecrets:
         self._lock = threading.Lock()
 
     def find(self, folders: Sequence[str], home: str, arguments: str, *, search: bool) -> list[str]:
-        """With those of any dotenv file that the `arguments` of the open calls name. It blocks."""
+        """Return the known masks, plus those of any dotenv file that the calls' `arguments` name. This blocks."""
         words = (home + word[1:] if word.startswith("~/") else word for word in mentioned_in(arguments))
         named = [str(Path(folders[0], word)) for word in (*words, ".git/config")]  # a remote may have a login
         with self._lock:

@@ -1,4 +1,4 @@
-"""Who sent the operation that is being handled. Only a handler may read it: the tasks that it starts inherit it."""
+"""The sender of the current operation. Only its handler may read it, since the tasks that it starts inherit it."""
 
 from contextvars import ContextVar
 
@@ -8,7 +8,7 @@ SENDER: ContextVar[Sender | None] = ContextVar("sender", default=None)  # None i
 
 
 def with_sender(limits: Limits | None = None) -> Limits:
-    """With the fields that are the host's to set."""
+    """Return the limits with the fields that only the host may set."""
     return (limits or Limits()).sent_by(SENDER.get())
 
 

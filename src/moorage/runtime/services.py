@@ -1,3 +1,5 @@
+"""The services that all of a host's sessions share."""
+
 import asyncio
 import contextlib
 import os
@@ -42,8 +44,6 @@ P = TypeVar("P")
 
 @dataclass(frozen=True, kw_only=True)
 class Services:
-    """What all sessions share."""
-
     root: Root
     database: Database
     log: Log
@@ -75,11 +75,11 @@ class Services:
         raise MoorageError("unsupported", f"This host has no feature that provides {protocol.__name__}.")
 
     async def config(self) -> Config:
-        """The configuration as it is on disk now."""
+        """Read the configuration as it is on disk now."""
         return await asyncio.to_thread(load_config, self.root.config)
 
     async def connections(self, environment: Mapping[str, str] | None, cwd: str | None = None) -> Connections:
-        """With no environment, the host's own. With `cwd`, its project's configuration too, if that is trusted."""
+        """The environment defaults to the host's. With `cwd`, a trusted project's configuration applies too."""
 
         variables = os.environ if environment is None else environment
 
@@ -102,7 +102,7 @@ class Services:
     def _restricted(
         self, permissions: Permissions, cwd: Path, own: ProjectFile | None, environment: Mapping[str, str]
     ) -> Permissions:
-        """With the deny and ask rules that need no trust."""
+        """Add the deny and ask rules from files that need no trust."""
         others = permissions.from_other_agents
         found = Restrictions.of_project(cwd, own, with_other_agents=others)
         project = self.projects.restrict(str(project_folder(cwd)), found.deny, found.ask)
@@ -112,7 +112,7 @@ class Services:
         return replace(permissions, deny=tuple(deny), ask=tuple(ask))
 
     async def secrets(self, environment: Mapping[str, str], given: Iterable[str] = ()) -> list[str]:
-        """Those `given`, the environment's own, and every model key that a session could meet, the longest first."""
+        """Return the masks for `given`, the environment's secrets and every known model key, longest first."""
 
         def gather() -> list[str | None]:
             config, stored = Config(), []

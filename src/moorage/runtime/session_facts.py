@@ -1,4 +1,4 @@
-"""The parts of the system prompt that state the session's own facts: its bounds, its limits and its project."""
+"""Builds the parts of the system prompt that state the session's mode, limits and project."""
 
 import asyncio
 from pathlib import Path
@@ -57,11 +57,11 @@ def _bounds(state: SessionState, guard: Guard) -> str:
 
 
 async def _project(session: Session, guard: Guard) -> str:
-    """Looked up once for a workspace. The model knows of later changes, since most are its own."""
+    """Describe the workspace only once. The model knows of later changes, since it makes most of them."""
     state = session.state
-    told = parts_of(state.context) if state.context else []
-    is_here = any(part.startswith(f"Workspace: {state.cwd}\n") for part in told)
-    if is_here and (known := next((part for part in told if part.startswith(_PROJECT)), None)):
+    parts = parts_of(state.context) if state.context else []
+    is_here = any(part.startswith(f"Workspace: {state.cwd}\n") for part in parts)
+    if is_here and (known := next((part for part in parts if part.startswith(_PROJECT)), None)):
         return known
 
     def is_shown(path: Path) -> bool:

@@ -1,6 +1,6 @@
-"""The sessions in memory. There is never more than one owner for a session.
+"""The loaded sessions. Each is loaded at most once.
 
-A session stays loaded while anything refers to it, and the latest few a while longer.
+A session stays loaded while anything refers to it, and the most recently used ones stay longer.
 """
 
 import asyncio
@@ -41,7 +41,7 @@ class Sessions:
         self._services = services
         self._loaded: WeakValueDictionary[str, Loop] = WeakValueDictionary()
         self._recent: OrderedDict[str, Loop] = OrderedDict()
-        self._gates: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._collect_at = 2 * KEPT_LOADED
 
     @property
@@ -56,8 +56,8 @@ class Sessions:
         idempotency: IdempotencyKey | None = None,
     ) -> Session:
         session = await Session.create(self._services, session_id, event, environment, idempotency)
-        async with self._gate(session.state.id):
-            return (self._loaded.get(session.state.id) or self._adopt(session)).session
+        async with self._lock_of(session.state.id):
+            return (self._loaded.get(session.state.id) or self._add(session)).session
 
     def loaded(self, session_id: str) -> Session | None:
         return loop.session if (loop := self._loaded.get(session_id)) else None
@@ -66,20 +66,20 @@ class Sessions:
         return [loop.session for loop in self._loaded.values()]
 
     async def open(self, name: str) -> Session:
-        """The session with this id or unique prefix, no older than anything that was read from the database."""
+        """Return the session with this id or unique prefix. Its state is at least as new as any earlier read."""
         session = (await self.loop(name)).session
         await session.caught_up()
         return session
 
     async def loop(self, name: str) -> Loop:
         session_id = name if name in self._loaded else (await self._services.index.find(name)).id
-        async with self._gate(session_id):
+        async with self._lock_of(session_id):
             if loop := self._loaded.get(session_id):
                 return self._touch(loop)
             if reason := (await self._services.index.find(session_id)).reason:
                 raise set_aside_error(session_id, reason)
             try:
-                return self._adopt(Session(await self._services.log.load(session_id), self._services))
+                return self._add(Session(await self._services.log.load(session_id), self._services))
             except DamagedRowError as damage:
                 reason = f"Its log is damaged: {damage}."
         await self.set_aside(session_id, reason)
@@ -87,7 +87,7 @@ class Sessions:
 
     async def set_aside(self, session_id: str, reason: str) -> None:
         log.error("session %s is set aside: %s", session_id, reason)
-        async with self._gate(session_id):
+        async with self._lock_of(session_id):
             self._close(session_id, set_aside_error(session_id, reason))
             with contextlib.suppress(StoreError):  # the next host will come to the same conclusion
                 await self._services.index.set_aside(session_id, reason)
@@ -97,26 +97,26 @@ class Sessions:
 
     async def delete(self, session_id: str, receipt: Receipt | None) -> None:
         services = self._services
-        async with self._gate(session_id), contextlib.AsyncExitStack() as locks:
+        async with self._lock_of(session_id), contextlib.AsyncExitStack() as locks:
             if loop := self._loaded.get(session_id):
                 await locks.enter_async_context(loop.session.lock)
                 require_idle(session_id, loop.session.state.status)
             else:
                 require_idle(session_id, (await services.index.find(session_id)).status)
-            await self._forget_typing(session_id)
+            await self._forget_input_history(session_id)
             await services.log.delete(session_id, receipt)
             self._close(session_id, MoorageError("not_found", f"Session {session_id} was deleted."))
         await self.remove_files(session_id)
 
-    async def _forget_typing(self, session_id: str) -> None:
-        """Before the log is deleted, since only the log can tell which untagged entries are this session's."""
+    async def _forget_input_history(self, session_id: str) -> None:
+        """Do this before the log is deleted, since only the log shows which untagged entries are this session's."""
         recall = Recall(self._services.root)
         is_needed = await asyncio.to_thread(recall.has_untagged)
         sent = await self._services.log.typed_texts(session_id) if is_needed else set()
         await asyncio.to_thread(recall.forget, session_id, sent)
 
     async def remove_files(self, session_id: str) -> None:
-        """What a deleted session has outside the log. After a crash, the next host does it again."""
+        """Remove what a deleted session has outside the log. After a crash, the next host does this again."""
         services = self._services
         await services.database.shrink()  # first, since on a full disk the rest needs the room
         failure: MoorageError | None = None
@@ -133,10 +133,10 @@ class Sessions:
         await services.index.set_fully_deleted(session_id)
         await services.database.shrink()
 
-    def _gate(self, session_id: str) -> asyncio.Lock:
-        return self._gates.setdefault(session_id, asyncio.Lock())
+    def _lock_of(self, session_id: str) -> asyncio.Lock:
+        return self._locks.setdefault(session_id, asyncio.Lock())
 
-    def _adopt(self, session: Session) -> Loop:
+    def _add(self, session: Session) -> Loop:
         loop = self._loaded[session.state.id] = Loop(session, self.set_aside)
         # A session and its loop refer to each other, and Python would leave hundreds of unused pairs uncollected.
         if len(self._loaded) >= self._collect_at:

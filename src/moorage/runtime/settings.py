@@ -1,4 +1,4 @@
-"""From what a caller asks for to a session's settings. A wrong configuration is refused before work is accepted."""
+"""Turns a caller's choices into a session's settings. A bad configuration is refused before any work is accepted."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ MAX_SESSION_RULES = 1000
 
 _SEVERAL_RULES = re.compile(rf"(?i)\)[\s,]+({'|'.join(FAMILIES)})\(|^\s*{EXTERNAL_PREFIX}.*,")
 
-# The real folder for which a remote caller's request was admitted. Its handler must not follow a link put there since.
+# The resolved folder that a remote caller's request was checked for. Its handler must not follow a newer symlink.
 CHECKED_FOLDER: ContextVar[str | None] = ContextVar("checked_folder", default=None)
 
 
@@ -87,7 +87,7 @@ def _with_rules(kept: tuple[str, ...], added: Sequence[str]) -> tuple[str, ...]:
 
 
 def real_folder(written: str) -> str:
-    """A remote caller has no shell to expand a ~ for it, so that stands for the host's home folder."""
+    """Resolve and check a folder. A ~ means the host's home folder, since a remote caller has no shell to expand it."""
     if written.partition("/")[0] == "~":
         written = f"{Path.home()}{written[1:]}"
     if not written.startswith("/") or "\0" in written:

@@ -1,19 +1,20 @@
-"""Telling the user something once, and how much the model can be told again after a compaction."""
+"""Warns the user once for each topic, and limits what features repeat to the model after a compaction."""
 
 from collections.abc import Mapping
 
 from moorage.core.events import Event, HostWarning
 from moorage.core.sizes import BYTES_PER_TOKEN
 from moorage.core.state import SessionState
+from moorage.core.text import clean
 from moorage.runtime.attempt import resolve_model
 from moorage.runtime.session import Session
 
 MAX_CARRIED_CHARACTERS = 80_000
-CARRIED_SHARE = 10  # of the window, one part in this many; more would soon bring on the next compaction
+CARRIED_SHARE = 10  # a tenth of the window; more would soon cause the next compaction
 
 
 def new_warnings(state: SessionState, warnings: Mapping[str, str]) -> list[Event]:
-    return [HostWarning(topic=topic, text=text) for topic, text in warnings.items() if topic not in state.warned]
+    return [HostWarning(topic=key, text=clean(text)) for key, text in warnings.items() if key not in state.warned]
 
 
 async def warn(session: Session, warnings: Mapping[str, str]) -> None:
@@ -22,7 +23,7 @@ async def warn(session: Session, warnings: Mapping[str, str]) -> None:
 
 
 async def carry_over_limit(session: Session) -> int:
-    """In characters, for one feature."""
+    """Return how many characters one feature may repeat after a compaction."""
     state = session.state
     window = (await resolve_model(session, state.open_turn.fallback or state.settings.model)).facts.window
     return min(MAX_CARRIED_CHARACTERS, (window or MAX_CARRIED_CHARACTERS * 2) * BYTES_PER_TOKEN // CARRIED_SHARE)

@@ -1,3 +1,5 @@
+"""Backs up the database while it is in use."""
+
 import contextlib
 import os
 from pathlib import Path
@@ -9,9 +11,9 @@ from moorage.store.disk import create_private, scratch_name, sync
 
 
 def write_backup(db: apsw.Connection, target: Path, *, replace: bool = False) -> None:
-    """Copies one snapshot of the database. `target` appears only once it is whole.
+    """Copy a snapshot of the database. `target` appears only once it is complete.
 
-    The copy is marked, because the work that is open in it will have gone on by the time that it is restored.
+    The copy is marked as a backup, because the work that is open in it will have moved on by the time it is restored.
     """
     if os.path.lexists(target) and not replace:
         raise MoorageError("conflict", f"{target} exists already. Name a new file.")

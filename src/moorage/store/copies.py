@@ -61,14 +61,14 @@ def read_copy(db: apsw.Connection, session_id: str, through: int | None) -> Sess
     named = {name.decode() for event in encoded for name in _HASH.findall(event)}
     used = [str(name) for (name,) in db.execute("SELECT hash FROM blob_uses WHERE session = ?", (key,))]
     rows = db.execute("SELECT seq, base, kept, rest FROM requests WHERE session = ? AND seq <= ?", (key, through))
-    # A chain may be cut inside a character, so `rest` holds one byte in each of its characters.
+    # A request may be split inside a character, so `rest` holds one byte per character.
     requests = [RequestRow(seq, base, kept, unpack(rest).decode("latin-1")) for seq, base, kept, rest in rows]
     blobs = [get_blob(db, name) for name in used if name in named]
     return SessionCopy(session_id, [decode_event(event) for event in encoded], requests, blobs)
 
 
 def write_copy(db: apsw.Connection, copy: SessionCopy, state: SessionState, receipt: Receipt) -> None:
-    """The copy's requests were billed to the original, and its interactions are closed, so it has no such rows."""
+    """Write no usage or interaction rows: the requests were billed to the original, and interactions are closed."""
     encoded = [encode_event(event) for event in copy.events]
     commit = Commit(
         info=state.info(), has_work=False, events=copy.events, encoded=encoded, blobs=tuple(copy.blobs), receipt=receipt
@@ -80,7 +80,7 @@ def write_copy(db: apsw.Connection, copy: SessionCopy, state: SessionState, rece
 
 
 def export_lines(copy: SessionCopy, secrets: Sequence[str]) -> Iterator[bytes]:
-    """A blob that is private or holds a key is left out. A key that was logged before it was known as one is masked."""
+    """Leave out blobs that are private or hold a key, and mask keys that were logged before they were known."""
     hidden = [secret.replace("\0", "").encode(errors="surrogateescape") for secret in secrets]
     lines = [
         *(ExportLine(event=Raw(encode_event(event))) for event in copy.events),
@@ -92,15 +92,15 @@ def export_lines(copy: SessionCopy, secrets: Sequence[str]) -> Iterator[bytes]:
 
 
 def read_export(path: Path) -> SessionCopy:
-    def wrong(why: str) -> MoorageError:
+    def import_error(why: str) -> MoorageError:
         return MoorageError("invalid_request", f"{path} cannot be imported: {why}.")
 
     try:
         if not path.is_file() or path.stat().st_size > MAX_EXPORT_BYTES:
-            raise wrong(f"it is not a file of at most {MAX_EXPORT_BYTES >> 30} GiB")
+            raise import_error(f"it is not a file of at most {MAX_EXPORT_BYTES >> 30} GiB")
         data = path.read_bytes()
     except OSError as error:
-        raise wrong(str(error.strerror)) from None
+        raise import_error(str(error.strerror)) from None
     if data[:2] in (b"\xff\xfe", b"\xfe\xff"):  # as PowerShell redirects it
         data = data.decode("utf-16", "replace").encode()
     rows = [(n, row) for n, row in enumerate(data.removeprefix(b"\xef\xbb\xbf").split(b"\n"), 1) if row.strip()]
@@ -109,26 +109,26 @@ def read_export(path: Path) -> SessionCopy:
     except (IndexError, ValueError, msgspec.DecodeError, RecursionError):
         header = None
     if header is None or header.format != FORMAT:
-        raise wrong("it is not what `moorage sessions export` writes in its default format")
+        raise import_error("it is not what `moorage sessions export` writes in its default format")
     if header.version > FORMAT_VERSION:
-        raise wrong(f"it is in format {header.version}. Upgrade Moorage")
+        raise import_error(f"it is in format {header.version}. Upgrade Moorage")
     copy, end = SessionCopy(header.id), None
     for number, row in rows[1:]:
         try:
             line = msgspec.json.decode(row, type=ExportLine)
             copy.events += [decode_event(line.event)] if line.event else []
         except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise wrong(f"line {number} is not valid ({str(error)[:200]})") from None
+            raise import_error(f"line {number} is not valid ({str(error)[:200]})") from None
         copy.requests += [line.request] if line.request else []
         copy.blobs += [] if line.blob is None else [line.blob]
         end = line.end
     if end != len(rows) - 2:
-        raise wrong("it is cut short, or lines are missing")
+        raise import_error("it is cut short, or lines are missing")
     present = set(map(digest, copy.blobs))
     try:
         fold_events(copy.id, iter(copy.events))
         if any(image.blob not in present for event in copy.events for image in getattr(event, "images", ())):
             raise DamagedRowError("an image is missing")
     except DamagedRowError as damage:
-        raise wrong(str(damage)) from None
+        raise import_error(str(damage)) from None
     return copy

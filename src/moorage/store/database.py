@@ -1,7 +1,7 @@
-"""SQLite, kept off the event loop.
+"""Runs SQLite off the event loop.
 
-One thread writes, on the only writing connection. Writes that queue up while it commits share the next
-commit, so many sessions cost one sync. A write's future resolves only once the write is on disk.
+One thread writes, on the only writing connection. Writes that queue up during a commit share the next one, so many
+sessions cost one sync. A write's future resolves only once the write is on disk.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ _STORAGE_FAULTS = (
 
 
 class StoreError(MoorageError):
-    """The disk refused. A fault in one write's own content is not one of these."""
+    """The disk or the database file failed. An error in one write's own content is not a `StoreError`."""
 
     def __init__(self, path: Path, cause: Exception) -> None:
         damaged = isinstance(cause, apsw.CorruptError | apsw.NotADBError)
@@ -65,13 +65,9 @@ class Database:
         try:
             self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)  # closing it early would drop SQLite's locks
             self._writer = _connect(path)
-            if self._writer.pragma("page_count") == 0:
-                self._writer.pragma("auto_vacuum", "incremental")
-            for name, value in (("journal_mode", "wal"), ("synchronous", "full"), ("secure_delete", "on")):
-                self._writer.pragma(name, value)
-            for name in ("foreign_keys", "fullfsync"):
-                self._writer.pragma(name, True)
-            self._writer.pragma("journal_size_limit", WAL_KEPT_BYTES)
+            configure(self._writer, WAL_KEPT_BYTES)
+            self._writer.pragma("synchronous", "full")
+            self._writer.pragma("fullfsync", "on")
             migrate(self._writer, backups)
             migrate_features(self._writer, backups)
             self._page_bytes: int = self._writer.pragma("page_size")
@@ -87,21 +83,21 @@ class Database:
         self._writing.start()
 
     def open_reader(self) -> apsw.Connection:
-        """A connection of the caller's own, for work that takes long."""
+        """Open a separate read-only connection, for work that takes long."""
         return _connect(self.path, apsw.SQLITE_OPEN_READONLY)
 
     async def read(self, work: Work[T]) -> T:
-        """Runs `work` on one snapshot."""
+        """Run `work` on one snapshot."""
         return await self._loop.run_in_executor(self._reading, self._read, work)
 
     async def write(self, work: Work[T], *, in_transaction: bool = True) -> T:
-        """Runs `work` wholly or not at all. Once called, it runs even if the caller is cancelled."""
+        """Run `work` atomically. Once this is called, the work runs even if the caller is cancelled."""
         done: asyncio.Future[T] = self._loop.create_future()
         self._writes.put(_Write(work, done, in_transaction))
         return await done
 
     async def shrink(self) -> None:
-        """Gives the space of deleted rows back."""
+        """Free the space of deleted rows."""
 
         def shrink(db: apsw.Connection) -> None:
             db.set_busy_timeout(CHECKPOINT_WAIT_MS)  # every session's writes wait while this waits for a reader
@@ -140,7 +136,7 @@ class Database:
             self._loop.call_soon_threadsafe(self._resolve, batch, self._commit(batch))
 
     def _commit(self, batch: list[_Write]) -> list[Any]:
-        """Each write's result or exception. A group that fails is tried again singly, so that few fail with it."""
+        """Return each write's result or exception. If a group fails, its writes are retried one by one."""
         try:
             if all(write.in_transaction for write in batch):
                 with transaction(self._writer):
@@ -155,7 +151,7 @@ class Database:
         return [self._commit([write])[0] for write in batch]
 
     def _allocate(self) -> None:
-        """Gives the file room for all its pages now, so that a full disk never keeps the log from being emptied."""
+        """Reserve space for all pages now, so that a full disk never stops the write-ahead log from being emptied."""
         size = self._writer.pragma("page_count") * self._page_bytes
         if sys.platform == "linux" and size > (present := os.fstat(self._file).st_size):
             try:
@@ -174,6 +170,20 @@ class Database:
                 write.done.set_exception(outcome)
             else:
                 write.done.set_result(outcome)
+
+
+def configure(db: apsw.Connection, wal_bytes: int) -> None:
+    """Set the pragmas that each of Moorage's databases needs on its writing connection."""
+    if db.pragma("page_count") == 0:
+        db.pragma("auto_vacuum", "incremental")
+    db.pragma("journal_mode", "wal")
+    db.pragma("journal_size_limit", wal_bytes)
+    db.pragma("secure_delete", "on")
+    db.pragma("foreign_keys", "on")
+
+
+def as_dicts(cursor: apsw.Cursor) -> list[dict[str, Any]]:
+    return [dict(zip((column[0] for column in cursor.get_description()), row, strict=True)) for row in cursor]
 
 
 def _connect(path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE) -> apsw.Connection:

@@ -1,4 +1,4 @@
-"""Writing the root's own small files, which only their owner may read."""
+"""Writes the root's small files, which only their owner may read."""
 
 import os
 from pathlib import Path
@@ -23,7 +23,7 @@ def sync(path: Path) -> None:
 
 
 def replace_file(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """A reader sees the old content or the new, never a part."""
+    """Replace a file atomically, so that a reader sees either the old content or the new."""
     scratch = scratch_name(path)
     try:
         with os.fdopen(create_private(scratch), "wb") as file:

@@ -1,4 +1,4 @@
-"""A small JSON file of the root's that the host keeps in memory. A change is on disk before it is in memory."""
+"""A small JSON file in the root, which the host caches. A change reaches the disk before it reaches the cache."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ S = TypeVar("S", bound=Struct)
 
 class Document(Generic[S]):
     def __init__(self, file: Path, kind: type[S], remedy: str) -> None:
-        """With no file it is `kind()`. `remedy` tells the user what to do about one that is damaged."""
+        """A missing file reads as `kind()`. `remedy` tells the user what to do about a damaged one."""
         self._file, self._kind, self._remedy = file, kind, remedy
         self._value: S | None = None
         self._writing = asyncio.Lock()
@@ -33,14 +33,14 @@ class Document(Generic[S]):
 
     @contextlib.asynccontextmanager
     async def editing(self) -> AsyncIterator[S]:
-        """A shallow copy, which is saved unless the block raises. So assign to its fields, and change none in place."""
+        """Yield a shallow copy, and save it unless the block raises. Assign to its fields, and never mutate them."""
         async with self._writing:
             yield (draft := copy.copy(await self.read()))
             if draft != self._value:
                 saving = asyncio.ensure_future(self._save(draft))
                 try:
                     await asyncio.shield(saving)
-                finally:  # a caller that leaves must not free the lock under a write that goes on
+                finally:  # a cancelled caller must hold the lock until the write ends
                     await asyncio.wait([saving])
 
     async def _save(self, value: S) -> None:
@@ -49,7 +49,7 @@ class Document(Generic[S]):
 
 
 def read_json(file: Path, kind: type[T], remedy: str) -> T | None:
-    """None if there is no such file."""
+    """Return None if there is no such file."""
     try:
         return msgspec.json.decode(file.read_bytes(), type=kind)
     except FileNotFoundError:

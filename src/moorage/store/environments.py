@@ -1,14 +1,10 @@
-"""Each session's environment variables. They hold keys, so they lie with the secrets and never in the log."""
+"""Stores each session's environment variables. They hold keys, so they are kept with the secrets, never in the log."""
 
 import asyncio
 import os
 from pathlib import Path
 
-import msgspec
-
-from moorage.core.errors import MoorageError
-from moorage.store.database import StoreError
-from moorage.store.disk import replace_file
+from moorage.store.document import read_json, write_json
 
 
 class Environments:
@@ -16,26 +12,13 @@ class Environments:
         self._folder = secrets / "environments"
 
     async def save(self, session_id: str, environment: dict[str, str]) -> None:
-        def save() -> None:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            replace_file(self._path(session_id), msgspec.json.encode(environment))
-
-        try:
-            await asyncio.to_thread(save)
-        except OSError as error:
-            raise StoreError(self._folder, error) from None
+        await asyncio.to_thread(write_json, self._path(session_id), environment)
 
     async def load(self, session_id: str) -> dict[str, str]:
-        """The host's own environment, if the session was given none."""
-        try:
-            return msgspec.json.decode(await asyncio.to_thread(self._path(session_id).read_bytes), type=dict[str, str])
-        except FileNotFoundError:
-            return dict(os.environ)
-        except (OSError, msgspec.DecodeError):
-            message = (
-                f"The environment of {session_id} cannot be read. `moorage run --session {session_id}` sets it anew."
-            )
-            raise MoorageError("damaged", message) from None
+        """Return the host's own environment if the session was given none."""
+        remedy = f"It is the environment of {session_id}, which `moorage run --session {session_id}` sets anew."
+        stored = await asyncio.to_thread(read_json, self._path(session_id), dict[str, str], remedy)
+        return dict(os.environ) if stored is None else stored
 
     def delete(self, session_id: str) -> None:
         self._path(session_id).unlink(missing_ok=True)

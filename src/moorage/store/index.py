@@ -1,4 +1,4 @@
-"""What can be known of sessions without reading their events, and the host's notes on their health."""
+"""Queries the index of sessions, which needs none of their events, and the host's notes on their health."""
 
 from typing import Any
 
@@ -7,22 +7,22 @@ import msgspec
 from moorage.core.errors import MoorageError
 from moorage.core.values import Interaction, SessionInfo
 from moorage.protocol.sessions import SessionList
-from moorage.store.database import Database
+from moorage.store.database import Database, as_dicts
 from moorage.store.packing import DamagedRowError, unpack
 
-Value = str | float | None
+SqlValue = str | float | None
 
-_INFO_FIELDS = [name for name in SessionInfo.__struct_encode_fields__ if name != "attention"]
 _INFO = """
-    SELECT id, title, iif(set_aside IS NULL, status, 'set_aside'), cwd, model, mode, archived, created_at,
-        updated_at, last_seq, set_aside, snoozed_until, parent_id
+    SELECT id, title, iif(set_aside IS NULL, status, 'set_aside') AS status, cwd, model, mode, archived,
+        created_at AS createdAt, updated_at AS updatedAt, last_seq AS lastSeq, set_aside AS reason,
+        snoozed_until AS snoozedUntil, parent_id AS parentId
     FROM sessions
 """
 _LAST_CHARACTER = "\U0010ffff"
 
 
 def read_interaction(row: object) -> Interaction | None:
-    """None if the row is damaged, which must not hide the other sessions' rows. `moorage doctor` reports it."""
+    """Return None for a damaged row, so that it does not hide the others. `moorage doctor` reports it."""
     try:
         return msgspec.json.decode(unpack(row), type=Interaction)
     except (DamagedRowError, ValueError, msgspec.DecodeError):
@@ -33,12 +33,12 @@ class Index:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def _rows(self, query: str, *values: Value) -> list[Any]:
+    async def _rows(self, query: str, *values: SqlValue) -> list[Any]:
         return await self._database.read(lambda db: db.execute(query, values).fetchall())
 
-    async def _infos(self, condition: str, *values: Value) -> list[SessionInfo]:
-        rows = await self._rows(f"{_INFO} {condition}", *values)
-        return msgspec.convert([dict(zip(_INFO_FIELDS, r, strict=True)) for r in rows], list[SessionInfo], strict=False)
+    async def _infos(self, condition: str, *values: SqlValue) -> list[SessionInfo]:
+        rows = await self._database.read(lambda db: as_dicts(db.execute(f"{_INFO} {condition}", values)))
+        return msgspec.convert(rows, list[SessionInfo], strict=False)
 
     async def find(self, prefix: str) -> SessionInfo:
         start = prefix.strip().lower() or prefix
@@ -47,14 +47,14 @@ class Index:
             raise MoorageError("not_found", f"No session's id starts with {prefix}. See `moorage sessions list`.")
         if len(found) > 1:
             ids = ", ".join(info.id for info in found)
-            raise MoorageError("ambiguous", f"{prefix} starts more than one session's id ({ids}). Give more of it.")
+            raise MoorageError("ambiguous", f"{prefix} matches several sessions ({ids}). Type more of it.")
         return found[0]
 
     async def has(self, session_id: str) -> bool:
         return bool(await self._rows("SELECT 1 FROM sessions WHERE id = ?", session_id))
 
     async def page(self, wanted: SessionList, now: float, before: tuple[float, str]) -> list[SessionInfo]:
-        """One more than the limit, if there are that many."""
+        """Return up to one session more than the limit, which shows whether another page follows."""
         return await self._infos(
             """
             WHERE (?1 IS NULL OR cwd = ?1) AND (?2 OR NOT archived) AND (?3 OR parent_id IS NULL)
@@ -66,7 +66,7 @@ class Index:
         )
 
     async def folders(self) -> list[str]:
-        """The workspaces of all sessions."""
+        """Return the workspaces of all sessions."""
         return [cwd for (cwd,) in await self._rows("SELECT DISTINCT cwd FROM sessions")]
 
     async def children(self, parent_id: str) -> list[SessionInfo]:
@@ -93,11 +93,11 @@ class Index:
         raise MoorageError("not_found", f"There is no interaction {interaction_id}. See `moorage pending`.")
 
     async def open_work(self) -> dict[str, int]:
-        """The sessions that a new host must take up, each with its crashes since it last made progress."""
+        """Return the sessions that a new host must resume, each with its crashes since it last made progress."""
         return dict(await self._rows("SELECT id, crashes FROM sessions WHERE has_work AND set_aside IS NULL"))
 
     async def half_deleted(self) -> list[str]:
-        """The deleted sessions whose files are still there."""
+        """Return the deleted sessions whose files have not been removed yet."""
         rows = await self._rows("SELECT key FROM meta WHERE key GLOB 'deleted *'")
         return [key.removeprefix("deleted ") for (key,) in rows]
 
@@ -116,8 +116,8 @@ class Index:
     async def meta(self, key: str) -> Any:
         return (await self._rows("SELECT value FROM meta WHERE key = ?", key))[0][0]
 
-    async def set_meta(self, key: str, value: Value) -> None:
+    async def set_meta(self, key: str, value: SqlValue) -> None:
         await self._update("INSERT OR REPLACE INTO meta VALUES (?, ?)", key, value)
 
-    async def _update(self, statement: str, *values: Value) -> None:
+    async def _update(self, statement: str, *values: SqlValue) -> None:
         await self._database.write(lambda db: db.execute(statement, values).fetchall())

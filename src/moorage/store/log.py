@@ -1,7 +1,7 @@
 """The log: each session's events, and what is committed with them.
 
-Events never change. The index rows (`index.py` reads them), blobs, request bytes and a command's
-receipt are written in the same transaction as the events that they belong to.
+Events never change. The index rows (which `index.py` reads), blobs, request bytes and a command's receipt are written
+in the same transaction as the events that they belong to.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from moorage.core.jobs import JobChanged
 from moorage.core.state import SessionState
 from moorage.core.values import Message, SessionInfo
 from moorage.store.database import Database, StoreError, Work
-from moorage.store.erasing import empty_log, erase_in_steps
+from moorage.store.erasing import empty_wal, erase_in_steps
 from moorage.store.packing import DamagedRowError, get_blob, pack, pack_event, put_blob, unpack, unpack_event
 from moorage.store.requests import StoredRequest, get_request, put_request
 from moorage.store.transactions import transaction
@@ -27,6 +27,7 @@ from moorage.store.usage import record_usage
 
 SEQ_BITS = 32
 
+_NOTE_DELETION = "INSERT OR REPLACE INTO meta SELECT 'deleted ' || id, cwd FROM sessions WHERE id = ?"
 # The rows that take nearly all of a session's space.
 _BULK = {
     "blobs": """hash IN (SELECT hash FROM blob_uses WHERE session = ?1)
@@ -72,7 +73,7 @@ class Log:
         return await self._database.read(lambda db: fold(db, session_id))
 
     async def load_through(self, session_id: str, turn_id: str) -> SessionState | None:
-        """The state as that turn ended, or the turn that took that steer. None if no such turn has ended."""
+        """Return the state at the end of that turn, or of the turn that took that steer. None if it has not ended."""
 
         def has_ended(state: SessionState) -> bool:
             return turn_id in state.ended or state.steered.get(turn_id) in state.ended
@@ -81,7 +82,7 @@ class Log:
         return state if has_ended(state) else None
 
     async def read(self, session_id: str, after: int, through: int, max_bytes: int) -> list[bytes]:
-        """The JSON of the events from `after + 1` on: at least one, and more while they fit `max_bytes`."""
+        """Return the JSON of the events from `after + 1` on: at least one, and more while they fit `max_bytes`."""
 
         def read(db: apsw.Connection) -> list[bytes]:
             page: list[bytes] = []
@@ -96,7 +97,7 @@ class Log:
         return await self._database.read(read)
 
     async def stored_row(self, session_id: str, seq: int) -> bytes:
-        """An event as it lies in its row, which is small even if the event is not."""
+        """Return an event's packed row, which is small even if the event is large."""
         query = "SELECT CAST(body AS BLOB) FROM events WHERE session = ? AND seq = ?"
         return await self._database.read(lambda db: db.execute(query, (session_key(db, session_id), seq)).get or b"")
 
@@ -112,17 +113,16 @@ class Log:
         return Receipt(command_id, row[0], unpack(row[1])) if row else None
 
     async def keep_receipt(self, receipt: Receipt) -> None:
-        """For a command that changed something outside the log."""
+        """Store the receipt of a command that changed something outside the log."""
         await self._database.write(lambda db: put_receipt(db, None, receipt))
 
     async def typed_texts(self, session_id: str) -> set[str]:
-        """The messages and commands that people sent to the session, as far as its log can be read."""
+        """Return the messages and commands that people sent to the session, as far as its log can be read."""
 
         def read(db: apsw.Connection) -> set[str]:
-            key, texts = session_key(db, session_id), set()
-            last_seq = db.execute("SELECT last_seq FROM sessions WHERE key = ?", (key,)).get
+            texts = set()
             with contextlib.suppress(DamagedRowError, msgspec.DecodeError):
-                for event in map(decode_event, events_between(db, key, 0, last_seq)):
+                for event in all_events(db, session_id):
                     match event:
                         case ev.UserMessage(text=text) | ev.MessageQueued(message=Message(text=text)):
                             texts.add(text.strip())
@@ -135,7 +135,7 @@ class Log:
         return await self._database.read(read)
 
     async def delete(self, session_id: str, receipt: Receipt | None) -> None:
-        """Erases the session, and the blobs that no other one uses. It is noted as having left files behind."""
+        """Erase the session and the blobs that only it uses, and note that its files have yet to be removed."""
 
         def delete(db: apsw.Connection) -> None:
             key = session_key(db, session_id)
@@ -145,22 +145,17 @@ class Log:
                     "DELETE FROM search WHERE rowid >= ? AND rowid < ?", (key << SEQ_BITS, (key + 1) << SEQ_BITS)
                 )
                 db.execute("INSERT INTO search (search) VALUES ('optimize')")  # else its words stay in the index
-            db.execute("INSERT OR REPLACE INTO meta SELECT 'deleted ' || id, cwd FROM sessions WHERE key = ?", (key,))
+            db.execute(_NOTE_DELETION, (session_id,))
             db.execute("DELETE FROM sessions WHERE key = ?", (key,))
             if receipt:
                 put_receipt(db, None, receipt)
 
-        def begin(db: apsw.Connection) -> None:
-            db.execute(
-                "INSERT OR REPLACE INTO meta SELECT 'deleted ' || id, cwd FROM sessions WHERE id = ?", (session_id,)
-            )
-            db.execute("UPDATE sessions SET set_aside = 'It is being deleted.' WHERE id = ?", (session_id,))
-
         def delete_bulk(db: apsw.Connection) -> None:
             """If the host dies after this has begun, the next one finishes the deletion."""
-            empty_log(db)
+            empty_wal(db)
             with transaction(db):
-                begin(db)
+                db.execute(_NOTE_DELETION, (session_id,))
+                db.execute("UPDATE sessions SET set_aside = 'It is being deleted.' WHERE id = ?", (session_id,))
             for table, condition in _BULK.items():
                 rows = db.execute(f"SELECT rowid FROM {table} WHERE {condition}", (session_key(db, session_id),))
                 erase_in_steps(db, table, [rowid for (rowid,) in rows])
@@ -186,9 +181,13 @@ def put_receipt(db: apsw.Connection, key: int | None, receipt: Receipt) -> None:
 
 
 def fold(db: apsw.Connection, session_id: str, until: Callable[[SessionState], bool] | None = None) -> SessionState:
+    return fold_events(session_id, all_events(db, session_id), until)
+
+
+def all_events(db: apsw.Connection, session_id: str) -> Iterator[ev.Event]:
     key = session_key(db, session_id)
     last_seq = db.execute("SELECT last_seq FROM sessions WHERE key = ?", (key,)).get
-    return fold_events(session_id, map(decode_event, events_between(db, key, 0, last_seq)), until)
+    return map(decode_event, events_between(db, key, 0, last_seq))
 
 
 def fold_events(

@@ -108,7 +108,7 @@ FEATURE_MIGRATIONS: dict[str, Sequence[Migration]] = {}  # the host adds each fe
 
 
 def migrate(db: apsw.Connection, backups: Path, steps: Sequence[Migration] = MIGRATIONS) -> None:
-    """Brings the database to the latest format, wholly or not at all, after backing it up."""
+    """Back the database up, and bring it to the latest format in one transaction."""
     version = db.pragma("user_version")
     if version > len(steps):
         raise _too_new(f"{db.filename} is in format {version}", len(steps), backups)
@@ -121,7 +121,7 @@ def migrate(db: apsw.Connection, backups: Path, steps: Sequence[Migration] = MIG
 
 
 def migrate_features(db: apsw.Connection, backups: Path) -> None:
-    """The same for the features' own tables, whose versions are rows of `meta`."""
+    """Do the same for the features' own tables, whose versions are rows of `meta`."""
     query = "SELECT value FROM meta WHERE key = 'format of ' || ?"
     versions = {name: db.execute(query, (name,)).get or 0 for name in FEATURE_MIGRATIONS}
     for name, steps in FEATURE_MIGRATIONS.items():

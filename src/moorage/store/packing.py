@@ -1,7 +1,7 @@
-"""How bytes, blobs and events lie in their rows.
+"""Encodes bytes, blobs and events for their rows in the database.
 
-The first byte of a packed value says what follows: plain bytes, zlib, or (for an event) JSON whose long
-strings were moved to blobs. A prompt that is queued and then taken is thus stored once.
+The first byte of a packed value says what follows: plain bytes, zlib, or (for an event) JSON whose long strings were
+moved to blobs. So a long prompt that is queued and then delivered is stored once.
 """
 
 import hashlib
@@ -18,11 +18,11 @@ BLOB_FROM_CHARACTERS = 16 << 10
 _PLAIN, _ZLIB, _WITH_BLOBS = b"p", b"z", b"b"
 _PRIVATE = b"\0moorage private\0"
 
-Address = list[str | int]
+JsonPath = list[str | int]
 
 
 class DamagedRowError(Exception):
-    """A row is not what was written."""
+    """A row differs from what was written."""
 
 
 def digest(data: bytes) -> str:
@@ -30,7 +30,7 @@ def digest(data: bytes) -> str:
 
 
 def as_private(content: bytes) -> bytes:
-    """A blob that only the host reads: it is neither served nor exported. The mark stays with it through a fork."""
+    """Mark a blob that only the host may read, so that it is neither served nor exported. A fork keeps the mark."""
     return _PRIVATE + content
 
 
@@ -77,9 +77,9 @@ def pack_event(db: apsw.Connection, session_key: int, encoded: bytes) -> bytes:
         return pack(encoded)
     event = msgspec.json.decode(encoded)
     moved = list(_long_strings(event, []))
-    for address in moved:
-        holder = _holder(event, address)
-        holder[address[-1]] = put_blob(db, session_key, holder[address[-1]].encode())
+    for path in moved:
+        parent = _parent_of(event, path)
+        parent[path[-1]] = put_blob(db, session_key, parent[path[-1]].encode())
     return _WITH_BLOBS + pack(msgspec.json.encode([event, moved]))
 
 
@@ -88,23 +88,23 @@ def unpack_event(db: apsw.Connection, row: object) -> bytes:
         return unpack(row)
     try:
         event, moved = msgspec.json.decode(unpack(row[1:]))
-        for address in moved:
-            holder = _holder(event, address)
-            holder[address[-1]] = get_blob(db, holder[address[-1]]).decode()
+        for path in moved:
+            parent = _parent_of(event, path)
+            parent[path[-1]] = get_blob(db, parent[path[-1]]).decode()
     except (ValueError, LookupError, TypeError, msgspec.DecodeError) as error:
         raise DamagedRowError(f"a row cannot be read ({error})") from None
     return msgspec.json.encode(event)
 
 
-def _long_strings(value: object, address: Address) -> Iterator[Address]:
+def _long_strings(value: object, path: JsonPath) -> Iterator[JsonPath]:
     if isinstance(value, str) and len(value) >= BLOB_FROM_CHARACTERS:
-        yield address
+        yield path
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _long_strings(item, [*address, key])
+            yield from _long_strings(item, [*path, key])
 
 
-def _holder(value: Any, address: Address) -> Any:
-    for key in address[:-1]:
+def _parent_of(value: Any, path: JsonPath) -> Any:
+    for key in path[:-1]:
         value = value[key]
     return value

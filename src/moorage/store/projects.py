@@ -1,4 +1,4 @@
-"""What the user has decided for each project. It is kept in the root, where nothing in a project can change it."""
+"""Stores the user's decisions about each project. They are kept in the root, where no project file can change them."""
 
 import contextlib
 import threading
@@ -11,16 +11,16 @@ from msgspec.structs import replace
 
 from moorage.config.project import ProjectFile, main_checkout, project_folder
 from moorage.store.database import StoreError
-from moorage.store.disk import replace_file
+from moorage.store.document import write_json
 
 MAX_KEPT_RULES = 10_000  # of each kind of restriction
 
 
 class ProjectRecord(Struct, frozen=True):
-    """`trusted` is the hash of the `.moorage/config.toml` that the user has read, and `others` those of the rest.
+    """`trusted` is the hash of the trusted `.moorage/config.toml`, and `others` are those of other trusted files.
 
-    `deny` and `ask` are the rules that its files have had since they were last trusted, and `hooks` those of each file
-    as it was then. They outlast a change to the files, which the agent itself could make.
+    `deny` and `ask` are all rules that the files have had since they were last trusted, and `hooks` are each file's
+    hooks at that time. These outlast a change to the files, which the agent itself could make.
     """
 
     allow: tuple[str, ...] = ()
@@ -33,14 +33,14 @@ class ProjectRecord(Struct, frozen=True):
 
 
 class Projects:
-    """A git worktree counts as the project that it was made of. Every method blocks."""
+    """A git worktree counts as the project that it was made from. Every method blocks."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._writing = threading.Lock()
 
     def get(self, folder: str) -> ProjectRecord:
-        """With the restrictions of the projects around it, which `git init` in a subfolder must not shake off."""
+        """Include the restrictions of enclosing projects, so that `git init` in a subfolder does not escape them."""
         projects, key = self._all(), _key(folder)
         project = projects.get(key, ProjectRecord())
         for outer in _around(key, projects):
@@ -51,11 +51,11 @@ class Projects:
         return self._all().get(_key(folder), ProjectRecord())
 
     def decided(self) -> list[str]:
-        """The projects that the user has trusted, or has given a lasting approval in."""
+        """Return the projects that the user has trusted, or has given a lasting approval in."""
         return [key for key, project in self._all().items() if project.allow or project.trusted or project.others]
 
     def restrict(self, folder: str, deny: Sequence[str], ask: Sequence[str]) -> ProjectRecord:
-        """Keeps these rules, and returns what `get` then would. They hold even if they cannot be stored."""
+        """Store these rules, and return the project with them. They apply even if they cannot be stored."""
         project = self.get(folder)
         if (restricted := _restricted(project, deny, ask)) != project:
             with contextlib.suppress(StoreError):
@@ -63,25 +63,22 @@ class Projects:
         return restricted
 
     def with_hooks_around(self, folder: str) -> list[str]:
-        """The trusted projects that hold this one, and whose hooks do not run in it."""
+        """Return the trusted projects that enclose this one and have hooks, which do not run in it."""
         projects = self._all()
         return [outer for outer in _around(_key(folder), projects) if projects[outer].hooks]
 
     def trusts(self, cwd: Path, file: ProjectFile) -> bool:
-        """For any of the project's files but its `.moorage/config.toml`."""
+        """Whether a project file other than `.moorage/config.toml` is trusted."""
         return file.digest in self.get(str(project_folder(cwd))).others
 
     def allow(self, folder: str, rules: tuple[str, ...]) -> None:
         self.change(folder, lambda old: replace(old, allow=tuple(dict.fromkeys([*old.allow, *rules]))))
 
     def change(self, folder: str, change: Callable[[ProjectRecord], ProjectRecord]) -> None:
-        try:
-            with self._writing:
-                projects, key = self._all(), _key(folder)
-                projects[key] = change(projects.get(key, ProjectRecord()))
-                replace_file(self._path, msgspec.json.encode(projects))
-        except OSError as error:
-            raise StoreError(self._path, error) from None
+        with self._writing:
+            projects, key = self._all(), _key(folder)
+            projects[key] = change(projects.get(key, ProjectRecord()))
+            write_json(self._path, projects)
 
     def _all(self) -> dict[str, ProjectRecord]:
         try:

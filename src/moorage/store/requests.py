@@ -1,6 +1,6 @@
-"""The exact bytes of every model request, each stored as the difference from the one before.
+"""Stores the exact bytes of every model request, each as its difference from the previous one.
 
-A request repeats the whole conversation, so storing each whole would make a session's size quadratic.
+A request repeats the whole conversation, so storing each one whole would make a session's size quadratic.
 """
 
 from typing import cast
@@ -12,7 +12,7 @@ from moorage.store.packing import DamagedRowError, pack, unpack
 
 
 class StoredRequest(Struct, frozen=True):
-    """A request's bytes, with the sequence of the event that logged it."""
+    """A request's bytes, and the `seq` of the event that logged it."""
 
     seq: int
     body: bytes

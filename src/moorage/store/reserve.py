@@ -1,4 +1,4 @@
-"""Disk space held back, so that a turn can still be recorded as failed when the disk is full."""
+"""Reserves disk space, so that a turn can still be recorded as failed when the disk is full."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ class Reserve:
         self._path = path
 
     def hold(self) -> bool:
-        """False if the disk has no room for the reserve and as much again."""
+        """Create the reserve. Return False if the disk has less than twice its size free."""
         try:
             if self._path.exists() and self._path.stat().st_size == RESERVE_BYTES:
                 return True

@@ -1,4 +1,4 @@
-"""Full-text search of conversations. The index catches up when it is used, so turns never pay for it."""
+"""Full-text search of conversations. The index is updated on each search, so turns never pay for it."""
 
 import re
 
@@ -23,7 +23,7 @@ _BEHIND = "SELECT key, searched_seq, last_seq FROM sessions WHERE searched_seq <
 
 
 async def search(database: Database, query: str, limit: int) -> list[tuple[str, int, str]]:
-    """For each session with a message that holds every term: its id, that event's sequence, and a snippet."""
+    """Return the session id, event `seq` and a snippet for each session with a message that has every term."""
     terms = [phrase or word for phrase, word in re.findall(r'"([^"]+)"|(\S+)', query.replace("\0", " "))][:MAX_TERMS]
     terms = [term for term in terms if any(map(str.isalnum, term))]
     if not terms:
@@ -35,7 +35,7 @@ async def search(database: Database, query: str, limit: int) -> list[tuple[str, 
 
 
 def _catch_up(db: apsw.Connection, key: int) -> bool:
-    """False once the session is wholly indexed."""
+    """Index some more of a session's events, and return whether any are left."""
     if (row := db.execute(f"{_BEHIND} AND key = ?", (key,)).get) is None:
         return False
     _, done, last = row
@@ -71,8 +71,9 @@ def _find(db: apsw.Connection, terms: list[str], limit: int) -> list[tuple[str, 
 def _text(event: ev.Event) -> str:
     if isinstance(event, ev.ToolDispatched):
         return event.title
-    is_said = isinstance(event, ev.UserMessage | ev.AssistantMessage | ev.ToolFinished)
-    return getattr(event, "text", "")[:MAX_INDEXED_CHARACTERS] if is_said else ""
+    if isinstance(event, ev.UserMessage | ev.AssistantMessage | ev.ToolFinished):
+        return event.text[:MAX_INDEXED_CHARACTERS]
+    return ""
 
 
 def _spaced(text: str) -> str:

@@ -1,3 +1,5 @@
+"""SQLite transactions that keep the real error on a full disk."""
+
 import contextlib
 from collections.abc import Iterator
 
@@ -6,7 +8,7 @@ import apsw
 
 @contextlib.contextmanager
 def transaction(db: apsw.Connection) -> Iterator[None]:
-    """On a full disk SQLite may roll back by itself. `with db` would then hide the cause behind its own rollback's."""
+    """On a full disk SQLite may roll back by itself, and `with db` would then raise its own rollback's error."""
     db.execute("BEGIN")
     try:
         yield

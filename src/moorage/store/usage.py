@@ -1,4 +1,4 @@
-"""The bill: one row for each physical request. The rows hold no content, and outlive their session."""
+"""Stores usage and cost, with one row for each model request. The rows hold no content, and outlive their session."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ import apsw
 
 from moorage.core import events as ev
 from moorage.core.values import Usage
+from moorage.store.database import as_dicts
 
 GROUPS = {
     "session": "session_id",
@@ -38,13 +39,11 @@ def record_usage(db: apsw.Connection, session_id: str, event: ev.Event) -> None:
 
 
 def sum_usage(db: apsw.Connection, by: str | None, limit: int, **filters: Any) -> list[dict[str, Any]]:
-    """The latest `limit` groups, the oldest first. With no `by`, the one row of totals."""
+    """Return the latest `limit` groups, oldest first. If `by` is None, return one row of totals."""
     if by is None:
         query = f"SELECT 'total' AS key, {_SUMS} FROM usage {_WHERE}"
     else:
         details = f", {_DETAILS}" if by == "request" else ""
         query = f"SELECT {GROUPS[by]} AS key, {_SUMS}{details} FROM usage {_WHERE} GROUP BY 1 "
         query += "ORDER BY max(at) DESC, max(rowid) DESC LIMIT :limit"
-    cursor = db.execute(query, filters | {"limit": limit})
-    rows = [dict(zip((column[0] for column in cursor.get_description()), row, strict=True)) for row in cursor]
-    return rows[::-1]
+    return as_dicts(db.execute(query, filters | {"limit": limit}))[::-1]

@@ -1,4 +1,4 @@
-"""Keys and tokens, by connection: in an owner-only file, or in the system's keyring with only their names in the file.
+"""Stores keys and tokens by connection, in an owner-only file, or in the system's keyring with only names in the file.
 
 Every method blocks, so callers use a thread.
 """
@@ -8,7 +8,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -19,9 +19,9 @@ from moorage.store.disk import create_private, replace_file
 
 
 class Credential(Struct, frozen=True):
-    """`kind` is key or oauth or, for all that the SDK keeps of a sign-in to an MCP server, mcp."""
+    """An API key, an OAuth token, or everything that the MCP SDK keeps of a sign-in to a server."""
 
-    kind: str
+    kind: Literal["key", "oauth", "mcp"]
     secret: str
     refresh: str | None = None
     expires_at: float | None = None
@@ -58,14 +58,14 @@ class Vault:
         return msgspec.json.decode(stored, type=Credential) if stored else None
 
     def put(self, name: str, credential: Credential | None, *, revision: int | None, in_keyring: bool) -> int:
-        """Stores or, with None, removes. A `revision` that is no longer current is refused."""
+        """Store a credential, or remove it if it is None. A `revision` that is no longer current is refused."""
         with self._locked():
-            return self._put(name, credential, revision, in_keyring)
+            return self._put(name, credential, revision, in_keyring=in_keyring)
 
     def swap(self, name: str, expected: Credential | None, credential: Credential | None, *, in_keyring: bool) -> bool:
-        """The same, only if the entry is still what was `expected`."""
+        """Store or remove a credential only if the entry is still the `expected` one."""
         with self._locked():
-            return self.get(name) == expected and bool(self._put(name, credential, None, in_keyring))
+            return self.get(name) == expected and bool(self._put(name, credential, None, in_keyring=in_keyring))
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -78,7 +78,7 @@ class Vault:
         except OSError as error:
             raise StoreError(self._path, error) from None
 
-    def _put(self, name: str, credential: Credential | None, revision: int | None, in_keyring: bool) -> int:
+    def _put(self, name: str, credential: Credential | None, revision: int | None, *, in_keyring: bool) -> int:
         old = self.read()
         if revision not in (None, old.revision):
             if self.get(name) == credential:

@@ -89,6 +89,10 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+def overlaps(path: str, other: str) -> bool:
+    return is_within(path, other) or is_within(other, path)
+
+
 class _ScriptReader:
     def __init__(self, scope: Scope, folder: Path) -> None:
         self.effects = Effects()
