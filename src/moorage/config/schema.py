@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from moorage.config.engines import Engine
-from moorage.config.gateway import Gateway, Notify
+from moorage.config.gateway import Gateway
 from moorage.config.kinds import (
     Api,
     Effort,
@@ -20,7 +19,6 @@ from moorage.config.kinds import (
     Url,
     Variable,
 )
-from moorage.config.worktrees import Worktrees
 from moorage.core.values import MODES, Mode
 
 # A name or a bracketed address with an optional port, or a bare IPv6 address.
@@ -116,7 +114,4 @@ class Config(Struct, frozen=True):
     permissions: Permissions = Permissions()
     sandbox: SandboxSettings = SandboxSettings()
     host: HostSettings = HostSettings()
-    engines: dict[str, Engine] = {}
-    worktrees: Worktrees = Worktrees()
     gateway: Gateway = Gateway()
-    notify: Notify | None = None

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.actions import open_turn, withdraw_steers
 from moorage.core.errors import MoorageError
-from moorage.core.links import CardSettled
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import count
 from moorage.core.values import Answer, Limits, Message, Settings
@@ -73,28 +72,12 @@ def stop(state: SessionState, turn_id: str | None, *, withdraw_queued: bool) -> 
         events += [*cancel_interactions(state), ev.TurnStopping(turn_id=turn.id, outcome="cancelled")]
     if turn_id in (None, turn and turn.id) and (state.has_more_turns or (withdraw_queued and state.has_jobs)):
         events.append(ev.WorkStopped(with_jobs=withdraw_queued))
-    return [*events, *cancel_cards(state)] if turn_id in (None, turn and turn.id) else events
-
-
-def settle_card(state: SessionState, card_id: str, status: str, text: str) -> list[ev.Event]:
-    """The outcome, and the one notice that wakes the agent with it."""
-    if card_id not in state.open_cards:
-        raise MoorageError("already_answered", f"{card_id} was answered or cancelled already.")
-    notice = Message(id=f"card-{card_id}", text=f"Link card {card_id}: {status}. {text}", steer=True, origin="link")
-    return [*close_card(card_id, status, text), *send(state, notice)]
-
-
-def close_card(card_id: str, status: str, text: str = "") -> list[ev.Event]:
-    given = None if status == "cancelled" else Answer(allow=status == "linked")
-    closed = ev.InteractionClosed(interaction_id=card_id, answer=given)
-    return [closed, CardSettled(interaction_id=card_id, status=status, text=text)]
+    return [*events, *cancel_side_interactions(state)] if turn_id in (None, turn and turn.id) else events
 
 
 def answer(state: SessionState, interaction_id: str, given: Answer) -> list[ev.Event]:
-    if interaction_id in state.open_cards:  # the answer's words are dropped, since they may be a pairing code
-        if given.allow:
-            raise MoorageError("invalid_request", f"Link that machine with `moorage answer {interaction_id} link`.")
-        return settle_card(state, interaction_id, "declined", "The user did not link a machine.")
+    if interaction_id in state.side_interactions:  # the answer's text is dropped, since it may be a pairing code
+        return [ev.InteractionClosed(interaction_id=interaction_id, answer=Answer(allow=given.allow))]
     interaction = state.interactions.get(interaction_id)
     if interaction is None:
         raise MoorageError("already_answered", f"{interaction_id} was answered or cancelled already.")
@@ -139,11 +122,11 @@ def archive(state: SessionState, *, archived: bool) -> list[ev.Event]:
     if archived:
         require_idle(state.id, state.work_status)
     changed = [ev.SessionArchived(archived=archived)] if archived != state.archived else []
-    return [*(cancel_cards(state) if archived else []), *changed]
+    return [*(cancel_side_interactions(state) if archived else []), *changed]
 
 
-def cancel_cards(state: SessionState) -> list[ev.Event]:
-    return [event for key in state.open_cards for event in close_card(key, "cancelled")]
+def cancel_side_interactions(state: SessionState) -> list[ev.Event]:
+    return [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.side_interactions]
 
 
 def cancel_interactions(state: SessionState) -> list[ev.Event]:

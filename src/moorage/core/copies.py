@@ -4,17 +4,16 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.agents import AgentChanged
-from moorage.core.commands import cancel_cards, cancel_interactions, close_side_requests
+from moorage.core.commands import cancel_interactions, cancel_side_interactions, close_side_requests
 from moorage.core.host_commands import ErrandFinished
 from moorage.core.jobs import JobChanged
-from moorage.core.leases import LeaseChanged
 from moorage.core.state import SessionState
 
 
 def close_copy(state: SessionState) -> list[ev.Event]:
     """End the work that was open when the copy was made. The original continues it, so the copy must not."""
     events: list[ev.Event] = [ev.MessageWithdrawn(message_id=key) for key in state.queue]
-    events += [*cancel_interactions(state), *cancel_cards(state), *_close_background_work(state)]
+    events += [*cancel_interactions(state), *cancel_side_interactions(state), *_close_background_work(state)]
     if turn := state.turn:
         if turn.request:
             events.append(ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status="interrupted"))
@@ -35,4 +34,4 @@ def _close_background_work(state: SessionState) -> list[ev.Event]:
     events += [JobChanged(job=replace(job, status="unknown")) for job in state.jobs.values() if job.is_running]
     events += [AgentChanged(agent=replace(a, status="cancelled")) for a in state.agents.values() if a.is_active]
     events += [event for part in state.slices.values() for event in part.on_copy()]
-    return [*events, LeaseChanged(until=None)] if state.lease_until else events
+    return events

@@ -5,11 +5,8 @@ from typing import Annotated, Any, get_args
 from msgspec import Meta, Struct
 
 from moorage.core.agents import AgentAssigned, AgentChanged
-from moorage.core.engines import EngineAttached
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
-from moorage.core.leases import LeaseChanged
-from moorage.core.links import CardSettled, DelegationChanged
 from moorage.core.values import (
     Answer,
     BaseEvent,
@@ -322,10 +319,6 @@ KernelEvent = (
     | AgentAssigned
     | ErrandStarted
     | ErrandFinished
-    | EngineAttached
-    | LeaseChanged
-    | CardSettled
-    | DelegationChanged
 )
 KERNEL_EVENT_TYPES: tuple[type[BaseEvent], ...] = get_args(KernelEvent)
 Event = KernelEvent | FeatureEvent | UnknownEvent

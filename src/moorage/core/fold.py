@@ -10,12 +10,9 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
-from moorage.core.engines import EngineAttached
 from moorage.core.history import HistoryEntry, Step, compact, is_amendment, seq_of
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
-from moorage.core.leases import LeaseChanged
-from moorage.core.links import Card, CardSettled, DelegationChanged
 from moorage.core.slices import Slice
 from moorage.core.state import (
     BAD_REASONING,
@@ -55,7 +52,10 @@ def apply(state: SessionState, event: ev.Event) -> None:
     state.seq, state.updated_at = event.seq, event.at
     _apply_step_event(state, event)
     for kind in _READERS.get(type(event), ()):
-        state.slices[kind] = state.slice(kind).apply(event, state)
+        before = state.slice(kind)
+        after = state.slices[kind] = before.apply(event, state)
+        if after.spent != before.spent:
+            _spend(state, after.spent[0] - before.spent[0], after.spent[1] - before.spent[1])
 
 
 def _apply_step_event(state: SessionState, event: ev.Event) -> None:
@@ -124,7 +124,7 @@ def _apply_history_event(state: SessionState, event: ev.Event) -> None:
             state.open_turn.retry_at, state.open_turn.cut_answers = 0.0, 0
             if event.origin == "user":
                 state.snoozed_until = None
-                state.cards = {key: replace(card, is_noticed=True) for key, card in state.cards.items()}
+                state.new_side_interactions = frozenset()
             elif event.origin == "job":
                 reported = (job for job in state.jobs.values() if job.notice_id == event.message_id)
                 state.jobs |= {job.id: replace(job, is_seen=True) for job in reported}
@@ -149,13 +149,15 @@ def _apply_turn_event(state: SessionState, event: ev.Event) -> None:
         case ev.TurnStarted():
             _turn_started(state, event)
         case ev.InteractionOpened(interaction=interaction) if interaction.link:
-            state.cards[interaction.id] = Card(interaction)
+            state.side_interactions[interaction.id] = interaction
+            state.new_side_interactions |= {interaction.id}
         case ev.InteractionOpened(interaction=interaction):
             (state.relayed if interaction.agent else state.interactions)[interaction.id] = interaction
         case ev.InteractionClosed():
             state.snoozed_until = None if event.answer else state.snoozed_until
-            if state.relayed.pop(event.interaction_id, None) is None and event.interaction_id not in state.cards:
-                _interaction_closed(state, state.interactions.pop(event.interaction_id), event.answer)
+            key = event.interaction_id
+            if not (state.relayed.pop(key, None) or state.side_interactions.pop(key, None)):
+                _interaction_closed(state, state.interactions.pop(key), event.answer)
         case ev.TurnStopping():
             state.open_turn.ending = (event.outcome, event.error)
         case ev.TurnEnded():
@@ -203,16 +205,6 @@ def _apply_background_event(state: SessionState, event: ev.Event) -> None:
         case ErrandFinished():
             del state.host_commands[event.errand_id]
             state.command_results[event.errand_id] = event
-        case EngineAttached():
-            state.engine = event
-        case LeaseChanged():
-            state.lease_until = event.until
-        case CardSettled(interaction_id=key):
-            state.cards[key] = replace(state.cards[key], status=event.status, text=event.text)
-        case DelegationChanged(delegation=new):
-            old, state.delegation = state.delegation, new
-            state.patches += (new.patch,) if new.patch and old and new.patch != old.patch else ()
-            _spend(state, new.cost - (old.cost if old else 0), new.tokens - (old.tokens if old else 0))
         case _:
             pass
 

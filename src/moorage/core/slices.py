@@ -40,6 +40,11 @@ class Slice(Struct, frozen=True):
         return False
 
     @property
+    def spent(self) -> tuple[float, int]:
+        """The dollars and tokens spent so far on requests that the log does not hold. They count as the session's."""
+        return 0.0, 0
+
+    @property
     def sender(self) -> Sender | None:
         """The remote caller for whom it keeps running, if there is one."""
         return None

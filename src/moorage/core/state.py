@@ -8,11 +8,9 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned
-from moorage.core.engines import EngineAttached
 from moorage.core.history import HistoryEntry
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import Job
-from moorage.core.links import Card, Delegation
 from moorage.core.slices import Slice
 from moorage.core.values import (
     Answer,
@@ -154,7 +152,8 @@ class SessionState(Struct):
     interactions: dict[str, Interaction] = field(default_factory=dict)
     # Child agents' interactions, which block nothing here.
     relayed: dict[str, Interaction] = field(default_factory=dict)
-    cards: dict[str, Card] = field(default_factory=dict)  # the settled ones too
+    side_interactions: dict[str, Interaction] = field(default_factory=dict)  # open, but they hold up no turn
+    new_side_interactions: frozenset[str] = frozenset()  # those opened since the user's last message
     turn: Turn | None = None
     turns_ended: int = 0
     ended: dict[str, TurnInfo] = field(default_factory=dict)  # the latest ended turns; the log has the rest
@@ -184,10 +183,6 @@ class SessionState(Struct):
     parent_id: str | None = None
     outage: Outage | None = None
     snoozed_until: float | None = None
-    lease_until: float | None = None
-    engine: EngineAttached | None = None
-    delegation: Delegation | None = None
-    patches: tuple[str, ...] = ()  # all that the delegation has brought back
     jobs: dict[str, Job] = field(default_factory=dict)
     agents: dict[str, Agent] = field(default_factory=dict)
     # Each child's work since its last result.
@@ -219,7 +214,7 @@ class SessionState(Struct):
 
     @property
     def open_interactions(self) -> tuple[Interaction, ...]:
-        return (*self.interactions.values(), *self.relayed.values(), *self.open_cards.values())
+        return (*self.interactions.values(), *self.relayed.values(), *self.side_interactions.values())
 
     @property
     def open_turn(self) -> Turn:
@@ -263,20 +258,17 @@ class SessionState(Struct):
         )
 
     @property
-    def open_cards(self) -> dict[str, Interaction]:
-        return {key: card.asked for key, card in self.cards.items() if card.status == "pending"}
-
-    @property
-    def awaits_card(self) -> bool:
-        return any(card.status == "pending" and not card.is_noticed for card in self.cards.values())
+    def awaits_side_answer(self) -> bool:
+        """Whether a side interaction is open, and the user has sent no message since it was opened."""
+        return not self.new_side_interactions.isdisjoint(self.side_interactions)
 
     @property
     def status(self) -> SessionStatus:
-        return "waiting" if self.awaits_card else self.work_status
+        return "waiting" if self.awaits_side_answer else self.work_status
 
     @property
     def work_status(self) -> SessionStatus:
-        """The status, cards aside."""
+        """The status, ignoring side interactions."""
         if self.interactions or self.relayed:
             return "waiting"
         if not (self.is_busy or self.has_more_turns):
@@ -342,8 +334,6 @@ class SessionState(Struct):
             tokens=self.tokens,
             parent_id=self.parent_id,
             snoozed_until=self.snoozed_until,
-            lease_until=self.lease_until,
-            delegation=self.delegation,
             outage=self.outage,
             queue=dict(self.queue),
             interactions=dict(self.interactions),
@@ -352,7 +342,8 @@ class SessionState(Struct):
             jobs=dict(self.jobs),
             agents=dict(self.agents),
             host_commands=dict(self.host_commands),
-            cards=dict(self.cards),
+            side_interactions=dict(self.side_interactions),
+            new_side_interactions=self.new_side_interactions,
             slices=dict(self.slices),
             ended=dict(islice(reversed(self.ended.items()), 1)),
             undoable=self.undoable[:],

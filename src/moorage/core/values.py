@@ -227,7 +227,7 @@ class Question(Value, frozen=True, kw_only=True):
 
 
 class LinkRequest(Value, frozen=True, kw_only=True):
-    """What a link card asks for: a `url`, a `machine` by its id, or neither, which leaves the choice to the user."""
+    """What an agent wants linked: a `url`, a `machine` by its id, or neither, which leaves the choice to the user."""
 
     url: str | None = None
     machine: str | None = None
@@ -258,7 +258,7 @@ class Interaction(Value, frozen=True, kw_only=True):
     rules: tuple[str, ...] = ()
     agent: str | None = None
     is_confined: bool = False
-    link: LinkRequest | None = None  # set on a card, which holds up no turn
+    link: LinkRequest | None = None  # makes it a side interaction, which holds up no turn
 
 
 class Answer(Value, frozen=True, kw_only=True):

@@ -16,12 +16,11 @@ from moorage.core.ids import new_id
 from moorage.core.sizes import breakdown
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, SessionInfo
-from moorage.features.undo.feature import Undo
-from moorage.features.worktrees.feature import Worktrees, name_for
 from moorage.host.core import HostCore
 from moorage.keeper.masker import Masker
 from moorage.protocol import records as op
 from moorage.runtime.handlers import IdempotencyKey, handles
+from moorage.runtime.protocols import WorktreeProvider
 from moorage.runtime.secrets import stored_masks
 from moorage.runtime.settings import real_folder
 from moorage.store import copies
@@ -31,7 +30,6 @@ from moorage.store.packing import digest, is_private
 from moorage.store.search import search
 from moorage.store.usage import sum_usage
 from moorage.workspace.dotenv_files import DotenvFiles
-from moorage.workspace.errors import first_few
 
 
 @handles(op.UsageQuery)
@@ -109,28 +107,13 @@ async def fork_session(core: HostCore, request: op.SessionFork, idempotency: Ide
     lowered = ev.SessionConfigured(settings=msgspec.structs.replace(then.settings, mode=mode, deny=state.settings.deny))
     changes: list[ev.Event] = [] if lowered.settings == then.settings else [lowered]
     if request.worktree:
-        changes = await _move_to_worktree(core, state, turn_id or "", lowered, request.command_id)
+        worktrees = core.services.provider(WorktreeProvider)
+        cwd, warnings = await worktrees.worktree_for_fork(state, turn_id or "", request.command_id)
+        changes = [msgspec.structs.replace(lowered, cwd=cwd), *warnings]
     else:
-        await core.services.feature(Undo).share_turns(state, then)
+        for feature in core.services.features:
+            await feature.before_fork(state, then)
     return await _adopt(core, copy, then, changes, await source.environment(), idempotency)
-
-
-async def _move_to_worktree(
-    core: HostCore, source: SessionState, turn_id: str, configured: ev.SessionConfigured, command_id: str
-) -> list[ev.Event]:
-    """Makes a worktree with the files of that turn, and returns the events that put a fork there."""
-    worktrees = core.services.feature(Worktrees)
-    made = await worktrees.create(source.cwd, name_for(command_id))
-    try:
-        left = await core.services.feature(Undo).rewind_copy(source, turn_id, made.repository, made.path)
-    except MoorageError:
-        await worktrees.discard_unused(made.id)
-        raise
-    text = f"The worktree has {first_few(left)} as it is now, since the later turns could not be taken out of that."
-    return [
-        msgspec.structs.replace(configured, cwd=made.cwd),
-        *([ev.HostWarning(topic="fork", text=text)] if left else []),
-    ]
 
 
 @handles(op.SessionExport)

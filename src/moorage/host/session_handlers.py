@@ -202,7 +202,8 @@ async def stop_turn(core: HostCore, request: op.TurnStop, idempotency: Idempoten
         events = commands.stop(state, request.turn_id, withdraw_queued=request.withdraw_queued)
         withdrawn = tuple(state.queue[e.message_id] for e in events if isinstance(e, ev.MessageWithdrawn))
         ending = state.turn.id if state.turn and request.turn_id in (None, state.turn.id) else None
-        other = any(isinstance(event, ev.WorkStopped | op.CardSettled) for event in events)
+        closed = {event.interaction_id for event in events if isinstance(event, ev.InteractionClosed)}
+        other = any(isinstance(e, ev.WorkStopped) for e in events) or not closed.isdisjoint(state.side_interactions)
         return events, op.Stopping(turn_id=ending, withdrawn=withdrawn, had_other_work=other)
 
     stopping = await session.command(idempotency, decide)

@@ -22,15 +22,13 @@ from moorage.registry import BUILT_INS
 
 if TYPE_CHECKING:
     from moorage.core.agents import *
-    from moorage.core.engines import *
     from moorage.core.events import *
     from moorage.core.host_commands import *
     from moorage.core.jobs import *
-    from moorage.core.leases import *
-    from moorage.core.links import *
     from moorage.core.values import *
     from moorage.features.automations.api import *
     from moorage.features.client_tools.api import *
+    from moorage.features.engines.api import *
     from moorage.features.goals.api import *
     from moorage.features.imports.api import *
     from moorage.features.leases.api import *
@@ -57,7 +55,7 @@ if TYPE_CHECKING:
     from moorage.protocol.turns import *
     from moorage.protocol.view import *
 
-_CORE = ("values", "events", "jobs", "agents", "host_commands", "engines", "leases", "links")
+_CORE = ("values", "events", "jobs", "agents", "host_commands")
 _OWN = (
     *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents"),
     *("jobs", "pairing", "rules", "items", "view"),

@@ -95,6 +95,9 @@ class Feature:
     async def close(self) -> None:
         """The host is about to exit."""
 
+    async def before_fork(self, source: SessionState, fork: SessionState) -> None:
+        """A fork that works in the same folder as its source is about to be stored."""
+
     async def forget(self, session_id: str) -> None:
         """The session has been deleted."""
 

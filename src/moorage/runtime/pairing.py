@@ -24,7 +24,7 @@ from moorage.runtime.remote_work import RemoteWork
 from moorage.runtime.services import Services
 from moorage.runtime.sessions import Sessions
 from moorage.store.document import Document
-from moorage.store.links import load_identity
+from moorage.store.identity import load_identity
 
 ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"  # Crockford's: five bits a letter, and none that looks like another
 SECRET_LETTERS = 13

@@ -27,6 +27,7 @@ from moorage.runtime.credentials import Credentials
 from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import Handler
 from moorage.runtime.model_catalog import ModelCatalog
+from moorage.runtime.protocols import EngineProvider
 from moorage.store.database import Database
 from moorage.store.environments import Environments
 from moorage.store.index import Index
@@ -121,7 +122,9 @@ class Services:
             with contextlib.suppress(MoorageError):
                 stored = [self.credentials.vault.get(name) for name in self.credentials.vault.read().entries]
             variables = Connections(config, self.root.config, environment, ()).key_variables()
-            environments = [environment, *(engine.env for engine in config.engines.values())]
+            environments = [environment]
+            for engines in self.providers(EngineProvider):
+                environments += engines.engine_environments(config)
             keys = [each.get(name) for each in environments for name in variables]
             return [*keys, *(s for c in stored if c for s in (c.secret, c.refresh))]
 

@@ -17,6 +17,7 @@ from moorage.core.events import SessionCreated
 from moorage.recall import Recall
 from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.loop import Loop
+from moorage.runtime.secrets import file_of
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
@@ -126,6 +127,7 @@ class Sessions:
             except MoorageError as error:
                 failure = error
         await asyncio.to_thread(services.environments.delete, session_id)
+        await asyncio.to_thread(file_of(services.root, session_id).unlink, missing_ok=True)
         for folder in (services.root.outputs, services.root.work, services.root.sandbox_folder(session_id).parent):
             await asyncio.to_thread(shutil.rmtree, folder / session_id, ignore_errors=True)
         if failure:

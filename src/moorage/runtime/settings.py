@@ -9,11 +9,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.config.engines import KNOWN_ENGINES
 from moorage.core.errors import MoorageError
 from moorage.core.rules import EXTERNAL_PREFIX, FAMILIES, RULE_PATTERN
-from moorage.core.text import clean, mask, suggestion
+from moorage.core.text import clean, mask
 from moorage.core.values import MODES, Effort, Mode, Settings
+from moorage.runtime.protocols import EngineProvider
 from moorage.runtime.services import Services
 
 MAX_SESSION_RULES = 1000
@@ -51,10 +51,8 @@ async def choose_settings(
     model, engine = model or (old.model if old else None), old.engine if old else engine
     if engine is None:
         model = connections.endpoint(model).name
-    elif engine not in (engines := KNOWN_ENGINES | connections.config.engines):
-        close = suggestion(engine, engines)
-        fix = f"Did you mean {close}?" if close else f"Give its `command` in [engines.{engine}] in {connections.file}."
-        raise MoorageError("invalid_config", f"There is no engine {engine}. {fix}")
+    else:
+        services.provider(EngineProvider).require_engine(engine, connections)
     if old and old.engine and append_system_prompt not in (None, old.prompt):
         raise MoorageError("invalid_request", "An outside agent gets added instructions only when its session is made.")
     prompt = append_system_prompt and mask(append_system_prompt, await services.secrets(environment))

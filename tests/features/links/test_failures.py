@@ -17,7 +17,7 @@ from moorage import protocol as p
 from moorage.features.links.channel import ASKED
 from moorage.features.links.sealing import Exchange
 from moorage.root import is_locked
-from moorage.store.links import load_identity
+from moorage.store.identity import load_identity
 from moorage.testing import Call, ScriptedModel
 from tests.features.links.machines import AGENTS, Pair, StandIn, clone_on_both, git
 from tests.frontends.gateway.site import Gateway

@@ -6,7 +6,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.features.links import channel, wire
-from moorage.store.links import SavedLinks
+from moorage.features.links.store import SavedLinks
 from moorage.testing import Call
 from tests.features.links.machines import AGENTS, MACHINES, git
 from tests.rig import bash, gated, is_alive, refusal, steps, until

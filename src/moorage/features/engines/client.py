@@ -12,10 +12,10 @@ import msgspec
 from moorage.acp import methods as m
 from moorage.acp import rpc
 from moorage.acp import updates as u
-from moorage.config.engines import EngineModes
 from moorage.core.errors import MoorageError
 from moorage.core.text import mask, one_line, suggestion
 from moorage.core.values import MODES, McpServer, Mode, Settings
+from moorage.features.engines.api import EngineModes
 from moorage.features.engines.process import Process
 from moorage.store.packing import digest
 from moorage.version import VERSION

@@ -12,23 +12,23 @@ import msgspec
 
 from moorage.acp import methods as m
 from moorage.acp import updates as u
-from moorage.config.engines import KNOWN_ENGINES
 from moorage.core import events as ev
 from moorage.core.actions import Action, FollowEngine, RecordEvents, fail_turn, next_action
 from moorage.core.compaction import summary_prompt
-from moorage.core.engines import EngineAttached
 from moorage.core.errors import MoorageError
 from moorage.core.history import InputEntry, RequestTarget, Step, repair, seq_of
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState, Turn
 from moorage.core.text import mask
 from moorage.core.values import Failure
+from moorage.features.engines.api import ENGINES, KNOWN_ENGINES, EngineAttached
 from moorage.features.engines.client import EngineClient, EngineError, EngineRefusedError, Setup
 from moorage.features.engines.exchange import WINDOW, Exchange
 from moorage.features.engines.feature import Engines
 from moorage.features.engines.process import Launch, Process
 from moorage.features.engines.recorder import UNKNOWN
-from moorage.features.worktrees.feature import Worktrees
+from moorage.features.engines.state import EngineSlice
+from moorage.features.worktrees.api import WorktreeService
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.session import Session
 from moorage.runtime.warnings import warn
@@ -57,11 +57,13 @@ class EngineDriver:
 
     async def _record_prompt(self) -> None:
         session = self._session
-        if failure := await session.services.feature(Worktrees).set_up(session):
-            await warn(session, {"set-up": failure})
+        for worktrees in session.services.providers(WorktreeService):
+            if failure := await worktrees.set_up(session.state.id):
+                await warn(session, {"set-up": failure})
         wanted = await self._new_client()
         client = await self._engines.take(session.state.id, wanted)
         client.process.secrets = secrets = wanted.process.secrets
+        is_needed = False
         try:
             is_new = await self._attach(client, secrets)
             await warn(session, await client.configure(session.state.settings))
@@ -73,11 +75,14 @@ class EngineDriver:
             )
             client.leave_note()
             turn, events = session.state.open_turn, self._opening(client, body, is_new)
-            await session.commit(lambda _: [] if turn.ending else events, request=body)
+            is_needed = (
+                True  # cancelling this task does not stop the commit. If that fails, the turn's end dismisses it
+            )
+            is_needed = await session.commit(lambda _: [] if turn.ending else events, request=body)
         except EngineError as error:
             raise MoorageError(error.code, mask(error.message, secrets)) from None
         finally:
-            if not (session.is_changing or (session.state.turn and session.state.turn.request)):
+            if not is_needed:
                 self._engines.dismiss(session.state.id)
 
     def _opening(self, client: EngineClient, body: bytes, is_new: bool) -> list[ev.Event]:
@@ -129,7 +134,7 @@ class EngineDriver:
 
     async def _new_client(self) -> EngineClient:
         state, connections = self._session.state, await self._session.connections()
-        if (engine := (KNOWN_ENGINES | connections.config.engines).get(self._name)) is None:
+        if (engine := (KNOWN_ENGINES | ENGINES.of(connections.config)).get(self._name)) is None:
             raise MoorageError("invalid_config", f"{connections.file} no longer has [engines.{self._name}].")
         environment = {**await self._session.environment(), "PWD": state.cwd, **engine.env}
         launch = Launch(command=engine.command, cwd=state.cwd, environment=environment)
@@ -147,7 +152,7 @@ class EngineDriver:
         state, warnings = self._session.state, {}
         if not client.process.is_alive:
             await client.start()
-        old = state.engine
+        old = state.slice(EngineSlice).attached
         is_kept = old is not None and old.owner_id == state.id and old.seq > state.rewritten_seq
         if old and is_kept and client.session_id != old.engine_session_id:
             try:

@@ -6,15 +6,21 @@ matters but its own session, whose id is in the log. ACP is imported only once a
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from moorage.config.endpoint import Connections
+from moorage.config.schema import Config
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
+from moorage.core.text import suggestion
+from moorage.features.engines.api import ENGINES, KNOWN_ENGINES, EngineAttached
 from moorage.features.engines.lending import Lending
+from moorage.features.engines.state import EngineSlice
 from moorage.runtime.feature import Driver, Feature
 from moorage.runtime.handlers import Handler, handlers_of
+from moorage.runtime.protocols import EngineProvider
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -28,7 +34,11 @@ MAX_IDLE = 4
 FINGERPRINT = "engine"  # of an approval that an engine is waiting for
 
 
-class Engines(Feature):
+class Engines(Feature, EngineProvider):
+    events = (EngineAttached,)
+    slice = EngineSlice
+    config_tables = (ENGINES,)
+
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self.lending = Lending(services, sessions)
@@ -38,6 +48,18 @@ class Engines(Feature):
 
     def handlers(self) -> Sequence[Handler]:
         return handlers_of(self.lending)
+
+    def require_engine(self, name: str, connections: Connections) -> None:
+        engines = KNOWN_ENGINES | ENGINES.of(connections.config)
+        if name not in engines:
+            close = suggestion(name, engines)
+            fix = (
+                f"Did you mean {close}?" if close else f"Give its `command` in [engines.{name}] in {connections.file}."
+            )
+            raise MoorageError("invalid_config", f"There is no engine {name}. {fix}")
+
+    def engine_environments(self, config: Config) -> Sequence[Mapping[str, str]]:
+        return [engine.env for engine in ENGINES.of(config).values()]
 
     def driver(self, session: Session) -> Driver | None:
         if session.state.settings.engine is None:

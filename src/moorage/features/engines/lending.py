@@ -18,7 +18,7 @@ from moorage.core.ids import new_call_id
 from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.core.values import McpServer
-from moorage.protocol.agents import CREDENTIAL_VARIABLE, LentResult, LentToolCall, LentToolList, LentTools
+from moorage.features.engines.api import CREDENTIAL_VARIABLE, LentResult, LentToolCall, LentToolList, LentTools
 from moorage.runtime.checkpointing import CallCheckpoints
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.services import Services

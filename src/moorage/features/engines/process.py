@@ -14,9 +14,9 @@ import msgspec
 from msgspec import Struct
 
 from moorage.acp.rpc import Handler, RpcConnection
-from moorage.config.engines import PACKAGES
 from moorage.core.errors import MoorageError
 from moorage.core.text import mask, one_line
+from moorage.features.engines.api import PACKAGES
 from moorage.keeper.relay_link import NotStartedError, RelayLink, Relays
 
 SHOWN_STDERR_CHARACTERS = 600

@@ -10,7 +10,6 @@ import itertools
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -23,8 +22,7 @@ from moorage.core.state import SessionState
 from moorage.core.text import count, head_and_tail, mask
 from moorage.core.values import Failure, ToolCall
 from moorage.features.engines.calls import READING_NAMES, OutsideCall, text_of
-from moorage.features.tasks.api import Task, TaskChanged
-from moorage.features.tasks.state import tasks_of
+from moorage.features.tasks.api import Task, TaskPlanner
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
 from moorage.tools.wrapper import MAX_RESULT_CHARACTERS
@@ -79,7 +77,7 @@ class Recorder:
                 case u.CallBegun() | u.CallChanged():
                     await self._advance(self._hear(update))
                 case u.PlanChanged():
-                    await self._commit(list(self._tasks(update.entries[:MAX_PLAN_ENTRIES])))
+                    await self._commit(self._tasks(update.entries[:MAX_PLAN_ENTRIES]))
                 case u.UsageChanged(cost=u.Cost(currency="USD", amount=amount)):
                     self.cost = amount
                 case _:
@@ -214,15 +212,14 @@ class Recorder:
         spent = Failure(code="max_steps", message=f"The turn reached its limit of {count(turn.steps, 'step')}.")
         return [*withdraw_steers(state), *fail_turn(state, spent)]
 
-    def _tasks(self, entries: tuple[u.PlanEntry, ...]) -> Iterator[ev.Event]:
-        """A plan is sent whole each time, so a task that it no longer has is cancelled."""
-        known = tasks_of(self._session.state)
-        planned = {
-            str(number): Task(id=str(number), subject=mask(entry.content, self._secrets), status=entry.status)
+    def _tasks(self, entries: tuple[u.PlanEntry, ...]) -> list[ev.Event]:
+        """An engine sends its whole plan each time, so the plan replaces the session's tasks."""
+        planned = [
+            Task(id=str(number), subject=mask(entry.content, self._secrets), status=entry.status)
             for number, entry in enumerate(entries, 1)
-        }
-        dropped = {key: replace(task, status="cancelled") for key, task in known.items() if task.is_open}
-        return (TaskChanged(task=task) for key, task in (dropped | planned).items() if task != known.get(key))
+        ]
+        planners = self._session.services.providers(TaskPlanner)
+        return [event for planner in planners for event in planner.replace_tasks(self._session.state, planned)]
 
     async def _commit(self, events: list[ev.Event]) -> None:
         def decide(state: SessionState) -> list[ev.Event]:

@@ -47,7 +47,8 @@ class Basis(Struct, frozen=True):
 
 def _basis(state: SessionState) -> Basis | None:
     """None while nothing is due."""
-    goal, is_quiet = goal_of(state), not (state.is_busy or state.interactions or state.awaits_card or state.has_agents)
+    goal = goal_of(state)
+    is_quiet = not (state.is_busy or state.interactions or state.awaits_side_answer or state.has_agents)
     return Basis(goal, next(reversed(state.ended))) if goal and goal.is_active and is_quiet and state.ended else None
 
 

@@ -5,9 +5,17 @@ from typing import Annotated
 from msgspec import Meta
 
 from moorage.core.host_commands import ErrandFinished
+from moorage.core.values import Failure, FeatureEvent
 from moorage.protocol.base import Done, Needs, SessionCommand
 
 MAX_CHECK_CHARACTERS = 1_000_000
+EXPIRY = Failure(code="lease_expired", message="The session's lease lapsed, so its work may go on elsewhere.")
+
+
+class LeaseChanged(FeatureEvent, frozen=True, kw_only=True, tag="lease.changed"):
+    """The session may work until this Unix time or, with none, for as long as it needs."""
+
+    until: float | None
 
 
 class SessionLease(SessionCommand[Done], frozen=True, kw_only=True):

@@ -12,9 +12,9 @@ from functools import partial
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.host_commands import ErrandFinished
-from moorage.core.leases import EXPIRY, LeaseChanged
 from moorage.core.state import SessionState
-from moorage.features.leases.api import SessionCheck, SessionLease
+from moorage.features.leases.api import EXPIRY, LeaseChanged, SessionCheck, SessionLease
+from moorage.features.leases.state import LeaseSlice
 from moorage.protocol.base import Done
 from moorage.runtime.checks import run_check
 from moorage.runtime.feature import Feature, PromptParts
@@ -26,12 +26,15 @@ from moorage.runtime.sessions import Sessions
 
 
 class Leases(Feature):
+    events = (LeaseChanged,)
+    slice = LeaseSlice
+
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._alarms: dict[str, tuple[float, asyncio.Task[None]]] = {}
 
     async def prompt_parts(self, session: Session) -> PromptParts:
-        if session.state.lease_until is None:
+        if session.state.slice(LeaseSlice).until is None:
             return PromptParts()
         return PromptParts(
             withheld=[tool.name for tool in self.services.toolbox.tools.values() if not tool.under_lease]
@@ -39,7 +42,7 @@ class Leases(Feature):
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
-        until = state.lease_until if state.has_work else None
+        until = state.slice(LeaseSlice).until if state.has_work else None
         if (alarm := self._alarms.get(state.id)) and alarm[0] != until:
             self._alarms.pop(state.id)[1].cancel()
         if until is None:
@@ -57,7 +60,8 @@ class Leases(Feature):
 
     async def _expire(self, session: Session) -> None:
         def decide(state: SessionState) -> list[ev.Event]:
-            if state.lease_until is None or state.lease_until > self.services.clock.now():
+            until = state.slice(LeaseSlice).until
+            if until is None or until > self.services.clock.now():
                 return []
             for errand_id in state.host_commands:
                 self.services.feature(HostCommands).stop(session, errand_id)

@@ -1,4 +1,4 @@
-"""The operations on links to other machines.
+"""The events and operations of links to other machines.
 
 A pairing code must not end up in a receipt, so the operations that carry one are not commands. Sent again with the same
 `attemptId`, they do not need the code to be unspent.
@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from moorage.core.ids import new_id
-from moorage.core.values import Mode, SessionInfo, Value
+from moorage.core.values import Answer, FeatureEvent, Mode, SessionInfo, Value
 from moorage.protocol.base import Command, Id, Operation
 from moorage.protocol.pairing import MAX_CODE_CHARACTERS
 
@@ -25,6 +25,43 @@ Addresses = Annotated[
     tuple[Annotated[str, Meta(max_length=MAX_ADDRESS_CHARACTERS)], ...], Meta(max_length=MAX_ADDRESSES)
 ]
 Code = Annotated[str, Meta(max_length=MAX_CODE_CHARACTERS)]
+
+
+class CardSettled(FeatureEvent, frozen=True, kw_only=True, tag="card.settled"):
+    """A link request ended as linked, declined, failed or cancelled. `text` names the machine, or gives the reason."""
+
+    interaction_id: str
+    status: str
+    text: str = ""
+
+
+class Delegation(Value, frozen=True, kw_only=True):
+    """What has passed between a session and its counterpart on a linked machine, which is `sessionId` in `cwd`.
+
+    The counterpart has this log's messages through `sentSeq`, and its own log has been copied here through `seenSeq`.
+    `answers` have yet to reach it. If it works on a copy, `tree` is the git tree of its files as of the last `patch`.
+    `patchProblem` says why the last turn's changes did not come back.
+    """
+
+    owner_id: str
+    pairing_id: str
+    session_id: str
+    cwd: str
+    mode: Mode
+    sent_seq: int = 0
+    seen_seq: int = 0
+    answers: dict[str, Answer] = field(default_factory=dict)
+    tree: str | None = None
+    patch: str | None = None
+    patch_problem: str = ""
+    cost: float = 0.0
+    tokens: int = 0
+
+
+class DelegationChanged(FeatureEvent, frozen=True, kw_only=True, tag="delegation.changed"):
+    """A session that runs on a linked machine has begun there, or has sent or received something."""
+
+    delegation: Delegation
 
 
 class MachineInfo(Value, frozen=True, kw_only=True):

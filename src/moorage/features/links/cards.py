@@ -17,14 +17,15 @@ from moorage.core.addresses import gateway_address
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
-from moorage.core.values import Interaction, LinkRequest, Mode
+from moorage.core.values import Answer, Interaction, LinkRequest, Message, Mode
 from moorage.features.links import wire
-from moorage.features.links.api import CardOutcome, LinkAnswer, LinkInfo
+from moorage.features.links.api import CardOutcome, CardSettled, LinkAnswer, LinkInfo
 from moorage.features.links.linking import Linking
 from moorage.features.links.machines import Machines, find_link
+from moorage.features.links.state import LinkSlice
+from moorage.features.links.store import Link
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
-from moorage.store.links import Link
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoArguments, NoIntent, Plan, Result, Tool, Transaction
 from moorage.view.calls import CallStyle
 
@@ -32,6 +33,7 @@ KIND = "link"
 MAX_OPEN_CARDS = 10
 MAX_CARDS = 200
 
+_DECLINED = "The user did not link a machine."
 _GOOD = ("ready", "unreachable")
 
 Short = Annotated[str, Meta(max_length=300)]
@@ -110,19 +112,21 @@ def _ask(state: SessionState, arguments: LinkArguments, call: CallContext, links
         return Result("cancelled. The turn was stopped first, so there is no card.", "cancelled")
     key = f"key {arguments.client_request_id}" if arguments.client_request_id else f"call {call.id}"
     card_id = hashlib.sha256(f"{state.id} {key}".encode()).hexdigest()[:12]
-    card, known = state.cards.get(card_id), find_link(links, name)
-    wished = card.asked.link.machine if card and card.asked.link else None
-    if card and card.status != "pending":
-        return Result(f"{card.status}. {card.text}".strip())
+    outcomes = state.slice(LinkSlice).outcomes
+    if outcome := outcomes.get(card_id):
+        return Result(f"{outcome.status}. {outcome.text}".strip())
+    card, known = state.side_interactions.get(card_id), find_link(links, name)
+    wished = card.link.machine if card and card.link else None
     if known and known.status in _GOOD and known.id.startswith(wished or ""):
-        closed = commands.close_card(card_id, "linked", _ready(known)) if card else []
+        closed = _close(card_id, "linked", _ready(known)) if card else []
         return Result(f"linked. {_ready(known)}", events=closed)
     pending = f"pending. The user has link card {card_id}. Go on, or end your turn: the outcome wakes you."
     if card:
         return Result(pending)
     if state.turn.limits.unattended:
         raise MoorageError("capability_denied", "Nobody is there to answer, so go on without another machine.")
-    if len(state.open_cards) >= MAX_OPEN_CARDS or len(state.cards) >= MAX_CARDS:
+    open_count = len(state.side_interactions)
+    if open_count >= MAX_OPEN_CARDS or open_count + len(outcomes) >= MAX_CARDS:
         raise MoorageError("too_many_cards", f"A session may have {MAX_OPEN_CARDS} open cards, and {MAX_CARDS} in all.")
     wish = LinkRequest(
         url=gateway_address(url) if url else None,
@@ -157,7 +161,7 @@ class Answering:
         key = request.interaction_id
         if request.choice == "decline":
             _wish_of(session.state, key)  # refuses what is no open card
-            return await _settle(session, key, "declined", "The user did not link a machine.")
+            return await _settle(session, key, "declined", _DECLINED)
         async with self._under_way.setdefault(key, asyncio.Lock()):
             wish = _wish_of(session.state, key)
             try:
@@ -192,14 +196,42 @@ class Answering:
         return link
 
 
+def settle_closed(after: SessionState, closed: ev.InteractionClosed) -> list[ev.Event]:
+    """The outcome of a request that the kernel closed, on a stop or for `interaction.answer`."""
+    key = closed.interaction_id
+    if closed.answer is None:
+        return [CardSettled(interaction_id=key, status="cancelled")]
+    if closed.answer.allow:
+        raise MoorageError("invalid_request", f"Link that machine with `moorage answer {key} link`.")
+    return [
+        CardSettled(interaction_id=key, status="declined", text=_DECLINED),
+        *_wake(after, key, "declined", _DECLINED),
+    ]
+
+
 def _wish_of(state: SessionState, key: str) -> LinkRequest:
-    if key not in state.cards:
-        raise MoorageError("invalid_request", f"{key} is not a link card.")
-    if (asked := state.open_cards.get(key)) is None or asked.link is None:
+    if key in state.slice(LinkSlice).outcomes:
         raise MoorageError("already_answered", f"{key} was answered or cancelled already.")
+    asked = state.side_interactions.get(key)
+    if asked is None or asked.link is None:
+        raise MoorageError("invalid_request", f"{key} is not a link card.")
     return asked.link
 
 
 async def _settle(session: Session, key: str, status: str, text: str) -> CardOutcome:
-    await session.commit(lambda state: commands.settle_card(state, key, status, text))
+    def decide(state: SessionState) -> list[ev.Event]:
+        _wish_of(state, key)
+        return [*_close(key, status, text), *_wake(state, key, status, text)]
+
+    await session.commit(decide)
     return CardOutcome(status=status, text=text)
+
+
+def _close(key: str, status: str, text: str) -> list[ev.Event]:
+    closed = ev.InteractionClosed(interaction_id=key, answer=Answer(allow=status == "linked"))
+    return [closed, CardSettled(interaction_id=key, status=status, text=text)]
+
+
+def _wake(state: SessionState, key: str, status: str, text: str) -> list[ev.Event]:
+    notice = Message(id=f"card-{key}", text=f"Link card {key}: {status}. {text}", steer=True, origin="link")
+    return commands.send(state, notice)

@@ -18,19 +18,20 @@ from moorage.core import events as ev
 from moorage.core.actions import fail_turn
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.links import Delegation, DelegationChanged
 from moorage.core.state import SessionState
 from moorage.core.text import clean
 from moorage.core.values import Failure, Outcome, Placement, TurnInfo
 from moorage.features.links import fence, mirroring, wire
+from moorage.features.links.api import Delegation, DelegationChanged
 from moorage.features.links.channel import UnreachableError
 from moorage.features.links.machines import Machines, pauses
 from moorage.features.links.projects import Repository
+from moorage.features.links.state import delegation_of
+from moorage.features.links.store import Link
 from moorage.runtime.journal import Decide
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
-from moorage.store.links import Link
 from moorage.workspace.errors import ToolError
 
 WARN_AFTER_PAUSE_SECONDS = 1
@@ -92,7 +93,7 @@ class Carrier:
 
     async def _step(self, link: Link) -> None:
         state, ask = self._state, self._ask
-        if (known := state.delegation) is None:
+        if (known := delegation_of(state)) is None:
             return await self._begin(link)
         if (known.owner_id, known.pairing_id) != (state.id, link.pairing_id):
             why = "is a copy" if known.owner_id != state.id else f"belongs to an earlier link to {link.label}"
@@ -192,10 +193,11 @@ class Carrier:
                 note = problem = f"No patch came back. {error.message} It worked in {known.cwd} there."
 
         def decide(state: SessionState) -> list[ev.Event]:
-            if mirroring.unsent(state) or state.delegation is None:
+            old = delegation_of(state)
+            if mirroring.unsent(state) or old is None:
                 return []
             ending = ev.TurnStopping if has_jobs else ev.TurnEnded  # the stop that is then owed ends its commands
-            new = replace(state.delegation, tree=tree, patch=patch, patch_problem=problem, seen_seq=self._seen)
+            new = replace(old, tree=tree, patch=patch, patch_problem=problem, seen_seq=self._seen)
             return [
                 *mirroring.loose_ends(state),
                 DelegationChanged(delegation=new),
@@ -218,7 +220,7 @@ class Carrier:
         await self._commit(lambda state: [] if warning.topic in state.warned else [warning])
 
     async def _amend(self, change: Callable[[Delegation], Delegation]) -> None:
-        await self._commit(lambda s: [DelegationChanged(delegation=change(s.delegation))] if s.delegation else [])
+        await self._commit(lambda s: [DelegationChanged(delegation=change(old))] if (old := delegation_of(s)) else [])
 
     async def _commit(self, decide: Decide) -> None:
         await self._session.commit(lambda state: decide(state) if self._is_open() else [])

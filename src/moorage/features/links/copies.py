@@ -16,7 +16,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.features.links import wire
 from moorage.features.links.projects import Repository
-from moorage.features.worktrees.feature import Worktrees
+from moorage.features.worktrees.api import WorktreeService
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.runtime.services import Services
 from moorage.workspace.errors import ToolError
@@ -61,7 +61,7 @@ class Copies:
                 folder.mkdir(parents=True, exist_ok=True)  # git carries no folder that is empty or ignored
 
         await asyncio.to_thread(unpack)
-        made = await self._services.feature(Worktrees).create(clone, _name(session_id))
+        made = await self._services.provider(WorktreeService).create(clone, _name(session_id))
         await asyncio.to_thread(fill, made)
         self.remove_idle()
         return made.path
@@ -97,7 +97,7 @@ class Copies:
             async with self._removing:
                 if not await self._is_used_since(copy, limit):
                     try:
-                        await services.feature(Worktrees).remove(copy.name, keep_branch=True)
+                        await services.provider(WorktreeService).remove(copy.name, keep_branch=True)
                     except MoorageError as error:
                         log.warning("an idle copy stays: %s", error)
 

@@ -21,16 +21,18 @@ from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.values import Mode, Placement, Settings
 from moorage.features.links import fence, mirroring, wire
-from moorage.features.links.cards import Answering, EnvironmentLink, EnvironmentList
+from moorage.features.links.cards import Answering, EnvironmentLink, EnvironmentList, settle_closed
 from moorage.features.links.carrier import Carrier
 from moorage.features.links.copies import Copies
 from moorage.features.links.hosting import Hosting
 from moorage.features.links.linking import Linking
 from moorage.features.links.machines import Machines, find_link
 from moorage.features.links.serving import Serving
+from moorage.features.links.state import LinkSlice, delegation_of
 from moorage.runtime.feature import Driver, Feature, PromptParts
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.pairing import LINK, Pairing
+from moorage.runtime.protocols import PlacementProvider
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -41,7 +43,10 @@ from moorage.workspace.repository import git_folders
 _RESUMING = (ev.TurnStarted, ev.InteractionClosed)
 
 
-class Links(Feature):
+class Links(Feature, PlacementProvider):
+    events = (op.CardSettled, op.DelegationChanged)
+    slice = LinkSlice
+
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._machines = Machines(services)
@@ -54,7 +59,7 @@ class Links(Feature):
     def tools(self) -> Sequence[AnyTool]:
         return [EnvironmentLink(self._machines), EnvironmentList(self._machines)]
 
-    async def placed(
+    async def remote_settings(
         self,
         machine: str,
         cwd: str,
@@ -65,7 +70,6 @@ class Links(Feature):
         with_changes: bool,
         model: str | None,
     ) -> Settings:
-        """The settings of a session that is to run on a linked machine."""
         link = self._machines.require_good(await self._machines.named(machine))
         if path and path.split("/")[0] in (".", ".."):  # it would count from the home folder there
             how = "Give a whole path, or none to work on this project."
@@ -82,6 +86,10 @@ class Links(Feature):
         return Settings(
             model=f"{link.label}/{model or 'default'}", mode=fence.lower(mode, link.access), placement=place
         )
+
+    def remote_patches(self, state: SessionState) -> tuple[tuple[str, ...], str]:
+        links = state.slice(LinkSlice)
+        return links.patches, links.delegation.patch_problem if links.delegation else ""
 
     async def start(self) -> None:
         self._copies.remove_idle()
@@ -106,12 +114,15 @@ class Links(Feature):
         return await fence.ended(self.services, origin) if (origin := session.state.settings.origin) else None
 
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
+        if isinstance(event, ev.InteractionClosed) and event.interaction_id in after.slice(LinkSlice).pending:
+            return settle_closed(after, event)
         place, mode = after.settings.placement, after.settings.mode
         if (link := place or after.settings.origin) is None:
             return ()
         if isinstance(event, ev.SessionConfigured) and fence.lower(mode, link.access) != mode:
             raise MoorageError("forbidden", f"The link with {link.label} has {link.access} access, and {mode} is more.")
-        if place and isinstance(event, ev.TurnStopping) and after.delegation and after.delegation.owner_id == after.id:
+        delegation = delegation_of(after)
+        if place and isinstance(event, ev.TurnStopping) and delegation and delegation.owner_id == after.id:
             await self._machines.owe_stop(place.machine, after.id, event.turn_id)
         return mirroring.reaction(session.state, after, event, place) if place else ()
 
@@ -199,7 +210,7 @@ class Links(Feature):
     @handles(op.LinkSessionCreate)
     async def _create(self, request: op.LinkSessionCreate, idempotency: IdempotencyKey) -> op.SessionInfo:
         cwd = await asyncio.to_thread(real_folder, request.cwd)
-        settings = await self.placed(
+        settings = await self.remote_settings(
             request.machine,
             cwd,
             request.mode or (await self.services.connections(None, cwd)).config.mode,

@@ -5,6 +5,7 @@ receipt. So a request that comes twice, or late, starts nothing twice.
 """
 
 import asyncio
+import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Mapping
@@ -152,12 +153,11 @@ class Hosting:
         state = session.state
         if after > state.seq:
             raise MoorageError("conflict", "The session there has lost part of its log, as after a restore.")
-        if after == session.stored_seq and state.status != "idle":
-            changed = asyncio.ensure_future(session.changed())
-            try:
-                await asyncio.wait([changed], timeout=wire.FOLLOW_SECONDS)
-            finally:
-                changed.cancel()
+        stored = (await session.snapshot()).session
+        if after == stored.last_seq and stored.status != "idle":
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wire.FOLLOW_SECONDS):
+                    await session.changed()
         now, has_jobs, cost, tokens = await session.snapshot(), state.has_jobs, state.cost, state.tokens
         rows = await self._services.log.read(state.id, after, now.session.last_seq, REPORT_BYTES)
         is_whole = after + len(rows) == now.session.last_seq

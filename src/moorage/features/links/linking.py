@@ -13,10 +13,11 @@ from moorage.core.values import Mode
 from moorage.features.links import channel, wire
 from moorage.features.links.channel import UnreachableError
 from moorage.features.links.machines import Machines
+from moorage.features.links.store import Link
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.clock import Clock
 from moorage.runtime.pairing import is_code_of
-from moorage.store.links import Link, fingerprint
+from moorage.store.identity import fingerprint
 
 MAX_LINKS = 200
 SIGN_IN_TRIES = 3

@@ -18,9 +18,10 @@ from moorage.core.text import one_line
 from moorage.features.links import channel, wire
 from moorage.features.links.api import LinkInfo
 from moorage.features.links.channel import UnreachableError
+from moorage.features.links.store import Link, OwedStop, saved_links
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.services import Services
-from moorage.store.links import Identity, Link, OwedStop, load_identity, saved_links
+from moorage.store.identity import Identity, load_identity
 
 PROBE_SECONDS = 3
 STAY_SECONDS = 3600

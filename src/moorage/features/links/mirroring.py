@@ -12,10 +12,11 @@ from moorage.core import events as ev
 from moorage.core.actions import Action, RecordEvents, next_action, timeout_events
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.links import DelegationChanged
 from moorage.core.state import SessionState
 from moorage.core.values import Interaction, Placement
 from moorage.features.links import fence, wire
+from moorage.features.links.api import DelegationChanged
+from moorage.features.links.state import delegation_of
 from moorage.runtime.session import Session
 
 MARK = "link "  # in a copied interaction's fingerprint, before its id on the other machine
@@ -57,18 +58,20 @@ def loose_ends(state: SessionState) -> Iterator[ev.Event]:
 
 def unsent(state: SessionState) -> list[ev.UserMessage]:
     """The open turn's messages that the other machine may lack, the oldest first."""
-    found, turn, sent = [], state.open_turn, state.delegation.sent_seq if state.delegation else 0
+    delegation = delegation_of(state)
+    sent = delegation.sent_seq if delegation else 0
+    found = []
     for entry in reversed(state.history):
         if isinstance(entry, ev.UserMessage):
-            if entry.seq <= sent or entry.turn_id != turn.id:
+            if entry.seq <= sent or entry.turn_id != state.open_turn.id:
                 break
             found.append(entry)
     return found[::-1]
 
 
 def copy_of(report: wire.Report, state: SessionState, place: Placement) -> list[ev.Event]:
-    assert state.delegation is not None
-    turn, old = state.open_turn, state.delegation
+    turn, old = state.open_turn, delegation_of(state)
+    assert old is not None
     calls = set(turn.calls)
     events: list[ev.Event] = []
     for event in report.events:
@@ -122,7 +125,7 @@ def reaction(before: SessionState, after: SessionState, event: ev.Event, place: 
     is_compaction = isinstance(event, ev.TurnStarted) and event.kind == "compact"
     if is_compaction or after.running_slices or isinstance(event, ev.TurnUndone):
         raise MoorageError("invalid_request", f"This session runs on {place.label}, so that can be done only there.")
-    if isinstance(event, ev.InteractionClosed) and event.answer and after.delegation:
+    if isinstance(event, ev.InteractionClosed) and event.answer and (delegation := delegation_of(after)):
         asked = before.interactions[event.interaction_id]
         if event.answer.allow and fence.is_beyond(asked, place.access):
             how = f"Deny it, or allow it with `moorage answer` on {place.label}."
@@ -130,6 +133,6 @@ def reaction(before: SessionState, after: SessionState, event: ev.Event, place: 
                 "forbidden", f"That goes beyond the sandbox, and the link has {place.access} access. {how}"
             )
         if asked.fingerprint.startswith(MARK):
-            answers = after.delegation.answers | {asked.fingerprint.removeprefix(MARK): event.answer}
-            return [DelegationChanged(delegation=replace(after.delegation, answers=answers))]
+            answers = delegation.answers | {asked.fingerprint.removeprefix(MARK): event.answer}
+            return [DelegationChanged(delegation=replace(delegation, answers=answers))]
     return ()

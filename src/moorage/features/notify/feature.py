@@ -16,14 +16,13 @@ import msgspec
 from msgspec import Struct
 
 from moorage.config.endpoint import environment_proxy
-from moorage.config.gateway import Notify
 from moorage.core import events as ev
 from moorage.core.agents import AgentChanged
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.values import FeatureEvent, Value
-from moorage.features.notify.api import WATCH_SECONDS, SessionWatch
+from moorage.features.notify.api import NOTIFY, WATCH_SECONDS, NotifySettings, SessionWatch
 from moorage.protocol.accounts import Revision
 from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import handles
@@ -76,6 +75,8 @@ class _Outbox(Struct):
 
 
 class Notifier(Feature):
+    config_tables = (NOTIFY,)
+
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._epoch, self._changes = new_id(8), 0
@@ -93,7 +94,7 @@ class Notifier(Feature):
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if (kind := _kind_of_news(event)) and not after.parent_id:  # what a child needs is shown in its parent too
             with contextlib.suppress(MoorageError):  # news is not worth refusing a commit for
-                if (hook := (await session.connections()).config.notify) and kind in hook.events:
+                if (hook := NOTIFY.of((await session.connections()).config)) and kind in hook.events:
                     await self._note(_Due(after.id, kind, new_id()))
         return ()
 
@@ -132,7 +133,7 @@ class Notifier(Feature):
 
     async def _tell(self, session: Session, due: _Due) -> None:
         async with session.lock:  # the commit that noted it may still be under way
-            hook = (await self.services.config()).notify
+            hook = NOTIFY.of(await self.services.config())
         if hook is None:
             return
         while due.event == "finished" and session.state.is_winding_down and not session.is_closed:
@@ -156,7 +157,7 @@ class Notifier(Feature):
         is_due = due in (await self._outbox.read()).due and not session.is_closed
         return _news(session.state, due) if is_due else None
 
-    async def _post(self, hook: Notify, news: _News, environment: Mapping[str, str]) -> str | None:
+    async def _post(self, hook: NotifySettings, news: _News, environment: Mapping[str, str]) -> str | None:
         """What went wrong, if anything did."""
         body, headers = _request(hook, news)
         headers["Idempotency-Key"] = news.id
@@ -206,7 +207,7 @@ def _news(state: SessionState, due: _Due) -> _News | None:
     return _News(id=due.id, event=due.event, session_id=state.id, title=state.title or state.id, text=text)
 
 
-def _request(hook: Notify, news: _News) -> tuple[bytes, dict[str, str]]:
+def _request(hook: NotifySettings, news: _News) -> tuple[bytes, dict[str, str]]:
     match hook.format or ("slack" if urlsplit(hook.url).hostname == "hooks.slack.com" else "ntfy"):
         case "json":
             return msgspec.json.encode(news), {}

@@ -23,7 +23,6 @@ from moorage.features.secrets.api import MIN_SECRET_CHARACTERS, SecretProvide
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import IdempotencyKey, handles
-from moorage.runtime.secrets import file_of
 from moorage.runtime.session import Session
 from moorage.store.document import read_json, write_json
 from moorage.tools.base import AnyTool, CallContext, NoIntent, Plan, Result, Tool
@@ -99,8 +98,7 @@ class Secrets(Feature):
         return ()
 
     async def forget(self, session_id: str) -> None:
-        for file in (self._file(session_id), file_of(self.services.root, session_id)):
-            await asyncio.to_thread(file.unlink, missing_ok=True)
+        await asyncio.to_thread(self._file(session_id).unlink, missing_ok=True)
 
     async def given_to(self, session_id: str) -> list[_Given]:
         return await asyncio.to_thread(read_json, self._file(session_id), list[_Given], "Remove it.") or []

@@ -1,8 +1,13 @@
 """A task, and the event that changes one."""
 
+from typing import TYPE_CHECKING, Protocol
+
 from msgspec import Struct
 
 from moorage.core.values import FeatureEvent, Value
+
+if TYPE_CHECKING:
+    from moorage.core.state import SessionState
 
 
 class Task(Value, frozen=True, kw_only=True):
@@ -30,3 +35,10 @@ class TaskFields(Struct):
     """What a snapshot holds of this feature."""
 
     tasks: tuple[Task, ...] = ()
+
+
+class TaskPlanner(Protocol):
+    """What this feature offers to others."""
+
+    def replace_tasks(self, state: "SessionState", planned: list[Task]) -> list[TaskChanged]:
+        """The events that make these the session's tasks. An open task that is not among them is cancelled."""

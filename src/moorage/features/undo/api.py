@@ -1,6 +1,6 @@
 """The operations on the file changes of a session's turns, and on the trash."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Protocol
 
 from msgspec import Meta, field
 
@@ -12,6 +12,9 @@ from moorage.protocol.base import (
     Operation,
     SessionCommand,
 )
+
+if TYPE_CHECKING:
+    from moorage.core.state import SessionState
 
 MAX_TRASH_ROWS = 50_000
 
@@ -159,3 +162,13 @@ class TrashEmpty(Command[TrashEmptied], frozen=True, kw_only=True):
 
     operation = "trash.empty"
     access = "owner"
+
+
+class TurnRewinder(Protocol):
+    """What this feature offers to others."""
+
+    async def rewind_copy(self, state: "SessionState", turn_id: str, original: str, copy: str) -> list[str]:
+        """Puts the files in `copy`, a fresh copy of the folder `original`, back to how that turn left them.
+
+        Returns the files that could not be put back.
+        """

@@ -32,7 +32,7 @@ from moorage.workspace.errors import ToolError, first_few
 MAX_PATCH_CHARACTERS = 4_000_000
 
 
-class Undo(Feature):
+class Undo(Feature, op.TurnRewinder):
     @cached_property
     def _checkpointing(self) -> Checkpointing:
         return self.services.feature(Checkpointing)
@@ -43,7 +43,7 @@ class Undo(Feature):
     async def start(self) -> None:
         await finish_interrupted(self.services)
 
-    async def share_turns(self, source: SessionState, fork: SessionState) -> None:
+    async def before_fork(self, source: SessionState, fork: SessionState) -> None:
         """A fork in the same folder can undo the turns that it has in common with its source."""
         turns = [mark.turn_id for mark in (*fork.undoable, *fork.redoable)]
 
@@ -56,10 +56,6 @@ class Undo(Feature):
                 await self._checkpointing.run(folders_of(source), share)
 
     async def rewind_copy(self, state: SessionState, turn_id: str, original: str, copy: str) -> list[str]:
-        """Gives `copy`, a fresh copy of the folder `original`, the files as they were at the end of a turn.
-
-        Returns the files that stay as they are now.
-        """
         live = [mark.turn_id for mark in state.undoable]
         undone = [mark.turn_id for mark in state.redoable]
         if turn_id in live:

@@ -1,5 +1,11 @@
-"""The operations on git worktrees."""
+"""The `[worktrees]` table, and the operations on git worktrees."""
 
+from typing import Annotated, Protocol
+
+from msgspec import Meta, Struct
+
+from moorage.config.kinds import CommandLine, Seconds
+from moorage.config.table import ConfigTable
 from moorage.core.values import Value
 from moorage.protocol.base import (
     Command,
@@ -9,8 +15,19 @@ from moorage.protocol.base import (
 )
 
 
+class WorktreeSettings(Struct, frozen=True):
+    copy: Annotated[
+        tuple[str, ...], Meta(description='a list of patterns as in .gitignore, such as [".env", "certs/*.pem"]')
+    ] = (".env", ".env.*")
+    setup: CommandLine | None = None
+    setup_timeout_seconds: Seconds = 1800
+
+
+WORKTREES = ConfigTable("worktrees", WorktreeSettings, WorktreeSettings())
+
+
 class Worktree(Value, frozen=True, kw_only=True):
-    """`cwd` is the folder in it that stands for the one that it was made from."""
+    """`cwd` is the folder in the worktree that matches the folder from which it was made."""
 
     id: str
     path: str
@@ -85,3 +102,16 @@ class WorktreeRemove(Command[WorktreeRemoved], frozen=True, kw_only=True):
     access = "owner"
     worktree_id: Id
     keep_branch: bool = False
+
+
+class WorktreeService(Protocol):
+    """What this feature offers to others."""
+
+    async def create(self, cwd: str, name: str) -> Worktree:
+        """Makes a worktree from the files in `cwd`, a real path. Given the same name again, it finishes that one."""
+
+    async def remove(self, name: str, *, keep_branch: bool) -> WorktreeRemoved:
+        """Removes a worktree, unless work would be lost or a session is working there."""
+
+    async def set_up(self, session_id: str) -> str:
+        """Runs the set-up command of the session's worktree if it is due, and returns what went wrong, if anything."""

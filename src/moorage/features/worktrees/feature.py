@@ -24,17 +24,22 @@ from moorage import protocol as op
 from moorage.checkpoints.planner import MovePlan
 from moorage.checkpoints.tracker import Tracker
 from moorage.config.project import project_folder
+from moorage.core.agents import Agent
 from moorage.core.errors import MoorageError
-from moorage.core.events import HostWarning
+from moorage.core.events import Event, HostWarning
 from moorage.core.rules import Rules, Subject
+from moorage.core.state import SessionState
 from moorage.core.text import clean, head_and_tail
+from moorage.features.undo.api import TurnRewinder
 from moorage.features.worktrees import making, merging
+from moorage.features.worktrees.api import WORKTREES, WorktreeService
 from moorage.features.worktrees.applying import plan_apply
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.file_moves import Accepted, Purpose, moving
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.host_commands import HostCommands
+from moorage.runtime.protocols import WorktreeProvider
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.store.disk import replace_file
@@ -50,7 +55,9 @@ MAX_SETUP_CHARACTERS = 4000
 R = TypeVar("R")
 
 
-class Worktrees(Feature):
+class Worktrees(Feature, WorktreeProvider, WorktreeService):
+    config_tables = (WORKTREES,)
+
     @cached_property
     def _home(self) -> Path:
         return self.services.root.path / "worktrees"
@@ -60,10 +67,9 @@ class Worktrees(Feature):
         return asyncio.Lock()
 
     async def create(self, cwd: str, name: str) -> op.Worktree:
-        """From the files now in `cwd`, a real path. Given the same name again, it finishes or returns that one."""
         await asyncio.to_thread(require_unmoved, source := Path(cwd))
         config = (await self.services.connections(None, str(source))).config
-        home, settings = self._home / _id_for(name), config.worktrees
+        home, settings = self._home / _id_for(name), WORKTREES.of(config)
         rules = Rules((), config.permissions.deny, str(source), os.environ.get("HOME", ""))
         setup = shlex.join(settings.setup) if isinstance(settings.setup, tuple) else settings.setup
 
@@ -88,7 +94,6 @@ class Worktrees(Feature):
         return _public(await self._with_git(source, create, f"No worktree could be made of {source}"))
 
     async def remove(self, name: str, *, keep_branch: bool) -> op.WorktreeRemoved:
-        """Refuses if work would be lost, or a session is working there."""
         found = await self._find(name)
         for session in await self.services.index.with_open_work():
             if Path(session.cwd).is_relative_to(found.path):
@@ -108,11 +113,21 @@ class Worktrees(Feature):
 
         return await self._with_git(Path(found.repository), remove, f"Worktree {found.id} was not removed")
 
-    async def discard_unused(self, name: str) -> None:
-        """Removes a worktree that was made just now, and that no session has been given."""
-        found = await self._find(name)
-        discard = partial(self._discard, record=found, keep_branch=False)
-        await self._with_git(Path(found.repository), discard, f"Worktree {found.id} was not removed")
+    async def worktree_for_agent(self, agent: Agent, cwd: str) -> tuple[str, Agent]:
+        made = await self.create(cwd, "-".join([*re.findall("[a-z0-9]+", agent.name.lower()), agent.id[:6]]))
+        return made.cwd, replace(agent, worktree=made.id, branch=made.branch)
+
+    async def worktree_for_fork(self, source: SessionState, turn_id: str, command_id: str) -> tuple[str, list[Event]]:
+        rewinder = self.services.provider(TurnRewinder)
+        made = await self.create(source.cwd, _name_for(command_id))
+        try:
+            left = await rewinder.rewind_copy(source, turn_id, made.repository, made.path)
+        except MoorageError:
+            discard = partial(self._discard, record=await self._find(made.id), keep_branch=False)
+            await self._with_git(Path(made.repository), discard, f"Worktree {made.id} was not removed")
+            raise
+        text = f"The worktree has {first_few(left)} as it is now, since the later turns could not be taken out of that."
+        return made.cwd, [HostWarning(topic="fork", text=text)] if left else []
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         if (record := await self._record_of(session)) is None:
@@ -121,13 +136,15 @@ class Worktrees(Feature):
         return PromptParts(sections=[f"{where} Change files only here."])
 
     async def notices(self, session: Session) -> Mapping[str, str]:
-        if problem := await self.set_up(session):
+        if problem := await self._set_up(session):
             warning = HostWarning(topic="worktree", text=problem)
             await session.commit(lambda state: [] if warning.topic in state.warned else [warning])
         return {"worktree": problem}
 
-    async def set_up(self, session: Session) -> str:
-        """Runs the set-up command if it is due, in the session's sandbox, and returns what went wrong."""
+    async def set_up(self, session_id: str) -> str:
+        return await self._set_up(await self.sessions.open(session_id))
+
+    async def _set_up(self, session: Session) -> str:
         state, record = session.state, await self._record_of(session)
         if record is None or record.setup is None or state.settings.mode == "read-only":
             return ""
@@ -137,7 +154,7 @@ class Worktrees(Feature):
         guard, errands = await session.guard(), self.services.feature(HostCommands)
         if guard.mode != "full" and guard.backend is None:
             return f"This worktree's set-up command has not run, for want of a sandbox: {record.setup}"
-        seconds = (await session.connections()).config.worktrees.setup_timeout_seconds
+        seconds = WORKTREES.of((await session.connections()).config).setup_timeout_seconds
         variables = {"MOORAGE_REPOSITORY": record.repository, "MOORAGE_WORKTREE": record.path}
         errand = await errands.plan(
             "setup", "setup", record.setup, seconds, is_sandboxed=guard.mode != "full", variables=variables
@@ -160,7 +177,7 @@ class Worktrees(Feature):
     @handles(op.WorktreeCreate)
     async def _create(self, request: op.WorktreeCreate, idempotency: IdempotencyKey) -> op.Worktree:
         cwd = await asyncio.to_thread(real_folder, request.cwd)
-        made = await self.create(cwd, name_for(request.command_id))
+        made = await self.create(cwd, _name_for(request.command_id))
         await self.services.log.keep_receipt(idempotency.receipt(made))
         return made
 
@@ -266,7 +283,7 @@ class Worktrees(Feature):
         return record
 
 
-def name_for(command_id: str) -> str:
+def _name_for(command_id: str) -> str:
     """A command that is sent again finds the worktree that it made."""
     return hashlib.sha256(command_id.encode()).hexdigest()[:8]
 

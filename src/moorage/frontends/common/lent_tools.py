@@ -12,7 +12,7 @@ from mcp.server.stdio import stdio_server
 
 from moorage import protocol as p
 from moorage.client import Client, MoorageError
-from moorage.protocol.agents import CREDENTIAL_VARIABLE
+from moorage.features.engines.api import CREDENTIAL_VARIABLE
 from moorage.version import VERSION
 
 HOST_WAIT_SECONDS = 30

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from moorage import protocol as p
-from moorage.core.leases import EXPIRY
+from moorage.features.leases.api import EXPIRY
 from moorage.frontends.fleet.records import Usage
 
 BROKEN = ("stopped", "unknown")  # the ends of a check that say nothing of the job

@@ -13,11 +13,11 @@ from moorage.core.permissions import Access
 from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
 from moorage.core.values import MODES, Limits, Mode, Settings, Value
-from moorage.features.links.feature import Links
 from moorage.runtime.agents import terms
 from moorage.runtime.agents.presets import Preset, presets_of
 from moorage.runtime.agents.tool_selection import tools_for_child
 from moorage.runtime.agents.tree import ancestors, named, require_room
+from moorage.runtime.protocols import PlacementProvider
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings
@@ -154,7 +154,7 @@ async def _there(parent: Session, arguments: SpawnArguments) -> Settings:
         raise ToolError("this session has deny rules of its own, which would not hold on another machine")
     if arguments.engine:
         raise ToolError("an agent on another machine runs on that machine's models. Leave out `engine`")
-    return await parent.services.feature(Links).placed(
+    return await parent.services.provider(PlacementProvider).remote_settings(
         arguments.machine,
         parent.state.cwd,
         arguments.mode or parent.state.settings.mode,

@@ -6,7 +6,6 @@ the parent's inbox in the commit that marks the child as ended, so it arrives on
 
 import asyncio
 import contextlib
-import re
 
 from msgspec.structs import replace
 
@@ -18,10 +17,10 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, Interaction, Message
-from moorage.features.worktrees.feature import Worktrees
 from moorage.protocol.base import Done
 from moorage.runtime.agents import terms
 from moorage.runtime.handlers import IdempotencyKey
+from moorage.runtime.protocols import PlacementProvider, WorktreeProvider
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.store.database import StoreError
@@ -63,9 +62,7 @@ class Supervisor:
             first, cwd, running = assigned[0], self._state.cwd, replace(agent, status="running")
             assert first.settings is not None, "an agent's first assignment has its settings"
             if first.in_worktree:
-                slug = "-".join([*re.findall("[a-z0-9]+", agent.name.lower()), agent.id[:6]])
-                made = await self._services.feature(Worktrees).create(cwd, slug)
-                cwd, running = made.cwd, replace(running, worktree=made.id, branch=made.branch)
+                cwd, running = await self._services.provider(WorktreeProvider).worktree_for_agent(running, cwd)
             if not await self._services.index.has(agent.id):
                 created = ev.SessionCreated(
                     cwd=cwd, settings=first.settings, parent_id=self._state.id, title=agent.name
@@ -87,11 +84,17 @@ class Supervisor:
             await _halt(child)  # an agent's background commands end with it
         seen = replace(agent, cost=child.state.cost, tokens=child.state.tokens)
         if child.state.status == "idle":
-            status, result = terms.result_of(child.state)
-            patches = child.state.patches[agent.earlier_patches :]  # one for each turn, and it may have had several
+            patches, patch_problem = self._patches_of(child.state)
+            status, result = terms.result_of(child.state, patch_problem)
+            patches = patches[agent.earlier_patches :]  # one for each turn, and it may have had several
             await self._record(agent, assigned, replace(seen, status=status, result=result, patches=patches))
         elif seen != agent and self._has_budget():
             await self._record(agent, assigned, seen)
+
+    def _patches_of(self, child: SessionState) -> tuple[tuple[str, ...], str]:
+        if child.settings.placement is None:
+            return (), ""
+        return self._services.provider(PlacementProvider).remote_patches(child)
 
     def _pass_on_deny_rules(self, child: SessionState) -> list[ev.Event]:
         deny = tuple(dict.fromkeys([*child.settings.deny, *self._state.settings.deny]))

@@ -30,15 +30,14 @@ def _lowest(*limits: float | None) -> float | None:
     return min((max(limit, LEAST) for limit in limits if limit is not None), default=None)
 
 
-def result_of(child: SessionState) -> tuple[str, str]:
+def result_of(child: SessionState, patch_problem: str) -> tuple[str, str]:
     """The status and result of an idle child."""
     if (turn := child.turn_info()) is None:
         return "cancelled", ""
     status, why = turn.status, turn.error.message if turn.error else ""
     if status == "completed" and (shortfall := child.shortfall):
         status, why = "failed", shortfall.message
-    lost = child.delegation.patch_problem if child.delegation else ""
-    text = "\n\n".join(filter(None, [turn.answer, why, lost]))
+    text = "\n\n".join(filter(None, [turn.answer, why, patch_problem]))
     return status, head_and_tail(text, MAX_RESULT_CHARACTERS)
 
 

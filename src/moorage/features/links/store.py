@@ -1,0 +1,51 @@
+"""This root's links to other machines, and the stops that have yet to reach them.
+
+Both are stored with the root's secrets, so that no token is in the database or its backups.
+"""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from moorage.core.values import Mode
+from moorage.store.document import Document
+from moorage.store.identity import fingerprint
+
+
+class Link(Struct, frozen=True, kw_only=True):
+    """`is_fenced` is the machine's own word that it confines the link's work."""
+
+    key: bytes
+    label: str
+    addresses: tuple[str, ...]
+    token: str
+    pairing_id: str
+    access: Mode
+    expires_at: float
+    is_fenced: bool = False
+    is_revoked: bool = False
+
+    @property
+    def id(self) -> str:
+        return fingerprint(self.key)
+
+    def __repr__(self) -> str:
+        return f"Link({self.id})"
+
+
+class OwedStop(Struct, frozen=True):
+    """The stop of a session's turn or, with neither, the end of the link. It may outlast both here."""
+
+    link: Link
+    since: float
+    session_id: str = ""
+    turn_id: str = ""
+
+
+class SavedLinks(Struct):
+    links: tuple[Link, ...] = ()
+    stops: tuple[OwedStop, ...] = ()
+
+
+def saved_links(secrets: Path) -> Document[SavedLinks]:
+    return Document(secrets / "links.json", SavedLinks, "Remove it, and link each machine again.")
