@@ -40,7 +40,7 @@ BUILT_INS = (
     BuiltIn("moorage.runtime.output_schemas:OutputSchemas"),
     BuiltIn("moorage.features.hooks.feature:Hooks"),
     BuiltIn("moorage.runtime.jobs.feature:Jobs"),
-    BuiltIn("moorage.features.sandbox_requests:SandboxRequests"),
+    BuiltIn("moorage.runtime.sandbox_requests:SandboxRequests"),
     BuiltIn(
         "moorage.features.worktrees.feature:Worktrees",
         commands=("worktrees",),

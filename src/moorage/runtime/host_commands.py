@@ -116,7 +116,7 @@ class HostCommands(Feature):
             session_id=session.state.id,
             name=started.errand_id,
             command=started.command,
-            handoff=CommandIntent(started.keeper_epoch, started.is_sandboxed),
+            intent=CommandIntent(started.keeper_epoch, started.is_sandboxed),
             cwd=session.state.cwd,
             output=output,
             environment=await session.environment(),

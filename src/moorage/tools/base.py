@@ -1,9 +1,8 @@
-"""What a tool is.
+"""The base class of tools, and the values that a call passes around.
 
-A call has two halves. `prepare` changes nothing: it says what access the call needs and what it
-intends. The intent is committed. `run` then carries out that intent, and after a crash `run` is given
-the same intent again, so it must settle whatever the first run left: repeat a read, reconcile a file,
-or reattach to a command.
+A call has two halves. `prepare` changes nothing: it returns the access that the call needs, and its intent. The intent
+is committed, and `run` then carries it out. After a crash `run` gets the same intent again, so it must cope with
+whatever the first run left: it repeats a read, reconciles a file, or reattaches to a command.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -34,6 +33,8 @@ from moorage.workspace.scope import Scope
 TITLE_WIDTH = 160
 
 T = TypeVar("T")
+ResultStatus = Literal["ok", "error", "denied", "cancelled", "unknown"]
+
 A = TypeVar("A", bound=Struct)
 I = TypeVar("I", bound=Struct)  # noqa: E741
 
@@ -43,9 +44,9 @@ class ConfigReader(Protocol):
 
 
 class CallContext(Struct, frozen=True, kw_only=True):
-    """What a tool may know of its call. What is put on `held` is kept until the call has gone as far as it can.
+    """What a tool may know about its call. Contexts entered on `held` stay open until the call ends or must wait.
 
-    A tool with "edit" access writes through `write_files`, which runs it in a thread and records the files for undo.
+    A tool with "edit" access passes its write to `write_files`, which runs it in a thread and records it for undo.
     """
 
     id: str
@@ -54,7 +55,7 @@ class CallContext(Struct, frozen=True, kw_only=True):
     guard: Guard
     environment: Mapping[str, str]
     variables: Mapping[str, str]  # secret values that a command may be given, by name
-    secrets: Sequence[str]  # those, and the model keys: whatever is masked
+    secrets: Sequence[str]  # every value to mask: the `variables` and the model keys
     answer: Answer | None
     is_resumed: bool
     held: AsyncExitStack
@@ -62,7 +63,6 @@ class CallContext(Struct, frozen=True, kw_only=True):
     load_blob: Callable[[str], Awaitable[bytes]]
     show_output: Callable[[str], None]
     ask_midway: Callable[[Subject, str], Awaitable[bool]]
-    current_guard: Callable[[], Awaitable[Guard]]
     write_files: Callable[[Sequence[WrittenFile], Callable[[], "Result"]], Awaitable["Result"]]
 
     @property
@@ -75,25 +75,25 @@ class CallContext(Struct, frozen=True, kw_only=True):
 
 
 class Plan(Struct, Generic[I], frozen=True, kw_only=True):
-    """`detail` is what an approval shows, and `fingerprint` what it is given for. `blobs` are stored first."""
+    """A prepared call. An approval shows `detail`, and is void if `fingerprint` changes. `blobs` are stored first."""
 
     title: str
     intent: I
     access: Access | None = None
-    asks: str | None = None  # the kind of interaction that must come first, in any mode
+    asks: str | None = None  # the kind of interaction that must come first, in any mode; a feature may add kinds
     questions: tuple[Question, ...] = ()
     detail: str = ""
     fingerprint: str = ""
     blobs: tuple[bytes, ...] = ()
-    effects: Effects | None = None  # what a command plainly does to files
+    effects: Effects | None = None  # what a command's text shows that it does to files
     starts_job: bool = False
 
 
 class Result(Struct, frozen=True):
-    """`events`, and what `write` does to a feature's own tables, are one commit with the result."""
+    """A call's result. Its `events`, and whatever `write` does to a feature's tables, are committed with it."""
 
     text: str
-    status: str = "ok"
+    status: ResultStatus = "ok"
     pictures: tuple[Picture, ...] = ()
     diff: str = ""
     loaded: str | None = None
@@ -104,7 +104,7 @@ class Result(Struct, frozen=True):
     ended_at: float | None = None  # when its command ended, which may be before this host started
 
 
-# A result that is worked out while the session is locked, so that what it checks still holds when it is committed.
+# A result that is computed while the session is locked, so that its checks still hold at the commit.
 Transaction = Callable[[SessionState], Result]
 
 
@@ -117,25 +117,23 @@ class NoIntent(Value, frozen=True):
 
 
 class Tool(Generic[A, I]):
-    """Subclasses name their arguments and their intent as the type parameters."""
+    """A tool that the model can call. A subclass gives its argument and intent types as the type parameters."""
 
     name: str
     description: str
     style = CallStyle()  # how interfaces show its calls
-    group: ClassVar[str | None] = None  # it is offered once `load_tools` has brought this in
-    needs_loading: ClassVar[bool] = True  # if not, it is offered from the start though it is in a group
+    group: ClassVar[str | None] = None  # it is offered once `load_tools` has loaded this group
+    needs_loading: ClassVar[bool] = True  # if False, it is offered from the start despite its group
     only_in_mode: ClassVar[str | None] = None
     for_children: ClassVar[Literal["always", "on_request", "never"]] = "always"  # whether a child agent gets it
     for_links: ClassVar[bool] = True  # whether a session that another machine started gets it
     under_lease: ClassVar[bool] = True  # whether a session with a lease gets it
     aliases: ClassVar[ToolAliases | None] = None
-    command_argument: ClassVar[str | None] = None  # the argument that holds a shell command, which hooks must see
+    command_argument: ClassVar[str | None] = None  # the argument that holds a shell command, if any
     runs_in_parallel: ClassVar[bool] = False
-    recovers_exactly: ClassVar[bool] = False  # a result that a crash loses can be had again, so its write may wait
-    only_waits: ClassVar[bool] = False  # so a host that dies meanwhile was not killed by it
-    unlisted: ClassVar[tuple[str, ...]] = ()  # arguments that it takes, and that its schema leaves out to stay short
-    required: ClassVar[tuple[str, ...]] = ()  # by its schema, though some unlisted argument can stand in for them
-    is_lost_with_host: bool = False  # the next host could not learn its result, so a planned restart waits for it
+    recovers_exactly: ClassVar[bool] = False  # `run` can reproduce a lost result, so the result's write may wait
+    only_waits: ClassVar[bool] = False  # it only waits, so it is not suspected if the host crashes
+    is_lost_with_host: bool = False  # its result would die with the host, so a planned restart waits for it
     arguments: type[A]
     intent: type[I]
 
@@ -148,18 +146,14 @@ class Tool(Generic[A, I]):
             aliases.register(cls.name)
 
     def spec(self) -> ToolSpec:
-        schema = schema_of(self.arguments)
-        listed = {name: field for name, field in schema["properties"].items() if name not in self.unlisted}
-        required = {"required": list(self.required)} if self.required else {}
-        parameters = {"type": "object"} | required | schema | {"properties": listed}
-        return ToolSpec(name=self.name, description=self.description, parameters=parameters)
+        return ToolSpec(name=self.name, description=self.description, parameters=schema_of(self.arguments))
 
     def parse(self, text: str) -> tuple[A, list[str]]:
-        """The arguments, and the names of any that the tool does not have."""
+        """Return the arguments, and the names of any that the tool does not have."""
         return parse_arguments(text, self.arguments)
 
     def refuse_unknown(self, names: Sequence[str]) -> None:
-        """Without such an argument the call may mean something else, so it is not run."""
+        """Refuse a call with unknown arguments, because ignoring them could change what it means."""
         if names:
             taken = ", ".join(self.spec().parameters["properties"]) or "none"
             raise ToolError(f"it has no argument {', '.join(names)[:200]}, so it was not run. Its arguments: {taken}")
@@ -171,15 +165,15 @@ class Tool(Generic[A, I]):
         raise NotImplementedError
 
     async def stop(self, intent: I, call: CallContext) -> Result:
-        """Halts a dispatched call, and says how far it got."""
+        """Halt a dispatched call, and report how far it got."""
         return Result("Stopped before it finished.", "cancelled")
 
     def release(self, call: CallContext) -> None:
-        """The result is committed, so what was kept for a second `run` can go."""
+        """Free whatever was kept for a second `run`. This is called once the result is committed."""
 
 
 class Transactional(Tool[A, NoIntent]):
-    """A tool that reads and changes nothing but the session's state. Its effect and its result are one commit."""
+    """A tool that touches only the session's state. Its effect and its result are committed together."""
 
     def title(self, arguments: A) -> str:
         return ""
@@ -198,7 +192,7 @@ AnyTool = Tool[Any, Any]
 
 
 class ToolGroup(Struct, frozen=True):
-    """Tools that are offered once `load_tools` has brought them in. `load` raises `ToolError` if it cannot."""
+    """Tools that are offered once `load_tools` has loaded them. `load` raises `ToolError` if it fails."""
 
     name: str
     summary: str

@@ -158,7 +158,7 @@ class Bash(Tool[BashArguments, CommandIntent]):
         return await self._with_sandbox_note(result, spec, call) if intent.is_sandboxed and not is_running else result
 
     async def _with_sandbox_note(self, result: Result, spec: CommandSpec, call: CallContext) -> Result:
-        opens_hooks = any(Path(path).name == "hooks" and ".git" in path for path in spec.handoff.writable)
+        opens_hooks = any(Path(path).name == "hooks" and ".git" in path for path in spec.intent.writable)
         texts = await self._sandboxes.finish(call.session_id, spec.key, call.scope.folders, opens_hooks=opens_hooks)
         has_failed = result.status == "error"
         in_output = blocked.blocked_in(spec.shown_as, result.text, call.scope, has_failed=has_failed)
@@ -173,13 +173,13 @@ class Bash(Tool[BashArguments, CommandIntent]):
         ended = await self._launcher.run(spec, lambda text: call.show_output(without_report(text)))
         result = _result_of(ended, spec.output, f" of {duration(spec.timeout_seconds)}")
         last = last_folder(ended.head + ended.tail)
-        if last is not None and (move := await asyncio.to_thread(moved, last, spec.handoff, call)):
+        if last is not None and (move := await asyncio.to_thread(moved, last, spec.intent, call)):
             result = replace(result, text=f"{result.text.rstrip()}\n{move[1]}", events=[move[0]])
         return replace(result, ended_at=ended.ended_at)
 
     async def _start_job(self, spec: CommandSpec, arguments: BashArguments, call: CallContext) -> Result:
         """Start a background command. It becomes a job once this result is committed. Until then a stop ends it."""
-        epoch = spec.handoff.keeper_epoch
+        epoch = spec.intent.keeper_epoch
         await self._launcher.start_job(spec, is_pty=arguments.pty, has_input=True)
         recent = await wait_for_output(self._keeper, spec.key, epoch, 0, None if arguments.pty else 0)
         screen = await unread_output(recent, 0) if arguments.pty else ""
@@ -193,7 +193,7 @@ class Bash(Tool[BashArguments, CommandIntent]):
             is_pty=arguments.pty,
             mode=call.guard.mode,
             sender=call.state.allowance.limits.sender,
-            is_confined=spec.handoff.is_confined,
+            is_confined=spec.intent.is_confined,
             read_offset=recent.end if arguments.pty else 0,
         )
         where = "Type with WriteStdin" if arguments.pty else f"Its output goes to {spec.output}"
@@ -234,7 +234,7 @@ def _command_spec(arguments: BashArguments, intent: CommandIntent, call: CallCon
         session_id=call.session_id,
         name=call.id,
         command=as_run(arguments.command, intent, keeps_folder=not (arguments.is_job or arguments.workdir)),
-        handoff=intent,
+        intent=intent,
         cwd=str(call.scope.cwd),
         output=_output_file(call),
         environment=call.environment,

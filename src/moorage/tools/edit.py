@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from moorage.core.history import Step
 from moorage.core.text import count
-from moorage.tools.arguments import parse_arguments
+from moorage.tools.arguments import REQUIRED, UNLISTED, parse_arguments
 from moorage.tools.base import CallContext, Plan
 from moorage.tools.change import ChangeTool, write_whole
 from moorage.tools.drafts import CurrentFile, Draft
@@ -37,14 +37,14 @@ class Replacement(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class EditArguments(Struct, frozen=True):
-    path: str = ""
+    path: Annotated[str, REQUIRED] = ""
     old_string: str | None = None
     new_string: str | None = None
     replace_all: bool = False
     edits: Annotated[tuple[Replacement, ...], Meta(max_length=MAX_EDITS, description="Or several, in order")] = ()
-    patch: str | None = None
-    workdir: str = ""  # the folder that a patch's paths are relative to
-    shell_folder: str | None = None  # for a patch sent as a shell command, the folder that it changed to
+    patch: Annotated[str | None, UNLISTED] = None
+    workdir: Annotated[str, UNLISTED] = ""  # the folder that a patch's paths are relative to
+    shell_folder: Annotated[str | None, UNLISTED] = None  # for a patch sent as a command, the folder of its `cd`
 
     def replacements(self) -> Sequence[Replacement]:
         is_single = self.old_string is not None or self.new_string is not None or self.replace_all
@@ -89,8 +89,6 @@ class Edit(ChangeTool[EditArguments]):
         "Replace text in a file. old_string must match exactly one place, unless replace_all is set. "
         "Leave out the line numbers that Read shows."
     )
-    unlisted = ("patch", "workdir", "shell_folder")
-    required = ("path",)
 
     async def prepare(self, arguments: EditArguments, call: CallContext) -> Plan[FileChange]:
         if arguments.patch is None:

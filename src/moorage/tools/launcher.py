@@ -81,7 +81,7 @@ class CommandSpec(Struct, frozen=True, kw_only=True):
     session_id: str
     name: str
     command: str
-    handoff: CommandIntent
+    intent: CommandIntent
     cwd: str
     output: Path
     environment: Mapping[str, str]
@@ -127,7 +127,7 @@ class Launcher:
 
         async def run(launch: Launch) -> CommandExit:
             start = await self._start(spec, launch, is_pty=False)
-            return await self._keeper.run(spec.key, spec.handoff.keeper_epoch, start, on_output)
+            return await self._keeper.run(spec.key, spec.intent.keeper_epoch, start, on_output)
 
         ended = await self._in_its_sandbox(spec, run)
         assert ended is not None
@@ -135,8 +135,8 @@ class Launcher:
 
     async def start_job(self, spec: CommandSpec, *, is_pty: bool, has_input: bool) -> None:
         """Start the command as a job unless the keeper already has it, without waiting for its exit."""
-        epoch, backend = spec.handoff.keeper_epoch, spec.guard and spec.guard.backend
-        claim = backend.claim_terminal if backend and is_pty and spec.handoff.is_sandboxed else ()
+        epoch, backend = spec.intent.keeper_epoch, spec.guard and spec.guard.backend
+        claim = backend.claim_terminal if backend and is_pty and spec.intent.is_sandboxed else ()
         options = JobOptions(
             terminal=TERMINAL_SIZE if is_pty else None, claims_terminal=bool(claim), has_input=has_input
         )
@@ -171,7 +171,7 @@ class Launcher:
             tools, backend = self._sandboxes.tools(spec.session_id), spec.guard and spec.guard.backend
             await asyncio.to_thread(tools.mkdir, parents=True, exist_ok=True)
             await asyncio.to_thread(write_if_changed, tools / "functions.sh", shell.user.script)
-            seen = backend.tools_seen_at(tools) if backend and spec.handoff.is_sandboxed else tools
+            seen = backend.tools_seen_at(tools) if backend and spec.intent.is_sandboxed else tools
             spec = replace(spec, command=f". {shlex.quote(str(seen / 'functions.sh'))}; {spec.command}")
         describe = partial(_start, spec, launch, shell.program, self._sandboxes.root_tag, is_pty=is_pty)
         needs_files = spec.input or len(spec.command) > MAX_ARGUMENT_BYTES // 4
@@ -189,26 +189,26 @@ class Launcher:
         return ended
 
     async def _launch(self, spec: CommandSpec) -> Launch:
-        handoff, guard = spec.handoff, spec.guard
+        intent, guard = spec.intent, spec.guard
         outer = (await self._shell_for(spec)).user.with_path(spec.environment)
         if spec.shown is not None:
             assert guard is not None
             return await asyncio.to_thread(self._isolated_launch, guard, outer, spec.shown)
-        environment = command_environment(outer, guard, handoff.passed) if guard else outer
-        if not handoff.is_sandboxed:
+        environment = command_environment(outer, guard, intent.passed) if guard else outer
+        if not intent.is_sandboxed:
             return Launch([], dict(environment))
         assert guard is not None
         sandbox = SandboxSpec(
             guard=guard,
             environment=environment,
             outer=outer,
-            granted=list(map(Path, handoff.writable)),
-            logins=list(map(Path, handoff.logins)),
-            with_network=handoff.with_network,
+            granted=list(map(Path, intent.writable)),
+            logins=list(map(Path, intent.logins)),
+            with_network=intent.with_network,
         )
         try:
             return await self._sandboxes.launch(
-                spec.session_id, sandbox, spec.key, spec.shown_as or spec.command, only_reads=handoff.only_reads
+                spec.session_id, sandbox, spec.key, spec.shown_as or spec.command, only_reads=intent.only_reads
             )
         except ToolError:
             if spec.key in self._keeper.found_running | self._keeper.found_finished:  # the keeper ignores this

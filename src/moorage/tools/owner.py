@@ -1,3 +1,5 @@
+"""The interfaces that `CallRunner` needs from the runtime, which this package must not import."""
+
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -12,8 +14,8 @@ from moorage.tools.guard import Guard
 T = TypeVar("T")
 
 
-class Checkpoints(Protocol):
-    """What records a call's file changes for undo."""
+class ChangeRecorder(Protocol):
+    """Records a call's file changes for undo."""
 
     async def reason_to_ask(self, plan: Plan[Any], call: CallContext) -> str | None: ...
 
@@ -24,7 +26,7 @@ class Checkpoints(Protocol):
     async def write_files(self, call_id: str, files: Sequence[WrittenFile], write: Callable[[], T]) -> T: ...
 
 
-class Owner(Protocol):
+class CallOwner(Protocol):
     """The session that a call belongs to."""
 
     calls_to_finish: set[str]

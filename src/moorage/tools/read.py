@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from moorage.core.rules import Subject
 from moorage.core.text import clean, suggestion
 from moorage.core.values import Seen, Value
+from moorage.tools.arguments import UNLISTED
 from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.view.calls import CallStyle
 from moorage.workspace import documents, notebooks
@@ -52,14 +53,13 @@ class ReadArguments(Struct, frozen=True):
     offset: Annotated[int, Meta(ge=0, description="First line, from 1")] = 1
     limit: Annotated[int, Meta(ge=1)] = DEFAULT_LINES
     pages: Annotated[str, Meta(max_length=200, description="Of a PDF, such as 1-5")] = ""
-    raw: bool = False
+    raw: Annotated[bool, UNLISTED] = False
 
 
 class Read(Tool[ReadArguments, ReadIntent]):
     name = "Read"
     style = CallStyle(kind="read", is_quiet=True)
     description = "Read a text file as numbered lines, or an image, PDF or notebook."
-    unlisted = ("raw",)
     runs_in_parallel = True
     recovers_exactly = True
 

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from moorage.core.rules import Subject, patterns
+from moorage.tools.arguments import UNLISTED
 from moorage.tools.base import A, CallContext, Plan, Result, Tool
 from moorage.tools.read import ReadIntent, plan_reading
 from moorage.tools.sandboxes import Sandboxes
@@ -55,16 +56,15 @@ class SearchTool(Tool[A, ReadIntent]):
 class GlobArguments(Struct, frozen=True):
     pattern: Pattern
     path: Annotated[str, Meta(description="Folder to search")] = "."
-    limit: Count = 0
-    offset: Count = 0
-    include_ignored: bool = False
+    limit: Annotated[Count, UNLISTED] = 0
+    offset: Annotated[Count, UNLISTED] = 0
+    include_ignored: Annotated[bool, UNLISTED] = False
 
 
 class Glob(SearchTool[GlobArguments]):
     name = "Glob"
     style = CallStyle(kind="search", is_quiet=True)
     description = "List the files that match a glob, such as src/**/*.py. Skips what .gitignore lists."
-    unlisted = ("limit", "offset", "include_ignored")
 
     async def prepare(self, arguments: GlobArguments, call: CallContext) -> Plan[ReadIntent]:
         folder, pattern = _split(arguments)
@@ -101,11 +101,11 @@ class GrepArguments(Struct, frozen=True):
     after: Lines | None = None
     multiline: bool = False
     head_limit: Count = 0
-    offset: Count = 0
-    literal: bool = False
-    line_numbers: bool = True
-    only_matching: bool = False
-    include_ignored: bool = False
+    offset: Annotated[Count, UNLISTED] = 0
+    literal: Annotated[bool, UNLISTED] = False
+    line_numbers: Annotated[bool, UNLISTED] = True
+    only_matching: Annotated[bool, UNLISTED] = False
+    include_ignored: Annotated[bool, UNLISTED] = False
 
     def options(self) -> list[str]:
         """Return the ripgrep options that decide what counts as a match."""
@@ -123,7 +123,6 @@ class Grep(SearchTool[GrepArguments]):
     name = "Grep"
     style = CallStyle(kind="search", is_quiet=True)
     description = "Show the lines that match a regular expression, by ripgrep. Skips what .gitignore lists."
-    unlisted = ("offset", "literal", "line_numbers", "only_matching", "include_ignored")
 
     async def prepare(self, arguments: GrepArguments, call: CallContext) -> Plan[ReadIntent]:
         if "\0" in arguments.pattern:

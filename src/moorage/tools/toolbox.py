@@ -1,4 +1,4 @@
-"""The tools that the host has, and those of them that one turn offers."""
+"""The host's built-in tools, and the tools that one turn offers to the model."""
 
 import asyncio
 from collections.abc import Container, Iterable, Sequence
@@ -42,12 +42,13 @@ class Toolbox:
 
     def add(self, tools: Iterable[AnyTool]) -> None:
         for tool in tools:
-            self.tools[tool.name.lower()], self.specs[tool.name] = tool, tool.spec()
+            self.tools[tool.name.lower()] = tool
+            self.specs[tool.name] = tool.spec()
             self.lean_specs[tool.name] = without_descriptions(tool.spec())
             self.parallel.update([tool.name] if tool.runs_in_parallel else [])
 
     def find(self, name: str) -> AnyTool | None:
-        """By any of its spellings."""
+        """Find a tool by its name or any alias."""
         return self.tools.get(name.strip().lower()) or self.tools.get(TOOLS.get(normalize_name(name), "").lower())
 
     def is_taken(self, name: str) -> bool:
@@ -56,7 +57,7 @@ class Toolbox:
         return bool(self.find(name)) or name in (LoadTools.name, CallTool.name) or name.startswith(EXTERNAL_PREFIX)
 
     def exact_list(self, names: Sequence[str]) -> tuple[str, ...]:
-        """A user's list of tools, by their proper names."""
+        """Resolve a user's list of tools to their proper names."""
         found = []
         for name in names:
             if tool := self.find(name):
@@ -71,10 +72,9 @@ class Toolbox:
 
 
 class TurnTools:
-    """One turn's tools: the host's own, less those `withheld`, and the outside `groups`.
+    """One turn's tools: the host's own, except those `withheld`, and the external `groups`.
 
-    A group is loaded at most once a turn, unless it is replaced. `problems` says why any that the session had loaded
-    before is missing.
+    A group is loaded at most once in a turn, unless it is replaced. `problems` says why a loaded group is missing.
     """
 
     def __init__(self, toolbox: Toolbox, groups: Sequence[ToolGroup], withheld: Container[str]) -> None:
@@ -82,50 +82,49 @@ class TurnTools:
         self.revision = 0  # counts the replacements
         self._toolbox = toolbox
         self._own = [tool for tool in toolbox.tools.values() if tool.name not in withheld]
-        self._outside = {group.name.lower(): group for group in groups}
+        self._external = {group.name.lower(): group for group in groups}
         self._loaded: dict[ToolGroup, Sequence[AnyTool]] = {}
 
     def replace(self, group: ToolGroup) -> None:
-        """From the next step of this turn."""
-        self._loaded.pop(self._outside.get(group.name.lower(), group), None)
+        """Replace a group, starting with the turn's next step."""
+        self._loaded.pop(self._external.get(group.name.lower(), group), None)
         self.problems.pop(group.name, None)
-        self._outside[group.name.lower()] = group
+        self._external[group.name.lower()] = group
         self.revision += 1
 
     async def tools(self, settings: Settings, loaded: Container[str], *, is_lean: bool = False) -> list[AnyTool]:
-        outside = self._outside.items()
+        external = self._external.items()
         if settings.tools is not None:
             exact = {name.lower().removesuffix("__*") for name in settings.tools}
-            whole = [group for key, group in outside if f"{EXTERNAL_PREFIX}{key}" in exact]
+            whole = [group for key, group in external if f"{EXTERNAL_PREFIX}{key}" in exact]
             part = [
                 g
-                for key, g in outside
+                for key, g in external
                 if g not in whole and any(n.startswith(f"{EXTERNAL_PREFIX}{key}__") for n in exact)
             ]
             named = [tool for tool in (*self._own, *await self._tools_of(part)) if tool.name.lower() in exact]
             return [*named, *await self._tools_of(whole)]
         usable = [t for t in self._own if not t.group or t.group in loaded or not (t.needs_loading or is_lean)]
         own = [tool for tool in usable if tool.only_in_mode in (None, settings.mode)]
-        brought = await self._tools_of([group for key, group in outside if key in loaded])
-        return [*own, self._make_loader(is_lean), CallTool(), *brought]
+        added = await self._tools_of([group for key, group in external if key in loaded])
+        return [*own, self._make_loader(is_lean=is_lean), CallTool(), *added]
 
     async def specs(self, settings: Settings, loaded: Container[str], *, is_lean: bool) -> tuple[ToolSpec, ...]:
-        """A lean offer is for a small window. Every group needs loading, and our arguments have no descriptions."""
+        """In lean form, for a small context window, every group needs loading and arguments have no descriptions."""
         own = self._toolbox.lean_specs if is_lean else self._toolbox.specs
         return tuple(own.get(tool.name) or tool.spec() for tool in await self.tools(settings, loaded, is_lean=is_lean))
 
-    def _make_loader(self, is_lean: bool) -> LoadTools:
-        own = {name: self._own_group(name, is_lean) for tool in self._own if (name := tool.group)}
+    def _make_loader(self, *, is_lean: bool) -> LoadTools:
+        own = {name: self._own_group(name, is_lean=is_lean) for tool in self._own if (name := tool.group)}
         catalog = {name: [group] for name, group in own.items() if group.summary}
-        for key, group in self._outside.items():
+        for key, group in self._external.items():
             catalog.setdefault(key, []).append(group)
         return LoadTools(catalog, self._load, own)
 
-    def _own_group(self, name: str, is_lean: bool) -> ToolGroup:
+    def _own_group(self, name: str, *, is_lean: bool) -> ToolGroup:
         tools = [tool for tool in self._own if tool.group == name]
-        return ToolGroup(
-            name, ", ".join(tool.name for tool in tools if tool.needs_loading or is_lean), partial(ready, tools)
-        )
+        summary = ", ".join(tool.name for tool in tools if tool.needs_loading or is_lean)
+        return ToolGroup(name, summary, partial(ready, tools))
 
     async def _load(self, group: ToolGroup) -> Sequence[AnyTool]:
         if (tools := self._loaded.get(group)) is None:
@@ -140,8 +139,8 @@ class TurnTools:
             except (ToolError, MoorageError) as error:
                 self.problems[group.name] = left_out(group.name, error)
 
-        if due := [group for group in groups if group not in self._loaded and group.name not in self.problems]:
-            await asyncio.gather(*map(start, due))
+        if pending := [group for group in groups if group not in self._loaded and group.name not in self.problems]:
+            await asyncio.gather(*map(start, pending))
         return [tool for group in groups for tool in self._loaded.get(group, ())]
 
 

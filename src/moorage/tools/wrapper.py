@@ -1,7 +1,7 @@
-"""What every call goes through: validate, authorise, commit the dispatch, run, cap, commit the result.
+"""Runs every call through the same steps: validate, authorise, commit the dispatch, run, cap, commit the result.
 
-A call that needs a person opens an interaction and returns. When the answer is in the log, the call
-comes through here again from the top, so what was approved is checked against the world as it then is.
+A call that needs the user's answer opens an interaction and returns. Once the answer is in the log, the call starts
+again from the first step, so the approval is checked against the current state of the files.
 """
 
 import logging
@@ -26,7 +26,7 @@ from moorage.store.packing import digest
 from moorage.tools.base import AnyTool, CallContext, Plan, Result, Transaction
 from moorage.tools.guard import Guard
 from moorage.tools.loader import LoadTools
-from moorage.tools.owner import Checkpoints, Owner
+from moorage.tools.owner import CallOwner, ChangeRecorder
 from moorage.workspace.errors import ToolError
 
 MAX_RESULT_CHARACTERS = 60_000
@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class CallRunner:
-    def __init__(self, owner: Owner, call_id: str, checkpoints: Checkpoints) -> None:
+    def __init__(self, owner: CallOwner, call_id: str, checkpoints: ChangeRecorder) -> None:
         self._owner, self._checkpoints = owner, checkpoints
         self._turn = owner.state.open_turn
         self._open: OpenCall = self._turn.calls[call_id]
@@ -45,12 +45,12 @@ class CallRunner:
         self._offered = [spec.name for spec in context.tools] if context else []
 
     async def run(self) -> None:
-        await self._settle(self._run)
+        await self._complete(self._run)
 
     async def stop(self) -> None:
-        await self._settle(lambda tool, call: tool.stop(self._intent(tool), call))
+        await self._complete(lambda tool, call: tool.stop(self._intent(tool), call))
 
-    async def _settle(self, work: Callable[[AnyTool, CallContext], Awaitable[Result | Transaction | None]]) -> None:
+    async def _complete(self, work: Callable[[AnyTool, CallContext], Awaitable[Result | Transaction | None]]) -> None:
         tool = await self._owner.tool(self._name) if self._name in self._offered else None
         if tool is None and self._open.dispatch:
             return await self._finish(Result("The outcome is unknown: the tool is no longer there.", "unknown"))
@@ -59,7 +59,7 @@ class CallRunner:
         if tool is None:
             return await self._finish(Result(await self._no_such_tool(), "error"))
         async with AsyncExitStack() as held:
-            call = await self._describe(tool, held)
+            call = await self._call_context(tool, held)
             try:
                 result = await work(tool, call)
             except StoreError:
@@ -88,7 +88,7 @@ class CallRunner:
         return f"There is no tool {name[:100]!r}.{advice} The tools are: {', '.join(self._offered) or 'none'}."
 
     async def _run(self, tool: AnyTool, call: CallContext) -> Result | Transaction | None:
-        """None if the call cannot go on yet."""
+        """Prepare, authorise and run the call. Return None if it cannot continue yet."""
         if call.answer and not call.answer.allow:
             refusals = {"question": "did not answer", "plan": "did not accept the plan"}
             verb = refusals.get(self._open.asked.kind if self._open.asked else "", "denied this call")
@@ -97,40 +97,40 @@ class CallRunner:
         if not call.is_resumed:
             tool.refuse_unknown(unknown)
             plan = await tool.prepare(arguments, call)
-            verdict = call.guard.judge(plan.access) if plan.access else Decision("allow")
-            loss = None if verdict.action == "refuse" else await self._checkpoints.reason_to_ask(plan, call)
+            decision = call.guard.judge(plan.access) if plan.access else Decision("allow")
+            loss = None if decision.action == "refuse" else await self._checkpoints.reason_to_ask(plan, call)
             if loss:
-                verdict = Decision("ask", f"{verdict.reason} {loss}".strip())
-            verdict = self._authorise(plan, verdict)
-            if refusal := verdict.reason if verdict.action == "refuse" else await self._owner.before_call(call, plan):
+                decision = Decision("ask", f"{decision.reason} {loss}".strip())
+            decision = self._authorise(plan, decision)
+            if refusal := decision.reason if decision.action == "refuse" else await self._owner.before_call(call, plan):
                 return Result(f"Denied. {refusal}", "denied")
-            if verdict.action == "ask":
-                asked = self._interaction(plan, verdict.reason)
-                if verdict.is_each_time:
+            if decision.action == "ask":
+                asked = self._interaction(plan, decision.reason)
+                if decision.is_each_time:
                     asked = msgspec.structs.replace(asked, rules=())
-                if loss:  # no rule spares a later command this question
+                if loss:  # a later command must ask again, so no rule is offered
                     asked = msgspec.structs.replace(asked, rules=(), is_confined=False)
                 opened = ev.InteractionOpened(interaction=asked)
-                await self._unless_outdated(opened, call.guard)
+                await self._commit_if_current(opened, call.guard)
                 return None
             await self._checkpoints.before(plan, call)
-            if not await self._unless_outdated(self._dispatch(plan), call.guard, plan.blobs):
+            if not await self._commit_if_current(self._dispatch(plan), call.guard, plan.blobs):
                 return None
         if tool.is_lost_with_host:
             self._owner.calls_to_finish.add(call.id)
             call.held.callback(self._owner.calls_to_finish.discard, call.id)
         return await tool.run(arguments, self._intent(tool), call)
 
-    def _authorise(self, plan: Plan[Any], verdict: Decision) -> Decision:
-        if verdict.action == "refuse" or (verdict.action == "allow" and not plan.asks):
-            return verdict
+    def _authorise(self, plan: Plan[Any], decision: Decision) -> Decision:
+        if decision.action == "refuse" or (decision.action == "allow" and not plan.asks):
+            return decision
         if asked := self._open.asked:
             if asked.fingerprint != plan.fingerprint:
                 raise ToolError("it changed while the approval was open, so nothing was done. Read it again")
             return Decision("allow")
         if self._turn.limits.unattended:
-            return Decision("refuse", f"{verdict.reason} Nobody is there to answer, so go on without this.".strip())
-        return Decision("ask", verdict.reason, verdict.is_each_time)
+            return Decision("refuse", f"{decision.reason} Nobody is there to answer, so go on without this.".strip())
+        return Decision("ask", decision.reason, decision.is_each_time)
 
     def _interaction(self, plan: Plan[Any], reason: str) -> Interaction:
         return Interaction(
@@ -156,7 +156,7 @@ class CallRunner:
         return plan.access.proposed or tuple(subject.as_rule() for subject in plan.access.needs or whole)
 
     async def _ask_midway(self, subject: Subject, reason: str) -> bool:
-        """An approval for a call that is running already. It is withdrawn if the call ends first."""
+        """Ask for an approval during a running call. The request is withdrawn if the call ends first."""
         owner, rule = self._owner, subject.as_rule()
         if self._turn.limits.unattended or rule in self._turn.refused:
             return False
@@ -190,13 +190,13 @@ class CallRunner:
         assert self._open.dispatch is not None
         return msgspec.convert(self._open.dispatch.intent, tool.intent)
 
-    async def _unless_outdated(self, event: ev.Event, guard: Guard, blobs: tuple[bytes, ...] = ()) -> bool:
-        """False if the turn was stopped, or its mode changed, since the call was judged."""
+    async def _commit_if_current(self, event: ev.Event, guard: Guard, blobs: tuple[bytes, ...] = ()) -> bool:
+        """Commit the event, or return False if the turn was stopped or its mode changed since the call was judged."""
         return await self._owner.commit(
             lambda state: [] if self._turn.ending or state.settings.mode != guard.mode else [event], blobs=blobs
         )
 
-    async def _describe(self, tool: AnyTool, held: AsyncExitStack) -> CallContext:
+    async def _call_context(self, tool: AnyTool, held: AsyncExitStack) -> CallContext:
         owner, call_id = self._owner, self._open.call.id
         self._secrets = await owner.secrets()
         return CallContext(
@@ -210,7 +210,6 @@ class CallRunner:
             answer=self._open.answer,
             is_resumed=self._open.dispatch is not None,
             ask_midway=self._ask_midway,
-            current_guard=owner.guard,
             write_files=partial(self._checkpoints.write_files, call_id),
             held=held,
             config=owner.config,

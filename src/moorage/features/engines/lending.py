@@ -144,6 +144,5 @@ async def _describe(session: Session, tool: AnyTool, held: AsyncExitStack) -> Ca
         load_blob=session.load_blob,
         show_output=lambda _: None,
         ask_midway=refuse,
-        current_guard=session.guard,
         write_files=partial(CallCheckpoints(session).write_files, call_id),
     )

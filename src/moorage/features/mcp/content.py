@@ -10,7 +10,7 @@ from mcp import types
 from msgspec.structs import replace
 
 from moorage.core.text import mask, one_line
-from moorage.tools.base import Result
+from moorage.tools.base import Result, ResultStatus
 from moorage.tools.external import ToolDeclaration, result_from
 from moorage.workspace.images import is_image
 
@@ -97,7 +97,7 @@ def of_resources(fixed: Sequence[types.Resource], templates: Sequence[types.Reso
     return Result("\n".join(dict.fromkeys(lines)) or "It has no resources.")
 
 
-def _masked(parts: list[str | bytes], secrets: Sequence[str], status: str) -> Result:
+def _masked(parts: list[str | bytes], secrets: Sequence[str], status: ResultStatus) -> Result:
     return result_from([mask(part, secrets) if isinstance(part, str) else part for part in parts], status)
 
 

@@ -106,7 +106,7 @@ async def _start(session: Session, job: Job) -> CommandExit | None:
             session_id=session.state.id,
             name=job.id,
             command=job.command,
-            handoff=CommandIntent(job.keeper_epoch, job.is_confined),
+            intent=CommandIntent(job.keeper_epoch, job.is_confined),
             cwd=session.state.cwd,
             output=log_of(session, job),
             environment=await session.environment(),

@@ -1,7 +1,7 @@
-"""What sandboxed commands ask for while they run: a host, a port of this machine, a signature or a login.
+"""Answers the requests of running sandboxed commands: for a host, a port of this machine, a signature or a login.
 
-A request may come from a job, a hook or a server, in a turn or between turns. It is an interaction of the session's
-that belongs to no call, and one is open at a time.
+Any process in the sandbox may make one, during a turn or between turns. It becomes an interaction that belongs to the
+session and to no call, and only one is open at a time.
 """
 
 import asyncio
@@ -39,7 +39,7 @@ from moorage.workspace.sandbox.packages import installers_in
 from moorage.workspace.sandbox.policy import address_to_ask, allows, denies, is_loopback, repository_of, split_address
 
 MAX_HOSTS_OF_AN_INSTALL = 20
-MARK = "sandbox"  # the fingerprint of these interactions
+FINGERPRINT = "sandbox"  # identifies these interactions
 
 _REASONS = {
     "Network": "A command wants to reach {}.",
@@ -54,13 +54,13 @@ _INSTALL = (
 class _Install:
     """An approved install. Its further hosts must be of the same kind as its first."""
 
-    def __init__(self, kind: str, *, is_kept: bool) -> None:
-        self.kind, self.is_kept = kind, is_kept
+    def __init__(self, kind: str, *, is_saved: bool) -> None:
+        self.kind, self.is_saved = kind, is_saved
         self.hosts = 1
 
 
-class _Memory:
-    """What a session's user has decided, beyond what the log's rules say."""
+class _Decisions:
+    """What a session's user has decided beyond the rules in the log. It is kept only in memory."""
 
     def __init__(self) -> None:
         self.asking = asyncio.Lock()
@@ -75,12 +75,12 @@ class SandboxRequests(Feature):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         services.sandboxes.processes.listener = self
-        self._memories: WeakKeyDictionary[Session, _Memory] = WeakKeyDictionary()
+        self._decisions: WeakKeyDictionary[Session, _Decisions] = WeakKeyDictionary()
 
     async def start(self) -> None:
-        """A session that waits for a person is not taken up by itself, but its command is still waiting too."""
+        """Open the sessions with a pending request. Recovery skips them, but their commands are still waiting."""
         for asked in await self.services.index.open_interactions(None):
-            if asked.fingerprint == MARK:
+            if asked.fingerprint == FINGERPRINT:
                 with contextlib.suppress(MoorageError):
                     self.after_commit(await self.sessions.open(asked.session_id), ())
 
@@ -92,21 +92,21 @@ class SandboxRequests(Feature):
         self.services.sandboxes.processes.take_reports(session_id, lambda _: True)
 
     async def notices(self, session: Session) -> Mapping[str, str]:
-        """What was blocked for a job that still runs, or for a server."""
+        """Tell the model what was blocked for processes that are still running in the background."""
         texts = self.services.sandboxes.processes.take_reports(session.state.id, lambda _: True)
-        told = " ".join(f"The sandbox {text}, for a process in the background." for text in texts)
-        return {"sandbox": mask(clean(told), await session.secrets())} if told else {}
+        report = " ".join(f"The sandbox {text}, for a process in the background." for text in texts)
+        return {"sandbox": mask(clean(report), await session.secrets())} if report else {}
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         if not events:
-            self.run_in_background((session, "attach"), partial(self._take_up, session))
-        if (memory := self._memories.get(session)) is None:
+            self.run_in_background((session, "attach"), partial(self._reattach, session))
+        if (decisions := self._decisions.get(session)) is None:
             return
         for event in events:
-            if isinstance(event, ev.InteractionClosed) and event.interaction_id == memory.open:
-                memory.answer = event.answer
+            if isinstance(event, ev.InteractionClosed) and event.interaction_id == decisions.open:
+                decisions.answer = event.answer
             elif isinstance(event, ev.TurnStarted) and event.kind == "message":
-                memory.refused = set()
+                decisions.refused = set()
 
     def blocked(self, session_id: str, text: str) -> None:
         async def tell() -> None:
@@ -119,25 +119,27 @@ class SandboxRequests(Feature):
     async def decide(self, session_id: str, request: SandboxRequest) -> bool:
         with contextlib.suppress(MoorageError, ToolError, OSError):
             session = await self.sessions.open(session_id)
-            memory = self._memories.setdefault(session, _Memory())
-            if (known := await self._known(session, memory, request)) is not None:
+            decisions = self._decisions.setdefault(session, _Decisions())
+            if (known := await self._decide_unasked(session, request)) is not None:
                 return known
-            async with memory.asking:
-                known = await self._known(session, memory, request)  # the answer before may have covered it
-                return await self._ask(session, memory, request) if known is None else known
+            async with decisions.asking:
+                known = await self._decide_unasked(session, request)  # the previous answer may cover it
+                return await self._ask(session, decisions, request) if known is None else known
         return False
 
-    async def _take_up(self, session: Session) -> None:
-        """The berth asks again what is still wanted, so what a host that died had open is closed."""
-        own = memory.open if (memory := self._memories.get(session)) else None
-        stale = [key for key, asked in session.state.interactions.items() if asked.fingerprint == MARK and key != own]
+    async def _reattach(self, session: Session) -> None:
+        """Close the requests that a dead host left open. The sandbox process repeats those that still matter."""
+        own = decisions.open if (decisions := self._decisions.get(session)) else None
+        requests = (key for key, asked in session.state.interactions.items() if asked.fingerprint == FINGERPRINT)
+        stale = [key for key in requests if key != own]
         if stale:
             await session.commit(lambda state: _closing(state, stale))
         if stale or session.state.has_jobs or session.state.host_commands:
             await self.services.sandboxes.processes.find(session.state.id)
 
-    async def _known(self, session: Session, memory: _Memory, request: SandboxRequest) -> bool | None:
-        """None if the user must be asked."""
+    async def _decide_unasked(self, session: Session, request: SandboxRequest) -> bool | None:
+        """Decide from the mode, the rules and earlier answers. Return None if the user must be asked."""
+        decisions = self._decisions[session]
         guard, subject = await session.guard(), Subject(request.family, request.subject)
         rule, is_ruled_to_ask = subject.as_rule(), bool(guard.rules.asking([subject]))
         if guard.mode == "read-only" or guard.rules.denying([subject]):
@@ -147,41 +149,42 @@ class SandboxRequests(Feature):
             if denies(policy, host, port):
                 return False
             is_ruled_to_ask = not allows(policy | {"allow": ["*:*"]}, host, port)
-            if allows(policy, host, port) or (rule in memory.reached and not is_ruled_to_ask):
+            if allows(policy, host, port) or (rule in decisions.reached and not is_ruled_to_ask):
                 return True
-            if not is_ruled_to_ask and await self._follows_an_approval(session, memory, request, guard):
+            if not is_ruled_to_ask and await self._follows_an_approval(session, decisions, request, guard):
                 return True
         elif guard.rules.allows(subject) and not is_ruled_to_ask:
             return True
         if rule in session.state.allowed or (guard.mode == "full" and not is_ruled_to_ask):
             return True
-        return False if session.state.allowance.limits.unattended or rule in memory.refused else None
+        return False if session.state.allowance.limits.unattended or rule in decisions.refused else None
 
     async def _follows_an_approval(
-        self, session: Session, memory: _Memory, request: SandboxRequest, guard: Guard
+        self, session: Session, decisions: _Decisions, request: SandboxRequest, guard: Guard
     ) -> bool:
-        """For a registry whose login was approved, and for the further hosts of an approved install."""
-        place = "{}:{}".format(*_host_and_port(request.subject))
+        """Whether the host is a registry whose login was approved, or a further host of an approved install."""
+        address = "{}:{}".format(*_host_and_port(request.subject))
         for file in guard.package_settings:
-            if place in map(_with_localhost, file.servers) and guard.rules.allows(Subject("Login", str(file.path))):
+            if address in map(_with_localhost, file.servers) and guard.rules.allows(Subject("Login", str(file.path))):
                 return True
-        install = memory.installs.get(request.key)
-        if not install or install.kind != _kind_of(request.subject) or install.hosts >= MAX_HOSTS_OF_AN_INSTALL:
+        install = decisions.installs.get(request.key)
+        if not install or install.kind != _address_kind(request.subject) or install.hosts >= MAX_HOSTS_OF_AN_INSTALL:
             return False
         rule = Subject("Network", request.subject).as_rule()
         install.hosts += 1
-        memory.reached.add(rule)
-        if install.is_kept:
-            await self._keep(session, (rule,))
+        decisions.reached.add(rule)
+        if install.is_saved:
+            await self._save_rules(session, (rule,))
         await warn(session, {f"install {rule}": f"The install that you allowed also reached {request.subject}."})
         return True
 
-    async def _ask(self, session: Session, memory: _Memory, request: SandboxRequest) -> bool:
+    async def _ask(self, session: Session, decisions: _Decisions, request: SandboxRequest) -> bool:
         rule, reason = Subject(request.family, request.subject).as_rule(), _REASONS[request.family]
         is_install, logins = False, []
         if request.family == "Network":
             is_install = bool(await asyncio.to_thread(installers_in, request.command))
-            logins = await asyncio.to_thread(_remotes_at, request, await session.guard(), await session.environment())
+            guard, environment = await session.guard(), await session.environment()
+            logins = await asyncio.to_thread(_matching_remotes, request, guard, environment)
         if logins:
             reason = "Git wants to reach {}, and to log in as you if it must. Your password stays outside the sandbox."
         secrets = await session.secrets()
@@ -194,36 +197,37 @@ class SandboxRequests(Feature):
             tool=request.family,
             reason=mask(clean((_INSTALL if is_install else reason).format(request.subject)), secrets),
             detail=one_line(mask(clean(request.command), secrets), 1000),
-            fingerprint=MARK,
+            fingerprint=FINGERPRINT,
             rules=(clean(rule), *(Subject("Login", login).as_rule() for login in logins)),
         )
-        answer = await self._answer_to(session, memory, asked)
+        answer = await self._answer_to(session, decisions, asked)
         if not (answer and answer.allow):
-            memory.refused.update([rule] if answer else [])
+            decisions.refused.update([rule] if answer else [])
             return False
         if is_install:
-            memory.installs = {key: old for key, old in memory.installs.items() if _is_running(session.state, key)}
-            memory.installs[request.key] = _Install(_kind_of(request.subject), is_kept=answer.scope != "session")
-            await self._keep(session, asked.rules if answer.scope != "session" else ())
+            is_saved = answer.scope != "session"
+            running = {key: old for key, old in decisions.installs.items() if _is_running(session.state, key)}
+            decisions.installs = running | {request.key: _Install(_address_kind(request.subject), is_saved=is_saved)}
+            await self._save_rules(session, asked.rules if is_saved else ())
         self.services.sandboxes.renew_policy(session.state.id, await session.guard())
         return True
 
-    async def _answer_to(self, session: Session, memory: _Memory, asked: Interaction) -> Answer | None:
+    async def _answer_to(self, session: Session, decisions: _Decisions, asked: Interaction) -> Answer | None:
         def opening(state: SessionState) -> list[ev.Event]:
             return [] if state.turn and state.turn.ending else [ev.InteractionOpened(interaction=asked)]
 
-        memory.open, memory.answer = asked.id, None
+        decisions.open, decisions.answer = asked.id, None
         try:
             await session.commit(opening)
             while asked.id in session.state.interactions and not session.is_closed:
                 await session.changed()
         finally:
-            memory.open = None
+            decisions.open = None
             with contextlib.suppress(MoorageError):
                 await session.commit(lambda state: _closing(state, [asked.id]))
-        return memory.answer
+        return decisions.answer
 
-    async def _keep(self, session: Session, rules: tuple[str, ...]) -> None:
+    async def _save_rules(self, session: Session, rules: tuple[str, ...]) -> None:
         cwd = Path(session.state.cwd)
         if rules:
             await asyncio.to_thread(lambda: self.services.projects.allow(str(project_folder(cwd)), rules))
@@ -237,18 +241,18 @@ def _is_running(state: SessionState, key: str) -> bool:
     return state.has_open_command(key.removeprefix(f"{state.id}-"))
 
 
-def _host_and_port(place: str) -> tuple[str, int]:
-    host, port = split_address(place)
+def _host_and_port(address: str) -> tuple[str, int]:
+    host, port = split_address(address)
     return _with_localhost(host), int(port or 443)
 
 
-def _with_localhost(place: str) -> str:
-    return re.sub(r"^127\.0\.0\.1(?=:|$)", "localhost", place)
+def _with_localhost(address: str) -> str:
+    return re.sub(r"^127\.0\.0\.1(?=:|$)", "localhost", address)
 
 
-def _kind_of(place: str) -> str:
-    """An install from the internet is no reason to open this machine, or an address on its network."""
-    host, port = split_address(place)
+def _address_kind(address: str) -> str:
+    """Classify an address, so that approving an install from the web opens neither this machine nor its network."""
+    host, port = split_address(address)
     if is_loopback(host):
         return "this machine"
     with contextlib.suppress(ValueError):
@@ -256,8 +260,8 @@ def _kind_of(place: str) -> str:
     return f"port {port} of {host}" if port else "the web"
 
 
-def _remotes_at(request: SandboxRequest, guard: Guard, environment: Mapping[str, str]) -> list[str]:
-    """The project's remotes on the host that git is reaching for, if the user has logins. One approval covers both."""
+def _matching_remotes(request: SandboxRequest, guard: Guard, environment: Mapping[str, str]) -> list[str]:
+    """Return the project's remotes at the requested host, if the user has git logins. One approval covers both."""
     program = trusted_program("git", os.environ, guard.scope.folders)
     if not (program and re.search(r"\bgit\b.*\b(push|pull|fetch)\b", request.command)):
         return []
@@ -265,11 +269,11 @@ def _remotes_at(request: SandboxRequest, guard: Guard, environment: Mapping[str,
         return []
     listed = Git(program, guard.scope.cwd).attempt("config", "--get-regexp", r"^remote\..*url$").stdout
     found = []
-    for address in re.findall(r" (https?://\S+)", os.fsdecode(listed)):
+    for remote in re.findall(r" (https?://\S+)", os.fsdecode(listed)):
         with contextlib.suppress(ValueError):
-            url = urlsplit(address)
-            place = address_to_ask(url.hostname or "", url.port or 443)
-            if _with_localhost(place) == _with_localhost(request.subject):
+            url = urlsplit(remote)
+            address = address_to_ask(url.hostname or "", url.port or 443)
+            if _with_localhost(address) == _with_localhost(request.subject):
                 scheme, server = "" if url.scheme == "https" else "http://", url.netloc.rpartition("@")[2].lower()
                 found.append(f"{scheme}{server}/{repository_of(url.path)}")
     return list(dict.fromkeys(found))
