@@ -5,7 +5,7 @@ import pytest
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from moorage.workspace.scope import Scope
-from moorage.workspace.search import Search, find_files
+from moorage.workspace.search import FileSearch, find_files
 from tests.runtime.test_situation import git
 
 CODE = "one\nTwo a.b\nthree\ntwo\n"
@@ -87,5 +87,5 @@ def test_a_search_whose_sandbox_lost_a_mount_is_made_again(tmp_path):
     (tmp_path / "a").touch()
     jails = iter([["sh", "-c", "echo bwrap: No such file >&2; exit 1"], []])
     scope = Scope(cwd=tmp_path, home="", folders=(tmp_path,), outputs=tmp_path, private=())
-    search = Search(folder=tmp_path, matches=bool, scope=scope, sandbox_prefix=lambda _: next(jails))
+    search = FileSearch(folder=tmp_path, matches=bool, scope=scope, sandbox_prefix=lambda _: next(jails))
     assert asyncio.run(find_files(search)).lines == ["a"]

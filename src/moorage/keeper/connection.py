@@ -6,7 +6,7 @@ import socket
 READ_BYTES = 256 << 10
 
 
-class Connection:
+class LineSocket:
     """An accepted connection that carries lines. Bytes added to `unsent` go out with the next `flush`."""
 
     def __init__(self, listener: socket.socket) -> None:

@@ -56,9 +56,7 @@ class Sweep:
             if process.command.startswith(self._prefix):
                 return process.command not in running and self._since <= process.started_at <= self._until
             # Without the variable it may be the child of a process just killed, and so younger than this sweep.
-            is_in_time = self._since <= process.started_at and (
-                process.started_at <= self._until or number == signal.SIGKILL
-            )
+            is_in_time = self._since <= process.started_at <= (math.inf if number == signal.SIGKILL else self._until)
             return holder is not None and process.parent == holder and is_in_time
 
         found = {pid for pid, process in table.items() if is_target(process)}

@@ -156,9 +156,7 @@ class BackgroundCommand(RunningCommand):
         self._find_inner_session()
         if self._inner_session:
             processes.signal_session(self._inner_session, number)
-        if (
-            number == signal.SIGKILL or not self._inner_session
-        ):  # spare the sandbox's wrapper, so the command can clean up
+        if number == signal.SIGKILL or not self._inner_session:  # spare the wrapper, so the command can clean up
             super().signal(number)
         if self._size and number == signal.SIGTERM:  # an interactive shell ignores SIGTERM
             self.signal(signal.SIGHUP)

@@ -62,9 +62,8 @@ class KeeperLink:
         self, key: str, epoch: str, start: StartRequest, on_output: Callable[[str], None] = lambda _: None
     ) -> CommandExit:
         """Start the command unless the keeper already has it, and wait for its exit. Cancelling leaves it running."""
-        return await self._request_exit(
-            key, epoch, _start_message(key, start), lambda update: on_output(update["text"])
-        )
+        request = _start_message(key, start)
+        return await self._wait_exit(key, epoch, request, lambda update: on_output(update["text"]))
 
     async def start_unwatched(self, key: str, start: StartRequest) -> None:
         """Start a command whose result the keeper need not keep."""
@@ -79,9 +78,7 @@ class KeeperLink:
     async def watch(self, key: str, epoch: str, on_frame: Callable[[TerminalFrame], None]) -> CommandExit:
         """Wait for a job to exit, and pass its terminal output to `on_frame`."""
         request = {"type": "watch", "id": key}
-        return await self._request_exit(
-            key, epoch, request, lambda frame: on_frame(msgspec.convert(frame, TerminalFrame))
-        )
+        return await self._wait_exit(key, epoch, request, lambda frame: on_frame(msgspec.convert(frame, TerminalFrame)))
 
     async def peek(self, key: str, epoch: str, after: int = 0) -> RecentOutput:
         return msgspec.convert(await self._ask(epoch, {"type": "peek", "id": key, "after": after}), RecentOutput)
@@ -155,7 +152,7 @@ class KeeperLink:
         finally:
             del self._waiters[reply_key]
 
-    async def _request_exit(self, key: str, epoch: str, message: Json, listener: Callable[[Json], None]) -> CommandExit:
+    async def _wait_exit(self, key: str, epoch: str, message: Json, listener: Callable[[Json], None]) -> CommandExit:
         self._listeners[key] = listener
         try:
             return msgspec.convert(await self._request(key, epoch, message), CommandExit)

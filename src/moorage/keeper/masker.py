@@ -28,9 +28,7 @@ class Masker:
     def _take(self, data: bytes, *, is_last: bool) -> bytes:
         sent = data[: min(self._shown, len(self._held))]
         present = sorted((secret for secret in self._masks if secret in data), key=len, reverse=True)
-        starts = (
-            [] if is_last else sorted({start for secret in self._masks for start in _partial_matches(data, secret)})
-        )
+        starts = [] if is_last else sorted({at for secret in self._masks for at in _partial_matches(data, secret)})
         pieces: list[bytes] = []
         done = 0
         for found in re.finditer(b"|".join(map(re.escape, present)), data) if present else ():

@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from moorage import processes
-from moorage.keeper.connection import READ_BYTES, Connection, signal_socket, take_lines
+from moorage.keeper.connection import READ_BYTES, LineSocket, signal_socket, take_lines
 
 MAX_LINE_BYTES = 64 << 20
 MAX_KEPT_BYTES = 256 << 20  # beyond this the oldest lines are discarded, and a new host is told so
@@ -41,7 +41,7 @@ class Relay:
         self._path, self._name = path, name
         self._selector = selectors.DefaultSelector()
         self._listener = socket.socket(socket.AF_UNIX)
-        self._host: Connection | None = None
+        self._host: LineSocket | None = None
         self._hostless_since = time.monotonic()
         self._child: subprocess.Popen[bytes] | None = None
         self._from_child, self._to_child = bytearray(), bytearray()
@@ -110,7 +110,7 @@ class Relay:
 
     def _accept(self) -> None:
         self._close(self._host.socket if self._host else None)
-        self._host = Connection(self._listener)
+        self._host = LineSocket(self._listener)
         self._undelivered = deque(self._lines)
         self._is_stderr_new, self._has_sent_exit = bool(self._stderr), False
         keys = [key.decode() for key in self._keys]
@@ -149,7 +149,7 @@ class Relay:
             case _:
                 pass
 
-    def _write_host(self, host: Connection) -> None:
+    def _write_host(self, host: LineSocket) -> None:
         while True:
             while self._undelivered and len(host.unsent) < MAX_UNSENT_BYTES:
                 if (line := self._lines.get(number := self._undelivered.popleft())) is not None:

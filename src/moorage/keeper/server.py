@@ -29,7 +29,7 @@ from pathlib import Path
 
 from moorage import processes
 from moorage.keeper.command import Json, RunningCommand
-from moorage.keeper.connection import Connection, signal_socket
+from moorage.keeper.connection import LineSocket, signal_socket
 from moorage.keeper.detached import Sweep
 from moorage.keeper.job import BackgroundCommand
 from moorage.keeper.leftovers import Leftovers
@@ -49,7 +49,7 @@ class Keeper:
         self._listener = socket.socket(fileno=listener_fd)
         self._selector = selectors.DefaultSelector()
         self._restarter = Restarter(root)
-        self._host: Connection | None = None
+        self._host: LineSocket | None = None
         self._host_is_busy = False
         self._is_leaving = False
         self._restart_after: float | None = None
@@ -136,10 +136,10 @@ class Keeper:
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
-            peer = Connection(self._listener)
+            peer = LineSocket(self._listener)
             self._selector.register(peer.socket, selectors.EVENT_READ, partial(self._serve_peer, peer))
 
-    def _serve_peer(self, peer: Connection) -> None:
+    def _serve_peer(self, peer: LineSocket) -> None:
         if peer.socket.fileno() < 0:
             return
         self._flush(peer)
@@ -150,7 +150,7 @@ class Keeper:
             with contextlib.suppress(ValueError, LookupError, TypeError, termios.error):
                 self._handle(peer, json.loads(line))
 
-    def _drop(self, peer: Connection) -> None:
+    def _drop(self, peer: LineSocket) -> None:
         self._selector.unregister(peer.socket)
         peer.socket.close()
         if peer is self._host:
@@ -162,7 +162,7 @@ class Keeper:
             elif not self._is_leaving:
                 self._restarts_on_job_exit, self._results_at_attach = True, set()
 
-    def _handle(self, peer: Connection, message: Json) -> None:
+    def _handle(self, peer: LineSocket, message: Json) -> None:
         if message["type"] == "attach":
             self._attach(peer, message)
         elif peer is not self._host:
@@ -204,7 +204,7 @@ class Keeper:
     def _live_commands(self) -> set[str]:
         return {key for key, command in self._running.items() if not command.is_ending}
 
-    def _attach(self, peer: Connection, message: Json) -> None:
+    def _attach(self, peer: LineSocket, message: Json) -> None:
         if self._host:
             self._drop(self._host)
         self._host, self._stay_until, self._is_leaving, self._restart_after = peer, 0, False, None
@@ -255,9 +255,9 @@ class Keeper:
         job = self._jobs.get(question["id"])
         if question["type"] == "write":
             return self._write(job, (question["id"], question["write"]), base64.b64decode(question["data"]))
-        return (
-            job.recent(question["after"]) if job else {"status": "unknown", "exit": self._results.get(question["id"])}
-        )
+        if job:
+            return job.recent(question["after"])
+        return {"status": "unknown", "exit": self._results.get(question["id"])}
 
     def _write(self, job: BackgroundCommand | None, key: tuple[str, str], data: bytes) -> Json:
         """Send each write id's input only once. A repeat gets the first answer, with its original output offset."""
@@ -294,7 +294,7 @@ class Keeper:
             self._host.unsent += json.dumps(message).encode() + b"\n"
             self._flush(self._host)
 
-    def _flush(self, peer: Connection) -> None:
+    def _flush(self, peer: LineSocket) -> None:
         if peer.unsent:
             peer.flush()
             wanted = selectors.EVENT_READ | (selectors.EVENT_WRITE if peer.unsent else 0)

@@ -12,7 +12,7 @@ from moorage.workspace.errors import ToolError
 A = TypeVar("A", bound=msgspec.Struct)
 
 UNLISTED = msgspec.Meta(extra_json_schema={"unlisted": True})  # accepted, but left out to keep the schema short
-REQUIRED = msgspec.Meta(extra_json_schema={"insist": True})  # shown as required, though an unlisted one can replace it
+REQUIRED = msgspec.Meta(extra_json_schema={"shown_required": True})  # though an unlisted argument can replace it
 
 
 @cache
@@ -27,7 +27,9 @@ def schema_of(kind: type) -> dict[str, Any]:
             choices = [choice for choice in schema["anyOf"] if choice.get("type") != "null"]
             return plain(min(choices, key=lambda choice: choice.get("type") != "string"))
         fields = {name: field for name, field in schema.get("properties", {}).items() if "unlisted" not in field}
-        required = [name for name, field in fields.items() if name in schema.get("required", ()) or "insist" in field]
+        required = [
+            name for name, field in fields.items() if name in schema.get("required", ()) or "shown_required" in field
+        ]
         schema = schema | {"required": required}
         simple = {key: schema[key] for key in ("type", "description", "required", "enum") if schema.get(key)}
         if "enum" in simple:

@@ -93,9 +93,8 @@ class Bash(Tool[BashArguments, CommandIntent]):
     async def prepare(self, arguments: BashArguments, call: CallContext) -> Plan[CommandIntent]:
         command, guard = arguments.command, call.guard
         if guard.backend and (hooks := await hooks_needed(command, guard)):
-            arguments = replace(
-                arguments, needs=(*arguments.needs, *hooks), reason=arguments.reason or "It adds git hooks."
-            )
+            reason = arguments.reason or "It adds git hooks."
+            arguments = replace(arguments, needs=(*arguments.needs, *hooks), reason=reason)
         needs = arguments.needs
         if "\0" in command:
             raise ToolError("a command cannot hold a NUL character")

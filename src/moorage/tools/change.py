@@ -13,7 +13,7 @@ from moorage.core.permissions import Access
 from moorage.core.text import clean, count, one_line
 from moorage.tools.base import TITLE_WIDTH, A, CallContext, Plan, Result, Tool
 from moorage.tools.drafts import CurrentFile, Draft
-from moorage.tools.file_changes import FileChange, apply_changes, diff_of
+from moorage.tools.file_changes import ChangeIntent, apply_changes, diff_of
 from moorage.tools.overwrite_checks import require_seen
 from moorage.view.calls import CallStyle
 from moorage.workspace.diffs import additions_diff
@@ -24,12 +24,12 @@ from moorage.workspace.textfile import TextFile, sniff, visible
 MAX_CALL_BYTES = 256 << 20  # of all the contents, old and new, that one call stores
 
 
-class ChangeTool(Tool[A, FileChange]):
+class ChangeTool(Tool[A, ChangeIntent]):
     _locks: ClassVar[WeakValueDictionary[Path, asyncio.Lock]] = WeakValueDictionary()
 
     async def plan(
         self, names: Sequence[str], change: Callable[[Mapping[str, Draft]], None], call: CallContext
-    ) -> Plan[FileChange]:
+    ) -> Plan[ChangeIntent]:
         """Plan a change. `change` runs in a thread, and gets a draft of each file, keyed by its name as written."""
         paths = await asyncio.to_thread(lambda: {name: call.scope.locate(name, writing=True) for name in names})
         if any(clean(str(path)) != str(path) for path in paths.values()):
@@ -40,9 +40,9 @@ class ChangeTool(Tool[A, FileChange]):
         shown = list(dict.fromkeys(map(call.scope.show, paths.values())))
         title = one_line(", ".join(shown), TITLE_WIDTH) if shown[1:] else shown[0]
         if call.guard.judge(access).action == "refuse":  # a refused call does not read its files
-            return Plan(title=title, intent=FileChange(str(paths[names[0]]), None, None, ""), access=access)
+            return Plan(title=title, intent=ChangeIntent(str(paths[names[0]]), None, None, ""), access=access)
 
-        def plan() -> Plan[FileChange]:
+        def plan() -> Plan[ChangeIntent]:
             drafts: dict[Path, Draft] = {}
             for name, path in paths.items():
                 drafts[path] = drafts.get(path) or Draft(path, each[name], call, history)
@@ -62,13 +62,13 @@ class ChangeTool(Tool[A, FileChange]):
 
         return await asyncio.to_thread(plan)
 
-    async def run(self, arguments: A, intent: FileChange, call: CallContext) -> Result:
+    async def run(self, arguments: A, intent: ChangeIntent, call: CallContext) -> Result:
         return await self._settle(intent, call, may_begin=True)
 
-    async def stop(self, intent: FileChange, call: CallContext) -> Result:
+    async def stop(self, intent: ChangeIntent, call: CallContext) -> Result:
         return await self._settle(intent, call, may_begin=False)
 
-    async def _settle(self, intent: FileChange, call: CallContext, *, may_begin: bool) -> Result:
+    async def _settle(self, intent: ChangeIntent, call: CallContext, *, may_begin: bool) -> Result:
         if call.is_resumed:
             await self._lock([Path(change.path) for change in (intent, *intent.others)], call)
         return await apply_changes(intent, call, may_begin=may_begin)
@@ -125,7 +125,7 @@ class Write(ChangeTool[WriteArguments]):
         "Create a file, with its folders, or replace one that you have read whole. For part of a file, use Edit."
     )
 
-    async def prepare(self, arguments: WriteArguments, call: CallContext) -> Plan[FileChange]:
+    async def prepare(self, arguments: WriteArguments, call: CallContext) -> Plan[ChangeIntent]:
         path = arguments.path
         return await self.plan([path], lambda drafts: write_whole(drafts[path], arguments.content), call)
 
@@ -140,7 +140,7 @@ class FormatJson(ChangeTool[FormatJsonArguments]):
     style = CallStyle(kind="edit")
     description = "Check a JSON file and rewrite it indented, with its data unchanged."
 
-    async def prepare(self, arguments: FormatJsonArguments, call: CallContext) -> Plan[FileChange]:
+    async def prepare(self, arguments: FormatJsonArguments, call: CallContext) -> Plan[ChangeIntent]:
         def formatted(file: CurrentFile) -> tuple[bytes, str]:
             decoded = file.decode()
             if decoded.has_unknown_encoding:

@@ -92,9 +92,8 @@ def _access_beyond(
     paths = [path for path in paths if path not in logins]
     hooks = _hook_folders(guard)
     requests = [f"write to {path}{', whose scripts your own git will run' * (path in hooks)}" for path in paths]
-    requests += [f"use the logins in {path}" for path in logins] + (
-        ["use the whole network"] if NETWORK in needs else []
-    )
+    requests += [f"use the logins in {path}" for path in logins]
+    requests += ["use the whole network"] if NETWORK in needs else []
     if UNSANDBOXED in needs:
         requests = ["run with no sandbox"]
     variables = granted_variables(needs)
@@ -108,12 +107,11 @@ def _access_beyond(
         touches = (*touches, leaving, Subject("Online", whole))
     elif guard.mode != "auto" or not guard.backend:  # the command would need an approval even without the folders
         subjects += _subjects_to_allow(command, guard) or [Subject("Bash", whole)]
+    bars = (guard.scope.barred(path, writing=True) for path in paths if path not in hooks)
     return Access(
         "command",
         beyond=f"It asks to {request}. The model's reason: {reason or 'none given'}",
-        barred=next(
-            filter(None, (guard.scope.barred(path, writing=True) for path in paths if path not in hooks)), None
-        ),
+        barred=next(filter(None, bars), None),
         touches=touches,
         needs=tuple(subjects),
     )
@@ -121,9 +119,8 @@ def _access_beyond(
 
 def stdin_access(job: Job, text: str, guard: Guard) -> Access:
     """Return the access for input to a job. It may be any language, so `Bash` rules can deny it but never allow it."""
-    touches = (
-        _touched_subjects(re.sub(r"[\0-\x08\x0b-\x1f]", "\n", text), guard) if guard.rules.has_restrictions else ()
-    )
+    script = re.sub(r"[\0-\x08\x0b-\x1f]", "\n", text)
+    touches = _touched_subjects(script, guard) if guard.rules.has_restrictions else ()
     typing = Subject("WriteStdin", job.command.strip())
     if not job.is_confined:
         leaving = Subject("Unsandboxed", typing.text)

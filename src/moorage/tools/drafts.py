@@ -12,7 +12,7 @@ from moorage.core.history import HistoryEntry
 from moorage.core.permissions import Access
 from moorage.store.packing import as_private, digest
 from moorage.tools.base import CallContext
-from moorage.tools.file_changes import FileChange, diff_of
+from moorage.tools.file_changes import ChangeIntent, diff_of
 from moorage.tools.masked_files import MaskedFile, seal
 from moorage.tools.overwrite_checks import refuse_broken_notebook, refuse_new_cut_marker
 from moorage.tools.read import missing_file_error
@@ -69,10 +69,10 @@ class Draft:
         self.content = after
         self.is_whole |= is_whole
 
-    def stored(self) -> tuple[FileChange, list[bytes]]:
+    def stored(self) -> tuple[ChangeIntent, list[bytes]]:
         """Return the change, and the blobs that it names."""
         before, after = (None if side is None else self._blob(side) for side in (self.before, self.content))
-        change = FileChange(
+        change = ChangeIntent(
             path=str(self.path),
             before=None if before is None else digest(before),
             after=None if after is None else digest(after),

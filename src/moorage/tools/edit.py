@@ -16,7 +16,7 @@ from moorage.tools.arguments import REQUIRED, UNLISTED, parse_arguments
 from moorage.tools.base import CallContext, Plan
 from moorage.tools.change import ChangeTool, write_whole
 from moorage.tools.drafts import CurrentFile, Draft
-from moorage.tools.file_changes import FileChange
+from moorage.tools.file_changes import ChangeIntent
 from moorage.tools.overwrite_checks import refuse_broken_notebook, require_seen
 from moorage.tools.read import missing_file_error
 from moorage.view.calls import CallStyle
@@ -90,7 +90,7 @@ class Edit(ChangeTool[EditArguments]):
         "Leave out the line numbers that Read shows."
     )
 
-    async def prepare(self, arguments: EditArguments, call: CallContext) -> Plan[FileChange]:
+    async def prepare(self, arguments: EditArguments, call: CallContext) -> Plan[ChangeIntent]:
         if arguments.patch is None:
             path, replacements = arguments.path, arguments.replacements()
             return await self.plan([path], lambda drafts: _edit(drafts[path], replacements), call)

@@ -118,9 +118,8 @@ class ExternalTool(Tool[ExternalArguments, ExternalIntent]):
             return value is not None or name in required or fields.get(name, {}).get("type", "null") == "null"
 
         given = {name: value for name, value in parse_object(text).items() if is_meant(name, value)}
-        return ExternalArguments(
-            given | {name: value for name, value in self._defaults.items() if name not in given}
-        ), []
+        defaults = {name: value for name, value in self._defaults.items() if name not in given}
+        return ExternalArguments(given | defaults), []
 
     async def prepare(self, arguments: ExternalArguments, call: CallContext) -> Plan[ExternalIntent]:
         if problems := await asyncio.to_thread(_schema_errors, self.declared.schema, arguments.values):

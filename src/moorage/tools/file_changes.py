@@ -23,7 +23,7 @@ from moorage.workspace.files import is_torn, overwrite, parent_of, read_whole, r
 from moorage.workspace.textfile import TextFile, visible
 
 
-class FileChange(Value, frozen=True):
+class ChangeIntent(Value, frozen=True):
     """`before` and `after` name blobs, or are None if the file is absent. Private blobs come with a `private_diff`.
 
     `is_whole` means that the model gave the entire content. `mode` is the permission bits of a moved or deleted file.
@@ -37,11 +37,11 @@ class FileChange(Value, frozen=True):
     private_diff: str | None = None
     is_whole: bool = False
     mode: int | None = None
-    others: tuple["FileChange", ...] = ()
+    others: tuple["ChangeIntent", ...] = ()
 
 
 class _File(Struct, frozen=True):
-    change: FileChange
+    change: ChangeIntent
     path: Path
     name: str
     before: bytes | None
@@ -53,7 +53,7 @@ def follow_up_prefix(call_id: str) -> str:
     return f"after-{call_id}-"
 
 
-async def apply_changes(first: FileChange, call: CallContext, *, may_begin: bool) -> Result:
+async def apply_changes(first: ChangeIntent, call: CallContext, *, may_begin: bool) -> Result:
     """Write the files, whose locks the caller holds. A call that has begun to write finishes despite `may_begin`."""
     files = [await _load(change, call) for change in (first, *first.others)]
     commands = [*call.state.host_commands, *call.state.command_results]
@@ -64,9 +64,7 @@ async def apply_changes(first: FileChange, call: CallContext, *, may_begin: bool
         pending = [(file, now) for file, now in zip(files, found, strict=True) if now != file.after]
         if pending and not may_begin and found == [file.before for file in files]:
             return Result(f"Stopped: {', '.join(file.name for file in files)} was not changed.", "cancelled")
-        ours = [
-            file for file, now in zip(files, found, strict=True) if call.is_resumed and _was_written_by_call(file, now)
-        ]
+        ours = [f for f, now in zip(files, found, strict=True) if call.is_resumed and _was_written_by_call(f, now)]
         conflicts = (f for f, now in pending if f.path.resolve() != f.path or not (now == f.before or f in ours))
         if conflict := next(conflicts, None):
             _roll_back(ours)
@@ -82,7 +80,7 @@ async def apply_changes(first: FileChange, call: CallContext, *, may_begin: bool
     return await call.write_files(written, settle)
 
 
-async def _load(change: FileChange, call: CallContext) -> _File:
+async def _load(change: ChangeIntent, call: CallContext) -> _File:
     async def content(name: str | None) -> bytes | None:
         if name is None:
             return None

@@ -22,7 +22,7 @@ from moorage.tools.command_environment import command_environment
 from moorage.tools.guard import Guard
 from moorage.tools.job_output import wait_for_output
 from moorage.tools.sandbox_setup import changeable_folders, write_if_changed
-from moorage.tools.sandboxes import Launch, Sandboxes, SandboxSpec, prefixed_launch
+from moorage.tools.sandboxes import CommandLaunch, Sandboxes, SandboxSpec, prefixed_launch
 from moorage.workspace.errors import ToolError
 from moorage.workspace.programs import trusted_program, without_folders
 from moorage.workspace.repository import git_folders
@@ -125,7 +125,7 @@ class Launcher:
     async def run(self, spec: CommandSpec, on_output: Callable[[str], None] = lambda _: None) -> CommandExit:
         """Start the command unless the keeper already has it, and wait for its exit. Cancelling leaves it running."""
 
-        async def run(launch: Launch) -> CommandExit:
+        async def run(launch: CommandLaunch) -> CommandExit:
             start = await self._start(spec, launch, is_pty=False)
             return await self._keeper.run(spec.key, spec.intent.keeper_epoch, start, on_output)
 
@@ -137,12 +137,11 @@ class Launcher:
         """Start the command as a job unless the keeper already has it, without waiting for its exit."""
         epoch, backend = spec.intent.keeper_epoch, spec.guard and spec.guard.backend
         claim = backend.claim_terminal if backend and is_pty and spec.intent.is_sandboxed else ()
-        options = JobOptions(
-            terminal=TERMINAL_SIZE if is_pty else None, claims_terminal=bool(claim), has_input=has_input
-        )
+        terminal = TERMINAL_SIZE if is_pty else None
+        options = JobOptions(terminal=terminal, claims_terminal=bool(claim), has_input=has_input)
 
-        async def start(launch: Launch) -> CommandExit | None:
-            launch = Launch([*launch.prefix, *claim], launch.environment)
+        async def start(launch: CommandLaunch) -> CommandExit | None:
+            launch = CommandLaunch([*launch.prefix, *claim], launch.environment)
             await self._keeper.start_job(spec.key, epoch, await self._start(spec, launch, is_pty=is_pty), options)
             return (await wait_for_output(self._keeper, spec.key, epoch, 0, MOUNT_SECONDS if launch.prefix else 0)).exit
 
@@ -164,7 +163,7 @@ class Launcher:
             known = self._shell = await asyncio.to_thread(find)
         return known
 
-    async def _start(self, spec: CommandSpec, launch: Launch, *, is_pty: bool) -> StartRequest:
+    async def _start(self, spec: CommandSpec, launch: CommandLaunch, *, is_pty: bool) -> StartRequest:
         """Build the keeper's request. Most commands need no file, and so avoid the cost of a thread."""
         shell = await self._shell_for(spec)
         if shell.user.is_used_by(spec.command):
@@ -178,7 +177,7 @@ class Launcher:
         return await asyncio.to_thread(describe) if needs_files else describe()
 
     async def _in_its_sandbox(
-        self, spec: CommandSpec, act: Callable[[Launch], Awaitable[CommandExit | None]]
+        self, spec: CommandSpec, act: Callable[[CommandLaunch], Awaitable[CommandExit | None]]
     ) -> CommandExit | None:
         for tries_left in reversed(range(MOUNT_TRIES)):
             ended = await act(launch := await self._launch(spec))
@@ -188,7 +187,7 @@ class Launcher:
             self._keeper.release(spec.key)  # the command never started
         return ended
 
-    async def _launch(self, spec: CommandSpec) -> Launch:
+    async def _launch(self, spec: CommandSpec) -> CommandLaunch:
         intent, guard = spec.intent, spec.guard
         outer = (await self._shell_for(spec)).user.with_path(spec.environment)
         if spec.shown is not None:
@@ -196,7 +195,7 @@ class Launcher:
             return await asyncio.to_thread(self._isolated_launch, guard, outer, spec.shown)
         environment = command_environment(outer, guard, intent.passed) if guard else outer
         if not intent.is_sandboxed:
-            return Launch([], dict(environment))
+            return CommandLaunch([], dict(environment))
         assert guard is not None
         sandbox = SandboxSpec(
             guard=guard,
@@ -212,14 +211,14 @@ class Launcher:
             )
         except ToolError:
             if spec.key in self._keeper.found_running | self._keeper.found_finished:  # the keeper ignores this
-                return Launch(["/bin/sh", "-c", "echo Not run: its sandbox is gone.; exit 1"], {})
+                return CommandLaunch(["/bin/sh", "-c", "echo Not run: its sandbox is gone.; exit 1"], {})
             raise
 
-    def _isolated_launch(self, guard: Guard, environment: Mapping[str, str], shown: Mapping[str, str]) -> Launch:
+    def _isolated_launch(self, guard: Guard, environment: Mapping[str, str], shown: Mapping[str, str]) -> CommandLaunch:
         scope, changeable = guard.scope, changeable_folders(guard)
         variables = without_folders(environment, changeable)
         if guard.backend is None:  # an interpreter would import from the folder that it starts in
-            return Launch([] if shown else ["/bin/sh", "-c", 'cd / && exec "$@"', "sh"], variables)
+            return CommandLaunch([] if shown else ["/bin/sh", "-c", 'cd / && exec "$@"', "sh"], variables)
         own = [self._sandboxes.cache(scope.cwd), *filter(None, [scope.temp]), *git_folders(scope.cwd)]
         return prefixed_launch(guard.backend.wrap_isolated([*changeable, *own], shown, scope.cwd), variables)
 
@@ -228,7 +227,7 @@ def folders_of(state: SessionState) -> list[Path]:
     return [Path(folder) for folder in (state.cwd, *state.settings.add_dirs)]
 
 
-def _start(spec: CommandSpec, launch: Launch, shell: str, root_tag: str, *, is_pty: bool) -> StartRequest:
+def _start(spec: CommandSpec, launch: CommandLaunch, shell: str, root_tag: str, *, is_pty: bool) -> StartRequest:
     argv = [shell, "-c", spec.command]
     if len(source := spec.command.encode()) > MAX_ARGUMENT_BYTES:
         argv = [shell, _save(spec.output.with_suffix(".sh"), source)]

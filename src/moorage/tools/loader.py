@@ -72,9 +72,8 @@ class LoadTools(Tool[LoadArguments, NoIntent]):
         warnings = problems | _too_many_tools_warning(groups[0].name, len(tools), call)
         events = [HostWarning(topic=key, text=text) for key, text in warnings.items() if key not in call.state.warned]
         if problems and not tools:
-            return Result(
-                "\n".join([*problems.values(), *(["Go on without them."] if events else [])]), "error", events=events
-            )
+            advice = ["Go on without them."] if events else []
+            return Result("\n".join([*problems.values(), *advice]), "error", events=events)
         names = ", ".join(tool.name for tool in tools) or "no more tools: the group is empty"
         instructions = next((tool.instructions for tool in tools if isinstance(tool, ExternalTool)), "")
         lines = [f"You now have {head_and_tail(names, MAX_LISTED_CHARACTERS)}.", *problems.values()]

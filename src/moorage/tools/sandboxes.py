@@ -39,7 +39,7 @@ MAX_CACHED_LAUNCHES = 256
 MAX_SHOWN_CHARACTERS = 4000  # of a command's text, which an approval may show
 
 
-class Launch(Struct, frozen=True):
+class CommandLaunch(Struct, frozen=True):
     prefix: list[str]
     environment: dict[str, str]
 
@@ -64,8 +64,8 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
 class _Prepared(Struct, frozen=True):
     spec: SandboxSpec
     link: SandboxLink
-    launch: Launch
-    for_readers: Launch
+    launch: CommandLaunch
+    for_readers: CommandLaunch
     policy: SandboxPolicy
     git_folders: list[Path]
     watched: list[str]
@@ -120,7 +120,7 @@ class Sandboxes:
 
     async def launch(
         self, session_id: str, spec: SandboxSpec, key: str, command: str, *, only_reads: bool = False
-    ) -> Launch:
+    ) -> CommandLaunch:
         """Prepare the sandbox for the command with this key. Call `finish` once the command has ended."""
         if (backend := spec.guard.backend) is None:
             raise ToolError(f"the sandbox that it was to run in is gone. {spec.guard.no_sandbox}")
@@ -133,13 +133,10 @@ class Sandboxes:
             if len(self._prepared) > MAX_CACHED_LAUNCHES:
                 del self._prepared[next(iter(self._prepared))]
             link.set_policy(prepared.policy)
-            entering = {
-                "key": key,
-                "command": command[:MAX_SHOWN_CHARACTERS],
-                "gitFolders": [*map(str, prepared.git_folders)],
-            }
+            git_folders = list(map(str, prepared.git_folders))
+            enter = {"type": "enter", "key": key, "command": command[:MAX_SHOWN_CHARACTERS], "gitFolders": git_folders}
             with contextlib.suppress(SandboxGoneError):
-                if error := await link.call({"type": "enter", **entering}):
+                if error := await link.call(enter):
                     raise ToolError(f"its sandbox could not be prepared: {error}")
                 launch = prepared.for_readers if only_reads else prepared.launch
                 return replace(launch, environment=for_pnpm(launch.environment)) if "pnpm" in command else launch
@@ -266,11 +263,11 @@ class Sandboxes:
         return "" if ended.status == 0 else one_line(ended.head.strip().rpartition("\n")[2], 300) or "it gave no reason"
 
 
-def prefixed_launch(prefix: list[str], variables: Mapping[str, str]) -> Launch:
+def prefixed_launch(prefix: list[str], variables: Mapping[str, str]) -> CommandLaunch:
     """Build a launch that sets loader variables (such as LD_PRELOAD) only after the `prefix` programs have run."""
     outer = without_loader_variables(variables)
     inner = [f"{name}={value}" for name, value in variables.items() if name not in outer]
-    return Launch([*prefix, "/usr/bin/env", *inner] if inner else prefix, outer)
+    return CommandLaunch([*prefix, "/usr/bin/env", *inner] if inner else prefix, outer)
 
 
 def _named(settings: list[str]) -> str:

@@ -18,7 +18,7 @@ from moorage.tools.sandboxes import Sandboxes
 from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 from moorage.workspace.gitignore import is_ignored
-from moorage.workspace.search import Search, SearchResult, count_matches, find_files, find_text, glob_matcher
+from moorage.workspace.search import FileSearch, SearchResult, count_matches, find_files, find_text, glob_matcher
 
 MAX_CONTEXT_LINES = 500
 MAX_SKIPPED_NAMED = 5
@@ -36,14 +36,14 @@ class SearchTool(Tool[A, ReadIntent]):
     def __init__(self, sandboxes: Sandboxes) -> None:
         self._sandboxes = sandboxes
 
-    def _search(self, target: Path, globs: Sequence[str], call: CallContext, *, with_ignored: bool) -> Search:
+    def _search(self, target: Path, globs: Sequence[str], call: CallContext, *, with_ignored: bool) -> FileSearch:
         """Build a search. It blocks. Ripgrep resolves names as it goes, so only the sandbox can keep it in bounds."""
         guard, backend = call.guard, call.guard.backend
         is_file = not target.is_dir()
         folder = target.parent if is_file else target
         matches = glob_matcher(*globs)
         layout = partial(self._sandboxes.layout, guard, is_read_only=True)
-        return Search(
+        return FileSearch(
             folder=folder,
             file=target.name if is_file else None,
             matches=lambda name: matches(name) and _may_show(target, name, call),
@@ -143,7 +143,7 @@ class Grep(SearchTool[GrepArguments]):
         return await _report(found, search, options, call)
 
 
-async def _matching_lines(search: Search, arguments: GrepArguments) -> SearchResult:
+async def _matching_lines(search: FileSearch, arguments: GrepArguments) -> SearchResult:
     before, after = (arguments.context if lines is None else lines for lines in (arguments.before, arguments.after))
     options = [*arguments.options(), f"--before-context={before}", f"--after-context={after}"]
     options += ["--only-matching"] if arguments.only_matching else []
@@ -171,19 +171,17 @@ def _may_show(folder: Path, name: str, call: CallContext) -> bool:
     return not (is_private or is_unapproved or rules.denying(read))
 
 
-async def _report(found: SearchResult, search: Search, pattern: Sequence[str], call: CallContext) -> Result:
+async def _report(found: SearchResult, search: FileSearch, pattern: Sequence[str], call: CallContext) -> Result:
     if found.lines:
         more = f"[There are more. Narrow the search, or go on with offset={search.offset + len(found.lines)}.]"
         return Result("\n".join(found.lines if found.is_complete else [*found.lines, more]))
     if search.offset:
         return Result(f"No matches from offset {search.offset} on.")
-    is_restricted = bool(patterns(call.guard.rules.deny, "Read"))
-    return Result(
-        await _skipped(search, pattern) + (" Files that a rule denies were skipped." if is_restricted else "")
-    )
+    note = " Files that a rule denies were skipped." if patterns(call.guard.rules.deny, "Read") else ""
+    return Result(await _skipped(search, pattern) + note)
 
 
-async def _skipped(search: Search, pattern: Sequence[str]) -> str:
+async def _skipped(search: FileSearch, pattern: Sequence[str]) -> str:
     """Briefly search the files that an empty search skipped, and describe what was found."""
     what = "ignored or binary" if pattern else "ignored"
     wider = replace(search, with_ignored=True, limit=MAX_SKIPPED_NAMED, seconds=SKIPPED_SECONDS)

@@ -97,11 +97,8 @@ class TurnTools:
         if settings.tools is not None:
             exact = {name.lower().removesuffix("__*") for name in settings.tools}
             whole = [group for key, group in external if f"{EXTERNAL_PREFIX}{key}" in exact]
-            part = [
-                g
-                for key, g in external
-                if g not in whole and any(n.startswith(f"{EXTERNAL_PREFIX}{key}__") for n in exact)
-            ]
+            touched = [g for key, g in external if any(n.startswith(f"{EXTERNAL_PREFIX}{key}__") for n in exact)]
+            part = [group for group in touched if group not in whole]
             named = [tool for tool in (*self._own, *await self._tools_of(part)) if tool.name.lower() in exact]
             return [*named, *await self._tools_of(whole)]
         usable = [t for t in self._own if not t.group or t.group in loaded or not (t.needs_loading or is_lean)]

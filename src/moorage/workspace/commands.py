@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from moorage.workspace.errors import ToolError
-from moorage.workspace.shell import is_harmless_redirect, parse, parse_if_clear
+from moorage.workspace.shell import TOO_COMPLEX, is_harmless_redirect, parse, parse_if_clear
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -120,5 +120,5 @@ class _Unwrapper:
     def _spend(self, words: list[str]) -> list[str]:
         self._characters_left -= sum(map(len, words)) + len(words)
         if self._characters_left < 0:
-            raise ToolError("the command is too long or too deeply nested to check against the rules. Split it up")
+            raise ToolError(TOO_COMPLEX)
         return words

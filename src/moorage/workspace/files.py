@@ -63,9 +63,8 @@ def _sync(folder: int) -> None:
 def open_regular(path: Path, flags: int = os.O_RDONLY) -> BinaryIO:
     """Open a real path. Only a regular file is accepted, because a pipe or a device could block for ever."""
     with parent_of(path, create=bool(flags & os.O_CREAT)) as folder:
-        descriptor = os.open(
-            path.name or ".", flags | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY, 0o666, dir_fd=folder
-        )
+        flags |= os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY
+        descriptor = os.open(path.name or ".", flags, 0o666, dir_fd=folder)
     mode = os.fstat(descriptor).st_mode
     if not stat.S_ISREG(mode):
         os.close(descriptor)

@@ -111,9 +111,8 @@ class Git(Struct, frozen=True):
     @contextlib.contextmanager
     def on_files(self, tree: Path) -> Iterator["Git"]:
         """Yield a `Git` for the files in `tree`, with an empty index. `self` must be `within` the shared git folder."""
-        settings = self.attempt(
-            "config", "-z", "--get-regexp", rf"{_BORROWED}|^extensions\.objectformat$"
-        ).stdout.split(b"\0")[:-1]
+        listed = self.attempt("config", "-z", "--get-regexp", rf"{_BORROWED}|^extensions\.objectformat$")
+        settings = listed.stdout.split(b"\0")[:-1]
         is_sha256 = b"extensions.objectformat\nsha256" in settings
         with tempfile.TemporaryDirectory(prefix="moorage-git-") as folder:
             variables = {"GIT_DIR": folder, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}

@@ -34,9 +34,8 @@ def format_json(text: str, *, sort_keys: bool) -> str:
         else:
             brackets, members = "[]", [dump(item, depth + 1) for item in value]
         inside = f"\n{INDENT * (depth + 1)}"
-        return (
-            f"{brackets[0]}{inside}{f',{inside}'.join(members)}\n{INDENT * depth}{brackets[1]}" if value else brackets
-        )
+        body = f",{inside}".join(members)
+        return f"{brackets[0]}{inside}{body}\n{INDENT * depth}{brackets[1]}" if value else brackets
 
     try:
         parsed = json.loads(

@@ -39,12 +39,10 @@ def trusted_program(name: str, environment: Mapping[str, str], writable: Iterabl
 
 def without_folders(environment: Mapping[str, str], changeable: Sequence[Path]) -> dict[str, str]:
     """Remove these folders and all relative entries from every search path, for a program outside the sandbox."""
-    unsafe = [f"{folder}/" for folder in changeable if folder != Path("/")]
+    unsafe = tuple(f"{folder}/" for folder in changeable if folder != Path("/"))
 
     def is_safe(entry: str) -> bool:
-        return entry.startswith("/") and not any(
-            f"{p}/".startswith(tuple(unsafe)) for p in (entry, os.path.realpath(entry))
-        )
+        return entry.startswith("/") and not any(f"{p}/".startswith(unsafe) for p in (entry, os.path.realpath(entry)))
 
     variables = dict(environment)
     for name in _SEARCH_PATHS & variables.keys():

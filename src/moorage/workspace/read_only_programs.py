@@ -38,10 +38,9 @@ def takes_any_argument(program: str) -> bool:
 
 def descends(words: Sequence[str]) -> bool:
     """Whether the command reads files recursively, below the folders that it is given."""
-    is_recursive = words[0] in ("grep", "egrep", "fgrep", "diff") and _has_option(
-        words, "rRd", ("recursive", "dereference-recursive", "directories")
-    )
-    return is_recursive or words[0] == "rg" or (words[0] == "git" and _has_option(words, "", ("no-index", "untracked")))
+    if words[0] in ("grep", "egrep", "fgrep", "diff"):
+        return _has_option(words, "rRd", ("recursive", "dereference-recursive", "directories"))
+    return words[0] == "rg" or (words[0] == "git" and _has_option(words, "", ("no-index", "untracked")))
 
 
 def only_reads(words: Sequence[str]) -> bool:

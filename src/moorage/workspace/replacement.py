@@ -58,9 +58,8 @@ def replace_in_cells(
     cells = notebook.get("cells", [])
     for number, cell in enumerate(cells, 1):
         try:
-            after, found = replace_text(
-                TextFile("".join(cell["source"])), old, new, everywhere=everywhere, may_quote=False
-            )
+            cell_text = TextFile("".join(cell["source"]))
+            after, found = replace_text(cell_text, old, new, everywhere=everywhere, may_quote=False)
         except TextNotFoundError:
             continue
         source = after.decode(errors="replace")
@@ -74,9 +73,8 @@ def replace_in_cells(
     if changed[1:] and not everywhere:
         raise ToolError(f"old_string matches in cells {', '.join(changed)}. Add surrounding lines, or set replace_all")
     indent = re.match(r"\{\r?\n([ \t]+)", file.text)
-    text = json.dumps(
-        notebook, indent=indent[1] if indent else None, ensure_ascii="\\u00" in file.text and file.text.isascii()
-    )
+    is_escaped = "\\u00" in file.text and file.text.isascii()
+    text = json.dumps(notebook, indent=indent[1] if indent else None, ensure_ascii=is_escaped)
     return file.rewrite(text + "\n" * file.text.endswith("\n")), places
 
 

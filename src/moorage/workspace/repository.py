@@ -9,6 +9,7 @@ from pathlib import Path
 MAX_SCANNED_FOLDERS = 2000
 MAX_OPEN_NESTED = 16  # each costs every command a few mounts
 
+_UNSCANNED = (".git", "node_modules")
 _CONTROLS = ("config", "config.worktree", "hooks", "gitdir", "modules")
 
 
@@ -55,11 +56,15 @@ def controls(folder: Path) -> Iterator[Path]:
         if not _is_linked(folder):
             (folder / "hooks").mkdir(exist_ok=True)
             if b"worktreeconfig" in (folder / "config").read_bytes().lower():
-                for owner in (folder, *folder.glob("worktrees/*")):
+                for owner in _with_worktrees(folder):
                     with contextlib.suppress(FileExistsError):
                         (owner / "config.worktree").touch(exist_ok=False)
-    for owner in (folder, *folder.glob("worktrees/*")):
+    for owner in _with_worktrees(folder):
         yield from (path for name in _controls_of(owner) if (path := owner / name).exists())
+
+
+def _with_worktrees(folder: Path) -> list[Path]:
+    return [folder, *folder.glob("worktrees/*")]
 
 
 def _is_linked(folder: Path) -> bool:
@@ -76,9 +81,7 @@ def nested_repositories(workspace: Path) -> list[Path]:
 
     def folders(parent: Path) -> list[Path]:
         with contextlib.suppress(OSError), os.scandir(parent) as entries:
-            return [
-                Path(e) for e in entries if e.is_dir(follow_symlinks=False) and e.name not in (".git", "node_modules")
-            ]
+            return [Path(e) for e in entries if e.is_dir(follow_symlinks=False) and e.name not in _UNSCANNED]
         return []
 
     below = (folder for child in folders(workspace) for folder in (child, *folders(child)))
@@ -92,8 +95,6 @@ def configured_folders(workspaces: Sequence[Path], nested: Sequence[Path]) -> li
 
 def watched(workspaces: Sequence[Path], nested: Sequence[Path]) -> list[Path]:
     """Return the paths that the results of `git_folders` and `controls` depend on."""
-    owners = [
-        owner for folder in open_git_folders(workspaces, nested) for owner in (folder, *folder.glob("worktrees/*"))
-    ]
+    owners = [owner for folder in open_git_folders(workspaces, nested) for owner in _with_worktrees(folder)]
     pointers = [level / ".git" for workspace in workspaces for level in (workspace, *workspace.parents)]
     return [*pointers, *(owner / name for owner in owners for name in (*_controls_of(owner), "worktrees"))]

@@ -112,9 +112,8 @@ class Scope(Struct, frozen=True, kw_only=True):
             for path in paths:
                 if path != Path(os.devnull) and (reason := self.beyond(path, writing=False)):
                     return reason
-            if descends([program, *words]) and any(
-                own.is_relative_to(p) for own in self.private for p in [*paths, *bases]
-            ):
+            starts = [*paths, *bases] if descends([program, *words]) else []
+            if any(own.is_relative_to(start) for own in self.private for start in starts):
                 return "It could read credentials or Moorage's own files, which lie below here."
             if program == "git" and any(map(_may_be_in_a_bare_repository, bases)):
                 return "Git could take its configuration from ordinary files here, and that can run commands."

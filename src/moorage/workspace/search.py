@@ -36,7 +36,7 @@ T = TypeVar("T")
 SandboxPrefix = Callable[[Path], Sequence[str]]  # the words that run a search of this folder in the sandbox
 
 
-class Search(Struct, frozen=True, kw_only=True):
+class FileSearch(Struct, frozen=True, kw_only=True):
     """A search of `folder`, or of one `file` in it. `matches` filters the names. A `limit` of 0 means the maximum."""
 
     folder: Path
@@ -95,21 +95,23 @@ def _literal_brackets(pattern: str) -> str:
     return re.sub(r"(?<!\\)[][]", r"\\\g<0>", pattern)
 
 
-async def find_files(search: Search, pattern: Sequence[str] = ()) -> SearchResult:
+async def find_files(search: FileSearch, pattern: Sequence[str] = ()) -> SearchResult:
     """List the files that `search` covers. With ripgrep's options for a `pattern`, list only those that match it."""
     arguments = [*pattern, "--files-with-matches"] if pattern else ["--files"]
     rows, is_complete = await _page(search, arguments, b"\0", lambda row: (_name(row), row), MAX_FILES)
     return SearchResult(sorted(search.scope.show(search.folder / _name(row)) for row in rows), is_complete)
 
 
-async def count_matches(search: Search, pattern: Sequence[str]) -> SearchResult:
+async def count_matches(search: FileSearch, pattern: Sequence[str]) -> SearchResult:
     arguments = [*pattern, "--count", "--with-filename"]
     rows, is_complete = await _page(search, arguments, b"\n", lambda row: (_name(row), row), MAX_FILES)
     counts = ((search.folder / _name(row), os.fsdecode(row.rpartition(b"\0")[2]).strip()) for row in rows)
     return SearchResult(sorted(f"{search.scope.show(path)}:{number}" for path, number in counts), is_complete)
 
 
-async def find_text(search: Search, pattern: Sequence[str], *, is_numbered: bool, has_context: bool) -> SearchResult:
+async def find_text(
+    search: FileSearch, pattern: Sequence[str], *, is_numbered: bool, has_context: bool
+) -> SearchResult:
     arguments = [
         *("--with-filename", "--line-number", "--column", "--byte-offset", "--no-context-separator"),
         *(f"--max-columns={MAX_LINE_BYTES}", "--max-columns-preview", "--field-context-separator=::", *pattern),
@@ -123,7 +125,7 @@ async def find_text(search: Search, pattern: Sequence[str], *, is_numbered: bool
 
 
 async def _page(
-    search: Search,
+    search: FileSearch,
     arguments: Sequence[str],
     separator: bytes,
     parse: Callable[[bytes], tuple[str, T] | None],
@@ -180,7 +182,7 @@ def _parse(row: bytes) -> _Line | None:
     return _Line(os.fsdecode(path).removeprefix("./"), int(number), int(offset), match_at, text if column else text[1:])
 
 
-def _render(lines: list[_Line], search: Search, *, is_numbered: bool) -> list[str]:
+def _render(lines: list[_Line], search: FileSearch, *, is_numbered: bool) -> list[str]:
     folder, scope = search.folder, search.scope
     rows = []
     for line in sorted(lines):
@@ -204,7 +206,7 @@ def _window(path: Path, at: int) -> bytes | None:
     return None
 
 
-def _ignore_options(folder: Path, workspace: Path) -> list[str]:
+def _ignore_flags(folder: Path, workspace: Path) -> list[str]:
     """Outside a repository .gitignore still counts, but not one from above the workspace, such as a home folder's."""
     if checkout_root(folder):
         return []
@@ -212,11 +214,9 @@ def _ignore_options(folder: Path, workspace: Path) -> list[str]:
     return ["--no-require-git", "--no-ignore-parent", *(f"--ignore-file={file}" for file in above if file.is_file())]
 
 
-async def _run(search: Search, arguments: Sequence[str], separator: bytes) -> AsyncGenerator[list[bytes]]:
-    folder = search.folder
-    ignoring = (
-        ["--no-ignore"] if search.with_ignored else await asyncio.to_thread(_ignore_options, folder, search.scope.cwd)
-    )
+async def _run(search: FileSearch, arguments: Sequence[str], separator: bytes) -> AsyncGenerator[list[bytes]]:
+    folder, workspace = search.folder, search.scope.cwd
+    ignoring = ["--no-ignore"] if search.with_ignored else await asyncio.to_thread(_ignore_flags, folder, workspace)
     arguments = [*ignoring, *arguments, "--", f"./{search.file}" if search.file else "."]
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
@@ -232,12 +232,11 @@ async def _run(search: Search, arguments: Sequence[str], separator: bytes) -> As
     )
     assert process.stdout and process.stderr
     stderr_text = asyncio.create_task(process.stderr.read())
-    deadline = asyncio.get_running_loop().time() + search.seconds
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + search.seconds
     rest, chunk = b"", None
     try:
-        while chunk := await asyncio.wait_for(
-            process.stdout.read(READ_BYTES), deadline - asyncio.get_running_loop().time()
-        ):
+        while chunk := await asyncio.wait_for(process.stdout.read(READ_BYTES), deadline - loop.time()):
             *rows, rest = (rest + chunk).split(separator)
             yield rows
             await asyncio.sleep(0)  # a pipe that is always full would otherwise starve the event loop

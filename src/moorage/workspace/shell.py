@@ -21,6 +21,7 @@ MAX_UNMETERED_BYTES = 2000
 MAX_PASSES = 20  # how often the parser may read through a script, besides the spare reads
 SPARE_READS = 4000
 READ_BYTES = 256
+TOO_COMPLEX = "the command is too long or too deeply nested to check against the rules. Split it up"
 
 _SEQUENCES = {"program", "list", "pipeline", "redirected_statement", "negated_command"}
 _JOINERS = {"&&", "||", ";", "|", "|&", "!", "comment"}
@@ -45,7 +46,7 @@ def parse(script: str) -> "Node":
 
     source = script.encode()
     if len(source) > MAX_UNMETERED_BYTES and not _is_tractable(source):
-        raise ToolError("the command is too long or too deeply nested to check against the rules. Split it up")
+        raise ToolError(TOO_COMPLEX)
     return Parser(_bash()).parse(source).root_node
 
 
@@ -111,9 +112,7 @@ def read_only_commands(script: str) -> list[list[str]] | None:
 def _redirect(node: "Node") -> list[str] | None:
     text = node.text or b""
     if source := _READ_REDIRECT.fullmatch(text):
-        return (
-            None if source[1].startswith(b"/dev/") else ["cat", source[1].decode()]
-        )  # bash opens a connection for /dev/tcp
+        return None if source[1].startswith(b"/dev/") else ["cat", source[1].decode()]  # /dev/tcp is the network
     return [] if is_harmless_redirect(node) else None
 
 

@@ -114,10 +114,9 @@ class GitBroker:
         if not real:
             return {"status": 1}
         is_tls, user = url.scheme == "https", real.partition(":")[0] if asked.get("username") else "moorage"
-        place = (url.hostname or "", url.port or (443 if is_tls else 80))
-        await self._logins.lend(
-            Login(*place, is_tls, repository, f"{user}:{self._dummy_password}", real, request["command"])
-        )
+        address = (url.hostname or "", url.port or (443 if is_tls else 80))
+        dummy = f"{user}:{self._dummy_password}"
+        await self._logins.lend(Login(*address, is_tls, repository, dummy, real, request["command"]))
         return {"status": 0, "output": f"username={user}\npassword={self._dummy_password}\n"}
 
     async def _settings(self) -> Settings:
@@ -188,9 +187,8 @@ class GitBroker:
     async def _find_login(self, url: str, host: str, user: str, settings: Settings) -> str:
         """Return "user:password" from the user's credential helpers or .netrc, or "" if they have none."""
         given = f"url={url}\n" + (f"username={user}\n" if user and user.isprintable() else "")
-        options = [
-            word for key, value in settings if key.startswith("credential.") for word in ("-c", f"{key}={value}")
-        ]
+        helpers = [f"{key}={value}" for key, value in settings if key.startswith("credential.")]
+        options = [word for setting in helpers for word in ("-c", setting)]
         alone = ["env", f"GIT_CONFIG_GLOBAL={os.devnull}", "GIT_CONFIG_NOSYSTEM=1"]
         answer = await self._run([*alone, "git", *options, "credential", "fill"], given.encode())
         found = dict(line.partition("=")[::2] for line in answer["output"].splitlines())

@@ -112,9 +112,8 @@ def _mounts(layout: Layout) -> Iterator[str]:
         if path in hidden and not any(parent in hidden for parent in path.parents):
             hidden.remove(path)
             yield from ("--ro-bind", str(copy), str(path))
-    yield from _hide(
-        hidden, [("--ro-bind-try", scope.outputs), ("--ro-bind" if layout.is_read_only else "--bind", layout.cache)]
-    )
+    cache_mount = "--ro-bind" if layout.is_read_only else "--bind"
+    yield from _hide(hidden, [("--ro-bind-try", scope.outputs), (cache_mount, layout.cache)])
     if layout.is_read_only:
         yield from ("--remount-ro", str(TMP))
 

@@ -94,9 +94,8 @@ class GitSettings:
                 if base and real != base:
                     outcome.appeared.extend(self._appeared(git(), base, real))
                 if changed is not None and changed != base:
-                    outcome.refused.extend(
-                        self._copy_back(git(), folder, base, changed, writable, opens_hooks=opens_hooks)
-                    )
+                    refused = self._copy_back(git(), folder, base, changed, writable, opens_hooks=opens_hooks)
+                    outcome.refused.extend(refused)
                     real = _read(folder / "config") or real
                 os.write(lock, real)
                 if (copy / "config").is_dir() and not (copy / "config").is_symlink():

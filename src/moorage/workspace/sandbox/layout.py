@@ -79,9 +79,8 @@ def build_layout(
     git = open_git_folders(scope.folders, scope.nested)
     pointers = [path for workspace in scope.folders if (path := workspace / ".git").is_file()]
     closed = [path for path in scope.nested if path not in git]
-    kept = (
-        path for path in (*scope.guarded, *unchangeable) if any(map(path.is_relative_to, [*scope.folders, *granted]))
-    )
+    opened = [*scope.folders, *granted]
+    kept = (path for path in (*scope.guarded, *unchangeable) if any(map(path.is_relative_to, opened)))
     protected = [*(path for folder in git for path in controls(folder)), *pointers, *closed, *kept]
     needed = [*scope.folders, *(folder for workspace in scope.folders for folder in git_folders(workspace))]
     hidden = [path for path in (*scope.private, *denied) if not any(folder.is_relative_to(path) for folder in needed)]

@@ -85,9 +85,8 @@ def is_loopback(host: str) -> bool:
 
 def _restricts(patterns: list[str], host: str, port: int) -> bool:
     """Whether an ask or deny pattern matches. One with no port matches every port."""
-    return any(
-        _is_named(host, name) and ports in (None, "*", str(port)) for name, ports in map(split_address, patterns)
-    )
+    addresses = map(split_address, patterns)
+    return any(_is_named(host, name) and ports in (None, "*", str(port)) for name, ports in addresses)
 
 
 def _is_named(host: str, pattern: str) -> bool:

@@ -27,7 +27,7 @@ from moorage.workspace.sandbox.namespace import Namespace
 from moorage.workspace.sandbox.placeholders import Placeholders
 from moorage.workspace.sandbox.policy import MAX_MESSAGE_BYTES
 from moorage.workspace.sandbox.ports import Ports
-from moorage.workspace.sandbox.proxy import Proxy
+from moorage.workspace.sandbox.proxy import SandboxProxy
 
 IDLE_SECONDS = 30
 POLL_SECONDS = 0.2
@@ -41,7 +41,9 @@ class SandboxProcess:
         self._namespace = Namespace(holder)
         self._channel = HostChannel()
         self._logins = Logins(folder, self._channel)
-        self._proxy = Proxy(self._channel, self._namespace, self._logins, lambda port: self._ports.dial_inside(port))
+        self._proxy = SandboxProxy(
+            self._channel, self._namespace, self._logins, lambda port: self._ports.dial_inside(port)
+        )
         self._ports: Ports = Ports(self._namespace, self._proxy.serve_mirror)
         self._broker = GitBroker(folder, self._channel, self._logins)
         self._placeholders = Placeholders()

@@ -39,7 +39,7 @@ async def splice(one: Streams, opening: Awaitable[Streams]) -> None:
             await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))
 
 
-class Proxy:
+class SandboxProxy:
     def __init__(
         self,
         channel: HostChannel,
@@ -129,9 +129,8 @@ class Proxy:
         if allows(channel.policy, host, port):
             return
         key = self._namespace.owner(client)[0]
-        if denies(channel.policy, host, port) or not await channel.ask(
-            "Network", address, key, lambda: _is_open(client)
-        ):
+        is_denied = denies(channel.policy, host, port)
+        if is_denied or not await channel.ask("Network", address, key, lambda: _is_open(client)):
             channel.report(key, f"blocked a connection to {address}")
             raise PermissionError(address)
 

@@ -10,6 +10,7 @@ import _signal  # type: ignore[import-not-found]
 import posix
 import resource
 import sys
+from _ctypes import _SimpleCData
 
 _OPEN_TREE, _MOVE_MOUNT, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 428, 429, 444, 445, 446  # on every architecture
 _AT_FDCWD = -100
@@ -24,7 +25,7 @@ _OOM_SCORE = b"500"
 _LIBRARY = _ctypes.dlopen(None, posix.RTLD_NOW)  # type: ignore[arg-type]
 
 
-class _Long(_ctypes._SimpleCData):  # type: ignore[type-arg]
+class _Long(_SimpleCData):  # type: ignore[type-arg]
     _type_ = "l"
 
 
@@ -121,9 +122,8 @@ def main() -> None:
         for folder in folders:
             _link_settings(folder)
     _drop_capabilities()
-    _close_outside_sockets(
-        [value for name, value in options if name == "sockets"], shares_network=("network", "host") in options
-    )
+    socket_folders = [value for name, value in options if name == "sockets"]
+    _close_outside_sockets(socket_folders, shares_network=("network", "host") in options)
     if tasks := dict(options).get("tasks"):
         _limit_resources(int(tasks))
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
