@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from moorage.frontends.fleet.jobs import Job, read_jobs
+from moorage.frontends.fleet.jobs import JobSpec, read_jobs
 from tests.rig import refusal
 
 REPO = "https://example.com/shop.git"
-FIRST = Job(id="1", repo=REPO, prompt='Say "é",\nand stop', budget=2.5, mode="auto-edit")
-SECOND = Job(id="b", repo=REPO, prompt="Go", check="make 'the tests'", timeout=900, max_steps=3)
+FIRST = JobSpec(id="1", repo=REPO, prompt='Say "é",\nand stop', budget=2.5, mode="auto-edit")
+SECOND = JobSpec(id="b", repo=REPO, prompt="Go", check="make 'the tests'", timeout=900, max_steps=3)
 LINES = (
     json.dumps({"id": 1, "repo": REPO, "prompt": FIRST.prompt, "budget": 2.5, "mode": "Auto_Edit", "check": None})
     + "\n\n"

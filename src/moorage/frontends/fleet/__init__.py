@@ -1,1 +1,1 @@
-"""Batches of jobs over many machines. Temporal schedules them, and each worker is a client of its own host."""
+"""Runs batches of jobs on many machines. Temporal schedules them, and each worker is a client of its own host."""

@@ -1,6 +1,7 @@
-"""What Temporal can tell about batches while no worker is running: their memos, and their pages' open activities."""
+"""Reads batches' status from their Temporal memos and open activities, which works even with no worker running."""
 
 import asyncio
+from typing import Literal
 
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -27,7 +28,7 @@ class BatchStatus(Value, frozen=True, kw_only=True):
     is_open: bool
 
     @property
-    def state(self) -> str:
+    def state(self) -> Literal["running", "stopping", "finished", "ceiling", "cancelled"]:
         progress = self.progress
         if self.is_open:
             return "stopping" if progress.stop_reason else "running"
@@ -36,7 +37,7 @@ class BatchStatus(Value, frozen=True, kw_only=True):
         return "ceiling" if progress.stop_reason == "max_cost" else "cancelled"
 
 
-class Running(Value, frozen=True, kw_only=True):
+class RunningJob(Value, frozen=True, kw_only=True):
     number: int
     worker: str
     attempt: int
@@ -44,10 +45,10 @@ class Running(Value, frozen=True, kw_only=True):
 
 
 class Workload(Value, frozen=True, kw_only=True):
-    """`setbacks` says why attempts were given back or lost, of jobs that have not ended."""
+    """`retry_reasons` says why attempts at unfinished jobs were given back or lost."""
 
-    running: tuple[Running, ...] = ()
-    setbacks: frozenset[str] = frozenset()
+    running: tuple[RunningJob, ...] = ()
+    retry_reasons: frozenset[str] = frozenset()
 
     @property
     def cost(self) -> float:
@@ -60,7 +61,7 @@ async def status_of(temporal: Client, batch_id: str) -> BatchStatus | None:
 
 
 async def all_statuses(temporal: Client) -> list[BatchStatus]:
-    """The open batches first, and then the latest."""
+    """List the open batches first, and then the latest."""
     query = f"WorkflowType = '{BATCH}' AND ExecutionStatus != 'ContinuedAsNew'"
     names = dict.fromkeys([found.id async for found in temporal.list_workflows(query, limit=MAX_LISTED)])
     return list(filter(None, await asyncio.gather(*(status_of(temporal, name) for name in names))))  # lists lag behind
@@ -68,21 +69,21 @@ async def all_statuses(temporal: Client) -> list[BatchStatus]:
 
 async def workload_of(temporal: Client, progress: Progress) -> Workload:
     pages = await asyncio.gather(*(_describe(temporal, progress.batch.page_id(page)) for page in progress.open_pages))
-    running, setbacks = [], set()
+    running, retry_reasons = [], set()
     for job in (job for page in pages if page for job in page.raw_description.pending_activities):
         if job.state in _WORKING:
             cost = (trail_in(job.heartbeat_details) or Trail()).cost_in_batch
             worker = job.last_worker_identity
-            running.append(Running(number=int(job.activity_id), worker=worker, attempt=job.attempt, cost=cost))
+            running.append(RunningJob(number=int(job.activity_id), worker=worker, attempt=job.attempt, cost=cost))
         if job.last_failure.HasField("timeout_failure_info"):
-            setbacks.add("A worker fell silent.")
+            retry_reasons.add("A worker fell silent.")
         elif job.last_failure.message:
-            setbacks.add(job.last_failure.message)
-    return Workload(running=tuple(sorted(running, key=lambda job: job.number)), setbacks=frozenset(setbacks))
+            retry_reasons.add(job.last_failure.message)
+    return Workload(running=tuple(sorted(running, key=lambda job: job.number)), retry_reasons=frozenset(retry_reasons))
 
 
 async def has_workers(temporal: Client, queue: str) -> bool:
-    """Whether any has been heard from in the last few minutes."""
+    """Whether any worker has polled this queue in the last few minutes."""
     request = DescribeTaskQueueRequest(namespace=temporal.namespace, task_queue=TaskQueue(name=queue))
     return bool((await temporal.workflow_service.describe_task_queue(request)).pollers)
 

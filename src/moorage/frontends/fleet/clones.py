@@ -1,7 +1,7 @@
-"""A worker's clones, and the working copies that it makes of them.
+"""A worker's clones, and the working copies that it makes from them.
 
-An agent can write a working copy's `.git`, so once it is handed over, git is never run with it. The patch is made
-with the clone's configuration, and an index and objects that lie outside the working copy.
+An agent can write to a working copy's `.git`, so git never uses that folder once the agent has started. The patch is
+made with the clone's configuration, and with an index and objects that lie outside the working copy.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from moorage.core.ids import new_id
 from moorage.frontends.fleet.disk import locked, remove
 from moorage.frontends.fleet.git import GitError, GitTimeoutError, git
 
-SILENCE_SECONDS = 120  # of a server, while git reports its progress
+SILENCE_SECONDS = 120  # how long a server may be silent while git reports progress
 MAX_NEW_BYTES = 256 << 20
 
 _DEFAULT, _WANTED = "refs/moorage/default", "refs/moorage/wanted"
@@ -26,12 +26,12 @@ _BRANCHES = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 class Clone:
     def __init__(self, clones: Path, repo: str, *, silence_seconds: float = SILENCE_SECONDS) -> None:
         self._repo = repo
-        self._silence = None if repo.startswith("/") else silence_seconds  # git copies a folder without a word
+        self._silence = None if repo.startswith("/") else silence_seconds  # a local clone reports no progress
         self._folder = clones / hashlib.sha256(repo.encode()).hexdigest()[:24]
         self.path = self._folder / "git"
 
     async def commit_of(self, revision: str, batch: str) -> str:
-        """The repository is fetched once for each batch, and not at all for a commit that is here already."""
+        """Resolve a revision. The repository is fetched once per batch, and not at all for a known commit."""
         async with locked(self._folder):
             fetched = self._folder / "fetched"
             try:
@@ -70,7 +70,7 @@ class Clone:
             await self._fetch("--prune", "--", self._repo, *_BRANCHES)
 
     async def _fetch_unlisted(self, revision: str) -> str | None:
-        """Such as a pull request's head, which no branch holds."""
+        """Fetch a revision that no branch contains, such as a pull request's head."""
         try:
             await self._fetch("--", self._repo, f"+{revision}:{_WANTED}")
         except GitTimeoutError as error:
@@ -101,7 +101,7 @@ class WorkingCopy:
         self._index, self._objects = folder / "index", folder / "objects"
 
     async def create(self, patch: bytes) -> None:
-        """The commit, with a checkpoint's patch applied."""
+        """Check out the commit, and apply a checkpoint's patch."""
         for leftover in (self.path, self._objects):
             await remove(leftover)
         source = str(self._clone.path)
@@ -113,7 +113,7 @@ class WorkingCopy:
             await git("apply", "--whitespace=nowarn", cwd=self.path, isolated=True, given=patch)
 
     async def patch(self) -> bytes:
-        """All that differs from the commit, whether the agent committed it or not. Ignored files are left out."""
+        """Return every change since the commit, whether or not the agent committed it, except in ignored files."""
         self._index.with_suffix(".lock").unlink(missing_ok=True)  # left by a crash
         listing = ("ls-files", "-z", "--others", "--exclude-standard")
         pending, changed = (await self._run(*listing, "--modified")).split(b"\0")[:-1], []
@@ -138,11 +138,11 @@ class WorkingCopy:
 
     async def _run(self, *words: str, given: bytes = b"", within: bytes = b"") -> bytes:
         tree = self.path / os.fsdecode(within)
-        places = {
+        paths = {
             "GIT_DIR": self._clone.path,
             "GIT_WORK_TREE": tree,
             "GIT_INDEX_FILE": self._index.with_name("no-index") if within else self._index,
             "GIT_OBJECT_DIRECTORY": self._objects,
             "GIT_ALTERNATE_OBJECT_DIRECTORIES": self._clone.path / "objects",
         }
-        return await git(*words, cwd=tree, isolated=True, given=given, places=places)
+        return await git(*words, cwd=tree, isolated=True, given=given, paths=paths)

@@ -31,10 +31,10 @@ def run_batch(args: BatchArgs) -> Exit:
     """Start a batch of the unfinished jobs, or rejoin it, and collect the results."""
     _require_extra()
     jobs = read_jobs(Path(absolute(args.jobs)), note)
-    from moorage.frontends.fleet.running import Run
+    from moorage.frontends.fleet.runner import BatchRunner
 
     try:
-        return _connected(args, lambda temporal: Run(temporal, jobs, args).run())
+        return _connected(args, lambda temporal: BatchRunner(temporal, jobs, args).run())
     except KeyboardInterrupt:
         note(f"The batch goes on. Run this again to rejoin it, or stop it with `moorage fleet cancel {args.out}`.")
         return Exit.CANCELLED
@@ -77,11 +77,11 @@ def _require_extra() -> None:
 def _connected(args: ServerArgs, act: "Callable[[Client], Awaitable[T]]") -> T:
     import asyncio
 
-    from moorage.frontends.fleet.temporal import connect, explained
+    from moorage.frontends.fleet.temporal import connect, translating_errors
 
     async def main() -> T:
         temporal = await connect(args.server, args.namespace)
-        with explained():
+        with translating_errors():
             return await act(temporal)
 
     return asyncio.run(main())

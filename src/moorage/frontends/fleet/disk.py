@@ -1,4 +1,4 @@
-"""Files and folders that several processes share, any of which may be killed."""
+"""Helpers for files and folders that several processes share, any of which may be killed."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ T = TypeVar("T")
 LOCK_POLL_SECONDS = 0.05
 
 
-def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
+def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{new_id()}")
     try:
@@ -32,7 +32,7 @@ def write_whole(path: Path, data: bytes, *, durable: bool = False) -> None:
         scratch.unlink(missing_ok=True)
 
 
-def read_note(path: Path, kind: type[T]) -> T | None:
+def read_record(path: Path, kind: type[T]) -> T | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(path.read_bytes(), type=kind)
     return None
@@ -40,7 +40,7 @@ def read_note(path: Path, kind: type[T]) -> T | None:
 
 @contextlib.asynccontextmanager
 async def locked(folder: Path) -> AsyncIterator[None]:
-    """Against other tasks, and other workers on this root. The lock's age says when the folder was last used."""
+    """Lock a folder against other tasks and workers on this root. The lock's age shows when it was last used."""
     while (descriptor := _try_folder(folder)) is None:  # noqa: ASYNC110
         await asyncio.sleep(LOCK_POLL_SECONDS)
     try:

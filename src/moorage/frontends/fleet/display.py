@@ -1,4 +1,4 @@
-"""How a batch looks: the progress bar, a line for each result, and the summary."""
+"""Draws a batch: the progress bar, a line for each result, and the summary."""
 
 import sys
 import time
@@ -16,8 +16,8 @@ from rich.text import Text
 from moorage.core.text import count, dollars, duration, one_line
 from moorage.frontends.common.output import note, print_table, printable, say
 from moorage.frontends.fleet.batches import Workload
-from moorage.frontends.fleet.jobs import Job
-from moorage.frontends.fleet.records import Progress, Result
+from moorage.frontends.fleet.jobs import JobSpec
+from moorage.frontends.fleet.records import JobResult, Progress
 
 BAR_WIDTH = 20
 PACE_SAMPLES = 100
@@ -30,13 +30,13 @@ def time_left(jobs_left: int, jobs_done: int, seconds: float) -> float | None:
     return round(jobs_left * seconds / jobs_done) if jobs_done else None
 
 
-class Meter:
-    """A bar on a terminal, and otherwise a line now and then. It counts what the folder held before the batch too."""
+class ProgressDisplay:
+    """Shows a bar on a terminal, and otherwise an occasional line. Earlier batches' results count too."""
 
     def __init__(self) -> None:
         self._pace: deque[tuple[float, int]] = deque(maxlen=PACE_SAMPLES)
         self._printed = ("", 0.0)
-        self._said: set[str] = set()
+        self._shown_once: set[str] = set()
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
@@ -53,11 +53,11 @@ class Meter:
         self._live.console.print(Text(printable(text))) if self._live else note(text)
 
     def once(self, text: str) -> None:
-        if text not in self._said:
-            self._said.add(text)
+        if text not in self._shown_once:
+            self._shown_once.add(text)
             self.line(text)
 
-    def result(self, result: Result) -> None:
+    def result(self, result: JobResult) -> None:
         check = f", check {_check(result)}" if result.check else ""
         self.line(f"{result.id}: {result.status}{check}{f'. {result.error.message}' if result.error else ''}")
 
@@ -81,7 +81,7 @@ class Meter:
             note(text)
 
     def _seconds_left(self, progress: Progress, workload: Workload, now: float) -> float | None:
-        """At the pace of the latest results. Time spent waiting for the first worker does not count."""
+        """Estimate from the pace of the latest results, without the time spent waiting for the first worker."""
         if not self._pace or not (progress.ended or workload.running):
             self._pace.clear()
             self._pace.append((progress.batch.started_at if progress.ended else now, 0))
@@ -91,7 +91,7 @@ class Meter:
         return time_left(progress.batch.jobs - progress.ended, progress.ended - ended_then, now - since)
 
 
-def totals(jobs: Sequence[Job], results: Mapping[str, Result]) -> dict[str, float]:
+def totals(jobs: Sequence[JobSpec], results: Mapping[str, JobResult]) -> dict[str, float]:
     statuses = Counter(result.status for result in results.values())
     checks = Counter(result.check.passed for result in results.values() if result.check)
     return {
@@ -107,8 +107,8 @@ def totals(jobs: Sequence[Job], results: Mapping[str, Result]) -> dict[str, floa
     }
 
 
-def print_summary(jobs: Sequence[Job], results: Mapping[str, Result], folder: Path) -> None:
-    """What needs attention comes first."""
+def print_summary(jobs: Sequence[JobSpec], results: Mapping[str, JobResult], folder: Path) -> None:
+    """List the jobs that need attention first."""
     ordered = sorted(results.values(), key=lambda result: (result.is_good, result.status == "cancelled"))
     rows = [_row(result) for result in ordered[:MAX_SUMMARY_ROWS]]
     if rows:
@@ -123,7 +123,7 @@ def print_summary(jobs: Sequence[Job], results: Mapping[str, Result], folder: Pa
     say(". ".join([*sentences, f"Cost: {dollars(sums['cost'])}{unpriced}", f"Results are in {folder}."]))
 
 
-def _row(result: Result) -> tuple[str, ...]:
+def _row(result: JobResult) -> tuple[str, ...]:
     cost = "?" if result.usage.unpriced and not result.usage.cost else dollars(result.usage.cost)
     why = result.error.message if result.error else ""
     if result.check and not result.check.passed:
@@ -131,5 +131,5 @@ def _row(result: Result) -> tuple[str, ...]:
     return result.id, result.status, _check(result), str(result.steps), cost, one_line(why, NOTE_WIDTH)
 
 
-def _check(result: Result) -> str:
+def _check(result: JobResult) -> str:
     return "-" if result.check is None else "passed" if result.check.passed else "failed"

@@ -1,4 +1,4 @@
-"""Running git for a worker, with nobody to answer it and a limit on its time."""
+"""Runs git for a worker, with no prompts and with a time limit."""
 
 import asyncio
 import contextlib
@@ -26,7 +26,7 @@ class GitError(MoorageError):
 
 
 class GitTimeoutError(GitError):
-    """Asking again in another way would only take as long again."""
+    """Git timed out, so trying another way to fetch would only time out again."""
 
 
 async def git(
@@ -34,15 +34,15 @@ async def git(
     cwd: Path | None = None,
     isolated: bool = False,
     given: bytes = b"",
-    places: Mapping[str, Path] = {},
+    paths: Mapping[str, Path] = {},
     silence: float | None = None,
 ) -> bytes:
-    """Its output. It is ended once it has written nothing to stderr for `silence` seconds.
+    """Run git and return its output. It is killed if it writes nothing to stderr for `silence` seconds.
 
-    Fetching needs the user's configuration, for credentials. `isolated` leaves that out, so that machines agree.
+    Fetching needs the user's configuration, for credentials. `isolated` ignores it, so that all machines behave alike.
     """
     environment = {"PATH": os.environ.get("PATH", os.defpath), **_ISOLATED} if isolated else dict(os.environ)
-    environment |= {"GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "en"} | {name: str(path) for name, path in places.items()}
+    environment |= {"GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "en"} | {name: str(path) for name, path in paths.items()}
     try:
         process = await asyncio.create_subprocess_exec(
             "git", *words, cwd=cwd or "/", env=environment, start_new_session=True, stdin=PIPE, stdout=PIPE, stderr=PIPE
@@ -55,9 +55,9 @@ async def git(
     output = asyncio.create_task(process.stdout.read())
     try:
         async with asyncio.timeout(GIT_SECONDS):
-            complaint = await _complaint(process.stderr, silence)
+            message = await _read_errors(process.stderr, silence)
             if await process.wait():
-                raise GitError(complaint or "git failed")
+                raise GitError(message or "git failed")
             return await output
     except TimeoutError:
         raise GitTimeoutError(f"git took more than {duration(GIT_SECONDS)}.") from None
@@ -69,14 +69,14 @@ async def git(
         output.cancel()  # only now, since `wait` lasts until the pipes are empty
 
 
-async def _complaint(stderr: asyncio.StreamReader, silence: float | None) -> str:
-    """Reads to the end, and gives what is not a report of progress."""
-    said = b""
+async def _read_errors(stderr: asyncio.StreamReader, silence: float | None) -> str:
+    """Read stderr to its end, and return everything but the progress reports."""
+    output_tail = b""
     try:
         while not stderr.at_eof():
             async with asyncio.timeout(silence):
-                said = (said + await stderr.read(KEPT_STDERR_BYTES))[-KEPT_STDERR_BYTES:]
+                output_tail = (output_tail + await stderr.read(KEPT_STDERR_BYTES))[-KEPT_STDERR_BYTES:]
     except TimeoutError:
         raise GitTimeoutError(f"its server has sent nothing for {duration(silence or 0)}.") from None
-    lines = (line for line in said.decode(errors="replace").splitlines() if not _PROGRESS.search(line))
+    lines = (line for line in output_tail.decode(errors="replace").splitlines() if not _PROGRESS.search(line))
     return one_line(" ".join(line.removeprefix("fatal: ") for line in lines), 500)

@@ -1,4 +1,4 @@
-"""The jobs of a jobs file. All of it is checked before anything starts."""
+"""Reads the jobs in a jobs file. The whole file is validated before anything starts."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ MAX_ID_BYTES = 200
 MAX_FAULTS_SHOWN = 20
 
 
-class Job(Value, frozen=True, kw_only=True, omit_defaults=True):
+class JobSpec(Value, frozen=True, kw_only=True, omit_defaults=True):
     """`budget` is in US dollars, and `timeout` in seconds."""
 
     id: str
@@ -41,16 +41,16 @@ class Job(Value, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def digest(self) -> str:
-        """Tells whether a result answers this job, or an earlier wording of it."""
+        """A hash that shows whether a result is for this job, or for an earlier version of it."""
         return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:16]
 
 
-def read_jobs(path: Path, warn: Callable[[str], None]) -> list[Job]:
-    jobs: list[Job] = []
+def read_jobs(path: Path, warn: Callable[[str], None]) -> list[JobSpec]:
+    jobs: list[JobSpec] = []
     faults: list[str] = []
     lines: dict[str, int] = {}
     reader = _Reader(path.absolute().parent)
-    for line, fields in read_rows(path, _CELLS, warn):
+    for line, fields in read_rows(path, _FIELD_PARSERS, warn):
         try:
             if isinstance(fields, str):
                 raise ValueError(fields)
@@ -74,15 +74,15 @@ def read_jobs(path: Path, warn: Callable[[str], None]) -> list[Job]:
 
 
 class _Reader:
-    """Turns fields into jobs. A million jobs share a few names and repositories, so those are looked at once."""
+    """Turns rows into jobs. A million jobs share a few repositories, so each of those is resolved once."""
 
     def __init__(self, folder: Path) -> None:
         self.ignored: set[str] = set()
         self._folder = folder
-        self._fields = {plain_name(name): name for name in _CELLS} | {"repository": "repo", "maxcost": "budget"}
+        self._fields = {plain_name(name): name for name in _FIELD_PARSERS} | {"repository": "repo", "maxcost": "budget"}
         self._repos: dict[str, str] = {}
 
-    def job(self, fields: dict[str, Any]) -> Job:
+    def job(self, fields: dict[str, Any]) -> JobSpec:
         values: dict[str, Any] = {}
         for written, value in fields.items():
             name = self._field(written)
@@ -91,7 +91,7 @@ class _Reader:
             if name in values:
                 raise ValueError(f"{name} is given twice")
             try:
-                values[name] = _CELLS[name](_as_text(name, value))
+                values[name] = _FIELD_PARSERS[name](_as_text(name, value))
             except (ValueError, ArgumentTypeError) as fault:
                 raise ValueError(f"{name}: {str(fault)[:300]}") from None
         if missing := [name for name in REQUIRED if name not in values]:
@@ -99,18 +99,18 @@ class _Reader:
         if values["repo"] not in self._repos:
             self._repos[values["repo"]] = self._locate(values["repo"])
         values["repo"] = self._repos[values["repo"]]
-        return Job(**values)
+        return JobSpec(**values)
 
     def _field(self, written: str) -> str | None:
         if (name := self._fields.get(plain_name(written))) is None and written.strip() and written not in self.ignored:
-            close = suggestion(written, _CELLS)
+            close = suggestion(written, _FIELD_PARSERS)
             if close and abs(len(close) - len(written)) <= 1 and close[0] == written[0].lower():
                 raise ValueError(f"there is no field {written!r}. Write {close}, or rename it to have it ignored")
             self.ignored.add(written)
         return name
 
     def _locate(self, repo: str) -> str:
-        """A worker has another current folder, so a path is made absolute. It starts at the jobs file, or here."""
+        """Make a path absolute, from the jobs file's folder or the current one, since a worker runs elsewhere."""
         if re.match(r"[^/]+:", repo):
             return repo
         written = Path(os.path.expanduser(repo))  # noqa: PTH111 (it never raises)
@@ -158,7 +158,7 @@ def _mode(text: str) -> str:
 
 
 def _number(convert: Callable[[str], float]) -> Callable[[str], float]:
-    """Takes what spreadsheets write too: 2,50 and 1,200.75 and 10.0 and 1E-05. 2,500 is ambiguous, and refused."""
+    """Also accept what spreadsheets write: 2,50 and 1,200.75 and 10.0 and 1E-05. Refuse 2,500 as ambiguous."""
 
     def read(text: str) -> float:
         text = re.sub(r"^(\$?\d+),(\d\d?)$", r"\1.\2", text)
@@ -171,7 +171,7 @@ def _number(convert: Callable[[str], float]) -> Callable[[str], float]:
     return read
 
 
-_CELLS: dict[str, Callable[[str], object]] = {
+_FIELD_PARSERS: dict[str, Callable[[str], object]] = {
     "id": _id,
     "repo": _git_word,
     "revision": _revision,

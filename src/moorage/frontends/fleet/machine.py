@@ -1,7 +1,7 @@
-"""What a worker's attempts share, and what they keep on its disk.
+"""The state that a worker's attempts share, and their folders on its disk.
 
     fleet/clones/HASH/         a repository's clone
-    fleet/jobs/BATCH-NUMBER/   a job's working copy, with its `claim` and its `site`
+    fleet/jobs/BATCH-NUMBER/   a job's working copy, with records of its attempt (`claim`) and session (`site`)
 
 Whoever uses one of these folders holds its lock.
 """
@@ -19,8 +19,8 @@ from moorage.client import Client, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.values import Mode, Value
 from moorage.frontends.common.output import note
-from moorage.frontends.fleet.disk import locked, read_note, remove
-from moorage.frontends.fleet.records import Order, Trail
+from moorage.frontends.fleet.disk import locked, read_record, remove
+from moorage.frontends.fleet.records import JobRef, Trail
 from moorage.root import is_locked
 
 KEEP_JOBS_SECONDS = 86400
@@ -29,17 +29,17 @@ KEEP_CLONES_SECONDS = 7 * 86400
 _PRIVATE_VARIABLES = ("TEMPORAL_", "FSSPEC_")
 
 
-class Claim(Value, frozen=True, kw_only=True):
-    """An attempt as Temporal handed it out, with its latest trail. It is on disk for as long as the attempt lasts."""
+class AttemptRecord(Value, frozen=True, kw_only=True):
+    """An attempt as Temporal assigned it, with its latest trail. It stays on disk until the attempt ends."""
 
     token: bytes
     attempt: int
-    order: Order
+    order: JobRef
     trail: Trail | None
 
 
-class SiteNote(Value, frozen=True, kw_only=True):
-    """A working copy and its session. `id` is in the names of their checkpoints, and `origin` the one they began at."""
+class JobSessionRecord(Value, frozen=True, kw_only=True):
+    """A working copy and its session. `id` is in their checkpoints' names, and `origin` is the one they began at."""
 
     id: str
     session_id: str
@@ -63,13 +63,13 @@ class Machine:
         self.handing_over = asyncio.Event()
         home.mkdir(mode=0o700, exist_ok=True)
 
-    def folder_of(self, order: Order) -> Path:
+    def folder_of(self, order: JobRef) -> Path:
         return self._jobs / f"{order.batch.id}-{order.number}"
 
-    def abandoned_claims(self, queue: str) -> Iterator[Claim]:
-        """Those of another queue are left to its workers, whose mode and keys may differ."""
+    def abandoned_claims(self, queue: str) -> Iterator[AttemptRecord]:
+        """Yield a dead worker's attempts. Another queue's are skipped, since its mode and keys may differ."""
         for path in self._jobs.glob("*/claim"):
-            claim = None if is_locked(path.with_name("lock")) else read_note(path, Claim)
+            claim = None if is_locked(path.with_name("lock")) else read_record(path, AttemptRecord)
             if claim and claim.order.batch.queue == queue:
                 yield claim
 
@@ -78,12 +78,12 @@ class Machine:
             await self.host.call(p.SessionDelete(session_id=session_id))
 
     async def clear(self, folder: Path) -> None:
-        if site := read_note(folder / "site", SiteNote):
-            await self.end_session(site.session_id)
+        if record := read_record(folder / "site", JobSessionRecord):
+            await self.end_session(record.session_id)
         await remove(folder)
 
     async def sweep(self, now: float) -> None:
-        """Removes the jobs that went on elsewhere, and the clones that no job has wanted for a while."""
+        """Remove the jobs that continued elsewhere, and the clones that no job has used for a while."""
         for parent, seconds in ((self._jobs, KEEP_JOBS_SECONDS), (self.clones, KEEP_CLONES_SECONDS)):
             for lock in parent.glob("*/lock"):
                 with contextlib.suppress(FileNotFoundError):

@@ -1,7 +1,7 @@
-"""What the parts of a fleet tell each other.
+"""The records that the parts of a fleet exchange.
 
-The first half passes through Temporal, so it holds only numbers and names of our own making. Prompts, addresses
-of repositories and whatever an agent wrote are in the second half, which goes through the store.
+Those up to `LedgerEntry` pass through Temporal, so they hold only numbers and generated names. Prompts, repository
+addresses and anything that an agent wrote are in the others, which pass through the store.
 """
 
 from typing import Literal
@@ -9,16 +9,16 @@ from typing import Literal
 from msgspec import field
 
 from moorage.core.values import Failure, Mode, Value
-from moorage.frontends.fleet.jobs import Job
+from moorage.frontends.fleet.jobs import JobSpec
 
 Status = Literal["completed", "failed", "cancelled"]
 StopReason = Literal["cancelled", "max_cost"]
 
 
 class Batch(Value, frozen=True, kw_only=True):
-    """Its jobs are numbered from 0, and lie in the store in pages of `pageSize`.
+    """A batch's jobs are numbered from 0, and are stored in pages of `pageSize`.
 
-    `jobsBefore` and `costBefore` tell of the results that its folder held already, which count toward `maxCost`.
+    `jobsBefore` and `costBefore` describe the results that its folder already held, which count toward `maxCost`.
     """
 
     id: str
@@ -44,16 +44,16 @@ class Batch(Value, frozen=True, kw_only=True):
         return f"{self.id}/{page}"
 
 
-class Order(Value, frozen=True, kw_only=True):
+class JobRef(Value, frozen=True, kw_only=True):
     batch: Batch
     number: int
 
 
 class Trail(Value, frozen=True, kw_only=True):
-    """What an attempt leaves for the next in its heartbeats, which Temporal takes only from the current attempt.
+    """The state from which a job's next attempt resumes. Only the current attempt's heartbeats can update it.
 
-    `checkpoint` is a name in the store, whose patch applies to `commit`. `cost` is all that the job has cost.
-    Of that, `earlierCost` fell to earlier batches, and `lostCost` paid for steps which no checkpoint kept.
+    `checkpoint` is a name in the store, whose patch applies to `commit`. `cost` is the job's total cost. Of that,
+    earlier batches paid `earlierCost`, and `lostCost` paid for steps that no checkpoint kept.
     """
 
     checkpoint: str | None = None
@@ -68,8 +68,8 @@ class Trail(Value, frozen=True, kw_only=True):
         return self.cost - self.earlier_cost
 
 
-class Outcome(Value, frozen=True, kw_only=True):
-    """A job's end. `cost` is what this batch paid for it. With no `result` in the store, every attempt was lost."""
+class JobOutcome(Value, frozen=True, kw_only=True):
+    """How a job ended. `cost` is what this batch paid for it. If `result` is null, every attempt was lost."""
 
     number: int
     status: Status
@@ -79,16 +79,16 @@ class Outcome(Value, frozen=True, kw_only=True):
     trail: Trail | None = None
 
 
-class Report(Value, frozen=True, kw_only=True):
-    """From a page to its batch. `left` counts the page's jobs that have not ended."""
+class PageReport(Value, frozen=True, kw_only=True):
+    """What a page sends to its batch. `left` counts the page's jobs that have not ended."""
 
     page: int
-    outcomes: list[Outcome]
+    outcomes: list[JobOutcome]
     left: int
 
 
 class Spending(Value, frozen=True, kw_only=True):
-    """All that this batch has paid for a running job."""
+    """The total that this batch has paid for a running job."""
 
     number: int
     cost: float
@@ -112,22 +112,22 @@ class Progress(Value, frozen=True, kw_only=True):
         return self.completed + self.failed + self.cancelled
 
 
-class Entry(Value, frozen=True, kw_only=True):
+class LedgerEntry(Value, frozen=True, kw_only=True):
     """One file of a batch's ledger. A result counts only once the ledger names it."""
 
     batch: Batch
     number: int
-    outcomes: list[Outcome]
+    outcomes: list[JobOutcome]
 
 
-class Planned(Value, frozen=True, kw_only=True):
-    """A job, and where an earlier batch left it."""
+class PlannedJob(Value, frozen=True, kw_only=True):
+    """A job, and the point at which an earlier batch left it."""
 
-    job: Job
+    job: JobSpec
     trail: Trail = Trail()
 
 
-class Usage(Value, frozen=True, kw_only=True):
+class JobUsage(Value, frozen=True, kw_only=True):
     """`cost` sums the known costs in US dollars, and `unpriced` counts the answered requests that it leaves out."""
 
     requests: int = 0
@@ -139,7 +139,7 @@ class Usage(Value, frozen=True, kw_only=True):
     unpriced: int = 0
 
 
-class Check(Value, frozen=True, kw_only=True):
+class CheckResult(Value, frozen=True, kw_only=True):
     """`exitCode` is null if the command could not run, or did not finish."""
 
     command: str
@@ -148,15 +148,15 @@ class Check(Value, frozen=True, kw_only=True):
     output: str
 
 
-class Result(Value, frozen=True, kw_only=True):
-    """The file `ID.json`."""
+class JobResult(Value, frozen=True, kw_only=True):
+    """The content of the file `ID.json`."""
 
     id: str
     status: Status
     error: Failure | None = None
     answer: str = ""
-    check: Check | None = None
-    usage: Usage = Usage()
+    check: CheckResult | None = None
+    usage: JobUsage = JobUsage()
     steps: int = 0
     commit: str | None = None
     model: str | None = None
@@ -169,12 +169,12 @@ class Result(Value, frozen=True, kw_only=True):
 
     @property
     def is_untried(self) -> bool:
-        """It failed before the model's first reply, so its repository or its worker was at fault."""
+        """Whether it failed before the model's first reply, which means that its repository or worker failed."""
         return self.status == "failed" and not self.steps
 
     @property
-    def can_go_on(self) -> bool:
-        """It was stopped, or its last attempt never opened its session, which is when the model is learnt."""
+    def can_resume(self) -> bool:
+        """Whether it was stopped, or its last attempt failed before opening its session and so has no `model`."""
         return self.checkpoint is not None and (self.status == "cancelled" or self.model is None)
 
     @property

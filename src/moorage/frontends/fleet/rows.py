@@ -1,4 +1,4 @@
-"""The rows of a jobs file: JSON Lines, or CSV as a spreadsheet saves it."""
+"""Reads the rows of a jobs file, which is JSON Lines, or CSV as a spreadsheet saves it."""
 
 import codecs
 import csv
@@ -85,7 +85,7 @@ def _csv_rows(text: str, fields: Iterable[str]) -> Iterator[Row]:
 
 
 def _header(lines: io.StringIO) -> tuple[int, str, list[str]] | None:
-    """Reads up to the header, past any title. Gives its line's number, its delimiter and its names."""
+    """Read past any title to the header, and return its line number, its delimiter and its names."""
     for number in range(1, MAX_ROWS_ABOVE_HEADER + 2):
         line = lines.readline()
         for delimiter in ",;\t|":

@@ -14,9 +14,9 @@ from moorage.frontends.common.inputs import absolute
 from moorage.frontends.common.output import note, print_json, print_table, say
 from moorage.frontends.fleet.args import CancelArgs, StatusArgs
 from moorage.frontends.fleet.batches import BatchStatus, Workload, all_statuses, status_of, workload_of
-from moorage.frontends.fleet.coordinating import coordinator
+from moorage.frontends.fleet.coordinator import coordinator
 from moorage.frontends.fleet.display import MAX_SUMMARY_ROWS, time_left
-from moorage.frontends.fleet.folder import Folder
+from moorage.frontends.fleet.output_folder import OutputFolder
 from moorage.frontends.fleet.store import Store
 
 POLL_SECONDS = 0.2
@@ -27,9 +27,9 @@ _COUNTS = ("jobs", "completed", "failed", "cancelled", "running", "waiting")
 
 async def status(temporal: Client, args: StatusArgs) -> None:
     name = args.batch
-    seen = [await _named(temporal, name)] if name else await all_statuses(temporal)
-    workloads = [await workload_of(temporal, one.progress) if one.is_open else Workload() for one in seen]
-    rows = [_describe(*pair) for pair in zip(seen, workloads, strict=True)]
+    current = [await _named(temporal, name)] if name else await all_statuses(temporal)
+    workloads = [await workload_of(temporal, one.progress) if one.is_open else Workload() for one in current]
+    rows = [_describe(*pair) for pair in zip(current, workloads, strict=True)]
     if args.json:
         print_json(rows[0] if name else rows)
     elif not rows:
@@ -39,13 +39,13 @@ async def status(temporal: Client, args: StatusArgs) -> None:
         print_table(header, [_cells(row) for row in rows], numbers_from=2)
         if name and workloads[0].running:
             say("")
-            _print_running(seen[0], workloads[0], args.store)
+            _print_running(current[0], workloads[0], args.store)
 
 
 async def cancel(temporal: Client, args: CancelArgs) -> None:
-    seen = await _named(temporal, args.batch) if args.batch else await _only_running(temporal)
-    batch = seen.progress.batch
-    if not seen.is_open:
+    current = await _named(temporal, args.batch) if args.batch else await _only_running(temporal)
+    batch = current.progress.batch
+    if not current.is_open:
         say(f"Batch {batch.id} has ended already.")
         return
     await temporal.get_workflow_handle(batch.id).cancel()
@@ -61,35 +61,35 @@ async def cancel(temporal: Client, args: CancelArgs) -> None:
 async def _ends_within(temporal: Client, batch_id: str, seconds: float) -> bool:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            while (seen := await status_of(temporal, batch_id)) and seen.is_open:  # noqa: ASYNC110
+            while (current := await status_of(temporal, batch_id)) and current.is_open:  # noqa: ASYNC110
                 await asyncio.sleep(POLL_SECONDS)
             return True
     return False
 
 
 async def _named(temporal: Client, name: str) -> BatchStatus:
-    batch = await asyncio.to_thread(lambda: Folder(Path(absolute(name))).batch())
-    if seen := await status_of(temporal, batch.id if batch else name):
-        return seen
+    batch = await asyncio.to_thread(lambda: OutputFolder(Path(absolute(name))).batch())
+    if current := await status_of(temporal, batch.id if batch else name):
+        return current
     what = f"batch {batch.id}, the latest of {name}" if batch else f"batch {name}, nor is that an output folder"
     raise MoorageError("not_found", f"This Temporal knows no {what}. `moorage fleet status` lists those it knows.")
 
 
 async def _only_running(temporal: Client) -> BatchStatus:
-    running = [seen for seen in await all_statuses(temporal) if seen.is_open]
+    running = [current for current in await all_statuses(temporal) if current.is_open]
     if len(running) == 1:
         return running[0]
-    names = ", ".join(seen.progress.batch.id for seen in running)
+    names = ", ".join(current.progress.batch.id for current in running)
     raise MoorageError("usage", f"Name one of the running batches: {names}." if running else "No batch is running.")
 
 
-def _describe(seen: BatchStatus, workload: Workload) -> dict[str, Any]:
-    progress, batch = seen.progress, seen.progress.batch
+def _describe(current: BatchStatus, workload: Workload) -> dict[str, Any]:
+    progress, batch = current.progress, current.progress.batch
     unended = batch.jobs - progress.ended
-    left = time_left(unended, progress.ended, time.time() - batch.started_at) if seen.state == "running" else None
+    left = time_left(unended, progress.ended, time.time() - batch.started_at) if current.state == "running" else None
     return {
         "id": batch.id,
-        "state": seen.state,
+        "state": current.state,
         "queue": batch.queue,
         "startedAt": batch.started_at,
         "jobs": batch.jobs,
@@ -109,8 +109,8 @@ def _cells(row: dict[str, Any]) -> list[str]:
     return [row["id"], row["state"], *(f"{row[name]:,}" for name in _COUNTS), dollars(row["cost"]), left]
 
 
-def _print_running(seen: BatchStatus, workload: Workload, store_url: str | None) -> None:
-    batch, shown = seen.progress.batch, workload.running[:MAX_SUMMARY_ROWS]
+def _print_running(current: BatchStatus, workload: Workload, store_url: str | None) -> None:
+    batch, shown = current.progress.batch, workload.running[:MAX_SUMMARY_ROWS]
     try:
         store = Store(store_url or batch.store)
         names = [store.planned(batch, job.number).job.id for job in shown]

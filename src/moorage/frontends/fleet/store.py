@@ -1,7 +1,7 @@
 """The store that a batch's machines share: a folder, or anything that fsspec can open.
 
-A file is written once and never changed, and is named to a reader only after it is whole. So nothing here needs a
-lock. Every method blocks.
+A file is written once and never changed, and a reader learns its name only after it is complete. So nothing here
+needs a lock. Every method blocks.
 
     BATCH/jobs/PAGE.json                        a page of planned jobs
     BATCH/jobs/NUMBER-carried.{patch,jsonl}     where an earlier batch left a job
@@ -22,8 +22,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
-from moorage.frontends.fleet.disk import write_whole
-from moorage.frontends.fleet.records import Batch, Entry, Planned, Trail
+from moorage.frontends.fleet.disk import write_atomically
+from moorage.frontends.fleet.records import Batch, LedgerEntry, PlannedJob, Trail
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def without_credentials(text: str) -> str:
 class Store:
     def __init__(self, url: str) -> None:
         self.address = without_credentials(url).partition("?")[0] if "://" in url else url
-        with self._explained():
+        with self._translating_errors():
             self._files, self._base = fsspec.url_to_fs(url)
         self._is_folder = isinstance(self._files, LocalFileSystem)
         if self._is_folder:
@@ -50,16 +50,16 @@ class Store:
 
     def put(self, name: str, data: bytes) -> None:
         path = f"{self._base}/{name}"
-        with self._explained():
+        with self._translating_errors():
             if self._is_folder:
-                write_whole(Path(path), data, durable=True)
+                write_atomically(Path(path), data, durable=True)
                 return
             with contextlib.suppress(OSError):  # an object store has no folders, and may refuse to make its bucket
                 self._files.makedirs(path.rpartition("/")[0], exist_ok=True)
             self._files.pipe_file(path, data)
 
     def get(self, name: str) -> bytes:
-        with self._explained():
+        with self._translating_errors():
             try:
                 return bytes(self._files.cat_file(f"{self._base}/{name}"))
             except FileNotFoundError:
@@ -68,7 +68,7 @@ class Store:
                 ) from None
 
     def load(self, name: str, kind: type[T]) -> T:
-        with self._explained():
+        with self._translating_errors():
             return msgspec.json.decode(self.get(name), type=kind)
 
     def discard(self, checkpoint: str) -> None:
@@ -77,16 +77,16 @@ class Store:
             self._remove(checkpoint + suffix)
 
     def put_trail(self, checkpoint: str, trail: Trail) -> None:
-        """Temporal forgets the trail of a job that is cancelled between two attempts."""
+        """Keep a copy, since Temporal forgets the trail of a job that is cancelled between two attempts."""
         self.put(_trail_name(checkpoint), msgspec.json.encode(trail))
 
     def discard_trail(self, checkpoint: str) -> None:
         self._remove(_trail_name(checkpoint))
 
     def trails(self, batch: Batch) -> Iterator[tuple[int, Trail]]:
-        """With their jobs' numbers. A crash can leave a job more than one."""
+        """Yield each trail with its job's number. A crash can leave a job with more than one."""
         paths = []
-        with self._explained(), contextlib.suppress(FileNotFoundError):
+        with self._translating_errors(), contextlib.suppress(FileNotFoundError):
             self._files.invalidate_cache()
             paths = self._files.ls(f"{self._base}/{batch.id}/trails", detail=False)
         for path in paths:
@@ -94,26 +94,26 @@ class Store:
                 with contextlib.suppress(MissingObjectError):
                     yield int(found[2]), self.load(f"{batch.id}/trails/{found[1]}", Trail)
 
-    def put_page(self, batch: Batch, page: int, jobs: list[Planned]) -> None:
+    def put_page(self, batch: Batch, page: int, jobs: list[PlannedJob]) -> None:
         self.put(f"{batch.id}/jobs/{page}.json", msgspec.json.encode(jobs))
 
-    def planned(self, batch: Batch, number: int) -> Planned:
+    def planned(self, batch: Batch, number: int) -> PlannedJob:
         page, place = divmod(number, batch.page_size)
-        return msgspec.json.decode(self.load(f"{batch.id}/jobs/{page}.json", list[msgspec.Raw])[place], type=Planned)
+        return msgspec.json.decode(self.load(f"{batch.id}/jobs/{page}.json", list[msgspec.Raw])[place], type=PlannedJob)
 
-    def put_entry(self, entry: Entry) -> None:
+    def put_entry(self, entry: LedgerEntry) -> None:
         self.planned(entry.batch, 0)  # a ledger in the wrong store would be read by nobody
         self.put(f"{entry.batch.id}/ledger/{entry.number}.json", msgspec.json.encode(entry))
 
-    def entry(self, batch: Batch, number: int) -> Entry:
-        return self.load(f"{batch.id}/ledger/{number}.json", Entry)
+    def entry(self, batch: Batch, number: int) -> LedgerEntry:
+        return self.load(f"{batch.id}/ledger/{number}.json", LedgerEntry)
 
     def _remove(self, name: str) -> None:
-        with contextlib.suppress(MoorageError), self._explained():  # it only takes up room
+        with contextlib.suppress(MoorageError), self._translating_errors():  # a leftover file only takes up space
             self._files.rm_file(f"{self._base}/{name}")
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except MoorageError:

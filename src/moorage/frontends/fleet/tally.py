@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from moorage import protocol as p
 from moorage.features.leases.api import EXPIRY
-from moorage.frontends.fleet.records import Usage
+from moorage.frontends.fleet.records import JobUsage
 
 BROKEN = ("stopped", "unknown")  # the ends of a check that say nothing of the job
 
@@ -12,7 +12,7 @@ BROKEN = ("stopped", "unknown")  # the ends of a check that say nothing of the j
 class Tally:
     def __init__(self) -> None:
         self.seq = 0
-        self.usage = Usage()
+        self.usage = JobUsage()
         self.steps = 0
         self.seconds = 0.0
         self.answer = ""
@@ -73,7 +73,7 @@ class Tally:
 
     def _count(self, event: p.ModelFinished) -> None:
         old, used = self.usage, event.usage or p.Usage()
-        self.usage = Usage(
+        self.usage = JobUsage(
             requests=old.requests + 1,
             input=old.input + used.input,
             cache_read=old.cache_read + used.cache_read,

@@ -1,4 +1,4 @@
-"""Reaching Temporal. TLS and API keys are set as for its own tools: by TEMPORAL_* variables, or a profile."""
+"""Connects to Temporal. TLS and API keys are set as for Temporal's own tools, by TEMPORAL_* variables or a profile."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,7 @@ from moorage.frontends.fleet.records import Trail
 
 DEFAULT_SERVER = "localhost:7233"
 
-_PASSING = (
+_TRANSIENT = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.CANCELLED,
@@ -75,20 +75,20 @@ async def connect(server: str | None, namespace: str | None) -> Client:
     try:
         client = await Client.connect(**options, data_converter=CONVERTER, runtime=runtime, identity=worker_name())
     except (RuntimeError, ValueError) as error:
-        # The SDK prints a nest of Rust errors, whose innermost says it best.
+        # The SDK prints nested Rust errors, and the innermost is the clearest.
         why = re.findall(r'(?:message|error): "?([^"{}]+?)"?(?: }|, [a-z_]+:)', str(error))[-1:] or [str(error)]
         raise MoorageError(
             "temporal_unreachable",
             f"Temporal does not answer at {address} ({one_line(why[0], 300)}). "
             "Check --server and the TEMPORAL_* variables, or start one with `temporal server start-dev`.",
         ) from None
-    with explained():
+    with translating_errors():
         await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=namespace))
     return client
 
 
 def trail_in(details: Payloads) -> Trail | None:
-    """A heartbeat's. An attempt that has not read its job yet has none."""
+    """Decode a heartbeat's trail. An attempt that has not read its job yet has none."""
     return msgspec.json.decode(details.payloads[0].data, type=Trail) if details.payloads else None
 
 
@@ -96,12 +96,12 @@ def worker_name() -> str:
     return f"{os.getpid()}@{socket.gethostname()}"
 
 
-def is_passing(error: RPCError) -> bool:
-    return error.status in _PASSING
+def is_transient(error: RPCError) -> bool:
+    return error.status in _TRANSIENT
 
 
 @contextlib.contextmanager
-def explained() -> Iterator[None]:
+def translating_errors() -> Iterator[None]:
     try:
         yield
     except RPCError as error:

@@ -1,7 +1,7 @@
-"""`moorage fleet worker`: slots that each take a job from Temporal and see its attempt through.
+"""`moorage fleet worker` runs slots, each of which takes a job from Temporal and runs one attempt at it.
 
-A slot polls only while it is free, so a job never waits on a busy machine. The slots poll for themselves, and not
-through the SDK's worker, so that a restarted worker can take up the attempts that it held when it died.
+A slot polls only while it is free, so a job never waits on a busy machine. The slots poll directly, not through the
+SDK's worker, so that a restarted worker can resume the attempts that it held when it died.
 """
 
 import asyncio
@@ -21,9 +21,9 @@ from moorage.client import Client, MoorageError
 from moorage.core.text import count, duration, one_line
 from moorage.frontends.fleet.args import WorkerArgs
 from moorage.frontends.fleet.attempt import Attempt
-from moorage.frontends.fleet.coordinating import coordinator, flush
-from moorage.frontends.fleet.machine import Claim, Machine, log
-from moorage.frontends.fleet.records import Order
+from moorage.frontends.fleet.coordinator import coordinator, flush
+from moorage.frontends.fleet.machine import AttemptRecord, Machine, log
+from moorage.frontends.fleet.records import JobRef
 from moorage.frontends.fleet.store import Store
 from moorage.frontends.fleet.temporal import trail_in
 from moorage.frontends.fleet.workflows import jobs_queue
@@ -32,8 +32,8 @@ from moorage.root import Root
 MAX_POLLS_AT_ONCE = 4
 POLL_TIME = timedelta(seconds=70)  # the server answers an empty poll after 60
 RETRY_SECONDS = 1
-REST_SECONDS = 10  # after a fault of this machine's, so that the jobs go to others; it doubles while faults go on
-MAX_REST_SECONDS = 300
+BACKOFF_SECONDS = 10  # a slot's pause after this machine fails, so that jobs go elsewhere; it doubles
+MAX_BACKOFF_SECONDS = 300
 SWEEP_SECONDS = 3600
 
 
@@ -44,12 +44,12 @@ async def serve(temporal: Temporal, args: WorkerArgs) -> None:
     async with Client(root, surface="fleet") as host:
         await host.call(p.ConfigQuery())  # and so is a bad configuration
         machine = Machine(temporal, host, root.path / "fleet", args.mode, args.store)
-        await _describe(machine, root)
+        await _log_setup(machine, root)
         async with coordinator(temporal, args.queue, args.store):
             await Worker(machine, args).run()
 
 
-async def _describe(machine: Machine, root: Root) -> None:
+async def _log_setup(machine: Machine, root: Root) -> None:
     asked = p.SessionPreview(cwd=str(root.path / "fleet"), mode=machine.mode, environment=machine.environment)
     try:
         preview = await machine.host.call(asked)
@@ -66,10 +66,10 @@ class Worker:
         self._machine, self._args = machine, args
         self._inherited = deque(machine.abandoned_claims(args.queue))
         self._polling = asyncio.Semaphore(MAX_POLLS_AT_ONCE)
-        self._polls: set[asyncio.Task[Claim]] = set()
-        self._latest: deque[Order] = deque(maxlen=2 * args.slots)
+        self._polls: set[asyncio.Task[AttemptRecord]] = set()
+        self._latest: deque[JobRef] = deque(maxlen=2 * args.slots)
         self._draining = asyncio.Event()
-        self._is_cut_off = False
+        self._is_disconnected = False
 
     async def run(self) -> None:
         args, temporal = self._args, self._machine.temporal
@@ -100,17 +100,17 @@ class Worker:
             asyncio.get_running_loop().call_later(self._args.drain, hand_over)
 
     async def _slot(self) -> None:
-        rest = 0
+        backoff = 0
         while claim := await self._next():
-            is_well = await Attempt(self._machine, claim).run()
+            is_healthy = await Attempt(self._machine, claim).run()
             self._latest.append(claim.order)
-            rest = 0 if is_well else min(2 * rest or REST_SECONDS, MAX_REST_SECONDS)
-            if rest:
-                log(f"This slot rests for {duration(rest)}.")
+            backoff = 0 if is_healthy else min(2 * backoff or BACKOFF_SECONDS, MAX_BACKOFF_SECONDS)
+            if backoff:
+                log(f"This slot rests for {duration(backoff)}.")
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._draining.wait(), rest)
+                    await asyncio.wait_for(self._draining.wait(), backoff)
 
-    async def _next(self) -> Claim | None:
+    async def _next(self) -> AttemptRecord | None:
         if self._inherited:
             return self._inherited.popleft()
         if self._draining.is_set():
@@ -120,7 +120,7 @@ class Worker:
         self._polls.remove(poll)
         return None if poll.cancelled() else poll.result()
 
-    async def _poll(self) -> Claim:
+    async def _poll(self) -> AttemptRecord:
         temporal = self._machine.temporal
         queue = TaskQueue(name=jobs_queue(self._args.queue))
         request = PollActivityTaskQueueRequest(
@@ -131,16 +131,16 @@ class Worker:
                 try:
                     task = await temporal.workflow_service.poll_activity_task_queue(request, timeout=POLL_TIME)
                 except RPCError as error:  # whatever it is, the running jobs must not be dropped for it
-                    if not self._is_cut_off:
+                    if not self._is_disconnected:
                         log(f"Temporal gives no jobs ({one_line(error.message, 200)}). Waiting for it.")
-                    self._is_cut_off = True
+                    self._is_disconnected = True
                     await asyncio.sleep(RETRY_SECONDS)
                     continue
-                self._is_cut_off = False
+                self._is_disconnected = False
                 if task.task_token:
-                    (order,) = await temporal.data_converter.decode(task.input.payloads, [Order])
+                    (order,) = await temporal.data_converter.decode(task.input.payloads, [JobRef])
                     trail = trail_in(task.heartbeat_details)
-                    return Claim(token=task.task_token, attempt=task.attempt, order=order, trail=trail)
+                    return AttemptRecord(token=task.task_token, attempt=task.attempt, order=order, trail=trail)
 
     async def _sweep(self) -> None:
         while True:

@@ -18,11 +18,11 @@ from temporalio.common import RetryPolicy
 
 from moorage.frontends.fleet.records import (
     Batch,
-    Entry,
-    Order,
-    Outcome,
+    JobOutcome,
+    JobRef,
+    LedgerEntry,
+    PageReport,
     Progress,
-    Report,
     Spending,
     Status,
     StopReason,
@@ -47,13 +47,13 @@ def jobs_queue(queue: str) -> str:
 
 
 class BatchState(Struct, kw_only=True):
-    """All that one run of a batch hands to the next. No part of it grows with the number of jobs."""
+    """Everything that one run of a batch's workflow passes to the next. None of it grows with the number of jobs."""
 
     progress: Progress
     next_page: int = 0
     left: dict[int, int] = field(default_factory=dict)  # by open page
     unstopped: list[int] = field(default_factory=list)  # pages that have yet to hear of the stop
-    unpublished: list[Outcome] = field(default_factory=list)
+    unpublished: list[JobOutcome] = field(default_factory=list)
     settled_cost: float = 0
     running_costs: dict[int, float] = field(default_factory=dict)  # by job
 
@@ -67,18 +67,18 @@ class BatchWorkflow:
 
     @workflow.run
     async def run(self, state: BatchState) -> None:
-        work = asyncio.gather(self._steer(), self._publish())
+        work = asyncio.gather(self._manage_pages(), self._publish())
         while not work.done():
             try:
                 await asyncio.shield(work)
             except asyncio.CancelledError:
                 self._stop("cancelled")
-        self._show()
+        self._publish_memo()
         if not self._is_over():
             workflow.continue_as_new(state)
 
     @workflow.signal
-    def report(self, report: Report) -> None:
+    def report(self, report: PageReport) -> None:
         state = self._state
         state.left[report.page] = report.left
         if not report.left:
@@ -90,7 +90,7 @@ class BatchWorkflow:
 
     @workflow.update
     def spend(self, spending: Spending) -> float:
-        """What is left under the ceiling."""
+        """Record a running job's cost, and return what is left under the ceiling."""
         costs = self._state.running_costs
         if spending.cost > costs.get(spending.number, 0):
             costs[spending.number] = spending.cost
@@ -100,7 +100,7 @@ class BatchWorkflow:
     def is_quiet(self) -> bool:
         return not self._state.unpublished
 
-    async def _steer(self) -> None:
+    async def _manage_pages(self) -> None:
         state = self._state
         while True:
             await workflow.wait_condition(lambda: self._must_end_run() or self._has_room() or bool(state.unstopped))
@@ -113,7 +113,7 @@ class BatchWorkflow:
                 commands.append(self._start_page(page))
             while state.unstopped and len(commands) < MAX_COMMANDS_AT_ONCE:
                 commands.append(self._stop_page(state.unstopped.pop()))
-            self._show()
+            self._publish_memo()
             await asyncio.gather(*commands)
 
     async def _start_page(self, page: int) -> None:
@@ -140,13 +140,13 @@ class BatchWorkflow:
             outcomes = state.unpublished[:MAX_ENTRY_OUTCOMES]
             await workflow.execute_activity(
                 PUBLISH,
-                Entry(batch=self._batch, number=state.progress.entries, outcomes=outcomes),
+                LedgerEntry(batch=self._batch, number=state.progress.entries, outcomes=outcomes),
                 start_to_close_timeout=PUBLISH_TIME,
                 retry_policy=RetryPolicy(maximum_interval=RETRY_TIME),
             )
             del state.unpublished[: len(outcomes)]
-            state.progress = _counting(state.progress, outcomes)
-            self._show()
+            state.progress = _add_outcomes(state.progress, outcomes)
+            self._publish_memo()
 
     def _allowance(self) -> float:
         if self._batch.max_cost is None:
@@ -175,13 +175,13 @@ class BatchWorkflow:
         is_long = info.get_current_history_length() >= MAX_HISTORY_EVENTS or info.is_continue_as_new_suggested()
         return is_long or self._is_over()
 
-    def _show(self) -> None:
+    def _publish_memo(self) -> None:
         """Unlike a query, a memo can be read while no worker is running."""
         pages = sorted(self._state.left)[:MAX_PAGES_SHOWN]
         workflow.upsert_memo({MEMO: replace(self._state.progress, open_pages=pages)})
 
 
-def _counting(progress: Progress, outcomes: list[Outcome]) -> Progress:
+def _add_outcomes(progress: Progress, outcomes: list[JobOutcome]) -> Progress:
     statuses = [outcome.status for outcome in outcomes]
     return replace(
         progress,
@@ -197,7 +197,7 @@ def _counting(progress: Progress, outcomes: list[Outcome]) -> Progress:
 @workflow.defn(name=PAGE)
 class PageWorkflow:
     def __init__(self) -> None:
-        self._open: dict[int, workflow.ActivityHandle[Outcome | None]] = {}
+        self._open: dict[int, workflow.ActivityHandle[JobOutcome | None]] = {}
         self._is_stopped = False
         self._is_reporting = False
 
@@ -208,7 +208,7 @@ class PageWorkflow:
         while True:
             await workflow.wait_condition(lambda: not self._open or bool(self._ended()))
             outcomes = [_outcome_of(number, self._open.pop(number)) for number in self._ended()]
-            report = Report(page=page, outcomes=list(filter(None, outcomes)), left=len(self._open))
+            report = PageReport(page=page, outcomes=list(filter(None, outcomes)), left=len(self._open))
             self._is_reporting = True
             try:
                 await workflow.get_external_workflow_handle(batch.id).signal(BatchWorkflow.report, report)
@@ -233,11 +233,11 @@ class PageWorkflow:
         return [number for number, job in self._open.items() if job.done()]
 
 
-def _start_job(batch: Batch, number: int) -> workflow.ActivityHandle[Outcome | None]:
+def _start_job(batch: Batch, number: int) -> workflow.ActivityHandle[JobOutcome | None]:
     return workflow.start_activity(
         JOB,
-        Order(batch=batch, number=number),
-        result_type=Outcome | None,  # type: ignore[arg-type]
+        JobRef(batch=batch, number=number),
+        result_type=JobOutcome | None,  # type: ignore[arg-type]
         activity_id=str(number),
         task_queue=jobs_queue(batch.queue),
         start_to_close_timeout=MAX_ATTEMPT_TIME,
@@ -247,8 +247,8 @@ def _start_job(batch: Batch, number: int) -> workflow.ActivityHandle[Outcome | N
     )
 
 
-def _outcome_of(number: int, job: workflow.ActivityHandle[Outcome | None]) -> Outcome | None:
-    """None for a job that the batch's stop reached before any worker did."""
+def _outcome_of(number: int, job: workflow.ActivityHandle[JobOutcome | None]) -> JobOutcome | None:
+    """Return None for a job that was stopped before any worker took it."""
     try:
         return job.result()
     except asyncio.CancelledError:
@@ -262,4 +262,4 @@ def _outcome_of(number: int, job: workflow.ActivityHandle[Outcome | None]) -> Ou
             case _:
                 trail = None
         status: Status = "cancelled" if error.retry_state == exceptions.RetryState.CANCEL_REQUESTED else "failed"
-        return Outcome(number=number, status=status, cost=trail.cost_in_batch if trail else 0, trail=trail)
+        return JobOutcome(number=number, status=status, cost=trail.cost_in_batch if trail else 0, trail=trail)

@@ -1,3 +1,5 @@
+"""Runs coroutines as a race."""
+
 import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -6,7 +8,7 @@ T = TypeVar("T")
 
 
 async def first_of(*works: Coroutine[Any, Any, T]) -> T:
-    """The result or the error of the first to end. The others are cancelled, and waited for."""
+    """Return or raise the outcome of the first to end. The others are cancelled and awaited."""
     tasks = [asyncio.create_task(work) for work in works]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

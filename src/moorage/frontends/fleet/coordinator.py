@@ -1,4 +1,4 @@
-"""Running the workflows, which every worker does beside its jobs, so that a fleet needs no process of its own."""
+"""Runs the Temporal workflows. Every worker does this beside its jobs, so a fleet needs no separate process."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from temporalio.client import Client, WorkflowQueryFailedError
 from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
-from moorage.frontends.fleet.records import Entry, Order
+from moorage.frontends.fleet.records import JobRef, LedgerEntry
 from moorage.frontends.fleet.store import Store
 from moorage.frontends.fleet.workflows import PUBLISH, BatchWorkflow, PageWorkflow
 
@@ -21,7 +21,7 @@ POLL_SECONDS = 0.1
 
 def coordinator(temporal: Client, queue: str, store_url: str | None) -> Worker:
     @activity.defn(name=PUBLISH)
-    async def publish(entry: Entry) -> None:
+    async def publish(entry: LedgerEntry) -> None:
         await asyncio.to_thread(lambda: Store(store_url or entry.batch.store).put_entry(entry))
 
     return Worker(
@@ -30,7 +30,7 @@ def coordinator(temporal: Client, queue: str, store_url: str | None) -> Worker:
         workflows=[BatchWorkflow, PageWorkflow],
         activities=[publish],
         workflow_runner=UnsandboxedWorkflowRunner(),  # its sandbox would import our modules anew for each page
-        # Each poll of a machine that is lost swallows a task until that times out, so there are as few as can be.
+        # Each open poll of a lost machine holds a task until it times out, so polls are kept to the minimum.
         workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
         activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
         sticky_queue_schedule_to_start_timeout=STICKY_TIME,
@@ -39,8 +39,8 @@ def coordinator(temporal: Client, queue: str, store_url: str | None) -> Worker:
     )
 
 
-async def flush(temporal: Client, orders: Iterable[Order]) -> None:
-    """Waits for the outcomes of these jobs to reach the ledger. The last worker to leave must see to that itself."""
+async def flush(temporal: Client, orders: Iterable[JobRef]) -> None:
+    """Wait until these jobs' outcomes are in the ledger, since no other worker may be left to write them."""
     pages = {order.batch.page_id(order.number // order.batch.page_size): order.batch.id for order in orders}
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(FLUSH_SECONDS):

@@ -1,8 +1,8 @@
-"""An attempt's hold on its job.
+"""Keeps an attempt's job assigned to it, by sending heartbeats to Temporal.
 
-Temporal gives a job to another only after a whole lease without a heartbeat. So a heartbeat that was sent at T, and
-acknowledged, keeps the job ours until T plus a lease. `until` is always a little short of that, and the host is never
-told a later time. The SDK's own heartbeats are not acknowledged, which is why they are not used.
+Temporal reassigns a job only after a whole lease without a heartbeat. So a heartbeat that was sent at T and
+acknowledged keeps the job until T plus a lease. `until` is always a little before that, and the host is never told a
+later time. The SDK's own heartbeats are not acknowledged, so they are not used.
 """
 
 import asyncio
@@ -18,10 +18,10 @@ from temporalio.client import AsyncActivityCancelledError, Client, WorkflowUpdat
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
-from moorage.frontends.fleet.disk import write_whole
-from moorage.frontends.fleet.machine import Claim
-from moorage.frontends.fleet.records import Outcome, Spending, Trail
-from moorage.frontends.fleet.temporal import explained, is_passing
+from moorage.frontends.fleet.disk import write_atomically
+from moorage.frontends.fleet.machine import AttemptRecord
+from moorage.frontends.fleet.records import JobOutcome, Spending, Trail
+from moorage.frontends.fleet.temporal import is_transient, translating_errors
 from moorage.frontends.fleet.workflows import BatchWorkflow
 
 T = TypeVar("T")
@@ -34,30 +34,30 @@ CALL_TIME = timedelta(seconds=10)
 
 
 class ReplacedError(Exception):
-    """The job has gone to another attempt, or its batch has gone."""
+    """The job was reassigned to another attempt, or its batch no longer exists."""
 
 
-class Hold:
-    def __init__(self, temporal: Client, claim: Claim, note: Path) -> None:
+class Heartbeat:
+    def __init__(self, temporal: Client, claim: AttemptRecord, record_file: Path) -> None:
         self.batch = claim.order.batch
         self.store_folder = f"{self.batch.id}/work/{claim.order.number}"
         self.trail = claim.trail or Trail()
         self.until = 0.0
         self.is_cancelled = asyncio.Event()
-        self._claim, self._note = claim, note
+        self._claim, self._record_file = claim, record_file
         self._has_trail = claim.trail is not None
         self._activity = temporal.get_async_activity_handle(task_token=claim.token)
         self._batch = temporal.get_workflow_handle(self.batch.id)
-        self._beating = asyncio.Lock()  # or an old trail could overtake a new one
+        self._beating = asyncio.Lock()  # or else an old trail could overtake a new one
 
-    async def keep(self, on_beat: Callable[[], Awaitable[None]]) -> NoReturn:
+    async def run_forever(self, on_beat: Callable[[], Awaitable[None]]) -> NoReturn:
         while True:
             await asyncio.sleep(min(self.batch.lease_seconds / BEATS_PER_LEASE, LONGEST_BEAT_SECONDS))
             await self.beat()
             await on_beat()
 
     async def beat(self) -> None:
-        """Returns once Temporal has the trail."""
+        """Send a heartbeat with the trail, and return once Temporal has it."""
 
         async def send() -> None:
             sent = time.time()
@@ -68,37 +68,41 @@ class Hold:
             self.until = sent + USABLE_PART * self.batch.lease_seconds
 
         async with self._beating:
-            await _insist(send)
+            await _with_retries(send)
 
-    async def leave(self, trail: Trail) -> None:
-        """For this machine's next worker first, and then for any other."""
+    async def save_trail(self, trail: Trail) -> None:
+        """Save the trail on disk for this machine's next worker, and then in Temporal for any other."""
         self.trail, self._has_trail = trail, True
-        write_whole(self._note, msgspec.json.encode(replace(self._claim, trail=trail)))
+        write_atomically(self._record_file, msgspec.json.encode(replace(self._claim, trail=trail)))
         await self.beat()
 
     def forget(self) -> None:
-        self._note.unlink(missing_ok=True)
+        self._record_file.unlink(missing_ok=True)
 
     async def spend(self) -> float:
-        """Tells the batch what it has paid for this job, and returns what is left under its ceiling."""
+        """Tell the batch what this job has cost, and return what is left under its ceiling."""
         spending = Spending(number=self._claim.order.number, cost=self.trail.cost_in_batch)
-        return await _insist(lambda: self._batch.execute_update(BatchWorkflow.spend, spending, rpc_timeout=CALL_TIME))
+        return await _with_retries(
+            lambda: self._batch.execute_update(BatchWorkflow.spend, spending, rpc_timeout=CALL_TIME)
+        )
 
-    async def complete(self, outcome: Outcome | None) -> None:
-        await _insist(lambda: self._activity.complete(outcome, rpc_timeout=CALL_TIME))
+    async def complete(self, outcome: JobOutcome | None) -> None:
+        await _with_retries(lambda: self._activity.complete(outcome, rpc_timeout=CALL_TIME))
 
     async def give_back(self, why: str) -> None:
-        """`why` enters the history, so it is one of our own sentences."""
+        """Return the job to the queue. `why` is stored in Temporal, so it must not quote a job or an agent."""
         error = ApplicationError(why, *self._details())
-        await _insist(lambda: self._activity.fail(error, last_heartbeat_details=self._details(), rpc_timeout=CALL_TIME))
+        await _with_retries(
+            lambda: self._activity.fail(error, last_heartbeat_details=self._details(), rpc_timeout=CALL_TIME)
+        )
 
     def _details(self) -> list[Trail]:
-        """None until the job's plan has been read, since an empty trail would hide the one in the plan."""
+        """Send no trail until the job's plan has been read, since an empty one would hide the one in the plan."""
         return [self.trail] if self._has_trail else []
 
 
-async def _insist(call: Callable[[], Awaitable[T]]) -> T:
-    with explained():
+async def _with_retries(call: Callable[[], Awaitable[T]]) -> T:
+    with translating_errors():
         while True:
             try:
                 return await call()
@@ -108,6 +112,6 @@ async def _insist(call: Callable[[], Awaitable[T]]) -> T:
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     raise ReplacedError from None
-                if not is_passing(error):
+                if not is_transient(error):
                     raise
             await asyncio.sleep(RETRY_SECONDS)
