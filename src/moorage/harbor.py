@@ -34,7 +34,7 @@ LIMIT_REACHED = 4  # an exit status. The verifier still judges the work
 _GET_UV = f"curl -LsSf https://astral.sh/uv/install.sh | env UV_UNMANAGED_INSTALL={INSTALLED}/uv sh"
 
 
-class Options(InstalledAgentOptions):  # type: ignore[misc]
+class HarborOptions(InstalledAgentOptions):  # type: ignore[misc]
     reasoning_effort: Effort | None = Field(default=None, description="The model's effort.")
     max_cost: float | None = Field(default=None, gt=0, description="US dollars for one task.")
     max_steps: int | None = Field(default=None, ge=1, description="Replies of the model for one task.")
@@ -45,7 +45,7 @@ class Moorage(BaseInstalledAgent):  # type: ignore[misc]
     capabilities = AgentCapabilities(
         atif=True, native_config=True, native_web_tools=True, reasoning_effort=True, skills=True, mcp_servers=True
     )
-    options_model = Options
+    options_model = HarborOptions
 
     @staticmethod
     def name() -> str:
@@ -55,7 +55,7 @@ class Moorage(BaseInstalledAgent):  # type: ignore[misc]
         return VERSION
 
     async def install(self, environment: BaseEnvironment) -> None:
-        """Into an environment of its own, so that the task's Python stays as it is."""
+        """Installs Moorage in a virtual environment, so that the task's Python stays as it is."""
         if (await environment.exec(command="command -v uv", user="root")).return_code:
             await self.ensure_system_dependencies(environment, ("curl",))
             await self.exec_as_root(environment, _GET_UV)
@@ -85,7 +85,7 @@ class Moorage(BaseInstalledAgent):  # type: ignore[misc]
             await asyncio.shield(self._report(environment, logs))
 
     def populate_context_post_run(self, context: AgentContext) -> None:
-        """From the usage of the whole root, which has that of child agents and summaries too."""
+        """Reports the usage of the whole root, which includes child agents and summaries."""
         try:
             rows = json.loads((self.logs_dir / "usage.json").read_bytes())
         except (OSError, ValueError):
@@ -128,7 +128,7 @@ class Moorage(BaseInstalledAgent):  # type: ignore[misc]
         return settings
 
     def _variables(self) -> dict[str, str]:
-        """Only those of the chosen provider enter the container."""
+        """Returns the variables for the container: only those of the chosen provider."""
         provider = provider_named(self.model_name.partition("/")[0])
         names = [*provider.key_env, provider.url_env] if provider else []
         names += [ANTHROPIC_VARIABLE] if provider and provider.id == "anthropic" else []
@@ -147,7 +147,7 @@ class Moorage(BaseInstalledAgent):  # type: ignore[misc]
 
 
 def pack_wheel(folder: Path) -> Path:
-    """The installed package as a wheel, so that what is measured is this copy, whether it was released or not."""
+    """Packs the installed package as a wheel, so that this copy is measured, whether it was released or not."""
     package, about = Path(__file__).parent, distribution("moorage")
     wheel, info = folder / f"moorage-{VERSION}-py3-none-any.whl", f"moorage-{VERSION}.dist-info"
     with zipfile.ZipFile(wheel, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:

@@ -33,7 +33,7 @@ from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.move import Move
 from moorage.checkpoints.tracker import Tracker
 from moorage.client import MoorageError
-from moorage.client.conversation import Pages
+from moorage.client.connection import PageJoiner
 from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher
 from moorage.root import Root, is_locked, try_lock, write_pid
@@ -375,7 +375,7 @@ class Host:
     async def _transcript(self, session):
         page = await self._perform(p.TranscriptQuery(session_id=session))
         assert page.cursor is None
-        return Pages().events(page)
+        return PageJoiner().events(page)
 
 
 def at_random(world, rng, crashes, plays=PLAYS_IN_A_WORLD):

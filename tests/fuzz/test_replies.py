@@ -17,7 +17,7 @@ from moorage.providers.markup import ThinkSplitter, split_calls
 from moorage.providers.sse import EventStream
 from moorage.providers.wire import ModelReply
 from moorage.testing import script
-from moorage.testing.dialect import Answer
+from moorage.testing.dialect import RenderedReply
 from moorage.testing.server import DIALECTS
 from tests.fuzz.inputs import MILLION, ODD_TEXT, chunks, encoded, fuzz, mutated, mutated_bytes, mutated_json, soup
 
@@ -31,7 +31,7 @@ MARKUP = [
 
 
 def stream_of(api, text="Hello", reasoning="Hm", path="a"):
-    answer = Answer(script.Reply([text], [script.Call("Read", {"path": path})], reasoning=reasoning), 1, 100)
+    answer = RenderedReply(script.Reply([text], [script.Call("Read", {"path": path})], reasoning=reasoning), 1, 100)
     return b"".join([*DIALECTS[api].opening(answer), *DIALECTS[api].closing(answer)])
 
 

@@ -12,7 +12,7 @@ from moorage.providers.formats import FORMATS
 from moorage.providers.sse import EventStream
 from moorage.providers.wire import ModelReply as Parsed
 from moorage.testing import Call, Reply, ScriptedModel
-from moorage.testing.dialect import Answer
+from moorage.testing.dialect import RenderedReply
 from moorage.testing.server import DIALECTS
 from tests.pictures import picture
 from tests.providers.vendors import check_types
@@ -125,7 +125,7 @@ def test_a_session_moves_between_all_formats_with_no_foreign_reasoning(rig, api)
 @every_format
 def test_a_stream_with_no_end_signal_is_retried_and_runs_nothing(rig, api):
     rig.configure(api=api)
-    answer = Answer(Reply("Half", [bash("touch m")]), 1, 0)
+    answer = RenderedReply(Reply("Half", [bash("touch m")]), 1, 0)
     whole = b"".join([*DIALECTS[api].opening(answer), *DIALECTS[api].closing(answer)])
     events = [part + b"\n\n" for part in whole.split(b"\n\n")]
     end = next(n for n, e in enumerate(events) if any(w in e for w in (b'n": "tool_', b"STOP", b"response.completed")))
@@ -219,7 +219,7 @@ calls = st.builds(Call, st.just("Read"), st.dictionaries(st.text(max_size=5), te
 @every_format
 @given(st.lists(texts, max_size=4), st.lists(calls, max_size=3), texts, st.lists(st.integers(1, 200), min_size=1))
 def test_a_reply_is_read_the_same_wherever_its_stream_is_split(api, pieces, made, reasoning, sizes):
-    answer = Answer(Reply(pieces, made, reasoning=reasoning, usage=USED), 1, 0)
+    answer = RenderedReply(Reply(pieces, made, reasoning=reasoning, usage=USED), 1, 0)
     rest = b"".join([*DIALECTS[api].opening(answer), *DIALECTS[api].closing(answer)])
     parsed, stream = Parsed(), EventStream()
     reader = FORMATS[api].reader(parsed)

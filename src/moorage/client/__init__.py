@@ -1,5 +1,6 @@
 """Clients of the host: `Client` for asyncio, and `BlockingClient` for scripts, and `run` for a single prompt."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from moorage.client.blocking import BlockingClient
@@ -22,16 +23,11 @@ __all__ = [
     "local_environment",
     "run",
 ]
+_LAZY = {"Client": "asynchronous", "Subscription": "asynchronous", "run": "running", "RunResult": "results"}
 
 
 def __getattr__(name: str) -> object:
     """Importing asyncio would double the start-up time of a command that has no use for it."""
-    if name in ("Client", "Subscription"):
-        from moorage.client import asynchronous
-
-        return getattr(asynchronous, name)
-    if name in ("run", "RunResult"):
-        from moorage.client import running
-
-        return getattr(running, name)
+    if name in _LAZY:
+        return getattr(import_module(f"moorage.client.{_LAZY[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

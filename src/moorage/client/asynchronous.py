@@ -3,30 +3,30 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from typing import Self, TypeVar
+from functools import cached_property
+from typing import Any, Self, TypeVar
 
-from moorage.client import launch
-from moorage.client.conversation import (
-    PASSING,
-    Conversation,
+from moorage.client.base import BaseClient
+from moorage.client.connection import (
+    TRANSIENT_CODES,
+    ConnectionState,
     Cursor,
-    Inbox,
+    EventCursor,
+    FrameQueue,
     Item,
     Live,
     Logged,
-    Pages,
-    Pending,
-    Position,
+    PageJoiner,
+    PendingRequest,
     Received,
     ViewChange,
-    ViewPosition,
+    ViewCursor,
     decode_result,
 )
-from moorage.client.offering import AsyncOffering
-from moorage.client.retrying import RETRY_SECONDS, Patience
+from moorage.client.retries import RETRY_SECONDS, RetryPolicy
 from moorage.core.errors import MoorageError
 from moorage.protocol.base import Operation
-from moorage.protocol.sessions import SubscriptionOpen, SubscriptionOpened, TranscriptQuery
+from moorage.protocol.sessions import SessionFind, SubscriptionOpen, SubscriptionOpened, TranscriptQuery
 from moorage.protocol.snapshot import Snapshot
 from moorage.protocol.view import PAGE_ITEMS, ViewSubscribe
 
@@ -35,22 +35,22 @@ R = TypeVar("R")
 
 class _Link(asyncio.Protocol):
     def __init__(self) -> None:
-        self.conversation = Conversation()
+        self.state = ConnectionState()
         self._transport: asyncio.Transport | None = None
-        self._waiters: dict[Pending | Inbox, asyncio.Event] = {}
-        self._abandoned: set[Pending] = set()
+        self._waiters: dict[PendingRequest | FrameQueue, asyncio.Event] = {}
+        self._abandoned: set[PendingRequest] = set()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.Transport)
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:
-        for subject in self.conversation.receive(data):
+        for subject in self.state.receive(data):
             self.notify(subject)
-            if isinstance(subject, Pending) and subject in self._abandoned:
+            if isinstance(subject, PendingRequest) and subject in self._abandoned:
                 self._abandoned.remove(subject)
-                if subject.inbox:
-                    self.conversation.unsubscribe(subject.inbox)
+                if subject.queue:
+                    self.state.unsubscribe(subject.queue)
         self.flush()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -61,27 +61,27 @@ class _Link(asyncio.Protocol):
 
     def flush(self) -> None:
         assert self._transport is not None
-        if self.conversation.is_closed:
+        if self.state.is_closed:
             self._transport.close()
-        elif self.conversation.outgoing:
-            self._transport.write(bytes(self.conversation.outgoing))
-        self.conversation.outgoing.clear()
+        elif self.state.outgoing:
+            self._transport.write(bytes(self.state.outgoing))
+        self.state.outgoing.clear()
 
-    def notify(self, subject: Pending | Inbox) -> None:
+    def notify(self, subject: PendingRequest | FrameQueue) -> None:
         if waiter := self._waiters.pop(subject, None):
             waiter.set()
 
-    async def news_of(self, subject: Pending | Inbox) -> None:
+    async def wait_for_change(self, subject: PendingRequest | FrameQueue) -> None:
         await self._waiters.setdefault(subject, asyncio.Event()).wait()
 
-    async def request(self, operation: Operation[R]) -> Pending:
-        pending = self.conversation.request(operation.operation, operation)
+    async def request(self, operation: Operation[R]) -> PendingRequest:
+        pending = self.state.request(operation.operation, operation)
         self.flush()
         try:
-            await self.news_of(pending)
+            await self.wait_for_change(pending)
         except asyncio.CancelledError:
-            if pending.inbox:
-                self.conversation.unsubscribe(pending.inbox)
+            if pending.queue:
+                self.state.unsubscribe(pending.queue)
             elif pending.response is None:
                 self._abandoned.add(pending)
             raise
@@ -93,10 +93,10 @@ class Subscription:
     """One subscription, as the host sends it. Iterating raises `MoorageError` when it ends for any other
     reason than `close`. `Client.follow` carries on through such ends."""
 
-    def __init__(self, link: _Link, inbox: Inbox) -> None:
+    def __init__(self, link: _Link, queue: FrameQueue) -> None:
         self._link = link
-        self._inbox = inbox
-        self.opened = inbox.opened
+        self._inbox = queue
+        self.opened = queue.opened
         self._is_closed = False
 
     @property
@@ -110,35 +110,25 @@ class Subscription:
         while not self._is_closed:
             if (item := self._inbox.take()) is not None:
                 return item
-            await self._link.news_of(self._inbox)
+            await self._link.wait_for_change(self._inbox)
         raise StopAsyncIteration
 
     def close(self) -> None:
         self._is_closed = True
-        self._link.conversation.unsubscribe(self._inbox)
+        self._link.state.unsubscribe(self._inbox)
         self._link.notify(self._inbox)
         self._link.flush()
 
 
-class Client(AsyncOffering):
-    """Connects on first use, and again whenever the host has gone. With `start`, it starts a host if need be.
+class Client(BaseClient):
+    """The client for asyncio. See `BaseClient` for its arguments."""
 
-    `root` is a root's folder, or a gateway's URL. Its `token` defaults to the one that `moorage connect` kept.
-    """
+    _link: _Link | None = None
+    _is_closed = False
 
-    def __init__(
-        self,
-        root: launch.RootLike | launch.Local = None,
-        *,
-        start: bool = True,
-        surface: str = "python",
-        token: str | None = None,
-    ) -> None:
-        self._host = launch.destination(root, surface, start=start, token=token)
-        self.url = self._host.url  # None for a host on this machine
-        self._link: _Link | None = None
-        self._connecting = asyncio.Lock()
-        self._is_closed = False
+    @cached_property
+    def _connecting(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         return self
@@ -147,14 +137,14 @@ class Client(AsyncOffering):
         await self.close()
 
     async def close(self) -> None:
-        """Whatever is still waiting on this client fails with `client_closed`. Turns go on."""
+        """Calls that are still waiting fail with `client_closed`. Turns go on."""
         self._is_closed = True
         async with self._connecting:
             if self._link:
                 self._link.close()
 
     async def call(self, operation: Operation[R]) -> R:
-        """The operation's result. If the host dies meanwhile it is sent again, which a command's id makes safe."""
+        """Returns the operation's result. If the host dies, it is sent again, which a command's id makes safe."""
         return decode_result(operation, (await self._request(operation))[1].raw_result())
 
     async def subscribe(self, session_id: str, *, after: int | None = None) -> Subscription:
@@ -162,18 +152,29 @@ class Client(AsyncOffering):
 
     async def _subscribe(self, opening: Operation[SubscriptionOpened]) -> Subscription:
         link, pending = await self._request(opening)
-        assert pending.inbox is not None
-        return Subscription(link, pending.inbox)
+        assert pending.queue is not None
+        return Subscription(link, pending.queue)
 
     async def transcript(self, session_id: str, *, after: int = 0) -> AsyncIterator[Logged]:
-        """The events stored so far."""
-        pages, cursor = Pages(), None
+        """Yields the events that are stored so far."""
+        pages, cursor = PageJoiner(), None
         while True:
             page = await self.call(TranscriptQuery(session_id=session_id, after=after, cursor=cursor))
             for event in pages.events(page):
                 yield event
             if (cursor := page.cursor) is None:
                 return
+
+    async def offer(
+        self, session_id: str, group: str, *functions: Callable[..., Any], summary: str = "", read_only: bool = False
+    ) -> None:
+        """Gives the session these typed functions as tools, in place of any that `group` had.
+
+        A coroutine function runs as a task, which a stop cancels. Any other runs on a thread.
+        """
+        session = await self.call(SessionFind(session_id=session_id))
+        with self._tool_server().replacing(session.id, group, functions, summary, is_read_only=read_only) as operation:
+            await self.call(operation)
 
     def follow(
         self,
@@ -183,12 +184,12 @@ class Client(AsyncOffering):
         insist: bool = True,
         on_live: Callable[[Live], object] | None = None,
     ) -> AsyncGenerator[Item]:
-        """Every event after `after` (None is now), once and in order, with live text between them, for ever.
+        """Yields every event after `after` (None is now), once and in order, with live text between them.
 
         Without `insist`, a host that was stopped on purpose is waited for, and not started again. `on_live` is given
         the frames of terminals and of the agent graph, which are not sent again after a gap.
         """
-        return self._follow(Position(session_id, after, on_live), insist=insist)
+        return self._follow(EventCursor(session_id, after, on_live), insist=insist)
 
     def follow_view(
         self,
@@ -199,43 +200,43 @@ class Client(AsyncOffering):
         insist: bool = True,
         on_live: Callable[[Live], object] | None = None,
     ) -> AsyncGenerator[ViewChange]:
-        """The latest page of items or, with `after`, what changed since that `seq`. Then every change, for ever.
+        """Yields the latest page of items, or what changed since the `seq` in `after`, and then every change.
 
         `SessionView.apply` takes what it yields. Live text may come again after a gap. The rest is as for `follow`.
         """
         request = ViewSubscribe(session_id=session_id, after=after, limit=limit)
-        return self._follow(ViewPosition(request, on_live), insist=insist)
+        return self._follow(ViewCursor(request, on_live), insist=insist)
 
-    async def _follow(self, position: Cursor[R], *, insist: bool) -> AsyncGenerator[R]:
+    async def _follow(self, cursor: Cursor[R], *, insist: bool) -> AsyncGenerator[R]:
         while True:
-            subscription = await self._subscribe(position.opening())
-            position.opened(subscription.opened)
+            subscription = await self._subscribe(cursor.subscribe_request())
+            cursor.on_subscribed(subscription.opened)
             try:
                 with contextlib.closing(subscription):
                     async for item in subscription:
-                        if fresh := position.fresh(item):
+                        if fresh := cursor.advance(item):
                             yield fresh
             except MoorageError as error:
-                if error.code not in PASSING:
+                if error.code not in TRANSIENT_CODES:
                     raise
             while not insist and not self._is_closed and self._host.was_stopped():  # noqa: ASYNC110
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _request(self, operation: Operation[R]) -> tuple[_Link, Pending]:
-        patience = Patience(operation.operation)
+    async def _request(self, operation: Operation[R]) -> tuple[_Link, PendingRequest]:
+        retries = RetryPolicy(operation.operation)
         while True:
             try:
                 link = await self._connect(operation.operation)
                 return link, await link.request(operation)
             except MoorageError as error:
-                await asyncio.sleep(patience.delay_after(error, was_connected=self._link is not None))
+                await asyncio.sleep(retries.delay_after(error, was_connected=self._link is not None))
 
     async def _connect(self, operation: str) -> _Link:
         async with self._connecting:
             if self._is_closed:
                 raise MoorageError("client_closed", "This client has been closed.")
-            if self._link is None or self._link.conversation.is_closed:
+            if self._link is None or self._link.state.is_closed:
                 connection = await asyncio.to_thread(self._host.connect, operation)
                 _, self._link = await asyncio.get_running_loop().create_unix_connection(_Link, sock=connection)
-                self._joined(self._link.conversation, self._link.flush)
+                self._on_connected(self._link.state, self._link.flush)
             return self._link

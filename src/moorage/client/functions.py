@@ -12,7 +12,7 @@ from moorage.core.text import clean
 from moorage.features.client_tools.api import CapabilityResult, ClientTool
 
 
-class Function:
+class ToolFunction:
     def __init__(self, function: Callable[..., Any], *, is_read_only: bool) -> None:
         name = getattr(function, "__name__", "")
         if not callable(function) or not re.fullmatch(r"\w+", name):

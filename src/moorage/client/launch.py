@@ -1,4 +1,4 @@
-"""Reaching a root's host: starting one if there is none, and replacing one that is out of date.
+"""Connects to a root's host. It starts one if there is none, and replaces one that is out of date.
 
 The client takes the root's lock itself and hands it to the host that it starts. So of twenty clients
 that start at once, one starts a host, and the others wait for it.
@@ -21,18 +21,18 @@ from moorage.protocol.host import HostStatus, HostStop
 from moorage.root import Root, is_locked, try_lock
 from moorage.version import VERSION, is_newer
 
-PATIENCE_SECONDS = 60
+WAIT_SECONDS = 60
 ANSWER_SECONDS = 20
 POLL_SECONDS = 0.01
 MAX_DEATHS_AT_START = 10
 MAX_HANDSHAKE_BYTES = 1 << 16
 
 RootLike = Root | str | os.PathLike[str] | None
-Greeted = tuple[socket.socket, frames.Accepted | frames.Incompatible]
+Handshake = tuple[socket.socket, frames.Accepted | frames.Incompatible]
 
 
 def local_environment(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """This process's variables, to give to a session. JSON cannot carry those that are not UTF-8."""
+    """Returns this process's variables for a session, without those that are not UTF-8, which JSON cannot carry."""
     return {name: value for name, value in environment.items() if name and clean(name + value) == name + value}
 
 
@@ -40,28 +40,20 @@ def as_root(root: RootLike) -> Root:
     return root if isinstance(root, Root) else Root.from_environment() if root is None else Root(Path(root))
 
 
-class Destination(Protocol):
-    """Where a client's host is: on this machine, or behind a gateway."""
+class Connector(Protocol):
+    """Opens connections to a host, on this machine or behind a gateway."""
 
     @property
     def url(self) -> str | None: ...
 
     def connect(self, operation: str) -> socket.socket:
-        """A socket on which the handshake is done, and on which `operation` can be sent."""
+        """Returns a socket on which the handshake is done, and on which `operation` can be sent."""
 
     def was_stopped(self) -> bool: ...
 
 
-def destination(place: "RootLike | Local", surface: str, *, start: bool, token: str | None) -> Destination:
-    if isinstance(place, str) and "://" in place:
-        from moorage.client.remote import Remote
-
-        return Remote(place, surface, token)
-    return place if isinstance(place, Local) else Local(as_root(place), surface, start=start)
-
-
-class Local(msgspec.Struct, frozen=True):
-    """With a `caller`, the host holds each connection to that caller's ceiling."""
+class LocalConnector(msgspec.Struct, frozen=True):
+    """The host on this machine. With a `caller`, the host rejects operations above that caller's access level."""
 
     root: Root
     surface: str
@@ -74,34 +66,34 @@ class Local(msgspec.Struct, frozen=True):
         return None
 
     def was_stopped(self) -> bool:
-        """A host that is stopped takes its registration with it. One that dies leaves it behind."""
+        """A host that is stopped removes its registration. One that dies leaves it."""
         return not self.root.registration.exists()
 
     def connect(self, operation: str) -> socket.socket:
-        return self.shake_hands(operation)[0]
+        return self.handshake(operation)[0]
 
-    def shake_hands(self, operation: str = "") -> Greeted:
-        connection, reply = self._reach(operation)
-        # A host that is too old to know of callers would serve this one as the owner.
+    def handshake(self, operation: str = "") -> Handshake:
+        connection, reply = self._connect_or_start(operation)
+        # A host that has not confirmed the caller might serve it as the owner.
         if self.caller and not (isinstance(reply, frames.Accepted) and reply.caller == self.caller):
             connection.close()
             raise _incompatible("handover")
         return connection, reply
 
-    def _reach(self, operation: str) -> Greeted:
+    def _connect_or_start(self, operation: str) -> Handshake:
         root, start = self.root, self.start
         any_version = not start and operation in (HostStatus.operation, HostStop.operation)
-        deadline, deaths = time.monotonic() + PATIENCE_SECONDS, 0
+        deadline, deaths = time.monotonic() + WAIT_SECONDS, 0
         asked_to_stop: set[str] = set()
         while time.monotonic() < deadline:
-            if greeted := self._greet():
-                connection, reply = greeted
+            if opened := self._try_connect():
+                connection, reply = opened
                 replacement = _replacement(reply)
                 can_talk = (
                     isinstance(reply, frames.Accepted) and reply.compatibility_epoch >= frames.COMPATIBILITY_EPOCH
                 )
                 if any_version or replacement is None or (can_talk and not start):
-                    return greeted
+                    return opened
                 with connection:
                     if replacement != "handover" or not start:
                         raise _incompatible(replacement)
@@ -118,11 +110,11 @@ class Local(msgspec.Struct, frozen=True):
             time.sleep(POLL_SECONDS)
         raise MoorageError(
             "host_unresponsive",
-            f"The host of {root.path} has not answered for {PATIENCE_SECONDS} s. "
+            f"The host of {root.path} has not answered for {WAIT_SECONDS} s. "
             f"Its pid is in {root.host_lock}; killing it loses no work.",
         )
 
-    def _greet(self) -> Greeted | None:
+    def _try_connect(self) -> Handshake | None:
         connection = socket.socket(socket.AF_UNIX)
         with contextlib.suppress(OSError, ValueError):
             connection.settimeout(ANSWER_SECONDS)
@@ -134,7 +126,7 @@ class Local(msgspec.Struct, frozen=True):
 
 
 def wait_for_exit(root: Root, host_epoch: str) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     while is_locked(root.host_lock) and _registration(root).get("hostEpoch", host_epoch) == host_epoch:
         if time.monotonic() > deadline:
             raise MoorageError("host_unresponsive", f"The host is still draining. See {root.logs}.")
@@ -154,7 +146,7 @@ def exchange_hellos(
     caller: frames.Caller | None = None,
     environment: dict[str, str] | None = None,
 ) -> frames.Accepted | frames.Incompatible | None:
-    """None if no host answered."""
+    """Performs the handshake. Returns None if no host answered."""
     hello = frames.Hello(
         protocol_min=frames.PROTOCOL_MIN,
         protocol_max=frames.PROTOCOL_MAX,
@@ -179,12 +171,12 @@ def _exchange(connection: socket.socket, frame: object) -> bytes:
 
 
 def _replacement(reply: frames.Accepted | frames.Incompatible) -> str | None:
-    """How this host and this client come to agree, if they do not. An old host may not say, so we work it out."""
-    is_older = reply.compatibility_epoch < frames.COMPATIBILITY_EPOCH
+    """Returns which side must be replaced, as `handover` or `upgrade_client`, or None if neither must."""
+    if reply.compatibility_epoch < frames.COMPATIBILITY_EPOCH:
+        return "handover"
     if isinstance(reply, frames.Incompatible):
-        is_older = is_older or reply.protocol_max < frames.PROTOCOL_MIN
-        return reply.replacement or ("handover" if is_older else "upgrade_client")
-    return "handover" if is_older or reply.outdated or is_newer(VERSION, reply.version) else None
+        return reply.replacement or "upgrade_client"
+    return "handover" if reply.outdated or is_newer(VERSION, reply.version) else None
 
 
 def _incompatible(replacement: str) -> MoorageError:
@@ -196,11 +188,9 @@ def _incompatible(replacement: str) -> MoorageError:
 
 
 def _ask_to_stop(connection: socket.socket) -> None:
-    try:
+    with contextlib.suppress(OSError):  # it is exiting already
         connection.settimeout(ANSWER_SECONDS)
         _exchange(connection, frames.Request(request_id=0, operation=HostStop.operation, input=HostStop(restart=True)))
-    except OSError:
-        pass  # it is on its way out already
 
 
 def _safe_python_path() -> str:
@@ -218,7 +208,7 @@ def _safe_python_path() -> str:
 
 
 def start_host(root: Root, *, hold: bool = False) -> bool | None:
-    """Whether the host came up. None if another process has the lock.
+    """Starts a host, and returns whether it came up. Returns None if another process has the lock.
 
     With `hold`, it resumes no work until its first client has left, which lets that client stop the work first.
     """
@@ -244,10 +234,10 @@ def start_host(root: Root, *, hold: bool = False) -> bool | None:
     except OSError as error:
         message = f"{error.filename or root.path} cannot be used: {error.strerror}. Set MOORAGE_HOME to another folder."
         raise MoorageError("host_failed", message) from None
-    complaint = process.communicate()[1].decode(errors="replace").strip()
-    if complaint:  # it closed stderr by dying, or it only warned: give a dying one time to let go of the lock
+    errors = process.communicate()[1].decode(errors="replace").strip()
+    if errors:  # it closed stderr by dying, or it only warned: give a dying one time to let go of the lock
         time.sleep(10 * POLL_SECONDS)
     is_up = is_locked(root.host_lock)
-    if complaint and not is_up:
-        raise MoorageError("host_failed", f"The host cannot start: {complaint.splitlines()[-1]}")
+    if errors and not is_up:
+        raise MoorageError("host_failed", f"The host cannot start: {errors.splitlines()[-1]}")
     return is_up

@@ -1,4 +1,4 @@
-"""Reaching another machine's host through its gateway.
+"""Connects to another machine's host through its gateway.
 
 A connection is one end of a socket pair, whose other end two threads join to a WebSocket. So both clients drive a
 remote host exactly as they drive a local one. A token goes only to the address that it came from: nothing here follows
@@ -32,7 +32,7 @@ CONNECT_SECONDS = 10
 MAX_REPLY_BYTES = 1 << 16
 
 
-class Remote:
+class RemoteConnector:
     def __init__(self, url: str, surface: str, token: str | None = None) -> None:
         self.url = gateway_address(url)
         parts = urlsplit(self.url)
@@ -41,10 +41,10 @@ class Remote:
         self._surface, self._token = surface, token
 
     def pair(self, code: str, label: str) -> Paired:
-        """Spends the code, and keeps the token for later connections."""
+        """Exchanges the code for a token, and stores it for later connections."""
         kind = http.client.HTTPSConnection if self._is_secure else http.client.HTTPConnection
         body = msgspec.json.encode(PairingRequest(code=code, label=label))
-        with self._explained(), contextlib.closing(kind(*self._address, timeout=ANSWER_SECONDS)) as connection:
+        with self._translate_errors(), contextlib.closing(kind(*self._address, timeout=ANSWER_SECONDS)) as connection:
             connection.request("POST", "/pair", body, {"Content-Type": "application/json"})
             response = connection.getresponse()
             reply = response.read(MAX_REPLY_BYTES)
@@ -60,13 +60,13 @@ class Remote:
 
     def connect(self, operation: str) -> socket.socket:
         headers = {"Authorization": f"Bearer {self._credential()}"}
-        with self._explained(), contextlib.ExitStack() as stack:
-            line = stack.enter_context(socket.create_connection(self._address, CONNECT_SECONDS))
-            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            line.settimeout(None)
+        with self._translate_errors(), contextlib.ExitStack() as stack:
+            tcp = stack.enter_context(socket.create_connection(self._address, CONNECT_SECONDS))
+            tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            tcp.settimeout(None)
             uri = f"ws{self.url.removeprefix('http')}/ws"
             websocket = stack.enter_context(
-                connect(uri, sock=line, additional_headers=headers, max_size=None, open_timeout=ANSWER_SECONDS)
+                connect(uri, sock=tcp, additional_headers=headers, max_size=None, open_timeout=ANSWER_SECONDS)
             )
             near, far = socket.socketpair()
             threading.Thread(target=_send, args=(far, websocket), daemon=True).start()
@@ -108,7 +108,7 @@ class Remote:
         return MoorageError(code, f"{self.url} answered with HTTP {status}. Is `moorage serve` running there?")
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except InvalidStatus as error:

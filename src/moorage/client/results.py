@@ -1,4 +1,4 @@
-"""What came of one prompt: the last answer that followed from it, and what that work cost."""
+"""The result of one prompt: the last answer that followed from it, and what that work cost."""
 
 from collections.abc import Iterator
 from typing import Any, Generic, TypeVar
@@ -31,7 +31,7 @@ class RunResult(Value, Generic[T], frozen=True, kw_only=True):
 def result_of(
     client: BlockingClient, accepted: p.TurnAccepted, snapshot: p.Snapshot
 ) -> tuple[RunResult[Any], p.TurnInfo]:
-    """The result as of this snapshot, and the turn that it comes from."""
+    """Returns the result as of this snapshot, and the turn that it comes from."""
     started = _turns(client, accepted)
     turn_id = started[-1].turn_id if started else accepted.turn_id
     turn = client.call(p.TurnQuery(session_id=accepted.session_id, turn_id=turn_id))
@@ -62,7 +62,7 @@ def shortfall_of(snapshot: p.Snapshot, turn: p.TurnInfo) -> p.Shortfall | None:
 
 
 def _turns(client: BlockingClient, accepted: p.TurnAccepted) -> list[p.TurnStarted]:
-    """The prompt's turn and those that continue it. Another message may have had a turn since."""
+    """Returns the prompt's turn and those that continue it. Another message may have had a turn since."""
     found: list[p.TurnStarted] = []
     for event in client.transcript(accepted.session_id, after=accepted.after):
         if isinstance(event, p.TurnStarted) and (found or event.turn_id == accepted.turn_id):
@@ -73,7 +73,7 @@ def _turns(client: BlockingClient, accepted: p.TurnAccepted) -> list[p.TurnStart
 
 
 def _spending(client: BlockingClient, snapshot: p.Snapshot, since: float) -> Iterator[p.UsageRow | None]:
-    """A total for the session and for each agent below it. It is None for work that another machine pays for."""
+    """Yields a total for the session and each agent below it, or None for work that another machine pays for."""
     if snapshot.settings and snapshot.settings.placement:
         yield None
         return

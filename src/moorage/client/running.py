@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from moorage import protocol as p
 from moorage.client.blocking import BlockingClient
 from moorage.client.launch import local_environment
-from moorage.client.result_types import read_as, schema_of
 from moorage.client.results import RunResult, result_of
 from moorage.core.errors import MoorageError
 from moorage.core.events import may_end_work
@@ -20,7 +19,7 @@ from moorage.core.events import may_end_work
 T = TypeVar("T")
 
 
-class Options(TypedDict, total=False):
+class RunOptions(TypedDict, total=False):
     client: BlockingClient
     cwd: str | os.PathLike[str]
     session_id: str
@@ -41,16 +40,16 @@ _LIMITS = ("max_steps", "max_cost", "timeout_seconds", "max_wait_seconds")
 
 
 @overload
-def run(prompt: str, output: None = None, **options: Unpack[Options]) -> RunResult[None]: ...
+def run(prompt: str, output: None = None, **options: Unpack[RunOptions]) -> RunResult[None]: ...
 @overload
-def run(prompt: str, output: type[T], **options: Unpack[Options]) -> RunResult[T]: ...
-def run(prompt: str, output: Any = None, **options: Unpack[Options]) -> RunResult[Any]:
+def run(prompt: str, output: type[T], **options: Unpack[RunOptions]) -> RunResult[T]: ...
+def run(prompt: str, output: Any = None, **options: Unpack[RunOptions]) -> RunResult[Any]:
     """Runs the prompt to its end, with approvals denied. Raises `MoorageError` unless the work completes.
 
-    With a type as `output`, the answer is held to that type's schema, and the result has it as a value of that type.
+    With a type as `output`, the answer must fit that type's schema, and the result has it as a value of that type.
     """
     settings: dict[str, Any] = dict(options)
-    if unknown := settings.keys() - Options.__annotations__.keys():
+    if unknown := settings.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"run() has no argument {min(unknown)!r}")
     if settings.get("cwd") and settings.get("session_id"):
         raise MoorageError("invalid_request", "A session keeps its folder. Give either cwd or session_id.")
@@ -98,3 +97,27 @@ def _until_idle(client: BlockingClient, session_id: str) -> p.Snapshot:
             if isinstance(item := next(items), p.InteractionOpened) or may_end_work(item):
                 snapshot = client.call(query)
     return snapshot
+
+
+def schema_of(kind: Any) -> dict[str, Any]:
+    """Returns a type's JSON Schema. Providers enforce one only if its top is an object and its objects are closed."""
+    try:
+        schema: dict[str, Any] = kind.model_json_schema() if _is_pydantic(kind) else msgspec.json.schema(kind)
+    except (TypeError, NameError, RuntimeError) as error:
+        message = f"{kind!r} cannot be an output: {error}. Give a type that JSON can hold, such as a dataclass."
+        raise MoorageError("invalid_request", message) from None
+    definitions = schema.get("$defs", {})
+    for part in (schema, *definitions.values()):
+        if "properties" in part:
+            part.setdefault("additionalProperties", False)
+    if reference := schema.pop("$ref", None):
+        schema |= definitions[reference.rpartition("/")[2]]
+    return schema
+
+
+def read_as(kind: Any, answer: str) -> Any:
+    return kind.model_validate_json(answer) if _is_pydantic(kind) else msgspec.json.decode(answer, type=kind)
+
+
+def _is_pydantic(kind: object) -> bool:
+    return hasattr(kind, "model_json_schema")

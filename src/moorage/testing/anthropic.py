@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from moorage.testing.dialect import Answer, RequestRefusedError, Turn, halves, parts_of, sse, text_of
+from moorage.testing.dialect import RenderedReply, RequestMessage, RequestRefusedError, halves, parts_of, sse, text_of
 from moorage.testing.script import Json
 
 PATH = "/messages"
 
 
-def turns(body: Json) -> Iterator[Turn]:
+def turns(body: Json) -> Iterator[RequestMessage]:
     if not body.get("max_tokens") or body["messages"][0]["role"] != "user":
         raise RequestRefusedError("max_tokens is missing, or the first message is not the user's")
     for message in body["messages"]:
@@ -20,9 +20,11 @@ def turns(body: Json) -> Iterator[Turn]:
         if not all(re.fullmatch(r"[\w-]+", call_id, re.ASCII) for call_id, _, _ in calls):
             raise RequestRefusedError("a call id has an illegal character")
         results = [block for block in blocks if block["type"] == "tool_result"]
-        yield from (Turn("tool", text_of(r["content"]), [], r["tool_use_id"], _images(r["content"])) for r in results)
+        yield from (
+            RequestMessage("tool", text_of(r["content"]), [], r["tool_use_id"], _images(r["content"])) for r in results
+        )
         if len(results) < max(1, len(blocks)):
-            yield Turn(message["role"], text_of(message["content"]), calls, "", _images(blocks))
+            yield RequestMessage(message["role"], text_of(message["content"]), calls, "", _images(blocks))
 
 
 def _images(content: object) -> list[str]:
@@ -34,7 +36,7 @@ def tool_names(body: Json) -> list[str]:
     return [tool["name"] for tool in body.get("tools", ())]
 
 
-def opening(answer: Answer) -> Iterator[bytes]:
+def opening(answer: RenderedReply) -> Iterator[bytes]:
     yield sse({"type": "message_start", "message": _message([], {"input_tokens": 0, "output_tokens": 0})})
     if answer.reasoning:
         yield _start(0, {"type": "thinking", "thinking": "", "signature": ""})
@@ -44,7 +46,7 @@ def opening(answer: Answer) -> Iterator[bytes]:
     yield from (_delta(index, "text", text=piece) for piece in answer.pieces())
 
 
-def closing(answer: Answer) -> Iterator[bytes]:
+def closing(answer: RenderedReply) -> Iterator[bytes]:
     yield _stop(text_index := int(bool(answer.reasoning)))
     for index, (call_id, name, arguments) in enumerate(answer.calls, text_index + 1):
         yield _start(index, {"type": "tool_use", "id": call_id, "name": name, "input": {}})
@@ -54,7 +56,7 @@ def closing(answer: Answer) -> Iterator[bytes]:
     yield sse({"type": "message_delta", "delta": end, "usage": _usage(answer)}) + sse({"type": "message_stop"})
 
 
-def whole(answer: Answer) -> Json:
+def whole(answer: RenderedReply) -> Json:
     return _message([{"type": "text", "text": answer.text}], _usage(answer)) | {"stop_reason": "end_turn"}
 
 
@@ -69,7 +71,7 @@ def _message(content: list[Json], usage: Json) -> Json:
     }
 
 
-def _usage(answer: Answer) -> Json:
+def _usage(answer: RenderedReply) -> Json:
     used = answer.usage
     cached = {"cache_read_input_tokens": used.cache_read, "cache_creation_input_tokens": used.cache_write}
     return {"input_tokens": used.input, "output_tokens": used.output, **cached}

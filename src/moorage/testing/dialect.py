@@ -19,11 +19,11 @@ _IMAGE = re.compile(r"data:image/(png;base64,iVBOR|jpeg;base64,/9j/|gif;base64,R
 
 
 class RequestRefusedError(Exception):
-    """A rule of one format's own is broken."""
+    """The request breaks a rule of its wire format."""
 
 
 @dataclass
-class Turn:
+class RequestMessage:
     """A message in any format. `calls` are ids, names and arguments; `answers` is a result's call id."""
 
     role: str
@@ -33,7 +33,7 @@ class Turn:
     images: list[str] = field(default_factory=list)
 
 
-class Answer:
+class RenderedReply:
     def __init__(self, reply: Reply, serial: int, request_bytes: int) -> None:
         self.reasoning = reply.reasoning
         self.signature = f"sig{serial:05}"  # valid base64
@@ -65,16 +65,16 @@ class Answer:
 class Dialect(Protocol):
     PATH: str
 
-    def turns(self, body: Json) -> Iterable[Turn]: ...
+    def turns(self, body: Json) -> Iterable[RequestMessage]: ...
 
     def tool_names(self, body: Json) -> list[str]: ...
 
-    def opening(self, answer: Answer) -> Iterable[bytes]:
-        """The stream up to the end of the text."""
+    def opening(self, answer: RenderedReply) -> Iterable[bytes]:
+        """Returns the stream up to the end of the text."""
 
-    def closing(self, answer: Answer) -> Iterable[bytes]: ...
+    def closing(self, answer: RenderedReply) -> Iterable[bytes]: ...
 
-    def whole(self, answer: Answer) -> Json: ...
+    def whole(self, answer: RenderedReply) -> Json: ...
 
 
 def text_of(content: Any) -> str:
@@ -94,7 +94,7 @@ def sse(data: Json) -> bytes:
     return f"{name}data: {json.dumps(data)}\n\n".encode()
 
 
-def faults(body: Json, turns: list[Turn], tools: list[str]) -> Iterator[str]:
+def faults(body: Json, turns: list[RequestMessage], tools: list[str]) -> Iterator[str]:
     if body.get("tools") == []:
         yield "tools is an empty list"
     names = [*tools, *(name for turn in turns for _, name, _ in turn.calls)]
@@ -134,8 +134,8 @@ def _is_object(arguments: Any) -> bool:
     return True
 
 
-def with_appended(tools: list[str], turns: list[Turn]) -> list[str]:
-    """The tools that the request lists, with those that the host's notices have since added or withdrawn."""
+def with_appended(tools: list[str], turns: list[RequestMessage]) -> list[str]:
+    """Returns the tools that the request lists, with those that the host's notices have since added or withdrawn."""
     names = dict.fromkeys(tools)
     for turn in turns:
         if turn.role != "assistant" and "<host-notice>" in turn.text:

@@ -3,49 +3,53 @@
 import json
 from collections.abc import Iterator
 
-from moorage.testing.dialect import Answer, RequestRefusedError, Turn, sse, text_of
+from moorage.testing.dialect import RenderedReply, RequestMessage, RequestRefusedError, sse, text_of
 from moorage.testing.script import Json
 
 PATH = "enerateContent"  # in both generateContent and streamGenerateContent
 
 
-def turns(body: Json) -> Iterator[Turn]:
+def turns(body: Json) -> Iterator[RequestMessage]:
     for content in body["contents"]:
         parts = content["parts"]
         calling = [part for part in parts if "functionCall" in part]
         if calling and not calling[0].get("thoughtSignature"):
             raise RequestRefusedError("a step's first call lacks its thought signature")
         results = [part["functionResponse"] for part in parts if "functionResponse" in part]
-        yield from (Turn("tool", "".join(result["response"].values()), [], result["id"]) for result in results)
+        yield from (
+            RequestMessage("tool", "".join(result["response"].values()), [], result["id"]) for result in results
+        )
         if len(results) < max(1, len(parts)):
             calls = [(call["id"], call["name"], call["args"]) for call in (part["functionCall"] for part in calling)]
             inline = [part["inlineData"] for part in parts if "inlineData" in part]
             images = [f"data:{image['mimeType']};base64,{image['data']}" for image in inline]
-            yield Turn({"user": "user", "model": "assistant"}[content["role"]], text_of(parts), calls, "", images)
+            yield RequestMessage(
+                {"user": "user", "model": "assistant"}[content["role"]], text_of(parts), calls, "", images
+            )
 
 
 def tool_names(body: Json) -> list[str]:
     return [function["name"] for tool in body.get("tools", ()) for function in tool["functionDeclarations"]]
 
 
-def opening(answer: Answer) -> Iterator[bytes]:
+def opening(answer: RenderedReply) -> Iterator[bytes]:
     if answer.reasoning:
         yield sse(_chunk([{"text": answer.reasoning, "thought": True}]))
     yield from (sse(_chunk([{"text": piece}])) for piece in answer.pieces())
 
 
-def closing(answer: Answer) -> Iterator[bytes]:
+def closing(answer: RenderedReply) -> Iterator[bytes]:
     parts: list[Json] = [{"functionCall": {"name": name, "args": json.loads(text)}} for _, name, text in answer.calls]
     parts = parts or [{"text": ""}]
     parts[0]["thoughtSignature"] = answer.signature
     yield sse(_last(answer, parts))
 
 
-def whole(answer: Answer) -> Json:
+def whole(answer: RenderedReply) -> Json:
     return _last(answer, [{"text": answer.text}])
 
 
-def _last(answer: Answer, parts: list[Json]) -> Json:
+def _last(answer: RenderedReply, parts: list[Json]) -> Json:
     used = answer.usage
     counts = {"promptTokenCount": used.prompt, "candidatesTokenCount": used.output}
     return _chunk(parts, finishReason="STOP") | {"usageMetadata": counts | {"cachedContentTokenCount": used.cache_read}}

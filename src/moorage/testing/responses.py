@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from moorage.testing.dialect import Answer, RequestRefusedError, Turn, halves, parts_of, sse, text_of
+from moorage.testing.dialect import RenderedReply, RequestMessage, RequestRefusedError, halves, parts_of, sse, text_of
 from moorage.testing.script import Json
 
 PATH = "/responses"
 
 
-def turns(body: Json) -> list[Turn]:
-    found: list[Turn] = []
+def turns(body: Json) -> list[RequestMessage]:
+    found: list[RequestMessage] = []
     for item, following in zip(body["input"], [*body["input"][1:], {"role": "user"}], strict=True):
         kind, content = item.get("type", "message"), item.get("content", item.get("output"))
         images = [part["image_url"] for part in parts_of(content) if "image_url" in part]
@@ -17,10 +17,12 @@ def turns(body: Json) -> list[Turn]:
             raise RequestRefusedError("a reasoning item lacks its encrypted content, or the item that it led to")
         if kind in ("function_call", "custom_tool_call"):
             arguments = item["arguments"] if kind == "function_call" else {"input": item["input"]}
-            found += [] if found[-1].role == "assistant" else [Turn("assistant")]
+            found += [] if found[-1].role == "assistant" else [RequestMessage("assistant")]
             found[-1].calls.append((item["call_id"], item["name"], arguments))
         elif kind != "reasoning":
-            found.append(Turn(item.get("role", "tool"), text_of(content), [], item.get("call_id", ""), images))
+            found.append(
+                RequestMessage(item.get("role", "tool"), text_of(content), [], item.get("call_id", ""), images)
+            )
     return found
 
 
@@ -28,7 +30,7 @@ def tool_names(body: Json) -> list[str]:
     return [tool["name"] for tool in body.get("tools", ())]
 
 
-def opening(answer: Answer) -> Iterator[bytes]:
+def opening(answer: RenderedReply) -> Iterator[bytes]:
     yield _event("created", response={"id": "scripted", "object": "response", "output": []})
     if answer.reasoning:
         yield _event("output_item.added", output_index=0, item={"type": "reasoning", "id": "rs", "summary": []})
@@ -40,7 +42,7 @@ def opening(answer: Answer) -> Iterator[bytes]:
     yield from (_event("output_text.delta", **where, delta=piece, logprobs=[]) for piece in answer.pieces())
 
 
-def closing(answer: Answer) -> Iterator[bytes]:
+def closing(answer: RenderedReply) -> Iterator[bytes]:
     response = whole(answer)
     for index, item in list(enumerate(response["output"]))[len(_reasoning(answer)) :]:
         if item["type"] == "function_call":
@@ -51,7 +53,7 @@ def closing(answer: Answer) -> Iterator[bytes]:
     yield _event("completed", response=response)
 
 
-def whole(answer: Answer) -> Json:
+def whole(answer: RenderedReply) -> Json:
     calls = [
         {"type": "function_call", "id": f"fc_{key}", "call_id": key, "name": name, "arguments": arguments}
         for key, name, arguments in answer.calls
@@ -64,7 +66,7 @@ def whole(answer: Answer) -> Json:
     return {"id": "scripted", "object": "response", "status": "completed", "output": output, "usage": usage}
 
 
-def _reasoning(answer: Answer) -> list[Json]:
+def _reasoning(answer: RenderedReply) -> list[Json]:
     summary = [{"type": "summary_text", "text": answer.reasoning}]
     item = {"type": "reasoning", "id": "rs", "summary": summary, "encrypted_content": answer.signature}
     return [item] if answer.reasoning else []

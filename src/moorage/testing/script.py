@@ -1,4 +1,4 @@
-"""What a script is given, and what it answers."""
+"""The requests that a script receives, and the replies that it gives."""
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence

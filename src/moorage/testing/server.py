@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
 from moorage.testing import anthropic, chat, gemini, responses
-from moorage.testing.dialect import Answer, Dialect, RequestRefusedError, faults, with_appended
+from moorage.testing.dialect import Dialect, RenderedReply, RequestRefusedError, faults, with_appended
 from moorage.testing.script import Reply, Request
 
 Script = Callable[[Request], Reply | str] | Iterable[Reply | str]
@@ -38,7 +38,8 @@ class ScriptedModel:
         self._arrived = threading.Condition()
         self.play(script, side=side)
         self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.model = self
+        self._server.answer = self._answer
+        self._server.key_refusal = self._key_refusal
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(POLL_SECONDS,), daemon=True).start()
 
@@ -55,11 +56,11 @@ class ScriptedModel:
             self._side = _as_function(side)
 
     def config(self, api: str = "openai-chat") -> str:
-        """The text of a `config.toml` that uses this model. Lines added to its end belong to the connection."""
+        """Returns the text of a `config.toml` that uses this model. Lines added to its end belong to the connection."""
         return f'model = "scripted/model"\n\n[connections.scripted]\napi = "{api}"\nbase_url = "{self.url}"\n'
 
     def wait_for_request(self, number: int, timeout: float = 30) -> Request:
-        """The request with this number, counting from 1, as soon as it has arrived."""
+        """Returns the request with this number, counting from 1, as soon as it has arrived."""
         with self._arrived:
             if not self._arrived.wait_for(lambda: len(self.requests) >= number, timeout):
                 raise TimeoutError(f"{len(self.requests)} of {number} requests arrived")
@@ -103,7 +104,8 @@ def _error(reply: Reply) -> list[bytes]:
 
 class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
-    model: ScriptedModel
+    answer: Callable[[Request], tuple[Reply, int]]
+    key_refusal: Callable[[Mapping[str, str]], Reply | None]
 
     def server_bind(self) -> None:
         self.socket.bind(self.server_address)  # the base class would look the address up in DNS
@@ -129,7 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self) -> None:
-        if refusal := self.server.model._key_refusal(self._headers()):
+        if refusal := self.server.key_refusal(self._headers()):
             self._send(refusal, _error(refusal), "application/json")
         else:
             self._send(Reply(), [b'{"object":"list","data":[{"id":"model","object":"model"}]}'], "application/json")
@@ -139,7 +141,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(raw := self.rfile.read(size)) < size:
             raise ConnectionResetError
         request = self._describe(raw)
-        reply, serial = self.server.model._answer(request)
+        reply, serial = self.server.answer(request)
         if reply.status != 200:
             self._send(reply, reply.raw or _error(reply), "application/json")
         else:
@@ -175,7 +177,7 @@ class _Handler(BaseHTTPRequestHandler):
         )
 
     def _body(self, request: Request, reply: Reply, serial: int) -> Iterator[bytes]:
-        dialect, answer = DIALECTS[request.api], Answer(reply, serial, len(request.raw))
+        dialect, answer = DIALECTS[request.api], RenderedReply(reply, serial, len(request.raw))
         if reply.raw is not None or request.is_main:
             yield from dialect.opening(answer) if reply.raw is None else reply.raw
         while reply.stall and not reply.stall.wait(POLL_SECONDS):

@@ -15,7 +15,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.client import run
-from moorage.client.result_types import read_as, schema_of
+from moorage.client.running import read_as, schema_of
 from moorage.frontends.common.inputs import has_piped_input, read_schema
 from moorage.runtime.answers import require_valid_schema, validate_answer
 from moorage.testing import Call, Reply

@@ -13,7 +13,7 @@ from websockets.sync.client import connect
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
-from moorage.client.launch import Local
+from moorage.client.launch import LocalConnector
 from moorage.host.core import HostCore
 from moorage.protocol.frames import Caller
 from moorage.store.database import Database
@@ -31,7 +31,7 @@ def paired(rig, access="auto", **options):
 def as_caller(rig, access, pairing=None):
     """A client on the host's own socket, with the handshake that a gateway would make for it."""
     caller = Caller(id=(pairing or paired(rig, access)[1]).id, access=access)
-    return BlockingClient(Local(rig.root, "test", caller=caller, environment=rig.environment))
+    return BlockingClient(LocalConnector(rig.root, "test", caller=caller, environment=rig.environment))
 
 
 @contextlib.asynccontextmanager

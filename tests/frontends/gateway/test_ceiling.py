@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from moorage import protocol as p
 from moorage.client import BlockingClient, MoorageError
-from moorage.client.launch import Local
+from moorage.client.launch import LocalConnector
 from moorage.core.values import MODES
 from moorage.host.access import admit
 from moorage.protocol.base import Needs
@@ -420,5 +420,5 @@ def test_a_delete_can_be_retried_once_its_session_is_gone(rig):
 
 def test_a_caller_on_this_machine_keeps_to_its_ceiling_with_no_pairing(rig):
     rig.open_to_callers()
-    with BlockingClient(Local(rig.root, "test", caller=Caller(id="local:test", access="ask"))) as client:
+    with BlockingClient(LocalConnector(rig.root, "test", caller=Caller(id="local:test", access="ask"))) as client:
         assert client.call(p.SessionCreate(cwd=str(rig.workspace))).mode == "ask"

@@ -11,7 +11,7 @@ from moorage.core.values import MODES
 from moorage.frontends.cli.parser import parse
 from moorage.frontends.common.gateway_site import Site
 from moorage.frontends.gateway.app import build
-from moorage.frontends.gateway.door import Door
+from moorage.frontends.gateway.authenticator import Authenticator
 from moorage.root import Root
 from tests.frontends.gateway.site import HELLO, exchange, paired
 from tests.rig import PATIENCE, refusal
@@ -27,7 +27,7 @@ BODIES = {"/mcp": LIST_TOOLS, "/markdown": []}
 @pytest.fixture(scope="module")
 def routes(tmp_path_factory):
     """Every route that the gateway has, so that a new one is tried too."""
-    found = build(Door(Root(tmp_path_factory.mktemp("unused"))), Site("127.0.0.1", 0)).routes
+    found = build(Authenticator(Root(tmp_path_factory.mktemp("unused"))), Site("127.0.0.1", 0)).routes
     return [
         (method, route.path.replace("{name}", "main.js"))
         for route in found

@@ -92,11 +92,11 @@ def remove(args: Named) -> None:
 @mcp.command("login", "moorage mcp login tracker")
 def login(args: Named) -> None:
     """Sign in to a server in the browser."""
-    from moorage.frontends.common.signin import Callback
+    from moorage.frontends.common.signin import CallbackServer
 
     with connect() as client:
         (server,) = _servers(client, args.name)
-        with Callback(server.redirect_port, f"mcp.{server.name}.oauth.redirect_port") as callback:
+        with CallbackServer(server.redirect_port, f"mcp.{server.name}.oauth.redirect_port") as callback:
             place = {"cwd": absolute(None), "name": server.name}
             begun = client.call(p.McpLoginBegin(**place, port=callback.server_port, environment=local_environment()))
             query = callback.wait(begun.url)

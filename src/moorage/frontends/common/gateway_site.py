@@ -84,7 +84,7 @@ class Site:
 
     @property
     def url(self) -> str:
-        """The address to hand out."""
+        """The address to give to clients."""
         if self.urls:
             return self.urls[0]
         name = socket.gethostname() if self._is_everywhere else self.bind

@@ -1,4 +1,4 @@
-"""The addresses of a root's running gateways: a file each, which counts only while its process holds the lock on it."""
+"""Records the address of each running gateway in a file, which is valid only while its process holds a lock on it."""
 
 import contextlib
 import fcntl
@@ -24,7 +24,7 @@ def advertised(root: Root, url: str) -> Iterator[None]:
 
 
 def running_gateway(root: Root) -> str | None:
-    """The address of the one that started last."""
+    """Returns the address of the gateway that started last."""
     found = []
     for path in root.run.glob("gateway-*.url"):
         with contextlib.suppress(OSError):

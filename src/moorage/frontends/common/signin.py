@@ -23,7 +23,7 @@ def sign_in(client: BlockingClient, connection: p.ConnectionInfo, *, on_device: 
         note(f"Open {begun.url} and enter the code {begun.user_code}")
         client.call(p.OAuthFinish(flow_id=begun.flow_id))
         return
-    with Callback(connection.redirect_port, f"connections.{connection.name}.oauth.redirect_port") as server:
+    with CallbackServer(connection.redirect_port, f"connections.{connection.name}.oauth.redirect_port") as server:
         address = f"http://127.0.0.1:{server.server_port}/callback"
         begun = client.call(
             p.OAuthBegin(connection=connection.name, redirect_uri=address, environment=local_environment())
@@ -32,7 +32,7 @@ def sign_in(client: BlockingClient, connection: p.ConnectionInfo, *, on_device: 
     client.call(p.OAuthFinish(flow_id=begun.flow_id, code=code, state=server.state))
 
 
-class Callback(HTTPServer):
+class CallbackServer(HTTPServer):
     """Where the browser comes back to. `setting` is what chose the port."""
 
     state = ""
@@ -59,7 +59,7 @@ class Callback(HTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Callback
+    server: CallbackServer
     timeout = PAGE_SECONDS  # a browser opens spare connections and sends nothing on them
 
     def do_GET(self) -> None:

@@ -18,12 +18,12 @@ from starlette.websockets import WebSocket
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean, parse_json
 from moorage.frontends.common.gateway_site import Site
-from moorage.frontends.gateway.door import Door
-from moorage.frontends.gateway.guard import Guard, json_response
+from moorage.frontends.gateway.authenticator import Authenticator
+from moorage.frontends.gateway.guard import RequestGuard, json_response
 from moorage.frontends.gateway.mcp_server import McpEndpoint
-from moorage.frontends.gateway.oauth import CONSENT_PATH, SignIn
+from moorage.frontends.gateway.oauth import CONSENT_PATH, OAuthEndpoints
 from moorage.frontends.gateway.relay import relay
-from moorage.frontends.gateway.renderer import Renderer
+from moorage.frontends.gateway.renderer import MarkdownWorker
 from moorage.protocol import frames
 from moorage.protocol.pairing import PairingRequest
 from moorage.version import VERSION
@@ -41,17 +41,17 @@ _MEDIA_TYPES = {
 T = TypeVar("T")
 
 
-def build(door: Door, site: Site) -> Starlette:
-    renderer = Renderer()
-    pages, sign_in, mcp = _Pages(door, renderer), SignIn(door), McpEndpoint(door)
+def build(authenticator: Authenticator, site: Site) -> Starlette:
+    renderer = MarkdownWorker()
+    pages, sign_in, mcp = _Pages(authenticator, renderer), OAuthEndpoints(authenticator), McpEndpoint(authenticator)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        async with contextlib.aclosing(door), contextlib.aclosing(renderer), mcp.running():
+        async with contextlib.aclosing(authenticator), contextlib.aclosing(renderer), mcp.running():
             yield
 
     async def serve_websocket(websocket: WebSocket) -> None:
-        await relay(websocket, door)
+        await relay(websocket, authenticator)
 
     routes = [
         Route("/", pages.shell),
@@ -72,15 +72,15 @@ def build(door: Door, site: Site) -> Starlette:
     ]
     return Starlette(
         routes=routes,
-        middleware=[Middleware(Guard, site)],
+        middleware=[Middleware(RequestGuard, site)],
         exception_handlers={ClientDisconnect: lambda *_: Response()},
         lifespan=lifespan,
     )
 
 
 class _Pages:
-    def __init__(self, door: Door, renderer: Renderer) -> None:
-        self._door, self._renderer = door, renderer
+    def __init__(self, authenticator: Authenticator, renderer: MarkdownWorker) -> None:
+        self._authenticator, self._renderer = authenticator, renderer
         self._assets = {file.name: file for file in WEB.iterdir() if file.suffix in _MEDIA_TYPES}
         self._folder = clean(str(Path.cwd()))
 
@@ -93,7 +93,7 @@ class _Pages:
         return FileResponse(file, media_type=_MEDIA_TYPES[file.suffix])
 
     async def descriptor(self, request: Request) -> Response:
-        origin, machine = request.scope["origin"], await self._door.machine()
+        origin, machine = request.scope["origin"], await self._authenticator.machine()
         return json_response(
             {
                 "name": "moorage",
@@ -109,16 +109,16 @@ class _Pages:
 
     async def pair(self, request: Request) -> Response:
         asked = await _body(request, PairingRequest)
-        return json_response(await self._door.pair(request, asked.code, asked.label, "device"))
+        return json_response(await self._authenticator.pair(request, asked.code, asked.label, "device"))
 
     async def pairing(self, request: Request) -> Response:
-        pairing = await self._door.identify(request)
+        pairing = await self._authenticator.identify(request)
         if request.method == "DELETE":
-            await self._door.sign_out(pairing)
+            await self._authenticator.sign_out(pairing)
         return json_response({"pairing": pairing, "machine": socket.gethostname(), "folder": self._folder})
 
     async def markdown(self, request: Request) -> Response:
-        await self._door.identify(request)
+        await self._authenticator.identify(request)
         return json_response([await self._renderer.tree_of(text) for text in await _body(request, list[str])])
 
 

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from moorage.client import local_environment
-from moorage.client.launch import Local
+from moorage.client.launch import LocalConnector
 from moorage.frontends.common.commands import AccessArgs, Args, command, positional
 from moorage.frontends.common.gateway_site import Site, SiteArgs
 from moorage.frontends.common.inputs import addresses_and_code
@@ -30,7 +30,7 @@ def mcp_serve(args: AccessArgs) -> None:
     from moorage.frontends.gateway.mcp_server import build
 
     caller = Caller(id=f"{UNPAIRED}mcp", access=args.access, folder=str(Path.cwd()))
-    host = Local(Root.from_environment(), "mcp", caller=caller, environment=local_environment())
+    host = LocalConnector(Root.from_environment(), "mcp", caller=caller, environment=local_environment())
     build(lambda _: host).run("stdio")
 
 
@@ -41,9 +41,9 @@ class ConnectArgs(Args):
 @command("moorage connect https://build.example.com")
 def connect(args: ConnectArgs) -> None:
     """Pair this machine's clients with a remote gateway."""
-    from moorage.client.remote import Remote
+    from moorage.client.remote import RemoteConnector
 
-    remote = Remote(args.url, "cli")
+    remote = RemoteConnector(args.url, "cli")
     _, code = addresses_and_code([args.url])
     pairing = remote.pair(code, f"Terminal on {socket.gethostname()}").pairing
     until = time.strftime("%Y-%m-%d %H:%M", time.localtime(pairing.expires_at))

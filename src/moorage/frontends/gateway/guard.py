@@ -1,4 +1,4 @@
-"""What every request passes first: the checks of `Host`, `Origin` and size. Every response gets its headers here."""
+"""Checks the `Host`, `Origin` and size of every request, and adds the security headers to every response."""
 
 import asyncio
 
@@ -49,8 +49,8 @@ def status_of(error: MoorageError) -> int:
     return _STATUSES.get(error.code, 503)
 
 
-class Guard:
-    """It leaves the request's own origin in `scope["origin"]`, and answers any `MoorageError` from within."""
+class RequestGuard:
+    """Puts the request's origin in `scope["origin"]`, and turns a `MoorageError` into a response."""
 
     def __init__(self, app: ASGIApp, site: Site) -> None:
         self._app, self._site = app, site

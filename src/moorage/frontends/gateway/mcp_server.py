@@ -1,4 +1,4 @@
-"""Moorage as an MCP server, on stdio or at /mcp. It keeps no state: each call is a client of the host of its own."""
+"""Moorage as an MCP server, on stdio or at /mcp. It keeps no state: each call opens its own connection to the host."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable
@@ -11,8 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from moorage.client.launch import Local
-from moorage.frontends.gateway.door import Door
+from moorage.client.launch import LocalConnector
+from moorage.frontends.gateway.authenticator import Authenticator
 from moorage.frontends.gateway.guard import MAX_LARGE_BODY_BYTES
 from moorage.frontends.gateway.mcp_tools import Tools
 from moorage.version import VERSION
@@ -23,7 +23,7 @@ _INSTRUCTIONS = (
 )
 
 
-def build(host_of: Callable[[Context[Any, Any]], Local]) -> MCPServer[Any]:
+def build(host_of: Callable[[Context[Any, Any]], LocalConnector]) -> MCPServer[Any]:
     # With no subscriptions, no request outlasts a wait, and so none outlasts its credential.
     server: MCPServer[Any] = MCPServer(
         "moorage", version=VERSION, instructions=_INSTRUCTIONS, log_level="ERROR", subscriptions=False
@@ -37,8 +37,8 @@ def build(host_of: Callable[[Context[Any, Any]], Local]) -> MCPServer[Any]:
 
 
 class McpEndpoint:
-    def __init__(self, door: Door) -> None:
-        self._door = door
+    def __init__(self, authenticator: Authenticator) -> None:
+        self._authenticator = authenticator
         server = build(lambda context: context.request_context.request.scope["host"])  # type: ignore[union-attr]
         server.streamable_http_app(
             stateless_http=True,
@@ -53,7 +53,9 @@ class McpEndpoint:
             yield
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if (sealed := await self._door.pass_sealed(Request(scope, receive))) is not None:
+        if (sealed := await self._authenticator.relay_sealed(Request(scope, receive))) is not None:
             return await Response(sealed, media_type="application/octet-stream")(scope, receive, send)
-        scope["host"] = self._door.host_for(await self._door.identify(Request(scope), is_mcp=True), "mcp")
+        scope["host"] = self._authenticator.host_for(
+            await self._authenticator.identify(Request(scope), is_mcp=True), "mcp"
+        )
         return await self._manager.handle_request(scope, receive, send)

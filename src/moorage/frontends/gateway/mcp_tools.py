@@ -14,7 +14,7 @@ from pydantic import Field
 
 from moorage import protocol as p
 from moorage.client import Client
-from moorage.client.launch import Local
+from moorage.client.launch import LocalConnector
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import head_and_tail
@@ -34,7 +34,7 @@ Key = Annotated[str | None, Field(description="A unique text. Repeat it in a ret
 
 
 class Tools:
-    def __init__(self, host_of: Callable[[Call], Local]) -> None:
+    def __init__(self, host_of: Callable[[Call], LocalConnector]) -> None:
         self._host_of = host_of
 
     async def list_sessions(

@@ -1,6 +1,6 @@
 """OAuth for MCP clients: open registration, PKCE, and a pairing code as the user's consent.
 
-Nothing is stored for a stranger. A client's id encodes what it registered, and the consent page's address encodes
+Nothing is stored before consent. A client's id encodes what it registered, and the consent page's address encodes
 what was asked: anyone may register anything, so neither needs a signature, and both are checked on each use. Only a
 spent pairing code leaves something here, a grant that is exchanged once.
 """
@@ -31,7 +31,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from moorage.core.addresses import is_loopback
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
-from moorage.frontends.gateway.door import OAUTH, Door
+from moorage.frontends.gateway.authenticator import OAUTH, Authenticator
 from moorage.frontends.gateway.guard import POLICY, json_response, status_of
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS, Paired
 
@@ -44,13 +44,13 @@ _UNSAFE_SCHEMES = ("about", "blob", "data", "file", "ftp", "javascript", "vbscri
 T = TypeVar("T")
 
 
-class _Registered(Struct, frozen=True, array_like=True):
+class _Registration(Struct, frozen=True, array_like=True):
     name: Annotated[str, Meta(max_length=MAX_LABEL_CHARACTERS)]
     redirect_uris: tuple[str, ...]
     scope: str | None
 
 
-class _Asked(Struct, frozen=True, array_like=True):
+class _AuthorizationRequest(Struct, frozen=True, array_like=True):
     client_id: str
     redirect_uri: str
     is_redirect_explicit: bool
@@ -72,7 +72,7 @@ class _Provider(auth.OAuthAuthorizationServerProvider[_Grant, auth.RefreshToken,
         if not uris or not all(map(_is_safe_redirect, uris)):
             raise auth.RegistrationError("invalid_redirect_uri", "Use https, http to loopback, or an app's own scheme.")
         name = one_line(client_info.client_name or "", MAX_LABEL_CHARACTERS) or "An MCP client"
-        client_info.client_id = _encode(_Registered(name, uris, client_info.scope))
+        client_info.client_id = _encode(_Registration(name, uris, client_info.scope))
         if len(client_info.client_id) > MAX_CLIENT_ID_CHARACTERS:
             raise auth.RegistrationError("invalid_client_metadata", "The redirect addresses and scopes are too long.")
         client_info.token_endpoint_auth_method, client_info.grant_types = "none", ["authorization_code"]
@@ -80,7 +80,7 @@ class _Provider(auth.OAuthAuthorizationServerProvider[_Grant, auth.RefreshToken,
 
     async def get_client(self, client_id: str) -> OAuthClientInformationFull | None:
         try:
-            registered = _decode(client_id, _Registered)
+            registered = _decode(client_id, _Registration)
             client = OAuthClientInformationFull(
                 client_id=client_id,
                 client_name=registered.name,
@@ -95,10 +95,12 @@ class _Provider(auth.OAuthAuthorizationServerProvider[_Grant, auth.RefreshToken,
 
     async def authorize(self, client: OAuthClientInformationFull, params: auth.AuthorizationParams) -> str:
         is_explicit = params.redirect_uri_provided_explicitly
-        asked = _Asked(client.client_id, str(params.redirect_uri), is_explicit, params.code_challenge, params.state)
+        asked = _AuthorizationRequest(
+            client.client_id, str(params.redirect_uri), is_explicit, params.code_challenge, params.state
+        )
         return f"{CONSENT_PATH}?request={_encode(asked)}"
 
-    def grant(self, asked: _Asked, paired: Paired) -> str:
+    def grant(self, asked: _AuthorizationRequest, paired: Paired) -> str:
         now = time.time()
         grant = _Grant(
             code=secrets.token_urlsafe(32),
@@ -126,7 +128,7 @@ class _Provider(auth.OAuthAuthorizationServerProvider[_Grant, auth.RefreshToken,
         lifetime = int(authorization_code.token_expires_at - time.time())
         return OAuthToken(access_token=authorization_code.token, expires_in=lifetime)
 
-    # A token lasts as long as its pairing, and the door checks it. The SDK's routes for these are not served.
+    # A token lasts as long as its pairing, and the authenticator checks it. The SDK's routes for these are not served.
 
     async def load_access_token(self, token: str) -> None:
         return None
@@ -143,11 +145,11 @@ class _Provider(auth.OAuthAuthorizationServerProvider[_Grant, auth.RefreshToken,
         raise auth.TokenError("invalid_request")
 
 
-class SignIn:
-    """The endpoints. The metadata follows the request's own origin, since a tunnel gives a gateway several."""
+class OAuthEndpoints:
+    """The metadata follows the request's own origin, since a tunnel gives a gateway several."""
 
-    def __init__(self, door: Door) -> None:
-        self._door, self._provider = door, _Provider()
+    def __init__(self, authenticator: Authenticator) -> None:
+        self._authenticator, self._provider = authenticator, _Provider()
         self._page = jinja2.Template(Path(__file__).with_name("consent.html").read_text("utf-8"), autoescape=True)
         self.register = RegistrationHandler(self._provider, ClientRegistrationOptions(enabled=True)).handle
         self.begin = AuthorizationHandler(self._provider).handle
@@ -175,7 +177,7 @@ class SignIn:
         )
 
     async def consent(self, request: Request) -> Response:
-        asked = _decode(request.query_params.get("request", ""), _Asked)
+        asked = _decode(request.query_params.get("request", ""), _AuthorizationRequest)
         client = await self._provider.get_client(asked.client_id)
         if client is None or asked.redirect_uri not in map(str, client.redirect_uris or ()):
             raise _damaged()
@@ -184,23 +186,23 @@ class SignIn:
             return self._form(name, asked, None)
         form = await request.form()
         if "deny" in form:
-            return _back_to(asked, error="access_denied")
+            return _redirect(asked, error="access_denied")
         try:
-            paired = await self._door.pair(request, str(form.get("code", "")), name, OAUTH)
+            paired = await self._authenticator.pair(request, str(form.get("code", "")), name, OAUTH)
         except MoorageError as error:
             return self._form(name, asked, error)
-        return _back_to(asked, code=self._provider.grant(asked, paired))
+        return _redirect(asked, code=self._provider.grant(asked, paired))
 
-    def _form(self, name: str, asked: _Asked, error: MoorageError | None) -> Response:
+    def _form(self, name: str, asked: _AuthorizationRequest, error: MoorageError | None) -> Response:
         target = urlsplit(asked.redirect_uri)
         place = f"{target.scheme}://{target.hostname or ''}"
         action = f"{CONSENT_PATH}?request={_encode(asked)}"
         page = self._page.render(name=name, place=place, action=action, error=error and error.message)
-        policy = f"{POLICY}; form-action 'self' {target.scheme}:"  # browsers hold the redirect to this as well
+        policy = f"{POLICY}; form-action 'self' {target.scheme}:"  # browsers apply this to the redirect too
         return HTMLResponse(page, status_of(error) if error else 200, {"content-security-policy": policy})
 
 
-def _back_to(asked: _Asked, **outcome: str) -> Response:
+def _redirect(asked: _AuthorizationRequest, **outcome: str) -> Response:
     return RedirectResponse(auth.construct_redirect_uri(asked.redirect_uri, **outcome, state=asked.state), 303)
 
 

@@ -1,7 +1,7 @@
 """The host protocol over a WebSocket: one frame a message.
 
-The gateway writes the handshake itself, with the caller in it, and from then on passes frames through unread. Either
-side's end is the other's, so a credential that is revoked loses its WebSocket as soon as the host hangs up.
+The gateway writes the handshake itself, with the caller in it, and from then on passes frames through unread. When one
+side closes it closes the other, so a revoked credential loses its WebSocket as soon as the host hangs up.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ import msgspec
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from moorage.core.errors import MoorageError
-from moorage.frontends.gateway.door import Door
+from moorage.frontends.gateway.authenticator import Authenticator
 from moorage.protocol import frames
 
 HELLO_SECONDS = 10
@@ -22,16 +22,16 @@ PROTOCOL = "moorage"
 _POLICY_VIOLATION, _TRY_AGAIN_LATER = 1008, 1013
 
 
-async def relay(websocket: WebSocket, door: Door) -> None:
-    pairing = await door.identify(websocket)
+async def relay(websocket: WebSocket, authenticator: Authenticator) -> None:
+    pairing = await authenticator.identify(websocket)
     await websocket.accept(PROTOCOL if PROTOCOL in websocket.scope.get("subprotocols", ()) else None)
     with contextlib.suppress(WebSocketDisconnect, OSError):
         try:
             hello = msgspec.json.decode(
                 await asyncio.wait_for(_next_frame(websocket), HELLO_SECONDS), type=frames.Hello
             )
-            host = door.host_for(pairing, hello.surface[:MAX_SURFACE_CHARACTERS])
-            connection, accepted = await asyncio.to_thread(host.shake_hands)
+            host = authenticator.host_for(pairing, hello.surface[:MAX_SURFACE_CHARACTERS])
+            connection, accepted = await asyncio.to_thread(host.handshake)
         except (TimeoutError, ValueError, msgspec.DecodeError, RecursionError):
             return await websocket.close(_POLICY_VIOLATION, 'The first frame must have "kind": "hello".')
         except MoorageError as error:
@@ -41,7 +41,7 @@ async def relay(websocket: WebSocket, door: Door) -> None:
             reply = _reply(hello, accepted)
             await websocket.send_text(msgspec.json.encode(reply).decode())
             if reply is accepted:
-                await _join(websocket, reader, writer)
+                await _forward(websocket, reader, writer)
         with contextlib.suppress(RuntimeError):  # the other side has closed it already
             await websocket.close()
     return None
@@ -71,7 +71,7 @@ async def _next_frame(websocket: WebSocket) -> bytes:
     return frame
 
 
-async def _join(websocket: WebSocket, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _forward(websocket: WebSocket, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     async def inward() -> None:
         while True:
             writer.write((await _next_frame(websocket)).replace(b"\n", b" ") + b"\n")

@@ -1,4 +1,4 @@
-"""Parsing Markdown in a process of its own, which begins on first use and ends with its input.
+"""Parses Markdown in a worker process, which starts on first use and ends with its input.
 
 Some texts take the parser or a lexer very long. A thread cannot be interrupted, and would hold up every other request.
 """
@@ -12,13 +12,13 @@ import msgspec
 MAX_TREE_BYTES = 64 << 20
 
 
-class Renderer:
+class MarkdownWorker:
     def __init__(self) -> None:
         self._worker: Process | None = None
         self._lock = asyncio.Lock()
 
     async def tree_of(self, text: str) -> msgspec.Raw:
-        """In JSON. If the worker dies of a text, the tree is that text alone, and the next gets a new worker."""
+        """Returns the tree as JSON. If a text kills the worker, its tree is the plain text, and a new one starts."""
         async with self._lock:
             worker, self._worker = self._worker or await _start(), None
             assert worker.stdin and worker.stdout
@@ -40,7 +40,7 @@ class Renderer:
 
 
 async def _start() -> Process:
-    """In a session of its own, so that Ctrl-C reaches the gateway alone."""
+    """Starts the worker in its own process session, so that Ctrl-C reaches the gateway alone."""
     command = [sys.executable, "-P", "-m", "moorage.frontends.gateway.markup"]
     return await asyncio.create_subprocess_exec(
         *command, stdin=PIPE, stdout=PIPE, limit=MAX_TREE_BYTES, start_new_session=True

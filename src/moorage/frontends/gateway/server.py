@@ -1,4 +1,4 @@
-"""Listening. While it listens, the gateway leaves its address where `moorage pair` finds it."""
+"""Runs the gateway's HTTP server, and records its address for `moorage pair`."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from moorage.frontends.common.gateway_site import Site
 from moorage.frontends.common.output import say
 from moorage.frontends.common.running_gateways import advertised
 from moorage.frontends.gateway.app import build
-from moorage.frontends.gateway.door import Door
+from moorage.frontends.gateway.authenticator import Authenticator
 from moorage.protocol.frames import MAX_FRAME_BYTES
 from moorage.root import Root
 
@@ -32,7 +32,7 @@ class _WithHeadTimeout(H11Protocol):
         self.loop.call_later(HEAD_SECONDS, self._check, None)
 
     def _check(self, answered: object) -> None:
-        """`answered` is the last request that was over at the check before."""
+        """Closes a silent connection. `answered` is the request that had been answered at the previous check."""
         if self.transport.is_closing() or self.transport.get_protocol() is not self:  # gone, or now a WebSocket
             return
         if self.cycle is answered:
@@ -45,7 +45,7 @@ def serve(root: Root, site: Site) -> None:
     with _listen(site) as listener:
         site = dataclasses.replace(site, port=listener.getsockname()[1])
         config = uvicorn.Config(
-            build(Door(root), site),
+            build(Authenticator(root), site),
             http=_WithHeadTimeout,
             ws="websockets-sansio",
             ws_max_size=MAX_FRAME_BYTES,

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from moorage import protocol as p
 from moorage.client import MoorageError
-from moorage.client.conversation import Item, Live, Logged
+from moorage.client.connection import Item, Live, Logged
 from moorage.frontends.tui.blocks import Block
 from moorage.frontends.tui.host import Host
 from moorage.frontends.tui.standing import Standing

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from moorage import protocol as p
-from moorage.client.conversation import Item
+from moorage.client.connection import Item
 from moorage.core.text import title_of
 
 _REQUESTS = {"history_compact": "Summarising the history", "goal_evaluation": "Judging the goal"}

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 
 from moorage import protocol as p
-from moorage.client.conversation import Item, Logged
+from moorage.client.connection import Item, Logged
 from moorage.core.text import duration, one_line
 from moorage.frontends.tui.blocks import Block, News, Note, Reasoning, Reply, Said, Streamed
 from moorage.frontends.tui.calls import Call, TypedCommand

@@ -1,4 +1,4 @@
-"""Answering the host's calls to a client's functions.
+"""Answers the host's calls to a client's functions.
 
 A function runs only once the host is known to have read the acceptance: the answer to a request that was sent
 after it proves that. So a call that the host reports as not run has not run, whichever side dies.
@@ -12,8 +12,8 @@ from typing import Any
 
 import msgspec
 
-from moorage.client.conversation import Conversation
-from moorage.client.functions import Function, result_of
+from moorage.client.connection import ConnectionState
+from moorage.client.functions import ToolFunction, result_of
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
 from moorage.features.client_tools import api as frames
@@ -24,28 +24,28 @@ MAX_FAILURE_CHARACTERS = 20_000
 Flush = Callable[[], None] | None
 
 
-class Desk:
-    """One client's offers, which it makes again on each new connection."""
+class ClientToolServer:
+    """Holds the tools that one client offers, and offers them again on each new connection."""
 
     def __init__(self) -> None:
-        self._offers: dict[tuple[str, str], tuple[frames.CapabilityReplace, dict[str, Function]]] = {}
+        self._offers: dict[tuple[str, str], tuple[frames.CapabilityReplace, dict[str, ToolFunction]]] = {}
         self._accepted: set[str] = set()
         self._running: dict[str, asyncio.Task[None]] = {}
         self._is_on_a_loop = False
 
-    def join(self, conversation: Conversation, flush: Flush) -> None:
+    def attach(self, state: ConnectionState, flush: Flush) -> None:
         self._accepted.clear()
         self._is_on_a_loop = flush is not None
-        conversation.on_capability = partial(self._receive, conversation, flush)
+        state.on_capability = partial(self._receive, state, flush)
         for operation, _ in self._offers.values():
-            conversation.request(operation.operation, operation)
+            state.request(operation.operation, operation)
 
     @contextlib.contextmanager
     def replacing(
-        self, session_id: str, group: str, given: Sequence[Callable[..., Any]], summary: str, is_read_only: bool
+        self, session_id: str, group: str, given: Sequence[Callable[..., Any]], summary: str, *, is_read_only: bool
     ) -> Iterator[frames.CapabilityReplace]:
         """Yields the operation to send. The offer holds from now, as a call may come with the answer."""
-        functions = [Function(function, is_read_only=is_read_only) for function in given]
+        functions = [ToolFunction(function, is_read_only=is_read_only) for function in given]
         for function in functions:
             if function.is_async and not self._is_on_a_loop:
                 raise MoorageError("invalid_request", f"{function.tool.name} is async, so offer it through `Client`.")
@@ -61,38 +61,38 @@ class Desk:
             self._offers.update({key: before} if before else {})
             raise
 
-    def _receive(self, conversation: Conversation, flush: Flush, kind: str, line: bytes) -> None:
+    def _receive(self, state: ConnectionState, flush: Flush, kind: str, line: bytes) -> None:
         if kind == "client.capability.call":
             call = msgspec.json.decode(line, type=frames.CapabilityCall)
             self._accepted.add(call.call_id)
-            conversation.send(frames.CapabilityAccepted(call_id=call.call_id))
-            conversation.request(HostStatus.operation, None).then = partial(self._begin, conversation, flush, call)
+            state.send(frames.CapabilityAccepted(call_id=call.call_id))
+            state.request(HostStatus.operation, None).on_response = partial(self._begin, state, flush, call)
         elif kind == "client.capability.cancel":
             call_id = msgspec.json.decode(line, type=frames.CapabilityCancel).call_id
             self._accepted.discard(call_id)
             if task := self._running.get(call_id):
                 task.cancel()
 
-    def _begin(self, conversation: Conversation, flush: Flush, call: frames.CapabilityCall) -> None:
+    def _begin(self, state: ConnectionState, flush: Flush, call: frames.CapabilityCall) -> None:
         if call.call_id not in self._accepted:
             return
         self._accepted.remove(call.call_id)
         if flush:
-            task = self._running[call.call_id] = asyncio.create_task(self._run(conversation, flush, call))
+            task = self._running[call.call_id] = asyncio.create_task(self._run(state, flush, call))
             task.add_done_callback(lambda _: self._running.pop(call.call_id, None))
         else:
-            with _answering(conversation, call) as answer:
+            with _answering(state, call) as answer:
                 answer(self._function(call)(call.arguments))
 
-    async def _run(self, conversation: Conversation, flush: Callable[[], None], call: frames.CapabilityCall) -> None:
-        with _answering(conversation, call) as answer:
+    async def _run(self, state: ConnectionState, flush: Callable[[], None], call: frames.CapabilityCall) -> None:
+        with _answering(state, call) as answer:
             function = self._function(call)
             answer(
                 await (function(call.arguments) if function.is_async else asyncio.to_thread(function, call.arguments))
             )
         flush()
 
-    def _function(self, call: frames.CapabilityCall) -> Function:
+    def _function(self, call: frames.CapabilityCall) -> ToolFunction:
         _, functions = self._offers.get((call.session_id, call.group), (None, {}))
         if call.tool not in functions:
             raise LookupError("it is no longer offered, so it was not run")
@@ -100,17 +100,17 @@ class Desk:
 
 
 @contextlib.contextmanager
-def _answering(conversation: Conversation, call: frames.CapabilityCall) -> Iterator[Callable[[object], None]]:
-    """Yields what sends the result. An exception goes to the model in its place."""
+def _answering(state: ConnectionState, call: frames.CapabilityCall) -> Iterator[Callable[[object], None]]:
+    """Yields the function that sends the result. An exception is sent to the model as the call's failure."""
 
     def answer(value: object) -> None:
         try:
-            conversation.send(result_of(call.call_id, value))
+            state.send(result_of(call.call_id, value))
         except MoorageError:
-            conversation.send(result_of(call.call_id, "It ran, but its result is too large to send."))
+            state.send(result_of(call.call_id, "It ran, but its result is too large to send."))
 
     try:
         yield answer
     except Exception as error:
         message = clean(f"{type(error).__name__}: {error}"[:MAX_FAILURE_CHARACTERS])
-        conversation.send(frames.CapabilityFailed(call_id=call.call_id, message=message))
+        state.send(frames.CapabilityFailed(call_id=call.call_id, message=message))

@@ -1,6 +1,6 @@
-"""The client's side of one connection, with no I/O. Both clients are thin drivers of it.
+"""The client's side of one connection, with no I/O. Both clients drive it.
 
-Bytes go in through `receive`. Each subscription's frames are checked and queued in its `Inbox`. An inbox is
+Bytes go in through `receive`. Each subscription's frames are checked and put in its queue. A queue is
 made while its response is read, so a frame that follows in the same read has somewhere to go.
 """
 
@@ -36,8 +36,10 @@ SUBSCRIBING = (SubscriptionOpen.operation, ViewSubscribe.operation)
 
 _UNLOGGED: msgspec.json.Decoder[Delta | Live] = msgspec.json.Decoder(Delta | Live)
 
-# The ends of a subscription after which `follow` opens another.
-PASSING = frozenset({"connection_closed", "slow_consumer", "sequence_gap", "host_epoch_changed", "correlation_changed"})
+# When a subscription ends with one of these errors, `follow` opens another.
+TRANSIENT_CODES = frozenset(
+    {"connection_closed", "slow_consumer", "sequence_gap", "host_epoch_changed", "correlation_changed"}
+)
 
 
 def connection_closed() -> MoorageError:
@@ -48,7 +50,7 @@ class _Head(Struct):
     kind: str | None = None
 
 
-class Inbox:
+class FrameQueue:
     def __init__(self, opened: SubscriptionOpened) -> None:
         self.opened = opened
         self.end: MoorageError | None = None
@@ -57,7 +59,7 @@ class Inbox:
         self._unread = 0
 
     def take(self) -> Received | None:
-        """None if nothing has come yet. Raises the subscription's end once all before it has been taken."""
+        """Returns the next item, or None if none has come. After the last one, raises the error that ended them."""
         if self._items:
             item, size = self._items.popleft()
             self._unread -= size
@@ -93,12 +95,12 @@ class Inbox:
         self._unread += size
 
 
-class Pending:
+class PendingRequest:
     def __init__(self, request_id: int) -> None:
         self.request_id = request_id
         self.response: frames.Response | MoorageError | None = None
-        self.inbox: Inbox | None = None
-        self.then: Callable[[], None] | None = None  # once the host has answered
+        self.queue: FrameQueue | None = None
+        self.on_response: Callable[[], None] | None = None
 
     def raw_result(self) -> msgspec.Raw:
         assert self.response is not None
@@ -114,18 +116,18 @@ def decode_result(operation: Operation[R], raw: msgspec.Raw) -> R:
     return result
 
 
-class Conversation:
+class ConnectionState:
     def __init__(self) -> None:
         self.outgoing = bytearray()
         self.is_closed = False
         self.on_capability: Callable[[str, bytes], None] | None = None
         self._splitter = frames.LineSplitter()
         self._ids = count(1)
-        self._pending: dict[str | int | None, Pending] = {}
-        self._inboxes: dict[str, Inbox] = {}
+        self._pending: dict[str | int | None, PendingRequest] = {}
+        self._queues: dict[str, FrameQueue] = {}
 
-    def request(self, name: str, given: object) -> Pending:
-        pending = Pending(next(self._ids))
+    def request(self, name: str, given: object) -> PendingRequest:
+        pending = PendingRequest(next(self._ids))
         try:
             self.send(frames.Request(request_id=pending.request_id, operation=name, input=given))
         except UnicodeError:
@@ -141,34 +143,34 @@ class Conversation:
         if not self.is_closed:
             self.outgoing += line
 
-    def unsubscribe(self, inbox: Inbox) -> None:
-        key = inbox.opened.subscription_id
-        inbox.end = inbox.end or MoorageError("closed", "The subscription was closed.")
-        if self._inboxes.pop(key, None) and not self.is_closed:
+    def unsubscribe(self, queue: FrameQueue) -> None:
+        key = queue.opened.subscription_id
+        queue.end = queue.end or MoorageError("closed", "The subscription was closed.")
+        if self._queues.pop(key, None) and not self.is_closed:
             self.request(SubscriptionClose.operation, SubscriptionClose(subscription_id=key))
 
-    def receive(self, data: bytes) -> set[Pending | Inbox]:
-        """Takes bytes, or none at the end of the connection, and returns whatever has news."""
+    def receive(self, data: bytes) -> set[PendingRequest | FrameQueue]:
+        """Takes bytes, empty at the end of the connection, and returns the requests and queues that changed."""
         try:
             if data:
-                news = {found for line in self._splitter.feed(data) if line and (found := self._route(line))}
-                for subject in news:  # only now, as what follows may use the connection itself
-                    if isinstance(subject, Pending) and subject.then:
-                        subject.then()
-                return news
+                changed = {found for line in self._splitter.feed(data) if line and (found := self._route(line))}
+                for subject in changed:  # after the routing, since a callback may use the connection
+                    if isinstance(subject, PendingRequest) and subject.on_response:
+                        subject.on_response()
+                return changed
         except msgspec.DecodeError:
             pass  # nothing that follows can be trusted
         self.is_closed = True
         for pending in self._pending.values():
             pending.response = connection_closed()
-        for inbox in self._inboxes.values():
-            inbox.end = connection_closed()
-        ended: set[Pending | Inbox] = {*self._pending.values(), *self._inboxes.values()}
+        for queue in self._queues.values():
+            queue.end = connection_closed()
+        ended: set[PendingRequest | FrameQueue] = {*self._pending.values(), *self._queues.values()}
         self._pending.clear()
-        self._inboxes.clear()
+        self._queues.clear()
         return ended
 
-    def _route(self, line: bytes) -> Pending | Inbox | None:
+    def _route(self, line: bytes) -> PendingRequest | FrameQueue | None:
         kind = msgspec.json.decode(line, type=_Head).kind
         if kind is None:
             return self._resolve(msgspec.json.decode(line, type=frames.Response))
@@ -177,45 +179,45 @@ class Conversation:
         if not kind.startswith("subscription."):
             return None
         frame = msgspec.json.decode(line, type=frames.SubscriptionFrame)
-        if inbox := self._inboxes.get(frame.subscription_id):
-            inbox.put(kind, frame, line)
-            if inbox.end:
-                self.unsubscribe(inbox)
-        return inbox
+        if queue := self._queues.get(frame.subscription_id):
+            queue.put(kind, frame, line)
+            if queue.end:
+                self.unsubscribe(queue)
+        return queue
 
-    def _resolve(self, response: frames.Response) -> Pending | None:
+    def _resolve(self, response: frames.Response) -> PendingRequest | None:
         if pending := self._pending.pop(response.request_id, None):
             pending.response = response
             if response.ok and response.operation in SUBSCRIBING:
-                pending.inbox = Inbox(msgspec.json.decode(response.result, type=SubscriptionOpened))
-                self._inboxes[pending.inbox.opened.subscription_id] = pending.inbox
+                pending.queue = FrameQueue(msgspec.json.decode(response.result, type=SubscriptionOpened))
+                self._queues[pending.queue.opened.subscription_id] = pending.queue
         return pending
 
 
 class Cursor(Protocol[T_co]):
-    """A follower's place in a session, which outlasts each subscription."""
+    """Tracks a follower's place in a session across subscriptions."""
 
-    def opening(self) -> Operation[SubscriptionOpened]: ...
+    def subscribe_request(self) -> Operation[SubscriptionOpened]: ...
 
-    def opened(self, opened: SubscriptionOpened) -> None: ...
+    def on_subscribed(self, opened: SubscriptionOpened) -> None: ...
 
-    def fresh(self, item: Received) -> T_co | None: ...
+    def advance(self, item: Received) -> T_co | None: ...
 
 
-class ViewPosition:
+class ViewCursor:
     """The cursor of `follow_view`."""
 
     def __init__(self, request: ViewSubscribe, on_live: Callable[[Live], object] | None) -> None:
         self._request = request
         self._on_live = on_live
 
-    def opening(self) -> ViewSubscribe:
+    def subscribe_request(self) -> ViewSubscribe:
         return self._request
 
-    def opened(self, opened: SubscriptionOpened) -> None:
+    def on_subscribed(self, opened: SubscriptionOpened) -> None:
         self._request = msgspec.structs.replace(self._request, session_id=opened.snapshot.session.id)
 
-    def fresh(self, item: Received) -> ViewChange | None:
+    def advance(self, item: Received) -> ViewChange | None:
         if isinstance(item, ViewUpdate):
             self._request = msgspec.structs.replace(self._request, after=item.seq)
         elif isinstance(item, Live) and self._on_live:
@@ -223,8 +225,8 @@ class ViewPosition:
         return item if isinstance(item, ViewChange) else None
 
 
-class Position:
-    """How far a follower has got, so that nothing reaches it twice when its subscription is reopened."""
+class EventCursor:
+    """The cursor of `follow`. It drops the live text that a reopened subscription repeats."""
 
     def __init__(self, session_id: str, after: int | None, on_live: Callable[[Live], object] | None) -> None:
         self._on_live = on_live
@@ -233,17 +235,18 @@ class Position:
         self._host_epoch = ""
         self._shown: dict[tuple[str, str], int] = {}
 
-    def opening(self) -> SubscriptionOpen:
+    def subscribe_request(self) -> SubscriptionOpen:
         return SubscriptionOpen(session_id=self.session_id, after=self.after)
 
-    def opened(self, opened: SubscriptionOpened) -> None:
+    def on_subscribed(self, opened: SubscriptionOpened) -> None:
         if opened.host_epoch != self._host_epoch:  # a new host counts a command's output from 0 again
-            self._host_epoch, self._shown = opened.host_epoch, {}
+            self._host_epoch = opened.host_epoch
+            self._shown = {}
         snapshot = opened.snapshot
         self.session_id = snapshot.session.id
         self.after = snapshot.session.last_seq if self.after is None else self.after
 
-    def fresh(self, item: Received) -> Item | None:
+    def advance(self, item: Received) -> Item | None:
         assert not isinstance(item, ViewChange)
         if isinstance(item, Live):
             if self._on_live:
@@ -262,7 +265,7 @@ class Position:
         return msgspec.structs.replace(item, start_offset=item.start_offset + skip, text=item.text[skip:])
 
 
-class Pages:
+class PageJoiner:
     """Joins a transcript's pages into events."""
 
     def __init__(self) -> None:

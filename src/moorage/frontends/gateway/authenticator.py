@@ -1,6 +1,6 @@
-"""Who is calling: turning a code into a token, and a token into a caller that the host holds to its ceiling.
+"""Identifies callers: a pairing code becomes a token, and a token becomes a caller with an access level.
 
-The door's own client is the owner's. It sends only pairing operations and sealed requests, never a caller's own.
+The authenticator connects as the owner. It sends only pairing operations and sealed requests, never a caller's own.
 """
 
 import secrets
@@ -14,7 +14,7 @@ from starlette.requests import HTTPConnection, Request
 
 from moorage import protocol as p
 from moorage.client import Client, local_environment
-from moorage.client.launch import Local
+from moorage.client.launch import LocalConnector
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.features.links.api import MAX_SEAL_CHARACTERS, SIGNED_IN, SIGNING_IN
@@ -35,7 +35,7 @@ R = TypeVar("R")
 
 
 class _Attempts:
-    """Recent codes that have not proved right. Each counts from its start, since many may be tried at once."""
+    """Limits recent failed attempts at a code. Each counts from its start, since many may run at once."""
 
     def __init__(self) -> None:
         self._recent: deque[tuple[float, str]] = deque()
@@ -55,9 +55,10 @@ class _Attempts:
             self._recent.remove(attempt)
 
 
-class Door:
+class Authenticator:
     def __init__(self, root: Root) -> None:
-        self._root, self._folder = root, str(Path.cwd())
+        self._root = root
+        self._folder = str(Path.cwd())
         self._owner = Client(root, surface="gateway")
         self._attempts = _Attempts()
         self._machine: p.MachineInfo | None = None
@@ -70,7 +71,7 @@ class Door:
         token = f"moorage_{secrets.token_urlsafe(32)}"
         label = one_line(label, MAX_LABEL_CHARACTERS) or "Unnamed"
         finish = p.PairingFinish(code=code[:MAX_CODE_CHARACTERS], token=token, label=label, kind=kind)
-        pairing = await self._ask(finish)
+        pairing = await self._call_as_owner(finish)
         self._attempts.succeed(attempt)
         return Paired(token=token, pairing=pairing)
 
@@ -78,17 +79,17 @@ class Door:
         token = _token_of(request)
         if not 0 < len(token) <= MAX_TOKEN_CHARACTERS:
             raise MoorageError("unauthorized", "This needs a credential. `moorage pair` gives a code for one.")
-        pairing = await self._ask(p.PairingCheck(token=token))
+        pairing = await self._call_as_owner(p.PairingCheck(token=token))
         if pairing.kind == OAUTH and not is_mcp:
             raise MoorageError("forbidden", "This credential was given for /mcp alone.")
         return pairing
 
     async def machine(self) -> p.MachineInfo:
-        self._machine = self._machine or await self._ask(p.MachineQuery())
+        self._machine = self._machine or await self._call_as_owner(p.MachineQuery())
         return self._machine
 
-    async def pass_sealed(self, request: Request) -> bytes | None:
-        """The host's reply to another machine, neither of which a gateway can read. None if this is no such request."""
+    async def relay_sealed(self, request: Request) -> bytes | None:
+        """Relays a linked machine's encrypted request, and returns the reply. Returns None for any other request."""
         scheme, _, seal = request.headers.get("authorization", "").partition(" ")
         if scheme not in (SIGNING_IN, SIGNED_IN):
             return None
@@ -97,9 +98,9 @@ class Door:
         if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
             if asked.is_sign_in:
                 raise MoorageError("too_large", f"A sign-in may have at most {MAX_BODY_BYTES >> 10} KiB.")
-            if (checked := await self._ask(asked)).is_refusal:  # before a large body is read
+            if (checked := await self._call_as_owner(asked)).is_refusal:  # before a large body is read
                 return checked.body
-        reply = await self._ask(replace(asked, body=await request.body(), environment=local_environment()))
+        reply = await self._call_as_owner(replace(asked, body=await request.body(), environment=local_environment()))
         if attempt and not reply.is_refusal:
             self._attempts.succeed(attempt)
         return reply.body
@@ -107,13 +108,13 @@ class Door:
     async def sign_out(self, pairing: p.PairingInfo) -> None:
         await self._owner.call(p.PairingRevoke(pairing_id=pairing.id))
 
-    def host_for(self, pairing: p.PairingInfo, surface: str) -> Local:
-        """The host, as this caller reaches it."""
+    def host_for(self, pairing: p.PairingInfo, surface: str) -> LocalConnector:
+        """Returns a connector on which the host enforces this caller's access level."""
         caller = Caller(id=pairing.id, access=pairing.access, folder=self._folder)
-        return Local(self._root, surface, caller=caller, environment=local_environment())
+        return LocalConnector(self._root, surface, caller=caller, environment=local_environment())
 
-    async def _ask(self, operation: p.Operation[R]) -> R:
-        """The caller may be anyone, so the details of a fault go to whoever runs the gateway."""
+    async def _call_as_owner(self, operation: p.Operation[R]) -> R:
+        """The caller may be anyone, so the details of a failure go only to the gateway's own output."""
         try:
             return await self._owner.call(operation)
         except MoorageError as error:

@@ -1,8 +1,8 @@
-"""When a client sends a request again."""
+"""Decides when a client sends a request again."""
 
 import time
 
-from moorage.client.conversation import SUBSCRIBING
+from moorage.client.connection import SUBSCRIBING
 from moorage.core.errors import MoorageError
 from moorage.protocol.host import HostStop
 
@@ -14,8 +14,8 @@ REDIAL_SECONDS = 1
 MAX_OUTAGE_SECONDS = 120  # a follower waits for ever
 
 
-class Patience:
-    """One request's allowance of retries."""
+class RetryPolicy:
+    """Counts the retries of one request."""
 
     def __init__(self, operation: str) -> None:
         self._operation = operation
@@ -24,7 +24,7 @@ class Patience:
         self._losses = 0
 
     def delay_after(self, error: MoorageError, *, was_connected: bool) -> float:
-        """Seconds to wait before the next try. Raises `error` if there should be none."""
+        """Returns the seconds to wait before the next try. Raises `error` if there should be none."""
         now = time.monotonic()
         if error.code == "unreachable" and was_connected:  # an address that never worked is more likely a mistake
             self._outage_began = self._outage_began or now
