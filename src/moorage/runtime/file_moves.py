@@ -27,7 +27,7 @@ from moorage.workspace.errors import ToolError
 log = logging.getLogger(__name__)
 
 
-class Accepted(Struct, frozen=True):
+class AcceptedCommand(Struct, frozen=True):
     """A command, as the next host needs it."""
 
     operation: str
@@ -35,21 +35,21 @@ class Accepted(Struct, frozen=True):
     idempotency: IdempotencyKey
 
     @classmethod
-    def of(cls, command: Command[Any], idempotency: IdempotencyKey) -> "Accepted":
+    def of(cls, command: Command[Any], idempotency: IdempotencyKey) -> "AcceptedCommand":
         return cls(command.operation, msgspec.to_builtins(command), idempotency)
 
 
-class Purpose(Struct, frozen=True):
+class MovePurpose(Struct, frozen=True):
     """What the trash lists a move's files under. With no `accepted` command, it is not run again after a crash."""
 
     cause: str
     session_id: str = ""
-    accepted: Accepted | None = None
+    accepted: AcceptedCommand | None = None
 
 
 @contextlib.asynccontextmanager
-async def moving(
-    services: Services, folders: Collection[str], make_plan: Callable[[Tracker], MovePlan], purpose: Purpose
+async def moved_files(
+    services: Services, folders: Collection[str], make_plan: Callable[[Tracker], MovePlan], purpose: MovePurpose
 ) -> AsyncIterator[MovePlan]:
     """The files have moved when the body begins. It stores the receipt, and if it raises they move back."""
     checkpointing = services.feature(Checkpointing)
@@ -85,16 +85,16 @@ async def moving(
         checkpointing.tidy_soon()
 
 
-async def finish_interrupted(services: Services) -> None:
+async def finish_interrupted_moves(services: Services) -> None:
     """Settles the moves that an earlier host left, before any client is served."""
     home = services.root.checkpoints / "moves"
     if not await run_uncancellable(home.exists):
         return
-    again: list[Accepted] = []
+    again: list[AcceptedCommand] = []
     with _logging_failure():
         async with services.feature(Checkpointing).locked(["/"]):
             for move in await run_uncancellable(lambda: Move.unfinished(home)):
-                accepted = msgspec.json.decode(move.request, type=Accepted | None)
+                accepted = msgspec.json.decode(move.request, type=AcceptedCommand | None)
                 is_done = (
                     accepted is not None and await services.log.receipt(accepted.idempotency.command_id) is not None
                 )

@@ -13,8 +13,8 @@ import pytest
 from moorage import protocol as p
 from moorage.core.history import RequestTarget, repair
 from moorage.features.imports import claude, codex, rows
-from moorage.features.imports.finding import find
-from moorage.features.imports.recording import Recorder
+from moorage.features.imports.formats import find
+from moorage.features.imports.log_builder import LogBuilder
 from moorage.testing import Call, Reply, ScriptedModel
 from tests.frontends.acp import peers
 from tests.pictures import picture
@@ -62,9 +62,9 @@ def write(path, lines, encoding="utf-8", end="\n"):
 
 
 def recorded(reader, lines):
-    recorder = Recorder("id", "Other", {}, [], 2e9)
+    recorder = LogBuilder("id", "Other", {}, [], 2e9)
     created = p.SessionCreated(cwd="/", settings=p.Settings(model="a/b", mode="auto"))
-    recorder.record(created, reader.read(rows.Row(number, line) for number, line in enumerate(lines, 1)))
+    recorder.record(created, reader.read(rows.JsonRow(number, line) for number, line in enumerate(lines, 1)))
     return recorder
 
 

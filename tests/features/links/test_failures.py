@@ -14,8 +14,8 @@ import pytest
 import trustme
 
 from moorage import protocol as p
-from moorage.features.links.channel import ASKED
-from moorage.features.links.sealing import Exchange
+from moorage.features.links.channel import REQUEST_LABEL
+from moorage.features.links.encryption import SealedExchange
 from moorage.root import is_locked
 from moorage.store.identity import load_identity
 from moorage.testing import Call, ScriptedModel
@@ -64,7 +64,7 @@ def test_work_finishes_once_though_a_process_is_killed_after_each_kind_of_reques
     def loses_reply(number):
         private = load_identity(pair.box.root.secrets).private
         headers, body = relay.posts[number - 1]
-        plain = Exchange.unseal(headers["Authorization"].split()[1], private).decrypt(body, ASKED)
+        plain = SealedExchange.unseal(headers["Authorization"].split()[1], private).decrypt(body, REQUEST_LABEL)
         if is_first := (kind := msgspec.msgpack.decode(plain)["type"]) not in killed:
             kill(kind)
         return is_first

@@ -15,13 +15,13 @@ from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.core.values import Interaction
-from moorage.features.engines.calls import OutsideCall
+from moorage.features.engines.calls import EngineCall
 from moorage.features.engines.client import DISMISSED
 from moorage.features.engines.feature import FINGERPRINT
 from moorage.runtime.session import Session
 
 
-async def is_allowed(session: Session, call: OutsideCall, secrets: list[str]) -> bool | None:
+async def is_allowed(session: Session, call: EngineCall, secrets: list[str]) -> bool | None:
     """None if the turn or the call ended first. An approval that a change of mode closes is judged afresh."""
     turn, held = session.state.open_turn, None
     while not turn.ending and (held := turn.calls.get(call.id)):
@@ -53,7 +53,7 @@ def reply(request: m.RequestPermission, allow: bool | None) -> m.PermissionResul
 
 
 async def _interaction(
-    state: SessionState, call: OutsideCall, access: Access, reason: str, secrets: list[str], *, is_plan: bool
+    state: SessionState, call: EngineCall, access: Access, reason: str, secrets: list[str], *, is_plan: bool
 ) -> Interaction:
     detail = (is_plan and call.output) or await asyncio.to_thread(call.detail, state.cwd)
     whole = [Subject("Bash", call.command.strip())] if call.command and access.kind == "command" else []

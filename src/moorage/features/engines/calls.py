@@ -40,7 +40,7 @@ _ITS_OWN = "The engine runs it itself."
 Stage = Literal["heard", "announced", "dispatched", "finished"]
 
 
-class OutsideCall:
+class EngineCall:
     """All that the engine has said of one call. `stage` is how far our log has followed it."""
 
     def __init__(self, call_id: str, their_id: str, stage: Stage = "heard") -> None:

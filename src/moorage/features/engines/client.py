@@ -16,7 +16,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import mask, one_line, suggestion
 from moorage.core.values import MODES, McpServer, Mode, Settings
 from moorage.features.engines.api import EngineModes
-from moorage.features.engines.process import Process
+from moorage.features.engines.process import EngineProcess
 from moorage.store.packing import digest
 from moorage.version import VERSION
 
@@ -37,7 +37,7 @@ DISMISSED = m.PermissionResult(m.PermissionOutcome(outcome="cancelled"))
 T = TypeVar("T")
 
 
-class Listener(Protocol):
+class PromptListener(Protocol):
     async def update(self, update: u.Update) -> None: ...
 
     async def permit(self, request: m.RequestPermission) -> m.PermissionResult: ...
@@ -51,7 +51,7 @@ class EngineRefusedError(EngineError):
     """The engine answered with an error, and is still there."""
 
 
-class Setup(msgspec.Struct, frozen=True, kw_only=True):
+class EngineSessionOptions(msgspec.Struct, frozen=True, kw_only=True):
     """What the engine's session is opened with. `servers` are an editor's, and the one with our own tools."""
 
     modes: EngineModes
@@ -59,7 +59,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     servers: tuple[McpServer, ...]
 
 
-class _Note(msgspec.Struct):
+class _Handover(msgspec.Struct):
     """What the next host needs to go on with an engine. It is left with the relay before each prompt."""
 
     identity: str
@@ -73,10 +73,10 @@ class _Note(msgspec.Struct):
 
 
 class EngineClient:
-    def __init__(self, name: str, process: Process, setup: Setup) -> None:
+    def __init__(self, name: str, process: EngineProcess, setup: EngineSessionOptions) -> None:
         self.name, self.process = name, process
         self.session_id: str | None = None
-        self.listener: Listener | None = None
+        self.listener: PromptListener | None = None
         self.cost: float | None = None  # of its whole session, when it last said
         self._setup = setup
         launch = process.launch
@@ -110,7 +110,7 @@ class EngineClient:
         """Takes the place of an earlier host. False if its engine is gone."""
         if (relay := await self.process.take_over()) is None or relay.note is None:
             return False
-        note = msgspec.convert(relay.note, _Note)
+        note = msgspec.convert(relay.note, _Handover)
         self._identity, self._hello, self.session_id, self.cost = note.identity, note.hello, note.session_id, note.cost
         self._options, self._own_modes = note.options, note.modes
         self._first_mode, self._chosen = note.first_mode, note.chosen
@@ -119,7 +119,7 @@ class EngineClient:
     def leave_note(self) -> None:
         assert self.process.relay is not None
         modes = (self._own_modes, self._first_mode)
-        note = _Note(self._identity, self._hello, self.session_id, self._options, *modes, self._chosen, self.cost)
+        note = _Handover(self._identity, self._hello, self.session_id, self._options, *modes, self._chosen, self.cost)
         self.process.relay.set_note(msgspec.to_builtins(note))
 
     async def begin(self) -> None:

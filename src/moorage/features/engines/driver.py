@@ -22,10 +22,10 @@ from moorage.core.state import SessionState, Turn
 from moorage.core.text import mask
 from moorage.core.values import Failure
 from moorage.features.engines.api import ENGINES, KNOWN_ENGINES, EngineAttached
-from moorage.features.engines.client import EngineClient, EngineError, EngineRefusedError, Setup
-from moorage.features.engines.exchange import WINDOW, Exchange
+from moorage.features.engines.client import EngineClient, EngineError, EngineRefusedError, EngineSessionOptions
 from moorage.features.engines.feature import Engines
-from moorage.features.engines.process import Launch, Process
+from moorage.features.engines.follower import WINDOW, PromptFollower
+from moorage.features.engines.process import EngineLaunch, EngineProcess
 from moorage.features.engines.recorder import UNKNOWN
 from moorage.features.engines.state import EngineSlice
 from moorage.features.worktrees.api import WorktreeService
@@ -113,7 +113,7 @@ class EngineDriver:
                 await session.commit(lambda state: self._cut_off(state, turn))
                 return
         body = (await session.services.log.request(state.id, turn.request.seq)).body
-        exchange = Exchange(session, client, is_taken_over=is_taken_over)
+        exchange = PromptFollower(session, client, is_taken_over=is_taken_over)
         try:
             await exchange.follow(body)
         except Exception:
@@ -137,14 +137,16 @@ class EngineDriver:
         if (engine := (KNOWN_ENGINES | ENGINES.of(connections.config)).get(self._name)) is None:
             raise MoorageError("invalid_config", f"{connections.file} no longer has [engines.{self._name}].")
         environment = {**await self._session.environment(), "PWD": state.cwd, **engine.env}
-        launch = Launch(command=engine.command, cwd=state.cwd, environment=environment)
+        launch = EngineLaunch(command=engine.command, cwd=state.cwd, environment=environment)
         # The engine's `env` may hold keys that the session lacks.
         secrets = await self._session.services.secrets(environment, await self._session.secrets())
-        process = Process(self._name, state.id, launch, self._session.services.relays, secrets)
+        process = EngineProcess(self._name, state.id, launch, self._session.services.relays, secrets)
         servers = await asyncio.to_thread(AttachedServers(self._session.services.root).get, state.id)
         servers += await self._engines.lending.servers(self._session)
         return EngineClient(
-            self._name, process, Setup(modes=engine.modes, folders=state.settings.add_dirs, servers=servers)
+            self._name,
+            process,
+            EngineSessionOptions(modes=engine.modes, folders=state.settings.add_dirs, servers=servers),
         )
 
     async def _attach(self, client: EngineClient, secrets: list[str]) -> bool:

@@ -16,8 +16,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.text import suggestion
 from moorage.features.engines.api import ENGINES, KNOWN_ENGINES, EngineAttached
-from moorage.features.engines.lending import Lending
 from moorage.features.engines.state import EngineSlice
+from moorage.features.engines.tool_bridge import ToolBridge
 from moorage.runtime.feature import Driver, Feature
 from moorage.runtime.handlers import Handler, handlers_of
 from moorage.runtime.protocols import EngineProvider
@@ -41,7 +41,7 @@ class Engines(Feature, EngineProvider):
 
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        self.lending = Lending(services, sessions)
+        self.lending = ToolBridge(services, sessions)
         self.working: dict[str, EngineClient] = {}
         self._idle: dict[str, tuple[EngineClient, asyncio.TimerHandle]] = {}
         self._leaving: dict[asyncio.Task[None], str] = {}

@@ -23,7 +23,7 @@ SHOWN_STDERR_CHARACTERS = 600
 EXIT_SECONDS = 3  # after its input closes, in which to save its session
 
 
-class Launch(Struct, frozen=True, kw_only=True):
+class EngineLaunch(Struct, frozen=True, kw_only=True):
     command: str | tuple[str, ...]
     cwd: str
     environment: Mapping[str, str]
@@ -34,8 +34,8 @@ class _Sent(Struct):
     method: str | None = None
 
 
-class Process:
-    def __init__(self, name: str, session_id: str, launch: Launch, relays: Relays, secrets: list[str]) -> None:
+class EngineProcess:
+    def __init__(self, name: str, session_id: str, launch: EngineLaunch, relays: Relays, secrets: list[str]) -> None:
         self.launch, self.secrets = launch, secrets
         self.peer = RpcConnection(self._read, self._write, lenient=True)
         self.relay: RelayLink | None = None

@@ -21,7 +21,7 @@ from moorage.core.history import Step
 from moorage.core.state import SessionState
 from moorage.core.text import count, head_and_tail, mask
 from moorage.core.values import Failure, ToolCall
-from moorage.features.engines.calls import READING_NAMES, OutsideCall, text_of
+from moorage.features.engines.calls import READING_NAMES, EngineCall, text_of
 from moorage.features.tasks.api import Task, TaskPlanner
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
@@ -36,7 +36,7 @@ UNKNOWN = "The outcome is unknown: the engine did not say how the call ended."
 _CUT_OFF = {"denied": "Denied.", "cancelled": "Stopped before it finished.", "unknown": UNKNOWN}
 
 
-class Recorder:
+class PromptRecorder:
     def __init__(
         self, session: Session, request: ev.ModelRequested, secrets: list[str], *, is_taken_over: bool
     ) -> None:
@@ -48,7 +48,7 @@ class Recorder:
         self._said: defaultdict[str, list[str]] = defaultdict(list)
         self._length = 0
         self._message_id: str | None = None
-        self._calls: dict[str, OutsideCall] = {}
+        self._calls: dict[str, EngineCall] = {}
         self._is_over = False
         self._numbers = itertools.count()
         entries = (entry for entry in session.state.history if isinstance(entry, Step))
@@ -83,14 +83,14 @@ class Recorder:
                 case _:
                     pass
 
-    async def introduce(self, news: u.CallFields) -> OutsideCall:
+    async def introduce(self, news: u.CallFields) -> EngineCall:
         """The call that a permission request is about, announced."""
         async with self._lock:
             call = self._hear(replace(news, status=None), anew=True)
             await self._commit(self._announce(call))
             return call
 
-    async def dispatch(self, call: OutsideCall) -> None:
+    async def dispatch(self, call: EngineCall) -> None:
         async with self._lock:
             await self._commit(self._dispatch(call))
 
@@ -112,7 +112,7 @@ class Recorder:
     def _next_id(self, digits: int) -> str:
         return digest(f"{self._request.request_id} {next(self._numbers)}".encode())[:digits]
 
-    def _show_output(self, call: OutsideCall, text: str) -> None:
+    def _show_output(self, call: EngineCall, text: str) -> None:
         if call.id not in self._ended:
             self._session.show(call.id, "output", mask(text, self._secrets))
 
@@ -154,16 +154,16 @@ class Recorder:
         self._stream, self._said, self._length = self._next_id(12), defaultdict(list), 0
         return message
 
-    def _hear(self, news: u.CallFields, *, anew: bool = False) -> OutsideCall:
+    def _hear(self, news: u.CallFields, *, anew: bool = False) -> EngineCall:
         call = self._calls.get(news.tool_call_id)
         if call is None or (call.stage == "finished" and (anew or isinstance(news, u.CallBegun))):
-            call = self._calls[news.tool_call_id] = OutsideCall(self._next_id(CALL_ID_DIGITS), news.tool_call_id)
+            call = self._calls[news.tool_call_id] = EngineCall(self._next_id(CALL_ID_DIGITS), news.tool_call_id)
         if call.stage != "finished" and (printed := call.hear(news)) and call.stage == "dispatched":
             self._show_output(call, printed)
             call.shown = len(call.output)
         return call
 
-    async def _advance(self, call: OutsideCall) -> None:
+    async def _advance(self, call: EngineCall) -> None:
         if call.stage == "finished" or (call.status == "pending" and not call.is_described):
             return
         events = self._announce(call)
@@ -179,23 +179,23 @@ class Recorder:
         await self._commit([*events, await self._finish(call, status, call.result)])
         await self._session.commit(self._check_steps)
 
-    def _announce(self, call: OutsideCall) -> list[ev.Event]:
+    def _announce(self, call: EngineCall) -> list[ev.Event]:
         if call.stage != "heard":
             return []
         call.stage = "announced"
         return [self._message((ToolCall(id=call.id, name=call.name, arguments=mask(call.arguments, self._secrets)),))]
 
-    def _dispatch(self, call: OutsideCall) -> list[ev.Event]:
+    def _dispatch(self, call: EngineCall) -> list[ev.Event]:
         if call.stage != "announced":
             return []
         call.stage, title = "dispatched", call.title(self._session.state.cwd, self._secrets)
         return [ev.ToolDispatched(turn_id=self._turn.id, call_id=call.id, name=call.name, title=title, intent={})]
 
-    async def _finish(self, call: OutsideCall, status: str, text: str) -> ev.ToolFinished:
+    async def _finish(self, call: EngineCall, status: str, text: str) -> ev.ToolFinished:
         call.stage = "finished"
         diff = await asyncio.to_thread(call.diff, self._session.state.cwd) if status == "ok" else ""
         # Its content is let go. Its id is kept, so that a late update is not taken for a new call.
-        self._calls[call.their_id] = OutsideCall(call.id, call.their_id, "finished")
+        self._calls[call.their_id] = EngineCall(call.id, call.their_id, "finished")
         return ev.ToolFinished(
             turn_id=self._turn.id,
             call_id=call.id,

@@ -13,17 +13,17 @@ from typing import Any
 from msgspec import Struct
 
 from moorage.features.imports.conversation import (
-    Call,
-    Content,
-    Conversation,
-    Ending,
-    Identity,
-    Notice,
-    Prompt,
-    Reply,
-    Summary,
+    EarlyEnd,
+    HistorySummary,
+    MessageContent,
+    ModelCall,
+    ModelMessage,
+    ProgramNotice,
+    SavedConversation,
+    SessionIdentity,
+    UserPrompt,
 )
-from moorage.features.imports.rows import Row, require_known_version
+from moorage.features.imports.rows import JsonRow, require_known_version
 
 NEWEST_MAJOR_VERSION = 2
 FOLDER_NAME_CHARACTERS = 200  # a longer name is cut there, and a hash follows
@@ -93,15 +93,15 @@ def files(home: Path, cwd: str) -> Iterator[Path]:
     return home.glob(f"projects/{pattern}/*.jsonl")
 
 
-def identify(path: Path, rows: Iterable[Row]) -> Identity | None:
+def identify(path: Path, rows: Iterable[JsonRow]) -> SessionIdentity | None:
     for row in rows:
         if isinstance(cwd := row.fields.get("cwd"), str):
-            return None if row.fields.get("isSidechain") else Identity(path.stem, cwd)
+            return None if row.fields.get("isSidechain") else SessionIdentity(path.stem, cwd)
     return None
 
 
-def read(rows: Iterable[Row]) -> Conversation:
-    nodes: dict[str, tuple[_Node, Row]] = {}
+def read(rows: Iterable[JsonRow]) -> SavedConversation:
+    nodes: dict[str, tuple[_Node, JsonRow]] = {}
     titles: dict[str, str] = {}
     for row in rows:
         kind = str(row.fields.get("type"))
@@ -136,17 +136,17 @@ def _live_branch(nodes: list[_Node]) -> set[str]:
 
 class _Reader:
     def __init__(self, live: set[str]) -> None:
-        self.conversation = Conversation()
+        self.conversation = SavedConversation()
         self._items = self.conversation.items
         self._live = live
         self._abandoned: set[str | None] = set()
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str, ModelCall] = {}
         self._starts: dict[str, int] = {}  # how many items came before each row
         self._reply_key: object = None
         self._covers: int | None = None
-        self._command: Prompt | None = None  # it counts only if the model was then asked
+        self._command: UserPrompt | None = None  # it counts only if the model was then asked
 
-    def take(self, node: _Node, row: Row) -> None:
+    def take(self, node: _Node, row: JsonRow) -> None:
         if node.uuid not in self._live and (node.parent_uuid or node.logical_parent_uuid) in self._abandoned:
             self._abandoned.add(node.uuid)
             return
@@ -160,7 +160,7 @@ class _Reader:
             queued = row.read_as(_Attachment, "attachment")
             content = self._content(queued.prompt)
             is_typed = queued.command_mode in (None, "prompt")
-            self._items.append(Prompt(row.at, content) if is_typed else Notice(row.at, content.text))
+            self._items.append(UserPrompt(row.at, content) if is_typed else ProgramNotice(row.at, content.text))
         elif node.subtype == "compact_boundary":
             kept = node.compact_metadata and node.compact_metadata.preserved_segment
             self._covers = self._starts.get(kept.head_uuid) if kept else None
@@ -168,13 +168,13 @@ class _Reader:
     def _assistant(self, node: _Node, at: float, message: _Message) -> None:
         """Each block of one reply has a row of its own."""
         if node.is_api_error_message:
-            self._items.append(Ending(at, self._content(message.content).text or "The request failed."))
+            self._items.append(EarlyEnd(at, self._content(message.content).text or "The request failed."))
         if node.is_api_error_message or message.model == "<synthetic>":
             return
         self._take_command()
         key, last = (message.id, node.request_id, node.request_ref), self._items[-1] if self._items else None
-        if not (isinstance(last, Reply) and message.id and key == self._reply_key):
-            self._items.append(last := Reply(at, message.model or "unknown"))
+        if not (isinstance(last, ModelMessage) and message.id and key == self._reply_key):
+            self._items.append(last := ModelMessage(at, message.model or "unknown"))
         self._reply_key = key
         for block in _blocks(message.content):
             if block.type == "text":
@@ -182,7 +182,7 @@ class _Reader:
             elif block.type in ("thinking", "redacted_thinking"):
                 last.reasoning += block.thinking
             elif block.type == "tool_use":
-                self._calls[block.id] = Call(block.name, json.dumps(block.input or {}, ensure_ascii=False))
+                self._calls[block.id] = ModelCall(block.name, json.dumps(block.input or {}, ensure_ascii=False))
                 last.calls.append(self._calls[block.id])
             else:
                 self.conversation.left_out[f"{block.type} block"] += 1
@@ -199,33 +199,35 @@ class _Reader:
         content = self._content([block for block in blocks if block not in (*results, *told)])
         text = content.text.lstrip()
         if node.is_compact_summary:
-            self._items.append(Summary(at, text, len(self._items) if self._covers is None else self._covers))
+            self._items.append(HistorySummary(at, text, len(self._items) if self._covers is None else self._covers))
         elif text.startswith(_FOR_THE_USER):
             self._command = None
         elif text.startswith("[Request interrupted by user"):
-            self._items.append(Ending(at))
+            self._items.append(EarlyEnd(at))
         elif node.is_meta and text:
             self._take_command()
-            self._items.append(Notice(at, text))
+            self._items.append(ProgramNotice(at, text))
         elif (text or content.images) and not results and node.uuid not in self._live:
             self._abandoned.add(node.uuid)
             self.conversation.left_out["rewound prompt"] += 1
             return
         elif text.startswith("<command-"):
             parts = dict(_COMMAND.findall(text))
-            self._command = Prompt(at, Content(f"{parts.get('name', '')} {parts.get('args', '')}".strip() or text))
+            self._command = UserPrompt(
+                at, MessageContent(f"{parts.get('name', '')} {parts.get('args', '')}".strip() or text)
+            )
         elif text or content.images:
             self._command = None
-            self._items.append(Prompt(at, content))
-        self._items += [Notice(at, block.text) for block in told]
+            self._items.append(UserPrompt(at, content))
+        self._items += [ProgramNotice(at, block.text) for block in told]
 
     def _take_command(self) -> None:
         if self._command:
             self._items.append(self._command)
         self._command = None
 
-    def _content(self, given: str | list[_Block] | dict[str, Any] | None) -> Content:
-        content = Content()
+    def _content(self, given: str | list[_Block] | dict[str, Any] | None) -> MessageContent:
+        content = MessageContent()
         for block in _blocks(json.dumps(given) if isinstance(given, dict) else given or ""):
             if block.type == "text":
                 content.add_text(block.text)

@@ -9,17 +9,17 @@ from typing import Any
 from msgspec import Struct, field
 
 from moorage.features.imports.conversation import (
-    Call,
-    Content,
-    Conversation,
-    Ending,
-    Identity,
-    Notice,
-    Prompt,
-    Reply,
-    Summary,
+    EarlyEnd,
+    HistorySummary,
+    MessageContent,
+    ModelCall,
+    ModelMessage,
+    ProgramNotice,
+    SavedConversation,
+    SessionIdentity,
+    UserPrompt,
 )
-from moorage.features.imports.rows import Row, UnreadableError, require_known_version
+from moorage.features.imports.rows import JsonRow, UnreadableError, require_known_version
 
 NEWEST_MAJOR_VERSION = 0
 
@@ -76,7 +76,7 @@ def files(home: Path, cwd: str) -> Iterator[Path]:
     return home.glob("sessions/**/rollout-*.jsonl*")
 
 
-def identify(path: Path, rows: Iterable[Row]) -> Identity | None:
+def identify(path: Path, rows: Iterable[JsonRow]) -> SessionIdentity | None:
     """None for a file that is empty, or a child agent's."""
     if path.suffix != ".jsonl":
         raise UnreadableError("it is compressed, or a copy. Only a .jsonl file is read")
@@ -84,11 +84,13 @@ def identify(path: Path, rows: Iterable[Row]) -> Identity | None:
         if row.fields.get("type") != "session_meta":
             raise UnreadableError("its first line does not say which folder it belongs to")
         meta = row.read_as(_Meta, "payload")
-        return None if isinstance(meta.source, dict) and "subagent" in meta.source else Identity(meta.id, meta.cwd)
+        return (
+            None if isinstance(meta.source, dict) and "subagent" in meta.source else SessionIdentity(meta.id, meta.cwd)
+        )
     return None
 
 
-def read(rows: Iterable[Row]) -> Conversation:
+def read(rows: Iterable[JsonRow]) -> SavedConversation:
     reader = _Reader()
     for row in rows:
         reader.take(row)
@@ -97,13 +99,13 @@ def read(rows: Iterable[Row]) -> Conversation:
 
 class _Reader:
     def __init__(self) -> None:
-        self.conversation = Conversation()
+        self.conversation = SavedConversation()
         self._items = self.conversation.items
         self._model = "unknown"
-        self._calls: dict[str | None, Call] = {}
-        self._reply: Reply | None = None  # the one that further items join, until a result comes
+        self._calls: dict[str | None, ModelCall] = {}
+        self._reply: ModelMessage | None = None  # the one that further items join, until a result comes
 
-    def take(self, row: Row) -> None:
+    def take(self, row: JsonRow) -> None:
         payload, notes = row.fields.get("payload"), row.fields.get("metadata")
         match row.fields.get("type"), payload:
             case "session_meta", _:
@@ -118,9 +120,9 @@ class _Reader:
             case "compacted", _:
                 self._compacted(row.at, row.read_as(_Compacted, "payload"))
             case "event_msg", {"type": "turn_aborted"}:
-                self._items.append(Ending(row.at))
+                self._items.append(EarlyEnd(row.at))
             case "event_msg", {"type": "task_complete", "error": {"message": str(message)}}:
-                self._items.append(Ending(row.at, message))
+                self._items.append(EarlyEnd(row.at, message))
             case "event_msg", {"type": "thread_rolled_back"}:
                 self._roll_back(row.read_as(_Rollback, "payload").num_turns)
             case _:
@@ -129,8 +131,8 @@ class _Reader:
     def _item(self, at: float, item: _Item) -> None:
         if item.type == "message" and item.role == "user":
             typed, told = self._from_user(item)
-            self._items += [Prompt(at, typed)] if typed.text or typed.images else []
-            self._items += [Notice(at, text) for text in told]
+            self._items += [UserPrompt(at, typed)] if typed.text or typed.images else []
+            self._items += [ProgramNotice(at, text) for text in told]
         elif item.type == "message" and item.role == "assistant":
             reply = self._open_reply(at)
             reply.text = "\n\n".join(filter(None, [reply.text, self._content(item.content or []).text]))
@@ -145,13 +147,13 @@ class _Reader:
         elif item.type not in ("message", "ghost_snapshot"):  # its own instructions, and its undo points
             self.conversation.left_out[f"{item.type} item"] += 1
 
-    def _open_reply(self, at: float) -> Reply:
+    def _open_reply(self, at: float) -> ModelMessage:
         if self._reply is None or not self._items or self._items[-1] is not self._reply:
-            self._reply = Reply(at, self._model)
+            self._reply = ModelMessage(at, self._model)
             self._items.append(self._reply)
         return self._reply
 
-    def _from_user(self, item: _Item) -> tuple[Content, list[str]]:
+    def _from_user(self, item: _Item) -> tuple[MessageContent, list[str]]:
         """What the user typed, and what Codex said in the user's name. Its set-up is dropped: we have our own."""
         kinds = (item.provenance and item.provenance.content_item_kinds) or ["user."]
         is_typed = any(kind.startswith("user.") or kind == "unknown" for kind in kinds)
@@ -166,18 +168,18 @@ class _Reader:
                 self._from_user(item)[0].text for item in compacted.replacement_history or [] if item.role == "user"
             ]
             said = [f"The user said: {text}" for text in kept if text and text != compacted.message]
-            self._items.append(Summary(at, "\n\n".join([*said, compacted.message]), len(self._items)))
+            self._items.append(HistorySummary(at, "\n\n".join([*said, compacted.message]), len(self._items)))
 
     def _roll_back(self, turns: int) -> None:
-        prompts = [place for place, item in enumerate(self._items) if isinstance(item, Prompt)]
+        prompts = [place for place, item in enumerate(self._items) if isinstance(item, UserPrompt)]
         if undone := prompts[-turns:] if turns > 0 else []:
             del self._items[undone[0] :]
             self.conversation.left_out["rewound prompt"] += len(undone)
 
-    def _content(self, given: str | list[_Part] | dict[str, Any]) -> Content:
+    def _content(self, given: str | list[_Part] | dict[str, Any]) -> MessageContent:
         if not isinstance(given, list):
-            return Content(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
-        content = Content()
+            return MessageContent(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
+        content = MessageContent()
         for part in given:
             if part.type == "input_image":
                 content.add_image(part.image_url.partition(";base64,")[2])
@@ -188,13 +190,13 @@ class _Reader:
         return content
 
 
-def _call(item: _Item) -> Call:
+def _call(item: _Item) -> ModelCall:
     if item.type == "local_shell_call":
-        return Call(
+        return ModelCall(
             "shell", json.dumps({"command": item.action.get("command")} if isinstance(item.action, dict) else {})
         )
     given = {"input": item.input} if item.type == "custom_tool_call" else item.arguments or {}
-    return Call(item.name, given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
+    return ModelCall(item.name, given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
 
 
 def _has_failed(result: str) -> bool:

@@ -7,7 +7,7 @@ from collections import Counter
 from msgspec import Struct, field
 
 
-class Content(Struct):
+class MessageContent(Struct):
     text: str = ""
     images: list[bytes] = []
 
@@ -22,34 +22,34 @@ class Content(Struct):
             self.images.append(b"")
 
 
-class Prompt(Struct):
+class UserPrompt(Struct):
     at: float
-    content: Content
+    content: MessageContent
 
 
-class Notice(Struct):
+class ProgramNotice(Struct):
     """What the agent's own program told the model."""
 
     at: float
     text: str
 
 
-class Call(Struct):
+class ModelCall(Struct):
     name: str
     arguments: str
-    result: Content | None = None
+    result: MessageContent | None = None
     is_error: bool = False
 
 
-class Reply(Struct):
+class ModelMessage(Struct):
     at: float
     model: str
     text: str = ""
     reasoning: str = ""
-    calls: list[Call] = []
+    calls: list[ModelCall] = []
 
 
-class Summary(Struct):
+class HistorySummary(Struct):
     """It stands for the first `covers` items."""
 
     at: float
@@ -57,29 +57,29 @@ class Summary(Struct):
     covers: int
 
 
-class Ending(Struct):
+class EarlyEnd(Struct):
     """The turn was stopped or, with an `error`, it failed."""
 
     at: float
     error: str | None = None
 
 
-Item = Prompt | Notice | Reply | Summary | Ending
+ConversationItem = UserPrompt | ProgramNotice | ModelMessage | HistorySummary | EarlyEnd
 
 
-class Conversation(Struct):
+class SavedConversation(Struct):
     """`left_out` counts, by kind, what the file had and the items do not."""
 
     title: str = ""
-    items: list[Item] = []
+    items: list[ConversationItem] = []
     left_out: Counter[str] = field(default_factory=Counter)
 
     @property
     def first_prompt(self) -> str | None:
-        return next((item.content.text for item in self.items if isinstance(item, Prompt)), None)
+        return next((item.content.text for item in self.items if isinstance(item, UserPrompt)), None)
 
 
-class Identity(Struct, frozen=True):
+class SessionIdentity(Struct, frozen=True):
     """Which of the agent's sessions a file holds, and the folder in which that began."""
 
     id: str

@@ -28,7 +28,7 @@ class Imports(Feature):
 
     @handles(op.OtherSessionList)
     async def _list(self, request: op.OtherSessionList) -> op.OtherSessions:
-        from moorage.features.imports.finding import FORMATS, find
+        from moorage.features.imports.formats import FORMATS, find
 
         cwd = await asyncio.to_thread(real_folder, request.cwd)
         environment = os.environ if request.environment is None else request.environment
@@ -64,8 +64,8 @@ class Imports(Feature):
     def _convert(
         self, request: op.OtherSessionImport, created: ev.SessionCreated, secrets: list[str], now: float
     ) -> tuple[copies.SessionCopy, SessionState]:
-        from moorage.features.imports.finding import FORMATS, session_id_for
-        from moorage.features.imports.recording import Recorder
+        from moorage.features.imports.formats import FORMATS, session_id_for
+        from moorage.features.imports.log_builder import LogBuilder
         from moorage.features.imports.rows import UnreadableError, rows_of
 
         kind, path = FORMATS[request.agent], Path(request.path)
@@ -76,7 +76,7 @@ class Imports(Feature):
         except UnreadableError as error:
             raise MoorageError("unreadable", f"{path} is skipped: {error}.") from None
         session_id = session_id_for(request.agent, identity)
-        recorder = Recorder(session_id, kind.label, self.services.toolbox.specs, secrets, now)
+        recorder = LogBuilder(session_id, kind.label, self.services.toolbox.specs, secrets, now)
         recorder.record(created, conversation)
         return copies.SessionCopy(session_id, recorder.events, blobs=[*recorder.blobs.values()]), recorder.state
 

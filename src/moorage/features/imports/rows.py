@@ -21,7 +21,7 @@ class UnreadableError(Exception):
     """Its text completes the sentence "The file is skipped: …"."""
 
 
-class Row(Struct, frozen=True):
+class JsonRow(Struct, frozen=True):
     number: int
     fields: dict[str, Any]
 
@@ -40,7 +40,7 @@ class Row(Struct, frozen=True):
             return 0.0
 
 
-def rows_of(path: Path) -> Iterator[Row]:
+def rows_of(path: Path) -> Iterator[JsonRow]:
     try:
         if not stat.S_ISREG((status := path.stat()).st_mode):
             raise UnreadableError("it is not a regular file")
@@ -57,7 +57,7 @@ def rows_of(path: Path) -> Iterator[Row]:
         raise UnreadableError(f"it cannot be read ({error.strerror})") from None
 
 
-def _row(number: int, line: str) -> Row:
+def _row(number: int, line: str) -> JsonRow:
     try:
         fields = parse_json(line)
     except ValueError:
@@ -65,7 +65,7 @@ def _row(number: int, line: str) -> Row:
     if not isinstance(fields, dict):
         fault = "is damaged" if line.endswith("\n") else "is cut short, or is still being written"
         raise UnreadableError(f"line {number} {fault}")
-    return Row(number, fields)
+    return JsonRow(number, fields)
 
 
 def require_known_version(version: str, newest_major: int) -> None:

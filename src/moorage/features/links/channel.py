@@ -16,7 +16,7 @@ from moorage.features.links import wire
 from moorage.features.links.api import SIGNED_IN, SIGNING_IN
 
 if TYPE_CHECKING:
-    from moorage.features.links.sealing import Exchange
+    from moorage.features.links.encryption import SealedExchange
 
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = wire.FOLLOW_SECONDS + 10
@@ -24,9 +24,9 @@ TRANSFER_SECONDS = 600  # where git or a large body may take its time
 MAX_DESCRIPTOR_BYTES = 1 << 14
 MAX_REPLY_BYTES = wire.MAX_TRANSFER_BYTES + (1 << 20)
 ERROR_WIDTH = 600
-ASKED, ANSWERED = b"request", b"reply"
+REQUEST_LABEL, REPLY_LABEL = b"request", b"reply"
 
-_SLOW = (wire.Locate, wire.Upload, wire.Begin, wire.Collect)
+_SLOW = (wire.LocateProject, wire.UploadPiece, wire.CreateSession, wire.CollectPatch)
 _HINTS = {403: " (give that address to its `moorage serve --url`)", 429: " (too many wrong codes: wait a minute)"}
 
 R = TypeVar("R")
@@ -41,10 +41,10 @@ class _Descriptor(msgspec.Struct):
     key: bytes
 
 
-async def load_exchange() -> "type[Exchange]":
+async def load_exchange() -> "type[SealedExchange]":
     """Its library is slow to import."""
-    module = await asyncio.to_thread(importlib.import_module, "moorage.features.links.sealing")
-    kind: type[Exchange] = module.Exchange
+    module = await asyncio.to_thread(importlib.import_module, "moorage.features.links.encryption")
+    kind: type[SealedExchange] = module.Exchange
     return kind
 
 
@@ -57,20 +57,20 @@ async def key_at(address: str) -> bytes:
         raise UnreachableError(f"{address} is not a Moorage gateway that can be linked") from None
 
 
-async def ask(address: str, key: bytes, token: str, request: wire.Ask[R]) -> R:
+async def ask(address: str, key: bytes, token: str, request: wire.RemoteRequest[R]) -> R:
     exchange, plain = (await load_exchange())(token), msgspec.msgpack.encode(request)
-    if len(body := exchange.encrypt(plain, ASKED)) > wire.MAX_REQUEST_BYTES:
+    if len(body := exchange.encrypt(plain, REQUEST_LABEL)) > wire.MAX_REQUEST_BYTES:
         raise MoorageError("too_large", f"A message to another machine may have {wire.MAX_REQUEST_BYTES >> 20} MiB.")
     seconds = TRANSFER_SECONDS if isinstance(request, _SLOW) else ANSWER_SECONDS
     result: Any = get_args(type(request).__orig_bases__[0])[0]  # type: ignore[attr-defined]
     try:
         headers = {"Authorization": f"{SIGNED_IN if token else SIGNING_IN} {exchange.seal(key)}"}
         sealed = await _fetch("POST", address, "/mcp", headers, body, seconds, MAX_REPLY_BYTES)
-        plain = await asyncio.to_thread(exchange.decrypt, sealed, ANSWERED)
+        plain = await asyncio.to_thread(exchange.decrypt, sealed, REPLY_LABEL)
     except ValueError:
         raise UnreachableError(f"what answers at {address} does not hold the machine's key") from None
     try:
-        reply: wire.Reply[R] = msgspec.msgpack.decode(plain, type=wire.Reply[result])
+        reply: wire.RemoteResponse[R] = msgspec.msgpack.decode(plain, type=wire.RemoteResponse[result])
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise MoorageError("incompatible", "Its reply cannot be read. Upgrade Moorage on both machines.") from None
     if reply.result is None:

@@ -20,15 +20,15 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.values import Mode, Placement, Settings
-from moorage.features.links import fence, mirroring, wire
-from moorage.features.links.cards import Answering, EnvironmentLink, EnvironmentList, settle_closed
-from moorage.features.links.carrier import Carrier
-from moorage.features.links.copies import Copies
-from moorage.features.links.hosting import Hosting
-from moorage.features.links.linking import Linking
-from moorage.features.links.machines import Machines, find_link
-from moorage.features.links.serving import Serving
+from moorage.features.links import confinement, proxy_session, wire
+from moorage.features.links.hosted_sessions import HostedSessions
+from moorage.features.links.linker import Linker
+from moorage.features.links.machines import LinkedMachines, find_link
+from moorage.features.links.project_copies import ProjectCopies
+from moorage.features.links.remote_turns import RemoteTurnRunner
+from moorage.features.links.server import LinkServer
 from moorage.features.links.state import LinkSlice, delegation_of
+from moorage.features.links.tools import EnvironmentLink, EnvironmentList, LinkRequestAnswerer, settle_closed
 from moorage.runtime.feature import Driver, Feature, PromptParts
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.pairing import LINK, Pairing
@@ -49,11 +49,13 @@ class Links(Feature, PlacementProvider):
 
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        self._machines = Machines(services)
-        self._linking = Linking(self._machines, services.clock)
-        self._answering = Answering(self._machines, self._linking)
-        self._copies = Copies(services)
-        self._serving = Serving(services, self._machines, Hosting(services, sessions, self._copies), self._watch)
+        self._machines = LinkedMachines(services)
+        self._linking = Linker(self._machines, services.clock)
+        self._answering = LinkRequestAnswerer(self._machines, self._linking)
+        self._copies = ProjectCopies(services)
+        self._serving = LinkServer(
+            services, self._machines, HostedSessions(services, sessions, self._copies), self._watch
+        )
         self._uploading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by machine
 
     def tools(self) -> Sequence[AnyTool]:
@@ -84,7 +86,7 @@ class Links(Feature, PlacementProvider):
             model=model or None,
         )
         return Settings(
-            model=f"{link.label}/{model or 'default'}", mode=fence.lower(mode, link.access), placement=place
+            model=f"{link.label}/{model or 'default'}", mode=confinement.lowest_mode(mode, link.access), placement=place
         )
 
     def remote_patches(self, state: SessionState) -> tuple[tuple[str, ...], str]:
@@ -98,12 +100,14 @@ class Links(Feature, PlacementProvider):
                 self._watch(link.id)
             await self._machines.keep_delivering_stops()
         for asked in await self.services.index.open_interactions(None):
-            if asked.fingerprint.startswith(mirroring.MARK):  # it may be settled there, so its turn is still followed
+            if asked.fingerprint.startswith(
+                proxy_session.REMOTE_PREFIX
+            ):  # it may be settled there, so its turn is still followed
                 with contextlib.suppress(MoorageError):
                     self.after_commit(await self.sessions.open(asked.session_id), ())
 
     def driver(self, session: Session) -> Driver | None:
-        return mirroring.Proxy(session) if session.state.settings.placement else None
+        return proxy_session.RemoteTurnDriver(session) if session.state.settings.placement else None
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         if session.state.settings.origin is None:
@@ -111,7 +115,7 @@ class Links(Feature, PlacementProvider):
         return PromptParts(withheld=[tool.name for tool in self.services.toolbox.tools.values() if not tool.for_links])
 
     async def before_call(self, session: Session, call: CallContext, plan: Plan[Any]) -> str | None:
-        return await fence.ended(self.services, origin) if (origin := session.state.settings.origin) else None
+        return await confinement.why_ended(self.services, origin) if (origin := session.state.settings.origin) else None
 
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if isinstance(event, ev.InteractionClosed) and event.interaction_id in after.slice(LinkSlice).pending:
@@ -119,32 +123,32 @@ class Links(Feature, PlacementProvider):
         place, mode = after.settings.placement, after.settings.mode
         if (link := place or after.settings.origin) is None:
             return ()
-        if isinstance(event, ev.SessionConfigured) and fence.lower(mode, link.access) != mode:
+        if isinstance(event, ev.SessionConfigured) and confinement.lowest_mode(mode, link.access) != mode:
             raise MoorageError("forbidden", f"The link with {link.label} has {link.access} access, and {mode} is more.")
         delegation = delegation_of(after)
         if place and isinstance(event, ev.TurnStopping) and delegation and delegation.owner_id == after.id:
             await self._machines.owe_stop(place.machine, after.id, event.turn_id)
-        return mirroring.reaction(session.state, after, event, place) if place else ()
+        return proxy_session.before_commit(session.state, after, event, place) if place else ()
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
         if state.settings.placement and state.turn:
             self.run_in_background(state.id, partial(self._carry, session, state.settings.placement))
         if state.settings.origin and (not events or any(isinstance(e, _RESUMING) for e in events)):
-            self.run_in_background(state.id, partial(fence.stop_if_ended, session))
+            self.run_in_background(state.id, partial(confinement.stop_if_ended, session))
 
     async def _carry(self, session: Session, place: Placement) -> None:
         state = session.state
         is_held = any(not asked.fingerprint for asked in state.interactions.values())  # as after a restore
         if state.turn and not state.turn.ending and not is_held:
-            await Carrier(session, place, self._machines, self._uploading[place.machine]).run()
+            await RemoteTurnRunner(session, place, self._machines, self._uploading[place.machine]).run()
 
     def _watch(self, pairing_id: str) -> None:
         async def watch() -> None:
             await self.services.feature(Pairing).until_ended(pairing_id)
             self._copies.drop_upload(pairing_id)
             with self.services.activity.busy():
-                await fence.sweep(self.services, self.sessions)
+                await confinement.stop_all_ended(self.services, self.sessions)
 
         self.run_in_background(("link", pairing_id), watch, busy=False)
 
@@ -200,7 +204,7 @@ class Links(Feature, PlacementProvider):
             raise MoorageError("not_found", f"There is no link {request.machine}. See `moorage links`.")
         if info.direction == "in":
             await self.services.feature(Pairing).end(info.id)
-            await fence.sweep(self.services, self.sessions)
+            await confinement.stop_all_ended(self.services, self.sessions)
         else:
             await self._machines.remove(link := await self._machines.named(info.id))
             info = await self._machines.describe(link)
@@ -220,6 +224,6 @@ class Links(Feature, PlacementProvider):
             model=request.model,
         )
         tools = None if request.tools is None else self.services.toolbox.exact_list(request.tools)
-        await self._machines.ask(await self._machines.named(request.machine), wire.Hello())  # a person is there to tell
+        await self._machines.ask(await self._machines.named(request.machine), wire.Ping())  # a person is there to tell
         created = ev.SessionCreated(cwd=cwd, settings=replace(settings, tools=tools))
         return (await self.sessions.create(new_id(), created, dict(os.environ), idempotency)).state.info()

@@ -18,7 +18,7 @@ from moorage.core.text import one_line
 from moorage.features.links import channel, wire
 from moorage.features.links.api import LinkInfo
 from moorage.features.links.channel import UnreachableError
-from moorage.features.links.store import Link, OwedStop, saved_links
+from moorage.features.links.store import PendingStop, SavedLink, saved_links
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.services import Services
 from moorage.store.identity import Identity, load_identity
@@ -32,7 +32,7 @@ _FAULTS = {"expired": "has expired", "revoked": "was revoked there", "unfenced":
 R = TypeVar("R")
 
 
-def pauses() -> Iterator[float]:
+def retry_delays() -> Iterator[float]:
     pause = FIRST_PAUSE_SECONDS
     while True:
         yield pause
@@ -48,7 +48,7 @@ def find_link(links: Sequence[LinkInfo], name: str) -> LinkInfo | None:
     return next(iter(found), None)
 
 
-class Machines:
+class LinkedMachines:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._saved = saved_links(services.root.secrets)
@@ -66,7 +66,7 @@ class Machines:
     async def listed(self) -> list[LinkInfo]:
         return [await self.describe(link) for link in (await self._saved.read()).links]
 
-    async def describe(self, link: Link) -> LinkInfo:
+    async def describe(self, link: SavedLink) -> LinkInfo:
         return LinkInfo(
             id=link.id,
             label=link.label,
@@ -78,19 +78,19 @@ class Machines:
             owed_stops=len(await self._owed_to(link.id)),
         )
 
-    async def named(self, name: str) -> Link:
+    async def named(self, name: str) -> SavedLink:
         links, listed = (await self._saved.read()).links, await self.listed()
         if (found := find_link(listed, name)) is None:
             known = ", ".join(f"{link.label} ({link.id[:12]})" for link in listed) or "none"
             raise MoorageError("not_found", f"No linked machine is called {name[:100]}. The machines are: {known}.")
         return next(link for link in links if link.id == found.id)
 
-    def require_good(self, link: Link) -> Link:
+    def require_good(self, link: SavedLink) -> SavedLink:
         if fault := self._fault(link):
             raise MoorageError(f"link_{fault}", f"The link to {link.label} {_FAULTS[fault]}. Link it again.")
         return link
 
-    async def ask(self, link: Link, request: wire.Ask[R]) -> R:
+    async def ask(self, link: SavedLink, request: wire.RemoteRequest[R]) -> R:
         causes, last = [], self._working.get(link.id)
         for address in sorted(link.addresses, key=lambda address: address != last):
             try:
@@ -112,20 +112,20 @@ class Machines:
         raise UnreachableError(f"{link.label} cannot be reached: {'; '.join(causes)}.")
 
     async def probe(self) -> None:
-        async def greet(link: Link) -> None:
+        async def greet(link: SavedLink) -> None:
             try:
                 with contextlib.suppress(MoorageError):
-                    await asyncio.wait_for(self.ask(link, wire.Hello()), PROBE_SECONDS)
+                    await asyncio.wait_for(self.ask(link, wire.Ping()), PROBE_SECONDS)
             except TimeoutError:
                 self._working[link.id] = None
 
         await asyncio.gather(*(greet(link) for link in (await self._saved.read()).links if not self._fault(link)))
 
-    async def add(self, link: Link) -> None:
+    async def add(self, link: SavedLink) -> None:
         await self._replace(link.id, link)
         self._working.pop(link.id, None)
 
-    async def remove(self, link: Link) -> None:
+    async def remove(self, link: SavedLink) -> None:
         await self._replace(link.id, None)
         with contextlib.suppress(UnreachableError, TimeoutError):
             await asyncio.wait_for(self.deliver_stops(link.id), PROBE_SECONDS)
@@ -133,7 +133,9 @@ class Machines:
     async def owe_stop(self, machine: str, session_id: str, turn_id: str) -> None:
         now = self._services.clock.now()
         async with self._saved.editing() as saved:
-            saved.stops += tuple(OwedStop(link, now, session_id, turn_id) for link in saved.links if link.id == machine)
+            saved.stops += tuple(
+                PendingStop(link, now, session_id, turn_id) for link in saved.links if link.id == machine
+            )
         await self.keep_delivering_stops()
 
     async def keep_delivering_stops(self) -> None:
@@ -143,7 +145,7 @@ class Machines:
     async def deliver_stops(self, machine: str) -> None:
         for stop in await self._owed_to(machine):
             if stop.link.expires_at > self._services.clock.now():  # or else the machine has stopped the work itself
-                request = wire.Stop(stop.session_id, stop.turn_id) if stop.turn_id else wire.SignOut()
+                request = wire.StopTurn(stop.session_id, stop.turn_id) if stop.turn_id else wire.SignOut()
                 try:
                     await self.ask(stop.link, request)
                 except UnreachableError:
@@ -156,7 +158,7 @@ class Machines:
     async def _insist(self, machine: str) -> None:
         """The host stays up for a recent stop. An older one is tried only while the host runs anyway."""
         activity, clock = self._services.activity, self._services.clock
-        for pause in pauses():
+        for pause in retry_delays():
             is_recent = any(clock.now() < stop.since + STAY_SECONDS for stop in await self._owed_to(machine))
             with activity.busy() if is_recent else contextlib.nullcontext():
                 try:
@@ -165,24 +167,24 @@ class Machines:
                 except UnreachableError:
                     await asyncio.sleep(pause)
 
-    async def _owed_to(self, machine: str) -> list[OwedStop]:
+    async def _owed_to(self, machine: str) -> list[PendingStop]:
         return [stop for stop in (await self._saved.read()).stops if stop.link.id == machine]
 
-    async def _replace(self, machine: str, new: Link | None) -> None:
+    async def _replace(self, machine: str, new: SavedLink | None) -> None:
         async with self._saved.editing() as saved:
             stops, old = saved.stops, next((link for link in saved.links if link.id == machine), None)
             if old and (new is None or new.token != old.token):  # its end stands for all the stops of its work
-                stops = (*(s for s in stops if s.link.token != old.token), OwedStop(old, self._services.clock.now()))
+                stops = (*(s for s in stops if s.link.token != old.token), PendingStop(old, self._services.clock.now()))
             saved.links = tuple(link for link in saved.links if link.id != machine) + ((new,) if new else ())
             saved.stops = tuple(_readdressed(stop, new) for stop in stops)
         await self.keep_delivering_stops()
 
-    def _fault(self, link: Link) -> str | None:
+    def _fault(self, link: SavedLink) -> str | None:
         if link.expires_at <= self._services.clock.now():
             return "expired"
         return "revoked" if link.is_revoked else None if link.is_fenced else "unfenced"
 
 
-def _readdressed(stop: OwedStop, new: Link | None) -> OwedStop:
+def _readdressed(stop: PendingStop, new: SavedLink | None) -> PendingStop:
     """A machine that has been linked anew may no longer be at its old addresses."""
     return replace(stop, link=replace(stop.link, addresses=new.addresses)) if new and new.id == stop.link.id else stop

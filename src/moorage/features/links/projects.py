@@ -12,7 +12,7 @@ from pathlib import Path
 
 from moorage.config.project import project_folder
 from moorage.features.links import wire
-from moorage.features.worktrees.merging import tree_of_files
+from moorage.features.worktrees.merge import tree_of_files
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 from moorage.workspace.programs import trusted_program
@@ -30,7 +30,7 @@ _NOBODY = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
 MayRead = Callable[[Path], bool]
 
 
-class Repository:
+class ProjectRepository:
     def __init__(self, inside: Path) -> None:
         if not (folders := git_folders(top := project_folder(inside))):
             raise ToolError(f"{inside} is not in a git repository")
@@ -39,7 +39,7 @@ class Repository:
         self.top, self._index = top, folders[-1] / "index"
         self._own, self._shared = Git(program, top).within(folders[-1]), Git(program, top).within(folders[0])
 
-    def describe(self) -> wire.Project:
+    def describe(self) -> wire.ProjectDescription:
         """Its latest commits, and enough older ones to find one in common with a clone that is far behind."""
         if self._own.commit_named("HEAD") is None:
             raise ToolError(f"{self.top} has no commit yet")
@@ -47,7 +47,7 @@ class Repository:
         latest, older = commits[:half], commits[half:]
         sampled = older[:: -(len(commits) // half + 1)]  # counted from the oldest, which every clone has
         home = Path(os.path.realpath(Path.home()))
-        return wire.Project(
+        return wire.ProjectDescription(
             path=str(self.top),
             path_from_home=str(self.top.relative_to(home)) if self.top.is_relative_to(home) else None,
             remotes=tuple(remotes_of(self.top)),
@@ -85,13 +85,13 @@ class Repository:
             files.with_index(self._index).run("read-tree", "--reset", "-u", tree)
             files.with_index(self._index).run("read-tree", "--reset", "-i", head)
 
-    def patch(self, since: str, may_read: MayRead) -> wire.Patch:
+    def patch(self, since: str, may_read: MayRead) -> wire.CollectedPatch:
         tree = self.snapshot(may_read, since)
         with self._shared.on_files(self.top) as files:
             data = files.run("diff-tree", "--patch", "--binary", "--no-ext-diff", "--no-textconv", since, tree)
         if len(data) > wire.MAX_TRANSFER_BYTES:
             raise ToolError(f"it would have {_TOO_LARGE}")
-        return wire.Patch(data, tree)
+        return wire.CollectedPatch(data, tree)
 
 
 def remotes_of(top: Path) -> list[str]:
@@ -108,8 +108,8 @@ def remotes_of(top: Path) -> list[str]:
 
 
 def find(
-    project: wire.Project, likely: Iterable[Path], tops: Iterable[Path], is_fit: Callable[[Path], bool]
-) -> wire.Located:
+    project: wire.ProjectDescription, likely: Iterable[Path], tops: Iterable[Path], is_fit: Callable[[Path], bool]
+) -> wire.ProjectLocation:
     """At the same path, if that is the same project, or else wherever a repository has one of its remotes."""
     same = [Path(project.path), *([Path.home() / project.path_from_home] if project.path_from_home else [])]
     for folder in (Path(os.path.realpath(path)) for paths in (same, likely, _below(tops)) for path in paths):
@@ -117,9 +117,9 @@ def find(
             if not os.path.lexists(folder / ".git") or not is_fit(folder):
                 continue
             is_clone = not set(remotes_of(folder)).isdisjoint(project.remotes)
-            commits = Repository(folder).having(project.commits) if is_clone or folder in same else ()
+            commits = ProjectRepository(folder).having(project.commits) if is_clone or folder in same else ()
             if is_clone or commits:
-                return wire.Located(str(folder), commits)
+                return wire.ProjectLocation(str(folder), commits)
     remote = f", or a clone of {project.remotes[0]}" if project.remotes else ""
     raise ToolError(f"the project is not at {project.path}{remote}. Clone it there, or give its path")
 

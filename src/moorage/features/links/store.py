@@ -12,7 +12,7 @@ from moorage.store.document import Document
 from moorage.store.identity import fingerprint
 
 
-class Link(Struct, frozen=True, kw_only=True):
+class SavedLink(Struct, frozen=True, kw_only=True):
     """`is_fenced` is the machine's own word that it confines the link's work."""
 
     key: bytes
@@ -33,18 +33,18 @@ class Link(Struct, frozen=True, kw_only=True):
         return f"Link({self.id})"
 
 
-class OwedStop(Struct, frozen=True):
+class PendingStop(Struct, frozen=True):
     """The stop of a session's turn or, with neither, the end of the link. It may outlast both here."""
 
-    link: Link
+    link: SavedLink
     since: float
     session_id: str = ""
     turn_id: str = ""
 
 
 class SavedLinks(Struct):
-    links: tuple[Link, ...] = ()
-    stops: tuple[OwedStop, ...] = ()
+    links: tuple[SavedLink, ...] = ()
+    stops: tuple[PendingStop, ...] = ()
 
 
 def saved_links(secrets: Path) -> Document[SavedLinks]:

@@ -25,19 +25,19 @@ R = TypeVar("R")
 
 GitName = Annotated[str, Meta(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?\Z")]
 Label = Annotated[str, Meta(max_length=MAX_LABEL_CHARACTERS)]
-Mirrored = ev.AssistantMessage | ev.ToolDispatched | ev.ToolFinished | ev.HostWarning
+ReportedEvent = ev.AssistantMessage | ev.ToolDispatched | ev.ToolFinished | ev.HostWarning
 
 
-class Reply(Struct, Generic[R], frozen=True):
+class RemoteResponse(Struct, Generic[R], frozen=True):
     result: R | None = None
     error: Failure | None = None
 
 
-class Ask(Struct, Generic[R], frozen=True, tag=True):
+class RemoteRequest(Struct, Generic[R], frozen=True, tag=True):
     """The base names the result."""
 
 
-class Hello(Ask[Done], frozen=True):
+class Ping(RemoteRequest[Done], frozen=True, tag="Hello"):
     """Only the key's owner can answer it."""
 
 
@@ -49,18 +49,18 @@ class SignedIn(Struct, frozen=True, kw_only=True):
     is_fenced: bool = False
 
 
-class SignIn(Ask[SignedIn], frozen=True):
+class SignIn(RemoteRequest[SignedIn], frozen=True, tag="SignIn"):
     code: Code
     token: Annotated[Token, Meta(min_length=32)]
     label: Label
     access: Mode
 
 
-class SignOut(Ask[Done], frozen=True):
+class SignOut(RemoteRequest[Done], frozen=True, tag="SignOut"):
     pass
 
 
-class Project(Struct, frozen=True, kw_only=True):
+class ProjectDescription(Struct, frozen=True, kw_only=True):
     """A repository on the calling machine. It has a `path_from_home` if it lies in the home folder."""
 
     path: str
@@ -69,54 +69,54 @@ class Project(Struct, frozen=True, kw_only=True):
     commits: Annotated[tuple[GitName, ...], Meta(max_length=MAX_COMMITS)]
 
 
-class Located(Struct, frozen=True):
+class ProjectLocation(Struct, frozen=True):
     """The same repository on the linked machine, and those of the commits that it has."""
 
     path: str
     commits: tuple[GitName, ...]
 
 
-class Locate(Ask[Located], frozen=True):
-    project: Project
+class LocateProject(RemoteRequest[ProjectLocation], frozen=True, tag="Locate"):
+    project: ProjectDescription
     path: str | None
 
 
-class Upload(Ask[Done], frozen=True):
-    """A piece of a git pack, ahead of the `Begin` that has its last."""
+class UploadPiece(RemoteRequest[Done], frozen=True, tag="Upload"):
+    """A piece of a git pack, ahead of the `CreateSession` that has its last."""
 
     offset: Seq
     data: bytes
 
 
-class Copy(Struct, frozen=True, kw_only=True):
+class CopySpec(Struct, frozen=True, kw_only=True):
     """The files to work on: the commit `head`, changed to `tree`. `digest` is of the whole pack."""
 
     head: GitName
     tree: GitName
     digest: bytes
-    last_piece: Upload
+    last_piece: UploadPiece
 
 
-class Begun(Struct, frozen=True):
+class CreatedSession(Struct, frozen=True):
     session_id: Id
     cwd: str
     tree: GitName | None
 
 
-class Begin(Ask[Begun], frozen=True, kw_only=True):
+class CreateSession(RemoteRequest[CreatedSession], frozen=True, kw_only=True, tag="Begin"):
     """Makes the session, in the folder `inner` of `path` or of a `copy`. It does nothing until it is sent a message."""
 
     work: Id
     path: str
     inner: str = ""
-    copy: Copy | None = None
+    copy: CopySpec | None = None
     mode: Mode
     model: str | None
     tools: tuple[str, ...] | None
     prompt: str
 
 
-class Send(Ask[Done], frozen=True, kw_only=True):
+class SendMessage(RemoteRequest[Done], frozen=True, kw_only=True, tag="Send"):
     work: Id
     turn_id: Id
     message_id: Id
@@ -125,29 +125,29 @@ class Send(Ask[Done], frozen=True, kw_only=True):
     limits: Limits
 
 
-class SetMode(Ask[Done], frozen=True):
+class ChangeMode(RemoteRequest[Done], frozen=True, tag="SetMode"):
     work: Id
     change_id: Id
     mode: Mode
 
 
-class Respond(Ask[Done], frozen=True):
+class AnswerInteraction(RemoteRequest[Done], frozen=True, tag="Respond"):
     work: Id
     interaction_id: Id
     answer: Answer
 
 
-class Stop(Ask[Done], frozen=True):
+class StopTurn(RemoteRequest[Done], frozen=True, tag="Stop"):
     """A message of that turn which arrives later is dropped."""
 
     work: Id
     turn_id: Id
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class ProgressReport(Struct, frozen=True, kw_only=True):
     """`ended` is the last turn, once the session is idle and this report has reached the end of its log."""
 
-    events: tuple[Mirrored, ...]
+    events: tuple[ReportedEvent, ...]
     through: Seq
     asked: tuple[Interaction, ...]
     ended: TurnInfo | None
@@ -156,22 +156,34 @@ class Report(Struct, frozen=True, kw_only=True):
     tokens: Seq
 
 
-class Follow(Ask[Report], frozen=True):
+class FollowSession(RemoteRequest[ProgressReport], frozen=True, tag="Follow"):
     """Waits up to `FOLLOW_SECONDS` for news."""
 
     work: Id
     after: Seq
 
 
-class Patch(Struct, frozen=True):
+class CollectedPatch(Struct, frozen=True):
     data: bytes
     tree: GitName
 
 
-class Collect(Ask[Patch], frozen=True):
+class CollectPatch(RemoteRequest[CollectedPatch], frozen=True, tag="Collect"):
     work: Id
     since: GitName
 
 
-Greeting = Hello | SignIn
-Order = Hello | SignOut | Locate | Upload | Begin | Send | SetMode | Respond | Stop | Follow | Collect
+AnonymousRequest = Ping | SignIn
+SignedInRequest = (
+    Ping
+    | SignOut
+    | LocateProject
+    | UploadPiece
+    | CreateSession
+    | SendMessage
+    | ChangeMode
+    | AnswerInteraction
+    | StopTurn
+    | FollowSession
+    | CollectPatch
+)

@@ -51,7 +51,7 @@ _NEEDS = {
 log = logging.getLogger(__name__)
 
 
-class _News(Value, frozen=True, kw_only=True):
+class _Notification(Value, frozen=True, kw_only=True):
     """It names the session, and holds nothing of its commands, files or answers."""
 
     id: str
@@ -62,7 +62,7 @@ class _News(Value, frozen=True, kw_only=True):
     link: str | None = None
 
 
-class _Due(Struct, frozen=True):
+class _Pending(Struct, frozen=True):
     """`id` tells it from later news of the same kind, which takes its place, and lets a receiver tell a repeat."""
 
     session_id: str
@@ -71,7 +71,7 @@ class _Due(Struct, frozen=True):
 
 
 class _Outbox(Struct):
-    due: tuple[_Due, ...] = ()
+    due: tuple[_Pending, ...] = ()
 
 
 class Notifier(Feature):
@@ -95,7 +95,7 @@ class Notifier(Feature):
         if (kind := _kind_of_news(event)) and not after.parent_id:  # what a child needs is shown in its parent too
             with contextlib.suppress(MoorageError):  # news is not worth refusing a commit for
                 if (hook := NOTIFY.of((await session.connections()).config)) and kind in hook.events:
-                    await self._note(_Due(after.id, kind, new_id()))
+                    await self._note(_Pending(after.id, kind, new_id()))
         return ()
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
@@ -116,13 +116,13 @@ class Notifier(Feature):
             await asyncio.sleep(GATHER_SECONDS)
         return Revision(revision=f"{self._epoch}-{self._changes}")
 
-    async def _note(self, due: _Due) -> None:
+    async def _note(self, due: _Pending) -> None:
         async with self._outbox.editing() as outbox:
             others = (old for old in outbox.due if (old.session_id, old.event) != (due.session_id, due.event))
             outbox.due = (*others, due)
         self._attend_to(due)
 
-    def _attend_to(self, due: _Due) -> None:
+    def _attend_to(self, due: _Pending) -> None:
         async def tell_and_strike_out() -> None:
             if await self.services.index.has(due.session_id):
                 await self._tell(await self.sessions.open(due.session_id), due)
@@ -131,7 +131,7 @@ class Notifier(Feature):
 
         self.run_in_background((due.session_id, due.event), tell_and_strike_out)
 
-    async def _tell(self, session: Session, due: _Due) -> None:
+    async def _tell(self, session: Session, due: _Pending) -> None:
         async with session.lock:  # the commit that noted it may still be under way
             hook = NOTIFY.of(await self.services.config())
         if hook is None:
@@ -153,11 +153,11 @@ class Notifier(Feature):
                 lambda state: [] if TOPIC in state.warned else [ev.HostWarning(topic=TOPIC, text=text)]
             )
 
-    async def _still_news(self, session: Session, due: _Due) -> _News | None:
+    async def _still_news(self, session: Session, due: _Pending) -> _Notification | None:
         is_due = due in (await self._outbox.read()).due and not session.is_closed
         return _news(session.state, due) if is_due else None
 
-    async def _post(self, hook: NotifySettings, news: _News, environment: Mapping[str, str]) -> str | None:
+    async def _post(self, hook: NotifySettings, news: _Notification, environment: Mapping[str, str]) -> str | None:
         """What went wrong, if anything did."""
         body, headers = _request(hook, news)
         headers["Idempotency-Key"] = news.id
@@ -195,7 +195,7 @@ def _kind_of_news(event: ev.Event) -> str | None:
             return None
 
 
-def _news(state: SessionState, due: _Due) -> _News | None:
+def _news(state: SessionState, due: _Pending) -> _Notification | None:
     """None if it has been answered, or the session has moved on."""
     waiting, turn = state.open_interactions, state.turn_info()
     if due.event == "needs_input" and waiting:
@@ -204,10 +204,10 @@ def _news(state: SessionState, due: _Due) -> _News | None:
         text = "Failed" if turn.status == "failed" else "Did not succeed" if state.shortfall else "Finished"
     else:
         return None
-    return _News(id=due.id, event=due.event, session_id=state.id, title=state.title or state.id, text=text)
+    return _Notification(id=due.id, event=due.event, session_id=state.id, title=state.title or state.id, text=text)
 
 
-def _request(hook: NotifySettings, news: _News) -> tuple[bytes, dict[str, str]]:
+def _request(hook: NotifySettings, news: _Notification) -> tuple[bytes, dict[str, str]]:
     match hook.format or ("slack" if urlsplit(hook.url).hostname == "hooks.slack.com" else "ntfy"):
         case "json":
             return msgspec.json.encode(news), {}

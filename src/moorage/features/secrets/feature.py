@@ -35,7 +35,7 @@ MAX_SECRETS = 50
 MAX_NAME_CHARACTERS = 40
 
 
-class _Given(Struct, frozen=True):
+class StoredSecret(Struct, frozen=True):
     name: str
     value: str
     interaction_id: str
@@ -100,8 +100,8 @@ class Secrets(Feature):
     async def forget(self, session_id: str) -> None:
         await asyncio.to_thread(self._file(session_id).unlink, missing_ok=True)
 
-    async def given_to(self, session_id: str) -> list[_Given]:
-        return await asyncio.to_thread(read_json, self._file(session_id), list[_Given], "Remove it.") or []
+    async def given_to(self, session_id: str) -> list[StoredSecret]:
+        return await asyncio.to_thread(read_json, self._file(session_id), list[StoredSecret], "Remove it.") or []
 
     @handles(SecretProvide)
     async def _provide(self, request: SecretProvide) -> Done:
@@ -120,7 +120,7 @@ class Secrets(Feature):
                 raise MoorageError("invalid_request", f"{key} does not ask for a secret.")
             taken = {*await session.variables(), *(given.name for given in kept)}
             kept = [given for given in kept if given.interaction_id != key]  # from a host that died before its commit
-            kept.append(_Given(_name(asked.title, taken), value, key, asked.call_id))
+            kept.append(StoredSecret(_name(asked.title, taken), value, key, asked.call_id))
             await asyncio.to_thread(write_json, self._file(state.id), kept)
             session.reread_secrets()
             return [ev.InteractionClosed(interaction_id=key, answer=Answer(allow=True))], Done()

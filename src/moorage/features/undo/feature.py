@@ -20,11 +20,11 @@ from moorage.core.rules import Subject
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.features.undo import api as op
+from moorage.features.undo.format1_import import import_in_background
 from moorage.features.undo.turns import Reversal, describe, reversal_of
-from moorage.features.undo.upgrading import import_in_background
 from moorage.runtime.checkpointing import Checkpointing, folders_of
 from moorage.runtime.feature import Feature
-from moorage.runtime.file_moves import Accepted, Purpose, finish_interrupted, moving
+from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, finish_interrupted_moves, moved_files
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.workspace.effects import is_within
 from moorage.workspace.errors import ToolError, first_few
@@ -41,7 +41,7 @@ class Undo(Feature, op.TurnRewinder):
         await import_in_background(self.services)
 
     async def start(self) -> None:
-        await finish_interrupted(self.services)
+        await finish_interrupted_moves(self.services)
 
     async def before_fork(self, source: SessionState, fork: SessionState) -> None:
         """A fork in the same folder can undo the turns that it has in common with its source."""
@@ -76,7 +76,7 @@ class Undo(Feature, op.TurnRewinder):
             return replace(replace(reversal, changes=wanted).plan(tracker, copy), discarded=[])
 
         with _failing("The files of that turn could not be made"):
-            async with moving(self.services, [original, copy], plan, Purpose("fork")) as done:
+            async with moved_files(self.services, [original, copy], plan, MovePurpose("fork")) as done:
                 return [clean(shown_path(path, copy)) for path in sorted(done.left)]
 
     @handles(op.SessionDiff)
@@ -129,7 +129,7 @@ class Undo(Feature, op.TurnRewinder):
     async def _revert(self, request: op.SessionUndo | op.SessionRedo, idempotency: IdempotencyKey) -> op.Reverted:
         session = await self.sessions.open(request.session_id)
         is_redo = isinstance(request, op.SessionRedo)
-        purpose = Purpose("redo" if is_redo else "undo", session.state.id, Accepted.of(request, idempotency))
+        purpose = MovePurpose("redo" if is_redo else "undo", session.state.id, AcceptedCommand.of(request, idempotency))
 
         async def move(state: SessionState) -> tuple[list[ev.Event], op.Reverted]:
             marks = commands.turns_to_undo(state, request.turns, is_redo=is_redo, first=request.turn_id)
@@ -140,7 +140,7 @@ class Undo(Feature, op.TurnRewinder):
                 return reversals[0].plan(tracker, state.cwd)
 
             plan = await until_committed.enter_async_context(
-                moving(self.services, folders_of(state), make_plan, purpose)
+                moved_files(self.services, folders_of(state), make_plan, purpose)
             )
             events: list[ev.Event] = [ev.TurnUndone(turn_id=mark.turn_id, is_redo=is_redo) for mark in marks]
             return events, describe(state, marks, reversals[0], plan)
@@ -191,9 +191,9 @@ class Undo(Feature, op.TurnRewinder):
                 raise ToolError(f"{path} cannot be written, or what is there cannot be saved")
             return made
 
-        purpose = Purpose("restore", "", Accepted.of(request, idempotency))
+        purpose = MovePurpose("restore", "", AcceptedCommand.of(request, idempotency))
         with _failing("Nothing was restored"):
-            async with moving(self.services, [path], plan, purpose) as done:
+            async with moved_files(self.services, [path], plan, purpose) as done:
                 has_replaced = any(step.old and not step.is_chmod for step in done.steps)
                 restored = op.TrashRestored(item=_public(item), path=clean(path), has_replaced=has_replaced)
                 await self.services.log.keep_receipt(idempotency.receipt(restored))

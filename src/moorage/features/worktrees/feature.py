@@ -31,12 +31,12 @@ from moorage.core.rules import Rules, Subject
 from moorage.core.state import SessionState
 from moorage.core.text import clean, head_and_tail
 from moorage.features.undo.api import TurnRewinder
-from moorage.features.worktrees import making, merging
+from moorage.features.worktrees import checkout, merge
 from moorage.features.worktrees.api import WORKTREES, WorktreeService
-from moorage.features.worktrees.applying import plan_apply
+from moorage.features.worktrees.apply import plan_apply
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.runtime.feature import Feature, PromptParts
-from moorage.runtime.file_moves import Accepted, Purpose, moving
+from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.host_commands import HostCommands
 from moorage.runtime.protocols import WorktreeProvider
@@ -78,14 +78,14 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
 
         def create(git: Git) -> WorktreeRecord:
             if (record := _read(home)) is None:
-                planned = making.plan(git, source, home, self.services.clock.now(), settings.copy, may_copy)
+                planned = checkout.plan(git, source, home, self.services.clock.now(), settings.copy, may_copy)
                 record = self._write(replace(planned, setup=setup or None))
             elif record.repository != str(project_folder(source)) or record.stage == "removing":
                 raise ToolError(f"there is another worktree {record.id} already")
             if record.stage == "ready":
                 return record
             try:
-                made = making.make(git, record, settings.copy, may_copy)
+                made = checkout.make(git, record, settings.copy, may_copy)
             except (ToolError, OSError):
                 self._discard(git, record, keep_branch=False)
                 raise
@@ -104,10 +104,10 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
             record = _read(self._home / found.id) or found
             is_there = Path(record.shared).is_dir()
             if record.stage == "ready" and (is_there or Path(record.path).exists()):
-                merging.secure(git, record, on_branch=keep_branch)
+                merge.prepare_removal(git, record, on_branch=keep_branch)
             refs = git.within(Path(record.shared))
             tip = refs.commit_named(f"refs/heads/{record.branch}") if is_there else None
-            is_kept = tip is not None and (keep_branch or merging.has_own_commits(refs, record, tip))
+            is_kept = tip is not None and (keep_branch or merge.has_own_commits(refs, record, tip))
             self._discard(git, record, keep_branch=is_kept)
             return op.WorktreeRemoved(worktree=_public(record), kept_branch=is_kept)
 
@@ -188,7 +188,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
             try:
                 if record.stage != "ready":
                     raise ToolError(f"it is only half {'made' if record.stage == 'making' else 'removed'}")
-                work = merging.examine(_git(Path(record.repository)), record)
+                work = merge.examine(_git(Path(record.repository)), record)
             except (ToolError, OSError) as problem:
                 return op.WorktreeInfo(**fields, status="broken", reason=clean(str(problem)))
             return op.WorktreeInfo(**fields, status=work.status, files=work.changed + len(work.loose))
@@ -211,7 +211,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
             if (record := _read(self._home / found.id)) is None or record.stage != "ready":
                 raise ToolError("it is not whole")
             git = _git(Path(record.repository))
-            if (work := merging.examine(git, record)).conflicts:
+            if (work := merge.examine(git, record)).conflicts:
                 raise ToolError(
                     f"its changes conflict with yours in {first_few(work.conflicts)}. Nothing was changed. To "
                     f"settle them: `moorage worktrees remove --keep-branch {record.id}` and `git merge {record.branch}`"
@@ -220,9 +220,12 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
             results.append(op.WorktreeApplied(worktree=_public(record), files=files, left_out=left_out))
             return plan_apply(tracker, git, record, work, record_file)
 
-        folders, purpose = [found.repository, str(record_file)], Purpose("apply", "", Accepted.of(request, idempotency))
+        folders, purpose = (
+            [found.repository, str(record_file)],
+            MovePurpose("apply", "", AcceptedCommand.of(request, idempotency)),
+        )
         try:
-            async with self._changing, moving(self.services, folders, plan, purpose):
+            async with self._changing, moved_files(self.services, folders, plan, purpose):
                 await self.services.log.keep_receipt(idempotency.receipt(results[0]))
         except (ToolError, OSError) as problem:
             raise MoorageError("worktree_failed", clean(f"Worktree {found.id} was not applied: {problem}.")) from None
@@ -236,7 +239,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
 
     def _discard(self, git: Git, record: WorktreeRecord, *, keep_branch: bool) -> None:
         self._write(replace(record, stage="removing"))
-        making.remove(git, record, keep_branch=keep_branch)
+        checkout.remove(git, record, keep_branch=keep_branch)
         shutil.rmtree(self._home / record.id)
 
     async def _with_git(self, folder: Path, work: Callable[[Git], R], failure: str) -> R:

@@ -21,9 +21,9 @@ from moorage.core.codec import decode_event
 from moorage.core.errors import MoorageError
 from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.values import Mode, Origin, TurnInfo
-from moorage.features.links import fence, projects, wire
-from moorage.features.links.copies import Copies
-from moorage.features.links.projects import Repository
+from moorage.features.links import confinement, projects, wire
+from moorage.features.links.project_copies import ProjectCopies
+from moorage.features.links.projects import ProjectRepository
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.journal import Decide
@@ -36,61 +36,68 @@ from moorage.runtime.settings import choose_settings, real_folder
 
 REPORT_BYTES = 1 << 20
 
-Change = wire.Begin | wire.Send | wire.SetMode | wire.Respond | wire.Stop
-Order = Change | wire.Locate | wire.Upload | wire.Follow | wire.Collect
+ChangeRequest = wire.CreateSession | wire.SendMessage | wire.ChangeMode | wire.AnswerInteraction | wire.StopTurn
+SessionRequest = ChangeRequest | wire.LocateProject | wire.UploadPiece | wire.FollowSession | wire.CollectPatch
 
 
-class Hosting:
-    def __init__(self, services: Services, sessions: Sessions, copies: Copies) -> None:
+class HostedSessions:
+    def __init__(self, services: Services, sessions: Sessions, copies: ProjectCopies) -> None:
         self._services, self._sessions, self._copies = services, sessions, copies
         self._changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def serve(self, origin: Origin, order: Order, environment: Mapping[str, str]) -> object:
+    async def serve(self, origin: Origin, order: SessionRequest, environment: Mapping[str, str]) -> object:
         match order:
-            case wire.Locate():
+            case wire.LocateProject():
                 return await self._locate(origin, order, environment)
-            case wire.Upload():
+            case wire.UploadPiece():
                 self._copies.receive(origin.pairing_id, order)
                 return op.Done()
-            case wire.Follow():
+            case wire.FollowSession():
                 return await self._follow(await self._sessions.open(_session_id(origin, order.work)), order.after)
-            case wire.Collect():
+            case wire.CollectPatch():
                 session = await self._sessions.open(_session_id(origin, order.work))
                 copy = await self._copies.of(session.state)
-                return await asyncio.to_thread(copy.patch, order.since, await fence.may_read(session))
+                return await asyncio.to_thread(copy.patch, order.since, await confinement.may_read(session))
             case _:  # it finishes even if the caller leaves
                 return await asyncio.shield(self._change(origin, order, environment))
 
-    async def _change(self, origin: Origin, order: Change, environment: Mapping[str, str]) -> object:
+    async def _change(self, origin: Origin, order: ChangeRequest, environment: Mapping[str, str]) -> object:
         key = _session_id(origin, order.work)
         async with self._changing.setdefault(key, asyncio.Lock()):
             with self._services.activity.busy():
                 match order:
-                    case wire.Begin():
+                    case wire.CreateSession():
                         return await self._begin(origin, key, order, environment)
-                    case wire.Send():
+                    case wire.SendMessage():
                         await self._send(await self._sessions.open(key), order)
-                    case wire.SetMode():
-                        mode, session = fence.lower(order.mode, origin.access), await self._sessions.open(key)
+                    case wire.ChangeMode():
+                        mode, session = (
+                            confinement.lowest_mode(order.mode, origin.access),
+                            await self._sessions.open(key),
+                        )
                         await self._once(
                             session,
                             f"mode {order.change_id}",
                             lambda s: commands.configure(s, replace(s.settings, mode=mode)),
                         )
-                    case wire.Respond():
+                    case wire.AnswerInteraction():
                         await self._respond(origin, await self._sessions.open(key), order)
-                    case wire.Stop():
+                    case wire.StopTurn():
                         session = await self._sessions.open(key)
                         await self._once(
                             session, f"stop {order.turn_id}", lambda s: commands.stop(s, None, withdraw_queued=True)
                         )
         return op.Done()
 
-    async def _locate(self, origin: Origin, order: wire.Locate, environment: Mapping[str, str]) -> wire.Located:
+    async def _locate(
+        self, origin: Origin, order: wire.LocateProject, environment: Mapping[str, str]
+    ) -> wire.ProjectLocation:
         if order.path:
             folder = await self._folder(origin.access, order.path)
-            repository = await asyncio.to_thread(Repository, Path(folder))
-            return wire.Located(str(repository.top), await asyncio.to_thread(repository.having, order.project.commits))
+            repository = await asyncio.to_thread(ProjectRepository, Path(folder))
+            return wire.ProjectLocation(
+                str(repository.top), await asyncio.to_thread(repository.having, order.project.commits)
+            )
         allowed, unfit = (await self._services.config()).gateway.folders, await self._unfit(origin.access)
         wanted = op.SessionList(include_archived=True, include_snoozed=True, limit=MAX_PAGE_ROWS)
         used = [Path(row.cwd) for row in await self._services.index.page(wanted, 0, (float("inf"), ""))]
@@ -98,16 +105,18 @@ class Hosting:
         def is_fit(folder: Path) -> bool:
             return not folder.is_relative_to(self._services.root.path) and not unfit(folder)
 
-        def find() -> wire.Located:
+        def find() -> wire.ProjectLocation:
             tops = [Path(top).expanduser() for top in allowed or (environment.get("PWD", "~"), "~")]
             return projects.find(order.project, dict.fromkeys(used), tops, is_fit)
 
         return await asyncio.to_thread(find)
 
-    async def _begin(self, origin: Origin, key: str, order: wire.Begin, environment: Mapping[str, str]) -> wire.Begun:
+    async def _begin(
+        self, origin: Origin, key: str, order: wire.CreateSession, environment: Mapping[str, str]
+    ) -> wire.CreatedSession:
         services = self._services
         if not await services.index.has(key):
-            mode = fence.lower(order.mode, origin.access)
+            mode = confinement.lowest_mode(order.mode, origin.access)
             folder = await self._folder(mode, order.path)  # not by access, or a lesser agent could write anywhere
             known = order.tools and [
                 name for name in order.tools if services.toolbox.find(name) or EXTERNAL_PREFIX in name
@@ -124,24 +133,26 @@ class Hosting:
             await self._sessions.create(key, created, dict(environment))
         session = await self._sessions.open(key)
         if order.copy is None:
-            return wire.Begun(key, session.state.cwd, None)
+            return wire.CreatedSession(key, session.state.cwd, None)
         copy = await self._copies.of(session.state)
-        return wire.Begun(key, session.state.cwd, await asyncio.to_thread(copy.snapshot, await fence.may_read(session)))
+        return wire.CreatedSession(
+            key, session.state.cwd, await asyncio.to_thread(copy.snapshot, await confinement.may_read(session))
+        )
 
-    async def _send(self, session: Session, order: wire.Send) -> None:
+    async def _send(self, session: Session, order: wire.SendMessage) -> None:
         if not await self._services.log.receipt(_receipt(session, f"stop {order.turn_id}")):
             message, blobs = await compose_message(order.message_id, order.text, order.images, await session.secrets())
             message = replace(message, steer=True, origin="parent", limits=order.limits)
             async with self._copies.kept(session.state):
                 await self._once(session, f"message {message.id}", lambda state: commands.send(state, message), blobs)
 
-    async def _respond(self, origin: Origin, session: Session, order: wire.Respond) -> None:
+    async def _respond(self, origin: Origin, session: Session, order: wire.AnswerInteraction) -> None:
         key, given = order.interaction_id, order.answer
         if (asked := session.state.interactions.get(key) or session.state.relayed.get(key)) is None:
             return
-        if given.allow and fence.is_beyond(asked, origin.access):
+        if given.allow and confinement.exceeds_access(asked, origin.access):
             raise MoorageError("forbidden", f"That goes beyond the sandbox, and the link has {origin.access} access.")
-        given = replace(given, scope="once", mode=fence.lower(given.mode, origin.access))
+        given = replace(given, scope="once", mode=confinement.lowest_mode(given.mode, origin.access))
         asker = await self._sessions.open(asked.session_id)
         await asker.commit(lambda state: commands.answer(state, key, given) if key in state.interactions else [])
         closed = ev.InteractionClosed(interaction_id=key, answer=given)
@@ -149,7 +160,7 @@ class Hosting:
             asker = await self._sessions.open(asker.state.parent_id)
             await asker.commit(lambda state: [closed] if key in state.relayed else [])
 
-    async def _follow(self, session: Session, after: int) -> wire.Report:
+    async def _follow(self, session: Session, after: int) -> wire.ProgressReport:
         state = session.state
         if after > state.seq:
             raise MoorageError("conflict", "The session there has lost part of its log, as after a restore.")
@@ -162,8 +173,8 @@ class Hosting:
         rows = await self._services.log.read(state.id, after, now.session.last_seq, REPORT_BYTES)
         is_whole = after + len(rows) == now.session.last_seq
         last = now.turn or TurnInfo(id="", status="cancelled")  # a stop came before the first message
-        return wire.Report(
-            events=tuple(event for event in map(decode_event, rows) if isinstance(event, wire.Mirrored)),
+        return wire.ProgressReport(
+            events=tuple(event for event in map(decode_event, rows) if isinstance(event, wire.ReportedEvent)),
             through=after + len(rows),
             asked=now.interactions if is_whole else (),
             ended=last if is_whole and now.session.status == "idle" else None,

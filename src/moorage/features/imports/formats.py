@@ -11,28 +11,28 @@ from moorage.config.other_agents import agent_folder
 from moorage.core.text import clean, mask, one_line, title_of
 from moorage.features.imports import api as op
 from moorage.features.imports import claude, codex
-from moorage.features.imports.conversation import Conversation, Identity
-from moorage.features.imports.recording import TITLE_WIDTH
-from moorage.features.imports.rows import Row, UnreadableError, rows_of
+from moorage.features.imports.conversation import SavedConversation, SessionIdentity
+from moorage.features.imports.log_builder import TITLE_WIDTH
+from moorage.features.imports.rows import JsonRow, UnreadableError, rows_of
 from moorage.store.packing import digest
 
 ROWS_FOR_A_TITLE = 100
 
 
-class Format(Struct, frozen=True):
+class SessionFormat(Struct, frozen=True):
     label: str
     files: Callable[[Path, str], Iterable[Path]]
-    identify: Callable[[Path, Iterable[Row]], Identity | None]
-    read: Callable[[Iterable[Row]], Conversation]
+    identify: Callable[[Path, Iterable[JsonRow]], SessionIdentity | None]
+    read: Callable[[Iterable[JsonRow]], SavedConversation]
 
 
-FORMATS: dict[op.OtherAgent, Format] = {
-    "claude": Format("Claude Code", claude.files, claude.identify, claude.read),
-    "codex": Format("Codex", codex.files, codex.identify, codex.read),
+FORMATS: dict[op.OtherAgent, SessionFormat] = {
+    "claude": SessionFormat("Claude Code", claude.files, claude.identify, claude.read),
+    "codex": SessionFormat("Codex", codex.files, codex.identify, codex.read),
 }
 
 
-def session_id_for(agent: str, identity: Identity) -> str:
+def session_id_for(agent: str, identity: SessionIdentity) -> str:
     """Always the same, which is how a session is imported only once."""
     return digest(f"{agent}/{identity.id}".encode(errors="replace"))[:16]
 

@@ -15,7 +15,7 @@ from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.features.links import wire
-from moorage.features.links.projects import Repository
+from moorage.features.links.projects import ProjectRepository
 from moorage.features.worktrees.api import WorktreeService
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.runtime.services import Services
@@ -27,14 +27,14 @@ PREFIX = "link-"
 log = logging.getLogger(__name__)
 
 
-class Copies:
+class ProjectCopies:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._home = services.root.path / "worktrees"
         self._uploads: dict[str, bytearray] = {}  # by pairing
         self._removing = asyncio.Lock()
 
-    def receive(self, pairing_id: str, piece: wire.Upload) -> None:
+    def receive(self, pairing_id: str, piece: wire.UploadPiece) -> None:
         so_far = self._uploads.pop(pairing_id, bytearray())
         if len(so_far) < piece.offset or piece.offset + len(piece.data) > wire.MAX_TRANSFER_BYTES:
             raise _upload_lost()
@@ -44,7 +44,7 @@ class Copies:
     def drop_upload(self, pairing_id: str) -> None:
         self._uploads.pop(pairing_id, None)
 
-    async def make(self, pairing_id: str, session_id: str, clone: str, copy: wire.Copy, inner: str) -> str:
+    async def make(self, pairing_id: str, session_id: str, clone: str, copy: wire.CopySpec, inner: str) -> str:
         """The top of the copy. Given the same session again, it finishes that one."""
         self.receive(pairing_id, copy.last_piece)
         pack = self._uploads.pop(pairing_id)
@@ -52,11 +52,11 @@ class Copies:
         def unpack() -> None:
             if hashlib.sha256(pack).digest() != copy.digest:
                 raise _upload_lost()
-            Repository(Path(clone)).unpack(bytes(pack))
+            ProjectRepository(Path(clone)).unpack(bytes(pack))
 
         def fill(made: op.Worktree) -> None:
             top = Path(made.path)
-            Repository(top).become(made.branch, copy.head, copy.tree)
+            ProjectRepository(top).become(made.branch, copy.head, copy.tree)
             if (folder := Path(os.path.realpath(top / inner))).is_relative_to(top.resolve()):
                 folder.mkdir(parents=True, exist_ok=True)  # git carries no folder that is empty or ignored
 
@@ -66,10 +66,10 @@ class Copies:
         self.remove_idle()
         return made.path
 
-    async def of(self, state: SessionState) -> Repository:
+    async def of(self, state: SessionState) -> ProjectRepository:
         """A repository that merely lies around its folder may hold files that the link is not to read."""
         async with self.kept(state):
-            found = await asyncio.to_thread(Repository, Path(state.cwd))
+            found = await asyncio.to_thread(ProjectRepository, Path(state.cwd))
         if not found.top.is_relative_to(await asyncio.to_thread((self._home / _name(state.id)).resolve)):
             raise ToolError(f"{state.cwd} is not in a copy that was made for this work")
         return found

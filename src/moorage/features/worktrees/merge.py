@@ -14,7 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.features.worktrees.making import digest_of, is_file
+from moorage.features.worktrees.checkout import digest_of, is_file
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import EntryChange, Git, TreeEntry
@@ -24,7 +24,7 @@ _MOVE = re.compile(r"^(?:checkout: moving from|Branch: renamed) (\S+) to (\S+)$"
 _FILES = (0o100644, 0o100755)
 
 
-class Work(Struct, frozen=True, kw_only=True):
+class WorktreeChanges(Struct, frozen=True, kw_only=True):
     """`pending` is what applying would do to the repository's files. `loose` is work that git does not see.
 
     `has_own_commits` says that `head` is only on the worktree's own branches.
@@ -48,7 +48,7 @@ class Work(Struct, frozen=True, kw_only=True):
         return "merged" if self.changed or self.has_commits else "empty"
 
 
-def examine(git: Git, record: WorktreeRecord) -> Work:
+def examine(git: Git, record: WorktreeRecord) -> WorktreeChanges:
     refs, folder = git.within(Path(record.shared)), record.git_folder()
     if not (Path(record.repository).is_dir() and refs.cwd.is_dir()):
         raise ToolError(f"its repository, {record.repository}, is gone")
@@ -65,7 +65,7 @@ def examine(git: Git, record: WorktreeRecord) -> Work:
         is_kept = record.applied and files.attempt("cat-file", "-e", record.applied).returncode == 0  # or collected
         since = files.differences(record.applied, tree) if record.applied and is_kept else None
         pending, conflicts = _merge(files, changes, since)
-    return Work(
+    return WorktreeChanges(
         head=head,
         tree=tree,
         changed=len(changes),
@@ -105,14 +105,14 @@ def _own_branches(refs: Git, record: WorktreeRecord) -> set[str]:
     return names - {"", current(Git(refs.program, Path(record.repository)))}
 
 
-def check_out(git: Git, record: WorktreeRecord, work: Work, folder: Path) -> None:
+def check_out(git: Git, record: WorktreeRecord, work: WorktreeChanges, folder: Path) -> None:
     """Writes the merged files below `folder`, with the line endings that the repository gives them."""
     with git.within(Path(record.shared)).on_files(Path(record.repository)) as files:
         _fill_index(files, {name: merged for name, (_, merged) in work.pending.items()})
         files.run("checkout-index", "--all", f"--prefix={folder}/")
 
 
-def require_as_merged(git: Git, record: WorktreeRecord, work: Work) -> None:
+def require_as_merged(git: Git, record: WorktreeRecord, work: WorktreeChanges) -> None:
     """Makes sure that the repository's files are still those that went into the merge."""
     with git.within(Path(record.shared)).on_files(Path(record.repository)) as files:
         _fill_index(files, {name: ours for name, (ours, _) in work.pending.items()})
@@ -122,7 +122,7 @@ def require_as_merged(git: Git, record: WorktreeRecord, work: Work) -> None:
             raise ToolError(f"{first_few(changed)} changed just now. Try again")
 
 
-def secure(git: Git, record: WorktreeRecord, *, on_branch: bool) -> None:
+def prepare_removal(git: Git, record: WorktreeRecord, *, on_branch: bool) -> None:
     """Makes sure that nothing would be lost with the worktree's folder."""
     if (work := examine(git, record)).loose:
         raise ToolError(f"git cannot keep {first_few(work.loose)}. Move or delete that in {record.path} first")
@@ -137,7 +137,7 @@ def secure(git: Git, record: WorktreeRecord, *, on_branch: bool) -> None:
         _save(git, record, replace(work, is_committed=True))
 
 
-def _save(git: Git, record: WorktreeRecord, work: Work) -> None:
+def _save(git: Git, record: WorktreeRecord, work: WorktreeChanges) -> None:
     """Puts all the work on the worktree's branch, and keeps what was there."""
     refs, branch = git.within(Path(record.shared)), f"refs/heads/{record.branch}"
     old, commit = refs.commit_named(branch), work.head

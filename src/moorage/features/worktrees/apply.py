@@ -13,19 +13,21 @@ from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.planner import MovePlan, Planner
 from moorage.checkpoints.tracker import Tracker
 from moorage.checkpoints.versions import Version
-from moorage.features.worktrees import merging
+from moorage.features.worktrees import merge
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import Git
 
 
-def plan_apply(tracker: Tracker, git: Git, record: WorktreeRecord, work: merging.Work, record_file: Path) -> MovePlan:
+def plan_apply(
+    tracker: Tracker, git: Git, record: WorktreeRecord, work: merge.WorktreeChanges, record_file: Path
+) -> MovePlan:
     """The worktree's record changes in the same move, so that it never disagrees with the files."""
     saver = ContentWriter(tracker.contents)
     top = Path(record.repository)
     targets: dict[str, Version | None] = {}
     with tempfile.TemporaryDirectory(dir=tracker.home) as scratch, OpenFolders() as folders:
-        merging.check_out(git, record, work, Path(scratch))
+        merge.check_out(git, record, work, Path(scratch))
         for name, (_, merged) in work.pending.items():
             if merged:
                 version, _ = saver.add_path(folders, f"{scratch}/{name}", os.lstat(f"{scratch}/{name}"))
@@ -40,7 +42,7 @@ def plan_apply(tracker: Tracker, git: Git, record: WorktreeRecord, work: merging
     plan = Planner(tracker.contents, git.program).replacing(targets)
     if plan.left:
         raise ToolError(f"{first_few(sorted(plan.left))} cannot be written, or what is there cannot be saved")
-    merging.require_as_merged(git, record, work)
+    merge.require_as_merged(git, record, work)
     return replace(plan, discarded=[each for each in plan.discarded if each.path != str(record_file)])
 
 

@@ -14,7 +14,16 @@ from moorage.core.sizes import entry_tokens
 from moorage.core.state import SessionState
 from moorage.core.text import count, mask, one_line, parse_json
 from moorage.core.values import Failure, Image, Limits, ToolCall, ToolSpec
-from moorage.features.imports.conversation import Call, Content, Conversation, Ending, Notice, Prompt, Reply, Summary
+from moorage.features.imports.conversation import (
+    EarlyEnd,
+    HistorySummary,
+    MessageContent,
+    ModelCall,
+    ModelMessage,
+    ProgramNotice,
+    SavedConversation,
+    UserPrompt,
+)
 from moorage.store.packing import digest
 from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.images import prepare_image
@@ -31,7 +40,7 @@ _HANDOVER = (
 )
 
 
-class Recorder:
+class LogBuilder:
     """`agent` is the other agent's name, as people know it."""
 
     state: SessionState
@@ -45,29 +54,29 @@ class Recorder:
         self._session_id = session_id
         self._at = 0.0
         self._turn_id: str | None = None
-        self._ending: Ending | None = None
+        self._ending: EarlyEnd | None = None
         self._is_answered = False
         self._lost_images = 0
 
-    def record(self, created: ev.SessionCreated, conversation: Conversation) -> None:
+    def record(self, created: ev.SessionCreated, conversation: SavedConversation) -> None:
         items = conversation.items
         self._at = min(self._now, next((item.at for item in items if item.at > 0), self._now))
         self._add(replace(created, title=one_line(self._masked(conversation.title), TITLE_WIDTH)))
         ends = [0]  # the last event of the first N items
         for item in items:
-            if isinstance(item, Prompt) and (self._is_answered or self._ending):
+            if isinstance(item, UserPrompt) and (self._is_answered or self._ending):
                 self._end_turn()
             self._at = min(self._now, max(self._at, item.at))
             match item:
-                case Prompt():
+                case UserPrompt():
                     self._prompt(item)
-                case Reply():
+                case ModelMessage():
                     self._reply(item)
-                case Notice():
+                case ProgramNotice():
                     self._add(ev.HostNotice(turn_id=self._turn(), topic=_TOPIC, text=self._masked(item.text)))
-                case Summary():
+                case HistorySummary():
                     self._summary(item, ends[item.covers])
-                case Ending():
+                case EarlyEnd():
                     self._ending = item if self._turn_id else None
             ends.append(len(self.events))
         self._add(ev.HostNotice(turn_id=self._turn(), topic=_TOPIC, text=_HANDOVER.format(self._agent)))
@@ -76,13 +85,13 @@ class Recorder:
         if kinds := [count(number, one_line(kind, 60)) for kind, number in left_out.items()]:
             self._add(ev.HostWarning(topic=_TOPIC, text=f"The import left out {first_few(kinds)}."))
 
-    def _prompt(self, prompt: Prompt) -> None:
+    def _prompt(self, prompt: UserPrompt) -> None:
         """One that comes while the model is still at work is a steer."""
         message_id = new_id() if self._turn_id else self._turn()
         text, images = self._stored(prompt.content)
         self._add(ev.UserMessage(turn_id=self._turn(), message_id=message_id, text=text, images=images))
 
-    def _reply(self, reply: Reply) -> None:
+    def _reply(self, reply: ModelMessage) -> None:
         is_first = len(self.events) == 1
         turn_id = self._turn()
         if is_first:  # providers refuse a history that opens with a reply
@@ -101,7 +110,7 @@ class Recorder:
             self._add(
                 ev.ToolDispatched(turn_id=turn_id, call_id=ours.id, name=ours.name, title=_title(ours), intent={})
             )
-            text, images = self._stored(theirs.result or Content(_NO_RESULT))
+            text, images = self._stored(theirs.result or MessageContent(_NO_RESULT))
             status = "unknown" if theirs.result is None else "error" if theirs.is_error else "ok"
             self._add(
                 ev.ToolFinished(
@@ -110,11 +119,11 @@ class Recorder:
             )
         self._is_answered, self._ending = not calls, None
 
-    def _call(self, call: Call) -> ToolCall:
+    def _call(self, call: ModelCall) -> ToolCall:
         name, arguments = translate(call.name, self._masked(call.arguments), self._specs)
         return ToolCall(id=new_call_id(), name=name, arguments=arguments)
 
-    def _summary(self, summary: Summary, through_seq: int) -> None:
+    def _summary(self, summary: HistorySummary, through_seq: int) -> None:
         text = self._masked(summary.text)
         event = ev.HistoryCompacted(
             turn_id=self._turn(), method="summary", through_seq=through_seq, text=text, notes=text
@@ -139,7 +148,7 @@ class Recorder:
         self._add(ended)
         self._turn_id, self._ending, self._is_answered = None, None, False
 
-    def _stored(self, content: Content) -> tuple[str, tuple[Image, ...]]:
+    def _stored(self, content: MessageContent) -> tuple[str, tuple[Image, ...]]:
         text, images = self._masked(content.text), []
         for data in content.images:
             try:

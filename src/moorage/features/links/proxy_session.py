@@ -14,17 +14,17 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.values import Interaction, Placement
-from moorage.features.links import fence, wire
+from moorage.features.links import confinement, wire
 from moorage.features.links.api import DelegationChanged
 from moorage.features.links.state import delegation_of
 from moorage.runtime.session import Session
 
-MARK = "link "  # in a copied interaction's fingerprint, before its id on the other machine
+REMOTE_PREFIX = "link "  # in a copied interaction's fingerprint, before its id on the other machine
 
 _KINDS = ("approval", "question", "plan", "resume")
 
 
-class Proxy:
+class RemoteTurnDriver:
     """The loop's driver. It opens and winds up turns, and leaves all between to the carrier."""
 
     def __init__(self, session: Session) -> None:
@@ -33,7 +33,9 @@ class Proxy:
     def next_action(self) -> Action | None:
         state, now = self._session.state, self._session.services.clock.now()
         if (turn := state.turn) is None or turn.ending:
-            return RecordEvents(left) if turn and (left := list(loose_ends(state))) else next_action(state, now, ())
+            return (
+                RecordEvents(left) if turn and (left := list(close_open_work(state))) else next_action(state, now, ())
+            )
         steers: list[ev.Event] = [
             ev.UserMessage(
                 turn_id=turn.id, message_id=key, text=message.text, images=message.images, origin=message.origin
@@ -47,7 +49,7 @@ class Proxy:
         raise AssertionError("no model is asked here")
 
 
-def loose_ends(state: SessionState) -> Iterator[ev.Event]:
+def close_open_work(state: SessionState) -> Iterator[ev.Event]:
     turn, text = state.open_turn, "The turn ended before the other machine said how this call did."
     for key in state.interactions:
         yield ev.InteractionClosed(interaction_id=key, answer=None)
@@ -56,7 +58,7 @@ def loose_ends(state: SessionState) -> Iterator[ev.Event]:
         yield ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status=status, text=text)
 
 
-def unsent(state: SessionState) -> list[ev.UserMessage]:
+def unsent_messages(state: SessionState) -> list[ev.UserMessage]:
     """The open turn's messages that the other machine may lack, the oldest first."""
     delegation = delegation_of(state)
     sent = delegation.sent_seq if delegation else 0
@@ -69,7 +71,7 @@ def unsent(state: SessionState) -> list[ev.UserMessage]:
     return found[::-1]
 
 
-def copy_of(report: wire.Report, state: SessionState, place: Placement) -> list[ev.Event]:
+def events_from_report(report: wire.ProgressReport, state: SessionState, place: Placement) -> list[ev.Event]:
     turn, old = state.open_turn, delegation_of(state)
     assert old is not None
     calls = set(turn.calls)
@@ -85,10 +87,14 @@ def copy_of(report: wire.Report, state: SessionState, place: Placement) -> list[
                 calls.remove(event.call_id)
                 events.append(replace(event, turn_id=turn.id, images=(), loaded=None, seen=None))
             case ev.HostWarning():
-                events.append(ev.HostWarning(topic=MARK + event.topic, text=f"On {place.label}: {event.text}"))
+                events.append(ev.HostWarning(topic=REMOTE_PREFIX + event.topic, text=f"On {place.label}: {event.text}"))
             case _:  # of a call whose turn was stopped here
                 pass
-    wanted = {MARK + asked.id: asked for asked in report.asked if asked.kind in _KINDS and asked.id not in old.answers}
+    wanted = {
+        REMOTE_PREFIX + asked.id: asked
+        for asked in report.asked
+        if asked.kind in _KINDS and asked.id not in old.answers
+    }
     for key, shown in state.interactions.items():
         if shown.fingerprint in wanted and (shown.call_id is None or shown.call_id in calls):
             del wanted[shown.fingerprint]
@@ -104,7 +110,7 @@ def copy_of(report: wire.Report, state: SessionState, place: Placement) -> list[
 def _shown(asked: Interaction, state: SessionState, place: Placement, calls: set[str]) -> Interaction:
     """It has no rules, so that nothing from another machine can be allowed for good on this one."""
     where = f"On {place.label}, for its agent {asked.agent}." if asked.agent else f"On {place.label}."
-    is_beyond = fence.is_beyond(asked, place.access)
+    is_beyond = confinement.exceeds_access(asked, place.access)
     beyond = f"The link has {place.access} access, so it can be allowed only there." if is_beyond else ""
     return replace(
         asked,
@@ -113,26 +119,26 @@ def _shown(asked: Interaction, state: SessionState, place: Placement, calls: set
         turn_id=state.open_turn.id,
         call_id=asked.call_id if asked.call_id in calls else None,
         reason=" ".join(filter(None, [where, asked.reason, beyond])),
-        fingerprint=MARK + asked.id,
+        fingerprint=REMOTE_PREFIX + asked.id,
         rules=(),
         agent=None,
         link=None,
     )
 
 
-def reaction(before: SessionState, after: SessionState, event: ev.Event, place: Placement) -> Sequence[ev.Event]:
+def before_commit(before: SessionState, after: SessionState, event: ev.Event, place: Placement) -> Sequence[ev.Event]:
     """Keeps an answer until it has been delivered, and refuses what only a session on this machine can do."""
     is_compaction = isinstance(event, ev.TurnStarted) and event.kind == "compact"
     if is_compaction or after.running_slices or isinstance(event, ev.TurnUndone):
         raise MoorageError("invalid_request", f"This session runs on {place.label}, so that can be done only there.")
     if isinstance(event, ev.InteractionClosed) and event.answer and (delegation := delegation_of(after)):
         asked = before.interactions[event.interaction_id]
-        if event.answer.allow and fence.is_beyond(asked, place.access):
+        if event.answer.allow and confinement.exceeds_access(asked, place.access):
             how = f"Deny it, or allow it with `moorage answer` on {place.label}."
             raise MoorageError(
                 "forbidden", f"That goes beyond the sandbox, and the link has {place.access} access. {how}"
             )
-        if asked.fingerprint.startswith(MARK):
-            answers = delegation.answers | {asked.fingerprint.removeprefix(MARK): event.answer}
+        if asked.fingerprint.startswith(REMOTE_PREFIX):
+            answers = delegation.answers | {asked.fingerprint.removeprefix(REMOTE_PREFIX): event.answer}
             return [DelegationChanged(delegation=replace(delegation, answers=answers))]
     return ()

@@ -19,11 +19,11 @@ from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 
 
-def lower(*modes: Mode) -> Mode:
+def lowest_mode(*modes: Mode) -> Mode:
     return min(modes, key=MODES.index)
 
 
-def is_beyond(asked: Interaction, access: Mode) -> bool:
+def exceeds_access(asked: Interaction, access: Mode) -> bool:
     return asked.kind == "approval" and not asked.is_confined and access != "full"
 
 
@@ -32,7 +32,7 @@ async def may_read(session: Session) -> Callable[[Path], bool]:
     return lambda path: not rules.denying([Subject("Read", str(path))])
 
 
-async def ended(services: Services, origin: Origin) -> str | None:
+async def why_ended(services: Services, origin: Origin) -> str | None:
     """Why the link's work may not go on, if it may not."""
     try:
         await services.feature(Pairing).find(origin.pairing_id)
@@ -43,7 +43,7 @@ async def ended(services: Services, origin: Origin) -> str | None:
 
 async def stop_if_ended(session: Session) -> None:
     origin = session.state.settings.origin
-    if origin and (why := await ended(session.services, origin)):
+    if origin and (why := await why_ended(session.services, origin)):
         error = Failure(code="link_ended", message=why)
 
         def decide(state: SessionState) -> list[ev.Event]:
@@ -57,7 +57,7 @@ async def stop_if_ended(session: Session) -> None:
         await session.commit(decide)
 
 
-async def sweep(services: Services, sessions: Sessions) -> None:
+async def stop_all_ended(services: Services, sessions: Sessions) -> None:
     for info in await services.index.with_open_work():
         with contextlib.suppress(MoorageError):
             await stop_if_ended(await sessions.open(info.id))

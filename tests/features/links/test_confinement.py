@@ -11,11 +11,11 @@ from moorage.testing import Call
 from tests.features.links.machines import AGENTS, MACHINES, git
 from tests.rig import bash, gated, is_alive, refusal, steps, until
 
-GO = wire.Send(work="w", turn_id="turn", message_id="m", text="Go.", images=(), limits=p.Limits())
+GO = wire.SendMessage(work="w", turn_id="turn", message_id="m", text="Go.", images=(), limits=p.Limits())
 
 
 def begin(folder, mode="ask"):
-    return wire.Begin(work="w", path=str(folder), mode=mode, model=None, tools=None, prompt="")
+    return wire.CreateSession(work="w", path=str(folder), mode=mode, model=None, tools=None, prompt="")
 
 
 def ask_box(pair, token, request):
@@ -38,12 +38,12 @@ def test_the_box_holds_a_link_to_its_access_whatever_the_laptop_asks_for(pair):
     ask = partial(ask_box, pair, pair.token())
     box.sessions.append(ask(begin(box.workspace, "full")).session_id)
     assert box.snapshot().session.mode == "auto"
-    ask(wire.SetMode("w", "change", "full"))
+    ask(wire.ChangeMode("w", "change", "full"))
     assert box.snapshot().session.mode == "auto"
     raising = p.SessionConfigure(session_id=box.sessions[-1], mode="full")
     assert refusal(lambda: box.client.call(raising)).code == "forbidden"
     ask(GO)
-    assert refusal(partial(ask, wire.Respond("w", box.asked().id, p.Answer(allow=True)))).code == "forbidden"
+    assert refusal(partial(ask, wire.AnswerInteraction("w", box.asked().id, p.Answer(allow=True)))).code == "forbidden"
     assert box.events(p.ToolDispatched) == []
 
 
@@ -79,12 +79,16 @@ def test_a_link_cannot_name_the_owners_sessions_or_another_links(pair):
     pair.start_there(["Done."])
     pair.laptop.wait()
     ask = partial(ask_box, pair)
-    assert ask(pair.token(), wire.Follow(pair.laptop.sessions[-1], 0)).ended.status == "completed"
+    assert ask(pair.token(), wire.FollowSession(pair.laptop.sessions[-1], 0)).ended.status == "completed"
     ask("", wire.SignIn(pair.code(), other := "t" * 32, "other", "full"))
     for token, name in ((pair.token(), owners), (other, pair.there()), (other, pair.laptop.sessions[-1])):
-        for request in (wire.Follow(name, 0), wire.Stop(name, "turn"), wire.SetMode(name, "change", "ask")):
+        for request in (
+            wire.FollowSession(name, 0),
+            wire.StopTurn(name, "turn"),
+            wire.ChangeMode(name, "change", "ask"),
+        ):
             assert refusal(partial(ask, token, request)).code == "not_found"
-    assert refusal(partial(ask, "", wire.Follow(owners, 0))).code == "incompatible"
+    assert refusal(partial(ask, "", wire.FollowSession(owners, 0))).code == "incompatible"
 
 
 def test_a_link_gets_no_patch_of_a_repository_that_lies_around_its_folder(pair):
@@ -95,16 +99,16 @@ def test_a_link_gets_no_patch_of_a_repository_that_lies_around_its_folder(pair):
     ask = partial(ask_box, pair, pair.token())
     ask(begin(pair.box.file("open")))
     empty_tree = git(pair.box.workspace, "write-tree").strip()
-    assert "not in a copy" in refusal(partial(ask, wire.Collect("w", empty_tree))).message
+    assert "not in a copy" in refusal(partial(ask, wire.CollectPatch("w", empty_tree))).message
 
 
 def test_work_whose_stop_came_before_its_message_is_reported_as_cancelled(pair):
     pair.link()
     ask = partial(ask_box, pair, pair.token())
     ask(begin(pair.box.workspace))
-    ask(wire.Stop("w", "turn"))
+    ask(wire.StopTurn("w", "turn"))
     ask(GO)
-    assert (ask(wire.Follow("w", 0)).ended.status, pair.box.model.requests) == ("cancelled", [])
+    assert (ask(wire.FollowSession("w", 0)).ended.status, pair.box.model.requests) == ("cancelled", [])
 
 
 @pytest.mark.parametrize("how", ["revoke", "remove", pytest.param("expire", marks=pytest.mark.e2e)])

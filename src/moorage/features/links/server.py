@@ -13,8 +13,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import clean, one_line
 from moorage.core.values import Failure, Origin
 from moorage.features.links import channel, wire
-from moorage.features.links.hosting import Hosting
-from moorage.features.links.machines import Machines
+from moorage.features.links.hosted_sessions import HostedSessions
+from moorage.features.links.machines import LinkedMachines
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.pairing import LINK, Pairing
 from moorage.runtime.services import Services
@@ -22,9 +22,9 @@ from moorage.store.database import StoreError
 from moorage.workspace.errors import ToolError
 
 
-class Serving:
+class LinkServer:
     def __init__(
-        self, services: Services, machines: Machines, hosting: Hosting, on_link: Callable[[str], None]
+        self, services: Services, machines: LinkedMachines, hosting: HostedSessions, on_link: Callable[[str], None]
     ) -> None:
         self._services, self._machines, self._hosting, self._on_link = services, machines, hosting, on_link
 
@@ -34,33 +34,33 @@ class Serving:
         kind, identity = await channel.load_exchange(), await self._machines.identity()
         try:
             exchange = kind.unseal(request.seal, identity.private)
-            plain = None if request.body is None else exchange.decrypt(request.body, channel.ASKED)
+            plain = None if request.body is None else exchange.decrypt(request.body, channel.REQUEST_LABEL)
         except ValueError:
             raise MoorageError("unauthorized", "This is not sealed to this machine's key.") from None
-        reply: wire.Reply[object]
+        reply: wire.RemoteResponse[object]
         try:
             token = None if request.is_sign_in else exchange.token
-            reply = wire.Reply(await self._serve(token, plain, request.environment or {}))
+            reply = wire.RemoteResponse(await self._serve(token, plain, request.environment or {}))
         except StoreError:
             raise
         except MoorageError as error:
-            reply = wire.Reply(error=Failure(code=error.code, message=error.message))
+            reply = wire.RemoteResponse(error=Failure(code=error.code, message=error.message))
         except (ToolError, OSError) as problem:
-            reply = wire.Reply(error=Failure(code="link_failed", message=clean(f"{problem}.")))
-        body = await asyncio.to_thread(exchange.encrypt, msgspec.msgpack.encode(reply), channel.ANSWERED)
+            reply = wire.RemoteResponse(error=Failure(code="link_failed", message=clean(f"{problem}.")))
+        body = await asyncio.to_thread(exchange.encrypt, msgspec.msgpack.encode(reply), channel.REPLY_LABEL)
         return op.SealedReply(body=body, is_refusal=reply.error is not None)
 
     async def _serve(self, token: str | None, plain: bytes | None, environment: Mapping[str, str]) -> object:
         pairings = self._services.feature(Pairing)
         pairing = None if token is None else await pairings.of_link(token)
         try:
-            kind = wire.Order if pairing else wire.Greeting
-            asked = wire.Hello() if plain is None else msgspec.msgpack.decode(plain, type=kind)
+            kind = wire.SignedInRequest if pairing else wire.AnonymousRequest
+            asked = wire.Ping() if plain is None else msgspec.msgpack.decode(plain, type=kind)
         except (ValueError, msgspec.DecodeError, RecursionError):
             raise MoorageError(
                 "incompatible", "A link cannot ask for that. Upgrade Moorage on both machines."
             ) from None
-        if isinstance(asked, wire.Hello):
+        if isinstance(asked, wire.Ping):
             return op.Done()
         if pairing is None:
             return await self._sign_in(asked)

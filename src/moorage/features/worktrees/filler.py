@@ -20,7 +20,7 @@ _FILES = (0o100644, 0o100755)
 _POINTER = re.compile(rb"version https://git-lfs\S+\r?\noid sha256:([0-9a-f]{64})\r?\nsize (\d+)\r?\n")
 
 
-class Filling:
+class CheckoutFiller:
     """`submodules` has the commit of each one that was checked out, and `large` the SHA-256 of each LFS file.
 
     Both are by the path from the worktree's `top`.

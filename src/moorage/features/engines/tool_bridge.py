@@ -35,7 +35,7 @@ _GROUPS = ("agents", "machines")
 _USELESS = ("secret_request",)  # a secret reaches only the commands that Moorage runs
 
 
-class Lending:
+class ToolBridge:
     def __init__(self, services: Services, sessions: Sessions) -> None:
         self._services, self._sessions = services, sessions
 
@@ -48,7 +48,7 @@ class Lending:
         return file.read_bytes()
 
     async def servers(self, session: Session) -> tuple[McpServer, ...]:
-        if not await _lent(session):
+        if not await _offered_tools(session):
             return ()
         credential = self._credential_of(session.state.id)
         command = (sys.executable, "-P", "-m", "moorage.frontends.common.lent_tools", str(self._services.root.path))
@@ -56,7 +56,9 @@ class Lending:
 
     @handles(LentToolList)
     async def list(self, request: LentToolList) -> LentTools:
-        return LentTools(tools=tuple(tool.spec() for tool in await _lent(await self._holder(request.credential))))
+        return LentTools(
+            tools=tuple(tool.spec() for tool in await _offered_tools(await self._holder(request.credential)))
+        )
 
     @handles(LentToolCall)
     async def call(self, request: LentToolCall) -> LentResult:
@@ -65,7 +67,9 @@ class Lending:
         if receipt := await self._services.log.receipt(idempotency.command_id):
             return msgspec.json.decode(receipt.result, type=LentResult)
         try:
-            if (tool := next((tool for tool in await _lent(session) if tool.name == request.name), None)) is None:
+            if (
+                tool := next((tool for tool in await _offered_tools(session) if tool.name == request.name), None)
+            ) is None:
                 raise ToolError("there is no such tool")
             async with AsyncExitStack() as held:
                 return await _run(session, tool, msgspec.json.encode(request.arguments).decode(), held, idempotency)
@@ -85,7 +89,7 @@ class Lending:
         return await self._sessions.open(session_id)
 
 
-async def _lent(session: Session) -> list[AnyTool]:
+async def _offered_tools(session: Session) -> list[AnyTool]:
     exact = session.state.settings.tools
     withheld = {*_USELESS, *(name for part in await session.prompt_parts() for name in part.withheld)}
     tools = (tool for tool in session.services.toolbox.tools.values() if tool.group in _GROUPS)
@@ -95,7 +99,7 @@ async def _lent(session: Session) -> list[AnyTool]:
 async def _run(
     session: Session, tool: AnyTool, written: str, held: AsyncExitStack, idempotency: IdempotencyKey
 ) -> LentResult:
-    turn, call = session.state.turn, await _describe(session, tool, held)
+    turn, call = session.state.turn, await _call_context(session, tool, held)
 
     def require_running(state: SessionState) -> None:
         if turn is None or state.turn is not turn or turn.ending:
@@ -124,7 +128,7 @@ async def _run(
     return await session.command(idempotency, decide)
 
 
-async def _describe(session: Session, tool: AnyTool, held: AsyncExitStack) -> CallContext:
+async def _call_context(session: Session, tool: AnyTool, held: AsyncExitStack) -> CallContext:
     async def refuse(*_: object) -> bool:
         return False
 

@@ -12,8 +12,8 @@ from moorage.core.text import one_line
 from moorage.core.values import Mode
 from moorage.features.links import channel, wire
 from moorage.features.links.channel import UnreachableError
-from moorage.features.links.machines import Machines
-from moorage.features.links.store import Link
+from moorage.features.links.machines import LinkedMachines
+from moorage.features.links.store import SavedLink
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.clock import Clock
 from moorage.runtime.pairing import is_code_of
@@ -23,18 +23,18 @@ MAX_LINKS = 200
 SIGN_IN_TRIES = 3
 
 
-class Reached(Struct, frozen=True):
+class FoundMachine(Struct, frozen=True):
     """The key of the machine that made a code, and the addresses that lead to it."""
 
     key: bytes
     addresses: tuple[str, ...]
 
 
-class Linking:
-    def __init__(self, machines: Machines, clock: Clock) -> None:
+class Linker:
+    def __init__(self, machines: LinkedMachines, clock: Clock) -> None:
         self._machines, self._clock = machines, clock
 
-    async def reach(self, written: Sequence[str], code: str, expected_id: str | None = None) -> Reached:
+    async def reach(self, written: Sequence[str], code: str, expected_id: str | None = None) -> FoundMachine:
         """The code is not sent."""
         if not written or not code.strip():
             raise MoorageError("invalid_request", "A link needs the machine's address, and a code from `moorage pair`.")
@@ -49,7 +49,7 @@ class Linking:
                     return f"the machine at {address} is not {expected_id}"
                 if not is_code_of(code, found):
                     return f"the code is mistyped, or was not made by the machine at {address}"
-                await channel.ask(address, key, "", wire.Hello())
+                await channel.ask(address, key, "", wire.Ping())
             except MoorageError as error:
                 return error.message.rstrip(".")
             return key
@@ -57,16 +57,16 @@ class Linking:
         found = dict(zip(addresses, await asyncio.gather(*map(key_or_problem, addresses)), strict=True))
         if (key := next((key for key in found.values() if isinstance(key, bytes)), None)) is None:
             raise MoorageError("link_failed", f"Nothing was linked: {'; '.join(map(str, found.values()))}.")
-        return Reached(key, tuple(address for address in found if found[address] == key))
+        return FoundMachine(key, tuple(address for address in found if found[address] == key))
 
-    async def sign_in(self, machine: Reached, code: str, access: Mode, attempt_id: str) -> Link:
+    async def sign_in(self, machine: FoundMachine, code: str, access: Mode, attempt_id: str) -> SavedLink:
         """The token follows from the attempt, so that one which a crash cut off can be made again."""
         if len(await self._machines.listed()) >= MAX_LINKS:
             raise MoorageError("link_failed", f"There are {MAX_LINKS} links already. `moorage links remove` ends one.")
         private = (await self._machines.identity()).private
         token = hmac.digest(private, machine.key + f"{attempt_id} {code}".encode(), "sha256").hex()
-        made = await _ask_patiently(machine, wire.SignIn(code, token, await self._machines.label(), access))
-        link = Link(
+        made = await _sign_in_with_retries(machine, wire.SignIn(code, token, await self._machines.label(), access))
+        link = SavedLink(
             key=machine.key,
             label=one_line(made.label, MAX_LABEL_CHARACTERS) or fingerprint(machine.key)[:12],
             addresses=machine.addresses,
@@ -80,7 +80,7 @@ class Linking:
         return self._machines.require_good(link)
 
 
-async def _ask_patiently(machine: Reached, request: wire.SignIn) -> wire.SignedIn:
+async def _sign_in_with_retries(machine: FoundMachine, request: wire.SignIn) -> wire.SignedIn:
     """A reply that is lost would otherwise cost the user the code."""
     problem = ""
     for address in machine.addresses * SIGN_IN_TRIES:

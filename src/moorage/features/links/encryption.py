@@ -17,7 +17,7 @@ _PURPOSE = b"moorage link 1"
 _SECRET_BYTES, _NONCE_BYTES = 32, 12
 
 
-class Exchange:
+class SealedExchange:
     """One request and its reply. Whatever cannot be opened raises `ValueError`."""
 
     def __init__(self, token: str, secret: bytes | None = None) -> None:
@@ -26,7 +26,7 @@ class Exchange:
         self._cipher = ChaCha20Poly1305(self._secret)
 
     @classmethod
-    def unseal(cls, seal: str, private: bytes) -> "Exchange":
+    def unseal(cls, seal: str, private: bytes) -> "SealedExchange":
         try:
             plain = _SUITE.decrypt(base64.b64decode(seal), X25519PrivateKey.from_private_bytes(private), _PURPOSE)
         except InvalidTag:

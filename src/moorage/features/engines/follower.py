@@ -14,7 +14,7 @@ from moorage.core.text import mask
 from moorage.core.values import Failure, Usage
 from moorage.features.engines import approvals
 from moorage.features.engines.client import DISMISSED, EngineClient, EngineRefusedError
-from moorage.features.engines.recorder import Recorder
+from moorage.features.engines.recorder import PromptRecorder
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.session import Session
 
@@ -24,14 +24,14 @@ STOP_SECONDS = 5  # for the engine to confirm a cancel, before it is killed
 _FINISHES = {"max_tokens": "length", "refusal": "filtered", "cancelled": "stopped"}
 
 
-class Exchange:
+class PromptFollower:
     def __init__(self, session: Session, client: EngineClient, *, is_taken_over: bool) -> None:
         self.is_answered = False  # so the engine is at rest, and can be kept
         self._session, self._client, self._secrets = session, client, client.process.secrets
         self._turn = session.state.open_turn
         assert self._turn.request is not None
         self._request = self._turn.request
-        self._recorder = Recorder(session, self._request, self._secrets, is_taken_over=is_taken_over)
+        self._recorder = PromptRecorder(session, self._request, self._secrets, is_taken_over=is_taken_over)
         self._halt = asyncio.Event()
         self._fault: Exception | None = None
 

@@ -20,21 +20,21 @@ from moorage.core.text import mask, one_line
 from moorage.core.values import Answer, Interaction, LinkRequest, Message, Mode
 from moorage.features.links import wire
 from moorage.features.links.api import CardOutcome, CardSettled, LinkAnswer, LinkInfo
-from moorage.features.links.linking import Linking
-from moorage.features.links.machines import Machines, find_link
+from moorage.features.links.linker import Linker
+from moorage.features.links.machines import LinkedMachines, find_link
 from moorage.features.links.state import LinkSlice
-from moorage.features.links.store import Link
+from moorage.features.links.store import SavedLink
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoArguments, NoIntent, Plan, Result, Tool, Transaction
 from moorage.view.calls import CallStyle
 
 KIND = "link"
-MAX_OPEN_CARDS = 10
-MAX_CARDS = 200
+MAX_OPEN_REQUESTS = 10
+MAX_REQUESTS = 200
 
 _DECLINED = "The user did not link a machine."
-_GOOD = ("ready", "unreachable")
+_USABLE = ("ready", "unreachable")
 
 Short = Annotated[str, Meta(max_length=300)]
 
@@ -58,7 +58,7 @@ class EnvironmentLink(Tool[LinkArguments, NoIntent]):
     )
     group = "machines"
 
-    def __init__(self, machines: Machines) -> None:
+    def __init__(self, machines: LinkedMachines) -> None:
         self._machines = machines
 
     async def prepare(self, arguments: LinkArguments, call: CallContext) -> Plan[NoIntent]:
@@ -86,7 +86,7 @@ class EnvironmentList(Tool[NoArguments, NoIntent]):
     description = "List the linked machines."
     group = "machines"
 
-    def __init__(self, machines: Machines) -> None:
+    def __init__(self, machines: LinkedMachines) -> None:
         self._machines = machines
 
     async def prepare(self, arguments: NoArguments, call: CallContext) -> Plan[NoIntent]:
@@ -117,17 +117,19 @@ def _ask(state: SessionState, arguments: LinkArguments, call: CallContext, links
         return Result(f"{outcome.status}. {outcome.text}".strip())
     card, known = state.side_interactions.get(card_id), find_link(links, name)
     wished = card.link.machine if card and card.link else None
-    if known and known.status in _GOOD and known.id.startswith(wished or ""):
-        closed = _close(card_id, "linked", _ready(known)) if card else []
-        return Result(f"linked. {_ready(known)}", events=closed)
+    if known and known.status in _USABLE and known.id.startswith(wished or ""):
+        closed = _close(card_id, "linked", _linked_text(known)) if card else []
+        return Result(f"linked. {_linked_text(known)}", events=closed)
     pending = f"pending. The user has link card {card_id}. Go on, or end your turn: the outcome wakes you."
     if card:
         return Result(pending)
     if state.turn.limits.unattended:
         raise MoorageError("capability_denied", "Nobody is there to answer, so go on without another machine.")
     open_count = len(state.side_interactions)
-    if open_count >= MAX_OPEN_CARDS or open_count + len(outcomes) >= MAX_CARDS:
-        raise MoorageError("too_many_cards", f"A session may have {MAX_OPEN_CARDS} open cards, and {MAX_CARDS} in all.")
+    if open_count >= MAX_OPEN_REQUESTS or open_count + len(outcomes) >= MAX_REQUESTS:
+        raise MoorageError(
+            "too_many_cards", f"A session may have {MAX_OPEN_REQUESTS} open cards, and {MAX_REQUESTS} in all."
+        )
     wish = LinkRequest(
         url=gateway_address(url) if url else None,
         machine=known.id if known else one_line(name.lower(), 64) or None,
@@ -147,12 +149,12 @@ def _ask(state: SessionState, arguments: LinkArguments, call: CallContext, links
     return Result(pending, events=[ev.InteractionOpened(interaction=asked)])
 
 
-def _ready(link: Link | LinkInfo) -> str:
+def _linked_text(link: SavedLink | LinkInfo) -> str:
     return f"{link.label} is linked, with {link.access} access. Its id, for agent_spawn's `machine`, is {link.id}."
 
 
-class Answering:
-    def __init__(self, machines: Machines, linking: Linking) -> None:
+class LinkRequestAnswerer:
+    def __init__(self, machines: LinkedMachines, linking: Linker) -> None:
         self._machines, self._linking = machines, linking
         self._under_way: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -160,10 +162,10 @@ class Answering:
         """An answer that is not whole leaves the card open. One that is tried and comes to nothing fails it."""
         key = request.interaction_id
         if request.choice == "decline":
-            _wish_of(session.state, key)  # refuses what is no open card
+            _open_request(session.state, key)  # refuses what is no open card
             return await _settle(session, key, "declined", _DECLINED)
         async with self._under_way.setdefault(key, asyncio.Lock()):
-            wish = _wish_of(session.state, key)
+            wish = _open_request(session.state, key)
             try:
                 if wish.url and wish.machine:
                     raise MoorageError("link_failed", "The card names both an address and a machine.")
@@ -175,16 +177,16 @@ class Answering:
                 if isinstance(error, StoreError) or error.code in ("invalid_request", "ambiguous", "not_found"):
                     raise
                 return await _settle(session, key, "failed", error.message)
-            return await _settle(session, key, "linked", _ready(link))
+            return await _settle(session, key, "linked", _linked_text(link))
 
-    async def _link(self, session: Session, wish: LinkRequest, request: LinkAnswer) -> Link:
+    async def _link(self, session: Session, wish: LinkRequest, request: LinkAnswer) -> SavedLink:
         known = find_link(await self._machines.listed(), wish.machine or "")
         written = request.addresses or ([wish.url] if wish.url else known.addresses if known else ())
         machine = await self._linking.reach(written, request.code, wish.machine)
-        _wish_of(session.state, request.interaction_id)  # a card that was cancelled meanwhile spends no code
+        _open_request(session.state, request.interaction_id)  # a card that was cancelled meanwhile spends no code
         return await self._linking.sign_in(machine, request.code, request.mode or wish.access, request.attempt_id)
 
-    async def _use(self, wish: LinkRequest, request: LinkAnswer) -> Link:
+    async def _use(self, wish: LinkRequest, request: LinkAnswer) -> SavedLink:
         links = await self._machines.listed()
         fitting = [link.id for link in links if wish.url is None or wish.url in link.addresses]
         if (name := request.machine or wish.machine or (fitting[0] if len(fitting) == 1 else None)) is None:
@@ -192,7 +194,7 @@ class Answering:
         link = await self._machines.named(name)
         if not link.id.startswith(wish.machine or ""):
             raise MoorageError("invalid_request", f"This card is for {wish.machine}, and {link.label} is {link.id}.")
-        await self._machines.ask(self._machines.require_good(link), wire.Hello())
+        await self._machines.ask(self._machines.require_good(link), wire.Ping())
         return link
 
 
@@ -209,7 +211,7 @@ def settle_closed(after: SessionState, closed: ev.InteractionClosed) -> list[ev.
     ]
 
 
-def _wish_of(state: SessionState, key: str) -> LinkRequest:
+def _open_request(state: SessionState, key: str) -> LinkRequest:
     if key in state.slice(LinkSlice).outcomes:
         raise MoorageError("already_answered", f"{key} was answered or cancelled already.")
     asked = state.side_interactions.get(key)
@@ -220,7 +222,7 @@ def _wish_of(state: SessionState, key: str) -> LinkRequest:
 
 async def _settle(session: Session, key: str, status: str, text: str) -> CardOutcome:
     def decide(state: SessionState) -> list[ev.Event]:
-        _wish_of(state, key)
+        _open_request(state, key)
         return [*_close(key, status, text), *_wake(state, key, status, text)]
 
     await session.commit(decide)

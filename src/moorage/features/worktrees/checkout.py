@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from moorage.config.loader import decode_text
 from moorage.config.project import project_folder
-from moorage.features.worktrees.filling import Filling
+from moorage.features.worktrees.filler import CheckoutFiller
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
@@ -60,7 +60,7 @@ def make(git: Git, record: WorktreeRecord, patterns: Sequence[str], may_copy: Ca
     refs.run("worktree", "add", "--quiet", "--no-checkout", "--lock", "-B", record.branch, path, record.base)
     if (folder := record.git_folder()) is None:
         raise ToolError("git did not register it")
-    filling = Filling(git, path)
+    filling = CheckoutFiller(git, path)
     with refs.on_files(path) as empty:
         files = empty.with_index(folder / "index")
         files.run("read-tree", "--reset", "-u", record.base)

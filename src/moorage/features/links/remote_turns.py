@@ -21,13 +21,13 @@ from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import clean
 from moorage.core.values import Failure, Outcome, Placement, TurnInfo
-from moorage.features.links import fence, mirroring, wire
+from moorage.features.links import confinement, proxy_session, wire
 from moorage.features.links.api import Delegation, DelegationChanged
 from moorage.features.links.channel import UnreachableError
-from moorage.features.links.machines import Machines, pauses
-from moorage.features.links.projects import Repository
+from moorage.features.links.machines import LinkedMachines, retry_delays
+from moorage.features.links.projects import ProjectRepository
 from moorage.features.links.state import delegation_of
-from moorage.features.links.store import Link
+from moorage.features.links.store import SavedLink
 from moorage.runtime.journal import Decide
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
@@ -42,8 +42,8 @@ R = TypeVar("R")
 log = logging.getLogger(__name__)
 
 
-class Carrier:
-    def __init__(self, session: Session, place: Placement, machines: Machines, uploading: asyncio.Lock) -> None:
+class RemoteTurnRunner:
+    def __init__(self, session: Session, place: Placement, machines: LinkedMachines, uploading: asyncio.Lock) -> None:
         self._session, self._place, self._machines, self._uploading = session, place, machines, uploading
         self._state, self._turn = session.state, session.state.open_turn
         self._seen = 0  # ahead of the log's, by what was not worth a commit
@@ -74,12 +74,12 @@ class Carrier:
                 if error.code != "upload_lost" or (losses := losses + 1) > MAX_LOST_UPLOADS:
                     raise
 
-    async def _link(self) -> Link:
+    async def _link(self) -> SavedLink:
         return self._machines.require_good(await self._machines.named(self._place.machine))
 
-    async def _ask(self, link: Link, request: wire.Ask[R]) -> R:
+    async def _ask(self, link: SavedLink, request: wire.RemoteRequest[R]) -> R:
         """For as long as the machine is away, and the link lasts."""
-        waits = pauses()
+        waits = retry_delays()
         while True:
             if (await self._link()).pairing_id != link.pairing_id:
                 raise MoorageError("link_revoked", f"{link.label} was linked anew, which ended this work.")
@@ -91,7 +91,7 @@ class Carrier:
                     await self._warn("away", f"{error.message} The work is kept, and goes on when it is back.")
                 await asyncio.sleep(pause)
 
-    async def _step(self, link: Link) -> None:
+    async def _step(self, link: SavedLink) -> None:
         state, ask = self._state, self._ask
         if (known := delegation_of(state)) is None:
             return await self._begin(link)
@@ -100,27 +100,27 @@ class Carrier:
             raise MoorageError("invalid_request", f"This session {why}, so it cannot go on. Start a new one.")
         seq, mode = state.seq, state.settings.mode
         if mode != known.mode:
-            await ask(link, wire.SetMode(state.id, new_id(), mode))
+            await ask(link, wire.ChangeMode(state.id, new_id(), mode))
             await self._amend(lambda old: replace(old, mode=mode))
-        elif waiting := mirroring.unsent(state):
+        elif waiting := proxy_session.unsent_messages(state):
             await ask(link, await self._sending(waiting[0]))
             await self._amend(lambda old: replace(old, sent_seq=waiting[0].seq, patch=None, patch_problem=""))
         elif known.answers:
             key, answer = next(iter(known.answers.items()))
-            await ask(link, wire.Respond(state.id, key, answer))
+            await ask(link, wire.AnswerInteraction(state.id, key, answer))
             await self._amend(lambda old: replace(old, answers={k: a for k, a in old.answers.items() if k != key}))
         else:
-            following = ask(link, wire.Follow(state.id, max(self._seen, known.seen_seq)))
+            following = ask(link, wire.FollowSession(state.id, max(self._seen, known.seen_seq)))
             if report := await self._unless(lambda: state.seq != seq, following):
-                await self._commit(lambda state: mirroring.copy_of(report, state, self._place))
+                await self._commit(lambda state: proxy_session.events_from_report(report, state, self._place))
                 self._seen = report.through
-                if report.ended and not mirroring.unsent(state):
+                if report.ended and not proxy_session.unsent_messages(state):
                     await self._conclude(link, known, report.ended, report.has_jobs)
         return None
 
-    async def _begin(self, link: Link) -> None:
+    async def _begin(self, link: SavedLink) -> None:
         state, place, settings = self._state, self._place, self._state.settings
-        order = wire.Begin(
+        order = wire.CreateSession(
             work=state.id,
             path=place.path or state.cwd,
             mode=settings.mode,
@@ -129,9 +129,9 @@ class Carrier:
             prompt=settings.prompt,
         )
         if place.in_worktree:
-            repository = await asyncio.to_thread(Repository, Path(state.cwd))
+            repository = await asyncio.to_thread(ProjectRepository, Path(state.cwd))
             project = await asyncio.to_thread(repository.describe)
-            found = await self._ask(link, wire.Locate(project, place.path))
+            found = await self._ask(link, wire.LocateProject(project, place.path))
             order = replace(order, path=found.path, inner=str(Path(state.cwd).relative_to(repository.top)))
             if link.access == "read-only":
                 await self._warn("copy", f"The link is read-only, so no copy is made: it reads {found.path} as it is.")
@@ -141,23 +141,23 @@ class Carrier:
         return await self._make_session(link, order)
 
     async def _begin_on_copy(
-        self, link: Link, order: wire.Begin, repository: Repository, head: str, shared: list[str]
+        self, link: SavedLink, order: wire.CreateSession, repository: ProjectRepository, head: str, shared: list[str]
     ) -> None:
-        may_read = await fence.may_read(self._session) if self._place.with_changes else None
+        may_read = await confinement.may_read(self._session) if self._place.with_changes else None
         async with self._uploading:
             tree, pack = await asyncio.to_thread(repository.pack, head, shared, may_read)
             *ahead, last = (
-                wire.Upload(start, pack[start : start + wire.PIECE_BYTES])
+                wire.UploadPiece(start, pack[start : start + wire.PIECE_BYTES])
                 for start in range(0, len(pack), wire.PIECE_BYTES)
             )
             for piece in ahead:
                 await self._ask(link, piece)
             digest = await asyncio.to_thread(lambda: hashlib.sha256(pack).digest())
             await self._make_session(
-                link, replace(order, copy=wire.Copy(head=head, tree=tree, digest=digest, last_piece=last))
+                link, replace(order, copy=wire.CopySpec(head=head, tree=tree, digest=digest, last_piece=last))
             )
 
-    async def _make_session(self, link: Link, order: wire.Begin) -> None:
+    async def _make_session(self, link: SavedLink, order: wire.CreateSession) -> None:
         begun = await self._ask(link, order)
         made = Delegation(
             owner_id=order.work,
@@ -169,8 +169,8 @@ class Carrier:
         )
         await self._commit(lambda _: [DelegationChanged(delegation=made)])
 
-    async def _sending(self, message: ev.UserMessage) -> wire.Send:
-        return wire.Send(
+    async def _sending(self, message: ev.UserMessage) -> wire.SendMessage:
+        return wire.SendMessage(
             work=self._state.id,
             turn_id=self._turn.id,
             message_id=message.message_id,
@@ -179,11 +179,11 @@ class Carrier:
             limits=self._turn.limits,
         )
 
-    async def _conclude(self, link: Link, known: Delegation, ended: TurnInfo, has_jobs: bool) -> None:
+    async def _conclude(self, link: SavedLink, known: Delegation, ended: TurnInfo, has_jobs: bool) -> None:
         tree, patch, note, problem = known.tree, None, "", ""
         if tree:
             try:
-                made = await self._ask(link, wire.Collect(known.owner_id, tree))
+                made = await self._ask(link, wire.CollectPatch(known.owner_id, tree))
                 tree, patch = made.tree, await self._save_patch(made) if made.data else None
                 if patch:
                     note = f"{link.label} changed files. At the repository's top, run: git apply {shlex.quote(patch)}"
@@ -194,12 +194,12 @@ class Carrier:
 
         def decide(state: SessionState) -> list[ev.Event]:
             old = delegation_of(state)
-            if mirroring.unsent(state) or old is None:
+            if proxy_session.unsent_messages(state) or old is None:
                 return []
             ending = ev.TurnStopping if has_jobs else ev.TurnEnded  # the stop that is then owed ends its commands
             new = replace(old, tree=tree, patch=patch, patch_problem=problem, seen_seq=self._seen)
             return [
-                *mirroring.loose_ends(state),
+                *proxy_session.close_open_work(state),
                 DelegationChanged(delegation=new),
                 *([ev.HostWarning(topic=f"patch {self._turn.id}", text=note)] if note else []),
                 ending(turn_id=self._turn.id, outcome=_outcome_of(ended), error=ended.error),
@@ -207,7 +207,7 @@ class Carrier:
 
         await self._commit(decide)
 
-    async def _save_patch(self, patch: wire.Patch) -> str:
+    async def _save_patch(self, patch: wire.CollectedPatch) -> str:
         """Among the outputs of the session that will apply it, which its commands can read."""
         state = self._state
         file = self._session.services.root.outputs / (state.parent_id or state.id) / f"{state.id[:6]}-{state.seq}.patch"
