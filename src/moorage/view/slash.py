@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
 from moorage.protocol.base import Command, Operation
+from moorage.protocol.changes import SessionConfigure
 from moorage.protocol.items import NoticeItem, Panel, SessionStatus, TextFormat, Tone
 from moorage.protocol.view import Picker, SlashInfo, SlashResult, SlashRun, ViewQuery
 
@@ -38,10 +39,15 @@ class SlashContext:
             raise MoorageError("usage", "This session has not begun. Send a message first.")
         return self.request.session_id
 
-    def session_to_start(self) -> str:
-        """The session, for a command that starts work. An interface with none creates one, and runs the line again."""
+    async def session_to_start(self) -> str:
+        """The session, for a command that starts work. An interface with none creates one, and runs the line again.
+
+        The session is given the request's environment, as it would be by a message.
+        """
         if self.request.session_id is None:
             raise MoorageError("session_needed", "This command starts work. Create a session for it first.")
+        if (environment := self.request.environment) is not None:
+            await self._perform(SessionConfigure(session_id=self.request.session_id, environment=environment))
         return self.request.session_id
 
     async def call(self, operation: Operation[R]) -> R:

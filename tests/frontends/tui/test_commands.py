@@ -1,19 +1,20 @@
 import subprocess
 
 from moorage import protocol as p
-from moorage.frontends.tui.slash_commands import COMMANDS
+from moorage.frontends.tui import slash_commands
 from moorage.testing import Call, Reply
+from moorage.view import commands
 from tests.features.imports import test_imports as imports
 from tests.frontends.tui.user import opened
 from tests.rig import bash, steps
 
 
 async def test_a_slash_offers_the_commands_and_help_lists_them_all(rig):
-    async with opened(rig, size=(80, 60)) as user:
+    async with opened(rig, size=(80, 64)) as user:
         user.type("/he")
         await user.sees("/help", "Show the keys and commands")
         user.press("enter")
-        await user.sees("shift+tab", *(command.about for command in COMMANDS))
+        await user.sees("shift+tab", "/goal", *(each.help for each in (*commands.COMMANDS, *slash_commands.COMMANDS)))
         user.press("escape")
         await user.sees("Ask anything")
     assert rig.client.call(p.SessionList(cwd=str(rig.workspace))).sessions == ()
@@ -77,7 +78,7 @@ async def test_a_link_card_leaves_the_composer_free_and_can_be_declined(rig):
         await user.sees("/link answers", "Asked.", "Ask anything")
         assert "Ask for a machine" in user.screen and "pending" not in user.screen
         user.send("/link")
-        await user.sees("A GPU:", "Link it with a pairing code")
+        await user.sees("A GPU", "Link it with a pairing code")
         rig.model.play(["Never mind."])
         user.press("up", "enter")
         await user.sees("Never mind.")
@@ -114,7 +115,7 @@ async def test_diff_undo_and_redo(rig):
         await user.sees('Undo turn 1 ("Write it.")?', "delete   a.txt")
         assert rig.file("a.txt").exists()
         user.press("enter")
-        await user.sees('Undid turn 1 ("Write it."): the conversation and 1 file.', "deleted a.txt")
+        await user.sees('Undid turn 1 ("Write it."): the conversation and 1 file.', "deleted  a.txt")
         await user.sees_no("Written.")
         assert not rig.file("a.txt").exists()
         user.send("/redo")
@@ -198,7 +199,7 @@ async def test_a_kept_rule_is_listed_and_dropped(rig):
     rig.wait()
     async with opened(rig) as user:
         user.send("/rules")
-        await user.sees("allow Bash(rm -f m)")
+        await user.sees("Bash(rm -f m)  allow")
         user.press("enter")
-        await user.sees("Dropped Bash(rm -f m).")
+        await user.sees("Dropped:\n   Bash(rm -f m)")
     assert rig.client.call(p.RuleList(cwd=str(rig.workspace))).rules == ()

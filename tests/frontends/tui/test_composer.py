@@ -52,7 +52,7 @@ async def test_what_is_refused_goes_back_into_the_composer_with_the_reason(rig):
     rig.file("broken.png", "not a picture")
     async with opened(rig) as user:
         user.send("/modle x")
-        await user.sees("There is no command or skill /modle. Did you mean /mode")
+        await user.sees("There is no command /modle. Did you mean /mode")
         assert user.draft == "/modle x"
         user.press("ctrl+c")
         user.send("Look at @broken.png please")

@@ -13,9 +13,9 @@ async def test_approvals_show_the_command_or_the_diff_and_are_answered_by_keyboa
     async with opened(rig, script, mode="ask", prompt="Go.") as user:
         await user.reads("Allow Write a?", "1 + fresh")
         user.press("enter")
-        await user.reads("Run this command?", "allow Bash(touch *)")
+        await user.reads("Run this command?", "allows Bash(touch *)")
         user.press("down", "enter")
-        await user.reads("allow Bash(truncate -s0 c)")
+        await user.reads("allows Bash(truncate -s0 c)")
         user.send("yes, but use mkdir")
         await user.sees("Done.")
         answers = [event.answer for event in rig.events(p.InteractionClosed, user.session)]
@@ -41,7 +41,7 @@ async def test_an_approval_takes_no_draft_for_its_answer_and_vanishes_when_answe
 
 async def test_a_denial_that_comes_too_late_is_not_left_as_the_answer_to_the_next_approval(rig):
     async with opened(rig, calling(bash("touch a"), bash("touch b")), mode="ask", prompt="Go.") as user:
-        await user.reads("$ touch a", "allow Bash(touch *)")
+        await user.reads("$ touch a", "allows Bash(touch *)")
         user.type("not that")
         await user.until(lambda: user.draft == "not that")
         rig.answer(rig.snapshot(user.session).interactions[0])
@@ -65,7 +65,7 @@ async def test_a_small_window_shows_every_option_and_the_chosen_command(rig):
 async def test_questions_take_an_option_its_number_or_the_users_own_words(rig):
     questions = [{"question": f"Which {what}?", "options": ["Red", "Blue"]} for what in ("hull", "sail", "flag")]
     async with opened(rig, calling(Call("AskUserQuestion", {"questions": questions})), prompt="Go.") as user:
-        await user.reads("Question 1 of 3", "Which hull?", "1. Red", "2. Blue")
+        await user.reads("Questions: 1 of 3", "Which hull?", "1. Red", "2. Blue")
         user.press("down", "enter", "1", "enter", *"8080", "enter")
         await user.sees("Done.")
         assert rig.events(p.InteractionClosed, user.session)[0].answer.answers == ("Blue", "Red", "8080")
@@ -74,7 +74,7 @@ async def test_questions_take_an_option_its_number_or_the_users_own_words(rig):
 async def test_a_secret_is_masked_and_kept_out_of_the_log_the_history_and_the_draft(rig):
     script = calling(Call("load_tools", {"group": "machines"}), Call("secret_request", {"label": "npm token"}))
     async with opened(rig, script, prompt="Go.") as user:
-        await user.reads("A secret is needed: npm token")
+        await user.reads("The agent asks for a secret: npm token")
         user.type("/new hunter2-mistyped")
         await user.sees("•" * 21)
         user.app.chat.keep_draft()
@@ -93,10 +93,10 @@ async def test_a_queued_message_is_not_lost_under_the_mask_when_the_turn_is_stop
     rig.asked()
     rig.send("Later.")
     async with opened(rig, session=session) as user:
-        await user.sees("A secret is needed", "queued Later.")
+        await user.sees("The agent asks for a secret", "queued Later.")
         user.press("escape")
         await user.sees("Stopped.")
-        await user.until(lambda: user.draft == "Later." and not user.app.chat.asking)
+        await user.until(lambda: user.draft == "Later." and not user.app.chat.prompt_box)
 
 
 async def test_a_plan_is_shown_and_accepting_it_raises_the_mode(rig):

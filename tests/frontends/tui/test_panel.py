@@ -16,10 +16,10 @@ async def test_a_goal_and_its_tasks_show_beside_a_wide_transcript_and_fold_away_
         user.press("ctrl+t")
         await user.sees("│ ○ Scrape the hull")
         user.send("/tasks")
-        await user.sees("The goal, jobs", "\n ○ Scrape the hull")
+        await user.sees("Tasks, jobs", "\n ○ Scrape the hull")
         user.press("escape")
         rig.file("go", "")
-        await user.sees("│ ✓ The hull is clean", "Goal achieved.")
+        await user.sees("│ ✓ The hull is clean", "Goal achieved after 1 turn.")
         user.send("/goal clear")
         await user.sees_no("│ ✓ The hull is clean")
 

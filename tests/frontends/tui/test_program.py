@@ -10,7 +10,7 @@ import time
 import pytest
 
 from moorage import protocol as p
-from moorage.frontends.tui.asking import ARMING_SECONDS
+from moorage.frontends.tui.prompt_box import ARMING_SECONDS
 from moorage.testing import Reply
 from tests.frontends.gateway.site import Gateway
 from tests.frontends.tui.console import LIGHT, Console

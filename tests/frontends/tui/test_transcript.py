@@ -2,7 +2,8 @@ import itertools
 import threading
 import time
 
-from moorage.frontends.tui.attached import PAGE_EVENTS
+from moorage.frontends.tui.blocks import ReplyBlock
+from moorage.protocol.view import PAGE_ITEMS
 from moorage.testing import Call, Reply
 from tests.frontends.tui.user import opened
 from tests.rig import bash, gated
@@ -96,27 +97,27 @@ async def test_a_copy_has_no_margins_and_no_breaks_from_wrapping(rig):
 
 
 async def test_a_long_session_is_loaded_from_its_end_as_the_user_scrolls(rig):
-    steps = PAGE_EVENTS // 4
+    steps = PAGE_ITEMS // 2
     rig.file("f", "\n" * steps)
     calls = [Reply(f"Step {n}.", [Call("Read", {"path": "f", "offset": n + 1, "limit": 1})]) for n in range(steps)]
     rig.turn([*calls, "The end."], "The start.")
     async with opened(rig, session=rig.sessions[-1], size=(80, 40)) as user:
         await user.sees("The end.")
-        assert user.app.chat.session.has_earlier
+        assert user.app.chat.session.view.before is not None
         user.press("ctrl+home")
-        await user.until(lambda: not user.app.chat.session.has_earlier)
+        await user.until(lambda: user.app.chat.session.view.before is None)
         await user.pilot.pause()
         assert "The start." not in user.screen  # what was loaded above has not moved the view
         user.press("ctrl+home")
         await user.sees("Moorage", "The start.", "Step 0.")
-        said = [block.text for block in user.app.chat.session.transcript.blocks if "Step" in getattr(block, "text", "")]
-        assert said == [f"Step {n}." for n in range(steps)]
+        said = [block.item.text for block in user.app.chat.session.transcript.blocks if isinstance(block, ReplyBlock)]
+        assert said == [*(f"Step {n}." for n in range(steps)), "The end."]
 
 
 async def test_the_text_of_a_failed_request_is_dropped_and_a_failed_turn_says_why(rig):
     go = threading.Event()
     script = [Reply("Half a reply", stall=go, cut=True), Reply("No such luck.", status=400)]
-    async with opened(rig, script, prompt="Go.") as user:
+    async with opened(rig, script, size=(120, 24), prompt="Go.") as user:
         await user.sees("Half a reply")
         go.set()
         await user.sees("Trying again", "✗", "No such luck")

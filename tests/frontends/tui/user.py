@@ -8,9 +8,9 @@ from textual import events
 
 from moorage import protocol as p
 from moorage.frontends.tui.app import TerminalApp
-from moorage.frontends.tui.asking import ARMING_SECONDS
-from moorage.frontends.tui.host import Host
-from moorage.frontends.tui.standing import Standing
+from moorage.frontends.tui.host import HostWatcher
+from moorage.frontends.tui.prompt_box import ARMING_SECONDS
+from moorage.frontends.tui.spec import SessionSpec
 from moorage.frontends.tui.text.palette import Palette
 from tests.rig import PATIENCE
 
@@ -42,7 +42,7 @@ class User:
     @property
     def session(self):
         """Its id, which also becomes the rig's latest."""
-        self.rig.sessions.append(self.app.chat.session.standing.id)
+        self.rig.sessions.append(self.app.chat.session.spec.id)
         return self.rig.sessions[-1]
 
     def press(self, *keys):
@@ -94,10 +94,10 @@ class User:
 async def opened(rig, script=None, *, session=None, size=(80, 24), prompt="", url=None, **settings):
     if script is not None:
         rig.model.play(script)
-    standing = Standing(cwd=str(rig.workspace), **settings)
+    spec = SessionSpec(cwd=str(rig.workspace), **settings)
     if session:
-        standing = Standing.of_row(rig.client.call(p.SessionFind(session_id=session)))
-    app = WatchedApp(Host(rig.environment, url), standing, Palette((0, 0, 0)), prompt=prompt)
+        spec = SessionSpec.from_info(rig.client.call(p.SessionFind(session_id=session)))
+    app = WatchedApp(HostWatcher(rig.environment, url), spec, Palette((0, 0, 0)), prompt=prompt)
     try:
         async with app.run_test(size=size) as pilot:
             yield User(rig, pilot)

@@ -51,14 +51,14 @@ async def _command(context: SlashContext) -> p.SlashResult:
         await context.call(change(session_id=context.session_id))
         return p.SlashResult()  # the transcript gets a notice of the change
     if context.text:
-        return p.SlashResult(turn=await context.call(_goal_to_set(context)))
+        return p.SlashResult(turn=await context.call(await _goal_to_set(context)))
     if panel := next((panel for panel in await context.panels() if panel.id == "goal"), None):
         return p.SlashResult(screen="panels") if context.can_open("panels") else say("Goal:", detail=panel_text(panel))
     hint = "There is no goal. Say what must hold. Add --check COMMAND to let a command decide."
     return replace(say(hint), draft="/goal ")
 
 
-def _goal_to_set(context: SlashContext) -> GoalSet:
+async def _goal_to_set(context: SlashContext) -> GoalSet:
     condition, *checks = map(unquoted, _CHECK.split(context.text, maxsplit=1))
     if checks == [""] or not (condition or checks):
         raise MoorageError("usage", "Put a command after --check, as in /goal The tests pass --check make test.")
@@ -69,7 +69,7 @@ def _goal_to_set(context: SlashContext) -> GoalSet:
         raise MoorageError("invalid_request", message)
     request = context.request
     return GoalSet(
-        session_id=context.session_to_start(),
+        session_id=await context.session_to_start(),
         condition=condition,
         check=check,
         images=request.images,

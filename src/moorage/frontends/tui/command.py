@@ -16,7 +16,7 @@ from moorage.frontends.common.commands import ModelArgs, Session, WorkspaceArgs,
 from moorage.frontends.common.inputs import absolute, remote_url, session_named
 from moorage.frontends.common.output import note, say
 from moorage.frontends.tui import terminal
-from moorage.frontends.tui.standing import Standing
+from moorage.frontends.tui.spec import SessionSpec
 
 if TYPE_CHECKING:
     from moorage.frontends.tui.app import TerminalApp
@@ -43,7 +43,7 @@ def start(args: StartArgs) -> None:
     if url and not (args.cwd or "").startswith("/"):
         raise MoorageError("usage", f"Name the folder on {url} to work in, as in -C /srv/project.")
     cwd, *add_dirs = (folder if url else _local_folder(folder) for folder in (args.cwd or ".", *args.add_dir))
-    standing = Standing(
+    spec = SessionSpec(
         cwd=cwd,
         model=args.model or "",
         mode=args.mode,
@@ -51,7 +51,7 @@ def start(args: StartArgs) -> None:
         add_dirs=tuple(add_dirs),
         wants_worktree=args.worktree,
     )
-    return _open(lambda _: standing, url, prompt)
+    return _open(lambda _: spec, url, prompt)
 
 
 class ResumeArgs(Session):
@@ -71,36 +71,36 @@ def _local_folder(written: str | None) -> str:
     return folder
 
 
-def _found(client: BlockingClient, name: str | None, cwd: str | None) -> Standing:
-    return Standing.of_row(client.call(p.SessionFind(session_id=session_named(client, name, cwd))))
+def _found(client: BlockingClient, name: str | None, cwd: str | None) -> SessionSpec:
+    return SessionSpec.from_info(client.call(p.SessionFind(session_id=session_named(client, name, cwd))))
 
 
-def _open(find: Callable[[BlockingClient], Standing], url: str | None, prompt: str) -> None:
+def _open(find: Callable[[BlockingClient], SessionSpec], url: str | None, prompt: str) -> None:
     if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)):
         raise MoorageError("usage", 'The terminal UI needs a terminal. In a script, use `moorage run "…"`.')
     if os.environ.get("TERM") == "dumb":
         raise MoorageError("usage", 'The terminal UI cannot be drawn with TERM=dumb. Use `moorage run "…"`.')
-    probe = terminal.Probe()
-    found: Future[Standing] = Future()
+    probe = terminal.TerminalProbe()
+    found: Future[SessionSpec] = Future()
     threading.Thread(target=_reach_host, args=(find, url, found), daemon=True).start()
     try:
         gc.disable()  # imports make many objects and no garbage
         from moorage.frontends.tui.app import TerminalApp
-        from moorage.frontends.tui.host import Host
+        from moorage.frontends.tui.host import HostWatcher
         from moorage.frontends.tui.text.palette import Palette
     finally:
         gc.freeze()
         gc.enable()
         probe.finish()
     palette = Palette(probe.background, colours=terminal.colours())
-    app = TerminalApp(Host(os.environ, url), found.result(), palette, prompt=prompt, typed=probe.typed)
+    app = TerminalApp(HostWatcher(os.environ, url), found.result(), palette, prompt=prompt, typed=probe.typed)
     print(_KEEP_TITLE, end="", flush=True)
     app.run()
     print(_RESTORE_TITLE, end="", flush=True)
-    _bid_farewell(app)
+    _report_exit(app)
 
 
-def _reach_host(find: Callable[[BlockingClient], Standing], url: str | None, found: Future[Standing]) -> None:
+def _reach_host(find: Callable[[BlockingClient], SessionSpec], url: str | None, found: Future[SessionSpec]) -> None:
     """A host that has to be started does so while Textual loads. A new session need not wait for it."""
     try:
         with BlockingClient(url, surface="tui") as client:
@@ -111,13 +111,14 @@ def _reach_host(find: Callable[[BlockingClient], Standing], url: str | None, fou
             found.set_exception(error)
 
 
-def _bid_farewell(app: "TerminalApp") -> None:
-    standing = app.chat.session.standing
-    if standing.id:
-        is_busy = standing.is_working or any(job.is_running for job in standing.jobs.values())
-        state = "It is waiting for you. " if standing.interactions else "The work goes on. " if is_busy else ""
+def _report_exit(app: "TerminalApp") -> None:
+    session = app.chat.session
+    if session_id := session.spec.id:
+        rows = (row for panel in session.view.panels if not panel.is_plan for row in panel.rows)
+        is_busy = session.status.is_working or any(row.state == "active" for row in rows)
+        state = "It is waiting for you. " if session.view.prompts else "The work goes on. " if is_busy else ""
         remote = f" --remote {app.host.url}" if app.host.url else ""
-        say(f"{state}Come back with: moorage resume {standing.id}{remote}")
+        say(f"{state}Come back with: moorage resume {session_id}{remote}")
     if isinstance(app.fault, MoorageError):
         raise app.fault
     if app.fault:

@@ -1,18 +1,17 @@
-"""What to offer for the word before the cursor: a command, a skill or a file."""
+"""Completes the word before the cursor, as a slash command or as a file."""
 
 import asyncio
+import contextlib
 import re
 import time
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from moorage import protocol as p
 from moorage.client import MoorageError
-from moorage.core.text import one_line
-from moorage.frontends.tui.host import Host
+from moorage.frontends.tui.host import HostWatcher
 from moorage.frontends.tui.mentions import best_files, list_files, mention
-from moorage.frontends.tui.slash_commands import ALIASES
-from moorage.frontends.tui.standing import Standing
+from moorage.frontends.tui.slash_commands import ALIASES, COMMANDS
+from moorage.frontends.tui.spec import SessionSpec
 from moorage.frontends.tui.widgets.menu import Choice
 
 FRESH_SECONDS = 5
@@ -22,7 +21,7 @@ _MENTION = re.compile(r'(?<!\S)@(?:"([^"]*)"?|(\S*))\Z')
 
 
 class Word(NamedTuple):
-    """`typed` is all that a choice would replace."""
+    """`typed` is the text that a choice would replace, and `query` is the part of it to search for."""
 
     typed: str
     query: str
@@ -40,39 +39,34 @@ def word_at(before_cursor: str, row: int) -> Word | None:
 
 
 class Completions:
-    def __init__(self, host: Host, standing: Standing, commands: Sequence[Choice]) -> None:
-        """The folder is read at each use: a session moves into its worktree with its first message."""
-        self.skills: Sequence[p.SkillInfo] = ()
-        self._host, self._standing, self._commands = host, standing, commands
+    def __init__(self, host: HostWatcher, spec: SessionSpec) -> None:
+        """The folder is read from `spec` at each use, since a session moves into its worktree when it begins."""
+        self.listed = [command.info for command in COMMANDS]
+        self._host = host
+        self._spec = spec
         self._files: list[str] = []
         self._listed_at = self._asked_at = -float("inf")
 
     def commands(self, word: Word) -> list[Choice]:
-        taken = {choice.value for choice in self._commands}
-        skills = [
-            Choice(f"/{s.name} ", [(f"/{s.name}", ""), (f" {s.argument_hint}", "muted")], one_line(s.description, 200))
-            for s in self.skills
-            if f"/{s.name} " not in taken
-        ]
         typed = word.query[1:].lower()
-        meant = f"/{ALIASES.get(typed, typed)} "  # Enter takes the first, which must be what was typed in full
-        named = [(str(c.value).lower(), c) for c in (*self._commands, *skills)]
-        named.sort(key=lambda pair: (pair[0] != meant, not pair[0].startswith(f"/{typed}")))
-        return [choice for name, choice in named if name == meant or typed in name]
+        exact = ALIASES.get(typed, typed)  # Enter takes the first, which must be the one that was typed in full
+        found = [info for info in self.listed if info.name.lower() == exact or typed in info.name.lower()]
+        found.sort(key=lambda info: (info.name.lower() != exact, not info.name.lower().startswith(typed)))
+        return [Choice(f"/{c.name} ", [(f"/{c.name}", ""), (f" {c.arguments}", "muted")], c.help) for c in found]
 
-    async def refresh_skills(self) -> None:
+    async def refresh_commands(self) -> None:
+        """Lists the host's commands, then the UI's own, and then the prompts."""
         if time.monotonic() - self._asked_at > FRESH_SECONDS:
-            try:
+            with contextlib.suppress(MoorageError):  # the UI's own are still worth offering
                 found = await self._host.client.call(
-                    p.SkillList(cwd=self._standing.cwd, environment=self._host.environment)
+                    p.SlashList(cwd=self._spec.cwd, environment=self._host.environment)
                 )
-            except MoorageError:
-                return  # the commands are still worth offering
-            self.skills = [skill for skill in found.skills if skill.status in ("on", "pinned")]
-            self._asked_at = time.monotonic()
+                by_name = {info.name: info for info in (*found.commands, *(command.info for command in COMMANDS))}
+                self.listed = sorted(by_name.values(), key=lambda info: info.is_prompt)
+                self._asked_at = time.monotonic()
 
     async def files(self, word: Word) -> list[Choice]:
-        cwd = self._standing.cwd
+        cwd = self._spec.cwd
         if not self._host.url and time.monotonic() - self._listed_at > FRESH_SECONDS:
             self._files, self._listed_at = await asyncio.to_thread(list_files, cwd), time.monotonic()
         paths = await asyncio.to_thread(best_files, self._files, word.query, cwd)

@@ -1,9 +1,9 @@
-"""What the keys of the main screen do."""
+"""What the keys of the chat screen do."""
 
 import contextlib
 import re
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,108 +11,109 @@ from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import suggestion
 from moorage.frontends.tui import slash_commands, terminal
-from moorage.frontends.tui.asking import Asking
 from moorage.frontends.tui.mentions import mentioned_images
+from moorage.frontends.tui.prompt_box import PromptBox
+from moorage.view.slash import split_line
 
 if TYPE_CHECKING:
-    from moorage.frontends.tui.screens.chat import Chat
+    from moorage.frontends.tui.screens.chat import ChatScreen
 
 QUIT_SECONDS = 2
 
 # Full mode is left out: passing through it would let whatever waits for approval run with no sandbox.
 _NEXT_MODE: dict[p.Mode | None, p.Mode] = {"read-only": "ask", "ask": "auto-edit", "auto-edit": "auto"}
-_SLASHED = re.compile(r"/([\w:.-]+)(?:\s+(.*))?", re.DOTALL)
+_SLASH_LINE = re.compile(r"/([\w:.-]+)(?:\s+(.*))?", re.DOTALL)
 _AS_TEXT = "To send it as a message, put a space before it."
-_KEYED = {"ctrl+s": "/resume", "ctrl+r": "/history"}
 
 
 class Controls:
-    def __init__(self, chat: "Chat") -> None:
+    def __init__(self, chat: "ChatScreen") -> None:
         self.unsent: list[str] = []  # taken from the composer, and not yet stored by the host
         self._chat = chat
         self._interrupted_at = -float("inf")
 
     def press(self, key: str) -> bool:
-        """Whether the key is spent. If not, it edits the draft."""
+        """Returns whether it has used the key. If not, the key edits the draft."""
         chat = self._chat
-        composer, scroller, standing = chat.composer, chat.scroller, chat.session.standing
-        if chat.completer.press(key) or (chat.asking and self._press_for(chat.asking, key)):
-            chat.changed()
-            return True
-        match key:
-            case "enter" | "tab":
-                if composer.text.strip() and (key == "enter" or standing.is_working):
-                    self.submit(composer.take(), steer=key == "enter")
-            case "up" if standing.own_queue and not composer.text:
-                chat.attempt(lambda: self._withdraw(standing.own_queue[-1:]))
-            case "escape":
-                chat.attempt(self._stop)
-            case "shift+tab":
-                chat.attempt(lambda: chat.session.configure(mode=_NEXT_MODE.get(chat.session.mode, "read-only")))
-            case "pageup" | "pagedown":
-                scroller.page(-1 if key == "pageup" else 1)
-            case "ctrl+up" | "ctrl+down":
-                scroller.move(-1 if key == "ctrl+up" else 1)
-            case "ctrl+home":
-                scroller.to_start()
-            case "ctrl+end":
-                scroller.to_end()
-            case "ctrl+o":
-                scroller.toggle_folds()
-            case "ctrl+t":
-                chat.wants_panel = not chat.panel.display
-                chat.changed()
-            case "ctrl+g":
-                self._edit()
-            case "ctrl+l":
-                chat.refresh()
-            case "ctrl+z":
-                chat.app.action_suspend_process()
-            case "ctrl+c" if not composer.selected_text:
-                self._interrupt()
-            case "ctrl+d" if not composer.text:
-                chat.ui.leave()
-            case _ if key in _KEYED:
-                self.run(_KEYED[key])
-            case _:
-                return False
+        composer, session = chat.composer, chat.session
+        if chat.completer.press(key) or (chat.prompt_box and self._press_for_prompt(chat.prompt_box, key)):
+            chat.request_paint()
+        elif key in ("enter", "tab"):
+            if composer.text.strip() and (key == "enter" or session.status.is_working):
+                self.submit(composer.take(), steer=key == "enter")
+        elif key == "up" and session.view.queue and not composer.text:
+            chat.enqueue(partial(self._withdraw, most=1))
+        elif key == "ctrl+c" and not composer.selected_text:
+            self._interrupt()
+        elif key == "ctrl+d" and not composer.text:
+            chat.ui.leave()
+        elif action := self._actions().get(key):
+            action()
+        else:
+            return False
         return True
 
     def submit(self, text: str, *, steer: bool = True) -> None:
         chat = self._chat
-        chat.ui.recall.remember(text, chat.session.standing.id or "")
+        chat.ui.recall.remember(text, chat.session.spec.id or "")
         chat.scroller.to_end()
-        slashed = _SLASHED.fullmatch(text.rstrip())
-        if slashed and (command := slash_commands.named(slashed[1])):
-            if slashed[2] and not command.argument:
-                chat.composer.give_back(text)
-                chat.note(f"/{slashed[1]} takes nothing after it. {_AS_TEXT}", "bad")
-            else:
-                self.run(text)
-        elif text.startswith("!"):
-            self._deliver(text, partial(self._shell, text))
+        if not (typed := _SLASH_LINE.fullmatch(text.rstrip())):
+            self._deliver(
+                text, partial(self._shell, text) if text[0] == "!" else partial(self._send, text, steer=steer)
+            )
+        elif not (command := slash_commands.local_command(typed[1])):
+            self._deliver(text, partial(self._run_on_host, text, typed[1], steer=steer))
+        elif typed[2] and not command.arguments:
+            chat.composer.give_back(text)
+            chat.note(f"/{typed[1]} takes nothing after it. {_AS_TEXT}", "bad")
         else:
-            self._deliver(text, partial(self._send, text, slashed[1] if slashed else None, steer))
+            self.run(text)
 
     def run(self, line: str) -> None:
-        name, *rest = line[1:].split(maxsplit=1)
-        if command := slash_commands.named(name):
-            self._chat.attempt(partial(command.run, self._chat, "".join(rest).strip()))
+        """Runs a slash command for a key or a click."""
+        name, text = split_line(line)
+        if command := slash_commands.local_command(name):
+            self._chat.enqueue(partial(command.run, self._chat, text))
+        else:
+            self._chat.enqueue(partial(slash_commands.run_on_host, self._chat, line))
 
-    async def get_ready(self) -> None:
+    async def ensure_model(self) -> None:
         """Finds out what a new session will be, and leads through the set-up if it would have no model."""
         chat = self._chat
-        if chat.session.preview or chat.session.standing.id:
+        if chat.session.preview or chat.session.spec.id:
             return
         try:
-            await chat.session.look_ahead()
+            await chat.session.load_preview()
         except MoorageError as error:
             if error.code != "no_model" or chat.ui.host.url:
                 raise
             await slash_commands.log_in(chat, "")
 
+    def _actions(self) -> dict[str, Callable[[], object]]:
+        chat, scroller = self._chat, self._chat.scroller
+        return {
+            "escape": partial(chat.enqueue, self._stop),
+            "shift+tab": partial(chat.enqueue, self._next_mode),
+            "pageup": partial(scroller.page, -1),
+            "pagedown": partial(scroller.page, 1),
+            "ctrl+up": partial(scroller.move, -1),
+            "ctrl+down": partial(scroller.move, 1),
+            "ctrl+home": scroller.to_start,
+            "ctrl+end": scroller.to_end,
+            "ctrl+o": scroller.toggle_folds,
+            "ctrl+t": chat.toggle_panel,
+            "ctrl+g": self._edit,
+            "ctrl+l": chat.refresh,
+            "ctrl+z": chat.app.action_suspend_process,
+            "ctrl+s": partial(self.run, "/resume"),
+            "ctrl+r": partial(self.run, "/history"),
+        }
+
+    async def _next_mode(self) -> None:
+        await self._chat.session.configure(mode=_NEXT_MODE.get(self._chat.session.mode, "read-only"))
+
     def _deliver(self, text: str, work: Callable[[], Awaitable[None]]) -> None:
-        """What cannot be delivered goes back into the composer."""
+        """Queues `work`, and puts `text` back into the composer if it fails."""
 
         async def deliver() -> None:
             try:
@@ -123,64 +124,82 @@ class Controls:
                 raise
             self.unsent.remove(text)
             self._chat.keep_draft()
-            self._chat.changed()
+            self._chat.request_paint()
 
         self.unsent.append(text)
-        self._chat.attempt(deliver)
+        self._chat.enqueue(deliver)
 
-    async def _send(self, text: str, skill: str | None, steer: bool) -> None:
-        chat, completions = self._chat, self._chat.completer.completions
-        if skill and not chat.session.standing.engine:  # an outside agent has commands of its own
-            await completions.refresh_skills()
-            names = [*(command.name for command in slash_commands.COMMANDS), *(s.name for s in completions.skills)]
-            if skill.lower() not in map(str.lower, names):
-                close = suggestion(skill, names)
-                hint = f"Did you mean /{close}?" if close else _AS_TEXT
-                raise MoorageError("usage", f"There is no command or skill /{skill}. {hint}")
-        await self.get_ready()
-        images = mentioned_images(text, "." if chat.ui.host.url else chat.session.standing.cwd)
+    async def _run_on_host(self, line: str, name: str, *, steer: bool) -> None:
+        chat = self._chat
+        try:
+            message = await slash_commands.run_on_host(chat, line)
+        except MoorageError as error:
+            if error.code != "usage" and split_line(line)[1]:
+                raise  # what was typed after the name is worth giving back
+            chat.note(error.message, "bad")
+            return
+        if message == line and not chat.session.spec.engine:  # an outside agent has commands of its own
+            await chat.completer.completions.refresh_commands()
+            names = [info.name for info in chat.completer.completions.listed]
+            if name.lower() not in map(str.lower, names):
+                hint = f"Did you mean /{close}?" if (close := suggestion(name, names)) else _AS_TEXT
+                raise MoorageError("usage", f"There is no command /{name}. {hint}")
+        if message:
+            await self._send(message, steer=steer)
+
+    async def _send(self, text: str, *, steer: bool) -> None:
+        chat = self._chat
+        await self.ensure_model()
+        images = mentioned_images(text, "." if chat.ui.host.url else chat.session.spec.cwd)
         await chat.session.send(text, images, steer=steer)
 
     async def _shell(self, text: str) -> None:
-        await self.get_ready()
+        await self.ensure_model()
         chat, is_pty = self._chat, text.startswith("!!")
         if not (command := text.removeprefix("!!" if is_pty else "!").strip()):
             raise MoorageError("usage", "Put a command after the !, as in !git status.")
-        job = await chat.call(p.JobStart(session_id=await chat.session.id_to_drive(), command=command, pty=is_pty))
+        session_id = await chat.session.id()
+        if (environment := chat.ui.host.environment) is not None:  # merely opening a session does not give it ours
+            await chat.call(p.SessionConfigure(session_id=session_id, environment=environment))
+        job = await chat.call(p.JobStart(session_id=session_id, command=command, pty=is_pty))
         if is_pty:
             slash_commands.show_job(chat, job)
 
-    def _press_for(self, asking: Asking, key: str) -> bool:
-        """Whether the open interaction takes the key."""
+    def _press_for_prompt(self, box: PromptBox, key: str) -> bool:
+        """Returns whether the open prompt has used the key."""
         chat, typed = self._chat, self._chat.composer.text.strip()
         if key in ("pageup", "pagedown"):
-            return asking.page(-1 if key == "pageup" else 1)
-        chat.track_interactions()
+            return box.page(-1 if key == "pageup" else 1)
+        chat.track_prompts()
         if chat.composer.is_masked and typed:
-            return self._press_for_secret(asking.interaction, key, typed)
-        slashed = _SLASHED.fullmatch(typed)
-        if chat.asking is not asking:  # it has only now appeared, or gone
+            return self._press_for_secret(box.prompt.interaction, key, typed)
+        if chat.prompt_box is not box:  # it has only now appeared, or gone
             return False
-        if asking.has_draft and chat.composer.is_at_edge(key):
+        if box.has_draft and chat.composer.is_at_edge(key):
             chat.give_back(chat.composer.take())
             return True
-        if asking.has_draft or (slashed and slash_commands.named(slashed[1])):
+        if box.has_draft or self._is_command(typed):
             return False
         if key in ("up", "down") and not typed:
-            asking.move(-1 if key == "up" else 1)
+            box.move(-1 if key == "up" else 1)
         elif key != "enter" or typed.startswith("!"):
             return False
-        elif asking.is_armed and (answer := asking.choose(chat.composer.take().strip())):
-            chat.attempt(partial(self._answer, asking.interaction, answer))
+        elif box.is_armed and (answer := box.choose(chat.composer.take().strip())):
+            chat.enqueue(partial(self._answer, box.prompt.interaction, answer))
         return True
 
+    def _is_command(self, typed: str) -> bool:
+        name = split_line(typed)[0]
+        listed = (info.name for info in self._chat.completer.completions.listed if not info.is_prompt)
+        return name in listed or name in slash_commands.ALIASES
+
     def _press_for_secret(self, interaction: p.Interaction, key: str, typed: str) -> bool:
-        """Spends every key that could carry the secret anywhere else."""
+        """Uses up every key that could carry the secret anywhere else."""
         chat = self._chat
         if key in ("enter", "ctrl+c"):
             chat.composer.take()
         if key == "enter":
-            chat.attempt(partial(chat.call, p.SecretProvide(interaction_id=interaction.id, value=typed)))
+            chat.enqueue(partial(chat.call, p.SecretProvide(interaction_id=interaction.id, value=typed)))
         return key in ("enter", "tab", "up", "down", "ctrl+c", "ctrl+g", "ctrl+r")
 
     async def _answer(self, interaction: p.Interaction, answer: p.Answer) -> None:
@@ -192,40 +211,42 @@ class Controls:
                 raise
             self._chat.give_back(answer.message)
 
-    async def _withdraw(self, messages: Sequence[p.Message]) -> None:
+    async def _withdraw(self, most: int | None = None) -> None:
+        """Takes the user's last queued messages back into the composer. The view has only the start of a long one."""
         chat = self._chat
-        for message in reversed(messages):
+        session_id = await chat.session.id()
+        queue = (await chat.call(p.SessionQuery(session_id=session_id))).queue
+        for message in [message for message in reversed(queue) if message.origin == "user"][:most]:
             with contextlib.suppress(MoorageError):  # the model has it by now
-                await chat.call(p.MessageWithdraw(session_id=await chat.session.id(), message_id=message.id))
+                await chat.call(p.MessageWithdraw(session_id=session_id, message_id=message.id))
                 chat.give_back(message.text)
 
     async def _stop(self) -> None:
         """Background jobs go on: a server that the agent started is seldom what the user wants to be rid of."""
-        call, standing = self._chat.call, self._chat.session.standing
-        if standing.id is None:
+        session = self._chat.session
+        if session.spec.id is None:
             return
-        if standing.typed_jobs and not standing.is_working:
-            await call(p.JobStop(session_id=standing.id, job_id=standing.typed_jobs[-1].id))
+        if (jobs := list(session.transcript.running_jobs)) and not session.status.is_working:
+            await self._chat.call(p.JobStop(session_id=session.spec.id, job_id=jobs[-1]))
         else:
-            queue = (await call(p.SessionQuery(session_id=standing.id))).queue
-            await self._withdraw([message for message in queue if message.origin == "user"])
-            await call(p.TurnStop(session_id=standing.id))
+            await self._withdraw()
+            await self._chat.call(p.TurnStop(session_id=session.spec.id))
 
     def _interrupt(self) -> None:
         chat = self._chat
         if chat.composer.text:
-            chat.ui.recall.remember(chat.composer.take(), chat.session.standing.id or "")
+            chat.ui.recall.remember(chat.composer.take(), chat.session.spec.id or "")
         elif time.monotonic() - self._interrupted_at < QUIT_SECONDS:
             chat.ui.leave()
         else:
             self._interrupted_at = time.monotonic()
-            goes_on = " The work goes on; esc stops it." if chat.session.standing.is_working else ""
-            chat.notice(f"Press ctrl+c again to quit.{goes_on}")
+            goes_on = " The work goes on; esc stops it." if chat.session.status.is_working else ""
+            chat.flash(f"Press ctrl+c again to quit.{goes_on}")
 
     def _edit(self) -> None:
         chat = self._chat
         chat.keep_draft()
         try:
-            chat.composer.put(chat.ui.outside(partial(terminal.edit, chat.composer.text)))
+            chat.composer.put(chat.ui.run_suspended(partial(terminal.edit, chat.composer.text)))
         except MoorageError as error:
             chat.note(error.message, "bad")

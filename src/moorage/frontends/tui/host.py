@@ -1,4 +1,4 @@
-"""The UI's way to its host, and its watch on the host as a whole."""
+"""The UI's clients of the host, and a poll of the host's health and of the sessions that wait."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -11,25 +11,25 @@ WATCH_SECONDS = 1.0
 SILENT_SECONDS = 5
 
 
-class Host:
-    """`client` starts a host if it needs one. `onlooker` never does, so that `moorage host stop` is not undone."""
+class HostWatcher:
+    """`client` starts a host if it needs one. `passive_client` never does, so `moorage host stop` holds."""
 
     def __init__(self, environment: Mapping[str, str], url: str | None = None) -> None:
         """With a gateway's `url`, `root` holds only what the user types."""
         self.root, self.url = Root.from_environment(environment), url
         self.client = Client(url or self.root, surface="tui")
-        self.onlooker = self.client if url else Client(self.root, start=False, surface="tui")
+        self.passive_client = self.client if url else Client(self.root, start=False, surface="tui")
         self.environment = None if url else local_environment(environment)
         self.waiting: tuple[p.Interaction, ...] = ()
-        self.trouble = ""
+        self.problem = ""
 
     async def close(self) -> None:
-        await asyncio.gather(self.client.close(), self.onlooker.close())
+        await asyncio.gather(self.client.close(), self.passive_client.close())
 
     async def watch(
         self, on_change: Callable[[], None], on_restart: Callable[[], None], on_waiting: Callable[[], None]
     ) -> None:
-        """Keeps `waiting` and `trouble` up to date, for ever."""
+        """Keeps `waiting` and `problem` up to date, for ever."""
         epoch: str | None = None
         client = self.client
         while True:
@@ -37,7 +37,7 @@ class Host:
             try:
                 status = await self._status(client, on_change)
                 self.waiting = (await client.call(p.InteractionList())).interactions
-                self.trouble = (status.reason or "") if status.state != "ready" and not status.is_stopping else ""
+                self.problem = (status.reason or "") if status.state != "ready" and not status.is_stopping else ""
                 if epoch not in (None, status.host_epoch):
                     on_restart()
                 if epoch and {asked.id for asked in self.waiting} - known:
@@ -45,17 +45,17 @@ class Host:
                 epoch = status.host_epoch
             except MoorageError as error:
                 is_stopped = error.code == "host_not_running"
-                self.trouble = "The host is not running. Your next message starts it." if is_stopped else error.message
+                self.problem = "The host is not running. Your next message starts it." if is_stopped else error.message
             on_change()
-            client = self.onlooker
+            client = self.passive_client
             await asyncio.sleep(WATCH_SECONDS)
 
     async def _status(self, client: Client, on_change: Callable[[], None]) -> p.HostInfo:
-        def complain() -> None:
-            self.trouble = f"{self.url or 'The host'} does not answer. Still trying."
+        def report_silence() -> None:
+            self.problem = f"{self.url or 'The host'} does not answer. Still trying."
             on_change()
 
-        timer = asyncio.get_running_loop().call_later(SILENT_SECONDS, complain)
+        timer = asyncio.get_running_loop().call_later(SILENT_SECONDS, report_silence)
         try:
             return await client.call(p.HostStatus())
         finally:

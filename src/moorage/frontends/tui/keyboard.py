@@ -1,4 +1,4 @@
-"""Mends how Textual reads the keyboard. It has no setting for these faults, so two of its names are replaced."""
+"""Corrects how Textual reads the keyboard. It has no setting for these faults, so two of its names are replaced."""
 
 import codecs
 import re
@@ -10,7 +10,7 @@ from textual.drivers import linux_driver
 from textual.events import Paste
 from textual.message import Message
 
-_LATE_ANSWER = re.compile(r"\x1b]11;[^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[\?[\d;]*c")  # to `terminal.Probe`
+_LATE_ANSWER = re.compile(r"\x1b]11;[^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[\?[\d;]*c")  # to `terminal.TerminalProbe`
 _ALT_FUNCTION_KEY = re.compile(r"\x1b\x1b[\[O](\d{0,2})(?:;(\d))?([A-DFHP-S~])")
 _MODIFIED_KEY = re.compile(r"\x1b\[27;(\d+);(\d+)~")
 _ALT_CHARACTER = re.compile(r"\x1b(?![\[Obf])([^\0-\x1f\x7f]|\r)")  # [ and O begin other keys; Textual knows b, f
@@ -36,7 +36,7 @@ class KeyParser(XTermParser):
             self._tail = "" if found else before[-len(mark) :]
             if self._pasted is None:
                 self._pasted = [] if found else None
-                if keys := _modernised(piece) + (BRACKETED_PASTE_END if found else ""):
+                if keys := _as_modern_keys(piece) + (BRACKETED_PASTE_END if found else ""):
                     yield from (message for message in super().feed(keys) if not isinstance(message, Paste))
             else:
                 self._pasted.append(piece)
@@ -45,14 +45,14 @@ class KeyParser(XTermParser):
                     yield Paste(text.replace("\0", ""))
 
 
-def mend_textual() -> None:
+def patch_textual() -> None:
     driver = vars(linux_driver)
     driver["XTermParser"] = KeyParser
     # Its decoder is strict, so one byte that is not UTF-8, as in a paste from an old file, would end the UI.
     driver["getincrementaldecoder"] = lambda name: partial(codecs.getincrementaldecoder(name), "replace")
 
 
-def _modernised(typed: str) -> str:
+def _as_modern_keys(typed: str) -> str:
     typed = _LATE_ANSWER.sub("", typed)
     typed = _ALT_FUNCTION_KEY.sub(_with_alt, typed)
     typed = _MODIFIED_KEY.sub("\x1b[\\2;\\1u", typed)

@@ -1,32 +1,31 @@
-"""Link cards. One holds up no turn, so it leaves the composer alone, and is answered in dialogs."""
+"""An agent's request for another machine. It holds up no turn, so it is answered in dialogs, not in the composer."""
 
 from functools import partial
 from typing import TYPE_CHECKING
 
 from moorage import protocol as p
-from moorage.client import MoorageError
-from moorage.frontends.tui.reports import MODE_MEANINGS
+from moorage.client import MoorageError, SessionView
 from moorage.frontends.tui.screens.dialog import Dialog
-from moorage.frontends.tui.standing import Standing
 from moorage.frontends.tui.text.lines import Line, rule
 from moorage.frontends.tui.widgets.menu import Choice, plain
 from moorage.frontends.tui.workers import spawn
+from moorage.view.commands import MODE_MEANINGS
 
 if TYPE_CHECKING:
-    from moorage.frontends.tui.screens.chat import Chat
+    from moorage.frontends.tui.screens.chat import ChatScreen
 
 
-def card_lines(standing: Standing, width: int) -> list[Line]:
-    cards = [asked for asked in standing.interactions.values() if asked.link]
-    return [rule(width, [(card.title, "bold")], [("/link answers", "warning")], "warning") for card in cards[:1]]
+def card_lines(view: SessionView, width: int) -> list[Line]:
+    card = _first_card(view)
+    return [rule(width, [(card.heading, "bold")], [("/link answers", "warning")], "warning")] if card else []
 
 
-async def answer_card(chat: "Chat", _: str) -> None:
-    card = next((asked for asked in chat.session.standing.interactions.values() if asked.link), None)
-    if card is None or (wish := card.link) is None:
+async def answer_card(chat: "ChatScreen", _: str) -> None:
+    card = _first_card(chat.session.view)
+    if card is None or (request := card.interaction.link) is None:
         raise MoorageError("usage", "No agent has asked for a machine. `moorage links add URL` links one.")
     links = (await chat.call(p.LinkList())).links
-    fitting = [link for link in links if link.direction == "out" and wish.machine in (None, link.id)]
+    fitting = [link for link in links if link.direction == "out" and request.machine in (None, link.id)]
     choices = [
         Choice("link", [("Link it with a pairing code", "")]),
         *(
@@ -35,22 +34,27 @@ async def answer_card(chat: "Chat", _: str) -> None:
         ),
         Choice("decline", [("Decline", "")]),
     ]
-    about = " ".join(filter(None, [wish.hint and f"{wish.hint}:", card.detail, f"It asks for {wish.access} access."]))
-    match await chat.ui.ask(Dialog(card.title, choices, about=about)):
+    about = "\n".join(filter(None, [card.body, *card.notes]))
+    card_id = card.interaction.id
+    match await chat.ui.ask(Dialog(card.heading, choices, about=about)):
         case None:
             return
         case "link":
-            known = wish.url or " ".join(fitting[0].addresses if wish.machine and fitting else ())
-            answer = await _with_code(chat, card.id, known, wish.access)
+            known = request.url or " ".join(fitting[0].addresses if request.machine and fitting else ())
+            answer = await _ask_for_pairing(chat, card_id, known, request.access)
         case "decline":
-            answer = p.LinkAnswer(interaction_id=card.id, choice="decline")
+            answer = p.LinkAnswer(interaction_id=card_id, choice="decline")
         case machine:
-            answer = p.LinkAnswer(interaction_id=card.id, choice="existing", machine=machine)
+            answer = p.LinkAnswer(interaction_id=card_id, choice="existing", machine=machine)
     if answer:  # a slow machine must not hold up what the user does next
         spawn(chat, partial(_send, chat, answer))
 
 
-async def _with_code(chat: "Chat", card_id: str, known: str, wanted: p.Mode) -> p.LinkAnswer | None:
+def _first_card(view: SessionView) -> p.PromptItem | None:
+    return next((prompt for prompt in view.prompts if prompt.input == "link"), None)
+
+
+async def _ask_for_pairing(chat: "ChatScreen", card_id: str, known: str, wanted: p.Mode) -> p.LinkAnswer | None:
     ask = chat.ui.ask
     about = "Where `moorage serve` listens there, such as https://box:7420. Put spaces between several."
     if not (typed := await ask(Dialog("The machine's address", about=about, value=known))):
@@ -68,7 +72,7 @@ async def _with_code(chat: "Chat", card_id: str, known: str, wanted: p.Mode) -> 
     return p.LinkAnswer(interaction_id=card_id, choice="link", addresses=addresses, code=code, mode=mode)
 
 
-async def _send(chat: "Chat", answer: p.LinkAnswer) -> None:
+async def _send(chat: "ChatScreen", answer: p.LinkAnswer) -> None:
     try:
         await chat.call(answer)
     except MoorageError as error:

@@ -32,11 +32,11 @@ def dropped_image(pasted: str) -> str | None:
 
 def mentioned_images(text: str, cwd: str) -> tuple[bytes, ...]:
     written = (quoted or bare.rstrip(".,;:!?)") for quoted, bare in _MENTION.findall(text))
-    return tuple(map(read_attachment, dict.fromkeys(filter(_is_image, (_located(path, cwd) for path in written)))))
+    return tuple(map(read_attachment, dict.fromkeys(filter(_is_image, (_absolute(path, cwd) for path in written)))))
 
 
 def list_files(cwd: str) -> list[str]:
-    """What git does not ignore or, outside a repository, what is not hidden. Folders end in a slash."""
+    """Lists what git does not ignore or, outside a repository, what is not hidden. Folders end in a slash."""
     command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     try:
         listed = subprocess.run(
@@ -54,7 +54,7 @@ def best_files(files: Sequence[str], query: str, cwd: str) -> list[str]:
     if query.startswith(("/", "~/", "../")):
         folder, _, start = query.rpartition("/")
         try:
-            entries = list(islice(os.scandir(_located(f"{folder}/", cwd)), MAX_LISTED_FILES))
+            entries = list(islice(os.scandir(_absolute(f"{folder}/", cwd)), MAX_LISTED_FILES))
             names = [clean(e.name) + ("/" if e.is_dir() else "") for e in entries if e.name.startswith(start)]
         except (OSError, ValueError):
             return []
@@ -71,7 +71,7 @@ def best_files(files: Sequence[str], query: str, cwd: str) -> list[str]:
     return nsmallest(MAX_OFFERED_FILES, (path for path in files if in_order.match(path.lower())), rank)
 
 
-def _located(path: str, cwd: str) -> str:
+def _absolute(path: str, cwd: str) -> str:
     return str(Path(cwd, os.path.expanduser(path)))  # noqa: PTH111 (it never raises)
 
 

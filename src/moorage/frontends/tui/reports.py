@@ -1,29 +1,20 @@
-"""What commands show: help, usage, changes and the like."""
+"""The pages that commands open: help, changes, usage and the panels."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from moorage import protocol as p
 from moorage.core.text import count
-from moorage.frontends.tui import status
-from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.screens.pager import Pager, Section
+from moorage.frontends.tui.session import ChatSession
 from moorage.frontends.tui.text.code import diff_counts, diff_lines
 from moorage.frontends.tui.text.lines import Line, indent, margin, padded, prose, row, rule
 from moorage.frontends.tui.text.markdown import table
-from moorage.frontends.tui.widgets.menu import Choice
 from moorage.frontends.tui.widgets.panel import panel_lines
-from moorage.view import reverting
+from moorage.view.commands import cost_text
 
-NAME_COLUMN = 20
+NAME_COLUMN = 23
 
-MODE_MEANINGS: dict[p.Mode, str] = {
-    "read-only": "Reads and plans, and changes nothing",
-    "ask": "Asks before edits and commands",
-    "auto-edit": "Edits freely, and asks before commands",
-    "auto": "Works freely in the sandbox, and asks to leave it",
-    "full": "Never asks, and has no sandbox",
-}
 _KEYS = {
     "Writing": (
         ("enter", "Send; during a turn, steer it"),
@@ -52,8 +43,9 @@ _KEYS = {
 }
 
 
-def guide(commands: Sequence[tuple[str, str]]) -> Pager:
-    return Pager("Help", [Section(partial(_listed, *pair)) for pair in (_KEYS | {"Commands": commands}).items()])
+def help_page(commands: Sequence[p.SlashInfo]) -> Pager:
+    sections = _KEYS | {"Commands": [(f"/{info.name} {info.arguments}", info.help) for info in commands]}
+    return Pager("Help", [Section(partial(_listed, *pair)) for pair in sections.items()])
 
 
 def changes(turns: Sequence[p.TurnChanges]) -> Pager:
@@ -72,7 +64,7 @@ def usage(report: p.UsageReport, context: p.Context | None) -> Pager:
     def cells(name: str, used: p.UsageRow) -> tuple[str, ...]:
         cached = "-" if used.cache_hit_rate is None else f"{used.cache_hit_rate:.0%}"
         numbers = (used.requests, used.input + used.cache_read + used.cache_write, used.output)
-        return (name, *(f"{number:,}" for number in numbers), cached, status.cost(used))
+        return (name, *(f"{number:,}" for number in numbers), cached, cost_text(used))
 
     spent = [cells(used.key, used) for used in report.rows]
     if len(spent) != 1:
@@ -91,32 +83,12 @@ def _context(context: p.Context) -> list[Section]:
     ]
 
 
-def work(session: Attached) -> Pager:
+def panels(session: ChatSession) -> Pager:
     def draw(width: int) -> list[Line]:
         lines = [shown.line for shown in panel_lines(session, width)[1:]]
         return lines or prose("This session has none yet.", width, "muted")
 
-    return Pager("The goal, jobs, agents and tasks", [Section(draw)])
-
-
-def planned_files(preview: p.Reverted, most: int = 10) -> str:
-    lines = reverting.file_lines(preview, is_preview=True)
-    return "\n".join([*lines[:most], *([f"and {len(lines) - most:,} more"] if lines[most:] else [])])
-
-
-def reverted(verb: str, result: p.Reverted) -> tuple[str, str]:
-    """The note's text and role."""
-    changed = [f"{word} {path}" for word, path in reverting.changed_files(result)]
-    left = [f"left {line}" for line in reverting.left_files(result)]
-    text = "\n".join([reverting.summary(verb, result), *changed, *left, *reverting.advice(result)])
-    return text, "muted" if result.is_complete else "warning"
-
-
-def model_choice(model: p.ModelInfo) -> Choice:
-    window = f"{model.context_window // 1000:,}k" if model.context_window else ""
-    is_priced = model.input_price is not None and model.output_price is not None
-    price = f"${model.input_price:g} in, ${model.output_price:g} out" if is_priced else ""
-    return Choice(model.id, [(model.id, "")], "", [(" · ".join(filter(None, (window, price))), "muted")])
+    return Pager("Tasks, jobs, agents and other work", [Section(draw)])
 
 
 def _listed(title: str, pairs: Sequence[tuple[str, str]], width: int) -> Iterator[Line]:

@@ -1,4 +1,4 @@
-"""Setting up a provider and a model. Esc at any step leads back to the list of providers."""
+"""The dialogs that set up a provider and a model. Esc at any step leads back to the list of providers."""
 
 import re
 import subprocess
@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from moorage import protocol as p
 from moorage.client import MoorageError
-from moorage.frontends.tui.reports import model_choice
 from moorage.frontends.tui.screens.dialog import Dialog
 from moorage.frontends.tui.widgets.menu import Choice
+from moorage.view.commands import model_detail
 
 if TYPE_CHECKING:
     from moorage.frontends.tui.app import TerminalApp
@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 _OTHER = "/other"  # no connection's name has a slash
 
 
-class Setup:
+class ProviderSetup:
     def __init__(self, ui: "TerminalApp") -> None:
-        self._ui, self._call, self._environment = ui, ui.host.client.call, ui.host.environment
+        self._ui = ui
+        self._call = ui.host.client.call
+        self._environment = ui.host.environment
 
     async def run(self) -> str | None:
-        """The model that is now configured, or None if the user gave up."""
+        """Returns the model that is now configured, or None if the user gave up."""
         problem = ""
         while True:
             connections = await self._connections()
@@ -33,13 +35,16 @@ class Setup:
             if not (name := await self._ask(Dialog("Choose a provider", choices, about=about, problem=problem))):
                 return None
             try:
-                problem, connection = "", await self._located(next((c for c in connections if c.name == name), None))
-                if connection and (model := await self._use(connection)):
+                problem, connection = (
+                    "",
+                    await self._with_address(next((c for c in connections if c.name == name), None)),
+                )
+                if connection and (model := await self._choose_model(connection)):
                     return model
             except MoorageError as error:
                 problem = error.message
 
-    async def _located(self, known: p.ConnectionInfo | None) -> p.ConnectionInfo | None:
+    async def _with_address(self, known: p.ConnectionInfo | None) -> p.ConnectionInfo | None:
         if known and known.base_url and known.needs_key:
             return known
         name = known.name if known else await self._ask(Dialog("A name for the server", value="local"))
@@ -52,7 +57,7 @@ class Setup:
         return next((c for c in await self._connections() if c.name == name), None)
 
     async def _set_address(self, name: str, usual: str) -> bool:
-        """Asks until the address can be used. False if the user gave up."""
+        """Asks until the address can be used. Returns False if the user gave up."""
         about, address, problem = "Such as http://127.0.0.1:8080/v1", usual, ""
         while typed := await self._ask(Dialog("Its address", about=about, problem=problem, value=address)):
             address = typed if "://" in typed else f"http://{typed}"
@@ -64,26 +69,25 @@ class Setup:
                 problem = error.message
         return False
 
-    async def _use(self, connection: p.ConnectionInfo) -> str | None:
+    async def _choose_model(self, connection: p.ConnectionInfo) -> str | None:
         if connection.oauth_flows:  # the browser comes back to a port, which the command opens
-            self._ui.outside(lambda: subprocess.run([sys.executable, "-m", "moorage", "login", connection.name]))
+            self._ui.run_suspended(lambda: subprocess.run([sys.executable, "-m", "moorage", "login", connection.name]))
             model = (await self._call(p.ConfigQuery())).values["model"] or ""
             return model if model.startswith(f"{connection.name}/") else None
-        if (found := await self._keyed(connection)) is None:
+        if (found := await self._ask_for_key(connection)) is None:
             return None
         usual = f"{connection.name}/{connection.default_model}" if connection.default_model else ""
         listed = found.models or ([p.ModelInfo(id=usual)] if usual else [])
         problem = " ".join(f"Its models could not be listed. {each.message}" for each in found.problems)
-        dialog = Dialog(
-            "Choose a model", list(map(model_choice, listed)), problem=problem, value=usual, takes_text=True
-        )
+        choices = [Choice(each.id, [(each.id, "")], "", [(model_detail(each), "muted")]) for each in listed]
+        dialog = Dialog("Choose a model", choices, problem=problem, value=usual, takes_text=True)
         if not (chosen := await self._ask(dialog)):
             return None
         await self._configure(("model",), model := f"{connection.name}/{chosen.removeprefix(f'{connection.name}/')}")
         return model
 
-    async def _keyed(self, connection: p.ConnectionInfo) -> p.Models | None:
-        """Asks for a key until the provider takes one, and keeps it."""
+    async def _ask_for_key(self, connection: p.ConnectionInfo) -> p.Models | None:
+        """Asks for a key until the provider takes one, and keeps it. Returns the provider's models."""
         is_optional = not connection.needs_key or connection.key_source is not None
         empty = " Leave it empty to use the one that is set." if connection.key_source else " Leave it empty for none."
         about, problem = f"It is kept in the vault, and never in a session's log.{empty if is_optional else ''}", ""
@@ -93,7 +97,7 @@ class Setup:
                 return None
             if not key and not is_optional:
                 continue
-            self._ui.chat.notice("Asking the provider for its models…")
+            self._ui.chat.flash("Asking the provider for its models…")
             environment, name = self._environment, connection.name
             found = await self._call(p.ModelList(connection=name, key=key or None, environment=environment))
             # A restricted key may be refused the list, and still work.
@@ -108,7 +112,7 @@ class Setup:
             return found
 
     async def _ask(self, dialog: Dialog) -> str | None:
-        self._ui.chat.notice("")
+        self._ui.chat.flash("")
         return await self._ui.ask(dialog)
 
     async def _connections(self) -> Sequence[p.ConnectionInfo]:

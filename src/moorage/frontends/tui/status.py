@@ -1,58 +1,45 @@
-"""How a session stands, as lines: the status line, what is going on, and what is queued."""
+"""The lines around the composer: the status line, the current activity and the queued messages."""
 
 import time
 from collections.abc import Sequence
 
 from moorage import protocol as p
-from moorage.core.text import count, dollars, one_line
+from moorage.core.text import count, one_line
 from moorage.frontends.common.inputs import shorten_home
-from moorage.frontends.tui.attached import Attached
-from moorage.frontends.tui.standing import Standing
+from moorage.frontends.tui.session import ChatSession
 from moorage.frontends.tui.text.lines import Line, Span, row, width_of
+from moorage.protocol.items import RowState
+from moorage.view.commands import cost_text
 
 SHOWN_QUEUED = 3
 CROWDED_CONTEXT = 0.8
 SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 _MODE_ROLES = {"read-only": "literal", "ask": "good", "auto-edit": "keyword", "auto": "accent", "full": "bad"}
-_MARKS = {
-    **dict.fromkeys(("pending", "paused"), ("○ ", "muted")),
-    **dict.fromkeys(("in_progress", "running", "active", "stopping"), ("● ", "accent")),
-    **dict.fromkeys(("completed", "exited", "achieved"), ("✓ ", "good")),
-    **dict.fromkeys(("cancelled", "stopped"), ("⊘ ", "muted")),
-    **dict.fromkeys(("failed", "error", "timeout"), ("✗ ", "bad")),
+STATE_MARKS: dict[RowState, Span] = {
+    "pending": ("○ ", "muted"),
+    "active": ("● ", "accent"),
+    "done": ("✓ ", "good"),
+    "failed": ("✗ ", "bad"),
+    "cancelled": ("⊘ ", "muted"),
+    "blocked": ("! ", "warning"),
 }
 
 
-def mark(status: str) -> Span:
-    return _MARKS.get(status, ("! ", "warning"))
-
-
-def job_mark(job: p.Job) -> Span:
-    return mark("failed" if job.status == "exited" and job.exit_status else job.status)
-
-
-def cost(usage: p.UsageRow) -> str:
-    """A plus says that some requests have no known price."""
-    if usage.unpriced:
-        return f"{dollars(usage.cost)}+" if usage.cost else "unknown"
-    return dollars(usage.cost or 0)
-
-
-def status_line(session: Attached, width: int) -> Line:
+def status_line(session: ChatSession, width: int) -> Line:
     """In a narrow window the folder loses its start first, then goes, and then the model's name is cut."""
-    mode, preview, effort = session.mode, session.preview, session.standing.effort
+    mode, preview, effort = session.mode, session.preview, session.spec.effort
     left: list[Span] = [(mode, f"{_MODE_ROLES[mode]} bold")] if mode else []
-    if mode == "full" or session.standing.engine or (preview and preview.mode != "full" and not preview.sandbox):
+    if mode == "full" or session.spec.engine or (preview and preview.mode != "full" and not preview.sandbox):
         left.append(("no sandbox", "warning"))
     elif preview and preview.sandbox:
         left.append((preview.sandbox, "muted"))
     if model := session.model:
         left.append((f"{model} {effort}" if effort and effort != "default" else model, "muted"))
     right = _joined([*_context(session.context), *_cache(session.usage), *_cost(session.usage)])
-    if session.standing.wants_worktree:
+    if session.spec.wants_worktree:
         left.append(("new worktree", "muted"))
-    parts = shorten_home(session.standing.cwd).split("/")
+    parts = shorten_home(session.spec.cwd).split("/")
     for at in range(len(parts)):
         folder = "/".join(["…", *parts[at:]] if at else parts)
         with_folder = _joined([*left, (folder, "muted")])
@@ -61,56 +48,43 @@ def status_line(session: Attached, width: int) -> Line:
     return row(_joined(left), width, right)
 
 
-def activity(standing: Standing, is_sending: bool) -> list[Span]:
-    if not (standing.is_working or standing.typed_jobs or is_sending):
+def activity(session: ChatSession, *, is_sending: bool) -> list[Span]:
+    status = session.status
+    if not (status.is_working or status.activity or is_sending):
         return []
     spinner = (f"{SPINNER[int(time.monotonic() * 10) % len(SPINNER)]} ", "accent")
-    if standing.turn_id:
-        minutes, seconds = divmod(max(0, int(time.time() - standing.began)), 60)
-        doing = [(standing.doing, ""), (f" {minutes}m {seconds:02}s" if minutes else f" {seconds}s", "muted")]
-    elif agents := sum(agent.is_active for agent in standing.agents.values()):
-        doing = [(f"Waiting for {count(agents, 'agent')}", "")]
-    elif standing.goal and standing.goal.is_active:
-        wake = standing.goal.wake_at
-        said = time.strftime("The goal waits until %H:%M", time.localtime(wake)) if wake else "Judging the goal"
-        doing = [(said, "")]
-    else:
-        doing = [("Running your command" if standing.typed_jobs else "Sending", "")]
+    doing = [("Writing" if session.is_writing else status.activity or "Sending", "")]
+    if status.turn_started_at is not None:
+        minutes, seconds = divmod(max(0, int(time.time() - status.turn_started_at)), 60)
+        doing.append((f" {minutes}m {seconds:02}s" if minutes else f" {seconds}s", "muted"))
+    elif status.until:
+        doing.append((time.strftime(" until %H:%M", time.localtime(status.until)), ""))
     return [spinner, *doing, (" · esc stops", "muted")]
 
 
-def queued(standing: Standing, width: int) -> list[Line]:
-    messages = standing.own_queue
+def queued(messages: Sequence[p.MessageItem], width: int) -> list[Line]:
     unshown = len(messages) - SHOWN_QUEUED
     lines = [row([(f"  … {unshown} more", "muted")], width)] if unshown > 0 else []
     for message in messages[-SHOWN_QUEUED:]:
-        label = ("↳ steer  " if message.steer else "↳ queued ", "accent")
+        label = ("↳ steer  " if message.is_steer else "↳ queued ", "accent")
         hint = [("↑ takes it back", "muted")] if message is messages[-1] else []
         lines.append(row([label, (one_line(message.text, width), "")], width, hint))
     return lines
 
 
-def others_waiting(session: Attached) -> list[Span]:
+def others_waiting(session: ChatSession) -> list[Span]:
     """This session's child agents do not count, since what they ask is shown here."""
-    standing = session.standing
-    others = {asked.session_id for asked in session.host.waiting if asked.id not in standing.interactions}
-    others -= {standing.id, *standing.agents, *session.graph}
+    shown = {prompt.interaction.id for prompt in session.view.prompts}
+    others = {asked.session_id for asked in session.host.waiting if asked.id not in shown}
+    others -= {session.spec.id, *session.agents}
     verb = "needs" if len(others) == 1 else "need"
     return [(f"{count(len(others), 'other session')} {verb} you · ctrl+s", "warning")] if others else []
 
 
-def tallies(standing: Standing) -> list[Span]:
-    """What the panel would show, for when it is closed."""
-    tasks = standing.tasks.values()
-    jobs = sum(job.is_running for job in standing.jobs.values())
-    agents = sum(agent.is_active for agent in standing.agents.values())
-    said = [
-        f"goal {standing.goal.status.replace('_', ' ')}" if standing.goal else "",
-        f"tasks {sum(not task.is_open for task in tasks)}/{len(tasks)}" if tasks else "",
-        count(jobs, "job") if jobs else "",
-        count(agents, "agent") if agents else "",
-    ]
-    return _joined([(text, "muted") for text in [*said, "ctrl+t"] if text]) if any(said) else []
+def panel_summaries(panels: Sequence[p.Panel]) -> list[Span]:
+    """Stands in for the side panel while it is closed."""
+    summaries = [(panel.summary, "muted") for panel in panels if panel.summary]
+    return _joined([*summaries, ("ctrl+t", "muted")]) if summaries else []
 
 
 def _context(context: p.Context | None) -> list[Span]:
@@ -122,7 +96,7 @@ def _context(context: p.Context | None) -> list[Span]:
 
 
 def _cost(usage: p.UsageRow | None) -> list[Span]:
-    return [(cost(usage), "muted")] if usage and usage.cost else []
+    return [(cost_text(usage), "muted")] if usage and usage.cost else []
 
 
 def _cache(usage: p.UsageRow | None) -> list[Span]:

@@ -30,17 +30,17 @@ _THEMES: dict[str, Rgb] = {"dark": (24, 24, 24), "light": (255, 255, 255)}
 _COPIERS = {"WAYLAND_DISPLAY": ["wl-copy"], "DISPLAY": ["xclip", "-selection", "clipboard"]}
 
 
-class Probe:
+class TerminalProbe:
     """Asks the terminal for its background at once, and reads the answer when the slow imports are done.
 
-    Every terminal says what it is, so that answer ends the wait where the other question is ignored. What the user
-    types meanwhile is kept.
+    It also asks for the terminal's identity, which every terminal gives, so the wait ends even if the first question
+    is ignored. What the user types meanwhile is kept.
     """
 
     def __init__(self) -> None:
         self._input = sys.stdin.fileno()
         self._attributes = termios.tcgetattr(self._input)
-        self._heard = b""
+        self._received = b""
         quiet = termios.tcgetattr(self._input)
         quiet[tty.LFLAG] &= ~(termios.ECHO | termios.ICANON)
         termios.tcsetattr(self._input, termios.TCSANOW, quiet)
@@ -48,26 +48,26 @@ class Probe:
         self._deadline = time.monotonic() + ANSWER_SECONDS
 
     def finish(self) -> None:
-        while select.select([self._input], [], [], self._patience())[0] and (data := os.read(self._input, 1 << 16)):
-            self._heard += data
+        while select.select([self._input], [], [], self._wait_seconds())[0] and (data := os.read(self._input, 1 << 16)):
+            self._received += data
         termios.tcsetattr(self._input, termios.TCSANOW, self._attributes)
 
     @property
     def background(self) -> Rgb | None:
         if chosen := _THEMES.get(os.environ.get("MOORAGE_THEME", "").strip().lower()):
             return chosen
-        found = _BACKGROUND.search(self._heard.decode(errors="replace"))
+        found = _BACKGROUND.search(self._received.decode(errors="replace"))
         return (int(found[1], 16), int(found[2], 16), int(found[3], 16)) if found else None
 
     @property
     def typed(self) -> str:
         kept = ""
-        for character in _SEQUENCES.sub("", self._heard.decode(errors="replace")):
+        for character in _SEQUENCES.sub("", self._received.decode(errors="replace")):
             kept = kept[:-1] if character in "\x7f\b" else kept + character
         return kept.rstrip("\r\n")
 
-    def _patience(self) -> float:
-        return 0 if _IDENTITY.search(self._heard) else max(0, self._deadline - time.monotonic())
+    def _wait_seconds(self) -> float:
+        return 0 if _IDENTITY.search(self._received) else max(0, self._deadline - time.monotonic())
 
 
 def colours() -> int:
@@ -79,7 +79,7 @@ def colours() -> int:
 
 
 def copy_on_desktop(text: str) -> None:
-    """For terminals that ignore the escape sequence for copying."""
+    """Copies with the desktop's own program, for terminals that ignore the escape sequence for copying."""
     commands = [["pbcopy"]] if sys.platform == "darwin" else [c for name, c in _COPIERS.items() if name in os.environ]
     if "TMUX" in os.environ:
         commands.append(["tmux", "load-buffer", "-w", "-"])

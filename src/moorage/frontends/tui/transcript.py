@@ -1,179 +1,121 @@
-"""A session's events and live text, folded into blocks.
+"""The blocks that draw a session's items, mixed with the UI's own notices.
 
-Blocks are hidden and never removed, so that a place in the list stays valid. A fold may begin at any event for which
-`is_boundary` holds, which lets a long session be loaded from its end backwards.
+A block is emptied or hidden and never taken out, so that a place in the list stays valid.
 """
 
-import time
 from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
 
 from moorage import protocol as p
-from moorage.client.connection import Item, Logged
-from moorage.core.text import duration, one_line
-from moorage.frontends.tui.blocks import Block, News, Note, Reasoning, Reply, Said, Streamed
-from moorage.frontends.tui.calls import Call, TypedCommand
+from moorage.client import SessionView
+from moorage.frontends.tui.blocks import (
+    Block,
+    ItemBlock,
+    MessageBlock,
+    NewsBlock,
+    NoticeBlock,
+    ReasoningBlock,
+    ReplyBlock,
+)
+from moorage.frontends.tui.calls import CallBlock
+from moorage.protocol.items import Item
 
-LONG_TURN_SECONDS = 30
-CLOCK_FROM_SECONDS = 120
-
-_COMPACTIONS = {"hide": "Hid old tool output", "summary": "Summarised the history"}
+# The queue, the side panel and the transcript itself show these changes already.
+_UNSHOWN_TOPICS = ("inbox", "agents", "undo", "redo")
 
 
-def is_boundary(event: Logged) -> bool:
-    """No call is open at such an event."""
-    return isinstance(event, p.SessionCreated | p.TurnStarted) or (
-        isinstance(event, p.ModelRequested) and event.kind == "main"
-    )
+class TranscriptBlocks:
+    def __init__(self, view: SessionView, welcome: Block, *, is_new: bool) -> None:
+        self.blocks: list[Block] = [welcome] if is_new else []
+        self.running_jobs: dict[str, p.CallItem] = {}  # the user's commands whose output has to be fetched
+        self._view = view
+        self._welcome = welcome
+        self._by_item: dict[str, list[ItemBlock[Any]]] = {}
+        self._plans: dict[str, str] = {}  # by the id of the call that proposed it
 
+    def add_notice(self, notice: p.NoticeItem) -> None:
+        self.blocks.append(NoticeBlock(notice))
 
-class Transcript:
-    def __init__(self) -> None:
-        self.blocks: list[Block] = []
-        self._live: dict[tuple[str, str], Streamed] = {}  # by stream and channel
-        self._typed: dict[str, TypedCommand] = {}  # by job
-        self._is_undone: dict[str, bool] = {}
-        self._turn_id = ""
-        self._turn_began: float | None = None
-        self._goal: p.Goal | None = None
+    def apply(self, change: p.ViewUpdate | p.ViewDelta) -> None:
+        changed = self._view.apply(change)
+        if isinstance(change, p.ViewDelta):
+            self._show(changed, self.blocks)
+            return
+        if change.is_reset:
+            self._forget_items()
+        was_stopped = any(isinstance(item, p.TurnEndItem) and item.outcome == "cancelled" for item in changed)
+        for block in (block for item_id in change.removed for block in self._by_item.get(item_id, ())):
+            ended = replace(block.item, is_live=False)  # a stopped reply stays, since people stop one to read it
+            block.show(ended if was_stopped else replace(ended, text="", reasoning=""))
+        self._show((item for item in changed if item.position >= (self._view.before or 0)), self.blocks)
+        if change.undone is not None:
+            self._hide_undone()
+        if self._view.before is None and self.blocks[:1] != [self._welcome]:
+            self.blocks.insert(0, self._welcome)
 
-    @property
-    def last_reply(self) -> str:
-        replies = (b.text for b in reversed(self.blocks) if isinstance(b, Reply) and not b.is_hidden)
-        return next(filter(str.strip, replies), "")
-
-    def note(self, text: str, role: str = "muted", turn_id: str = "") -> None:
-        self.blocks.append(Note(text, role, turn_id))
-
-    def show_output(self, job_id: str, text: str) -> None:
-        if (block := self._typed.get(job_id)) and block.is_growing:
-            block.extend(0, text)
-
-    def prepend(self, events: Iterable[Logged], opening: Iterable[Block] = ()) -> int:
-        earlier = Transcript()
-        earlier.blocks += opening
-        for event in events:
-            earlier.apply(event)
-        self._is_undone = earlier._is_undone | self._is_undone
-        for job_id in earlier._typed.keys() & self._typed.keys():  # its end was loaded before its start
-            earlier.blocks.remove(earlier._typed[job_id])
-        self._typed = earlier._typed | self._typed
-        self.blocks[:0] = earlier.blocks
+    def prepend(self, page: p.ViewUpdate) -> int:
+        """Adds an earlier page, and returns the number of new blocks."""
+        self._view.add_page(page)
+        earlier = [self._welcome] if page.before is None else []
+        self._show((item for item in self._view.transcript(with_undone=True) if item.id not in self._by_item), earlier)
+        self.blocks[:0] = earlier
         self._hide_undone()
-        return len(earlier.blocks)
+        return len(earlier)
 
-    def apply(self, item: Item) -> None:
+    def show_output(self, job_id: str, output: str) -> None:
+        if item := self.running_jobs.get(job_id):
+            self._by_item[item.id][0].show(replace(item, output=output))
+
+    def _show(self, items: Iterable[Item], blocks: list[Block]) -> None:
+        """Updates the blocks of each item. Those of a new item are appended to `blocks`."""
+        for item in items:
+            if item.id not in self._by_item:
+                self._by_item[item.id] = self._blocks_for(item, blocks)
+                blocks += self._by_item[item.id]
+            for block in self._by_item[item.id]:
+                block.show(item)
+            match item:
+                case p.CallItem(job_id=str(job_id), status="running", output=""):
+                    self.running_jobs[job_id] = item
+                case p.CallItem(job_id=str(job_id)):
+                    self.running_jobs.pop(job_id, None)
+                case p.PromptItem(interaction=p.Interaction(kind="plan", agent=None, call_id=str(call_id))):
+                    self._show_plan(call_id, item.body)
+                case _:
+                    pass
+
+    def _blocks_for(self, item: Item, earlier: list[Block]) -> list[ItemBlock[Any]]:
         match item:
-            case p.Delta():
-                self._stream(item)
-            case p.TurnStarted():
-                self._turn_id, self._turn_began = item.turn_id, item.at
-            case p.UserMessage(origin="user" | "automation" | "parent"):
-                self.blocks.append(Said(item.turn_id, item.text, len(item.images)))
-            case p.UserMessage():
-                self.blocks.append(News(item.turn_id, item.text))
-            case p.ModelRequested(kind="main"):
-                self._turn_id = item.turn_id
-            case p.ModelFinished() if item.status != "ok":
-                self._request_failed(item)
-            case p.AssistantMessage():
-                self._replied(item)
-            case p.ToolDispatched() if isinstance(call := self._live.get((item.call_id, "output")), Call):
-                call.title, call.status = item.title, "running"
-                call.changed()
-            case p.ToolFinished() if isinstance(call := self._live.pop((item.call_id, "output"), None), Call):
-                call.status, call.diff = item.status, item.diff
-                call.settle("" if call.name == "ProposePlan" else item.text)
-                if call.name == "ProposePlan":  # the answer belongs below the plan
-                    self.note(item.text, turn_id=item.turn_id)
-            case p.InteractionOpened(interaction=asked) if asked.kind == "plan" and asked.agent is None:
-                self.blocks.append(plan := Reply(asked.turn_id or ""))
-                plan.settle(asked.detail)
-            case p.JobChanged(job=job) if job.origin == "user" and not job.is_seen:
-                self._typed_command(job)
-            case p.GoalChanged():
-                self._goal_changed(item.goal)
-            case p.TurnUndone():
-                self._is_undone[item.turn_id] = not item.is_redo
-                self._hide_undone()
-            case p.HostNotice(topic="repetition"):
-                self.note("The model is repeating itself, and has been warned.", "warning", item.turn_id)
-            case p.HostWarning():
-                self.note(item.text, "warning")
-            case p.HistoryCompacted() if item.size_before == item.size_after:
-                self.note("The history is too short to shrink.", turn_id=item.turn_id)
-            case p.HistoryCompacted():
-                sizes = f"about {item.size_before:,} tokens to {item.size_after:,}"
-                self.note(f"{_COMPACTIONS.get(item.method, 'Trimmed the history')}: {sizes}.", turn_id=item.turn_id)
-            case p.TurnEnded():
-                self._turn_ended(item)
+            case p.MessageItem(is_minor=False):
+                return [NewsBlock(item) if item.is_news else MessageBlock(item)]
+            case p.ReplyItem():
+                return [ReasoningBlock(item), ReplyBlock(item)]
+            case p.CallItem():
+                previous = next((block for block in reversed(earlier) if not block.is_empty), None)
+                return [CallBlock(item, previous, self._plans)]
+            case p.NoticeItem() if item.topic not in _UNSHOWN_TOPICS:
+                return [NoticeBlock(item)]
+            case p.TurnEndItem() if item.text:
+                return [NoticeBlock(item)]
             case _:
-                pass
+                return []
 
-    def _stream(self, delta: p.Delta) -> None:
-        if delta.channel in ("text", "reasoning"):
-            self._streamed(delta.stream_id, delta.channel).extend(delta.start_offset, delta.text)
-        elif block := self._live.get((delta.stream_id, delta.channel)):
-            block.extend(delta.start_offset, delta.text)
-        if (thought := self._live.get((delta.stream_id, "reasoning"))) and delta.channel == "text":
-            thought.settle(thought.text)
-
-    def _streamed(self, request_id: str, channel: str) -> Streamed:
-        if (block := self._live.get((request_id, channel))) is None:
-            block = self._live[request_id, channel] = (Reply if channel == "text" else Reasoning)(self._turn_id)
-            self.blocks.append(block)
-        return block
-
-    def _replied(self, message: p.AssistantMessage) -> None:
-        for channel, text in (("reasoning", message.reasoning), ("text", message.text)):
-            if text.strip() or (message.request_id, channel) in self._live:
-                self._streamed(message.request_id, channel).settle(text)
-                del self._live[message.request_id, channel]
-        for call in message.calls:
-            previous = self.blocks[-1] if self.blocks else None
-            block = self._live[call.id, "output"] = Call(message.turn_id, call.name, call.arguments, previous)
-            self.blocks.append(block)
-
-    def _typed_command(self, job: p.Job) -> None:
-        if (block := self._typed.get(job.id)) is None:
-            block = self._typed[job.id] = TypedCommand(job.command, job.is_pty)
-            self.blocks.append(block)
-        if not job.is_running:
-            is_ok = job.status == "exited" and not job.exit_status
-            block.status = "ok" if is_ok else "cancelled" if job.status == "stopped" else "error"
-            block.settle(job.output if is_ok else f"{job.output.rstrip()}\n[It {job.status_text}.]")
-
-    def _goal_changed(self, goal: p.Goal | None) -> None:
-        before, self._goal = self._goal, goal
-        if goal is None:
-            self.note("The goal was cleared.")
-        elif not goal.is_active and (before is None or before.status != goal.status):
-            role = {"achieved": "good", "paused": "muted"}.get(goal.status, "warning")
-            self.note(f"Goal {goal.status.replace('_', ' ')}. {one_line(goal.reason, 400)}".strip(), role)
-        elif goal.is_active and not goal.iterations and (before is None or before.id != goal.id):
-            self.note(f"Goal: {one_line(goal.condition, 400)}")
-
-    def _request_failed(self, event: p.ModelFinished) -> None:
-        for channel in ("text", "reasoning"):
-            if block := self._live.pop((event.request_id, channel), None):
-                block.settle(block.text if event.status == "aborted" else "")  # people stop a reply to read it
-        if event.status == "interrupted":
-            self.note("The host restarted during the model's reply. Asking again.", turn_id=event.turn_id)
-        elif event.error and event.fallback:
-            self.note(f"{event.error.message} This turn goes on with {event.fallback}.", "warning", event.turn_id)
-        elif event.error and event.retry_at is not None:
-            wait = max(0, event.retry_at - event.at)
-            moment = time.strftime("on %a at %H:%M", time.localtime(event.retry_at))
-            when = moment if wait > CLOCK_FROM_SECONDS else f"in {duration(wait)}"
-            self.note(f"{event.error.message} Trying again {when}.", "warning", event.turn_id)
-
-    def _turn_ended(self, event: p.TurnEnded) -> None:
-        if event.error:
-            self.note(event.error.message, "bad", event.turn_id)
-        elif event.outcome == "cancelled":
-            self.note("Stopped.", turn_id=event.turn_id)
-        elif self._turn_began and event.at - self._turn_began >= LONG_TURN_SECONDS:
-            self.note(f"Worked for {duration(round(event.at - self._turn_began))}.", turn_id=event.turn_id)
+    def _show_plan(self, call_id: str, plan: str) -> None:
+        self._plans[call_id] = plan
+        for block in self.blocks:
+            if isinstance(block, CallBlock) and block.item.call_id == call_id:
+                block.invalidate()
 
     def _hide_undone(self) -> None:
-        for block in self.blocks:
-            block.is_hidden = self._is_undone.get(block.turn_id, False)
+        for blocks in self._by_item.values():
+            for block in blocks:
+                block.is_hidden = block.item.turn_id in self._view.undone
+
+    def _forget_items(self) -> None:
+        for blocks in self._by_item.values():
+            for block in blocks:
+                block.is_hidden = True
+        self._by_item.clear()
+        self.running_jobs.clear()

@@ -7,7 +7,7 @@ from textual.worker import Worker
 
 
 def spawn(owner: DOMNode, work: Callable[[], Awaitable[object]], group: str = "default") -> Worker[None]:
-    """It takes a function, since a coroutine that is cancelled before it begins prints a warning."""
+    """Takes a function and not a coroutine, since one that is cancelled before it begins prints a warning."""
 
     async def run() -> None:
         await work()

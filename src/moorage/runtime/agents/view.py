@@ -3,33 +3,16 @@
 from collections.abc import Iterable
 
 from moorage import protocol as p
-from moorage.core.agents import Agent, AgentChanged
+from moorage.core.agents import AgentChanged
 from moorage.core.events import Event
 from moorage.core.state import SessionState
-from moorage.core.text import count, dollars, head_and_tail, one_line
-from moorage.protocol.items import Item, RowState
+from moorage.core.text import count, head_and_tail, one_line
+from moorage.protocol.items import Item
 from moorage.view.calls import SUMMARY_WIDTH
 from moorage.view.feature import Activity, FeatureView
+from moorage.view.rows import agent_row
 from moorage.view.slash import SlashCommand, SlashContext, say
 from moorage.view.transcript import MAX_OUTPUT_CHARACTERS
-
-_STATES: dict[str, RowState] = {
-    "pending": "pending",
-    "completed": "done",
-    "failed": "failed",
-    "cancelled": "cancelled",
-}
-
-
-def _row(agent: Agent) -> p.PanelRow:
-    return p.PanelRow(
-        id=agent.id,
-        text=agent.name,
-        state=_STATES.get(agent.status, "active"),
-        status=agent.status,
-        badge=dollars(agent.cost) if agent.cost else "",
-        opens=f"/agents {agent.id}",
-    )
 
 
 async def _command(context: SlashContext) -> p.SlashResult:
@@ -69,7 +52,7 @@ class AgentView(FeatureView):
         if not state.agents:
             return None
         active = sum(agent.is_active for agent in state.agents.values())
-        rows = tuple(map(_row, state.agents.values()))
+        rows = tuple(map(agent_row, state.agents.values()))
         return p.Panel(id="agents", title="Agents", summary=count(active, "agent") if active else "", rows=rows)
 
     def activity(self, state: SessionState) -> Activity | None:

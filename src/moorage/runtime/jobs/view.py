@@ -7,9 +7,10 @@ from moorage.core.events import Event
 from moorage.core.jobs import Job, JobChanged
 from moorage.core.state import SessionState
 from moorage.core.text import count, head_and_tail, one_line
-from moorage.protocol.items import Item, RowState
+from moorage.protocol.items import Item
 from moorage.view.calls import TITLE_WIDTH
 from moorage.view.feature import Activity, FeatureView
+from moorage.view.rows import job_state
 from moorage.view.slash import SlashCommand, SlashContext, say
 from moorage.view.transcript import MAX_OUTPUT_CHARACTERS
 
@@ -18,14 +19,8 @@ SHOWN_ENDED_JOBS = 3
 _CALL_STATUSES = {"active": "running", "done": "ok", "cancelled": "cancelled"}
 
 
-def _state(job: Job) -> RowState:
-    if job.status == "exited":
-        return "failed" if job.exit_status else "done"
-    return "active" if job.is_running else "cancelled" if job.status == "stopped" else "failed"
-
-
 def _typed_command(job: Job) -> p.CallItem:
-    status = _CALL_STATUSES.get(_state(job), "error")
+    status = _CALL_STATUSES.get(job_state(job), "error")
     summary = "" if status in ("running", "ok") else f"It {job.status_text}."
     output = f"{job.output.rstrip()}\n[{summary}]" if summary else job.output
     if job.is_running and job.is_pty:
@@ -49,7 +44,7 @@ def _row(job: Job) -> p.PanelRow:
     return p.PanelRow(
         id=job.id,
         text=one_line(job.command, TITLE_WIDTH),
-        state=_state(job),
+        state=job_state(job),
         status=job.status,
         badge="pty" if job.is_pty else "",
         opens=f"/jobs {job.id}",

@@ -1,4 +1,4 @@
-"""The main screen: what it shows of a session, and when. `Controls` is what its keys do."""
+"""The main screen, which lays out a session and decides when to paint it. `Controls` handles its keys."""
 
 import asyncio
 import time
@@ -10,22 +10,23 @@ from textual.app import ComposeResult
 from textual.containers import Container, Horizontal
 from textual.screen import Screen
 
+from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import count
 from moorage.frontends.tui import status
-from moorage.frontends.tui.asking import Asking
-from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.completion import Completions
 from moorage.frontends.tui.controls import Controls
 from moorage.frontends.tui.link_cards import card_lines
-from moorage.frontends.tui.slash_commands import COMMANDS
+from moorage.frontends.tui.prompt_box import PromptBox
+from moorage.frontends.tui.session import ChatSession
 from moorage.frontends.tui.text.lines import BLANK, POINTER, Line, Span, row, rule
-from moorage.frontends.tui.widgets.canvas import Drawn
+from moorage.frontends.tui.widgets.canvas import LineBox
 from moorage.frontends.tui.widgets.completer import Completer
 from moorage.frontends.tui.widgets.composer import Composer
-from moorage.frontends.tui.widgets.panel import Panel, panel_lines
+from moorage.frontends.tui.widgets.panel import SidePanel, panel_lines
 from moorage.frontends.tui.widgets.scroller import Scroller
 from moorage.frontends.tui.workers import spawn
+from moorage.protocol.items import Tone
 
 if TYPE_CHECKING:
     from moorage.frontends.tui.app import TerminalApp
@@ -35,18 +36,18 @@ TYPING_SECONDS = 0.5
 FRAME_SECONDS_WHILE_TYPING = 1 / 8  # a key waits for the frame that is being drawn
 REST_PER_FRAME = 3  # a frame that took long is followed by this many times as long for the keyboard
 SPINNER_SECONDS = 0.1
-NOTICE_SECONDS = 4
+FLASH_SECONDS = 4
 DRAFT_SECONDS = 1
 PANEL_FROM_COLUMNS = 110
-ASKING_SHARE = 0.6
-ASKING_ROWS = 12  # in a low window it takes these, at the transcript's cost
+PROMPT_SHARE = 0.6
+PROMPT_ROWS = 12  # in a low window a prompt takes these, at the transcript's cost
 FIXED_ROWS = 6  # the composer, its rules, the status line, a gap and a row of the transcript
 
 
-class Chat(Screen[None]):
+class ChatScreen(Screen[None]):
     AUTO_FOCUS = "Composer"
     DEFAULT_CSS = """
-    Chat {
+    ChatScreen {
         overflow: hidden;
         #upper { height: 1fr; }
         #reading { layers: under over; }
@@ -55,19 +56,22 @@ class Chat(Screen[None]):
     }
     """
 
-    def __init__(self, ui: "TerminalApp", session: Attached, prompt: str, typed: str) -> None:
+    def __init__(self, ui: "TerminalApp", session: ChatSession, prompt: str, typed: str) -> None:
         super().__init__()
-        self.ui, self.session, self.call = ui, session, ui.host.client.call
-        self._prompt, self._typed = prompt, typed
-        self.asking: Asking | None = None
-        self.wants_panel: bool | None = None  # None leaves it to the width
+        self.ui = ui
+        self.session = session
+        self.call = ui.host.client.call
+        self._first_message = prompt
+        self._typed = typed
+        self.prompt_box: PromptBox | None = None
+        self._wants_panel: bool | None = None  # None leaves it to the width
         self.controls = Controls(self)
         self.composer = Composer(self.controls.press, lambda: ui.recall.history)
-        self.completer = Completer(self.composer, self._completions())
+        self.completer = Completer(self.composer, Completions(self.ui.host, session.spec))
         self.scroller = Scroller()
-        self.panel = Panel(lambda width: panel_lines(self.session, width), self.controls.run)
-        self._lower, self._footer = Drawn(self._draw_lower, id="lower"), Drawn(self._draw_footer, id="footer")
-        self._notice, self._notice_ends_at = "", 0.0
+        self.panel = SidePanel(lambda width: panel_lines(self.session, width), self.controls.run)
+        self._lower, self._footer = LineBox(self._draw_lower, id="lower"), LineBox(self._draw_footer, id="footer")
+        self._flash, self._flash_ends_at = "", 0.0
         self._frame: asyncio.TimerHandle | None = None
         self._next_frame_at = self._typed_at = 0.0
         self._draft_key = ""
@@ -82,55 +86,63 @@ class Chat(Screen[None]):
             yield self.panel
         yield self._lower
         with Horizontal(id="writing"):
-            yield Drawn(lambda width: [row([(POINTER, "accent bold")], width)], id="pointer")
+            yield LineBox(lambda width: [row([(POINTER, "accent bold")], width)], id="pointer")
             yield self.composer
         yield self._footer
 
     def on_mount(self) -> None:
         self.open(self.session)
         self.composer.complete(0, self._typed)
-        if self._prompt:
-            self.controls.submit(self._prompt)
+        if self._first_message:
+            self.controls.submit(self._first_message)
         self.set_interval(SPINNER_SECONDS, self._tick)
 
-    def open(self, session: Attached) -> None:
+    def open(self, session: ChatSession) -> None:
         self.keep_draft()
-        self.composer.mask(False)
+        self.composer.mask(is_masked=False)
         self.workers.cancel_group(self, "session")
-        self.session, self.asking, self._is_loading = session, None, False
+        self.session = session
+        self.prompt_box = None
+        self._is_loading = False
         self._draft_key = self._parked_draft = ""
-        session.on_change, session.on_turn_end = self.changed, self.ui.turn_ended
-        self.completer.completions = self._completions()
+        session.on_change = self.request_paint
+        session.on_work_end = self.ui.ring_if_unfocused
+        self.completer.completions = Completions(self.ui.host, session.spec)
         self.scroller.show(session.transcript.blocks)
         self.composer.put(self.ui.recall.draft(self._key()))
         self._draft_key = self._key()
-        for work in (session.follow, session.keep_meters, session.keep_typed_output):
-            spawn(self, self._reported(work), group="session")
-        self.attempt(self.controls.get_ready)
-        self.changed()
+        list_commands = self.completer.completions.refresh_commands
+        for work in (session.follow, session.poll_meters, session.poll_typed_commands, list_commands):
+            spawn(self, self._reporting_errors(work), group="session")
+        self.enqueue(self.controls.ensure_model)
+        self.request_paint()
 
-    def attempt(self, work: Callable[[], Awaitable[object]]) -> None:
-        """What the user asks for is done in the order of asking, and a refusal shows in the transcript."""
+    def enqueue(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Runs the user's requests one at a time, in order. An error shows in the transcript."""
 
         async def in_order() -> None:
             async with self._in_order:
-                await self._reported(work)()
+                await self._reporting_errors(work)()
 
         spawn(self, in_order)
 
-    async def settled(self) -> None:
-        """Returns once all that has been attempted is done."""
+    async def wait_for_queue(self) -> None:
+        """Returns once all the queued requests are done."""
         async with self._in_order:
             pass
 
-    def notice(self, text: str) -> None:
-        """Shows above the composer for a moment, whereas a `note` stays in the transcript."""
-        self._notice, self._notice_ends_at = text, time.monotonic() + NOTICE_SECONDS
-        self.changed()
+    def flash(self, text: str) -> None:
+        """Shows the text above the composer for a moment, whereas a `note` stays in the transcript."""
+        self._flash, self._flash_ends_at = text, time.monotonic() + FLASH_SECONDS
+        self.request_paint()
 
-    def note(self, text: str, role: str = "muted") -> None:
-        self.session.transcript.note(text, role)
-        self.changed()
+    def note(self, text: str, tone: Tone) -> None:
+        self.session.transcript.add_notice(p.NoticeItem(text=text, tone=tone))
+        self.request_paint()
+
+    def toggle_panel(self) -> None:
+        self._wants_panel = not self.panel.display
+        self.request_paint()
 
     def keep_draft(self) -> None:
         self._draft_timer = None
@@ -145,49 +157,49 @@ class Chat(Screen[None]):
     def give_back(self, text: str) -> None:
         """Puts a message into the composer, but not while what is there would be taken for an answer."""
         self._parked_draft = "\n\n".join(filter(None, [text, self._parked_draft]))
-        self.track_interactions()
-        self.changed()
+        self.track_prompts()
+        self.request_paint()
 
-    def changed(self) -> None:
+    def request_paint(self) -> None:
         if self._frame is None:
             self._frame = self._after(self._next_frame_at - time.monotonic(), self._paint)
 
-    def track_interactions(self) -> None:
-        first = next((asked for asked in self.session.standing.interactions.values() if not asked.link), None)
-        if first != (self.asking.interaction if self.asking else None):
-            self.composer.mask(False)
-            self.asking = Asking(first, has_draft=bool(self.composer.text)) if first else None
-        if self.asking and not self.composer.text:
-            if self.asking.has_draft:
-                self.asking.come_into_view()
-            self.asking.has_draft = False
-            self.composer.mask(self.asking.is_secret)
-        if self._parked_draft and not self.asking:
+    def track_prompts(self) -> None:
+        first = next((prompt for prompt in self.session.view.prompts if prompt.input != "link"), None)
+        if first != (self.prompt_box.prompt if self.prompt_box else None):
+            self.composer.mask(is_masked=False)
+            self.prompt_box = PromptBox(first, has_draft=bool(self.composer.text)) if first else None
+        if self.prompt_box and not self.composer.text:
+            if self.prompt_box.has_draft:
+                self.prompt_box.disarm()
+            self.prompt_box.has_draft = False
+            self.composer.mask(is_masked=self.prompt_box.is_secret)
+        if self._parked_draft and not self.prompt_box:
             self.composer.give_back(self._parked_draft)
             self._parked_draft = ""
 
     def on_resize(self) -> None:
-        self.changed()
+        self.request_paint()
 
     def on_paste(self, event: events.Paste) -> None:
         """A file is dropped while another window has the focus, and then no widget has it."""
         self.composer.on_paste(event)
 
     def on_screen_resume(self) -> None:
-        if self.asking:
-            self.asking.come_into_view()
-        self.changed()
+        if self.prompt_box:
+            self.prompt_box.disarm()
+        self.request_paint()
 
     def on_text_area_changed(self) -> None:
         self._typed_at = time.monotonic()
         self._draft_timer = self._draft_timer or self._after(DRAFT_SECONDS, self.keep_draft)
-        self.changed()
+        self.request_paint()
 
     def on_text_area_selection_changed(self) -> None:
         self.completer.track()
 
     def on_scroller_near_start(self) -> None:
-        if self.session.has_earlier and self.session.transcript.blocks and not self._is_loading:
+        if self.session.view.before is not None and not self._is_loading:
             self._is_loading = True
             spawn(self, self._load_earlier, group="session")
 
@@ -195,11 +207,11 @@ class Chat(Screen[None]):
         try:
             self.scroller.prepended(await self.session.load_earlier())
         except MoorageError as error:
-            self.notice(error.message)
-            await asyncio.sleep(NOTICE_SECONDS)  # the next frame tries again
+            self.flash(error.message)
+            await asyncio.sleep(FLASH_SECONDS)  # the next frame tries again
         self._is_loading = False
 
-    def _reported(self, work: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
+    def _reporting_errors(self, work: Callable[[], Awaitable[object]]) -> Callable[[], Awaitable[None]]:
         async def run() -> None:
             try:
                 await work()
@@ -213,61 +225,57 @@ class Chat(Screen[None]):
         return asyncio.get_running_loop().call_later(max(0.001, seconds), self.call_next, work)
 
     def _key(self) -> str:
-        return self.session.standing.id or self.session.standing.cwd
-
-    def _completions(self) -> Completions:
-        return Completions(self.ui.host, self.session.standing, [command.choice for command in COMMANDS])
+        return self.session.spec.id or self.session.spec.cwd
 
     def _tick(self) -> None:
-        standing = self.session.standing
-        if self._notice and time.monotonic() > self._notice_ends_at:
-            self._notice = ""
-            self.changed()
-        elif (standing.is_working or standing.typed_jobs or self.controls.unsent) and not self.asking:
+        if self._flash and time.monotonic() > self._flash_ends_at:
+            self._flash = ""
+            self.request_paint()
+        elif (self.session.status.activity or self.controls.unsent) and not self.prompt_box:
             self._lower.redraw()
 
     def _paint(self) -> None:
         self._frame, began = None, time.monotonic()
-        self.track_interactions()
+        self.track_prompts()
         self.completer.track()
-        is_wanted = self.size.width >= PANEL_FROM_COLUMNS and bool(panel_lines(self.session, 20))
-        self.panel.display = is_wanted if self.wants_panel is None else self.wants_panel
-        if self.composer.placeholder != (invitation := self._invitation()):
-            self.composer.placeholder = invitation
+        is_wanted = self.size.width >= PANEL_FROM_COLUMNS and bool(self.session.view.panels)
+        self.panel.display = is_wanted if self._wants_panel is None else self._wants_panel
+        if self.composer.placeholder != (placeholder := self._placeholder()):
+            self.composer.placeholder = placeholder
         for part in (self.scroller, self._lower, self._footer):
             part.redraw()
         if self.panel.display:
             self.panel.redraw()
-        self.ui.show_title(self.session.standing)
+        self.ui.show_title(self.session)
         ended = time.monotonic()
-        competes = self.session.standing.is_working and not self.asking and ended - self._typed_at < TYPING_SECONDS
+        competes = self.session.status.is_working and not self.prompt_box and ended - self._typed_at < TYPING_SECONDS
         self._next_frame_at = ended + max(
             FRAME_SECONDS_WHILE_TYPING if competes else FRAME_SECONDS, REST_PER_FRAME * (ended - began)
         )
 
-    def _invitation(self) -> str:
-        if self.asking:
-            return self.asking.invitation
-        if self.session.standing.turn_id:
+    def _placeholder(self) -> str:
+        if self.prompt_box:
+            return self.prompt_box.placeholder
+        if self.session.status.turn_id:
             return "Enter steers this turn, Tab queues the next"
         return "Ask anything · / commands · @ files · ! shell"
 
     def _draw_lower(self, width: int) -> list[Line]:
-        standing = self.session.standing
-        lines = [BLANK, *status.queued(standing, width), *card_lines(standing, width)]
-        if self.asking:
-            height = max(int(self.size.height * ASKING_SHARE), min(ASKING_ROWS, self.size.height - FIXED_ROWS))
-            lines += self.asking.draw(width, height, self.composer.text.strip(), len(standing.interactions) - 1)
-        return [*lines, rule(width, self._going_on())]
+        view = self.session.view
+        lines = [BLANK, *status.queued(view.queue, width), *card_lines(view, width)]
+        if self.prompt_box:
+            height = max(int(self.size.height * PROMPT_SHARE), min(PROMPT_ROWS, self.size.height - FIXED_ROWS))
+            lines += self.prompt_box.draw(width, height, self.composer.text.strip(), len(view.prompts) - 1)
+        return [*lines, rule(width, self._activity())]
 
-    def _going_on(self) -> list[Span]:
-        if self._notice:
-            return [(self._notice, "accent")]
-        if self.ui.host.trouble:
-            return [(self.ui.host.trouble, "warning")]
-        if self.asking:
-            return self.asking.keys
-        return status.activity(self.session.standing, bool(self.controls.unsent))
+    def _activity(self) -> list[Span]:
+        if self._flash:
+            return [(self._flash, "accent")]
+        if self.ui.host.problem:
+            return [(self.ui.host.problem, "warning")]
+        if self.prompt_box:
+            return self.prompt_box.keys
+        return status.activity(self.session, is_sending=bool(self.controls.unsent))
 
     def _composer_label(self) -> list[Span]:
         if self._parked_draft:
@@ -280,7 +288,8 @@ class Chat(Screen[None]):
         return [(f"{count(lines, 'line')} · ctrl+g opens your editor", "muted")] if lines > 5 else []
 
     def _draw_footer(self, width: int) -> list[Line]:
-        standing = self.session.standing
-        child = [(f"Agent {standing.title} · /agents leads back", "muted")] if standing.parent_id else []
-        right = status.others_waiting(self.session) or ([] if self.panel.display else status.tallies(standing))
-        return [rule(width, self._composer_label() or child, right), status.status_line(self.session, width)]
+        session = self.session
+        child = [(f"Agent {session.status.title} · /agents leads back", "muted")] if session.status.parent_id else []
+        summaries = [] if self.panel.display else status.panel_summaries(session.panels)
+        right = status.others_waiting(session) or summaries
+        return [rule(width, self._composer_label() or child, right), status.status_line(session, width)]

@@ -1,7 +1,6 @@
 """One question at the foot of the screen: a choice from a list, or a line of text."""
 
-import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -10,11 +9,9 @@ from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
 from textual.widgets import Input
 
-from moorage.client import MoorageError
 from moorage.frontends.tui.text.lines import BLANK, Line, margin, prose, row, rule
-from moorage.frontends.tui.widgets.canvas import Drawn, hints
+from moorage.frontends.tui.widgets.canvas import LineBox, hints
 from moorage.frontends.tui.widgets.menu import Choice, Menu, matching, plain
-from moorage.frontends.tui.workers import spawn
 
 SHOWN_CHOICES = 10
 
@@ -29,16 +26,13 @@ LIST_KEYS: list[BindingType] = [
 
 def text_field(field: Input) -> Horizontal:
     field.cursor_blink = field.select_on_focus = False
-    caption = Drawn(lambda width: [row([("  > ", "accent")], width)])
+    caption = LineBox(lambda width: [row([("  > ", "accent")], width)])
     caption.styles.width = 4
     return Horizontal(caption, field, classes="field")
 
 
 class Dialog(ModalScreen[str | None]):
-    """Ends with the chosen value, or with None. With `takes_text`, what is typed may be the answer too.
-
-    What `more` brings replaces the choices, so that a slow list does not hold the dialog up.
-    """
+    """Returns the chosen value, or None. With `takes_text`, what is typed may be the answer too."""
 
     BINDINGS: ClassVar[list[BindingType]] = LIST_KEYS
     DEFAULT_CSS = "Dialog > Vertical { dock: bottom; height: auto; padding: 0 1; background: ansi_default; }"
@@ -53,27 +47,26 @@ class Dialog(ModalScreen[str | None]):
         value: str = "",
         takes_text: bool = False,
         is_secret: bool = False,
-        more: Callable[[], Awaitable[Sequence[Choice]]] | None = None,
     ) -> None:
         super().__init__()
         self._title, self._about, self._problem = title, about, problem
-        self._choices, self._value, self._takes_text = choices, value, takes_text or not choices
-        self._more = more
+        self._choices = choices
+        self._value = value or None
+        self._takes_text = takes_text or not choices
         self._menu = Menu(SHOWN_CHOICES, empty="Nothing matches." if choices else "")
-        invitation = "Type to filter, or give another name" if takes_text else "Type to filter"
-        self._field = Input(placeholder=invitation) if choices else Input(value, password=is_secret)
+        placeholder = "Type to filter, or give another name" if takes_text else "Type to filter"
+        self._field = Input(placeholder=placeholder) if choices else Input(value, password=is_secret)
 
     def compose(self) -> ComposeResult:
         with Vertical():
-            yield Drawn(self._heading)
+            yield LineBox(self._heading)
             yield text_field(self._field)
             yield self._menu
-            yield Drawn(self._footer)
+            yield LineBox(self._footer)
 
     def on_mount(self) -> None:
         self._menu.offer(self._choices, self._value)
         self._field.action_end()
-        spawn(self, self._load_more)
 
     def on_input_changed(self) -> None:
         if self._choices:
@@ -92,13 +85,6 @@ class Dialog(ModalScreen[str | None]):
 
     def action_move(self, by: int) -> None:
         self._menu.move(by)
-
-    async def _load_more(self) -> None:
-        if self._more:
-            with contextlib.suppress(MoorageError):  # a name can still be typed
-                self._choices = await self._more() or self._choices
-                self.on_input_changed()
-                self.query(Drawn).last().redraw()
 
     def _footer(self, width: int) -> list[Line]:
         keys = hints("↑↓ move", "enter choose", "esc back") if self._choices else hints("enter go on", "esc back")

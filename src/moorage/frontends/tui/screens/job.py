@@ -19,13 +19,14 @@ from moorage.client import MoorageError
 from moorage.core.emulator import Emulator
 from moorage.core.text import one_line
 from moorage.frontends.common.output import printable
-from moorage.frontends.tui.attached import Attached
 from moorage.frontends.tui.blocks import Block
-from moorage.frontends.tui.status import job_mark
+from moorage.frontends.tui.session import ChatSession
+from moorage.frontends.tui.status import STATE_MARKS
 from moorage.frontends.tui.text.lines import Line, rule
-from moorage.frontends.tui.widgets.canvas import Drawn, hints
+from moorage.frontends.tui.widgets.canvas import LineBox, hints
 from moorage.frontends.tui.widgets.scroller import Scroller
 from moorage.frontends.tui.workers import spawn
+from moorage.view.rows import job_state
 
 FRAME_SECONDS = 1 / 30
 POLL_SECONDS = 2
@@ -75,9 +76,9 @@ class _Terminal(Block):
             self._stream.feed(data)
         except (TypeError, ValueError, IndexError):  # pyte raises on some sequences that it does not know
             self._stream = pyte.ByteStream(self.emulator)
-        self.changed()
+        self.invalidate()
 
-    def draw(self, width: int, is_unfolded: bool) -> list[Line]:
+    def draw(self, width: int, *, is_unfolded: bool) -> list[Line]:
         scrolled = [Line(((printable(text), ""),)) for text in self.emulator.scrolled]
         return scrolled + [self._row(y) for y in range(self.emulator.lines)]
 
@@ -86,24 +87,26 @@ class _Terminal(Block):
         cursor_x = cursor.x if self.has_cursor and not cursor.hidden and cursor.y == y else -1
         columns = range(max([cursor_x, *cells]) + 1)
         runs = groupby(columns, lambda x: (cells[x][1:], x == cursor_x))  # all of a cell but its character
-        return Line(tuple((printable("".join(cells[x].data for x in run)), _roles(*look)) for look, run in runs))
+        spans = (
+            (printable("".join(cells[x].data for x in run)), _roles(look, is_cursor=is_cursor))
+            for (look, is_cursor), run in runs
+        )
+        return Line(tuple(spans))
 
 
 class JobScreen(Screen[None], inherit_bindings=False):
-    def __init__(self, session: Attached, job: p.Job) -> None:
+    def __init__(self, session: ChatSession, job: p.Job) -> None:
         super().__init__()
-        self._session, self._first_known = session, job
+        self._session = session
+        self._job = job
+        self._panels = session.view.panels
         self._terminal = _Terminal(1, 1, is_pty=job.is_pty)
         self._is_behind = asyncio.Event()
         self._offset: int | None = None
         self._unplayed = b""
         self._problem = ""
         self._typed: asyncio.Queue[str] = asyncio.Queue()
-        self._scroller, self._rules = Scroller(), (Drawn(self._heading), Drawn(self._footer))
-
-    @property
-    def _job(self) -> p.Job:
-        return self._session.standing.jobs.get(self._first_known.id, self._first_known)
+        self._scroller, self._rules = Scroller(), (LineBox(self._heading), LineBox(self._footer))
 
     @property
     def _takes_keys(self) -> bool:
@@ -113,9 +116,9 @@ class JobScreen(Screen[None], inherit_bindings=False):
         yield from (self._rules[0], self._scroller, self._rules[1])
 
     def on_mount(self) -> None:
-        self._session.on_terminal_data = self._heard
-        spawn(self, self._keep_up)
-        spawn(self, self._keep_typing)
+        self._session.on_terminal_data = self._received
+        spawn(self, self._poll_output)
+        spawn(self, self._send_keys)
         self.set_interval(FRAME_SECONDS, self._paint)
 
     def on_resize(self) -> None:
@@ -154,7 +157,7 @@ class JobScreen(Screen[None], inherit_bindings=False):
             return "\x1b" + (_KEYS.get(key) or key_to_character(key) or "")
         return _KEYS.get(event.key) or event.character or ""
 
-    def _heard(self, frame: p.PtyData) -> None:
+    def _received(self, frame: p.PtyData) -> None:
         if frame.job_id == self._job.id and self._offset is not None:
             self._add(frame.start_offset, frame.data)
 
@@ -166,9 +169,9 @@ class JobScreen(Screen[None], inherit_bindings=False):
         else:
             self._is_behind.set()
 
-    async def _keep_up(self) -> None:
-        """Frames are not sent again after a gap, and the last one before a pause may be among those lost."""
-        call, session_id, job_id = self._session.host.onlooker.call, await self._session.id(), self._job.id
+    async def _poll_output(self) -> None:
+        """Fetches what the frames missed. None is sent again after a gap, and the last before a pause may be lost."""
+        call, session_id, job_id = self._session.host.passive_client.call, await self._session.id(), self._job.id
         fitted = None
         while True:
             self._is_behind.clear()
@@ -187,11 +190,12 @@ class JobScreen(Screen[None], inherit_bindings=False):
                     self._scroller.show([self._terminal])
                     self._offset, self._unplayed, fitted = start, b"", size
                 self._add(start, output.data)
+                self._job = output.job
                 self._problem = ""
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._is_behind.wait(), POLL_SECONDS)
 
-    async def _keep_typing(self) -> None:
+    async def _send_keys(self) -> None:
         while True:
             typed = await self._typed.get()
             while not self._typed.empty():
@@ -207,6 +211,9 @@ class JobScreen(Screen[None], inherit_bindings=False):
             await self._session.host.client.call(p.JobStop(session_id=await self._session.id(), job_id=self._job.id))
 
     def _paint(self) -> None:
+        if self._panels is not self._session.view.panels:  # the job may have ended
+            self._panels = self._session.view.panels
+            self._is_behind.set()
         if self._unplayed or self._terminal.has_cursor != self._takes_keys:
             data, self._unplayed, self._terminal.has_cursor = self._unplayed, b"", self._takes_keys
             self._terminal.play(data)
@@ -217,7 +224,14 @@ class JobScreen(Screen[None], inherit_bindings=False):
     def _heading(self, width: int) -> list[Line]:
         job = self._job
         state = job.status_text if job.status == "exited" else job.status
-        return [rule(width, [job_mark(job), (one_line(job.command, width), "bold")], [(state, "muted")], "accent")]
+        return [
+            rule(
+                width,
+                [STATE_MARKS[job_state(job)], (one_line(job.command, width), "bold")],
+                [(state, "muted")],
+                "accent",
+            )
+        ]
 
     def _footer(self, width: int) -> list[Line]:
         if self._takes_keys:
@@ -227,7 +241,7 @@ class JobScreen(Screen[None], inherit_bindings=False):
         return [rule(width, [(self._problem, "bad")] if self._problem else keys)]
 
 
-def _roles(look: tuple[object, ...], is_cursor: bool) -> str:
+def _roles(look: tuple[object, ...], *, is_cursor: bool) -> str:
     ink, paper, bold, italic, underline, strike, reverse, *_ = look
     flags = {"bold": bold, "italic": italic, "underline": underline, "strike": strike, "reverse": reverse != is_cursor}
     return " ".join([_colour(str(ink)), f"on:{_colour(str(paper))}", *(name for name, is_on in flags.items() if is_on)])

@@ -1,4 +1,4 @@
-"""Every session of every project, with those that need a person first."""
+"""The screen that lists the sessions of every project, with those that need a person first."""
 
 import asyncio
 import contextlib
@@ -15,10 +15,10 @@ from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line
 from moorage.frontends.common.inputs import shorten_home
-from moorage.frontends.tui.host import WATCH_SECONDS, Host
+from moorage.frontends.tui.host import WATCH_SECONDS, HostWatcher
 from moorage.frontends.tui.screens.dialog import LIST_KEYS, text_field
 from moorage.frontends.tui.text.lines import Line, Span, padded, row, rule
-from moorage.frontends.tui.widgets.canvas import Drawn, hints
+from moorage.frontends.tui.widgets.canvas import LineBox, hints
 from moorage.frontends.tui.widgets.menu import Choice, Menu
 from moorage.frontends.tui.workers import spawn
 
@@ -33,13 +33,13 @@ _GROUPS: dict[str, Span] = {
 }
 
 
-class Overview(Screen[str | p.OtherSession | None]):
-    """Ends with the id of the session to open, or with another agent's session in `cwd`, which is to be imported."""
+class OverviewScreen(Screen[str | p.OtherSession | None]):
+    """Returns the id of the session to open, or another agent's session in `cwd`, which is to be imported."""
 
     BINDINGS: ClassVar[list[BindingType]] = [*LIST_KEYS, Binding("ctrl+s", "dismiss", priority=True)]
-    DEFAULT_CSS = "Overview Menu { height: 1fr; }"
+    DEFAULT_CSS = "OverviewScreen Menu { height: 1fr; }"
 
-    def __init__(self, host: Host, current: str | None, cwd: str) -> None:
+    def __init__(self, host: HostWatcher, current: str | None, cwd: str) -> None:
         super().__init__()
         self._host, self._current = host, current
         self._sessions: dict[str, p.SessionInfo] = {}
@@ -51,13 +51,13 @@ class Overview(Screen[str | p.OtherSession | None]):
         self._field = Input(placeholder="Search titles, folders and everything said")
 
     def compose(self) -> ComposeResult:
-        yield Drawn(lambda width: [rule(width, [("Sessions", "bold")], role="accent")])
+        yield LineBox(lambda width: [rule(width, [("Sessions", "bold")], role="accent")])
         yield text_field(self._field)
         yield self._menu
-        yield Drawn(self._footer)
+        yield LineBox(self._footer)
 
     def on_mount(self) -> None:
-        spawn(self, self._keep_listing)
+        spawn(self, self._poll_sessions)
         if not self._host.url:
             spawn(self, self._find_others)
 
@@ -80,7 +80,7 @@ class Overview(Screen[str | p.OtherSession | None]):
     def action_move(self, by: int) -> None:
         self._menu.move(by)
 
-    async def _keep_listing(self) -> None:
+    async def _poll_sessions(self) -> None:
         client = self._host.client
         while True:
             try:
@@ -92,7 +92,7 @@ class Overview(Screen[str | p.OtherSession | None]):
             except MoorageError as error:
                 self._menu.empty = error.message
             self._show()
-            client = self._host.onlooker
+            client = self._host.passive_client
             await asyncio.sleep(WATCH_SECONDS)
 
     async def _find_others(self) -> None:
@@ -118,7 +118,7 @@ class Overview(Screen[str | p.OtherSession | None]):
         for group in _GROUPS:
             if members := [session for session in named if self._group(session) == group]:
                 yield from _heading(group)
-                yield from (self._choice(session, self._need(session)) for session in members)
+                yield from (self._choice(session, self._detail(session)) for session in members)
         shown = {session.id for session in named}
         if hits := [hit for hit in self._hits if hit.session.id not in shown]:
             yield from _heading("Found in the conversation")
@@ -134,7 +134,7 @@ class Overview(Screen[str | p.OtherSession | None]):
             return "Needs you"
         return {"working": "Working", "finished": "Finished"}.get(session.attention, "Earlier")
 
-    def _need(self, session: p.SessionInfo) -> str:
+    def _detail(self, session: p.SessionInfo) -> str:
         if asked := self._waiting.get(session.id):
             return f"{asked.tool}: {asked.title}" if asked.kind == "approval" else asked.title
         return session.reason or ("open here" if session.id == self._current else "")

@@ -1,4 +1,4 @@
-"""A whole screen of something to read."""
+"""A screen that scrolls through a page of text."""
 
 from collections.abc import Callable, Iterable
 
@@ -8,7 +8,7 @@ from textual.screen import Screen
 
 from moorage.frontends.tui.blocks import Block
 from moorage.frontends.tui.text.lines import BLANK, Line, row, rule
-from moorage.frontends.tui.widgets.canvas import Drawn, hints
+from moorage.frontends.tui.widgets.canvas import LineBox, hints
 from moorage.frontends.tui.widgets.scroller import Scroller
 
 
@@ -17,7 +17,7 @@ class Section(Block):
         super().__init__()
         self._draw = draw
 
-    def draw(self, width: int, is_unfolded: bool) -> list[Line]:
+    def draw(self, width: int, *, is_unfolded: bool) -> list[Line]:
         return [BLANK, *self._draw(width)]
 
 
@@ -29,9 +29,9 @@ class Pager(Screen[None]):
 
     def compose(self) -> ComposeResult:
         keys = hints("↑↓ pgup pgdn scroll", "esc back")
-        yield Drawn(lambda width: [rule(width, [(self._title, "bold")], role="accent")])
+        yield LineBox(lambda width: [rule(width, [(self._title, "bold")], role="accent")])
         yield self._scroller
-        yield Drawn(lambda width: [rule(width), row([("  ", ""), *keys], width)])
+        yield LineBox(lambda width: [rule(width), row([("  ", ""), *keys], width)])
 
     def on_key(self, event: events.Key) -> None:
         event.stop()

@@ -41,7 +41,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def highlight(code: str, language: str) -> list[Span]:
-    """`language` is the name of one, or of a file."""
+    """`language` is the name of a language, or of a file."""
     is_long = len(code) > MAX_HIGHLIGHTED_CHARACTERS or max(map(len, code.split("\n"))) > MAX_HIGHLIGHTED_LINE
     if is_long or not language or (lexer := _lexer(language)) is None:
         return [(code, "")]
@@ -61,7 +61,7 @@ def code_lines(code: str, language: str, width: int, *, is_growing: bool = False
 
 
 def output_rows(output: str) -> list[str]:
-    """As a terminal would leave it: without colour codes, and with the last state of a line that redraws itself."""
+    """Splits output as a terminal would leave it: no colour codes, and the last state of a line that is redrawn."""
     lines = _COLOURS.sub("", output).strip("\n").split("\n") if output.strip() else []
     return [line.rstrip("\r").rpartition("\r")[2].expandtabs() for line in lines]
 
@@ -72,7 +72,7 @@ def diff_counts(patch: str) -> list[Span]:
 
 
 def diff_lines(patch: str, width: int, *, with_names: bool = False) -> Iterator[Line]:
-    """Made on demand, since a folded diff shows only its start."""
+    """Yields the lines on demand, since a folded diff shows only its start."""
     rows = list(_diff_rows(patch))
     digits = len(str(max((number for _, number, _ in rows), default=0)))
     with_names = with_names or sum(sign == "file" for sign, _, _ in rows) > 1

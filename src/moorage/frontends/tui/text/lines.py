@@ -79,7 +79,7 @@ def padded(spans: Iterable[Span], width: int) -> list[Span]:
 
 
 def row(left: Iterable[Span], width: int, right: Iterable[Span] = (), fill: str = "") -> Line:
-    """One line. `left` gives way to `right`."""
+    """Lays out one line. Where both do not fit, `left` is shortened."""
     if ending := shortened(right, width):
         spans = [*padded(left, width - width_of(ending) - 1), (" ", ""), *ending]
     else:
@@ -98,7 +98,7 @@ def prose(text: str, width: int, role: str = "") -> list[Line]:
 
 
 def wrap(spans: Iterable[Span], width: int, *, at_words: bool = True) -> list[Line]:
-    return [line for paragraph in _paragraphs(spans) for line in _wrapped(paragraph, max(2, width), at_words)]
+    return [line for paragraph in _paragraphs(spans) for line in _wrapped(paragraph, max(2, width), at_words=at_words)]
 
 
 def _paragraphs(spans: Iterable[Span]) -> list[list[Span]]:
@@ -142,7 +142,7 @@ def _edges(text: str) -> Sequence[int]:
     return list(accumulate(widths, initial=0))
 
 
-def _wrapped(spans: list[Span], width: int, at_words: bool) -> Iterator[Line]:
+def _wrapped(spans: list[Span], width: int, *, at_words: bool) -> Iterator[Line]:
     text = "".join(piece for piece, _ in spans)
     edges = _edges(text)
     starts = list(accumulate((len(piece) for piece, _ in spans), initial=0))

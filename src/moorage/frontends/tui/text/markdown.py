@@ -39,10 +39,10 @@ class Markdown:
         if (nodes := _parse(rest)) is None:
             return self._lines + prose(rest, width)
         if len(nodes) > OPEN_BLOCKS and (place := nodes[-OPEN_BLOCKS].token.map):
-            self._lines += [*_blocks(nodes[:-OPEN_BLOCKS], width, False), BLANK]
+            self._lines += [*_blocks(nodes[:-OPEN_BLOCKS], width, is_growing=False), BLANK]
             self._settled += "\n".join(rest.split("\n")[: place[0]]) + "\n"
             nodes = nodes[-OPEN_BLOCKS:]
-        return self._lines + _blocks(nodes, width, is_growing)
+        return self._lines + _blocks(nodes, width, is_growing=is_growing)
 
 
 def table(rows: list[list[list[Span]]], width: int, aligns: list[str]) -> list[Line]:
@@ -87,7 +87,7 @@ def _parser() -> "MarkdownIt":
 
 
 def _parse(source: str) -> list[_Node] | None:
-    """None if it nests so deeply that the parser would drop the rest of it."""
+    """Returns None if the source nests so deeply that the parser would drop the rest of it."""
     tokens: list[Token] = []
     _parser().block.parse(source, _parser(), {}, tokens)
     if any(token.level >= _parser().options["maxNesting"] - 1 for token in tokens):
@@ -103,16 +103,16 @@ def _parse(source: str) -> list[_Node] | None:
     return levels[0]
 
 
-def _blocks(nodes: list[_Node], width: int, is_growing: bool) -> list[Line]:
+def _blocks(nodes: list[_Node], width: int, *, is_growing: bool) -> list[Line]:
     lines: list[Line] = []
     for before, node in zip([None, *nodes], nodes, strict=False):
         if before and not before.token.hidden:  # a tight list hides its paragraphs
             lines.append(BLANK)
-        lines += _block(node, width, is_growing and node is nodes[-1])
+        lines += _block(node, width, is_growing=is_growing and node is nodes[-1])
     return lines
 
 
-def _block(node: _Node, width: int, is_growing: bool) -> list[Line]:
+def _block(node: _Node, width: int, *, is_growing: bool) -> list[Line]:
     token, children = node
     match token.type.removesuffix("_open"):
         case "paragraph":
@@ -125,9 +125,9 @@ def _block(node: _Node, width: int, is_growing: bool) -> list[Line]:
             return filled(margin(code, 1), "shade")
         case "blockquote":
             bar = [("│ ", "faint")]
-            return indent(_blocks(children, width - 2, is_growing), bar, bar)
+            return indent(_blocks(children, width - 2, is_growing=is_growing), bar, bar)
         case "bullet_list" | "ordered_list":
-            return _list(node, width, is_growing)
+            return _list(node, width, is_growing=is_growing)
         case "table":
             rows = [row.children for part in children for row in part.children]
             aligns = [str(cell.token.attrs.get("style", "")) for cell in rows[0]]
@@ -138,13 +138,13 @@ def _block(node: _Node, width: int, is_growing: bool) -> list[Line]:
             return prose(token.content, width)
 
 
-def _list(node: _Node, width: int, is_growing: bool) -> list[Line]:
+def _list(node: _Node, width: int, *, is_growing: bool) -> list[Line]:
     start = int(node.token.attrs.get("start", 1))
     digits = len(str(start + len(node.children) - 1))
     lines: list[Line] = []
     for number, item in enumerate(node.children, start):
         marker = f"{number:>{digits}}. " if node.token.tag == "ol" else "- "
-        body = _blocks(item.children, width - len(marker), is_growing and item is node.children[-1])
+        body = _blocks(item.children, width - len(marker), is_growing=is_growing and item is node.children[-1])
         is_loose = any(child.token.tag == "p" and not child.token.hidden for child in item.children)
         if is_loose and lines:
             lines.append(BLANK)

@@ -52,7 +52,7 @@ class Canvas(Widget):
         return [strip.crop(*crop.column_span) for strip in strips]
 
 
-class Drawn(Canvas):
+class LineBox(Canvas):
     def __init__(self, draw: Callable[[int], Sequence[Line]], *, id: str | None = None) -> None:
         super().__init__(id=id)
         self._draw = draw

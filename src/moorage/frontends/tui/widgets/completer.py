@@ -33,7 +33,7 @@ class Completer(Menu):
                 self._looking = spawn(self, self._look_up)
 
     def press(self, key: str) -> bool:
-        """Whether the key is spent. Enter on a command completes it, and then goes on to send it."""
+        """Returns whether it has used the key. Enter on a command completes it, and then goes on to send it."""
         self.track()
         if (value := self.value) is None or (word := self._word) is None:
             return False
@@ -57,7 +57,7 @@ class Completer(Menu):
         word = None
         while self._word and self._word != word:
             if (word := self._word).is_command:
-                await self.completions.refresh_skills()
+                await self.completions.refresh_commands()
                 if self._word == word and not self._is_dismissed:
                     self._offer(self.completions.commands(word), self.value)
             else:

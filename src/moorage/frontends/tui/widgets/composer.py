@@ -29,7 +29,7 @@ _ACTIONS = {
 
 
 def as_typed(text: str) -> str:
-    """The text area would hand control characters to the terminal, and a terminal pastes line ends as CR."""
+    """Makes control characters visible, which the text area would not, and mends line ends, which are pasted as CR."""
     return printable(clean(text).replace("\r\n", "\n").replace("\r", "\n"))
 
 
@@ -76,8 +76,8 @@ class Composer(TextArea, inherit_bindings=False):
         self.move_cursor(self.replace(as_typed(text), (0, 0), self.document.end).end_location)
         self.call_after_refresh(self.scroll_cursor_visible)
 
-    def mask(self, is_masked: bool) -> None:
-        """What was typed under the mask goes with it, out of the undo history too."""
+    def mask(self, *, is_masked: bool) -> None:
+        """Unmasking erases what was typed under the mask, from the undo history too."""
         if self.is_masked and not is_masked:
             self.load_text("")
         self.is_masked = is_masked

@@ -13,7 +13,7 @@ ROWS_AROUND = 7  # in a low window, these are left for the title, the text field
 
 
 class Choice(NamedTuple):
-    """One with no `value` is a heading."""
+    """A choice with no `value` is a heading."""
 
     value: str | None
     label: Sequence[Span]
@@ -26,7 +26,7 @@ def plain(value: str, about: str = "") -> Choice:
 
 
 def matching(choices: Sequence[Choice], query: str) -> list[Choice]:
-    """Those that hold every word. Those that start with the query come first, and then those with it in their name."""
+    """Keeps the choices that hold every word. Names that start with the first word lead, then names that hold it."""
     if not (words := query.lower().split()):
         return list(choices)
 
@@ -61,7 +61,7 @@ class Menu(Canvas):
         self.redraw()
 
     def move(self, by: int) -> None:
-        """One step goes round at the ends."""
+        """A move by one step wraps around at the ends."""
         if usable := [at for at, choice in enumerate(self._choices) if choice.value is not None]:
             wanted = usable.index(self._at) + by
             self._at = usable[wanted % len(usable) if abs(by) == 1 else min(max(0, wanted), len(usable) - 1)]
@@ -75,7 +75,7 @@ class Menu(Canvas):
         self._first = max(min(self._first, highest), self._at - height + 1)
         shown = self._choices[self._first : self._first + height]
         column = min(width // 2, max((width_of(choice.label) for choice in shown if choice.about), default=0)) + 2
-        lines = [self._row(c, at == self._at, column, width) for at, c in enumerate(shown, self._first)]
+        lines = [self._row(c, column, width, is_chosen=at == self._at) for at, c in enumerate(shown, self._first)]
         place = [(f"{self._at + 1}/{len(self._choices)}", "muted")] if len(self._choices) > height else []
         return [rule(width, right=place), *lines] if self._has_rule else lines
 
@@ -91,7 +91,7 @@ class Menu(Canvas):
     def on_mouse_scroll_down(self) -> None:
         self.move(2)
 
-    def _row(self, choice: Choice, is_chosen: bool, column: int, width: int) -> Line:
+    def _row(self, choice: Choice, column: int, width: int, *, is_chosen: bool) -> Line:
         if choice.value is None:
             return row(choice.label, width)
         label = [*padded(choice.label, column - 2), (f"  {choice.about}", "muted")] if choice.about else choice.label

@@ -1,4 +1,4 @@
-"""A window on a list of blocks, with selection by mouse.
+"""A scrolling window on a list of blocks, with selection by mouse.
 
 It draws only the blocks that it shows, so their number costs nothing. Its place is a line of a block, never a
 distance from the top, so nothing that grows or is loaded elsewhere can move it. With no place, it follows the end.
@@ -16,6 +16,7 @@ from moorage.frontends.tui.text.lines import BLANK, Line, cut, fitting, restyled
 from moorage.frontends.tui.widgets.canvas import Canvas
 
 WHEEL_LINES = 3
+NEAR_START_BLOCKS = 2
 
 
 class _Row(NamedTuple):
@@ -32,7 +33,7 @@ class Scroller(Canvas):
     DEFAULT_CSS = "Scroller { height: 1fr; }"
 
     class NearStart(Message):
-        """It is time to load earlier blocks, if there are any."""
+        """Asks for earlier blocks to be loaded, if there are any."""
 
     def __init__(self, blocks: Sequence[Block] = (), *, from_start: bool = False) -> None:
         super().__init__()
@@ -87,7 +88,11 @@ class Scroller(Canvas):
             self._rows = list(islice(self._walk(_Row(len(self._blocks), 0), forward=False), height))[::-1]
             self._top = self._top if self._from_start else None
         has_more, self._rows = len(self._rows) > height, self._rows[:height]
-        if self._blocks and (not self._rows or self._rows[0].block < 2):
+        if (
+            not self._rows
+            or self._rows[0].block < NEAR_START_BLOCKS
+            or not any(self._walk(self._rows[0], forward=False))
+        ):
             self.post_message(self.NearStart())
         lines = [self._with_selection(at) for at in self._rows]
         if has_more:
@@ -95,7 +100,7 @@ class Scroller(Canvas):
         return lines + [BLANK] * (height - len(lines))
 
     def selected_text(self) -> str:
-        """Without margins, line numbers or the breaks that wrapping made."""
+        """Returns the selection without margins, line numbers or the breaks that wrapping made."""
         if self._selection is None:
             return ""
         start, end = self._selection
@@ -143,7 +148,7 @@ class Scroller(Canvas):
             self.redraw()
 
     def _lines_of(self, block: int) -> list[Line]:
-        return self._blocks[block].lines(self.size.width, self.unfolds)
+        return self._blocks[block].lines(self.size.width, unfold=self.unfolds)
 
     def _line(self, at: _Row) -> Line:
         return next(iter(self._lines_of(at.block)[at.number : at.number + 1]), BLANK)
