@@ -131,7 +131,7 @@ class Recorder:
 
 def passed_to_the_sdk(lines):
     recorder = Recorder()
-    child = stdio.Child(recorder, None, None)
+    child = stdio.StdioServer(recorder, None, None)
 
     async def read():
         for number, line in enumerate(lines):

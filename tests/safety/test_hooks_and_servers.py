@@ -6,8 +6,8 @@ import pytest
 
 from moorage import protocol as p
 from moorage.features.hooks.definitions import HookSet
-from moorage.features.hooks.sandboxing import guarded, only_tells, scripts_of, shielding
-from moorage.features.mcp.definitions import Launch
+from moorage.features.hooks.sandboxing import guarded_scripts, only_notifies, protective_variables, scripts_of
+from moorage.features.mcp.definitions import ServerLaunch
 from moorage.features.mcp.sandboxing import runs_workspace_code
 from moorage.features.mcp.settings import ServerDefinition
 from moorage.testing import Call, Reply
@@ -63,7 +63,7 @@ def read(project, event, command):
     ],
 )
 def test_a_hook_that_only_notifies_is_told_from_one_that_needs_the_workspace(project, event, command, tells):
-    assert only_tells(*read(project, event, command)) == tells
+    assert only_notifies(*read(project, event, command)) == tells
 
 
 @pytest.mark.parametrize(
@@ -80,11 +80,13 @@ def test_a_hook_that_only_notifies_is_told_from_one_that_needs_the_workspace(pro
     ],
 )
 def test_a_guard_s_scripts_are_found_with_those_that_they_use(project, event, command, paths):
-    assert sorted(str(path.relative_to(project[0])) for path in guarded(*read(project, event, command))) == paths
+    assert (
+        sorted(str(path.relative_to(project[0])) for path in guarded_scripts(*read(project, event, command))) == paths
+    )
 
 
 def test_a_guard_does_not_take_programs_or_modules_that_the_agent_planted(project):
-    variables = shielding(*read(project, "PreToolUse", "python3 scripts/guard.py"), project[1]["PATH"])
+    variables = protective_variables(*read(project, "PreToolUse", "python3 scripts/guard.py"), project[1]["PATH"])
     assert variables["PATH"].endswith("/ws/.venv/bin") and variables["PYTHONSAFEPATH"] == "1"
 
 
@@ -101,7 +103,7 @@ def test_a_guard_does_not_take_programs_or_modules_that_the_agent_planted(projec
     ],
 )
 def test_a_server_whose_code_is_in_the_workspace_is_told_from_others(project, command, is_inside):
-    launch = Launch("a", ServerDefinition(command=tuple(command.split())), str(project[0]), project[1])
+    launch = ServerLaunch("a", ServerDefinition(command=tuple(command.split())), str(project[0]), project[1])
     assert runs_workspace_code(launch, [project[0]]) == is_inside
 
 
@@ -152,7 +154,7 @@ def test_with_no_sandbox_a_hook_that_could_run_the_agent_s_code_asks_or_is_skipp
     assert asked.rules == ("Unsandboxed(sh check.sh)",) and not rig.file("ran").exists()
     rig.answer(asked)
     assert rig.wait().status == "completed" and rig.file("ran").exists() and not rig.file("ranstop").exists()
-    assert any("is skipped, for want of a sandbox" in warning.text for warning in rig.events(p.HostWarning))
+    assert any("is skipped, because there is no sandbox" in warning.text for warning in rig.events(p.HostWarning))
 
 
 @pytest.mark.parametrize(("setting", "escapes"), [("", False), ("sandbox = false", True)])

@@ -17,8 +17,3 @@ def agent_folder(agent: str, environment: Mapping[str, str]) -> str:
 def without_comments(text: str) -> str:
     """Remove the comments and trailing commas that people leave in JSON settings."""
     return _TEXT_OR_EXTRA.sub(lambda found: found[1] or "", text)
-
-
-def letters(key: str) -> str:
-    """The same for `baseUrl`, `base_url` and `base-url`."""
-    return re.sub(r"[\s_-]", "", key.lower())

@@ -6,8 +6,7 @@ import msgspec
 
 from moorage.core.values import McpServer
 from moorage.root import Root
-from moorage.store.database import StoreError
-from moorage.store.disk import replace_file
+from moorage.store.document import write_json
 
 
 class AttachedServers:
@@ -23,14 +22,10 @@ class AttachedServers:
             return ()
 
     def put(self, session_id: str, servers: tuple[McpServer, ...]) -> None:
-        try:
-            if servers:
-                self._folder.mkdir(mode=0o700, exist_ok=True)
-                replace_file(self._path(session_id), msgspec.json.encode(servers))
-            else:
-                self._path(session_id).unlink(missing_ok=True)
-        except OSError as error:
-            raise StoreError(self._folder, error) from None
+        if servers:
+            write_json(self._path(session_id), servers)
+        else:
+            self._path(session_id).unlink(missing_ok=True)
 
     def _path(self, session_id: str) -> Path:
         return self._folder / f"{session_id}.json"

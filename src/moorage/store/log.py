@@ -6,6 +6,7 @@ in the same transaction as the events that they belong to.
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import apsw
 import msgspec
@@ -35,6 +36,8 @@ _BULK = {
     "requests": "session = ?1",
     "events": "session = ?1",
 }
+
+R = TypeVar("R")
 
 
 class Receipt(Struct, frozen=True):
@@ -115,6 +118,16 @@ class Log:
     async def keep_receipt(self, receipt: Receipt) -> None:
         """Store the receipt of a command that changed something outside the log."""
         await self._database.write(lambda db: put_receipt(db, None, receipt))
+
+    async def write_with_receipt(self, change: Work[R], receipt_for: Callable[[R], Receipt]) -> R:
+        """Change a feature's own tables for a command, and store the command's receipt in the same transaction."""
+
+        def write(db: apsw.Connection) -> R:
+            result = change(db)
+            put_receipt(db, None, receipt_for(result))
+            return result
+
+        return await self._database.write(write)
 
     async def typed_texts(self, session_id: str) -> set[str]:
         """Return the messages and commands that people sent to the session, as far as its log can be read."""

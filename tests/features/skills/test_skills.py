@@ -28,6 +28,12 @@ def test_the_prompt_has_descriptions_and_a_body_comes_only_when_asked_for(rig, s
     assert listed(rig)[0].argument_hint == "[a] [b]"
 
 
+def test_a_skill_loads_under_the_spellings_of_other_agents(rig, sent):
+    skill(rig, ".agents/skills/fix")
+    sent(steps(Call("activate_skill", {"skill": "fix", "args": "now"}), "Done."))
+    assert "<body>" in rig.model.requests[-1].results[0]
+
+
 def test_a_turn_sees_one_copy_of_the_inventory_and_the_next_sees_changes(rig, sent):
     skill(rig, ".claude/skills/old", "<first>", "<first body>")
     change = "cd .claude/skills; cp -r old new; sed s/first/later/ new/SKILL.md > old/SKILL.md"

@@ -64,9 +64,9 @@ class AutomationRuns(Value, frozen=True, kw_only=True):
 
 
 class AutomationCreate(Command[Automation], frozen=True, kw_only=True):
-    """Takes one of `cron`, `everySeconds` and `afterSeconds`, and a `sessionId` or, for new sessions, a `cwd`.
+    """Creates an automation. Give one of `cron`, `everySeconds` and `afterSeconds`, and a `sessionId` or a `cwd`.
 
-    With a `sessionId`, `mode` is the highest that the session may be in for a run to enter it.
+    With `cwd`, each run gets a new session. With `sessionId`, a run fails if the session is above `mode`.
     """
 
     operation = "automation.create"
@@ -89,7 +89,7 @@ class AutomationCreate(Command[Automation], frozen=True, kw_only=True):
 
 
 class AutomationList(Operation[Automations], frozen=True, kw_only=True):
-    """The automations that run in one session, or all."""
+    """Lists the automations that run in one session, or all of them."""
 
     operation = "automation.list"
     access = "read"
@@ -97,7 +97,7 @@ class AutomationList(Operation[Automations], frozen=True, kw_only=True):
 
 
 class AutomationPause(Command[Automation], frozen=True, kw_only=True):
-    """Holds an automation, by its id or a unique prefix, or lets it go on from its next slot."""
+    """Pauses an automation, or resumes it from its next slot. A unique prefix of its id is enough."""
 
     operation = "automation.pause"
     access = "drive"
@@ -109,7 +109,7 @@ class AutomationPause(Command[Automation], frozen=True, kw_only=True):
 
 
 class AutomationDelete(Command[Done], frozen=True, kw_only=True):
-    """Removes an automation with its history. A run that has begun goes on."""
+    """Removes an automation and its history. A run that has begun continues."""
 
     operation = "automation.delete"
     access = "drive"
@@ -120,7 +120,7 @@ class AutomationDelete(Command[Done], frozen=True, kw_only=True):
 
 
 class AutomationHistory(Operation[AutomationRuns], frozen=True, kw_only=True):
-    """An automation's latest runs, the newest first."""
+    """Lists an automation's latest runs, the newest first."""
 
     operation = "automation.history"
     access = "read"

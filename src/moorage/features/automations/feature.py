@@ -1,4 +1,4 @@
-"""Automations: prompts that the host sends on a schedule. While one is pending, the host does not go idle."""
+"""Handles the operations on automations, and runs the scheduler. The host stays up while one is active."""
 
 import asyncio
 import os
@@ -13,10 +13,9 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.values import Limits
 from moorage.features.automations import api as op
-from moorage.features.automations import changes
-from moorage.features.automations import store as table
+from moorage.features.automations import changes, store
+from moorage.features.automations.scheduler import RUN_PREFIX, Scheduler
 from moorage.features.automations.state import RunCosts
-from moorage.features.automations.timer import RUN_PREFIX, Timer
 from moorage.features.automations.tools import AutomationTool
 from moorage.protocol.base import Done, Operation
 from moorage.runtime.feature import Feature
@@ -26,7 +25,6 @@ from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings, real_folder
-from moorage.store.log import put_receipt
 from moorage.tools.base import AnyTool
 
 R = TypeVar("R")
@@ -34,43 +32,38 @@ R = TypeVar("R")
 _RESTORED = "The root was restored from a backup, so it may have run since."
 
 
-class Automations(Feature):
+class AutomationFeature(Feature):
     slice = RunCosts
-    migrations = table.MIGRATIONS
+    migrations = store.MIGRATIONS
 
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        self._timer = Timer(services, sessions)
+        self._scheduler = Scheduler(services, sessions)
         self._has_started = False
 
     def tools(self) -> Sequence[AnyTool]:
-        return [AutomationTool(self.services, self._changed)]
+        return [AutomationTool(self.services, self._reschedule)]
 
     async def start(self) -> None:
-        def hold(db: apsw.Connection) -> None:
-            for automation in table.every(db):
-                if automation.status == "active":
-                    table.update(db, replace(automation, status="paused", reason=_RESTORED))
-
         if await self.services.index.meta("is_backup"):
-            await self.services.database.write(hold)
+            await self.services.database.write(lambda db: store.pause_where(db, lambda _: True, _RESTORED))
         self._has_started = True
-        self._changed()
+        self._reschedule()
 
     async def forget(self, session_id: str) -> None:
         def remove(db: apsw.Connection) -> None:
-            for automation in table.every(db):
+            for automation in store.list_all(db):
                 if automation.session_id == session_id:
-                    table.remove(db, automation.id)
+                    store.remove(db, automation.id)
 
         await self.services.database.write(remove)
-        self._changed()
+        self._reschedule()
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         for event in events:
             match event:
                 case ev.TurnEnded(turn_id=key) | ev.MessageWithdrawn(message_id=key) if key.startswith(RUN_PREFIX):
-                    self._changed()
+                    self._reschedule()
                 case _:
                     pass
 
@@ -78,33 +71,27 @@ class Automations(Feature):
         if isinstance(operation, op.AutomationCreate):  # its runs fail if the session is later raised above this mode
             return replace(operation, mode=operation.mode or check.access)
         assert isinstance(operation, op.AutomationPause | op.AutomationDelete)
-        found = (await self.services.database.read(lambda db: table.find(db, operation.automation_id))).automation
+        found = (await self.services.database.read(lambda db: store.find(db, operation.automation_id))).automation
         check.require(found.mode, f"The automation runs in {found.mode} mode, so it")
         if found.session_id and await self.services.index.has(found.session_id):
             await check.check_session(found.session_id, gives_work=False)
         return replace(operation, automation_id=found.id)
 
     async def pairings_revoked(self, pairing_ids: Collection[str], reason: str) -> None:
-        def pause(db: apsw.Connection) -> None:
-            for automation in table.started_by(db, pairing_ids):
-                if automation.status == "active":
-                    table.update(db, replace(automation, status="paused", reason=reason))
+        def is_theirs(record: store.AutomationRecord) -> bool:
+            return record.limits.sender is not None and record.limits.sender.pairing_id in pairing_ids
 
-        await self.services.database.write(pause)
-        self._changed()
+        await self.services.database.write(lambda db: store.pause_where(db, is_theirs, reason))
+        self._reschedule()
 
-    def _changed(self) -> None:
+    def _reschedule(self) -> None:
         if self._has_started:
-            self._timer.look_again()
-            self.run_in_background("timer", self._timer.run)
+            self._scheduler.wake()
+            self.run_in_background("scheduler", self._scheduler.run)
 
     async def _commit(self, idempotency: IdempotencyKey, change: Callable[[apsw.Connection], R]) -> R:
-        def write(db: apsw.Connection) -> R:
-            put_receipt(db, None, idempotency.receipt(result := change(db)))
-            return result
-
-        result = await self.services.database.write(write)
-        self._changed()
+        result = await self.services.log.write_with_receipt(change, idempotency.receipt)
+        self._reschedule()
         return result
 
     @handles(op.AutomationCreate)
@@ -120,7 +107,7 @@ class Automations(Feature):
             )
         else:
             raise MoorageError("invalid_request", "Give either a session, or a folder and a model for new sessions.")
-        wish = op.Automation(
+        requested = op.Automation(
             id=new_id(8),
             prompt=request.prompt,
             cwd=cwd,
@@ -132,12 +119,11 @@ class Automations(Feature):
             every_seconds=request.every_seconds,
             max_cost=request.max_cost,
         )
-        automation = await changes.draft(self.services, wish, request.after_seconds, environment)
-
+        automation = await changes.prepare(self.services, requested, request.after_seconds, environment)
         limits = with_sender(Limits(max_cost=request.max_cost))
 
         def add(db: apsw.Connection) -> op.Automation:
-            changes.add(self.services, db, table.AutomationRecord(automation, settings, limits, request.mode or "full"))
+            changes.add(self.services, db, store.AutomationRecord(automation, settings, limits, request.mode or "full"))
             return automation
 
         return await self._commit(idempotency, add)
@@ -145,25 +131,25 @@ class Automations(Feature):
     @handles(op.AutomationList)
     async def _list(self, request: op.AutomationList) -> op.Automations:
         session_id = request.session_id and (await self.services.index.find(request.session_id)).id
-        found = await self.services.database.read(table.every)
+        found = await self.services.database.read(store.list_all)
         return op.Automations(automations=tuple(a for a in found if session_id in (None, a.session_id)))
 
     @handles(op.AutomationPause)
     async def _pause(self, request: op.AutomationPause, idempotency: IdempotencyKey) -> op.Automation:
         def pause(db: apsw.Connection) -> op.Automation:
-            record = table.find(db, request.automation_id)
-            old = record.automation
+            record = store.find(db, request.automation_id)
             if not request.paused and record.budget is not None and record.budget <= 0:
-                earlier = record.costs.get("", 0) - sum(record.costs.values())
-                table.put(db, replace(record, costs=record.costs | {"": earlier}))
-            return table.update(db, changes.paused(old, request.paused, self.services.clock.now()))
+                store.put(db, record.with_budget_renewed())
+            return store.update(
+                db, changes.set_paused(record.automation, self.services.clock.now(), paused=request.paused)
+            )
 
         return await self._commit(idempotency, pause)
 
     @handles(op.AutomationDelete)
     async def _delete(self, request: op.AutomationDelete, idempotency: IdempotencyKey) -> Done:
         def delete(db: apsw.Connection) -> Done:
-            changes.remove(self.services, db, table.find(db, request.automation_id).automation.id)
+            changes.remove(self.services, db, store.find(db, request.automation_id).automation.id)
             return Done()
 
         return await self._commit(idempotency, delete)
@@ -171,6 +157,6 @@ class Automations(Feature):
     @handles(op.AutomationHistory)
     async def _history(self, request: op.AutomationHistory) -> op.AutomationRuns:
         def read(db: apsw.Connection) -> op.AutomationRuns:
-            return op.AutomationRuns(runs=tuple(table.runs(db, table.find(db, request.automation_id).automation.id)))
+            return op.AutomationRuns(runs=tuple(store.runs(db, store.find(db, request.automation_id).automation.id)))
 
         return await self.services.database.read(read)

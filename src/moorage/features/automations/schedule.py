@@ -1,4 +1,4 @@
-"""When an automation is next due. Slots only move forward, so a clock that is set back repeats none."""
+"""Computes when an automation is next due. Slots only move forward, so a clock that is set back repeats no run."""
 
 import contextlib
 import math
@@ -21,24 +21,24 @@ _SHORTHANDS = {
 }
 
 
-def scheduled(wish: Automation, after_seconds: float | None, environment: Mapping[str, str], now: float) -> Automation:
-    """With its schedule checked, and its first slot."""
-    if sum(map(bool, (wish.cron, wish.every_seconds, after_seconds))) != 1:
+def scheduled(draft: Automation, after_seconds: float | None, environment: Mapping[str, str], now: float) -> Automation:
+    """Validate the automation's schedule, and set its first slot."""
+    if sum(map(bool, (draft.cron, draft.every_seconds, after_seconds))) != 1:
         raise MoorageError("invalid_request", "Give exactly one schedule: a cron expression, an interval or a delay.")
-    if not wish.prompt.strip():
+    if not draft.prompt.strip():
         raise MoorageError("invalid_request", "The prompt is empty.")
-    if not wish.cron:
-        delay = wish.every_seconds or after_seconds or 0
-        return replace(wish, cron=None, time_zone=None, next_at=round(now + delay, 3))
-    cron = " ".join(wish.cron.split())
-    automation = replace(wish, cron=_SHORTHANDS.get(cron.lower(), cron), time_zone=_zone(wish.time_zone, environment))
+    if not draft.cron:
+        delay = draft.every_seconds or after_seconds or 0
+        return replace(draft, cron=None, time_zone=None, next_at=round(now + delay, 3))
+    cron = " ".join(draft.cron.split())
+    automation = replace(draft, cron=_SHORTHANDS.get(cron.lower(), cron), time_zone=_zone(draft.time_zone, environment))
     if (first := next_slot(automation, now)) is None:
         raise MoorageError("invalid_request", f"The cron expression {cron[:100]!r} never comes due.")
     return replace(automation, next_at=first)
 
 
 def next_slot(automation: Automation, now: float) -> float | None:
-    """The first that is later than both now and the slot that was due, so that missed ones collapse into that."""
+    """Return the first slot after both `now` and the current slot, so that missed slots cause a single run."""
     due = automation.next_at or now
     if automation.every_seconds:
         missed = math.floor(max(0, now - due) / automation.every_seconds)
@@ -55,7 +55,7 @@ def next_slot(automation: Automation, now: float) -> float | None:
     except CronSimError as error:
         message = f'{automation.cron[:100]!r} is not a cron expression ({str(error).lower()}). Try "30 9 * * mon-fri".'
         raise MoorageError("invalid_request", message) from None
-    # In the hour that is lived twice, a time of day may be one that has passed.
+    # When daylight saving ends an hour repeats, and cronsim may return a time that has passed.
     return next((slot.timestamp() for slot in slots if slot.timestamp() > after), None)
 
 

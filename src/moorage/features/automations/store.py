@@ -1,6 +1,6 @@
-"""Automations and their runs. A slot moves on in the transaction that puts its prompt into an inbox."""
+"""The tables of automations and their runs."""
 
-from collections.abc import Collection
+from collections.abc import Callable
 
 import apsw
 import msgspec
@@ -14,7 +14,8 @@ from moorage.features.automations.api import Automation, AutomationRun
 MAX_AUTOMATIONS = 1000
 KEPT_RUNS = 100
 KEPT_DONE = 50
-KEPT_COSTS = 5  # sessions in which a run's work may still go on
+KEPT_COSTS = 5  # sessions whose cost is counted again, since a run's work may still go on in them
+EARLIER = ""  # the key in `costs` for all other sessions together
 
 MIGRATIONS = (
     """
@@ -34,13 +35,13 @@ MIGRATIONS = (
     """,
 )
 
-_RUN = "id, slot, fired_at, session_id, status, detail"
+_RUN_COLUMNS = "id, slot, fired_at, session_id, status, detail"
 
 
 class AutomationRecord(Struct, frozen=True):
-    """`settings` are for new sessions, and `limits` for each run. No run enters a session above the `ceiling`.
+    """`settings` are for new sessions, and `limits` for each run. A run fails if its session is above `ceiling`.
 
-    The cost limit is for all runs together. `costs` has what they cost in the latest sessions, and the rest under "".
+    The cost limit covers all runs together. `costs` holds what they have cost, by session.
     """
 
     automation: Automation
@@ -51,8 +52,11 @@ class AutomationRecord(Struct, frozen=True):
 
     @property
     def budget(self) -> float | None:
-        """What is left of the cost limit."""
+        """The part of the cost limit that is not spent yet."""
         return self.limits.max_cost and self.limits.max_cost - sum(self.costs.values())
+
+    def with_budget_renewed(self) -> "AutomationRecord":
+        return replace(self, costs=self.costs | {EARLIER: self.costs.get(EARLIER, 0) - sum(self.costs.values())})
 
 
 def _records(db: apsw.Connection, clause: str, *values: str | float) -> list[AutomationRecord]:
@@ -60,16 +64,16 @@ def _records(db: apsw.Connection, clause: str, *values: str | float) -> list[Aut
     return [msgspec.json.decode(body, type=AutomationRecord) for (body,) in rows]
 
 
-def every(db: apsw.Connection) -> list[Automation]:
+def list_all(db: apsw.Connection) -> list[Automation]:
     return [record.automation for record in _records(db, "ORDER BY rowid")]
 
 
-def soonest(db: apsw.Connection) -> AutomationRecord | None:
+def next_due(db: apsw.Connection) -> AutomationRecord | None:
     return next(iter(_records(db, "WHERE next_at IS NOT NULL ORDER BY next_at LIMIT 1")), None)
 
 
-def outlived(db: apsw.Connection) -> list[str]:
-    """The ids of those that have run their course, but for the latest."""
+def old_finished_ids(db: apsw.Connection) -> list[str]:
+    """Return the automations that are done, except for the latest `KEPT_DONE`."""
     query = (
         "SELECT id FROM automations WHERE next_at IS NULL AND CAST(body AS TEXT) ->> '$.automation.status' = 'done' "
         "ORDER BY rowid DESC LIMIT -1 OFFSET ?"
@@ -85,7 +89,7 @@ def find(db: apsw.Connection, prefix: str) -> AutomationRecord:
     start = prefix.strip().lower()
     found = _records(db, "WHERE substr(id, 1, ?) = ? LIMIT 2", len(start), start) if start else []
     if len(found) > 1:
-        raise MoorageError("ambiguous", f"{prefix} starts more than one automation's id. Give more of it.")
+        raise MoorageError("ambiguous", f"{prefix} matches several automations. Type more of the id.")
     if not found:
         raise MoorageError("not_found", f"There is no automation {prefix[:100]}. See `moorage automations`.")
     return found[0]
@@ -94,7 +98,7 @@ def find(db: apsw.Connection, prefix: str) -> AutomationRecord:
 def add(db: apsw.Connection, record: AutomationRecord) -> None:
     if db.execute("SELECT count(*) FROM automations").get >= MAX_AUTOMATIONS:
         raise MoorageError("queue_full", f"There are {MAX_AUTOMATIONS:,} automations already. Remove some.")
-    db.execute("INSERT INTO automations VALUES (?, ?, ?)", (record.automation.id, *_row(record)))
+    db.execute("INSERT INTO automations VALUES (?, ?, ?)", (record.automation.id, *_to_row(record)))
 
 
 def update(db: apsw.Connection, automation: Automation) -> Automation:
@@ -103,22 +107,24 @@ def update(db: apsw.Connection, automation: Automation) -> Automation:
 
 
 def put(db: apsw.Connection, record: AutomationRecord) -> None:
-    db.execute("UPDATE automations SET (next_at, body) = (?, ?) WHERE id = ?", (*_row(record), record.automation.id))
+    db.execute("UPDATE automations SET (next_at, body) = (?, ?) WHERE id = ?", (*_to_row(record), record.automation.id))
 
 
 def set_cost(db: apsw.Connection, automation_id: str, session_id: str, cost: float) -> None:
     record = find(db, automation_id)
-    costs = {"": 0.0} | record.costs | {session_id: cost}
-    for key in [key for key in costs if key][:-KEPT_COSTS]:
-        costs[""] += costs.pop(key)
+    costs = {EARLIER: 0.0} | record.costs | {session_id: cost}
+    for key in [key for key in costs if key != EARLIER][:-KEPT_COSTS]:
+        costs[EARLIER] += costs.pop(key)
     put(db, replace(record, costs=costs))
 
 
-def started_by(db: apsw.Connection, pairing_ids: Collection[str]) -> list[Automation]:
-    return [r.automation for r in _records(db, "") if r.limits.sender and r.limits.sender.pairing_id in pairing_ids]
+def pause_where(db: apsw.Connection, is_chosen: Callable[[AutomationRecord], bool], reason: str) -> None:
+    for record in _records(db, ""):
+        if record.automation.status == "active" and is_chosen(record):
+            update(db, replace(record.automation, status="paused", reason=reason))
 
 
-def _row(record: AutomationRecord) -> tuple[float | None, bytes]:
+def _to_row(record: AutomationRecord) -> tuple[float | None, bytes]:
     return record.automation.next_at if record.automation.status == "active" else None, msgspec.json.encode(record)
 
 
@@ -128,7 +134,7 @@ def remove(db: apsw.Connection, automation_id: str) -> None:
 
 def put_run(db: apsw.Connection, automation_id: str, run: AutomationRun) -> None:
     db.execute(
-        f"INSERT INTO automation_runs (automation, {_RUN}) VALUES (?, ?, ?, ?, ?, ?, ?) "
+        f"INSERT INTO automation_runs (automation, {_RUN_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT (id) DO UPDATE SET (status, detail) = (excluded.status, excluded.detail)",
         (automation_id, *msgspec.structs.astuple(run)),
     )
@@ -140,14 +146,14 @@ def put_run(db: apsw.Connection, automation_id: str, run: AutomationRun) -> None
 
 
 def runs(db: apsw.Connection, automation_id: str) -> list[AutomationRun]:
-    query = f"SELECT {_RUN} FROM automation_runs WHERE automation = ? ORDER BY rowid DESC"
-    return [_run(*row) for row in db.execute(query, (automation_id,))]
+    query = f"SELECT {_RUN_COLUMNS} FROM automation_runs WHERE automation = ? ORDER BY rowid DESC"
+    return [_run_from_row(*row) for row in db.execute(query, (automation_id,))]
 
 
 def open_runs(db: apsw.Connection) -> list[tuple[str, AutomationRun]]:
-    query = f"SELECT automation, {_RUN} FROM automation_runs WHERE status = 'open' ORDER BY rowid"
-    return [(str(key), _run(*row)) for key, *row in db.execute(query)]
+    query = f"SELECT automation, {_RUN_COLUMNS} FROM automation_runs WHERE status = 'open' ORDER BY rowid"
+    return [(str(key), _run_from_row(*row)) for key, *row in db.execute(query)]
 
 
-def _run(*row: object) -> AutomationRun:
+def _run_from_row(*row: object) -> AutomationRun:
     return msgspec.convert(dict(zip(AutomationRun.__struct_encode_fields__, row, strict=True)), AutomationRun)

@@ -1,6 +1,6 @@
-"""`Automation`. The agent reaches those of its own folder, and changes none that runs above its own mode.
+"""The `Automation` tool. The agent sees only its own folder's automations, and changes none above its own mode.
 
-Its runs have a cost limit of their own. So under a cost limit, only the user can let the agent start them.
+An automation's runs have their own cost limit. So a turn with a cost limit needs approval to start them.
 """
 
 from collections.abc import Callable
@@ -13,15 +13,14 @@ from msgspec.structs import replace
 from moorage.core.ids import new_id
 from moorage.core.text import dollars, duration, mask, one_line
 from moorage.core.values import MODES, Value
-from moorage.features.automations import changes
-from moorage.features.automations import store as table
+from moorage.features.automations import changes, store
 from moorage.features.automations.api import MAX_AUTOMATION_CHARACTERS, Automation, Delay, Interval
 from moorage.runtime.services import Services
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
 from moorage.workspace.errors import ToolError
 
 
-class Arguments(Struct, frozen=True):
+class AutomationArguments(Struct, frozen=True):
     action: Literal["create", "list", "pause", "resume", "delete"]
     prompt: Annotated[str, Meta(max_length=MAX_AUTOMATION_CHARACTERS)] = ""
     cron: str | None = None
@@ -32,11 +31,11 @@ class Arguments(Struct, frozen=True):
     id: str = ""
 
 
-class NewId(Value, frozen=True):
+class CreateIntent(Value, frozen=True):
     id: str
 
 
-class AutomationTool(Tool[Arguments, NewId]):
+class AutomationTool(Tool[AutomationArguments, CreateIntent]):
     name = "Automation"
     for_children = "never"
     for_links = under_lease = False  # an automation would outlast the link or the lease
@@ -45,21 +44,23 @@ class AutomationTool(Tool[Arguments, NewId]):
     def __init__(self, services: Services, on_change: Callable[[], None]) -> None:
         self._services, self._on_change = services, on_change
 
-    async def prepare(self, arguments: Arguments, call: CallContext) -> Plan[NewId]:
+    async def prepare(self, arguments: AutomationArguments, call: CallContext) -> Plan[CreateIntent]:
         title = one_line(f"{arguments.action} {arguments.id or arguments.prompt}", TITLE_WIDTH)
-        intent, limit = NewId(new_id(8)), call.state.allowance.limits.max_cost
+        intent, limit = CreateIntent(new_id(8)), call.state.allowance.limits.max_cost
         if limit is None or arguments.action not in ("create", "resume"):
             return Plan(title=title, intent=intent)
         why = f"This turn's cost limit of {dollars(limit)} does not cover an automation's runs."
-        each = f" Together they may cost as much again.\n{_wished(arguments)}" if arguments.action == "create" else ""
-        return Plan(title=title, intent=intent, asks="approval", detail=why + each)
+        if arguments.action == "create":
+            when = f"by the cron {arguments.cron}" if arguments.cron else _interval(arguments.every_seconds)
+            why += f" Together they may cost as much again.\nIt would run {when}: {arguments.prompt}"
+        return Plan(title=title, intent=intent, asks="approval", detail=why)
 
-    async def run(self, arguments: Arguments, intent: NewId, call: CallContext) -> Result:
+    async def run(self, arguments: AutomationArguments, intent: CreateIntent, call: CallContext) -> Result:
         if arguments.action == "create":
             return await self._create(arguments, intent.id, call)
-        here = [a for a in await self._services.database.read(table.every) if a.cwd == call.state.cwd]
+        here = [a for a in await self._services.database.read(store.list_all) if a.cwd == call.state.cwd]
         if arguments.action == "list":
-            return Result("\n".join(map(_line, here)) or "There are no automations.")
+            return Result("\n".join(map(_describe, here)) or "There are no automations.")
         if len(found := [a for a in here if arguments.id and a.id.startswith(arguments.id.strip())]) != 1:
             raise ToolError("give the `id` of one of this folder's automations. The action list shows them")
         (automation,) = found
@@ -70,16 +71,16 @@ class AutomationTool(Tool[Arguments, NewId]):
         if arguments.action == "delete":
             return Result(f"Deleted automation {key}.", write=lambda db: changes.remove(self._services, db, key))
         return Result(
-            _line(changes.paused(automation, pauses, now)),
-            write=lambda db: table.update(db, changes.paused(table.find(db, key).automation, pauses, now)),
+            _describe(changes.set_paused(automation, now, paused=pauses)),
+            write=lambda db: store.update(db, changes.set_paused(store.find(db, key).automation, now, paused=pauses)),
         )
 
     def release(self, call: CallContext) -> None:
         self._on_change()
 
-    async def _create(self, arguments: Arguments, key: str, call: CallContext) -> Result:
+    async def _create(self, arguments: AutomationArguments, key: str, call: CallContext) -> Result:
         state, settings = call.state, call.state.settings
-        wish = Automation(
+        requested = Automation(
             id=key,
             prompt=mask(arguments.prompt, call.secrets),
             cwd=state.cwd,
@@ -91,21 +92,21 @@ class AutomationTool(Tool[Arguments, NewId]):
             every_seconds=arguments.every_seconds,
             max_cost=state.allowance.limits.max_cost,
         )
-        automation = await changes.draft(self._services, wish, arguments.after_seconds, call.environment)
+        automation = await changes.prepare(self._services, requested, arguments.after_seconds, call.environment)
         limits = replace(state.allowance.limits, output_schema=None)
-        record = table.AutomationRecord(automation, settings, limits, limits.sender.access if limits.sender else "full")
-        text = f"Created automation {_line(automation)}"
+        record = store.AutomationRecord(automation, settings, limits, limits.sender.access if limits.sender else "full")
+        text = f"Created automation {_describe(automation)}"
         return Result(text, write=lambda db: changes.add(self._services, db, record))
 
 
-def _wished(arguments: Arguments) -> str:
-    when = f"every {duration(arguments.every_seconds)}" if arguments.every_seconds else "once"
-    return f"It would run {f'by the cron {arguments.cron}' if arguments.cron else when}: {arguments.prompt}"
+def _interval(seconds: float | None) -> str:
+    return f"every {duration(seconds)}" if seconds else "once"
 
 
-def _line(automation: Automation) -> str:
-    when = f"every {duration(automation.every_seconds)}" if automation.every_seconds else "once"
-    when = f"cron {automation.cron} in {automation.time_zone}" if automation.cron else when
+def _describe(automation: Automation) -> str:
+    when = (
+        f"cron {automation.cron} in {automation.time_zone}" if automation.cron else _interval(automation.every_seconds)
+    )
     if automation.next_at and automation.status == "active":
         when += f", next at {datetime.fromtimestamp(automation.next_at).astimezone().isoformat(' ', 'seconds')}"
     return (

@@ -16,7 +16,7 @@ MAX_OFFERED_TOOLS = 1000
 
 
 class ClientTool(Value, frozen=True, kw_only=True):
-    """`parameters` is a JSON Schema. A tool that `isReadOnly` runs unasked in every mode."""
+    """`parameters` is a JSON Schema. A tool that `isReadOnly` runs without approval in every mode."""
 
     name: Id
     description: str = ""
@@ -40,7 +40,7 @@ class CapabilityReplace(Operation[Done], frozen=True, kw_only=True):
 
 
 class CapabilityCall(Value, frozen=True, kw_only=True, tag_field="kind", tag="client.capability.call"):
-    """From the host. The arguments have been checked against the tool's schema."""
+    """The host calls a tool. It has checked the arguments against the tool's schema."""
 
     call_id: str
     session_id: str
@@ -50,13 +50,13 @@ class CapabilityCall(Value, frozen=True, kw_only=True, tag_field="kind", tag="cl
 
 
 class CapabilityCancel(Value, frozen=True, kw_only=True, tag_field="kind", tag="client.capability.cancel"):
-    """From the host: nobody waits for this call any more."""
+    """The host no longer waits for this call."""
 
     call_id: str
 
 
 class CapabilityAccepted(Value, frozen=True, kw_only=True, tag_field="kind", tag="client.capability.accepted"):
-    """From the client, before it acts. If the client is lost after this, the outcome is unknown."""
+    """The client sends this before it acts. If the client is lost afterwards, the outcome is unknown."""
 
     call_id: str
 

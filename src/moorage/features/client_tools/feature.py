@@ -1,7 +1,7 @@
-"""Tools that a connected client offers to a session, and that the host calls back.
+"""Keeps the tools that clients offer, and calls a client back when the model uses one.
 
-An offer lasts as long as its connection, and is in no log. That a session has loaded the group is in its log, so
-the tools are back as soon as the client is.
+An offer lasts as long as its connection, and is not logged. The log does record that a session has loaded the group,
+so the tools are available again as soon as the client reconnects.
 """
 
 import asyncio
@@ -28,14 +28,14 @@ from moorage.tools.external import ExternalTool, ToolDeclaration, group_names, r
 from moorage.tools.toolbox import ready
 from moorage.workspace.errors import ToolError
 
-MAX_GROUPS = 100  # of one session
-RETURN_SECONDS = 3  # for which a new host holds a turn for the client whose tools it was using
+MAX_GROUPS = 100  # for each session
+RECONNECT_SECONDS = 3  # how long a new host waits for a client whose tools an open turn was using
 
 _Answer = op.CapabilityResult | op.CapabilityFailed
 _KINDS = ("client.capability.accepted", "client.capability.result", "client.capability.failed")
 
 
-class _Offered(Struct, frozen=True):
+class _Offer(Struct, frozen=True):
     peer: ClientConnection
     request: op.CapabilityReplace
     group: ToolGroup
@@ -52,15 +52,15 @@ class _OpenCall(Struct):
 class ClientTools(Feature):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        self._offers: dict[str, dict[str, _Offered]] = {}  # by session, then by the group's name in lower case
+        self._offers: dict[str, dict[str, _Offer]] = {}  # by session, then by the group's name in lower case
         self._calls: dict[str, _OpenCall] = {}
         self._offered = asyncio.Condition()
-        self._began = time.monotonic()
+        self._started_at = time.monotonic()
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         if session.state.settings.tools is not None:
             return PromptParts()
-        await self._wait_for_return(session)
+        await self._wait_for_reconnect(session)
         return PromptParts(groups=[offered.group for offered in self._offers.get(session.state.id, {}).values()])
 
     async def forget(self, session_id: str) -> None:
@@ -69,47 +69,50 @@ class ClientTools(Feature):
     def receive(self, peer: ClientConnection, frame: dict[str, Any]) -> bool:
         if frame["kind"] not in _KINDS:
             return False
-        held = self._calls.get(str(frame.get("callId")))
-        if held and held.peer is peer and not held.answer.done():
-            held.is_accepted = True
+        open_call = self._calls.get(str(frame.get("callId")))
+        if open_call and open_call.peer is peer and not open_call.answer.done():
+            open_call.is_accepted = True
             try:
                 given = msgspec.convert(frame, op.CapabilityAccepted | _Answer)
             except msgspec.ValidationError:
-                held.answer.set_result(None)
+                open_call.answer.set_result(None)
                 raise
             if not isinstance(given, op.CapabilityAccepted):
-                held.answer.set_result(given)
+                open_call.answer.set_result(given)
         return True
 
     def peer_left(self, peer: ClientConnection) -> None:
         for session_id, groups in list(self._offers.items()):
-            self._keep(session_id, {key: offered for key, offered in groups.items() if offered.peer is not peer})
-        for held in self._calls.values():
-            if held.peer is peer and not held.answer.done():
-                held.answer.set_result(None)
+            self._set_offers(session_id, {key: offered for key, offered in groups.items() if offered.peer is not peer})
+        for open_call in self._calls.values():
+            if open_call.peer is peer and not open_call.answer.done():
+                open_call.answer.set_result(None)
 
     async def call(self, group: str, tool: str, arguments: dict[str, Any], call: CallContext) -> Result:
         offered = self._offers.get(call.session_id, {}).get(group.lower())
         if offered is None or all(tool != other.name for other in offered.request.tools):
             raise ToolError("no client offers it any more, so it was not run")
         peer, request = offered.peer, offered.request
-        held = self._calls[call.id] = _OpenCall(peer, asyncio.get_running_loop().create_future())
-        place = {"call_id": call.id, "session_id": call.session_id, "group": request.group}
-        peer.send(op.CapabilityCall(**place, tool=tool, arguments=arguments))
+        open_call = self._calls[call.id] = _OpenCall(peer, asyncio.get_running_loop().create_future())
+        peer.send(
+            op.CapabilityCall(
+                call_id=call.id, session_id=call.session_id, group=request.group, tool=tool, arguments=arguments
+            )
+        )
         try:
-            await asyncio.wait([held.answer], timeout=request.timeout_seconds)
+            await asyncio.wait([open_call.answer], timeout=request.timeout_seconds)
         finally:
             del self._calls[call.id]
-            if not held.answer.done():
+            if not open_call.answer.done():
                 peer.send(op.CapabilityCancel(call_id=call.id))
-        if not held.answer.done():
+        if not open_call.answer.done():
             return unknown_outcome(f"its client did not answer in {duration(request.timeout_seconds)}")
-        match held.answer.result():
+        match open_call.answer.result():
             case op.CapabilityResult(text=text, images=images):
                 return await asyncio.to_thread(result_from, [text, *images] if text else images)
             case op.CapabilityFailed(message=message):
                 raise ToolError(message or "its client gave no reason")
-            case None if held.is_accepted:
+            case None if open_call.is_accepted:
                 return unknown_outcome("its client took the call, and no answer came")
             case None:
                 raise ToolError("its client left before it took the call, so it was not run")
@@ -127,7 +130,7 @@ class ClientTools(Feature):
         groups = {key: offered for key, offered in self._offers.get(state.id, {}).items() if key != name.lower()}
         if len(groups) >= MAX_GROUPS:
             raise MoorageError("invalid_request", f"A session may be offered {MAX_GROUPS} groups. Withdraw one.")
-        self._keep(state.id, groups | ({name.lower(): _Offered(peer, request, group)} if tools else {}))
+        self._set_offers(state.id, groups | ({name.lower(): _Offer(peer, request, group)} if tools else {}))
         async with self._offered:
             self._offered.notify_all()
         if state.turn and state.settings.tools is None and not state.settings.engine:
@@ -142,13 +145,13 @@ class ClientTools(Feature):
     async def _taken_names(self, session: Session) -> set[str]:
         return {name.lower() for feature in self.services.features for name in await feature.group_names(session)}
 
-    def _keep(self, session_id: str, groups: dict[str, _Offered]) -> None:
+    def _set_offers(self, session_id: str, groups: dict[str, _Offer]) -> None:
         self._offers[session_id] = groups
         if not groups:
             del self._offers[session_id]
 
-    async def _wait_for_return(self, session: Session) -> None:
-        state, left = session.state, self._began + RETURN_SECONDS - time.monotonic()
+    async def _wait_for_reconnect(self, session: Session) -> None:
+        state, left = session.state, self._started_at + RECONNECT_SECONDS - time.monotonic()
         if left <= 0 or not (state.context and state.turn and state.turn.steps):
             return
         used = {
@@ -161,14 +164,14 @@ class ClientTools(Feature):
 
 
 class _ClientTool(ExternalTool):
-    def __init__(self, name: str, maker: str, tool: op.ClientTool, clients: ClientTools, group: str) -> None:
-        about = ToolDeclaration(
+    def __init__(self, name: str, provider: str, tool: op.ClientTool, clients: ClientTools, group: str) -> None:
+        declaration = ToolDeclaration(
             name=tool.name,
             description=tool.description,
             schema=tool.parameters,
             kind="read" if tool.is_read_only else "call",
         )
-        super().__init__(name, maker, about)
+        super().__init__(name, provider, declaration)
         self._call = partial(clients.call, group, tool.name)
 
     async def perform(self, arguments: dict[str, Any], call: CallContext) -> Result:

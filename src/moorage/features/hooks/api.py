@@ -1,4 +1,4 @@
-"""The `[hooks]` table. It is kept as written and read a hook at a time, so that a broken one spoils nothing else."""
+"""The `[hooks]` table. Each hook is parsed on its own, so that a broken one disables no other."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""The hooks that a session has: from the configuration, and from the settings of Claude Code, Codex and Gemini CLI."""
+"""Parses a session's hooks, from the configuration and from the settings of Claude Code, Codex and Gemini CLI."""
 
 import os
 import re
@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Struct
 
 from moorage.config.endpoint import Connections
-from moorage.config.loader import load_config, parse_table
-from moorage.config.other_agents import agent_folder, letters
+from moorage.config.loader import letters_of, load_config, parse_table
+from moorage.config.other_agents import agent_folder
 from moorage.config.project import project_file, project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.rules import split_rule
@@ -30,7 +30,7 @@ GEMINI_EVENTS = {BEFORE: "BeforeTool", AFTER: "AfterTool", STOP: "AfterAgent", N
 _EVENTS = {name.lower(): event for event, theirs in GEMINI_EVENTS.items() for name in (event, theirs)}
 _SPELLINGS = {"if": "only_if", "async": "background", "timeout": "timeout_seconds"}
 _LABELS = ("type", "name", "description", "statusmessage", "sequential", "hooks", "args")
-_OTHERS = "fromotheragents"
+_FROM_OTHER_AGENTS = "fromotheragents"
 
 
 class Hook(Struct, frozen=True, kw_only=True):
@@ -42,7 +42,7 @@ class Hook(Struct, frozen=True, kw_only=True):
 
     @property
     def key(self) -> str:
-        """The same for the same command, so that it runs once however many files name it."""
+        """Equal for equal commands, so that a hook runs once however many files name it."""
         return short_hash(f"{self.event} {self.command}", 10)
 
     def matches(self, names: Iterable[str]) -> bool:
@@ -50,7 +50,7 @@ class Hook(Struct, frozen=True, kw_only=True):
 
 
 class HookSet:
-    """`problems` are what the user should hear of, by topic. Making one blocks."""
+    """A session's hooks, and warnings for the user by topic. Reading them blocks."""
 
     def __init__(self) -> None:
         self.hooks: list[Hook] = []
@@ -59,7 +59,7 @@ class HookSet:
     @classmethod
     def read(cls, connections: Connections, cwd: Path, projects: Projects) -> "HookSet":
         found, environment = cls(), connections.environment
-        found._add("config.toml", HOOKS.of(load_config(connections.file)))
+        found._add_table("config.toml", HOOKS.of(load_config(connections.file)))
         agents = HOOK_FILES if _uses_other_agents(HOOKS.of(connections.config)) else {}
         for agent, names in agents.items():
             for path in (f"{agent_folder(agent, environment)}/{name}" for name in names):
@@ -69,7 +69,7 @@ class HookSet:
 
     @classmethod
     def in_files(cls, hooks: Mapping[str, str]) -> "HookSet":
-        """Those of a project's files, as `hooks_by_file` gives them."""
+        """Parse the hooks that `hooks_by_file` returned."""
         found = cls()
         for name, content in hooks.items():
             agent = Path(name).parent.name
@@ -91,18 +91,18 @@ class HookSet:
             elif folder.name in agents and not is_users:
                 self._add_as_trusted(str(top / name), trusted.get(name), present.get(name), folder.name)
         for outer in projects.with_hooks_around(str(top)):
-            if os.path.lexists(f"{outer}/.git"):  # they would run here, but for a `git init` that the agent could make
+            if os.path.lexists(f"{outer}/.git"):  # warn, since the agent could run `git init` to escape them
                 self._report(f"The hooks of {outer} do not run here, since {top} is a repository of its own.")
 
     def _add_as_trusted(self, path: str, trusted: str | None, present: str | None, agent: str | None) -> None:
-        """What was trusted runs, whatever the file now holds, since the agent can edit that."""
+        """Add the hooks as the user trusted them, whatever the file holds now, since the agent can edit it."""
         if trusted:
             self._add_file(path, trusted, agent)
             if present != trusted:
                 fix = "Run `moorage trust` to use the new ones" if present else "`moorage trust --revoke` ends them"
                 what = "have changed" if present else "are gone"
                 self._report(f"The hooks in {path} {what}, and those that you trusted still run. {fix}.")
-        elif present and agent:  # the session itself tells of an untrusted .moorage/config.toml
+        elif present and agent:  # the session itself warns of an untrusted .moorage/config.toml
             if "problem" in msgspec.json.decode(present):
                 self._add_file(path, present, agent)
             else:
@@ -113,15 +113,15 @@ class HookSet:
             return
         found = msgspec.json.decode(content)
         if isinstance(hooks := found.get("hooks"), dict):
-            self._add(path, hooks, agent)
+            self._add_table(path, hooks, agent)
         else:
             self._report(f"The hooks in {path} are skipped: {found.get('problem', '`hooks` is not a table')}.")
 
-    def _add(self, source: str, events: Mapping[str, Any], agent: str | None = None) -> None:
+    def _add_table(self, source: str, events: Mapping[str, Any], agent: str | None = None) -> None:
         switched_off = events["disabled"] if isinstance(events.get("disabled"), list) else []
         unknown = []
         for written, groups in events.items():
-            if event := _EVENTS.get(letters(written)):
+            if event := _EVENTS.get(letters_of(written)):
                 for given in _flattened(groups):
                     if not (isinstance(given, dict) and given.get("name") in switched_off):
                         self._add_one(source, event, given, agent)
@@ -136,7 +136,7 @@ class HookSet:
         try:
             if len(self.hooks) >= MAX_HOOKS:
                 raise MoorageError("invalid_config", f"there may be {MAX_HOOKS} hooks in all.")
-            self.hooks.append(_hook(event, given, agent))
+            self.hooks.append(_parse_hook(event, given, agent))
         except MoorageError as error:
             self._report(f"A {event} hook in {source} is skipped: {error.message}")
 
@@ -149,12 +149,14 @@ def short_hash(text: str, digits: int) -> str:
 
 
 def _uses_other_agents(table: Mapping[str, Any]) -> bool:
-    return not any(letters(name) == _OTHERS and str(given).lower() == "false" for name, given in table.items())
+    return not any(
+        letters_of(name) == _FROM_OTHER_AGENTS and str(given).lower() == "false" for name, given in table.items()
+    )
 
 
 def _is_meant_as_event(key: str, value: object, agent: str | None) -> bool:
     """Other agents keep settings of their own beside the events."""
-    return (key[:1].isupper() and isinstance(value, list)) if agent else letters(key) != _OTHERS
+    return (key[:1].isupper() and isinstance(value, list)) if agent else letters_of(key) != _FROM_OTHER_AGENTS
 
 
 def _flattened(groups: object) -> Iterable[object]:
@@ -167,13 +169,15 @@ def _flattened(groups: object) -> Iterable[object]:
             yield {"command": group} if isinstance(group, str) else group
 
 
-def _hook(event: str, given: object, agent: str | None) -> Hook:
+def _parse_hook(event: str, given: object, agent: str | None) -> Hook:
     if not isinstance(given, dict):
         raise MoorageError("invalid_config", "it must be a table with a `command`.")
     if (kind := str(given.get("type", "command")).lower()) != "command":
         raise MoorageError("invalid_config", f"its type is {kind[:50]}, and only commands are run.")
-    settings = {_SPELLINGS.get(key.lower(), key): value for key, value in given.items() if letters(key) not in _LABELS}
-    if agent:  # they add settings of their own all the time
+    settings = {
+        _SPELLINGS.get(key.lower(), key): value for key, value in given.items() if letters_of(key) not in _LABELS
+    }
+    if agent:  # other agents keep adding settings, so unknown ones are ignored
         known = {key: value for key, value in settings.items() if key in HookTable.__struct_fields__}
         settings = {key: value for key, value in known.items() if value or value is False}
     if agent == ".gemini" and isinstance(milliseconds := settings.get("timeout_seconds"), int | float):

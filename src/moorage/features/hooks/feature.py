@@ -1,7 +1,7 @@
-"""Hooks: the user's commands around calls, at a turn's end, and when a person is needed.
+"""Runs the hooks, and acts on their responses.
 
-Each run is an errand whose id follows from the hook and its occasion. So asking again, after an approval or a crash,
-gives the first run's outcome, and nothing runs twice.
+Each run is a host command whose id follows from the hook and what triggered it. So asking again, after an approval or
+a crash, returns the first run's outcome, and nothing runs twice.
 """
 
 import asyncio
@@ -25,15 +25,15 @@ from moorage.features.hooks.api import HOOKS
 from moorage.features.hooks.definitions import AFTER, BEFORE, NOTIFICATION, STOP, Hook, HookSet, short_hash
 from moorage.features.hooks.files import hook_files, hooks_by_file
 from moorage.features.hooks.messages import (
+    HookResponse,
     Json,
-    Reply,
-    Use,
-    about_call,
-    about_session,
+    ToolUse,
+    call_input,
     is_broken,
-    meets,
+    matches_rule,
     names_of,
-    reply_of,
+    parse_response,
+    session_input,
     uses_of,
 )
 from moorage.runtime.feature import Feature, PromptParts
@@ -45,11 +45,11 @@ from moorage.tools.base import CallContext, Plan, Result
 from moorage.tools.file_changes import follow_up_prefix
 from moorage.tools.launcher import folders_of
 
-MAX_SENDINGS_BACK = 8  # by Stop hooks, in one turn
+MAX_STOP_ROUNDS = 8  # how often Stop hooks may send the agent back to work in one turn
 MAX_READ_SECONDS = 10  # for the configuration, while the session is locked
 KIND = "hook"
 
-_OCCASIONS = (ev.AssistantMessage, ev.TurnEnded, ev.InteractionOpened)
+_TRIGGERS = (ev.AssistantMessage, ev.TurnEnded, ev.InteractionOpened)
 
 
 class Hooks(Feature):
@@ -66,7 +66,7 @@ class Hooks(Feature):
         hooks = await self._hooks(session)
         warnings = dict(hooks.problems)
         for hook in hooks.hooks:
-            place, named = await self._place(session, hook), f"The hook {_shown(hook.command)}"
+            place, named = await self._placement(session, hook), f"The hook {_quote(hook.command)}"
             if place.has_untrusted_script:
                 warnings[f"placed {hook.key}"] = (
                     f"{named} runs in the sandbox, since its script is in the workspace and is not as you trusted it. "
@@ -75,7 +75,7 @@ class Hooks(Feature):
             elif place.needs_approval and hook.event in (STOP, NOTIFICATION):
                 rule = Subject("Unsandboxed", hook.command).as_rule()
                 warnings[f"placed {hook.key}"] = (
-                    f"{named} is skipped, for want of a sandbox. The rule {rule} allows it."
+                    f"{named} is skipped, because there is no sandbox. To run it, allow {rule}."
                 )
         return PromptParts(warnings=warnings)
 
@@ -86,7 +86,7 @@ class Hooks(Feature):
 
         def find() -> list[Path]:
             read = ((hook, sandboxing.scripts_of(hook, folders[0], top, environment)) for hook in hooks)
-            return [path for hook, scripts in read for path in sandboxing.guarded(hook, scripts, folders)]
+            return [path for hook, scripts in read for path in sandboxing.guarded_scripts(hook, scripts, folders)]
 
         return await asyncio.to_thread(find)
 
@@ -94,12 +94,12 @@ class Hooks(Feature):
         if not (await self._hooks(session)).of(BEFORE):
             return None
         for number, use in enumerate(uses_of(call)):
-            for hook in await self._for_use(session, BEFORE, use, call):
-                key = _errand_id(hook, f"{call.id} {use.tool}{_suffix(use, number)}")
+            for hook in await self._matching(session, BEFORE, use, call):
+                key = _run_id(hook, f"{call.id} {use.tool}{_suffix(use, number)}")
                 if not await self._may_run(session, hook, call):
-                    return f"The hook {_shown(hook.command)} must see this call first, and was not allowed to run."
-                reply = await self._run(session, hook, key, about_call(hook, use, call, None))
-                if reply and (refusal := await _refusal(hook, reply, use, call, plan)):
+                    return f"The hook {_quote(hook.command)} must see this call first, and was not allowed to run."
+                response = await self._run(session, hook, key, call_input(hook, use, call, None))
+                if response and (refusal := await _refusal(hook, response, use, call, plan)):
                     return refusal
         return None
 
@@ -108,7 +108,7 @@ class Hooks(Feature):
             return ""
         notes, state = [], session.state
         uses = [(number, use) for number, use in enumerate(uses_of(call)) if use.is_patch or not number]
-        due = [(n, use, hook) for n, use in uses for hook in await self._for_use(session, AFTER, use, call)]
+        due = [(n, use, hook) for n, use in uses for hook in await self._matching(session, AFTER, use, call)]
         for number, use, hook in due:
             key = follow_up_prefix(call.id) + hook.key + _suffix(use, number)
             if not await self._may_run(session, hook, call):
@@ -116,41 +116,43 @@ class Hooks(Feature):
             if result.status != "ok" and use.tool != "Bash":  # a command that failed has still run
                 if not has_started(state, key):
                     continue
-                notes.append(f"[The call had succeeded before a crash, and the hook {_shown(hook.command)} then ran.]")
-            reply = await self._run(session, hook, key, about_call(hook, use, call, result))
-            if reply and (reply.text or reply.fault):
-                notes.append(f"[The hook {_shown(hook.command)} {reply.fault or 'says'}:]\n{reply.text}".rstrip())
+                notes.append(f"[The call had succeeded before a crash, and the hook {_quote(hook.command)} then ran.]")
+            response = await self._run(session, hook, key, call_input(hook, use, call, result))
+            if response and (response.text or response.failure):
+                notes.append(
+                    f"[The hook {_quote(hook.command)} {response.failure or 'says'}:]\n{response.text}".rstrip()
+                )
         return "\n".join(notes)
 
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if isinstance(event, ErrandFinished):
-            errand = session.state.host_commands.get(event.errand_id)
-            return _consequences(session.state, after, errand, event) if errand and errand.kind == KIND else ()
-        # A child's end is not the user's turn's, and its approvals show in its parent.
-        if not isinstance(event, _OCCASIONS) or after.parent_id:
+            command = session.state.host_commands.get(event.errand_id)
+            return _events_after(session.state, after, command, event) if command and command.kind == KIND else ()
+        # A child agent triggers no Stop or Notification hook: its turn is not the user's, and its parent asks for it.
+        if not isinstance(event, _TRIGGERS) or after.parent_id:
             return ()
         try:
             match event:
                 case ev.AssistantMessage(calls=(_, *_)) | ev.TurnEnded(outcome="cancelled"):
                     return ()
                 case ev.InteractionOpened():
-                    return await self._notify(session, after, event.interaction)
+                    return await self._plan_notifications(session, after, event.interaction)
                 case _:
-                    return await self._at_the_end(session, after, event)
+                    return await self._plan_stop_hooks(session, after, event)
         except (MoorageError, TimeoutError):  # a broken or stalled configuration must not keep a turn from ending
             return ()
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
         if state.host_commands and (state.turn is None or state.turn.ending):
-            for errand in state.host_commands.values():
-                if errand.kind == KIND and errand.holds_turn:
-                    self.services.feature(HostCommands).stop(session, errand.errand_id)
+            for command in state.host_commands.values():
+                if command.kind == KIND and command.holds_turn:
+                    self.services.feature(HostCommands).stop(session, command.errand_id)
 
-    async def _at_the_end(
+    async def _plan_stop_hooks(
         self, session: Session, after: SessionState, event: ev.AssistantMessage | ev.TurnEnded
     ) -> list[ErrandStarted]:
-        """They start with the model's last reply, and the turn waits. If it ends otherwise, they start with its end."""
+        """Stop hooks start with the model's last reply and the turn waits for them, or else when the turn ends."""
         state = session.state
         if state.turn is None or state.turn.kind == "compact":
             return []
@@ -166,56 +168,57 @@ class Hooks(Feature):
             steps, answer, outcome = state.turn.steps, state.turn.answer, event.outcome
             if steps in rounds:
                 return []
-        facts = {"outcome": outcome, "stop_hook_active": bool(rounds)}
+        fields = {"outcome": outcome, "stop_hook_active": bool(rounds)}
         planned = []
         for hook in {hook.key: hook for hook in hooks}.values():
-            if (await self._place(session, hook)).needs_approval:
+            if (await self._placement(session, hook)).needs_approval:
                 continue
             said = {"prompt_response" if hook.is_gemini else "last_assistant_message": answer}
-            errand = await self._plan(session, hook, f"{_stop_prefix(event.turn_id)}{steps}-{hook.key}", facts | said)
-            planned.append(replace(errand, holds_turn=holds and not hook.table.background))
+            command = await self._plan(session, hook, f"{_stop_prefix(event.turn_id)}{steps}-{hook.key}", fields | said)
+            planned.append(replace(command, holds_turn=holds and not hook.table.background))
         return planned
 
-    async def _notify(self, session: Session, after: SessionState, asked: Interaction) -> list[ErrandStarted]:
+    async def _plan_notifications(
+        self, session: Session, after: SessionState, asked: Interaction
+    ) -> list[ErrandStarted]:
         is_approval = asked.kind == "approval"
         kinds = ("permission_prompt", "ToolPermission") if is_approval else ("elicitation_dialog", "idle_prompt")
         what = f"approval for {asked.tool}" if is_approval else "an answer"
         planned = {}
         for hook in (await self._hooks_while_locked(session)).of(NOTIFICATION, (*kinds, asked.kind)):
-            if (await self._place(session, hook)).needs_approval:
+            if (await self._placement(session, hook)).needs_approval:
                 continue
-            facts = {
+            fields = {
                 "notification_type": "ToolPermission" if hook.is_gemini and is_approval else kinds[0],
                 "title": "Moorage",
                 "message": f"Moorage needs {what}: {one_line(asked.title, 200)}",
                 "interaction_id": asked.id,
             }
-            if (
-                key := _errand_id(hook, asked.id)
-            ) not in after.host_commands and key not in session.state.command_results:
-                planned[key] = await self._plan(session, hook, key, facts)
+            key = _run_id(hook, asked.id)
+            if key not in after.host_commands and key not in session.state.command_results:
+                planned[key] = await self._plan(session, hook, key, fields)
         return list(planned.values())
 
-    async def _for_use(self, session: Session, event: str, use: Use, call: CallContext) -> list[Hook]:
+    async def _matching(self, session: Session, event: str, use: ToolUse, call: CallContext) -> list[Hook]:
         chosen: dict[str, Hook] = {}
         for hook in (await self._hooks(session)).of(event, names_of(use)):
-            if not hook.table.only_if or await asyncio.to_thread(meets, hook.table.only_if, use, call):
+            if not hook.table.only_if or await asyncio.to_thread(matches_rule, hook.table.only_if, use, call):
                 chosen.setdefault(hook.key, hook)
         return list(chosen.values())
 
-    async def _run(self, session: Session, hook: Hook, key: str, facts: Json) -> Reply | None:
-        """None for one that runs in the background."""
-        errand = await self._plan(session, hook, key, facts)
+    async def _run(self, session: Session, hook: Hook, key: str, fields: Json) -> HookResponse | None:
+        """Return the hook's response, or None if it runs in the background."""
+        command = await self._plan(session, hook, key, fields)
         if hook.table.background:
-            await session.commit(lambda state: [] if has_started(state, key) else [errand])
+            await session.commit(lambda state: [] if has_started(state, key) else [command])
             return None
-        return reply_of(await self.services.feature(HostCommands).run(session, errand))
+        return parse_response(await self.services.feature(HostCommands).run(session, command))
 
-    async def _plan(self, session: Session, hook: Hook, key: str, facts: Json) -> ErrandStarted:
+    async def _plan(self, session: Session, hook: Hook, key: str, fields: Json) -> ErrandStarted:
         state = session.state
-        project, place = await _project(session), await self._place(session, hook)
-        given = msgspec.json.encode(about_session(hook, state) | clean_json(facts)).decode()
-        errand = await self.services.feature(HostCommands).plan(
+        project, place = await _project(session), await self._placement(session, hook)
+        given = msgspec.json.encode(session_input(hook, state) | clean_json(fields)).decode()
+        command = await self.services.feature(HostCommands).plan(
             key,
             KIND,
             hook.command,
@@ -224,22 +227,22 @@ class Hooks(Feature):
             input=mask(given, await session.secrets()) + "\n",
             variables=dict.fromkeys(sandboxing.PROJECT_VARIABLES, str(project)) | place.variables,
         )
-        return replace(errand, shown=place.shown)
+        return replace(command, shown=place.shown)
 
-    async def _place(self, session: Session, hook: Hook) -> sandboxing.Place:
+    async def _placement(self, session: Session, hook: Hook) -> sandboxing.HookPlacement:
         if (mode := session.state.settings.mode) == "full" or hook.table.sandbox is False:
-            return sandboxing.Place()
+            return sandboxing.HookPlacement()
 
-        async def find() -> sandboxing.Place:
+        async def find() -> sandboxing.HookPlacement:
             guard, top, environment = await session.guard(), await _project(session), await session.environment()
             pins = (await asyncio.to_thread(self.services.projects.get, str(top))).scripts
-            return await asyncio.to_thread(sandboxing.place_of, hook, guard, top, environment, pins)
+            return await asyncio.to_thread(sandboxing.choose_placement, hook, guard, top, environment, pins)
 
         return await session.once_a_turn(("place", hook.key, hook.table.sandbox, mode), find)
 
     async def _may_run(self, session: Session, hook: Hook, call: CallContext) -> bool:
         subject = Subject("Unsandboxed", hook.command)
-        if not (await self._place(session, hook)).needs_approval or subject.as_rule() in session.state.allowed:
+        if not (await self._placement(session, hook)).needs_approval or subject.as_rule() in session.state.allowed:
             return True
         return await call.ask_midway(
             subject, "This hook may run code that the agent can change, and there is no sandbox."
@@ -261,60 +264,60 @@ async def _project(session: Session) -> Path:
     return await session.once_a_turn("project", lambda: asyncio.to_thread(project_folder, Path(session.state.cwd)))
 
 
-def _errand_id(hook: Hook, occasion: str) -> str:
-    return f"{KIND}-{short_hash(f'{occasion} {hook.key}', 20)}"
+def _run_id(hook: Hook, trigger: str) -> str:
+    return f"{KIND}-{short_hash(f'{trigger} {hook.key}', 20)}"
 
 
 def _stop_prefix(turn_id: str) -> str:
-    """A Stop hook's errand has this id, followed by the turn's steps so far and the hook's key."""
+    """The id of a Stop hook's run is this prefix, the turn's number of steps, and the hook's key."""
     return f"{KIND}-{short_hash(turn_id, 10)}-"
 
 
 def _stop_rounds(state: SessionState, turn_id: str) -> set[int]:
-    """The steps after which this turn's Stop hooks have been started."""
+    """Return the steps after which this turn's Stop hooks were started."""
     prefix, keys = _stop_prefix(turn_id), [*state.host_commands, *state.command_results]
     return {int(key.removeprefix(prefix).partition("-")[0]) for key in keys if key.startswith(prefix)}
 
 
-def _shown(command: str) -> str:
+def _quote(command: str) -> str:
     return f"`{one_line(command, 80)}`"
 
 
-def _suffix(use: Use, number: int) -> str:
+def _suffix(use: ToolUse, number: int) -> str:
     """A hook runs once for each file of a patch."""
     return f"-{number}" if use.is_patch else ""
 
 
-async def _refusal(hook: Hook, reply: Reply, use: Use, call: CallContext, plan: Plan[Any]) -> str | None:
-    """A hook can only add to what the mode and the rules demand: its "allow" grants nothing."""
-    named = f"The hook {_shown(hook.command)}"
-    if reply.decision not in ("pass", "ask"):
-        return f"{named} {reply.fault or 'refused it'}. {reply.text}".rstrip()
-    if isinstance(wanted := reply.new_input, dict) and any(use.input.get(key) != wanted[key] for key in wanted):
+async def _refusal(hook: Hook, response: HookResponse, use: ToolUse, call: CallContext, plan: Plan[Any]) -> str | None:
+    """Return why the hook stops the call, if it does. A hook can only restrict: its "allow" grants nothing."""
+    named = f"The hook {_quote(hook.command)}"
+    if response.decision not in ("pass", "ask"):
+        return f"{named} {response.failure or 'refused it'}. {response.text}".rstrip()
+    if isinstance(wanted := response.new_input, dict) and any(use.input.get(key) != wanted[key] for key in wanted):
         return f"{named} wants the call made again with these arguments: {msgspec.json.encode(wanted).decode()}"
-    if reply.decision == "ask":
+    if response.decision == "ask":
         subject = Subject(use.tool, f"{plan.title} (call {call.id})")  # so that the answer is for this call alone
-        reason = f"{named} asks for your approval. {reply.text}".rstrip()
+        reason = f"{named} asks for your approval. {response.text}".rstrip()
         if subject.as_rule() not in call.state.allowed and not await call.ask_midway(subject, reason):
-            return f"{named} wanted the user's approval, which was not given. {reply.text}".rstrip()
+            return f"{named} wanted the user's approval, which was not given. {response.text}".rstrip()
     return None
 
 
-def _consequences(
-    before: SessionState, after: SessionState, errand: ErrandStarted, ended: ErrandFinished
+def _events_after(
+    before: SessionState, after: SessionState, started: ErrandStarted, ended: ErrandFinished
 ) -> list[ev.Event]:
-    reply, named = reply_of(ended), f"The hook {_shown(errand.command)}"
-    warnings = {errand.errand_id: reply.message} if reply.message else {}
-    is_for_a_call = '"tool_use_id"' in errand.input  # then the model is told of its failure
-    if reply.fault and ended.status != "stopped" and (is_broken(ended) or not is_for_a_call):
-        topic = f"hook {short_hash(errand.command, 12)}"
-        warnings[topic] = f"{named} {reply.fault}. {one_line(reply.text, 300)}".rstrip()
+    response, named = parse_response(ended), f"The hook {_quote(started.command)}"
+    warnings = {started.errand_id: response.message} if response.message else {}
+    is_for_a_call = '"tool_use_id"' in started.input  # then the model is told of its failure
+    if response.failure and ended.status != "stopped" and (is_broken(ended) or not is_for_a_call):
+        topic = f"hook {short_hash(started.command, 12)}"
+        warnings[topic] = f"{named} {response.failure}. {one_line(response.text, 300)}".rstrip()
     notices: list[ev.Event] = []
-    if errand.holds_turn and reply.decision == "block" and after.turn and not after.turn.ending:
-        if len(_stop_rounds(before, after.turn.id)) > MAX_SENDINGS_BACK:
-            text = f"{named} sent the agent back {MAX_SENDINGS_BACK} times, which is the limit, so the turn ends."
+    if started.holds_turn and response.decision == "block" and after.turn and not after.turn.ending:
+        if len(_stop_rounds(before, after.turn.id)) > MAX_STOP_ROUNDS:
+            text = f"{named} sent the agent back {MAX_STOP_ROUNDS} times, which is the limit, so the turn ends."
             warnings[_stop_prefix(after.turn.id)] = text
         else:
-            text = f"{named} says that the work is not finished:\n{reply.text}"
+            text = f"{named} says that the work is not finished:\n{response.text}"
             notices.append(ev.HostNotice(turn_id=after.turn.id, topic=KIND, text=text))
     return [*new_warnings(before, warnings), *notices]

@@ -21,9 +21,9 @@ HOOK_FILES = {
 
 
 def hook_files(cwd: Path) -> list[ProjectFile]:
-    """The project's files with hooks for other agents. Those in the home folder are the user's own.
+    """Return the project's files with hooks for other agents. Files in the home folder are the user's own.
 
-    The content of each is its hooks alone, since those agents often rewrite the rest.
+    Each file's content is its hooks alone, since those agents often rewrite the rest.
     """
     top = project_folder(cwd)
     if top == Path(os.path.realpath(Path.home())):
@@ -35,7 +35,7 @@ def hook_files(cwd: Path) -> list[ProjectFile]:
 
 
 def hooks_by_file(cwd: Path, files: Iterable[ProjectFile]) -> dict[str, str]:
-    """The hooks in these files of the project, as `read_hooks` gives them, by each file's path from its top."""
+    """Return the hooks of these files in the form of `read_hooks`, by each file's path from the project's top."""
     found, top = {}, project_folder(cwd)
     for file in files:
         is_ours = file.path.match(".moorage/config.toml")
@@ -48,7 +48,7 @@ def hooks_by_file(cwd: Path, files: Iterable[ProjectFile]) -> dict[str, str]:
 
 
 def read_hooks(path: str) -> bytes:
-    """A JSON object with the file's `hooks`, or with the `problem` that hides them. Empty if it has none."""
+    """Return a JSON object with the file's `hooks`, or with the `problem` in reading it. Empty if it has no hooks."""
     if not os.path.isfile(path):  # noqa: PTH113 (it never raises)
         return b""
     try:
@@ -59,7 +59,7 @@ def read_hooks(path: str) -> bytes:
 
 
 def hooks_in(data: bytes, *, is_toml: bool) -> bytes:
-    """The same, from a file's content."""
+    """Like `read_hooks`, but for a file's content."""
     if len(data) > MAX_CONFIG_BYTES:
         return _encoded({"problem": f"it is larger than {MAX_CONFIG_BYTES >> 20} MiB"})
     if "hooks" not in (text := decode_text(data)).lower():

@@ -1,4 +1,4 @@
-"""What a hook is given on stdin, and what its exit status and output mean. Both follow the other agents' form."""
+"""Builds a hook's input, and interprets its exit status and output. Both follow the other agents' format."""
 
 import contextlib
 import json
@@ -34,25 +34,25 @@ _ALIASES = {
     "WebFetch": ("web_fetch",),
 }
 _MODES = {"read-only": "plan", "ask": "default", "auto-edit": "acceptEdits", "full": "bypassPermissions"}
-_OBJECTION = re.compile(r'"(?:permissionDecision|decision)"\s*:\s*"(deny|block|ask)"')
+_REFUSAL = re.compile(r'"(?:permissionDecision|decision)"\s*:\s*"(deny|block|ask)"')
 
 Json = dict[str, Any]
 
 
-class Use(Struct, frozen=True):
-    """A call as a hook is told of it."""
+class ToolUse(Struct, frozen=True):
+    """A tool call as a hook sees it."""
 
     tool: str
     input: Json
-    is_patch: bool = False  # which both edits and writes
+    is_patch: bool = False  # a patch counts as both an Edit and a Write
 
 
-def names_of(use: Use) -> tuple[str, ...]:
+def names_of(use: ToolUse) -> tuple[str, ...]:
     tools = (use.tool, "Write") if use.is_patch else (use.tool,)
     return tuple(name for tool in tools for name in (tool, *_ALIASES.get(tool, ())))
 
 
-def about_session(hook: Hook, state: SessionState) -> Json:
+def session_input(hook: Hook, state: SessionState) -> Json:
     return {
         "hook_event_name": GEMINI_EVENTS[hook.event] if hook.is_gemini else hook.event,
         "session_id": state.id,
@@ -63,8 +63,8 @@ def about_session(hook: Hook, state: SessionState) -> Json:
     }
 
 
-def uses_of(call: CallContext) -> list[Use]:
-    """The call itself and, if it hands the host a shell command to run later, that command too."""
+def uses_of(call: CallContext) -> list[ToolUse]:
+    """Return the call itself and, if it gives the host a shell command to run later, that command too."""
     made = call.state.open_turn.calls[call.id].call
     given: object = None
     with contextlib.suppress(ValueError):
@@ -78,33 +78,33 @@ def uses_of(call: CallContext) -> list[Use]:
     if isinstance(path := arguments.get("path"), str) and "\0" not in path:
         arguments["file_path"] = str(call.scope.absolute(path))
     check = arguments.get(call.tool.command_argument or "")
-    return [Use(made.name, arguments), *([Use("Bash", {"command": check})] if check else [])]
+    return [ToolUse(made.name, arguments), *([ToolUse("Bash", {"command": check})] if check else [])]
 
 
-def _patch_uses(arguments: str, call: CallContext) -> list[Use]:
+def _patch_uses(arguments: str, call: CallContext) -> list[ToolUse]:
     """A patch is shown as an edit of each file. `command` is where Codex's hooks find the patch itself."""
     uses = []
     for section, patch in patch_sections(arguments, call.state.shell_folder):
         texts = {"old_string": section.side("-"), "new_string": section.side("+"), "content": section.side("+")}
         for path in section.paths:
             where = {"path": path, "file_path": str(call.scope.absolute(path))}
-            uses.append(Use("Edit", where | texts | {"command": patch}, is_patch=True))
+            uses.append(ToolUse("Edit", where | texts | {"command": patch}, is_patch=True))
     return uses
 
 
-def about_call(hook: Hook, use: Use, call: CallContext, result: Result | None) -> Json:
+def call_input(hook: Hook, use: ToolUse, call: CallContext, result: Result | None) -> Json:
     name = _ALIASES[use.tool][0] if hook.is_gemini and use.tool in _ALIASES else use.tool
-    facts: Json = {"tool_name": name, "tool_use_id": call.id, "tool_input": use.input}
+    fields: Json = {"tool_name": name, "tool_use_id": call.id, "tool_input": use.input}
     if result:
         text = head_and_tail(result.text, MAX_RESPONSE_CHARACTERS)
         response = {"success": result.status == "ok", "llmContent" if hook.is_gemini else "stdout": text}
         path = use.input.get("file_path")
-        facts["tool_response"] = response | ({"filePath": path} if path else {})
-    return facts
+        fields["tool_response"] = response | ({"filePath": path} if path else {})
+    return fields
 
 
-def meets(rule: str, use: Use, call: CallContext) -> bool:
-    """Whether a deny rule written so would match the call. It may parse a script, so it blocks."""
+def matches_rule(rule: str, use: ToolUse, call: CallContext) -> bool:
+    """Whether this rule, read as a deny rule, matches the call. It may parse a script, so it blocks."""
     tool, given = use.tool, use.input
     if tool == "Bash":
         try:
@@ -118,50 +118,50 @@ def meets(rule: str, use: Use, call: CallContext) -> bool:
     return Rules((), (rule,), call.state.cwd, call.scope.home).denying(subjects) is not None
 
 
-class Reply(Struct, frozen=True):
-    """`text` is for the model, and `message` for the user. `fault` says how a hook that failed did so."""
+class HookResponse(Struct, frozen=True):
+    """`text` is for the model, and `message` for the user. `failure` says how the hook failed, if it did."""
 
     decision: Literal["pass", "ask", "block", "halt", "failed"]
     text: str = ""
     message: str = ""
-    fault: str = ""
+    failure: str = ""
     new_input: object = None
 
 
-def reply_of(ended: ErrandFinished) -> Reply:
+def parse_response(ended: ErrandFinished) -> HookResponse:
     output = ended.output.strip()
     if ended.status == "exited" and ended.exit_status == BLOCKING_STATUS:
-        return Reply("block", output)
+        return HookResponse("block", output)
     if ended.status != "exited" or ended.exit_status:
         faults = {"timeout": "ran out of time", "stopped": "was stopped", "unknown": "has an unknown outcome"}
         exited = f"exited with status {ended.exit_status}" if ended.status == "exited" else "could not start"
-        return Reply("failed", output, fault=faults.get(ended.status, exited))
-    if (said := _json_in(output)) is None:
-        # Stderr may share a line with the answer, or the answer may have been cut. It must not pass for that.
-        found = _OBJECTION.search(output)
+        return HookResponse("failed", output, failure=faults.get(ended.status, exited))
+    if (answer := _json_in(output)) is None:
+        # Stderr may share a line with the JSON, or the JSON may be truncated. A refusal must still count.
+        found = _REFUSAL.search(output)
         if found is None:
-            return Reply("pass", output)
-        return Reply("ask" if found[1] == "ask" else "block", output)
-    specific = said["hookSpecificOutput"] if isinstance(said.get("hookSpecificOutput"), dict) else {}
-    reasons = (specific.get("permissionDecisionReason"), said.get("reason"), said.get("stopReason"))
+            return HookResponse("pass", output)
+        return HookResponse("ask" if found[1] == "ask" else "block", output)
+    specific = answer["hookSpecificOutput"] if isinstance(answer.get("hookSpecificOutput"), dict) else {}
+    reasons = (specific.get("permissionDecisionReason"), answer.get("reason"), answer.get("stopReason"))
     text = "\n".join(str(part) for part in (*reasons, specific.get("additionalContext")) if part)
-    message = str(said.get("systemMessage") or "")
-    decision = str(specific.get("permissionDecision") or said.get("decision")).lower()
-    if said.get("continue") is False:
-        return Reply("halt", text, message)
+    message = str(answer.get("systemMessage") or "")
+    decision = str(specific.get("permissionDecision") or answer.get("decision")).lower()
+    if answer.get("continue") is False:
+        return HookResponse("halt", text, message)
     if decision in ("deny", "block"):
-        return Reply("block", text, message)
+        return HookResponse("block", text, message)
     new_input = specific.get("updatedInput") or specific.get("tool_input")
-    return Reply("ask" if decision == "ask" else "pass", text, message, new_input=new_input)
+    return HookResponse("ask" if decision == "ask" else "pass", text, message, new_input=new_input)
 
 
 def is_broken(ended: ErrandFinished) -> bool:
-    """As against a linter that found something."""
+    """Whether the hook could not do its job, unlike a linter that ran and found something."""
     return ended.status in ("timeout", "error") or ended.exit_status in NOT_RUNNABLE
 
 
 def _json_in(output: str) -> Json | None:
-    """A reply in JSON, amid whatever went to stderr. A linter's own JSON has none of these keys."""
+    """Find the JSON response among whatever went to stderr. A linter's own JSON has none of these keys."""
     keys = {"decision", "continue", "hookSpecificOutput", "systemMessage", "suppressOutput"}
     for start in islice(re.finditer(r"(?m)^[ \t]*(?=\{)", output), MAX_JSON_STARTS):
         with contextlib.suppress(ValueError, RecursionError):

@@ -1,7 +1,7 @@
-"""Personalisation and instruction files.
+"""Gives the model the personalisation settings and the instruction files.
 
-The files from the top of the repository down to the workspace are part of the system prompt. One further down is
-appended as a notice when its folder is first touched, so that the provider's cache of the prompt stays good.
+The files from the top of the repository down to the workspace are part of the system prompt. A file further down is
+appended as a notice when its folder is first touched, so that the provider's prompt cache stays valid.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from moorage.core.history import Step
 from moorage.core.state import SessionState
 from moorage.core.text import clean, mask, parse_json
 from moorage.features.instructions.api import INSTRUCTIONS, PERSONALISATION, Personalisation
-from moorage.features.instructions.files import Reader
+from moorage.features.instructions.files import InstructionReader
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.session import Session
 from moorage.runtime.sources import Sources
@@ -34,9 +34,9 @@ _FILE_TOOLS = ("Read", "Write", "Edit", "FormatJson")
 _IN_A_COMMAND = re.compile(r"(?:\bcd|\bls|-C)\s+[\"']?([\w.@+-]+)(?![\w.@+/-])|(?<![\w.@+/:-])([\w.@+-]*/[\w./@+-]*)")
 
 
-class _Turn(Struct):
-    reader: Reader
-    standing: dict[str, str]
+class _TurnFiles(Struct):
+    reader: InstructionReader
+    initial: dict[str, str]
     touched: set[str]
     nested: dict[str, str] = field(default_factory=dict)
 
@@ -46,12 +46,12 @@ class Instructions(Feature):
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         config = (await session.connections()).config
-        sections = [_personal(PERSONALISATION.of(config))]
+        sections = [_personalisation(PERSONALISATION.of(config))]
         if not INSTRUCTIONS.of(config).enabled:
             return PromptParts(sections=sections)
         turn = await self._turn(session)
-        if turn.standing:
-            sections.append(mask("\n\n".join([_OPENING, *turn.standing.values()]), await session.secrets()))
+        if turn.initial:
+            sections.append(mask("\n\n".join([_OPENING, *turn.initial.values()]), await session.secrets()))
         return PromptParts(sections=sections, warnings=dict(turn.reader.problems))
 
     async def notices(self, session: Session) -> Mapping[str, str]:
@@ -59,59 +59,61 @@ class Instructions(Feature):
         if not INSTRUCTIONS.of((await session.connections()).config).enabled:
             return {}
         turn = await self._turn(session)
-        earlier = _told(state) if state.open_turn.is_fresh else []
-        touched = [path for path in _touched(state, with_files=bool(turn.reader.rules)) if path not in turn.touched]
+        earlier = _sent_paths(state) if state.open_turn.is_fresh else []
+        touched = [
+            path for path in _touched_paths(state, with_files=bool(turn.reader.rules)) if path not in turn.touched
+        ]
         if not (earlier or touched):
             return {}
         turn.touched.update(touched)
 
         def read() -> None:
             for path in earlier:
-                turn.nested |= turn.reader.again(path)
+                turn.nested |= turn.reader.reread(path)
             for path in touched:
                 with contextlib.suppress(OSError):  # a command may remove a link while it is being followed
-                    turn.nested |= turn.reader.touched(path)
+                    turn.nested |= turn.reader.read_for_path(path)
 
         await asyncio.to_thread(read)
         await warn(session, turn.reader.problems)
         return await self._notices(session, turn, earlier)
 
-    async def _notices(self, session: Session, turn: _Turn, earlier: list[str]) -> dict[str, str]:
-        told, notices = session.state.last_notices, {}
+    async def _notices(self, session: Session, turn: _TurnFiles, earlier: list[str]) -> dict[str, str]:
+        sent, notices = session.state.last_notices, {}
         room = await carry_over_limit(session) if earlier else 0
         for path, blocks in turn.nested.items():
             topic, shown = TOPIC + clean(path), turn.reader.sources.show(path)
             text = mask(f"These hold for files that you have touched:\n{blocks}", await session.secrets())
             pointer = f"{shown} has instructions for files that you have touched. Read it again before you go on there."
-            if told.get(topic) == pointer:
+            if sent.get(topic) == pointer:
                 continue
-            if topic in told and told[topic] is None:  # a compaction dropped it
+            if topic in sent and sent[topic] is None:  # a compaction dropped it
                 text = text if len(text) <= room else pointer
                 room -= len(text)
             notices[topic] = text
         return notices
 
-    async def _turn(self, session: Session) -> _Turn:
-        async def read() -> _Turn:
-            reader = Reader(await Sources.of(session))
-            return _Turn(reader, await asyncio.to_thread(reader.standing), {session.state.cwd})
+    async def _turn(self, session: Session) -> _TurnFiles:
+        async def read() -> _TurnFiles:
+            reader = InstructionReader(await Sources.of(session))
+            return _TurnFiles(reader, await asyncio.to_thread(reader.read_initial), {session.state.cwd})
 
         return await session.once_a_turn("instructions", read)
 
 
-def _personal(settings: Personalisation) -> str:
+def _personalisation(settings: Personalisation) -> str:
     name = settings.name and f"The user's name is {settings.name}."
     tone = settings.tone and f"The tone that the user wants from you: {settings.tone}"
     return "\n".join(filter(None, [name, tone])) if settings.enabled else ""
 
 
-def _told(state: SessionState) -> list[str]:
-    """The nested files that the model has been given."""
+def _sent_paths(state: SessionState) -> list[str]:
+    """Return the nested files that the model has been given."""
     return [topic.removeprefix(TOPIC) for topic in state.last_notices if topic.startswith(TOPIC)]
 
 
-def _touched(state: SessionState, *, with_files: bool) -> Iterator[str]:
-    """The paths that the model's latest calls named. Unless `with_files`, a file's folder stands for it."""
+def _touched_paths(state: SessionState, *, with_files: bool) -> Iterator[str]:
+    """Yield the paths that the model's latest calls named. Unless `with_files`, a file yields its folder."""
     if (step := next((entry for entry in reversed(state.history) if isinstance(entry, Step)), None)) is None:
         return
     for call in step.message.calls:

@@ -1,4 +1,4 @@
-"""Reading instruction files and what they import. Each real file is read once, and each text is kept once."""
+"""Reads instruction files and their imports. Each real file is read once, and duplicate texts are dropped."""
 
 # Paths are strings, as in runtime/sources.py.
 # ruff: noqa: PTH112, PTH118, PTH120
@@ -26,7 +26,7 @@ _CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.DOTALL |
 _IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s@])+)")
 
 
-class Rule(Struct, frozen=True):
+class PathRule(Struct, frozen=True):
     """A file that applies once a path below `base` that matches one of its `patterns` is touched."""
 
     path: str
@@ -46,32 +46,32 @@ class Rule(Struct, frozen=True):
             return False
 
 
-class Reader:
-    """One turn's reading. Each method gives the text of the files that it newly took in, by path."""
+class InstructionReader:
+    """Reads the files for one turn. Each method returns the text of the files that are new to it, by path."""
 
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
         self.problems: dict[str, str] = {}
-        self.rules: list[Rule] = []
+        self.rules: list[PathRule] = []
         self._seen: set[str] = set()
         self._texts: set[str] = set()
         self._folders: set[str] = set()
         self._room = MAX_TOTAL_CHARACTERS
 
-    def standing(self) -> dict[str, str]:
-        """The user's files, and then the project's from its top down."""
+    def read_initial(self) -> dict[str, str]:
+        """Read the user's files, and then the project's from its top down to the workspace."""
         sources = self.sources
         found: dict[str, str] = {}
         for agent, folder in sources.user_folders.items():
-            found |= self._named(folder, is_users=True, any_case=True)
+            found |= self._well_known(folder, is_users=True, any_case=True)
             if agent == ".claude":
                 found |= self._rules(f"{folder}/rules", sources.levels[0], is_users=True)
         for level in (*sources.levels, *sources.add_dirs):
             found |= self._folder(level)
         return found
 
-    def touched(self, path: str) -> dict[str, str]:
-        """The files of each folder on the way down to this path, and the rules that cover it."""
+    def read_for_path(self, path: str) -> dict[str, str]:
+        """Read the files of each folder on the way down to this path, and the rules that cover it."""
         path = os.path.realpath(path)
         found: dict[str, str] = {}
         for top in (self.sources.levels[0], *self.sources.add_dirs):
@@ -82,26 +82,26 @@ class Reader:
                 found |= self._folder(folder)
         for rule in self.rules:
             if rule.covers(path):
-                found |= self._take(rule.path, rule.is_users)
+                found |= self._read(rule.path, is_users=rule.is_users)
         return found
 
-    def again(self, path: str) -> dict[str, str]:
-        """A file that `touched` gave in an earlier turn, as it is now."""
+    def reread(self, path: str) -> dict[str, str]:
+        """Read the current text of a file that `read_for_path` returned in an earlier turn."""
         is_users = any(rule.is_users and rule.path == path for rule in self.rules)
-        return self._take(path, is_users) if os.path.lexists(path) else {}
+        return self._read(path, is_users=is_users) if os.path.lexists(path) else {}
 
     def _folder(self, folder: str) -> dict[str, str]:
         if folder in self._folders:
             return {}
         self._folders.add(folder)
         # Further down, an `agents.md` is more likely a page about agents.
-        found = self._named(folder, is_users=False, any_case=folder == self.sources.levels[0])
+        found = self._well_known(folder, is_users=False, any_case=folder == self.sources.levels[0])
         if os.path.isdir(claude := f"{folder}/.claude"):
-            found |= self._named(claude, is_users=False, any_case=False)
+            found |= self._well_known(claude, is_users=False, any_case=False)
             found |= self._rules(f"{claude}/rules", folder, is_users=False)
         return found
 
-    def _named(self, folder: str, *, is_users: bool, any_case: bool) -> dict[str, str]:
+    def _well_known(self, folder: str, *, is_users: bool, any_case: bool) -> dict[str, str]:
         if any_case:
             listed = [name for name in names_in(folder) if name[-3:].lower() == ".md"]
             names = [name for wanted in NAMES for name in listed if name.lower() == wanted.lower()]
@@ -111,7 +111,7 @@ class Reader:
         for name in names:
             is_overridden = name.lower() == "agents.md" and found  # only its override comes before it
             if not is_overridden:
-                found |= self._take(f"{folder}/{name}", is_users)
+                found |= self._read(f"{folder}/{name}", is_users=is_users)
         return found
 
     def _rules(self, folder: str, base: str, *, is_users: bool) -> dict[str, str]:
@@ -123,16 +123,16 @@ class Reader:
                 self._report(path, f"is skipped: {problem}")
                 continue
             if patterns := _patterns(settings.get("paths") or settings.get("globs")):
-                self.rules.append(Rule(path, is_users, base, patterns))
+                self.rules.append(PathRule(path, is_users, base, patterns))
             else:
-                found |= self._take(path, is_users)
+                found |= self._read(path, is_users=is_users)
         return found
 
-    def _take(self, path: str, is_users: bool) -> dict[str, str]:
-        blocks = list(self._blocks(path, is_users, 0))
+    def _read(self, path: str, *, is_users: bool) -> dict[str, str]:
+        blocks = list(self._blocks(path, 0, is_users=is_users))
         return {path: "\n\n".join(blocks)} if blocks else {}
 
-    def _blocks(self, path: str, is_users: bool, depth: int) -> Iterator[str]:
+    def _blocks(self, path: str, depth: int, *, is_users: bool) -> Iterator[str]:
         if (real := os.path.realpath(path)) in self._seen:
             return
         try:
@@ -146,16 +146,16 @@ class Reader:
             return
         self._seen.add(real)
         imports = self._imports(text[:MAX_FILE_CHARACTERS], path, real)
-        own_words = _IMPORT.sub("", text).strip() if imports else text
-        if own_words and text not in self._texts:
+        own_text = _IMPORT.sub("", text).strip() if imports else text
+        if own_text and text not in self._texts:
             self._texts.add(text)
-            yield f'<instructions file="{self.sources.show(path)}">\n{self._fitted(text, path)}\n</instructions>'
+            yield f'<instructions file="{self.sources.show(path)}">\n{self._truncated(text, path)}\n</instructions>'
         for imported in imports:
-            # A project's file stays anyone's, even when the user's own imports it.
+            # A project's file is untrusted, even when one of the user's files imports it.
             is_projects = is_within(imported, self.sources.levels[:1]) and not is_within(path, self.sources.levels[:1])
-            yield from self._blocks(imported, is_users and not is_projects, depth + 1)
+            yield from self._blocks(imported, depth + 1, is_users=is_users and not is_projects)
 
-    def _fitted(self, text: str, path: str) -> str:
+    def _truncated(self, text: str, path: str) -> str:
         limit = min(MAX_FILE_CHARACTERS, self._room)
         self._room -= min(len(text), limit)
         if len(text) <= limit:

@@ -15,7 +15,7 @@ MCP: ConfigTable[dict[str, Any]] = ConfigTable("mcp", dict[str, Any], {})
 
 
 class McpAttach(Command[Done], frozen=True, kw_only=True):
-    """Replaces the servers that a session has beside the configured ones. They are kept with the secrets."""
+    """Replaces the servers that a session has in addition to the configured ones. They are stored as secrets."""
 
     operation = "mcp.attach"
     access = "owner"
@@ -50,7 +50,7 @@ class McpServers(Value, frozen=True, kw_only=True):
 
 
 class McpList(Operation[McpServers], frozen=True, kw_only=True):
-    """The servers of a folder, or the one with this `name`. With `check`, each is started to list its tools."""
+    """Lists a folder's servers, or the one with this `name`. With `check`, each is started to list its tools."""
 
     operation = "mcp.list"
     access = "owner"
@@ -77,7 +77,7 @@ class McpLoginBegin(Operation[McpLoginBegun], frozen=True, kw_only=True):
 
 
 class McpLoginFinish(Operation[Done], frozen=True, kw_only=True):
-    """Keeps the tokens in the vault. `query` is that of the address to which the browser came back."""
+    """Ends a sign-in, and stores its tokens in the vault. `query` is the query of the browser's redirect."""
 
     operation = "mcp.login.finish"
     access = "local"

@@ -19,12 +19,17 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 
 from moorage.core.text import duration, mask, one_line
 from moorage.features.mcp import content
-from moorage.features.mcp.definitions import Launch
-from moorage.features.mcp.resumption import Bookmarking, answer_after
-from moorage.features.mcp.signin import TokenStore, Web
-from moorage.features.mcp.stdio import CALL_KEY, MAX_MESSAGE_BYTES, TOO_LARGE, Child, spawned
+from moorage.features.mcp.definitions import (
+    LoginRequiredError,
+    OutcomeUnknownError,
+    ServerLaunch,
+    ServerListing,
+    SessionExpiredError,
+)
+from moorage.features.mcp.resumption import BookmarkingStream, answer_after
+from moorage.features.mcp.signin import HttpAccess, TokenStore
+from moorage.features.mcp.stdio import CALL_KEY, MAX_MESSAGE_BYTES, TOO_LARGE, StdioServer, spawned
 from moorage.features.mcp.store import Bookmark, Bookmarks
-from moorage.features.mcp.values import Forgotten, Listing, NeedsLogin, Unsure
 from moorage.keeper.relay_link import Relays
 from moorage.tools.base import Result
 from moorage.version import VERSION
@@ -36,34 +41,34 @@ MAX_CAUSE_CHARACTERS = 4000
 
 T = TypeVar("T")
 
-# They log addresses and headers, which may hold keys. What goes wrong is reported where it happens.
+# These libraries log addresses and headers, which may hold keys. Their errors are reported as exceptions.
 for _name in ("mcp", "httpx2"):
     logging.getLogger(_name).setLevel(logging.CRITICAL)
 
 # The HTTP statuses of the current request's POSTs, which the SDK does not pass on.
 _statuses: ContextVar[list[int]] = ContextVar("statuses")
-# The call that the current request makes, if it makes one.
+# Where to store the current request's bookmark, if it is a tool call.
 _bookmarked: ContextVar[tuple[Bookmarks, str] | None] = ContextVar("bookmarked", default=None)
 
 
-class _TooLarge(httpx2.ReadError):
+class _TooLargeError(httpx2.ReadError):
     pass
 
 
-class Link:
-    def __init__(self, launch: Launch, bookmarks: Bookmarks, on_end: Callable[[], None]) -> None:
+class ServerConnection:
+    def __init__(self, launch: ServerLaunch, bookmarks: Bookmarks, on_end: Callable[[], None]) -> None:
         self.is_stale = False  # the server says that its tools have changed
         self._launch, self._on_end = launch, on_end
         self._bookmarks = bookmarks
         self._http: httpx2.AsyncClient | None = None
-        self.child: Child | None = None
+        self.stdio: StdioServer | None = None
 
     @contextlib.asynccontextmanager
     async def opened(self, tokens: TokenStore, relays: Relays) -> AsyncIterator[None]:
-        """One task must enter and leave it."""
+        """Connect to the server. The task that enters this context must also leave it."""
         async with contextlib.AsyncExitStack() as held:
-            transport = await self._reach(held, tokens, relays)
-            # The handshake comes first, since some older servers exit or hang at the newer way to begin.
+            transport = await self._connect(held, tokens, relays)
+            # The handshake comes first, since some older servers exit or hang on the newer discovery request.
             for mode in ("legacy", "auto"):
                 statuses = _collect_statuses()
                 try:
@@ -72,37 +77,39 @@ class Link:
                 except Exception as grouped:
                     error = _innermost(grouped)
                     if mode == "auto" or type(error) is not MCPError or {401, 403} & set(statuses):
-                        raise await self._problem(error, statuses) from None
+                        raise await self._to_tool_error(error, statuses) from None
             yield
 
-    def complaint(self) -> str:
-        return self.child.complaint() if self.child else ""
+    def stderr_note(self) -> str:
+        return self.stdio.stderr_note() if self.stdio else ""
 
-    async def listing(self) -> Listing:
+    async def listing(self) -> ServerListing:
         client, self.is_stale = self._client, False
         has_resources = client.server_capabilities.resources is not None
         is_without = client.server_capabilities.tools is None and has_resources
         tools = [] if is_without else await self._all(client.list_tools, "tools")
         declared = {tool.name: content.declared(tool) for tool in tools}
-        return Listing(tuple(declared.values()), has_resources, client.instructions or "")
+        return ServerListing(tuple(declared.values()), has_resources, client.instructions or "")
 
     async def call(self, name: str, arguments: dict[str, Any], show: Callable[[str], None], key: str) -> Result:
-        """`key` names the call for a later host."""
+        """`key` identifies the call, so that a later host can collect its answer."""
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             counted = f"{progress:g} of {total:g}" if total else f"{progress:g}"
             show(f"{one_line(message or '', 200) or counted}\n")
 
-        meta: Any = {CALL_KEY: key} if self.child else None
+        meta: Any = {CALL_KEY: key} if self.stdio else None
         marked = _bookmarked.set((self._bookmarks, key))
         try:
-            answer = await self._ask(self._client.call_tool(name, arguments, progress_callback=on_progress, meta=meta))
+            answer = await self._request(
+                self._client.call_tool(name, arguments, progress_callback=on_progress, meta=meta)
+            )
         finally:
             _bookmarked.reset(marked)
-        return await asyncio.to_thread(content.of_call, answer, self._launch.secrets)
+        return await asyncio.to_thread(content.call_result, answer, self._launch.secrets)
 
     async def resume(self, bookmark: Bookmark) -> Result:
-        """The answer to a call that an earlier host made over HTTP."""
+        """Collect the answer to a call that an earlier host made over HTTP."""
         definition, message = self._launch.definition, None
         with contextlib.suppress(httpx2.HTTPError, OAuthError, TimeoutError):
             async with asyncio.timeout(definition.timeout_seconds):
@@ -112,32 +119,32 @@ class Link:
             said = mask(str(error.get("message")), self._launch.secrets)[:MAX_CAUSE_CHARACTERS]
             return Result(f"It failed: {said}", "error")
         if not message or not isinstance(message.get("result"), dict):
-            raise Unsure("its server no longer has the answer")
+            raise OutcomeUnknownError("its server no longer has the answer")
         answer = types.CallToolResult.model_validate(content.repaired_result(message["result"]))
-        return await asyncio.to_thread(content.of_call, answer, self._launch.secrets)
+        return await asyncio.to_thread(content.call_result, answer, self._launch.secrets)
 
     async def resources(self) -> Result:
         fixed, templates = await self._all(self._client.list_resources, "resources"), []
         with contextlib.suppress(ToolError):  # many servers have no such list
             templates = await self._all(self._client.list_resource_templates, "resource_templates")
-        return content.of_resources(fixed, templates)
+        return content.resources_result(fixed, templates)
 
     async def read(self, uri: str) -> Result:
-        answer = await self._ask(self._client.read_resource(uri))
-        return await asyncio.to_thread(content.of_read, answer, self._launch.secrets)
+        answer = await self._request(self._client.read_resource(uri))
+        return await asyncio.to_thread(content.read_result, answer, self._launch.secrets)
 
-    async def _reach(
+    async def _connect(
         self, held: contextlib.AsyncExitStack, tokens: TokenStore, relays: Relays
     ) -> Callable[[], Transport]:
         definition = self._launch.definition
         if not (url := definition.url):
-            self.child = await held.enter_async_context(spawned(self._launch, relays, self._on_end))
-            return self.child.transport
-        web = await Web.of(self._launch, tokens)
+            self.stdio = await held.enter_async_context(spawned(self._launch, relays, self._on_end))
+            return self.stdio.transport
+        web = await HttpAccess.of(self._launch, tokens)
         try:
-            auth = await web.authoriser()
+            auth = await web.auth()
         except OAuthError as error:
-            raise await self._problem(error, []) from None
+            raise await self._to_tool_error(error, []) from None
 
         def http(*_: object, **__: object) -> httpx2.AsyncClient:
             headers = {name: text.strip() for name, text in definition.headers.items()}
@@ -157,7 +164,7 @@ class Link:
 
     def _new_client(self, transport: Transport, mode: str) -> Client:
         def note_change(message: Any) -> Any:
-            """A filter sees it before the result that follows it, which a handler might not."""
+            """A filter sees the notification before the result that follows it, which a handler might not."""
             self.is_stale |= message.method == "notifications/tools/list_changed"
             return message
 
@@ -173,57 +180,59 @@ class Link:
         )
 
     async def _all(self, fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
-        """Every page. A cursor that comes round again ends the list."""
+        """Fetch every page of a list. A cursor that repeats ends it."""
         items: list[Any] = []
         seen: set[str | None] = set()
         cursor = None
         while cursor not in seen and len(seen) < MAX_PAGES and len(items) < MAX_LISTED:
             seen.add(cursor)
-            page = await self._ask(fetch(cursor=cursor))
+            page = await self._request(fetch(cursor=cursor))
             items += getattr(page, field)
             cursor = page.next_cursor or None
         return items[:MAX_LISTED]
 
-    async def _ask(self, request: Awaitable[T]) -> T:
+    async def _request(self, request: Awaitable[T]) -> T:
         statuses = _collect_statuses()
         try:
             return await request
         except Exception as error:
-            problem = await self._problem(error, statuses)
-            if isinstance(problem, Forgotten) or isinstance(error, ConnectionClosedError):
+            problem = await self._to_tool_error(error, statuses)
+            if isinstance(problem, SessionExpiredError) or isinstance(error, ConnectionClosedError):
                 self._on_end()
             raise problem from None
 
-    async def _problem(self, error: BaseException, statuses: list[int]) -> ToolError:
+    async def _to_tool_error(self, error: BaseException, statuses: list[int]) -> ToolError:
         launch, status = self._launch, statuses[-1] if statuses else 0
         if isinstance(error, httpx2.HTTPStatusError):
             status = error.response.status_code
         said = mask(str(error), launch.secrets)[:MAX_CAUSE_CHARACTERS]
         cause = error if isinstance(error, httpx2.RequestError) else error.__cause__
         if isinstance(error, AuthorizationRequiredError):
-            return NeedsLogin(f"it needs a sign-in. Run `moorage mcp login {launch.name}`")
+            return LoginRequiredError(f"it needs a sign-in. Run `moorage mcp login {launch.name}`")
         if isinstance(error, OAuthError):
             return ToolError(f"its sign-in does not work ({said})")
         if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError) and not status:
             return ToolError(f"it cannot be reached ({one_line(str(cause), 200) or 'no answer'})")
-        if isinstance(cause, _TooLarge):
-            return Unsure(TOO_LARGE)
+        if isinstance(cause, _TooLargeError):
+            return OutcomeUnknownError(TOO_LARGE)
         if isinstance(error, RequestTimeoutError):
-            return Unsure(f"it did not answer in {duration(launch.definition.timeout_seconds)}")
+            return OutcomeUnknownError(f"it did not answer in {duration(launch.definition.timeout_seconds)}")
         if isinstance(error, ConnectionClosedError):
-            return Unsure(await self.child.last_words() if self.child else "the connection to it was lost")
+            return OutcomeUnknownError(
+                await self.stdio.exit_reason() if self.stdio else "the connection to it was lost"
+            )
         if status >= 400:
-            kind = Unsure if status >= 500 else Forgotten if status in (400, 404) else ToolError
+            kind = OutcomeUnknownError if status >= 500 else SessionExpiredError if status in (400, 404) else ToolError
             is_stock = not isinstance(error, MCPError) or error.code == types.INTERNAL_ERROR
             return kind(f"it answered with HTTP {status}{'' if is_stock else f' ({one_line(said, 300)})'}")
         if isinstance(error, MCPError) and error.code != types.PARSE_ERROR:
             return ToolError(said)
-        return Unsure(f"its answer cannot be read ({type(error).__name__}: {one_line(said, 300)})")
+        return OutcomeUnknownError(f"its answer cannot be read ({type(error).__name__}: {one_line(said, 300)})")
 
 
 @contextlib.asynccontextmanager
 async def _watched(transport: Transport, on_end: Callable[[], None]) -> AsyncIterator[Any]:
-    """The SDK would tell of this transport's end only by failing the next call, whose outcome is then unknown."""
+    """Report when the transport ends. The SDK would only fail the next call, whose outcome would be unknown."""
     to_client, incoming = anyio.create_memory_object_stream[Any]()
     async with to_client, incoming, transport as (from_server, outgoing), anyio.create_task_group() as tasks:
 
@@ -243,7 +252,7 @@ def _collect_statuses() -> list[int]:
     return _statuses.get()
 
 
-class _Capped(httpx2.AsyncByteStream):
+class _CappedStream(httpx2.AsyncByteStream):
     def __init__(self, stream: httpx2.AsyncByteStream) -> None:
         self._stream = stream
 
@@ -251,7 +260,7 @@ class _Capped(httpx2.AsyncByteStream):
         size = 0
         async for chunk in self._stream:
             if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-                raise _TooLarge(TOO_LARGE)
+                raise _TooLargeError(TOO_LARGE)
             yield chunk
 
     async def aclose(self) -> None:
@@ -259,14 +268,14 @@ class _Capped(httpx2.AsyncByteStream):
 
 
 async def _on_response(response: httpx2.Response) -> None:
-    """The SDK limits each event of a stream, but not a plain answer."""
+    """Record the status, bookmark a call's stream, and limit a plain answer, which the SDK does not."""
     is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
     if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _Capped(response.stream)
+        response.stream = _CappedStream(response.stream)
     if response.request.method == "POST":
         _statuses.get([]).append(response.status_code)
         if is_stream and (call := _bookmarked.get()) and isinstance(response.stream, httpx2.AsyncByteStream):
-            response.stream = Bookmarking(response.stream, response.request, *call)
+            response.stream = BookmarkingStream(response.stream, response.request, *call)
 
 
 def _innermost(error: BaseException) -> BaseException:

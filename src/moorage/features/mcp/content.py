@@ -1,4 +1,4 @@
-"""What servers send, as tools and results. The functions that make results block."""
+"""Converts what servers send into tool declarations and results. The functions that make results block."""
 
 import base64
 import contextlib
@@ -16,7 +16,7 @@ from moorage.workspace.images import is_image
 
 
 async def repair(message: Any, send: Callable[[Any], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
-    """The SDK refuses a whole list for one sloppy tool, and a whole result for one part that it does not know."""
+    """Fix a response, since the SDK rejects a whole list for one invalid tool, and a result for one unknown part."""
     answer = await send(message)
     if message.method == "tools/list" and isinstance(tools := answer.get("tools"), list):
         return answer | {"tools": [_repaired(tool) for tool in tools if _is_usable(tool)]}
@@ -34,7 +34,7 @@ def repaired_result(answer: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_usable(tool: Any) -> bool:
-    """One that runs only as a task needs a part of the protocol that we do not speak."""
+    """A tool that runs only as a task is left out, since Moorage does not support MCP tasks."""
     is_named = isinstance(tool, dict) and isinstance(tool.get("name"), str) and bool(tool["name"])
     return is_named and _table(tool.get("execution")).get("taskSupport") != "required"
 
@@ -56,7 +56,7 @@ def _repaired(tool: dict[str, Any]) -> dict[str, Any]:
 
 
 def _readable(part: Any) -> dict[str, Any]:
-    """A malformed part is given as text. An image is known by its bytes, so it needs no type."""
+    """Turn a malformed part into text. An image is recognised by its bytes, so it needs no media type."""
     fields = {"mimeType": "", "name": ""} | {key: value for key, value in _table(part).items() if value is not None}
     if fields.get("type") in ("image", "audio", "resource", "resource_link"):
         with contextlib.suppress(ValueError):
@@ -82,15 +82,15 @@ def declared(tool: types.Tool) -> ToolDeclaration:
     return about
 
 
-def of_call(answer: types.CallToolResult, secrets: Sequence[str]) -> Result:
+def call_result(answer: types.CallToolResult, secrets: Sequence[str]) -> Result:
     return _masked([_part(block) for block in answer.content], secrets, "error" if answer.is_error else "ok")
 
 
-def of_read(answer: types.ReadResourceResult, secrets: Sequence[str]) -> Result:
+def read_result(answer: types.ReadResourceResult, secrets: Sequence[str]) -> Result:
     return _masked([_resource(item) for item in answer.contents], secrets, "ok")
 
 
-def of_resources(fixed: Sequence[types.Resource], templates: Sequence[types.ResourceTemplate]) -> Result:
+def resources_result(fixed: Sequence[types.Resource], templates: Sequence[types.ResourceTemplate]) -> Result:
     rows: list[tuple[str, types.Resource | types.ResourceTemplate]]
     rows = [*((item.uri, item) for item in fixed), *((item.uri_template, item) for item in templates)]
     lines = (f"{uri}  {one_line(item.description or item.name, 200)}" for uri, item in rows)

@@ -1,4 +1,4 @@
-"""Finding a folder's servers. It starts none of them. Every function here blocks."""
+"""Finds and parses a folder's servers, without starting any or importing the SDK. Every function here blocks."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import parse_qsl
 
 import msgspec
@@ -14,8 +14,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.config.endpoint import Connections
-from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, parse_table, read_bytes
-from moorage.config.other_agents import letters, without_comments
+from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, letters_of, parse_table, read_bytes
+from moorage.config.other_agents import without_comments
 from moorage.config.project import ProjectFile, nearest_file, project_file, project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.text import parse_json, parse_toml
@@ -24,26 +24,27 @@ from moorage.features.mcp.api import MCP
 from moorage.features.mcp.settings import OAuthSettings, ServerDefinition
 from moorage.store.packing import digest
 from moorage.store.projects import Projects
+from moorage.tools.external import ToolDeclaration
 from moorage.workspace.errors import ToolError
 
 MIN_SECRET_CHARACTERS = 8
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|password|authorization|credential")
-_OF_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL")
+_SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
 # What other agents call the same settings.
 _SYNONYMS = {"httpurl": "url", "serverurl": "url", "environment": "env", "callbackport": "redirect_port"}
 
 
-class Launch(Struct, frozen=True):
-    """All that starting a server takes. Sessions with the same `key` share it."""
+class ServerLaunch(Struct, frozen=True):
+    """Everything needed to start a server. Sessions share a server if their launches have the same `key`."""
 
     name: str
     definition: ServerDefinition  # with its variables filled in, and its `args` in `command`
     cwd: str
     environment: Mapping[str, str]
     sandbox: tuple[str, bool] | None = None  # the session in whose sandbox it runs, and whether that is read-only
-    entered: tuple[list[str], dict[str, str]] | None = None  # then its whole command and environment, as it starts
+    entered: tuple[list[str], dict[str, str]] | None = None  # the command and environment that enter that sandbox
 
     @property
     def key(self) -> str:
@@ -57,57 +58,79 @@ class Launch(Struct, frozen=True):
         return [value for value in values if len(value) >= MIN_SECRET_CHARACTERS]
 
 
-class Entry(Struct, frozen=True, kw_only=True):
-    """A server as it was found. With no `launch`, `status` is disabled, untrusted or broken."""
+class ServerEntry(Struct, frozen=True, kw_only=True):
+    """A server that was found. It has a `launch` only if its `status` is stopped."""
 
     name: str
     source: str
     target: str = ""
-    launch: Launch | None = None
-    status: str = "stopped"
+    launch: ServerLaunch | None = None
+    status: Literal["stopped", "disabled", "untrusted", "broken"] = "stopped"
     problem: str = ""
+
+
+class ServerListing(Struct, frozen=True):
+    tools: tuple[ToolDeclaration, ...]
+    has_resources: bool
+    instructions: str
+
+
+class LoginRequiredError(ToolError):
+    """The server needs an OAuth sign-in."""
+
+
+class SessionExpiredError(ToolError):
+    """The server no longer knows this connection, and did not take the request."""
+
+
+class OutcomeUnknownError(ToolError):
+    """The server may have acted on the request."""
 
 
 def find_servers(
     cwd: Path, connections: Connections, projects: Projects, attached: Sequence[McpServer] = ()
-) -> list[Entry]:
-    """Of two with one name, an editor's comes before the project's, and that before the user's."""
-    hidden = {*connections.key_variables(), *_OF_THE_SHELL}
+) -> list[ServerEntry]:
+    """If names clash, an editor's server wins over the project's, and the project's over the user's."""
+    hidden = {*connections.key_variables(), *_SHELL_VARIABLES}
     environment = {name: value for name, value in connections.environment.items() if name not in hidden}
     top = project_folder(cwd)
     variables = {"workspaceFolder": str(top), "CLAUDE_PROJECT_DIR": str(top), **connections.environment}
 
-    def entry(name: str, given: Any, source: Path, folder: Path = cwd) -> Entry:
-        found = Entry(name=name, source=str(source))
+    def entry(name: str, given: Any, source: Path, folder: Path = cwd) -> ServerEntry:
+        found = ServerEntry(name=name, source=str(source))
         try:
             written = _parse(name, msgspec.json.encode(given), is_ours=source.suffix == ".toml")
             found = replace(found, target=_target(written))
             if not written.enabled:
                 return replace(found, status="disabled")
-            return replace(found, launch=_launch(name, _filled(written, variables, folder), folder, environment))
+            return replace(
+                found, launch=_launch(name, _fill_variables(written, variables, folder), folder, environment)
+            )
         except (ToolError, MoorageError) as error:
             return replace(found, status="broken", problem=str(error).rstrip("."))
 
     entries = {name: entry(name, given, connections.file) for name, given in MCP.of(connections.config).items()}
-    passed_over: dict[str, Entry] = {}
+    not_trusted: dict[str, ServerEntry] = {}
     if file := servers_file(cwd):
         folder = file.path.parent if cwd.is_relative_to(file.path.parent) else top
         try:
             found = {name: entry(name, given, file.path, folder) for name, given in _listed_in(file).items()}
         except ToolError as error:
-            found = {".mcp.json": Entry(name=".mcp.json", source=str(file.path), status="broken", problem=str(error))}
-        (entries if projects.trusts(cwd, file) else passed_over).update(found)
+            found = {
+                ".mcp.json": ServerEntry(name=".mcp.json", source=str(file.path), status="broken", problem=str(error))
+            }
+        (entries if projects.trusts(cwd, file) else not_trusted).update(found)
     if own := project_file(cwd, connections.file):
         # Its servers replace the user's whole. The merged configuration would join their arguments.
         found = {name: entry(name, given, own.path) for name, given in _tables_in(own).items()}
-        (passed_over if connections.untrusted else entries).update(found)
+        (not_trusted if connections.untrusted else entries).update(found)
     entries |= {server.name: _attached(server, cwd, environment) for server in attached}
-    untrusted = [replace(e, launch=None, status="untrusted", problem="") for e in passed_over.values()]
+    untrusted = [replace(e, launch=None, status="untrusted", problem="") for e in not_trusted.values()]
     return [*entries.values(), *untrusted]
 
 
 def servers_file(cwd: Path) -> ProjectFile | None:
-    """`.mcp.json`. One that cannot be read has no content."""
+    """Return the project's `.mcp.json`, with no content if it cannot be read."""
     if (path := nearest_file(cwd, ".mcp.json")) is None:
         return None
     try:
@@ -116,11 +139,11 @@ def servers_file(cwd: Path) -> ProjectFile | None:
         return ProjectFile(path, b"")
 
 
-def _attached(server: McpServer, cwd: Path, environment: Mapping[str, str]) -> Entry:
-    """The editor has filled in its variables."""
+def _attached(server: McpServer, cwd: Path, environment: Mapping[str, str]) -> ServerEntry:
+    """The editor has already filled in this server's variables."""
     is_sse = (server.url or "").partition("?")[0].rstrip("/").endswith("/sse")
     given = ServerDefinition(command=server.command, env=server.env, url=server.url, headers=server.headers)
-    found = Entry(name=server.name, source="the editor")
+    found = ServerEntry(name=server.name, source="the editor")
     try:
         launch = _launch(server.name, replace(given, type="sse") if is_sse else given, cwd, environment)
     except ToolError as error:
@@ -137,7 +160,7 @@ def _listed_in(file: ProjectFile) -> dict[str, Any]:
         whole = parse_json(without_comments(decode_text(file.content)).strip() or "{}")
     except ValueError as error:
         raise ToolError(f"it is not valid JSON ({error})") from None
-    tables = {letters(key): value for key, value in whole.items()} if isinstance(whole, dict) else {}
+    tables = {letters_of(key): value for key, value in whole.items()} if isinstance(whole, dict) else {}
     if not isinstance(servers := tables.get("mcpservers", tables.get("servers", whole)), dict):
         raise ToolError('it must have the form {"mcpServers": {"NAME": {"command": "…"}}}')
     return {name: given for name, given in servers.items() if name != "$schema"}
@@ -147,19 +170,19 @@ def _tables_in(file: ProjectFile) -> dict[str, Any]:
     try:
         whole = parse_toml(decode_text(file.content))
     except ValueError:
-        return {}  # it is not trusted, or the session would have said what is wrong with it
+        return {}  # the file is untrusted, or the session would have reported its error
     return next((tables for key, tables in whole.items() if key.lower() == "mcp" and isinstance(tables, dict)), {})
 
 
 @lru_cache(maxsize=1024)  # every turn reads them all
 def _parse(name: str, encoded: bytes, *, is_ours: bool) -> ServerDefinition:
-    """A setting that we do not know is a mistake in our own file. In `.mcp.json` it is another agent's."""
+    """An unknown setting is an error in our own file. In `.mcp.json` it may be another agent's, and is ignored."""
 
     def known(kind: type[Struct], table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        fields = {letters(field): field for field in kind.__struct_fields__} | _SYNONYMS
-        named = {fields.get(letters(key), key): value for key, value in table.items() if value not in (None, "")}
+        fields = {letters_of(field): field for field in kind.__struct_fields__} | _SYNONYMS
+        named = {fields.get(letters_of(key), key): value for key, value in table.items() if value not in (None, "")}
         return {key: value for key, value in named.items() if is_ours or key in kind.__struct_fields__}
 
     if not isinstance(given := msgspec.json.decode(encoded), dict):
@@ -168,7 +191,7 @@ def _parse(name: str, encoded: bytes, *, is_ours: bool) -> ServerDefinition:
     if any(key.lower() == "disabled" and value is True for key, value in given.items()):
         table["enabled"] = False
     sign_in = table.get("oauth") or {}
-    if isinstance(sign_in, dict) and "callbackport" in map(letters, sign_in):
+    if isinstance(sign_in, dict) and "callbackport" in map(letters_of, sign_in):
         sign_in = {"redirect_host": "localhost"} | sign_in  # Claude Code's setting, so its address was registered
     table |= {"oauth": known(OAuthSettings, sign_in)}
     return parse_table(ServerDefinition, table, f"mcp.{name}" if is_ours else name)
@@ -179,8 +202,8 @@ def _target(written: ServerDefinition) -> str:
     return " ".join([*command, *written.args]) if any(command) else (written.url or "").partition("?")[0]
 
 
-def _filled(written: ServerDefinition, variables: Mapping[str, str], folder: Path) -> ServerDefinition:
-    """A value stays one word, whatever it holds."""
+def _fill_variables(written: ServerDefinition, variables: Mapping[str, str], folder: Path) -> ServerDefinition:
+    """A variable's value stays one argument, even if it has spaces."""
 
     def value(found: re.Match[str]) -> str:
         name, default = found.groups()
@@ -212,7 +235,7 @@ def _filled(written: ServerDefinition, variables: Mapping[str, str], folder: Pat
     )
 
 
-def _launch(name: str, definition: ServerDefinition, folder: Path, environment: Mapping[str, str]) -> Launch:
+def _launch(name: str, definition: ServerDefinition, folder: Path, environment: Mapping[str, str]) -> ServerLaunch:
     if bool(definition.command) == bool(definition.url):
         raise ToolError("it needs either a `command` or a `url`")
     if definition.url and not re.fullmatch(r"(?i)https?://[^\s/]+\S*", definition.url):
@@ -224,4 +247,4 @@ def _launch(name: str, definition: ServerDefinition, folder: Path, environment: 
             raise ToolError(f"its header {header[:100]!r} has characters that no header can have")
     if definition.oauth.client_secret and not definition.oauth.issuer:
         raise ToolError("`oauth.client_secret` needs `oauth.issuer`, the only server that may be sent it")
-    return Launch(name, definition, str(folder / (definition.cwd or ".")), environment)
+    return ServerLaunch(name, definition, str(folder / (definition.cwd or ".")), environment)

@@ -1,4 +1,4 @@
-"""MCP servers. Each is a group in the catalog, and nothing is started or imported until a session loads one."""
+"""Offers each server as a group of tools. Nothing is started or imported until a session loads a group."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,12 +10,12 @@ from moorage.core.permissions import loses_rights
 from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.state import SessionState
 from moorage.features.mcp.api import MCP, McpAttach
-from moorage.features.mcp.definitions import Entry, Launch, find_servers, servers_file
-from moorage.features.mcp.operations import Manager
-from moorage.features.mcp.pool import Pool
-from moorage.features.mcp.sandboxing import Placer
-from moorage.features.mcp.store import Summaries
-from moorage.features.mcp.tools import McpTool, Source
+from moorage.features.mcp.definitions import ServerEntry, ServerLaunch, find_servers, servers_file
+from moorage.features.mcp.operations import ServerOperations
+from moorage.features.mcp.pool import ServerPool
+from moorage.features.mcp.sandboxing import ServerSandbox
+from moorage.features.mcp.store import ToolSummaries
+from moorage.features.mcp.tools import McpTool, ServerTools
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.handlers import Handler, IdempotencyKey, handlers_of, handles
@@ -32,11 +32,11 @@ class Mcp(Feature):
 
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        self._pool = Pool(services, self._is_in_a_turn, Placer(sessions))
-        self._attached, self._summaries = AttachedServers(services.root), Summaries(services.root)
+        self._pool = ServerPool(services, self._is_in_a_turn, ServerSandbox(sessions))
+        self._attached, self._summaries = AttachedServers(services.root), ToolSummaries(services.root)
 
     def handlers(self) -> Sequence[Handler]:
-        return [*handlers_of(self), *handlers_of(Manager(self.services, self._pool, self._summaries))]
+        return [*handlers_of(self), *handlers_of(ServerOperations(self.services, self._pool, self._summaries))]
 
     def project_files(self, cwd: Path) -> Sequence[ProjectFile]:
         return [file] if (file := servers_file(cwd)) else []
@@ -49,7 +49,7 @@ class Mcp(Feature):
         await asyncio.to_thread(self._attached.put, session_id, ())
 
     async def before_commit(self, session: Session, after: SessionState, event: Event) -> Sequence[Event]:
-        """A server is started anew for a mode that places it otherwise."""
+        """Restart the session's servers when its mode is lowered, since they may now need a stricter sandbox."""
         if isinstance(event, SessionConfigured) and loses_rights(session.state.settings.mode, after.settings.mode):
             self._pool.release(after.id)
         return ()
@@ -62,33 +62,33 @@ class Mcp(Feature):
                 self._pool.release(session.state.id)
 
     async def prompt_parts(self, session: Session) -> PromptParts:
-        exact = session.state.settings.tools
-        if exact is not None and not any(name.lower().startswith(EXTERNAL_PREFIX) for name in exact):
+        allowed_tools = session.state.settings.tools
+        if allowed_tools is not None and not any(name.lower().startswith(EXTERNAL_PREFIX) for name in allowed_tools):
             return PromptParts()
-        return await self._survey(session)
+        return await self._find_groups(session)
 
     async def group_names(self, session: Session) -> set[str]:
-        return {group.name for group in (await self._survey(session)).groups}
+        return {group.name for group in (await self._find_groups(session)).groups}
 
-    async def _survey(self, session: Session) -> PromptParts:
-        connections, cwd, eldest = await session.connections(), Path(session.state.cwd), session.state
-        while eldest.parent_id:  # a child agent has the servers that the editor gave its parent
-            eldest = (await self.sessions.open(eldest.parent_id)).state
+    async def _find_groups(self, session: Session) -> PromptParts:
+        connections, cwd, root_state = await session.connections(), Path(session.state.cwd), session.state
+        while root_state.parent_id:  # a child agent has the servers that the editor gave its parent
+            root_state = (await self.sessions.open(root_state.parent_id)).state
 
-        def survey() -> PromptParts:
-            entries = find_servers(cwd, connections, self.services.projects, self._attached.get(eldest.id))
+        def find() -> PromptParts:
+            entries = find_servers(cwd, connections, self.services.projects, self._attached.get(root_state.id))
             names = group_names(entry.name for entry in entries if entry.launch)
             groups = [self._group(e, e.launch, names[e.name], session.state.id) for e in entries if e.launch]
             return PromptParts(groups=groups, warnings=dict(filter(None, map(_warning, entries))))
 
-        return await asyncio.to_thread(survey)
+        return await asyncio.to_thread(find)
 
-    def _group(self, entry: Entry, launch: Launch, name: str, session_id: str) -> ToolGroup:
+    def _group(self, entry: ServerEntry, launch: ServerLaunch, name: str, session_id: str) -> ToolGroup:
         async def load() -> list[McpTool]:
             async with self._pool.use(launch, session_id) as server:
                 listing = await server.fresh_listing()
-            tools = await asyncio.to_thread(Source(self._pool, launch, name, reload).tools, listing)
-            await asyncio.to_thread(self._summaries.note, entry, [tool.declared.name for tool in tools])
+            tools = await asyncio.to_thread(ServerTools(self._pool, launch, name, reload).tools, listing)
+            await asyncio.to_thread(self._summaries.remember, entry, [tool.declared.name for tool in tools])
             return tools
 
         async def reload() -> None:
@@ -108,7 +108,7 @@ class Mcp(Feature):
         return Done()
 
 
-def _warning(entry: Entry) -> tuple[str, str] | None:
+def _warning(entry: ServerEntry) -> tuple[str, str] | None:
     if entry.status == "broken":
         what = entry.source if entry.name == ".mcp.json" else f"The MCP server {entry.name}, from {entry.source},"
         return f"mcp {entry.name}: {entry.problem}", f"{what} is left out: {entry.problem}."

@@ -1,4 +1,4 @@
-"""The operations behind `moorage mcp`: listing, checking and signing in. They belong to a folder, not a session."""
+"""Handles the operations that list, check and sign in to servers. They act on a folder, not on a session."""
 
 import asyncio
 from pathlib import Path
@@ -10,11 +10,10 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line, suggestion
 from moorage.features.mcp import api as op
-from moorage.features.mcp.definitions import Entry, find_servers
-from moorage.features.mcp.pool import Pool
-from moorage.features.mcp.store import Summaries
-from moorage.features.mcp.tools import Source
-from moorage.features.mcp.values import NeedsLogin
+from moorage.features.mcp.definitions import LoginRequiredError, ServerEntry, find_servers
+from moorage.features.mcp.pool import ServerPool
+from moorage.features.mcp.store import ToolSummaries
+from moorage.features.mcp.tools import ServerTools
 from moorage.protocol.base import Done
 from moorage.runtime.handlers import handles
 from moorage.runtime.services import Services
@@ -23,29 +22,31 @@ from moorage.tools.external import group_names
 from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
-    from moorage.features.mcp.signin import Finish, Web
+    from moorage.features.mcp.signin import FinishLogin, HttpAccess
 
 CHECKS_AT_ONCE = 8
 MAX_OPEN_LOGINS = 20
 
-_Named = op.McpList | op.McpLoginBegin | op.McpLogout
+_FolderRequest = op.McpList | op.McpLoginBegin | op.McpLogout
 
 
-class Manager:
-    def __init__(self, services: Services, pool: Pool, summaries: Summaries) -> None:
+class ServerOperations:
+    def __init__(self, services: Services, pool: ServerPool, summaries: ToolSummaries) -> None:
         self._services, self._pool, self._summaries = services, pool, summaries
-        self._logins: dict[str, Finish] = {}
+        self._logins: dict[str, FinishLogin] = {}
         self._checks = asyncio.Semaphore(CHECKS_AT_ONCE)
 
     @handles(op.McpList)
     async def _list(self, request: op.McpList) -> op.McpServers:
         entries = await self._entries(request)
         groups = group_names(entry.name for entry in entries if entry.launch)
-        chosen = entries if request.name is None else [_named(entries, request.name)]
-        rows = await asyncio.gather(*(self._row(entry, groups.get(entry.name, ""), request.check) for entry in chosen))
+        chosen = entries if request.name is None else [_find_entry(entries, request.name)]
+        rows = await asyncio.gather(
+            *(self._row(entry, groups.get(entry.name, ""), check=request.check) for entry in chosen)
+        )
         return op.McpServers(servers=tuple(rows))
 
-    async def _row(self, entry: Entry, group: str, check: bool) -> op.McpServerInfo:
+    async def _row(self, entry: ServerEntry, group: str, *, check: bool) -> op.McpServerInfo:
         row = op.McpServerInfo(
             name=entry.name, source=entry.source, target=entry.target, status=entry.status, problem=entry.problem
         )
@@ -64,16 +65,16 @@ class Manager:
                 listing = await server.fresh_listing()
         except ToolError as problem:
             return replace(
-                row, status="needs_login" if isinstance(problem, NeedsLogin) else "broken", problem=str(problem)
+                row, status="needs_login" if isinstance(problem, LoginRequiredError) else "broken", problem=str(problem)
             )
-        tools = await asyncio.to_thread(Source(self._pool, launch, group).tools, listing)
-        await asyncio.to_thread(self._summaries.note, entry, [tool.declared.name for tool in tools])
+        tools = await asyncio.to_thread(ServerTools(self._pool, launch, group).tools, listing)
+        await asyncio.to_thread(self._summaries.remember, entry, [tool.declared.name for tool in tools])
         found = tuple(op.McpToolInfo(name=tool.name, description=one_line(tool.description, 200)) for tool in tools)
         return replace(row, status="running" if is_running else "ready", tools=found)
 
     @handles(op.McpLoginBegin)
     async def _begin_login(self, request: op.McpLoginBegin) -> op.McpLoginBegun:
-        url, finish = await (await self._web(request)).begin_login(request.port)
+        url, finish = await (await self._http_access(request)).begin_login(request.port)
         if len(self._logins) >= MAX_OPEN_LOGINS:
             del self._logins[next(iter(self._logins))]
         self._logins[flow_id := new_id()] = finish
@@ -88,30 +89,30 @@ class Manager:
 
     @handles(op.McpLogout)
     async def _logout(self, request: op.McpLogout) -> Done:
-        await (await self._web(request)).logout()
+        await (await self._http_access(request)).logout()
         return Done()
 
-    async def _web(self, request: op.McpLoginBegin | op.McpLogout) -> "Web":
-        entry = _named(await self._entries(request), request.name)
+    async def _http_access(self, request: op.McpLoginBegin | op.McpLogout) -> "HttpAccess":
+        entry = _find_entry(await self._entries(request), request.name)
         try:
             if entry.launch is None:
                 raise ToolError(entry.problem or f"it is {entry.status}")
             if not entry.launch.definition.url:
                 raise ToolError("it is a command, and takes its keys from `env`")
             tokens = await self._pool.tokens()
-            from moorage.features.mcp.signin import Web
+            from moorage.features.mcp.signin import HttpAccess
 
-            return await Web.of(entry.launch, tokens)
+            return await HttpAccess.of(entry.launch, tokens)
         except ToolError as problem:
             raise MoorageError("invalid_request", f"There is no sign-in to {entry.name}: {problem}.") from None
 
-    async def _entries(self, request: _Named) -> list[Entry]:
+    async def _entries(self, request: _FolderRequest) -> list[ServerEntry]:
         cwd = await asyncio.to_thread(real_folder, request.cwd)
         connections = await self._services.connections(request.environment, cwd)
         return await asyncio.to_thread(find_servers, Path(cwd), connections, self._services.projects)
 
 
-def _named(entries: list[Entry], name: str) -> Entry:
+def _find_entry(entries: list[ServerEntry], name: str) -> ServerEntry:
     if alike := [entry for entry in entries if entry.name.lower() == name.lower()]:
         return next((entry for entry in alike if entry.name == name), alike[0])
     close = suggestion(name, [entry.name for entry in entries])

@@ -1,7 +1,7 @@
-"""The servers that are running.
+"""Starts MCP servers, shares them between sessions, and stops them.
 
-Each has one task, which starts it, holds it until it is idle or lost, and ends it. A server is in the pool only
-until it begins to end, so whoever needs it after that gets a new one.
+Each server has one task, which starts it, holds it until it is idle or lost, and stops it. A server leaves the pool
+when it begins to stop, so a later request starts a new one.
 """
 
 import asyncio
@@ -13,67 +13,66 @@ from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
 from moorage.core.text import duration
-from moorage.features.mcp.definitions import Launch
-from moorage.features.mcp.sandboxing import Placer
+from moorage.features.mcp.definitions import ServerLaunch, ServerListing
+from moorage.features.mcp.sandboxing import ServerSandbox
 from moorage.features.mcp.store import Bookmarks
-from moorage.features.mcp.values import Listing
 from moorage.runtime.services import Services
 from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
-    from moorage.features.mcp.connection import Link
+    from moorage.features.mcp.connection import ServerConnection
     from moorage.features.mcp.signin import TokenStore
-    from moorage.features.mcp.stdio import Child
+    from moorage.features.mcp.stdio import StdioServer
 
 MAX_RUNNING_SERVERS = 256
-FAREWELL_SECONDS = 3
-TRIES_BEFORE_A_REST = 2  # of a server that hangs as it starts, which would hold up each turn that has it loaded
-REST_SECONDS = 300
+SHUTDOWN_SECONDS = 3
+MAX_START_TIMEOUTS = 2  # before a cooldown, since a server that hangs delays every turn that has it loaded
+COOLDOWN_SECONDS = 300
 
 log = logging.getLogger(__name__)
 
 
-class Server:
-    link: "Link"  # these two are set once it has started
-    listing: Listing
+class RunningServer:
+    connection: "ServerConnection"  # these two are set once it has started
+    listing: ServerListing
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: ServerLaunch) -> None:
         self.launch = launch
-        self.users: set[str] = set()  # sessions
+        self.users: set[str] = set()  # the ids of the sessions that use it
         self.requests = 0
         self.used_at = time.monotonic()
         self.started = asyncio.Event()
         self.ending = asyncio.Event()
         self.drained = asyncio.Event()  # it is ending, and its last request is over
         self.problem: ToolError | None = None
-        self.limit: asyncio.Timeout | None = None  # on its start
+        self.limit: asyncio.Timeout | None = None  # the timeout of its start or its shutdown
 
     @property
-    def child(self) -> "Child | None":
-        """The process of a stdio server."""
-        return self.link.child if hasattr(self, "link") else None
+    def stdio(self) -> "StdioServer | None":
+        """The server's process, unless it is an HTTP server."""
+        return self.connection.stdio if hasattr(self, "connection") else None
 
-    async def fresh_listing(self) -> Listing:
-        if self.link.is_stale:
+    async def fresh_listing(self) -> ServerListing:
+        if self.connection.is_stale:
             with contextlib.suppress(ToolError, TimeoutError):
                 self.listing = await asyncio.wait_for(
-                    self.link.listing(), self.launch.definition.startup_timeout_seconds
+                    self.connection.listing(), self.launch.definition.startup_timeout_seconds
                 )
         return self.listing
 
 
-class Pool:
-    def __init__(self, services: Services, is_in_a_turn: Callable[[str], bool], placer: Placer) -> None:
-        self._placer = placer
-        self.servers: dict[str, Server] = {}
+class ServerPool:
+    def __init__(self, services: Services, is_in_a_turn: Callable[[str], bool], sandbox: ServerSandbox) -> None:
+        self._sandbox = sandbox
+        self.servers: dict[str, RunningServer] = {}
         self._services, self._is_in_a_turn = services, is_in_a_turn
         self.bookmarks = Bookmarks(services.root.run / "mcp-calls")
-        self._lives: set[asyncio.Task[None]] = set()
-        self._hangs: dict[str, list[float]] = {}  # when each recent start timed out
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._start_timeouts: dict[str, list[float]] = {}  # when each recent start timed out
         self._tokens: TokenStore | None = None
 
     async def tokens(self) -> "TokenStore":
-        """Imports the SDK, off the loop."""
+        """Return the token store. The SDK takes a second to import, so that is done in a thread."""
         await asyncio.to_thread(importlib.import_module, "moorage.features.mcp.connection")
         from moorage.features.mcp.signin import TokenStore
 
@@ -81,11 +80,11 @@ class Pool:
         return self._tokens
 
     @contextlib.asynccontextmanager
-    async def use(self, launch: Launch, session_id: str | None) -> AsyncIterator[Server]:
-        """Starts the server if need be. One that no session uses ends with its last request."""
-        launch = await self._placer.place(launch, session_id) if session_id else launch
-        if (key := launch.key) not in self.servers and session_id and self._is_resting(key):
-            raise ToolError(f"it hangs as it starts, so it is left alone for {duration(REST_SECONDS)}")
+    async def use(self, launch: ServerLaunch, session_id: str | None) -> AsyncIterator[RunningServer]:
+        """Hold a server for one request, starting it if necessary. One that no session uses stops afterwards."""
+        launch = await self._sandbox.place(launch, session_id) if session_id else launch
+        if (key := launch.key) not in self.servers and session_id and self._is_cooling_down(key):
+            raise ToolError(f"it hangs as it starts, so it is left alone for {duration(COOLDOWN_SECONDS)}")
         server = self.servers.get(key) or self._start(key, launch)
         server.users.update([session_id] if session_id else [])
         server.requests += 1
@@ -113,60 +112,62 @@ class Pool:
                 self._end(server)
 
     def release_call(self, key: str) -> None:
-        """The call's result is in the log."""
+        """Drop what was kept to recover a call, once its result is in the log."""
         self.bookmarks.remove(key)
         for server in self.servers.values():
-            if server.child:
-                server.child.release(key)
+            if server.stdio:
+                server.stdio.release(key)
 
     async def close(self) -> None:
         """A server that an open turn uses is left running for the next host."""
         for server in list(self.servers.values()):
-            if server.child and self._is_needed(server):
-                server.child.relay.detach()
+            if server.stdio and self._is_needed(server):
+                server.stdio.relay.detach()
             self._end(server)
-        await asyncio.gather(*self._lives)
+        await asyncio.gather(*self._tasks)
 
-    def _start(self, key: str, launch: Launch) -> Server:
+    def _start(self, key: str, launch: ServerLaunch) -> RunningServer:
         if len(self.servers) >= MAX_RUNNING_SERVERS:
             if not (idle := [server for server in self.servers.values() if not self._is_needed(server)]):
                 raise ToolError(f"{MAX_RUNNING_SERVERS} MCP servers are in use already")
             self._end(min(idle, key=lambda server: server.used_at))
-        server = self.servers[key] = Server(launch)
-        self._lives.add(life := asyncio.create_task(self._live(server)))
-        life.add_done_callback(self._lives.remove)
+        server = self.servers[key] = RunningServer(launch)
+        self._tasks.add(task := asyncio.create_task(self._run(server)))
+        task.add_done_callback(self._tasks.remove)
         return server
 
-    def _end(self, server: Server) -> None:
+    def _end(self, server: RunningServer) -> None:
         if server.limit and not server.limit.expired() and not server.requests:
             server.limit.reschedule(0)
         self.servers = {key: other for key, other in self.servers.items() if other is not server}
         server.ending.set()
 
-    def _is_resting(self, key: str) -> bool:
-        since = time.monotonic() - REST_SECONDS
-        self._hangs = {other: moments for other, moments in self._hangs.items() if moments[-1] > since}
-        return len(self._hangs.get(key, ())) >= TRIES_BEFORE_A_REST
+    def _is_cooling_down(self, key: str) -> bool:
+        since = time.monotonic() - COOLDOWN_SECONDS
+        self._start_timeouts = {
+            other: moments for other, moments in self._start_timeouts.items() if moments[-1] > since
+        }
+        return len(self._start_timeouts.get(key, ())) >= MAX_START_TIMEOUTS
 
-    def _is_needed(self, server: Server) -> bool:
-        """A server may hold state, such as an open page, so it lasts through the turns of those who use it."""
+    def _is_needed(self, server: RunningServer) -> bool:
+        """A server may hold state, such as an open page, so it runs while one of its sessions is in a turn."""
         return bool(server.requests) or any(map(self._is_in_a_turn, server.users))
 
-    async def _live(self, server: Server) -> None:
-        patience = server.launch.definition.startup_timeout_seconds
+    async def _run(self, server: RunningServer) -> None:
+        start_seconds = server.launch.definition.startup_timeout_seconds
         problem = ToolError("it was stopped as it started")
         try:
             tokens = await self.tokens()
-            from moorage.features.mcp.connection import Link
+            from moorage.features.mcp.connection import ServerConnection
 
-            link = server.link = Link(
-                await self._placer.enter(server.launch), self.bookmarks, lambda: self._end(server)
+            connection = server.connection = ServerConnection(
+                await self._sandbox.enter(server.launch), self.bookmarks, lambda: self._end(server)
             )
-            async with asyncio.timeout(0 if server.ending.is_set() else patience) as limit:
+            async with asyncio.timeout(0 if server.ending.is_set() else start_seconds) as limit:
                 server.limit = limit
-                async with link.opened(tokens, self._services.relays):
+                async with connection.opened(tokens, self._services.relays):
                     try:
-                        server.listing = await link.listing()
+                        server.listing = await connection.listing()
                     except ToolError as error:
                         problem = error  # the SDK's task groups would wrap it
                     else:
@@ -175,11 +176,11 @@ class Pool:
                         server.started.set()
                         await self._until_idle(server)
                     server.limit = None
-                    limit.reschedule(asyncio.get_running_loop().time() + FAREWELL_SECONDS)
+                    limit.reschedule(asyncio.get_running_loop().time() + SHUTDOWN_SECONDS)
         except TimeoutError:
             if not server.ending.is_set():
-                self._hangs.setdefault(server.launch.key, []).append(time.monotonic())
-            problem = ToolError(f"it did not start in {duration(patience)}{server.link.complaint()}")
+                self._start_timeouts.setdefault(server.launch.key, []).append(time.monotonic())
+            problem = ToolError(f"it did not start in {duration(start_seconds)}{server.connection.stderr_note()}")
         except ToolError as error:
             problem = error
         except Exception as error:
@@ -190,7 +191,7 @@ class Pool:
             self._end(server)
             server.started.set()
 
-    async def _until_idle(self, server: Server) -> None:
+    async def _until_idle(self, server: RunningServer) -> None:
         idle = server.launch.definition.idle_seconds
         while not server.ending.is_set():
             server.used_at = time.monotonic() if self._is_needed(server) else server.used_at

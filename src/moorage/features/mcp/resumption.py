@@ -1,7 +1,7 @@
-"""Picking up a call to an HTTP server that an earlier host made.
+"""Resumes a call that an earlier host made to an HTTP server.
 
-A server that numbers the events of its streams can be asked for those after any one of them. So the first id of a
-call's stream is stored, with the session that it belongs to.
+A server that gives ids to the events of a stream can be asked for the events after any id. So the first id of a
+call's stream is stored as a bookmark, with its MCP session.
 """
 
 import contextlib
@@ -21,8 +21,8 @@ _EVENT_ID = re.compile(rb"(?m)^id: ?([\x20-\x7e]+)\r?\n")
 _SESSION_HEADERS = ("mcp-session-id", "mcp-protocol-version")
 
 
-class Bookmarking(httpx2.AsyncByteStream):
-    """A call's stream of events, which stores its first id as that passes."""
+class BookmarkingStream(httpx2.AsyncByteStream):
+    """Passes a call's event stream through, and stores its first event id."""
 
     def __init__(self, stream: httpx2.AsyncByteStream, request: httpx2.Request, bookmarks: Bookmarks, key: str) -> None:
         self._stream, self._bookmarks, self._key = stream, bookmarks, key
@@ -42,7 +42,7 @@ class Bookmarking(httpx2.AsyncByteStream):
 
 
 async def answer_after(http: httpx2.AsyncClient, url: str, bookmark: Bookmark, max_bytes: int) -> dict[str, Any] | None:
-    """The JSON-RPC response on the bookmarked stream. None if the server does not give it."""
+    """Return the JSON-RPC response on the bookmarked stream, or None if the server does not send it."""
     headers, events, size = bookmark.headers | {"accept": "text/event-stream"}, EventStream(), 0
     async with http.stream("GET", url, headers=headers, timeout=None) as response:
         if response.status_code != 200:

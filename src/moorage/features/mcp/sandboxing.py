@@ -1,7 +1,7 @@
-"""Where a stdio server runs below full mode.
+"""Decides where a stdio server runs below full mode.
 
-One that would run code from the workspace runs in the session's sandbox, since the agent can change that code. Any
-other runs outside, with nothing that leads it to the workspace's code.
+A server that would run code from the workspace runs in the session's sandbox, since the agent can change that code.
+Any other runs outside, with the workspace removed from its search paths.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.features.mcp.definitions import Launch
+from moorage.features.mcp.definitions import ServerLaunch
 from moorage.runtime.sessions import Sessions
 from moorage.tools.command_environment import command_environment
 from moorage.tools.guard import Guard
@@ -37,39 +37,39 @@ _PACKAGE_OPTIONS = ("--from", "--with", "--with-editable", "--spec", "--package"
 _ELSEWHERE = ("--directory", "--project", "--prefix", "--dir", "--cwd", "--manifest-path", "-C")
 
 
-class Placer:
+class ServerSandbox:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
 
-    async def place(self, launch: Launch, session_id: str) -> Launch:
+    async def place(self, launch: ServerLaunch, session_id: str) -> ServerLaunch:
         session = await self._sessions.open(session_id)
         if session.state.settings.mode == "full" or launch.definition.url:
             return launch
         guard = await session.guard()
-        work = partial(asyncio.to_thread, placed, launch, guard, session_id)
+        work = partial(asyncio.to_thread, choose_placement, launch, guard, session_id)
         return await session.once_a_turn(("mcp", launch.key, guard.mode), work)
 
-    async def enter(self, launch: Launch) -> Launch:
-        """The same server, ready to start in its sandbox if it has one."""
+    async def enter(self, launch: ServerLaunch) -> ServerLaunch:
+        """Add the command and environment that start the server in its sandbox, if it has one."""
         if launch.sandbox is None:
             return launch
         session = await self._sessions.open(session_id := launch.sandbox[0])
         guard, outer, command = await session.guard(), await session.environment(), list(launch.definition.command)
         environment = {**command_environment(launch.environment, guard), "PWD": launch.cwd, **launch.definition.env}
-        wish, key = SandboxSpec(guard=guard, environment=environment, outer=outer), f"mcp-{launch.key[:16]}"
-        made = await session.services.sandboxes.launch(session_id, wish, key, shlex.join(command))
-        moving = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', launch.cwd]
-        return replace(launch, entered=([*made.prefix, *moving, *command], made.environment))
+        spec, key = SandboxSpec(guard=guard, environment=environment, outer=outer), f"mcp-{launch.key[:16]}"
+        made = await session.services.sandboxes.launch(session_id, spec, key, shlex.join(command))
+        change_folder = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', launch.cwd]
+        return replace(launch, entered=([*made.prefix, *change_folder, *command], made.environment))
 
 
-def placed(launch: Launch, guard: Guard, session_id: str) -> Launch:
-    """It blocks."""
+def choose_placement(launch: ServerLaunch, guard: Guard, session_id: str) -> ServerLaunch:
+    """Return the launch with its sandbox chosen. It blocks."""
     chosen = launch.definition.sandbox
     if chosen is False:
         return launch
     changeable = changeable_folders(guard)
     if not (chosen or runs_workspace_code(launch, changeable)):
-        return _shielded(launch, changeable)
+        return _without_workspace_code(launch, changeable)
     if guard.backend is None:
         raise ToolError(
             "it runs code that the agent can change, and there is no sandbox for it. To run it all the same, set "
@@ -78,7 +78,7 @@ def placed(launch: Launch, guard: Guard, session_id: str) -> Launch:
     return replace(launch, sandbox=(session_id, guard.mode == "read-only"))
 
 
-def runs_workspace_code(launch: Launch, changeable: Sequence[Path]) -> bool:
+def runs_workspace_code(launch: ServerLaunch, changeable: Sequence[Path]) -> bool:
     def is_inside(word: str) -> bool:
         path = Path(launch.cwd, word.removeprefix("file:"))
         places = (Path(os.path.normpath(path)), Path(os.path.realpath(path)))
@@ -95,8 +95,8 @@ def runs_workspace_code(launch: Launch, changeable: Sequence[Path]) -> bool:
     return False
 
 
-def _sources(form: list[str], launch: Launch) -> list[str]:
-    """The files and folders that a command takes code from. "." is the folder that it starts in."""
+def _sources(form: list[str], launch: ServerLaunch) -> list[str]:
+    """Return the files and folders that a command takes code from. "." is the folder that it starts in."""
     program, *words = [Path(form[0]).name, *form[1:]]
     words = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
     operands = [word for word in words if word and not word.startswith("-")]
@@ -108,7 +108,9 @@ def _sources(form: list[str], launch: Launch) -> list[str]:
     if program in ("npx", "uvx", "pipx"):
         packages = [operands[0], *(value for option, value in pairwise(words) if option in _PACKAGE_OPTIONS)]
         is_installed = program == "npx" and os.path.lexists(f"{launch.cwd}/node_modules/{_package(operands[0])}")
-        is_wrapped = program == "npx" and Path(launch.definition.command[0]).name != "npx"  # so it cannot be shielded
+        is_wrapped = (
+            program == "npx" and Path(launch.definition.command[0]).name != "npx"
+        )  # so --prefix cannot be added
         local = [name for name in packages if name.startswith((".", "/", "file:"))]
         return sources + local + ["."] * (is_installed or is_wrapped)
     if not INTERPRETER.fullmatch(program) or (program.endswith("sh") and re.fullmatch(r"-\w*c", words[0])):
@@ -120,7 +122,7 @@ def _sources(form: list[str], launch: Launch) -> list[str]:
 
 
 def _forms(command: list[str]) -> list[list[str]]:
-    """With the commands in a wrapper or in a shell's script."""
+    """Return the command, and those inside it if it is a wrapper or a shell script."""
     return [form for form in command_forms(shlex.join(command)) if form[0] != "<"] or [command]
 
 
@@ -128,8 +130,8 @@ def _package(word: str) -> str:
     return word[0] + word[1:].partition("@")[0]
 
 
-def _shielded(launch: Launch, changeable: Sequence[Path]) -> Launch:
-    """It still starts in the workspace, which many servers take for their project."""
+def _without_workspace_code(launch: ServerLaunch, changeable: Sequence[Path]) -> ServerLaunch:
+    """The server still starts in the workspace, because many treat that folder as their project."""
     environment = without_folders(launch.environment, changeable)
     command = tuple(launch.definition.command)
     if any(form[0].startswith("python") and "-m" in form[:4] for form in _forms(list(command))):

@@ -1,4 +1,4 @@
-"""Reaching a server over HTTP, and its OAuth sign-in. The SDK discovers, registers and refreshes."""
+"""HTTP access to a server, with its OAuth sign-in. The SDK does discovery, registration and token refresh."""
 
 import asyncio
 import contextlib
@@ -14,26 +14,26 @@ from moorage.config.endpoint import environment_proxy
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line
-from moorage.features.mcp.definitions import Launch
+from moorage.features.mcp.definitions import ServerLaunch
 from moorage.runtime.services import Services
 from moorage.store.vault import Credential
 from moorage.workspace.errors import ToolError
 
 CONNECT_SECONDS = 15
 
-Finish = Callable[[dict[str, str]], Awaitable[None]]
+FinishLogin = Callable[[dict[str, str]], Awaitable[None]]
 
 
 class TokenStore:
-    """Tokens are kept in the vault. What a sign-in needs only while it is open is kept in memory."""
+    """Keeps tokens in the vault. The state of a sign-in that is in progress is not stored on disk."""
 
     def __init__(self, services: Services) -> None:
         self._services, self._vault = services, services.credentials.vault
-        self._passing = oauth.InMemoryOAuthStore()
+        self._transient = oauth.InMemoryOAuthStore()
 
     async def get(self, key: oauth.StoreKey, /) -> str | None:
         if key.kind != "tokens":
-            return await self._passing.get(key)
+            return await self._transient.get(key)
         stored = await asyncio.to_thread(self._vault.get, f"mcp:{key}")
         return stored.secret if stored else None
 
@@ -41,27 +41,29 @@ class TokenStore:
         self, key: oauth.StoreKey, expected: str | None, value: str | None, ttl: int | None, /
     ) -> bool:
         if key.kind != "tokens":
-            return await self._passing.compare_and_set(key, expected, value, ttl)
+            return await self._transient.compare_and_set(key, expected, value, ttl)
         old, new = (Credential("mcp", text) if text else None for text in (expected, value))
         in_keyring = (await self._services.config()).vault == "keyring"
         return await asyncio.to_thread(self._vault.swap, f"mcp:{key}", old, new, in_keyring=in_keyring)
 
 
-class Web:
-    """It uses the proxy and the authorities that the session's environment names, and not the host's."""
+class HttpAccess:
+    """Uses the proxy and the certificate authorities of the session's environment, not of the host's."""
 
-    def __init__(self, launch: Launch, tokens: TokenStore, trust: ssl.SSLContext) -> None:
+    def __init__(self, launch: ServerLaunch, tokens: TokenStore, trust: ssl.SSLContext) -> None:
         self._launch, self._tokens, self._trust = launch, tokens, trust
         self._url = launch.definition.url or ""
 
     @classmethod
-    async def of(cls, launch: Launch, tokens: TokenStore) -> "Web":
-        def prepare() -> Web:
+    async def of(cls, launch: ServerLaunch, tokens: TokenStore) -> "HttpAccess":
+        def prepare() -> HttpAccess:
             trust = httpx2.create_ssl_context(trust_env=False)
             if authorities := launch.environment.get("SSL_CERT_FILE"):
                 trust.load_verify_locations(authorities)
             httpx2.URL(launch.definition.url or "")
-            (web := cls(launch, tokens, trust)).client()  # the first one imports much
+            (
+                web := cls(launch, tokens, trust)
+            ).client()  # the first client is slow to create, so do that in this thread
             return web
 
         try:
@@ -74,8 +76,8 @@ class Web:
         timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
         return httpx2.AsyncClient(verify=self._trust, proxy=proxy, trust_env=False, timeout=timeout, **options)
 
-    async def authoriser(self) -> oauth.UserAuth | None:
-        """None if the server's settings carry a key of their own."""
+    async def auth(self) -> oauth.UserAuth | None:
+        """Return the OAuth handler, or None if the server's settings carry their own key."""
         definition = self._launch.definition
         if "authorization" in map(str.lower, definition.headers) or urlsplit(self._url).username:
             return None
@@ -90,11 +92,11 @@ class Web:
         except ValueError as error:
             raise ToolError(f"its `oauth` settings cannot be used ({error})") from None
 
-    async def begin_login(self, port: int) -> tuple[str, Finish]:
-        """The address for the browser, and what to call with the query that the browser brings back."""
+    async def begin_login(self, port: int) -> tuple[str, FinishLogin]:
+        """Return the address for the browser, and a function to call with the query of its redirect."""
         browser = new_id()
-        with self._explained():
-            if (auth := await self.authoriser()) is None:
+        with self._explain_errors():
+            if (auth := await self.auth()) is None:
                 raise ToolError("its settings carry a key, so it needs no sign-in")
             # A client that was registered by hand has one address. Others get one for each issuer.
             given = self._launch.definition.oauth
@@ -105,14 +107,14 @@ class Web:
 
         async def finish(query: dict[str, str]) -> None:
             back = dict(parse_qsl(urlsplit(begun.url).query))["redirect_uri"]
-            with self._explained():
+            with self._explain_errors():
                 await auth.finish_authorization(f"{back}?{urlencode(query)}", session_id=browser)
 
         return begun.url, finish
 
     async def logout(self) -> None:
-        with self._explained():
-            await (await self.authoriser() or self._user(oauth.ServerSettings())).delete_tokens()
+        with self._explain_errors():
+            await (await self.auth() or self._user(oauth.ServerSettings())).delete_tokens()
 
     def _user(self, settings: oauth.ServerSettings) -> oauth.UserAuth:
         app = oauth.OAuthApp(
@@ -121,7 +123,7 @@ class Web:
         return app.auth(self._url, user_id="owner")
 
     async def _challenge(self) -> oauth.Challenge | None:
-        """A server's refusal says where to sign in, and for which scopes."""
+        """Send a request without a token. The server's refusal says where to sign in, and for which scopes."""
         ping = {"jsonrpc": "2.0", "id": 0, "method": "ping"}
         headers = {"Accept": "application/json, text/event-stream", **self._launch.definition.headers}
         async with (
@@ -131,7 +133,7 @@ class Web:
             return oauth.Challenge.from_response(answer, self._url)
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explain_errors(self) -> Iterator[None]:
         try:
             yield
         except (oauth.OAuthError, httpx2.RequestError, ToolError) as error:

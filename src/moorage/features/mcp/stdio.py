@@ -1,8 +1,8 @@
-"""A server that runs under a relay, as a transport for the SDK.
+"""A transport for the SDK to a stdio server, which runs under a relay and so can outlive the host.
 
-The SDK believes that each connection is a new one. So when a host takes over a server from an earlier host, the
-handshake and the list of tools are answered from the relay's note. A tool call has an id that follows from its key, so
-its answer is recognised by whichever host is there when it comes.
+The SDK treats each connection as new. So when a host takes over a server from an earlier host, the handshake and the
+list of tools are answered from the relay's note. A tool call's request id follows from its key, so any host
+recognises its answer.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import PARSE_ERROR, jsonrpc_message_adapter
 
 from moorage.core.text import mask, one_line, parse_json
-from moorage.features.mcp.definitions import Launch
+from moorage.features.mcp.definitions import ServerLaunch
 from moorage.keeper.relay import MAX_LINE_BYTES
 from moorage.keeper.relay_link import NotStartedError, RelayLink, Relays
 from moorage.workspace.errors import ToolError
@@ -43,40 +43,40 @@ Json = dict[str, Any]
 Streams = tuple[ObjectReceiveStream[SessionMessage | Exception], ObjectSendStream[SessionMessage]]
 
 
-class Child:
-    def __init__(self, relay: RelayLink, launch: Launch, on_end: Callable[[], None]) -> None:
+class StdioServer:
+    def __init__(self, relay: RelayLink, launch: ServerLaunch, on_end: Callable[[], None]) -> None:
         self.relay = relay
         self._launch, self._on_end = launch, on_end
         self._noted: Json = dict(relay.note or {})
-        self._inherited: dict[str, Json] = dict(relay.note or {})  # each of these is given to the SDK once
+        self._inherited: dict[str, Json] = dict(relay.note or {})  # answers that an earlier host noted, each used once
         self._is_inherited = relay.note is not None
         self._id_offset = random.randrange(1 << 20, 1 << 29) if self._is_inherited else 0
-        self._asked: dict[int, tuple[int, str | None]] = {}  # the SDK's id and the subject, by the id that was sent
-        self._answers: dict[int, tuple[int, Json]] = {}  # to calls, with their lines' numbers, until they are released
-        self._given: set[int] = set()  # those of them that the SDK has been given
-        self._is_all_given = asyncio.Event()
+        self._pending: dict[int, tuple[int, str | None]] = {}  # by sent id: the SDK's id, and the key in the note
+        self._answers: dict[int, tuple[int, Json]] = {}  # by sent id: a call's line number and answer
+        self._delivered: set[int] = set()  # the answers that the SDK has received
+        self._is_all_delivered = asyncio.Event()
 
-    async def last_words(self) -> str:
-        """Why it is no longer there."""
+    async def exit_reason(self) -> str:
+        """Describe how the server ended."""
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.relay.is_over.wait(), GRACE_SECONDS)
-        return (TOO_LARGE if self.relay.is_overlong else f"it {self.relay.how_it_ended()}") + self.complaint()
+        return (TOO_LARGE if self.relay.is_overlong else f"it {self.relay.how_it_ended()}") + self.stderr_note()
 
-    def complaint(self) -> str:
+    def stderr_note(self) -> str:
         said = one_line(mask(self.relay.stderr, self._launch.secrets), len(self.relay.stderr) + 1)
         cut = "…" if len(said) > SHOWN_STDERR_CHARACTERS else ""
         return f", and said: {cut}{said[-SHOWN_STDERR_CHARACTERS:]}" if said else ""
 
     def release(self, key: str) -> None:
-        """The call's result is in the log."""
+        """Drop a call's answer once its result is in the log, or cancel the call if it has none."""
         if key in self.relay.keys:
             if answer := self._answers.pop(_id_of(key), None):
                 self.relay.drop([answer[0]])
             else:  # it was stopped, or has timed out
                 cancelled = {"method": "notifications/cancelled", "params": {"requestId": _id_of(key)}}
                 self.relay.send(msgspec.json.encode({"jsonrpc": "2.0", **cancelled}))
-                self._asked.pop(_id_of(key), None)
-            self._given.discard(_id_of(key))
+                self._pending.pop(_id_of(key), None)
+            self._delivered.discard(_id_of(key))
             self.relay.forget(key)
 
     def transport(self) -> Transport:
@@ -98,9 +98,9 @@ class Child:
                 number, line = numbered
                 message = await asyncio.to_thread(_parse, line) if len(line) > OFF_LOOP_BYTES else _parse(line)
                 await _pass_on(to_client, self._incoming(number, message))
-            if self._answers.keys() - self._given:  # it answered and then exited, while no host was there
+            if self._answers.keys() - self._delivered:  # it answered and then exited, while no host was there
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._is_all_given.wait(), CLAIM_SECONDS)
+                    await asyncio.wait_for(self._is_all_delivered.wait(), CLAIM_SECONDS)
             await to_client.aclose()
             self._on_end()
 
@@ -111,11 +111,11 @@ class Child:
             async for item in from_client:
                 message = item.message.model_dump(mode="json", by_alias=True, exclude_unset=True)
                 await _pass_on(to_client, self._outgoing(message))
-                if self._answers and self._answers.keys() <= self._given:
-                    self._is_all_given.set()
+                if self._answers and self._answers.keys() <= self._delivered:
+                    self._is_all_delivered.set()
 
     def _incoming(self, number: int, message: Json | None) -> Json | None:
-        """The message as the SDK is to get it, if it is to get it now."""
+        """Translate a message from the server for the SDK. Returns None if the SDK is not waiting for it."""
         sent_id = message.get("id") if message and "method" not in message else None
         sent_id = int(sent_id) if isinstance(sent_id, str) and _NUMERIC_ID.fullmatch(sent_id) else sent_id
         if message and isinstance(sent_id, int) and sent_id in map(_id_of, self.relay.keys):
@@ -124,24 +124,24 @@ class Child:
             self.relay.drop([number])
         if message is None or sent_id is None:
             return message
-        if not isinstance(sent_id, int) or sent_id not in self._asked:
+        if not isinstance(sent_id, int) or sent_id not in self._pending:
             return None
-        own_id, subject = self._asked.pop(sent_id)
+        own_id, subject = self._pending.pop(sent_id)
         if subject:
             self._noted[subject] = message
             self.relay.set_note(self._noted)
-        self._given.update([sent_id] if sent_id in self._answers else [])
+        self._delivered.update([sent_id] if sent_id in self._answers else [])
         return message | {"id": own_id}
 
     def _outgoing(self, message: Json) -> Json | None:
-        """Sends the message, or returns its answer if that is known already."""
+        """Send a message to the server, or return its answer if that is known already."""
         method, params, own_id = message.get("method"), message.get("params") or {}, message.get("id")
         key = params.get("_meta", {}).pop(CALL_KEY, None)
         if method == "notifications/initialized" and self._is_inherited:
             return None
         if method == "notifications/cancelled":
             params["requestId"] = params.get("requestId", 0) + self._id_offset
-            if self._asked.pop(params["requestId"], None) is None:
+            if self._pending.pop(params["requestId"], None) is None:
                 return None  # a call goes on until it is released, since the next host may want its answer
         if method and isinstance(own_id, int):
             if key and (params.get("requestState") or params.get("inputResponses")):  # a further round of the call
@@ -151,9 +151,9 @@ class Child:
             if subject in self._inherited:
                 return self._inherited.pop(subject) | {"id": own_id}
             if sent_id in self._answers:
-                self._given.add(sent_id)
+                self._delivered.add(sent_id)
                 return self._answers[sent_id][1] | {"id": own_id}
-            self._asked[sent_id] = (own_id, subject)
+            self._pending[sent_id] = (own_id, subject)
         self.relay.send(msgspec.json.encode(message), key)
         return None
 
@@ -163,7 +163,7 @@ def _id_of(key: str) -> int:
 
 
 def _parse(line: bytes) -> Json | None:
-    """None for a banner or a stray print. One with no newline may come just before a message."""
+    """Return None for a banner or a stray print. One without a newline may directly precede a message."""
     start = max(0, line.find(b'{"'))
     try:
         value = parse_json(line[0 if line.lstrip().startswith(b"{") else start :].decode(errors="replace"))
@@ -180,7 +180,7 @@ async def _pass_on(to_client: ObjectSendStream[SessionMessage | Exception], mess
 
 
 def _as_failure(value: Json) -> object:
-    """An answer that is malformed must still end the wait for it."""
+    """Turn a malformed answer into an error, so that the SDK stops waiting for it."""
     if "method" in value or "id" not in value:
         return None
     said = msgspec.json.encode({key: value[key] for key in ("error", "result") if key in value}).decode()
@@ -188,8 +188,8 @@ def _as_failure(value: Json) -> object:
 
 
 @contextlib.asynccontextmanager
-async def spawned(launch: Launch, relays: Relays, on_end: Callable[[], None]) -> AsyncIterator[Child]:
-    """At the end, nothing that it started is left, unless its relay was detached."""
+async def spawned(launch: ServerLaunch, relays: Relays, on_end: Callable[[], None]) -> AsyncIterator[StdioServer]:
+    """Start or take over a server. Leaving the context ends all its processes, unless its relay was detached."""
     definition, name = launch.definition, f"mcp {launch.key}"
     own = {**launch.environment, "PWD": launch.cwd, **definition.env}
     command, environment = launch.entered or (definition.command, own)
@@ -201,6 +201,6 @@ async def spawned(launch: Launch, relays: Relays, on_end: Callable[[], None]) ->
     except NotStartedError as error:
         raise ToolError(f"it cannot be started ({error.file or definition.command[0]}: {error.cause})") from None
     try:
-        yield Child(relay, launch, on_end)
+        yield StdioServer(relay, launch, on_end)
     finally:
         await relay.end()

@@ -1,4 +1,4 @@
-"""The feature's files: an editor's servers, what each server was last seen to have, and bookmarks. It blocks."""
+"""The feature's files: a summary of each server's tools, and bookmarks of calls over HTTP. Every method blocks."""
 
 import contextlib
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from moorage.core.text import one_line
-from moorage.features.mcp.definitions import Entry
+from moorage.features.mcp.definitions import ServerEntry
 from moorage.root import Root
 from moorage.store.disk import replace_file
 from moorage.store.packing import digest
@@ -15,18 +15,18 @@ from moorage.tools.loader import MAX_SUMMARY_CHARACTERS
 MAX_SUMMARIES = 1000
 
 
-class Summaries:
-    """So that the model can tell what a server is for before it is started. Losing them costs only that."""
+class ToolSummaries:
+    """A cache of each server's tool names, which tells the model what a server is for before it is started."""
 
     def __init__(self, root: Root) -> None:
         self._path = root.database.with_name("mcp.json")
         self._known: dict[str, str] | None = None
 
-    def get(self, entry: Entry) -> str:
+    def get(self, entry: ServerEntry) -> str:
         return (entry.launch.definition.description if entry.launch else "") or self._all().get(_key(entry), "")
 
-    def note(self, entry: Entry, tools: list[str]) -> None:
-        """Only the first is kept, since a change would cost every session its provider's cache."""
+    def remember(self, entry: ServerEntry, tools: list[str]) -> None:
+        """Only the first summary is kept, since a change would invalidate every session's prompt cache."""
         if tools and _key(entry) not in self._all():
             kept = list(self._all().items())[1 - MAX_SUMMARIES :]
             self._known = dict([*kept, (_key(entry), one_line(", ".join(tools), MAX_SUMMARY_CHARACTERS))])
@@ -42,7 +42,7 @@ class Summaries:
         return self._known
 
 
-def _key(entry: Entry) -> str:
+def _key(entry: ServerEntry) -> str:
     wanted = entry.launch.definition.tools if entry.launch else ()
     return digest(msgspec.json.encode([entry.name, entry.target, wanted]))[:16]
 

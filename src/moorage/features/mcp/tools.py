@@ -1,4 +1,4 @@
-"""A server's tools, as the model is offered them."""
+"""Turns a server's tools into tools for the model, and recovers their calls after a crash."""
 
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -7,9 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from moorage.features.mcp.definitions import Launch
-from moorage.features.mcp.pool import Pool, Server
-from moorage.features.mcp.values import Forgotten, Listing, Unsure
+from moorage.features.mcp.definitions import OutcomeUnknownError, ServerLaunch, ServerListing, SessionExpiredError
+from moorage.features.mcp.pool import RunningServer, ServerPool
 from moorage.tools.base import CallContext, Result
 from moorage.tools.external import ExternalIntent, ExternalTool, ToolDeclaration, tool_names, unknown_outcome
 from moorage.workspace.errors import ToolError
@@ -25,16 +24,16 @@ _READ = ToolDeclaration(
 )
 
 
-class Source(Struct, frozen=True):
+class ServerTools(Struct, frozen=True):
     """`on_change` is called when a call has made the server change its tools."""
 
-    pool: Pool
-    launch: Launch
+    pool: ServerPool
+    launch: ServerLaunch
     group: str
     on_change: Callable[[], Awaitable[None]] | None = None
 
-    def tools(self, listing: Listing) -> list["McpTool"]:
-        """It blocks, if there are many."""
+    def tools(self, listing: ServerListing) -> list["McpTool"]:
+        """Return the tools that the server's settings allow. It blocks if there are many."""
         own = {tool.name: tool for tool in listing.tools}
         added = (_LIST, _READ) if listing.has_resources else ()
         everything = own | {tool.name: tool for tool in added if tool.name not in own}
@@ -49,7 +48,7 @@ class Source(Struct, frozen=True):
 class McpTool(ExternalTool):
     beyond = "An MCP server acts outside the sandbox."
 
-    def __init__(self, name: str, declared: ToolDeclaration, source: Source, instructions: str) -> None:
+    def __init__(self, name: str, declared: ToolDeclaration, source: ServerTools, instructions: str) -> None:
         super().__init__(name, source.launch.name, declared)
         self._source, self.instructions = source, instructions
         self.is_lost_with_host = bool(source.launch.definition.url)
@@ -59,7 +58,7 @@ class McpTool(ExternalTool):
         if source.launch.definition.url:
             return ExternalIntent()
         async with source.pool.use(source.launch, call.session_id) as server:
-            return ExternalIntent(server.child.relay.id if server.child else None)
+            return ExternalIntent(server.stdio.relay.id if server.stdio else None)
 
     async def resume(self, arguments: dict[str, Any], intent: ExternalIntent, call: CallContext) -> Result:
         source, key = self._source, _key_of(call)
@@ -70,13 +69,13 @@ class McpTool(ExternalTool):
             try:
                 server = await held.enter_async_context(source.pool.use(source.launch, call.session_id))
                 if bookmark:
-                    return await server.link.resume(bookmark)
+                    return await server.connection.resume(bookmark)
             except ToolError as cause:
                 return unknown_outcome(f"the host stopped during the call, and {cause}")
-            # A relay that the call was meant for, and that lacks its key, shows that it was never sent.
-            if (child := server.child) and (key in child.relay.keys or child.relay.id == intent.relay_id):
+            # If the relay knows the key, it has the answer. If the intended relay lacks it, the call was never sent.
+            if (stdio := server.stdio) and (key in stdio.relay.keys or stdio.relay.id == intent.relay_id):
                 return await self._attempt(arguments, call, server)
-        lost = "its server was lost too" if child else "its server cannot be asked for the answer"
+        lost = "its server was lost too" if stdio else "its server cannot be asked for the answer"
         return unknown_outcome(f"the host stopped during the call, and {lost}")
 
     def release(self, call: CallContext) -> None:
@@ -84,29 +83,29 @@ class McpTool(ExternalTool):
 
     async def perform(self, arguments: dict[str, Any], call: CallContext) -> Result:
         source = self._source
-        with contextlib.suppress(Forgotten):
+        with contextlib.suppress(SessionExpiredError):
             async with source.pool.use(source.launch, call.session_id) as server:
                 return await self._attempt(arguments, call, server)
         async with source.pool.use(source.launch, call.session_id) as server:
             return await self._attempt(arguments, call, server)
 
-    async def _attempt(self, arguments: dict[str, Any], call: CallContext, server: Server) -> Result:
+    async def _attempt(self, arguments: dict[str, Any], call: CallContext, server: RunningServer) -> Result:
         try:
             result = await self._send(server, arguments, call)
-        except Unsure as cause:
+        except OutcomeUnknownError as cause:
             if self.declared.kind != "call":
                 raise
             return unknown_outcome(str(cause))
-        if server.link.is_stale and self._source.on_change:
+        if server.connection.is_stale and self._source.on_change:
             await self._source.on_change()
         return result
 
-    async def _send(self, server: Server, arguments: dict[str, Any], call: CallContext) -> Result:
+    async def _send(self, server: RunningServer, arguments: dict[str, Any], call: CallContext) -> Result:
         if self.declared is _LIST:
-            return await server.link.resources()
+            return await server.connection.resources()
         if self.declared is _READ:
-            return await server.link.read(arguments["uri"])
-        return await server.link.call(self.declared.name, arguments, call.show_output, _key_of(call))
+            return await server.connection.read(arguments["uri"])
+        return await server.connection.call(self.declared.name, arguments, call.show_output, _key_of(call))
 
 
 def _key_of(call: CallContext) -> str:

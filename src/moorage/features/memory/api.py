@@ -21,7 +21,7 @@ class MemoryNote(Value, frozen=True, kw_only=True):
 
 
 class MemoryNotes(Value, frozen=True, kw_only=True):
-    """The latest first. `keep` and `read` are the two switches under [memory]."""
+    """The notes, the latest first. `keep` and `read` are the two settings under [memory]."""
 
     notes: tuple[MemoryNote, ...]
     keep: bool = True
@@ -29,7 +29,7 @@ class MemoryNotes(Value, frozen=True, kw_only=True):
 
 
 class MemoryQuery(Operation[MemoryNotes], frozen=True, kw_only=True):
-    """The user's notes and, with `cwd`, those of that folder's project. Each of `words` must be in a note."""
+    """Lists the user's notes and, with `cwd`, those of that folder's project. A note must contain all of `words`."""
 
     operation = "memory.query"
     access = "owner"
@@ -39,9 +39,9 @@ class MemoryQuery(Operation[MemoryNotes], frozen=True, kw_only=True):
 
 
 class MemoryMutate(Command[MemoryNote], frozen=True, kw_only=True):
-    """Adds a note with `text`, to the project of `cwd` or else for the user. Or updates or deletes the note `id`.
+    """Adds, updates or deletes a note. A new note belongs to the project of `cwd`, or without one to the user.
 
-    Those two take the note's `revision`, and against an old one fail with `stale_revision`.
+    An update or a deletion needs the note's `id` and `revision`, and fails with `stale_revision` if it has changed.
     """
 
     operation = "memory.mutate"
@@ -54,7 +54,7 @@ class MemoryMutate(Command[MemoryNote], frozen=True, kw_only=True):
 
 
 class MemorySettings(Struct, frozen=True):
-    """`keep` is whether anything new is stored, and `read` whether the agent sees what is."""
+    """`keep` allows new notes to be saved, and `read` lets the agent see the saved ones."""
 
     keep: Switch = True
     read: Switch = True

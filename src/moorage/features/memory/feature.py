@@ -1,6 +1,6 @@
-"""Memory: notes of the user's, or of one project's, that every later session is told of.
+"""Shows the notes to each session, and handles the operations on them.
 
-They change often, so they are appended as a notice and leave the system prompt alone.
+Notes change often, so they are appended as a notice. A changed system prompt would invalidate the provider's cache.
 """
 
 import asyncio
@@ -15,8 +15,8 @@ from moorage.core.ids import new_id
 from moorage.core.text import mask
 from moorage.features.memory import api as op
 from moorage.features.memory.api import MEMORY
-from moorage.features.memory.notes import ID_DIGITS, line, workspace_of
 from moorage.features.memory.store import (
+    ID_DIGITS,
     MIGRATIONS,
     USER,
     Note,
@@ -25,16 +25,16 @@ from moorage.features.memory.store import (
     has_notes,
     notes_of,
     update_note,
+    workspace_of,
 )
-from moorage.features.memory.tools import Forget, Save, Search
+from moorage.features.memory.tools import MemoryForget, MemorySave, MemorySearch
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
-from moorage.store.log import put_receipt
 from moorage.tools.base import AnyTool
 
-MAX_SHARE_BYTES = 4000
+MAX_LISTING_BYTES = 4000
 TOPIC = "memory"
 
 _OPENING = "Notes kept from earlier work, the latest first. They may be out of date, and they replace any list above."
@@ -45,11 +45,11 @@ class Memory(Feature):
     migrations = MIGRATIONS
 
     def tools(self) -> Sequence[AnyTool]:
-        return Save(self.services), Search(self.services), Forget(self.services)
+        return MemorySave(self.services), MemorySearch(self.services), MemoryForget(self.services)
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         settings = MEMORY.of((await session.connections()).config)
-        is_on = {Save.name: settings.keep, Search.name: settings.read, Forget.name: settings.read}
+        is_on = {MemorySave.name: settings.keep, MemorySearch.name: settings.read, MemoryForget.name: settings.read}
         return PromptParts(withheld=[name for name, on in is_on.items() if not on])
 
     async def notices(self, session: Session) -> Mapping[str, str]:
@@ -61,7 +61,7 @@ class Memory(Feature):
         )
         if not notes:
             return {TOPIC: "All the notes listed above have been removed."} if state.last_notices.get(TOPIC) else {}
-        return {TOPIC: mask(_share(notes), await session.secrets())}
+        return {TOPIC: mask(_listing(notes), await session.secrets())}
 
     @handles(op.MemoryQuery)
     async def _query(self, request: op.MemoryQuery) -> op.MemoryNotes:
@@ -70,13 +70,13 @@ class Memory(Feature):
         notes = await self.services.database.read(lambda db: notes_of(db, workspace_of(cwd) if cwd else USER))
         words = request.words.lower().split()
         wanted = (n for n in notes if request.scope in (None, n.scope) and all(w in n.text.lower() for w in words))
-        return op.MemoryNotes(notes=tuple(map(_public, wanted)), keep=settings.keep, read=settings.read)
+        return op.MemoryNotes(notes=tuple(map(_to_wire, wanted)), keep=settings.keep, read=settings.read)
 
     @handles(op.MemoryMutate)
     async def _mutate(self, request: op.MemoryMutate, idempotency: IdempotencyKey) -> op.MemoryNote:
         services, cwd = self.services, await _folder(request.cwd)
         if request.action != "delete" and not MEMORY.of((await services.connections(None, cwd)).config).keep:
-            raise MoorageError("invalid_request", "Memory is not being kept. Set `keep = true` under [memory].")
+            raise MoorageError("invalid_request", "Saving notes is switched off. Set `keep = true` under [memory].")
         workspace = await asyncio.to_thread(workspace_of, cwd) if cwd else USER
         text, now = mask(request.text, await services.secrets(os.environ)), services.clock.now()
 
@@ -89,32 +89,27 @@ class Memory(Feature):
                 return update_note(db, request.id, request.revision, text, now)
             return delete_note(db, request.id, request.revision)
 
-        def write(db: apsw.Connection) -> op.MemoryNote:
-            note = _public(change(db))
-            put_receipt(db, None, idempotency.receipt(note))
-            return note
-
-        return await services.database.write(write)
+        return await services.log.write_with_receipt(lambda db: _to_wire(change(db)), idempotency.receipt)
 
 
 async def _folder(written: str | None) -> str | None:
     return None if written is None else await asyncio.to_thread(real_folder, written)
 
 
-def _public(note: Note) -> op.MemoryNote:
+def _to_wire(note: Note) -> op.MemoryNote:
     return op.MemoryNote(
         id=note.id, scope=note.scope, text=note.text, revision=note.revision, updated_at=note.updated_at
     )
 
 
-def _share(notes: list[Note]) -> str:
-    """The scopes take turns, so that a busy project cannot crowd out the user's own notes."""
+def _listing(notes: list[Note]) -> str:
+    """List as many notes as fit. The scopes alternate, so that a busy project cannot crowd out the user's notes."""
     scopes = [[note for note in notes if note.scope == scope] for scope in ("user", "workspace")]
-    room, chosen = MAX_SHARE_BYTES, set()
+    room, chosen = MAX_LISTING_BYTES, set()
     for note in filter(None, chain.from_iterable(zip_longest(*scopes))):
-        if (size := len(line(note).encode()) + 1) <= room:
+        if (size := len(note.line.encode()) + 1) <= room:
             room -= size
             chosen.add(note.id)
     left = len(notes) - len(chosen)
     more = [f"There are {left:,} more. memory_search, in the group memory, finds them."] if left else []
-    return "\n".join([_OPENING, *(line(note) for note in notes if note.id in chosen), *more])
+    return "\n".join([_OPENING, *(note.line for note in notes if note.id in chosen), *more])

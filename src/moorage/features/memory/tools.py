@@ -1,4 +1,4 @@
-"""The `memory` group. A change and its result are one commit."""
+"""The tools of the `memory` group. Each change is committed together with the call's result."""
 
 import asyncio
 import re
@@ -10,8 +10,16 @@ from moorage.core.ids import new_id
 from moorage.core.permissions import Access
 from moorage.core.text import count, mask, one_line
 from moorage.core.values import Value
-from moorage.features.memory.notes import ID_DIGITS, line, workspace_of
-from moorage.features.memory.store import USER, Note, add_note, delete_note, notes_of, update_note
+from moorage.features.memory.store import (
+    ID_DIGITS,
+    USER,
+    Note,
+    add_note,
+    delete_note,
+    notes_of,
+    update_note,
+    workspace_of,
+)
 from moorage.runtime.services import Services
 from moorage.tools.base import A, CallContext, I, NoIntent, Plan, Result, Tool
 from moorage.view.calls import CallStyle
@@ -20,7 +28,7 @@ from moorage.workspace.errors import ToolError
 MAX_MATCHES = 20
 
 
-class Change(Value, frozen=True):
+class NoteChange(Value, frozen=True):
     """A new note's `revision` is 0."""
 
     id: str
@@ -38,19 +46,19 @@ class MemoryTool(Tool[A, I]):
     async def notes(self, call: CallContext) -> list[Note]:
         return await self._services.database.read(lambda db: notes_of(db, workspace_of(call.state.cwd)))
 
-    async def named(self, name: str, call: CallContext) -> Note:
-        """One that this session can see, and that is as the model last saw it."""
+    async def find(self, name: str, call: CallContext) -> Note:
+        """Return a note that this session can see, unless it has changed since the model saw it."""
         key, _, revision = name.strip("[] ").partition(".")
         if (note := next((note for note in await self.notes(call) if note.id == key), None)) is None:
             raise ToolError("there is no such note")
         if (revision or "1") != str(note.revision):
-            raise ToolError(f"the note has changed since you saw it. It is now:\n{line(note)}")
+            raise ToolError(f"the note has changed since you saw it. It is now:\n{note.line}")
         return note
 
-    def plan(self, change: Change, text: str, call: CallContext) -> Plan[Change]:
+    def plan(self, change: NoteChange, text: str, call: CallContext) -> Plan[NoteChange]:
         if call.guard.mode == "read-only":
             raise ToolError("the session is in read-only mode, so memory cannot be changed")
-        # What one repository has talked the model into must not reach all the others unseen.
+        # A user note needs approval, or one repository's prompt injection could reach every project.
         beyond = "It changes what the agent is told in every project." if change.workspace == USER else None
         return Plan(title=one_line(text, 100), intent=change, access=Access("read", beyond=beyond), detail=text)
 
@@ -61,7 +69,7 @@ class SaveArguments(Struct, frozen=True):
     id: Annotated[str, Meta(description="A note to replace")] = ""
 
 
-class Save(MemoryTool[SaveArguments, Change]):
+class MemorySave(MemoryTool[SaveArguments, NoteChange]):
     name = "memory_save"
     style = CallStyle("Remember", is_quiet=True)
     description = (
@@ -69,14 +77,14 @@ class Save(MemoryTool[SaveArguments, Change]):
         "The user scope is for what holds in every project."
     )
 
-    async def prepare(self, arguments: SaveArguments, call: CallContext) -> Plan[Change]:
+    async def prepare(self, arguments: SaveArguments, call: CallContext) -> Plan[NoteChange]:
         if arguments.id:
-            note = await self.named(arguments.id, call)
-            return self.plan(Change(note.id, note.revision, note.workspace), arguments.text, call)
+            note = await self.find(arguments.id, call)
+            return self.plan(NoteChange(note.id, note.revision, note.workspace), arguments.text, call)
         workspace = USER if arguments.scope == "user" else await asyncio.to_thread(workspace_of, call.state.cwd)
-        return self.plan(Change(new_id(ID_DIGITS), 0, workspace), arguments.text, call)
+        return self.plan(NoteChange(new_id(ID_DIGITS), 0, workspace), arguments.text, call)
 
-    async def run(self, arguments: SaveArguments, intent: Change, call: CallContext) -> Result:
+    async def run(self, arguments: SaveArguments, intent: NoteChange, call: CallContext) -> Result:
         text, now = mask(arguments.text, call.secrets), self._services.clock.now()
         done = f"Kept as {intent.id}.{intent.revision + 1}."
         if intent.revision:
@@ -84,20 +92,20 @@ class Save(MemoryTool[SaveArguments, Change]):
         return Result(done, write=lambda db: add_note(db, intent.id, intent.workspace, text, now))
 
 
-class SearchArguments(Struct, frozen=True):
+class MemorySearchArguments(Struct, frozen=True):
     query: str = ""
 
 
-class Search(MemoryTool[SearchArguments, NoIntent]):
+class MemorySearch(MemoryTool[MemorySearchArguments, NoIntent]):
     name = "memory_search"
     style = CallStyle("Search memory", is_quiet=True)
     description = "Find kept notes by keywords."
     runs_in_parallel = True
 
-    async def prepare(self, arguments: SearchArguments, call: CallContext) -> Plan[NoIntent]:
+    async def prepare(self, arguments: MemorySearchArguments, call: CallContext) -> Plan[NoIntent]:
         return Plan(title=one_line(arguments.query, 100), intent=NoIntent())
 
-    async def run(self, arguments: SearchArguments, intent: NoIntent, call: CallContext) -> Result:
+    async def run(self, arguments: MemorySearchArguments, intent: NoIntent, call: CallContext) -> Result:
         notes, words = await self.notes(call), set(re.findall(r"\w+", arguments.query[:200].lower()))
 
         def rank() -> list[Note]:
@@ -107,21 +115,21 @@ class Search(MemoryTool[SearchArguments, NoIntent]):
         found = await asyncio.to_thread(rank)
         more = [f"[{len(found) - MAX_MATCHES:,} more match less well.]"] if len(found) > MAX_MATCHES else []
         nothing = f"None of the {count(len(notes), 'note')} matches."
-        return Result("\n".join([*map(line, found[:MAX_MATCHES]), *more]) or nothing)
+        return Result("\n".join([*(note.line for note in found[:MAX_MATCHES]), *more]) or nothing)
 
 
 class ForgetArguments(Struct, frozen=True):
     id: str
 
 
-class Forget(MemoryTool[ForgetArguments, Change]):
+class MemoryForget(MemoryTool[ForgetArguments, NoteChange]):
     name = "memory_forget"
-    style = CallStyle("Forget", is_quiet=True)
+    style = CallStyle("MemoryForget", is_quiet=True)
     description = "Remove a note that is wrong or out of date."
 
-    async def prepare(self, arguments: ForgetArguments, call: CallContext) -> Plan[Change]:
-        note = await self.named(arguments.id, call)
-        return self.plan(Change(note.id, note.revision, note.workspace), note.text, call)
+    async def prepare(self, arguments: ForgetArguments, call: CallContext) -> Plan[NoteChange]:
+        note = await self.find(arguments.id, call)
+        return self.plan(NoteChange(note.id, note.revision, note.workspace), note.text, call)
 
-    async def run(self, arguments: ForgetArguments, intent: Change, call: CallContext) -> Result:
+    async def run(self, arguments: ForgetArguments, intent: NoteChange, call: CallContext) -> Result:
         return Result("Removed.", write=lambda db: delete_note(db, intent.id, intent.revision))

@@ -26,7 +26,7 @@ class Skills(Value, frozen=True, kw_only=True):
 
 
 class SkillList(Operation[Skills], frozen=True, kw_only=True):
-    """The skills and commands that a session in this folder would have."""
+    """Lists the skills and commands that a session in this folder would have."""
 
     operation = "skill.list"
     access = "read"

@@ -1,4 +1,4 @@
-"""Skills: listed in the prompt, loaded by the model or by `/name`, and carried over a compaction.
+"""Lists skills in the prompt, expands `/name`, and restores loaded skills after a compaction.
 
 A turn reads the inventory once. The prompt, both tools and `/name` all see that copy.
 """
@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 
+import msgspec
+
 from moorage.core import events as ev
 from moorage.core.history import Step
 from moorage.core.state import SessionState
@@ -16,8 +18,8 @@ from moorage.core.text import mask, suggestion
 from moorage.core.values import PROMPT_ORIGINS
 from moorage.features.skills import api as op
 from moorage.features.skills.api import SKILLS
-from moorage.features.skills.inventory import Inventory, Library
-from moorage.features.skills.rendering import listing, rendered
+from moorage.features.skills.inventory import Inventory, SkillLoader
+from moorage.features.skills.rendering import render_list, render_skill
 from moorage.features.skills.tools import LOADED, LoadSkill, SkillSearch, why_unusable
 from moorage.features.skills.view import SkillView
 from moorage.runtime.feature import Feature, PromptParts
@@ -33,12 +35,12 @@ from moorage.tools.base import AnyTool, CallContext
 _INVOCATION = re.compile(r"\s*/([\w:.-]+)(?:\s+|$)")
 
 
-class Skills(Feature):
+class SkillFeature(Feature):
     config_tables = (SKILLS,)
 
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        self._library = Library()
+        self._loader = SkillLoader()
 
     def view(self) -> SkillView:
         return SkillView()
@@ -47,19 +49,21 @@ class Skills(Feature):
         return LoadSkill(self._for_call), SkillSearch(self._for_call)
 
     async def prompt_parts(self, session: Session) -> PromptParts:
-        exact = session.state.settings.tools
+        allowed_tools = session.state.settings.tools
         if not SKILLS.of((await session.connections()).config).enabled:
             return PromptParts(withheld=(LoadSkill.name, SkillSearch.name))
-        if exact is not None and LoadSkill.name not in exact:
+        if allowed_tools is not None and LoadSkill.name not in allowed_tools:
             return PromptParts()
         inventory = await self._inventory(session)
-        section = listing(inventory.for_model(), can_search=exact is None or SkillSearch.name in exact)
+        section = render_list(
+            inventory.for_model(), can_search=allowed_tools is None or SkillSearch.name in allowed_tools
+        )
         return PromptParts(sections=[mask(section, await session.secrets())], warnings=inventory.problems)
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state
         notices = await self._carry_over(session) if state.open_turn.is_fresh else {}
-        for message in _unanswered(state):
+        for message in _unanswered_prompts(state):
             if found := _INVOCATION.match(message.text):
                 notices |= await self._invoke(session, found[1], message.text[found.end() :].strip(), message)
         return {topic: mask(text, await session.secrets()) for topic, text in notices.items()}
@@ -70,7 +74,7 @@ class Skills(Feature):
             topic = f"{LOADED}{skill.name} {message.seq}"
             if topic in session.state.last_notices or (message.origin == "parent" and not skill.is_for_model):
                 return {}
-            body = await asyncio.to_thread(rendered, skill, arguments)
+            body = await asyncio.to_thread(render_skill, skill, arguments)
             return {topic: f"The user invoked /{skill.name}. Follow it now, with what they wrote after it.\n{body}"}
         close = suggestion(name, (skill.name for skill in inventory.skills if skill.is_usable))
         cause = why_unusable(skill) if skill else "there is no such skill"
@@ -79,13 +83,13 @@ class Skills(Feature):
         return {}
 
     async def _carry_over(self, session: Session) -> dict[str, str]:
-        """Brings back the skills that a compaction dropped, as far as there is room."""
-        if not (dropped := _dropped(session.state)):
+        """Repeat the skills that a compaction dropped, as far as there is room."""
+        if not (dropped := _dropped_skills(session.state)):
             return {}
         inventory, room, notices = await self._inventory(session), await carry_over_limit(session), {}
         for name in dropped:
             if (skill := inventory.find(name)) and skill.is_usable:
-                body = await asyncio.to_thread(rendered, skill)
+                body = await asyncio.to_thread(render_skill, skill)
                 if len(body) > room:
                     body = f"It is {skill.name}, and too long to repeat. Load it again with Skill if you need it."
                 room -= len(body)
@@ -95,7 +99,7 @@ class Skills(Feature):
     async def _inventory(self, session: Session) -> Inventory:
         async def read() -> Inventory:
             settings = SKILLS.of((await session.connections()).config)
-            return await asyncio.to_thread(self._library.inventory, await Sources.of(session), settings)
+            return await asyncio.to_thread(self._loader.inventory, await Sources.of(session), settings)
 
         return await session.once_a_turn("skills", read)
 
@@ -109,28 +113,29 @@ class Skills(Feature):
         environment = os.environ if request.environment is None else request.environment
         config = (await self.services.connections(environment, cwd)).config
         sources = Sources(self.services.root, config, environment, cwd)
-        inventory = await asyncio.to_thread(self._library.inventory, sources, SKILLS.of(config))
-        fields = op.SkillInfo.__struct_fields__
-        return op.Skills(skills=tuple(op.SkillInfo(**{f: getattr(s, f) for f in fields}) for s in inventory.skills))
+        inventory = await asyncio.to_thread(self._loader.inventory, sources, SKILLS.of(config))
+        return op.Skills(
+            skills=tuple(msgspec.convert(skill, op.SkillInfo, from_attributes=True) for skill in inventory.skills)
+        )
 
 
-def _unanswered(state: SessionState) -> Iterator[ev.UserMessage]:
-    """The prompts of this turn that the model has yet to reply to."""
+def _unanswered_prompts(state: SessionState) -> Iterator[ev.UserMessage]:
+    """Yield the prompts of this turn that the model has not replied to yet."""
     recent = list(takewhile(lambda entry: not isinstance(entry, Step), reversed(state.history)))
     for entry in reversed(recent):
         if isinstance(entry, ev.UserMessage) and entry.origin in PROMPT_ORIGINS and entry.turn_id == state.open_turn.id:
             yield entry
 
 
-def _dropped(state: SessionState) -> list[str]:
-    """The names of the skills that were loaded or invoked, and whose text the history no longer holds."""
-    told = [(topic.split()[1], text) for topic, text in state.last_notices.items() if topic.startswith(LOADED)]
+def _dropped_skills(state: SessionState) -> list[str]:
+    """Return the skills that were loaded or invoked, and whose text is no longer in the history."""
+    noticed = [(topic.split()[1], text) for topic, text in state.last_notices.items() if topic.startswith(LOADED)]
     loaded = sorted(key.removeprefix(LOADED) for key in state.loaded_groups if key.startswith(LOADED))
-    present = {name for name, text in told if text}
-    if wanted := set(loaded) - present:  # the results of `Skill` are searched only for those that no notice holds
+    present = {name for name, text in noticed if text}
+    if wanted := set(loaded) - present:  # search the results of `Skill` only for those that are in no notice
         results = (result for entry in state.history if isinstance(entry, Step) for result in entry.results.values())
         texts = {r.loaded.removeprefix(LOADED): r.text for r in results if r.loaded and r.loaded.startswith(LOADED)}
         present |= {name for name, text in texts.items() if text.startswith("<skill ")}  # a compaction may hide it
-        if not isinstance(state.history[0], ev.HistoryCompacted):  # then what is missing altogether was undone
+        if not isinstance(state.history[0], ev.HistoryCompacted):  # with no compaction, a missing one was undone
             present |= wanted - texts.keys()
-    return [name for name in dict.fromkeys([*(name for name, _ in reversed(told)), *loaded]) if name not in present]
+    return [name for name in dict.fromkeys([*(name for name, _ in reversed(noticed)), *loaded]) if name not in present]

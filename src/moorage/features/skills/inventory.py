@@ -1,4 +1,4 @@
-"""Finding the skills and commands that a folder has. An inventory holds their text, so a turn sees one copy."""
+"""Finds the skills and commands of a folder. An inventory holds their text, so a turn sees one copy."""
 
 # Paths are strings, as in runtime/sources.py.
 # ruff: noqa: PTH110, PTH112, PTH116, PTH119, PTH122
@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,12 +26,12 @@ MAX_DEPTH = 4
 MAX_NAME_CHARACTERS = 100
 MAX_DESCRIPTION_CHARACTERS = 1024
 MAX_BODY_CHARACTERS = 50_000
-SETTLED_NS = 100_000_000  # a file younger than this could change again and keep its timestamps
+STABLE_NS = 100_000_000  # a file younger than this could change again and keep its timestamps
 BUILT_IN = "built-in"
 
 
 class Skill(Struct, frozen=True, kw_only=True):
-    """`status` is on, pinned, off or skipped. A command is one file, and so has no `folder`."""
+    """A skill or a command. A command is a single file, and so has no `folder`."""
 
     name: str
     source: str
@@ -43,7 +43,7 @@ class Skill(Struct, frozen=True, kw_only=True):
     is_for_model: bool = True
     argument_hint: str = ""
     argument_names: tuple[str, ...] = ()
-    status: str = "on"
+    status: Literal["on", "pinned", "off", "skipped"] = "on"
     reason: str = ""
 
     @property
@@ -52,7 +52,7 @@ class Skill(Struct, frozen=True, kw_only=True):
 
 
 class Inventory(Struct, frozen=True):
-    """In order of precedence. `problems` are what the user should hear of, by topic."""
+    """The skills in order of precedence, and warnings for the user by topic."""
 
     skills: list[Skill]
     problems: dict[str, str]
@@ -67,7 +67,7 @@ class Inventory(Struct, frozen=True):
         return sorted(offered, key=lambda skill: skill.status != "pinned")
 
 
-class _Found(Struct, frozen=True):
+class _SkillFile(Struct, frozen=True):
     path: str
     real: str
     name: str
@@ -75,16 +75,16 @@ class _Found(Struct, frozen=True):
     is_users: bool
 
 
-class Library:
-    """Reads inventories. A file is parsed again only when it has changed; whether it may be used is judged anew."""
+class SkillLoader:
+    """Parses a file again only when it has changed, but checks every time that it may be read."""
 
     def __init__(self) -> None:
-        self._parsed: dict[_Found, tuple[object, Skill]] = {}
+        self._parsed: dict[_SkillFile, tuple[object, Skill]] = {}
 
     def inventory(self, sources: Sources, settings: SkillSettings) -> Inventory:
         problems: dict[str, str] = {}
         skills = []
-        for found in _Search(sources, problems).everywhere():
+        for found in _Search(sources, problems).find_all():
             try:
                 is_for_agents = found.real.lower().endswith("/skill.md")
                 sources.check(found.path, found.real, is_users=found.is_users, is_for_agents=is_for_agents)
@@ -95,9 +95,9 @@ class Library:
                 problems[f"skill {source}"] = f"The skill {sources.show(found.path)} is skipped: {reason}."
             if len(skills[-1].body) > MAX_BODY_CHARACTERS:
                 problems[f"skill {skills[-1].source}"] = f"The skill {sources.show(found.path)}: {skills[-1].reason}."
-        return Inventory(_settle([*skills, *_built_in()], settings), problems)
+        return Inventory(_with_statuses([*skills, *_built_in()], settings), problems)
 
-    def _skill(self, found: _Found) -> Skill:
+    def _skill(self, found: _SkillFile) -> Skill:
         try:
             info = os.stat(found.real)
         except OSError:
@@ -105,56 +105,56 @@ class Library:
         version = (info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns)
         if (known := self._parsed.get(found)) and known[0] == version:
             return known[1]
-        is_settled = time.time_ns() - info.st_ctime_ns > SETTLED_NS
+        is_stable = time.time_ns() - info.st_ctime_ns > STABLE_NS
         skill = _parse(read_text(found.real), found)
         if len(self._parsed) > 2 * MAX_SKILLS:
             self._parsed.clear()
-        self._parsed[found] = (version if is_settled else None, skill)
+        self._parsed[found] = (version if is_stable else None, skill)
         return skill
 
 
 class _Search:
-    """Walks the folders of skills. Each real folder and file is met once, so links and cycles do no harm."""
+    """Walks the skill folders. It visits each real folder and file once, so links and cycles are harmless."""
 
     def __init__(self, sources: Sources, problems: dict[str, str]) -> None:
         self._sources, self._problems = sources, problems
         self._seen: set[str] = set()
         self._folders = self._files = 0
 
-    def everywhere(self) -> Iterator[_Found]:
+    def find_all(self) -> Iterator[_SkillFile]:
         users = self._sources.user_folders
         levels = [*reversed(self._sources.levels), *self._sources.add_dirs]
         for homes in [*({agent: f"{level}/{agent}" for agent in users} for level in levels), users]:
             present = {agent: home for agent, home in homes.items() if os.path.isdir(home)}
             for agent, home in present.items():
                 top = f"{home}/skills"
-                yield from self._skills(top, os.path.realpath(top), home == users[agent], 0)
+                yield from self._skills(top, os.path.realpath(top), 0, is_users=home == users[agent])
             for agent, home in present.items():
                 top = f"{home}/{'prompts' if agent == '.codex' else 'commands'}"
-                yield from self._commands(top, os.path.realpath(top), home == users[agent], ())
+                yield from self._commands(top, os.path.realpath(top), (), is_users=home == users[agent])
 
-    def _skills(self, path: str, real: str, is_users: bool, depth: int) -> Iterator[_Found]:
+    def _skills(self, path: str, real: str, depth: int, *, is_users: bool) -> Iterator[_SkillFile]:
         entries = self._entries(path, real) if depth <= MAX_DEPTH else []
         main = next((entry for entry in entries if entry.name.lower() == "skill.md"), None)
         if main and depth:
-            yield from self._file(f"{path}/{main.name}", _real(main), os.path.basename(path), real, is_users)
+            yield from self._file(path, main, os.path.basename(path), real, is_users=is_users)
             return
         for entry in entries:
             if entry.is_symlink() and not os.path.exists(entry.path):
-                yield from self._file(f"{path}/{entry.name}", _real(entry), entry.name, None, is_users)
+                yield from self._file(path, entry, entry.name, None, is_users=is_users)
             elif _is_folder(entry):
-                yield from self._skills(f"{path}/{entry.name}", _real(entry), is_users, depth + 1)
+                yield from self._skills(f"{path}/{entry.name}", _real(entry), depth + 1, is_users=is_users)
 
-    def _commands(self, path: str, real: str, is_users: bool, above: tuple[str, ...]) -> Iterator[_Found]:
+    def _commands(self, path: str, real: str, above: tuple[str, ...], *, is_users: bool) -> Iterator[_SkillFile]:
         for entry in self._entries(path, real) if len(above) <= MAX_DEPTH else []:
             stem, suffix = os.path.splitext(entry.name)
             if _is_folder(entry):
-                yield from self._commands(f"{path}/{entry.name}", _real(entry), is_users, (*above, entry.name))
+                yield from self._commands(f"{path}/{entry.name}", _real(entry), (*above, entry.name), is_users=is_users)
             elif suffix.lower() in (".md", ".toml") and stem.lower() != "readme":
-                yield from self._file(f"{path}/{entry.name}", _real(entry), ":".join([*above, stem]), None, is_users)
+                yield from self._file(path, entry, ":".join([*above, stem]), None, is_users=is_users)
 
     def _entries(self, path: str, real: str) -> list[os.DirEntry[str]]:
-        if real in self._seen or self._is_spent(path):
+        if real in self._seen or self._is_at_limit(path):
             return []
         self._seen.add(real)
         self._folders += 1
@@ -168,18 +168,21 @@ class _Search:
             self._problems[f"skill {shown}"] = f"The skills in {shown} are skipped: {error.strerror}."
             return []
 
-    def _file(self, path: str, real: str, name: str, folder: str | None, is_users: bool) -> Iterator[_Found]:
-        if real not in self._seen and not self._is_spent(path):
+    def _file(
+        self, parent: str, entry: os.DirEntry[str], name: str, folder: str | None, *, is_users: bool
+    ) -> Iterator[_SkillFile]:
+        path, real = f"{parent}/{entry.name}", _real(entry)
+        if real not in self._seen and not self._is_at_limit(path):
             self._seen.add(real)
             self._files += 1
-            yield _Found(path, real, _name(name), folder, is_users)
+            yield _SkillFile(path, real, _name(name), folder, is_users)
 
-    def _is_spent(self, path: str) -> bool:
-        if is_spent := self._files >= MAX_SKILLS or self._folders >= MAX_SEARCHED_FOLDERS:
+    def _is_at_limit(self, path: str) -> bool:
+        if is_at_limit := self._files >= MAX_SKILLS or self._folders >= MAX_SEARCHED_FOLDERS:
             limits = f"{MAX_SKILLS:,} skills or {MAX_SEARCHED_FOLDERS:,} folders"
             text = f"The search for skills stopped at {self._sources.show(path)}, at its limit of {limits}."
             self._problems.setdefault("too many skills", text)
-        return is_spent
+        return is_at_limit
 
 
 def _real(entry: os.DirEntry[str]) -> str:
@@ -194,15 +197,15 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 def _built_in() -> list[Skill]:
     folder = Path(__file__).with_name("builtin")
     files = [folder / name for name in names_in(str(folder))]
-    return [_parse(file.read_text(), _Found(BUILT_IN, BUILT_IN, file.stem, None, True)) for file in files]
+    return [_parse(file.read_text(), _SkillFile(BUILT_IN, BUILT_IN, file.stem, None, is_users=True)) for file in files]
 
 
-def _settle(skills: list[Skill], settings: SkillSettings) -> list[Skill]:
-    """Gives each its status: the first of a name hides the rest."""
+def _with_statuses(skills: list[Skill], settings: SkillSettings) -> list[Skill]:
+    """Apply the settings, and skip each skill whose name an earlier one has."""
     pinned, disabled = ({name.lower() for name in names} for names in (settings.pinned, settings.disabled))
     first: dict[str, Skill] = {}
 
-    def settled(skill: Skill) -> Skill:
+    def with_status(skill: Skill) -> Skill:
         if skill.status == "skipped":
             return skill
         if (winner := first.setdefault(key := skill.name.lower(), skill)) is not skill:
@@ -211,10 +214,10 @@ def _settle(skills: list[Skill], settings: SkillSettings) -> list[Skill]:
             return replace(skill, status="off")
         return replace(skill, status="pinned") if key in pinned else skill
 
-    return [settled(skill) for skill in skills]
+    return [with_status(skill) for skill in skills]
 
 
-def _parse(text: str, found: _Found) -> Skill:
+def _parse(text: str, found: _SkillFile) -> Skill:
     settings, body = _from_toml(text) if found.path.lower().endswith(".toml") else split_front_matter(text)
     written = " ".join(filter(None, (_text(settings.get(key)) for key in ("description", "when-to-use"))))
     if not (body or written):
@@ -241,7 +244,7 @@ def _parse(text: str, found: _Found) -> Skill:
 
 
 def _from_toml(text: str) -> tuple[dict[str, Any], str]:
-    """A command as Gemini CLI keeps it."""
+    """Parse a command in Gemini CLI's format."""
     try:
         settings = parse_toml(text)
     except ValueError as error:
@@ -252,7 +255,7 @@ def _from_toml(text: str) -> tuple[dict[str, Any], str]:
 
 
 def _text(value: object) -> str:
-    """What YAML took for a list or a table was often meant as words."""
+    """Turn a value back into text. What YAML parsed as a list or a table was often meant as words."""
     if isinstance(value, list):
         return ", ".join(map(_text, value))
     if isinstance(value, dict):
@@ -261,5 +264,5 @@ def _text(value: object) -> str:
 
 
 def _name(written: str) -> str:
-    """One that can be typed after a slash."""
+    """Make a name that can be typed after a slash."""
     return re.sub(r"[^\w:.-]+", "-", clean(written)).strip("-")[:MAX_NAME_CHARACTERS]

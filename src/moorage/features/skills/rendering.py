@@ -1,4 +1,4 @@
-"""What the model reads of skills: the list in its prompt, the results of a search, and a skill itself."""
+"""Renders skills for the model: the list in its prompt, the results of a search, and a skill's text."""
 
 import contextlib
 import os
@@ -21,7 +21,7 @@ _PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,3})]|\$(\d)(?!\d|[.,]\d)|\$\{(\w+
 _EMBEDDED = re.compile(r"(?<!\S)!`[^`\n]+`|[!@]\{[^{}\n]+}")
 
 
-def listing(skills: Sequence[Skill], *, can_search: bool) -> str:
+def render_list(skills: Sequence[Skill], *, can_search: bool) -> str:
     """Pinned skills come first, and are never shortened or left out."""
     if not skills:
         return ""
@@ -49,7 +49,7 @@ def _line(skill: Skill, width: int | None = None) -> str:
     return f"- {skill.name}: {one_line(skill.description, width)}"
 
 
-def matches(skills: Sequence[Skill], query: str) -> str:
+def render_matches(skills: Sequence[Skill], query: str) -> str:
     """A rare word counts for more than a common one, and a word in the name counts twice."""
     texts = [(skill.name.lower(), f"{skill.name} {skill.description}".lower()) for skill in skills]
     scores = [float(name == query.strip().lower()) for name, _ in texts]
@@ -65,9 +65,9 @@ def matches(skills: Sequence[Skill], query: str) -> str:
     return "\n".join([*(_line(skills[index]) for index in ranked[:MAX_MATCHES]), *more])
 
 
-def rendered(skill: Skill, arguments: str | None = None) -> str:
-    """With the `arguments` that followed its name in a prompt, if it was invoked so. It looks at the disk."""
-    parts = [_filled(skill, arguments)]
+def render_skill(skill: Skill, arguments: str | None = None) -> str:
+    """`arguments` is what followed `/name`, if the user invoked the skill. It blocks."""
+    parts = [_fill_placeholders(skill, arguments)]
     if _EMBEDDED.search(skill.body):
         parts.append("The commands and files marked with ! or @ above have not been run or read. Do that yourself.")
     if skill.folder and (files := _files(skill.folder)):
@@ -75,8 +75,8 @@ def rendered(skill: Skill, arguments: str | None = None) -> str:
     return '<skill name="{}">\n{}\n</skill>'.format(skill.name, "\n\n".join(filter(None, parts)))
 
 
-def _filled(skill: Skill, arguments: str | None) -> str:
-    """One pass, so that what the user typed is never taken for a placeholder."""
+def _fill_placeholders(skill: Skill, arguments: str | None) -> str:
+    """Substitute in one pass, so that what the user typed is never taken for a placeholder."""
     words = (arguments or "").split()
     with contextlib.suppress(ValueError):
         words = shlex.split(arguments or "")
@@ -85,7 +85,7 @@ def _filled(skill: Skill, arguments: str | None) -> str:
         values |= {key: value for key, _, value in (word.partition("=") for word in words if "=" in word)}
         values |= dict.fromkeys(skill.argument_names, "") | dict(zip(skill.argument_names, words, strict=False))
         values["ARGUMENTS"] = arguments
-    first = 0 if re.search(r"\$0(?!\d|[.,]\d)|\$ARGUMENTS\[", skill.body) else 1  # agents differ on this
+    first = 0 if re.search(r"\$0(?!\d|[.,]\d)|\$ARGUMENTS\[", skill.body) else 1  # agents count from 0 or 1
 
     def value(found: re.Match[str]) -> str:
         if number := found[1] or found[2]:
