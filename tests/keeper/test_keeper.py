@@ -72,3 +72,9 @@ def test_a_process_that_has_taken_the_number_of_an_ended_command_is_not_its_left
         leftovers.end("one", 0)
         leftovers.kill()
     assert stranger.returncode == 0
+
+
+def test_its_greeting_has_every_field_that_a_released_host_reads(root):
+    with attach(root) as wire:
+        assert wire.attached.keys() >= {"epoch", "pid", "running", "finished"}
+        assert wire.attached["protocol"] >= 2

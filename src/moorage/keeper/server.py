@@ -36,6 +36,7 @@ from moorage.keeper.leftovers import Leftovers
 from moorage.keeper.restarter import Restarter
 from moorage.root import Root
 
+PROTOCOL = 2  # a running host that was not upgraded reads this when it starts a new keeper
 MAX_UNSENT_UPDATE_BYTES = 1 << 20
 MAX_REMEMBERED_WRITES = 50_000
 FIRST_ATTACH_SECONDS = 30
@@ -212,7 +213,7 @@ class Keeper:
         self._restarter.host_attached(message["restart"])
         self._results_at_attach = set(self._results)
         held = {"running": list(self._running), "finished": list(self._results)}
-        self._send({"type": "attached", "epoch": self._epoch, "pid": os.getpid(), **held})
+        self._send({"type": "attached", "protocol": PROTOCOL, "epoch": self._epoch, "pid": os.getpid(), **held})
 
     def _start(self, request: Json) -> None:
         key = request["id"]
