@@ -1,5 +1,6 @@
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -7,17 +8,7 @@ from moorage.frontends.cli.parser import parse
 from moorage.frontends.cli.tree import TOP
 from tests.rig import refusal
 
-PLUG_IN = """
-from moorage.frontends.common.commands import Args, command, words
-
-class TallyArgs(Args):
-    text = words("TEXT", "what to count")
-
-@command("moorage tally a b")
-def tally(args: TallyArgs):
-    "Count the words."
-    print(len(args.text))
-"""
+MANUAL = Path(__file__).parents[3] / "docs/plugins.md"
 
 
 def help_of(capsys, *path):
@@ -59,13 +50,14 @@ def test_a_run_on_another_machine_refuses_the_flags_that_it_would_drop():
 def test_a_plug_in_adds_a_command_but_cannot_replace_one_or_break_the_help(rig, tmp_path):
     (info := tmp_path / "site/tally-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: tally\nVersion: 1\n")
-    points = "[moorage.commands]\ntally = tally:tally\ndoctor = tally:tally\nbad = gone:bad"
+    points = "[moorage.commands]\ntally = tally:count\ndoctor = tally:count\nbad = gone:bad"
     (info / "entry_points.txt").write_text(points)
-    (tmp_path / "site/tally.py").write_text(PLUG_IN)
+    (tmp_path / "site/tally.py").write_text(re.search(r"## Commands.*?```py\n(.*?)```", MANUAL.read_text(), re.S)[1])
     rig.environment["PYTHONPATH"] = str(tmp_path / "site")
-    assert rig.cli("tally", "a", "b").stdout == "2\n"
+    rig.session()
+    assert rig.json("tally", "--archived")["count"] >= 1
     overview = rig.cli("-h")
-    assert overview.stdout.count("Count the words") == 1 and "bad in gone did not load" in overview.stderr
+    assert overview.stdout.count("Count the latest sessions") == 1 and "bad in gone did not load" in overview.stderr
     assert "Did you mean `moorage tally`?" in rig.cli("taly").stderr
 
 

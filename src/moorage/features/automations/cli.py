@@ -2,11 +2,11 @@
 
 import time
 
-from moorage import protocol as p
 from moorage.client import local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import duration, one_line
 from moorage.core.values import MODES
+from moorage.features.automations import api
 from moorage.frontends.common.commands import Args, Command, Json, choice, option, positional, words
 from moorage.frontends.common.inputs import absolute, call_host, shorten_home, text_of
 from moorage.frontends.common.output import note, print_json, print_table, say
@@ -22,7 +22,7 @@ class Named(Args):
 @automations.command("list", "moorage automations list --json")
 def list_automations(args: Json) -> None:
     """List the automations."""
-    found = call_host(p.AutomationList()).automations
+    found = call_host(api.AutomationList()).automations
     if args.json:
         return print_json(found)
     if not found:
@@ -69,7 +69,7 @@ def add(args: AddArgs) -> None:
         raise MoorageError("usage", "--every must be at least a second.")
     if not (prompt := text_of(args.prompt)):
         raise MoorageError("usage", "The prompt is empty. Say what each run is to do.")
-    request = p.AutomationCreate(
+    request = api.AutomationCreate(
         prompt=prompt,
         cron=args.cron,
         max_cost=args.max_cost,
@@ -83,30 +83,27 @@ def add(args: AddArgs) -> None:
         environment=local_environment(),
     )
     made = call_host(request)
-    if args.json:
-        print_json(made)
-    else:
-        say(made.id)
+    args.report(made, made.id)
     note(f"It runs once, on {_next(made)}." if args.after else f"It first runs on {_next(made)}.")
 
 
 @automations.command("pause", "moorage automations pause 5e81")
 def pause(args: Named) -> None:
     """Hold an automation."""
-    say(f"Paused {call_host(p.AutomationPause(automation_id=args.id, paused=True)).id}.")
+    say(f"Paused {call_host(api.AutomationPause(automation_id=args.id, paused=True)).id}.")
 
 
 @automations.command("resume", "moorage automations resume 5e81")
 def resume(args: Named) -> None:
     """Let a paused automation go on from its next slot."""
-    resumed = call_host(p.AutomationPause(automation_id=args.id, paused=False))
+    resumed = call_host(api.AutomationPause(automation_id=args.id, paused=False))
     say(f"{resumed.id} next runs on {_next(resumed)}.")
 
 
 @automations.command("remove", "moorage automations remove 5e81", alias="delete")
 def remove(args: Named) -> None:
     """Remove an automation and its history."""
-    call_host(p.AutomationDelete(automation_id=args.id))
+    call_host(api.AutomationDelete(automation_id=args.id))
     say("Removed.")
 
 
@@ -117,20 +114,20 @@ class HistoryArgs(Named, Json):
 @automations.command("history", "moorage automations history 5e81")
 def history(args: HistoryArgs) -> None:
     """List an automation's latest runs."""
-    runs = call_host(p.AutomationHistory(automation_id=args.id)).runs
+    runs = call_host(api.AutomationHistory(automation_id=args.id)).runs
     if args.json:
         return print_json(runs)
     rows = [(_clock(run.fired_at), run.status, run.session_id or "-", one_line(run.detail, 80)) for run in runs]
     return print_table(("AT", "STATUS", "SESSION", "RESULT"), rows) if rows else note("It has not run yet.")
 
 
-def _schedule(automation: p.Automation) -> str:
+def _schedule(automation: api.Automation) -> str:
     if automation.cron:
         return f"{automation.cron} ({automation.time_zone})"
     return f"every {duration(automation.every_seconds)}" if automation.every_seconds else "once"
 
 
-def _next(automation: p.Automation) -> str:
+def _next(automation: api.Automation) -> str:
     return _clock(automation.next_at) if automation.next_at and automation.status == "active" else "-"
 
 

@@ -4,10 +4,9 @@ import time
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
-from moorage.features.goals.api import DEFAULT_ITERATIONS, GoalClear, GoalPause, GoalResume, GoalSet
+from moorage.features.goals import api
 from moorage.frontends.common.commands import Command, SessionJson, option
 from moorage.frontends.common.inputs import connect, session_named, text_of
-from moorage.frontends.common.output import print_json, say
 from moorage.frontends.common.run_args import RunArgs
 from moorage.frontends.common.values import whole_number
 
@@ -18,7 +17,7 @@ class GoalRunArgs(RunArgs):
     examples = ('moorage run --goal "the tests pass" --check "make test" --detach',)
     goal = option("TEXT", "keep going, turn after turn, until this holds")
     check = option("COMMAND", "the goal holds when this exits with 0 (default: a model judges)")
-    max_iterations = option("N", f"give the goal up after N turns (default: {DEFAULT_ITERATIONS})", whole_number(1))
+    max_iterations = option("N", f"give the goal up after N turns (default: {api.DEFAULT_ITERATIONS})", whole_number(1))
 
     @property
     def is_single_turn(self) -> bool:
@@ -36,11 +35,11 @@ class GoalRunArgs(RunArgs):
             return super().start_operation(client, turn)
         if self.resumes:
             client.call(p.SessionConfigure(session_id=turn.session_id, **self.settings()))
-        return GoalSet(
+        return api.GoalSet(
             session_id=turn.session_id,
             condition=text_of([self.goal]),
             check=self.check,
-            max_iterations=self.max_iterations or DEFAULT_ITERATIONS,
+            max_iterations=self.max_iterations or api.DEFAULT_ITERATIONS,
             text=turn.text,
             images=turn.images,
             limits=turn.limits,
@@ -48,41 +47,38 @@ class GoalRunArgs(RunArgs):
 
 
 @goal.command("show", "moorage goal show")
-def show(args: SessionJson, change: type[GoalPause | GoalResume | GoalClear] | None = None) -> None:
+def show(args: SessionJson, change: type[api.GoalPause | api.GoalResume | api.GoalClear] | None = None) -> None:
     """Show a session's goal. `run --goal` sets one."""
     with connect() as client:
         session_id = session_named(client, args.session)
         if change:
             client.call(change(session_id=session_id))
         found = client.call(p.SessionQuery(session_id=session_id)).goal
-    if args.json:
-        print_json(found)
-    elif found is None:
-        say("There is no goal.")
-    else:
-        from moorage.features.goals.view import progress_text  # `run` imports this module, and needs no view
+    args.report(found, *(_describe(found) if found else ["There is no goal."]))
 
-        say(f"Condition: {found.condition}")
-        if found.check:
-            say(f"Check: {found.check}")
-        say(progress_text(found))
-        if found.is_active and found.wake_at:
-            say(time.strftime("Waiting until %H:%M:%S.", time.localtime(found.wake_at)))
+
+def _describe(found: api.Goal) -> list[str]:
+    from moorage.features.goals.view import progress_text  # `run --goal` imports this module, and needs no view
+
+    lines = [f"Condition: {found.condition}", f"Check: {found.check}" if found.check else "", progress_text(found)]
+    if found.is_active and found.wake_at:
+        lines.append(time.strftime("Waiting until %H:%M:%S.", time.localtime(found.wake_at)))
+    return lines
 
 
 @goal.command("pause", "moorage goal pause 3f2a")
 def pause(args: SessionJson) -> None:
     """Hold the goal. An open turn goes on."""
-    show(args, GoalPause)
+    show(args, api.GoalPause)
 
 
 @goal.command("resume", "moorage goal resume 3f2a")
 def resume(args: SessionJson) -> None:
     """Take up a goal that is paused, or that ended unmet."""
-    show(args, GoalResume)
+    show(args, api.GoalResume)
 
 
 @goal.command("clear", "moorage goal clear 3f2a")
 def clear(args: SessionJson) -> None:
     """Remove the goal."""
-    show(args, GoalClear)
+    show(args, api.GoalClear)

@@ -10,12 +10,12 @@ from moorage import protocol as p
 from moorage.client import local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
-from moorage.features.imports.api import OtherAgent
+from moorage.features.imports import api
 from moorage.frontends.common.commands import Json, choice, command, option, positional
 from moorage.frontends.common.inputs import absolute, connect
 from moorage.frontends.common.output import Exit, note, print_json, say
 
-AGENTS: tuple[OtherAgent, ...] = get_args(OtherAgent)
+AGENTS: tuple[api.OtherAgent, ...] = get_args(api.OtherAgent)
 
 
 class ImportArgs(Json):
@@ -39,11 +39,11 @@ def sessions_import(args: ImportArgs) -> Exit:
             with path.open("wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file)
         made = client.call(p.SessionImport(path=str(path), cwd=absolute(args.cwd), environment=local_environment()))
-    print_json(made) if args.json else say(made.id)
+    args.report(made, made.id)
     return Exit.COMPLETED
 
 
-def _from_agent(agent: OtherAgent, args: ImportArgs) -> Exit:
+def _from_agent(agent: api.OtherAgent, args: ImportArgs) -> Exit:
     if args.file == "-":
         raise MoorageError("usage", "--from reads the agent's own files. Name one, or leave out the -.")
     cwd, environment = absolute(args.cwd), local_environment()
@@ -52,14 +52,14 @@ def _from_agent(agent: OtherAgent, args: ImportArgs) -> Exit:
         if args.file:
             paths, known, skipped = [absolute(args.file)], 0, 0
         else:
-            found = client.call(p.OtherSessionList(cwd=cwd, agent=agent, environment=environment))
+            found = client.call(api.OtherSessionList(cwd=cwd, agent=agent, environment=environment))
             paths = [session.path for session in reversed(found.sessions) if not session.is_imported]
             known, skipped = len(found.sessions) - len(paths), len(found.skipped)
             for file in found.skipped:
                 note(f"{file.path} is skipped: {file.reason}.")
         for path in paths:
             try:
-                done = client.call(p.OtherSessionImport(agent=agent, path=path, cwd=cwd, environment=environment))
+                done = client.call(api.OtherSessionImport(agent=agent, path=path, cwd=cwd, environment=environment))
             except MoorageError as error:
                 if error.code != "unreadable":
                     raise

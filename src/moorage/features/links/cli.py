@@ -9,7 +9,7 @@ from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
 from moorage.core.values import MODES
-from moorage.features.links.api import MAX_ADDRESSES
+from moorage.features.links import api
 from moorage.frontends.common.commands import Command, Json, choice, flag, option, positional, words
 from moorage.frontends.common.inputs import absolute, addresses_and_code, call_host, connect
 from moorage.frontends.common.output import print_json, print_table, say
@@ -34,22 +34,18 @@ class LinkRunArgs(RunArgs):
     committed = flag("with --on, copy the last commit and leave uncommitted changes behind")
 
     def conflict(self) -> str | None:
-        if self.on is None:
-            return (
-                "--committed says what goes to another machine. Add --on MACHINE."
-                if self.committed
-                else super().conflict()
-            )
-        if not self.on.strip():  # as from an unset variable: the work must not run here
+        if self.committed and self.on is None:
+            return "--committed says what goes to another machine. Add --on MACHINE."
+        if self.on is not None and not self.on.strip():  # as from an unset variable: the work must not run here
             return "--on needs a machine. `moorage links` lists them."
-        if refused := sorted(self.given_flags() - _REMOTE_FLAGS):
+        if self.on and (refused := sorted(self.given_flags() - _REMOTE_FLAGS)):
             return f"--on starts a new session on another machine, and takes no {' or '.join(refused)}."
         return super().conflict()
 
     def create_session(self, client: BlockingClient, cwd: str, cleanup: "Cleanup") -> p.SessionInfo:
         if self.on is None:
             return super().create_session(client, cwd, cleanup)
-        create = p.LinkSessionCreate(
+        create = api.LinkSessionCreate(
             machine=self.on,
             cwd=absolute(None),
             path=self.cwd,
@@ -69,10 +65,10 @@ class LinkRunArgs(RunArgs):
 def list_links(args: Json) -> None:
     """List the links both ways, and try each machine."""
     with connect() as client:
-        found = client.call(p.LinkList(probe=True)).links
+        found = client.call(api.LinkList(probe=True)).links
         if args.json:
             return print_json(found)
-        own = client.call(p.MachineQuery())
+        own = client.call(api.MachineQuery())
     if found:
         print_table(["ID", "LABEL", "WORK GOES", "ACCESS", "STATUS", "EXPIRES", "ADDRESSES"], list(map(_row, found)))
     else:
@@ -80,7 +76,7 @@ def list_links(args: Json) -> None:
     return say(f"This machine is {own.label} ({own.id}).")
 
 
-def _row(link: p.LinkInfo) -> list[str]:
+def _row(link: api.LinkInfo) -> list[str]:
     status = f"{link.status}, {count(link.owed_stops, 'stop')} owed" if link.owed_stops else link.status
     way = "there" if link.direction == "out" else "here"
     return [link.id[:12], link.label, way, link.access, status, _day(link.expires_at), " ".join(link.addresses)]
@@ -98,14 +94,14 @@ class AddArgs(Json):
 @links.command("add", "moorage links add https://build.example.com --access auto")
 def add(args: AddArgs) -> None:
     """Link a machine. The code from its `moorage pair` is read from stdin."""
-    if len(args.urls) > MAX_ADDRESSES:
-        raise MoorageError("usage", f"A link may have {MAX_ADDRESSES} addresses at most.")
+    if len(args.urls) > api.MAX_ADDRESSES:
+        raise MoorageError("usage", f"A link may have {api.MAX_ADDRESSES} addresses at most.")
     addresses, code = addresses_and_code(args.urls)
-    link = call_host(p.LinkAdd(addresses=addresses, code=code[:MAX_CODE_CHARACTERS], mode=args.access))
-    if args.json:
-        return print_json(link)
-    say(f"Linked {link.label} ({link.id[:12]}), with {link.access} access until {_day(link.expires_at)}.")
-    return say(f'Next: moorage run --on {shlex.quote(link.label)} "PROMPT", or ask an agent to use {link.label}.')
+    link = call_host(api.LinkAdd(addresses=addresses, code=code[:MAX_CODE_CHARACTERS], mode=args.access))
+    linked = f"Linked {link.label} ({link.id[:12]}), with {link.access} access until {_day(link.expires_at)}."
+    args.report(
+        link, linked, f'Next: moorage run --on {shlex.quote(link.label)} "PROMPT", or ask an agent to use {link.label}.'
+    )
 
 
 class MachineArgs(Json):
@@ -125,10 +121,8 @@ def revoke(args: MachineArgs) -> None:
 
 
 def _end(args: MachineArgs, direction: Literal["out", "in"]) -> None:
-    link = call_host(p.LinkRemove(machine=args.machine, direction=direction))
-    if args.json:
-        return print_json(link)
-    if link.owed_stops:
-        return say(f"Removed {link.label}. It cannot be reached, so its work will be stopped once it can.")
+    link = call_host(api.LinkRemove(machine=args.machine, direction=direction))
     way = "to" if link.direction == "out" else "from"
-    return say(f"The link {way} {link.label} has ended, and its work is stopped.")
+    ended = f"The link {way} {link.label} has ended, and its work is stopped."
+    pending = f"Removed {link.label}. It cannot be reached, so its work will be stopped once it can."
+    args.report(link, pending if link.owed_stops else ended)

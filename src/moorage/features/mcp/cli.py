@@ -9,6 +9,7 @@ from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, one_line
+from moorage.features.mcp import api
 from moorage.frontends.common.commands import Args, Command, Json, flag, option, positional, repeated, words
 from moorage.frontends.common.inputs import absolute, call_host, connect, shorten_home
 from moorage.frontends.common.output import Exit, note, print_json, print_table, say
@@ -84,7 +85,7 @@ def remove(args: Named) -> None:
             (server,) = _servers(client, args.name)
             raise MoorageError("usage", f"{server.name} is the project's. Remove it from {server.source}.")
         with contextlib.suppress(MoorageError):  # most have no sign-in
-            client.call(p.McpLogout(cwd="/", name=name, environment=local_environment()))
+            client.call(api.McpLogout(cwd="/", name=name, environment=local_environment()))
         client.call(p.ConfigMutate(revision=config.revision, changes=(p.ConfigChange(key=("mcp", name)),)))
     say(f"Removed {name} from {shorten_home(config.path)}.")
 
@@ -98,9 +99,9 @@ def login(args: Named) -> None:
         (server,) = _servers(client, args.name)
         with CallbackServer(server.redirect_port, f"mcp.{server.name}.oauth.redirect_port") as callback:
             place = {"cwd": absolute(None), "name": server.name}
-            begun = client.call(p.McpLoginBegin(**place, port=callback.server_port, environment=local_environment()))
+            begun = client.call(api.McpLoginBegin(**place, port=callback.server_port, environment=local_environment()))
             query = callback.wait(begun.url)
-        client.call(p.McpLoginFinish(flow_id=begun.flow_id, query=query))
+        client.call(api.McpLoginFinish(flow_id=begun.flow_id, query=query))
         say(f"Signed in to {server.name}.")
         _try(client, server.name)
 
@@ -108,7 +109,7 @@ def login(args: Named) -> None:
 @mcp.command("logout", "moorage mcp logout tracker")
 def logout(args: Named) -> None:
     """Sign out of a server."""
-    call_host(p.McpLogout(cwd=absolute(None), name=args.name, environment=local_environment()))
+    call_host(api.McpLogout(cwd=absolute(None), name=args.name, environment=local_environment()))
     say(f"Signed out of {args.name}.")
 
 
@@ -141,8 +142,8 @@ def _as_configured(config: p.ConfigInfo, name: str) -> str | None:
     return next((key for key in config.values["mcp"] if key.lower() == name.lower()), None)
 
 
-def _servers(client: BlockingClient, name: str | None, *, check: bool = False) -> tuple[p.McpServerInfo, ...]:
-    return client.call(p.McpList(cwd=absolute(None), name=name, check=check, environment=local_environment())).servers
+def _servers(client: BlockingClient, name: str | None, *, check: bool = False) -> tuple[api.McpServerInfo, ...]:
+    return client.call(api.McpList(cwd=absolute(None), name=name, check=check, environment=local_environment())).servers
 
 
 def _try(client: BlockingClient, name: str) -> None:
@@ -150,11 +151,11 @@ def _try(client: BlockingClient, name: str) -> None:
     note(_advice(server) or f"It has {count(len(server.tools), 'tool')}, which `moorage mcp list {name}` shows.")
 
 
-def _state(server: p.McpServerInfo) -> str:
+def _state(server: api.McpServerInfo) -> str:
     return server.status.replace("_", " ") + (f" ({count(len(server.tools), 'tool')})" if server.tools else "")
 
 
-def _advice(server: p.McpServerInfo) -> str:
+def _advice(server: api.McpServerInfo) -> str:
     if server.status == "untrusted":
         return f"{shorten_home(server.source)} is not in use. Read it, and run `moorage trust` to use it."
     return f"{server.name}: {server.problem.rstrip('.')}." if server.problem else ""

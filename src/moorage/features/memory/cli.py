@@ -1,11 +1,11 @@
 """`moorage memory`."""
 
-from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
+from moorage.features.memory import api
 from moorage.frontends.common.commands import Command, Json, flag, positional, words
 from moorage.frontends.common.inputs import absolute, call_host, connect, text_of
-from moorage.frontends.common.output import note, print_json, print_table, say
+from moorage.frontends.common.output import note, print_json, print_table
 
 memory = Command("List and edit what the agent remembers", default="list")
 
@@ -25,15 +25,13 @@ class ListArgs(Json):
 @memory.command("list", "moorage memory list deploy")
 def list_notes(args: ListArgs) -> None:
     """List your notes and this project's, the latest first."""
-    found = call_host(p.MemoryQuery(cwd=absolute(None), words=" ".join(args.words)))
+    found = call_host(api.MemoryQuery(cwd=absolute(None), words=" ".join(args.words)))
     if args.json:
         return print_json(found.notes)
     if found.notes:
         print_table(("ID", "SCOPE", "NOTE"), [(n.id, n.scope, " ".join(n.text.split())) for n in found.notes])
     else:
-        note(
-            "No note has those words." if args.words else "There are no notes. Keep one with `moorage memory add TEXT`."
-        )
+        note("No note has those words." if args.words else "There are no notes. `moorage memory add TEXT` keeps one.")
     if not found.keep:
         note("No new notes are kept: `keep` is false under [memory].")
     if not found.read:
@@ -53,7 +51,7 @@ class AddArgs(NoteText):
 def add(args: AddArgs) -> None:
     """Keep a note for this project."""
     cwd = None if args.user else absolute(None)
-    _report("Kept", call_host(p.MemoryMutate(action="add", text=text_of(args.text), cwd=cwd)), args)
+    _report("Kept", call_host(api.MemoryMutate(action="add", text=text_of(args.text), cwd=cwd)), args)
 
 
 class EditArgs(Named, NoteText):
@@ -65,7 +63,7 @@ def edit(args: EditArgs) -> None:
     """Replace a note's text."""
     with connect() as client:
         old = _named(client, args.id)
-        change = p.MemoryMutate(action="update", id=old.id, revision=old.revision, text=text_of(args.text))
+        change = api.MemoryMutate(action="update", id=old.id, revision=old.revision, text=text_of(args.text))
         _report("Changed", client.call(change), args)
 
 
@@ -74,12 +72,12 @@ def remove(args: Named) -> None:
     """Forget a note."""
     with connect() as client:
         old = _named(client, args.id)
-        _report("Removed", client.call(p.MemoryMutate(action="delete", id=old.id, revision=old.revision)), args)
+        _report("Removed", client.call(api.MemoryMutate(action="delete", id=old.id, revision=old.revision)), args)
 
 
-def _named(client: BlockingClient, written: str) -> p.MemoryNote:
+def _named(client: BlockingClient, written: str) -> api.MemoryNote:
     start = written.strip().lower().partition(".")[0]
-    found = [n for n in client.call(p.MemoryQuery(cwd=absolute(None))).notes if start and n.id.startswith(start)]
+    found = [n for n in client.call(api.MemoryQuery(cwd=absolute(None))).notes if start and n.id.startswith(start)]
     if len(found) > 1:
         raise MoorageError("ambiguous", f"Several notes begin with {written}. Give more of the id.")
     if not found:
@@ -87,8 +85,5 @@ def _named(client: BlockingClient, written: str) -> p.MemoryNote:
     return found[0]
 
 
-def _report(verb: str, changed: p.MemoryNote, args: Json) -> None:
-    if args.json:
-        print_json(changed)
-    else:
-        say(f"{verb} {changed.id}, for {'every' if changed.scope == 'user' else 'this'} project.")
+def _report(verb: str, changed: api.MemoryNote, args: Json) -> None:
+    args.report(changed, f"{verb} {changed.id}, for {'every' if changed.scope == 'user' else 'this'} project.")

@@ -6,6 +6,7 @@ from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line, suggestion
+from moorage.features.skills import api
 from moorage.frontends.common.commands import Args, Command, Json, words
 from moorage.frontends.common.inputs import absolute, connect, shorten_home
 from moorage.frontends.common.output import note, print_json, print_table, say
@@ -85,8 +86,8 @@ def _change(args: Names, leaves: list[str], joins: str | None = None) -> None:
         note(f"All skills are off, by `enabled` under [skills] in {config.path}.")
 
 
-def _skills(client: BlockingClient) -> tuple[p.SkillInfo, ...]:
-    return client.call(p.SkillList(cwd=absolute(None), environment=local_environment())).skills
+def _skills(client: BlockingClient) -> tuple[api.SkillInfo, ...]:
+    return client.call(api.SkillList(cwd=absolute(None), environment=local_environment())).skills
 
 
 def _known(written: str, names: list[str]) -> str:

@@ -3,8 +3,8 @@
 import sys
 import time
 
-from moorage import protocol as p
 from moorage.core.text import count
+from moorage.features.undo import api
 from moorage.frontends.common.commands import Command, Json, Session, command, flag, option, positional
 from moorage.frontends.common.inputs import absolute, call_host, connect, session_named, shorten_home
 from moorage.frontends.common.output import Exit, note, print_json, print_table, say
@@ -27,23 +27,23 @@ class RevertArgs(Session, Json):
 @command("moorage undo 3f2a", "moorage undo --turns 3 --dry-run")
 def undo(args: RevertArgs) -> Exit:
     """Take back the last turn's file changes and conversation."""
-    return _revert(args, p.SessionUndo, "Undo", "Undid")
+    return _revert(args, api.SessionUndo, "Undo", "Undid")
 
 
 @command("moorage redo 3f2a")
 def redo(args: RevertArgs) -> Exit:
     """Put back the turn that was last undone."""
-    return _revert(args, p.SessionRedo, "Redo", "Redid")
+    return _revert(args, api.SessionRedo, "Redo", "Redid")
 
 
-def _revert(args: RevertArgs, kind: type[p.SessionUndo | p.SessionRedo], verb: str, past: str) -> Exit:
+def _revert(args: RevertArgs, kind: type[api.SessionUndo | api.SessionRedo], verb: str, past: str) -> Exit:
     """On a terminal, shows the turns and their files first, and asks for confirmation."""
     asks = not (args.yes or args.json) and bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
     with connect() as client:
         session_id = session_named(client, args.session)
         first = preview = None
         if asks or args.dry_run:
-            preview = client.call(p.UndoPreview(session_id=session_id, turns=args.turns, is_redo=verb == "Redo"))
+            preview = client.call(api.UndoPreview(session_id=session_id, turns=args.turns, is_redo=verb == "Redo"))
             if args.json:
                 print_json(preview)
             else:
@@ -65,12 +65,12 @@ def _revert(args: RevertArgs, kind: type[p.SessionUndo | p.SessionRedo], verb: s
             _show(past, result)
         for line in reverting.advice(result):
             note(line)
-        if kind is p.SessionUndo:
+        if kind is api.SessionUndo:
             note(COVERS)
     return Exit.COMPLETED if result.is_complete else Exit.FAILED
 
 
-def _show(verb: str, result: p.Reverted, *, is_preview: bool = False) -> None:
+def _show(verb: str, result: api.Reverted, *, is_preview: bool = False) -> None:
     say(reverting.summary(verb, result))
     for line in reverting.file_lines(result, is_preview=is_preview):
         say(f"  {line}")
@@ -84,7 +84,7 @@ class ListArgs(Json):
 @trash.command("list", "moorage trash list --here --all")
 def list_trash(args: ListArgs) -> None:
     """List the files in the trash, the newest first."""
-    listing = call_host(p.TrashList(folder=absolute(None) if args.here else None))
+    listing = call_host(api.TrashList(folder=absolute(None) if args.here else None))
     if args.json:
         return print_json(listing.items)
     if not listing.items:
@@ -109,18 +109,16 @@ class RestoreArgs(Json):
 @trash.command("restore", "moorage trash restore 9c1e")
 def restore(args: RestoreArgs) -> None:
     """Put a file back. What is there now goes to the trash."""
-    done = call_host(p.TrashRestore(id=args.id, to=args.to and absolute(args.to)))
-    if args.json:
-        return print_json(done)
+    done = call_host(api.TrashRestore(id=args.id, to=args.to and absolute(args.to)))
     replaced = " What was there is now in the trash." if done.has_replaced else ""
-    return say(f"Restored {shorten_home(done.path)}.{replaced}")
+    args.report(done, f"Restored {shorten_home(done.path)}.{replaced}")
 
 
 @trash.command("empty", "moorage trash empty")
 def empty(args: Json) -> None:
     """Delete for good what is in the trash, and the deleted large files that are kept for undo."""
-    done = call_host(p.TrashEmpty())
-    return print_json(done) if args.json else say(f"Emptied the trash, which freed {_size(done.freed_bytes)}.")
+    done = call_host(api.TrashEmpty())
+    args.report(done, f"Emptied the trash, which freed {_size(done.freed_bytes)}.")
 
 
 def _size(size: int) -> str:

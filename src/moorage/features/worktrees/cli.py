@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.text import count, one_line
+from moorage.features.worktrees import api
 from moorage.frontends.common.commands import Command, Json, flag, positional
 from moorage.frontends.common.inputs import call_host, shorten_home
 from moorage.frontends.common.output import note, print_json, print_table, say
@@ -30,8 +31,8 @@ class WorktreeRunArgs(RunArgs):
     def create_session(self, client: BlockingClient, cwd: str, cleanup: "Cleanup") -> p.SessionInfo:
         if not self.worktree:
             return super().create_session(client, cwd, cleanup)
-        made = client.call(p.WorktreeCreate(cwd=cwd))
-        cleanup.append(p.WorktreeRemove(worktree_id=made.id))
+        made = client.call(api.WorktreeCreate(cwd=cwd))
+        cleanup.append(api.WorktreeRemove(worktree_id=made.id))
         session = super().create_session(client, made.cwd, cleanup)
         if not self.json:
             note(f"In worktree {made.id}. Bring its work home with: moorage worktrees apply {made.id}")
@@ -45,7 +46,7 @@ class Named(Json):
 @worktrees.command("list", "moorage worktrees list --json")
 def list_worktrees(args: Json) -> None:
     """List the worktrees, and whether their work is merged."""
-    found = call_host(p.WorktreeList()).worktrees
+    found = call_host(api.WorktreeList()).worktrees
     if args.json:
         print_json(found)
     elif not found:
@@ -54,7 +55,7 @@ def list_worktrees(args: Json) -> None:
         print_table(("ID", "STATUS", "FILES", "REPOSITORY", "SESSION", "TITLE"), list(map(_row, found)))
 
 
-def _row(one: p.WorktreeInfo) -> list[str]:
+def _row(one: api.WorktreeInfo) -> list[str]:
     title = one.reason or one_line(one.title, 50)
     return [one.id, one.status, str(one.files), shorten_home(one.repository), one.session_id or "", title]
 
@@ -62,7 +63,7 @@ def _row(one: p.WorktreeInfo) -> list[str]:
 @worktrees.command("apply", "moorage worktrees apply 8b19")
 def apply(args: Named) -> None:
     """Merge a worktree's work into the repository's files, uncommitted."""
-    applied = call_host(p.WorktreeApply(worktree_id=args.worktree))
+    applied = call_host(api.WorktreeApply(worktree_id=args.worktree))
     if args.json:
         return print_json(applied)
     repository = shorten_home(applied.worktree.repository)
@@ -82,8 +83,6 @@ class RemoveArgs(Named):
 @worktrees.command("remove", "moorage worktrees remove 8b19 --keep-branch")
 def remove(args: RemoveArgs) -> None:
     """Remove a worktree whose work is merged."""
-    removed = call_host(p.WorktreeRemove(worktree_id=args.worktree, keep_branch=args.keep_branch))
-    if args.json:
-        return print_json(removed)
+    removed = call_host(api.WorktreeRemove(worktree_id=args.worktree, keep_branch=args.keep_branch))
     kept = f" Its commits stay on the branch {removed.worktree.branch}." if removed.kept_branch else ""
-    return say(f"Removed worktree {removed.worktree.id}.{kept}")
+    args.report(removed, f"Removed worktree {removed.worktree.id}.{kept}")

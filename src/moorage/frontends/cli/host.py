@@ -21,10 +21,9 @@ def status(args: Json) -> None:
     root = Root.from_environment()
     if info := ask_running_host(p.HostStatus()):
         _describe(info, args)
-    elif args.json:
-        print_json({"pid": None, "hostEpoch": None, "state": "stopped", "root": str(root.path)})
     else:
-        say(f"No host is running for {root.path}. One starts when it is needed.")
+        stopped = {"pid": None, "hostEpoch": None, "state": "stopped", "root": str(root.path)}
+        args.report(stopped, f"No host is running for {root.path}. One starts when it is needed.")
 
 
 @host.command("start", "moorage host start")
@@ -62,7 +61,7 @@ class BackupArgs(Json):
 def backup(args: BackupArgs) -> None:
     """Write a consistent copy of the log."""
     made = call_host(p.HostBackup(path=args.file and absolute(args.file)))
-    print_json(made) if args.json else say(made.path)
+    args.report(made, made.path)
 
 
 class CallArgs(Args):

@@ -10,11 +10,11 @@ For example:
         "Stop all of a session's work."
 """
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar, get_type_hints, overload
 
 from moorage.core.values import MODES
+from moorage.frontends.common.output import print_json, say
 from moorage.frontends.common.values import choice_name
 
 T = TypeVar("T")
@@ -59,9 +59,8 @@ class Argument(Generic[T]):
         return self
 
     def _with(self, **spec: object) -> "Argument[Any]":
-        changed = copy.copy(self)
-        changed.spec = self.spec | spec
-        return changed
+        self.spec |= spec
+        return self
 
 
 def flag(help: str, *, short: str = "") -> Argument[bool]:
@@ -155,6 +154,13 @@ def command(*examples: str, epilog: str = "") -> Callable[[Callable[[Any], int |
 
 class Json(Args):
     json = flag("print JSON")
+
+    def report(self, value: object, *lines: str) -> None:
+        """Prints `value` with --json, and otherwise the lines that are not empty."""
+        if self.json:
+            print_json(value)
+        else:
+            say("\n".join(filter(None, lines)))
 
 
 class Session(Args):
