@@ -108,9 +108,8 @@ def _tree_of_files(git: Git, workspace: str, before: tuple[str, _Notes], worked_
     (git.folder / "index.lock").unlink(missing_ok=True)
     files.run("read-tree", "--reset", commit)
     touched = files.names("ls-files", "-z", "--modified", "--others", "--exclude-standard")
-    files.names(
-        "update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=filter(was_changed_by_turn, touched)
-    )
+    changed = filter(was_changed_by_turn, touched)
+    files.names("update-index", "--add", "--remove", "--replace", "-z", "--stdin", given=changed)
     return files.text("write-tree")
 
 

@@ -17,7 +17,7 @@ from moorage.checkpoints.repositories import (
     clean_files,
     forced_files,
     ignored_among,
-    stamp_of_paths,
+    joint_stamp,
 )
 from moorage.workspace.effects import is_within
 from moorage.workspace.errors import ToolError
@@ -145,7 +145,7 @@ class GitView:
         return clean_files(self._baseline.git_path, repository)
 
     def _read_index(self, folder: str, repository: RepositoryState) -> None:
-        stamp = stamp_of_paths([f"{repository.own_folder}/index", f"{repository.top}/.gitignore"])
+        stamp = joint_stamp([f"{repository.own_folder}/index", f"{repository.top}/.gitignore"])
         if stamp != repository.index_stamp:
             self.has_changed_repository = True
             repository.index_stamp = stamp
@@ -164,9 +164,8 @@ class GitView:
         try:
             yield
         except (ToolError, OSError) as error:
-            self.warnings["history"] = (
-                f"No copy was made of the repository's history, which a command could delete: {error}."
-            )
+            problem = f"No copy was made of the repository's history, which a command could delete: {error}."
+            self.warnings["history"] = problem
 
 
 def _with_parents(folder: str, names: Iterable[str]) -> set[str]:

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from moorage.checkpoints.heads import Head
 from moorage.checkpoints.mirror import Mirror, make_git_folder
-from moorage.checkpoints.repositories import GIT_SECONDS, RepositoryState, stamp_of_paths
+from moorage.checkpoints.repositories import GIT_SECONDS, RepositoryState, joint_stamp
 from moorage.core.text import clean
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
@@ -152,4 +152,4 @@ def _refs_stamp(repository: RepositoryState) -> str:
     for folder, below, _ in os.walk(f"{shared}/refs"):
         below[:] = sorted(name for name in below if name != "remotes")
         folders.append(folder)
-    return hashlib.sha256(stamp_of_paths(folders).encode()).hexdigest()[:16]
+    return hashlib.sha256(joint_stamp(folders).encode()).hexdigest()[:16]

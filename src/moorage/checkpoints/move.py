@@ -27,6 +27,7 @@ from moorage.workspace.errors import ToolError
 
 MAX_SINGLE_SYNCS = 64  # with more files than this, syncing their whole file system is quicker
 
+_PATH_CHANGED = (FileExistsError, FileNotFoundError, NotADirectoryError)
 _IS_ROOT = os.geteuid() == 0  # root gives a new file the owner of the old one, or of its folder
 
 
@@ -111,10 +112,7 @@ class Move:
                         self._remove_new(step)
                 self._folders.close()
                 for step in self._replacing:  # any other failure leaves the intent file for the next host
-                    with (
-                        _errors_about(step.path),
-                        contextlib.suppress(FileExistsError, FileNotFoundError, NotADirectoryError),
-                    ):
+                    with _errors_about(step.path), contextlib.suppress(*_PATH_CHANGED):
                         self._restore_old(step)
                 with contextlib.suppress(OSError):
                     self._set_stage("staging")
@@ -281,7 +279,7 @@ def _errors_about(path: str) -> Iterator[None]:
 
 
 def _to_tool_error(error: OSError, path: str) -> ToolError:
-    if isinstance(error, FileExistsError | FileNotFoundError | NotADirectoryError):
+    if isinstance(error, _PATH_CHANGED):
         return ToolError(f"{path} changed just now")
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return ToolError(f"the disk that holds {path} is full")

@@ -44,7 +44,7 @@ class RepositoryState(Struct, kw_only=True):
         return Git(git_path, Path(self.top), variables, seconds=GIT_SECONDS)
 
 
-def stamp_of_paths(paths: Iterable[str | Path]) -> str:
+def joint_stamp(paths: Iterable[str | Path]) -> str:
     """Return a value that changes when any of these files or folders is written, replaced or removed."""
 
     def stamp(path: str | Path) -> str:

@@ -103,6 +103,7 @@ class Scan:
 
     def _scan_level(self, folders: list[str]) -> None:
         changed: dict[str, tuple[Found, list[str]]] = {}
+        top = self._baseline.place.top
         unlisted = 0
         for folder in folders:
             if (found := self._list(folder)) is None:
@@ -118,18 +119,13 @@ class Scan:
                 changed[folder] = (found, names)
                 unlisted += len(found) - len(self._baseline.listings[folder])
             if self._baseline.paths + unlisted > coverage.MAX_PATHS:
-                raise FolderTooLargeError(
-                    f"{self._baseline.place.top} has more than {coverage.MAX_PATHS:,} files and folders"
-                )
-        ignored = self._git.ignored(
-            {folder: [folder + name for name in names] for folder, (_, names) in changed.items()}
-        )
+                raise FolderTooLargeError(f"{top} has more than {coverage.MAX_PATHS:,} files and folders")
+        paths = {folder: [folder + name for name in names] for folder, (_, names) in changed.items()}
+        ignored = self._git.ignored(paths)
         for folder, (found, names) in changed.items():
             self._update(folder, found, names, ignored)
             if time.time_ns() > self._started + coverage.MAX_SCAN_SECONDS * 10**9:
-                raise FolderTooLargeError(
-                    f"saving {self._baseline.place.top} takes more than {coverage.MAX_SCAN_SECONDS} s"
-                )
+                raise FolderTooLargeError(f"saving {top} takes more than {coverage.MAX_SCAN_SECONDS} s")
 
     def _hide_newly_ignored(self) -> None:
         """Check the files of deleted folders against the ignore rules, which may be newer than their entries."""
@@ -198,12 +194,8 @@ class Scan:
         clean, inner = self._git.clean_files_in(folder)
         for name, info in found.items() if clean.blobs else ():
             blob = clean.blob_of(inner + name, info.st_size)
-            if (
-                blob
-                and stat.S_ISREG(info.st_mode)
-                and self._has_stable_times(info)
-                and folder + name not in self._hidden
-            ):
+            is_clean = stat.S_ISREG(info.st_mode) and self._has_stable_times(info)
+            if blob and is_clean and folder + name not in self._hidden:
                 listing[name] = BaselineEntry(
                     info.st_mode, info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns, blob, is_borrowed=True
                 )

@@ -62,9 +62,8 @@ class Tracker:
         self.unmarked: set[Author] = set()  # incomplete turns that the database had no room to mark
         self._too_large: dict[VisibleFolder, tuple[str, float]] = {}  # the error, and when to scan again
         with database.decoding():
-            self.windows = {
-                key: from_json(body, CommandWindow) for key, body in database.rows("SELECT id, body FROM windows")
-            }
+            rows = database.rows("SELECT id, body FROM windows")
+            self.windows = {key: from_json(body, CommandWindow) for key, body in rows}
         for window in self.windows.values():
             window.is_background = True
 
@@ -130,10 +129,8 @@ class Tracker:
         """Record changes that are known exactly. A call that is resumed after a crash records them only once."""
         if not changes or records.has_source(self.database, authors[0], source):
             return
-        claims = [Claim(author, source, "sure") for author in authors]
-        claimed = [
-            (change, [c for c in claims if c is claims[0] or c.author.covers(change.path)]) for change in changes
-        ]
+        own, *inherited = (Claim(author, source, "sure") for author in authors)
+        claimed = [(change, [own, *(c for c in inherited if c.author.covers(change.path))]) for change in changes]
         with self._marking_on_failure(authors), self.database.writing() as db:
             writer.flush()
             self.begin_turn(authors[1:])

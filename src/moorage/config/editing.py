@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from moorage.config.loader import decode_text, letters_of, parse_config, read_bytes
+from moorage.config.loader import decode_text, normalize_setting, parse_config, read_bytes
 from moorage.core.errors import MoorageError
 
 Change = tuple[Sequence[str], Any]
@@ -50,4 +50,4 @@ def _as_written(table: Any, name: str, parents: Sequence[str]) -> str:
     """Find the spelling of a setting that the file uses. A name that the user chose must match exactly."""
     if parents and parents[-1] in _TABLES_OF_NAMES:
         return name
-    return next((key for key in table.keys() if letters_of(key) == letters_of(name)), name)  # noqa: SIM118
+    return next((key for key in table.keys() if normalize_setting(key) == normalize_setting(name)), name)  # noqa: SIM118

@@ -123,14 +123,12 @@ class Connections(Struct, frozen=True):
         table = f"connections.{name}"
         provider = provider_named(connection.provider or name) or _provider_at(connection.base_url)
         if connection.provider and not provider_named(connection.provider):
-            raise self._config_error(
-                f"`{table}.provider` cannot be {connection.provider!r}. Use one of {', '.join(PROVIDERS)}"
-            )
+            known = ", ".join(PROVIDERS)
+            raise self._config_error(f"`{table}.provider` cannot be {connection.provider!r}. Use one of {known}")
         base_url = connection.base_url or (provider and self._address_of(provider))
         if not base_url:
-            raise self._config_error(
-                f'`{table}.base_url` is missing. Set it to an address such as "http://127.0.0.1:8080/v1"'
-            )
+            fix = 'Set it to an address such as "http://127.0.0.1:8080/v1"'
+            raise self._config_error(f"`{table}.base_url` is missing. {fix}")
         if provider and provider.id == "azure" and "/openai" not in urlsplit(base_url).path:
             base_url = f"{base_url.rstrip('/')}/openai/v1"
         variables = _key_variables(name, connection, provider)

@@ -15,7 +15,7 @@ from moorage.config.kinds import CommandLine
 from moorage.config.schema import Config
 from moorage.config.table import FEATURE_TABLES
 from moorage.core.errors import MoorageError
-from moorage.core.text import TooDeepError, parse_toml, plain_newlines, suggestion
+from moorage.core.text import TooDeepError, normalize_key, parse_toml, plain_newlines, suggestion
 
 MAX_CONFIG_BYTES = 1 << 20
 
@@ -111,7 +111,7 @@ def _read_table(kind: type[S], given: object, path: str) -> S:
     fields = _fields(kind)
     values = {}
     for written, value in _entries(given, path).items():
-        name = _by_letters(kind).get(letters_of(written), written.strip().lower())
+        name = _by_letters(kind).get(normalize_setting(written), written.strip().lower())
         if name not in fields:
             raise _SettingError(f"`{path}{written}` is not a setting. {_hint(name, fields, path)}")
         if name in values:
@@ -206,14 +206,14 @@ def _fields(kind: type[Struct]) -> dict[str, FieldInfo]:
     return {field.name: field for field in msgspec.structs.fields(kind)}
 
 
-def letters_of(key: str) -> str:
+def normalize_setting(key: str) -> str:
     """Normalise a setting's name, so that `baseUrl` matches `base_url`, and `personalization` is found."""
-    return re.sub(r"[\s_-]", "", key.lower()).replace("ization", "isation")
+    return normalize_key(key).replace("ization", "isation")
 
 
 @cache
 def _by_letters(kind: type[Struct]) -> dict[str, str]:
-    return {letters_of(name): name for name in _fields(kind)}
+    return {normalize_setting(name): name for name in _fields(kind)}
 
 
 def _description(kind: object) -> str:

@@ -12,7 +12,7 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any, Literal
 
-from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, letters_of
+from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting
 from moorage.config.other_agents import agent_folder, without_comments
 from moorage.config.project import ProjectFile, main_checkout, project_folder
 from moorage.core.rules import EXTERNAL_PREFIX, escape_pattern, split_rule
@@ -101,9 +101,8 @@ class Restrictions:
             self.problems.append(clean(f"Only the first deny and ask rules in {path} are in force: it has too many."))
         except (OSError, ValueError, SyntaxError, RecursionError, MemoryError) as error:
             cause = one_line(getattr(error, "strerror", None) or str(error), 200)
-            self.problems.append(
-                clean(f"Any deny or ask rules in {path} are not in force: it cannot be read ({cause}).")
-            )
+            problem = f"Any deny or ask rules in {path} are not in force: it cannot be read ({cause})."
+            self.problems.append(clean(problem))
         if self._untranslated:
             named = ", ".join(one_line(rule, 100) for rule in self._untranslated[:MAX_NAMED])
             more = f" and {len(self._untranslated) - MAX_NAMED} more" if len(self._untranslated) > MAX_NAMED else ""
@@ -129,10 +128,9 @@ class Restrictions:
         permissions = _table(settings, "permissions")
         for kind, rule in _listed(permissions):
             self._claude_rule(kind, rule, anchor)
-        known = {*map(letters_of, _CLAUDE_GRANTS), "deny", "ask"}
-        self._untranslated += [
-            f"permissions.{key}" for key, on in permissions.items() if on and letters_of(key) not in known
-        ]
+        known = {*map(normalize_setting, _CLAUDE_GRANTS), "deny", "ask"}
+        unknown = [key for key, is_on in permissions.items() if is_on and normalize_setting(key) not in known]
+        self._untranslated += [f"permissions.{key}" for key in unknown]
         sandbox = _table(settings, "sandbox")
         for family, key in (("Read", "denyRead"), ("Edit", "denyWrite")):
             for path in _texts(_table(sandbox, "filesystem"), key):
@@ -237,7 +235,7 @@ def _files_in(folder: str, suffix: str) -> list[str]:
 
 def _entry(table: object, key: str) -> object:
     entries = table.items() if isinstance(table, dict) else ()
-    return next((value for name, value in entries if letters_of(name) == letters_of(key)), None)
+    return next((value for name, value in entries if normalize_setting(name) == normalize_setting(key)), None)
 
 
 def _table(table: object, key: str) -> dict[str, Any]:

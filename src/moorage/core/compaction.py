@@ -60,9 +60,7 @@ def plan(
     old = history[:cut]
     event = replace(event, through_seq=max(map(seq_of, old), default=0))
     hidden = replace(event, size_after=_size_after(history, event))
-    replaceable = sum(
-        size for entry, size in zip(old, sizes, strict=False) if not isinstance(entry, ev.HistoryCompacted)
-    )
+    replaceable = sum(sizes[n] for n, entry in enumerate(old) if not isinstance(entry, ev.HistoryCompacted))
     if not everything and hidden.size_after <= room // 2:
         return CompactionPlan(hidden)
     if everything or replaceable * scale >= min(MIN_WORTH_REPLACING_TOKENS, sum(sizes) / 4):
@@ -129,9 +127,8 @@ def conclude(planned: CompactionPlan, history: list[HistoryEntry], summary: str 
     left = planned.budget - sum(map(text_tokens, carried))
     steps = [entry for entry in planned.old if isinstance(entry, Step)]
     calls = [f"{c.name} {one_line(c.arguments, 120)}: {s.results[c.id].status}" for s in steps for c in s.message.calls]
-    notes = _truncate(
-        summary or (earlier.notes if earlier else ""), max(left * 3 // 4, MIN_WORTH_REPLACING_TOKENS // 3)
-    )
+    notes = summary or (earlier.notes if earlier else "")
+    notes = _truncate(notes, max(left * 3 // 4, MIN_WORTH_REPLACING_TOKENS // 3))
     listed = _latest_that_fit(calls[-LISTED_CALLS:], left - text_tokens(notes), whole=True)
     sections = [_OPENING, notes, "\n".join(["The latest calls:", *listed]) if listed else ""]
     sections += [_MESSAGES, *(f"<user>\n{text}\n</user>" for text in carried)] if carried else []

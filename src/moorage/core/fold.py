@@ -238,9 +238,8 @@ def _turn_ended(state: SessionState, event: ev.TurnEnded) -> None:
 def _unsent_step(state: SessionState) -> Step | None:
     """Return the last history entry, if it is a step whose results the model has not been sent yet."""
     last = state.history[-1] if state.history else None
-    return (
-        last if isinstance(last, Step) and last.results and last.message.seq > (state.last_request_seq or 0) else None
-    )
+    sent_seq = state.last_request_seq or 0
+    return last if isinstance(last, Step) and last.results and last.message.seq > sent_seq else None
 
 
 def _break_prefix(state: SessionState) -> None:
@@ -310,9 +309,8 @@ def _outage_after(outage: Outage | None, event: ev.ModelFinished) -> Outage | No
         return outage
     if event.error is None or event.retry_at is None or event.fallback:
         return None
-    return Outage(
-        outage.since if outage else event.at, outage.failures + 1 if outage else 1, event.error, event.retry_at
-    )
+    since, failures = (outage.since, outage.failures) if outage else (event.at, 0)
+    return Outage(since, failures + 1, event.error, event.retry_at)
 
 
 def _request_finished(state: SessionState, event: ev.ModelFinished) -> None:

@@ -98,9 +98,8 @@ def repair(entry: HistoryEntry, target: RequestTarget) -> InputEntry | RepairedS
                 call, result = calls[-1]
                 calls = (*calls[:-1], (call, replace(result, text=f"{result.text}\n\n{_as_notice(entry.amendment)}")))
             replay = msgspec.json.decode(message.replay) if is_same_model and message.replay else {}
-            return RepairedStep(
-                text, message.reasoning if is_same_model else "", replay, calls, message.seq > target.stale_seq
-            )
+            reasoning = message.reasoning if is_same_model else ""
+            return RepairedStep(text, reasoning, replay, calls, message.seq > target.stale_seq)
 
 
 def _as_notice(text: str) -> str:

@@ -59,11 +59,8 @@ def _by_mode(mode: Mode, access: Access, rules: Rules) -> Decision:
     if mode == "read-only" and access.kind == "call":
         return Decision("refuse", "The session is in read-only mode, and this tool may change things.")
     if mode == "read-only" and access.kind == "command" and (access.beyond or access.unsandboxed):
-        cause = (
-            "it cannot leave the sandbox"
-            if access.beyond
-            else f"only provably read-only commands run. {access.unsandboxed}"
-        )
+        no_sandbox = f"only provably read-only commands run. {access.unsandboxed}"
+        cause = "it cannot leave the sandbox" if access.beyond else no_sandbox
         return Decision("refuse", f"The session is in read-only mode, so {cause.rstrip('.')}.")
     reason = _reason_to_ask(mode, access)
     if reason is None or (access.needs and all(map(rules.allows, access.needs))):

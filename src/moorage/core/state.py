@@ -249,13 +249,8 @@ class SessionState(Struct):
         """Whether a new host must load the session and continue its work."""
         can_go_on = self.is_busy and (not self.interactions or bool(self.turn and self.turn.deadline))
         features_go_on = any(part.has_work for part in self.slices.values())
-        return (
-            can_go_on
-            or features_go_on
-            or self.has_agents
-            or self.has_jobs
-            or bool(self.host_commands or self.side_requests)
-        )
+        has_background_work = self.has_agents or self.has_jobs or bool(self.host_commands or self.side_requests)
+        return can_go_on or features_go_on or has_background_work
 
     @property
     def awaits_side_answer(self) -> bool:

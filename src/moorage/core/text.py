@@ -97,6 +97,11 @@ def duration(seconds: float) -> str:
     return f"{round(seconds, 1):g} s"
 
 
+def normalize_key(key: str) -> str:
+    """Return the same text for `baseUrl`, `base_url` and `Base URL`."""
+    return re.sub(r"[\s_-]", "", key.lower())
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str | None:
     import difflib
 

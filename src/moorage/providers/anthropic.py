@@ -13,7 +13,7 @@ from moorage.providers.errors import ProviderError, classify
 from moorage.providers.models import effort_for, output_limit, traits_of
 from moorage.providers.output_schemas import native_schema
 from moorage.providers.tool_schemas import tools_for
-from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestEntry, RequestOptions
+from moorage.providers.wire import ImageData, Json, ModelReply, RequestEntry, RequestOptions
 
 API_VERSION = "2023-06-01"
 MIN_THINKING_TOKENS = 1024
@@ -159,8 +159,7 @@ class AnthropicReader(wire.ReplyReader):
         for block, pieces in self._blocks.values():
             text = "".join(pieces)
             if block["type"] == "tool_use":
-                arguments = text or wire.as_text(block.get("input"))
-                reply.calls.append(DraftCall(str(block.get("id") or ""), str(block.get("name") or ""), [arguments]))
+                reply.add_call(block.get("id"), block.get("name"), text or block.get("input"))
                 layout.append(_CALL)
             elif block["type"] == "text" and text.strip():
                 layout.append({"type": "text", "text": text})

@@ -76,9 +76,8 @@ def from_response(status: int, body: bytes, headers: Mapping[str, str], now: flo
         error.retry_after = milliseconds / 1000
     else:
         in_body = re.search(rb'"retryDelay":\s*"([\d.]+)s"', body)  # Gemini puts the delay in the body
-        error.retry_after = _parse_retry_after(
-            headers.get("retry-after") or (in_body[1].decode() if in_body else None), now
-        )
+        retry_after = headers.get("retry-after") or (in_body[1].decode() if in_body else None)
+        error.retry_after = _parse_retry_after(retry_after, now)
     return error
 
 

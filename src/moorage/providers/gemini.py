@@ -14,7 +14,7 @@ from moorage.providers.errors import classify
 from moorage.providers.models import effort_for, traits_of
 from moorage.providers.output_schemas import native_schema
 from moorage.providers.tool_schemas import tools_for
-from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestEntry, RequestOptions
+from moorage.providers.wire import ImageData, Json, ModelReply, RequestEntry, RequestOptions
 
 _SIGNATURE = "thoughtSignature"
 _UNSIGNED = "skip_thought_signature_validator"  # Google's placeholder signature for another model's call
@@ -101,9 +101,8 @@ class GeminiReader(wire.ReplyReader):
             raise classify(event)
         if (usage := event.get("usageMetadata")) and usage.get("promptTokenCount"):
             output = wire.tokens(usage.get("candidatesTokenCount")) + wire.tokens(usage.get("thoughtsTokenCount"))
-            reply.usage = wire.usage_with_cache_inside(
-                usage["promptTokenCount"], output, usage.get("cachedContentTokenCount")
-            )
+            cached = usage.get("cachedContentTokenCount")
+            reply.usage = wire.usage_with_cache_inside(usage["promptTokenCount"], output, cached)
         if blocked := (feedback := event.get("promptFeedback") or {}).get("blockReason"):
             reply.finish = "filtered"
             reply.refusal = str(feedback.get("blockReasonMessage") or blocked)
@@ -130,9 +129,7 @@ class GeminiReader(wire.ReplyReader):
         if signature:
             reply.replay = {"parts": layout}
         if call := part.get("functionCall"):
-            reply.calls.append(
-                DraftCall(str(call.get("id") or ""), str(call.get("name") or ""), [wire.as_text(call.get("args"))])
-            )
+            reply.add_call(call.get("id"), call.get("name"), call.get("args"))
             layout.append({"functionCall": {}, **signature})
             return
         text, is_thought = part.get("text") or "", bool(part.get("thought"))

@@ -95,7 +95,7 @@ def split_unopened_reasoning(reply: ModelReply) -> None:
     if reply.reasoning or not (closing := _LONE_CLOSING.search(text)):
         return
     thought = text[: closing.start()]
-    if "<think>" not in thought and not _is_in_a_fence(thought):
+    if "<think>" not in thought and len(_FENCE.findall(thought)) % 2 == 0:  # not inside a code fence
         reply.reasoning, reply.text = [thought], [text[closing.end() :].lstrip("\n")]
 
 
@@ -115,10 +115,6 @@ def split_calls(text: str) -> tuple[str, list[DraftCall]] | None:
         return text[: opening.start()].rstrip(), list(_calls(markup))
     except (ValueError, LookupError, TypeError):
         return text[: opening.start()].rstrip(), []
-
-
-def _is_in_a_fence(before: str) -> bool:
-    return len(_FENCE.findall(before)) % 2 == 1
 
 
 def _calls(markup: str) -> Iterator[DraftCall]:

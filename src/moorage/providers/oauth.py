@@ -17,6 +17,7 @@ from moorage.providers.errors import ProviderError
 from moorage.providers.transport import Transport
 
 DEFAULT_POLL_SECONDS = 5
+_VERIFICATION_FIELDS = ("verification_uri_complete", "verification_uri", "verification_url")
 DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code"
 
 
@@ -54,11 +55,7 @@ class OAuthClient:
 
     async def begin_on_device(self) -> OAuthFlow:
         response = await self._post(self._require_setting(self._settings.device_url, "device_url"), self._scope)
-        url = (
-            response.get("verification_uri_complete")
-            or response.get("verification_uri")
-            or response.get("verification_url")
-        )
+        url = next(filter(None, map(response.get, _VERIFICATION_FIELDS)), None)
         if not (url and response.get("device_code")):
             raise self._sign_in_error(response)
         interval = response.get("interval")
@@ -81,9 +78,8 @@ class OAuthClient:
 
     def _require_setting(self, address: str | None, key: str) -> str:
         if address is None:
-            raise MoorageError(
-                "invalid_config", f"`connections.{self._endpoint.connection_name}.oauth.{key}` is not set."
-            )
+            setting = f"connections.{self._endpoint.connection_name}.oauth.{key}"
+            raise MoorageError("invalid_config", f"`{setting}` is not set.")
         return address
 
     async def _post(self, address: str, fields: dict[str, str]) -> dict[str, Any]:
@@ -109,9 +105,6 @@ class OAuthClient:
 
     def _sign_in_error(self, response: dict[str, Any], secret: str | None = None) -> MoorageError:
         name = self._endpoint.connection_name
-        cause = mask(
-            str(response.get("error_description") or response.get("error") or "no token"), filter(None, [secret])
-        )
-        return MoorageError(
-            "unauthorized", f"The sign-in to {name} failed ({one_line(cause, 200)}): run `moorage login {name}`."
-        )
+        cause = str(response.get("error_description") or response.get("error") or "no token")
+        cause = one_line(mask(cause, filter(None, [secret])), 200)
+        return MoorageError("unauthorized", f"The sign-in to {name} failed ({cause}): run `moorage login {name}`.")

@@ -55,9 +55,8 @@ class OpenAIChat(wire.WireFormat):
             fields["stream_options"] = {"include_usage": True}
         is_openai, is_openrouter = provider in ("openai", "azure"), provider == "openrouter"
         # With no limit, OpenRouter demands credit for the longest reply that the model can give.
-        limit = options.max_tokens or (
-            output_limit(endpoint, unknown=OPENROUTER_OUTPUT_TOKENS) if is_openrouter else None
-        )
+        default_limit = output_limit(endpoint, unknown=OPENROUTER_OUTPUT_TOKENS) if is_openrouter else None
+        limit = options.max_tokens or default_limit
         if limit:  # OpenAI's reasoning models refuse the older name, and many servers know no other
             fields["max_completion_tokens" if is_openai else "max_tokens"] = limit
         traits = traits_of(endpoint)
@@ -126,9 +125,7 @@ class ChatReader(wire.ReplyReader):
                 self.end()
                 self._reply.finish = "filtered" if self._reply.refusal else _FINISHES.get(finish, "stop")
                 reasons = (finish, choice.get("native_finish_reason"))
-                self._reply.fault = next(
-                    (reason for reason in reasons if str(reason).lower() in _FAILED_FINISHES), None
-                )
+                self._reply.fault = next((r for r in reasons if str(r).lower() in _FAILED_FINISHES), None)
         return False
 
     def end(self) -> None:
@@ -174,9 +171,8 @@ class ChatReader(wire.ReplyReader):
         for part in parts:
             if isinstance(part, dict) and part.get("type") == "thinking":
                 thought = part.get("thinking")
-                self._reply.add_reasoning(
-                    "".join(p.get("text", "") for p in thought) if isinstance(thought, list) else thought
-                )
+                text = "".join(p.get("text", "") for p in thought) if isinstance(thought, list) else thought
+                self._reply.add_reasoning(text)
             else:
                 self._reply.add_text(part.get("text") if isinstance(part, dict) else part)
 

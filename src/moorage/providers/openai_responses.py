@@ -13,7 +13,7 @@ from moorage.providers.errors import classify
 from moorage.providers.models import effort_for, traits_of
 from moorage.providers.output_schemas import native_schema, openai_schema
 from moorage.providers.tool_schemas import tools_for
-from moorage.providers.wire import DraftCall, ImageData, Json, ModelReply, RequestEntry, RequestOptions
+from moorage.providers.wire import ImageData, Json, ModelReply, RequestEntry, RequestOptions
 
 _CALL = {"type": "function_call"}  # marks a call's place among the replayed items
 _FREE_TEXT = "custom_tool_call"
@@ -85,9 +85,8 @@ def _reasoning(endpoint: Endpoint, *, is_streamed: bool) -> Json:
 
 
 def _content(entry: InputEntry, image_data: ImageData) -> str | list[Json]:
-    images = [
-        {"type": "input_image", "image_url": wire.data_url(i, image_data), "detail": "auto"} for i in entry.images
-    ]
+    urls = (wire.data_url(image, image_data) for image in entry.images)
+    images = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
     return [{"type": "input_text", "text": entry.text}, *images] if images else entry.text
 
 
@@ -124,9 +123,8 @@ class ResponsesReader(wire.ReplyReader):
         if usage := response.get("usage"):
             details = usage.get("input_tokens_details") or {}
             cached = (details.get("cached_tokens"), details.get("cache_write_tokens"))
-            self._reply.usage = wire.usage_with_cache_inside(
-                usage.get("input_tokens"), usage.get("output_tokens"), *cached
-            )
+            counts = (usage.get("input_tokens"), usage.get("output_tokens"), *cached)
+            self._reply.usage = wire.usage_with_cache_inside(*counts)
         if kind in ("error", "response.failed") or event.get("error") or response.get("error"):
             raise classify(response if response.get("error") else event)
         if kind in ("response.output_item.added", "response.output_item.done"):
@@ -173,28 +171,24 @@ class ResponsesReader(wire.ReplyReader):
         self._take_encrypted_content(response.get("output") or ())
         for item in self._items:
             fields, streamed = item.fields, "".join(item.streamed)
-            call_id, name = str(fields.get("call_id") or ""), str(fields.get("name") or "")
+            call_id, name = fields.get("call_id"), fields.get("name")
             if fields["type"] == "function_call":
-                arguments = wire.as_text(fields.get("arguments") or streamed)
-                reply.calls.append(DraftCall(call_id, name, [arguments]))
+                reply.add_call(call_id, name, fields.get("arguments") or streamed)
                 layout.append(_CALL)
             elif fields["type"] == _FREE_TEXT:
-                arguments = wire.as_text({"input": fields.get("input") or streamed})
-                reply.calls.append(DraftCall(call_id, name, [arguments], replay={"type": _FREE_TEXT}))
+                reply.add_call(call_id, name, {"input": fields.get("input") or streamed}, replay={"type": _FREE_TEXT})
                 layout.append(_CALL)
             elif fields["type"] == "message" and (text := streamed or _text_of(fields.get("content"))):
                 reply.add_text("" if streamed else text)
                 self._is_refusal |= _has_refusal(fields.get("content"))
                 layout += [_message(text, fields.get("phase"))] if text.strip() else []
             elif fields["type"] == "reasoning":
-                reply.add_reasoning(
-                    "" if streamed else _text_of(fields.get("summary")) or _text_of(fields.get("content"))
-                )
+                if not streamed:
+                    reply.add_reasoning(_text_of(fields.get("summary")) or _text_of(fields.get("content")))
                 # With no content, the id would refer to nothing.
                 if fields.get("encrypted_content") or fields.get("content"):
-                    layout.append(
-                        {"summary": []} | {k: v for k, v in fields.items() if k != "status" and v is not None}
-                    )
+                    replayed = {key: value for key, value in fields.items() if key != "status" and value is not None}
+                    layout.append({"summary": []} | replayed)
         while layout and layout[-1]["type"] == "reasoning":  # the server refuses reasoning that no item follows
             layout.pop()
         if any(part["type"] == "reasoning" or "phase" in part for part in layout):

@@ -16,9 +16,8 @@ def native_schema(options: RequestOptions) -> Json | None:
         return None
     traits = traits_of(endpoint)
     if endpoint.api == "anthropic":
-        is_supported = (
-            traits.family == "claude" and traits.thinking != "never" and all(map(_is_closed, _objects(schema)))
-        )
+        is_recent_claude = traits.family == "claude" and traits.thinking != "never"
+        is_supported = is_recent_claude and all(map(_is_closed, _objects(schema)))
     elif endpoint.api == "gemini":
         is_supported = traits.family == "gemini" and traits.thinking == "level"
     else:

@@ -70,10 +70,7 @@ def learn_quirks(error: ProviderError, endpoint: Endpoint, body: bytes) -> Quirk
         named = tuple(effort for effort in EFFORTS if effort != refused and re.search(rf"\b{effort}\b", message))
         return replace(known, efforts=named if known.efforts is None else ())
     for option in _OPTIONS:
-        if (
-            option.name not in known.refused
-            and re.search(option.error_pattern, message)
-            and re.search(option.body_pattern, body)
-        ):
+        is_refused = re.search(option.error_pattern, message) and re.search(option.body_pattern, body)
+        if is_refused and option.name not in known.refused:
             return replace(known, refused=(*known.refused, option.name))
     return None

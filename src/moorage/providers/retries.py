@@ -75,12 +75,8 @@ def _is_transient(error: ProviderError, failures: Sequence[str], context: RetryC
         return context.has_answered and not context.has_begun
     if error.code in CUTS and context.has_begun:
         return sum(code in CUTS for code in failures) < MAX_CUT_REPLIES
-    if (
-        error.code == "unreachable"
-        and context.is_watched
-        and not context.has_answered
-        and set(failures) <= {error.code}
-    ):
+    is_never_reached = not context.has_answered and {error.code, *failures} == {"unreachable"}
+    if is_never_reached and context.is_watched:
         return len(failures) < min(FEW_RETRIES, context.max_retries or FEW_RETRIES)  # the address is likely wrong
     return error.code in (*OUTAGES, *SERVER_FAULTS)
 

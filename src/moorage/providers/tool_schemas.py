@@ -49,9 +49,8 @@ def portable_schema(schema: Schema) -> Schema:
     if extra := root.get("additionalProperties"):
         flat["additionalProperties"] = extra
     choices = list(dict.fromkeys(", ".join(need) for need in needs))
-    return (
-        _with_note(flat, f"Give one of these sets: {'; '.join(choices)}") if len(choices) > 1 and all(choices) else flat
-    )
+    has_choices = len(choices) > 1 and all(choices)
+    return _with_note(flat, f"Give one of these sets: {'; '.join(choices)}") if has_choices else flat
 
 
 def tools_for(endpoint: Endpoint, tools: Sequence[ToolSpec]) -> Sequence[ToolSpec]:

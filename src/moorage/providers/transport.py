@@ -68,9 +68,8 @@ class Transport:
             return
         transport.pause_reading()
         try:
-            await asyncio.sleep(
-                max(MIN_PAUSE_SECONDS, self._streams / PACED_READS_PER_SECOND) * random.uniform(0.5, 1.5)
-            )
+            pause = max(MIN_PAUSE_SECONDS, self._streams / PACED_READS_PER_SECOND)
+            await asyncio.sleep(pause * random.uniform(0.5, 1.5))
         finally:
             if not transport.is_closing():
                 transport.resume_reading()
@@ -99,9 +98,8 @@ class Transport:
     async def post_form(self, endpoint: Endpoint, address: str, fields: dict[str, str]) -> tuple[int, bytes]:
         """Post to the connection's OAuth server, through the connection's proxy and certificate settings."""
         headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
-        async with self._short_request(
-            endpoint, address, urlencode(fields).encode(), headers, SHORT_REQUEST_SECONDS
-        ) as response:
+        body = urlencode(fields).encode()
+        async with self._short_request(endpoint, address, body, headers, SHORT_REQUEST_SECONDS) as response:
             return response.status, await _read_up_to(response, MAX_ERROR_BYTES)
 
     @contextlib.asynccontextmanager

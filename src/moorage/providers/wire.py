@@ -57,6 +57,9 @@ class ModelReply:
     def has_begun(self) -> bool:
         return bool(self.has_open_block or self.text or self.reasoning or self.calls)
 
+    def add_call(self, call_id: object, name: object, arguments: object, replay: object = None) -> None:
+        self.calls.append(DraftCall(str(call_id or ""), str(name or ""), [as_text(arguments)], replay))
+
     def add_text(self, text: object) -> None:
         if text and isinstance(text, str):
             self.text.append(text)

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -68,9 +69,7 @@ class ModelAttempt:
             turn = session.state.open_turn
             side = SideRequest(turn.id, lambda: not turn.ending)
         self._turn_id, self._is_wanted = side.turn_id, side.is_wanted
-        self.reply = (
-            ModelReply(lambda channel, text: session.show(self.id, channel, text)) if kind == "main" else ModelReply()
-        )
+        self.reply = ModelReply(partial(session.show, self.id)) if kind == "main" else ModelReply()
 
     async def send(self, body: bytes, sha256: str) -> bool:
         """Return False if the request is no longer wanted. Otherwise the caller must commit `finished`."""

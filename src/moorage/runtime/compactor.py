@@ -86,11 +86,9 @@ class Compactor:
     def _measure(self, state: SessionState) -> tuple[int, int]:
         """Return the history's size by our estimate, and then the larger of that and the provider's count."""
         if self._sized_at != state.rewritten_seq:
-            self._sized_at, self._prefix_tokens, self._totals = (
-                state.rewritten_seq,
-                fixed_parts(state.prefix_context).total(),
-                [0],
-            )
+            self._sized_at = state.rewritten_seq
+            self._prefix_tokens = fixed_parts(state.prefix_context).total()
+            self._totals = [0]
         for entry in state.history[len(self._totals) - 1 :]:
             self._totals.append(self._totals[-1] + entry_tokens(entry))
         counted, entries = state.reported_tokens
@@ -143,12 +141,8 @@ class Compactor:
             # Drop history unsummarised only if this request is at fault. An outage is waited out, or fails the turn.
             is_request_at_fault = error.code == BAD_REPLY or error.status == 500
             gives_up = error.code in (OVERFLOW, "refused") or (is_request_at_fault and tries >= FEW_RETRIES)
-            if (
-                not gives_up
-                or is_guessed_overflow
-                or learn_quirks(error, endpoint, body)
-                or state.open_turn.kind == "compact"
-            ):
+            may_retry = not gives_up or is_guessed_overflow or learn_quirks(error, endpoint, body)
+            if may_retry or state.open_turn.kind == "compact":
                 ending = await self._failure(attempt, error)
                 await session.commit(lambda _: [ending])
                 return

@@ -45,9 +45,8 @@ class Loop:
         self.task: asyncio.Task[None] | None = None
         self._services = session.services
         self._set_aside = set_aside
-        self._driver = next(filter(None, (f.driver(session) for f in self._services.features)), None) or ModelDriver(
-            session
-        )
+        drivers = (feature.driver(session) for feature in self._services.features)
+        self._driver = next(filter(None, drivers), None) or ModelDriver(session)
         self._woken = False
         self._current: tuple[Action, asyncio.Task[None]] | None = None
         self._deadline_timer: asyncio.Task[None] | None = None

@@ -65,10 +65,8 @@ class ModelDriver:
             raise
         if was_sent:
             if attempt.error:
-                events: list[ev.Event] = [
-                    await self._failure(attempt, attempt.error),
-                    *self._correction_notice(attempt),
-                ]
+                failure = await self._failure(attempt, attempt.error)
+                events: list[ev.Event] = [failure, *self._correction_notice(attempt)]
             else:
                 events = [attempt.finished("ok"), self._message(attempt)]
             await session.commit(lambda _: events, may_hold=not attempt.error)
@@ -118,9 +116,8 @@ class ModelDriver:
         if untrusted := (await session.connections()).untrusted:
             warnings["untrusted"] = f"{untrusted} is not in use. Read it, and run `moorage trust` to use it."
         if session.state.settings.mode != "full" and not (guard := await session.guard()).backend:
-            warnings["no sandbox"] = (
-                f"There is no sandbox, so commands that may change things need approval. {guard.no_sandbox}"
-            )
+            consequence = "There is no sandbox, so commands that may change things need approval."
+            warnings["no sandbox"] = f"{consequence} {guard.no_sandbox}"
         return warnings
 
     async def _add_notices(self, turn: Turn) -> None:
@@ -132,9 +129,8 @@ class ModelDriver:
         if session.state.shell_folder and turn.is_compacted:
             notices["shell"] = folder_notice(session.state.shell_folder)
         if changed := {topic: text for topic, text in notices.items() if text and last_notices.get(topic) != text}:
-            await session.commit(
-                lambda _: [ev.HostNotice(turn_id=turn.id, topic=k, text=v) for k, v in changed.items()]
-            )
+            events: list[ev.Event] = [ev.HostNotice(turn_id=turn.id, topic=k, text=v) for k, v in changed.items()]
+            await session.commit(lambda _: events)
 
     def _message(self, attempt: ModelAttempt) -> ev.AssistantMessage:
         state, reply = self._session.state, attempt.reply

@@ -80,9 +80,8 @@ class Recovery:
                 await index.set_crashes(session_id, crashes + 1)
             loop = await self._sessions.loop(session_id)
             state = loop.session.state
-            if self._is_restored or not (
-                state.has_agents or state.settings.placement or self._has_running_command(state)
-            ):
+            is_under_way = state.has_agents or state.settings.placement or self._has_running_command(state)
+            if self._is_restored or not is_under_way:
                 await self._ask_if_stale(loop)
             is_passive = self._is_passive(loop)
             if is_passive and self._after_crash:

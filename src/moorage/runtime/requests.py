@@ -79,10 +79,8 @@ class RequestBuilder:
 
         def encode() -> tuple[list[bytes], bytes, _Digest]:
             image_data = {name: base64.b64encode(data).decode() for name, data in images.items()}
-            encoded = (
-                wire.encode(item, image_data, endpoint, after_results=after)
-                for item, after in zip(items, ends, strict=False)
-            )
+            pairs = zip(items, ends, strict=False)
+            encoded = (wire.encode(item, image_data, endpoint, after_results=after) for item, after in pairs)
             body = wire.assemble(options, entries := [*self._entries, *encoded])
             return entries, body, _Digest(body, self._digest)
 

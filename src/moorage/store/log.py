@@ -154,9 +154,8 @@ class Log:
             key = session_key(db, session_id)
             db.execute(f"DELETE FROM blobs WHERE {_BULK['blobs']}", (key,))
             if db.execute("SELECT searched_seq FROM sessions WHERE key = ?", (key,)).get:
-                db.execute(
-                    "DELETE FROM search WHERE rowid >= ? AND rowid < ?", (key << SEQ_BITS, (key + 1) << SEQ_BITS)
-                )
+                rowids = (key << SEQ_BITS, (key + 1) << SEQ_BITS)
+                db.execute("DELETE FROM search WHERE rowid >= ? AND rowid < ?", rowids)
                 db.execute("INSERT INTO search (search) VALUES ('optimize')")  # else its words stay in the index
             db.execute(_NOTE_DELETION, (session_id,))
             db.execute("DELETE FROM sessions WHERE key = ?", (key,))
@@ -188,9 +187,8 @@ def session_key(db: apsw.Connection, session_id: str) -> int:
 
 
 def put_receipt(db: apsw.Connection, key: int | None, receipt: Receipt) -> None:
-    db.execute(
-        "INSERT INTO receipts VALUES (?, ?, ?, ?)", (receipt.command_id, receipt.digest, pack(receipt.result), key)
-    )
+    row = (receipt.command_id, receipt.digest, pack(receipt.result), key)
+    db.execute("INSERT INTO receipts VALUES (?, ?, ?, ?)", row)
 
 
 def fold(db: apsw.Connection, session_id: str, until: Callable[[SessionState], bool] | None = None) -> SessionState:

@@ -23,9 +23,8 @@ def put_request(db: apsw.Connection, session_key: int, sent: StoredRequest, prev
     # A request that shares little starts a new chain, which keeps chains short across compactions.
     if previous and (shared := _shared_prefix(previous.body, sent.body)) > len(previous.body) // 4:
         base, kept = previous.seq, shared
-    db.execute(
-        "INSERT INTO requests VALUES (?, ?, ?, ?, ?)", (session_key, sent.seq, base, kept, pack(sent.body[kept:]))
-    )
+    row = (session_key, sent.seq, base, kept, pack(sent.body[kept:]))
+    db.execute("INSERT INTO requests VALUES (?, ?, ?, ?, ?)", row)
 
 
 def get_request(db: apsw.Connection, session_key: int, seq: int) -> StoredRequest:

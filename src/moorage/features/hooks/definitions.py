@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.config.endpoint import Connections
-from moorage.config.loader import letters_of, load_config, parse_table
+from moorage.config.loader import load_config, normalize_setting, parse_table
 from moorage.config.other_agents import agent_folder
 from moorage.config.project import project_file, project_folder
 from moorage.core.errors import MoorageError
@@ -121,7 +121,7 @@ class HookSet:
         switched_off = events["disabled"] if isinstance(events.get("disabled"), list) else []
         unknown = []
         for written, groups in events.items():
-            if event := _EVENTS.get(letters_of(written)):
+            if event := _EVENTS.get(normalize_setting(written)):
                 for given in _flattened(groups):
                     if not (isinstance(given, dict) and given.get("name") in switched_off):
                         self._add_one(source, event, given, agent)
@@ -150,13 +150,13 @@ def short_hash(text: str, digits: int) -> str:
 
 def _uses_other_agents(table: Mapping[str, Any]) -> bool:
     return not any(
-        letters_of(name) == _FROM_OTHER_AGENTS and str(given).lower() == "false" for name, given in table.items()
+        normalize_setting(name) == _FROM_OTHER_AGENTS and str(given).lower() == "false" for name, given in table.items()
     )
 
 
 def _is_meant_as_event(key: str, value: object, agent: str | None) -> bool:
     """Other agents keep settings of their own beside the events."""
-    return (key[:1].isupper() and isinstance(value, list)) if agent else letters_of(key) != _FROM_OTHER_AGENTS
+    return (key[:1].isupper() and isinstance(value, list)) if agent else normalize_setting(key) != _FROM_OTHER_AGENTS
 
 
 def _flattened(groups: object) -> Iterable[object]:
@@ -175,7 +175,7 @@ def _parse_hook(event: str, given: object, agent: str | None) -> Hook:
     if (kind := str(given.get("type", "command")).lower()) != "command":
         raise MoorageError("invalid_config", f"its type is {kind[:50]}, and only commands are run.")
     settings = {
-        _SPELLINGS.get(key.lower(), key): value for key, value in given.items() if letters_of(key) not in _LABELS
+        _SPELLINGS.get(key.lower(), key): value for key, value in given.items() if normalize_setting(key) not in _LABELS
     }
     if agent:  # other agents keep adding settings, so unknown ones are ignored
         known = {key: value for key, value in settings.items() if key in HookTable.__struct_fields__}

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.config.endpoint import Connections
-from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, letters_of, parse_table, read_bytes
+from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting, parse_table, read_bytes
 from moorage.config.other_agents import without_comments
 from moorage.config.project import ProjectFile, nearest_file, project_file, project_folder
 from moorage.core.errors import MoorageError
@@ -160,7 +160,7 @@ def _listed_in(file: ProjectFile) -> dict[str, Any]:
         whole = parse_json(without_comments(decode_text(file.content)).strip() or "{}")
     except ValueError as error:
         raise ToolError(f"it is not valid JSON ({error})") from None
-    tables = {letters_of(key): value for key, value in whole.items()} if isinstance(whole, dict) else {}
+    tables = {normalize_setting(key): value for key, value in whole.items()} if isinstance(whole, dict) else {}
     if not isinstance(servers := tables.get("mcpservers", tables.get("servers", whole)), dict):
         raise ToolError('it must have the form {"mcpServers": {"NAME": {"command": "…"}}}')
     return {name: given for name, given in servers.items() if name != "$schema"}
@@ -181,8 +181,10 @@ def _parse(name: str, encoded: bytes, *, is_ours: bool) -> ServerDefinition:
     def known(kind: type[Struct], table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        fields = {letters_of(field): field for field in kind.__struct_fields__} | _SYNONYMS
-        named = {fields.get(letters_of(key), key): value for key, value in table.items() if value not in (None, "")}
+        fields = {normalize_setting(field): field for field in kind.__struct_fields__} | _SYNONYMS
+        named = {
+            fields.get(normalize_setting(key), key): value for key, value in table.items() if value not in (None, "")
+        }
         return {key: value for key, value in named.items() if is_ours or key in kind.__struct_fields__}
 
     if not isinstance(given := msgspec.json.decode(encoded), dict):
@@ -191,7 +193,7 @@ def _parse(name: str, encoded: bytes, *, is_ours: bool) -> ServerDefinition:
     if any(key.lower() == "disabled" and value is True for key, value in given.items()):
         table["enabled"] = False
     sign_in = table.get("oauth") or {}
-    if isinstance(sign_in, dict) and "callbackport" in map(letters_of, sign_in):
+    if isinstance(sign_in, dict) and "callbackport" in map(normalize_setting, sign_in):
         sign_in = {"redirect_host": "localhost"} | sign_in  # Claude Code's setting, so its address was registered
     table |= {"oauth": known(OAuthSettings, sign_in)}
     return parse_table(ServerDefinition, table, f"mcp.{name}" if is_ours else name)

@@ -52,6 +52,7 @@ class Attempt:
         self._name = self._folder.name
         self._session: JobSession | None = None
         self._is_healthy = True
+        self._renewal_seconds = RENEW_AFTER * self._batch.lease_seconds
 
     async def run(self) -> bool:
         """Run the attempt. Return False if it failed because of this machine."""
@@ -119,9 +120,8 @@ class Attempt:
         if MODES.index(mode := job.mode or machine.mode) > MODES.index(machine.mode):
             how = f"Lower the job's mode, or start the workers with --mode {mode}."
             raise MoorageError("mode", f"The job needs {mode} mode, and its worker allows {machine.mode}. {how}")
-        self._session = session = await JobSession.open(
-            machine, store, self._claim.order, job, mode, self._heartbeat.trail
-        )
+        session = await JobSession.open(machine, store, self._claim.order, job, mode, self._heartbeat.trail)
+        self._session = session
         self._budget.record_cost(session.tally)
         await self._renew()
         return session
@@ -156,9 +156,8 @@ class Attempt:
                 if isinstance(event, p.ToolFinished | p.AgentChanged):
                     checkpointer.has_changes.set()
                 # A reply with no calls ends the turn, so it is kept whatever it cost.
-                will_continue = isinstance(event, p.AgentChanged) or (
-                    isinstance(event, p.AssistantMessage) and event.calls
-                )
+                has_calls = isinstance(event, p.AssistantMessage) and event.calls
+                will_continue = has_calls or isinstance(event, p.AgentChanged)
                 if will_continue and await self._budget.is_at_ceiling():
                     await session.stop()
 
@@ -193,15 +192,12 @@ class Attempt:
                 return check
 
     async def _renew(self) -> None:
-        if (
-            self._session
-            and self._heartbeat.until - self._session.leased_until >= RENEW_AFTER * self._batch.lease_seconds
-        ):
+        if self._session and self._heartbeat.until - self._session.leased_until >= self._renewal_seconds:
             await self._session.lease(self._heartbeat.until)
 
     async def _secure_lease(self, session: JobSession) -> None:
         """Wait until the lease has enough time left to start work, for as long as Temporal does not answer."""
-        while session.leased_until < time.time() + RENEW_AFTER * self._batch.lease_seconds:
+        while session.leased_until < time.time() + self._renewal_seconds:
             await self._heartbeat.beat()
             await self._renew()
 

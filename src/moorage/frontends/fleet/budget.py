@@ -46,9 +46,8 @@ class Budget:
     def exceeded_limit(self, tally: Tally) -> p.Failure | None:
         job = self._job
         if job.budget and self._budget_left < PRECISION:
-            message = (
-                f"The job has cost {dollars(self._heartbeat.trail.cost)}, and its budget is {dollars(job.budget)}."
-            )
+            cost = dollars(self._heartbeat.trail.cost)
+            message = f"The job has cost {cost}, and its budget is {dollars(job.budget)}."
             return p.Failure(code="max_cost", message=message)
         if job.max_steps and tally.steps >= job.max_steps:
             return p.Failure(code="max_steps", message=f"The job reached its limit of {count(job.max_steps, 'step')}.")

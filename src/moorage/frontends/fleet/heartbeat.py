@@ -68,7 +68,7 @@ class Heartbeat:
             self.until = sent + USABLE_PART * self.batch.lease_seconds
 
         async with self._beating:
-            await _with_retries(send)
+            await _retry(send)
 
     async def save_trail(self, trail: Trail) -> None:
         """Save the trail on disk for this machine's next worker, and then in Temporal for any other."""
@@ -82,26 +82,22 @@ class Heartbeat:
     async def spend(self) -> float:
         """Tell the batch what this job has cost, and return what is left under its ceiling."""
         spending = Spending(number=self._claim.order.number, cost=self.trail.cost_in_batch)
-        return await _with_retries(
-            lambda: self._batch.execute_update(BatchWorkflow.spend, spending, rpc_timeout=CALL_TIME)
-        )
+        return await _retry(lambda: self._batch.execute_update(BatchWorkflow.spend, spending, rpc_timeout=CALL_TIME))
 
     async def complete(self, outcome: JobOutcome | None) -> None:
-        await _with_retries(lambda: self._activity.complete(outcome, rpc_timeout=CALL_TIME))
+        await _retry(lambda: self._activity.complete(outcome, rpc_timeout=CALL_TIME))
 
     async def give_back(self, why: str) -> None:
         """Return the job to the queue. `why` is stored in Temporal, so it must not quote a job or an agent."""
         error = ApplicationError(why, *self._details())
-        await _with_retries(
-            lambda: self._activity.fail(error, last_heartbeat_details=self._details(), rpc_timeout=CALL_TIME)
-        )
+        await _retry(lambda: self._activity.fail(error, last_heartbeat_details=self._details(), rpc_timeout=CALL_TIME))
 
     def _details(self) -> list[Trail]:
         """Send no trail until the job's plan has been read, since an empty one would hide the one in the plan."""
         return [self.trail] if self._has_trail else []
 
 
-async def _with_retries(call: Callable[[], Awaitable[T]]) -> T:
+async def _retry(call: Callable[[], Awaitable[T]]) -> T:
     with translating_errors():
         while True:
             try:

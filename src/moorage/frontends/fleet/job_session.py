@@ -81,9 +81,8 @@ class JobSession:
 
     async def start(self, limits: p.Limits) -> None:
         text = _CONTINUE.format(folder=self._copy.path) if self.tally.has_begun else self._job.prompt
-        await self._host.call(
-            p.TurnStart(session_id=self.session_id, text=text, limits=limits, environment=self._environment)
-        )
+        start = p.TurnStart(session_id=self.session_id, text=text, limits=limits, environment=self._environment)
+        await self._host.call(start)
 
     async def until_idle(self) -> AsyncGenerator[p.Event | p.UnknownEvent]:
         """Add the session's events to the tally and yield them, until all its work has ended, child agents included."""

@@ -13,10 +13,10 @@ from typing import Any
 import msgspec
 
 from moorage.core.errors import MoorageError
-from moorage.core.text import count, suggestion
+from moorage.core.text import count, normalize_key, suggestion
 from moorage.core.values import MODES, Mode, Value
 from moorage.frontends.common.values import choice_name, dollars, seconds, whole_number
-from moorage.frontends.fleet.rows import REQUIRED, plain_name, read_rows
+from moorage.frontends.fleet.rows import REQUIRED, read_rows
 
 MAX_JOBS = 1_000_000
 MAX_FIELD_CHARACTERS = 1_000_000
@@ -79,7 +79,10 @@ class _Reader:
     def __init__(self, folder: Path) -> None:
         self.ignored: set[str] = set()
         self._folder = folder
-        self._fields = {plain_name(name): name for name in _FIELD_PARSERS} | {"repository": "repo", "maxcost": "budget"}
+        self._fields = {normalize_key(name): name for name in _FIELD_PARSERS} | {
+            "repository": "repo",
+            "maxcost": "budget",
+        }
         self._repos: dict[str, str] = {}
 
     def job(self, fields: dict[str, Any]) -> JobSpec:
@@ -102,7 +105,11 @@ class _Reader:
         return JobSpec(**values)
 
     def _field(self, written: str) -> str | None:
-        if (name := self._fields.get(plain_name(written))) is None and written.strip() and written not in self.ignored:
+        if (
+            (name := self._fields.get(normalize_key(written))) is None
+            and written.strip()
+            and written not in self.ignored
+        ):
             close = suggestion(written, _FIELD_PARSERS)
             if close and abs(len(close) - len(written)) <= 1 and close[0] == written[0].lower():
                 raise ValueError(f"there is no field {written!r}. Write {close}, or rename it to have it ignored")

@@ -3,13 +3,12 @@
 import codecs
 import csv
 import io
-import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from moorage.core.errors import MoorageError
-from moorage.core.text import parse_json, plain_newlines
+from moorage.core.text import normalize_key, parse_json, plain_newlines
 
 MAX_FILE_BYTES = 1 << 30
 MAX_ROWS_ABOVE_HEADER = 20
@@ -69,7 +68,7 @@ def _csv_rows(text: str, fields: Iterable[str]) -> Iterator[Row]:
             yield 1, 'a jobs file is JSON Lines, or CSV with a header such as "id,repo,prompt"'
         return
     above, delimiter, names = found
-    if twice := [name for name in fields if [plain_name(other) for other in names].count(plain_name(name)) > 1]:
+    if twice := [name for name in fields if [normalize_key(other) for other in names].count(normalize_key(name)) > 1]:
         yield above, f"the column {twice[0]} is there twice"
         return
     rows, line = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), above + 1
@@ -90,10 +89,6 @@ def _header(lines: io.StringIO) -> tuple[int, str, list[str]] | None:
         line = lines.readline()
         for delimiter in ",;\t|":
             names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if len(set(REQUIRED) & {plain_name(name) for name in names}) >= 2:
+            if len(set(REQUIRED) & {normalize_key(name) for name in names}) >= 2:
                 return number, delimiter, names
     return None
-
-
-def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.lower())

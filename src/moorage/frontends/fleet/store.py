@@ -63,9 +63,8 @@ class Store:
             try:
                 return bytes(self._files.cat_file(f"{self._base}/{name}"))
             except FileNotFoundError:
-                raise MissingObjectError(
-                    f"The store {self.address} has no {name}. Every machine needs the same --store."
-                ) from None
+                message = f"The store {self.address} has no {name}. Every machine needs the same --store."
+                raise MissingObjectError(message) from None
 
     def load(self, name: str, kind: type[T]) -> T:
         with self._translating_errors():

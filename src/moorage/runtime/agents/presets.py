@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.config.loader import letters_of
+from moorage.config.loader import normalize_setting
 from moorage.core.text import clean, mask, one_line
 from moorage.runtime.session import Session
 from moorage.runtime.sources import Sources, markdown_below
@@ -67,7 +67,7 @@ def _files(sources: Sources) -> Iterator[tuple[str, bool]]:
 
 def _parse(stem: str, text: str, secrets: list[str]) -> tuple[str, Preset]:
     given, body = split_front_matter(text)
-    fields = {letters_of(key): value for key, value in given.items()}
+    fields = {normalize_setting(key): value for key, value in given.items()}
     if not (body or fields):
         raise ToolError("it is empty")
     if isinstance(fields.get("tools"), dict):  # in `bash: false`, the name would be taken as a grant
