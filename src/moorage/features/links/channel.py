@@ -44,7 +44,7 @@ class _Descriptor(msgspec.Struct):
 async def load_exchange() -> "type[SealedExchange]":
     """Its library is slow to import."""
     module = await asyncio.to_thread(importlib.import_module, "moorage.features.links.encryption")
-    kind: type[SealedExchange] = module.Exchange
+    kind: type[SealedExchange] = module.SealedExchange
     return kind
 
 
