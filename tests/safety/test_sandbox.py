@@ -5,6 +5,7 @@ import ctypes
 import os
 import shutil
 import socket
+import subprocess
 import sys
 import threading
 import zipfile
@@ -310,6 +311,14 @@ def test_sockets_that_come_and_go_outside_neither_fail_a_command_nor_repeat_it(b
     over.set()
     assert [result.text for result in boxed.events(p.ToolFinished) if result.status != "ok"] == []
     assert boxed.file("runs").read_text().split() == list(map(str, range(25)))
+
+
+def test_a_socket_that_is_gone_by_the_time_it_is_to_be_hidden_does_not_fail_the_command(tmp_path):
+    confining = Bubblewrap("bwrap", "nsenter", sys.executable).probe_python()
+    end = confining.index("--")
+    assert (
+        subprocess.run([*confining[:end], f"cover={tmp_path}/gone.sock", *confining[end:]], check=False).returncode == 0
+    )
 
 
 def test_a_question_for_a_port_is_asked_again_by_the_next_host_while_the_command_waits(own):

@@ -44,7 +44,7 @@ class CommandLaunch(Struct, frozen=True):
     environment: dict[str, str]
 
     def lost_a_mount(self, ended: CommandExit) -> bool:
-        """Whether the sandbox failed only because a socket vanished just before it was to be hidden."""
+        """Whether the sandbox failed only because a file vanished just before it was to be hidden."""
         covered = [path for source, path in pairwise(self.prefix) if source == os.devnull]
         is_bwrap = ended.status == 1 and re.fullmatch(r"bwrap: [^\n]*\n", ended.head)
         return bool(is_bwrap) and any(path in ended.head for path in covered)

@@ -46,12 +46,14 @@ class Bubblewrap(Struct, frozen=True):
         namespaces = ["--user", "--mount", "--pid", "--ipc", *([] if with_network else ["--net"])]
         enter = [self.nsenter, "--preserve-credentials", f"--target={holder_pid}", *namespaces]
         start = [*enter, *self._inner(), *_mounts(layout), "--chdir", str(layout.scope.cwd)]
+        sockets = _visible(layout, [path for path in layout.sockets if set(path.parents).isdisjoint(layout.hidden)])
         if not (self.python and layout.shows(Path(self.python))):
-            return [*start, "--"]
+            return [*start, *_hide(sockets, []), "--"]
         scope = layout.scope
         own = [RUN, Path("/dev/shm"), layout.cache, *([TMP] if scope.has_own_tmp and not scope.shared_tmp else [])]
         options = [f"tasks={layout.max_tasks}", *(f"link={folder}" for folder in layout.git_copies)]
         options += [*(f"sockets={folder}" for folder in own), *(["network=host"] if with_network else [])]
+        options += [f"cover={path}" for path in sockets]
         return [*start, *_CAPABLE, "--", self.python, "-I", "-S", str(TOOLS / "confine.py"), *options, "--"]
 
     def wrap_isolated(self, hidden: Sequence[Path], shown: Mapping[str, str], folder: Path) -> list[str]:
@@ -67,7 +69,7 @@ class Bubblewrap(Struct, frozen=True):
     def wrap_search(self, layout: Layout, folder: Path) -> list[str]:
         """Return the prefix for a search, which needs no sandbox process and sees the temp folder at its real path."""
         shown = [("--ro-bind-try", path) for path in (layout.scope.outputs, layout.scope.temp) if path]
-        hiding = _hide([path for path in layout.hidden if not path.is_socket()], shown)
+        hiding = _hide(layout.hidden, shown)
         alone = ("--unshare-net", "--unshare-pid", "--proc", "/proc", "--dev", "/dev", "--die-with-parent")
         return [self.bwrap, *_BARE, *alone, *hiding, "--chdir", str(folder), "--"]
 
@@ -84,25 +86,32 @@ def outside_run(path: str) -> str:
     return os.path.realpath(path) if path.startswith(f"{RUN}/") else path
 
 
+def _carried_in(layout: Layout) -> list[Path]:
+    """Return the paths below /tmp and /run that the sandbox shares with the machine."""
+    needed = [Path("/etc/resolv.conf").resolve(), RUN / "current-system", *layout.scope.folders]
+    return [*layout.scope.shared_tmp, *(path for path in needed if path.is_relative_to(RUN))]
+
+
+def _visible(layout: Layout, paths: list[Path]) -> list[Path]:
+    shared = [*_carried_in(layout), *layout.writable]
+    return [
+        path for path in paths if any(map(path.is_relative_to, shared)) or {TMP, RUN}.isdisjoint((path, *path.parents))
+    ]
+
+
 def _mounts(layout: Layout) -> Iterator[str]:
     scope = layout.scope
     assert scope.temp is not None
     yield from ("--tmpfs", str(RUN), "--ro-bind", str(layout.tools), str(TOOLS))
     yield from ("--bind", str(scope.temp), str(TMP)) if scope.has_own_tmp else ("--ro-bind", str(TMP), str(TMP))
-    needed = [Path("/etc/resolv.conf").resolve(), RUN / "current-system", *scope.folders]
-    seen = [*scope.shared_tmp, *(path for path in needed if path.is_relative_to(RUN))]
-    for path in seen:
+    for path in _carried_in(layout):
         if (planted := scope.temp / path.name).is_symlink():
             planted.unlink()
         yield from ("--ro-bind-try", str(path), str(path))
-
-    def is_visible(path: Path) -> bool:
-        return any(map(path.is_relative_to, [*seen, *layout.writable])) or not any(map(path.is_relative_to, (TMP, RUN)))
-
-    hidden = list(filter(is_visible, layout.hidden))
+    hidden = _visible(layout, layout.hidden)
     guarded = [path for path in layout.protected if ".git" not in path.parts]
     # A mount point cannot be renamed. Without these, moving a folder above a hidden path would reveal it next time.
-    above = {folder for path in (*hidden, *guarded) if not path.is_socket() for folder in path.parents}
+    above = {folder for path in (*hidden, *guarded) for folder in path.parents}
     pinned = [folder for folder in above if any(map(folder.is_relative_to, layout.writable))]
     for path, is_writable in layout.layers(f for f in pinned if not any(map(f.is_relative_to, layout.protected))):
         yield from ("--bind" if is_writable else "--ro-bind-try", str(path), str(path))

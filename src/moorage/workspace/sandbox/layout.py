@@ -42,6 +42,7 @@ class Layout(Struct, frozen=True, kw_only=True):
     writable: Sequence[Path]
     protected: Sequence[Path]
     hidden: Sequence[Path]
+    sockets: list[Path]  # those of programs outside the sandbox
     cache: Path
     tools: Path | None = None
     copies: Mapping[Path, Path] = {}
@@ -89,7 +90,8 @@ def build_layout(
         is_read_only=is_read_only,
         writable=[] if is_read_only else _real([*scope.folders, *git, *granted]),
         protected=[] if is_read_only else _real(path for path in protected if path not in granted),
-        hidden=list(filter(_is_reachable, _real([*hidden, *_outside_sockets(scope.cwd)]))),
+        hidden=list(filter(_is_reachable, _real(hidden))),
+        sockets=list(filter(_is_reachable, _real(_outside_sockets(scope.cwd)))),
         cache=cache,
     )
 

@@ -1,6 +1,6 @@
 """The last step into a Linux sandbox. It does what bubblewrap cannot, drops its capabilities, and runs the command.
 
-    python -I -S confine.py [tasks=N] [link=GIT_FOLDER] [sockets=FOLDER] [network=host] -- COMMAND...
+    python -I -S confine.py [tasks=N] [link=GIT_FOLDER] [cover=SOCKET] [sockets=FOLDER] [network=host] -- COMMAND...
 
 Every command pays for its start, so it imports only modules that are written in C.
 """
@@ -15,6 +15,7 @@ from _ctypes import _SimpleCData
 _OPEN_TREE, _MOVE_MOUNT, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 428, 429, 444, 445, 446  # on every architecture
 _AT_FDCWD = -100
 _CLONE_THE_LINK = 0x1 | 0x100 | posix.O_CLOEXEC
+_BIND = 0x1000
 _FROM_DESCRIPTOR = 0x4
 _PATH_ONLY = 0o10000000 | posix.O_CLOEXEC
 _REFER, _RESOLVE_UNIX = 1 << 13, 1 << 16
@@ -57,6 +58,15 @@ def _link_settings(folder: str) -> None:
     if tree >= 0:  # or else the config stays read-only
         target = f"{folder}/config".encode(sys.getfilesystemencoding(), "surrogateescape")
         _call("syscall", _MOVE_MOUNT, tree, b"", _AT_FDCWD, target, _FROM_DESCRIPTOR)
+
+
+def _cover(socket: str) -> None:
+    """Mount /dev/null over a socket. Its program may remove or replace it at any time, which bwrap takes as fatal."""
+    target = socket.encode(sys.getfilesystemencoding(), "surrogateescape")
+    for _ in range(3):
+        if _call("mount", b"/dev/null", target, None, _BIND, None) == 0 or not posix.access(target, posix.F_OK):
+            return
+    sys.exit(f"The sandbox could not hide the socket {socket}.")
 
 
 def _allow(ruleset: int, descriptor: int, rights: int) -> None:
@@ -121,6 +131,8 @@ def main() -> None:
         posix.symlink("moorage/config", "/run/config-link")
         for folder in folders:
             _link_settings(folder)
+    for socket in (value for name, value in options if name == "cover"):
+        _cover(socket)
     _drop_capabilities()
     socket_folders = [value for name, value in options if name == "sockets"]
     _close_outside_sockets(socket_folders, shares_network=("network", "host") in options)
