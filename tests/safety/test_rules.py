@@ -225,7 +225,13 @@ def test_no_path_is_part_of_the_seatbelt_profile():
     odd = Path('/ws")(allow default)')
     scope = Scope(cwd=odd, home="/h", folders=(odd,), outputs=Path("/o"), private=(), temp=Path("/t"))
     layout = Layout(
-        scope=scope, is_read_only=False, writable=[odd], protected=[], hidden=[Path("/h/.ssh")], cache=Path("/c")
+        scope=scope,
+        is_read_only=False,
+        writable=[odd],
+        protected=[],
+        hidden=[Path("/h/.ssh")],
+        sockets=[],
+        cache=Path("/c"),
     )
     *parameters, _, profile, _ = Seatbelt().wrap(layout, 0, with_network=False)
     assert "allow default" not in profile and profile.count("(") == profile.count(")")
