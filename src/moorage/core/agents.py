@@ -1,6 +1,10 @@
 """A child agent as its parent's log records it."""
 
-from moorage.core.values import BaseEvent, Limits, Settings, Value
+from typing import Literal
+
+from moorage.core.values import BaseEvent, Limits, Open, Outcome, Settings, Value
+
+AgentStatus = Open[Literal["pending", "running", "stopping", Outcome]]
 
 
 class Agent(Value, frozen=True, kw_only=True):
@@ -15,7 +19,7 @@ class Agent(Value, frozen=True, kw_only=True):
     parent_id: str
     name: str
     call_id: str
-    status: str = "pending"
+    status: AgentStatus = "pending"
     after: tuple[str, ...] = ()
     worktree: str | None = None
     branch: str | None = None

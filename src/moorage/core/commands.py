@@ -12,12 +12,12 @@ from moorage.core.actions import open_turn, withdraw_steers
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import count
-from moorage.core.values import Answer, Limits, Message, Settings
+from moorage.core.values import Answer, Limits, Message, RequestStatus, SessionStatus, Settings
 
 MAX_QUEUED_MESSAGES = 1000
 
 
-def require_idle(session_id: str, status: str) -> None:
+def require_idle(session_id: str, status: SessionStatus) -> None:
     if status not in ("idle", "set_aside"):
         raise MoorageError(
             "session_busy",
@@ -40,7 +40,7 @@ def compact(state: SessionState, turn_id: str) -> list[ev.Event]:
     return [ev.TurnStarted(turn_id=turn_id, limits=Limits(), kind="compact")]
 
 
-def close_side_requests(requests: Iterable[ev.ModelRequested], status: str) -> list[ev.Event]:
+def close_side_requests(requests: Iterable[ev.ModelRequested], status: RequestStatus) -> list[ev.Event]:
     return [ev.ModelFinished(turn_id=sent.turn_id, request_id=sent.request_id, status=status) for sent in requests]
 
 

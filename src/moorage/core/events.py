@@ -10,6 +10,7 @@ from moorage.core.jobs import JobChanged
 from moorage.core.values import (
     Answer,
     BaseEvent,
+    CallStatus,
     Failure,
     FeatureEvent,
     Image,
@@ -18,10 +19,12 @@ from moorage.core.values import (
     Message,
     Outcome,
     Quirks,
+    RequestStatus,
     Seen,
     Settings,
     ToolCall,
     ToolSpec,
+    TurnKind,
     Usage,
 )
 
@@ -87,7 +90,7 @@ class TurnStarted(BaseEvent, frozen=True, kw_only=True, tag="turn.started"):
 
     turn_id: str
     limits: Limits
-    kind: str = "message"
+    kind: TurnKind = "message"
 
 
 class UserMessage(BaseEvent, frozen=True, kw_only=True, tag="user.message"):
@@ -159,7 +162,7 @@ class ModelFinished(BaseEvent, frozen=True, kw_only=True, tag="model.finished"):
 
     turn_id: str
     request_id: str
-    status: str
+    status: RequestStatus
     usage: Usage | None = None
     error: Failure | None = None
     retry_at: float | None = None
@@ -213,7 +216,7 @@ class ToolFinished(BaseEvent, frozen=True, kw_only=True, tag="tool.finished"):
     turn_id: str
     call_id: str
     name: str
-    status: str
+    status: CallStatus
     text: str
     images: tuple[Image, ...] = ()
     diff: str = ""

@@ -2,6 +2,7 @@
 
 from msgspec import field
 
+from moorage.core.jobs import JobStatus
 from moorage.core.values import BaseEvent
 
 
@@ -28,6 +29,6 @@ class ErrandFinished(BaseEvent, frozen=True, kw_only=True, tag="errand.finished"
     """A host command ended as exited (with `exitStatus`), timeout, stopped, error (it never began) or unknown."""
 
     errand_id: str
-    status: str
+    status: JobStatus
     exit_status: int | None = None
     output: str = ""

@@ -1,6 +1,10 @@
 """Commands that run in the background."""
 
-from moorage.core.values import BaseEvent, Mode, Sender, Value
+from typing import Literal
+
+from moorage.core.values import BaseEvent, Mode, Open, Sender, Value
+
+JobStatus = Open[Literal["running", "exited", "stopped", "timeout", "error", "unknown"]]
 
 TERMINAL_SIZE = (120, 40)
 
@@ -21,7 +25,7 @@ class Job(Value, frozen=True, kw_only=True):
     origin: str = "agent"
     mode: Mode = "full"
     is_confined: bool = False
-    status: str = "running"
+    status: JobStatus = "running"
     is_stopping: bool = False
     exit_status: int | None = None
     output: str = ""

@@ -1,7 +1,7 @@
 """A session's state, and the summaries of it that clients get. Only `fold.apply` changes it."""
 
 from itertools import islice
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from moorage.core.jobs import Job
 from moorage.core.slices import Slice
 from moorage.core.values import (
     Answer,
+    Attention,
     Failure,
     Interaction,
     Limits,
@@ -21,15 +22,17 @@ from moorage.core.values import (
     Outcome,
     Quirks,
     SessionInfo,
+    SessionStatus,
     Settings,
     Shortfall,
     ToolCall,
     TurnInfo,
+    TurnKind,
 )
 
 LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
 PAUSED_AFTER_FAILURES = 3  # and so does any retry after this many in a row
-ATTENTION = {
+ATTENTION: dict[SessionStatus, Attention] = {
     "waiting": "needs_input",
     "set_aside": "needs_input",
     "running": "working",
@@ -47,7 +50,6 @@ BAD_REPLY = "bad_reply"
 QUIRK = "option_refused"
 
 S = TypeVar("S", bound=Slice)
-SessionStatus = Literal["idle", "running", "waiting", "paused"]
 
 
 class OpenCall(Struct):
@@ -82,7 +84,7 @@ class Turn(Struct):
     id: str
     limits: Limits
     deadline: float | None
-    kind: str = "message"
+    kind: TurnKind = "message"
     origin: str = "user"  # the origin of the message that began it
     steps: int = 0
     fallback: str | None = None

@@ -1,18 +1,37 @@
 """The values that events and operations are made of.
 
 They are stored in the log and sent to clients, so fields are only ever added, and always with a default. A set of names
-that may grow (a status, a kind, a code) is a plain string here, so that old clients can read it.
+that may grow (a status, a kind, a code) is `Open`, so that old clients can read it.
 """
 
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
+
+if TYPE_CHECKING:
+    _Names = TypeVar("_Names")
+    Open = Annotated[_Names, "open"]
+else:
+
+    class Open:
+        """`Open[Literal[…]]` is that `Literal` to a type checker, and any string to a decoder."""
+
+        def __class_getitem__(cls, names: object) -> type[str]:
+            return str
+
 
 Mode = Literal["read-only", "ask", "auto-edit", "auto", "full"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 Effort = Literal["default", "none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Outcome = Literal["completed", "failed", "cancelled"]
+SessionStatus = Open[Literal["idle", "running", "waiting", "paused", "set_aside"]]
+Attention = Open[Literal["needs_input", "working", "finished", "settled", "snoozed"]]
+TurnStatus = Open[Literal["queued", "running", "waiting", "paused", Outcome]]
+TurnKind = Open[Literal["message", "continuation", "compact"]]
+RequestStatus = Open[Literal["ok", "failed", "aborted", "interrupted"]]
+CallStatus = Open[Literal["ok", "error", "denied", "cancelled", "unknown"]]
+InteractionKind = Open[Literal["approval", "question", "plan", "resume", "secret", "link"]]
 
 SCHEDULED = "automation"  # the origin of a prompt that the host sent on a schedule
 PROMPT_ORIGINS = ("user", SCHEDULED, "parent")
@@ -55,7 +74,7 @@ class Failure(Value, frozen=True, kw_only=True):
 class Shortfall(Failure, frozen=True, kw_only=True):
     """Why work did not succeed, though its last turn completed. Its `kind` is failed, limit or cancelled."""
 
-    kind: str = "failed"
+    kind: Open[Literal["failed", "limit", "cancelled"]] = "failed"
 
 
 class Placement(Value, frozen=True, kw_only=True):
@@ -246,7 +265,7 @@ class Interaction(Value, frozen=True, kw_only=True):
 
     id: str
     session_id: str
-    kind: str
+    kind: InteractionKind
     title: str
     turn_id: str | None = None
     call_id: str | None = None
@@ -283,7 +302,7 @@ class SessionInfo(Value, frozen=True, kw_only=True):
 
     id: str
     title: str
-    status: str
+    status: SessionStatus
     cwd: str
     model: str
     mode: Mode
@@ -292,7 +311,7 @@ class SessionInfo(Value, frozen=True, kw_only=True):
     updated_at: float
     last_seq: int
     reason: str | None = None
-    attention: str = "settled"
+    attention: Attention = "settled"
     snoozed_until: float | None = None
     parent_id: str | None = None
 
@@ -304,7 +323,7 @@ class TurnInfo(Value, frozen=True, kw_only=True):
     """
 
     id: str
-    status: str
+    status: TurnStatus
     steps: int = 0
     answer: str = ""
     error: Failure | None = None

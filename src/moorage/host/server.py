@@ -87,7 +87,7 @@ class Host:
         return host
 
     @property
-    def state(self) -> str:
+    def state(self) -> frames.HostState:
         return "ready" if self._reason is None else "draining"
 
     async def run(self) -> bool:

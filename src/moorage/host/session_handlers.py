@@ -18,7 +18,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import ATTENTION, SessionState
 from moorage.core.text import clean, mask
-from moorage.core.values import SessionInfo, Settings, TurnInfo
+from moorage.core.values import Attention, SessionInfo, Settings, TurnInfo
 from moorage.host.core import HostCore
 from moorage.protocol.base import SettingsCommand
 from moorage.protocol.snapshot import Snapshot
@@ -94,7 +94,7 @@ async def _with_attention(core: HostCore, rows: list[SessionInfo]) -> tuple[Sess
     with contextlib.suppress(MoorageError):
         config = await core.services.config()
 
-    def attention(row: SessionInfo) -> str:
+    def attention(row: SessionInfo) -> Attention:
         if (row.snoozed_until or 0) > now:
             return "snoozed"
         is_quiet = row.status == "idle" and (not row.title or now - row.updated_at > config.host.settle_after_seconds)

@@ -4,13 +4,15 @@ Both sides ignore fields that they do not know. The handshake, `host.status` and
 change, so that any client can find out about any host, and replace it.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, field
 
 from moorage.core.agents import Agent
-from moorage.core.values import Failure, Mode, Value
+from moorage.core.values import Failure, Mode, Open, Value
+
+HostState = Open[Literal["ready", "draining"]]
 
 PROTOCOL_MIN = 1
 PROTOCOL_MAX = 1
@@ -28,7 +30,7 @@ class Registration(Value, frozen=True, kw_only=True):
     protocol_min: int
     protocol_max: int
     compatibility_epoch: int
-    state: str
+    state: HostState
     pid: int
 
 
@@ -63,7 +65,7 @@ class Accepted(Value, frozen=True, kw_only=True, tag_field="kind", tag="accepted
     host_epoch: str
     connection_id: str
     selected_protocol: int
-    state: str
+    state: HostState
     compatibility_epoch: int = 0
     version: str = "0"
     outdated: bool = False

@@ -4,6 +4,7 @@ from typing import Any
 
 from moorage.core.values import Value
 from moorage.protocol.base import Operation
+from moorage.protocol.frames import HostState
 
 
 class HostInfo(Value, frozen=True, kw_only=True):
@@ -11,7 +12,7 @@ class HostInfo(Value, frozen=True, kw_only=True):
 
     pid: int
     host_epoch: str
-    state: str
+    state: HostState
     root_id: str = ""
     root: str = ""
     version: str = "0"

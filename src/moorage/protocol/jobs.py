@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from moorage.core.jobs import Job
+from moorage.core.jobs import Job, JobStatus
 from moorage.core.values import Value
 from moorage.protocol.base import (
     Done,
@@ -24,7 +24,7 @@ class ListedJob(Value, frozen=True, kw_only=True):
     id: str
     session_id: str
     command: str
-    status: str
+    status: JobStatus
     exit_status: int | None
     is_pty: bool
 

@@ -20,7 +20,7 @@ from moorage.core.permissions import Access
 from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import one_line
-from moorage.core.values import Answer, Question, Seen, ToolSpec, Value
+from moorage.core.values import Answer, CallStatus, InteractionKind, Question, Seen, ToolSpec, Value
 from moorage.store.database import Work
 from moorage.tools.arguments import parse_arguments, schema_of
 from moorage.tools.guard import Guard
@@ -33,7 +33,6 @@ from moorage.workspace.scope import Scope
 TITLE_WIDTH = 160
 
 T = TypeVar("T")
-ResultStatus = Literal["ok", "error", "denied", "cancelled", "unknown"]
 
 A = TypeVar("A", bound=Struct)
 I = TypeVar("I", bound=Struct)  # noqa: E741
@@ -80,7 +79,7 @@ class Plan(Struct, Generic[I], frozen=True, kw_only=True):
     title: str
     intent: I
     access: Access | None = None
-    asks: str | None = None  # the kind of interaction that must come first, in any mode; a feature may add kinds
+    asks: InteractionKind | None = None  # the kind of interaction that must come first, in any mode
     questions: tuple[Question, ...] = ()
     detail: str = ""
     fingerprint: str = ""
@@ -93,7 +92,7 @@ class Result(Struct, frozen=True):
     """A call's result. Its `events`, and whatever `write` does to a feature's tables, are committed with it."""
 
     text: str
-    status: ResultStatus = "ok"
+    status: CallStatus = "ok"
     pictures: tuple[Picture, ...] = ()
     diff: str = ""
     loaded: str | None = None

@@ -16,10 +16,10 @@ from msgspec import Struct
 from moorage.core.permissions import Access
 from moorage.core.rules import EXTERNAL_PREFIX, Subject
 from moorage.core.text import clean, head_and_tail, one_line
-from moorage.core.values import ToolSpec, Value
+from moorage.core.values import CallStatus, ToolSpec, Value
 from moorage.providers.tool_schemas import portable_schema
 from moorage.tools.arguments import parse_object
-from moorage.tools.base import CallContext, Plan, Result, ResultStatus, Tool
+from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.workspace.errors import ToolError
 from moorage.workspace.images import Picture, prepare_image
 
@@ -152,7 +152,7 @@ def unknown_outcome(cause: str) -> Result:
     return Result(text, "unknown")
 
 
-def result_from(parts: Sequence[str | bytes], status: ResultStatus = "ok") -> Result:
+def result_from(parts: Sequence[str | bytes], status: CallStatus = "ok") -> Result:
     """Build a result from texts and images. It blocks."""
     texts: list[str] = []
     pictures: list[Picture] = []

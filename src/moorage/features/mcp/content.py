@@ -10,7 +10,8 @@ from mcp import types
 from msgspec.structs import replace
 
 from moorage.core.text import mask, one_line
-from moorage.tools.base import Result, ResultStatus
+from moorage.core.values import CallStatus
+from moorage.tools.base import Result
 from moorage.tools.external import ToolDeclaration, result_from
 from moorage.workspace.images import is_image
 
@@ -97,7 +98,7 @@ def resources_result(fixed: Sequence[types.Resource], templates: Sequence[types.
     return Result("\n".join(dict.fromkeys(lines)) or "It has no resources.")
 
 
-def _masked(parts: list[str | bytes], secrets: Sequence[str], status: ResultStatus) -> Result:
+def _masked(parts: list[str | bytes], secrets: Sequence[str], status: CallStatus) -> Result:
     return result_from([mask(part, secrets) if isinstance(part, str) else part for part in parts], status)
 
 
