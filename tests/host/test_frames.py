@@ -1,5 +1,6 @@
 import socket
 
+import msgspec
 import pytest
 
 from moorage.protocol.frames import MAX_FRAME_BYTES
@@ -87,3 +88,9 @@ def test_every_declared_operation_is_served_and_in_the_schema(rig):
         for name in set(OPERATIONS) - {"host.stop"}:
             reply = wire.call(name, **given)
             assert reply["ok"] or reply["error"]["code"] in ("not_found", "invalid_request"), reply
+
+
+def test_a_client_reads_statuses_and_kinds_that_only_a_newer_host_knows():
+    assert msgspec.convert({"id": "t", "status": "novel"}, p.TurnInfo).status == "novel"
+    assert msgspec.convert({"id": "i", "sessionId": "s", "kind": "novel", "title": ""}, p.Interaction).kind == "novel"
+    assert msgspec.convert({"id": "j", "command": "", "keeperEpoch": "", "status": "novel"}, p.Job).status == "novel"

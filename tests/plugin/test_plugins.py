@@ -10,7 +10,8 @@ import moorage
 from moorage import plugin
 from moorage import protocol as p
 from moorage.testing import Call
-from tests.rig import shut_down, steps, until
+from tests.frontends.gateway.site import as_caller
+from tests.rig import refusal, shut_down, steps, until
 
 PROJECT = Path(__file__).parents[2]
 
@@ -80,6 +81,19 @@ def test_a_plug_in_that_cannot_load_is_named_and_the_others_work(own, tmp_path, 
     assert found.keys() == {"plug-in broken", "plug-in plain", "plug-in greedy"}
     assert "nothing_of_the_kind" in found["plug-in broken"] and "turn.ended" in found["plug-in greedy"]
     assert b"CREATE TABLE mine" in Path(own.client.call(p.HostBackup()).path).read_bytes()
+
+
+def test_the_manuals_operation_runs_once_and_keeps_to_a_callers_access(own, tmp_path, monkeypatch):
+    code = re.search(r"(?s)## Operations.*?```py\n(.*?)```", (PROJECT / "docs/plugins.md").read_text())[1]
+    install_by_hand(tmp_path / "site", "notes", f"{code}\nMine = Notes")
+    python_path(own, monkeypatch, tmp_path / "site")
+    own.open_to_callers()
+    note = {"sessionId": own.session(mode="auto")[:8], "text": "Hello.", "commandId": "once"}
+
+    with as_caller(own, "ask") as lower, as_caller(own, "auto") as equal:
+        assert refusal(lambda: lower.call_json("note.add", note)).code == "forbidden"
+        assert equal.call_json("note.add", note) == equal.call_json("note.add", note) == {}
+    assert len(unknown_events(own)) == 1 and "note.add" in own.client.call(p.SchemaQuery())["operations"]
 
 
 def test_a_project_on_the_python_path_adds_no_plug_in(own, monkeypatch):

@@ -15,7 +15,7 @@ from moorage.core.history import Step
 from moorage.core.repetition import STOP_AFTER, WARN_AFTER, repetitions
 from moorage.core.state import Allowance, SessionState, Turn
 from moorage.core.text import count, dollars, duration, one_line
-from moorage.core.values import PROMPT_ORIGINS, Failure, Limits, Message
+from moorage.core.values import PROMPT_ORIGINS, Failure, Limits, Message, RequestStatus
 
 MAX_PARALLEL_CALLS = 8
 MAX_REFUSAL_CHARACTERS = 1000
@@ -83,7 +83,7 @@ def _next(state: SessionState, now: float, parallel_tools: Container[str]) -> Ac
             return RecordEvents(open_turn(state, next(iter(state.queue.values()))))
         return None
     if turn.request:
-        status = "aborted" if turn.ending else "interrupted"
+        status: RequestStatus = "aborted" if turn.ending else "interrupted"
         return RecordEvents([ev.ModelFinished(turn_id=turn.id, request_id=turn.request.request_id, status=status)])
     if turn.ending:
         return _end_turn(state, turn)

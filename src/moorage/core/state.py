@@ -28,6 +28,7 @@ from moorage.core.values import (
     ToolCall,
     TurnInfo,
     TurnKind,
+    TurnStatus,
 )
 
 LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
@@ -307,7 +308,8 @@ class SessionState(Struct):
         """Describe a turn by its id or a steer's id, or else the latest turn. Old turns are not found."""
         turn_id = self.steered.get(turn_id or "", turn_id)
         if self.turn and turn_id in (None, self.turn.id):
-            info = TurnInfo(id=self.turn.id, status=self.work_status, steps=self.turn.steps)
+            status: TurnStatus = "waiting" if self.work_status == "waiting" else "paused" if self.pause else "running"
+            info = TurnInfo(id=self.turn.id, status=status, steps=self.turn.steps)
             return replace(info, error=pause.error, retry_at=pause.retry_at) if (pause := self.pause) else info
         if turn_id is None:
             return next(reversed(self.ended.values()), None)

@@ -31,6 +31,7 @@ TurnStatus = Open[Literal["queued", "running", "waiting", "paused", Outcome]]
 TurnKind = Open[Literal["message", "continuation", "compact"]]
 RequestStatus = Open[Literal["ok", "failed", "aborted", "interrupted"]]
 CallStatus = Open[Literal["ok", "error", "denied", "cancelled", "unknown"]]
+ShortfallKind = Open[Literal["failed", "limit", "cancelled"]]
 InteractionKind = Open[Literal["approval", "question", "plan", "resume", "secret", "link"]]
 
 SCHEDULED = "automation"  # the origin of a prompt that the host sent on a schedule
@@ -74,7 +75,7 @@ class Failure(Value, frozen=True, kw_only=True):
 class Shortfall(Failure, frozen=True, kw_only=True):
     """Why work did not succeed, though its last turn completed. Its `kind` is failed, limit or cancelled."""
 
-    kind: Open[Literal["failed", "limit", "cancelled"]] = "failed"
+    kind: ShortfallKind = "failed"
 
 
 class Placement(Value, frozen=True, kw_only=True):

@@ -17,6 +17,10 @@ class CommandExit(Value, frozen=True, kw_only=True):
     omitted: int = 0
     saved: int = 0
 
+    @property
+    def outcome(self) -> Literal["exited", "stopped", "timeout", "error", "unknown"]:
+        return "stopped" if self.ended_by == "stop" else self.ended_by or "exited"
+
 
 class StartRequest(Value, frozen=True, kw_only=True):
     """A command to run. The keeper hides the secrets in `masks` from its output."""

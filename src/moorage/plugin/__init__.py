@@ -7,8 +7,9 @@ from moorage.core.permissions import Access
 from moorage.core.slices import Slice
 from moorage.core.values import FeatureEvent, Value
 from moorage.plugin.session import Session, State
+from moorage.protocol.base import Command, Needs, Operation, SessionCommand
 from moorage.runtime.feature import Feature, PromptParts
-from moorage.runtime.handlers import IdempotencyKey
+from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.view.calls import CallStyle
 from moorage.view.feature import FeatureView
@@ -19,6 +20,7 @@ __all__ = [
     "Access",
     "CallContext",
     "CallStyle",
+    "Command",
     "ConfigTable",
     "Event",
     "Feature",
@@ -26,10 +28,13 @@ __all__ = [
     "FeatureView",
     "IdempotencyKey",
     "MoorageError",
+    "Needs",
+    "Operation",
     "Plan",
     "PromptParts",
     "Result",
     "Session",
+    "SessionCommand",
     "SlashCommand",
     "SlashContext",
     "Slice",
@@ -37,5 +42,6 @@ __all__ = [
     "Tool",
     "ToolError",
     "Value",
+    "handles",
     "say",
 ]

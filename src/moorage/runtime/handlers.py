@@ -89,8 +89,8 @@ def handles_with_connection(
 
 
 def _mark(operation: Any, function: Any, *, takes_connection: bool) -> Any:
-    if not (isinstance(operation, type) and issubclass(operation, Operation) and "operation" in dir(operation)):
-        raise TypeError(f'@handles takes a subclass of Operation with a name, such as operation = "a.b": {operation}')
+    if not (issubclass(operation, Operation) and {"operation", "__orig_bases__"} <= vars(operation).keys()):
+        raise TypeError(f"{operation.__name__} needs an `operation` name, and a base such as Operation[Result]")
     _MARKED[function] = Handler(operation, function, takes_connection)
     return function
 

@@ -29,8 +29,6 @@ from moorage.workspace.errors import ToolError
 
 MAX_OUTPUT_CHARACTERS = 20_000
 
-_STATUS_BY_ENDING = {None: "exited", "stop": "stopped"}
-
 
 def has_started(state: SessionState, errand_id: str) -> bool:
     """Whether the command is running, or has ended since the latest turn began. Older results are forgotten."""
@@ -99,13 +97,13 @@ class HostCommands(Feature):
             text = (
                 f"{ended.head}\n[… {ended.omitted:,} bytes left out …]\n{ended.tail}" if ended.omitted else ended.head
             )
-            status, code = _STATUS_BY_ENDING.get(ended.ended_by, ended.ended_by), ended.status
+            status, code = ended.outcome, ended.status
         except KeeperLostError:
             text, status, code = "", "unknown", None
         except (ToolError, OSError, MoorageError) as problem:
             text, status, code = str(problem), "error", None
         text = clean(head_and_tail(mask(text, await session.secrets()), MAX_OUTPUT_CHARACTERS))
-        finished = ErrandFinished(errand_id=errand_id, status=status or "error", exit_status=code, output=text)
+        finished = ErrandFinished(errand_id=errand_id, status=status, exit_status=code, output=text)
         await session.commit(lambda _: [finished], then=partial(self.services.keeper.release, key))
         with contextlib.suppress(OSError):
             await asyncio.to_thread(output.with_suffix(".in").unlink)

@@ -11,7 +11,7 @@ from moorage.acp import updates as u
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.text import mask
-from moorage.core.values import Failure, Usage
+from moorage.core.values import Failure, RequestStatus, Usage
 from moorage.features.engines import approvals
 from moorage.features.engines.client import DISMISSED, EngineClient, EngineRefusedError
 from moorage.features.engines.recorder import PromptRecorder
@@ -112,7 +112,7 @@ class PromptFollower:
         if reason == "cancelled" and not is_ending:
             stopping = ev.TurnStopping(turn_id=self._turn.id, outcome="cancelled")
             await self._session.commit(lambda _: [] if self._turn.ending else [stopping])
-        status = "aborted" if self._turn.ending else "failed" if error else "ok"
+        status: RequestStatus = "aborted" if self._turn.ending else "failed" if error else "ok"
         finished = ev.ModelFinished(
             turn_id=self._turn.id,
             request_id=self._request.request_id,

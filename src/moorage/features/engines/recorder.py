@@ -20,7 +20,7 @@ from moorage.core.actions import fail_turn, withdraw_steers
 from moorage.core.history import Step
 from moorage.core.state import SessionState
 from moorage.core.text import count, head_and_tail, mask
-from moorage.core.values import Failure, ToolCall
+from moorage.core.values import CallStatus, Failure, ToolCall
 from moorage.features.engines.calls import READING_NAMES, EngineCall, text_of
 from moorage.features.tasks.api import Task, TaskPlanner
 from moorage.runtime.session import Session
@@ -100,7 +100,7 @@ class PromptRecorder:
             events: list[ev.Event] = []
             for call in self._calls.values():
                 if call.stage in ("announced", "dispatched"):
-                    status = "denied" if call.is_denied else "cancelled" if was_stopped else "unknown"
+                    status: CallStatus = "denied" if call.is_denied else "cancelled" if was_stopped else "unknown"
                     events.append(await self._finish(call, status, f"{call.result}\n{_CUT_OFF[status]}".strip()))
             if finished.status == "ok":
                 events += [finished, self._message(finish=finish)]
@@ -175,7 +175,7 @@ class PromptRecorder:
                 self._show_output(call, news)
                 call.shown += len(news)
             return
-        status = "ok" if call.status == "completed" else "denied" if call.is_denied else "error"
+        status: CallStatus = "ok" if call.status == "completed" else "denied" if call.is_denied else "error"
         await self._commit([*events, await self._finish(call, status, call.result)])
         await self._session.commit(self._check_steps)
 
@@ -191,7 +191,7 @@ class PromptRecorder:
         call.stage, title = "dispatched", call.title(self._session.state.cwd, self._secrets)
         return [ev.ToolDispatched(turn_id=self._turn.id, call_id=call.id, name=call.name, title=title, intent={})]
 
-    async def _finish(self, call: EngineCall, status: str, text: str) -> ev.ToolFinished:
+    async def _finish(self, call: EngineCall, status: CallStatus, text: str) -> ev.ToolFinished:
         call.stage = "finished"
         diff = await asyncio.to_thread(call.diff, self._session.state.cwd) if status == "ok" else ""
         # Its content is let go. Its id is kept, so that a late update is not taken for a new call.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from moorage.core.events import Event
 from moorage.core.slices import Slice
 from moorage.core.state import SessionState
-from moorage.core.values import STOPPED, Sender, Shortfall
+from moorage.core.values import STOPPED, Sender, Shortfall, ShortfallKind
 from moorage.features.goals.api import Goal, GoalChanged
 
 
@@ -38,7 +38,7 @@ class GoalSlice(Slice, frozen=True):
             return None
         message = f"The goal was not achieved ({goal.status.replace('_', ' ')}). {goal.reason}"
         is_limit = goal.status in ("out_of_iterations", "out_of_budget")
-        kind = "cancelled" if goal.reason == STOPPED else "limit" if is_limit else "failed"
+        kind: ShortfallKind = "cancelled" if goal.reason == STOPPED else "limit" if is_limit else "failed"
         return Shortfall(code=f"goal_{goal.status}", message=message, kind=kind)
 
     def on_stop(self, state: SessionState, reason: str) -> Sequence[Event]:

@@ -13,7 +13,7 @@ from moorage.core.ids import new_call_id, new_id
 from moorage.core.sizes import entry_tokens
 from moorage.core.state import SessionState
 from moorage.core.text import count, mask, one_line, parse_json
-from moorage.core.values import Failure, Image, Limits, ToolCall, ToolSpec
+from moorage.core.values import CallStatus, Failure, Image, Limits, ToolCall, ToolSpec
 from moorage.features.imports.conversation import (
     EarlyEnd,
     HistorySummary,
@@ -111,7 +111,7 @@ class LogBuilder:
                 ev.ToolDispatched(turn_id=turn_id, call_id=ours.id, name=ours.name, title=_title(ours), intent={})
             )
             text, images = self._stored(theirs.result or MessageContent(_NO_RESULT))
-            status = "unknown" if theirs.result is None else "error" if theirs.is_error else "ok"
+            status: CallStatus = "unknown" if theirs.result is None else "error" if theirs.is_error else "ok"
             self._add(
                 ev.ToolFinished(
                     turn_id=turn_id, call_id=ours.id, name=ours.name, status=status, text=text, images=images

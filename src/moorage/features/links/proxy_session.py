@@ -13,7 +13,7 @@ from moorage.core.actions import Action, RecordEvents, next_action, timeout_even
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
-from moorage.core.values import Interaction, Placement
+from moorage.core.values import CallStatus, Interaction, Placement
 from moorage.features.links import confinement, wire
 from moorage.features.links.api import DelegationChanged
 from moorage.features.links.state import delegation_of
@@ -54,7 +54,7 @@ def close_open_work(state: SessionState) -> Iterator[ev.Event]:
     for key in state.interactions:
         yield ev.InteractionClosed(interaction_id=key, answer=None)
     for key, held in turn.calls.items():
-        status = "unknown" if held.dispatch else "cancelled"
+        status: CallStatus = "unknown" if held.dispatch else "cancelled"
         yield ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status=status, text=text)
 
 

@@ -17,7 +17,7 @@ from moorage.core.addresses import gateway_address
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
-from moorage.core.values import Answer, Interaction, LinkRequest, Message, Mode
+from moorage.core.values import Answer, Interaction, InteractionKind, LinkRequest, Message, Mode
 from moorage.features.links import wire
 from moorage.features.links.api import CardOutcome, CardSettled, LinkAnswer, LinkInfo
 from moorage.features.links.linker import Linker
@@ -29,7 +29,7 @@ from moorage.store.database import StoreError
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoArguments, NoIntent, Plan, Result, Tool, Transaction
 from moorage.view.calls import CallStyle
 
-KIND = "link"
+KIND: InteractionKind = "link"
 MAX_OPEN_REQUESTS = 10
 MAX_REQUESTS = 200
 

@@ -18,7 +18,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import one_line
-from moorage.core.values import Answer
+from moorage.core.values import Answer, InteractionKind
 from moorage.features.secrets.api import MIN_SECRET_CHARACTERS, SecretProvide
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature
@@ -29,7 +29,7 @@ from moorage.tools.base import AnyTool, CallContext, NoIntent, Plan, Result, Too
 from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
 
-KIND = "secret"
+KIND: InteractionKind = "secret"
 PREFIX = "MOORAGE_SECRET_"
 MAX_SECRETS = 50
 MAX_NAME_CHARACTERS = 40

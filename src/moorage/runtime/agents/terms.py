@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
-from moorage.core.agents import Agent
+from moorage.core.agents import Agent, AgentStatus
 from moorage.core.state import SessionState
 from moorage.core.text import head_and_tail
 from moorage.core.values import Limits
@@ -30,11 +30,12 @@ def _lowest(*limits: float | None) -> float | None:
     return min((max(limit, LEAST) for limit in limits if limit is not None), default=None)
 
 
-def result_of(child: SessionState, patch_problem: str) -> tuple[str, str]:
+def result_of(child: SessionState, patch_problem: str) -> tuple[AgentStatus, str]:
     """The status and result of an idle child."""
     if (turn := child.turn_info()) is None:
         return "cancelled", ""
-    status, why = turn.status, turn.error.message if turn.error else ""
+    status: AgentStatus = turn.status if turn.status in ("completed", "cancelled") else "failed"
+    why = turn.error.message if turn.error else ""
     if status == "completed" and (shortfall := child.shortfall):
         status, why = "failed", shortfall.message
     text = "\n\n".join(filter(None, [turn.answer, why, patch_problem]))

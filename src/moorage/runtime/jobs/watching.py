@@ -34,8 +34,6 @@ from moorage.workspace.errors import ToolError
 
 MAX_NEWS_CHARACTERS = 6000
 
-_ENDINGS = {None: "exited", "stop": "stopped"}
-
 
 def key_of(session: Session, job: Job) -> str:
     return command_key(session.state.id, job.id)
@@ -125,7 +123,7 @@ async def _start(session: Session, job: Job) -> CommandExit | None:
 async def _record_end(session: Session, job: Job, ended: CommandExit) -> None:
     recent = await recent_output(session, job)
     output = clean(ended.head if ended.ended_by == "error" else await unread_output(recent, 0))
-    status = _ENDINGS.get(ended.ended_by, ended.ended_by or "")
+    status = ended.outcome
     is_stale = status == "unknown" and await _is_long_ago(session)
     reported = [] if job.mode == "full" else await _blocked(session, job, output, has_failed=bool(ended.status))
     await session.services.feature(Checkpointing).close_job_window(session, job, ended)
