@@ -253,7 +253,7 @@ class Host:
         is_done = using.done() and bool(using.result())
         using.cancel()
         core.drain()
-        await core.settled(10)
+        await core.wait_for_loops(10)
         _refuse_writes(False)
         await core.services.activity.cancel_all()
         with contextlib.suppress(MoorageError):

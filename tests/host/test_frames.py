@@ -3,6 +3,7 @@ import socket
 import msgspec
 import pytest
 
+from moorage import protocol as p
 from moorage.protocol.frames import MAX_FRAME_BYTES
 from moorage.protocol.schema import OPERATIONS
 

@@ -48,7 +48,7 @@ def main() -> None:
 
 
 def _import_aiohttp() -> None:
-    """It would read the system's certificates twice, a fifth of our start-up. `Routes` reads them when needed."""
+    """Keeps aiohttp from reading the system's certificates, a fifth of start-up. They are read on first use."""
     kept = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = os.devnull
     importlib.import_module("aiohttp")

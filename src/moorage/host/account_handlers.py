@@ -52,7 +52,7 @@ async def mutate_config(core: HostCore, request: op.ConfigMutate, idempotency: I
             raise StoreError(path, error) from None
         return revision_of(content)
 
-    async with core.editing:
+    async with core.config_lock:
         return await _acknowledge(core, idempotency, await asyncio.to_thread(write))
 
 
@@ -71,12 +71,13 @@ async def query_connections(core: HostCore, request: op.ConnectionList) -> op.Co
             provider = PROVIDERS[name]
             row = op.ConnectionInfo(name=name, label=provider.label, api=provider.api, needs_key=True)
         else:
-            row = _describe_connection(endpoint, name in usable, endpoint.connection_name in contents.entries)
+            is_stored = endpoint.connection_name in contents.entries
+            row = _describe_connection(endpoint, is_usable=name in usable, is_stored=is_stored)
         rows.setdefault(row.name, row)  # a provider's name may lead to a table that is listed already
     return op.ConnectionsInfo(revision=str(contents.revision), connections=tuple(rows.values()))
 
 
-def _describe_connection(endpoint: Endpoint, is_usable: bool, is_stored: bool) -> op.ConnectionInfo:
+def _describe_connection(endpoint: Endpoint, *, is_usable: bool, is_stored: bool) -> op.ConnectionInfo:
     oauth, provider = endpoint.connection.oauth, endpoint.provider
     flows = (("code", oauth and oauth.authorize_url), ("device", oauth and oauth.device_url))
     return op.ConnectionInfo(
@@ -98,16 +99,16 @@ async def mutate_credential(core: HostCore, request: op.CredentialMutate, idempo
     name, credential = request.connection, None
     if request.key is not None:
         name = (await core.services.connections(request.environment)).connection(name).connection_name
-        credential = Credential("key", _checked(request.key))
+        credential = Credential("key", _valid_key(request.key))
     revision = int(request.revision) if request.revision.isdecimal() else -1
-    return await _acknowledge(core, idempotency, await _store(core, name, credential, revision))
+    return await _acknowledge(core, idempotency, await _store_credential(core, name, credential, revision))
 
 
 @handles(op.OAuthBegin)
 async def begin_sign_in(core: HostCore, request: op.OAuthBegin) -> op.SignIn:
     endpoint = (await core.services.connections(request.environment)).connection(request.connection)
     client = OAuthClient(core.services.transport, endpoint)
-    with _explained(endpoint):
+    with _provider_errors(endpoint):
         flow = client.begin_with_code(request.redirect_uri) if request.redirect_uri else await client.begin_on_device()
     core.sign_ins[flow_id := new_id()] = (endpoint, flow)
     if len(core.sign_ins) > MAX_OPEN_SIGN_INS:
@@ -124,12 +125,12 @@ async def finish_sign_in(core: HostCore, request: op.OAuthFinish) -> op.Revision
         raise MoorageError("invalid_request", "That code belongs to another sign-in.")
     del core.sign_ins[request.flow_id]
     try:
-        with _explained(endpoint):
+        with _provider_errors(endpoint):
             finishing = OAuthClient(core.services.transport, endpoint).finish(flow, request.code)
             tokens = await asyncio.wait_for(finishing, SIGN_IN_SECONDS)
     except TimeoutError:
         raise MoorageError("unauthorized", "The sign-in was not completed in time.") from None
-    return op.Revision(revision=await _store(core, endpoint.connection_name, credential_of(tokens), None))
+    return op.Revision(revision=await _store_credential(core, endpoint.connection_name, credential_of(tokens), None))
 
 
 @handles(op.ModelList)
@@ -138,7 +139,7 @@ async def list_models(core: HostCore, request: op.ModelList) -> op.Models:
         raise MoorageError("invalid_request", "A key is tried on one connection. Name it in `connection`.")
     connections = await core.services.connections(request.environment)
     names = [request.connection] if request.connection else connections.usable()
-    key = None if request.key is None else _checked(request.key)
+    key = None if request.key is None else _valid_key(request.key)
     found = await asyncio.gather(*(_models_of(core, connections, name, key) for name in names), return_exceptions=True)
     models: list[op.ModelInfo] = []
     problems = []
@@ -154,9 +155,9 @@ async def list_models(core: HostCore, request: op.ModelList) -> op.Models:
 
 async def _models_of(core: HostCore, connections: Connections, name: str, key: str | None) -> list[op.ModelInfo]:
     services, endpoint = core.services, connections.connection(name)
-    with _explained(endpoint):
+    with _provider_errors(endpoint):
         endpoint = replace(endpoint, key=key) if key else await services.credentials.authorise(endpoint)
-    with _explained(endpoint):  # anew, so that an error has this key masked
+    with _provider_errors(endpoint):  # with the new endpoint, so that an error masks its key
         served = {model.id: model.window for model in await services.transport.list_models(endpoint)}
     endpoints = [connections.connection(name, model) for model in sorted({*served, *endpoint.connection.models})]
     only = next(iter(served.values())) if len(served) == 1 else None  # such a server answers to any name
@@ -172,7 +173,7 @@ async def _models_of(core: HostCore, connections: Connections, name: str, key: s
 
 
 @contextlib.contextmanager
-def _explained(endpoint: Endpoint) -> Iterator[None]:
+def _provider_errors(endpoint: Endpoint) -> Iterator[None]:
     try:
         yield
     except ProviderError as error:
@@ -180,13 +181,13 @@ def _explained(endpoint: Endpoint) -> Iterator[None]:
         raise MoorageError(failure.code, failure.message) from None
 
 
-def _checked(key: str) -> str:
+def _valid_key(key: str) -> str:
     if not (key := key.strip()) or not (key.isascii() and key.isprintable()):
         raise MoorageError("invalid_request", "That is not a key: it is empty, or has characters that no key has.")
     return key
 
 
-async def _store(core: HostCore, name: str, credential: Credential | None, revision: int | None) -> str:
+async def _store_credential(core: HostCore, name: str, credential: Credential | None, revision: int | None) -> str:
     in_keyring = (await core.services.config()).vault == "keyring"
     vault = core.services.credentials.vault
     return str(await asyncio.to_thread(vault.put, name, credential, revision=revision, in_keyring=in_keyring))

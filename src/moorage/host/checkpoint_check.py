@@ -1,4 +1,4 @@
-"""What `doctor` says of the checkpoints."""
+"""Checks the checkpoints' storage for `moorage doctor`."""
 
 import asyncio
 import contextlib

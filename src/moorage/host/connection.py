@@ -32,8 +32,8 @@ PARALLEL_READS = 4
 HANDSHAKE_SECONDS = 30
 LAST_ANSWERS_SECONDS = 2  # for a client that closes its side and then reads, as a shell pipe does
 READ_BYTES = 1 << 18
-GATHER_SECONDS = 0.001
-MAX_GATHERED_BYTES = 64 << 10
+FLUSH_DELAY_SECONDS = 0.001
+MAX_BUFFER_BYTES = 64 << 10
 
 _ALWAYS_SERVED = (op.HostStatus, op.HostStop)
 _LARGE_RESULTS = (
@@ -64,8 +64,8 @@ class Connection:
         self._is_compatible: bool | None = None  # None until the handshake
         self._tasks: set[asyncio.Task[None]] = set()
         self._reads = asyncio.Semaphore(PARALLEL_READS)
-        self._gathered = bytearray()
-        self._gathering: asyncio.TimerHandle | None = None
+        self._buffer = bytearray()
+        self._flush_timer: asyncio.TimerHandle | None = None
 
     @property
     def unsent_bytes(self) -> int:
@@ -81,7 +81,7 @@ class Connection:
                     if self._is_compatible is not None:
                         handshake.reschedule(None)
                     await self._writer.drain()
-                    await asyncio.sleep(0)  # a client that never pauses must not keep the loop to itself
+                    await asyncio.sleep(0)  # a client that never pauses must not starve the event loop
             if self._tasks:
                 await asyncio.wait(self._tasks, timeout=LAST_ANSWERS_SECONDS)
         except OSError:
@@ -90,19 +90,19 @@ class Connection:
             self.close()
 
     def send(self, frame: object) -> None:
-        self._gathered += frames.encode_frame(frame)
+        self._buffer += frames.encode_frame(frame)
         self._flush()
 
     def send_soon(self, frame: object) -> None:
-        """In one write with those that follow it closely. Waking the reader for each would slow the turn."""
-        self._gathered += frames.encode_frame(frame)
-        if len(self._gathered) > MAX_GATHERED_BYTES:
+        """Sends the frame together with those that follow closely. Waking the client for each would slow the turn."""
+        self._buffer += frames.encode_frame(frame)
+        if len(self._buffer) > MAX_BUFFER_BYTES:
             self._flush()
-        elif self._gathering is None:
-            self._gathering = asyncio.get_running_loop().call_later(GATHER_SECONDS, self._flush)
+        elif self._flush_timer is None:
+            self._flush_timer = asyncio.get_running_loop().call_later(FLUSH_DELAY_SECONDS, self._flush)
 
     @contextlib.asynccontextmanager
-    async def room(self) -> AsyncIterator[None]:
+    async def backpressure(self) -> AsyncIterator[None]:
         """Waits until the client has read what it was sent, before more is fetched for it."""
         async with self._reads:
             try:
@@ -122,9 +122,9 @@ class Connection:
             feature.peer_left(self)
 
     def _flush(self) -> None:
-        if self._gathering:
-            self._gathering.cancel()
-        data, self._gathered, self._gathering = self._gathered, bytearray(), None
+        if self._flush_timer:
+            self._flush_timer.cancel()
+        data, self._buffer, self._flush_timer = self._buffer, bytearray(), None
         if data and not self._writer.is_closing():
             self._writer.write(data)
 
@@ -135,7 +135,7 @@ class Connection:
                 raise MoorageError("frame_too_large", f"A frame may have at most {frames.MAX_FRAME_BYTES >> 20} MiB.")
             frame = parse_json(line)
             if self._is_compatible is None:
-                self._greet(frame)
+                self._handshake(frame)
             elif isinstance(frame, dict) and "kind" in frame and any(f.receive(self, frame) for f in self._features):
                 pass
             elif len(self._tasks) >= MAX_OPEN_REQUESTS:
@@ -153,7 +153,7 @@ class Connection:
         failure = Failure(code=error.code, message=error.message)
         self.send(frames.Response(request_id=request_id, operation=None, ok=False, error=failure))
 
-    def _greet(self, frame: Any) -> None:
+    def _handshake(self, frame: Any) -> None:
         if not isinstance(frame, dict) or frame.get("kind") != "hello":
             raise MoorageError("handshake_required", 'The first frame must have "kind": "hello".')
         hello = self.hello = msgspec.convert(frame, frames.Hello)
@@ -196,7 +196,7 @@ class Connection:
         try:
             given = parse_operation(request.operation, request.input, self._host.dispatcher.operations)
             operation = await access.admit(self._host.core, self.hello, given)
-            async with self.room() if isinstance(operation, _LARGE_RESULTS) else contextlib.nullcontext():
+            async with self.backpressure() if isinstance(operation, _LARGE_RESULTS) else contextlib.nullcontext():
                 result = msgspec.Raw(msgspec.json.encode(await self._perform(operation)))
                 self.send(frames.Response(**envelope, ok=True, result=result))
             return

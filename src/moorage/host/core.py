@@ -1,4 +1,4 @@
-"""Everything of the host but its socket: the store, the keeper and the sessions, wired together."""
+"""Builds the host's store, keeper link, features and sessions: everything but its socket."""
 
 import asyncio
 import contextlib
@@ -62,16 +62,16 @@ class HostCore:
         self.sessions = Sessions(self.services)
         self.services.toolbox.add(default_tools(keeper, sandboxes, transport.pools))
         add_features(self.services, self.sessions)
-        self.editing = asyncio.Lock()  # of the configuration
+        self.config_lock = asyncio.Lock()
         self.sign_ins: dict[str, tuple[Endpoint, OAuthFlow]] = {}
 
     async def start(self) -> None:
-        """Takes up the open work. On a full disk, that is left to the next host."""
+        """Resumes the open work. If the disk is full, that is left to the next host."""
         services, index = self.services, self.services.index
         with services.activity.busy(), contextlib.suppress(StoreError):
             await services.keeper.epoch()
             if is_restored := bool(await index.meta("is_backup")):
-                await services.keeper.replace()  # it would start again the commands that it has since forgotten
+                await services.keeper.replace()  # the old keeper would rerun commands that it has forgotten
             after_crash = bool(await index.meta("running")) and not is_restored
             await index.set_meta("running", 1)
             if not services.activity.is_draining:
@@ -85,16 +85,17 @@ class HostCore:
                 await index.set_meta("is_backup", 0)
 
     def drain(self) -> None:
-        """No session begins another action. Commands go on under the keeper."""
+        """Keeps every session from beginning another action. Commands go on under the keeper."""
         self.services.activity.is_draining = True
         for loop in self.sessions.running:
             loop.wake()
 
-    async def settled(self, patience: float | None) -> None:
+    async def wait_for_loops(self, seconds: float | None) -> None:
+        """Waits for the sessions to finish their current actions, and longer for calls that must not be cut off."""
         if tasks := [loop.task for loop in self.sessions.running if loop.task]:
-            await asyncio.wait(tasks, timeout=patience)
+            await asyncio.wait(tasks, timeout=seconds)
         if tasks := [loop.task for loop in self.sessions.running if loop.task and loop.session.calls_to_finish]:
-            await asyncio.wait(tasks, timeout=patience and FINISH_CALLS_SECONDS)
+            await asyncio.wait(tasks, timeout=seconds and FINISH_CALLS_SECONDS)
 
     async def close(self) -> None:
         services = self.services

@@ -1,4 +1,4 @@
-"""From an operation to its handler. A command runs at most once for each id."""
+"""Parses an operation and calls its handler. A command runs at most once for each id."""
 
 import asyncio
 import hashlib
@@ -16,7 +16,7 @@ from moorage.host import account_handlers, maintenance, record_handlers, session
 from moorage.host.core import HostCore
 from moorage.protocol.base import result_type
 from moorage.protocol.schema import OPERATIONS
-from moorage.runtime.handlers import ClientConnection, Handler, IdempotencyKey, handlers_of
+from moorage.runtime.handlers import ClientConnection, IdempotencyKey, OperationHandler, handlers_of
 from moorage.store.packing import DamagedRowError
 
 R = TypeVar("R")
@@ -24,7 +24,7 @@ R = TypeVar("R")
 Operations = Mapping[str, type[op.Operation[Any]]]
 
 _HANDLER_MODULES = (account_handlers, maintenance, record_handlers, session_handlers, transcript, trust_handlers)
-_TAKEN_WHILE_DRAINING = (op.TurnStop, op.MessageWithdraw, op.SessionDelete)  # these add no work
+_ALLOWED_WHILE_DRAINING = (op.TurnStop, op.MessageWithdraw, op.SessionDelete)  # these add no work
 
 
 def parse_operation(name: str, given: object, operations: Operations = OPERATIONS) -> op.Operation[Any]:
@@ -40,7 +40,7 @@ def parse_operation(name: str, given: object, operations: Operations = OPERATION
 
 
 class Dispatcher:
-    def __init__(self, core: HostCore, more: Iterable[Handler] = ()) -> None:
+    def __init__(self, core: HostCore, more: Iterable[OperationHandler] = ()) -> None:
         self._core = core
         self._running: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         own = [*handlers_of(core, *_HANDLER_MODULES), *more]
@@ -61,7 +61,7 @@ class Dispatcher:
             raise MoorageError("damaged", f"The session's log is damaged: {damage}.") from None
         return result
 
-    async def _command(self, handler: Handler, command: op.Command[Any]) -> Any:
+    async def _command(self, handler: OperationHandler, command: op.Command[Any]) -> Any:
         services = self._core.services
         idempotency = IdempotencyKey(command.command_id, _digest(command))
         async with self._running.setdefault(command.command_id, asyncio.Lock()):
@@ -70,14 +70,14 @@ class Dispatcher:
                     message = f"The id {command.command_id} was used for a different command. Choose a new id."
                     raise MoorageError("conflict", message)
                 return msgspec.json.decode(receipt.result, type=result_type(type(command)))
-            if self.refusal and not isinstance(command, _TAKEN_WHILE_DRAINING):
+            if self.refusal and not isinstance(command, _ALLOWED_WHILE_DRAINING):
                 raise self.refusal
             with services.activity.busy():
                 return await handler.run(command, idempotency)
 
 
 def _digest(command: op.Command[Any]) -> bytes:
-    """Leaves out the environment, which a retry may not share, and defaults, which a later host may have more of."""
+    """Hashes the input without the environment, which a retry may change, or defaults, which a later host may add."""
     given = {name: value for name, default in _defaults(type(command)) if (value := getattr(command, name)) != default}
     return hashlib.sha256(msgspec.json.encode([command.operation, given], order="sorted")).digest()
 

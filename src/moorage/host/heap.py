@@ -7,12 +7,12 @@ M_ARENA_MAX = -8  # from malloc.h
 
 
 def tune() -> None:
-    bytes(BLOCK_BYTES)  # once it has freed a block, it serves smaller ones from its heap, with no page faults
+    bytes(BLOCK_BYTES)  # after freeing a large block, glibc serves smaller ones from its heap, with no page faults
     _call("mallopt", M_ARENA_MAX, 1)  # else each thread has a heap, and keeps what it has freed
 
 
 def release_free_pages() -> None:
-    """Each request is a little longer than the last, so it seldom fits the hole that the last one left."""
+    """Returns free pages to the system. Model requests keep growing, so one seldom fits where the last one was."""
     _call("malloc_trim", 0)
 
 

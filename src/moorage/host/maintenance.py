@@ -1,4 +1,4 @@
-"""Operations on the root as a whole: checking it, and backing it up."""
+"""The operations on the root as a whole: its health check and its backup."""
 
 import asyncio
 import contextlib

@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def run_host(root: Root, lock_fd: int, *, stay: bool, hold: bool) -> int:
-    """Until it is ready, the host writes its complaints to stderr, where the client that started it reads them."""
+    """Returns the exit status. Until the host is ready, errors go to stderr, where the starting client reads them."""
     gc.freeze()
     gc.set_threshold(COLLECT_AFTER_ALLOCATIONS)
     gc.enable()
@@ -43,7 +43,7 @@ def run_host(root: Root, lock_fd: int, *, stay: bool, hold: bool) -> int:
         start_logging(root)
         with contextlib.closing(asyncio.new_event_loop()) as loop:
             loop.set_default_executor(ThreadPoolExecutor(THREADS))
-            return loop.run_until_complete(_serve(root, lock_fd, stay, hold))
+            return loop.run_until_complete(_serve(root, lock_fd, stay=stay, hold=hold))
     except (MoorageError, OSError) as error:
         log.error("the host cannot run: %s", error)
         print(error, file=sys.stderr, flush=True)
@@ -57,20 +57,20 @@ def start_logging(root: Root) -> None:
     handler.errors = "backslashreplace"
     logging.raiseExceptions = False  # a full disk is reported by the store
     logging.basicConfig(handlers=[handler], level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.captureWarnings(True)
+    logging.captureWarnings(capture=True)
 
 
-async def _serve(root: Root, lock_fd: int, stay: bool, hold: bool) -> int:
+async def _serve(root: Root, lock_fd: int, *, stay: bool, hold: bool) -> int:
     host = await Host.start(root, lock_fd, stay=stay, hold=hold)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    on_signal = HostStop(restart=not stay)  # only a service manager means that the work should wait
+    on_signal = HostStop(restart=not stay)  # under a service manager, a signal means that the work should wait
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, host.stop, "it was signalled", on_signal)
-    _leave_the_starter(root)
+    _redirect_stderr(root)
     return EXIT_REPLACE_ME if await host.run() else 0
 
 
-def _leave_the_starter(root: Root) -> None:
+def _redirect_stderr(root: Root) -> None:
     """Closing stderr tells the client that the host is ready. A fatal signal's traceback goes to a file."""
     crashes = root.logs / "crash.log"
     try:

@@ -103,7 +103,7 @@ async def fork_session(core: HostCore, request: op.SessionFork, idempotency: Ide
         raise MoorageError("not_found", f"Session {state.id} has no finished turn {request.turn_id or 'yet'}.")
     copy = await core.database.read(lambda db: copies.read_copy(db, state.id, then.seq))
     copy.id = then.id = new_id()
-    mode = min(then.settings.mode, state.settings.mode, key=MODES.index)  # a mode that was taken away stays away
+    mode = min(then.settings.mode, state.settings.mode, key=MODES.index)  # a fork regains no lost rights
     lowered = ev.SessionConfigured(settings=msgspec.structs.replace(then.settings, mode=mode, deny=state.settings.deny))
     changes: list[ev.Event] = [] if lowered.settings == then.settings else [lowered]
     if request.worktree:
@@ -113,7 +113,7 @@ async def fork_session(core: HostCore, request: op.SessionFork, idempotency: Ide
     else:
         for feature in core.services.features:
             await feature.before_fork(state, then)
-    return await _adopt(core, copy, then, changes, await source.environment(), idempotency)
+    return await _store_copy(core, copy, then, changes, await source.environment(), idempotency)
 
 
 @handles(op.SessionExport)
@@ -132,7 +132,7 @@ async def export_session(core: HostCore, request: op.SessionExport) -> op.Export
 
 @handles(op.SessionImport)
 async def import_session(core: HostCore, request: op.SessionImport, idempotency: IdempotencyKey) -> SessionInfo:
-    """A file may be anyone's, so it gets no more rights than a new session would."""
+    """Anyone may have written the file, so the session gets no more rights than a new one would."""
     copy = await asyncio.to_thread(copies.read_export, _absolute(request.path))
     if not re.fullmatch(r"[0-9a-f]{16}", copy.id) or await core.services.index.has(copy.id):
         copy.id = new_id()
@@ -142,10 +142,10 @@ async def import_session(core: HostCore, request: op.SessionImport, idempotency:
     cwd = await asyncio.to_thread(real_folder, request.cwd)
     changes: list[ev.Event] = [ev.SessionConfigured(settings=settings, cwd=cwd)]
     is_same = (settings, cwd) == (state.settings, state.cwd) and not state.allowed
-    return await _adopt(core, copy, state, [] if is_same else changes, request.environment, idempotency)
+    return await _store_copy(core, copy, state, [] if is_same else changes, request.environment, idempotency)
 
 
-async def _adopt(
+async def _store_copy(
     core: HostCore,
     copy: copies.SessionCopy,
     state: SessionState,

@@ -1,4 +1,4 @@
-"""The host's life: ready, then draining, then gone. There is no way back from draining.
+"""The host's socket server and lifecycle. A host is ready, then draining, and then exits; it is never ready again.
 
 A draining host takes no new work and begins no new action. What is open stays open in the log, and the
 next host goes on with it.
@@ -46,7 +46,7 @@ log = logging.getLogger(__name__)
 
 
 class Host:
-    def __init__(self, root: Root, lock_fd: int, core: HostCore, reserve: Reserve, root_id: str, stay: bool) -> None:
+    def __init__(self, root: Root, lock_fd: int, core: HostCore, reserve: Reserve, root_id: str, *, stay: bool) -> None:
         self.root = root
         self.core = core
         self.epoch = new_id()
@@ -60,7 +60,7 @@ class Host:
         self._started_at = time.time()
         self._server: asyncio.Server | None = None
         self._connections: dict[Connection, asyncio.Task[Any] | None] = {}
-        self._alone_since = time.monotonic()
+        self._last_client_left_at = time.monotonic()
         self._client_left = asyncio.Event()
         self._reason: str | None = None
         self._stop: asyncio.Future[op.HostStop] = asyncio.get_running_loop().create_future()
@@ -74,7 +74,7 @@ class Host:
             reserve.release()
             database = Database(root.database, root.backups)
         core = HostCore(root, database, root.host_command())
-        host = cls(root, lock_fd, core, reserve, await core.services.index.meta("root_id"), stay)
+        host = cls(root, lock_fd, core, reserve, await core.services.index.meta("root_id"), stay=stay)
         database.on_failure = host._store_failed
         if not reserve.hold():
             host._store_failed(StoreError(root.database, OSError(0, "the disk is full")))
@@ -91,7 +91,7 @@ class Host:
         return "ready" if self._reason is None else "draining"
 
     async def run(self) -> bool:
-        """Serves until it is stopped. True if another host should follow."""
+        """Serves until the host is stopped. Returns whether another host should follow."""
         watching = self._activity.spawn(self._watch())
         how = await self._stop
         watching.cancel()
@@ -99,13 +99,13 @@ class Host:
         with self._activity.busy():
             if how.end_work:
                 await self._stop_all_work()
-            await self.core.settled(DRAIN_SECONDS)
+            await self.core.wait_for_loops(DRAIN_SECONDS)
             if self._server:
                 self._server.close()
             if self._owns_root():
                 self.root.registration.unlink(missing_ok=True)
                 self.root.socket("host").unlink(missing_ok=True)
-            await self._hang_up()
+            await self._close_connections()
             await self._activity.cancel_all()
             with contextlib.suppress(StoreError):
                 await services.index.set_meta("running", 0)
@@ -158,7 +158,7 @@ class Host:
         )
 
     def _drain(self, reason: str, refusal: MoorageError) -> bool:
-        """False if it was draining already."""
+        """Begins to drain. Returns False if the host was draining already."""
         if self._reason is not None:
             return False
         log.info("host %s is draining, because %s", self.epoch, reason)
@@ -175,7 +175,7 @@ class Host:
             self._activity.spawn(self._restart_once_writable(), busy=True)
 
     async def _restart_once_writable(self) -> None:
-        await self.core.settled(None)  # the turns that were hit have then been recorded as failed
+        await self.core.wait_for_loops(None)  # the affected turns have then been recorded as failed
         while True:
             await asyncio.sleep(SPACE_POLL_SECONDS)
             with contextlib.suppress(StoreError):
@@ -224,9 +224,9 @@ class Host:
         finally:
             del self._connections[connection]
             self._client_left.set()
-            self._alone_since = time.monotonic()
+            self._last_client_left_at = time.monotonic()
 
-    async def _hang_up(self) -> None:
+    async def _close_connections(self) -> None:
         serving = [task for task in self._connections.values() if task]
         for connection in self._connections:
             connection.close()
@@ -240,14 +240,18 @@ class Host:
             return False
 
     async def _watch(self) -> None:
-        """Exits when idle or when the root is gone, and mends a socket or registration that was cleaned away."""
+        """Stops the host when it is idle or its root is gone, and recreates a deleted socket or registration."""
         limit = Config().host.idle_exit_seconds
         while True:
             with contextlib.suppress(MoorageError):
                 limit = (await self.core.services.config()).host.idle_exit_seconds
             await asyncio.sleep(min(WATCH_SECONDS, limit / 2))
             heap.release_free_pages()
-            idle = 0 if self._connections else min(self._activity.quiet_seconds, time.monotonic() - self._alone_since)
+            idle = (
+                0
+                if self._connections
+                else min(self._activity.quiet_seconds, time.monotonic() - self._last_client_left_at)
+            )
             if not self._owns_root():
                 self.stop("its root is gone")
             elif idle >= limit and not self._stay:

@@ -60,8 +60,8 @@ async def configure_session(core: HostCore, request: op.SessionConfigure, idempo
 
     async def configure(state: SessionState) -> tuple[list[ev.Event], SessionInfo]:
         settings = replace(state.settings, mode=request.mode or state.settings.mode)
-        has_news = request.model or request.effort or request.add_dirs or request.allow or request.deny
-        if has_news or (request.tools, request.environment, request.append_system_prompt) != (None, None, None):
+        has_changes = request.model or request.effort or request.add_dirs or request.allow or request.deny
+        if has_changes or (request.tools, request.environment, request.append_system_prompt) != (None, None, None):
             settings = await _settings(core, request, state.cwd, state.settings, await session.environment())
         if request.environment is not None:
             await session.set_environment(request.environment)
@@ -89,7 +89,7 @@ async def find_session(core: HostCore, request: op.SessionFind) -> SessionInfo:
 
 
 async def _with_attention(core: HostCore, rows: list[SessionInfo]) -> tuple[SessionInfo, ...]:
-    """Settling and the end of a snooze follow from the time alone, so they need no timer."""
+    """Works out `attention` from the present time, so that settling and the end of a snooze need no timer."""
     now, config = core.services.clock.now(), Config()
     with contextlib.suppress(MoorageError):
         config = await core.services.config()
@@ -251,7 +251,7 @@ async def answer_interaction(core: HostCore, request: op.InteractionAnswer, idem
 
     done = await session.slow_command(idempotency, answer)
     closed = ev.InteractionClosed(interaction_id=key, answer=given)
-    while session.state.parent_id:  # so that whoever answered does not find it still shown above
+    while session.state.parent_id:  # so that whoever answered no longer sees it in the ancestors
         session = await core.sessions.open(session.state.parent_id)
         await session.commit(lambda state: [closed] if key in state.relayed else [])
     return done

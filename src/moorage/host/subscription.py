@@ -1,7 +1,7 @@
-"""One client's view of one session.
+"""One client's subscription to one session's events.
 
-It first reads the log at the client's own pace, and joins the live feed in the instant that it has
-caught up. So it sends each event once, in order, and the host buffers only what is live.
+It first reads the log at the client's own pace, and joins the live feed as soon as it has caught up, with no
+wait in between. So it sends each event once, in order, and the host buffers only live frames.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -47,7 +47,7 @@ class Subscription:
     async def send_stored(self) -> None:
         session = self._session
         while self._is_open and self._after < session.stored_seq:
-            async with self._connection.room():
+            async with self._connection.backpressure():
                 log = session.services.log
                 for encoded in await log.read(session.state.id, self._after, session.stored_seq, CATCH_UP_BYTES):
                     self.send_event(self._after + 1, encoded)

@@ -1,4 +1,4 @@
-"""A session's events in pages, all from one fixed point.
+"""Serves a session's events in pages. The first page fixes the last event of them all.
 
 The cursor holds the whole position, so it outlives the connection and the host. It names its last event
 by a hash, since a restored backup can have other events under the same numbers.
@@ -57,7 +57,9 @@ async def _resume(core: HostCore, cursor: str) -> _Cursor:
     except MoorageError:
         is_there = False
     if not is_there or await _mark(core, at.session_id, at.through) != at.mark:
-        raise MoorageError("transcript_expired", "The point that this load began at is gone. Load it again.")
+        raise MoorageError(
+            "transcript_expired", "The session's log has changed since the first page was read. Load it again."
+        )
     return at
 
 

@@ -18,11 +18,11 @@ from moorage.store.projects import ProjectRecord
 
 @handles(op.ProjectQuery)
 async def query_project(core: HostCore, request: op.ProjectQuery) -> op.ProjectInfo:
-    return (await asyncio.to_thread(_look_at_project, core, request.cwd))[0]
+    return (await asyncio.to_thread(_read_project, core, request.cwd))[0]
 
 
-def _look_at_project(core: HostCore, given: str) -> tuple[op.ProjectInfo, ProjectFile | None, list[ProjectFile]]:
-    """With its `.moorage/config.toml`, and its other files. All are shown as one text, under their paths."""
+def _read_project(core: HostCore, given: str) -> tuple[op.ProjectInfo, ProjectFile | None, list[ProjectFile]]:
+    """Returns the project, its `.moorage/config.toml` and its other files. `content` joins them, under their paths."""
     cwd = Path(real_folder(given))
     project = core.services.projects.get(folder := str(project_folder(cwd)))
     info = op.ProjectInfo(folder=folder, allow=project.allow)
@@ -43,7 +43,7 @@ def _look_at_project(core: HostCore, given: str) -> tuple[op.ProjectInfo, Projec
 
 @handles(op.ProjectTrust)
 async def trust_project(core: HostCore, request: op.ProjectTrust, idempotency: IdempotencyKey) -> op.Done:
-    info, own, others = await asyncio.to_thread(_look_at_project, core, request.cwd)
+    info, own, others = await asyncio.to_thread(_read_project, core, request.cwd)
     if request.digest not in (None, info.digest):
         raise MoorageError("stale_revision", f"The settings of {info.folder} have changed. Read them again.")
 

@@ -108,7 +108,7 @@ class ViewSubscription(Subscription):
         is_first = True
         while self._is_open and (self._known is None or self._after < self._session.stored_seq):
             await self._views.projector(self._session)  # the long first reading holds up no other request
-            async with self._connection.room():
+            async with self._connection.backpressure():
                 self._projector = await self._views.projector(self._session)
                 # A client that is ahead of the log followed this session before a backup was restored.
                 if is_first and (self._request.after is None or self._after > self._projector.seq):

@@ -43,13 +43,12 @@ if TYPE_CHECKING:
     from moorage.features.worktrees.api import *
     from moorage.protocol.accounts import *
     from moorage.protocol.agents import *
-    from moorage.protocol.changes import *
     from moorage.protocol.host import *
     from moorage.protocol.items import *
     from moorage.protocol.jobs import *
     from moorage.protocol.pairing import *
+    from moorage.protocol.projects import *
     from moorage.protocol.records import *
-    from moorage.protocol.rules import *
     from moorage.protocol.sessions import *
     from moorage.protocol.snapshot import *
     from moorage.protocol.turns import *
@@ -57,8 +56,8 @@ if TYPE_CHECKING:
 
 _CORE = ("values", "events", "jobs", "agents", "host_commands")
 _OWN = (
-    *("host", "sessions", "snapshot", "turns", "changes", "accounts", "records", "agents"),
-    *("jobs", "pairing", "rules", "items", "view"),
+    *("host", "sessions", "snapshot", "turns", "accounts", "records", "agents"),
+    *("jobs", "pairing", "projects", "items", "view"),
 )
 _MODULES = (
     *(f"moorage.core.{name}" for name in _CORE),

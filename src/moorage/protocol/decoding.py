@@ -1,4 +1,4 @@
-"""Reading events on the client's side, where the host may be newer or have plug-ins, and so know more types."""
+"""Decodes events in a client. The host may be newer or have plug-ins, and so send types that the client lacks."""
 
 from functools import cache
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""What crosses the socket: one JSON object a line.
+"""The frames that cross the socket, one JSON object a line.
 
 Both sides ignore fields that they do not know. The handshake, `host.status` and `host.stop` never
 change, so that any client can find out about any host, and replace it.
@@ -35,12 +35,12 @@ class Registration(Value, frozen=True, kw_only=True):
 
 
 class Caller(Value, frozen=True, kw_only=True):
-    """Whom a gateway speaks for: a credential, and the highest mode that it may start, drive or approve."""
+    """The remote caller behind a gateway: its pairing, and the highest mode that it may start, drive or approve."""
 
     id: str
     access: Mode
     folder: str | None = None
-    """Where the owner started the server that speaks for it. That counts as a project which the owner has used."""
+    """The folder in which the owner started the gateway. It counts as a project that the owner has used."""
 
 
 class Hello(Value, frozen=True, kw_only=True, tag_field="kind", tag="hello"):
@@ -59,7 +59,7 @@ class Hello(Value, frozen=True, kw_only=True, tag_field="kind", tag="hello"):
 class Accepted(Value, frozen=True, kw_only=True, tag_field="kind", tag="accepted"):
     """`outdated` means that the host's own files have been replaced since it started.
 
-    `caller` repeats the hello's, so that a gateway knows that this host will hold it to its ceiling.
+    `caller` repeats the hello's, so that a gateway knows that this host enforces that caller's access.
     """
 
     host_epoch: str
@@ -151,7 +151,7 @@ def encode_frame(frame: object) -> bytes:
 
 
 class LineSplitter:
-    """Cuts a byte stream at newlines. A line over the limit gives one None, at once, and is then skipped."""
+    """Splits a byte stream into lines. A line over the limit yields one None at once, and is then skipped."""
 
     def __init__(self, limit: int | None = None) -> None:
         self._limit = limit

@@ -15,7 +15,7 @@ DEFAULT_PAIRING_SECONDS = 30 * 86400
 MAX_CODE_CHARACTERS = 200
 MAX_LABEL_CHARACTERS = 80
 MAX_TOKEN_CHARACTERS = 200
-UNPAIRED = "local:"  # starts the id of a caller on this machine, which keeps to a ceiling and needs no pairing
+UNPAIRED = "local:"  # starts the id of a caller on this machine, which has limited access and needs no pairing
 
 Token = Annotated[str, Meta(max_length=MAX_TOKEN_CHARACTERS)]
 
@@ -47,7 +47,7 @@ class PairingBegin(Operation[PairingCode], frozen=True, kw_only=True):
 
 
 class PairingFinish(Operation[PairingInfo], frozen=True, kw_only=True):
-    """Spends a code on a random `token` of the gateway's choosing. Sent again with that token, it succeeds again."""
+    """Exchanges a code for a random `token` that the gateway chose. Sent again with that token, it succeeds again."""
 
     operation = "pairing.finish"
     access = "local"
@@ -70,7 +70,7 @@ class Pairings(Value, frozen=True, kw_only=True):
 
 
 class PairingList(Operation[Pairings], frozen=True):
-    """The pairings that are still good, the oldest first."""
+    """The pairings that are still valid, the oldest first."""
 
     operation = "pairing.list"
     access = "local"
@@ -92,7 +92,7 @@ class PairingRequest(Value, frozen=True, kw_only=True):
 
 
 class Paired(Value, frozen=True, kw_only=True):
-    """Its answer, which is the only time that the token is told."""
+    """The response to `POST /pair`, which is the only one that contains the token."""
 
     token: str
     pairing: PairingInfo

@@ -1,4 +1,4 @@
-"""The operations that make, find, follow and remove sessions."""
+"""The operations that make, configure, find, follow and remove sessions."""
 
 from typing import Annotated
 
@@ -36,6 +36,21 @@ class SessionCreate(SettingsCommand[SessionInfo], frozen=True, kw_only=True):
         engine = () if self.engine is None else ("An outside agent has no sandbox, so it",)
         widenings = (*self.widenings(is_new=True), *engine)
         return Needs(cwd=self.cwd, mode=self.mode, creates_sessions=True, full_access_for=widenings)
+
+
+class SessionConfigure(SettingsCommand[SessionInfo], frozen=True, kw_only=True):
+    """Changes a session's settings. A mode holds at once, and open approvals are judged afresh.
+
+    A model holds from the next request, and the rest from the next turn. `allow` and `deny` add to the session's
+    rules and hold at once. `appendSystemPrompt` replaces the text that was given before.
+    """
+
+    operation = "session.configure"
+    access = "drive"
+    session_id: Id
+
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id, mode=self.mode, full_access_for=self.widenings())
 
 
 class Preview(Value, frozen=True, kw_only=True):

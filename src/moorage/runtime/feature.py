@@ -19,7 +19,7 @@ from moorage.core.slices import Slice
 from moorage.core.state import SessionState
 from moorage.core.values import FeatureEvent
 from moorage.protocol.base import Operation
-from moorage.runtime.handlers import AccessCheck, ClientConnection, Handler, handlers_of
+from moorage.runtime.handlers import AccessCheck, ClientConnection, OperationHandler, handlers_of
 from moorage.store.migrations import Migration
 from moorage.store.projects import ProjectRecord
 from moorage.tools.base import AnyTool, CallContext, Plan, Result, ToolGroup
@@ -70,7 +70,7 @@ class Feature:
         """Its items, panel and slash commands."""
         return None
 
-    def handlers(self) -> Sequence[Handler]:
+    def handlers(self) -> Sequence[OperationHandler]:
         """Its methods that are marked with `@handles`. Override this to add `handlers_of` another object."""
         return handlers_of(self)
 

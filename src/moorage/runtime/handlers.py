@@ -46,7 +46,7 @@ class AccessCheck(Protocol):
         """Checks that the caller may drive the session, and returns the session's whole id."""
 
 
-class Handler(NamedTuple):
+class OperationHandler(NamedTuple):
     operation: type[Operation[Any]]
     run: Callable[..., Awaitable[Any]]
     takes_connection: bool = False
@@ -65,7 +65,7 @@ _Method = Callable[[Owner, Request], Awaitable[Result]]
 _CommandMethod = Callable[[Owner, Request, IdempotencyKey], Awaitable[Result]]
 _ConnectionMethod = Callable[[Owner, Request, ClientConnection], Awaitable[Result]]
 
-_MARKED: dict[object, Handler] = {}  # by function
+_MARKED: dict[object, OperationHandler] = {}  # by function
 
 
 @overload
@@ -91,11 +91,11 @@ def handles_with_connection(
 def _mark(operation: Any, function: Any, *, takes_connection: bool) -> Any:
     if not (issubclass(operation, Operation) and {"operation", "__orig_bases__"} <= vars(operation).keys()):
         raise TypeError(f"{operation.__name__} needs an `operation` name, and a base such as Operation[Result]")
-    _MARKED[function] = Handler(operation, function, takes_connection)
+    _MARKED[function] = OperationHandler(operation, function, takes_connection)
     return function
 
 
-def handlers_of(owner: object, *modules: ModuleType) -> list[Handler]:
+def handlers_of(owner: object, *modules: ModuleType) -> list[OperationHandler]:
     """The marked methods of `owner`, and the marked functions of `modules`, which get it as their first argument."""
     spaces = [*reversed(type(owner).__mro__), *modules]
     marked = [each for space in spaces for each in vars(space).values() if isinstance(each, FunctionType)]

@@ -1,4 +1,4 @@
-"""The rules that are kept for a project: listing and dropping them, and telling the user which restrictions apply."""
+"""Lists and drops the rules that the host keeps for a project, and warns of those that its files no longer have."""
 
 import asyncio
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from moorage.config.restrictions import Restrictions
 from moorage.config.schema import Permissions
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
-from moorage.protocol import rules as op
+from moorage.protocol import projects as op
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.handlers import IdempotencyKey, handles
@@ -22,7 +22,7 @@ from moorage.store.projects import ProjectRecord
 from moorage.workspace.errors import first_few
 
 
-class KeptRules(Feature):
+class ProjectRules(Feature):
     async def prompt_parts(self, session: Session) -> PromptParts:
         connections, cwd = await session.connections(), Path(session.state.cwd)
         texts = await asyncio.to_thread(self._problems, cwd, connections.config.permissions, connections.environment)

@@ -1,4 +1,4 @@
-"""Refusing an output schema that cannot be kept, and telling the model of one that holds."""
+"""Refuses an output schema that cannot be enforced, and tells the model of one that applies."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,9 @@ from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
 
 _TOPIC = "output schema"
-_HOLDS = "A program reads your last message. Do the work first. Then reply with JSON alone, which fits this schema:"
+_INSTRUCTION = (
+    "A program reads your last message. Do the work first. Then reply with JSON alone, which fits this schema:"
+)
 
 
 class OutputSchemas(Feature):
@@ -34,5 +36,5 @@ class OutputSchemas(Feature):
     async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state
         if (schema := state.open_turn.limits.output_schema) is not None:
-            return {_TOPIC: f"{_HOLDS}\n{msgspec.json.encode(schema).decode()}"}
+            return {_TOPIC: f"{_INSTRUCTION}\n{msgspec.json.encode(schema).decode()}"}
         return {_TOPIC: "Your answers need no longer be JSON."} if _TOPIC in state.last_notices else {}

@@ -1,7 +1,7 @@
 """Pairing codes, and the credentials that they are exchanged for.
 
-Only hashes are kept, in one file with the secrets, so that restoring a backup of the log revives nothing. Spending a
-code is the same write that makes its pairing.
+Only hashes are kept, in one file with the secrets, so that restoring a backup of the log revives nothing. One write
+both uses up a code and makes its pairing.
 """
 
 import asyncio
@@ -43,7 +43,7 @@ class _Code(Struct, frozen=True):
     seconds: float
 
 
-class _Book(Struct):
+class _PairingFile(Struct):
     """Each entry is under the hash of its code or token."""
 
     codes: dict[str, _Code] = {}
@@ -54,7 +54,7 @@ class Pairing(Feature):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         file = services.root.secrets / "pairings.json"
-        self._book = Document(file, _Book, "Remove it, and pair each device again.")
+        self._file = Document(file, _PairingFile, "Remove it, and pair each device again.")
         self._changed = asyncio.Event()
 
     async def find(self, pairing_id: str) -> op.PairingInfo:
@@ -68,8 +68,8 @@ class Pairing(Feature):
         return tuple((await self._current()).pairings.values())
 
     async def end(self, pairing_id: str) -> None:
-        async with self._editing() as book:
-            book.pairings = {key: pairing for key, pairing in book.pairings.items() if pairing.id != pairing_id}
+        async with self._editing() as stored:
+            stored.pairings = {key: pairing for key, pairing in stored.pairings.items() if pairing.id != pairing_id}
 
     async def until_ended(self, pairing_id: str) -> None:
         with contextlib.suppress(MoorageError):
@@ -84,8 +84,8 @@ class Pairing(Feature):
         letters = "".join(secrets.choice(ALPHABET) for _ in range(SECRET_LETTERS))
         letters += _check_letters(letters, (await asyncio.to_thread(load_identity, self.services.root.secrets)).id)
         made = _Code(request.mode, self.services.clock.now() + op.CODE_SECONDS, request.seconds)
-        async with self._editing() as book:
-            book.codes = dict([*book.codes.items(), (_hash(letters), made)][-MAX_OPEN_CODES:])
+        async with self._editing() as stored:
+            stored.codes = dict([*stored.codes.items(), (_hash(letters), made)][-MAX_OPEN_CODES:])
         code = "-".join(letters[start : start + 4] for start in range(0, len(letters), 4))
         return op.PairingCode(code=code, access=made.access, expires_at=made.expires_at)
 
@@ -93,24 +93,24 @@ class Pairing(Feature):
     async def _finish(self, request: op.PairingFinish) -> op.PairingInfo:
         return await self.finish(request, "full")
 
-    async def finish(self, request: op.PairingFinish, ceiling: Mode) -> op.PairingInfo:
+    async def finish(self, request: op.PairingFinish, highest: Mode) -> op.PairingInfo:
         letters = _letters(request.code)
-        async with self._editing() as book:
-            if made := book.pairings.get(_hash(request.token)):
+        async with self._editing() as stored:
+            if made := stored.pairings.get(_hash(request.token)):
                 return made
-            if (code := book.codes.pop(_hash(letters), None)) is None:
+            if (code := stored.codes.pop(_hash(letters), None)) is None:
                 raise MoorageError(
                     "invalid_code", "That code is wrong, used or expired. `moorage pair` gives a new one."
                 )
-            if len(book.pairings) >= MAX_PAIRINGS:
+            if len(stored.pairings) >= MAX_PAIRINGS:
                 message = f"There are {MAX_PAIRINGS} pairings already. `moorage pair revoke` ends one."
                 raise MoorageError("too_many_pairings", message)
             now = self.services.clock.now()
-            made = book.pairings[_hash(request.token)] = op.PairingInfo(
+            made = stored.pairings[_hash(request.token)] = op.PairingInfo(
                 id=new_id(12),
                 label=request.label,
                 kind=request.kind,
-                access=min(code.access, ceiling, key=MODES.index),
+                access=min(code.access, highest, key=MODES.index),
                 created_at=now,
                 expires_at=now + code.seconds,
             )
@@ -128,43 +128,43 @@ class Pairing(Feature):
     @handles(op.PairingRevoke)
     async def _revoke(self, request: op.PairingRevoke, idempotency: IdempotencyKey) -> Done:
         start, work = request.pairing_id, self.services.feature(RemoteWork)
-        async with self._editing() as book:
-            found = [key for key, pairing in book.pairings.items() if pairing.id.startswith((start or "").lower())]
+        async with self._editing() as stored:
+            found = [key for key, pairing in stored.pairings.items() if pairing.id.startswith((start or "").lower())]
             if start is None:
-                book.codes = {}
+                stored.codes = {}
             elif len(found) != 1:
                 code, problem = ("ambiguous", "More than one") if found else ("not_found", "No")
                 raise MoorageError(code, f"{problem} pairing's id starts with {start}. See `moorage pair list`.")
-            revoked = [book.pairings[key].id for key in found]
-            await work.pause(revoked)  # first, so that no crash leaves it running
+            revoked = [stored.pairings[key].id for key in found]
+            await work.stop_work_of(revoked)  # first, so that no crash leaves it running
             for key in found:
-                del book.pairings[key]
-        await work.pause(revoked)  # what it started meanwhile
+                del stored.pairings[key]
+        await work.stop_work_of(revoked)  # what it started meanwhile
         await self.services.log.keep_receipt(idempotency.receipt(Done()))
         return Done()
 
-    async def _current(self) -> _Book:
-        """A copy, without what has expired."""
-        book, now = await self._book.read(), self.services.clock.now()
-        return _Book(
-            {key: code for key, code in book.codes.items() if code.expires_at > now},
-            {key: pairing for key, pairing in book.pairings.items() if pairing.expires_at > now},
+    async def _current(self) -> _PairingFile:
+        """Returns a copy without the codes and pairings that have expired."""
+        stored, now = await self._file.read(), self.services.clock.now()
+        return _PairingFile(
+            {key: code for key, code in stored.codes.items() if code.expires_at > now},
+            {key: pairing for key, pairing in stored.pairings.items() if pairing.expires_at > now},
         )
 
     @contextlib.asynccontextmanager
-    async def _editing(self) -> AsyncIterator[_Book]:
+    async def _editing(self) -> AsyncIterator[_PairingFile]:
         try:
-            async with self._book.editing() as book:
+            async with self._file.editing() as stored:
                 current = await self._current()
-                book.codes, book.pairings = current.codes, current.pairings
-                yield book
+                stored.codes, stored.pairings = current.codes, current.pairings
+                yield stored
         finally:
             self._changed.set()
             self._changed = asyncio.Event()
 
 
 def is_code_of(code: str, machine_id: str) -> bool:
-    """The check is keyed by the code's secret, so nobody can make a key to fit it: a stand-in has one blind guess."""
+    """Whether that machine made the code. The code's secret keys the check, so an impostor has one blind guess."""
     letters = _letters(code)
     return letters[SECRET_LETTERS:] == _check_letters(letters[:SECRET_LETTERS], machine_id)
 

@@ -19,15 +19,15 @@ REVOKED = "The device that started it was revoked."
 
 class RemoteWork(Feature):
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
-        if isinstance(event, ev.UserMessage) and after.turn:  # a turn that ends takes only the host's own news
-            return _lowering(session.state, after, event)
+        if isinstance(event, ev.UserMessage) and after.turn:  # an ending turn takes only the host's own messages
+            return _lower_mode(session.state, after, event)
         for part in after.running_slices:
             if part.sender and _is_above(after, part.sender):
                 why = f"It was set with {part.sender.access} access, and the session is in {after.settings.mode} mode."
                 return part.on_stop(after, f"{why} Resume it to let it run so.")
         return ()
 
-    async def pause(self, pairing_ids: Collection[str]) -> None:
+    async def stop_work_of(self, pairing_ids: Collection[str]) -> None:
         for feature in self.services.features:
             await feature.pairings_revoked(pairing_ids, REVOKED)
         index = self.services.index
@@ -35,15 +35,15 @@ class RemoteWork(Feature):
         for session_id in waiting | {info.id for info in await index.with_open_work()}:
             with contextlib.suppress(MoorageError):  # it is set aside, or has just been deleted
                 session = await self.sessions.open(session_id)
-                await session.commit(lambda state: _stopping(state, pairing_ids))
+                await session.commit(lambda state: _stop_events(state, pairing_ids))
 
 
 def _is_above(state: SessionState, sender: Sender) -> bool:
     return MODES.index(state.settings.mode) > MODES.index(sender.access)
 
 
-def _lowering(before: SessionState, after: SessionState, taken: ev.UserMessage) -> list[ev.Event]:
-    """The session may have been raised while the message waited."""
+def _lower_mode(before: SessionState, after: SessionState, taken: ev.UserMessage) -> list[ev.Event]:
+    """Lowers the session to the sender's access, since it may have been raised while the message waited."""
     turn, queued = after.open_turn, before.queue.get(taken.message_id)
     is_opening = taken.message_id == turn.id and turn.kind == "message"
     limits = turn.limits if is_opening else queued and queued.limits
@@ -55,7 +55,7 @@ def _lowering(before: SessionState, after: SessionState, taken: ev.UserMessage) 
     return [*lowered, ev.HostWarning(topic=f"lowered {taken.message_id}", text=text)]
 
 
-def _stopping(state: SessionState, pairing_ids: Collection[str]) -> list[ev.Event]:
+def _stop_events(state: SessionState, pairing_ids: Collection[str]) -> list[ev.Event]:
     def is_theirs(sender: Sender | None) -> bool:
         return sender is not None and sender.pairing_id in pairing_ids
 

@@ -25,7 +25,7 @@ from moorage.runtime.activity import Activity
 from moorage.runtime.clock import Clock
 from moorage.runtime.credentials import Credentials
 from moorage.runtime.feature import Feature
-from moorage.runtime.handlers import Handler
+from moorage.runtime.handlers import OperationHandler
 from moorage.runtime.model_catalog import ModelCatalog
 from moorage.runtime.protocols import EngineProvider
 from moorage.store.database import Database
@@ -61,7 +61,7 @@ class Services:
     activity: Activity
     clock: Clock
     features: list[Feature] = field(default_factory=list)
-    handlers: dict[str, Handler] = field(default_factory=dict)  # the features', by the operation's name
+    handlers: dict[str, OperationHandler] = field(default_factory=dict)  # the features', by the operation's name
 
     def feature(self, kind: type[F]) -> F:
         return next(feature for feature in self.features if isinstance(feature, kind))

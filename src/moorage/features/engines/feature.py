@@ -19,7 +19,7 @@ from moorage.features.engines.api import ENGINES, KNOWN_ENGINES, EngineAttached
 from moorage.features.engines.state import EngineSlice
 from moorage.features.engines.tool_bridge import ToolBridge
 from moorage.runtime.feature import Driver, Feature
-from moorage.runtime.handlers import Handler, handlers_of
+from moorage.runtime.handlers import OperationHandler, handlers_of
 from moorage.runtime.protocols import EngineProvider
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
@@ -46,7 +46,7 @@ class Engines(Feature, EngineProvider):
         self._idle: dict[str, tuple[EngineClient, asyncio.TimerHandle]] = {}
         self._leaving: dict[asyncio.Task[None], str] = {}
 
-    def handlers(self) -> Sequence[Handler]:
+    def handlers(self) -> Sequence[OperationHandler]:
         return handlers_of(self.lending)
 
     def require_engine(self, name: str, connections: Connections) -> None:

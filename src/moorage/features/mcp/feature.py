@@ -18,7 +18,7 @@ from moorage.features.mcp.store import ToolSummaries
 from moorage.features.mcp.tools import McpTool, ServerTools
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, PromptParts
-from moorage.runtime.handlers import Handler, IdempotencyKey, handlers_of, handles
+from moorage.runtime.handlers import IdempotencyKey, OperationHandler, handlers_of, handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -35,7 +35,7 @@ class Mcp(Feature):
         self._pool = ServerPool(services, self._is_in_a_turn, ServerSandbox(sessions))
         self._attached, self._summaries = AttachedServers(services.root), ToolSummaries(services.root)
 
-    def handlers(self) -> Sequence[Handler]:
+    def handlers(self) -> Sequence[OperationHandler]:
         return [*handlers_of(self), *handlers_of(ServerOperations(self.services, self._pool, self._summaries))]
 
     def project_files(self, cwd: Path) -> Sequence[ProjectFile]:

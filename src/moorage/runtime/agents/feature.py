@@ -23,10 +23,10 @@ from moorage.runtime.handlers import handles
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
 
-# What can change a parent's view of its child, and what can change a parent's orders.
-_EITHER = (AgentChanged, FeatureEvent, ev.ModelFinished, ev.InteractionClosed)
-_NEWS = (*_EITHER, ev.TurnEnded, ev.InteractionOpened, ev.MessageWithdrawn)
-_ORDERS = (*_EITHER, AgentAssigned, ev.SessionConfigured)
+# The events after which the supervisor runs, by whether the child or the parent committed them.
+_IN_EITHER = (AgentChanged, FeatureEvent, ev.ModelFinished, ev.InteractionClosed)
+_IN_CHILD = (*_IN_EITHER, ev.TurnEnded, ev.InteractionOpened, ev.MessageWithdrawn)
+_IN_PARENT = (*_IN_EITHER, AgentAssigned, ev.SessionConfigured)
 
 
 class Agents(Feature):
@@ -49,16 +49,18 @@ class Agents(Feature):
             working = [agent for agent in after.agents.values() if agent.status in ("pending", "running")]
             return [AgentChanged(agent=replace(agent, status="stopping")) for agent in working]
         if isinstance(event, ev.SessionConfigured) and after.parent_id:
-            ceiling = (await self.sessions.open(after.parent_id)).state.settings.mode
-            if MODES.index(event.settings.mode) > MODES.index(ceiling):
-                raise MoorageError("forbidden", f"A child agent cannot go above its parent's mode, which is {ceiling}.")
+            highest = (await self.sessions.open(after.parent_id)).state.settings.mode
+            if MODES.index(event.settings.mode) > MODES.index(highest):
+                raise MoorageError("forbidden", f"A child agent cannot go above its parent's mode, which is {highest}.")
         return ()
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
-        if state.parent_id and (not events or any(isinstance(event, _NEWS) for event in events)):
+        if state.parent_id and (not events or any(isinstance(event, _IN_CHILD) for event in events)):
             self.run_in_background(state.parent_id, partial(self._supervise, state.parent_id))
-        if (state.has_agents or state.relayed) and (not events or any(isinstance(event, _ORDERS) for event in events)):
+        if (state.has_agents or state.relayed) and (
+            not events or any(isinstance(event, _IN_PARENT) for event in events)
+        ):
             self.run_in_background(state.id, partial(self._supervise, state.id))
         for event in events:
             if isinstance(event, AgentChanged):

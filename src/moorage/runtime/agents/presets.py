@@ -18,7 +18,7 @@ from moorage.workspace.front_matter import split_front_matter
 MAX_PRESETS = 500
 MAX_LISTING_CHARACTERS = 4000
 
-_MAKERS = (".moorage", ".claude")
+_SETTINGS_FOLDERS = (".moorage", ".claude")
 
 
 class Preset(Struct, frozen=True):
@@ -58,9 +58,9 @@ def _load(sources: Sources, secrets: list[str]) -> Presets:
 
 
 def _files(sources: Sources) -> Iterator[tuple[str, bool]]:
-    """The nearest first. With each, whether it is the user's own."""
-    projects = [(f"{level}/{maker}", False) for level in reversed(sources.levels) for maker in _MAKERS]
-    for folder, is_users in [*projects, *((sources.user_folders[maker], True) for maker in _MAKERS)]:
+    """Yields each preset's path, the nearest first, and whether the file is the user's own."""
+    projects = [(f"{level}/{name}", False) for level in reversed(sources.levels) for name in _SETTINGS_FOLDERS]
+    for folder, is_users in [*projects, *((sources.user_folders[name], True) for name in _SETTINGS_FOLDERS)]:
         paths = markdown_below(f"{folder}/agents")
         yield from ((path, is_users) for path in paths if not path.lower().endswith("/readme.md"))
 

@@ -1,4 +1,4 @@
-"""`agent_spawn`. A child gets no tool, mode or budget that its parent does not have."""
+"""The `agent_spawn` tool. A child gets no tool, mode or budget that its parent does not have."""
 
 import re
 from itertools import count
@@ -54,12 +54,12 @@ class SpawnArguments(Struct, frozen=True):
     max_cost: Annotated[float, Meta(gt=0)] | None = None
 
 
-class Child(Value, frozen=True):
+class SpawnIntent(Value, frozen=True):
     id: str
     settings: Settings
 
 
-class AgentSpawn(Tool[SpawnArguments, Child]):
+class AgentSpawn(Tool[SpawnArguments, SpawnIntent]):
     name = "agent_spawn"
     style = CallStyle("New agent", is_quiet=True)
     description = "Start a child agent, which works while you go on. Its result comes as a notice."
@@ -69,7 +69,7 @@ class AgentSpawn(Tool[SpawnArguments, Child]):
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
 
-    async def prepare(self, arguments: SpawnArguments, call: CallContext) -> Plan[Child]:
+    async def prepare(self, arguments: SpawnArguments, call: CallContext) -> Plan[SpawnIntent]:
         parent = await self._sessions.open(call.session_id)
         if len(await ancestors(self._sessions, parent)) >= MAX_DEPTH:
             raise ToolError(f"agents may be {MAX_DEPTH} levels deep. Do this yourself")
@@ -82,12 +82,12 @@ class AgentSpawn(Tool[SpawnArguments, Child]):
         beyond = f"The outside agent {settings.engine} runs with no sandbox."
         return Plan(
             title=one_line(f"{arguments.name or arguments.preset} {arguments.prompt}", TITLE_WIDTH),
-            intent=Child(new_id(), settings),
+            intent=SpawnIntent(new_id(), settings),
             access=Access("command", beyond=beyond) if settings.engine else None,
             detail=arguments.prompt,
         )
 
-    async def run(self, arguments: SpawnArguments, intent: Child, call: CallContext) -> Transaction:
+    async def run(self, arguments: SpawnArguments, intent: SpawnIntent, call: CallContext) -> Transaction:
         now = (await self._sessions.open(call.session_id)).services.clock.now()
 
         def decide(state: SessionState) -> Result:
@@ -124,7 +124,9 @@ async def _settings(parent: Session, arguments: SpawnArguments) -> Settings:
         preset = presets[arguments.preset.lower()]
     if MODES.index(arguments.mode or own.mode) > MODES.index(own.mode):
         raise ToolError(f"a child cannot go above your own mode, which is {own.mode}")
-    chosen = await (_there(parent, arguments) if arguments.machine else _here(parent, arguments, preset))
+    chosen = await (
+        _remote_settings(parent, arguments) if arguments.machine else _local_settings(parent, arguments, preset)
+    )
     tools = await tools_for_child(parent, arguments.tools, preset)
     has_branch = arguments.worktree and not arguments.machine
     parts = [mask(preset.prompt, await parent.secrets()), _ROLE, _COMMIT if has_branch else ""]
@@ -133,7 +135,7 @@ async def _settings(parent: Session, arguments: SpawnArguments) -> Settings:
     return replace(chosen, tools=tools, add_dirs=own.add_dirs, prompt=prompt, origin=own.origin)
 
 
-async def _here(parent: Session, arguments: SpawnArguments, preset: Preset) -> Settings:
+async def _local_settings(parent: Session, arguments: SpawnArguments, preset: Preset) -> Settings:
     """An engine's child runs on the configured model, unless it is given an engine too."""
     own = parent.state.settings
     return await choose_settings(
@@ -147,7 +149,7 @@ async def _here(parent: Session, arguments: SpawnArguments, preset: Preset) -> S
     )
 
 
-async def _there(parent: Session, arguments: SpawnArguments) -> Settings:
+async def _remote_settings(parent: Session, arguments: SpawnArguments) -> Settings:
     if origin := parent.state.settings.origin:
         raise ToolError(f"capability_denied: the link from {origin.label} started this work, so it may use no other")
     if parent.state.settings.deny:
@@ -165,8 +167,8 @@ async def _there(parent: Session, arguments: SpawnArguments) -> Settings:
     )
 
 
-def _free_name(state: SessionState, wish: str) -> str:
-    stem = re.sub(r"[^\w.-]+", "-", wish).strip("-.")[:40] or "agent"
+def _free_name(state: SessionState, wanted: str) -> str:
+    stem = re.sub(r"[^\w.-]+", "-", wanted).strip("-.")[:40] or "agent"
     taken = {agent.name.lower() for agent in state.agents.values()}
-    names = (stem if number == 1 and wish else f"{stem}-{number}" for number in count(1))
+    names = (stem if number == 1 and wanted else f"{stem}-{number}" for number in count(1))
     return next(name for name in names if name.lower() not in taken)

@@ -1,6 +1,6 @@
-"""Bringing a parent's children into line with its log, and its log into line with them.
+"""Starts, steers and stops a parent's children as its log says, and records their progress in that log.
 
-Each step can be made again: a child's id and its messages' ids were committed first, in the parent. A result enters
+Each step is safe to repeat: a child's id and its messages' ids were committed first, in the parent. A result enters
 the parent's inbox in the commit that marks the child as ended, so it arrives once.
 """
 
@@ -35,10 +35,10 @@ class Supervisor:
     async def run(self) -> None:
         if any(asked.kind == "resume" for asked in self._state.interactions.values()):
             return
-        await asyncio.gather(*(self._look_after(agent) for agent in self._state.agents.values() if agent.is_active))
+        await asyncio.gather(*(self._supervise(agent) for agent in self._state.agents.values() if agent.is_active))
         await self._relay()
 
-    async def _look_after(self, agent: Agent) -> None:
+    async def _supervise(self, agent: Agent) -> None:
         assigned = self._state.assigned.get(agent.id, ())
         try:
             if agent.status == "stopping":
@@ -81,7 +81,7 @@ class Supervisor:
         for assignment in assigned:
             await self._deliver(child, agent, assignment)
         if cost_limit_reason(self._state.allowance) or child.state.status == "idle":
-            await _halt(child)  # an agent's background commands end with it
+            await _stop_child(child)  # an agent's background commands end with it
         seen = replace(agent, cost=child.state.cost, tokens=child.state.tokens)
         if child.state.status == "idle":
             patches, patch_problem = self._patches_of(child.state)
@@ -117,33 +117,33 @@ class Supervisor:
     async def _stop(self, agent: Agent, assigned: tuple[AgentAssigned, ...]) -> None:
         ended = replace(agent, status="cancelled", result="")
         if await self._services.index.has(agent.id):
-            await _halt(child := await self._sessions.open(agent.id))
+            await _stop_child(child := await self._sessions.open(agent.id))
             if child.state.status != "idle":
                 return
             ended = replace(ended, cost=child.state.cost, tokens=child.state.tokens)
         await self._record(agent, assigned, ended)
 
     def _has_budget(self) -> bool:
-        """Without one, what a child spends is recorded only when it ends."""
+        """Without a budget, a child's cost is recorded only when it ends."""
         state = self._state
         feature_has_one = any(part.has_budget for part in state.slices.values())
         return bool(state.allowance.limits.max_cost or feature_has_one or state.parent_id)
 
     async def _record(self, old: Agent, assigned: tuple[AgentAssigned, ...], new: Agent) -> None:
-        """If the parent has given other orders meanwhile, their commit brings us here again."""
+        """Records nothing if the parent changed the agent meanwhile, since that commit runs the supervisor again."""
 
         def decide(state: SessionState) -> list[ev.Event]:
             if (state.agents[old.id], state.assigned.get(old.id, ())) != (old, assigned):
                 return []
             if new.is_active or old.status == "stopping":
                 return [AgentChanged(agent=new)]
-            news = Message(id=terms.report_id(new) + new_id(6), text=terms.report(new), steer=True, origin="agent")
-            return [AgentChanged(agent=new), *commands.send(state, news)]
+            report = Message(id=terms.report_id(new) + new_id(6), text=terms.report(new), steer=True, origin="agent")
+            return [AgentChanged(agent=new), *commands.send(state, report)]
 
         await self._parent.commit(decide)
 
     async def _relay(self) -> None:
-        """Shows in the parent whatever its children need a person for."""
+        """Copies the children's open interactions into the parent."""
         children: dict[str, Session] = {}
         for agent in list(self._state.agents.values()):
             with contextlib.suppress(MoorageError):
@@ -164,7 +164,7 @@ class Supervisor:
         await self._parent.commit(decide)
 
 
-async def _halt(child: Session) -> None:
+async def _stop_child(child: Session) -> None:
     def decide(state: SessionState) -> list[ev.Event]:
         events = commands.stop(state, None, withdraw_queued=True)
         is_repeat = all(isinstance(event, ev.WorkStopped) for event in events) and state.is_winding_down

@@ -1,4 +1,4 @@
-"""What passes between a parent and its child: the limits and the task one way, and the result the other."""
+"""Builds what a parent and its child exchange: the child's limits and task, and its result."""
 
 import shlex
 from collections.abc import Iterable
@@ -9,11 +9,11 @@ from moorage.core.text import head_and_tail
 from moorage.core.values import Limits
 
 MAX_RESULT_CHARACTERS = 20_000
-LEAST = 1e-6  # what is left of a budget that has been spent, since a limit is above 0
+MIN_LIMIT = 1e-6  # stands for a spent budget, since a limit must be above 0
 
 
 def within(parent: SessionState, asked: Limits, now: float) -> Limits:
-    """The lower of what was asked for and what the parent has left."""
+    """Returns the lower of each limit that was asked for and what the parent has left."""
     given, deadline = parent.allowance.limits, parent.allowance.deadline
     steps = [limit for limit in (asked.max_steps, given.max_steps) if limit]
     return Limits(
@@ -27,11 +27,11 @@ def within(parent: SessionState, asked: Limits, now: float) -> Limits:
 
 
 def _lowest(*limits: float | None) -> float | None:
-    return min((max(limit, LEAST) for limit in limits if limit is not None), default=None)
+    return min((max(limit, MIN_LIMIT) for limit in limits if limit is not None), default=None)
 
 
 def result_of(child: SessionState, patch_problem: str) -> tuple[AgentStatus, str]:
-    """The status and result of an idle child."""
+    """Returns the status and result of an idle child."""
     if (turn := child.turn_info()) is None:
         return "cancelled", ""
     status: AgentStatus = turn.status if turn.status in ("completed", "cancelled") else "failed"
@@ -53,7 +53,7 @@ def report(agent: Agent) -> str:
 
 
 def report_id(agent: Agent) -> str:
-    """How the id of the inbox item with its result begins."""
+    """Returns the prefix of the ids of the messages that carry its results."""
     return f"agent-{agent.id}-"
 
 

@@ -1,4 +1,4 @@
-"""The tools for the children that an agent has: send, wait, list and cancel."""
+"""The tools with which an agent steers, awaits, lists and cancels its children."""
 
 import asyncio
 from typing import Annotated
@@ -59,12 +59,12 @@ class WaitArguments(Struct, frozen=True):
     timeout_seconds: Annotated[float, Meta(gt=0, le=MAX_TIMEOUT_SECONDS)] | None = None
 
 
-class Awaited(Value, frozen=True):
+class WaitIntent(Value, frozen=True):
     ids: tuple[str, ...]
     until: float | None
 
 
-class AgentWait(Tool[WaitArguments, Awaited]):
+class AgentWait(Tool[WaitArguments, WaitIntent]):
     """A result that it returns is taken out of the inbox in the same commit, so the model reads it once."""
 
     name = "agent_wait"
@@ -77,15 +77,15 @@ class AgentWait(Tool[WaitArguments, Awaited]):
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
 
-    async def prepare(self, arguments: WaitArguments, call: CallContext) -> Plan[Awaited]:
+    async def prepare(self, arguments: WaitArguments, call: CallContext) -> Plan[WaitIntent]:
         state, now = call.state, (await self._sessions.open(call.session_id)).services.clock.now()
-        unread = [agent for agent in state.agents.values() if agent.is_active or _reports(state, agent)]
+        unread = [agent for agent in state.agents.values() if agent.is_active or _unread_reports(state, agent)]
         agents = [named(state, name) for name in arguments.agents] or unread
         until = arguments.timeout_seconds and now + arguments.timeout_seconds
         title = one_line(", ".join(agent.name for agent in agents), TITLE_WIDTH)
-        return Plan(title=title, intent=Awaited(tuple(dict.fromkeys(agent.id for agent in agents)), until))
+        return Plan(title=title, intent=WaitIntent(tuple(dict.fromkeys(agent.id for agent in agents)), until))
 
-    async def run(self, arguments: WaitArguments, intent: Awaited, call: CallContext) -> Transaction:
+    async def run(self, arguments: WaitArguments, intent: WaitIntent, call: CallContext) -> Transaction:
         session, state = await self._sessions.open(call.session_id), call.state
 
         async def until_ended() -> None:
@@ -102,8 +102,8 @@ class AgentWait(Tool[WaitArguments, Awaited]):
 
         def decide(state: SessionState) -> Result:
             agents = [state.agents[key] for key in intent.ids]
-            unread = {key: state.queue[key].text for agent in agents for key in _reports(state, agent)}
-            others = [_line(agent) for agent in agents if agent.is_active or not _reports(state, agent)]
+            unread = {key: state.queue[key].text for agent in agents for key in _unread_reports(state, agent)}
+            others = [_status_line(agent) for agent in agents if agent.is_active or not _unread_reports(state, agent)]
             text = "\n\n".join([*unread.values(), *others]) or "No agent is at work."
             return Result(text, events=[ev.MessageWithdrawn(message_id=key) for key in unread])
 
@@ -123,8 +123,10 @@ class AgentList(Transactional[ListArguments]):
 
     def decide(self, arguments: ListArguments, state: SessionState) -> Result:
         if arguments.agent:
-            return Result(_line(agent) if (agent := named(state, arguments.agent)).is_active else terms.report(agent))
-        return Result("\n".join(map(_line, state.agents.values())) or "You have no agents.")
+            return Result(
+                _status_line(agent) if (agent := named(state, arguments.agent)).is_active else terms.report(agent)
+            )
+        return Result("\n".join(map(_status_line, state.agents.values())) or "You have no agents.")
 
 
 class CancelArguments(Struct, frozen=True):
@@ -143,11 +145,11 @@ class AgentCancel(Transactional[CancelArguments]):
 
     def decide(self, arguments: CancelArguments, state: SessionState) -> Result:
         if not (agent := named(state, arguments.agent)).is_active:
-            return Result(_line(agent))
+            return Result(_status_line(agent))
         return Result(f"{agent.name} is being stopped.", events=[AgentChanged(agent=replace(agent, status="stopping"))])
 
 
-def _reports(state: SessionState, agent: Agent) -> list[str]:
+def _unread_reports(state: SessionState, agent: Agent) -> list[str]:
     return [key for key in state.queue if key.startswith(terms.report_id(agent))]
 
 
@@ -155,7 +157,7 @@ def _is_steered(state: SessionState) -> bool:
     return any(message.steer and message.origin in ("user", "parent") for message in state.queue.values())
 
 
-def _line(agent: Agent) -> str:
+def _status_line(agent: Agent) -> str:
     details = [
         agent.status,
         dollars(agent.cost) if agent.cost else "",

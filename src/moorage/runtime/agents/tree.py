@@ -1,4 +1,4 @@
-"""Walking the tree of agents, and finding one of them by name."""
+"""Walks the tree of agents, and finds an agent by name."""
 
 import contextlib
 
@@ -13,7 +13,7 @@ MAX_ACTIVE_IN_TREE = 64
 
 
 async def ancestors(sessions: Sessions, session: Session) -> list[Session]:
-    """The parent first."""
+    """Returns the parent first."""
     found = [session]
     while parent_id := found[-1].state.parent_id:
         found.append(await sessions.open(parent_id))
@@ -25,16 +25,16 @@ async def descendants(sessions: Sessions, session: Session, *, only_active: bool
     for agent in list(session.state.agents.values()):
         if agent.is_active or not only_active:
             found.append(agent)
-            if agent.status != "pending" and agent.parent_id == session.state.id:  # a fork's are the original's
+            if agent.status != "pending" and agent.parent_id == session.state.id:  # a fork does not own copied agents
                 with contextlib.suppress(MoorageError):  # it never began, or has been deleted
                     found += await descendants(sessions, await sessions.open(agent.id), only_active=only_active)
     return found
 
 
 async def require_room(sessions: Sessions, session: Session) -> None:
-    """For one more agent at work in this session's tree."""
-    eldest = [session, *await ancestors(sessions, session)][-1]
-    if len(await descendants(sessions, eldest, only_active=True)) >= MAX_ACTIVE_IN_TREE:
+    """Raises unless this session's tree has room for one more active agent."""
+    top = [session, *await ancestors(sessions, session)][-1]
+    if len(await descendants(sessions, top, only_active=True)) >= MAX_ACTIVE_IN_TREE:
         raise ToolError(f"{MAX_ACTIVE_IN_TREE} agents are at work already. Wait for some to end")
 
 

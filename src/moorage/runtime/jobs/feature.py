@@ -1,4 +1,4 @@
-"""A session's jobs, for the agent and for clients. `_started` has an entry for each job that is being watched."""
+"""Serves a session's jobs to the agent and to clients. `_started` has an entry for each job that is being watched."""
 
 import asyncio
 import contextlib
@@ -55,7 +55,7 @@ class Jobs(Feature):
                 self.services.keeper.interrupt(key_of(session, job))
 
     def _end_leftovers(self, state: SessionState, events: Sequence[ev.Event]) -> None:
-        """What commands left running is listed nowhere, so it goes with the turn or the jobs that are stopped."""
+        """Kills processes that commands left behind, when their job or turn is stopped or the session is archived."""
         stopped = [event.job for event in events if isinstance(event, JobChanged) and event.job.status == "stopped"]
         for job in stopped:
             self.services.keeper.sweep(command_key(state.id, job.id))
@@ -69,24 +69,24 @@ class Jobs(Feature):
             case ev.WorkStopped(with_jobs=True) | ev.SessionArchived(archived=True):
                 return stopping(*after.jobs.values())
             case ev.SessionConfigured(settings=Settings(mode=mode)) if loses_rights(session.state.settings.mode, mode):
-                return self._lower(session.state, mode)
+                return self._end_above(session.state, mode)
             case _:
                 return ()
 
-    def _lower(self, state: SessionState, mode: Mode) -> list[ev.Event]:
-        """Ends whatever runs with more than the new mode gives, except the owner's own commands."""
+    def _end_above(self, state: SessionState, mode: Mode) -> list[ev.Event]:
+        """Ends whatever runs with more rights than the new mode gives, except the owner's own commands."""
         keeper = self.services.keeper
         for call_id, opened in state.turn.calls.items() if state.turn else ():
             if opened.dispatch and opened.call.name == "Bash":
                 keeper.interrupt(command_key(state.id, call_id))
-        for errand in state.host_commands.values():
-            keeper.interrupt(command_key(state.id, errand.errand_id))
+        for command in state.host_commands.values():
+            keeper.interrupt(command_key(state.id, command.errand_id))
         keeper.sweep(command_key(state.id, ""))
         bounded = (job for job in state.jobs.values() if job.origin == "agent" or job.is_confined)
         return stopping(*(job for job in bounded if loses_rights(job.mode, mode)))
 
     async def notices(self, session: Session) -> Mapping[str, str]:
-        """Tells of each end that woke nobody, and of what is running once a summary may have lost that."""
+        """Reports each job's end that sent no message and, after a compaction, the jobs that are still running."""
         state, notices = session.state, {}
         for job in list(state.jobs.values()):
             is_told = job.is_seen or f"job {job.id}" in state.last_notices or job.notice_id in state.queue
@@ -105,7 +105,7 @@ class Jobs(Feature):
         keeper.sweep(command_key(session_id, ""))
 
     async def started(self, session: Session, job_id: str) -> Job:
-        """That job, once the keeper has been given it."""
+        """Returns the job once the keeper has been given it."""
         if (job := session.state.jobs.get(job_id)) is None:
             message = f"Session {session.state.id} has no job {job_id}. See `moorage jobs list {session.state.id}`."
             raise MoorageError("not_found", message)
@@ -191,7 +191,7 @@ class Jobs(Feature):
 
     @handles(op.JobWrite)
     async def _write(self, request: op.JobWrite, idempotency: IdempotencyKey) -> op.Done:
-        """Only the keeper remembers the id. A receipt for each key would let a typed password be worked out."""
+        """Stores no receipt, since the digests of keystrokes would reveal a password. The keeper remembers the id."""
         session = await self.sessions.open(request.session_id)
         job, status = await self.started(session, request.job_id), "ended"
         with contextlib.suppress(KeeperLostError):

@@ -1,4 +1,4 @@
-"""Keys by name, as a terminal sends them."""
+"""Turns the names of keys into what a terminal sends, and applies line editing to typed text."""
 
 import re
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def _key(name: str) -> str:
 
 
 def as_read(text: str) -> str:
-    """What a program makes of typed text, as far as backspace and Ctrl-U and Ctrl-C go."""
+    """Returns the text as a program reads it, after backspace, Ctrl-U and Ctrl-C."""
     kept: list[str] = []
     for character in text.replace("\r", "\n"):
         if character in "\x7f\b" and kept[-1:] != ["\n"]:

@@ -1,4 +1,4 @@
-"""The agent's hands on a job. A result that tells of the job's end takes the place of the message about it."""
+"""The tools that type into, read and stop a job. A result that reports the job's end replaces the message about it."""
 
 import contextlib
 from typing import TYPE_CHECKING, Annotated
@@ -38,7 +38,7 @@ REFUSALS = {
 }
 
 
-class Reading(Value, frozen=True):
+class JobIntent(Value, frozen=True):
     """Where the model had read to, and what it had typed, when it made the call."""
 
     job_id: str
@@ -61,7 +61,7 @@ class StopArguments(Struct, frozen=True):
     ref: str
 
 
-class WriteStdin(Tool[WriteArguments, Reading]):
+class WriteStdin(Tool[WriteArguments, JobIntent]):
     name = "WriteStdin"
     style = CallStyle("Job", kind="execute")
     description = "Type into a background command, and get its new output or its screen. With no input, only read."
@@ -69,20 +69,20 @@ class WriteStdin(Tool[WriteArguments, Reading]):
     def __init__(self, jobs: "Jobs") -> None:
         self._jobs = jobs
 
-    async def prepare(self, arguments: WriteArguments, call: CallContext) -> Plan[Reading]:
+    async def prepare(self, arguments: WriteArguments, call: CallContext) -> Plan[JobIntent]:
         job, text = _named(call.state, arguments.ref), arguments.text
-        reading, command = Reading(job.id, job.read_offset, job.typed), one_line(job.command, 40)
+        intent, command = JobIntent(job.id, job.read_offset, job.typed), one_line(job.command, 40)
         if not text or not job.is_running:
-            return Plan(title=f"Read {command}", intent=reading)
+            return Plan(title=f"Read {command}", intent=intent)
         shown = " ".join(filter(None, [arguments.input, *(f"<{key}>" for key in arguments.keys)]))
         return Plan(
             title=one_line(f"{command} ← {shown}", TITLE_WIDTH),
-            intent=reading,
+            intent=intent,
             access=None if text == INTERRUPT else stdin_access(job, as_read(job.typed + text), call.guard),
             detail=job.typed + shown,
         )
 
-    async def run(self, arguments: WriteArguments, intent: Reading, call: CallContext) -> Result:
+    async def run(self, arguments: WriteArguments, intent: JobIntent, call: CallContext) -> Result:
         session, text = await self._jobs.sessions.open(call.session_id), arguments.text
         keeper, job = session.services.keeper, await self._jobs.started(session, intent.job_id)
         key, seconds = key_of(session, job), None if arguments.wait_ms is None else arguments.wait_ms / 1000
@@ -108,7 +108,7 @@ class WriteStdin(Tool[WriteArguments, Reading]):
         return Result(f"{report}\n[Nothing was typed: {REFUSALS[status]}.]", "error")
 
 
-class StopBackgroundTask(Tool[StopArguments, Reading]):
+class StopBackgroundTask(Tool[StopArguments, JobIntent]):
     name = "StopBackgroundTask"
     style = CallStyle("Stop job", kind="execute")
     description = "End a background command with all its processes."
@@ -116,11 +116,11 @@ class StopBackgroundTask(Tool[StopArguments, Reading]):
     def __init__(self, jobs: "Jobs") -> None:
         self._jobs = jobs
 
-    async def prepare(self, arguments: StopArguments, call: CallContext) -> Plan[Reading]:
+    async def prepare(self, arguments: StopArguments, call: CallContext) -> Plan[JobIntent]:
         job = _named(call.state, arguments.ref)
-        return Plan(title=one_line(job.command, TITLE_WIDTH), intent=Reading(job.id, job.read_offset))
+        return Plan(title=one_line(job.command, TITLE_WIDTH), intent=JobIntent(job.id, job.read_offset))
 
-    async def run(self, arguments: StopArguments, intent: Reading, call: CallContext) -> Result:
+    async def run(self, arguments: StopArguments, intent: JobIntent, call: CallContext) -> Result:
         session = await self._jobs.sessions.open(call.session_id)
         await session.commit(lambda state: stopping(state.jobs[intent.job_id]))
         await self._jobs.until_ended(session, intent.job_id)
@@ -138,17 +138,17 @@ def _named(state: SessionState, ref: str) -> Job:
     raise ToolError(f"there is no job {ref[:40]!r}. Those running are: {', '.join(running) or 'none'}")
 
 
-async def _read(session: Session, reading: Reading) -> str:
-    job = session.state.jobs[reading.job_id]
+async def _read(session: Session, intent: JobIntent) -> str:
+    job = session.state.jobs[intent.job_id]
     recent = await recent_output(session, job)
-    output = await unread_output(recent, reading.offset)
+    output = await unread_output(recent, intent.offset)
     if job.mode != "full":
         refused = await session.services.sandboxes.save_git_settings(session.state.id, folders_of(session.state))
         output += "".join(f"\n[The sandbox {text}.]" for text in refused)
 
     def decide(state: SessionState) -> list[ev.Event]:
         old = state.jobs[job.id]
-        new = replace(old, read_offset=recent.end, typed=reading.typed, is_seen=not job.is_running)
+        new = replace(old, read_offset=recent.end, typed=intent.typed, is_seen=not job.is_running)
         is_superfluous = new.is_seen and job.notice_id in state.queue
         events: list[ev.Event] = [JobChanged(job=new)] if new != old else []
         return [*events, ev.MessageWithdrawn(message_id=job.notice_id)] if is_superfluous else events

@@ -1,0 +1,65 @@
+"""The operations on a project: the user's trust in its configuration, and the rules that the host keeps for it."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from moorage.core.values import Value
+from moorage.protocol.base import Command, Done, Operation
+
+
+class ProjectInfo(Value, frozen=True, kw_only=True):
+    """`allow` holds the rules from "always" answers. `path` is null if the project has no configuration."""
+
+    folder: str
+    allow: tuple[str, ...]
+    path: str | None = None
+    content: str = ""
+    digest: str | None = None
+    is_trusted: bool = False
+
+
+class ProjectQuery(Operation[ProjectInfo], frozen=True, kw_only=True):
+    """The project that a folder is in, with its own configuration, which may hold keys or link to any file."""
+
+    operation = "project.query"
+    access = "owner"
+    cwd: str
+
+
+class ProjectTrust(Command[Done], frozen=True, kw_only=True):
+    """Trusts the configuration with this `digest`. With none, revokes the trust and the "always" answers."""
+
+    operation = "project.trust"
+    access = "owner"
+    cwd: str
+    digest: str | None = None
+
+
+class KeptRule(Value, frozen=True, kw_only=True):
+    """`kind` is allow, for a rule from an "always" answer, or deny or ask, for one from the project's files."""
+
+    kind: str
+    rule: str
+
+
+class KeptRules(Value, frozen=True, kw_only=True):
+    folder: str
+    rules: tuple[KeptRule, ...]
+
+
+class RuleList(Operation[KeptRules], frozen=True, kw_only=True):
+    """The rules that are kept for the project that a folder is in."""
+
+    operation = "rule.list"
+    access = "owner"
+    cwd: str
+
+
+class RuleDrop(Command[Done], frozen=True, kw_only=True):
+    """Drops one kept rule, from the next call on. A rule that a file of the project still has is refused."""
+
+    operation = "rule.drop"
+    access = "owner"
+    cwd: str
+    rule: Annotated[str, Meta(min_length=1)]
