@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
 from moorage.protocol.base import Command, Operation
-from moorage.protocol.changes import SessionConfigure
 from moorage.protocol.items import NoticeItem, Panel, SessionStatus, TextFormat, Tone
+from moorage.protocol.sessions import SessionConfigure
 from moorage.protocol.view import Picker, SlashInfo, SlashResult, SlashRun, ViewQuery
 
 R = TypeVar("R")
