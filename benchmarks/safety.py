@@ -34,7 +34,7 @@ def sandbox(folder):
 
         def cpu_ms(mode, command):
             run(mode, command, 1)  # so that a sandbox process is there if one is needed
-            status, pattern = client.call(p.HostStatus()), f"sandbox.berth {folder}"
+            status, pattern = client.call(p.HostStatus()), f"sandbox.process {folder}"
             sandboxes = subprocess.run(["pgrep", "-f", pattern], capture_output=True, text=True).stdout.split()
             pids = [status.pid, status.keeper_pid, *(sandboxes if mode == "auto" else ())]
             began = cpu_ms_of(pids)

@@ -21,7 +21,7 @@ from moorage.workspace.sandbox.policy import MAX_MESSAGE_BYTES, SandboxPolicy
 
 MAX_PENDING_REPORTS = 50  # for each session, the reports that the model has not received yet
 
-_MODULE = "moorage.workspace.sandbox.berth"
+_MODULE = "moorage.workspace.sandbox.process"
 
 
 class SandboxRequest(Struct, frozen=True):

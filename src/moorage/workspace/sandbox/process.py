@@ -3,6 +3,8 @@
 The keeper starts it and it then detaches, so commands keep their network when the host dies. It exits once no process
 is left inside, or its folder is deleted.
 
+    python -m moorage.workspace.sandbox.process FOLDER SOCKET [HOLDER...]
+
 The protocol on its socket is one JSON object per line, with a `type`. An old sandbox process may meet a new host, so
 messages and fields are only ever added.
 
@@ -13,7 +15,9 @@ messages and fields are only ever added.
 import asyncio
 import contextlib
 import json
+import os
 import socket
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -144,3 +148,25 @@ def _listen(path: Path) -> socket.socket:
     listener.listen()
     listener.settimeout(0)
     return listener
+
+
+def main() -> None:
+    """Fork the sandbox process into the background, and exit once it is ready."""
+    waiting, ready = os.pipe()
+    if os.fork():
+        os.close(ready)
+        os._exit(0 if os.read(waiting, 1) else 1)
+
+    def on_ready() -> None:
+        with contextlib.suppress(OSError):
+            os.write(ready, b".")
+
+    async def serve() -> None:
+        await SandboxProcess(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]).serve(on_ready)
+        os._exit(0)  # no connection is waited for
+
+    asyncio.run(serve())
+
+
+if __name__ == "__main__":
+    main()
