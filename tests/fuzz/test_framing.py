@@ -135,7 +135,7 @@ def passed_to_the_sdk(lines):
 
     async def read():
         for number, line in enumerate(lines):
-            child._asked[1] = (1, None)
+            child._pending[1] = (1, None)
             await stdio._pass_on(recorder, child._incoming(number, stdio._parse(line)))
 
     asyncio.run(read())
