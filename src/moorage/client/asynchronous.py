@@ -11,16 +11,13 @@ from moorage.client.connection import (
     TRANSIENT_CODES,
     ConnectionState,
     Cursor,
-    EventCursor,
     FrameQueue,
     Item,
-    Live,
     Logged,
     PageJoiner,
     PendingRequest,
     Received,
     ViewChange,
-    ViewCursor,
     decode_result,
 )
 from moorage.client.retries import RETRY_SECONDS, RetryPolicy
@@ -28,7 +25,6 @@ from moorage.core.errors import MoorageError
 from moorage.protocol.base import Operation
 from moorage.protocol.sessions import SessionFind, SubscriptionOpen, SubscriptionOpened, TranscriptQuery
 from moorage.protocol.snapshot import Snapshot
-from moorage.protocol.view import PAGE_ITEMS, ViewSubscribe
 
 R = TypeVar("R")
 
@@ -120,7 +116,7 @@ class Subscription:
         self._link.flush()
 
 
-class Client(BaseClient):
+class Client(BaseClient[AsyncGenerator[Item], AsyncGenerator[ViewChange]]):
     """The client for asyncio. See `BaseClient` for its arguments."""
 
     _link: _Link | None = None
@@ -175,37 +171,6 @@ class Client(BaseClient):
         session = await self.call(SessionFind(session_id=session_id))
         with self._tool_server().replacing(session.id, group, functions, summary, is_read_only=read_only) as operation:
             await self.call(operation)
-
-    def follow(
-        self,
-        session_id: str,
-        *,
-        after: int | None = 0,
-        insist: bool = True,
-        on_live: Callable[[Live], object] | None = None,
-    ) -> AsyncGenerator[Item]:
-        """Yields every event after `after` (None is now), once and in order, with live text between them.
-
-        Without `insist`, a host that was stopped on purpose is waited for, and not started again. `on_live` is given
-        the frames of terminals and of the agent graph, which are not sent again after a gap.
-        """
-        return self._follow(EventCursor(session_id, after, on_live), insist=insist)
-
-    def follow_view(
-        self,
-        session_id: str,
-        *,
-        after: int | None = None,
-        limit: int = PAGE_ITEMS,
-        insist: bool = True,
-        on_live: Callable[[Live], object] | None = None,
-    ) -> AsyncGenerator[ViewChange]:
-        """Yields the latest page of items, or what changed since the `seq` in `after`, and then every change.
-
-        `SessionView.apply` takes what it yields. Live text may come again after a gap. The rest is as for `follow`.
-        """
-        request = ViewSubscribe(session_id=session_id, after=after, limit=limit)
-        return self._follow(ViewCursor(request, on_live), insist=insist)
 
     async def _follow(self, cursor: Cursor[R], *, insist: bool) -> AsyncGenerator[R]:
         while True:

@@ -13,14 +13,11 @@ from moorage.client.connection import (
     TRANSIENT_CODES,
     ConnectionState,
     Cursor,
-    EventCursor,
     Item,
-    Live,
     Logged,
     PageJoiner,
     PendingRequest,
     ViewChange,
-    ViewCursor,
     decode_result,
 )
 from moorage.client.retries import RETRY_SECONDS, RetryPolicy
@@ -28,14 +25,13 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.protocol.base import Operation
 from moorage.protocol.sessions import SessionFind, TranscriptQuery
-from moorage.protocol.view import PAGE_ITEMS, ViewSubscribe
 
 READ_BYTES = 1 << 18
 
 R = TypeVar("R")
 
 
-class BlockingClient(BaseClient):
+class BlockingClient(BaseClient[Generator[Item], Generator[ViewChange]]):
     """The client for scripts, for use from one thread. See `BaseClient` for its arguments."""
 
     _link: tuple[socket.socket, ConnectionState] | None = None
@@ -79,37 +75,6 @@ class BlockingClient(BaseClient):
         session = self.call(SessionFind(session_id=session_id))
         with self._tool_server().replacing(session.id, group, functions, summary, is_read_only=read_only) as operation:
             self.call(operation)
-
-    def follow(
-        self,
-        session_id: str,
-        *,
-        after: int | None = 0,
-        insist: bool = True,
-        on_live: Callable[[Live], object] | None = None,
-    ) -> Generator[Item]:
-        """Yields every event after `after` (None is now), once and in order, with live text between them.
-
-        Without `insist`, a host that was stopped on purpose is waited for, and not started again. `on_live` is given
-        the frames of terminals and of the agent graph, which are not sent again after a gap.
-        """
-        return self._follow(EventCursor(session_id, after, on_live), insist=insist)
-
-    def follow_view(
-        self,
-        session_id: str,
-        *,
-        after: int | None = None,
-        limit: int = PAGE_ITEMS,
-        insist: bool = True,
-        on_live: Callable[[Live], object] | None = None,
-    ) -> Generator[ViewChange]:
-        """Yields the latest page of items, or what changed since the `seq` in `after`, and then every change.
-
-        `SessionView.apply` takes what it yields. Live text may come again after a gap. The rest is as for `follow`.
-        """
-        request = ViewSubscribe(session_id=session_id, after=after, limit=limit)
-        return self._follow(ViewCursor(request, on_live), insist=insist)
 
     def _follow(self, cursor: Cursor[R], *, insist: bool) -> Generator[R]:
         while True:
