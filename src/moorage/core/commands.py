@@ -12,12 +12,12 @@ from moorage.core.actions import open_turn, withdraw_steers
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import count
-from moorage.core.values import Answer, Limits, Message, RequestStatus, SessionStatus, Settings
+from moorage.core.values import Answer, Limits, Message, RequestStatus, Settings, WorkStatus
 
 MAX_QUEUED_MESSAGES = 1000
 
 
-def require_idle(session_id: str, status: SessionStatus) -> None:
+def require_idle(session_id: str, status: WorkStatus) -> None:
     if status not in ("idle", "set_aside"):
         raise MoorageError(
             "session_busy",

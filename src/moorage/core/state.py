@@ -22,18 +22,18 @@ from moorage.core.values import (
     Outcome,
     Quirks,
     SessionInfo,
-    SessionStatus,
     Settings,
     Shortfall,
     ToolCall,
     TurnInfo,
     TurnKind,
     TurnStatus,
+    WorkStatus,
 )
 
 LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
 PAUSED_AFTER_FAILURES = 3  # and so does any retry after this many in a row
-ATTENTION: dict[SessionStatus, Attention] = {
+ATTENTION: dict[WorkStatus, Attention] = {
     "waiting": "needs_input",
     "set_aside": "needs_input",
     "running": "working",
@@ -261,11 +261,11 @@ class SessionState(Struct):
         return not self.new_side_interactions.isdisjoint(self.side_interactions)
 
     @property
-    def status(self) -> SessionStatus:
+    def status(self) -> WorkStatus:
         return "waiting" if self.awaits_side_answer else self.work_status
 
     @property
-    def work_status(self) -> SessionStatus:
+    def work_status(self) -> WorkStatus:
         """The status, ignoring side interactions."""
         if self.interactions or self.relayed:
             return "waiting"

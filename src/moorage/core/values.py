@@ -25,7 +25,7 @@ Mode = Literal["read-only", "ask", "auto-edit", "auto", "full"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 Effort = Literal["default", "none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Outcome = Literal["completed", "failed", "cancelled"]
-SessionStatus = Open[Literal["idle", "running", "waiting", "paused", "set_aside"]]
+WorkStatus = Open[Literal["idle", "running", "waiting", "paused", "set_aside"]]
 Attention = Open[Literal["needs_input", "working", "finished", "settled", "snoozed"]]
 TurnStatus = Open[Literal["queued", "running", "waiting", "paused", Outcome]]
 TurnKind = Open[Literal["message", "continuation", "compact"]]
@@ -303,7 +303,7 @@ class SessionInfo(Value, frozen=True, kw_only=True):
 
     id: str
     title: str
-    status: SessionStatus
+    status: WorkStatus
     cwd: str
     model: str
     mode: Mode
