@@ -47,6 +47,11 @@ class Root:
         return cls(xdg("XDG_DATA_HOME", "~/.local/share"), xdg("XDG_CONFIG_HOME", "~/.config") / "config.toml")
 
     @property
+    def private_paths(self) -> tuple[Path, ...]:
+        """The files and folders that no agent may read, wherever they are."""
+        return (*self.private_folders, self.backups, self.registration, self.config.resolve(), self.vault.parent)
+
+    @property
     def private_folders(self) -> tuple[Path, ...]:
         return (
             self.run,

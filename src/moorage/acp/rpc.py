@@ -179,7 +179,7 @@ class RpcConnection:
         if not isinstance(message, dict):
             return self._reject_line(None, INVALID_REQUEST, "A message must be one JSON object.")
         key, method = message.get("id"), message.get("method")
-        if not _is_id(key):
+        if key is not None and type(key) not in (str, int):
             return self._reject_line(None, INVALID_REQUEST, "An id must be a string or a whole number.")
         if message.get("jsonrpc") != "2.0":
             return self._reject_line(key, INVALID_REQUEST, 'A message must have "jsonrpc": "2.0".')
@@ -236,7 +236,3 @@ class RpcConnection:
     def _send_error(self, key: RequestId, error: RpcError) -> None:
         data = {} if error.data is None else {"data": error.data}
         self._send({"id": key, "error": {"code": error.code, "message": error.message, **data}})
-
-
-def _is_id(key: object) -> bool:
-    return key is None or type(key) in (str, int)

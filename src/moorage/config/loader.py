@@ -111,7 +111,7 @@ def _read_table(kind: type[S], given: object, path: str) -> S:
     fields = _fields(kind)
     values = {}
     for written, value in _entries(given, path).items():
-        name = _by_letters(kind).get(normalize_setting(written), written.strip().lower())
+        name = _by_normalized_name(kind).get(normalize_setting(written), written.strip().lower())
         if name not in fields:
             raise _SettingError(f"`{path}{written}` is not a setting. {_hint(name, fields, path)}")
         if name in values:
@@ -212,7 +212,7 @@ def normalize_setting(key: str) -> str:
 
 
 @cache
-def _by_letters(kind: type[Struct]) -> dict[str, str]:
+def _by_normalized_name(kind: type[Struct]) -> dict[str, str]:
     return {normalize_setting(name): name for name in _fields(kind)}
 
 

@@ -56,6 +56,6 @@ def nearest_file(cwd: Path, name: str, besides: Path | None = None) -> Path | No
 
 
 def first_file(folders: Iterable[Path], name: str, besides: Path | None = None) -> str | None:
-    """The main checkout is always among the folders, since a worktree lacks the files that git does not track."""
+    """Callers include the main checkout among the folders, since a worktree lacks the untracked files."""
     paths = (os.path.join(folder, name) for folder in folders)  # noqa: PTH118 (every turn looks, and this is faster)
     return next((path for path in paths if os.path.isfile(path) and Path(path) != besides), None)  # noqa: PTH113 (it never raises)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting
-from moorage.config.other_agents import agent_folder, without_comments
+from moorage.config.other_agents import agent_folder, names_in, without_comments
 from moorage.config.project import ProjectFile, main_checkout, project_folder
 from moorage.core.rules import EXTERNAL_PREFIX, escape_pattern, split_rule
 from moorage.core.text import clean, one_line, parse_json, parse_toml
@@ -226,11 +226,7 @@ def _prefix_rule(prefix: str) -> str:
 
 
 def _files_in(folder: str, suffix: str) -> list[str]:
-    try:
-        names = sorted(name for name in os.listdir(folder) if name.endswith(suffix))  # noqa: PTH208
-    except OSError:
-        return []
-    return [f"{folder}/{name}" for name in names[:MAX_FILES_IN_A_FOLDER]]
+    return [f"{folder}/{name}" for name in names_in(folder) if name.endswith(suffix)][:MAX_FILES_IN_A_FOLDER]
 
 
 def _entry(table: object, key: str) -> object:

@@ -78,7 +78,9 @@ def _apply_step_event(state: SessionState, event: ev.Event) -> None:
                 _request_finished(state, event)
         case ev.AssistantMessage():
             turn = state.open_turn
-            turn.steps, turn.failures, turn.is_compacted = turn.steps + 1, (), False
+            turn.steps += 1
+            turn.failures = ()
+            turn.is_compacted = False
             turn.answer = turn.answer + event.text if turn.cut_answers else event.text
             turn.cut_answers = turn.cut_answers + 1 if event.finish == "length" and not event.calls else 0
             turn.checked = None
@@ -214,7 +216,9 @@ def _turn_started(state: SessionState, event: ev.TurnStarted) -> None:
     if event.kind == "message":
         state.allowance = Allowance(limits, event.at + limits.timeout_seconds if limits.timeout_seconds else None)
     deadline = None if event.kind == "compact" else state.allowance.deadline
-    state.turn, state.archived, state.command_results = Turn(event.turn_id, limits, deadline, event.kind), False, {}
+    state.turn = Turn(event.turn_id, limits, deadline, event.kind)
+    state.archived = False
+    state.command_results = {}
     for undone in state.redoable:
         state.checkpoints.pop(undone.turn_id, None)
     if len(state.checkpoints) > UNDOABLE_TURNS:
@@ -224,7 +228,8 @@ def _turn_started(state: SessionState, event: ev.TurnStarted) -> None:
 
 
 def _turn_ended(state: SessionState, event: ev.TurnEnded) -> None:
-    turn, state.turn, state.turns_ended = state.open_turn, None, state.turns_ended + 1
+    turn, state.turn = state.open_turn, None
+    state.turns_ended += 1
     state.outage = None
     state.ended[turn.id] = TurnInfo(
         id=turn.id, status=event.outcome, steps=turn.steps, answer=turn.answer, error=event.error

@@ -34,6 +34,7 @@ async def check_answer(session: Session) -> None:
 def validate_answer(reply: str, schema: dict[str, Any]) -> tuple[str, tuple[str, ...]]:
     """Return the reply's JSON text, or else its errors. A code fence around the whole reply is dropped."""
     from jsonschema.exceptions import best_match
+    from referencing import Registry
 
     text = reply.strip()
     if fenced := _FENCED.fullmatch(text):
@@ -44,7 +45,8 @@ def validate_answer(reply: str, schema: dict[str, Any]) -> tuple[str, tuple[str,
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         return "", (f"it cannot be read as JSON ({one_line(str(error), FAULT_WIDTH)})",)
     try:
-        errors = [best_match([error]) for error in islice(_validator(schema).iter_errors(value), MAX_FAULTS)]
+        validator = _validator_class(schema)(schema, registry=Registry())  # this registry fetches nothing
+        errors = [best_match([error]) for error in islice(validator.iter_errors(value), MAX_FAULTS)]
     except RecursionError:
         raise _schema_error("it refers to itself without end") from None
     faults = tuple(f"{error.json_path}: {one_line(error.message, FAULT_WIDTH)}" for error in errors)
@@ -89,12 +91,6 @@ def _validator_class(schema: dict[str, Any]) -> "type[Validator]":
     from jsonschema import Draft202012Validator, validators
 
     return validators.validator_for(schema, default=Draft202012Validator)
-
-
-def _validator(schema: dict[str, Any]) -> "Validator":
-    from referencing import Registry
-
-    return _validator_class(schema)(schema, registry=Registry())  # this registry fetches nothing
 
 
 def _schema_error(why: str) -> MoorageError:

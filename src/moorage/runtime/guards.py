@@ -42,15 +42,7 @@ async def find_sandbox_context(
         backend, why = await services.sandboxes.find(environment, folders)
 
     def look() -> SandboxContext:
-        own = (
-            root.path,
-            *root.private_folders,
-            root.backups,
-            root.registration,
-            root.config.resolve(),
-            root.vault.parent,
-            root.spare_sockets,
-        )
+        own = (root.path, *root.private_paths, root.spare_sockets)
         settings = settings_files(environment) if backend else ()
         with_logins = [file.path for file in settings if file.has_logins and backend and backend.shows_copies]
         home = environment.get("HOME", "")

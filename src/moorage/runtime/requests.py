@@ -41,12 +41,15 @@ class RequestBuilder:
     def __init__(self, load_blob: Callable[[str], Awaitable[bytes]]) -> None:
         self._load_blob = load_blob
         self._encoded_for: object = None
-        self._encoded_count = 0
-        self._entries: list[bytes] = []
         self._size = 0
         self._digest = _Digest()
-        self._ends_in_results = False
         self.has_images = False
+        self._forget_entries()
+
+    def _forget_entries(self) -> None:
+        self._entries: list[bytes] = []
+        self._encoded_count = 0  # of the history's entries, some of which are left out of `_entries`
+        self._ends_in_results = False
 
     async def build(self, state: SessionState, endpoint: Endpoint) -> tuple[bytes, str]:
         """Return the body and its SHA-256."""
@@ -56,8 +59,10 @@ class RequestBuilder:
         target = RequestTarget(endpoint.name, sees_images, state.stale_seq, state.unsigned_seq, state.imageless_seq)
         cache_key = (target, state.rewritten_seq, endpoint.api, endpoint.provider_id, endpoint.quirks)
         if self._encoded_for != cache_key:
-            self._encoded_for, self._encoded_count, self._entries, self._size = cache_key, 0, [], 0
-            self._ends_in_results = self.has_images = False
+            self._encoded_for = cache_key
+            self._forget_entries()
+            self._size = 0
+            self.has_images = False
         options = RequestOptions(
             endpoint=endpoint,
             system=context.system,
@@ -68,7 +73,7 @@ class RequestBuilder:
         )
         joins_messages = not allows(endpoint, ADJACENT_MESSAGES)
         if joins_messages:  # a new message may join the last, so no entry is final
-            self._encoded_count, self._entries, self._ends_in_results = 0, [], False
+            self._forget_entries()
         fresh = state.history[self._encoded_count :]
         is_long = len(fresh) > OFF_LOOP_ENTRIES
         repaired = await _maybe_off_loop(lambda: [repair(entry, target) for entry in fresh], is_large=is_long)
@@ -87,11 +92,9 @@ class RequestBuilder:
         size = self._size + sum(len(item.text) for item in items)
         is_large = bool(images) or size > OFF_LOOP_BYTES or len(items) > OFF_LOOP_ENTRIES
         self._entries, body, self._digest = await _maybe_off_loop(encode, is_large=is_large)
-        self._encoded_count, self._size, self.has_images = (
-            self._encoded_count + len(fresh),
-            len(body),
-            self.has_images or bool(images),
-        )
+        self._encoded_count += len(fresh)
+        self._size = len(body)
+        self.has_images |= bool(images)
         self._ends_in_results = ends[-1]
         return body, self._digest.text
 

@@ -1,11 +1,10 @@
-"""Where the files that go into a prompt are looked for, and which of them may be read.
+"""Finds the files that go into a prompt, and decides which of them may be read.
 
-Nobody approves these reads, and a repository may be anyone's. So a file is judged by where it really leads, and is
-then opened with no link followed. Everything here blocks: call it off the event loop.
+Nobody approves these reads, and a repository may come from anyone. So a file is judged by its resolved path, and is
+then opened without following symlinks. Everything here blocks, so call it off the event loop.
 """
 
 # Paths are strings here: with hundreds of files, pathlib would cost more than the reading does.
-# ruff: noqa: PTH111, PTH208
 
 import os
 import re
@@ -15,7 +14,7 @@ from itertools import islice
 from pathlib import Path
 
 from moorage.config.loader import decode_text
-from moorage.config.other_agents import agent_folder
+from moorage.config.other_agents import agent_folder, home_folder
 from moorage.config.project import project_folder
 from moorage.config.schema import Config
 from moorage.core.rules import Rules, Subject
@@ -38,20 +37,8 @@ _HOLDS_SECRETS = re.compile(
 )
 
 
-def _home(environment: Mapping[str, str]) -> str:
-    return environment.get("HOME") or os.path.expanduser("~")
-
-
-def names_in(folder: str) -> list[str]:
-    """In order, and none if it cannot be listed."""
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
-
-
 def markdown_below(top: str) -> Iterator[str]:
-    """In order. Links are followed, so the limit is what ends a cycle."""
+    """Yield the Markdown files below a folder, sorted. Symlinks are followed, so only the limit ends a cycle."""
     for parent, folders, names in islice(os.walk(top, followlinks=True), MAX_WALKED_FOLDERS):
         folders.sort()
         yield from (f"{parent}/{name}" for name in sorted(names) if name.lower().endswith(".md"))
@@ -71,7 +58,8 @@ class Sources:
         add_dirs: Iterable[str] = (),
         deny: Iterable[str] = (),
     ) -> None:
-        self.cwd, self.home = cwd, _home(environment)
+        self.cwd = cwd
+        self.home = home_folder(environment)
         self.add_dirs = tuple(add_dirs)
         self.user_folders = {
             ".moorage": str(root.config.parent),
@@ -82,7 +70,7 @@ class Sources:
 
     @classmethod
     async def of(cls, session: Session) -> "Sources":
-        """One for each turn."""
+        """Return the session's sources, which are built once a turn."""
 
         async def make() -> Sources:
             config, state = (await session.connections()).config, session.state
@@ -146,9 +134,7 @@ class Sources:
 
     @cached_property
     def _own(self) -> list[str]:
-        root = self._root
-        own = (*root.private_folders, root.backups, root.registration, root.config.resolve(), root.vault.parent)
-        return [str(path) for path in own if not is_within(self.cwd, [str(path)])]
+        return [str(path) for path in self._root.private_paths if not is_within(self.cwd, [str(path)])]
 
     @cached_property
     def _private(self) -> tuple[str, ...]:

@@ -10,8 +10,9 @@ from itertools import islice
 
 from msgspec import Struct
 
+from moorage.config.other_agents import names_in
 from moorage.core.text import clean
-from moorage.runtime.sources import Sources, is_within, markdown_below, names_in
+from moorage.runtime.sources import Sources, is_within, markdown_below
 from moorage.workspace.errors import ToolError
 from moorage.workspace.front_matter import split_front_matter
 

@@ -14,9 +14,10 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.config.other_agents import names_in
 from moorage.core.text import clean, one_line, parse_toml
 from moorage.features.skills.api import SkillSettings
-from moorage.runtime.sources import Sources, names_in, read_text
+from moorage.runtime.sources import Sources, read_text
 from moorage.workspace.errors import ToolError
 from moorage.workspace.front_matter import split_front_matter
 

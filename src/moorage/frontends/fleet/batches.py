@@ -6,7 +6,7 @@ from typing import Literal
 from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client, WorkflowExecution, WorkflowExecutionDescription, WorkflowExecutionStatus
+from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from moorage.core.values import Value
@@ -57,7 +57,9 @@ class Workload(Value, frozen=True, kw_only=True):
 
 async def status_of(temporal: Client, batch_id: str) -> BatchStatus | None:
     described = await _describe(temporal, batch_id)
-    return await _status(described) if described and described.workflow_type == BATCH else None
+    if described is None or described.workflow_type != BATCH:
+        return None
+    return BatchStatus(progress=await described.memo_value(MEMO, type_hint=Progress), is_open=described.status in _OPEN)
 
 
 async def all_statuses(temporal: Client) -> list[BatchStatus]:
@@ -95,7 +97,3 @@ async def _describe(temporal: Client, workflow_id: str) -> WorkflowExecutionDesc
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
         return None
-
-
-async def _status(execution: WorkflowExecution) -> BatchStatus:
-    return BatchStatus(progress=await execution.memo_value(MEMO, type_hint=Progress), is_open=execution.status in _OPEN)

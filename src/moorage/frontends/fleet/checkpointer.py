@@ -38,7 +38,8 @@ class Checkpointer:
 
     async def save(self, *, is_final: bool = False) -> None:
         """A final checkpoint is the job's patch. It is never replaced, since the check may leave files behind."""
-        heartbeat, session, began = self._heartbeat, self._session, time.monotonic()
+        heartbeat, session = self._heartbeat, self._session
+        began = time.monotonic()
         if heartbeat.trail.is_final or not session.tally.has_begun:
             return
         old, name = heartbeat.trail.checkpoint, f"{heartbeat.store_folder}/{session.id}-{new_id(8)}"

@@ -161,12 +161,15 @@ class JobSession:
 async def _build(
     machine: Machine, store: Store, order: JobRef, job: JobSpec, mode: Mode, trail: Trail
 ) -> JobSessionRecord:
-    folder, record_id, host = machine.folder_of(order), new_id(8), machine.host
+    folder = machine.folder_of(order)
+    record_id = new_id(8)
+    host = machine.host
     clone = Clone(machine.clones, job.repo)
     commit = await clone.commit_of(trail.commit or job.revision, order.batch.id)
     copy = WorkingCopy(clone, commit, folder)
     await copy.create(await asyncio.to_thread(store.get, trail.checkpoint + PATCH) if trail.checkpoint else b"")
-    key, cwd, environment = f"fleet/{folder.name}/{record_id}", str(copy.path), machine.environment
+    key = f"fleet/{folder.name}/{record_id}"
+    cwd, environment = str(copy.path), machine.environment
     if trail.checkpoint:
         export = folder / "export"
         await asyncio.to_thread(lambda: export.write_bytes(store.get(f"{trail.checkpoint}{SESSION}")))

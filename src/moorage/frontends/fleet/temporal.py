@@ -71,9 +71,10 @@ async def connect(server: str | None, namespace: str | None) -> Client:
     if scheme.lower() == "https":
         options["tls"] = options.get("tls") or True
     options["namespace"] = namespace = namespace or options.get("namespace") or "default"
+    identity = f"{os.getpid()}@{socket.gethostname()}"
     runtime = Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(filter="off")), worker_heartbeat_interval=None)
     try:
-        client = await Client.connect(**options, data_converter=CONVERTER, runtime=runtime, identity=worker_name())
+        client = await Client.connect(**options, data_converter=CONVERTER, runtime=runtime, identity=identity)
     except (RuntimeError, ValueError) as error:
         # The SDK prints nested Rust errors, and the innermost is the clearest.
         why = re.findall(r'(?:message|error): "?([^"{}]+?)"?(?: }|, [a-z_]+:)', str(error))[-1:] or [str(error)]
@@ -90,10 +91,6 @@ async def connect(server: str | None, namespace: str | None) -> Client:
 def trail_in(details: Payloads) -> Trail | None:
     """Decode a heartbeat's trail. An attempt that has not read its job yet has none."""
     return msgspec.json.decode(details.payloads[0].data, type=Trail) if details.payloads else None
-
-
-def worker_name() -> str:
-    return f"{os.getpid()}@{socket.gethostname()}"
 
 
 def is_transient(error: RPCError) -> bool:
