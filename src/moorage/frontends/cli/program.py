@@ -21,7 +21,7 @@ def run_program() -> NoReturn:
     try:
         sys.stdout.flush()
     except OSError as error:
-        status = _unwritable(error)
+        status = _report_os_error(error)
     os._exit(status)  # tearing the interpreter down would add a tenth to a warm run
 
 
@@ -34,15 +34,15 @@ def _run() -> int:
     except MoorageError as error:
         note(f"moorage: {error.message}")
         return exit_for(error.code)
-    except SystemExit as leaving:  # as argparse does after -h, whose text may yet prove unwritable
+    except SystemExit as leaving:  # argparse raises it after -h, and stdout must still be flushed
         return int(leaving.code or 0)
     except KeyboardInterrupt:
         return Exit.CANCELLED
     except OSError as error:
-        return _unwritable(error)
+        return _report_os_error(error)
 
 
-def _unwritable(error: OSError) -> int:
+def _report_os_error(error: OSError) -> int:
     if not isinstance(error, BrokenPipeError):  # `| head` has read all that it wants
         note(f"moorage: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.")
     return Exit.FAILED

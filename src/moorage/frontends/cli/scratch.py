@@ -1,4 +1,4 @@
-"""Roots that are not meant to last, and ending all that a root has running."""
+"""Makes temporary roots, and ends every process of a root."""
 
 import contextlib
 import tempfile

@@ -1,6 +1,6 @@
-"""Running the host, and the gateway if asked, under systemd or launchd, so that they outlast a restart of the machine.
+"""Installs the host, and the gateway if asked, under systemd or launchd, so that they start with the machine.
 
-Both are told to end only that one process. The keeper and its commands outlive a restart of the service.
+The manager is told to end only the service's own process. The keeper and its commands outlive a restart.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ from moorage.root import Root
 
 MANAGER_SECONDS = 60
 
-# What finds the root, and what the gateway's sessions need to find programs. No key is ever written to a unit.
+# These variables locate the root, and let the gateway's sessions find programs. No key is ever written to a unit.
 _GATEWAY_VARIABLES = ("PATH", "LANG", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
 _USUAL_SITE = Site(DEFAULT_BIND, DEFAULT_PORT)
 

@@ -1,4 +1,4 @@
-"""`moorage trust`: a project's own files, and the rules that are kept for it."""
+"""`moorage trust`: trusts a project's own files, and lists or drops the rules that are kept for it."""
 
 import sys
 

@@ -39,7 +39,7 @@ async def serve(root: str, credential: str) -> None:
 
 
 async def _ask(root: str, operation: p.Operation[R]) -> R:
-    """On a connection of its own, so that a cancel ends it in the host too. It waits for a host that is restarting."""
+    """Calls the host on a new connection, so that a cancel ends the call there too. Waits out a restart."""
     deadline = None
     while True:
         try:

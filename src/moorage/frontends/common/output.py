@@ -35,7 +35,7 @@ def exit_of(turn: TurnInfo) -> Exit:
 
 
 def printable(text: str) -> str:
-    """Control characters are shown, not dropped: an approval must not hide a part of its command."""
+    """Escapes control characters. It does not drop them, since an approval must show its whole command."""
     return text.replace("\r\n", "\n").translate(_ESCAPES)
 
 
@@ -66,7 +66,7 @@ def _write_line(encoded: bytes) -> None:
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, numbers_from: int | None = None) -> None:
-    """The columns from `numbers_from` on are set to the right."""
+    """The columns from `numbers_from` on are aligned right."""
     widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
     pads = [str.ljust if numbers_from is None or n < numbers_from else str.rjust for n in range(len(header))]
     for row in (header, *rows):

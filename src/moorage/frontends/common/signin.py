@@ -33,7 +33,7 @@ def sign_in(client: BlockingClient, connection: p.ConnectionInfo, *, on_device: 
 
 
 class CallbackServer(HTTPServer):
-    """Where the browser comes back to. `setting` is what chose the port."""
+    """Receives the browser's redirect. `setting` names the configuration key of the port, for errors."""
 
     state = ""
     answer: dict[str, str] | None = None
