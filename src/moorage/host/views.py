@@ -142,6 +142,8 @@ class ViewSubscription(Subscription):
 
 
 def _page(projector: Projector, request: op.ViewQuery) -> op.ViewUpdate:
+    if request.item_id is not None:
+        return msgspec.structs.replace(projector.summary(), items=projector.transcript.find(request.item_id))
     return projector.page(request.before, request.limit) if request.after is None else projector.changes(request.after)
 
 

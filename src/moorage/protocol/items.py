@@ -92,8 +92,8 @@ class CallItem(BaseItem, frozen=True, kw_only=True, tag="call"):
 class NoticeItem(BaseItem, frozen=True, kw_only=True, tag="notice"):
     """Something that the host tells the user: a plain `text`, and then a `detail` in the given `format`.
 
-    `topic` is retry, compaction, undo, redo, inbox, warning or a feature's name. `until` is the Unix time at which a
-    long wait ends, for the interface to show as a local time. An interface may leave out one that `isMinor`.
+    `topic` is retry, compaction, undo, redo, inbox, stop, warning or a feature's name. `until` is the Unix time at
+    which a long wait ends, to be shown as a local time. An interface may leave out one that `isMinor`.
     """
 
     text: str
@@ -195,8 +195,9 @@ class SessionStatus(Value, frozen=True, kw_only=True):
     """How a session stands. `status` is as in its row, and `settings` leave out the added prompt.
 
     `activity` says what it is doing, if anything, and `until` when that wait ends. `turnId` is the open turn, which
-    began at `turnStartedAt`. `isWorking` holds until no more turns will follow by themselves. `contextTokens` is what
-    the provider last counted, and `cost` is in US dollars, with the child agents'. `shortfall` is as in a snapshot.
+    began at `turnStartedAt`. `hasMoreTurns` says that turns will follow by themselves, and `isWorking` also holds
+    while one is open or queued. `contextTokens` is what the provider last counted, and `cost` is in US dollars, with
+    the child agents'. `shortfall` is as in a snapshot.
     """
 
     session_id: str
@@ -206,6 +207,7 @@ class SessionStatus(Value, frozen=True, kw_only=True):
     cwd: str
     settings: Settings
     is_working: bool = False
+    has_more_turns: bool = False
     activity: str = ""
     until: float | None = None
     turn_id: str | None = None

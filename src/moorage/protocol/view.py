@@ -27,13 +27,15 @@ class ViewQuery(Operation[ViewUpdate], frozen=True, kw_only=True):
     """The latest page of items, with the status and panels. With a result's `before`, the page before that one.
 
     A page has at most `limit` items, and ends early at 512 KiB. With `after`, it holds about 512 KiB of what changed
-    since that `seq`. Ask again after its own `seq`, until a page has a `status`.
+    since that `seq`. Ask again after its own `seq`, until a page has a `status`. With `itemId`, it holds only that
+    item, if there is one, and its texts are not shortened.
     """
 
     operation = "view.query"
     access = "read"
     session_id: Id
     before: Seq | None = None
+    item_id: Annotated[str, Meta(max_length=1000)] | None = None
     after: Seq | None = None
     limit: PageSize = PAGE_ITEMS
 
@@ -94,8 +96,9 @@ class SettingsChange(Value, frozen=True, kw_only=True):
 
 
 class SlashResult(Value, frozen=True, kw_only=True):
-    """`notices` are to be shown, and `turn` is the turn that the command started. The rest instructs the interface.
+    """`notices` are to be shown, and `turn` is the turn that the command started.
 
+    `resumesWork` says that it took up work which has no turn yet. The other fields instruct the interface.
     `send` is text to send as a message, and `draft` is text to put in the input box. `switchTo` is a session to open.
     `screen` is one of the request's `screens`, to be opened on `target`. `settings` are those that the command chose:
     a session has them already, and an interface with no session keeps them for the one that it will create.
@@ -103,6 +106,7 @@ class SlashResult(Value, frozen=True, kw_only=True):
 
     notices: tuple[NoticeItem, ...] = ()
     turn: TurnAccepted | None = None
+    resumes_work: bool = False
     send: str | None = None
     draft: str | None = None
     switch_to: str | None = None

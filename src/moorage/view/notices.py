@@ -33,9 +33,15 @@ def notice_for(event: ev.Event, before: SessionState) -> NoticeItem | None:
         case ev.MessageQueued(message=message):
             return _inbox("Steer" if message.steer else "Queued", message)
         case ev.MessageWithdrawn():
-            return _inbox("Withdrawn", before.queue[event.message_id])
+            return _inbox("Withdrawn", before.queue[event.message_id], withdrawal_item_id(event.message_id))
+        case ev.WorkStopped() if before.turn is None:
+            return NoticeItem(text="Stopped.", topic="stop", is_minor=True)
         case _:
             return None
+
+
+def withdrawal_item_id(message_id: str) -> str:
+    return f"withdrawn:{message_id}"
 
 
 def turn_end(event: ev.TurnEnded, seconds: float) -> TurnEndItem:
@@ -55,10 +61,10 @@ def _warning(text: str, topic: str, turn_id: str) -> NoticeItem:
     return NoticeItem(text=text, tone="warning", topic=topic, turn_id=turn_id)
 
 
-def _inbox(verb: str, message: Message) -> NoticeItem | None:
+def _inbox(verb: str, message: Message, item_id: str = "") -> NoticeItem | None:
     if message.origin in ("job", "agent", "link"):  # news is shown when the model gets it
         return None
-    return NoticeItem(text=f"{verb}: {one_line(message.text, QUOTE_WIDTH)}", topic="inbox", is_minor=True)
+    return NoticeItem(id=item_id, text=f"{verb}: {one_line(message.text, QUOTE_WIDTH)}", topic="inbox", is_minor=True)
 
 
 def _compacted(event: ev.HistoryCompacted) -> NoticeItem:

@@ -242,6 +242,7 @@ class Projector:
             cwd=state.cwd,
             settings=replace(state.settings, prompt=""),
             is_working=state.is_busy or state.has_more_turns,
+            has_more_turns=state.has_more_turns,
             activity=activity.text,
             until=activity.until,
             turn_id=turn.id if turn else None,

@@ -32,6 +32,9 @@ class Transcript:
     def __getitem__(self, item_id: str) -> Item:
         return self._items[item_id]
 
+    def find(self, item_id: str) -> tuple[Item, ...]:
+        return (self._items[item_id],) if item_id in self._items and item_id not in self._removed else ()
+
     def whole(self) -> list[Item]:
         return [self._items[key] for key in self._order if key not in self._removed]
 

@@ -13,7 +13,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.acp.rpc import MAX_LINE_BYTES
-from moorage.frontends.acp.thread import CANCEL_SECONDS
+from moorage.frontends.acp.session import CANCEL_SECONDS
 from moorage.root import is_locked
 from moorage.testing import Reply
 from tests.frontends.acp.editor import failure, statuses, stop_reason, text

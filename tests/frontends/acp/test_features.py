@@ -57,7 +57,7 @@ def test_a_prompt_lasts_as_long_as_its_goal_and_a_cancel_pauses_that(rig, editor
     editor.new()
     rig.model.play(["One.", "Two."], side=["Continue: not yet.", "Achieved: it holds."])
     assert editor.prompt(None, "/goal All is well") == "end_turn"
-    assert editor.said() == "One.\n\nTwo.\n\nThe goal “All is well” is achieved. it holds.\n\n"
+    assert editor.said() == "One.\n\nTwo.\n\nGoal achieved after 2 turns. it holds.\n\n"
     assert editor.updates("user_message_chunk") == []
     rig.model.play(["Three."], side=[Reply(stall=threading.Event())])
     prompting = editor.start(None, "/goal More")
@@ -84,7 +84,7 @@ def test_a_goal_that_is_resumed_is_a_prompt_like_any_other(rig, connect):
         editor.cancel()
         assert stop_reason(prompting) == "cancelled" and rig.snapshot().goal.status == "paused"
     rig.model.play(["One.", "Two."], side=["Continue: not yet.", "Achieved: it holds."])
-    assert editor.prompt(None, "/goal Resume") == "end_turn" and "Two.\n\nThe goal" in editor.said()
+    assert editor.prompt(None, "/goal Resume") == "end_turn" and "Two.\n\nGoal achieved" in editor.said()
     at_work("/goal More")
     editor.cancel()
     at_work("/goal resume")

@@ -10,11 +10,10 @@ from acp import schema as s
 from moorage import protocol as p
 from moorage.acp import updates as u
 from moorage.acp.rpc import RpcError
-from moorage.client import MoorageError
 from moorage.frontends.acp.calls import split_diff
-from moorage.frontends.acp.narrator import Narrator
 from moorage.frontends.acp.prompts import flatten
-from moorage.frontends.acp.speech import Speech
+from moorage.frontends.acp.text_stream import TextStream
+from moorage.frontends.acp.translator import UpdateTranslator
 from moorage.protocol.turns import MAX_PROMPT_CHARACTERS
 from moorage.testing import Call, Reply
 from moorage.workspace.diffs import unified_diff
@@ -162,18 +161,19 @@ def test_many_sessions_prompt_at_once_and_a_busy_one_refuses(rig, editor):
 
 def test_a_reply_that_is_asked_for_again_is_shown_once():
     def told(*pieces):
-        speech = Speech()
-        return "".join(speech.news(*piece) for piece in pieces)
+        stream = TextStream()
+        return "".join(stream.unsent(*piece) for piece in pieces)
 
     assert told(("a", 0, "One tw"), ("b", 0, "One"), ("b", 3, " two."), ("b", 0, "One two.")) == "One two."
     assert told(("a", 0, "One tw"), ("b", 0, "On"), ("b", 2, "ly.")) == "One tw\n\nOnly."
     assert told(("a", 0, "One"), ("a", 9, "late"), ("a", 0, "One, and late")) == "One, and late"
 
 
-def test_a_dispatch_that_was_never_announced_is_an_error():
-    dispatch = p.ToolDispatched(turn_id="t", call_id="c1", name="Bash", title="ls", intent={})
-    with pytest.raises(MoorageError, match="c1 was dispatched, but the log never announced it"):
-        Narrator("/").tell(dispatch)
+def test_a_call_that_first_arrives_finished_is_announced_before_its_result():
+    call = p.CallItem(id="call:c1", call_id="c1", tool="Bash", label="Bash", command="ls", status="ok", output="a")
+    updates = UpdateTranslator("/").item(call)
+    assert isinstance(updates[0], u.CallBegun) and updates[0].title == "ls"
+    assert [update.status for update in updates] == ["pending", "in_progress", "completed"]
 
 
 def test_a_diff_is_split_into_hunks_only_if_all_of_it_is_understood():

@@ -57,7 +57,7 @@ def test_loading_replays_it_all_before_the_reply_and_resuming_replays_nothing(ri
         *("user_message_chunk", "agent_message_chunk", "session_info_update", "usage_update"),
     ]
     assert editor.updates()[1]["content"]["type"] == "image"
-    assert editor.said().startswith("Looking.Done.The turn failed.")
+    assert editor.said().startswith("Looking.Done.The turn failed: ")
     editor.lines.clear()
     editor.reopen("resume", session)
     assert editor.prompt(["More."]) == "end_turn"
@@ -143,7 +143,7 @@ def test_the_built_in_commands_need_no_model(rig, editor):
         return editor.said()
 
     assert "```diff\n" in answer("/diff") and "+new" in editor.said()
-    assert "deleted a.txt" in answer(" /Undo ") and not rig.file("a.txt").exists()
+    assert "deleted  a.txt" in answer(" /Undo ") and not rig.file("a.txt").exists()
     assert "restored a.txt" in answer("/redo") and rig.file("a.txt").exists()
     assert "There is no goal." in answer("/goal") and "Nothing was running." in answer("/stop")
     assert failure(lambda: answer("/undo it all")).code == -32602

@@ -49,7 +49,7 @@ def _status(goal: Goal) -> str:
 async def _command(context: SlashContext) -> p.SlashResult:
     if change := _CHANGES.get(context.text.lower()):
         await context.call(change(session_id=context.session_id))
-        return p.SlashResult()  # the transcript gets a notice of the change
+        return p.SlashResult(resumes_work=change is GoalResume)  # the transcript gets a notice of the change
     if context.text:
         return p.SlashResult(turn=await context.call(await _goal_to_set(context)))
     if panel := next((panel for panel in await context.panels() if panel.id == "goal"), None):

@@ -1,6 +1,7 @@
-"""The methods of the agent."""
+"""Handles each ACP method that an editor calls."""
 
 import asyncio
+import contextlib
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -17,10 +18,10 @@ from moorage.acp import rpc
 from moorage.acp import updates as u
 from moorage.acp.rpc import RpcError
 from moorage.client import MoorageError
-from moorage.frontends.acp import options, slash
+from moorage.frontends.acp import options
 from moorage.frontends.acp.editor import Editor
 from moorage.frontends.acp.prompts import flatten
-from moorage.frontends.acp.thread import Thread
+from moorage.frontends.acp.session import EditorSession
 from moorage.version import VERSION
 
 ANNOUNCE_SECONDS = 0.1  # Zed drops the updates of a session that it has not yet set up
@@ -37,13 +38,13 @@ _CAPABILITIES = m.AgentCapabilities(
 )
 _CODES = {
     **dict.fromkeys(("no_model", "unauthorized"), rpc.AUTH_REQUIRED),
-    **dict.fromkeys(("invalid_request", "ambiguous", "frame_too_large"), rpc.INVALID_PARAMS),
+    **dict.fromkeys(("invalid_request", "usage", "ambiguous", "frame_too_large"), rpc.INVALID_PARAMS),
     "not_found": rpc.NOT_FOUND,
 }
 
 
-class Defaults(Struct, frozen=True, kw_only=True):
-    """For new sessions. What is None is left to the configuration."""
+class SessionDefaults(Struct, frozen=True, kw_only=True):
+    """The settings of new sessions. One that is None is left to the configuration."""
 
     model: str | None
     engine: str | None
@@ -51,10 +52,12 @@ class Defaults(Struct, frozen=True, kw_only=True):
     limits: p.Limits
 
 
-class Agent:
-    def __init__(self, editor: Editor, defaults: Defaults) -> None:
-        self._editor, self._client, self._defaults = editor, editor.client, defaults
-        self._threads: dict[str, Thread] = {}
+class AcpAgent:
+    def __init__(self, editor: Editor, defaults: SessionDefaults) -> None:
+        self._editor = editor
+        self._client = editor.client
+        self._defaults = defaults
+        self._sessions: dict[str, EditorSession] = {}
         self._listing_models: asyncio.Task[None] | None = None
         self._methods: dict[str, tuple[type, Callable[[Any], Awaitable[object]]]] = {
             "initialize": (m.Initialize, self._initialize),
@@ -86,7 +89,7 @@ class Agent:
 
     async def leave(self) -> None:
         keep_running = self._editor.keep_running
-        await asyncio.gather(*(thread.close(keep_running=keep_running) for thread in self._threads.values()))
+        await asyncio.gather(*(session.close(keep_running=keep_running) for session in self._sessions.values()))
 
     async def _initialize(self, request: m.Initialize) -> m.InitializeResult:
         capabilities = self._editor.capabilities = request.client_capabilities or m.ClientCapabilities()
@@ -124,16 +127,14 @@ class Agent:
         except MoorageError:
             await self._client.call(p.SessionDelete(session_id=session.id))
             raise
-        settings = p.Settings(model=session.model, mode=session.mode, engine=defaults.engine)
-        blank = p.Snapshot(session=session, turn=None, queue=(), interactions=(), settings=settings)
-        return replace(await self._open(session.id, blank, replay=False), session_id=session.id)
+        return replace(await self._open(session.id, replay=False), session_id=session.id)
 
     async def _reopen(self, request: m.OpenSession, *, replay: bool) -> m.OpenSessionResult:
         if not (name := request.session_id):
             raise RpcError(rpc.INVALID_PARAMS, "Invalid params: `sessionId` is missing.")
         _require_same_folder(await self._client.call(p.SessionFind(session_id=name)), request.cwd)
-        if thread := self._threads.get(name):
-            await thread.require_no_prompt()
+        if session := self._sessions.get(name):
+            await session.require_no_prompt()
         await self._client.call(p.McpAttach(session_id=name, servers=_servers(request)))
         folders = request.additional_directories or ()
         try:
@@ -145,34 +146,39 @@ class Agent:
             if error.code not in ("invalid_config", "no_model"):
                 raise
         await self._close(m.SessionParams(name))
-        return await self._open(name, await self._client.call(p.SessionQuery(session_id=name)), replay=replay)
+        return await self._open(name, replay=replay)
 
-    async def _open(self, name: str, snapshot: p.Snapshot, *, replay: bool) -> m.OpenSessionResult:
+    async def _open(self, name: str, *, replay: bool) -> m.OpenSessionResult:
         choices = self._editor.choices
         await choices.read_configuration()
-        thread = Thread(self._editor, name, snapshot)
-        await thread.open(snapshot, replay=replay)
-        if rival := self._threads.get(name):
-            self._editor.spawn(rival.close())
-        self._threads[name] = thread
-        self._editor.spawn(self._announce(name, thread))
+        latest = await self._client.call(p.ViewQuery(session_id=name))
+        session = EditorSession(self._editor, name, latest)
+        await session.open(latest, replay=replay)
+        if earlier := self._sessions.get(name):
+            self._editor.spawn(earlier.close())
+        self._sessions[name] = session
+        self._editor.spawn(self._announce(name, session))
         return m.OpenSessionResult(
-            modes=options.modes(thread.view.settings), config_options=choices.options(thread.view.settings)
+            modes=options.modes(session.view.status.settings),
+            config_options=choices.options(session.view.status.settings),
         )
 
-    async def _announce(self, name: str, thread: Thread) -> None:
-        editor, view = self._editor, thread.view
+    async def _announce(self, name: str, session: EditorSession) -> None:
+        """Sends the slash commands, and then the models that the providers list."""
+        editor, view = self._editor, session.view
         await asyncio.sleep(ANNOUNCE_SECONDS)
-        commands = await slash.available(editor, view.narrator.cwd, with_skills=not view.settings.engine)
-        if self._threads.get(name) is thread:
-            view.send([commands])
-        if not view.settings.engine:
+        cwd = None if view.status.settings.engine else view.status.cwd  # an engine expands no prompt of ours
+        with contextlib.suppress(MoorageError):
+            listed = await editor.queries.ask(p.SlashList(cwd=cwd, environment=editor.environment), cwd)
+            if self._sessions.get(name) is session:
+                view.send([u.CommandsChanged(tuple(map(_command, listed.commands)))])
+        if not view.status.settings.engine:
             self._listing_models = self._listing_models or editor.spawn(
                 editor.choices.ask_providers(editor.environment)
             )
             await self._listing_models
-        if self._threads.get(name) is thread:
-            view.show_settings(view.settings)
+        if self._sessions.get(name) is session:
+            view.show_options()
 
     async def _list(self, request: m.ListSessions) -> m.ListSessionsResult:
         page = await self._client.call(p.SessionList(cwd=request.cwd, cursor=request.cursor, limit=PAGE_ROWS))
@@ -188,12 +194,12 @@ class Agent:
         return m.ListSessionsResult(sessions=rows, next_cursor=page.cursor)
 
     async def _close(self, request: m.SessionParams) -> m.Empty:
-        if thread := self._threads.pop(request.session_id, None):
-            await thread.close()
+        if session := self._sessions.pop(request.session_id, None):
+            await session.close()
         return m.Empty()
 
     async def _delete(self, request: m.SessionParams) -> m.Empty:
-        """One that is gone already is no error. Only a whole id will do."""
+        """Takes only a whole id. A session that is gone already is no error."""
         await self._close(request)
         try:
             if (await self._client.call(p.SessionFind(session_id=request.session_id))).id == request.session_id:
@@ -204,17 +210,10 @@ class Agent:
         return m.Empty()
 
     async def _prompt(self, request: m.PromptParams) -> m.PromptResult:
-        thread = self._thread(request)
-        wish = slash.interpret(thread, *flatten(request.prompt), self._defaults.limits)
-        if not isinstance(wish, tuple):
-            return await thread.prompt(wish)
-        await thread.require_no_prompt()
-        answer = await slash.carry_out(self._client, thread.id, *wish)
-        thread.view.send([u.MessageChunk(content=u.Text(answer))])
-        return m.PromptResult(stop_reason="end_turn")
+        return await self._session(request).prompt(*flatten(request.prompt), self._defaults.limits)
 
     async def _cancel(self, request: m.SessionParams) -> m.Empty:
-        self._thread(request).cancel()
+        self._session(request).cancel()
         return m.Empty()
 
     async def _set_mode(self, request: m.SetMode) -> m.Empty:
@@ -222,24 +221,31 @@ class Agent:
         return m.Empty()
 
     async def _set_option(self, request: m.SetOption) -> m.OpenSessionResult:
-        thread = self._thread(request)
+        session = self._session(request)
         try:
-            await self._client.call(options.change(thread.id, request.config_id, request.value))
+            await self._client.call(options.change(session.id, request.config_id, request.value))
         except MoorageError as error:
             if error.code == "invalid_config":
                 raise MoorageError("invalid_request", error.message) from None
             raise
-        now = await self._client.call(p.SessionQuery(session_id=thread.id))
-        return m.OpenSessionResult(config_options=self._editor.choices.options(options.settings_of(now)))
+        settings = (await self._client.call(p.SessionQuery(session_id=session.id))).settings
+        return m.OpenSessionResult(
+            config_options=self._editor.choices.options(settings or session.view.status.settings)
+        )
 
-    def _thread(self, request: m.SessionParams) -> Thread:
-        if thread := self._threads.get(request.session_id):
-            return thread
+    def _session(self, request: m.SessionParams) -> EditorSession:
+        if session := self._sessions.get(request.session_id):
+            return session
         raise RpcError(rpc.NOT_FOUND, f"Session {request.session_id[:100]} is not open here. Load or resume it first.")
 
 
+def _command(info: p.SlashInfo) -> u.AvailableCommand:
+    hint = info.arguments or ("more to say" if info.is_prompt else "")
+    return u.AvailableCommand(name=info.name, description=info.help, input=u.CommandInput(hint) if hint else None)
+
+
 def _require_same_folder(session: p.SessionInfo, cwd: str) -> None:
-    """Or the user would look at one project while the agent changed another."""
+    """Otherwise the user would look at one project while the agent changed another."""
     if "\0" in cwd or os.path.realpath(cwd) != session.cwd:
         how = "Open that folder in the editor, or copy the session here with `moorage sessions export` and `import`."
         raise RpcError(rpc.INVALID_PARAMS, f"This session works in {session.cwd}, and not in {cwd[:200]}. {how}")
@@ -257,7 +263,7 @@ def _login(capabilities: m.ClientCapabilities) -> m.AuthMethod:
 
 
 def _servers(request: m.OpenSession) -> tuple[p.McpServer, ...]:
-    """The host leaves out one that it cannot use, and says why."""
+    """The host leaves out a server that it cannot use, and says why."""
     return tuple(
         p.McpServer(
             name=server.name,

@@ -1,4 +1,4 @@
-"""What all the sessions of one connection share."""
+"""The connection to one editor, with what all its sessions share."""
 
 import asyncio
 import logging
@@ -9,9 +9,9 @@ from moorage.acp import methods as m
 from moorage.acp import updates as u
 from moorage.acp.rpc import RpcConnection
 from moorage.client import Client, MoorageError, local_environment
-from moorage.frontends.acp.lookups import Lookups
-from moorage.frontends.acp.options import Choices
-from moorage.frontends.acp.stopping import Watchdog
+from moorage.frontends.acp.options import ModelChoices
+from moorage.frontends.acp.shared_queries import SharedQueries
+from moorage.frontends.acp.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
@@ -20,11 +20,13 @@ class Editor:
     """With `keep_running`, turns go on when the editor leaves."""
 
     def __init__(self, peer: RpcConnection, client: Client, *, keep_running: bool) -> None:
-        self.peer, self.client, self.keep_running = peer, client, keep_running
+        self.peer = peer
+        self.client = client
+        self.keep_running = keep_running
         self.environment = local_environment()
         self.capabilities = m.ClientCapabilities()
-        self.lookups = Lookups(client)
-        self.choices = Choices(self.lookups)
+        self.queries = SharedQueries(client)
+        self.choices = ModelChoices(self.queries)
         self.watchdog = None if keep_running else Watchdog()
         self._tasks: set[asyncio.Task[None]] = set()
 

@@ -1,4 +1,4 @@
-"""A session's open interactions, while the editor is being asked about them.
+"""Asks the editor about a session's open interactions, and sends its answers to the host.
 
 Each is asked about only while it is open, and an answer is sent for that interaction's id alone. One that is
 closed elsewhere is withdrawn from the editor. The editor knows of a call before it is asked about it.
@@ -8,69 +8,76 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from moorage import protocol as p
 from moorage.acp import updates as u
 from moorage.acp.rpc import ConnectionClosedError, RpcError
 from moorage.client import MoorageError
 from moorage.frontends.acp import calls
-from moorage.frontends.acp.asking import Dialog, DismissedError
+from moorage.frontends.acp.dialog import DismissedError, EditorDialog
 from moorage.frontends.acp.editor import Editor
+from moorage.view.calls import call_item_id
 
-KINDS = ("approval", "question", "plan", "resume")
 SETTLE_SECONDS = 2
 
 
-class Interactions:
+class InteractionRelay:
     """`is_own` says whether the editor is waiting for a prompt, and `stop` ends that prompt."""
 
     def __init__(self, editor: Editor, session_id: str, is_own: Callable[[], bool], stop: Callable[[], None]) -> None:
-        self._editor, self._session_id, self._is_own, self._stop = editor, session_id, is_own, stop
+        self._editor = editor
+        self._session_id = session_id
+        self._is_own = is_own
+        self._stop = stop
         self._asking: dict[str, asyncio.Task[None]] = {}
         self._stand_ins: set[str] = set()  # interactions that hold no call, and are shown as one
-        self._borrowed: dict[str, asyncio.Task[None]] = {}  # the calls of child agents
-        self._is_shut = False
+        self._child_calls: dict[str, asyncio.Task[None]] = {}  # each follows a child agent's call to its end
+        self._is_withdrawn = False
 
-    def opened(self, asked: p.Interaction) -> None:
-        if not self._is_shut:
-            self._asking[asked.id] = self._editor.spawn(self._ask(asked))
+    def opened(self, prompt: p.PromptItem) -> None:
+        if not self._is_withdrawn:
+            self._asking[prompt.interaction.id] = self._editor.spawn(self._ask(prompt))
 
-    def closed(self, event: p.InteractionClosed) -> None:
-        key = event.interaction_id
+    def closed(self, prompt: p.PromptItem) -> None:
+        key = prompt.interaction.id
         if asking := self._asking.pop(key, None):
             asking.cancel()
         if key in self._stand_ins:
             self._stand_ins.remove(key)
-            is_allowed = event.answer is not None and event.answer.allow
+            is_allowed = prompt.status == "allowed"
             content = (calls.prose("Allowed." if is_allowed else "Not allowed."),)
             self._send(u.CallChanged(tool_call_id=key, status="completed" if is_allowed else "failed", content=content))
 
     def reopen(self) -> None:
-        self._is_shut = False
+        self._is_withdrawn = False
 
     def withdraw(self) -> None:
         """No answer counts from here on, until `reopen`."""
-        self._is_shut = True
+        self._is_withdrawn = True
         while self._asking:
             self._asking.popitem()[1].cancel()
 
     async def settle(self) -> None:
-        """A child's call ends in another log, which may be a moment behind."""
-        if self._borrowed:
-            await asyncio.wait(self._borrowed.values(), timeout=SETTLE_SECONDS)
+        """Waits for the calls of child agents. They end in another log, which may be a moment behind."""
+        if self._child_calls:
+            await asyncio.wait(self._child_calls.values(), timeout=SETTLE_SECONDS)
 
     def close(self) -> None:
         self.withdraw()
-        for task in self._borrowed.values():
+        for task in self._child_calls.values():
             task.cancel()
 
-    async def _ask(self, asked: p.Interaction) -> None:
-        editor = self._editor
-        now = await editor.client.call(p.SessionQuery(session_id=asked.session_id))
-        if all(other.id != asked.id for other in now.interactions):
+    async def _ask(self, prompt: p.PromptItem) -> None:
+        editor, asked = self._editor, prompt.interaction
+        query = p.ViewQuery(session_id=asked.session_id, item_id=call_item_id(asked.call_id or ""))
+        owner = await editor.client.call(query)
+        if owner.status is None or all(other.id != prompt.id for other in owner.prompts or ()):
             return None
-        dialog = Dialog(editor.peer, self._session_id, self._introduce(asked, now), has_forms=editor.has_forms)
+        call = self._call_for(prompt, owner, owner.status.cwd)
+        dialog = EditorDialog(editor.peer, self._session_id, call, has_forms=editor.has_forms)
         try:
-            answer = await dialog.ask(asked)
+            answer = await dialog.ask(prompt)
         except DismissedError:
             return self._stop()
         except ConnectionClosedError:
@@ -87,32 +94,36 @@ class Interactions:
                 raise
         return None
 
-    def _introduce(self, asked: p.Interaction, owner: p.Snapshot) -> u.CallFields:
-        key, cwd, tool = asked.call_id or asked.id, owner.session.cwd, asked.tool or ""
-        title = calls.title(tool, asked.title) + (f" ({asked.agent})" if asked.agent else "")
-        if asked.call_id is None or (asked.agent and key not in self._borrowed):
-            self._send(u.CallBegun(tool_call_id=key, title=title, kind=calls.kind(tool), status="pending"))
+    def _call_for(self, prompt: p.PromptItem, owner: p.ViewUpdate, cwd: str) -> u.CallFields:
+        """Describes the call that the request is shown beside, and announces it if the editor does not know it."""
+        asked = prompt.interaction
+        key = asked.call_id or asked.id
+        call = next((item for item in owner.items if isinstance(item, p.CallItem)), None)
+        title = calls.title(replace(call, title=asked.title)) if call else asked.title
+        title += f" ({asked.agent})" if asked.agent else ""
+        kind = call.kind if call else "other"
+        if asked.call_id is None or (asked.agent and key not in self._child_calls):
+            self._send(u.CallBegun(tool_call_id=key, title=title, kind=kind, status="pending"))
             if asked.call_id is None:
                 self._stand_ins.add(key)
             else:
-                self._borrowed[key] = self._editor.spawn(self._follow_call(key, owner))
-        return u.CallFields(
-            tool_call_id=key, title=title, kind=calls.kind(tool), content=calls.evidence(asked, cwd) or None
-        )
+                self._child_calls[key] = self._editor.spawn(self._follow_call(key, asked.session_id, owner.seq, cwd))
+        return u.CallFields(tool_call_id=key, title=title, kind=kind, content=calls.prompt_content(prompt, cwd) or None)
 
-    async def _follow_call(self, call_id: str, child: p.Snapshot) -> None:
-        items = self._editor.client.follow(child.session.id, after=child.session.last_seq, insist=False)
+    async def _follow_call(self, call_id: str, child_id: str, after: int, cwd: str) -> None:
+        changes = self._editor.client.follow_view(child_id, after=after, insist=False)
         try:
-            async with contextlib.aclosing(items):
-                async for item in items:
-                    if isinstance(item, p.ToolDispatched) and item.call_id == call_id:
-                        self._send(u.CallChanged(tool_call_id=call_id, status="in_progress"))
-                    elif isinstance(item, p.ToolFinished) and item.call_id == call_id:
-                        return self._send(calls.result(item, child.session.cwd, ()))
+            async with contextlib.aclosing(changes):
+                async for change in changes:
+                    for item in change.items if isinstance(change, p.ViewUpdate) else ():
+                        if isinstance(item, p.CallItem) and item.call_id == call_id:
+                            if not item.is_live:
+                                return self._send(calls.result(item, cwd, ()))
+                            self._send(u.CallChanged(tool_call_id=call_id, status="in_progress"))
         except MoorageError as error:
             self._send(u.CallChanged(tool_call_id=call_id, status="failed", content=(calls.prose(error.message),)))
         finally:
-            del self._borrowed[call_id]
+            del self._child_calls[call_id]
 
     def _send(self, update: u.Update) -> None:
         self._editor.send(self._session_id, [update])

@@ -8,64 +8,57 @@ from moorage.acp import methods as m
 from moorage.acp import updates as u
 from moorage.acp.rpc import INVALID_PARAMS, RpcError
 from moorage.client import MoorageError
-from moorage.frontends.acp.lookups import Lookups
+from moorage.frontends.acp.shared_queries import SharedQueries
+from moorage.view.commands import MODE_MEANINGS
 
-MODES: dict[p.Mode, tuple[str, str]] = {
-    "read-only": ("Read-only", "Reads and plans, and changes nothing"),
-    "ask": ("Ask", "Asks before each edit, and each command that may change things"),
-    "auto-edit": ("Auto-edit", "Edits the workspace, and asks before a command that may change things"),
-    "auto": ("Auto", "Edits and runs commands in the sandbox, and asks before leaving it"),
-    "full": ("Full", "Asks for nothing, and has no sandbox"),
-}
 EFFORTS: tuple[p.Effort, ...] = get_args(p.Effort)
 
 
-def settings_of(snapshot: p.Snapshot) -> p.Settings:
-    return snapshot.settings or p.Settings(model=snapshot.session.model, mode=snapshot.session.mode)
-
-
 def modes(settings: p.Settings) -> m.Modes:
-    offered = tuple(m.Mode(id=mode, name=name, description=about) for mode, (name, about) in MODES.items())
+    offered = tuple(m.Mode(id=mode, name=mode.capitalize(), description=about) for mode, about in MODE_MEANINGS.items())
     return m.Modes(current_mode_id=settings.mode, available_modes=offered)
 
 
 def change(session_id: str, option: str, value: str) -> p.SessionConfigure:
     if option == "model" and value:
         return p.SessionConfigure(session_id=session_id, model=value)
-    if option == "mode" and value in MODES:
+    if option == "mode" and value in MODE_MEANINGS:
         return p.SessionConfigure(session_id=session_id, mode=value)
     if option == "effort" and value in EFFORTS:
         return p.SessionConfigure(session_id=session_id, effort=value)
-    takes = {"mode": ", ".join(MODES), "effort": ", ".join(EFFORTS), "model": "CONNECTION/MODEL"}
+    takes = {"mode": ", ".join(MODE_MEANINGS), "effort": ", ".join(EFFORTS), "model": "CONNECTION/MODEL"}
     if option not in takes:
         raise RpcError(INVALID_PARAMS, f"There is no option {option[:60]!r}. The options are {', '.join(takes)}.")
     raise RpcError(INVALID_PARAMS, f"The {option} cannot be {value[:60]!r}. It takes {takes[option]}.")
 
 
-class Choices:
+class ModelChoices:
     """The configured models are known at once. Those that the providers list come later, since that can be slow."""
 
-    def __init__(self, lookups: Lookups) -> None:
-        self._lookups = lookups
+    def __init__(self, queries: SharedQueries) -> None:
+        self._queries = queries
         self._configured: set[str] = set()
         self._served: set[str] = set()
         self._effort = "default"
 
     async def read_configuration(self) -> None:
         with contextlib.suppress(MoorageError):
-            values = (await self._lookups.ask(p.ConfigQuery())).values
+            values = (await self._queries.ask(p.ConfigQuery())).values
             named = (f"{name}/{model}" for name, table in values["connections"].items() for model in table["models"])
             self._configured = {*filter(None, (values["model"], values["fallback_model"])), *named}
             self._effort = values["effort"] or "default"
 
     async def ask_providers(self, environment: dict[str, str]) -> None:
         with contextlib.suppress(MoorageError):
-            listed = await self._lookups.ask(p.ModelList(environment=environment))
+            listed = await self._queries.ask(p.ModelList(environment=environment))
             self._served = {model.id for model in listed.models}
 
     def options(self, settings: p.Settings) -> tuple[u.ConfigOption, ...]:
-        ladder = [u.ConfigChoice(value=mode, name=name, description=about) for mode, (name, about) in MODES.items()]
-        mode = _select("mode", "mode", settings.mode, ladder)
+        offered = [
+            u.ConfigChoice(value=mode, name=mode.capitalize(), description=about)
+            for mode, about in MODE_MEANINGS.items()
+        ]
+        mode = _select("mode", "mode", settings.mode, offered)
         if settings.engine:  # its models are its own
             return (mode,)
         models = sorted({settings.model, *self._configured, *self._served})

@@ -1,4 +1,4 @@
-"""An editor's prompt, as the text and images of one message."""
+"""Converts an editor's prompt into the text and images of one message."""
 
 import base64
 from collections.abc import Sequence
@@ -6,15 +6,17 @@ from urllib.parse import unquote
 
 from moorage.acp import updates as u
 from moorage.acp.rpc import INVALID_PARAMS, RpcError
-from moorage.frontends.acp.calls import fenced
 from moorage.protocol.turns import MAX_IMAGES, MAX_PROMPT_CHARACTERS
+from moorage.view.markdown import fenced
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def flatten(blocks: Sequence[u.Block]) -> tuple[str, tuple[bytes, ...]]:
     """A link or a resource is named where it was mentioned. A resource's text follows the user's own."""
-    said, attached, images = "", [], []
+    said = ""
+    attached = []
+    images = []
     for block in blocks:
         match block:
             case u.Text(text):

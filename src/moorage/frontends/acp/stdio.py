@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from moorage import protocol as p
 from moorage.acp.rpc import RpcConnection
 from moorage.client import Client
-from moorage.frontends.acp.agent import Agent, Defaults
+from moorage.frontends.acp.agent import AcpAgent, SessionDefaults
 from moorage.frontends.acp.args import AcpArgs
 from moorage.frontends.acp.editor import Editor
 from moorage.frontends.common.output import note
@@ -65,7 +65,7 @@ async def _serve(args: AcpArgs) -> None:
     peer = RpcConnection(stdio.read, stdio.write)
     editor = Editor(peer, Client(surface="acp"), keep_running=args.keep_running)
     limits = p.Limits(max_steps=args.max_steps)
-    agent = Agent(editor, Defaults(model=args.model, engine=args.engine, mode=args.mode, limits=limits))
+    agent = AcpAgent(editor, SessionDefaults(model=args.model, engine=args.engine, mode=args.mode, limits=limits))
     serving = asyncio.create_task(peer.serve(agent.on_request, agent.on_notification))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, serving.cancel)

@@ -1,4 +1,4 @@
-"""Stopping the work of an editor's prompt, even if `moorage acp` is killed outright, as it is when an editor quits.
+"""Stops the work of an editor's prompt, even if `moorage acp` is killed outright, as it is when an editor quits.
 
 For that, a shell waits at the far end of a pipe. The last line in the pipe always names the prompts that are open,
 and when the pipe closes on a line that names any, the shell runs this module.
@@ -17,11 +17,11 @@ _WAIT = 'turns=$(command -p tail -n 1); [ -z "$turns" ] || exec "$@" $turns'
 
 
 async def stop_work(client: Client, session_id: str, turn_id: str | None) -> None:
-    """Stops the turn or, if that has ended, the goal and the child agents that carry it on."""
+    """Stops the turn or, if that has ended, the work that continues it."""
     stopping = await client.call(p.TurnStop(session_id=session_id, turn_id=turn_id))
     if stopping.turn_id is None and not stopping.withdrawn:
-        now = await client.call(p.SessionQuery(session_id=session_id))
-        if (now.goal and now.goal.is_active) or any(agent.is_active for agent in now.agents):
+        status = (await client.call(p.ViewQuery(session_id=session_id, limit=0))).status
+        if status and status.has_more_turns:
             await client.call(p.TurnStop(session_id=session_id))
 
 
@@ -32,13 +32,13 @@ class Watchdog:
 
     def hold(self, session_id: str, turn_id: str | None) -> None:
         self._open[session_id] = turn_id or ""
-        self._tell()
+        self._write_open_prompts()
 
     def release(self, session_id: str) -> None:
         self._open.pop(session_id, None)
-        self._tell()
+        self._write_open_prompts()
 
-    def _tell(self) -> None:
+    def _write_open_prompts(self) -> None:
         with contextlib.suppress(OSError):  # the turn matters more than its watchdog
             self._shell = self._shell or subprocess.Popen(
                 ["/bin/sh", "-fc", _WAIT, "moorage-watchdog", sys.executable, "-P", "-m", __name__],

@@ -1,7 +1,7 @@
-"""Questions to the host whose answers seldom change, and are the same for many sessions.
+"""Shares the result of a query that seldom changes, and is the same for many sessions.
 
-An answer is shared for a moment only. That serves sessions which open together, as when an editor restores its
-threads, and one that opens later still sees an edit to the configuration or a new skill.
+A result is shared for a moment only. That serves sessions which open together, as when an editor restores its
+threads, and one that opens later still sees an edit to the configuration.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ SHARE_SECONDS = 0.5
 R = TypeVar("R")
 
 
-class Lookups:
+class SharedQueries:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._recent: dict[Hashable, asyncio.Task[Any]] = {}
