@@ -91,7 +91,7 @@ def _not_loaded(error: Exception) -> str:
 
 
 for _built_in in BUILT_INS:
-    _load(EntryPoint("", _built_in.path, ENTRY_POINT_GROUP), _built_in.path.partition(":")[2])
+    _load(EntryPoint("", _built_in.path, ENTRY_POINT_GROUP), _built_in.path.split(".")[2])  # by its folder
 for _plugin in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
     try:
         _PLUGIN_NAMES[_load(_plugin, f"plug-in {_plugin.name}")] = _plugin.name

@@ -1,8 +1,7 @@
 """How a feature plugs in. It brings tools, operations and parts of the prompt, and acts on what is committed.
 
-A feature keeps nothing that matters in memory. `after_commit` starts the work that the state shows, as the loop
-does, so a new host goes on where the last one stopped. Between commits, `session.state` may have a reply or a result
-that is not on disk yet: to act on one outside that session's log, read `session.stored_state()`.
+A feature keeps nothing that matters in memory. Its slice is on disk, and `after_commit` starts any work that the slice
+shows as pending, so a new host goes on where the last one stopped.
 """
 
 from collections.abc import Callable, Collection, Coroutine, Hashable, Mapping, Sequence
