@@ -72,13 +72,14 @@ def test_a_plug_in_that_cannot_load_is_named_and_the_others_work(own, tmp_path, 
     install_by_hand(tmp_path / "site", "plain", "class Mine: pass")
     taken = "class Ended(FeatureEvent, frozen=True, tag='turn.ended'): pass\nclass Mine(Feature): events = (Ended,)"
     install_by_hand(tmp_path / "site", "greedy", start + taken)
+    install_by_hand(tmp_path / "site", "late", start + "class Mine(Feature):\n  async def start(self): 1 / 0")
     tables = "class Mine(Feature): migrations = ('CREATE TABLE mine (note)',)"
     install_by_hand(tmp_path / "site", "sound", start + tables)
     python_path(own, monkeypatch, tmp_path / "site")
 
     assert own.turn(["Done."]).status == "completed"
     found = {each.subject: each.detail for each in own.client.call(p.HostCheck()).findings if "plug" in each.subject}
-    assert found.keys() == {"plug-in broken", "plug-in plain", "plug-in greedy"}
+    assert found.keys() == {"plug-in broken", "plug-in plain", "plug-in greedy", "plug-in late"}
     assert "nothing_of_the_kind" in found["plug-in broken"] and "turn.ended" in found["plug-in greedy"]
     assert b"CREATE TABLE mine" in Path(own.client.call(p.HostBackup()).path).read_bytes()
 

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from moorage.config.endpoint import Endpoint
-from moorage.host.features import add_features
+from moorage.host.features import add_features, starting
 from moorage.keeper.link import KeeperLink
 from moorage.keeper.relay_link import Relays
 from moorage.providers.oauth import OAuthFlow
@@ -76,10 +76,12 @@ class HostCore:
             await index.set_meta("running", 1)
             if not services.activity.is_draining:
                 for feature in services.features:
-                    await feature.recover()
+                    with starting(feature):
+                        await feature.recover()
                 await Recovery(services, self.sessions, after_crash=after_crash, is_restored=is_restored).run()
                 for feature in services.features:
-                    await feature.start()
+                    with starting(feature):
+                        await feature.start()
                 await services.relays.end_unclaimed(has_open_work=bool(await index.open_work()))
             if is_restored and not services.activity.is_draining:
                 await index.set_meta("is_backup", 0)

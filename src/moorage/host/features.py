@@ -4,6 +4,8 @@ Importing this module registers their events, slices and tables with the kernel.
 out, and so is its tool or operation whose name is taken. `FAILURES` says why.
 """
 
+import contextlib
+from collections.abc import Iterator
 from importlib.metadata import EntryPoint, entry_points
 
 from msgspec.structs import fields
@@ -66,11 +68,23 @@ def add_features(services: Services, sessions: Sessions) -> None:
             FAILURES[name] = [_not_loaded(error)]
 
 
+@contextlib.contextmanager
+def starting(feature: Feature) -> Iterator[None]:
+    """A plug-in that fails as the host starts is reported, and does not stop the host."""
+    try:
+        yield
+    except Exception as error:
+        if (name := _PLUGIN_NAMES.get(type(feature))) is None:
+            raise
+        FAILURES[name].append(f"It could not start. {type(error).__name__}: {error}")
+
+
 def _add_plugin(services: Services, feature: Feature) -> list[str]:
     """Returns a sentence for each tool or operation that was refused."""
     tools, handlers = list(feature.tools()), list(feature.handlers())
+    feature.view()  # whatever raises must do so before anything is added
     for tool in tools:
-        tool.spec()  # one that raises must do so before anything is added
+        tool.spec()
     taken = []
     for tool in tools:
         if services.toolbox.is_taken(tool.name):

@@ -92,7 +92,7 @@ def _carried_in(layout: Layout) -> list[Path]:
     return [*layout.scope.shared_tmp, *(path for path in needed if path.is_relative_to(RUN))]
 
 
-def _visible(layout: Layout, paths: list[Path]) -> list[Path]:
+def _visible(layout: Layout, paths: Sequence[Path]) -> list[Path]:
     shared = [*_carried_in(layout), *layout.writable]
     return [
         path for path in paths if any(map(path.is_relative_to, shared)) or {TMP, RUN}.isdisjoint((path, *path.parents))
