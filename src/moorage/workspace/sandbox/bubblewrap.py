@@ -127,7 +127,7 @@ def _mounts(layout: Layout) -> Iterator[str]:
         yield from ("--remount-ro", str(TMP))
 
 
-def _hide(paths: list[Path], shown: list[tuple[str, Path]]) -> Iterator[str]:
+def _hide(paths: Sequence[Path], shown: list[tuple[str, Path]]) -> Iterator[str]:
     outermost = [path for path in paths if not any(parent in paths for parent in path.parents)]
     folders = list(filter(Path.is_dir, outermost))
     for path in outermost:
