@@ -18,11 +18,11 @@ from msgspec import Struct
 from moorage.checkpoints.contents import ContentWriter
 from moorage.checkpoints.mirror import read_blobs
 from moorage.checkpoints.planner import UMASK
-from moorage.checkpoints.tracker import Tracker, git_program
+from moorage.checkpoints.tracker import Tracker
 from moorage.checkpoints.versions import UNKNOWN, FileChange, Version
 from moorage.checkpoints.windows import Author
 from moorage.workspace.errors import ToolError
-from moorage.workspace.git import Git
+from moorage.workspace.git import Git, git_program
 
 _MARK = "info/attributes"
 _USUAL_MODES = (0o100644, 0o100755)  # the umask decided whether the group could write to these

@@ -31,7 +31,7 @@ from moorage.checkpoints.versions import FileChange, Version
 from moorage.checkpoints.windows import Author, Claim, CommandWindow, claims_on
 from moorage.workspace.effects import Effects, is_within, overlaps
 from moorage.workspace.errors import ToolError
-from moorage.workspace.programs import trusted_program
+from moorage.workspace.git import git_program
 
 MAX_NARROWED_FILES = 20
 RETRY_TOO_LARGE_SECONDS = 3600
@@ -308,9 +308,3 @@ def _could_have_run_git(windows: Sequence[CommandWindow]) -> set[Author]:
 
 def failure_warning(error: Exception) -> dict[str, str]:
     return {"checkpoint": f"Some of this turn's file changes cannot be undone: {str(error).rstrip('.')}."}
-
-
-def git_program(folder: str) -> str:
-    if (git_path := trusted_program("git", os.environ, [Path(folder)])) is None:
-        raise ToolError("git is not installed")
-    return git_path

@@ -12,7 +12,7 @@ from moorage.core.actions import open_turn, withdraw_steers
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import count
-from moorage.core.values import Answer, Limits, Message, RequestStatus, Settings, WorkStatus
+from moorage.core.values import Answer, Failure, Limits, Message, Outcome, RequestStatus, Settings, WorkStatus
 
 MAX_QUEUED_MESSAGES = 1000
 
@@ -73,6 +73,12 @@ def stop(state: SessionState, turn_id: str | None, *, withdraw_queued: bool) -> 
     if turn_id in (None, turn and turn.id) and (state.has_more_turns or (withdraw_queued and state.has_jobs)):
         events.append(ev.WorkStopped(with_jobs=withdraw_queued))
     return [*events, *cancel_side_interactions(state)] if turn_id in (None, turn and turn.id) else events
+
+
+def stop_all(state: SessionState, outcome: Outcome, error: Failure) -> list[ev.Event]:
+    """Stop all the session's work on the host's own account, and give the open turn this outcome and error."""
+    events = stop(state, None, withdraw_queued=True)
+    return [replace(e, outcome=outcome, error=error) if isinstance(e, ev.TurnStopping) else e for e in events]
 
 
 def answer(state: SessionState, interaction_id: str, given: Answer) -> list[ev.Event]:

@@ -14,6 +14,7 @@ from moorage.root import Root
 from moorage.runtime.activity import Activity
 from moorage.runtime.clock import Clock
 from moorage.runtime.credentials import Credentials
+from moorage.runtime.file_moves import finish_interrupted_moves
 from moorage.runtime.model_catalog import ModelCatalog
 from moorage.runtime.recovery import Recovery
 from moorage.runtime.services import Services
@@ -82,6 +83,7 @@ class HostCore:
                 for feature in services.features:
                     with starting(feature):
                         await feature.start()
+                await finish_interrupted_moves(services)
                 await services.relays.end_unclaimed(has_open_work=bool(await index.open_work()))
             if is_restored and not services.activity.is_draining:
                 await index.set_meta("is_backup", 0)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from moorage.checkpoints import cleanup, coverage, damage, records, written
 from moorage.checkpoints.baseline import VisibleFolder
 from moorage.checkpoints.database import DamagedError
-from moorage.checkpoints.tracker import Period, Tracker, TrackerLimits, failure_warning, git_program
+from moorage.checkpoints.tracker import Period, Tracker, TrackerLimits, failure_warning
 from moorage.checkpoints.windows import SHORT_JOB_SECONDS, Author, CommandWindow
 from moorage.checkpoints.written import WrittenFile
 from moorage.config.schema import Config
@@ -34,6 +34,7 @@ from moorage.store.packing import DamagedRowError
 from moorage.tools.base import CallContext, Plan, Result
 from moorage.workspace.effects import Effects, is_within, overlaps
 from moorage.workspace.errors import ToolError, first_few
+from moorage.workspace.git import git_program
 
 if TYPE_CHECKING:
     from moorage.runtime.services import Services

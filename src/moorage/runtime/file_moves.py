@@ -1,7 +1,7 @@
-"""Carrying out a plan of file changes as accepted work.
+"""Carries out a plan of file changes so that it survives a crash.
 
-The command's receipt decides. With one, the move stands. Without, it is rolled back and, if the host died meanwhile,
-the next host runs the command again.
+The command's receipt decides the outcome. If the receipt was stored, the changes stay. If not, they are rolled back
+and, after a crash, the next host runs the command again.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class AcceptedCommand(Struct, frozen=True):
-    """A command, as the next host needs it."""
+    """A command, in the form that the next host needs to run it again."""
 
     operation: str
     command: dict[str, Any]
@@ -40,7 +40,7 @@ class AcceptedCommand(Struct, frozen=True):
 
 
 class MovePurpose(Struct, frozen=True):
-    """What the trash lists a move's files under. With no `accepted` command, it is not run again after a crash."""
+    """Why files are moved, as the trash shows it. With no `accepted` command, a crash only rolls the move back."""
 
     cause: str
     session_id: str = ""
@@ -51,7 +51,7 @@ class MovePurpose(Struct, frozen=True):
 async def moved_files(
     services: Services, folders: Collection[str], make_plan: Callable[[Tracker], MovePlan], purpose: MovePurpose
 ) -> AsyncIterator[MovePlan]:
-    """The files have moved when the body begins. It stores the receipt, and if it raises they move back."""
+    """Move the files before the block runs. The block stores the receipt, and if it raises, the files move back."""
     checkpointing = services.feature(Checkpointing)
     async with checkpointing.locked(folders) as tracker:
 
@@ -86,7 +86,7 @@ async def moved_files(
 
 
 async def finish_interrupted_moves(services: Services) -> None:
-    """Settles the moves that an earlier host left, before any client is served."""
+    """Finish or roll back the moves that an earlier host left, before any client is served."""
     home = services.root.checkpoints / "moves"
     if not await run_uncancellable(home.exists):
         return

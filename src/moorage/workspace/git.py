@@ -6,17 +6,21 @@ that read or write working files get an empty git folder of ours, which borrows 
 
 import contextlib
 import os
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.workspace.errors import ToolError
+from moorage.workspace.programs import trusted_program
 
 GIT_SECONDS = 600
+SUBMODULE_MODE = 0o160000
+FILE_MODES = (0o100644, 0o100755)
 
 _OPTIONS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "gc.auto=0", "core.quotePath=false")
 _BORROWED = r"^core\.(autocrlf|eol|filemode|symlinks|ignorecase|precomposeunicode|excludesfile)$"
@@ -104,6 +108,10 @@ class Git(Struct, frozen=True):
         rows = (row.partition("\t") for row in self.names("ls-tree", "-r", "-z", tree))
         return {path: TreeEntry(int(about.split()[0], 8), about.split()[2]) for about, _, path in rows}
 
+    def index_entries(self) -> dict[str, TreeEntry]:
+        rows = (row.partition("\t") for row in self.names("ls-files", "-z", "--stage"))
+        return {path: TreeEntry(int(about.split()[0], 8), about.split()[1]) for about, _, path in rows}
+
     def within(self, folder: Path) -> "Git":
         """Return a `Git` for the refs that this git folder holds or shares."""
         return replace(self, cwd=folder, variables={"GIT_DIR": str(folder)})
@@ -132,3 +140,40 @@ class Git(Struct, frozen=True):
     @property
     def folder(self) -> Path:
         return Path(self.variables["GIT_DIR"])
+
+
+def git_program(folder: str | Path) -> str:
+    if (program := trusted_program("git", os.environ, [Path(folder)])) is None:
+        raise ToolError("git is not installed")
+    return program
+
+
+def is_file(path: Path) -> bool:
+    """Whether git would see a file or a link here. It does not follow a link to a folder."""
+    return (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent
+
+
+def tree_of_files(
+    refs: Git, path: Path, index: Path | None, head: str, is_wanted: Callable[[str], bool]
+) -> tuple[str, set[str]]:
+    """Return the tree of `head` plus the wanted changes in the checkout at `path`, and its nested repositories."""
+    with refs.on_files(path) as files:
+        if index and index.is_file():
+            shutil.copy2(index, files.folder / "index")  # it tells git which files need not be read
+        if files.attempt("read-tree", "--reset", "-i", head).returncode:
+            (files.folder / "index").unlink(missing_ok=True)
+            files.run("read-tree", head)
+        found = files.names("ls-files", "-z", "--others", "--exclude-standard", "--modified")
+        nested = {name for name in found if name.endswith("/")}
+        submodules = (name for name, entry in files.index_entries().items() if entry.mode == SUBMODULE_MODE)
+        nested |= {f"{name}/" for name in submodules if (path / name).is_dir()}
+        if index:  # an ignored file that was added by force counts too
+            added = files.with_index(index).attempt(
+                "diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", head
+            )
+            found += [os.fsdecode(name) for name in added.stdout.split(b"\0") if name]
+        touched = {name for name in found if f"{name.rstrip('/')}/" not in nested and is_wanted(name)}
+        present = {name for name in touched if is_file(path / name)}
+        files.update("--force-remove", touched - present)
+        files.update("--add", present)
+        return files.text("write-tree"), nested

@@ -120,7 +120,7 @@ def test_an_outcome_ends_the_card_and_the_snooze_and_wakes_the_agent_once_as_the
     for again in (lambda: pair.answer(card, code=pair.code()), lambda: laptop.answer(card, False)):
         assert refusal(again).code == "already_answered"
     assert (laptop.idle().session.snoozed_until, outcomes(laptop)) == (None, [status])
-    told = f"Link card {card.id}: {status}. {outcome.text}"
+    told = f"Link request {card.id}: {status}. {outcome.text}"
     assert (notices(laptop), laptop.model.requests[-1].prompts[1:]) == ([told], [f"<host-notice>{told}</host-notice>"])
 
 
@@ -142,7 +142,7 @@ def test_no_code_accepted_or_refused_is_in_any_file_or_model_request(pair):
     assert laptop.cli("answer", fourth, "deny", good).returncode == 0
     laptop.idle()
     assert outcomes(laptop) == ["linked", "failed", "failed", "declined"]
-    assert files_holding(laptop.root.path, f"Link card {first}")  # so the search does reach the log
+    assert files_holding(laptop.root.path, f"Link request {first}")  # so the search does reach the log
     for code in (good, unknown):
         for text in {spelt for case in (code, code.lower()) for spelt in (case, case.replace("-", ""))}:
             assert files_holding(laptop.root.path, text) + files_holding(pair.box.root.path, text) == []
@@ -229,7 +229,7 @@ def test_an_existing_link_is_used_as_it_is_unless_it_has_expired(pair):
 def test_a_link_made_without_the_fence_needs_a_card_again(pair):
     pair.link()
     pair.rewrite("links", is_fenced=False)
-    assert "without the fence" in pair.answer(pair.card(environment_id=pair.id), "existing").text
+    assert "does not confine its work" in pair.answer(pair.card(environment_id=pair.id), "existing").text
     assert refusal(lambda: pair.start_there(["Done."])).code == "link_unfenced"
 
 

@@ -93,7 +93,7 @@ def test_a_goal_that_a_fault_paused_is_news_and_one_that_a_person_paused_is_not(
     rig.client.call(p.GoalPause(session_id=rig.sessions[-1]))
     rig.client.call(p.GoalSet(session_id=rig.session(), condition="Unjudged."))
     assert rig.idle().goal.status == "paused"
-    assert json.loads(hook.next()[1]) == {"text": "Stopped short of its goal: Unjudged."}
+    assert json.loads(hook.next()[1]) == {"text": "Did not succeed: Unjudged."}
 
 
 def test_the_end_of_a_turn_is_news_though_a_child_that_it_cancelled_is_slow_to_stop(rig, hook):

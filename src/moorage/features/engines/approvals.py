@@ -1,6 +1,6 @@
-"""An engine's permission request, judged by the session's mode and rules, and put to a person where they say so.
+"""Decides an engine's permission request by the session's mode and rules, and asks the user where they require it.
 
-Where it offers that, the engine is told to allow only this once: the rules that last are kept here.
+If possible, the engine is told to allow the call only once, since Moorage keeps the lasting rules itself.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from moorage.runtime.session import Session
 
 
 async def is_allowed(session: Session, call: EngineCall, secrets: list[str]) -> bool | None:
-    """None if the turn or the call ended first. An approval that a change of mode closes is judged afresh."""
+    """Return None if the turn or the call ends first. If a change of mode closes the approval, decide again."""
     turn, held = session.state.open_turn, None
     while not turn.ending and (held := turn.calls.get(call.id)):
         if held.answer and held.asked:  # it may have been given to an earlier host
@@ -42,7 +42,7 @@ async def is_allowed(session: Session, call: EngineCall, secrets: list[str]) -> 
     return held.answer.allow if held and held.answer and not turn.ending else None
 
 
-def reply(request: m.RequestPermission, allow: bool | None) -> m.PermissionResult:
+def reply(request: m.RequestPermission, *, allow: bool | None) -> m.PermissionResult:
     if allow is None:
         return DISMISSED
     kinds = ("allow_once", "allow_always") if allow else ("reject_once", "reject_always")
@@ -74,7 +74,7 @@ async def _interaction(
 
 
 async def _wait_for(session: Session, asked: Interaction, mode: str | None) -> None:
-    """Opens it if the session is still in this `mode`. With none, it is open already."""
+    """Open the approval if the session is still in `mode`, and wait for it. With no `mode`, it is open already."""
 
     def open_it(state: SessionState) -> list[ev.Event]:
         is_due = state.turn and not state.turn.ending and asked.call_id in state.turn.calls

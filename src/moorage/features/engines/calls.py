@@ -1,4 +1,4 @@
-"""An engine's tool call in our terms: its name, arguments and result, and the access that it needs."""
+"""Translates an engine's tool call: its name, arguments and result, and the access that it needs."""
 
 import contextlib
 import os
@@ -24,7 +24,7 @@ from moorage.workspace.gitignore import is_ignored
 
 NAME_WIDTH = 64
 
-# By kind, so that clients show a call as they would one of ours.
+# A call is named by its kind, so that clients show it like Moorage's own.
 _NAMES = {
     "execute": "Bash",
     "fetch": "WebFetch",
@@ -35,20 +35,20 @@ _WRITING = ("edit", "delete", "move")
 _PLACES = ("cwd", "workdir")
 _PATHS = ("path", "file_path", "filePath", "filepath")
 _OUTPUTS = ("output", "formatted_output", "aggregated_output", "stdout", "error")
-_ITS_OWN = "The engine runs it itself."
+_RUN_BY_ENGINE = "The engine runs it itself."
 
-Stage = Literal["heard", "announced", "dispatched", "finished"]
+Stage = Literal["received", "announced", "dispatched", "finished"]
 
 
 class EngineCall:
-    """All that the engine has said of one call. `stage` is how far our log has followed it."""
+    """All that the engine has reported about one call. `stage` says how much of that is in the log."""
 
-    def __init__(self, call_id: str, their_id: str, stage: Stage = "heard") -> None:
-        self.id, self.their_id = call_id, their_id
+    def __init__(self, call_id: str, engine_id: str, stage: Stage = "received") -> None:
+        self.id, self.engine_id = call_id, engine_id
         self.stage = stage
         self.is_denied = False
-        self.shown = 0  # characters of its output
-        self._known = u.CallFields(tool_call_id=their_id)
+        self.shown = 0  # how many characters of its output have been shown
+        self._known = u.CallFields(tool_call_id=engine_id)
         self._printed = ""
         self._diffs: tuple[u.Diff, ...] = ()
 
@@ -103,12 +103,14 @@ class EngineCall:
             raw = msgspec.json.encode(raw).decode()
         return self.output or raw or ""
 
-    def hear(self, news: u.CallFields) -> str:
-        """Returns what it has newly printed, if the engine sends that piece by piece."""
-        changes = {name: value for name in u.CallFields.__struct_fields__ if (value := getattr(news, name)) is not None}
+    def merge_update(self, update: u.CallFields) -> str:
+        """Merge an update, and return the call's new output if the engine streams it."""
+        changes = {
+            name: value for name in u.CallFields.__struct_fields__ if (value := getattr(update, name)) is not None
+        }
         self._known = replace(self._known, **changes)
-        self._diffs = tuple(part for part in news.content or () if isinstance(part, u.Diff)) or self._diffs
-        meta = news.meta if isinstance(news.meta, dict) else {}
+        self._diffs = tuple(part for part in update.content or () if isinstance(part, u.Diff)) or self._diffs
+        meta = update.meta if isinstance(update.meta, dict) else {}
         piece = meta.get("terminal_output") or meta.get("terminal_output_delta")
         printed = str(piece.get("data") or "") if isinstance(piece, dict) else ""
         self._printed += printed
@@ -117,7 +119,7 @@ class EngineCall:
         return printed
 
     def title(self, cwd: str, secrets: list[str]) -> str:
-        """What the call is about. Some engines give only the tool's name as its title."""
+        """Describe the call's subject. Some engines give only the tool's name as its title."""
         paths = self.paths if self.kind in ("read", *_WRITING) else []
         files = ", ".join(dict.fromkeys(_shown(path, cwd) for path in paths))
         own = (self._known.title or "").removeprefix(f"{self.name} ")
@@ -127,17 +129,17 @@ class EngineCall:
         return "".join(_diff(change, cwd) for change in self._diffs)
 
     def detail(self, cwd: str) -> str:
-        """What an approval shows."""
+        """Return the text for an approval to show."""
         return self.command or self.diff(cwd) or (self.arguments if self._input else self.output)
 
     def runs_elsewhere(self, cwd: str) -> str | None:
-        """Rules are about commands in the workspace, so none allows one in another folder."""
+        """Return the command's folder if it is not the workspace, since no rule allows a command elsewhere."""
         places = (str(self._input[key]) for key in _PLACES if self._input.get(key))
         return next((place for place in places if Path(cwd, place) != Path(cwd)), None)
 
     def access(self, guard: Guard) -> Access:
-        """It is judged as on a machine with no sandbox. What the engine does not say plainly is put to a person."""
-        guard = replace(guard, backend=None, no_sandbox=_ITS_OWN, scope=replace(guard.scope, temp=None))
+        """Judge the call as if there were no sandbox. If the engine is vague about it, the user is asked."""
+        guard = replace(guard, backend=None, no_sandbox=_RUN_BY_ENGINE, scope=replace(guard.scope, temp=None))
         with contextlib.suppress(ToolError, ValueError, OSError):
             if self.command:
                 return self._command_access(self.command, guard)
@@ -147,7 +149,7 @@ class EngineCall:
                 return Access("fetch", needs=(Subject("WebFetch", host),))
         if self.kind in ("read", "search", "think", "fetch"):
             return Access("read", beyond="The engine does not say what it would read.")
-        return Access("command", unsandboxed=_ITS_OWN)
+        return Access("command", unsandboxed=_RUN_BY_ENGINE)
 
     @property
     def _input(self) -> dict[str, Any]:
@@ -198,7 +200,7 @@ def _shown(path: str, cwd: str) -> str:
 
 
 def _unfenced(text: str) -> str:
-    """Engines wrap output in a code block for editors. Our clients show it as it is."""
+    """Remove the code block in which engines wrap output for editors."""
     first, _, rest = text.partition("\n")
     fence = first[: len(first) - len(first.lstrip("`"))]
     body, _, last = rest.rstrip("\n").rpartition("\n")

@@ -1,6 +1,6 @@
-"""Our side of ACP towards one engine: its session, its settings and its prompts.
+"""The ACP client for one engine: its session, its settings and its prompts.
 
-What the engine sends goes to the `listener` while a prompt is open, and is dropped otherwise, as a replay is.
+The engine's updates go to the `listener` while a prompt is open. Others, such as a replay, are dropped.
 """
 
 import asyncio
@@ -20,11 +20,11 @@ from moorage.features.engines.process import EngineProcess
 from moorage.store.packing import digest
 from moorage.version import VERSION
 
-ANSWER_SECONDS = 180  # to anything but a prompt. `npx` may have to fetch the engine first
+ANSWER_SECONDS = 180  # for any request but a prompt. `npx` may have to fetch the engine first
 ERROR_WIDTH = 600
 FIRST_PROMPT_ID = 1 << 30  # a prompt's id follows from the log, so that every host expects the same answer
 
-# For each of our modes, what agents call the nearest that allows no more, the best first.
+# For each Moorage mode, the names that agents use for modes that allow no more, best match first.
 _NEAREST: dict[Mode, tuple[str, ...]] = {
     "read-only": ("read-only", "plan", "ask", "default"),
     "ask": ("ask", "default", "read-only", "build"),
@@ -52,7 +52,7 @@ class EngineRefusedError(EngineError):
 
 
 class EngineSessionOptions(msgspec.Struct, frozen=True, kw_only=True):
-    """What the engine's session is opened with. `servers` are an editor's, and the one with our own tools."""
+    """What the engine's session is opened with. `servers` are an editor's MCP servers, and the tool bridge."""
 
     modes: EngineModes
     folders: tuple[str, ...]
@@ -60,7 +60,7 @@ class EngineSessionOptions(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class _Handover(msgspec.Struct):
-    """What the next host needs to go on with an engine. It is left with the relay before each prompt."""
+    """What the next host needs to take over an engine. It is saved with the relay before each prompt."""
 
     identity: str
     hello: m.InitializeResult
@@ -77,22 +77,22 @@ class EngineClient:
         self.name, self.process = name, process
         self.session_id: str | None = None
         self.listener: PromptListener | None = None
-        self.cost: float | None = None  # of its whole session, when it last said
+        self.cost: float | None = None  # the session's total, as last reported
         self._setup = setup
         launch = process.launch
-        self._identity = digest(repr((launch.command, launch.cwd, sorted(launch.environment.items()), setup)).encode())
+        self.identity = digest(repr((launch.command, launch.cwd, sorted(launch.environment.items()), setup)).encode())
         self._hello = m.InitializeResult(protocol_version=m.PROTOCOL_VERSION)
         self._options: tuple[u.ConfigOption, ...] = ()
         self._own_modes: m.Modes | None = None
-        self._first_mode: object = None  # that its session opened in
+        self._first_mode: object = None  # the mode in which its session opened
         self._chosen: dict[str, str] = {}
 
     @property
     def sees_images(self) -> bool:
         return self._hello.agent_capabilities.prompt_capabilities.image
 
-    def can_stand_for(self, other: "EngineClient") -> bool:
-        return self.process.is_alive and self._identity == other._identity
+    def can_replace(self, other: "EngineClient") -> bool:
+        return self.process.is_alive and self.identity == other.identity
 
     async def start(self) -> None:
         await self.process.start()
@@ -107,19 +107,19 @@ class EngineClient:
             raise EngineError("engine_failed", f"The engine {self.name} speaks version {version} of ACP, and not 1.")
 
     async def take_over(self) -> bool:
-        """Takes the place of an earlier host. False if its engine is gone."""
+        """Take over an earlier host's engine. Return False if it is gone."""
         if (relay := await self.process.take_over()) is None or relay.note is None:
             return False
         note = msgspec.convert(relay.note, _Handover)
-        self._identity, self._hello, self.session_id, self.cost = note.identity, note.hello, note.session_id, note.cost
+        self.identity, self._hello, self.session_id, self.cost = note.identity, note.hello, note.session_id, note.cost
         self._options, self._own_modes = note.options, note.modes
         self._first_mode, self._chosen = note.first_mode, note.chosen
         return True
 
-    def leave_note(self) -> None:
+    def save_handover(self) -> None:
         assert self.process.relay is not None
         modes = (self._own_modes, self._first_mode)
-        note = _Handover(self._identity, self._hello, self.session_id, self._options, *modes, self._chosen, self.cost)
+        note = _Handover(self.identity, self._hello, self.session_id, self._options, *modes, self._chosen, self.cost)
         self.process.relay.set_note(msgspec.to_builtins(note))
 
     async def begin(self) -> None:
@@ -136,7 +136,7 @@ class EngineClient:
         self.session_id = session_id
 
     async def configure(self, settings: Settings) -> dict[str, str]:
-        """Returns warnings for the user, by topic."""
+        """Apply the settings, and return warnings for the user by topic."""
         warnings = await self.set_mode(settings.mode)
         if settings.model != self.name:
             await self._choose("model", settings.model)
@@ -145,7 +145,7 @@ class EngineClient:
         return warnings
 
     async def set_mode(self, mode: Mode) -> dict[str, str]:
-        """Returns a warning, by its topic, if the engine took only a lower mode, as an untrusting Gemini does."""
+        """Set the nearest mode. Return a warning if the engine accepts only a lower one, as Gemini may."""
         if self.session_id is None:
             return {}
         offered = [own.id for own in self._own_modes.available_modes] if self._own_modes else self._values("mode")
@@ -171,10 +171,10 @@ class EngineClient:
         elif name != self._own_modes.current_mode_id:
             self._require("mode", name, offered)
             await self._ask("session/set_mode", m.SetMode(self.session_id or "", mode_id=name), object)
-            self._note_mode(name)
+            self._record_mode(name)
 
     async def prompt(self, body: bytes, seq: int) -> m.PromptResult:
-        """Sends the request that is logged at `seq`, unless an earlier host has, and waits for its end."""
+        """Send the request that is logged at `seq`, unless an earlier host has, and wait for its end."""
         self.process.hold_lines()
         self.process.serve(self._on_request, self._on_notification)
         return await self._ask("session/prompt", msgspec.Raw(body), m.PromptResult, None, FIRST_PROMPT_ID + seq)
@@ -212,7 +212,7 @@ class EngineClient:
         if value in (option.current_value, self._chosen.get(category)):
             return
         request = m.SetOption(self.session_id or "", config_id=option.id, value=value)
-        try:  # some take more than they list
+        try:  # some engines accept values that they do not list
             changed = await self._ask("session/set_config_option", request, m.OpenSessionResult)
         except EngineRefusedError:
             self._require(what, value, self._values(category))
@@ -227,7 +227,7 @@ class EngineClient:
             hint = f"Did you mean {close}?" if close else f"It has: {one_line(', '.join(offered), ERROR_WIDTH)}."
             raise EngineError("invalid_config", f"The engine {self.name} has no {what} {value}. {hint}") from None
 
-    def _note_mode(self, mode: str) -> None:
+    def _record_mode(self, mode: str) -> None:
         if self._own_modes:
             self._own_modes = msgspec.structs.replace(self._own_modes, current_mode_id=mode)
 
@@ -236,26 +236,25 @@ class EngineClient:
         method: str,
         params: object,
         result: type[T],
-        patience: float | None = ANSWER_SECONDS,
+        seconds: float | None = ANSWER_SECONDS,
         key: int | None = None,
     ) -> T:
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(seconds):
                 return await self.process.peer.request(method, params, result, key)
         except TimeoutError:
-            message = f"The engine {self.name} did not answer {method} in {patience} s. Does its command speak ACP?"
+            message = f"The engine {self.name} did not answer {method} in {seconds} s. Does its command speak ACP?"
             raise EngineError("engine_failed", message) from None
         except rpc.ConnectionClosedError:
             then = "The next turn starts it again" if self.session_id else f"Check [engines.{self.name}]"
-            message = f"The engine {self.name} {await self.process.cause_of_death()}. {then}."
+            message = f"The engine {self.name} {await self.process.exit_reason()}. {then}."
             raise EngineError("engine_died", message) from None
         except rpc.RpcError as error:
             detail = "" if error.data is None else f" {msgspec.json.encode(error.data).decode()}"
             said = one_line(error.message.rstrip(".") + detail, ERROR_WIDTH)
             if error.code != rpc.AUTH_REQUIRED:
-                raise EngineRefusedError(
-                    "engine_failed", f"The engine {self.name} failed at {method}: {said}."
-                ) from None
+                message = f"The engine {self.name} failed at {method}: {said}."
+                raise EngineRefusedError("engine_failed", message) from None
             ways = "; ".join(method.description or method.name for method in self._hello.auth_methods)
             message = f"The engine {self.name} is not signed in: {said}. Sign in with its own program"
             raise EngineError("engine_signed_out", f"{message} ({ways})." if ways else f"{message}.") from None
@@ -267,18 +266,18 @@ class EngineClient:
         return await self.listener.permit(request) if self.listener else DISMISSED
 
     async def _on_notification(self, method: str, params: Any) -> None:
-        if method != "session/update" or (news := _decode(params)).session_id != self.session_id:
+        if method != "session/update" or (notice := _decode(params)).session_id != self.session_id:
             return
-        if isinstance(news.update, u.ModeChanged):
-            self._note_mode(news.update.current_mode_id)
-        elif isinstance(news.update, u.OptionsChanged):
-            self._options = news.update.config_options
+        if isinstance(notice.update, u.ModeChanged):
+            self._record_mode(notice.update.current_mode_id)
+        elif isinstance(notice.update, u.OptionsChanged):
+            self._options = notice.update.config_options
         elif self.listener:
-            await self.listener.update(news.update)
+            await self.listener.update(notice.update)
 
 
 def _fallbacks(mode: Mode) -> list[str]:
-    """The names that allow no more than this mode, the highest first. Those that ask for everything come last."""
+    """Return the names that allow no more than this mode, highest first. Those that always ask come last."""
     names = dict.fromkeys(name for ours in MODES[MODES.index(mode) :: -1] for name in _NEAREST[ours])
     return sorted(names, key=lambda name: name in _NEAREST["read-only"])
 
@@ -291,7 +290,7 @@ def _server(server: McpServer) -> m.McpServerSpec:
 
 
 def _decode(params: Any) -> u.SessionUpdate:
-    """Content of a kind that we do not know must not cost a call its status."""
+    """Drop content of an unknown kind, so that the call's status still gets through."""
     try:
         return rpc.convert(params, u.SessionUpdate)
     except rpc.RpcError:

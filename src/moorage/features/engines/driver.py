@@ -1,7 +1,7 @@
-"""Taking a session's turn forward with its engine: recording a prompt, and then following it to its end.
+"""Drives a session's turn with its engine: records a prompt, and then follows it to its end.
 
-The engine outlives the host, so a request that is open when a host starts is followed like any other. Only if the
-engine is gone too does the turn fail. What it had done by then is unknown, so the prompt is never sent again.
+The engine outlives the host, so a new host follows an open request like any other. The turn fails only if the engine is
+gone too. What the engine had done by then is unknown, so the prompt is never sent again.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from moorage.acp import methods as m
 from moorage.acp import updates as u
 from moorage.core import events as ev
 from moorage.core.actions import Action, FollowEngine, RecordEvents, fail_turn, next_action
+from moorage.core.commands import cancel_interactions
 from moorage.core.compaction import summary_prompt
 from moorage.core.errors import MoorageError
 from moorage.core.history import InputEntry, RequestTarget, Step, repair, seq_of
@@ -49,7 +50,7 @@ class EngineDriver:
         if state.turn and state.turn.request:
             return FollowEngine()
         if state.turn and state.turn.calls:
-            return RecordEvents(self._cut_off(state, state.turn))
+            return RecordEvents(self._fail_lost_turn(state, state.turn))
         return next_action(state, self._session.services.clock.now(), ())
 
     async def ask(self) -> None:
@@ -61,7 +62,7 @@ class EngineDriver:
             if failure := await worktrees.set_up(session.state.id):
                 await warn(session, {"set-up": failure})
         wanted = await self._new_client()
-        client = await self._engines.take(session.state.id, wanted)
+        client = await self._engines.acquire(session.state.id, wanted)
         client.process.secrets = secrets = wanted.process.secrets
         is_needed = False
         try:
@@ -70,23 +71,21 @@ class EngineDriver:
             checkpointing = session.services.feature(Checkpointing)
             await checkpointing.begin_turn(session)
             await checkpointing.open_window(session, WINDOW, Effects(), is_background=True)
-            body = msgspec.json.encode(
-                m.PromptParams(client.session_id or "", prompt=await self._blocks(client, is_new))
-            )
-            client.leave_note()
-            turn, events = session.state.open_turn, self._opening(client, body, is_new)
-            is_needed = (
-                True  # cancelling this task does not stop the commit. If that fails, the turn's end dismisses it
-            )
+            blocks = await self._blocks(client, is_new=is_new)
+            body = msgspec.json.encode(m.PromptParams(client.session_id or "", prompt=blocks))
+            client.save_handover()
+            turn = session.state.open_turn
+            events = self._request_events(client, body, is_new=is_new)
+            is_needed = True  # a cancel does not stop the commit, and the turn's end closes an unused engine
             is_needed = await session.commit(lambda _: [] if turn.ending else events, request=body)
         except EngineError as error:
             raise MoorageError(error.code, mask(error.message, secrets)) from None
         finally:
             if not is_needed:
-                self._engines.dismiss(session.state.id)
+                self._engines.close_engine(session.state.id)
 
-    def _opening(self, client: EngineClient, body: bytes, is_new: bool) -> list[ev.Event]:
-        """A new session of the engine's is recorded with its first prompt, which tells it all that went before."""
+    def _request_events(self, client: EngineClient, body: bytes, *, is_new: bool) -> list[ev.Event]:
+        """Record a new engine session together with its first prompt, which recaps the conversation."""
         state = self._session.state
         request = ev.ModelRequested(
             turn_id=state.open_turn.id,
@@ -109,20 +108,20 @@ class EngineDriver:
                 client = self._engines.working[state.id] = await self._new_client()
                 is_taken_over = await client.take_over()
             if client is None or not is_taken_over:
-                self._engines.dismiss(state.id)
-                await session.commit(lambda state: self._cut_off(state, turn))
+                self._engines.close_engine(state.id)
+                await session.commit(lambda state: self._fail_lost_turn(state, turn))
                 return
         body = (await session.services.log.request(state.id, turn.request.seq)).body
-        exchange = PromptFollower(session, client, is_taken_over=is_taken_over)
+        follower = PromptFollower(session, client, is_taken_over=is_taken_over)
         try:
-            await exchange.follow(body)
+            await follower.follow(body)
         except Exception:
-            self._engines.dismiss(state.id)
+            self._engines.close_engine(state.id)
             raise
-        self._engines.rest(state.id) if exchange.is_answered else self._engines.dismiss(state.id)
+        self._engines.keep_idle(state.id) if follower.is_answered else self._engines.close_engine(state.id)
 
-    def _cut_off(self, state: SessionState, turn: Turn) -> list[ev.Event]:
-        events: list[ev.Event] = [ev.InteractionClosed(interaction_id=key, answer=None) for key in state.interactions]
+    def _fail_lost_turn(self, state: SessionState, turn: Turn) -> list[ev.Event]:
+        events = cancel_interactions(state)
         events += [
             ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status="unknown", text=UNKNOWN)
             for key, held in turn.calls.items()
@@ -142,7 +141,7 @@ class EngineDriver:
         secrets = await self._session.services.secrets(environment, await self._session.secrets())
         process = EngineProcess(self._name, state.id, launch, self._session.services.relays, secrets)
         servers = await asyncio.to_thread(AttachedServers(self._session.services.root).get, state.id)
-        servers += await self._engines.lending.servers(self._session)
+        servers += await self._engines.tool_bridge.servers(self._session)
         return EngineClient(
             self._name,
             process,
@@ -150,7 +149,7 @@ class EngineDriver:
         )
 
     async def _attach(self, client: EngineClient, secrets: list[str]) -> bool:
-        """Whether the engine's session is a new one. After a fork or an undo, the old one knows another past."""
+        """Open the engine's session, and return whether it is new. A fork or an undo needs a new one."""
         state, warnings = self._session.state, {}
         if not client.process.is_alive:
             await client.start()
@@ -172,8 +171,8 @@ class EngineDriver:
         await warn(self._session, warnings)
         return not is_kept
 
-    async def _blocks(self, client: EngineClient, is_new: bool) -> tuple[u.Block, ...]:
-        """What the engine has not been sent. A new session of its own is first told what went before."""
+    async def _blocks(self, client: EngineClient, *, is_new: bool) -> tuple[u.Block, ...]:
+        """Return the messages that the engine has not been sent. A new engine session first gets a recap."""
         state = self._session.state
         last = state.last_request_seq or 0
         sent = [entry for entry in state.history if isinstance(entry, Step) or seq_of(entry) < last]

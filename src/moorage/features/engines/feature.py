@@ -1,7 +1,7 @@
-"""Outside agents as the engines of sessions.
+"""Gives sessions their engine, and keeps idle engines running for a while between turns.
 
-An engine runs under a relay, one for each session, and is kept for a while between turns. Nothing in it
-matters but its own session, whose id is in the log. ACP is imported only once a session has an engine.
+Each engine runs under a relay of its own. The only state in it that matters is its session, whose id is in the log.
+ACP is imported only once a session has an engine.
 """
 
 import asyncio
@@ -41,13 +41,13 @@ class Engines(Feature, EngineProvider):
 
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        self.lending = ToolBridge(services, sessions)
+        self.tool_bridge = ToolBridge(services, sessions)
         self.working: dict[str, EngineClient] = {}
         self._idle: dict[str, tuple[EngineClient, asyncio.TimerHandle]] = {}
-        self._leaving: dict[asyncio.Task[None], str] = {}
+        self._closing: dict[asyncio.Task[None], str] = {}
 
     def handlers(self) -> Sequence[OperationHandler]:
-        return handlers_of(self.lending)
+        return handlers_of(self.tool_bridge)
 
     def require_engine(self, name: str, connections: Connections) -> None:
         engines = KNOWN_ENGINES | ENGINES.of(connections.config)
@@ -79,16 +79,15 @@ class Engines(Feature, EngineProvider):
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         client = self.working.get(session.state.id)
         if client and session.state.turn is None:  # the turn was stopped as its prompt was about to be recorded
-            return self.dismiss(session.state.id)
-        if client and any(isinstance(event, ev.SessionConfigured) for event in events):
+            self.close_engine(session.state.id)
+        elif client and any(isinstance(event, ev.SessionConfigured) for event in events):
             self.run_in_background(session.state.id, lambda: self._pass_on_mode(session, client))
-        return None
 
     async def _pass_on_mode(self, session: Session, client: "EngineClient") -> None:
         await warn(session, await client.set_mode(session.state.settings.mode))
 
     async def start(self) -> None:
-        """A turn that waits for an approval is followed too, since its engine may do other things meanwhile."""
+        """Resume following the turns that wait for an approval, since their engines may do other things meanwhile."""
         for asked in await self.services.index.open_interactions(None):
             if asked.fingerprint == FINGERPRINT:
                 with contextlib.suppress(MoorageError):
@@ -99,36 +98,36 @@ class Engines(Feature, EngineProvider):
             if (session := self.sessions.loaded(session_id)) and session.state.turn and session.state.turn.request:
                 client.process.detach()
         for session_id in [*self.working, *self._idle]:
-            self.dismiss(session_id)
-        await asyncio.gather(*self._leaving)
+            self.close_engine(session_id)
+        await asyncio.gather(*self._closing)
 
     async def forget(self, session_id: str) -> None:
-        self.dismiss(session_id)
+        self.close_engine(session_id)
 
-    async def take(self, session_id: str, wanted: "EngineClient") -> "EngineClient":
-        """The session's idle engine, if it is alive and was started as `wanted` would be. Else `wanted`."""
-        if session_id in self._idle and self._idle[session_id][0].can_stand_for(wanted):
+    async def acquire(self, session_id: str, wanted: "EngineClient") -> "EngineClient":
+        """Reuse the session's idle engine if it is alive and was started as `wanted` would be. Else use `wanted`."""
+        if session_id in self._idle and self._idle[session_id][0].can_replace(wanted):
             wanted, timer = self._idle.pop(session_id)
             timer.cancel()
         else:
-            self.dismiss(session_id)
-            if leaving := [task for task, owner in self._leaving.items() if owner == session_id]:
+            self.close_engine(session_id)
+            if leaving := [task for task, owner in self._closing.items() if owner == session_id]:
                 await asyncio.wait(leaving)  # it may hold a lock on its session
         self.working[session_id] = wanted
         return wanted
 
-    def rest(self, session_id: str) -> None:
-        timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.dismiss, session_id)
+    def keep_idle(self, session_id: str) -> None:
+        timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.close_engine, session_id)
         self._idle[session_id] = (self.working.pop(session_id), timer)
         for oldest in list(self._idle)[:-MAX_IDLE]:
-            self.dismiss(oldest)
+            self.close_engine(oldest)
 
-    def dismiss(self, session_id: str) -> None:
+    def close_engine(self, session_id: str) -> None:
         client = self.working.pop(session_id, None)
         if session_id in self._idle:
             client, timer = self._idle.pop(session_id)
             timer.cancel()
         if client:
             task = asyncio.create_task(client.process.close())
-            self._leaving[task] = session_id
-            task.add_done_callback(self._leaving.pop)
+            self._closing[task] = session_id
+            task.add_done_callback(self._closing.pop)

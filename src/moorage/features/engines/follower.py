@@ -1,7 +1,7 @@
-"""One prompt, from its recorded request to its recorded end.
+"""Follows one prompt from its recorded request to its recorded end.
 
-The host that follows a prompt need not be the one that recorded it. A later host hears again all that the engine has
-said since the prompt began, and the recorder leaves out what the log already has.
+A new host may take over in the middle. The relay then replays all that the engine has sent since the prompt began, and
+the recorder skips what the log already has.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ _FINISHES = {"max_tokens": "length", "refusal": "filtered", "cancelled": "stoppe
 
 class PromptFollower:
     def __init__(self, session: Session, client: EngineClient, *, is_taken_over: bool) -> None:
-        self.is_answered = False  # so the engine is at rest, and can be kept
+        self.is_answered = False  # if so, the engine is idle and can be reused
         self._session, self._client, self._secrets = session, client, client.process.secrets
         self._turn = session.state.open_turn
         assert self._turn.request is not None
@@ -36,7 +36,7 @@ class PromptFollower:
         self._fault: Exception | None = None
 
     async def follow(self, body: bytes) -> None:
-        """Cancelling this leaves the engine at work, for the next host."""
+        """If this is cancelled, the engine keeps working, and the next host takes over."""
         client, failure, stopped = self._client, None, None
         client.listener = self
         try:
@@ -62,27 +62,27 @@ class PromptFollower:
         try:
             await self._recorder.update(update)
         except Exception as error:
-            self._break_off(error)
+            self._abort(error)
 
     async def permit(self, request: m.RequestPermission) -> m.PermissionResult:
         try:
-            call = await self._recorder.introduce(request.tool_call)
+            call = await self._recorder.announce_call(request.tool_call)
             allow = await approvals.is_allowed(self._session, call, self._secrets)
             call.is_denied = allow is False
             if allow:
                 await self._recorder.dispatch(call)
         except Exception as error:
-            self._break_off(error)
+            self._abort(error)
             return DISMISSED
-        return approvals.reply(request, None if self._turn.ending else allow)
+        return approvals.reply(request, allow=None if self._turn.ending else allow)
 
-    def _break_off(self, error: Exception) -> None:
-        """An engine must not go on with work that cannot be recorded."""
+    def _abort(self, error: Exception) -> None:
+        """Stop the engine, since its work can no longer be recorded."""
         self._fault = self._fault or error
         self._halt.set()
 
     async def _wait(self, body: bytes) -> m.PromptResult | None:
-        """None if the engine had to be killed."""
+        """Return the prompt's result, or None if the engine had to be killed."""
         client = self._client
         asking = asyncio.create_task(client.prompt(body, self._request.seq))
         watches = [asyncio.create_task(self._halt.wait()), asyncio.create_task(self._until_ending())]
@@ -124,7 +124,7 @@ class PromptFollower:
         await self._recorder.close(finished, _FINISHES.get(reason or "", "stop"), was_stopped=reason == "cancelled")
 
     def _cost(self) -> float | None:
-        """The engine gives the cost of its whole session, so a prompt's is known only if that was known before."""
+        """Return the prompt's cost. The engine reports only its session's total, so the earlier total must be known."""
         before, after = self._client.cost, self._recorder.cost
         self._client.cost = after
         return None if before is None or after is None or after < before else after - before

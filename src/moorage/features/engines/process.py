@@ -1,7 +1,7 @@
-"""An engine's process, which runs under a relay. When it exits, or is closed, all that it started is ended.
+"""An engine's process, which runs under a relay. When it exits or is closed, everything that it started is ended.
 
-While a prompt is open, the relay keeps all that the engine has said since it began, and writes the prompt and each
-answer only once. So the next host can go through the same exchange from its start.
+While a prompt is open, the relay keeps all the engine's output since the prompt began, and writes the prompt and each
+answer only once. So the next host can repeat the same exchange from its start.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from moorage.features.engines.api import PACKAGES
 from moorage.keeper.relay_link import NotStartedError, RelayLink, Relays
 
 SHOWN_STDERR_CHARACTERS = 600
-EXIT_SECONDS = 3  # after its input closes, in which to save its session
+EXIT_SECONDS = 3  # the time to save its session after its input closes
 
 
 class EngineLaunch(Struct, frozen=True, kw_only=True):
@@ -65,7 +65,7 @@ class EngineProcess:
             raise MoorageError("invalid_config", f"The engine {self._name} cannot start. {cause}. {fix}") from None
 
     async def take_over(self) -> RelayLink | None:
-        """The relay that an earlier host left for this session, if it is still there."""
+        """Connect to the relay that an earlier host left for this session, if it is still running."""
         self.relay = await self._relays.take(self._relay_name)
         return self.relay
 
@@ -76,7 +76,7 @@ class EngineProcess:
         self._held, self._answers = [], Counter()
 
     def release_lines(self) -> None:
-        """The prompt's end is in the log."""
+        """Let the relay drop what it kept, now that the prompt's end is in the log."""
         if self.relay and self._held is not None:
             self.relay.drop(self._held)
             for key in list(self.relay.keys):
@@ -84,12 +84,12 @@ class EngineProcess:
         self._held = None
 
     def kill(self) -> None:
-        """For one that will not stop when it is told to."""
+        """Kill an engine that ignores a cancel."""
         if self.relay:
             self.relay.kill()
 
     def detach(self) -> None:
-        """The engine goes on, and hears nothing more from this host."""
+        """Disconnect, and leave the engine running."""
         if self.relay:
             self.relay.detach()
         if self._serving:
@@ -100,7 +100,7 @@ class EngineProcess:
         if self.relay:
             await self.relay.end()
 
-    async def cause_of_death(self) -> str:
+    async def exit_reason(self) -> str:
         await self.close()
         assert self.relay is not None
         said = one_line(mask(self.relay.stderr, self.secrets)[-SHOWN_STDERR_CHARACTERS:], SHOWN_STDERR_CHARACTERS)
@@ -108,7 +108,7 @@ class EngineProcess:
         return f"{how} (it last said: {said})" if said else how
 
     async def _read(self) -> bytes:
-        """One line at a time, so that each has taken effect before the next is counted as read."""
+        """Read a single line, so that each has taken effect before the next counts as read."""
         assert self.relay is not None
         if (numbered := await self.relay.next_line()) is None:
             return b""
@@ -122,7 +122,7 @@ class EngineProcess:
             self.relay.send(line, None if self._held is None else self._key_of(line))
 
     def _key_of(self, line: bytes) -> str | None:
-        """The prompt has one, and so does each answer to a request of the engine's."""
+        """Return the relay's write-once key for the prompt, or for an answer to the engine's request."""
         sent = msgspec.json.decode(line, type=_Sent)
         if sent.method is None:
             self._answers[sent.id] += 1

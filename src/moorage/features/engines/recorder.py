@@ -1,8 +1,8 @@
-"""One prompt to an engine, as the ordinary events of the log.
+"""Records one prompt to an engine as ordinary events in the log.
 
-The prompt is one request. What the engine says up to each call is one message, which announces that call. Every
-announced call gets one result, and nothing is recorded once the request has ended. Ids follow from the request's, so a
-host that hears the prompt again from its start makes the same events, and leaves out those that the log has.
+The prompt is one request. The engine's text up to each call is one message, which announces that call. Every announced
+call gets one result, and nothing is recorded after the request has ended. Ids are derived from the request's id, so a
+host that gets the prompt replayed makes the same events, and skips those that the log has.
 """
 
 import asyncio
@@ -28,12 +28,12 @@ from moorage.store.packing import digest
 from moorage.tools.wrapper import MAX_RESULT_CHARACTERS
 
 MAX_MESSAGE_CHARACTERS = 4_000_000  # a longer one is stored in parts
-CALL_LEAD_SECONDS = 0.25  # an engine may begin a call before it tells of it
+CALL_LEAD_SECONDS = 0.25  # an engine may begin a call before it reports it
 CALL_ID_DIGITS = 9  # the strictest form that any provider demands
 MAX_PLAN_ENTRIES = 500
 UNKNOWN = "The outcome is unknown: the engine did not say how the call ended."
 
-_CUT_OFF = {"denied": "Denied.", "cancelled": "Stopped before it finished.", "unknown": UNKNOWN}
+_UNFINISHED = {"denied": "Denied.", "cancelled": "Stopped before it finished.", "unknown": UNKNOWN}
 
 
 class PromptRecorder:
@@ -45,7 +45,7 @@ class PromptRecorder:
         self._turn = session.state.open_turn
         self._lock = asyncio.Lock()
         self._stream = request.request_id
-        self._said: defaultdict[str, list[str]] = defaultdict(list)
+        self._text: defaultdict[str, list[str]] = defaultdict(list)
         self._length = 0
         self._message_id: str | None = None
         self._calls: dict[str, EngineCall] = {}
@@ -57,7 +57,7 @@ class PromptRecorder:
         self._unseen_since = (session.state.updated_at, time.time()) if is_taken_over else None
 
     def working_times(self) -> list[Period]:
-        """When the engine may have changed files: during its calls or, if it told of none, at any time."""
+        """Return when the engine may have changed files: during its calls or, if it reported none, at any time."""
         steps = [e for e in self._session.state.history if isinstance(e, Step) and e.message.seq > self._request.seq]
         calls = [(call, step) for step in steps for call in step.message.calls]
         times = [
@@ -71,11 +71,11 @@ class PromptRecorder:
         async with self._lock:
             match update:
                 case u.MessageChunk() | u.ThoughtChunk():
-                    self._say(update)
+                    self._add_chunk(update)
                     if self._length > MAX_MESSAGE_CHARACTERS:
                         await self._commit([self._message()])
                 case u.CallBegun() | u.CallChanged():
-                    await self._advance(self._hear(update))
+                    await self._advance(self._merge_update(update))
                 case u.PlanChanged():
                     await self._commit(self._tasks(update.entries[:MAX_PLAN_ENTRIES]))
                 case u.UsageChanged(cost=u.Cost(currency="USD", amount=amount)):
@@ -83,10 +83,10 @@ class PromptRecorder:
                 case _:
                     pass
 
-    async def introduce(self, news: u.CallFields) -> EngineCall:
-        """The call that a permission request is about, announced."""
+    async def announce_call(self, update: u.CallFields) -> EngineCall:
+        """Record the call that a permission request is about, and return it."""
         async with self._lock:
-            call = self._hear(replace(news, status=None), anew=True)
+            call = self._merge_update(replace(update, status=None), anew=True)
             await self._commit(self._announce(call))
             return call
 
@@ -95,13 +95,13 @@ class PromptRecorder:
             await self._commit(self._dispatch(call))
 
     async def close(self, finished: ev.ModelFinished, finish: str, *, was_stopped: bool) -> None:
-        """Keeps what was said, even of a prompt that failed. `was_stopped` means that the engine confirmed a stop."""
+        """Record the end, with any text so far. `was_stopped` means that the engine confirmed a stop."""
         async with self._lock:
             events: list[ev.Event] = []
             for call in self._calls.values():
                 if call.stage in ("announced", "dispatched"):
                     status: CallStatus = "denied" if call.is_denied else "cancelled" if was_stopped else "unknown"
-                    events.append(await self._finish(call, status, f"{call.result}\n{_CUT_OFF[status]}".strip()))
+                    events.append(await self._finish(call, status, f"{call.result}\n{_UNFINISHED[status]}".strip()))
             if finished.status == "ok":
                 events += [finished, self._message(finish=finish)]
             else:
@@ -128,15 +128,15 @@ class PromptRecorder:
             case _:
                 return False
 
-    def _say(self, chunk: u.MessageChunk | u.ThoughtChunk) -> None:
+    def _add_chunk(self, chunk: u.MessageChunk | u.ThoughtChunk) -> None:
         channel, text = "text" if isinstance(chunk, u.MessageChunk) else "reasoning", text_of(chunk.content)
         if channel == "text" and text:
-            pieces = self._said[channel]
+            pieces = self._text[channel]
             if chunk.message_id != self._message_id and pieces and not pieces[-1].endswith("\n"):
                 text = f"\n\n{text}"
             self._message_id = chunk.message_id
         text = mask(text, self._secrets)
-        self._said[channel].append(text)
+        self._text[channel].append(text)
         self._length += len(text)
         if self._stream not in self._earlier:
             self._session.show(self._stream, channel, text)
@@ -146,19 +146,19 @@ class PromptRecorder:
             turn_id=self._turn.id,
             request_id=self._stream,
             model=self._request.model,
-            text=mask("".join(self._said["text"]), self._secrets),
-            reasoning=mask("".join(self._said["reasoning"]), self._secrets),
+            text=mask("".join(self._text["text"]), self._secrets),
+            reasoning=mask("".join(self._text["reasoning"]), self._secrets),
             calls=calls,
             finish=finish,
         )
-        self._stream, self._said, self._length = self._next_id(12), defaultdict(list), 0
+        self._stream, self._text, self._length = self._next_id(12), defaultdict(list), 0
         return message
 
-    def _hear(self, news: u.CallFields, *, anew: bool = False) -> EngineCall:
-        call = self._calls.get(news.tool_call_id)
-        if call is None or (call.stage == "finished" and (anew or isinstance(news, u.CallBegun))):
-            call = self._calls[news.tool_call_id] = EngineCall(self._next_id(CALL_ID_DIGITS), news.tool_call_id)
-        if call.stage != "finished" and (printed := call.hear(news)) and call.stage == "dispatched":
+    def _merge_update(self, update: u.CallFields, *, anew: bool = False) -> EngineCall:
+        call = self._calls.get(update.tool_call_id)
+        if call is None or (call.stage == "finished" and (anew or isinstance(update, u.CallBegun))):
+            call = self._calls[update.tool_call_id] = EngineCall(self._next_id(CALL_ID_DIGITS), update.tool_call_id)
+        if call.stage != "finished" and (printed := call.merge_update(update)) and call.stage == "dispatched":
             self._show_output(call, printed)
             call.shown = len(call.output)
         return call
@@ -171,16 +171,16 @@ class PromptRecorder:
             events += self._dispatch(call)
         if call.status not in ("completed", "failed"):
             await self._commit(events)
-            if call.stage == "dispatched" and (news := call.output[call.shown :]):
-                self._show_output(call, news)
-                call.shown += len(news)
+            if call.stage == "dispatched" and (unseen := call.output[call.shown :]):
+                self._show_output(call, unseen)
+                call.shown += len(unseen)
             return
         status: CallStatus = "ok" if call.status == "completed" else "denied" if call.is_denied else "error"
         await self._commit([*events, await self._finish(call, status, call.result)])
         await self._session.commit(self._check_steps)
 
     def _announce(self, call: EngineCall) -> list[ev.Event]:
-        if call.stage != "heard":
+        if call.stage != "received":
             return []
         call.stage = "announced"
         return [self._message((ToolCall(id=call.id, name=call.name, arguments=mask(call.arguments, self._secrets)),))]
@@ -194,8 +194,8 @@ class PromptRecorder:
     async def _finish(self, call: EngineCall, status: CallStatus, text: str) -> ev.ToolFinished:
         call.stage = "finished"
         diff = await asyncio.to_thread(call.diff, self._session.state.cwd) if status == "ok" else ""
-        # Its content is let go. Its id is kept, so that a late update is not taken for a new call.
-        self._calls[call.their_id] = EngineCall(call.id, call.their_id, "finished")
+        # Free its content but keep its id, so that a late update is not taken for a new call.
+        self._calls[call.engine_id] = EngineCall(call.id, call.engine_id, "finished")
         return ev.ToolFinished(
             turn_id=self._turn.id,
             call_id=call.id,
@@ -224,8 +224,8 @@ class PromptRecorder:
     async def _commit(self, events: list[ev.Event]) -> None:
         def decide(state: SessionState) -> list[ev.Event]:
             ended = {event.call_id for event in events if isinstance(event, ev.ToolFinished)}
-            moot = [key for key, asked in state.interactions.items() if asked.call_id in ended]
-            return [*(ev.InteractionClosed(interaction_id=key, answer=None) for key in moot), *events]
+            obsolete = [key for key, asked in state.interactions.items() if asked.call_id in ended]
+            return [*(ev.InteractionClosed(interaction_id=key, answer=None) for key in obsolete), *events]
 
         events = [event for event in events if not self._is_logged(event)]
         if events and not self._is_over:

@@ -1,7 +1,7 @@
-"""Lending an engine the tools of the groups agents and machines, as an MCP server that it starts itself.
+"""Offers an engine Moorage's `agents` and `machines` tools, through an MCP server that the engine starts.
 
-That server holds a credential for one session. The engine reports each call itself, so only its effects are committed
-here, and only while the session's turn is running. They have a receipt, so a call that is sent again acts once.
+That server holds a credential for one session. The engine reports each call itself, so only a call's effects are
+committed here, and only while the turn runs. They have a receipt, so a call that is sent again acts once.
 """
 
 import hmac
@@ -29,10 +29,10 @@ from moorage.store.disk import replace_file
 from moorage.tools.base import AnyTool, CallContext, Result
 from moorage.workspace.errors import ToolError
 
-MAX_WAIT_SECONDS = 50  # MCP clients commonly give up after 60, and a result that is taken then would be lost
+MAX_WAIT_SECONDS = 50  # many MCP clients give up after 60 s, and a later result would be lost
 
 _GROUPS = ("agents", "machines")
-_USELESS = ("secret_request",)  # a secret reaches only the commands that Moorage runs
+_WITHHELD = ("secret_request",)  # a secret reaches only the commands that Moorage runs
 
 
 class ToolBridge:
@@ -41,7 +41,7 @@ class ToolBridge:
 
     @cached_property
     def _key(self) -> bytes:
-        """It is stored, since an engine outlives the host."""
+        """The key for credentials. It is stored, since an engine outlives the host."""
         file = self._services.root.secrets / "lending.key"
         if not file.exists():
             replace_file(file, secrets.token_bytes(32))
@@ -57,12 +57,12 @@ class ToolBridge:
     @handles(LentToolList)
     async def list(self, request: LentToolList) -> LentTools:
         return LentTools(
-            tools=tuple(tool.spec() for tool in await _offered_tools(await self._holder(request.credential)))
+            tools=tuple(tool.spec() for tool in await _offered_tools(await self._session_of(request.credential)))
         )
 
     @handles(LentToolCall)
     async def call(self, request: LentToolCall) -> LentResult:
-        session = await self._holder(request.credential)
+        session = await self._session_of(request.credential)
         idempotency = IdempotencyKey(f"lent-{session.state.id}-{request.call_id}", b"")
         if receipt := await self._services.log.receipt(idempotency.command_id):
             return msgspec.json.decode(receipt.result, type=LentResult)
@@ -82,16 +82,16 @@ class ToolBridge:
     def _credential_of(self, session_id: str) -> str:
         return f"{session_id}.{hmac.digest(self._key, session_id.encode(), 'sha256').hex()}"
 
-    async def _holder(self, credential: str) -> Session:
+    async def _session_of(self, credential: str) -> Session:
         session_id = credential.partition(".")[0]
         if not hmac.compare_digest(self._credential_of(session_id).encode(), credential.encode()):
-            raise MoorageError("unauthorized", "This credential is of no session.")
+            raise MoorageError("unauthorized", "This credential belongs to no session.")
         return await self._sessions.open(session_id)
 
 
 async def _offered_tools(session: Session) -> list[AnyTool]:
     exact = session.state.settings.tools
-    withheld = {*_USELESS, *(name for part in await session.prompt_parts() for name in part.withheld)}
+    withheld = {*_WITHHELD, *(name for part in await session.prompt_parts() for name in part.withheld)}
     tools = (tool for tool in session.services.toolbox.tools.values() if tool.group in _GROUPS)
     return [tool for tool in tools if tool.name not in withheld and (exact is None or tool.name in exact)]
 

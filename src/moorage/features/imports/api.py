@@ -1,4 +1,4 @@
-"""The operations that bring over other agents' sessions."""
+"""The operations that list and import other agents' sessions."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ OtherAgent = Literal["claude", "codex"]
 
 
 class OtherSession(Value, frozen=True, kw_only=True):
-    """`label` is the agent's name for people. `sessionId` is the id that the session has here, once it `isImported`."""
+    """`label` is the agent's display name. `sessionId` is the session's id in Moorage, once it `isImported`."""
 
     agent: OtherAgent
     label: str

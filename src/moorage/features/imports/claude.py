@@ -1,7 +1,7 @@
-"""Claude Code's sessions: one file each, in a folder that is named after the project.
+"""Reads Claude Code's sessions: one file each, in a folder that is named after the project.
 
-The rows form a tree, since a user may rewind to an earlier prompt. The results of parallel calls hang off that tree's
-side, so the file's order is followed, and the tree says only which prompts were abandoned.
+The rows form a tree, since a user may rewind to an earlier prompt. The results of parallel calls are side branches of
+that tree, so rows are read in the file's order, and the tree is used only to find the abandoned prompts.
 """
 
 import json
@@ -12,23 +12,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from moorage.features.imports.conversation import (
-    EarlyEnd,
-    HistorySummary,
-    MessageContent,
-    ModelCall,
-    ModelMessage,
-    ProgramNotice,
-    SavedConversation,
-    SessionIdentity,
-    UserPrompt,
-)
+from moorage.features.imports import conversation as saved
 from moorage.features.imports.rows import JsonRow, require_known_version
 
 NEWEST_MAJOR_VERSION = 2
 FOLDER_NAME_CHARACTERS = 200  # a longer name is cut there, and a hash follows
 
-_TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}  # the last is the best
+_TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customTitle"}  # a later kind wins
 _COMMAND = re.compile(r"(?s)<command-(name|args)>(.{0,100000}?)</command-\1>")
 _FOR_THE_USER = ("<local-command-",)
 _FROM_THE_PROGRAM = ("<bash-", "<task-notification>", "<system-reminder>", "<ide_", "<user-prompt-submit-hook>")
@@ -87,20 +77,20 @@ class _Node(Struct, rename="camel"):
 
 
 def files(home: Path, cwd: str) -> Iterator[Path]:
-    """Several projects may share a folder's name. As in JavaScript, a character beyond 16 bits counts twice."""
+    """List the candidate files. Projects may share a folder. As in JavaScript, an emoji counts as two characters."""
     name = re.sub(r"[^a-zA-Z0-9]", lambda found: "--" if found[0] > "\uffff" else "-", cwd)
     pattern = name if len(name) <= FOLDER_NAME_CHARACTERS else f"{name[:FOLDER_NAME_CHARACTERS]}*"
     return home.glob(f"projects/{pattern}/*.jsonl")
 
 
-def identify(path: Path, rows: Iterable[JsonRow]) -> SessionIdentity | None:
+def identify(path: Path, rows: Iterable[JsonRow]) -> saved.SessionIdentity | None:
     for row in rows:
         if isinstance(cwd := row.fields.get("cwd"), str):
-            return None if row.fields.get("isSidechain") else SessionIdentity(path.stem, cwd)
+            return None if row.fields.get("isSidechain") else saved.SessionIdentity(path.stem, cwd)
     return None
 
 
-def read(rows: Iterable[JsonRow]) -> SavedConversation:
+def read(rows: Iterable[JsonRow]) -> saved.Conversation:
     nodes: dict[str, tuple[_Node, JsonRow]] = {}
     titles: dict[str, str] = {}
     for row in rows:
@@ -121,7 +111,7 @@ def read(rows: Iterable[JsonRow]) -> SavedConversation:
 
 
 def _live_branch(nodes: list[_Node]) -> set[str]:
-    """The last message and its ancestors. Where a parent is missing, the row before stands in for it."""
+    """Return the last message and its ancestors. A missing parent is taken to be the row before."""
     places = {node.uuid: place for place, node in enumerate(nodes)}
     place = max((places[node.uuid] for node in nodes if node.type in ("user", "assistant")), default=-1)
     live = set()
@@ -136,15 +126,15 @@ def _live_branch(nodes: list[_Node]) -> set[str]:
 
 class _Reader:
     def __init__(self, live: set[str]) -> None:
-        self.conversation = SavedConversation()
+        self.conversation = saved.Conversation()
         self._items = self.conversation.items
         self._live = live
         self._abandoned: set[str | None] = set()
-        self._calls: dict[str, ModelCall] = {}
+        self._calls: dict[str, saved.ModelCall] = {}
         self._starts: dict[str, int] = {}  # how many items came before each row
         self._reply_key: object = None
         self._covers: int | None = None
-        self._command: UserPrompt | None = None  # it counts only if the model was then asked
+        self._command: saved.UserPrompt | None = None  # a slash command, kept if the model is then asked
 
     def take(self, node: _Node, row: JsonRow) -> None:
         if node.uuid not in self._live and (node.parent_uuid or node.logical_parent_uuid) in self._abandoned:
@@ -160,29 +150,31 @@ class _Reader:
             queued = row.read_as(_Attachment, "attachment")
             content = self._content(queued.prompt)
             is_typed = queued.command_mode in (None, "prompt")
-            self._items.append(UserPrompt(row.at, content) if is_typed else ProgramNotice(row.at, content.text))
+            self._items.append(
+                saved.UserPrompt(row.at, content) if is_typed else saved.ProgramNotice(row.at, content.text)
+            )
         elif node.subtype == "compact_boundary":
             kept = node.compact_metadata and node.compact_metadata.preserved_segment
             self._covers = self._starts.get(kept.head_uuid) if kept else None
 
     def _assistant(self, node: _Node, at: float, message: _Message) -> None:
-        """Each block of one reply has a row of its own."""
+        """Add a row to its reply. Each block of a reply has a row of its own."""
         if node.is_api_error_message:
-            self._items.append(EarlyEnd(at, self._content(message.content).text or "The request failed."))
+            self._items.append(saved.EarlyEnd(at, self._content(message.content).text or "The request failed."))
         if node.is_api_error_message or message.model == "<synthetic>":
             return
         self._take_command()
         key, last = (message.id, node.request_id, node.request_ref), self._items[-1] if self._items else None
-        if not (isinstance(last, ModelMessage) and message.id and key == self._reply_key):
-            self._items.append(last := ModelMessage(at, message.model or "unknown"))
+        if not (isinstance(last, saved.ModelMessage) and message.id and key == self._reply_key):
+            self._items.append(last := saved.ModelMessage(at, message.model or "unknown"))
         self._reply_key = key
         for block in _blocks(message.content):
             if block.type == "text":
-                last.text = "\n\n".join(filter(None, [last.text, block.text]))
+                last.add_text(block.text)
             elif block.type in ("thinking", "redacted_thinking"):
                 last.reasoning += block.thinking
             elif block.type == "tool_use":
-                self._calls[block.id] = ModelCall(block.name, json.dumps(block.input or {}, ensure_ascii=False))
+                self._calls[block.id] = saved.ModelCall(block.name, json.dumps(block.input or {}, ensure_ascii=False))
                 last.calls.append(self._calls[block.id])
             else:
                 self.conversation.left_out[f"{block.type} block"] += 1
@@ -195,39 +187,39 @@ class _Reader:
                 call.result, call.is_error = self._content(block.content), bool(block.is_error)
             else:
                 self.conversation.left_out["callless result"] += 1
-        told = [block for block in blocks if block.text.lstrip().startswith(_FROM_THE_PROGRAM)]
-        content = self._content([block for block in blocks if block not in (*results, *told)])
+        notices = [block for block in blocks if block.text.lstrip().startswith(_FROM_THE_PROGRAM)]
+        content = self._content([block for block in blocks if block not in (*results, *notices)])
         text = content.text.lstrip()
         if node.is_compact_summary:
-            self._items.append(HistorySummary(at, text, len(self._items) if self._covers is None else self._covers))
+            self._items.append(saved.Summary(at, text, len(self._items) if self._covers is None else self._covers))
         elif text.startswith(_FOR_THE_USER):
             self._command = None
         elif text.startswith("[Request interrupted by user"):
-            self._items.append(EarlyEnd(at))
+            self._items.append(saved.EarlyEnd(at))
         elif node.is_meta and text:
             self._take_command()
-            self._items.append(ProgramNotice(at, text))
+            self._items.append(saved.ProgramNotice(at, text))
         elif (text or content.images) and not results and node.uuid not in self._live:
             self._abandoned.add(node.uuid)
             self.conversation.left_out["rewound prompt"] += 1
             return
         elif text.startswith("<command-"):
             parts = dict(_COMMAND.findall(text))
-            self._command = UserPrompt(
-                at, MessageContent(f"{parts.get('name', '')} {parts.get('args', '')}".strip() or text)
+            self._command = saved.UserPrompt(
+                at, saved.Content(f"{parts.get('name', '')} {parts.get('args', '')}".strip() or text)
             )
         elif text or content.images:
             self._command = None
-            self._items.append(UserPrompt(at, content))
-        self._items += [ProgramNotice(at, block.text) for block in told]
+            self._items.append(saved.UserPrompt(at, content))
+        self._items += [saved.ProgramNotice(at, block.text) for block in notices]
 
     def _take_command(self) -> None:
         if self._command:
             self._items.append(self._command)
         self._command = None
 
-    def _content(self, given: str | list[_Block] | dict[str, Any] | None) -> MessageContent:
-        content = MessageContent()
+    def _content(self, given: str | list[_Block] | dict[str, Any] | None) -> saved.Content:
+        content = saved.Content()
         for block in _blocks(json.dumps(given) if isinstance(given, dict) else given or ""):
             if block.type == "text":
                 content.add_text(block.text)

@@ -1,4 +1,4 @@
-"""Codex's sessions: one file each, in folders by date. The first row says where it worked."""
+"""Reads Codex's sessions: one file each, in folders by date. The first row names the session's folder."""
 
 import json
 import re
@@ -8,17 +8,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from moorage.features.imports.conversation import (
-    EarlyEnd,
-    HistorySummary,
-    MessageContent,
-    ModelCall,
-    ModelMessage,
-    ProgramNotice,
-    SavedConversation,
-    SessionIdentity,
-    UserPrompt,
-)
+from moorage.features.imports import conversation as saved
 from moorage.features.imports.rows import JsonRow, UnreadableError, require_known_version
 
 NEWEST_MAJOR_VERSION = 0
@@ -76,8 +66,8 @@ def files(home: Path, cwd: str) -> Iterator[Path]:
     return home.glob("sessions/**/rollout-*.jsonl*")
 
 
-def identify(path: Path, rows: Iterable[JsonRow]) -> SessionIdentity | None:
-    """None for a file that is empty, or a child agent's."""
+def identify(path: Path, rows: Iterable[JsonRow]) -> saved.SessionIdentity | None:
+    """Return None if the file is empty, or belongs to a child agent."""
     if path.suffix != ".jsonl":
         raise UnreadableError("it is compressed, or a copy. Only a .jsonl file is read")
     for row in rows:
@@ -85,12 +75,14 @@ def identify(path: Path, rows: Iterable[JsonRow]) -> SessionIdentity | None:
             raise UnreadableError("its first line does not say which folder it belongs to")
         meta = row.read_as(_Meta, "payload")
         return (
-            None if isinstance(meta.source, dict) and "subagent" in meta.source else SessionIdentity(meta.id, meta.cwd)
+            None
+            if isinstance(meta.source, dict) and "subagent" in meta.source
+            else saved.SessionIdentity(meta.id, meta.cwd)
         )
     return None
 
 
-def read(rows: Iterable[JsonRow]) -> SavedConversation:
+def read(rows: Iterable[JsonRow]) -> saved.Conversation:
     reader = _Reader()
     for row in rows:
         reader.take(row)
@@ -99,11 +91,11 @@ def read(rows: Iterable[JsonRow]) -> SavedConversation:
 
 class _Reader:
     def __init__(self) -> None:
-        self.conversation = SavedConversation()
+        self.conversation = saved.Conversation()
         self._items = self.conversation.items
         self._model = "unknown"
-        self._calls: dict[str | None, ModelCall] = {}
-        self._reply: ModelMessage | None = None  # the one that further items join, until a result comes
+        self._calls: dict[str | None, saved.ModelCall] = {}
+        self._reply: saved.ModelMessage | None = None  # further items join it, until a result comes
 
     def take(self, row: JsonRow) -> None:
         payload, notes = row.fields.get("payload"), row.fields.get("metadata")
@@ -120,9 +112,9 @@ class _Reader:
             case "compacted", _:
                 self._compacted(row.at, row.read_as(_Compacted, "payload"))
             case "event_msg", {"type": "turn_aborted"}:
-                self._items.append(EarlyEnd(row.at))
+                self._items.append(saved.EarlyEnd(row.at))
             case "event_msg", {"type": "task_complete", "error": {"message": str(message)}}:
-                self._items.append(EarlyEnd(row.at, message))
+                self._items.append(saved.EarlyEnd(row.at, message))
             case "event_msg", {"type": "thread_rolled_back"}:
                 self._roll_back(row.read_as(_Rollback, "payload").num_turns)
             case _:
@@ -130,12 +122,11 @@ class _Reader:
 
     def _item(self, at: float, item: _Item) -> None:
         if item.type == "message" and item.role == "user":
-            typed, told = self._from_user(item)
-            self._items += [UserPrompt(at, typed)] if typed.text or typed.images else []
-            self._items += [ProgramNotice(at, text) for text in told]
+            typed, notices = self._from_user(item)
+            self._items += [saved.UserPrompt(at, typed)] if typed.text or typed.images else []
+            self._items += [saved.ProgramNotice(at, text) for text in notices]
         elif item.type == "message" and item.role == "assistant":
-            reply = self._open_reply(at)
-            reply.text = "\n\n".join(filter(None, [reply.text, self._content(item.content or []).text]))
+            self._open_reply(at).add_text(self._content(item.content or []).text)
         elif item.type == "reasoning":
             self._open_reply(at).reasoning += self._content(item.summary or item.content or []).text
         elif item.type in _CALLS:
@@ -144,42 +135,44 @@ class _Reader:
         elif item.type in _RESULTS and (call := self._calls.get(item.call_id)):
             call.result, self._reply = self._content(item.output), None
             call.is_error = _has_failed(call.result.text)
-        elif item.type not in ("message", "ghost_snapshot"):  # its own instructions, and its undo points
+        elif item.type not in ("message", "ghost_snapshot"):  # these are Codex's instructions and undo points
             self.conversation.left_out[f"{item.type} item"] += 1
 
-    def _open_reply(self, at: float) -> ModelMessage:
+    def _open_reply(self, at: float) -> saved.ModelMessage:
         if self._reply is None or not self._items or self._items[-1] is not self._reply:
-            self._reply = ModelMessage(at, self._model)
+            self._reply = saved.ModelMessage(at, self._model)
             self._items.append(self._reply)
         return self._reply
 
-    def _from_user(self, item: _Item) -> tuple[MessageContent, list[str]]:
-        """What the user typed, and what Codex said in the user's name. Its set-up is dropped: we have our own."""
+    def _from_user(self, item: _Item) -> tuple[saved.Content, list[str]]:
+        """Split what the user typed from what Codex added. Codex's set-up text is dropped."""
         kinds = (item.provenance and item.provenance.content_item_kinds) or ["user."]
         is_typed = any(kind.startswith("user.") or kind == "unknown" for kind in kinds)
         parts = [p for p in item.content or [] if not (p.text.startswith(_SET_UP) or _IMAGE_TAG.fullmatch(p.text))]
-        told = [part for part in parts if not is_typed or part.text.startswith(_FROM_THE_PROGRAM)]
-        return self._content([part for part in parts if part not in told]), [part.text for part in told if part.text]
+        notices = [part for part in parts if not is_typed or part.text.startswith(_FROM_THE_PROGRAM)]
+        return self._content([part for part in parts if part not in notices]), [
+            part.text for part in notices if part.text
+        ]
 
     def _compacted(self, at: float, compacted: _Compacted) -> None:
-        """A summary that only OpenAI can read has no message. The history before it then stays whole."""
+        """Add the summary. An encrypted one has no message, and then the history before it is kept whole."""
         if compacted.message:
             kept = [
                 self._from_user(item)[0].text for item in compacted.replacement_history or [] if item.role == "user"
             ]
             said = [f"The user said: {text}" for text in kept if text and text != compacted.message]
-            self._items.append(HistorySummary(at, "\n\n".join([*said, compacted.message]), len(self._items)))
+            self._items.append(saved.Summary(at, "\n\n".join([*said, compacted.message]), len(self._items)))
 
     def _roll_back(self, turns: int) -> None:
-        prompts = [place for place, item in enumerate(self._items) if isinstance(item, UserPrompt)]
+        prompts = [place for place, item in enumerate(self._items) if isinstance(item, saved.UserPrompt)]
         if undone := prompts[-turns:] if turns > 0 else []:
             del self._items[undone[0] :]
             self.conversation.left_out["rewound prompt"] += len(undone)
 
-    def _content(self, given: str | list[_Part] | dict[str, Any]) -> MessageContent:
+    def _content(self, given: str | list[_Part] | dict[str, Any]) -> saved.Content:
         if not isinstance(given, list):
-            return MessageContent(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
-        content = MessageContent()
+            return saved.Content(given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
+        content = saved.Content()
         for part in given:
             if part.type == "input_image":
                 content.add_image(part.image_url.partition(";base64,")[2])
@@ -190,16 +183,15 @@ class _Reader:
         return content
 
 
-def _call(item: _Item) -> ModelCall:
+def _call(item: _Item) -> saved.ModelCall:
     if item.type == "local_shell_call":
-        return ModelCall(
-            "shell", json.dumps({"command": item.action.get("command")} if isinstance(item.action, dict) else {})
-        )
+        command = {"command": item.action.get("command")} if isinstance(item.action, dict) else {}
+        return saved.ModelCall("shell", json.dumps(command))
     given = {"input": item.input} if item.type == "custom_tool_call" else item.arguments or {}
-    return ModelCall(item.name, given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
+    return saved.ModelCall(item.name, given if isinstance(given, str) else json.dumps(given, ensure_ascii=False))
 
 
 def _has_failed(result: str) -> bool:
-    """Codex keeps no status. It puts a command's above the output or, in old files, after it in JSON."""
+    """Look for an exit code, since Codex saves no status. It precedes the output or, in old files, follows it."""
     head = result[:1000].partition("Output:")[0]
     return bool(_FAILED.search(head) or re.search(r'"metadata": ?\{"exit_code": ?-?[1-9]', result[-200:]))

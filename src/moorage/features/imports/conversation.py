@@ -1,13 +1,12 @@
-"""A conversation as another agent kept it, in terms that belong to neither agent."""
+"""A conversation that another agent saved, in a form that all the readers share."""
 
 import base64
-import binascii
 from collections import Counter
 
 from msgspec import Struct, field
 
 
-class MessageContent(Struct):
+class Content(Struct):
     text: str = ""
     images: list[bytes] = []
 
@@ -15,20 +14,20 @@ class MessageContent(Struct):
         self.text = "\n".join(filter(None, [self.text, text]))
 
     def add_image(self, encoded: str) -> None:
-        """Whether the bytes are an image is judged when they are stored."""
+        """Add an image. Its bytes are checked later, when they are stored."""
         try:
             self.images.append(base64.b64decode(encoded))
-        except (binascii.Error, ValueError):
+        except ValueError:
             self.images.append(b"")
 
 
 class UserPrompt(Struct):
     at: float
-    content: MessageContent
+    content: Content
 
 
 class ProgramNotice(Struct):
-    """What the agent's own program told the model."""
+    """A message to the model from the agent's program, and not from the user."""
 
     at: float
     text: str
@@ -37,7 +36,7 @@ class ProgramNotice(Struct):
 class ModelCall(Struct):
     name: str
     arguments: str
-    result: MessageContent | None = None
+    result: Content | None = None
     is_error: bool = False
 
 
@@ -48,9 +47,12 @@ class ModelMessage(Struct):
     reasoning: str = ""
     calls: list[ModelCall] = []
 
+    def add_text(self, text: str) -> None:
+        self.text = "\n\n".join(filter(None, [self.text, text]))
 
-class HistorySummary(Struct):
-    """It stands for the first `covers` items."""
+
+class Summary(Struct):
+    """A summary that replaces the first `covers` items."""
 
     at: float
     text: str
@@ -64,11 +66,11 @@ class EarlyEnd(Struct):
     error: str | None = None
 
 
-ConversationItem = UserPrompt | ProgramNotice | ModelMessage | HistorySummary | EarlyEnd
+ConversationItem = UserPrompt | ProgramNotice | ModelMessage | Summary | EarlyEnd
 
 
-class SavedConversation(Struct):
-    """`left_out` counts, by kind, what the file had and the items do not."""
+class Conversation(Struct):
+    """`left_out` counts, by kind, the parts of the file that could not be imported."""
 
     title: str = ""
     items: list[ConversationItem] = []
@@ -80,7 +82,7 @@ class SavedConversation(Struct):
 
 
 class SessionIdentity(Struct, frozen=True):
-    """Which of the agent's sessions a file holds, and the folder in which that began."""
+    """The agent's id for the session in a file, and the folder in which that session began."""
 
     id: str
     cwd: str

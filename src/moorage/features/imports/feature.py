@@ -1,4 +1,4 @@
-"""Bringing over the sessions that Claude Code and Codex have kept."""
+"""Handles the operations that list and import other agents' sessions."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ from moorage.workspace.dotenv_files import DotenvFiles
 
 
 class Imports(Feature):
-    """The readers are imported on first use, to keep them off the host's start."""
+    """The readers are loaded on first use, so that they do not slow the host's start."""
 
     @cached_property
     def _lock(self) -> asyncio.Lock:
@@ -76,9 +76,9 @@ class Imports(Feature):
         except UnreadableError as error:
             raise MoorageError("unreadable", f"{path} is skipped: {error}.") from None
         session_id = session_id_for(request.agent, identity)
-        recorder = LogBuilder(session_id, kind.label, self.services.toolbox.specs, secrets, now)
-        recorder.record(created, conversation)
-        return copies.SessionCopy(session_id, recorder.events, blobs=[*recorder.blobs.values()]), recorder.state
+        builder = LogBuilder(session_id, kind.label, self.services.toolbox.specs, secrets, now)
+        builder.record(created, conversation)
+        return copies.SessionCopy(session_id, builder.events, blobs=[*builder.blobs.values()]), builder.state
 
     async def _secrets(self, cwd: str, environment: Mapping[str, str]) -> list[str]:
         in_files = await asyncio.to_thread(lambda: DotenvFiles().masks([cwd], (), search=True))

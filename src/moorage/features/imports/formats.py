@@ -1,4 +1,4 @@
-"""Which of another agent's files hold a folder's sessions."""
+"""The agents whose sessions can be imported, and the search for a folder's sessions among their files."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -11,7 +11,7 @@ from moorage.config.other_agents import agent_folder
 from moorage.core.text import clean, mask, one_line, title_of
 from moorage.features.imports import api as op
 from moorage.features.imports import claude, codex
-from moorage.features.imports.conversation import SavedConversation, SessionIdentity
+from moorage.features.imports.conversation import Conversation, SessionIdentity
 from moorage.features.imports.log_builder import TITLE_WIDTH
 from moorage.features.imports.rows import JsonRow, UnreadableError, rows_of
 from moorage.store.packing import digest
@@ -23,7 +23,7 @@ class SessionFormat(Struct, frozen=True):
     label: str
     files: Callable[[Path, str], Iterable[Path]]
     identify: Callable[[Path, Iterable[JsonRow]], SessionIdentity | None]
-    read: Callable[[Iterable[JsonRow]], SavedConversation]
+    read: Callable[[Iterable[JsonRow]], Conversation]
 
 
 FORMATS: dict[op.OtherAgent, SessionFormat] = {
@@ -33,12 +33,12 @@ FORMATS: dict[op.OtherAgent, SessionFormat] = {
 
 
 def session_id_for(agent: str, identity: SessionIdentity) -> str:
-    """Always the same, which is how a session is imported only once."""
+    """Derive a stable id, so that a session is imported only once."""
     return digest(f"{agent}/{identity.id}".encode(errors="replace"))[:16]
 
 
 def find(agent: op.OtherAgent, cwd: str, environment: Mapping[str, str], secrets: list[str]) -> op.OtherSessions:
-    """Only the start of each file is read, so an import may yet find one damaged."""
+    """List the sessions. Only the start of each file is read, so an import may still find one damaged."""
     kind, home = FORMATS[agent], Path(agent_folder(f".{agent}", environment))
     sessions, skipped = [], []
     for path in sorted(kind.files(home, cwd)):
@@ -52,15 +52,13 @@ def find(agent: op.OtherAgent, cwd: str, environment: Mapping[str, str], secrets
             skipped.append(op.SkippedFile(path=clean(str(path)), reason=clean(str(error))))
             continue
         if start.items or len(rows) == ROWS_FOR_A_TITLE:
-            title = one_line(mask(start.title, secrets), TITLE_WIDTH) or title_of(
-                mask(start.first_prompt or "", secrets)
-            )
+            title = one_line(mask(start.title, secrets), TITLE_WIDTH)
             sessions.append(
                 op.OtherSession(
                     agent=agent,
                     label=kind.label,
                     path=clean(str(path)),
-                    title=title,
+                    title=title or title_of(mask(start.first_prompt or "", secrets)),
                     updated_at=changed_at,
                     session_id=session_id_for(agent, identity),
                 )

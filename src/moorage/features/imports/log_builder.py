@@ -1,4 +1,4 @@
-"""Writing another agent's conversation as the log of an idle session."""
+"""Builds the log of an idle session from another agent's conversation."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -14,16 +14,7 @@ from moorage.core.sizes import entry_tokens
 from moorage.core.state import SessionState
 from moorage.core.text import count, mask, one_line, parse_json
 from moorage.core.values import CallStatus, Failure, Image, Limits, ToolCall, ToolSpec
-from moorage.features.imports.conversation import (
-    EarlyEnd,
-    HistorySummary,
-    MessageContent,
-    ModelCall,
-    ModelMessage,
-    ProgramNotice,
-    SavedConversation,
-    UserPrompt,
-)
+from moorage.features.imports import conversation as saved
 from moorage.store.packing import digest
 from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.images import prepare_image
@@ -41,7 +32,7 @@ _HANDOVER = (
 
 
 class LogBuilder:
-    """`agent` is the other agent's name, as people know it."""
+    """`agent` is the other agent's display name."""
 
     state: SessionState
 
@@ -54,29 +45,29 @@ class LogBuilder:
         self._session_id = session_id
         self._at = 0.0
         self._turn_id: str | None = None
-        self._ending: EarlyEnd | None = None
-        self._is_answered = False
+        self._ending: saved.EarlyEnd | None = None
+        self._has_answer = False
         self._lost_images = 0
 
-    def record(self, created: ev.SessionCreated, conversation: SavedConversation) -> None:
+    def record(self, created: ev.SessionCreated, conversation: saved.Conversation) -> None:
         items = conversation.items
         self._at = min(self._now, next((item.at for item in items if item.at > 0), self._now))
         self._add(replace(created, title=one_line(self._masked(conversation.title), TITLE_WIDTH)))
-        ends = [0]  # the last event of the first N items
+        ends = [0]  # `ends[N]` is the last event of the first N items
         for item in items:
-            if isinstance(item, UserPrompt) and (self._is_answered or self._ending):
+            if isinstance(item, saved.UserPrompt) and (self._has_answer or self._ending):
                 self._end_turn()
             self._at = min(self._now, max(self._at, item.at))
             match item:
-                case UserPrompt():
+                case saved.UserPrompt():
                     self._prompt(item)
-                case ModelMessage():
+                case saved.ModelMessage():
                     self._reply(item)
-                case ProgramNotice():
+                case saved.ProgramNotice():
                     self._add(ev.HostNotice(turn_id=self._turn(), topic=_TOPIC, text=self._masked(item.text)))
-                case HistorySummary():
+                case saved.Summary():
                     self._summary(item, ends[item.covers])
-                case EarlyEnd():
+                case saved.EarlyEnd():
                     self._ending = item if self._turn_id else None
             ends.append(len(self.events))
         self._add(ev.HostNotice(turn_id=self._turn(), topic=_TOPIC, text=_HANDOVER.format(self._agent)))
@@ -85,13 +76,13 @@ class LogBuilder:
         if kinds := [count(number, one_line(kind, 60)) for kind, number in left_out.items()]:
             self._add(ev.HostWarning(topic=_TOPIC, text=f"The import left out {first_few(kinds)}."))
 
-    def _prompt(self, prompt: UserPrompt) -> None:
-        """One that comes while the model is still at work is a steer."""
+    def _prompt(self, prompt: saved.UserPrompt) -> None:
+        """Add a prompt. One that arrived while the model was working becomes a steer."""
         message_id = new_id() if self._turn_id else self._turn()
         text, images = self._stored(prompt.content)
         self._add(ev.UserMessage(turn_id=self._turn(), message_id=message_id, text=text, images=images))
 
-    def _reply(self, reply: ModelMessage) -> None:
+    def _reply(self, reply: saved.ModelMessage) -> None:
         is_first = len(self.events) == 1
         turn_id = self._turn()
         if is_first:  # providers refuse a history that opens with a reply
@@ -110,20 +101,20 @@ class LogBuilder:
             self._add(
                 ev.ToolDispatched(turn_id=turn_id, call_id=ours.id, name=ours.name, title=_title(ours), intent={})
             )
-            text, images = self._stored(theirs.result or MessageContent(_NO_RESULT))
+            text, images = self._stored(theirs.result or saved.Content(_NO_RESULT))
             status: CallStatus = "unknown" if theirs.result is None else "error" if theirs.is_error else "ok"
             self._add(
                 ev.ToolFinished(
                     turn_id=turn_id, call_id=ours.id, name=ours.name, status=status, text=text, images=images
                 )
             )
-        self._is_answered, self._ending = not calls, None
+        self._has_answer, self._ending = not calls, None
 
-    def _call(self, call: ModelCall) -> ToolCall:
+    def _call(self, call: saved.ModelCall) -> ToolCall:
         name, arguments = translate(call.name, self._masked(call.arguments), self._specs)
         return ToolCall(id=new_call_id(), name=name, arguments=arguments)
 
-    def _summary(self, summary: HistorySummary, through_seq: int) -> None:
+    def _summary(self, summary: saved.Summary, through_seq: int) -> None:
         text = self._masked(summary.text)
         event = ev.HistoryCompacted(
             turn_id=self._turn(), method="summary", through_seq=through_seq, text=text, notes=text
@@ -143,12 +134,12 @@ class LogBuilder:
         if self._ending and self._ending.error:
             error = Failure(code="imported", message=one_line(self._masked(self._ending.error), ERROR_WIDTH))
             ended = replace(ended, outcome="failed", error=error)
-        elif not self._is_answered:
+        elif not self._has_answer:
             ended = replace(ended, outcome="cancelled")
         self._add(ended)
-        self._turn_id, self._ending, self._is_answered = None, None, False
+        self._turn_id, self._ending, self._has_answer = None, None, False
 
-    def _stored(self, content: MessageContent) -> tuple[str, tuple[Image, ...]]:
+    def _stored(self, content: saved.Content) -> tuple[str, tuple[Image, ...]]:
         text, images = self._masked(content.text), []
         for data in content.images:
             try:

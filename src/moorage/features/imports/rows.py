@@ -1,4 +1,4 @@
-"""Reading another agent's JSON Lines. Its files are only ever opened for reading."""
+"""Reads another agent's JSON Lines files, and never writes to them."""
 
 import codecs
 import stat
@@ -33,7 +33,7 @@ class JsonRow(Struct, frozen=True):
 
     @property
     def at(self) -> float:
-        """Zero if it has no time."""
+        """The row's time, or zero if it has none."""
         try:
             return datetime.fromisoformat(self.fields["timestamp"]).timestamp()
         except (KeyError, TypeError, ValueError, OverflowError):

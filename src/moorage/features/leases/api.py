@@ -1,4 +1,4 @@
-"""The operations of a client that runs work for someone else, as a fleet's worker does."""
+"""The event and operations for a client that runs work for someone else, as a fleet's worker does."""
 
 from typing import Annotated
 

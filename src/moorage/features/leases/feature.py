@@ -1,7 +1,7 @@
-"""Leases, and the checks that their holders run.
+"""Enforces leases, and runs the checks that their holders ask for.
 
-Whatever a session does under a lapsed lease is stopped. That is decided from the log and the clock after each commit,
-when a new host takes the session up, and at the lease's end, so it holds whichever process has died.
+All work under an expired lease is stopped. That is decided from the log and the clock after each commit, when a new
+host loads the session, and when the lease ends, so it holds whichever process has died.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ class Leases(Feature):
 
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        self._alarms: dict[str, tuple[float, asyncio.Task[None]]] = {}
+        self._timers: dict[str, tuple[float, asyncio.Task[None]]] = {}
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         if session.state.slice(LeaseSlice).until is None:
@@ -43,18 +43,18 @@ class Leases(Feature):
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
         until = state.slice(LeaseSlice).until if state.has_work else None
-        if (alarm := self._alarms.get(state.id)) and alarm[0] != until:
-            self._alarms.pop(state.id)[1].cancel()
+        if (timer := self._timers.get(state.id)) and timer[0] != until:
+            self._timers.pop(state.id)[1].cancel()
         if until is None:
             return
         if until <= self.services.clock.now():
-            # What ends work is no reason to stop it again, and a stop would answer a stop for ever.
+            # Do not react to a stop with another stop, which would loop for ever.
             if not any(isinstance(event, ev.WorkStopped | ev.TurnStopping) for event in events):
                 self.run_in_background(session, partial(self._expire, session))
-        elif state.id not in self._alarms:
-            self._alarms[state.id] = (until, self.services.activity.spawn(self._ring_at(session, until)))
+        elif state.id not in self._timers:
+            self._timers[state.id] = (until, self.services.activity.spawn(self._expire_at(session, until)))
 
-    async def _ring_at(self, session: Session, until: float) -> None:
+    async def _expire_at(self, session: Session, until: float) -> None:
         await self.services.clock.sleep_until(until)
         self.run_in_background(session, partial(self._expire, session))
 
@@ -65,12 +65,7 @@ class Leases(Feature):
                 return []
             for errand_id in state.host_commands:
                 self.services.feature(HostCommands).stop(session, errand_id)
-            return [
-                ev.TurnStopping(turn_id=event.turn_id, outcome="failed", error=EXPIRY)
-                if isinstance(event, ev.TurnStopping)
-                else event
-                for event in commands.stop(state, None, withdraw_queued=True)
-            ]
+            return commands.stop_all(state, "failed", EXPIRY)
 
         await session.commit(decide)
 

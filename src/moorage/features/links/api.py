@@ -1,7 +1,7 @@
 """The events and operations of links to other machines.
 
-A pairing code must not end up in a receipt, so the operations that carry one are not commands. Sent again with the same
-`attemptId`, they do not need the code to be unspent.
+A pairing code must not end up in a receipt, so the operations that carry one are not commands. If one is sent again
+with the same `attemptId`, it succeeds even though the code has been spent.
 """
 
 from typing import Annotated, Literal
@@ -17,7 +17,7 @@ MAX_ADDRESSES = 8
 MAX_ADDRESS_CHARACTERS = 300
 MAX_SEAL_CHARACTERS = 1000
 
-# How a request from a linked machine is marked in its `Authorization`, at a gateway's /mcp.
+# The `Authorization` schemes that mark a linked machine's request at a gateway's /mcp.
 SIGNING_IN = "Moorage-Code"
 SIGNED_IN = "Moorage-Link"
 
@@ -73,7 +73,7 @@ class MachineInfo(Value, frozen=True, kw_only=True):
 
 
 class MachineQuery(Operation[MachineInfo], frozen=True):
-    """This root's identity."""
+    """This root's id, label and public key."""
 
     operation = "machine.query"
     access = "read"
@@ -100,7 +100,7 @@ class LinkListing(Value, frozen=True, kw_only=True):
 
 
 class LinkList(Operation[LinkListing], frozen=True, kw_only=True):
-    """The links both ways. With `probe` each machine is tried first, and otherwise its status is the last known."""
+    """The links in both directions. With `probe`, each machine is contacted first, to refresh its status."""
 
     operation = "link.list"
     access = "read"
@@ -108,7 +108,7 @@ class LinkList(Operation[LinkListing], frozen=True, kw_only=True):
 
 
 class LinkAdd(Operation[LinkInfo], frozen=True, kw_only=True):
-    """Links the machine that made the `code`, at those addresses that lead to it, with no more access than `mode`."""
+    """Links the machine that made the `code`, at those `addresses` where it answers, with at most `mode` access."""
 
     operation = "link.add"
     access = "owner"
@@ -122,7 +122,7 @@ class LinkAdd(Operation[LinkInfo], frozen=True, kw_only=True):
 
 
 class LinkRemove(Command[LinkInfo], frozen=True, kw_only=True):
-    """Ends a link and its work. Here and everywhere, `machine` is a label, an id or a unique prefix of one."""
+    """Ends a link and its work. In every operation, `machine` is a label, an id or a unique prefix of an id."""
 
     operation = "link.remove"
     access = "owner"
@@ -140,8 +140,8 @@ class CardOutcome(Value, frozen=True, kw_only=True):
 class LinkAnswer(Operation[CardOutcome], frozen=True, kw_only=True):
     """Answers an interaction of the kind link. `interaction.answer` can only decline one.
 
-    To link, give the `code`; `addresses` and `mode` default to the card's. To use an `existing` link, give its
-    `machine` unless the card names it.
+    To link, give the `code`; `addresses` and `mode` default to the request's. To use an `existing` link, give its
+    `machine` unless the request names it.
     """
 
     operation = "link.answer"
@@ -182,7 +182,7 @@ class SealedReply(Value, frozen=True, kw_only=True):
 
 
 class LinkReceive(Operation[SealedReply], frozen=True, kw_only=True):
-    """A gateway hands on what another machine sealed to this root's key. With no `body`, only the `seal` is checked."""
+    """A gateway passes on another machine's encrypted request. With no `body`, only the `seal` is checked."""
 
     operation = "link.receive"
     access = "local"

@@ -1,6 +1,6 @@
-"""Asking another machine something, at its gateway.
+"""Sends a request to another machine's gateway.
 
-Only a sealed reply is believed. Anything else, whatever it says, means that the machine was not reached.
+Only a reply that decrypts is trusted. Any other response, whatever it says, counts as the machine being unreachable.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import msgspec
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
+from moorage.core.values import Failure
 from moorage.features.links import wire
 from moorage.features.links.api import SIGNED_IN, SIGNING_IN
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 CONNECT_SECONDS = 5
 ANSWER_SECONDS = wire.FOLLOW_SECONDS + 10
-TRANSFER_SECONDS = 600  # where git or a large body may take its time
+TRANSFER_SECONDS = 600  # for requests that run git or carry a large body
 MAX_DESCRIPTOR_BYTES = 1 << 14
 MAX_REPLY_BYTES = wire.MAX_TRANSFER_BYTES + (1 << 20)
 ERROR_WIDTH = 600
@@ -42,14 +43,14 @@ class _Descriptor(msgspec.Struct):
 
 
 async def load_exchange() -> "type[SealedExchange]":
-    """Its library is slow to import."""
+    """Import it in a thread, since `cryptography` is slow to load."""
     module = await asyncio.to_thread(importlib.import_module, "moorage.features.links.encryption")
     kind: type[SealedExchange] = module.SealedExchange
     return kind
 
 
 async def key_at(address: str) -> bytes:
-    """The key that whatever answers there claims to have."""
+    """Return the public key that the gateway at this address claims. It is not verified here."""
     body = await _fetch("GET", address, "/.well-known/moorage", {}, None, ANSWER_SECONDS, MAX_DESCRIPTOR_BYTES)
     try:
         return msgspec.json.decode(body, type=_Descriptor).key
@@ -68,21 +69,21 @@ async def ask(address: str, key: bytes, token: str, request: wire.RemoteRequest[
         sealed = await _fetch("POST", address, "/mcp", headers, body, seconds, MAX_REPLY_BYTES)
         plain = await asyncio.to_thread(exchange.decrypt, sealed, REPLY_LABEL)
     except ValueError:
-        raise UnreachableError(f"what answers at {address} does not hold the machine's key") from None
+        raise UnreachableError(f"the server at {address} does not hold the machine's key") from None
     try:
         reply: wire.RemoteResponse[R] = msgspec.msgpack.decode(plain, type=wire.RemoteResponse[result])
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise MoorageError("incompatible", "Its reply cannot be read. Upgrade Moorage on both machines.") from None
     if reply.result is None:
-        code, message = (reply.error.code, reply.error.message) if reply.error else ("incompatible", "It said nothing.")
-        raise MoorageError(one_line(code, 40), one_line(message, ERROR_WIDTH))
+        error = reply.error or Failure(code="incompatible", message="Its reply is empty.")
+        raise MoorageError(one_line(error.code, 40), one_line(error.message, ERROR_WIDTH))
     return reply.result
 
 
 async def _fetch(
     method: str, address: str, path: str, headers: dict[str, str], body: bytes | None, seconds: float, limit: int
 ) -> bytes:
-    """Any certificate will do, since the seal says who answers. No proxy is used, and no redirect followed."""
+    """Accept any certificate, since the encryption proves who answers. Use no proxy, and follow no redirect."""
     timeout = aiohttp.ClientTimeout(total=seconds, connect=CONNECT_SECONDS)
     try:
         async with (
@@ -97,7 +98,7 @@ async def _fetch(
             async for piece in reply.content.iter_any():
                 received += piece
                 if len(received) > limit:
-                    raise UnreachableError(f"{address} answered with far too much")
+                    raise UnreachableError(f"{address} sent a reply that is too large")
             return bytes(received)
     except TimeoutError:
         raise UnreachableError(f"{address} did not answer in time") from None

@@ -1,6 +1,6 @@
-"""What holds for the work that a link started, and all that it starts: each has the link's `Origin` in its settings.
+"""The limits on work that a link started. Such a session, like its children, has the link's `Origin` in its settings.
 
-That is the second half of the fence. The first is that a link can ask for nothing but what `wire` lists.
+The other limit is that a link can send only the requests in `wire`.
 """
 
 import contextlib
@@ -8,10 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from moorage.core import commands
-from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.rules import Subject
-from moorage.core.state import SessionState
 from moorage.core.values import MODES, Failure, Interaction, Mode, Origin
 from moorage.runtime.pairing import Pairing
 from moorage.runtime.services import Services
@@ -33,11 +31,11 @@ async def may_read(session: Session) -> Callable[[Path], bool]:
 
 
 async def why_ended(services: Services, origin: Origin) -> str | None:
-    """Why the link's work may not go on, if it may not."""
+    """Return the reason why the link's work may not go on, or None while the link lasts."""
     try:
         await services.feature(Pairing).find(origin.pairing_id)
     except MoorageError:
-        return f"The link from {origin.label} has ended, so its sessions do no more work. A fork of one is your own."
+        return f"The link from {origin.label} has ended, so its sessions do no more work. Fork one to continue it."
     return None
 
 
@@ -45,16 +43,7 @@ async def stop_if_ended(session: Session) -> None:
     origin = session.state.settings.origin
     if origin and (why := await why_ended(session.services, origin)):
         error = Failure(code="link_ended", message=why)
-
-        def decide(state: SessionState) -> list[ev.Event]:
-            return [
-                ev.TurnStopping(turn_id=e.turn_id, outcome=e.outcome, error=error)
-                if isinstance(e, ev.TurnStopping)
-                else e
-                for e in commands.stop(state, None, withdraw_queued=True)
-            ]
-
-        await session.commit(decide)
+        await session.commit(lambda state: commands.stop_all(state, "cancelled", error))
 
 
 async def stop_all_ended(services: Services, sessions: Sessions) -> None:

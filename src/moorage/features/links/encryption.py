@@ -1,7 +1,7 @@
-"""The channel between machines, which is bound to the called machine's key and to no address or certificate.
+"""Encryption between machines. It relies on the called machine's key, and on no address or certificate.
 
 Each request has a fresh secret. That and the link's token are sealed to the machine's public key with HPKE (RFC 9180),
-and the request and its reply are encrypted with the secret. So only the key's owner can read one or answer it.
+and the request and its reply are encrypted with the secret. So only the key's owner can read a request or answer it.
 """
 
 import base64
@@ -18,7 +18,7 @@ _SECRET_BYTES, _NONCE_BYTES = 32, 12
 
 
 class SealedExchange:
-    """One request and its reply. Whatever cannot be opened raises `ValueError`."""
+    """One request and its reply. Anything that cannot be decrypted raises `ValueError`."""
 
     def __init__(self, token: str, secret: bytes | None = None) -> None:
         self.token = token
@@ -37,13 +37,13 @@ class SealedExchange:
         plain = self._secret + self.token.encode()
         return base64.b64encode(_SUITE.encrypt(plain, X25519PublicKey.from_public_bytes(public), _PURPOSE)).decode()
 
-    def encrypt(self, plain: bytes, way: bytes) -> bytes:
-        """`way` keeps a request from being passed off as its own reply."""
+    def encrypt(self, plain: bytes, label: bytes) -> bytes:
+        """`label` keeps a request from being passed off as its own reply."""
         nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._cipher.encrypt(nonce, plain, way)
+        return nonce + self._cipher.encrypt(nonce, plain, label)
 
-    def decrypt(self, body: bytes, way: bytes) -> bytes:
+    def decrypt(self, body: bytes, label: bytes) -> bytes:
         try:
-            return self._cipher.decrypt(body[:_NONCE_BYTES], body[_NONCE_BYTES:], way)
+            return self._cipher.decrypt(body[:_NONCE_BYTES], body[_NONCE_BYTES:], label)
         except InvalidTag:
             raise ValueError("it was not written with this request's secret") from None

@@ -1,6 +1,7 @@
-"""Links to other machines, and the work that goes over them in both directions.
+"""Connects links to the kernel, and handles their operations.
 
-Work that is handed over is a session on each machine: here one with a `Placement`, and there one with an `Origin`.
+Work that is handed over is a session on each machine: one with a `Placement` on the calling machine, and one with an
+`Origin` on the machine that does the work.
 """
 
 import asyncio
@@ -22,13 +23,13 @@ from moorage.core.state import SessionState
 from moorage.core.values import Mode, Placement, Settings
 from moorage.features.links import confinement, proxy_session, wire
 from moorage.features.links.hosted_sessions import HostedSessions
-from moorage.features.links.linker import Linker
+from moorage.features.links.linker import Linker, LinkRequestAnswerer, settle_closed
 from moorage.features.links.machines import LinkedMachines, find_link
 from moorage.features.links.project_copies import ProjectCopies
 from moorage.features.links.remote_turns import RemoteTurnRunner
 from moorage.features.links.server import LinkServer
 from moorage.features.links.state import LinkSlice, delegation_of
-from moorage.features.links.tools import EnvironmentLink, EnvironmentList, LinkRequestAnswerer, settle_closed
+from moorage.features.links.tools import EnvironmentLink, EnvironmentList
 from moorage.runtime.feature import Driver, Feature, PromptParts
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.pairing import LINK, Pairing
@@ -50,12 +51,11 @@ class Links(Feature, PlacementProvider):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._machines = LinkedMachines(services)
-        self._linking = Linker(self._machines, services.clock)
-        self._answering = LinkRequestAnswerer(self._machines, self._linking)
+        self._linker = Linker(self._machines, services.clock)
+        self._answerer = LinkRequestAnswerer(self._machines, self._linker)
         self._copies = ProjectCopies(services)
-        self._serving = LinkServer(
-            services, self._machines, HostedSessions(services, sessions, self._copies), self._watch
-        )
+        hosted = HostedSessions(services, sessions, self._copies)
+        self._server = LinkServer(services, self._machines, hosted, self._watch)
         self._uploading: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by machine
 
     def tools(self) -> Sequence[AnyTool]:
@@ -72,11 +72,11 @@ class Links(Feature, PlacementProvider):
         with_changes: bool,
         model: str | None,
     ) -> Settings:
-        link = self._machines.require_good(await self._machines.named(machine))
-        if path and path.split("/")[0] in (".", ".."):  # it would count from the home folder there
+        link = self._machines.require_usable(await self._machines.named(machine))
+        if path and path.split("/")[0] in (".", ".."):  # there it would be relative to the home folder
             how = "Give a whole path, or none to work on this project."
             raise MoorageError("invalid_request", f"{path[:200]} names no folder on {link.label}. {how}")
-        place = Placement(
+        placement = Placement(
             machine=link.id,
             label=link.label,
             access=link.access,
@@ -86,7 +86,9 @@ class Links(Feature, PlacementProvider):
             model=model or None,
         )
         return Settings(
-            model=f"{link.label}/{model or 'default'}", mode=confinement.lowest_mode(mode, link.access), placement=place
+            model=f"{link.label}/{model or 'default'}",
+            mode=confinement.lowest_mode(mode, link.access),
+            placement=placement,
         )
 
     def remote_patches(self, state: SessionState) -> tuple[tuple[str, ...], str]:
@@ -100,9 +102,7 @@ class Links(Feature, PlacementProvider):
                 self._watch(link.id)
             await self._machines.keep_delivering_stops()
         for asked in await self.services.index.open_interactions(None):
-            if asked.fingerprint.startswith(
-                proxy_session.REMOTE_PREFIX
-            ):  # it may be settled there, so its turn is still followed
+            if asked.fingerprint.startswith(proxy_session.REMOTE_PREFIX):  # it may be answered on the other machine
                 with contextlib.suppress(MoorageError):
                     self.after_commit(await self.sessions.open(asked.session_id), ())
 
@@ -120,28 +120,29 @@ class Links(Feature, PlacementProvider):
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if isinstance(event, ev.InteractionClosed) and event.interaction_id in after.slice(LinkSlice).pending:
             return settle_closed(after, event)
-        place, mode = after.settings.placement, after.settings.mode
-        if (link := place or after.settings.origin) is None:
+        placement, mode = after.settings.placement, after.settings.mode
+        if (link := placement or after.settings.origin) is None:
             return ()
         if isinstance(event, ev.SessionConfigured) and confinement.lowest_mode(mode, link.access) != mode:
-            raise MoorageError("forbidden", f"The link with {link.label} has {link.access} access, and {mode} is more.")
+            raise MoorageError("forbidden", f"The link with {link.label} has {link.access} access, below {mode}.")
         delegation = delegation_of(after)
-        if place and isinstance(event, ev.TurnStopping) and delegation and delegation.owner_id == after.id:
-            await self._machines.owe_stop(place.machine, after.id, event.turn_id)
-        return proxy_session.before_commit(session.state, after, event, place) if place else ()
+        if placement and isinstance(event, ev.TurnStopping) and delegation and delegation.owner_id == after.id:
+            await self._machines.queue_stop(placement.machine, after.id, event.turn_id)
+        return proxy_session.before_commit(session.state, after, event, placement) if placement else ()
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         state = session.state
         if state.settings.placement and state.turn:
-            self.run_in_background(state.id, partial(self._carry, session, state.settings.placement))
+            self.run_in_background(state.id, partial(self._run_turn, session, state.settings.placement))
         if state.settings.origin and (not events or any(isinstance(e, _RESUMING) for e in events)):
             self.run_in_background(state.id, partial(confinement.stop_if_ended, session))
 
-    async def _carry(self, session: Session, place: Placement) -> None:
+    async def _run_turn(self, session: Session, placement: Placement) -> None:
         state = session.state
-        is_held = any(not asked.fingerprint for asked in state.interactions.values())  # as after a restore
+        # A question of this host's own, such as whether to resume after a restore, holds the turn back.
+        is_held = any(not asked.fingerprint for asked in state.interactions.values())
         if state.turn and not state.turn.ending and not is_held:
-            await RemoteTurnRunner(session, place, self._machines, self._uploading[place.machine]).run()
+            await RemoteTurnRunner(session, placement, self._machines, self._uploading[placement.machine]).run()
 
     def _watch(self, pairing_id: str) -> None:
         async def watch() -> None:
@@ -174,30 +175,30 @@ class Links(Feature, PlacementProvider):
 
     @handles(op.LinkReceive)
     async def _receive(self, request: op.LinkReceive) -> op.SealedReply:
-        return await self._serving.receive(request)
+        return await self._server.receive(request)
 
     @handles(op.LinkAdd)
-    async def _add_shielded(self, request: op.LinkAdd) -> op.LinkInfo:
-        return await asyncio.shield(self._add(request))
+    async def _add(self, request: op.LinkAdd) -> op.LinkInfo:
+        async def add() -> op.LinkInfo:
+            with self.services.activity.busy():
+                machine = await self._linker.find_machine(request.addresses, request.code)
+                link = await self._linker.sign_in(machine, request.code, request.mode, request.attempt_id)
+            return await self._machines.describe(link)
+
+        return await asyncio.shield(add())
 
     @handles(op.LinkAnswer)
-    async def _answer_shielded(self, request: op.LinkAnswer) -> op.CardOutcome:
-        return await asyncio.shield(self._answer(request))
-
-    async def _add(self, request: op.LinkAdd) -> op.LinkInfo:
-        with self.services.activity.busy():
-            machine = await self._linking.reach(request.addresses, request.code)
-            link = await self._linking.sign_in(machine, request.code, request.mode, request.attempt_id)
-        return await self._machines.describe(link)
-
     async def _answer(self, request: op.LinkAnswer) -> op.CardOutcome:
-        with self.services.activity.busy():
-            session = await self.sessions.open(await self.services.index.session_of_interaction(request.interaction_id))
-            return await self._answering.answer(session, request)
+        async def answer() -> op.CardOutcome:
+            with self.services.activity.busy():
+                session_id = await self.services.index.session_of_interaction(request.interaction_id)
+                return await self._answerer.answer(await self.sessions.open(session_id), request)
+
+        return await asyncio.shield(answer())
 
     @handles(op.LinkRemove)
     async def _remove(self, request: op.LinkRemove, idempotency: IdempotencyKey) -> op.LinkInfo:
-        """A name that fits no link in the direction that was asked for is looked for in the other."""
+        """If no link in the requested direction has this name, look in the other direction."""
         outgoing, incoming = await self._machines.listed(), await self._incoming()
         asked, other = (outgoing, incoming) if request.direction == "out" else (incoming, outgoing)
         if (info := find_link(asked, request.machine) or find_link(other, request.machine)) is None:
@@ -224,6 +225,7 @@ class Links(Feature, PlacementProvider):
             model=request.model,
         )
         tools = None if request.tools is None else self.services.toolbox.exact_list(request.tools)
-        await self._machines.ask(await self._machines.named(request.machine), wire.Ping())  # a person is there to tell
+        link = await self._machines.named(request.machine)
+        await self._machines.ask(link, wire.Ping())  # fail now if it is unreachable, while the user is waiting
         created = ev.SessionCreated(cwd=cwd, settings=replace(settings, tools=tools))
         return (await self.sessions.create(new_id(), created, dict(os.environ), idempotency)).state.info()

@@ -1,7 +1,7 @@
 """The sessions that links start on this machine.
 
-A session's id follows from the link and the caller's name for the work, and each message, change of mode and stop has a
-receipt. So a request that comes twice, or late, starts nothing twice.
+A session's id is derived from the link and the caller's session id, and each message, change of mode and stop has a
+receipt. So a request that arrives twice, or late, takes effect only once.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -45,109 +46,105 @@ class HostedSessions:
         self._services, self._sessions, self._copies = services, sessions, copies
         self._changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def serve(self, origin: Origin, order: SessionRequest, environment: Mapping[str, str]) -> object:
-        match order:
+    async def serve(self, origin: Origin, request: SessionRequest, environment: Mapping[str, str]) -> object:
+        match request:
             case wire.LocateProject():
-                return await self._locate(origin, order, environment)
+                return await self._locate(origin, request, environment)
             case wire.UploadPiece():
-                self._copies.receive(origin.pairing_id, order)
+                self._copies.receive(origin.pairing_id, request)
                 return op.Done()
             case wire.FollowSession():
-                return await self._follow(await self._sessions.open(_session_id(origin, order.work)), order.after)
+                return await self._follow(await self._sessions.open(_session_id(origin, request.work)), request.after)
             case wire.CollectPatch():
-                session = await self._sessions.open(_session_id(origin, order.work))
+                session = await self._sessions.open(_session_id(origin, request.work))
                 copy = await self._copies.of(session.state)
-                return await asyncio.to_thread(copy.patch, order.since, await confinement.may_read(session))
-            case _:  # it finishes even if the caller leaves
-                return await asyncio.shield(self._change(origin, order, environment))
+                return await asyncio.to_thread(copy.patch, request.since, await confinement.may_read(session))
+            case _:  # a change finishes even if the caller disconnects
+                return await asyncio.shield(self._change(origin, request, environment))
 
-    async def _change(self, origin: Origin, order: ChangeRequest, environment: Mapping[str, str]) -> object:
-        key = _session_id(origin, order.work)
+    async def _change(self, origin: Origin, request: ChangeRequest, environment: Mapping[str, str]) -> object:
+        key = _session_id(origin, request.work)
         async with self._changing.setdefault(key, asyncio.Lock()):
             with self._services.activity.busy():
-                match order:
-                    case wire.CreateSession():
-                        return await self._begin(origin, key, order, environment)
+                if isinstance(request, wire.CreateSession):
+                    return await self._create(origin, key, request, environment)
+                session = await self._sessions.open(key)
+                match request:
                     case wire.SendMessage():
-                        await self._send(await self._sessions.open(key), order)
+                        await self._send(session, request)
                     case wire.ChangeMode():
-                        mode, session = (
-                            confinement.lowest_mode(order.mode, origin.access),
-                            await self._sessions.open(key),
-                        )
-                        await self._once(
-                            session,
-                            f"mode {order.change_id}",
-                            lambda s: commands.configure(s, replace(s.settings, mode=mode)),
+                        mode = confinement.lowest_mode(request.mode, origin.access)
+                        name = f"mode {request.change_id}"
+                        await _commit_once(
+                            session, name, lambda s: commands.configure(s, replace(s.settings, mode=mode))
                         )
                     case wire.AnswerInteraction():
-                        await self._respond(origin, await self._sessions.open(key), order)
+                        await self._respond(origin, session, request)
                     case wire.StopTurn():
-                        session = await self._sessions.open(key)
-                        await self._once(
-                            session, f"stop {order.turn_id}", lambda s: commands.stop(s, None, withdraw_queued=True)
-                        )
+                        stop = partial(commands.stop, turn_id=None, withdraw_queued=True)
+                        await _commit_once(session, f"stop {request.turn_id}", stop)
         return op.Done()
 
     async def _locate(
-        self, origin: Origin, order: wire.LocateProject, environment: Mapping[str, str]
+        self, origin: Origin, request: wire.LocateProject, environment: Mapping[str, str]
     ) -> wire.ProjectLocation:
-        if order.path:
-            folder = await self._folder(origin.access, order.path)
+        if request.path:
+            folder = await self._folder(origin.access, request.path)
             repository = await asyncio.to_thread(ProjectRepository, Path(folder))
-            return wire.ProjectLocation(
-                str(repository.top), await asyncio.to_thread(repository.having, order.project.commits)
-            )
-        allowed, unfit = (await self._services.config()).gateway.folders, await self._unfit(origin.access)
+            commits = await asyncio.to_thread(repository.known_commits, request.project.commits)
+            return wire.ProjectLocation(str(repository.top), commits)
+        allowed = (await self._services.config()).gateway.folders
+        why_forbidden = await self._folder_check(origin.access)
         wanted = op.SessionList(include_archived=True, include_snoozed=True, limit=MAX_PAGE_ROWS)
         used = [Path(row.cwd) for row in await self._services.index.page(wanted, 0, (float("inf"), ""))]
 
-        def is_fit(folder: Path) -> bool:
-            return not folder.is_relative_to(self._services.root.path) and not unfit(folder)
+        def is_allowed(folder: Path) -> bool:
+            return not folder.is_relative_to(self._services.root.path) and not why_forbidden(folder)
 
         def find() -> wire.ProjectLocation:
             tops = [Path(top).expanduser() for top in allowed or (environment.get("PWD", "~"), "~")]
-            return projects.find(order.project, dict.fromkeys(used), tops, is_fit)
+            return projects.find(request.project, dict.fromkeys(used), tops, is_allowed)
 
         return await asyncio.to_thread(find)
 
-    async def _begin(
-        self, origin: Origin, key: str, order: wire.CreateSession, environment: Mapping[str, str]
+    async def _create(
+        self, origin: Origin, key: str, request: wire.CreateSession, environment: Mapping[str, str]
     ) -> wire.CreatedSession:
         services = self._services
         if not await services.index.has(key):
-            mode = confinement.lowest_mode(order.mode, origin.access)
-            folder = await self._folder(mode, order.path)  # not by access, or a lesser agent could write anywhere
-            known = order.tools and [
-                name for name in order.tools if services.toolbox.find(name) or EXTERNAL_PREFIX in name
+            mode = confinement.lowest_mode(request.mode, origin.access)
+            folder = await self._folder(mode, request.path)  # by mode, since the link's access may be higher
+            known = request.tools and [
+                name for name in request.tools if services.toolbox.find(name) or EXTERNAL_PREFIX in name
             ]
             settings = await choose_settings(
-                services, folder, environment, None, model=order.model, mode=mode, tools=known
+                services, folder, environment, None, model=request.model, mode=mode, tools=known
             )
-            if order.copy:
+            if request.copy:
                 if origin.access == "read-only":
                     raise MoorageError("forbidden", "A link with read-only access cannot make a copy of a project.")
-                folder = await self._copies.make(origin.pairing_id, key, folder, order.copy, order.inner)
-            cwd = await self._folder(mode, f"{folder}/{order.inner}")
-            created = ev.SessionCreated(cwd=cwd, settings=replace(settings, prompt=order.prompt, origin=origin))
+                folder = await self._copies.make(origin.pairing_id, key, folder, request.copy, request.inner)
+            cwd = await self._folder(mode, f"{folder}/{request.inner}")
+            created = ev.SessionCreated(cwd=cwd, settings=replace(settings, prompt=request.prompt, origin=origin))
             await self._sessions.create(key, created, dict(environment))
         session = await self._sessions.open(key)
-        if order.copy is None:
+        if request.copy is None:
             return wire.CreatedSession(key, session.state.cwd, None)
         copy = await self._copies.of(session.state)
-        return wire.CreatedSession(
-            key, session.state.cwd, await asyncio.to_thread(copy.snapshot, await confinement.may_read(session))
-        )
+        tree = await asyncio.to_thread(copy.snapshot, await confinement.may_read(session))
+        return wire.CreatedSession(key, session.state.cwd, tree)
 
-    async def _send(self, session: Session, order: wire.SendMessage) -> None:
-        if not await self._services.log.receipt(_receipt(session, f"stop {order.turn_id}")):
-            message, blobs = await compose_message(order.message_id, order.text, order.images, await session.secrets())
-            message = replace(message, steer=True, origin="parent", limits=order.limits)
-            async with self._copies.kept(session.state):
-                await self._once(session, f"message {message.id}", lambda state: commands.send(state, message), blobs)
+    async def _send(self, session: Session, request: wire.SendMessage) -> None:
+        if not await self._services.log.receipt(_receipt(session, f"stop {request.turn_id}")):
+            message, blobs = await compose_message(
+                request.message_id, request.text, request.images, await session.secrets()
+            )
+            message = replace(message, steer=True, origin="parent", limits=request.limits)
+            async with self._copies.held(session.state):
+                await _commit_once(session, f"message {message.id}", lambda state: commands.send(state, message), blobs)
 
-    async def _respond(self, origin: Origin, session: Session, order: wire.AnswerInteraction) -> None:
-        key, given = order.interaction_id, order.answer
+    async def _respond(self, origin: Origin, session: Session, request: wire.AnswerInteraction) -> None:
+        key, given = request.interaction_id, request.answer
         if (asked := session.state.interactions.get(key) or session.state.relayed.get(key)) is None:
             return
         if given.allow and confinement.exceeds_access(asked, origin.access):
@@ -169,7 +166,8 @@ class HostedSessions:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wire.FOLLOW_SECONDS):
                     await session.changed()
-        now, has_jobs, cost, tokens = await session.snapshot(), state.has_jobs, state.cost, state.tokens
+        now = await session.snapshot()
+        has_jobs, cost, tokens = state.has_jobs, state.cost, state.tokens  # as of that snapshot
         rows = await self._services.log.read(state.id, after, now.session.last_seq, REPORT_BYTES)
         is_whole = after + len(rows) == now.session.last_seq
         last = now.turn or TurnInfo(id="", status="cancelled")  # a stop came before the first message
@@ -183,24 +181,25 @@ class HostedSessions:
             tokens=tokens,
         )
 
-    async def _once(self, session: Session, name: str, decide: Decide, blobs: tuple[bytes, ...] = ()) -> None:
-        if not await self._services.log.receipt(key := _receipt(session, name)):
-            await session.command(IdempotencyKey(key, b""), lambda state: (decide(state), op.Done()), blobs=blobs)
-
     async def _folder(self, mode: Mode, written: str) -> str:
-        """One that is not absolute counts from the home folder."""
-        unfit = await self._unfit(mode)
+        """Resolve and check a folder. A relative path starts at the home folder."""
+        why_forbidden = await self._folder_check(mode)
 
         def check() -> str:
             folder = real_folder(str(Path.home() / os.path.expanduser(written)))  # noqa: PTH111 (it never raises)
-            if why := unfit(Path(folder)):
+            if why := why_forbidden(Path(folder)):
                 raise MoorageError("forbidden", f"{folder} {why}. Working there needs full access and full mode.")
             return folder
 
         return await asyncio.to_thread(check)
 
-    async def _unfit(self, mode: Mode) -> Callable[[Path], str | None]:
+    async def _folder_check(self, mode: Mode) -> Callable[[Path], str | None]:
         return (lambda _: None) if mode == "full" else await folder_check(self._services)
+
+
+async def _commit_once(session: Session, name: str, decide: Decide, blobs: tuple[bytes, ...] = ()) -> None:
+    if not await session.services.log.receipt(key := _receipt(session, name)):
+        await session.command(IdempotencyKey(key, b""), lambda state: (decide(state), op.Done()), blobs=blobs)
 
 
 def _session_id(origin: Origin, work: str) -> str:

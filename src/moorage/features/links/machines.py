@@ -1,7 +1,7 @@
-"""The machines that this one has linked: asking them things, and delivering the stops that they are owed.
+"""The machines that this one has linked: sends them requests, and delivers pending stops.
 
-A stop is on disk before whatever caused it is committed, and is struck out only by the machine's own reply or by the
-link's expiry.
+A stop is saved before the event that caused it is committed. It is removed only when the machine has replied, or the
+link has expired.
 """
 
 import asyncio
@@ -24,10 +24,10 @@ from moorage.runtime.services import Services
 from moorage.store.identity import Identity, load_identity
 
 PROBE_SECONDS = 3
-STAY_SECONDS = 3600
+KEEP_HOST_UP_SECONDS = 3600
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.1, 10
 
-_FAULTS = {"expired": "has expired", "revoked": "was revoked there", "unfenced": "was made without the fence"}
+_PROBLEMS = {"expired": "has expired", "revoked": "was revoked there", "unfenced": "does not confine its work"}
 
 R = TypeVar("R")
 
@@ -72,10 +72,10 @@ class LinkedMachines:
             label=link.label,
             direction="out",
             access=link.access,
-            status=self._fault(link) or ("ready" if self._working.get(link.id, True) else "unreachable"),
+            status=self._problem(link) or ("ready" if self._working.get(link.id, True) else "unreachable"),
             expires_at=link.expires_at,
             addresses=link.addresses,
-            owed_stops=len(await self._owed_to(link.id)),
+            owed_stops=len(await self._stops_for(link.id)),
         )
 
     async def named(self, name: str) -> SavedLink:
@@ -85,9 +85,9 @@ class LinkedMachines:
             raise MoorageError("not_found", f"No linked machine is called {name[:100]}. The machines are: {known}.")
         return next(link for link in links if link.id == found.id)
 
-    def require_good(self, link: SavedLink) -> SavedLink:
-        if fault := self._fault(link):
-            raise MoorageError(f"link_{fault}", f"The link to {link.label} {_FAULTS[fault]}. Link it again.")
+    def require_usable(self, link: SavedLink) -> SavedLink:
+        if problem := self._problem(link):
+            raise MoorageError(f"link_{problem}", f"The link to {link.label} {_PROBLEMS[problem]}. Link it again.")
         return link
 
     async def ask(self, link: SavedLink, request: wire.RemoteRequest[R]) -> R:
@@ -104,7 +104,7 @@ class LinkedMachines:
                     ended = replace(link, is_revoked=True)
                     async with self._saved.editing() as saved:
                         saved.links = tuple(ended if kept.token == link.token else kept for kept in saved.links)
-                    self.require_good(ended)
+                    self.require_usable(ended)
                 raise MoorageError(error.code, f"On {link.label}: {error.message}") from None
             self._working[link.id] = address
             return result
@@ -119,7 +119,7 @@ class LinkedMachines:
             except TimeoutError:
                 self._working[link.id] = None
 
-        await asyncio.gather(*(greet(link) for link in (await self._saved.read()).links if not self._fault(link)))
+        await asyncio.gather(*(greet(link) for link in (await self._saved.read()).links if not self._problem(link)))
 
     async def add(self, link: SavedLink) -> None:
         await self._replace(link.id, link)
@@ -130,7 +130,7 @@ class LinkedMachines:
         with contextlib.suppress(UnreachableError, TimeoutError):
             await asyncio.wait_for(self.deliver_stops(link.id), PROBE_SECONDS)
 
-    async def owe_stop(self, machine: str, session_id: str, turn_id: str) -> None:
+    async def queue_stop(self, machine: str, session_id: str, turn_id: str) -> None:
         now = self._services.clock.now()
         async with self._saved.editing() as saved:
             saved.stops += tuple(
@@ -140,11 +140,11 @@ class LinkedMachines:
 
     async def keep_delivering_stops(self) -> None:
         for machine in {stop.link.id for stop in (await self._saved.read()).stops}:
-            self._services.activity.run_in_background((self, machine), partial(self._insist, machine), busy=False)
+            self._services.activity.run_in_background((self, machine), partial(self._retry_stops, machine), busy=False)
 
     async def deliver_stops(self, machine: str) -> None:
-        for stop in await self._owed_to(machine):
-            if stop.link.expires_at > self._services.clock.now():  # or else the machine has stopped the work itself
+        for stop in await self._stops_for(machine):
+            if stop.link.expires_at > self._services.clock.now():  # after that, the machine stops the work itself
                 request = wire.StopTurn(stop.session_id, stop.turn_id) if stop.turn_id else wire.SignOut()
                 try:
                     await self.ask(stop.link, request)
@@ -155,11 +155,11 @@ class LinkedMachines:
             async with self._saved.editing() as saved:
                 saved.stops = tuple(other for other in saved.stops if other != stop)
 
-    async def _insist(self, machine: str) -> None:
-        """The host stays up for a recent stop. An older one is tried only while the host runs anyway."""
+    async def _retry_stops(self, machine: str) -> None:
+        """Keep the host running for a recent stop. An older one is retried only while the host runs anyway."""
         activity, clock = self._services.activity, self._services.clock
         for pause in retry_delays():
-            is_recent = any(clock.now() < stop.since + STAY_SECONDS for stop in await self._owed_to(machine))
+            is_recent = any(clock.now() < stop.since + KEEP_HOST_UP_SECONDS for stop in await self._stops_for(machine))
             with activity.busy() if is_recent else contextlib.nullcontext():
                 try:
                     await self.deliver_stops(machine)
@@ -167,24 +167,24 @@ class LinkedMachines:
                 except UnreachableError:
                     await asyncio.sleep(pause)
 
-    async def _owed_to(self, machine: str) -> list[PendingStop]:
+    async def _stops_for(self, machine: str) -> list[PendingStop]:
         return [stop for stop in (await self._saved.read()).stops if stop.link.id == machine]
 
     async def _replace(self, machine: str, new: SavedLink | None) -> None:
         async with self._saved.editing() as saved:
             stops, old = saved.stops, next((link for link in saved.links if link.id == machine), None)
-            if old and (new is None or new.token != old.token):  # its end stands for all the stops of its work
+            if old and (new is None or new.token != old.token):  # ending the link also stops all its work
                 stops = (*(s for s in stops if s.link.token != old.token), PendingStop(old, self._services.clock.now()))
             saved.links = tuple(link for link in saved.links if link.id != machine) + ((new,) if new else ())
             saved.stops = tuple(_readdressed(stop, new) for stop in stops)
         await self.keep_delivering_stops()
 
-    def _fault(self, link: SavedLink) -> str | None:
+    def _problem(self, link: SavedLink) -> str | None:
         if link.expires_at <= self._services.clock.now():
             return "expired"
         return "revoked" if link.is_revoked else None if link.is_fenced else "unfenced"
 
 
 def _readdressed(stop: PendingStop, new: SavedLink | None) -> PendingStop:
-    """A machine that has been linked anew may no longer be at its old addresses."""
+    """A machine that was linked again may have new addresses."""
     return replace(stop, link=replace(stop.link, addresses=new.addresses)) if new and new.id == stop.link.id else stop

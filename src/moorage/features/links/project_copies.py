@@ -1,6 +1,6 @@
-"""The copies of projects that links work on here: receiving their files, making them, and removing the idle ones.
+"""The copies of projects that links work on here: receives their files, makes them, and removes the idle ones.
 
-A copy is a worktree that is named after its session. Removing one loses nothing that git can keep: it goes to a branch.
+A copy is a worktree that is named after its session. Its work is committed to a branch before it is removed.
 """
 
 import asyncio
@@ -45,7 +45,7 @@ class ProjectCopies:
         self._uploads.pop(pairing_id, None)
 
     async def make(self, pairing_id: str, session_id: str, clone: str, copy: wire.CopySpec, inner: str) -> str:
-        """The top of the copy. Given the same session again, it finishes that one."""
+        """Make the copy and return its path. Given the same session again, finish that copy."""
         self.receive(pairing_id, copy.last_piece)
         pack = self._uploads.pop(pairing_id)
 
@@ -56,9 +56,9 @@ class ProjectCopies:
 
         def fill(made: op.Worktree) -> None:
             top = Path(made.path)
-            ProjectRepository(top).become(made.branch, copy.head, copy.tree)
+            ProjectRepository(top).check_out(made.branch, copy.head, copy.tree)
             if (folder := Path(os.path.realpath(top / inner))).is_relative_to(top.resolve()):
-                folder.mkdir(parents=True, exist_ok=True)  # git carries no folder that is empty or ignored
+                folder.mkdir(parents=True, exist_ok=True)  # git does not transfer an empty or ignored folder
 
         await asyncio.to_thread(unpack)
         made = await self._services.provider(WorktreeService).create(clone, _name(session_id))
@@ -67,16 +67,16 @@ class ProjectCopies:
         return made.path
 
     async def of(self, state: SessionState) -> ProjectRepository:
-        """A repository that merely lies around its folder may hold files that the link is not to read."""
-        async with self.kept(state):
+        """Return the session's copy. Refuse an enclosing repository, whose files the link may not read."""
+        async with self.held(state):
             found = await asyncio.to_thread(ProjectRepository, Path(state.cwd))
         if not found.top.is_relative_to(await asyncio.to_thread((self._home / _name(state.id)).resolve)):
             raise ToolError(f"{state.cwd} is not in a copy that was made for this work")
         return found
 
     @contextlib.asynccontextmanager
-    async def kept(self, state: SessionState) -> AsyncIterator[None]:
-        """Within this, the session's copy is there, if it works on one."""
+    async def held(self, state: SessionState) -> AsyncIterator[None]:
+        """Keep the session's copy, if it has one, from being removed during the block."""
         async with self._removing:
             copy = self._home / _name(state.id)
             if Path(state.cwd).is_relative_to(copy) and not await asyncio.to_thread(copy.exists):
@@ -99,10 +99,10 @@ class ProjectCopies:
                     try:
                         await services.provider(WorktreeService).remove(copy.name, keep_branch=True)
                     except MoorageError as error:
-                        log.warning("an idle copy stays: %s", error)
+                        log.warning("an idle copy was not removed: %s", error)
 
     async def _is_used_since(self, copy: Path, moment: float) -> bool:
-        """By any session, such as a fork that the owner has made."""
+        """Whether any session has used it, such as a fork that this machine's owner made."""
         every = op.SessionList(include_archived=True, include_snoozed=True, include_children=True, limit=MAX_PAGE_ROWS)
         before = (float("inf"), "")
         while rows := [row for row in await self._services.index.page(every, 0, before) if row.updated_at >= moment]:

@@ -1,6 +1,6 @@
-"""A git project on two machines: finding it there, carrying its files over, and bringing a patch back.
+"""A git project on two machines: finds it there, transfers its files, and makes the patch that comes back.
 
-Neither side's branches, index or files are touched. All of this blocks, so it runs in a thread.
+The user's branches, index and files stay untouched on both sides. Everything here blocks, so call it in a thread.
 """
 
 import contextlib
@@ -12,10 +12,8 @@ from pathlib import Path
 
 from moorage.config.project import project_folder
 from moorage.features.links import wire
-from moorage.features.worktrees.merge import tree_of_files
 from moorage.workspace.errors import ToolError
-from moorage.workspace.git import Git
-from moorage.workspace.programs import trusted_program
+from moorage.workspace.git import Git, git_program, tree_of_files
 from moorage.workspace.repository import git_folders
 
 MAX_SEARCHED_FOLDERS = 5000
@@ -25,7 +23,7 @@ MAX_HISTORY = 100_000
 _TOO_LARGE = f"more than {wire.MAX_TRANSFER_BYTES >> 20} MiB"
 _URL_HOST = r"^\w[\w+.-]*://(?:[^/]*@)?([^/:]*)(?::\d+)?"  # scheme://user@HOST:port
 _SCP_HOST = r"^(?:[^/@]*@)?([^/:]+):/?"  # user@HOST:
-_NOBODY = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
+_AUTHOR = ("-c", "user.name=Moorage", "-c", "user.email=moorage@localhost")
 
 MayRead = Callable[[Path], bool]
 
@@ -34,13 +32,12 @@ class ProjectRepository:
     def __init__(self, inside: Path) -> None:
         if not (folders := git_folders(top := project_folder(inside))):
             raise ToolError(f"{inside} is not in a git repository")
-        if (program := trusted_program("git", os.environ, [top])) is None:
-            raise ToolError("git is not installed")
+        git = Git(git_program(top), top)
         self.top, self._index = top, folders[-1] / "index"
-        self._own, self._shared = Git(program, top).within(folders[-1]), Git(program, top).within(folders[0])
+        self._own, self._shared = git.within(folders[-1]), git.within(folders[0])
 
     def describe(self) -> wire.ProjectDescription:
-        """Its latest commits, and enough older ones to find one in common with a clone that is far behind."""
+        """List the latest commits, and a sample of older ones for a clone that is far behind."""
         if self._own.commit_named("HEAD") is None:
             raise ToolError(f"{self.top} has no commit yet")
         commits, half = self._own.text("rev-list", f"--max-count={MAX_HISTORY}", "HEAD").split(), wire.MAX_COMMITS // 2
@@ -54,32 +51,37 @@ class ProjectRepository:
             commits=(*latest, *sampled),
         )
 
-    def having(self, commits: Sequence[str]) -> tuple[str, ...]:
+    def known_commits(self, commits: Sequence[str]) -> tuple[str, ...]:
         rows = self._shared.text("cat-file", "--batch-check", given="".join(f"{c}\n" for c in commits).encode())
         return tuple(row.split()[0] for row in rows.splitlines() if row.split()[1] == "commit")
 
     def snapshot(self, may_read: MayRead, start: str = "HEAD") -> str:
-        """The tree of the files as they are, without those that git ignores or that a rule denies."""
+        """Return the git tree of the current files, leaving out those that git ignores or that a rule denies."""
         start = self._own.text("rev-parse", "--verify", f"{start}^{{tree}}")
         return tree_of_files(self._shared, self.top, self._index, start, lambda name: may_read(self.top / name))[0]
 
     def pack(self, head: str, known: Sequence[str], may_read: MayRead | None) -> tuple[str, bytes]:
-        """The tree to work on, which is `head`'s with no `may_read`, and what a clone with the `known` lacks of it."""
+        """Return the tree to work on, and a pack for a clone with the `known` commits.
+
+        The tree includes the uncommitted changes only if `may_read` is given.
+        """
         tree = self.snapshot(may_read, head) if may_read else self._shared.text("rev-parse", f"{head}^{{tree}}")
-        tip = self._shared.text(*_NOBODY, "commit-tree", "--no-gpg-sign", "-p", head, "-m", "Changes", tree)
+        tip = self._shared.text(*_AUTHOR, "commit-tree", "--no-gpg-sign", "-p", head, "-m", "Changes", tree)
         wanted = "".join(f"{line}\n" for line in (tip, *(f"^{commit}" for commit in known))).encode()
         size = self._shared.attempt("rev-list", "--objects", "--disk-usage", "--stdin", given=wanted).stdout.strip()
-        if not size.isdigit() or int(size) <= 2 * wire.MAX_TRANSFER_BYTES:  # or it is not worth packing to find out
+        if not size.isdigit() or int(size) <= 2 * wire.MAX_TRANSFER_BYTES:  # else it is surely too large
             data = self._shared.run("pack-objects", "--revs", "--thin", "--stdout", "-q", given=wanted)
             if len(data) <= wire.MAX_TRANSFER_BYTES:
                 return tree, data
-        raise ToolError(f"{_TOO_LARGE} would travel. Push, and fetch there, or have git ignore the large files")
+        raise ToolError(
+            f"{_TOO_LARGE} would have to be sent. Push, and fetch there, or have git ignore the large files"
+        )
 
     def unpack(self, data: bytes) -> None:
         self._shared.run("index-pack", "--stdin", "--fix-thin", "--strict", given=data)
 
-    def become(self, branch: str, head: str, tree: str) -> None:
-        """Makes a new worktree what the other machine has: `head` checked out, and `tree` as uncommitted changes."""
+    def check_out(self, branch: str, head: str, tree: str) -> None:
+        """Check out `head` in this new worktree, with `tree` as its uncommitted changes."""
         self._shared.run("update-ref", f"refs/heads/{branch}", head)
         with self._shared.on_files(self.top) as files:
             files.with_index(self._index).run("read-tree", "--reset", "-u", tree)
@@ -95,29 +97,28 @@ class ProjectRepository:
 
 
 def remotes_of(top: Path) -> list[str]:
-    """Each as a host and a path, so that SSH and HTTPS agree and no password is in it."""
+    """Return each remote as a host and a path, so that SSH and HTTPS forms match and no password is included."""
     found = []
     for folder in git_folders(top)[:1]:
         with contextlib.suppress(OSError):
-            for url in re.findall(
-                r'(?im)^[ \t]*url\s*=\s*"?([^"\n]+)', (folder / "config").read_text("utf-8", "replace")
-            ):
+            config = (folder / "config").read_text("utf-8", "replace")
+            for url in re.findall(r'(?im)^[ \t]*url\s*=\s*"?([^"\n]+)', config):
                 bare = re.sub(f"{_URL_HOST}|{_SCP_HOST}", r"\1\2/", url.strip())
                 found.append(bare.replace("//", "/").rstrip("/").removesuffix(".git").lower())
     return found
 
 
 def find(
-    project: wire.ProjectDescription, likely: Iterable[Path], tops: Iterable[Path], is_fit: Callable[[Path], bool]
+    project: wire.ProjectDescription, likely: Iterable[Path], tops: Iterable[Path], is_allowed: Callable[[Path], bool]
 ) -> wire.ProjectLocation:
-    """At the same path, if that is the same project, or else wherever a repository has one of its remotes."""
+    """Find the project at the same path or, failing that, in any repository with one of its remotes."""
     same = [Path(project.path), *([Path.home() / project.path_from_home] if project.path_from_home else [])]
     for folder in (Path(os.path.realpath(path)) for paths in (same, likely, _below(tops)) for path in paths):
         with contextlib.suppress(ToolError, OSError):
-            if not os.path.lexists(folder / ".git") or not is_fit(folder):
+            if not os.path.lexists(folder / ".git") or not is_allowed(folder):
                 continue
             is_clone = not set(remotes_of(folder)).isdisjoint(project.remotes)
-            commits = ProjectRepository(folder).having(project.commits) if is_clone or folder in same else ()
+            commits = ProjectRepository(folder).known_commits(project.commits) if is_clone or folder in same else ()
             if is_clone or commits:
                 return wire.ProjectLocation(str(folder), commits)
     remote = f", or a clone of {project.remotes[0]}" if project.remotes else ""

@@ -1,13 +1,14 @@
-"""A session that stands for one on a linked machine. Its log is a copy of what happens there, and it runs nothing here.
+"""The local session that represents one on a linked machine. It runs nothing, and its log copies the remote one's.
 
-One turn here is all the work there that follows from its messages. What the other machine reports is only shown: it
-is put under this session's own ids, and grants nothing.
+One local turn covers all the remote work that follows from its messages. What the other machine reports is only
+displayed: it gets this session's own ids, and grants no permission here.
 """
 
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.actions import Action, RecordEvents, next_action, timeout_events
 from moorage.core.errors import MoorageError
@@ -19,13 +20,13 @@ from moorage.features.links.api import DelegationChanged
 from moorage.features.links.state import delegation_of
 from moorage.runtime.session import Session
 
-REMOTE_PREFIX = "link "  # in a copied interaction's fingerprint, before its id on the other machine
+REMOTE_PREFIX = "link "  # begins a copied interaction's fingerprint. Its remote id follows
 
 _KINDS = ("approval", "question", "plan", "resume")
 
 
 class RemoteTurnDriver:
-    """The loop's driver. It opens and winds up turns, and leaves all between to the carrier."""
+    """Opens and closes turns, and leaves everything in between to `RemoteTurnRunner`."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -50,16 +51,15 @@ class RemoteTurnDriver:
 
 
 def close_open_work(state: SessionState) -> Iterator[ev.Event]:
-    turn, text = state.open_turn, "The turn ended before the other machine said how this call did."
-    for key in state.interactions:
-        yield ev.InteractionClosed(interaction_id=key, answer=None)
-    for key, held in turn.calls.items():
+    yield from commands.cancel_interactions(state)
+    text = "The turn ended before the other machine reported this call's result."
+    for key, held in state.open_turn.calls.items():
         status: CallStatus = "unknown" if held.dispatch else "cancelled"
-        yield ev.ToolFinished(turn_id=turn.id, call_id=key, name=held.call.name, status=status, text=text)
+        yield ev.ToolFinished(turn_id=state.open_turn.id, call_id=key, name=held.call.name, status=status, text=text)
 
 
 def unsent_messages(state: SessionState) -> list[ev.UserMessage]:
-    """The open turn's messages that the other machine may lack, the oldest first."""
+    """Return the open turn's messages that the other machine may lack, oldest first."""
     delegation = delegation_of(state)
     sent = delegation.sent_seq if delegation else 0
     found = []
@@ -71,7 +71,7 @@ def unsent_messages(state: SessionState) -> list[ev.UserMessage]:
     return found[::-1]
 
 
-def events_from_report(report: wire.ProgressReport, state: SessionState, place: Placement) -> list[ev.Event]:
+def events_from_report(report: wire.ProgressReport, state: SessionState, placement: Placement) -> list[ev.Event]:
     turn, old = state.open_turn, delegation_of(state)
     assert old is not None
     calls = set(turn.calls)
@@ -87,8 +87,10 @@ def events_from_report(report: wire.ProgressReport, state: SessionState, place: 
                 calls.remove(event.call_id)
                 events.append(replace(event, turn_id=turn.id, images=(), loaded=None, seen=None))
             case ev.HostWarning():
-                events.append(ev.HostWarning(topic=REMOTE_PREFIX + event.topic, text=f"On {place.label}: {event.text}"))
-            case _:  # of a call whose turn was stopped here
+                events.append(
+                    ev.HostWarning(topic=REMOTE_PREFIX + event.topic, text=f"On {placement.label}: {event.text}")
+                )
+            case _:  # the event is about a call whose turn was stopped here
                 pass
     wanted = {
         REMOTE_PREFIX + asked.id: asked
@@ -100,18 +102,20 @@ def events_from_report(report: wire.ProgressReport, state: SessionState, place: 
             del wanted[shown.fingerprint]
         else:
             events.insert(0, ev.InteractionClosed(interaction_id=key, answer=None))
-    events += [ev.InteractionOpened(interaction=_shown(asked, state, place, calls)) for asked in wanted.values()]
+    events += [
+        ev.InteractionOpened(interaction=_local_copy(asked, state, placement, calls)) for asked in wanted.values()
+    ]
     new = replace(old, cost=max(old.cost, report.cost), tokens=max(old.tokens, report.tokens))
     if not events and new == old:
         return []
     return [*events, DelegationChanged(delegation=replace(new, seen_seq=report.through))]
 
 
-def _shown(asked: Interaction, state: SessionState, place: Placement, calls: set[str]) -> Interaction:
-    """It has no rules, so that nothing from another machine can be allowed for good on this one."""
-    where = f"On {place.label}, for its agent {asked.agent}." if asked.agent else f"On {place.label}."
-    is_beyond = confinement.exceeds_access(asked, place.access)
-    beyond = f"The link has {place.access} access, so it can be allowed only there." if is_beyond else ""
+def _local_copy(asked: Interaction, state: SessionState, placement: Placement, calls: set[str]) -> Interaction:
+    """Make the local copy. It has no rules, so that another machine can never gain a lasting approval here."""
+    where = f"On {placement.label}, for its agent {asked.agent}." if asked.agent else f"On {placement.label}."
+    is_beyond = confinement.exceeds_access(asked, placement.access)
+    beyond = f"The link has {placement.access} access, so it can be allowed only there." if is_beyond else ""
     return replace(
         asked,
         id=new_id(12),
@@ -126,17 +130,21 @@ def _shown(asked: Interaction, state: SessionState, place: Placement, calls: set
     )
 
 
-def before_commit(before: SessionState, after: SessionState, event: ev.Event, place: Placement) -> Sequence[ev.Event]:
-    """Keeps an answer until it has been delivered, and refuses what only a session on this machine can do."""
+def before_commit(
+    before: SessionState, after: SessionState, event: ev.Event, placement: Placement
+) -> Sequence[ev.Event]:
+    """Record an answer for delivery, and refuse what only a session that runs on this machine can do."""
     is_compaction = isinstance(event, ev.TurnStarted) and event.kind == "compact"
     if is_compaction or after.running_slices or isinstance(event, ev.TurnUndone):
-        raise MoorageError("invalid_request", f"This session runs on {place.label}, so that can be done only there.")
+        raise MoorageError(
+            "invalid_request", f"This session runs on {placement.label}, so that can be done only there."
+        )
     if isinstance(event, ev.InteractionClosed) and event.answer and (delegation := delegation_of(after)):
         asked = before.interactions[event.interaction_id]
-        if event.answer.allow and confinement.exceeds_access(asked, place.access):
-            how = f"Deny it, or allow it with `moorage answer` on {place.label}."
+        if event.answer.allow and confinement.exceeds_access(asked, placement.access):
+            how = f"Deny it, or allow it with `moorage answer` on {placement.label}."
             raise MoorageError(
-                "forbidden", f"That goes beyond the sandbox, and the link has {place.access} access. {how}"
+                "forbidden", f"That goes beyond the sandbox, and the link has {placement.access} access. {how}"
             )
         if asked.fingerprint.startswith(REMOTE_PREFIX):
             answers = delegation.answers | {asked.fingerprint.removeprefix(REMOTE_PREFIX): event.answer}

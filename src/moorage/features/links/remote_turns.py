@@ -1,7 +1,7 @@
-"""Carrying a session's open turn to its linked machine, and the outcome back.
+"""Runs a session's open turn on its linked machine, and records the outcome.
 
-Each step is read from the log and can be made again, here and there. The session there is made first and does nothing;
-it is sent a message only once this log knows of it. So no crash leaves work running that nobody follows.
+Each step is chosen from the log, and is safe to repeat on both machines. The remote session is created idle, and gets a
+message only once this log records it. So a crash never leaves work running that no host follows.
 """
 
 import asyncio
@@ -30,6 +30,7 @@ from moorage.features.links.state import delegation_of
 from moorage.features.links.store import SavedLink
 from moorage.runtime.journal import Decide
 from moorage.runtime.session import Session
+from moorage.runtime.warnings import new_warnings
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 from moorage.workspace.errors import ToolError
@@ -43,48 +44,49 @@ log = logging.getLogger(__name__)
 
 
 class RemoteTurnRunner:
-    def __init__(self, session: Session, place: Placement, machines: LinkedMachines, uploading: asyncio.Lock) -> None:
-        self._session, self._place, self._machines, self._uploading = session, place, machines, uploading
+    def __init__(
+        self, session: Session, placement: Placement, machines: LinkedMachines, uploading: asyncio.Lock
+    ) -> None:
+        self._session, self._placement, self._machines, self._uploading = session, placement, machines, uploading
         self._state, self._turn = session.state, session.state.open_turn
-        self._seen = 0  # ahead of the log's, by what was not worth a commit
+        self._seen = 0  # may exceed the logged `seen_seq`, since an empty report is not committed
 
     async def run(self) -> None:
         try:
-            await self._unless(lambda: not self._is_open(), self._carry())
+            await self._unless(lambda: not self._is_open(), self._run_turn())
             return
         except StoreError:
             raise
         except MoorageError as error:
             failure = Failure(code=error.code, message=error.message)
         except (ToolError, OSError) as problem:
-            failure = Failure(
-                code="link_failed", message=clean(f"The work cannot go to {self._place.label}: {problem}.")
-            )
+            message = f"The work cannot be sent to {self._placement.label}: {problem}."
+            failure = Failure(code="link_failed", message=clean(message))
         except Exception as error:
             log.exception("session %s failed", self._state.id)
             failure = Failure(code="internal", message=f"A fault in Moorage ({type(error).__name__}). See its logs.")
         await self._commit(lambda state: fail_turn(state, failure))
 
-    async def _carry(self) -> None:
+    async def _run_turn(self) -> None:
         losses = 0
         while self._is_open():
             try:
                 await self._step(await self._link())
-            except MoorageError as error:  # a host that restarts there forgets the pieces so far
+            except MoorageError as error:  # a host that restarts there loses the pieces that it has received
                 if error.code != "upload_lost" or (losses := losses + 1) > MAX_LOST_UPLOADS:
                     raise
 
     async def _link(self) -> SavedLink:
-        return self._machines.require_good(await self._machines.named(self._place.machine))
+        return self._machines.require_usable(await self._machines.named(self._placement.machine))
 
     async def _ask(self, link: SavedLink, request: wire.RemoteRequest[R]) -> R:
-        """For as long as the machine is away, and the link lasts."""
+        """Retry for as long as the machine is unreachable and the link lasts."""
         waits = retry_delays()
         while True:
             if (await self._link()).pairing_id != link.pairing_id:
-                raise MoorageError("link_revoked", f"{link.label} was linked anew, which ended this work.")
+                raise MoorageError("link_revoked", f"{link.label} was linked again, which ended this work.")
             try:
-                await self._machines.deliver_stops(link.id)  # an earlier turn's must come before this one's message
+                await self._machines.deliver_stops(link.id)  # an earlier turn's stop must arrive first
                 return await self._machines.ask(link, request)
             except UnreachableError as error:
                 if (pause := next(waits)) > WARN_AFTER_PAUSE_SECONDS:
@@ -101,49 +103,49 @@ class RemoteTurnRunner:
         seq, mode = state.seq, state.settings.mode
         if mode != known.mode:
             await ask(link, wire.ChangeMode(state.id, new_id(), mode))
-            await self._amend(lambda old: replace(old, mode=mode))
+            await self._update(lambda old: replace(old, mode=mode))
         elif waiting := proxy_session.unsent_messages(state):
-            await ask(link, await self._sending(waiting[0]))
-            await self._amend(lambda old: replace(old, sent_seq=waiting[0].seq, patch=None, patch_problem=""))
+            await ask(link, await self._send_request(waiting[0]))
+            await self._update(lambda old: replace(old, sent_seq=waiting[0].seq, patch=None, patch_problem=""))
         elif known.answers:
             key, answer = next(iter(known.answers.items()))
             await ask(link, wire.AnswerInteraction(state.id, key, answer))
-            await self._amend(lambda old: replace(old, answers={k: a for k, a in old.answers.items() if k != key}))
+            await self._update(lambda old: replace(old, answers={k: a for k, a in old.answers.items() if k != key}))
         else:
             following = ask(link, wire.FollowSession(state.id, max(self._seen, known.seen_seq)))
             if report := await self._unless(lambda: state.seq != seq, following):
-                await self._commit(lambda state: proxy_session.events_from_report(report, state, self._place))
+                await self._commit(lambda state: proxy_session.events_from_report(report, state, self._placement))
                 self._seen = report.through
                 if report.ended and not proxy_session.unsent_messages(state):
-                    await self._conclude(link, known, report.ended, report.has_jobs)
+                    await self._finish_turn(link, known, report.ended, has_jobs=report.has_jobs)
         return None
 
     async def _begin(self, link: SavedLink) -> None:
-        state, place, settings = self._state, self._place, self._state.settings
-        order = wire.CreateSession(
+        state, placement, settings = self._state, self._placement, self._state.settings
+        request = wire.CreateSession(
             work=state.id,
-            path=place.path or state.cwd,
+            path=placement.path or state.cwd,
             mode=settings.mode,
-            model=place.model,
+            model=placement.model,
             tools=settings.tools,
             prompt=settings.prompt,
         )
-        if place.in_worktree:
+        if placement.in_worktree:
             repository = await asyncio.to_thread(ProjectRepository, Path(state.cwd))
             project = await asyncio.to_thread(repository.describe)
-            found = await self._ask(link, wire.LocateProject(project, place.path))
-            order = replace(order, path=found.path, inner=str(Path(state.cwd).relative_to(repository.top)))
+            found = await self._ask(link, wire.LocateProject(project, placement.path))
+            request = replace(request, path=found.path, inner=str(Path(state.cwd).relative_to(repository.top)))
             if link.access == "read-only":
                 await self._warn("copy", f"The link is read-only, so no copy is made: it reads {found.path} as it is.")
             else:
                 shared = [commit for commit in found.commits if commit in project.commits]
-                return await self._begin_on_copy(link, order, repository, project.commits[0], shared)
-        return await self._make_session(link, order)
+                return await self._begin_on_copy(link, request, repository, project.commits[0], shared)
+        return await self._make_session(link, request)
 
     async def _begin_on_copy(
-        self, link: SavedLink, order: wire.CreateSession, repository: ProjectRepository, head: str, shared: list[str]
+        self, link: SavedLink, request: wire.CreateSession, repository: ProjectRepository, head: str, shared: list[str]
     ) -> None:
-        may_read = await confinement.may_read(self._session) if self._place.with_changes else None
+        may_read = await confinement.may_read(self._session) if self._placement.with_changes else None
         async with self._uploading:
             tree, pack = await asyncio.to_thread(repository.pack, head, shared, may_read)
             *ahead, last = (
@@ -154,22 +156,22 @@ class RemoteTurnRunner:
                 await self._ask(link, piece)
             digest = await asyncio.to_thread(lambda: hashlib.sha256(pack).digest())
             await self._make_session(
-                link, replace(order, copy=wire.CopySpec(head=head, tree=tree, digest=digest, last_piece=last))
+                link, replace(request, copy=wire.CopySpec(head=head, tree=tree, digest=digest, last_piece=last))
             )
 
-    async def _make_session(self, link: SavedLink, order: wire.CreateSession) -> None:
-        begun = await self._ask(link, order)
+    async def _make_session(self, link: SavedLink, request: wire.CreateSession) -> None:
+        created = await self._ask(link, request)
         made = Delegation(
-            owner_id=order.work,
+            owner_id=request.work,
             pairing_id=link.pairing_id,
-            session_id=begun.session_id,
-            cwd=begun.cwd,
-            mode=order.mode,
-            tree=begun.tree,
+            session_id=created.session_id,
+            cwd=created.cwd,
+            mode=request.mode,
+            tree=created.tree,
         )
         await self._commit(lambda _: [DelegationChanged(delegation=made)])
 
-    async def _sending(self, message: ev.UserMessage) -> wire.SendMessage:
+    async def _send_request(self, message: ev.UserMessage) -> wire.SendMessage:
         return wire.SendMessage(
             work=self._state.id,
             turn_id=self._turn.id,
@@ -179,7 +181,7 @@ class RemoteTurnRunner:
             limits=self._turn.limits,
         )
 
-    async def _conclude(self, link: SavedLink, known: Delegation, ended: TurnInfo, has_jobs: bool) -> None:
+    async def _finish_turn(self, link: SavedLink, known: Delegation, ended: TurnInfo, *, has_jobs: bool) -> None:
         tree, patch, note, problem = known.tree, None, "", ""
         if tree:
             try:
@@ -196,7 +198,7 @@ class RemoteTurnRunner:
             old = delegation_of(state)
             if proxy_session.unsent_messages(state) or old is None:
                 return []
-            ending = ev.TurnStopping if has_jobs else ev.TurnEnded  # the stop that is then owed ends its commands
+            ending = ev.TurnStopping if has_jobs else ev.TurnEnded  # a stop is passed on, and ends the remote jobs
             new = replace(old, tree=tree, patch=patch, patch_problem=problem, seen_seq=self._seen)
             return [
                 *proxy_session.close_open_work(state),
@@ -208,7 +210,7 @@ class RemoteTurnRunner:
         await self._commit(decide)
 
     async def _save_patch(self, patch: wire.CollectedPatch) -> str:
-        """Among the outputs of the session that will apply it, which its commands can read."""
+        """Save it with the outputs of the session that will apply it, where that session's commands can read it."""
         state = self._state
         file = self._session.services.root.outputs / (state.parent_id or state.id) / f"{state.id[:6]}-{state.seq}.patch"
         await asyncio.to_thread(file.parent.mkdir, mode=0o700, exist_ok=True)
@@ -216,10 +218,9 @@ class RemoteTurnRunner:
         return str(file)
 
     async def _warn(self, topic: str, text: str) -> None:
-        warning = ev.HostWarning(topic=f"{topic} {self._turn.id}", text=text)
-        await self._commit(lambda state: [] if warning.topic in state.warned else [warning])
+        await self._commit(lambda state: new_warnings(state, {f"{topic} {self._turn.id}": text}))
 
-    async def _amend(self, change: Callable[[Delegation], Delegation]) -> None:
+    async def _update(self, change: Callable[[Delegation], Delegation]) -> None:
         await self._commit(lambda s: [DelegationChanged(delegation=change(old))] if (old := delegation_of(s)) else [])
 
     async def _commit(self, decide: Decide) -> None:
@@ -228,14 +229,14 @@ class RemoteTurnRunner:
     def _is_open(self) -> bool:
         return self._state.turn is self._turn and not self._turn.ending and not self._session.is_closed
 
-    async def _unless(self, is_moot: Callable[[], bool], work: Coroutine[Any, Any, R]) -> R | None:
-        """The work's result, unless a commit makes it moot first."""
+    async def _unless(self, is_obsolete: Callable[[], bool], work: Coroutine[Any, Any, R]) -> R | None:
+        """Return the work's result, or None if a commit makes the work obsolete first."""
 
-        async def until_moot() -> None:
-            while not is_moot():
+        async def until_obsolete() -> None:
+            while not is_obsolete():
                 await self._session.changed()
 
-        working, watching = asyncio.create_task(work), asyncio.create_task(until_moot())
+        working, watching = asyncio.create_task(work), asyncio.create_task(until_obsolete())
         try:
             await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
             return working.result() if working.done() else None
@@ -245,7 +246,7 @@ class RemoteTurnRunner:
 
 
 def _outcome_of(ended: TurnInfo) -> Outcome:
-    """Work that was stopped there for a reason, as when its link ended, has failed."""
+    """Count remote work that was stopped with an error, as when its link ended, as failed."""
     if ended.status == "completed":
         return "completed"
     return "failed" if ended.error else "cancelled"

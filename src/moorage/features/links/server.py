@@ -1,6 +1,6 @@
-"""The called machine's side of a link: opening a sealed request, knowing who sent it, and sealing the reply.
+"""The called machine's side of a link: decrypts a request, identifies its sender, and encrypts the reply.
 
-A fault that will pass is not sealed, so the caller takes it for a machine that is away, and asks again.
+A temporary failure is raised instead, so the caller sees an unreachable machine and tries again.
 """
 
 import asyncio
@@ -24,9 +24,9 @@ from moorage.workspace.errors import ToolError
 
 class LinkServer:
     def __init__(
-        self, services: Services, machines: LinkedMachines, hosting: HostedSessions, on_link: Callable[[str], None]
+        self, services: Services, machines: LinkedMachines, hosted: HostedSessions, on_link: Callable[[str], None]
     ) -> None:
-        self._services, self._machines, self._hosting, self._on_link = services, machines, hosting, on_link
+        self._services, self._machines, self._hosted, self._on_link = services, machines, hosted, on_link
 
     async def receive(self, request: op.LinkReceive) -> op.SealedReply:
         if self._services.activity.is_draining:
@@ -36,7 +36,7 @@ class LinkServer:
             exchange = kind.unseal(request.seal, identity.private)
             plain = None if request.body is None else exchange.decrypt(request.body, channel.REQUEST_LABEL)
         except ValueError:
-            raise MoorageError("unauthorized", "This is not sealed to this machine's key.") from None
+            raise MoorageError("unauthorized", "The request is not encrypted to this machine's key.") from None
         reply: wire.RemoteResponse[object]
         try:
             token = None if request.is_sign_in else exchange.token
@@ -57,9 +57,8 @@ class LinkServer:
             kind = wire.SignedInRequest if pairing else wire.AnonymousRequest
             asked = wire.Ping() if plain is None else msgspec.msgpack.decode(plain, type=kind)
         except (ValueError, msgspec.DecodeError, RecursionError):
-            raise MoorageError(
-                "incompatible", "A link cannot ask for that. Upgrade Moorage on both machines."
-            ) from None
+            message = "A link cannot ask for that. Upgrade Moorage on both machines."
+            raise MoorageError("incompatible", message) from None
         if isinstance(asked, wire.Ping):
             return op.Done()
         if pairing is None:
@@ -68,7 +67,7 @@ class LinkServer:
             await pairings.end(pairing.id)
             return op.Done()
         origin = Origin(pairing_id=pairing.id, label=pairing.label, access=pairing.access)
-        result = await self._hosting.serve(origin, asked, environment)
+        result = await self._hosted.serve(origin, asked, environment)
         await pairings.find(pairing.id)  # it may have been revoked meanwhile
         return result
 

@@ -13,7 +13,7 @@ from moorage.store.identity import fingerprint
 
 
 class SavedLink(Struct, frozen=True, kw_only=True):
-    """`is_fenced` is the machine's own word that it confines the link's work."""
+    """`is_fenced` says that the machine confirmed that it confines the link's work."""
 
     key: bytes
     label: str
@@ -34,7 +34,7 @@ class SavedLink(Struct, frozen=True, kw_only=True):
 
 
 class PendingStop(Struct, frozen=True):
-    """The stop of a session's turn or, with neither, the end of the link. It may outlast both here."""
+    """A stop of a turn or, with no ids, the end of the link. It may outlive the session and the link here."""
 
     link: SavedLink
     since: float

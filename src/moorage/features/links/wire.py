@@ -1,7 +1,8 @@
-"""All that a link can ask of a machine. Nothing else crosses a link, which is the first half of the fence.
+"""Every request that can cross a link, and its result.
 
-Work is named by the caller's own session id, from which the machine derives that of its counterpart, so a link cannot
-name another's session. Whoever relays a request can repeat it, so each has no further effect the second time.
+`work` is the caller's own session id. The called machine derives its session's id from that and the link, so a link
+cannot name anyone else's session. Whoever relays a request can replay it, so a repeat has no further effect.
+The other machine may run another release, so tags and field names never change.
 """
 
 from typing import Annotated, Generic, TypeVar
@@ -15,7 +16,7 @@ from moorage.protocol.base import Done, Id, Seq
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS, Token
 from moorage.protocol.turns import Images
 
-MAX_REQUEST_BYTES = 4 << 20  # what a gateway takes at /mcp
+MAX_REQUEST_BYTES = 4 << 20  # a gateway's limit at /mcp
 PIECE_BYTES = 2 << 20
 MAX_TRANSFER_BYTES = 64 << 20  # of a project's changes, or of a patch
 MAX_COMMITS = 1000
@@ -33,19 +34,19 @@ class RemoteResponse(Struct, Generic[R], frozen=True):
     error: Failure | None = None
 
 
-class RemoteRequest(Struct, Generic[R], frozen=True, tag=True):
-    """The base names the result."""
+class RemoteRequest(Struct, Generic[R], frozen=True):
+    """`R` is the type of its result."""
 
 
 class Ping(RemoteRequest[Done], frozen=True, tag="Hello"):
-    """Only the key's owner can answer it."""
+    """Checks that the machine is reachable and holds its key."""
 
 
 class SignedIn(Struct, frozen=True, kw_only=True):
     pairing_id: Id
     label: Label
     access: Mode
-    seconds: Annotated[float, Meta(ge=0, le=2**30)]  # not a time, since two clocks may differ
+    seconds: Annotated[float, Meta(ge=0, le=2**30)]  # a duration, since the two clocks may differ
     is_fenced: bool = False
 
 
@@ -82,7 +83,7 @@ class LocateProject(RemoteRequest[ProjectLocation], frozen=True, tag="Locate"):
 
 
 class UploadPiece(RemoteRequest[Done], frozen=True, tag="Upload"):
-    """A piece of a git pack, ahead of the `CreateSession` that has its last."""
+    """A piece of a git pack. The last piece goes with `CreateSession`."""
 
     offset: Seq
     data: bytes
@@ -104,7 +105,7 @@ class CreatedSession(Struct, frozen=True):
 
 
 class CreateSession(RemoteRequest[CreatedSession], frozen=True, kw_only=True, tag="Begin"):
-    """Makes the session, in the folder `inner` of `path` or of a `copy`. It does nothing until it is sent a message."""
+    """Creates an idle session in the subfolder `inner` of `path` or, with `copy`, of a new worktree."""
 
     work: Id
     path: str
@@ -138,7 +139,7 @@ class AnswerInteraction(RemoteRequest[Done], frozen=True, tag="Respond"):
 
 
 class StopTurn(RemoteRequest[Done], frozen=True, tag="Stop"):
-    """A message of that turn which arrives later is dropped."""
+    """Stops the work. A message of that turn that arrives later is dropped."""
 
     work: Id
     turn_id: Id
@@ -157,7 +158,7 @@ class ProgressReport(Struct, frozen=True, kw_only=True):
 
 
 class FollowSession(RemoteRequest[ProgressReport], frozen=True, tag="Follow"):
-    """Waits up to `FOLLOW_SECONDS` for news."""
+    """Returns the events after `after`, waiting up to `FOLLOW_SECONDS` for one."""
 
     work: Id
     after: Seq

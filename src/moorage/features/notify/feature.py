@@ -1,7 +1,7 @@
-"""Telling people who are not looking: the webhook, and `session.watch` for open pages.
+"""Posts notifications to the webhook, and answers `session.watch`.
 
-News is noted on disk before its cause is committed, and struck out once it has been posted or no longer holds. So the
-next host posts what the last one did not, and posts twice only what that one died in the middle of.
+A notification is saved before its cause is committed, and removed once it is posted or out of date. So the next host
+posts what the last one did not, and repeats a post only if that host died in the middle of it.
 """
 
 import asyncio
@@ -29,12 +29,12 @@ from moorage.runtime.handlers import handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
+from moorage.runtime.warnings import warn
 from moorage.store.document import Document
 
 POST_SECONDS = 10
 RETRY_SECONDS = (0, 1, 5)
-GATHER_SECONDS = 0.2  # a watcher fetches the whole list, so it hears of a burst of changes once
-TOPIC = "notify"
+DEBOUNCE_SECONDS = 0.2  # a watcher fetches the whole list, so a burst of changes wakes it only once
 
 _CHANGES = (
     *(ev.TurnStarted, ev.TurnEnded, ev.InteractionOpened, ev.InteractionClosed, FeatureEvent, AgentChanged),
@@ -52,7 +52,7 @@ log = logging.getLogger(__name__)
 
 
 class _Notification(Value, frozen=True, kw_only=True):
-    """It names the session, and holds nothing of its commands, files or answers."""
+    """What is posted. It names the session, and holds nothing of its commands, files or answers."""
 
     id: str
     event: str
@@ -63,7 +63,7 @@ class _Notification(Value, frozen=True, kw_only=True):
 
 
 class _Pending(Struct, frozen=True):
-    """`id` tells it from later news of the same kind, which takes its place, and lets a receiver tell a repeat."""
+    """A notification to post. A later one of the same kind replaces it. `id` lets a receiver detect a repeat."""
 
     session_id: str
     event: str
@@ -88,14 +88,14 @@ class Notifier(Feature):
 
     async def start(self) -> None:
         with contextlib.suppress(MoorageError):
-            for due in (await self._outbox.read()).due:
-                self._attend_to(due)
+            for pending in (await self._outbox.read()).due:
+                self._schedule(pending)
 
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
-        if (kind := _kind_of_news(event)) and not after.parent_id:  # what a child needs is shown in its parent too
-            with contextlib.suppress(MoorageError):  # news is not worth refusing a commit for
+        if (kind := _kind_of(event)) and not after.parent_id:  # a child's interactions show in its parent too
+            with contextlib.suppress(MoorageError):  # a notification is not worth refusing a commit for
                 if (hook := NOTIFY.of((await session.connections()).config)) and kind in hook.events:
-                    await self._note(_Pending(after.id, kind, new_id()))
+                    await self._queue(_Pending(after.id, kind, new_id()))
         return ()
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
@@ -113,54 +113,52 @@ class Notifier(Feature):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), WATCH_SECONDS)
         if request.revision:
-            await asyncio.sleep(GATHER_SECONDS)
+            await asyncio.sleep(DEBOUNCE_SECONDS)
         return Revision(revision=f"{self._epoch}-{self._changes}")
 
-    async def _note(self, due: _Pending) -> None:
+    async def _queue(self, pending: _Pending) -> None:
         async with self._outbox.editing() as outbox:
-            others = (old for old in outbox.due if (old.session_id, old.event) != (due.session_id, due.event))
-            outbox.due = (*others, due)
-        self._attend_to(due)
+            others = (old for old in outbox.due if (old.session_id, old.event) != (pending.session_id, pending.event))
+            outbox.due = (*others, pending)
+        self._schedule(pending)
 
-    def _attend_to(self, due: _Pending) -> None:
-        async def tell_and_strike_out() -> None:
-            if await self.services.index.has(due.session_id):
-                await self._tell(await self.sessions.open(due.session_id), due)
+    def _schedule(self, pending: _Pending) -> None:
+        async def send_and_remove() -> None:
+            if await self.services.index.has(pending.session_id):
+                await self._send(await self.sessions.open(pending.session_id), pending)
             async with self._outbox.editing() as outbox:
-                outbox.due = tuple(other for other in outbox.due if other != due)
+                outbox.due = tuple(other for other in outbox.due if other != pending)
 
-        self.run_in_background((due.session_id, due.event), tell_and_strike_out)
+        self.run_in_background((pending.session_id, pending.event), send_and_remove)
 
-    async def _tell(self, session: Session, due: _Pending) -> None:
-        async with session.lock:  # the commit that noted it may still be under way
+    async def _send(self, session: Session, pending: _Pending) -> None:
+        async with session.lock:  # wait for the commit that queued it
             hook = NOTIFY.of(await self.services.config())
         if hook is None:
             return
-        while due.event == "finished" and session.state.is_winding_down and not session.is_closed:
+        while pending.event == "finished" and session.state.is_winding_down and not session.is_closed:
             await session.changed()  # a child that the turn cancelled keeps the session running until it has stopped
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(hook.after_seconds):
-                while await self._still_news(session, due):
+                while await self._current(session, pending):
                     await session.changed()
-        if (news := await self._still_news(session, due)) is None:
+        if (message := await self._current(session, pending)) is None:
             return
         if hook.link:
-            news = msgspec.structs.replace(news, link=f"{hook.link.rstrip('/')}/#/s/{news.session_id}")
-        if problem := await self._post(hook, news, await session.environment()):
+            message = msgspec.structs.replace(message, link=f"{hook.link.rstrip('/')}/#/s/{message.session_id}")
+        if problem := await self._post(hook, message, await session.environment()):
             text = f"The notify webhook at {urlsplit(hook.url).hostname} failed: {problem}."  # its path is a secret
             log.warning("%s", text)
-            await session.commit(
-                lambda state: [] if TOPIC in state.warned else [ev.HostWarning(topic=TOPIC, text=text)]
-            )
+            await warn(session, {"notify": text})
 
-    async def _still_news(self, session: Session, due: _Pending) -> _Notification | None:
-        is_due = due in (await self._outbox.read()).due and not session.is_closed
-        return _news(session.state, due) if is_due else None
+    async def _current(self, session: Session, pending: _Pending) -> _Notification | None:
+        is_due = pending in (await self._outbox.read()).due and not session.is_closed
+        return _notification(session.state, pending) if is_due else None
 
-    async def _post(self, hook: NotifySettings, news: _Notification, environment: Mapping[str, str]) -> str | None:
-        """What went wrong, if anything did."""
-        body, headers = _request(hook, news)
-        headers["Idempotency-Key"] = news.id
+    async def _post(self, hook: NotifySettings, message: _Notification, environment: Mapping[str, str]) -> str | None:
+        """Post it, with retries, and return what went wrong, if anything."""
+        body, headers = _request(hook, message)
+        headers["Idempotency-Key"] = message.id
         if hook.token_env:
             if not (token := environment.get(hook.token_env, "").strip()):
                 return f"{hook.token_env} is not set"
@@ -182,8 +180,8 @@ class Notifier(Feature):
         return problem
 
 
-def _kind_of_news(event: ev.Event) -> str | None:
-    """What a person ended themselves is no news to them."""
+def _kind_of(event: ev.Event) -> str | None:
+    """Return the kind of notification that an event causes. Users are not told of what they ended themselves."""
     match event:
         case ev.InteractionOpened():
             return "needs_input"
@@ -195,26 +193,30 @@ def _kind_of_news(event: ev.Event) -> str | None:
             return None
 
 
-def _news(state: SessionState, due: _Pending) -> _Notification | None:
-    """None if it has been answered, or the session has moved on."""
+def _notification(state: SessionState, pending: _Pending) -> _Notification | None:
+    """Return None if the interaction was answered, or the session has moved on."""
     waiting, turn = state.open_interactions, state.turn_info()
-    if due.event == "needs_input" and waiting:
+    if pending.event == "needs_input" and waiting:
         text = f"Needs {_NEEDS.get(waiting[0].kind, 'you')}"
-    elif due.event == "finished" and state.status == "idle" and turn and turn.status != "cancelled":
+    elif pending.event == "finished" and state.status == "idle" and turn and turn.status != "cancelled":
         text = "Failed" if turn.status == "failed" else "Did not succeed" if state.shortfall else "Finished"
     else:
         return None
-    return _Notification(id=due.id, event=due.event, session_id=state.id, title=state.title or state.id, text=text)
+    return _Notification(
+        id=pending.id, event=pending.event, session_id=state.id, title=state.title or state.id, text=text
+    )
 
 
-def _request(hook: NotifySettings, news: _Notification) -> tuple[bytes, dict[str, str]]:
+def _request(hook: NotifySettings, message: _Notification) -> tuple[bytes, dict[str, str]]:
     match hook.format or ("slack" if urlsplit(hook.url).hostname == "hooks.slack.com" else "ntfy"):
         case "json":
-            return msgspec.json.encode(news), {}
+            return msgspec.json.encode(message), {}
         case "slack":  # these three escapes keep a title from becoming a mention or a link
-            text = html.escape(f"{news.text}: {news.title}", quote=False) + (f"\n{news.link}" if news.link else "")
-            return msgspec.json.encode({"text": text}), {}
+            text = html.escape(f"{message.text}: {message.title}", quote=False)
+            return msgspec.json.encode({"text": f"{text}\n{message.link}" if message.link else text}), {}
         case _:
-            headers = {"Content-Type": "text/plain; charset=utf-8", "Title": f"Moorage: {news.text.lower()}"}
-            headers["Priority"] = "high" if news.event == "needs_input" else "default"
-            return news.title.encode(), headers | ({"Click": quote(news.link, safe=":/#%[]")} if news.link else {})
+            headers = {"Content-Type": "text/plain; charset=utf-8", "Title": f"Moorage: {message.text.lower()}"}
+            headers["Priority"] = "high" if message.event == "needs_input" else "default"
+            if message.link:
+                headers["Click"] = quote(message.link, safe=":/#%[]")
+            return message.title.encode(), headers

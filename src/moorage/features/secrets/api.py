@@ -16,7 +16,7 @@ MAX_SECRET_CHARACTERS = 16_384
 
 
 class SecretProvide(Operation[Done], frozen=True, kw_only=True):
-    """Gives the value, which is kept outside the log. It leaves no digest in a receipt, and is safe to send again."""
+    """Gives the value, which is stored outside the log. No receipt holds a digest of it. It is safe to send again."""
 
     operation = "secret.provide"
     access = "drive"

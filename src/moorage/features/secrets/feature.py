@@ -1,7 +1,7 @@
-"""Secret requests: a person types a value, and the agent gets only the name of a variable.
+"""The `secret_request` tool, and the storage of the values that the user gives.
 
-A value is on disk, with the root's secrets, before its interaction is closed. It never enters the log. It serves its
-session and that session's child agents, and goes when the session is deleted.
+A value is stored with the root's secrets before its interaction is closed, and never enters the log. Its session and
+that session's child agents can use it, and it is deleted with the session.
 """
 
 import asyncio
@@ -66,7 +66,7 @@ class SecretRequest(Tool[RequestArguments, NoIntent]):
 
     async def run(self, arguments: RequestArguments, intent: NoIntent, call: CallContext) -> Result:
         (await self._secrets.sessions.open(call.session_id)).reread_secrets()
-        for given in await self._secrets.given_to(call.session_id):
+        for given in await self._secrets.stored_for(call.session_id):
             if given.call_id == call.id:
                 return Result(
                     f"The user gave it. A Bash command that names ${given.name} gets it in its environment, as in "
@@ -80,18 +80,18 @@ class Secrets(Feature):
         return [SecretRequest(self)]
 
     async def variables(self, session: Session) -> Mapping[str, str]:
-        line, parent_id = [session.state.id], session.state.parent_id
+        session_ids, parent_id = [session.state.id], session.state.parent_id
         while parent_id and await self.services.index.has(parent_id):
-            line.insert(0, parent_id)
+            session_ids.insert(0, parent_id)
             parent_id = (await self.services.index.find(parent_id)).parent_id
-        return {given.name: given.value for session_id in line for given in await self.given_to(session_id)}
+        return {given.name: given.value for session_id in session_ids for given in await self.stored_for(session_id)}
 
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
-        """Keeps a client that knows nothing of secrets from logging one as the words of an answer."""
+        """Refuse an ordinary answer to a secret request, which would put the secret in the log."""
         if isinstance(event, ev.InteractionClosed) and event.answer:
             asked = session.state.interactions.get(event.interaction_id)
             if asked and asked.kind == KIND:
-                is_given = any(given.interaction_id == asked.id for given in await self.given_to(session.state.id))
+                is_given = any(given.interaction_id == asked.id for given in await self.stored_for(session.state.id))
                 if event.answer.message or event.answer.answers or (event.answer.allow and not is_given):
                     how = f"Give it with `moorage answer {asked.id} -`, or decline with no message."
                     raise MoorageError("invalid_request", f"{asked.id} asks for a secret. {how}")
@@ -100,7 +100,7 @@ class Secrets(Feature):
     async def forget(self, session_id: str) -> None:
         await asyncio.to_thread(self._file(session_id).unlink, missing_ok=True)
 
-    async def given_to(self, session_id: str) -> list[StoredSecret]:
+    async def stored_for(self, session_id: str) -> list[StoredSecret]:
         return await asyncio.to_thread(read_json, self._file(session_id), list[StoredSecret], "Remove it.") or []
 
     @handles(SecretProvide)
@@ -111,7 +111,7 @@ class Secrets(Feature):
         session = await self.sessions.open(await self.services.index.session_of_interaction(key))
 
         async def keep(state: SessionState) -> tuple[list[ev.Event], Done]:
-            kept, asked = await self.given_to(state.id), state.interactions.get(key)
+            kept, asked = await self.stored_for(state.id), state.interactions.get(key)
             if asked is None:
                 if any((given.interaction_id, given.value) == (key, value) for given in kept):
                     return [], Done()
@@ -119,8 +119,8 @@ class Secrets(Feature):
             if asked.kind != KIND:
                 raise MoorageError("invalid_request", f"{key} does not ask for a secret.")
             taken = {*await session.variables(), *(given.name for given in kept)}
-            kept = [given for given in kept if given.interaction_id != key]  # from a host that died before its commit
-            kept.append(StoredSecret(_name(asked.title, taken), value, key, asked.call_id))
+            kept = [given for given in kept if given.interaction_id != key]  # left if a host died before its commit
+            kept.append(StoredSecret(_variable_name(asked.title, taken), value, key, asked.call_id))
             await asyncio.to_thread(write_json, self._file(state.id), kept)
             session.reread_secrets()
             return [ev.InteractionClosed(interaction_id=key, answer=Answer(allow=True))], Done()
@@ -135,8 +135,8 @@ class Secrets(Feature):
         return self.services.root.secrets / "given" / f"{session_id}.json"
 
 
-def _name(label: str, taken: set[str]) -> str:
-    """A second value under one label gets a name of its own, so that the first stays masked."""
+def _variable_name(label: str, taken: set[str]) -> str:
+    """Choose an unused variable name. A second value with the same label gets its own, so the first stays masked."""
     stem = PREFIX + ("_".join(re.findall(r"[A-Z0-9]+", label.upper()))[:MAX_NAME_CHARACTERS] or "VALUE")
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     return next(name for name in names if name not in taken)

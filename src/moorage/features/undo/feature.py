@@ -1,4 +1,4 @@
-"""The operations on turns' file changes: diff, undo, redo, the trash, and a fork's files."""
+"""Handles diff, undo, redo and the trash, and gives a fork its share of the checkpoints."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from moorage.checkpoints import cleanup, records, trash
 from moorage.checkpoints.patches import MovedSecrets, patch_of, shown_path
 from moorage.checkpoints.planner import MovePlan, Planner
-from moorage.checkpoints.tracker import Tracker, git_program
+from moorage.checkpoints.tracker import Tracker
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
@@ -24,10 +24,11 @@ from moorage.features.undo.format1_import import import_in_background
 from moorage.features.undo.turns import Reversal, describe, reversal_of
 from moorage.runtime.checkpointing import Checkpointing, folders_of
 from moorage.runtime.feature import Feature
-from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, finish_interrupted_moves, moved_files
+from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.workspace.effects import is_within
 from moorage.workspace.errors import ToolError, first_few
+from moorage.workspace.git import git_program
 
 MAX_PATCH_CHARACTERS = 4_000_000
 
@@ -40,42 +41,39 @@ class Undo(Feature, op.TurnRewinder):
     async def recover(self) -> None:
         await import_in_background(self.services)
 
-    async def start(self) -> None:
-        await finish_interrupted_moves(self.services)
-
     async def before_fork(self, source: SessionState, fork: SessionState) -> None:
-        """A fork in the same folder can undo the turns that it has in common with its source."""
-        turns = [mark.turn_id for mark in (*fork.undoable, *fork.redoable)]
+        """Copy the records of the shared turns, so that the fork can undo them too."""
+        turns = [point.turn_id for point in (*fork.undoable, *fork.redoable)]
 
         def share(tracker: Tracker) -> None:
             with tracker.database.writing() as db:
                 records.copy_turns(db, source.id, fork.id, turns)
 
         if source.checkpoints or source.agents:
-            with _failing("The session was not forked"):
+            with _reporting_failure("The session was not forked"):
                 await self._checkpointing.run(folders_of(source), share)
 
     async def rewind_copy(self, state: SessionState, turn_id: str, original: str, copy: str) -> list[str]:
-        live = [mark.turn_id for mark in state.undoable]
-        undone = [mark.turn_id for mark in state.redoable]
+        live = [point.turn_id for point in state.undoable]
+        undone = [point.turn_id for point in state.redoable]
         if turn_id in live:
-            marks = state.undoable[live.index(turn_id) + 1 :]
+            points = state.undoable[live.index(turn_id) + 1 :]
         elif turn_id in undone:
-            marks = state.redoable[undone.index(turn_id) :]
+            points = state.redoable[undone.index(turn_id) :]
         else:
             raise MoorageError("not_found", f"The files of turn {turn_id} are no longer kept.")
 
         def plan(tracker: Tracker) -> MovePlan:
-            reversal = reversal_of(tracker, state, marks, is_redo=turn_id in undone)
-            if not reversal.is_whole:
+            reversal = reversal_of(tracker, state, points, is_redo=turn_id in undone)
+            if not reversal.is_complete:
                 raise ToolError("a later turn has no checkpoint")
             inside = (change for change in reversal.changes if is_within(change.path, original))
             moved = (replace(change, path=copy + change.path[len(original) :]) for change in inside)
-            # The copy has only those ignored files that it was told to take.
+            # The copy lacks the ignored files, except those that were copied in.
             wanted = [change for change in moved if not change.is_private or os.path.lexists(change.path)]
             return replace(replace(reversal, changes=wanted).plan(tracker, copy), discarded=[])
 
-        with _failing("The files of that turn could not be made"):
+        with _reporting_failure("The files of that turn could not be restored"):
             async with moved_files(self.services, [original, copy], plan, MovePurpose("fork")) as done:
                 return [clean(shown_path(path, copy)) for path in sorted(done.left)]
 
@@ -84,7 +82,7 @@ class Undo(Feature, op.TurnRewinder):
         session = await self.sessions.open(request.session_id)
         state = session.state
         secrets = await session.secrets()
-        marks = [mark for mark in state.undoable if mark.number <= state.turns_ended]
+        points = [point for point in state.undoable if point.number <= state.turns_ended]
         if not (state.checkpoints or state.agents):
             return op.Changes(turns=())
         guard = await session.guard()
@@ -96,9 +94,9 @@ class Undo(Feature, op.TurnRewinder):
         def read(tracker: Tracker) -> list[op.TurnChanges]:
             recorded = records.recorded_turns(tracker.database, state.id) | state.checkpoints.keys()
             moved = MovedSecrets(records.private_changes(tracker.database, state.id))
-            return [_changes_of(tracker, state, m, may_show, moved, secrets) for m in marks if m.turn_id in recorded]
+            return [_changes_of(tracker, state, m, may_show, moved, secrets) for m in points if m.turn_id in recorded]
 
-        with _failing("The changes could not be read"):
+        with _reporting_failure("The changes could not be read"):
             await self._checkpointing.run(folders_of(state), lambda tracker: tracker.catch_up(folders_of(state)))
             turns = await asyncio.to_thread(read, await self._checkpointing.tracker())
         return op.Changes(turns=tuple(turn for turn in turns if turn.patch != ""))
@@ -106,16 +104,16 @@ class Undo(Feature, op.TurnRewinder):
     @handles(op.UndoPreview)
     async def _preview(self, request: op.UndoPreview) -> op.Reverted:
         state = (await self.sessions.open(request.session_id)).state
-        marks = commands.turns_to_undo(state, request.turns, is_redo=request.is_redo)
+        points = commands.turns_to_undo(state, request.turns, is_redo=request.is_redo)
 
         def look(tracker: Tracker) -> op.Reverted:
             tracker.catch_up(folders_of(state))
-            reversal = reversal_of(tracker, state, marks, is_redo=request.is_redo)
+            reversal = reversal_of(tracker, state, points, is_redo=request.is_redo)
             plan = reversal.plan(tracker, state.cwd)
             tracker.contents.unlink_shared(plan.linked)
-            return describe(state, marks, reversal, plan)
+            return describe(state, points, reversal, plan)
 
-        with _failing("The files could not be compared"):
+        with _reporting_failure("The files could not be compared"):
             return await self._checkpointing.run(folders_of(state), look)
 
     @handles(op.SessionUndo)
@@ -132,20 +130,20 @@ class Undo(Feature, op.TurnRewinder):
         purpose = MovePurpose("redo" if is_redo else "undo", session.state.id, AcceptedCommand.of(request, idempotency))
 
         async def move(state: SessionState) -> tuple[list[ev.Event], op.Reverted]:
-            marks = commands.turns_to_undo(state, request.turns, is_redo=is_redo, first=request.turn_id)
+            points = commands.turns_to_undo(state, request.turns, is_redo=is_redo, first=request.turn_id)
             reversals: list[Reversal] = []
 
             def make_plan(tracker: Tracker) -> MovePlan:
-                reversals.append(reversal_of(tracker, state, marks, is_redo=is_redo))
+                reversals.append(reversal_of(tracker, state, points, is_redo=is_redo))
                 return reversals[0].plan(tracker, state.cwd)
 
             plan = await until_committed.enter_async_context(
                 moved_files(self.services, folders_of(state), make_plan, purpose)
             )
-            events: list[ev.Event] = [ev.TurnUndone(turn_id=mark.turn_id, is_redo=is_redo) for mark in marks]
-            return events, describe(state, marks, reversals[0], plan)
+            events: list[ev.Event] = [ev.TurnUndone(turn_id=point.turn_id, is_redo=is_redo) for point in points]
+            return events, describe(state, points, reversals[0], plan)
 
-        with _failing(f"Nothing was {'redone' if is_redo else 'undone'}", " You can try again."):
+        with _reporting_failure(f"Nothing was {'redone' if is_redo else 'undone'}", " You can try again."):
             async with contextlib.AsyncExitStack() as until_committed:
                 return await session.slow_command(idempotency, move)
 
@@ -155,9 +153,9 @@ class Undo(Feature, op.TurnRewinder):
             found = (item for item in trash.items(tracker.database) if is_within(item.path, request.folder or "/"))
             return [item for item in found if tracker.contents.has(item.version)]
 
-        with _failing("The trash could not be read"):
+        with _reporting_failure("The trash could not be read"):
             items = await asyncio.to_thread(read, await self._checkpointing.tracker())
-        return op.TrashListing(items=tuple(map(_public, items[: request.limit])), total=len(items))
+        return op.TrashListing(items=tuple(map(_describe, items[: request.limit])), total=len(items))
 
     @handles(op.TrashEmpty)
     async def _empty_trash(self, _: op.TrashEmpty, idempotency: IdempotencyKey) -> op.TrashEmptied:
@@ -166,22 +164,21 @@ class Undo(Feature, op.TurnRewinder):
             cleanup.empty_trash(tracker)
             return op.TrashEmptied(freed_bytes=used - cleanup.used_bytes(tracker))
 
-        with _failing("The trash was not emptied"):
+        with _reporting_failure("The trash was not emptied"):
             emptied = await self._checkpointing.run(["/"], empty)
         await self.services.log.keep_receipt(idempotency.receipt(emptied))
         return emptied
 
     @handles(op.TrashRestore)
     async def _restore(self, request: op.TrashRestore, idempotency: IdempotencyKey) -> op.TrashRestored:
-        with _failing("The trash could not be read"):
+        with _reporting_failure("The trash could not be read"):
             tracker = await self._checkpointing.tracker()
             found = await asyncio.to_thread(trash.items, tracker.database, request.id.strip().lower())
         if not found:
             raise MoorageError("not_found", f"The trash has nothing with the id {request.id}. See `moorage trash`.")
         if len(found) > 1:
-            raise MoorageError(
-                "ambiguous", f"{request.id} could be {first_few([i.id for i in found])}. Give more of it."
-            )
+            ids = first_few([item.id for item in found])
+            raise MoorageError("ambiguous", f"{request.id} could be {ids}. Type more of it.")
         item = found[0]
         path = await asyncio.to_thread(_destination, item, request.to)
 
@@ -192,10 +189,10 @@ class Undo(Feature, op.TurnRewinder):
             return made
 
         purpose = MovePurpose("restore", "", AcceptedCommand.of(request, idempotency))
-        with _failing("Nothing was restored"):
+        with _reporting_failure("Nothing was restored"):
             async with moved_files(self.services, [path], plan, purpose) as done:
                 has_replaced = any(step.old and not step.is_chmod for step in done.steps)
-                restored = op.TrashRestored(item=_public(item), path=clean(path), has_replaced=has_replaced)
+                restored = op.TrashRestored(item=_describe(item), path=clean(path), has_replaced=has_replaced)
                 await self.services.log.keep_receipt(idempotency.receipt(restored))
         return restored
 
@@ -203,19 +200,19 @@ class Undo(Feature, op.TurnRewinder):
 def _changes_of(
     tracker: Tracker,
     state: SessionState,
-    mark: UndoPoint,
+    point: UndoPoint,
     may_show: Callable[[str], bool],
     moved: MovedSecrets,
     secrets: Sequence[str],
 ) -> op.TurnChanges:
-    forward = reversal_of(tracker, state, [mark], is_redo=True)
-    if not (forward.changes or forward.is_whole):
-        return op.TurnChanges(turn_id=mark.turn_id, number=mark.number)
+    forward = reversal_of(tracker, state, [point], is_redo=True)
+    if not (forward.changes or forward.is_complete):
+        return op.TurnChanges(turn_id=point.turn_id, number=point.number)
     changes = [moved.marked(change) for change in forward.changes]
     paths, patch = patch_of(changes, state.cwd, tracker.contents, git_program(state.cwd), may_show)
     return op.TurnChanges(
-        turn_id=mark.turn_id,
-        number=mark.number,
+        turn_id=point.turn_id,
+        number=point.number,
         files=tuple(clean(shown_path(path, state.cwd)) for path in paths),
         patch=head_and_tail(mask(patch, secrets), MAX_PATCH_CHARACTERS),
     )
@@ -232,7 +229,7 @@ def _destination(item: trash.TrashItem, to: str | None) -> str:
     return str(path.parent.resolve() / path.name) if to else item.path
 
 
-def _public(item: trash.TrashItem) -> op.TrashItem:
+def _describe(item: trash.TrashItem) -> op.TrashItem:
     return op.TrashItem(
         id=item.id,
         path=clean(item.path),
@@ -245,7 +242,7 @@ def _public(item: trash.TrashItem) -> op.TrashItem:
 
 
 @contextlib.contextmanager
-def _failing(outcome: str, advice: str = "") -> Iterator[None]:
+def _reporting_failure(outcome: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except (ToolError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Taking over the checkpoints of format 1, once. Whatever needs checkpoints meanwhile waits for that."""
+"""Converts the checkpoints of format 1, once. Anything that needs checkpoints meanwhile waits for it."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 async def import_in_background(services: Services) -> None:
-    """Returns once it holds the lock on every folder."""
+    """Start the conversion, and return once it holds the lock on every folder."""
     has_begun = asyncio.Event()
 
     async def run() -> None:
@@ -32,7 +32,7 @@ async def import_in_background(services: Services) -> None:
                 has_begun.set()
                 await _import(services, tracker, repositories, busy)
         except (ToolError, OSError, MoorageError) as error:  # the next host goes on from here
-            log.error("the checkpoints of format 1 could not be taken over: %s", error)
+            log.error("the checkpoints of format 1 could not be converted: %s", error)
         finally:
             has_begun.set()
 
@@ -42,7 +42,7 @@ async def import_in_background(services: Services) -> None:
 
 
 async def _busy_sessions(services: Services) -> dict[str, SessionState]:
-    """As the earlier host left them, before they go on."""
+    """Load the busy sessions as the earlier host left them, before they resume."""
     query = "SELECT id FROM sessions WHERE status != 'idle'"
     states = {}
     for (session_id,) in await services.database.read(lambda db: db.execute(query).fetchall()):

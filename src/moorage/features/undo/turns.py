@@ -1,4 +1,4 @@
-"""Which turns an undo or a redo concerns, and what it did to their files, in the protocol's terms."""
+"""Works out the file changes of an undo or a redo, and describes the result for clients."""
 
 import shlex
 from collections.abc import Sequence
@@ -9,40 +9,41 @@ from msgspec import Struct
 from moorage.checkpoints import records
 from moorage.checkpoints.patches import shown_path
 from moorage.checkpoints.planner import MovePlan, Planner, inverse_changes
-from moorage.checkpoints.tracker import Tracker, git_program
+from moorage.checkpoints.tracker import Tracker
 from moorage.checkpoints.versions import FileChange, parent_and_name
 from moorage.core.events import UserMessage
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import clean, one_line
 from moorage.features.undo import api as op
 from moorage.runtime.checkpointing import gap_topic
+from moorage.workspace.git import git_program
 
 MAX_PROMPT_CHARACTERS = 200
 
 
 class Reversal(Struct, frozen=True):
-    """`changes` take the turns back or, for a redo, make them again. They are whole unless some were not recorded."""
+    """`changes` revert the turns or, for a redo, repeat them. `is_complete` is false if some were not recorded."""
 
     changes: list[FileChange]
     notes: list[str]
-    is_whole: bool
+    is_complete: bool
 
     def plan(self, tracker: Tracker, cwd: str) -> MovePlan:
         return Planner(tracker.contents, git_program(cwd)).plan(self.changes) if self.changes else MovePlan()
 
 
-def reversal_of(tracker: Tracker, state: SessionState, marks: Sequence[UndoPoint], *, is_redo: bool) -> Reversal:
-    turns = [mark.turn_id for mark in marks]
+def reversal_of(tracker: Tracker, state: SessionState, points: Sequence[UndoPoint], *, is_redo: bool) -> Reversal:
+    turns = [point.turn_id for point in points]
     record = records.read_turns(tracker.database, state.id, turns)
     is_dropped = (state.checkpoints.keys() & turns) - records.recorded_turns(tracker.database, state.id)
-    is_whole = record.is_whole and not is_dropped and state.warned.isdisjoint(map(gap_topic, turns))
+    is_complete = record.is_whole and not is_dropped and state.warned.isdisjoint(map(gap_topic, turns))
     if is_redo:
-        return Reversal(record.changes, [], is_whole)
-    return Reversal(inverse_changes(record.changes), record.notes, is_whole)
+        return Reversal(record.changes, [], is_complete)
+    return Reversal(inverse_changes(record.changes), record.notes, is_complete)
 
 
-def describe(state: SessionState, marks: Sequence[UndoPoint], reversal: Reversal, plan: MovePlan) -> op.Reverted:
-    """`marks` are in the order in which they are taken."""
+def describe(state: SessionState, points: Sequence[UndoPoint], reversal: Reversal, plan: MovePlan) -> op.Reverted:
+    """Describe the result. `points` are in the order in which the turns are undone or redone."""
 
     def shown(path: str) -> str:
         return clean(shown_path(path, state.cwd)) + "/" * (path in folders)
@@ -54,8 +55,8 @@ def describe(state: SessionState, marks: Sequence[UndoPoint], reversal: Reversal
     implied = folders & parents
     steps = [step for step in plan.steps if step.path not in implied or step.is_chmod]
     return op.Reverted(
-        turn_id=marks[-1].turn_id,
-        turns=tuple(op.RevertedTurn(id=m.turn_id, number=m.number, prompt=_prompt_of(state, m)) for m in marks),
+        turn_id=points[-1].turn_id,
+        turns=tuple(op.RevertedTurn(id=m.turn_id, number=m.number, prompt=_prompt_of(state, m)) for m in points),
         restored=tuple(shown(step.path) for step in steps),
         deleted=tuple(shown(step.path) for step in steps if step.new is None),
         merged=tuple(map(shown, sorted(plan.merged))),
@@ -64,12 +65,12 @@ def describe(state: SessionState, marks: Sequence[UndoPoint], reversal: Reversal
         reasons={shown(path): reason for path, reason in plan.left.items()},
         notes=(*reversal.notes, *_moved_folder_notes(reversal.changes, plan)),
         trashed=sum(not each.is_intermediate for each in plan.discarded),
-        has_checkpoint=reversal.is_whole,
+        has_checkpoint=reversal.is_complete,
     )
 
 
 def _moved_folder_notes(changes: Sequence[FileChange], plan: MovePlan) -> list[str]:
-    """A folder that is not saved, such as `.git`, stays behind when the files around it move back."""
+    """Tell the user about an unsaved folder, such as `.git`, that stays behind when the files around it move back."""
     left = [change for change in changes if plan.left.get(change.path) == "unsaved"]
     present = [change for change in left if change.before and change.before.is_folder and not change.after]
     missing = [change for change in left if change.after and change.after.is_folder and not change.before]
@@ -83,6 +84,6 @@ def _moved_folder_notes(changes: Sequence[FileChange], plan: MovePlan) -> list[s
     return notes
 
 
-def _prompt_of(state: SessionState, mark: UndoPoint) -> str:
-    said = (entry for entry in chain(state.history, mark.entries) if isinstance(entry, UserMessage))
-    return one_line(next((entry.text for entry in said if entry.turn_id == mark.turn_id), ""), MAX_PROMPT_CHARACTERS)
+def _prompt_of(state: SessionState, point: UndoPoint) -> str:
+    said = (entry for entry in chain(state.history, point.entries) if isinstance(entry, UserMessage))
+    return one_line(next((entry.text for entry in said if entry.turn_id == point.turn_id), ""), MAX_PROMPT_CHARACTERS)

@@ -48,9 +48,9 @@ class WorktreeCreate(Command[Worktree], frozen=True, kw_only=True):
 
 
 class WorktreeInfo(Worktree, frozen=True, kw_only=True):
-    """`status` is empty, unmerged, conflicting, merged or broken (with a `reason`). `files` have changed in it.
+    """`status` is empty, unmerged, conflicting, merged or broken (with a `reason`). `files` counts its changed files.
 
-    The session is the latest that has worked there.
+    `sessionId` and `title` are those of the latest session that worked there.
     """
 
     status: str

@@ -1,4 +1,4 @@
-"""The plan that brings a worktree's merged files into its repository."""
+"""Plans the file changes that apply a worktree's merged work to its repository."""
 
 import os
 import stat
@@ -22,7 +22,7 @@ from moorage.workspace.git import Git
 def plan_apply(
     tracker: Tracker, git: Git, record: WorktreeRecord, work: merge.WorktreeChanges, record_file: Path
 ) -> MovePlan:
-    """The worktree's record changes in the same move, so that it never disagrees with the files."""
+    """The plan also updates the worktree's record, so that the record always agrees with the files."""
     saver = ContentWriter(tracker.contents)
     top = Path(record.repository)
     targets: dict[str, Version | None] = {}
@@ -34,7 +34,7 @@ def plan_apply(
                 targets[str(top / name)] = _with_permissions_of(folders.look(str(top / name)), version)
             else:
                 targets[str(top / name)] = None
-                for above in (top / folder for folder in Path(name).parents[:-1]):  # each goes if it ends up empty
+                for above in (top / folder for folder in Path(name).parents[:-1]):  # removed if it ends up empty
                     targets.setdefault(str(above), None)
     applied = msgspec.json.encode(replace(record, applied=work.tree))
     targets[str(record_file)] = Version(stat.S_IFREG | 0o600, saver.add(applied))
@@ -47,7 +47,7 @@ def plan_apply(
 
 
 def _with_permissions_of(present: os.stat_result | None, version: Version) -> Version:
-    """Git knows only whether a file can be run."""
+    """Keep the present file's permissions, since git records only whether a file is executable."""
     if not (present and version.is_file and stat.S_ISREG(present.st_mode)):
         return version
     runnable = (present.st_mode & 0o444) >> 2 if version.mode & stat.S_IXUSR else 0

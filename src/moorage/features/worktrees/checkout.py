@@ -1,4 +1,4 @@
-"""Making and removing a worktree. Either can be cut off anywhere, and is finished by doing it again."""
+"""Makes and removes a worktree's checkout. If either is interrupted, running it again finishes it."""
 
 import hashlib
 import os
@@ -14,7 +14,7 @@ from moorage.config.project import project_folder
 from moorage.features.worktrees.filler import CheckoutFiller
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError
-from moorage.workspace.git import Git
+from moorage.workspace.git import Git, is_file
 from moorage.workspace.repository import git_folders
 
 MAX_FILE_BYTES = 20 << 20  # a larger untracked file is not taken into a new worktree
@@ -27,17 +27,17 @@ INCLUDE_FILE = ".worktreeinclude"
 def plan(
     git: Git, cwd: Path, home: Path, now: float, patterns: Sequence[str], may_copy: Callable[[Path], bool]
 ) -> WorktreeRecord:
-    """A worktree in the folder `home`, from the files that `cwd` has now."""
+    """Plan a worktree in the folder `home`, from the files that `cwd` has now."""
     if not (folders := git_folders(top := project_folder(cwd))):
         raise ToolError("it is not in a git repository. Run `git init` and commit, or do without a worktree")
-    git.run("rev-parse", "--git-dir")  # git has its own reasons to refuse a repository, such as its owner
+    git.run("rev-parse", "--git-dir")  # git may refuse a repository, for example because of its owner
     refs, branch = git.within(folders[-1]), f"moorage/{home.name}"
     if (base := refs.commit_named("HEAD")) is None:
         raise ToolError("the repository has no commit yet. Make one first")
     if refs.commit_named(f"refs/heads/{branch}"):
         raise ToolError(f"there is a branch {branch} already")
     with git.within(folders[0]).on_files(top) as files:
-        tree = _as_it_stands(files, folders[-1] / "index", base, patterns, may_copy)
+        tree = _current_tree(files, folders[-1] / "index", base, patterns, may_copy)
     if tree != refs.text("rev-parse", f"{base}^{{tree}}"):
         base = refs.commit(tree, [base], f"Carry uncommitted changes into worktree {home.name}")
     path = home / (top.name or "repository")
@@ -60,19 +60,19 @@ def make(git: Git, record: WorktreeRecord, patterns: Sequence[str], may_copy: Ca
     refs.run("worktree", "add", "--quiet", "--no-checkout", "--lock", "-B", record.branch, path, record.base)
     if (folder := record.git_folder()) is None:
         raise ToolError("git did not register it")
-    filling = CheckoutFiller(git, path)
+    filler = CheckoutFiller(git, path)
     with refs.on_files(path) as empty:
         files = empty.with_index(folder / "index")
         files.run("read-tree", "--reset", "-u", record.base)
-        filling.fill(files, record.base, source, Path(record.shared))
+        filler.fill(files, record.base, source, Path(record.shared))
     Path(record.cwd).mkdir(parents=True, exist_ok=True)
     with refs.on_files(source) as files:
         files.run("read-tree", record.base)
-        names = list(islice(_wanted(files, patterns), MAX_COPIED_FILES + 1))
+        names = list(islice(_files_to_copy(files, patterns), MAX_COPIED_FILES + 1))
     if len(names) > MAX_COPIED_FILES:
         raise ToolError(f"more than {MAX_COPIED_FILES:,} files would be copied in. Let a set-up command make them")
     copied = {name: digest_of(path / name) for name in names if may_copy(source / name) and _copy(source, path, name)}
-    return replace(record, stage="ready", copied=copied, submodules=filling.submodules, large=filling.large)
+    return replace(record, stage="ready", copied=copied, submodules=filler.submodules, large=filler.large)
 
 
 def remove(git: Git, record: WorktreeRecord, *, keep_branch: bool) -> None:
@@ -82,7 +82,7 @@ def remove(git: Git, record: WorktreeRecord, *, keep_branch: bool) -> None:
 
 
 def digest_of(path: Path) -> str:
-    """Empty if it is neither a file nor a link."""
+    """Return a digest of a file or a link, or an empty string for anything else."""
     if path.is_symlink():
         return f"link:{hashlib.sha256(bytes(path.readlink())).hexdigest()}"
     if not path.is_file():
@@ -91,18 +91,14 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def is_file(path: Path) -> bool:
-    return (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent
-
-
-def _as_it_stands(files: Git, index: Path, head: str, patterns: Sequence[str], may_copy: Callable[[Path], bool]) -> str:
-    """The tree of `head` with the uncommitted changes, less those that should never be in a commit of ours."""
+def _current_tree(files: Git, index: Path, head: str, patterns: Sequence[str], may_copy: Callable[[Path], bool]) -> str:
+    """Return the tree of `head` plus the uncommitted changes, less those that Moorage must never commit."""
     files.run("read-tree", head)
-    theirs = files.with_index(index)  # only read. It knows what is unchanged, and what a sparse checkout leaves out
+    theirs = files.with_index(index)  # only read. It knows what is unchanged, and what a sparse checkout omits
     if not index.is_file() or theirs.attempt("ls-files", "--unmerged").returncode:
         theirs = files
     changed = theirs.names("diff-index", "-z", "--name-only", "--ignore-submodules=all", head)
-    copied = set(_wanted(files, patterns))
+    copied = set(_files_to_copy(files, patterns))
     new = theirs.names("ls-files", "-z", "--others", "--exclude-standard")
     names = {*changed, *(new if len(new) <= MAX_CARRIED_NEW_FILES else ())} - copied
     # With its filter off, a file of Git LFS would be stored whole, and one of git-crypt in the clear.
@@ -111,16 +107,16 @@ def _as_it_stands(files: Git, index: Path, head: str, patterns: Sequence[str], m
     paths = {name: files.cwd / name for name in plain if not name.endswith("/") and may_copy(files.cwd / name)}
     present = {name: path for name, path in paths.items() if is_file(path)}
     files.update("--force-remove", paths.keys() - present.keys())
-    files.update("--add", [name for name, path in present.items() if _is_fit(path)])
+    files.update("--add", [name for name, path in present.items() if _can_carry(path)])
     return files.text("write-tree")
 
 
-def _is_fit(path: Path) -> bool:
+def _can_carry(path: Path) -> bool:
     return path.is_symlink() or (os.access(path, os.R_OK) and path.stat().st_size <= MAX_FILE_BYTES)
 
 
-def _wanted(files: Git, patterns: Sequence[str]) -> Iterator[str]:
-    """The untracked files that match. As in .gitignore, a pattern with no slash matches at any depth."""
+def _files_to_copy(files: Git, patterns: Sequence[str]) -> Iterator[str]:
+    """Yield the untracked files that match. As in .gitignore, a pattern with no slash matches at any depth."""
     listed = files.cwd / INCLUDE_FILE
     if listed.is_file() and listed.stat().st_size > MAX_INCLUDE_BYTES:
         raise ToolError(f"{listed} is larger than {MAX_INCLUDE_BYTES >> 10} KiB. Use patterns in it")
@@ -140,7 +136,7 @@ def _wanted(files: Git, patterns: Sequence[str]) -> Iterator[str]:
 
 
 def _copy(source: Path, target: Path, name: str) -> bool:
-    """A link is copied as a link, and nothing is written through one that the commit holds."""
+    """Copy a file, or a link as a link. Never write through a link that the commit holds."""
     place = target / name
     if os.path.lexists(place) or place.parent.resolve() != place.parent:
         return False

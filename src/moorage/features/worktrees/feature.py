@@ -1,7 +1,7 @@
-"""Git worktrees for sessions: making one, setting it up, bringing its work home, and removing it.
+"""Handles the operations on worktrees, and sets up a session's worktree before its first request.
 
-A worktree exists because its record does. The record is written before git is touched and removed last, and its stage
-says what a crash may have left half done. No work is removed unless the repository has it, in its files or on a branch.
+A worktree exists as long as its record does. The record is written before git is touched and removed last, and its
+stage says what a crash may have left half done. Work is removed only if the repository has it, in files or on a branch.
 """
 
 import asyncio
@@ -42,11 +42,11 @@ from moorage.runtime.host_commands import HostCommands
 from moorage.runtime.protocols import WorktreeProvider
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
+from moorage.runtime.warnings import warn
 from moorage.store.disk import replace_file
 from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.files import require_unmoved
-from moorage.workspace.git import Git
-from moorage.workspace.programs import trusted_program
+from moorage.workspace.git import Git, git_program
 
 RECORD_NAME = ".record.json"
 MAX_NAME_CHARACTERS = 60
@@ -91,7 +91,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
                 raise
             return self._write(made)
 
-        return _public(await self._with_git(source, create, f"No worktree could be made of {source}"))
+        return _describe(await self._with_git(source, create, f"No worktree could be made of {source}"))
 
     async def remove(self, name: str, *, keep_branch: bool) -> op.WorktreeRemoved:
         found = await self._find(name)
@@ -109,7 +109,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
             tip = refs.commit_named(f"refs/heads/{record.branch}") if is_there else None
             is_kept = tip is not None and (keep_branch or merge.has_own_commits(refs, record, tip))
             self._discard(git, record, keep_branch=is_kept)
-            return op.WorktreeRemoved(worktree=_public(record), kept_branch=is_kept)
+            return op.WorktreeRemoved(worktree=_describe(record), kept_branch=is_kept)
 
         return await self._with_git(Path(found.repository), remove, f"Worktree {found.id} was not removed")
 
@@ -126,7 +126,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
             discard = partial(self._discard, record=await self._find(made.id), keep_branch=False)
             await self._with_git(Path(made.repository), discard, f"Worktree {made.id} was not removed")
             raise
-        text = f"The worktree has {first_few(left)} as it is now, since the later turns could not be taken out of that."
+        text = f"The worktree has {first_few(left)} as it is now, since the later turns' changes could not be undone."
         return made.cwd, [HostWarning(topic="fork", text=text)] if left else []
 
     async def prompt_parts(self, session: Session) -> PromptParts:
@@ -137,8 +137,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         if problem := await self._set_up(session):
-            warning = HostWarning(topic="worktree", text=problem)
-            await session.commit(lambda state: [] if warning.topic in state.warned else [warning])
+            await warn(session, {"worktree": problem})
         return {"worktree": problem}
 
     async def set_up(self, session_id: str) -> str:
@@ -148,12 +147,12 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
         state, record = session.state, await self._record_of(session)
         if record is None or record.setup is None or state.settings.mode == "read-only":
             return ""
-        claimed = await self._amend(record.id, lambda old: replace(old, setup_by=old.setup_by or state.id))
+        claimed = await self._update_record(record.id, lambda old: replace(old, setup_by=old.setup_by or state.id))
         if claimed is None or claimed.setup_by != state.id:
             return ""
         guard, errands = await session.guard(), self.services.feature(HostCommands)
         if guard.mode != "full" and guard.backend is None:
-            return f"This worktree's set-up command has not run, for want of a sandbox: {record.setup}"
+            return f"This worktree's set-up command has not run, since there is no sandbox: {record.setup}"
         seconds = WORKTREES.of((await session.connections()).config).setup_timeout_seconds
         variables = {"MOORAGE_REPOSITORY": record.repository, "MOORAGE_WORKTREE": record.path}
         errand = await errands.plan(
@@ -161,14 +160,16 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
         )
         ended = await errands.run(session, errand)
         if ended.status != "stopped":
-            await self._amend(record.id, lambda old: replace(old, setup=None))
+            await self._update_record(record.id, lambda old: replace(old, setup=None))
         if ended.exit_status == 0:
             return ""
         how = f"exit status {ended.exit_status}" if ended.status == "exited" else ended.status
         output = head_and_tail(ended.output, MAX_SETUP_CHARACTERS)
         return f"This worktree's set-up command failed ({how}): {record.setup}\n{output}"
 
-    async def _amend(self, key: str, change: Callable[[WorktreeRecord], WorktreeRecord]) -> WorktreeRecord | None:
+    async def _update_record(
+        self, key: str, change: Callable[[WorktreeRecord], WorktreeRecord]
+    ) -> WorktreeRecord | None:
         async with self._changing:
             return await asyncio.to_thread(
                 lambda: self._write(change(old)) if (old := _read(self._home / key)) else None
@@ -184,14 +185,14 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
     @handles(op.WorktreeList)
     async def _list(self, request: op.WorktreeList) -> op.WorktreeListing:
         def describe(record: WorktreeRecord) -> op.WorktreeInfo:
-            fields = asdict(_public(record))
+            fields = asdict(_describe(record))
             try:
                 if record.stage != "ready":
                     raise ToolError(f"it is only half {'made' if record.stage == 'making' else 'removed'}")
                 work = merge.examine(_git(Path(record.repository)), record)
             except (ToolError, OSError) as problem:
                 return op.WorktreeInfo(**fields, status="broken", reason=clean(str(problem)))
-            return op.WorktreeInfo(**fields, status=work.status, files=work.changed + len(work.loose))
+            return op.WorktreeInfo(**fields, status=work.status, files=work.changed + len(work.untracked))
 
         rows = []
         for record in await asyncio.to_thread(self._records):
@@ -209,21 +210,19 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
 
         def plan(tracker: Tracker) -> MovePlan:
             if (record := _read(self._home / found.id)) is None or record.stage != "ready":
-                raise ToolError("it is not whole")
+                raise ToolError("it is only partly made or removed")
             git = _git(Path(record.repository))
             if (work := merge.examine(git, record)).conflicts:
                 raise ToolError(
                     f"its changes conflict with yours in {first_few(work.conflicts)}. Nothing was changed. To "
-                    f"settle them: `moorage worktrees remove --keep-branch {record.id}` and `git merge {record.branch}`"
+                    f"resolve it: `moorage worktrees remove --keep-branch {record.id}` and `git merge {record.branch}`"
                 )
-            files, left_out = (tuple(map(clean, names)) for names in (work.pending, work.loose))
-            results.append(op.WorktreeApplied(worktree=_public(record), files=files, left_out=left_out))
+            files, left_out = (tuple(map(clean, names)) for names in (work.pending, work.untracked))
+            results.append(op.WorktreeApplied(worktree=_describe(record), files=files, left_out=left_out))
             return plan_apply(tracker, git, record, work, record_file)
 
-        folders, purpose = (
-            [found.repository, str(record_file)],
-            MovePurpose("apply", "", AcceptedCommand.of(request, idempotency)),
-        )
+        folders = [found.repository, str(record_file)]
+        purpose = MovePurpose("apply", "", AcceptedCommand.of(request, idempotency))
         try:
             async with self._changing, moved_files(self.services, folders, plan, purpose):
                 await self.services.log.keep_receipt(idempotency.receipt(results[0]))
@@ -243,7 +242,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
         shutil.rmtree(self._home / record.id)
 
     async def _with_git(self, folder: Path, work: Callable[[Git], R], failure: str) -> R:
-        """One at a time, since git cannot add two worktrees at once."""
+        """Run `work` in a thread under a lock, since git cannot add two worktrees at once."""
 
         def locked() -> R:
             self._home.mkdir(mode=0o700, exist_ok=True)
@@ -265,9 +264,8 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
                 cwd = Path((await self.services.index.find(name)).cwd)
                 found = [record for record in records if cwd.is_relative_to(record.path)]
         if len(found) > 1:
-            raise MoorageError(
-                "ambiguous", f"{name} could be {first_few([record.id for record in found])}. Give more of it."
-            )
+            ids = first_few([record.id for record in found])
+            raise MoorageError("ambiguous", f"{name} could be {ids}. Type more of it.")
         if not found:
             raise MoorageError("not_found", f"There is no worktree {name}. See `moorage worktrees list`.")
         return found[0]
@@ -287,7 +285,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
 
 
 def _name_for(command_id: str) -> str:
-    """A command that is sent again finds the worktree that it made."""
+    """Derive the name from the command, so that a repeated command finds the worktree that it made."""
     return hashlib.sha256(command_id.encode()).hexdigest()[:8]
 
 
@@ -301,16 +299,14 @@ def _read(home: Path) -> WorktreeRecord | None:
 
 
 def _git(folder: Path) -> Git:
-    if (program := trusted_program("git", os.environ, [project_folder(folder)])) is None:
-        raise ToolError("git is not installed")
-    return Git(program, folder)
+    return Git(git_program(project_folder(folder)), folder)
 
 
 def _id_for(name: str) -> str:
-    """Fit for a folder and a branch. Two names never share one."""
+    """Turn a name into an id that is valid for a folder and a branch. Different names get different ids."""
     slug = "-".join(re.findall(r"[a-z0-9]+", name.lower()))[:MAX_NAME_CHARACTERS]
     return slug if slug and slug == name else f"{slug}-{hashlib.sha256(name.encode()).hexdigest()[:6]}".lstrip("-")
 
 
-def _public(record: WorktreeRecord) -> op.Worktree:
+def _describe(record: WorktreeRecord) -> op.Worktree:
     return op.Worktree(**{name: getattr(record, name) for name in op.Worktree.__struct_fields__})

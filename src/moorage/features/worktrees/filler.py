@@ -1,4 +1,4 @@
-"""Giving a new worktree the submodules and Git LFS files that its repository already has. Nothing is fetched."""
+"""Gives a new worktree the submodules and Git LFS files that its repository already has. Nothing is fetched."""
 
 import contextlib
 import os
@@ -8,22 +8,20 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from moorage.workspace.errors import ToolError
-from moorage.workspace.git import Git, TreeEntry
+from moorage.workspace.git import FILE_MODES, SUBMODULE_MODE, Git, TreeEntry
 from moorage.workspace.repository import git_folders
 
 MAX_SUBMODULES = 200
 MAX_SUBMODULE_DEPTH = 4
 MAX_POINTER_BYTES = 1024
 
-_SUBMODULE = 0o160000
-_FILES = (0o100644, 0o100755)
 _POINTER = re.compile(rb"version https://git-lfs\S+\r?\noid sha256:([0-9a-f]{64})\r?\nsize (\d+)\r?\n")
 
 
 class CheckoutFiller:
     """`submodules` has the commit of each one that was checked out, and `large` the SHA-256 of each LFS file.
 
-    Both are by the path from the worktree's `top`.
+    Both are keyed by the path from the worktree's `top`.
     """
 
     def __init__(self, git: Git, top: Path) -> None:
@@ -39,7 +37,7 @@ class CheckoutFiller:
         if has_large:
             self._add_large(files, entries, store / "lfs" / "objects")
         for name, entry in entries.items() if has_submodules else ():
-            if entry.mode == _SUBMODULE and len(self.submodules) < MAX_SUBMODULES:
+            if entry.mode == SUBMODULE_MODE and len(self.submodules) < MAX_SUBMODULES:
                 self._add_submodule(source / name, files.cwd / name, entry.name, depth)
 
     def _add_large(self, files: Git, entries: Mapping[str, TreeEntry], objects: Path) -> None:
@@ -47,16 +45,13 @@ class CheckoutFiller:
         filled = []
         for name in (name for name, value in zip(rows[::3], rows[2::3], strict=False) if value == "lfs"):
             path = files.cwd / name
-            is_small = entries[name].mode in _FILES and path.stat().st_size <= MAX_POINTER_BYTES
+            is_small = entries[name].mode in FILE_MODES and path.stat().st_size <= MAX_POINTER_BYTES
             if not (is_small and (pointer := _POINTER.match(path.read_bytes()))):
                 continue
             stored = objects / (oid := pointer[1].decode())[:2] / oid[2:4] / oid
             # Commands can write to the store, so a link in it could lead to any file.
-            if (
-                stored.is_file()
-                and os.path.realpath(stored) == str(stored)
-                and stored.stat().st_size == int(pointer[2])
-            ):
+            is_plain_file = stored.is_file() and os.path.realpath(stored) == str(stored)
+            if is_plain_file and stored.stat().st_size == int(pointer[2]):
                 shutil.copyfile(stored, path)
                 self.large[str(path.relative_to(self._top))] = oid
                 filled.append(f"{entries[name].mode:o} {entries[name].name}\t{name}")
@@ -64,7 +59,7 @@ class CheckoutFiller:
             files.names("update-index", "-z", "--index-info", given=filled)
 
     def _add_submodule(self, source: Path, path: Path, commit: str, depth: int) -> None:
-        """It is a repository of its own that borrows the original's objects, so it goes with the worktree's folder."""
+        """Check out a submodule as a separate repository that borrows the original's objects."""
         if not (os.path.lexists(source / ".git") and source.resolve() == source and (folders := git_folders(source))):
             return
         theirs, own = self._git.within(folders[0]), self._git.within(path / ".git")

@@ -1,4 +1,4 @@
-"""What a worktree holds that its repository lacks, and bringing that over as uncommitted changes.
+"""Finds the work in a worktree that its repository lacks, and merges it with the repository's files.
 
 A worktree's work is the difference between its files, committed or not, and the last commit that it shares with the
 repository. Each file is merged on its own. Nothing here writes to the repository's files.
@@ -6,26 +6,24 @@ repository. Each file is merged on its own. Nothing here writes to the repositor
 
 import os
 import re
-import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.features.worktrees.checkout import digest_of, is_file
+from moorage.features.worktrees.checkout import digest_of
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError, first_few
-from moorage.workspace.git import EntryChange, Git, TreeEntry
+from moorage.workspace.git import FILE_MODES, SUBMODULE_MODE, EntryChange, Git, TreeEntry, is_file, tree_of_files
 
-_SUBMODULE = 0o160000
 _MOVE = re.compile(r"^(?:checkout: moving from|Branch: renamed) (\S+) to (\S+)$", re.MULTILINE)
-_FILES = (0o100644, 0o100755)
 
 
 class WorktreeChanges(Struct, frozen=True, kw_only=True):
-    """`pending` is what applying would do to the repository's files. `loose` is work that git does not see.
+    """`pending` is what applying would do to the repository's files. `untracked` is work that git does not see.
 
     `has_own_commits` says that `head` is only on the worktree's own branches.
     """
@@ -38,12 +36,12 @@ class WorktreeChanges(Struct, frozen=True, kw_only=True):
     is_committed: bool
     pending: Mapping[str, EntryChange] = {}
     conflicts: tuple[str, ...] = ()
-    loose: tuple[str, ...] = ()
+    untracked: tuple[str, ...] = ()
 
     @property
-    def status(self) -> str:
+    def status(self) -> Literal["empty", "unmerged", "conflicting", "merged"]:
         is_on_another_branch = self.is_committed and not self.has_own_commits
-        if self.loose or ((self.pending or self.conflicts) and not is_on_another_branch):
+        if self.untracked or ((self.pending or self.conflicts) and not is_on_another_branch):
             return "conflicting" if self.conflicts else "unmerged"
         return "merged" if self.changed or self.has_commits else "empty"
 
@@ -55,14 +53,14 @@ def examine(git: Git, record: WorktreeRecord) -> WorktreeChanges:
     tip = folder and refs.commit_named(f"worktrees/{folder.name}/HEAD")
     head = tip or refs.commit_named(f"refs/heads/{record.branch}") or record.base
     committed = refs.text("rev-parse", f"{head}^{{tree}}")
-    tree, loose = _snapshot(refs, record, head) if Path(record.path).is_dir() else (committed, [])
+    tree, untracked = _snapshot(refs, record, head) if Path(record.path).is_dir() else (committed, [])
     theirs = Git(git.program, Path(record.repository)).commit_named("HEAD") or record.base
     base = refs.attempt("merge-base", head, theirs).stdout.decode().strip() or record.base
     if _precedes(refs, base, record.base) and _precedes(refs, record.base, head):
-        base = record.base  # the repository has left that commit, which is still not this worktree's work
+        base = record.base  # the repository dropped that commit, but it is not this worktree's work
     with refs.on_files(Path(record.repository)) as files:
         changes = files.differences(base, tree)
-        is_kept = record.applied and files.attempt("cat-file", "-e", record.applied).returncode == 0  # or collected
+        is_kept = record.applied and files.attempt("cat-file", "-e", record.applied).returncode == 0  # git may prune it
         since = files.differences(record.applied, tree) if record.applied and is_kept else None
         pending, conflicts = _merge(files, changes, since)
     return WorktreeChanges(
@@ -74,7 +72,7 @@ def examine(git: Git, record: WorktreeRecord) -> WorktreeChanges:
         is_committed=tree == committed,
         pending=pending,
         conflicts=tuple(conflicts),
-        loose=tuple(loose),
+        untracked=tuple(untracked),
     )
 
 
@@ -92,7 +90,7 @@ def has_own_commits(refs: Git, record: WorktreeRecord, commit: str) -> bool:
 
 
 def _own_branches(refs: Git, record: WorktreeRecord) -> set[str]:
-    """Those that the worktree's HEAD is or was on, except the one that the repository has checked out."""
+    """Return the branches that the worktree's HEAD is or was on, except the repository's current one."""
 
     def current(git: Git) -> str:
         return os.fsdecode(git.attempt("symbolic-ref", "--quiet", "HEAD").stdout).strip().removeprefix("refs/heads/")
@@ -106,14 +104,14 @@ def _own_branches(refs: Git, record: WorktreeRecord) -> set[str]:
 
 
 def check_out(git: Git, record: WorktreeRecord, work: WorktreeChanges, folder: Path) -> None:
-    """Writes the merged files below `folder`, with the line endings that the repository gives them."""
+    """Write the merged files into `folder`, with the line endings that the repository gives them."""
     with git.within(Path(record.shared)).on_files(Path(record.repository)) as files:
         _fill_index(files, {name: merged for name, (_, merged) in work.pending.items()})
         files.run("checkout-index", "--all", f"--prefix={folder}/")
 
 
 def require_as_merged(git: Git, record: WorktreeRecord, work: WorktreeChanges) -> None:
-    """Makes sure that the repository's files are still those that went into the merge."""
+    """Raise if the repository's files have changed since the merge."""
     with git.within(Path(record.shared)).on_files(Path(record.repository)) as files:
         _fill_index(files, {name: ours for name, (ours, _) in work.pending.items()})
         files.attempt("update-index", "-q", "--refresh")
@@ -123,9 +121,9 @@ def require_as_merged(git: Git, record: WorktreeRecord, work: WorktreeChanges) -
 
 
 def prepare_removal(git: Git, record: WorktreeRecord, *, on_branch: bool) -> None:
-    """Makes sure that nothing would be lost with the worktree's folder."""
-    if (work := examine(git, record)).loose:
-        raise ToolError(f"git cannot keep {first_few(work.loose)}. Move or delete that in {record.path} first")
+    """Raise unless the worktree's folder can be deleted with no loss. `on_branch` commits its work first."""
+    if (work := examine(git, record)).untracked:
+        raise ToolError(f"git cannot keep {first_few(work.untracked)}. Move or delete that in {record.path} first")
     if on_branch:
         _save(git, record, work)
     elif work.status in ("unmerged", "conflicting"):
@@ -138,39 +136,18 @@ def prepare_removal(git: Git, record: WorktreeRecord, *, on_branch: bool) -> Non
 
 
 def _save(git: Git, record: WorktreeRecord, work: WorktreeChanges) -> None:
-    """Puts all the work on the worktree's branch, and keeps what was there."""
+    """Commit all the work to the worktree's branch, keeping the commits that the branch had."""
     refs, branch = git.within(Path(record.shared)), f"refs/heads/{record.branch}"
     old, commit = refs.commit_named(branch), work.head
-    has_strayed = old is not None and not _precedes(refs, old, commit)
-    if has_strayed or not work.is_committed:
-        parents = [work.head, *([old] if old and has_strayed else [])]
+    has_diverged = old is not None and not _precedes(refs, old, commit)
+    if has_diverged or not work.is_committed:
+        parents = [work.head, *([old] if old and has_diverged else [])]
         commit = refs.commit(work.tree, parents, f"Save the work in worktree {record.id}")
     refs.run("update-ref", branch, commit)
 
 
 def _precedes(refs: Git, ancestor: str, commit: str) -> bool:
     return ancestor == commit or refs.attempt("merge-base", "--is-ancestor", ancestor, commit).returncode == 0
-
-
-def tree_of_files(
-    refs: Git, path: Path, index: Path | None, head: str, is_wanted: Callable[[str], bool]
-) -> tuple[str, set[str]]:
-    """`head` with the wanted changes that the checkout at `path` has, and the repositories that are nested in it."""
-    with refs.on_files(path) as files:
-        if index and index.is_file():
-            shutil.copy2(index, files.folder / "index")  # it knows which files need not be read
-        if files.attempt("read-tree", "--reset", "-i", head).returncode:
-            (files.folder / "index").unlink(missing_ok=True)
-            files.run("read-tree", head)
-        staged = _staged(files, index, head) if index else []
-        found = files.names("ls-files", "-z", "--others", "--exclude-standard", "--modified")
-        nested = {name for name in found if name.endswith("/")}
-        nested |= {f"{n}/" for n, entry in _index(files).items() if entry.mode == _SUBMODULE and (path / n).is_dir()}
-        touched = {name for name in (*found, *staged) if f"{name.rstrip('/')}/" not in nested and is_wanted(name)}
-        present = {name for name in touched if is_file(path / name)}
-        files.update("--force-remove", touched - present)
-        files.update("--add", present)
-        return files.text("write-tree"), nested
 
 
 def _snapshot(refs: Git, record: WorktreeRecord, head: str) -> tuple[str, list[str]]:
@@ -185,13 +162,13 @@ def _snapshot(refs: Git, record: WorktreeRecord, head: str) -> tuple[str, list[s
 
 
 def _is_work(record: WorktreeRecord, folder: Path, name: str) -> bool:
-    """For a file that git, with no filter, takes to be changed."""
+    """Whether a file that git sees as changed is real work, and not a copied file or a filled-in LFS file."""
     key = str((folder / name).relative_to(record.path))
     return key not in record.copied and not (key in record.large and record.large[key] == digest_of(folder / name))
 
 
 def _holds_work(refs: Git, record: WorktreeRecord, path: Path) -> bool:
-    """Any nested repository does, except a submodule that is still as it was checked out."""
+    """Whether a nested repository holds work. Each does, except a submodule that is still as it was checked out."""
     if not any(path.iterdir()):
         return False
     commit, own = record.submodules.get(str(path.relative_to(record.path))), refs.within(path / ".git")
@@ -204,30 +181,22 @@ def _holds_work(refs: Git, record: WorktreeRecord, path: Path) -> bool:
     return is_changed or any(_holds_work(refs, record, path / name) for name in nested)
 
 
-def _staged(files: Git, index: Path, head: str) -> list[str]:
-    """A file that was added by force is work, though it is ignored."""
-    listed = (
-        files.with_index(index).attempt("diff-index", "--cached", "--name-only", "-z", "--diff-filter=A", head).stdout
-    )
-    return [os.fsdecode(name) for name in listed.split(b"\0") if name]
-
-
 def _merge(
     files: Git, changes: Mapping[str, EntryChange], since: Mapping[str, EntryChange] | None
 ) -> tuple[dict[str, EntryChange], list[str]]:
     wanted = {**(since or {}), **changes}
     blocked = {name for name in wanted if _is_blocked(files.cwd, name, wanted)}
     files.update("--add", [name for name in wanted if name not in blocked and is_file(files.cwd / name)])
-    present = _index(files)
+    present = files.index_entries()
     pending: dict[str, EntryChange] = {}
     for name, (old, new) in wanted.items():
         ours = present.get(name)
-        if since is not None and name in changes and ours != old:  # the two have the last apply in common
+        if since is not None and name in changes and ours != old:  # merge from the last apply
             old = since[name][0] if name in since else new
         if name in blocked or new in (ours, old):
             continue
         merged = new if ours == old else _merge_file(files, old, ours, new)
-        if (merged is None and ours != old) or any(entry and entry.mode == _SUBMODULE for entry in (old, new)):
+        if (merged is None and ours != old) or any(entry and entry.mode == SUBMODULE_MODE for entry in (old, new)):
             blocked.add(name)
         elif merged != ours:
             pending[name] = (ours, merged)
@@ -242,7 +211,7 @@ def _is_blocked(top: Path, name: str, wanted: Mapping[str, EntryChange]) -> bool
 
 
 def _merge_file(files: Git, old: TreeEntry | None, ours: TreeEntry | None, new: TreeEntry | None) -> TreeEntry | None:
-    if not (old and ours and new and all(entry.mode in _FILES for entry in (old, ours, new))):
+    if not (old and ours and new and all(entry.mode in FILE_MODES for entry in (old, ours, new))):
         return None
     sides = [files.folder / name for name in ("ours", "old", "new")]
     for side, entry in zip(sides, (ours, old, new), strict=True):
@@ -251,11 +220,6 @@ def _merge_file(files: Git, old: TreeEntry | None, ours: TreeEntry | None, new: 
         return None
     name = files.text("hash-object", "-w", "--stdin", given=merged.stdout)
     return TreeEntry(ours.mode if new.mode == old.mode else new.mode, name)
-
-
-def _index(files: Git) -> dict[str, TreeEntry]:
-    rows = (row.partition("\t") for row in files.names("ls-files", "-z", "--stage"))
-    return {name: TreeEntry(int(about.split()[0], 8), about.split()[1]) for about, _, name in rows}
 
 
 def _fill_index(files: Git, entries: Mapping[str, TreeEntry | None]) -> None:

@@ -1,4 +1,4 @@
-"""What the host knows of a worktree. It lies beside the worktree, where no sandboxed command can write."""
+"""The host's record of a worktree. It is stored beside the worktree, where no sandboxed command can write."""
 
 from pathlib import Path
 from typing import Literal
@@ -30,7 +30,7 @@ class WorktreeRecord(Struct, frozen=True, kw_only=True):
     setup_by: str | None = None
 
     def git_folder(self) -> Path | None:
-        """Found from the repository's side, since the pointer in the worktree is within a command's reach."""
+        """Find it through the repository, since a command could rewrite the pointer in the worktree."""
         for pointer in filter(Path.is_file, Path(self.shared).glob("worktrees/*/gitdir")):
             target = pointer.read_text(errors="surrogateescape").strip()
             if (pointer.parent / target).resolve() == Path(self.path, ".git"):
