@@ -11,6 +11,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import count, dollars, head_and_tail, suggestion
 from moorage.protocol.items import Tone
 from moorage.view import reverting
+from moorage.view.panels import panel_text
 from moorage.view.slash import SlashCommand, SlashContext, say
 
 MAX_PATCH_CHARACTERS = 200_000
@@ -40,14 +41,6 @@ def model_detail(model: p.ModelInfo) -> str:
     is_priced = model.input_price is not None and model.output_price is not None
     price = f"${model.input_price:g} in, ${model.output_price:g} out" if is_priced else ""
     return " · ".join(filter(None, (window, price)))
-
-
-def panel_text(panel: p.Panel) -> str:
-    lines = []
-    for row in panel.rows:
-        inset = "  " * row.depth
-        lines += [f"{inset}[{row.status or row.state}] {row.text}", *(f"{inset}  {line}" for line in row.details)]
-    return "\n".join(lines)
 
 
 async def _settings(context: SlashContext) -> p.Settings | None:

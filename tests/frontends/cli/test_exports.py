@@ -1,7 +1,7 @@
 from types import SimpleNamespace
 
 from moorage import protocol as p
-from moorage.frontends.cli.exports import as_atif, as_markdown
+from moorage.frontends.cli.exports import as_atif
 
 SESSION = SimpleNamespace(id="s", title="Overlap", model="engine/other")
 
@@ -15,6 +15,5 @@ def test_calls_that_overlap_as_an_outside_agent_s_do_keep_their_own_results():
         return p.ToolFinished(turn_id="t", call_id=key, name="Bash", status="ok", text=f"ran {key}")
 
     events = [calling("a"), calling("b"), result("a"), result("b")]
-    assert '"a"}\n```\n```\nran a' in "\n".join(as_markdown(SESSION, events))
     observed = [step["observation"]["results"] for step in as_atif(SESSION, events)["steps"]]
     assert observed == [[{"source_call_id": key, "content": f"ran {key}"}] for key in "ab"]

@@ -21,8 +21,8 @@ from moorage.features.goals.api import (
 )
 from moorage.features.goals.state import goal_of
 from moorage.protocol.items import Item, RowState, Tone
-from moorage.view.commands import panel_text
 from moorage.view.feature import Activity, FeatureView
+from moorage.view.panels import panel_text
 from moorage.view.slash import SlashCommand, SlashContext, say, unquoted
 
 TEXT_WIDTH = 400

@@ -15,12 +15,14 @@ from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
-from moorage.frontends.cli.attend import Attendant, conclude
+from moorage.frontends.cli.follower import SessionFollower, conclude
+from moorage.frontends.cli.printer import Printer
+from moorage.frontends.cli.printers import open_printer
 from moorage.frontends.cli.prompter import Prompter
 from moorage.frontends.cli.scratch import private_root
-from moorage.frontends.cli.view import Item, View, open_view
 from moorage.frontends.common.commands import Args, command
 from moorage.frontends.common.output import Exit
+from moorage.protocol.items import Item
 from moorage.root import Root
 from moorage.testing import Call, Reply, Request, ScriptedModel
 
@@ -33,7 +35,7 @@ WAIT_SECONDS = 20
 @command("moorage demo")
 def demo(_: Args) -> Exit:
     """Repair a small project in a scratch folder, killing the host on the way."""
-    view = open_view(whole=False)
+    printer = open_printer(whole=False)
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorage-demo-")))
         project = _unpack(scratch / "tides")
@@ -44,47 +46,48 @@ def demo(_: Args) -> Exit:
         client = stack.enter_context(BlockingClient(root, surface="cli"))
         try:
             session = client.call(p.SessionCreate(cwd=str(project), mode="auto", environment=environment))
-            view.line(f"This demo uses your model, {session.model}.", "bold")
+            printer.line(f"This demo uses your model, {session.model}.", "bold")
         except MoorageError as error:
             if error.code != "no_model":
                 raise
-            view.line("No model is configured (see `moorage login`), so this demo uses a scripted model.", "bold")
-            view.line("Its replies are fixed. The host, the tools, the tests and the kill are real.")
+            printer.line("No model is configured (see `moorage login`), so this demo uses a scripted model.", "bold")
+            printer.line("Its replies are fixed. The host, the tools, the tests and the kill are real.")
             (scratch / "config.toml").write_text(stack.enter_context(ScriptedModel(_script)).config())
             root = stack.enter_context(private_root(scratch / "config.toml"))
             client = stack.enter_context(BlockingClient(root, surface="cli"))
             session = client.call(p.SessionCreate(cwd=str(project), mode="auto", environment=environment))
-        view.line(f"\n> {PROMPT}\n", "bold")
-        director = _Director(root, client, view, project)
-        attendant = Attendant(client, session.id, view, "wait")
-        attendant.on_item = director.show
+        printer.line(f"\n> {PROMPT}\n", "bold")
+        director = _Director(root, client, printer, project)
+        follower = SessionFollower(client, session.id, printer, "wait")
+        follower.on_item = director.show
         accepted = client.call(p.TurnStart(session_id=session.id, text=PROMPT, limits=p.Limits(max_steps=MAX_STEPS)))
-        status = conclude(attendant.until_turn_ends(accepted.turn_id, accepted.after), view)
+        status = conclude(follower.until_turn_ends(accepted.turn_id, accepted.after), printer)
         return status or director.verify(environment)
 
 
 class _Director:
     """Approves the test command where there is no sandbox, and kills the host the first time that it runs."""
 
-    def __init__(self, root: Root, client: BlockingClient, view: View, project: Path) -> None:
-        self._root, self._client, self._view, self._project = root, client, view, project
-        self._prompter = Prompter.open(client, view)
-        self._test_calls = 0
+    def __init__(self, root: Root, client: BlockingClient, printer: Printer, project: Path) -> None:
+        self._root, self._client, self._printer, self._project = root, client, printer, project
+        self._prompter = Prompter.open(client, printer)
+        self._test_calls: set[str] = set()
 
     def show(self, item: Item) -> None:
-        self._view.show(item)
-        if isinstance(item, p.InteractionOpened):
+        self._printer.show(item)
+        if isinstance(item, p.PromptItem) and item.status == "open":
             self._answer(item.interaction)
-        elif isinstance(item, p.ToolDispatched) and item.name == "Bash" and "unittest" in item.title:
-            self._test_calls += 1
-            if self._test_calls == 1 and _wait_for(self._runs):
+        elif isinstance(item, p.CallItem) and "unittest" in item.command and item.status in ("running", "ok", "error"):
+            is_first = not self._test_calls
+            self._test_calls.add(item.id)
+            if is_first and _wait_for(self._runs):
                 self._kill_host()
 
     def verify(self, environment: dict[str, str]) -> Exit:
         runs = self._runs()
         passes = not subprocess.run(TESTS.split(), cwd=self._project, env=environment, capture_output=True).returncode
-        asked = f"The model asked for {count(self._test_calls, 'test run')}, and {runs} happened"
-        self._view.line(f"\n{asked}. The tests now {'pass' if passes else 'still fail'}.", "bold")
+        asked = f"The model asked for {count(len(self._test_calls), 'test run')}, and {runs} happened"
+        self._printer.line(f"\n{asked}. The tests now {'pass' if passes else 'still fail'}.", "bold")
         return Exit.COMPLETED if passes else Exit.FAILED
 
     def _runs(self) -> int:
@@ -100,7 +103,7 @@ class _Director:
     def _kill_host(self) -> None:
         old = self._client.call(p.HostStatus()).pid
         os.kill(old, signal.SIGKILL)
-        self._view.line(f"  The demo kills the host (kill -9 {old}) while the tests run.", "warning")
+        self._printer.line(f"  The demo kills the host (kill -9 {old}) while the tests run.", "warning")
 
         def successor() -> int:
             with contextlib.suppress(MoorageError), BlockingClient(self._root, start=False) as onlooker:
@@ -108,7 +111,9 @@ class _Director:
             return 0
 
         if new := _wait_for(successor):
-            self._view.line(f"  The keeper has started a new host (pid {new}), which collects the result.", "warning")
+            self._printer.line(
+                f"  The keeper has started a new host (pid {new}), which collects the result.", "warning"
+            )
 
 
 def _wait_for(find: Callable[[], int]) -> int:

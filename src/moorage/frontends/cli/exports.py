@@ -1,10 +1,9 @@
 """`moorage sessions export`. The host writes the lossless format; the others are made from it."""
 
 import json
-import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,8 @@ from moorage.frontends.common.commands import Session, choice, command, option
 from moorage.frontends.common.inputs import absolute, connect, find_session
 from moorage.protocol.decoding import decode_event
 from moorage.version import VERSION
+from moorage.view.markdown import as_markdown
+from moorage.view.projector import Projector
 
 ATIF_VERSION = "ATIF-v1.6"
 
@@ -37,7 +38,7 @@ def sessions_export(args: ExportArgs) -> None:
     lines = (msgspec.json.decode(line, type=dict[str, msgspec.Raw]) for line in data.split(b"\n")[:-1])
     events = (decode_event(line["event"]) for line in lines if "event" in line)
     if args.format == "markdown":
-        data = ("\n\n".join(as_markdown(session, events)) + "\n").encode()
+        data = _as_markdown(session, events).encode()
     elif args.format == "atif":
         data = (json.dumps(as_atif(session, events), indent=2) + "\n").encode()
     if args.output in (None, "-"):
@@ -46,39 +47,12 @@ def sessions_export(args: ExportArgs) -> None:
         Path(absolute(args.output)).write_bytes(data)
 
 
-def as_markdown(session: p.SessionInfo, events: Events) -> Iterator[str]:
-    yield f"# {session.title or session.id}"
-    calls: dict[str, p.ToolCall] = {}
-    speaker = None
+def _as_markdown(session: p.SessionInfo, events: Events) -> str:
+    """It projects the exported events, since the host's own items are shortened and have no secrets masked."""
+    projector = Projector(session.id, views=(), styles={})
     for event in events:
-        match event:
-            case p.UserMessage():
-                speaker = None
-                yield from ("## User", event.text.strip() + " *(image)*" * len(event.images))
-            case p.AssistantMessage():
-                calls |= {call.id: call for call in event.calls}  # an outside agent's calls may overlap
-                if speaker != event.model:
-                    yield f"## {event.model}"
-                if text := event.text.strip():
-                    yield text
-                speaker = event.model
-            case p.ToolFinished():
-                yield f"**{event.name}** ({event.status})"
-                yield _fenced(calls.pop(event.call_id).arguments, "json")
-                yield _fenced(event.diff, "diff") if event.diff else _fenced(event.text)
-            case p.TurnUndone():
-                yield "*The turn was put back.*" if event.is_redo else "*The last turn was undone.*"
-            case p.HistoryCompacted():
-                yield "*The history was compacted here.*"
-            case p.TurnEnded() if event.outcome != "completed":
-                yield f"*The turn {f'failed: {event.error.message}' if event.error else 'was stopped.'}*"
-            case _:
-                pass
-
-
-def _fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
+        projector.apply(event)
+    return as_markdown(session.title or session.id, projector.transcript.whole())
 
 
 def as_atif(session: p.SessionInfo, events: Events) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Approvals, questions, secrets and link cards: describing them, and answering them by id."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -11,11 +10,13 @@ from moorage.core.text import count, suggestion
 from moorage.core.values import MODES
 from moorage.features.links.api import LinkAnswer
 from moorage.features.secrets.api import SecretProvide
-from moorage.frontends.cli.view import View, open_view
+from moorage.frontends.cli.printer import Printer
+from moorage.frontends.cli.printers import open_printer
 from moorage.frontends.common.commands import Args, Json, choice, command, flag, positional, words
 from moorage.frontends.common.inputs import addresses_and_code, ask_running_host, call_host, connect, read_hidden
 from moorage.frontends.common.output import note, print_json, printable, say
 from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, Mode, Question
+from moorage.view.prompts import prompt_for
 
 YES = ("allow", "yes", "y")
 NO = ("deny", "no", "n")
@@ -23,12 +24,7 @@ _ANSWERS = (
     "allow; deny, with an optional reason; for each question, a text or a number; for a secret, -; "
     "for a link card, link [URL] or use [MACHINE]"
 )
-_LASTING: dict[str, Literal["session", "project"]] = {
-    "s": "session",
-    "session": "session",
-    "a": "project",
-    "always": "project",
-}
+_SHORT_NAMES = {"allow": "yes", "y": "yes", "s": "session", "a": "always"}
 
 
 @command("moorage pending --json")
@@ -37,11 +33,11 @@ def pending(args: Json) -> None:
     interactions = call_host(InteractionList()).interactions
     if args.json:
         return print_json(interactions)
-    view = open_view(whole=True)
+    printer = open_printer(whole=True)
     for interaction in interactions:
-        view.line(f"{interaction.id}  {interaction.kind}, in session {interaction.session_id}", "dim")
-        describe(interaction, view)
-        view.line(f"Answer with: {how_to_answer(interaction)}\n", "dim")
+        printer.line(f"{interaction.id}  {interaction.kind}, in session {interaction.session_id}", "dim")
+        describe(interaction, printer)
+        printer.line(f"Answer with: {how_to_answer(interaction)}\n", "dim")
     return None if interactions else say("Nothing is waiting for you.")
 
 
@@ -78,7 +74,7 @@ def answer(args: AnswerArgs) -> None:
         # With none open, the host can tell whether it was answered already or never existed.
         given = interpret(found[0], args.words) if found else Answer(allow=False)
         scope = "project" if args.always else "session" if args.for_session else given.scope
-        given = replace(given, scope=scope, mode=args.mode)
+        given = replace(given, scope=scope, mode=args.mode if given.mode == "auto" else given.mode)
         client.call(InteractionAnswer(interaction_id=found[0].id if found else wanted, answer=given))
     return say("Answered." if given.answers else "Allowed." if given.allow else "Denied.")
 
@@ -106,38 +102,28 @@ def _answer_card(client: BlockingClient, asked: Interaction, words: Sequence[str
     say(outcome.text)
 
 
-def describe(interaction: Interaction, view: View) -> None:
+def describe(interaction: Interaction, printer: Printer) -> None:
     for question in interaction.questions:
-        describe_question(question, view)
+        describe_question(question, printer)
     if interaction.questions:
         return
-    if wish := interaction.link:
-        view.line(f"{interaction.title} The agent asks for {wish.access} access.", "bold")
-        view.line(
-            "\n".join(filter(None, [wish.hint, interaction.detail, "`moorage pair` there gives the code."])), "dim"
-        )
-    elif interaction.kind == "secret":
-        view.line(f"The agent asks for a secret: {interaction.title}", "bold")
-        view.line(f"{interaction.detail} It can pass it to commands, in whose output it is masked.".strip(), "dim")
-    elif interaction.kind == "plan":
-        view.words(interaction.detail)
-        view.line("Carry out this plan? The session then leaves read-only mode.", "bold")
-    elif interaction.tool == "Bash":
-        view.line("Run this command?", "bold")
-        view.line("\n".join(f"  {line}" for line in interaction.detail.split("\n")))
-    else:
-        view.line(f"Allow {interaction.tool} {interaction.title}?" if interaction.tool else interaction.title, "bold")
-        if interaction.detail:
-            view.diff(interaction.detail)
-    if interaction.reason:
-        view.line(interaction.reason, "dim")
-    if interaction.rules:
-        view.line(f"For the session or always, it allows {', '.join(interaction.rules)}.", "dim")
+    prompt = prompt_for(interaction)
+    if prompt.format == "markdown":  # a plan is long, and the question belongs beside the answer
+        printer.markdown(prompt.body)
+    printer.line(prompt.heading, "bold")
+    if prompt.format == "command":
+        printer.line("\n".join(f"  {line}" for line in prompt.body.split("\n")))
+    elif prompt.format in ("diff", "code") and prompt.body:
+        printer.diff(prompt.body)
+    elif prompt.format == "text" and prompt.body:
+        printer.line(prompt.body)
+    for text in prompt.notes:
+        printer.line(text, "dim")
 
 
 def how_to_answer(interaction: Interaction) -> str:
-    if wish := interaction.link:
-        return f"moorage answer {interaction.id} {'link' if wish.url else 'link URL'}|use MACHINE|deny"
+    if link := interaction.link:
+        return f"moorage answer {interaction.id} {'link' if link.url else 'link URL'}|use MACHINE|deny"
     if interaction.kind == "secret":
         return f"moorage answer {interaction.id} -|deny"
     return f"moorage answer {interaction.id} {' '.join(['TEXT'] * len(interaction.questions)) or 'allow|deny'}"
@@ -153,10 +139,9 @@ def interpret(interaction: Interaction, words: Sequence[str]) -> Answer:
         if len(words) != len(questions):
             raise MoorageError("usage", f"There are {count(len(questions), 'question')}: {how_to_answer(interaction)}")
         return Answer(allow=True, answers=tuple(map(chosen_option, questions, words)))
-    if first in YES and len(words) == 1:
-        return Answer(allow=True)
-    if first in _LASTING and len(words) == 1 and interaction.rules:
-        return Answer(allow=True, scope=_LASTING[first])
+    answers = {choice.name: choice.answer for choice in prompt_for(interaction).choices}
+    if len(words) == 1 and (answer := answers.get(_SHORT_NAMES.get(first, first))):
+        return answer
     if first in NO:
         return Answer(allow=False, message=" ".join(words[1:]))
     if first in YES or suggestion(first, YES[:2]):
@@ -169,7 +154,7 @@ def chosen_option(question: Question, text: str) -> str:
     return text if text in question.options else numbered.get(text.strip(), text)
 
 
-def describe_question(question: Question, view: View) -> None:
-    view.line(question.question, "bold")
+def describe_question(question: Question, printer: Printer) -> None:
+    printer.line(question.question, "bold")
     for number, option in enumerate(question.options, 1):
-        view.line(f"  {number}. {option}")
+        printer.line(f"  {number}. {option}")

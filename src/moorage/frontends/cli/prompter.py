@@ -14,29 +14,32 @@ from moorage.core.errors import MoorageError
 from moorage.features.links.api import LinkAnswer
 from moorage.features.secrets.api import SecretProvide
 from moorage.frontends.cli.interactions import NO, YES, chosen_option, describe, describe_question, interpret
-from moorage.frontends.cli.view import View
+from moorage.frontends.cli.printer import Printer
 from moorage.frontends.common.output import note
 from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, LinkRequest
+from moorage.view.prompts import prompt_for
 
 CHECK_SECONDS = 0.25
 PASTE_SECONDS = 0.1  # for the further lines of a pasted key
+
+_CHOICE_HINTS = {"yes": "[y]es", "session": "for this [s]ession", "always": "[a]lways in this project", "no": "[n]o"}
 
 
 class Prompter:
     """Asks on the terminal, and gives up as soon as another client has answered."""
 
-    def __init__(self, client: BlockingClient, view: View, terminal: int) -> None:
-        self._client, self._view, self._terminal = client, view, terminal
+    def __init__(self, client: BlockingClient, printer: Printer, terminal: int) -> None:
+        self._client, self._printer, self._terminal = client, printer, terminal
 
     @classmethod
-    def open(cls, client: BlockingClient, view: View, *, stdin_is_spent: bool = False) -> "Prompter | None":
+    def open(cls, client: BlockingClient, printer: Printer, *, stdin_is_spent: bool = False) -> "Prompter | None":
         """None if there is no terminal to ask on."""
         if not sys.stderr.isatty():
             return None
         if sys.stdin and sys.stdin.isatty():
-            return cls(client, view, sys.stdin.fileno())
+            return cls(client, printer, sys.stdin.fileno())
         try:
-            return cls(client, view, os.open("/dev/tty", os.O_RDONLY)) if stdin_is_spent else None
+            return cls(client, printer, os.open("/dev/tty", os.O_RDONLY)) if stdin_is_spent else None
         except OSError:
             return None
 
@@ -56,26 +59,26 @@ class Prompter:
         except MoorageError as error:
             if error.code != "already_answered":
                 raise
-            self._view.line("\nThat was settled elsewhere.", "dim")
+            self._printer.line("\nThat was settled elsewhere.", "dim")
         return True
 
     def _approval(self, interaction: Interaction) -> Answer:
         termios.tcflush(self._terminal, termios.TCIFLUSH)  # what was typed ahead approves nothing
-        describe(interaction, self._view)
-        lasting = "for this [s]ession, [a]lways in this project, " if interaction.rules else ""
+        describe(interaction, self._printer)
+        prompt = prompt_for(interaction)
+        choices = [_CHOICE_HINTS.get(choice.name, choice.name) for choice in prompt.choices]
+        hint = f"{', '.join(choices)}, {prompt.placeholder.lower()}: "
         while True:
             try:
-                return interpret(
-                    interaction, self._line(interaction, f"[y]es, {lasting}[n]o, or say what to do instead: ").split()
-                )
+                return interpret(interaction, self._line(interaction, hint).split())
             except MoorageError as error:
                 if error.code != "usage":
                     raise
 
-    def _card(self, interaction: Interaction, wish: LinkRequest) -> None:
-        describe(interaction, self._view)
+    def _card(self, interaction: Interaction, link: LinkRequest) -> None:
+        describe(interaction, self._printer)
         while True:
-            prompt = f"{'[y]es, another' if wish.url else 'Its'} address, `use MACHINE`, or [n]o: "
+            prompt = f"{'[y]es, another' if link.url else 'Its'} address, `use MACHINE`, or [n]o: "
             first, *rest = self._line(interaction, prompt).split()
             given = LinkAnswer(interaction_id=interaction.id, choice="decline")
             if first.lower() == "use":
@@ -95,7 +98,7 @@ class Prompter:
                 note(error.message)
 
     def _secret(self, interaction: Interaction) -> None:
-        describe(interaction, self._view)
+        describe(interaction, self._printer)
         while True:
             with self._no_echo():
                 value = self._line(interaction, "Type it (it is not shown), or `no`: ")
@@ -128,7 +131,7 @@ class Prompter:
     def _questions(self, interaction: Interaction) -> Answer:
         answers = []
         for question in interaction.questions:
-            describe_question(question, self._view)
+            describe_question(question, self._printer)
             prompt = "A number, or your own answer: " if question.options else "Your answer: "
             answers.append(chosen_option(question, self._line(interaction, prompt)))
         return Answer(allow=True, answers=tuple(answers))

@@ -10,8 +10,8 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
-from moorage.frontends.cli.attend import Attendant, conclude, conclude_all
-from moorage.frontends.cli.view import Item, open_view
+from moorage.frontends.cli.follower import SessionFollower, conclude, conclude_all
+from moorage.frontends.cli.printers import open_printer
 from moorage.frontends.common.commands import command
 from moorage.frontends.common.inputs import (
     absolute,
@@ -22,7 +22,7 @@ from moorage.frontends.common.inputs import (
     session_named,
     text_of,
 )
-from moorage.frontends.common.output import Exit, note, print_event, say
+from moorage.frontends.common.output import Exit, note, say
 from moorage.frontends.common.run_args import EXIT_STATUSES, RunArgs
 from moorage.root import Root
 
@@ -68,7 +68,7 @@ def run(args: RunArgs) -> Exit:
             start = args.start_operation(
                 client, p.TurnStart(session_id=session.id, text=text, images=images, limits=limits)
             )
-        return _attend(client, session, start, args, cleanup, reads_stdin=reads_stdin)
+        return _start_and_follow(client, session, start, args, cleanup, reads_stdin=reads_stdin)
 
 
 def _private_client(stack: contextlib.ExitStack) -> BlockingClient:
@@ -85,7 +85,7 @@ def _resumed(client: BlockingClient, args: RunArgs) -> p.SessionInfo:
     return session
 
 
-def _attend(
+def _start_and_follow(
     client: BlockingClient,
     session: p.SessionInfo,
     start: "p.Command[p.TurnAccepted]",
@@ -95,33 +95,29 @@ def _attend(
     reads_stdin: bool,
 ) -> Exit:
     is_new = bool(undo)
-    view = open_view(whole=False)
-    answer_view = None if args.json else view
+    printer = open_printer(whole=False)
+    answer_printer = None if args.json else printer
     has_result = args.output_format == "json" or args.output_schema is not None
     stays = not args.is_single_turn or args.ephemeral or has_result  # for all that follows the turn
-    attendant = Attendant(client, session.id, view, args.on_approval, read_stdin=reads_stdin)
-
-    def print_logged(item: Item) -> None:
-        if not isinstance(item, p.Delta):
-            print_event(session.id, item)
+    follower = SessionFollower(
+        client, session.id, printer, args.on_approval, read_stdin=reads_stdin, as_events=args.json
+    )
 
     def finish(accepted: p.TurnAccepted, after: int) -> Exit:
         if has_result:
             from moorage.frontends.cli.results import conclude_run
 
-            snapshot = attendant.until_idle(after)
-            return conclude_run(client, accepted, snapshot, answer_view, as_json=args.output_format == "json")
+            snapshot = follower.until_idle(after)
+            return conclude_run(client, accepted, snapshot, answer_printer, as_json=args.output_format == "json")
         if stays:
-            return conclude_all(attendant.until_idle(after), answer_view)
-        status = conclude(attendant.until_turn_ends(accepted.turn_id, after), answer_view)
+            return conclude_all(follower.until_idle(after), answer_printer)
+        status = conclude(follower.until_turn_ends(accepted.turn_id, after), answer_printer)
         snapshot = client.call(p.SessionQuery(session_id=session.id))
         if not status and snapshot.session.status == "waiting" and any(asked.link for asked in snapshot.interactions):
-            return conclude_all(attendant.until_idle(), answer_view)  # a card's outcome wakes the agent
+            return conclude_all(follower.until_idle(), answer_printer)  # a card's outcome wakes the agent
         _mention_the_rest(snapshot, status)
         return status
 
-    if args.json:
-        attendant.on_item = print_logged
     try:
         with _undone_if_refused(client, undo):
             accepted = client.call(start)
@@ -133,20 +129,21 @@ def _attend(
         if not args.json:
             model = session.model if is_new else args.model or session.model
             mode = session.mode if is_new else args.mode or session.mode
-            view.line(f"Session {session.id} ({model}, {mode})", "dim")
+            printer.line(f"Session {session.id} ({model}, {mode})", "dim")
         return finish(accepted, 0 if is_new else accepted.after)
     except KeyboardInterrupt:
         accepted = client.call(start)  # it may have been under way, and its id makes this safe
         client.call(p.TurnStop(session_id=session.id, turn_id=None if stays else accepted.turn_id))
-        return finish(accepted, attendant.seen or accepted.after)
+        return finish(accepted, follower.seen or accepted.after)
 
 
 def _mention_the_rest(snapshot: p.Snapshot, status: Exit) -> None:
     session_id, queue = snapshot.session.id, snapshot.queue
     if status and queue:
         note(f"{count(len(queue), 'queued message')} will still run. `moorage stop {session_id}` withdraws them.")
-    if (snapshot.goal and snapshot.goal.is_active) or any(agent.is_active for agent in snapshot.agents):
-        note(f"Its goal or its agents are still at work. `moorage wait {session_id}` waits for the end.")
+    is_between_turns = snapshot.turn is not None and snapshot.turn.status in ("completed", "failed", "cancelled")
+    if snapshot.session.status != "idle" and (is_between_turns or any(agent.is_active for agent in snapshot.agents)):
+        note(f"The session is still at work. `moorage wait {session_id}` waits for the end.")
 
 
 @contextlib.contextmanager

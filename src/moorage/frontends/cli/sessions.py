@@ -13,7 +13,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import count, duration, one_line
 from moorage.core.values import MODES
 from moorage.frontends.cli.interactions import how_to_answer
-from moorage.frontends.cli.view import open_view
+from moorage.frontends.cli.printers import open_printer
 from moorage.frontends.common.commands import (
     Args,
     Command,
@@ -39,6 +39,7 @@ from moorage.frontends.common.inputs import (
 from moorage.frontends.common.output import note, print_json, print_table, say
 from moorage.frontends.common.values import moment, whole_number
 from moorage.protocol.base import MAX_PAGE_ROWS
+from moorage.view.panels import panel_text
 
 SHOWN = 50
 
@@ -92,22 +93,20 @@ def show(args: SessionJson) -> None:
         fields = msgspec.to_builtins(snapshot)
         if args.json:
             return print_json(fields.pop("session") | fields)
-        session, view = snapshot.session, open_view(whole=True)
-        view.line(session.title or "(no messages)", "bold")
-        view.line(f"{session.id}, {_status(session)}, {session.model}, {session.mode} mode, in {session.cwd}\n", "dim")
+        session, printer = snapshot.session, open_printer(whole=True)
+        printer.line(session.title or "(no messages)", "bold")
+        printer.line(
+            f"{session.id}, {_status(session)}, {session.model}, {session.mode} mode, in {session.cwd}\n", "dim"
+        )
         if session.reason:
-            view.line(f"{session.reason}\n", "error")
-        try:
-            for event in client.transcript(session.id):
-                view.show(event)
-        finally:
-            view.rest()
-    for task in snapshot.tasks:
-        view.line(f"Task {task.id} [{task.status}] {task.subject} {task.reason}".rstrip(), "dim")
+            printer.line(f"{session.reason}\n", "error")
+        panels = printer.show_stored(client, session).panels
+    for panel in panels or ():
+        printer.line(f"{panel.title}:\n{panel_text(panel)}", "dim")
     for message in snapshot.queue:
-        view.line(f"Still queued, as {message.id}: {one_line(message.text, 200)}", "warning")
+        printer.line(f"Still queued, as {message.id}: {one_line(message.text, 200)}", "warning")
     for interaction in snapshot.interactions:
-        view.line(f"Waiting for you: {how_to_answer(interaction)}", "warning")
+        printer.line(f"Waiting for you: {how_to_answer(interaction)}", "warning")
     return None
 
 
@@ -233,13 +232,13 @@ def diff(args: DiffArgs) -> None:
     turns = tuple(turn for turn in turns if args.turn in (None, turn.number))
     if args.json:
         return print_json(turns)
-    view = open_view(whole=True)
+    printer = open_printer(whole=True)
     for turn in turns:
         if turn.patch is None:
             note(f"Turn {turn.number} has no checkpoint.")
         elif sys.stdout.isatty():
-            view.line(f"Turn {turn.number}: {count(len(turn.files), 'file')}", "bold")
-            view.diff(turn.patch)
+            printer.line(f"Turn {turn.number}: {count(len(turn.files), 'file')}", "bold")
+            printer.diff(turn.patch)
         else:
             sys.stdout.write(f"# Turn {turn.number}\n{turn.patch}")
     if not turns:

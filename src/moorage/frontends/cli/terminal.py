@@ -1,4 +1,4 @@
-"""The view for a terminal: colour, Markdown, and a few live lines that are gone once their event arrives."""
+"""The printer for a terminal: colour, Markdown, and a few live lines that are gone once their item is stored."""
 
 import re
 import sys
@@ -12,8 +12,9 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from moorage import protocol as p
-from moorage.frontends.cli.view import Item, View
+from moorage.frontends.cli.printer import Printer
 from moorage.frontends.common.output import printable
+from moorage.protocol.items import Item
 
 LIVE_LINES = 6
 LIVE_CHARACTERS = 4000
@@ -22,12 +23,11 @@ DIFF_LINES = 24
 MAX_MARKDOWN_CHARACTERS = 200_000
 
 _STYLES = {"warning": "yellow", "error": "red", "call": "cyan"}
-_DOING = {"history_compact": "Summarising the history"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
-class TerminalView(View):
+class TerminalPrinter(Printer):
     def __init__(self, *, whole: bool) -> None:
         super().__init__(whole=whole)
         self._console = Console(stderr=not whole, highlight=False, markup=False, emoji=False)
@@ -36,49 +36,56 @@ class TerminalView(View):
         self._activity = ""
         self._since = 0.0
         self._streamed = ""
-        self._channel = ""
+        self._stream = ("", "")  # its item and its field
 
     def show(self, item: Item) -> None:
-        if isinstance(item, p.Delta):
-            if item.channel != "status":  # the spinner shows the wait
-                kept = self._streamed if item.channel == self._channel else ""
-                self._streamed, self._channel = (kept + item.text)[-LIVE_CHARACTERS:], item.channel
-            return
-        if isinstance(item, p.ModelFinished | p.ToolFinished):
+        if isinstance(item, p.ReplyItem | p.CallItem) and item.id == self._stream[0] and not item.is_live:
             self._streamed = ""
-        elif isinstance(item, p.TurnEnded | p.InteractionOpened):
-            self.rest()
+        elif isinstance(item, p.TurnEndItem | p.PromptItem):
+            self.clear_live()
         super().show(item)
-        if isinstance(item, p.ModelRequested | p.ToolDispatched):
-            self._begin(
-                f"Running {item.name}" if isinstance(item, p.ToolDispatched) else _DOING.get(item.kind, "Thinking"),
-                item.at,
-            )
-        elif isinstance(item, p.ModelFinished) and item.retry_at:
-            self._begin("Waiting to try again", item.at)
+
+    def show_delta(self, delta: p.ViewDelta) -> None:
+        if delta.field != "activity":  # the spinner shows the wait
+            stream = (delta.item_id, delta.field)
+            kept = self._streamed if stream == self._stream and delta.start_offset else ""
+            self._streamed = (kept + delta.text)[-LIVE_CHARACTERS:]
+            self._stream = stream
+
+    def show_status(self, status: p.SessionStatus) -> None:
+        if status.activity != self._activity:
+            self._activity = status.activity
+            self._since = time.time()
+            self._streamed = ""
+        if not status.activity or status.status == "waiting":
+            self.clear_live()
+        elif self._live is None:
+            self._live = Live(console=self._console, transient=True, redirect_stdout=False, get_renderable=self._frame)
+            self._live.start()
 
     def line(self, text: str, style: str = "") -> None:
         self._console.print(Text(printable(text), _STYLES.get(style, style)), soft_wrap=True)
 
-    def words(self, text: str) -> None:
+    def markdown(self, text: str) -> None:
         self._console.print(_markdown(text))
 
     def diff(self, text: str) -> None:
         for line in text.rstrip("\n").split("\n"):
             self.line(f"  {line}", _DIFF_STYLES.get(line[:1], ""))
 
-    def result(self, event: p.ToolFinished) -> None:
-        if event.diff:
-            lines = event.diff.rstrip("\n").split("\n")[2:]
+    def result(self, call: p.CallItem) -> None:
+        if call.diff:
+            lines = call.diff.rstrip("\n").split("\n")[2:]
             self.diff("\n".join(lines[:DIFF_LINES]))
             if len(lines) > DIFF_LINES:
                 self.line(f"  … {len(lines) - DIFF_LINES} more lines", "dim")
-        elif event.name == "Bash":
-            lines = [line for line in event.text.split("\n") if line.strip()]
-            self._console.print(Group(*_tail(lines if event.status == "ok" else lines[:-1], RESULT_LINES)))
+        elif call.command:
+            lines = [line for line in call.output.split("\n") if line.strip()]
+            self._console.print(Group(*_tail(lines if call.status == "ok" else lines[:-1], RESULT_LINES)))
+        super().result(call)
 
     def answer(self, text: str) -> None:
-        self.rest()
+        self.clear_live()
         if text and sys.stdout.isatty():
             console = Console(highlight=False)
             console.print()
@@ -86,23 +93,17 @@ class TerminalView(View):
         else:
             super().answer(text)
 
-    def rest(self) -> None:
+    def clear_live(self) -> None:
         if self._live:
             self._live.stop()
             self._live = None
 
-    def _begin(self, activity: str, at: float) -> None:
-        self._activity, self._since = activity, at
-        if self._live is None:
-            self._live = Live(console=self._console, transient=True, redirect_stdout=False, get_renderable=self._frame)
-            self._live.start()
-
     def _frame(self) -> RenderableType:
         self._spinner.update(text=Text(f"{self._activity} {time.time() - self._since:.0f}s", "dim"))
         text = _COLOURS.sub("", self._streamed).rstrip()
-        if self._channel == "output":
+        if self._stream[1] == "output":
             return Group(*_tail(text.split("\n") if text else [], LIVE_LINES), self._spinner)
-        prose = Text(printable(text), "dim italic" if self._channel == "reasoning" else "")
+        prose = Text(printable(text), "dim italic" if self._stream[1] == "reasoning" else "")
         return Group(*(prose.wrap(self._console, self._console.width)[-LIVE_LINES:] if text else []), self._spinner)
 
 

@@ -1,14 +1,14 @@
 """The commands that act on a session's work: send, withdraw, wait, stop and watch."""
 
-from collections.abc import Iterable
+from functools import partial
 
 from moorage import protocol as p
 from moorage.client.launch import start_host
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line
-from moorage.frontends.cli.attend import Attendant, conclude, conclude_all
-from moorage.frontends.cli.view import Item, open_view
+from moorage.frontends.cli.follower import SessionFollower, conclude, conclude_all
+from moorage.frontends.cli.printers import open_printer
 from moorage.frontends.common.commands import Json, Session, SessionJson, choice, command, flag, option, positional
 from moorage.frontends.common.inputs import connect, find_session, remote_url, session_named, text_of
 from moorage.frontends.common.output import Exit, note, print_event, print_json, say
@@ -57,23 +57,25 @@ class WaitArgs(Session):
 @command("moorage wait 3f2a --on-approval wait", epilog=EXIT_STATUSES)
 def wait(args: WaitArgs) -> Exit:
     """Wait for all of a session's work, and print its answer."""
-    view = open_view(whole=False)
+    printer = open_printer(whole=False)
     with connect() as client:
-        snapshot = Attendant(client, session_named(client, args.session), view, args.on_approval).until_idle()
+        snapshot = SessionFollower(client, session_named(client, args.session), printer, args.on_approval).until_idle()
     if args.json:
         turn, is_waiting = snapshot.turn, snapshot.session.status == "waiting"
         print_json(p.TurnInfo(id=turn.id, status="waiting") if turn and is_waiting else turn)
-    return conclude_all(snapshot, None if args.json else view)
+    return conclude_all(snapshot, None if args.json else printer)
 
 
 @command("moorage sessions compact")
 def sessions_compact(args: Session) -> Exit:
     """Replace a session's history with a summary."""
-    view = open_view(whole=False)
+    printer = open_printer(whole=False)
     with connect() as client:
         accepted = client.call(p.SessionCompact(session_id=session_named(client, args.session)))
-        turn = Attendant(client, accepted.session_id, view, "exit").until_turn_ends(accepted.turn_id, accepted.after)
-    return conclude(turn, view)
+        turn = SessionFollower(client, accepted.session_id, printer, "exit").until_turn_ends(
+            accepted.turn_id, accepted.after
+        )
+    return conclude(turn, printer)
 
 
 @command("moorage stop 3f2a")
@@ -104,19 +106,18 @@ class WatchArgs(Session):
 def watch(args: WatchArgs) -> None:
     """Show a session's events, past and live."""
     with connect() as client:
-        session_id = find_session(client, args.session).id
-        view = None if args.json else open_view(whole=True)
-        items: Iterable[Item]
-        if args.no_follow:
-            items = client.transcript(session_id, after=args.after)
+        session = find_session(client, args.session)
+        if args.json:
+            read = client.transcript if args.no_follow else partial(client.follow, insist=False)
+            for event in read(session.id, after=args.after):
+                if not isinstance(event, p.Delta):
+                    print_event(session.id, event)
+        elif args.no_follow:
+            open_printer(whole=True).show_stored(client, session, args.after)
         else:
-            items = client.follow(session_id, after=args.after, insist=False)
-        try:
-            for item in items:
-                if view:
-                    view.show(item)
-                elif not isinstance(item, p.Delta):
-                    print_event(session_id, item)
-        finally:
-            if view:
-                view.rest()
+            printer = open_printer(whole=True)
+            try:
+                for change in client.follow_view(session.id, after=args.after, insist=False):
+                    printer.show_change(change)
+            finally:
+                printer.clear_live()
