@@ -1,9 +1,11 @@
 import asyncio
 import contextlib
+from functools import partial
 
 from moorage import protocol as p
 from moorage.client import Client, SessionView
 from moorage.testing import Call
+from tests.frontends.gateway.site import as_caller
 from tests.rig import bash, gated, of_type, refusal, steps
 
 
@@ -96,3 +98,26 @@ def test_commands_are_listed_with_skills_and_other_lines_come_back(rig):
     assert (is_prompt["tidy"], is_prompt["goal"], is_prompt["undo"]) == (True, False, False)
     assert rig.client.call(p.SlashRun(line="/tidy now")).send == "/tidy now"
     assert refusal(lambda: rig.client.call(p.SlashRun(line="/goal Done"))).code == "session_needed"
+
+
+def test_a_command_has_no_more_access_than_its_caller(rig):
+    rig.open_to_callers()
+    session = rig.session(mode="ask")
+
+    def run(client, line):
+        return client.call(p.SlashRun(session_id=session, line=line))
+
+    with as_caller(rig, "read-only") as reader, as_caller(rig, "auto") as driver:
+        for line in ("/mode auto", "/goal Done", "/stop", "/fork", "/undo", "/compact", "/rules"):
+            assert refusal(partial(run, reader, line)).code == "forbidden", line
+        assert "ask  Asks before edits and commands  (current)" in run(reader, "/mode").notices[0].detail
+        assert refusal(partial(run, driver, "/mode full")).code == "forbidden"
+        assert run(driver, "/MODE auto_edit").settings.mode == "auto-edit"
+    assert [event.settings.mode for event in rig.events(p.SessionConfigured)] == ["auto-edit"]
+
+
+def test_a_follower_that_is_ahead_of_the_log_starts_again(rig):
+    rig.turn(["Hello."])
+    with contextlib.closing(rig.client.follow_view(rig.sessions[-1], after=10_000)) as changes:
+        first = next(changes)
+    assert first.is_reset and first.items == tuple(all_pages(rig).transcript())

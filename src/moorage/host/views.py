@@ -6,6 +6,7 @@ Only subscriptions feed it live, so a session that nobody views costs nothing. I
 
 import asyncio
 import contextlib
+import logging
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -25,6 +26,8 @@ from moorage.view.slash import Perform, run_line
 
 if TYPE_CHECKING:
     from moorage.host.connection import Connection
+
+log = logging.getLogger(__name__)
 
 
 class Views:
@@ -85,9 +88,8 @@ class Views:
         self, projector: Projector, session_id: str, through: int, max_bytes: int = CATCH_UP_BYTES
     ) -> None:
         after = projector.seq
-        for seq, encoded in enumerate(
-            await self._core.services.log.read(session_id, after, through, max_bytes), after + 1
-        ):
+        events = await self._core.services.log.read(session_id, after, through, max_bytes)
+        for seq, encoded in enumerate(events, after + 1):
             _feed(projector, seq, encoded)
 
 
@@ -130,8 +132,12 @@ class ViewSubscription(Subscription):
 
     def _send_changes(self) -> None:
         self._is_update_due = False
-        while self._is_open and self._after < self._projector.seq:
-            self._send(self._projector.changes(self._after, self._known))
+        try:
+            while self._is_open and self._after < self._projector.seq:
+                self._send(self._projector.changes(self._after, self._known))
+        except Exception:  # this may run within a commit, which a plug-in's malformed item must not fail
+            log.exception("the view of session %s cannot be sent", self._session.state.id)
+            self.end(MoorageError("internal", "This session's view cannot be sent. See the host's log."))
 
     def _send(self, update: op.ViewUpdate) -> None:
         self._after = update.seq

@@ -56,8 +56,8 @@ if TYPE_CHECKING:
 
 _CORE = ("values", "events", "jobs", "agents", "host_commands")
 _OWN = (
-    *("host", "sessions", "snapshot", "turns", "accounts", "records", "agents"),
-    *("jobs", "pairing", "projects", "items", "view"),
+    *("host", "sessions", "snapshot", "turns", "items", "view", "accounts", "records", "agents"),
+    *("jobs", "pairing", "projects"),
 )
 _MODULES = (
     *(f"moorage.core.{name}" for name in _CORE),
