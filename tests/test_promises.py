@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from moorage import protocol as p
-from moorage.frontends.cli.tree import TOP, Node, terminal_ui
+from moorage.frontends.cli.tree import TOP, CommandNode, terminal_ui
 from moorage.protocol.base import result_type
 from moorage.protocol.decoding import built_in_decoder
 from moorage.protocol.schema import OPERATIONS
@@ -28,7 +28,7 @@ def missing(promised, kind):
 
 def test_commands_keep_their_flags_choices_and_positional_arguments():
     for line, promised in PROMISED["commands"].items():
-        node = reduce(Node.child, line.split()[1:], TOP) if " " in line else terminal_ui()
+        node = reduce(CommandNode.child, line.split()[1:], TOP) if " " in line else terminal_ui()
         assert node and node.default.command.handler, line
         flags = {flag: one for one in node.arguments() for flag in one.flags}
         for flag, _, choices in (word.partition("=") for word in promised.split() if word.startswith("-")):

@@ -7,20 +7,20 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import duration, one_line
 from moorage.core.values import MODES
 from moorage.features.automations import api
-from moorage.frontends.common.commands import Args, Command, Json, choice, option, positional, words
+from moorage.frontends.common.commands import Args, CliCommand, JsonArgs, choice, option, positional, words
 from moorage.frontends.common.inputs import absolute, call_host, shorten_home, text_of
 from moorage.frontends.common.output import note, print_json, print_table, say
 from moorage.frontends.common.values import dollars, seconds
 
-automations = Command("Send prompts on a schedule", default="list")
+automations = CliCommand("Send prompts on a schedule", default="list")
 
 
-class Named(Args):
+class AutomationArgs(Args):
     id = positional("ID", "its id or the id's start")
 
 
 @automations.command("list", "moorage automations list --json")
-def list_automations(args: Json) -> None:
+def list_automations(args: JsonArgs) -> None:
     """List the automations."""
     found = call_host(api.AutomationList()).automations
     if args.json:
@@ -38,7 +38,7 @@ def list_automations(args: Json) -> None:
     return None
 
 
-class AddArgs(Json):
+class AddArgs(JsonArgs):
     prompt = words("PROMPT", "what to send; a - adds stdin")
     cron = option("CRON", "five fields, or @hourly, @daily, @weekly or @monthly")
     time_zone = option("ZONE", "for --cron, such as Europe/Paris (default: this machine's)")
@@ -88,26 +88,26 @@ def add(args: AddArgs) -> None:
 
 
 @automations.command("pause", "moorage automations pause 5e81")
-def pause(args: Named) -> None:
+def pause(args: AutomationArgs) -> None:
     """Hold an automation."""
     say(f"Paused {call_host(api.AutomationPause(automation_id=args.id, paused=True)).id}.")
 
 
 @automations.command("resume", "moorage automations resume 5e81")
-def resume(args: Named) -> None:
+def resume(args: AutomationArgs) -> None:
     """Let a paused automation go on from its next slot."""
     resumed = call_host(api.AutomationPause(automation_id=args.id, paused=False))
     say(f"{resumed.id} next runs on {_next(resumed)}.")
 
 
 @automations.command("remove", "moorage automations remove 5e81", alias="delete")
-def remove(args: Named) -> None:
+def remove(args: AutomationArgs) -> None:
     """Remove an automation and its history."""
     call_host(api.AutomationDelete(automation_id=args.id))
     say("Removed.")
 
 
-class HistoryArgs(Named, Json):
+class HistoryArgs(AutomationArgs, JsonArgs):
     pass
 
 

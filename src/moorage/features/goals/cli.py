@@ -5,12 +5,12 @@ import time
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.features.goals import api
-from moorage.frontends.common.commands import Command, SessionJson, option
+from moorage.frontends.common.commands import CliCommand, SessionJsonArgs, option
 from moorage.frontends.common.inputs import connect, session_named, text_of
 from moorage.frontends.common.run_args import RunArgs
 from moorage.frontends.common.values import whole_number
 
-goal = Command("Show, pause, resume or clear a session's goal", default="show")
+goal = CliCommand("Show, pause, resume or clear a session's goal", default="show")
 
 
 class GoalRunArgs(RunArgs):
@@ -47,7 +47,7 @@ class GoalRunArgs(RunArgs):
 
 
 @goal.command("show", "moorage goal show")
-def show(args: SessionJson, change: type[api.GoalPause | api.GoalResume | api.GoalClear] | None = None) -> None:
+def show(args: SessionJsonArgs, change: type[api.GoalPause | api.GoalResume | api.GoalClear] | None = None) -> None:
     """Show a session's goal. `run --goal` sets one."""
     with connect() as client:
         session_id = session_named(client, args.session)
@@ -67,18 +67,18 @@ def _describe(found: api.Goal) -> list[str]:
 
 
 @goal.command("pause", "moorage goal pause 3f2a")
-def pause(args: SessionJson) -> None:
+def pause(args: SessionJsonArgs) -> None:
     """Hold the goal. An open turn goes on."""
     show(args, api.GoalPause)
 
 
 @goal.command("resume", "moorage goal resume 3f2a")
-def resume(args: SessionJson) -> None:
+def resume(args: SessionJsonArgs) -> None:
     """Take up a goal that is paused, or that ended unmet."""
     show(args, api.GoalResume)
 
 
 @goal.command("clear", "moorage goal clear 3f2a")
-def clear(args: SessionJson) -> None:
+def clear(args: SessionJsonArgs) -> None:
     """Remove the goal."""
     show(args, api.GoalClear)

@@ -11,14 +11,14 @@ from moorage.client import local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
 from moorage.features.imports import api
-from moorage.frontends.common.commands import Json, choice, command, option, positional
+from moorage.frontends.common.commands import JsonArgs, choice, command, option, positional
 from moorage.frontends.common.inputs import absolute, connect
 from moorage.frontends.common.output import Exit, note, print_json, say
 
 AGENTS: tuple[api.OtherAgent, ...] = get_args(api.OtherAgent)
 
 
-class ImportArgs(Json):
+class ImportArgs(JsonArgs):
     file = positional(
         "FILE", "an export in the moorage format; - reads stdin. With --from, one of that agent's files"
     ).optional()

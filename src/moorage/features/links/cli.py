@@ -10,7 +10,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import count
 from moorage.core.values import MODES
 from moorage.features.links import api
-from moorage.frontends.common.commands import Command, Json, choice, flag, option, positional, words
+from moorage.frontends.common.commands import CliCommand, JsonArgs, choice, flag, option, positional, words
 from moorage.frontends.common.inputs import absolute, addresses_and_code, call_host, connect
 from moorage.frontends.common.output import print_json, print_table, say
 from moorage.frontends.common.run_args import RunArgs
@@ -26,7 +26,7 @@ _REMOTE_FLAGS = {
 }
 
 
-links = Command("Link other machines, so that work can be handed to them", default="list")
+links = CliCommand("Link other machines, so that work can be handed to them", default="list")
 
 
 class LinkRunArgs(RunArgs):
@@ -62,7 +62,7 @@ class LinkRunArgs(RunArgs):
 
 
 @links.command("list", "moorage links list --json")
-def list_links(args: Json) -> None:
+def list_links(args: JsonArgs) -> None:
     """List the links both ways, and try each machine."""
     with connect() as client:
         found = client.call(api.LinkList(probe=True)).links
@@ -86,7 +86,7 @@ def _day(moment: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(moment))
 
 
-class AddArgs(Json):
+class AddArgs(JsonArgs):
     urls = words("URL", "where its `moorage serve` is; dead ones are skipped")
     access = choice(MODES, "the highest mode of the work there (default: all that the code gives)").default("full")
 
@@ -104,7 +104,7 @@ def add(args: AddArgs) -> None:
     )
 
 
-class MachineArgs(Json):
+class MachineArgs(JsonArgs):
     machine = positional("MACHINE", "its label, its id or the id's start")
 
 

@@ -10,18 +10,18 @@ from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, one_line
 from moorage.features.mcp import api
-from moorage.frontends.common.commands import Args, Command, Json, flag, option, positional, repeated, words
+from moorage.frontends.common.commands import Args, CliCommand, JsonArgs, flag, option, positional, repeated, words
 from moorage.frontends.common.inputs import absolute, call_host, connect, shorten_home
 from moorage.frontends.common.output import Exit, note, print_json, print_table, say
 
-mcp = Command("Manage MCP servers, or serve Moorage as one", default="list")
+mcp = CliCommand("Manage MCP servers, or serve Moorage as one", default="list")
 
 
-class Named(Args):
+class ServerNameArgs(Args):
     name = positional("NAME", "the server's name")
 
 
-class ListArgs(Json):
+class ListArgs(JsonArgs):
     name = positional("NAME", "start this server, and list its tools").optional()
     check = flag("start each server, to see that it works")
 
@@ -77,7 +77,7 @@ def add(args: AddArgs) -> None:
 
 
 @mcp.command("remove", "moorage mcp remove docs")
-def remove(args: Named) -> None:
+def remove(args: ServerNameArgs) -> None:
     """Remove a server from your configuration, and sign out of it."""
     with connect() as client:
         config = client.call(p.ConfigQuery())
@@ -91,7 +91,7 @@ def remove(args: Named) -> None:
 
 
 @mcp.command("login", "moorage mcp login tracker")
-def login(args: Named) -> None:
+def login(args: ServerNameArgs) -> None:
     """Sign in to a server in the browser."""
     from moorage.frontends.common.signin import CallbackServer
 
@@ -107,7 +107,7 @@ def login(args: Named) -> None:
 
 
 @mcp.command("logout", "moorage mcp logout tracker")
-def logout(args: Named) -> None:
+def logout(args: ServerNameArgs) -> None:
     """Sign out of a server."""
     call_host(api.McpLogout(cwd=absolute(None), name=args.name, environment=local_environment()))
     say(f"Signed out of {args.name}.")

@@ -3,22 +3,22 @@
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.features.memory import api
-from moorage.frontends.common.commands import Command, Json, flag, positional, words
+from moorage.frontends.common.commands import CliCommand, JsonArgs, flag, positional, words
 from moorage.frontends.common.inputs import absolute, call_host, connect, text_of
 from moorage.frontends.common.output import note, print_json, print_table
 
-memory = Command("List and edit what the agent remembers", default="list")
+memory = CliCommand("List and edit what the agent remembers", default="list")
 
 
-class Named(Json):
+class NoteArgs(JsonArgs):
     id = positional("ID", "the note's id, or its start")
 
 
-class NoteText(Json):
+class NoteTextArgs(JsonArgs):
     text = words("TEXT", "the note; `-` reads it from stdin")
 
 
-class ListArgs(Json):
+class ListArgs(JsonArgs):
     words = words("WORDS", "only the notes that have all of these", "*")
 
 
@@ -39,7 +39,7 @@ def list_notes(args: ListArgs) -> None:
     return None
 
 
-class AddArgs(NoteText):
+class AddArgs(NoteTextArgs):
     user = flag("keep it for every project")
 
 
@@ -54,7 +54,7 @@ def add(args: AddArgs) -> None:
     _report("Kept", call_host(api.MemoryMutate(action="add", text=text_of(args.text), cwd=cwd)), args)
 
 
-class EditArgs(Named, NoteText):
+class EditArgs(NoteArgs, NoteTextArgs):
     pass
 
 
@@ -68,7 +68,7 @@ def edit(args: EditArgs) -> None:
 
 
 @memory.command("remove", "moorage memory remove a210")
-def remove(args: Named) -> None:
+def remove(args: NoteArgs) -> None:
     """Forget a note."""
     with connect() as client:
         old = _named(client, args.id)
@@ -85,5 +85,5 @@ def _named(client: BlockingClient, written: str) -> api.MemoryNote:
     return found[0]
 
 
-def _report(verb: str, changed: api.MemoryNote, args: Json) -> None:
+def _report(verb: str, changed: api.MemoryNote, args: JsonArgs) -> None:
     args.report(changed, f"{verb} {changed.id}, for {'every' if changed.scope == 'user' else 'this'} project.")

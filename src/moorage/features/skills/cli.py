@@ -7,22 +7,22 @@ from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line, suggestion
 from moorage.features.skills import api
-from moorage.frontends.common.commands import Args, Command, Json, words
+from moorage.frontends.common.commands import Args, CliCommand, JsonArgs, words
 from moorage.frontends.common.inputs import absolute, connect, shorten_home
 from moorage.frontends.common.output import note, print_json, print_table, say
 
 DESCRIPTION_WIDTH = 60
 
 
-skills = Command("List the skills, each with its source", default="list")
+skills = CliCommand("List the skills, each with its source", default="list")
 
 
-class Names(Args):
+class SkillNamesArgs(Args):
     names = words("NAME", "a skill's name")
 
 
 @skills.command("list", "moorage skills list --json")
-def list_skills(args: Json) -> None:
+def list_skills(args: JsonArgs) -> None:
     """List this folder's skills, each with its source."""
     with connect() as client:
         found = _skills(client)
@@ -43,30 +43,30 @@ def list_skills(args: Json) -> None:
 
 
 @skills.command("pin", "moorage skills pin release-notes")
-def pin(args: Names) -> None:
+def pin(args: SkillNamesArgs) -> None:
     """Always list these skills in the prompt, in full."""
     _change(args, ["pinned", "disabled"], joins="pinned")
 
 
 @skills.command("unpin", "moorage skills unpin release-notes")
-def unpin(args: Names) -> None:
+def unpin(args: SkillNamesArgs) -> None:
     """List these skills only as there is room."""
     _change(args, ["pinned"])
 
 
 @skills.command("off", "moorage skills off release-notes pdf")
-def off(args: Names) -> None:
+def off(args: SkillNamesArgs) -> None:
     """Switch these skills off."""
     _change(args, ["pinned", "disabled"], joins="disabled")
 
 
 @skills.command("on", "moorage skills on pdf")
-def on(args: Names) -> None:
+def on(args: SkillNamesArgs) -> None:
     """Switch these skills on again."""
     _change(args, ["disabled"])
 
 
-def _change(args: Names, leaves: list[str], joins: str | None = None) -> None:
+def _change(args: SkillNamesArgs, leaves: list[str], joins: str | None = None) -> None:
     """Takes the names out of the lists of [skills] in `leaves`, and puts them in the list `joins`."""
     with connect() as client:
         config = client.call(p.ConfigQuery())

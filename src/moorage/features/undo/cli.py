@@ -5,7 +5,7 @@ import time
 
 from moorage.core.text import count
 from moorage.features.undo import api
-from moorage.frontends.common.commands import Command, Json, Session, command, flag, option, positional
+from moorage.frontends.common.commands import CliCommand, JsonArgs, SessionArgs, command, flag, option, positional
 from moorage.frontends.common.inputs import absolute, call_host, connect, session_named, shorten_home
 from moorage.frontends.common.output import Exit, note, print_json, print_table, say
 from moorage.frontends.common.values import whole_number
@@ -15,10 +15,10 @@ MAX_SHOWN_ROWS = 50
 COVERS = "Only files and the conversation are taken back. Commits, pushes and other outside effects stay."
 
 
-trash = Command("List and restore what undo, redo and apply replaced or deleted", default="list")
+trash = CliCommand("List and restore what undo, redo and apply replaced or deleted", default="list")
 
 
-class RevertArgs(Session, Json):
+class RevertArgs(SessionArgs, JsonArgs):
     turns = option("N", "N turns at once", whole_number(1)).default(1)
     dry_run = flag("only show what it would do")
     yes = flag("do not ask first; with no terminal it never does", short="-y")
@@ -76,7 +76,7 @@ def _show(verb: str, result: api.Reverted, *, is_preview: bool = False) -> None:
         say(f"  {line}")
 
 
-class ListArgs(Json):
+class ListArgs(JsonArgs):
     all = flag(f"not only the latest {MAX_SHOWN_ROWS}, and also what turns replaced themselves")
     here = flag("only files below this folder")
 
@@ -101,7 +101,7 @@ def list_trash(args: ListArgs) -> None:
     return note(f"`moorage trash restore ID` puts one back.{more}")
 
 
-class RestoreArgs(Json):
+class RestoreArgs(JsonArgs):
     id = positional("ID", "an id from `moorage trash`, or its start")
     to = option("PATH", "write it here, and not to its own path")
 
@@ -115,7 +115,7 @@ def restore(args: RestoreArgs) -> None:
 
 
 @trash.command("empty", "moorage trash empty")
-def empty(args: Json) -> None:
+def empty(args: JsonArgs) -> None:
     """Delete for good what is in the trash, and the deleted large files that are kept for undo."""
     done = call_host(api.TrashEmpty())
     args.report(done, f"Emptied the trash, which freed {_size(done.freed_bytes)}.")

@@ -6,7 +6,7 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.text import count, one_line
 from moorage.features.worktrees import api
-from moorage.frontends.common.commands import Command, Json, flag, positional
+from moorage.frontends.common.commands import CliCommand, JsonArgs, flag, positional
 from moorage.frontends.common.inputs import call_host, shorten_home
 from moorage.frontends.common.output import note, print_json, print_table, say
 from moorage.frontends.common.run_args import RunArgs
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from moorage.frontends.common.run_args import Cleanup
 
 
-worktrees = Command("List, apply and remove sessions' git worktrees", default="list")
+worktrees = CliCommand("List, apply and remove sessions' git worktrees", default="list")
 
 
 class WorktreeRunArgs(RunArgs):
@@ -39,12 +39,12 @@ class WorktreeRunArgs(RunArgs):
         return session
 
 
-class Named(Json):
+class WorktreeArgs(JsonArgs):
     worktree = positional("ID", "a worktree's id, its start, or its session")
 
 
 @worktrees.command("list", "moorage worktrees list --json")
-def list_worktrees(args: Json) -> None:
+def list_worktrees(args: JsonArgs) -> None:
     """List the worktrees, and whether their work is merged."""
     found = call_host(api.WorktreeList()).worktrees
     if args.json:
@@ -61,7 +61,7 @@ def _row(one: api.WorktreeInfo) -> list[str]:
 
 
 @worktrees.command("apply", "moorage worktrees apply 8b19")
-def apply(args: Named) -> None:
+def apply(args: WorktreeArgs) -> None:
     """Merge a worktree's work into the repository's files, uncommitted."""
     applied = call_host(api.WorktreeApply(worktree_id=args.worktree))
     if args.json:
@@ -76,7 +76,7 @@ def apply(args: Named) -> None:
     return None
 
 
-class RemoveArgs(Named):
+class RemoveArgs(WorktreeArgs):
     keep_branch = flag("commit its work to its branch and keep that, merged or not")
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from moorage import protocol as p
 from moorage.core.text import parse_json
-from moorage.frontends.common.commands import Session, choice, command, option
+from moorage.frontends.common.commands import SessionArgs, choice, command, option
 from moorage.frontends.common.inputs import absolute, connect, find_session
 from moorage.protocol.decoding import decode_event
 from moorage.version import VERSION
@@ -24,7 +24,7 @@ ATIF_VERSION = "ATIF-v1.6"
 Events = Iterable[p.Event | p.UnknownEvent]
 
 
-class ExportArgs(Session):
+class ExportArgs(SessionArgs):
     format = choice(("moorage", "markdown", "atif"), "only moorage is lossless").default("moorage")
     output = option("FILE", "the file (default: stdout)", short="-o")
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from moorage.frontends.cli.tree import TOP, Node
+from moorage.frontends.cli.tree import TOP, CommandNode
 
 _USAGE = 'usage: moorage COMMAND ...\n       moorage [OPTIONS] ["PROMPT"]\n       moorage --version\n'
 _FIRST_STEPS = """\
@@ -23,7 +23,7 @@ def overview(terminal_help: str) -> str:
     return "\n".join([_USAGE, f"{TOP.command.summary}.\n", *sections, options, _examples(_FIRST_STEPS.splitlines())])
 
 
-def epilog(node: Node) -> str:
+def epilog(node: CommandNode) -> str:
     """A command shows all of its examples. A group lists its subcommands, and shows the first example of each."""
     children = node.children()
     own = [*node.command.examples, *node.args_type().examples]
@@ -31,7 +31,7 @@ def epilog(node: Node) -> str:
     return "\n".join(filter(None, [_commands("commands", children) if children else "", examples, node.command.epilog]))
 
 
-def _commands(title: str, nodes: Iterable[Node]) -> str:
+def _commands(title: str, nodes: Iterable[CommandNode]) -> str:
     return f"{title}:\n" + "".join(f"  {node.path[-1]:12} {node.command.summary}\n" for node in nodes)
 
 

@@ -7,16 +7,16 @@ from moorage.client import local_environment
 from moorage.client.launch import wait_for_exit
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, duration, parse_json
-from moorage.frontends.common.commands import Args, Command, Json, command, positional
+from moorage.frontends.common.commands import Args, CliCommand, JsonArgs, command, positional
 from moorage.frontends.common.inputs import absolute, ask_running_host, call_host, connect, read_stdin
 from moorage.frontends.common.output import Exit, print_json, say
 from moorage.root import Root
 
-host = Command("Manage the host process")
+host = CliCommand("Manage the host process")
 
 
 @host.command("status", "moorage host status --json")
-def status(args: Json) -> None:
+def status(args: JsonArgs) -> None:
     """Describe the host, without starting one."""
     root = Root.from_environment()
     if info := ask_running_host(p.HostStatus()):
@@ -27,7 +27,7 @@ def status(args: Json) -> None:
 
 
 @host.command("start", "moorage host start")
-def start(args: Json) -> None:
+def start(args: JsonArgs) -> None:
     """Start the host, which takes up any open work."""
     with connect() as client:
         info = client.call(p.HostStatus())
@@ -47,13 +47,13 @@ def stop(_: Args) -> None:
 
 
 @host.command("restart", "moorage host restart")
-def restart(args: Json) -> None:
+def restart(args: JsonArgs) -> None:
     """Replace the host without interrupting its work."""
     stop_host(p.HostStop(restart=True))
     start(args)
 
 
-class BackupArgs(Json):
+class BackupArgs(JsonArgs):
     file = positional("FILE", "where to (default: the root's backups folder)").optional()
 
 
@@ -85,7 +85,7 @@ def call(args: CallArgs) -> None:
 
 
 @command("moorage doctor --json")
-def doctor(args: Json) -> Exit:
+def doctor(args: JsonArgs) -> Exit:
     """Check the root, the database and the model connection."""
     try:
         findings = call_host(p.HostCheck(environment=local_environment())).findings
@@ -112,7 +112,7 @@ def stop_host(how: p.HostStop) -> p.HostInfo | None:
     return info
 
 
-def _describe(info: p.HostInfo, args: Json) -> None:
+def _describe(info: p.HostInfo, args: JsonArgs) -> None:
     if args.json:
         return print_json(info)
     say(f"The host is {info.state}{f': {info.reason}' if info.reason else ''}.")

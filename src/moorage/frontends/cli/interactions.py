@@ -12,7 +12,7 @@ from moorage.features.links.api import LinkAnswer
 from moorage.features.secrets.api import SecretProvide
 from moorage.frontends.cli.printer import Printer
 from moorage.frontends.cli.printers import open_printer
-from moorage.frontends.common.commands import Args, Json, choice, command, flag, positional, words
+from moorage.frontends.common.commands import Args, JsonArgs, choice, command, flag, positional, words
 from moorage.frontends.common.inputs import addresses_and_code, ask_running_host, call_host, connect, read_hidden
 from moorage.frontends.common.output import note, print_json, printable, say
 from moorage.protocol import Answer, Interaction, InteractionAnswer, InteractionList, Mode, Question
@@ -28,7 +28,7 @@ _SHORT_NAMES = {"allow": "yes", "y": "yes", "s": "session", "a": "always"}
 
 
 @command("moorage pending --json")
-def pending(args: Json) -> None:
+def pending(args: JsonArgs) -> None:
     """List the open approvals and questions."""
     interactions = call_host(InteractionList()).interactions
     if args.json:

@@ -5,11 +5,11 @@ from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.screen import plain_text, screen_text
 from moorage.core.text import one_line
-from moorage.frontends.common.commands import Args, Command, Json, option, positional
+from moorage.frontends.common.commands import Args, CliCommand, JsonArgs, option, positional
 from moorage.frontends.common.inputs import absolute, call_host, connect, read_stdin
 from moorage.frontends.common.output import note, print_json, print_table, say
 
-jobs = Command("List, watch and stop a session's background commands", default="list")
+jobs = CliCommand("List, watch and stop a session's background commands", default="list")
 
 
 class JobArgs(Args):
@@ -17,7 +17,7 @@ class JobArgs(Args):
     session = option("SESSION", "its session, if it has ended in another folder")
 
 
-class ListArgs(Json):
+class ListArgs(JsonArgs):
     session = positional("SESSION", "a session's id or its start").optional()
 
 
@@ -34,7 +34,7 @@ def list_jobs(args: ListArgs) -> None:
         print_table(("ID", "SESSION", "STATUS", "PTY", "COMMAND"), rows)
 
 
-class ShowArgs(JobArgs, Json):
+class ShowArgs(JobArgs, JsonArgs):
     pass
 
 

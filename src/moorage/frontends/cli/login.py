@@ -8,7 +8,7 @@ from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
-from moorage.frontends.common.commands import Args, Json, command, flag, positional
+from moorage.frontends.common.commands import Args, JsonArgs, command, flag, positional
 from moorage.frontends.common.inputs import call_host, connect, read_hidden
 from moorage.frontends.common.output import Exit, exit_for, note, print_json, print_table, say
 from moorage.frontends.common.signin import sign_in
@@ -69,7 +69,7 @@ def logout(args: LogoutArgs) -> None:
         note(f"{connection.key_source} is still set in your environment.")
 
 
-class ModelsArgs(Json):
+class ModelsArgs(JsonArgs):
     connection = positional("NAME", "only this connection's").optional()
 
 

@@ -8,7 +8,7 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import duration
-from moorage.frontends.common.commands import AccessArgs, Args, Json, command, flag, option, positional
+from moorage.frontends.common.commands import AccessArgs, Args, JsonArgs, command, flag, option, positional
 from moorage.frontends.common.gateway_site import DEFAULT_BIND, DEFAULT_PORT, origin_of
 from moorage.frontends.common.output import note, print_json, print_table, say
 from moorage.frontends.common.running_gateways import running_gateway
@@ -17,7 +17,7 @@ from moorage.protocol.pairing import CODE_SECONDS, DEFAULT_PAIRING_SECONDS
 from moorage.root import Root
 
 
-class PairArgs(AccessArgs, Json):
+class PairArgs(AccessArgs, JsonArgs):
     expires = option("TIME", "how long the pairing lasts: 12h, 90d, … (default: 30d)", seconds).default(
         DEFAULT_PAIRING_SECONDS
     )
@@ -58,7 +58,7 @@ def _print_qr_code(link: str) -> None:
 
 
 @pair.command("list", "moorage pair list --json")
-def list_pairings(args: Json) -> None:
+def list_pairings(args: JsonArgs) -> None:
     """List the paired browsers and clients."""
     with BlockingClient(surface="cli") as client:
         pairings = client.call(p.PairingList()).pairings

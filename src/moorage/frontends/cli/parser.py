@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
-from moorage.frontends.cli.tree import TOP, Node, terminal_ui
+from moorage.frontends.cli.tree import TOP, CommandNode, terminal_ui
 from moorage.frontends.common.commands import Args
 from moorage.version import VERSION
 
@@ -48,7 +48,7 @@ def _opens_terminal(words: list[str]) -> bool:
     return bool(others) or not first.isascii()
 
 
-def _take_command(words: list[str]) -> Node:
+def _take_command(words: list[str]) -> CommandNode:
     """Removes the command's names from `words`. The flags of a group may stand before the name of its subcommand."""
     node = TOP
     while node.names(with_plugins=False) and (at := _first_positional(words, node.args_type())) is not None:
@@ -69,7 +69,7 @@ def _first_positional(words: list[str], args_type: type[Args]) -> int | None:
     return None
 
 
-def _refuse_unknown(node: Node, name: str) -> NoReturn:
+def _refuse_unknown(node: CommandNode, name: str) -> NoReturn:
     if meant := (not node.path and _MEANT.get(name.lower())) or suggestion(name, node.names()):
         hint = f"Did you mean `{node.prog} {meant}`?"
     else:
@@ -86,7 +86,7 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, node: Node, args_type: type[Args]) -> None:
+    def __init__(self, node: CommandNode, args_type: type[Args]) -> None:
         super().__init__(node.prog, description=node.command.summary, allow_abbrev=False, formatter_class=_Formatter)
         self._node = node
         self._arguments = args_type.declared.values()

@@ -16,10 +16,10 @@ from moorage.frontends.cli.interactions import how_to_answer
 from moorage.frontends.cli.printers import open_printer
 from moorage.frontends.common.commands import (
     Args,
-    Command,
-    Json,
-    Session,
-    SessionJson,
+    CliCommand,
+    JsonArgs,
+    SessionArgs,
+    SessionJsonArgs,
     command,
     flag,
     option,
@@ -45,10 +45,10 @@ SHOWN = 50
 
 _URGENCY = {"needs_input": 0, "working": 1}
 
-sessions = Command("List and manage sessions", default="list")
+sessions = CliCommand("List and manage sessions", default="list")
 
 
-class ListArgs(Json):
+class ListArgs(JsonArgs):
     all = flag("include archived and snoozed sessions, and child agents")
     limit = option("N", f"the latest N (default: {SHOWN}; in JSON, all)", whole_number(1))
     here = flag("only this folder's")
@@ -80,7 +80,7 @@ def list_sessions(args: ListArgs) -> None:
 
 
 @sessions.command("show", "moorage sessions show 3f2a")
-def show(args: SessionJson) -> None:
+def show(args: SessionJsonArgs) -> None:
     """Show a session's state and conversation."""
     with connect() as client:
         session = find_session(client, args.session)
@@ -110,7 +110,7 @@ def show(args: SessionJson) -> None:
     return None
 
 
-class SearchArgs(Json):
+class SearchArgs(JsonArgs):
     words = words("WORDS", 'all must be in one message; "quote" a phrase')
 
 
@@ -125,7 +125,7 @@ def search(args: SearchArgs) -> None:
     return None if hits else say("No session has those words.")
 
 
-class ModeArgs(Session):
+class ModeArgs(SessionArgs):
     mode = positional_choice("MODE", MODES)
 
 
@@ -137,7 +137,7 @@ def mode(args: ModeArgs) -> None:
     say(f"{session.id} is now in {session.mode} mode.")
 
 
-class ForkArgs(Session, Json):
+class ForkArgs(SessionArgs, JsonArgs):
     turn = option("TURN", "its number from 1, or its id (default: the last finished)")
     worktree = flag("give it a new worktree, with the files as they were after that turn")
 
@@ -160,7 +160,7 @@ def fork(args: ForkArgs) -> None:
         note(f"It works in {shorten_home(made.cwd)}.")
 
 
-class ArchiveArgs(Session):
+class ArchiveArgs(SessionArgs):
     undo = flag("show it again")
 
 
@@ -181,7 +181,7 @@ def _latest_archived(client: BlockingClient) -> p.SessionInfo:
     raise MoorageError("not_found", f"{folder or client.url} has no archived session. See `moorage sessions --all`.")
 
 
-class SnoozeArgs(Session):
+class SnoozeArgs(SessionArgs):
     until = positional("UNTIL", "such as 2h, 3d, 14:30, tomorrow or a date; now brings it back")
 
 
@@ -212,7 +212,7 @@ def delete(args: DeleteArgs) -> None:
 
 
 @sessions.command("retry", "moorage sessions retry 3f2a")
-def retry(args: Session) -> None:
+def retry(args: SessionArgs) -> None:
     """Let a session that was set aside go on."""
     with connect() as client:
         session = find_session(client, args.session)
@@ -220,7 +220,7 @@ def retry(args: Session) -> None:
     say(f"{session.id} goes on." if session.reason else f"{session.id} was not set aside.")
 
 
-class DiffArgs(Session, Json):
+class DiffArgs(SessionArgs, JsonArgs):
     turn = option("N", "only this turn's", whole_number(1))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from moorage.core.errors import MoorageError
-from moorage.frontends.common.commands import Args, Argument, Command
+from moorage.frontends.common.commands import Args, Argument, CliCommand
 from moorage.frontends.common.output import note
 from moorage.registry import BUILT_INS
 
@@ -43,35 +43,39 @@ _KERNEL = {
 _ALIASES = {"exec": "run"}
 
 
-class Source(NamedTuple):
+class CommandSource(NamedTuple):
     section: str
     module: str
     attribute: str
 
 
-def _built_in_sources() -> Iterator[tuple[str, Source]]:
+def _built_in_sources() -> Iterator[tuple[str, CommandSource]]:
     for section, modules in _KERNEL.items():
         rows = [(f"moorage.frontends.{module}", names) for module, names in modules.items()]
         rows += [(feature.cli, list(feature.commands)) for feature in BUILT_INS if feature.section == section]
-        yield from ((name, Source(section, module, name.replace(" ", "_"))) for module, names in rows for name in names)
+        yield from (
+            (name, CommandSource(section, module, name.replace(" ", "_"))) for module, names in rows for name in names
+        )
 
 
 SOURCES = dict(_built_in_sources())
 
 
-def _plugin_sources() -> dict[str, Source]:
+def _plugin_sources() -> dict[str, CommandSource]:
     """Reading the installed packages is slow, so a built-in command never does. A plug-in cannot replace one."""
     from importlib.metadata import entry_points
 
     points = [point for point in entry_points(group=PLUGIN_GROUP) if point.name not in SOURCES | _ALIASES]
-    return {point.name.lower(): Source(PLUGIN_SECTION, point.module, point.attr or point.name) for point in points}
+    return {
+        point.name.lower(): CommandSource(PLUGIN_SECTION, point.module, point.attr or point.name) for point in points
+    }
 
 
-def _load(name: str, source: Source) -> Command:
+def _load(name: str, source: CommandSource) -> CliCommand:
     try:
         found = getattr(importlib.import_module(source.module), source.attribute)
-        if not isinstance(found, Command):
-            raise TypeError(f"{source.attribute} is not a Command")
+        if not isinstance(found, CliCommand):
+            raise TypeError(f"{source.attribute} is not a CliCommand")
     except Exception as error:
         if name in SOURCES:
             raise
@@ -79,11 +83,11 @@ def _load(name: str, source: Source) -> Command:
     return found
 
 
-class Node(NamedTuple):
+class CommandNode(NamedTuple):
     """A command at its place in the tree. `path` is the words that lead to it."""
 
     path: tuple[str, ...]
-    command: Command
+    command: CliCommand
     section: str = ""
 
     @property
@@ -96,17 +100,17 @@ class Node(NamedTuple):
         plugins = _plugin_sources() if with_plugins and not self.path else ()
         return [*self.command.subcommands, *listed, *plugins]
 
-    def child(self, name: str) -> "Node | None":
+    def child(self, name: str) -> "CommandNode | None":
         path = (*self.path, name if self.path else _ALIASES.get(name, name))
         if declared := self.command.subcommands.get(name):
-            return Node(path, declared, self.section)
+            return CommandNode(path, declared, self.section)
         full_name = " ".join(path)
         source = SOURCES.get(full_name) or (None if self.path else _plugin_sources().get(name))
-        return source and Node(path, _load(full_name, source), source.section)
+        return source and CommandNode(path, _load(full_name, source), source.section)
 
-    def children(self, prefix: str = "") -> list["Node"]:
+    def children(self, prefix: str = "") -> list["CommandNode"]:
         """Its subcommands whose names start with `prefix`, without aliases. One that does not load is reported."""
-        found: dict[Command, Node] = {}
+        found: dict[CliCommand, CommandNode] = {}
         for name in self.names():
             try:
                 if name.startswith(prefix) and (child := self.child(name)):
@@ -115,13 +119,13 @@ class Node(NamedTuple):
                 note(f"moorage: {error.message}")
         return list(found.values())
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator["CommandNode"]:
         for child in self.children():
             yield child
             yield from child.walk()
 
     @property
-    def default(self) -> "Node":
+    def default(self) -> "CommandNode":
         """The command that runs when no subcommand is named."""
         return self._replace(command=self.command.subcommands.get(self.command.default or "", self.command))
 
@@ -137,9 +141,9 @@ class Node(NamedTuple):
         return list(self.args_type().declared.values())
 
 
-TOP = Node((), Command("A durable host for AI coding agents"))
+TOP = CommandNode((), CliCommand("A durable host for AI coding agents"))
 
 
-def terminal_ui() -> Node:
+def terminal_ui() -> CommandNode:
     """What `moorage` runs when it is given no command."""
-    return Node((), importlib.import_module("moorage.frontends.tui.command").start)
+    return CommandNode((), importlib.import_module("moorage.frontends.tui.command").start)

@@ -9,7 +9,16 @@ from moorage.core.ids import new_id
 from moorage.core.text import one_line
 from moorage.frontends.cli.follower import SessionFollower, conclude, conclude_all
 from moorage.frontends.cli.printers import open_printer
-from moorage.frontends.common.commands import Json, Session, SessionJson, choice, command, flag, option, positional
+from moorage.frontends.common.commands import (
+    JsonArgs,
+    SessionArgs,
+    SessionJsonArgs,
+    choice,
+    command,
+    flag,
+    option,
+    positional,
+)
 from moorage.frontends.common.inputs import connect, find_session, remote_url, session_named, text_of
 from moorage.frontends.common.output import Exit, note, print_event, print_json, say
 from moorage.frontends.common.run_args import EXIT_STATUSES, ON_APPROVAL
@@ -17,7 +26,7 @@ from moorage.frontends.common.values import whole_number
 from moorage.root import Root
 
 
-class SendArgs(Session, Json):
+class SendArgs(SessionArgs, JsonArgs):
     text = positional("TEXT", "the message; - reads stdin")
     steer = flag("give it to the model at its next step, not after the turn")
     id = option("KEY", "makes a retry safe: the same key sends one message")
@@ -37,7 +46,7 @@ def send(args: SendArgs) -> None:
     print_json(accepted) if args.json else say(accepted.message_id)
 
 
-class WithdrawArgs(Session):
+class WithdrawArgs(SessionArgs):
     message = positional("MESSAGE", "the id that `send` printed")
 
 
@@ -49,7 +58,7 @@ def withdraw(args: WithdrawArgs) -> None:
     say("Withdrawn.")
 
 
-class WaitArgs(Session):
+class WaitArgs(SessionArgs):
     on_approval = choice(("exit", "wait"), ON_APPROVAL)
     json = flag("print the last turn as JSON")
 
@@ -67,7 +76,7 @@ def wait(args: WaitArgs) -> Exit:
 
 
 @command("moorage sessions compact")
-def sessions_compact(args: Session) -> Exit:
+def sessions_compact(args: SessionArgs) -> Exit:
     """Replace a session's history with a summary."""
     printer = open_printer(whole=False)
     with connect() as client:
@@ -79,7 +88,7 @@ def sessions_compact(args: Session) -> Exit:
 
 
 @command("moorage stop 3f2a")
-def stop(args: SessionJson) -> None:
+def stop(args: SessionJsonArgs) -> None:
     """Stop all of a session's work, and empty its queue."""
     if not remote_url():  # a host that starts now must not take up the work before it hears of the stop
         start_host(Root.from_environment(), hold=True)
@@ -96,7 +105,7 @@ def stop(args: SessionJson) -> None:
     return say("Stopped." if had_work else "Nothing was running.")
 
 
-class WatchArgs(Session):
+class WatchArgs(SessionArgs):
     after = option("N", "start after event N", whole_number(0)).default(0)
     no_follow = flag("exit at the end of what is stored")
     json = flag("print the events, one a line")

@@ -10,7 +10,7 @@ from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, dollars
-from moorage.frontends.common.commands import Json, Session, choice, command, option
+from moorage.frontends.common.commands import JsonArgs, SessionArgs, choice, command, option
 from moorage.frontends.common.inputs import call_host, connect, find_session
 from moorage.frontends.common.output import print_json, print_table, printable, say
 from moorage.frontends.common.values import seconds
@@ -26,7 +26,7 @@ GROUPS: tuple[Literal["model", "session", "day", "kind", "request"], ...] = (
 )
 
 
-class UsageArgs(Json):
+class UsageArgs(JsonArgs):
     by = choice(GROUPS, "what a row is (default: model)").default("model")
     session = option("SESSION", "only this session")
     since = option("TIME", "only the last 12h, 7d, …", seconds)
@@ -64,7 +64,7 @@ def _clock(moment: float) -> str:
     return time.strftime("%m-%d %H:%M:%S", time.localtime(moment))
 
 
-class InspectArgs(Session, Json):
+class InspectArgs(SessionArgs, JsonArgs):
     request = option("N", "print this request's exact bytes: its number from 1, or last")
 
 

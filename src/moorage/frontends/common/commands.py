@@ -2,7 +2,7 @@
 
 For example:
 
-    class StopArgs(Session, Json):
+    class StopArgs(SessionArgs, JsonArgs):
         force = flag("do not wait")
 
     @command("moorage stop 3f2a --force")
@@ -115,7 +115,7 @@ class Args:
         return {one.flags[-1] for one in flags if self.values[one.name] != one.spec.get("default")}
 
 
-class Command:
+class CliCommand:
     """A command, or a group of commands. Without a subcommand, a group runs its `default` or shows its help."""
 
     def __init__(self, summary: str, *, default: str | None = None) -> None:
@@ -124,7 +124,7 @@ class Command:
         self.handler: Callable[[Any], int | None] | None = None
         self.examples: Sequence[str] = ()
         self.epilog = ""
-        self.subcommands: dict[str, Command] = {}
+        self.subcommands: dict[str, CliCommand] = {}
 
     @property
     def args_type(self) -> type[Args]:
@@ -141,18 +141,18 @@ class Command:
         return declare
 
 
-def command(*examples: str, epilog: str = "") -> Callable[[Callable[[Any], int | None]], Command]:
+def command(*examples: str, epilog: str = "") -> Callable[[Callable[[Any], int | None]], CliCommand]:
     """Makes a command of a function. The first line of its docstring is the summary, and it returns the exit status."""
 
-    def declare(handler: Callable[[Any], int | None]) -> Command:
-        declared = Command((handler.__doc__ or "").partition("\n")[0].removesuffix("."))
+    def declare(handler: Callable[[Any], int | None]) -> CliCommand:
+        declared = CliCommand((handler.__doc__ or "").partition("\n")[0].removesuffix("."))
         declared.handler, declared.examples, declared.epilog = handler, examples, epilog
         return declared
 
     return declare
 
 
-class Json(Args):
+class JsonArgs(Args):
     json = flag("print JSON")
 
     def report(self, value: object, *lines: str) -> None:
@@ -163,11 +163,11 @@ class Json(Args):
             say("\n".join(filter(None, lines)))
 
 
-class Session(Args):
+class SessionArgs(Args):
     session = positional("SESSION", "a session's id or its start (default: this folder's latest)").optional()
 
 
-class SessionJson(Session, Json):
+class SessionJsonArgs(SessionArgs, JsonArgs):
     pass
 
 

@@ -5,7 +5,7 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable
 
 from moorage.core.values import MODES
-from moorage.frontends.common.commands import Args, Json, choice, flag, option, positional
+from moorage.frontends.common.commands import Args, JsonArgs, choice, flag, option, positional
 from moorage.frontends.common.values import dollars, seconds, whole_number
 
 MAX_SLOTS = 1000
@@ -70,7 +70,7 @@ class WorkerArgs(QueueArgs):
     )
 
 
-class StatusArgs(ServerArgs, Json):
+class StatusArgs(ServerArgs, JsonArgs):
     batch = positional("BATCH", "its id or its folder (default: all)").optional()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from moorage.core.errors import MoorageError
-from moorage.frontends.common.commands import Command
+from moorage.frontends.common.commands import CliCommand
 from moorage.frontends.common.inputs import absolute
 from moorage.frontends.common.output import Exit, note
 from moorage.frontends.fleet.args import BatchArgs, CancelArgs, ServerArgs, StatusArgs, WorkerArgs
@@ -23,7 +23,7 @@ exit status: 0 every job completed and passed its check, 1 some did not, 2 bad u
 """
 
 
-fleet = Command("Run many jobs over many machines, on Temporal")
+fleet = CliCommand("Run many jobs over many machines, on Temporal")
 
 
 @fleet.command("run", "moorage fleet run jobs.jsonl --out results --max-cost 50", epilog=_STATUSES)

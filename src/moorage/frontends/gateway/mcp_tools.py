@@ -70,6 +70,7 @@ class Tools:
         call: Call,
         session_id: SessionId,
         text: Words,
+        *,
         steer: Annotated[bool, Field(description="Give it to the running turn, and not after it")] = False,
         client_request_id: Key = None,
     ) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from moorage import protocol as p
 from moorage.client import BlockingClient, MoorageError
 from moorage.core.text import clean
-from moorage.frontends.common.commands import ModelArgs, Session, WorkspaceArgs, command, flag, option, words
+from moorage.frontends.common.commands import ModelArgs, SessionArgs, WorkspaceArgs, command, flag, option, words
 from moorage.frontends.common.inputs import absolute, remote_url, session_named
 from moorage.frontends.common.output import note, say
 from moorage.frontends.tui import terminal
@@ -54,7 +54,7 @@ def start(args: StartArgs) -> None:
     return _open(lambda _: spec, url, prompt)
 
 
-class ResumeArgs(Session):
+class ResumeArgs(SessionArgs):
     cwd = option("DIR", "take this folder's latest session", short="-C")
     remote = option("URL", _REMOTE)
 
