@@ -118,6 +118,15 @@ def test_a_cancel_stops_the_children_of_a_turn_that_has_ended(rig, editor):
     assert [agent.status for agent in rig.idle().agents] == ["cancelled"]
 
 
+def test_another_clients_stop_between_turns_cancels_the_prompt(rig, editor):
+    editor.new()
+    prompting = editor.start(family(steps(AGENTS, SPAWN, "Over."), steps(bash(gated()))))
+    rig.started()
+    rig.next_event(p.TurnEnded)
+    rig.stop()
+    assert stop_reason(prompting) == "cancelled"
+
+
 def test_the_editors_mcp_servers_are_connected_beside_the_users_own(rig, editor):
     own, given = Sloppy(rig, "own"), Sloppy(rig, "given")
     rig.configure(own.table())

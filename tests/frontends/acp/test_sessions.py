@@ -153,6 +153,13 @@ def test_the_built_in_commands_need_no_model(rig, editor):
     assert editor.prompt(["A path."], "/usr/bin is what?") == "end_turn"
 
 
+def test_a_command_that_changes_a_setting_can_also_send_a_message(rig, editor):
+    editor.new()
+    assert editor.prompt(["Planned."], "/plan Refit the boat") == "end_turn"
+    assert rig.model.requests[0].prompts[0] == "Refit the boat" and editor.said() == "Planned."
+    assert editor.updates("current_mode_update")[-1]["currentModeId"] == "read-only"
+
+
 def test_a_notice_goes_only_to_an_editor_that_has_them(rig, connect):
     rig.file(".moorage/config.toml", 'mode = "ask"')
     for capabilities in ({"session": {"notices": {}}}, {}):

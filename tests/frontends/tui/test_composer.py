@@ -77,6 +77,18 @@ async def test_typing_during_a_turn_steers_or_queues_and_can_be_taken_back(rig):
     assert messages[0].turn_id == messages[1].turn_id != messages[2].turn_id
 
 
+async def test_a_long_queued_message_comes_back_whole(rig):
+    text = " ".join(f"word{n}" for n in range(1000))
+    async with opened(rig, [Reply("Busy.", stall=threading.Event())], prompt="Go.") as user:
+        await user.sees("Busy.")
+        user.send(text)
+        await user.sees("steer  word0")
+        user.press("up")
+        await user.until(lambda: user.draft == text)
+        user.press("escape")
+        await user.sees("Stopped.")
+
+
 async def test_escape_stops_the_turn_and_gives_back_what_was_queued(rig):
     async with opened(rig, [Reply("Thinking on", stall=threading.Event())], prompt="Go.") as user:
         await user.sees("Thinking on")

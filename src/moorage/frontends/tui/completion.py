@@ -4,17 +4,19 @@ import asyncio
 import contextlib
 import re
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.frontends.tui.host import HostWatcher
 from moorage.frontends.tui.mentions import best_files, list_files, mention
-from moorage.frontends.tui.slash_commands import ALIASES, COMMANDS
 from moorage.frontends.tui.spec import SessionSpec
 from moorage.frontends.tui.widgets.menu import Choice
+from moorage.view import commands
 
 FRESH_SECONDS = 5
+ALIASES = {"exit": "quit", "clear": "new", "sessions": "resume"}
 
 _COMMAND = re.compile(r"/[\w:.-]*")
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"]*)"?|(\S*))\Z')
@@ -39,9 +41,10 @@ def word_at(before_cursor: str, row: int) -> Word | None:
 
 
 class Completions:
-    def __init__(self, host: HostWatcher, spec: SessionSpec) -> None:
+    def __init__(self, host: HostWatcher, spec: SessionSpec, own: Sequence[p.SlashInfo]) -> None:
         """The folder is read from `spec` at each use, since a session moves into its worktree when it begins."""
-        self.listed = [command.info for command in COMMANDS]
+        self.listed = [*(command.info for command in commands.COMMANDS), *own]  # until the host has listed its own
+        self._own = own
         self._host = host
         self._spec = spec
         self._files: list[str] = []
@@ -57,11 +60,11 @@ class Completions:
     async def refresh_commands(self) -> None:
         """Lists the host's commands, then the UI's own, and then the prompts."""
         if time.monotonic() - self._asked_at > FRESH_SECONDS:
-            with contextlib.suppress(MoorageError):  # the UI's own are still worth offering
+            with contextlib.suppress(MoorageError):  # those that are known are still worth offering
                 found = await self._host.client.call(
                     p.SlashList(cwd=self._spec.cwd, environment=self._host.environment)
                 )
-                by_name = {info.name: info for info in (*found.commands, *(command.info for command in COMMANDS))}
+                by_name = {info.name: info for info in (*found.commands, *self._own)}
                 self.listed = sorted(by_name.values(), key=lambda info: info.is_prompt)
                 self._asked_at = time.monotonic()
 

@@ -191,7 +191,7 @@ class Controls:
     def _is_command(self, typed: str) -> bool:
         name = split_line(typed)[0]
         listed = (info.name for info in self._chat.completer.completions.listed if not info.is_prompt)
-        return name in listed or name in slash_commands.ALIASES
+        return name in listed or slash_commands.local_command(name) is not None
 
     def _press_for_secret(self, interaction: p.Interaction, key: str, typed: str) -> bool:
         """Uses up every key that could carry the secret anywhere else."""

@@ -15,6 +15,7 @@ from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line
 from moorage.frontends.tui import reports
+from moorage.frontends.tui.completion import ALIASES
 from moorage.frontends.tui.link_cards import answer_card
 from moorage.frontends.tui.screens.dialog import Dialog
 from moorage.frontends.tui.spec import SessionSpec
@@ -24,8 +25,7 @@ from moorage.view.slash import unquoted
 if TYPE_CHECKING:
     from moorage.frontends.tui.screens.chat import ChatScreen
 
-ALIASES = {"exit": "quit", "clear": "new", "sessions": "resume"}
-SCREENS = ("picker", "session", "diff", "usage", "panels", "job")
+_SCREENS = ("picker", "session", "diff", "usage", "panels", "job")
 
 
 class LocalCommand(NamedTuple):
@@ -47,7 +47,7 @@ async def run_on_host(chat: "ChatScreen", line: str) -> str | None:
     """Runs the line and shows its result. Returns the text to send as a message, if there is any."""
     session = chat.session
     request = partial(
-        p.SlashRun, line=line, cwd=session.spec.cwd, screens=SCREENS, environment=session.host.environment
+        p.SlashRun, line=line, cwd=session.spec.cwd, screens=_SCREENS, environment=session.host.environment
     )
     try:
         result = await chat.call(request(session_id=session.spec.id))

@@ -19,6 +19,7 @@ from moorage.frontends.tui.controls import Controls
 from moorage.frontends.tui.link_cards import card_lines
 from moorage.frontends.tui.prompt_box import PromptBox
 from moorage.frontends.tui.session import ChatSession
+from moorage.frontends.tui.slash_commands import COMMANDS
 from moorage.frontends.tui.text.lines import BLANK, POINTER, Line, Span, row, rule
 from moorage.frontends.tui.widgets.canvas import LineBox
 from moorage.frontends.tui.widgets.completer import Completer
@@ -42,6 +43,8 @@ PANEL_FROM_COLUMNS = 110
 PROMPT_SHARE = 0.6
 PROMPT_ROWS = 12  # in a low window a prompt takes these, at the transcript's cost
 FIXED_ROWS = 6  # the composer, its rules, the status line, a gap and a row of the transcript
+
+_OWN_COMMANDS = [command.info for command in COMMANDS]
 
 
 class ChatScreen(Screen[None]):
@@ -67,7 +70,7 @@ class ChatScreen(Screen[None]):
         self._wants_panel: bool | None = None  # None leaves it to the width
         self.controls = Controls(self)
         self.composer = Composer(self.controls.press, lambda: ui.recall.history)
-        self.completer = Completer(self.composer, Completions(self.ui.host, session.spec))
+        self.completer = Completer(self.composer, Completions(self.ui.host, session.spec, _OWN_COMMANDS))
         self.scroller = Scroller()
         self.panel = SidePanel(lambda width: panel_lines(self.session, width), self.controls.run)
         self._lower, self._footer = LineBox(self._draw_lower, id="lower"), LineBox(self._draw_footer, id="footer")
@@ -107,7 +110,7 @@ class ChatScreen(Screen[None]):
         self._draft_key = self._parked_draft = ""
         session.on_change = self.request_paint
         session.on_work_end = self.ui.ring_if_unfocused
-        self.completer.completions = Completions(self.ui.host, session.spec)
+        self.completer.completions = Completions(self.ui.host, session.spec, _OWN_COMMANDS)
         self.scroller.show(session.transcript.blocks)
         self.composer.put(self.ui.recall.draft(self._key()))
         self._draft_key = self._key()

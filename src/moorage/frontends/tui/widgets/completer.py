@@ -59,7 +59,7 @@ class Completer(Menu):
             if (word := self._word).is_command:
                 await self.completions.refresh_commands()
                 if self._word == word and not self._is_dismissed:
-                    self._offer(self.completions.commands(word), self.value)
+                    self._offer(self.completions.commands(word), self.value if self._at else None)
             else:
                 files = await self.completions.files(word)
                 if self._word == word and not self._is_dismissed:
