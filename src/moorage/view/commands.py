@@ -126,9 +126,9 @@ async def _fork(context: SlashContext) -> p.SlashResult:
 
 async def _stop(context: SlashContext) -> p.SlashResult:
     stopping = await context.call(p.TurnStop(session_id=context.session_id, withdraw_queued=True))
-    return say(
-        "Stopped." if stopping.turn_id or stopping.withdrawn or stopping.had_other_work else "Nothing was running."
-    )
+    if stopping.turn_id or stopping.withdrawn or stopping.had_other_work:
+        return p.SlashResult(notices=(p.NoticeItem(text="Stopped.", is_minor=True),))  # the transcript says so too
+    return say("Nothing was running.")
 
 
 async def _revert(context: SlashContext, *, is_redo: bool) -> p.SlashResult:
