@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from moorage.core import actions, commands, compaction
 from moorage.core import events as ev
-from moorage.core.errors import MoorageError
+from moorage.core.errors import BAD_REASONING, BAD_REPLY, MANY_IMAGES, NO_IMAGES, OVERFLOW, MoorageError
 from moorage.core.fold import apply
 from moorage.core.prompt import refresh_context
-from moorage.core.state import BAD_REASONING, BAD_REPLY, MANY_IMAGES, NO_IMAGES, OVERFLOW, SessionState
+from moorage.core.state import SessionState
 from moorage.core.values import Answer, Failure, Image, Interaction, Limits, Message, Settings, ToolCall, Usage
 
 PARALLEL = {"Read"}

@@ -4,36 +4,18 @@ from typing import Annotated, Any, get_args
 
 from msgspec import Meta, Struct
 
+from moorage.core import values
 from moorage.core.agents import AgentAssigned, AgentChanged
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
-from moorage.core.values import (
-    Answer,
-    BaseEvent,
-    CallStatus,
-    Failure,
-    FeatureEvent,
-    Image,
-    Interaction,
-    Limits,
-    Message,
-    Outcome,
-    Quirks,
-    RequestStatus,
-    Seen,
-    Settings,
-    ToolCall,
-    ToolSpec,
-    TurnKind,
-    Usage,
-)
+from moorage.core.values import BaseEvent, FeatureEvent
 
 
 class SessionCreated(BaseEvent, frozen=True, kw_only=True, tag="session.created"):
     """The first event of every session. For a child agent, `parentId` is set and `title` is its name."""
 
     cwd: str
-    settings: Settings
+    settings: values.Settings
     parent_id: str | None = None
     title: str = ""
 
@@ -41,7 +23,7 @@ class SessionCreated(BaseEvent, frozen=True, kw_only=True, tag="session.created"
 class SessionConfigured(BaseEvent, frozen=True, kw_only=True, tag="session.configured"):
     """The model, mode, tools or folders changed. `cwd` is set if the workspace moved, as an import may do."""
 
-    settings: Settings
+    settings: values.Settings
     cwd: str | None = None
 
 
@@ -65,7 +47,7 @@ class ContextSet(BaseEvent, frozen=True, kw_only=True, tag="context.set"):
     """
 
     system: str
-    tools: tuple[ToolSpec, ...]
+    tools: tuple[values.ToolSpec, ...]
     part_lengths: tuple[int, ...] = ()
     is_appended: bool = False
 
@@ -73,7 +55,7 @@ class ContextSet(BaseEvent, frozen=True, kw_only=True, tag="context.set"):
 class MessageQueued(BaseEvent, frozen=True, kw_only=True, tag="message.queued"):
     """A follow-up or a steer entered the inbox."""
 
-    message: Message
+    message: values.Message
 
 
 class MessageWithdrawn(BaseEvent, frozen=True, kw_only=True, tag="message.withdrawn"):
@@ -89,8 +71,8 @@ class TurnStarted(BaseEvent, frozen=True, kw_only=True, tag="turn.started"):
     """
 
     turn_id: str
-    limits: Limits
-    kind: TurnKind = "message"
+    limits: values.Limits
+    kind: values.TurnKind = "message"
 
 
 class UserMessage(BaseEvent, frozen=True, kw_only=True, tag="user.message"):
@@ -99,7 +81,7 @@ class UserMessage(BaseEvent, frozen=True, kw_only=True, tag="user.message"):
     turn_id: str
     message_id: str
     text: str
-    images: tuple[Image, ...] = ()
+    images: tuple[values.Image, ...] = ()
     origin: str = "user"
 
 
@@ -162,13 +144,13 @@ class ModelFinished(BaseEvent, frozen=True, kw_only=True, tag="model.finished"):
 
     turn_id: str
     request_id: str
-    status: RequestStatus
-    usage: Usage | None = None
-    error: Failure | None = None
+    status: values.RequestStatus
+    usage: values.Usage | None = None
+    error: values.Failure | None = None
     retry_at: float | None = None
     fallback: str | None = None
     cost: float | None = None
-    quirks: Quirks | None = None
+    quirks: values.Quirks | None = None
 
 
 class AssistantMessage(BaseEvent, frozen=True, kw_only=True, tag="assistant.message"):
@@ -182,7 +164,7 @@ class AssistantMessage(BaseEvent, frozen=True, kw_only=True, tag="assistant.mess
     model: str
     text: str
     reasoning: str = ""
-    calls: tuple[ToolCall, ...] = ()
+    calls: tuple[values.ToolCall, ...] = ()
     finish: str = "stop"
     refusal: str = ""
     replay: str | None = None
@@ -216,13 +198,13 @@ class ToolFinished(BaseEvent, frozen=True, kw_only=True, tag="tool.finished"):
     turn_id: str
     call_id: str
     name: str
-    status: CallStatus
+    status: values.CallStatus
     text: str
-    images: tuple[Image, ...] = ()
+    images: tuple[values.Image, ...] = ()
     diff: str = ""
     loaded: str | None = None
-    seen: Seen | None = None
-    also_seen: tuple[Seen, ...] = ()
+    seen: values.Seen | None = None
+    also_seen: tuple[values.Seen, ...] = ()
 
 
 class ShellMoved(BaseEvent, frozen=True, kw_only=True, tag="shell.moved"):
@@ -234,14 +216,14 @@ class ShellMoved(BaseEvent, frozen=True, kw_only=True, tag="shell.moved"):
 class InteractionOpened(BaseEvent, frozen=True, kw_only=True, tag="interaction.opened"):
     """The session needs an answer from a person."""
 
-    interaction: Interaction
+    interaction: values.Interaction
 
 
 class InteractionClosed(BaseEvent, frozen=True, kw_only=True, tag="interaction.closed"):
     """An interaction was answered. If `answer` is null, it was cancelled."""
 
     interaction_id: str
-    answer: Answer | None
+    answer: values.Answer | None
 
 
 class CheckpointTaken(BaseEvent, frozen=True, kw_only=True, tag="checkpoint.taken"):
@@ -263,8 +245,8 @@ class TurnStopping(BaseEvent, frozen=True, kw_only=True, tag="turn.stopping"):
     """The turn will end as soon as its open calls have results."""
 
     turn_id: str
-    outcome: Outcome
-    error: Failure | None = None
+    outcome: values.Outcome
+    error: values.Failure | None = None
 
 
 class WorkStopped(BaseEvent, frozen=True, kw_only=True, tag="work.stopped"):
@@ -277,8 +259,8 @@ class TurnEnded(BaseEvent, frozen=True, kw_only=True, tag="turn.ended"):
     """A turn ended. Each turn has exactly one of these events."""
 
     turn_id: str
-    outcome: Outcome
-    error: Failure | None = None
+    outcome: values.Outcome
+    error: values.Failure | None = None
 
 
 class UnknownEvent(Struct, frozen=True, kw_only=True):

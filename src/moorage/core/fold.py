@@ -10,25 +10,12 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
+from moorage.core.errors import BAD_REASONING, LIKELY_OVERFLOW, MANY_IMAGES, NO_IMAGES, OVERFLOW
 from moorage.core.history import HistoryEntry, Step, compact, is_amendment, seq_of
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
 from moorage.core.slices import Slice
-from moorage.core.state import (
-    BAD_REASONING,
-    LIKELY_OVERFLOW,
-    MANY_IMAGES,
-    NO_IMAGES,
-    OVERFLOW,
-    Allowance,
-    HistoryBase,
-    OpenCall,
-    Outage,
-    SessionState,
-    Turn,
-    TurnCheckpoints,
-    UndoPoint,
-)
+from moorage.core.state import Allowance, HistoryBase, OpenCall, Outage, SessionState, Turn, TurnCheckpoints, UndoPoint
 from moorage.core.text import title_of
 from moorage.core.values import Answer, FeatureEvent, Interaction, TurnInfo
 

@@ -1,7 +1,5 @@
 """The events of commands that the host itself runs for a session, such as hooks, checks and set-up."""
 
-from msgspec import field
-
 from moorage.core.jobs import JobStatus
 from moorage.core.values import BaseEvent
 
@@ -21,7 +19,7 @@ class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
     is_sandboxed: bool = False
     holds_turn: bool = False
     input: str = ""
-    variables: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = {}
     shown: dict[str, str] | None = None
 
 

@@ -3,37 +3,20 @@
 from itertools import islice
 from typing import TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.core import events as ev
+from moorage.core import values
 from moorage.core.agents import Agent, AgentAssigned
 from moorage.core.history import HistoryEntry
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import Job
 from moorage.core.slices import Slice
-from moorage.core.values import (
-    Answer,
-    Attention,
-    Failure,
-    Interaction,
-    Limits,
-    Message,
-    Outcome,
-    Quirks,
-    SessionInfo,
-    Settings,
-    Shortfall,
-    ToolCall,
-    TurnInfo,
-    TurnKind,
-    TurnStatus,
-    WorkStatus,
-)
 
 LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
 PAUSED_AFTER_FAILURES = 3  # and so does any retry after this many in a row
-ATTENTION: dict[WorkStatus, Attention] = {
+ATTENTION: dict[values.WorkStatus, values.Attention] = {
     "waiting": "needs_input",
     "set_aside": "needs_input",
     "running": "working",
@@ -41,14 +24,6 @@ ATTENTION: dict[WorkStatus, Attention] = {
     "idle": "finished",
 }
 
-# These error codes change what the next request contains.
-NO_IMAGES = "images_unsupported"
-MANY_IMAGES = "too_many_images"
-BAD_REASONING = "reasoning_refused"
-OVERFLOW = "context_overflow"
-LIKELY_OVERFLOW = "likely_overflow"
-BAD_REPLY = "bad_reply"
-QUIRK = "option_refused"
 
 S = TypeVar("S", bound=Slice)
 
@@ -56,17 +31,17 @@ S = TypeVar("S", bound=Slice)
 class OpenCall(Struct):
     """A call that has no result yet. `results` is the dict of its step, where its result will go."""
 
-    call: ToolCall
+    call: values.ToolCall
     results: dict[str, ev.ToolFinished]
-    asked: Interaction | None = None
-    answer: Answer | None = None
+    asked: values.Interaction | None = None
+    answer: values.Answer | None = None
     dispatch: ev.ToolDispatched | None = None
 
 
 class Allowance(Struct, frozen=True):
     """The last prompt's limits, and what has been spent under them, including by child agents."""
 
-    limits: Limits = Limits()
+    limits: values.Limits = values.Limits()
     deadline: float | None = None
     cost: float = 0.0
     is_unmetered: bool = False  # a reply came with no cost
@@ -77,15 +52,15 @@ class Outage(Struct, frozen=True):
 
     since: float
     failures: int
-    error: Failure
+    error: values.Failure
     retry_at: float
 
 
 class Turn(Struct):
     id: str
-    limits: Limits
+    limits: values.Limits
     deadline: float | None
-    kind: TurnKind = "message"
+    kind: values.TurnKind = "message"
     origin: str = "user"  # the origin of the message that began it
     steps: int = 0
     fallback: str | None = None
@@ -100,8 +75,8 @@ class Turn(Struct):
     request: ev.ModelRequested | None = None
     failures: tuple[str, ...] = ()  # the codes of the requests that failed since the last reply
     retry_at: float = 0.0
-    calls: dict[str, OpenCall] = field(default_factory=dict)
-    ending: tuple[Outcome, Failure | None] | None = None
+    calls: dict[str, OpenCall] = {}
+    ending: tuple[values.Outcome, values.Failure | None] | None = None
 
     @property
     def is_fresh(self) -> bool:
@@ -138,7 +113,7 @@ class TurnCheckpoints(Struct, frozen=True):
 class SessionState(Struct):
     id: str
     cwd: str
-    settings: Settings
+    settings: values.Settings
     created_at: float
     updated_at: float
     seq: int = 1
@@ -147,53 +122,48 @@ class SessionState(Struct):
     context: ev.ContextSet | None = None
     prefix_context: ev.ContextSet | None = None  # starts each request; notices bring it up to `context`
     dated_at: float = 0.0  # when the model was last told the date
-    history: list[HistoryEntry] = field(default_factory=list)
-    queue: dict[str, Message] = field(default_factory=dict)
-    last_notices: dict[str, str | None] = field(
-        default_factory=dict
-    )  # each topic's last notice; None once compacted away
-    interactions: dict[str, Interaction] = field(default_factory=dict)
-    # Child agents' interactions, which block nothing here.
-    relayed: dict[str, Interaction] = field(default_factory=dict)
-    side_interactions: dict[str, Interaction] = field(default_factory=dict)  # open, but they hold up no turn
+    history: list[HistoryEntry] = []
+    queue: dict[str, values.Message] = {}
+    last_notices: dict[str, str | None] = {}  # each topic's last notice; None once compacted away
+    interactions: dict[str, values.Interaction] = {}
+    relayed: dict[str, values.Interaction] = {}  # child agents' interactions, which block nothing here
+    side_interactions: dict[str, values.Interaction] = {}  # open, but they hold up no turn
     new_side_interactions: frozenset[str] = frozenset()  # those opened since the user's last message
     turn: Turn | None = None
     turns_ended: int = 0
-    ended: dict[str, TurnInfo] = field(default_factory=dict)  # the latest ended turns; the log has the rest
-    # The turn that took each steer, for as long as `ended` has it.
-    steered: dict[str, str] = field(default_factory=dict)
-    allowed: list[str] = field(default_factory=list)  # rules, from approvals for the session
+    ended: dict[str, values.TurnInfo] = {}  # the latest ended turns; the log has the rest
+    steered: dict[str, str] = {}  # the turn that took each steer, for as long as `ended` has it
+    allowed: list[str] = []  # rules, from approvals for the session
     shell_folder: str | None = None
-    loaded_groups: set[str] = field(default_factory=set)
-    checkpoints: dict[str, TurnCheckpoints] = field(default_factory=dict)  # by turn, the latest only
-    undoable: list[UndoPoint] = field(default_factory=list)
-    redoable: list[UndoPoint] = field(default_factory=list)
-    warned: set[str] = field(default_factory=set)
+    loaded_groups: set[str] = set()
+    checkpoints: dict[str, TurnCheckpoints] = {}  # by turn, the latest only
+    undoable: list[UndoPoint] = []
+    redoable: list[UndoPoint] = []
+    warned: set[str] = set()
     rewritten_seq: int = 0  # the last event after which a request did not extend the previous one
     stale_seq: int = 0  # replies up to here answered a history that has since changed
     unsigned_seq: int = 0
     imageless_seq: int = 0
     reported_tokens: tuple[int, int] = (0, 0)  # the provider's last token count, and how many entries it covered
     last_request_seq: int | None = None
-    provider_call_ids: set[str] = field(default_factory=set)  # those in the history
-    models_that_replied: set[str] = field(default_factory=set)
-    models_without_images: set[str] = field(default_factory=set)
-    quirks: dict[str, Quirks] = field(default_factory=dict)  # by model
+    provider_call_ids: set[str] = set()  # those in the history
+    models_that_replied: set[str] = set()
+    models_without_images: set[str] = set()
+    quirks: dict[str, values.Quirks] = {}  # by model
     allowance: Allowance = Allowance()
     cost: float = 0.0  # `cost` and `tokens` cover the session's whole life, and its children
     tokens: int = 0
-    side_requests: dict[str, ev.ModelRequested] = field(default_factory=dict)  # open requests that belong to no turn
+    side_requests: dict[str, ev.ModelRequested] = {}  # open requests that belong to no turn
     parent_id: str | None = None
     outage: Outage | None = None
     snoozed_until: float | None = None
-    jobs: dict[str, Job] = field(default_factory=dict)
-    agents: dict[str, Agent] = field(default_factory=dict)
-    # Each child's work since its last result.
-    assigned: dict[str, tuple[AgentAssigned, ...]] = field(default_factory=dict)
-    assigned_in: dict[str, str] = field(default_factory=dict)  # the turn that last gave each active child work
-    host_commands: dict[str, ErrandStarted] = field(default_factory=dict)  # the open ones
-    command_results: dict[str, ErrandFinished] = field(default_factory=dict)  # since the last turn began
-    slices: dict[type[Slice], Slice] = field(default_factory=dict)  # of the features that have had an event
+    jobs: dict[str, Job] = {}
+    agents: dict[str, Agent] = {}
+    assigned: dict[str, tuple[AgentAssigned, ...]] = {}  # each child's work since its last result
+    assigned_in: dict[str, str] = {}  # the turn that last gave each active child work
+    host_commands: dict[str, ErrandStarted] = {}  # the open ones
+    command_results: dict[str, ErrandFinished] = {}  # since the last turn began
+    slices: dict[type[Slice], Slice] = {}  # of the features that have had an event
 
     @classmethod
     def begin(cls, session_id: str, event: ev.SessionCreated) -> "SessionState":
@@ -210,13 +180,13 @@ class SessionState(Struct):
         return [part for part in self.slices.values() if part.keeps_running]
 
     @property
-    def shortfall(self) -> Shortfall | None:
+    def shortfall(self) -> values.Shortfall | None:
         """Why a feature's work that ended with the latest turn has not succeeded."""
         turn = self.turn_info()
         return next(filter(None, (part.shortfall(turn.id) for part in self.slices.values())), None) if turn else None
 
     @property
-    def open_interactions(self) -> tuple[Interaction, ...]:
+    def open_interactions(self) -> tuple[values.Interaction, ...]:
         return (*self.interactions.values(), *self.relayed.values(), *self.side_interactions.values())
 
     @property
@@ -261,11 +231,11 @@ class SessionState(Struct):
         return not self.new_side_interactions.isdisjoint(self.side_interactions)
 
     @property
-    def status(self) -> WorkStatus:
+    def status(self) -> values.WorkStatus:
         return "waiting" if self.awaits_side_answer else self.work_status
 
     @property
-    def work_status(self) -> WorkStatus:
+    def work_status(self) -> values.WorkStatus:
         """The status, ignoring side interactions."""
         if self.interactions or self.relayed:
             return "waiting"
@@ -287,8 +257,8 @@ class SessionState(Struct):
         is_job = key in self.jobs and self.jobs[key].is_running
         return is_job or key in self.host_commands or (self.turn is not None and key in self.turn.calls)
 
-    def info(self) -> SessionInfo:
-        return SessionInfo(
+    def info(self) -> values.SessionInfo:
+        return values.SessionInfo(
             id=self.id,
             title=self.title,
             status=self.status,
@@ -304,17 +274,19 @@ class SessionState(Struct):
             parent_id=self.parent_id,
         )
 
-    def turn_info(self, turn_id: str | None = None) -> TurnInfo | None:
+    def turn_info(self, turn_id: str | None = None) -> values.TurnInfo | None:
         """Describe a turn by its id or a steer's id, or else the latest turn. Old turns are not found."""
         turn_id = self.steered.get(turn_id or "", turn_id)
         if self.turn and turn_id in (None, self.turn.id):
-            status: TurnStatus = "waiting" if self.work_status == "waiting" else "paused" if self.pause else "running"
-            info = TurnInfo(id=self.turn.id, status=status, steps=self.turn.steps)
+            status: values.TurnStatus = (
+                "waiting" if self.work_status == "waiting" else "paused" if self.pause else "running"
+            )
+            info = values.TurnInfo(id=self.turn.id, status=status, steps=self.turn.steps)
             return replace(info, error=pause.error, retry_at=pause.retry_at) if (pause := self.pause) else info
         if turn_id is None:
             return next(reversed(self.ended.values()), None)
         if turn_id in self.queue:
-            return TurnInfo(id=turn_id, status="queued")
+            return values.TurnInfo(id=turn_id, status="queued")
         return self.ended.get(turn_id)
 
     def draft(self) -> "SessionState":

@@ -241,8 +241,5 @@ class Connection:
         self.subscriptions[subscription.id] = subscription
         self._spawn(subscription.catch_up())  # it first runs after the response has been written
         return op.SubscriptionOpened(
-            subscription_id=subscription.id,
-            host_epoch=self._host.epoch,
-            next_sequence=1,
-            snapshot=snapshot,
+            subscription_id=subscription.id, host_epoch=self._host.epoch, next_sequence=1, snapshot=snapshot
         )

@@ -6,14 +6,7 @@ from msgspec import Meta
 
 from moorage.core.jobs import Job, JobStatus
 from moorage.core.values import Value
-from moorage.protocol.base import (
-    Done,
-    EndingCommand,
-    Id,
-    Needs,
-    Operation,
-    SessionCommand,
-)
+from moorage.protocol.base import Done, EndingCommand, Id, Needs, Operation, SessionCommand
 
 MAX_INPUT_CHARACTERS = 1 << 20
 

@@ -5,15 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from moorage.core.values import SessionInfo, Value
-from moorage.protocol.base import (
-    MAX_PAGE_ROWS,
-    Command,
-    Id,
-    Needs,
-    Operation,
-    Seq,
-    SessionCommand,
-)
+from moorage.protocol.base import MAX_PAGE_ROWS, Command, Id, Needs, Operation, Seq, SessionCommand
 
 MAX_USAGE_ROWS = 100_000
 

@@ -5,21 +5,11 @@ from typing import Annotated
 from msgspec import Meta, Raw
 
 from moorage.core.values import Mode, SessionInfo, Value
-from moorage.protocol.base import (
-    MAX_PAGE_ROWS,
-    Done,
-    EndingCommand,
-    Id,
-    Needs,
-    Operation,
-    Seq,
-    SessionCommand,
-    SettingsCommand,
-)
+from moorage.protocol import base
 from moorage.protocol.snapshot import Snapshot
 
 
-class SessionCreate(SettingsCommand[SessionInfo], frozen=True, kw_only=True):
+class SessionCreate(base.SettingsCommand[SessionInfo], frozen=True, kw_only=True):
     """Makes a session in the absolute folder `cwd`. `model` and `mode` default to the configuration's.
 
     `environment` is what its commands and model keys come from; left out, it is the host's own. With an
@@ -32,13 +22,13 @@ class SessionCreate(SettingsCommand[SessionInfo], frozen=True, kw_only=True):
     cwd: str
     engine: str | None = None
 
-    def needs(self) -> Needs:
+    def needs(self) -> base.Needs:
         engine = () if self.engine is None else ("An outside agent has no sandbox, so it",)
         widenings = (*self.widenings(is_new=True), *engine)
-        return Needs(cwd=self.cwd, mode=self.mode, creates_sessions=True, full_access_for=widenings)
+        return base.Needs(cwd=self.cwd, mode=self.mode, creates_sessions=True, full_access_for=widenings)
 
 
-class SessionConfigure(SettingsCommand[SessionInfo], frozen=True, kw_only=True):
+class SessionConfigure(base.SettingsCommand[SessionInfo], frozen=True, kw_only=True):
     """Changes a session's settings. A mode holds at once, and open approvals are judged afresh.
 
     A model holds from the next request, and the rest from the next turn. `allow` and `deny` add to the session's
@@ -47,10 +37,10 @@ class SessionConfigure(SettingsCommand[SessionInfo], frozen=True, kw_only=True):
 
     operation = "session.configure"
     access = "drive"
-    session_id: Id
+    session_id: base.Id
 
-    def needs(self) -> Needs:
-        return Needs(session_id=self.session_id, mode=self.mode, full_access_for=self.widenings())
+    def needs(self) -> base.Needs:
+        return base.Needs(session_id=self.session_id, mode=self.mode, full_access_for=self.widenings())
 
 
 class Preview(Value, frozen=True, kw_only=True):
@@ -62,7 +52,7 @@ class Preview(Value, frozen=True, kw_only=True):
     no_sandbox: str = ""
 
 
-class SessionPreview(Operation[Preview], frozen=True, kw_only=True):
+class SessionPreview(base.Operation[Preview], frozen=True, kw_only=True):
     """What `session.create` would make of this input, or its error. Nothing is stored."""
 
     operation = "session.preview"
@@ -79,7 +69,7 @@ class Sessions(Value, frozen=True, kw_only=True):
     cursor: str | None = None
 
 
-class SessionList(Operation[Sessions], frozen=True, kw_only=True):
+class SessionList(base.Operation[Sessions], frozen=True, kw_only=True):
     """Sessions, the latest first. Pass a result's `cursor` for the next page."""
 
     operation = "session.list"
@@ -88,27 +78,27 @@ class SessionList(Operation[Sessions], frozen=True, kw_only=True):
     include_archived: bool = False
     include_snoozed: bool = False
     include_children: bool = False
-    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] = 100
+    limit: Annotated[int, Meta(ge=1, le=base.MAX_PAGE_ROWS)] = 100
     cursor: str | None = None
 
 
-class SessionFind(Operation[SessionInfo], frozen=True, kw_only=True):
+class SessionFind(base.Operation[SessionInfo], frozen=True, kw_only=True):
     """A session's row, even if it is set aside. Here and everywhere, `sessionId` may be a unique prefix."""
 
     operation = "session.find"
     access = "read"
-    session_id: Id
+    session_id: base.Id
 
 
-class SessionQuery(Operation[Snapshot], frozen=True, kw_only=True):
+class SessionQuery(base.Operation[Snapshot], frozen=True, kw_only=True):
     """A session with its latest turn, its queue and its open interactions."""
 
     operation = "session.query"
     access = "read"
-    session_id: Id
+    session_id: base.Id
 
 
-class SessionArchive(EndingCommand[Done], frozen=True, kw_only=True):
+class SessionArchive(base.EndingCommand[base.Done], frozen=True, kw_only=True):
     """Hides an idle session from the list, or shows it again."""
 
     operation = "session.archive"
@@ -116,7 +106,7 @@ class SessionArchive(EndingCommand[Done], frozen=True, kw_only=True):
     archived: bool = True
 
 
-class SessionSnooze(EndingCommand[Done], frozen=True, kw_only=True):
+class SessionSnooze(base.EndingCommand[base.Done], frozen=True, kw_only=True):
     """Hides a session from the list `until` a Unix time, or until a person writes to it or answers it."""
 
     operation = "session.snooze"
@@ -124,14 +114,14 @@ class SessionSnooze(EndingCommand[Done], frozen=True, kw_only=True):
     until: Annotated[float, Meta(gt=0, lt=2**33)] | None
 
 
-class SessionDelete(EndingCommand[Done], frozen=True, kw_only=True):
+class SessionDelete(base.EndingCommand[base.Done], frozen=True, kw_only=True):
     """Erases a session that is idle or set aside, with its child agents."""
 
     operation = "session.delete"
     access = "drive"
 
 
-class SessionRetry(SessionCommand[Done], frozen=True, kw_only=True):
+class SessionRetry(base.SessionCommand[base.Done], frozen=True, kw_only=True):
     """Lets a session that was set aside go on."""
 
     operation = "session.retry"
@@ -153,13 +143,13 @@ class TranscriptPage(Value, frozen=True, kw_only=True):
     cursor: str | None = None
 
 
-class TranscriptQuery(Operation[TranscriptPage], frozen=True, kw_only=True):
+class TranscriptQuery(base.Operation[TranscriptPage], frozen=True, kw_only=True):
     """One page of the events after `after`. The first page fixes `throughSeq`, and its `cursor` leads on."""
 
     operation = "session.transcript.query"
     access = "read"
-    session_id: Id
-    after: Seq = 0
+    session_id: base.Id
+    after: base.Seq = 0
     cursor: str | None = None
 
 
@@ -170,18 +160,18 @@ class SubscriptionOpened(Value, frozen=True, kw_only=True):
     snapshot: Snapshot
 
 
-class SubscriptionOpen(Operation[SubscriptionOpened], frozen=True, kw_only=True):
+class SubscriptionOpen(base.Operation[SubscriptionOpened], frozen=True, kw_only=True):
     """Sends every event after the log sequence `after` (by default, after the snapshot), and live text."""
 
     operation = "subscription.open"
     access = "read"
-    session_id: Id
-    after: Seq | None = None
+    session_id: base.Id
+    after: base.Seq | None = None
 
 
-class SubscriptionClose(Operation[Done], frozen=True, kw_only=True):
+class SubscriptionClose(base.Operation[base.Done], frozen=True, kw_only=True):
     """Ends a subscription of this connection."""
 
     operation = "subscription.close"
     access = "read"
-    subscription_id: Id
+    subscription_id: base.Id

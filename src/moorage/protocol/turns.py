@@ -5,17 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from moorage.core.values import Answer, Interaction, Limits, Message, TurnInfo, Value
-from moorage.protocol.base import (
-    Command,
-    Done,
-    EndingCommand,
-    Id,
-    Needs,
-    Operation,
-    SessionCommand,
-    SettingsCommand,
-    widenings_in,
-)
+from moorage.protocol import base
 
 MAX_PROMPT_CHARACTERS = 16_000_000
 MAX_IMAGES = 20
@@ -32,7 +22,7 @@ class TurnAccepted(Value, frozen=True, kw_only=True):
     after: int
 
 
-class TurnStart(SettingsCommand[TurnAccepted], frozen=True, kw_only=True):
+class TurnStart(base.SettingsCommand[TurnAccepted], frozen=True, kw_only=True):
     """Starts a turn on an idle session. Its id is the `commandId`.
 
     The fields that it shares with `session.configure` change the session from this turn on.
@@ -40,30 +30,30 @@ class TurnStart(SettingsCommand[TurnAccepted], frozen=True, kw_only=True):
 
     operation = "turn.start"
     access = "drive"
-    session_id: Id
+    session_id: base.Id
     text: Prompt
     images: Images = ()
     limits: Limits = Limits()
 
-    def needs(self) -> Needs:
-        widenings = (*self.widenings(), *widenings_in(self.limits))
-        return Needs(session_id=self.session_id, mode=self.mode, full_access_for=widenings)
+    def needs(self) -> base.Needs:
+        widenings = (*self.widenings(), *base.widenings_in(self.limits))
+        return base.Needs(session_id=self.session_id, mode=self.mode, full_access_for=widenings)
 
 
-class SessionCompact(SessionCommand[TurnAccepted], frozen=True, kw_only=True):
+class SessionCompact(base.SessionCommand[TurnAccepted], frozen=True, kw_only=True):
     """Replaces an idle session's history with a summary, in a turn of its own."""
 
     operation = "session.compact"
     access = "drive"
 
 
-class TurnQuery(Operation[TurnInfo], frozen=True, kw_only=True):
+class TurnQuery(base.Operation[TurnInfo], frozen=True, kw_only=True):
     """A turn, by default the latest. With `wait`, answers once it has ended or needs a person."""
 
     operation = "turn.query"
     access = "read"
-    session_id: Id
-    turn_id: Id | None = None
+    session_id: base.Id
+    turn_id: base.Id | None = None
     wait: bool = False
 
 
@@ -75,7 +65,7 @@ class Stopping(Value, frozen=True, kw_only=True):
     had_other_work: bool = False
 
 
-class TurnStop(EndingCommand[Stopping], frozen=True, kw_only=True):
+class TurnStop(base.EndingCommand[Stopping], frozen=True, kw_only=True):
     """Stops a turn, by default the open one. Queued messages still run, unless `withdrawQueued` is set.
 
     Work that goes on between turns is paused, and child agents stop. With `withdrawQueued`, so do background commands.
@@ -83,7 +73,7 @@ class TurnStop(EndingCommand[Stopping], frozen=True, kw_only=True):
 
     operation = "turn.stop"
     access = "drive"
-    turn_id: Id | None = None
+    turn_id: base.Id | None = None
     withdraw_queued: bool = False
 
 
@@ -92,7 +82,7 @@ class MessageAccepted(Value, frozen=True, kw_only=True):
     message_id: str
 
 
-class MessageSend(SessionCommand[MessageAccepted], frozen=True, kw_only=True):
+class MessageSend(base.SessionCommand[MessageAccepted], frozen=True, kw_only=True):
     """Queues a follow-up, which runs as its own turn, or a steer, which the model gets at its next step.
 
     The message's id is the `commandId`. On an idle session, either starts a turn.
@@ -105,34 +95,34 @@ class MessageSend(SessionCommand[MessageAccepted], frozen=True, kw_only=True):
     steer: bool = False
 
 
-class MessageWithdraw(EndingCommand[Done], frozen=True, kw_only=True):
+class MessageWithdraw(base.EndingCommand[base.Done], frozen=True, kw_only=True):
     """Takes back a message that the model has not been given."""
 
     operation = "message.withdraw"
     access = "drive"
-    message_id: Id
+    message_id: base.Id
 
 
 class Interactions(Value, frozen=True, kw_only=True):
     interactions: tuple[Interaction, ...]
 
 
-class InteractionList(Operation[Interactions], frozen=True, kw_only=True):
+class InteractionList(base.Operation[Interactions], frozen=True, kw_only=True):
     """The open interactions of one session and its child agents, or of all, the oldest first."""
 
     operation = "interaction.list"
     access = "read"
-    session_id: Id | None = None
+    session_id: base.Id | None = None
 
 
-class InteractionAnswer(Command[Done], frozen=True, kw_only=True):
+class InteractionAnswer(base.Command[base.Done], frozen=True, kw_only=True):
     """Settles an interaction. The first answer wins; a later one gets `already_answered`."""
 
     operation = "interaction.answer"
     access = "drive"
-    interaction_id: Id
+    interaction_id: base.Id
     answer: Answer
 
-    def needs(self) -> Needs:
+    def needs(self) -> base.Needs:
         gives_work = bool(self.answer.allow or self.answer.message or self.answer.answers)
-        return Needs(interaction_id=self.interaction_id, answer=self.answer, gives_work=gives_work)
+        return base.Needs(interaction_id=self.interaction_id, answer=self.answer, gives_work=gives_work)

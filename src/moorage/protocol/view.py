@@ -6,13 +6,7 @@ from msgspec import Meta, field
 
 from moorage.core.ids import new_id
 from moorage.core.values import Effort, Limits, Mode, Value
-from moorage.protocol.base import (
-    MAX_PAGE_ROWS,
-    Id,
-    Needs,
-    Operation,
-    Seq,
-)
+from moorage.protocol.base import MAX_PAGE_ROWS, Id, Needs, Operation, Seq
 from moorage.protocol.frames import SubscriptionFrame
 from moorage.protocol.items import NoticeItem, SlashAction, ViewDelta, ViewUpdate
 from moorage.protocol.sessions import SubscriptionOpened

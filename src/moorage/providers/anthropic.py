@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import msgspec
 
 from moorage.config.endpoint import Endpoint
+from moorage.core.errors import OVERFLOW
 from moorage.core.history import InputEntry
-from moorage.core.state import OVERFLOW
 from moorage.core.values import Usage
 from moorage.providers import wire
 from moorage.providers.errors import ProviderError, classify

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from moorage.core.state import BAD_REASONING, BAD_REPLY, MANY_IMAGES, NO_IMAGES, OVERFLOW
+from moorage.core.errors import BAD_REASONING, BAD_REPLY, MANY_IMAGES, NO_IMAGES, OVERFLOW
 from moorage.core.text import clean, one_line, parse_json
 
 MAX_DETAIL_CHARACTERS = 400

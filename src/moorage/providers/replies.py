@@ -1,7 +1,7 @@
 """Checks whether a complete reply is usable. An unusable reply is requested again, and never becomes an answer."""
 
 from moorage.config.endpoint import Endpoint
-from moorage.core.state import BAD_REPLY
+from moorage.core.errors import BAD_REPLY
 from moorage.providers.errors import ProviderError
 from moorage.providers.markup import split_calls, split_unopened_reasoning
 from moorage.providers.models import traits_of

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from moorage.config.endpoint import Endpoint
 from moorage.config.headers import secret_values
-from moorage.core.state import BAD_REASONING, BAD_REPLY, LIKELY_OVERFLOW, MANY_IMAGES, NO_IMAGES, OVERFLOW, QUIRK
+from moorage.core.errors import BAD_REASONING, BAD_REPLY, LIKELY_OVERFLOW, MANY_IMAGES, NO_IMAGES, OVERFLOW, QUIRK
 from moorage.core.text import mask, one_line
 from moorage.core.values import Failure
 from moorage.providers.errors import MAX_DETAIL_CHARACTERS, ProviderError

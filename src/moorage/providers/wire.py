@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from moorage.config.endpoint import Endpoint
 from moorage.config.providers import BEARER_VARIABLE
@@ -32,7 +32,7 @@ _WINDOW_FIELDS = (
 class DraftCall(Struct):
     id: str = ""
     name: str = ""
-    arguments: list[str] = field(default_factory=list)
+    arguments: list[str] = []
     replay: Any = None
     reparsed: int = 0  # how many characters were parsed just to see whether the arguments are complete
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from moorage.core import compaction
 from moorage.core import events as ev
-from moorage.core.errors import MoorageError
+from moorage.core.errors import BAD_REPLY, LIKELY_OVERFLOW, OVERFLOW, QUIRK, MoorageError
 from moorage.core.sizes import entry_tokens, fixed_parts, text_tokens
-from moorage.core.state import BAD_REPLY, LIKELY_OVERFLOW, OVERFLOW, QUIRK, SessionState
+from moorage.core.state import SessionState
 from moorage.core.text import clean
 from moorage.providers.errors import ProviderError
 from moorage.providers.prices import cheap_window

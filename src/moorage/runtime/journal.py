@@ -18,7 +18,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
@@ -44,9 +44,9 @@ Decide = Callable[[SessionState], list[ev.Event]]
 class _Batch(Struct):
     """Numbered events with their JSON, and what is to be called once they are on disk."""
 
-    events: list[ev.Event] = field(default_factory=list)
-    encoded: list[bytes] = field(default_factory=list)
-    then: list[Callable[[], None]] = field(default_factory=list)
+    events: list[ev.Event] = []
+    encoded: list[bytes] = []
+    then: list[Callable[[], None]] = []
 
     def __add__(self, later: "_Batch") -> "_Batch":
         return _Batch(self.events + later.events, self.encoded + later.encoded, self.then + later.then)

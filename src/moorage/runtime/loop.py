@@ -9,20 +9,9 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+from moorage.core import actions
 from moorage.core import events as ev
-from moorage.core.actions import (
-    Action,
-    AskModel,
-    CheckAnswer,
-    FollowEngine,
-    Pause,
-    RecordEvents,
-    RunCalls,
-    StopCalls,
-    TakeCheckpoint,
-    fail_turn,
-    timeout_events,
-)
+from moorage.core.actions import Action
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.values import Failure
@@ -86,13 +75,15 @@ class Loop:
             if self.session.lost_write:
                 raise self.session.lost_write
             if self._failing and state.turn and state.turn.id == self._failing[0] and not state.turn.ending:
-                return fail_turn(state, self._failing[1])
+                return actions.fail_turn(state, self._failing[1])
             action = self.next_action()
-            is_closing = state.turn is not None and isinstance(action, RecordEvents | StopCalls | TakeCheckpoint)
-            is_closing |= isinstance(action, FollowEngine) and bool(state.turn and state.turn.ending)
+            is_closing = state.turn is not None and isinstance(
+                action, actions.RecordEvents | actions.StopCalls | actions.TakeCheckpoint
+            )
+            is_closing |= isinstance(action, actions.FollowEngine) and bool(state.turn and state.turn.ending)
             if self._services.activity.is_draining and not is_closing:
                 action = None  # the next host goes on from here
-            return action.events if isinstance(action, RecordEvents) else []
+            return action.events if isinstance(action, actions.RecordEvents) else []
 
         session = self.session
         while True:
@@ -119,32 +110,32 @@ class Loop:
         session = self.session
         checkpoints = CallCheckpoints(session)
         match action:
-            case TakeCheckpoint():
+            case actions.TakeCheckpoint():
                 await self._services.feature(Checkpointing).end_turn(session)
-            case AskModel() | FollowEngine():
+            case actions.AskModel() | actions.FollowEngine():
                 await self._driver.ask()
-            case CheckAnswer():
+            case actions.CheckAnswer():
                 await check_answer(session)
-            case Pause(until):
+            case actions.Pause(until):
                 await self._services.clock.sleep_until(until)
-            case RunCalls(call_ids):
+            case actions.RunCalls(call_ids):
                 await _run_concurrently([CallRunner(session, call_id, checkpoints).run() for call_id in call_ids])
-            case StopCalls(call_ids):
+            case actions.StopCalls(call_ids):
                 await _run_concurrently([CallRunner(session, call_id, checkpoints).stop() for call_id in call_ids])
-            case RecordEvents():
+            case actions.RecordEvents():
                 raise AssertionError("RecordEvents is committed by _advance")
 
     def _is_superseded(self, action: Action) -> bool:
         turn = self.session.state.turn
-        if isinstance(action, StopCalls | TakeCheckpoint):
+        if isinstance(action, actions.StopCalls | actions.TakeCheckpoint):
             return False
-        if isinstance(action, FollowEngine):  # the engine's driver forwards a stop itself
+        if isinstance(action, actions.FollowEngine):  # the engine's driver forwards a stop itself
             return self._services.activity.is_draining and bool(turn and turn.request and not turn.ending)
         if turn is None or turn.ending:
             return True
         if self._services.activity.is_draining:  # a reply that is being paid for may finish
-            return not (isinstance(action, AskModel) or self.session.calls_to_finish)
-        return isinstance(action, Pause) and self.next_action() != action
+            return not (isinstance(action, actions.AskModel) or self.session.calls_to_finish)
+        return isinstance(action, actions.Pause) and self.next_action() != action
 
     def _set_deadline_timer(self) -> None:
         """Use a separate timer, since a turn's time limit also applies while it waits for a person."""
@@ -158,7 +149,7 @@ class Loop:
     async def _time_out_at(self, deadline: float) -> None:
         clock = self._services.clock
         await clock.sleep_until(deadline)
-        await self.session.commit(lambda state: timeout_events(state, clock.now()))
+        await self.session.commit(lambda state: actions.timeout_events(state, clock.now()))
 
     async def _fail(self, error: Exception) -> None:
         """Fail only the open turn. If even that cannot be recorded, set the session aside."""

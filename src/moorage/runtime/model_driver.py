@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.actions import Action, next_action
 from moorage.core.calls import translate
-from moorage.core.errors import MoorageError
+from moorage.core.errors import BAD_REPLY, LIKELY_OVERFLOW, NO_IMAGES, OVERFLOW, QUIRK, MoorageError
 from moorage.core.ids import new_call_id
 from moorage.core.limits import reminders
 from moorage.core.prompt import refresh_context
 from moorage.core.sizes import breakdown
-from moorage.core.state import BAD_REPLY, LIKELY_OVERFLOW, LONG_WAIT_SECONDS, NO_IMAGES, OVERFLOW, QUIRK, Turn
+from moorage.core.state import LONG_WAIT_SECONDS, Turn
 from moorage.core.text import clean, clean_json
 from moorage.core.values import Settings, ToolCall
 from moorage.providers.errors import ProviderError, may_be_overflow
