@@ -36,7 +36,7 @@ BUILT_INS = (
     BuiltIn("moorage.features.skills.feature:SkillFeature", commands=("skills",)),
     BuiltIn("moorage.features.memory.feature:Memory", commands=("memory",)),
     BuiltIn("moorage.features.tasks.feature:Tasks", snapshot="TaskFields"),
-    BuiltIn("moorage.runtime.kept_rules:ProjectRules"),
+    BuiltIn("moorage.runtime.projects:ProjectRules"),
     BuiltIn("moorage.runtime.output_schemas:OutputSchemas"),
     BuiltIn("moorage.features.hooks.feature:Hooks"),
     BuiltIn("moorage.runtime.jobs.feature:Jobs"),

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from moorage.core import actions
 from moorage.core import events as ev
 from moorage.core.codec import decode_event
-from moorage.core.copies import close_copy
+from moorage.core.commands import close_copy
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.history import CONTEXT_TOPIC

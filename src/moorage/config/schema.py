@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from moorage.config import kinds
-from moorage.config.gateway import Gateway
 from moorage.core.values import MODES, Mode
 
 # A name or a bracketed address with an optional port, or a bare IPv6 address.
@@ -89,6 +88,16 @@ class HostSettings(Struct, frozen=True):
     settle_after_seconds: kinds.Seconds = 24 * 3600
     checkpoint_mib: Annotated[int, Meta(ge=1, le=10**7, description="a whole number of MiB")] = 2048
     trash_mib: Annotated[int, Meta(ge=1, le=10**7, description="a whole number of MiB")] = 2048
+
+
+class Gateway(Struct, frozen=True):
+    """A project's own configuration cannot change this table."""
+
+    folders: Annotated[
+        tuple[Annotated[str, Meta(pattern=r"^(/|~/|~$)[^\x00]*$")], ...] | None,
+        Meta(description='a list of absolute folders, such as ["~/code"]'),
+    ] = None
+    label: Annotated[str, Meta(pattern=r"\S", max_length=80, description="a name of up to 80 characters")] | None = None
 
 
 class Config(Struct, frozen=True):

@@ -5,14 +5,13 @@ sees was interrupted, and an open dispatch was left by a stop or a crash. Recove
 the same function on the same log.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from itertools import takewhile
 
 from msgspec import Struct
 
 from moorage.core import events as ev
-from moorage.core.history import Step
-from moorage.core.repetition import STOP_AFTER, WARN_AFTER, repetitions
+from moorage.core.history import HistoryEntry, Step
 from moorage.core.state import Allowance, SessionState, Turn
 from moorage.core.text import count, dollars, duration, one_line
 from moorage.core.values import PROMPT_ORIGINS, Failure, Limits, Message, RequestStatus
@@ -21,6 +20,9 @@ MAX_PARALLEL_CALLS = 8
 MAX_REFUSAL_CHARACTERS = 1000
 MAX_SCHEMA_FAILURES = 3  # answers in one turn that do not fit its output schema
 MAX_CONTINUATIONS = 4  # how often an answer that keeps reaching the output limit is continued
+WARN_AFTER_REPEATS = 3
+STOP_AFTER_REPEATS = 6
+LONGEST_CYCLE = 3
 
 _CONTINUE = (
     "Your reply reached the output limit. Go on from its last character, with no preface and no repetition. "
@@ -210,14 +212,36 @@ def _between_steps(state: SessionState, turn: Turn) -> list[ev.Event]:
         return [*withdraw_steers(state), *failed(*limit_reached)]
     if not isinstance(last, Step) or turn.is_compacted:
         return []
-    repeated = repetitions(state.history)
-    if repeated >= STOP_AFTER:
+    repeated = _repetitions(state.history)
+    if repeated >= STOP_AFTER_REPEATS:
         message = f"The model made the same calls {repeated} times with the same results. Send a message to go on."
         return failed("repeating", message)
-    if repeated >= WARN_AFTER:
+    if repeated >= WARN_AFTER_REPEATS:
         text = (
             f"You have repeated the same calls {repeated} times and got the same results. Try another way, "
-            f"or say what blocks you. The turn ends if this happens {STOP_AFTER} times."
+            f"or say what blocks you. The turn ends if this happens {STOP_AFTER_REPEATS} times."
         )
         return [ev.HostNotice(turn_id=turn.id, topic="repetition", text=text)]
     return []
+
+
+def _repetitions(history: Sequence[HistoryEntry]) -> int:
+    """Count how many times in a row the latest step, or cycle of steps, has occurred since the last message."""
+    recent = reversed(history[-2 * STOP_AFTER_REPEATS * LONGEST_CYCLE :])
+    since_user = takewhile(lambda entry: not isinstance(entry, ev.UserMessage), recent)
+    steps = [entry for entry in since_user if isinstance(entry, Step)]
+    most = 1
+    for length in range(1, LONGEST_CYCLE + 1):
+        matching = 0
+        while matching + length < len(steps) and _same(steps[matching], steps[matching + length]):
+            matching += 1
+        most = max(most, 1 + matching // length)
+    return most
+
+
+def _same(one: Step, other: Step) -> bool:
+    def calls_and_results(step: Step) -> list[object]:
+        results = step.results
+        return [(c.name, c.arguments, results[c.id].text, results[c.id].images) for c in step.message.calls]
+
+    return calls_and_results(one) == calls_and_results(other)

@@ -11,21 +11,26 @@ from pathlib import Path
 import apsw
 
 from moorage import protocol as op
+from moorage.checkpoints import cleanup
+from moorage.checkpoints.damage import damaged_copies
+from moorage.checkpoints.database import DamagedError
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import count, suggestion
 from moorage.host.account_handlers import list_models
-from moorage.host.checkpoint_check import check_checkpoints
 from moorage.host.core import HostCore
 from moorage.host.features import FAILURES
 from moorage.protocol.host import Finding
 from moorage.root import Root
+from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.handlers import handles
+from moorage.runtime.services import Services
 from moorage.store.backup import write_backup
 from moorage.store.index import read_interaction
 from moorage.store.log import fold, session_key
 from moorage.store.packing import DamagedRowError, get_blob
 from moorage.store.transactions import transaction
+from moorage.workspace.errors import ToolError
 
 LOW_DISK_BYTES = 100 << 20
 
@@ -49,7 +54,7 @@ async def back_up(core: HostCore, request: op.HostBackup) -> op.Backup:
 
 async def check(core: HostCore, request: op.HostCheck, refusal: MoorageError | None) -> op.Findings:
     findings = await asyncio.to_thread(lambda: [*_check_root(core.services.root), *_check_database(core)])
-    findings += await check_checkpoints(core.services)
+    findings += await _check_checkpoints(core.services)
     for name, problems in FAILURES.items():
         fix = "Mend or uninstall it, and run `moorage host restart`."
         findings += [Finding(subject=f"plug-in {name}", ok=False, detail=problem, fix=fix) for problem in problems]
@@ -123,3 +128,23 @@ async def _check_model(core: HostCore, request: op.HostCheck) -> Finding:
     close = suggestion(endpoint.model_name, served)
     fix = f"Did you mean {close}?" if close else f"It lists {', '.join(served[:10])}."
     return Finding(subject="model", ok=False, detail=f"The server does not list {endpoint.model_name}.", fix=fix)
+
+
+async def _check_checkpoints(services: Services) -> list[Finding]:
+    """A database that proves damaged is replaced."""
+    checkpointing = services.feature(Checkpointing)
+    if not await checkpointing.is_used():
+        return []
+    try:
+        with contextlib.suppress(DamagedError):
+            await checkpointing.run([], lambda tracker: tracker.database.check())
+        used = await checkpointing.run([], cleanup.used_bytes)
+    except (ToolError, OSError, MoorageError) as error:
+        fix = "Run `moorage host stop`, and move data/checkpoints.db* out of the root. Earlier turns lose their undo."
+        return [Finding(subject="undo", ok=False, detail=f"Undo does not work: {str(error).rstrip('.')}.", fix=fix)]
+    findings = [Finding(subject="undo", ok=True, detail=f"Saved files and the trash take {used / 1e6:,.1f} MB.")]
+    for folder in await asyncio.to_thread(damaged_copies, services.root.checkpoints):
+        detail = "The checkpoints were damaged and have been set aside, with the trash. Later turns can be undone."
+        fix = f"Delete {folder} once you need no file in it. It may hold files of deleted sessions, for up to 30 days."
+        findings.append(Finding(subject="undo", ok=False, detail=detail, fix=fix))
+    return findings

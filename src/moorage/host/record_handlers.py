@@ -9,7 +9,7 @@ import msgspec
 
 from moorage.core import events as ev
 from moorage.core.codec import decode_event
-from moorage.core.copies import close_copy
+from moorage.core.commands import close_copy
 from moorage.core.errors import MoorageError
 from moorage.core.fold import apply
 from moorage.core.ids import new_id

@@ -42,7 +42,6 @@ if TYPE_CHECKING:
     from moorage.features.undo.api import *
     from moorage.features.worktrees.api import *
     from moorage.protocol.accounts import *
-    from moorage.protocol.agents import *
     from moorage.protocol.host import *
     from moorage.protocol.items import *
     from moorage.protocol.jobs import *
@@ -55,10 +54,7 @@ if TYPE_CHECKING:
     from moorage.protocol.view import *
 
 _CORE = ("values", "events", "jobs", "agents", "host_commands")
-_OWN = (
-    *("host", "sessions", "snapshot", "turns", "items", "view", "accounts", "records", "agents"),
-    *("jobs", "pairing", "projects"),
-)
+_OWN = ("host", "sessions", "snapshot", "turns", "accounts", "records", "jobs", "pairing", "projects", "items", "view")
 _MODULES = (
     *(f"moorage.core.{name}" for name in _CORE),
     *(f"moorage.protocol.{name}" for name in _OWN),

@@ -1,9 +1,10 @@
-"""The operations that make, configure, find, follow and remove sessions."""
+"""The operations that make, configure, find, follow and remove sessions. A child agent is a session too."""
 
 from typing import Annotated
 
 from msgspec import Meta, Raw
 
+from moorage.core.agents import Agent
 from moorage.core.values import Mode, SessionInfo, Value
 from moorage.protocol import base
 from moorage.protocol.snapshot import Snapshot
@@ -175,3 +176,15 @@ class SubscriptionClose(base.Operation[base.Done], frozen=True, kw_only=True):
     operation = "subscription.close"
     access = "read"
     subscription_id: base.Id
+
+
+class AgentGraph(Value, frozen=True, kw_only=True):
+    agents: tuple[Agent, ...]
+
+
+class AgentGraphQuery(base.Operation[AgentGraph], frozen=True, kw_only=True):
+    """Every agent below a session, each after its parent. `subscription.graph` frames carry the changes."""
+
+    operation = "agent.graph.query"
+    access = "read"
+    session_id: base.Id

@@ -17,7 +17,7 @@ from moorage import protocol as p
 from moorage.client import run
 from moorage.client.running import read_as, schema_of
 from moorage.frontends.common.inputs import has_piped_input, read_schema
-from moorage.runtime.answers import require_valid_schema, validate_answer
+from moorage.runtime.output_schemas import require_valid_schema, validate_answer
 from moorage.testing import Call, Reply
 from tests.rig import bash, refusal, steps
 

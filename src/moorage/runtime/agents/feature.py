@@ -10,8 +10,8 @@ from moorage.core.agents import AgentAssigned, AgentChanged
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, FeatureEvent
-from moorage.protocol.agents import AgentGraph, AgentGraphQuery
 from moorage.protocol.frames import GraphFrame
+from moorage.protocol.sessions import AgentGraph, AgentGraphQuery
 from moorage.runtime.agents.presets import describe_presets, presets_of
 from moorage.runtime.agents.spawning import AgentSpawn
 from moorage.runtime.agents.supervision import Supervisor

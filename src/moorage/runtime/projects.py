@@ -1,4 +1,4 @@
-"""Lists and drops the rules that the host keeps for a project, and warns of those that its files no longer have."""
+"""What the host keeps for a project: the user's trust in its files, and its rules, even those that the files lost."""
 
 import asyncio
 from collections.abc import Mapping
@@ -6,7 +6,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.config.project import project_file, project_folder
+from moorage.config.loader import decode_text, parse_config
+from moorage.config.project import ProjectFile, project_file, project_folder
 from moorage.config.restrictions import Restrictions
 from moorage.config.schema import Permissions
 from moorage.core.errors import MoorageError
@@ -44,6 +45,53 @@ class ProjectRules(Feature):
     def _in_files(self, cwd: Path, permissions: Permissions) -> Restrictions:
         own = project_file(cwd, self.services.root.config)
         return Restrictions.of_project(cwd, own, with_other_agents=permissions.from_other_agents)
+
+    @handles(op.ProjectQuery)
+    async def _query(self, request: op.ProjectQuery) -> op.ProjectInfo:
+        return (await asyncio.to_thread(self._read_project, request.cwd))[0]
+
+    def _read_project(self, given: str) -> tuple[op.ProjectInfo, ProjectFile | None, list[ProjectFile]]:
+        """Returns the project, its `.moorage/config.toml` and its other files. `content` joins them all."""
+        cwd = Path(real_folder(given))
+        project = self.services.projects.get(folder := str(project_folder(cwd)))
+        info = op.ProjectInfo(folder=folder, allow=project.allow)
+        own = project_file(cwd, self.services.root.config)
+        others = [file for feature in self.services.features for file in feature.project_files(cwd)]
+        if files := [own, *others] if own else others:
+            texts = [decode_text(file.content).strip() for file in files]
+            rest = (f"{file.path}:\n\n{text}" for file, text in zip(files[1:], texts[1:], strict=True))
+            info = replace(
+                info,
+                path=str(files[0].path),
+                content="\n\n".join([texts[0], *rest]),
+                digest=digest(" ".join(file.digest for file in files).encode()),
+                is_trusted=(not own or own.digest == project.trusted)
+                and all(f.digest in project.others for f in others),
+            )
+        return info, own, others
+
+    @handles(op.ProjectTrust)
+    async def _trust(self, request: op.ProjectTrust, idempotency: IdempotencyKey) -> Done:
+        info, own, others = await asyncio.to_thread(self._read_project, request.cwd)
+        if request.digest not in (None, info.digest):
+            raise MoorageError("stale_revision", f"The settings of {info.folder} have changed. Read them again.")
+
+        def change(project: ProjectRecord) -> ProjectRecord:
+            if request.digest is None:
+                return ProjectRecord()
+            project = ProjectRecord(
+                allow=project.allow,
+                trusted=own.digest if own else None,
+                others=tuple(file.digest for file in others),
+                deny=parse_config(own.content, own.path).permissions.deny if own else (),
+            )
+            for feature in self.services.features:
+                project = feature.on_trust(project, Path(info.folder), [own, *others] if own else others)
+            return project
+
+        await asyncio.to_thread(self.services.projects.change, info.folder, change)
+        await self.services.log.keep_receipt(idempotency.receipt(Done()))
+        return Done()
 
     @handles(op.RuleList)
     async def _list(self, request: op.RuleList) -> op.KeptRules:
