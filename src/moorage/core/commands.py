@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core.actions import open_turn, withdraw_steers
 from moorage.core.agents import AgentChanged
-from moorage.core.commands import cancel_interactions, cancel_side_interactions, close_side_requests
 from moorage.core.errors import MoorageError
 from moorage.core.host_commands import ErrandFinished
 from moorage.core.jobs import JobChanged

@@ -1,5 +1,7 @@
 """The events of commands that the host itself runs for a session, such as hooks, checks and set-up."""
 
+from msgspec import field
+
 from moorage.core.jobs import JobStatus
 from moorage.core.values import BaseEvent
 
@@ -11,7 +13,7 @@ class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
     If `shown` is set, it runs outside the sandbox, and sees nothing of the workspace except copies of these files.
     """
 
-    errand_id: str
+    errand_id: str  # it becomes part of a file name
     kind: str
     command: str
     keeper_epoch: str
@@ -19,7 +21,7 @@ class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
     is_sandboxed: bool = False
     holds_turn: bool = False
     input: str = ""
-    variables: dict[str, str] = {}
+    variables: dict[str, str] = field(default_factory=dict)
     shown: dict[str, str] | None = None
 
 

@@ -1,26 +1,21 @@
 """The operations on sessions, turns, messages and interactions."""
 
 import asyncio
-import contextlib
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
 from moorage import protocol as op
 from moorage.config.project import project_folder
-from moorage.config.schema import Config
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import ATTENTION, SessionState
 from moorage.core.text import clean, mask
-from moorage.core.values import Attention, SessionInfo, Settings, TurnInfo
+from moorage.core.values import Attention, SessionInfo, TurnInfo
 from moorage.host.core import HostCore
-from moorage.protocol.base import SettingsCommand
 from moorage.protocol.snapshot import Snapshot
 from moorage.runtime.guards import find_sandbox_context
 from moorage.runtime.handlers import IdempotencyKey, handles
@@ -34,7 +29,7 @@ from moorage.tools.launcher import command_key
 @handles(op.SessionCreate)
 async def create_session(core: HostCore, request: op.SessionCreate, idempotency: IdempotencyKey) -> SessionInfo:
     cwd = await asyncio.to_thread(real_folder, request.cwd)
-    created = ev.SessionCreated(cwd=cwd, settings=await _settings(core, request, cwd, None, os.environ))
+    created = ev.SessionCreated(cwd=cwd, settings=await choose_settings(core.services, cwd, os.environ, None, request))
     session = await core.sessions.create(new_id(), created, request.environment, idempotency)
     info = session.state.info()
     await session.secrets()  # so that sending it a message need not wait for the configuration
@@ -45,9 +40,8 @@ async def create_session(core: HostCore, request: op.SessionCreate, idempotency:
 async def preview_session(core: HostCore, request: op.SessionPreview) -> op.Preview:
     cwd = await asyncio.to_thread(real_folder, request.cwd)
     create = op.SessionCreate(cwd=cwd, model=request.model, mode=request.mode, engine=request.engine)
-    settings = await _settings(
-        core, create, cwd, None, os.environ if request.environment is None else request.environment
-    )
+    environment = os.environ if request.environment is None else request.environment
+    settings = await choose_settings(core.services, cwd, environment, None, create)
     state = SessionState.begin("preview", ev.SessionCreated(cwd=cwd, settings=settings))
     found = await find_sandbox_context(core.services, state, request.environment or os.environ)
     sandbox = found.backend.name if found.backend else None
@@ -60,9 +54,10 @@ async def configure_session(core: HostCore, request: op.SessionConfigure, idempo
 
     async def configure(state: SessionState) -> tuple[list[ev.Event], SessionInfo]:
         settings = replace(state.settings, mode=request.mode or state.settings.mode)
-        has_changes = request.model or request.effort or request.add_dirs or request.allow or request.deny
-        if has_changes or (request.tools, request.environment, request.append_system_prompt) != (None, None, None):
-            settings = await _settings(core, request, state.cwd, state.settings, await session.environment())
+        if request.changes_more_than_mode or request.environment is not None:
+            settings = await choose_settings(
+                core.services, state.cwd, await session.environment(), state.settings, request
+            )
         if request.environment is not None:
             await session.set_environment(request.environment)
         return commands.configure(state, settings), replace(state.info(), mode=settings.mode, model=settings.model)
@@ -90,14 +85,13 @@ async def find_session(core: HostCore, request: op.SessionFind) -> SessionInfo:
 
 async def _with_attention(core: HostCore, rows: list[SessionInfo]) -> tuple[SessionInfo, ...]:
     """Works out `attention` from the present time, so that settling and the end of a snooze need no timer."""
-    now, config = core.services.clock.now(), Config()
-    with contextlib.suppress(MoorageError):
-        config = await core.services.config()
+    now = core.services.clock.now()
+    settle_after = (await core.services.host_settings()).settle_after_seconds
 
     def attention(row: SessionInfo) -> Attention:
         if (row.snoozed_until or 0) > now:
             return "snoozed"
-        is_quiet = row.status == "idle" and (not row.title or now - row.updated_at > config.host.settle_after_seconds)
+        is_quiet = row.status == "idle" and (not row.title or now - row.updated_at > settle_after)
         return "settled" if is_quiet else ATTENTION[row.status]
 
     return tuple(replace(row, attention=attention(row)) for row in rows)
@@ -148,7 +142,7 @@ async def retry_session(core: HostCore, request: op.SessionRetry, idempotency: I
 async def start_turn(core: HostCore, request: op.TurnStart, idempotency: IdempotencyKey) -> op.TurnAccepted:
     session = await core.sessions.open(request.session_id)
     environment = await session.environment() if request.environment is None else request.environment
-    settings = await _settings(core, request, session.state.cwd, session.state.settings, environment)
+    settings = await choose_settings(core.services, session.state.cwd, environment, session.state.settings, request)
     secrets = await core.services.secrets(environment, await session.secrets())
     message, blobs = await compose_message(request.command_id, request.text, request.images, secrets)
 
@@ -255,24 +249,3 @@ async def answer_interaction(core: HostCore, request: op.InteractionAnswer, idem
         session = await core.sessions.open(session.state.parent_id)
         await session.commit(lambda state: [closed] if key in state.relayed else [])
     return done
-
-
-async def _settings(
-    core: HostCore, request: SettingsCommand[Any], cwd: str, old: Settings | None, kept: Mapping[str, str]
-) -> Settings:
-    """`kept` is the environment to use if the request brings none."""
-    return await choose_settings(
-        core.services,
-        cwd,
-        kept if request.environment is None else request.environment,
-        old,
-        model=request.model,
-        mode=request.mode,
-        effort=request.effort,
-        engine=request.engine if isinstance(request, op.SessionCreate) else None,
-        tools=request.tools,
-        add_dirs=request.add_dirs,
-        append_system_prompt=request.append_system_prompt,
-        allow=request.allow,
-        deny=request.deny,
-    )

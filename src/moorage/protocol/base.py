@@ -97,6 +97,11 @@ class SettingsCommand(Command[R], frozen=True, kw_only=True):
     deny: tuple[Rule, ...] = ()
     environment: dict[str, str] | None = None
 
+    @property
+    def changes_more_than_mode(self) -> bool:
+        is_replacing = (self.tools, self.append_system_prompt) != (None, None)
+        return is_replacing or bool(self.model or self.effort or self.add_dirs or self.allow or self.deny)
+
     def widenings(self, *, is_new: bool = False) -> tuple[str, ...]:
         """Those of the choices that need full access."""
         is_chosen = {

@@ -3,7 +3,7 @@
 import asyncio
 
 from moorage.core.errors import MoorageError
-from moorage.core.host_commands import ErrandFinished
+from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.permissions import Access
 from moorage.core.values import MODES, Mode
 from moorage.runtime.host_commands import HostCommands
@@ -32,7 +32,13 @@ async def run_check(
     session: Session, errand_id: str, command: str, approved_in: Mode | None, seconds: float = CHECK_SECONDS
 ) -> ErrandFinished:
     guard = await session.guard()
-    host_commands = session.services.feature(HostCommands)
     await require_allowed(command, guard, approved_in)
-    started = await host_commands.plan(errand_id, "check", command, seconds, is_sandboxed=guard.backend is not None)
-    return await host_commands.run(session, started)
+    started = ErrandStarted(
+        errand_id=errand_id,
+        kind="check",
+        command=command,
+        keeper_epoch=await session.services.keeper.epoch(),
+        timeout_seconds=seconds,
+        is_sandboxed=guard.backend is not None,
+    )
+    return await session.services.feature(HostCommands).run(session, started)

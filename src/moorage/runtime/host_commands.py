@@ -6,7 +6,7 @@ crash its result is collected, and it never runs twice.
 
 import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -36,38 +36,12 @@ def has_started(state: SessionState, errand_id: str) -> bool:
 
 
 class HostCommands(Feature):
-    async def plan(
-        self,
-        errand_id: str,
-        kind: str,
-        command: str,
-        timeout_seconds: float,
-        *,
-        is_sandboxed: bool = False,
-        input: str = "",
-        variables: Mapping[str, str] | None = None,
-    ) -> ErrandStarted:
-        """Build the event that starts the command when it is committed. The id becomes part of a file name."""
-        return ErrandStarted(
-            errand_id=errand_id,
-            kind=kind,
-            command=command,
-            keeper_epoch=await self.services.keeper.epoch(),
-            timeout_seconds=timeout_seconds,
-            is_sandboxed=is_sandboxed,
-            input=input,
-            variables=dict(variables or {}),
-        )
-
     async def run(self, session: Session, started: ErrandStarted) -> ErrandFinished:
         """Start the command, unless it `has_started`, and wait for its end. Cancelling the wait stops it."""
         key, state = started.errand_id, session.state
         try:
             await session.commit(lambda state: [] if has_started(state, key) else [started])
-            while key in state.host_commands:
-                if session.is_closed and session.fault:
-                    raise session.fault
-                await session.changed()
+            await session.wait_while(lambda: key in state.host_commands)
         except asyncio.CancelledError:
             if not self.services.activity.is_draining:
                 self.stop(session, key)

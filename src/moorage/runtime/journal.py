@@ -200,6 +200,12 @@ class Journal:
         """Returns at the next write or fault."""
         await self._changed.wait()
 
+    async def wait_while(self, is_pending: Callable[[], bool]) -> None:
+        """Raises the session's fault if it is closed meanwhile."""
+        while is_pending():
+            self._open_state()
+            await self.changed()
+
     def report(self, fault: MoorageError, *, closing: bool = False) -> None:
         """Tells the audience what the log cannot."""
         self.fault, self.is_closed = fault, self.is_closed or closing

@@ -14,6 +14,7 @@ from msgspec import Struct
 from moorage.config.endpoint import Endpoint
 from moorage.providers.prices import DAY_SECONDS, ModelFacts, price_list_provider
 from moorage.store.disk import replace_file
+from moorage.store.document import read_json_or
 
 LOOK_UP_SECONDS = 60
 
@@ -56,10 +57,7 @@ class ModelCatalog:
 
     async def _current(self) -> _Cache:
         if self._cache is None:
-            try:
-                loaded = msgspec.json.decode(await asyncio.to_thread(self._path.read_bytes), type=_Cache)
-            except (OSError, ValueError, msgspec.DecodeError):
-                loaded = _Cache()
+            loaded = await asyncio.to_thread(read_json_or, self._path, _Cache, _Cache())
             self._cache = self._cache or loaded
         if self._cache.day != (today := int(time.time() // DAY_SECONDS)):
             self._cache.day, self._cache.listed = today, {}

@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import logging
 
-from moorage.config.schema import Config
 from moorage.core import events as ev
 from moorage.core.actions import FollowEngine, Pause
 from moorage.core.errors import MoorageError
@@ -111,16 +110,13 @@ class Recovery:
         return is_in_a_wait or self._has_running_command(state) or is_idle
 
     async def _ask_if_stale(self, loop: Loop) -> None:
-        try:
-            config = await self._services.config()
-        except MoorageError:
-            config = Config()
+        limit = (await self._services.host_settings()).resume_within_seconds
 
         def decide(state: SessionState) -> list[ev.Event]:
             turn, now = state.turn, self._services.clock.now()
             age = now - max(state.updated_at, turn.retry_at if turn else 0)
             is_ending = turn is not None and (turn.ending or (turn.deadline is not None and turn.deadline <= now))
-            is_fresh = age <= config.host.resume_within_seconds and not self._is_restored
+            is_fresh = age <= limit and not self._is_restored
             if is_fresh or state.interactions or is_ending or not (state.is_busy or state.has_more_turns):
                 return []
             interaction = Interaction(

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from moorage.core.errors import MoorageError
 from moorage.root import Root
-from moorage.store.document import read_json, write_json
+from moorage.store.document import read_json_or, write_json
 from moorage.workspace.dotenv_files import DotenvFiles, mentioned_in
 
 MAX_KEPT_MASKS = 2000
@@ -22,9 +22,7 @@ def file_of(root: Root, session_id: str) -> Path:
 
 
 def stored_masks(root: Root, session_id: str) -> list[str]:
-    with contextlib.suppress(MoorageError):
-        return read_json(file_of(root, session_id), list[str], "Remove it.") or []
-    return []
+    return read_json_or(file_of(root, session_id), list[str], [])
 
 
 class FileSecrets:

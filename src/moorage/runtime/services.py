@@ -14,7 +14,7 @@ from moorage.config.endpoint import Connections
 from moorage.config.loader import load_config, overlay_config
 from moorage.config.project import ProjectFile, project_file, project_folder
 from moorage.config.restrictions import Restrictions
-from moorage.config.schema import Config, Permissions
+from moorage.config.schema import Config, HostSettings, Permissions
 from moorage.core.credentials import longest_first, masks_in
 from moorage.core.errors import MoorageError
 from moorage.keeper.link import KeeperLink
@@ -78,6 +78,12 @@ class Services:
     async def config(self) -> Config:
         """Read the configuration as it is on disk now."""
         return await asyncio.to_thread(load_config, self.root.config)
+
+    async def host_settings(self) -> HostSettings:
+        """The `[host]` table, or its defaults while the configuration cannot be read."""
+        with contextlib.suppress(MoorageError):
+            return (await self.config()).host
+        return HostSettings()
 
     async def connections(self, environment: Mapping[str, str] | None, cwd: str | None = None) -> Connections:
         """The environment defaults to the host's. With `cwd`, a trusted project's configuration applies too."""

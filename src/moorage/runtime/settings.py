@@ -6,13 +6,16 @@ import re
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
 from moorage.core.rules import EXTERNAL_PREFIX, FAMILIES, RULE_PATTERN
 from moorage.core.text import clean, mask
-from moorage.core.values import MODES, Effort, Mode, Settings
+from moorage.core.values import MODES, Settings
+from moorage.protocol.base import SettingsCommand
+from moorage.protocol.sessions import SessionCreate
 from moorage.runtime.protocols import EngineProvider
 from moorage.runtime.services import Services
 
@@ -25,49 +28,39 @@ CHECKED_FOLDER: ContextVar[str | None] = ContextVar("checked_folder", default=No
 
 
 async def choose_settings(
-    services: Services,
-    cwd: str,
-    environment: Mapping[str, str],
-    old: Settings | None,
-    *,
-    model: str | None = None,
-    mode: Mode | None = None,
-    effort: Effort | None = None,
-    engine: str | None = None,
-    tools: Sequence[str] | None = None,
-    add_dirs: Sequence[str] = (),
-    append_system_prompt: str | None = None,
-    allow: Sequence[str] = (),
-    deny: Sequence[str] = (),
+    services: Services, cwd: str, kept: Mapping[str, str], old: Settings | None, chosen: SettingsCommand[Any]
 ) -> Settings:
+    """`kept` is the environment to use if `chosen` brings none."""
+    environment = kept if chosen.environment is None else chosen.environment
     for name, value in environment.items():
         if not name or "=" in name or "\0" in name + value:
             raise MoorageError("invalid_request", f"{name[:100]!r} cannot be set as an environment variable.")
     if old and (place := old.placement):
-        if model or effort or add_dirs or allow or deny or (tools, append_system_prompt) != (None, None):
+        if chosen.changes_more_than_mode:
             raise MoorageError("invalid_request", f"This session runs on {place.label}, so only its mode can change.")
-        return replace(old, mode=min(mode or old.mode, place.access, key=MODES.index))
+        return replace(old, mode=min(chosen.mode or old.mode, place.access, key=MODES.index))
     connections = await services.connections(environment, cwd)
-    model, engine = model or (old.model if old else None), old.engine if old else engine
+    model = chosen.model or (old.model if old else None)
+    engine = old.engine if old else chosen.engine if isinstance(chosen, SessionCreate) else None
     if engine is None:
         model = connections.endpoint(model).name
     else:
         services.provider(EngineProvider).require_engine(engine, connections)
-    if old and old.engine and append_system_prompt not in (None, old.prompt):
+    if old and old.engine and chosen.append_system_prompt not in (None, old.prompt):
         raise MoorageError("invalid_request", "An outside agent gets added instructions only when its session is made.")
-    prompt = append_system_prompt and mask(append_system_prompt, await services.secrets(environment))
-    folders = [await asyncio.to_thread(real_folder, folder) for folder in add_dirs]
+    prompt = chosen.append_system_prompt and mask(chosen.append_system_prompt, await services.secrets(environment))
+    folders = [await asyncio.to_thread(real_folder, folder) for folder in chosen.add_dirs]
     old = old or Settings(model="", mode=connections.config.mode, engine=engine)
     return replace(
         old,
         model=model or engine,
-        mode=mode or old.mode,
-        effort=effort or old.effort,
-        tools=old.tools if tools is None else services.toolbox.exact_list(tools),
+        mode=chosen.mode or old.mode,
+        effort=chosen.effort or old.effort,
+        tools=old.tools if chosen.tools is None else services.toolbox.exact_list(chosen.tools),
         add_dirs=tuple(dict.fromkeys([*old.add_dirs, *folders])),
         prompt=old.prompt if prompt is None else prompt,
-        allow=_with_rules(old.allow, allow),
-        deny=_with_rules(old.deny, deny),
+        allow=_with_rules(old.allow, chosen.allow),
+        deny=_with_rules(old.deny, chosen.deny),
     )
 
 

@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-import msgspec
-
 from moorage.core.values import McpServer
 from moorage.root import Root
-from moorage.store.document import write_json
+from moorage.store.document import read_json_or, write_json
 
 
 class AttachedServers:
@@ -16,10 +14,7 @@ class AttachedServers:
         self._folder = root.secrets / "mcp"
 
     def get(self, session_id: str) -> tuple[McpServer, ...]:
-        try:
-            return msgspec.json.decode(self._path(session_id).read_bytes(), type=tuple[McpServer, ...])
-        except (OSError, msgspec.DecodeError):
-            return ()
+        return read_json_or(self._path(session_id), tuple[McpServer, ...], ())
 
     def put(self, session_id: str, servers: tuple[McpServer, ...]) -> None:
         if servers:

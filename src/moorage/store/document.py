@@ -58,6 +58,13 @@ def read_json(file: Path, kind: type[T], remedy: str) -> T | None:
         raise MoorageError("damaged", f"{file} cannot be read. {remedy}") from None
 
 
+def read_json_or(file: Path, kind: type[T], default: T) -> T:
+    """Return `default` if the file is missing or damaged."""
+    with contextlib.suppress(MoorageError):
+        return read_json(file, kind, "") or default
+    return default
+
+
 def write_json(file: Path, value: object) -> None:
     try:
         file.parent.mkdir(mode=0o700, exist_ok=True)

@@ -5,13 +5,12 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.config.project import ProjectFile, main_checkout, project_folder
 from moorage.store.database import StoreError
-from moorage.store.document import write_json
+from moorage.store.document import read_json_or, write_json
 
 MAX_KEPT_RULES = 10_000  # of each kind of restriction
 
@@ -81,10 +80,7 @@ class Projects:
             write_json(self._path, projects)
 
     def _all(self) -> dict[str, ProjectRecord]:
-        try:
-            return msgspec.json.decode(self._path.read_bytes(), type=dict[str, ProjectRecord])
-        except (OSError, ValueError, msgspec.DecodeError):
-            return {}  # nothing is allowed or trusted
+        return read_json_or(self._path, dict[str, ProjectRecord], {})  # if damaged, nothing is allowed or trusted
 
 
 def _restricted(project: ProjectRecord, deny: Sequence[str], ask: Sequence[str]) -> ProjectRecord:

@@ -18,6 +18,7 @@ from moorage.features.automations.scheduler import RUN_PREFIX, Scheduler
 from moorage.features.automations.state import RunCosts
 from moorage.features.automations.tools import AutomationTool
 from moorage.protocol.base import Done, Operation
+from moorage.protocol.sessions import SessionCreate
 from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import AccessCheck, IdempotencyKey, handles
 from moorage.runtime.senders import with_sender
@@ -102,9 +103,8 @@ class AutomationFeature(Feature):
             cwd, settings, session_id = state.cwd, state.settings, state.id
         elif request.cwd and not request.session_id:
             cwd = await asyncio.to_thread(real_folder, request.cwd)
-            settings = await choose_settings(
-                self.services, cwd, environment, None, model=request.model, mode=request.mode
-            )
+            chosen = SessionCreate(cwd=cwd, model=request.model, mode=request.mode)
+            settings = await choose_settings(self.services, cwd, environment, None, chosen)
         else:
             raise MoorageError("invalid_request", "Give either a session, or a folder and a model for new sessions.")
         requested = op.Automation(

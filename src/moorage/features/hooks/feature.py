@@ -218,16 +218,17 @@ class Hooks(Feature):
         state = session.state
         project, place = await _project(session), await self._placement(session, hook)
         given = msgspec.json.encode(session_input(hook, state) | clean_json(fields)).decode()
-        command = await self.services.feature(HostCommands).plan(
-            key,
-            KIND,
-            hook.command,
-            hook.table.timeout_seconds,
+        return ErrandStarted(
+            errand_id=key,
+            kind=KIND,
+            command=hook.command,
+            keeper_epoch=await self.services.keeper.epoch(),
+            timeout_seconds=hook.table.timeout_seconds,
             is_sandboxed=place.is_sandboxed,
             input=mask(given, await session.secrets()) + "\n",
             variables=dict.fromkeys(sandboxing.PROJECT_VARIABLES, str(project)) | place.variables,
+            shown=place.shown,
         )
-        return replace(command, shown=place.shown)
 
     async def _placement(self, session: Session, hook: Hook) -> sandboxing.HookPlacement:
         if (mode := session.state.settings.mode) == "full" or hook.table.sandbox is False:

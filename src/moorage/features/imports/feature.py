@@ -12,6 +12,7 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.features.imports import api as op
+from moorage.protocol.sessions import SessionCreate
 from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.settings import choose_settings, real_folder
@@ -47,7 +48,8 @@ class Imports(Feature):
         if not request.path.startswith("/") or "\0" in request.path:
             raise MoorageError("invalid_request", f"{request.path[:200]!r} is not an absolute path.")
         environment = dict(os.environ) if request.environment is None else request.environment
-        created = ev.SessionCreated(cwd=cwd, settings=await choose_settings(services, cwd, environment, None))
+        settings = await choose_settings(services, cwd, environment, None, SessionCreate(cwd=cwd))
+        created = ev.SessionCreated(cwd=cwd, settings=settings)
         secrets = await self._secrets(cwd, environment)
         async with self._lock:
             copy, state = await asyncio.to_thread(self._convert, request, created, secrets, services.clock.now())

@@ -26,6 +26,7 @@ from moorage.features.links import confinement, projects, wire
 from moorage.features.links.project_copies import ProjectCopies
 from moorage.features.links.projects import ProjectRepository
 from moorage.protocol.base import MAX_PAGE_ROWS
+from moorage.protocol.sessions import SessionCreate
 from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.journal import Decide
 from moorage.runtime.messages import compose_message
@@ -114,12 +115,11 @@ class HostedSessions:
         if not await services.index.has(key):
             mode = confinement.lowest_mode(request.mode, origin.access)
             folder = await self._folder(mode, request.path)  # by mode, since the link's access may be higher
-            known = request.tools and [
+            known = request.tools and tuple(
                 name for name in request.tools if services.toolbox.find(name) or EXTERNAL_PREFIX in name
-            ]
-            settings = await choose_settings(
-                services, folder, environment, None, model=request.model, mode=mode, tools=known
             )
+            chosen = SessionCreate(cwd=folder, model=request.model, mode=mode, tools=known)
+            settings = await choose_settings(services, folder, environment, None, chosen)
             if request.copy:
                 if origin.access == "read-only":
                     raise MoorageError("forbidden", "A link with read-only access cannot make a copy of a project.")

@@ -27,6 +27,7 @@ from moorage.config.project import project_folder
 from moorage.core.agents import Agent
 from moorage.core.errors import MoorageError
 from moorage.core.events import Event, HostWarning
+from moorage.core.host_commands import ErrandStarted
 from moorage.core.rules import Rules, Subject
 from moorage.core.state import SessionState
 from moorage.core.text import clean, head_and_tail
@@ -150,15 +151,20 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
         claimed = await self._update_record(record.id, lambda old: replace(old, setup_by=old.setup_by or state.id))
         if claimed is None or claimed.setup_by != state.id:
             return ""
-        guard, errands = await session.guard(), self.services.feature(HostCommands)
+        guard = await session.guard()
         if guard.mode != "full" and guard.backend is None:
             return f"This worktree's set-up command has not run, since there is no sandbox: {record.setup}"
         seconds = WORKTREES.of((await session.connections()).config).setup_timeout_seconds
-        variables = {"MOORAGE_REPOSITORY": record.repository, "MOORAGE_WORKTREE": record.path}
-        errand = await errands.plan(
-            "setup", "setup", record.setup, seconds, is_sandboxed=guard.mode != "full", variables=variables
+        started = ErrandStarted(
+            errand_id="setup",
+            kind="setup",
+            command=record.setup,
+            keeper_epoch=await self.services.keeper.epoch(),
+            timeout_seconds=seconds,
+            is_sandboxed=guard.mode != "full",
+            variables={"MOORAGE_REPOSITORY": record.repository, "MOORAGE_WORKTREE": record.path},
         )
-        ended = await errands.run(session, errand)
+        ended = await self.services.feature(HostCommands).run(session, started)
         if ended.status != "stopped":
             await self._update_record(record.id, lambda old: replace(old, setup=None))
         if ended.exit_status == 0:

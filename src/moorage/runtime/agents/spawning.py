@@ -13,6 +13,7 @@ from moorage.core.permissions import Access
 from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
 from moorage.core.values import MODES, Limits, Mode, Settings, Value
+from moorage.protocol.sessions import SessionCreate
 from moorage.runtime.agents import terms
 from moorage.runtime.agents.presets import Preset, presets_of
 from moorage.runtime.agents.tool_selection import tools_for_child
@@ -137,16 +138,11 @@ async def _settings(parent: Session, arguments: SpawnArguments) -> Settings:
 
 async def _local_settings(parent: Session, arguments: SpawnArguments, preset: Preset) -> Settings:
     """An engine's child runs on the configured model, unless it is given an engine too."""
-    own = parent.state.settings
-    return await choose_settings(
-        parent.services,
-        parent.state.cwd,
-        await parent.environment(),
-        None if arguments.engine or own.engine else own,
-        model=arguments.model or (None if arguments.engine else preset.model),
-        mode=arguments.mode or own.mode,
-        engine=arguments.engine or None,
-    )
+    own, cwd = parent.state.settings, parent.state.cwd
+    model = arguments.model or (None if arguments.engine else preset.model)
+    chosen = SessionCreate(cwd=cwd, model=model, mode=arguments.mode or own.mode, engine=arguments.engine or None)
+    inherited = None if arguments.engine or own.engine else own
+    return await choose_settings(parent.services, cwd, await parent.environment(), inherited, chosen)
 
 
 async def _remote_settings(parent: Session, arguments: SpawnArguments) -> Settings:

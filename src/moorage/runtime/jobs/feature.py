@@ -19,7 +19,7 @@ from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.jobs.tools import REFUSALS, StopBackgroundTask, WriteStdin, stopping
 from moorage.runtime.jobs.view import JobView
-from moorage.runtime.jobs.watching import key_of, news_of, recent_output, watch
+from moorage.runtime.jobs.watching import key_of, news_of, recent_output, until_ended, watch
 from moorage.runtime.senders import SENDER, is_owner
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
@@ -39,7 +39,7 @@ class Jobs(Feature):
         return JobView()
 
     def tools(self) -> Sequence[AnyTool]:
-        return [WriteStdin(self), StopBackgroundTask(self)]
+        return [WriteStdin(self.sessions, self.started), StopBackgroundTask(self.sessions)]
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
         self._end_leftovers(session.state, events)
@@ -113,12 +113,6 @@ class Jobs(Feature):
         if started := self._started.get(key_of(session, job)):
             await started.wait()
         return session.state.jobs.get(job_id, job)
-
-    async def until_ended(self, session: Session, job_id: str) -> None:
-        while (job := session.state.jobs.get(job_id)) and job.is_running:
-            if session.is_closed and session.fault:
-                raise session.fault
-            await session.changed()
 
     async def _watch(self, session: Session, job: Job) -> None:
         key = key_of(session, job)
@@ -215,5 +209,5 @@ class Jobs(Feature):
         await session.command(idempotency, lambda state: (stopping(state.jobs.get(job.id, job)), op.Done()))
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(STOP_SECONDS):
-                await self.until_ended(session, job.id)
+                await until_ended(session, job.id)
         return op.Done()

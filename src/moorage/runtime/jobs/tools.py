@@ -1,7 +1,8 @@
 """The tools that type into, read and stop a job. A result that reports the job's end replaces the message about it."""
 
 import contextlib
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Awaitable, Callable
+from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
@@ -14,17 +15,15 @@ from moorage.core.values import Value
 from moorage.keeper.link import KeeperLostError
 from moorage.protocol.jobs import MAX_INPUT_CHARACTERS
 from moorage.runtime.jobs.keys import INTERRUPT, as_read, pressed, unfinished_line
-from moorage.runtime.jobs.watching import key_of, recent_output
+from moorage.runtime.jobs.watching import key_of, recent_output, until_ended
 from moorage.runtime.session import Session
+from moorage.runtime.sessions import Sessions
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
 from moorage.tools.command_access import stdin_access
 from moorage.tools.job_output import unread_output, wait_for_output
 from moorage.tools.launcher import folders_of
 from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
-
-if TYPE_CHECKING:
-    from moorage.runtime.jobs.feature import Jobs
 
 MAX_WAIT_MS = 600_000
 MAX_KEYS = 1000
@@ -66,8 +65,9 @@ class WriteStdin(Tool[WriteArguments, JobIntent]):
     style = CallStyle("Job", kind="execute")
     description = "Type into a background command, and get its new output or its screen. With no input, only read."
 
-    def __init__(self, jobs: "Jobs") -> None:
-        self._jobs = jobs
+    def __init__(self, sessions: Sessions, started: Callable[[Session, str], Awaitable[Job]]) -> None:
+        self._sessions = sessions
+        self._started = started
 
     async def prepare(self, arguments: WriteArguments, call: CallContext) -> Plan[JobIntent]:
         job, text = _named(call.state, arguments.ref), arguments.text
@@ -83,8 +83,8 @@ class WriteStdin(Tool[WriteArguments, JobIntent]):
         )
 
     async def run(self, arguments: WriteArguments, intent: JobIntent, call: CallContext) -> Result:
-        session, text = await self._jobs.sessions.open(call.session_id), arguments.text
-        keeper, job = session.services.keeper, await self._jobs.started(session, intent.job_id)
+        session, text = await self._sessions.open(call.session_id), arguments.text
+        keeper, job = session.services.keeper, await self._started(session, intent.job_id)
         key, seconds = key_of(session, job), None if arguments.wait_ms is None else arguments.wait_ms / 1000
         status, offset = "unknown", job.read_offset
         with contextlib.suppress(KeeperLostError):
@@ -96,9 +96,9 @@ class WriteStdin(Tool[WriteArguments, JobIntent]):
                 keeper, key, job.keeper_epoch, offset, seconds if status == "typed" else seconds or 0
             )
             if recent.exit or recent.status:
-                await self._jobs.until_ended(session, job.id)
+                await until_ended(session, job.id)
         if job.keeper_epoch != await keeper.epoch():
-            await self._jobs.until_ended(session, job.id)
+            await until_ended(session, job.id)
         typed = unfinished_line(intent.typed + text) if status == "typed" else intent.typed
         report = await _read(session, replace(intent, typed=mask(typed, call.secrets)))
         if not text or status == "typed":
@@ -113,17 +113,17 @@ class StopBackgroundTask(Tool[StopArguments, JobIntent]):
     style = CallStyle("Stop job", kind="execute")
     description = "End a background command with all its processes."
 
-    def __init__(self, jobs: "Jobs") -> None:
-        self._jobs = jobs
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
 
     async def prepare(self, arguments: StopArguments, call: CallContext) -> Plan[JobIntent]:
         job = _named(call.state, arguments.ref)
         return Plan(title=one_line(job.command, TITLE_WIDTH), intent=JobIntent(job.id, job.read_offset))
 
     async def run(self, arguments: StopArguments, intent: JobIntent, call: CallContext) -> Result:
-        session = await self._jobs.sessions.open(call.session_id)
+        session = await self._sessions.open(call.session_id)
         await session.commit(lambda state: stopping(state.jobs[intent.job_id]))
-        await self._jobs.until_ended(session, intent.job_id)
+        await until_ended(session, intent.job_id)
         return Result(await _read(session, intent))
 
 

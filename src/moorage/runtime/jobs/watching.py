@@ -13,7 +13,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from moorage.config.schema import Config
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
@@ -62,6 +61,10 @@ async def watch(session: Session, job: Job, started: asyncio.Event) -> None:
     if not activity.is_draining:  # a turn that opened now would be left for a host that nobody starts
         with activity.busy():
             await _record_end(session, job, ended)
+
+
+async def until_ended(session: Session, job_id: str) -> None:
+    await session.wait_while(lambda: job_id in session.state.jobs and session.state.jobs[job_id].is_running)
 
 
 async def recent_output(session: Session, job: Job) -> RecentOutput:
@@ -167,7 +170,5 @@ async def _report_blocked(session: Session, job: Job, output: str, *, has_failed
 
 async def _is_long_ago(session: Session) -> bool:
     """A job that was lost long ago, as when the machine went down last week, starts no turn."""
-    limit = Config().host.resume_within_seconds
-    with contextlib.suppress(MoorageError):
-        limit = (await session.services.config()).host.resume_within_seconds
+    limit = (await session.services.host_settings()).resume_within_seconds
     return session.services.clock.now() - session.state.updated_at > limit
