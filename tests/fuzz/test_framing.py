@@ -155,10 +155,10 @@ def test_an_mcp_answer_whose_id_is_too_long_for_a_number_is_ignored():
 
 @fuzz(100)
 def test_a_first_frame_gets_one_answer(rng):
-    host = Mock(epoch="e", state="ready", **{"engine.services.features": []})
-    host.engine.services.activity.spawn = lambda work: work.close() or Mock()
+    core = Mock(epoch="e", **{"services.features": []})
+    core.services.activity.spawn = lambda work: work.close() or Mock()
     writer = Mock(is_closing=lambda: False)
-    Connection(host, None, writer)._receive(
+    Connection(core, Mock(state="ready"), None, writer)._receive(
         damaged(rng, [{"kind": "hello", "protocolMin": 1, "protocolMax": 1, "requestId": 1, "environment": {"A": "b"}}])
     )
     ((data,),) = [call.args for call in writer.write.call_args_list]

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable, Sequence
 
 from moorage.config.endpoint import Endpoint
+from moorage.core.ids import new_id
 from moorage.host.features import add_features, starting
 from moorage.keeper.link import KeeperLink
 from moorage.keeper.relay_link import Relays
@@ -42,6 +43,7 @@ class HostCore:
     ) -> None:
         keeper, transport = KeeperLink(root, restart_argv), Transport()
         sandboxes = Sandboxes(root, keeper)
+        self.epoch = new_id()
         self.database = database
         self.services = Services(
             root=root,

@@ -15,6 +15,7 @@ from moorage.core.text import suggestion
 from moorage.host import account_handlers, maintenance, record_handlers, session_handlers, transcript
 from moorage.host.core import HostCore
 from moorage.protocol.base import result_type
+from moorage.protocol.frames import HostState
 from moorage.protocol.schema import OPERATIONS
 from moorage.runtime.handlers import ClientConnection, IdempotencyKey, OperationHandler, handlers_of
 from moorage.store.packing import DamagedRowError
@@ -47,6 +48,10 @@ class Dispatcher:
         self._handlers = core.services.handlers | {handler.operation.operation: handler for handler in own}
         self.operations: Operations = {name: each.operation for name, each in self._handlers.items()} | OPERATIONS
         self.refusal: MoorageError | None = None
+
+    @property
+    def state(self) -> HostState:
+        return "draining" if self.refusal else "ready"
 
     async def perform(self, operation: op.Operation[R], connection: ClientConnection | None = None) -> R:
         handler = self._handlers[operation.operation]

@@ -46,10 +46,9 @@ log = logging.getLogger(__name__)
 
 
 class Host:
-    def __init__(self, root: Root, lock_fd: int, core: HostCore, reserve: Reserve, root_id: str, *, stay: bool) -> None:
-        self.root = root
+    def __init__(self, lock_fd: int, core: HostCore, reserve: Reserve, root_id: str, *, stay: bool) -> None:
+        self.root = core.services.root
         self.core = core
-        self.epoch = new_id()
         self._lock_fd = lock_fd
         self._reserve = reserve
         self._root_id = root_id
@@ -74,7 +73,7 @@ class Host:
             reserve.release()
             database = Database(root.database, root.backups)
         core = HostCore(root, database, root.host_command())
-        host = cls(root, lock_fd, core, reserve, await core.services.index.meta("root_id"), stay=stay)
+        host = cls(lock_fd, core, reserve, await core.services.index.meta("root_id"), stay=stay)
         database.on_failure = host._store_failed
         if not reserve.hold():
             host._store_failed(StoreError(root.database, OSError(0, "the disk is full")))
@@ -83,12 +82,8 @@ class Host:
         else:
             await core.start()
         await host._listen()
-        log.info("host %s (version %s, pid %s) is %s", host.epoch, VERSION, os.getpid(), host.state)
+        log.info("host %s (version %s, pid %s) is %s", core.epoch, VERSION, os.getpid(), host.dispatcher.state)
         return host
-
-    @property
-    def state(self) -> frames.HostState:
-        return "ready" if self._reason is None else "draining"
 
     async def run(self) -> bool:
         """Serves until the host is stopped. Returns whether another host should follow."""
@@ -114,7 +109,7 @@ class Host:
             if how.end_work:
                 services.keeper.quit()
             await self.core.close()
-        log.info("host %s has stopped", self.epoch)
+        log.info("host %s has stopped", self.core.epoch)
         return how.restart
 
     def stop(self, reason: str, how: op.HostStop | None = None) -> None:
@@ -144,8 +139,8 @@ class Host:
     async def _status(self, _: op.HostStatus) -> op.HostInfo:
         return op.HostInfo(
             pid=os.getpid(),
-            host_epoch=self.epoch,
-            state=self.state,
+            host_epoch=self.core.epoch,
+            state=self.dispatcher.state,
             root_id=self._root_id,
             root=str(self.root.path),
             version=VERSION,
@@ -161,7 +156,7 @@ class Host:
         """Begins to drain. Returns False if the host was draining already."""
         if self._reason is not None:
             return False
-        log.info("host %s is draining, because %s", self.epoch, reason)
+        log.info("host %s is draining, because %s", self.core.epoch, reason)
         self._reason, self.dispatcher.refusal = reason, refusal
         self.core.drain()
         if self._server and self._owns_root():
@@ -206,21 +201,21 @@ class Host:
     def _register(self) -> None:
         registration = frames.Registration(
             root_id=self._root_id,
-            host_epoch=self.epoch,
+            host_epoch=self.core.epoch,
             endpoint=str(self.root.socket("host")),
             protocol_min=frames.PROTOCOL_MIN,
             protocol_max=frames.PROTOCOL_MAX,
             compatibility_epoch=frames.COMPATIBILITY_EPOCH,
-            state=self.state,
+            state=self.dispatcher.state,
             pid=os.getpid(),
         )
         replace_file(self.root.registration, msgspec.json.encode(registration), durable=False)
 
     async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connection = Connection(self, reader, writer)
+        connection = Connection(self.core, self.dispatcher, self.views, writer)
         self._connections[connection] = asyncio.current_task()
         try:
-            await connection.serve()
+            await connection.serve(reader)
         finally:
             del self._connections[connection]
             self._client_left.set()
@@ -247,14 +242,10 @@ class Host:
                 limit = (await self.core.services.config()).host.idle_exit_seconds
             await asyncio.sleep(min(WATCH_SECONDS, limit / 2))
             heap.release_free_pages()
-            idle = (
-                0
-                if self._connections
-                else min(self._activity.quiet_seconds, time.monotonic() - self._last_client_left_at)
-            )
+            alone = 0 if self._connections else time.monotonic() - self._last_client_left_at
             if not self._owns_root():
                 self.stop("its root is gone")
-            elif idle >= limit and not self._stay:
+            elif min(alone, self._activity.quiet_seconds) >= limit and not self._stay:
                 self.core.services.keeper.doze()
                 self.stop("it is idle")
             elif not all(map(Path.exists, (self.root.socket("host"), self.root.registration))):

@@ -7,7 +7,6 @@ Only subscriptions feed it live, so a session that nobody views costs nothing. I
 import asyncio
 import contextlib
 import logging
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -16,16 +15,13 @@ from moorage import protocol as op
 from moorage.core.codec import decode_event
 from moorage.core.errors import MoorageError
 from moorage.host.core import HostCore
-from moorage.host.subscription import CATCH_UP_BYTES, Subscription
+from moorage.host.subscription import CATCH_UP_BYTES, Outbox, Subscription
 from moorage.runtime.handlers import handles
 from moorage.runtime.session import Session
 from moorage.store.packing import DamagedRowError
 from moorage.view.commands import COMMANDS
 from moorage.view.projector import Projector
 from moorage.view.slash import Perform, run_line
-
-if TYPE_CHECKING:
-    from moorage.host.connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -96,10 +92,8 @@ class Views:
 class ViewSubscription(Subscription):
     """Sends one update for each commit, and the live text between them."""
 
-    def __init__(
-        self, connection: "Connection", session: Session, host_epoch: str, views: Views, request: op.ViewSubscribe
-    ) -> None:
-        super().__init__(connection, session, host_epoch, request.after or 0)
+    def __init__(self, outbox: Outbox, session: Session, views: Views, request: op.ViewSubscribe) -> None:
+        super().__init__(outbox, session, request.after or 0)
         self._views = views
         self._request = request
         self._projector: Projector
@@ -110,7 +104,7 @@ class ViewSubscription(Subscription):
         is_first = True
         while self._is_open and (self._known is None or self._after < self._session.stored_seq):
             await self._views.projector(self._session)  # the long first reading holds up no other request
-            async with self._connection.backpressure():
+            async with self._outbox.backpressure():
                 self._projector = await self._views.projector(self._session)
                 # A client that is ahead of the log followed this session before a backup was restored.
                 if is_first and (self._request.after is None or self._after > self._projector.seq):
@@ -128,7 +122,7 @@ class ViewSubscription(Subscription):
     def send_delta(self, stream_id: str, channel: str, offset: int, text: str) -> None:
         self._send_changes()
         if (delta := self._projector.delta(stream_id, channel, offset, text)) and self._has_room():
-            self._connection.send_soon(op.ViewDeltaFrame(**self._envelope(), delta=delta))
+            self._outbox.send_soon(op.ViewDeltaFrame(**self._envelope(), delta=delta))
 
     def _send_changes(self) -> None:
         self._is_update_due = False
@@ -144,7 +138,7 @@ class ViewSubscription(Subscription):
         if update.seq == self._projector.seq:
             self._known = self._projector.summary()
         if self._has_room():
-            self._connection.send_soon(op.ViewFrame(**self._envelope(), update=update))
+            self._outbox.send_soon(op.ViewFrame(**self._envelope(), update=update))
 
 
 def _page(projector: Projector, request: op.ViewQuery) -> op.ViewUpdate:
