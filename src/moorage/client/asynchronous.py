@@ -11,8 +11,8 @@ from moorage.client.connection import (
     TRANSIENT_CODES,
     ConnectionState,
     Cursor,
+    EventOrDelta,
     FrameQueue,
-    Item,
     Logged,
     PageJoiner,
     PendingRequest,
@@ -116,7 +116,7 @@ class Subscription:
         self._link.flush()
 
 
-class Client(BaseClient[AsyncGenerator[Item], AsyncGenerator[ViewChange]]):
+class Client(BaseClient[AsyncGenerator[EventOrDelta], AsyncGenerator[ViewChange]]):
     """The client for asyncio. See `BaseClient` for its arguments."""
 
     _link: _Link | None = None

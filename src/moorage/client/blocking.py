@@ -13,7 +13,7 @@ from moorage.client.connection import (
     TRANSIENT_CODES,
     ConnectionState,
     Cursor,
-    Item,
+    EventOrDelta,
     Logged,
     PageJoiner,
     PendingRequest,
@@ -31,7 +31,7 @@ READ_BYTES = 1 << 18
 R = TypeVar("R")
 
 
-class BlockingClient(BaseClient[Generator[Item], Generator[ViewChange]]):
+class BlockingClient(BaseClient[Generator[EventOrDelta], Generator[ViewChange]]):
     """The client for scripts, for use from one thread. See `BaseClient` for its arguments."""
 
     _link: tuple[socket.socket, ConnectionState] | None = None

@@ -27,10 +27,10 @@ MAX_UNREAD_BYTES = 16 << 20
 R = TypeVar("R")
 T_co = TypeVar("T_co", covariant=True)
 Logged = Event | UnknownEvent
-Item = Logged | Delta
+EventOrDelta = Logged | Delta
 Live = frames.PtyData | frames.GraphFrame
 ViewChange = ViewUpdate | ViewDelta
-Received = Item | Live | ViewChange
+Received = EventOrDelta | Live | ViewChange
 
 SUBSCRIBING = (SubscriptionOpen.operation, ViewSubscribe.operation)
 
@@ -246,7 +246,7 @@ class EventCursor:
         self.session_id = snapshot.session.id
         self.after = snapshot.session.last_seq if self.after is None else self.after
 
-    def advance(self, item: Received) -> Item | None:
+    def advance(self, item: Received) -> EventOrDelta | None:
         assert not isinstance(item, ViewChange)
         if isinstance(item, Live):
             if self._on_live:
