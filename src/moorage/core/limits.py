@@ -26,10 +26,10 @@ def reminders(state: SessionState, now: float) -> dict[str, str]:
         return {}
     left = {}
     if limits.max_steps and (steps := limits.max_steps - turn.steps) <= max(1, limits.max_steps * LOW_SHARE):
-        is_last = steps == 1
-        left["last step" if is_last else "steps"] = (
-            "This is your last step. Report now." if is_last else f"You have {steps} steps left. {_FINISH}"
-        )
+        if steps == 1:
+            left["last step"] = "This is your last step. Report now."
+        else:
+            left["steps"] = f"You have {steps} steps left. {_FINISH}"
     timeout = limits.timeout_seconds
     if turn.deadline and timeout and (seconds := turn.deadline - now) <= timeout * LOW_SHARE:
         left["time"] = f"You have {duration(round(max(0, seconds)))} left. {_FINISH}"

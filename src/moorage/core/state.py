@@ -278,9 +278,8 @@ class SessionState(Struct):
         """Describe a turn by its id or a steer's id, or else the latest turn. Old turns are not found."""
         turn_id = self.steered.get(turn_id or "", turn_id)
         if self.turn and turn_id in (None, self.turn.id):
-            status: values.TurnStatus = (
-                "waiting" if self.work_status == "waiting" else "paused" if self.pause else "running"
-            )
+            is_waiting = self.work_status == "waiting"
+            status: values.TurnStatus = "waiting" if is_waiting else "paused" if self.pause else "running"
             info = values.TurnInfo(id=self.turn.id, status=status, steps=self.turn.steps)
             return replace(info, error=pause.error, retry_at=pause.retry_at) if (pause := self.pause) else info
         if turn_id is None:

@@ -34,9 +34,8 @@ SIGN_IN_SECONDS = 1800
 async def query_config(core: HostCore, _: op.ConfigQuery) -> op.ConfigInfo:
     path = core.services.root.config
     data = await asyncio.to_thread(read_bytes, path)
-    return op.ConfigInfo(
-        path=str(path), revision=revision_of(data), values=msgspec.to_builtins(parse_config(data, path))
-    )
+    values = msgspec.to_builtins(parse_config(data, path))
+    return op.ConfigInfo(path=str(path), revision=revision_of(data), values=values)
 
 
 @handles(op.ConfigMutate)
@@ -166,9 +165,8 @@ async def _models_of(core: HostCore, connections: Connections, name: str, key: s
     for model, facts in zip(endpoints, await services.catalog.facts_for(endpoints), strict=True):
         price = price_of(model, facts, 0, services.clock.now())
         rates = {"input_price": price.input, "output_price": price.output} if price else {}
-        rows.append(
-            op.ModelInfo(id=model.name, context_window=facts.window, is_served=model.model_name in served, **rates)
-        )
+        is_served = model.model_name in served
+        rows.append(op.ModelInfo(id=model.name, context_window=facts.window, is_served=is_served, **rates))
     return rows
 
 

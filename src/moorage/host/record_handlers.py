@@ -88,9 +88,8 @@ async def query_context(core: HostCore, request: op.ContextQuery) -> op.Context:
 async def search_sessions(core: HostCore, request: op.SessionSearch) -> op.SearchHits:
     found = await search(core.database, request.query, request.limit)
     find = core.services.index.find
-    return op.SearchHits(
-        hits=tuple([op.SearchHit(session=await find(key), seq=seq, snippet=text) for key, seq, text in found])
-    )
+    hits = [op.SearchHit(session=await find(key), seq=seq, snippet=text) for key, seq, text in found]
+    return op.SearchHits(hits=tuple(hits))
 
 
 @handles(op.SessionFork)

@@ -55,9 +55,8 @@ async def configure_session(core: HostCore, request: op.SessionConfigure, idempo
     async def configure(state: SessionState) -> tuple[list[ev.Event], SessionInfo]:
         settings = replace(state.settings, mode=request.mode or state.settings.mode)
         if request.changes_more_than_mode or request.environment is not None:
-            settings = await choose_settings(
-                core.services, state.cwd, await session.environment(), state.settings, request
-            )
+            kept = await session.environment()
+            settings = await choose_settings(core.services, state.cwd, kept, state.settings, request)
         if request.environment is not None:
             await session.set_environment(request.environment)
         return commands.configure(state, settings), replace(state.info(), mode=settings.mode, model=settings.model)

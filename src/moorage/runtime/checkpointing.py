@@ -27,6 +27,7 @@ from moorage.core.text import clean
 from moorage.keeper.messages import CommandExit
 from moorage.runtime.feature import Feature
 from moorage.runtime.folder_locks import FolderLocks, run_uncancellable
+from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.warnings import new_warnings, warn
 from moorage.store.database import StoreError
@@ -37,7 +38,6 @@ from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import git_program
 
 if TYPE_CHECKING:
-    from moorage.runtime.services import Services
     from moorage.runtime.sessions import Sessions
 
 NOTABLE_HELD_BYTES = 1 << 30  # of deleted files, whose space the user may expect to be free
@@ -49,7 +49,7 @@ _FAILURES = (ToolError, OSError, MoorageError)
 
 
 class Checkpointing(Feature):
-    def __init__(self, services: "Services", sessions: "Sessions") -> None:
+    def __init__(self, services: Services, sessions: "Sessions") -> None:
         super().__init__(services, sessions)
         self._file = services.root.database.with_name("checkpoints.db")
         self._tracker: Tracker | None = None

@@ -6,6 +6,8 @@ Text that is still streaming exists only here. It is sent in batches, and a late
 import asyncio
 from typing import Protocol
 
+from msgspec import Struct
+
 from moorage.core.errors import MoorageError
 from moorage.core.events import Event, ModelFinished, ToolFinished
 from moorage.core.text import clean
@@ -25,11 +27,10 @@ class Subscriber(Protocol):
     def end(self, reason: MoorageError) -> None: ...
 
 
-class _Stream:
-    def __init__(self) -> None:
-        self.length = 0
-        self.kept = ""
-        self.unsent: list[str] = []
+class _Stream(Struct):
+    length: int = 0
+    kept: str = ""
+    unsent: list[str] = []
 
 
 class Feed:

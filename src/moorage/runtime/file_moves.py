@@ -95,9 +95,7 @@ async def finish_interrupted_moves(services: Services) -> None:
         async with services.feature(Checkpointing).locked(["/"]):
             for move in await run_uncancellable(lambda: Move.unfinished(home)):
                 accepted = msgspec.json.decode(move.request, type=AcceptedCommand | None)
-                is_done = (
-                    accepted is not None and await services.log.receipt(accepted.idempotency.command_id) is not None
-                )
+                is_done = accepted and await services.log.receipt(accepted.idempotency.command_id)
                 await run_uncancellable(move.finish if is_done else move.roll_back)
                 again += [accepted] if accepted and not is_done else []
     for accepted in again:

@@ -68,9 +68,8 @@ class HostCommands(Feature):
         output = self.services.root.outputs / session.state.id / f"{errand_id}.log"
         try:
             ended = await self._exit_of(session, started, output)
-            text = (
-                f"{ended.head}\n[… {ended.omitted:,} bytes left out …]\n{ended.tail}" if ended.omitted else ended.head
-            )
+            gap = f"\n[… {ended.omitted:,} bytes left out …]\n"
+            text = ended.head + gap + ended.tail if ended.omitted else ended.head
             status, code = ended.outcome, ended.status
         except KeeperLostError:
             text, status, code = "", "unknown", None

@@ -77,9 +77,8 @@ class Loop:
             if self._failing and state.turn and state.turn.id == self._failing[0] and not state.turn.ending:
                 return actions.fail_turn(state, self._failing[1])
             action = self.next_action()
-            is_closing = state.turn is not None and isinstance(
-                action, actions.RecordEvents | actions.StopCalls | actions.TakeCheckpoint
-            )
+            closes_turn = isinstance(action, actions.RecordEvents | actions.StopCalls | actions.TakeCheckpoint)
+            is_closing = closes_turn and state.turn is not None
             is_closing |= isinstance(action, actions.FollowEngine) and bool(state.turn and state.turn.ending)
             if self._services.activity.is_draining and not is_closing:
                 action = None  # the next host goes on from here

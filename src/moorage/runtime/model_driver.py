@@ -1,6 +1,7 @@
 """Carries out the loop's `AskModel` action: one try at the model's next reply, or a compaction that must come first."""
 
 import asyncio
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
@@ -102,11 +103,8 @@ class ModelDriver:
             sections = [section for part in await session.prompt_parts() for section in part.sections]
             sections += await session_facts(session, is_lean=is_lean)
             warnings = await self._warnings() | {f"tools {name}": text for name, text in offer.problems.items()}
-            await session.commit(
-                lambda state: (
-                    new_warnings(state, warnings) + refresh_context(state, sections, tools, services.clock.now())
-                )
-            )
+            refresh = partial(refresh_context, sections=sections, tools=tools)
+            await session.commit(lambda state: new_warnings(state, warnings) + refresh(state, now=services.clock.now()))
             self._context_key = context_key
         return with_quirks(self._prepared[2], session.state)
 

@@ -95,10 +95,8 @@ class Recovery:
         return None if is_passive else loop
 
     def _has_running_command(self, state: SessionState) -> bool:
-        running = self._services.keeper.found_running
-        return state.turn is not None and any(
-            command_key(state.id, name) in running for name in (*state.turn.calls, *state.host_commands)
-        )
+        names = (*state.turn.calls, *state.host_commands) if state.turn else ()
+        return any(command_key(state.id, name) in self._services.keeper.found_running for name in names)
 
     def _is_passive(self, loop: Loop) -> bool:
         """A session that only waits, for a command, a child, a time or a person, cannot have killed the host."""
@@ -119,15 +117,14 @@ class Recovery:
             is_fresh = age <= limit and not self._is_restored
             if is_fresh or state.interactions or is_ending or not (state.is_busy or state.has_more_turns):
                 return []
+            cut_off = f"This work was cut off {duration(age)} ago, and the workspace may have changed since."
             interaction = Interaction(
                 id=new_id(12),
                 session_id=state.id,
                 kind="resume",
                 turn_id=turn.id if turn else None,
                 title=f"Go on with “{state.title}”?",
-                reason=_RESTORED
-                if self._is_restored
-                else f"This work was cut off {duration(age)} ago, and the workspace may have changed since.",
+                reason=_RESTORED if self._is_restored else cut_off,
             )
             return [ev.InteractionOpened(interaction=interaction)]
 

@@ -6,24 +6,19 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-import msgspec
-
 from moorage.config.endpoint import Connections
 from moorage.config.table import ConfigTable
 from moorage.core import events as ev
 from moorage.core.commands import close_side_requests
 from moorage.core.credentials import longest_first
-from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.core.values import STOPPED, Settings
 from moorage.runtime.feature import PromptParts
 from moorage.runtime.guards import SandboxContext, build_guard, find_sandbox_context
-from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.journal import Journal
 from moorage.runtime.secrets import FileSecrets
 from moorage.runtime.services import Services
-from moorage.store.log import Commit
 from moorage.tools.base import AnyTool, CallContext, Plan, Result
 from moorage.tools.guard import Guard
 from moorage.tools.toolbox import TurnTools
@@ -46,30 +41,6 @@ class Session(Journal):
         self._file_secrets = FileSecrets(services.root, state.id)
         self._this_turn: dict[Hashable, Any] = {}
         self._interrupted = list(state.side_requests.values())  # an earlier host sent these
-
-    @classmethod
-    async def create(
-        cls,
-        services: Services,
-        session_id: str,
-        event: ev.SessionCreated,
-        environment: dict[str, str] | None,
-        idempotency: IdempotencyKey | None,
-    ) -> "Session":
-        event = msgspec.structs.replace(event, seq=1, at=round(services.clock.now(), 3))
-        session = cls(SessionState.begin(session_id, event), services)
-        info = session.state.info()
-        if environment is not None:
-            await session.set_environment(environment)
-        encoded, receipt = [msgspec.json.encode(event)], idempotency.receipt(info) if idempotency else None
-        try:
-            await services.log.commit(
-                Commit(info=info, has_work=False, events=[event], encoded=encoded, receipt=receipt)
-            )
-        except MoorageError:
-            await asyncio.to_thread(services.environments.delete, info.id)
-            raise
-        return session
 
     async def reactions(self, after: SessionState, event: ev.Event, add: Callable[[Sequence[ev.Event]], None]) -> None:
         for part in after.running_slices if isinstance(event, ev.WorkStopped) else ():
@@ -190,14 +161,11 @@ class Session(Journal):
     async def guard(self) -> Guard:
         connections = await self.connections()
         while self._surveyed is None or self._surveyed[0] != self.state.settings:
-            settings, features = self.state.settings, self.services.features
-            guarded = (
-                [] if settings.mode == "full" else [path for f in features for path in await f.guarded_paths(self)]
-            )
-            self._surveyed = (
-                settings,
-                await find_sandbox_context(self.services, self.state, await self.environment(), guarded),
-            )
+            settings = self.state.settings
+            features = () if settings.mode == "full" else self.services.features
+            guarded = [path for feature in features for path in await feature.guarded_paths(self)]
+            context = await find_sandbox_context(self.services, self.state, await self.environment(), guarded)
+            self._surveyed = (settings, context)
         return build_guard(self.state, self._surveyed[1], connections)
 
     async def load_blob(self, name: str) -> bytes:

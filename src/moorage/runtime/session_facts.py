@@ -45,12 +45,9 @@ def _bounds(state: SessionState, guard: Guard) -> str:
     elif guard.backend:
         writable = ", ".join(["the workspace", *guard.settings.writable_roots])
         hosts = one_line(", ".join(guard.settings.allow_hosts), MAX_HOSTS_CHARACTERS)
-        lines.append(
-            f"Commands run in a sandbox. They can write only to {writable} and $TMPDIR, and see no credentials."
-        )
-        lines.append(
-            f"They reach {hosts}; any other host needs approval." if hosts else "Each new host needs approval."
-        )
+        files = f"They can write only to {writable} and $TMPDIR, and see no credentials."
+        network = f"They reach {hosts}; any other host needs approval." if hosts else "Each new host needs approval."
+        lines += ["Commands run in a sandbox.", files, network]
     elif guard.mode != "full":
         lines.append("There is no sandbox, so a command that may change things needs approval.")
     return " ".join(lines)

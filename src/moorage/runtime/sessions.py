@@ -11,9 +11,12 @@ import shutil
 from collections import OrderedDict
 from weakref import WeakValueDictionary
 
+import msgspec
+
 from moorage.core.commands import require_idle
 from moorage.core.errors import MoorageError
 from moorage.core.events import SessionCreated
+from moorage.core.state import SessionState
 from moorage.recall import Recall
 from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.loop import Loop
@@ -21,7 +24,7 @@ from moorage.runtime.secrets import file_of
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
-from moorage.store.log import Receipt
+from moorage.store.log import Commit, Receipt
 from moorage.store.packing import DamagedRowError
 
 KEPT_LOADED = 32
@@ -56,9 +59,22 @@ class Sessions:
         environment: dict[str, str] | None,
         idempotency: IdempotencyKey | None = None,
     ) -> Session:
-        session = await Session.create(self._services, session_id, event, environment, idempotency)
-        async with self._lock_of(session.state.id):
-            return (self._loaded.get(session.state.id) or self._add(session)).session
+        services = self._services
+        event = msgspec.structs.replace(event, seq=1, at=round(services.clock.now(), 3))
+        session = Session(SessionState.begin(session_id, event), services)
+        info = session.state.info()
+        if environment is not None:
+            await session.set_environment(environment)
+        receipt = idempotency.receipt(info) if idempotency else None
+        encoded = [msgspec.json.encode(event)]
+        first = Commit(info=info, has_work=False, events=[event], encoded=encoded, receipt=receipt)
+        try:
+            await services.log.commit(first)
+        except MoorageError:
+            await asyncio.to_thread(services.environments.delete, session_id)
+            raise
+        async with self._lock_of(session_id):
+            return (self._loaded.get(session_id) or self._add(session)).session
 
     def loaded(self, session_id: str) -> Session | None:
         return loop.session if (loop := self._loaded.get(session_id)) else None

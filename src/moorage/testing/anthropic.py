@@ -20,9 +20,8 @@ def turns(body: Json) -> Iterator[RequestMessage]:
         if not all(re.fullmatch(r"[\w-]+", call_id, re.ASCII) for call_id, _, _ in calls):
             raise RequestRefusedError("a call id has an illegal character")
         results = [block for block in blocks if block["type"] == "tool_result"]
-        yield from (
-            RequestMessage("tool", text_of(r["content"]), [], r["tool_use_id"], _images(r["content"])) for r in results
-        )
+        for r in results:
+            yield RequestMessage("tool", text_of(r["content"]), [], r["tool_use_id"], _images(r["content"]))
         if len(results) < max(1, len(blocks)):
             yield RequestMessage(message["role"], text_of(message["content"]), calls, "", _images(blocks))
 
@@ -61,14 +60,8 @@ def whole(answer: RenderedReply) -> Json:
 
 
 def _message(content: list[Json], usage: Json) -> Json:
-    return {
-        "id": "msg",
-        "type": "message",
-        "role": "assistant",
-        "model": "scripted",
-        "content": content,
-        "usage": usage,
-    }
+    identity = {"id": "msg", "type": "message", "role": "assistant", "model": "scripted"}
+    return {**identity, "content": content, "usage": usage}
 
 
 def _usage(answer: RenderedReply) -> Json:

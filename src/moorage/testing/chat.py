@@ -48,9 +48,8 @@ def whole(answer: RenderedReply) -> Json:
 def _usage(answer: RenderedReply) -> Json:
     used = answer.usage
     counts = {"prompt_tokens": used.prompt, "completion_tokens": used.output, "total_tokens": used.prompt + used.output}
-    return counts | {
-        "prompt_tokens_details": {"cached_tokens": used.cache_read, "cache_write_tokens": used.cache_write}
-    }
+    cached = {"cached_tokens": used.cache_read, "cache_write_tokens": used.cache_write}
+    return {**counts, "prompt_tokens_details": cached}
 
 
 def _chunk(delta: Json, finish: str | None = None) -> bytes:

@@ -126,9 +126,8 @@ def faults(body: Json, turns: list[RequestMessage], tools: list[str]) -> Iterato
 
 def _is_object(arguments: Any) -> bool:
     try:
-        json.dumps(
-            {**(json.loads(arguments) if isinstance(arguments, str) else arguments)}, ensure_ascii=False
-        ).encode()
+        parsed = json.loads(arguments) if isinstance(arguments, str) else arguments
+        json.dumps({**parsed}, ensure_ascii=False).encode()
     except (ValueError, TypeError):
         return False
     return True

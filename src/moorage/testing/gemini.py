@@ -16,16 +16,14 @@ def turns(body: Json) -> Iterator[RequestMessage]:
         if calling and not calling[0].get("thoughtSignature"):
             raise RequestRefusedError("a step's first call lacks its thought signature")
         results = [part["functionResponse"] for part in parts if "functionResponse" in part]
-        yield from (
-            RequestMessage("tool", "".join(result["response"].values()), [], result["id"]) for result in results
-        )
+        for result in results:
+            yield RequestMessage("tool", "".join(result["response"].values()), [], result["id"])
         if len(results) < max(1, len(parts)):
             calls = [(call["id"], call["name"], call["args"]) for call in (part["functionCall"] for part in calling)]
             inline = [part["inlineData"] for part in parts if "inlineData" in part]
             images = [f"data:{image['mimeType']};base64,{image['data']}" for image in inline]
-            yield RequestMessage(
-                {"user": "user", "model": "assistant"}[content["role"]], text_of(parts), calls, "", images
-            )
+            role = {"user": "user", "model": "assistant"}[content["role"]]
+            yield RequestMessage(role, text_of(parts), calls, "", images)
 
 
 def tool_names(body: Json) -> list[str]:

@@ -20,9 +20,8 @@ def turns(body: Json) -> list[RequestMessage]:
             found += [] if found[-1].role == "assistant" else [RequestMessage("assistant")]
             found[-1].calls.append((item["call_id"], item["name"], arguments))
         elif kind != "reasoning":
-            found.append(
-                RequestMessage(item.get("role", "tool"), text_of(content), [], item.get("call_id", ""), images)
-            )
+            role = item.get("role", "tool")
+            found.append(RequestMessage(role, text_of(content), [], item.get("call_id", ""), images))
     return found
 
 

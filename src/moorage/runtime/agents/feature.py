@@ -58,9 +58,8 @@ class Agents(Feature):
         state = session.state
         if state.parent_id and (not events or any(isinstance(event, _IN_CHILD) for event in events)):
             self.run_in_background(state.parent_id, partial(self._supervise, state.parent_id))
-        if (state.has_agents or state.relayed) and (
-            not events or any(isinstance(event, _IN_PARENT) for event in events)
-        ):
+        is_parent = state.has_agents or state.relayed
+        if is_parent and (not events or any(isinstance(event, _IN_PARENT) for event in events)):
             self.run_in_background(state.id, partial(self._supervise, state.id))
         for event in events:
             if isinstance(event, AgentChanged):

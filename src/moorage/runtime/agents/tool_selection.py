@@ -30,9 +30,8 @@ def _default_tools(toolbox: Toolbox) -> tuple[str, ...]:
 
 def _may_have(parent: Session, name: str) -> bool:
     exact = parent.state.settings.tools
-    is_known = name in parent.services.toolbox.specs or (
-        name.lower().startswith(EXTERNAL_PREFIX) and not _is_pattern(name)
-    )
+    is_external = name.lower().startswith(EXTERNAL_PREFIX) and not _is_pattern(name)
+    is_known = is_external or name in parent.services.toolbox.specs
     is_barred = (own := parent.services.toolbox.find(name)) is not None and own.for_children == "never"
     return is_known and not is_barred and (exact is None or name in exact)
 

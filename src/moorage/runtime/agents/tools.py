@@ -123,9 +123,8 @@ class AgentList(Transactional[ListArguments]):
 
     def decide(self, arguments: ListArguments, state: SessionState) -> Result:
         if arguments.agent:
-            return Result(
-                _status_line(agent) if (agent := named(state, arguments.agent)).is_active else terms.report(agent)
-            )
+            agent = named(state, arguments.agent)
+            return Result(_status_line(agent) if agent.is_active else terms.report(agent))
         return Result("\n".join(map(_status_line, state.agents.values())) or "You have no agents.")
 
 
@@ -158,9 +157,6 @@ def _is_steered(state: SessionState) -> bool:
 
 
 def _status_line(agent: Agent) -> str:
-    details = [
-        agent.status,
-        dollars(agent.cost) if agent.cost else "",
-        (place := agent.branch or agent.machine) and f"on {place}",
-    ]
+    place = agent.branch or agent.machine
+    details = [agent.status, dollars(agent.cost) if agent.cost else "", f"on {place}" if place else ""]
     return f"{agent.name}: {', '.join(filter(None, details))}"

@@ -44,9 +44,8 @@ class AgentView(FeatureView):
         if isinstance(event, AgentChanged) and (agent := event.agent).status not in ("pending", "stopping"):
             old = before.agents.get(agent.id)
             if old is None or old.status != agent.status:
-                yield p.NoticeItem(
-                    text=f"Agent {agent.name} ({agent.id}): {agent.status}", topic="agents", is_minor=True
-                )
+                text = f"Agent {agent.name} ({agent.id}): {agent.status}"
+                yield p.NoticeItem(text=text, topic="agents", is_minor=True)
 
     def panel(self, state: SessionState) -> p.Panel | None:
         if not state.agents:

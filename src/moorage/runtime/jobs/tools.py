@@ -92,9 +92,8 @@ class WriteStdin(Tool[WriteArguments, JobIntent]):
                 data = text.replace("\r\n", "\n").replace("\n", "\r") if job.is_pty else text
                 written = await keeper.write(key, job.keeper_epoch, call.id, data.encode())
                 status, offset = written.status, written.offset
-            recent = await wait_for_output(
-                keeper, key, job.keeper_epoch, offset, seconds if status == "typed" else seconds or 0
-            )
+            wait = seconds if status == "typed" else seconds or 0
+            recent = await wait_for_output(keeper, key, job.keeper_epoch, offset, wait)
             if recent.exit or recent.status:
                 await until_ended(session, job.id)
         if job.keeper_epoch != await keeper.epoch():

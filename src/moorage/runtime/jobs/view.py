@@ -60,9 +60,8 @@ async def _command(context: SlashContext) -> p.SlashResult:
         if context.can_open("job"):
             return p.SlashResult(screen="job", target=job.id)
         data = (await context.call(p.JobQuery(session_id=context.session_id, job_id=job.id))).data
-        return say(
-            f"The job {job.status_text}.", detail=head_and_tail(data.decode(errors="replace"), MAX_OUTPUT_CHARACTERS)
-        )
+        output = head_and_tail(data.decode(errors="replace"), MAX_OUTPUT_CHARACTERS)
+        return say(f"The job {job.status_text}.", detail=output)
     rows = map(_row, sorted(jobs, key=lambda job: job.is_running)[::-1])
     options = tuple(p.SlashAction(label=row.text, line=row.opens, detail=row.status) for row in rows)
     return context.pick(p.Picker(title="Background jobs", options=options))
