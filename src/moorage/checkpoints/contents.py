@@ -11,7 +11,7 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -198,7 +198,10 @@ class ContentWriter:
 
     def flush(self) -> None:
         if self._rows:
-            self._insert(self._rows)
+            rows = [(name, *row) for name, row in self._rows.items()]
+            with self._contents.database.writing(is_synced=False) as db:  # a later write syncs them
+                db.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", rows)
+                db.execute("UPDATE upkeep SET added_bytes = ?", (self._contents.added_bytes,))
         self._rows = {}
         self._unwritten = 0
 
@@ -208,8 +211,3 @@ class ContentWriter:
         self._contents.added_bytes += size
         if self._unwritten > MAX_UNWRITTEN_BYTES:
             self.flush()
-
-    def _insert(self, rows: Mapping[str, tuple[int, bytes | None]]) -> None:
-        with self._contents.database.writing(is_synced=False) as db:  # a later write syncs them
-            db.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?)", [(n, *row) for n, row in rows.items()])
-            db.execute("UPDATE upkeep SET added_bytes = ?", (self._contents.added_bytes,))

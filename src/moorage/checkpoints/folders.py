@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Self
 
 from moorage.checkpoints.versions import parent_and_name
-from moorage.workspace.files import FOLDER_FLAGS
+from moorage.workspace.files import FOLDER_FLAGS, closing, readable
 
 MAX_OPEN_FOLDERS = 64
 
@@ -33,12 +33,9 @@ class OpenFolders:
 
     def rename(self, source: str, target: str) -> None:
         source_folder, source_name = self.locate(source)
-        source_folder = os.dup(source_folder)
-        try:
+        with closing(os.dup(source_folder)) as held:
             target_folder, target_name = self.locate(target)
-            os.rename(source_name, target_name, src_dir_fd=source_folder, dst_dir_fd=target_folder)
-        finally:
-            os.close(source_folder)
+            os.rename(source_name, target_name, src_dir_fd=held, dst_dir_fd=target_folder)
 
     def locate(self, path: str) -> tuple[int, str]:
         """Return the descriptor of a path's parent folder, and the path's last name."""
@@ -54,16 +51,13 @@ class OpenFolders:
             return None
 
     def list(self, folder: str, only: Collection[str] | None = None) -> dict[str, os.stat_result]:
-        descriptor = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.get(folder))
         found = {}
-        try:
+        with readable(self.get(folder)) as descriptor:
             for name in os.listdir(descriptor) if only is None else only:  # noqa: PTH208
                 try:  # noqa: SIM105
                     found[name] = os.lstat(name, dir_fd=descriptor)
                 except FileNotFoundError:
                     pass
-        finally:
-            os.close(descriptor)
         return found
 
     def close(self) -> None:

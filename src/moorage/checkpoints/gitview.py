@@ -11,18 +11,11 @@ from moorage.checkpoints.baseline import Baseline
 from moorage.checkpoints.coverage import MAX_REPOSITORIES
 from moorage.checkpoints.heads import MovedHead
 from moorage.checkpoints.history import LostHistory
-from moorage.checkpoints.repositories import (
-    CleanFiles,
-    RepositoryState,
-    clean_files,
-    forced_files,
-    ignored_among,
-    joint_stamp,
-)
+from moorage.checkpoints.repositories import CleanFiles, RepositoryState, clean_files, forced_files, joint_stamp
 from moorage.workspace.effects import is_within
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
-from moorage.workspace.repository import git_folders
+from moorage.workspace.repository import checkout_root, git_folders
 
 
 class GitView:
@@ -66,7 +59,7 @@ class GitView:
         baseline = self._baseline
         top = Path(self._baseline.path_of(folder))
         known = baseline.repositories.get(folder)
-        work_tree = next((level for level in (top, *top.parents) if os.path.lexists(level / ".git")), None)
+        work_tree = checkout_root(top)
         if (known and known.work_tree == str(work_tree)) or len(baseline.repositories) >= MAX_REPOSITORIES:
             return
         if not (found := git_folders(top)):
@@ -120,11 +113,11 @@ class GitView:
         """Apply the `.gitignore` files even if there is no repository, or it is damaged."""
         if repository:
             with contextlib.suppress(ToolError):
-                return ignored_among(repository.git(self._baseline.git_path), names)
+                return repository.git(self._baseline.git_path).ignored(names)
         work_tree = self._baseline.path_of(top)
         variables = {"GIT_DIR": str(self._baseline.mirror.git().folder), "GIT_WORK_TREE": work_tree}
         try:
-            return ignored_among(Git(self._baseline.git_path, Path(work_tree), variables), names)
+            return Git(self._baseline.git_path, Path(work_tree), variables).ignored(names)
         except (ToolError, OSError):  # a folder changed meanwhile, and hiding files is the safe choice
             return set(names)
 

@@ -15,11 +15,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.checkpoints.heads import Head
-from moorage.checkpoints.mirror import Mirror, make_git_folder
+from moorage.checkpoints.mirror import Mirror
 from moorage.checkpoints.repositories import GIT_SECONDS, RepositoryState, joint_stamp
 from moorage.core.text import clean
 from moorage.workspace.errors import ToolError
-from moorage.workspace.git import Git
+from moorage.workspace.git import Git, make_git_folder
 
 HISTORY_SHARE = 16  # a bundle that is made in advance may take a sixteenth of the budget
 MAX_HEAD_BYTES = 1000
@@ -118,9 +118,7 @@ class HistoryBackup:
     @contextlib.contextmanager
     def _with_refs(self, objects: Path, refs: Mapping[str, str]) -> Iterator[Git]:
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-            make_git_folder(folder := Path(scratch))
-            if any(len(tip) == 64 for tip in refs.values()):
-                (folder / "config").write_text("[core]\nrepositoryformatversion=1\n[extensions]\nobjectformat=sha256\n")
+            make_git_folder(folder := Path(scratch), is_sha256=any(len(tip) == 64 for tip in refs.values()))
             (folder / "packed-refs").write_bytes(os.fsencode("".join(f"{t} {n}\n" for n, t in refs.items())))
             variables = {"GIT_DIR": scratch, "GIT_OBJECT_DIRECTORY": str(objects)}
             yield Git(self._git_path, folder, variables, seconds=GIT_SECONDS)

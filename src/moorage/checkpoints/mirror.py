@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from moorage.checkpoints.folders import OpenFolders
-from moorage.workspace.git import Git
+from moorage.workspace.files import readable
+from moorage.workspace.git import Git, make_git_folder
 
 BLOBS_PER_READ = 500
 
@@ -57,27 +58,17 @@ class Mirror:
     def _link_folder(self, folders: OpenFolders, source: Path, target: Path) -> None:
         target.mkdir(exist_ok=True)
         present = set(os.listdir(target))  # noqa: PTH208
-        listed = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folders.get(str(source)))
-        try:
+        with readable(folders.get(str(source))) as listed:
             into = folders.get(os.path.realpath(target))
             for name in os.listdir(listed):  # noqa: PTH208
                 if name not in present and _OBJECT_FILE.fullmatch(name):
                     with contextlib.suppress(FileExistsError):
                         os.link(name, name, src_dir_fd=listed, dst_dir_fd=into, follow_symlinks=False)
-        finally:
-            os.close(listed)
 
 
 def has_orphans(folder: Path) -> bool:
     """Whether a mirror holds a pack that its repository has dropped, which now takes space of its own."""
     return any(pack.lstat().st_nlink == 1 for pack in folder.glob("objects/pack/*.pack"))
-
-
-def make_git_folder(folder: Path) -> None:
-    """Create the fewest files that git accepts as a repository."""
-    (folder / "objects").mkdir(mode=0o700, parents=True, exist_ok=True)
-    (folder / "HEAD").write_text("ref: refs/heads/none\n")
-    (folder / "refs").mkdir(exist_ok=True)
 
 
 def read_blobs(git: Git, names: Sequence[str]) -> Iterator[bytes]:

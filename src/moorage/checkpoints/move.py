@@ -24,10 +24,12 @@ from moorage.checkpoints.versions import Version, is_linked, parent_and_name, st
 from moorage.core.ids import new_id
 from moorage.store.disk import replace_file, sync
 from moorage.workspace.errors import ToolError
+from moorage.workspace.files import closing, readable
 
 MAX_SINGLE_SYNCS = 64  # with more files than this, syncing their whole file system is quicker
 
 _PATH_CHANGED = (FileExistsError, FileNotFoundError, NotADirectoryError)
+_UNOPENABLE = (FileNotFoundError, NotADirectoryError, PermissionError)
 _IS_ROOT = os.geteuid() == 0  # root gives a new file the owner of the old one, or of its folder
 
 
@@ -144,10 +146,8 @@ class Move:
         staged = [step for step in self._replacing if step.new]
         syncs_each = len(staged) <= MAX_SINGLE_SYNCS or sys.platform != "linux"
         for step in staged:
-            try:
+            with _errors_about(step.path):
                 self._write_spare(step, contents, syncs=syncs_each)
-            except OSError as error:
-                raise _to_tool_error(error, step.path) from None
         self._sync_folders_of(self._new_names.values(), whole=not syncs_each)
 
     def _write_spare(self, step: MoveStep, contents: ContentStore, *, syncs: bool) -> None:
@@ -162,14 +162,11 @@ class Move:
             os.link(contents.folder / step.new.content, name, dst_dir_fd=folder)
             self._chmod(self._new_names[step.path], step.new.mode)
         else:
-            descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-            try:
+            with closing(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)) as descriptor:
                 contents.write(step.new.content, descriptor)
                 os.fchmod(descriptor, stat.S_IMODE(step.new.mode))
                 if syncs:
                     os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
         if _IS_ROOT and not is_linked(step.new.content) and (owner := replaced or os.fstat(folder)).st_uid:
             os.chown(name, owner.st_uid, owner.st_gid, dir_fd=folder, follow_symlinks=False)
         step.placed = stamp_of(os.lstat(name, dir_fd=folder))
@@ -242,17 +239,13 @@ class Move:
         """Sync the parent folders of these paths or, if `whole`, their entire file systems."""
         synced = set()
         for path in {parent_and_name(path)[0] for path in paths}:
-            with _errors_about(path), contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                descriptor = os.open(".", os.O_RDONLY, dir_fd=self._folders.get(path))
-                try:
-                    if not whole:
-                        with contextlib.suppress(OSError):  # some file systems cannot sync a folder
-                            os.fsync(descriptor)
-                    elif (device := os.fstat(descriptor).st_dev) not in synced:
-                        synced.add(device)
-                        _sync_file_system(descriptor)
-                finally:
-                    os.close(descriptor)
+            with _errors_about(path), contextlib.suppress(*_UNOPENABLE), readable(self._folders.get(path)) as folder:
+                if not whole:
+                    with contextlib.suppress(OSError):  # some file systems cannot sync a folder
+                        os.fsync(folder)
+                elif (device := os.fstat(folder).st_dev) not in synced:
+                    synced.add(device)
+                    _sync_file_system(folder)
 
     def _write_intent(self) -> None:
         with _errors_about(str(self._file.parent)):
@@ -274,13 +267,9 @@ def _sync_file_system(descriptor: int) -> None:
 def _errors_about(path: str) -> Iterator[None]:
     try:
         yield
+    except _PATH_CHANGED:
+        raise ToolError(f"{path} changed just now") from None
     except OSError as error:
-        raise _to_tool_error(error, path) from None
-
-
-def _to_tool_error(error: OSError, path: str) -> ToolError:
-    if isinstance(error, _PATH_CHANGED):
-        return ToolError(f"{path} changed just now")
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return ToolError(f"the disk that holds {path} is full")
-    return ToolError(f"{path} could not be written: {(error.strerror or str(error)).lower()}")
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise ToolError(f"the disk that holds {path} is full") from None
+        raise ToolError(f"{path} could not be written: {(error.strerror or str(error)).lower()}") from None

@@ -11,11 +11,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage.checkpoints.contents import ContentStore
-from moorage.checkpoints.mirror import make_git_folder
 from moorage.checkpoints.planner import by_path
 from moorage.checkpoints.versions import FileChange, Version, blob_name, is_linked
 from moorage.core.text import clean
-from moorage.workspace.git import Git
+from moorage.workspace.git import Git, make_git_folder
 
 MAX_COMPARED_BYTES = 20 << 20  # of one file
 MAX_PATCH_INPUT_BYTES = 200 << 20

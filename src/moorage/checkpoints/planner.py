@@ -13,21 +13,13 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.checkpoints import versions
 from moorage.checkpoints.contents import ContentStore, ContentWriter, UnreadableFileError
 from moorage.checkpoints.coverage import MAX_COPIED_BYTES, MAX_RECOPIED_BYTES
 from moorage.checkpoints.folders import OpenFolders
 from moorage.checkpoints.move import MoveStep
 from moorage.checkpoints.trash import Discarded
-from moorage.checkpoints.versions import (
-    UNKNOWN,
-    FileChange,
-    Version,
-    is_linked,
-    kept_mode,
-    linked_name,
-    parent_and_name,
-    stamp_of,
-)
+from moorage.checkpoints.versions import UNKNOWN, FileChange, Version, is_linked, parent_and_name
 from moorage.workspace.git import Git
 
 os.umask(UMASK := os.umask(0o077))  # it can be read only by setting it
@@ -128,14 +120,14 @@ class Planner:
             return None, ""
         if stat.S_ISDIR(info.st_mode):
             return Version(info.st_mode), ""
-        name = linked_name(info)
+        name = versions.linked_name(info)
         is_known_by_link = any(v and v.content == name for change in run for v in (change.before, change.after))
         is_plain = stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
         if is_plain and not is_known_by_link and (info.st_size <= MAX_COPIED_BYTES or self._has_size(run, info)):
             with contextlib.suppress(UnreadableFileError):
                 version, info = self._writer.add_path(self._folders, path, info)
-                return version, stamp_of(info)
-        return Version(kept_mode(info.st_mode), name if is_plain else UNKNOWN), stamp_of(info)
+                return version, versions.stamp_of(info)
+        return Version(versions.kept_mode(info.st_mode), name if is_plain else UNKNOWN), versions.stamp_of(info)
 
     def _has_size(self, run: Sequence[FileChange], info: os.stat_result) -> bool:
         return any(change.before and self._contents.size(change.before.content) == info.st_size for change in run)

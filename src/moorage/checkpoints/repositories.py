@@ -1,7 +1,7 @@
 """Asks git about the files in a repository. Nothing here writes to the repository, or runs a program that it names."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from moorage.checkpoints.coverage import ALWAYS_CACHES, ALWAYS_DEPENDENCIES
 from moorage.checkpoints.heads import Head
-from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git
 
 GIT_SECONDS = 120
@@ -55,16 +54,6 @@ def joint_stamp(paths: Iterable[str | Path]) -> str:
         return f"{info.st_ino}:{info.st_size}:{info.st_mtime_ns}"
 
     return " ".join(map(stamp, paths))
-
-
-def ignored_among(git: Git, names: Collection[str]) -> set[str]:
-    """Return the names that an ignore rule matches, whether or not they are tracked."""
-    git = replace(git, variables={**git.variables, "GIT_LITERAL_PATHSPECS": "0"})  # check-ignore refuses that setting
-    given = b"".join(b"./" + os.fsencode(name) + b"\0" for name in names)
-    done = git.attempt("check-ignore", "--no-index", "-z", "--stdin", given=given)
-    if done.returncode > 1:
-        raise ToolError("git could not read the ignore rules")
-    return {os.fsdecode(name[2:]) for name in done.stdout.split(b"\0") if name}
 
 
 def forced_files(git: Git, among: Iterable[str]) -> list[str]:

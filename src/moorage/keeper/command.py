@@ -69,6 +69,8 @@ class CapturedOutput:
 
 
 class RunningCommand:
+    hangs_up = False  # whether the keeper closes the pipe at its exit, instead of leaving it open for its children
+
     def __init__(self, request: Json, records: Path) -> None:
         self.id: str = request["id"]
         self.output = CapturedOutput(Path(request["outputPath"]))
@@ -110,11 +112,6 @@ class RunningCommand:
     @property
     def is_ending(self) -> bool:
         return self._ended_by is not None
-
-    @property
-    def hangs_up(self) -> bool:
-        """Whether the keeper closes the pipe when the command exits, instead of leaving it open for its children."""
-        return False
 
     @property
     def _has_unreported_output(self) -> bool:

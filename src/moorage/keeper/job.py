@@ -36,6 +36,7 @@ class BackgroundCommand(RunningCommand):
     def __init__(self, request: Json, records: Path) -> None:
         self.is_watched = False
         self._size: list[int] | None = request["job"].get("terminal")
+        self.hangs_up = bool(self._size)
         self._claims_terminal = bool(request["job"].get("claimsTerminal"))
         self._inner_session: int | None = None  # set if the command made the terminal its controlling one
         self._input: IO[bytes] | None = None
@@ -170,10 +171,6 @@ class BackgroundCommand(RunningCommand):
         if self._input and not self._size:
             self._input.close()
         return result
-
-    @property
-    def hangs_up(self) -> bool:
-        return bool(self._size)
 
 
 def _take_terminal() -> None:

@@ -15,13 +15,13 @@ from moorage.core.actions import Action
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.values import Failure
+from moorage.runtime.call_runner import CallRunner
 from moorage.runtime.checkpointing import CallCheckpoints, Checkpointing
 from moorage.runtime.model_driver import ModelDriver
 from moorage.runtime.output_schemas import check_answer
 from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.packing import DamagedRowError
-from moorage.tools.wrapper import CallRunner
 
 RETRY_WRITE_SECONDS = 1.0
 

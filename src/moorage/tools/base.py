@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from moorage.checkpoints.written import WrittenFile
 from moorage.config.table import ConfigTable
@@ -33,7 +34,6 @@ from moorage.workspace.scope import Scope
 TITLE_WIDTH = 160
 
 T = TypeVar("T")
-
 A = TypeVar("A", bound=Struct)
 I = TypeVar("I", bound=Struct)  # noqa: E741
 
@@ -101,6 +101,10 @@ class Result(Struct, frozen=True):
     seen: Seen | None = None
     also_seen: tuple[Seen, ...] = ()
     ended_at: float | None = None  # when its command ended, which may be before this host started
+
+    def with_note(self, note: str, *events: Event) -> "Result":
+        """Add a last line for the model, and the events that go with it. An empty note adds nothing."""
+        return replace(self, text=f"{self.text.rstrip()}\n{note}", events=[*self.events, *events]) if note else self
 
 
 # A result that is computed while the session is locked, so that its checks still hold at the commit.

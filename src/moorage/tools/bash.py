@@ -19,28 +19,13 @@ from moorage.core.text import MASK, duration, mask, one_line
 from moorage.keeper.command import HEAD_BYTES, TAIL_BYTES
 from moorage.keeper.link import KeeperLink, KeeperLostError
 from moorage.keeper.messages import CommandExit
-from moorage.tools import blocked
+from moorage.tools import blocked, launcher
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
-from moorage.tools.command_access import (
-    NETWORK,
-    UNSANDBOXED,
-    command_access,
-    granted_paths,
-    granted_variables,
-    hooks_needed,
-    is_login_file,
-)
+from moorage.tools.command_access import NETWORK, UNSANDBOXED, access_of, granted_paths, granted_variables, hooks_needed
 from moorage.tools.command_environment import withheld, withheld_among
 from moorage.tools.guard import Guard
 from moorage.tools.job_output import unread_output, wait_for_output
-from moorage.tools.launcher import (
-    NO_LIMIT_SECONDS,
-    CommandIntent,
-    CommandSpec,
-    Launcher,
-    command_key,
-    variables_named_in,
-)
+from moorage.tools.launcher import CommandIntent, CommandSpec, Launcher, command_key
 from moorage.tools.masked_files import has_seen_masks
 from moorage.tools.package_logins import with_logins
 from moorage.tools.sandboxes import Sandboxes
@@ -114,9 +99,8 @@ class Bash(Tool[BashArguments, CommandIntent]):
         if guard.mode != "full" or guard.rules.has_restrictions:
             access = await asyncio.to_thread(_access, arguments, judged, folder, guard)
         if guard.backend and UNSANDBOXED not in needs:
-            paths = await asyncio.to_thread(granted_paths, needs, guard) if needs else []
-            logins = tuple(str(path) for path in paths if is_login_file(path, guard))
-            folders = tuple(str(path) for path in paths if str(path) not in logins)
+            paths = await asyncio.to_thread(granted_paths, needs, guard) if needs else ([], [])
+            folders, logins = (tuple(map(str, each)) for each in paths)
             intent = replace(intent, is_sandboxed=True, writable=folders, with_network=NETWORK in needs, logins=logins)
             # Git runs whatever a repository's config names, and a command may have made that repository.
             intent = replace(intent, only_reads=access.kind == "read" and "git" not in command)
@@ -152,7 +136,7 @@ class Bash(Tool[BashArguments, CommandIntent]):
         mentioned = f"{arguments.command}\n{result.text if result.status == 'error' else ''}"
         if names := withheld_among(mentioned, withheld(call.environment, call.guard, intent.passed)):
             how = f'To ask the user for it, run it again with `needs`: ["${names[0]}"]'
-            result = replace(result, text=f"{result.text.rstrip()}\n[Commands do not get {', '.join(names)}. {how}.]")
+            result = result.with_note(f"[Commands do not get {', '.join(names)}. {how}.]")
         is_running = any(isinstance(event, JobChanged) for event in result.events)
         return await self._with_sandbox_note(result, spec, call) if intent.is_sandboxed and not is_running else result
 
@@ -163,17 +147,15 @@ class Bash(Tool[BashArguments, CommandIntent]):
         in_output = blocked.blocked_in(spec.shown_as, result.text, call.scope, has_failed=has_failed)
         shown = [mask(text, call.secrets) for text in in_output]  # the user was already warned of the other reports
         texts = [*(mask(text, call.secrets) for text in texts), *shown]
-        if not (note := blocked.note(texts, result.text, call.guard.mode, has_failed=has_failed)):
-            return result
-        events = [*result.events, *blocked.warnings(call.state, shown)]
-        return replace(result, text=f"{result.text.rstrip()}\n{note}", events=events)
+        note = blocked.note(texts, result.text, call.guard.mode, has_failed=has_failed)
+        return result.with_note(note, *blocked.warnings(call.state, shown))
 
     async def _run(self, spec: CommandSpec, call: CallContext) -> Result:
         ended = await self._launcher.run(spec, lambda text: call.show_output(without_report(text)))
         result = _result_of(ended, spec.output, f" of {duration(spec.timeout_seconds)}")
         last = last_folder(ended.head + ended.tail)
         if last is not None and (move := await asyncio.to_thread(moved, last, spec.intent, call)):
-            result = replace(result, text=f"{result.text.rstrip()}\n{move[1]}", events=[move[0]])
+            result = result.with_note(*move)
         return replace(result, ended_at=ended.ended_at)
 
     async def _start_job(self, spec: CommandSpec, arguments: BashArguments, call: CallContext) -> Result:
@@ -220,15 +202,15 @@ def require_job_slot(state: SessionState) -> None:
 
 def _access(arguments: BashArguments, judged: str, folder: Path, guard: Guard) -> Access:
     """Return the command's access. File rules are also checked against its words as paths from its start folder."""
-    access = command_access(judged, arguments.needs, arguments.reason, guard)
+    access = access_of(judged, arguments.needs, arguments.reason, guard)
     if folder == guard.scope.cwd or not guard.rules.has_restrictions:
         return access
     there = replace(guard, scope=replace(guard.scope, cwd=folder))
-    return replace(access, touches=(*access.touches, *command_access(arguments.command, (), "", there).touches))
+    return replace(access, touches=(*access.touches, *access_of(arguments.command, (), "", there).touches))
 
 
 def _command_spec(arguments: BashArguments, intent: CommandIntent, call: CallContext) -> CommandSpec:
-    default = NO_LIMIT_SECONDS if arguments.is_job else DEFAULT_TIMEOUT_MS / 1000
+    default = launcher.NO_LIMIT_SECONDS if arguments.is_job else DEFAULT_TIMEOUT_MS / 1000
     return CommandSpec(
         session_id=call.session_id,
         name=call.id,
@@ -240,7 +222,7 @@ def _command_spec(arguments: BashArguments, intent: CommandIntent, call: CallCon
         guard=call.guard,
         secrets=call.secrets,
         timeout_seconds=arguments.timeout_ms / 1000 if arguments.timeout_ms else default,
-        variables=variables_named_in(arguments.command, call.variables),
+        variables=launcher.variables_named_in(arguments.command, call.variables),
         shown_as=arguments.command,
         with_functions=True,
     )

@@ -29,7 +29,8 @@ def granted_variables(needs: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(found[1] for need in needs if (found := _VARIABLE.fullmatch(need)))
 
 
-def granted_paths(needs: tuple[str, ...], guard: Guard) -> list[Path]:
+def granted_paths(needs: tuple[str, ...], guard: Guard) -> tuple[list[Path], list[Path]]:
+    """Return the folders that a command asks to write to, and the settings files whose logins it asks for."""
     named = [need for need in needs if need not in (NETWORK, UNSANDBOXED) and not _VARIABLE.fullmatch(need)]
     paths = list(map(guard.scope.resolve, named))
     for path in paths:
@@ -39,11 +40,8 @@ def granted_paths(needs: tuple[str, ...], guard: Guard) -> list[Path]:
             raise ToolError(
                 f"{path} does not exist. In `needs`, name a folder that does, {NETWORK!r} or {UNSANDBOXED!r}"
             )
-    return paths
-
-
-def is_login_file(path: Path, guard: Guard) -> bool:
-    return any(file.path == path and file.has_logins for file in guard.package_settings)
+    logins = {file.path for file in guard.package_settings if file.has_logins}
+    return [path for path in paths if path not in logins], [path for path in paths if path in logins]
 
 
 async def hooks_needed(command: str, guard: Guard) -> tuple[str, ...]:
@@ -65,7 +63,7 @@ def _hook_folders(guard: Guard) -> list[Path]:
     return folders
 
 
-def command_access(command: str, needs: tuple[str, ...], reason: str, guard: Guard) -> Access:
+def access_of(command: str, needs: tuple[str, ...], reason: str, guard: Guard) -> Access:
     touches = _touched_subjects(command, guard) if guard.rules.has_restrictions else ()
     if guard.mode == "full":
         return Access("command", touches=touches)
@@ -87,9 +85,8 @@ def _access_beyond(
     command: str, needs: tuple[str, ...], reason: str, guard: Guard, touches: tuple[Subject, ...]
 ) -> Access:
     """Return the access of a command that asks for more than the sandbox gives."""
-    paths, whole = granted_paths(needs, guard), command.strip()
-    logins = [path for path in paths if is_login_file(path, guard)]
-    paths = [path for path in paths if path not in logins]
+    paths, logins = granted_paths(needs, guard)
+    whole = command.strip()
     hooks = _hook_folders(guard)
     requests = [f"write to {path}{', whose scripts your own git will run' * (path in hooks)}" for path in paths]
     requests += [f"use the logins in {path}" for path in logins]

@@ -168,7 +168,6 @@ class Launcher:
         shell = await self._shell_for(spec)
         if shell.user.is_used_by(spec.command):
             tools, backend = self._sandboxes.tools(spec.session_id), spec.guard and spec.guard.backend
-            await asyncio.to_thread(tools.mkdir, parents=True, exist_ok=True)
             await asyncio.to_thread(write_if_changed, tools / "functions.sh", shell.user.script)
             seen = backend.tools_seen_at(tools) if backend and spec.intent.is_sandboxed else tools
             spec = replace(spec, command=f". {shlex.quote(str(seen / 'functions.sh'))}; {spec.command}")
@@ -229,11 +228,11 @@ def folders_of(state: SessionState) -> list[Path]:
 
 def _start(spec: CommandSpec, launch: CommandLaunch, shell: str, root_tag: str, *, is_pty: bool) -> StartRequest:
     argv = [shell, "-c", spec.command]
-    if len(source := spec.command.encode()) > MAX_ARGUMENT_BYTES:
-        argv = [shell, _save(spec.output.with_suffix(".sh"), source)]
+    if len(spec.command.encode()) > MAX_ARGUMENT_BYTES:
+        argv = [shell, str(write_if_changed(spec.output.with_suffix(".sh"), spec.command))]
     if spec.input:
-        input_file = _save(spec.output.with_suffix(".in"), spec.input.encode())
-        argv = ["/bin/sh", "-c", 'exec "$@" < "$0"', input_file, *argv]
+        input_file = write_if_changed(spec.output.with_suffix(".in"), spec.input)
+        argv = ["/bin/sh", "-c", 'exec "$@" < "$0"', str(input_file), *argv]
     if is_pty:
         own = {name: value for name, value in launch.environment.items() if name not in _OUTER_TERMINAL_VARIABLES}
         environment = own | {"TERM": "linux"}  # the terminal type that the screen emulator implements
@@ -248,10 +247,3 @@ def _start(spec: CommandSpec, launch: CommandLaunch, shell: str, root_tag: str, 
         output_path=str(spec.output),
         masks=spec.secrets,
     )
-
-
-def _save(file: Path, content: bytes) -> str:
-    file.parent.mkdir(mode=0o700, exist_ok=True)
-    if not file.exists() or file.read_bytes() != content:  # a shell may be reading it already
-        file.write_bytes(content)
-    return str(file)

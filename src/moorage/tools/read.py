@@ -19,7 +19,7 @@ from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.view.calls import CallStyle
 from moorage.workspace import documents, notebooks
 from moorage.workspace.errors import ToolError
-from moorage.workspace.files import MAX_EDITED_BYTES, open_regular, parent_of
+from moorage.workspace.files import MAX_EDITED_BYTES, open_regular, parent_of, readable
 from moorage.workspace.images import MAX_SOURCE_BYTES, Picture, is_image, prepare_image
 from moorage.workspace.line_window import DEFAULT_LINES, read_window
 from moorage.workspace.textfile import SNIFF_BYTES, Encoding, sniff
@@ -101,13 +101,8 @@ def _read(path: Path, arguments: ReadArguments, call: CallContext) -> Result:
 
 
 def _list(path: Path, call: CallContext) -> Result:
-    with parent_of(path / "entry") as folder:
-        descriptor = os.open(".", os.O_RDONLY, dir_fd=folder)
-    try:
-        with os.scandir(descriptor) as entries:
-            found = {entry.name: entry.is_dir() for entry in islice(entries, MAX_NEIGHBOURS + 1)}
-    finally:
-        os.close(descriptor)
+    with parent_of(path / "entry") as folder, readable(folder) as descriptor, os.scandir(descriptor) as entries:
+        found = {entry.name: entry.is_dir() for entry in islice(entries, MAX_NEIGHBOURS + 1)}
     shown = (name for name in sorted(found) if not call.guard.rules.denying([Subject("Read", str(path / name))]))
     names = [clean(name) + "/" * found[name] for name in shown]
     more = ["[There are more. Use Glob.]"] if len(found) > MAX_NEIGHBOURS else []

@@ -111,7 +111,6 @@ def denied_files(guard: Guard, family: str) -> list[Path]:
 
 
 def write_tools(folder: Path, seen_at: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     for name in ("confine", "git_helper"):
         write_if_changed(folder / f"{name}.py", inside.source(name))
     for name in _HELPERS:
@@ -123,6 +122,7 @@ def write_if_changed(file: Path, text: str) -> Path:
     """Replace the file atomically, because a running command may be reading it."""
     data = text.encode(errors="surrogateescape")
     if not (file.exists() and file.read_bytes() == data):
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         scratch = file.with_name(f"{file.name}.{os.urandom(4).hex()}")
         scratch.write_bytes(data)
         scratch.chmod(0o700)

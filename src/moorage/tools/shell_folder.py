@@ -54,13 +54,13 @@ def last_folder(output: str) -> str | None:
     return next(reversed(_REPORT.findall(output)), None)
 
 
-def moved(last: str, intent: CommandIntent, call: CallContext) -> tuple[ShellMoved, str] | None:
-    """Return the event and the note for the model, if the command changed folder. It blocks."""
+def moved(last: str, intent: CommandIntent, call: CallContext) -> tuple[str, ShellMoved] | None:
+    """Return the note for the model and the event, if the command changed folder. It blocks."""
     if last == (intent.folder or call.state.cwd):
         return None
     if last == call.state.cwd or not (last.startswith("/") and last.isprintable() and _is_usable(Path(last), call)):
-        return ShellMoved(folder=None), "[The next command starts in the workspace.]"
-    return ShellMoved(folder=last), f"[{folder_notice(call.scope.show(Path(last)))}]"
+        return "[The next command starts in the workspace.]", ShellMoved(folder=None)
+    return f"[{folder_notice(call.scope.show(Path(last)))}]", ShellMoved(folder=last)
 
 
 def folder_notice(folder: str) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 
 from moorage.core.aliases import TOOLS, normalize_name
 from moorage.core.errors import MoorageError
-from moorage.core.rules import EXTERNAL_PREFIX as EXTERNAL_PREFIX
+from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.text import suggestion
 from moorage.core.values import Settings, ToolSpec
 from moorage.keeper.link import KeeperLink
@@ -17,11 +17,10 @@ from moorage.tools.bash import Bash
 from moorage.tools.change import FormatJson, Write
 from moorage.tools.edit import Edit
 from moorage.tools.loader import CallTool, LoadTools, left_out
-from moorage.tools.propose_plan import ProposePlan
-from moorage.tools.question import AskUserQuestion
 from moorage.tools.read import Read
 from moorage.tools.sandboxes import Sandboxes
 from moorage.tools.search import Glob, Grep
+from moorage.tools.user_input import AskUserQuestion, ProposePlan
 from moorage.tools.web import WebFetch
 from moorage.workspace.errors import ToolError
 

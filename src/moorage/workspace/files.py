@@ -38,6 +38,19 @@ def parent_of(path: Path, *, create: bool = False) -> Iterator[int]:
         os.close(folder)
 
 
+@contextlib.contextmanager
+def closing(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def readable(folder: int) -> contextlib.AbstractContextManager[int]:
+    """Open a folder again to list or sync it, which a descriptor with `FOLDER_FLAGS` does not allow."""
+    return closing(os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=folder))
+
+
 def require_unmoved(workspace: Path) -> None:
     """Raise if the workspace's path is no longer a real one. A command in a folder above may have made it a link."""
     if os.path.realpath(workspace) != str(workspace):
@@ -52,12 +65,8 @@ def _has(folder: int, name: str) -> bool:
 
 
 def _sync(folder: int) -> None:
-    with contextlib.suppress(OSError):  # some file systems cannot sync a folder
-        descriptor = os.open(".", os.O_RDONLY, dir_fd=folder)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    with contextlib.suppress(OSError), readable(folder) as descriptor:  # some file systems cannot sync a folder
+        os.fsync(descriptor)
 
 
 def open_regular(path: Path, flags: int = os.O_RDONLY) -> BinaryIO:

@@ -45,6 +45,14 @@ def config_variables(settings: Sequence[tuple[str, str]], first: int = 0) -> dic
     return variables
 
 
+def make_git_folder(folder: Path, *, is_sha256: bool = False) -> None:
+    """Create the fewest files that git accepts as a repository, which is quicker than `git init`."""
+    (folder / "objects").mkdir(mode=0o700, parents=True, exist_ok=True)
+    (folder / "HEAD").write_text("ref: refs/heads/none\n")
+    (folder / "config").write_text(_SHA256_CONFIG if is_sha256 else "")
+    (folder / "refs").mkdir(exist_ok=True)
+
+
 class Git(Struct, frozen=True):
     """Git inherits the `lock`, so a git process that outlives the host keeps the next host out until it is done."""
 
@@ -112,6 +120,15 @@ class Git(Struct, frozen=True):
         rows = (row.partition("\t") for row in self.names("ls-files", "-z", "--stage"))
         return {path: TreeEntry(int(about.split()[0], 8), about.split()[1]) for about, _, path in rows}
 
+    def ignored(self, names: Iterable[str]) -> set[str]:
+        """Return the names that an ignore rule matches, whether or not they are tracked."""
+        git = replace(self, variables={**self.variables, "GIT_LITERAL_PATHSPECS": "0"})  # check-ignore refuses it
+        given = b"".join(b"./" + os.fsencode(name) + b"\0" for name in names)
+        done = git.attempt("check-ignore", "--no-index", "-z", "--stdin", given=given)
+        if done.returncode not in (0, 1):
+            raise ToolError("git could not read the ignore rules")
+        return {os.fsdecode(name[2:]) for name in done.stdout.split(b"\0") if name}
+
     def within(self, folder: Path) -> "Git":
         """Return a `Git` for the refs that this git folder holds or shares."""
         return replace(self, cwd=folder, variables={"GIT_DIR": str(folder)})
@@ -124,10 +141,7 @@ class Git(Struct, frozen=True):
         is_sha256 = b"extensions.objectformat\nsha256" in settings
         with tempfile.TemporaryDirectory(prefix="moorage-git-") as folder:
             variables = {"GIT_DIR": folder, "GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
-            # This is all that git asks of such a folder, and it saves running `git init`.
-            Path(folder, "refs").mkdir()
-            Path(folder, "HEAD").write_text("ref: refs/heads/none\n")
-            Path(folder, "config").write_text(_SHA256_CONFIG if is_sha256 else "")
+            make_git_folder(Path(folder), is_sha256=is_sha256)
             Path(folder, "info").symlink_to(self.cwd / "info")
             variables |= {"GIT_WORK_TREE": str(tree), "GIT_OBJECT_DIRECTORY": str(self.cwd / "objects")}
             parts = (os.fsdecode(setting).partition("\n") for setting in settings)

@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Callable
-from functools import partial
 from itertools import islice
+from operator import methodcaller
 
 from moorage.workspace.errors import ToolError
 from moorage.workspace.nearest import nearest_lines
@@ -117,8 +117,8 @@ def _reindent(new: str, wanted: list[str], found: list[str]) -> str:
     added = ours.removesuffix(theirs)
     candidates: list[Callable[[str], str]] = [
         lambda indent: indent,
-        *(partial(_to_tabs, width) for width in (4, 2, 8)),
-        *(partial(_to_spaces, width) for width in (4, 2, 8)),
+        *(methodcaller("replace", " " * width, "\t") for width in (4, 2, 8)),
+        *(methodcaller("expandtabs", width) for width in (4, 2, 8)),
         lambda indent: added + indent,
         lambda indent: indent.removeprefix(theirs.removesuffix(ours)),
     ]
@@ -126,14 +126,6 @@ def _reindent(new: str, wanted: list[str], found: list[str]) -> str:
         if all(shift(given) == real for given, real in pairs):
             return "\n".join(shift(indent) + rest if rest else indent for indent, rest in map(split, new.split("\n")))
     raise ToolError("old_string matches only if its indentation is ignored. Read the file, and copy it exactly")
-
-
-def _to_tabs(width: int, indent: str) -> str:
-    return indent.replace(" " * width, "\t")
-
-
-def _to_spaces(width: int, indent: str) -> str:
-    return indent.expandtabs(width)
 
 
 def _places(text: str, spans: list[Span]) -> str:

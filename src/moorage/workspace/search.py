@@ -9,7 +9,6 @@ import sysconfig
 from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec import Struct
 
@@ -32,7 +31,6 @@ READ_BYTES = 1 << 16
 # `--glob` would let in files that .gitignore shuts out, so patterns are matched here instead.
 _COMMON = ("--no-config", "--hidden", "--glob=!.git", "--null", "--no-messages")
 
-T = TypeVar("T")
 SandboxPrefix = Callable[[Path], Sequence[str]]  # the words that run a search of this folder in the sandbox
 
 
@@ -98,13 +96,13 @@ def _literal_brackets(pattern: str) -> str:
 async def find_files(search: FileSearch, pattern: Sequence[str] = ()) -> SearchResult:
     """List the files that `search` covers. With ripgrep's options for a `pattern`, list only those that match it."""
     arguments = [*pattern, "--files-with-matches"] if pattern else ["--files"]
-    rows, is_complete = await _page(search, arguments, b"\0", lambda row: (_name(row), row), MAX_FILES)
+    rows, is_complete = await _page(search, arguments, b"\0", MAX_FILES)
     return SearchResult(sorted(search.scope.show(search.folder / _name(row)) for row in rows), is_complete)
 
 
 async def count_matches(search: FileSearch, pattern: Sequence[str]) -> SearchResult:
     arguments = [*pattern, "--count", "--with-filename"]
-    rows, is_complete = await _page(search, arguments, b"\n", lambda row: (_name(row), row), MAX_FILES)
+    rows, is_complete = await _page(search, arguments, b"\n", MAX_FILES)
     counts = ((search.folder / _name(row), os.fsdecode(row.rpartition(b"\0")[2]).strip()) for row in rows)
     return SearchResult(sorted(f"{search.scope.show(path)}:{number}" for path, number in counts), is_complete)
 
@@ -116,43 +114,35 @@ async def find_text(
         *("--with-filename", "--line-number", "--column", "--byte-offset", "--no-context-separator"),
         *(f"--max-columns={MAX_LINE_BYTES}", "--max-columns-preview", "--field-context-separator=::", *pattern),
     ]
-
-    def parse(row: bytes) -> tuple[str, _Line] | None:
-        return (line.path, line) if (line := _parse(row)) else None
-
-    lines, is_complete = await _page(search, arguments, b"\n", parse, MAX_LINES if has_context else MAX_MATCHES)
-    return SearchResult(await asyncio.to_thread(_render, lines, search, is_numbered=is_numbered), is_complete)
+    rows, is_complete = await _page(search, arguments, b"\n", MAX_LINES if has_context else MAX_MATCHES, _parse)
+    return SearchResult(await asyncio.to_thread(_render, rows, search, is_numbered=is_numbered), is_complete)
 
 
 async def _page(
-    search: FileSearch,
-    arguments: Sequence[str],
-    separator: bytes,
-    parse: Callable[[bytes], tuple[str, T] | None],
-    most: int,
-) -> tuple[list[T], bool]:
+    search: FileSearch, arguments: Sequence[str], separator: bytes, most: int, is_row: Callable[[bytes], object] = bool
+) -> tuple[list[bytes], bool]:
     """Return the rows from the search's offset on, and whether there are no more.
 
     Pages need a stable order. Ripgrep sorts only with a single thread, so the faster unsorted search is tried first.
     """
     limit = min(search.limit or most, most)
 
-    async def collect(order: Sequence[str]) -> tuple[list[T], bool]:
-        rows: list[T] = []
+    async def collect(order: Sequence[str]) -> tuple[list[bytes], bool]:
+        rows: list[bytes] = []
         passed = size = 0
         async with contextlib.aclosing(_run(search, [*order, *arguments], separator)) as batches:
             async for batch in batches:
-                for raw in batch:
-                    if (row := parse(raw)) is None or not search.matches(row[0]):
+                for row in batch:
+                    if not (is_row(row) and search.matches(_name(row))):
                         continue
                     if (passed := passed + 1) <= search.offset:
                         continue
-                    if len(rows) >= limit or (size := size + len(raw)) > MAX_RESULT_CHARACTERS:
+                    if len(rows) >= limit or (size := size + len(row)) > MAX_RESULT_CHARACTERS:
                         return rows, False
-                    rows.append(row[1])
+                    rows.append(row)
         return rows, True
 
-    async def in_a_sandbox(order: Sequence[str]) -> tuple[list[T], bool]:
+    async def in_a_sandbox(order: Sequence[str]) -> tuple[list[bytes], bool]:
         """Retry if the sandbox fails to start, as it does when a socket vanishes just before it is hidden."""
         for _ in range(SANDBOX_TRIES - 1):
             try:
@@ -173,19 +163,18 @@ def _name(row: bytes) -> str:
 
 def _parse(row: bytes) -> _Line | None:
     """A match is `path NUL line:column:offset:text`, and context is `path NUL line::offset::text`."""
-    path, _, rest = row.partition(b"\0")
-    fields = rest.split(b":", 3)
+    fields = row.partition(b"\0")[2].split(b":", 3)
     if len(fields) < 4 or not fields[0].isdigit():
         return None
     number, column, offset, text = fields
     match_at = int(offset) + int(column) - 1 if column else None
-    return _Line(os.fsdecode(path).removeprefix("./"), int(number), int(offset), match_at, text if column else text[1:])
+    return _Line(_name(row), int(number), int(offset), match_at, text if column else text[1:])
 
 
-def _render(lines: list[_Line], search: FileSearch, *, is_numbered: bool) -> list[str]:
+def _render(found: list[bytes], search: FileSearch, *, is_numbered: bool) -> list[str]:
     folder, scope = search.folder, search.scope
     rows = []
-    for line in sorted(lines):
+    for line in sorted(filter(None, map(_parse, found))):
         text = line.text.removesuffix(b"\r")
         if line.match_at and len(text) > MAX_LINE_BYTES and line.match_at - line.starts_at > MAX_LINE_BYTES // 2:
             text = _window(folder / line.path, line.match_at) or text

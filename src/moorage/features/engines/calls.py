@@ -14,10 +14,10 @@ from moorage.acp import updates as u
 from moorage.core.permissions import Access
 from moorage.core.rules import Subject
 from moorage.core.text import head_and_tail, mask, one_line
+from moorage.runtime.call_runner import MAX_RESULT_CHARACTERS
 from moorage.tools.base import TITLE_WIDTH
-from moorage.tools.command_access import command_access
+from moorage.tools.command_access import access_of
 from moorage.tools.guard import Guard
-from moorage.tools.wrapper import MAX_RESULT_CHARACTERS
 from moorage.workspace.diffs import additions_diff, unified_diff
 from moorage.workspace.errors import ToolError
 from moorage.workspace.gitignore import is_ignored
@@ -156,7 +156,7 @@ class EngineCall:
         return self._known.raw_input if isinstance(self._known.raw_input, dict) else {}
 
     def _command_access(self, command: str, guard: Guard) -> Access:
-        access = command_access(command, (), "", guard)
+        access = access_of(command, (), "", guard)
         if place := self.runs_elsewhere(str(guard.scope.cwd)):
             return Access("command", unsandboxed=f"The engine runs it itself, in {place}.", touches=access.touches)
         return access

@@ -23,9 +23,9 @@ from moorage.core.text import count, head_and_tail, mask
 from moorage.core.values import CallStatus, Failure, ToolCall
 from moorage.features.engines.calls import READING_NAMES, EngineCall, text_of
 from moorage.features.tasks.api import Task, TaskPlanner
+from moorage.runtime.call_runner import MAX_RESULT_CHARACTERS
 from moorage.runtime.session import Session
 from moorage.store.packing import digest
-from moorage.tools.wrapper import MAX_RESULT_CHARACTERS
 
 MAX_MESSAGE_CHARACTERS = 4_000_000  # a longer one is stored in parts
 CALL_LEAD_SECONDS = 0.25  # an engine may begin a call before it reports it

@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from moorage.processes import COMMAND_VARIABLE
+from moorage.workspace.files import closing
 
 RESCAN_SECONDS = 5
 
@@ -176,9 +177,5 @@ def _proportional_bytes(process: Path) -> int:
 
 def _kill(process: Path) -> None:
     """Kill a process through its /proc folder, because its pid means nothing outside the namespace."""
-    with contextlib.suppress(OSError):
-        handle = os.open(process, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            signal.pidfd_send_signal(handle, signal.SIGKILL)
-        finally:
-            os.close(handle)
+    with contextlib.suppress(OSError), closing(os.open(process, os.O_RDONLY | os.O_DIRECTORY)) as handle:
+        signal.pidfd_send_signal(handle, signal.SIGKILL)

@@ -14,6 +14,8 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+from moorage.workspace.files import closing
+
 TRIES = 200
 RETRY_SECONDS = 0.005
 
@@ -64,12 +66,10 @@ def _acquire(folder: Path) -> int:
             if (descriptor := _open_if_ours(path)) is None:
                 path.unlink()
                 continue
-            try:
+            with closing(descriptor):
                 fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 if _is_in_place(folder, descriptor):
                     return os.dup(descriptor)
-            finally:
-                os.close(descriptor)
         time.sleep(RETRY_SECONDS)
     raise BlockingIOError(f"another process keeps {path} locked")
 

@@ -21,12 +21,13 @@ from moorage.core.rules import EXTERNAL_PREFIX, Subject
 from moorage.core.state import OpenCall, SessionState
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.core.values import Image, Interaction
+from moorage.runtime.checkpointing import CallCheckpoints
+from moorage.runtime.session import Session
 from moorage.store.database import StoreError
 from moorage.store.packing import digest
 from moorage.tools.base import AnyTool, CallContext, Plan, Result, Transaction
 from moorage.tools.guard import Guard
 from moorage.tools.loader import LoadTools
-from moorage.tools.owner import CallOwner, ChangeRecorder
 from moorage.workspace.errors import ToolError
 
 MAX_RESULT_CHARACTERS = 60_000
@@ -35,13 +36,13 @@ log = logging.getLogger(__name__)
 
 
 class CallRunner:
-    def __init__(self, owner: CallOwner, call_id: str, checkpoints: ChangeRecorder) -> None:
-        self._owner, self._checkpoints = owner, checkpoints
-        self._turn = owner.state.open_turn
+    def __init__(self, session: Session, call_id: str, checkpoints: CallCheckpoints) -> None:
+        self._session, self._checkpoints = session, checkpoints
+        self._turn = session.state.open_turn
         self._open: OpenCall = self._turn.calls[call_id]
         self._name = self._open.call.name
         self._secrets: list[str] = []
-        context = owner.state.context
+        context = session.state.context
         self._offered = [spec.name for spec in context.tools] if context else []
 
     async def run(self) -> None:
@@ -51,7 +52,7 @@ class CallRunner:
         await self._complete(lambda tool, call: tool.stop(self._intent(tool), call))
 
     async def _complete(self, work: Callable[[AnyTool, CallContext], Awaitable[Result | Transaction | None]]) -> None:
-        tool = await self._owner.tool(self._name) if self._name in self._offered else None
+        tool = await self._session.tool(self._name) if self._name in self._offered else None
         if tool is None and self._open.dispatch:
             return await self._finish(Result("The outcome is unknown: the tool is no longer there.", "unknown"))
         if tool is None and self._name in self._offered:
@@ -68,19 +69,24 @@ class CallRunner:
                 result = self._failed(error)
             await self._checkpoints.after(call, result)
             if isinstance(result, Result) and result.ended_at:  # a command may have made a dotenv file, and shown it
-                self._secrets = await self._owner.secrets(look_again=True)
+                self._secrets = await self._session.secrets(look_again=True)
             if isinstance(result, Result) and self._open.dispatch and not self._turn.ending:
-                result = _with_note(result, await self._owner.after_call(call, result))
+                result = result.with_note(await self._session.after_call(call, result))
             if result is not None:
                 release = partial(tool.release, call) if self._open.dispatch else None
                 await self._finish(result, release, may_hold=tool.recovers_exactly)
         return None
 
     async def _no_such_tool(self) -> str:
-        name, own = self._name, await self._owner.tool(self._name)
+        name, own = self._name, await self._session.tool(self._name)
         group = name.split("__")[1] if name.startswith(EXTERNAL_PREFIX) else own.group if own else None
         is_loaded = any(other.startswith(f"{EXTERNAL_PREFIX}{group}__") for other in self._offered)
-        if group and not is_loaded and LoadTools.name in self._offered and group not in self._owner.state.loaded_groups:
+        if (
+            group
+            and not is_loaded
+            and LoadTools.name in self._offered
+            and group not in self._session.state.loaded_groups
+        ):
             advice = f" Load the group {group[:100]} with {LoadTools.name} first."
         else:
             instead = None if own else suggest_tool(name, self._offered)
@@ -102,7 +108,11 @@ class CallRunner:
             if loss:
                 decision = Decision("ask", f"{decision.reason} {loss}".strip())
             decision = self._authorise(plan, decision)
-            if refusal := decision.reason if decision.action == "refuse" else await self._owner.before_call(call, plan):
+            if (
+                refusal := decision.reason
+                if decision.action == "refuse"
+                else await self._session.before_call(call, plan)
+            ):
                 return Result(f"Denied. {refusal}", "denied")
             if decision.action == "ask":
                 asked = self._interaction(plan, decision.reason)
@@ -117,8 +127,8 @@ class CallRunner:
             if not await self._commit_if_current(self._dispatch(plan), call.guard, plan.blobs):
                 return None
         if tool.is_lost_with_host:
-            self._owner.calls_to_finish.add(call.id)
-            call.held.callback(self._owner.calls_to_finish.discard, call.id)
+            self._session.calls_to_finish.add(call.id)
+            call.held.callback(self._session.calls_to_finish.discard, call.id)
         return await tool.run(arguments, self._intent(tool), call)
 
     def _authorise(self, plan: Plan[Any], decision: Decision) -> Decision:
@@ -135,7 +145,7 @@ class CallRunner:
     def _interaction(self, plan: Plan[Any], reason: str) -> Interaction:
         return Interaction(
             id=new_id(12),
-            session_id=self._owner.state.id,
+            session_id=self._session.state.id,
             kind=plan.asks or "approval",
             title=plan.title,
             turn_id=self._turn.id,
@@ -157,12 +167,12 @@ class CallRunner:
 
     async def _ask_midway(self, subject: Subject, reason: str) -> bool:
         """Ask for an approval during a running call. The request is withdrawn if the call ends first."""
-        owner, rule = self._owner, subject.as_rule()
+        session, rule = self._session, subject.as_rule()
         if self._turn.limits.unattended or rule in self._turn.refused:
             return False
         asked = Interaction(
             id=new_id(12),
-            session_id=owner.state.id,
+            session_id=session.state.id,
             kind="approval",
             title=subject.text,
             turn_id=self._turn.id,
@@ -172,12 +182,12 @@ class CallRunner:
         )
         closed = ev.InteractionClosed(interaction_id=asked.id, answer=None)
         try:
-            await owner.commit(lambda _: [] if self._turn.ending else [ev.InteractionOpened(interaction=asked)])
-            while asked.id in owner.state.interactions:
-                await owner.changed()
+            await session.commit(lambda _: [] if self._turn.ending else [ev.InteractionOpened(interaction=asked)])
+            while asked.id in session.state.interactions:
+                await session.changed()
         finally:
-            await owner.commit(lambda state: [closed] if asked.id in state.interactions else [])
-        return rule in owner.state.allowed
+            await session.commit(lambda state: [closed] if asked.id in state.interactions else [])
+        return rule in session.state.allowed
 
     def _dispatch(self, plan: Plan[Any]) -> ev.Event:
         intent = msgspec.to_builtins(plan.intent)
@@ -192,29 +202,29 @@ class CallRunner:
 
     async def _commit_if_current(self, event: ev.Event, guard: Guard, blobs: tuple[bytes, ...] = ()) -> bool:
         """Commit the event, or return False if the turn was stopped or its mode changed since the call was judged."""
-        return await self._owner.commit(
+        return await self._session.commit(
             lambda state: [] if self._turn.ending or state.settings.mode != guard.mode else [event], blobs=blobs
         )
 
     async def _call_context(self, tool: AnyTool, held: AsyncExitStack) -> CallContext:
-        owner, call_id = self._owner, self._open.call.id
-        self._secrets = await owner.secrets()
+        session, call_id = self._session, self._open.call.id
+        self._secrets = await session.secrets()
         return CallContext(
             id=call_id,
-            state=owner.state,
-            variables=await owner.variables(),
+            state=session.state,
+            variables=await session.variables(),
             secrets=self._secrets,
             tool=tool,
-            guard=await owner.guard(),
-            environment=await owner.environment(),
+            guard=await session.guard(),
+            environment=await session.environment(),
             answer=self._open.answer,
             is_resumed=self._open.dispatch is not None,
             ask_midway=self._ask_midway,
             write_files=partial(self._checkpoints.write_files, call_id),
             held=held,
-            config=owner.config,
-            load_blob=owner.load_blob,
-            show_output=partial(owner.show, call_id, "output"),
+            config=session.config,
+            load_blob=session.load_blob,
+            show_output=partial(session.show, call_id, "output"),
         )
 
     def _failed(self, error: Exception) -> Result:
@@ -223,7 +233,7 @@ class CallRunner:
         elif isinstance(error, OSError):
             cause = (error.strerror or str(error)).lower()
         else:
-            log.error("%s failed in session %s", self._name, self._owner.state.id, exc_info=error)
+            log.error("%s failed in session %s", self._name, self._session.state.id, exc_info=error)
             cause = f"a fault in Moorage ({type(error).__name__}). What it did is unknown"
         return Result(f"{self._name} failed: {cause.rstrip('.')}.", "error")
 
@@ -238,11 +248,11 @@ class CallRunner:
             return [self._finished(result), *result.events]
 
         if not isinstance(outcome, Result):
-            await self._owner.commit(decide, then=then)
+            await self._session.commit(decide, then=then)
             return
         blobs, may_hold = tuple(picture.data for picture in outcome.pictures), may_hold and not outcome.events
         try:
-            await self._owner.commit(decide, blobs=blobs, write=outcome.write, then=then, may_hold=may_hold)
+            await self._session.commit(decide, blobs=blobs, write=outcome.write, then=then, may_hold=may_hold)
         except (ToolError, MoorageError) as error:
             if isinstance(error, StoreError) or outcome.write is None:
                 raise
@@ -266,7 +276,3 @@ class CallRunner:
             seen=seen,
             also_seen=result.also_seen,
         )
-
-
-def _with_note(result: Result, note: str) -> Result:
-    return msgspec.structs.replace(result, text=f"{result.text.rstrip()}\n{note}") if note else result
