@@ -47,15 +47,6 @@ def signal_other_groups(leader: int, number: int) -> None:
                 os.kill(pid, number)
 
 
-def has_group(leader: int) -> bool:
-    """Whether the process group has a member. While it does, no new process can take its number."""
-    try:
-        os.killpg(leader, 0)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
-
-
 def record(path: Path, pid: int) -> None:
     with contextlib.suppress(OSError):
         path.write_text(f"{pid} {start_time(pid)}")

@@ -65,9 +65,9 @@ def test_it_keeps_trying_a_host_that_fails_to_start(root):
     until(lambda: tries.exists() and len(tries.read_text()) >= 4)
 
 
-def test_a_process_that_has_taken_the_number_of_an_ended_command_is_not_its_leftover():
+def test_a_process_that_has_taken_the_number_of_an_ended_command_is_not_its_leftover(root):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True) as stranger:
-        leftovers = Leftovers()
+        leftovers = Leftovers(root, set)
         leftovers.add("one", stranger.pid)
         leftovers.end("one", 0)
         leftovers.kill()

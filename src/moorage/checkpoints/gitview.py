@@ -9,8 +9,7 @@ from pathlib import Path
 
 from moorage.checkpoints.baseline import Baseline
 from moorage.checkpoints.coverage import MAX_REPOSITORIES
-from moorage.checkpoints.heads import MovedHead
-from moorage.checkpoints.history import LostHistory
+from moorage.checkpoints.history import LostHistory, MovedHead
 from moorage.checkpoints.repositories import CleanFiles, RepositoryState, clean_files, forced_files, joint_stamp
 from moorage.workspace.effects import is_within
 from moorage.workspace.errors import ToolError

@@ -1,4 +1,4 @@
-"""Detects that a command destroyed commits or stashes, and saves them in a git bundle.
+"""Detects what a command did to a repository's history, and saves destroyed commits and stashes in a git bundle.
 
 The bundle is made from the mirror after the loss. If objects cannot be hard-linked into the mirror, the bundle is made
 in advance instead, whenever the refs change.
@@ -14,9 +14,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.checkpoints.heads import Head
 from moorage.checkpoints.mirror import Mirror
-from moorage.checkpoints.repositories import GIT_SECONDS, RepositoryState, joint_stamp
+from moorage.checkpoints.repositories import GIT_SECONDS, Head, RepositoryState, joint_stamp
 from moorage.core.text import clean
 from moorage.workspace.errors import ToolError
 from moorage.workspace.git import Git, make_git_folder
@@ -44,11 +43,31 @@ class LostHistory(Struct, frozen=True):
         )
 
 
-class HistoryBackup:
-    def __init__(self, git_path: str, mirror: Mirror, folder: Path) -> None:
-        self._git_path = git_path
-        self._mirror = mirror
-        self._folder = folder
+class MovedHead(Struct, frozen=True):
+    """Undo never moves HEAD itself, but tells the user how to move it back."""
+
+    repository: str
+    before: Head
+    after: Head
+
+    def describe(self) -> str:
+        moved = f"Git's HEAD in {self.repository} moved from {self.before} to {self.after}, and undo leaves it there."
+        if not self.before.commit:
+            return clean(moved)
+        commit = self.before.commit[:12]
+        if not self.before.branch:
+            command = f"git update-ref --no-deref HEAD {commit} && git reset"
+        elif self.before.branch != self.after.branch:
+            command = f"git symbolic-ref HEAD {shlex.quote('refs/heads/' + self.before.branch)} && git reset {commit}"
+        else:
+            command = f"git reset {commit}"
+        return clean(f"{moved} To move it back without changing any file, run: {command}")
+
+
+class HistoryBackup(Struct, frozen=True):
+    git_path: str
+    mirror: Mirror
+    folder: Path
 
     def has_moved(self, repository: RepositoryState) -> bool:
         return _refs_stamp(repository) != repository.refs_stamp
@@ -59,7 +78,7 @@ class HistoryBackup:
         old = repository.refs
         repository.refs = self._read_refs(repository)
         repository.head = _head_of(repository)
-        repository.is_mirrored = self._mirror.add(repository.objects, repository.linked)
+        repository.is_mirrored = self.mirror.add(repository.objects, repository.linked)
         if repository.refs and not repository.is_mirrored and repository.refs != old:
             bundle = self._bundle_of(repository)
             repository.is_unsaved = True
@@ -78,7 +97,7 @@ class HistoryBackup:
             return None
         bundle = self._bundle_of(repository)
         if repository.is_mirrored:
-            self._write_bundle(self._mirror.objects, repository.refs, bundle, None)
+            self._write_bundle(self.mirror.objects, repository.refs, bundle, None)
         if not bundle.exists():  # a remote has it all
             return None
         repository.refs = {}
@@ -117,17 +136,17 @@ class HistoryBackup:
 
     @contextlib.contextmanager
     def _with_refs(self, objects: Path, refs: Mapping[str, str]) -> Iterator[Git]:
-        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             make_git_folder(folder := Path(scratch), is_sha256=any(len(tip) == 64 for tip in refs.values()))
             (folder / "packed-refs").write_bytes(os.fsencode("".join(f"{t} {n}\n" for n, t in refs.items())))
             variables = {"GIT_DIR": scratch, "GIT_OBJECT_DIRECTORY": str(objects)}
-            yield Git(self._git_path, folder, variables, seconds=GIT_SECONDS)
+            yield Git(self.git_path, folder, variables, seconds=GIT_SECONDS)
 
     def _git(self, repository: RepositoryState) -> Git:
-        return repository.git(self._git_path).within(Path(repository.own_folder))
+        return repository.git(self.git_path).within(Path(repository.own_folder))
 
     def _bundle_of(self, repository: RepositoryState) -> Path:
-        return self._folder / f"{hashlib.sha256(os.fsencode(repository.top)).hexdigest()[:12]}.bundle"
+        return self.folder / f"{hashlib.sha256(os.fsencode(repository.top)).hexdigest()[:12]}.bundle"
 
 
 def _head_of(repository: RepositoryState) -> Head:

@@ -9,7 +9,8 @@ import apsw
 from msgspec import Struct
 
 from moorage.checkpoints.database import CheckpointDatabase, from_json, to_json
-from moorage.checkpoints.heads import Head, MovedHead
+from moorage.checkpoints.history import MovedHead
+from moorage.checkpoints.repositories import Head
 from moorage.checkpoints.versions import FileChange, Version
 from moorage.checkpoints.windows import Author, Claim
 

@@ -8,10 +8,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.checkpoints.coverage import ALWAYS_CACHES, ALWAYS_DEPENDENCIES
-from moorage.checkpoints.heads import Head
 from moorage.workspace.git import Git
 
 GIT_SECONDS = 120
+
+
+class Head(Struct, frozen=True):
+    """A detached HEAD has no `branch`, and a branch with no commit yet has no `commit`."""
+
+    branch: str = ""
+    commit: str = ""
+
+    def __str__(self) -> str:
+        return " at ".join(filter(None, (self.branch, self.commit[:8]))) or "nothing"
 
 
 class RepositoryState(Struct, kw_only=True):

@@ -1,16 +1,32 @@
-"""Tracks the background processes (`&`) that finished commands left running.
+"""Ends the processes that finished commands left running.
 
-A process group is tracked only while it has a member, because until then no other process can take its number. A group
-may empty between two checks. Its leader has been reaped, so a process with that pid is an unrelated one.
+A background process (`&`) is found by its process group. A group is tracked only while it has a member, because until
+then no other process can take its number. A group may empty between two checks. Its leader has been reaped, so a
+process with that pid is an unrelated one.
+
+A process that has left its group, as `setsid` and daemons do, is recognised by the variable that it inherited from its
+command. In a sandbox it needs no variable, because the sandbox's first process adopts every orphan.
 """
 
+import contextlib
 import math
 import os
+import re
 import signal
+import subprocess
 import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import NamedTuple
 
 from moorage import processes
 from moorage.keeper.command import KILL_AFTER_SECONDS
+from moorage.root import Root
+
+MAX_KILL_ROUNDS = 50  # a process may fork while it is being killed
+
+_PROC = Path("/proc")
+_COMMAND_TAG = re.compile(rf"(?:^|[\0 ]){processes.COMMAND_VARIABLE}=([\w-]+)/([\d.]+)/(\w+)".encode())
 
 
 class _Group:
@@ -21,43 +37,125 @@ class _Group:
 
 
 class Leftovers:
-    def __init__(self) -> None:
+    def __init__(self, root: Root, running: Callable[[], Collection[str]]) -> None:
+        """`running` lists the commands whose processes must be spared."""
+        self._root, self._running = root, running
         self._groups: dict[int, _Group] = {}
+        self._sweeps: list[_Sweep] = []
 
     def __bool__(self) -> bool:
-        return bool(self._groups)
+        return bool(self._groups or self._sweeps)
 
     @property
     def wake_at(self) -> float:
-        return min((group.kill_at for group in self._groups.values()), default=math.inf)
+        times = [group.kill_at for group in self._groups.values()] + [sweep.kill_at for sweep in self._sweeps]
+        return min(times, default=math.inf)
 
     def add(self, command_id: str, leader: int) -> None:
         self._groups[leader] = _Group(command_id)
 
     def end(self, prefix: str, since: float) -> None:
-        """End the groups of commands whose ids begin with `prefix` and that finished after `since`."""
+        """End what the commands whose ids begin with `prefix` have left running after `since`."""
         for leader, group in self._living().items():
             if group.command_id.startswith(prefix) and group.left_at >= since and group.kill_at == math.inf:
                 group.kill_at = time.monotonic() + KILL_AFTER_SECONDS
                 processes.signal_session(leader, signal.SIGTERM)
+        sweep = _Sweep(prefix, since, self._root)
+        if sweep.send(signal.SIGTERM, self._running()):
+            self._sweeps.append(sweep)
 
     def tick(self, now: float) -> None:
         for leader in [leader for leader, group in self._living().items() if group.kill_at <= now]:
             processes.signal_session(leader, signal.SIGKILL)
             del self._groups[leader]
+        while self._sweeps and self._sweeps[0].kill_at <= now:
+            self._sweeps.pop(0).kill(self._running())
 
     def kill(self) -> None:
         for leader in self._living():
             processes.signal_session(leader, signal.SIGKILL)
+        for sweep in self._sweeps:
+            sweep.kill(())
 
     def _living(self) -> dict[int, _Group]:
         self._groups = {leader: group for leader, group in self._groups.items() if _is_leaderless(leader)}
         return self._groups
 
 
+class _Process(NamedTuple):
+    parent: int
+    command: str
+    started_at: float  # when its command started or, if it lacks the variable, when it started itself
+
+
+class _Sweep:
+    """Ends the detached processes of commands whose ids begin with `prefix` and that started after `since`."""
+
+    def __init__(self, prefix: str, since: float, root: Root) -> None:
+        self._prefix, self._since, self._until = prefix, since, time.time()
+        self._holder, self._root_tag = root.sandbox_folder(prefix.removesuffix("-")) / "holder", root.tag
+        self.kill_at = time.monotonic() + KILL_AFTER_SECONDS
+
+    def kill(self, running: Collection[str]) -> None:
+        for _ in range(MAX_KILL_ROUNDS):
+            if not self.send(signal.SIGKILL, running):
+                return
+
+    def send(self, number: int, running: Collection[str]) -> bool:
+        """Send a signal, sparing the `running` commands. Return False if there was nothing to end."""
+        table, holder = _process_table(self._root_tag), processes.recorded(self._holder)
+
+        def is_target(process: _Process) -> bool:
+            if process.command.startswith(self._prefix):
+                return process.command not in running and self._since <= process.started_at <= self._until
+            # Without the variable it may be the child of a process just killed, and so younger than this sweep.
+            is_in_time = self._since <= process.started_at <= (math.inf if number == signal.SIGKILL else self._until)
+            return holder is not None and process.parent == holder and is_in_time
+
+        found = {pid for pid, process in table.items() if is_target(process)}
+        while children := {pid for pid, process in table.items() if process.parent in found} - found:
+            found |= children
+        for pid in found - {os.getpid()}:
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+        return bool(found)
+
+
+def _process_table(root_tag: str) -> dict[int, _Process]:
+    """Return the live processes, by pid."""
+    table = {}
+    if not (_PROC / "self/stat").exists():
+        listed = subprocess.run(["/bin/ps", "-xEww", "-o", "pid=,ppid=,command="], capture_output=True).stdout
+        for pid, parent, rest in re.findall(rb"(?m)^ *(\d+) +(\d+) (.*)", listed):
+            table[int(pid)] = _identify(int(parent), rest, 0, root_tag)
+        return table
+    booted, ticks = time.time() - float((_PROC / "uptime").read_text().split()[0]), os.sysconf("SC_CLK_TCK")
+    for entry in _PROC.glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            fields, environment = (entry / "stat").read_bytes().rpartition(b")")[2].split(), b""
+            with contextlib.suppress(OSError):
+                environment = (entry / "environ").read_bytes()
+            if fields[0] != b"Z":
+                started = booted + int(fields[19]) / ticks
+                table[int(entry.name)] = _identify(int(fields[1]), environment, started, root_tag)
+    return table
+
+
+def _identify(parent: int, environment: bytes, started: float, root_tag: str) -> _Process:
+    with contextlib.suppress(ValueError):
+        if (found := _COMMAND_TAG.search(environment)) and found[3].decode() == root_tag:
+            return _Process(parent, found[1].decode(), float(found[2]))
+    return _Process(parent, "", started)
+
+
 def _is_leaderless(group: int) -> bool:
+    """Whether the group still has a member, though no process has its number."""
     try:
         os.kill(group, 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError) and processes.has_group(group)
+    except ProcessLookupError:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, 0)
+            return True
+    except OSError:
+        pass
     return False

@@ -30,7 +30,6 @@ from pathlib import Path
 from moorage import processes
 from moorage.keeper.command import Json, RunningCommand
 from moorage.keeper.connection import LineSocket, signal_socket
-from moorage.keeper.detached import Sweep
 from moorage.keeper.job import BackgroundCommand
 from moorage.keeper.leftovers import Leftovers
 from moorage.keeper.restarter import Restarter
@@ -63,8 +62,7 @@ class Keeper:
         self._unwatched: set[str] = set()  # running commands whose results nobody needs
         self._results_at_attach: set[str] = set()  # the results that the latest host was told of
         self._piped: set[RunningCommand] = set()  # includes those whose background children are still writing
-        self._leftovers = Leftovers()
-        self._sweeps: list[Sweep] = []
+        self._leftovers = Leftovers(root, self._live_commands)
         self._stay_until = time.monotonic() + FIRST_ATTACH_SECONDS
         self._quitting = False
 
@@ -74,7 +72,6 @@ class Keeper:
         self._selector.register(self._listener, selectors.EVENT_READ, self._accept)
         while self._is_needed():
             times = [self._leftovers.wake_at, *(command.wake_at for command in self._running.values())]
-            times += [sweep.kill_at for sweep in self._sweeps]
             times += [self._restarter.wake_at or float("inf"), time.monotonic() + ROOT_CHECK_SECONDS]
             for key, _ in self._selector.select(max(0, min(times) - time.monotonic())):
                 key.data()
@@ -82,15 +79,13 @@ class Keeper:
         for command in self._running.values():
             command.signal(signal.SIGKILL)
         self._leftovers.kill()
-        for sweep in self._sweeps:
-            sweep.kill(())
 
     def _is_needed(self) -> bool:
         if self._quitting or not self._root.run.exists():
             return False
         # A busy host may have logged a dispatch with this keeper's epoch whose command has not arrived yet.
         holds_work = self._running or self._results or self._piped or self._leftovers or self._host_is_busy
-        return bool(self._host or holds_work or self._sweeps or time.monotonic() < self._stay_until)
+        return bool(self._host or holds_work or time.monotonic() < self._stay_until)
 
     def _watch_signals(self) -> None:
         reader = signal_socket()
@@ -110,13 +105,8 @@ class Keeper:
             elif message and self._host and len(self._host.unsent) < MAX_UNSENT_UPDATE_BYTES:
                 self._send(message)
         self._leftovers.tick(now)
-        while self._sweeps and self._sweeps[0].kill_at <= now:
-            self._sweeps.pop(0).kill(self._live_commands())
-        if (
-            self._restarts_on_job_exit
-            and self._host is None
-            and (self._jobs.keys() & self._results.keys()) - self._results_at_attach
-        ):
+        is_unattended = self._restarts_on_job_exit and self._host is None
+        if is_unattended and (self._jobs.keys() & self._results.keys()) - self._results_at_attach:
             self._restarts_on_job_exit = False
             self._restarter.host_left(0)
         self._restarter.tick(now)
@@ -180,7 +170,7 @@ class Keeper:
             case "release":
                 self._release(message["id"])
             case "sweep":
-                self._sweep(message["prefix"], message["since"])
+                self._leftovers.end(message["prefix"], message["since"])
             case "watch":
                 self._watch(message["id"])
             case "write" | "peek":
@@ -195,12 +185,6 @@ class Keeper:
                 self._quitting = True
             case _:
                 pass
-
-    def _sweep(self, prefix: str, since: float) -> None:
-        self._leftovers.end(prefix, since)
-        sweep = Sweep(prefix, since, self._root)
-        if sweep.begin(self._live_commands()):
-            self._sweeps.append(sweep)
 
     def _live_commands(self) -> set[str]:
         return {key for key, command in self._running.items() if not command.is_ending}

@@ -8,7 +8,7 @@ from moorage.core.permissions import Access
 from moorage.core.values import MODES, Mode
 from moorage.runtime.host_commands import HostCommands
 from moorage.runtime.session import Session
-from moorage.tools.command_access import command_access
+from moorage.tools.command_access import access_of
 from moorage.tools.guard import Guard
 
 CHECK_SECONDS = 3600
@@ -17,7 +17,7 @@ CHECK_SECONDS = 3600
 async def check_access(command: str, guard: Guard) -> Access:
     if "\0" in command:
         raise MoorageError("invalid_request", "A check cannot hold a NUL character.")
-    return await asyncio.to_thread(command_access, command, (), "", guard)
+    return await asyncio.to_thread(access_of, command, (), "", guard)
 
 
 async def require_allowed(command: str, guard: Guard, approved_in: Mode | None) -> None:

@@ -20,7 +20,7 @@ from moorage.tools.file_changes import ChangeIntent
 from moorage.tools.overwrite_checks import refuse_broken_notebook, require_seen
 from moorage.tools.read import missing_file_error
 from moorage.view.calls import CallStyle
-from moorage.workspace import notebooks
+from moorage.workspace import documents
 from moorage.workspace.diffs import changed_lines, unified_diff
 from moorage.workspace.errors import ToolError
 from moorage.workspace.patches import PatchSection, apply_hunks, parse_patch
@@ -124,7 +124,7 @@ def _edit(draft: Draft, replacements: Sequence[Replacement]) -> None:
 def _replaced(text: TextFile, replacement: Replacement, file: CurrentFile) -> tuple[bytes, int]:
     """Apply one replacement. In a notebook, try both the JSON and the cells, starting with the form last read."""
     strategies = [replace_text]
-    if file.path.suffix.lower() == notebooks.SUFFIX and notebooks.notebook_fault(text.encode(text.text)) is None:
+    if documents.has_notebook_name(file.path) and documents.notebook_fault(text.encode(text.text)) is None:
         strategies.insert(0 if _was_read_as_cells(file) else 1, replace_in_cells)
     errors = []
     for strategy in strategies:
@@ -139,7 +139,7 @@ def _replaced(text: TextFile, replacement: Replacement, file: CurrentFile) -> tu
 def _was_read_as_cells(file: CurrentFile) -> bool:
     results = (result for entry in file.history if isinstance(entry, Step) for result in entry.results.values())
     reads = [result for result in results if result.seen and result.seen.lines and result.seen.path == str(file.path)]
-    return bool(reads) and notebooks.CELLS_NOTE in reads[-1].text
+    return bool(reads) and documents.CELLS_NOTE in reads[-1].text
 
 
 def _private_diff(draft: Draft, pairs: Sequence[tuple[str, str]]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from moorage.core.history import HistoryEntry
 from moorage.core.seen import Coverage, coverage, is_attached
 from moorage.store.packing import digest
-from moorage.workspace import notebooks
+from moorage.workspace import documents
 from moorage.workspace.errors import ToolError
 from moorage.workspace.line_window import CUT_MARKER
 from moorage.workspace.textfile import TextFile, sniff
@@ -44,9 +44,9 @@ def refuse_new_cut_marker(before: bytes | None, after: bytes) -> None:
 
 def refuse_broken_notebook(path: Path, before: bytes | None, after: bytes) -> None:
     """Refuse to break a valid notebook. One that is already broken may be repaired in several steps."""
-    if path.suffix.lower() != notebooks.SUFFIX or (fault := notebooks.notebook_fault(after)) is None:
+    if not documents.has_notebook_name(path) or (fault := documents.notebook_fault(after)) is None:
         return
-    if not before or notebooks.notebook_fault(before) is None:
+    if not before or documents.notebook_fault(before) is None:
         raise ToolError(
             f"the result would not be a valid notebook ({fault}), so nothing was saved. Correct the new text"
         )

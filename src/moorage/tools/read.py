@@ -17,7 +17,7 @@ from moorage.core.values import Seen, Value
 from moorage.tools.arguments import UNLISTED
 from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.view.calls import CallStyle
-from moorage.workspace import documents, notebooks
+from moorage.workspace import documents
 from moorage.workspace.errors import ToolError
 from moorage.workspace.files import MAX_EDITED_BYTES, open_regular, parent_of, readable
 from moorage.workspace.images import MAX_SOURCE_BYTES, Picture, is_image, prepare_image
@@ -88,9 +88,9 @@ def _read(path: Path, arguments: ReadArguments, call: CallContext) -> Result:
             return Result(picture.description, pictures=(picture,))
         if (encoding := sniff(start)) is None:
             raise ToolError("it is a binary file. Inspect it with a command such as `file` or `od`")
-        if path.suffix.lower() == notebooks.SUFFIX and not arguments.raw:
+        if documents.has_notebook_name(path) and not arguments.raw:
             content = start + file.read(documents.MAX_BYTES)
-            if notebooks.notebook_fault(content) is None:  # a broken one is shown raw, so it can be repaired
+            if documents.notebook_fault(content) is None:  # a broken one is shown raw, so it can be repaired
                 return _read_notebook(path, content, arguments)
         digest = _digest(file)  # hashed first, so that a change during the read makes the digest stale
         window = read_window(file, encoding, arguments.offset, arguments.limit)
@@ -128,7 +128,7 @@ def _read_notebook(path: Path, content: bytes, arguments: ReadArguments) -> Resu
             with contextlib.suppress(ToolError):
                 pictures.append(prepare_image(data))
     seen = Seen(path=str(path), digest=hashlib.sha256(content).hexdigest(), lines=window.lines, is_cut=True)
-    return Result(f"{window.text}\n{notebooks.CELLS_NOTE}", pictures=tuple(pictures), seen=seen)
+    return Result(f"{window.text}\n{documents.CELLS_NOTE}", pictures=tuple(pictures), seen=seen)
 
 
 def _digest(file: BinaryIO) -> str | None:

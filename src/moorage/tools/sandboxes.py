@@ -24,7 +24,7 @@ from moorage.tools import sandbox_setup as setup
 from moorage.tools.guard import Backend, Guard
 from moorage.tools.sandbox_processes import SandboxGoneError, SandboxLink, SandboxProcesses
 from moorage.workspace.errors import ToolError, first_few
-from moorage.workspace.git import Git
+from moorage.workspace.git import Git, git_program
 from moorage.workspace.programs import trusted_program, without_loader_variables
 from moorage.workspace.repository import configured_folders
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
@@ -275,6 +275,4 @@ def _named(settings: list[str]) -> str:
 
 
 def _git(folders: Sequence[Path]) -> Git:
-    if (program := trusted_program("git", os.environ, folders)) is None:
-        raise ToolError("git is not installed")
-    return Git(program, Path("/"))
+    return Git(git_program(*folders), Path("/"))

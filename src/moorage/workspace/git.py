@@ -156,8 +156,8 @@ class Git(Struct, frozen=True):
         return Path(self.variables["GIT_DIR"])
 
 
-def git_program(folder: str | Path) -> str:
-    if (program := trusted_program("git", os.environ, [Path(folder)])) is None:
+def git_program(*writable: str | Path) -> str:
+    if (program := trusted_program("git", os.environ, map(Path, writable))) is None:
         raise ToolError("git is not installed")
     return program
 

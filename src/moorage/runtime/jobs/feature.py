@@ -24,7 +24,7 @@ from moorage.runtime.senders import SENDER, is_owner
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
 from moorage.tools.bash import require_job_slot
-from moorage.tools.command_access import command_access
+from moorage.tools.command_access import access_of
 from moorage.tools.launcher import command_key
 
 STOP_SECONDS = 5
@@ -152,7 +152,7 @@ class Jobs(Feature):
             raise MoorageError("invalid_request", "A command cannot hold a NUL or a secret. Name a secret's variable.")
         guard = await session.guard()
         if not is_owner():  # the owner's own command is no more bounded than one in their shell
-            verdict = guard.judge(await asyncio.to_thread(command_access, command, (), "", guard))
+            verdict = guard.judge(await asyncio.to_thread(access_of, command, (), "", guard))
             if verdict.action == "refuse":  # where the agent would have to ask, the person has just said yes
                 raise MoorageError("capability_denied", verdict.reason)
         job = Job(
