@@ -81,12 +81,8 @@ class CallRunner:
         name, own = self._name, await self._session.tool(self._name)
         group = name.split("__")[1] if name.startswith(EXTERNAL_PREFIX) else own.group if own else None
         is_loaded = any(other.startswith(f"{EXTERNAL_PREFIX}{group}__") for other in self._offered)
-        if (
-            group
-            and not is_loaded
-            and LoadTools.name in self._offered
-            and group not in self._session.state.loaded_groups
-        ):
+        can_load = LoadTools.name in self._offered and group not in self._session.state.loaded_groups
+        if group and can_load and not is_loaded:
             advice = f" Load the group {group[:100]} with {LoadTools.name} first."
         else:
             instead = None if own else suggest_tool(name, self._offered)
@@ -108,11 +104,8 @@ class CallRunner:
             if loss:
                 decision = Decision("ask", f"{decision.reason} {loss}".strip())
             decision = self._authorise(plan, decision)
-            if (
-                refusal := decision.reason
-                if decision.action == "refuse"
-                else await self._session.before_call(call, plan)
-            ):
+            refusal = decision.reason if decision.action == "refuse" else await self._session.before_call(call, plan)
+            if refusal:
                 return Result(f"Denied. {refusal}", "denied")
             if decision.action == "ask":
                 asked = self._interaction(plan, decision.reason)
