@@ -131,6 +131,22 @@ def test_without_the_goals_folder_a_turn_runs_and_a_log_with_a_goal_opens(own, t
     assert '"goal.changed"' in own.cli("watch", session, "--no-follow", "--json").stdout
 
 
+@pytest.mark.e2e
+def test_a_host_without_the_feature_for_a_service_runs_turns_and_says_what_it_lacks(own, tmp_path, monkeypatch):
+    copy = tmp_path / "copy/moorage"
+    shutil.copytree(Path(moorage.__file__).parent, copy)
+    absent = r"moorage\.features\.(worktrees|engines|links|imports|leases|secrets|notify)\."
+    with (copy / "registry.py").open("a") as registry:
+        registry.write(f"import re\nBUILT_INS = tuple(e for e in BUILT_INS if not re.match({absent!r}, e.path))\n")
+    python_path(own, monkeypatch, copy.parent)
+    own.model.play(["Done."])
+
+    assert own.cli("run", "Go.").stdout.strip() == "Done."
+    session = own.client.call(p.SessionList()).sessions[0].id
+    assert "no feature that provides WorktreeProvider" in own.cli("sessions", "fork", session, "--worktree").stderr
+    assert "no feature that provides EngineProvider" in own.cli("run", "--engine", "codex", "Go.").stderr
+
+
 def test_the_manual_names_all_that_is_public():
     page = (PROJECT / "docs/plugins.md").read_text()
     assert [name for name in plugin.__all__ if not re.search(rf"`{name}\b", page)] == []

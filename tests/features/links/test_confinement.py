@@ -80,7 +80,7 @@ def test_a_link_cannot_name_the_owners_sessions_or_another_links(pair):
     pair.laptop.wait()
     ask = partial(ask_box, pair)
     assert ask(pair.token(), wire.FollowSession(pair.laptop.sessions[-1], 0)).ended.status == "completed"
-    ask("", wire.SignIn(pair.code(), other := "t" * 32, "other", "full"))
+    ask("", wire.RedeemCode(pair.code(), other := "t" * 32, "other", "full"))
     for token, name in ((pair.token(), owners), (other, pair.there()), (other, pair.laptop.sessions[-1])):
         for request in (
             wire.FollowSession(name, 0),

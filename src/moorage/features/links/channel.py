@@ -44,9 +44,10 @@ class _Descriptor(msgspec.Struct):
 
 async def load_exchange() -> "type[SealedExchange]":
     """Import it in a thread, since `cryptography` is slow to load."""
-    module = await asyncio.to_thread(importlib.import_module, "moorage.features.links.encryption")
-    kind: type[SealedExchange] = module.SealedExchange
-    return kind
+    await asyncio.to_thread(importlib.import_module, "moorage.features.links.encryption")
+    from moorage.features.links.encryption import SealedExchange
+
+    return SealedExchange
 
 
 async def key_at(address: str) -> bytes:

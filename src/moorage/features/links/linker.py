@@ -82,7 +82,7 @@ class Linker:
             raise MoorageError("link_failed", f"There are {MAX_LINKS} links already. `moorage links remove` ends one.")
         private = (await self._machines.identity()).private
         token = hmac.digest(private, machine.key + f"{attempt_id} {code}".encode(), "sha256").hex()
-        made = await _sign_in_with_retries(machine, wire.SignIn(code, token, await self._machines.label(), access))
+        made = await _sign_in_with_retries(machine, wire.RedeemCode(code, token, await self._machines.label(), access))
         link = SavedLink(
             key=machine.key,
             label=one_line(made.label, MAX_LABEL_CHARACTERS) or fingerprint(machine.key)[:12],
@@ -97,7 +97,7 @@ class Linker:
         return self._machines.require_usable(link)
 
 
-async def _sign_in_with_retries(machine: FoundMachine, request: wire.SignIn) -> wire.SignedIn:
+async def _sign_in_with_retries(machine: FoundMachine, request: wire.RedeemCode) -> wire.SignedIn:
     """Retry, since a lost reply would otherwise use up the user's code."""
     problem = ""
     for address in machine.addresses * SIGN_IN_TRIES:

@@ -71,7 +71,7 @@ class LinkServer:
         await pairings.find(pairing.id)  # it may have been revoked meanwhile
         return result
 
-    async def _sign_in(self, asked: wire.SignIn) -> wire.SignedIn:
+    async def _sign_in(self, asked: wire.RedeemCode) -> wire.SignedIn:
         label, own = one_line(asked.label, MAX_LABEL_CHARACTERS) or "Unnamed", await self._machines.label()
         finish = op.PairingFinish(code=asked.code, token=asked.token, label=label, kind=LINK)
         pairing = await self._services.feature(Pairing).finish(finish, asked.access)

@@ -50,7 +50,7 @@ class SignedIn(Struct, frozen=True, kw_only=True):
     is_fenced: bool = False
 
 
-class SignIn(RemoteRequest[SignedIn], frozen=True, tag="SignIn"):
+class RedeemCode(RemoteRequest[SignedIn], frozen=True, tag="SignIn"):
     code: Code
     token: Annotated[Token, Meta(min_length=32)]
     label: Label
@@ -174,7 +174,7 @@ class CollectPatch(RemoteRequest[CollectedPatch], frozen=True, tag="Collect"):
     since: GitName
 
 
-AnonymousRequest = Ping | SignIn
+AnonymousRequest = Ping | RedeemCode
 SignedInRequest = (
     Ping
     | SignOut

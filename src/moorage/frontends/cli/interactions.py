@@ -1,4 +1,4 @@
-"""Approvals, questions, secrets and link cards: describing them, and answering them by id."""
+"""Approvals, questions, secrets and link requests: describing them, and answering them by id."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ YES = ("allow", "yes", "y")
 NO = ("deny", "no", "n")
 _ANSWERS = (
     "allow; deny, with an optional reason; for each question, a text or a number; for a secret, -; "
-    "for a link card, link [URL] or use [MACHINE]"
+    "for a link request, link [URL] or use [MACHINE]"
 )
 _SHORT_NAMES = {"allow": "yes", "y": "yes", "s": "session", "a": "always"}
 
@@ -49,7 +49,7 @@ def _open_requests() -> dict[str, str]:
 class AnswerArgs(Args):
     id = positional("ID", "its id or the id's start").suggesting(_open_requests)
     words = words("ANSWER", _ANSWERS).suggesting(lambda: {"allow": "", "deny": ""})
-    access = choice(MODES, "for a link (default: what its card asks for)")
+    access = choice(MODES, "for a link (default: what its request asks for)")
     for_session = flag("allow the same for the rest of the session")
     always = flag("allow the same in this project from now on")
     mode = choice(MODES[1:], "the mode for an accepted plan").default("auto")
