@@ -31,4 +31,6 @@ def test_every_link_leads_to_a_page_and_a_heading():
     for page in PAGES:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             headings = re.findall(r"(?m)^#+ (.*)", (page.parent / (name or page.name)).read_text(errors="replace"))
-            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+            ], (page, anchor)

@@ -1,3 +1,5 @@
+"""`python -m moorage`."""
+
 from moorage.frontends.cli.main import main
 
 main()

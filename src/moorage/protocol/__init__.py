@@ -54,7 +54,8 @@ if TYPE_CHECKING:
     from moorage.protocol.view import *
 
 _CORE = ("values", "events", "jobs", "agents", "host_commands")
-_OWN = ("host", "sessions", "snapshot", "turns", "accounts", "records", "jobs", "pairing", "projects", "items", "view")
+# A name is looked for in this order, so the modules that `moorage run` needs come first.
+_OWN = ("sessions", "snapshot", "turns", "items", "view", "host", "accounts", "records", "jobs", "pairing", "projects")
 _MODULES = (
     *(f"moorage.core.{name}" for name in _CORE),
     *(f"moorage.protocol.{name}" for name in _OWN),
