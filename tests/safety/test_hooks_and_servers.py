@@ -7,9 +7,8 @@ import pytest
 from moorage import protocol as p
 from moorage.features.hooks.definitions import HookSet
 from moorage.features.hooks.sandboxing import guarded_scripts, only_notifies, protective_variables, scripts_of
-from moorage.features.mcp.definitions import ServerLaunch
+from moorage.features.mcp.definitions import ServerDefinition, ServerLaunch
 from moorage.features.mcp.sandboxing import runs_workspace_code
-from moorage.features.mcp.settings import ServerDefinition
 from moorage.testing import Call, Reply
 from tests.features.hooks.test_hooks import hook, theirs
 from tests.features.mcp.support import Sloppy, load, trust

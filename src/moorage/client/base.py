@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from moorage.client.connection import ConnectionState, Cursor, EventCursor, Live, ViewCursor
-from moorage.client.launch import Connector, LocalConnector, RootLike, as_root
+from moorage.client.launch import LocalConnector, RootLike, as_root
 from moorage.protocol.view import PAGE_ITEMS, ViewSubscribe
 
 if TYPE_CHECKING:
+    from moorage.client.remote import RemoteConnector
     from moorage.client.tool_server import ClientToolServer
 
 Events = TypeVar("Events")  # the generators that `follow` and `follow_view` return, blocking or asynchronous
@@ -28,15 +29,15 @@ class BaseClient(Generic[Events, Changes]):
         surface: str = "python",
         token: str | None = None,
     ) -> None:
-        self._host: Connector
+        self._host: LocalConnector | RemoteConnector
         if isinstance(root, str) and "://" in root:
-            from moorage.client.remote import RemoteConnector
+            from moorage.client import remote
 
-            self._host = RemoteConnector(root, surface, token)
+            self._host = remote.RemoteConnector(root, surface, token)
+        elif isinstance(root, LocalConnector):
+            self._host = root
         else:
-            self._host = (
-                root if isinstance(root, LocalConnector) else LocalConnector(as_root(root), surface, start=start)
-            )
+            self._host = LocalConnector(as_root(root), surface, start=start)
         self.url = self._host.url  # None for a host on this machine
         self._tools: ClientToolServer | None = None
         self._latest: tuple[ConnectionState, Callable[[], None] | None] | None = None

@@ -10,7 +10,7 @@ import socket
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
@@ -40,18 +40,6 @@ def as_root(root: RootLike) -> Root:
     return root if isinstance(root, Root) else Root.from_environment() if root is None else Root(Path(root))
 
 
-class Connector(Protocol):
-    """Opens connections to a host, on this machine or behind a gateway."""
-
-    @property
-    def url(self) -> str | None: ...
-
-    def connect(self, operation: str) -> socket.socket:
-        """Returns a socket on which the handshake is done, and on which `operation` can be sent."""
-
-    def was_stopped(self) -> bool: ...
-
-
 class LocalConnector(msgspec.Struct, frozen=True):
     """The host on this machine. With a `caller`, the host rejects operations above that caller's access level."""
 
@@ -60,16 +48,14 @@ class LocalConnector(msgspec.Struct, frozen=True):
     start: bool = True
     caller: frames.Caller | None = None
     environment: dict[str, str] | None = None
-
-    @property
-    def url(self) -> None:
-        return None
+    url = None  # only a remote host has one
 
     def was_stopped(self) -> bool:
         """A host that is stopped removes its registration. One that dies leaves it."""
         return not self.root.registration.exists()
 
     def connect(self, operation: str) -> socket.socket:
+        """Returns a socket on which the handshake is done, and on which `operation` can be sent."""
         return self.handshake(operation)[0]
 
     def handshake(self, operation: str = "") -> Handshake:
@@ -198,10 +184,8 @@ def _safe_python_path() -> str:
     own = Path(__file__).resolve().parents[2]
 
     def is_safe(folder: Path) -> bool:
-        in_project = folder.is_relative_to(Path.cwd()) or any(
-            (top / ".git").exists() for top in (folder, *folder.parents)
-        )
-        return folder == own or not in_project
+        in_repository = any((top / ".git").exists() for top in (folder, *folder.parents))
+        return folder == own or not (in_repository or folder.is_relative_to(Path.cwd()))
 
     folders = (Path(entry).resolve() for entry in os.environ["PYTHONPATH"].split(os.pathsep))
     return os.pathsep.join(str(folder) for folder in folders if is_safe(folder))

@@ -110,6 +110,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str | None:
     return by_lower[close[0]] if close else None
 
 
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
+    return f"Did you mean {close}?" if (close := suggestion(word, choices)) else otherwise
+
+
 class TooDeepError(ValueError):
     def __init__(self) -> None:
         super().__init__(f"it nests more than {MAX_JSON_DEPTH} levels deep")

@@ -11,7 +11,7 @@ import msgspec
 
 from moorage import protocol as op
 from moorage.core.errors import MoorageError
-from moorage.core.text import suggestion
+from moorage.core.text import did_you_mean
 from moorage.host import account_handlers, maintenance, record_handlers, session_handlers, transcript
 from moorage.host.core import HostCore
 from moorage.protocol.base import result_type
@@ -30,8 +30,7 @@ _ALLOWED_WHILE_DRAINING = (op.TurnStop, op.MessageWithdraw, op.SessionDelete)  #
 
 def parse_operation(name: str, given: object, operations: Operations = OPERATIONS) -> op.Operation[Any]:
     if (kind := operations.get(name)) is None:
-        close = suggestion(name, operations)
-        hint = f"Did you mean {close}?" if close else "The operation `schema` lists them all."
+        hint = did_you_mean(name, operations, "The operation `schema` lists them all.")
         raise MoorageError("unknown_operation", f"This host has no operation {name[:100]}. {hint}")
     try:
         operation: op.Operation[Any] = msgspec.convert({} if given is None else given, kind)

@@ -16,7 +16,7 @@ from moorage.checkpoints.damage import damaged_copies
 from moorage.checkpoints.database import DamagedError
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.text import count, suggestion
+from moorage.core.text import count, did_you_mean
 from moorage.host.account_handlers import list_models
 from moorage.host.core import HostCore
 from moorage.host.features import FAILURES
@@ -125,8 +125,7 @@ async def _check_model(core: HostCore, request: op.HostCheck) -> Finding:
     # A server with one model answers to any name, and an alias is listed with its date or tag.
     if len(served) <= 1 or any(name.startswith(endpoint.model_name) for name in served):
         return Finding(subject="model", ok=True, detail=f"{endpoint.name}: the server answers.")
-    close = suggestion(endpoint.model_name, served)
-    fix = f"Did you mean {close}?" if close else f"It lists {', '.join(served[:10])}."
+    fix = did_you_mean(endpoint.model_name, served, f"It lists {', '.join(served[:10])}.")
     return Finding(subject="model", ok=False, detail=f"The server does not list {endpoint.model_name}.", fix=fix)
 
 

@@ -5,10 +5,12 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Coroutine, Hashable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from moorage.core.errors import MoorageError
 from moorage.keeper.link import KeeperLink
+
+R = TypeVar("R")
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,15 @@ class Activity:
             self._busy -= 1
             self._quiet_since = time.monotonic()
             self._keeper.set_busy(busy=self._busy > 0)
+
+    async def finish_anyway(self, work: Coroutine[Any, Any, R]) -> R:
+        """Awaits `work`, which goes on, and keeps the host busy, even if the caller is cancelled."""
+
+        async def run() -> R:
+            with self.busy():
+                return await work
+
+        return await asyncio.shield(run())
 
     def spawn(self, work: Coroutine[Any, Any, None], *, busy: bool = False) -> asyncio.Task[None]:
         held = contextlib.ExitStack()

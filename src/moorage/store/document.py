@@ -15,6 +15,7 @@ from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 
 T = TypeVar("T")
+D = TypeVar("D")
 S = TypeVar("S", bound=Struct)
 
 
@@ -58,7 +59,7 @@ def read_json(file: Path, kind: type[T], remedy: str) -> T | None:
         raise MoorageError("damaged", f"{file} cannot be read. {remedy}") from None
 
 
-def read_json_or(file: Path, kind: type[T], default: T) -> T:
+def read_json_or(file: Path, kind: type[T], default: D) -> T | D:
     """Return `default` if the file is missing or damaged."""
     with contextlib.suppress(MoorageError):
         return read_json(file, kind, "") or default

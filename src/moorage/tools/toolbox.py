@@ -7,7 +7,7 @@ from functools import partial
 from moorage.core.aliases import TOOLS, normalize_name
 from moorage.core.errors import MoorageError
 from moorage.core.rules import EXTERNAL_PREFIX
-from moorage.core.text import suggestion
+from moorage.core.text import did_you_mean
 from moorage.core.values import Settings, ToolSpec
 from moorage.keeper.link import KeeperLink
 from moorage.providers.pools import ConnectionPools
@@ -64,8 +64,7 @@ class Toolbox:
             elif name.lower().startswith(EXTERNAL_PREFIX):
                 found.append(name)
             else:
-                close = suggestion(name, self.specs)
-                hint = f"Did you mean {close}?" if close else f"The tools are {', '.join(self.specs)}."
+                hint = did_you_mean(name, self.specs, f"The tools are {', '.join(self.specs)}.")
                 raise MoorageError("invalid_request", f"There is no tool {name}. {hint}")
         return tuple(dict.fromkeys(found))
 

@@ -6,13 +6,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from moorage.core.values import MAX_TIMEOUT_SECONDS, Mode, Value
-from moorage.protocol.base import (
-    Command,
-    Done,
-    Id,
-    Needs,
-    Operation,
-)
+from moorage.protocol.base import Command, Done, Id, Needs, Operation
 
 MAX_AUTOMATION_CHARACTERS = 100_000
 

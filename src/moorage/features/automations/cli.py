@@ -1,7 +1,5 @@
 """`moorage automations`."""
 
-import time
-
 from moorage.client import local_environment
 from moorage.core.errors import MoorageError
 from moorage.core.text import duration, one_line
@@ -9,8 +7,10 @@ from moorage.core.values import MODES
 from moorage.features.automations import api
 from moorage.frontends.common.commands import Args, CliCommand, JsonArgs, choice, option, positional, words
 from moorage.frontends.common.inputs import absolute, call_host, shorten_home, text_of
-from moorage.frontends.common.output import note, print_json, print_table, say
+from moorage.frontends.common.output import local_time, note, print_json, print_table, say
 from moorage.frontends.common.values import dollars, seconds
+
+TIME_FORMAT = "%a %Y-%m-%d %H:%M:%S %Z"
 
 automations = CliCommand("Send prompts on a schedule", default="list")
 
@@ -117,7 +117,10 @@ def history(args: HistoryArgs) -> None:
     runs = call_host(api.AutomationHistory(automation_id=args.id)).runs
     if args.json:
         return print_json(runs)
-    rows = [(_clock(run.fired_at), run.status, run.session_id or "-", one_line(run.detail, 80)) for run in runs]
+    rows = [
+        (local_time(run.fired_at, TIME_FORMAT), run.status, run.session_id or "-", one_line(run.detail, 80))
+        for run in runs
+    ]
     return print_table(("AT", "STATUS", "SESSION", "RESULT"), rows) if rows else note("It has not run yet.")
 
 
@@ -128,8 +131,4 @@ def _schedule(automation: api.Automation) -> str:
 
 
 def _next(automation: api.Automation) -> str:
-    return _clock(automation.next_at) if automation.next_at and automation.status == "active" else "-"
-
-
-def _clock(moment: float) -> str:
-    return time.strftime("%a %Y-%m-%d %H:%M:%S %Z", time.localtime(moment))
+    return local_time(automation.next_at, TIME_FORMAT) if automation.next_at and automation.status == "active" else "-"

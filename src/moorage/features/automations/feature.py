@@ -9,7 +9,6 @@ import apsw
 from msgspec.structs import replace
 
 from moorage.core import events as ev
-from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.values import Limits
 from moorage.features.automations import api as op
@@ -17,9 +16,9 @@ from moorage.features.automations import changes, store
 from moorage.features.automations.scheduler import RUN_PREFIX, Scheduler
 from moorage.features.automations.state import RunCosts
 from moorage.features.automations.tools import AutomationTool
+from moorage.plugin import Feature, MoorageError
 from moorage.protocol.base import Done, Operation
 from moorage.protocol.sessions import SessionCreate
-from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import AccessCheck, IdempotencyKey, handles
 from moorage.runtime.senders import with_sender
 from moorage.runtime.services import Services

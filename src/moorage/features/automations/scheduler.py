@@ -16,20 +16,19 @@ from msgspec.structs import replace
 
 from moorage.core import commands
 from moorage.core import events as ev
-from moorage.core.errors import MoorageError
 from moorage.core.text import dollars, one_line
 from moorage.core.values import MODES, SCHEDULED, Message
 from moorage.features.automations import store
 from moorage.features.automations.api import Automation, AutomationRun
 from moorage.features.automations.schedule import next_slot
 from moorage.features.automations.state import RunCosts
+from moorage.plugin import MoorageError, ToolError
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import real_folder
 from moorage.store.database import StoreError
 from moorage.store.packing import digest
-from moorage.workspace.errors import ToolError
 from moorage.workspace.files import require_unmoved
 
 PAUSE_AFTER_FAILURES = 3

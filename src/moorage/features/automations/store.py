@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
+from moorage.core.ids import only_match
 from moorage.core.values import Limits, Mode, Settings
 from moorage.features.automations.api import Automation, AutomationRun
 
@@ -88,11 +89,8 @@ def is_due(db: apsw.Connection, automation_id: str, slot: float) -> bool:
 def find(db: apsw.Connection, prefix: str) -> AutomationRecord:
     start = prefix.strip().lower()
     found = _records(db, "WHERE substr(id, 1, ?) = ? LIMIT 2", len(start), start) if start else []
-    if len(found) > 1:
-        raise MoorageError("ambiguous", f"{prefix} matches several automations. Type more of the id.")
-    if not found:
-        raise MoorageError("not_found", f"There is no automation {prefix[:100]}. See `moorage automations`.")
-    return found[0]
+    missing = f"There is no automation {prefix[:100]}. See `moorage automations`."
+    return only_match(prefix, {record.automation.id: record for record in found}, missing)
 
 
 def add(db: apsw.Connection, record: AutomationRecord) -> None:

@@ -104,11 +104,9 @@ def _interval(seconds: float | None) -> str:
 
 
 def _describe(automation: Automation) -> str:
-    when = (
-        f"cron {automation.cron} in {automation.time_zone}" if automation.cron else _interval(automation.every_seconds)
-    )
+    cron = automation.cron and f"cron {automation.cron} in {automation.time_zone}"
+    when = cron or _interval(automation.every_seconds)
     if automation.next_at and automation.status == "active":
         when += f", next at {datetime.fromtimestamp(automation.next_at).astimezone().isoformat(' ', 'seconds')}"
-    return (
-        f"{automation.id} [{automation.status}] {when}: {one_line(automation.prompt, 200)} {automation.reason}".strip()
-    )
+    prompt = one_line(automation.prompt, 200)
+    return f"{automation.id} [{automation.status}] {when}: {prompt} {automation.reason}".strip()

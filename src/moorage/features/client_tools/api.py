@@ -5,12 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from moorage.core.values import MAX_TIMEOUT_SECONDS, Value
-from moorage.protocol.base import (
-    Done,
-    Id,
-    Needs,
-    Operation,
-)
+from moorage.protocol.base import Done, Id, Needs, Operation
 
 MAX_OFFERED_TOOLS = 1000
 

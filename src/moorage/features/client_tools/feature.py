@@ -13,12 +13,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from moorage.core.errors import MoorageError
 from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.text import duration
 from moorage.features.client_tools import api as op
+from moorage.plugin import Feature, MoorageError, PromptParts, ToolError
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.handlers import ClientConnection, handles_with_connection
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
@@ -26,7 +25,6 @@ from moorage.runtime.sessions import Sessions
 from moorage.tools.base import CallContext, Result, ToolGroup
 from moorage.tools.external import ExternalTool, ToolDeclaration, group_names, result_from, tool_names, unknown_outcome
 from moorage.tools.toolbox import ready
-from moorage.workspace.errors import ToolError
 
 MAX_GROUPS = 100  # for each session
 RECONNECT_SECONDS = 3  # how long a new host waits for a client whose tools an open turn was using

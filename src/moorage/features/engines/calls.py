@@ -11,15 +11,14 @@ import msgspec
 from msgspec.structs import replace
 
 from moorage.acp import updates as u
-from moorage.core.permissions import Access
 from moorage.core.rules import Subject
 from moorage.core.text import head_and_tail, mask, one_line
+from moorage.plugin import Access, ToolError
 from moorage.runtime.call_runner import MAX_RESULT_CHARACTERS
 from moorage.tools.base import TITLE_WIDTH
 from moorage.tools.command_access import access_of
 from moorage.tools.guard import Guard
 from moorage.workspace.diffs import additions_diff, unified_diff
-from moorage.workspace.errors import ToolError
 from moorage.workspace.gitignore import is_ignored
 
 NAME_WIDTH = 64
@@ -186,11 +185,8 @@ def text_of(block: u.Block) -> str:
 
 def _diff(change: u.Diff, cwd: str) -> str:
     name = _shown(change.path, cwd)
-    if (
-        change.old_text
-        and "\0" not in change.path
-        and is_ignored(Path(os.path.realpath(Path(cwd, change.path))), [Path(cwd)])
-    ):
+    path, top = Path(cwd, change.path), Path(cwd)
+    if change.old_text and "\0" not in change.path and is_ignored(Path(os.path.realpath(path)), [top]):
         return additions_diff(name, change.old_text, change.new_text)
     return unified_diff(name, change.old_text, change.new_text)
 

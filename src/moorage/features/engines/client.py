@@ -13,7 +13,7 @@ from moorage.acp import methods as m
 from moorage.acp import rpc
 from moorage.acp import updates as u
 from moorage.core.errors import MoorageError
-from moorage.core.text import mask, one_line, suggestion
+from moorage.core.text import did_you_mean, mask, one_line
 from moorage.core.values import MODES, McpServer, Mode, Settings
 from moorage.features.engines.api import EngineModes
 from moorage.features.engines.process import EngineProcess
@@ -59,40 +59,34 @@ class EngineSessionOptions(msgspec.Struct, frozen=True, kw_only=True):
     servers: tuple[McpServer, ...]
 
 
-class _Handover(msgspec.Struct):
-    """What the next host needs to take over an engine. It is saved with the relay before each prompt."""
+class EngineState(msgspec.Struct):
+    """What is known of an engine. It is saved with the relay before each prompt, for the next host to take over."""
 
     identity: str
-    hello: m.InitializeResult
-    session_id: str | None
-    options: tuple[u.ConfigOption, ...]
-    modes: m.Modes | None
-    first_mode: Any
-    chosen: dict[str, str]
-    cost: float | None
+    hello: m.InitializeResult = m.InitializeResult(protocol_version=m.PROTOCOL_VERSION)
+    session_id: str | None = None
+    options: tuple[u.ConfigOption, ...] = ()
+    modes: m.Modes | None = None
+    first_mode: Any = None  # the mode in which its session opened
+    chosen: dict[str, str] = {}
+    cost: float | None = None  # the session's total, as last reported
 
 
 class EngineClient:
     def __init__(self, name: str, process: EngineProcess, setup: EngineSessionOptions) -> None:
         self.name, self.process = name, process
-        self.session_id: str | None = None
         self.listener: PromptListener | None = None
-        self.cost: float | None = None  # the session's total, as last reported
         self._setup = setup
         launch = process.launch
-        self.identity = digest(repr((launch.command, launch.cwd, sorted(launch.environment.items()), setup)).encode())
-        self._hello = m.InitializeResult(protocol_version=m.PROTOCOL_VERSION)
-        self._options: tuple[u.ConfigOption, ...] = ()
-        self._own_modes: m.Modes | None = None
-        self._first_mode: object = None  # the mode in which its session opened
-        self._chosen: dict[str, str] = {}
+        identity = digest(repr((launch.command, launch.cwd, sorted(launch.environment.items()), setup)).encode())
+        self.state = EngineState(identity)
 
     @property
     def sees_images(self) -> bool:
-        return self._hello.agent_capabilities.prompt_capabilities.image
+        return self.state.hello.agent_capabilities.prompt_capabilities.image
 
     def can_replace(self, other: "EngineClient") -> bool:
-        return self.process.is_alive and self.identity == other.identity
+        return self.process.is_alive and self.state.identity == other.state.identity
 
     async def start(self) -> None:
         await self.process.start()
@@ -102,38 +96,33 @@ class EngineClient:
             client_capabilities=m.ClientCapabilities(meta={"terminal_output": True}),
             client_info=m.Implementation(name="moorage", title="Moorage", version=VERSION),
         )
-        self._hello = await self._ask("initialize", hello, m.InitializeResult)
-        if (version := self._hello.protocol_version) != m.PROTOCOL_VERSION:
+        self.state.hello = await self._ask("initialize", hello, m.InitializeResult)
+        if (version := self.state.hello.protocol_version) != m.PROTOCOL_VERSION:
             raise EngineError("engine_failed", f"The engine {self.name} speaks version {version} of ACP, and not 1.")
 
     async def take_over(self) -> bool:
         """Take over an earlier host's engine. Return False if it is gone."""
         if (relay := await self.process.take_over()) is None or relay.note is None:
             return False
-        note = msgspec.convert(relay.note, _Handover)
-        self.identity, self._hello, self.session_id, self.cost = note.identity, note.hello, note.session_id, note.cost
-        self._options, self._own_modes = note.options, note.modes
-        self._first_mode, self._chosen = note.first_mode, note.chosen
+        self.state = msgspec.convert(relay.note, EngineState)
         return True
 
     def save_handover(self) -> None:
         assert self.process.relay is not None
-        modes = (self._own_modes, self._first_mode)
-        note = _Handover(self.identity, self._hello, self.session_id, self._options, *modes, self._chosen, self.cost)
-        self.process.relay.set_note(msgspec.to_builtins(note))
+        self.process.relay.set_note(msgspec.to_builtins(self.state))
 
     async def begin(self) -> None:
         opened = await self._open("session/new", None)
         if not opened.session_id:
             raise EngineError("engine_failed", f"The engine {self.name} opened a session with no id.")
-        self.session_id, self.cost = opened.session_id, 0.0
+        self.state.session_id, self.state.cost = opened.session_id, 0.0
 
     async def reload(self, session_id: str) -> None:
-        can = self._hello.agent_capabilities
+        can = self.state.hello.agent_capabilities
         if not can.session_capabilities.resume and not can.load_session:
             raise EngineRefusedError("engine_failed", f"The engine {self.name} cannot reload a session.")
         await self._open("session/resume" if can.session_capabilities.resume else "session/load", session_id)
-        self.session_id = session_id
+        self.state.session_id = session_id
 
     async def configure(self, settings: Settings) -> dict[str, str]:
         """Apply the settings, and return warnings for the user by topic."""
@@ -146,11 +135,11 @@ class EngineClient:
 
     async def set_mode(self, mode: Mode) -> dict[str, str]:
         """Set the nearest mode. Return a warning if the engine accepts only a lower one, as Gemini may."""
-        if self.session_id is None:
+        if self.state.session_id is None:
             return {}
-        offered = [own.id for own in self._own_modes.available_modes] if self._own_modes else self._values("mode")
+        offered = [own.id for own in self.state.modes.available_modes] if self.state.modes else self._values("mode")
         named: str | None = getattr(self._setup.modes, mode.replace("-", "_"))
-        first = [name for name in offered if name == self._first_mode]  # or it would stay in the last mode that we set
+        first = [name for name in offered if name == self.state.first_mode]  # or it would keep the last that we set
         nearest = named or next((name for name in (*_NEAREST[mode], *first) if name in offered), None)
         if nearest is None:
             return {}
@@ -166,11 +155,11 @@ class EngineClient:
         return {}
 
     async def _enter_mode(self, name: str, offered: list[str]) -> None:
-        if self._own_modes is None:
+        if self.state.modes is None:
             await self._choose("mode", name)
-        elif name != self._own_modes.current_mode_id:
+        elif name != self.state.modes.current_mode_id:
             self._require("mode", name, offered)
-            await self._ask("session/set_mode", m.SetMode(self.session_id or "", mode_id=name), object)
+            await self._ask("session/set_mode", m.SetMode(self.state.session_id or "", mode_id=name), object)
             self._record_mode(name)
 
     async def prompt(self, body: bytes, seq: int) -> m.PromptResult:
@@ -180,10 +169,10 @@ class EngineClient:
         return await self._ask("session/prompt", msgspec.Raw(body), m.PromptResult, None, FIRST_PROMPT_ID + seq)
 
     def cancel(self) -> None:
-        self.process.peer.notify("session/cancel", m.SessionParams(self.session_id or ""))
+        self.process.peer.notify("session/cancel", m.SessionParams(self.state.session_id or ""))
 
     async def _open(self, method: str, session_id: str | None) -> m.OpenSessionResult:
-        can, setup = self._hello.agent_capabilities, self._setup
+        can, setup = self.state.hello.agent_capabilities, self._setup
         folders = setup.folders if can.session_capabilities.additional_directories else ()
         servers = (each for each in setup.servers if each.command or (each.url and can.mcp_capabilities.http))
         request = m.OpenSession(
@@ -193,13 +182,14 @@ class EngineClient:
             additional_directories=folders or None,
         )
         opened = await self._ask(method, request, m.OpenSessionResult)
-        self._options, self._own_modes, self._chosen, self.cost = opened.config_options or (), opened.modes, {}, None
+        self.state.options, self.state.modes = opened.config_options or (), opened.modes
+        self.state.chosen, self.state.cost = {}, None
         option = self._option("mode")
-        self._first_mode = opened.modes.current_mode_id if opened.modes else option and option.current_value
+        self.state.first_mode = opened.modes.current_mode_id if opened.modes else option and option.current_value
         return opened
 
     def _option(self, category: str) -> u.ConfigOption | None:
-        return next((option for option in self._options if category in (option.category, option.id)), None)
+        return next((option for option in self.state.options if category in (option.category, option.id)), None)
 
     def _values(self, category: str) -> list[str]:
         choices = option.options if (option := self._option(category)) else ()
@@ -209,27 +199,26 @@ class EngineClient:
         option, what = self._option(category), "effort" if category == "thought_level" else category
         if option is None:
             raise EngineError("invalid_config", f"The engine {self.name} offers no choice of {what}.")
-        if value in (option.current_value, self._chosen.get(category)):
+        if value in (option.current_value, self.state.chosen.get(category)):
             return
-        request = m.SetOption(self.session_id or "", config_id=option.id, value=value)
+        request = m.SetOption(self.state.session_id or "", config_id=option.id, value=value)
         try:  # some engines accept values that they do not list
             changed = await self._ask("session/set_config_option", request, m.OpenSessionResult)
         except EngineRefusedError:
             self._require(what, value, self._values(category))
             raise
-        self._options = changed.config_options or self._options
+        self.state.options = changed.config_options or self.state.options
         if category != "mode":  # an engine changes its mode by itself too
-            self._chosen[category] = value
+            self.state.chosen[category] = value
 
     def _require(self, what: str, value: str, offered: list[str]) -> None:
         if value not in offered:
-            close = suggestion(value, offered)
-            hint = f"Did you mean {close}?" if close else f"It has: {one_line(', '.join(offered), ERROR_WIDTH)}."
+            hint = did_you_mean(value, offered, f"It has: {one_line(', '.join(offered), ERROR_WIDTH)}.")
             raise EngineError("invalid_config", f"The engine {self.name} has no {what} {value}. {hint}") from None
 
     def _record_mode(self, mode: str) -> None:
-        if self._own_modes:
-            self._own_modes = msgspec.structs.replace(self._own_modes, current_mode_id=mode)
+        if self.state.modes:
+            self.state.modes = msgspec.structs.replace(self.state.modes, current_mode_id=mode)
 
     async def _ask(
         self,
@@ -246,7 +235,7 @@ class EngineClient:
             message = f"The engine {self.name} did not answer {method} in {seconds} s. Does its command speak ACP?"
             raise EngineError("engine_failed", message) from None
         except rpc.ConnectionClosedError:
-            then = "The next turn starts it again" if self.session_id else f"Check [engines.{self.name}]"
+            then = "The next turn starts it again" if self.state.session_id else f"Check [engines.{self.name}]"
             message = f"The engine {self.name} {await self.process.exit_reason()}. {then}."
             raise EngineError("engine_died", message) from None
         except rpc.RpcError as error:
@@ -255,7 +244,7 @@ class EngineClient:
             if error.code != rpc.AUTH_REQUIRED:
                 message = f"The engine {self.name} failed at {method}: {said}."
                 raise EngineRefusedError("engine_failed", message) from None
-            ways = "; ".join(method.description or method.name for method in self._hello.auth_methods)
+            ways = "; ".join(method.description or method.name for method in self.state.hello.auth_methods)
             message = f"The engine {self.name} is not signed in: {said}. Sign in with its own program"
             raise EngineError("engine_signed_out", f"{message} ({ways})." if ways else f"{message}.") from None
 
@@ -266,12 +255,12 @@ class EngineClient:
         return await self.listener.permit(request) if self.listener else DISMISSED
 
     async def _on_notification(self, method: str, params: Any) -> None:
-        if method != "session/update" or (notice := _decode(params)).session_id != self.session_id:
+        if method != "session/update" or (notice := _decode(params)).session_id != self.state.session_id:
             return
         if isinstance(notice.update, u.ModeChanged):
             self._record_mode(notice.update.current_mode_id)
         elif isinstance(notice.update, u.OptionsChanged):
-            self._options = notice.update.config_options
+            self.state.options = notice.update.config_options
         elif self.listener:
             await self.listener.update(notice.update)
 

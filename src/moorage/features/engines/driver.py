@@ -72,7 +72,7 @@ class EngineDriver:
             await checkpointing.begin_turn(session)
             await checkpointing.open_window(session, WINDOW, Effects(), is_background=True)
             blocks = await self._blocks(client, is_new=is_new)
-            body = msgspec.json.encode(m.PromptParams(client.session_id or "", prompt=blocks))
+            body = msgspec.json.encode(m.PromptParams(client.state.session_id or "", prompt=blocks))
             client.save_handover()
             turn = session.state.open_turn
             events = self._request_events(client, body, is_new=is_new)
@@ -96,7 +96,8 @@ class EngineDriver:
             sha256=digest(body),
             size=len(body),
         )
-        attached = EngineAttached(engine=client.name, engine_session_id=client.session_id or "", owner_id=state.id)
+        own_id = client.state.session_id or ""
+        attached = EngineAttached(engine=client.name, engine_session_id=own_id, owner_id=state.id)
         return [attached, request] if is_new else [request]
 
     async def _follow(self) -> None:
@@ -142,11 +143,8 @@ class EngineDriver:
         process = EngineProcess(self._name, state.id, launch, self._session.services.relays, secrets)
         servers = await asyncio.to_thread(AttachedServers(self._session.services.root).get, state.id)
         servers += await self._engines.tool_bridge.servers(self._session)
-        return EngineClient(
-            self._name,
-            process,
-            EngineSessionOptions(modes=engine.modes, folders=state.settings.add_dirs, servers=servers),
-        )
+        options = EngineSessionOptions(modes=engine.modes, folders=state.settings.add_dirs, servers=servers)
+        return EngineClient(self._name, process, options)
 
     async def _attach(self, client: EngineClient, secrets: list[str]) -> bool:
         """Open the engine's session, and return whether it is new. A fork or an undo needs a new one."""
@@ -155,7 +153,7 @@ class EngineDriver:
             await client.start()
         old = state.slice(EngineSlice).attached
         is_kept = old is not None and old.owner_id == state.id and old.seq > state.rewritten_seq
-        if old and is_kept and client.session_id != old.engine_session_id:
+        if old and is_kept and client.state.session_id != old.engine_session_id:
             try:
                 await client.reload(old.engine_session_id)
             except EngineRefusedError as error:

@@ -14,7 +14,7 @@ from moorage.config.schema import Config
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
-from moorage.core.text import suggestion
+from moorage.core.text import did_you_mean
 from moorage.features.engines.api import ENGINES, KNOWN_ENGINES, EngineAttached
 from moorage.features.engines.state import EngineSlice
 from moorage.features.engines.tool_bridge import ToolBridge
@@ -52,10 +52,7 @@ class Engines(Feature, EngineProvider):
     def require_engine(self, name: str, connections: Connections) -> None:
         engines = KNOWN_ENGINES | ENGINES.of(connections.config)
         if name not in engines:
-            close = suggestion(name, engines)
-            fix = (
-                f"Did you mean {close}?" if close else f"Give its `command` in [engines.{name}] in {connections.file}."
-            )
+            fix = did_you_mean(name, engines, f"Give its `command` in [engines.{name}] in {connections.file}.")
             raise MoorageError("invalid_config", f"There is no engine {name}. {fix}")
 
     def engine_environments(self, config: Config) -> Sequence[Mapping[str, str]]:

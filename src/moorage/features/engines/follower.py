@@ -125,8 +125,8 @@ class PromptFollower:
 
     def _cost(self) -> float | None:
         """Return the prompt's cost. The engine reports only its session's total, so the earlier total must be known."""
-        before, after = self._client.cost, self._recorder.cost
-        self._client.cost = after
+        before, after = self._client.state.cost, self._recorder.cost
+        self._client.state.cost = after
         return None if before is None or after is None or after < before else after - before
 
 

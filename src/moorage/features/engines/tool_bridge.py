@@ -13,21 +13,19 @@ from functools import cached_property, partial
 import msgspec
 
 from moorage.core import events as ev
-from moorage.core.errors import MoorageError
 from moorage.core.ids import new_call_id
 from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.core.values import McpServer
 from moorage.features.engines.api import CREDENTIAL_VARIABLE, LentResult, LentToolCall, LentToolList, LentTools
+from moorage.plugin import IdempotencyKey, MoorageError, ToolError, handles
 from moorage.runtime.checkpointing import CallCheckpoints
-from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 from moorage.tools.base import AnyTool, CallContext, Result
-from moorage.workspace.errors import ToolError
 
 MAX_WAIT_SECONDS = 50  # many MCP clients give up after 60 s, and a later result would be lost
 
@@ -56,9 +54,8 @@ class ToolBridge:
 
     @handles(LentToolList)
     async def list(self, request: LentToolList) -> LentTools:
-        return LentTools(
-            tools=tuple(tool.spec() for tool in await _offered_tools(await self._session_of(request.credential)))
-        )
+        tools = await _offered_tools(await self._session_of(request.credential))
+        return LentTools(tools=tuple(tool.spec() for tool in tools))
 
     @handles(LentToolCall)
     async def call(self, request: LentToolCall) -> LentResult:
@@ -67,9 +64,8 @@ class ToolBridge:
         if receipt := await self._services.log.receipt(idempotency.command_id):
             return msgspec.json.decode(receipt.result, type=LentResult)
         try:
-            if (
-                tool := next((tool for tool in await _offered_tools(session) if tool.name == request.name), None)
-            ) is None:
+            tool = next((tool for tool in await _offered_tools(session) if tool.name == request.name), None)
+            if tool is None:
                 raise ToolError("there is no such tool")
             async with AsyncExitStack() as held:
                 return await _run(session, tool, msgspec.json.encode(request.arguments).decode(), held, idempotency)

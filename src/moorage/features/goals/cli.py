@@ -1,12 +1,11 @@
 """`moorage goal`, and the flags that set a goal in `moorage run`."""
 
-import time
-
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.features.goals import api
 from moorage.frontends.common.commands import CliCommand, SessionJsonArgs, option
 from moorage.frontends.common.inputs import connect, session_named, text_of
+from moorage.frontends.common.output import local_time
 from moorage.frontends.common.run_args import RunArgs
 from moorage.frontends.common.values import whole_number
 
@@ -62,7 +61,7 @@ def _describe(found: api.Goal) -> list[str]:
 
     lines = [f"Condition: {found.condition}", f"Check: {found.check}" if found.check else "", progress_text(found)]
     if found.is_active and found.wake_at:
-        lines.append(time.strftime("Waiting until %H:%M:%S.", time.localtime(found.wake_at)))
+        lines.append(local_time(found.wake_at, "Waiting until %H:%M:%S."))
     return lines
 
 

@@ -15,7 +15,6 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.actions import fail_turn
 from moorage.core.agents import AgentChanged
-from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.values import STOPPED, Failure, Limits
@@ -26,11 +25,10 @@ from moorage.features.goals.evaluation import REQUEST_KIND, evaluate, judging_mo
 from moorage.features.goals.state import GoalSlice, ended, goal_of
 from moorage.features.goals.tools import GoalClear, GoalPause, GoalResume, GoalSet, GoalStatus
 from moorage.features.goals.view import GoalView
+from moorage.plugin import Feature, IdempotencyKey, MoorageError, handles
 from moorage.protocol.base import Done
 from moorage.protocol.turns import TurnAccepted
 from moorage.runtime.checks import require_allowed
-from moorage.runtime.feature import Feature
-from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.messages import compose_message
 from moorage.runtime.senders import SENDER, with_sender
 from moorage.runtime.services import Services

@@ -14,32 +14,23 @@ from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.core.values import PROMPT_ORIGINS, Mode, Value
-from moorage.features.goals import progress
-from moorage.features.goals.api import (
-    DEFAULT_ITERATIONS,
-    MAX_CONDITION_CHARACTERS,
-    Condition,
-    Goal,
-    GoalChanged,
-    Iterations,
-    TokenBudget,
-)
+from moorage.features.goals import api, progress
+from moorage.features.goals.api import Goal, GoalChanged
 from moorage.features.goals.state import goal_of
+from moorage.plugin import CallStyle, ToolError
 from moorage.runtime.checks import check_access
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoArguments, Plan, Result, Tool, Transaction, Transactional
-from moorage.view.calls import CallStyle
-from moorage.workspace.errors import ToolError
 
 _OWN_PAUSE = "The agent paused it."
 
 
 class SetArguments(Struct, frozen=True):
-    condition: Condition
+    condition: api.Condition
     check: Annotated[
-        str, Meta(max_length=MAX_CONDITION_CHARACTERS, description="A command that exits 0 once it holds")
+        str, Meta(max_length=api.MAX_CONDITION_CHARACTERS, description="A command that exits 0 once it holds")
     ] = ""
-    max_iterations: Iterations = DEFAULT_ITERATIONS
-    token_budget: TokenBudget | None = None
+    max_iterations: api.Iterations = api.DEFAULT_ITERATIONS
+    token_budget: api.TokenBudget | None = None
 
 
 class Approval(Value, frozen=True):

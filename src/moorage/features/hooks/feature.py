@@ -14,34 +14,21 @@ from msgspec.structs import replace
 
 from moorage.config.project import ProjectFile, project_folder
 from moorage.core import events as ev
-from moorage.core.errors import MoorageError
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import clean_json, mask, one_line
 from moorage.core.values import Interaction
-from moorage.features.hooks import sandboxing
+from moorage.features.hooks import messages, sandboxing
 from moorage.features.hooks.api import HOOKS
 from moorage.features.hooks.definitions import AFTER, BEFORE, NOTIFICATION, STOP, Hook, HookSet, short_hash
 from moorage.features.hooks.files import hook_files, hooks_by_file
-from moorage.features.hooks.messages import (
-    HookResponse,
-    Json,
-    ToolUse,
-    call_input,
-    is_broken,
-    matches_rule,
-    names_of,
-    parse_response,
-    session_input,
-    uses_of,
-)
-from moorage.runtime.feature import Feature, PromptParts
+from moorage.features.hooks.messages import HookResponse, Json, ToolUse
+from moorage.plugin import CallContext, Feature, MoorageError, Plan, PromptParts, Result
 from moorage.runtime.host_commands import HostCommands, has_started
 from moorage.runtime.session import Session
 from moorage.runtime.warnings import new_warnings
 from moorage.store.projects import ProjectRecord
-from moorage.tools.base import CallContext, Plan, Result
 from moorage.tools.file_changes import follow_up_prefix
 from moorage.tools.launcher import folders_of
 
@@ -93,12 +80,12 @@ class Hooks(Feature):
     async def before_call(self, session: Session, call: CallContext, plan: Plan[Any]) -> str | None:
         if not (await self._hooks(session)).of(BEFORE):
             return None
-        for number, use in enumerate(uses_of(call)):
+        for number, use in enumerate(messages.uses_of(call)):
             for hook in await self._matching(session, BEFORE, use, call):
                 key = _run_id(hook, f"{call.id} {use.tool}{_suffix(use, number)}")
                 if not await self._may_run(session, hook, call):
                     return f"The hook {_quote(hook.command)} must see this call first, and was not allowed to run."
-                response = await self._run(session, hook, key, call_input(hook, use, call, None))
+                response = await self._run(session, hook, key, messages.call_input(hook, use, call, None))
                 if response and (refusal := await _refusal(hook, response, use, call, plan)):
                     return refusal
         return None
@@ -107,7 +94,7 @@ class Hooks(Feature):
         if not (await self._hooks(session)).of(AFTER):
             return ""
         notes, state = [], session.state
-        uses = [(number, use) for number, use in enumerate(uses_of(call)) if use.is_patch or not number]
+        uses = [(number, use) for number, use in enumerate(messages.uses_of(call)) if use.is_patch or not number]
         due = [(n, use, hook) for n, use in uses for hook in await self._matching(session, AFTER, use, call)]
         for number, use, hook in due:
             key = follow_up_prefix(call.id) + hook.key + _suffix(use, number)
@@ -117,7 +104,7 @@ class Hooks(Feature):
                 if not has_started(state, key):
                     continue
                 notes.append(f"[The call had succeeded before a crash, and the hook {_quote(hook.command)} then ran.]")
-            response = await self._run(session, hook, key, call_input(hook, use, call, result))
+            response = await self._run(session, hook, key, messages.call_input(hook, use, call, result))
             if response and (response.text or response.failure):
                 notes.append(
                     f"[The hook {_quote(hook.command)} {response.failure or 'says'}:]\n{response.text}".rstrip()
@@ -201,8 +188,8 @@ class Hooks(Feature):
 
     async def _matching(self, session: Session, event: str, use: ToolUse, call: CallContext) -> list[Hook]:
         chosen: dict[str, Hook] = {}
-        for hook in (await self._hooks(session)).of(event, names_of(use)):
-            if not hook.table.only_if or await asyncio.to_thread(matches_rule, hook.table.only_if, use, call):
+        for hook in (await self._hooks(session)).of(event, messages.names_of(use)):
+            if not hook.table.only_if or await asyncio.to_thread(messages.matches_rule, hook.table.only_if, use, call):
                 chosen.setdefault(hook.key, hook)
         return list(chosen.values())
 
@@ -212,12 +199,12 @@ class Hooks(Feature):
         if hook.table.background:
             await session.commit(lambda state: [] if has_started(state, key) else [command])
             return None
-        return parse_response(await self.services.feature(HostCommands).run(session, command))
+        return messages.parse_response(await self.services.feature(HostCommands).run(session, command))
 
     async def _plan(self, session: Session, hook: Hook, key: str, fields: Json) -> ErrandStarted:
         state = session.state
         project, place = await _project(session), await self._placement(session, hook)
-        given = msgspec.json.encode(session_input(hook, state) | clean_json(fields)).decode()
+        given = msgspec.json.encode(messages.session_input(hook, state) | clean_json(fields)).decode()
         return ErrandStarted(
             errand_id=key,
             kind=KIND,
@@ -307,10 +294,10 @@ async def _refusal(hook: Hook, response: HookResponse, use: ToolUse, call: CallC
 def _events_after(
     before: SessionState, after: SessionState, started: ErrandStarted, ended: ErrandFinished
 ) -> list[ev.Event]:
-    response, named = parse_response(ended), f"The hook {_quote(started.command)}"
+    response, named = messages.parse_response(ended), f"The hook {_quote(started.command)}"
     warnings = {started.errand_id: response.message} if response.message else {}
     is_for_a_call = '"tool_use_id"' in started.input  # then the model is told of its failure
-    if response.failure and ended.status != "stopped" and (is_broken(ended) or not is_for_a_call):
+    if response.failure and ended.status != "stopped" and (messages.is_broken(ended) or not is_for_a_call):
         topic = f"hook {short_hash(started.command, 12)}"
         warnings[topic] = f"{named} {response.failure}. {one_line(response.text, 300)}".rstrip()
     notices: list[ev.Event] = []

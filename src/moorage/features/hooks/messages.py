@@ -13,10 +13,9 @@ from moorage.core.rules import FAMILIES, Rules, Subject
 from moorage.core.state import SessionState
 from moorage.core.text import clean_json, head_and_tail, parse_json
 from moorage.features.hooks.definitions import GEMINI_EVENTS, Hook
-from moorage.tools.base import CallContext, Result
+from moorage.plugin import CallContext, Result, ToolError
 from moorage.tools.edit import patch_sections
 from moorage.workspace.commands import command_forms
-from moorage.workspace.errors import ToolError
 
 MAX_RESPONSE_CHARACTERS = 60_000
 MAX_JSON_STARTS = 20

@@ -74,11 +74,8 @@ def identify(path: Path, rows: Iterable[JsonRow]) -> saved.SessionIdentity | Non
         if row.fields.get("type") != "session_meta":
             raise UnreadableError("its first line does not say which folder it belongs to")
         meta = row.read_as(_Meta, "payload")
-        return (
-            None
-            if isinstance(meta.source, dict) and "subagent" in meta.source
-            else saved.SessionIdentity(meta.id, meta.cwd)
-        )
+        is_child = isinstance(meta.source, dict) and "subagent" in meta.source
+        return None if is_child else saved.SessionIdentity(meta.id, meta.cwd)
     return None
 
 
@@ -150,9 +147,8 @@ class _Reader:
         is_typed = any(kind.startswith("user.") or kind == "unknown" for kind in kinds)
         parts = [p for p in item.content or [] if not (p.text.startswith(_SET_UP) or _IMAGE_TAG.fullmatch(p.text))]
         notices = [part for part in parts if not is_typed or part.text.startswith(_FROM_THE_PROGRAM)]
-        return self._content([part for part in parts if part not in notices]), [
-            part.text for part in notices if part.text
-        ]
+        typed = self._content([part for part in parts if part not in notices])
+        return typed, [part.text for part in notices if part.text]
 
     def _compacted(self, at: float, compacted: _Compacted) -> None:
         """Add the summary. An encrypted one has no message, and then the history before it is kept whole."""

@@ -9,12 +9,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage.core import events as ev
-from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.features.imports import api as op
+from moorage.plugin import Feature, IdempotencyKey, MoorageError, handles
 from moorage.protocol.sessions import SessionCreate
-from moorage.runtime.feature import Feature
-from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.store import copies
 from moorage.workspace.dotenv_files import DotenvFiles

@@ -56,7 +56,7 @@ class Instructions(Feature):
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state
-        if not INSTRUCTIONS.of((await session.connections()).config).enabled:
+        if not (await session.config(INSTRUCTIONS)).enabled:
             return {}
         turn = await self._turn(session)
         earlier = _sent_paths(state) if state.open_turn.is_fresh else []

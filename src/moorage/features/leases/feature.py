@@ -15,10 +15,9 @@ from moorage.core.host_commands import ErrandFinished
 from moorage.core.state import SessionState
 from moorage.features.leases.api import EXPIRY, LeaseChanged, SessionCheck, SessionLease
 from moorage.features.leases.state import LeaseSlice
+from moorage.plugin import Feature, IdempotencyKey, PromptParts, handles
 from moorage.protocol.base import Done
 from moorage.runtime.checks import run_check
-from moorage.runtime.feature import Feature, PromptParts
-from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.host_commands import HostCommands
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session

@@ -1,8 +1,7 @@
 """`moorage links`: the machines that this one may hand work to, and those that may hand work to it."""
 
 import shlex
-import time
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
@@ -12,12 +11,11 @@ from moorage.core.values import MODES
 from moorage.features.links import api
 from moorage.frontends.common.commands import CliCommand, JsonArgs, choice, flag, option, positional, words
 from moorage.frontends.common.inputs import absolute, addresses_and_code, call_host, connect
-from moorage.frontends.common.output import print_json, print_table, say
-from moorage.frontends.common.run_args import RunArgs
+from moorage.frontends.common.output import local_time, print_json, print_table, say
+from moorage.frontends.common.run_args import Cleanup, RunArgs
 from moorage.protocol.pairing import MAX_CODE_CHARACTERS
 
-if TYPE_CHECKING:
-    from moorage.frontends.common.run_args import Cleanup
+DAY = "%Y-%m-%d"
 
 # The flags of `run` that have a meaning on another machine. Any other is refused, so that none is silently dropped.
 _REMOTE_FLAGS = {
@@ -42,7 +40,7 @@ class LinkRunArgs(RunArgs):
             return f"--on starts a new session on another machine, and takes no {' or '.join(refused)}."
         return super().conflict()
 
-    def create_session(self, client: BlockingClient, cwd: str, cleanup: "Cleanup") -> p.SessionInfo:
+    def create_session(self, client: BlockingClient, cwd: str, cleanup: Cleanup) -> p.SessionInfo:
         if self.on is None:
             return super().create_session(client, cwd, cleanup)
         create = api.LinkSessionCreate(
@@ -78,12 +76,9 @@ def list_links(args: JsonArgs) -> None:
 
 def _row(link: api.LinkInfo) -> list[str]:
     status = f"{link.status}, {count(link.owed_stops, 'stop')} owed" if link.owed_stops else link.status
+    expires = local_time(link.expires_at, DAY)
     way = "there" if link.direction == "out" else "here"
-    return [link.id[:12], link.label, way, link.access, status, _day(link.expires_at), " ".join(link.addresses)]
-
-
-def _day(moment: float) -> str:
-    return time.strftime("%Y-%m-%d", time.localtime(moment))
+    return [link.id[:12], link.label, way, link.access, status, expires, " ".join(link.addresses)]
 
 
 class AddArgs(JsonArgs):
@@ -98,7 +93,9 @@ def add(args: AddArgs) -> None:
         raise MoorageError("usage", f"A link may have {api.MAX_ADDRESSES} addresses at most.")
     addresses, code = addresses_and_code(args.urls)
     link = call_host(api.LinkAdd(addresses=addresses, code=code[:MAX_CODE_CHARACTERS], mode=args.access))
-    linked = f"Linked {link.label} ({link.id[:12]}), with {link.access} access until {_day(link.expires_at)}."
+    linked = (
+        f"Linked {link.label} ({link.id[:12]}), with {link.access} access until {local_time(link.expires_at, DAY)}."
+    )
     args.report(
         link, linked, f'Next: moorage run --on {shlex.quote(link.label)} "PROMPT", or ask an agent to use {link.label}.'
     )

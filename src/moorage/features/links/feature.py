@@ -17,21 +17,20 @@ from msgspec.structs import replace
 
 from moorage import protocol as op
 from moorage.core import events as ev
-from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.values import Mode, Placement, Settings
 from moorage.features.links import confinement, proxy_session, wire
 from moorage.features.links.hosted_sessions import HostedSessions
-from moorage.features.links.linker import Linker, LinkRequestAnswerer, settle_closed
+from moorage.features.links.linker import Linker, settle_closed
 from moorage.features.links.machines import LinkedMachines, find_link
 from moorage.features.links.project_copies import ProjectCopies
 from moorage.features.links.remote_turns import RemoteTurnRunner
 from moorage.features.links.server import LinkServer
 from moorage.features.links.state import LinkSlice, delegation_of
 from moorage.features.links.tools import EnvironmentLink, EnvironmentList
+from moorage.plugin import IdempotencyKey, MoorageError, handles
 from moorage.runtime.feature import Driver, Feature, PromptParts
-from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.pairing import LINK, Pairing
 from moorage.runtime.protocols import PlacementProvider
 from moorage.runtime.services import Services
@@ -52,7 +51,6 @@ class Links(Feature, PlacementProvider):
         super().__init__(services, sessions)
         self._machines = LinkedMachines(services)
         self._linker = Linker(self._machines, services.clock)
-        self._answerer = LinkRequestAnswerer(self._machines, self._linker)
         self._copies = ProjectCopies(services)
         hosted = HostedSessions(services, sessions, self._copies)
         self._server = LinkServer(services, self._machines, hosted, self._watch)
@@ -179,22 +177,12 @@ class Links(Feature, PlacementProvider):
 
     @handles(op.LinkAdd)
     async def _add(self, request: op.LinkAdd) -> op.LinkInfo:
-        async def add() -> op.LinkInfo:
-            with self.services.activity.busy():
-                machine = await self._linker.find_machine(request.addresses, request.code)
-                link = await self._linker.sign_in(machine, request.code, request.mode, request.attempt_id)
-            return await self._machines.describe(link)
-
-        return await asyncio.shield(add())
+        return await self._machines.describe(await self.services.activity.finish_anyway(self._linker.add(request)))
 
     @handles(op.LinkAnswer)
     async def _answer(self, request: op.LinkAnswer) -> op.CardOutcome:
-        async def answer() -> op.CardOutcome:
-            with self.services.activity.busy():
-                session_id = await self.services.index.session_of_interaction(request.interaction_id)
-                return await self._answerer.answer(await self.sessions.open(session_id), request)
-
-        return await asyncio.shield(answer())
+        session = await self.sessions.open(await self.services.index.session_of_interaction(request.interaction_id))
+        return await self.services.activity.finish_anyway(self._linker.answer(session, request))
 
     @handles(op.LinkRemove)
     async def _remove(self, request: op.LinkRemove, idempotency: IdempotencyKey) -> op.LinkInfo:

@@ -19,15 +19,14 @@ from moorage import protocol as op
 from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.codec import decode_event
-from moorage.core.errors import MoorageError
 from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.values import Mode, Origin, TurnInfo
 from moorage.features.links import confinement, projects, wire
 from moorage.features.links.project_copies import ProjectCopies
 from moorage.features.links.projects import ProjectRepository
+from moorage.plugin import IdempotencyKey, MoorageError
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.protocol.sessions import SessionCreate
-from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.journal import Decide
 from moorage.runtime.messages import compose_message
 from moorage.runtime.remote_folders import folder_check
@@ -61,29 +60,26 @@ class HostedSessions:
                 copy = await self._copies.of(session.state)
                 return await asyncio.to_thread(copy.patch, request.since, await confinement.may_read(session))
             case _:  # a change finishes even if the caller disconnects
-                return await asyncio.shield(self._change(origin, request, environment))
+                return await self._services.activity.finish_anyway(self._change(origin, request, environment))
 
     async def _change(self, origin: Origin, request: ChangeRequest, environment: Mapping[str, str]) -> object:
         key = _session_id(origin, request.work)
         async with self._changing.setdefault(key, asyncio.Lock()):
-            with self._services.activity.busy():
-                if isinstance(request, wire.CreateSession):
-                    return await self._create(origin, key, request, environment)
-                session = await self._sessions.open(key)
-                match request:
-                    case wire.SendMessage():
-                        await self._send(session, request)
-                    case wire.ChangeMode():
-                        mode = confinement.lowest_mode(request.mode, origin.access)
-                        name = f"mode {request.change_id}"
-                        await _commit_once(
-                            session, name, lambda s: commands.configure(s, replace(s.settings, mode=mode))
-                        )
-                    case wire.AnswerInteraction():
-                        await self._respond(origin, session, request)
-                    case wire.StopTurn():
-                        stop = partial(commands.stop, turn_id=None, withdraw_queued=True)
-                        await _commit_once(session, f"stop {request.turn_id}", stop)
+            if isinstance(request, wire.CreateSession):
+                return await self._create(origin, key, request, environment)
+            session = await self._sessions.open(key)
+            match request:
+                case wire.SendMessage():
+                    await self._send(session, request)
+                case wire.ChangeMode():
+                    mode = confinement.lowest_mode(request.mode, origin.access)
+                    name = f"mode {request.change_id}"
+                    await _commit_once(session, name, lambda s: commands.configure(s, replace(s.settings, mode=mode)))
+                case wire.AnswerInteraction():
+                    await self._respond(origin, session, request)
+                case wire.StopTurn():
+                    stop = partial(commands.stop, turn_id=None, withdraw_queued=True)
+                    await _commit_once(session, f"stop {request.turn_id}", stop)
         return op.Done()
 
     async def _locate(

@@ -20,7 +20,7 @@ from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.core.values import Answer, LinkRequest, Message, Mode
 from moorage.features.links import channel, wire
-from moorage.features.links.api import CardOutcome, CardSettled, LinkAnswer, LinkInfo
+from moorage.features.links.api import CardOutcome, CardSettled, LinkAdd, LinkAnswer, LinkInfo
 from moorage.features.links.channel import UnreachableError
 from moorage.features.links.machines import LinkedMachines, find_link
 from moorage.features.links.state import LinkSlice
@@ -50,8 +50,13 @@ class FoundMachine(Struct, frozen=True):
 class Linker:
     def __init__(self, machines: LinkedMachines, clock: Clock) -> None:
         self._machines, self._clock = machines, clock
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by link request
 
-    async def find_machine(self, written: Sequence[str], code: str, expected_id: str | None = None) -> FoundMachine:
+    async def add(self, request: LinkAdd) -> SavedLink:
+        machine = await self._find_machine(request.addresses, request.code)
+        return await self._sign_in(machine, request.code, request.mode, request.attempt_id)
+
+    async def _find_machine(self, written: Sequence[str], code: str, expected_id: str | None = None) -> FoundMachine:
         """Find the machine's key and addresses, without sending the pairing code."""
         if not written or not code.strip():
             raise MoorageError("invalid_request", "A link needs the machine's address, and a code from `moorage pair`.")
@@ -76,7 +81,7 @@ class Linker:
             raise MoorageError("link_failed", f"Nothing was linked: {'; '.join(map(str, found.values()))}.")
         return FoundMachine(key, tuple(address for address in found if found[address] == key))
 
-    async def sign_in(self, machine: FoundMachine, code: str, access: Mode, attempt_id: str) -> SavedLink:
+    async def _sign_in(self, machine: FoundMachine, code: str, access: Mode, attempt_id: str) -> SavedLink:
         """Spend the code. The token is derived from `attempt_id`, so an attempt can be repeated after a crash."""
         if len(await self._machines.listed()) >= MAX_LINKS:
             raise MoorageError("link_failed", f"There are {MAX_LINKS} links already. `moorage links remove` ends one.")
@@ -95,23 +100,6 @@ class Linker:
         )
         await self._machines.add(link)
         return self._machines.require_usable(link)
-
-
-async def _sign_in_with_retries(machine: FoundMachine, request: wire.RedeemCode) -> wire.SignedIn:
-    """Retry, since a lost reply would otherwise use up the user's code."""
-    problem = ""
-    for address in machine.addresses * SIGN_IN_TRIES:
-        try:
-            return await channel.ask(address, machine.key, "", request)
-        except UnreachableError as error:
-            problem = error.message
-    raise UnreachableError(f"Nothing was linked: {problem}.")
-
-
-class LinkRequestAnswerer:
-    def __init__(self, machines: LinkedMachines, linker: Linker) -> None:
-        self._machines, self._linker = machines, linker
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def answer(self, session: Session, request: LinkAnswer) -> CardOutcome:
         """An incomplete answer leaves the request open. If linking is tried and fails, the request fails too."""
@@ -137,9 +125,9 @@ class LinkRequestAnswerer:
     async def _link(self, session: Session, wanted: LinkRequest, request: LinkAnswer) -> SavedLink:
         known = find_link(await self._machines.listed(), wanted.machine or "")
         written = request.addresses or ([wanted.url] if wanted.url else known.addresses if known else ())
-        machine = await self._linker.find_machine(written, request.code, wanted.machine)
+        machine = await self._find_machine(written, request.code, wanted.machine)
         _open_request(session.state, request.interaction_id)  # spend no code if it was cancelled meanwhile
-        return await self._linker.sign_in(machine, request.code, request.mode or wanted.access, request.attempt_id)
+        return await self._sign_in(machine, request.code, request.mode or wanted.access, request.attempt_id)
 
     async def _use(self, wanted: LinkRequest, request: LinkAnswer) -> SavedLink:
         links = await self._machines.listed()
@@ -153,6 +141,17 @@ class LinkRequestAnswerer:
             )
         await self._machines.ask(self._machines.require_usable(link), wire.Ping())
         return link
+
+
+async def _sign_in_with_retries(machine: FoundMachine, request: wire.RedeemCode) -> wire.SignedIn:
+    """Retry, since a lost reply would otherwise use up the user's code."""
+    problem = ""
+    for address in machine.addresses * SIGN_IN_TRIES:
+        try:
+            return await channel.ask(address, machine.key, "", request)
+        except UnreachableError as error:
+            problem = error.message
+    raise UnreachableError(f"Nothing was linked: {problem}.")
 
 
 def settle_closed(after: SessionState, closed: ev.InteractionClosed) -> list[ev.Event]:

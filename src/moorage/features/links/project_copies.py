@@ -12,14 +12,13 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from moorage import protocol as op
-from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.features.links import wire
 from moorage.features.links.projects import ProjectRepository
 from moorage.features.worktrees.api import WorktreeService
+from moorage.plugin import MoorageError, ToolError
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.runtime.services import Services
-from moorage.workspace.errors import ToolError
 
 IDLE_DAYS = 7
 PREFIX = "link-"

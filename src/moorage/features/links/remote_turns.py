@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.actions import fail_turn
-from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import clean
@@ -28,12 +27,12 @@ from moorage.features.links.machines import LinkedMachines, retry_delays
 from moorage.features.links.projects import ProjectRepository
 from moorage.features.links.state import delegation_of
 from moorage.features.links.store import SavedLink
+from moorage.plugin import MoorageError, ToolError
 from moorage.runtime.journal import Decide
 from moorage.runtime.session import Session
 from moorage.runtime.warnings import new_warnings
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
-from moorage.workspace.errors import ToolError
 
 WARN_AFTER_PAUSE_SECONDS = 1
 MAX_LOST_UPLOADS = 10

@@ -9,17 +9,16 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from moorage import protocol as op
-from moorage.core.errors import MoorageError
 from moorage.core.text import clean, one_line
 from moorage.core.values import Failure, Origin
 from moorage.features.links import channel, wire
 from moorage.features.links.hosted_sessions import HostedSessions
 from moorage.features.links.machines import LinkedMachines
+from moorage.plugin import MoorageError, ToolError
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
 from moorage.runtime.pairing import LINK, Pairing
 from moorage.runtime.services import Services
 from moorage.store.database import StoreError
-from moorage.workspace.errors import ToolError
 
 
 class LinkServer:

@@ -11,7 +11,6 @@ from msgspec import Meta, Struct
 
 from moorage.core import events as ev
 from moorage.core.addresses import gateway_address
-from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
 from moorage.core.values import Interaction, LinkRequest, Mode
@@ -19,8 +18,8 @@ from moorage.features.links.api import LinkInfo
 from moorage.features.links.linker import close_request, linked_text
 from moorage.features.links.machines import LinkedMachines, find_link
 from moorage.features.links.state import LinkSlice
+from moorage.plugin import CallStyle, MoorageError
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoArguments, NoIntent, Plan, Result, Tool, Transaction
-from moorage.view.calls import CallStyle
 
 MAX_OPEN_REQUESTS = 10
 MAX_REQUESTS = 200

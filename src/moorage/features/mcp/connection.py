@@ -18,22 +18,15 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 
 from moorage.core.text import duration, mask, one_line
-from moorage.features.mcp import content
-from moorage.features.mcp.definitions import (
-    LoginRequiredError,
-    OutcomeUnknownError,
-    ServerLaunch,
-    ServerListing,
-    SessionExpiredError,
-)
+from moorage.features.mcp import content, definitions
+from moorage.features.mcp.definitions import LoginRequiredError, OutcomeUnknownError, SessionExpiredError
 from moorage.features.mcp.resumption import BookmarkingStream, answer_after
 from moorage.features.mcp.signin import HttpAccess, TokenStore
 from moorage.features.mcp.stdio import CALL_KEY, MAX_MESSAGE_BYTES, TOO_LARGE, StdioServer, spawned
 from moorage.features.mcp.store import Bookmark, Bookmarks
 from moorage.keeper.relay_link import Relays
-from moorage.tools.base import Result
+from moorage.plugin import Result, ToolError
 from moorage.version import VERSION
-from moorage.workspace.errors import ToolError
 
 MAX_LISTED = 2000  # tools or resources
 MAX_PAGES = 200
@@ -56,7 +49,7 @@ class _TooLargeError(httpx2.ReadError):
 
 
 class ServerConnection:
-    def __init__(self, launch: ServerLaunch, bookmarks: Bookmarks, on_end: Callable[[], None]) -> None:
+    def __init__(self, launch: definitions.ServerLaunch, bookmarks: Bookmarks, on_end: Callable[[], None]) -> None:
         self.is_stale = False  # the server says that its tools have changed
         self._launch, self._on_end = launch, on_end
         self._bookmarks = bookmarks
@@ -83,13 +76,13 @@ class ServerConnection:
     def stderr_note(self) -> str:
         return self.stdio.stderr_note() if self.stdio else ""
 
-    async def listing(self) -> ServerListing:
+    async def listing(self) -> definitions.ServerListing:
         client, self.is_stale = self._client, False
         has_resources = client.server_capabilities.resources is not None
         is_without = client.server_capabilities.tools is None and has_resources
         tools = [] if is_without else await self._all(client.list_tools, "tools")
         declared = {tool.name: content.declared(tool) for tool in tools}
-        return ServerListing(tuple(declared.values()), has_resources, client.instructions or "")
+        return definitions.ServerListing(tuple(declared.values()), has_resources, client.instructions or "")
 
     async def call(self, name: str, arguments: dict[str, Any], show: Callable[[str], None], key: str) -> Result:
         """`key` identifies the call, so that a later host can collect its answer."""

@@ -6,26 +6,25 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from moorage.config.endpoint import Connections
+from moorage.config.kinds import Seconds, Switch, Text
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting, parse_table, read_bytes
 from moorage.config.other_agents import without_comments
 from moorage.config.project import ProjectFile, nearest_file, project_file, project_folder
-from moorage.core.errors import MoorageError
 from moorage.core.text import parse_json, parse_toml
 from moorage.core.values import McpServer
 from moorage.features.mcp.api import MCP
-from moorage.features.mcp.settings import OAuthSettings, ServerDefinition
+from moorage.plugin import MoorageError, ToolError
 from moorage.store.packing import digest
 from moorage.store.projects import Projects
 from moorage.tools.external import ToolDeclaration
-from moorage.workspace.errors import ToolError
 
 MIN_SECRET_CHARACTERS = 8
 
@@ -34,6 +33,44 @@ _SECRET_NAME = re.compile(r"(?i)key|token|secret|password|authorization|credenti
 _SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL")
 # What other agents call the same settings.
 _SYNONYMS = {"httpurl": "url", "serverurl": "url", "environment": "env", "callbackport": "redirect_port"}
+
+_Words = Annotated[tuple[str, ...], Meta(description='a list of texts, such as ["a", "b"]')]
+
+
+class OAuthSettings(Struct, frozen=True):
+    """For a server whose OAuth clients are registered by hand."""
+
+    client_id: Text | None = None
+    client_secret: Text | None = None
+    issuer: Text | None = None
+    scope: Text | None = None
+    redirect_port: Annotated[int, Meta(ge=0, le=65535, description="a port number")] = 0
+    redirect_host: Annotated[Literal["127.0.0.1", "localhost"], Meta(description="127.0.0.1 or localhost")] = (
+        "127.0.0.1"
+    )
+
+
+class ServerDefinition(Struct, frozen=True):
+    """An `[mcp.NAME]` table, or an entry of `.mcp.json`."""
+
+    command: Annotated[str | tuple[str, ...], Meta(description='a program, as "prog" or ["prog", "--flag"]')] = ()
+    args: _Words = ()
+    env: dict[str, str] = {}
+    cwd: Text | None = None
+    url: Text | None = None
+    headers: dict[str, str] = {}
+    type: Annotated[
+        Literal["stdio", "local", "http", "streamable-http", "streamablehttp", "remote", "sse"],
+        Meta(description="stdio, http or sse"),
+    ] = "http"
+    oauth: OAuthSettings = OAuthSettings()
+    description: Annotated[str, Meta(description="some text in quotes")] = ""
+    tools: _Words = ("*",)
+    enabled: Switch = True
+    sandbox: Switch | None = None
+    startup_timeout_seconds: Seconds = 60
+    timeout_seconds: Seconds = 600
+    idle_seconds: Seconds = 600
 
 
 class ServerLaunch(Struct, frozen=True):
@@ -116,9 +153,8 @@ def find_servers(
         try:
             found = {name: entry(name, given, file.path, folder) for name, given in _listed_in(file).items()}
         except ToolError as error:
-            found = {
-                ".mcp.json": ServerEntry(name=".mcp.json", source=str(file.path), status="broken", problem=str(error))
-            }
+            broken = ServerEntry(name=".mcp.json", source=str(file.path), status="broken", problem=str(error))
+            found = {broken.name: broken}
         (entries if projects.trusts(cwd, file) else not_trusted).update(found)
     if own := project_file(cwd, connections.file):
         # Its servers replace the user's whole. The merged configuration would join their arguments.

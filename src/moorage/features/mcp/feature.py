@@ -13,7 +13,6 @@ from moorage.features.mcp.api import MCP, McpAttach
 from moorage.features.mcp.definitions import ServerEntry, ServerLaunch, find_servers, servers_file
 from moorage.features.mcp.operations import ServerOperations
 from moorage.features.mcp.pool import ServerPool
-from moorage.features.mcp.sandboxing import ServerSandbox
 from moorage.features.mcp.store import ToolSummaries
 from moorage.features.mcp.tools import McpTool, ServerTools
 from moorage.protocol.base import Done
@@ -32,7 +31,7 @@ class Mcp(Feature):
 
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
-        self._pool = ServerPool(services, self._is_in_a_turn, ServerSandbox(sessions))
+        self._pool = ServerPool(services, sessions)
         self._attached, self._summaries = AttachedServers(services.root), ToolSummaries(services.root)
 
     def handlers(self) -> Sequence[OperationHandler]:
@@ -96,9 +95,6 @@ class Mcp(Feature):
 
         group = ToolGroup(name, self._summaries.get(entry), load)
         return group
-
-    def _is_in_a_turn(self, session_id: str) -> bool:
-        return (session := self.sessions.loaded(session_id)) is not None and session.state.turn is not None
 
     @handles(McpAttach)
     async def _attach(self, request: McpAttach, idempotency: IdempotencyKey) -> Done:

@@ -6,20 +6,18 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.text import one_line, suggestion
+from moorage.core.text import did_you_mean, one_line
 from moorage.features.mcp import api as op
 from moorage.features.mcp.definitions import LoginRequiredError, ServerEntry, find_servers
 from moorage.features.mcp.pool import ServerPool
 from moorage.features.mcp.store import ToolSummaries
 from moorage.features.mcp.tools import ServerTools
+from moorage.plugin import MoorageError, ToolError, handles
 from moorage.protocol.base import Done
-from moorage.runtime.handlers import handles
 from moorage.runtime.services import Services
 from moorage.runtime.settings import real_folder
 from moorage.tools.external import group_names
-from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
     from moorage.features.mcp.signin import FinishLogin, HttpAccess
@@ -115,6 +113,5 @@ class ServerOperations:
 def _find_entry(entries: list[ServerEntry], name: str) -> ServerEntry:
     if alike := [entry for entry in entries if entry.name.lower() == name.lower()]:
         return next((entry for entry in alike if entry.name == name), alike[0])
-    close = suggestion(name, [entry.name for entry in entries])
-    hint = f"Did you mean {close}?" if close else "`moorage mcp list` shows them."
+    hint = did_you_mean(name, [entry.name for entry in entries], "`moorage mcp list` shows them.")
     raise MoorageError("not_found", f"There is no MCP server {name[:100]}. {hint}")

@@ -9,14 +9,15 @@ import contextlib
 import importlib
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from moorage.core.text import duration
+from moorage.features.mcp import sandboxing
 from moorage.features.mcp.definitions import ServerLaunch, ServerListing
-from moorage.features.mcp.sandboxing import ServerSandbox
 from moorage.features.mcp.store import Bookmarks
 from moorage.runtime.services import Services
+from moorage.runtime.sessions import Sessions
 from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
@@ -62,10 +63,9 @@ class RunningServer:
 
 
 class ServerPool:
-    def __init__(self, services: Services, is_in_a_turn: Callable[[str], bool], sandbox: ServerSandbox) -> None:
-        self._sandbox = sandbox
+    def __init__(self, services: Services, sessions: Sessions) -> None:
         self.servers: dict[str, RunningServer] = {}
-        self._services, self._is_in_a_turn = services, is_in_a_turn
+        self._services, self._sessions = services, sessions
         self.bookmarks = Bookmarks(services.root.run / "mcp-calls")
         self._tasks: set[asyncio.Task[None]] = set()
         self._start_timeouts: dict[str, list[float]] = {}  # when each recent start timed out
@@ -82,7 +82,7 @@ class ServerPool:
     @contextlib.asynccontextmanager
     async def use(self, launch: ServerLaunch, session_id: str | None) -> AsyncIterator[RunningServer]:
         """Hold a server for one request, starting it if necessary. One that no session uses stops afterwards."""
-        launch = await self._sandbox.place(launch, session_id) if session_id else launch
+        launch = await sandboxing.place(self._sessions, launch, session_id) if session_id else launch
         if (key := launch.key) not in self.servers and session_id and self._is_cooling_down(key):
             raise ToolError(f"it hangs as it starts, so it is left alone for {duration(COOLDOWN_SECONDS)}")
         server = self.servers.get(key) or self._start(key, launch)
@@ -144,14 +144,13 @@ class ServerPool:
 
     def _is_cooling_down(self, key: str) -> bool:
         since = time.monotonic() - COOLDOWN_SECONDS
-        self._start_timeouts = {
-            other: moments for other, moments in self._start_timeouts.items() if moments[-1] > since
-        }
+        self._start_timeouts = {other: times for other, times in self._start_timeouts.items() if times[-1] > since}
         return len(self._start_timeouts.get(key, ())) >= MAX_START_TIMEOUTS
 
     def _is_needed(self, server: RunningServer) -> bool:
         """A server may hold state, such as an open page, so it runs while one of its sessions is in a turn."""
-        return bool(server.requests) or any(map(self._is_in_a_turn, server.users))
+        users = map(self._sessions.loaded, server.users)
+        return bool(server.requests) or any(session and session.state.turn for session in users)
 
     async def _run(self, server: RunningServer) -> None:
         start_seconds = server.launch.definition.startup_timeout_seconds
@@ -160,9 +159,8 @@ class ServerPool:
             tokens = await self.tokens()
             from moorage.features.mcp.connection import ServerConnection
 
-            connection = server.connection = ServerConnection(
-                await self._sandbox.enter(server.launch), self.bookmarks, lambda: self._end(server)
-            )
+            launch = await sandboxing.enter(self._sessions, server.launch)
+            connection = server.connection = ServerConnection(launch, self.bookmarks, lambda: self._end(server))
             async with asyncio.timeout(0 if server.ending.is_set() else start_seconds) as limit:
                 server.limit = limit
                 async with connection.opened(tokens, self._services.relays):

@@ -37,29 +37,26 @@ _PACKAGE_OPTIONS = ("--from", "--with", "--with-editable", "--spec", "--package"
 _ELSEWHERE = ("--directory", "--project", "--prefix", "--dir", "--cwd", "--manifest-path", "-C")
 
 
-class ServerSandbox:
-    def __init__(self, sessions: Sessions) -> None:
-        self._sessions = sessions
+async def place(sessions: Sessions, launch: ServerLaunch, session_id: str) -> ServerLaunch:
+    session = await sessions.open(session_id)
+    if session.state.settings.mode == "full" or launch.definition.url:
+        return launch
+    guard = await session.guard()
+    work = partial(asyncio.to_thread, choose_placement, launch, guard, session_id)
+    return await session.once_a_turn(("mcp", launch.key, guard.mode), work)
 
-    async def place(self, launch: ServerLaunch, session_id: str) -> ServerLaunch:
-        session = await self._sessions.open(session_id)
-        if session.state.settings.mode == "full" or launch.definition.url:
-            return launch
-        guard = await session.guard()
-        work = partial(asyncio.to_thread, choose_placement, launch, guard, session_id)
-        return await session.once_a_turn(("mcp", launch.key, guard.mode), work)
 
-    async def enter(self, launch: ServerLaunch) -> ServerLaunch:
-        """Add the command and environment that start the server in its sandbox, if it has one."""
-        if launch.sandbox is None:
-            return launch
-        session = await self._sessions.open(session_id := launch.sandbox[0])
-        guard, outer, command = await session.guard(), await session.environment(), list(launch.definition.command)
-        environment = {**command_environment(launch.environment, guard), "PWD": launch.cwd, **launch.definition.env}
-        spec, key = SandboxSpec(guard=guard, environment=environment, outer=outer), f"mcp-{launch.key[:16]}"
-        made = await session.services.sandboxes.launch(session_id, spec, key, shlex.join(command))
-        change_folder = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', launch.cwd]
-        return replace(launch, entered=([*made.prefix, *change_folder, *command], made.environment))
+async def enter(sessions: Sessions, launch: ServerLaunch) -> ServerLaunch:
+    """Add the command and environment that start the server in its sandbox, if it has one."""
+    if launch.sandbox is None:
+        return launch
+    session = await sessions.open(session_id := launch.sandbox[0])
+    guard, outer, command = await session.guard(), await session.environment(), list(launch.definition.command)
+    environment = {**command_environment(launch.environment, guard), "PWD": launch.cwd, **launch.definition.env}
+    spec, key = SandboxSpec(guard=guard, environment=environment, outer=outer), f"mcp-{launch.key[:16]}"
+    made = await session.services.sandboxes.launch(session_id, spec, key, shlex.join(command))
+    change_folder = ["/bin/sh", "-c", 'cd -- "$0" && exec "$@"', launch.cwd]
+    return replace(launch, entered=([*made.prefix, *change_folder, *command], made.environment))
 
 
 def choose_placement(launch: ServerLaunch, guard: Guard, session_id: str) -> ServerLaunch:
@@ -108,9 +105,7 @@ def _sources(form: list[str], launch: ServerLaunch) -> list[str]:
     if program in ("npx", "uvx", "pipx"):
         packages = [operands[0], *(value for option, value in pairwise(words) if option in _PACKAGE_OPTIONS)]
         is_installed = program == "npx" and os.path.lexists(f"{launch.cwd}/node_modules/{_package(operands[0])}")
-        is_wrapped = (
-            program == "npx" and Path(launch.definition.command[0]).name != "npx"
-        )  # so --prefix cannot be added
+        is_wrapped = program == "npx" and Path(launch.definition.command[0]).name != "npx"  # so it gets no --prefix
         local = [name for name in packages if name.startswith((".", "/", "file:"))]
         return sources + local + ["."] * (is_installed or is_wrapped)
     if not INTERPRETER.fullmatch(program) or (program.endswith("sh") and re.fullmatch(r"-\w*c", words[0])):

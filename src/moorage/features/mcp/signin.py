@@ -11,13 +11,12 @@ import httpx2
 from mcp.client import oauth
 
 from moorage.config.endpoint import environment_proxy
-from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import one_line
 from moorage.features.mcp.definitions import ServerLaunch
+from moorage.plugin import MoorageError, ToolError
 from moorage.runtime.services import Services
 from moorage.store.vault import Credential
-from moorage.workspace.errors import ToolError
 
 CONNECT_SECONDS = 15
 
@@ -61,9 +60,8 @@ class HttpAccess:
             if authorities := launch.environment.get("SSL_CERT_FILE"):
                 trust.load_verify_locations(authorities)
             httpx2.URL(launch.definition.url or "")
-            (
-                web := cls(launch, tokens, trust)
-            ).client()  # the first client is slow to create, so do that in this thread
+            web = cls(launch, tokens, trust)
+            web.client()  # the first client is slow to create, so do that in this thread
             return web
 
         try:

@@ -16,7 +16,6 @@ from typing import Any
 import anyio
 import msgspec
 from anyio.abc import ObjectReceiveStream, ObjectSendStream
-from mcp.client import Transport
 from mcp.shared.message import SessionMessage
 from mcp.types import PARSE_ERROR, jsonrpc_message_adapter
 
@@ -79,11 +78,8 @@ class StdioServer:
             self._delivered.discard(_id_of(key))
             self.relay.forget(key)
 
-    def transport(self) -> Transport:
-        return self._streams()
-
     @contextlib.asynccontextmanager
-    async def _streams(self) -> AsyncIterator[Streams]:
+    async def transport(self) -> AsyncIterator[Streams]:
         to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
         async with to_client, incoming, outgoing, from_client, anyio.create_task_group() as tasks:

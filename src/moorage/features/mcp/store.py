@@ -9,6 +9,7 @@ from moorage.core.text import one_line
 from moorage.features.mcp.definitions import ServerEntry
 from moorage.root import Root
 from moorage.store.disk import replace_file
+from moorage.store.document import read_json_or
 from moorage.store.packing import digest
 from moorage.tools.loader import MAX_SUMMARY_CHARACTERS
 
@@ -35,10 +36,7 @@ class ToolSummaries:
 
     def _all(self) -> dict[str, str]:
         if self._known is None:
-            try:
-                self._known = msgspec.json.decode(self._path.read_bytes(), type=dict[str, str])
-            except (OSError, ValueError, msgspec.DecodeError):
-                self._known = {}
+            self._known = read_json_or(self._path, dict[str, str], {})
         return self._known
 
 
@@ -58,9 +56,7 @@ class Bookmarks:
         self._folder = folder
 
     def get(self, key: str) -> Bookmark | None:
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            return msgspec.json.decode((self._folder / key).read_bytes(), type=Bookmark)
-        return None
+        return read_json_or(self._folder / key, Bookmark, None)
 
     def put(self, key: str, bookmark: Bookmark) -> None:
         with contextlib.suppress(OSError):

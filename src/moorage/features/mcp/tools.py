@@ -9,9 +9,8 @@ from msgspec import Struct
 
 from moorage.features.mcp.definitions import OutcomeUnknownError, ServerLaunch, ServerListing, SessionExpiredError
 from moorage.features.mcp.pool import RunningServer, ServerPool
-from moorage.tools.base import CallContext, Result
+from moorage.plugin import CallContext, Result, ToolError
 from moorage.tools.external import ExternalIntent, ExternalTool, ToolDeclaration, tool_names, unknown_outcome
-from moorage.workspace.errors import ToolError
 
 _LIST = ToolDeclaration(
     name="list_resources", description="List this server's resources, by URI.", schema={}, kind="read"

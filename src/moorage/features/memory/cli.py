@@ -1,7 +1,7 @@
 """`moorage memory`."""
 
 from moorage.client import BlockingClient
-from moorage.core.errors import MoorageError
+from moorage.core.ids import only_match
 from moorage.features.memory import api
 from moorage.frontends.common.commands import CliCommand, JsonArgs, flag, positional, words
 from moorage.frontends.common.inputs import absolute, call_host, connect, text_of
@@ -77,12 +77,9 @@ def remove(args: NoteArgs) -> None:
 
 def _named(client: BlockingClient, written: str) -> api.MemoryNote:
     start = written.strip().lower().partition(".")[0]
-    found = [n for n in client.call(api.MemoryQuery(cwd=absolute(None))).notes if start and n.id.startswith(start)]
-    if len(found) > 1:
-        raise MoorageError("ambiguous", f"Several notes begin with {written}. Give more of the id.")
-    if not found:
-        raise MoorageError("not_found", f"There is no note {written} here. `moorage memory` lists them.")
-    return found[0]
+    notes = client.call(api.MemoryQuery(cwd=absolute(None))).notes
+    found = {one.id: one for one in notes if start and one.id.startswith(start)}
+    return only_match(written, found, f"There is no note {written} here. `moorage memory` lists them.")
 
 
 def _report(verb: str, changed: api.MemoryNote, args: JsonArgs) -> None:

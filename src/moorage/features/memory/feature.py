@@ -9,27 +9,15 @@ from collections.abc import Mapping, Sequence
 from itertools import chain, zip_longest
 
 import apsw
+import msgspec
 
-from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.text import mask
 from moorage.features.memory import api as op
+from moorage.features.memory import store
 from moorage.features.memory.api import MEMORY
-from moorage.features.memory.store import (
-    ID_DIGITS,
-    MIGRATIONS,
-    USER,
-    Note,
-    add_note,
-    delete_note,
-    has_notes,
-    notes_of,
-    update_note,
-    workspace_of,
-)
 from moorage.features.memory.tools import MemoryForget, MemorySave, MemorySearch
-from moorage.runtime.feature import Feature, PromptParts
-from moorage.runtime.handlers import IdempotencyKey, handles
+from moorage.plugin import Feature, IdempotencyKey, MoorageError, PromptParts, handles
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
 from moorage.tools.base import AnyTool
@@ -42,22 +30,22 @@ _OPENING = "Notes kept from earlier work, the latest first. They may be out of d
 
 class Memory(Feature):
     config_tables = (MEMORY,)
-    migrations = MIGRATIONS
+    migrations = store.MIGRATIONS
 
     def tools(self) -> Sequence[AnyTool]:
         return MemorySave(self.services), MemorySearch(self.services), MemoryForget(self.services)
 
     async def prompt_parts(self, session: Session) -> PromptParts:
-        settings = MEMORY.of((await session.connections()).config)
+        settings = await session.config(MEMORY)
         is_on = {MemorySave.name: settings.keep, MemorySearch.name: settings.read, MemoryForget.name: settings.read}
         return PromptParts(withheld=[name for name, on in is_on.items() if not on])
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state
-        if not state.open_turn.is_fresh or not MEMORY.of((await session.connections()).config).read:
+        if not state.open_turn.is_fresh or not (await session.config(MEMORY)).read:
             return {}
         notes = await self.services.database.read(
-            lambda db: notes_of(db, workspace_of(state.cwd)) if has_notes(db) else []
+            lambda db: store.notes_of(db, store.workspace_of(state.cwd)) if store.has_notes(db) else []
         )
         if not notes:
             return {TOPIC: "All the notes listed above have been removed."} if state.last_notices.get(TOPIC) else {}
@@ -67,7 +55,9 @@ class Memory(Feature):
     async def _query(self, request: op.MemoryQuery) -> op.MemoryNotes:
         cwd = await _folder(request.cwd)
         settings = MEMORY.of((await self.services.connections(None, cwd)).config)
-        notes = await self.services.database.read(lambda db: notes_of(db, workspace_of(cwd) if cwd else USER))
+        notes = await self.services.database.read(
+            lambda db: store.notes_of(db, store.workspace_of(cwd) if cwd else store.USER)
+        )
         words = request.words.lower().split()
         wanted = (n for n in notes if request.scope in (None, n.scope) and all(w in n.text.lower() for w in words))
         return op.MemoryNotes(notes=tuple(map(_to_wire, wanted)), keep=settings.keep, read=settings.read)
@@ -77,17 +67,17 @@ class Memory(Feature):
         services, cwd = self.services, await _folder(request.cwd)
         if request.action != "delete" and not MEMORY.of((await services.connections(None, cwd)).config).keep:
             raise MoorageError("invalid_request", "Saving notes is switched off. Set `keep = true` under [memory].")
-        workspace = await asyncio.to_thread(workspace_of, cwd) if cwd else USER
+        workspace = await asyncio.to_thread(store.workspace_of, cwd) if cwd else store.USER
         text, now = mask(request.text, await services.secrets(os.environ)), services.clock.now()
 
-        def change(db: apsw.Connection) -> Note:
+        def change(db: apsw.Connection) -> store.Note:
             if request.action == "add":
-                return add_note(db, new_id(ID_DIGITS), workspace, text, now)
+                return store.add_note(db, new_id(store.ID_DIGITS), workspace, text, now)
             if request.id is None or request.revision is None:
                 raise MoorageError("invalid_request", f"To {request.action} a note, give its `id` and `revision`.")
             if request.action == "update":
-                return update_note(db, request.id, request.revision, text, now)
-            return delete_note(db, request.id, request.revision)
+                return store.update_note(db, request.id, request.revision, text, now)
+            return store.delete_note(db, request.id, request.revision)
 
         return await services.log.write_with_receipt(lambda db: _to_wire(change(db)), idempotency.receipt)
 
@@ -96,13 +86,11 @@ async def _folder(written: str | None) -> str | None:
     return None if written is None else await asyncio.to_thread(real_folder, written)
 
 
-def _to_wire(note: Note) -> op.MemoryNote:
-    return op.MemoryNote(
-        id=note.id, scope=note.scope, text=note.text, revision=note.revision, updated_at=note.updated_at
-    )
+def _to_wire(note: store.Note) -> op.MemoryNote:
+    return msgspec.convert(note, op.MemoryNote, from_attributes=True)
 
 
-def _listing(notes: list[Note]) -> str:
+def _listing(notes: list[store.Note]) -> str:
     """List as many notes as fit. The scopes alternate, so that a busy project cannot crowd out the user's notes."""
     scopes = [[note for note in notes if note.scope == scope] for scope in ("user", "workspace")]
     room, chosen = MAX_LISTING_BYTES, set()

@@ -7,23 +7,12 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from moorage.core.ids import new_id
-from moorage.core.permissions import Access
 from moorage.core.text import count, mask, one_line
-from moorage.core.values import Value
-from moorage.features.memory.store import (
-    ID_DIGITS,
-    USER,
-    Note,
-    add_note,
-    delete_note,
-    notes_of,
-    update_note,
-    workspace_of,
-)
+from moorage.features.memory import store
+from moorage.features.memory.store import Note
+from moorage.plugin import Access, CallStyle, ToolError, Value
 from moorage.runtime.services import Services
 from moorage.tools.base import A, CallContext, I, NoIntent, Plan, Result, Tool
-from moorage.view.calls import CallStyle
-from moorage.workspace.errors import ToolError
 
 MAX_MATCHES = 20
 
@@ -44,7 +33,7 @@ class MemoryTool(Tool[A, I]):
         self._services = services
 
     async def notes(self, call: CallContext) -> list[Note]:
-        return await self._services.database.read(lambda db: notes_of(db, workspace_of(call.state.cwd)))
+        return await self._services.database.read(lambda db: store.notes_of(db, store.workspace_of(call.state.cwd)))
 
     async def find(self, name: str, call: CallContext) -> Note:
         """Return a note that this session can see, unless it has changed since the model saw it."""
@@ -59,7 +48,7 @@ class MemoryTool(Tool[A, I]):
         if call.guard.mode == "read-only":
             raise ToolError("the session is in read-only mode, so memory cannot be changed")
         # A user note needs approval, or one repository's prompt injection could reach every project.
-        beyond = "It changes what the agent is told in every project." if change.workspace == USER else None
+        beyond = "It changes what the agent is told in every project." if change.workspace == store.USER else None
         return Plan(title=one_line(text, 100), intent=change, access=Access("read", beyond=beyond), detail=text)
 
 
@@ -81,15 +70,17 @@ class MemorySave(MemoryTool[SaveArguments, NoteChange]):
         if arguments.id:
             note = await self.find(arguments.id, call)
             return self.plan(NoteChange(note.id, note.revision, note.workspace), arguments.text, call)
-        workspace = USER if arguments.scope == "user" else await asyncio.to_thread(workspace_of, call.state.cwd)
-        return self.plan(NoteChange(new_id(ID_DIGITS), 0, workspace), arguments.text, call)
+        workspace = (
+            store.USER if arguments.scope == "user" else await asyncio.to_thread(store.workspace_of, call.state.cwd)
+        )
+        return self.plan(NoteChange(new_id(store.ID_DIGITS), 0, workspace), arguments.text, call)
 
     async def run(self, arguments: SaveArguments, intent: NoteChange, call: CallContext) -> Result:
         text, now = mask(arguments.text, call.secrets), self._services.clock.now()
         done = f"Kept as {intent.id}.{intent.revision + 1}."
         if intent.revision:
-            return Result(done, write=lambda db: update_note(db, intent.id, intent.revision, text, now))
-        return Result(done, write=lambda db: add_note(db, intent.id, intent.workspace, text, now))
+            return Result(done, write=lambda db: store.update_note(db, intent.id, intent.revision, text, now))
+        return Result(done, write=lambda db: store.add_note(db, intent.id, intent.workspace, text, now))
 
 
 class MemorySearchArguments(Struct, frozen=True):
@@ -132,4 +123,4 @@ class MemoryForget(MemoryTool[ForgetArguments, NoteChange]):
         return self.plan(NoteChange(note.id, note.revision, note.workspace), note.text, call)
 
     async def run(self, arguments: ForgetArguments, intent: NoteChange, call: CallContext) -> Result:
-        return Result("Removed.", write=lambda db: delete_note(db, intent.id, intent.revision))
+        return Result("Removed.", write=lambda db: store.delete_note(db, intent.id, intent.revision))

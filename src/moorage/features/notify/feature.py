@@ -18,14 +18,11 @@ from msgspec import Struct
 from moorage.config.endpoint import environment_proxy
 from moorage.core import events as ev
 from moorage.core.agents import AgentChanged
-from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
-from moorage.core.values import FeatureEvent, Value
 from moorage.features.notify.api import NOTIFY, WATCH_SECONDS, NotifySettings, SessionWatch
+from moorage.plugin import Feature, FeatureEvent, MoorageError, Value, handles
 from moorage.protocol.accounts import Revision
-from moorage.runtime.feature import Feature
-from moorage.runtime.handlers import handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -94,7 +91,7 @@ class Notifier(Feature):
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if (kind := _kind_of(event)) and not after.parent_id:  # a child's interactions show in its parent too
             with contextlib.suppress(MoorageError):  # a notification is not worth refusing a commit for
-                if (hook := NOTIFY.of((await session.connections()).config)) and kind in hook.events:
+                if (hook := await session.config(NOTIFY)) and kind in hook.events:
                     await self._queue(_Pending(after.id, kind, new_id()))
         return ()
 

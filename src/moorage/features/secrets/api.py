@@ -4,12 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from moorage.protocol.base import (
-    Done,
-    Id,
-    Needs,
-    Operation,
-)
+from moorage.protocol.base import Done, Id, Needs, Operation
 
 MIN_SECRET_CHARACTERS = 6  # masking anything shorter would garble ordinary output
 MAX_SECRET_CHARACTERS = 16_384

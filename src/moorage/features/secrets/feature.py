@@ -14,20 +14,16 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from moorage.core import events as ev
-from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.core.values import Answer, InteractionKind
 from moorage.features.secrets.api import MIN_SECRET_CHARACTERS, SecretProvide
+from moorage.plugin import CallStyle, Feature, IdempotencyKey, MoorageError, ToolError, handles
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Feature
-from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.session import Session
 from moorage.store.document import read_json, write_json
 from moorage.tools.base import AnyTool, CallContext, NoIntent, Plan, Result, Tool
-from moorage.view.calls import CallStyle
-from moorage.workspace.errors import ToolError
 
 KIND: InteractionKind = "secret"
 PREFIX = "MOORAGE_SECRET_"
@@ -125,11 +121,7 @@ class Secrets(Feature):
             session.reread_secrets()
             return [ev.InteractionClosed(interaction_id=key, answer=Answer(allow=True))], Done()
 
-        async def provide() -> Done:
-            with self.services.activity.busy():
-                return await session.slow_command(IdempotencyKey(new_id(), b""), keep)
-
-        return await asyncio.shield(provide())
+        return await self.services.activity.finish_anyway(session.slow_command(IdempotencyKey(new_id(), b""), keep))
 
     def _file(self, session_id: str) -> Path:
         return self.services.root.secrets / "given" / f"{session_id}.json"

@@ -5,7 +5,7 @@ import os
 from moorage import protocol as p
 from moorage.client import BlockingClient, local_environment
 from moorage.core.errors import MoorageError
-from moorage.core.text import one_line, suggestion
+from moorage.core.text import did_you_mean, one_line
 from moorage.features.skills import api
 from moorage.frontends.common.commands import Args, CliCommand, JsonArgs, words
 from moorage.frontends.common.inputs import absolute, connect, shorten_home
@@ -94,6 +94,5 @@ def _known(written: str, names: list[str]) -> str:
     for name in names:
         if name.lower() == written.lstrip("/").lower():
             return name
-    close = suggestion(written, names)
-    hint = f"Did you mean {close}?" if close else "`moorage skills` lists them."
+    hint = did_you_mean(written, names, "`moorage skills` lists them.")
     raise MoorageError("not_found", f"There is no skill {written}. {hint}")

@@ -22,8 +22,7 @@ from moorage.features.skills.inventory import Inventory, SkillLoader
 from moorage.features.skills.rendering import render_list, render_skill
 from moorage.features.skills.tools import LOADED, LoadSkill, SkillSearch, why_unusable
 from moorage.features.skills.view import SkillView
-from moorage.runtime.feature import Feature, PromptParts
-from moorage.runtime.handlers import handles
+from moorage.plugin import Feature, PromptParts, handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
@@ -50,7 +49,7 @@ class SkillFeature(Feature):
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         allowed_tools = session.state.settings.tools
-        if not SKILLS.of((await session.connections()).config).enabled:
+        if not (await session.config(SKILLS)).enabled:
             return PromptParts(withheld=(LoadSkill.name, SkillSearch.name))
         if allowed_tools is not None and LoadSkill.name not in allowed_tools:
             return PromptParts()
@@ -98,7 +97,7 @@ class SkillFeature(Feature):
 
     async def _inventory(self, session: Session) -> Inventory:
         async def read() -> Inventory:
-            settings = SKILLS.of((await session.connections()).config)
+            settings = await session.config(SKILLS)
             return await asyncio.to_thread(self._loader.inventory, await Sources.of(session), settings)
 
         return await session.once_a_turn("skills", read)

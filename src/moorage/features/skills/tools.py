@@ -11,10 +11,9 @@ from moorage.core.aliases import ToolAliases
 from moorage.core.text import one_line, suggestion
 from moorage.features.skills.inventory import Inventory, Skill
 from moorage.features.skills.rendering import render_matches, render_skill
+from moorage.plugin import CallStyle, ToolError
 from moorage.runtime.sources import Sources, is_within, read_text
 from moorage.tools.base import A, CallContext, I, NoIntent, Plan, Result, Tool
-from moorage.view.calls import CallStyle
-from moorage.workspace.errors import ToolError
 
 LOADED = "skill "  # the prefix of a skill's name in a session's loaded groups, and in a notice's topic
 

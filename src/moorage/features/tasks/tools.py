@@ -10,9 +10,8 @@ from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.features.tasks.api import Task, TaskChanged
 from moorage.features.tasks.state import tasks_of
+from moorage.plugin import CallStyle, ToolError
 from moorage.tools.base import NoArguments, Result, Transactional
-from moorage.view.calls import CallStyle
-from moorage.workspace.errors import ToolError
 
 MAX_TASKS = 2000
 MAX_DEPTH = 8

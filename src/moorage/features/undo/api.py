@@ -5,13 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Protocol
 from msgspec import Meta, field
 
 from moorage.core.values import Value
-from moorage.protocol.base import (
-    Command,
-    Id,
-    Needs,
-    Operation,
-    SessionCommand,
-)
+from moorage.protocol.base import Command, Id, Needs, Operation, SessionCommand
 
 if TYPE_CHECKING:
     from moorage.core.state import SessionState

@@ -1,13 +1,12 @@
 """`moorage undo`, `redo` and `trash`."""
 
 import sys
-import time
 
 from moorage.core.text import count
 from moorage.features.undo import api
 from moorage.frontends.common.commands import CliCommand, JsonArgs, SessionArgs, command, flag, option, positional
 from moorage.frontends.common.inputs import absolute, call_host, connect, session_named, shorten_home
-from moorage.frontends.common.output import Exit, note, print_json, print_table, say
+from moorage.frontends.common.output import Exit, local_time, note, print_json, print_table, say
 from moorage.frontends.common.values import whole_number
 from moorage.view import reverting
 
@@ -92,8 +91,7 @@ def list_trash(args: ListArgs) -> None:
     notable = [item for item in listing.items if not item.is_intermediate] or listing.items
     items = listing.items if args.all else notable[:MAX_SHOWN_ROWS]
     rows = [
-        (i.id, time.strftime("%b %d %H:%M", time.localtime(i.trashed_at)), i.cause, _size(i.size), shorten_home(i.path))
-        for i in items
+        (i.id, local_time(i.trashed_at, "%b %d %H:%M"), i.cause, _size(i.size), shorten_home(i.path)) for i in items
     ]
     print_table(("ID", "WHEN", "BY", "SIZE", "PATH"), rows)
     hidden = listing.total - len(items)

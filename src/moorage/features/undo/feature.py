@@ -15,19 +15,17 @@ from moorage.checkpoints.planner import MovePlan, Planner
 from moorage.checkpoints.tracker import Tracker
 from moorage.core import commands
 from moorage.core import events as ev
-from moorage.core.errors import MoorageError
+from moorage.core.ids import only_match
 from moorage.core.rules import Subject
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.features.undo import api as op
 from moorage.features.undo.format1_import import import_in_background
 from moorage.features.undo.turns import Reversal, describe, reversal_of
+from moorage.plugin import Feature, IdempotencyKey, MoorageError, ToolError, handles
 from moorage.runtime.checkpointing import Checkpointing, folders_of
-from moorage.runtime.feature import Feature
 from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
-from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.workspace.effects import is_within
-from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import git_program
 
 MAX_PATCH_CHARACTERS = 4_000_000
@@ -174,12 +172,8 @@ class Undo(Feature, op.TurnRewinder):
         with _reporting_failure("The trash could not be read"):
             tracker = await self._checkpointing.tracker()
             found = await asyncio.to_thread(trash.items, tracker.database, request.id.strip().lower())
-        if not found:
-            raise MoorageError("not_found", f"The trash has nothing with the id {request.id}. See `moorage trash`.")
-        if len(found) > 1:
-            ids = first_few([item.id for item in found])
-            raise MoorageError("ambiguous", f"{request.id} could be {ids}. Type more of it.")
-        item = found[0]
+        missing = f"The trash has nothing with the id {request.id}. See `moorage trash`."
+        item = only_match(request.id, {item.id: item for item in found}, missing)
         path = await asyncio.to_thread(_destination, item, request.to)
 
         def plan(tracker: Tracker) -> MovePlan:

@@ -10,13 +10,12 @@ from pathlib import Path
 from moorage.checkpoints import format1, records
 from moorage.checkpoints.tracker import Tracker
 from moorage.checkpoints.windows import Author
-from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
+from moorage.plugin import MoorageError, ToolError
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.folder_locks import run_uncancellable
 from moorage.runtime.services import Services
 from moorage.store.packing import DamagedRowError
-from moorage.workspace.errors import ToolError
 
 log = logging.getLogger(__name__)
 

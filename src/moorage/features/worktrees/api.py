@@ -7,12 +7,7 @@ from msgspec import Meta, Struct
 from moorage.config.kinds import CommandLine, Seconds
 from moorage.config.table import ConfigTable
 from moorage.core.values import Value
-from moorage.protocol.base import (
-    Command,
-    Id,
-    Needs,
-    Operation,
-)
+from moorage.protocol.base import Command, Id, Needs, Operation
 
 
 class WorktreeSettings(Struct, frozen=True):

@@ -1,19 +1,13 @@
 """`moorage worktrees`."""
 
-from typing import TYPE_CHECKING
-
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.text import count, one_line
 from moorage.features.worktrees import api
 from moorage.frontends.common.commands import CliCommand, JsonArgs, flag, positional
 from moorage.frontends.common.inputs import call_host, shorten_home
-from moorage.frontends.common.output import note, print_json, print_table, say
-from moorage.frontends.common.run_args import RunArgs
-
-if TYPE_CHECKING:
-    from moorage.frontends.common.run_args import Cleanup
-
+from moorage.frontends.common.output import note, print_json, say
+from moorage.frontends.common.run_args import Cleanup, RunArgs
 
 worktrees = CliCommand("List, apply and remove sessions' git worktrees", default="list")
 
@@ -28,7 +22,7 @@ class WorktreeRunArgs(RunArgs):
             return "--ephemeral keeps nothing, so the work in a --worktree would be lost."
         return super().conflict()
 
-    def create_session(self, client: BlockingClient, cwd: str, cleanup: "Cleanup") -> p.SessionInfo:
+    def create_session(self, client: BlockingClient, cwd: str, cleanup: Cleanup) -> p.SessionInfo:
         if not self.worktree:
             return super().create_session(client, cwd, cleanup)
         made = client.call(api.WorktreeCreate(cwd=cwd))
@@ -47,12 +41,8 @@ class WorktreeArgs(JsonArgs):
 def list_worktrees(args: JsonArgs) -> None:
     """List the worktrees, and whether their work is merged."""
     found = call_host(api.WorktreeList()).worktrees
-    if args.json:
-        print_json(found)
-    elif not found:
-        say('There are no worktrees. Start a session in one with: moorage run --worktree "…"')
-    else:
-        print_table(("ID", "STATUS", "FILES", "REPOSITORY", "SESSION", "TITLE"), list(map(_row, found)))
+    empty = 'There are no worktrees. Start a session in one with: moorage run --worktree "…"'
+    args.report_table(found, ("ID", "STATUS", "FILES", "REPOSITORY", "SESSION", "TITLE"), list(map(_row, found)), empty)
 
 
 def _row(one: api.WorktreeInfo) -> list[str]:

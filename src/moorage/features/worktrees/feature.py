@@ -25,9 +25,9 @@ from moorage.checkpoints.planner import MovePlan
 from moorage.checkpoints.tracker import Tracker
 from moorage.config.project import project_folder
 from moorage.core.agents import Agent
-from moorage.core.errors import MoorageError
 from moorage.core.events import Event, HostWarning
 from moorage.core.host_commands import ErrandStarted
+from moorage.core.ids import only_match
 from moorage.core.rules import Rules, Subject
 from moorage.core.state import SessionState
 from moorage.core.text import clean, head_and_tail
@@ -36,9 +36,8 @@ from moorage.features.worktrees import checkout, merge
 from moorage.features.worktrees.api import WORKTREES, WorktreeService
 from moorage.features.worktrees.apply import plan_apply
 from moorage.features.worktrees.records import WorktreeRecord
-from moorage.runtime.feature import Feature, PromptParts
+from moorage.plugin import Feature, IdempotencyKey, MoorageError, PromptParts, handles
 from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
-from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.host_commands import HostCommands
 from moorage.runtime.protocols import WorktreeProvider
 from moorage.runtime.session import Session
@@ -154,7 +153,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
         guard = await session.guard()
         if guard.mode != "full" and guard.backend is None:
             return f"This worktree's set-up command has not run, since there is no sandbox: {record.setup}"
-        seconds = WORKTREES.of((await session.connections()).config).setup_timeout_seconds
+        seconds = (await session.config(WORKTREES)).setup_timeout_seconds
         started = ErrandStarted(
             errand_id="setup",
             kind="setup",
@@ -269,12 +268,8 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
             with contextlib.suppress(MoorageError):
                 cwd = Path((await self.services.index.find(name)).cwd)
                 found = [record for record in records if cwd.is_relative_to(record.path)]
-        if len(found) > 1:
-            ids = first_few([record.id for record in found])
-            raise MoorageError("ambiguous", f"{name} could be {ids}. Type more of it.")
-        if not found:
-            raise MoorageError("not_found", f"There is no worktree {name}. See `moorage worktrees list`.")
-        return found[0]
+        missing = f"There is no worktree {name}. See `moorage worktrees list`."
+        return only_match(name, {record.id: record for record in found}, missing)
 
     async def _record_of(self, session: Session) -> WorktreeRecord | None:
         if not (cwd := session.state.cwd).startswith(f"{self._home}/"):

@@ -11,7 +11,7 @@ from moorage.client import BlockingClient
 from moorage.core.events import may_end_work
 from moorage.core.text import one_line
 from moorage.frontends.cli.printer import Printer
-from moorage.frontends.common.output import Exit, exit_of, note, print_event
+from moorage.frontends.common.output import Exit, exit_of, note, print_event, print_json
 from moorage.protocol.items import Item
 
 if TYPE_CHECKING:
@@ -180,3 +180,18 @@ def conclude_all(snapshot: p.Snapshot, printer: Printer | None) -> Exit:
         return status
     note(f"moorage: {one_line(snapshot.shortfall.message, SHORTFALL_WIDTH)}")
     return _SHORTFALL_EXITS.get(snapshot.shortfall.kind, Exit.FAILED)
+
+
+def conclude_run(
+    client: BlockingClient, accepted: p.TurnAccepted, snapshot: p.Snapshot, printer: Printer | None, *, as_json: bool
+) -> Exit:
+    """The same for a program. As text, only completed work's answer is printed, since no other must fit the schema."""
+    from moorage.client.results import result_of, shortfall_of
+
+    result, turn = result_of(client, accepted, snapshot)
+    status = conclude_all(replace(snapshot, turn=turn, shortfall=shortfall_of(snapshot, turn)), None)
+    if as_json:
+        print_json(result)
+    elif printer and status == Exit.COMPLETED:
+        printer.answer(result.answer)
+    return status

@@ -95,13 +95,12 @@ def doctor(args: JsonArgs) -> Exit:
         fix = restore if "Restore a backup" in error.message else ""
         findings = (p.Finding(subject="host", ok=False, detail=error.message, fix=fix),)
     is_well = all(finding.ok for finding in findings)
-    if args.json:
-        print_json({"ok": is_well, "findings": findings})
-    else:
-        for finding in findings:
-            say(f"{'ok' if finding.ok else 'PROBLEM':8}{finding.subject:10}{finding.detail}")
-            if finding.fix:
-                say(f"{'':18}{finding.fix}")
+    lines = []
+    for finding in findings:
+        lines.append(f"{'ok' if finding.ok else 'PROBLEM':8}{finding.subject:10}{finding.detail}")
+        if finding.fix:
+            lines.append(f"{'':18}{finding.fix}")
+    args.report({"ok": is_well, "findings": findings}, *lines)
     return Exit.COMPLETED if is_well else Exit.FAILED
 
 

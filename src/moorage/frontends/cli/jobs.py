@@ -2,12 +2,12 @@
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
-from moorage.core.errors import MoorageError
+from moorage.core.ids import only_match
 from moorage.core.screen import plain_text, screen_text
 from moorage.core.text import one_line
 from moorage.frontends.common.commands import Args, CliCommand, JsonArgs, option, positional
 from moorage.frontends.common.inputs import absolute, call_host, connect, read_stdin
-from moorage.frontends.common.output import note, print_json, print_table, say
+from moorage.frontends.common.output import note, print_json, say
 
 jobs = CliCommand("List, watch and stop a session's background commands", default="list")
 
@@ -25,13 +25,9 @@ class ListArgs(JsonArgs):
 def list_jobs(args: ListArgs) -> None:
     """List the running jobs, or all those of one session."""
     found = call_host(p.JobList(session_id=args.session)).jobs
-    if args.json:
-        print_json(found)
-    elif not found:
-        say("That session has no jobs." if args.session else "No job is running.")
-    else:
-        rows = [(j.id, j.session_id, _status(j), "yes" if j.is_pty else "", one_line(j.command, 80)) for j in found]
-        print_table(("ID", "SESSION", "STATUS", "PTY", "COMMAND"), rows)
+    rows = [(j.id, j.session_id, _status(j), "yes" if j.is_pty else "", one_line(j.command, 80)) for j in found]
+    empty = "That session has no jobs." if args.session else "No job is running."
+    args.report_table(found, ("ID", "SESSION", "STATUS", "PTY", "COMMAND"), rows, empty)
 
 
 class ShowArgs(JobArgs, JsonArgs):
@@ -88,11 +84,8 @@ def _find(client: BlockingClient, args: JobArgs) -> p.ListedJob:
         found = [
             job for s in client.call(p.SessionList(cwd=absolute(None), limit=1)).sessions for job in matching(s.id)
         ]
-    if len(found) > 1:
-        raise MoorageError("ambiguous", f"{args.job} could be {', '.join(job.id for job in found)}. Give more of it.")
-    if not found:
-        raise MoorageError("not_found", f"There is no job {args.job}. See `moorage jobs`, or give --session.")
-    return found[0]
+    missing = f"There is no job {args.job}. See `moorage jobs`, or give --session."
+    return only_match(args.job, {job.id: job for job in found}, missing)
 
 
 def _status(job: p.ListedJob) -> str:

@@ -2,16 +2,14 @@
 
 import os
 import sys
-import time
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import duration
 from moorage.frontends.common.commands import AccessArgs, Args, JsonArgs, command, flag, option, positional
-from moorage.frontends.common.gateway_site import DEFAULT_BIND, DEFAULT_PORT, origin_of
-from moorage.frontends.common.output import note, print_json, print_table, say
-from moorage.frontends.common.running_gateways import running_gateway
+from moorage.frontends.common.gateway_site import DEFAULT_BIND, DEFAULT_PORT, origin_of, running_gateway
+from moorage.frontends.common.output import local_time, note, print_json, say
 from moorage.frontends.common.values import seconds
 from moorage.protocol.pairing import CODE_SECONDS, DEFAULT_PAIRING_SECONDS
 from moorage.root import Root
@@ -62,16 +60,9 @@ def list_pairings(args: JsonArgs) -> None:
     """List the paired browsers and clients."""
     with BlockingClient(surface="cli") as client:
         pairings = client.call(p.PairingList()).pairings
-    if args.json:
-        return print_json(pairings)
-    if not pairings:
-        return say("Nothing is paired. `moorage pair` gives a code.")
-    rows = [[one.id, one.kind, one.access, _day(one.created_at), _day(one.expires_at), one.label] for one in pairings]
-    return print_table(["ID", "KIND", "ACCESS", "PAIRED", "EXPIRES", "LABEL"], rows)
-
-
-def _day(moment: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+    rows = [(r.id, r.kind, r.access, local_time(r.created_at), local_time(r.expires_at), r.label) for r in pairings]
+    header = ("ID", "KIND", "ACCESS", "PAIRED", "EXPIRES", "LABEL")
+    args.report_table(pairings, header, rows, "Nothing is paired. `moorage pair` gives a code.")
 
 
 class RevokeArgs(Args):

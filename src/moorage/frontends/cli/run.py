@@ -4,30 +4,18 @@ import contextlib
 import signal
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
-from moorage.frontends.cli.follower import SessionFollower, conclude, conclude_all
+from moorage.frontends.cli.follower import SessionFollower, conclude, conclude_all, conclude_run
 from moorage.frontends.cli.printers import open_printer
+from moorage.frontends.common import inputs
 from moorage.frontends.common.commands import command
-from moorage.frontends.common.inputs import (
-    absolute,
-    connect,
-    has_piped_input,
-    read_attachment,
-    read_schema,
-    session_named,
-    text_of,
-)
 from moorage.frontends.common.output import Exit, note, say
-from moorage.frontends.common.run_args import EXIT_STATUSES, RunArgs
+from moorage.frontends.common.run_args import EXIT_STATUSES, Cleanup, RunArgs
 from moorage.root import Root
-
-if TYPE_CHECKING:
-    from moorage.frontends.common.run_args import Cleanup
 
 
 @command(
@@ -47,23 +35,23 @@ def run(args: RunArgs) -> Exit:
         max_wait_seconds=args.max_wait,
         unattended=args.ephemeral or args.on_approval == "deny",
         detached=args.detach,
-        output_schema=read_schema(args.output_schema) if args.output_schema else None,
+        output_schema=inputs.read_schema(args.output_schema) if args.output_schema else None,
     )
-    reads_stdin = "-" in args.prompt or has_piped_input()
-    text = text_of([*args.prompt, "-"] if reads_stdin else args.prompt)
-    images = tuple(map(read_attachment, args.image))
+    reads_stdin = "-" in args.prompt or inputs.has_piped_input()
+    text = inputs.text_of([*args.prompt, "-"] if reads_stdin else args.prompt)
+    images = tuple(map(inputs.read_attachment, args.image))
     if not text and not images and args.is_single_turn:
         raise MoorageError("usage", 'There is no prompt. Try: moorage run "fix the failing test"')
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     with contextlib.ExitStack() as stack:
-        client = stack.enter_context(_private_client(stack) if args.ephemeral else connect())
+        client = stack.enter_context(_private_client(stack) if args.ephemeral else inputs.connect())
         cleanup: Cleanup = []
         with _undone_if_refused(client, cleanup):
             if args.resumes:
                 session = _resumed(client, args)
             else:
-                session = args.create_session(client, absolute(args.cwd), cleanup)
+                session = args.create_session(client, inputs.absolute(args.cwd), cleanup)
                 cleanup.insert(0, p.SessionDelete(session_id=session.id))
             start = args.start_operation(
                 client, p.TurnStart(session_id=session.id, text=text, images=images, limits=limits)
@@ -79,8 +67,8 @@ def _private_client(stack: contextlib.ExitStack) -> BlockingClient:
 
 
 def _resumed(client: BlockingClient, args: RunArgs) -> p.SessionInfo:
-    session = client.call(p.SessionQuery(session_id=session_named(client, args.session, args.cwd))).session
-    if args.cwd and str(Path(absolute(args.cwd)).resolve()) != session.cwd:
+    session = client.call(p.SessionQuery(session_id=inputs.session_named(client, args.session, args.cwd))).session
+    if args.cwd and str(Path(inputs.absolute(args.cwd)).resolve()) != session.cwd:
         raise MoorageError("usage", f"Session {session.id} works in {session.cwd}. Leave out --cwd, or use --add-dir.")
     return session
 
@@ -90,7 +78,7 @@ def _start_and_follow(
     session: p.SessionInfo,
     start: "p.Command[p.TurnAccepted]",
     args: RunArgs,
-    undo: "Cleanup",
+    undo: Cleanup,
     *,
     reads_stdin: bool,
 ) -> Exit:
@@ -105,8 +93,6 @@ def _start_and_follow(
 
     def finish(accepted: p.TurnAccepted, after: int) -> Exit:
         if has_result:
-            from moorage.frontends.cli.results import conclude_run
-
             snapshot = follower.until_idle(after)
             return conclude_run(client, accepted, snapshot, answer_printer, as_json=args.output_format == "json")
         if stays:
@@ -147,7 +133,7 @@ def _mention_the_rest(snapshot: p.Snapshot, status: Exit) -> None:
 
 
 @contextlib.contextmanager
-def _undone_if_refused(client: BlockingClient, undo: "Cleanup") -> Iterator[None]:
+def _undone_if_refused(client: BlockingClient, undo: Cleanup) -> Iterator[None]:
     """Removes what a run made if it cannot start. An empty session would become this folder's latest."""
     try:
         yield

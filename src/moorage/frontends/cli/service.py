@@ -16,9 +16,8 @@ from moorage.core.errors import MoorageError
 from moorage.frontends.cli.host import stop_host
 from moorage.frontends.cli.scratch import end_everything
 from moorage.frontends.common.commands import Args, command, flag
-from moorage.frontends.common.gateway_site import DEFAULT_BIND, DEFAULT_PORT, Site, SiteArgs
+from moorage.frontends.common.gateway_site import DEFAULT_BIND, DEFAULT_PORT, Site, SiteArgs, running_gateway
 from moorage.frontends.common.output import note, say
-from moorage.frontends.common.running_gateways import running_gateway
 from moorage.protocol import HostStop
 from moorage.root import Root
 

@@ -14,29 +14,10 @@ from moorage.core.text import count, duration, one_line
 from moorage.core.values import MODES
 from moorage.frontends.cli.interactions import how_to_answer
 from moorage.frontends.cli.printers import open_printer
-from moorage.frontends.common.commands import (
-    Args,
-    CliCommand,
-    JsonArgs,
-    SessionArgs,
-    SessionJsonArgs,
-    command,
-    flag,
-    option,
-    positional,
-    positional_choice,
-    words,
-)
-from moorage.frontends.common.inputs import (
-    absolute,
-    call_host,
-    connect,
-    find_session,
-    session_named,
-    shorten_home,
-    text_of,
-)
-from moorage.frontends.common.output import note, print_json, print_table, say
+from moorage.frontends.common import commands, inputs
+from moorage.frontends.common.commands import Args, JsonArgs, SessionArgs, flag, option, positional
+from moorage.frontends.common.inputs import absolute, connect, find_session, session_named, shorten_home
+from moorage.frontends.common.output import local_time, note, print_json, print_table, say
 from moorage.frontends.common.values import moment, whole_number
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.view.panels import panel_text
@@ -45,7 +26,7 @@ SHOWN = 50
 
 _URGENCY = {"needs_input": 0, "working": 1}
 
-sessions = CliCommand("List and manage sessions", default="list")
+sessions = commands.CliCommand("List and manage sessions", default="list")
 
 
 class ListArgs(JsonArgs):
@@ -80,7 +61,7 @@ def list_sessions(args: ListArgs) -> None:
 
 
 @sessions.command("show", "moorage sessions show 3f2a")
-def show(args: SessionJsonArgs) -> None:
+def show(args: commands.SessionJsonArgs) -> None:
     """Show a session's state and conversation."""
     with connect() as client:
         session = find_session(client, args.session)
@@ -111,22 +92,20 @@ def show(args: SessionJsonArgs) -> None:
 
 
 class SearchArgs(JsonArgs):
-    words = words("WORDS", 'all must be in one message; "quote" a phrase')
+    words = commands.words("WORDS", 'all must be in one message; "quote" a phrase')
 
 
 @sessions.command("search", "moorage sessions search flaky login test")
 def search(args: SearchArgs) -> None:
     """Find sessions by the words in them."""
-    hits = call_host(p.SessionSearch(query=text_of(args.words))).hits
-    if args.json:
-        return print_json([msgspec.to_builtins(hit.session) | {"seq": hit.seq, "snippet": hit.snippet} for hit in hits])
-    for hit in hits:
-        say(f"{hit.session.id}  {_ago(hit.session.updated_at)}  {hit.session.title}\n    {hit.snippet}")
-    return None if hits else say("No session has those words.")
+    hits = inputs.call_host(p.SessionSearch(query=inputs.text_of(args.words))).hits
+    fields = [msgspec.to_builtins(hit.session) | {"seq": hit.seq, "snippet": hit.snippet} for hit in hits]
+    lines = [f"{h.session.id}  {_ago(h.session.updated_at)}  {h.session.title}\n    {h.snippet}" for h in hits]
+    args.report(fields, "\n".join(lines) or "No session has those words.")
 
 
 class ModeArgs(SessionArgs):
-    mode = positional_choice("MODE", MODES)
+    mode = commands.positional_choice("MODE", MODES)
 
 
 @sessions.command("mode", "moorage sessions mode auto-edit")
@@ -155,7 +134,7 @@ def fork(args: ForkArgs) -> None:
                 )
             turn = turns[int(turn) - 1]
         made = client.call(p.SessionFork(session_id=session_id, turn_id=turn, worktree=args.worktree))
-    print_json(made) if args.json else say(made.id)
+    args.report(made, made.id)
     if args.worktree:
         note(f"It works in {shorten_home(made.cwd)}.")
 
@@ -193,7 +172,7 @@ def snooze(args: SnoozeArgs) -> None:
         session = find_session(client, args.session)
         client.call(p.SessionSnooze(session_id=session.id, until=until))
     if until:
-        say(f"{session.id} is hidden until {time.strftime('%a %Y-%m-%d %H:%M', time.localtime(until))}.")
+        say(f"{session.id} is hidden until {local_time(until, '%a %Y-%m-%d %H:%M')}.")
     else:
         say(f"{session.id} is back.")
 
@@ -224,7 +203,7 @@ class DiffArgs(SessionArgs, JsonArgs):
     turn = option("N", "only this turn's", whole_number(1))
 
 
-@command("moorage diff --turn 2")
+@commands.command("moorage diff --turn 2")
 def diff(args: DiffArgs) -> None:
     """Show a session's file changes, turn by turn."""
     with connect() as client:

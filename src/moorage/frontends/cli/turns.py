@@ -9,16 +9,8 @@ from moorage.core.ids import new_id
 from moorage.core.text import one_line
 from moorage.frontends.cli.follower import SessionFollower, conclude, conclude_all
 from moorage.frontends.cli.printers import open_printer
-from moorage.frontends.common.commands import (
-    JsonArgs,
-    SessionArgs,
-    SessionJsonArgs,
-    choice,
-    command,
-    flag,
-    option,
-    positional,
-)
+from moorage.frontends.common import commands
+from moorage.frontends.common.commands import JsonArgs, SessionArgs, choice, command, flag, option, positional
 from moorage.frontends.common.inputs import connect, find_session, remote_url, session_named, text_of
 from moorage.frontends.common.output import Exit, note, print_event, print_json, say
 from moorage.frontends.common.run_args import EXIT_STATUSES, ON_APPROVAL
@@ -43,7 +35,7 @@ def send(args: SendArgs) -> None:
             raise MoorageError("usage", f"There is no message. Try: moorage send {text} TEXT")
         key = new_id() if args.id is None else args.id
         accepted = client.call(p.MessageSend(command_id=key, session_id=session.id, text=text, steer=args.steer))
-    print_json(accepted) if args.json else say(accepted.message_id)
+    args.report(accepted, accepted.message_id)
 
 
 class WithdrawArgs(SessionArgs):
@@ -81,14 +73,12 @@ def sessions_compact(args: SessionArgs) -> Exit:
     printer = open_printer(whole=False)
     with connect() as client:
         accepted = client.call(p.SessionCompact(session_id=session_named(client, args.session)))
-        turn = SessionFollower(client, accepted.session_id, printer, "exit").until_turn_ends(
-            accepted.turn_id, accepted.after
-        )
-    return conclude(turn, printer)
+        follower = SessionFollower(client, accepted.session_id, printer, "exit")
+        return conclude(follower.until_turn_ends(accepted.turn_id, accepted.after), printer)
 
 
 @command("moorage stop 3f2a")
-def stop(args: SessionJsonArgs) -> None:
+def stop(args: commands.SessionJsonArgs) -> None:
     """Stop all of a session's work, and empty its queue."""
     if not remote_url():  # a host that starts now must not take up the work before it hears of the stop
         start_host(Root.from_environment(), hold=True)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -12,18 +12,15 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import count, dollars
 from moorage.frontends.common.commands import JsonArgs, SessionArgs, choice, command, option
 from moorage.frontends.common.inputs import call_host, connect, find_session
-from moorage.frontends.common.output import print_json, print_table, printable, say
+from moorage.frontends.common.output import local_time, print_json, print_table, printable, say
 from moorage.frontends.common.values import seconds
 from moorage.protocol.records import MAX_USAGE_ROWS
 
+TIME_FORMAT = "%m-%d %H:%M:%S"
 SHOWN_REQUESTS = 20
-GROUPS: tuple[Literal["model", "session", "day", "kind", "request"], ...] = (
-    "model",
-    "session",
-    "day",
-    "kind",
-    "request",
-)
+
+Grouping = Literal["model", "session", "day", "kind", "request"]
+GROUPS: tuple[Grouping, ...] = get_args(Grouping)
 
 
 class UsageArgs(JsonArgs):
@@ -51,17 +48,13 @@ def usage(args: UsageArgs) -> None:
 
 
 def _cells(row: p.UsageRow) -> list[str]:
-    name = f"{_clock(row.at)} {row.model} {row.kind} {row.status}" if row.at else row.key
+    name = f"{local_time(row.at, TIME_FORMAT)} {row.model} {row.kind} {row.status}" if row.at else row.key
     numbers = (row.requests, row.input, row.cache_read, row.cache_write, row.output)
     hits = "-" if row.cache_hit_rate is None else f"{row.cache_hit_rate:.0%}"
     cost = dollars(row.cost or 0)
     if row.unpriced:
         cost = f"{cost} + unknown" if row.cost else "unknown"
     return [name, *(f"{number:,}" for number in numbers), hits, cost]
-
-
-def _clock(moment: float) -> str:
-    return time.strftime("%m-%d %H:%M:%S", time.localtime(moment))
 
 
 class InspectArgs(SessionArgs, JsonArgs):
@@ -100,7 +93,16 @@ def _request_cells(number: int, request: p.ModelRequested, end: p.ModelFinished 
         counts = [f"{used.prompt:,}", f"{used.cache_read / max(1, used.prompt):.0%}", f"{used.output:,}"]
     cost = "unknown" if end is None or end.cost is None else dollars(end.cost)
     status = end.status if end else "open"
-    return [str(number), _clock(request.at), request.model, request.kind, status, f"{request.size:,}", *counts, cost]
+    return [
+        str(number),
+        local_time(request.at, TIME_FORMAT),
+        request.model,
+        request.kind,
+        status,
+        f"{request.size:,}",
+        *counts,
+        cost,
+    ]
 
 
 def _print_body(client: BlockingClient, session_id: str, requests: list[p.ModelRequested], which: str) -> None:

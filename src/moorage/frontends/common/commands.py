@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, Literal, TypeVar, get_type_hints, overload
 
 from moorage.core.values import MODES
-from moorage.frontends.common.output import print_json, say
+from moorage.frontends.common.output import print_json, print_table, say
 from moorage.frontends.common.values import choice_name
 
 T = TypeVar("T")
@@ -161,6 +161,13 @@ class JsonArgs(Args):
             print_json(value)
         else:
             say("\n".join(filter(None, lines)))
+
+    def report_table(self, value: object, header: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:
+        """Prints `value` with --json, and otherwise the rows, or `empty` if there are none."""
+        if rows and not self.json:
+            print_table(header, rows)
+        else:
+            self.report(value, empty)
 
 
 class SessionArgs(Args):

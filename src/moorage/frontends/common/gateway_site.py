@@ -1,10 +1,13 @@
 """Where the gateway listens, and the names that it answers to."""
 
 import contextlib
+import fcntl
 import ipaddress
+import os
 import re
 import socket
 from argparse import ArgumentTypeError
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from moorage.core.errors import MoorageError
 from moorage.frontends.common.commands import Args, flag, option, repeated
 from moorage.frontends.common.inputs import absolute
 from moorage.frontends.common.values import whole_number
+from moorage.root import Root, is_locked
 
 DEFAULT_PORT = 7420
 DEFAULT_BIND = "127.0.0.1"
@@ -127,3 +131,31 @@ def _is_address(name: str) -> bool:
     with contextlib.suppress(ValueError):
         return bool(ipaddress.ip_address(name).version)
     return False
+
+
+@contextlib.contextmanager
+def advertised(root: Root, url: str) -> Iterator[None]:
+    """Records the address in a file, which is valid only while this process holds a lock on it."""
+    root.create()
+    path = root.run / f"gateway-{os.getpid()}.url"
+    scratch = path.with_suffix(".new")
+    with scratch.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(url, file=file, flush=True)
+        scratch.replace(path)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def running_gateway(root: Root) -> str | None:
+    """Returns the address of the gateway that started last."""
+    found = []
+    for path in root.run.glob("gateway-*.url"):
+        with contextlib.suppress(OSError):
+            if is_locked(path):
+                found.append((path.stat().st_mtime, path.read_text().strip()))
+            else:
+                path.unlink()
+    return max(found)[1] if found else None

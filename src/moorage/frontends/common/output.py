@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import time
 from collections.abc import Sequence
 from enum import IntEnum
 
@@ -37,6 +38,10 @@ def exit_of(turn: TurnInfo) -> Exit:
 def printable(text: str) -> str:
     """Escapes control characters. It does not drop them, since an approval must show its whole command."""
     return text.replace("\r\n", "\n").translate(_ESCAPES)
+
+
+def local_time(moment: float, form: str = "%Y-%m-%d %H:%M") -> str:
+    return time.strftime(form, time.localtime(moment))
 
 
 def say(text: str) -> None:

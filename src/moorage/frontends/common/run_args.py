@@ -1,6 +1,6 @@
 """The arguments of `moorage run`. A feature adds flags with a subclass, which overrides the steps that they change."""
 
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
@@ -11,8 +11,7 @@ from moorage.frontends.common.commands import ModelArgs, WorkspaceArgs, choice, 
 from moorage.frontends.common.inputs import absolute
 from moorage.frontends.common.values import dollars, seconds, whole_number
 
-if TYPE_CHECKING:
-    Cleanup = list[p.Operation[Any]]  # the operations that remove what a run made, if it cannot start
+Cleanup = list[p.Operation[Any]]  # the operations that remove what a run made, if it cannot start
 
 EFFORTS: tuple[p.Effort, ...] = get_args(p.Effort)
 ON_APPROVAL = "what to do when a person is needed (default: ask on the terminal, or else exit with 3)"
@@ -80,7 +79,7 @@ class RunArgs(ModelArgs, WorkspaceArgs):
             "environment": local_environment(),
         }
 
-    def create_session(self, client: BlockingClient, cwd: str, cleanup: "Cleanup") -> "p.SessionInfo":
+    def create_session(self, client: BlockingClient, cwd: str, cleanup: Cleanup) -> "p.SessionInfo":
         return client.call(p.SessionCreate(cwd=cwd, engine=self.engine, **self.settings()))
 
     def start_operation(self, client: BlockingClient, turn: "p.TurnStart") -> "p.Command[p.TurnAccepted]":

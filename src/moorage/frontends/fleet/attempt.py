@@ -7,7 +7,8 @@ in a heartbeat or in the outcome. An error in the job ends the job. An error of 
 import asyncio
 import contextlib
 import time
-from typing import NoReturn
+from collections.abc import Coroutine
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -26,7 +27,6 @@ from moorage.frontends.fleet.machine import AttemptRecord, Machine, log
 from moorage.frontends.fleet.records import CheckResult, JobOutcome, JobResult, Status
 from moorage.frontends.fleet.store import RESULT, Store
 from moorage.frontends.fleet.tally import Tally
-from moorage.frontends.fleet.tasks import first_of
 
 End = tuple[Status, p.Failure | None]
 
@@ -36,6 +36,8 @@ _JOB_ERRORS = ("repository", "mode", "no_model", "invalid_config", "invalid_requ
 _WORKER_ERRORS = ("no_model", "unauthorized", "quota", "unreachable", "untrusted")  # the next job would fail too
 _CANCELLED: End = ("cancelled", None)
 _AT_CEILING: End = ("cancelled", p.Failure(code="max_cost", message="The batch reached its cost ceiling."))
+
+T = TypeVar("T")
 
 
 class HandedOverError(Exception):
@@ -251,3 +253,15 @@ class Attempt:
 async def _wait_forever() -> NoReturn:
     while True:
         await asyncio.Event().wait()
+
+
+async def first_of(*works: Coroutine[Any, Any, T]) -> T:
+    """Return or raise the outcome of the first to end. The others are cancelled and awaited."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -62,7 +62,6 @@ def show_status(args: StatusArgs) -> None:
 def cancel_batch(args: CancelArgs) -> None:
     """Stop a batch, and keep what its jobs have done."""
     _require_extra()
-
     from moorage.frontends.fleet import status
 
     _connected(args, lambda temporal: status.cancel(temporal, args))

@@ -23,6 +23,8 @@ MAX_FIELD_CHARACTERS = 1_000_000
 MAX_ID_BYTES = 200
 MAX_FAULTS_SHOWN = 20
 
+_SYNONYMS = {"repository": "repo", "maxcost": "budget"}
+
 
 class JobSpec(Value, frozen=True, kw_only=True, omit_defaults=True):
     """`budget` is in US dollars, and `timeout` in seconds."""
@@ -79,10 +81,7 @@ class _Reader:
     def __init__(self, folder: Path) -> None:
         self.ignored: set[str] = set()
         self._folder = folder
-        self._fields = {normalize_key(name): name for name in _FIELD_PARSERS} | {
-            "repository": "repo",
-            "maxcost": "budget",
-        }
+        self._fields = {normalize_key(name): name for name in _FIELD_PARSERS} | _SYNONYMS
         self._repos: dict[str, str] = {}
 
     def job(self, fields: dict[str, Any]) -> JobSpec:
@@ -105,11 +104,8 @@ class _Reader:
         return JobSpec(**values)
 
     def _field(self, written: str) -> str | None:
-        if (
-            (name := self._fields.get(normalize_key(written))) is None
-            and written.strip()
-            and written not in self.ignored
-        ):
+        name = self._fields.get(normalize_key(written))
+        if name is None and written.strip() and written not in self.ignored:
             close = suggestion(written, _FIELD_PARSERS)
             if close and abs(len(close) - len(written)) <= 1 and close[0] == written[0].lower():
                 raise ValueError(f"there is no field {written!r}. Write {close}, or rename it to have it ignored")

@@ -16,18 +16,8 @@ from msgspec.structs import replace
 from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
-from moorage.frontends.fleet.records import (
-    Batch,
-    JobOutcome,
-    JobRef,
-    LedgerEntry,
-    PageReport,
-    Progress,
-    Spending,
-    Status,
-    StopReason,
-    Trail,
-)
+from moorage.frontends.fleet import records
+from moorage.frontends.fleet.records import Batch, JobOutcome, PageReport, Progress, Status, StopReason, Trail
 
 BATCH, PAGE, JOB, PUBLISH, MEMO = "MoorageBatch", "MooragePage", "MoorageJob", "MooragePublish", "progress"
 
@@ -89,7 +79,7 @@ class BatchWorkflow:
         self._allowance()
 
     @workflow.update
-    def spend(self, spending: Spending) -> float:
+    def spend(self, spending: records.Spending) -> float:
         """Record a running job's cost, and return what is left under the ceiling."""
         costs = self._state.running_costs
         if spending.cost > costs.get(spending.number, 0):
@@ -140,7 +130,7 @@ class BatchWorkflow:
             outcomes = state.unpublished[:MAX_ENTRY_OUTCOMES]
             await workflow.execute_activity(
                 PUBLISH,
-                LedgerEntry(batch=self._batch, number=state.progress.entries, outcomes=outcomes),
+                records.LedgerEntry(batch=self._batch, number=state.progress.entries, outcomes=outcomes),
                 start_to_close_timeout=PUBLISH_TIME,
                 retry_policy=RetryPolicy(maximum_interval=RETRY_TIME),
             )
@@ -236,7 +226,7 @@ class PageWorkflow:
 def _start_job(batch: Batch, number: int) -> workflow.ActivityHandle[JobOutcome | None]:
     return workflow.start_activity(
         JOB,
-        JobRef(batch=batch, number=number),
+        records.JobRef(batch=batch, number=number),
         result_type=JobOutcome | None,  # type: ignore[arg-type]
         activity_id=str(number),
         task_queue=jobs_queue(batch.queue),

@@ -1,7 +1,6 @@
 """The commands serve, connect and mcp serve. The servers are imported only when they run."""
 
 import socket
-import time
 from pathlib import Path
 
 from moorage.client import local_environment
@@ -9,7 +8,7 @@ from moorage.client.launch import LocalConnector
 from moorage.frontends.common.commands import AccessArgs, Args, command, positional
 from moorage.frontends.common.gateway_site import Site, SiteArgs
 from moorage.frontends.common.inputs import addresses_and_code
-from moorage.frontends.common.output import say
+from moorage.frontends.common.output import local_time, say
 from moorage.protocol.frames import Caller
 from moorage.protocol.pairing import UNPAIRED
 from moorage.root import Root
@@ -46,7 +45,7 @@ def connect(args: ConnectArgs) -> None:
     remote = RemoteConnector(args.url, "cli")
     _, code = addresses_and_code([args.url])
     pairing = remote.pair(code, f"Terminal on {socket.gethostname()}").pairing
-    until = time.strftime("%Y-%m-%d %H:%M", time.localtime(pairing.expires_at))
+    until = local_time(pairing.expires_at)
     say(f"Paired with {remote.url}, with {pairing.access} access until {until}.")
     say(f"Next: moorage resume --remote {remote.url}")
     say(f"With MOORAGE_REMOTE={remote.url} set, the other commands use it too.")

@@ -11,9 +11,8 @@ import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from moorage.core.errors import MoorageError
-from moorage.frontends.common.gateway_site import Site
+from moorage.frontends.common.gateway_site import Site, advertised
 from moorage.frontends.common.output import say
-from moorage.frontends.common.running_gateways import advertised
 from moorage.frontends.gateway.app import build
 from moorage.frontends.gateway.authenticator import Authenticator
 from moorage.protocol.frames import MAX_FRAME_BYTES
