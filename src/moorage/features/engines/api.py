@@ -11,6 +11,7 @@ from moorage.core.values import FeatureEvent, ToolSpec, Value
 from moorage.protocol.base import Id, Operation
 
 CREDENTIAL_VARIABLE = "MOORAGE_SESSION_CREDENTIAL"
+FINGERPRINT = "engine"  # of an approval that an engine is waiting for
 
 
 class EngineModes(Struct, frozen=True):

@@ -15,9 +15,9 @@ from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import mask
 from moorage.core.values import Interaction
+from moorage.features.engines.api import FINGERPRINT
 from moorage.features.engines.calls import EngineCall
 from moorage.features.engines.client import DISMISSED
-from moorage.features.engines.feature import FINGERPRINT
 from moorage.runtime.session import Session
 
 

@@ -7,6 +7,7 @@ gone too. What the engine had done by then is unknown, so the prompt is never se
 import asyncio
 import base64
 import contextlib
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -24,7 +25,6 @@ from moorage.core.text import mask
 from moorage.core.values import Failure
 from moorage.features.engines.api import ENGINES, KNOWN_ENGINES, EngineAttached
 from moorage.features.engines.client import EngineClient, EngineError, EngineRefusedError, EngineSessionOptions
-from moorage.features.engines.feature import Engines
 from moorage.features.engines.follower import WINDOW, PromptFollower
 from moorage.features.engines.process import EngineLaunch, EngineProcess
 from moorage.features.engines.recorder import UNKNOWN
@@ -37,11 +37,14 @@ from moorage.store.attached_servers import AttachedServers
 from moorage.store.packing import digest
 from moorage.workspace.effects import Effects
 
+if TYPE_CHECKING:
+    from moorage.features.engines.feature import Engines
+
 RECAP_TOKENS = 30_000
 
 
 class EngineDriver:
-    def __init__(self, session: Session, engines: Engines) -> None:
+    def __init__(self, session: Session, engines: "Engines") -> None:
         self._session, self._engines = session, engines
         self._name = session.state.settings.engine or ""
 

@@ -15,7 +15,7 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.text import did_you_mean
-from moorage.features.engines.api import ENGINES, KNOWN_ENGINES, EngineAttached
+from moorage.features.engines.api import ENGINES, FINGERPRINT, KNOWN_ENGINES, EngineAttached
 from moorage.features.engines.state import EngineSlice
 from moorage.features.engines.tool_bridge import ToolBridge
 from moorage.runtime.feature import Driver, Feature
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 
 IDLE_SECONDS = 300
 MAX_IDLE = 4
-FINGERPRINT = "engine"  # of an approval that an engine is waiting for
 
 
 class Engines(Feature, EngineProvider):
