@@ -17,6 +17,7 @@ class BuiltIn(NamedTuple):
     commands: tuple[str, ...] = ()
     section: str = "set up"
     run_args: str | None = None
+    has_api: bool = True  # a feature with no events or operations has no `api` module, so clients import nothing of it
 
     @property
     def cli(self) -> str:
@@ -26,7 +27,7 @@ class BuiltIn(NamedTuple):
     def api(self) -> str | None:
         """The module with its events and operations. A part of the kernel has those in `core` and `protocol`."""
         package, found, _ = self.path.partition(".feature:")
-        return f"{package}.api" if found and package.startswith("moorage.features.") else None
+        return f"{package}.api" if found and self.has_api and package.startswith("moorage.features.") else None
 
 
 BUILT_INS = (
@@ -39,6 +40,7 @@ BUILT_INS = (
     BuiltIn("moorage.runtime.projects:ProjectRules"),
     BuiltIn("moorage.runtime.output_schemas:OutputSchemas"),
     BuiltIn("moorage.features.hooks.feature:Hooks"),
+    BuiltIn("moorage.features.diagnostics.feature:Diagnostics", has_api=False),
     BuiltIn("moorage.runtime.jobs.feature:Jobs"),
     BuiltIn("moorage.runtime.sandbox_requests:SandboxRequests"),
     BuiltIn(

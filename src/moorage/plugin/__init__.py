@@ -1,5 +1,6 @@
 """What a package needs to add a feature. It names its `Feature` in the entry-point group `moorage.features`."""
 
+from moorage.checkpoints.written import WrittenFile
 from moorage.config.table import ConfigTable
 from moorage.core.errors import MoorageError
 from moorage.core.events import Event
@@ -11,6 +12,7 @@ from moorage.protocol.base import Command, Needs, Operation, SessionCommand
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.tools.base import CallContext, Plan, Result, Tool
+from moorage.tools.programs import Program
 from moorage.view.calls import CallStyle
 from moorage.view.feature import FeatureView
 from moorage.view.slash import SlashCommand, SlashContext, say
@@ -31,6 +33,7 @@ __all__ = [
     "Needs",
     "Operation",
     "Plan",
+    "Program",
     "PromptParts",
     "Result",
     "Session",
@@ -42,6 +45,7 @@ __all__ = [
     "Tool",
     "ToolError",
     "Value",
+    "WrittenFile",
     "handles",
     "say",
 ]

@@ -1,6 +1,6 @@
 """The part of a session that a plug-in may rely on. All that it shows is on disk."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from moorage.config.table import ConfigTable
@@ -9,6 +9,7 @@ from moorage.core.slices import Slice
 from moorage.core.values import Settings
 from moorage.runtime import session
 from moorage.runtime.handlers import IdempotencyKey
+from moorage.tools.programs import Program
 
 S = TypeVar("S", bound=Slice)
 T = TypeVar("T")
@@ -29,6 +30,18 @@ class Session(Protocol):
     async def config(self, table: ConfigTable[T]) -> T: ...
 
     async def environment(self) -> dict[str, str]: ...
+
+    async def mask(self, text: str) -> str:
+        """Replaces the secrets that the session knows of. Text from outside needs this before it goes anywhere."""
+
+    async def warn(self, topic: str, text: str) -> None:
+        """Tells the user something, once for each topic."""
+
+    async def find_programs(self, names: Sequence[str]) -> dict[str, str]:
+        """Returns the paths of those that are on the user's PATH, outside the folders that the agent can change."""
+
+    async def start_program(self, command: Sequence[str], variables: Mapping[str, str]) -> Program:
+        """Starts a program in a sandbox with no network, where the workspace is read-only. Full mode has none."""
 
     async def commit(self, decide: Callable[[State], list[Event]]) -> bool:
         """Stores the events that `decide` returns. Nothing else changes the state in between."""

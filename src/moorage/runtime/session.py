@@ -12,13 +12,14 @@ from moorage.core import events as ev
 from moorage.core.commands import close_side_requests
 from moorage.core.credentials import longest_first
 from moorage.core.state import SessionState
-from moorage.core.text import mask
+from moorage.core.text import clean, mask
 from moorage.core.values import STOPPED, Settings
 from moorage.runtime.feature import PromptParts
 from moorage.runtime.guards import SandboxContext, build_guard, find_sandbox_context
 from moorage.runtime.journal import Journal
 from moorage.runtime.secrets import FileSecrets
 from moorage.runtime.services import Services
+from moorage.tools import programs
 from moorage.tools.base import AnyTool, CallContext, Plan, Result
 from moorage.tools.guard import Guard
 from moorage.tools.toolbox import TurnTools
@@ -167,6 +168,20 @@ class Session(Journal):
             context = await find_sandbox_context(self.services, self.state, await self.environment(), guarded)
             self._surveyed = (settings, context)
         return build_guard(self.state, self._surveyed[1], connections)
+
+    async def mask(self, text: str) -> str:
+        return mask(clean(text), await self.secrets())
+
+    async def warn(self, topic: str, text: str) -> None:
+        warning = ev.HostWarning(topic=topic, text=await self.mask(text))
+        await self.commit(lambda state: [] if topic in state.warned else [warning])
+
+    async def find_programs(self, names: Sequence[str]) -> dict[str, str]:
+        return await asyncio.to_thread(programs.find, names, await self.guard(), await self.environment())
+
+    async def start_program(self, command: Sequence[str], variables: Mapping[str, str]) -> programs.Program:
+        guard, environment = await self.guard(), await self.environment()
+        return await programs.start(self.services.sandboxes, self.state.id, guard, command, environment, variables)
 
     async def load_blob(self, name: str) -> bytes:
         return await self.services.log.blob(name)

@@ -8,6 +8,7 @@ whatever the first run left: it repeats a read, reconciles a file, or reattaches
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, get_args
 
 from msgspec import Struct
@@ -72,6 +73,10 @@ class CallContext(Struct, frozen=True, kw_only=True):
     def scope(self) -> Scope:
         return self.guard.scope
 
+    def may_read(self, path: Path) -> bool:
+        """Whether the model could read the file at this real path without an approval."""
+        return self.guard.judge(self.guard.path_access(str(path), path, writing=False)).action == "allow"
+
 
 class Plan(Struct, Generic[I], frozen=True, kw_only=True):
     """A prepared call. An approval shows `detail`, and is void if `fingerprint` changes. `blobs` are stored first."""
@@ -100,6 +105,7 @@ class Result(Struct, frozen=True):
     write: Work[object] | None = None
     seen: Seen | None = None
     also_seen: tuple[Seen, ...] = ()
+    written: Sequence[WrittenFile] = ()  # the files that a file tool changed
     ended_at: float | None = None  # when its command ended, which may be before this host started
 
     def with_note(self, note: str, *events: Event) -> "Result":

@@ -72,7 +72,7 @@ async def apply_changes(first: ChangeIntent, call: CallContext, *, may_begin: bo
             when = "while the host was down, and may or may not have this change" if call.is_resumed else "first"
             raise ToolError(f"conflict: someone else changed {which} {when}. It was left as it is. Read it again")
         _write([file for file, _ in pending], ours)
-        return _result(files)
+        return _result(files, written)
 
     temp = call.scope.temp
     kept = [file for file in files if not (temp and file.path.is_relative_to(temp))]
@@ -135,7 +135,7 @@ def _put(file: _File, old: bytes | None, new: bytes | None) -> None:
         overwrite(file.path, old, new, mode=file.change.mode if old is None else None)
 
 
-def _result(files: Sequence[_File]) -> Result:
+def _result(files: Sequence[_File], written: Sequence[WrittenFile]) -> Result:
     seen = [
         Seen(
             path=file.change.path,
@@ -153,6 +153,7 @@ def _result(files: Sequence[_File]) -> Result:
         diff="".join(diffs),
         seen=next(iter(seen), None),
         also_seen=tuple(seen[1:]),
+        written=written,
     )
 
 

@@ -142,6 +142,20 @@ class Sandboxes:
                 return replace(launch, environment=for_pnpm(launch.environment)) if "pnpm" in command else launch
         raise ToolError("its sandbox ended as it started")
 
+    def offline_launch(self, session_id: str, guard: Guard, environment: Mapping[str, str]) -> CommandLaunch:
+        """Prepare a sandbox with no network, in which only the temp and cache folders are writable. It blocks."""
+        assert guard.backend is not None
+        setup.write_tools(tools := self.tools(session_id), seen_at := guard.backend.tools_seen_at(tools))
+        layout = replace(
+            self.layout(guard, is_read_only=True),
+            is_read_only=False,
+            tools=tools,
+            max_tasks=guard.settings.max_processes * setup.TASKS_IN_A_PROCESS,
+        )
+        variables = setup.sandbox_variables(environment, layout, seen_at, None, lends_logins=False)
+        variables |= guard.backend.variables(layout)
+        return prefixed_launch(guard.backend.wrap_offline(layout), variables)
+
     async def finish(
         self, session_id: str, key: str, folders: Sequence[Path], *, opens_hooks: bool = False
     ) -> list[str]:

@@ -45,6 +45,13 @@ class Bubblewrap(Struct, frozen=True):
     def wrap(self, layout: Layout, holder_pid: int, *, with_network: bool) -> list[str]:
         namespaces = ["--user", "--mount", "--pid", "--ipc", *([] if with_network else ["--net"])]
         enter = [self.nsenter, "--preserve-credentials", f"--target={holder_pid}", *namespaces]
+        return self._confine(enter, layout, with_network=with_network)
+
+    def wrap_offline(self, layout: Layout) -> list[str]:
+        """Return the prefix for a program that has namespaces of its own, and so no network. It ends with the host."""
+        return self._confine([*self.holder(), "--cap-add", "ALL"], layout, with_network=False)
+
+    def _confine(self, enter: list[str], layout: Layout, *, with_network: bool) -> list[str]:
         start = [*enter, *self._inner(), *_mounts(layout), "--chdir", str(layout.scope.cwd)]
         sockets = _visible(layout, [path for path in layout.sockets if set(path.parents).isdisjoint(layout.hidden)])
         if not (self.python and layout.shows(Path(self.python))):

@@ -50,6 +50,13 @@ class Seatbelt(Struct, frozen=True):
         return [self.program, "-p", _BASE, "/bin/sh", "-c", ":"]
 
     def wrap(self, layout: Layout, holder_pid: int, *, with_network: bool) -> list[str]:
+        network = ["" if layout.is_read_only else _LOOPBACK, _ANY_HOST if with_network else ""]
+        return self._confine(layout, network)
+
+    def wrap_offline(self, layout: Layout) -> list[str]:
+        return self._confine(layout, [])
+
+    def _confine(self, layout: Layout, network: list[str]) -> list[str]:
         """Return a command's prefix. Paths are passed as parameters, so no name can be read as part of the profile."""
         parameters: list[str] = []
 
@@ -72,8 +79,8 @@ class Seatbelt(Struct, frozen=True):
             rule("allow file-write*", own),
             rule("allow network-bind network-inbound network-outbound", own),  # Unix sockets
             rule("allow network-outbound", [layout.tools]),
-            "" if layout.is_read_only else f"{_MKTEMP}\n{_LOOPBACK}",
-            _ANY_HOST if with_network else "",
+            "" if layout.is_read_only else _MKTEMP,
+            *network,
         ]
         return [self.program, *parameters, "-p", _BASE + "\n".join(filter(None, rules)), "--"]
 
