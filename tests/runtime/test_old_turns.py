@@ -112,7 +112,7 @@ def test_the_state_stops_growing_while_turns_go_on():
                 p.TurnEnded(turn_id=key, outcome="completed"),
             ]:
                 fold.apply(state, msgspec.structs.replace(event, seq=state.seq + 1))
-        return len(msgspec.msgpack.encode(state))
+        return len(msgspec.msgpack.encode(state, enc_hook=repr))  # slices are keyed by their class
 
     early = size_after(fold.KEPT_ENDED_TURNS)
     assert size_after(fold.KEPT_ENDED_TURNS) == early
