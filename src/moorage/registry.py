@@ -68,5 +68,7 @@ BUILT_INS = (
     BuiltIn("moorage.features.notify.feature:Notifier"),
     BuiltIn("moorage.features.imports.feature:Imports", commands=("sessions import",)),
     BuiltIn("moorage.features.undo.feature:Undo", commands=("undo", "redo", "trash"), section="look back"),
+    BuiltIn("moorage.features.review.feature:Review", commands=("review", "revert"), section="look back"),
+    BuiltIn("moorage.features.landing.feature:Landing", commands=("commit", "pr", "checks"), section="look back"),
     BuiltIn("moorage.runtime.checkpointing:Checkpointing"),
 )

@@ -55,7 +55,8 @@ def patch_of(
             compared.append(run)
             room -= total
     rounds = [list(filter(None, changes)) for changes in zip_longest(*compared)]
-    return sorted(runs), "".join([*(_diff(changes, cwd, contents, git_path) for changes in rounds), *named])
+    patch = b"".join(compare_versions(changes, cwd, contents, git_path, "-p") for changes in rounds)
+    return sorted(runs), patch.decode(errors="replace") + "".join(named)
 
 
 def shown_path(path: str, cwd: str) -> str:
@@ -67,25 +68,33 @@ def _as_file(version: Version | None) -> Version | None:
     return None if version and version.is_folder else version
 
 
-def _diff(changes: Sequence[FileChange], cwd: str, contents: ContentStore, git_path: str) -> str:
+def compare_versions(
+    changes: Sequence[FileChange],
+    cwd: str,
+    contents: ContentStore,
+    git_path: str,
+    *options: str,
+    read: Callable[[str], bytes] | None = None,
+) -> bytes:
+    """Return what `git diff-tree` prints with these options. `read` stands in for the store's own."""
     stream = bytearray()
     for side in ("before", "after"):
         stream += f"commit refs/heads/{side}\ncommitter Moorage <moorage@localhost> 0 +0000\ndata 0\n".encode()
         for change in changes:
             if version := change.before if side == "before" else change.after:
-                data = contents.read(version.content)
+                data = (read or contents.read)(version.content)
                 name = _quoted(shown_path(change.path, cwd).lstrip("/"))
-                stream += os.fsencode(f"M {_git_mode(version):o} inline {name}\ndata {len(data)}\n") + data + b"\n"
+                stream += os.fsencode(f"M {git_mode(version):o} inline {name}\ndata {len(data)}\n") + data + b"\n"
     with tempfile.TemporaryDirectory(dir=contents.folder.parent) as scratch:
         make_git_folder(folder := Path(scratch))
         variables = {"GIT_DIR": scratch, "GIT_CONFIG_NOSYSTEM": "1", "HOME": scratch, "XDG_CONFIG_HOME": scratch}
         git = Git(git_path, folder, variables)
         settings = ("-c", "core.fsync=none", "-c", "core.compression=0", "-c", "fastimport.unpackLimit=0")
         git.run(*settings, "fast-import", "--quiet", given=bytes(stream))
-        return git.run("diff-tree", "-r", "-p", "before", "after").decode(errors="replace")
+        return git.run("diff-tree", "-r", *options, "before", "after")
 
 
-def _git_mode(version: Version) -> int:
+def git_mode(version: Version) -> int:
     if not version.is_file:
         return stat.S_IFLNK
     return 0o100755 if version.mode & stat.S_IXUSR else 0o100644

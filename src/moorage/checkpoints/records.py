@@ -89,6 +89,17 @@ def has_source(database: CheckpointDatabase, author: Author, source: str) -> boo
     return bool(database.rows(query, *_key(author), source))
 
 
+def drop_source(db: apsw.Connection, session: str, source: str) -> None:
+    db.execute("DELETE FROM claims WHERE session = ? AND source = ?", (session, source))
+
+
+def changing_turns(database: CheckpointDatabase, session: str, path: str | None) -> set[str]:
+    """Return the turns that are known to have changed this path or, with none, any path."""
+    query = """SELECT DISTINCT turn FROM claims JOIN changes ON id = change
+        WHERE session = ? AND certainty = 'sure' AND (NOT length(?2) OR path = ?2)"""
+    return {turn for (turn,) in database.rows(query, session, os.fsencode(path or ""))}
+
+
 def notes_of(database: CheckpointDatabase, session: str, turn: str) -> list[str]:
     query = "SELECT text FROM notes WHERE session = ? AND turn = ? ORDER BY rowid"
     return [text for (text,) in database.rows(query, session, turn)]

@@ -12,7 +12,8 @@ class Agent(Value, frozen=True, kw_only=True):
 
     `status` is pending (while it waits for the agents in `after`), running, stopping, completed, failed or cancelled.
     `cost` and `tokens` include its own children. A child on a linked `machine` returns its changes in the files
-    `patches`, which come after the `earlierPatches` of its earlier results.
+    `patches`, which come after the `earlierPatches` of its earlier results. One that `isForUser` was started by a
+    person: it keeps to no prompt's limits, and its result does not wake its parent.
     """
 
     id: str
@@ -29,6 +30,7 @@ class Agent(Value, frozen=True, kw_only=True):
     result: str = ""
     cost: float = 0.0
     tokens: int = 0
+    is_for_user: bool = False
 
     @property
     def is_active(self) -> bool:

@@ -76,6 +76,12 @@ def masks_by_form(text: str) -> set[str]:
     return found
 
 
+def keys_in(text: str) -> set[str]:
+    """Return the text's private keys, and its tokens of well-known services. Code seldom looks like one by chance."""
+    keys = (key[0] for key in _PRIVATE_KEY.finditer(text) if re.search(r"[A-Za-z\d+/]{40}", key[1]))
+    return {*keys, *(token[0] for token in _TOKEN.finditer(text) if not token[0].endswith("EXAMPLE"))}
+
+
 def masks_in(environment: Mapping[str, str]) -> set[str]:
     return {mask for name, value in environment.items() for mask in masks_of(name, value)}
 

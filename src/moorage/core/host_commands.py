@@ -5,6 +5,8 @@ from msgspec import field
 from moorage.core.jobs import JobStatus
 from moorage.core.values import BaseEvent
 
+FOR_USER = "for_user"  # the kind of a command that a person asked for, and whose requests they can answer
+
 
 class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
     """The host is about to run a command of its own, such as a hook or a check. Only this keeper may run it.

@@ -1,6 +1,6 @@
 """A session's state, and the summaries of it that clients get. Only `fold.apply` changes it."""
 
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 from msgspec import Struct
@@ -13,7 +13,9 @@ from moorage.core.history import HistoryEntry
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import Job
 from moorage.core.slices import Slice
+from moorage.core.text import one_line
 
+PROMPT_WIDTH = 200
 LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
 PAUSED_AFTER_FAILURES = 3  # and so does any retry after this many in a row
 ATTENTION: dict[values.WorkStatus, values.Attention] = {
@@ -287,6 +289,11 @@ class SessionState(Struct):
         if turn_id in self.queue:
             return values.TurnInfo(id=turn_id, status="queued")
         return self.ended.get(turn_id)
+
+    def prompt_of(self, point: UndoPoint) -> str:
+        """Return the start of the message that began a turn."""
+        said = (entry for entry in chain(self.history, point.entries) if isinstance(entry, ev.UserMessage))
+        return one_line(next((entry.text for entry in said if entry.turn_id == point.turn_id), ""), PROMPT_WIDTH)
 
     def draft(self) -> "SessionState":
         """Return a copy on which to try events before they are committed. It has the open work, but no history."""

@@ -31,11 +31,13 @@ if TYPE_CHECKING:
     from moorage.features.engines.api import *
     from moorage.features.goals.api import *
     from moorage.features.imports.api import *
+    from moorage.features.landing.api import *
     from moorage.features.leases.api import *
     from moorage.features.links.api import *
     from moorage.features.mcp.api import *
     from moorage.features.memory.api import *
     from moorage.features.notify.api import *
+    from moorage.features.review.api import *
     from moorage.features.secrets.api import *
     from moorage.features.skills.api import *
     from moorage.features.tasks.api import *

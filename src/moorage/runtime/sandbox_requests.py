@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 from moorage.config.project import project_folder
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
+from moorage.core.host_commands import FOR_USER, ErrandStarted
 from moorage.core.ids import new_id
 from moorage.core.rules import Subject
 from moorage.core.state import SessionState
@@ -43,6 +44,7 @@ FINGERPRINT = "sandbox"  # identifies these interactions
 
 _REASONS = {
     "Network": "A command wants to reach {}.",
+    "Unsandboxed": "This machine has no sandbox, and the agent could have changed {}, which git would run.",
     "Sign": "Git wants to sign with your key {}. The key stays outside the sandbox.",
     "Login": "Git wants to log in to {} as you, to fetch or to push. Your key or password stays outside the sandbox.",
 }
@@ -105,7 +107,7 @@ class SandboxRequests(Feature):
         for event in events:
             if isinstance(event, ev.InteractionClosed) and event.interaction_id == decisions.open:
                 decisions.answer = event.answer
-            elif isinstance(event, ev.TurnStarted) and event.kind == "message":
+            elif isinstance(event, ev.TurnStarted | ErrandStarted) and event.kind in ("message", FOR_USER):
                 decisions.refused = set()
 
     def blocked(self, session_id: str, text: str) -> None:
@@ -157,7 +159,8 @@ class SandboxRequests(Feature):
             return True
         if rule in session.state.allowed or (guard.mode == "full" and not is_ruled_to_ask):
             return True
-        return False if session.state.allowance.limits.unattended or rule in decisions.refused else None
+        is_unattended = session.state.allowance.limits.unattended and not _is_for_user(session.state, request.key)
+        return False if is_unattended or rule in decisions.refused else None
 
     async def _follows_an_approval(
         self, session: Session, decisions: _Decisions, request: SandboxRequest, guard: Guard
@@ -202,7 +205,7 @@ class SandboxRequests(Feature):
         )
         answer = await self._answer_to(session, decisions, asked)
         if not (answer and answer.allow):
-            decisions.refused.update([rule] if answer else [])
+            decisions.refused.update([rule] if answer and request.key != FOR_USER else [])
             return False
         if is_install:
             is_saved = answer.scope != "session"
@@ -235,6 +238,11 @@ class SandboxRequests(Feature):
 
 def _closing(state: SessionState, keys: Sequence[str]) -> list[ev.Event]:
     return [ev.InteractionClosed(interaction_id=key, answer=None) for key in keys if key in state.interactions]
+
+
+def _is_for_user(state: SessionState, key: str) -> bool:
+    started = state.host_commands.get(key.removeprefix(f"{state.id}-"))
+    return key == FOR_USER or (started is not None and started.kind == FOR_USER)
 
 
 def _is_running(state: SessionState, key: str) -> bool:

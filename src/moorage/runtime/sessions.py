@@ -88,6 +88,13 @@ class Sessions:
         await session.caught_up()
         return session
 
+    async def open_with(self, name: str, environment: dict[str, str] | None) -> Session:
+        """Open a session for a command that may bring the environment in which its work is to run."""
+        session = await self.open(name)
+        if environment is not None:
+            await session.set_environment(environment)
+        return session
+
     async def loop(self, name: str) -> Loop:
         session_id = name if name in self._loaded else (await self._services.index.find(name)).id
         async with self._lock_of(session_id):

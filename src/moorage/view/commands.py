@@ -155,10 +155,11 @@ async def _revert(context: SlashContext, *, is_redo: bool) -> p.SlashResult:
 
 
 async def _diff(context: SlashContext) -> p.SlashResult:
-    if not (turns := (await context.call(p.SessionDiff(session_id=context.session_id))).turns):
-        return say("This session has changed no file.")
+    session_id = context.session_id
     if context.can_open("diff"):
         return p.SlashResult(screen="diff")
+    if not (turns := (await context.call(p.SessionDiff(session_id=session_id))).turns):
+        return say("This session has changed no file.")
     return p.SlashResult(notices=tuple(map(_turn_changes, turns)))
 
 

@@ -38,6 +38,11 @@ def mentioned_in(text: str) -> list[str]:
     return _IN_TEXT.findall(text)[:MAX_FILES] if ".env" in text.lower() else []
 
 
+def is_dotenv_name(name: str) -> bool:
+    """Whether a file of this name usually holds secrets, which a template does not."""
+    return bool(_NAME.fullmatch(name)) and not _TEMPLATE.search(name) and name not in (".npmrc", ".envrc")
+
+
 def masks_in_file(name: str, data: bytes) -> set[str]:
     """Return a file's secrets, both as parsed and as written, since loaders differ on quotes, escapes and comments."""
     from dotenv.parser import parse_stream

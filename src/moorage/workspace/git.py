@@ -19,6 +19,7 @@ from moorage.workspace.errors import ToolError
 from moorage.workspace.programs import trusted_program
 
 GIT_SECONDS = 600
+CARRYING_SUBJECT = "Carry uncommitted changes into worktree"  # starts the message of a commit that must stay private
 SUBMODULE_MODE = 0o160000
 FILE_MODES = (0o100644, 0o100755)
 

@@ -193,6 +193,7 @@ HARMLESS = """
     after_seconds approved archived columns command_id condition cron deny effort environment every_seconds group images
     is_redo job_id max_cost max_iterations message_id model paused prompt pty rows steer summary text time_zone
     timeout_seconds token_budget tools turn_id turns until value withdraw_queued
+    comment_id end_line focus hunk_id line message path side version wakes with_mine
 """
 
 
@@ -210,6 +211,7 @@ def test_only_what_ends_work_says_that_it_gives_none():
     drives = [msgspec.convert(least_input(kind), kind) for kind in OPERATIONS.values() if kind.access == "drive"]
     assert {operation.operation for operation in drives if not operation.needs().gives_work} == {
         *("turn.stop", "message.withdraw", "job.stop", "goal.pause", "goal.clear"),
+        *("review.removeComment", "pr.unwatch"),
         *("session.archive", "session.snooze", "session.delete", "interaction.answer"),  # the last is a bare denial
     }
 

@@ -108,7 +108,7 @@ async def test_diff_undo_and_redo(rig):
     async with opened(rig, script) as user:
         await user.asks("Write it.", "Written.")
         user.send("/diff")
-        await user.sees("Turn 1  1 file +1", "a.txt", "1 + fresh")
+        await user.sees("Whole session · 1 file +1", "a.txt", "1 + fresh")
         user.press("q")
         await user.sees("Ask anything")
         user.send("/undo")

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from moorage.features.undo.turns import Reversal, describe, reversal_of
 from moorage.plugin import Feature, IdempotencyKey, MoorageError, ToolError, handles
 from moorage.runtime.checkpointing import Checkpointing, folders_of
 from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
+from moorage.runtime.session_changes import reporting_failure
 from moorage.workspace.effects import is_within
 from moorage.workspace.git import git_program
 
@@ -48,7 +49,7 @@ class Undo(Feature, op.TurnRewinder):
                 records.copy_turns(db, source.id, fork.id, turns)
 
         if source.checkpoints or source.agents:
-            with _reporting_failure("The session was not forked"):
+            with reporting_failure("The session was not forked"):
                 await self._checkpointing.run(folders_of(source), share)
 
     async def rewind_copy(self, state: SessionState, turn_id: str, original: str, copy: str) -> list[str]:
@@ -71,7 +72,7 @@ class Undo(Feature, op.TurnRewinder):
             wanted = [change for change in moved if not change.is_private or os.path.lexists(change.path)]
             return replace(replace(reversal, changes=wanted).plan(tracker, copy), discarded=[])
 
-        with _reporting_failure("The files of that turn could not be restored"):
+        with reporting_failure("The files of that turn could not be restored"):
             async with moved_files(self.services, [original, copy], plan, MovePurpose("fork")) as done:
                 return [clean(shown_path(path, copy)) for path in sorted(done.left)]
 
@@ -94,7 +95,7 @@ class Undo(Feature, op.TurnRewinder):
             moved = MovedSecrets(records.private_changes(tracker.database, state.id))
             return [_changes_of(tracker, state, m, may_show, moved, secrets) for m in points if m.turn_id in recorded]
 
-        with _reporting_failure("The changes could not be read"):
+        with reporting_failure("The changes could not be read"):
             await self._checkpointing.run(folders_of(state), lambda tracker: tracker.catch_up(folders_of(state)))
             turns = await asyncio.to_thread(read, await self._checkpointing.tracker())
         return op.Changes(turns=tuple(turn for turn in turns if turn.patch != ""))
@@ -111,7 +112,7 @@ class Undo(Feature, op.TurnRewinder):
             tracker.contents.unlink_shared(plan.linked)
             return describe(state, points, reversal, plan)
 
-        with _reporting_failure("The files could not be compared"):
+        with reporting_failure("The files could not be compared"):
             return await self._checkpointing.run(folders_of(state), look)
 
     @handles(op.SessionUndo)
@@ -141,7 +142,7 @@ class Undo(Feature, op.TurnRewinder):
             events: list[ev.Event] = [ev.TurnUndone(turn_id=point.turn_id, is_redo=is_redo) for point in points]
             return events, describe(state, points, reversals[0], plan)
 
-        with _reporting_failure(f"Nothing was {'redone' if is_redo else 'undone'}", " You can try again."):
+        with reporting_failure(f"Nothing was {'redone' if is_redo else 'undone'}", " You can try again."):
             async with contextlib.AsyncExitStack() as until_committed:
                 return await session.slow_command(idempotency, move)
 
@@ -151,7 +152,7 @@ class Undo(Feature, op.TurnRewinder):
             found = (item for item in trash.items(tracker.database) if is_within(item.path, request.folder or "/"))
             return [item for item in found if tracker.contents.has(item.version)]
 
-        with _reporting_failure("The trash could not be read"):
+        with reporting_failure("The trash could not be read"):
             items = await asyncio.to_thread(read, await self._checkpointing.tracker())
         return op.TrashListing(items=tuple(map(_describe, items[: request.limit])), total=len(items))
 
@@ -162,14 +163,14 @@ class Undo(Feature, op.TurnRewinder):
             cleanup.empty_trash(tracker)
             return op.TrashEmptied(freed_bytes=used - cleanup.used_bytes(tracker))
 
-        with _reporting_failure("The trash was not emptied"):
+        with reporting_failure("The trash was not emptied"):
             emptied = await self._checkpointing.run(["/"], empty)
         await self.services.log.keep_receipt(idempotency.receipt(emptied))
         return emptied
 
     @handles(op.TrashRestore)
     async def _restore(self, request: op.TrashRestore, idempotency: IdempotencyKey) -> op.TrashRestored:
-        with _reporting_failure("The trash could not be read"):
+        with reporting_failure("The trash could not be read"):
             tracker = await self._checkpointing.tracker()
             found = await asyncio.to_thread(trash.items, tracker.database, request.id.strip().lower())
         missing = f"The trash has nothing with the id {request.id}. See `moorage trash`."
@@ -183,7 +184,7 @@ class Undo(Feature, op.TurnRewinder):
             return made
 
         purpose = MovePurpose("restore", "", AcceptedCommand.of(request, idempotency))
-        with _reporting_failure("Nothing was restored"):
+        with reporting_failure("Nothing was restored"):
             async with moved_files(self.services, [path], plan, purpose) as done:
                 has_replaced = any(step.old and not step.is_chmod for step in done.steps)
                 restored = op.TrashRestored(item=_describe(item), path=clean(path), has_replaced=has_replaced)
@@ -233,14 +234,3 @@ def _describe(item: trash.TrashItem) -> op.TrashItem:
         trashed_at=item.at,
         is_intermediate=item.is_intermediate,
     )
-
-
-@contextlib.contextmanager
-def _reporting_failure(outcome: str, advice: str = "") -> Iterator[None]:
-    try:
-        yield
-    except (ToolError, OSError) as error:
-        cause = str(error)
-        if isinstance(error, OSError) and error.strerror:
-            cause = error.strerror.lower() + (f" ({error.filename})" if error.filename else "")
-        raise MoorageError("files_failed", clean(f"{outcome}: {cause}.{advice}")) from None

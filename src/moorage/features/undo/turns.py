@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from itertools import chain
 
 from msgspec import Struct
 
@@ -11,14 +10,11 @@ from moorage.checkpoints.patches import shown_path
 from moorage.checkpoints.planner import MovePlan, Planner, inverse_changes
 from moorage.checkpoints.tracker import Tracker
 from moorage.checkpoints.versions import FileChange, parent_and_name
-from moorage.core.events import UserMessage
 from moorage.core.state import SessionState, UndoPoint
-from moorage.core.text import clean, one_line
+from moorage.core.text import clean
 from moorage.features.undo import api as op
 from moorage.runtime.checkpointing import gap_topic
 from moorage.workspace.git import git_program
-
-MAX_PROMPT_CHARACTERS = 200
 
 
 class Reversal(Struct, frozen=True):
@@ -56,7 +52,7 @@ def describe(state: SessionState, points: Sequence[UndoPoint], reversal: Reversa
     steps = [step for step in plan.steps if step.path not in implied or step.is_chmod]
     return op.Reverted(
         turn_id=points[-1].turn_id,
-        turns=tuple(op.RevertedTurn(id=m.turn_id, number=m.number, prompt=_prompt_of(state, m)) for m in points),
+        turns=tuple(op.RevertedTurn(id=m.turn_id, number=m.number, prompt=state.prompt_of(m)) for m in points),
         restored=tuple(shown(step.path) for step in steps),
         deleted=tuple(shown(step.path) for step in steps if step.new is None),
         merged=tuple(map(shown, sorted(plan.merged))),
@@ -82,8 +78,3 @@ def _moved_folder_notes(changes: Sequence[FileChange], plan: MovePlan) -> list[s
             command = shlex.join(["mv", sources[0], target.path])
             notes.append(clean(f"{name}/ seems to have moved with its folder. To bring it along, run: {command}"))
     return notes
-
-
-def _prompt_of(state: SessionState, point: UndoPoint) -> str:
-    said = (entry for entry in chain(state.history, point.entries) if isinstance(entry, UserMessage))
-    return one_line(next((entry.text for entry in said if entry.turn_id == point.turn_id), ""), MAX_PROMPT_CHARACTERS)

@@ -15,7 +15,7 @@ from moorage.config.loader import decode_text
 from moorage.config.project import project_folder
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError
-from moorage.workspace.git import FILE_MODES, SUBMODULE_MODE, Git, TreeEntry, is_file
+from moorage.workspace.git import CARRYING_SUBJECT, FILE_MODES, SUBMODULE_MODE, Git, TreeEntry, is_file
 from moorage.workspace.repository import git_folders
 
 MAX_FILE_BYTES = 20 << 20  # a larger untracked file is not taken into a new worktree
@@ -46,7 +46,7 @@ def plan(
     with git.within(folders[0]).on_files(top) as files:
         tree = _current_tree(files, folders[-1] / "index", base, patterns, may_copy)
     if tree != refs.text("rev-parse", f"{base}^{{tree}}"):
-        base = refs.commit(tree, [base], f"Carry uncommitted changes into worktree {home.name}")
+        base = refs.commit(tree, [base], f"{CARRYING_SUBJECT} {home.name}")
     path = home / (top.name or "repository")
     return WorktreeRecord(
         id=home.name,

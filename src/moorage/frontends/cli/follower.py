@@ -82,6 +82,16 @@ class SessionFollower:
             return snapshot
         return replace(snapshot, session=replace(snapshot.session, status="waiting"))
 
+    def attend(self, is_over: Callable[[], bool]) -> bool:
+        """Puts the session's requests to the user while a long call runs. False if one has to stay open."""
+        handled: set[str] = set()
+        while not is_over():
+            for asked in self._snapshot().interactions:
+                if asked.id not in handled and not asked.link and not self._handle(asked):
+                    return False
+                handled.add(asked.id)
+        return True
+
     def _snapshot(self) -> p.Snapshot:
         return self._client.call(p.SessionQuery(session_id=self._session_id))
 

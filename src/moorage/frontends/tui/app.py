@@ -37,7 +37,7 @@ class TerminalApp(App[None], inherit_bindings=False):
     # This theme keeps the terminal's own colours, light ones too. Setting it later would parse all styles again.
     theme = Reactive("ansi-dark")
     CSS = """
-    ChatScreen, OverviewScreen, Pager { padding: 0 1; }
+    ChatScreen, OverviewScreen, Pager, ReviewScreen { padding: 0 1; }
     .field { height: 1; }
     Input, Input:focus { height: 1; width: 1fr; border: none; padding: 0; background: ansi_default; }
     Input > .input--placeholder { color: ansi_default; text-style: dim; }

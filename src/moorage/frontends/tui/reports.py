@@ -1,14 +1,12 @@
-"""The pages that commands open: help, changes, usage and the panels."""
+"""The pages that commands open: help, usage and the panels."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from moorage import protocol as p
-from moorage.core.text import count
 from moorage.frontends.tui.screens.pager import Pager, Section
 from moorage.frontends.tui.session import ChatSession
-from moorage.frontends.tui.text.code import diff_counts, diff_lines
-from moorage.frontends.tui.text.lines import Line, indent, margin, padded, prose, row, rule
+from moorage.frontends.tui.text.lines import Line, indent, margin, padded, prose, row
 from moorage.frontends.tui.text.markdown import table
 from moorage.frontends.tui.widgets.panel import panel_lines
 from moorage.view.commands import cost_text
@@ -46,18 +44,6 @@ _KEYS = {
 def help_page(commands: Sequence[p.SlashInfo]) -> Pager:
     sections = _KEYS | {"Commands": [(f"/{info.name} {info.arguments}", info.help) for info in commands]}
     return Pager("Help", [Section(partial(_listed, *pair)) for pair in sections.items()])
-
-
-def changes(turns: Sequence[p.TurnChanges]) -> Pager:
-    def draw(turn: p.TurnChanges, width: int) -> Iterator[Line]:
-        size = [(f"  {count(len(turn.files), 'file')}", "muted"), *diff_counts(turn.patch or "")]
-        yield rule(width, [(f"Turn {turn.number}", "bold accent"), *size])
-        if turn.patch is None:
-            yield from prose("It has no checkpoint.", width, "muted")
-        else:
-            yield from diff_lines(turn.patch, width, with_names=True)
-
-    return Pager("Changes, the latest first", [Section(partial(draw, turn)) for turn in reversed(turns)])
 
 
 def usage(report: p.UsageReport, context: p.Context | None) -> Pager:

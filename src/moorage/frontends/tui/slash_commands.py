@@ -25,7 +25,7 @@ from moorage.view.slash import unquoted
 if TYPE_CHECKING:
     from moorage.frontends.tui.screens.chat import ChatScreen
 
-_SCREENS = ("picker", "session", "diff", "usage", "panels", "job")
+_SCREENS = ("picker", "session", "diff", "usage", "panels", "job", "commit", "pr")
 
 
 class LocalCommand(NamedTuple):
@@ -111,7 +111,13 @@ async def _open_screen(chat: "ChatScreen", screen: str, target: str) -> None:
     if screen == "job":
         show_job(chat, (await chat.call(p.JobQuery(session_id=session_id, job_id=target))).job)
     elif screen == "diff":
-        chat.app.push_screen(reports.changes((await chat.call(p.SessionDiff(session_id=session_id))).turns))
+        from moorage.frontends.tui.screens.review import ReviewScreen
+
+        chat.app.push_screen(ReviewScreen(chat.session, session_id))
+    elif screen in ("commit", "pr"):
+        from moorage.frontends.tui.screens.landing import open_form
+
+        chat.app.push_screen(await open_form(chat.session, session_id, opens_pull_request=screen == "pr"))
     elif screen == "usage":
         usage = await chat.call(p.UsageQuery(by="model", session_id=session_id))
         context = None if chat.session.spec.engine else await chat.call(p.ContextQuery(session_id=session_id))

@@ -80,7 +80,8 @@ class Supervisor:
             await child.commit(self._pass_on_deny_rules)
         for assignment in assigned:
             await self._deliver(child, agent, assignment)
-        if cost_limit_reason(self._state.allowance) or child.state.status == "idle":
+        is_over_budget = cost_limit_reason(self._state.allowance) and not agent.is_for_user
+        if is_over_budget or child.state.status == "idle":
             await _stop_child(child)  # an agent's background commands end with it
         seen = replace(agent, cost=child.state.cost, tokens=child.state.tokens)
         if child.state.status == "idle":
@@ -105,12 +106,13 @@ class Supervisor:
         if child.state.turn_info(key) or await self._services.log.receipt(key):
             return
         earlier = [self._state.agents[other] for other in agent.after if assignment.settings]
+        now = self._services.clock.now()
         message = Message(
             id=key,
             text=terms.with_results(assignment.text, earlier),
             steer=True,
             origin="parent",
-            limits=terms.within(self._state, assignment.limits, self._services.clock.now()),
+            limits=assignment.limits if agent.is_for_user else terms.within(self._state, assignment.limits, now),
         )
         await child.command(IdempotencyKey(key, b""), lambda state: (commands.send(state, message), Done()))
 
@@ -135,7 +137,7 @@ class Supervisor:
         def decide(state: SessionState) -> list[ev.Event]:
             if (state.agents[old.id], state.assigned.get(old.id, ())) != (old, assigned):
                 return []
-            if new.is_active or old.status == "stopping":
+            if new.is_active or new.is_for_user or old.status == "stopping":
                 return [AgentChanged(agent=new)]
             report = Message(id=terms.report_id(new) + new_id(6), text=terms.report(new), steer=True, origin="agent")
             return [AgentChanged(agent=new), *commands.send(state, report)]

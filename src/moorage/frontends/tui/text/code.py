@@ -91,10 +91,14 @@ def diff_lines(patch: str, width: int, *, with_names: bool = False) -> Iterator[
                 yield BLANK
             yield from wrap([(text, "muted")], width)
         else:
-            ink, tint = _SIGNS.get(sign, ("", ""))
-            body = wrap(highlight(text, name.rpartition("/")[2]), width - digits - 3, at_words=False)
-            yield from filled(indent(body, [(f"{number:>{digits}} ", "muted"), (f"{sign} ", ink)]), tint)
+            yield from diff_line(sign, f"{number:>{digits}}", text, name, width)
         previous = sign
+
+
+def diff_line(sign: str, number: str, text: str, path: str, width: int) -> list[Line]:
+    ink, tint = _SIGNS.get(sign, ("", ""))
+    body = wrap(highlight(text, path.rpartition("/")[2]), width - len(number) - 3, at_words=False)
+    return filled(indent(body, [(f"{number} ", "muted"), (f"{sign} ", ink)]), tint)
 
 
 def _diff_rows(patch: str) -> Iterator[tuple[str, int, str]]:

@@ -1,0 +1,81 @@
+"""Reads a session's repository from outside the sandbox, without running any program that it names. It all blocks."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from moorage.core.errors import MoorageError
+from moorage.workspace.git import Git, TreeEntry, git_program
+from moorage.workspace.repository import checkout_root, git_folders
+
+_UNFINISHED = {
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+}
+_CONFIG_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
+
+
+class Repository:
+    """`git` deals in the checkout's refs and objects, and `shared` is the same for its common git folder."""
+
+    def __init__(self, cwd: str, environment: Mapping[str, str]) -> None:
+        top, folders = checkout_root(Path(cwd)), git_folders(Path(cwd))
+        if top is None or not folders:
+            raise MoorageError("not_a_repository", f"{cwd} is not in a git repository. Run `git init` there.")
+        own = {name: environment[name] for name in _CONFIG_VARIABLES if name in environment}
+        self.top = top
+        self.git = Git(git_program(top), folders[-1], own | {"GIT_DIR": str(folders[-1])})
+        self.shared = Git(self.git.program, folders[0], own | {"GIT_DIR": str(folders[0])})
+
+    def head(self) -> str | None:
+        return self.git.commit_named("HEAD")
+
+    def branch(self) -> str | None:
+        return self.answer("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/") or None
+
+    def answer(self, *words: str) -> str:
+        """Return what git prints, which is nothing if it has no answer."""
+        return self.git.attempt(*words).stdout.decode(errors="replace").strip()
+
+    def require_settled(self) -> None:
+        for name, work in _UNFINISHED.items():
+            if (self.git.folder / name).exists():
+                raise MoorageError("conflict", f"Git is in the middle of a {work}. Finish or abort that first.")
+        if (lock := self.git.folder / "index.lock").exists():
+            raise MoorageError("conflict", f"Another git is at work. If none is, delete {lock}.")
+
+    def staged(self) -> dict[str, TreeEntry]:
+        """Return the index. A file that is only marked with `git add -N` is not in it yet."""
+        entries = self.git.index_entries()
+        empty = self.git.text("hash-object", "--stdin")
+        if any(entry.name == empty for entry in entries.values()):
+            nothing = self.git.text("hash-object", "-t", "tree", "--stdin")
+            real = self.git.names("diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z", nothing)
+            return {name: entries[name] for name in real}
+        return entries
+
+    def messages(self, *revisions: str, limit: int) -> list[str]:
+        """Return the messages of these commits, the newest first."""
+        listed = self.answer("rev-list", f"--max-count={limit}", "--format=%x00%B%x00", *revisions, "--")
+        return [message.strip() for message in listed.split("\0")[1::2]]
+
+    def commit_marked(self, mark: str) -> str | None:
+        """Return the commit whose entry in the reflog has this mark."""
+        words = ("rev-list", "--walk-reflogs", "--fixed-strings", f"--grep-reflog={mark}", "HEAD", "--")
+        return next(reversed(self.answer(*words).split()), None)
+
+    def remotes(self) -> dict[str, str]:
+        """Return each remote's address for fetching."""
+        return {name: self.answer("remote", "get-url", "--", name) for name in self.answer("remote").split()}
+
+    def is_branch_name(self, name: str) -> bool:
+        is_plain = not re.match(r"-|HEAD$", name) and name.isprintable()
+        return is_plain and self.git.attempt("check-ref-format", f"refs/heads/{name}").returncode == 0
+
+
+def nul_separated(names: Sequence[str]) -> bytes:
+    return b"".join(os.fsencode(name) + b"\0" for name in names)
