@@ -65,6 +65,7 @@ BUILT_INS = (
     BuiltIn("moorage.runtime.pairing:Pairing"),
     BuiltIn("moorage.features.secrets.feature:Secrets"),
     BuiltIn("moorage.features.links.feature:Links", commands=("links",), section="elsewhere", run_args="LinkRunArgs"),
+    BuiltIn("moorage.features.clouds.feature:Clouds", has_api=False),
     BuiltIn("moorage.features.notify.feature:Notifier"),
     BuiltIn("moorage.features.imports.feature:Imports", commands=("sessions import",)),
     BuiltIn("moorage.features.undo.feature:Undo", commands=("undo", "redo", "trash"), section="look back"),

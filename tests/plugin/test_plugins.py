@@ -1,3 +1,4 @@
+import hmac
 import re
 import shutil
 import subprocess
@@ -95,6 +96,19 @@ def test_the_manuals_operation_runs_once_and_keeps_to_a_callers_access(own, tmp_
         assert refusal(lambda: lower.call_json("note.add", note)).code == "forbidden"
         assert equal.call_json("note.add", note) == equal.call_json("note.add", note) == {}
     assert len(unknown_events(own)) == 1 and "note.add" in own.client.call(p.SchemaQuery())["operations"]
+
+
+def test_the_manuals_provider_serves_a_turn(own, tmp_path, monkeypatch):
+    code = re.search(r"(?s)## Providers.*?```py\n(.*?)```", (PROJECT / "docs/plugins.md").read_text())[1]
+    install_by_hand(tmp_path / "site", "acme", f"{code}\nMine = Acme")
+    python_path(own, monkeypatch, tmp_path / "site")
+    own.root.config.write_text("")
+    own.environment |= {"ACME_KEY": "k", "ACME_URL": own.model.url}
+
+    assert own.turn(["Done."]).answer == "Done."
+    (request,) = own.model.requests
+    assert request.body["model"] == "large" and "authorization" not in request.headers
+    assert request.headers["x-signature"] == hmac.new(b"k", request.raw, "sha256").hexdigest()
 
 
 def test_a_project_on_the_python_path_adds_no_plug_in(own, monkeypatch):

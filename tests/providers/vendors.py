@@ -9,7 +9,7 @@ from moorage.config.endpoint import Connections
 from moorage.config.loader import parse_config
 from moorage.core.history import InputEntry
 from moorage.core.values import ToolSpec
-from moorage.providers.formats import FORMATS
+from moorage.providers.formats import format_of
 from moorage.providers.replies import repair_reply
 from moorage.providers.wire import ModelReply, RequestOptions
 
@@ -23,7 +23,7 @@ def endpoint(config, name=None, **environment):
 
 
 def body_for(chosen, tools=(WRITE,)):
-    wire, limit = FORMATS[chosen.api], chosen.model.max_output_tokens
+    wire, limit = format_of(chosen), chosen.model.max_output_tokens
     asking = RequestOptions(endpoint=chosen, system="Work.", tools=tools, cache_key="s", max_tokens=limit)
     return wire.assemble(asking, [wire.encode(InputEntry("Go."), {}, chosen, after_results=False)])
 
@@ -40,7 +40,7 @@ def request(name, config=""):
 def read(name, *events):
     """The reply that these events make."""
     chosen, reply = endpoint("", name, **KEYS), ModelReply()
-    reader = FORMATS[chosen.api].reader(reply)
+    reader = format_of(chosen).reader(reply)
     for event in events:
         reader.read(event)
     repair_reply(reply, chosen, has_tools=True)

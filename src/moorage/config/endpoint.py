@@ -20,7 +20,10 @@ _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
 
 class Endpoint(Struct, frozen=True, kw_only=True):
-    """`key` comes from the variable `key_env`, until `Credentials.authorise` fills it in from the vault."""
+    """`key` comes from the variable `key_env`, until `Credentials.authorise` fills it in from the vault.
+
+    `credentials` are those that the wire format found. `workspace` has the folders that the session's agent can change.
+    """
 
     connection_name: str
     model_name: str
@@ -35,6 +38,8 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     environment: Mapping[str, str]
     headers: Mapping[str, str] = {}
     quirks: Quirks = Quirks()
+    credentials: Mapping[str, str] = {}
+    workspace: tuple[Path, ...] = ()
 
     def __repr__(self) -> str:
         return f"Endpoint({self.name})"  # never the key
@@ -51,6 +56,10 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     @property
     def provider_id(self) -> str:
         return self.provider.id if self.provider else self.api
+
+    @property
+    def sign_in_advice(self) -> str:
+        return self.provider.sign_in_advice if self.provider else ""
 
     @property
     def ca_file(self) -> str | None:
@@ -87,7 +96,7 @@ class Connections(Struct, frozen=True):
 
     def usable(self) -> list[str]:
         """List the configured connections, and the providers that have a key."""
-        keyed = [p.id for p in PROVIDERS.values() if self._has_key(p)]
+        keyed = [p.id for p in PROVIDERS.values() if self._has_key(p) or p.is_chosen(self.environment)]
         chosen = [name.partition("/")[0] for name in (self.config.model, self.config.fallback_model) if name]
         providers = [*keyed, *(p.id for p in map(provider_named, chosen) if p)]
         taken = {provider_named(name) for name in self.config.connections}
@@ -112,7 +121,7 @@ class Connections(Struct, frozen=True):
         login = f"run `moorage login {endpoint.connection_name}`"
         if endpoint.connection.oauth:
             raise MoorageError("invalid_config", f"You are not signed in to {endpoint.connection_name}: {login}.")
-        if endpoint.key_env:
+        if endpoint.key_env and (endpoint.connection.api_key_env or not endpoint.sign_in_advice):
             source = f" It is named by `connections.{endpoint.connection_name}.api_key_env` in {self.file}."
             message = f"{endpoint.key_env} is not set: export the key there, or {login}."
             raise MoorageError("invalid_config", message + (source if endpoint.connection.api_key_env else ""))
@@ -121,10 +130,7 @@ class Connections(Struct, frozen=True):
     def connection(self, written: str, model_name: str = "") -> Endpoint:
         name, connection = self._find(written, model_name)
         table = f"connections.{name}"
-        provider = provider_named(connection.provider or name) or _provider_at(connection.base_url)
-        if connection.provider and not provider_named(connection.provider):
-            known = ", ".join(PROVIDERS)
-            raise self._config_error(f"`{table}.provider` cannot be {connection.provider!r}. Use one of {known}")
+        provider = self._provider_of(name, connection)
         base_url = connection.base_url or (provider and self._address_of(provider))
         if not base_url:
             fix = 'Set it to an address such as "http://127.0.0.1:8080/v1"'
@@ -140,7 +146,8 @@ class Connections(Struct, frozen=True):
             raise MoorageError("invalid_config", f"{key_env} holds characters that no key has. Export it again.")
         model = connection.models.get(model_name, ModelSettings())
         effort = model.effort or self.config.effort
-        return Endpoint(
+        is_anthropic = BEARER_VARIABLE in variables or bool(provider and provider.reads_anthropic_headers)
+        endpoint = Endpoint(
             connection_name=name,
             model_name=model_name,
             connection=connection,
@@ -152,8 +159,24 @@ class Connections(Struct, frozen=True):
             key_env=key_env,
             key=key or None,
             environment=self.environment,
-            headers=extra_headers(table, connection, self.environment, is_anthropic=BEARER_VARIABLE in variables),
+            headers=extra_headers(table, connection, self.environment, is_anthropic=is_anthropic),
         )
+        return provider.complete(endpoint) if provider else endpoint
+
+    def _provider_of(self, name: str, connection: ConnectionSettings) -> Provider | None:
+        table, provider = f"connections.{name}", provider_named(connection.provider or name)
+        if connection.provider and provider is None:
+            known = ", ".join(PROVIDERS)
+            raise self._config_error(f"`{table}.provider` cannot be {connection.provider!r}. Use one of {known}")
+        if provider and provider.sign_in_advice and connection.base_url and not connection.provider:
+            provider = None  # a name alone must not send the user's login to another address
+        provider = provider or _provider_at(connection.base_url)
+        given = {"region": connection.region, "project": connection.project, "profile": connection.profile}
+        for setting, value in given.items():
+            if value and not (provider and setting in provider.settings):
+                takers = " or ".join(f'"{each.id}"' for each in PROVIDERS.values() if setting in each.settings)
+                raise self._config_error(f"`{table}.{setting}` needs `provider` to be {takers}. Set that, or remove it")
+        return provider
 
     def _find(self, written: str, model_name: str) -> tuple[str, ConnectionSettings]:
         configured, provider = self.config.connections, provider_named(written)
@@ -178,9 +201,10 @@ class Connections(Struct, frozen=True):
         return provider.id in self.signed_in or any(self.environment.get(name, "").strip() for name in provider.key_env)
 
     def _default_model(self) -> str:
-        for provider in PROVIDERS.values():
-            if provider.default_model and self._has_key(provider):
-                return f"{provider.id}/{provider.default_model}"
+        chosen = [provider for provider in PROVIDERS.values() if provider.is_chosen(self.environment)]
+        for provider in (*chosen, *filter(self._has_key, PROVIDERS.values())):
+            if model := provider.model_for(self.environment):
+                return f"{provider.id}/{model}"
         raise MoorageError(
             "no_model",
             f"No model is configured: run `moorage login`, export a key such as ANTHROPIC_API_KEY, "
@@ -195,6 +219,8 @@ def _key_variables(name: str, connection: ConnectionSettings, provider: Provider
     """A provider's key is sent to another name or address only if the connection's table names its variable."""
     if connection.api_key_env:
         return (connection.api_key_env,)
+    if provider and provider.sign_in_advice:
+        return () if connection.base_url or connection.profile else provider.key_env
     is_moved = connection.base_url is not None and _provider_at(connection.base_url) is not provider
     return provider.key_env if provider and provider_named(name) and not (is_moved or connection.oauth) else ()
 
@@ -208,4 +234,5 @@ def _provider_at(url: str | None) -> Provider | None:
         return None
     if host.endswith((".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")):
         return PROVIDERS["azure"]
-    return next((p for p in PROVIDERS.values() if p.prices and urlsplit(p.base_url or "").hostname == host), None)
+    hosted = (p for p in PROVIDERS.values() if p.prices and not p.sign_in_advice)
+    return next((p for p in hosted if urlsplit(p.base_url or "").hostname == host), None)

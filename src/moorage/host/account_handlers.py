@@ -85,9 +85,9 @@ def _describe_connection(endpoint: Endpoint, *, is_usable: bool, is_stored: bool
         api=endpoint.api,
         base_url=endpoint.base_url,
         is_usable=is_usable,
-        needs_key=bool(endpoint.key_env or (provider and provider.prices)),
+        needs_key=bool(endpoint.key_env or (provider and provider.prices)) and not endpoint.sign_in_advice,
         key_source=endpoint.key_env if endpoint.key else "vault" if is_stored else None,
-        default_model=provider.default_model if provider else None,
+        default_model=provider.model_for(endpoint.environment) if provider else None,
         oauth_flows=tuple(name for name, address in flows if address),
         redirect_port=oauth.redirect_port if oauth else 0,
     )
@@ -155,7 +155,7 @@ async def list_models(core: HostCore, request: op.ModelList) -> op.Models:
 async def _models_of(core: HostCore, connections: Connections, name: str, key: str | None) -> list[op.ModelInfo]:
     services, endpoint = core.services, connections.connection(name)
     with _provider_errors(endpoint):
-        endpoint = replace(endpoint, key=key) if key else await services.credentials.authorise(endpoint)
+        endpoint = await services.credentials.authorise(replace(endpoint, key=key or endpoint.key))
     with _provider_errors(endpoint):  # with the new endpoint, so that an error masks its key
         served = {model.id: model.window for model in await services.transport.list_models(endpoint)}
     endpoints = [connections.connection(name, model) for model in sorted({*served, *endpoint.connection.models})]

@@ -5,17 +5,20 @@ out, and so is its tool or operation whose name is taken. `FAILURES` says why.
 """
 
 import contextlib
+import re
 from collections.abc import Iterator
 from importlib.metadata import EntryPoint, entry_points
 
 from msgspec.structs import fields
 
+from moorage.config.providers import PROVIDERS
 from moorage.config.schema import Config
 from moorage.config.table import FEATURE_TABLES
 from moorage.core.codec import LOG_DECODER
 from moorage.core.fold import add_slice
 from moorage.core.values import FeatureEvent
 from moorage.protocol.schema import OPERATIONS
+from moorage.providers.formats import FEATURE_FORMATS, FORMATS
 from moorage.registry import BUILT_INS
 from moorage.runtime.feature import Feature
 from moorage.runtime.services import Services
@@ -40,6 +43,12 @@ def _check(feature: object) -> None:
     taken = {setting.name for setting in fields(Config)} | {table.name for table in FEATURE_TABLES}
     if clashes := taken & {table.name for table in feature.config_tables}:
         raise ValueError(f"the setting {min(clashes)} is taken")
+    formats = FORMATS | FEATURE_FORMATS
+    if clashes := (PROVIDERS.keys() & {p.id for p in feature.providers}) | (formats.keys() & feature.wire_formats):
+        raise ValueError(f"the name of the provider or wire format {min(clashes)} is taken")
+    for provider in feature.providers:
+        if not re.fullmatch(r"[a-z\d]+", provider.id) or provider.api not in {*formats, *feature.wire_formats}:
+            raise ValueError(f"the provider {provider.id} needs an id of small letters and digits, and a known `api`")
 
 
 def _load(entry: EntryPoint, name: str) -> type[Feature]:
@@ -49,6 +58,8 @@ def _load(entry: EntryPoint, name: str) -> type[Feature]:
         add_slice(feature.slice)
     LOG_DECODER.add(feature.events)
     FEATURE_TABLES.extend(feature.config_tables)
+    PROVIDERS.update({provider.id: provider for provider in feature.providers})
+    FEATURE_FORMATS.update(feature.wire_formats)
     if feature.migrations:
         FEATURE_MIGRATIONS[name] = feature.migrations
     FEATURES.append(feature)

@@ -1,6 +1,8 @@
 """What a package needs to add a feature. It names its `Feature` in the entry-point group `moorage.features`."""
 
 from moorage.checkpoints.written import WrittenFile
+from moorage.config.endpoint import Endpoint
+from moorage.config.providers import Provider
 from moorage.config.table import ConfigTable
 from moorage.core.errors import MoorageError
 from moorage.core.events import Event
@@ -9,6 +11,9 @@ from moorage.core.slices import Slice
 from moorage.core.values import FeatureEvent, Value
 from moorage.plugin.session import Session, State
 from moorage.protocol.base import Command, Needs, Operation, SessionCommand
+from moorage.providers.errors import ProviderError
+from moorage.providers.formats import FORMATS
+from moorage.providers.wire import ModelReply, ReplyReader, RequestOptions, WireFormat
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.tools.base import CallContext, Plan, Result, Tool
@@ -19,22 +24,29 @@ from moorage.view.slash import SlashCommand, SlashContext, say
 from moorage.workspace.errors import ToolError
 
 __all__ = [
+    "FORMATS",
     "Access",
     "CallContext",
     "CallStyle",
     "Command",
     "ConfigTable",
+    "Endpoint",
     "Event",
     "Feature",
     "FeatureEvent",
     "FeatureView",
     "IdempotencyKey",
+    "ModelReply",
     "MoorageError",
     "Needs",
     "Operation",
     "Plan",
     "Program",
     "PromptParts",
+    "Provider",
+    "ProviderError",
+    "ReplyReader",
+    "RequestOptions",
     "Result",
     "Session",
     "SessionCommand",
@@ -45,6 +57,7 @@ __all__ = [
     "Tool",
     "ToolError",
     "Value",
+    "WireFormat",
     "WrittenFile",
     "handles",
     "say",

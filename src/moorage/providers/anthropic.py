@@ -19,7 +19,7 @@ API_VERSION = "2023-06-01"
 MIN_THINKING_TOKENS = 1024
 
 _CALL = {"type": "tool_use"}  # marks a call's place among the replayed blocks
-_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 _BUDGETS = {"minimal": MIN_THINKING_TOKENS, "low": 2048, "medium": 8192}
 # If a long input does not stream, the server looks stalled.
 _LONG_INPUT_TOOLS = ("Write", "Edit", "Bash", "ProposePlan")
@@ -32,7 +32,7 @@ class Anthropic(wire.WireFormat):
     def address(self, endpoint: Endpoint, *, stream: bool) -> str:
         return wire.join_url(endpoint.base_url, "messages", version="v1")
 
-    def listing_address(self, endpoint: Endpoint) -> str:
+    def listing_address(self, endpoint: Endpoint) -> str | None:
         return wire.join_url(endpoint.base_url, "models?limit=1000", version="v1")
 
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
@@ -58,6 +58,9 @@ class Anthropic(wire.WireFormat):
         return wire.items([*messages, {"role": "user", "content": results}] if results else messages)
 
     def assemble(self, options: RequestOptions, entries: Sequence[bytes]) -> bytes:
+        return wire.with_last_array(self.fields(options), "messages", entries)
+
+    def fields(self, options: RequestOptions) -> Json:
         endpoint = options.endpoint
         limit = options.max_tokens or output_limit(endpoint)
         fields: Json = {"model": endpoint.model_name, "stream": options.stream, "max_tokens": limit}
@@ -66,7 +69,7 @@ class Anthropic(wire.WireFormat):
             output = {"format": {"type": "json_schema", "schema": schema}}
             fields["output_config"] = fields.get("output_config", {}) | output
         # A top-level cache mark moves to the end of the history by itself, so no earlier byte has to change.
-        cached = _CACHE_MARK if options.stream and wire.allows(endpoint, "cache_marks") else {}
+        cached = CACHE_MARK if options.stream and wire.allows(endpoint, "cache_marks") else {}
         fields |= cached | {"system": [{"type": "text", "text": options.system, **cached}]}
         if options.tools:
             is_eager = traits_of(endpoint).family == "claude" and wire.allows(endpoint, "eager_input")
@@ -75,7 +78,7 @@ class Anthropic(wire.WireFormat):
                 | ({"eager_input_streaming": True} if is_eager and tool.name in _LONG_INPUT_TOOLS else {})
                 for tool in tools_for(endpoint, options.tools)
             ]
-        return wire.with_last_array(fields, "messages", entries)
+        return fields
 
     def reader(self, reply: ModelReply) -> "AnthropicReader":
         return AnthropicReader(reply)

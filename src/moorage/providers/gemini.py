@@ -25,12 +25,14 @@ _FINISHES: dict[str, wire.Finish] = {"STOP": "stop", "MAX_TOKENS": "length"}
 
 
 class Gemini(wire.WireFormat):
+    sends_call_ids = True
+
     def address(self, endpoint: Endpoint, *, stream: bool) -> str:
         model = quote(endpoint.model_name.removeprefix("models/"))
         method = "streamGenerateContent?alt=sse" if stream else "generateContent"
         return wire.join_url(endpoint.base_url, f"models/{model}:{method}", version="v1beta")
 
-    def listing_address(self, endpoint: Endpoint) -> str:
+    def listing_address(self, endpoint: Endpoint) -> str | None:
         return wire.join_url(endpoint.base_url, "models?pageSize=1000", version="v1beta")
 
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
@@ -43,12 +45,15 @@ class Gemini(wire.WireFormat):
             *([{"text": item.text}] if item.text else []),
             *({"functionCall": {}} | ({} if n else {_SIGNATURE: _UNSIGNED}) for n in range(len(item.calls))),
         ]
-        calls = ({"id": c.id, "name": c.name, "args": msgspec.Raw(c.arguments)} for c, _ in item.calls)
+        calls = ({**self._id_of(c), "name": c.name, "args": msgspec.Raw(c.arguments)} for c, _ in item.calls)
         parts = [part | {"functionCall": next(calls)} if "functionCall" in part else part for part in layout]
-        results = [_result(call, result) for call, result in item.calls]
+        results = [_result(self._id_of(call) | {"name": call.name}, result) for call, result in item.calls]
         images = [image for _, result in item.calls for image in _images(result, image_data)]
         turns = (("model", parts), ("user", results), ("user", images))
         return wire.items([{"role": role, "parts": content} for role, content in turns if content])
+
+    def _id_of(self, call: ToolCall) -> Json:
+        return {"id": call.id} if self.sends_call_ids else {}
 
     def assemble(self, options: RequestOptions, entries: Sequence[bytes]) -> bytes:
         endpoint = options.endpoint
@@ -81,9 +86,9 @@ def _thinking(endpoint: Endpoint, *, is_streamed: bool) -> Json:
     return shown | {"thinkingLevel": _LEVELS.get(effort, effort).upper()}
 
 
-def _result(call: ToolCall, result: InputEntry) -> Json:
+def _result(call: Json, result: InputEntry) -> Json:
     response = {"error" if result.is_error else "output": result.text}
-    return {"functionResponse": {"id": call.id, "name": call.name, "response": response}}
+    return {"functionResponse": {**call, "response": response}}
 
 
 def _images(entry: InputEntry, image_data: ImageData) -> list[Json]:

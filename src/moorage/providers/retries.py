@@ -97,7 +97,7 @@ def describe_error(error: ProviderError, endpoint: Endpoint, fix: str | None = N
         "unreachable": (f"Cannot reach {server}", f"check that the server is running, and {table}.base_url"),
         "untrusted": (f"The certificate of {server} is not trusted", f"name its authority in {table}.ca_file"),
         "unauthorized": (f"{server} rejected the key", f"check {endpoint.key_env}" if is_from_variable else login),
-        "token_expired": (f"{server} rejected the sign-in", login),
+        "token_expired": (f"{server} rejected the sign-in", endpoint.sign_in_advice or login),
         "model_not_found": (f"{server} does not serve {endpoint.model_name or 'that'}", "see `moorage models`"),
         "bad_response": (f"{server} did not answer as a model server", f"check {table}.base_url and api"),
         "quota": (f"The quota at {server} is spent", "top it up, or choose another model"),
@@ -113,7 +113,7 @@ def describe_error(error: ProviderError, endpoint: Endpoint, fix: str | None = N
         "stream_cut": (f"The answer from {server} broke off", ""),
         "server_error": (f"{server} failed", ""),
     }.get(error.code, (f"{server} refused the request", ""))
-    secrets = filter(None, [endpoint.key, *secret_values(endpoint.headers)])
+    secrets = filter(None, [endpoint.key, *endpoint.credentials.values(), *secret_values(endpoint.headers)])
     detail = one_line(mask(error.detail, secrets), MAX_DETAIL_CHARACTERS).rstrip(".")
     fix = fix or usual_fix
     return Failure(code=error.code, message=f"{summary} ({detail}){f': {fix}' if fix else ''}.")

@@ -12,15 +12,15 @@ from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from moorage.config.endpoint import Endpoint
 from moorage.config.schema import ConnectionSettings
 from moorage.core.text import TooDeepError, duration, one_line, parse_json, parse_loosely
 from moorage.providers.errors import ProviderError, from_response
-from moorage.providers.formats import FORMATS
+from moorage.providers.formats import format_of
 from moorage.providers.pools import ConnectionPools
-from moorage.providers.sse import EventStream
-from moorage.providers.wire import ListedModel, ModelReply, ReplyReader, parse_listing
+from moorage.providers.wire import Framing, ListedModel, ModelReply, ReplyReader
 
 MAX_RESPONSE_BYTES = 128 << 20
 MAX_ERROR_BYTES = 64 << 10
@@ -46,15 +46,17 @@ class Transport:
         self, endpoint: Endpoint, body: bytes, reply: ModelReply, on_silence: Callable[[float], None], *, stream: bool
     ) -> None:
         """Send a request and fill `reply`, or raise `ProviderError`. Cancelling the call closes the socket."""
-        wire = FORMATS[endpoint.api]
-        request = self._request(endpoint, wire.address(endpoint, stream=stream), body, _headers(endpoint))
+        wire = format_of(endpoint)
+        address = wire.address(endpoint, stream=stream)
+        request = self._request(endpoint, address, body, await _headers(endpoint, address, body))
         timeout = asyncio.timeout(None)
         with contextlib.closing(_StallTimer(endpoint.connection, timeout, on_silence)) as stall_timer:
             self._streams += 1
             try:
                 async with timeout, request as response:
                     await _raise_for_status(response)
-                    await _read(response, wire.reader(reply), reply, stall_timer, self._pace)
+                    framing = wire.framing(response.content_type)
+                    await _read(response, framing, wire.reader(reply), reply, stall_timer, self._pace)
             except TimeoutError:
                 if reply.finish is None:
                     raise ProviderError("stalled", f"nothing for {duration(stall_timer.limit)}") from None
@@ -75,9 +77,13 @@ class Transport:
                 transport.resume_reading()
 
     async def list_models(self, endpoint: Endpoint, seconds: float = SHORT_REQUEST_SECONDS) -> list[ListedModel]:
-        listing = await self.fetch(endpoint, FORMATS[endpoint.api].listing_address(endpoint), None, seconds)
+        wire = format_of(endpoint)
+        if (address := wire.listing_address(endpoint)) is None:
+            usual = endpoint.provider and endpoint.provider.model_for(endpoint.environment)
+            return [ListedModel(usual)] if usual else []
+        listing = await self.fetch(endpoint, address, None, seconds)
         try:
-            return await asyncio.to_thread(parse_listing, listing)
+            return await asyncio.to_thread(wire.listed, listing)
         except (LookupError, TypeError, AttributeError):
             raise ProviderError("bad_response", "its list of models cannot be read") from None
 
@@ -86,7 +92,8 @@ class Transport:
     ) -> Any:
         """Call one of the server's metadata endpoints. Return None if the response is not JSON."""
         body = None if payload is None else msgspec.json.encode(payload)
-        async with self._short_request(endpoint, address, body, _headers(endpoint), seconds) as response:
+        headers = await _headers(endpoint, address, body)
+        async with self._short_request(endpoint, address, body, headers, seconds) as response:
             if not may_fail:
                 await _raise_for_status(response)
             answer = await _read_up_to(response, MAX_RESPONSE_BYTES)
@@ -121,7 +128,7 @@ class Transport:
             http, proxy = await self.pools.for_address(address, endpoint.proxy_for(address), endpoint.ca_file)
             async with http.request(
                 "GET" if body is None else "POST",
-                address,
+                URL(address, encoded=True) if endpoint.credentials else address,  # a signature covers its spelling
                 # aiohttp writes plain bytes in one piece, and a large body would block the event loop.
                 data=io.BytesIO(body) if body and len(body) >= 1 << 20 else body,
                 headers=headers,
@@ -154,9 +161,10 @@ class Transport:
             raise
 
 
-def _headers(endpoint: Endpoint) -> dict[str, str]:
+async def _headers(endpoint: Endpoint, address: str, body: bytes | None) -> dict[str, str]:
     """Merge the format's headers with the user's, which win."""
-    ours = FORMATS[endpoint.api].headers(endpoint)
+    wire = format_of(endpoint)
+    ours = wire.headers(endpoint) | await wire.sign(endpoint, address, body)
     return {name: value for name, value in ours.items() if name.lower() not in endpoint.headers} | {**endpoint.headers}
 
 
@@ -203,12 +211,12 @@ class _StallTimer:
 
 async def _read(
     response: aiohttp.ClientResponse,
+    stream: Framing,
     reader: ReplyReader,
     reply: ModelReply,
     stall_timer: _StallTimer,
     pace: Callable[[aiohttp.ClientResponse, int], Awaitable[None]],
 ) -> None:
-    stream = EventStream()
     unframed: list[bytes] | None = []  # the body so far, while it shows no sign of being a stream
     size = reads = 0
     try:

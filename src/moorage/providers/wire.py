@@ -12,6 +12,7 @@ from moorage.config.endpoint import Endpoint
 from moorage.config.providers import BEARER_VARIABLE
 from moorage.core.history import InputEntry, RepairedStep
 from moorage.core.values import Image, ToolSpec, Usage
+from moorage.providers.sse import EventStream
 
 Json = dict[str, Any]
 RequestEntry = InputEntry | RepairedStep
@@ -97,13 +98,40 @@ class ListedModel(Struct, frozen=True):
     window: int | None = None
 
 
+class Framing(Protocol):
+    """Splits a response into the JSON of its events."""
+
+    def feed(self, chunk: bytes) -> list[bytes]: ...
+
+    def close(self) -> list[bytes]: ...
+
+
 class WireFormat(Protocol):
     """Encodes requests and reads replies for one API. The default methods follow OpenAI's conventions."""
 
     def address(self, endpoint: Endpoint, *, stream: bool) -> str: ...
 
-    def listing_address(self, endpoint: Endpoint) -> str:
+    def listing_address(self, endpoint: Endpoint) -> str | None:
+        """None if the server has no list of models."""
         return join_url(endpoint.base_url, "models")
+
+    def listed(self, body: Any) -> list[ListedModel]:
+        return parse_listing(body)
+
+    async def authorise(self, endpoint: Endpoint) -> Endpoint:
+        """Add any credentials that the format finds itself. This comes before each request."""
+        return endpoint
+
+    def forget_credentials(self, endpoint: Endpoint) -> bool:
+        """The server has refused the request. Return True if `authorise` will look for new credentials."""
+        return False
+
+    async def sign(self, endpoint: Endpoint, address: str, body: bytes | None) -> dict[str, str]:
+        """Return the headers that depend on the request itself."""
+        return {}
+
+    def framing(self, content_type: str) -> Framing:
+        return EventStream()
 
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
         return bearer(endpoint)

@@ -22,6 +22,7 @@ from moorage.providers.replies import repair_reply
 from moorage.providers.retries import RetryContext, retry_delay
 from moorage.providers.wire import ModelReply
 from moorage.runtime.session import Session
+from moorage.tools.sandbox_setup import changeable_folders
 
 
 class ModelTarget(Struct, frozen=True):
@@ -33,6 +34,8 @@ async def resolve_model(session: Session, model: str) -> ModelTarget:
     endpoint = (await session.connections()).endpoint(model)
     if effort := session.state.settings.effort:
         endpoint = replace(endpoint, effort=None if effort == "default" else effort)
+    if endpoint.sign_in_advice:
+        endpoint = replace(endpoint, workspace=tuple(changeable_folders(await session.guard())))
     services, served = session.services, None
     if is_local(endpoint):
         served = await served_window(services.transport, await services.credentials.authorise(endpoint))
@@ -98,8 +101,7 @@ class ModelAttempt:
                     repair_reply(self.reply, self.endpoint, has_tools=stream)
         except ProviderError as error:
             self.error = error
-            if error.code == "unauthorized" and self.endpoint.connection.oauth:
-                services.credentials.reject(self.endpoint)
+            if error.code == "unauthorized" and services.credentials.reject(self.endpoint):
                 error.code = "token_expired"
         except asyncio.CancelledError:
             has_answer = self._kind == "main" and "".join(self.reply.text).strip()  # then the caller records the end

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from moorage.config.endpoint import Endpoint
 from moorage.core.errors import MoorageError
+from moorage.providers.formats import format_of
 from moorage.providers.oauth import OAuthClient, OAuthTokens
 from moorage.providers.transport import Transport
 from moorage.store.vault import Credential, Vault
@@ -30,7 +31,10 @@ class Credentials:
         self._rejected: dict[str, str] = {}
 
     async def authorise(self, endpoint: Endpoint) -> Endpoint:
-        """Return the endpoint with its key. A key from the environment wins over one from the vault."""
+        return await format_of(endpoint).authorise(await self._with_key(endpoint))
+
+    async def _with_key(self, endpoint: Endpoint) -> Endpoint:
+        """A key from the environment wins over one from the vault."""
         name = endpoint.connection_name
         if endpoint.key or (credential := await asyncio.to_thread(self.vault.get, name)) is None:
             return endpoint
@@ -41,9 +45,12 @@ class Credentials:
             credential = await asyncio.shield(self.refreshing[name])
         return replace(endpoint, key=credential.secret)
 
-    def reject(self, endpoint: Endpoint) -> None:
-        """Note that the server refused this token before it expired, so that the next request refreshes it."""
-        self._rejected[endpoint.connection_name] = endpoint.key or ""
+    def reject(self, endpoint: Endpoint) -> bool:
+        """Note that the server refused these credentials. Return True if the next request will renew them."""
+        if endpoint.connection.oauth:
+            self._rejected[endpoint.connection_name] = endpoint.key or ""
+            return True
+        return format_of(endpoint).forget_credentials(endpoint)
 
     def _is_stale(self, name: str, credential: Credential) -> bool:
         is_due = credential.expires_at is not None and credential.expires_at - REFRESH_EARLY_SECONDS < time.time()

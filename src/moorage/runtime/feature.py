@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from msgspec import Struct
 
 from moorage.config.project import ProjectFile
+from moorage.config.providers import Provider
 from moorage.config.table import ConfigTable
 from moorage.core.actions import Action
 from moorage.core.events import Event
@@ -18,6 +19,7 @@ from moorage.core.slices import Slice
 from moorage.core.state import SessionState
 from moorage.core.values import FeatureEvent
 from moorage.protocol.base import Operation
+from moorage.providers.wire import WireFormat
 from moorage.runtime.handlers import AccessCheck, ClientConnection, OperationHandler, handlers_of
 from moorage.store.migrations import Migration
 from moorage.store.projects import ProjectRecord
@@ -54,6 +56,8 @@ class Feature:
     events: ClassVar[Sequence[type[FeatureEvent]]] = ()
     slice: ClassVar[type[Slice] | None] = None
     config_tables: ClassVar[Sequence[ConfigTable[Any]]] = ()
+    providers: ClassVar[Sequence[Provider]] = ()
+    wire_formats: ClassVar[Mapping[str, WireFormat]] = {}  # by the name that its providers give as their `api`
     migrations: ClassVar[Sequence[Migration]] = ()  # the steps that build its SQL tables. A released one never changes
 
     def __init__(self, services: "Services", sessions: "Sessions") -> None:

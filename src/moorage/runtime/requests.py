@@ -10,7 +10,7 @@ from moorage.config.endpoint import Endpoint
 from moorage.core.history import InputEntry, RepairedStep, RequestTarget, repair
 from moorage.core.state import SessionState
 from moorage.core.values import Image
-from moorage.providers.formats import FORMATS
+from moorage.providers.formats import format_of
 from moorage.providers.models import traits_of
 from moorage.providers.quirks import ADJACENT_MESSAGES
 from moorage.providers.wire import RequestEntry, RequestOptions, allows
@@ -54,7 +54,7 @@ class RequestBuilder:
     async def build(self, state: SessionState, endpoint: Endpoint) -> tuple[bytes, str]:
         """Return the body and its SHA-256."""
         assert state.prefix_context is not None
-        wire, context = FORMATS[endpoint.api], state.prefix_context
+        wire, context = format_of(endpoint), state.prefix_context
         sees_images = endpoint.model.images and endpoint.name not in state.models_without_images
         target = RequestTarget(endpoint.name, sees_images, state.stale_seq, state.unsigned_seq, state.imageless_seq)
         cache_key = (target, state.rewritten_seq, endpoint.api, endpoint.provider_id, endpoint.quirks)
@@ -122,7 +122,7 @@ async def _maybe_off_loop(work: Callable[[], T], *, is_large: bool) -> T:
 def side_request(endpoint: Endpoint, session_id: str, system: str, prompt: str, max_tokens: int) -> bytes:
     """Build the body of a request that has no history and is not streamed."""
     most = endpoint.model.max_output_tokens or traits_of(endpoint).max_output
-    wire, limit = FORMATS[endpoint.api], min(max_tokens, most or max_tokens)
+    wire, limit = format_of(endpoint), min(max_tokens, most or max_tokens)
     options = RequestOptions(
         endpoint=endpoint, system=system, tools=(), cache_key=session_id, max_tokens=limit, stream=False
     )

@@ -24,6 +24,10 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 def missing():
     if not (INSTALLED / "installed").exists():
         return "needs the outside agents and acpx: run .ci/install-acp"
+    return no_namespace()
+
+
+def no_namespace():
     if sys.platform != "linux" or subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode:
         return "needs the right to make a network namespace"
     return None

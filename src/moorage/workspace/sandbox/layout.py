@@ -20,7 +20,10 @@ _CREDENTIALS = """
     .codex .claude/.credentials.json .claude.json .gemini .pi .local/share/opencode .local/share/moorage
 """.split()  # noqa: SIM905
 _CREDENTIAL_VARIABLES = (
+    "AWS_CONFIG_FILE",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
     "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
     "CLOUDSDK_CONFIG",
     "DOCKER_CONFIG",
     "GH_CONFIG_DIR",
