@@ -9,7 +9,7 @@ import tarfile
 
 from moorage import protocol as p
 from moorage.store.migrations import MIGRATIONS
-from moorage.testing import Call, ScriptedModel
+from moorage.testing import Call, Reply, ScriptedModel
 from tests.features.links.machines import Pair
 from tests.frontends.gateway.site import Gateway
 from tests.pictures import picture
@@ -56,6 +56,19 @@ def work_in_a_worktree(rig):
     rig.turn(steps(bash("echo sloop > fleet.txt"), "Done."), "Work apart.", session=rig.session(cwd=worktree.cwd))
 
 
+def fail_rename_and_rewind(rig):
+    notes = (p.Attachment(name="notes.txt", data=b"tides"),)
+    rig.turn(steps(bash("echo dinghy > tender.txt"), "Done."), "Go back.", attachments=notes)
+    session, first = rig.sessions[-1], rig.wait().id
+    rig.model.play(["Since you asked.", Reply("No.", status=400), Reply("No.", status=400)])
+    rig.client.call(p.SideQuestionAsk(session_id=session, question="Why?", wait=True))
+    rig.client.call(p.SessionRewind(session_id=session, turn_id=first, restore="files"))
+    second = rig.turn(session=session).id
+    rig.client.call(p.SessionRewind(session_id=session, turn_id=second, restore="conversation"))
+    rig.turn(session=session)
+    rig.client.call(p.SessionRename(session_id=session, title="A failure"))
+
+
 def answer_and_leave_open(rig):
     ask = [Call("load_tools", {"group": "machines"}), Call("secret_request", {"label": "Lock"})]
     rig.start(steps(*ask, "Kept."), "Keep a secret.")
@@ -94,7 +107,14 @@ def main():
         ScriptedModel() as model,
         contextlib.closing(Rig(HOME / "root", HOME / "ws", model)) as rig,
     ):
-        for fill in (make_a_project, set_up_accounts, pursue_a_goal, work_in_a_worktree, answer_and_leave_open):
+        for fill in (
+            make_a_project,
+            set_up_accounts,
+            pursue_a_goal,
+            work_in_a_worktree,
+            fail_rename_and_rewind,
+            answer_and_leave_open,
+        ):
             fill(rig)
         expected = contents(rig)
         rig.stop_host()

@@ -78,3 +78,18 @@ def test_a_root_in_every_format_opens_whole_and_goes_on(model, version):
             rig.sessions.append(titled["Keep a secret."])
             rig.turn(steps(*[bash('echo "$MOORAGE_SECRET_LOCK" > told')] * 3, "Done."), session=rig.sessions[-1])
             assert rig.file("told").read_text() == "open-sesame\n"
+
+
+def test_sessions_of_format_1_are_given_their_project_and_outcome(model):
+    with sole_use_of_home():
+        with tarfile.open(FORMATS / "1.tar.gz") as archive:
+            archive.extractall(HOME, filter="data")
+        with contextlib.closing(Rig(HOME / "root", HOME / "ws", model)) as rig:
+            rows = {row.title: row for row in rig.client.call(p.SessionList(project=str(HOME / "ws"))).sessions}
+            assert {title: (row.outcome, row.is_unread, bool(row.worktree)) for title, row in rows.items()} == {
+                "Boats are listed.": ("completed", False, False),
+                "Work apart.": ("completed", False, True),
+                "Keep a secret.": ("completed", False, False),
+                "Ask me.": (None, False, False),
+            }
+            assert (rig.root.backups / "before-format-2.db").exists()

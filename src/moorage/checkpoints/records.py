@@ -1,6 +1,7 @@
 """Stores and reads the changes of each turn. A child agent's change is listed for its parent's turn as well."""
 
 import os
+import stat
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from moorage.checkpoints.history import MovedHead
 from moorage.checkpoints.repositories import Head
 from moorage.checkpoints.versions import FileChange, Version
 from moorage.checkpoints.windows import Author, Claim
+
+_TYPE_BITS = 0o170000
 
 
 class TurnRecord(Struct, frozen=True):
@@ -98,6 +101,13 @@ def changing_turns(database: CheckpointDatabase, session: str, path: str | None)
     query = """SELECT DISTINCT turn FROM claims JOIN changes ON id = change
         WHERE session = ? AND certainty = 'sure' AND (NOT length(?2) OR path = ?2)"""
     return {turn for (turn,) in database.rows(query, session, os.fsencode(path or ""))}
+
+
+def count_files(database: CheckpointDatabase, session: str, turns: Sequence[str]) -> int:
+    query = f"""SELECT count(DISTINCT path) FROM claims JOIN changes ON id = change
+        WHERE session = ? AND turn IN ({", ".join("?" * len(turns))}) AND certainty = 'sure'
+        AND coalesce(after_mode, before_mode) & {_TYPE_BITS} != {stat.S_IFDIR}"""
+    return int(database.rows(query, session, *turns)[0][0])
 
 
 def notes_of(database: CheckpointDatabase, session: str, turn: str) -> list[str]:

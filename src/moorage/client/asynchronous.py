@@ -16,6 +16,7 @@ from moorage.client.connection import (
     Logged,
     PageJoiner,
     PendingRequest,
+    QueryCursor,
     Received,
     ViewChange,
     decode_result,
@@ -97,6 +98,7 @@ class Subscription:
 
     @property
     def snapshot(self) -> Snapshot:
+        assert isinstance(self.opened, SubscriptionOpened)
         return self.opened.snapshot
 
     def __aiter__(self) -> Self:
@@ -146,10 +148,15 @@ class Client(BaseClient[AsyncGenerator[EventOrDelta], AsyncGenerator[ViewChange]
     async def subscribe(self, session_id: str, *, after: int | None = None) -> Subscription:
         return await self._subscribe(SubscriptionOpen(session_id=session_id, after=after))
 
-    async def _subscribe(self, opening: Operation[SubscriptionOpened]) -> Subscription:
+    async def _subscribe(self, opening: Operation[Any]) -> Subscription:
         link, pending = await self._request(opening)
         assert pending.queue is not None
         return Subscription(link, pending.queue)
+
+    def follow_query(self, query: Operation[R], *, insist: bool = True) -> AsyncGenerator[R]:
+        """Yields the result of a query such as `SessionList`, now and whenever it changes."""
+        cursor = QueryCursor(query)
+        return self._follow(cursor, insist=insist)
 
     async def transcript(self, session_id: str, *, after: int = 0) -> AsyncIterator[Logged]:
         """Yields the events that are stored so far."""

@@ -17,6 +17,7 @@ from moorage.client.connection import (
     Logged,
     PageJoiner,
     PendingRequest,
+    QueryCursor,
     ViewChange,
     decode_result,
 )
@@ -55,6 +56,11 @@ class BlockingClient(BaseClient[Generator[EventOrDelta], Generator[ViewChange]])
     def call_json(self, name: str, given: dict[str, Any]) -> Any:
         """Calls any operation by name, with plain JSON values, even one that this client does not know."""
         return msgspec.json.decode(self._request(name, {"commandId": new_id(), **given}).raw_result())
+
+    def follow_query(self, query: Operation[R], *, insist: bool = True) -> Generator[R]:
+        """Yields the result of a query such as `SessionList`, now and whenever it changes."""
+        cursor = QueryCursor(query)
+        return self._follow(cursor, insist=insist)
 
     def transcript(self, session_id: str, *, after: int = 0) -> Iterator[Logged]:
         """Yields the events that are stored so far."""

@@ -7,7 +7,7 @@ made while its response is read, so a frame that follows in the same read has so
 from collections import deque
 from collections.abc import Callable
 from itertools import count
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -19,7 +19,14 @@ from moorage.protocol.base import Operation, result_type
 from moorage.protocol.decoding import decode_event
 from moorage.protocol.frames import Delta
 from moorage.protocol.items import ViewDelta, ViewUpdate
-from moorage.protocol.sessions import SubscriptionClose, SubscriptionOpen, SubscriptionOpened, TranscriptPage
+from moorage.protocol.sessions import (
+    QuerySubscribe,
+    QuerySubscribed,
+    SubscriptionClose,
+    SubscriptionOpen,
+    SubscriptionOpened,
+    TranscriptPage,
+)
 from moorage.protocol.view import ViewDeltaFrame, ViewFrame, ViewSubscribe
 
 MAX_UNREAD_BYTES = 16 << 20
@@ -30,9 +37,10 @@ Logged = Event | UnknownEvent
 EventOrDelta = Logged | Delta
 Live = frames.PtyData | frames.GraphFrame
 ViewChange = ViewUpdate | ViewDelta
-Received = EventOrDelta | Live | ViewChange
+Received = EventOrDelta | Live | ViewChange | frames.ResultFrame
+Opened = SubscriptionOpened | QuerySubscribed
 
-SUBSCRIBING = (SubscriptionOpen.operation, ViewSubscribe.operation)
+SUBSCRIBING = {kind.operation: result_type(kind) for kind in (SubscriptionOpen, ViewSubscribe, QuerySubscribe)}
 
 _UNLOGGED: msgspec.json.Decoder[Delta | Live] = msgspec.json.Decoder(Delta | Live)
 
@@ -51,8 +59,9 @@ class _Head(Struct):
 
 
 class FrameQueue:
-    def __init__(self, opened: SubscriptionOpened) -> None:
+    def __init__(self, opened: Opened) -> None:
         self.opened = opened
+        self._session_id = opened.snapshot.session.id if isinstance(opened, SubscriptionOpened) else ""
         self.end: MoorageError | None = None
         self._next = opened.next_sequence
         self._items: deque[tuple[Received, int]] = deque()
@@ -73,7 +82,7 @@ class FrameQueue:
             self.end = MoorageError("host_epoch_changed", "A frame came from another host process.")
         elif frame.sequence != self._next:
             self.end = MoorageError("sequence_gap", f"Frame {frame.sequence} came in place of frame {self._next}.")
-        elif frame.session_id != self.opened.snapshot.session.id:
+        elif frame.session_id != self._session_id:
             self.end = MoorageError("correlation_changed", f"A frame came for session {frame.session_id}.")
         elif self._unread > MAX_UNREAD_BYTES:
             self.end = MoorageError("slow_consumer", "This subscription was not read fast enough.")
@@ -88,6 +97,8 @@ class FrameQueue:
             self._add(msgspec.json.decode(line, type=ViewFrame).update, len(line))
         elif kind == "subscription.view.delta":
             self._add(msgspec.json.decode(line, type=ViewDeltaFrame).delta, len(line))
+        elif kind == "subscription.result":
+            self._add(msgspec.json.decode(line, type=frames.ResultFrame), len(line))
         self._next += 1
 
     def _add(self, item: Received, size: int) -> None:
@@ -189,7 +200,7 @@ class ConnectionState:
         if pending := self._pending.pop(response.request_id, None):
             pending.response = response
             if response.ok and response.operation in SUBSCRIBING:
-                pending.queue = FrameQueue(msgspec.json.decode(response.result, type=SubscriptionOpened))
+                pending.queue = FrameQueue(msgspec.json.decode(response.result, type=SUBSCRIBING[response.operation]))
                 self._queues[pending.queue.opened.subscription_id] = pending.queue
         return pending
 
@@ -197,11 +208,27 @@ class ConnectionState:
 class Cursor(Protocol[T_co]):
     """Tracks a follower's place in a session across subscriptions."""
 
-    def subscribe_request(self) -> Operation[SubscriptionOpened]: ...
+    def subscribe_request(self) -> Operation[Any]: ...
 
-    def on_subscribed(self, opened: SubscriptionOpened) -> None: ...
+    def on_subscribed(self, opened: Any) -> None: ...
 
     def advance(self, item: Received) -> T_co | None: ...
+
+
+class QueryCursor(Generic[R]):
+    """The cursor of `follow_query`."""
+
+    def __init__(self, query: Operation[R]) -> None:
+        self._query = query
+
+    def subscribe_request(self) -> QuerySubscribe:
+        return QuerySubscribe(query=self._query.operation, input=msgspec.to_builtins(self._query))
+
+    def on_subscribed(self, opened: QuerySubscribed) -> None:
+        pass
+
+    def advance(self, item: Received) -> R | None:
+        return decode_result(self._query, item.result) if isinstance(item, frames.ResultFrame) else None
 
 
 class ViewCursor:
@@ -247,7 +274,7 @@ class EventCursor:
         self.after = snapshot.session.last_seq if self.after is None else self.after
 
     def advance(self, item: Received) -> EventOrDelta | None:
-        assert not isinstance(item, ViewChange)
+        assert not isinstance(item, ViewChange | frames.ResultFrame)
         if isinstance(item, Live):
             if self._on_live:
                 self._on_live(item)

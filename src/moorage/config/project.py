@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.config.loader import read_bytes
+from moorage.core.text import clean
 
 MAX_POINTER_BYTES = 4096
 
@@ -42,6 +43,11 @@ def main_checkout(folder: Path) -> Path:
         if own.parts[-3:-1] == (".git", "worktrees") and pointed_at(own / "gitdir") == folder / ".git":
             return own.parents[2]
     return folder
+
+
+def project_of(cwd: str) -> str:
+    """Return the folder that names the project, which is the same for all of a repository's worktrees."""
+    return clean(str(main_checkout(project_folder(Path(cwd)))))
 
 
 def project_file(cwd: Path, user_config: Path) -> ProjectFile | None:

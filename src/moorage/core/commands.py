@@ -19,6 +19,8 @@ from moorage.core.values import Answer, Failure, Limits, Message, Outcome, Reque
 
 MAX_QUEUED_MESSAGES = 1000
 
+_RETRY = "The last turn ended early. Go on with it."
+
 
 def require_idle(session_id: str, status: WorkStatus) -> None:
     if status not in ("idle", "set_aside"):
@@ -34,6 +36,15 @@ def start_turn(state: SessionState, message: Message, settings: Settings) -> lis
         require_idle(state.id, state.status)
     changed = [ev.SessionConfigured(settings=settings)] if settings != state.settings else []
     return [*changed, *open_turn(state, message)]
+
+
+def retry(state: SessionState, turn_id: str, limits: Limits) -> list[ev.Event]:
+    require_idle(state.id, state.work_status)
+    if not state.can_retry:
+        raise MoorageError(
+            "invalid_request", "There is nothing to retry: the last turn did not fail and was not stopped."
+        )
+    return open_turn(state, Message(id=turn_id, text=_RETRY, origin="retry", limits=limits))
 
 
 def compact(state: SessionState, turn_id: str) -> list[ev.Event]:
@@ -114,6 +125,18 @@ def configure(state: SessionState, settings: Settings) -> list[ev.Event]:
     return [ev.SessionConfigured(settings=settings), *(closed if settings.mode != state.settings.mode else [])]
 
 
+def drop_rule(state: SessionState, rule: str) -> list[ev.Event]:
+    allow, deny = state.settings.allow, state.settings.deny
+    if rule not in (*allow, *deny, *state.allowed):
+        raise MoorageError("not_found", f"Session {state.id} has no rule {rule[:200]} of its own.")
+    settings = replace(
+        state.settings,
+        allow=tuple(each for each in allow if each != rule),
+        deny=tuple(each for each in deny if each != rule),
+    )
+    return [ev.SessionConfigured(settings=settings, revoked=(rule,))]
+
+
 def turns_to_undo(state: SessionState, wanted: int, *, is_redo: bool, first: str | None = None) -> list[UndoPoint]:
     """Return the turns in the order in which they are undone or redone. If `first` is given, it must be the first."""
     require_idle(state.id, state.work_status)
@@ -125,6 +148,14 @@ def turns_to_undo(state: SessionState, wanted: int, *, is_redo: bool, first: str
     if first not in (None, points[-1].turn_id):
         raise MoorageError("stale_revision", f"Session {state.id} has moved on since the preview. Look at it again.")
     return points[::-1][:wanted]
+
+
+def turns_to_rewind(state: SessionState, turn_id: str, *, first: str | None = None) -> list[UndoPoint]:
+    """Return the turns from the last one back to this one."""
+    turns = [point.turn_id for point in state.undoable]
+    if turn_id not in turns:
+        raise MoorageError("not_found", f"Turn {turn_id} has been undone, or lies too far back to be rewound to.")
+    return turns_to_undo(state, len(turns) - turns.index(turn_id), is_redo=False, first=first)
 
 
 def archive(state: SessionState, *, archived: bool) -> list[ev.Event]:

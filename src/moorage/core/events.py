@@ -21,10 +21,20 @@ class SessionCreated(BaseEvent, frozen=True, kw_only=True, tag="session.created"
 
 
 class SessionConfigured(BaseEvent, frozen=True, kw_only=True, tag="session.configured"):
-    """The model, mode, tools or folders changed. `cwd` is set if the workspace moved, as an import may do."""
+    """The model, mode, tools or folders changed. `cwd` is set if the workspace moved, as an import may do.
+
+    `revoked` are rules from approvals for the session that no longer hold.
+    """
 
     settings: values.Settings
     cwd: str | None = None
+    revoked: tuple[str, ...] = ()
+
+
+class SessionRenamed(BaseEvent, frozen=True, kw_only=True, tag="session.renamed"):
+    """The session was given a title."""
+
+    title: str
 
 
 class SessionArchived(BaseEvent, frozen=True, kw_only=True, tag="session.archived"):
@@ -122,7 +132,8 @@ class HistoryCompacted(BaseEvent, frozen=True, kw_only=True, tag="history.compac
 class ModelRequested(BaseEvent, frozen=True, kw_only=True, tag="model.requested"):
     """A request is about to be sent. `sha256` and `size` describe its bytes.
 
-    `kind` is main or history_compact. A feature names its own kind for a request that it makes between turns.
+    `kind` is main or history_compact. A feature names its own kind for a request that it makes between turns. A
+    request with an empty `turnId` is no part of the session's work, which neither waits for it nor notices its failure.
     """
 
     turn_id: str
@@ -235,10 +246,18 @@ class CheckpointTaken(BaseEvent, frozen=True, kw_only=True, tag="checkpoint.take
 
 
 class TurnUndone(BaseEvent, frozen=True, kw_only=True, tag="turn.undone"):
-    """A turn's file changes and messages were undone or, if `isRedo`, redone."""
+    """A turn's file changes and messages were undone or, if `isRedo`, redone. With `keepsFiles`, only its messages."""
 
     turn_id: str
     is_redo: bool = False
+    keeps_files: bool = False
+
+
+class FilesRewound(BaseEvent, frozen=True, kw_only=True, tag="files.rewound"):
+    """The files were put back to how they were before the turn with this `number`. The conversation stays."""
+
+    turn_id: str
+    number: int
 
 
 class TurnStopping(BaseEvent, frozen=True, kw_only=True, tag="turn.stopping"):
@@ -275,6 +294,7 @@ class UnknownEvent(Struct, frozen=True, kw_only=True):
 KernelEvent = (
     SessionCreated
     | SessionConfigured
+    | SessionRenamed
     | SessionArchived
     | SessionSnoozed
     | ContextSet
@@ -296,6 +316,7 @@ KernelEvent = (
     | InteractionClosed
     | CheckpointTaken
     | TurnUndone
+    | FilesRewound
     | TurnStopping
     | TurnEnded
     | WorkStopped

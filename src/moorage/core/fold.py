@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
+from moorage.core.attachments import title_of
 from moorage.core.errors import BAD_REASONING, LIKELY_OVERFLOW, MANY_IMAGES, NO_IMAGES, OVERFLOW
 from moorage.core.history import HistoryEntry, Step, compact, is_amendment, seq_of
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
 from moorage.core.slices import Slice
 from moorage.core.state import Allowance, HistoryBase, OpenCall, Outage, SessionState, Turn, TurnCheckpoints, UndoPoint
-from moorage.core.text import title_of
 from moorage.core.values import Answer, FeatureEvent, Interaction, TurnInfo
 
 UNDOABLE_TURNS = 100
@@ -36,7 +36,9 @@ def add_slice(kind: type[Slice]) -> None:
 def apply(state: SessionState, event: ev.Event) -> None:
     if event.seq != state.seq + 1:
         raise ValueError(f"event {event.seq} follows event {state.seq}")
-    state.seq, state.updated_at = event.seq, event.at
+    state.seq = event.seq
+    if not isinstance(event, ev.SessionRenamed):  # a new title must not make it its folder's latest
+        state.updated_at = event.at
     _apply_step_event(state, event)
     for kind in _READERS.get(type(event), ()):
         before = state.slice(kind)
@@ -60,7 +62,7 @@ def _apply_step_event(state: SessionState, event: ev.Event) -> None:
             state.last_request_seq = event.seq
         case ev.ModelFinished():
             _spend(state, event.cost or 0, event.usage.prompt + event.usage.output if event.usage else 0)
-            state.outage = _outage_after(state.outage, event)
+            state.outage = _outage_after(state.outage, event) if event.turn_id else state.outage
             if state.side_requests.pop(event.request_id, None) is None:
                 _request_finished(state, event)
         case ev.AssistantMessage():
@@ -108,6 +110,7 @@ def _apply_history_event(state: SessionState, event: ev.Event) -> None:
                 state.steered[event.message_id] = event.turn_id
             else:
                 state.open_turn.origin = event.origin
+                state.undoable[-1] = replace(state.undoable[-1], message=event)
             state.title = state.title or title_of(event.text)
             state.history.append(event)
             state.open_turn.retry_at, state.open_turn.cut_answers = 0.0, 0
@@ -161,9 +164,12 @@ def _apply_session_event(state: SessionState, event: ev.Event) -> None:
             raise ValueError(f"event {event.seq} creates the session again")
         case ev.SessionConfigured():
             state.settings, state.cwd = event.settings, event.cwd or state.cwd
+            state.allowed = [rule for rule in state.allowed if rule not in event.revoked]
             if event.cwd:  # approvals and checkpoints of one workspace do not apply to another
                 state.shell_folder = None
                 state.allowed, state.checkpoints = [], dict.fromkeys(state.checkpoints, TurnCheckpoints(None, None))
+        case ev.SessionRenamed():
+            state.title, state.is_named = event.title, True
         case ev.SessionArchived():
             state.archived = event.archived
         case ev.SessionSnoozed():
@@ -205,9 +211,10 @@ def _turn_started(state: SessionState, event: ev.TurnStarted) -> None:
     deadline = None if event.kind == "compact" else state.allowance.deadline
     state.turn = Turn(event.turn_id, limits, deadline, event.kind)
     state.archived = False
+    state.last_outcome, state.can_retry = None, False
     state.command_results = {}
-    for undone in state.redoable:
-        state.checkpoints.pop(undone.turn_id, None)
+    for undone in (turn_id for point in state.redoable for turn_id in point.file_turns):
+        state.checkpoints.pop(undone, None)
     if len(state.checkpoints) > UNDOABLE_TURNS:
         del state.checkpoints[next(iter(state.checkpoints))]
     point = UndoPoint(event.turn_id, state.turns_ended + 1, state.history, len(state.history), _base(state))
@@ -217,6 +224,8 @@ def _turn_started(state: SessionState, event: ev.TurnStarted) -> None:
 def _turn_ended(state: SessionState, event: ev.TurnEnded) -> None:
     turn, state.turn = state.open_turn, None
     state.turns_ended += 1
+    state.last_outcome = event.outcome
+    state.can_retry = event.outcome != "completed" and turn.kind != "compact"
     state.outage = None
     state.ended[turn.id] = TurnInfo(
         id=turn.id, status=event.outcome, steps=turn.steps, answer=turn.answer, error=event.error
@@ -276,11 +285,27 @@ def _base(state: SessionState) -> HistoryBase:
 def _undo(state: SessionState, event: ev.TurnUndone) -> None:
     source, target = (state.redoable, state.undoable) if event.is_redo else (state.undoable, state.redoable)
     point = source.pop()
-    target.append(UndoPoint(point.turn_id, point.number, state.history, len(state.history), _base(state)))
+    if event.keeps_files:
+        _hand_over_changes(state, (point.turn_id, *point.adopted), is_redo=event.is_redo)
+    keeps_files = event.keeps_files and not event.is_redo
+    target.append(
+        replace(point, entries=state.history, length=len(state.history), base=_base(state), keeps_files=keeps_files)
+    )
+    state.last_outcome, state.can_retry = None, False
     _rewrite(state, point.entries[: point.length])
     state.context, state.prefix_context = point.base.context, point.base.prefix_context
     state.stale_seq, state.shell_folder = point.base.stale_seq, point.base.shell_folder
     state.last_notices = _notices(state)
+
+
+def _hand_over_changes(state: SessionState, turns: tuple[str, ...], *, is_redo: bool) -> None:
+    """Count these turns' file changes as those of the turn before them or, for a redo, as their own again."""
+    had = state.undoable[-1].adopted if state.undoable else state.adopted
+    adopted = tuple(turn_id for turn_id in had if turn_id not in turns) if is_redo else (*had, *turns)
+    if state.undoable:
+        state.undoable[-1] = replace(state.undoable[-1], adopted=adopted)
+    else:
+        state.adopted = adopted
 
 
 def _interaction_closed(state: SessionState, interaction: Interaction, answer: Answer | None) -> None:

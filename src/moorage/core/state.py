@@ -1,6 +1,6 @@
 """A session's state, and the summaries of it that clients get. Only `fold.apply` changes it."""
 
-from itertools import chain, islice
+from itertools import islice
 from typing import TypeVar
 
 from msgspec import Struct
@@ -9,25 +9,30 @@ from msgspec.structs import replace
 from moorage.core import events as ev
 from moorage.core import values
 from moorage.core.agents import Agent, AgentAssigned
+from moorage.core.attachments import summary_of
 from moorage.core.history import HistoryEntry
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import Job
 from moorage.core.slices import Slice
-from moorage.core.text import one_line
 
 PROMPT_WIDTH = 200
 LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
 PAUSED_AFTER_FAILURES = 3  # and so does any retry after this many in a row
-ATTENTION: dict[values.WorkStatus, values.Attention] = {
+
+_ATTENTION: dict[values.WorkStatus, values.Attention] = {
     "waiting": "needs_input",
     "set_aside": "needs_input",
     "running": "working",
     "paused": "working",
-    "idle": "finished",
 }
+_IDLE_ATTENTION: dict[str | None, values.Attention] = {"failed": "failed", "cancelled": "stopped"}
 
 
 S = TypeVar("S", bound=Slice)
+
+
+def attention_of(status: values.WorkStatus, outcome: values.Outcome | None) -> values.Attention:
+    return _ATTENTION.get(status) or _IDLE_ATTENTION.get(outcome, "finished")
 
 
 class OpenCall(Struct):
@@ -96,13 +101,24 @@ class HistoryBase(Struct, frozen=True):
 
 
 class UndoPoint(Struct, frozen=True):
-    """The history to restore for a turn: the first `length` of `entries`. Turns are numbered from 1."""
+    """The history to restore for a turn: the first `length` of `entries`. Turns are numbered from 1.
+
+    `adopted` are later turns that were undone without their file changes, which now count as this turn's.
+    """
 
     turn_id: str
     number: int
     entries: list[HistoryEntry]
     length: int
     base: HistoryBase
+    message: ev.UserMessage | None = None  # that began the turn
+    adopted: tuple[str, ...] = ()
+    keeps_files: bool = False  # it was undone in that way itself
+
+    @property
+    def file_turns(self) -> tuple[str, ...]:
+        """The turns whose file changes an undo or a redo of this one moves."""
+        return () if self.keeps_files else (self.turn_id, *self.adopted)
 
 
 class TurnCheckpoints(Struct, frozen=True):
@@ -120,6 +136,7 @@ class SessionState(Struct):
     updated_at: float
     seq: int = 1
     title: str = ""
+    is_named: bool = False  # its title was given, and is not the start of its first message
     archived: bool = False
     context: ev.ContextSet | None = None
     prefix_context: ev.ContextSet | None = None  # starts each request; notices bring it up to `context`
@@ -133,6 +150,8 @@ class SessionState(Struct):
     new_side_interactions: frozenset[str] = frozenset()  # those opened since the user's last message
     turn: Turn | None = None
     turns_ended: int = 0
+    last_outcome: values.Outcome | None = None  # of the last turn, until it is undone or the next begins
+    can_retry: bool = False
     ended: dict[str, values.TurnInfo] = {}  # the latest ended turns; the log has the rest
     steered: dict[str, str] = {}  # the turn that took each steer, for as long as `ended` has it
     allowed: list[str] = []  # rules, from approvals for the session
@@ -141,6 +160,7 @@ class SessionState(Struct):
     checkpoints: dict[str, TurnCheckpoints] = {}  # by turn, the latest only
     undoable: list[UndoPoint] = []
     redoable: list[UndoPoint] = []
+    adopted: tuple[str, ...] = ()  # as in an undo point, for turns that had none before them
     warned: set[str] = set()
     rewritten_seq: int = 0  # the last event after which a request did not extend the previous one
     stale_seq: int = 0  # replies up to here answered a history that has since changed
@@ -188,6 +208,25 @@ class SessionState(Struct):
         return next(filter(None, (part.shortfall(turn.id) for part in self.slices.values())), None) if turn else None
 
     @property
+    def outcome(self) -> values.Outcome | None:
+        """How the session's work ended. None while it goes on, and once it has been undone."""
+        if self.work_status != "idle":
+            return None
+        if self.last_outcome == "completed" and (shortfall := self.shortfall):
+            return "cancelled" if shortfall.is_suspended else "failed"
+        return self.last_outcome
+
+    @property
+    def file_turns(self) -> list[str]:
+        """The turns whose file changes have not been undone, the oldest first."""
+        return [*self.adopted, *(turn_id for point in self.undoable for turn_id in point.file_turns)]
+
+    @property
+    def has_work_requests(self) -> bool:
+        """Whether a side request that is part of the session's work is open."""
+        return any(request.turn_id for request in self.side_requests.values())
+
+    @property
     def open_interactions(self) -> tuple[values.Interaction, ...]:
         return (*self.interactions.values(), *self.relayed.values(), *self.side_interactions.values())
 
@@ -212,7 +251,7 @@ class SessionState(Struct):
     @property
     def is_winding_down(self) -> bool:
         """Whether an aborted side request or a stopped child agent has yet to be recorded as ended."""
-        is_aborting = bool(self.side_requests) and not self.has_more_turns
+        is_aborting = self.has_work_requests and not self.has_more_turns
         return is_aborting or any(agent.status == "stopping" for agent in self.agents.values())
 
     @property
@@ -249,7 +288,7 @@ class SessionState(Struct):
     def pause(self) -> Outage | None:
         """The outage that the session is waiting out, once it is long enough to show."""
         outage, turn = self.outage, self.turn
-        if outage is None or self.side_requests or (turn and (turn.ending or not turn.retry_at)):
+        if outage is None or self.has_work_requests or (turn and (turn.ending or not turn.retry_at)):
             return None
         is_long = outage.failures >= PAUSED_AFTER_FAILURES or outage.retry_at > outage.since + LONG_WAIT_SECONDS
         return outage if is_long else None
@@ -271,7 +310,8 @@ class SessionState(Struct):
             created_at=self.created_at,
             updated_at=self.updated_at,
             last_seq=self.seq,
-            attention=ATTENTION[self.status],
+            attention=attention_of(self.status, self.outcome),
+            outcome=self.outcome,
             snoozed_until=self.snoozed_until,
             parent_id=self.parent_id,
         )
@@ -292,8 +332,7 @@ class SessionState(Struct):
 
     def prompt_of(self, point: UndoPoint) -> str:
         """Return the start of the message that began a turn."""
-        said = (entry for entry in chain(self.history, point.entries) if isinstance(entry, ev.UserMessage))
-        return one_line(next((entry.text for entry in said if entry.turn_id == point.turn_id), ""), PROMPT_WIDTH)
+        return summary_of(point.message.text, PROMPT_WIDTH) if point.message else ""
 
     def draft(self) -> "SessionState":
         """Return a copy on which to try events before they are committed. It has the open work, but no history."""
@@ -306,6 +345,8 @@ class SessionState(Struct):
             self.seq,
             self.title,
             archived=self.archived,
+            last_outcome=self.last_outcome,
+            turns_ended=self.turns_ended,
             allowance=self.allowance,
             cost=self.cost,
             tokens=self.tokens,

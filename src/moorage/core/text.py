@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 MAX_JSON_DEPTH = 64
-TITLE_WIDTH = 72
 MASK = "[secret]"
 MIN_CUT_CHARACTERS = 8  # part of a secret beside a cut in a text is masked if it is at least this long
 
@@ -31,10 +30,6 @@ def plain_newlines(text: str) -> str:
 def one_line(text: str, width: int) -> str:
     line = " ".join(text[: width * 8].split())
     return line if len(line) <= width else line[: width - 1] + "…"
-
-
-def title_of(first_message: str) -> str:
-    return one_line(first_message.lstrip(), TITLE_WIDTH)
 
 
 def head_and_tail(text: str, limit: int) -> str:

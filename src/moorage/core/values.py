@@ -26,7 +26,7 @@ MODES: tuple[Mode, ...] = get_args(Mode)
 Effort = Literal["default", "none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Outcome = Literal["completed", "failed", "cancelled"]
 WorkStatus = Open[Literal["idle", "running", "waiting", "paused", "set_aside"]]
-Attention = Open[Literal["needs_input", "working", "finished", "settled", "snoozed"]]
+Attention = Open[Literal["needs_input", "working", "finished", "failed", "stopped", "settled", "snoozed"]]
 TurnStatus = Open[Literal["queued", "running", "waiting", "paused", Outcome]]
 TurnKind = Open[Literal["message", "continuation", "compact"]]
 RequestStatus = Open[Literal["ok", "failed", "aborted", "interrupted"]]
@@ -73,9 +73,13 @@ class Failure(Value, frozen=True, kw_only=True):
 
 
 class Shortfall(Failure, frozen=True, kw_only=True):
-    """Why work did not succeed, though its last turn completed. Its `kind` is failed, limit or cancelled."""
+    """Why work did not succeed, though its last turn completed. Its `kind` is failed, limit or cancelled.
+
+    Work that `isSuspended` was put on hold, and can be resumed.
+    """
 
     kind: ShortfallKind = "failed"
+    is_suspended: bool = False
 
 
 class Placement(Value, frozen=True, kw_only=True):
@@ -169,6 +173,13 @@ class Image(Value, frozen=True, kw_only=True):
     blob: str
 
 
+class AttachedFile(Value, frozen=True, kw_only=True):
+    """A file that was attached to a message, as the text that the model got."""
+
+    name: str
+    text: str
+
+
 class Seen(Value, frozen=True, kw_only=True):
     """What a call showed the model of the file at `path`, whose content then had the SHA-256 `digest`.
 
@@ -187,7 +198,8 @@ class Seen(Value, frozen=True, kw_only=True):
 class Message(Value, frozen=True, kw_only=True):
     """A message in the inbox. A turn takes the id of the message that starts it.
 
-    `origin` is user, automation or parent for a prompt. For a message from the host it is goal, job, agent or link.
+    `origin` is user, automation or parent for a prompt. For a message from the host it is goal, job, agent, link or
+    retry.
     """
 
     id: str
@@ -298,7 +310,12 @@ class SessionInfo(Value, frozen=True, kw_only=True):
     """`status` is idle, running, waiting (for a person), paused (by the provider) or set_aside (see `reason`).
 
     A session is also running between turns, while its goal is active or its child agents work. `attention` is
-    needs_input, working, finished, settled (it has been quiet for a while) or snoozed.
+    needs_input, working, finished, failed, stopped, settled (it has been quiet for a while) or snoozed. `outcome` is
+    how its latest work ended.
+
+    Only a listing, a search and `session.find` give the fields from `isUnread` on. That one says that nobody has seen
+    the outcome. `project` is the main checkout of the repository that `cwd` is in, or else `cwd`. `worktree` is the
+    linked worktree that `cwd` is in, if any.
     """
 
     id: str
@@ -315,6 +332,11 @@ class SessionInfo(Value, frozen=True, kw_only=True):
     attention: Attention = "settled"
     snoozed_until: float | None = None
     parent_id: str | None = None
+    outcome: Open[Outcome] | None = None
+    is_unread: bool = False
+    project: str = ""
+    branch: str | None = None
+    worktree: str | None = None
 
 
 class TurnInfo(Value, frozen=True, kw_only=True):

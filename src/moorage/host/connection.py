@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Coroutine
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -19,6 +20,7 @@ from moorage.core.values import Failure
 from moorage.host import access
 from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher, parse_operation
+from moorage.host.live_queries import QuerySubscription
 from moorage.host.subscription import Outbox, Subscription
 from moorage.host.views import Views, ViewSubscription
 from moorage.protocol import frames
@@ -26,6 +28,7 @@ from moorage.version import VERSION, is_outdated
 
 MAX_OPEN_REQUESTS = 4096
 MAX_SUBSCRIPTIONS = 4096
+MAX_LIVE_QUERIES = 32
 HANDSHAKE_SECONDS = 30
 LAST_ANSWERS_SECONDS = 2  # for a client that closes its side and then reads, as a shell pipe does
 READ_BYTES = 1 << 18
@@ -172,6 +175,8 @@ class Connection(Outbox):
             raise MoorageError("incompatible", "This connection serves only host.status and host.stop.")
         if isinstance(operation, op.SubscriptionOpen | op.ViewSubscribe):
             return await self._subscribe(operation)
+        if isinstance(operation, op.QuerySubscribe):
+            return await self._subscribe_to_query(operation)
         if isinstance(operation, op.SubscriptionClose):
             if subscription := self.subscriptions.get(operation.subscription_id):
                 subscription.close()
@@ -190,8 +195,7 @@ class Connection(Outbox):
     async def _subscribe(self, request: op.SubscriptionOpen | op.ViewSubscribe) -> op.SubscriptionOpened:
         session = await self._core.sessions.open(request.session_id)
         snapshot = await session.snapshot()
-        if len(self.subscriptions) >= MAX_SUBSCRIPTIONS:
-            raise MoorageError("too_many_requests", f"A connection may have {MAX_SUBSCRIPTIONS} subscriptions.")
+        self._require_room(MAX_SUBSCRIPTIONS, len(self.subscriptions))
         if isinstance(request, op.ViewSubscribe):
             subscription: Subscription = ViewSubscription(self, session, self._views, request)
         else:
@@ -202,3 +206,20 @@ class Connection(Outbox):
         return op.SubscriptionOpened(
             subscription_id=subscription.id, host_epoch=self.host_epoch, next_sequence=1, snapshot=snapshot
         )
+
+    async def _subscribe_to_query(self, request: op.QuerySubscribe) -> op.QuerySubscribed:
+        given = parse_operation(request.query, request.input, self._dispatcher.operations)
+        if not given.is_subscribable:
+            names = ", ".join(name for name, kind in self._dispatcher.operations.items() if kind.is_subscribable)
+            raise MoorageError("invalid_request", f"{request.query} cannot be subscribed to. These can: {names}.")
+        query = await access.admit(self._core, self.hello, given)
+        self._require_room(MAX_LIVE_QUERIES, sum(isinstance(s, QuerySubscription) for s in self.subscriptions.values()))
+        subscription = QuerySubscription(self, self._core.database, partial(self._dispatcher.perform, query, self))
+        self.subscriptions[subscription.id] = subscription
+        self._spawn(subscription.serve())
+        return op.QuerySubscribed(subscription_id=subscription.id, host_epoch=self.host_epoch, next_sequence=1)
+
+    @staticmethod
+    def _require_room(limit: int, used: int) -> None:
+        if used >= limit:
+            raise MoorageError("too_many_requests", f"A connection may have {limit} subscriptions of this kind.")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from moorage.config.project import project_of
 from moorage.core import events as ev
 from moorage.core.codec import decode_event
 from moorage.core.commands import close_copy
@@ -17,6 +18,7 @@ from moorage.core.sizes import breakdown
 from moorage.core.state import SessionState
 from moorage.core.values import MODES, SessionInfo
 from moorage.host.core import HostCore
+from moorage.host.listing import listed, project_named
 from moorage.keeper.masker import Masker
 from moorage.protocol import records as op
 from moorage.runtime.handlers import IdempotencyKey, handles
@@ -27,7 +29,7 @@ from moorage.store import copies
 from moorage.store.disk import replace_file
 from moorage.store.log import fold_events, session_key
 from moorage.store.packing import digest, is_private
-from moorage.store.search import search
+from moorage.store.search import search, terms_of
 from moorage.store.usage import sum_usage
 from moorage.workspace.dotenv_files import DotenvFiles
 
@@ -86,10 +88,16 @@ async def query_context(core: HostCore, request: op.ContextQuery) -> op.Context:
 
 @handles(op.SessionSearch)
 async def search_sessions(core: HostCore, request: op.SessionSearch) -> op.SearchHits:
-    found = await search(core.database, request.query, request.limit)
-    find = core.services.index.find
-    hits = [op.SearchHit(session=await find(key), seq=seq, snippet=text) for key, seq, text in found]
-    return op.SearchHits(hits=tuple(hits))
+    if not re.fullmatch(r"[0-9]{1,9}", request.cursor or "0"):
+        raise MoorageError("invalid_request", "The cursor is not one that a search returned.")
+    terms, skip = terms_of(request.query), int(request.cursor or 0)
+    found = await search(core.database, terms, await project_named(request.project), skip, request.limit)
+    rows = await listed(core.services, [await core.services.index.find(match.session_id) for match in found])
+    hits = (
+        op.SearchHit(session=row, seq=match.seq, snippet=match.snippet) for row, match in zip(rows, found, strict=True)
+    )
+    total, end = found[0].total if found else 0, skip + len(found)
+    return op.SearchHits(hits=tuple(hits), terms=tuple(terms), total=total, cursor=str(end) if end < total else None)
 
 
 @handles(op.SessionFork)
@@ -160,7 +168,8 @@ async def _store_copy(
         apply(state, copy.events[-1])
     state.updated_at = now  # it is now this folder's latest
     await core.services.environments.save(copy.id, dict(os.environ) if environment is None else environment)
-    await core.database.write(lambda db: copies.write_copy(db, copy, state, idempotency.receipt(state.info())))
+    project, receipt = await asyncio.to_thread(project_of, state.cwd), idempotency.receipt(state.info())
+    await core.database.write(lambda db: copies.write_copy(db, copy, state, project, receipt))
     return state.info()
 
 

@@ -12,10 +12,11 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
-from moorage.core.state import ATTENTION, SessionState
+from moorage.core.state import SessionState
 from moorage.core.text import clean, mask
-from moorage.core.values import Attention, SessionInfo, TurnInfo
+from moorage.core.values import Limits, SessionInfo, TurnInfo
 from moorage.host.core import HostCore
+from moorage.host.listing import listed, project_named
 from moorage.protocol.snapshot import Snapshot
 from moorage.runtime.guards import find_sandbox_context
 from moorage.runtime.handlers import IdempotencyKey, handles
@@ -72,28 +73,33 @@ async def list_sessions(core: HostCore, request: op.SessionList) -> op.Sessions:
         cwd = request.cwd and clean(await asyncio.to_thread(os.path.realpath, request.cwd))
     except ValueError:
         raise MoorageError("invalid_request", "The cursor or the folder is not valid.") from None
-    rows = await core.services.index.page(replace(request, cwd=cwd), core.services.clock.now(), before)
-    page = await _with_attention(core, rows[: request.limit])
+    wanted = replace(request, cwd=cwd, project=await project_named(request.project))
+    rows = await core.services.index.page(wanted, core.services.clock.now(), before)
+    page = await listed(core.services, rows[: request.limit])
     return op.Sessions(sessions=page, cursor=f"{page[-1].updated_at!r}/{page[-1].id}" if rows[len(page) :] else None)
 
 
 @handles(op.SessionFind)
 async def find_session(core: HostCore, request: op.SessionFind) -> SessionInfo:
-    return (await _with_attention(core, [await core.services.index.find(request.session_id)]))[0]
+    return (await listed(core.services, [await core.services.index.find(request.session_id)]))[0]
 
 
-async def _with_attention(core: HostCore, rows: list[SessionInfo]) -> tuple[SessionInfo, ...]:
-    """Works out `attention` from the present time, so that settling and the end of a snooze need no timer."""
-    now = core.services.clock.now()
-    settle_after = (await core.services.host_settings()).settle_after_seconds
+@handles(op.SessionRename)
+async def rename_session(core: HostCore, request: op.SessionRename, idempotency: IdempotencyKey) -> SessionInfo:
+    session = await core.sessions.open(request.session_id)
+    if not (title := " ".join(mask(request.title, await session.secrets()).split())):
+        raise MoorageError("invalid_request", "The title is empty.")
+    (row,) = await listed(core.services, [await core.services.index.find(session.state.id)])
+    return await session.command(idempotency, lambda _: ([ev.SessionRenamed(title=title)], replace(row, title=title)))
 
-    def attention(row: SessionInfo) -> Attention:
-        if (row.snoozed_until or 0) > now:
-            return "snoozed"
-        is_quiet = row.status == "idle" and (not row.title or now - row.updated_at > settle_after)
-        return "settled" if is_quiet else ATTENTION[row.status]
 
-    return tuple(replace(row, attention=attention(row)) for row in rows)
+@handles(op.SessionMarkRead)
+async def mark_read(core: HostCore, request: op.SessionMarkRead, idempotency: IdempotencyKey) -> op.Done:
+    index = core.services.index
+    info = await index.find(request.session_id)
+    await (index.mark_read(info.id, info.last_seq) if request.is_read else index.mark_unread(info.id))
+    await core.services.log.keep_receipt(idempotency.receipt(op.Done()))
+    return op.Done()
 
 
 @handles(op.SessionSnooze)
@@ -143,7 +149,9 @@ async def start_turn(core: HostCore, request: op.TurnStart, idempotency: Idempot
     environment = await session.environment() if request.environment is None else request.environment
     settings = await choose_settings(core.services, session.state.cwd, environment, session.state.settings, request)
     secrets = await core.services.secrets(environment, await session.secrets())
-    message, blobs = await compose_message(request.command_id, request.text, request.images, secrets)
+    message, blobs = await compose_message(
+        session, request.command_id, request.text, request.images, request.attachments, secrets
+    )
 
     async def start(state: SessionState) -> tuple[list[ev.Event], op.TurnAccepted]:
         events = commands.start_turn(state, replace(message, limits=with_sender(request.limits)), settings)
@@ -152,6 +160,20 @@ async def start_turn(core: HostCore, request: op.TurnStart, idempotency: Idempot
         return events, op.TurnAccepted(session_id=state.id, turn_id=message.id, after=state.seq)
 
     return await session.slow_command(idempotency, start, blobs=blobs)
+
+
+@handles(op.TurnRetry)
+async def retry_turn(core: HostCore, request: op.TurnRetry, idempotency: IdempotencyKey) -> op.TurnAccepted:
+    session = await core.sessions.open(request.session_id)
+
+    async def retry(state: SessionState) -> tuple[list[ev.Event], op.TurnAccepted]:
+        limits = with_sender(Limits(output_schema=state.allowance.limits.output_schema))
+        events = commands.retry(state, request.command_id, limits)
+        if request.environment is not None:
+            await session.set_environment(request.environment)
+        return events, op.TurnAccepted(session_id=state.id, turn_id=request.command_id, after=state.seq)
+
+    return await session.slow_command(idempotency, retry)
 
 
 @handles(op.SessionCompact)
@@ -209,7 +231,9 @@ async def stop_turn(core: HostCore, request: op.TurnStop, idempotency: Idempoten
 @handles(op.MessageSend)
 async def send_message(core: HostCore, request: op.MessageSend, idempotency: IdempotencyKey) -> op.MessageAccepted:
     session = await core.sessions.open(request.session_id)
-    message, blobs = await compose_message(request.command_id, request.text, request.images, await session.secrets())
+    message, blobs = await compose_message(
+        session, request.command_id, request.text, request.images, request.attachments
+    )
     message = replace(message, steer=request.steer, limits=with_sender() if SENDER.get() else None)
     accepted = op.MessageAccepted(session_id=session.state.id, message_id=message.id)
     return await session.command(idempotency, lambda state: (commands.send(state, message), accepted), blobs=blobs)

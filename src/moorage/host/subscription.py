@@ -7,7 +7,7 @@ wait in between. So it sends each event once, in order, and the host buffers onl
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Raw
 
@@ -24,12 +24,16 @@ MAX_BUFFER_BYTES = 64 << 10
 PARALLEL_READS = 4
 
 
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
 class Outbox:
     """The sending half of a client's connection, which its subscriptions share."""
 
     def __init__(self, host_epoch: str, writer: asyncio.StreamWriter) -> None:
         self.host_epoch = host_epoch
-        self.subscriptions: dict[str, Subscription] = {}
+        self.subscriptions: dict[str, Closable] = {}
         self._writer = writer
         self._reads = asyncio.Semaphore(PARALLEL_READS)
         self._buffer = bytearray()

@@ -21,6 +21,7 @@ from moorage.runtime.session import Session
 from moorage.store.packing import DamagedRowError
 from moorage.view.commands import COMMANDS
 from moorage.view.projector import Projector
+from moorage.view.session_commands import SESSION_COMMANDS
 from moorage.view.slash import Perform, run_line
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class Views:
     def __init__(self, core: HostCore) -> None:
         self._core = core
         self._views = [view for feature in core.services.features if (view := feature.view())]
-        self._commands = (*COMMANDS, *(command for view in self._views for command in view.commands))
+        self._commands = (*COMMANDS, *SESSION_COMMANDS, *(command for view in self._views for command in view.commands))
         self._styles = {tool.name: tool.style for tool in core.services.toolbox.tools.values()}
         self._projectors: WeakKeyDictionary[Session, Projector] = WeakKeyDictionary()
 
@@ -134,16 +135,23 @@ class ViewSubscription(Subscription):
             self.end(MoorageError("internal", "This session's view cannot be sent. See the host's log."))
 
     def _send(self, update: op.ViewUpdate) -> None:
-        self._after = update.seq
+        self._after, is_first = update.seq, self._known is None
         if update.seq == self._projector.seq:
             self._known = self._projector.summary()
         if self._has_room():
             self._outbox.send_soon(op.ViewFrame(**self._envelope(), update=update))
+            if self._request.marks_read and (is_first or any(isinstance(i, op.TurnEndItem) for i in update.items)):
+                self._session.services.activity.spawn(self._mark_read(update.seq))
+
+    async def _mark_read(self, seq: int) -> None:
+        with contextlib.suppress(MoorageError):  # on a full disk it stays unread
+            await self._session.services.index.mark_read(self._session.state.id, seq)
 
 
 def _page(projector: Projector, request: op.ViewQuery) -> op.ViewUpdate:
-    if request.item_id is not None:
-        return msgspec.structs.replace(projector.summary(), items=projector.transcript.find(request.item_id))
+    item_id = request.item_id if request.event_seq is None else projector.transcript.written_by(request.event_seq)
+    if item_id is not None:
+        return msgspec.structs.replace(projector.summary(), items=projector.transcript.find(item_id))
     return projector.page(request.before, request.limit) if request.after is None else projector.changes(request.after)
 
 

@@ -39,8 +39,10 @@ if TYPE_CHECKING:
     from moorage.features.notify.api import *
     from moorage.features.review.api import *
     from moorage.features.secrets.api import *
+    from moorage.features.side_questions.api import *
     from moorage.features.skills.api import *
     from moorage.features.tasks.api import *
+    from moorage.features.titles.api import *
     from moorage.features.undo.api import *
     from moorage.features.worktrees.api import *
     from moorage.protocol.accounts import *

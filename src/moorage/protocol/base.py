@@ -50,6 +50,7 @@ class Operation(Value, Generic[R], frozen=True):
 
     operation: ClassVar[str]
     access: ClassVar[Literal["read", "drive", "owner", "local"] | None] = None
+    is_subscribable: ClassVar[bool] = False  # a cheap query of the database, which `query.subscribe` may repeat
 
     def needs(self) -> Needs:
         return Needs()

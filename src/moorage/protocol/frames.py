@@ -141,6 +141,12 @@ class GraphFrame(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind",
     agent: Agent
 
 
+class ResultFrame(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind", tag="subscription.result"):
+    """The present result of a query. Its `sessionId` is empty."""
+
+    result: Raw
+
+
 class ClosedFrame(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind", tag="subscription.closed"):
     reason: str
     message: str

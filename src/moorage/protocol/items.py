@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from moorage.core.values import Answer, Failure, Image, Interaction, Settings, Shortfall, Value
+from moorage.core.values import Answer, AttachedFile, Failure, Image, Interaction, Settings, Shortfall, Value
 
 Tone = Literal["info", "active", "good", "warning", "bad"]
 TextFormat = Literal["text", "markdown", "command", "diff", "code"]
@@ -32,6 +32,7 @@ class MessageItem(BaseItem, frozen=True, kw_only=True, tag="message"):
     message_id: str
     text: str
     images: tuple[Image, ...] = ()
+    files: tuple[AttachedFile, ...] = ()
     sender: str = ""
     is_news: bool = False
     is_steer: bool = False
@@ -197,7 +198,8 @@ class SessionStatus(Value, frozen=True, kw_only=True):
     `activity` says what it is doing, if anything, and `until` when that wait ends. `turnId` is the open turn, which
     began at `turnStartedAt`. `hasMoreTurns` says that turns will follow by themselves, and `isWorking` also holds
     while one is open or queued. `contextTokens` is what the provider last counted, and `cost` is in US dollars, with
-    the child agents'. `shortfall` is as in a snapshot.
+    the child agents'. `shortfall` and `outcome` are as in a snapshot and its row.
+    `canRetry` says that `turn.retry` would go on with the last turn.
     """
 
     session_id: str
@@ -215,6 +217,8 @@ class SessionStatus(Value, frozen=True, kw_only=True):
     context_tokens: int = 0
     cost: float = 0.0
     shortfall: Shortfall | None = None
+    outcome: str | None = None
+    can_retry: bool = False
 
 
 class ViewUpdate(Value, frozen=True, kw_only=True, omit_defaults=True):

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from moorage.core.values import Value
-from moorage.protocol.base import Command, Done, Operation
+from moorage.protocol.base import Command, Done, Id, Operation, SessionCommand
 
 
 class ProjectInfo(Value, frozen=True, kw_only=True):
@@ -54,6 +54,34 @@ class RuleList(Operation[KeptRules], frozen=True, kw_only=True):
     operation = "rule.list"
     access = "owner"
     cwd: str
+
+
+class RuleInForce(Value, frozen=True, kw_only=True):
+    """`kind` is allow, ask or deny. `source` is session, project (a rule that `rule.list` has) or configuration."""
+
+    kind: str
+    rule: str
+    source: str
+
+
+class RulesInForce(Value, frozen=True, kw_only=True):
+    rules: tuple[RuleInForce, ...]
+
+
+class PermissionList(Operation[RulesInForce], frozen=True, kw_only=True):
+    """Every rule that applies to a session's calls, those that deny first."""
+
+    operation = "permission.list"
+    access = "owner"
+    session_id: Id
+
+
+class PermissionDrop(SessionCommand[Done], frozen=True, kw_only=True):
+    """Drops one of a session's own rules, from its next call on."""
+
+    operation = "permission.drop"
+    access = "owner"
+    rule: Annotated[str, Meta(min_length=1)]
 
 
 class RuleDrop(Command[Done], frozen=True, kw_only=True):

@@ -85,22 +85,34 @@ class ContextQuery(Operation[Context], frozen=True, kw_only=True):
 
 
 class SearchHit(Value, frozen=True, kw_only=True):
+    """`seq` is the event that matches. `view.query` finds its item, given it as `eventSeq`."""
+
     session: SessionInfo
     seq: int
     snippet: str
 
 
 class SearchHits(Value, frozen=True, kw_only=True):
+    """`terms` are the words and phrases that were looked for, and `total` counts the sessions on all pages."""
+
     hits: tuple[SearchHit, ...]
+    terms: tuple[str, ...] = ()
+    total: int = 0
+    cursor: str | None = None
 
 
 class SessionSearch(Operation[SearchHits], frozen=True, kw_only=True):
-    """Sessions with a message, call or result that has every word or "quoted phrase", the best first."""
+    """Sessions with a title, message, call or result that has every word or "quoted phrase", the best first.
+
+    Pass a result's `cursor` for the next page. `project` is as in `session.list`.
+    """
 
     operation = "session.search"
     access = "read"
     query: Annotated[str, Meta(max_length=10_000)]
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] = 50
+    project: str | None = None
+    cursor: str | None = None
 
 
 class SessionFork(SessionCommand[SessionInfo], frozen=True, kw_only=True):

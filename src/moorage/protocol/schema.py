@@ -27,6 +27,7 @@ _FRAMES = (
     view.ViewDeltaFrame,
     frames.PtyData,
     frames.GraphFrame,
+    frames.ResultFrame,
     frames.ClosedFrame,
 )
 

@@ -1,6 +1,6 @@
 """The operations that make, configure, find, follow and remove sessions. A child agent is a session too."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Raw
 
@@ -8,6 +8,8 @@ from moorage.core.agents import Agent
 from moorage.core.values import Mode, SessionInfo, Value
 from moorage.protocol import base
 from moorage.protocol.snapshot import Snapshot
+
+MAX_TITLE_CHARACTERS = 200
 
 
 class SessionCreate(base.SettingsCommand[SessionInfo], frozen=True, kw_only=True):
@@ -71,11 +73,18 @@ class Sessions(Value, frozen=True, kw_only=True):
 
 
 class SessionList(base.Operation[Sessions], frozen=True, kw_only=True):
-    """Sessions, the latest first. Pass a result's `cursor` for the next page."""
+    """Sessions, the latest first. Pass a result's `cursor` for the next page.
+
+    `cwd` keeps those that work in that very folder, and `project` those anywhere in that folder's project, worktrees
+    included. With `onlyArchived`, it lists the archive.
+    """
 
     operation = "session.list"
     access = "read"
+    is_subscribable = True
     cwd: str | None = None
+    project: str | None = None
+    only_archived: bool = False
     include_archived: bool = False
     include_snoozed: bool = False
     include_children: bool = False
@@ -97,6 +106,22 @@ class SessionQuery(base.Operation[Snapshot], frozen=True, kw_only=True):
     operation = "session.query"
     access = "read"
     session_id: base.Id
+
+
+class SessionRename(base.EndingCommand[SessionInfo], frozen=True, kw_only=True):
+    """Gives a session a title. It is put on one line."""
+
+    operation = "session.rename"
+    access = "drive"
+    title: Annotated[str, Meta(max_length=MAX_TITLE_CHARACTERS)]
+
+
+class SessionMarkRead(base.EndingCommand[base.Done], frozen=True, kw_only=True):
+    """Notes that a person has seen how the session's work ended or, without `isRead`, makes it unread again."""
+
+    operation = "session.markRead"
+    access = "drive"
+    is_read: bool = True
 
 
 class SessionArchive(base.EndingCommand[base.Done], frozen=True, kw_only=True):
@@ -168,6 +193,25 @@ class SubscriptionOpen(base.Operation[SubscriptionOpened], frozen=True, kw_only=
     access = "read"
     session_id: base.Id
     after: base.Seq | None = None
+
+
+class QuerySubscribed(Value, frozen=True, kw_only=True):
+    subscription_id: str
+    host_epoch: str
+    next_sequence: int
+
+
+class QuerySubscribe(base.Operation[QuerySubscribed], frozen=True, kw_only=True):
+    """Sends the whole result of the operation `query` now and whenever it changes, at most four times a second.
+
+    The frames are of the kind `subscription.result`. It serves `session.list`, `interaction.list`, and any other
+    operation that says so.
+    """
+
+    operation = "query.subscribe"
+    access = "read"
+    query: base.Id
+    input: dict[str, Any] | None = None
 
 
 class SubscriptionClose(base.Operation[base.Done], frozen=True, kw_only=True):

@@ -9,9 +9,20 @@ from moorage.protocol import base
 
 MAX_PROMPT_CHARACTERS = 16_000_000
 MAX_IMAGES = 20
+MAX_ATTACHMENTS = 20
 
 Prompt = Annotated[str, Meta(max_length=MAX_PROMPT_CHARACTERS)]
 Images = Annotated[tuple[bytes, ...], Meta(max_length=MAX_IMAGES)]
+
+
+class Attachment(Value, frozen=True, kw_only=True):
+    """A file for a message: an image, a PDF, a notebook, or text in any common encoding."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=4096)]
+    data: bytes
+
+
+Attachments = Annotated[tuple[Attachment, ...], Meta(max_length=MAX_ATTACHMENTS)]
 
 
 class TurnAccepted(Value, frozen=True, kw_only=True):
@@ -33,11 +44,20 @@ class TurnStart(base.SettingsCommand[TurnAccepted], frozen=True, kw_only=True):
     session_id: base.Id
     text: Prompt
     images: Images = ()
+    attachments: Attachments = ()
     limits: Limits = Limits()
 
     def needs(self) -> base.Needs:
         widenings = (*self.widenings(), *base.widenings_in(self.limits))
         return base.Needs(session_id=self.session_id, mode=self.mode, full_access_for=widenings)
+
+
+class TurnRetry(base.SessionCommand[TurnAccepted], frozen=True, kw_only=True):
+    """Goes on from where an idle session's last turn failed or was stopped, in a new turn. No call is repeated."""
+
+    operation = "turn.retry"
+    access = "drive"
+    environment: dict[str, str] | None = None
 
 
 class SessionCompact(base.SessionCommand[TurnAccepted], frozen=True, kw_only=True):
@@ -92,6 +112,7 @@ class MessageSend(base.SessionCommand[MessageAccepted], frozen=True, kw_only=Tru
     access = "drive"
     text: Prompt
     images: Images = ()
+    attachments: Attachments = ()
     steer: bool = False
 
 
@@ -112,6 +133,7 @@ class InteractionList(base.Operation[Interactions], frozen=True, kw_only=True):
 
     operation = "interaction.list"
     access = "read"
+    is_subscribable = True
     session_id: base.Id | None = None
 
 

@@ -5,12 +5,12 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from moorage.core.ids import new_id
-from moorage.core.values import Effort, Limits, Mode, Value
+from moorage.core.values import AttachedFile, Effort, Image, Limits, Mode, Value
 from moorage.protocol.base import MAX_PAGE_ROWS, Id, Needs, Operation, Seq
 from moorage.protocol.frames import SubscriptionFrame
 from moorage.protocol.items import NoticeItem, SlashAction, ViewDelta, ViewUpdate
 from moorage.protocol.sessions import SubscriptionOpened
-from moorage.protocol.turns import Images, Prompt, TurnAccepted
+from moorage.protocol.turns import Attachments, Images, Prompt, TurnAccepted
 
 PAGE_ITEMS = 200
 
@@ -22,7 +22,8 @@ class ViewQuery(Operation[ViewUpdate], frozen=True, kw_only=True):
 
     A page has at most `limit` items, and ends early at 512 KiB. With `after`, it holds about 512 KiB of what changed
     since that `seq`. Ask again after its own `seq`, until a page has a `status`. With `itemId`, it holds only that
-    item, if there is one, and its texts are not shortened.
+    item, if there is one, and its texts are not shortened. `eventSeq` names such an item by an event that wrote it, as
+    a search hit does.
     """
 
     operation = "view.query"
@@ -30,18 +31,23 @@ class ViewQuery(Operation[ViewUpdate], frozen=True, kw_only=True):
     session_id: Id
     before: Seq | None = None
     item_id: Annotated[str, Meta(max_length=1000)] | None = None
+    event_seq: Seq | None = None
     after: Seq | None = None
     limit: PageSize = PAGE_ITEMS
 
 
 class ViewSubscribe(Operation[SubscriptionOpened], frozen=True, kw_only=True):
-    """Sends the latest page of `limit` items or, with `after`, what changed since that `seq`. Then every change."""
+    """Sends the latest page of `limit` items or, with `after`, what changed since that `seq`. Then every change.
+
+    With `marksRead`, the session is not unread once the end of its work has been sent.
+    """
 
     operation = "view.subscribe"
     access = "read"
     session_id: Id
     after: Seq | None = None
     limit: PageSize = PAGE_ITEMS
+    marks_read: bool = True
 
 
 class ViewFrame(SubscriptionFrame, frozen=True, kw_only=True, tag_field="kind", tag="subscription.view"):
@@ -93,7 +99,8 @@ class SlashResult(Value, frozen=True, kw_only=True):
     """`notices` are to be shown, and `turn` is the turn that the command started.
 
     `resumesWork` says that it took up work which has no turn yet. The other fields instruct the interface.
-    `send` is text to send as a message, and `draft` is text to put in the input box. `switchTo` is a session to open.
+    `send` is text to send as a message, and `draft` is text to put in the input box, with the session's
+    `draftImages` and `draftFiles`. `switchTo` is a session to open.
     `screen` is one of the request's `screens`, to be opened on `target`. `settings` are those that the command chose:
     a session has them already, and an interface with no session keeps them for the one that it will create.
     """
@@ -103,6 +110,8 @@ class SlashResult(Value, frozen=True, kw_only=True):
     resumes_work: bool = False
     send: str | None = None
     draft: str | None = None
+    draft_images: tuple[Image, ...] = ()
+    draft_files: tuple[AttachedFile, ...] = ()
     switch_to: str | None = None
     picker: Picker | None = None
     screen: str | None = None
@@ -125,6 +134,7 @@ class SlashRun(Operation[SlashResult], frozen=True, kw_only=True):
     cwd: str | None = None
     screens: tuple[str, ...] = ()
     images: Images = ()
+    attachments: Attachments = ()
     limits: Limits = Limits()
     environment: dict[str, str] | None = None
     command_id: Annotated[str, Meta(min_length=1, max_length=190)] = field(default_factory=new_id)

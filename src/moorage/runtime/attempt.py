@@ -52,14 +52,18 @@ def with_quirks(target: ModelTarget, state: SessionState) -> ModelTarget:
 
 
 class SideRequest(Struct, frozen=True):
-    """A request that is made between turns about the turn `turn_id`. It is abandoned unless it `is_wanted`."""
+    """A request that is made between turns about the turn `turn_id`. It is abandoned unless it `is_wanted`.
+
+    With an empty `turn_id` it is no part of the session's work, and may be made during a turn.
+    """
 
     turn_id: str
     is_wanted: Callable[[], bool]
+    is_streamed: bool = False
 
 
 class ModelAttempt:
-    """Only a request of the kind "main" is streamed and shown to the user."""
+    """Only a request of the kind "main" is shown to the user."""
 
     def __init__(self, session: Session, target: ModelTarget, kind: str, side: SideRequest | None = None) -> None:
         self.id = new_id(12)
@@ -70,8 +74,9 @@ class ModelAttempt:
         self._session, self._kind = session, kind
         if side is None:
             turn = session.state.open_turn
-            side = SideRequest(turn.id, lambda: not turn.ending)
+            side = SideRequest(turn.id, lambda: not turn.ending, is_streamed=kind == "main")
         self._turn_id, self._is_wanted = side.turn_id, side.is_wanted
+        self._is_streamed = side.is_streamed
         self.reply = ModelReply(partial(session.show, self.id)) if kind == "main" else ModelReply()
 
     async def send(self, body: bytes, sha256: str) -> bool:
@@ -95,7 +100,7 @@ class ModelAttempt:
             return False
         try:
             if self.error is None:
-                stream = self._kind == "main"
+                stream = self._is_streamed
                 await services.transport.ask(self.endpoint, body, self.reply, self._show_wait, stream=stream)
                 if self._kind in ("main", "history_compact"):
                     repair_reply(self.reply, self.endpoint, has_tools=stream)

@@ -10,6 +10,7 @@ from moorage.config.loader import decode_text, parse_config
 from moorage.config.project import ProjectFile, project_file, project_folder
 from moorage.config.restrictions import Restrictions
 from moorage.config.schema import Permissions
+from moorage.core.commands import drop_rule
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.protocol import projects as op
@@ -103,6 +104,25 @@ class ProjectRules(Feature):
             return op.KeptRules(folder=folder, rules=tuple(rules))
 
         return await asyncio.to_thread(read)
+
+    @handles(op.PermissionList)
+    async def _list_in_force(self, request: op.PermissionList) -> op.RulesInForce:
+        session = await self.sessions.open(request.session_id)
+        state, rules = session.state, (await session.guard()).rules
+        kept = {(row.kind, row.rule) for row in (await self._list(op.RuleList(cwd=state.cwd))).rules}
+        own = {"allow": (*state.settings.allow, *state.allowed), "ask": (), "deny": state.settings.deny}
+
+        def row(kind: str, rule: str) -> op.RuleInForce:
+            source = "project" if (kind, rule) in kept else "session" if rule in own[kind] else "configuration"
+            return op.RuleInForce(kind=kind, rule=rule, source=source)
+
+        kinds = {"deny": rules.deny, "ask": rules.ask, "allow": rules.allow}
+        return op.RulesInForce(rules=tuple(row(kind, rule) for kind in kinds for rule in dict.fromkeys(kinds[kind])))
+
+    @handles(op.PermissionDrop)
+    async def _drop_own(self, request: op.PermissionDrop, idempotency: IdempotencyKey) -> Done:
+        session = await self.sessions.open(request.session_id)
+        return await session.command(idempotency, lambda state: (drop_rule(state, request.rule), Done()))
 
     @handles(op.RuleDrop)
     async def _drop(self, request: op.RuleDrop, idempotency: IdempotencyKey) -> Done:

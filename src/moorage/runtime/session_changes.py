@@ -38,7 +38,11 @@ class ChangeRecord:
     def net(self, turn_id: str | None = None) -> NetChanges:
         """Return the changes of one turn, or of them all."""
         database, state = self.tracker.database, self.state
-        turns = [point.turn_id for point in state.undoable if turn_id in (None, point.turn_id)]
+        turns = (
+            state.file_turns
+            if turn_id is None
+            else [each for point in state.undoable if point.turn_id == turn_id for each in point.file_turns]
+        )
         if turn_id and not turns:
             raise MoorageError("not_found", f"Turn {turn_id} has been undone, or its changes are no longer kept.")
         record = records.read_turns(database, state.id, turns)
@@ -50,15 +54,16 @@ class ChangeRecord:
 
     def turns_with_changes(self, path: str | None = None) -> list[str]:
         changed = records.changing_turns(self.tracker.database, self.state.id, path)
-        return [point.turn_id for point in self.state.undoable if point.turn_id in changed]
+        return [point.turn_id for point in self.state.undoable if not changed.isdisjoint(point.file_turns)]
 
     def amend(self, source: str, changes: Sequence[FileChange], turn_id: str | None = None) -> None:
         """Count these as changes of a turn, by default the last that changed one of the files.
 
         The caller holds the lock on the session's folders.
         """
-        earlier = {turn for change in changes for turn in self.turns_with_changes(change.path)}
-        turns = [point.turn_id for point in self.state.undoable if point.turn_id in earlier]
+        database, session_id = self.tracker.database, self.state.id
+        earlier = {turn for change in changes for turn in records.changing_turns(database, session_id, change.path)}
+        turns = [turn for turn in self.state.file_turns if turn in earlier]
         if turn := turn_id or next(reversed(turns), None):
             author = Author(self.state.id, turn, folders_of(self.state))
             self.tracker.record([author], source, changes, ContentWriter(self.tracker.contents))

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from moorage.config.project import project_of
 from moorage.core.commands import require_idle
 from moorage.core.errors import MoorageError
 from moorage.core.events import SessionCreated
@@ -67,7 +68,8 @@ class Sessions:
             await session.set_environment(environment)
         receipt = idempotency.receipt(info) if idempotency else None
         encoded = [msgspec.json.encode(event)]
-        first = Commit(info=info, has_work=False, events=[event], encoded=encoded, receipt=receipt)
+        project = await asyncio.to_thread(project_of, event.cwd)
+        first = Commit(info=info, has_work=False, events=[event], encoded=encoded, project=project, receipt=receipt)
         try:
             await services.log.commit(first)
         except MoorageError:

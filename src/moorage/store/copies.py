@@ -67,11 +67,17 @@ def read_copy(db: apsw.Connection, session_id: str, through: int | None) -> Sess
     return SessionCopy(session_id, [decode_event(event) for event in encoded], requests, blobs)
 
 
-def write_copy(db: apsw.Connection, copy: SessionCopy, state: SessionState, receipt: Receipt) -> None:
+def write_copy(db: apsw.Connection, copy: SessionCopy, state: SessionState, project: str, receipt: Receipt) -> None:
     """Write no usage or interaction rows: the requests were billed to the original, and interactions are closed."""
     encoded = [encode_event(event) for event in copy.events]
     commit = Commit(
-        info=state.info(), has_work=False, events=copy.events, encoded=encoded, blobs=tuple(copy.blobs), receipt=receipt
+        info=state.info(),
+        has_work=False,
+        events=copy.events,
+        encoded=encoded,
+        project=project,
+        blobs=tuple(copy.blobs),
+        receipt=receipt,
     )
     key = write_commit(db, commit, is_copy=True)
     for row in copy.requests:

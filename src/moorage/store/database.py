@@ -61,6 +61,7 @@ class _Write(NamedTuple):
 class Database:
     def __init__(self, path: Path, backups: Path) -> None:
         self.path = path
+        self.write_listeners: set[Callable[[], None]] = set()  # called on the event loop after each commit
         self.on_failure: Callable[[StoreError], None] = lambda _: None
         try:
             self._file = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)  # closing it early would drop SQLite's locks
@@ -170,6 +171,8 @@ class Database:
                 write.done.set_exception(outcome)
             else:
                 write.done.set_result(outcome)
+        for listener in self.write_listeners:
+            listener()
 
 
 def configure(db: apsw.Connection, wal_bytes: int) -> None:

@@ -15,7 +15,8 @@ SqlValue = str | float | None
 _INFO = """
     SELECT id, title, iif(set_aside IS NULL, status, 'set_aside') AS status, cwd, model, mode, archived,
         created_at AS createdAt, updated_at AS updatedAt, last_seq AS lastSeq, set_aside AS reason,
-        snoozed_until AS snoozedUntil, parent_id AS parentId
+        snoozed_until AS snoozedUntil, parent_id AS parentId, outcome, project,
+        unread_seq IS NOT NULL AND status = 'idle' AS isUnread
     FROM sessions
 """
 _LAST_CHARACTER = "\U0010ffff"
@@ -57,12 +58,13 @@ class Index:
         """Return up to one session more than the limit, which shows whether another page follows."""
         return await self._infos(
             """
-            WHERE (?1 IS NULL OR cwd = ?1) AND (?2 OR NOT archived) AND (?3 OR parent_id IS NULL)
+            WHERE (?1 IS NULL OR cwd = ?1) AND iif(?9, archived, ?2 OR NOT archived) AND (?3 OR parent_id IS NULL)
                 AND (?4 OR ifnull(snoozed_until, 0) <= ?5) AND (updated_at, id) < (?6, ?7)
+                AND (?10 IS NULL OR project = ?10)
             ORDER BY updated_at DESC, id DESC LIMIT ?8
             """,
             *(wanted.cwd, wanted.include_archived, wanted.include_children, wanted.include_snoozed, now),
-            *(*before, wanted.limit + 1),
+            *(*before, wanted.limit + 1, wanted.only_archived, wanted.project),
         )
 
     async def folders(self) -> list[str]:
@@ -103,6 +105,14 @@ class Index:
 
     async def set_fully_deleted(self, session_id: str) -> None:
         await self._update("DELETE FROM meta WHERE key = ?", f"deleted {session_id}")
+
+    async def mark_read(self, session_id: str, through_seq: int) -> None:
+        await self._update(
+            "UPDATE sessions SET unread_seq = NULL WHERE id = ? AND unread_seq <= ?", session_id, through_seq
+        )
+
+    async def mark_unread(self, session_id: str) -> None:
+        await self._update("UPDATE sessions SET unread_seq = last_seq WHERE id = ?", session_id)
 
     async def set_crashes(self, session_id: str, crashes: int) -> None:
         await self._update("UPDATE sessions SET crashes = ? WHERE id = ?", crashes, session_id)

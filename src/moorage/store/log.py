@@ -51,13 +51,15 @@ class Receipt(Struct, frozen=True):
 class Commit(Struct, frozen=True, kw_only=True):
     """`info` and `has_work` describe the session as it is after the events. `encoded` is their JSON.
 
-    `write` changes a feature's own tables in the same transaction. If it raises, nothing is committed.
+    `write` changes a feature's own tables in the same transaction. If it raises, nothing is committed. `project` goes
+    with a session's first commit.
     """
 
     info: SessionInfo
     has_work: bool
     events: list[ev.Event]
     encoded: list[bytes]
+    project: str = ""
     blobs: tuple[bytes, ...] = ()
     request: StoredRequest | None = None
     previous_request: StoredRequest | None = None
@@ -266,20 +268,25 @@ def _put_session(db: apsw.Connection, commit: Commit) -> int:
         db.execute(
             """
             INSERT INTO sessions (id, title, status, cwd, model, mode, archived, created_at, updated_at, last_seq,
-                has_work, snoozed_until, parent_id)
+                has_work, snoozed_until, parent_id, outcome, project)
             VALUES (:id, :title, :status, :cwd, :model, :mode, :archived, :created_at, :updated_at, :last_seq,
-                :has_work, :snoozed_until, :parent_id)
+                :has_work, :snoozed_until, :parent_id, :outcome, :project)
             """,
-            row,
+            row | {"project": commit.project},
         )
     else:
+        ends = [event for event in commit.events if isinstance(event, ev.TurnEnded)]
+        is_news = bool(ends) and ends[-1].outcome != "cancelled" and commit.info.parent_id is None
         db.execute(
             """
             UPDATE sessions SET title = :title, status = :status, cwd = :cwd, model = :model, mode = :mode,
                 archived = :archived, updated_at = :updated_at, last_seq = :last_seq, has_work = :has_work,
-                snoozed_until = :snoozed_until, crashes = iif(:progress, 0, crashes)
+                snoozed_until = :snoozed_until, crashes = iif(:progress, 0, crashes), outcome = :outcome,
+                unread_seq = iif(:has_ended, :unread_seq, unread_seq)
             WHERE id = :id
             """,
-            row | {"progress": any(map(ev.is_progress, commit.events))},
+            row
+            | {"progress": any(map(ev.is_progress, commit.events))}
+            | {"has_ended": bool(ends), "unread_seq": ends[-1].seq if is_news else None},
         )
     return session_key(db, commit.info.id)

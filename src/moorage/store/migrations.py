@@ -10,6 +10,7 @@ import apsw
 
 from moorage.core.errors import MoorageError
 from moorage.store.backup import write_backup
+from moorage.store.format2 import add_session_columns
 from moorage.store.transactions import transaction
 
 Migration = str | Callable[[apsw.Connection], None]
@@ -103,6 +104,7 @@ MIGRATIONS: Sequence[Migration] = (
     );
     CREATE INDEX receipts_by_session ON receipts (session);
     """,
+    add_session_columns,
 )
 FEATURE_MIGRATIONS: dict[str, Sequence[Migration]] = {}  # the host adds each feature's, before it opens the database
 

@@ -1,6 +1,7 @@
 """Full-text search of conversations. The index is updated on each search, so turns never pay for it."""
 
 import re
+from typing import NamedTuple
 
 import apsw
 import msgspec
@@ -22,16 +23,28 @@ _UNSPACED = "([\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff
 _BEHIND = "SELECT key, searched_seq, last_seq FROM sessions WHERE searched_seq < last_seq"
 
 
-async def search(database: Database, query: str, limit: int) -> list[tuple[str, int, str]]:
-    """Return the session id, event `seq` and a snippet for each session with a message that has every term."""
+class SearchMatch(NamedTuple):
+    """A session's best event. `total` counts all the sessions that match."""
+
+    session_id: str
+    seq: int
+    snippet: str
+    total: int
+
+
+def terms_of(query: str) -> list[str]:
     terms = [phrase or word for phrase, word in re.findall(r'"([^"]+)"|(\S+)', query.replace("\0", " "))][:MAX_TERMS]
-    terms = [term for term in terms if any(map(str.isalnum, term))]
+    return [term for term in terms if any(map(str.isalnum, term))]
+
+
+async def search(database: Database, terms: list[str], project: str | None, skip: int, limit: int) -> list[SearchMatch]:
+    """Find the sessions with an event that has every term, the best first."""
     if not terms:
         return []
     for key, *_ in await database.read(lambda db: db.execute(_BEHIND).fetchall()):
         while await database.write(lambda db, key=key: _catch_up(db, key)):  # type: ignore[misc]
             pass
-    return await database.read(lambda db: _find(db, terms, limit))
+    return await database.read(lambda db: _find(db, terms, project, skip, limit))
 
 
 def _catch_up(db: apsw.Connection, key: int) -> bool:
@@ -50,26 +63,28 @@ def _catch_up(db: apsw.Connection, key: int) -> bool:
     return bool(through < last)
 
 
-def _find(db: apsw.Connection, terms: list[str], limit: int) -> list[tuple[str, int, str]]:
+def _find(db: apsw.Connection, terms: list[str], project: str | None, skip: int, limit: int) -> list[SearchMatch]:
     match = " ".join('"{}"*'.format(_spaced(term).replace('"', '""')) for term in terms)
     rows = db.execute(
         f"""
-        WITH hits AS MATERIALIZED (SELECT rowid, rank FROM search WHERE search MATCH ?)
-        SELECT s.id, s.key, hits.rowid & {(1 << SEQ_BITS) - 1}, min(rank)
-        FROM hits JOIN sessions s ON s.key = hits.rowid >> {SEQ_BITS} GROUP BY s.key ORDER BY 4 LIMIT ?
+        WITH hits AS MATERIALIZED (SELECT rowid, rank FROM search WHERE search MATCH ?1)
+        SELECT s.id, s.key, hits.rowid & {(1 << SEQ_BITS) - 1}, min(rank), count(*) OVER ()
+        FROM hits JOIN sessions s ON s.key = hits.rowid >> {SEQ_BITS} WHERE ?2 IS NULL OR s.project = ?2
+        GROUP BY s.key ORDER BY 4, s.key DESC LIMIT ?3 OFFSET ?4
         """,
-        (match, limit),
+        (match, project, limit, skip),
     )
     found = []
-    for session_id, key, seq, _ in list(rows):
+    for session_id, key, seq, _, total in list(rows):
         text = _text(decode_event(next(events_between(db, key, seq - 1, seq))))
         start = max(0, text.lower().find(terms[0].lower()) - SNIPPET_CHARACTERS // 3)
-        found.append((session_id, seq, ("…" if start else "") + one_line(text[start:], SNIPPET_CHARACTERS)))
+        snippet = ("…" if start else "") + one_line(text[start:], SNIPPET_CHARACTERS)
+        found.append(SearchMatch(session_id, seq, snippet, total))
     return found
 
 
 def _text(event: ev.Event) -> str:
-    if isinstance(event, ev.ToolDispatched):
+    if isinstance(event, ev.ToolDispatched | ev.SessionRenamed):
         return event.title
     if isinstance(event, ev.UserMessage | ev.AssistantMessage | ev.ToolFinished):
         return event.text[:MAX_INDEXED_CHARACTERS]

@@ -9,13 +9,11 @@ from msgspec.structs import replace
 from moorage import protocol as p
 from moorage.core.errors import MoorageError
 from moorage.core.text import count, dollars, head_and_tail, suggestion
-from moorage.protocol.items import Tone
 from moorage.view import reverting
 from moorage.view.panels import panel_text
 from moorage.view.slash import SlashCommand, SlashContext, say
 
 MAX_PATCH_CHARACTERS = 200_000
-SHOWN_PLANNED_FILES = 10
 
 Name = TypeVar("Name", bound=str)
 
@@ -140,18 +138,13 @@ async def _revert(context: SlashContext, *, is_redo: bool) -> p.SlashResult:
     if turn_id is None and context.can_open("picker"):
         preview = await context.call(p.UndoPreview(session_id=context.session_id, is_redo=is_redo))
         if preview.restored:
-            lines = reverting.file_lines(preview, is_preview=True)
-            if (rest := len(lines) - SHOWN_PLANNED_FILES) > 0:
-                lines[SHOWN_PLANNED_FILES:] = [f"and {rest:,} more"]
             confirm = p.SlashAction(label=verb, line=f"/{verb.lower()} --turn {preview.turn_id}")
             title = f"{verb} {reverting.turns_of(preview)}?"
             options = (confirm, p.SlashAction(label="Cancel", line=""))
-            return context.pick(p.Picker(title=title, about="\n".join(lines), options=options))
+            return context.pick(p.Picker(title=title, about=reverting.planned_files(preview), options=options))
     command = p.SessionRedo if is_redo else p.SessionUndo
     result = await context.call(command(session_id=context.session_id, turn_id=turn_id))
-    tone: Tone = "info" if result.is_complete else "warning"
-    report = say(reverting.summary(past, result), tone, detail="\n".join(reverting.file_lines(result)))
-    return p.SlashResult(notices=(*report.notices, *(p.NoticeItem(text=text) for text in reverting.advice(result))))
+    return p.SlashResult(notices=reverting.report(past, result))
 
 
 async def _diff(context: SlashContext) -> p.SlashResult:
@@ -219,7 +212,7 @@ COMMANDS = (
     SlashCommand("compact", "", "Summarise the history, to free context", _compact),
     SlashCommand("fork", "", "Go on in a copy of this session", _fork),
     SlashCommand("stop", "", "Stop all of the session's work", _stop),
-    SlashCommand("tasks", "", "Show the tasks, jobs, agents and other work in full", _tasks),
+    SlashCommand("tasks", "", "Show tasks, jobs, agents and other work in full", _tasks),
     SlashCommand("usage", "", "Show tokens, cost and what fills the context", _usage),
     SlashCommand("rules", "[drop NUMBER]", "List the project's kept rules, or drop one", _rules),
 )

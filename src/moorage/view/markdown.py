@@ -27,6 +27,7 @@ def _paragraphs(items: Iterable[Item]) -> Iterator[str]:
             case MessageItem():
                 speaker = None
                 yield from (f"## {item.sender or 'User'}", item.text.strip() + " *(image)*" * len(item.images))
+                yield from (f"{file.name}:\n\n{fenced(file.text)}" for file in item.files)
             case ReplyItem() if item.text.strip():
                 yield item.text.strip()
             case CallItem():

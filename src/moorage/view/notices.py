@@ -1,8 +1,9 @@
 """The wording of what happens to a turn: retries, compaction, undo, warnings and its end."""
 
 from moorage.core import events as ev
+from moorage.core.attachments import summary_of
 from moorage.core.state import SessionState
-from moorage.core.text import duration, one_line
+from moorage.core.text import duration
 from moorage.core.values import Message
 from moorage.protocol.items import NoticeItem, Tone, TurnEndItem
 
@@ -16,7 +17,7 @@ _COMPACTIONS = {"hide": "hid old tool output", "summary": "summarised it"}
 
 def notice_for(event: ev.Event, before: SessionState) -> NoticeItem | None:
     match event:
-        case ev.ModelFinished():
+        case ev.ModelFinished() if event.turn_id:
             return _request_failed(event)
         case ev.HostWarning():
             return NoticeItem(text=event.text, tone="warning", topic="warning")
@@ -30,6 +31,8 @@ def notice_for(event: ev.Event, before: SessionState) -> NoticeItem | None:
             number = (before.redoable if event.is_redo else before.undoable)[-1].number
             text = f"Turn {number} was {'put back' if event.is_redo else 'undone'}."
             return NoticeItem(text=text, topic="redo" if event.is_redo else "undo")
+        case ev.FilesRewound():
+            return NoticeItem(text=f"The files were put back to before turn {event.number}.", topic="undo")
         case ev.MessageQueued(message=message):
             return _inbox("Steer" if message.steer else "Queued", message)
         case ev.MessageWithdrawn():
@@ -64,7 +67,7 @@ def _warning(text: str, topic: str, turn_id: str) -> NoticeItem:
 def _inbox(verb: str, message: Message, item_id: str = "") -> NoticeItem | None:
     if message.origin in ("job", "agent", "link"):  # news is shown when the model gets it
         return None
-    return NoticeItem(id=item_id, text=f"{verb}: {one_line(message.text, QUOTE_WIDTH)}", topic="inbox", is_minor=True)
+    return NoticeItem(id=item_id, text=f"{verb}: {summary_of(message.text, QUOTE_WIDTH)}", topic="inbox", is_minor=True)
 
 
 def _compacted(event: ev.HistoryCompacted) -> NoticeItem:

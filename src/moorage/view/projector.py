@@ -12,6 +12,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from moorage.core import events as ev
+from moorage.core.attachments import split_files
 from moorage.core.fold import apply
 from moorage.core.state import SessionState, Turn
 from moorage.core.text import head_and_tail
@@ -209,11 +210,13 @@ class Projector:
             self._open_reply(request, message)
 
     def _message(self, event: ev.UserMessage) -> MessageItem:
+        text, files = split_files(event.text)
         return MessageItem(
             turn_id=event.turn_id,
             message_id=event.message_id,
-            text=event.text,
+            text=text,
             images=event.images,
+            files=files,
             sender=_SENDERS.get(event.origin, event.origin.capitalize()),
             is_news=event.origin not in PROMPT_ORIGINS,
             is_steer=event.message_id != event.turn_id,
@@ -250,6 +253,8 @@ class Projector:
             context_tokens=self._context_tokens,
             cost=state.cost,
             shortfall=state.shortfall,
+            outcome=state.outcome,
+            can_retry=state.can_retry and state.work_status == "idle",
         )
 
     def _activity(self, turn: Turn) -> Activity:
@@ -272,10 +277,12 @@ class Projector:
 
 
 def _queued(message: Message) -> MessageItem:
+    text, files = split_files(message.text)
     return MessageItem(
         id=f"queued:{message.id}",
         message_id=message.id,
-        text=head_and_tail(message.text, MAX_QUEUED_CHARACTERS),
+        text=head_and_tail(text, MAX_QUEUED_CHARACTERS),
+        files=tuple(replace(file, text=head_and_tail(file.text, MAX_QUEUED_CHARACTERS)) for file in files),
         images=message.images,
         is_steer=message.steer,
     )

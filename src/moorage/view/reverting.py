@@ -2,6 +2,9 @@
 
 from moorage import protocol as p
 from moorage.core.text import count
+from moorage.protocol.items import Tone
+
+SHOWN_PLANNED_FILES = 10
 
 _REASONS = {
     "changed": "it has changed since, and the two changes do not merge",
@@ -25,6 +28,9 @@ def turns_of(result: p.Reverted) -> str:
 
 
 def summary(verb: str, result: p.Reverted) -> str:
+    if result.keeps_conversation:
+        gap = "" if result.has_checkpoint else " There is no checkpoint of its other changes."
+        return f"{verb} the changes of {turns_of(result)} to {count(len(result.restored), 'file')}.{gap}"
     files = f" and {count(len(result.restored), 'file')}" if result.restored else ""
     if result.has_checkpoint:
         return f"{verb} {turns_of(result)}: the conversation{files}."
@@ -52,6 +58,20 @@ def file_lines(result: p.Reverted, *, is_preview: bool = False) -> list[str]:
 def advice(result: p.Reverted) -> list[str]:
     trashed = f"The trash keeps {count(result.trashed, 'file version')} from this for 30 days: see `moorage trash`."
     return [*result.notes, *([trashed] if result.trashed else [])]
+
+
+def planned_files(preview: p.Reverted) -> str:
+    lines = file_lines(preview, is_preview=True)
+    if (rest := len(lines) - SHOWN_PLANNED_FILES) > 0:
+        lines[SHOWN_PLANNED_FILES:] = [f"and {rest:,} more"]
+    return "\n".join(lines)
+
+
+def report(verb: str, result: p.Reverted) -> tuple[p.NoticeItem, ...]:
+    detail = "\n".join(file_lines(result))
+    tone: Tone = "info" if result.is_complete else "warning"
+    first = p.NoticeItem(text=summary(verb, result), tone=tone, detail=detail, format="code" if detail else "text")
+    return first, *(p.NoticeItem(text=text) for text in advice(result))
 
 
 def _explained(path: str, reason: str) -> str:

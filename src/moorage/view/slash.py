@@ -79,7 +79,7 @@ class SlashContext:
         if self.can_open("picker"):
             return SlashResult(picker=picker)
         rows = []
-        for option in picker.options:
+        for option in (option for option in picker.options if option.line):
             label = "" if option.line.endswith(f" {option.label}") else option.label
             words = (option.line, label, option.detail, "(current)" if option.is_current else "")
             rows.append("  ".join(filter(None, words)))

@@ -27,6 +27,7 @@ class Transcript:
         self._items: dict[str, Item] = {}  # the one that changed last comes last
         self._order: list[str] = []
         self._removed: set[str] = set()
+        self._first_written: dict[int, str] = {}  # by the seq of each event
         self._last_position = 0
 
     def __getitem__(self, item_id: str) -> Item:
@@ -34,6 +35,10 @@ class Transcript:
 
     def find(self, item_id: str) -> tuple[Item, ...]:
         return (self._items[item_id],) if item_id in self._items and item_id not in self._removed else ()
+
+    def written_by(self, seq: int) -> str:
+        """The id of the first item that this event added or changed. It is empty if there is none."""
+        return self._first_written.get(seq, "")
 
     def whole(self) -> list[Item]:
         return [self._items[key] for key in self._order if key not in self._removed]
@@ -48,6 +53,7 @@ class Transcript:
             item = replace(item, id=item.id or str(position), position=position, at=event.at, revision=event.seq)
             self._order.append(item.id)
         self._items[item.id] = item
+        self._first_written.setdefault(event.seq, item.id)
         return item.id
 
     def remove(self, item_id: str, event: Event) -> None:

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 MAX_SCANNED_FOLDERS = 2000
+MAX_HEAD_CHARACTERS = 300
 MAX_OPEN_NESTED = 16  # each costs every command a few mounts
 
 _UNSCANNED = (".git", "node_modules")
@@ -34,6 +35,16 @@ def git_folders(workspace: Path) -> list[Path]:
         if is_module and (own / "HEAD").is_file() and (own / "config").is_file():
             return [own]
     return []
+
+
+def current_branch(workspace: Path) -> str | None:
+    """Read it without running git, so that it is cheap enough for every row of a list."""
+    with contextlib.suppress(OSError, IndexError):
+        if (head := git_folders(workspace)[-1] / "HEAD").is_file() and not head.is_symlink():
+            with head.open(errors="replace") as text:
+                start, _, name = text.readline(MAX_HEAD_CHARACTERS).strip().partition("refs/heads/")
+            return name if start == "ref: " and name != ".invalid" else None  # that name stands in for a reftable
+    return None
 
 
 def open_git_folders(workspaces: Sequence[Path], nested: Sequence[Path]) -> list[Path]:

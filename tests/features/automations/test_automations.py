@@ -1,8 +1,10 @@
+import contextlib
 import threading
 
 from moorage import protocol as p
 from moorage.features.automations.store import KEPT_DONE
 from moorage.testing import Call, Reply
+from tests.frontends.gateway.site import as_caller
 from tests.rig import refusal, steps, until
 
 
@@ -127,3 +129,61 @@ def test_a_cost_limit_holds_across_runs_and_resuming_renews_it(rig):
     rig.client.call(p.AutomationPause(automation_id=automation.id, paused=False))
     rig.model.wait_for_request(3)
     rig.client.call(p.AutomationDelete(automation_id=automation.id))
+
+
+def test_running_one_now_happens_once_and_leaves_its_schedule_and_pause_alone(rig):
+    release = threading.Event()
+    rig.model.play(lambda _: Reply("Done.", stall=release))
+    automation = create(rig, cwd=str(rig.workspace), schedule="2035-01-01")
+    paused = rig.client.call(p.AutomationPause(automation_id=automation.id))
+    fire = p.AutomationFire(automation_id=automation.id[:6])
+    run = rig.client.call(fire)
+    assert rig.client.call(fire) == run
+    assert "still waiting or running" in rig.cli("automations", "run", automation.id).stderr
+    release.set()
+    assert rig.wait(run.session_id).answer == "Done."
+    rig.wait(rig.cli("automations", "run", automation.id).stdout.strip())
+    until(lambda: statuses(rig, automation) == ["completed"] * 2, "both runs")
+    assert (current(rig, automation), len(rig.model.requests)) == (paused, 2)
+
+
+def test_an_edit_changes_only_what_it_names_and_a_subscriber_sees_it(rig):
+    rig.model.play(["Done."])
+    automation = create(rig, cwd=str(rig.workspace), schedule="2035-01-01 in Asia/Tokyo", max_cost=2)
+    with contextlib.closing(rig.client.follow_query(p.AutomationList())) as lists:
+        next(lists)
+        edited = rig.json(
+            "automations", "edit", automation.id, "--prompt", "Tock.", "--mode", "ask", "--max-cost", "none"
+        )
+        assert (edited["nextAt"], edited["maxCost"]) == (automation.next_at, None)
+        assert "Tock." in [each.prompt for each in next(lists).automations]
+    session = rig.client.call(p.AutomationFire(automation_id=automation.id)).session_id
+    assert (rig.idle(session).session.mode, rig.model.requests[0].prompts[-1]) == ("ask", "Tock.")
+    rig.client.call(p.AutomationPause(automation_id=automation.id))
+    said = rig.cli("automations", "edit", automation.id, "--schedule", "weekdays at 7am").stdout
+    assert "runs weekdays at 7:00 (Asia/Tokyo). It is paused." in said
+    before = current(rig, automation)
+    assert (
+        "is not a schedule"
+        in rig.cli("automations", "edit", automation.id, "--prompt", "X", "--schedule", "soon").stderr
+    )
+    assert current(rig, automation) == before
+
+
+def test_a_limited_caller_edits_only_its_own_automations(rig):
+    rig.open_to_callers()
+    fields = {"cwd": str(rig.workspace), "schedule": "2035-01-01", "mode": "auto"}
+    owners = create(rig, **fields)
+    with as_caller(rig, "auto") as caller:
+        call = caller.call
+        own = call(p.AutomationCreate(prompt="Tick.", **fields))
+        assert call(p.AutomationEdit(automation_id=own.id, prompt="Mine.")).prompt == "Mine."
+        assert refusal(lambda: call(p.AutomationEdit(automation_id=own.id, mode="full"))).code == "forbidden"
+        assert refusal(lambda: call(p.AutomationEdit(automation_id=owners.id, prompt="Mine."))).code == "forbidden"
+
+
+def test_a_preview_gives_the_next_runs(rig):
+    preview = rig.client.call(p.SchedulePreview(schedule="daily at 9", time_zone="UTC"))
+    first = preview.upcoming[0]
+    assert (first % 86400, preview.upcoming) == (9 * 3600, (first, first + 86400, first + 2 * 86400))
+    assert len(rig.client.call(p.SchedulePreview(schedule="in 5 minutes")).upcoming) == 1

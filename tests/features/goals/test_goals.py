@@ -226,3 +226,28 @@ def test_run_stays_until_the_goal_has_ended_and_exits_by_it(rig):
     assert (done.returncode, done.stderr.count("out of iterations after 2 turns")) == (4, 1)
     assert rig.json("goal")["condition"] == "Never."
     assert (rig.cli("run", "-c", "Other work.").returncode, rig.cli("wait").returncode) == (0, 0)
+
+
+def test_an_achieved_goal_is_not_achieved_once_its_work_is_undone(rig):
+    pursue(rig, one_command_a_turn("touch done"), check="test -e done")
+    session = rig.idle().session.id
+    rig.client.call(p.SessionUndo(session_id=session))
+    assert (rig.snapshot().goal.status, rig.snapshot().session.status) == ("paused", "idle")
+    rig.client.call(p.SessionRedo(session_id=session))
+    assert rig.snapshot().goal.status == "achieved"
+    rig.client.call(p.SessionRewind(session_id=session, turn_id=rig.wait().id, restore="files"))
+    assert rig.snapshot().goal.status == "paused"
+    rig.client.call(p.GoalResume(session_id=session))
+    assert (rig.idle().goal.status, rig.file("done").exists()) == ("achieved", True)
+
+
+@pytest.mark.parametrize(("check", "turns"), [("test -e started", 1), ("test $(wc -l < started) = 2", 2)])
+def test_a_resumed_goal_checks_the_turn_that_ended_meanwhile_before_it_pays_for_another(rig, check, turns):
+    pursue(rig, one_command_a_turn(gated()), check=check, limits=p.Limits(max_steps=50))
+    rig.started()
+    rig.client.call(p.GoalPause(session_id=rig.sessions[-1]))
+    rig.file("go", "")
+    rig.idle()
+    assert rig.cli("goal", "resume").returncode == 0
+    assert rig.idle().goal.status == "achieved"
+    assert [started.limits.max_steps for started in rig.events(p.TurnStarted)] == [50, None][:turns]

@@ -68,6 +68,33 @@ def test_a_prompt_lasts_as_long_as_its_goal_and_a_cancel_pauses_that(rig, editor
     assert rig.snapshot().goal is None
 
 
+def test_a_goal_takes_a_check_as_in_the_terminal(rig, editor):
+    editor.new()
+    assert editor.prompt(steps(bash("touch done"), "Made."), "/goal It is made --check test -e done") == "end_turn"
+    goal = rig.snapshot().goal
+    assert (goal.condition, goal.check, goal.status) == ("It is made", "test -e done", "achieved")
+
+
+def test_resuming_a_goal_whose_turn_did_the_work_ends_the_prompt_with_no_turn(rig, editor):
+    editor.new()
+    rig.model.play(steps(bash(gated()), "Made."))
+    session = rig.sessions[-1]
+    rig.client.call(p.GoalSet(session_id=session, condition="It began.", check="test -e started"))
+    rig.started()
+    rig.client.call(p.GoalPause(session_id=session))
+    rig.file("go", "")
+    rig.idle()
+    assert editor.prompt(None, "/goal resume") == "end_turn"
+    assert (rig.snapshot().goal.status, len(rig.events(p.TurnStarted))) == ("achieved", 1)
+
+
+def test_a_side_question_is_answered_before_its_prompt_ends(editor):
+    editor.new()
+    editor.prompt(["Done."], "Do it.")
+    assert editor.prompt(["Because."], "/btw Why?") == "end_turn"
+    assert "Because." in editor.said()
+
+
 def test_a_goal_that_is_resumed_is_a_prompt_like_any_other(rig, connect):
     editor = connect(rig)
 

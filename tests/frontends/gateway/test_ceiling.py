@@ -84,6 +84,8 @@ def is_allowed(name, given, access, mode):
             return True
         case "owner":
             return access == "full"
+        case "drive" if name == "automation.edit":  # the automation is the owner's
+            return access == "full"
         case "drive" if access != "full":
             has_mode = given.keys() & {"sessionId", "interactionId", "automationId", "mode"}
             is_within = not has_mode or MODES.index(mode) <= MODES.index(access)
@@ -194,6 +196,7 @@ HARMLESS = """
     is_redo job_id max_cost max_iterations message_id model paused prompt pty rows steer summary text time_zone
     timeout_seconds token_budget tools turn_id turns until value withdraw_queued
     comment_id end_line focus hunk_id line message path side version wakes with_mine
+    attachments force is_read last_turn_id question restore schedule title wait
 """
 
 
@@ -212,6 +215,7 @@ def test_only_what_ends_work_says_that_it_gives_none():
     assert {operation.operation for operation in drives if not operation.needs().gives_work} == {
         *("turn.stop", "message.withdraw", "job.stop", "goal.pause", "goal.clear"),
         *("review.removeComment", "pr.unwatch"),
+        *("session.rename", "session.markRead"),
         *("session.archive", "session.snooze", "session.delete", "interaction.answer"),  # the last is a bare denial
     }
 

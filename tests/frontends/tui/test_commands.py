@@ -10,7 +10,7 @@ from tests.rig import bash, steps
 
 
 async def test_a_slash_offers_the_commands_and_help_lists_them_all(rig):
-    async with opened(rig, size=(80, 64)) as user:
+    async with opened(rig, size=(80, 90)) as user:
         user.type("/he")
         await user.sees("/help", "Show the keys and commands")
         user.press("enter")

@@ -27,7 +27,8 @@ async def test_lines_are_edited_in_the_order_of_the_keys_and_come_back_from_hist
 async def test_a_large_paste_stays_editable_and_is_sent_whole(rig):
     lines = [f"line {n}" for n in range(300)]
     async with opened(rig, ["Read."]) as user:
-        user.paste("\r".join(lines) + "\x1b[2J")
+        for _ in ("to paste it", "to unfold it"):
+            user.paste("\r".join(lines) + "\x1b[2J")
         await user.sees("300 lines", "line 299\\x1b[2J")
         user.press("ctrl+u", "up", "!", "enter")
         await user.sees("Read.", "299 lines in all")

@@ -2,7 +2,7 @@
 
 from moorage.client import local_environment
 from moorage.core.errors import MoorageError
-from moorage.core.text import duration, one_line
+from moorage.core.text import one_line
 from moorage.core.values import MODES
 from moorage.features.automations import api
 from moorage.frontends.common.commands import Args, CliCommand, JsonArgs, choice, option, positional, words
@@ -11,8 +11,13 @@ from moorage.frontends.common.output import local_time, note, print_json, print_
 from moorage.frontends.common.values import dollars, seconds
 
 TIME_FORMAT = "%a %Y-%m-%d %H:%M:%S %Z"
+SCHEDULE_HELP = 'such as "weekdays at 9:30", "every 15 minutes" or "tomorrow at 8am"'
 
 automations = CliCommand("Send prompts on a schedule", default="list")
+
+
+def _cost_limit(text: str) -> float:
+    return 0 if text.strip().lower() in ("none", "0") else dollars(text)
 
 
 class AutomationArgs(Args):
@@ -28,7 +33,7 @@ def list_automations(args: JsonArgs) -> None:
     if not found:
         return note("There are no automations. `moorage automations add` adds one.")
     rows = [
-        (a.id, a.status, _schedule(a), _next(a), a.session_id or shorten_home(a.cwd), one_line(a.prompt, 50))
+        (a.id, a.status, a.schedule, _next(a), a.session_id or shorten_home(a.cwd), one_line(a.prompt, 50))
         for a in found
     ]
     print_table(("ID", "STATUS", "SCHEDULE", "NEXT", "IN", "PROMPT"), rows)
@@ -40,8 +45,9 @@ def list_automations(args: JsonArgs) -> None:
 
 class AddArgs(JsonArgs):
     prompt = words("PROMPT", "what to send; a - adds stdin")
+    schedule = option("WORDS", SCHEDULE_HELP)
     cron = option("CRON", "five fields, or @hourly, @daily, @weekly or @monthly")
-    time_zone = option("ZONE", "for --cron, such as Europe/Paris (default: this machine's)")
+    time_zone = option("ZONE", "for a time of day, such as Europe/Paris (default: this machine's)")
     every = option("TIME", "at this interval: 90s, 15m, 2h or 7d", seconds)
     after = option("TIME", "once, after this long", seconds)
     session = option("SESSION", "send it to this session (default: a new one each time)")
@@ -53,7 +59,7 @@ class AddArgs(JsonArgs):
 
 @automations.command(
     "add",
-    'moorage automations add "triage new issues" --cron "30 9 * * mon-fri" --time-zone Europe/Paris',
+    'moorage automations add "triage new issues" --schedule "weekdays at 9:30" --time-zone Europe/Paris',
     'moorage automations add "is the deploy done?" --every 10m --session 3f2a',
     alias="create",
 )
@@ -61,16 +67,19 @@ def add(args: AddArgs) -> None:
     """Schedule a prompt, and print its id."""
     if args.session and (args.cwd or args.model or args.mode):
         raise MoorageError("usage", "A session keeps its own folder, model and mode. Leave those out, or --session.")
-    if sum(map(bool, (args.cron, args.every, args.after))) != 1:
-        raise MoorageError("usage", "Give one of --cron, --every and --after.")
-    if args.time_zone and not args.cron:
-        raise MoorageError("usage", "--time-zone goes with --cron. An interval or a delay counts from now.")
+    if sum(map(bool, (args.schedule, args.cron, args.every, args.after))) != 1:
+        raise MoorageError("usage", "Give one of --schedule, --cron, --every and --after.")
+    if args.time_zone and not (args.cron or args.schedule):
+        raise MoorageError(
+            "usage", "--time-zone goes with --cron or --schedule. An interval or a delay counts from now."
+        )
     if args.every and args.every < 1:
         raise MoorageError("usage", "--every must be at least a second.")
     if not (prompt := text_of(args.prompt)):
         raise MoorageError("usage", "The prompt is empty. Say what each run is to do.")
     request = api.AutomationCreate(
         prompt=prompt,
+        schedule=args.schedule or None,
         cron=args.cron,
         max_cost=args.max_cost,
         time_zone=args.time_zone,
@@ -84,7 +93,61 @@ def add(args: AddArgs) -> None:
     )
     made = call_host(request)
     args.report(made, made.id)
-    note(f"It runs once, on {_next(made)}." if args.after else f"It first runs on {_next(made)}.")
+    note(
+        f"It runs {made.schedule}. It first runs on {_next(made)}."
+        if made.cron or made.every_seconds
+        else f"It runs once, on {_next(made)}."
+    )
+
+
+class EditArgs(AutomationArgs, JsonArgs):
+    prompt = option("TEXT", "what to send; - reads stdin")
+    schedule = option("WORDS", SCHEDULE_HELP)
+    cron = option("CRON", "five fields, or @hourly, @daily, @weekly or @monthly")
+    every = option("TIME", "at this interval: 90s, 15m, 2h or 7d", seconds)
+    after = option("TIME", "once, after this long", seconds)
+    time_zone = option("ZONE", "for a time of day, such as Europe/Paris")
+    model = option("CONNECTION/MODEL", "the model of its new sessions", short="-m")
+    mode = choice(MODES, "their mode")
+    max_cost = option("USD", "pause it once all its runs together have cost this; none for no limit", _cost_limit)
+
+
+@automations.command("edit", 'moorage automations edit 5e81 --schedule "every monday at 8am"')
+def edit(args: EditArgs) -> None:
+    """Change an automation's prompt, schedule, model, mode or cost limit."""
+    timed = (args.every and f"every {args.every:f} seconds", args.after and f"in {args.after:f} seconds")
+    schedules = [str(given) for given in (args.schedule, args.cron, *timed) if given]
+    if len(schedules) > 1:
+        raise MoorageError("usage", "Give one of --schedule, --cron, --every and --after.")
+    if not schedules and (args.prompt, args.time_zone, args.model, args.mode, args.max_cost) == (None,) * 5:
+        raise MoorageError("usage", "Say what to change, such as --prompt TEXT or --schedule WORDS.")
+    prompt = None if args.prompt is None else text_of([args.prompt])
+    if prompt == "":
+        raise MoorageError("usage", "The prompt is empty. Say what each run is to do.")
+    request = api.AutomationEdit(
+        automation_id=args.id,
+        prompt=prompt,
+        schedule=next(iter(schedules), None),
+        time_zone=args.time_zone,
+        model=args.model,
+        mode=args.mode,
+        max_cost=args.max_cost,
+    )
+    changed = call_host(request)
+    outlook = f"It next runs on {_next(changed)}." if changed.status == "active" else f"It is {changed.status}."
+    args.report(changed, f"{changed.id} runs {changed.schedule}. {outlook}")
+
+
+class RunNowArgs(AutomationArgs, JsonArgs):
+    pass
+
+
+@automations.command("run", "moorage automations run 5e81")
+def run_now(args: RunNowArgs) -> None:
+    """Run an automation now, and print its session's id."""
+    run = call_host(api.AutomationFire(automation_id=args.id))
+    args.report(run, run.session_id or "")
+    note(f"Follow it with: moorage wait {run.session_id}")
 
 
 @automations.command("pause", "moorage automations pause 5e81")
@@ -122,12 +185,6 @@ def history(args: HistoryArgs) -> None:
         for run in runs
     ]
     return print_table(("AT", "STATUS", "SESSION", "RESULT"), rows) if rows else note("It has not run yet.")
-
-
-def _schedule(automation: api.Automation) -> str:
-    if automation.cron:
-        return f"{automation.cron} ({automation.time_zone})"
-    return f"every {duration(automation.every_seconds)}" if automation.every_seconds else "once"
 
 
 def _next(automation: api.Automation) -> str:

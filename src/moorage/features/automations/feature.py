@@ -10,22 +10,27 @@ from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.ids import new_id
+from moorage.core.text import mask
 from moorage.core.values import Limits
 from moorage.features.automations import api as op
 from moorage.features.automations import changes, store
-from moorage.features.automations.scheduler import RUN_PREFIX, Scheduler
+from moorage.features.automations.schedule import described, next_slot, scheduled_by_words
+from moorage.features.automations.scheduler import RUN_PREFIX, Scheduler, environment_key
 from moorage.features.automations.state import RunCosts
 from moorage.features.automations.tools import AutomationTool
+from moorage.features.automations.view import AutomationView
 from moorage.plugin import Feature, MoorageError
 from moorage.protocol.base import Done, Operation
 from moorage.protocol.sessions import SessionCreate
 from moorage.runtime.handlers import AccessCheck, IdempotencyKey, handles
-from moorage.runtime.senders import with_sender
+from moorage.runtime.senders import SENDER, with_sender
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.tools.base import AnyTool
+
+PREVIEWED_RUNS = 3
 
 R = TypeVar("R")
 
@@ -43,6 +48,9 @@ class AutomationFeature(Feature):
 
     def tools(self) -> Sequence[AnyTool]:
         return [AutomationTool(self.services, self._reschedule)]
+
+    def view(self) -> AutomationView:
+        return AutomationView()
 
     async def start(self) -> None:
         if await self.services.index.meta("is_backup"):
@@ -70,11 +78,16 @@ class AutomationFeature(Feature):
     async def check_access(self, operation: Operation[Any], check: AccessCheck) -> Operation[Any]:
         if isinstance(operation, op.AutomationCreate):  # its runs fail if the session is later raised above this mode
             return replace(operation, mode=operation.mode or check.access)
-        assert isinstance(operation, op.AutomationPause | op.AutomationDelete)
-        found = (await self.services.database.read(lambda db: store.find(db, operation.automation_id))).automation
+        assert isinstance(operation, op.AutomationPause | op.AutomationDelete | op.AutomationEdit | op.AutomationFire)
+        record = await self.services.database.read(lambda db: store.find(db, operation.automation_id))
+        found, is_edit = record.automation, isinstance(operation, op.AutomationEdit)
+        if is_edit and record.limits.sender != SENDER.get():  # only its maker's folder and environment were checked
+            check.require("full", "Editing an automation that someone else made")
+        if isinstance(operation, op.AutomationEdit) and operation.mode and found.mode == "read-only":
+            check.require("full", "Letting a read-only automation write")  # its folder may be unfit for that
         check.require(found.mode, f"The automation runs in {found.mode} mode, so it")
         if found.session_id and await self.services.index.has(found.session_id):
-            await check.check_session(found.session_id, gives_work=False)
+            await check.check_session(found.session_id, gives_work=is_edit or isinstance(operation, op.AutomationFire))
         return replace(operation, automation_id=found.id)
 
     async def pairings_revoked(self, pairing_ids: Collection[str], reason: str) -> None:
@@ -117,13 +130,14 @@ class AutomationFeature(Feature):
             time_zone=request.time_zone,
             every_seconds=request.every_seconds,
             max_cost=request.max_cost,
+            schedule=request.schedule or "",
         )
         automation = await changes.prepare(self.services, requested, request.after_seconds, environment)
         limits = with_sender(Limits(max_cost=request.max_cost))
 
         def add(db: apsw.Connection) -> op.Automation:
             changes.add(self.services, db, store.AutomationRecord(automation, settings, limits, request.mode or "full"))
-            return automation
+            return described(automation)
 
         return await self._commit(idempotency, add)
 
@@ -131,7 +145,7 @@ class AutomationFeature(Feature):
     async def _list(self, request: op.AutomationList) -> op.Automations:
         session_id = request.session_id and (await self.services.index.find(request.session_id)).id
         found = await self.services.database.read(store.list_all)
-        return op.Automations(automations=tuple(a for a in found if session_id in (None, a.session_id)))
+        return op.Automations(automations=tuple(described(a) for a in found if session_id in (None, a.session_id)))
 
     @handles(op.AutomationPause)
     async def _pause(self, request: op.AutomationPause, idempotency: IdempotencyKey) -> op.Automation:
@@ -139,11 +153,47 @@ class AutomationFeature(Feature):
             record = store.find(db, request.automation_id)
             if not request.paused and record.budget is not None and record.budget <= 0:
                 store.put(db, record.with_budget_renewed())
-            return store.update(
-                db, changes.set_paused(record.automation, self.services.clock.now(), paused=request.paused)
-            )
+            changed = changes.set_paused(record.automation, self.services.clock.now(), paused=request.paused)
+            return described(store.update(db, changed))
 
         return await self._commit(idempotency, pause)
+
+    @handles(op.AutomationEdit)
+    async def _edit(self, request: op.AutomationEdit, idempotency: IdempotencyKey) -> op.Automation:
+        services = self.services
+        record = await services.database.read(lambda db: store.find(db, request.automation_id))
+        found = record.automation
+        environment = await services.environments.load(found.session_id or environment_key(found.id))
+        request = replace(request, prompt=request.prompt and mask(request.prompt, await services.secrets(environment)))
+        if request.model:
+            request = replace(
+                request, model=(await services.connections(environment, found.cwd)).endpoint(request.model).name
+            )
+        # A first try loads the time zones, and finds any mistake, outside the thread that every session's writes need.
+        await asyncio.to_thread(changes.edited, record, request, environment, services.clock.now())
+
+        def edit(db: apsw.Connection) -> op.Automation:
+            changed = changes.edited(store.find(db, found.id), request, environment, services.clock.now())
+            store.put(db, changed)
+            return described(changed.automation)
+
+        return await self._commit(idempotency, edit)
+
+    @handles(op.AutomationFire)
+    async def _fire(self, request: op.AutomationFire, idempotency: IdempotencyKey) -> op.AutomationRun:
+        record = await self.services.database.read(lambda db: store.find(db, request.automation_id))
+        return await self._scheduler.fire_now(record, idempotency)
+
+    @handles(op.SchedulePreview)
+    async def _preview(self, request: op.SchedulePreview) -> op.ScheduleInfo:
+        draft = op.Automation(id="", prompt="?", cwd="", mode="read-only", time_zone=request.time_zone)
+        now = self.services.clock.now()
+        automation = await asyncio.to_thread(scheduled_by_words, draft, request.schedule, os.environ, now)
+        upcoming = [automation.next_at or now]
+        while len(upcoming) < PREVIEWED_RUNS and (slot := next_slot(automation, upcoming[-1] + 0.01)):
+            upcoming.append(slot)
+        words = described(automation).schedule
+        return op.ScheduleInfo(schedule=words, time_zone=automation.time_zone, upcoming=tuple(upcoming))
 
     @handles(op.AutomationDelete)
     async def _delete(self, request: op.AutomationDelete, idempotency: IdempotencyKey) -> Done:

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Mapping
 from datetime import datetime
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -37,6 +38,27 @@ def scheduled(draft: Automation, after_seconds: float | None, environment: Mappi
     return replace(automation, next_at=first)
 
 
+def scheduled_by_words(draft: Automation, text: str, environment: Mapping[str, str], now: float) -> Automation:
+    """The same, for a schedule in plain words. A time zone in them takes the place of the draft's."""
+    from zoneinfo import ZoneInfo
+
+    from moorage.features.automations import words
+
+    text, named = words.split_zone(text)
+    zone = _zone(named or draft.time_zone, environment)
+    wanted = words.read_schedule(text, datetime.fromtimestamp(now, ZoneInfo(zone)))
+    draft = replace(draft, cron=wanted.cron, every_seconds=wanted.every_seconds, time_zone=zone, next_at=None)
+    automation = scheduled(draft, wanted.after_seconds, environment, now)
+    return replace(automation, time_zone=zone) if wanted.after_seconds else automation
+
+
+def described(automation: Automation) -> Automation:
+    """Fill in `schedule`, which is not stored."""
+    from moorage.features.automations import words
+
+    return replace(automation, schedule=words.describe(automation))
+
+
 def next_slot(automation: Automation, now: float) -> float | None:
     """Return the first slot after both `now` and the current slot, so that missed slots cause a single run."""
     due = automation.next_at or now
@@ -59,10 +81,15 @@ def next_slot(automation: Automation, now: float) -> float | None:
     return next((slot.timestamp() for slot in slots if slot.timestamp() > after), None)
 
 
-def _zone(given: str | None, environment: Mapping[str, str]) -> str:
+@cache
+def _zones() -> dict[str, str]:
     from zoneinfo import available_timezones
 
-    zones = {name.lower(): name for name in available_timezones()}
+    return {name.lower(): name for name in available_timezones()}
+
+
+def _zone(given: str | None, environment: Mapping[str, str]) -> str:
+    zones = _zones()
     written = given or environment.get("TZ", "").lstrip(":")
     if found := zones.get(written.strip().lower().replace(" ", "_")):
         return found

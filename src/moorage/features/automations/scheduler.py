@@ -23,11 +23,13 @@ from moorage.features.automations.api import Automation, AutomationRun
 from moorage.features.automations.schedule import next_slot
 from moorage.features.automations.state import RunCosts
 from moorage.plugin import MoorageError, ToolError
+from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import real_folder
 from moorage.store.database import StoreError
+from moorage.store.log import put_receipt
 from moorage.store.packing import digest
 from moorage.workspace.files import require_unmoved
 
@@ -49,6 +51,7 @@ class Scheduler:
         self._services, self._sessions, self._database = services, sessions, services.database
         self._sleep: asyncio.Task[None] | None = None
         self._is_stale = False
+        self._firing = asyncio.Lock()  # so that a run is recorded once, and none overlaps another
 
     def wake(self) -> None:
         self._is_stale = True
@@ -60,13 +63,15 @@ class Scheduler:
         clock = self._services.clock
         while not self._services.activity.is_draining:
             self._is_stale = False
-            await self._record_ended_runs()
+            async with self._firing:
+                await self._record_ended_runs()
             if (record := await self._database.read(store.next_due)) is None:
                 return
             due = record.automation.next_at or 0
             if due <= clock.now():
                 with contextlib.suppress(_OutdatedError):
-                    await self._fire(record, due)
+                    async with self._firing:
+                        await self._fire(record, due)
             elif not self._is_stale:
                 self._sleep = asyncio.create_task(clock.sleep_until(due))
                 try:
@@ -99,19 +104,51 @@ class Scheduler:
             if budget is not None and budget <= 0:
                 await self._database.write(lambda db: _pause_as_spent(db, automation.id))
                 return
-            session = await self._session_for(record, key)
-            if MODES.index(session.state.settings.mode) > MODES.index(record.ceiling):
-                raise MoorageError(
-                    "forbidden", f"Its session is now above {record.ceiling} mode, which it was made for."
-                )
-            limits = replace(record.limits, max_cost=budget, automation_id=automation.id)
-            message = Message(id=key, text=automation.prompt, origin=SCHEDULED, limits=limits)
-            write = advance(replace(run, session_id=session.state.id))
-            await session.commit(lambda state: commands.send(state, message), write=write)
+            await self._send(record, run, budget, advance)
         except StoreError:
             raise
         except (MoorageError, ToolError) as error:
             await self._database.write(advance(replace(run, status="failed", detail=str(error))))
+
+    async def fire_now(self, record: store.AutomationRecord, idempotency: IdempotencyKey) -> AutomationRun:
+        """Run it once, outside its schedule. The run's id follows from the command's."""
+        automation, now = record.automation, round(self._services.clock.now(), 3)
+        key = f"{RUN_PREFIX}{automation.id}-{digest(idempotency.command_id.encode())[:16]}"
+
+        def record_run(run: AutomationRun) -> Callable[[apsw.Connection], None]:
+            def write(db: apsw.Connection) -> None:
+                _record_run(automation.id, run, db)
+                put_receipt(db, None, idempotency.receipt(run))
+
+            return write
+
+        async with self._firing:
+            await self._record_ended_runs()
+            if await self._has_waiting_run(automation):
+                raise MoorageError("session_busy", "Its previous run is still waiting or running.")
+            if (budget := await self._budget(record)) is not None and budget <= 0:
+                raise MoorageError("max_cost", "Its runs have reached their cost limit. Raise that, or resume it.")
+            run = AutomationRun(id=key, slot=now, fired_at=now, session_id=None, status="open")
+            try:
+                return await self._send(record, run, budget, record_run)
+            except ToolError as error:
+                raise MoorageError("invalid_request", f"It cannot run: {error}.") from None
+
+    async def _send(
+        self,
+        record: store.AutomationRecord,
+        run: AutomationRun,
+        budget: float | None,
+        write_for: Callable[[AutomationRun], Callable[[apsw.Connection], None]],
+    ) -> AutomationRun:
+        session = await self._session_for(record, run.id)
+        if MODES.index(session.state.settings.mode) > MODES.index(record.ceiling):
+            raise MoorageError("forbidden", f"Its session is now above {record.ceiling} mode, which it was made for.")
+        limits = replace(record.limits, max_cost=budget, automation_id=record.automation.id)
+        message = Message(id=run.id, text=record.automation.prompt, origin=SCHEDULED, limits=limits)
+        run = replace(run, session_id=session.state.id)
+        await session.commit(lambda state: commands.send(state, message), write=write_for(run))
+        return run
 
     async def _budget(self, record: store.AutomationRecord) -> float | None:
         """Count the costs again first, since work that a run started may have spent more after its turn ended."""

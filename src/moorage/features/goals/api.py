@@ -6,12 +6,13 @@ from msgspec import Meta, Struct
 
 from moorage.core.values import STOPPED, FeatureEvent, Limits, Mode, Sender, Value
 from moorage.protocol.base import Done, EndingCommand, Needs, SessionCommand, widenings_in
-from moorage.protocol.turns import Images, Prompt, TurnAccepted
+from moorage.protocol.turns import Attachments, Images, Prompt, TurnAccepted
 
 DEFAULT_ITERATIONS = 50
 MAX_CONDITION_CHARACTERS = 20_000
 MAX_ITERATIONS = 10_000
 PAUSED = "It was paused."
+UNDONE = "The work that achieved it was undone."
 
 Condition = Annotated[str, Meta(min_length=1, max_length=MAX_CONDITION_CHARACTERS)]
 Iterations = Annotated[int, Meta(ge=1, le=MAX_ITERATIONS)]
@@ -25,7 +26,8 @@ class Goal(Value, frozen=True, kw_only=True):
     `lastTurn` is the turn in or after which it stopped being active. `givenIn` is the turn for which a client set it.
 
     The rest is the host's own record: `judged` is the last turn with a verdict, `stalls` counts the verdicts in a
-    row with no progress from `mark`, and `approvedIn` is the mode in which the `check` was approved.
+    row with no progress from `mark`, and `approvedIn` is the mode in which the `check` was approved. `nextLimits`
+    are for the first turn after it was resumed.
     """
 
     id: str
@@ -46,6 +48,7 @@ class Goal(Value, frozen=True, kw_only=True):
     mark: str = ""
     approved_in: Mode | None = None
     sender: Sender | None = None
+    next_limits: Limits | None = None
 
     @property
     def is_active(self) -> bool:
@@ -60,7 +63,7 @@ class GoalChanged(FeatureEvent, frozen=True, kw_only=True, tag="goal.changed"):
 
     @property
     def ends_work(self) -> bool:
-        return bool(self.goal and not self.goal.is_active and self.goal.reason not in (PAUSED, STOPPED))
+        return bool(self.goal and not self.goal.is_active and self.goal.reason not in (PAUSED, STOPPED, UNDONE))
 
     @property
     def suspends_work(self) -> bool:
@@ -87,6 +90,7 @@ class GoalSet(SessionCommand[TurnAccepted], frozen=True, kw_only=True):
     token_budget: TokenBudget | None = None
     text: Prompt = ""
     images: Images = ()
+    attachments: Attachments = ()
     limits: Limits = Limits()
 
     def needs(self) -> Needs:

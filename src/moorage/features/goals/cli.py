@@ -41,6 +41,7 @@ class GoalRunArgs(RunArgs):
             max_iterations=self.max_iterations or api.DEFAULT_ITERATIONS,
             text=turn.text,
             images=turn.images,
+            attachments=turn.attachments,
             limits=turn.limits,
         )
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ from moorage.core.history import HistoryEntry, Step
 from moorage.core.sizes import BYTES_PER_TOKEN
 from moorage.core.text import clean, head_and_tail, one_line
 from moorage.features.goals.api import Goal
-from moorage.features.goals.progress import Verdict
+from moorage.features.goals.progress import Verdict, deadline
 from moorage.providers.retries import describe_error
 from moorage.runtime.attempt import ModelAttempt, ModelTarget, SideRequest, resolve_model
 from moorage.runtime.checks import CHECK_SECONDS, run_check
@@ -70,7 +69,7 @@ async def judging_model(session: Session) -> str:
 
 
 def _time_left(session: Session) -> float:
-    return (session.state.allowance.deadline or math.inf) - session.services.clock.now()
+    return deadline(session.state) - session.services.clock.now()
 
 
 async def _judge(session: Session, goal: Goal, side: SideRequest) -> Verdict:

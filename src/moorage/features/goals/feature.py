@@ -73,8 +73,10 @@ class Goals(Feature):
         return {"goal": "No goal is active any more."} if state.last_notices.get("goal") else {}
 
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
-        if (goal := goal_of(after)) is None or not goal.is_active:
+        if (goal := goal_of(after)) is None:
             return ()
+        if not goal.is_active:
+            return progress.after_undo(goal, event, after)
         match event:
             case ev.TurnEnded(outcome="cancelled"):
                 return progress.pause(after, STOPPED)
@@ -114,8 +116,9 @@ class Goals(Feature):
             return _basis(state) == basis
 
         if goal.judged == basis.turn_id:
-            await clock.sleep_until(min(goal.wake_at or 0, state.allowance.deadline or float("inf")))
-            awake = [GoalChanged(goal=replace(goal, wake_at=None))] if goal.wake_at else []
+            await clock.sleep_until(min(goal.wake_at or 0, progress.deadline(state)))
+            changed = replace(goal, wake_at=None, next_limits=None)
+            awake = [] if changed == goal else [GoalChanged(goal=changed)]
             await session.commit(
                 lambda _: [*awake, *commands.send(state, progress.continuation(goal))] if is_wanted() else []
             )
@@ -141,7 +144,7 @@ class Goals(Feature):
         session = await self.sessions.open(request.session_id)
         guard, secrets = await session.guard(), await session.secrets()
         message, blobs = await compose_message(
-            request.command_id, request.text or request.condition, request.images, secrets
+            session, request.command_id, request.text or request.condition, request.images, request.attachments
         )
         if request.check and not request.check.strip():
             raise MoorageError("invalid_request", "The check is blank. Give a command, or leave the check out.")
@@ -200,9 +203,11 @@ def _resume(state: SessionState) -> list[ev.Event]:
     if goal.status != "paused":
         goal = replace(goal, iterations=0, stalls=0, tokens_before=state.tokens)
     goal = replace(goal, id=new_id(8), status="active", wake_at=None, waits=0, sender=SENDER.get())
-    message = replace(
-        progress.continuation(goal), limits=with_sender(Limits(unattended=state.allowance.limits.unattended))
-    )
+    limits = with_sender(Limits(unattended=state.allowance.limits.unattended))
+    if not state.is_busy and state.last_outcome == "completed" and goal.judged != next(reversed(state.ended)):
+        return [GoalChanged(goal=replace(goal, next_limits=limits))]  # that turn may have finished the work
+    goal = replace(goal, next_limits=None)
+    message = replace(progress.continuation(goal), limits=limits)
     return [GoalChanged(goal=goal), *([] if state.is_busy else commands.send(state, message))]
 
 

@@ -1,5 +1,6 @@
 """How a goal moves from one status to the next, and what the agent is told of it. Nothing here does I/O."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Literal
@@ -8,13 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
-from moorage.core.events import Event
+from moorage.core.events import Event, FilesRewound, TurnUndone
 from moorage.core.history import Step
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import count, mask
 from moorage.core.values import Message
-from moorage.features.goals.api import PAUSED, Goal, GoalChanged
+from moorage.features.goals.api import PAUSED, UNDONE, Goal, GoalChanged
 from moorage.features.goals.state import ended, goal_of
 from moorage.store.packing import digest
 
@@ -54,6 +55,27 @@ def pause(state: SessionState, reason: str = PAUSED) -> list[Event]:
 
 def clear(state: SessionState) -> list[Event]:
     return [GoalChanged(goal=None)] if goal_of(state) else []
+
+
+def after_undo(goal: Goal, event: Event, state: SessionState) -> list[Event]:
+    """A goal is achieved only while the turn that achieved it stands."""
+    match event:
+        case TurnUndone(is_redo=True) if goal.reason == UNDONE and event.turn_id == goal.judged:
+            return [GoalChanged(goal=replace(goal, status="achieved", reason="Its work was put back."))]
+        case TurnUndone(is_redo=False, keeps_files=False):
+            is_lost = any(goal.judged in point.file_turns for point in state.redoable[-1:])
+        case FilesRewound():
+            is_lost = any(goal.judged in point.file_turns for point in state.undoable if point.number >= event.number)
+        case _:
+            return []
+    is_reopened = is_lost and goal.status == "achieved"
+    return [GoalChanged(goal=replace(goal, status="paused", reason=UNDONE))] if is_reopened else []
+
+
+def deadline(state: SessionState) -> float:
+    """Resuming a goal lifts the time limit of the turns before."""
+    goal = goal_of(state)
+    return math.inf if goal and goal.next_limits else state.allowance.deadline or math.inf
 
 
 def overspent(goal: Goal, state: SessionState) -> str | None:
@@ -105,4 +127,4 @@ def reminder(goal: Goal) -> str:
 def continuation(goal: Goal) -> Message:
     left = count(goal.max_iterations - goal.iterations, "turn")
     text = f"The goal does not hold yet: {goal.condition}\n{goal.reason}\nGo on. You have up to {left} left."
-    return Message(id=CONTINUATION_PREFIX + new_id(), text=text, origin="goal")
+    return Message(id=CONTINUATION_PREFIX + new_id(), text=text, origin="goal", limits=goal.next_limits)

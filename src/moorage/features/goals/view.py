@@ -73,6 +73,7 @@ async def _goal_to_set(context: SlashContext) -> GoalSet:
         condition=condition,
         check=check,
         images=request.images,
+        attachments=request.attachments,
         limits=request.limits,
     )
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from moorage.config.project import project_of
 from moorage.core import events as ev
 from moorage.core.state import SessionState
 from moorage.features.imports import api as op
@@ -58,7 +59,8 @@ class Imports(Feature):
             warning = next((event.text for event in copy.events if isinstance(event, ev.HostWarning)), "")
             made = op.Imported(session=state.info(), is_new=True, warning=warning)
             await services.environments.save(copy.id, environment)
-            await services.database.write(lambda db: copies.write_copy(db, copy, state, idempotency.receipt(made)))
+            project, receipt = await asyncio.to_thread(project_of, cwd), idempotency.receipt(made)
+            await services.database.write(lambda db: copies.write_copy(db, copy, state, project, receipt))
         return made
 
     def _convert(

@@ -8,7 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.config.other_agents import agent_folder
-from moorage.core.text import clean, mask, one_line, title_of
+from moorage.core.attachments import title_of
+from moorage.core.text import clean, mask, one_line
 from moorage.features.imports import api as op
 from moorage.features.imports import claude, codex
 from moorage.features.imports.conversation import Conversation, SessionIdentity

@@ -132,9 +132,7 @@ class HostedSessions:
 
     async def _send(self, session: Session, request: wire.SendMessage) -> None:
         if not await self._services.log.receipt(_receipt(session, f"stop {request.turn_id}")):
-            message, blobs = await compose_message(
-                request.message_id, request.text, request.images, await session.secrets()
-            )
+            message, blobs = await compose_message(session, request.message_id, request.text, request.images)
             message = replace(message, steer=True, origin="parent", limits=request.limits)
             async with self._copies.held(session.state):
                 await _commit_once(session, f"message {message.id}", lambda state: commands.send(state, message), blobs)

@@ -15,6 +15,7 @@ from moorage.features.mcp.operations import ServerOperations
 from moorage.features.mcp.pool import ServerPool
 from moorage.features.mcp.store import ToolSummaries
 from moorage.features.mcp.tools import McpTool, ServerTools
+from moorage.features.mcp.view import McpView
 from moorage.protocol.base import Done
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.handlers import IdempotencyKey, OperationHandler, handlers_of, handles
@@ -33,6 +34,9 @@ class Mcp(Feature):
         super().__init__(services, sessions)
         self._pool = ServerPool(services, sessions)
         self._attached, self._summaries = AttachedServers(services.root), ToolSummaries(services.root)
+
+    def view(self) -> McpView:
+        return McpView()
 
     def handlers(self) -> Sequence[OperationHandler]:
         return [*handlers_of(self), *handlers_of(ServerOperations(self.services, self._pool, self._summaries))]

@@ -17,6 +17,7 @@ from moorage.features.memory import api as op
 from moorage.features.memory import store
 from moorage.features.memory.api import MEMORY
 from moorage.features.memory.tools import MemoryForget, MemorySave, MemorySearch
+from moorage.features.memory.view import MemoryView
 from moorage.plugin import Feature, IdempotencyKey, MoorageError, PromptParts, handles
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder
@@ -31,6 +32,9 @@ _OPENING = "Notes kept from earlier work, the latest first. They may be out of d
 class Memory(Feature):
     config_tables = (MEMORY,)
     migrations = store.MIGRATIONS
+
+    def view(self) -> MemoryView:
+        return MemoryView()
 
     def tools(self) -> Sequence[AnyTool]:
         return MemorySave(self.services), MemorySearch(self.services), MemoryForget(self.services)

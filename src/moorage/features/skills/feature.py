@@ -12,6 +12,7 @@ from itertools import takewhile
 import msgspec
 
 from moorage.core import events as ev
+from moorage.core.attachments import split_files
 from moorage.core.history import Step
 from moorage.core.state import SessionState
 from moorage.core.text import mask, suggestion
@@ -64,7 +65,9 @@ class SkillFeature(Feature):
         notices = await self._carry_over(session) if state.open_turn.is_fresh else {}
         for message in _unanswered_prompts(state):
             if found := _INVOCATION.match(message.text):
-                notices |= await self._invoke(session, found[1], message.text[found.end() :].strip(), message)
+                notices |= await self._invoke(
+                    session, found[1], split_files(message.text)[0][found.end() :].strip(), message
+                )
         return {topic: mask(text, await session.secrets()) for topic, text in notices.items()}
 
     async def _invoke(self, session: Session, name: str, arguments: str, message: ev.UserMessage) -> dict[str, str]:

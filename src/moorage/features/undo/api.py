@@ -1,10 +1,10 @@
 """The operations on the file changes of a session's turns, and on the trash."""
 
-from typing import TYPE_CHECKING, Annotated, Protocol
+from typing import TYPE_CHECKING, Annotated, Literal, Protocol
 
 from msgspec import Meta, field
 
-from moorage.core.values import Value
+from moorage.core.values import AttachedFile, Image, Value
 from moorage.protocol.base import Command, Id, Needs, Operation, SessionCommand
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Reverted(Value, frozen=True, kw_only=True):
     `merged` keep someone else's edits. `kept` were left alone, and so were `unsaved`, whose other version was never
     saved. `reasons` has the cause for each: changed, unsure, only_copy, read_only or unsaved. `notes` say how to get
     back lost commits, git's earlier HEAD or a moved folder. `trashed` counts the versions that went to the trash.
-    Without `hasCheckpoint`, some of the changes were not recorded.
+    Without `hasCheckpoint`, some of the changes were not recorded. With `keepsConversation`, only files changed.
     """
 
     turn_id: str
@@ -63,6 +63,7 @@ class Reverted(Value, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     trashed: int = 0
     has_checkpoint: bool = True
+    keeps_conversation: bool = False
 
     @property
     def is_complete(self) -> bool:
@@ -101,6 +102,62 @@ class UndoPreview(Operation[Reverted], frozen=True, kw_only=True):
 
     def needs(self) -> Needs:
         return Needs(session_id=self.session_id)
+
+
+class RewindPoint(Value, frozen=True, kw_only=True):
+    """The start of a turn. `files` counts those that the turn changed."""
+
+    turn_id: str
+    number: int
+    prompt: str
+    at: float
+    files: int = 0
+
+
+class RewindPoints(Value, frozen=True, kw_only=True):
+    points: tuple[RewindPoint, ...]
+
+
+class RewindList(Operation[RewindPoints], frozen=True, kw_only=True):
+    """The prompts to which a session can be rewound, the oldest first."""
+
+    operation = "session.listRewinds"
+    access = "read"
+    session_id: Id
+
+
+class RewindPreview(Operation[Reverted], frozen=True, kw_only=True):
+    """Which turns and files a rewind to the start of this turn would take back now. It changes nothing."""
+
+    operation = "session.previewRewind"
+    access = "drive"
+    session_id: Id
+    turn_id: Id
+
+    def needs(self) -> Needs:
+        return Needs(session_id=self.session_id)
+
+
+class Rewound(Value, frozen=True, kw_only=True):
+    """`prompt`, `images` and `files` are the message that began the turn, for editing and sending again."""
+
+    reverted: Reverted
+    prompt: str
+    images: tuple[Image, ...] = ()
+    files: tuple[AttachedFile, ...] = ()
+
+
+class SessionRewind(SessionCommand[Rewound], frozen=True, kw_only=True):
+    """Takes an idle session's files, its conversation or both back to the start of a turn.
+
+    With `lastTurnId`, it is refused unless that is still the last turn. `session.redo` puts the conversation back.
+    """
+
+    operation = "session.rewind"
+    access = "drive"
+    turn_id: Id
+    restore: Literal["both", "conversation", "files"] = "both"
+    last_turn_id: Id | None = None
 
 
 class TrashItem(Value, frozen=True, kw_only=True):

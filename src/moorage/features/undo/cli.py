@@ -1,10 +1,21 @@
-"""`moorage undo`, `redo` and `trash`."""
+"""`moorage undo`, `redo`, `rewind` and `trash`."""
 
 import sys
+from typing import Literal
 
+from moorage.core.errors import MoorageError
 from moorage.core.text import count
 from moorage.features.undo import api
-from moorage.frontends.common.commands import CliCommand, JsonArgs, SessionArgs, command, flag, option, positional
+from moorage.frontends.common.commands import (
+    CliCommand,
+    JsonArgs,
+    SessionArgs,
+    choice,
+    command,
+    flag,
+    option,
+    positional,
+)
 from moorage.frontends.common.inputs import absolute, call_host, connect, session_named, shorten_home
 from moorage.frontends.common.output import Exit, local_time, note, print_json, print_table, say
 from moorage.frontends.common.values import whole_number
@@ -13,6 +24,7 @@ from moorage.view import reverting
 MAX_SHOWN_ROWS = 50
 COVERS = "Only files and the conversation are taken back. Commits, pushes and other outside effects stay."
 
+_PARTS: tuple[Literal["files", "conversation"], ...] = ("files", "conversation")
 
 trash = CliCommand("List and restore what undo, redo and apply replaced or deleted", default="list")
 
@@ -73,6 +85,37 @@ def _show(verb: str, result: api.Reverted, *, is_preview: bool = False) -> None:
     say(reverting.summary(verb, result))
     for line in reverting.file_lines(result, is_preview=is_preview):
         say(f"  {line}")
+
+
+class RewindArgs(SessionArgs, JsonArgs):
+    turn = option("N", "go back to before this turn (default: list the turns)", whole_number(1))
+    only = choice(_PARTS, "take back only this, and keep the other")
+
+
+@command("moorage rewind", "moorage rewind --turn 3 --only files")
+def rewind(args: RewindArgs) -> Exit:
+    """Go back to an earlier prompt, with or without the files."""
+    with connect() as client:
+        session_id = session_named(client, args.session)
+        points = client.call(api.RewindList(session_id=session_id)).points
+        if args.turn is None:
+            rows = [(str(point.number), str(point.files), point.prompt) for point in points]
+            print_json(points) if args.json else print_table(("TURN", "FILES", "PROMPT"), rows)
+            return Exit.COMPLETED
+        if (point := next((point for point in points if point.number == args.turn), None)) is None:
+            raise MoorageError(
+                "not_found", f"Turn {args.turn} cannot be rewound to. `moorage rewind` lists those that can."
+            )
+        rewound = client.call(
+            api.SessionRewind(session_id=session_id, turn_id=point.turn_id, restore=args.only or "both")
+        )
+    if args.json:
+        print_json(rewound)
+    else:
+        _show("Undid", rewound.reverted)
+        for line in (*reverting.advice(rewound.reverted), COVERS):
+            note(line)
+    return Exit.COMPLETED if rewound.reverted.is_complete else Exit.FAILED
 
 
 class ListArgs(JsonArgs):

@@ -1,10 +1,10 @@
-"""Handles diff, undo, redo and the trash, and gives a fork its share of the checkpoints."""
+"""Handles diff, undo, redo, rewind and the trash, and gives a fork its share of the checkpoints."""
 
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -13,19 +13,26 @@ from moorage.checkpoints import cleanup, records, trash
 from moorage.checkpoints.patches import MovedSecrets, patch_of, shown_path
 from moorage.checkpoints.planner import MovePlan, Planner
 from moorage.checkpoints.tracker import Tracker
+from moorage.checkpoints.versions import FileChange
 from moorage.core import commands
 from moorage.core import events as ev
+from moorage.core.attachments import split_files
 from moorage.core.ids import only_match
 from moorage.core.rules import Subject
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import clean, head_and_tail, mask
+from moorage.core.values import PROMPT_ORIGINS
 from moorage.features.undo import api as op
 from moorage.features.undo.format1_import import import_in_background
+from moorage.features.undo.state import TOPIC, UntoldRewinds
 from moorage.features.undo.turns import Reversal, describe, reversal_of
+from moorage.features.undo.view import RewindView
 from moorage.plugin import Feature, IdempotencyKey, MoorageError, ToolError, handles
 from moorage.runtime.checkpointing import Checkpointing, folders_of
 from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
-from moorage.runtime.session_changes import reporting_failure
+from moorage.runtime.folder_locks import run_uncancellable
+from moorage.runtime.session import Session
+from moorage.runtime.session_changes import ChangeRecord, reporting_failure
 from moorage.workspace.effects import is_within
 from moorage.workspace.git import git_program
 
@@ -33,16 +40,24 @@ MAX_PATCH_CHARACTERS = 4_000_000
 
 
 class Undo(Feature, op.TurnRewinder):
+    slice = UntoldRewinds
+
     @cached_property
     def _checkpointing(self) -> Checkpointing:
         return self.services.feature(Checkpointing)
+
+    def view(self) -> RewindView:
+        return RewindView()
+
+    async def notices(self, session: Session) -> Mapping[str, str]:
+        return {TOPIC: session.state.slice(UntoldRewinds).text}
 
     async def recover(self) -> None:
         await import_in_background(self.services)
 
     async def before_fork(self, source: SessionState, fork: SessionState) -> None:
         """Copy the records of the shared turns, so that the fork can undo them too."""
-        turns = [point.turn_id for point in (*fork.undoable, *fork.redoable)]
+        turns = [*fork.file_turns, *(turn_id for point in fork.redoable for turn_id in point.file_turns)]
 
         def share(tracker: Tracker) -> None:
             with tracker.database.writing() as db:
@@ -93,7 +108,11 @@ class Undo(Feature, op.TurnRewinder):
         def read(tracker: Tracker) -> list[op.TurnChanges]:
             recorded = records.recorded_turns(tracker.database, state.id) | state.checkpoints.keys()
             moved = MovedSecrets(records.private_changes(tracker.database, state.id))
-            return [_changes_of(tracker, state, m, may_show, moved, secrets) for m in points if m.turn_id in recorded]
+            return [
+                _changes_of(tracker, state, m, may_show, moved, secrets)
+                for m in points
+                if not recorded.isdisjoint(m.file_turns)
+            ]
 
         with reporting_failure("The changes could not be read"):
             await self._checkpointing.run(folders_of(state), lambda tracker: tracker.catch_up(folders_of(state)))
@@ -104,10 +123,17 @@ class Undo(Feature, op.TurnRewinder):
     async def _preview(self, request: op.UndoPreview) -> op.Reverted:
         state = (await self.sessions.open(request.session_id)).state
         points = commands.turns_to_undo(state, request.turns, is_redo=request.is_redo)
+        return await self._look(state, points, is_redo=request.is_redo)
 
+    @handles(op.RewindPreview)
+    async def _preview_rewind(self, request: op.RewindPreview) -> op.Reverted:
+        state = (await self.sessions.open(request.session_id)).state
+        return await self._look(state, commands.turns_to_rewind(state, request.turn_id), is_redo=False)
+
+    async def _look(self, state: SessionState, points: Sequence[UndoPoint], *, is_redo: bool) -> op.Reverted:
         def look(tracker: Tracker) -> op.Reverted:
             tracker.catch_up(folders_of(state))
-            reversal = reversal_of(tracker, state, points, is_redo=request.is_redo)
+            reversal = reversal_of(tracker, state, points, is_redo=is_redo)
             plan = reversal.plan(tracker, state.cwd)
             tracker.contents.unlink_shared(plan.linked)
             return describe(state, points, reversal, plan)
@@ -130,21 +156,97 @@ class Undo(Feature, op.TurnRewinder):
 
         async def move(state: SessionState) -> tuple[list[ev.Event], op.Reverted]:
             points = commands.turns_to_undo(state, request.turns, is_redo=is_redo, first=request.turn_id)
-            reversals: list[Reversal] = []
-
-            def make_plan(tracker: Tracker) -> MovePlan:
-                reversals.append(reversal_of(tracker, state, points, is_redo=is_redo))
-                return reversals[0].plan(tracker, state.cwd)
-
-            plan = await until_committed.enter_async_context(
-                moved_files(self.services, folders_of(state), make_plan, purpose)
-            )
-            events: list[ev.Event] = [ev.TurnUndone(turn_id=point.turn_id, is_redo=is_redo) for point in points]
-            return events, describe(state, points, reversals[0], plan)
+            reversal, plan = await self._move(state, points, purpose, until_committed)
+            events: list[ev.Event] = [
+                ev.TurnUndone(turn_id=point.turn_id, is_redo=is_redo, keeps_files=point.keeps_files) for point in points
+            ]
+            return events, describe(state, points, reversal, plan)
 
         with reporting_failure(f"Nothing was {'redone' if is_redo else 'undone'}", " You can try again."):
             async with contextlib.AsyncExitStack() as until_committed:
                 return await session.slow_command(idempotency, move)
+
+    async def _move(
+        self, state: SessionState, points: Sequence[UndoPoint], purpose: MovePurpose, stack: contextlib.AsyncExitStack
+    ) -> tuple[Reversal, MovePlan]:
+        """Move the turns' files. They move back if the stack is left with an error."""
+        reversals: list[Reversal] = []
+
+        def make_plan(tracker: Tracker) -> MovePlan:
+            reversals.append(reversal_of(tracker, state, points, is_redo=purpose.cause == "redo"))
+            return reversals[0].plan(tracker, state.cwd)
+
+        plan = await stack.enter_async_context(moved_files(self.services, folders_of(state), make_plan, purpose))
+        return reversals[0], plan
+
+    @handles(op.RewindList)
+    async def _list_rewinds(self, request: op.RewindList) -> op.RewindPoints:
+        state = (await self.sessions.open(request.session_id)).state
+        points = list(state.undoable)
+
+        def read(tracker: Tracker | None) -> Iterator[op.RewindPoint]:
+            for point in points:
+                if point.message and point.message.origin in PROMPT_ORIGINS:
+                    files = records.count_files(tracker.database, state.id, point.file_turns) if tracker else 0
+                    prompt, at = state.prompt_of(point), point.message.at
+                    yield op.RewindPoint(turn_id=point.turn_id, number=point.number, prompt=prompt, at=at, files=files)
+
+        with reporting_failure("The changes could not be read"):
+            tracker = await self._checkpointing.tracker() if state.checkpoints or state.agents else None
+            return op.RewindPoints(points=await asyncio.to_thread(tuple, read(tracker)))
+
+    @handles(op.SessionRewind)
+    async def _rewind(self, request: op.SessionRewind, idempotency: IdempotencyKey) -> op.Rewound:
+        session = await self.sessions.open(request.session_id)
+        purpose = MovePurpose("undo", session.state.id, AcceptedCommand.of(request, idempotency))
+        keeps_files = request.restore == "conversation"
+
+        async def move(state: SessionState) -> tuple[list[ev.Event], op.Rewound]:
+            points = commands.turns_to_rewind(state, request.turn_id, first=request.last_turn_id)
+            events: list[ev.Event] = [ev.TurnUndone(turn_id=point.turn_id, keeps_files=keeps_files) for point in points]
+            if keeps_files:
+                reversal, plan = Reversal([], [], is_complete=True), MovePlan()
+            elif request.restore == "both":
+                reversal, plan = await self._move(state, points, purpose, until_committed)
+            else:
+                source = f"rewind-{request.command_id}"
+                reversal, plan = await self._move_files_alone(session, points, purpose, source, until_committed)
+                events = [ev.FilesRewound(turn_id=request.turn_id, number=points[-1].number)]
+            reverted = replace(describe(state, points, reversal, plan), keeps_conversation=request.restore == "files")
+            message = points[-1].message
+            prompt, files = split_files(message.text if message else "")
+            return events, op.Rewound(
+                reverted=reverted, prompt=prompt, images=message.images if message else (), files=files
+            )
+
+        with reporting_failure("Nothing was rewound", " You can try again."):
+            async with contextlib.AsyncExitStack() as until_committed:
+                return await session.slow_command(idempotency, move)
+
+    async def _move_files_alone(
+        self,
+        session: Session,
+        points: Sequence[UndoPoint],
+        purpose: MovePurpose,
+        source: str,
+        stack: contextlib.AsyncExitStack,
+    ) -> tuple[Reversal, MovePlan]:
+        """The turns stay, so the move joins their record. The session's diff and a later undo then allow for it."""
+        state = session.state
+        record = ChangeRecord(await self._checkpointing.tracker(), state, await session.guard())
+        retract = partial(record.retract, source)
+        await run_uncancellable(retract)  # a host may have died after it recorded this move, and before its receipt
+        reversal, plan = await self._move(state, points, purpose, stack)
+
+        async def retract_on_failure(kind: type[BaseException] | None, *_: object) -> None:
+            if kind and issubclass(kind, Exception):
+                await run_uncancellable(retract)
+
+        stack.push_async_exit(retract_on_failure)
+        private = {change.path for change in reversal.changes if change.is_private}
+        changes = [FileChange(step.path, step.old, step.new, step.path in private) for step in plan.steps]
+        await run_uncancellable(partial(record.amend, source, changes))
+        return reversal, plan
 
     @handles(op.TrashList)
     async def _list_trash(self, request: op.TrashList) -> op.TrashListing:

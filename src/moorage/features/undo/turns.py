@@ -29,7 +29,7 @@ class Reversal(Struct, frozen=True):
 
 
 def reversal_of(tracker: Tracker, state: SessionState, points: Sequence[UndoPoint], *, is_redo: bool) -> Reversal:
-    turns = [point.turn_id for point in points]
+    turns = [turn_id for point in points for turn_id in point.file_turns]
     record = records.read_turns(tracker.database, state.id, turns)
     is_dropped = (state.checkpoints.keys() & turns) - records.recorded_turns(tracker.database, state.id)
     is_complete = record.is_whole and not is_dropped and state.warned.isdisjoint(map(gap_topic, turns))

@@ -36,6 +36,7 @@ from moorage.features.worktrees import checkout, merge
 from moorage.features.worktrees.api import WORKTREES, WorktreeService
 from moorage.features.worktrees.apply import plan_apply
 from moorage.features.worktrees.records import WorktreeRecord
+from moorage.features.worktrees.view import WorktreeView
 from moorage.plugin import Feature, IdempotencyKey, MoorageError, PromptParts, handles
 from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
 from moorage.runtime.host_commands import HostCommands
@@ -128,6 +129,9 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
             raise
         text = f"The worktree has {first_few(left)} as it is now, since the later turns' changes could not be undone."
         return made.cwd, [HostWarning(topic="fork", text=text)] if left else []
+
+    def view(self) -> WorktreeView:
+        return WorktreeView()
 
     async def prompt_parts(self, session: Session) -> PromptParts:
         if (record := await self._record_of(session)) is None:

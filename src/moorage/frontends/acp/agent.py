@@ -210,7 +210,7 @@ class AcpAgent:
         return m.Empty()
 
     async def _prompt(self, request: m.PromptParams) -> m.PromptResult:
-        return await self._session(request).prompt(*flatten(request.prompt), self._defaults.limits)
+        return await self._session(request).prompt(flatten(request.prompt), self._defaults.limits)
 
     async def _cancel(self, request: m.SessionParams) -> m.Empty:
         self._session(request).cancel()

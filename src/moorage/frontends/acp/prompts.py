@@ -1,22 +1,30 @@
-"""Converts an editor's prompt into the text and images of one message."""
+"""Converts an editor's prompt into the text, images and files of one message."""
 
 import base64
 from collections.abc import Sequence
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from moorage.acp import updates as u
 from moorage.acp.rpc import INVALID_PARAMS, RpcError
-from moorage.protocol.turns import MAX_IMAGES, MAX_PROMPT_CHARACTERS
+from moorage.protocol.turns import MAX_IMAGES, MAX_PROMPT_CHARACTERS, Attachment
 from moorage.view.markdown import fenced
 
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-def flatten(blocks: Sequence[u.Block]) -> tuple[str, tuple[bytes, ...]]:
+class PromptContent(NamedTuple):
+    text: str
+    images: tuple[bytes, ...]
+    attachments: tuple[Attachment, ...]
+
+
+def flatten(blocks: Sequence[u.Block]) -> PromptContent:
     """A link or a resource is named where it was mentioned. A resource's text follows the user's own."""
     said = ""
     attached = []
     images = []
+    documents = []
     for block in blocks:
         match block:
             case u.Text(text):
@@ -32,6 +40,8 @@ def flatten(blocks: Sequence[u.Block]) -> tuple[str, tuple[bytes, ...]]:
                 said = _joined(said, f"@{name}")
                 if resource.blob is not None and resource.mime_type in _IMAGE_TYPES:
                     images.append(_decoded(resource.blob))
+                elif resource.blob is not None and (data := _decoded(resource.blob)).startswith(b"%PDF-"):
+                    documents.append(Attachment(name=name, data=data))
                 elif (content := _text_of(resource)) is None:
                     attached.append(f"[{name} is binary ({resource.mime_type or 'of no known type'}), and left out.]")
                 else:
@@ -42,7 +52,7 @@ def flatten(blocks: Sequence[u.Block]) -> tuple[str, tuple[bytes, ...]]:
         raise RpcError(INVALID_PARAMS, f"{size}. Give the path of a large file, and the agent will read what it needs.")
     if len(images) > MAX_IMAGES:
         raise RpcError(INVALID_PARAMS, f"This prompt has {len(images):,} images. Send at most {MAX_IMAGES} at a time.")
-    return whole, tuple(images)
+    return PromptContent(whole, tuple(images), tuple(documents))
 
 
 def _joined(before: str, after: str) -> str:

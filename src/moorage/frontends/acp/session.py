@@ -14,6 +14,7 @@ from moorage.client import MoorageError
 from moorage.frontends.acp.editor import Editor
 from moorage.frontends.acp.forwarder import ViewForwarder
 from moorage.frontends.acp.interactions import InteractionRelay
+from moorage.frontends.acp.prompts import PromptContent
 from moorage.frontends.acp.watchdog import stop_work
 from moorage.view.notices import withdrawal_item_id
 from moorage.view.slash import split_line
@@ -28,6 +29,7 @@ _STOP_REASONS = {"max_steps": "max_turn_requests", "output_limit": "max_tokens",
 class _Prompt:
     text: str
     images: tuple[bytes, ...]
+    attachments: tuple[p.Attachment, ...]
     limits: p.Limits
     is_sent: asyncio.Event = field(default_factory=asyncio.Event)
     is_cancelled: asyncio.Event = field(default_factory=asyncio.Event)
@@ -60,12 +62,12 @@ class EditorSession:
         if self._prompt:
             raise MoorageError("session_busy", "This session is in the middle of a prompt. Wait for it, or cancel it.")
 
-    async def prompt(self, text: str, images: tuple[bytes, ...], limits: p.Limits) -> m.PromptResult:
+    async def prompt(self, content: PromptContent, limits: p.Limits) -> m.PromptResult:
         cancels = self._cancels
         await self.require_no_prompt()
         if self._is_closed or self._cancels != cancels:
             return m.PromptResult(stop_reason="cancelled")
-        prompt = self._prompt = _Prompt(text, images, limits)
+        prompt = self._prompt = _Prompt(*content, limits)
         work = asyncio.create_task(self._work(prompt))
         timeout = asyncio.create_task(_time_out_cancel(prompt))
         try:
@@ -135,7 +137,13 @@ class EditorSession:
         try:
             result = await self._run_command(prompt) if split_line(prompt.text)[0] else p.SlashResult(send=prompt.text)
             if result.send is not None:
-                start = p.TurnStart(session_id=self.id, text=result.send, images=prompt.images, limits=prompt.limits)
+                start = p.TurnStart(
+                    session_id=self.id,
+                    text=result.send,
+                    images=prompt.images,
+                    attachments=prompt.attachments,
+                    limits=prompt.limits,
+                )
                 return await self._follow_work(prompt, start.command_id, start)
             if result.turn or result.resumes_work:
                 return await self._follow_work(prompt, result.turn.turn_id if result.turn else None)
@@ -147,7 +155,13 @@ class EditorSession:
             prompt.is_sent.set()
 
     async def _run_command(self, prompt: _Prompt) -> p.SlashResult:
-        run = p.SlashRun(session_id=self.id, line=prompt.text, images=prompt.images, limits=prompt.limits)
+        run = p.SlashRun(
+            session_id=self.id,
+            line=prompt.text,
+            images=prompt.images,
+            attachments=prompt.attachments,
+            limits=prompt.limits,
+        )
         self._arm_watchdog(run.command_id)  # a turn that the command starts has this id
         return await self._editor.client.call(run)
 

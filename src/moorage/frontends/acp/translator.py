@@ -38,7 +38,8 @@ class UpdateTranslator:
         match item:
             case p.MessageItem(is_news=False) if item.message_id != self.own_turn:
                 self._is_mid_paragraph = False
-                blocks: list[u.Block] = [*([u.Text(item.text)] if item.text else []), *images]
+                text = item.text + "".join(f" [{file.name}]" for file in item.files)
+                blocks: list[u.Block] = [*([u.Text(text)] if text else []), *images]
                 return [u.UserChunk(content=block, message_id=item.message_id) for block in blocks]
             case p.TurnStartItem() if item.turn_id == self.own_turn and item.kind != "continuation":
                 self._is_mid_paragraph = False
@@ -66,8 +67,8 @@ class UpdateTranslator:
         return self._output(delta) if delta.item_id in self._running else []
 
     def notice(self, notice: p.NoticeItem) -> list[u.Update]:
-        """In an editor that has no notices, it goes in the conversation unless it is minor."""
-        if self.has_notices:
+        """In an editor that has no notices, it goes in the conversation unless it is minor. So does a model's text."""
+        if self.has_notices and notice.format != "markdown":
             return [u.Notice(severity=_SEVERITIES.get(notice.tone, "info"), title=notice.text)] if notice.text else []
         return [] if notice.is_minor else [self.paragraph(notice)]
 

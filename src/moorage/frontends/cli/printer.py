@@ -103,6 +103,7 @@ class Printer:
                 self.line(one_line(item.text, NEWS_WIDTH), "dim")
             case p.MessageItem() if self._whole or item.is_steer:
                 text = head_and_tail(item.text.strip(), MAX_SHOWN_CHARACTERS) + " [image]" * len(item.images)
+                text += "".join(f" [{file.name}]" for file in item.files)
                 self.line("\n".join(f"> {line}" for line in text.split("\n")), "bold")
             case p.ReplyItem() if item.text.strip() and (item.has_calls or self._whole):
                 self.markdown(item.text.strip())

@@ -40,7 +40,8 @@ def run(args: RunArgs) -> Exit:
     reads_stdin = "-" in args.prompt or inputs.has_piped_input()
     text = inputs.text_of([*args.prompt, "-"] if reads_stdin else args.prompt)
     images = tuple(map(inputs.read_attachment, args.image))
-    if not text and not images and args.is_single_turn:
+    attachments = inputs.attachments_of(args.attach)
+    if not (text or images or attachments) and args.is_single_turn:
         raise MoorageError("usage", 'There is no prompt. Try: moorage run "fix the failing test"')
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -54,7 +55,8 @@ def run(args: RunArgs) -> Exit:
                 session = args.create_session(client, inputs.absolute(args.cwd), cleanup)
                 cleanup.insert(0, p.SessionDelete(session_id=session.id))
             start = args.start_operation(
-                client, p.TurnStart(session_id=session.id, text=text, images=images, limits=limits)
+                client,
+                p.TurnStart(session_id=session.id, text=text, images=images, attachments=attachments, limits=limits),
             )
         return _start_and_follow(client, session, start, args, cleanup, reads_stdin=reads_stdin)
 

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from itertools import islice
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
-from moorage.core.text import count, duration, one_line
+from moorage.core.text import clean, count, duration, one_line
 from moorage.core.values import MODES
 from moorage.frontends.cli.interactions import how_to_answer
 from moorage.frontends.cli.printers import open_printer
@@ -21,6 +22,7 @@ from moorage.frontends.common.output import local_time, note, print_json, print_
 from moorage.frontends.common.values import moment, whole_number
 from moorage.protocol.base import MAX_PAGE_ROWS
 from moorage.view.panels import panel_text
+from moorage.view.rows import session_state
 
 SHOWN = 50
 
@@ -33,6 +35,8 @@ class ListArgs(JsonArgs):
     all = flag("include archived and snoozed sessions, and child agents")
     limit = option("N", f"the latest N (default: {SHOWN}; in JSON, all)", whole_number(1))
     here = flag("only this folder's")
+    project = flag("only this project's, in any of its folders and worktrees")
+    archived = flag("only the archived ones")
 
 
 @sessions.command("list", "moorage sessions list --here")
@@ -40,21 +44,30 @@ def list_sessions(args: ListArgs) -> None:
     """List sessions, those that need you first."""
     cwd = absolute(None) if args.here else None
     limit = args.limit or (None if args.json else SHOWN)
+    project = absolute(None) if args.project else None
+    wanted = replace(_everything() if args.all else p.SessionList(), cwd=cwd, project=project)
+    wanted = replace(wanted, only_archived=True, include_snoozed=True) if args.archived else wanted
     with connect() as client:
-        found = list(islice(_all(client, cwd, everything=args.all, limit=limit), limit and limit + 1))
+        found = list(islice(_all(client, wanted, limit=limit), limit and limit + 1))
         has_more = limit is not None and len(found) > limit
         found = found[:limit]
-        if has_more and not (cwd or args.limit):  # one that needs a person is shown, however old
+        if has_more and not (
+            cwd or project or args.archived or args.limit
+        ):  # one that needs a person is shown, however old
             waiting = {asked.session_id for asked in client.call(p.InteractionList()).interactions}
             older = [find_session(client, key) for key in waiting - {session.id for session in found}]
             found += [session for session in older if session.attention == "needs_input"]
     if args.json:
         print_json(found)
     elif not found:
-        say('There are no sessions to show. Start one with: moorage run "…"')
+        say(
+            "There are no archived sessions."
+            if args.archived
+            else 'There are no sessions to show. Start one with: moorage run "…"'
+        )
     else:
         found.sort(key=lambda session: _URGENCY.get(session.attention, len(_URGENCY)))
-        rows = [(s.id, _status(s), _ago(s.updated_at), shorten_home(s.cwd), one_line(s.title, 60)) for s in found]
+        rows = [(s.id, _status(s), _ago(s.updated_at), _place(s), one_line(s.title, 60)) for s in found]
         print_table(("ID", "STATUS", "UPDATED", "FOLDER", "TITLE"), rows)
         if has_more:
             note("There are older ones. See them with --limit N, or `moorage sessions search`.")
@@ -77,7 +90,7 @@ def show(args: commands.SessionJsonArgs) -> None:
         session, printer = snapshot.session, open_printer(whole=True)
         printer.line(session.title or "(no messages)", "bold")
         printer.line(
-            f"{session.id}, {_status(session)}, {session.model}, {session.mode} mode, in {session.cwd}\n", "dim"
+            f"{session.id}, {session_state(session)}, {session.model}, {session.mode} mode, in {session.cwd}\n", "dim"
         )
         if session.reason:
             printer.line(f"{session.reason}\n", "error")
@@ -93,15 +106,48 @@ def show(args: commands.SessionJsonArgs) -> None:
 
 class SearchArgs(JsonArgs):
     words = commands.words("WORDS", 'all must be in one message; "quote" a phrase')
+    project = flag("only this project's, in any of its folders and worktrees")
+    limit = option("N", f"the best N (default: {SHOWN}; in JSON, all)", whole_number(1))
 
 
 @sessions.command("search", "moorage sessions search flaky login test")
 def search(args: SearchArgs) -> None:
     """Find sessions by the words in them."""
-    hits = inputs.call_host(p.SessionSearch(query=inputs.text_of(args.words))).hits
-    fields = [msgspec.to_builtins(hit.session) | {"seq": hit.seq, "snippet": hit.snippet} for hit in hits]
-    lines = [f"{h.session.id}  {_ago(h.session.updated_at)}  {h.session.title}\n    {h.snippet}" for h in hits]
-    args.report(fields, "\n".join(lines) or "No session has those words.")
+    limit = args.limit or (None if args.json else SHOWN)
+    project = absolute(None) if args.project else None
+    wanted = p.SessionSearch(
+        query=inputs.text_of(args.words), project=project, limit=min(limit or MAX_PAGE_ROWS, MAX_PAGE_ROWS)
+    )
+    with connect() as client:
+        page = client.call(wanted)
+        hits = list(page.hits)
+        while page.cursor and (limit is None or len(hits) < limit):
+            page = client.call(replace(wanted, cursor=page.cursor))
+            hits += page.hits
+    hits = hits[:limit]
+    if args.json:
+        return print_json([msgspec.to_builtins(hit.session) | {"seq": hit.seq, "snippet": hit.snippet} for hit in hits])
+    for hit in hits:
+        say(f"{hit.session.id}  {_ago(hit.session.updated_at)}  {_place(hit.session)}  {hit.session.title}")
+        say(f"    {hit.snippet}")
+    if page.total > len(hits):
+        note(f"These are the best {len(hits):,} of {page.total:,}. See more with --limit N.")
+    return None if hits else say("No session has those words.")
+
+
+class RenameArgs(SessionArgs, JsonArgs):
+    title = positional("TITLE", "in quotes")
+
+
+@sessions.command("rename", 'moorage sessions rename 3f2a "Fix the login test"')
+def rename(args: RenameArgs) -> None:
+    """Give a session a title."""
+    with connect() as client:
+        session = find_session(client, args.session)
+        if args.session is None and len(args.title) >= 4 and session.id.startswith(args.title):
+            raise MoorageError("usage", f"There is no title. Try: moorage sessions rename {args.title} TITLE")
+        named = client.call(p.SessionRename(session_id=session.id, title=clean(args.title)))
+    args.report(named, f"{named.id} is now “{named.title}”.")
 
 
 class ModeArgs(SessionArgs):
@@ -154,7 +200,7 @@ def archive(args: ArchiveArgs) -> None:
 
 def _latest_archived(client: BlockingClient) -> p.SessionInfo:
     folder = None if client.url else absolute(None)
-    for session in _all(client, folder, everything=True, limit=None):
+    for session in _all(client, replace(_everything(), cwd=folder), limit=None):
         if session.archived:
             return session
     raise MoorageError("not_found", f"{folder or client.url} has no archived session. See `moorage sessions --all`.")
@@ -225,28 +271,29 @@ def diff(args: DiffArgs) -> None:
     return None
 
 
-def _all(client: BlockingClient, cwd: str | None, *, everything: bool, limit: int | None) -> Iterator[p.SessionInfo]:
-    cursor = None
+def _everything() -> p.SessionList:
+    return p.SessionList(include_archived=True, include_snoozed=True, include_children=True)
+
+
+def _all(client: BlockingClient, wanted: p.SessionList, *, limit: int | None) -> Iterator[p.SessionInfo]:
+    wanted = replace(wanted, limit=min(MAX_PAGE_ROWS, limit + 1 if limit else MAX_PAGE_ROWS))
     while True:
-        page = client.call(
-            p.SessionList(
-                cwd=cwd,
-                include_archived=everything,
-                include_snoozed=everything,
-                include_children=everything,
-                limit=min(MAX_PAGE_ROWS, limit + 1 if limit else MAX_PAGE_ROWS),
-                cursor=cursor,
-            )
-        )
+        page = client.call(wanted)
         yield from page.sessions
-        if (cursor := page.cursor) is None:
+        if page.cursor is None:
             return
+        wanted = replace(wanted, cursor=page.cursor)
 
 
 def _status(session: p.SessionInfo) -> str:
-    if session.archived or session.status in ("set_aside", "paused"):
-        return "archived" if session.archived else session.status.replace("_", " ")
-    return {"working": "running"}.get(session.attention, session.attention).replace("_", " ")
+    return session_state(session) + " (unread)" * (session.is_unread and not session.archived)
+
+
+def _place(session: p.SessionInfo) -> str:
+    """A worktree's own folder says little, so its project and branch stand for it."""
+    if session.worktree:
+        return f"{shorten_home(session.project)} (worktree {session.branch or session.worktree.rpartition('/')[2]})"
+    return shorten_home(session.cwd) + (f" ({session.branch})" if session.branch else "")
 
 
 def _ago(moment: float) -> str:

@@ -11,7 +11,7 @@ from moorage.frontends.cli.follower import SessionFollower, conclude, conclude_a
 from moorage.frontends.cli.printers import open_printer
 from moorage.frontends.common import commands
 from moorage.frontends.common.commands import JsonArgs, SessionArgs, choice, command, flag, option, positional
-from moorage.frontends.common.inputs import connect, find_session, remote_url, session_named, text_of
+from moorage.frontends.common.inputs import attachments_of, connect, find_session, remote_url, session_named, text_of
 from moorage.frontends.common.output import Exit, note, print_event, print_json, say
 from moorage.frontends.common.run_args import EXIT_STATUSES, ON_APPROVAL
 from moorage.frontends.common.values import whole_number
@@ -20,6 +20,7 @@ from moorage.root import Root
 
 class SendArgs(SessionArgs, JsonArgs):
     text = positional("TEXT", "the message; - reads stdin")
+    attach = commands.repeated("FILE", "attach a file: text, an image, a PDF or a notebook")
     steer = flag("give it to the model at its next step, not after the turn")
     id = option("KEY", "makes a retry safe: the same key sends one message")
 
@@ -34,7 +35,15 @@ def send(args: SendArgs) -> None:
         if args.session is None and len(text) >= 4 and session.id.startswith(text):
             raise MoorageError("usage", f"There is no message. Try: moorage send {text} TEXT")
         key = new_id() if args.id is None else args.id
-        accepted = client.call(p.MessageSend(command_id=key, session_id=session.id, text=text, steer=args.steer))
+        accepted = client.call(
+            p.MessageSend(
+                command_id=key,
+                session_id=session.id,
+                text=text,
+                attachments=attachments_of(args.attach),
+                steer=args.steer,
+            )
+        )
     args.report(accepted, accepted.message_id)
 
 

@@ -15,9 +15,10 @@ from moorage.core.text import clean, parse_json
 from moorage.frontends.common.output import note
 from moorage.protocol import Operation, SessionFind, SessionInfo, SessionList
 from moorage.protocol.frames import MAX_FRAME_BYTES
-from moorage.protocol.turns import MAX_PROMPT_CHARACTERS
+from moorage.protocol.turns import MAX_ATTACHMENTS, MAX_PROMPT_CHARACTERS, Attachment
 
 PIPE_SECONDS = 3.0
+MAX_ATTACHED_BYTES = 40 << 20  # in base64, they must fit a frame
 
 R = TypeVar("R")
 
@@ -142,6 +143,18 @@ def read_attachment(path: str) -> bytes:
             return file.read(MAX_FRAME_BYTES)
     except OSError as error:
         raise MoorageError("usage", f"{path} cannot be read: {error.strerror}.") from None
+
+
+def attachments_of(paths: Sequence[str]) -> tuple[Attachment, ...]:
+    if len(paths) > MAX_ATTACHMENTS:
+        raise MoorageError("usage", f"A message may have {MAX_ATTACHMENTS} attached files.")
+    files = tuple(Attachment(name=clean(path), data=read_attachment(path)) for path in paths)
+    if sum(len(file.data) for file in files) > MAX_ATTACHED_BYTES:
+        size = f"A message's files may have {MAX_ATTACHED_BYTES >> 20} MiB together."
+        raise MoorageError(
+            "usage", f"{size} Name a larger file's path in the message, and the agent reads what it needs."
+        )
+    return files
 
 
 def shorten_home(path: str) -> str:

@@ -26,6 +26,7 @@ class RunArgs(ModelArgs, WorkspaceArgs):
     session = option("SESSION", "go on with this session")
     continue_ = flag("go on with this folder's latest session", short="-c")
     image = repeated("FILE", "attach an image")
+    attach = repeated("FILE", "attach a file: text, an image, a PDF or a notebook")
     tools = option("A,B", "offer exactly these tools")
     effort = choice(EFFORTS, "how much the model thinks")
     append_system_prompt = option("TEXT", "add this to the session's system prompt")

@@ -75,7 +75,10 @@ class NoticeBlock(ItemBlock[p.NoticeItem | p.TurnEndItem]):
         text, detail = item.text, []
         if isinstance(item, p.NoticeItem):
             text += time.strftime(" The wait ends on %a at %H:%M.", time.localtime(item.until)) if item.until else ""
-            detail = formatted(item.detail, item.format, width - 2, role)
+            if item.format == "markdown":
+                detail = Markdown().lines(item.detail, width - 2, is_growing=False)
+            else:
+                detail = formatted(item.detail, item.format, width - 2, role)
         return [BLANK, *indent([*prose(text, width - 2, role), *detail], [(_TONE_MARKS.get(role, "· "), role)])]
 
 
@@ -90,6 +93,9 @@ class MessageBlock(ItemBlock[p.MessageItem]):
             lines = [*lines[:FOLDED_MESSAGE_LINES], fold_mark(f"{size} in all", width - 2)]
         if self.item.images:
             lines += prose(f"[{count(len(self.item.images), 'image')}]", width - 2, "muted")
+        for file in self.item.files:
+            size = count(file.text.rstrip("\n").count("\n") + 1, "line")
+            lines += prose(f"[{file.name.rpartition('/')[2]}, {size}]", width - 2, "muted")
         return [BLANK, *filled(indent(lines, [(POINTER, "accent bold")]), "band")]
 
 

@@ -1,5 +1,6 @@
 """What the keys of the chat screen do."""
 
+import asyncio
 import contextlib
 import re
 import time
@@ -9,16 +10,19 @@ from typing import TYPE_CHECKING
 
 from moorage import protocol as p
 from moorage.client import MoorageError
+from moorage.core.attachments import split_files
 from moorage.core.text import suggestion
 from moorage.frontends.tui import slash_commands, terminal
-from moorage.frontends.tui.mentions import mentioned_images
+from moorage.frontends.tui.mentions import mentioned_files
 from moorage.frontends.tui.prompt_box import PromptBox
+from moorage.frontends.tui.workers import spawn
 from moorage.view.slash import split_line
 
 if TYPE_CHECKING:
     from moorage.frontends.tui.screens.chat import ChatScreen
 
 QUIT_SECONDS = 2
+DOUBLE_ESCAPE_SECONDS = 1
 
 # Full mode is left out: passing through it would let whatever waits for approval run with no sandbox.
 _NEXT_MODE: dict[p.Mode | None, p.Mode] = {"read-only": "ask", "ask": "auto-edit", "auto-edit": "auto"}
@@ -30,7 +34,12 @@ class Controls:
     def __init__(self, chat: "ChatScreen") -> None:
         self.unsent: list[str] = []  # taken from the composer, and not yet stored by the host
         self._chat = chat
-        self._interrupted_at = -float("inf")
+        self._interrupted_at = self._escaped_at = -float("inf")
+
+    @property
+    def offers_retry(self) -> bool:
+        status = self._chat.session.status
+        return status.can_retry and status.outcome == "failed" and not self.unsent
 
     def press(self, key: str) -> bool:
         """Returns whether it has used the key. If not, the key edits the draft."""
@@ -41,6 +50,8 @@ class Controls:
         elif key in ("enter", "tab"):
             if composer.text.strip() and (key == "enter" or session.status.is_working):
                 self.submit(composer.take(), steer=key == "enter")
+            elif key == "enter" and self.offers_retry:
+                chat.enqueue(self._retry)
         elif key == "up" and session.view.queue and not composer.text:
             chat.enqueue(partial(self._withdraw, most=1))
         elif key == "ctrl+c" and not composer.selected_text:
@@ -92,7 +103,8 @@ class Controls:
     def _actions(self) -> dict[str, Callable[[], object]]:
         chat, scroller = self._chat, self._chat.scroller
         return {
-            "escape": partial(chat.enqueue, self._stop),
+            "escape": self._escape,
+            "ctrl+v": partial(chat.enqueue, self._paste_image),
             "shift+tab": partial(chat.enqueue, self._next_mode),
             "pageup": partial(scroller.page, -1),
             "pagedown": partial(scroller.page, 1),
@@ -108,6 +120,36 @@ class Controls:
             "ctrl+s": partial(self.run, "/resume"),
             "ctrl+r": partial(self.run, "/history"),
         }
+
+    def _escape(self) -> None:
+        """Only two presses that have nothing to stop open the rewind picker, since people repeat a key to stop work."""
+        session, now = self._chat.session, time.monotonic()
+        is_idle = not (
+            session.status.is_working or session.transcript.running_jobs or session.view.prompts or self.unsent
+        )
+        if is_idle and now - self._escaped_at < DOUBLE_ESCAPE_SECONDS:
+            self._escaped_at = -float("inf")
+            self.run("/rewind")
+        else:
+            self._escaped_at = now if is_idle else -float("inf")
+            self._chat.enqueue(self._stop)
+
+    async def _retry(self) -> None:
+        session = self._chat.session
+        try:
+            await self._chat.call(p.TurnRetry(session_id=await session.id(), environment=session.host.environment))
+        except MoorageError as error:
+            if error.code not in ("session_busy", "invalid_request"):  # else the key was pressed twice
+                raise
+
+    async def _paste_image(self) -> None:
+        chat = self._chat
+        if image := await asyncio.to_thread(terminal.clipboard_image):
+            chat.composer.add(f"{chat.composer.pastes.add_image(image)} ")
+        elif chat.app.clipboard:
+            chat.composer.paste_text(chat.app.clipboard)
+        else:
+            chat.flash("No image came from the clipboard. Drop a file here, or use /attach.")
 
     async def _next_mode(self) -> None:
         await self._chat.session.configure(mode=_NEXT_MODE.get(self._chat.session.mode, "read-only"))
@@ -150,8 +192,11 @@ class Controls:
     async def _send(self, text: str, *, steer: bool) -> None:
         chat = self._chat
         await self.ensure_model()
-        images = mentioned_images(text, "." if chat.ui.host.url else chat.session.spec.cwd)
-        await chat.session.send(text, images, steer=steer)
+        session, is_first = chat.session, not chat.session.status.title
+        text, files = chat.composer.pastes.split(text)
+        await session.send(text, (*files, *mentioned_files(text, chat.local_folder)), steer=steer)
+        if is_first:
+            spawn(chat, session.ask_for_title)
 
     async def _shell(self, text: str) -> None:
         await self.ensure_model()
@@ -219,7 +264,8 @@ class Controls:
         for message in [message for message in reversed(queue) if message.origin == "user"][:most]:
             with contextlib.suppress(MoorageError):  # the model has it by now
                 await chat.call(p.MessageWithdraw(session_id=session_id, message_id=message.id))
-                chat.give_back(message.text)
+                text, files = split_files(message.text)
+                await chat.give_back_message(text, message.images, files)
 
     async def _stop(self) -> None:
         """Background jobs go on: a server that the agent started is seldom what the user wants to be rid of."""
@@ -247,6 +293,6 @@ class Controls:
         chat = self._chat
         chat.keep_draft()
         try:
-            chat.composer.put(chat.ui.run_suspended(partial(terminal.edit, chat.composer.text)))
+            chat.composer.put(chat.ui.run_suspended(partial(terminal.edit, chat.composer.whole_text)))
         except MoorageError as error:
             chat.note(error.message, "bad")

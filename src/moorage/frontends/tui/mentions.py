@@ -1,4 +1,7 @@
-"""`@path` in a message: finding the file, and attaching it if it is an image."""
+"""`@path` in a message: finding the file, and attaching it if it is an image or a PDF.
+
+Any other file is only named, and the agent reads it within the rules. So a pasted `curl -d @.env` sends no file.
+"""
 
 import os
 import re
@@ -9,13 +12,14 @@ from itertools import islice
 from pathlib import Path
 
 from moorage.core.text import clean
-from moorage.frontends.common.inputs import read_attachment
+from moorage.frontends.common.inputs import attachments_of
+from moorage.protocol.turns import Attachment
 
 MAX_LISTED_FILES = 100_000
 MAX_OFFERED_FILES = 50
 LISTING_SECONDS = 10
 
-_IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp")
+_ATTACHED = (".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp")
 _MENTION = re.compile(r'(?<!\S)@(?:"([^"\n]+)"|(\S+))')
 _SKIPPED = {"node_modules", "__pycache__", "venv"}
 
@@ -24,15 +28,15 @@ def mention(path: str) -> str:
     return f'@"{path}"' if " " in path else f"@{path}"
 
 
-def dropped_image(pasted: str) -> str | None:
+def dropped_file(pasted: str) -> str | None:
     """A terminal pastes the path of a file that is dropped on it, quoted or with its spaces escaped."""
     path = pasted.strip().strip("'\"").replace("\\ ", " ").removeprefix("file://")
-    return path if path.startswith("/") and _is_image(path) else None
+    return path if path.startswith("/") and _is_attached(path) else None
 
 
-def mentioned_images(text: str, cwd: str) -> tuple[bytes, ...]:
+def mentioned_files(text: str, cwd: str) -> tuple[Attachment, ...]:
     written = (quoted or bare.rstrip(".,;:!?)") for quoted, bare in _MENTION.findall(text))
-    return tuple(map(read_attachment, dict.fromkeys(filter(_is_image, (_absolute(path, cwd) for path in written)))))
+    return attachments_of(list(dict.fromkeys(filter(_is_attached, (absolute_in(path, cwd) for path in written)))))
 
 
 def list_files(cwd: str) -> list[str]:
@@ -54,7 +58,7 @@ def best_files(files: Sequence[str], query: str, cwd: str) -> list[str]:
     if query.startswith(("/", "~/", "../")):
         folder, _, start = query.rpartition("/")
         try:
-            entries = list(islice(os.scandir(_absolute(f"{folder}/", cwd)), MAX_LISTED_FILES))
+            entries = list(islice(os.scandir(absolute_in(f"{folder}/", cwd)), MAX_LISTED_FILES))
             names = [clean(e.name) + ("/" if e.is_dir() else "") for e in entries if e.name.startswith(start)]
         except (OSError, ValueError):
             return []
@@ -71,12 +75,12 @@ def best_files(files: Sequence[str], query: str, cwd: str) -> list[str]:
     return nsmallest(MAX_OFFERED_FILES, (path for path in files if in_order.match(path.lower())), rank)
 
 
-def _absolute(path: str, cwd: str) -> str:
+def absolute_in(path: str, cwd: str) -> str:
     return str(Path(cwd, os.path.expanduser(path)))  # noqa: PTH111 (it never raises)
 
 
-def _is_image(path: str) -> bool:
-    return path.lower().endswith(_IMAGES) and os.path.isfile(path)  # noqa: PTH113 (it never raises)
+def _is_attached(path: str) -> bool:
+    return path.lower().endswith(_ATTACHED) and os.path.isfile(path)  # noqa: PTH113 (it never raises)
 
 
 def _walk(cwd: str) -> list[str]:

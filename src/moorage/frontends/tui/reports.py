@@ -11,7 +11,8 @@ from moorage.frontends.tui.text.markdown import table
 from moorage.frontends.tui.widgets.panel import panel_lines
 from moorage.view.commands import cost_text
 
-NAME_COLUMN = 23
+NAME_COLUMN = 28
+MIN_HELP_WIDTH = 45
 
 _KEYS = {
     "Writing": (
@@ -21,11 +22,15 @@ _KEYS = {
         ("↑ ↓", "Earlier messages; ↑ first takes back a queued one"),
         ("ctrl+r", "Search earlier messages"),
         ("ctrl+g", "Edit the draft in $EDITOR"),
-        ("@", "Name a file, or attach an image"),
+        ("@", "Name a file, or attach an image or a PDF"),
+        ("ctrl+v", "Paste an image from the clipboard"),
+        ("paste", "A long one folds; paste it again to unfold"),
         ("! !!", "Run a shell command; with !!, in a terminal"),
     ),
     "Working": (
         ("esc", "Stop the turn, and take back what is queued"),
+        ("esc esc", "Rewind to an earlier prompt"),
+        ("enter", "After a failed turn, try it again"),
         ("shift+tab", "Next mode"),
         ("↑ ↓ enter", "Answer an approval; a draft waits meanwhile"),
         ("ctrl+s", "All sessions"),
@@ -81,7 +86,7 @@ def _listed(title: str, pairs: Sequence[tuple[str, str]], width: int) -> Iterato
     yield row([(title, "bold")], width)
     for name, about in pairs:
         label = [(f"  {name}", "accent")]
-        if width >= 3 * NAME_COLUMN:
+        if width >= NAME_COLUMN + MIN_HELP_WIDTH:
             yield from indent(prose(about, width - NAME_COLUMN), padded(label, NAME_COLUMN))
         else:
             yield from [row(label, width), *margin(prose(about, width - 4), 4)]

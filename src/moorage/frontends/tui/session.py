@@ -36,6 +36,7 @@ class ChatSession:
         self.on_change: Callable[[], None] = lambda: None
         self.on_work_end: Callable[[], None] = lambda: None
         self.on_terminal_data: Callable[[p.PtyData], None] = lambda _: None
+        self.is_loaded = asyncio.Event()
         self._exists = asyncio.Event()
         self._meters_are_stale = asyncio.Event()
         self._has_typed_command = asyncio.Event()
@@ -106,17 +107,21 @@ class ChatSession:
         spec.effort = change.effort or spec.effort
         self.on_change()
 
-    async def send(self, text: str, images: tuple[bytes, ...], *, steer: bool) -> None:
+    async def send(self, text: str, files: tuple[p.Attachment, ...], *, steer: bool) -> None:
         session_id = await self.id()
         if not self.status.turn_id:
-            start = p.TurnStart(session_id=session_id, text=text, images=images, environment=self.host.environment)
+            start = p.TurnStart(session_id=session_id, text=text, attachments=files, environment=self.host.environment)
             try:
                 await self.host.client.call(start)
                 return
             except MoorageError as error:
                 if error.code != "session_busy":
                     raise
-        await self.host.client.call(p.MessageSend(session_id=session_id, text=text, images=images, steer=steer))
+        await self.host.client.call(p.MessageSend(session_id=session_id, text=text, attachments=files, steer=steer))
+
+    async def ask_for_title(self) -> None:
+        with contextlib.suppress(MoorageError):  # the start of the prompt stays its title
+            await self.host.client.call(p.TitleGenerate(session_id=await self.id()))
 
     async def follow(self) -> None:
         """Runs until the session is deleted. It reports each new error once, and tries again."""
@@ -188,6 +193,7 @@ class ChatSession:
 
     def _apply(self, change: p.ViewUpdate | p.ViewDelta) -> None:
         self.transcript.apply(change)
+        self.is_loaded.set()
         self.is_writing = isinstance(change, p.ViewDelta) and change.field == "text"
         if isinstance(change, p.ViewUpdate):
             if change.status or change.panels:

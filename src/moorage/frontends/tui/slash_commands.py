@@ -5,6 +5,7 @@ A screen is imported when it is first opened, which keeps the start short.
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
@@ -14,9 +15,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import one_line
+from moorage.frontends.common.inputs import attachments_of
 from moorage.frontends.tui import reports
 from moorage.frontends.tui.completion import ALIASES
 from moorage.frontends.tui.link_cards import answer_card
+from moorage.frontends.tui.mentions import absolute_in
 from moorage.frontends.tui.screens.dialog import Dialog
 from moorage.frontends.tui.spec import SessionSpec
 from moorage.frontends.tui.widgets.menu import Choice
@@ -46,8 +49,14 @@ def local_command(name: str) -> LocalCommand | None:
 async def run_on_host(chat: "ChatScreen", line: str) -> str | None:
     """Runs the line and shows its result. Returns the text to send as a message, if there is any."""
     session = chat.session
+    text, files = chat.composer.pastes.split(line)
     request = partial(
-        p.SlashRun, line=line, cwd=session.spec.cwd, screens=_SCREENS, environment=session.host.environment
+        p.SlashRun,
+        line=text,
+        attachments=files,
+        cwd=session.spec.cwd,
+        screens=_SCREENS,
+        environment=session.host.environment,
     )
     try:
         result = await chat.call(request(session_id=session.spec.id))
@@ -60,18 +69,18 @@ async def run_on_host(chat: "ChatScreen", line: str) -> str | None:
     if result.switch_to:
         await _resume(chat, result.switch_to)
     for notice in result.notices:
-        if notice.is_minor or result.switch_to or result.draft:
+        if notice.is_minor or result.switch_to or (result.draft or "").startswith("/"):
             chat.flash(notice.text)
         else:
             session.transcript.add_notice(notice)
-    if result.draft:
-        chat.composer.give_back(result.draft)
+    if result.draft or result.draft_images or result.draft_files:
+        await chat.give_back_message(result.draft or "", result.draft_images, result.draft_files)
     if result.picker:
         chat.enqueue(partial(_pick, chat, result.picker))
     if result.screen:
         await _open_screen(chat, result.screen, result.target)
     chat.request_paint()
-    return result.send
+    return line if result.send == text else result.send
 
 
 def show_job(chat: "ChatScreen", job: p.Job) -> None:
@@ -124,19 +133,47 @@ async def _open_screen(chat: "ChatScreen", screen: str, target: str) -> None:
         chat.app.push_screen(reports.usage(usage, context))
 
 
-async def _new(chat: "ChatScreen", _: str) -> None:
-    chat.ui.open_session(replace(chat.session.spec, id=None))
+async def _new(chat: "ChatScreen", text: str) -> None:
+    """With a flag it starts from the project, even if this session is in a worktree."""
+    if text.lower() not in ("", "--worktree", "--project"):
+        chat.composer.give_back(f"/new {text}")
+        raise MoorageError("usage", "/new takes nothing after it but --worktree or --project.")
+    spec = replace(chat.session.spec, id=None)
+    spec.wants_worktree = text.lower() == "--worktree" if text else spec.wants_worktree
+    with contextlib.suppress(MoorageError):  # it has been deleted
+        if (
+            text
+            and chat.session.spec.id
+            and (row := await chat.call(p.SessionFind(session_id=chat.session.spec.id))).worktree
+        ):
+            spec.cwd = row.project + row.cwd.removeprefix(row.worktree or "")
+    chat.ui.open_session(spec)
+
+
+async def _attach(chat: "ChatScreen", name: str) -> None:
+    if not name:
+        raise MoorageError("usage", "Put a file after /attach, as in /attach @notes.txt.")
+    path = absolute_in(unquoted(name.removeprefix("@")), chat.local_folder)
+    if not await asyncio.to_thread(os.path.isfile, path):
+        raise MoorageError("usage", f"There is no file {path}.")
+    (file,) = await asyncio.to_thread(attachments_of, [path])
+    chat.composer.add(f"{chat.composer.pastes.add_file(file)} ")
 
 
 async def _resume(chat: "ChatScreen", session_id: str) -> None:
     from moorage.frontends.tui.screens.overview import OverviewScreen
 
     host, spec = chat.ui.host, chat.session.spec
-    chosen: str | p.OtherSession | None = session_id or await chat.ui.ask(OverviewScreen(host, spec.id, spec.cwd))
+    chosen: str | p.OtherSession | p.SearchHit | None = session_id or await chat.ui.ask(
+        OverviewScreen(host, spec.id, spec.cwd)
+    )
     if isinstance(chosen, p.OtherSession):
         wanted = p.OtherSessionImport(agent=chosen.agent, path=chosen.path, cwd=spec.cwd, environment=host.environment)
         chosen = (await chat.call(wanted)).session.id
-    if chosen and chosen != spec.id:
+    if isinstance(chosen, p.SearchHit):
+        chat.ui.open_session(SessionSpec.from_info(chosen.session))
+        chat.show_match(chosen.seq)
+    elif chosen and chosen != spec.id:
         chat.ui.open_session(SessionSpec.from_info(await chat.call(p.SessionFind(session_id=chosen))))
 
 
@@ -155,7 +192,7 @@ async def _export(chat: "ChatScreen", name: str) -> None:
         path = Path(unquoted(name) or f"moorage-{session_id}.md")
         with contextlib.suppress(RuntimeError):
             path = path.expanduser()
-        path = Path("." if chat.ui.host.url else chat.session.spec.cwd, path).absolute()
+        path = Path(chat.local_folder, path).absolute()
         try:
             if not name:  # an earlier export, or a symlink that the agent has put in its place
                 path.unlink(missing_ok=True)
@@ -195,8 +232,9 @@ async def _quit(chat: "ChatScreen", _: str) -> None:
 
 
 COMMANDS = (
-    LocalCommand("new", "", "Start a new session; this one goes on", _new),
+    LocalCommand("new", "[--worktree]", "Start a new session; this one goes on", _new),
     LocalCommand("resume", "[SESSION]", "See all sessions, and open one", _resume),
+    LocalCommand("attach", "FILE", "Attach a file to the next message", _attach),
     LocalCommand("copy", "", "Copy the last reply as Markdown", _copy),
     LocalCommand("export", "[FILE]", "Write the conversation to a Markdown file", _export),
     LocalCommand("history", "", "Search what you have sent", _history),

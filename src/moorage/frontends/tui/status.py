@@ -68,7 +68,13 @@ def queued(messages: Sequence[p.MessageItem], width: int) -> list[Line]:
     for message in messages[-SHOWN_QUEUED:]:
         label = ("↳ steer  " if message.is_steer else "↳ queued ", "accent")
         hint = [("↑ takes it back", "muted")] if message is messages[-1] else []
-        lines.append(row([label, (one_line(message.text, width), "")], width, hint))
+        lines.append(
+            row(
+                [label, (one_line(" ".join([message.text, *(file.name for file in message.files)]), width), "")],
+                width,
+                hint,
+            )
+        )
     return lines
 
 

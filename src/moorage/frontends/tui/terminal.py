@@ -28,6 +28,13 @@ _IDENTITY = re.compile(rb"\x1b\[\?[\d;]*c")
 _SEQUENCES = re.compile(r"\x1b][^\x07\x1b]*(?:\x07|\x1b\\)|\x1b\[[0-?]*[ -/]*[@-~]|\x1bO?.")
 _THEMES: dict[str, Rgb] = {"dark": (24, 24, 24), "light": (255, 255, 255)}
 _COPIERS = {"WAYLAND_DISPLAY": ["wl-copy"], "DISPLAY": ["xclip", "-selection", "clipboard"]}
+_XCLIP = ["xclip", "-selection", "clipboard", "-o", "-t"]
+# The command that lists the clipboard's types, and the one that prints it in a type.
+_PASTERS = {
+    "WAYLAND_DISPLAY": (["wl-paste", "--list-types"], ["wl-paste", "--type"]),
+    "DISPLAY": ([*_XCLIP, "TARGETS"], _XCLIP),
+}
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/webp", "image/gif", "image/bmp")
 
 
 class TerminalProbe:
@@ -87,6 +94,27 @@ def copy_on_desktop(text: str) -> None:
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             silent = subprocess.DEVNULL
             subprocess.run(command, input=text.encode(), stdout=silent, stderr=silent, timeout=CLIPBOARD_SECONDS)
+
+
+def clipboard_image() -> bytes | None:
+    """Reads the desktop's clipboard, which the terminal passes on only if it holds text."""
+    if sys.platform == "darwin":  # it prints the image in hexadecimal
+        found = re.search(rb"PNGf([0-9A-F]+)", _output_of(["osascript", "-e", "the clipboard as «class PNGf»"]))
+        return bytes.fromhex(found[1].decode()) if found else None
+    for listing, reading in (commands for name, commands in _PASTERS.items() if name in os.environ):
+        offered = _output_of(listing).decode(errors="replace").split()
+        if kind := next((kind for kind in _IMAGE_TYPES if kind in offered), None):
+            return _output_of([*reading, kind]) or None
+    return None
+
+
+def _output_of(command: list[str]) -> bytes:
+    try:
+        return subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=CLIPBOARD_SECONDS
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return b""
 
 
 def edit(text: str) -> str:

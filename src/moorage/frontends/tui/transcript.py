@@ -64,6 +64,9 @@ class TranscriptBlocks:
         self._hide_undone()
         return len(earlier)
 
+    def block_of(self, item_id: str) -> Block | None:
+        return next(reversed(self._by_item.get(item_id, ())), None)
+
     def show_output(self, job_id: str, output: str) -> None:
         if item := self.running_jobs.get(job_id):
             self._by_item[item.id][0].show(replace(item, output=output))

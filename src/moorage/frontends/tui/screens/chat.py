@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from textual import events
@@ -81,7 +81,13 @@ class ChatScreen(Screen[None]):
         self._parked_draft = ""  # it waits outside the composer until nothing more is asked
         self._draft_timer: asyncio.TimerHandle | None = None
         self._is_loading = False
+        self._loading = asyncio.Lock()  # of earlier pages
         self._in_order = asyncio.Lock()
+
+    @property
+    def local_folder(self) -> str:
+        """Where the relative paths of the user's own files start."""
+        return "." if self.ui.host.url else self.session.spec.cwd
 
     def compose(self) -> ComposeResult:
         with Horizontal(id="upper"):
@@ -143,6 +149,23 @@ class ChatScreen(Screen[None]):
         self.session.transcript.add_notice(p.NoticeItem(text=text, tone=tone))
         self.request_paint()
 
+    def show_match(self, seq: int) -> None:
+        """Scrolls to the item that this event wrote."""
+
+        async def show() -> None:
+            await self.session.is_loaded.wait()
+            page = await self.call(p.ViewQuery(session_id=await self.session.id(), event_seq=seq))
+            async with self._loading:
+                for item in page.items:
+                    while (self.session.view.before or 0) > item.position:
+                        self.scroller.prepended(await self.session.load_earlier())
+                    if (block := self.session.transcript.block_of(item.id)) and not block.is_hidden:
+                        self.scroller.to_block(block)
+                    else:
+                        self.flash("The match is in a part that is not shown, such as an undone turn.")
+
+        spawn(self, self._reporting_errors(show), group="session")
+
     def toggle_panel(self) -> None:
         self._wants_panel = not self.panel.display
         self.request_paint()
@@ -154,7 +177,11 @@ class ChatScreen(Screen[None]):
             if self._draft_key != self._key():  # a new session has been given its id
                 self._draft_key = self._key()
                 self.ui.recall.tag(self._draft_key)
-            texts = [*self.controls.unsent, self._parked_draft, "" if self.composer.is_masked else self.composer.text]
+            texts = [
+                *self.controls.unsent,
+                self._parked_draft,
+                "" if self.composer.is_masked else self.composer.whole_text,
+            ]
             self.ui.recall.keep_draft(self._draft_key, "\n\n".join(filter(None, texts)))
 
     def give_back(self, text: str) -> None:
@@ -162,6 +189,16 @@ class ChatScreen(Screen[None]):
         self._parked_draft = "\n\n".join(filter(None, [text, self._parked_draft]))
         self.track_prompts()
         self.request_paint()
+
+    async def give_back_message(self, text: str, images: Sequence[p.Image], files: tuple[p.AttachedFile, ...]) -> None:
+        """The same, for a message that the host has stored, with what was attached to it."""
+        data = []
+        try:
+            for image in images:
+                data.append((await self.call(p.BlobQuery(session_id=await self.session.id(), blob=image.blob))).data)
+        except MoorageError as error:
+            self.note(f"An image of that message could not be fetched. {error.message}", "bad")
+        self.give_back(self.composer.pastes.restore(text, data, files))
 
     def request_paint(self) -> None:
         if self._frame is None:
@@ -208,7 +245,9 @@ class ChatScreen(Screen[None]):
 
     async def _load_earlier(self) -> None:
         try:
-            self.scroller.prepended(await self.session.load_earlier())
+            async with self._loading:
+                if self.session.view.before is not None:
+                    self.scroller.prepended(await self.session.load_earlier())
         except MoorageError as error:
             self.flash(error.message)
             await asyncio.sleep(FLASH_SECONDS)  # the next frame tries again
@@ -261,6 +300,8 @@ class ChatScreen(Screen[None]):
             return self.prompt_box.placeholder
         if self.session.status.turn_id:
             return "Enter steers this turn, Tab queues the next"
+        if self.controls.offers_retry:
+            return "Enter tries the turn again, or write a message"
         return "Ask anything · / commands · @ files · ! shell"
 
     def _draw_lower(self, width: int) -> list[Line]:

@@ -9,7 +9,8 @@ from textual.widgets import TextArea
 
 from moorage.core.text import clean
 from moorage.frontends.common.output import printable
-from moorage.frontends.tui.mentions import dropped_image, mention
+from moorage.frontends.tui.mentions import dropped_file, mention
+from moorage.frontends.tui.pastes import LABEL, Pastes
 
 NEW_LINE_KEYS = ("shift+enter", "alt+enter", "ctrl+j")
 
@@ -58,6 +59,7 @@ class Composer(TextArea, inherit_bindings=False):
         self.cursor_blink = self.match_cursor_bracket = False
         self._on_press, self._history = on_press, history
         self.is_masked = False
+        self.pastes = Pastes()
         self._steps_back = 0
         self._before_recall = ""
 
@@ -65,6 +67,11 @@ class Composer(TextArea, inherit_bindings=False):
     def before_cursor(self) -> str:
         row, column = self.cursor_location
         return "" if self.is_masked else self.document[row][:column]
+
+    @property
+    def whole_text(self) -> str:
+        """The draft with its long pastes unfolded."""
+        return self.pastes.unfold(self.text)
 
     @property
     def is_recalling(self) -> bool:
@@ -84,10 +91,13 @@ class Composer(TextArea, inherit_bindings=False):
 
     def get_line(self, line_index: int) -> Text:
         line = super().get_line(line_index)
-        return Text("•" * len(line), end="", no_wrap=True) if self.is_masked else line
+        if self.is_masked:
+            return Text("•" * len(line), end="", no_wrap=True)
+        line.highlight_regex(LABEL, "bold")
+        return line
 
     def take(self) -> str:
-        text, self._steps_back = self.text, 0
+        text, self._steps_back = self.whole_text, 0
         self.put("")
         return text
 
@@ -111,6 +121,8 @@ class Composer(TextArea, inherit_bindings=False):
             self.complete(0, "\n")
         elif key == "enter" and self.before_cursor.endswith("\\"):
             self.complete(1, "\n")
+        elif key == "backspace" and (label := self._label_before_cursor()):
+            self.complete(len(label), "")
         elif self._on_press(key) or self._recall(key):
             pass
         elif key in _ACTIONS:
@@ -123,9 +135,30 @@ class Composer(TextArea, inherit_bindings=False):
     def on_paste(self, event: events.Paste) -> None:
         event.stop()
         event.prevent_default()
-        text = f"{mention(image)} " if (image := dropped_image(event.text)) else event.text
+        if not event.text:  # some terminals paste an image as nothing
+            self._on_press("ctrl+v")
+        elif dropped := dropped_file(event.text):
+            self.add(f"{mention(dropped)} ")
+        else:
+            self.paste_text(event.text)
+
+    def paste_text(self, pasted: str) -> None:
+        """A long text is folded into a label. Pasting it again unfolds that."""
+        text = as_typed(pasted)
+        label = text if self.is_masked else self.pastes.fold(text)
+        if label != text and self._label_before_cursor() == label:
+            self.complete(len(label), text)
+        else:
+            self.add(label)
+
+    def add(self, text: str) -> None:
         self.replace(as_typed(text), *self.selection, maintain_selection_offset=False)
         self.call_after_refresh(self.scroll_cursor_visible)
+
+    def _label_before_cursor(self) -> str:
+        before = "" if self.selected_text else self.before_cursor
+        found = LABEL.fullmatch(before, max(0, before.rfind("[")))
+        return found[0] if found else ""
 
     def _recall(self, key: str) -> bool:
         if not (self.is_at_edge(key) or (self.is_recalling and key in ("up", "down"))):

@@ -67,6 +67,11 @@ class Scroller(Canvas):
         self._top = _Row(0, 0)
         self.redraw()
 
+    def to_block(self, block: Block) -> None:
+        block.is_unfolded = True
+        self._top = _Row(self._blocks.index(block), 0)
+        self.redraw()
+
     def to_end(self) -> None:
         self._top = None
         self.redraw()

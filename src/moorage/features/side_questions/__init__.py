@@ -1,0 +1,1 @@
+"""Side questions: the model answers from the conversation, and neither the turn nor the history changes."""

@@ -1,0 +1,1 @@
+"""Titles: a short title for a session, written by a cheap model."""
