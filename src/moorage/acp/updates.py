@@ -13,7 +13,7 @@ class Text(AcpStruct, frozen=True, tag="text"):
     text: str
 
 
-class Image(AcpStruct, frozen=True, kw_only=True, tag="image"):
+class ImageContent(AcpStruct, frozen=True, kw_only=True, tag="image"):
     """`data` is base64, here and in `Contents.blob`."""
 
     data: str
@@ -40,7 +40,7 @@ class Resource(AcpStruct, frozen=True, tag="resource"):
     resource: ResourceContents
 
 
-Block = Text | Image | Audio | ResourceLink | Resource
+Block = Text | ImageContent | Audio | ResourceLink | Resource
 
 
 class ContentItem(AcpStruct, frozen=True, tag="content"):

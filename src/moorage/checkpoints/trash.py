@@ -25,7 +25,7 @@ class Discarded(Struct, frozen=True):
     is_intermediate: bool = False
 
 
-class TrashItem(Struct, frozen=True):
+class TrashEntry(Struct, frozen=True):
     id: str
     session: str
     path: str
@@ -53,7 +53,7 @@ def add(contents: ContentStore, discarded: Iterable[Discarded], session: str, ca
         )
 
 
-def items(database: CheckpointDatabase, id_prefix: str = "") -> list[TrashItem]:
+def items(database: CheckpointDatabase, id_prefix: str = "") -> list[TrashEntry]:
     """List the trash, newest first."""
     rows = database.rows(
         "SELECT * FROM trash WHERE at > ? AND substr(id, 1, length(?2)) = ?2 ORDER BY at DESC, is_intermediate, path",
@@ -61,7 +61,7 @@ def items(database: CheckpointDatabase, id_prefix: str = "") -> list[TrashItem]:
         id_prefix,
     )
     return [
-        TrashItem(key, session, os.fsdecode(path), Version(mode, content), size, cause, bool(is_intermediate), at)
+        TrashEntry(key, session, os.fsdecode(path), Version(mode, content), size, cause, bool(is_intermediate), at)
         for key, session, path, mode, content, size, cause, is_intermediate, at in rows
     ]
 

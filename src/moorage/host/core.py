@@ -12,7 +12,7 @@ from moorage.keeper.relay_link import Relays
 from moorage.providers.oauth import OAuthFlow
 from moorage.providers.transport import Transport
 from moorage.root import Root
-from moorage.runtime.activity import Activity
+from moorage.runtime.activity import HostActivity
 from moorage.runtime.clock import Clock
 from moorage.runtime.credentials import Credentials
 from moorage.runtime.file_moves import finish_interrupted_moves
@@ -59,7 +59,7 @@ class HostCore:
             projects=Projects(root.database.with_name("projects.json")),
             sandboxes=sandboxes,
             toolbox=Toolbox(),
-            activity=Activity(keeper),
+            activity=HostActivity(keeper),
             clock=clock or Clock(),
         )
         self.sessions = Sessions(self.services)

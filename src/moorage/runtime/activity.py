@@ -15,7 +15,7 @@ R = TypeVar("R")
 log = logging.getLogger(__name__)
 
 
-class Activity:
+class HostActivity:
     def __init__(self, keeper: KeeperLink) -> None:
         self._keeper = keeper
         self._tasks: set[asyncio.Task[None]] = set()

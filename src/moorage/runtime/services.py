@@ -21,7 +21,7 @@ from moorage.keeper.link import KeeperLink
 from moorage.keeper.relay_link import Relays
 from moorage.providers.transport import Transport
 from moorage.root import Root
-from moorage.runtime.activity import Activity
+from moorage.runtime.activity import HostActivity
 from moorage.runtime.clock import Clock
 from moorage.runtime.credentials import Credentials
 from moorage.runtime.feature import Feature
@@ -58,7 +58,7 @@ class Services:
     projects: Projects
     sandboxes: Sandboxes
     toolbox: Toolbox
-    activity: Activity
+    activity: HostActivity
     clock: Clock
     features: list[Feature] = field(default_factory=list)
     handlers: dict[str, OperationHandler] = field(default_factory=dict)  # the features', by the operation's name

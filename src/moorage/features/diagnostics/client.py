@@ -11,10 +11,10 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct
 
 from moorage import plugin
-from moorage.features.diagnostics.findings import Finding, lines_of
+from moorage.features.diagnostics.findings import CodeFinding, lines_of
 from moorage.features.diagnostics.project_files import FileChangeKind
 from moorage.features.diagnostics.rpc import Channel
-from moorage.features.diagnostics.settings import ServerDefinition, language_of
+from moorage.features.diagnostics.settings import LanguageServerDefinition, language_of
 
 MAX_OPEN_DOCUMENTS = 30
 MAX_FINDINGS = 1000  # of one file
@@ -56,7 +56,7 @@ def path_of(uri: str) -> Path:
 
 
 class LanguageClient:
-    def __init__(self, program: plugin.Program, definition: ServerDefinition, top: Path) -> None:
+    def __init__(self, program: plugin.Program, definition: LanguageServerDefinition, top: Path) -> None:
         self.channel = Channel(program, self._take)
         self._definition, self._top = definition, top
         self._documents: dict[Path, _Document] = {}  # the most recently used comes last
@@ -112,7 +112,7 @@ class LanguageClient:
         for path in self._documents.keys() & changes.keys():
             self.channel.notify("textDocument/didSave", {"textDocument": {"uri": path.as_uri()}})
 
-    async def errors(self) -> list[Finding]:
+    async def errors(self) -> list[CodeFinding]:
         """Return the errors in the open documents, once the server has caught up with them."""
         await self.settle()
         found = []
@@ -185,13 +185,13 @@ class LanguageClient:
         return section
 
 
-def _findings(path: Path, document: _Document) -> list[Finding]:
+def _findings(path: Path, document: _Document) -> list[CodeFinding]:
     lines, found = lines_of(document.text), []
     for diagnostic in document.diagnostics if isinstance(document.diagnostics, list) else ():
         match diagnostic:
             case {"range": {"start": {"line": int(line)}}, "message": str(message)}:
                 if diagnostic.get("severity") in (None, 1):
-                    found.append(Finding.at(path, lines, line + 1, message))
+                    found.append(CodeFinding.at(path, lines, line + 1, message))
             case _:
                 pass
     return found[:MAX_FINDINGS]

@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from moorage import plugin
 from moorage.features.diagnostics import pool
-from moorage.features.diagnostics.findings import Finding, read_text, report, text_of
+from moorage.features.diagnostics.findings import CodeFinding, read_text, report, text_of
 from moorage.features.diagnostics.project_files import extensions_in
 from moorage.features.diagnostics.server import LanguageServer, TextChange
-from moorage.features.diagnostics.settings import DIAGNOSTICS, SERVERS, ServerDefinition
+from moorage.features.diagnostics.settings import DIAGNOSTICS, SERVERS, LanguageServerDefinition
 from moorage.features.diagnostics.tools import TOOLS
 from moorage.protocol import SessionConfigured
 
@@ -23,13 +23,13 @@ WAIT_SECONDS = 0.95  # for all the checks of one call
 MAX_CHECKED_FILES = 20  # of one call
 MAX_WAITING_CHECKS = 20  # of one session
 
-Check = asyncio.Task[list[Finding] | None]  # None if the server failed
+Check = asyncio.Task[list[CodeFinding] | None]  # None if the server failed
 
 
 class _SessionChecks(Struct):
     """The servers that a session's turn can use, and the checks that took too long for their call."""
 
-    definitions: Sequence[ServerDefinition] = ()
+    definitions: Sequence[LanguageServerDefinition] = ()
     late: list[tuple[LanguageServer, Check]] = []
 
 
@@ -38,7 +38,7 @@ class Diagnostics(plugin.Feature):
 
     def __init__(self, *host: Any) -> None:
         super().__init__(*host)
-        self._pool = pool.ServerPool()
+        self._pool = pool.LanguageServerPool()
         self._checks: WeakKeyDictionary[plugin.Session, _SessionChecks] = WeakKeyDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -99,7 +99,7 @@ class Diagnostics(plugin.Feature):
         for change in changes:
             if server := await self._server_for(session, call, change.path):
                 by_server.setdefault(server, []).append(change)
-        found: list[Finding] = []
+        found: list[CodeFinding] = []
         if by_server and len(late := self._checks[session].late) < MAX_WAITING_CHECKS:
             checks = {server: self._spawn(server.check(session, own)) for server, own in by_server.items()}
             await asyncio.wait(checks.values(), timeout=max(0, deadline - asyncio.get_running_loop().time()))
@@ -127,8 +127,8 @@ class Diagnostics(plugin.Feature):
         self.run_in_background("idle servers", self._pool.stop_when_idle, busy=False)
         return server
 
-    def _spawn(self, work: Awaitable[list[Finding] | None]) -> Check:
-        async def guarded() -> list[Finding] | None:
+    def _spawn(self, work: Awaitable[list[CodeFinding] | None]) -> Check:
+        async def guarded() -> list[CodeFinding] | None:
             with contextlib.suppress(plugin.ToolError, plugin.MoorageError):  # the user has been warned
                 return await work
             return None
@@ -144,7 +144,9 @@ def _may_edit(state: plugin.State) -> bool:
     return state.settings.mode != "read-only" and (exact is None or "Edit" in exact)
 
 
-def _read_changes(files: Sequence[plugin.WrittenFile], *, with_syntax: bool) -> tuple[list[TextChange], list[Finding]]:
+def _read_changes(
+    files: Sequence[plugin.WrittenFile], *, with_syntax: bool
+) -> tuple[list[TextChange], list[CodeFinding]]:
     """Return the changes and their syntax errors. Each file is read again, since a hook may have formatted it."""
     from moorage.features.diagnostics.syntax import new_errors
 

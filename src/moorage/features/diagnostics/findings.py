@@ -18,7 +18,7 @@ MAX_SHOWN = 10
 MESSAGE_WIDTH = 240
 
 
-class Finding(Struct, frozen=True):
+class CodeFinding(Struct, frozen=True):
     """`line` counts from 1, and `code` is that line's text."""
 
     path: Path
@@ -27,7 +27,7 @@ class Finding(Struct, frozen=True):
     code: str
 
     @classmethod
-    def at(cls, path: Path, lines: Sequence[str], line: int, message: str) -> "Finding":
+    def at(cls, path: Path, lines: Sequence[str], line: int, message: str) -> "CodeFinding":
         return cls(path, line, message, lines[line - 1].strip() if 0 < line <= len(lines) else "")
 
     @property
@@ -35,11 +35,11 @@ class Finding(Struct, frozen=True):
         """What stays the same when an edit moves the error."""
         return self.path, re.sub(r"\b(line|column) \d+", "", self.message)
 
-    def is_same(self, other: "Finding") -> bool:
+    def is_same(self, other: "CodeFinding") -> bool:
         return self.code == other.code and self.kind == other.kind
 
 
-def introduced(old: Sequence[Finding], new: Sequence[Finding]) -> list[Finding]:
+def introduced(old: Sequence[CodeFinding], new: Sequence[CodeFinding]) -> list[CodeFinding]:
     """Return the findings that `new` has in excess of `old`. Among equal messages, those on untouched lines are old."""
     excess = Counter(finding.kind for finding in new) - Counter(finding.kind for finding in old)
     untouched = {(finding.kind, finding.code) for finding in old}
@@ -51,7 +51,7 @@ def introduced(old: Sequence[Finding], new: Sequence[Finding]) -> list[Finding]:
     return sorted(found, key=lambda finding: (finding.path, finding.line))
 
 
-def report(heading: str, findings: Sequence[Finding], cwd: str) -> str:
+def report(heading: str, findings: Sequence[CodeFinding], cwd: str) -> str:
     lines = [f"{shown(f.path, cwd)}:{f.line}: {one_line(f.message, MESSAGE_WIDTH)}" for f in findings[:MAX_SHOWN]]
     more = [f"… and {len(findings) - MAX_SHOWN} more."] if len(findings) > MAX_SHOWN else []
     return "\n".join([heading, *lines, *more]) if findings else ""

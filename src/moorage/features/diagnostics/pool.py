@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from moorage import plugin
 from moorage.features.diagnostics.server import LanguageServer
-from moorage.features.diagnostics.settings import DIAGNOSTICS, SERVERS, ServerDefinition, definitions
+from moorage.features.diagnostics.settings import DIAGNOSTICS, SERVERS, LanguageServerDefinition, definitions
 
 MAX_SERVERS = 8
 IDLE_SECONDS = 600
 
 
-async def available(session: plugin.Session) -> tuple[list[ServerDefinition], dict[str, str]]:
+async def available(session: plugin.Session) -> tuple[list[LanguageServerDefinition], dict[str, str]]:
     """Return the servers that are installed, and warnings about those that are configured but are not.
 
     A bare name is never looked up in the workspace, so a project chooses no program unless the user trusts it.
@@ -40,11 +40,11 @@ async def available(session: plugin.Session) -> tuple[list[ServerDefinition], di
     return found, warnings
 
 
-class ServerPool:
+class LanguageServerPool:
     def __init__(self) -> None:
         self._servers: dict[tuple[str, str], tuple[object, LanguageServer]] = {}  # by session and name
 
-    async def server(self, call: plugin.CallContext, definition: ServerDefinition) -> LanguageServer:
+    async def server(self, call: plugin.CallContext, definition: LanguageServerDefinition) -> LanguageServer:
         """Return the session's server. It is replaced when its settings change, or what its sandbox may show."""
         key = (call.session_id, definition.name)
         terms = (definition, call.state.cwd, call.guard.mode == "full", call.guard.rules.deny, call.scope.folders)

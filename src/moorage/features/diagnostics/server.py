@@ -14,10 +14,10 @@ from msgspec import Struct
 from moorage import plugin
 from moorage.core.text import one_line
 from moorage.features.diagnostics.client import LanguageClient
-from moorage.features.diagnostics.findings import Finding, introduced, read_text
+from moorage.features.diagnostics.findings import CodeFinding, introduced, read_text
 from moorage.features.diagnostics.project_files import FileChangeKind, ProjectFiles
 from moorage.features.diagnostics.rpc import ServerGoneError
-from moorage.features.diagnostics.settings import ServerDefinition
+from moorage.features.diagnostics.settings import LanguageServerDefinition
 
 MAX_FAILURES = 3  # after this many, the session goes on without the server
 
@@ -37,9 +37,9 @@ class TextChange(Struct, frozen=True):
 
 
 class LanguageServer:
-    def __init__(self, definition: ServerDefinition, top: Path) -> None:
+    def __init__(self, definition: LanguageServerDefinition, top: Path) -> None:
         self.definition = definition
-        self.errors: list[Finding] = []  # as of the latest check
+        self.errors: list[CodeFinding] = []  # as of the latest check
         self.used_at = time.monotonic()
         self._top = top
         self._client: LanguageClient | None = None
@@ -66,7 +66,7 @@ class LanguageServer:
         if client:
             await client.channel.close()
 
-    async def check(self, session: plugin.Session, changes: Sequence[TextChange]) -> list[Finding]:
+    async def check(self, session: plugin.Session, changes: Sequence[TextChange]) -> list[CodeFinding]:
         """Return the errors that these changes introduce, in their own files and in the others that are open."""
         async with self.using(session, besides=[change.path for change in changes]) as client:
             for change in changes:

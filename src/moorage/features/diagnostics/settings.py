@@ -31,7 +31,7 @@ DIAGNOSTICS = plugin.ConfigTable("diagnostics", DiagnosticsSettings, Diagnostics
 SERVERS: plugin.ConfigTable[dict[str, ServerSettings]] = plugin.ConfigTable("lsp", dict[str, ServerSettings], {})
 
 
-class ServerDefinition(Struct, frozen=True):
+class LanguageServerDefinition(Struct, frozen=True):
     """A language server. Its `commands` are tried in order, until one starts."""
 
     name: str
@@ -48,27 +48,27 @@ def _commands(*lines: str) -> tuple[tuple[str, ...], ...]:
 
 # The variables and options keep each server from downloading or building anything, even with no sandbox.
 KNOWN_SERVERS = (
-    ServerDefinition(
+    LanguageServerDefinition(
         "python",
         _commands("pyright-langserver --stdio", "basedpyright-langserver --stdio", "ty server"),
         (".py", ".pyi"),
         env={"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"},
     ),
-    ServerDefinition(
+    LanguageServerDefinition(
         "typescript",
         _commands("typescript-language-server --stdio", "tsgo --lsp --stdio", "tsc --lsp --stdio"),
         (".ts", ".tsx", ".mts", ".cts", ".js", ".jsx", ".mjs", ".cjs"),
         options={"disableAutomaticTypingAcquisition": True},
     ),
-    ServerDefinition("go", _commands("gopls"), (".go",), env={"GOPROXY": "off", "GOTOOLCHAIN": "local"}),
-    ServerDefinition(
+    LanguageServerDefinition("go", _commands("gopls"), (".go",), env={"GOPROXY": "off", "GOTOOLCHAIN": "local"}),
+    LanguageServerDefinition(
         "rust",
         _commands("rust-analyzer"),
         (".rs",),
         env={"RUSTUP_AUTO_INSTALL": "0", "CARGO_NET_OFFLINE": "true"},
         options={"checkOnSave": False},
     ),
-    ServerDefinition("c", _commands("clangd"), (".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp")),
+    LanguageServerDefinition("c", _commands("clangd"), (".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp")),
 )
 _LANGUAGES = {
     **dict.fromkeys((".py", ".pyi"), "python"),
@@ -89,18 +89,18 @@ def language_of(extension: str) -> str:
     return _LANGUAGES.get(extension, extension.removeprefix("."))
 
 
-def definitions(tables: Mapping[str, ServerSettings]) -> list[ServerDefinition]:
+def definitions(tables: Mapping[str, ServerSettings]) -> list[LanguageServerDefinition]:
     """Return the configured servers, and then the known ones. A table with a known server's name changes that one."""
     known = {server.name: server for server in KNOWN_SERVERS}
     configured = []
     for name, table in tables.items():
-        base = known.pop(name.lower(), ServerDefinition(name, (), ()))
+        base = known.pop(name.lower(), LanguageServerDefinition(name, (), ()))
         if table.enabled:
             configured.append(_configured(base, table))
     return [*configured, *known.values()]
 
 
-def _configured(base: ServerDefinition, table: ServerSettings) -> ServerDefinition:
+def _configured(base: LanguageServerDefinition, table: ServerSettings) -> LanguageServerDefinition:
     try:
         command = tuple(shlex.split(table.command)) if isinstance(table.command, str) else table.command
     except ValueError:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import tree_sitter
 
-from moorage.features.diagnostics.findings import Finding, introduced, lines_of
+from moorage.features.diagnostics.findings import CodeFinding, introduced, lines_of
 
 PARSE_SECONDS = 0.4
 MAX_ERRORS = 3  # the later ones mostly follow from the first
@@ -32,7 +32,7 @@ class _TooSlowError(Exception):
     pass
 
 
-def new_errors(path: Path, before: str | None, after: str) -> list[Finding]:
+def new_errors(path: Path, before: str | None, after: str) -> list[CodeFinding]:
     extension = path.suffix.lower()
     has_comments = "json" in extension and _JSON_WITH_COMMENTS.search(str(path))
     check = _json_with_comments if has_comments else _CHECKS.get(extension)
@@ -49,9 +49,9 @@ def new_errors(path: Path, before: str | None, after: str) -> list[Finding]:
     return introduced(_findings(path, before or "", old), _findings(path, after, new))[:MAX_ERRORS]
 
 
-def _findings(path: Path, text: str, errors: Errors) -> list[Finding]:
+def _findings(path: Path, text: str, errors: Errors) -> list[CodeFinding]:
     lines = lines_of(text.rstrip())  # an error at the end of the file is put on its last line
-    return [Finding.at(path, lines, min(line, len(lines)), message) for line, message in errors]
+    return [CodeFinding.at(path, lines, min(line, len(lines)), message) for line, message in errors]
 
 
 def _python(text: str) -> Errors:

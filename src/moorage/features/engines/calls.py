@@ -179,7 +179,7 @@ def text_of(block: u.Block) -> str:
             return block.uri
         case u.Resource(resource):
             return resource.text or resource.uri
-        case u.Image() | u.Audio():
+        case u.ImageContent() | u.Audio():
             return "[The engine sent a picture or a sound, which is left out.]"
 
 

@@ -187,5 +187,5 @@ class EngineDriver:
                 blocks.append(u.Text(f"\n\n{said.text}" if number else said.text))
                 for image in said.images:
                     data = base64.b64encode(await self._session.load_blob(image.blob)).decode()
-                    blocks.append(u.Image(data=data, mime_type=image.media_type))
+                    blocks.append(u.ImageContent(data=data, mime_type=image.media_type))
         return tuple(blocks)

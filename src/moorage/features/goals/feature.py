@@ -23,7 +23,7 @@ from moorage.features.goals import progress
 from moorage.features.goals.api import Goal, GoalChanged
 from moorage.features.goals.evaluation import REQUEST_KIND, evaluate, judging_model
 from moorage.features.goals.state import GoalSlice, ended, goal_of
-from moorage.features.goals.tools import GoalClear, GoalPause, GoalResume, GoalSet, GoalStatus
+from moorage.features.goals.tools import GoalClearTool, GoalPauseTool, GoalResumeTool, GoalSetTool, GoalStatusTool
 from moorage.features.goals.view import GoalView
 from moorage.plugin import Feature, IdempotencyKey, MoorageError, handles
 from moorage.protocol.base import Done
@@ -62,7 +62,7 @@ class Goals(Feature):
         return GoalView()
 
     def tools(self) -> Sequence[AnyTool]:
-        return [GoalSet(), GoalStatus(), GoalPause(), GoalResume(), GoalClear()]
+        return [GoalSetTool(), GoalStatusTool(), GoalPauseTool(), GoalResumeTool(), GoalClearTool()]
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         goal, state = goal_of(session.state), session.state

@@ -37,7 +37,7 @@ class Approval(Value, frozen=True):
     mode: Mode | None = None
 
 
-class GoalSet(Tool[SetArguments, Approval]):
+class GoalSetTool(Tool[SetArguments, Approval]):
     name = "GoalSet"
     style = CallStyle(subjects=("condition",))
     for_children = "on_request"
@@ -75,7 +75,7 @@ class GoalSet(Tool[SetArguments, Approval]):
         return decide
 
 
-class GoalStatus(Transactional[NoArguments]):
+class GoalStatusTool(Transactional[NoArguments]):
     name = "GoalStatus"
     for_children = "on_request"
     description = "Show the goal."
@@ -94,7 +94,7 @@ class GoalStatus(Transactional[NoArguments]):
         return Result("\n".join(filter(None, lines)))
 
 
-class GoalPause(Transactional[NoArguments]):
+class GoalPauseTool(Transactional[NoArguments]):
     name = "GoalPause"
     for_children = "on_request"
     description = "Pause the goal, when you need the user."
@@ -104,7 +104,7 @@ class GoalPause(Transactional[NoArguments]):
         return Result(f"The goal is {'paused' if events else progress.current(state).status}.", events=events)
 
 
-class GoalResume(Transactional[NoArguments]):
+class GoalResumeTool(Transactional[NoArguments]):
     name = "GoalResume"
     for_children = "on_request"
     description = "Resume a paused goal."
@@ -117,7 +117,7 @@ class GoalResume(Transactional[NoArguments]):
         return Result("The goal is active.", events=[GoalChanged(goal=replace(goal, status="active", waits=0))])
 
 
-class GoalClear(Transactional[NoArguments]):
+class GoalClearTool(Transactional[NoArguments]):
     name = "GoalClear"
     for_children = "on_request"
     description = "Remove the goal."

@@ -81,13 +81,13 @@ def _row(link: api.LinkInfo) -> list[str]:
     return [link.id[:12], link.label, way, link.access, status, expires, " ".join(link.addresses)]
 
 
-class AddArgs(JsonArgs):
+class LinkAddArgs(JsonArgs):
     urls = words("URL", "where its `moorage serve` is; dead ones are skipped")
     access = choice(MODES, "the highest mode of the work there (default: all that the code gives)").default("full")
 
 
 @links.command("add", "moorage links add https://build.example.com --access auto")
-def add(args: AddArgs) -> None:
+def add(args: LinkAddArgs) -> None:
     """Link a machine. The code from its `moorage pair` is read from stdin."""
     if len(args.urls) > api.MAX_ADDRESSES:
         raise MoorageError("usage", f"A link may have {api.MAX_ADDRESSES} addresses at most.")

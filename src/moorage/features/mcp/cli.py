@@ -21,13 +21,13 @@ class ServerNameArgs(Args):
     name = positional("NAME", "the server's name")
 
 
-class ListArgs(JsonArgs):
+class McpListArgs(JsonArgs):
     name = positional("NAME", "start this server, and list its tools").optional()
     check = flag("start each server, to see that it works")
 
 
 @mcp.command("list", "moorage mcp list --check")
-def list_servers(args: ListArgs) -> Exit:
+def list_servers(args: McpListArgs) -> Exit:
     """List this folder's servers, or the tools of one."""
     is_checking = args.check or args.name is not None
     with connect() as client:
@@ -48,7 +48,7 @@ def list_servers(args: ListArgs) -> Exit:
     return Exit.FAILED if is_checking and any(server.problem for server in servers) else Exit.COMPLETED
 
 
-class AddArgs(Args):
+class McpAddArgs(Args):
     name = positional("NAME", "its tools are named mcp__NAME__tool")
     target = words("SERVER", "its URL, or -- and then its command with the arguments")
     env = repeated("NAME=VALUE", "a variable for the command", short="-e")
@@ -61,7 +61,7 @@ class AddArgs(Args):
     "moorage mcp add tracker https://mcp.example.com/mcp",
     "moorage mcp add docs -e 'KEY=${DOCS_KEY}' -- docs-server --stdio",
 )
-def add(args: AddArgs) -> None:
+def add(args: McpAddArgs) -> None:
     """Add a server to your configuration, and try it."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", args.name, re.ASCII):
         raise MoorageError("usage", f"{args.name[:100]!r} is not a name. Put a word such as docs before the server.")
@@ -113,7 +113,7 @@ def logout(args: ServerNameArgs) -> None:
     say(f"Signed out of {args.name}.")
 
 
-def _table(args: AddArgs) -> dict[str, Any]:
+def _table(args: McpAddArgs) -> dict[str, Any]:
     first, *rest = args.target
     if not first.strip():
         raise MoorageError("usage", "The server is empty. Give its URL, or -- and then its command.")

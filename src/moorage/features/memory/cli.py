@@ -18,12 +18,12 @@ class NoteTextArgs(JsonArgs):
     text = words("TEXT", "the note; `-` reads it from stdin")
 
 
-class ListArgs(JsonArgs):
+class MemoryListArgs(JsonArgs):
     words = words("WORDS", "only the notes that have all of these", "*")
 
 
 @memory.command("list", "moorage memory list deploy")
-def list_notes(args: ListArgs) -> None:
+def list_notes(args: MemoryListArgs) -> None:
     """List your notes and this project's, the latest first."""
     found = call_host(api.MemoryQuery(cwd=absolute(None), words=" ".join(args.words)))
     if args.json:
@@ -39,7 +39,7 @@ def list_notes(args: ListArgs) -> None:
     return None
 
 
-class AddArgs(NoteTextArgs):
+class MemoryAddArgs(NoteTextArgs):
     user = flag("keep it for every project")
 
 
@@ -48,7 +48,7 @@ class AddArgs(NoteTextArgs):
     'moorage memory add "the tests need a running Postgres"',
     'moorage memory add --user "I prefer small commits"',
 )
-def add(args: AddArgs) -> None:
+def add(args: MemoryAddArgs) -> None:
     """Keep a note for this project."""
     cwd = None if args.user else absolute(None)
     _report("Kept", call_host(api.MemoryMutate(action="add", text=text_of(args.text), cwd=cwd)), args)

@@ -250,7 +250,7 @@ class Undo(Feature, op.TurnRewinder):
 
     @handles(op.TrashList)
     async def _list_trash(self, request: op.TrashList) -> op.TrashListing:
-        def read(tracker: Tracker) -> list[trash.TrashItem]:
+        def read(tracker: Tracker) -> list[trash.TrashEntry]:
             found = (item for item in trash.items(tracker.database) if is_within(item.path, request.folder or "/"))
             return [item for item in found if tracker.contents.has(item.version)]
 
@@ -315,7 +315,7 @@ def _changes_of(
     )
 
 
-def _destination(item: trash.TrashItem, to: str | None) -> str:
+def _destination(item: trash.TrashEntry, to: str | None) -> str:
     if to is not None and (not to.startswith("/") or "\0" in to):
         raise MoorageError("invalid_request", f"{to[:200]!r} is not an absolute path.")
     path = Path(to or item.path)
@@ -326,7 +326,7 @@ def _destination(item: trash.TrashItem, to: str | None) -> str:
     return str(path.parent.resolve() / path.name) if to else item.path
 
 
-def _describe(item: trash.TrashItem) -> op.TrashItem:
+def _describe(item: trash.TrashEntry) -> op.TrashItem:
     return op.TrashItem(
         id=item.id,
         path=clean(item.path),

@@ -31,7 +31,7 @@ def title(call: p.CallItem) -> str:
     return one_line(call.command or (call.title if has_label else f"{call.label} {call.title}"), TITLE_WIDTH)
 
 
-def result(call: p.CallItem, cwd: str, images: tuple[u.Image, ...]) -> u.CallChanged:
+def result(call: p.CallItem, cwd: str, images: tuple[u.ImageContent, ...]) -> u.CallChanged:
     hunks = split_diff(call.diff, cwd)
     content: list[u.CallContent] = [diff for diff, _ in hunks]
     if not hunks or call.status != "ok":

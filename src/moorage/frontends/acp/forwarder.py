@@ -128,7 +128,7 @@ class ViewForwarder:
         for image in item.images if isinstance(item, p.MessageItem | p.CallItem) else ():
             with contextlib.suppress(MoorageError):
                 blob = await self._editor.client.call(p.BlobQuery(session_id=self._id, blob=image.blob))
-                images.append(u.Image(data=base64.b64encode(blob.data).decode(), mime_type=image.media_type))
+                images.append(u.ImageContent(data=base64.b64encode(blob.data).decode(), mime_type=image.media_type))
         return self.translator.item(item, tuple(images))
 
     def _show_plan(self, panels: tuple[p.Panel, ...]) -> None:

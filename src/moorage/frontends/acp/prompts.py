@@ -29,7 +29,7 @@ def flatten(blocks: Sequence[u.Block]) -> PromptContent:
         match block:
             case u.Text(text):
                 said = _joined(said, text)
-            case u.Image():
+            case u.ImageContent():
                 images.append(_decoded(block.data))
             case u.Audio():
                 raise RpcError(INVALID_PARAMS, "Moorage cannot take audio. Send text, images or files.")

@@ -34,7 +34,7 @@ class UpdateTranslator:
         self._message_id: str | None = None
         self._is_mid_paragraph = False
 
-    def item(self, item: Item, images: tuple[u.Image, ...] = ()) -> list[u.Update]:
+    def item(self, item: Item, images: tuple[u.ImageContent, ...] = ()) -> list[u.Update]:
         match item:
             case p.MessageItem(is_news=False) if item.message_id != self.own_turn:
                 self._is_mid_paragraph = False
@@ -94,7 +94,7 @@ class UpdateTranslator:
         self._streams.clear()
         self._message_id = None
 
-    def _call(self, call: p.CallItem, images: tuple[u.Image, ...]) -> list[u.Update]:
+    def _call(self, call: p.CallItem, images: tuple[u.ImageContent, ...]) -> list[u.Update]:
         """A call may first arrive as finished, so this sends each step that the editor has missed."""
         updates: list[u.Update] = []
         if call.id not in self._announced:

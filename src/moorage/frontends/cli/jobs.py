@@ -17,12 +17,12 @@ class JobArgs(Args):
     session = option("SESSION", "its session, if it has ended in another folder")
 
 
-class ListArgs(JsonArgs):
+class JobListArgs(JsonArgs):
     session = positional("SESSION", "a session's id or its start").optional()
 
 
 @jobs.command("list", "moorage jobs list 3f2a")
-def list_jobs(args: ListArgs) -> None:
+def list_jobs(args: JobListArgs) -> None:
     """List the running jobs, or all those of one session."""
     found = call_host(p.JobList(session_id=args.session)).jobs
     rows = [(j.id, j.session_id, _status(j), "yes" if j.is_pty else "", one_line(j.command, 80)) for j in found]
@@ -49,12 +49,12 @@ def show(args: ShowArgs) -> None:
     return note(f"The job {output.job.status_text}.")
 
 
-class SendArgs(JobArgs):
+class JobSendArgs(JobArgs):
     text = positional("TEXT", "the line; a - sends stdin exactly as it is")
 
 
 @jobs.command("send", 'moorage jobs send c47e "print(total)"')
-def send(args: SendArgs) -> None:
+def send(args: JobSendArgs) -> None:
     """Type a line into a job."""
     with connect() as client:
         job = _find(client, args)

@@ -29,7 +29,7 @@ _USUAL_SITE = Site(DEFAULT_BIND, DEFAULT_PORT)
 
 
 @dataclass(frozen=True)
-class Program:
+class ServiceProgram:
     description: str
     command: list[str]
     variables: dict[str, str]
@@ -141,12 +141,14 @@ def host_uninstall(_: Args) -> None:
     return say(f"No Moorage process is left for this root. Its sessions stay in {root.path}.")
 
 
-def _program(root: Root, site: Site | None) -> Program:
+def _program(root: Root, site: Site | None) -> ServiceProgram:
     if site is None:
-        return Program("Moorage host", [*root.host_command(), "--stay"], {})
+        return ServiceProgram("Moorage host", [*root.host_command(), "--stay"], {})
     variables = {name: os.environ[name] for name in _GATEWAY_VARIABLES if os.environ.get(name)}
     variables |= {"MOORAGE_HOME": str(root.path)} if os.environ.get("MOORAGE_HOME") else {}
-    return Program("Moorage gateway", [sys.executable, "-P", "-m", "moorage", "serve", *site.as_flags()], variables)
+    return ServiceProgram(
+        "Moorage gateway", [sys.executable, "-P", "-m", "moorage", "serve", *site.as_flags()], variables
+    )
 
 
 def _service(root: Root, site: Site | None = None) -> Service:

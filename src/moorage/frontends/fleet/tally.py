@@ -21,7 +21,7 @@ class Tally:
         self.end: p.TurnEnded | None = None  # of the latest turn
         self.is_cut_short = False  # by a stop, a lapsed lease or a move, and so with work left to do
         self.has_lapsed = False
-        self.commands: set[str] = set()  # background commands and errands that are running
+        self.commands: set[str] = set()  # jobs and host commands that are running
         self.broken_checks = 0
         self._turn_began = 0.0
         self._last_heard = 0.0

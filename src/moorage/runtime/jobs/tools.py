@@ -45,7 +45,7 @@ class JobIntent(Value, frozen=True):
     typed: str = ""
 
 
-class WriteArguments(Struct, frozen=True):
+class WriteStdinArguments(Struct, frozen=True):
     ref: str
     input: Annotated[str, Meta(max_length=MAX_INPUT_CHARACTERS, description="End a line with \\n")] = ""
     keys: Annotated[tuple[str, ...], Meta(max_length=MAX_KEYS, description="Pressed after: Enter, Up, Ctrl-C…")] = ()
@@ -60,7 +60,7 @@ class StopArguments(Struct, frozen=True):
     ref: str
 
 
-class WriteStdin(Tool[WriteArguments, JobIntent]):
+class WriteStdin(Tool[WriteStdinArguments, JobIntent]):
     name = "WriteStdin"
     style = CallStyle("Job", kind="execute")
     description = "Type into a background command, and get its new output or its screen. With no input, only read."
@@ -69,7 +69,7 @@ class WriteStdin(Tool[WriteArguments, JobIntent]):
         self._sessions = sessions
         self._started = started
 
-    async def prepare(self, arguments: WriteArguments, call: CallContext) -> Plan[JobIntent]:
+    async def prepare(self, arguments: WriteStdinArguments, call: CallContext) -> Plan[JobIntent]:
         job, text = _named(call.state, arguments.ref), arguments.text
         intent, command = JobIntent(job.id, job.read_offset, job.typed), one_line(job.command, 40)
         if not text or not job.is_running:
@@ -82,7 +82,7 @@ class WriteStdin(Tool[WriteArguments, JobIntent]):
             detail=job.typed + shown,
         )
 
-    async def run(self, arguments: WriteArguments, intent: JobIntent, call: CallContext) -> Result:
+    async def run(self, arguments: WriteStdinArguments, intent: JobIntent, call: CallContext) -> Result:
         session, text = await self._sessions.open(call.session_id), arguments.text
         keeper, job = session.services.keeper, await self._started(session, intent.job_id)
         key, seconds = key_of(session, job), None if arguments.wait_ms is None else arguments.wait_ms / 1000

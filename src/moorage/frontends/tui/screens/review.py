@@ -171,12 +171,12 @@ class ReviewScreen(Screen[None]):
 
     def _choice(self, file: p.ChangedFile, width: int) -> Choice:
         comments = sum(comment.path == file.path for comment in self._comments)
-        aside = [(f"✎{comments}" * bool(comments), "warning"), *_counts(file.added, file.removed)]
-        aside += [(" binary", "muted")] * file.is_binary
-        room = max(8, width - 6 - sum(cells(text) for text, _ in aside))
+        trailing = [(f"✎{comments}" * bool(comments), "warning"), *_counts(file.added, file.removed)]
+        trailing += [(" binary", "muted")] * file.is_binary
+        room = max(8, width - 6 - sum(cells(text) for text, _ in trailing))
         path = file.path if len(file.path) <= room else f"…{file.path[1 - room :]}"  # its end tells most
         mark, role = _MARKS.get(file.status, ("M", "warning"))
-        return Choice(file.path, [(f"{mark} ", role), (path, "")], aside=aside)
+        return Choice(file.path, [(f"{mark} ", role), (path, "")], trailing=trailing)
 
     async def _step_file(self, direction: int) -> None:
         self._menu.move(direction)

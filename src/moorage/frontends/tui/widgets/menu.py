@@ -18,7 +18,7 @@ class Choice(NamedTuple):
     value: str | None
     label: Sequence[Span]
     about: str = ""
-    aside: Sequence[Span] = ()
+    trailing: Sequence[Span] = ()
 
 
 def plain(value: str, about: str = "") -> Choice:
@@ -96,4 +96,4 @@ class Menu(Canvas):
             return row(choice.label, width)
         label = [*padded(choice.label, column - 2), (f"  {choice.about}", "muted")] if choice.about else choice.label
         pointer = (POINTER if is_chosen else "  ", "accent bold")
-        return row([pointer, *label], width, choice.aside, "chosen" if is_chosen else "")
+        return row([pointer, *label], width, choice.trailing, "chosen" if is_chosen else "")
