@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -27,6 +28,8 @@ from moorage.tools.toolbox import TurnTools
 WIND_DOWN_SECONDS = 10
 
 R = TypeVar("R")
+
+log = logging.getLogger(__name__)
 
 
 class Session(Journal):
@@ -57,7 +60,10 @@ class Session(Journal):
         if self._interrupted:
             self.services.activity.run_in_background(self, self._close_interrupted, busy=True)
         for feature in self.services.features:
-            feature.after_commit(self, events)
+            try:
+                feature.after_commit(self, events)
+            except Exception:  # the commit is stored, so a faulty plug-in must not make it look failed
+                log.exception("%s failed after a commit to session %s", type(feature).__name__, self.state.id)
 
     async def _close_interrupted(self) -> None:
         def decide(state: SessionState) -> list[ev.Event]:
