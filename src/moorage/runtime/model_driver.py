@@ -53,6 +53,8 @@ class ModelDriver:
 
     async def ask(self) -> None:
         session = self._session
+        if session.state.settings.engine or session.state.settings.placement:
+            raise MoorageError("unsupported", "This host lacks the feature that runs this session's turns elsewhere.")
         target = await self._prepare(session.state.open_turn)
         await self._add_notices(session.state.open_turn)
         if await self._compactor.compact_if_needed(target):
