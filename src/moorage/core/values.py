@@ -76,10 +76,12 @@ class Shortfall(Failure, frozen=True, kw_only=True):
     """Why work did not succeed, though its last turn completed. Its `kind` is failed, limit or cancelled.
 
     Work that `isSuspended` was put on hold, and can be resumed.
+    `topic` is that of the transcript's notice which says the same, if there is one.
     """
 
     kind: ShortfallKind = "failed"
     is_suspended: bool = False
+    topic: str | None = None
 
 
 class Placement(Value, frozen=True, kw_only=True):

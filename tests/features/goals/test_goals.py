@@ -223,7 +223,11 @@ def test_run_stays_until_the_goal_has_ended_and_exits_by_it(rig):
     assert (done.returncode, done.stdout) == (0, "Done.\n")
     assert "Goal not met after turn 1 of 50" in done.stderr
     done = rig.cli("run", "-c", "Try.", "--goal", "Never.", "--check", "false", "--max-iterations", "2")
-    assert (done.returncode, done.stderr.count("out of iterations after 2 turns")) == (4, 1)
+    assert (done.returncode, done.stderr.count("out of iterations")) == (4, 1)
+    assert "out of iterations after 2 turns" in done.stderr
+    assert rig.cli("wait").stderr.count("out of iterations") == 1
+    done = rig.cli("run", "-c", "--output-format", "json", "--goal", "Never.", "--check", "false", "--max-iterations=1")
+    assert (done.returncode, done.stderr.count("out of iterations")) == (4, 1)
     assert rig.json("goal")["condition"] == "Never."
     assert (rig.cli("run", "-c", "Other work.").returncode, rig.cli("wait").returncode) == (0, 0)
 

@@ -39,7 +39,9 @@ class GoalSlice(Slice, frozen=True):
         message = f"The goal was not achieved ({goal.status.replace('_', ' ')}). {goal.reason}"
         is_limit = goal.status in ("out_of_iterations", "out_of_budget")
         kind: ShortfallKind = "cancelled" if goal.reason == STOPPED else "limit" if is_limit else "failed"
-        return Shortfall(code=f"goal_{goal.status}", message=message, kind=kind, is_suspended=goal.status == "paused")
+        return Shortfall(
+            code=f"goal_{goal.status}", message=message, kind=kind, topic="goal", is_suspended=goal.status == "paused"
+        )
 
     def on_stop(self, state: SessionState, reason: str) -> Sequence[Event]:
         return [GoalChanged(goal=ended(self.goal, state, "paused", reason))] if self.goal else []

@@ -185,11 +185,15 @@ def conclude_all(snapshot: p.Snapshot, printer: Printer | None) -> Exit:
         return Exit.WAITING
     if snapshot.turn is None:
         return Exit.COMPLETED
-    status = conclude(snapshot.turn, printer)
-    if status or snapshot.shortfall is None:
-        return status
-    note(f"moorage: {one_line(snapshot.shortfall.message, SHORTFALL_WIDTH)}")
-    return _SHORTFALL_EXITS.get(snapshot.shortfall.kind, Exit.FAILED)
+    return conclude(snapshot.turn, printer) or _conclude_shortfall(snapshot.shortfall, printer)
+
+
+def _conclude_shortfall(shortfall: p.Shortfall | None, printer: Printer | None) -> Exit:
+    if shortfall is None:
+        return Exit.COMPLETED
+    if not (printer and printer.has_explained(shortfall)):
+        note(f"moorage: {one_line(shortfall.message, SHORTFALL_WIDTH)}")
+    return _SHORTFALL_EXITS.get(shortfall.kind, Exit.FAILED)
 
 
 def conclude_run(
@@ -199,7 +203,8 @@ def conclude_run(
     from moorage.client.results import result_of, shortfall_of
 
     result, turn = result_of(client, accepted, snapshot)
-    status = conclude_all(replace(snapshot, turn=turn, shortfall=shortfall_of(snapshot, turn)), None)
+    status = conclude_all(replace(snapshot, turn=turn, shortfall=None), None)
+    status = status or _conclude_shortfall(shortfall_of(snapshot, turn), printer)
     if as_json:
         print_json(result)
     elif printer and status == Exit.COMPLETED:

@@ -27,6 +27,7 @@ class Printer:
         self._whole = whole
         self._write: Callable[[str], None] = say if whole else note
         self._printed: set[str] = set()
+        self._topics: set[str] = set()  # of the notices that were printed
 
     def show_change(self, change: p.ViewUpdate | p.ViewDelta) -> None:
         if isinstance(change, p.ViewDelta):
@@ -62,6 +63,9 @@ class Printer:
                 self._print(item)
             case _:
                 pass
+
+    def has_explained(self, shortfall: p.Shortfall) -> bool:
+        return shortfall.topic in self._topics
 
     def show_delta(self, delta: p.ViewDelta) -> None:
         if delta.field == "activity":
@@ -108,6 +112,7 @@ class Printer:
             case p.ReplyItem() if item.text.strip() and (item.has_calls or self._whole):
                 self.markdown(item.text.strip())
             case p.NoticeItem():
+                self._topics.add(item.topic)
                 until = time.strftime(" Waiting until %a %H:%M:%S.", time.localtime(item.until)) if item.until else ""
                 self.line(f"{item.text}{until}\n{item.detail}".rstrip(), _STYLES.get(item.tone, "dim"))
             case p.PromptItem(interaction=asked) if self._whole:
