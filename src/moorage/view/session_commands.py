@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from moorage import protocol as p
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
-from moorage.version import VERSION
 from moorage.view.commands import MODE_MEANINGS, cost_text
 from moorage.view.rows import session_state
 from moorage.view.slash import SlashCommand, SlashContext, say, unquoted
@@ -34,7 +33,7 @@ async def _status(context: SlashContext) -> p.SlashResult:
         rows["Sandbox"] = "none" if has_none else preview.sandbox or f"none. {preview.no_sandbox}"
     if settings:
         rows |= await _usage_rows(context)
-    rows["Version"] = VERSION
+    rows["Version"] = (await context.call(p.HostStatus())).version
     width = max(len(name) for name, value in rows.items() if value)
     return say("Status:", detail="\n".join(f"{name:{width}}  {value}" for name, value in rows.items() if value))
 
