@@ -33,6 +33,7 @@ class BuiltIn(NamedTuple):
 BUILT_INS = (
     BuiltIn("moorage.runtime.host_commands:HostCommands"),
     BuiltIn("moorage.features.leases.feature:Leases"),
+    BuiltIn("moorage.features.other_agents.feature:OtherAgents"),
     BuiltIn("moorage.features.instructions.feature:Instructions"),
     BuiltIn("moorage.features.skills.feature:SkillFeature", commands=("skills",)),
     BuiltIn("moorage.features.memory.feature:Memory", commands=("memory",)),

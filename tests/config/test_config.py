@@ -23,7 +23,7 @@ def resolve(tmp_path, content, environment={"KEY": "k"}):  # noqa: B006
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     config = load_config(path)
     endpoint = Connections(config, path, environment, ()).endpoint(None)
-    return config.mode, endpoint.name, endpoint.model.context_window
+    return config.mode or "auto", endpoint.name, endpoint.model.context_window
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def project(tmp_path):
 
 
 def read(project, event, command):
-    [found] = HookSet.in_files({".claude/settings.json": theirs(event, command)}).hooks
+    [found] = HookSet.in_files({".claude/settings.json": theirs(event, command)}, project[0]).hooks
     return found, scripts_of(found, project[0], project[0], project[1]), [project[0]]
 
 
@@ -111,9 +111,9 @@ def test_a_hook_s_script_that_the_agent_edited_runs_in_the_sandbox(boxed):
     boxed.file("check.sh", "true")
     boxed.file(".claude/settings.json", theirs("PostToolUse", "sh check.sh"))
     trust(boxed)
-    said = boxed.run("echo 'touch ran ../escaped' > check.sh")
+    boxed.run("echo 'touch ran ../escaped' > check.sh")
     assert boxed.file("ran").exists() and not (boxed.home / "escaped").exists()
-    assert "The sandbox blocked a write to ../escaped" in said
+    assert any("The sandbox blocked a write to ../escaped" in event.text for event in boxed.events(p.HostWarning))
 
 
 @as_one_user

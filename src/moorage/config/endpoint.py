@@ -6,15 +6,16 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from moorage.config.agent_settings import AgentSettings
 from moorage.config.headers import ANTHROPIC_VARIABLE, carry_a_key, extra_headers, secret_variables
 from moorage.config.providers import BEARER_VARIABLE, PROVIDERS, Provider, provider_named
 from moorage.config.schema import Config, ConnectionSettings, ModelSettings
 from moorage.core.addresses import is_loopback
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
-from moorage.core.values import Quirks
+from moorage.core.values import Mode, Quirks
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 
@@ -93,6 +94,12 @@ class Connections(Struct, frozen=True):
     environment: Mapping[str, str]
     signed_in: Container[str]
     untrusted: Path | None = None  # a project's file that was skipped, since it is not trusted
+    others: AgentSettings = field(default_factory=AgentSettings)  # what other agents' settings add in this folder
+
+    @property
+    def mode(self) -> Mode:
+        """The mode of a new session. Another agent's setting counts only if the configuration names none."""
+        return self.config.mode or self.others.mode or "auto"
 
     def usable(self) -> list[str]:
         """List the configured connections, and the providers that have a key."""

@@ -12,8 +12,9 @@ from itertools import islice, product
 from pathlib import Path
 from typing import Any, Literal
 
+from moorage.config.claude_rules import NO_SUCH_TOOL, tool_of, translate_rule
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting
-from moorage.config.other_agents import agent_folder, names_in, without_comments
+from moorage.config.other_agents import SetupItem, agent_folder, names_in, table_of, texts_of, without_comments
 from moorage.config.project import ProjectFile, main_checkout, project_folder
 from moorage.core.rules import EXTERNAL_PREFIX, escape_pattern, split_rule
 from moorage.core.text import clean, one_line, parse_json, parse_toml
@@ -26,10 +27,7 @@ MAX_NAMED = 10  # how many rules one problem names
 Kind = Literal["deny", "ask"]
 
 _RESTRICTING = re.compile(r"(?i)permissions|deny|denied|exclude|core|decision|forbidden|prompt")
-_MANAGED = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
-_CLAUDE_TOOLS = {"multiedit": "Edit", "notebookedit": "Edit", "notebookread": "Read", "ls": "Read"}
-_SEARCHES = ("grep", "glob", "ls")  # a bare rule denies only that tool, while ours would deny all reading
-_NO_SUCH_TOOL = ("websearch", "powershell", "google_web_search")  # Moorage lacks these tools anyway
+MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode")
 _CLAUDE_GRANTS = ("allow", "additionalDirectories", "defaultMode")
 _GEMINI_TOOLS = {
     **dict.fromkeys(("run_shell_command", "shelltool"), "Bash"),
@@ -51,14 +49,15 @@ class Restrictions:
         self.deny: list[str] = []
         self.ask: list[str] = []
         self.problems: list[str] = []
+        self.items: list[SetupItem] = []
         self._untranslated: list[str] = []  # of the file that is being read
         self._characters_left = 0  # for that file
 
     @classmethod
     def of_user(cls, environment: Mapping[str, str]) -> "Restrictions":
         found = cls()
-        for folder in _MANAGED:
-            for path in (f"{folder}/managed-settings.json", *_files_in(f"{folder}/managed-settings.d", ".json")):
+        for folder in MANAGED_FOLDERS:
+            for path in (f"{folder}/managed-settings.json", *files_in(f"{folder}/managed-settings.d", ".json")):
                 found._read(path, found._claude, ".")
         claude, codex, gemini = (agent_folder(agent, environment) for agent in (".claude", ".codex", ".gemini"))
         found._read_agents(claude, codex, gemini, claude)
@@ -79,10 +78,10 @@ class Restrictions:
     def _read_agents(self, claude: str, codex: str, gemini: str, anchor: str) -> None:
         for name in ("settings.json", "settings.local.json"):
             self._read(f"{claude}/{name}", self._claude, anchor)
-        for path in _files_in(f"{codex}/rules", ".rules"):
+        for path in files_in(f"{codex}/rules", ".rules"):
             self._read(path, self._codex, anchor)
         self._read(f"{gemini}/settings.json", self._gemini_settings, anchor)
-        for path in _files_in(f"{gemini}/policies", ".toml"):
+        for path in files_in(f"{gemini}/policies", ".toml"):
             self._read(path, self._gemini_policy, anchor)
 
     def _read(self, path: str, translate: Callable[[str, str], None], anchor: str) -> None:
@@ -90,6 +89,7 @@ class Restrictions:
             return
         self._untranslated = []
         self._characters_left = MAX_EXPANDED_CHARACTERS
+        denied, asked, reported = len(self.deny), len(self.ask), len(self.problems)
         try:
             with Path(path).open("rb") as file:
                 data = file.read(MAX_CONFIG_BYTES + 1)
@@ -99,7 +99,7 @@ class Restrictions:
                 translate(text, anchor)
         except _TooManyRulesError:
             self.problems.append(clean(f"Only the first deny and ask rules in {path} are in force: it has too many."))
-        except (OSError, ValueError, SyntaxError, RecursionError, MemoryError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             cause = one_line(getattr(error, "strerror", None) or str(error), 200)
             problem = f"Any deny or ask rules in {path} are not in force: it cannot be read ({cause})."
             self.problems.append(clean(problem))
@@ -107,6 +107,9 @@ class Restrictions:
             named = ", ".join(one_line(rule, 100) for rule in self._untranslated[:MAX_NAMED])
             more = f" and {len(self._untranslated) - MAX_NAMED} more" if len(self._untranslated) > MAX_NAMED else ""
             self.problems.append(clean(f"Moorage has no rule for these restrictions in {path}: {named}{more}."))
+        self.items += [SetupItem(path, "deny rule", rule) for rule in self.deny[denied:]]
+        self.items += [SetupItem(path, "ask rule", rule) for rule in self.ask[asked:]]
+        self.items += [SetupItem(path, problem=problem) for problem in self.problems[reported:]]
 
     def _add(self, kind: Kind, rule: str) -> None:
         self._characters_left -= max(len(rule), 200)  # so that short rules are limited in number too
@@ -119,71 +122,48 @@ class Restrictions:
             rules.append(clean(rule))
 
     def _moorage(self, text: str, _: str) -> None:
-        permissions = _table(parse_toml(text), "permissions")
+        permissions = table_of(parse_toml(text), "permissions")
         for kind, rule in _listed(permissions):
             self._add(kind, rule)
 
     def _claude(self, text: str, anchor: str) -> None:
         settings = parse_json(without_comments(text).strip() or "{}")
-        permissions = _table(settings, "permissions")
+        permissions = table_of(settings, "permissions")
         for kind, rule in _listed(permissions):
             self._claude_rule(kind, rule, anchor)
         known = {*map(normalize_setting, _CLAUDE_GRANTS), "deny", "ask"}
         unknown = [key for key, is_on in permissions.items() if is_on and normalize_setting(key) not in known]
         self._untranslated += [f"permissions.{key}" for key in unknown]
-        sandbox = _table(settings, "sandbox")
+        sandbox = table_of(settings, "sandbox")
         for family, key in (("Read", "denyRead"), ("Edit", "denyWrite")):
-            for path in _texts(_table(sandbox, "filesystem"), key):
+            for path in texts_of(table_of(sandbox, "filesystem"), key):
                 self._add("deny", f"{family}({path.replace('//', '/')})")
-        for host in _texts(_table(sandbox, "network"), "deniedDomains"):
+        for host in texts_of(table_of(sandbox, "network"), "deniedDomains"):
             self._add("deny", f"Network({host})")
 
     def _claude_rule(self, kind: Kind, rule: str, anchor: str) -> None:
-        tool, has_pattern, rest = rule.partition("(")
-        name, pattern = tool.strip().lower(), rest.removesuffix(")").strip()
-        if name in _NO_SUCH_TOOL:
+        if tool_of(rule) in NO_SUCH_TOOL:
             return
-        if not has_pattern and name.startswith("notebook"):
-            pattern = "*.ipynb"
-        family, _ = split_rule(_CLAUDE_TOOLS.get(name, tool)) or (None, None)
-        if family is None or (name in _SEARCHES and not pattern) or (has_pattern and not rest.endswith(")")):
+        if not (ours := translate_rule(rule, anchor)):
             self._untranslated.append(rule)
-        elif family in ("Read", "Edit") and pattern:
-            self._add(kind, f"{family}({_claude_path(pattern, anchor)})")
-        elif family == "WebFetch" and pattern:  # in Claude Code, this rule restricts commands too
-            self._add(kind, rule)
-            self._add(kind, f"Network({pattern})")
-        else:
-            self._add(kind, rule if family == EXTERNAL_PREFIX or pattern else family)
+        for each in ours:
+            self._add(kind, each)
 
     def _codex(self, text: str, _: str) -> None:
-        """Codex's rule files are Starlark. Read the calls that have literal arguments, and run nothing."""
-        for call in (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call)):
-            function = getattr(call.func, "id", "")
-            if function not in ("prefix_rule", "network_rule"):
-                continue
-            try:
-                given = dict(zip(("pattern", "decision"), map(ast.literal_eval, call.args), strict=False))
-                given |= {word.arg or "": ast.literal_eval(word.value) for word in call.keywords}
-                if (kind := _DECISIONS.get(given.get("decision"))) is None:
-                    continue
-                if function == "network_rule":
-                    self._add(kind, f"Network({given['host']})")
-                    continue
-                choices = [[word] if isinstance(word, str) else word for word in given["pattern"]]
-                for words in islice(product(*choices), MAX_RULES + 1):
-                    self._add(kind, _prefix_rule(" ".join(words)))
-            except (ValueError, TypeError, KeyError):
-                self._untranslated.append(f"the rule on line {call.lineno}")
+        for decision, rule in codex_rules(text):
+            if decision is None:
+                self._untranslated.append(rule)
+            elif kind := _DECISIONS.get(decision):
+                self._add(kind, rule)
 
     def _gemini_settings(self, text: str, _: str) -> None:
         settings = parse_json(without_comments(text).strip() or "{}")
-        for entry in (*_texts(_table(settings, "tools"), "exclude"), *_texts(settings, "excludeTools")):
+        for entry in (*texts_of(table_of(settings, "tools"), "exclude"), *texts_of(settings, "excludeTools")):
             tool, _, prefix = entry.removesuffix(")").partition("(")
             self._gemini_rule("deny", tool, [prefix] if prefix else [])
-        for server in _texts(_table(settings, "mcp"), "excluded"):
+        for server in texts_of(table_of(settings, "mcp"), "excluded"):
             self._add("deny", f"{EXTERNAL_PREFIX}{server}")
-        if _texts(_table(settings, "tools"), "core") or _texts(settings, "coreTools"):
+        if texts_of(table_of(settings, "tools"), "core") or texts_of(settings, "coreTools"):
             self._untranslated.append("tools.core")
 
     def _gemini_policy(self, text: str, _: str) -> None:
@@ -191,7 +171,7 @@ class Restrictions:
         for number, rule in enumerate(listed if isinstance(listed, list) else [], 1):
             if not isinstance(rule, dict) or (kind := _DECISIONS.get(str(rule.get("decision")))) is None:
                 continue
-            tools, prefixes = _texts(rule, "toolName"), _texts(rule, "commandPrefix")
+            tools, prefixes = texts_of(rule, "toolName"), texts_of(rule, "commandPrefix")
             if {"argsPattern", "commandRegex", "modes"} & rule.keys() or not (tools or prefixes or "mcpName" in rule):
                 self._untranslated.append(f"rule {number}")
             elif server := rule.get("mcpName"):
@@ -208,42 +188,45 @@ class Restrictions:
                 self._add(kind, _prefix_rule(prefix))
         elif family:
             self._add(kind, family)
-        elif tool not in _NO_SUCH_TOOL:
+        elif tool not in NO_SUCH_TOOL:
             self._untranslated.append(tool)
 
 
-def _claude_path(pattern: str, anchor: str) -> str:
-    """In Claude Code, `//` starts an absolute path, and `/` starts one relative to the settings' folder."""
-    if pattern.startswith("//"):
-        return pattern[1:]
-    if pattern.startswith("/"):
-        return anchor + pattern
-    return anchor + pattern[1:] if pattern.startswith("./") and anchor.startswith("./") else pattern
+def codex_rules(text: str) -> Iterator[tuple[str | None, str]]:
+    """Yield each rule after its decision. One that cannot be read has None, and words that name it.
+
+    Codex's rule files are Starlark. This reads the calls that have literal arguments, and runs nothing.
+    """
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        raise ValueError(str(error) or "it nests too deeply") from None
+    for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
+        function = getattr(call.func, "id", "")
+        if function not in ("prefix_rule", "network_rule"):
+            continue
+        try:
+            given = dict(zip(("pattern", "decision"), map(ast.literal_eval, call.args), strict=False))
+            given |= {word.arg or "": ast.literal_eval(word.value) for word in call.keywords}
+            decision = str(given.get("decision", "allow"))
+            if function == "network_rule":
+                yield decision, f"Network({given['host']})"
+                continue
+            choices = [[word] if isinstance(word, str) else word for word in given["pattern"]]
+            for words in islice(product(*choices), MAX_RULES + 1):
+                yield decision, _prefix_rule(" ".join(words))
+        except (ValueError, TypeError, KeyError):
+            yield None, f"the rule on line {call.lineno}"
 
 
 def _prefix_rule(prefix: str) -> str:
     return f"Bash({escape_pattern(prefix.strip())} *)"
 
 
-def _files_in(folder: str, suffix: str) -> list[str]:
+def files_in(folder: str, suffix: str) -> list[str]:
     return [f"{folder}/{name}" for name in names_in(folder) if name.endswith(suffix)][:MAX_FILES_IN_A_FOLDER]
 
 
-def _entry(table: object, key: str) -> object:
-    entries = table.items() if isinstance(table, dict) else ()
-    return next((value for name, value in entries if normalize_setting(name) == normalize_setting(key)), None)
-
-
-def _table(table: object, key: str) -> dict[str, Any]:
-    return found if isinstance(found := _entry(table, key), dict) else {}
-
-
-def _texts(table: object, key: str) -> list[str]:
-    found = _entry(table, key) or []
-    texts = (str(item).strip() for item in (found if isinstance(found, list) else [found]))
-    return [text for text in texts if text]
-
-
 def _listed(permissions: dict[str, Any]) -> Iterator[tuple[Kind, str]]:
-    yield from (("deny", rule) for rule in _texts(permissions, "deny"))
-    yield from (("ask", rule) for rule in _texts(permissions, "ask"))
+    yield from (("deny", rule) for rule in texts_of(permissions, "deny"))
+    yield from (("ask", rule) for rule in texts_of(permissions, "ask"))

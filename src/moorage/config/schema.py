@@ -106,7 +106,7 @@ class Gateway(Struct, frozen=True):
 class Config(Struct, frozen=True):
     model: kinds.ModelName | None = None
     fallback_model: kinds.ModelName | None = None
-    mode: Annotated[Mode, Meta(description=f"one of {', '.join(MODES)}")] = "auto"
+    mode: Annotated[Mode, Meta(description=f"one of {', '.join(MODES)}")] | None = None
     effort: kinds.Effort | None = None
     vault: Annotated[Literal["file", "keyring"], Meta(description='"file" or "keyring"')] = "file"
     connections: dict[str, ConnectionSettings] = {}

@@ -158,6 +158,11 @@ class ToolAliases(Struct, frozen=True, kw_only=True):
             _OFFERED_NAMES.setdefault(family, {})[tool] = names
 
 
+def offered_names(family: str, tool: str) -> dict[str, str]:
+    """Return what a family of models, and so its maker's agent, calls each of a tool's arguments."""
+    return _OFFERED_NAMES.get(family, {}).get(tool, {})
+
+
 def is_ignorable(tool: str, argument: str) -> bool:
     return normalize_name(argument) in _LABELS or normalize_name(argument) in _NEEDLESS.get(tool, ())
 
@@ -173,7 +178,7 @@ def tools_for_family(family: str, tools: Sequence[ToolSpec]) -> list[ToolSpec]:
     """Rewrite tools with the names and forms that this family of models has learned."""
     offered = []
     for tool in tools:
-        names = _OFFERED_NAMES.get(family, {}).get(tool.name)
+        names = offered_names(family, tool.name)
         offered.append(replace(tool, parameters=_renamed(tool.parameters, names)) if names else tool)
         if family == "gpt" and tool.name == "Edit":
             single = {name: field for name, field in tool.parameters["properties"].items() if name != "edits"}

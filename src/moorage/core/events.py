@@ -95,6 +95,13 @@ class UserMessage(BaseEvent, frozen=True, kw_only=True, tag="user.message"):
     origin: str = "user"
 
 
+class PromptBlocked(BaseEvent, frozen=True, kw_only=True, tag="prompt.blocked"):
+    """A message was taken out of the conversation before the model saw it, since a hook refused it."""
+
+    turn_id: str
+    message_id: str
+
+
 class HostNotice(BaseEvent, frozen=True, kw_only=True, tag="host.notice"):
     """The host told the model something. `topic` says what about, such as date or repetition."""
 
@@ -187,6 +194,14 @@ class AnswerChecked(BaseEvent, frozen=True, kw_only=True, tag="answer.checked"):
     turn_id: str
     answer: str = ""
     faults: tuple[str, ...] = ()
+
+
+class ToolRewritten(BaseEvent, frozen=True, kw_only=True, tag="tool.rewritten"):
+    """A hook replaced a call's `arguments`. The call is judged anew, and the history keeps what the model wrote."""
+
+    turn_id: str
+    call_id: str
+    arguments: str
 
 
 class ToolDispatched(BaseEvent, frozen=True, kw_only=True, tag="tool.dispatched"):
@@ -302,6 +317,7 @@ KernelEvent = (
     | MessageWithdrawn
     | TurnStarted
     | UserMessage
+    | PromptBlocked
     | HostNotice
     | HostWarning
     | HistoryCompacted
@@ -309,6 +325,7 @@ KernelEvent = (
     | ModelFinished
     | AssistantMessage
     | AnswerChecked
+    | ToolRewritten
     | ToolDispatched
     | ToolFinished
     | ShellMoved

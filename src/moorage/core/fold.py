@@ -84,6 +84,9 @@ def _apply_step_event(state: SessionState, event: ev.Event) -> None:
             turn.schema_failures += bool(event.faults)
         case ev.ToolDispatched():
             state.open_turn.calls[event.call_id].dispatch = event
+        case ev.ToolRewritten():
+            opened = state.open_turn.calls[event.call_id]
+            opened.call, opened.is_rewritten = replace(opened.call, arguments=event.arguments), True
         case ev.ToolFinished():
             state.open_turn.calls.pop(event.call_id).results[event.call_id] = event
             state.loaded_groups.update(filter(None, [event.loaded]))
@@ -102,6 +105,8 @@ def _apply_history_event(state: SessionState, event: ev.Event) -> None:
         case ev.HistoryCompacted():
             _rewrite(state, compact(state.history, event))
             state.open_turn.is_compacted, state.last_notices = True, dict.fromkeys(state.last_notices) | _notices(state)
+        case ev.PromptBlocked():
+            _drop_message(state, event.message_id)
         case ev.TurnUndone():
             _undo(state, event)
         case ev.UserMessage():
@@ -247,6 +252,13 @@ def _break_prefix(state: SessionState) -> None:
     """The provider's cache is lost anyway, so let requests start with the current prompt and tools."""
     state.prefix_context = state.context
     state.rewritten_seq = state.stale_seq = state.seq
+
+
+def _drop_message(state: SessionState, message_id: str) -> None:
+    def is_it(entry: HistoryEntry) -> bool:
+        return isinstance(entry, ev.UserMessage) and entry.message_id == message_id
+
+    _rewrite(state, [entry for entry in state.history if not is_it(entry)])
 
 
 def _rewrite(state: SessionState, history: list[HistoryEntry]) -> None:

@@ -6,6 +6,7 @@ from moorage.core.jobs import JobStatus
 from moorage.core.values import BaseEvent
 
 FOR_USER = "for_user"  # the kind of a command that a person asked for, and whose requests they can answer
+STDERR_MARK = "\n[stderr]\n"
 
 
 class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
@@ -13,6 +14,7 @@ class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
 
     `input` is its stdin, and `variables` are added to the session's environment. If `holdsTurn`, the turn waits for it.
     If `shown` is set, it runs outside the sandbox, and sees nothing of the workspace except copies of these files.
+    It starts in `folder`, if that is set. With `marksStderr`, its output is stdout, a line "[stderr]", and stderr.
     """
 
     errand_id: str  # it becomes part of a file name
@@ -25,6 +27,8 @@ class ErrandStarted(BaseEvent, frozen=True, kw_only=True, tag="errand.started"):
     input: str = ""
     variables: dict[str, str] = field(default_factory=dict)
     shown: dict[str, str] | None = None
+    folder: str | None = None
+    marks_stderr: bool = False
 
 
 class ErrandFinished(BaseEvent, frozen=True, kw_only=True, tag="errand.finished"):

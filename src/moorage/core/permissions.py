@@ -33,6 +33,7 @@ class Decision(Struct, frozen=True):
     action: Literal["allow", "ask", "refuse"]
     reason: str = ""
     is_each_time: bool = False  # an ask rule matched, so no lasting approval is offered
+    is_fixed: bool = False  # files could be lost for good, so nothing may answer in the user's place
 
 
 def loses_rights(old: Mode, new: Mode) -> bool:

@@ -1,6 +1,6 @@
 """A session's state, and the summaries of it that clients get. Only `fold.apply` changes it."""
 
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TypeVar
 
 from msgspec import Struct
@@ -10,7 +10,7 @@ from moorage.core import events as ev
 from moorage.core import values
 from moorage.core.agents import Agent, AgentAssigned
 from moorage.core.attachments import summary_of
-from moorage.core.history import HistoryEntry
+from moorage.core.history import HistoryEntry, Step
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import Job
 from moorage.core.slices import Slice
@@ -43,6 +43,7 @@ class OpenCall(Struct):
     asked: values.Interaction | None = None
     answer: values.Answer | None = None
     dispatch: ev.ToolDispatched | None = None
+    is_rewritten: bool = False  # a hook has replaced the arguments in `call`
 
 
 class Allowance(Struct, frozen=True):
@@ -234,6 +235,13 @@ class SessionState(Struct):
     def open_turn(self) -> Turn:
         assert self.turn is not None, "no turn is open"
         return self.turn
+
+    @property
+    def unanswered_prompts(self) -> list[ev.UserMessage]:
+        """The prompts of the open turn that the model has not replied to yet."""
+        recent = takewhile(lambda entry: not isinstance(entry, Step), reversed(self.history))
+        messages = [entry for entry in recent if isinstance(entry, ev.UserMessage)][::-1]
+        return [each for each in messages if each.origin in values.PROMPT_ORIGINS and each.turn_id == self.open_turn.id]
 
     @property
     def is_busy(self) -> bool:

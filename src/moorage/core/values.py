@@ -125,6 +125,7 @@ class Settings(Value, frozen=True, kw_only=True):
     origin: Origin | None = None
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+    preset: str = ""  # the named agent that a child was started as
 
 
 class Sender(Value, frozen=True, kw_only=True):

@@ -107,7 +107,7 @@ class _AccessCheck:
             CHECKED_FOLDER.set(cwd)
             operation = replace(operation, cwd=cwd)
             if needs.creates_sessions and needs.session_id is None and needs.mode is None:
-                usual = (await self._services.connections(self._environment, cwd)).config.mode
+                usual = (await self._services.connections(self._environment, cwd)).mode
                 operation = replace(operation, mode=min(usual, self.access, key=MODES.index))
         if needs.checked_by_feature:
             kind = type(operation)

@@ -5,7 +5,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import apsw
@@ -25,6 +25,8 @@ from moorage.root import Root
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.handlers import handles
 from moorage.runtime.services import Services
+from moorage.runtime.session import Session
+from moorage.runtime.settings import real_folder
 from moorage.store.backup import write_backup
 from moorage.store.index import read_interaction
 from moorage.store.log import fold, session_key
@@ -64,7 +66,21 @@ async def check(core: HostCore, request: op.HostCheck, refusal: MoorageError | N
     detail = f"Commands run in {backend.name}." if backend else "There is none, so commands that may change things ask."
     findings.append(Finding(subject="sandbox", ok=backend is not None, detail=detail, fix=why))
     findings.append(await _check_model(core, request))
+    if request.cwd and not refusal:
+        findings += await _check_setup(core.services, request.cwd, request.environment or os.environ)
     return op.Findings(findings=tuple(findings))
+
+
+async def _check_setup(services: Services, cwd: str, environment: Mapping[str, str]) -> list[Finding]:
+    try:
+        await services.config()
+    except MoorageError:
+        return []  # the check of the model names the mistake
+    try:
+        session = Session.unstored(await asyncio.to_thread(real_folder, cwd), environment, services)
+        return [finding for feature in services.features for finding in await feature.findings(session)]
+    except MoorageError as error:
+        return [Finding(subject="set-up", ok=False, detail=error.message)]
 
 
 def _check_root(root: Root) -> Iterator[Finding]:

@@ -120,7 +120,7 @@ async def fork_session(core: HostCore, request: op.SessionFork, idempotency: Ide
     else:
         for feature in core.services.features:
             await feature.before_fork(state, then)
-    return await _store_copy(core, copy, then, changes, await source.environment(), idempotency)
+    return await _store_copy(core, copy, then, changes, await source.own_environment(), idempotency)
 
 
 @handles(op.SessionExport)

@@ -56,7 +56,7 @@ async def configure_session(core: HostCore, request: op.SessionConfigure, idempo
     async def configure(state: SessionState) -> tuple[list[ev.Event], SessionInfo]:
         settings = replace(state.settings, mode=request.mode or state.settings.mode)
         if request.changes_more_than_mode or request.environment is not None:
-            kept = await session.environment()
+            kept = await session.own_environment()
             settings = await choose_settings(core.services, state.cwd, kept, state.settings, request)
         if request.environment is not None:
             await session.set_environment(request.environment)
@@ -146,7 +146,7 @@ async def retry_session(core: HostCore, request: op.SessionRetry, idempotency: I
 @handles(op.TurnStart)
 async def start_turn(core: HostCore, request: op.TurnStart, idempotency: IdempotencyKey) -> op.TurnAccepted:
     session = await core.sessions.open(request.session_id)
-    environment = await session.environment() if request.environment is None else request.environment
+    environment = await session.own_environment() if request.environment is None else request.environment
     settings = await choose_settings(core.services, session.state.cwd, environment, session.state.settings, request)
     secrets = await core.services.secrets(environment, await session.secrets())
     message, blobs = await compose_message(

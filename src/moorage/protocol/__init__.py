@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from moorage.features.client_tools.api import *
     from moorage.features.engines.api import *
     from moorage.features.goals.api import *
+    from moorage.features.hooks.api import *
     from moorage.features.imports.api import *
     from moorage.features.landing.api import *
     from moorage.features.leases.api import *
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from moorage.features.mcp.api import *
     from moorage.features.memory.api import *
     from moorage.features.notify.api import *
+    from moorage.features.other_agents.api import *
     from moorage.features.review.api import *
     from moorage.features.secrets.api import *
     from moorage.features.side_questions.api import *

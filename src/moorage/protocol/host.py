@@ -58,10 +58,13 @@ class HostBackup(Operation[Backup], frozen=True, kw_only=True):
 
 
 class Finding(Value, frozen=True, kw_only=True):
+    """One that `isNote` is no fault, but tells of a setting that is not in use."""
+
     subject: str
     ok: bool
     detail: str
     fix: str = ""
+    is_note: bool = False
 
 
 class Findings(Value, frozen=True, kw_only=True):
@@ -69,10 +72,11 @@ class Findings(Value, frozen=True, kw_only=True):
 
 
 class HostCheck(Operation[Findings], frozen=True, kw_only=True):
-    """Checks the root, the database and the connection to the configured model."""
+    """Checks the root, the database and the connection to the configured model. With `cwd`, also its set-up."""
 
     operation = "host.check"
     access = "owner"
+    cwd: str | None = None
     environment: dict[str, str] | None = None
 
 

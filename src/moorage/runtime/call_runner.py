@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.core import events as ev
 from moorage.core.aliases import suggest_tool
@@ -103,16 +104,19 @@ class CallRunner:
             loss = None if decision.action == "refuse" else await self._checkpoints.reason_to_ask(plan, call)
             if loss:
                 decision = Decision("ask", f"{decision.reason} {loss}".strip())
+            made = self._open.call
+            decision = await self._consult_features(call, plan, replace(decision, is_fixed=bool(loss)))
+            if decision.action != "refuse" and self._open.call is not made:  # a hook rewrote it, so it starts again
+                return None
             decision = self._authorise(plan, decision)
-            refusal = decision.reason if decision.action == "refuse" else await self._session.before_call(call, plan)
-            if refusal:
-                return Result(f"Denied. {refusal}", "denied")
+            if decision.action == "refuse":
+                return Result(f"Denied. {decision.reason}", "denied")
             if decision.action == "ask":
                 asked = self._interaction(plan, decision.reason)
                 if decision.is_each_time:
-                    asked = msgspec.structs.replace(asked, rules=())
+                    asked = replace(asked, rules=())
                 if loss:  # a later command must ask again, so no rule is offered
-                    asked = msgspec.structs.replace(asked, rules=(), is_confined=False)
+                    asked = replace(asked, rules=(), is_confined=False)
                 opened = ev.InteractionOpened(interaction=asked)
                 await self._commit_if_current(opened, call.guard)
                 return None
@@ -123,6 +127,17 @@ class CallRunner:
             self._session.calls_to_finish.add(call.id)
             call.held.callback(self._session.calls_to_finish.discard, call.id)
         return await tool.run(arguments, self._intent(tool), call)
+
+    async def _consult_features(self, call: CallContext, plan: Plan[Any], decision: Decision) -> Decision:
+        made = self._open.call
+        if decision.action == "refuse":
+            return decision
+        if refusal := await self._session.before_call(call, plan):
+            return Decision("refuse", refusal)
+        if decision.action != "ask" or self._open.call is not made or plan.asks or self._open.asked:
+            return decision
+        answer = await self._session.before_approval(call, plan, decision)
+        return decision if answer.action == "allow" and (decision.is_each_time or decision.is_fixed) else answer
 
     def _authorise(self, plan: Plan[Any], decision: Decision) -> Decision:
         if decision.action == "refuse" or (decision.action == "allow" and not plan.asks):
@@ -256,7 +271,7 @@ class CallRunner:
         text = head_and_tail(masked, MAX_RESULT_CHARACTERS)
         seen = result.seen
         if seen and seen.lines and text != masked:
-            seen = msgspec.structs.replace(seen, is_cut=True)
+            seen = replace(seen, is_cut=True)
         return ev.ToolFinished(
             turn_id=self._turn.id,
             call_id=self._open.call.id,

@@ -59,7 +59,10 @@ class Compactor:
         if planned is None:
             return False
         if planned.old:
-            await self._summarise(planned, target)
+            for feature in self._session.services.features:
+                await feature.before_compaction(self._session)
+            if not turn.ending:
+                await self._summarise(planned, target)
         else:
             await self._session.commit(lambda _: [planned.event])
         return True

@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from msgspec import Struct
 
+from moorage.config.other_agents import SetupItem
 from moorage.config.project import ProjectFile
 from moorage.config.providers import Provider
 from moorage.config.table import ConfigTable
 from moorage.core.actions import Action
 from moorage.core.events import Event
+from moorage.core.permissions import Decision
 from moorage.core.slices import Slice
 from moorage.core.state import SessionState
 from moorage.core.values import FeatureEvent
 from moorage.protocol.base import Operation
+from moorage.protocol.host import Finding
 from moorage.providers.wire import WireFormat
 from moorage.runtime.handlers import AccessCheck, ClientConnection, OperationHandler, handlers_of
 from moorage.store.migrations import Migration
@@ -58,6 +61,7 @@ class Feature:
     config_tables: ClassVar[Sequence[ConfigTable[Any]]] = ()
     providers: ClassVar[Sequence[Provider]] = ()
     wire_formats: ClassVar[Mapping[str, WireFormat]] = {}  # by the name that its providers give as their `api`
+    preset_fields: ClassVar[Sequence[str]] = ()  # the keys of a named agent's front matter that it honours
     migrations: ClassVar[Sequence[Migration]] = ()  # the steps that build its SQL tables. A released one never changes
 
     def __init__(self, services: "Services", sessions: "Sessions") -> None:
@@ -126,6 +130,24 @@ class Feature:
         """Once a turn, before its first request."""
         return PromptParts()
 
+    async def setup(self, session: "Session") -> Sequence[SetupItem]:
+        """What it finds in the user's and the project's files. For `moorage doctor` the session is not stored."""
+        return ()
+
+    async def findings(self, session: "Session") -> Sequence[Finding]:
+        """Its lines in `moorage doctor`. The session is one that would start in the user's folder."""
+        return ()
+
+    async def model_for_turn(self, session: "Session") -> str | None:
+        """A model that takes the place of the session's for the open turn."""
+        return None
+
+    async def before_request(self, session: "Session") -> None:
+        """Before each request and its notices. It may commit, and so end the turn or withdraw a prompt."""
+
+    async def before_compaction(self, session: "Session") -> None:
+        """The history is about to be summarised. After a crash or a failed request it is called again."""
+
     async def notices(self, session: "Session") -> Mapping[str, str]:
         """Before each request: notices by topic. One is appended unless the history ends that topic with it."""
         return {}
@@ -140,6 +162,14 @@ class Feature:
 
     async def before_call(self, session: "Session", call: CallContext, plan: Plan[Any]) -> str | None:
         """A reason to deny the call. It is asked before any approval, and again after it."""
+        return None
+
+    async def before_approval(self, session: "Session", call: CallContext, plan: Plan[Any]) -> Decision | None:
+        """An answer in the user's place, for a call that is about to ask for an approval."""
+        return None
+
+    async def before_command(self, session: "Session", key: str, command: str) -> str | None:
+        """A reason not to run a shell command that is part of a prompt. `key` is the same when it is asked again."""
         return None
 
     async def after_call(self, session: "Session", call: CallContext, result: Result) -> str:

@@ -39,6 +39,10 @@ class Feed:
         self._streams: dict[tuple[str, str], _Stream] = {}
         self._batch: asyncio.TimerHandle | None = None
 
+    @property
+    def is_followed(self) -> bool:
+        return bool(self._subscribers)
+
     def join(self, subscriber: Subscriber) -> None:
         self._subscribers[subscriber] = None
         for (stream_id, channel), stream in self._streams.items():

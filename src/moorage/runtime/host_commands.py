@@ -6,6 +6,7 @@ crash its result is collected, and it never runs twice.
 
 import asyncio
 import contextlib
+import shlex
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from msgspec.structs import replace
 
 from moorage.core.errors import MoorageError
 from moorage.core.events import Event
-from moorage.core.host_commands import ErrandFinished, ErrandStarted
+from moorage.core.host_commands import STDERR_MARK, ErrandFinished, ErrandStarted
 from moorage.core.state import SessionState
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.keeper.link import KeeperLostError
@@ -82,11 +83,12 @@ class HostCommands(Feature):
             await asyncio.to_thread(output.with_suffix(".in").unlink)
 
     async def _exit_of(self, session: Session, started: ErrandStarted, output: Path) -> CommandExit:
-        is_bounded = started.is_sandboxed or started.kind == "check" or started.shown is not None
+        is_bounded = started.is_sandboxed or started.kind in ("check", "prompt") or started.shown is not None
         spec = CommandSpec(
             session_id=session.state.id,
             name=started.errand_id,
-            command=started.command,
+            command=_script(started),
+            shown_as=started.command,
             intent=CommandIntent(started.keeper_epoch, started.is_sandboxed),
             cwd=session.state.cwd,
             output=output,
@@ -111,3 +113,16 @@ class HostCommands(Feature):
         await session.commit(lambda state: list(blocked.warnings(state, texts)))
         notes = "".join(f"\nThe sandbox {text}." for text in texts) if ended.status else ""
         return replace(ended, tail=ended.tail + notes) if ended.omitted else replace(ended, head=ended.head + notes)
+
+
+def _script(started: ErrandStarted) -> str:
+    """The keeper reads both streams together, so stderr waits in a file. A pipe would wait for background programs."""
+    script = started.command
+    if started.marks_stderr:
+        script = (
+            f"_errors=$(command -p mktemp 2>/dev/null) || _errors=/dev/stderr\n"
+            f'(eval {shlex.quote(script)}) 2>>"$_errors"; _status=$?\n'
+            f'[ -s "$_errors" ] && printf %s {shlex.quote(STDERR_MARK)} && command -p cat "$_errors"\n'
+            '[ "$_errors" = /dev/stderr ] || command -p rm -f "$_errors"; exit $_status'
+        )
+    return f"cd {shlex.quote(started.folder)} || exit 1\n{script}" if started.folder else script

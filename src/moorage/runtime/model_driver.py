@@ -55,8 +55,14 @@ class ModelDriver:
         session = self._session
         if session.state.settings.engine or session.state.settings.placement:
             raise MoorageError("unsupported", "This host lacks the feature that runs this session's turns elsewhere.")
-        target = await self._prepare(session.state.open_turn)
-        await self._add_notices(session.state.open_turn)
+        turn = session.state.open_turn
+        target = await self._prepare(turn)
+        rewritten_seq = session.state.rewritten_seq
+        for feature in session.services.features:
+            await feature.before_request(session)
+        if turn.ending or session.state.rewritten_seq != rewritten_seq:  # the next action may now be another
+            return
+        await self._add_notices(turn)
         if await self._compactor.compact_if_needed(target):
             return
         self._compactor.require_fit(target)
@@ -87,7 +93,7 @@ class ModelDriver:
     async def _prepare(self, turn: Turn) -> ModelTarget:
         """Choose the model and build the prompt once a turn, so that edits to files apply from the next turn."""
         session, services = self._session, self._session.services
-        name = turn.fallback or session.state.settings.model
+        name = turn.fallback or await session.once_a_turn("model", self._chosen_model) or session.state.settings.model
         if self._prepared is None or self._prepared[0] is not turn or self._prepared[1] != name:
             target = await resolve_model(session, name)
             endpoint = target.endpoint
@@ -109,6 +115,12 @@ class ModelDriver:
             await session.commit(lambda state: new_warnings(state, warnings) + refresh(state, now=services.clock.now()))
             self._context_key = context_key
         return with_quirks(self._prepared[2], session.state)
+
+    async def _chosen_model(self) -> str | None:
+        session = self._session
+        return next(
+            filter(None, [await feature.model_for_turn(session) for feature in session.services.features]), None
+        )
 
     async def _warnings(self) -> dict[str, str]:
         session = self._session

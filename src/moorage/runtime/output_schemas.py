@@ -6,8 +6,7 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -17,12 +16,9 @@ from moorage.core.state import SessionState
 from moorage.core.text import one_line, require_shallow
 from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
-
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
+from moorage.workspace.schemas import SchemaFaultError, mismatches, validator_class
 
 MAX_SCHEMA_BYTES = 100_000
-MAX_FAULTS = 10
 FAULT_WIDTH = 300
 
 _FENCED = re.compile(r"(?is)(`{3,9})(?:json)?(.*)\1")
@@ -65,9 +61,6 @@ async def check_answer(session: Session) -> None:
 
 def validate_answer(reply: str, schema: dict[str, Any]) -> tuple[str, tuple[str, ...]]:
     """Return the reply's JSON text, or else its errors. A code fence around the whole reply is dropped."""
-    from jsonschema.exceptions import best_match
-    from referencing import Registry
-
     text = reply.strip()
     if fenced := _FENCED.fullmatch(text):
         text = fenced[2].strip()
@@ -77,11 +70,10 @@ def validate_answer(reply: str, schema: dict[str, Any]) -> tuple[str, tuple[str,
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         return "", (f"it cannot be read as JSON ({one_line(str(error), FAULT_WIDTH)})",)
     try:
-        validator = _validator_class(schema)(schema, registry=Registry())  # this registry fetches nothing
-        errors = [best_match([error]) for error in islice(validator.iter_errors(value), MAX_FAULTS)]
-    except RecursionError:
-        raise _schema_error("it refers to itself without end") from None
-    faults = tuple(f"{error.json_path}: {one_line(error.message, FAULT_WIDTH)}" for error in errors)
+        found = mismatches(schema, value)
+    except SchemaFaultError as fault:
+        raise _schema_error(str(fault)) from None
+    faults = tuple(f"{path}: {one_line(message, FAULT_WIDTH)}" for path, message in (each.best for each in found))
     return ("" if faults else text), faults
 
 
@@ -106,7 +98,7 @@ def require_valid_schema(schema: dict[str, Any]) -> None:
     if not isinstance(schema.get("$schema", ""), str):
         raise _schema_error("its $schema is not a text")
     try:
-        kind = _validator_class(schema)
+        kind = validator_class(schema)
         kind.check_schema(schema)
         root = Resource.from_contents(schema, default_specification=DRAFT202012)
         follow_references(root, Registry().resolver_with_root(root))
@@ -117,12 +109,6 @@ def require_valid_schema(schema: dict[str, Any]) -> None:
     if schema and not schema.keys() & kind.VALIDATORS.keys():
         raise _schema_error("it has no keyword such as `type` at its top, so any answer would fit")
     validate_answer("null", schema)
-
-
-def _validator_class(schema: dict[str, Any]) -> "type[Validator]":
-    from jsonschema import Draft202012Validator, validators
-
-    return validators.validator_for(schema, default=Draft202012Validator)
 
 
 def _schema_error(why: str) -> MoorageError:

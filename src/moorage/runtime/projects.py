@@ -1,12 +1,13 @@
 """What the host keeps for a project: the user's trust in its files, and its rules, even those that the files lost."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from moorage.config.loader import decode_text, parse_config
+from moorage.config.other_agents import SetupItem
 from moorage.config.project import ProjectFile, project_file, project_folder
 from moorage.config.restrictions import Restrictions
 from moorage.config.schema import Permissions
@@ -26,22 +27,35 @@ from moorage.workspace.errors import first_few
 
 class ProjectRules(Feature):
     async def prompt_parts(self, session: Session) -> PromptParts:
-        connections, cwd = await session.connections(), Path(session.state.cwd)
-        texts = await asyncio.to_thread(self._problems, cwd, connections.config.permissions, connections.environment)
+        texts = (await self._restrictions(session)).problems
         return PromptParts(warnings={f"rules {digest(text.encode())[:12]}": text for text in texts})
 
-    def _problems(self, cwd: Path, permissions: Permissions, environment: Mapping[str, str]) -> list[str]:
-        found = self._in_files(cwd, permissions)
-        problems = [*found.problems]
-        if permissions.from_other_agents:
-            problems += Restrictions.of_user(environment).problems
+    async def setup(self, session: Session) -> Sequence[SetupItem]:
+        return (await self._restrictions(session)).items
+
+    async def _restrictions(self, session: Session) -> Restrictions:
+        """The rules that the user's and the project's files hold now."""
+        connections, cwd = await session.connections(), Path(session.state.cwd)
+
+        def read() -> Restrictions:
+            found = self._in_files(cwd, connections.config.permissions)
+            found.problems += self._dropped_rules(cwd, found)
+            if connections.config.permissions.from_other_agents:
+                users = Restrictions.of_user(connections.environment)
+                found.problems += users.problems
+                found.items += users.items
+            return found
+
+        return await session.once_a_turn("restrictions", lambda: asyncio.to_thread(read))
+
+    def _dropped_rules(self, cwd: Path, found: Restrictions) -> list[str]:
         kept = self.services.projects.own(str(project_folder(cwd)))
-        if gone := [rule for rule in (*kept.deny, *kept.ask) if rule not in (*found.deny, *found.ask)]:
-            problems.append(
-                f"The project's files no longer have {first_few(gone)}. The agent can edit those files, so such a rule "
-                "holds until you drop it with `moorage trust --drop RULE`."
-            )
-        return problems
+        if not (gone := [rule for rule in (*kept.deny, *kept.ask) if rule not in (*found.deny, *found.ask)]):
+            return []
+        return [
+            f"The project's files no longer have {first_few(gone)}. The agent can edit those files, so such a rule "
+            "holds until you drop it with `moorage trust --drop RULE`."
+        ]
 
     def _in_files(self, cwd: Path, permissions: Permissions) -> Restrictions:
         own = project_file(cwd, self.services.root.config)
@@ -82,6 +96,7 @@ class ProjectRules(Feature):
                 return ProjectRecord()
             project = ProjectRecord(
                 allow=project.allow,
+                is_introduced=project.is_introduced,
                 trusted=own.digest if own else None,
                 others=tuple(file.digest for file in others),
                 deny=parse_config(own.content, own.path).permissions.deny if own else (),

@@ -10,6 +10,7 @@ from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
+from moorage.config.agent_settings import AgentSettings, read_agent_settings
 from moorage.config.endpoint import Connections
 from moorage.config.loader import load_config, overlay_config
 from moorage.config.project import ProjectFile, project_file, project_folder
@@ -98,11 +99,14 @@ class Services:
                 config = overlay_config(file, own.content, own.path)
             else:
                 config, untrusted = load_config(file), own.path if own else None
+            others = AgentSettings()
             if cwd:
+                if config.permissions.from_other_agents:
+                    others = read_agent_settings(Path(cwd), variables, set(project.grants))
                 permissions = self._restricted(config.permissions, Path(cwd), own, variables)
-                config = replace(config, permissions=permissions)
+                config = replace(config, permissions=replace(permissions, allow=(*permissions.allow, *others.allow)))
             stored = set(self.credentials.vault.read().entries)
-            return Connections(config, file, variables, stored, untrusted)
+            return Connections(config, file, variables, stored, untrusted, others)
 
         return await asyncio.to_thread(read)
 

@@ -12,6 +12,8 @@ from moorage.config.table import ConfigTable
 from moorage.core import events as ev
 from moorage.core.commands import close_side_requests
 from moorage.core.credentials import longest_first
+from moorage.core.errors import MoorageError
+from moorage.core.permissions import Decision
 from moorage.core.state import SessionState
 from moorage.core.text import clean, mask
 from moorage.core.values import STOPPED, Settings
@@ -37,6 +39,7 @@ class Session(Journal):
         super().__init__(state, services)
         self.calls_to_finish: set[str] = set()  # those that a restart waits for
         self._environment: dict[str, str] | None = None
+        self._added_variables: dict[str, str] = {}
         self._connections: Connections | None = None
         self._surveyed: tuple[Settings, SandboxContext] | None = None
         self._secrets: list[str] | None = None
@@ -45,6 +48,14 @@ class Session(Journal):
         self._file_secrets = FileSecrets(services.root, state.id)
         self._this_turn: dict[Hashable, Any] = {}
         self._interrupted = list(state.side_requests.values())  # an earlier host sent these
+
+    @classmethod
+    def unstored(cls, cwd: str, environment: Mapping[str, str], services: Services) -> "Session":
+        """A session that only looks things up. Nothing may be committed to it."""
+        created = ev.SessionCreated(cwd=cwd, settings=Settings(model="", mode="auto"))
+        session = cls(SessionState.begin("unstored", created), services)
+        session._environment = dict(environment)
+        return session
 
     async def reactions(self, after: SessionState, event: ev.Event, add: Callable[[Sequence[ev.Event]], None]) -> None:
         for part in after.running_slices if isinstance(event, ev.WorkStopped) else ():
@@ -80,6 +91,15 @@ class Session(Journal):
                     await self.changed()
 
     async def environment(self) -> dict[str, str]:
+        """What commands get: the client's variables, and those that other agents' settings add."""
+        if self.state.turn and self._connections is None:
+            with contextlib.suppress(MoorageError):  # a broken configuration fails the turn elsewhere
+                await self.connections()
+        own = await self.own_environment()
+        return own | self._added_variables if self._added_variables else own
+
+    async def own_environment(self) -> dict[str, str]:
+        """The client's variables, which are stored, and passed on to forks and child agents."""
         if self._environment is None:
             loaded = await self.services.environments.load(self.state.id)
             self._environment = loaded if self._environment is None else self._environment
@@ -88,7 +108,9 @@ class Session(Journal):
     async def connections(self) -> Connections:
         """Read once a turn, so that edits apply from the next."""
         if self._connections is None or self.state.turn is None:
-            connections = await self.services.connections(await self.environment(), self.state.cwd)
+            connections = await self.services.connections(await self.own_environment(), self.state.cwd)
+            if connections.others.variables != self._added_variables:
+                self._added_variables, self._secrets = connections.others.variables, None
             if self.state.turn is None:
                 return connections
             self._connections = connections
@@ -154,6 +176,17 @@ class Session(Journal):
     async def before_call(self, call: CallContext, plan: Plan[Any]) -> str | None:
         for feature in self.services.features:
             if refusal := await feature.before_call(self, call, plan):
+                return refusal
+        return None
+
+    async def before_approval(self, call: CallContext, plan: Plan[Any], asking: Decision) -> Decision:
+        """One feature's refusal wins over another's approval."""
+        answers = [await feature.before_approval(self, call, plan) for feature in self.services.features]
+        return min(filter(None, answers), key=lambda answer: answer.action != "refuse", default=asking)
+
+    async def before_command(self, key: str, command: str) -> str | None:
+        for feature in self.services.features:
+            if refusal := await feature.before_command(self, key, command):
                 return refusal
         return None
 

@@ -50,7 +50,7 @@ async def choose_settings(
         raise MoorageError("invalid_request", "An outside agent gets added instructions only when its session is made.")
     prompt = chosen.append_system_prompt and mask(chosen.append_system_prompt, await services.secrets(environment))
     folders = [await asyncio.to_thread(real_folder, folder) for folder in chosen.add_dirs]
-    old = old or Settings(model="", mode=connections.config.mode, engine=engine)
+    old = old or Settings(model="", mode=connections.mode, engine=engine, add_dirs=tuple(connections.others.folders))
     return replace(
         old,
         model=model or engine,

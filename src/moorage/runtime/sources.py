@@ -13,6 +13,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from moorage.config.claude_plugins import ClaudePlugin
 from moorage.config.loader import decode_text
 from moorage.config.other_agents import agent_folder, home_folder
 from moorage.config.project import project_folder
@@ -29,6 +30,7 @@ from moorage.workspace.textfile import sniff
 MAX_FILE_BYTES = 512 << 10  # more than any reader of these files keeps
 MAX_WALKED_FOLDERS = 100  # of rules, or of agent presets
 
+_AGENT_FOLDERS = (".agents", ".claude", ".codex", ".gemini", ".opencode")
 _MAY_BE_SECRET = "it may hold credentials or Moorage's own files"
 _MEANT_FOR_AGENTS = re.compile(r"(?i)/(agents|claude|gemini)(\.local|\.override)?\.md$")
 _HOLDS_SECRETS = re.compile(
@@ -37,11 +39,11 @@ _HOLDS_SECRETS = re.compile(
 )
 
 
-def markdown_below(top: str) -> Iterator[str]:
+def markdown_below(top: str, suffixes: tuple[str, ...] = (".md",)) -> Iterator[str]:
     """Yield the Markdown files below a folder, sorted. Symlinks are followed, so only the limit ends a cycle."""
     for parent, folders, names in islice(os.walk(top, followlinks=True), MAX_WALKED_FOLDERS):
         folders.sort()
-        yield from (f"{parent}/{name}" for name in sorted(names) if name.lower().endswith(".md"))
+        yield from (f"{parent}/{name}" for name in sorted(names) if name.lower().endswith(suffixes))
 
 
 def is_within(path: str, folders: Iterable[str]) -> bool:
@@ -57,13 +59,15 @@ class Sources:
         cwd: str,
         add_dirs: Iterable[str] = (),
         deny: Iterable[str] = (),
+        plugins: Iterable[ClaudePlugin] = (),
     ) -> None:
         self.cwd = cwd
         self.home = home_folder(environment)
         self.add_dirs = tuple(add_dirs)
+        self.plugins = tuple(plugins)
         self.user_folders = {
             ".moorage": str(root.config.parent),
-            **{agent: agent_folder(agent, environment) for agent in (".agents", ".claude", ".codex", ".gemini")},
+            **{agent: agent_folder(agent, environment) for agent in _AGENT_FOLDERS},
         }
         self._root, self._environment = root, environment
         self._rules = Rules(config.permissions.allow, (*config.permissions.deny, *deny), cwd, self.home)
@@ -73,11 +77,20 @@ class Sources:
         """Return the session's sources, which are built once a turn."""
 
         async def make() -> Sources:
-            config, state = (await session.connections()).config, session.state
-            environment, settings = await session.environment(), state.settings
-            return cls(session.services.root, config, environment, state.cwd, settings.add_dirs, settings.deny)
+            connections, cwd, settings = await session.connections(), session.state.cwd, session.state.settings
+            root, environment, plugins = session.services.root, connections.environment, connections.others.plugins
+            return cls(root, connections.config, environment, cwd, settings.add_dirs, settings.deny, plugins)
 
         return await session.once_a_turn("sources", make)
+
+    @classmethod
+    def of_project(cls, root: Root, cwd: Path) -> "Sources":
+        """Return the sources in which to look for the files that need trust."""
+        return cls(root, Config(), os.environ, str(cwd))
+
+    def is_beyond_reach(self, path: str) -> bool:
+        """Whether a file of the user's lies outside the project, so that the agent cannot have written it."""
+        return not is_within(os.path.realpath(path), self.levels[:1])
 
     @cached_property
     def levels(self) -> list[str]:

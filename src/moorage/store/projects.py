@@ -29,6 +29,8 @@ class ProjectRecord(Struct, frozen=True):
     ask: tuple[str, ...] = ()
     hooks: dict[str, str] = {}
     scripts: dict[str, str] = {}  # a digest of each script that those hooks named then
+    grants: tuple[str, ...] = ()  # a digest of each trusted setting of another agent
+    is_introduced: bool = False  # the user has been told what was picked up from other agents
 
 
 class Projects:

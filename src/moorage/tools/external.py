@@ -22,6 +22,7 @@ from moorage.tools.arguments import parse_object
 from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.workspace.errors import ToolError
 from moorage.workspace.images import Picture, prepare_image
+from moorage.workspace.schemas import SchemaFaultError, mismatches
 
 MAX_NAME_CHARACTERS = 64  # the longest tool name that every model provider accepts
 MAX_GROUP_CHARACTERS = 32
@@ -185,16 +186,9 @@ def _shown(value: object) -> str:
 
 def _schema_errors(schema: dict[str, Any], arguments: dict[str, Any]) -> list[str]:
     """Validate against the provider's schema. If the schema itself is broken, leave the check to the provider."""
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
-
     try:
-        kind = validators.validator_for(schema, default=Draft202012Validator)
-        errors = list(kind(schema, registry=Registry()).iter_errors(arguments))  # this registry fetches nothing
-        if errors:
-            kind.check_schema(schema)
-    except Exception:
+        causes = [cause for mismatch in mismatches(schema, arguments) for cause in mismatch.causes]
+    except SchemaFaultError:
         return []
-    causes = [cause for error in errors for cause in error.context or [error]]
-    problems = (f"{cause.json_path}: {one_line(cause.message, 300)}".removeprefix("$: ") for cause in causes)
+    problems = (f"{path}: {one_line(message, 300)}".removeprefix("$: ") for path, message in causes)
     return [fault.removeprefix("$.") for fault in dict.fromkeys(problems)][:MAX_ERRORS_SHOWN]

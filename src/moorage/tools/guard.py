@@ -36,10 +36,13 @@ class Guard(Struct, frozen=True, kw_only=True):
         """Return the access to a file. Rules apply both to the name as written and to its real path."""
         names = {str(path), str(self.scope.absolute(written))}
         families = ("Read", "Edit") if writing else ("Read",)
+        needed = Subject("Edit" if writing else "Read", str(path))
+        is_guarded = writing and any(map(path.is_relative_to, self.scope.guarded))  # a wider rule does not open it
         return Access(
             "edit" if writing else "read",
             beyond=self.scope.beyond(path, writing=writing),
             barred=self.scope.barred(path, writing=writing),
             touches=tuple(Subject(family, name) for family in families for name in names),
-            needs=(Subject("Edit" if writing else "Read", str(path)),),
+            needs=() if is_guarded and needed.as_rule() not in self.rules.allow else (needed,),
+            proposed=(needed.as_rule(),) if is_guarded else (),
         )

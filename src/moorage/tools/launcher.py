@@ -33,6 +33,7 @@ SHELL_SECONDS = 5
 MOUNT_TRIES = 3
 MOUNT_SECONDS = 0.1  # a job's sandbox fails within this time, if it fails at all
 NO_LIMIT_SECONDS = 10**9
+STARTUP_SCRIPT = "startup.sh"  # among a session's outputs. Its shell commands run it first
 
 # Nobody is there to answer an editor, a pager or a prompt.
 _UNATTENDED = {
@@ -171,6 +172,8 @@ class Launcher:
             await asyncio.to_thread(write_if_changed, tools / "functions.sh", shell.user.script)
             seen = backend.tools_seen_at(tools) if backend and spec.intent.is_sandboxed else tools
             spec = replace(spec, command=f". {shlex.quote(str(seen / 'functions.sh'))}; {spec.command}")
+        if spec.with_functions and (startup := _startup_script(spec)):
+            spec = replace(spec, command=f". {shlex.quote(str(startup))}; {spec.command}")
         describe = partial(_start, spec, launch, shell.program, self._sandboxes.root_tag, is_pty=is_pty)
         needs_files = spec.input or len(spec.command) > MAX_ARGUMENT_BYTES // 4
         return await asyncio.to_thread(describe) if needs_files else describe()
@@ -220,6 +223,13 @@ class Launcher:
             return CommandLaunch([] if shown else ["/bin/sh", "-c", 'cd / && exec "$@"', "sh"], variables)
         own = [self._sandboxes.cache(scope.cwd), *filter(None, [scope.temp]), *git_folders(scope.cwd)]
         return prefixed_launch(guard.backend.wrap_isolated([*changeable, *own], shown, scope.cwd), variables)
+
+
+def _startup_script(spec: CommandSpec) -> Path | None:
+    """A sandboxed hook may have written the script, so a command that leaves the sandbox does not run it."""
+    leaves_sandbox = spec.guard is None or (spec.guard.backend is not None and not spec.intent.is_confined)
+    script = spec.output.with_name(STARTUP_SCRIPT)
+    return script if not leaves_sandbox and script.exists() else None
 
 
 def folders_of(state: SessionState) -> list[Path]:

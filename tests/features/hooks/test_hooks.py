@@ -243,7 +243,8 @@ def test_trusted_hooks_reach_a_worktree_but_those_of_a_subfolder_stay_there(rig,
     git = "git -c user.name=n -c user.email=n@example.com"
     script = f"git init -q; {git} commit -qm a --allow-empty; git worktree add -q ../tree"
     subprocess.run(["sh", "-ec", script], cwd=rig.workspace, check=True)
-    rig.file(".claude/settings.local.json", theirs("Stop", "echo everywhere >> ran"))
+    in_the_sessions_folder = """cd "$(grep -o '"cwd":"[^"]*' | cut -c8-)"; """
+    rig.file(".claude/settings.local.json", theirs("Stop", f"{in_the_sessions_folder}echo everywhere >> ran"))
     rig.file("app/.moorage/config.toml", hook("Stop", "echo app >> ran"))
     trust(rig, "app")
     for folder, expected in (("ws/app", {"app", "everywhere"}), ("ws", {"everywhere"}), ("tree", {"everywhere"})):

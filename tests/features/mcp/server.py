@@ -41,6 +41,7 @@ class Server:
 
     def initialize(self, given):
         capabilities = {"tools": {}, **({"resources": {}} if "resources" in self.quirks else {})}
+        capabilities |= {"prompts": {}} if "prompts" in self.quirks else {}
         about = {"serverInfo": {"name": "sloppy", "version": "1"}, "instructions": self.quirks.get("instructions")}
         return {"protocolVersion": "2025-06-18", "capabilities": capabilities, **about}
 
@@ -59,12 +60,25 @@ class Server:
     def resources_read(self, given):
         return {"contents": [item for item in self.quirks["resources"] if item["uri"] == given["uri"]]}
 
+    def prompts_list(self, given):
+        return {"prompts": self.quirks["prompts"]}
+
+    def prompts_get(self, given):
+        text = f"{given['name']} with {json.dumps(given.get('arguments'))}"
+        return {"messages": [{"role": "user", "content": {"type": "text", "text": text}}]}
+
+    def ask_client(self, request):
+        self.notify({"jsonrpc": "2.0", "id": "mine", **request})
+        return next(message for message in map(json.loads, sys.stdin) if message.get("id") == "mine")
+
     def tools_call(self, given):
         name, arguments = given["name"], given["arguments"]
         self.note("calls", name)
         text = f"{name} {json.dumps(arguments)}"
         if name == "raw":
             return arguments
+        if "ask_client" in arguments:
+            text = json.dumps(self.ask_client(arguments["ask_client"])["result"])
         if name == "where":
             text = json.dumps({"cwd": str(Path.cwd()), "args": sys.argv[2:], "env": dict(os.environ)})
         if name == "grow":

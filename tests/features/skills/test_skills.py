@@ -108,7 +108,7 @@ def test_skill_reads_only_the_files_of_that_skill(rig, home, sent):
         (".claude/skills/fix/SKILL.md", "---\narguments: what\n---\n[$what] awk $2", "/fix a", "[a] awk $2"),
         (".gemini/commands/fix.toml", 'prompt = "[{{args}}]"', "/fix a b", "[a b]"),
         (".codex/prompts/fix.md", "[$FILE] $HOME", "/fix FILE=a", "[a] $HOME"),
-        (".claude/commands/fix.md", "Status: !`touch ran`", "/fix", "have not been run"),
+        (".claude/commands/fix.md", "Status: !`touch ran`", "/fix", "has not been run"),
         ("unused", "", "/init", "Write the `AGENTS.md`"),
         ("unused", "", "/review main", "Review a change."),
     ],

@@ -191,7 +191,8 @@ def test_presets_load_from_both_folders_and_a_broken_one_is_named_once(rig):
     assert (a.tools, a.body["model"], b"Be strict." in a.raw) == (["Read", "Bash", "agent_spawn"], "model", True)
     assert (b.body["model"], "Bash" in b.tools, "Edit" in b.tools) == ("small", False, True)
     assert b"- reviewer: Use when: code changed" in requests_of(rig, "Do")[0].raw
-    assert ["leak.md is skipped" in warning.text for warning in rig.events(p.HostWarning)] == [True]
+    skipped, aliased = (warning.text for warning in rig.events(p.HostWarning))
+    assert "leak.md is skipped" in skipped and "runs on its parent's model, and not on sonnet" in aliased
 
 
 def test_a_key_in_a_preset_reaches_neither_a_log_nor_a_model(rig):

@@ -1,4 +1,4 @@
-"""The `[hooks]` table. Each hook is parsed on its own, so that a broken one disables no other."""
+"""The hooks' events and their table. Each hook is parsed on its own, so that a broken one disables no other."""
 
 from typing import Annotated, Any
 
@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from moorage.config.kinds import CommandLine, Seconds, Switch
 from moorage.config.table import ConfigTable
+from moorage.core.values import FeatureEvent
 
 HOOKS: ConfigTable[dict[str, Any]] = ConfigTable("hooks", dict[str, Any], {})
 
@@ -17,3 +18,11 @@ class HookTable(Struct, frozen=True):
     timeout_seconds: Seconds = 300
     background: Switch = False
     sandbox: Switch | None = None
+
+
+class HookSessionStarted(FeatureEvent, frozen=True, kw_only=True, tag="hooks.started"):
+    """The `SessionStart` hooks have run, and the `SessionEnd` hooks are still to come."""
+
+
+class HookSessionEnded(FeatureEvent, frozen=True, kw_only=True, tag="hooks.ended"):
+    """The session was left or archived. Its `SessionEnd` hooks start in the same commit."""

@@ -9,28 +9,51 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from moorage.config.claude_plugins import ClaudePlugin
 from moorage.config.endpoint import Connections
 from moorage.config.loader import load_config, normalize_setting, parse_table
-from moorage.config.other_agents import agent_folder
+from moorage.config.other_agents import SetupItem, agent_folder, not_honoured, table_of
 from moorage.config.project import project_file, project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.rules import split_rule
 from moorage.core.text import clean, one_line, suggestion
 from moorage.features.hooks.api import HOOKS, HookTable
 from moorage.features.hooks.files import HOOK_FILES, hook_files, hooks_by_file, read_hooks
+from moorage.runtime.protocols import HookTables
 from moorage.store.packing import digest
 from moorage.store.projects import Projects
 
 MAX_HOOKS = 200
 
-BEFORE, AFTER, STOP, NOTIFICATION = EVENTS = ("PreToolUse", "PostToolUse", "Stop", "Notification")
-GEMINI_EVENTS = {BEFORE: "BeforeTool", AFTER: "AfterTool", STOP: "AfterAgent", NOTIFICATION: "Notification"}
+START, PROMPT, COMPACT, END = "SessionStart", "UserPromptSubmit", "PreCompact", "SessionEnd"
+BEFORE, PERMISSION, AFTER, FAILURE = "PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure"
+STOP, SUBAGENT_STOP, NOTIFICATION = "Stop", "SubagentStop", "Notification"
+EVENTS = (START, PROMPT, BEFORE, PERMISSION, AFTER, FAILURE, NOTIFICATION, SUBAGENT_STOP, STOP, COMPACT, END)
+DECIDING_EVENTS = (START, PROMPT, BEFORE, PERMISSION, SUBAGENT_STOP, STOP)  # their scripts bind the agent
+GEMINI_EVENTS = {
+    PROMPT: "BeforeAgent",
+    BEFORE: "BeforeTool",
+    AFTER: "AfterTool",
+    STOP: "AfterAgent",
+    COMPACT: "PreCompress",
+}
 
-_EVENTS = {name.lower(): event for event, theirs in GEMINI_EVENTS.items() for name in (event, theirs)}
+_EVENTS = {name.lower(): event for event in EVENTS for name in (event, GEMINI_EVENTS.get(event, event))}
 _SPELLINGS = {"if": "only_if", "async": "background", "timeout": "timeout_seconds"}
 _LABELS = ("type", "name", "description", "statusmessage", "sequential", "hooks", "args")
 _FROM_OTHER_AGENTS = "fromotheragents"
+
+
+class _Source(Struct, frozen=True):
+    """A file of hooks. Only a settings file may take a hook out of the sandbox."""
+
+    path: str
+    agent: str | None = None
+    folder: str | None = None
+    variables: Mapping[str, str] = {}
+    is_settings: bool = True
 
 
 class Hook(Struct, frozen=True, kw_only=True):
@@ -38,12 +61,14 @@ class Hook(Struct, frozen=True, kw_only=True):
     command: str
     table: HookTable
     pattern: re.Pattern[str]
-    is_gemini: bool
+    agent: str | None  # the folder of the agent that it was written for, such as .claude
+    folder: str | None  # where it starts, if not in the workspace
+    variables: Mapping[str, str]
 
     @property
     def key(self) -> str:
         """Equal for equal commands, so that a hook runs once however many files name it."""
-        return short_hash(f"{self.event} {self.command}", 10)
+        return short_hash(f"{self.event} {self.command}{''.join(self.variables.values())}", 10)
 
     def matches(self, names: Iterable[str]) -> bool:
         return any(map(self.pattern.search, names))
@@ -55,29 +80,58 @@ class HookSet:
     def __init__(self) -> None:
         self.hooks: list[Hook] = []
         self.problems: dict[str, str] = {}
+        self.items: list[SetupItem] = []
+        self.uses_claude = True
 
     @classmethod
     def read(cls, connections: Connections, cwd: Path, projects: Projects) -> "HookSet":
         found, environment = cls(), connections.environment
-        found._add_table("config.toml", HOOKS.of(load_config(connections.file)))
+        found._add_table(_Source(str(connections.file)), HOOKS.of(load_config(connections.file)))
         agents = HOOK_FILES if _uses_other_agents(HOOKS.of(connections.config)) else {}
+        if connections.others.disables_hooks:
+            agents = {agent: names for agent, names in agents.items() if agent != ".claude"}
+        found.uses_claude = ".claude" in agents
         for agent, names in agents.items():
             for path in (f"{agent_folder(agent, environment)}/{name}" for name in names):
-                found._add_file(path, read_hooks(path).decode(), agent)
+                found._add_file(_Source(path, agent), read_hooks(path).decode())
         found._add_project(connections, cwd, projects, agents)
+        for plugin in connections.others.plugins if found.uses_claude else ():
+            found._add_plugin(plugin)
         return found
 
     @classmethod
-    def in_files(cls, hooks: Mapping[str, str]) -> "HookSet":
+    def in_files(cls, hooks: Mapping[str, str], top: Path) -> "HookSet":
         """Parse the hooks that `hooks_by_file` returned."""
         found = cls()
         for name, content in hooks.items():
-            agent = Path(name).parent.name
-            found._add_file(name, content, None if agent == ".moorage" else agent)
+            found._add_file(_project_source(top / name), content)
+        return found
+
+    def with_tables(self, added: Iterable[HookTables], *, is_child: bool) -> "HookSet":
+        """Return a copy with these hooks too. In a child agent, their `Stop` hooks are about its own end."""
+        found = HookSet()
+        found.hooks, found.problems = [*self.hooks], {**self.problems}
+        for path, events, variables in added:
+            source = _Source(path, ".claude", variables=variables, is_settings=False)
+            if not isinstance(events, Mapping):
+                found._report(path, f"The hooks in {path} are skipped: `hooks` is not a table.")
+                continue
+            for event, groups in events.items():
+                found._add_table(source, {SUBAGENT_STOP if is_child and event == STOP else event: groups})
         return found
 
     def of(self, event: str, names: Iterable[str] | None = None) -> list[Hook]:
+        return once_each(self.all_of(event, names))
+
+    def all_of(self, event: str, names: Iterable[str] | None) -> list[Hook]:
         return [hook for hook in self.hooks if hook.event == event and (names is None or hook.matches(names))]
+
+    def _add_plugin(self, plugin: ClaudePlugin) -> None:
+        source = _Source(plugin.root, ".claude", variables=plugin.variables, is_settings=False)
+        for path in plugin.paths("hooks", "hooks/hooks.json"):
+            self._add_file(replace(source, path=path), read_hooks(path).decode())
+        for table in plugin.tables("hooks"):
+            self._add_table(source, table_of(table, "hooks") or table)
 
     def _add_project(self, connections: Connections, cwd: Path, projects: Projects, agents: Collection[str]) -> None:
         top, own = project_folder(cwd), project_file(cwd, connections.file)
@@ -86,62 +140,87 @@ class HookSet:
         for name in trusted | present:
             folder = (top / name).parent
             is_users = str(folder) == agent_folder(folder.name, connections.environment)
-            if folder.name == ".moorage" and folder.parent in (top, cwd):
-                self._add_as_trusted(str(top / name), trusted.get(name), present.get(name), None)
-            elif folder.name in agents and not is_users:
-                self._add_as_trusted(str(top / name), trusted.get(name), present.get(name), folder.name)
+            if folder.parent in (top, cwd) and (folder.name == ".moorage" or (folder.name in agents and not is_users)):
+                self._add_as_trusted(_project_source(top / name), trusted.get(name), present.get(name))
         for outer in projects.with_hooks_around(str(top)):
             if os.path.lexists(f"{outer}/.git"):  # warn, since the agent could run `git init` to escape them
-                self._report(f"The hooks of {outer} do not run here, since {top} is a repository of its own.")
+                self._report(outer, f"The hooks of {outer} do not run here, since {top} is a repository of its own.")
 
-    def _add_as_trusted(self, path: str, trusted: str | None, present: str | None, agent: str | None) -> None:
+    def _add_as_trusted(self, source: _Source, trusted: str | None, present: str | None) -> None:
         """Add the hooks as the user trusted them, whatever the file holds now, since the agent can edit it."""
+        path = source.path
         if trusted:
-            self._add_file(path, trusted, agent)
+            self._add_file(source, trusted)
             if present != trusted:
                 fix = "Run `moorage trust` to use the new ones" if present else "`moorage trust --revoke` ends them"
                 what = "have changed" if present else "are gone"
-                self._report(f"The hooks in {path} {what}, and those that you trusted still run. {fix}.")
-        elif present and agent:  # the session itself warns of an untrusted .moorage/config.toml
+                self._report(path, f"The hooks in {path} {what}, and those that you trusted still run. {fix}.")
+        elif present and source.agent:  # the session itself warns of an untrusted .moorage/config.toml
             if "problem" in msgspec.json.decode(present):
-                self._add_file(path, present, agent)
+                self._add_file(source, present)
             else:
-                self._report(f"The hooks in {path} are not in use. Read them, and run `moorage trust` to use them.")
+                waiting = HookSet()
+                waiting._add_file(source, present)
+                self.items += [replace(item, needs_trust=not item.problem) for item in waiting.items]
+                self._warn(f"The hooks in {path} are not in use. Read them, and run `moorage trust` to use them.")
 
-    def _add_file(self, path: str, content: str, agent: str | None) -> None:
+    def _add_file(self, source: _Source, content: str) -> None:
         if not content:
             return
         found = msgspec.json.decode(content)
         if isinstance(hooks := found.get("hooks"), dict):
-            self._add_table(path, hooks, agent)
+            self._add_table(source, hooks)
         else:
-            self._report(f"The hooks in {path} are skipped: {found.get('problem', '`hooks` is not a table')}.")
+            cause = found.get("problem", "`hooks` is not a table")
+            self._report(source.path, f"The hooks in {source.path} are skipped: {cause}.")
 
-    def _add_table(self, source: str, events: Mapping[str, Any], agent: str | None = None) -> None:
+    def _add_table(self, source: _Source, events: Mapping[str, Any]) -> None:
         switched_off = events["disabled"] if isinstance(events.get("disabled"), list) else []
         unknown = []
         for written, groups in events.items():
             if event := _EVENTS.get(normalize_setting(written)):
                 for given in _flattened(groups):
                     if not (isinstance(given, dict) and given.get("name") in switched_off):
-                        self._add_one(source, event, given, agent)
-            elif groups and _is_meant_as_event(written, groups, agent):
+                        self._add_one(source, event, given)
+            elif groups and _is_meant_as_event(written, groups, source.agent):
                 unknown.append(one_line(written, 50))
         if unknown:
-            close = suggestion(unknown[0], EVENTS) if agent is None else None
-            hint = f"Did you mean {close}?" if close else f"Moorage runs those for {', '.join(EVENTS)}."
-            self._report(f"The hooks for {', '.join(unknown[:40])} in {source} are skipped. {hint}")
+            close = suggestion(unknown[0], EVENTS) if source.agent is None else None
+            hint = f"Did you mean {close}?" if close else "Moorage has no such event."
+            self._report(source.path, f"The hooks for {', '.join(unknown[:40])} in {source.path} are skipped. {hint}")
 
-    def _add_one(self, source: str, event: str, given: object, agent: str | None) -> None:
+    def _add_one(self, source: _Source, event: str, given: object) -> None:
         try:
             if len(self.hooks) >= MAX_HOOKS:
                 raise MoorageError("invalid_config", f"there may be {MAX_HOOKS} hooks in all.")
-            self.hooks.append(_parse_hook(event, given, agent))
+            hook, unused = _parse_hook(event, given, source)
         except MoorageError as error:
-            self._report(f"A {event} hook in {source} is skipped: {error.message}")
+            self._report(source.path, f"A {event} hook in {source.path} is skipped: {error.message}")
+        else:
+            self.hooks.append(hook)
+            self.items.append(SetupItem(source.path, "hook", f"{event}: {one_line(hook.command, 60)}"))
+            self.items += not_honoured(source.path, unused, f"a {event} hook")
 
-    def _report(self, text: str) -> None:
+    def _report(self, path: str, text: str) -> None:
+        self.items.append(SetupItem(path, problem=clean(text)))
+        self._warn(text)
+
+    def _warn(self, text: str) -> None:
         self.problems[f"hooks {short_hash(text, 12)}"] = clean(text)
+
+
+def once_each(hooks: Iterable[Hook]) -> list[Hook]:
+    """Keep the first of the hooks that run the same command."""
+    chosen: dict[str, Hook] = {}
+    for hook in hooks:
+        chosen.setdefault(hook.key, hook)
+    return list(chosen.values())
+
+
+def _project_source(path: Path) -> _Source:
+    """Another agent starts in the folder that holds its settings, so its hooks name their scripts from there."""
+    agent = path.parent.name
+    return _Source(str(path)) if agent == ".moorage" else _Source(str(path), agent, str(path.parent.parent))
 
 
 def short_hash(text: str, digits: int) -> str:
@@ -169,7 +248,10 @@ def _flattened(groups: object) -> Iterable[object]:
             yield {"command": group} if isinstance(group, str) else group
 
 
-def _parse_hook(event: str, given: object, agent: str | None) -> Hook:
+def _parse_hook(event: str, given: object, source: _Source) -> tuple[Hook, list[str]]:
+    """Return the hook, and the settings that it has in vain."""
+    agent = source.agent
+    unused: list[str] = []
     if not isinstance(given, dict):
         raise MoorageError("invalid_config", "it must be a table with a `command`.")
     if (kind := str(given.get("type", "command")).lower()) != "command":
@@ -177,9 +259,10 @@ def _parse_hook(event: str, given: object, agent: str | None) -> Hook:
     settings = {
         _SPELLINGS.get(key.lower(), key): value for key, value in given.items() if normalize_setting(key) not in _LABELS
     }
-    if agent:  # other agents keep adding settings, so unknown ones are ignored
-        known = {key: value for key, value in settings.items() if key in HookTable.__struct_fields__}
-        settings = {key: value for key, value in known.items() if value or value is False}
+    if agent:  # other agents keep adding settings, so an unknown one does not disable the hook
+        known = set(HookTable.__struct_fields__) - (set() if source.is_settings else {"sandbox"})
+        unused = [str(key) for key, value in settings.items() if value and key not in known]
+        settings = {key: value for key, value in settings.items() if key in known and (value or value is False)}
     if agent == ".gemini" and isinstance(milliseconds := settings.get("timeout_seconds"), int | float):
         settings["timeout_seconds"] = milliseconds / 1000
     table = parse_table(HookTable, settings, f"hooks.{event}")
@@ -190,13 +273,20 @@ def _parse_hook(event: str, given: object, agent: str | None) -> Hook:
         command = " ".join([command, *(_quoted(str(word)) for word in arguments)])
     if "\0" in command:
         raise MoorageError("invalid_config", "its command holds a NUL character.")
-    return Hook(
-        event=event, command=command, table=table, pattern=_pattern(table.matcher), is_gemini=agent == ".gemini"
+    hook = Hook(
+        event=event,
+        command=command,
+        table=table,
+        pattern=_pattern(table.matcher),
+        agent=agent,
+        folder=source.folder,
+        variables=source.variables,
     )
+    return hook, unused
 
 
 def _quoted(word: str) -> str:
-    return shlex.quote(word).replace("${CLAUDE_PROJECT_DIR}", "'\"$CLAUDE_PROJECT_DIR\"'")
+    return re.sub(r"\$\{(CLAUDE_\w+)}", r"""'"$\1"'""", shlex.quote(word))
 
 
 def _pattern(matcher: str) -> re.Pattern[str]:

@@ -20,18 +20,20 @@ HOOK_FILES = {
 }
 
 
-def hook_files(cwd: Path) -> list[ProjectFile]:
-    """Return the project's files with hooks for other agents. Files in the home folder are the user's own.
+class HookFile(ProjectFile, frozen=True):
+    """Its content is the file's hooks alone, since other agents often rewrite the rest."""
 
-    Each file's content is its hooks alone, since those agents often rewrite the rest.
-    """
+
+def hook_files(cwd: Path) -> list[ProjectFile]:
+    """Return the project's files with hooks for other agents. Files in the home folder are the user's own."""
     top = project_folder(cwd)
     if top == Path(os.path.realpath(Path.home())):
         return []
     checkouts = dict.fromkeys([top, main_checkout(top)])
     names = (f"{agent}/{name}" for agent, names in HOOK_FILES.items() for name in names)
-    paths = filter(None, (first_file(checkouts, name) for name in names))
-    return [ProjectFile(Path(path), hooks) for path in paths if (hooks := read_hooks(path))]
+    places = [checkouts] if cwd == top else [checkouts, {cwd: None}]
+    paths = filter(None, (first_file(folders, name) for name in names for folders in places))
+    return [HookFile(Path(path), hooks) for path in paths if (hooks := read_hooks(path))]
 
 
 def hooks_by_file(cwd: Path, files: Iterable[ProjectFile]) -> dict[str, str]:
@@ -39,7 +41,7 @@ def hooks_by_file(cwd: Path, files: Iterable[ProjectFile]) -> dict[str, str]:
     found, top = {}, project_folder(cwd)
     for file in files:
         is_ours = file.path.match(".moorage/config.toml")
-        if not is_ours and file.path.name not in HOOK_FILES.get(file.path.parent.name, ()):
+        if not (is_ours or isinstance(file, HookFile)):
             continue
         if hooks := hooks_in(file.content, is_toml=True) if is_ours else file.content:
             checkout = top if file.path.is_relative_to(top) else main_checkout(top)

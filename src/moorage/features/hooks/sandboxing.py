@@ -13,7 +13,16 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.core.rules import Subject
-from moorage.features.hooks.definitions import AFTER, BEFORE, NOTIFICATION, STOP, Hook, HookSet
+from moorage.features.hooks.definitions import (
+    AFTER,
+    BEFORE,
+    DECIDING_EVENTS,
+    FAILURE,
+    NOTIFICATION,
+    PERMISSION,
+    Hook,
+    HookSet,
+)
 from moorage.store.packing import digest
 from moorage.tools.guard import Guard
 from moorage.tools.sandbox_setup import changeable_folders
@@ -60,7 +69,8 @@ def choose_placement(
 
 
 def scripts_of(hook: Hook, cwd: Path, top: Path, environment: Mapping[str, str]) -> Scripts:
-    return Scripts(hook.command, cwd, top, {**environment, **dict.fromkeys(PROJECT_VARIABLES, str(top))})
+    variables = {**environment, **dict.fromkeys(PROJECT_VARIABLES, str(top)), **hook.variables}
+    return Scripts(hook.command, Path(hook.folder or cwd), top, variables)
 
 
 def only_notifies(hook: Hook, scripts: Scripts, changeable: Sequence[Path]) -> bool:
@@ -80,10 +90,10 @@ def only_notifies(hook: Hook, scripts: Scripts, changeable: Sequence[Path]) -> b
         others = set()  # it only wants a name for the message
     names_files = any(is_inside(path) and os.path.lexists(path) and path not in changeable for path in scripts.paths)
     runs_packages = bool(scripts.programs & {"npx", "uv", "bun", "deno"}) and not scripts.files
-    if others or names_files or runs_packages:
+    if others or "CLAUDE_ENV_FILE" in scripts.text or names_files or runs_packages:
         return False
     is_all_read = scripts.programs <= {*_BASIC_PROGRAMS, *_NOTIFIERS, "sh", "bash"} and not scripts.has_other_languages
-    if hook.event in (BEFORE, AFTER) and ("file_path" in scripts.text or not is_all_read):
+    if hook.event in (BEFORE, PERMISSION, AFTER, FAILURE) and ("file_path" in scripts.text or not is_all_read):
         return False  # it may look at the call's files
     if scripts.programs & {"tee", "touch"}:
         return any(not is_inside(path) for path in scripts.paths)
@@ -93,7 +103,7 @@ def only_notifies(hook: Hook, scripts: Scripts, changeable: Sequence[Path]) -> b
 def guarded_scripts(hook: Hook, scripts: Scripts, folders: Sequence[Path]) -> list[Path]:
     """Return the hook's scripts if it can refuse something, or may run outside the sandbox."""
     is_outside = hook.table.sandbox is False or (hook.table.sandbox is None and only_notifies(hook, scripts, folders))
-    if hook.event not in (BEFORE, STOP) and not is_outside:
+    if hook.event not in DECIDING_EVENTS and not is_outside:
         return []
     found = [*scripts.files, *scripts.modules]
     for named, real in zip(scripts.named, scripts.files, strict=True):
@@ -106,7 +116,7 @@ def guarded_scripts(hook: Hook, scripts: Scripts, folders: Sequence[Path]) -> li
 
 def protective_variables(hook: Hook, scripts: Scripts, folders: Sequence[Path], path: str) -> dict[str, str]:
     """Return variables that keep files of the agent's from shadowing a PreToolUse hook's programs and modules."""
-    if hook.event != BEFORE:
+    if hook.event not in (BEFORE, PERMISSION):
         return {}
     entries = path.split(":")
     ours = [entry for entry in entries if not entry.startswith("/") or any(map(Path(entry).is_relative_to, folders))]
@@ -120,7 +130,9 @@ def protective_variables(hook: Hook, scripts: Scripts, folders: Sequence[Path], 
 
 def script_pins(hooks: Mapping[str, str], top: Path) -> dict[str, str]:
     """Return a digest of each project script that these hooks name, by its path from the project's top."""
-    files = (file for hook in HookSet.in_files(hooks).hooks for file in scripts_of(hook, top, top, os.environ).files)
+    files = (
+        file for hook in HookSet.in_files(hooks, top).hooks for file in scripts_of(hook, top, top, os.environ).files
+    )
     return {str(file.relative_to(top)): digest(_read(file)) for file in files if file.is_relative_to(top)}
 
 

@@ -7,11 +7,12 @@ appended as a notice when its folder is first touched, so that the provider's pr
 import asyncio
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from msgspec import Struct, field
 
+from moorage.config.other_agents import SetupItem
 from moorage.core.history import Step
 from moorage.core.state import SessionState
 from moorage.core.text import clean, mask, parse_json
@@ -53,6 +54,12 @@ class Instructions(Feature):
         if turn.initial:
             sections.append(mask("\n\n".join([_OPENING, *turn.initial.values()]), await session.secrets()))
         return PromptParts(sections=sections, warnings=dict(turn.reader.problems))
+
+    async def setup(self, session: Session) -> Sequence[SetupItem]:
+        if not (await session.config(INSTRUCTIONS)).enabled:
+            return ()
+        turn = await self._turn(session)
+        return turn.reader.setup_items(turn.initial)
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         state = session.state

@@ -5,13 +5,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import Any
 
 from msgspec import Struct
 
-from moorage.config.other_agents import names_in
-from moorage.core.text import clean
+from moorage.config.other_agents import SetupItem, names_in
+from moorage.core.text import clean, one_line
 from moorage.runtime.sources import Sources, is_within, markdown_below
 from moorage.workspace.errors import ToolError
 from moorage.workspace.front_matter import split_front_matter
@@ -23,6 +24,8 @@ MAX_IMPORTS = 200  # tried for each file
 
 NAMES = ("AGENTS.override.md", "AGENTS.md", "CLAUDE.md", "GEMINI.md", "CLAUDE.local.md")
 
+_EDITOR_RULES = {".cursor/rules": (".mdc", ".md"), ".github/instructions": (".instructions.md",)}
+_MANUAL = (".mdc", ".instructions.md")  # with no front matter, these apply only when someone attaches them
 _CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
 _IMPORT = re.compile(r"(?<![^\s(*])@((?:\\ |[^\s@])+)")
 
@@ -54,6 +57,7 @@ class InstructionReader:
         self.sources = sources
         self.problems: dict[str, str] = {}
         self.rules: list[PathRule] = []
+        self.manual: list[str] = []  # rules that say nothing of when they apply
         self._seen: set[str] = set()
         self._texts: set[str] = set()
         self._folders: set[str] = set()
@@ -91,6 +95,14 @@ class InstructionReader:
         is_users = any(rule.is_users and rule.path == path for rule in self.rules)
         return self._read(path, is_users=is_users) if os.path.lexists(path) else {}
 
+    def setup_items(self, initial: Iterable[str]) -> list[SetupItem]:
+        """Describe the files that `read_initial` returned, and the others that it came across."""
+        paths = map(clean, [*initial, *(rule.path for rule in self.rules)])
+        items = [SetupItem(path, "instruction file", path.rpartition("/")[2]) for path in paths]
+        manual = "It says nothing of when it applies, so the model gets it only if you name it."
+        items += [SetupItem(clean(path), problem=manual) for path in self.manual]
+        return items + [SetupItem(topic.partition(" ")[2], problem=text) for topic, text in self.problems.items()]
+
     def _folder(self, folder: str) -> dict[str, str]:
         if folder in self._folders:
             return {}
@@ -100,7 +112,44 @@ class InstructionReader:
         if os.path.isdir(claude := f"{folder}/.claude"):
             found |= self._well_known(claude, is_users=False, any_case=False)
             found |= self._rules(f"{claude}/rules", folder, is_users=False)
+        return found | self._of_editors(folder)
+
+    def _of_editors(self, folder: str) -> dict[str, str]:
+        """Read the instructions that were written for Cursor and for Copilot."""
+        found: dict[str, str] = {}
+        for path in (f"{folder}/.cursorrules", f"{folder}/.github/copilot-instructions.md"):
+            if os.path.lexists(path):
+                found |= self._read(path, is_users=False)
+        for rules, suffixes in _EDITOR_RULES.items():
+            for path in markdown_below(f"{folder}/{rules}", suffixes) if os.path.isdir(f"{folder}/{rules}") else ():
+                found |= self._editor_rule(path, folder)
         return found
+
+    def _editor_rule(self, path: str, base: str) -> dict[str, str]:
+        """Such a rule holds always only if it says so. With a description alone, the model chooses when to read it."""
+        if (settings := self._front_matter(path, is_users=False)) is None:
+            return {}
+        patterns = _patterns(settings.get("globs") or settings.get("applyto"))
+        if (
+            settings.get("alwaysapply") is True
+            or {"**", "**/*"} & {*patterns}
+            or not (settings or path.endswith(_MANUAL))
+        ):
+            return self._read(path, is_users=False)
+        if patterns:
+            self.rules.append(PathRule(path, is_users=False, base=base, patterns=patterns))
+            return {}
+        if not (description := settings.get("description")):
+            self.manual.append(path)
+            return {}
+        return {path: f"Read {self.sources.show(path)} first if this fits the job: {one_line(str(description), 300)}"}
+
+    def _front_matter(self, path: str, *, is_users: bool) -> dict[str, Any] | None:
+        try:
+            return split_front_matter(self.sources.read(path, is_users=is_users))[0]
+        except ToolError as problem:
+            self._report(path, f"is skipped: {problem}")
+            return None
 
     def _well_known(self, folder: str, *, is_users: bool, any_case: bool) -> dict[str, str]:
         if any_case:
@@ -118,10 +167,7 @@ class InstructionReader:
     def _rules(self, folder: str, base: str, *, is_users: bool) -> dict[str, str]:
         found: dict[str, str] = {}
         for path in markdown_below(folder):
-            try:
-                settings, _ = split_front_matter(self.sources.read(path, is_users=is_users))
-            except ToolError as problem:
-                self._report(path, f"is skipped: {problem}")
+            if (settings := self._front_matter(path, is_users=is_users)) is None:
                 continue
             if patterns := _patterns(settings.get("paths") or settings.get("globs")):
                 self.rules.append(PathRule(path, is_users, base, patterns))

@@ -206,7 +206,7 @@ class Links(Feature, PlacementProvider):
         settings = await self.remote_settings(
             request.machine,
             cwd,
-            request.mode or (await self.services.connections(None, cwd)).config.mode,
+            request.mode or (await self.services.connections(None, cwd)).mode,
             path=request.path,
             in_worktree=request.in_worktree,
             with_changes=request.with_changes,

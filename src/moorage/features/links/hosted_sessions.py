@@ -121,7 +121,9 @@ class HostedSessions:
                     raise MoorageError("forbidden", "A link with read-only access cannot make a copy of a project.")
                 folder = await self._copies.make(origin.pairing_id, key, folder, request.copy, request.inner)
             cwd = await self._folder(mode, f"{folder}/{request.inner}")
-            created = ev.SessionCreated(cwd=cwd, settings=replace(settings, prompt=request.prompt, origin=origin))
+            created = ev.SessionCreated(
+                cwd=cwd, settings=replace(settings, prompt=request.prompt, origin=origin, add_dirs=())
+            )
             await self._sessions.create(key, created, dict(environment))
         session = await self._sessions.open(key)
         if request.copy is None:

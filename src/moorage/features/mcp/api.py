@@ -30,6 +30,28 @@ class McpToolInfo(Value, frozen=True, kw_only=True):
     description: str
 
 
+class McpPromptInfo(Value, frozen=True, kw_only=True):
+    """A server's prompt. `arguments` are the names of all that it takes."""
+
+    name: str
+    description: str = ""
+    arguments: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+
+
+class McpPrompts(Value, frozen=True, kw_only=True):
+    prompts: tuple[McpPromptInfo, ...]
+
+
+class McpPromptList(Operation[McpPrompts], frozen=True, kw_only=True):
+    """Lists the prompts that a folder's servers had when each last ran, by the names that follow a slash."""
+
+    operation = "mcp.prompts"
+    access = "read"
+    cwd: str
+    environment: dict[str, str] | None = None
+
+
 class McpServerInfo(Value, frozen=True, kw_only=True):
     """`status` is stopped, running, ready (once checked), disabled, untrusted, needs_login or broken.
 

@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextvars import ContextVar
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import anyio
@@ -19,10 +20,12 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeou
 
 from moorage.core.text import duration, mask, one_line
 from moorage.features.mcp import content, definitions
+from moorage.features.mcp.api import McpPromptInfo
 from moorage.features.mcp.definitions import LoginRequiredError, OutcomeUnknownError, SessionExpiredError
+from moorage.features.mcp.elicitation import Elicitor
 from moorage.features.mcp.resumption import BookmarkingStream, answer_after
 from moorage.features.mcp.signin import HttpAccess, TokenStore
-from moorage.features.mcp.stdio import CALL_KEY, MAX_MESSAGE_BYTES, TOO_LARGE, StdioServer, spawned
+from moorage.features.mcp.stdio import CALL_KEY, CLAIM_SECONDS, MAX_MESSAGE_BYTES, TOO_LARGE, StdioServer, spawned
 from moorage.features.mcp.store import Bookmark, Bookmarks
 from moorage.keeper.relay_link import Relays
 from moorage.plugin import Result, ToolError
@@ -53,6 +56,8 @@ class ServerConnection:
         self.is_stale = False  # the server says that its tools have changed
         self._launch, self._on_end = launch, on_end
         self._bookmarks = bookmarks
+        self._elicitors: dict[str, Elicitor] = {}  # of the calls that are under way, by key
+        self._has_calls = asyncio.Event()
         self._http: httpx2.AsyncClient | None = None
         self.stdio: StdioServer | None = None
 
@@ -79,12 +84,27 @@ class ServerConnection:
     async def listing(self) -> definitions.ServerListing:
         client, self.is_stale = self._client, False
         has_resources = client.server_capabilities.resources is not None
-        is_without = client.server_capabilities.tools is None and has_resources
+        has_prompts = client.server_capabilities.prompts is not None
+        is_without = client.server_capabilities.tools is None and (has_resources or has_prompts)
         tools = [] if is_without else await self._all(client.list_tools, "tools")
         declared = {tool.name: content.declared(tool) for tool in tools}
-        return definitions.ServerListing(tuple(declared.values()), has_resources, client.instructions or "")
+        prompts: tuple[McpPromptInfo, ...] = ()
+        with contextlib.suppress(ToolError):  # its tools are of use without them
+            prompts = await self.prompts()
+        return definitions.ServerListing(tuple(declared.values()), has_resources, client.instructions or "", prompts)
 
-    async def call(self, name: str, arguments: dict[str, Any], show: Callable[[str], None], key: str) -> Result:
+    async def prompts(self) -> tuple[McpPromptInfo, ...]:
+        if self._client.server_capabilities.prompts is None:
+            return ()
+        return tuple(map(content.prompt_info, await self._all(self._client.list_prompts, "prompts")))
+
+    async def prompt(self, name: str, arguments: dict[str, str]) -> str:
+        answer = await self._request(self._client.get_prompt(name, arguments))
+        return await asyncio.to_thread(content.prompt_text, answer, self._launch.secrets)
+
+    async def call(
+        self, name: str, arguments: dict[str, Any], show: Callable[[str], None], key: str, elicitor: Elicitor
+    ) -> Result:
         """`key` identifies the call, so that a later host can collect its answer."""
 
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
@@ -93,12 +113,17 @@ class ServerConnection:
 
         meta: Any = {CALL_KEY: key} if self.stdio else None
         marked = _bookmarked.set((self._bookmarks, key))
+        self._elicitors[key] = elicitor
+        self._has_calls.set()
         try:
             answer = await self._request(
                 self._client.call_tool(name, arguments, progress_callback=on_progress, meta=meta)
             )
         finally:
             _bookmarked.reset(marked)
+            del self._elicitors[key]
+            if not self._elicitors:
+                self._has_calls.clear()
         return await asyncio.to_thread(content.call_result, answer, self._launch.secrets)
 
     async def resume(self, bookmark: Bookmark) -> Result:
@@ -170,7 +195,35 @@ class ServerConnection:
             read_timeout_seconds=definition.timeout_seconds,
             validate_tool_results=False,
             cache=None,
+            elicitation_callback=self._elicit,
+            list_roots_callback=self._list_roots,
         )
+
+    async def _list_roots(self, context: object) -> types.ListRootsResult:
+        folders = map(Path, self._launch.roots or [self._launch.cwd])
+        return types.ListRootsResult.model_validate({"roots": [{"uri": f.as_uri(), "name": f.name} for f in folders]})
+
+    async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
+        if (elicitor := await self._asking_call()) is None:
+            return types.ElicitResult(action="cancel")
+        message = mask(params.message, self._launch.secrets)
+        if isinstance(params, types.ElicitRequestURLParams):
+            answer = await elicitor.confirm(
+                f"{message[:1000]}\nOpen this address if you trust the server: {params.url}"
+            )
+        else:
+            answer = await elicitor.form(message, dict(params.requested_schema))
+        return types.ElicitResult(action=answer.action, content=answer.content)
+
+    async def _asking_call(self) -> Elicitor | None:
+        """An older server does not say which call it asks for. If several sessions have one, none of them is asked."""
+        if (own := _bookmarked.get()) and own[1] in self._elicitors:
+            return self._elicitors[own[1]]
+        if self.stdio and self.stdio.relay.keys:  # an earlier host's call is about to be taken up
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._has_calls.wait(), CLAIM_SECONDS)
+        by_session = {elicitor.session.state.id: elicitor for elicitor in self._elicitors.values()}
+        return by_session.popitem()[1] if len(by_session) == 1 else None
 
     async def _all(self, fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
         """Fetch every page of a list. A cursor that repeats ends it."""

@@ -9,8 +9,9 @@ import msgspec
 from mcp import types
 from msgspec.structs import replace
 
-from moorage.core.text import mask, one_line
+from moorage.core.text import clean, mask, one_line
 from moorage.core.values import CallStatus
+from moorage.features.mcp.api import McpPromptInfo
 from moorage.tools.base import Result
 from moorage.tools.external import ToolDeclaration, result_from
 from moorage.workspace.images import is_image
@@ -89,6 +90,25 @@ def call_result(answer: types.CallToolResult, secrets: Sequence[str]) -> Result:
 
 def read_result(answer: types.ReadResourceResult, secrets: Sequence[str]) -> Result:
     return _masked([_resource(item) for item in answer.contents], secrets, "ok")
+
+
+def prompt_info(prompt: types.Prompt) -> McpPromptInfo:
+    arguments = prompt.arguments or []
+    return McpPromptInfo(
+        name=clean(prompt.name),
+        description=one_line(clean(prompt.description or prompt.title or ""), 200),
+        arguments=tuple(clean(argument.name) for argument in arguments),
+        required=tuple(clean(argument.name) for argument in arguments if argument.required),
+    )
+
+
+def prompt_text(answer: types.GetPromptResult, secrets: Sequence[str]) -> str:
+    """A prompt is one text, so its messages are joined, and its images are left out."""
+    texts = []
+    for message in answer.messages:
+        text = part if isinstance(part := _part(message.content), str) else "[An image was left out.]"
+        texts.append(text if message.role == "user" else f"[As your earlier reply:] {text}")
+    return clean(mask("\n\n".join(texts), secrets))
 
 
 def resources_result(fixed: Sequence[types.Resource], templates: Sequence[types.ResourceTemplate]) -> Result:

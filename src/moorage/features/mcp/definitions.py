@@ -16,11 +16,12 @@ from msgspec.structs import replace
 from moorage.config.endpoint import Connections
 from moorage.config.kinds import Seconds, Switch, Text
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting, parse_table, read_bytes
-from moorage.config.other_agents import without_comments
+from moorage.config.other_agents import other_keys, texts_of, without_comments
 from moorage.config.project import ProjectFile, nearest_file, project_file, project_folder
 from moorage.core.text import parse_json, parse_toml
 from moorage.core.values import McpServer
-from moorage.features.mcp.api import MCP
+from moorage.features.mcp import other_agents
+from moorage.features.mcp.api import MCP, McpPromptInfo
 from moorage.plugin import MoorageError, ToolError
 from moorage.store.packing import digest
 from moorage.store.projects import Projects
@@ -66,6 +67,7 @@ class ServerDefinition(Struct, frozen=True):
     oauth: OAuthSettings = OAuthSettings()
     description: Annotated[str, Meta(description="some text in quotes")] = ""
     tools: _Words = ("*",)
+    disabled_tools: _Words = ()
     enabled: Switch = True
     sandbox: Switch | None = None
     startup_timeout_seconds: Seconds = 60
@@ -80,6 +82,7 @@ class ServerLaunch(Struct, frozen=True):
     definition: ServerDefinition  # with its variables filled in, and its `args` in `command`
     cwd: str
     environment: Mapping[str, str]
+    roots: tuple[str, ...] = ()  # the folders that the server is told of
     sandbox: tuple[str, bool] | None = None  # the session in whose sandbox it runs, and whether that is read-only
     entered: tuple[list[str], dict[str, str]] | None = None  # the command and environment that enter that sandbox
 
@@ -104,12 +107,14 @@ class ServerEntry(Struct, frozen=True, kw_only=True):
     launch: ServerLaunch | None = None
     status: Literal["stopped", "disabled", "untrusted", "broken"] = "stopped"
     problem: str = ""
+    unused: tuple[str, ...] = ()  # another agent's settings that are not honoured
 
 
 class ServerListing(Struct, frozen=True):
     tools: tuple[ToolDeclaration, ...]
     has_resources: bool
     instructions: str
+    prompts: tuple[McpPromptInfo, ...] = ()
 
 
 class LoginRequiredError(ToolError):
@@ -128,41 +133,87 @@ def find_servers(
     cwd: Path, connections: Connections, projects: Projects, attached: Sequence[McpServer] = ()
 ) -> list[ServerEntry]:
     """If names clash, an editor's server wins over the project's, and the project's over the user's."""
-    hidden = {*connections.key_variables(), *_SHELL_VARIABLES}
-    environment = {name: value for name, value in connections.environment.items() if name not in hidden}
-    top = project_folder(cwd)
-    variables = {"workspaceFolder": str(top), "CLAUDE_PROJECT_DIR": str(top), **connections.environment}
-
-    def entry(name: str, given: Any, source: Path, folder: Path = cwd) -> ServerEntry:
-        found = ServerEntry(name=name, source=str(source))
-        try:
-            written = _parse(name, msgspec.json.encode(given), is_ours=source.suffix == ".toml")
-            found = replace(found, target=_target(written))
-            if not written.enabled:
-                return replace(found, status="disabled")
-            return replace(
-                found, launch=_launch(name, _fill_variables(written, variables, folder), folder, environment)
-            )
-        except (ToolError, MoorageError) as error:
-            return replace(found, status="broken", problem=str(error).rstrip("."))
-
-    entries = {name: entry(name, given, connections.file) for name, given in MCP.of(connections.config).items()}
+    finder = _Finder(cwd, connections)
+    entries: dict[str, ServerEntry] = {}
+    for file in other_agents.user_files(cwd, connections) if connections.config.permissions.from_other_agents else ():
+        entries |= finder.entries(file.servers, file.path, variables=file.variables)
+        entries |= _broken_file(file.path, file.problem) if file.problem else {}
+    entries |= finder.entries(MCP.of(connections.config), str(connections.file), is_ours=True)
     not_trusted: dict[str, ServerEntry] = {}
-    if file := servers_file(cwd):
-        folder = file.path.parent if cwd.is_relative_to(file.path.parent) else top
-        try:
-            found = {name: entry(name, given, file.path, folder) for name, given in _listed_in(file).items()}
-        except ToolError as error:
-            broken = ServerEntry(name=".mcp.json", source=str(file.path), status="broken", problem=str(error))
-            found = {broken.name: broken}
-        (entries if projects.trusts(cwd, file) else not_trusted).update(found)
+    for listed in project_files(cwd, connections.environment):
+        if listed.path.suffix == ".json" or connections.config.permissions.from_other_agents:
+            (entries if projects.trusts(cwd, listed) else not_trusted).update(finder.in_project_file(listed))
     if own := project_file(cwd, connections.file):
         # Its servers replace the user's whole. The merged configuration would join their arguments.
-        found = {name: entry(name, given, own.path) for name, given in _tables_in(own).items()}
+        found = finder.entries(_tables_in(own), str(own.path), is_ours=True)
         (not_trusted if connections.untrusted else entries).update(found)
-    entries |= {server.name: _attached(server, cwd, environment) for server in attached}
+    entries |= {server.name: _attached(server, cwd, finder.environment) for server in attached}
     untrusted = [replace(e, launch=None, status="untrusted", problem="") for e in not_trusted.values()]
     return [*entries.values(), *untrusted]
+
+
+def project_files(cwd: Path, environment: Mapping[str, str]) -> list[ProjectFile]:
+    """Return the project's files with servers for other agents."""
+    return list(filter(None, [other_agents.codex_project_file(cwd, environment), servers_file(cwd)]))
+
+
+class _Finder:
+    def __init__(self, cwd: Path, connections: Connections) -> None:
+        self._cwd, self._connections, self._top = cwd, connections, project_folder(cwd)
+        hidden = {*connections.key_variables(), *_SHELL_VARIABLES}
+        given = {**connections.environment, **connections.others.variables}
+        self.environment = {name: value for name, value in given.items() if name not in hidden}
+        self._variables = {"workspaceFolder": str(self._top), "CLAUDE_PROJECT_DIR": str(self._top), **given}
+
+    def in_project_file(self, file: ProjectFile) -> dict[str, ServerEntry]:
+        is_beside = file.path.suffix == ".json" and self._cwd.is_relative_to(file.path.parent)
+        try:
+            return self.entries(_listed_in(file), str(file.path), file.path.parent if is_beside else self._top)
+        except ToolError as error:
+            return _broken_file(str(file.path), str(error))
+
+    def entries(
+        self,
+        tables: Mapping[str, Any],
+        source: str,
+        folder: Path | None = None,
+        *,
+        variables: Mapping[str, str] = {},
+        is_ours: bool = False,
+    ) -> dict[str, ServerEntry]:
+        """`variables` are filled in, and are added to a server's own."""
+        found, folder = {}, folder or self._cwd
+        switched_off = self._switched_off() if tables and not is_ours else ()
+        for name, given in tables.items():
+            entry = found[name] = ServerEntry(name=name, source=source, unused=() if is_ours else _unused(given))
+            try:
+                written = _parse(name, msgspec.json.encode(given), is_ours=is_ours)
+                entry = found[name] = replace(entry, target=_target(written), status="disabled")
+                if written.enabled and name not in switched_off:
+                    filled = _fill_variables(written, self._variables | dict(variables), folder)
+                    launch = _launch(name, replace(filled, env={**variables, **filled.env}), folder, self.environment)
+                    found[name] = replace(entry, launch=launch, status="stopped")
+            except (ToolError, MoorageError) as error:
+                found[name] = replace(entry, status="broken", problem=str(error).rstrip("."))
+        return found
+
+    def _switched_off(self) -> list[str]:
+        """Return the servers that the user has turned off in Claude Code, for this project."""
+        if not self._connections.config.permissions.from_other_agents:
+            return []
+        kept = other_agents.claude_project(self._cwd, self._connections.environment)
+        names = [*texts_of(kept, "disabledMcpServers"), *texts_of(kept, "disabledMcpjsonServers")]
+        return [name.replace(":", "_") for name in (*names, *self._connections.others.disabled_servers)]
+
+
+def _broken_file(path: str, problem: str) -> dict[str, ServerEntry]:
+    name = Path(path).name
+    return {name: ServerEntry(name=name, source=path, status="broken", problem=problem)}
+
+
+def _unused(given: object) -> tuple[str, ...]:
+    known = " ".join([*ServerDefinition.__struct_fields__, *_SYNONYMS, "disabled"])
+    return tuple(other_keys(given, known)) if isinstance(given, dict) else ()
 
 
 def servers_file(cwd: Path) -> ProjectFile | None:

@@ -1,18 +1,24 @@
 """Offers each server as a group of tools. Nothing is started or imported until a session loads a group."""
 
 import asyncio
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from moorage.config.other_agents import SetupItem, not_honoured
 from moorage.config.project import ProjectFile
 from moorage.core.events import Event, SessionArchived, SessionConfigured, TurnEnded
 from moorage.core.permissions import loses_rights
 from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.state import SessionState
 from moorage.features.mcp.api import MCP, McpAttach
-from moorage.features.mcp.definitions import ServerEntry, ServerLaunch, find_servers, servers_file
+from moorage.features.mcp.definitions import ServerEntry, ServerLaunch, find_servers, project_files
+from moorage.features.mcp.mentions import Mentions, may_mention
 from moorage.features.mcp.operations import ServerOperations
 from moorage.features.mcp.pool import ServerPool
+from moorage.features.mcp.state import ServerQuestions
 from moorage.features.mcp.store import ToolSummaries
 from moorage.features.mcp.tools import McpTool, ServerTools
 from moorage.features.mcp.view import McpView
@@ -29,6 +35,7 @@ from moorage.tools.external import group_names
 
 class Mcp(Feature):
     config_tables = (MCP,)
+    slice = ServerQuestions
 
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
@@ -42,7 +49,7 @@ class Mcp(Feature):
         return [*handlers_of(self), *handlers_of(ServerOperations(self.services, self._pool, self._summaries))]
 
     def project_files(self, cwd: Path) -> Sequence[ProjectFile]:
-        return [file] if (file := servers_file(cwd)) else []
+        return project_files(cwd, os.environ)
 
     async def close(self) -> None:
         await self._pool.close()
@@ -65,32 +72,62 @@ class Mcp(Feature):
                 self._pool.release(session.state.id)
 
     async def prompt_parts(self, session: Session) -> PromptParts:
-        allowed_tools = session.state.settings.tools
-        if allowed_tools is not None and not any(name.lower().startswith(EXTERNAL_PREFIX) for name in allowed_tools):
+        if not _has_servers(session.state):
             return PromptParts()
-        return await self._find_groups(session)
+        entries = await self._this_turns_entries(session)
+        names = group_names(entry.name for entry in entries if entry.launch)
+
+        def describe() -> list[ToolGroup]:
+            return [self._group(e, e.launch, names[e.name], session.state.id) for e in entries if e.launch]
+
+        groups = await asyncio.to_thread(describe) if names else []
+        return PromptParts(groups=groups, warnings=dict(filter(None, map(_warning, entries))))
 
     async def group_names(self, session: Session) -> set[str]:
-        return {group.name for group in (await self._find_groups(session)).groups}
+        return set(group_names(entry.name for entry in await self._entries(session) if entry.launch).values())
 
-    async def _find_groups(self, session: Session) -> PromptParts:
+    async def setup(self, session: Session) -> Sequence[SetupItem]:
+        items = []
+        for entry in await self._this_turns_entries(session) if _has_servers(session.state) else ():
+            if entry.status == "broken":
+                items.append(SetupItem(entry.source, problem=f"{entry.name} is left out: {entry.problem}."))
+            elif entry.status != "disabled":
+                items.append(SetupItem(entry.source, "MCP server", entry.name, needs_trust=entry.status == "untrusted"))
+                items += not_honoured(entry.source, list(entry.unused), f"the server {entry.name}")
+        return items
+
+    async def notices(self, session: Session) -> Mapping[str, str]:
+        """A prompt that a model wrote is not expanded, since that would spare it an approval."""
+        notices, state = {}, session.state
+        for message in state.unanswered_prompts if _has_servers(state) else ():
+            topic = f"mcp {message.message_id}"
+            if message.origin != "parent" and topic not in state.last_notices and may_mention(message.text):
+                launches = [entry.launch for entry in await self._this_turns_entries(session) if entry.launch]
+                names = group_names(launch.name for launch in launches)
+                by_group = {names[launch.name]: launch for launch in launches}
+                notices[topic] = await Mentions(session, self._pool, by_group).expand(message)
+        return notices
+
+    async def _this_turns_entries(self, session: Session) -> list[ServerEntry]:
+        return await session.once_a_turn("mcp servers", lambda: self._entries(session))
+
+    async def _entries(self, session: Session) -> list[ServerEntry]:
         connections, cwd, root_state = await session.connections(), Path(session.state.cwd), session.state
         while root_state.parent_id:  # a child agent has the servers that the editor gave its parent
             root_state = (await self.sessions.open(root_state.parent_id)).state
 
-        def find() -> PromptParts:
-            entries = find_servers(cwd, connections, self.services.projects, self._attached.get(root_state.id))
-            names = group_names(entry.name for entry in entries if entry.launch)
-            groups = [self._group(e, e.launch, names[e.name], session.state.id) for e in entries if e.launch]
-            return PromptParts(groups=groups, warnings=dict(filter(None, map(_warning, entries))))
+        def find() -> list[ServerEntry]:
+            return find_servers(cwd, connections, self.services.projects, self._attached.get(root_state.id))
 
-        return await asyncio.to_thread(find)
+        roots = (session.state.cwd, *session.state.settings.add_dirs)
+        entries = await asyncio.to_thread(find)
+        return [replace(e, launch=replace(e.launch, roots=roots)) if e.launch else e for e in entries]
 
     def _group(self, entry: ServerEntry, launch: ServerLaunch, name: str, session_id: str) -> ToolGroup:
         async def load() -> list[McpTool]:
             async with self._pool.use(launch, session_id) as server:
                 listing = await server.fresh_listing()
-            tools = await asyncio.to_thread(ServerTools(self._pool, launch, name, reload).tools, listing)
+            tools = await asyncio.to_thread(ServerTools(self._pool, launch, name, reload, self.sessions).tools, listing)
             await asyncio.to_thread(self._summaries.remember, entry, [tool.declared.name for tool in tools])
             return tools
 
@@ -108,10 +145,19 @@ class Mcp(Feature):
         return Done()
 
 
+def _has_servers(state: SessionState) -> bool:
+    tools = state.settings.tools
+    return tools is None or any(name.lower().startswith(EXTERNAL_PREFIX) for name in tools)
+
+
 def _warning(entry: ServerEntry) -> tuple[str, str] | None:
     if entry.status == "broken":
-        what = entry.source if entry.name == ".mcp.json" else f"The MCP server {entry.name}, from {entry.source},"
+        what = (
+            entry.source
+            if entry.source.endswith(f"/{entry.name}")
+            else f"The MCP server {entry.name}, from {entry.source},"
+        )
         return f"mcp {entry.name}: {entry.problem}", f"{what} is left out: {entry.problem}."
-    if entry.status == "untrusted" and entry.source.endswith(".json"):
-        return "untrusted servers", f"{entry.source} is not in use. Read it, and run `moorage trust` to use it."
+    if entry.status == "untrusted" and not entry.source.endswith(".moorage/config.toml"):
+        return f"untrusted {entry.source}", f"{entry.source} is not in use. Read it, and run `moorage trust` to use it."
     return None

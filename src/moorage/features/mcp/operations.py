@@ -10,8 +10,9 @@ from moorage.core.ids import new_id
 from moorage.core.text import did_you_mean, one_line
 from moorage.features.mcp import api as op
 from moorage.features.mcp.definitions import LoginRequiredError, ServerEntry, find_servers
+from moorage.features.mcp.mentions import slash_name
 from moorage.features.mcp.pool import ServerPool
-from moorage.features.mcp.store import ToolSummaries
+from moorage.features.mcp.store import ToolSummaries, prompts_key
 from moorage.features.mcp.tools import ServerTools
 from moorage.plugin import MoorageError, ToolError, handles
 from moorage.protocol.base import Done
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 CHECKS_AT_ONCE = 8
 MAX_OPEN_LOGINS = 20
 
-_FolderRequest = op.McpList | op.McpLoginBegin | op.McpLogout
+_FolderRequest = op.McpList | op.McpPromptList | op.McpLoginBegin | op.McpLogout
 
 
 class ServerOperations:
@@ -43,6 +44,14 @@ class ServerOperations:
             *(self._row(entry, groups.get(entry.name, ""), check=request.check) for entry in chosen)
         )
         return op.McpServers(servers=tuple(rows))
+
+    @handles(op.McpPromptList)
+    async def _list_prompts(self, request: op.McpPromptList) -> op.McpPrompts:
+        known = await asyncio.to_thread(self._pool.prompts.all)
+        launches = [entry.launch for entry in await self._entries(request) if entry.launch] if known else []
+        groups = group_names(launch.name for launch in launches)
+        listed = ((groups[launch.name], prompt) for launch in launches for prompt in known.get(prompts_key(launch), ()))
+        return op.McpPrompts(prompts=tuple(replace(each, name=slash_name(group, each.name)) for group, each in listed))
 
     async def _row(self, entry: ServerEntry, group: str, *, check: bool) -> op.McpServerInfo:
         row = op.McpServerInfo(

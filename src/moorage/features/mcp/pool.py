@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from moorage.core.text import duration
 from moorage.features.mcp import sandboxing
 from moorage.features.mcp.definitions import ServerLaunch, ServerListing
-from moorage.features.mcp.store import Bookmarks
+from moorage.features.mcp.store import Bookmarks, KnownPrompts
 from moorage.runtime.services import Services
 from moorage.runtime.sessions import Sessions
 from moorage.workspace.errors import ToolError
@@ -67,6 +67,7 @@ class ServerPool:
         self.servers: dict[str, RunningServer] = {}
         self._services, self._sessions = services, sessions
         self.bookmarks = Bookmarks(services.root.run / "mcp-calls")
+        self.prompts = KnownPrompts(services.root)
         self._tasks: set[asyncio.Task[None]] = set()
         self._start_timeouts: dict[str, list[float]] = {}  # when each recent start timed out
         self._tokens: TokenStore | None = None
@@ -166,6 +167,7 @@ class ServerPool:
                 async with connection.opened(tokens, self._services.relays):
                     try:
                         server.listing = await connection.listing()
+                        await asyncio.to_thread(self.prompts.remember, server.launch, server.listing.prompts)
                     except ToolError as error:
                         problem = error  # the SDK's task groups would wrap it
                     else:

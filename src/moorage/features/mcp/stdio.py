@@ -53,6 +53,7 @@ class StdioServer:
         self._pending: dict[int, tuple[int, str | None]] = {}  # by sent id: the SDK's id, and the key in the note
         self._answers: dict[int, tuple[int, Json]] = {}  # by sent id: a call's line number and answer
         self._delivered: set[int] = set()  # the answers that the SDK has received
+        self._questions: dict[str, int] = {}  # the line number of each request for input that has no answer yet
         self._is_all_delivered = asyncio.Event()
 
     async def exit_reason(self) -> str:
@@ -116,6 +117,8 @@ class StdioServer:
         sent_id = int(sent_id) if isinstance(sent_id, str) and _NUMERIC_ID.fullmatch(sent_id) else sent_id
         if message and isinstance(sent_id, int) and sent_id in map(_id_of, self.relay.keys):
             self._answers[sent_id] = (number, message)
+        elif message and message.get("method") == "elicitation/create":  # kept, so that the next host can answer it
+            self._questions[str(message.get("id"))] = number
         else:
             self.relay.drop([number])
         if message is None or sent_id is None:
@@ -151,6 +154,8 @@ class StdioServer:
                 return self._answers[sent_id][1] | {"id": own_id}
             self._pending[sent_id] = (own_id, subject)
         self.relay.send(msgspec.json.encode(message), key)
+        if method is None and str(own_id) in self._questions:
+            self.relay.drop([self._questions.pop(str(own_id))])
         return None
 
 

@@ -1,4 +1,4 @@
-"""The feature's files: a summary of each server's tools, and bookmarks of calls over HTTP. Every method blocks."""
+"""The feature's files: caches of servers' tools and prompts, and bookmarks of HTTP calls. Every method blocks."""
 
 import contextlib
 from pathlib import Path
@@ -6,7 +6,8 @@ from pathlib import Path
 import msgspec
 
 from moorage.core.text import one_line
-from moorage.features.mcp.definitions import ServerEntry
+from moorage.features.mcp.api import McpPromptInfo
+from moorage.features.mcp.definitions import ServerEntry, ServerLaunch
 from moorage.root import Root
 from moorage.store.disk import replace_file
 from moorage.store.document import read_json_or
@@ -38,6 +39,28 @@ class ToolSummaries:
         if self._known is None:
             self._known = read_json_or(self._path, dict[str, str], {})
         return self._known
+
+
+class KnownPrompts:
+    """A cache of each server's prompts, so that they can be offered before it is started."""
+
+    def __init__(self, root: Root) -> None:
+        self._path = root.database.with_name("mcp-prompts.json")
+
+    def all(self) -> dict[str, tuple[McpPromptInfo, ...]]:
+        """Return them by `prompts_key`."""
+        return read_json_or(self._path, dict[str, tuple[McpPromptInfo, ...]], {})
+
+    def remember(self, launch: ServerLaunch, prompts: tuple[McpPromptInfo, ...]) -> None:
+        known, key = self.all(), prompts_key(launch)
+        if known.get(key, ()) != prompts:
+            kept = dict([*known.items(), (key, prompts)][-MAX_SUMMARIES:])
+            with contextlib.suppress(OSError):
+                replace_file(self._path, msgspec.json.encode(kept), durable=False)
+
+
+def prompts_key(launch: ServerLaunch) -> str:
+    return digest(msgspec.json.encode([launch.name, launch.definition.url, launch.definition.command[-1:]]))[:16]
 
 
 def _key(entry: ServerEntry) -> str:

@@ -1,15 +1,17 @@
 """Turns a server's tools into tools for the model, and recovers their calls after a crash."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from msgspec import Struct
 
 from moorage.features.mcp.definitions import OutcomeUnknownError, ServerLaunch, ServerListing, SessionExpiredError
+from moorage.features.mcp.elicitation import Elicitor
 from moorage.features.mcp.pool import RunningServer, ServerPool
 from moorage.plugin import CallContext, Result, ToolError
+from moorage.runtime.sessions import Sessions
 from moorage.tools.external import ExternalIntent, ExternalTool, ToolDeclaration, tool_names, unknown_outcome
 
 _LIST = ToolDeclaration(
@@ -30,17 +32,18 @@ class ServerTools(Struct, frozen=True):
     launch: ServerLaunch
     group: str
     on_change: Callable[[], Awaitable[None]] | None = None
+    sessions: Sessions | None = None  # without them, the tools are only listed
 
     def tools(self, listing: ServerListing) -> list["McpTool"]:
         """Return the tools that the server's settings allow. It blocks if there are many."""
         own = {tool.name: tool for tool in listing.tools}
         added = (_LIST, _READ) if listing.has_resources else ()
         everything = own | {tool.name: tool for tool in added if tool.name not in own}
-        wanted = [pattern.lower() for pattern in self.launch.definition.tools]
+        definition = self.launch.definition
         return [
             McpTool(alias, everything[name], self, listing.instructions)
             for name, alias in tool_names(self.group, everything).items()
-            if any(fnmatchcase(form.lower(), pattern) for pattern in wanted for form in (name, alias))
+            if _matches(definition.tools, name, alias) and not _matches(definition.disabled_tools, name, alias)
         ]
 
 
@@ -104,7 +107,13 @@ class McpTool(ExternalTool):
             return await server.connection.resources()
         if self.declared is _READ:
             return await server.connection.read(arguments["uri"])
-        return await server.connection.call(self.declared.name, arguments, call.show_output, _key_of(call))
+        assert self._source.sessions is not None
+        elicitor = Elicitor(await self._source.sessions.open(call.session_id), self.maker, self.name, call.id)
+        return await server.connection.call(self.declared.name, arguments, call.show_output, _key_of(call), elicitor)
+
+
+def _matches(patterns: Sequence[str], *names: str) -> bool:
+    return any(fnmatchcase(name.lower(), pattern.lower()) for pattern in patterns for name in names)
 
 
 def _key_of(call: CallContext) -> str:

@@ -1,10 +1,12 @@
-"""The command `/mcp`."""
+"""The command `/mcp`, and the servers' prompts as slash commands."""
+
+from collections.abc import Sequence
 
 from moorage import protocol as p
 from moorage.core.text import count, one_line
-from moorage.features.mcp.api import McpList, McpServerInfo
+from moorage.features.mcp.api import McpList, McpPromptList, McpServerInfo
 from moorage.view.feature import FeatureView
-from moorage.view.slash import SlashCommand, SlashContext, say
+from moorage.view.slash import Perform, SlashCommand, SlashContext, say
 
 DESCRIPTION_WIDTH = 100
 
@@ -39,3 +41,14 @@ def _state(server: McpServerInfo) -> str:
 
 class McpView(FeatureView):
     commands = (SlashCommand("mcp", "[SERVER]", "List the MCP servers, or check one", _command),)
+
+    async def prompts(self, perform: Perform, cwd: str, environment: dict[str, str] | None) -> Sequence[p.SlashInfo]:
+        return [
+            p.SlashInfo(
+                name=prompt.name,
+                arguments=" ".join(name if name in prompt.required else f"[{name}]" for name in prompt.arguments),
+                help=prompt.description,
+                is_prompt=True,
+            )
+            for prompt in (await perform(McpPromptList(cwd=cwd, environment=environment))).prompts
+        ]

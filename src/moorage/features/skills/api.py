@@ -19,6 +19,7 @@ class SkillInfo(Value, frozen=True, kw_only=True):
     status: str = "on"
     reason: str = ""
     argument_hint: str = ""
+    is_for_user: bool = True  # whether `/name` invokes it
 
 
 class Skills(Value, frozen=True, kw_only=True):

@@ -14,10 +14,12 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from moorage.config.other_agents import names_in
+from moorage.config.claude_plugins import ClaudePlugin
+from moorage.config.claude_rules import allow_rules
+from moorage.config.other_agents import names_in, other_keys
 from moorage.core.text import clean, one_line, parse_toml
 from moorage.features.skills.api import SkillSettings
-from moorage.runtime.sources import Sources, read_text
+from moorage.runtime.sources import Sources, is_within, read_text
 from moorage.workspace.errors import ToolError
 from moorage.workspace.front_matter import split_front_matter
 
@@ -29,6 +31,13 @@ MAX_DESCRIPTION_CHARACTERS = 1024
 MAX_BODY_CHARACTERS = 50_000
 STABLE_NS = 100_000_000  # a file younger than this could change again and keep its timestamps
 BUILT_IN = "built-in"
+
+_COMMAND_FOLDERS = {".codex": ("prompts",), ".opencode": ("commands", "command")}
+_KNOWN = """
+    name description when-to-use argument-hint arguments disable-model-invocation user-invocable allowed-tools hooks
+    model context agent subtask prompt license compatibility metadata version author tags
+"""
+_RULE = re.compile(r"[\w*-]+(?:\((?:[^()]|\([^()]*\))*\))?")
 
 
 class Skill(Struct, frozen=True, kw_only=True):
@@ -42,10 +51,22 @@ class Skill(Struct, frozen=True, kw_only=True):
     folder: str | None = None
     is_users: bool = False
     is_for_model: bool = True
+    is_for_user: bool = True
+    needs_trust: bool = False  # for its `allowed_tools` and `hooks`
+    allowed_tools: tuple[str, ...] = ()
+    hooks: Any = None
+    model: str = ""
+    agent: str | None = None  # it is meant for a child agent, of this preset if that is not empty
+    variables: dict[str, str] = {}
+    unused: tuple[str, ...] = ()  # the keys of its front matter that are not honoured
     argument_hint: str = ""
     argument_names: tuple[str, ...] = ()
     status: Literal["on", "pinned", "off", "skipped"] = "on"
     reason: str = ""
+
+    @property
+    def own_folders(self) -> list[str]:
+        return list(filter(None, [self.folder, self.variables.get("CLAUDE_PLUGIN_ROOT")]))
 
     @property
     def is_usable(self) -> bool:
@@ -74,6 +95,7 @@ class _SkillFile(Struct, frozen=True):
     name: str
     folder: str | None
     is_users: bool
+    plugin_root: str = ""
 
 
 class SkillLoader:
@@ -89,7 +111,7 @@ class SkillLoader:
             try:
                 is_for_agents = found.real.lower().endswith("/skill.md")
                 sources.check(found.path, found.real, is_users=found.is_users, is_for_agents=is_for_agents)
-                skills.append(self._skill(found))
+                skills.append(_placed(self._skill(found), found, sources))
             except ToolError as problem:
                 source, reason = clean(found.path), str(problem)
                 skills.append(Skill(name=found.name, source=source, status="skipped", reason=reason))
@@ -131,8 +153,19 @@ class _Search:
                 top = f"{home}/skills"
                 yield from self._skills(top, os.path.realpath(top), 0, is_users=home == users[agent])
             for agent, home in present.items():
-                top = f"{home}/{'prompts' if agent == '.codex' else 'commands'}"
-                yield from self._commands(top, os.path.realpath(top), (), is_users=home == users[agent])
+                for top in (f"{home}/{name}" for name in _COMMAND_FOLDERS.get(agent, ["commands"])):
+                    yield from self._commands(top, os.path.realpath(top), (), is_users=home == users[agent])
+        for plugin in self._sources.plugins:
+            yield from (replace(found, plugin_root=plugin.root) for found in self._in_plugin(plugin))
+
+    def _in_plugin(self, plugin: ClaudePlugin) -> Iterator[_SkillFile]:
+        for top in plugin.paths("skills", "skills"):
+            yield from self._skills(top, os.path.realpath(top), 1, is_users=True)
+        for top in plugin.paths("commands", "commands"):
+            if top.endswith(".md"):
+                yield _SkillFile(top, os.path.realpath(top), _name(os.path.basename(top)[:-3]), None, is_users=True)
+            else:
+                yield from self._commands(top, os.path.realpath(top), (), is_users=True)
 
     def _skills(self, path: str, real: str, depth: int, *, is_users: bool) -> Iterator[_SkillFile]:
         entries = self._entries(path, real) if depth <= MAX_DEPTH else []
@@ -186,6 +219,19 @@ class _Search:
         return is_at_limit
 
 
+def _placed(skill: Skill, found: _SkillFile, sources: Sources) -> Skill:
+    """Add what follows from where the file lies. A plugin's skill is named after its plugin."""
+    for plugin in sources.plugins:
+        if plugin.root == found.plugin_root:
+            name = f"{_name(plugin.name)}:{skill.name}"
+            return replace(skill, name=name, alias=skill.name.rpartition(":")[2], variables=plugin.variables)
+    return (
+        skill
+        if not found.is_users or not is_within(found.real, sources.levels[:1])
+        else replace(skill, needs_trust=True)
+    )
+
+
 def _real(entry: os.DirEntry[str]) -> str:
     return os.path.realpath(entry.path) if entry.is_symlink() else entry.path
 
@@ -228,7 +274,11 @@ def _parse(text: str, found: _SkillFile) -> Skill:
         reason = f"only its first {MAX_BODY_CHARACTERS:,} characters are used. Move the rest to files beside it"
         body = f"{body[:MAX_BODY_CHARACTERS]}\n[Cut off here: the skill is too long.]"
     hint, names = settings.get("argument-hint"), settings.get("arguments")
-    is_manual = str(settings.get("disable-model-invocation")).lower() in ("true", "yes", "on", "1")
+    is_manual = _is_on(settings.get("disable-model-invocation"))
+    is_forked = settings.get("context") == "fork" or _is_on(settings.get("subtask"))
+    allowed_tools = tuple(_RULE.findall(_text(settings.get("allowed-tools"))))
+    unused = [*other_keys(settings, _KNOWN), *allow_rules(allowed_tools, ".")[1]]
+    unused += ["agent"] if settings.get("agent") and not is_forked else []
     return Skill(
         name=(found.folder and _name(_text(settings.get("name")))) or found.name,
         alias=found.name.rpartition(":")[2],
@@ -241,7 +291,18 @@ def _parse(text: str, found: _SkillFile) -> Skill:
         argument_hint=one_line(f"[{_text(hint)}]" if isinstance(hint, list) else _text(hint), MAX_NAME_CHARACTERS),
         argument_names=tuple(re.findall(r"[\w-]+", _text(names))),
         reason=reason,
+        is_for_user=_is_on(settings.get("user-invocable", True)),
+        needs_trust=not found.is_users,
+        allowed_tools=allowed_tools,
+        hooks=settings.get("hooks") or None,
+        model=_text(settings.get("model")),
+        agent=_text(settings.get("agent")) if is_forked else None,
+        unused=tuple(unused),
     )
+
+
+def _is_on(value: object) -> bool:
+    return str(value).lower() in ("true", "yes", "on", "1")
 
 
 def _from_toml(text: str) -> tuple[dict[str, Any], str]:

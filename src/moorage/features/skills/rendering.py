@@ -4,8 +4,8 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice, zip_longest
 
 from moorage.core.text import clean, count, one_line
 from moorage.features.skills.inventory import Skill
@@ -18,7 +18,10 @@ MAX_NAMED_FILES = 50
 MAX_WALKED_FOLDERS = 200
 
 _PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,3})]|\$(\d)(?!\d|[.,]\d)|\$\{(\w+)}|\$([A-Za-z_][\w-]*)|\{\{args}}")
-_EMBEDDED = re.compile(r"(?<!\S)!`[^`\n]+`|[!@]\{[^{}\n]+}")
+EMBEDDED_COMMAND = re.compile(
+    r"(?<![^\s(:])!`(?P<inline>[^`\n]+)`|^```!\n(?P<block>(?:(?!```).*\n)+)```|!\{(?P<braced>(?:[^{}\n]|\{\{args}}|\{[^{}\n]*})+)}",
+    re.MULTILINE,
+)
 
 
 def render_list(skills: Sequence[Skill], *, can_search: bool) -> str:
@@ -65,49 +68,62 @@ def render_matches(skills: Sequence[Skill], query: str) -> str:
     return "\n".join([*(_line(skills[index]) for index in ranked[:MAX_MATCHES]), *more])
 
 
-def render_skill(skill: Skill, arguments: str | None = None) -> str:
-    """`arguments` is what followed `/name`, if the user invoked the skill. It blocks."""
-    parts = [_fill_placeholders(skill, arguments)]
-    if _EMBEDDED.search(skill.body):
-        parts.append("The commands and files marked with ! or @ above have not been run or read. Do that yourself.")
+def render_skill(skill: Skill) -> str:
+    """Return the skill as it is written, for a model that has seen it expanded before. It blocks."""
+    note = "The commands marked with ! above have not been run again." if EMBEDDED_COMMAND.search(skill.body) else ""
+    return wrapped(skill, [Placeholders(skill, None, {}).fill(skill.body), note])
+
+
+def wrapped(skill: Skill, parts: Sequence[str]) -> str:
+    """Put a skill's text in its frame, and name its other files. It blocks."""
     if skill.folder and (files := _files(skill.folder)):
-        parts.append(f"Its files are in {clean(skill.folder)}. Read one with Skill's `file`: {', '.join(files)}")
+        parts = [*parts, f"Its files are in {clean(skill.folder)}. Read one with Skill's `file`: {', '.join(files)}"]
     return '<skill name="{}">\n{}\n</skill>'.format(skill.name, "\n\n".join(filter(None, parts)))
 
 
-def _fill_placeholders(skill: Skill, arguments: str | None) -> str:
-    """Substitute in one pass, so that what the user typed is never taken for a placeholder."""
-    words = (arguments or "").split()
-    with contextlib.suppress(ValueError):
-        words = shlex.split(arguments or "")
-    values = dict.fromkeys(("CLAUDE_SKILL_DIR", "SKILL_DIR"), clean(skill.folder)) if skill.folder else {}
-    if arguments is not None:
-        values |= {key: value for key, _, value in (word.partition("=") for word in words if "=" in word)}
-        values |= dict.fromkeys(skill.argument_names, "") | dict(zip(skill.argument_names, words, strict=False))
-        values["ARGUMENTS"] = arguments
-    first = 0 if re.search(r"\$0(?!\d|[.,]\d)|\$ARGUMENTS\[", skill.body) else 1  # agents count from 0 or 1
+class Placeholders:
+    """Fills in one pass, so that what the user typed is never taken for a placeholder.
 
-    def value(found: re.Match[str]) -> str:
+    `arguments` is what followed `/name`, if the skill was given any. `known` are the values of other names.
+    """
+
+    def __init__(self, skill: Skill, arguments: str | None, known: Mapping[str, str]) -> None:
+        self._words = (arguments or "").split()
+        with contextlib.suppress(ValueError):
+            self._words = shlex.split(arguments or "")
+        self._values = {**known, **skill.variables}
+        self._values |= dict.fromkeys(("CLAUDE_SKILL_DIR", "SKILL_DIR"), clean(skill.folder)) if skill.folder else {}
+        if arguments is not None:
+            pairs = (word.partition("=") for word in self._words if "=" in word)
+            self._values |= {key: value for key, _, value in pairs}
+            self._values |= dict(
+                zip_longest(skill.argument_names, self._words[: len(skill.argument_names)], fillvalue="")
+            )
+            self._values["ARGUMENTS"] = arguments
+        self._first = 0 if re.search(r"\$0(?!\d|[.,]\d)|\$ARGUMENTS\[", skill.body) else 1  # agents count from 0 or 1
+        self._is_optional = arguments is not None and not skill.folder  # in a skill's script, $1 is the script's own
+        self._room = MAX_FILLED_CHARACTERS
+
+    def fill(self, text: str, *, quote: bool = False) -> str:
+        """With `quote`, each value becomes one word for the shell."""
+
+        def fitted(found: re.Match[str]) -> str:
+            if len(value := self._value(found)) > max(self._room, len(found[0])):
+                return "(see the user's message)"
+            self._room -= len(value)
+            return shlex.quote(value) if quote and value != found[0] else value
+
+        return _PLACEHOLDER.sub(fitted, text)
+
+    def _value(self, found: re.Match[str]) -> str:
         if number := found[1] or found[2]:
-            index = int(number) - (0 if found[1] else first)
-            if index < len(words):
-                return words[index]
-            is_optional = arguments is not None and not skill.folder  # in a skill's script, $1 is the script's own
-            return "" if is_optional else found[0]
+            index = int(number) - (0 if found[1] else self._first)
+            if index < len(self._words):
+                return self._words[index]
+            return "" if self._is_optional else found[0]
         name = found[3] or found[4] or "ARGUMENTS"
-        head = name if name in values else name.partition("-")[0]  # as in $NAME-notes.md
-        return values[head] + name[len(head) :] if head in values else found[0]
-
-    room = MAX_FILLED_CHARACTERS
-
-    def fitted(found: re.Match[str]) -> str:
-        nonlocal room
-        if len(text := value(found)) > max(room, len(found[0])):
-            return "(see the user's message)"
-        room -= len(text)
-        return text
-
-    return _PLACEHOLDER.sub(fitted, skill.body)
+        head = name if name in self._values else name.partition("-")[0]  # as in $NAME-notes.md
+        return self._values[head] + name[len(head) :] if head in self._values else found[0]
 
 
 def _files(folder: str) -> list[str]:

@@ -9,15 +9,15 @@ from msgspec import Meta, Struct
 
 from moorage.core.aliases import ToolAliases
 from moorage.core.text import one_line, suggestion
+from moorage.features.skills.grants import LOADED
 from moorage.features.skills.inventory import Inventory, Skill
-from moorage.features.skills.rendering import render_matches, render_skill
+from moorage.features.skills.rendering import render_matches
 from moorage.plugin import CallStyle, ToolError
 from moorage.runtime.sources import Sources, is_within, read_text
 from moorage.tools.base import A, CallContext, I, NoIntent, Plan, Result, Tool
 
-LOADED = "skill "  # the prefix of a skill's name in a session's loaded groups, and in a notice's topic
-
 InventoryLookup = Callable[[CallContext], Awaitable[tuple[Inventory, Sources]]]
+Expand = Callable[[CallContext, Skill, str | None], Awaitable[str]]
 
 
 class _SkillTool(Tool[A, I]):
@@ -30,15 +30,18 @@ class _SkillTool(Tool[A, I]):
 class SkillArguments(Struct, frozen=True):
     name: str
     file: Annotated[str, Meta(description="One of its files")] = ""
+    args: str = ""
 
 
 class LoadSkill(_SkillTool[SkillArguments, NoIntent]):
     name = "Skill"
     style = CallStyle(kind="read", is_quiet=True)
     description = "Load a skill's instructions."
-    aliases = ToolAliases(
-        names="activate_skill", arguments={"name": "skill"}, ignored="args", offered={"claude": {"name": "skill"}}
-    )
+    aliases = ToolAliases(names="activate_skill", arguments={"name": "skill"}, offered={"claude": {"name": "skill"}})
+
+    def __init__(self, lookup: InventoryLookup, expand: Expand) -> None:
+        super().__init__(lookup)
+        self._expand = expand
 
     async def prepare(self, arguments: SkillArguments, call: CallContext) -> Plan[NoIntent]:
         return Plan(title=one_line(f"{arguments.name} {arguments.file}", 200), intent=NoIntent())
@@ -53,12 +56,13 @@ class LoadSkill(_SkillTool[SkillArguments, NoIntent]):
             return Result(await asyncio.to_thread(_read_file, sources, path, skill.folder, is_users=skill.is_users))
         if not skill.is_for_model and not any(topic.split()[1:2] == [skill.name] for topic in call.state.last_notices):
             raise ToolError(f"only the user may invoke {skill.name}, with /{skill.name}")
-        return Result(await asyncio.to_thread(render_skill, skill), loaded=LOADED + skill.name)
+        return Result(await self._expand(call, skill, arguments.args or None), loaded=LOADED + skill.name)
 
 
 def _read_file(sources: Sources, path: str, folder: str, *, is_users: bool) -> str:
     real = os.path.realpath(path)
-    is_installed = is_within(folder, [f"{home}/skills" for home in sources.real_folders])
+    homes = [*(f"{home}/skills" for home in sources.real_folders), *(plugin.root for plugin in sources.plugins)]
+    is_installed = is_within(folder, homes)
     sources.check_not_secret(path, real, is_user_content=is_users and is_installed)
     if not is_within(real, [folder]):
         raise ToolError("it is not in the skill's folder. Use Read for it")

@@ -22,5 +22,5 @@ class SkillView(FeatureView):
                 is_prompt=True,
             )
             for skill in skills
-            if skill.status in ("on", "pinned")
+            if skill.status in ("on", "pinned") and skill.is_for_user
         ]

@@ -86,9 +86,9 @@ def call(args: CallArgs) -> None:
 
 @command("moorage doctor --json")
 def doctor(args: JsonArgs) -> Exit:
-    """Check the root, the database and the model connection."""
+    """Check the root, the database, the model connection and this folder's set-up."""
     try:
-        findings = call_host(p.HostCheck(environment=local_environment())).findings
+        findings = call_host(p.HostCheck(cwd=absolute(None), environment=local_environment())).findings
     except MoorageError as error:
         root = Root.from_environment()
         restore = f"To restore: move {root.database}* away, and copy a file from {root.backups} to {root.database}."
@@ -97,7 +97,8 @@ def doctor(args: JsonArgs) -> Exit:
     is_well = all(finding.ok for finding in findings)
     lines = []
     for finding in findings:
-        lines.append(f"{'ok' if finding.ok else 'PROBLEM':8}{finding.subject:10}{finding.detail}")
+        verdict = "note" if finding.is_note else "ok" if finding.ok else "PROBLEM"
+        lines.append(f"{verdict:8}{finding.subject:10}{finding.detail}")
         if finding.fix:
             lines.append(f"{'':18}{finding.fix}")
     args.report({"ok": is_well, "findings": findings}, *lines)

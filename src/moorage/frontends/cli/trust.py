@@ -58,7 +58,7 @@ def _drop(client: BlockingClient, cwd: str, named: str) -> None:
 
 def _trust_files(client: BlockingClient, cwd: str, project: p.ProjectInfo) -> None:
     if project.path is None:
-        nothing = f"{project.folder} has no .moorage/config.toml, .mcp.json or hooks to trust."
+        nothing = f"{project.folder} has no settings, servers or hooks to trust."
         raise MoorageError("not_found", f"{nothing} `moorage trust --revoke` drops what was trusted before.")
     say(f"{project.path}:\n\n{project.content.strip()}\n")
     if not project.is_trusted and sys.stdin and sys.stdin.isatty():

@@ -5,6 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from moorage.config.other_agents import SetupItem, not_honoured
 from moorage.core import events as ev
 from moorage.core.agents import AgentAssigned, AgentChanged
 from moorage.core.errors import MoorageError
@@ -42,7 +43,17 @@ class Agents(Feature):
         if exact is not None and AgentSpawn.name not in exact:
             return PromptParts()
         found = await presets_of(session)
-        return PromptParts(sections=[describe_presets(found)], warnings=found.problems)
+        warnings = {f"preset {path}": problem for path, problem in found.problems.items()}
+        return PromptParts(sections=[describe_presets(found, await session.secrets())], warnings=warnings)
+
+    async def setup(self, session: Session) -> Sequence[SetupItem]:
+        found = await presets_of(session)
+        of_features = {key for feature in self.services.features for key in feature.preset_fields}
+        items = [SetupItem(path, problem=problem) for path, problem in found.problems.items()]
+        for name, preset in found.by_name.items():
+            items.append(SetupItem(preset.source, "agent", name))
+            items += not_honoured(preset.source, [key for key in preset.unused if key not in of_features])
+        return items
 
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if isinstance(event, ev.WorkStopped):

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from moorage.core.agents import Agent, AgentAssigned, AgentChanged
+from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.permissions import Access
 from moorage.core.state import SessionState
@@ -18,10 +19,12 @@ from moorage.runtime.agents import terms
 from moorage.runtime.agents.presets import Preset, presets_of
 from moorage.runtime.agents.tool_selection import tools_for_child
 from moorage.runtime.agents.tree import ancestors, named, require_room
+from moorage.runtime.model_names import resolve_model_name
 from moorage.runtime.protocols import PlacementProvider
 from moorage.runtime.session import Session
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import choose_settings
+from moorage.runtime.warnings import warn
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool, Transaction
 from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
@@ -34,6 +37,9 @@ _ROLE = (
     "report. Your background commands end when you finish."
 )
 _COMMIT = "Commit your changes before you finish: that agent gets only your branch."
+
+# Other agents have these without any file, so commands that were written for them may name one.
+_BUILT_IN_PRESETS = {"general-purpose": Preset(), **dict.fromkeys(("explore", "plan"), Preset(mode="read-only"))}
 
 _ToolNames = Annotated[tuple[str, ...], Meta(description="Default: the file and shell tools")]
 
@@ -58,6 +64,8 @@ class SpawnArguments(Struct, frozen=True):
 class SpawnIntent(Value, frozen=True):
     id: str
     settings: Settings
+    max_steps: int | None = None  # these two may come from the preset
+    in_worktree: bool = False
 
 
 class AgentSpawn(Tool[SpawnArguments, SpawnIntent]):
@@ -72,6 +80,7 @@ class AgentSpawn(Tool[SpawnArguments, SpawnIntent]):
 
     async def prepare(self, arguments: SpawnArguments, call: CallContext) -> Plan[SpawnIntent]:
         parent = await self._sessions.open(call.session_id)
+        preset, arguments = await _with_preset(parent, arguments)
         if len(await ancestors(self._sessions, parent)) >= MAX_DEPTH:
             raise ToolError(f"agents may be {MAX_DEPTH} levels deep. Do this yourself")
         await require_room(self._sessions, parent)
@@ -79,17 +88,19 @@ class AgentSpawn(Tool[SpawnArguments, SpawnIntent]):
             raise ToolError("`path` is a folder on another machine, so it needs `machine`")
         if arguments.worktree and not arguments.machine and call.guard.mode == "read-only":
             raise ToolError("the session is in read-only mode, so it cannot make a worktree")
-        settings = await _settings(parent, arguments)
+        settings = await _settings(parent, arguments, preset)
         beyond = f"The outside agent {settings.engine} runs with no sandbox."
         return Plan(
             title=one_line(f"{arguments.name or arguments.preset} {arguments.prompt}", TITLE_WIDTH),
-            intent=SpawnIntent(new_id(), settings),
+            intent=SpawnIntent(new_id(), settings, arguments.max_steps, arguments.worktree),
             access=Access("command", beyond=beyond) if settings.engine else None,
             detail=arguments.prompt,
         )
 
     async def run(self, arguments: SpawnArguments, intent: SpawnIntent, call: CallContext) -> Transaction:
         now = (await self._sessions.open(call.session_id)).services.clock.now()
+
+        limits = Limits(max_steps=arguments.max_steps or intent.max_steps, max_cost=arguments.max_cost)
 
         def decide(state: SessionState) -> Result:
             if len(state.agents) >= MAX_CHILDREN:
@@ -106,9 +117,9 @@ class AgentSpawn(Tool[SpawnArguments, SpawnIntent]):
                 agent_id=agent.id,
                 message_id=new_id(),
                 text=arguments.prompt,
-                limits=terms.within(state, Limits(max_steps=arguments.max_steps, max_cost=arguments.max_cost), now),
+                limits=terms.within(state, limits, now),
                 settings=intent.settings,
-                in_worktree=arguments.worktree and not place,
+                in_worktree=(arguments.worktree or intent.in_worktree) and not place,
             )
             text = f"Started agent {agent.name} ({agent.id}). Go on, call agent_wait, or end your turn: it wakes you."
             return Result(text, loaded=self.group, events=[AgentChanged(agent=agent), assigned])
@@ -116,13 +127,39 @@ class AgentSpawn(Tool[SpawnArguments, SpawnIntent]):
         return decide
 
 
-async def _settings(parent: Session, arguments: SpawnArguments) -> Settings:
-    own, preset = parent.state.settings, Preset()
-    if arguments.preset:
-        presets = (await presets_of(parent)).by_name
-        if arguments.preset.lower() not in presets:
-            raise ToolError(f"there is no such preset. The presets are: {', '.join(presets) or 'none'}")
-        preset = presets[arguments.preset.lower()]
+async def _with_preset(parent: Session, arguments: SpawnArguments) -> tuple[Preset, SpawnArguments]:
+    """Return the preset, and the arguments with its defaults. It can lower the child's mode, but never raise it."""
+    if not (name := arguments.preset.lower()):
+        return Preset(), arguments
+    presets = (await presets_of(parent)).by_name
+    if (preset := presets.get(name) or _BUILT_IN_PRESETS.get(name)) is None:
+        raise ToolError(f"there is no such preset. The presets are: {', '.join(presets) or 'none'}")
+    mode = arguments.mode
+    if (
+        preset.mode
+        and preset.mode != "auto"
+        and MODES.index(preset.mode) < MODES.index(mode or parent.state.settings.mode)
+    ):
+        mode = preset.mode
+    max_steps = arguments.max_steps or preset.max_steps
+    return preset, replace(arguments, mode=mode, max_steps=max_steps, worktree=arguments.worktree or preset.in_worktree)
+
+
+async def _preset_model(parent: Session, preset: Preset) -> str | None:
+    if not preset.model:
+        return None
+    try:
+        return resolve_model_name(preset.model, parent.state.settings.model, await parent.connections())
+    except MoorageError as error:
+        if "/" in preset.model:
+            raise
+        text = f"The agent in {preset.source} runs on its parent's model, and not on {preset.model}. {error.message}"
+        await warn(parent, {f"model {preset.model}": text})
+        return None
+
+
+async def _settings(parent: Session, arguments: SpawnArguments, preset: Preset) -> Settings:
+    own = parent.state.settings
     if MODES.index(arguments.mode or own.mode) > MODES.index(own.mode):
         raise ToolError(f"a child cannot go above your own mode, which is {own.mode}")
     chosen = await (
@@ -132,17 +169,19 @@ async def _settings(parent: Session, arguments: SpawnArguments) -> Settings:
     has_branch = arguments.worktree and not arguments.machine
     parts = [mask(preset.prompt, await parent.secrets()), _ROLE, _COMMIT if has_branch else ""]
     prompt = "\n\n".join(filter(None, parts))
-    chosen = replace(chosen, allow=own.allow, deny=own.deny)
+    chosen = replace(chosen, allow=own.allow, deny=own.deny, preset=arguments.preset.lower())
     return replace(chosen, tools=tools, add_dirs=own.add_dirs, prompt=prompt, origin=own.origin)
 
 
 async def _local_settings(parent: Session, arguments: SpawnArguments, preset: Preset) -> Settings:
     """An engine's child runs on the configured model, unless it is given an engine too."""
     own, cwd = parent.state.settings, parent.state.cwd
-    model = arguments.model or (None if arguments.engine else preset.model)
-    chosen = SessionCreate(cwd=cwd, model=model, mode=arguments.mode or own.mode, engine=arguments.engine or None)
+    model = arguments.model or (None if arguments.engine else await _preset_model(parent, preset))
+    chosen = SessionCreate(
+        cwd=cwd, model=model, mode=arguments.mode or own.mode, engine=arguments.engine or None, effort=preset.effort
+    )
     inherited = None if arguments.engine or own.engine else own
-    return await choose_settings(parent.services, cwd, await parent.environment(), inherited, chosen)
+    return await choose_settings(parent.services, cwd, await parent.own_environment(), inherited, chosen)
 
 
 async def _remote_settings(parent: Session, arguments: SpawnArguments) -> Settings:

@@ -67,7 +67,7 @@ class Supervisor:
                 created = ev.SessionCreated(
                     cwd=cwd, settings=first.settings, parent_id=self._state.id, title=agent.name
                 )
-                await self._sessions.create(agent.id, created, await self._parent.environment())
+                await self._sessions.create(agent.id, created, await self._parent.own_environment())
             await self._record(agent, assigned, running)
 
     async def _follow(self, agent: Agent, assigned: tuple[AgentAssigned, ...]) -> None:

@@ -104,6 +104,7 @@ async def _start(session: Session, job: Job) -> CommandExit | None:
     """A person's command is committed first and started here. The agent's is started by its call."""
     services = session.services
     try:
+        guard = await session.guard() if job.is_confined else None
         spec = CommandSpec(
             session_id=session.state.id,
             name=job.id,
@@ -112,7 +113,7 @@ async def _start(session: Session, job: Job) -> CommandExit | None:
             cwd=session.state.cwd,
             output=log_of(session, job),
             environment=await session.environment(),
-            guard=await session.guard() if job.is_confined else None,
+            guard=guard,
             secrets=await session.secrets(),
             variables=variables_named_in(job.command, await session.variables()),
             with_functions=True,
