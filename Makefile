@@ -2,14 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 READY := .venv/.installed
+DENO := cd web && DENO_NO_UPDATE_CHECK=1 ../$(BIN)/deno
 
-.PHONY: test e2e demo lint bench format docs screenshot constraints
+.PHONY: test e2e web demo lint bench format docs screenshot constraints
 
-test: $(READY)
+test: web
 	$(BIN)/pytest -q -n 4 --dist worksteal -m "not e2e"
 
-e2e: $(READY)
+e2e: web
 	$(BIN)/pytest -q -n 2 --dist loadfile -m e2e
+
+web: $(READY)
+	$(BIN)/python web/build.py
 
 demo: $(RUNNABLE)
 	$(BIN)/moorage demo
@@ -20,19 +24,25 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	$(BIN)/python scripts/reference.py --check
+	$(BIN)/python scripts/web_types.py
+	$(DENO) fmt -q --check
+	$(DENO) lint -q
+	$(DENO) check -q --frozen-lockfile src
 
 format: $(READY)
 	$(BIN)/ruff check --fix-only -q .
 	$(BIN)/ruff format -q .
+	$(DENO) fmt -q
 
-bench: $(READY)
-	set -e; for name in recovery safety undo long_session scale context terminal acp fleet; do $(BIN)/python -m benchmarks.$$name; done
+bench: web
+	set -e; for name in recovery safety undo long_session scale context terminal web acp fleet; do $(BIN)/python -m benchmarks.$$name; done
 
 docs: $(READY)
 	$(BIN)/python scripts/reference.py
 
-screenshot: $(READY)
+screenshot: web
 	$(BIN)/python -m scripts.screenshot
+	$(BIN)/python -m scripts.web_screenshots
 
 constraints: $(READY)
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --no-header --no-annotate -o constraints.txt

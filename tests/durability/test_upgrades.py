@@ -24,6 +24,7 @@ def run(*command, **options):
 
 def build_wheel(folder, version, migration=None):
     shutil.copytree(PROJECT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(PROJECT / "web", folder / "web")
     shutil.copy(PROJECT / "README.md", folder)
     settings = re.sub(r'(?m)^version = ".*"', f'version = "{version}"', (PROJECT / "pyproject.toml").read_text())
     (folder / "pyproject.toml").write_text(settings)

@@ -12,7 +12,7 @@ import msgspec
 from moorage import protocol as op
 from moorage.core.errors import MoorageError
 from moorage.core.text import did_you_mean
-from moorage.host import account_handlers, maintenance, record_handlers, session_handlers, transcript
+from moorage.host import account_handlers, maintenance, project_handlers, record_handlers, session_handlers, transcript
 from moorage.host.core import HostCore
 from moorage.protocol.base import result_type
 from moorage.protocol.frames import HostState
@@ -24,7 +24,7 @@ R = TypeVar("R")
 
 Operations = Mapping[str, type[op.Operation[Any]]]
 
-_HANDLER_MODULES = (account_handlers, maintenance, record_handlers, session_handlers, transcript)
+_HANDLER_MODULES = (account_handlers, maintenance, project_handlers, record_handlers, session_handlers, transcript)
 _ALLOWED_WHILE_DRAINING = (op.TurnStop, op.MessageWithdraw, op.SessionDelete)  # these add no work
 
 

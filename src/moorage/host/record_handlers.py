@@ -37,7 +37,12 @@ from moorage.workspace.dotenv_files import DotenvFiles
 @handles(op.UsageQuery)
 async def query_usage(core: HostCore, request: op.UsageQuery) -> op.UsageReport:
     session = request.session_id and (await core.services.index.find(request.session_id)).id
-    filters = {"session": session, "since": request.since, "offset": request.utc_offset}
+    filters = {
+        "session": session,
+        "since": request.since,
+        "offset": request.utc_offset,
+        "children": request.include_children,
+    }
     rows = await core.database.read(
         lambda db: [*sum_usage(db, request.by, request.limit, **filters), *sum_usage(db, None, 1, **filters)]
     )

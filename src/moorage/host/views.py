@@ -20,6 +20,7 @@ from moorage.runtime.handlers import handles
 from moorage.runtime.session import Session
 from moorage.store.packing import DamagedRowError
 from moorage.view.commands import COMMANDS
+from moorage.view.markdown import as_markdown
 from moorage.view.projector import Projector
 from moorage.view.session_commands import SESSION_COMMANDS
 from moorage.view.slash import Perform, run_line
@@ -55,6 +56,14 @@ class Views:
                 raise
             return await self._query_unloadable(request, error)
         return _page(projector, request)
+
+    @handles(op.ViewMarkdown)
+    async def markdown(self, request: op.ViewMarkdown) -> op.Markdown:
+        session = await self._core.sessions.open(request.session_id)
+        projector = await self.projector(session)
+        undone = set(projector.summary().undone or ())
+        items = [item for item in projector.transcript.whole() if item.turn_id not in undone]
+        return op.Markdown(text=await asyncio.to_thread(as_markdown, session.state.title or session.state.id, items))
 
     async def list_commands(self, request: op.SlashList, perform: Perform) -> op.SlashCommands:
         listed = {command.name: command.info for command in self._commands}

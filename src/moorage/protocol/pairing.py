@@ -73,14 +73,14 @@ class PairingList(Operation[Pairings], frozen=True):
     """The pairings that are still valid, the oldest first."""
 
     operation = "pairing.list"
-    access = "local"
+    access = "owner"
 
 
 class PairingRevoke(Command[Done], frozen=True, kw_only=True):
     """Ends a pairing, by its id or a unique prefix, and its connections. With none, ends them all and every code."""
 
     operation = "pairing.revoke"
-    access = "local"
+    access = "owner"
     pairing_id: Id | None
 
 

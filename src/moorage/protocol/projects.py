@@ -1,11 +1,45 @@
-"""The operations on a project: the user's trust in its configuration, and the rules that the host keeps for it."""
+"""The operations on projects: finding them and their files, the user's trust in them, and their kept rules."""
 
 from typing import Annotated
 
 from msgspec import Meta
 
 from moorage.core.values import Value
-from moorage.protocol.base import Command, Done, Id, Operation, SessionCommand
+from moorage.protocol.base import Command, Done, Id, Needs, Operation, SessionCommand
+
+
+class Project(Value, frozen=True, kw_only=True):
+    folder: str
+    is_repository: bool
+
+
+class Projects(Value, frozen=True, kw_only=True):
+    projects: tuple[Project, ...]
+
+
+class ProjectList(Operation[Projects], frozen=True, kw_only=True):
+    """The projects in which the caller may start work, the last used first. A worktree counts as its repository.
+
+    Those of sessions are followed by the repositories up to two levels below the gateway's folders.
+    """
+
+    operation = "project.list"
+    access = "read"
+
+
+class Files(Value, frozen=True, kw_only=True):
+    paths: tuple[str, ...]
+
+
+class FileList(Operation[Files], frozen=True, kw_only=True):
+    """Up to 50,000 files below `cwd` that git does not ignore or, outside a repository, that are not hidden."""
+
+    operation = "file.list"
+    access = "drive"
+    cwd: str
+
+    def needs(self) -> Needs:
+        return Needs(cwd=self.cwd)
 
 
 class ProjectInfo(Value, frozen=True, kw_only=True):

@@ -13,7 +13,8 @@ MAX_USAGE_ROWS = 100_000
 class UsageRow(Value, frozen=True, kw_only=True):
     """`cost` is the sum of the known costs in US dollars, and `unpriced` counts the requests that it leaves out.
 
-    The fields from `sessionId` on are set in a row that is one request.
+    A session's row includes its child agents, and has its `title` unless it was deleted. The fields from `sessionId` on
+    are set in a row that is one request.
     """
 
     key: str
@@ -25,6 +26,7 @@ class UsageRow(Value, frozen=True, kw_only=True):
     cache_hit_rate: float | None
     cost: float | None
     unpriced: int
+    title: str | None = None
     session_id: str | None = None
     connection: str | None = None
     provider: str | None = None
@@ -40,12 +42,16 @@ class UsageReport(Value, frozen=True, kw_only=True):
 
 
 class UsageQuery(Operation[UsageReport], frozen=True, kw_only=True):
-    """Tokens and cost since a Unix time, in the latest `limit` groups. `utcOffset`, in seconds, places the days."""
+    """Tokens and cost since a Unix time, in the latest `limit` groups. `utcOffset`, in seconds, places the days.
+
+    With a `sessionId`, only that session's own requests count, unless `includeChildren` is set.
+    """
 
     operation = "usage.query"
     access = "read"
-    by: Literal["session", "model", "day", "kind", "request"] = "request"
+    by: Literal["session", "model", "day", "kind", "request", "project"] = "request"
     session_id: Id | None = None
+    include_children: bool = False
     since: float = 0
     utc_offset: Annotated[int, Meta(ge=-86400, le=86400)] = 0
     limit: Annotated[int, Meta(ge=1, le=MAX_USAGE_ROWS)] = MAX_PAGE_ROWS

@@ -36,6 +36,18 @@ class ViewQuery(Operation[ViewUpdate], frozen=True, kw_only=True):
     limit: PageSize = PAGE_ITEMS
 
 
+class Markdown(Value, frozen=True, kw_only=True):
+    text: str
+
+
+class ViewMarkdown(Operation[Markdown], frozen=True, kw_only=True):
+    """The whole conversation as a Markdown document, without the turns that were undone."""
+
+    operation = "view.markdown"
+    access = "read"
+    session_id: Id
+
+
 class ViewSubscribe(Operation[SubscriptionOpened], frozen=True, kw_only=True):
     """Sends the latest page of `limit` items or, with `after`, what changed since that `seq`. Then every change.
 

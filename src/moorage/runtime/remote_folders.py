@@ -35,7 +35,7 @@ def _is_used(folder: Path, used: list[str]) -> bool:
     if str(folder) in used:
         return True
     project = project_folder(folder)
-    if project != folder and _real("~").is_relative_to(project):  # a repository of dotfiles
+    if project != folder and real_path("~").is_relative_to(project):  # a repository of dotfiles
         return False
     tops = {project, main_checkout(project)}
     near = (path for path in map(Path, used) if "worktrees" in path.parts or any(map(path.is_relative_to, tops)))
@@ -43,22 +43,22 @@ def _is_used(folder: Path, used: list[str]) -> bool:
 
 
 def why_unsafe(folder: Path, root: Root, allowed: tuple[str, ...] | None) -> str | None:
-    home = _real("~")
+    home = real_path("~")
     if ".git" in str(folder).lower().split("/"):
         return "is git's own"
     if root.path / "worktrees" in folder.parent.parents:  # a worktree's record lies beside it, and names a command
         return None
-    if allowed is not None and not any(folder.is_relative_to(_real(top)) for top in allowed):
+    if allowed is not None and not any(folder.is_relative_to(real_path(top)) for top in allowed):
         return "is not among the `folders` of [gateway]"
     if home.is_relative_to(folder):
         return "holds the whole home folder"
     is_hidden = folder.is_relative_to(home) and folder.relative_to(home).parts[0].startswith(".")
-    guarded = map(_real, (*_SYSTEM, *_PROGRAMS, *_PERSONAL))
+    guarded = map(real_path, (*_SYSTEM, *_PROGRAMS, *_PERSONAL))
     is_guarded = any(folder.is_relative_to(place) or place.is_relative_to(folder) for place in guarded)
     if is_hidden or is_guarded or folder.is_relative_to(root.path):
         return "holds settings or programs"
     return None
 
 
-def _real(path: str) -> Path:
+def real_path(path: str) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))  # noqa: PTH111 (these never raise)

@@ -68,8 +68,8 @@ class Index:
         )
 
     async def folders(self) -> list[str]:
-        """Return the workspaces of all sessions."""
-        return [cwd for (cwd,) in await self._rows("SELECT DISTINCT cwd FROM sessions")]
+        """Return the workspaces of all sessions, the last used first."""
+        return [cwd for (cwd,) in await self._rows("SELECT cwd FROM sessions GROUP BY 1 ORDER BY max(updated_at) DESC")]
 
     async def children(self, parent_id: str) -> list[SessionInfo]:
         return await self._infos("WHERE parent_id = ?", parent_id)

@@ -9,7 +9,8 @@ from moorage.core.values import Usage
 from moorage.store.database import as_dicts
 
 GROUPS = {
-    "session": "session_id",
+    "session": "ifnull(top, session_id)",
+    "project": "ifnull(project, '')",
     "model": "connection || '/' || model",
     "day": "date(at + :offset, 'unixepoch')",
     "kind": "kind",
@@ -19,8 +20,18 @@ _SUMS = """
     count(*) AS requests, total(input) AS input, total(cache_read) AS cacheRead, total(cache_write) AS cacheWrite,
     total(output) AS output, sum(cost) AS cost, count(*) - count(cost) AS unpriced
 """
-_DETAILS = "session_id AS sessionId, connection, provider, model, kind, status, at"
-_WHERE = "WHERE (:session IS NULL OR session_id = :session) AND at >= :since"
+_DETAILS = {"request": ", session_id AS sessionId, connection, provider, model, kind, status, at", "session": ", title"}
+# Each request, with the session at the top of its tree. That is the one that was asked about, if any was.
+_REQUESTS = """(
+    WITH RECURSIVE tree (member, top, title, project) AS (
+        SELECT id, id, title, project FROM sessions WHERE iif(:session IS NULL, parent_id IS NULL, id = :session)
+        UNION ALL
+        SELECT id, top, tree.title, tree.project FROM sessions JOIN tree ON parent_id = member
+        WHERE :session IS NULL OR :children
+    )
+    SELECT usage.*, usage.rowid AS number, top, title, project FROM usage {join} JOIN tree ON member = session_id
+    WHERE at >= :since
+)"""
 
 
 def record_usage(db: apsw.Connection, session_id: str, event: ev.Event) -> None:
@@ -40,10 +51,10 @@ def record_usage(db: apsw.Connection, session_id: str, event: ev.Event) -> None:
 
 def sum_usage(db: apsw.Connection, by: str | None, limit: int, **filters: Any) -> list[dict[str, Any]]:
     """Return the latest `limit` groups, oldest first. If `by` is None, return one row of totals."""
+    requests = _REQUESTS.format(join="INNER" if filters["session"] else "LEFT")
     if by is None:
-        query = f"SELECT 'total' AS key, {_SUMS} FROM usage {_WHERE}"
+        query = f"SELECT 'total' AS key, {_SUMS} FROM {requests}"
     else:
-        details = f", {_DETAILS}" if by == "request" else ""
-        query = f"SELECT {GROUPS[by]} AS key, {_SUMS}{details} FROM usage {_WHERE} GROUP BY 1 "
-        query += "ORDER BY max(at) DESC, max(rowid) DESC LIMIT :limit"
+        query = f"SELECT {GROUPS[by]} AS key, {_SUMS}{_DETAILS.get(by, '')} FROM {requests} GROUP BY 1 "
+        query += "ORDER BY max(at) DESC, max(number) DESC LIMIT :limit"
     return as_dicts(db.execute(query, filters | {"limit": limit}))[::-1]

@@ -16,23 +16,24 @@ pytestmark = pytest.mark.e2e
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
 def test_the_web_page_links_and_then_offers_the_existing_link(pair):
-    from playwright.sync_api import expect, sync_playwright
+    from playwright.sync_api import expect
+
+    from tests.frontends.gateway.web.browser import chromium
 
     laptop = pair.laptop
-    with sync_playwright() as playwright, contextlib.closing(Gateway(laptop.root.path)) as gateway:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"])
+    with chromium() as browser, contextlib.closing(Gateway(laptop.root.path)) as gateway:
         page = browser.new_page()
         page.goto(f"{gateway.url}/#pair={laptop.client.call(p.PairingBegin(mode='full')).code}")
-        page.locator(f'.sessions a[href="#/s/{pair.card(hint="<b>the box</b>").session_id}"]').click()
-        page.get_by_text("<b>the box</b>", exact=True).last.wait_for()
-        page.locator("form.card:not([inert])").get_by_label("Address").fill(pair.gateway.url)
+        page.locator(f'.session-links a[href="#/s/{pair.card(hint="<b>the box</b>").session_id}"]').click()
+        expect(page.locator(".prompt")).to_contain_text("<b>the box</b>")
+        page.get_by_label("Address").fill(pair.gateway.url)
         expect(page.get_by_role("button", name="Send", exact=True)).to_be_visible()
-        page.get_by_label("Access").select_option("ask")
+        page.get_by_label("Highest mode there").select_option("ask")
         page.get_by_label("Pairing code").fill(pair.code())
         page.get_by_role("button", name="Link", exact=True).click()
-        expect(page.locator("form.card")).to_have_count(0)
+        expect(page.locator(".prompt")).to_have_count(0)
         assert [link.access for link in pair.links()] == ["ask"]
-        page.locator(f'.sessions a[href="#/s/{pair.card().session_id}"]').click()
+        page.locator(f'.session-links a[href="#/s/{pair.card().session_id}"]').click()
         page.get_by_role("button", name="Use box (ask)").click()
         assert laptop.next_event(p.CardSettled).status == "linked"
 

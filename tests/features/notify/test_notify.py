@@ -36,13 +36,13 @@ class Hook(HTTPServer):
 
 class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        body = self.rfile.read(int(self.headers["Content-Length"]))
         if self.server.before_answering:
             self.server.before_answering.pop()()
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 200)
         with contextlib.suppress(OSError):  # the host may have died
             self.end_headers()
-        self.server.posts.put((self.headers, body))
+        self.server.posts.put((self.headers, body if "Content-Encoding" in self.headers else body.decode()))
 
     def log_message(self, *_):
         pass

@@ -16,12 +16,13 @@ from moorage.root import Root
 from tests.frontends.gateway.site import HELLO, exchange, paired
 from tests.rig import PATIENCE, refusal
 
-OPEN = {"/", "/static/main.js", "/.well-known/moorage", "/pair", "/register", "/authorize", "/consent", "/token"}
+OPEN = {"/", "/static/main.js", "/worker.js"}
+OPEN |= {"/.well-known/moorage", "/pair", "/register", "/authorize", "/consent", "/token"}
 OPEN |= {
     f"/.well-known/oauth-{name}" for name in ("protected-resource", "protected-resource/mcp", "authorization-server")
 }
 LIST_TOOLS = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
-BODIES = {"/mcp": LIST_TOOLS, "/markdown": []}
+BODIES = {"/mcp": LIST_TOOLS}
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,7 @@ def test_every_route_but_the_open_ones_needs_a_good_credential(rig, gateway, rou
     rig.client.call(p.PairingRevoke(pairing_id=pairing.id))
     unspent_code = rig.client.call(p.PairingBegin()).code
     closed = [(method, path) for method, path in routes if path not in OPEN]
-    assert {path for _, path in closed} >= {"/ws", "/mcp", "/pairing", "/markdown"}
+    assert {path for _, path in closed} >= {"/ws", "/mcp", "/pairing"}
     good = {access: paired(rig, access)[0] for access in MODES}
     for method, path in sorted(closed, key=lambda route: route == ("DELETE", "/pairing")):  # that one signs out
         for token in (None, revoked, unspent_code, pairing.id, "x" * 5000):
@@ -112,7 +113,7 @@ def test_every_response_has_the_strict_policy_and_none_is_shared_with_other_site
         assert "unsafe" not in policy and "access-control-allow-origin" not in headers, path
 
 
-@pytest.mark.parametrize("name", ["../app.py", "..%2fapp.py", "%2e%2e/consent.html", "%00", "index.html"])
+@pytest.mark.parametrize("name", ["../app.py", "..%2fapp.py", "%2e%2e/consent.html", "%00", "version", "main.js.gz"])
 def test_only_the_apps_own_files_are_served(gateway, name):
     assert gateway.request("GET", f"/static/{name}").status == 404
 
@@ -132,7 +133,6 @@ def test_an_oversized_body_is_refused_before_it_is_sent(rig, gateway, routes):
     for path, size in (
         ("/pair", 17 << 10),
         ("/token", 17 << 10),
-        ("/markdown", (4 << 20) + 1),
         ("/mcp", (4 << 20) + 1),
     ):
         chunk = b"%x\r\n%b\r\n" % (size, b" " * size)

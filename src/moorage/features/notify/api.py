@@ -1,4 +1,4 @@
-"""The `[notify]` table, and the operation that keeps a list of sessions up to date."""
+"""The `[notify]` and `[push]` tables, the operations on Web Push, and `session.watch`."""
 
 from typing import Annotated, Literal
 
@@ -6,8 +6,9 @@ from msgspec import Meta, Struct
 
 from moorage.config.kinds import Url, Variable
 from moorage.config.table import ConfigTable
+from moorage.core.values import Value
 from moorage.protocol.accounts import Revision
-from moorage.protocol.base import Id, Operation
+from moorage.protocol.base import Done, Id, Operation
 
 WATCH_SECONDS = 25
 
@@ -24,6 +25,44 @@ class NotifySettings(Struct, frozen=True):
 
 
 NOTIFY: ConfigTable[NotifySettings | None] = ConfigTable("notify", NotifySettings | None, None)
+
+
+class PushSettings(Struct, frozen=True):
+    services: Annotated[tuple[Url, ...], Meta(description='a list of addresses, such as ["https://push.example"]')] = ()
+
+
+PUSH = ConfigTable("push", PushSettings, PushSettings())
+
+
+class PushInfo(Value, frozen=True, kw_only=True):
+    """`key` is the `applicationServerKey` to subscribe with. `endpoint` is that of the caller's subscription."""
+
+    key: str
+    endpoint: str | None
+
+
+class PushQuery(Operation[PushInfo], frozen=True):
+    """What a browser needs to subscribe to Web Push."""
+
+    operation = "push.query"
+    access = "read"
+
+
+class PushSubscribe(Operation[Done], frozen=True, kw_only=True):
+    """Has the caller's browser told when a session needs a person or has finished. A pairing has one subscription."""
+
+    operation = "push.subscribe"
+    access = "read"
+    endpoint: Annotated[str, Meta(max_length=4000)]
+    p256dh: Id
+    auth: Id
+
+
+class PushUnsubscribe(Operation[Done], frozen=True):
+    """Ends the caller's subscription."""
+
+    operation = "push.unsubscribe"
+    access = "read"
 
 
 class SessionWatch(Operation[Revision], frozen=True, kw_only=True):

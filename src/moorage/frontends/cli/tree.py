@@ -18,6 +18,7 @@ _KERNEL = {
     "work": {
         "cli.run": ["run"],
         "tui.command": ["resume"],
+        "gateway.command": ["app"],
         "cli.turns": ["send", "withdraw", "wait", "stop", "watch", "sessions compact"],
         "cli.interactions": ["pending", "answer"],
     },

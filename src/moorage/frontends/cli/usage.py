@@ -9,7 +9,7 @@ import msgspec
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.core.errors import MoorageError
-from moorage.core.text import count, dollars
+from moorage.core.text import count, dollars, one_line
 from moorage.frontends.common.commands import JsonArgs, SessionArgs, choice, command, option
 from moorage.frontends.common.inputs import call_host, connect, find_session
 from moorage.frontends.common.output import local_time, print_json, print_table, printable, say
@@ -18,8 +18,9 @@ from moorage.protocol.records import MAX_USAGE_ROWS
 
 TIME_FORMAT = "%m-%d %H:%M:%S"
 SHOWN_REQUESTS = 20
+TITLE_WIDTH = 40
 
-Grouping = Literal["model", "session", "day", "kind", "request"]
+Grouping = Literal["model", "session", "project", "day", "kind", "request"]
 GROUPS: tuple[Grouping, ...] = get_args(Grouping)
 
 
@@ -49,12 +50,14 @@ def usage(args: UsageArgs) -> None:
 
 def _cells(row: p.UsageRow) -> list[str]:
     name = f"{local_time(row.at, TIME_FORMAT)} {row.model} {row.kind} {row.status}" if row.at else row.key
+    if row.title:
+        name = f"{row.key} {one_line(row.title, TITLE_WIDTH)}"
     numbers = (row.requests, row.input, row.cache_read, row.cache_write, row.output)
     hits = "-" if row.cache_hit_rate is None else f"{row.cache_hit_rate:.0%}"
     cost = dollars(row.cost or 0)
     if row.unpriced:
         cost = f"{cost} + unknown" if row.cost else "unknown"
-    return [name, *(f"{number:,}" for number in numbers), hits, cost]
+    return [name or "deleted sessions", *(f"{number:,}" for number in numbers), hits, cost]
 
 
 class InspectArgs(SessionArgs, JsonArgs):

@@ -11,7 +11,7 @@ from mcp.server.auth.routes import AUTHORIZATION_PATH, REGISTRATION_PATH, TOKEN_
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import FileResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route, WebSocketRoute
 from starlette.websockets import WebSocket
 
@@ -23,43 +23,35 @@ from moorage.frontends.gateway.guard import RequestGuard, json_response
 from moorage.frontends.gateway.mcp_server import McpEndpoint
 from moorage.frontends.gateway.oauth import CONSENT_PATH, OAuthEndpoints
 from moorage.frontends.gateway.relay import relay
-from moorage.frontends.gateway.renderer import MarkdownWorker
+from moorage.frontends.gateway.web_files import WebFiles
 from moorage.protocol import frames
 from moorage.protocol.pairing import PairingRequest
 from moorage.version import VERSION
-
-WEB = Path(__file__).with_name("web")
-
-_MEDIA_TYPES = {
-    ".css": "text/css",
-    ".js": "text/javascript",
-    ".png": "image/png",
-    ".svg": "image/svg+xml",
-    ".webmanifest": "application/manifest+json",
-}
 
 T = TypeVar("T")
 
 
 def build(authenticator: Authenticator, site: Site) -> Starlette:
-    renderer = MarkdownWorker()
-    pages, sign_in, mcp = _Pages(authenticator, renderer), OAuthEndpoints(authenticator), McpEndpoint(authenticator)
+    files = WebFiles()
+    pages = _Pages(authenticator)
+    sign_in = OAuthEndpoints(authenticator)
+    mcp = McpEndpoint(authenticator)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        async with contextlib.aclosing(authenticator), contextlib.aclosing(renderer), mcp.running():
+        async with contextlib.aclosing(authenticator), mcp.running():
             yield
 
     async def serve_websocket(websocket: WebSocket) -> None:
         await relay(websocket, authenticator)
 
     routes = [
-        Route("/", pages.shell),
-        Route("/static/{name}", pages.asset),
+        Route("/", files.serve),
+        Route("/worker.js", files.serve),  # a service worker serves only the paths below its own
+        Route("/static/{name}", files.serve),
         Route("/.well-known/moorage", pages.descriptor),
         Route("/pair", pages.pair, methods=["POST"]),
         Route("/pairing", pages.pairing, methods=["GET", "DELETE"]),
-        Route("/markdown", pages.markdown, methods=["POST"]),
         WebSocketRoute("/ws", serve_websocket),
         Route("/mcp", mcp, methods=["GET", "POST", "DELETE"]),
         Route("/.well-known/oauth-protected-resource", sign_in.describe_resource),
@@ -79,18 +71,9 @@ def build(authenticator: Authenticator, site: Site) -> Starlette:
 
 
 class _Pages:
-    def __init__(self, authenticator: Authenticator, renderer: MarkdownWorker) -> None:
-        self._authenticator, self._renderer = authenticator, renderer
-        self._assets = {file.name: file for file in WEB.iterdir() if file.suffix in _MEDIA_TYPES}
+    def __init__(self, authenticator: Authenticator) -> None:
+        self._authenticator = authenticator
         self._folder = clean(str(Path.cwd()))
-
-    async def shell(self, _: Request) -> Response:
-        return FileResponse(WEB / "index.html")
-
-    async def asset(self, request: Request) -> Response:
-        if (file := self._assets.get(request.path_params["name"])) is None:
-            raise MoorageError("not_found", "There is no such file.")
-        return FileResponse(file, media_type=_MEDIA_TYPES[file.suffix])
 
     async def descriptor(self, request: Request) -> Response:
         origin, machine = request.scope["origin"], await self._authenticator.machine()
@@ -116,10 +99,6 @@ class _Pages:
         if request.method == "DELETE":
             await self._authenticator.sign_out(pairing)
         return json_response({"pairing": pairing, "machine": socket.gethostname(), "folder": self._folder})
-
-    async def markdown(self, request: Request) -> Response:
-        await self._authenticator.identify(request)
-        return json_response([await self._renderer.tree_of(text) for text in await _body(request, list[str])])
 
 
 async def _body(request: Request, kind: type[T]) -> T:

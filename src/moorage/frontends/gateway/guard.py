@@ -27,7 +27,6 @@ _HEADERS = {
     "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
-_LARGE_BODIES = ("/mcp", "/markdown")
 _STATUSES = {
     "invalid_request": 400,
     "unauthorized": 401,
@@ -73,7 +72,7 @@ class RequestGuard:
             headers = Headers(scope=scope)
             scope["origin"] = self._origin(headers)
             if scope["type"] == "http":
-                limit = MAX_LARGE_BODY_BYTES if scope["path"] in _LARGE_BODIES else MAX_BODY_BYTES
+                limit = MAX_LARGE_BODY_BYTES if scope["path"] == "/mcp" else MAX_BODY_BYTES
                 receive = _limited(receive, headers, limit)
             await self._app(scope, receive, send_with_headers)
         except MoorageError as error:

@@ -6,13 +6,13 @@ import dataclasses
 import errno
 import signal
 import socket
+from collections.abc import Callable
 
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from moorage.core.errors import MoorageError
 from moorage.frontends.common.gateway_site import Site, advertised
-from moorage.frontends.common.output import say
 from moorage.frontends.gateway.app import build
 from moorage.frontends.gateway.authenticator import Authenticator
 from moorage.protocol.frames import MAX_FRAME_BYTES
@@ -40,7 +40,7 @@ class _WithHeadTimeout(H11Protocol):
             self.loop.call_later(HEAD_SECONDS, self._check, self.cycle if self.cycle.response_complete else None)
 
 
-def serve(root: Root, site: Site) -> None:
+def serve(root: Root, site: Site, on_listening: Callable[[str], None]) -> None:
     with _listen(site) as listener:
         site = dataclasses.replace(site, port=listener.getsockname()[1])
         config = uvicorn.Config(
@@ -59,7 +59,7 @@ def serve(root: Root, site: Site) -> None:
         )
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again once it has shut down
         with advertised(root, site.url), contextlib.suppress(KeyboardInterrupt):
-            say(f"The gateway is at {site.url}\n`moorage pair` lets a browser, a phone or an MCP client in.")
+            on_listening(site.url)
             uvicorn.Server(config).run([listener])
 
 

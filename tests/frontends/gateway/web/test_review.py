@@ -1,0 +1,90 @@
+"""Reviewing and landing a session's changes in the browser."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from moorage import protocol as p
+from moorage.testing import Reply
+from tests.features.landing.project import Project
+from tests.frontends.gateway.web.browser import button, open_tab, press
+from tests.rig import bash, steps
+
+pytestmark = pytest.mark.e2e
+
+
+@pytest.mark.both_sizes
+def test_kinds_of_change_are_marked_and_many_files_are_fetched_as_they_show(rig, size, device, open_app):
+    for name in ("a-gone.txt", "a-old.txt"):
+        rig.file(name, f"All about {name}\n" * 5)
+    few = "rm a-gone.txt; mv a-old.txt a-moved.txt; echo new > a-new.txt; printf '\\0\\1' > a.bin"
+    rig.turn(steps(bash(f"{few}; mkdir many; for n in $(seq 100 395); do seq $n > many/$n.txt; done"), "Done."))
+    sent = []
+    device.context.on("page", lambda page: page.on("websocket", lambda line: line.on("framesent", sent.append)))
+    page = open_app(f"s/{rig.sessions[-1]}/changes")
+    expect(page.locator(".toolbar")).to_contain_text("300 files")
+    marks = {
+        "a-gone.txt": "Deleted",
+        "a-moved.txt": "a-old.txt → a-moved.txtRenamed",
+        "a-new.txt": "New",
+        "a.bin": "Binary",
+    }
+    for path, mark in marks.items():
+        expect(page.locator(f"[data-path='{path}'] .heading")).to_contain_text(mark)
+    expect(page.locator("[data-path='a-new.txt'] .added")).to_have_text("+new")
+    assert 0 < sum('"review.file"' in frame for frame in sent) < 10
+    if size == "phone":
+        press(page, "List the files")
+    page.get_by_role("searchbox", name="Filter the files").fill("395")
+    press(page, re.compile("395.txt"))
+    expect(page.locator("[data-path='many/395.txt'] .added").first).to_be_in_viewport()
+
+
+def test_a_diff_is_commented_on_reverted_committed_and_becomes_a_pull_request(rig, open_app):
+    project = Project(rig)
+    rig.turn(steps(bash("sed -i '1s/.*/first/' a.txt b.txt"), "Changed."))
+    page = open_app(f"s/{rig.sessions[-1]}/changes")
+    press(page, "Two columns")
+    first = page.locator("[data-path='a.txt']")
+    expect(first.locator(".pair").first.locator(".removed + .added")).to_have_text("+first")
+    press(first, "Comment on new line 1")
+    button(first, "Comment on new line 2").click(modifiers=["Shift"])
+    page.get_by_label("Comment on lines 1 to 2").fill("Shout it.")
+    page.reload()
+    press(page, "Save")
+    rig.model.play([Reply(calls=[bash("sed -i s/first/FIRST/ a.txt")]), "Shouted."])
+    press(page, "Send 1 comment")
+    press(page, "Send to the agent")
+    expect(page.locator(".markdown").last).to_have_text("Shouted.")
+    assert re.search(r"a\.txt.*Shout it\.", rig.events(p.UserMessage)[-1].text, re.DOTALL)
+    open_tab(page, "Changes")
+    expect(first.locator(".added")).to_have_text("+FIRST")
+    press(page.locator("[data-path='b.txt']"), "Revert this hunk")
+    press(page, "Revert")
+    expect(page.locator(".file")).to_have_count(1)
+    press(page, "Commit")
+    expect(page.get_by_label("Commit message")).to_have_value("Notes.")  # the scripted model's draft
+    page.get_by_label("Commit message").fill("Shout the first line")
+    press(page.get_by_role("dialog"), "Commit")
+    expect(page.locator("#toasts")).to_contain_text("Committed")
+    assert project.git("git status --porcelain; git show --format=%s --name-only") == "Shout the first line\n\na.txt"
+    press(page, "Pull request")
+    press(page, "Push and open")
+    expect(page.locator(".pull-request h2")).to_contain_text("Shout the first line")
+    failed = {"__typename": "CheckRun", "name": "lint", "status": "COMPLETED", "conclusion": "FAILURE"}
+    project.change_forge({"statusCheckRollup": [failed]})
+    page.get_by_label("Watch it").click()
+    expect(page.locator(".pull-request .panel-row")).to_have_text("lintfailed")
+    rig.client.call(p.PullRequestUnwatch(session_id=rig.sessions[-1]))
+
+
+def test_a_worktrees_changes_are_applied_to_its_project(rig, open_app):
+    Project(rig)
+    worktree = rig.client.call(p.WorktreeCreate(cwd=str(rig.workspace)))
+    rig.turn(steps(bash("echo new > c.txt"), "Done."), session=rig.session(cwd=worktree.cwd))
+    page = open_app(f"s/{rig.sessions[-1]}/changes")
+    press(page, "Apply")
+    press(page.get_by_role("dialog"), "Apply")
+    expect(page.locator("#toasts")).to_contain_text("Applied 1 file")
+    assert rig.file("c.txt").read_text() == "new\n"
