@@ -30,7 +30,7 @@ def build_wheel(folder, version, migration=None):
     (folder / "pyproject.toml").write_text(settings)
     if migration:
         file = folder / "src/moorage/store/migrations.py"
-        file.write_text(file.read_text().replace(")\n\n\ndef migrate", f"    {migration!r},\n)\n\n\ndef migrate"))
+        file.write_text(file.read_text().replace(")\nFEATURE_MIG", f"    {migration!r},\n)\nFEATURE_MIG"))
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", cwd=folder)
     return next(folder.glob("dist/*.whl"))
 
