@@ -4,7 +4,7 @@ The keeper runs a relay like any command. The relay numbers the program's output
 it, so the next host receives the rest again. A line that a host sends with a key is written only once. A relay may meet
 a newer host, so messages are only ever added. Each message is one line: a word, a space and a payload.
 
-    host to relay: start JSON, send KEY LINE, drop NUMBER…, forget KEY, note JSON, end, kill
+    host to relay: start JSON, send KEY LINE, drop NUMBER…, hold KEY, forget KEY, note JSON, end, kill
     relay to host: hello JSON, started JSON, line NUMBER LINE, stderr JSON, exited JSON
 """
 
@@ -138,6 +138,8 @@ class Relay:
                     self._write_child()
             case b"drop":
                 self._kept_bytes -= sum(len(self._lines.pop(int(number), b"")) for number in rest.split())
+            case b"hold":
+                self._keys.add(rest)
             case b"forget":
                 self._keys.discard(rest)
             case b"note":

@@ -75,6 +75,11 @@ class RelayLink:
         """Tell the relay that these lines have been handled, so no later host needs them."""
         self._send(b"drop", b" ".join(b"%d" % number for number in numbers))
 
+    def hold(self, key: str) -> None:
+        """Count the program as working until the key is forgotten, though nothing has been sent under it."""
+        self.keys.add(key)
+        self._send(b"hold", key.encode())
+
     def forget(self, key: str) -> None:
         self.keys.discard(key)
         self._send(b"forget", key.encode())

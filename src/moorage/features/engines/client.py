@@ -110,6 +110,7 @@ class EngineClient:
     def save_handover(self) -> None:
         assert self.process.relay is not None
         self.process.relay.set_note(msgspec.to_builtins(self.state))
+        self.process.relay.hold("turn")  # or a host that finds it before the prompt is sent may end it as idle
 
     async def begin(self) -> None:
         opened = await self._open("session/new", None)
