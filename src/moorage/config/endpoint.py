@@ -12,6 +12,7 @@ from moorage.config.agent_settings import AgentSettings
 from moorage.config.headers import ANTHROPIC_VARIABLE, carry_a_key, extra_headers, secret_variables
 from moorage.config.providers import BEARER_VARIABLE, PROVIDERS, Provider, provider_named
 from moorage.config.schema import Config, ConnectionSettings, ModelSettings
+from moorage.config.table import FEATURE_TABLES
 from moorage.core.addresses import is_loopback
 from moorage.core.errors import MoorageError
 from moorage.core.text import suggestion
@@ -115,6 +116,7 @@ class Connections(Struct, frozen=True):
         for connection in self.config.connections.values():
             names |= {connection.api_key_env, connection.oauth.client_secret_env if connection.oauth else None}
             names |= secret_variables(connection.headers)
+        names.update(name for table in FEATURE_TABLES for name in table.key_variables(table.of(self.config)))
         return set(filter(None, names))
 
     def endpoint(self, name: str | None) -> Endpoint:

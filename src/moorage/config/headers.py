@@ -25,7 +25,13 @@ def extra_headers(
         if line.strip() and not has_value:
             raise MoorageError("invalid_config", f"Each line of {ANTHROPIC_VARIABLE} must be `Name: value`.")
         headers |= _checked(name, value, ANTHROPIC_VARIABLE) if has_value else {}
-    for name, value in connection.headers.items():
+    return headers | expanded_headers(table, connection.headers, environment)
+
+
+def expanded_headers(table: str, written: Mapping[str, str], environment: Mapping[str, str]) -> dict[str, str]:
+    """Check a table's `headers`, and put in the value of each `${NAME}`."""
+    headers: dict[str, str] = {}
+    for name, value in written.items():
         where = f"`{table}.headers`"
         if unset := [variable for variable in _REFERENCE.findall(value) if not environment.get(variable, "").strip()]:
             raise MoorageError("invalid_config", f"{unset[0]} is not set, and {where} names it. Export it.")

@@ -19,6 +19,7 @@ class State(Protocol):
     id: str
     cwd: str
     settings: Settings
+    parent_id: str | None
 
     def slice(self, kind: type[S]) -> S: ...
 
@@ -33,6 +34,12 @@ class Session(Protocol):
 
     async def mask(self, text: str) -> str:
         """Replaces the secrets that the session knows of. Text from outside needs this before it goes anywhere."""
+
+    async def secrets(self) -> list[str]:
+        """What `mask` replaces."""
+
+    async def events_after(self, seq: int) -> list[Event]:
+        """Returns the next page of the log, which is empty at its end."""
 
     async def warn(self, topic: str, text: str) -> None:
         """Tells the user something, once for each topic."""

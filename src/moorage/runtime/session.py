@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from moorage.config.endpoint import Connections
 from moorage.config.table import ConfigTable
 from moorage.core import events as ev
+from moorage.core.codec import decode_event
 from moorage.core.commands import close_side_requests
 from moorage.core.credentials import longest_first
 from moorage.core.errors import MoorageError
@@ -28,6 +29,7 @@ from moorage.tools.guard import Guard
 from moorage.tools.toolbox import TurnTools
 
 WIND_DOWN_SECONDS = 10
+PAGE_BYTES = 1 << 20
 
 R = TypeVar("R")
 
@@ -221,6 +223,11 @@ class Session(Journal):
     async def start_program(self, command: Sequence[str], variables: Mapping[str, str]) -> programs.Program:
         guard, environment = await self.guard(), await self.environment()
         return await programs.start(self.services.sandboxes, self.state.id, guard, command, environment, variables)
+
+    async def events_after(self, seq: int) -> list[ev.Event]:
+        if seq >= self.stored_seq:
+            return []
+        return list(map(decode_event, await self.services.log.read(self.state.id, seq, self.stored_seq, PAGE_BYTES)))
 
     async def load_blob(self, name: str) -> bytes:
         return await self.services.log.blob(name)
