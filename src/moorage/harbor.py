@@ -121,7 +121,7 @@ class Moorage(BaseInstalledAgent):  # type: ignore[misc]
         if self.options.reasoning_effort:
             settings["effort"] = self.options.reasoning_effort
         if self.options.disable_web_search:
-            settings.setdefault("permissions", {}).setdefault("deny", []).append("WebFetch")
+            settings.setdefault("permissions", {}).setdefault("deny", []).extend(["WebFetch", "WebSearch"])
         for server in self.mcp_servers:
             where = {"command": server.command, "args": server.args} if server.command else {"url": server.url}
             settings.setdefault("mcp", {})[server.name] = where | {"type": server.transport}

@@ -68,6 +68,7 @@ BUILT_INS = (
     BuiltIn("moorage.features.links.feature:Links", commands=("links",), section="elsewhere", run_args="LinkRunArgs"),
     BuiltIn("moorage.features.clouds.feature:Clouds", has_api=False),
     BuiltIn("moorage.features.telemetry.feature:Telemetry", has_api=False),
+    BuiltIn("moorage.features.web_search.feature:WebSearches", has_api=False),
     BuiltIn("moorage.features.notify.feature:Notifier"),
     BuiltIn("moorage.features.titles.feature:Titles"),
     BuiltIn("moorage.features.side_questions.feature:SideQuestions"),

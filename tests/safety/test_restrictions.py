@@ -35,7 +35,8 @@ def read(tmp_path, name, content):
         (" bash(touch:*) ", ["bash(touch:*)"]),
         ("WebFetch(domain:a.test)", ["WebFetch(domain:a.test)", "Network(domain:a.test)"]),
         ("mcp__docs", ["mcp__docs"]),
-        ("WebSearch", []),
+        ("WebSearch", ["WebSearch"]),
+        ("PowerShell", []),
     ],
 )
 def test_claude_code_s_rules_are_translated(tmp_path, theirs, ours):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from moorage.core.rules import EXTERNAL_PREFIX, split_rule
 
-NO_SUCH_TOOL = ("websearch", "powershell", "google_web_search")  # Moorage lacks these tools
+NO_SUCH_TOOL = ("powershell",)  # Moorage lacks it anyway
 
 _TOOLS = {"multiedit": "Edit", "notebookedit": "Edit", "notebookread": "Read", "ls": "Read"}
 _SEARCHES = ("grep", "glob", "ls")  # a bare rule is about that tool alone, while ours would be about all reading

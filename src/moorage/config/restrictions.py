@@ -34,6 +34,7 @@ _GEMINI_TOOLS = {
     **dict.fromkeys(("write_file", "replace", "writefiletool", "edittool"), "Edit"),
     **dict.fromkeys(("read_file", "readfiletool"), "Read"),
     **dict.fromkeys(("web_fetch", "webfetchtool"), "WebFetch"),
+    **dict.fromkeys(("google_web_search", "websearchtool"), "WebSearch"),
 }
 _DECISIONS: dict[object, Kind] = {"forbidden": "deny", "prompt": "ask", "deny": "deny", "ask_user": "ask"}
 

@@ -18,6 +18,7 @@ class Price(Struct, frozen=True):
     output: kinds.Rate
     cache_read: kinds.Rate | None = None
     cache_write: kinds.Rate | None = None
+    web_search: Annotated[float, Meta(ge=0, le=10**6, description="US dollars for a thousand searches")] | None = None
 
 
 class ModelSettings(Struct, frozen=True):

@@ -14,6 +14,7 @@ _SINGLE_TOOL_FAMILIES = (
     "Bash",
     "WriteStdin",
     "WebFetch",
+    "WebSearch",
     "Network",
     "Writable",
     "Online",

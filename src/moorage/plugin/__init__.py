@@ -16,6 +16,7 @@ from moorage.providers.formats import FORMATS
 from moorage.providers.wire import ModelReply, ReplyReader, RequestOptions, WireFormat
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.handlers import IdempotencyKey, handles
+from moorage.runtime.metering import SideQuestion, ask_model, metered, model_of
 from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.tools.programs import Program
 from moorage.view.calls import CallStyle
@@ -50,6 +51,7 @@ __all__ = [
     "Result",
     "Session",
     "SessionCommand",
+    "SideQuestion",
     "SlashCommand",
     "SlashContext",
     "Slice",
@@ -59,6 +61,9 @@ __all__ = [
     "Value",
     "WireFormat",
     "WrittenFile",
+    "ask_model",
     "handles",
+    "metered",
+    "model_of",
     "say",
 ]

@@ -20,6 +20,7 @@ class State(Protocol):
     cwd: str
     settings: Settings
     parent_id: str | None
+    warned: set[str]  # the topics
 
     def slice(self, kind: type[S]) -> S: ...
 
@@ -43,6 +44,9 @@ class Session(Protocol):
 
     async def warn(self, topic: str, text: str) -> None:
         """Tells the user something, once for each topic."""
+
+    async def denies(self, family: str) -> bool:
+        """Whether a rule denies every call of this kind, as a bare `WebFetch` does."""
 
     async def find_programs(self, names: Sequence[str]) -> dict[str, str]:
         """Returns the paths of those that are on the user's PATH, outside the folders that the agent can change."""

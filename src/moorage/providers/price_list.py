@@ -35,9 +35,10 @@ def _price_tiers(second: int, prices: dict[str, Any]) -> Iterator[PriceTier]:
     rates = [prices.get(f"{name}_mtok") for name in ("input", "output", "cache_read", "cache_write")]
     if prices and rates[0] is None:
         return  # the model is not charged by the token
+    fee = _rate_above(prices.get("web_searches_kcount"), 0)
     for above in sorted({0, *(tier.start for rate in rates for tier in getattr(rate, "tiers", ()))}):
         uncached, output, read, written = (_rate_above(rate, above) for rate in rates)
-        yield PriceTier(second, above, Price(uncached or 0, output or 0, read, written))
+        yield PriceTier(second, above, Price(uncached or 0, output or 0, read, written, fee))
 
 
 def _rate_above(rate: Any, above: int) -> float | None:

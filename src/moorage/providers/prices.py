@@ -9,6 +9,7 @@ from moorage.config.schema import Price
 from moorage.core.values import Usage
 
 DAY_SECONDS = 86400
+USUAL_SEARCH_FEE = 10  # for a thousand searches of the web, where the price list has none
 MIN_CHEAP_WINDOW = 100_000  # below this, a session would spend most of its time compacting
 
 # These closed models cost their maker's price, whichever gateway serves them.
@@ -55,8 +56,9 @@ def cheap_window(endpoint: Endpoint, facts: ModelFacts) -> int | None:
     return min((above for above in thresholds if above >= MIN_CHEAP_WINDOW), default=None)
 
 
-def cost_of(price: Price, usage: Usage) -> float:
+def cost_of(price: Price, usage: Usage, searches: int = 0) -> float:
     read = price.input if price.cache_read is None else price.cache_read
     written = price.input if price.cache_write is None else price.cache_write
     total = usage.input * price.input + usage.cache_read * read + usage.cache_write * written
-    return round((total + usage.output * price.output) / 1e6, 12)
+    fee = USUAL_SEARCH_FEE if price.web_search is None else price.web_search
+    return round((total + usage.output * price.output) / 1e6 + searches * fee / 1000, 12)

@@ -274,6 +274,8 @@ def _read_unstreamed(body: bytes, reader: ReplyReader, reply: ModelReply) -> Non
     if not reply.has_begun and reply.finish is None:
         raise ProviderError("bad_response", f"it sent {one_line(body.decode(errors='replace'), 120)}")
     reply.finish = reply.finish or "stop"
+    with contextlib.suppress(ValueError):
+        reply.response = parse_loosely(body)
 
 
 async def _linger(response: aiohttp.ClientResponse) -> None:

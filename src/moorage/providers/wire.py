@@ -52,6 +52,8 @@ class ModelReply:
         self.replay: Any = None
         self.usage: Usage | None = None
         self.cost: float | None = None  # set if the provider reports what it charged
+        self.searches = 0  # of the web, each of which has a fee
+        self.response: Json = {}  # the whole of it, if it was not streamed
         self._on_text = on_text
 
     @property

@@ -52,7 +52,7 @@ def with_quirks(target: ModelTarget, state: SessionState) -> ModelTarget:
 
 
 class SideRequest(Struct, frozen=True):
-    """A request that is made between turns about the turn `turn_id`. It is abandoned unless it `is_wanted`.
+    """A request about the turn `turn_id` that is not one of its steps. It is abandoned unless it `is_wanted`.
 
     With an empty `turn_id` it is no part of the session's work, and may be made during a turn.
     """
@@ -160,7 +160,7 @@ class ModelAttempt:
         if reply.finish is None and reply.has_begun:
             return None  # the output token count comes last, and did not arrive
         price = price_of(self.endpoint, self.facts, usage.prompt, now)
-        return cost_of(price, usage) if price else None
+        return cost_of(price, usage, reply.searches) if price else None
 
     def _show_wait(self, seconds: float) -> None:
         self._session.show(self.id, "status", f"Nothing from the model for {duration(round(seconds))}.\n")

@@ -80,6 +80,8 @@ class CallRunner:
 
     async def _no_such_tool(self) -> str:
         name, own = self._name, await self._session.tool(self._name)
+        if own and any(own.name in part.withheld for part in await self._session.prompt_parts()):
+            own = None  # loading its group would not bring it
         group = name.split("__")[1] if name.startswith(EXTERNAL_PREFIX) else own.group if own else None
         is_loaded = any(other.startswith(f"{EXTERNAL_PREFIX}{group}__") for other in self._offered)
         can_load = LoadTools.name in self._offered and group not in self._session.state.loaded_groups

@@ -15,6 +15,7 @@ from moorage.core.commands import close_side_requests
 from moorage.core.credentials import longest_first
 from moorage.core.errors import MoorageError
 from moorage.core.permissions import Decision
+from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import clean, mask
 from moorage.core.values import STOPPED, Settings
@@ -216,6 +217,9 @@ class Session(Journal):
     async def warn(self, topic: str, text: str) -> None:
         warning = ev.HostWarning(topic=topic, text=await self.mask(text))
         await self.commit(lambda state: [] if topic in state.warned else [warning])
+
+    async def denies(self, family: str) -> bool:
+        return (await self.guard()).rules.denying([Subject(family, "")]) is not None
 
     async def find_programs(self, names: Sequence[str]) -> dict[str, str]:
         return await asyncio.to_thread(programs.find, names, await self.guard(), await self.environment())

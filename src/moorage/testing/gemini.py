@@ -27,7 +27,7 @@ def turns(body: Json) -> Iterator[RequestMessage]:
 
 
 def tool_names(body: Json) -> list[str]:
-    return [function["name"] for tool in body.get("tools", ()) for function in tool["functionDeclarations"]]
+    return [function["name"] for tool in body.get("tools", ()) for function in tool.get("functionDeclarations", ())]
 
 
 def opening(answer: RenderedReply) -> Iterator[bytes]:

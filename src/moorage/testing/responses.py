@@ -26,7 +26,7 @@ def turns(body: Json) -> list[RequestMessage]:
 
 
 def tool_names(body: Json) -> list[str]:
-    return [tool["name"] for tool in body.get("tools", ())]
+    return [tool["name"] for tool in body.get("tools", ()) if tool["type"] != "web_search"]
 
 
 def opening(answer: RenderedReply) -> Iterator[bytes]:

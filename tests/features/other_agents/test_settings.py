@@ -196,7 +196,7 @@ def test_instructions_of_cursor_and_copilot_and_commands_of_opencode_are_used(ri
 
 
 def test_doctor_shows_what_was_found_and_names_what_is_not_honoured(rig, home):
-    settings(rig, home, statusLine={"command": "x"}, permissions={"allow": ["WebSearch"], "deny": ["Read(.env)"]})
+    settings(rig, home, statusLine={"command": "x"}, permissions={"allow": ["PowerShell"], "deny": ["Read(.env)"]})
     settings(rig, hooks={"Stop": [{"hooks": [{"type": "command", "command": "make"}]}]}, enabledPlugins={"a@b": True})
     rig.file(home / ".codex/config.toml", 'approval_policy = "never"\n[mcp_servers.x]\ncommand = "x"\nrequired = true')
     rig.file(".claude/commands/fix.md", "---\neffort: high\n---\nFix.")
@@ -204,7 +204,7 @@ def test_doctor_shows_what_was_found_and_names_what_is_not_honoured(rig, home):
     shown = rig.cli("doctor")
     expected = [
         "~/.claude/settings.json: 1 deny rule (Read(.env)).",
-        "~/.claude/settings.json: Not honoured: statusLine, WebSearch.",
+        "~/.claude/settings.json: Not honoured: statusLine, PowerShell.",
         ".claude/settings.json: not trusted yet: 1 plugin (a@b on); 1 hook (Stop: make).",
         "~/.codex/config.toml: 1 MCP server (x).",
         "Not honoured: approval_policy.",

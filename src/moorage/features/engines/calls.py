@@ -146,6 +146,8 @@ class EngineCall:
                 return self._file_access(guard, writing=self.kind in _WRITING)
             if self.kind == "fetch" and (host := urlsplit(str(self._input.get("url", ""))).hostname):
                 return Access("fetch", needs=(Subject("WebFetch", host),))
+        if self.kind == "fetch" and isinstance(query := self._input.get("query"), str):
+            return Access("fetch", needs=(Subject("WebSearch", query),), proposed=("WebSearch",))
         if self.kind in ("read", "search", "think", "fetch"):
             return Access("read", beyond="The engine does not say what it would read.")
         return Access("command", unsandboxed=_RUN_BY_ENGINE)

@@ -31,6 +31,7 @@ _TOOL_NAMES = {
         "Glob": "glob",
         "Grep": "grep_search",
         "WebFetch": "web_fetch",
+        "WebSearch": "google_web_search",
     },
 }
 _OLDER_NAMES = {"Bash": "shell", "Edit": "MultiEdit", "Grep": "search_file_content", "agent_spawn": "Task"}

@@ -1,0 +1,101 @@
+"""Requests that a tool makes during its call. They are logged as a model's are, so usage and cost limits count them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from moorage.config.endpoint import Endpoint
+from moorage.core import events as ev
+from moorage.core.errors import MoorageError
+from moorage.core.ids import new_id
+from moorage.core.values import RequestStatus
+from moorage.providers.retries import FEW_RETRIES, describe_error
+from moorage.runtime.attempt import ModelAttempt, SideRequest, resolve_model
+from moorage.runtime.requests import side_request
+from moorage.runtime.session import Session
+from moorage.store.packing import digest
+
+MAX_RETRY_SECONDS = 5  # for a longer wait the call fails, and the model decides
+
+
+class SideQuestion(Struct, frozen=True):
+    """A request with no history. `fields` are added to its body, and `count_searches` finds what those are charged."""
+
+    kind: str
+    system: str
+    prompt: str
+    max_tokens: int
+    fields: dict[str, Any] = {}
+    count_searches: Callable[[dict[str, Any]], int] = lambda _: 0
+
+
+def _model_name(session: Session) -> str:
+    state = session.state
+    return (state.turn and state.turn.fallback) or state.settings.model
+
+
+async def model_of(session: Session) -> Endpoint:
+    """Return the model that the session is using."""
+    return (await session.connections()).endpoint(_model_name(session))
+
+
+async def ask_model(session: Session, question: SideQuestion) -> dict[str, Any]:
+    """Ask the session's model, with little reasoning, and return its whole response. Raises `MoorageError`."""
+    turn, target = session.state.open_turn, await resolve_model(session, _model_name(session))
+    target = replace(target, endpoint=replace(target.endpoint, effort=target.endpoint.effort and "low"))
+    plain = side_request(target.endpoint, session.state.id, question.system, question.prompt, question.max_tokens)
+    body = msgspec.json.encode(msgspec.json.decode(plain) | question.fields)
+    failures: list[str] = []
+    while True:
+        attempt = ModelAttempt(session, target, question.kind, SideRequest(turn.id, lambda: not turn.ending))
+        try:
+            if not await attempt.send(body, digest(body)):
+                raise MoorageError("cancelled", "The turn was stopped.")
+            response = attempt.reply.response
+            attempt.reply.searches = question.count_searches(response) if response else 0
+            failure = attempt.error and describe_error(attempt.error, attempt.endpoint)
+            await _end(session, attempt.finished("failed" if failure else "ok", failure))
+        finally:
+            await _end(session, attempt.finished("aborted"))
+        if failure is None:
+            return response
+        delay = attempt.retry_delay(failures) if len(failures) < FEW_RETRIES else None
+        if delay is None or delay > MAX_RETRY_SECONDS:
+            raise MoorageError(failure.code, failure.message)
+        failures.append(failure.code)
+        await asyncio.sleep(delay)
+
+
+@contextlib.asynccontextmanager
+async def metered(session: Session, kind: str, name: str, request: object, cost: float | None) -> AsyncIterator[None]:
+    """Log a request to another service, whose `name` is `group/service`. It costs nothing if it fails."""
+    turn_id, request_id, body = session.state.open_turn.id, new_id(12), msgspec.json.encode(request)
+    requested = ev.ModelRequested(
+        turn_id=turn_id,
+        request_id=request_id,
+        model=name,
+        provider=name.rpartition("/")[2],
+        kind=kind,
+        sha256=digest(body),
+        size=len(body),
+    )
+    status: RequestStatus = "aborted"
+    try:
+        await session.commit(lambda _: [requested], request=body)
+        yield
+        status = "ok"
+    except Exception:
+        status, cost = "failed", 0
+        raise
+    finally:
+        await _end(session, ev.ModelFinished(turn_id=turn_id, request_id=request_id, status=status, cost=cost))
+
+
+async def _end(session: Session, finished: ev.ModelFinished) -> None:
+    """Record a request's end, unless that has been done."""
+    await session.commit(lambda state: [finished] if finished.request_id in state.side_requests else [])
