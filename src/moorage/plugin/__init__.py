@@ -9,6 +9,7 @@ from moorage.core.events import Event
 from moorage.core.permissions import Access
 from moorage.core.slices import Slice
 from moorage.core.values import FeatureEvent, Value
+from moorage.plugin.metering import SideQuestion, ask_model, metered, model_of
 from moorage.plugin.session import Session, State
 from moorage.protocol.base import Command, Needs, Operation, SessionCommand
 from moorage.providers.errors import ProviderError
@@ -16,7 +17,6 @@ from moorage.providers.formats import FORMATS
 from moorage.providers.wire import ModelReply, ReplyReader, RequestOptions, WireFormat
 from moorage.runtime.feature import Feature, PromptParts
 from moorage.runtime.handlers import IdempotencyKey, handles
-from moorage.runtime.metering import SideQuestion, ask_model, metered, model_of
 from moorage.tools.base import CallContext, Plan, Result, Tool
 from moorage.tools.programs import Program
 from moorage.view.calls import CallStyle

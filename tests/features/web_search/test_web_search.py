@@ -92,7 +92,8 @@ def test_it_asks_below_full_mode_and_one_approval_can_cover_the_session(rig, ser
     rig.configure(service.table())
     assert [rig.outcome(SEARCH, mode) for mode in ("read-only", "full")] == ["ask", "ok"]
     rig.start(steps(SEARCH, Call("WebSearch", {"query": "other"}), "Done."), mode="auto")
-    assert (asked := rig.asked()).rules == ("WebSearch",) and len(service.asked) == 1
+    asked = rig.asked()
+    assert asked.rules == ("WebSearch",) and len(service.asked) == 1
     rig.answer(asked, scope="session")
     assert rig.wait().status == "completed" and len(service.asked) == 3
 

@@ -135,9 +135,9 @@ class SpanBuilder:
             seq=end.seq,
             operation="chat",
             subject=request.model.partition("/")[2],
-            trace_id=self._id(16, end.turn_id),
+            trace_id=self._id(16, end.turn_id or end.request_id),  # a request for a title, say, belongs to no turn
             span_id=self._id(8, end.turn_id, "request", end.request_id),
-            parent_id=self._id(8, end.turn_id, "turn"),
+            parent_id=self._id(8, end.turn_id, "turn") if end.turn_id else None,
             start=request.at,
             end=end.at,
             error=end.error.code if end.error else None if end.status == "ok" else end.status,

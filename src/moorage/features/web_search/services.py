@@ -103,8 +103,10 @@ class SearchService:
         header, scheme = self._service.key_header
         headers = {"Accept": "application/json"} | ({header: scheme + self._key} if self._key else {})
         pool, proxy = await pools.for_address(self._url, environment_proxy(self._environment, self._url), None)
-        options = {"url": self._url, "headers": headers, "proxy": proxy, "allow_redirects": False}
-        async with pool.request(**self._service.request(query) | options) as response:
+        asked = self._service.request(query)
+        async with pool.request(
+            url=self._url, headers=headers, proxy=proxy, allow_redirects=False, **asked
+        ) as response:
             body = bytearray()
             while len(body) < MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
                 body += chunk

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct
@@ -14,10 +14,11 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.values import RequestStatus
+from moorage.plugin.session import Session
 from moorage.providers.retries import FEW_RETRIES, describe_error
+from moorage.runtime import session as runtime
 from moorage.runtime.attempt import ModelAttempt, SideRequest, resolve_model
 from moorage.runtime.requests import side_request
-from moorage.runtime.session import Session
 from moorage.store.packing import digest
 
 MAX_RETRY_SECONDS = 5  # for a longer wait the call fails, and the model decides
@@ -34,31 +35,37 @@ class SideQuestion(Struct, frozen=True):
     count_searches: Callable[[dict[str, Any]], int] = lambda _: 0
 
 
+def _whole(session: Session) -> runtime.Session:
+    """Return the host's own session, of which a plug-in sees only a part."""
+    return cast("runtime.Session", session)
+
+
 def _model_name(session: Session) -> str:
-    state = session.state
+    state = _whole(session).state
     return (state.turn and state.turn.fallback) or state.settings.model
 
 
 async def model_of(session: Session) -> Endpoint:
     """Return the model that the session is using."""
-    return (await session.connections()).endpoint(_model_name(session))
+    return (await _whole(session).connections()).endpoint(_model_name(session))
 
 
 async def ask_model(session: Session, question: SideQuestion) -> dict[str, Any]:
     """Ask the session's model, with little reasoning, and return its whole response. Raises `MoorageError`."""
-    turn, target = session.state.open_turn, await resolve_model(session, _model_name(session))
+    turn = _whole(session).state.open_turn
+    target = await resolve_model(_whole(session), _model_name(session))
     target = replace(target, endpoint=replace(target.endpoint, effort=target.endpoint.effort and "low"))
     plain = side_request(target.endpoint, session.state.id, question.system, question.prompt, question.max_tokens)
     body = msgspec.json.encode(msgspec.json.decode(plain) | question.fields)
     failures: list[str] = []
     while True:
-        attempt = ModelAttempt(session, target, question.kind, SideRequest(turn.id, lambda: not turn.ending))
+        attempt = ModelAttempt(_whole(session), target, question.kind, SideRequest(turn.id, lambda: not turn.ending))
         try:
             if not await attempt.send(body, digest(body)):
                 raise MoorageError("cancelled", "The turn was stopped.")
             response = attempt.reply.response
             attempt.reply.searches = question.count_searches(response) if response else 0
-            failure = attempt.error and describe_error(attempt.error, attempt.endpoint)
+            failure = describe_error(attempt.error, attempt.endpoint) if attempt.error else None
             await _end(session, attempt.finished("failed" if failure else "ok", failure))
         finally:
             await _end(session, attempt.finished("aborted"))
@@ -74,7 +81,9 @@ async def ask_model(session: Session, question: SideQuestion) -> dict[str, Any]:
 @contextlib.asynccontextmanager
 async def metered(session: Session, kind: str, name: str, request: object, cost: float | None) -> AsyncIterator[None]:
     """Log a request to another service, whose `name` is `group/service`. It costs nothing if it fails."""
-    turn_id, request_id, body = session.state.open_turn.id, new_id(12), msgspec.json.encode(request)
+    turn_id = _whole(session).state.open_turn.id
+    request_id = new_id(12)
+    body = msgspec.json.encode(request)
     requested = ev.ModelRequested(
         turn_id=turn_id,
         request_id=request_id,
@@ -86,7 +95,7 @@ async def metered(session: Session, kind: str, name: str, request: object, cost:
     )
     status: RequestStatus = "aborted"
     try:
-        await session.commit(lambda _: [requested], request=body)
+        await _whole(session).commit(lambda _: [requested], request=body)
         yield
         status = "ok"
     except Exception:
@@ -98,4 +107,4 @@ async def metered(session: Session, kind: str, name: str, request: object, cost:
 
 async def _end(session: Session, finished: ev.ModelFinished) -> None:
     """Record a request's end, unless that has been done."""
-    await session.commit(lambda state: [finished] if finished.request_id in state.side_requests else [])
+    await _whole(session).commit(lambda state: [finished] if finished.request_id in state.side_requests else [])
