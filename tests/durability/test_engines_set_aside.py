@@ -31,4 +31,4 @@ def test_an_engine_that_was_not_yet_sent_its_prompt_is_kept_while_the_session_is
             return await perform(p.TurnQuery(session_id=session.id, wait=True))
 
     turn = asyncio.run(run())
-    assert (turn.status, turn.error) == ("completed", None)
+    assert (turn.status, turn.error) == ("waiting", None)  # the engine got the prompt, and asks to run its tool
