@@ -24,6 +24,7 @@ from moorage.host.live_queries import QuerySubscription
 from moorage.host.subscription import Outbox, Subscription
 from moorage.host.views import Views, ViewSubscription
 from moorage.protocol import frames
+from moorage.runtime.handlers import handlers_of, handles
 from moorage.version import VERSION, is_outdated
 
 MAX_OPEN_REQUESTS = 4096
@@ -59,6 +60,7 @@ class Connection(Outbox):
         self._dispatcher = dispatcher
         self._views = views
         self._features = core.services.features
+        self._own_handlers = {handler.operation: handler for handler in handlers_of(self)}
         self._is_compatible: bool | None = None  # None until the handshake
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -173,40 +175,51 @@ class Connection(Outbox):
     async def _perform(self, operation: op.Operation[Any]) -> object:
         if not self._is_compatible and not isinstance(operation, _ALWAYS_SERVED):
             raise MoorageError("incompatible", "This connection serves only host.status and host.stop.")
-        if isinstance(operation, op.SubscriptionOpen | op.ViewSubscribe):
-            return await self._subscribe(operation)
-        if isinstance(operation, op.QuerySubscribe):
-            return await self._subscribe_to_query(operation)
-        if isinstance(operation, op.SubscriptionClose):
-            if subscription := self.subscriptions.get(operation.subscription_id):
-                subscription.close()
-            return op.Done()
-        if isinstance(operation, op.SlashList):
-            return await self._views.list_commands(operation, self._perform_for_command)
-        if isinstance(operation, op.SlashRun):
-            return await self._views.run_command(operation, self._perform_for_command)
+        if handler := self._own_handlers.get(type(operation)):
+            return await handler.run(operation)
         return await self._dispatcher.perform(operation, self)
+
+    @handles(op.SlashList)
+    async def _list_commands(self, request: op.SlashList) -> op.SlashCommands:
+        return await self._views.list_commands(request, self._perform_for_command)
+
+    @handles(op.SlashRun)
+    async def _run_command(self, request: op.SlashRun) -> op.SlashResult:
+        return await self._views.run_command(request, self._perform_for_command)
 
     async def _perform_for_command(self, operation: op.Operation[Any]) -> Any:
         """Checks what a slash command performs as if the client had sent it."""
         given = parse_operation(operation.operation, msgspec.to_builtins(operation), self._dispatcher.operations)
         return await self._perform(await access.admit(self._core, self.hello, given))
 
-    async def _subscribe(self, request: op.SubscriptionOpen | op.ViewSubscribe) -> op.SubscriptionOpened:
+    @handles(op.SubscriptionOpen)
+    async def _subscribe_to_events(self, request: op.SubscriptionOpen) -> op.SubscriptionOpened:
         session = await self._core.sessions.open(request.session_id)
         snapshot = await session.snapshot()
+        after = snapshot.session.last_seq if request.after is None else request.after
+        return self._open(Subscription(self, session, after), snapshot)
+
+    @handles(op.ViewSubscribe)
+    async def _subscribe_to_view(self, request: op.ViewSubscribe) -> op.SubscriptionOpened:
+        session = await self._core.sessions.open(request.session_id)
+        snapshot = await session.snapshot()
+        return self._open(ViewSubscription(self, session, self._views, request), snapshot)
+
+    @handles(op.SubscriptionClose)
+    async def _unsubscribe(self, request: op.SubscriptionClose) -> op.Done:
+        if subscription := self.subscriptions.get(request.subscription_id):
+            subscription.close()
+        return op.Done()
+
+    def _open(self, subscription: Subscription, snapshot: op.Snapshot) -> op.SubscriptionOpened:
         self._require_room(MAX_SUBSCRIPTIONS, len(self.subscriptions))
-        if isinstance(request, op.ViewSubscribe):
-            subscription: Subscription = ViewSubscription(self, session, self._views, request)
-        else:
-            after = snapshot.session.last_seq if request.after is None else request.after
-            subscription = Subscription(self, session, after)
         self.subscriptions[subscription.id] = subscription
         self._spawn(subscription.catch_up())  # it first runs after the response has been written
         return op.SubscriptionOpened(
             subscription_id=subscription.id, host_epoch=self.host_epoch, next_sequence=1, snapshot=snapshot
         )
 
+    @handles(op.QuerySubscribe)
     async def _subscribe_to_query(self, request: op.QuerySubscribe) -> op.QuerySubscribed:
         given = parse_operation(request.query, request.input, self._dispatcher.operations)
         if not given.is_subscribable:

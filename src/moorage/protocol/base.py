@@ -68,6 +68,10 @@ class Command(Operation[R], frozen=True, kw_only=True):
 
     command_id: Id = field(default_factory=new_id)
 
+    if TYPE_CHECKING:  # lets `@handles` tell a command from another operation that has a `command_id`
+
+        def _is_command(self) -> None: ...
+
 
 class SessionCommand(Command[R], frozen=True, kw_only=True):
     """A command whose target is one session."""

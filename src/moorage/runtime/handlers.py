@@ -57,8 +57,7 @@ class _Operation(Protocol[Request, Result]):
 
 
 class _Command(_Operation[Request, Result], Protocol):
-    @property
-    def command_id(self) -> str: ...
+    def _is_command(self) -> None: ...
 
 
 _Method = Callable[[Owner, Request], Awaitable[Result]]
