@@ -149,7 +149,7 @@ def test_without_the_goals_folder_a_turn_runs_and_a_log_with_a_goal_opens(own, t
 def test_a_host_without_the_feature_for_a_service_runs_turns_and_says_what_it_lacks(own, tmp_path, monkeypatch):
     copy = tmp_path / "copy/moorage"
     shutil.copytree(Path(moorage.__file__).parent, copy)
-    absent = r"moorage\.features\.(worktrees|engines|links|imports|leases|secrets|notify)\."
+    absent = r"moorage\.features\.(worktrees|engines|links|imports|leases|secrets|notify|undo)\."
     with (copy / "registry.py").open("a") as registry:
         registry.write(f"import re\nBUILT_INS = tuple(e for e in BUILT_INS if not re.match({absent!r}, e.path))\n")
     python_path(own, monkeypatch, copy.parent)

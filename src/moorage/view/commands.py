@@ -1,19 +1,15 @@
 """The slash commands that every session has, whichever features are loaded."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import TypeVar, get_args
 
 from msgspec.structs import replace
 
 from moorage import protocol as p
 from moorage.core.errors import MoorageError
-from moorage.core.text import count, dollars, head_and_tail, suggestion
-from moorage.view import reverting
+from moorage.core.text import count, dollars, suggestion
 from moorage.view.panels import panel_text
 from moorage.view.slash import SlashCommand, SlashContext, say
-
-MAX_PATCH_CHARACTERS = 200_000
 
 Name = TypeVar("Name", bound=str)
 
@@ -129,40 +125,6 @@ async def _stop(context: SlashContext) -> p.SlashResult:
     return say("Nothing was running.")
 
 
-async def _revert(context: SlashContext, *, is_redo: bool) -> p.SlashResult:
-    """If files would change, a picker names them first. Its line names the turn, so it can revert no other."""
-    verb, past = ("Redo", "Redid") if is_redo else ("Undo", "Undid")
-    if context.text and not context.text.startswith("--turn "):
-        raise MoorageError("invalid_request", f"/{verb.lower()} takes nothing after it but --turn ID.")
-    turn_id = context.text.removeprefix("--turn ").strip() or None
-    if turn_id is None and context.can_open("picker"):
-        preview = await context.call(p.UndoPreview(session_id=context.session_id, is_redo=is_redo))
-        if preview.restored:
-            confirm = p.SlashAction(label=verb, line=f"/{verb.lower()} --turn {preview.turn_id}")
-            title = f"{verb} {reverting.turns_of(preview)}?"
-            options = (confirm, p.SlashAction(label="Cancel", line=""))
-            return context.pick(p.Picker(title=title, about=reverting.planned_files(preview), options=options))
-    command = p.SessionRedo if is_redo else p.SessionUndo
-    result = await context.call(command(session_id=context.session_id, turn_id=turn_id))
-    return p.SlashResult(notices=reverting.report(past, result))
-
-
-async def _diff(context: SlashContext) -> p.SlashResult:
-    session_id = context.session_id
-    if context.can_open("diff"):
-        return p.SlashResult(screen="diff")
-    if not (turns := (await context.call(p.SessionDiff(session_id=session_id))).turns):
-        return say("This session has changed no file.")
-    return p.SlashResult(notices=tuple(map(_turn_changes, turns)))
-
-
-def _turn_changes(turn: p.TurnChanges) -> p.NoticeItem:
-    if turn.patch is None:
-        return p.NoticeItem(text=f"Turn {turn.number} has no checkpoint.")
-    patch = head_and_tail(turn.patch, MAX_PATCH_CHARACTERS)
-    return p.NoticeItem(text=f"Turn {turn.number}:", detail=patch, format="diff")
-
-
 async def _usage(context: SlashContext) -> p.SlashResult:
     session_id = context.session_id
     if context.can_open("usage"):
@@ -206,9 +168,6 @@ COMMANDS = (
     SlashCommand("mode", "[MODE]", "Change what may run unasked", _mode),
     SlashCommand("effort", "[LEVEL]", "Change how hard the model thinks", _effort),
     SlashCommand("plan", "[PROMPT]", "Plan in read-only mode first", _plan),
-    SlashCommand("diff", "", "Show the file changes, turn by turn", _diff),
-    SlashCommand("undo", "[--turn ID]", "Take back the last turn and its changes", partial(_revert, is_redo=False)),
-    SlashCommand("redo", "[--turn ID]", "Put an undone turn back", partial(_revert, is_redo=True)),
     SlashCommand("compact", "", "Summarise the history, to free context", _compact),
     SlashCommand("fork", "", "Go on in a copy of this session", _fork),
     SlashCommand("stop", "", "Stop all of the session's work", _stop),

@@ -5,7 +5,7 @@ from typing import Literal
 
 from moorage.core.errors import MoorageError
 from moorage.core.text import count
-from moorage.features.undo import api
+from moorage.features.undo import api, wording
 from moorage.frontends.common.commands import (
     CliCommand,
     JsonArgs,
@@ -19,7 +19,6 @@ from moorage.frontends.common.commands import (
 from moorage.frontends.common.inputs import absolute, call_host, connect, session_named, shorten_home
 from moorage.frontends.common.output import Exit, local_time, note, print_json, print_table, say
 from moorage.frontends.common.values import whole_number
-from moorage.view import reverting
 
 MAX_SHOWN_ROWS = 50
 COVERS = "Only files and the conversation are taken back. Commits, pushes and other outside effects stay."
@@ -71,10 +70,10 @@ def _revert(args: RevertArgs, kind: type[api.SessionUndo | api.SessionRedo], ver
         print_json(result)
     else:
         if result == preview:
-            say(reverting.summary(past, result))
+            say(wording.summary(past, result))
         else:
             _show(past, result)
-        for line in reverting.advice(result):
+        for line in wording.advice(result):
             note(line)
         if kind is api.SessionUndo:
             note(COVERS)
@@ -82,8 +81,8 @@ def _revert(args: RevertArgs, kind: type[api.SessionUndo | api.SessionRedo], ver
 
 
 def _show(verb: str, result: api.Reverted, *, is_preview: bool = False) -> None:
-    say(reverting.summary(verb, result))
-    for line in reverting.file_lines(result, is_preview=is_preview):
+    say(wording.summary(verb, result))
+    for line in wording.file_lines(result, is_preview=is_preview):
         say(f"  {line}")
 
 
@@ -113,7 +112,7 @@ def rewind(args: RewindArgs) -> Exit:
         print_json(rewound)
     else:
         _show("Undid", rewound.reverted)
-        for line in (*reverting.advice(rewound.reverted), COVERS):
+        for line in (*wording.advice(rewound.reverted), COVERS):
             note(line)
     return Exit.COMPLETED if rewound.reverted.is_complete else Exit.FAILED
 

@@ -26,7 +26,7 @@ from moorage.features.undo import api as op
 from moorage.features.undo.format1_import import import_in_background
 from moorage.features.undo.state import TOPIC, UntoldRewinds
 from moorage.features.undo.turns import Reversal, describe, reversal_of
-from moorage.features.undo.view import RewindView
+from moorage.features.undo.view import UndoView
 from moorage.plugin import Feature, IdempotencyKey, MoorageError, ToolError, handles
 from moorage.runtime.checkpointing import Checkpointing, folders_of
 from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
@@ -46,8 +46,8 @@ class Undo(Feature, op.TurnRewinder):
     def _checkpointing(self) -> Checkpointing:
         return self.services.feature(Checkpointing)
 
-    def view(self) -> RewindView:
-        return RewindView()
+    def view(self) -> UndoView:
+        return UndoView()
 
     async def notices(self, session: Session) -> Mapping[str, str]:
         return {TOPIC: session.state.slice(UntoldRewinds).text}

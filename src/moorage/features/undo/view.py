@@ -1,17 +1,19 @@
-"""The command `/rewind`."""
+"""The commands `/diff`, `/undo`, `/redo` and `/rewind`."""
 
 import re
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
 
 from moorage import protocol as p
 from moorage.core.errors import MoorageError
-from moorage.core.text import count
-from moorage.features.undo import api
-from moorage.view import reverting
+from moorage.core.text import count, head_and_tail
+from moorage.features.undo import api, wording
 from moorage.view.feature import FeatureView
 from moorage.view.slash import SlashCommand, SlashContext, say
+
+MAX_PATCH_CHARACTERS = 200_000
 
 _ARGUMENTS = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?(?:\s+(both|conversation|files))?")
 _CHOICES: dict[Literal["both", "conversation", "files"], tuple[str, str]] = {
@@ -19,6 +21,40 @@ _CHOICES: dict[Literal["both", "conversation", "files"], tuple[str, str]] = {
     "conversation": ("Conversation only", "The same, but the files stay as they are"),
     "files": ("Files only", "The agent remembers what it did"),
 }
+
+
+async def _revert(context: SlashContext, *, is_redo: bool) -> p.SlashResult:
+    """If files would change, a picker names them first. Its line names the turn, so it can revert no other."""
+    verb, past = ("Redo", "Redid") if is_redo else ("Undo", "Undid")
+    if context.text and not context.text.startswith("--turn "):
+        raise MoorageError("invalid_request", f"/{verb.lower()} takes nothing after it but --turn ID.")
+    turn_id = context.text.removeprefix("--turn ").strip() or None
+    if turn_id is None and context.can_open("picker"):
+        preview = await context.call(api.UndoPreview(session_id=context.session_id, is_redo=is_redo))
+        if preview.restored:
+            confirm = p.SlashAction(label=verb, line=f"/{verb.lower()} --turn {preview.turn_id}")
+            title = f"{verb} {wording.turns_of(preview)}?"
+            options = (confirm, p.SlashAction(label="Cancel", line=""))
+            return context.pick(p.Picker(title=title, about=wording.planned_files(preview), options=options))
+    command = api.SessionRedo if is_redo else api.SessionUndo
+    result = await context.call(command(session_id=context.session_id, turn_id=turn_id))
+    return p.SlashResult(notices=wording.report(past, result))
+
+
+async def _diff(context: SlashContext) -> p.SlashResult:
+    session_id = context.session_id
+    if context.can_open("diff"):
+        return p.SlashResult(screen="diff")
+    if not (turns := (await context.call(api.SessionDiff(session_id=session_id))).turns):
+        return say("This session has changed no file.")
+    return p.SlashResult(notices=tuple(map(_turn_changes, turns)))
+
+
+def _turn_changes(turn: api.TurnChanges) -> p.NoticeItem:
+    if turn.patch is None:
+        return p.NoticeItem(text=f"Turn {turn.number} has no checkpoint.")
+    patch = head_and_tail(turn.patch, MAX_PATCH_CHARACTERS)
+    return p.NoticeItem(text=f"Turn {turn.number}:", detail=patch, format="diff")
 
 
 async def _rewind(context: SlashContext) -> p.SlashResult:
@@ -40,7 +76,7 @@ async def _rewind(context: SlashContext) -> p.SlashResult:
             session_id=context.session_id, turn_id=point.turn_id, restore=restore, last_turn_id=preview.turns[0].id
         )
     )
-    result = p.SlashResult(notices=reverting.report("Undid", rewound.reverted))
+    result = p.SlashResult(notices=wording.report("Undid", rewound.reverted))
     if restore == "files":
         return result
     return replace(result, draft=rewound.prompt, draft_images=rewound.images, draft_files=rewound.files)
@@ -65,10 +101,15 @@ def _pick_what(context: SlashContext, point: api.RewindPoint, preview: api.Rever
     ]
     if not preview.restored:
         options = [replace(options[0], label="Conversation")]
-    about = reverting.planned_files(preview) or "No file would change."
-    title = f"Rewind {reverting.turns_of(preview)}?"
+    about = wording.planned_files(preview) or "No file would change."
+    title = f"Rewind {wording.turns_of(preview)}?"
     return context.pick(p.Picker(title=title, about=about, options=(*options, p.SlashAction(label="Cancel", line=""))))
 
 
-class RewindView(FeatureView):
-    commands = (SlashCommand("rewind", "[TURN]", "Go back: files, conversation or both", _rewind),)
+class UndoView(FeatureView):
+    commands = (
+        SlashCommand("diff", "", "Show the file changes, turn by turn", _diff),
+        SlashCommand("undo", "[--turn ID]", "Take back the last turn and its changes", partial(_revert, is_redo=False)),
+        SlashCommand("redo", "[--turn ID]", "Put an undone turn back", partial(_revert, is_redo=True)),
+        SlashCommand("rewind", "[TURN]", "Go back: files, conversation or both", _rewind),
+    )

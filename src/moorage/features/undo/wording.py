@@ -1,8 +1,8 @@
 """What an undo or a redo did or would do, in the words that every interface uses."""
 
-from moorage import protocol as p
 from moorage.core.text import count
-from moorage.protocol.items import Tone
+from moorage.features.undo.api import Reverted
+from moorage.protocol.items import NoticeItem, Tone
 
 SHOWN_PLANNED_FILES = 10
 
@@ -17,7 +17,7 @@ _FOLDER_NOT_SAVED = "dependency, build and git folders are not saved, nor are cr
 _PLANNED = {"restored": "restore", "deleted": "delete", "merged": "merge", "left": "leave"}
 
 
-def turns_of(result: p.Reverted) -> str:
+def turns_of(result: Reverted) -> str:
     """Such as `turn 3 ("Fix the port")`."""
     numbers = sorted(turn.number for turn in result.turns)
     if len(numbers) > 1:
@@ -27,7 +27,7 @@ def turns_of(result: p.Reverted) -> str:
     return f'turn {numbers[0]} ("{result.turns[0].prompt}")' if result.turns[0].prompt else f"turn {numbers[0]}"
 
 
-def summary(verb: str, result: p.Reverted) -> str:
+def summary(verb: str, result: Reverted) -> str:
     if result.keeps_conversation:
         gap = "" if result.has_checkpoint else " There is no checkpoint of its other changes."
         return f"{verb} the changes of {turns_of(result)} to {count(len(result.restored), 'file')}.{gap}"
@@ -37,41 +37,41 @@ def summary(verb: str, result: p.Reverted) -> str:
     return f"{verb} {turns_of(result)}: only the conversation{files}. There is no checkpoint of its other changes."
 
 
-def changed_files(result: p.Reverted) -> list[tuple[str, str]]:
+def changed_files(result: Reverted) -> list[tuple[str, str]]:
     """Each path, after the word for what happens to it."""
     words = dict.fromkeys(result.merged, "merged") | dict.fromkeys(result.deleted, "deleted")
     return [(words.get(path, "restored"), path) for path in result.restored]
 
 
-def left_files(result: p.Reverted) -> list[str]:
+def left_files(result: Reverted) -> list[str]:
     """Each path, with the reason why it stays as it is."""
     reasons = dict.fromkeys(result.kept, "changed") | dict.fromkeys(result.unsaved, "unsaved") | result.reasons
     return [f"{path} ({_explained(path, reason)})" for path, reason in reasons.items()]
 
 
-def file_lines(result: p.Reverted, *, is_preview: bool = False) -> list[str]:
+def file_lines(result: Reverted, *, is_preview: bool = False) -> list[str]:
     """One for each path, whether it changes or stays."""
     rows = [*changed_files(result), *(("left", line) for line in left_files(result))]
     return [f"{_PLANNED[word] if is_preview else word:8} {text}" for word, text in rows]
 
 
-def advice(result: p.Reverted) -> list[str]:
+def advice(result: Reverted) -> list[str]:
     trashed = f"The trash keeps {count(result.trashed, 'file version')} from this for 30 days: see `moorage trash`."
     return [*result.notes, *([trashed] if result.trashed else [])]
 
 
-def planned_files(preview: p.Reverted) -> str:
+def planned_files(preview: Reverted) -> str:
     lines = file_lines(preview, is_preview=True)
     if (rest := len(lines) - SHOWN_PLANNED_FILES) > 0:
         lines[SHOWN_PLANNED_FILES:] = [f"and {rest:,} more"]
     return "\n".join(lines)
 
 
-def report(verb: str, result: p.Reverted) -> tuple[p.NoticeItem, ...]:
+def report(verb: str, result: Reverted) -> tuple[NoticeItem, ...]:
     detail = "\n".join(file_lines(result))
     tone: Tone = "info" if result.is_complete else "warning"
-    first = p.NoticeItem(text=summary(verb, result), tone=tone, detail=detail, format="code" if detail else "text")
-    return first, *(p.NoticeItem(text=text) for text in advice(result))
+    first = NoticeItem(text=summary(verb, result), tone=tone, detail=detail, format="code" if detail else "text")
+    return first, *(NoticeItem(text=text) for text in advice(result))
 
 
 def _explained(path: str, reason: str) -> str:
