@@ -39,7 +39,7 @@ async def list_projects(core: HostCore, _: op.ProjectList, connection: ClientCon
         tops = [real_path(top) for top in (served, *listed) if top]
         searched = tops if is_owner else tops[bool(served) :]
         found = (repository for top in searched for repository in _repositories(top, SCAN_DEPTH))
-        projects = (main_checkout(project_folder(Path(folder))) for folder in (*used, *tops))
+        projects = (main_checkout(project_folder(folder)) for folder in (*map(Path, used), *tops))
         for folder in dict.fromkeys([*projects, *found]):
             is_fit = not (why_unsafe(folder, services.root, None) if is_owner else why_unfit(folder))
             if is_fit and os.path.isdir(folder) and not folder.is_relative_to(services.root.path):  # noqa: PTH112
