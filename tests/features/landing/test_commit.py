@@ -79,6 +79,18 @@ def test_the_users_staged_and_unstaged_work_stays_even_in_the_same_file(rig, pro
     assert list(rig.file(".git").glob("moorage-index*")) == []
 
 
+def test_the_users_work_in_a_file_that_the_session_moved_or_deleted_is_not_committed_or_lost(rig, project):
+    project.edit("line 9", "unstaged")
+    project.edit("line 3", "staged", "b.txt")
+    project.git("git add b.txt")
+    rig.file("notes", "mine\n")
+    work(rig, "mv a.txt moved; mv notes notes.md; rm b.txt")
+    work(rig, "echo more >> moved")
+    assert [each.line for each in commit(project).left_out] == ["Left out notes.md: it was notes, which is not in git."]
+    assert project.git("git show HEAD:moved") == LINES + "more"
+    assert (project.changes("diff --diff-filter=M"), "staged" in project.git("git show :b.txt")) == (["-line 9", "+unstaged"], True)
+
+
 def test_two_sessions_in_one_folder_each_commit_their_own(rig, project):
     work(rig, ONE)
     work(rig, "sed -i 's/^line 2$/two/' a.txt", session=rig.session(mode="auto"))

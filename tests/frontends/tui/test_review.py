@@ -26,9 +26,9 @@ async def test_files_are_marked_and_comments_go_to_the_agent(rig, project, colum
         await user.sees("Comment on a.txt:2-3")
         user.send("Use digits.")
         await user.sees("┃ Use digits.", "1 unsent comment")
-        user.press("n", "c")
+        user.press("n", "c", *"Rest")  # as commands, these would revert the file and send the comments
         await user.sees("Comment on a.txt:19 (before the change)")
-        user.send("Keep this.")
+        user.send(" my case.")
         await user.sees("2 unsent comments")
         user.press("right")
         await user.sees("c.txt  renamed from b.txt", "No line has changed.")

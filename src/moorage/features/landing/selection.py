@@ -212,8 +212,8 @@ class _Selector:
         try:
             if history.clean_from and committed not in versions:
                 raise OverlapError
-            new = replay(versions, committed)
-            new_staged = new if staged in (committed, new) or new == committed else replay(versions, staged)
+            new = self._moved(history, versions) if committed is None else replay(versions, committed)
+            new_staged = new if new == committed else _staged_after(versions, committed, new, staged)
         except OverlapError:
             if not with_mine:
                 raise
@@ -229,6 +229,21 @@ class _Selector:
         if working != new:
             self._selection.shared.append(name)
         self._selection.changes[name] = (committed, new)
+
+    def _moved(self, history: FileHistory, versions: Sequence[Blob | None]) -> Blob | None:
+        """Return a new file's version. One that the session only moved here leaves out the user's edits to it."""
+        arrived = history.versions[1] if history.before is None and not history.clean_from else None
+        if (origin := self._origins.get(arrived.content) if arrived else None) is None:
+            return replay(versions, None)
+        if (entry := self._committed.get(origin)) is None or entry.name not in self._stored:
+            raise _LeftOutError(f"it was {clean(origin)}, which is not in git")
+        return replay(versions[1:], self._blob(entry))
+
+    @cached_property
+    def _origins(self) -> dict[str, str]:
+        """The names of the files that the session removed, by the content that they had before it."""
+        removed = (each for each in self._net.files.values() if each.after is None)
+        return {each.before.content: self._names[each.path] for each in removed if each.before and self._net.size(each.before)}
 
     def _take_whole(self, name: str, history: FileHistory) -> None:
         """Git's filters may run only in the sandbox, so such a file cannot be compared with HEAD here."""
@@ -291,6 +306,15 @@ def replay(versions: Sequence[Blob | None], onto: Blob | None) -> Blob | None:
             break
         return Blob(onto.mode if base.mode == last.mode else last.mode, data)
     raise OverlapError
+
+
+def _staged_after(
+    versions: Sequence[Blob | None], committed: Blob | None, new: Blob | None, staged: Blob | None
+) -> Blob | None:
+    """What the user staged stays, even in a file that the session has deleted."""
+    if staged in (committed, new):
+        return new
+    return staged if new is None and staged not in versions[1:] else replay(versions, staged)
 
 
 def _nearest_first(versions: Sequence[Blob | None], other: Blob) -> Iterator[Blob]:

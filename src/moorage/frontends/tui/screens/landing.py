@@ -134,12 +134,12 @@ class LandingForm(ModalScreen[bool]):
         if self._opens_pull_request:
             commit = f"Commit {count(len(plan.files), 'file')}, push" if plan.files else "Push"
             title = f"{commit} and open a pull request"
-        lines = [row([(name, "")], width - 4) for name in _first(list(plan.files), SHOWN_FILES)]
+        lines = [row([(name, "muted")], width - 4) for name in _first(list(plan.files), SHOWN_FILES)]
         lines += [row([(note, "warning")], width - 4) for note in _first(plan.notes, SHOWN_NOTES)]
         if plan.overlapping:
             names = ", ".join(_first(list(plan.overlapping), SHOWN_FILES))
             lines += prose(f"Your edits to {names} overlap the session's, and will be committed too.", width - 4, "bad")
-        return [BLANK, rule(width, [(title, "bold")], role="accent"), *margin(lines, 2), *[BLANK] * bool(lines)]
+        return [BLANK, rule(width, [(title, "bold")], role="accent"), *margin(lines, 2), *[rule(width)] * bool(lines)]
 
     def _footer(self, width: int) -> list[Line]:
         keys = ["enter commit", "ctrl+j new line", "esc back"]

@@ -1,8 +1,10 @@
 """The screen on which a session's changes are read, commented on, reverted and committed."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TypeVar
 
 from textual import events
 from textual.app import ComposeResult
@@ -28,6 +30,8 @@ LIST_COLUMNS = 44
 LIST_ROWS = 4  # above the diff, in a narrow window
 TO_THE_END = 10**9
 
+T = TypeVar("T")
+
 _MARKS = {"new": ("A", "good"), "deleted": ("D", "bad"), "renamed": ("R", "keyword")}
 _READING_KEYS = ("↑↓ line", "←→ file", "n N hunk", "f find", "t turn", "v select", "esc back")
 _ACTING_KEYS = ("c comment", "s send", "r R revert hunk, file", "C commit", "P pull request")
@@ -52,6 +56,7 @@ class ReviewScreen(Screen[None]):
         self._comments: tuple[p.ReviewComment, ...] = ()
         self._diff: p.FileDiff | None = None
         self._said: Span = ("", "")
+        self._keys: deque[events.Key] = deque()  # those that wait for their turn
         self._in_order = asyncio.Lock()
         self._menu = Menu()
         self._pane = DiffPane()
@@ -77,10 +82,14 @@ class ReviewScreen(Screen[None]):
     def on_key(self, event: events.Key) -> None:
         event.stop()
         event.prevent_default()
-        self._do(partial(self._press, event.key))
+        if self.is_active:  # a key that was on its way when a dialog opened is no command
+            self._keys.append(event)
+            self._do(self._press)
 
-    async def _press(self, key: str) -> None:
-        pane = self._pane
+    async def _press(self) -> None:
+        if not self._keys:
+            return
+        pane, key = self._pane, self._keys.popleft().key
         self._said = ("", "")
         moves: dict[tuple[str, ...], Callable[[], object]] = {
             ("up", "k"): partial(pane.move, -1),
@@ -205,7 +214,8 @@ class ReviewScreen(Screen[None]):
         old = None if self._pane.is_selecting else self._pane.current.comment
         comment = old or self._new_comment(self._diff.file.path)
         about = "Leave it empty to drop the comment." if old else ""
-        text = await self._ask(Dialog(f"Comment on {comment.place}", about=about, value=comment.text))
+        typed_ahead = "".join(key.character or "" for key in self._keys if key.is_printable)
+        text = await self._ask(Dialog(f"Comment on {comment.place}", about=about, value=comment.text + typed_ahead))
         while text and len(text) > MAX_COMMENT_CHARACTERS:
             problem = f"A comment may have {MAX_COMMENT_CHARACTERS:,} characters."
             text = await self._ask(Dialog(f"Comment on {comment.place}", problem=problem, value=text))
@@ -267,10 +277,12 @@ class ReviewScreen(Screen[None]):
 
     async def _land(self, *, opens_pull_request: bool) -> None:
         form = await open_form(self._session, self._session_id, opens_pull_request=opens_pull_request)
-        if await self.app.push_screen_wait(form):
+        if await self._ask(form):
             self._leave()
 
-    async def _ask(self, dialog: Dialog) -> str | None:
+    async def _ask(self, dialog: Screen[T]) -> T:
+        """What was typed ahead was meant for the dialog, so none of it may act once that has closed."""
+        self._keys.clear()
         return await self.app.push_screen_wait(dialog)
 
     def _heading(self, width: int) -> list[Line]:
