@@ -88,7 +88,10 @@ def test_the_users_work_in_a_file_that_the_session_moved_or_deleted_is_not_commi
     work(rig, "echo more >> moved")
     assert [each.line for each in commit(project).left_out] == ["Left out notes.md: it was notes, which is not in git."]
     assert project.git("git show HEAD:moved") == LINES + "more"
-    assert (project.changes("diff --diff-filter=M"), "staged" in project.git("git show :b.txt")) == (["-line 9", "+unstaged"], True)
+    assert (project.changes("diff --diff-filter=M"), "staged" in project.git("git show :b.txt")) == (
+        ["-line 9", "+unstaged"],
+        True,
+    )
 
 
 def test_two_sessions_in_one_folder_each_commit_their_own(rig, project):

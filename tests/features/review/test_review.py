@@ -1,11 +1,13 @@
+import contextlib
 import threading
 
+import apsw
 import pytest
 
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from tests.features.undo.helpers import LINES, git, tree, undo, work
-from tests.rig import bash, gated, refusal, steps
+from tests.rig import bash, gated, refusal, steps, until
 
 TWO_HUNKS = "sed -i 's/^line 1$/one/; s/^line 18$/eighteen/' a.txt"
 
@@ -181,3 +183,20 @@ def test_a_review_needs_a_change_and_runs_one_at_a_time(rig):
     assert refusal(lambda: ask(rig, p.ReviewStart)).code == "session_busy"
     release.set()
     assert rig.idle(rig.sessions[0]).agents[0].result == "Fine."
+
+
+@pytest.mark.e2e
+def test_a_revert_is_finished_once_though_the_host_dies_after_it_has_moved_the_file(own):
+    own.file("a.txt", LINES)
+    work(own, TWO_HUNKS)
+    with contextlib.closing(apsw.Connection(str(own.root.database))) as log:
+        log.execute("BEGIN IMMEDIATE")  # the receipt has to wait
+        client = own.spawn("revert", "a.txt", "--hunk", "1")
+        until(lambda: "line 1\n" in own.file("a.txt").read_text(), "the revert")
+        with contextlib.closing(apsw.Connection(str(own.root.database.with_name("checkpoints.db")))) as records:
+            until(lambda: records.execute("SELECT 1 FROM claims WHERE source LIKE 'revert-%'").get, "its record")
+        client.kill()
+        own.kill_host()
+    assert own.next_event(p.ChangeReverted).header == "@@ -1,5 +1,5 @@"
+    assert own.file("a.txt").read_text() == LINES.replace("line 18", "eighteen")
+    assert changed(own) == [(19, None, "line 18"), (None, 19, "eighteen")]

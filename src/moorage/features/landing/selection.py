@@ -243,7 +243,11 @@ class _Selector:
     def _origins(self) -> dict[str, str]:
         """The names of the files that the session removed, by the content that they had before it."""
         removed = (each for each in self._net.files.values() if each.after is None)
-        return {each.before.content: self._names[each.path] for each in removed if each.before and self._net.size(each.before)}
+        return {
+            each.before.content: self._names[each.path]
+            for each in removed
+            if each.before and self._net.size(each.before)
+        }
 
     def _take_whole(self, name: str, history: FileHistory) -> None:
         """Git's filters may run only in the sandbox, so such a file cannot be compared with HEAD here."""
