@@ -221,7 +221,7 @@ class _Reader:
                 path, "Not honoured: defaultMode bypassPermissions. The mode is auto, unless you ask for full."
             )
         if mode is None:
-            self._report(path, f"Not honoured: defaultMode {one_line(written, 50)}.")
+            self._report(path, f"Its defaultMode is not honoured, since there is no mode {one_line(written, 50)}.")
         elif self._holds(Grant(path, "mode", mode), widens=MODES.index(mode) > MODES.index(self._found.mode or "auto")):
             self._found.mode = mode
 

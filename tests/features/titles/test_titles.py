@@ -38,6 +38,13 @@ def test_a_title_is_written_once_during_the_turn_and_is_metered(rig):
     }
 
 
+def test_a_prompt_that_a_hook_blocks_is_not_sent_for_a_title(rig):
+    with_title_model(rig, '[[hooks.UserPromptSubmit]]\ncommand = "sleep 0.3; exit 2"')
+    rig.start(["Done."], PROMPT)
+    generate(rig)
+    assert (rig.wait().status, rig.model.requests) == ("failed", [])
+
+
 @pytest.mark.parametrize("case", ["an unknown server", "turned off", "a short prompt", "unattended"])
 def test_no_request_is_made_for(rig, case):
     if case != "an unknown server":

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -20,14 +20,12 @@ from moorage.core.text import one_line
 from moorage.core.values import Failure, Interaction
 from moorage.features.hooks import sandboxing
 from moorage.features.hooks.api import HOOKS, HookSessionEnded, HookSessionStarted
-from moorage.features.hooks.calls import CallHooks, command_refusal
 from moorage.features.hooks.definitions import AFTER, BEFORE, FAILURE, NOTIFICATION, STOP, SUBAGENT_STOP, short_hash
 from moorage.features.hooks.files import hook_files, hooks_by_file
 from moorage.features.hooks.inputs import agent_type
-from moorage.features.hooks.lifecycle import BLOCKED, LifecycleHooks
 from moorage.features.hooks.presets import preset_files, preset_hooks
 from moorage.features.hooks.responses import is_broken, parse_response
-from moorage.features.hooks.runner import KIND, HookRunner, named, run_id
+from moorage.features.hooks.runner import BLOCKED, KIND, HookRunner, named, run_id
 from moorage.features.hooks.state import HookSession
 from moorage.plugin import CallContext, Feature, MoorageError, Plan, PromptParts, Result
 from moorage.runtime.host_commands import HostCommands
@@ -38,6 +36,10 @@ from moorage.runtime.warnings import new_warnings
 from moorage.store.projects import ProjectRecord
 from moorage.tools.file_changes import follow_up_prefix
 from moorage.tools.launcher import folders_of
+
+if TYPE_CHECKING:
+    from moorage.features.hooks.calls import CallHooks
+    from moorage.features.hooks.lifecycle import LifecycleHooks
 
 MAX_STOP_ROUNDS = 8  # how often Stop hooks may send the agent back to work in one turn
 MAX_READ_SECONDS = 10  # for the configuration, while the session is locked
@@ -98,25 +100,28 @@ class Hooks(Feature, HookProvider):
         return await asyncio.to_thread(find)
 
     async def before_request(self, session: Session) -> None:
-        await LifecycleHooks(HookRunner(session)).before_request()
+        if (await HookRunner(session).hooks()).hooks:
+            await _lifecycle(session).before_request()
 
     async def before_compaction(self, session: Session) -> None:
-        await LifecycleHooks(HookRunner(session)).before_compaction()
+        await _lifecycle(session).before_compaction()
 
     async def before_call(self, session: Session, call: CallContext, plan: Plan[Any]) -> str | None:
         runner = HookRunner(session)
-        return await CallHooks(runner, call).before(plan) if (await runner.hooks()).of(BEFORE) else None
+        return await _calls(runner, call).before(plan) if (await runner.hooks()).of(BEFORE) else None
 
     async def before_approval(self, session: Session, call: CallContext, plan: Plan[Any]) -> Decision | None:
         runner = HookRunner(session)
-        return await CallHooks(runner, call).approval(plan) if (await runner.hooks()).hooks else None
+        return await _calls(runner, call).approval(plan) if (await runner.hooks()).hooks else None
 
     async def before_command(self, session: Session, key: str, command: str) -> str | None:
+        from moorage.features.hooks.calls import command_refusal
+
         return await command_refusal(HookRunner(session), key, command)
 
     async def after_call(self, session: Session, call: CallContext, result: Result) -> str:
         runner = HookRunner(session)
-        return await CallHooks(runner, call).after(result) if (await runner.hooks()).hooks else ""
+        return await _calls(runner, call).after(result) if (await runner.hooks()).hooks else ""
 
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if isinstance(event, ErrandFinished):
@@ -146,7 +151,20 @@ class Hooks(Feature, HookProvider):
                 if command.kind == KIND and command.holds_turn:
                     self.services.feature(HostCommands).stop(session, command.errand_id)
         if state.turn is None and state.slice(HookSession).is_open:
-            self.run_in_background(session, LifecycleHooks(HookRunner(session)).end_once_left, busy=False)
+            self.run_in_background(session, _lifecycle(session).end_once_left, busy=False)
+
+
+def _lifecycle(session: Session) -> "LifecycleHooks":
+    """This and the hooks of calls are imported on first use, so that a host with no hooks starts without them."""
+    from moorage.features.hooks.lifecycle import LifecycleHooks
+
+    return LifecycleHooks(HookRunner(session))
+
+
+def _calls(runner: HookRunner, call: CallContext) -> "CallHooks":
+    from moorage.features.hooks.calls import CallHooks
+
+    return CallHooks(runner, call)
 
 
 async def _read_while_locked(runner: HookRunner) -> bool:

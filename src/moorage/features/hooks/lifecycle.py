@@ -14,7 +14,7 @@ from moorage.features.hooks.api import HookSessionEnded, HookSessionStarted
 from moorage.features.hooks.definitions import COMPACT, END, PROMPT, START, Hook
 from moorage.features.hooks.inputs import Json
 from moorage.features.hooks.responses import HookResponse
-from moorage.features.hooks.runner import KIND, HookRunner, named, run_id
+from moorage.features.hooks.runner import BLOCKED, KIND, HookRunner, named, run_id
 from moorage.features.hooks.state import HookSession
 from moorage.plugin import MoorageError, ToolError
 from moorage.runtime.warnings import new_warnings, warn
@@ -23,7 +23,6 @@ from moorage.tools.sandbox_setup import write_if_changed
 from moorage.workspace.files import open_regular, read_start
 from moorage.workspace.scope import TMP
 
-BLOCKED = "blocked_by_hook"  # the code of a turn that a hook ended
 MAX_STARTUP_BYTES = 256 << 10
 LOOK_SECONDS = 1.0  # a session ends at the second look that finds no client, so that one can reconnect
 

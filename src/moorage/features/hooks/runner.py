@@ -19,13 +19,13 @@ from moorage.features.hooks import inputs, sandboxing
 from moorage.features.hooks.definitions import SUBAGENT_STOP, Hook, HookSet, short_hash
 from moorage.features.hooks.inputs import Json
 from moorage.features.hooks.responses import HookResponse, parse_response
-from moorage.features.hooks.transcripts import timestamp, transcript
 from moorage.runtime.host_commands import HostCommands, has_started
 from moorage.runtime.protocols import HookProvider
 from moorage.runtime.session import Session
 from moorage.tools.sandbox_setup import write_if_changed
 
 KIND = "hook"
+BLOCKED = "blocked_by_hook"  # the code of a turn that a hook ended
 
 
 def run_id(hook: Hook, trigger: str) -> str:
@@ -96,6 +96,8 @@ class HookRunner:
         project, place, secrets = await self.project(), await self.placement(hook), await session.secrets()
         given = inputs.session_input(hook, session.state) | clean_json(fields)
         if hook.agent:
+            from moorage.features.hooks.transcripts import timestamp
+
             history = [*session.state.history, *unsaved]
             given["transcript_path"] = await asyncio.to_thread(self._write_transcript, hook.agent, history, secrets)
             given |= {"agent_transcript_path": given["transcript_path"]} if hook.event == SUBAGENT_STOP else {}
@@ -116,6 +118,8 @@ class HookRunner:
         )
 
     def _write_transcript(self, agent: str, history: Sequence[HistoryEntry], secrets: Sequence[str]) -> str:
+        from moorage.features.hooks.transcripts import transcript
+
         state = self.session.state
         name = f"transcript{agent}.{'json' if agent == '.gemini' else 'jsonl'}"
         text = mask(transcript(agent, state.id, state.cwd, history), secrets)

@@ -18,6 +18,7 @@ from moorage.config.kinds import Seconds, Switch, Text
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting, parse_table, read_bytes
 from moorage.config.other_agents import other_keys, texts_of, without_comments
 from moorage.config.project import ProjectFile, nearest_file, project_file, project_folder
+from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.text import parse_json, parse_toml
 from moorage.core.values import McpServer
 from moorage.features.mcp import other_agents
@@ -214,6 +215,10 @@ def _broken_file(path: str, problem: str) -> dict[str, ServerEntry]:
 def _unused(given: object) -> tuple[str, ...]:
     known = " ".join([*ServerDefinition.__struct_fields__, *_SYNONYMS, "disabled"])
     return tuple(other_keys(given, known)) if isinstance(given, dict) else ()
+
+
+def slash_name(group: str, prompt: str) -> str:
+    return f"{EXTERNAL_PREFIX}{group}__{re.sub(r'[^A-Za-z0-9_.-]', '_', prompt)}"
 
 
 def servers_file(cwd: Path) -> ProjectFile | None:

@@ -15,7 +15,6 @@ from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.state import SessionState
 from moorage.features.mcp.api import MCP, McpAttach
 from moorage.features.mcp.definitions import ServerEntry, ServerLaunch, find_servers, project_files
-from moorage.features.mcp.mentions import Mentions, may_mention
 from moorage.features.mcp.operations import ServerOperations
 from moorage.features.mcp.pool import ServerPool
 from moorage.features.mcp.state import ServerQuestions
@@ -101,7 +100,10 @@ class Mcp(Feature):
         notices, state = {}, session.state
         for message in state.unanswered_prompts if _has_servers(state) else ():
             topic = f"mcp {message.message_id}"
-            if message.origin != "parent" and topic not in state.last_notices and may_mention(message.text):
+            may_mention = "@" in message.text or f"/{EXTERNAL_PREFIX}" in message.text
+            if may_mention and message.origin != "parent" and topic not in state.last_notices:
+                from moorage.features.mcp.mentions import Mentions  # most hosts never need it
+
                 launches = [entry.launch for entry in await self._this_turns_entries(session) if entry.launch]
                 names = group_names(launch.name for launch in launches)
                 by_group = {names[launch.name]: launch for launch in launches}

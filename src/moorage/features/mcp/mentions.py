@@ -12,7 +12,7 @@ from moorage.core.attachments import split_files
 from moorage.core.rules import EXTERNAL_PREFIX, Subject
 from moorage.core.text import did_you_mean, head_and_tail, mask
 from moorage.features.mcp.api import McpPromptInfo
-from moorage.features.mcp.definitions import ServerLaunch
+from moorage.features.mcp.definitions import ServerLaunch, slash_name
 from moorage.features.mcp.pool import ServerPool
 from moorage.plugin import ToolError
 from moorage.runtime.session import Session
@@ -23,14 +23,6 @@ MAX_CHARACTERS = 60_000  # of one prompt or resource
 
 _PROMPT = re.compile(rf"\s*/{EXTERNAL_PREFIX}([\w-]+?)__([\w.-]+)(?:\s+|$)")
 _RESOURCE = re.compile(r"(?<![^\s(])@([\w-]+):([A-Za-z][\w+.-]*:\S+)")
-
-
-def may_mention(text: str) -> bool:
-    return bool(_PROMPT.match(text) or _RESOURCE.search(text))
-
-
-def slash_name(group: str, prompt: str) -> str:
-    return f"{EXTERNAL_PREFIX}{group}__{re.sub(r'[^A-Za-z0-9_.-]', '_', prompt)}"
 
 
 @dataclass(frozen=True)

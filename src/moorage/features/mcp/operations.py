@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from moorage.core.ids import new_id
 from moorage.core.text import did_you_mean, one_line
 from moorage.features.mcp import api as op
-from moorage.features.mcp.definitions import LoginRequiredError, ServerEntry, find_servers
-from moorage.features.mcp.mentions import slash_name
+from moorage.features.mcp.definitions import LoginRequiredError, ServerEntry, find_servers, slash_name
 from moorage.features.mcp.pool import ServerPool
 from moorage.features.mcp.store import ToolSummaries, prompts_key
 from moorage.features.mcp.tools import ServerTools

@@ -8,7 +8,6 @@ from typing import Any
 from msgspec import Struct
 
 from moorage.features.mcp.definitions import OutcomeUnknownError, ServerLaunch, ServerListing, SessionExpiredError
-from moorage.features.mcp.elicitation import Elicitor
 from moorage.features.mcp.pool import RunningServer, ServerPool
 from moorage.plugin import CallContext, Result, ToolError
 from moorage.runtime.sessions import Sessions
@@ -107,6 +106,8 @@ class McpTool(ExternalTool):
             return await server.connection.resources()
         if self.declared is _READ:
             return await server.connection.read(arguments["uri"])
+        from moorage.features.mcp.elicitation import Elicitor  # it was imported with the connection
+
         assert self._source.sessions is not None
         elicitor = Elicitor(await self._source.sessions.open(call.session_id), self.maker, self.name, call.id)
         return await server.connection.call(self.declared.name, arguments, call.show_output, _key_of(call), elicitor)

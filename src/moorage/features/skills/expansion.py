@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from msgspec.structs import replace
-
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.text import clean, head_and_tail, one_line
+from moorage.features.skills.grants import with_rules
 from moorage.features.skills.inventory import Skill
 from moorage.features.skills.rendering import EMBEDDED_COMMAND, Placeholders, wrapped
 from moorage.plugin import ToolError
@@ -34,10 +33,6 @@ MAX_MENTIONS = 100
 MAX_ATTACHED_CHARACTERS = 100_000  # of all files together
 
 _MENTION = re.compile(r"(?<![^\s(*])@(?:\{([^{}\n]+)}|([^\s@`]+))")
-
-
-def with_rules(guard: Guard, rules: Sequence[str]) -> Guard:
-    return replace(guard, rules=replace(guard.rules, allow=(*guard.rules.allow, *rules)))
 
 
 @dataclass(frozen=True)

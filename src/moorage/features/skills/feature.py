@@ -24,7 +24,6 @@ from moorage.core.text import mask, suggestion
 from moorage.features.skills import api as op
 from moorage.features.skills import grants
 from moorage.features.skills.api import SKILLS, SkillSettings
-from moorage.features.skills.expansion import Expansion, with_rules
 from moorage.features.skills.grants import LOADED
 from moorage.features.skills.inventory import BUILT_IN, Inventory, Skill, SkillLoader
 from moorage.features.skills.rendering import render_list, render_skill
@@ -97,6 +96,8 @@ class SkillFeature(Feature, HookProvider):
         return {}
 
     async def _expand(self, session: Session, skill: Skill, arguments: str | None, key: str) -> str:
+        from moorage.features.skills.expansion import Expansion  # most hosts never need it
+
         if not await grants.is_trusted(session, skill):
             text = f"The allowed-tools and hooks of {skill.source} are not in use. Read them, and run `moorage trust`."
             await warn(session, {f"untrusted {skill.source}": text})
@@ -141,7 +142,7 @@ class SkillFeature(Feature, HookProvider):
         for name, is_by_user in grants.names_in_turn(session.state).items():
             skill = (await self._inventory(session)).find(name)
             if skill and plan.access and (is_by_user or plan.access.is_confined):
-                decision = with_rules(call.guard, await grants.rules_of(session, skill)).judge(plan.access)
+                decision = grants.with_rules(call.guard, await grants.rules_of(session, skill)).judge(plan.access)
                 if decision.action == "allow":
                     return decision
         return None

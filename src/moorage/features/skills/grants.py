@@ -1,10 +1,12 @@
 """What a skill may do beyond giving instructions: spare approvals and add hooks. In a project, that needs trust."""
 
 import asyncio
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from moorage.config.claude_rules import allow_rules
 from moorage.config.project import ProjectFile
@@ -13,6 +15,7 @@ from moorage.core.history import HistoryEntry, Step
 from moorage.core.state import SessionState
 from moorage.features.skills.inventory import Skill
 from moorage.runtime.session import Session
+from moorage.tools.guard import Guard
 
 LOADED = "skill "  # the prefix of a skill's name in a session's loaded groups, and in a notice's topic
 
@@ -60,3 +63,7 @@ def names_in_turn(state: SessionState) -> dict[str, bool]:
             if result.loaded and result.loaded.startswith(LOADED):
                 names.setdefault(result.loaded.removeprefix(LOADED), False)
     return names
+
+
+def with_rules(guard: Guard, rules: Sequence[str]) -> Guard:
+    return replace(guard, rules=replace(guard.rules, allow=(*guard.rules.allow, *rules)))

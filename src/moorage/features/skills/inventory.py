@@ -37,7 +37,7 @@ _KNOWN = """
     name description when-to-use argument-hint arguments disable-model-invocation user-invocable allowed-tools hooks
     model context agent subtask prompt license compatibility metadata version author tags
 """
-_RULE = re.compile(r"[\w*-]+(?:\((?:[^()]|\([^()]*\))*\))?")
+_RULE = r"[\w*-]+(?:\((?:[^()]|\([^()]*\))*\))?"
 
 
 class Skill(Struct, frozen=True, kw_only=True):
@@ -276,7 +276,7 @@ def _parse(text: str, found: _SkillFile) -> Skill:
     hint, names = settings.get("argument-hint"), settings.get("arguments")
     is_manual = _is_on(settings.get("disable-model-invocation"))
     is_forked = settings.get("context") == "fork" or _is_on(settings.get("subtask"))
-    allowed_tools = tuple(_RULE.findall(_text(settings.get("allowed-tools"))))
+    allowed_tools = tuple(re.findall(_RULE, _text(settings.get("allowed-tools"))))
     unused = [*other_keys(settings, _KNOWN), *allow_rules(allowed_tools, ".")[1]]
     unused += ["agent"] if settings.get("agent") and not is_forked else []
     return Skill(

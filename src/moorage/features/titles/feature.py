@@ -44,6 +44,7 @@ class Titles(Feature):
     @handles(TitleGenerate)
     async def _generate(self, request: TitleGenerate, idempotency: IdempotencyKey) -> SessionInfo:
         session = await self.sessions.open(request.session_id)
+        await session.wait_while(lambda: _may_yet_be_blocked(session.state))
         before, events, title = session.state.title, list[ev.Event](), ""
         problem = "There is no message to take a title from, or no model to write it."
         target = await self._model(session, force=request.force)
@@ -84,6 +85,11 @@ def is_cheap(target: ModelTarget, now: float) -> bool:
         return False
     price = price_of(endpoint, target.facts, _USUAL_REQUEST.input, now)
     return price is not None and cost_of(price, _USUAL_REQUEST) <= MAX_CHEAP_DOLLARS
+
+
+def _may_yet_be_blocked(state: SessionState) -> bool:
+    """Until the first request is sent, a hook may still keep the prompt from every model."""
+    return state.turn is not None and state.last_request_seq is None and not state.settings.placement
 
 
 def _prompts(state: SessionState) -> list[str]:
