@@ -51,10 +51,10 @@ def test_exit_2_denies_with_stderr_alone(rig, claude):
 def test_after_a_call_only_a_refusal_or_context_reaches_the_model(rig, claude):
     def added(command):
         claude(PostToolUse=command)
-        return rig.use("Bash", {"command": "echo out"}).text.removeprefix("out").strip()
+        return rig.use("Bash", {"command": f"echo out # {'x' * 44_000}"}).text.removeprefix("out").strip()
 
     assert (added("cat"), added("echo Linted.; exit 1")) == ("", "")
-    assert added("cat; echo Fix it. >&2; exit 2").endswith("says:]\nFix it.")
+    assert added("echo Noise.; echo Fix it. >&2; exit 2").endswith("says:]\nFix it.")
     assert added(specific(additionalContext="More.")).endswith("says:]\nMore.")
 
 
