@@ -53,6 +53,23 @@ def compare(page, what, small, large, rounds):
     print(f"Opening {what}: {long:.0f} ms, {long / short:.2f}x a small one")
 
 
+def switching(page, first, second, rounds):
+    """Also gives the processor time of the page's main thread, which other work on the machine does not lengthen."""
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def used():
+        metrics = devtools.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration") * 1e3
+
+    for target in (first, second):
+        page.evaluate(OPEN, target)
+    before = used()
+    times = [page.evaluate(OPEN, target) for target in [first, second] * rounds]
+    processor = (used() - before) / len(times)
+    print(f"Switching between open sessions: {median(times):.0f} ms, with {processor:.0f} ms of processor time")
+
+
 def conversation(rig, messages):
     """Returns how to open it."""
     session = rig.session()
@@ -85,7 +102,7 @@ def typing(rig, page):
 
     def key_delays():
         page.evaluate("delays = []")
-        box(page).press_sequentially("a" * KEYS, delay=70)
+        box(page).press_sequentially("a" * KEYS, delay=70, timeout=0)
         delays = page.evaluate("delays")
         return f"median {median(delays):.0f} ms, 95th percentile {quantiles(delays, n=20)[-1]:.0f} ms"
 
@@ -106,8 +123,7 @@ def measure(rig, gateway, browser, args):
     print(f"Script and style on first load: {page.evaluate(LOADED_BYTES) / 1000:.0f} KB, compressed")
     compare(page, f"a session of {args.messages:,} messages", short, long, args.rounds)
     compare(page, f"a diff of {args.files} files", few, many, args.rounds)
-    switches = [page.evaluate(OPEN, target) for target in [short, long] * (args.rounds + 1)][2:]
-    print(f"Switching between open sessions: median {median(switches):.0f} ms, at most {max(switches):.0f} ms")
+    switching(page, short, long, args.rounds)
     typing(rig, page)
 
 
@@ -118,7 +134,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     with contextlib.ExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         os.environ.clear()
         os.environ.update(HOME=str(home), LANG="C.UTF-8", PATH=f"{BIN}:/usr/local/bin:/usr/bin:/bin")
         rig = Rig(home / "root", home / "project", stack.enter_context(ScriptedModel()))

@@ -1,6 +1,6 @@
 """Makes docs/overview.png: the real web app, on a few small projects with a scripted model.
 
-Run it as `python -m scripts.web_screenshots`. Given a folder, it saves every screen there instead, at both sizes and in
+Run it as `python -m scripts.web_screenshots`. Given a folder, it also saves every screen there, at both sizes and in
 both themes. It needs Chromium, and looks best with the fonts Inter and JetBrains Mono.
 """
 
@@ -18,7 +18,7 @@ from tests.rig import BIN, Rig, shut_down
 
 
 def save_every_screen(browser, scene, gateway, folder):
-    for size in SIZES:
+    for size in reversed(SIZES):
         device = Device(browser, size)
         page = device.pair(scene.rig, gateway)
         for name in tour(page, scene):
@@ -29,15 +29,18 @@ def save_every_screen(browser, scene, gateway, folder):
 
 
 def save_overview(browser, scene, gateway):
-    page = Device(browser, "desktop", device_scale_factor=1.5).pair(scene.rig, gateway)
+    page = Device(browser, "desktop", device_scale_factor=1.5, viewport={"width": 1440, "height": 960}).pair(
+        scene.rig, gateway
+    )
     next(tour(page, scene))
     page.locator(".brand small, .path").evaluate_all("names => names.forEach(name => name.textContent = '')")
     page.screenshot(path=Path(__file__).parent.parent / "docs/overview.png")
+    page.context.close()
 
 
 def main():
     with contextlib.ExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         os.environ.clear()
         os.environ.update(HOME=str(home), LANG="C.UTF-8", PATH=f"{BIN}:/usr/local/bin:/usr/bin:/bin")
         (home / "code").mkdir()
@@ -46,10 +49,9 @@ def main():
         scene = Scene(stack.enter_context(contextlib.closing(rig)))
         gateway = stack.enter_context(contextlib.closing(Gateway(rig.root.path, cwd=home)))
         browser = stack.enter_context(chromium())
+        save_overview(browser, scene, gateway)
         if len(sys.argv) > 1:
             save_every_screen(browser, scene, gateway, Path(sys.argv[1]))
-        else:
-            save_overview(browser, scene, gateway)
 
 
 if __name__ == "__main__":

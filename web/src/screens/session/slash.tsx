@@ -52,12 +52,18 @@ async function showCommands(sessionId: string): Promise<void> {
 
 /** Resolves once the host has taken the line. What follows from it, such as a picker, goes on by itself. */
 export async function runSlash(sessionId: string, line: string, files: Attachment[] = []): Promise<void> {
-  const name = line.trim().slice(1).toLowerCase();
+  const [name = "", ...rest] = line.trim().slice(1).toLowerCase().split(/\s+/);
+  const isLocal = Object.hasOwn(LOCAL_COMMANDS, name) && !(name === "rewind" && rest.length);
   const later = (work: () => unknown) => void setTimeout(() => report(work));
-  if (Object.hasOwn(LOCAL_COMMANDS, name)) return later(() => LOCAL_COMMANDS[name]!.run(sessionId));
+  const keepFiles = () => giveBack(sessionId, "", files.map((file) => ({ ...file }))); // the box drops those it sent
+  if (isLocal) {
+    if (rest.length) throw new Error(`/${name} takes nothing after it here.`);
+    keepFiles();
+    return later(() => LOCAL_COMMANDS[name]!.run(sessionId));
+  }
   const result = await call("slash.run", { sessionId, line, screens: SCREENS, attachments: forHost(files) });
   if (result.send !== null) await enqueue({ to: sessionId, text: result.send, files });
-  else if (!result.turn) giveBack(sessionId, "", files.map((file) => ({ ...file }))); // the command had no use for them
+  else if (!result.turn) keepFiles();
   later(() => carryOut(sessionId, result));
 }
 

@@ -18,6 +18,7 @@ export function Transcript({ view, at }: { view: SessionView; at?: number }) {
   const content = useRef<HTMLDivElement>(null);
   const placedAt = useRef(0);
   const [matchId, setMatchId] = useState<string>();
+  const [isAtEnd, setAtEnd] = useState(true);
   const all = view.transcript.value;
   const { from, to, top } = view.reading.value;
   const shown = from === undefined
@@ -28,6 +29,9 @@ export function Transcript({ view, at }: { view: SessionView; at?: number }) {
   const isLoaded = view.status.value !== null;
   const elements = () => [...content.current!.querySelectorAll<HTMLElement>(":scope > .item")];
 
+  const isNearEnd = ({ scrollTop, scrollHeight, clientHeight }: Element) =>
+    scrollHeight - scrollTop - clientHeight <= NEAR_END_PIXELS;
+
   function restorePlace() {
     const { top } = view.reading.peek();
     const box = scroller.current!;
@@ -35,6 +39,7 @@ export function Transcript({ view, at }: { view: SessionView; at?: number }) {
     if (anchor) box.scrollTop = anchor.offsetTop - top.offset;
     else if (!top) box.scrollTop = box.scrollHeight;
     placedAt.current = box.scrollTop;
+    setAtEnd(isNearEnd(box));
   }
 
   function holdPlace() {
@@ -47,10 +52,11 @@ export function Transcript({ view, at }: { view: SessionView; at?: number }) {
   }
 
   function onScroll() {
-    const { scrollTop, scrollHeight, clientHeight } = scroller.current!;
-    if (Math.abs(scrollTop - placedAt.current) < 1) return; // it was this code that scrolled
-    placedAt.current = scrollTop;
-    if (hasLater || scrollHeight - scrollTop - clientHeight > NEAR_END_PIXELS) holdPlace();
+    const box = scroller.current!;
+    if (Math.abs(box.scrollTop - placedAt.current) < 1) return; // it was this code that scrolled
+    placedAt.current = box.scrollTop;
+    setAtEnd(isNearEnd(box));
+    if (hasLater || !isNearEnd(box)) holdPlace();
     else if (top) view.reading.value = {};
   }
 
@@ -106,7 +112,15 @@ export function Transcript({ view, at }: { view: SessionView; at?: number }) {
           {isLoaded && !all.length && !hasEarlier && <Empty icon={MessageSquare} title="Nothing has been said yet." />}
         </div>
       </div>
-      {top && <Button class="to-latest" icon={ArrowDown} onPress={() => view.reading.value = {}}>Latest</Button>}
+      {top && (hasLater || !isAtEnd) && (
+        <Button
+          class="to-latest"
+          icon={ArrowDown}
+          onPress={() => view.reading.value = {}}
+        >
+          Latest
+        </Button>
+      )}
     </div>
   );
 }

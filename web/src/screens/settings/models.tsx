@@ -17,7 +17,7 @@ function Defaults() {
     <Card title="For new sessions">
       <Loaded query={query}>
         {({ values, path }) => {
-          const { model, mode, effort } = values as { model?: string; mode: Mode; effort?: Effort };
+          const { model, mode, effort } = values as { model?: string; mode?: Mode; effort?: Effort };
           return (
             <>
               <ul class="list">
@@ -32,7 +32,12 @@ function Defaults() {
                 </li>
                 <li>
                   <span class="what">Mode</span>
-                  <Chip name="Mode" icon={Shield} value={mode} onPress={(at) => change("mode", chooseMode(mode, at))} />
+                  <Chip
+                    name="Mode"
+                    icon={Shield}
+                    value={mode ?? "default"}
+                    onPress={(at) => change("mode", chooseMode(mode, at))}
+                  />
                 </li>
                 <li>
                   <span class="what">Effort</span>
