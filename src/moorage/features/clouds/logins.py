@@ -74,7 +74,7 @@ class Logins:
             raise plugin.ProviderError("unreachable", f"the cloud's sign-in service: {problem}")
         if problem:
             name = endpoint.connection_name
-            raise plugin.MoorageError("unauthorized", f"There is no login for {name} ({problem}): {self._advice}.")
+            raise plugin.MoorageError("invalid_config", f"There is no login for {name} ({problem}): {self._advice}.")
         return login
 
     def forget(self, endpoint: plugin.Endpoint) -> None:
