@@ -5,6 +5,7 @@ The bundle records a digest of its sources, so a current one is never built agai
 
 import gzip
 import hashlib
+import importlib.metadata
 import json
 import os
 import shutil
@@ -52,10 +53,10 @@ def build() -> None:
 
 
 def _bundle(folder: Path) -> None:
-    from deno import find_deno_bin
-
+    # The package's own `find_deno_bin` misses the program in the environment that pip builds in.
+    deno = next(file.locate() for file in importlib.metadata.files("deno") or () if file.stem == "deno")
     options = ["--quiet", "--frozen-lockfile", "--platform=browser", "--minify", "--code-splitting"]
-    command = [find_deno_bin(), "bundle", *options, f"--outdir={folder}", *ENTRY_POINTS]
+    command = [str(deno), "bundle", *options, f"--outdir={folder}", *ENTRY_POINTS]
     environment = {**os.environ, "DENO_NO_UPDATE_CHECK": "1", "DENO_NO_PACKAGE_JSON": "1"}
     if subprocess.run(command, cwd=WEB, env=environment, check=False).returncode:
         raise SystemExit(
