@@ -7,7 +7,7 @@ import apsw
 import pytest
 
 from moorage import protocol as p
-from moorage.testing import Reply
+from moorage.testing import Call, Reply
 from tests.pictures import picture
 from tests.rig import bash, gated, refusal, steps
 from tests.streams import delta, event, piece, stream
@@ -203,3 +203,18 @@ def test_a_key_in_an_answer_or_one_that_was_kept_later_reaches_no_export(own):
     own.start(steps(bash("touch m"), "Done."), mode="ask")
     own.answer(own.asked(), allow=False, message=f"Use {key}")
     assert own.events(p.InteractionClosed)[0].answer.message == "Use [secret]"
+
+
+def test_usage_by_session_has_titles_whole_trees_and_every_row(own):
+    used = p.Usage(input=1111, cache_read=222, output=33)
+    calls = [Call("load_tools", {"group": "agents"}), Call("agent_spawn", {"prompt": "Help out.", "name": "aide"})]
+    parent = steps(*(Reply(calls=[call], usage=used) for call in calls), Reply("Done.", usage=used))
+    own.start(lambda asked: Reply("Hi.", usage=used) if "Help out." in asked.prompts[0] else parent(asked), "Count me.")
+    own.idle()
+    figures = [f"{len(own.model.requests) * number:,}" for number in (1, 1111, 222, 0, 33)]
+    for number in range(11):
+        own.turn(["Done."], f"Another {number}")
+    lines = own.cli("usage", "--by", "session").stdout.splitlines()
+    (tree,) = (line for line in lines if "Count me." in line)
+    assert tree.partition("Count me.")[2].split()[:5] == figures
+    assert (sum("Another" in line for line in lines), any("aide" in line for line in lines)) == (11, False)

@@ -57,7 +57,7 @@ async def test_what_is_refused_goes_back_into_the_composer_with_the_reason(rig):
         assert user.draft == "/modle x"
         user.press("ctrl+c")
         user.send("Look at @broken.png please")
-        await user.sees("Image 1 cannot be used")
+        await user.sees("broken.png", "it is not a PNG")
         assert user.draft == "Look at @broken.png please"
     assert rig.model.requests == []
 

@@ -135,7 +135,7 @@ def before_commit(
 ) -> Sequence[ev.Event]:
     """Record an answer for delivery, and refuse what only a session that runs on this machine can do."""
     is_compaction = isinstance(event, ev.TurnStarted) and event.kind == "compact"
-    if is_compaction or after.running_slices or isinstance(event, ev.TurnUndone):
+    if is_compaction or after.running_slices or isinstance(event, ev.TurnUndone | ev.FilesRewound):
         raise MoorageError(
             "invalid_request", f"This session runs on {placement.label}, so that can be done only there."
         )
