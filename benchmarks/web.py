@@ -53,8 +53,8 @@ def compare(page, what, small, large, rounds):
     print(f"Opening {what}: {long:.0f} ms, {long / short:.2f}x a small one")
 
 
-def switching(page, first, second, rounds):
-    """Also gives the processor time of the page's main thread, which other work on the machine does not lengthen."""
+def processor_clock(page):
+    """Returns a clock of the page's main thread, in milliseconds. Other work on the machine does not advance it."""
     devtools = page.context.new_cdp_session(page)
     devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
 
@@ -62,6 +62,11 @@ def switching(page, first, second, rounds):
         metrics = devtools.send("Performance.getMetrics")["metrics"]
         return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration") * 1e3
 
+    return used
+
+
+def switching(page, first, second, rounds):
+    used = processor_clock(page)
     for target in (first, second):
         page.evaluate(OPEN, target)
     before = used()
@@ -93,6 +98,7 @@ def diff(rig, files):
 
 def typing(rig, page):
     is_over = threading.Event()
+    used = processor_clock(page)
 
     def chunks():
         while not is_over.is_set():
@@ -102,9 +108,12 @@ def typing(rig, page):
 
     def key_delays():
         page.evaluate("delays = []")
+        before, began = used(), time.monotonic()
         box(page).press_sequentially("a" * KEYS, delay=70, timeout=0)
         delays = page.evaluate("delays")
-        return f"median {median(delays):.0f} ms, 95th percentile {quantiles(delays, n=20)[-1]:.0f} ms"
+        share = (used() - before) / 1e3 / (time.monotonic() - began)
+        slow = quantiles(delays, n=20)[-1]
+        return f"median {median(delays):.0f} ms, 95th percentile {slow:.0f} ms, with {share:.0%} of a core"
 
     page.evaluate(TIME_KEYS)
     print(f"From a key to its frame, with no stream: {key_delays()}")

@@ -170,7 +170,10 @@ def test_what_reaches_keys_settings_or_other_files_is_never_below_full():
     for name, kind in OPERATIONS.items():
         assert kind.access is not None, f"{name} declares no access"
         assert kind.access in ("owner", "local") or not name.startswith(guarded), name
-        assert kind.access == "local" or not name.startswith(("pairing.", "session.export", "host.backup")), name
+        if name in ("pairing.list", "pairing.revoke"):  # neither can let anyone in
+            assert kind.access == "owner"
+        elif name.startswith(("pairing.", "session.export", "host.backup")):
+            assert kind.access == "local", name
 
 
 # For each field that can widen what a caller does: a value that does, and what the operation must then need.

@@ -13,6 +13,8 @@ export const PAGE_ITEMS = 60;
 const SEEK_ITEMS = 1000;
 const KEPT_UNUSED_VIEWS = 16;
 const LIVE_TEXT_MS = 60; // live text is drawn no more often than this
+const MOST_LIVE_TEXT_MS = 1000;
+const REST_PER_DRAWING = 4; // so that a slow device keeps most of its time for the keyboard
 const MAX_LIVE_CHARACTERS: Record<string, number> = { text: 400_000, reasoning: 64_000, output: 64_000 };
 
 /** What never changes in an item, and the item. */
@@ -47,6 +49,7 @@ export class SessionView {
   #slots = new Map<string, Slot>();
   #liveLengths = new Map<string, number>();
   #deltas: ViewDelta[] = [];
+  #drawingMs = 0;
   #following = new AbortController();
 
   constructor(readonly id: string) {
@@ -127,7 +130,13 @@ export class SessionView {
   }
 
   #defer(delta: ViewDelta): void {
-    if (this.#deltas.push(delta) === 1) setTimeout(() => batch(() => this.#applyDeltas()), LIVE_TEXT_MS);
+    if (this.#deltas.push(delta) > 1) return;
+    const wait = this.users ? Math.max(LIVE_TEXT_MS, REST_PER_DRAWING * this.#drawingMs) : MOST_LIVE_TEXT_MS;
+    setTimeout(() => {
+      const began = performance.now();
+      batch(() => this.#applyDeltas());
+      if (this.users) requestAnimationFrame(() => this.#drawingMs = performance.now() - began);
+    }, Math.min(wait, MOST_LIVE_TEXT_MS));
   }
 
   /** A new host counts from 0 again, and a late subscriber gets only the end. */
