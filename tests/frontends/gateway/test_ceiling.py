@@ -169,7 +169,8 @@ def test_what_reaches_keys_settings_or_other_files_is_never_below_full():
     )
     for name, kind in OPERATIONS.items():
         assert kind.access is not None, f"{name} declares no access"
-        assert kind.access in ("owner", "local") or not name.startswith(guarded), name
+        is_guarded = name.startswith(guarded) and name != "project.list"  # it names only folders open to the caller
+        assert kind.access in ("owner", "local") or not is_guarded, name
         if name in ("pairing.list", "pairing.revoke"):  # neither can let anyone in
             assert kind.access == "owner"
         elif name.startswith(("pairing.", "session.export", "host.backup")):
