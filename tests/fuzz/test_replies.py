@@ -46,7 +46,10 @@ def read(api, pieces):
         pass
 
     response = SimpleNamespace(content=SimpleNamespace(readany=readany, is_eof=lambda: True))
-    reading = transport._read(response, FORMATS[api].reader(reply), reply, SimpleNamespace(note_data=dict), pace)
+    wire = FORMATS[api]
+    reading = transport._read(
+        response, wire.framing("text/event-stream"), wire.reader(reply), reply, SimpleNamespace(note_data=dict), pace
+    )
     with pytest.raises(StopIteration):
         reading.send(None)  # it never has to wait
     return reply

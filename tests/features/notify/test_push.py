@@ -80,6 +80,6 @@ def test_only_a_push_services_own_name_passes_the_check():
     """The check reads the text, and connects to nothing."""
     check_endpoint("https://web.push.apple.com/abc", ())
     for name in ("push.apple.com.example", "xpush.apple.com", "a.example#.push.apple.com", "a.example?.push.apple.com"):
-        assert refusal(lambda name=name: check_endpoint(f"https://{name}/abc", ())).code == "forbidden"
-    assert refusal(lambda: check_endpoint("http://web.push.apple.com/abc", ())).code == "forbidden"
+        assert refusal(lambda name=name: check_endpoint(f"https://{name}/abc", ())).code == "invalid_request"
+    assert refusal(lambda: check_endpoint("http://web.push.apple.com/abc", ())).code == "invalid_request"
     assert refusal(lambda: check_endpoint("https://push.example.example/a", ["https://push.example"]))

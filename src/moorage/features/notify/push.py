@@ -70,7 +70,7 @@ def check_endpoint(endpoint: str, other_services: Collection[str]) -> None:
     is_plain_name = name.isascii() and name.replace(".", "").replace("-", "").isalnum()
     if not (scheme == "https" and is_plain_name and f".{name}".endswith(_SERVICES)):
         how = "If it is your browser's, add its address to the `services` of [push]."
-        raise MoorageError("forbidden", f"{name[:100]} is not a push service that Moorage knows. {how}")
+        raise MoorageError("invalid_request", f"{name[:100]} is not a push service that Moorage knows. {how}")
 
 
 def _new_keys() -> tuple[str, str, str]:
