@@ -1,3 +1,4 @@
+import io
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
+from moorage.features.landing.scanning import PART_BYTES, secrets_in
 from moorage.features.landing.selection import Blob, OverlapError, replay
 from moorage.testing import Reply
 from tests.features.landing.project import script
@@ -91,6 +93,53 @@ def test_the_users_work_in_a_file_that_the_session_moved_or_deleted_is_not_commi
     assert (project.changes("diff --diff-filter=M"), "staged" in project.git("git show :b.txt")) == (
         ["-line 9", "+unstaged"],
         True,
+    )
+
+
+def test_the_users_edits_stay_out_when_one_command_moves_and_changes_a_file(rig, project):
+    project.edit("line 9", "mine")
+    rig.file("old.log", "\0")
+    work(rig, rf"{ONE}; mv a.txt moved; rm old.log; printf '\0new' > picture")
+    assert commit(project).files == ("a.txt", "moved", "picture")
+    assert project.git("git show HEAD:moved") == LINES.replace("line 1\n", "one\n").strip()
+    assert project.changes("diff") == ["-line 9", "+mine"]
+
+
+@pytest.mark.parametrize("command", ["cat a.txt >> b.txt; rm a.txt", r"mv a.txt c.txt; printf '\0' >> c.txt"])
+def test_a_move_that_cannot_be_parted_from_the_users_edits_is_refused(rig, project, command):
+    project.edit("line 9", "mine")
+    work(rig, command)
+    assert "--with-mine" in refusal(lambda: commit(project)).message
+    assert project.call(p.SessionCommit, message="Both", with_mine=True).files[0] == "a.txt"
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_file_too_large_to_copy_is_committed_only_without_edits_of_the_users(rig, project, is_edited):
+    project.git("truncate -s 129M big; touch -d 2020-01-01 big; git add big; git commit -qm Big")
+    if is_edited:
+        project.git("echo mine >> big")
+    work(rig, "head -c 10 big > part; mv part big")
+    plan = project.call(p.CommitPreview)
+    assert (plan.files, plan.overlapping) == (((), ("big",)) if is_edited else (("big",), ()))
+
+
+def test_a_secret_is_found_across_the_parts_of_a_large_file():
+    assert secrets_in(io.BytesIO(bytes(PART_BYTES - 4) + b"q8Zr7Lm2"), ["q8Zr7Lm2"]) == {"q8Zr7Lm2"}
+
+
+def test_a_file_that_is_committed_whole_is_scanned_for_secrets(rig, project):
+    rig.file(".gitattributes", "*.up filter=same\n*.wide working-tree-encoding=UTF-16LE\n")
+    project.git("git config filter.same.clean cat; echo ghp_$(seq -s '' 30) > old.up; git add .; git commit -qm Rules")
+    work(
+        rig,
+        """echo ghp_$(seq -s '' 20) > new.up; iconv -t UTF-16LE new.up > new.wide; echo more >> old.up
+        truncate -s 21M big; cat new.up >> big""",
+    )
+    made = commit(project)
+    assert made.files == ("old.up",)
+    assert {each.path: each.reason for each in made.left_out} == dict.fromkeys(
+        ("big", "new.up", "new.wide"), "the session put a secret in it"
     )
 
 

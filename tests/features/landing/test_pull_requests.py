@@ -204,7 +204,7 @@ def test_each_step_happens_once_whenever_the_host_dies(own, point, keeper_too):
     wait = f"echo $$ > {folder}/{point}.reached; while [ -e {folder}/{point}.closed ]; do sleep 0.02; done"
     script(project.remote / "hooks/post-receive", f"echo push >> pushes; {wait if point == 'post-receive' else ''}")
     if point in ("pre-commit", "post-commit", "pre-push"):
-        project.hook(point, wait)
+        project.hook(point, f"echo run >> {folder}/runs; {wait}")
     project.edit("line 3", "staged", "b.txt")
     project.git("git add b.txt")
     work(own, ONE)
@@ -217,6 +217,12 @@ def test_each_step_happens_once_whenever_the_host_dies(own, point, keeper_too):
     (folder / f"{point}.closed").unlink()
     own.idle()
     (ended,) = own.events(p.LandingEnded)
+    if point in ("pre-commit", "post-commit", "pre-push"):
+        assert (folder / "runs").read_text() == "run\n"
+    if keeper_too and point in ("pre-commit", "pre-push"):
+        assert ended.error.code == "outcome_unknown" and "`moorage pr` again" in ended.error.message
+        own.cli("pr", "-m", "One", "--branch", "topic")
+        _, ended = own.events(p.LandingEnded)
     assert ended.error is None and ended.opened.pull_request.url == URL
     assert project.subjects("HEAD") == project.subjects("topic", remote=True) == ["One", "Start"]
     assert (len(project.state["pulls"]), (project.remote / "pushes").read_text()) == (1, "push\n")

@@ -58,6 +58,12 @@ class Repository:
             return {name: entries[name] for name in real}
         return entries
 
+    def staged_stamp(self, name: str) -> tuple[int, ...]:
+        """Return the time in seconds and nanoseconds, the inode and the size that a file had when it was staged."""
+        listed = self.answer("ls-files", "--debug", "--", name)
+        found = re.search(r"(?s)\n  mtime: (\d+):(\d+)\n.*ino: (\d+)\n.*size: (\d+)", listed)
+        return tuple(map(int, found.groups())) if found else ()
+
     def messages(self, *revisions: str, limit: int) -> list[str]:
         """Return the messages of these commits, the newest first."""
         listed = self.answer("rev-list", f"--max-count={limit}", "--format=%x00%B%x00", *revisions, "--")

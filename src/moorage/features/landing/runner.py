@@ -1,7 +1,8 @@
 """Carries out a session's commit or pull request, step by step, from wherever the last host left it.
 
 Each outside effect is a host command, which the keeper starts once and keeps running if the host dies. If the keeper
-dies too, the step first looks for its effect, in the reflog or on the forge, and acts again only if that is missing.
+dies too, a step that runs git's hooks is never started again: unless the reflog has its commit, the outcome is unknown.
+A pull request is first looked for on the forge, and is created again only if it is missing.
 """
 
 import asyncio
@@ -35,10 +36,11 @@ from moorage.tools.sandbox_setup import changeable_folders
 from moorage.workspace.errors import ToolError, first_few
 
 STEP_SECONDS = 3600
-MAX_TRIES = 3  # of a step whose command was lost with its keeper
+MAX_TRIES = 3  # of a step that runs no hook, if its command was lost with its keeper
 MAX_SHOWN_OUTPUT = 6000
 MAX_LISTED_COMMITS = 30
 STOPPABLE_STEPS = ("commit", "copy", "push")
+STEPS_WITHOUT_HOOKS = ("stage", "create")
 
 
 async def open_repository(session: Session) -> Repository:
@@ -152,7 +154,9 @@ class LandingRunner:
         session, commands = self._session, self._session.services.feature(HostCommands)
         is_sandboxed = "shown" not in fields and (await session.guard()).backend is not None
         ended = None
-        for key in (f"{self._name}-{step}-{number}" for number in range(MAX_TRIES)):
+        for key in (
+            f"{self._name}-{step}-{number}" for number in range(MAX_TRIES if step in STEPS_WITHOUT_HOOKS else 1)
+        ):
             if not has_started(session.state, key):
                 if is_done and await is_done():
                     return None
@@ -173,6 +177,13 @@ class LandingRunner:
     def _failure(self, code: str, outcome: str, ended: ErrandFinished | None) -> MoorageError:
         if self._job.is_stopped:
             return MoorageError("cancelled", f"{outcome}, because it was stopped.")
+        if ended and ended.status == "unknown" and ended.errand_id.split("-")[2] not in STEPS_WITHOUT_HOOKS:
+            again = "moorage pr" if self._job.opening else "moorage commit"
+            return MoorageError(
+                "outcome_unknown",
+                "The outcome is unknown: the keeper died while git or one of its hooks was running. Nothing was run "
+                f"again. Check what the hooks did, and then run `{again}` again.",
+            )
         if ended and ended.status == "timeout":
             return MoorageError("timeout", f"{outcome}, because it took over {STEP_SECONDS // 60} minutes.")
         output = head_and_tail(ended.output.strip(), MAX_SHOWN_OUTPUT) if ended else ""

@@ -25,7 +25,8 @@ set -- {bases}
 while [ $# -gt 0 ]; do
   case " $2 " in
     *" $(git cat-file --filters "HEAD:$1" | git hash-object --stdin --no-filters) "*) shift 2 ;;
-    *) echo "$1 also has changes of yours, and is too large or filtered to be committed in part."; exit 1 ;;
+    *) echo "$1 also has changes of yours, and is too large or filtered to be committed in part."
+       echo "To commit both, add --with-mine."; exit 1 ;;
   esac
 done
 git read-tree --reset -i {tree}
@@ -34,11 +35,12 @@ git update-index --add --remove --replace -- {whole}
 [ "$(git write-tree)" != "$(git rev-parse -q --verify 'HEAD^{{tree}}' || :)" ] || exit {nothing}
 GIT_REFLOG_ACTION={mark} git -c core.logAllRefUpdates=true commit --quiet --cleanup=whitespace --file=-
 """
+# This may run twice, so it runs no hook.
 _STAGE = """\
 tries=0
 while [ -e "$(git rev-parse --git-path index).lock" ] && [ $((tries += 1)) -le 50 ]; do sleep 0.2; done
-git update-index -z --index-info
-git update-index -q --refresh >/dev/null || :
+git -c core.hooksPath=/dev/null update-index -z --index-info
+git -c core.hooksPath=/dev/null update-index -q --refresh >/dev/null || :
 """
 # Each copy is kept in a ref, so that a later push builds on the very same commits.
 _LEAVE_OUT = """\

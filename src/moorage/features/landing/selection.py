@@ -5,7 +5,9 @@ read, so the user's unstaged work stays as it is, and their staged work stays st
 """
 
 import contextlib
+import io
 import os
+import re
 import stat
 import tempfile
 from collections import Counter
@@ -15,15 +17,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from moorage.checkpoints.contents import MAX_ROW_BYTES
 from moorage.checkpoints.mirror import read_blobs
 from moorage.checkpoints.net_changes import FileHistory, NetChanges
 from moorage.checkpoints.patches import MAX_COMPARED_BYTES, git_mode, shown_path
 from moorage.checkpoints.versions import Version, blob_hash, blob_name, is_linked, linked_name
-from moorage.core.credentials import keys_in
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
 from moorage.features.landing.api import CommitPlan, LeftOut, PreparedCommit, StagedFile
 from moorage.features.landing.repository import Repository, nul_separated
+from moorage.features.landing.scanning import secrets_in
 from moorage.workspace.dotenv_files import is_dotenv_name
 from moorage.workspace.errors import first_few
 from moorage.workspace.git import FILE_MODES, SUBMODULE_MODE, Git, TreeEntry, is_file
@@ -45,11 +48,33 @@ class Blob(NamedTuple):
 
 
 class OverlapError(Exception):
-    """The session changed lines that someone else has changed too."""
+    """The session changed lines that someone else has changed too, or that cannot be ruled out."""
 
 
 class _LeftOutError(Exception):
     """A file is not to be committed. The message says why."""
+
+
+class _Removed(NamedTuple):
+    """A file that the session removed, perhaps by moving it, and that may have held uncommitted work.
+
+    `lines` are None unless it is text that can be read. `own_lines` are those that HEAD is known to lack.
+    """
+
+    name: str
+    history: FileHistory
+    lines: set[bytes] | None
+    own_lines: set[bytes]
+
+    def may_be_in(self, name: str, gained: set[bytes] | None) -> bool:
+        """Whether it may have gone into the file that gains these lines. None means that they are not known."""
+        if self.lines is None:
+            old, new = Path(self.name), Path(name)
+            return gained is None or old.stem == new.stem or old.suffix == new.suffix
+        if gained is None:
+            return Path(self.name).suffix == Path(name).suffix
+        shared = len(self.lines & gained)
+        return bool(self.own_lines & gained) or 2 * shared >= min(len(self.lines), len(gained)) > 0
 
 
 @dataclass
@@ -69,8 +94,8 @@ class Selection:
 
     def plan(self) -> CommitPlan:
         problem = (
-            f"The session's changes to {first_few(self.overlapping)} overlap changes that someone else made. "
-            "To commit both, add --with-mine."
+            f"The session's changes to {first_few(self.overlapping)} overlap changes that someone else made, "
+            "or cannot be told apart from them. To commit both, add --with-mine."
         )
         return CommitPlan(
             repository=clean(str(self.repository.top)),
@@ -136,8 +161,10 @@ class _Selector:
         inside = [name for path, name in self._names.items() if self._is_inside(path)]
         self._ignored = _ignored(files, [name for name in inside if name not in self._committed])
         rows = files.names("check-attr", "-z", "--stdin", *_CONVERTING_ATTRIBUTES, given=inside)
-        pairs = zip(rows[::3], rows[2::3], strict=False)
-        self._converted = {name for name, value in pairs if value not in ("unspecified", "unset")}
+        triples = zip(rows[::3], rows[1::3], rows[2::3], strict=False)
+        given = [(name, attribute) for name, attribute, value in triples if value not in ("unspecified", "unset")]
+        self._converted = {name for name, _ in given}
+        self._encoded = {name for name, attribute in given if attribute == "working-tree-encoding"}
         self._stored = self._read_stored([name for name in inside if name not in self._converted])
 
     def run(self, *, with_mine: bool) -> Selection:
@@ -191,7 +218,7 @@ class _Selector:
         if self._can_merge(name, history):
             self._merge(name, history, with_mine=with_mine)
         else:
-            self._take_whole(name, history)
+            self._take_whole(name, history, with_mine=with_mine)
 
     def _can_merge(self, name: str, history: FileHistory) -> bool:
         entries = filter(None, (self._committed.get(name), self._staged.get(name)))
@@ -212,7 +239,7 @@ class _Selector:
         try:
             if history.clean_from and committed not in versions:
                 raise OverlapError
-            new = self._moved(history, versions) if committed is None else replay(versions, committed)
+            new = self._replayed(name, history, versions, committed, with_mine=with_mine)
             new_staged = new if new == committed else _staged_after(versions, committed, new, staged)
         except OverlapError:
             if not with_mine:
@@ -230,14 +257,93 @@ class _Selector:
             self._selection.shared.append(name)
         self._selection.changes[name] = (committed, new)
 
-    def _moved(self, history: FileHistory, versions: Sequence[Blob | None]) -> Blob | None:
-        """Return a new file's version. One that the session only moved here leaves out the user's edits to it."""
-        arrived = history.versions[1] if history.before is None and not history.clean_from else None
-        if (origin := self._origins.get(arrived.content) if arrived else None) is None:
-            return replay(versions, None)
-        if (entry := self._committed.get(origin)) is None or entry.name not in self._stored:
-            raise _LeftOutError(f"it was {clean(origin)}, which is not in git")
-        return replay(versions[1:], self._blob(entry))
+    def _replayed(
+        self, name: str, history: FileHistory, versions: Sequence[Blob | None], onto: Blob | None, *, with_mine: bool
+    ) -> Blob | None:
+        """Return the version to commit. A file that the session moved here leaves out the user's edits to it."""
+        is_new = onto is None and history.before is None and not history.clean_from
+        arrived = history.versions[1] if is_new else None
+        if arrived and (origin := self._origins.get(arrived.content)) and origin not in self._converted:
+            return replay(versions[1:], self._committed_origin(origin))
+        if (new := replay(versions, onto)) is None or new == onto:
+            return new
+        lines = _lines(new.data)
+        gained = lines and lines - (_lines(onto.data if onto else b"") or set())
+        sources = self._sources(name, gained)
+        if is_new and gained and len(sources) == 1 and sources[0].lines and not sources[0].history.clean_from:
+            source = sources[0]
+            committed = self._committed_origin(source.name)
+            if source.name not in self._converted:
+                before = self._cleaned(source.name, self._saved_blob(source.history.before), committed)
+                return replay([before, *versions[1:]], committed)
+        self._require_committed(sources, with_mine=with_mine)
+        return new
+
+    def _committed_origin(self, name: str) -> Blob | None:
+        if (entry := self._committed.get(name)) is None:
+            raise _LeftOutError(f"it was {clean(name)}, which is not in git")
+        if entry.name not in self._stored and name not in self._converted:
+            raise OverlapError
+        return self._blob(entry) if entry.name in self._stored else None
+
+    def _sources(self, name: str, gained: set[bytes] | None) -> list[_Removed]:
+        """Return the removed files whose uncommitted work may now be in this one."""
+        found = [each for each in self._removed if each.name != name and each.may_be_in(name, gained)]
+        if name not in self._committed:
+            return found
+        # If only the new name is in HEAD, the move may be committed already. Only the lines can show that it is not.
+        return [each for each in found if each.name in self._committed or (gained and each.lines)]
+
+    @cached_property
+    def _removed(self) -> list[_Removed]:
+        gone = {
+            self._names[path]: history
+            for path, history in self._net.files.items()
+            if history.before and None in history.versions and self._is_inside(path)
+        }
+        ignored = self._files.ignored(name for name in gone if name not in self._committed and self._is_direct(name))
+        removed = []
+        for name, history in gone.items():
+            versions = history.versions[history.clean_from :]
+            first, entry = next(filter(None, versions), None), self._committed.get(name)
+            if first is None or name in ignored or self._is_known_clean(name, history):
+                continue
+            old = self._blob(entry) if entry and entry.name in self._stored else None
+            blob = self._cleaned(name, self._saved_blob(first), old) if self._has_room(self._net.size(first)) else None
+            if blob and old and blob.data == old.data:
+                continue
+            lines, committed = _lines(blob.data) if blob else None, _lines(old.data) if old else None
+            own = lines - committed if lines and committed is not None else set()
+            removed.append(_Removed(name, history, lines, own))
+        return removed
+
+    def _is_direct(self, name: str) -> bool:
+        """Git refuses to look up a name that lies behind a link."""
+        return (parent := (self._top / name).parent).resolve() == parent
+
+    def _is_known_clean(self, name: str, history: FileHistory) -> bool:
+        """Whether HEAD has one of the file's versions. The index vouches for a version that was too large to hash."""
+        if (committed := self._committed.get(name)) is None:
+            return False
+        contents = [version.content for version in history.versions[history.clean_from :] if version]
+        stamps = [_index_stamp(content) for content in contents if is_linked(content)]
+        if stamps and self._staged.get(name) == committed and self._selection.repository.staged_stamp(name) in stamps:
+            return True
+        return committed.name in contents
+
+    def _require_committed(self, sources: Sequence[_Removed], *, with_mine: bool) -> None:
+        """Refuse a file that may come from these, unless git can yet show that they had no uncommitted work."""
+        for source in () if with_mine else sources:
+            if source.name not in self._converted or source.name not in self._committed:
+                raise OverlapError
+            self._check_in_sandbox(source.name, source.history)
+
+    def _check_in_sandbox(self, name: str, history: FileHistory) -> None:
+        """Have the commit fail unless HEAD's version, with git's filters applied, is one of the session's."""
+        hashes = tuple(version.content for version in history.versions[history.clean_from :] if version)
+        if not hashes or is_linked(hashes[0]):
+            raise OverlapError
+        self._selection.bases[name] = hashes
 
     @cached_property
     def _origins(self) -> dict[str, str]:
@@ -249,7 +355,7 @@ class _Selector:
             if each.before and self._net.size(each.before)
         }
 
-    def _take_whole(self, name: str, history: FileHistory) -> None:
+    def _take_whole(self, name: str, history: FileHistory, *, with_mine: bool) -> None:
         """Git's filters may run only in the sandbox, so such a file cannot be compared with HEAD here."""
         committed = self._committed.get(name)
         is_staged = committed is not None and self._staged.get(name) != committed
@@ -259,10 +365,31 @@ class _Selector:
             raise _LeftOutError("it has changed since, and is too large or filtered to be committed in part")
         if is_staged:
             raise _LeftOutError("it has staged changes, and is too large or filtered to be committed in part")
+        if history.after:
+            size = self._net.size(history.after)
+            lines = _lines(self._net.read(history.after.content)) if self._removed and size is not None else None
+            self._require_committed(self._sources(name, lines), with_mine=with_mine)
+            if committed and not with_mine and not self._is_known_clean(name, history):
+                self._check_in_sandbox(name, history)
+            if self._whole_adds_secret(name, history.before if committed else None):
+                self._selection.bases.pop(name, None)
+                raise _LeftOutError("the session put a secret in it")
         self._selection.whole.append(name)
-        hashes = tuple(version.content for version in history.versions if version)
-        if committed and history.after and not any(map(is_linked, hashes)):
-            self._selection.bases[name] = hashes
+
+    def _whole_adds_secret(self, name: str, before: Version | None) -> bool:
+        """If the earlier version was not saved, every secret counts as new."""
+        path, contents, is_wide = self._top / name, self._net.contents, name in self._encoded
+        with io.BytesIO(bytes(path.readlink())) if path.is_symlink() else path.open("rb") as file:
+            found = secrets_in(file, self._secrets, is_wide=is_wide)
+        if found and before and (size := contents.size(before.content)) is not None:
+            is_row = size <= MAX_ROW_BYTES
+            with (
+                io.BytesIO(contents.read(before.content))
+                if is_row
+                else (contents.folder / before.content).open("rb") as old
+            ):
+                found -= secrets_in(old, self._secrets, is_wide=is_wide)
+        return bool(found)
 
     @cached_property
     def _touched(self) -> set[str]:
@@ -288,9 +415,21 @@ class _Selector:
         return blob if len(hashes) == 1 else Blob(blob.mode, blob.data.replace(b"\r\n", b"\n"))
 
     def _adds_secret(self, new: bytes, old: bytes) -> bool:
-        after, before = new.decode(errors="replace"), old.decode(errors="replace")
-        known = (secret for secret in self._secrets if "\0" not in secret)
-        return any(secret in after and secret not in before for secret in (*known, *keys_in(after)))
+        found = secrets_in(io.BytesIO(new), self._secrets)
+        return bool(found and found - secrets_in(io.BytesIO(old), self._secrets))
+
+
+def _lines(data: bytes) -> set[bytes] | None:
+    """Return the lines that hold a letter or a digit, without indentation, or None for a binary file."""
+    if b"\0" in data:
+        return None
+    return {line.strip() for line in split_lines(data) if re.search(rb"[\w\x80-\xff]", line)}
+
+
+def _index_stamp(linked: str) -> tuple[int, ...]:
+    """Return a `linked_name` in the form of `Repository.staged_stamp`. The index keeps 32 bits of each number."""
+    inode, size, time = map(int, linked.removeprefix("@").split("-", 2))
+    return tuple(number % (1 << 32) for number in (*divmod(time, 10**9), inode, size))
 
 
 def replay(versions: Sequence[Blob | None], onto: Blob | None) -> Blob | None:
