@@ -2,9 +2,14 @@ import json
 import threading
 
 import pytest
+from msgspec.structs import replace
 
 from moorage import protocol as p
+from moorage.core import fold
+from moorage.core.state import SessionState
+from moorage.features.goals.tools import GoalResumeTool
 from moorage.testing import Call, Reply
+from moorage.tools.base import NoArguments
 from tests.rig import bash, gated, is_alive, refusal, steps, until
 
 
@@ -255,3 +260,15 @@ def test_a_resumed_goal_checks_the_turn_that_ended_meanwhile_before_it_pays_for_
     assert rig.cli("goal", "resume").returncode == 0
     assert rig.idle().goal.status == "achieved"
     assert [started.limits.max_steps for started in rig.events(p.TurnStarted)] == [50, None][:turns]
+
+
+def test_a_prompt_that_was_compacted_away_still_lets_the_agent_resume_the_goal():
+    state = SessionState.begin("s", p.SessionCreated(cwd="/", settings=p.Settings(model="a/b", mode="auto")))
+    for event in [
+        p.GoalChanged(goal=p.Goal(id="g", condition="It works.", status="paused", reason="It was stopped.")),
+        p.TurnStarted(turn_id="t", limits=p.Limits()),
+        p.UserMessage(turn_id="t", message_id="t", text="Go on with the goal."),
+        p.HistoryCompacted(turn_id="t", method="summary", through_seq=4, text="So far."),
+    ]:
+        fold.apply(state, replace(event, seq=state.seq + 1))
+    assert GoalResumeTool().decide(NoArguments(), state).text == "The goal is active."

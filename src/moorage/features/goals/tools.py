@@ -140,4 +140,5 @@ def _is_prompted(state: SessionState) -> bool:
     origins = ("user",) if given_in else PROMPT_ORIGINS  # the agent can write a scheduled prompt itself
     messages = (entry for entry in state.history if isinstance(entry, UserMessage) and entry.origin in origins)
     is_new = any(message.turn_id == state.open_turn.id and message.message_id != given_in for message in messages)
-    return is_new and given_in not in state.queue
+    turn = state.open_turn  # a compaction may have taken its opening message out of the history
+    return (is_new or (turn.origin in origins and turn.id != given_in)) and given_in not in state.queue
