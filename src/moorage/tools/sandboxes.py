@@ -254,9 +254,11 @@ class Sandboxes:
         is_cacheable = not (patterns(guard.rules.deny, "Read") or patterns(guard.rules.deny, "Edit"))
         policy = setup.sandbox_policy(guard, spec.outer, authorities)
         for_readers = launch
-        # `confine.py` doubles the start-up cost, and the system's `cat` or `grep` cannot use what it blocks.
+        # `confine.py` doubles the start-up cost, and the system's `cat` or `grep` cannot connect to a socket anyway.
         if isinstance(backend, Bubblewrap) and policy["environment"] == spec.outer:
-            prefix = replace(backend, python=None).wrap(layout, link.pid, with_network=spec.with_network)
+            prefix = replace(backend, python=None).wrap(
+                replace(layout, sockets=[]), link.pid, with_network=spec.with_network
+            )
             for_readers = prefixed_launch(prefix, variables)
         held = git_folders if backend.shows_copies else []
         return _Prepared(spec, link, launch, for_readers, policy, held, watched, found if is_cacheable else None)
