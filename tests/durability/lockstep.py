@@ -271,7 +271,13 @@ class ModelLine:
             return chunks.pop() if chunks else b""
 
         content = SimpleNamespace(readany=read, is_eof=lambda: True)
-        yield SimpleNamespace(status=response.status, headers=response.headers, content=content, connection=None)
+        yield SimpleNamespace(
+            content_type="text/event-stream",
+            status=response.status,
+            headers=response.headers,
+            content=content,
+            connection=None,
+        )
 
     def close(self):
         self._connection.close()

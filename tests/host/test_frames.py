@@ -84,7 +84,7 @@ def test_every_declared_operation_is_served_and_in_the_schema(rig):
     schema = rig.client.call_json("schema", {})
     assert set(schema["operations"]) == set(OPERATIONS)
     keys = ("sessionId", "interactionId", "messageId", "subscriptionId", "text", "cwd", "path", "query", "revision")
-    given = dict.fromkeys(keys, "nothing") | {"answer": {"allow": True}}
+    given = dict.fromkeys(keys, "nothing") | {"answer": {"allow": True}, "query": "host.status"}
     with rig.wire() as wire:
         for name in set(OPERATIONS) - {"host.stop"}:
             reply = wire.call(name, **given)

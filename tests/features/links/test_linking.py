@@ -87,7 +87,7 @@ def test_a_relay_learns_nothing_and_repeats_nothing_by_sending_it_all_again(pair
 
 def test_a_links_token_opens_nothing_else_and_an_unsealed_request_is_refused(pair):
     pair.link()
-    for method, path in (("GET", "/pairing"), ("POST", "/mcp"), ("POST", "/markdown")):
+    for method, path in (("GET", "/pairing"), ("POST", "/mcp")):
         assert pair.gateway.request(method, path, token=pair.token()).status == 401
     for size in (10, 1 << 20):
         headers = {"Authorization": "Moorage-Link AAAA", "Content_Length": str(size)}

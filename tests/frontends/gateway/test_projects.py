@@ -7,18 +7,18 @@ from tests.frontends.gateway.site import as_caller
 from tests.rig import refusal
 
 
-def test_a_caller_is_offered_only_the_projects_in_which_it_may_work(rig):
+def test_a_caller_is_offered_only_the_projects_in_which_it_may_work(own):
     for name in ("open/used", "open/group/found", "closed"):
-        subprocess.run(["git", "init", "-q", rig.file(name)], check=True)
-    rig.file("open/used/sub/a.txt", "")
+        subprocess.run(["git", "init", "-q", own.file(name)], check=True)
+    own.file("open/used/sub/a.txt", "")
     for name in ("closed", "open/used/sub"):
-        rig.session(cwd=str(rig.file(name)))
-    rig.configure(f'[gateway]\nfolders = ["{rig.file("open")}"]')
+        own.session(cwd=str(own.file(name)))
+    own.configure(f'[gateway]\nfolders = ["{own.file("open")}"]')
 
     def offered(access):
-        with as_caller(rig, access) as client:
+        with as_caller(own, access) as client:
             folders = (project.folder for project in client.call(p.ProjectList()).projects)
-            return [folder.removeprefix(f"{rig.workspace}/") for folder in folders if str(rig.workspace) in folder]
+            return [folder.removeprefix(f"{own.workspace}/") for folder in folders if str(own.workspace) in folder]
 
     assert offered("auto") == ["open/used", "open", "open/group/found"]
     assert offered("full") == ["open/used", "closed", "open", "open/group/found"]

@@ -55,6 +55,8 @@ async def test_markup_and_escape_sequences_stay_text(rig):
         await user.sees("[i]mine[/i]", "[bold red]x[/] [/nothing] \\x1b]0;title\\x07\\x1b[2J", "  [b]y[/b]")
         assert not {"\x1b", "\x07"} & set(user.screen)
         user.press("ctrl+s")
+        await user.sees("Sessions")
+        user.type("mine")  # on a shared host, other tests' sessions may fill the list
         await user.sees("Sessions", "[i]mine[/i]")
 
 
