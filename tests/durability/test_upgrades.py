@@ -16,6 +16,7 @@ from moorage.root import is_locked
 from tests.rig import BIN, bash, gated, is_alive, steps, until
 
 PROJECT = Path(__file__).parents[2]
+LAST_RELEASE = "4818bac"
 
 
 def run(*command, **options):
@@ -31,6 +32,19 @@ def build_wheel(folder, version, migration=None):
     if migration:
         file = folder / "src/moorage/store/migrations.py"
         file.write_text(file.read_text().replace(")\nFEATURE_MIG", f"    {migration!r},\n)\nFEATURE_MIG"))
+    return wheel_of(folder)
+
+
+def build_last_release(folder):
+    archive = subprocess.run(["git", "archive", LAST_RELEASE], cwd=PROJECT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs a git clone that has the commit {LAST_RELEASE}")
+    folder.mkdir()
+    run("tar", "-x", cwd=folder, input=archive.stdout)
+    return wheel_of(folder)
+
+
+def wheel_of(folder):
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", cwd=folder)
     return next(folder.glob("dist/*.whl"))
 
@@ -61,6 +75,41 @@ def test_a_newer_wheel_installed_in_mid_turn_takes_over_while_the_command_runs(o
     assert attached.communicate()[0] == "Done.\n"
     assert (own.model.requests[-1].results, own.started()) == (["kept\n"], pid)
     assert own.status().host_epoch == new.host_epoch
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize("venv", ["same", "other"])
+def test_a_sandboxed_turn_of_the_last_release_finishes_after_an_upgrade_and_can_be_undone(own, tmp_path, venv):
+    released = install(tmp_path / "same", build_last_release(tmp_path / "old"))
+    wheel = build_wheel(tmp_path / "new", "91.0")
+    own.root.config.write_text(own.model.config())
+    own.file("boats.txt", "ketch\n")
+    before, during = bash("echo yawl >> boats.txt"), bash(f"{gated()}; echo kept")
+    after = bash("echo cutter >> boats.txt; touch ../outside; cat boats.txt")
+    own.model.play(steps(before, during, after, "Done."))
+    attached = own.spawn("run", "Go.", program=released)
+    pid = own.started()
+    old = json.loads(own.cli("host", "status", "--json", program=released).stdout)
+
+    current = install(tmp_path / venv, wheel)
+    [row] = json.loads(own.cli("sessions", "list", "--json", program=current).stdout)
+    new = own.status()
+    assert (old["version"], new.version, new.keeper_pid) == ("0.1.0", "91.0", old["keeperPid"])
+    assert (row["status"], row["mode"]) == ("running", "auto")
+    assert [backup.name for backup in own.root.backups.glob("*.db")] == ["before-format-2.db"]
+
+    own.file("go", "")
+    assert attached.communicate()[0] == "Done.\n"
+    results = own.model.requests[-1].results
+    assert (results[1], own.started()) == ("kept\n", pid)
+    assert "ketch\nyawl\ncutter\n" in results[2]
+    assert not (tmp_path / "outside").exists()
+    undone = own.cli("undo", program=current)
+    assert own.file("boats.txt").read_text() == "ketch\n"
+    assert (undone.returncode, "no checkpoint of its other changes" in undone.stdout) == (
+        1,
+        True,
+    )  # the gated command's
 
 
 def test_a_restart_does_not_interrupt_a_command(own):
