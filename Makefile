@@ -4,7 +4,7 @@ RUNNABLE := .venv/.runnable
 READY := .venv/.installed
 DENO := cd web && DENO_NO_UPDATE_CHECK=1 ../$(BIN)/deno
 
-.PHONY: test e2e web demo lint bench format docs screenshot constraints
+.PHONY: test e2e web demo lint bench compare format docs screenshot constraints
 
 test: web
 	$(BIN)/pytest -q -n 4 --dist worksteal -m "not e2e"
@@ -36,6 +36,9 @@ format: $(READY)
 
 bench: web
 	set -e; for name in recovery safety undo long_session scale context terminal web acp fleet; do $(BIN)/python -m benchmarks.$$name; done
+
+compare: $(RUNNABLE)
+	@$(BIN)/python -m benchmarks.compare $(ARGS)
 
 docs: $(READY)
 	$(BIN)/python scripts/reference.py

@@ -1,6 +1,7 @@
 """The requests that a script receives, and the replies that it gives."""
 
 import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -46,7 +47,8 @@ class Request:
     `tools` follows the host's notices, so it has those that were loaded after the first request.
 
     `api` is its wire format, and `is_main` is False for a side call, such as a summary. `refusal` says why a real
-    provider would have refused it. `hung_up` is set if the client left during a stall.
+    provider would have refused it. `hung_up` is set if the client left during a stall. `arrived_at` is the
+    `time.monotonic()` at which its last byte was read.
     """
 
     api: str
@@ -59,4 +61,5 @@ class Request:
     results: list[str]
     tools: list[str]
     refusal: str | None
+    arrived_at: float = field(default_factory=time.monotonic, repr=False)
     hung_up: threading.Event = field(default_factory=threading.Event, repr=False)

@@ -5,6 +5,7 @@ import json
 import select
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
@@ -152,6 +153,7 @@ class _Handler(BaseHTTPRequestHandler):
         return {name.lower(): value for name, value in self.headers.items()}
 
     def _describe(self, raw: bytes) -> Request:
+        arrived_at = time.monotonic()
         api = next((name for name, dialect in DIALECTS.items() if dialect.PATH in self.path), "openai-chat")
         body, turns, tools = {}, [], []
         try:
@@ -174,6 +176,7 @@ class _Handler(BaseHTTPRequestHandler):
             results=[turn.text for turn in turns if turn.role == "tool"],
             tools=with_appended(tools, turns),
             refusal=refusal,
+            arrived_at=arrived_at,
         )
 
     def _body(self, request: Request, reply: Reply, serial: int) -> Iterator[bytes]:
