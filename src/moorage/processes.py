@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 from functools import cache
@@ -45,6 +46,20 @@ def signal_other_groups(leader: int, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if os.getsid(pid := int(entry.name)) == leader and os.getpgid(pid) != leader:
                 os.kill(pid, number)
+
+
+def raise_descriptor_limit(wanted: int) -> int:
+    """Raise this process's limit on open files toward `wanted`, as far as the system allows. Return the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return wanted
+    wanted = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    while wanted > soft:
+        with contextlib.suppress(ValueError, OSError):  # macOS has a ceiling that it does not report
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return wanted
+        wanted //= 2
+    return soft
 
 
 def record(path: Path, pid: int) -> None:

@@ -3,13 +3,11 @@
 import contextlib
 import ctypes
 import os
-import shutil
 import socket
 import subprocess
 import sys
 import threading
 import zipfile
-from pathlib import Path
 from urllib.request import urlopen
 
 import pytest
@@ -17,7 +15,6 @@ import pytest
 from moorage import protocol as p
 from moorage.testing import Call, Reply
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
-from moorage.workspace.sandbox.namespace import start_holder
 from tests.rig import bash, gated, steps, until
 from tests.safety.conftest import as_one_user
 from tests.safety.servers import serving
@@ -186,13 +183,6 @@ def test_a_planted_gitdir_pointer_opens_no_other_repository(boxed):
     boxed.run("echo gitdir: . > .git; echo .git > gitdir", session=session)
     boxed.run("touch ../../m", session=session)
     assert not (boxed.home / "m").exists()
-
-
-@as_one_user
-def test_a_sandbox_process_looks_inside_only_once_its_namespaces_are_whole(boxed_root):
-    line, pid = start_holder(Bubblewrap(shutil.which("bwrap"), shutil.which("nsenter")).holder())
-    with line:
-        assert Path(f"/proc/{pid}/exe").samefile(sys.executable)
 
 
 def test_install_from_an_allowed_index_start_a_server_and_call_it_from_the_next_command_and_outside(boxed):

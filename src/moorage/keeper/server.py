@@ -38,6 +38,7 @@ from moorage.root import Root
 PROTOCOL = 2  # a running host that was not upgraded reads this when it starts a new keeper
 MAX_UNSENT_UPDATE_BYTES = 1 << 20
 MAX_REMEMBERED_WRITES = 50_000
+WANTED_DESCRIPTORS = 10_240  # a command takes two or three
 FIRST_ATTACH_SECONDS = 30
 ROOT_CHECK_SECONDS = 10
 
@@ -67,6 +68,7 @@ class Keeper:
         self._quitting = False
 
     def serve(self) -> None:
+        processes.raise_descriptor_limit(WANTED_DESCRIPTORS)
         processes.end_leftovers(self._root.commands)
         self._watch_signals()
         self._selector.register(self._listener, selectors.EVENT_READ, self._accept)

@@ -1,10 +1,15 @@
-"""The host's side of the sandbox processes: it starts or finds them, answers their requests and keeps their reports."""
+"""The host's side of the sandboxes: it opens or finds them, answers their requests and keeps their reports.
+
+A session's sandbox has a socket of its own, at which any later host finds it. To open one, the host asks the sandbox
+processes of its own version in turn, and starts another when all are full.
+"""
 
 import asyncio
 import contextlib
 import itertools
 import json
 import sys
+import zlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -16,11 +21,16 @@ from msgspec import Struct
 
 from moorage.keeper.command import Json
 from moorage.root import Root
+from moorage.tools.guard import Backend
+from moorage.version import VERSION
 from moorage.workspace.errors import ToolError
-from moorage.workspace.sandbox.policy import MAX_MESSAGE_BYTES, SandboxPolicy
+from moorage.workspace.sandbox.policy import FULL, MAX_MESSAGE_BYTES, SandboxPolicy
 
 MAX_PENDING_REPORTS = 50  # for each session, the reports that the model has not received yet
+MAX_PROCESSES = 256
+OPEN_TRIES = 3
 
+_DIED = "died, which ended every process in it. The next command gets a new one"
 _MODULE = "moorage.workspace.sandbox.process"
 
 
@@ -41,15 +51,16 @@ class SandboxListener(Protocol):
 
 
 class SandboxGoneError(Exception):
-    """The sandbox process exited, as it does after being idle."""
+    """The sandbox or its process has ended, as each does after being idle."""
 
 
 class SandboxLink:
-    """The connection to one sandbox process. Commands enter the namespaces of `pid`, and `port` is the proxy's."""
+    """A connection to a sandbox or its process. Commands enter the namespaces of `pid`, and `port` is the proxy's."""
 
     def __init__(self, hello: Json, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.pid: int = hello["pid"]
         self.port: int = hello["port"]
+        self.is_in_use: bool = hello.get("isInUse", False)
         self._reader, self._writer = reader, writer
         self._policy: SandboxPolicy | None = None
         self._replies: dict[int, asyncio.Future[str]] = {}
@@ -67,7 +78,7 @@ class SandboxLink:
         return None
 
     async def follow(self, on_message: Callable[[Json], None]) -> None:
-        """Dispatch messages until the sandbox process exits."""
+        """Dispatch messages until the other side ends."""
         try:
             with contextlib.suppress(OSError):
                 while (line := await self._reader.readline()).endswith(b"\n"):
@@ -109,6 +120,8 @@ class SandboxProcesses:
         self._root, self._run = root, run
         self.listener: SandboxListener | None = None
         self._links: dict[str, SandboxLink] = {}
+        self._processes: dict[int, SandboxLink] = {}
+        self._starting_process = asyncio.Lock()
         self._opening: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
         self._reports: dict[str, list[tuple[str, str]]] = {}
@@ -117,20 +130,18 @@ class SandboxProcesses:
         async with self._opening.setdefault(session_id, asyncio.Lock()):
             return self._links.get(session_id) or await self._connect(session_id)
 
-    async def open(self, session_id: str, holder: list[str]) -> SandboxLink:
+    async def open(self, session_id: str, backend: Backend) -> SandboxLink:
         async with self._opening.setdefault(session_id, asyncio.Lock()):
-            if link := self._links.get(session_id) or await self._connect(session_id):
-                return link
-            folder = self._root.sandbox_folder(session_id)
-            await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
-            socket = await asyncio.to_thread(self._socket, session_id)
-            error = await self._run([sys.executable, "-P", "-m", _MODULE, str(folder), str(socket), *holder])
-            if error or (link := await self._connect(session_id)) is None:
-                raise ToolError(f"its sandbox could not be started: {error or 'it ended at once'}")
-            return link
+            for _ in range(OPEN_TRIES):  # an idle sandbox process may be exiting just now
+                if link := self._links.get(session_id) or await self._connect(session_id):
+                    return link
+                with contextlib.suppress(SandboxGoneError):
+                    if error := await self._create(session_id, backend):
+                        raise ToolError(f"its sandbox could not be started: {error}")
+            raise ToolError("its sandbox could not be started: it ended at once")
 
     async def leave(self, session_id: str, key: str) -> None:
-        """Tell the sandbox process that the command with this key has ended."""
+        """Tell the sandbox that the command with this key has ended."""
         if link := await self.find(session_id):
             with contextlib.suppress(SandboxGoneError):
                 await link.call({"type": "leave", "key": key})
@@ -148,8 +159,41 @@ class SandboxProcesses:
                 task.cancel()
             await asyncio.wait(self._tasks)
 
+    async def _create(self, session_id: str, backend: Backend) -> str:
+        """Have the first sandbox process with room open the session's sandbox. Return its error text, if any."""
+        folder = self._root.sandbox_folder(session_id)
+        await asyncio.to_thread(folder.mkdir, parents=True, exist_ok=True)
+        request = {"type": "open", "folder": str(folder), "socket": str(self._socket(session_id))}
+        commands = {"holder": backend.holder(), "joinNetwork": backend.join_network()}
+        for number in range(MAX_PROCESSES):
+            process = self._processes.get(number) or await self._start_process(number)
+            if (error := await process.call(request | commands)) != FULL:
+                return error
+        return "too many sessions have one. Raise the limit on open files (ulimit -Hn), or stop some sessions"
+
+    async def _start_process(self, number: int) -> SandboxLink:
+        """Connect to the sandbox process with this number, and start it if it is not running."""
+
+        async def follow(link: SandboxLink) -> None:
+            try:
+                await link.follow(lambda _: None)
+            finally:
+                del self._processes[number]
+
+        async with self._starting_process:
+            if link := self._processes.get(number):
+                return link
+            socket = self._root.socket(f"sandboxes-{zlib.crc32(VERSION.encode()):08x}_{number}")
+            if (link := await SandboxLink.connect(socket)) is None:
+                error = await self._run([sys.executable, "-P", "-m", _MODULE, str(socket)])
+                if error or (link := await SandboxLink.connect(socket)) is None:
+                    raise ToolError(f"its sandbox could not be started: {error or 'it ended at once'}")
+            self._processes[number] = link
+            self._spawn(follow(link))
+            return link
+
     async def _connect(self, session_id: str) -> SandboxLink | None:
-        link = await SandboxLink.connect(await asyncio.to_thread(self._socket, session_id))
+        link = await SandboxLink.connect(self._socket(session_id))
         if link:
             self._links[session_id] = link
             self._spawn(self._follow(session_id, link))
@@ -167,6 +211,8 @@ class SandboxProcesses:
         deciding: dict[str, asyncio.Task[None]] = {}
         try:
             await link.follow(partial(self._receive, session_id, link, deciding))
+            if link.is_in_use:
+                self._report(session_id, "", _DIED)
         finally:
             del self._links[session_id]
             for task in deciding.values():
@@ -180,14 +226,17 @@ class SandboxProcesses:
             del deciding[message["id"]]
             link.send({"type": "answer", "id": message["id"], "allow": allow})
 
-        if self.listener is None:
-            return
-        if message["type"] == "ask":
+        if message["type"] == "use":
+            link.is_in_use = message["isInUse"]
+        elif message["type"] == "ask" and self.listener:
             deciding[message["id"]] = self._spawn(decide(self.listener))
         elif message["type"] == "withdrawn" and (task := deciding.pop(message["id"], None)):
             task.cancel()
         elif message["type"] == "blocked":
-            pending = self._reports.setdefault(session_id, [])
-            if (report := (message["key"], message["text"])) not in pending and len(pending) < MAX_PENDING_REPORTS:
-                pending.append(report)
-                self.listener.blocked(session_id, message["text"])
+            self._report(session_id, message["key"], message["text"])
+
+    def _report(self, session_id: str, key: str, text: str) -> None:
+        pending = self._reports.setdefault(session_id, [])
+        if self.listener and (key, text) not in pending and len(pending) < MAX_PENDING_REPORTS:
+            pending.append((key, text))
+            self.listener.blocked(session_id, text)

@@ -79,6 +79,7 @@ class Sandboxes:
         self.root_tag = root.tag
         self._prepared: dict[str, _Prepared] = {}
         self._working: dict[Backend, Backend] = {}
+        self._trying = asyncio.Lock()
         self._git_settings_lock = threading.Lock()
 
     async def find(self, environment: Mapping[str, str], writable: Sequence[Path]) -> tuple[Backend | None, str]:
@@ -91,12 +92,13 @@ class Sandboxes:
             if not (bwrap and nsenter):
                 return None, f"Install {'util-linux' if bwrap else 'bubblewrap'} to get one."
             backend = Bubblewrap(bwrap, nsenter)
-        if backend not in self._working:  # a failure is not cached, since the user may fix its cause
-            best = replace(backend, python=setup.bare_python()) if isinstance(backend, Bubblewrap) else None
-            if best and not await self._run(await asyncio.to_thread(best.probe_python)):
-                self._working[backend] = best
-            elif error := await self._run(backend.probe()):
-                return None, f"{backend.name} is installed but cannot start: {error}"
+        async with self._trying:  # sessions that start together share one trial
+            if backend not in self._working:  # a failure is not cached, since the user may fix its cause
+                best = replace(backend, python=setup.bare_python()) if isinstance(backend, Bubblewrap) else None
+                if best and not await self._run(await asyncio.to_thread(best.probe_python)):
+                    self._working[backend] = best
+                elif error := await self._run(backend.probe()):
+                    return None, f"{backend.name} is installed but cannot start: {error}"
         return self._working.setdefault(backend, backend), ""
 
     def cache(self, cwd: Path) -> Path:
@@ -124,8 +126,8 @@ class Sandboxes:
         """Prepare the sandbox for the command with this key. Call `finish` once the command has ended."""
         if (backend := spec.guard.backend) is None:
             raise ToolError(f"the sandbox that it was to run in is gone. {spec.guard.no_sandbox}")
-        for _ in range(3):  # an idle sandbox process may be exiting just now
-            link = await self.processes.open(session_id, backend.holder())
+        for _ in range(3):  # an idle sandbox may be ending just now
+            link = await self.processes.open(session_id, backend)
             prepared, appeared = await asyncio.to_thread(self._prepare_cached, session_id, backend, spec, link, command)
             self._report_new_settings(session_id, appeared)
             self._prepared.pop(session_id, None)
@@ -135,10 +137,10 @@ class Sandboxes:
             link.set_policy(prepared.policy)
             git_folders = list(map(str, prepared.git_folders))
             enter = {"type": "enter", "key": key, "command": command[:MAX_SHOWN_CHARACTERS], "gitFolders": git_folders}
+            launch = prepared.for_readers if only_reads else prepared.launch
             with contextlib.suppress(SandboxGoneError):
-                if error := await link.call(enter):
+                if error := await link.call(enter | {"isOffline": launch is not prepared.launch}):
                     raise ToolError(f"its sandbox could not be prepared: {error}")
-                launch = prepared.for_readers if only_reads else prepared.launch
                 return replace(launch, environment=for_pnpm(launch.environment)) if "pnpm" in command else launch
         raise ToolError("its sandbox ended as it started")
 

@@ -24,6 +24,9 @@ from moorage.workspace.sandbox.policy import denies, repository_of
 
 MAX_REQUEST_BYTES = 4 << 20
 MAX_OPEN_REQUESTS = 32
+MAX_OUTPUT_BYTES = 1 << 20  # of a program that the broker runs
+MAX_SETTING_CHARACTERS = 1000  # of one that a command may have written
+DESCRIPTORS_OF_A_REQUEST = 8
 REQUEST_SECONDS = 10
 PROGRAM_SECONDS = 300  # the user may have to touch a key, or type a passphrase
 
@@ -51,29 +54,25 @@ class _RefusedError(Exception):
 class GitBroker:
     def __init__(self, folder: Path, channel: HostChannel, logins: Logins) -> None:
         self._folder, self._channel, self._logins = folder, channel, logins
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._open_requests = 0
         self._dummy_password = os.urandom(16).hex()
 
-    def serve(self, listener: socket.socket) -> None:
-        def accept() -> None:
-            with contextlib.suppress(OSError):
-                stream = listener.accept()[0]
-                if len(self._tasks) >= MAX_OPEN_REQUESTS:
-                    return stream.close()
-                self._tasks.add(task := asyncio.create_task(self._serve(stream)))
-                task.add_done_callback(self._tasks.discard)
-            return None
-
-        asyncio.get_running_loop().add_reader(listener, accept)
+    async def serve(self, stream: socket.socket) -> None:
+        self._open_requests += 1
+        try:
+            with stream, contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+                if self._open_requests <= MAX_OPEN_REQUESTS:
+                    await self._serve(stream)
+        finally:
+            self._open_requests -= 1
 
     async def _serve(self, stream: socket.socket) -> None:
-        with stream, contextlib.ExitStack() as held, contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-            stream.settimeout(REQUEST_SECONDS)
-            descriptors = (await asyncio.to_thread(socket.recv_fds, stream, 1, 3))[1]
+        async with contextlib.AsyncExitStack() as held:
+            descriptors = await _receive_descriptors(stream)
             for descriptor in descriptors:
-                held.callback(os.close, descriptor)
+                held.push_async_callback(asyncio.to_thread, os.close, descriptor)  # closing a socket can block
             reader, writer = await asyncio.open_unix_connection(sock=stream, limit=MAX_REQUEST_BYTES)
-            held.callback(writer.close)
+            held.callback(writer.transport.abort)
             request = json.loads(await asyncio.wait_for(reader.readline(), REQUEST_SECONDS))
             try:
                 answer = await self._answer(request, descriptors, lambda: not reader.at_eof())
@@ -83,7 +82,8 @@ class GitBroker:
             except OSError as error:
                 answer = {"status": 1, "errors": f"{error}\n"}
             writer.write(json.dumps(answer).encode() + b"\n")
-            await writer.drain()
+            writer.close()
+            await asyncio.wait_for(writer.wait_closed(), REQUEST_SECONDS)
 
     async def _answer(self, request: Json, descriptors: list[int], is_waiting: Callable[[], bool]) -> Json:
         async def require(family: str, subject: str, refusal: str) -> None:
@@ -125,13 +125,7 @@ class GitBroker:
         listed = await self._run(
             ["git", "-C", policy["workspace"], "config", "--list", "-z", "--show-scope", "--show-origin"]
         )
-        fields = listed["output"].split("\0")
-        settings = []
-        for scope, origin, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
-            key, _, value = entry.partition("\n")
-            if _is_user_setting(scope, origin, policy["changeable"]) or _ALSO_LOCAL.fullmatch(f"{key}={value}"):
-                settings.append((key, value))
-        return settings
+        return await asyncio.to_thread(_usable_settings, listed["output"], policy["changeable"])
 
     async def _sign(self, kind: str, key: str, data: bytes, settings: dict[str, str]) -> Json:
         older = settings.get("gpg.program") if kind == "openpgp" else None
@@ -179,9 +173,11 @@ class GitBroker:
             start_new_session=True,
         )
         ended = asyncio.ensure_future(process.wait())
-        while not ended.done() and is_waiting():
-            await asyncio.wait([ended], timeout=1)
-        _end(process)
+        try:
+            while not ended.done() and is_waiting():
+                await asyncio.wait([ended], timeout=1)
+        finally:
+            _end(process)
         return await ended
 
     async def _find_login(self, url: str, host: str, user: str, settings: Settings) -> str:
@@ -195,7 +191,7 @@ class GitBroker:
         if "password" in found:
             return f"{found.get('username', '')}:{found['password']}"
         with contextlib.suppress(OSError, netrc.NetrcParseError, KeyError):
-            name, _, password = netrc.netrc(self._expand_home("~/.netrc")).hosts[host]
+            name, _, password = (await asyncio.to_thread(netrc.netrc, self._expand_home("~/.netrc"))).hosts[host]
             return f"{name}:{password}"
         return ""
 
@@ -207,11 +203,44 @@ class GitBroker:
         process = await asyncio.create_subprocess_exec(
             *words, stdin=pipe, stdout=pipe, stderr=pipe, cwd="/", env=environment, start_new_session=True
         )
+        assert process.stdin and process.stdout and process.stderr
         try:
-            output, errors = await asyncio.wait_for(process.communicate(given), PROGRAM_SECONDS)
+            async with asyncio.timeout(PROGRAM_SECONDS):
+                process.stdin.write(given)
+                process.stdin.close()
+                output, errors = await asyncio.gather(_read_all(process.stdout), _read_all(process.stderr))
+                await process.wait()
         finally:
             _end(process)
         return {"status": process.returncode, "output": os.fsdecode(output), "errors": errors.decode(errors="replace")}
+
+
+async def _receive_descriptors(stream: socket.socket) -> list[int]:
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(stream, readable.set)
+    try:
+        await asyncio.wait_for(readable.wait(), REQUEST_SECONDS)
+    finally:
+        loop.remove_reader(stream)
+    return socket.recv_fds(stream, 1, 3)[1]
+
+
+async def _read_all(stream: asyncio.StreamReader) -> bytes:
+    try:
+        await stream.readexactly(MAX_OUTPUT_BYTES + 1)
+    except asyncio.IncompleteReadError as whole:
+        return whole.partial
+    raise _RefusedError(f"reads at most {MAX_OUTPUT_BYTES >> 20} MiB of git's settings or of a program's answer")
+
+
+def _usable_settings(listed: str, changeable: Sequence[str]) -> Settings:
+    fields, settings = listed.split("\0"), []
+    for scope, origin, entry in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
+        key, _, value = entry.partition("\n")
+        is_harmless = len(entry) <= MAX_SETTING_CHARACTERS and _ALSO_LOCAL.fullmatch(f"{key}={value}")
+        if is_harmless or _is_user_setting(scope, origin, changeable):
+            settings.append((key, value))
+    return settings
 
 
 def _is_user_setting(scope: str, origin: str, changeable: Sequence[str]) -> bool:

@@ -1,7 +1,7 @@
 """The sandbox backend for Linux.
 
-A session's sandbox process holds its user, network and process namespaces, so its commands can reach each other's
-servers and children. Each command enters those with `nsenter`, and `bwrap` then gives it its own file system.
+A session has its own user, network and process namespaces, so its commands can reach each other's servers and
+children. Each command enters those with `nsenter`, and `bwrap` then gives it its own file system.
 """
 
 import os
@@ -34,6 +34,9 @@ class Bubblewrap(Struct, frozen=True):
         namespaces = ["--unshare-user", "--unshare-net", "--unshare-pid", "--unshare-ipc", "--uid", "0", "--gid", "0"]
         mounts = ["--bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
         return [self.bwrap, *namespaces, *mounts, "--as-pid-1", "--die-with-parent"]
+
+    def join_network(self) -> list[str]:
+        return [self.nsenter, "--preserve-credentials", "--user", "--net"]
 
     def probe(self) -> list[str]:
         return [*self.holder(), "--cap-add", "ALL", *self._inner(), "/bin/sh", "-c", ":"]

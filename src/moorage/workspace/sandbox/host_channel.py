@@ -1,4 +1,4 @@
-"""Carries a sandbox process's questions to the host, and its reports of what it blocked.
+"""Carries a sandbox's questions to the host, and its reports of what it blocked.
 
 A question stays open while its command runs or anyone waits for it, because a tool that times out usually retries. It
 is sent again to each host that attaches. If no host attaches for a while, the answer is no.
@@ -17,6 +17,8 @@ POLL_SECONDS = 0.05
 HOSTLESS_SECONDS = 20
 MAX_OPEN_QUESTIONS = 64
 MAX_UNSENT_REPORTS = 64
+MAX_UNSENT_BYTES = 1 << 20  # beyond this, reports are dropped until the host has caught up
+MAX_REPORT_CHARACTERS = 2000
 MAX_KNOWN_COMMANDS = 256
 
 Json = dict[str, Any]
@@ -86,9 +88,10 @@ class HostChannel:
 
     def report(self, key: str, text: str) -> None:
         """Report something that was blocked. `text` completes "The sandbox …"."""
-        message = {"type": "blocked", "key": self.key_or_latest(key), "text": text}
+        message = {"type": "blocked", "key": self.key_or_latest(key), "text": text[:MAX_REPORT_CHARACTERS]}
         if self.host:
-            self.send(message)
+            if self.host.transport.get_write_buffer_size() < MAX_UNSENT_BYTES:
+                self.send(message)
         elif message not in self._unsent:
             self._unsent.append(message)
 

@@ -12,7 +12,8 @@ from moorage.workspace.repository import controls, git_folders, open_git_folders
 from moorage.workspace.scope import TMP, Scope
 
 _SOCKETS = Path("/proc/net/unix")
-_IGNORED_SOCKET = re.compile(rb"@|/run/|broker$|[\w-]*berth-\w+\.sock$")  # a sandbox's own are hidden with the root
+# The sandboxes' own sockets are hidden with the root.
+_IGNORED_SOCKET = re.compile(rb"@|/run/|broker$|[\w-]*(berth-\w+|sandboxes-\w+)\.sock$")
 _CREDENTIALS = """
     .ssh .gnupg .aws .azure .kube .docker .netrc .git-credentials .npmrc .pypirc .pgpass .password-store .vault-token
     .config/gcloud .config/gh .config/git/credentials .config/op .cargo/credentials.toml .terraform.d

@@ -1,7 +1,7 @@
 """Lets git log in over HTTP with no password inside the sandbox.
 
 Git gets a dummy password, and the proxy swaps in the real login in requests for that one repository. To read those
-requests over TLS, the sandbox process has its own certificate authority, which only this session's git trusts.
+requests over TLS, each sandbox has its own certificate authority, which only that session's git trusts.
 """
 
 import asyncio
@@ -56,6 +56,7 @@ class Logins:
         self._tunnels: dict[tuple[str, int], WeakSet[asyncio.StreamWriter]] = {}
         self._authority: _Authority | None = None
         self._trusted = ""
+        self._client: ssl.SSLContext | None = None
         self._preparing = asyncio.Lock()
 
     def at(self, host: str, port: int) -> list[Login]:
@@ -93,8 +94,11 @@ class Logins:
             file.unlink()
         return context
 
-    def as_client(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cadata=self._trusted or None)
+    async def as_client(self) -> ssl.SSLContext:
+        async with self._preparing:
+            if self._client is None:
+                self._client = await asyncio.to_thread(ssl.create_default_context, cadata=self._trusted or None)
+        return self._client
 
 
 class _Authority:

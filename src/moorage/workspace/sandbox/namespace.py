@@ -1,7 +1,8 @@
 """A session's namespaces, as its sandbox process sees them from outside.
 
-A socket stays in the namespace that it was made in, so the first process inside only makes sockets and hands them out.
-With no `holder`, as on macOS, there are no namespaces and the processes cannot be inspected.
+Their first process is a `cat` that reads from the sandbox process, so they end when that closes the socket or dies.
+Commands decide how much there is to read in /proc, so that is read in threads. With no holder, as on macOS, there are
+no namespaces and the processes cannot be inspected.
 """
 
 import asyncio
@@ -16,60 +17,114 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from moorage.processes import COMMAND_VARIABLE
 from moorage.workspace.files import closing
+from moorage.workspace.sandbox.listeners import Streams
+from moorage.workspace.sandbox.socket_source import SocketSource
 
 RESCAN_SECONDS = 5
-
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+START_SECONDS = 60
+END_SECONDS = 5
+MAX_ERROR_BYTES = 4096
 
 _LISTENING = "0A"
-_INSIDE = """
-import signal, socket
-signal.signal(signal.SIGINT, signal.SIG_DFL)  # as process 1 with no handlers, nothing inside can end it
+# As process 1 with no handlers, nothing inside can end it. It ignores SIGCHLD, so the kernel reaps the orphans.
+_CAT = ("/usr/bin/env", "--ignore-signal=CHLD", "cat")
+_LIKE_CAT = """
+import os, signal
+signal.signal(signal.SIGINT, signal.SIG_DFL)
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-line = socket.socket(fileno=0)
-line.send(b".")
-while asked := line.recv(1):
-    with socket.socket(asked[0]) as sock:
-        socket.send_fds(line, [b"."], [sock.fileno()])
+while data := os.read(0, 1):
+    os.write(1, data)
 """
+FIRST_PROCESSES = (
+    _CAT,
+    (sys.executable, "-I", "-S", "-c", _LIKE_CAT),
+)  # the second is for an `env` with no such option
+
+
+class Holder(NamedTuple):
+    """The `command` that creates a session's namespaces, and the one that joins their network. Both may be empty."""
+
+    command: list[str]
+    join_network: list[str]
 
 
 class Namespace:
-    def __init__(self, holder: list[str]) -> None:
-        self._control: socket.socket | None
-        self._control, self.pid = start_holder(holder) if holder else (None, os.getpid())
-        self.exists = bool(holder)
-        self._proc = Path(f"/proc/{self.pid}/root/proc")
+    def __init__(self, holder: Holder, sockets: SocketSource) -> None:
+        self.exists = bool(holder.command)
+        self.pid = os.getpid()
+        self._holder, self._source = holder, sockets
+        self._line: socket.socket | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._proc = Path()
         self._versions = ("", "6") if Path("/proc/net/tcp6").exists() else ("",)
         self._scanned: object = None
         self._listening: set[int] = set()
+        self._making, self._finding = asyncio.Lock(), asyncio.Lock()  # so that each takes one thread at most
+
+    async def start(self) -> None:
+        """Create the namespaces, and return once their mounts are in place."""
+        if not self.exists:
+            return
+        for first in FIRST_PROCESSES:
+            if not (error := await self._start_holder(first)):
+                self._proc = Path(f"/proc/{self.pid}/root/proc")
+                return
+            await self.end()
+        raise OSError(error)
+
+    async def _start_holder(self, first: tuple[str, ...]) -> str:
+        self._line, theirs = socket.socketpair()
+        self._line.send(b".")
+        self._line.settimeout(0)
+        info, info_writer = os.pipe()
+        with closing(info):
+            with theirs, closing(info_writer):
+                command, line = [*self._holder.command, "--info-fd", str(info_writer), *first], theirs.fileno()
+                self._process = subprocess.Popen(  # noqa: ASYNC220 (it would die with a thread that started it)
+                    command, stdin=line, stdout=line, stderr=line, pass_fds=[info_writer], env={}
+                )
+            said = b""
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(START_SECONDS):
+                    while more := await asyncio.get_running_loop().sock_recv(self._line, MAX_ERROR_BYTES):
+                        if (said := (said + more)[-MAX_ERROR_BYTES:]).endswith(b".") and said[-2:-1] in (b"", b"\n"):
+                            self.pid = json.loads(os.read(info, 4096))["child-pid"]
+                            return ""
+            return said.decode(errors="replace").strip().rpartition("\n")[2] or "its first process did not start"
+
+    def is_whole(self) -> bool:
+        """Whether the namespaces are still there. If they are not, `pid` may be another program's."""
+        return self._process is None or self._process.poll() is None
 
     def processes(self) -> list[str]:
         """Return the pids of the processes inside, as numbered there, except for our own first process."""
         names = os.listdir(self._proc) if self.exists else []  # noqa: PTH208
         return [name for name in names if name.isdigit() and name != "1"]
 
-    def end(self) -> None:
+    async def end(self) -> None:
         """End the namespaces, and return once every process inside is gone."""
-        if self._control:
-            self._control.shutdown(socket.SHUT_WR)
-            self._control.recv(1)
-            with contextlib.suppress(OSError):
-                while self.processes():
-                    time.sleep(0.01)
+        if self._line:
+            self._line.close()
+        deadline = time.monotonic() + END_SECONDS
+        while self._process and self._process.poll() is None and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
 
-    def new_socket(self, family: int = socket.AF_INET) -> socket.socket:
-        if self._control is None:
-            return socket.socket(family)
-        self._control.send(bytes([family]))
-        return socket.socket(fileno=socket.recv_fds(self._control, 1, 1)[1][0])
+    async def new_sockets(self, count: int, family: int = socket.AF_INET) -> list[socket.socket]:
+        if not (self.exists and count):
+            return [socket.socket(family) for _ in range(count)]
+        async with self._making:
+            made = await asyncio.to_thread(self._source.make, self.pid, self._holder.join_network, family, count)
+        if not self.is_whole():
+            raise OSError("the session's namespaces have ended")
+        return made
 
     async def dial(self, port: int) -> Streams:
         for family, address in [(socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")][: len(self._versions)]:
-            sock = self.new_socket(family)
+            [sock] = await self.new_sockets(1, family)
             sock.settimeout(0)
             try:
                 await asyncio.get_running_loop().sock_connect(sock, (address, port))
@@ -78,10 +133,25 @@ class Namespace:
                 sock.close()
         raise ConnectionRefusedError(port)
 
-    def listening(self) -> set[int]:
-        """Return the listening ports. The socket table is slow to read, so it is read only after a change."""
-        if not (processes := self.processes()):
-            return set()
+    async def listening(self) -> set[int]:
+        """Return the listening ports."""
+        processes = self.processes()
+        return await asyncio.to_thread(self._scan_ports, processes) if processes else set()
+
+    async def owner(self, client: asyncio.StreamWriter) -> tuple[str, str]:
+        """Return the key of the command and the name of the program that made this connection, or "" if unknown."""
+        if not self.exists:
+            return "", ""
+        ends = tuple(client.get_extra_info(name, ("", 0))[1] for name in ("peername", "sockname"))
+        async with self._finding:
+            return await asyncio.to_thread(self._find_owner, ends)
+
+    async def enforce(self, max_processes: int, max_bytes: int) -> tuple[str, str] | None:
+        """Over a limit, kill the command with most processes, or the largest process. Return its key and a report."""
+        return await asyncio.to_thread(self._enforce, max_processes, max_bytes) if self.exists else None
+
+    def _scan_ports(self, processes: list[str]) -> set[int]:
+        """The socket table is slow to read, so it is read only after a change."""
         net = Path(f"/proc/{self.pid}/net")
         counts = [re.findall(r"TCP6?: inuse (\d+)", (net / f"sockstat{v}").read_text()) for v in self._versions]
         if self._scanned != (state := (processes, counts, time.monotonic() // RESCAN_SECONDS)):
@@ -89,11 +159,7 @@ class Namespace:
             self._scanned = state
         return self._listening
 
-    def owner(self, client: asyncio.StreamWriter) -> tuple[str, str]:
-        """Return the key of the command and the name of the program that made this connection, or "" if unknown."""
-        if not self.exists:
-            return "", ""
-        ends = tuple(client.get_extra_info(name, ("", 0))[1] for name in ("peername", "sockname"))
+    def _find_owner(self, ends: tuple[int, ...]) -> tuple[str, str]:
         links = {f"socket:[{row[9]}]" for row in self._sockets() if (_port(row[1]), _port(row[2])) == ends}
         for process in (self._proc / name for name in self.processes()):
             with contextlib.suppress(OSError):
@@ -101,8 +167,7 @@ class Namespace:
                     return _command_of(process), (process / "comm").read_text(errors="replace").strip()
         return "", ""
 
-    def enforce(self, max_processes: int, max_bytes: int) -> tuple[str, str] | None:
-        """Over a limit, kill the command with most processes, or the largest process. Return its key and a report."""
+    def _enforce(self, max_processes: int, max_bytes: int) -> tuple[str, str] | None:
         processes = [self._proc / name for name in self.processes()]
         if len(processes) > max_processes:
             commands: dict[str, list[Path]] = {}
@@ -126,21 +191,6 @@ class Namespace:
     def _sockets(self) -> list[list[str]]:
         tables = (Path(f"/proc/{self.pid}/net/tcp{version}").read_text() for version in self._versions)
         return [row.split() for table in tables for row in table.splitlines()[1:]]
-
-
-def start_holder(holder: list[str]) -> tuple[socket.socket, int]:
-    """Create the namespaces. Return a socket to their first process, and its pid once the mounts are in place."""
-    ours, theirs = socket.socketpair()
-    info, info_writer = os.pipe()
-    command = [*holder, "--info-fd", str(info_writer), sys.executable, "-I", "-S", "-c", _INSIDE]
-    subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, pass_fds=[info_writer], env={})
-    theirs.close()
-    os.close(info_writer)
-    if not ours.recv(1):
-        os._exit(1)  # the holder has printed the reason
-    report = os.read(info, 4096)
-    os.close(info)
-    return ours, json.loads(report)["child-pid"]
 
 
 def _port(address: str) -> int:

@@ -2,8 +2,8 @@
 
 A new `commondir` would make git read another config, and only a file that exists can be made read-only. So a
 `commondir` that points to its own folder is put there, with an empty `moorage` folder on which the session's copy of
-the config is mounted. Removing either would unmount it in every sandbox, so each sandbox process holds a shared lock,
-and the last one to leave removes them.
+the config is mounted. Removing either would unmount it in every sandbox, so each sandbox holds a shared lock,
+and the last one to leave removes them. Holding and releasing block.
 """
 
 import contextlib
@@ -25,6 +25,9 @@ _ITSELF = b"./\n"
 class Placeholders:
     def __init__(self) -> None:
         self._held: dict[Path, int] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
 
     def hold(self, folders: Iterable[str]) -> None:
         for folder in map(Path, folders):

@@ -7,6 +7,7 @@ from typing import TypedDict
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 WEB_PORTS = (80, 443)
 MAX_MESSAGE_BYTES = 16 << 20
+FULL = "full"  # the reply of a sandbox process that has no room for another sandbox
 
 _WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:\[]+)):(\d+|\*)")
 

@@ -1,153 +1,121 @@
-"""A session's sandbox process, which holds its namespaces and is its commands' only way out of the sandbox.
+"""A sandbox process, which holds the sandboxes of many sessions and is their commands' only way out.
 
-The keeper starts it and it then detaches, so commands keep their network when the host dies. It exits once no process
-is left inside, or its folder is deleted.
+The keeper starts it and it then detaches, so commands keep their network when the host dies. If it dies itself, the
+kernel ends every process in its sandboxes. It exits once it has no sandbox left.
 
-    python -m moorage.workspace.sandbox.process FOLDER SOCKET [HOLDER...]
+    python -m moorage.workspace.sandbox.process SOCKET
 
-The protocol on its socket is one JSON object per line, with a `type`. An old sandbox process may meet a new host, so
+Each sandbox has its own state and its own socket (`session_sandbox.py`). They share only the event loop, so whatever a
+command can make slow runs in a thread, and the descriptors, of which each has a reserve.
+
+The protocol on this socket is that of a sandbox's, with one request. An old sandbox process may meet a new host, so
 messages and fields are only ever added.
 
-    host to sandbox: policy, answer, and enter and leave, which surround each command and get a reply
-    sandbox to host: hello, reply, ask, withdrawn, blocked
+    host to process: open, which gets a reply
+    process to host: hello, reply
 """
 
 import asyncio
 import contextlib
 import json
 import os
-import socket
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from moorage import processes
-from moorage.root import Root
-from moorage.workspace.sandbox.broker import GitBroker
-from moorage.workspace.sandbox.host_channel import HostChannel, Json
-from moorage.workspace.sandbox.logins import Logins
-from moorage.workspace.sandbox.namespace import Namespace
-from moorage.workspace.sandbox.placeholders import Placeholders
-from moorage.workspace.sandbox.policy import MAX_MESSAGE_BYTES
-from moorage.workspace.sandbox.ports import Ports
-from moorage.workspace.sandbox.proxy import SandboxProxy
+from moorage.processes import raise_descriptor_limit
+from moorage.workspace.sandbox.descriptors import Descriptors
+from moorage.workspace.sandbox.host_channel import Json
+from moorage.workspace.sandbox.listeners import listen_at
+from moorage.workspace.sandbox.namespace import Holder
+from moorage.workspace.sandbox.policy import FULL, MAX_MESSAGE_BYTES
+from moorage.workspace.sandbox.ports import mirrored_ports
+from moorage.workspace.sandbox.session_sandbox import IDLE_SECONDS, SessionSandbox
+from moorage.workspace.sandbox.socket_source import SocketSource
 
-IDLE_SECONDS = 30
+MAX_SANDBOXES = 256
+WANTED_DESCRIPTORS = 65_536
+RESERVED_DESCRIPTORS = 48  # for each sandbox, besides one for each port that it mirrors
 POLL_SECONDS = 0.2
-START_SECONDS = 10  # a command that has entered has a process inside within this time
+POLL_SECONDS_PER_SANDBOX = 0.004  # with many sandboxes in use, each is looked at less often
 
 
 class SandboxProcess:
-    def __init__(self, folder: Path, control: Path, holder: list[str]) -> None:
-        self._folder, self._control = folder, control
-        self._commands = Root(folder.parents[2]).commands
-        self._namespace = Namespace(holder)
-        self._channel = HostChannel()
-        self._logins = Logins(folder, self._channel)
-        self._proxy = SandboxProxy(
-            self._channel, self._namespace, self._logins, lambda port: self._ports.dial_inside(port)
-        )
-        self._ports: Ports = Ports(self._namespace, self._proxy.serve_mirror)
-        self._broker = GitBroker(folder, self._channel, self._logins)
-        self._placeholders = Placeholders()
-        self._starting: dict[str, float] = {}
-        self._used_at = time.monotonic()
+    def __init__(self, control: Path, descriptors: int) -> None:
+        self._control = control
+        self._descriptors = Descriptors(descriptors)
+        self._sockets = SocketSource()
+        self._sandboxes: dict[SessionSandbox, asyncio.Task[None]] = {}
+        self._opening: dict[Path, asyncio.Task[str]] = {}
+        self._hosts = 0
         self._has_had_host = False
-        self._port = 0
+        self._used_at = time.monotonic()
+        self._poll_seconds = POLL_SECONDS
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
-        await self._ports.follow(())  # first, so that the proxy does not take the number of a port of the machine
-        self._port = await self._ports.listen_inside(self._proxy.serve)
-        self._broker.serve(_listen(self._folder / "tools" / "broker"))
-        await asyncio.start_unix_server(self._serve_host, sock=_listen(self._control), limit=MAX_MESSAGE_BYTES)
-        if self._namespace.exists:
-            processes.record(self._folder / "holder", self._namespace.pid)
+        listener = listen_at(self._control)
+        server = await asyncio.start_unix_server(self._serve_host, sock=listener, limit=MAX_MESSAGE_BYTES)
         on_ready()
-        try:
-            while self._folder.exists() and await self._tick():  # noqa: ASYNC110
-                await asyncio.sleep(POLL_SECONDS)
-        finally:
-            self._control.unlink(missing_ok=True)
-            self._namespace.end()
-            self._placeholders.release()
+        while self._is_needed():
+            in_use = sum(sandbox.was_in_use for sandbox in self._sandboxes)
+            self._poll_seconds = max(POLL_SECONDS, in_use * POLL_SECONDS_PER_SANDBOX)
+            await asyncio.sleep(POLL_SECONDS)
+        self._control.unlink(missing_ok=True)
+        server.close()
+        self._sockets.close()
 
-    async def _tick(self) -> bool:
-        """Update the ports and enforce the limits. Return False once the sandbox is no longer needed."""
-        self._channel.tick()
-        if not self._is_in_use():
-            self._placeholders.release()
-            await self._ports.follow(self._channel.policy["ports"])
-            is_awaited = self._channel.host or not self._namespace.exists or not self._has_had_host
-            return self._is_in_use() or bool(is_awaited and time.monotonic() - self._used_at < IDLE_SECONDS)
-        policy = self._channel.policy
-        await self._ports.follow(policy["ports"])
-        if ended := self._namespace.enforce(policy["maxProcesses"], policy["maxBytes"]):
-            self._channel.report(*ended)
-        return True
-
-    def _is_in_use(self) -> bool:
-        now = time.monotonic()
-        self._starting = {key: since for key, since in self._starting.items() if now - since < START_SECONDS}
-        if self._namespace.exists:
-            return bool(self._starting or self._namespace.processes())
-        # With no namespace to look into, the keeper's records say whether a command of this session is running.
-        return bool(self._starting) or any(self._commands.glob(f"{self._folder.name}-*"))
+    def _is_needed(self) -> bool:
+        is_awaited = (self._hosts or not self._has_had_host) and time.monotonic() - self._used_at < IDLE_SECONDS
+        return bool(self._sandboxes or self._opening or (is_awaited and self._control.exists()))
 
     async def _serve_host(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(json.dumps({"type": "hello", "pid": self._namespace.pid, "port": self._port}).encode() + b"\n")
-        self._channel.attach(writer)
+        def send(message: Json) -> None:
+            if not writer.is_closing():
+                writer.write(json.dumps(message).encode() + b"\n")
+
+        def handle(request: Json) -> None:
+            reply = {"type": "reply", "id": request["id"]}
+            self._open_once(request).add_done_callback(lambda done: send(reply | {"problem": done.result()}))
+
+        send({"type": "hello", "pid": os.getpid(), "port": 0})
+        self._hosts += 1
         self._has_had_host = True
         try:
             with contextlib.suppress(OSError, ValueError):
                 while line := await reader.readline():
-                    await self._handle(json.loads(line))
+                    if (request := json.loads(line))["type"] == "open":
+                        handle(request)
         finally:
+            self._hosts -= 1
             writer.close()
-            if self._channel.host is writer:
-                self._channel.host = None
 
-    async def _handle(self, message: Json) -> None:
+    def _open_once(self, request: Json) -> asyncio.Task[str]:
+        """A new host may repeat the request of one that has just died."""
         self._used_at = time.monotonic()
-        match message["type"]:
-            case "policy":
-                self._channel.policy = message["policy"]
-            case "answer":
-                self._channel.answer(message["id"], allow=message["allow"])
-            case "enter":
-                self._channel.send({"type": "reply", "id": message["id"], "problem": await self._enter(message)})
-            case "leave":
-                self._starting.pop(message["key"], None)
-                self._channel.leave(message["key"])
-                if not self._is_in_use():
-                    self._placeholders.release()
-                self._channel.send({"type": "reply", "id": message["id"], "problem": ""})
-            case _:
-                pass
+        if (folder := Path(request["folder"])) not in self._opening:
+            self._opening[folder] = asyncio.create_task(self._open(folder, request))
+            self._opening[folder].add_done_callback(lambda _: self._opening.pop(folder))
+        return self._opening[folder]
 
-    async def _enter(self, message: Json) -> str:
-        self._starting[message["key"]] = time.monotonic()
-        self._channel.enter(message["key"], message["command"])
-        await self._ports.follow(self._channel.policy["ports"])
-        try:
-            if "git" in message["command"]:
-                await self._logins.prepare()
-            self._placeholders.hold(message["gitFolders"])
-        except OSError as error:
-            return str(error)
-        return ""
-
-
-def _listen(path: Path) -> socket.socket:
-    """Bind by a relative name, which fits a socket's length limit and keeps the path out of /proc/net/unix."""
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    path.unlink(missing_ok=True)
-    listener = socket.socket(socket.AF_UNIX)
-    with contextlib.chdir(path.parent):
-        listener.bind(path.name)
-    listener.listen()
-    listener.settimeout(0)
-    return listener
+    async def _open(self, folder: Path, request: Json) -> str:
+        """Start a session's sandbox unless it has one. Return what went wrong, or "" once it is ready."""
+        for sandbox, serving in list(self._sandboxes.items()):
+            if sandbox.folder == folder:
+                if not sandbox.is_ending:
+                    return ""
+                await asyncio.wait([serving])
+        if len(self._sandboxes) >= MAX_SANDBOXES:
+            return FULL
+        if (share := self._descriptors.reserve(RESERVED_DESCRIPTORS + len(mirrored_ports()))) is None:
+            return FULL
+        holder = Holder(request["holder"], request["joinNetwork"])
+        sandbox = SessionSandbox(folder, Path(request["socket"]), holder, self._sockets, share)
+        started: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._sandboxes[sandbox] = asyncio.create_task(sandbox.serve(started.set_result, lambda: self._poll_seconds))
+        self._sandboxes[sandbox].add_done_callback(lambda _: self._sandboxes.pop(sandbox))
+        return await started
 
 
 def main() -> None:
@@ -162,8 +130,11 @@ def main() -> None:
             os.write(ready, b".")
 
     async def serve() -> None:
-        await SandboxProcess(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:]).serve(on_ready)
-        os._exit(0)  # no connection is waited for
+        # No sandbox may wait for a thread that another holds. A sandbox's descriptors bound how many it can use.
+        descriptors = raise_descriptor_limit(WANTED_DESCRIPTORS)
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(descriptors))
+        await SandboxProcess(Path(sys.argv[1]), descriptors).serve(on_ready)
+        os._exit(0)  # no connection or thread is waited for
 
     asyncio.run(serve())
 

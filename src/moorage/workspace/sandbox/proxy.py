@@ -8,12 +8,13 @@ import base64
 import contextlib
 import re
 import select
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from urllib.parse import unquote, urlsplit
 
 from moorage.workspace.sandbox.host_channel import HostChannel
+from moorage.workspace.sandbox.listeners import Streams
 from moorage.workspace.sandbox.logins import Login, Logins
-from moorage.workspace.sandbox.namespace import Namespace, Streams
+from moorage.workspace.sandbox.namespace import Namespace
 from moorage.workspace.sandbox.policy import LOOPBACK, address_to_ask, allows, denies, join_address
 
 CONNECT_SECONDS = 30
@@ -33,10 +34,27 @@ async def splice(one: Streams, opening: Awaitable[Streams]) -> None:
         except OSError:
             writer.close()
 
-    with contextlib.closing(one[1]), contextlib.suppress(OSError, *_MALFORMED):
-        other = await opening
-        with contextlib.closing(other[1]):
-            await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))
+    with contextlib.suppress(OSError, *_MALFORMED):
+        async with _closing(one[1]):
+            other = await opening
+            async with _closing(other[1]):
+                await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))
+
+
+@contextlib.asynccontextmanager
+async def _closing(writer: asyncio.StreamWriter) -> AsyncIterator[None]:
+    """Leave only once the descriptor is free. A peer that does not read would keep it open after a plain `close`."""
+    try:
+        yield
+    finally:
+        writer.close()
+        task = asyncio.current_task()
+        try:
+            if task and not task.cancelling():
+                with contextlib.suppress(OSError):
+                    await writer.wait_closed()
+        finally:
+            writer.transport.abort()
 
 
 class SandboxProxy:
@@ -91,21 +109,21 @@ class SandboxProxy:
         """Open a tunnel. If git connects to a server that it has a dummy login for, swap in the real login."""
         reader, writer = client
         logins = self._logins.at(host, port)
-        if not (logins and self._is_git(writer, logins)):
+        if not (logins and await self._is_git(writer, logins)):
             self._logins.note_tunnel(host, port, writer)
             writer.transport.resume_reading()  # type: ignore[attr-defined]
             return server
         logins = [login for login in logins if login.is_tls == logins[-1].is_tls]
         if logins[-1].is_tls:
             await writer.start_tls(self._logins.as_server(logins[-1].host))
-            await server[1].start_tls(self._logins.as_client(), server_hostname=logins[-1].host)
+            await server[1].start_tls(await self._logins.as_client(), server_hostname=logins[-1].host)
         else:
             writer.transport.resume_reading()  # type: ignore[attr-defined]
         _send_head(server[1], *await _read_head(reader), logins)
         return server
 
-    def _is_git(self, client: asyncio.StreamWriter, logins: list[Login]) -> bool:
-        key, program = self._namespace.owner(client)
+    async def _is_git(self, client: asyncio.StreamWriter, logins: list[Login]) -> bool:
+        key, program = await self._namespace.owner(client)
         return program.startswith("git") if program else self._channel.key_or_latest(key) == logins[-1].key
 
     async def _dial(self, host: str, port: int, client: asyncio.StreamWriter) -> Streams:
@@ -128,7 +146,7 @@ class SandboxProxy:
         channel, address = self._channel, address_to_ask(host, port)
         if allows(channel.policy, host, port):
             return
-        key = self._namespace.owner(client)[0]
+        key, _ = await self._namespace.owner(client)
         is_denied = denies(channel.policy, host, port)
         if is_denied or not await channel.ask("Network", address, key, lambda: _is_open(client)):
             channel.report(key, f"blocked a connection to {address}")

@@ -46,6 +46,9 @@ class Seatbelt(Struct, frozen=True):
     def holder(self) -> list[str]:
         return []
 
+    def join_network(self) -> list[str]:
+        return []
+
     def probe(self) -> list[str]:
         return [self.program, "-p", _BASE, "/bin/sh", "-c", ":"]
 
