@@ -4,6 +4,9 @@ RUNNABLE := .venv/.runnable
 READY := .venv/.installed
 DENO := cd web && DENO_NO_UPDATE_CHECK=1 ../$(BIN)/deno
 
+# Without bytecode on disk, every test process would compile the package and the tests again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: test e2e web demo lint bench compare format docs screenshot constraints
 
 test: web

@@ -1,10 +1,13 @@
 import contextlib
+import fcntl
 import gc
 import os
+import re
 import shutil
 import signal
 import subprocess
 import tempfile
+import time
 
 import hypothesis
 import pytest
@@ -16,9 +19,11 @@ from moorage.root import Root
 from moorage.testing import ScriptedModel
 
 pytest.register_assert_rewrite("tests.rig", "tests.frontends.acp.editor", "tests.frontends.gateway.site")
+from tests.forking.programs import ForkServers  # noqa: E402
 from tests.rig import BIN, Rig, shut_down  # noqa: E402
 
 IN_CI = os.environ.get("CI") == "true"
+ALL_E2E = re.compile(r"(?m)^pytestmark = \[?pytest\.mark\.e2e\b")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 hypothesis.settings.load_profile("seeded")
@@ -29,8 +34,30 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """A file with only e2e tests may import a large library, which every worker of `make test` would pay for."""
+    if config.option.markexpr == "not e2e" and collection_path.match("test_*.py"):
+        return bool(ALL_E2E.search(collection_path.read_text())) or None
+    return None
+
+
+def pytest_collection():
+    gc.disable()  # importing makes no garbage
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """The workers take turns at a file, so that one compiles it and the others load its bytecode."""
+    if not isinstance(collector, pytest.Module):
+        return (yield)
+    with collector.path.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        return (yield)
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk every imported module
+    gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -53,6 +80,13 @@ def clean_environment():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def fork_servers(clean_environment):
+    with contextlib.closing(ForkServers()) as servers, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Rig, "fork_servers", servers)
+        yield servers
+
+
 @pytest.fixture
 def model():
     with ScriptedModel() as scripted:
@@ -71,17 +105,26 @@ def shared_root(tmp_path_factory):
 def rig(shared_root, tmp_path, model):
     """On a host that many tests share."""
     with contextlib.closing(Rig(shared_root, tmp_path / "ws", model)) as made:
+        began = time.time()
         yield made
-        leave_nothing(made)
+        leave_nothing(made, began)
 
 
-def leave_nothing(rig):
+def sessions_since(rig, moment):
+    """Small pages, since the host looks at the folder of each session that it lists."""
+    cursor = None
+    while True:
+        page = rig.client.call(p.SessionList(limit=3, include_snoozed=True, cursor=cursor))
+        yield from page.sessions
+        if not (cursor := page.cursor) or page.sessions[-1].updated_at < moment:
+            return
+
+
+def leave_nothing(rig, began):
     """Whichever test comes next on this host sees no work, interaction or worktree of this one's."""
     call = rig.client.call
-    rows = call(p.SessionList(limit=50, include_snoozed=True)).sessions
-    busy = {row.id for row in rows if row.status != "idle"} | {
-        i.session_id for i in call(p.InteractionList()).interactions
-    }
+    busy = {row.id for row in sessions_since(rig, began) if row.status != "idle"}
+    busy |= {interaction.session_id for interaction in call(p.InteractionList()).interactions}
     for session in busy | {job.session_id for job in call(p.JobList()).jobs}:
         with contextlib.suppress(MoorageError):
             call(p.TurnStop(session_id=session, withdraw_queued=True))
@@ -92,7 +135,7 @@ def leave_nothing(rig):
 @pytest.fixture
 def own(tmp_path, model):
     """On a root of its own, for a test that stops, kills or breaks things."""
-    with contextlib.closing(Rig(tmp_path / "root", tmp_path / "ws", model)) as made:
+    with contextlib.closing(Rig(tmp_path / "root", tmp_path / "ws", model, forks_hosts=True)) as made:
         yield made
     shut_down(made.root)
 
@@ -104,7 +147,7 @@ def small(tmp_path, model):
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk], capture_output=True).returncode:
         pytest.skip("needs the right to mount a tmpfs")
     try:
-        with contextlib.closing(Rig(disk / "root", disk / "ws", model)) as rig:
+        with contextlib.closing(Rig(disk / "root", disk / "ws", model, forks_hosts=True)) as rig:
             yield rig
         shut_down(rig.root)
     finally:

@@ -14,6 +14,7 @@ from moorage import protocol as p
 from moorage.client import BlockingClient, MoorageError
 from moorage.root import Root, is_locked
 from moorage.testing import Call, Reply
+from tests.forking.programs import ForkingRoot
 
 BIN = Path(sys.executable).parent
 PATIENCE = 30
@@ -29,6 +30,11 @@ def until(find, what="a condition"):
 
 
 def is_alive(pid):
+    if sys.platform == "linux":  # `ps` reads every process, which is too slow for a loop that polls
+        try:
+            return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] not in (b"Z", b"X")
+        except (FileNotFoundError, ProcessLookupError):
+            return False
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
     return bool(state) and not state.startswith("Z")
 
@@ -89,8 +95,11 @@ def shut_down(root):
 
 
 class Rig:
-    def __init__(self, root, workspace, model):
-        self.root, self.workspace, self.model = Root(root), workspace, model
+    fork_servers = None  # the test suite has them; benchmarks and scripts start every program in the ordinary way
+
+    def __init__(self, root, workspace, model, *, forks_hosts=False):
+        self.root = ForkingRoot(root, self.fork_servers) if forks_hosts else Root(root)
+        self.workspace, self.model = workspace, model
         self.root.path.mkdir(parents=True, exist_ok=True)
         self.workspace.mkdir(exist_ok=True)
         self.environment = {**os.environ, "MOORAGE_HOME": str(self.root.path)}
@@ -196,13 +205,15 @@ class Rig:
         """The pid of a `gated` command, once it runs."""
         return int(until(lambda: self.file("started").exists() and self.file("started").read_text(), "the command"))
 
-    def spawn(self, *words, program=BIN / "moorage", **options):
+    def spawn(self, *words, program=BIN / "moorage", launcher=(), **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = {"cwd": self.workspace, "env": self.environment, "text": True, **pipes, **options}
-        self._children.append(subprocess.Popen([program, *map(str, words)], **options))
+        self._children.append(subprocess.Popen([*launcher, program, *map(str, words)], **options))
         return self._children[-1]
 
     def cli(self, *words, input=None, **options):
+        if self.fork_servers and options.keys() <= {"cwd", "env"}:
+            options["launcher"] = self.fork_servers.routes().launcher("moorage", options.get("env", self.environment))
         child = self.spawn(*words, **({"stdin": subprocess.PIPE} if input else {}), **options)
         stdout, stderr = child.communicate(input, timeout=2 * PATIENCE)
         self._children.remove(child)

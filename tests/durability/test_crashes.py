@@ -18,6 +18,7 @@ from tests.rig import bash, gated, is_alive, refusal, steps, until
 
 
 def test_with_no_client_the_keeper_restarts_the_host_and_the_model_gets_the_real_result(own):
+    assert own.spawn("host", "start").wait() == 0  # so that the hosts and the keeper start in the ordinary way
     own.start(steps(bash(f"echo before; {gated()}; echo after; exit 7"), "Finished."))
     pid = own.started()
     old = own.kill_host()

@@ -34,7 +34,10 @@ def pair(rig, box_gateway, tmp_path):
 @pytest.fixture
 def own_pair(own, tmp_path):
     """On roots of their own, for a test that kills things."""
-    with ScriptedModel() as model, contextlib.closing(Rig(tmp_path / "box-root", tmp_path / "box", model)) as box:
+    with (
+        ScriptedModel() as model,
+        contextlib.closing(Rig(tmp_path / "box-root", tmp_path / "box", model, forks_hosts=True)) as box,
+    ):
         gateway = Gateway(box.root.path)
         yield Pair(own, box, gateway)
         gateway.kill()
