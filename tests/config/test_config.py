@@ -1,6 +1,6 @@
 import pytest
 
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.loader import load_config
 from tests.rig import refusal
 

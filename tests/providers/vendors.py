@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.loader import parse_config
 from moorage.core.history import InputEntry
 from moorage.core.values import ToolSpec

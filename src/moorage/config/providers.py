@@ -1,41 +1,6 @@
 """The providers that need no `[connections]` table. With no model configured, the first whose key is set is used."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
-
-from msgspec import Struct
-
-if TYPE_CHECKING:
-    from moorage.config.endpoint import Endpoint
-
-
-class Provider(Struct, frozen=True):
-    """`url_env` overrides `base_url`. `prices` is the provider's id in genai-prices, or None for a local server."""
-
-    id: str
-    label: str
-    api: str
-    base_url: str | None
-    key_env: tuple[str, ...] = ()
-    default_model: str | None = None
-    prices: str | None = None
-    url_env: str | None = None
-
-    settings: ClassVar[tuple[str, ...]] = ()  # which of a connection's `region`, `project` and `profile` it takes
-    sign_in_advice: ClassVar[str] = ""  # set if its format finds credentials itself. It says how to mend those
-    reads_anthropic_headers: ClassVar[bool] = False
-
-    def is_chosen(self, environment: Mapping[str, str]) -> bool:
-        """Whether the environment makes this the default provider, ahead of those that only have a key."""
-        return False
-
-    def model_for(self, environment: Mapping[str, str]) -> str | None:
-        return self.default_model
-
-    def complete(self, endpoint: "Endpoint") -> "Endpoint":
-        """Fill in what depends on the model or the environment, or raise `MoorageError`."""
-        return endpoint
-
+from moorage.config.endpoint import Provider
 
 BEARER_VARIABLE = "ANTHROPIC_AUTH_TOKEN"  # a gateway's token, which is sent as a bearer token
 

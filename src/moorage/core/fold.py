@@ -15,8 +15,17 @@ from moorage.core.errors import BAD_REASONING, LIKELY_OVERFLOW, MANY_IMAGES, NO_
 from moorage.core.history import HistoryEntry, Step, compact, is_amendment, seq_of
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import JobChanged
-from moorage.core.slices import Slice
-from moorage.core.state import Allowance, HistoryBase, OpenCall, Outage, SessionState, Turn, TurnCheckpoints, UndoPoint
+from moorage.core.state import (
+    Allowance,
+    HistoryBase,
+    OpenCall,
+    Outage,
+    SessionState,
+    Slice,
+    Turn,
+    TurnCheckpoints,
+    UndoPoint,
+)
 from moorage.core.values import Answer, FeatureEvent, Interaction, TurnInfo
 
 UNDOABLE_TURNS = 100

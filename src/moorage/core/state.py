@@ -1,7 +1,8 @@
 """A session's state, and the summaries of it that clients get. Only `fold.apply` changes it."""
 
+from collections.abc import Mapping, Sequence
 from itertools import islice, takewhile
-from typing import TypeVar
+from typing import ClassVar, Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +14,6 @@ from moorage.core.attachments import summary_of
 from moorage.core.history import HistoryEntry, Step
 from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.jobs import Job
-from moorage.core.slices import Slice
 
 PROMPT_WIDTH = 200
 LONG_WAIT_SECONDS = 60  # a retry further off than this shows as a pause
@@ -26,9 +26,6 @@ _ATTENTION: dict[values.WorkStatus, values.Attention] = {
     "paused": "working",
 }
 _IDLE_ATTENTION: dict[str | None, values.Attention] = {"failed": "failed", "cancelled": "stopped"}
-
-
-S = TypeVar("S", bound=Slice)
 
 
 def attention_of(status: values.WorkStatus, outcome: values.Outcome | None) -> values.Attention:
@@ -127,6 +124,64 @@ class TurnCheckpoints(Struct, frozen=True):
 
     before: str | None
     after: str | None
+
+
+class Slice(Struct, frozen=True):
+    """A feature's own part of a session's state.
+
+    A slice is immutable and follows from the log alone, so a new host rebuilds exactly the slice that the last one had.
+    Every field needs a default. A subclass sets `reads`, and overrides `apply` and whatever else concerns it.
+    """
+
+    reads: ClassVar[tuple[type[values.BaseEvent], ...]]
+
+    def apply(self, event: ev.Event, state: "SessionState") -> Self:
+        """Returns the slice after an event of a type in `reads`. It must be pure, and must not read the history."""
+        raise NotImplementedError
+
+    @property
+    def keeps_running(self) -> bool:
+        """Whether the feature will start more turns by itself. The session then counts as running between them."""
+        return False
+
+    @property
+    def has_work(self) -> bool:
+        """Whether a new host must load the session, so that the feature's `after_commit` can go on."""
+        return self.keeps_running
+
+    @property
+    def has_budget(self) -> bool:
+        """Whether the feature limits spending, and so must see what child agents spend while they work."""
+        return False
+
+    @property
+    def spent(self) -> tuple[float, int]:
+        """The dollars and tokens spent so far on requests that the log does not hold. They count as the session's."""
+        return 0.0, 0
+
+    @property
+    def sender(self) -> values.Sender | None:
+        """The remote caller for whom it keeps running, if there is one."""
+        return None
+
+    def shortfall(self, turn_id: str) -> values.Shortfall | None:
+        """Why the feature's work has not succeeded, if it ended with this turn."""
+        return None
+
+    def on_stop(self, state: "SessionState", reason: str) -> Sequence[ev.Event]:
+        """The events that end its running. It is asked only while it `keeps_running`."""
+        return ()
+
+    def on_copy(self) -> Sequence[ev.Event]:
+        """The events that end its open work in a fork or an import, since the original goes on with that work."""
+        return ()
+
+    def snapshot_fields(self) -> Mapping[str, object]:
+        """The values of the fields that a built-in feature's registry entry adds to a snapshot."""
+        return {}
+
+
+S = TypeVar("S", bound=Slice)
 
 
 class SessionState(Struct):

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import replace
 
+from moorage.config.connections import Connections
 from moorage.config.editing import apply_changes, revision_of
-from moorage.config.endpoint import Connections, Endpoint
+from moorage.config.endpoint import Endpoint
 from moorage.config.loader import parse_config, read_bytes
 from moorage.config.providers import PROVIDERS
 from moorage.core.errors import MoorageError

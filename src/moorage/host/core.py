@@ -15,7 +15,9 @@ from moorage.root import Root
 from moorage.runtime.activity import HostActivity
 from moorage.runtime.clock import Clock
 from moorage.runtime.credentials import Credentials
+from moorage.runtime.feature import Feature
 from moorage.runtime.file_moves import finish_interrupted_moves
+from moorage.runtime.loop import Loop
 from moorage.runtime.model_catalog import ModelCatalog
 from moorage.runtime.recovery import Recovery
 from moorage.runtime.services import Services
@@ -62,7 +64,7 @@ class HostCore:
             activity=HostActivity(keeper),
             clock=clock or Clock(),
         )
-        self.sessions = Sessions(self.services)
+        self.sessions = Sessions(self.services, Loop)
         self.services.toolbox.add(default_tools(keeper, sandboxes, transport.pools))
         add_features(self.services, self.sessions)
         self.config_lock = asyncio.Lock()
@@ -78,11 +80,11 @@ class HostCore:
             after_crash = bool(await index.meta("running")) and not is_restored
             await index.set_meta("running", 1)
             if not services.activity.is_draining:
-                for feature in services.features:
+                for feature in services.providers(Feature):
                     with starting(feature):
                         await feature.recover()
                 await Recovery(services, self.sessions, after_crash=after_crash, is_restored=is_restored).run()
-                for feature in services.features:
+                for feature in services.providers(Feature):
                     with starting(feature):
                         await feature.start()
                 await finish_interrupted_moves(services)

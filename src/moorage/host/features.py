@@ -69,7 +69,7 @@ def _load(entry: EntryPoint, name: str) -> type[Feature]:
 def add_features(services: Services, sessions: Sessions) -> None:
     """Makes each feature, and adds its tools and handlers. The built-in ones come first, so they keep their names."""
     services.features.extend(kind(services, sessions) for kind in FEATURES if kind not in _PLUGIN_NAMES)
-    for feature in services.features:
+    for feature in services.providers(Feature):
         services.toolbox.add(feature.tools())
         services.handlers.update({handler.operation.operation: handler for handler in feature.handlers()})
     for kind, name in _PLUGIN_NAMES.items():

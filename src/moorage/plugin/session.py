@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from moorage.config.table import ConfigTable
 from moorage.core.events import Event
-from moorage.core.slices import Slice
+from moorage.core.state import Slice
 from moorage.core.values import Settings
 from moorage.runtime import session
 from moorage.runtime.handlers import IdempotencyKey

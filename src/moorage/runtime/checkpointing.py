@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from moorage.checkpoints import cleanup, coverage, damage, records, written
 from moorage.checkpoints.baseline import VisibleFolder
@@ -29,6 +29,7 @@ from moorage.runtime.feature import Feature
 from moorage.runtime.folder_locks import FolderLocks, run_uncancellable
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
+from moorage.runtime.sessions import Sessions
 from moorage.runtime.warnings import new_warnings, warn
 from moorage.store.database import StoreError
 from moorage.store.packing import DamagedRowError
@@ -36,9 +37,6 @@ from moorage.tools.base import CallContext, Plan, Result
 from moorage.workspace.effects import Effects, is_within, overlaps
 from moorage.workspace.errors import ToolError, first_few
 from moorage.workspace.git import git_program
-
-if TYPE_CHECKING:
-    from moorage.runtime.sessions import Sessions
 
 NOTABLE_HELD_BYTES = 1 << 30  # of deleted files, whose space the user may expect to be free
 
@@ -49,7 +47,7 @@ _FAILURES = (ToolError, OSError, MoorageError)
 
 
 class Checkpointing(Feature):
-    def __init__(self, services: Services, sessions: "Sessions") -> None:
+    def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self._file = services.root.database.with_name("checkpoints.db")
         self._tracker: Tracker | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.project import project_folder
 from moorage.core.rules import Rules
 from moorage.core.state import SessionState

@@ -2,7 +2,7 @@
 
 import re
 
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.core.errors import MoorageError
 
 _ALIASES = ("haiku", "sonnet", "opus", "fable")

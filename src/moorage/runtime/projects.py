@@ -16,7 +16,8 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.protocol import projects as op
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.callbacks import PromptParts
+from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.session import Session
 from moorage.runtime.settings import real_folder

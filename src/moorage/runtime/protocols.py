@@ -4,17 +4,14 @@ A feature lists a protocol among its bases, and `Services.provider` finds it.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Protocol
 
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.schema import Config
 from moorage.core.agents import Agent
 from moorage.core.events import Event
 from moorage.core.state import SessionState
 from moorage.core.values import Mode, Settings
-
-if TYPE_CHECKING:
-    from moorage.runtime.session import Session
 
 
 class WorktreeProvider(Protocol):
@@ -35,21 +32,6 @@ class EngineProvider(Protocol):
 
     def engine_environments(self, config: Config) -> Sequence[Mapping[str, str]]:
         """The variables that are configured for each engine. Model keys among them must be masked."""
-
-
-class HookTables(NamedTuple):
-    """Hooks in Claude Code's format, by event. `variables` are added to their environment."""
-
-    source: str
-    events: Mapping[str, Any]
-    variables: Mapping[str, str]
-
-
-class HookProvider(Protocol):
-    """Has hooks that hold only in some sessions."""
-
-    async def session_hooks(self, session: "Session") -> Sequence[HookTables]:
-        """The hooks that hold in this session now. The user has written or trusted them."""
 
 
 class PlacementProvider(Protocol):

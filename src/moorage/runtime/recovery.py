@@ -15,9 +15,8 @@ from moorage.core.ids import new_id
 from moorage.core.state import SessionState
 from moorage.core.text import duration
 from moorage.core.values import Interaction
-from moorage.runtime.loop import Loop
 from moorage.runtime.services import Services
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import SessionLoop, Sessions
 from moorage.store.database import StoreError
 from moorage.tools.launcher import command_key
 
@@ -54,7 +53,7 @@ class Recovery:
                 await self._until_cleared(loop)
         await self._release_settled_commands()
 
-    async def _until_cleared(self, loop: Loop) -> None:
+    async def _until_cleared(self, loop: SessionLoop) -> None:
         """Wait until the session makes progress or becomes passive."""
         state = loop.session.state
 
@@ -67,7 +66,7 @@ class Recovery:
                 while progress() == before and not loop.session.fault and not self._is_passive(loop):
                     await loop.session.changed()
 
-    async def _resume(self, session_id: str, crashes: int) -> Loop | None:
+    async def _resume(self, session_id: str, crashes: int) -> SessionLoop | None:
         """Resume a session, and return its loop if it is now active in this host."""
         index = self._services.index
         try:
@@ -98,7 +97,7 @@ class Recovery:
         names = (*state.turn.calls, *state.host_commands) if state.turn else ()
         return any(command_key(state.id, name) in self._services.keeper.found_running for name in names)
 
-    def _is_passive(self, loop: Loop) -> bool:
+    def _is_passive(self, loop: SessionLoop) -> bool:
         """A session that only waits, for a command, a child, a time or a person, cannot have killed the host."""
         state, find = loop.session.state, self._services.toolbox.find
         calls = state.turn.calls.values() if state.turn else ()
@@ -107,7 +106,7 @@ class Recovery:
         is_idle = isinstance(loop.next_action(), FollowEngine | Pause | None)
         return is_in_a_wait or self._has_running_command(state) or is_idle
 
-    async def _ask_if_stale(self, loop: Loop) -> None:
+    async def _ask_if_stale(self, loop: SessionLoop) -> None:
         limit = (await self._services.host_settings()).resume_within_seconds
 
         def decide(state: SessionState) -> list[ev.Event]:

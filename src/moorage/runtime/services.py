@@ -6,12 +6,12 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
 from moorage.config.agent_settings import AgentSettings, read_agent_settings
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.loader import load_config, overlay_config
 from moorage.config.project import ProjectFile, project_file, project_folder
 from moorage.config.restrictions import Restrictions
@@ -23,9 +23,9 @@ from moorage.keeper.relay_link import Relays
 from moorage.providers.transport import Transport
 from moorage.root import Root
 from moorage.runtime.activity import HostActivity
+from moorage.runtime.callbacks import FeatureCallbacks
 from moorage.runtime.clock import Clock
 from moorage.runtime.credentials import Credentials
-from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import OperationHandler
 from moorage.runtime.model_catalog import ModelCatalog
 from moorage.runtime.protocols import EngineProvider
@@ -40,7 +40,7 @@ from moorage.workspace.sandbox.packages import settings_files
 
 MIN_SECRET_CHARACTERS = 12  # a local server's key is often a word such as "ollama", which must stay readable
 
-F = TypeVar("F", bound=Feature)
+F = TypeVar("F", bound=FeatureCallbacks[Any])
 P = TypeVar("P")
 
 
@@ -61,14 +61,14 @@ class Services:
     toolbox: Toolbox
     activity: HostActivity
     clock: Clock
-    features: list[Feature] = field(default_factory=list)
+    features: list[FeatureCallbacks[Any]] = field(default_factory=list)
     handlers: dict[str, OperationHandler] = field(default_factory=dict)  # the features', by the operation's name
 
     def feature(self, kind: type[F]) -> F:
         return next(feature for feature in self.features if isinstance(feature, kind))
 
     def providers(self, protocol: Callable[..., P]) -> list[P]:
-        """The loaded features that name this `Protocol` among their bases."""
+        """The loaded features that have this class or `Protocol` among their bases."""
         return [cast("P", feature) for feature in self.features if protocol in type(feature).__mro__]
 
     def provider(self, protocol: Callable[..., P]) -> P:

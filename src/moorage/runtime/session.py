@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.table import ConfigTable
 from moorage.core import events as ev
 from moorage.core.codec import decode_event
@@ -19,7 +19,7 @@ from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import clean, mask
 from moorage.core.values import STOPPED, Settings
-from moorage.runtime.feature import PromptParts
+from moorage.runtime.callbacks import PromptParts
 from moorage.runtime.guards import SandboxContext, build_guard, find_sandbox_context
 from moorage.runtime.journal import Journal
 from moorage.runtime.secrets import FileSecrets

@@ -9,18 +9,20 @@ import gc
 import logging
 import shutil
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from moorage.config.project import project_of
+from moorage.core.actions import Action
 from moorage.core.commands import require_idle
 from moorage.core.errors import MoorageError
 from moorage.core.events import SessionCreated
 from moorage.core.state import SessionState
 from moorage.recall import Recall
 from moorage.runtime.handlers import IdempotencyKey
-from moorage.runtime.loop import Loop
 from moorage.runtime.secrets import file_of
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
@@ -41,16 +43,31 @@ def set_aside_error(session_id: str, reason: str) -> MoorageError:
     )
 
 
+class SessionLoop(Protocol):
+    """What takes a loaded session's work forward. The loop in `loop.py` uses features, which use this module."""
+
+    session: Session
+    task: asyncio.Task[None] | None
+
+    def wake(self) -> None: ...
+
+    def next_action(self) -> Action | None: ...
+
+
+SetAside = Callable[[str, str], Awaitable[None]]
+
+
 class Sessions:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, new_loop: Callable[[Session, SetAside], SessionLoop]) -> None:
         self._services = services
-        self._loaded: WeakValueDictionary[str, Loop] = WeakValueDictionary()
-        self._recent: OrderedDict[str, Loop] = OrderedDict()
+        self._new_loop = new_loop
+        self._loaded: WeakValueDictionary[str, SessionLoop] = WeakValueDictionary()
+        self._recent: OrderedDict[str, SessionLoop] = OrderedDict()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._collect_at = 2 * KEPT_LOADED
 
     @property
-    def running(self) -> list[Loop]:
+    def running(self) -> list[SessionLoop]:
         return [loop for loop in self._loaded.values() if loop.task]
 
     async def create(
@@ -97,7 +114,7 @@ class Sessions:
             await session.set_environment(environment)
         return session
 
-    async def loop(self, name: str) -> Loop:
+    async def loop(self, name: str) -> SessionLoop:
         session_id = name if name in self._loaded else (await self._services.index.find(name)).id
         async with self._lock_of(session_id):
             if loop := self._loaded.get(session_id):
@@ -163,15 +180,15 @@ class Sessions:
     def _lock_of(self, session_id: str) -> asyncio.Lock:
         return self._locks.setdefault(session_id, asyncio.Lock())
 
-    def _add(self, session: Session) -> Loop:
-        loop = self._loaded[session.state.id] = Loop(session, self.set_aside)
+    def _add(self, session: Session) -> SessionLoop:
+        loop = self._loaded[session.state.id] = self._new_loop(session, self.set_aside)
         # A session and its loop refer to each other, and Python would leave hundreds of unused pairs uncollected.
         if len(self._loaded) >= self._collect_at:
             gc.collect()
             self._collect_at = 2 * max(KEPT_LOADED, len(self._loaded))
         return self._touch(loop)
 
-    def _touch(self, loop: Loop) -> Loop:
+    def _touch(self, loop: SessionLoop) -> SessionLoop:
         self._recent[loop.session.state.id] = loop
         self._recent.move_to_end(loop.session.state.id)
         if len(self._recent) > KEPT_LOADED:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from moorage import protocol as p
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.schema import Config, Price
 from moorage.features.titles.feature import is_cheap
 from moorage.providers.prices import ModelFacts, PriceTier

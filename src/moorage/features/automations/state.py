@@ -8,8 +8,7 @@ from typing import Self
 from msgspec import field
 
 from moorage.core.events import Event, TurnStarted
-from moorage.core.slices import Slice
-from moorage.core.state import SessionState
+from moorage.core.state import SessionState, Slice
 
 
 class RunCosts(Slice, frozen=True):

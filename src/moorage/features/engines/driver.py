@@ -7,7 +7,6 @@ gone too. What the engine had done by then is unknown, so the prompt is never se
 import asyncio
 import base64
 import contextlib
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -26,9 +25,11 @@ from moorage.core.values import Failure
 from moorage.features.engines.api import ENGINES, KNOWN_ENGINES, EngineAttached
 from moorage.features.engines.client import EngineClient, EngineError, EngineRefusedError, EngineSessionOptions
 from moorage.features.engines.follower import WINDOW, PromptFollower
+from moorage.features.engines.pool import EnginePool
 from moorage.features.engines.process import EngineLaunch, EngineProcess
 from moorage.features.engines.recorder import UNKNOWN
 from moorage.features.engines.state import EngineSlice
+from moorage.features.engines.tool_bridge import ToolBridge
 from moorage.features.worktrees.api import WorktreeService
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.session import Session
@@ -37,15 +38,13 @@ from moorage.store.attached_servers import AttachedServers
 from moorage.store.packing import digest
 from moorage.workspace.effects import Effects
 
-if TYPE_CHECKING:
-    from moorage.features.engines.feature import Engines
-
 RECAP_TOKENS = 30_000
 
 
 class EngineDriver:
-    def __init__(self, session: Session, engines: "Engines") -> None:
+    def __init__(self, session: Session, engines: EnginePool, tool_bridge: ToolBridge) -> None:
         self._session, self._engines = session, engines
+        self._tool_bridge = tool_bridge
         self._name = session.state.settings.engine or ""
 
     def next_action(self) -> Action | None:
@@ -145,7 +144,7 @@ class EngineDriver:
         secrets = await self._session.services.secrets(environment, await self._session.secrets())
         process = EngineProcess(self._name, state.id, launch, self._session.services.relays, secrets)
         servers = await asyncio.to_thread(AttachedServers(self._session.services.root).get, state.id)
-        servers += await self._engines.tool_bridge.servers(self._session)
+        servers += await self._tool_bridge.servers(self._session)
         options = EngineSessionOptions(modes=engine.modes, folders=state.settings.add_dirs, servers=servers)
         return EngineClient(self._name, process, options)
 

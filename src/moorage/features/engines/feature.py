@@ -1,24 +1,25 @@
-"""Gives sessions their engine, and keeps idle engines running for a while between turns.
+"""Gives sessions their engine.
 
 Each engine runs under a relay of its own. The only state in it that matters is its session, whose id is in the log.
 ACP is imported only once a session has an engine.
 """
 
-import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.schema import Config
 from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.core.text import did_you_mean
 from moorage.features.engines.api import ENGINES, FINGERPRINT, KNOWN_ENGINES, EngineAttached
+from moorage.features.engines.pool import EnginePool
 from moorage.features.engines.state import EngineSlice
 from moorage.features.engines.tool_bridge import ToolBridge
-from moorage.runtime.feature import Driver, Feature
+from moorage.runtime.callbacks import Driver
+from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import OperationHandler, handlers_of
 from moorage.runtime.protocols import EngineProvider
 from moorage.runtime.services import Services
@@ -29,9 +30,6 @@ from moorage.runtime.warnings import warn
 if TYPE_CHECKING:
     from moorage.features.engines.client import EngineClient
 
-IDLE_SECONDS = 300
-MAX_IDLE = 4
-
 
 class Engines(Feature, EngineProvider):
     events = (EngineAttached,)
@@ -41,9 +39,7 @@ class Engines(Feature, EngineProvider):
     def __init__(self, services: Services, sessions: Sessions) -> None:
         super().__init__(services, sessions)
         self.tool_bridge = ToolBridge(services, sessions)
-        self.working: dict[str, EngineClient] = {}
-        self._idle: dict[str, tuple[EngineClient, asyncio.TimerHandle]] = {}
-        self._closing: dict[asyncio.Task[None], str] = {}
+        self._pool = EnginePool()
 
     def handlers(self) -> Sequence[OperationHandler]:
         return handlers_of(self.tool_bridge)
@@ -62,7 +58,7 @@ class Engines(Feature, EngineProvider):
             return None
         from moorage.features.engines.driver import EngineDriver
 
-        return EngineDriver(session, self)
+        return EngineDriver(session, self._pool, self.tool_bridge)
 
     async def before_commit(self, session: Session, after: SessionState, event: ev.Event) -> Sequence[ev.Event]:
         if (engine := after.settings.engine) and isinstance(event, ev.TurnStarted):
@@ -73,9 +69,9 @@ class Engines(Feature, EngineProvider):
         return ()
 
     def after_commit(self, session: Session, events: Sequence[ev.Event]) -> None:
-        client = self.working.get(session.state.id)
+        client = self._pool.working.get(session.state.id)
         if client and session.state.turn is None:  # the turn was stopped as its prompt was about to be recorded
-            self.close_engine(session.state.id)
+            self._pool.close_engine(session.state.id)
         elif client and any(isinstance(event, ev.SessionConfigured) for event in events):
             self.run_in_background(session.state.id, lambda: self._pass_on_mode(session, client))
 
@@ -90,40 +86,10 @@ class Engines(Feature, EngineProvider):
                     (await self.sessions.loop(asked.session_id)).wake()
 
     async def close(self) -> None:
-        for session_id, client in list(self.working.items()):
+        for session_id, client in list(self._pool.working.items()):
             if (session := self.sessions.loaded(session_id)) and session.state.turn and session.state.turn.request:
                 client.process.detach()
-        for session_id in [*self.working, *self._idle]:
-            self.close_engine(session_id)
-        await asyncio.gather(*self._closing)
+        await self._pool.close()
 
     async def forget(self, session_id: str) -> None:
-        self.close_engine(session_id)
-
-    async def acquire(self, session_id: str, wanted: "EngineClient") -> "EngineClient":
-        """Reuse the session's idle engine if it is alive and was started as `wanted` would be. Else use `wanted`."""
-        if session_id in self._idle and self._idle[session_id][0].can_replace(wanted):
-            wanted, timer = self._idle.pop(session_id)
-            timer.cancel()
-        else:
-            self.close_engine(session_id)
-            if leaving := [task for task, owner in self._closing.items() if owner == session_id]:
-                await asyncio.wait(leaving)  # it may hold a lock on its session
-        self.working[session_id] = wanted
-        return wanted
-
-    def keep_idle(self, session_id: str) -> None:
-        timer = asyncio.get_running_loop().call_later(IDLE_SECONDS, self.close_engine, session_id)
-        self._idle[session_id] = (self.working.pop(session_id), timer)
-        for oldest in list(self._idle)[:-MAX_IDLE]:
-            self.close_engine(oldest)
-
-    def close_engine(self, session_id: str) -> None:
-        client = self.working.pop(session_id, None)
-        if session_id in self._idle:
-            client, timer = self._idle.pop(session_id)
-            timer.cancel()
-        if client:
-            task = asyncio.create_task(client.process.close())
-            self._closing[task] = session_id
-            task.add_done_callback(self._closing.pop)
+        self._pool.close_engine(session_id)

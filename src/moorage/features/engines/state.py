@@ -3,8 +3,7 @@
 from typing import Self
 
 from moorage.core.events import Event
-from moorage.core.slices import Slice
-from moorage.core.state import SessionState
+from moorage.core.state import SessionState, Slice
 from moorage.features.engines.api import EngineAttached
 
 

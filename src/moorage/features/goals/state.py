@@ -6,8 +6,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from moorage.core.events import Event
-from moorage.core.slices import Slice
-from moorage.core.state import SessionState
+from moorage.core.state import SessionState, Slice
 from moorage.core.values import STOPPED, Sender, Shortfall, ShortfallKind
 from moorage.features.goals.api import Goal, GoalChanged
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.config.claude_plugins import ClaudePlugin
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.loader import load_config, normalize_setting, parse_table
 from moorage.config.other_agents import SetupItem, agent_folder, not_honoured, table_of
 from moorage.config.project import project_file, project_folder
@@ -21,7 +21,7 @@ from moorage.core.rules import split_rule
 from moorage.core.text import clean, one_line, suggestion
 from moorage.features.hooks.api import HOOKS, HookTable
 from moorage.features.hooks.files import HOOK_FILES, hook_files, hooks_by_file, read_hooks
-from moorage.runtime.protocols import HookTables
+from moorage.runtime.session_hooks import HookTables
 from moorage.store.packing import digest
 from moorage.store.projects import Projects
 

@@ -29,8 +29,8 @@ from moorage.features.hooks.runner import BLOCKED, KIND, HookRunner, named, run_
 from moorage.features.hooks.state import HookSession
 from moorage.plugin import CallContext, Feature, MoorageError, Plan, PromptParts, Result
 from moorage.runtime.host_commands import HostCommands
-from moorage.runtime.protocols import HookProvider, HookTables
 from moorage.runtime.session import Session
+from moorage.runtime.session_hooks import HookProvider, HookTables
 from moorage.runtime.sources import Sources
 from moorage.runtime.warnings import new_warnings
 from moorage.store.projects import ProjectRecord

@@ -8,8 +8,8 @@ import msgspec
 from moorage.config.other_agents import SetupItem
 from moorage.config.project import ProjectFile
 from moorage.runtime.agents.presets import Preset, load_presets, presets_of
-from moorage.runtime.protocols import HookTables
 from moorage.runtime.session import Session
+from moorage.runtime.session_hooks import HookTables
 from moorage.runtime.sources import Sources
 
 

@@ -20,8 +20,8 @@ from moorage.features.hooks.definitions import SUBAGENT_STOP, Hook, HookSet, sho
 from moorage.features.hooks.inputs import Json
 from moorage.features.hooks.responses import HookResponse, parse_response
 from moorage.runtime.host_commands import HostCommands, has_started
-from moorage.runtime.protocols import HookProvider
 from moorage.runtime.session import Session
+from moorage.runtime.session_hooks import HookProvider
 from moorage.tools.sandbox_setup import write_if_changed
 
 KIND = "hook"

@@ -18,7 +18,8 @@ from moorage.core.state import SessionState
 from moorage.core.text import clean, mask, parse_json
 from moorage.features.instructions.api import INSTRUCTIONS, PERSONALISATION, Personalisation
 from moorage.features.instructions.files import InstructionReader
-from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.callbacks import PromptParts
+from moorage.runtime.feature import Feature
 from moorage.runtime.session import Session
 from moorage.runtime.sources import Sources
 from moorage.runtime.warnings import carry_over_limit, warn

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from moorage.core.events import Event
-from moorage.core.slices import Slice
-from moorage.core.state import SessionState
+from moorage.core.state import SessionState, Slice
 from moorage.features.leases.api import LeaseChanged
 
 

@@ -30,7 +30,8 @@ from moorage.features.links.server import LinkServer
 from moorage.features.links.state import LinkSlice, delegation_of
 from moorage.features.links.tools import EnvironmentLink, EnvironmentList
 from moorage.plugin import IdempotencyKey, MoorageError, handles
-from moorage.runtime.feature import Driver, Feature, PromptParts
+from moorage.runtime.callbacks import Driver, PromptParts
+from moorage.runtime.feature import Feature
 from moorage.runtime.pairing import LINK, Pairing
 from moorage.runtime.protocols import PlacementProvider
 from moorage.runtime.services import Services

@@ -7,8 +7,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from moorage.core.events import Event, InteractionOpened
-from moorage.core.slices import Slice
-from moorage.core.state import SessionState
+from moorage.core.state import SessionState, Slice
 from moorage.features.links.api import CardSettled, Delegation, DelegationChanged
 
 

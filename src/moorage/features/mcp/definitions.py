@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.kinds import Seconds, Switch, Text
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting, parse_table, read_bytes
 from moorage.config.other_agents import other_keys, texts_of, without_comments

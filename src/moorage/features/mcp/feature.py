@@ -22,7 +22,8 @@ from moorage.features.mcp.store import ToolSummaries
 from moorage.features.mcp.tools import McpTool, ServerTools
 from moorage.features.mcp.view import McpView
 from moorage.protocol.base import Done
-from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.callbacks import PromptParts
+from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import IdempotencyKey, OperationHandler, handlers_of, handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session

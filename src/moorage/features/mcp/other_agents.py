@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from moorage.config.claude_plugins import ClaudePlugin
-from moorage.config.endpoint import Connections
+from moorage.config.connections import Connections
 from moorage.config.other_agents import agent_folder, home_folder, read_settings, table_of, texts_of
 from moorage.config.project import ProjectFile, main_checkout, nearest_file, project_folder
 

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from moorage.core.events import Event, InteractionClosed, InteractionOpened
 from moorage.core.rules import EXTERNAL_PREFIX
-from moorage.core.slices import Slice
-from moorage.core.state import SessionState
+from moorage.core.state import SessionState, Slice
 from moorage.core.values import Answer
 
 MAX_KEPT_ANSWERS = 20

@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from moorage.core.agents import Agent, AgentChanged
 from moorage.core.events import Event, HostNotice
-from moorage.core.slices import Slice
-from moorage.core.state import SessionState
+from moorage.core.state import SessionState, Slice
 from moorage.features.review.api import ChangeReverted, CommentsChanged, ReviewComment
 
 TOPIC = "review"

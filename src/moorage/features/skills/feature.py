@@ -32,9 +32,9 @@ from moorage.features.skills.view import SkillView
 from moorage.plugin import Feature, MoorageError, Plan, PromptParts, handles
 from moorage.runtime.agents.presets import Preset, presets_of
 from moorage.runtime.model_names import resolve_model_name
-from moorage.runtime.protocols import HookProvider, HookTables
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
+from moorage.runtime.session_hooks import HookProvider, HookTables
 from moorage.runtime.sessions import Sessions
 from moorage.runtime.settings import real_folder
 from moorage.runtime.sources import Sources

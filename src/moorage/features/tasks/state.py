@@ -6,8 +6,7 @@ from typing import Self
 from msgspec import field
 
 from moorage.core.events import Event
-from moorage.core.slices import Slice
-from moorage.core.state import SessionState
+from moorage.core.state import SessionState, Slice
 from moorage.features.tasks.api import Task, TaskChanged
 
 

@@ -3,8 +3,7 @@
 from typing import Self
 
 from moorage.core.events import Event, FilesRewound, HostNotice
-from moorage.core.slices import Slice
-from moorage.core.state import SessionState
+from moorage.core.state import SessionState, Slice
 
 TOPIC = "rewind"
 

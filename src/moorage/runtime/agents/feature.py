@@ -19,7 +19,8 @@ from moorage.runtime.agents.supervision import Supervisor
 from moorage.runtime.agents.tools import AgentCancel, AgentList, AgentSend, AgentWait
 from moorage.runtime.agents.tree import ancestors, descendants
 from moorage.runtime.agents.view import AgentView
-from moorage.runtime.feature import Feature, PromptParts
+from moorage.runtime.callbacks import PromptParts
+from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import handles
 from moorage.runtime.session import Session
 from moorage.tools.base import AnyTool
@@ -48,7 +49,7 @@ class Agents(Feature):
 
     async def setup(self, session: Session) -> Sequence[SetupItem]:
         found = await presets_of(session)
-        of_features = {key for feature in self.services.features for key in feature.preset_fields}
+        of_features = {key for feature in self.services.providers(Feature) for key in feature.preset_fields}
         items = [SetupItem(path, problem=problem) for path, problem in found.problems.items()]
         for name, preset in found.by_name.items():
             items.append(SetupItem(preset.source, "agent", name))
