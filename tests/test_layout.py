@@ -15,8 +15,9 @@ SOURCE = Path(moorage.__file__).parent
 
 
 def test_no_modules_import_each_other():
-    graph = grimp.build_graph("moorage", exclude_type_checking_imports=True, cache_dir=None)
+    graph = grimp.build_graph("moorage", cache_dir=None)  # imports for type checkers count too
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    imports["moorage.protocol"] -= graph.find_descendants("moorage.features")  # it only exports their names again
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
 
 

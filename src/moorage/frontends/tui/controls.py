@@ -6,7 +6,6 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from moorage import protocol as p
 from moorage.client import MoorageError
@@ -15,11 +14,9 @@ from moorage.core.text import suggestion
 from moorage.frontends.tui import slash_commands, terminal
 from moorage.frontends.tui.mentions import mentioned_files
 from moorage.frontends.tui.prompt_box import PromptBox
+from moorage.frontends.tui.screens.chat import ChatScreen
 from moorage.frontends.tui.workers import spawn
 from moorage.view.slash import split_line
-
-if TYPE_CHECKING:
-    from moorage.frontends.tui.screens.chat import ChatScreen
 
 QUIT_SECONDS = 2
 DOUBLE_ESCAPE_SECONDS = 1
@@ -31,15 +28,10 @@ _AS_TEXT = "To send it as a message, put a space before it."
 
 
 class Controls:
-    def __init__(self, chat: "ChatScreen") -> None:
-        self.unsent: list[str] = []  # taken from the composer, and not yet stored by the host
+    def __init__(self, chat: ChatScreen) -> None:
+        self.commands = [command.info for command in slash_commands.COMMANDS]
         self._chat = chat
         self._interrupted_at = self._escaped_at = -float("inf")
-
-    @property
-    def offers_retry(self) -> bool:
-        status = self._chat.session.status
-        return status.can_retry and status.outcome == "failed" and not self.unsent
 
     def press(self, key: str) -> bool:
         """Returns whether it has used the key. If not, the key edits the draft."""
@@ -50,14 +42,14 @@ class Controls:
         elif key in ("enter", "tab"):
             if composer.text.strip() and (key == "enter" or session.status.is_working):
                 self.submit(composer.take(), steer=key == "enter")
-            elif key == "enter" and self.offers_retry:
+            elif key == "enter" and chat.offers_retry:
                 chat.enqueue(self._retry)
         elif key == "up" and session.view.queue and not composer.text:
             chat.enqueue(partial(self._withdraw, most=1))
         elif key == "ctrl+c" and not composer.selected_text:
             self._interrupt()
         elif key == "ctrl+d" and not composer.text:
-            chat.ui.leave()
+            chat.leave()
         elif action := self._actions().get(key):
             action()
         else:
@@ -125,7 +117,7 @@ class Controls:
         """Only two presses that have nothing to stop open the rewind picker, since people repeat a key to stop work."""
         session, now = self._chat.session, time.monotonic()
         is_idle = not (
-            session.status.is_working or session.transcript.running_jobs or session.view.prompts or self.unsent
+            session.status.is_working or session.transcript.running_jobs or session.view.prompts or self._chat.unsent
         )
         if is_idle and now - self._escaped_at < DOUBLE_ESCAPE_SECONDS:
             self._escaped_at = -float("inf")
@@ -162,13 +154,13 @@ class Controls:
                 await work()
             except MoorageError:
                 self._chat.give_back(text)
-                self.unsent.remove(text)
+                self._chat.unsent.remove(text)
                 raise
-            self.unsent.remove(text)
+            self._chat.unsent.remove(text)
             self._chat.keep_draft()
             self._chat.request_paint()
 
-        self.unsent.append(text)
+        self._chat.unsent.append(text)
         self._chat.enqueue(deliver)
 
     async def _run_on_host(self, line: str, name: str, *, steer: bool) -> None:
@@ -283,7 +275,7 @@ class Controls:
         if chat.composer.text:
             chat.ui.recall.remember(chat.composer.take(), chat.session.spec.id or "")
         elif time.monotonic() - self._interrupted_at < QUIT_SECONDS:
-            chat.ui.leave()
+            chat.leave()
         else:
             self._interrupted_at = time.monotonic()
             goes_on = " The work goes on; esc stops it." if chat.session.status.is_working else ""

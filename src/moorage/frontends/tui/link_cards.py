@@ -1,27 +1,19 @@
 """An agent's request for another machine. It holds up no turn, so it is answered in dialogs, not in the composer."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from moorage import protocol as p
-from moorage.client import MoorageError, SessionView
+from moorage.client import MoorageError
+from moorage.frontends.tui.screens.chat import ChatScreen
 from moorage.frontends.tui.screens.dialog import Dialog
-from moorage.frontends.tui.text.lines import Line, rule
+from moorage.frontends.tui.status import first_link_card
 from moorage.frontends.tui.widgets.menu import Choice, plain
 from moorage.frontends.tui.workers import spawn
 from moorage.view.commands import MODE_MEANINGS
 
-if TYPE_CHECKING:
-    from moorage.frontends.tui.screens.chat import ChatScreen
 
-
-def card_lines(view: SessionView, width: int) -> list[Line]:
-    card = _first_card(view)
-    return [rule(width, [(card.heading, "bold")], [("/link answers", "warning")], "warning")] if card else []
-
-
-async def answer_card(chat: "ChatScreen", _: str) -> None:
-    card = _first_card(chat.session.view)
+async def answer_card(chat: ChatScreen, _: str) -> None:
+    card = first_link_card(chat.session.view)
     if card is None or (request := card.interaction.link) is None:
         raise MoorageError("usage", "No agent has asked for a machine. `moorage links add URL` links one.")
     links = (await chat.call(p.LinkList())).links
@@ -50,11 +42,7 @@ async def answer_card(chat: "ChatScreen", _: str) -> None:
         spawn(chat, partial(_send, chat, answer))
 
 
-def _first_card(view: SessionView) -> p.PromptItem | None:
-    return next((prompt for prompt in view.prompts if prompt.input == "link"), None)
-
-
-async def _ask_for_pairing(chat: "ChatScreen", card_id: str, known: str, wanted: p.Mode) -> p.LinkAnswer | None:
+async def _ask_for_pairing(chat: ChatScreen, card_id: str, known: str, wanted: p.Mode) -> p.LinkAnswer | None:
     ask = chat.ui.ask
     about = "Where `moorage serve` listens there, such as https://box:7420. Put spaces between several."
     if not (typed := await ask(Dialog("The machine's address", about=about, value=known))):
@@ -72,7 +60,7 @@ async def _ask_for_pairing(chat: "ChatScreen", card_id: str, known: str, wanted:
     return p.LinkAnswer(interaction_id=card_id, choice="link", addresses=addresses, code=code, mode=mode)
 
 
-async def _send(chat: "ChatScreen", answer: p.LinkAnswer) -> None:
+async def _send(chat: ChatScreen, answer: p.LinkAnswer) -> None:
     try:
         await chat.call(answer)
     except MoorageError as error:

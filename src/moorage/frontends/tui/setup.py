@@ -4,25 +4,22 @@ import re
 import subprocess
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from moorage import protocol as p
 from moorage.client import MoorageError
+from moorage.frontends.tui.screens.chat import ChatScreen
 from moorage.frontends.tui.screens.dialog import Dialog
 from moorage.frontends.tui.widgets.menu import Choice
 from moorage.view.commands import model_detail
-
-if TYPE_CHECKING:
-    from moorage.frontends.tui.app import TerminalApp
 
 _OTHER = "/other"  # no connection's name has a slash
 
 
 class ProviderSetup:
-    def __init__(self, ui: "TerminalApp") -> None:
-        self._ui = ui
-        self._call = ui.host.client.call
-        self._environment = ui.host.environment
+    def __init__(self, chat: ChatScreen) -> None:
+        self._chat = chat
+        self._call = chat.call
+        self._environment = chat.ui.host.environment
 
     async def run(self) -> str | None:
         """Returns the model that is now configured, or None if the user gave up."""
@@ -71,7 +68,9 @@ class ProviderSetup:
 
     async def _choose_model(self, connection: p.ConnectionInfo) -> str | None:
         if connection.oauth_flows:  # the browser comes back to a port, which the command opens
-            self._ui.run_suspended(lambda: subprocess.run([sys.executable, "-m", "moorage", "login", connection.name]))
+            self._chat.ui.run_suspended(
+                lambda: subprocess.run([sys.executable, "-m", "moorage", "login", connection.name])
+            )
             model = (await self._call(p.ConfigQuery())).values["model"] or ""
             return model if model.startswith(f"{connection.name}/") else None
         if (found := await self._ask_for_key(connection)) is None:
@@ -97,7 +96,7 @@ class ProviderSetup:
                 return None
             if not key and not is_optional:
                 continue
-            self._ui.chat.flash("Asking the provider for its models…")
+            self._chat.flash("Asking the provider for its models…")
             environment, name = self._environment, connection.name
             found = await self._call(p.ModelList(connection=name, key=key or None, environment=environment))
             # A restricted key may be refused the list, and still work.
@@ -112,8 +111,8 @@ class ProviderSetup:
             return found
 
     async def _ask(self, dialog: Dialog) -> str | None:
-        self._ui.chat.flash("")
-        return await self._ui.ask(dialog)
+        self._chat.flash("")
+        return await self._chat.ui.ask(dialog)
 
     async def _connections(self) -> Sequence[p.ConnectionInfo]:
         return (await self._call(p.ConnectionList(environment=self._environment))).connections

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from moorage import protocol as p
 from moorage.client import MoorageError
@@ -20,13 +20,11 @@ from moorage.frontends.tui import reports
 from moorage.frontends.tui.completion import ALIASES
 from moorage.frontends.tui.link_cards import answer_card
 from moorage.frontends.tui.mentions import absolute_in
+from moorage.frontends.tui.screens.chat import ChatScreen
 from moorage.frontends.tui.screens.dialog import Dialog
 from moorage.frontends.tui.spec import SessionSpec
 from moorage.frontends.tui.widgets.menu import Choice
 from moorage.view.slash import unquoted
-
-if TYPE_CHECKING:
-    from moorage.frontends.tui.screens.chat import ChatScreen
 
 _SCREENS = ("picker", "session", "diff", "usage", "panels", "job", "commit", "pr")
 
@@ -35,7 +33,7 @@ class LocalCommand(NamedTuple):
     name: str
     arguments: str
     help: str
-    run: Callable[["ChatScreen", str], Awaitable[None]]
+    run: Callable[[ChatScreen, str], Awaitable[None]]
 
     @property
     def info(self) -> p.SlashInfo:
@@ -46,7 +44,7 @@ def local_command(name: str) -> LocalCommand | None:
     return next((command for command in COMMANDS if command.name == ALIASES.get(name.lower(), name.lower())), None)
 
 
-async def run_on_host(chat: "ChatScreen", line: str) -> str | None:
+async def run_on_host(chat: ChatScreen, line: str) -> str | None:
     """Runs the line and shows its result. Returns the text to send as a message, if there is any."""
     session = chat.session
     text, files = chat.composer.pastes.split(line)
@@ -83,16 +81,16 @@ async def run_on_host(chat: "ChatScreen", line: str) -> str | None:
     return line if result.send == text else result.send
 
 
-def show_job(chat: "ChatScreen", job: p.Job) -> None:
+def show_job(chat: ChatScreen, job: p.Job) -> None:
     from moorage.frontends.tui.screens.job import JobScreen
 
     chat.app.push_screen(JobScreen(chat.session, job))
 
 
-async def log_in(chat: "ChatScreen", _: str) -> None:
+async def log_in(chat: ChatScreen, _: str) -> None:
     from moorage.frontends.tui.setup import ProviderSetup
 
-    if model := await ProviderSetup(chat.ui).run():
+    if model := await ProviderSetup(chat).run():
         await chat.session.configure(model=model)
         await chat.session.load_preview()
         chat.note(f"This session and new ones use {model}.", "good")
@@ -100,7 +98,7 @@ async def log_in(chat: "ChatScreen", _: str) -> None:
         chat.note("There is no model yet. /login sets one up.", "warning")
 
 
-async def _pick(chat: "ChatScreen", picker: p.Picker) -> None:
+async def _pick(chat: ChatScreen, picker: p.Picker) -> None:
     session, prefix = chat.session, picker.typed_prefix
     # The host cannot mark the current setting of a session that does not exist yet.
     settings = () if session.spec.id else (session.model, session.mode, session.spec.effort)
@@ -112,7 +110,7 @@ async def _pick(chat: "ChatScreen", picker: p.Picker) -> None:
         await run_on_host(chat, prefix + chosen)
 
 
-async def _open_screen(chat: "ChatScreen", screen: str, target: str) -> None:
+async def _open_screen(chat: ChatScreen, screen: str, target: str) -> None:
     if screen == "panels":
         chat.app.push_screen(reports.panels(chat.session))
         return
@@ -133,7 +131,7 @@ async def _open_screen(chat: "ChatScreen", screen: str, target: str) -> None:
         chat.app.push_screen(reports.usage(usage, context))
 
 
-async def _new(chat: "ChatScreen", text: str) -> None:
+async def _new(chat: ChatScreen, text: str) -> None:
     """With a flag it starts from the project, even if this session is in a worktree."""
     if text.lower() not in ("", "--worktree", "--project"):
         chat.composer.give_back(f"/new {text}")
@@ -147,10 +145,10 @@ async def _new(chat: "ChatScreen", text: str) -> None:
             and (row := await chat.call(p.SessionFind(session_id=chat.session.spec.id))).worktree
         ):
             spec.cwd = row.project + row.cwd.removeprefix(row.worktree or "")
-    chat.ui.open_session(spec)
+    chat.open(spec)
 
 
-async def _attach(chat: "ChatScreen", name: str) -> None:
+async def _attach(chat: ChatScreen, name: str) -> None:
     if not name:
         raise MoorageError("usage", "Put a file after /attach, as in /attach @notes.txt.")
     path = absolute_in(unquoted(name.removeprefix("@")), chat.local_folder)
@@ -160,7 +158,7 @@ async def _attach(chat: "ChatScreen", name: str) -> None:
     chat.composer.add(f"{chat.composer.pastes.add_file(file)} ")
 
 
-async def _resume(chat: "ChatScreen", session_id: str) -> None:
+async def _resume(chat: ChatScreen, session_id: str) -> None:
     from moorage.frontends.tui.screens.overview import OverviewScreen
 
     host, spec = chat.ui.host, chat.session.spec
@@ -171,13 +169,13 @@ async def _resume(chat: "ChatScreen", session_id: str) -> None:
         wanted = p.OtherSessionImport(agent=chosen.agent, path=chosen.path, cwd=spec.cwd, environment=host.environment)
         chosen = (await chat.call(wanted)).session.id
     if isinstance(chosen, p.SearchHit):
-        chat.ui.open_session(SessionSpec.from_info(chosen.session))
+        chat.open(SessionSpec.from_info(chosen.session))
         chat.show_match(chosen.seq)
     elif chosen and chosen != spec.id:
-        chat.ui.open_session(SessionSpec.from_info(await chat.call(p.SessionFind(session_id=chosen))))
+        chat.open(SessionSpec.from_info(await chat.call(p.SessionFind(session_id=chosen))))
 
 
-async def _export(chat: "ChatScreen", name: str) -> None:
+async def _export(chat: ChatScreen, name: str) -> None:
     from moorage.view.markdown import as_markdown
     from moorage.view.projector import Projector
 
@@ -205,7 +203,7 @@ async def _export(chat: "ChatScreen", name: str) -> None:
     chat.note(f"Wrote {await asyncio.to_thread(write)}.", "good")
 
 
-async def _copy(chat: "ChatScreen", _: str) -> None:
+async def _copy(chat: ChatScreen, _: str) -> None:
     replies = [item.text for item in chat.session.view.transcript() if isinstance(item, p.ReplyItem)]
     if reply := next(filter(str.strip, reversed(replies)), None):
         chat.app.copy_to_clipboard(reply)
@@ -213,7 +211,7 @@ async def _copy(chat: "ChatScreen", _: str) -> None:
         chat.flash("There is no reply to copy yet.")
 
 
-async def _history(chat: "ChatScreen", _: str) -> None:
+async def _history(chat: ChatScreen, _: str) -> None:
     sent = dict.fromkeys(reversed(chat.ui.recall.history))
     choices = [Choice(text, [(one_line(text, 400), "")]) for text in sent if text.strip() != "/history"]
     if not choices:
@@ -222,13 +220,13 @@ async def _history(chat: "ChatScreen", _: str) -> None:
         chat.composer.give_back(chosen)
 
 
-async def _help(chat: "ChatScreen", _: str) -> None:
+async def _help(chat: ChatScreen, _: str) -> None:
     await chat.completer.completions.refresh_commands()
     chat.app.push_screen(reports.help_page([info for info in chat.completer.completions.listed if not info.is_prompt]))
 
 
-async def _quit(chat: "ChatScreen", _: str) -> None:
-    chat.ui.leave()
+async def _quit(chat: ChatScreen, _: str) -> None:
+    chat.leave()
 
 
 COMMANDS = (

@@ -4,10 +4,11 @@ import time
 from collections.abc import Sequence
 
 from moorage import protocol as p
+from moorage.client import SessionView
 from moorage.core.text import count, one_line
 from moorage.frontends.common.inputs import shorten_home
 from moorage.frontends.tui.session import ChatSession
-from moorage.frontends.tui.text.lines import Line, Span, row, width_of
+from moorage.frontends.tui.text.lines import Line, Span, row, rule, width_of
 from moorage.protocol.items import RowState
 from moorage.view.commands import cost_text
 
@@ -111,3 +112,12 @@ def _cache(usage: p.UsageRow | None) -> list[Span]:
 
 def _joined(spans: Sequence[Span]) -> list[Span]:
     return [part for span in spans for part in ((" · ", "faint"), span)][1:]
+
+
+def link_card(view: SessionView, width: int) -> list[Line]:
+    card = first_link_card(view)
+    return [rule(width, [(card.heading, "bold")], [("/link answers", "warning")], "warning")] if card else []
+
+
+def first_link_card(view: SessionView) -> p.PromptItem | None:
+    return next((prompt for prompt in view.prompts if prompt.input == "link"), None)

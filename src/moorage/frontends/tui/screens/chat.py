@@ -1,9 +1,10 @@
 """The main screen, which lays out a session and decides when to paint it. `Controls` handles its keys."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from textual import events
 from textual.app import ComposeResult
@@ -13,13 +14,14 @@ from textual.screen import Screen
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import count
+from moorage.frontends.common.inputs import shorten_home
 from moorage.frontends.tui import status
+from moorage.frontends.tui.base_app import BaseApp
+from moorage.frontends.tui.blocks import WelcomeBlock
 from moorage.frontends.tui.completion import Completions
-from moorage.frontends.tui.controls import Controls
-from moorage.frontends.tui.link_cards import card_lines
 from moorage.frontends.tui.prompt_box import PromptBox
 from moorage.frontends.tui.session import ChatSession
-from moorage.frontends.tui.slash_commands import COMMANDS
+from moorage.frontends.tui.spec import SessionSpec
 from moorage.frontends.tui.text.lines import BLANK, POINTER, Line, Span, row, rule
 from moorage.frontends.tui.widgets.canvas import LineBox
 from moorage.frontends.tui.widgets.completer import Completer
@@ -29,9 +31,6 @@ from moorage.frontends.tui.widgets.scroller import Scroller
 from moorage.frontends.tui.workers import spawn
 from moorage.protocol.items import Tone
 
-if TYPE_CHECKING:
-    from moorage.frontends.tui.app import TerminalApp
-
 FRAME_SECONDS = 1 / 30
 TYPING_SECONDS = 0.5
 FRAME_SECONDS_WHILE_TYPING = 1 / 8  # a key waits for the frame that is being drawn
@@ -39,12 +38,25 @@ REST_PER_FRAME = 3  # a frame that took long is followed by this many times as l
 SPINNER_SECONDS = 0.1
 FLASH_SECONDS = 4
 DRAFT_SECONDS = 1
+LEAVING_SECONDS = 3
 PANEL_FROM_COLUMNS = 110
 PROMPT_SHARE = 0.6
 PROMPT_ROWS = 12  # in a low window a prompt takes these, at the transcript's cost
 FIXED_ROWS = 6  # the composer, its rules, the status line, a gap and a row of the transcript
 
-_OWN_COMMANDS = [command.info for command in COMMANDS]
+
+class InputHandler(Protocol):
+    """Acts on the screen's keys and on what is typed. `commands` are the slash commands that it runs itself."""
+
+    commands: list[p.SlashInfo]
+
+    def press(self, key: str) -> bool: ...
+
+    def submit(self, text: str) -> None: ...
+
+    def run(self, line: str) -> None: ...
+
+    async def ensure_model(self) -> None: ...
 
 
 class ChatScreen(Screen[None]):
@@ -59,18 +71,21 @@ class ChatScreen(Screen[None]):
     }
     """
 
-    def __init__(self, ui: "TerminalApp", session: ChatSession, prompt: str, typed: str) -> None:
+    def __init__(
+        self, ui: BaseApp, spec: SessionSpec, controls: Callable[["ChatScreen"], InputHandler], prompt: str, typed: str
+    ) -> None:
         super().__init__()
         self.ui = ui
-        self.session = session
+        self.session = self._session_for(spec)
+        self.unsent: list[str] = []  # taken from the composer, and not yet stored by the host
         self.call = ui.host.client.call
         self._first_message = prompt
         self._typed = typed
         self.prompt_box: PromptBox | None = None
         self._wants_panel: bool | None = None  # None leaves it to the width
-        self.controls = Controls(self)
+        self.controls = controls(self)
         self.composer = Composer(self.controls.press, lambda: ui.recall.history)
-        self.completer = Completer(self.composer, Completions(self.ui.host, session.spec, _OWN_COMMANDS))
+        self.completer = Completer(self.composer, Completions(ui.host, spec, self.controls.commands))
         self.scroller = Scroller()
         self.panel = SidePanel(lambda width: panel_lines(self.session, width), self.controls.run)
         self._lower, self._footer = LineBox(self._draw_lower, id="lower"), LineBox(self._draw_footer, id="footer")
@@ -89,6 +104,10 @@ class ChatScreen(Screen[None]):
         """Where the relative paths of the user's own files start."""
         return "." if self.ui.host.url else self.session.spec.cwd
 
+    @property
+    def offers_retry(self) -> bool:
+        return self.session.status.can_retry and self.session.status.outcome == "failed" and not self.unsent
+
     def compose(self) -> ComposeResult:
         with Horizontal(id="upper"):
             yield Container(self.scroller, self.completer, id="reading")
@@ -100,13 +119,22 @@ class ChatScreen(Screen[None]):
         yield self._footer
 
     def on_mount(self) -> None:
-        self.open(self.session)
+        self._show(self.session)
         self.composer.complete(0, self._typed)
         if self._first_message:
             self.controls.submit(self._first_message)
         self.set_interval(SPINNER_SECONDS, self._tick)
 
-    def open(self, session: ChatSession) -> None:
+    def open(self, spec: SessionSpec) -> None:
+        self._show(self._session_for(spec))
+
+    def _session_for(self, spec: SessionSpec) -> ChatSession:
+        host = self.ui.host
+        return ChatSession(
+            host, spec, WelcomeBlock(f"{spec.cwd} at {host.url}" if host.url else shorten_home(spec.cwd))
+        )
+
+    def _show(self, session: ChatSession) -> None:
         self.keep_draft()
         self.composer.mask(is_masked=False)
         self.workers.cancel_group(self, "session")
@@ -116,7 +144,7 @@ class ChatScreen(Screen[None]):
         self._draft_key = self._parked_draft = ""
         session.on_change = self.request_paint
         session.on_work_end = self.ui.ring_if_unfocused
-        self.completer.completions = Completions(self.ui.host, session.spec, _OWN_COMMANDS)
+        self.completer.completions = Completions(self.ui.host, session.spec, self.controls.commands)
         self.scroller.show(session.transcript.blocks)
         self.composer.put(self.ui.recall.draft(self._key()))
         self._draft_key = self._key()
@@ -135,10 +163,16 @@ class ChatScreen(Screen[None]):
 
         spawn(self, in_order)
 
-    async def wait_for_queue(self) -> None:
-        """Returns once all the queued requests are done."""
-        async with self._in_order:
-            pass
+    def leave(self) -> None:
+        """Quits once the queued requests are done."""
+
+        async def once_sent() -> None:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(LEAVING_SECONDS), self._in_order:
+                    pass
+            self.ui.exit()
+
+        spawn(self.ui, once_sent)
 
     def flash(self, text: str) -> None:
         """Shows the text above the composer for a moment, whereas a `note` stays in the transcript."""
@@ -178,7 +212,7 @@ class ChatScreen(Screen[None]):
                 self._draft_key = self._key()
                 self.ui.recall.tag(self._draft_key)
             texts = [
-                *self.controls.unsent,
+                *self.unsent,
                 self._parked_draft,
                 "" if self.composer.is_masked else self.composer.whole_text,
             ]
@@ -273,7 +307,7 @@ class ChatScreen(Screen[None]):
         if self._flash and time.monotonic() > self._flash_ends_at:
             self._flash = ""
             self.request_paint()
-        elif (self.session.status.activity or self.controls.unsent) and not self.prompt_box:
+        elif (self.session.status.activity or self.unsent) and not self.prompt_box:
             self._lower.redraw()
 
     def _paint(self) -> None:
@@ -300,13 +334,13 @@ class ChatScreen(Screen[None]):
             return self.prompt_box.placeholder
         if self.session.status.turn_id:
             return "Enter steers this turn, Tab queues the next"
-        if self.controls.offers_retry:
+        if self.offers_retry:
             return "Enter tries the turn again, or write a message"
         return "Ask anything · / commands · @ files · ! shell"
 
     def _draw_lower(self, width: int) -> list[Line]:
         view = self.session.view
-        lines = [BLANK, *status.queued(view.queue, width), *card_lines(view, width)]
+        lines = [BLANK, *status.queued(view.queue, width), *status.link_card(view, width)]
         if self.prompt_box:
             height = max(int(self.size.height * PROMPT_SHARE), min(PROMPT_ROWS, self.size.height - FIXED_ROWS))
             lines += self.prompt_box.draw(width, height, self.composer.text.strip(), len(view.prompts) - 1)
@@ -319,7 +353,7 @@ class ChatScreen(Screen[None]):
             return [(self.ui.host.problem, "warning")]
         if self.prompt_box:
             return self.prompt_box.keys
-        return status.activity(self.session, is_sending=bool(self.controls.unsent))
+        return status.activity(self.session, is_sending=bool(self.unsent))
 
     def _composer_label(self) -> list[Span]:
         if self._parked_draft:
