@@ -1,8 +1,12 @@
 """Content, and the updates that an agent sends about a session. Only the fields that we use are declared."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct, field
+
+from moorage.core.values import Open
+
+PlanStatus = Open[Literal["pending", "in_progress", "completed"]]
 
 
 class AcpStruct(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -114,7 +118,7 @@ class ThoughtChunk(Chunk, frozen=True, tag="agent_thought_chunk"):
 class PlanEntry(AcpStruct, frozen=True, kw_only=True):
     content: str
     priority: str
-    status: str
+    status: PlanStatus
 
 
 class PlanChanged(BaseUpdate, frozen=True, tag="plan"):

@@ -20,7 +20,7 @@ class RunResult(Value, Generic[T], frozen=True, kw_only=True):
     """
 
     session_id: str
-    outcome: str
+    outcome: p.TurnStatus
     answer: str
     output: T
     usage: p.Usage

@@ -2,12 +2,29 @@
 
 from typing import Any, Literal
 
-from moorage.core.values import Answer, AttachedFile, Failure, Image, Interaction, Settings, Shortfall, Value
+from moorage.core.values import (
+    Answer,
+    AttachedFile,
+    CallStatus,
+    Failure,
+    Image,
+    Interaction,
+    Open,
+    Outcome,
+    Settings,
+    Shortfall,
+    TurnKind,
+    Value,
+    WorkStatus,
+)
 
 Tone = Literal["info", "active", "good", "warning", "bad"]
 TextFormat = Literal["text", "markdown", "command", "diff", "code"]
 CallKind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other"]
 RowState = Literal["pending", "active", "done", "failed", "cancelled", "blocked"]
+
+CallProgress = Open[Literal["pending", "running", CallStatus]]
+PromptStatus = Open[Literal["open", "allowed", "denied", "cancelled"]]
 
 
 class BaseItem(Value, frozen=True, kw_only=True, tag_field="type"):
@@ -77,7 +94,7 @@ class CallItem(BaseItem, frozen=True, kw_only=True, tag="call"):
     command: str = ""
     arguments: dict[str, Any] | None = None
     locations: tuple[FileLocation, ...] = ()
-    status: str = "pending"
+    status: CallProgress = "pending"
     output: str = ""
     diff: str = ""
     images: tuple[Image, ...] = ()
@@ -130,20 +147,20 @@ class PromptItem(BaseItem, frozen=True, kw_only=True, tag="prompt"):
     choices: tuple[PromptChoice, ...] = ()
     input: Literal["denial", "answers", "secret", "link"] = "denial"
     placeholder: str = ""
-    status: str = "open"
+    status: PromptStatus = "open"
 
 
 class TurnStartItem(BaseItem, frozen=True, kw_only=True, tag="turn_start"):
     """A turn began. `number` counts from 1, and `kind` is message, continuation or compact."""
 
     number: int
-    kind: str
+    kind: TurnKind
 
 
 class TurnEndItem(BaseItem, frozen=True, kw_only=True, tag="turn_end"):
     """A turn ended as completed, failed or cancelled. `text` is empty if there is nothing to say of that."""
 
-    outcome: str
+    outcome: Open[Outcome]
     error: Failure | None = None
     seconds: float = 0.0
     text: str = ""
@@ -205,7 +222,7 @@ class SessionStatus(Value, frozen=True, kw_only=True):
     session_id: str
     parent_id: str | None = None
     title: str = ""
-    status: str
+    status: WorkStatus
     cwd: str
     settings: Settings
     is_working: bool = False
@@ -217,7 +234,7 @@ class SessionStatus(Value, frozen=True, kw_only=True):
     context_tokens: int = 0
     cost: float = 0.0
     shortfall: Shortfall | None = None
-    outcome: str | None = None
+    outcome: Open[Outcome] | None = None
     can_retry: bool = False
 
 

@@ -1,11 +1,14 @@
 """The operations on projects: finding them and their files, the user's trust in them, and their kept rules."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from moorage.core.values import Value
+from moorage.core.values import Open, Value
 from moorage.protocol.base import Command, Done, Id, Needs, Operation, SessionCommand
+
+RuleSource = Open[Literal["session", "project", "configuration"]]
+RuleKind = Open[Literal["allow", "ask", "deny"]]
 
 
 class Project(Value, frozen=True, kw_only=True):
@@ -73,7 +76,7 @@ class ProjectTrust(Command[Done], frozen=True, kw_only=True):
 class KeptRule(Value, frozen=True, kw_only=True):
     """`kind` is allow, for a rule from an "always" answer, or deny or ask, for one from the project's files."""
 
-    kind: str
+    kind: RuleKind
     rule: str
 
 
@@ -93,9 +96,9 @@ class RuleList(Operation[KeptRules], frozen=True, kw_only=True):
 class RuleInForce(Value, frozen=True, kw_only=True):
     """`kind` is allow, ask or deny. `source` is session, project (a rule that `rule.list` has) or configuration."""
 
-    kind: str
+    kind: RuleKind
     rule: str
-    source: str
+    source: RuleSource
 
 
 class RulesInForce(Value, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from moorage.core.values import SessionInfo, Value
+from moorage.core.values import RequestStatus, SessionInfo, Value
 from moorage.protocol.base import MAX_PAGE_ROWS, Command, Id, Needs, Operation, Seq, SessionCommand
 
 MAX_USAGE_ROWS = 100_000
@@ -32,7 +32,7 @@ class UsageRow(Value, frozen=True, kw_only=True):
     provider: str | None = None
     model: str | None = None
     kind: str | None = None
-    status: str | None = None
+    status: RequestStatus | None = None
     at: float | None = None
 
 

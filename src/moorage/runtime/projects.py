@@ -16,6 +16,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.protocol import projects as op
 from moorage.protocol.base import Done
+from moorage.protocol.projects import RuleKind, RuleSource
 from moorage.runtime.callbacks import PromptParts
 from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import IdempotencyKey, handles
@@ -115,7 +116,7 @@ class ProjectRules(Feature):
         def read() -> op.KeptRules:
             folder = str(project_folder(Path(real_folder(request.cwd))))
             kept = self.services.projects.own(folder)
-            kinds = {"allow": kept.allow, "ask": kept.ask, "deny": kept.deny}
+            kinds: dict[RuleKind, Sequence[str]] = {"allow": kept.allow, "ask": kept.ask, "deny": kept.deny}
             rules = (op.KeptRule(kind=kind, rule=rule) for kind, listed in kinds.items() for rule in listed)
             return op.KeptRules(folder=folder, rules=tuple(rules))
 
@@ -128,11 +129,13 @@ class ProjectRules(Feature):
         kept = {(row.kind, row.rule) for row in (await self._list(op.RuleList(cwd=state.cwd))).rules}
         own = {"allow": (*state.settings.allow, *state.allowed), "ask": (), "deny": state.settings.deny}
 
-        def row(kind: str, rule: str) -> op.RuleInForce:
-            source = "project" if (kind, rule) in kept else "session" if rule in own[kind] else "configuration"
+        def row(kind: RuleKind, rule: str) -> op.RuleInForce:
+            source: RuleSource = (
+                "project" if (kind, rule) in kept else "session" if rule in own[kind] else "configuration"
+            )
             return op.RuleInForce(kind=kind, rule=rule, source=source)
 
-        kinds = {"deny": rules.deny, "ask": rules.ask, "allow": rules.allow}
+        kinds: dict[RuleKind, Sequence[str]] = {"deny": rules.deny, "ask": rules.ask, "allow": rules.allow}
         return op.RulesInForce(rules=tuple(row(kind, rule) for kind in kinds for rule in dict.fromkeys(kinds[kind])))
 
     @handles(op.PermissionDrop)

@@ -1,11 +1,11 @@
 """The operations on automations: prompts that the host sends on a schedule."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from moorage.core.values import MAX_TIMEOUT_SECONDS, Mode, Value
+from moorage.core.values import MAX_TIMEOUT_SECONDS, Mode, Open, Value
 from moorage.protocol.base import Command, Done, Id, Needs, Operation
 
 MAX_AUTOMATION_CHARACTERS = 100_000
@@ -14,6 +14,10 @@ Delay = Annotated[float, Meta(gt=0, le=10 * MAX_TIMEOUT_SECONDS)]
 Interval = Annotated[float, Meta(ge=1, le=10 * MAX_TIMEOUT_SECONDS)]
 ScheduleText = Annotated[str, Meta(min_length=1, max_length=200)]
 AutomationPrompt = Annotated[str, Meta(min_length=1, max_length=MAX_AUTOMATION_CHARACTERS)]
+
+AutomationStatus = Open[Literal["active", "paused", "done"]]
+
+RunStatus = Open[Literal["open", "completed", "failed", "cancelled", "skipped"]]
 
 
 class Automation(Value, frozen=True, kw_only=True):
@@ -32,7 +36,7 @@ class Automation(Value, frozen=True, kw_only=True):
     cron: str | None = None
     time_zone: str | None = None
     every_seconds: float | None = None
-    status: str = "active"
+    status: AutomationStatus = "active"
     reason: str = ""
     next_at: float | None = None
     failures: int = 0
@@ -47,7 +51,7 @@ class AutomationRun(Value, frozen=True, kw_only=True):
     slot: float
     fired_at: float
     session_id: str | None
-    status: str
+    status: RunStatus
     detail: str = ""
 
 

@@ -1,10 +1,10 @@
 """A session's goal, the event that changes it, and the operations on it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from moorage.core.values import STOPPED, FeatureEvent, Limits, Mode, Sender, Value
+from moorage.core.values import STOPPED, FeatureEvent, Limits, Mode, Open, Sender, Value
 from moorage.protocol.base import Done, EndingCommand, Needs, SessionCommand, widenings_in
 from moorage.protocol.turns import Attachments, Images, Prompt, TurnAccepted
 
@@ -17,6 +17,10 @@ UNDONE = "The work that achieved it was undone."
 Condition = Annotated[str, Meta(min_length=1, max_length=MAX_CONDITION_CHARACTERS)]
 Iterations = Annotated[int, Meta(ge=1, le=MAX_ITERATIONS)]
 TokenBudget = Annotated[int, Meta(ge=1, le=2**53)]
+
+GoalStatus = Open[
+    Literal["active", "paused", "achieved", "impossible", "stalled", "out_of_iterations", "out_of_budget"]
+]
 
 
 class Goal(Value, frozen=True, kw_only=True):
@@ -35,7 +39,7 @@ class Goal(Value, frozen=True, kw_only=True):
     check: str | None = None
     max_iterations: int = DEFAULT_ITERATIONS
     token_budget: int | None = None
-    status: str = "active"
+    status: GoalStatus = "active"
     iterations: int = 0
     reason: str = ""
     wake_at: float | None = None

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from moorage.core.events import Event
 from moorage.core.state import SessionState, Slice
 from moorage.core.values import STOPPED, Sender, Shortfall, ShortfallKind
-from moorage.features.goals.api import Goal, GoalChanged
+from moorage.features.goals.api import Goal, GoalChanged, GoalStatus
 
 
 class GoalSlice(Slice, frozen=True):
@@ -58,6 +58,6 @@ def goal_of(state: SessionState) -> Goal | None:
     return state.slice(GoalSlice).goal
 
 
-def ended(goal: Goal, state: SessionState, status: str, reason: str) -> Goal:
+def ended(goal: Goal, state: SessionState, status: GoalStatus, reason: str) -> Goal:
     turn = state.turn_info()
     return replace(goal, status=status, reason=reason, wake_at=None, last_turn=turn.id if turn else None)

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 
 from moorage.core.ids import new_id
-from moorage.core.values import Answer, FeatureEvent, Mode, SessionInfo, Value
+from moorage.core.values import Answer, FeatureEvent, Mode, Open, SessionInfo, Value
 from moorage.protocol.base import Command, Id, Operation
 from moorage.protocol.pairing import MAX_CODE_CHARACTERS
 
@@ -26,12 +26,16 @@ Addresses = Annotated[
 ]
 Code = Annotated[str, Meta(max_length=MAX_CODE_CHARACTERS)]
 
+CardStatus = Open[Literal["linked", "declined", "failed", "cancelled"]]
+
+LinkStatus = Open[Literal["ready", "unreachable", "expired", "revoked", "unfenced"]]
+
 
 class CardSettled(FeatureEvent, frozen=True, kw_only=True, tag="card.settled"):
     """A link request ended as linked, declined, failed or cancelled. `text` names the machine, or gives the reason."""
 
     interaction_id: str
-    status: str
+    status: CardStatus
     text: str = ""
 
 
@@ -87,9 +91,9 @@ class LinkInfo(Value, frozen=True, kw_only=True):
 
     id: str
     label: str
-    direction: str
+    direction: Open[Literal["out", "in"]]
     access: Mode
-    status: str
+    status: LinkStatus
     expires_at: float
     addresses: tuple[str, ...] = ()
     owed_stops: int = 0
@@ -133,7 +137,7 @@ class LinkRemove(Command[LinkInfo], frozen=True, kw_only=True):
 class CardOutcome(Value, frozen=True, kw_only=True):
     """`status` is linked, declined or failed."""
 
-    status: str
+    status: CardStatus
     text: str
 
 

@@ -7,7 +7,6 @@ machine is being contacted.
 import asyncio
 import hmac
 from collections.abc import Sequence
-from typing import Literal
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
@@ -20,7 +19,7 @@ from moorage.core.state import SessionState
 from moorage.core.text import one_line
 from moorage.core.values import Answer, LinkRequest, Message, Mode
 from moorage.features.links import channel, wire
-from moorage.features.links.api import CardOutcome, CardSettled, LinkAdd, LinkAnswer, LinkInfo
+from moorage.features.links.api import CardOutcome, CardSettled, CardStatus, LinkAdd, LinkAnswer, LinkInfo
 from moorage.features.links.channel import UnreachableError
 from moorage.features.links.machines import LinkedMachines, find_link
 from moorage.features.links.state import LinkSlice
@@ -36,8 +35,6 @@ MAX_LINKS = 200
 SIGN_IN_TRIES = 3
 
 _DECLINED = "The user did not link a machine."
-
-RequestOutcome = Literal["linked", "declined", "failed"]
 
 
 class FoundMachine(Struct, frozen=True):
@@ -176,7 +173,7 @@ def _open_request(state: SessionState, key: str) -> LinkRequest:
     return asked.link
 
 
-async def _settle(session: Session, key: str, status: RequestOutcome, text: str) -> CardOutcome:
+async def _settle(session: Session, key: str, status: CardStatus, text: str) -> CardOutcome:
     def decide(state: SessionState) -> list[ev.Event]:
         _open_request(state, key)
         return [*close_request(key, status, text), *_wake(state, key, status, text)]
@@ -185,12 +182,12 @@ async def _settle(session: Session, key: str, status: RequestOutcome, text: str)
     return CardOutcome(status=status, text=text)
 
 
-def close_request(key: str, status: RequestOutcome, text: str) -> list[ev.Event]:
+def close_request(key: str, status: CardStatus, text: str) -> list[ev.Event]:
     closed = ev.InteractionClosed(interaction_id=key, answer=Answer(allow=status == "linked"))
     return [closed, CardSettled(interaction_id=key, status=status, text=text)]
 
 
-def _wake(state: SessionState, key: str, status: RequestOutcome, text: str) -> list[ev.Event]:
+def _wake(state: SessionState, key: str, status: CardStatus, text: str) -> list[ev.Event]:
     notice = Message(id=f"card-{key}", text=f"Link request {key}: {status}. {text}", steer=True, origin="link")
     return commands.send(state, notice)
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from moorage.core.errors import MoorageError
 from moorage.core.text import one_line
 from moorage.features.links import channel, wire
-from moorage.features.links.api import LinkInfo
+from moorage.features.links.api import LinkInfo, LinkStatus
 from moorage.features.links.channel import UnreachableError
 from moorage.features.links.store import PendingStop, SavedLink, saved_links
 from moorage.protocol.pairing import MAX_LABEL_CHARACTERS
@@ -179,7 +179,7 @@ class LinkedMachines:
             saved.stops = tuple(_readdressed(stop, new) for stop in stops)
         await self.keep_delivering_stops()
 
-    def _problem(self, link: SavedLink) -> str | None:
+    def _problem(self, link: SavedLink) -> LinkStatus | None:
         if link.expires_at <= self._services.clock.now():
             return "expired"
         return "revoked" if link.is_revoked else None if link.is_fenced else "unfenced"

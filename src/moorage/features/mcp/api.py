@@ -1,17 +1,19 @@
 """The operations on MCP servers."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
 from moorage.config.table import ConfigTable
-from moorage.core.values import McpServer, Value
+from moorage.core.values import McpServer, Open, Value
 from moorage.protocol.base import Command, Done, Id, Operation
 
 MAX_ATTACHED_SERVERS = 1000
 
 # Each table is parsed only when a session needs it, so that a mistake in one disables that server alone.
 MCP: ConfigTable[dict[str, Any]] = ConfigTable("mcp", dict[str, Any], {})
+
+McpServerStatus = Open[Literal["stopped", "running", "ready", "disabled", "untrusted", "needs_login", "broken"]]
 
 
 class McpAttach(Command[Done], frozen=True, kw_only=True):
@@ -61,7 +63,7 @@ class McpServerInfo(Value, frozen=True, kw_only=True):
     name: str
     source: str
     target: str
-    status: str
+    status: McpServerStatus
     problem: str = ""
     tools: tuple[McpToolInfo, ...] = ()
     redirect_port: int = 0

@@ -6,15 +6,17 @@ from msgspec import Meta, Struct
 
 from moorage.config.kinds import Switch
 from moorage.config.table import ConfigTable
-from moorage.core.values import Value
+from moorage.core.values import Open, Value
 from moorage.protocol.base import Command, Id, Operation
+
+NoteScope = Open[Literal["user", "workspace"]]
 
 
 class MemoryNote(Value, frozen=True, kw_only=True):
     """`scope` is user or workspace. `revision` counts from 1, and grows with each change of the note."""
 
     id: str
-    scope: str
+    scope: NoteScope
     text: str
     revision: int
     updated_at: float

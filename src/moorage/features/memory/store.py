@@ -13,6 +13,7 @@ from msgspec.structs import astuple, replace
 from moorage.config.project import main_checkout, project_folder
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
+from moorage.features.memory.api import NoteScope
 
 MAX_NOTE_CHARACTERS = 2000
 MAX_NOTES = 1000  # of one workspace, or of the user
@@ -43,7 +44,7 @@ class Note(Struct, frozen=True):
     updated_at: float
 
     @property
-    def scope(self) -> str:
+    def scope(self) -> NoteScope:
         return "workspace" if self.workspace else "user"
 
     @property

@@ -1,13 +1,15 @@
 """The operations on skills. A prompt that begins with `/name` invokes one; the host expands it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from moorage.config.kinds import Switch
 from moorage.config.table import ConfigTable
-from moorage.core.values import Value
+from moorage.core.values import Open, Value
 from moorage.protocol.base import Operation
+
+SkillStatus = Open[Literal["on", "pinned", "off", "skipped"]]
 
 
 class SkillInfo(Value, frozen=True, kw_only=True):
@@ -16,7 +18,7 @@ class SkillInfo(Value, frozen=True, kw_only=True):
     name: str
     description: str
     source: str
-    status: str = "on"
+    status: SkillStatus = "on"
     reason: str = ""
     argument_hint: str = ""
     is_for_user: bool = True  # whether `/name` invokes it

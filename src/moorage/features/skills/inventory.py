@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from moorage.config.claude_plugins import ClaudePlugin
 from moorage.config.claude_rules import allow_rules
 from moorage.config.other_agents import names_in, other_keys
 from moorage.core.text import clean, one_line, parse_toml
-from moorage.features.skills.api import SkillSettings
+from moorage.features.skills.api import SkillSettings, SkillStatus
 from moorage.runtime.sources import Sources, is_within, read_text
 from moorage.workspace.errors import ToolError
 from moorage.workspace.front_matter import split_front_matter
@@ -61,7 +61,7 @@ class Skill(Struct, frozen=True, kw_only=True):
     unused: tuple[str, ...] = ()  # the keys of its front matter that are not honoured
     argument_hint: str = ""
     argument_names: tuple[str, ...] = ()
-    status: Literal["on", "pinned", "off", "skipped"] = "on"
+    status: SkillStatus = "on"
     reason: str = ""
 
     @property

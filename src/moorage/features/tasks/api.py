@@ -1,13 +1,15 @@
 """A task, and the event that changes one."""
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec import Struct
 
-from moorage.core.values import FeatureEvent, Value
+from moorage.core.values import FeatureEvent, Open, Value
 
 if TYPE_CHECKING:
     from moorage.core.state import SessionState
+
+TaskStatus = Open[Literal["pending", "in_progress", "blocked", "completed", "failed", "cancelled"]]
 
 
 class Task(Value, frozen=True, kw_only=True):
@@ -15,7 +17,7 @@ class Task(Value, frozen=True, kw_only=True):
 
     id: str
     subject: str
-    status: str = "pending"
+    status: TaskStatus = "pending"
     description: str = ""
     parent: str | None = None
     reason: str = ""

@@ -1,13 +1,15 @@
 """The `[worktrees]` table, and the operations on git worktrees."""
 
-from typing import Annotated, Protocol
+from typing import Annotated, Literal, Protocol
 
 from msgspec import Meta, Struct
 
 from moorage.config.kinds import CommandLine, Seconds
 from moorage.config.table import ConfigTable
-from moorage.core.values import Value
+from moorage.core.values import Open, Value
 from moorage.protocol.base import Command, Id, Needs, Operation
+
+WorktreeStatus = Open[Literal["empty", "unmerged", "conflicting", "merged", "broken"]]
 
 
 class WorktreeSettings(Struct, frozen=True):
@@ -48,7 +50,7 @@ class WorktreeInfo(Worktree, frozen=True, kw_only=True):
     `sessionId` and `title` are those of the latest session that worked there.
     """
 
-    status: str
+    status: WorktreeStatus
     files: int = 0
     reason: str = ""
     session_id: str | None = None

@@ -9,11 +9,11 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.features.worktrees.api import WorktreeStatus
 from moorage.features.worktrees.checkout import digest_of
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError, first_few
@@ -39,7 +39,7 @@ class WorktreeChanges(Struct, frozen=True, kw_only=True):
     untracked: tuple[str, ...] = ()
 
     @property
-    def status(self) -> Literal["empty", "unmerged", "conflicting", "merged"]:
+    def status(self) -> WorktreeStatus:
         is_on_another_branch = self.is_committed and not self.has_own_commits
         if self.untracked or ((self.pending or self.conflicts) and not is_on_another_branch):
             return "conflicting" if self.conflicts else "unmerged"

@@ -17,7 +17,7 @@ MAX_LIVE_OUTPUT_CHARACTERS = 8000  # each update repeats all that is shown
 
 _CHUNKS: dict[str, type[u.ThoughtChunk | u.MessageChunk]] = {"reasoning": u.ThoughtChunk, "text": u.MessageChunk}
 _SEVERITIES = {"warning": "warning", "bad": "error"}
-_PLAN_STATUSES: dict[RowState, str] = {"pending": "pending", "active": "in_progress", "done": "completed"}
+_PLAN_STATUSES: dict[RowState, u.PlanStatus] = {"pending": "pending", "active": "in_progress", "done": "completed"}
 _UNSHOWN_TOPICS = ("inbox", "agents")  # an editor shows the message, or the call, instead
 
 
@@ -126,6 +126,6 @@ def plan(panels: tuple[p.Panel, ...]) -> u.PlanChanged:
     entries = []
     for row in (row for panel in panels if panel.is_plan for row in panel.rows):
         text = row.text if row.state in _PLAN_STATUSES else f"{row.text} ({': '.join((row.status, *row.details))})"
-        status = _PLAN_STATUSES.get(row.state, "pending" if row.state == "blocked" else "completed")
+        status: u.PlanStatus = _PLAN_STATUSES.get(row.state, "pending" if row.state == "blocked" else "completed")
         entries.append(u.PlanEntry(content=text, priority="medium", status=status))
     return u.PlanChanged(tuple(entries))

@@ -7,7 +7,7 @@ from moorage.core.events import Event
 from moorage.core.jobs import Job, JobChanged
 from moorage.core.state import SessionState
 from moorage.core.text import count, head_and_tail, one_line
-from moorage.protocol.items import Item
+from moorage.protocol.items import CallProgress, Item, RowState
 from moorage.view.calls import TITLE_WIDTH
 from moorage.view.feature import Activity, FeatureView
 from moorage.view.rows import job_state
@@ -16,7 +16,7 @@ from moorage.view.transcript import MAX_OUTPUT_CHARACTERS
 
 SHOWN_ENDED_JOBS = 3
 
-_CALL_STATUSES = {"active": "running", "done": "ok", "cancelled": "cancelled"}
+_CALL_STATUSES: dict[RowState, CallProgress] = {"active": "running", "done": "ok", "cancelled": "cancelled"}
 
 
 def _typed_command(job: Job) -> p.CallItem:
