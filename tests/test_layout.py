@@ -1,6 +1,7 @@
 import graphlib
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import grimp
@@ -19,6 +20,13 @@ def test_no_modules_import_each_other():
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     imports["moorage.protocol"] -= graph.find_descendants("moorage.features")  # it only exports their names again
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports)
+
+
+def test_a_class_name_has_one_meaning():
+    names = Counter(
+        name for path in SOURCE.rglob("*.py") for name in re.findall(r"(?m)^class ([A-Z]\w*)", path.read_text())
+    )
+    assert [name for name, uses in names.items() if uses > 1] == ["Session"]  # a plug-in sees a part of the host's own
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,7 @@ class ConnectionState:
     def request(self, name: str, given: object) -> PendingRequest:
         pending = PendingRequest(next(self._ids))
         try:
-            self.send(frames.Request(request_id=pending.request_id, operation=name, input=given))
+            self.send(frames.RequestFrame(request_id=pending.request_id, operation=name, input=given))
         except UnicodeError:
             raise MoorageError("invalid_request", f"The input of {name} holds text that is not valid UTF-8.") from None
         if self.is_closed:

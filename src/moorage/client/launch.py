@@ -176,7 +176,9 @@ def _incompatible(replacement: str) -> MoorageError:
 def _ask_to_stop(connection: socket.socket) -> None:
     with contextlib.suppress(OSError):  # it is exiting already
         connection.settimeout(ANSWER_SECONDS)
-        _exchange(connection, frames.Request(request_id=0, operation=HostStop.operation, input=HostStop(restart=True)))
+        _exchange(
+            connection, frames.RequestFrame(request_id=0, operation=HostStop.operation, input=HostStop(restart=True))
+        )
 
 
 def _safe_python_path() -> str:

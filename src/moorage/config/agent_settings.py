@@ -86,10 +86,10 @@ class AgentSettings:
 
 def read_agent_settings(cwd: Path, environment: Mapping[str, str], trusted: Container[str]) -> AgentSettings:
     """`trusted` holds the `line_digest` of each grant that the user has trusted in this project."""
-    return _Reader(cwd, environment, trusted).read()
+    return _SettingsReader(cwd, environment, trusted).read()
 
 
-class _Reader:
+class _SettingsReader:
     """Reads the files from the least to the most specific, so that a later setting wins."""
 
     def __init__(self, cwd: Path, environment: Mapping[str, str], trusted: Container[str]) -> None:

@@ -21,7 +21,7 @@ from moorage.host import access
 from moorage.host.core import HostCore
 from moorage.host.dispatch import Dispatcher, parse_operation
 from moorage.host.live_queries import QuerySubscription
-from moorage.host.subscription import Outbox, Subscription
+from moorage.host.subscription import Outbox, SessionSubscription
 from moorage.host.views import Views, ViewSubscription
 from moorage.protocol import frames
 from moorage.runtime.handlers import handlers_of, handles
@@ -105,7 +105,7 @@ class Connection(Outbox):
             elif len(self._tasks) >= MAX_OPEN_REQUESTS:
                 raise MoorageError("too_many_requests", f"A connection may have {MAX_OPEN_REQUESTS} requests open.")
             else:
-                self._spawn(self._answer(msgspec.convert(frame, frames.Request)))
+                self._spawn(self._answer(msgspec.convert(frame, frames.RequestFrame)))
         except (ValueError, msgspec.ValidationError) as error:
             self._refuse(frame, MoorageError("invalid_frame", f"This frame cannot be read: {str(error)[:300]}."))
         except MoorageError as error:
@@ -155,7 +155,7 @@ class Connection(Outbox):
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _answer(self, request: frames.Request) -> None:
+    async def _answer(self, request: frames.RequestFrame) -> None:
         envelope: dict[str, Any] = {"request_id": request.request_id, "operation": request.operation}
         try:
             given = parse_operation(request.operation, request.input, self._dispatcher.operations)
@@ -197,7 +197,7 @@ class Connection(Outbox):
         session = await self._core.sessions.open(request.session_id)
         snapshot = await session.snapshot()
         after = snapshot.session.last_seq if request.after is None else request.after
-        return self._open(Subscription(self, session, after), snapshot)
+        return self._open(SessionSubscription(self, session, after), snapshot)
 
     @handles(op.ViewSubscribe)
     async def _subscribe_to_view(self, request: op.ViewSubscribe) -> op.SubscriptionOpened:
@@ -211,7 +211,7 @@ class Connection(Outbox):
             subscription.close()
         return op.Done()
 
-    def _open(self, subscription: Subscription, snapshot: op.Snapshot) -> op.SubscriptionOpened:
+    def _open(self, subscription: SessionSubscription, snapshot: op.Snapshot) -> op.SubscriptionOpened:
         self._require_room(MAX_SUBSCRIPTIONS, len(self.subscriptions))
         self.subscriptions[subscription.id] = subscription
         self._spawn(subscription.catch_up())  # it first runs after the response has been written

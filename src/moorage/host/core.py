@@ -21,12 +21,12 @@ from moorage.runtime.loop import Loop
 from moorage.runtime.model_catalog import ModelCatalog
 from moorage.runtime.recovery import Recovery
 from moorage.runtime.services import Services
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.store.database import Database, StoreError
 from moorage.store.environments import Environments
 from moorage.store.index import Index
 from moorage.store.log import Log
-from moorage.store.projects import Projects
+from moorage.store.projects import ProjectStore
 from moorage.store.vault import Vault
 from moorage.tools.sandboxes import Sandboxes
 from moorage.tools.toolbox import Toolbox, default_tools
@@ -58,13 +58,13 @@ class HostCore:
             transport=transport,
             credentials=Credentials(Vault(root.vault), transport),
             catalog=ModelCatalog(root.database.with_name("models.json")),
-            projects=Projects(root.database.with_name("projects.json")),
+            projects=ProjectStore(root.database.with_name("projects.json")),
             sandboxes=sandboxes,
             toolbox=Toolbox(),
             activity=HostActivity(keeper),
             clock=clock or Clock(),
         )
-        self.sessions = Sessions(self.services, Loop)
+        self.sessions = LoadedSessions(self.services, Loop)
         self.services.toolbox.add(default_tools(keeper, sandboxes, transport.pools))
         add_features(self.services, self.sessions)
         self.config_lock = asyncio.Lock()

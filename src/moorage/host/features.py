@@ -22,7 +22,7 @@ from moorage.providers.formats import FEATURE_FORMATS, FORMATS
 from moorage.registry import BUILT_INS
 from moorage.runtime.feature import Feature
 from moorage.runtime.services import Services
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.store.migrations import FEATURE_MIGRATIONS
 
 ENTRY_POINT_GROUP = "moorage.features"
@@ -66,7 +66,7 @@ def _load(entry: EntryPoint, name: str) -> type[Feature]:
     return feature
 
 
-def add_features(services: Services, sessions: Sessions) -> None:
+def add_features(services: Services, sessions: LoadedSessions) -> None:
     """Makes each feature, and adds its tools and handlers. The built-in ones come first, so they keep their names."""
     services.features.extend(kind(services, sessions) for kind in FEATURES if kind not in _PLUGIN_NAMES)
     for feature in services.providers(Feature):

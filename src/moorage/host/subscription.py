@@ -73,7 +73,7 @@ class Outbox:
             self._writer.write(data)
 
 
-class Subscription:
+class SessionSubscription:
     def __init__(self, outbox: Outbox, session: Session, after: int) -> None:
         self.id = new_id(12)
         self._outbox = outbox

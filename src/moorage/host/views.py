@@ -15,7 +15,7 @@ from moorage import protocol as op
 from moorage.core.codec import decode_event
 from moorage.core.errors import MoorageError
 from moorage.host.core import HostCore
-from moorage.host.subscription import CATCH_UP_BYTES, Outbox, Subscription
+from moorage.host.subscription import CATCH_UP_BYTES, Outbox, SessionSubscription
 from moorage.runtime.handlers import handles
 from moorage.runtime.session import Session
 from moorage.store.packing import DamagedRowError
@@ -99,7 +99,7 @@ class Views:
             _feed(projector, seq, encoded)
 
 
-class ViewSubscription(Subscription):
+class ViewSubscription(SessionSubscription):
     """Sends one update for each commit, and the live text between them."""
 
     def __init__(self, outbox: Outbox, session: Session, views: Views, request: op.ViewSubscribe) -> None:

@@ -85,7 +85,7 @@ class Incompatible(Value, frozen=True, kw_only=True, tag_field="kind", tag="inco
     replacement: str | None = None
 
 
-class Request(Value, frozen=True, kw_only=True):
+class RequestFrame(Value, frozen=True, kw_only=True):
     request_id: str | int
     operation: str
     input: Any = None

@@ -19,7 +19,7 @@ _FRAMES = (
     frames.Hello,
     frames.Accepted,
     frames.Incompatible,
-    frames.Request,
+    frames.RequestFrame,
     frames.Response,
     frames.EventFrame,
     frames.Delta,

@@ -29,7 +29,7 @@ from moorage.runtime.feature import Feature
 from moorage.runtime.folder_locks import FolderLocks, run_uncancellable
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.warnings import new_warnings, warn
 from moorage.store.database import StoreError
 from moorage.store.packing import DamagedRowError
@@ -47,7 +47,7 @@ _FAILURES = (ToolError, OSError, MoorageError)
 
 
 class Checkpointing(Feature):
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self._file = services.root.database.with_name("checkpoints.db")
         self._tracker: Tracker | None = None

@@ -15,7 +15,7 @@ from moorage.providers.wire import WireFormat
 from moorage.runtime.callbacks import FeatureCallbacks
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.store.migrations import Migration
 
 
@@ -28,7 +28,7 @@ class Feature(FeatureCallbacks[Session]):
     preset_fields: ClassVar[Sequence[str]] = ()  # the keys of a named agent's front matter that it honours
     migrations: ClassVar[Sequence[Migration]] = ()  # the steps that build its SQL tables. A released one never changes
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         self.services, self.sessions = services, sessions
 
     async def open_session(self, session_id: str) -> Session:

@@ -104,7 +104,7 @@ class ModelDriver:
                 raise MoorageError("invalid_config", message)
             self._prepared, self._context_key = (turn, name, target), None
         state = session.state
-        offer = await session.offer()
+        offer = await session.turn_tools()
         if (context_key := (state.settings, len(state.loaded_groups), offer.revision)) != self._context_key:
             is_lean = (self._prepared[2].facts.window or LEAN_BELOW_TOKENS) < LEAN_BELOW_TOKENS
             tools = await offer.specs(state.settings, state.loaded_groups, is_lean=is_lean)

@@ -22,7 +22,7 @@ from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import IdempotencyKey, handles
 from moorage.runtime.remote_work import RemoteWork
 from moorage.runtime.services import Services
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.store.document import Document
 from moorage.store.identity import load_identity
 
@@ -51,7 +51,7 @@ class _PairingFile(Struct):
 
 
 class Pairing(Feature):
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         file = services.root.secrets / "pairings.json"
         self._file = Document(file, _PairingFile, "Remove it, and pair each device again.")

@@ -16,7 +16,7 @@ from moorage.core.state import SessionState
 from moorage.core.text import duration
 from moorage.core.values import Interaction
 from moorage.runtime.services import Services
-from moorage.runtime.sessions import SessionLoop, Sessions
+from moorage.runtime.sessions import LoadedSessions, SessionLoop
 from moorage.store.database import StoreError
 from moorage.tools.launcher import command_key
 
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class Recovery:
-    def __init__(self, services: Services, sessions: Sessions, *, after_crash: bool, is_restored: bool) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions, *, after_crash: bool, is_restored: bool) -> None:
         self._services = services
         self._sessions = sessions
         self._after_crash = after_crash

@@ -27,7 +27,7 @@ from moorage.core.values import Answer, Interaction
 from moorage.runtime.feature import Feature
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.warnings import warn
 from moorage.tools import blocked
 from moorage.tools.guard import Guard
@@ -74,7 +74,7 @@ class _Decisions:
 
 
 class SandboxRequests(Feature):
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         services.sandboxes.processes.listener = self
         self._decisions: WeakKeyDictionary[Session, _Decisions] = WeakKeyDictionary()

@@ -33,7 +33,7 @@ from moorage.store.database import Database
 from moorage.store.environments import Environments
 from moorage.store.index import Index
 from moorage.store.log import Log
-from moorage.store.projects import ProjectRecord, Projects
+from moorage.store.projects import ProjectRecord, ProjectStore
 from moorage.tools.sandboxes import Sandboxes
 from moorage.tools.toolbox import Toolbox
 from moorage.workspace.sandbox.packages import settings_files
@@ -56,7 +56,7 @@ class Services:
     transport: Transport
     credentials: Credentials
     catalog: ModelCatalog
-    projects: Projects
+    projects: ProjectStore
     sandboxes: Sandboxes
     toolbox: Toolbox
     activity: HostActivity

@@ -162,18 +162,18 @@ class Session(Journal):
 
         return await self.once_a_turn("prompt_parts", gather)
 
-    async def offer(self) -> TurnTools:
+    async def turn_tools(self) -> TurnTools:
         async def make() -> TurnTools:
             prompt_parts = await self.prompt_parts()
             groups = [group for part in prompt_parts for group in part.groups]
             return TurnTools(self.services.toolbox, groups, {name for part in prompt_parts for name in part.withheld})
 
-        return await self.once_a_turn("offer", make)
+        return await self.once_a_turn("turn_tools", make)
 
     async def tool(self, name: str) -> AnyTool | None:
         if own := self.services.toolbox.find(name):
             return own
-        offered = await (await self.offer()).tools(self.state.settings, self.state.loaded_groups)
+        offered = await (await self.turn_tools()).tools(self.state.settings, self.state.loaded_groups)
         return next((tool for tool in offered if tool.name == name), None)
 
     async def before_call(self, call: CallContext, plan: Plan[Any]) -> str | None:

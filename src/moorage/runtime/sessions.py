@@ -57,7 +57,7 @@ class SessionLoop(Protocol):
 SetAside = Callable[[str, str], Awaitable[None]]
 
 
-class Sessions:
+class LoadedSessions:
     def __init__(self, services: Services, new_loop: Callable[[Session, SetAside], SessionLoop]) -> None:
         self._services = services
         self._new_loop = new_loop

@@ -33,7 +33,7 @@ class ProjectRecord(Struct, frozen=True):
     is_introduced: bool = False  # the user has been told what was picked up from other agents
 
 
-class Projects:
+class ProjectStore:
     """A git worktree counts as the project that it was made from. Every method blocks."""
 
     def __init__(self, path: Path) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 MAX_COMPARED_LINES = 20_000  # difflib is quadratic at worst, so a larger change counts as one edit
 
 
-class Edit(NamedTuple):
+class LineEdit(NamedTuple):
     """Puts `lines` in the place of those from `start` up to `end`."""
 
     start: int
@@ -42,19 +42,19 @@ def edit_different_lines(base: bytes, one: bytes, other: bytes) -> bool:
     return not _any_overlap(sorted([*_edits(lines, one), *_edits(lines, other)]))
 
 
-def _edits(old: list[bytes], data: bytes) -> list[Edit]:
+def _edits(old: list[bytes], data: bytes) -> list[LineEdit]:
     new = split_lines(data)
     shortest = min(len(old), len(new))
     skip = next((n for n in range(shortest) if old[n] != new[n]), shortest)
     drop = next((n for n in range(shortest - skip) if old[-1 - n] != new[-1 - n]), shortest - skip)
     old, new = old[skip : len(old) - drop], new[skip : len(new) - drop]
     if len(old) + len(new) > MAX_COMPARED_LINES:
-        return [Edit(skip, skip + len(old), tuple(new))]
+        return [LineEdit(skip, skip + len(old), tuple(new))]
     opcodes = difflib.SequenceMatcher(None, old, new).get_opcodes()
-    return [Edit(skip + a, skip + b, tuple(new[c:d])) for tag, a, b, c, d in opcodes if tag != "equal"]
+    return [LineEdit(skip + a, skip + b, tuple(new[c:d])) for tag, a, b, c, d in opcodes if tag != "equal"]
 
 
-def _any_overlap(edits: list[Edit]) -> bool:
+def _any_overlap(edits: list[LineEdit]) -> bool:
     """Neighbours that add the same line count too, since that may be one change which both sides have."""
     for first, second in pairwise(edits):
         is_same_place = (first.start, first.end) == (second.start, second.end)

@@ -33,7 +33,7 @@ _LINE_NUMBERS = re.compile(r"^-\d+(,\d+)? \+\d+(,\d+)? @@.*")
 _NORMALISERS: tuple[Callable[[str], str], ...] = (str, str.rstrip, str.strip, lambda s: plain_punctuation(s).strip())
 
 
-class Hunk(Struct):
+class PatchHunk(Struct):
     """A hunk applies below all of its `anchors`, found in order. Each of its `lines` begins with a space, - or +."""
 
     anchors: list[str] = field(default_factory=list)
@@ -48,7 +48,7 @@ class PatchSection(Struct, frozen=True):
     kind: Literal["add", "update", "delete"]
     path: str
     move_to: str | None = None
-    hunks: Sequence[Hunk] = ()
+    hunks: Sequence[PatchHunk] = ()
     content: str = ""
 
     @property
@@ -95,19 +95,19 @@ def _section(verb: str, path: str, lines: list[str]) -> PatchSection:
     return PatchSection("add" if verb == "Add" else "delete", path, content="".join(f"{line[1:]}\n" for line in lines))
 
 
-def _hunks(lines: list[str]) -> list[Hunk]:
-    hunks = [Hunk()]
+def _hunks(lines: list[str]) -> list[PatchHunk]:
+    hunks = [PatchHunk()]
     for line in lines:
         if line.startswith("@@"):
             if any(text.strip() for text in hunks[-1].lines):
-                hunks.append(Hunk())
+                hunks.append(PatchHunk())
             elif hunks[-1].lines:  # blank lines before a hunk
                 hunks[-1].lines.clear()
             anchor = _LINE_NUMBERS.sub("", line[2:].removeprefix(" "))
             hunks[-1].anchors += [anchor] if anchor.strip() else []
         elif line.rstrip() == "*** End of File":
             hunks[-1].is_at_the_end = True
-            hunks.append(Hunk())
+            hunks.append(PatchHunk())
         elif line[:1] in ("", " ", "+", "-"):
             hunks[-1].lines.append(line or " ")
         else:
@@ -142,7 +142,7 @@ class _LineIndex:
         return None if at < 0 else bisect_left(offsets, at)
 
 
-def apply_hunks(file: TextFile, hunks: Sequence[Hunk], *, may_quote: bool) -> bytes:
+def apply_hunks(file: TextFile, hunks: Sequence[PatchHunk], *, may_quote: bool) -> bytes:
     """Apply the hunks. Kept lines keep their bytes. New lines, and an unterminated last one, get the file's ending."""
     lines = re.findall(r"[^\n]*\n|[^\n]+", file.text)
     ending = "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
@@ -175,14 +175,14 @@ def apply_hunks(file: TextFile, hunks: Sequence[Hunk], *, may_quote: bool) -> by
     return file.encode("".join([*result, *lines[copied:], *appended]))
 
 
-def _place(indexes: list[_LineIndex], hunk: Hunk, start: int) -> tuple[Hunk, int | None]:
+def _place(indexes: list[_LineIndex], hunk: PatchHunk, start: int) -> tuple[PatchHunk, int | None]:
     """Find where a hunk applies. Retry without its trailing blank lines, which may only be separators."""
     for _ in range(MAX_SPARE_BLANK_LINES + 1):
         old = hunk.side("-")
         first = max(start, len(indexes[0].lines) - len(old)) if hunk.is_at_the_end else start
         if (at := _find(indexes, old, first)) is not None or hunk.lines[-1] != " " or len(old) == 1:
             return hunk, at
-        hunk = Hunk(hunk.anchors, hunk.lines[:-1], hunk.is_at_the_end)
+        hunk = PatchHunk(hunk.anchors, hunk.lines[:-1], hunk.is_at_the_end)
     return hunk, None
 
 

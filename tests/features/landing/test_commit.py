@@ -8,7 +8,7 @@ import pytest
 from moorage import protocol as p
 from moorage.client import BlockingClient
 from moorage.features.landing.scanning import PART_BYTES, secrets_in
-from moorage.features.landing.selection import Blob, OverlapError, replay
+from moorage.features.landing.selection import GitBlob, OverlapError, replay
 from moorage.testing import Reply
 from tests.features.landing.project import script
 from tests.features.undo.helpers import LINES, tree, work
@@ -44,7 +44,7 @@ def in_background(rig, operation):
 )
 def test_changes_are_made_again_on_a_version_that_may_have_some_of_them(versions, onto, result):
     def blob(letters):
-        return Blob(0o100644, "".join(f"{letter}\n" for letter in letters).encode())
+        return GitBlob(0o100644, "".join(f"{letter}\n" for letter in letters).encode())
 
     try:
         assert replay(list(map(blob, versions.split())), blob(onto)) == blob(result)

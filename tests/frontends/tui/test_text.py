@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from moorage.frontends.tui.text.code import diff_counts, diff_lines, output_rows
 from moorage.frontends.tui.text.lines import cells, prose, row
-from moorage.frontends.tui.text.markdown import Markdown
+from moorage.frontends.tui.text.markdown import MarkdownRenderer
 from moorage.frontends.tui.text.palette import Palette
 
 DOCUMENT = """# Title
@@ -52,7 +52,7 @@ def shown(lines):
 
 
 def test_markdown_is_laid_out_and_loses_nothing():
-    assert shown(Markdown().lines(DOCUMENT, 36)) == [
+    assert shown(MarkdownRenderer().lines(DOCUMENT, 36)) == [
         *("Title", "", "Some words, code, Vec<T> and a link", "(https://example.com/x).", ""),
         *("1. one", "", "   - inner", "", "2. two", ""),
         *(" all:", " \techo 'a long line that has to", " be wrapped'", ""),
@@ -61,20 +61,20 @@ def test_markdown_is_laid_out_and_loses_nothing():
 
 
 def test_a_reply_that_was_streamed_ends_as_one_that_came_whole():
-    streamed = Markdown()
+    streamed = MarkdownRenderer()
     for end in range(len(DOCUMENT)):
         streamed.lines(DOCUMENT[:end], 36, is_growing=True)
-    assert streamed.lines(DOCUMENT, 36) == Markdown().lines(DOCUMENT, 36)
+    assert streamed.lines(DOCUMENT, 36) == MarkdownRenderer().lines(DOCUMENT, 36)
 
 
 def test_what_nests_too_deeply_is_shown_as_it_was_written():
     source = "".join(f"{'  ' * depth}- level {depth}\n" for depth in range(15)) + "\nThe end."
-    assert shown(Markdown().lines(source, 80)) == source.split("\n")
+    assert shown(MarkdownRenderer().lines(source, 80)) == source.split("\n")
 
 
 def test_a_table_that_is_too_wide_becomes_a_list():
     table = "| Alphabet | Betelgeuse | Gamma rays |\n|-|-|-|\n| 1 | 2 | 3 |"
-    assert shown(Markdown().lines(table, 20))[:3] == ["Alphabet: 1", "Betelgeuse: 2", "Gamma rays: 3"]
+    assert shown(MarkdownRenderer().lines(table, 20))[:3] == ["Alphabet: 1", "Betelgeuse: 2", "Gamma rays: 3"]
 
 
 @settings(max_examples=60)
@@ -91,7 +91,7 @@ def test_wrapped_text_fits_and_joins_up_again(text, width):
 @settings(max_examples=60)
 @given(texts, st.integers(1, 30))
 def test_no_markdown_yields_a_control_character(text, width):
-    assert not {"\x1b", "\n", "\u202e"} & set("".join(line.text for line in Markdown().lines(text, width)))
+    assert not {"\x1b", "\n", "\u202e"} & set("".join(line.text for line in MarkdownRenderer().lines(text, width)))
 
 
 def test_a_diff_is_numbered_and_a_removed_comment_is_no_header():

@@ -100,7 +100,7 @@ def add(args: AddArgs) -> None:
     )
 
 
-class EditArgs(AutomationArgs, JsonArgs):
+class AutomationEditArgs(AutomationArgs, JsonArgs):
     prompt = option("TEXT", "what to send; - reads stdin")
     schedule = option("WORDS", SCHEDULE_HELP)
     cron = option("CRON", "five fields, or @hourly, @daily, @weekly or @monthly")
@@ -113,7 +113,7 @@ class EditArgs(AutomationArgs, JsonArgs):
 
 
 @automations.command("edit", 'moorage automations edit 5e81 --schedule "every monday at 8am"')
-def edit(args: EditArgs) -> None:
+def edit(args: AutomationEditArgs) -> None:
     """Change an automation's prompt, schedule, model, mode or cost limit."""
     timed = (args.every and f"every {args.every:f} seconds", args.after and f"in {args.after:f} seconds")
     schedules = [str(given) for given in (args.schedule, args.cron, *timed) if given]

@@ -26,7 +26,7 @@ from moorage.runtime.handlers import AccessCheck, IdempotencyKey, handles
 from moorage.runtime.senders import SENDER, with_sender
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.settings import choose_settings, real_folder
 from moorage.tools.base import AnyTool
 
@@ -41,7 +41,7 @@ class AutomationFeature(Feature):
     slice = RunCosts
     migrations = store.MIGRATIONS
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self._scheduler = Scheduler(services, sessions)
         self._has_started = False

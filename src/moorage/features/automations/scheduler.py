@@ -26,7 +26,7 @@ from moorage.plugin import MoorageError, ToolError
 from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.settings import real_folder
 from moorage.store.database import StoreError
 from moorage.store.log import put_receipt
@@ -47,7 +47,7 @@ class _OutdatedError(Exception):
 
 
 class Scheduler:
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         self._services, self._sessions, self._database = services, sessions, services.database
         self._sleep: asyncio.Task[None] | None = None
         self._is_stale = False

@@ -21,7 +21,7 @@ from moorage.protocol.base import Done
 from moorage.runtime.handlers import ClientConnection, handles_with_connection
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.tools.base import CallContext, Result, ToolGroup
 from moorage.tools.external import ExternalTool, ToolDeclaration, group_names, result_from, tool_names, unknown_outcome
 from moorage.tools.toolbox import ready
@@ -48,7 +48,7 @@ class _OpenCall(Struct):
 
 
 class ClientTools(Feature):
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self._offers: dict[str, dict[str, _Offer]] = {}  # by session, then by the group's name in lower case
         self._calls: dict[str, _OpenCall] = {}
@@ -133,7 +133,7 @@ class ClientTools(Feature):
             self._offered.notify_all()
         if state.turn and state.settings.tools is None and not state.settings.engine:
             with contextlib.suppress(MoorageError):  # the turn will report what is wrong with the configuration
-                (await session.offer()).replace(group)
+                (await session.turn_tools()).replace(group)
         return Done()
 
     def _tools(self, group: str, request: op.CapabilityReplace) -> list[ExternalTool]:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from moorage import plugin
 from moorage.features.clouds.claude import CloudClaude, checked_region, chosen_model, first_set, gateway_token, is_on
-from moorage.features.clouds.logins import Logins, require_library
+from moorage.features.clouds.logins import CloudLogins, require_library
 from moorage.providers import wire
 
 FORMAT = "bedrock"
@@ -78,7 +78,7 @@ class BedrockFormat(CloudClaude):
     left_out = ("model", "stream")
 
     def __init__(self) -> None:
-        self._logins = Logins("bedrock", "run `aws sso login` or `aws configure`, or set AWS_PROFILE")
+        self._logins = CloudLogins("bedrock", "run `aws sso login` or `aws configure`, or set AWS_PROFILE")
 
     def address(self, endpoint: plugin.Endpoint, *, stream: bool) -> str:
         method = "invoke-with-response-stream" if stream else "invoke"

@@ -33,7 +33,7 @@ _LIBRARIES = {"bedrock": ("botocore",), "vertex": ("google", "google.auth", "req
 _CHOOSING_VARIABLES = ("AWS_", "GOOGLE_", "GCLOUD_", "CLOUDSDK_", "GCE_", "BOTO_", "HOME")
 
 
-class Login(Struct, frozen=True):
+class CloudLogin(Struct, frozen=True):
     """`secret` is Google's access token, or the secret of AWS's `key_id`. With a `problem`, there is no login."""
 
     secret: str = ""
@@ -53,17 +53,17 @@ def require_library(cloud: Cloud) -> None:
         raise plugin.MoorageError("invalid_config", f"The provider {cloud} needs its cloud's library. {install}")
 
 
-class Logins:
+class CloudLogins:
     def __init__(self, cloud: Cloud, advice: str) -> None:
         self._cloud: Cloud = cloud
         self._advice = advice
-        self._kept: dict[object, tuple[float, Login]] = {}  # each with the time until which it is used
-        self._looking: dict[object, asyncio.Task[Login]] = {}
+        self._kept: dict[object, tuple[float, CloudLogin]] = {}  # each with the time until which it is used
+        self._looking: dict[object, asyncio.Task[CloudLogin]] = {}
 
-    async def get(self, endpoint: plugin.Endpoint, *, only_settings: bool = False) -> Login:
+    async def get(self, endpoint: plugin.Endpoint, *, only_settings: bool = False) -> CloudLogin:
         """All the requests that need the same login wait for one look-up, which a stop does not cancel."""
         key = (_identity(endpoint), only_settings)
-        until, login = self._kept.get(key, (0, Login()))
+        until, login = self._kept.get(key, (0, CloudLogin()))
         if time.time() < until:
             return login
         if key not in self._looking:
@@ -80,7 +80,7 @@ class Logins:
     def forget(self, endpoint: plugin.Endpoint) -> None:
         self._kept.pop((_identity(endpoint), False), None)
 
-    async def _renew(self, key: object, endpoint: plugin.Endpoint, *, only_settings: bool) -> Login:
+    async def _renew(self, key: object, endpoint: plugin.Endpoint, *, only_settings: bool) -> CloudLogin:
         try:
             login = await _look_up([self._cloud, *(["settings"] if only_settings else [])], _environment(endpoint))
         finally:
@@ -113,7 +113,7 @@ def _environment(endpoint: plugin.Endpoint) -> dict[str, str]:
     return variables | {name: value for name, value in settings.items() if value}
 
 
-async def _look_up(arguments: list[str], environment: Mapping[str, str]) -> Login:
+async def _look_up(arguments: list[str], environment: Mapping[str, str]) -> CloudLogin:
     command = (sys.executable, "-P", "-m", "moorage.features.clouds.look_up", *arguments)
     nothing, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
@@ -122,11 +122,11 @@ async def _look_up(arguments: list[str], environment: Mapping[str, str]) -> Logi
     try:
         async with asyncio.timeout(LOOK_UP_SECONDS):
             output, _ = await process.communicate()
-        return msgspec.json.decode(output.strip().rpartition(b"\n")[2], type=Login)
+        return msgspec.json.decode(output.strip().rpartition(b"\n")[2], type=CloudLogin)
     except TimeoutError:
-        return Login(problem=f"no answer in {LOOK_UP_SECONDS} s", is_unreachable=True)
+        return CloudLogin(problem=f"no answer in {LOOK_UP_SECONDS} s", is_unreachable=True)
     except msgspec.DecodeError:
-        return Login(problem="the cloud's library could not be run")
+        return CloudLogin(problem="the cloud's library could not be run")
     finally:
         if process.returncode is None:
             signal_session(process.pid, signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Asks a cloud's own library for the user's credentials, and prints them as the JSON of a `Login`.
+"""Asks a cloud's own library for the user's credentials, and prints them as the JSON of a `CloudLogin`.
 
 python -m moorage.features.clouds.look_up bedrock|vertex [settings]
 """

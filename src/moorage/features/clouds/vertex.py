@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from moorage import plugin
 from moorage.features.clouds.claude import CloudClaude, checked_region, chosen_model, first_set, gateway_token, is_on
-from moorage.features.clouds.logins import Logins, require_library
+from moorage.features.clouds.logins import CloudLogins, require_library
 from moorage.providers import wire
 from moorage.providers.gemini import Gemini
 
@@ -17,7 +17,7 @@ GEMINI_FORMAT = "vertex-gemini"
 
 _PROJECT_VARIABLES = ("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT")
 _SIGN_IN = "run `gcloud auth application-default login`"
-_LOGINS = Logins("vertex", f"{_SIGN_IN}, or set GOOGLE_APPLICATION_CREDENTIALS")
+_LOGINS = CloudLogins("vertex", f"{_SIGN_IN}, or set GOOGLE_APPLICATION_CREDENTIALS")
 
 
 def _address(region: str) -> str:

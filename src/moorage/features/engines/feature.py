@@ -24,7 +24,7 @@ from moorage.runtime.handlers import OperationHandler, handlers_of
 from moorage.runtime.protocols import EngineProvider
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.warnings import warn
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class Engines(Feature, EngineProvider):
     slice = EngineSlice
     config_tables = (ENGINES,)
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self.tool_bridge = ToolBridge(services, sessions)
         self._pool = EnginePool()

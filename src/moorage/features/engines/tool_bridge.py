@@ -22,7 +22,7 @@ from moorage.plugin import IdempotencyKey, MoorageError, ToolError, handles
 from moorage.runtime.checkpointing import CallCheckpoints
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.store.database import StoreError
 from moorage.store.disk import replace_file
 from moorage.tools.base import AnyTool, CallContext, Result
@@ -34,7 +34,7 @@ _WITHHELD = ("secret_request",)  # a secret reaches only the commands that Moora
 
 
 class ToolBridge:
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         self._services, self._sessions = services, sessions
 
     @cached_property

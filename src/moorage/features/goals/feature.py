@@ -33,7 +33,7 @@ from moorage.runtime.messages import compose_message
 from moorage.runtime.senders import SENDER, with_sender
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.store.database import StoreError
 from moorage.tools.base import AnyTool
 
@@ -54,7 +54,7 @@ class Goals(Feature):
     events = (GoalChanged,)
     slice = GoalSlice
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self._under_way: dict[Session, tuple[Basis, asyncio.Task[None]]] = {}
 

@@ -23,7 +23,7 @@ from moorage.features.hooks.api import HOOKS, HookTable
 from moorage.features.hooks.files import HOOK_FILES, hook_files, hooks_by_file, read_hooks
 from moorage.runtime.session_hooks import HookTables
 from moorage.store.packing import digest
-from moorage.store.projects import Projects
+from moorage.store.projects import ProjectStore
 
 MAX_HOOKS = 200
 
@@ -46,7 +46,7 @@ _LABELS = ("type", "name", "description", "statusmessage", "sequential", "hooks"
 _FROM_OTHER_AGENTS = "fromotheragents"
 
 
-class _Source(Struct, frozen=True):
+class _HookSource(Struct, frozen=True):
     """A file of hooks. Only a settings file may take a hook out of the sandbox."""
 
     path: str
@@ -84,16 +84,16 @@ class HookSet:
         self.uses_claude = True
 
     @classmethod
-    def read(cls, connections: Connections, cwd: Path, projects: Projects) -> "HookSet":
+    def read(cls, connections: Connections, cwd: Path, projects: ProjectStore) -> "HookSet":
         found, environment = cls(), connections.environment
-        found._add_table(_Source(str(connections.file)), HOOKS.of(load_config(connections.file)))
+        found._add_table(_HookSource(str(connections.file)), HOOKS.of(load_config(connections.file)))
         agents = HOOK_FILES if _uses_other_agents(HOOKS.of(connections.config)) else {}
         if connections.others.disables_hooks:
             agents = {agent: names for agent, names in agents.items() if agent != ".claude"}
         found.uses_claude = ".claude" in agents
         for agent, names in agents.items():
             for path in (f"{agent_folder(agent, environment)}/{name}" for name in names):
-                found._add_file(_Source(path, agent), read_hooks(path).decode())
+                found._add_file(_HookSource(path, agent), read_hooks(path).decode())
         found._add_project(connections, cwd, projects, agents)
         for plugin in connections.others.plugins if found.uses_claude else ():
             found._add_plugin(plugin)
@@ -112,7 +112,7 @@ class HookSet:
         found = HookSet()
         found.hooks, found.problems = [*self.hooks], {**self.problems}
         for path, events, variables in added:
-            source = _Source(path, ".claude", variables=variables, is_settings=False)
+            source = _HookSource(path, ".claude", variables=variables, is_settings=False)
             if not isinstance(events, Mapping):
                 found._report(path, f"The hooks in {path} are skipped: `hooks` is not a table.")
                 continue
@@ -127,13 +127,15 @@ class HookSet:
         return [hook for hook in self.hooks if hook.event == event and (names is None or hook.matches(names))]
 
     def _add_plugin(self, plugin: ClaudePlugin) -> None:
-        source = _Source(plugin.root, ".claude", variables=plugin.variables, is_settings=False)
+        source = _HookSource(plugin.root, ".claude", variables=plugin.variables, is_settings=False)
         for path in plugin.paths("hooks", "hooks/hooks.json"):
             self._add_file(replace(source, path=path), read_hooks(path).decode())
         for table in plugin.tables("hooks"):
             self._add_table(source, table_of(table, "hooks") or table)
 
-    def _add_project(self, connections: Connections, cwd: Path, projects: Projects, agents: Collection[str]) -> None:
+    def _add_project(
+        self, connections: Connections, cwd: Path, projects: ProjectStore, agents: Collection[str]
+    ) -> None:
         top, own = project_folder(cwd), project_file(cwd, connections.file)
         trusted = projects.get(str(top)).hooks
         present = hooks_by_file(cwd, filter(None, [own, *(hook_files(cwd) if agents else ())]))
@@ -146,7 +148,7 @@ class HookSet:
             if os.path.lexists(f"{outer}/.git"):  # warn, since the agent could run `git init` to escape them
                 self._report(outer, f"The hooks of {outer} do not run here, since {top} is a repository of its own.")
 
-    def _add_as_trusted(self, source: _Source, trusted: str | None, present: str | None) -> None:
+    def _add_as_trusted(self, source: _HookSource, trusted: str | None, present: str | None) -> None:
         """Add the hooks as the user trusted them, whatever the file holds now, since the agent can edit it."""
         path = source.path
         if trusted:
@@ -164,7 +166,7 @@ class HookSet:
                 self.items += [replace(item, needs_trust=not item.problem) for item in waiting.items]
                 self._warn(f"The hooks in {path} are not in use. Read them, and run `moorage trust` to use them.")
 
-    def _add_file(self, source: _Source, content: str) -> None:
+    def _add_file(self, source: _HookSource, content: str) -> None:
         if not content:
             return
         found = msgspec.json.decode(content)
@@ -174,7 +176,7 @@ class HookSet:
             cause = found.get("problem", "`hooks` is not a table")
             self._report(source.path, f"The hooks in {source.path} are skipped: {cause}.")
 
-    def _add_table(self, source: _Source, events: Mapping[str, Any]) -> None:
+    def _add_table(self, source: _HookSource, events: Mapping[str, Any]) -> None:
         switched_off = events["disabled"] if isinstance(events.get("disabled"), list) else []
         unknown = []
         for written, groups in events.items():
@@ -189,7 +191,7 @@ class HookSet:
             hint = f"Did you mean {close}?" if close else "Moorage has no such event."
             self._report(source.path, f"The hooks for {', '.join(unknown[:40])} in {source.path} are skipped. {hint}")
 
-    def _add_one(self, source: _Source, event: str, given: object) -> None:
+    def _add_one(self, source: _HookSource, event: str, given: object) -> None:
         try:
             if len(self.hooks) >= MAX_HOOKS:
                 raise MoorageError("invalid_config", f"there may be {MAX_HOOKS} hooks in all.")
@@ -217,10 +219,10 @@ def once_each(hooks: Iterable[Hook]) -> list[Hook]:
     return list(chosen.values())
 
 
-def _project_source(path: Path) -> _Source:
+def _project_source(path: Path) -> _HookSource:
     """Another agent starts in the folder that holds its settings, so its hooks name their scripts from there."""
     agent = path.parent.name
-    return _Source(str(path)) if agent == ".moorage" else _Source(str(path), agent, str(path.parent.parent))
+    return _HookSource(str(path)) if agent == ".moorage" else _HookSource(str(path), agent, str(path.parent.parent))
 
 
 def short_hash(text: str, digits: int) -> str:
@@ -248,7 +250,7 @@ def _flattened(groups: object) -> Iterable[object]:
             yield {"command": group} if isinstance(group, str) else group
 
 
-def _parse_hook(event: str, given: object, source: _Source) -> tuple[Hook, list[str]]:
+def _parse_hook(event: str, given: object, source: _HookSource) -> tuple[Hook, list[str]]:
     """Return the hook, and the settings that it has in vain."""
     agent = source.agent
     unused: list[str] = []

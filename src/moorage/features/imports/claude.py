@@ -103,7 +103,7 @@ def read(rows: Iterable[JsonRow]) -> saved.Conversation:
             row.fields.pop("toolUseResult", None)  # a second copy of the result, and often a far larger one
             if not node.is_sidechain:
                 nodes.setdefault(node.uuid, (node, row))
-    reader = _Reader(_live_branch([node for node, _ in nodes.values()]))
+    reader = _ClaudeReader(_live_branch([node for node, _ in nodes.values()]))
     for node, row in nodes.values():
         reader.take(node, row)
     reader.conversation.title = next((titles[kind] for kind in reversed(_TITLES) if kind in titles), "")
@@ -124,7 +124,7 @@ def _live_branch(nodes: list[_Node]) -> set[str]:
     return live
 
 
-class _Reader:
+class _ClaudeReader:
     def __init__(self, live: set[str]) -> None:
         self.conversation = saved.Conversation()
         self._items = self.conversation.items

@@ -39,7 +39,7 @@ class _Provenance(Struct):
     content_item_kinds: list[str] | None = None
 
 
-class _Item(Struct):
+class _CodexItem(Struct):
     type: str
     role: str = ""
     content: list[_Part] | None = None
@@ -55,7 +55,7 @@ class _Item(Struct):
 
 class _Compacted(Struct):
     message: str = ""
-    replacement_history: list[_Item] | None = None
+    replacement_history: list[_CodexItem] | None = None
 
 
 class _Rollback(Struct):
@@ -80,13 +80,13 @@ def identify(path: Path, rows: Iterable[JsonRow]) -> saved.SessionIdentity | Non
 
 
 def read(rows: Iterable[JsonRow]) -> saved.Conversation:
-    reader = _Reader()
+    reader = _CodexReader()
     for row in rows:
         reader.take(row)
     return reader.conversation
 
 
-class _Reader:
+class _CodexReader:
     def __init__(self) -> None:
         self.conversation = saved.Conversation()
         self._items = self.conversation.items
@@ -105,7 +105,7 @@ class _Reader:
             case "turn_context", {"model": str(model)}:
                 self._model = model
             case "response_item", _ if not (isinstance(notes, dict) and notes.get("compaction_output")):
-                self._item(row.at, row.read_as(_Item, "payload"))
+                self._item(row.at, row.read_as(_CodexItem, "payload"))
             case "compacted", _:
                 self._compacted(row.at, row.read_as(_Compacted, "payload"))
             case "event_msg", {"type": "turn_aborted"}:
@@ -117,7 +117,7 @@ class _Reader:
             case _:
                 pass  # the other rows repeat these for its interface, or hold its settings and its usage
 
-    def _item(self, at: float, item: _Item) -> None:
+    def _item(self, at: float, item: _CodexItem) -> None:
         if item.type == "message" and item.role == "user":
             typed, notices = self._from_user(item)
             self._items += [saved.UserPrompt(at, typed)] if typed.text or typed.images else []
@@ -141,7 +141,7 @@ class _Reader:
             self._items.append(self._reply)
         return self._reply
 
-    def _from_user(self, item: _Item) -> tuple[saved.Content, list[str]]:
+    def _from_user(self, item: _CodexItem) -> tuple[saved.Content, list[str]]:
         """Split what the user typed from what Codex added. Codex's set-up text is dropped."""
         kinds = (item.provenance and item.provenance.content_item_kinds) or ["user."]
         is_typed = any(kind.startswith("user.") or kind == "unknown" for kind in kinds)
@@ -179,7 +179,7 @@ class _Reader:
         return content
 
 
-def _call(item: _Item) -> saved.ModelCall:
+def _call(item: _CodexItem) -> saved.ModelCall:
     if item.type == "local_shell_call":
         command = {"command": item.action.get("command")} if isinstance(item.action, dict) else {}
         return saved.ModelCall("shell", json.dumps(command))

@@ -8,7 +8,7 @@ from moorage.core import commands
 from moorage.core.errors import MoorageError
 from moorage.core.sizes import BYTES_PER_TOKEN
 from moorage.core.text import clean, head_and_tail, mask, one_line
-from moorage.features.landing.selection import Blob, Selection
+from moorage.features.landing.selection import GitBlob, Selection
 from moorage.providers.retries import describe_error
 from moorage.runtime.attempt import ModelAttempt, SideRequest, resolve_model
 from moorage.runtime.requests import side_request
@@ -82,5 +82,5 @@ def _prompt(selection: Selection, asked: list[str], room: int) -> str:
     return clean("\n\n".join(f"{heading}:\n{text}" for heading, text in sections.items() if text))
 
 
-def _text(blob: Blob | None) -> str | None:
+def _text(blob: GitBlob | None) -> str | None:
     return blob and ("(binary)\n" if b"\0" in blob.data else blob.data.decode(errors="replace"))

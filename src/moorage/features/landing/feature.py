@@ -42,7 +42,7 @@ from moorage.runtime.senders import SENDER
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.session_changes import reporting_failure
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.warnings import warn
 from moorage.store.database import StoreError
 
@@ -62,7 +62,7 @@ class Landing(Feature):
     slice = LandingSlice
     config_tables = (api.PULL_REQUESTS,)
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self._refreshed_at: WeakKeyDictionary[Session, float] = WeakKeyDictionary()
 

@@ -40,7 +40,7 @@ _CONVERTING_ATTRIBUTES = ("filter", "ident", "working-tree-encoding")
 _KEY_FILES = (".netrc", ".pgpass", ".git-credentials", "id_rsa", "id_ecdsa", "id_ed25519")
 
 
-class Blob(NamedTuple):
+class GitBlob(NamedTuple):
     """A file as git stores it."""
 
     mode: int
@@ -84,11 +84,11 @@ class Selection:
     repository: Repository
     parent: str | None
     is_complete: bool
-    changes: dict[str, tuple[Blob | None, Blob | None]] = field(default_factory=dict)
+    changes: dict[str, tuple[GitBlob | None, GitBlob | None]] = field(default_factory=dict)
     whole: list[str] = field(default_factory=list)
     bases: dict[str, tuple[str, ...]] = field(default_factory=dict)
     shared: list[str] = field(default_factory=list)
-    staged: dict[str, Blob | None] = field(default_factory=dict)
+    staged: dict[str, GitBlob | None] = field(default_factory=dict)
     left_out: list[LeftOut] = field(default_factory=list)
     overlapping: list[str] = field(default_factory=list)
 
@@ -130,7 +130,7 @@ def index_info(files: Sequence[StagedFile]) -> str:
     return "".join(f"{file.mode:o} {file.name}\t{file.path}\0" for file in sorted(files, key=lambda file: file.mode))
 
 
-def _written(git: Git, blobs: dict[str, Blob | None]) -> list[StagedFile]:
+def _written(git: Git, blobs: dict[str, GitBlob | None]) -> list[StagedFile]:
     with tempfile.TemporaryDirectory(prefix="moorage-blobs-") as scratch:
         files = [Path(scratch, str(number)) for number in range(len(blobs))]
         for file, blob in zip(files, blobs.values(), strict=True):
@@ -258,8 +258,14 @@ class _Selector:
         self._selection.changes[name] = (committed, new)
 
     def _replayed(
-        self, name: str, history: FileHistory, versions: Sequence[Blob | None], onto: Blob | None, *, with_mine: bool
-    ) -> Blob | None:
+        self,
+        name: str,
+        history: FileHistory,
+        versions: Sequence[GitBlob | None],
+        onto: GitBlob | None,
+        *,
+        with_mine: bool,
+    ) -> GitBlob | None:
         """Return the version to commit. A file that the session moved here leaves out the user's edits to it."""
         is_new = onto is None and history.before is None and not history.clean_from
         arrived = history.versions[1] if is_new else None
@@ -279,7 +285,7 @@ class _Selector:
         self._require_committed(sources, with_mine=with_mine)
         return new
 
-    def _committed_origin(self, name: str) -> Blob | None:
+    def _committed_origin(self, name: str) -> GitBlob | None:
         if (entry := self._committed.get(name)) is None:
             raise _LeftOutError(f"it was {clean(name)}, which is not in git")
         if entry.name not in self._stored and name not in self._converted:
@@ -398,13 +404,13 @@ class _Selector:
         listed = index.attempt("diff-files", "--name-only", "-z", "--ignore-submodules=all")
         return set(self._committed) if listed.returncode else set(map(os.fsdecode, listed.stdout.split(b"\0")))
 
-    def _blob(self, entry: TreeEntry | None) -> Blob | None:
-        return Blob(entry.mode, self._stored[entry.name]) if entry else None
+    def _blob(self, entry: TreeEntry | None) -> GitBlob | None:
+        return GitBlob(entry.mode, self._stored[entry.name]) if entry else None
 
-    def _saved_blob(self, version: Version | None) -> Blob | None:
-        return Blob(git_mode(version), self._net.read(version.content)) if version else None
+    def _saved_blob(self, version: Version | None) -> GitBlob | None:
+        return GitBlob(git_mode(version), self._net.read(version.content)) if version else None
 
-    def _cleaned(self, name: str, blob: Blob | None, committed: Blob | None) -> Blob | None:
+    def _cleaned(self, name: str, blob: GitBlob | None, committed: GitBlob | None) -> GitBlob | None:
         """Convert line endings where `git add` would. It does not once a file is committed with CRLF."""
         if not blob or blob.mode not in FILE_MODES or b"\r\n" not in blob.data:
             return blob
@@ -412,7 +418,7 @@ class _Selector:
             return blob
         ways = (f"--path={name}", "--no-filters")
         hashes = {self._files.text("hash-object", "--stdin", way, given=blob.data) for way in ways}
-        return blob if len(hashes) == 1 else Blob(blob.mode, blob.data.replace(b"\r\n", b"\n"))
+        return blob if len(hashes) == 1 else GitBlob(blob.mode, blob.data.replace(b"\r\n", b"\n"))
 
     def _adds_secret(self, new: bytes, old: bytes) -> bool:
         found = secrets_in(io.BytesIO(new), self._secrets)
@@ -432,7 +438,7 @@ def _index_stamp(linked: str) -> tuple[int, ...]:
     return tuple(number % (1 << 32) for number in (*divmod(time, 10**9), inode, size))
 
 
-def replay(versions: Sequence[Blob | None], onto: Blob | None) -> Blob | None:
+def replay(versions: Sequence[GitBlob | None], onto: GitBlob | None) -> GitBlob | None:
     """Make the changes that lead through `versions` on another version, which may have the earlier ones already."""
     first, last = versions[0], versions[-1]
     if onto in versions or last is None:
@@ -447,23 +453,23 @@ def replay(versions: Sequence[Blob | None], onto: Blob | None) -> Blob | None:
             break
         if (data := merge_lines(base.data, last.data, onto.data)) is None:
             break
-        return Blob(onto.mode if base.mode == last.mode else last.mode, data)
+        return GitBlob(onto.mode if base.mode == last.mode else last.mode, data)
     raise OverlapError
 
 
 def _staged_after(
-    versions: Sequence[Blob | None], committed: Blob | None, new: Blob | None, staged: Blob | None
-) -> Blob | None:
+    versions: Sequence[GitBlob | None], committed: GitBlob | None, new: GitBlob | None, staged: GitBlob | None
+) -> GitBlob | None:
     """What the user staged stays, even in a file that the session has deleted."""
     if staged in (committed, new):
         return new
     return staged if new is None and staged not in versions[1:] else replay(versions, staged)
 
 
-def _nearest_first(versions: Sequence[Blob | None], other: Blob) -> Iterator[Blob]:
+def _nearest_first(versions: Sequence[GitBlob | None], other: GitBlob) -> Iterator[GitBlob]:
     theirs = Counter(split_lines(other.data))
 
-    def distance(version: Blob) -> int:
+    def distance(version: GitBlob) -> int:
         ours = Counter(split_lines(version.data))
         return (ours - theirs).total() + (theirs - ours).total()
 
@@ -478,13 +484,13 @@ def _ignored(files: Git, names: Sequence[str]) -> Collection[str]:
     return {os.fsdecode(name).removeprefix("./") for name in found.split(b"\0")}
 
 
-def _working_blob(path: Path) -> Blob | None:
+def _working_blob(path: Path) -> GitBlob | None:
     if not is_file(path):
         return None
     if path.is_symlink():
-        return Blob(stat.S_IFLNK, bytes(path.readlink()))
+        return GitBlob(stat.S_IFLNK, bytes(path.readlink()))
     with path.open("rb") as file:
-        return Blob(git_mode(Version(os.fstat(file.fileno()).st_mode)), file.read())
+        return GitBlob(git_mode(Version(os.fstat(file.fileno()).st_mode)), file.read())
 
 
 def _is_at(path: Path, version: Version | None) -> bool:

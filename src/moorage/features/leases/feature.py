@@ -21,14 +21,14 @@ from moorage.runtime.checks import run_check
 from moorage.runtime.host_commands import HostCommands
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 
 
 class Leases(Feature):
     events = (LeaseChanged,)
     slice = LeaseSlice
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self._timers: dict[str, tuple[float, asyncio.Task[None]]] = {}
 

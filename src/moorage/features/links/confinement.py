@@ -14,7 +14,7 @@ from moorage.core.values import MODES, Failure, Interaction, Mode, Origin
 from moorage.runtime.pairing import Pairing
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 
 
 def lowest_mode(*modes: Mode) -> Mode:
@@ -46,7 +46,7 @@ async def stop_if_ended(session: Session) -> None:
         await session.commit(lambda state: commands.stop_all(state, "cancelled", error))
 
 
-async def stop_all_ended(services: Services, sessions: Sessions) -> None:
+async def stop_all_ended(services: Services, sessions: LoadedSessions) -> None:
     for info in await services.index.with_open_work():
         with contextlib.suppress(MoorageError):
             await stop_if_ended(await sessions.open(info.id))

@@ -36,7 +36,7 @@ from moorage.runtime.pairing import LINK, Pairing
 from moorage.runtime.protocols import PlacementProvider
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.settings import real_folder
 from moorage.tools.base import AnyTool, CallContext, Plan
 from moorage.workspace.repository import git_folders
@@ -48,7 +48,7 @@ class Links(Feature, PlacementProvider):
     events = (op.CardSettled, op.DelegationChanged)
     slice = LinkSlice
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self._machines = LinkedMachines(services)
         self._linker = Linker(self._machines, services.clock)

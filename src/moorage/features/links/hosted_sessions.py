@@ -32,7 +32,7 @@ from moorage.runtime.messages import compose_message
 from moorage.runtime.remote_folders import folder_check
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.settings import choose_settings, real_folder
 
 REPORT_BYTES = 1 << 20
@@ -42,7 +42,7 @@ SessionRequest = ChangeRequest | wire.LocateProject | wire.UploadPiece | wire.Fo
 
 
 class HostedSessions:
-    def __init__(self, services: Services, sessions: Sessions, copies: ProjectCopies) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions, copies: ProjectCopies) -> None:
         self._services, self._sessions, self._copies = services, sessions, copies
         self._changing: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 

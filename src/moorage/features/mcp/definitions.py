@@ -25,7 +25,7 @@ from moorage.features.mcp import other_agents
 from moorage.features.mcp.api import MCP, McpPromptInfo
 from moorage.plugin import MoorageError, ToolError
 from moorage.store.packing import digest
-from moorage.store.projects import Projects
+from moorage.store.projects import ProjectStore
 from moorage.tools.external import ToolDeclaration
 
 MIN_SECRET_CHARACTERS = 8
@@ -131,7 +131,7 @@ class OutcomeUnknownError(ToolError):
 
 
 def find_servers(
-    cwd: Path, connections: Connections, projects: Projects, attached: Sequence[McpServer] = ()
+    cwd: Path, connections: Connections, projects: ProjectStore, attached: Sequence[McpServer] = ()
 ) -> list[ServerEntry]:
     """If names clash, an editor's server wins over the project's, and the project's over the user's."""
     finder = _Finder(cwd, connections)

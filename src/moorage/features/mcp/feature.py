@@ -27,7 +27,7 @@ from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import IdempotencyKey, OperationHandler, handlers_of, handles
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.store.attached_servers import AttachedServers
 from moorage.tools.base import ToolGroup
 from moorage.tools.external import group_names
@@ -37,7 +37,7 @@ class Mcp(Feature):
     config_tables = (MCP,)
     slice = ServerQuestions
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self._pool = ServerPool(services, sessions)
         self._attached, self._summaries = AttachedServers(services.root), ToolSummaries(services.root)
@@ -135,7 +135,7 @@ class Mcp(Feature):
             return tools
 
         async def reload() -> None:
-            (await (await self.sessions.open(session_id)).offer()).replace(group)
+            (await (await self.sessions.open(session_id)).turn_tools()).replace(group)
 
         group = ToolGroup(name, self._summaries.get(entry), load)
         return group

@@ -17,7 +17,7 @@ from moorage.features.mcp import sandboxing
 from moorage.features.mcp.definitions import ServerLaunch, ServerListing
 from moorage.features.mcp.store import Bookmarks, KnownPrompts
 from moorage.runtime.services import Services
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.workspace.errors import ToolError
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class RunningServer:
 
 
 class ServerPool:
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         self.servers: dict[str, RunningServer] = {}
         self._services, self._sessions = services, sessions
         self.bookmarks = Bookmarks(services.root.run / "mcp-calls")

@@ -17,7 +17,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from moorage.features.mcp.definitions import ServerLaunch
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.tools.command_environment import command_environment
 from moorage.tools.guard import Guard
 from moorage.tools.sandbox_setup import changeable_folders
@@ -37,7 +37,7 @@ _PACKAGE_OPTIONS = ("--from", "--with", "--with-editable", "--spec", "--package"
 _ELSEWHERE = ("--directory", "--project", "--prefix", "--dir", "--cwd", "--manifest-path", "-C")
 
 
-async def place(sessions: Sessions, launch: ServerLaunch, session_id: str) -> ServerLaunch:
+async def place(sessions: LoadedSessions, launch: ServerLaunch, session_id: str) -> ServerLaunch:
     session = await sessions.open(session_id)
     if session.state.settings.mode == "full" or launch.definition.url:
         return launch
@@ -46,7 +46,7 @@ async def place(sessions: Sessions, launch: ServerLaunch, session_id: str) -> Se
     return await session.once_a_turn(("mcp", launch.key, guard.mode), work)
 
 
-async def enter(sessions: Sessions, launch: ServerLaunch) -> ServerLaunch:
+async def enter(sessions: LoadedSessions, launch: ServerLaunch) -> ServerLaunch:
     """Add the command and environment that start the server in its sandbox, if it has one."""
     if launch.sandbox is None:
         return launch

@@ -10,7 +10,7 @@ from msgspec import Struct
 from moorage.features.mcp.definitions import OutcomeUnknownError, ServerLaunch, ServerListing, SessionExpiredError
 from moorage.features.mcp.pool import RunningServer, ServerPool
 from moorage.plugin import CallContext, Result, ToolError
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.tools.external import ExternalIntent, ExternalTool, ToolDeclaration, tool_names, unknown_outcome
 
 _LIST = ToolDeclaration(
@@ -31,7 +31,7 @@ class ServerTools(Struct, frozen=True):
     launch: ServerLaunch
     group: str
     on_change: Callable[[], Awaitable[None]] | None = None
-    sessions: Sessions | None = None  # without them, the tools are only listed
+    sessions: LoadedSessions | None = None  # without them, the tools are only listed
 
     def tools(self, listing: ServerListing) -> list["McpTool"]:
         """Return the tools that the server's settings allow. It blocks if there are many."""

@@ -54,12 +54,12 @@ def add(args: MemoryAddArgs) -> None:
     _report("Kept", call_host(api.MemoryMutate(action="add", text=text_of(args.text), cwd=cwd)), args)
 
 
-class EditArgs(NoteArgs, NoteTextArgs):
+class NoteEditArgs(NoteArgs, NoteTextArgs):
     pass
 
 
 @memory.command("edit", 'moorage memory edit a210 "the tests start Postgres themselves"')
-def edit(args: EditArgs) -> None:
+def edit(args: NoteEditArgs) -> None:
     """Replace a note's text."""
     with connect() as client:
         old = _named(client, args.id)

@@ -30,7 +30,7 @@ from moorage.runtime.pairing import Pairing
 from moorage.runtime.senders import SENDER
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.warnings import warn
 from moorage.store.document import Document
 
@@ -85,7 +85,7 @@ class _Outbox(Struct):
 class Notifier(Feature):
     config_tables = (NOTIFY, PUSH)
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self._epoch, self._changes = new_id(8), 0
         self._changed = asyncio.Event()

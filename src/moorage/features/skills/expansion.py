@@ -15,7 +15,7 @@ from moorage.core.host_commands import ErrandFinished, ErrandStarted
 from moorage.core.text import clean, head_and_tail, one_line
 from moorage.features.skills.grants import with_rules
 from moorage.features.skills.inventory import Skill
-from moorage.features.skills.rendering import EMBEDDED_COMMAND, Placeholders, wrapped
+from moorage.features.skills.rendering import EMBEDDED_COMMAND, SkillPlaceholders, wrapped
 from moorage.plugin import ToolError
 from moorage.runtime.checkpointing import Checkpointing
 from moorage.runtime.host_commands import HostCommands
@@ -48,7 +48,7 @@ class Expansion:
         """Commands are found before the arguments are filled in, so that an argument never becomes one."""
         sources, body = await Sources.of(self.session), self.skill.body
         known = {"CLAUDE_PROJECT_DIR": sources.levels[0], "CLAUDE_SESSION_ID": self.session.state.id}
-        placeholders, texts, outputs, end = Placeholders(self.skill, arguments, known), [], [], 0
+        placeholders, texts, outputs, end = SkillPlaceholders(self.skill, arguments, known), [], [], 0
         for number, found in enumerate(EMBEDDED_COMMAND.finditer(body)):
             texts.append(placeholders.fill(body[end : found.start()]))
             command = placeholders.fill(

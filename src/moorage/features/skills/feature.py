@@ -35,7 +35,7 @@ from moorage.runtime.model_names import resolve_model_name
 from moorage.runtime.services import Services
 from moorage.runtime.session import Session
 from moorage.runtime.session_hooks import HookProvider, HookTables
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.settings import real_folder
 from moorage.runtime.sources import Sources
 from moorage.runtime.warnings import carry_over_limit, warn
@@ -48,7 +48,7 @@ class SkillFeature(Feature, HookProvider):
     preset_fields = ("skills",)
     config_tables = (SKILLS,)
 
-    def __init__(self, services: Services, sessions: Sessions) -> None:
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
         super().__init__(services, sessions)
         self._loader = SkillLoader()
 

@@ -71,7 +71,7 @@ def render_matches(skills: Sequence[Skill], query: str) -> str:
 def render_skill(skill: Skill) -> str:
     """Return the skill as it is written, for a model that has seen it expanded before. It blocks."""
     note = "The commands marked with ! above have not been run again." if EMBEDDED_COMMAND.search(skill.body) else ""
-    return wrapped(skill, [Placeholders(skill, None, {}).fill(skill.body), note])
+    return wrapped(skill, [SkillPlaceholders(skill, None, {}).fill(skill.body), note])
 
 
 def wrapped(skill: Skill, parts: Sequence[str]) -> str:
@@ -81,7 +81,7 @@ def wrapped(skill: Skill, parts: Sequence[str]) -> str:
     return '<skill name="{}">\n{}\n</skill>'.format(skill.name, "\n\n".join(filter(None, parts)))
 
 
-class Placeholders:
+class SkillPlaceholders:
     """Fills in one pass, so that what the user typed is never taken for a placeholder.
 
     `arguments` is what followed `/name`, if the skill was given any. `known` are the values of other names.

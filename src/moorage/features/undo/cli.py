@@ -28,25 +28,25 @@ _PARTS: tuple[Literal["files", "conversation"], ...] = ("files", "conversation")
 trash = CliCommand("List and restore what undo, redo and apply replaced or deleted", default="list")
 
 
-class RevertArgs(SessionArgs, JsonArgs):
+class UndoArgs(SessionArgs, JsonArgs):
     turns = option("N", "N turns at once", whole_number(1)).default(1)
     dry_run = flag("only show what it would do")
     yes = flag("do not ask first; with no terminal it never does", short="-y")
 
 
 @command("moorage undo 3f2a", "moorage undo --turns 3 --dry-run")
-def undo(args: RevertArgs) -> Exit:
+def undo(args: UndoArgs) -> Exit:
     """Take back the last turn's file changes and conversation."""
     return _revert(args, api.SessionUndo, "Undo", "Undid")
 
 
 @command("moorage redo 3f2a")
-def redo(args: RevertArgs) -> Exit:
+def redo(args: UndoArgs) -> Exit:
     """Put back the turn that was last undone."""
     return _revert(args, api.SessionRedo, "Redo", "Redid")
 
 
-def _revert(args: RevertArgs, kind: type[api.SessionUndo | api.SessionRedo], verb: str, past: str) -> Exit:
+def _revert(args: UndoArgs, kind: type[api.SessionUndo | api.SessionRedo], verb: str, past: str) -> Exit:
     """On a terminal, shows the turns and their files first, and asks for confirmation."""
     asks = not (args.yes or args.json) and bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
     with connect() as client:
@@ -117,13 +117,13 @@ def rewind(args: RewindArgs) -> Exit:
     return Exit.COMPLETED if rewound.reverted.is_complete else Exit.FAILED
 
 
-class ListArgs(JsonArgs):
+class TrashListArgs(JsonArgs):
     all = flag(f"not only the latest {MAX_SHOWN_ROWS}, and also what turns replaced themselves")
     here = flag("only files below this folder")
 
 
 @trash.command("list", "moorage trash list --here --all")
-def list_trash(args: ListArgs) -> None:
+def list_trash(args: TrashListArgs) -> None:
     """List the files in the trash, the newest first."""
     listing = call_host(api.TrashList(folder=absolute(None) if args.here else None))
     if args.json:

@@ -31,7 +31,7 @@ _URGENCY = {"needs_input": 0, "working": 1}
 sessions = commands.CliCommand("List and manage sessions", default="list")
 
 
-class ListArgs(JsonArgs):
+class SessionListArgs(JsonArgs):
     all = flag("include archived and snoozed sessions, and child agents")
     limit = option("N", f"the latest N (default: {SHOWN}; in JSON, all)", whole_number(1))
     here = flag("only this folder's")
@@ -40,7 +40,7 @@ class ListArgs(JsonArgs):
 
 
 @sessions.command("list", "moorage sessions list --here")
-def list_sessions(args: ListArgs) -> None:
+def list_sessions(args: SessionListArgs) -> None:
     """List sessions, those that need you first."""
     cwd = absolute(None) if args.here else None
     limit = args.limit or (None if args.json else SHOWN)

@@ -40,7 +40,7 @@ class CallbackServer(HTTPServer):
 
     def __init__(self, port: int, setting: str) -> None:
         try:
-            super().__init__(("127.0.0.1", port), _Handler)
+            super().__init__(("127.0.0.1", port), _RedirectHandler)
         except OSError as error:
             raise MoorageError("invalid_config", f"Port {port} ({setting}): {error.strerror}.") from None
 
@@ -58,7 +58,7 @@ class CallbackServer(HTTPServer):
         return self.answer
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _RedirectHandler(BaseHTTPRequestHandler):
     server: CallbackServer
     timeout = PAGE_SECONDS  # a browser opens spare connections and sends nothing on them
 

@@ -51,7 +51,7 @@ def read_jobs(path: Path, warn: Callable[[str], None]) -> list[JobSpec]:
     jobs: list[JobSpec] = []
     faults: list[str] = []
     lines: dict[str, int] = {}
-    reader = _Reader(path.absolute().parent)
+    reader = _JobReader(path.absolute().parent)
     for line, fields in read_rows(path, _FIELD_PARSERS, warn):
         try:
             if isinstance(fields, str):
@@ -75,7 +75,7 @@ def read_jobs(path: Path, warn: Callable[[str], None]) -> list[JobSpec]:
     return jobs
 
 
-class _Reader:
+class _JobReader:
     """Turns rows into jobs. A million jobs share a few repositories, so each of those is resolved once."""
 
     def __init__(self, folder: Path) -> None:

@@ -7,7 +7,7 @@ from moorage import protocol as p
 from moorage.core.text import count, head_and_tail, one_line
 from moorage.frontends.tui.text.code import diff_lines, highlight
 from moorage.frontends.tui.text.lines import BLANK, POINTER, Line, filled, indent, margin, prose, row, wrap
-from moorage.frontends.tui.text.markdown import Markdown
+from moorage.frontends.tui.text.markdown import MarkdownRenderer
 from moorage.protocol.items import Item, TextFormat
 from moorage.version import VERSION
 
@@ -76,7 +76,7 @@ class NoticeBlock(ItemBlock[p.NoticeItem | p.TurnEndItem]):
         if isinstance(item, p.NoticeItem):
             text += time.strftime(" The wait ends on %a at %H:%M.", time.localtime(item.until)) if item.until else ""
             if item.format == "markdown":
-                detail = Markdown().lines(item.detail, width - 2, is_growing=False)
+                detail = MarkdownRenderer().lines(item.detail, width - 2, is_growing=False)
             else:
                 detail = formatted(item.detail, item.format, width - 2, role)
         return [BLANK, *indent([*prose(text, width - 2, role), *detail], [(_TONE_MARKS.get(role, "· "), role)])]
@@ -114,7 +114,7 @@ class NewsBlock(ItemBlock[p.MessageItem]):
 class ReplyBlock(ItemBlock[p.ReplyItem]):
     def __init__(self, item: p.ReplyItem) -> None:
         super().__init__(item)
-        self._markdown = Markdown()
+        self._markdown = MarkdownRenderer()
 
     @property
     def is_empty(self) -> bool:

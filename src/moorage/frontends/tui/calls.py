@@ -8,7 +8,7 @@ from moorage.core.text import count, head_and_tail
 from moorage.frontends.tui.blocks import MAX_DRAWN_CHARACTERS, Block, ItemBlock, fold_mark
 from moorage.frontends.tui.text.code import diff_counts, diff_lines, highlight, output_rows
 from moorage.frontends.tui.text.lines import BLANK, Line, indent, margin, row, shortened, wrap
-from moorage.frontends.tui.text.markdown import Markdown
+from moorage.frontends.tui.text.markdown import MarkdownRenderer
 
 FOLDED_DIFF_LINES = 20
 FOLDED_COMMAND_LINES = 3
@@ -38,7 +38,7 @@ class CallBlock(ItemBlock[p.CallItem]):
         lines += self._heading(width, is_unfolded=is_unfolded)
         body = margin(self._body(width - 2, is_unfolded=is_unfolded), 2)
         if plan := self._plans.get(self.item.call_id):
-            lines += [BLANK, *Markdown().lines(plan, width), *([BLANK] if body else [])]
+            lines += [BLANK, *MarkdownRenderer().lines(plan, width), *([BLANK] if body else [])]
         return lines + body
 
     def _heading(self, width: int, *, is_unfolded: bool) -> list[Line]:

@@ -22,7 +22,7 @@ from moorage.runtime.agents.tree import ancestors, named, require_room
 from moorage.runtime.model_names import resolve_model_name
 from moorage.runtime.protocols import PlacementProvider
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.runtime.settings import choose_settings
 from moorage.runtime.warnings import warn
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool, Transaction
@@ -75,7 +75,7 @@ class AgentSpawn(Tool[SpawnArguments, SpawnIntent]):
     group = "agents"
     needs_loading = False
 
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: LoadedSessions) -> None:
         self._sessions = sessions
 
     async def prepare(self, arguments: SpawnArguments, call: CallContext) -> Plan[SpawnIntent]:

@@ -22,13 +22,13 @@ from moorage.runtime.agents import terms
 from moorage.runtime.handlers import IdempotencyKey
 from moorage.runtime.protocols import PlacementProvider, WorktreeProvider
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.store.database import StoreError
 from moorage.workspace.errors import ToolError
 
 
 class Supervisor:
-    def __init__(self, parent: Session, sessions: Sessions) -> None:
+    def __init__(self, parent: Session, sessions: LoadedSessions) -> None:
         self._parent, self._sessions, self._services = parent, sessions, parent.services
         self._state = parent.state
 

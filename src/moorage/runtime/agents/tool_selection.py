@@ -54,7 +54,7 @@ async def _external_tools(parent: Session, pattern: str) -> list[str]:
     """As in a rule, `mcp__server` and `mcp__server__*` stand for those of its tools that the parent can have."""
     groups = [group.name.lower() for part in await parent.prompt_parts() for group in part.groups]
     wanted = [name for name in groups if fnmatchcase(name, pattern.lower().split("__")[1])]
-    tools = await (await parent.offer()).tools(parent.state.settings, wanted)
+    tools = await (await parent.turn_tools()).tools(parent.state.settings, wanted)
     return [tool.name for tool in tools if _covers(pattern, tool.name)] or [pattern]
 
 

@@ -14,7 +14,7 @@ from moorage.core.text import dollars, one_line
 from moorage.core.values import MAX_TIMEOUT_SECONDS, Limits, Value
 from moorage.runtime.agents import terms
 from moorage.runtime.agents.tree import named, require_room
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.tools.base import TITLE_WIDTH, CallContext, NoIntent, Plan, Result, Tool, Transaction, Transactional
 from moorage.view.calls import CallStyle
 from moorage.workspace.errors import ToolError
@@ -32,7 +32,7 @@ class AgentSend(Transactional[SendArguments]):
     description = "Steer a child agent or, if it has ended, give it more work."
     group = "agents"
 
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: LoadedSessions) -> None:
         self._sessions = sessions
 
     async def prepare(self, arguments: SendArguments, call: CallContext) -> Plan[NoIntent]:
@@ -74,7 +74,7 @@ class AgentWait(Tool[WaitArguments, WaitIntent]):
     only_waits = True
     group = "agents"
 
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: LoadedSessions) -> None:
         self._sessions = sessions
 
     async def prepare(self, arguments: WaitArguments, call: CallContext) -> Plan[WaitIntent]:

@@ -6,13 +6,13 @@ from moorage.core.agents import Agent
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.workspace.errors import ToolError
 
 MAX_ACTIVE_IN_TREE = 64
 
 
-async def ancestors(sessions: Sessions, session: Session) -> list[Session]:
+async def ancestors(sessions: LoadedSessions, session: Session) -> list[Session]:
     """Returns the parent first."""
     found = [session]
     while parent_id := found[-1].state.parent_id:
@@ -20,7 +20,7 @@ async def ancestors(sessions: Sessions, session: Session) -> list[Session]:
     return found[1:]
 
 
-async def descendants(sessions: Sessions, session: Session, *, only_active: bool = False) -> list[Agent]:
+async def descendants(sessions: LoadedSessions, session: Session, *, only_active: bool = False) -> list[Agent]:
     found = []
     for agent in list(session.state.agents.values()):
         if agent.is_active or not only_active:
@@ -31,7 +31,7 @@ async def descendants(sessions: Sessions, session: Session, *, only_active: bool
     return found
 
 
-async def require_room(sessions: Sessions, session: Session) -> None:
+async def require_room(sessions: LoadedSessions, session: Session) -> None:
     """Raises unless this session's tree has room for one more active agent."""
     top = [session, *await ancestors(sessions, session)][-1]
     if len(await descendants(sessions, top, only_active=True)) >= MAX_ACTIVE_IN_TREE:

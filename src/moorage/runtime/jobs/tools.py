@@ -17,7 +17,7 @@ from moorage.protocol.jobs import MAX_INPUT_CHARACTERS
 from moorage.runtime.jobs.keys import INTERRUPT, as_read, pressed, unfinished_line
 from moorage.runtime.jobs.watching import key_of, recent_output, until_ended
 from moorage.runtime.session import Session
-from moorage.runtime.sessions import Sessions
+from moorage.runtime.sessions import LoadedSessions
 from moorage.tools.base import TITLE_WIDTH, CallContext, Plan, Result, Tool
 from moorage.tools.command_access import stdin_access
 from moorage.tools.job_output import unread_output, wait_for_output
@@ -65,7 +65,7 @@ class WriteStdin(Tool[WriteStdinArguments, JobIntent]):
     style = CallStyle("Job", kind="execute")
     description = "Type into a background command, and get its new output or its screen. With no input, only read."
 
-    def __init__(self, sessions: Sessions, started: Callable[[Session, str], Awaitable[Job]]) -> None:
+    def __init__(self, sessions: LoadedSessions, started: Callable[[Session, str], Awaitable[Job]]) -> None:
         self._sessions = sessions
         self._started = started
 
@@ -112,7 +112,7 @@ class StopBackgroundTask(Tool[StopArguments, JobIntent]):
     style = CallStyle("Stop job", kind="execute")
     description = "End a background command with all its processes."
 
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: LoadedSessions) -> None:
         self._sessions = sessions
 
     async def prepare(self, arguments: StopArguments, call: CallContext) -> Plan[JobIntent]:

@@ -18,12 +18,12 @@ OPEN_BLOCKS = 2  # what comes next can still change the last block, and join it 
 _MARKS = {"strong": "bold", "em": "italic", "s": "strike", "link": "accent underline"}
 
 
-class _Node(NamedTuple):
+class _MarkdownNode(NamedTuple):
     token: "Token"
-    children: list["_Node"]
+    children: list["_MarkdownNode"]
 
 
-class Markdown:
+class MarkdownRenderer:
     """Draws a text that grows. `_settled` is a start of it that no more text can change, and `_lines` its lines."""
 
     def __init__(self) -> None:
@@ -86,24 +86,24 @@ def _parser() -> "MarkdownIt":
     return MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("reference")
 
 
-def _parse(source: str) -> list[_Node] | None:
+def _parse(source: str) -> list[_MarkdownNode] | None:
     """Returns None if the source nests so deeply that the parser would drop the rest of it."""
     tokens: list[Token] = []
     _parser().block.parse(source, _parser(), {}, tokens)
     if any(token.level >= _parser().options["maxNesting"] - 1 for token in tokens):
         return None
-    levels: list[list[_Node]] = [[]]
+    levels: list[list[_MarkdownNode]] = [[]]
     for token in tokens:
         if token.nesting < 0:
             levels.pop()
         else:
-            levels[-1].append(node := _Node(token, []))
+            levels[-1].append(node := _MarkdownNode(token, []))
             if token.nesting > 0:
                 levels.append(node.children)
     return levels[0]
 
 
-def _blocks(nodes: list[_Node], width: int, *, is_growing: bool) -> list[Line]:
+def _blocks(nodes: list[_MarkdownNode], width: int, *, is_growing: bool) -> list[Line]:
     lines: list[Line] = []
     for before, node in zip([None, *nodes], nodes, strict=False):
         if before and not before.token.hidden:  # a tight list hides its paragraphs
@@ -112,7 +112,7 @@ def _blocks(nodes: list[_Node], width: int, *, is_growing: bool) -> list[Line]:
     return lines
 
 
-def _block(node: _Node, width: int, *, is_growing: bool) -> list[Line]:
+def _block(node: _MarkdownNode, width: int, *, is_growing: bool) -> list[Line]:
     token, children = node
     match token.type.removesuffix("_open"):
         case "paragraph":
@@ -138,7 +138,7 @@ def _block(node: _Node, width: int, *, is_growing: bool) -> list[Line]:
             return prose(token.content, width)
 
 
-def _list(node: _Node, width: int, *, is_growing: bool) -> list[Line]:
+def _list(node: _MarkdownNode, width: int, *, is_growing: bool) -> list[Line]:
     start = int(node.token.attrs.get("start", 1))
     digits = len(str(start + len(node.children) - 1))
     lines: list[Line] = []
