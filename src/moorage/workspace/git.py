@@ -92,8 +92,18 @@ class Git(Struct, frozen=True):
         output = self.run(*words, given=b"".join(os.fsencode(name) + b"\0" for name in given))
         return [os.fsdecode(name) for name in output.split(b"\0") if name]
 
+    def answer(self, *words: str) -> str:
+        """Return what git prints, which is nothing if it has no answer."""
+        return self.attempt(*words).stdout.decode(errors="replace").strip()
+
     def commit_named(self, name: str) -> str | None:
-        return self.attempt("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}").stdout.decode().strip() or None
+        return self.answer("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}") or None
+
+    def attributes(self, names: Iterable[str], *wanted: str) -> list[tuple[str, str, str]]:
+        """Return each file, attribute and value, where one of the `wanted` attributes is set."""
+        rows = self.names("check-attr", "-z", "--stdin", *wanted, given=names)
+        triples = zip(rows[::3], rows[1::3], rows[2::3], strict=False)
+        return [triple for triple in triples if triple[2] not in ("unspecified", "unset")]
 
     def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
         is_known = self.attempt("config", "user.email").returncode == 0

@@ -86,7 +86,7 @@ class Forge:
             for name, address in repository.remotes().items():
                 git.run("config", "--file", config, "--", f"remote.{name}.url", address)
                 for key in (f"remote.{name}.gh-resolved", f"remote.{name}.glab-resolved"):
-                    if repository.answer("config", key) == "base":
+                    if repository.git.answer("config", key) == "base":
                         git.run("config", "--file", config, "--", key, "base")
             config.replace(self.folder / ".git/config")
 

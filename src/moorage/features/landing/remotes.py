@@ -34,7 +34,7 @@ def choose_target(
     for name in (request.branch, request.base):
         if name is not None and not repository.is_branch_name(name):
             raise MoorageError("invalid_request", f"{name!r} cannot be the name of a branch.")
-    default = repository.answer("symbolic-ref", "--quiet", f"refs/remotes/{remote}/HEAD")
+    default = repository.git.answer("symbolic-ref", "--quiet", f"refs/remotes/{remote}/HEAD")
     main = {request.base, default.removeprefix(f"refs/remotes/{remote}/"), *_MAIN_BRANCHES}
     if request.branch and request.branch in main:
         raise MoorageError(
@@ -44,7 +44,7 @@ def choose_target(
     branch = request.branch or (current if current and not is_new else new_branch)
     if is_new and repository.git.commit_named(f"refs/heads/{branch}") not in (None, repository.head()):
         raise MoorageError("conflict", f"There is a branch {branch} already. Name another with --branch.")
-    address = repository.answer("remote", "get-url", "--push", "--", remote)
+    address = repository.git.answer("remote", "get-url", "--push", "--", remote)
     server = _SERVER.fullmatch(address)
     folder = None if server else Path(os.path.realpath(repository.top / address.removeprefix("file://")))
     host = (server[1] or server[2]).lower() if server else ""
@@ -66,8 +66,8 @@ def branch_name(title: str, session_id: str) -> str:
 
 def _push_remote(repository: Repository, branch: str | None, remotes: Mapping[str, str]) -> str:
     keys = (f"branch.{branch}.pushRemote", "remote.pushDefault")
-    wanted = [*(repository.answer("config", key) for key in keys), "origin"]
-    wanted += [repository.answer("config", f"branch.{branch}.remote"), *(remotes if len(remotes) == 1 else ())]
+    wanted = [*(repository.git.answer("config", key) for key in keys), "origin"]
+    wanted += [repository.git.answer("config", f"branch.{branch}.remote"), *(remotes if len(remotes) == 1 else ())]
     for name in wanted:
         if name in remotes:
             return name
@@ -96,7 +96,7 @@ def switch_branch(repository: Repository, branch: str) -> None:
 def carrying_commit(repository: Repository, head: str) -> str | None:
     """Return the commit with the user's uncommitted changes, if a worktree began with one and it is not public."""
     words = ("rev-list", "--first-parent", f"--grep=^{CARRYING_SUBJECT} ", head, "--not", "--remotes", "--")
-    return next(iter(repository.answer(*words).split()), None)
+    return next(iter(repository.git.answer(*words).split()), None)
 
 
 def push_to_folder(repository: Repository, target: PushTarget, commit: str, lock: Path) -> None:

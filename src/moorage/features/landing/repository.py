@@ -1,8 +1,7 @@
 """Reads a session's repository from outside the sandbox, without running any program that it names. It all blocks."""
 
-import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from moorage.core.errors import MoorageError
@@ -35,11 +34,7 @@ class Repository:
         return self.git.commit_named("HEAD")
 
     def branch(self) -> str | None:
-        return self.answer("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/") or None
-
-    def answer(self, *words: str) -> str:
-        """Return what git prints, which is nothing if it has no answer."""
-        return self.git.attempt(*words).stdout.decode(errors="replace").strip()
+        return self.git.answer("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/") or None
 
     def require_settled(self) -> None:
         for name, work in _UNFINISHED.items():
@@ -60,28 +55,24 @@ class Repository:
 
     def staged_stamp(self, name: str) -> tuple[int, ...]:
         """Return the time in seconds and nanoseconds, the inode and the size that a file had when it was staged."""
-        listed = self.answer("ls-files", "--debug", "--", name)
+        listed = self.git.answer("ls-files", "--debug", "--", name)
         found = re.search(r"(?s)\n  mtime: (\d+):(\d+)\n.*ino: (\d+)\n.*size: (\d+)", listed)
         return tuple(map(int, found.groups())) if found else ()
 
     def messages(self, *revisions: str, limit: int) -> list[str]:
         """Return the messages of these commits, the newest first."""
-        listed = self.answer("rev-list", f"--max-count={limit}", "--format=%x00%B%x00", *revisions, "--")
+        listed = self.git.answer("rev-list", f"--max-count={limit}", "--format=%x00%B%x00", *revisions, "--")
         return [message.strip() for message in listed.split("\0")[1::2]]
 
     def commit_marked(self, mark: str) -> str | None:
         """Return the commit whose entry in the reflog has this mark."""
         words = ("rev-list", "--walk-reflogs", "--fixed-strings", f"--grep-reflog={mark}", "HEAD", "--")
-        return next(reversed(self.answer(*words).split()), None)
+        return next(reversed(self.git.answer(*words).split()), None)
 
     def remotes(self) -> dict[str, str]:
         """Return each remote's address for fetching."""
-        return {name: self.answer("remote", "get-url", "--", name) for name in self.answer("remote").split()}
+        return {name: self.git.answer("remote", "get-url", "--", name) for name in self.git.answer("remote").split()}
 
     def is_branch_name(self, name: str) -> bool:
         is_plain = not re.match(r"-|HEAD$", name) and name.isprintable()
         return is_plain and self.git.attempt("check-ref-format", f"refs/heads/{name}").returncode == 0
-
-
-def nul_separated(names: Sequence[str]) -> bytes:
-    return b"".join(os.fsencode(name) + b"\0" for name in names)

@@ -11,7 +11,7 @@ import re
 import stat
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,7 @@ from moorage.checkpoints.versions import Version, blob_hash, blob_name, is_linke
 from moorage.core.errors import MoorageError
 from moorage.core.text import clean
 from moorage.features.landing.api import CommitPlan, LeftOut, PreparedCommit, StagedFile
-from moorage.features.landing.repository import Repository, nul_separated
+from moorage.features.landing.repository import Repository
 from moorage.features.landing.scanning import secrets_in
 from moorage.workspace.dotenv_files import is_dotenv_name
 from moorage.workspace.errors import first_few
@@ -159,12 +159,12 @@ class _Selector:
         self._room = MAX_READ_BYTES
         self._names = {path: shown_path(path, str(self._top)) for path in (*net.files, *sorted(net.unsure))}
         inside = [name for path, name in self._names.items() if self._is_inside(path)]
-        self._ignored = _ignored(files, [name for name in inside if name not in self._committed])
-        rows = files.names("check-attr", "-z", "--stdin", *_CONVERTING_ATTRIBUTES, given=inside)
-        triples = zip(rows[::3], rows[1::3], rows[2::3], strict=False)
-        given = [(name, attribute) for name, attribute, value in triples if value not in ("unspecified", "unset")]
-        self._converted = {name for name, _ in given}
-        self._encoded = {name for name, attribute in given if attribute == "working-tree-encoding"}
+        self._ignored = files.ignored(
+            name for name in inside if name not in self._committed and is_file(self._top / name)
+        )
+        given = files.attributes(inside, *_CONVERTING_ATTRIBUTES)
+        self._converted = {name for name, _, _ in given}
+        self._encoded = {name for name, attribute, _ in given if attribute == "working-tree-encoding"}
         self._stored = self._read_stored([name for name in inside if name not in self._converted])
 
     def run(self, *, with_mine: bool) -> Selection:
@@ -474,14 +474,6 @@ def _nearest_first(versions: Sequence[GitBlob | None], other: GitBlob) -> Iterat
         return (ours - theirs).total() + (theirs - ours).total()
 
     return iter(sorted(filter(None, versions), key=distance))
-
-
-def _ignored(files: Git, names: Sequence[str]) -> Collection[str]:
-    """This command refuses literal pathspecs, so each name gets a prefix that keeps it from being read as magic."""
-    plain = Git(files.program, files.cwd, {**files.variables, "GIT_LITERAL_PATHSPECS": "0"})
-    asked = [f"./{name}" for name in names if is_file(files.cwd / name)]
-    found = plain.attempt("check-ignore", "--no-index", "-z", "--stdin", given=nul_separated(asked)).stdout
-    return {os.fsdecode(name).removeprefix("./") for name in found.split(b"\0")}
 
 
 def _working_blob(path: Path) -> GitBlob | None:

@@ -109,8 +109,7 @@ def _current_tree(files: Git, index: Path, head: str, patterns: Sequence[str], m
     new = theirs.names("ls-files", "-z", "--others", "--exclude-standard")
     names = {*changed, *(new if len(new) <= MAX_CARRIED_NEW_FILES else ())} - copied
     # With its filter off, a file of Git LFS would be stored whole, and one of git-crypt in the clear.
-    rows = files.names("check-attr", "-z", "--stdin", "filter", given=names)
-    plain = [name for name, value in zip(rows[::3], rows[2::3], strict=False) if value in ("unspecified", "unset")]
+    plain = names - {name for name, _, _ in files.attributes(names, "filter")}
     paths = {name: files.cwd / name for name in plain if not name.endswith("/") and may_copy(files.cwd / name)}
     present = {name: path for name, path in paths.items() if is_file(path)}
     files.update("--force-remove", paths.keys() - present.keys())
@@ -182,9 +181,8 @@ class CheckoutFiller:
                 self._add_submodule(source / name, files.cwd / name, entry.name, depth)
 
     def _add_large(self, files: Git, entries: Mapping[str, TreeEntry], objects: Path) -> None:
-        rows = files.names("check-attr", "-z", "--stdin", "filter", given=entries)
         filled = []
-        for name in (name for name, value in zip(rows[::3], rows[2::3], strict=False) if value == "lfs"):
+        for name in (name for name, _, value in files.attributes(entries, "filter") if value == "lfs"):
             path = files.cwd / name
             is_small = entries[name].mode in FILE_MODES and path.stat().st_size <= MAX_POINTER_BYTES
             if not (is_small and (pointer := _POINTER.match(path.read_bytes()))):

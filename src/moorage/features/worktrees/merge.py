@@ -55,7 +55,7 @@ def examine(git: Git, record: WorktreeRecord) -> WorktreeChanges:
     committed = refs.text("rev-parse", f"{head}^{{tree}}")
     tree, untracked = _snapshot(refs, record, head) if Path(record.path).is_dir() else (committed, [])
     theirs = Git(git.program, Path(record.repository)).commit_named("HEAD") or record.base
-    base = refs.attempt("merge-base", head, theirs).stdout.decode().strip() or record.base
+    base = refs.answer("merge-base", head, theirs) or record.base
     if _precedes(refs, base, record.base) and _precedes(refs, record.base, head):
         base = record.base  # the repository dropped that commit, but it is not this worktree's work
     with refs.on_files(Path(record.repository)) as files:
