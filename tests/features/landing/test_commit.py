@@ -7,8 +7,8 @@ import pytest
 
 from moorage import protocol as p
 from moorage.client import BlockingClient
+from moorage.features.landing.replay import GitBlob, OverlapError, replay
 from moorage.features.landing.scanning import PART_BYTES, secrets_in
-from moorage.features.landing.selection import GitBlob, OverlapError, replay
 from moorage.testing import Reply
 from tests.features.landing.project import script
 from tests.features.undo.helpers import LINES, tree, work

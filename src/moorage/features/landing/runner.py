@@ -23,7 +23,8 @@ from moorage.features.landing import api, remotes, scripts
 from moorage.features.landing.drafting import draft_message
 from moorage.features.landing.forges import FORGES, Forge, created_in
 from moorage.features.landing.repository import Repository
-from moorage.features.landing.selection import Selection, index_info, select
+from moorage.features.landing.selection import Selection, index_info
+from moorage.features.landing.selector import select
 from moorage.features.landing.state import landing_of
 from moorage.runtime.checkpointing import Checkpointing, folders_of
 from moorage.runtime.host_commands import HostCommands, has_started
