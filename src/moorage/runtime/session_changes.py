@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from moorage.checkpoints import records
@@ -19,6 +20,7 @@ from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import clean
 from moorage.runtime.checkpointing import Checkpointing, folders_of, gap_topic
+from moorage.runtime.folder_locks import run_uncancellable
 from moorage.runtime.session import Session
 from moorage.tools.guard import Guard
 from moorage.workspace.effects import is_within
@@ -29,7 +31,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ChangeRecord:
-    """The record of a session's turns that have not been undone. Its methods block."""
+    """The record of a session's turns that have not been undone. Its plain methods block."""
 
     tracker: Tracker
     state: SessionState
@@ -46,14 +48,12 @@ class ChangeRecord:
         if turn_id and not turns:
             raise MoorageError("not_found", f"Turn {turn_id} has been undone, or its changes are no longer kept.")
         record = records.read_turns(database, state.id, turns)
-        is_dropped = (state.checkpoints.keys() & turns) - records.recorded_turns(database, state.id)
-        has_gap = not state.warned.isdisjoint(map(gap_topic, turns))
-        is_whole = record.is_whole and not is_dropped and not has_gap and len(turns) < UNDOABLE_TURNS
+        is_whole = record.is_whole and are_recorded(self.tracker, state, turns) and len(turns) < UNDOABLE_TURNS
         moved = MovedSecrets(records.private_changes(database, state.id))
-        return NetChanges(map(moved.marked, record.changes), self.tracker.contents, self._may_show, is_whole=is_whole)
+        return NetChanges(map(moved.marked, record.changes), self.tracker.contents, self.may_show, is_whole=is_whole)
 
-    def turns_with_changes(self, path: str | None = None) -> list[str]:
-        changed = records.changing_turns(self.tracker.database, self.state.id, path)
+    def turns_with_changes(self) -> list[str]:
+        changed = records.changing_turns(self.tracker.database, self.state.id, None)
         return [point.turn_id for point in self.state.undoable if not changed.isdisjoint(point.file_turns)]
 
     def amend(self, source: str, changes: Sequence[FileChange], turn_id: str | None = None) -> None:
@@ -68,14 +68,32 @@ class ChangeRecord:
             author = Author(self.state.id, turn, folders_of(self.state))
             self.tracker.record([author], source, changes, ContentWriter(self.tracker.contents))
 
+    async def amend_until_failure(
+        self, stack: contextlib.AsyncExitStack, source: str, changes: Sequence[FileChange], turn_id: str | None = None
+    ) -> None:
+        """The same off the event loop. They are retracted if the stack is left with an error."""
+
+        async def retract_on_failure(kind: type[BaseException] | None, *_: object) -> None:
+            if kind and issubclass(kind, Exception):
+                await run_uncancellable(partial(self.retract, source))
+
+        stack.push_async_exit(retract_on_failure)
+        await run_uncancellable(partial(self.amend, source, changes, turn_id))
+
     def retract(self, source: str) -> None:
         """Drop what `amend` has added under this name."""
         with self.tracker.database.writing() as db:
             records.drop_source(db, self.state.id, source)
 
-    def _may_show(self, path: str) -> bool:
+    def may_show(self, path: str) -> bool:
         is_hidden = any(is_within(path, str(private)) for private in self.guard.scope.private)
         return not is_hidden and not self.guard.rules.denying([Subject("Read", path)])
+
+
+def are_recorded(tracker: Tracker, state: SessionState, turns: Sequence[str]) -> bool:
+    """Whether none of these turns has had its record dropped, or has a gap in it."""
+    dropped = (state.checkpoints.keys() & turns) - records.recorded_turns(tracker.database, state.id)
+    return not dropped and state.warned.isdisjoint(map(gap_topic, turns))
 
 
 async def read_changes(session: Session, read: Callable[[ChangeRecord], T]) -> T:

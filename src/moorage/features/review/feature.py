@@ -130,14 +130,8 @@ class Review(Feature):
             moving = moved_files(self.services, folders_of(state), make_plan, purpose)
             plan = await until_committed.enter_async_context(moving)
             record, file, header = planned[0]
-
-            async def retract_on_failure(kind: type[BaseException] | None, *_: object) -> None:
-                if kind and issubclass(kind, Exception):
-                    await run_uncancellable(partial(record.retract, source))
-
-            until_committed.push_async_exit(retract_on_failure)
             changes = [FileChange(step.path, step.old, step.new, file.target.is_private) for step in plan.steps]
-            await run_uncancellable(partial(record.amend, source, changes, request.turn_id))
+            await record.amend_until_failure(until_committed, source, changes, request.turn_id)
             trashed = await run_uncancellable(partial(_trash_ids, record, plan))
             event = op.ChangeReverted(path=file.shown.path, header=header, trash_ids=trashed)
             return [event], op.RevertedChange(path=file.shown.path, trash_ids=trashed)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -18,7 +18,6 @@ from moorage.core import commands
 from moorage.core import events as ev
 from moorage.core.attachments import split_files
 from moorage.core.ids import only_match
-from moorage.core.rules import Subject
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import clean, head_and_tail, mask
 from moorage.core.values import PROMPT_ORIGINS
@@ -32,7 +31,7 @@ from moorage.runtime.checkpointing import Checkpointing, folders_of
 from moorage.runtime.file_moves import AcceptedCommand, MovePurpose, moved_files
 from moorage.runtime.folder_locks import run_uncancellable
 from moorage.runtime.session import Session
-from moorage.runtime.session_changes import ChangeRecord, reporting_failure
+from moorage.runtime.session_changes import ChangeRecord, read_changes, reporting_failure
 from moorage.workspace.effects import is_within
 from moorage.workspace.git import git_program
 
@@ -94,30 +93,17 @@ class Undo(Feature, op.TurnRewinder):
     @handles(op.SessionDiff)
     async def _diff(self, request: op.SessionDiff) -> op.Changes:
         session = await self.sessions.open(request.session_id)
-        state = session.state
-        secrets = await session.secrets()
+        state, secrets = session.state, await session.secrets()
         points = [point for point in state.undoable if point.number <= state.turns_ended]
         if not (state.checkpoints or state.agents):
             return op.Changes(turns=())
-        guard = await session.guard()
 
-        def may_show(path: str) -> bool:
-            is_hidden = any(is_within(path, str(private)) for private in guard.scope.private)
-            return not is_hidden and not guard.rules.denying([Subject("Read", path)])
+        def read(record: ChangeRecord) -> list[op.TurnChanges]:
+            recorded = records.recorded_turns(record.tracker.database, state.id) | state.checkpoints.keys()
+            moved = MovedSecrets(records.private_changes(record.tracker.database, state.id))
+            return [_changes_of(record, m, moved, secrets) for m in points if not recorded.isdisjoint(m.file_turns)]
 
-        def read(tracker: Tracker) -> list[op.TurnChanges]:
-            recorded = records.recorded_turns(tracker.database, state.id) | state.checkpoints.keys()
-            moved = MovedSecrets(records.private_changes(tracker.database, state.id))
-            return [
-                _changes_of(tracker, state, m, may_show, moved, secrets)
-                for m in points
-                if not recorded.isdisjoint(m.file_turns)
-            ]
-
-        with reporting_failure("The changes could not be read"):
-            await self._checkpointing.run(folders_of(state), lambda tracker: tracker.catch_up(folders_of(state)))
-            turns = await asyncio.to_thread(read, await self._checkpointing.tracker())
-        return op.Changes(turns=tuple(turn for turn in turns if turn.patch != ""))
+        return op.Changes(turns=tuple(turn for turn in await read_changes(session, read) if turn.patch != ""))
 
     @handles(op.UndoPreview)
     async def _preview(self, request: op.UndoPreview) -> op.Reverted:
@@ -237,15 +223,9 @@ class Undo(Feature, op.TurnRewinder):
         retract = partial(record.retract, source)
         await run_uncancellable(retract)  # a host may have died after it recorded this move, and before its receipt
         reversal, plan = await self._move(state, points, purpose, stack)
-
-        async def retract_on_failure(kind: type[BaseException] | None, *_: object) -> None:
-            if kind and issubclass(kind, Exception):
-                await run_uncancellable(retract)
-
-        stack.push_async_exit(retract_on_failure)
         private = {change.path for change in reversal.changes if change.is_private}
         changes = [FileChange(step.path, step.old, step.new, step.path in private) for step in plan.steps]
-        await run_uncancellable(partial(record.amend, source, changes))
+        await record.amend_until_failure(stack, source, changes)
         return reversal, plan
 
     @handles(op.TrashList)
@@ -294,19 +274,13 @@ class Undo(Feature, op.TurnRewinder):
         return restored
 
 
-def _changes_of(
-    tracker: Tracker,
-    state: SessionState,
-    point: UndoPoint,
-    may_show: Callable[[str], bool],
-    moved: MovedSecrets,
-    secrets: Sequence[str],
-) -> op.TurnChanges:
+def _changes_of(record: ChangeRecord, point: UndoPoint, moved: MovedSecrets, secrets: Sequence[str]) -> op.TurnChanges:
+    tracker, state = record.tracker, record.state
     forward = reversal_of(tracker, state, [point], is_redo=True)
     if not (forward.changes or forward.is_complete):
         return op.TurnChanges(turn_id=point.turn_id, number=point.number)
     changes = [moved.marked(change) for change in forward.changes]
-    paths, patch = patch_of(changes, state.cwd, tracker.contents, git_program(state.cwd), may_show)
+    paths, patch = patch_of(changes, state.cwd, tracker.contents, git_program(state.cwd), record.may_show)
     return op.TurnChanges(
         turn_id=point.turn_id,
         number=point.number,

@@ -13,7 +13,7 @@ from moorage.checkpoints.versions import FileChange, parent_and_name
 from moorage.core.state import SessionState, UndoPoint
 from moorage.core.text import clean
 from moorage.features.undo import api as op
-from moorage.runtime.checkpointing import gap_topic
+from moorage.runtime.session_changes import are_recorded
 from moorage.workspace.git import git_program
 
 
@@ -31,8 +31,7 @@ class Reversal(Struct, frozen=True):
 def reversal_of(tracker: Tracker, state: SessionState, points: Sequence[UndoPoint], *, is_redo: bool) -> Reversal:
     turns = [turn_id for point in points for turn_id in point.file_turns]
     record = records.read_turns(tracker.database, state.id, turns)
-    is_dropped = (state.checkpoints.keys() & turns) - records.recorded_turns(tracker.database, state.id)
-    is_complete = record.is_whole and not is_dropped and state.warned.isdisjoint(map(gap_topic, turns))
+    is_complete = record.is_whole and are_recorded(tracker, state, turns)
     if is_redo:
         return Reversal(record.changes, [], is_complete)
     return Reversal(inverse_changes(record.changes), record.notes, is_complete)
