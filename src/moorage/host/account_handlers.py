@@ -53,7 +53,7 @@ async def mutate_config(core: HostCore, request: op.ConfigMutate, idempotency: I
         return revision_of(content)
 
     async with core.config_lock:
-        return await _acknowledge(core, idempotency, await asyncio.to_thread(write))
+        return await core.services.acknowledge(idempotency, op.Revision(revision=await asyncio.to_thread(write)))
 
 
 @handles(op.ConnectionList)
@@ -101,7 +101,9 @@ async def mutate_credential(core: HostCore, request: op.CredentialMutate, idempo
         name = (await core.services.connections(request.environment)).connection(name).connection_name
         credential = Credential("key", _valid_key(request.key))
     revision = int(request.revision) if request.revision.isdecimal() else -1
-    return await _acknowledge(core, idempotency, await _store_credential(core, name, credential, revision))
+    return await core.services.acknowledge(
+        idempotency, op.Revision(revision=await _store_credential(core, name, credential, revision))
+    )
 
 
 @handles(op.OAuthBegin)
@@ -190,8 +192,3 @@ async def _store_credential(core: HostCore, name: str, credential: Credential | 
     in_keyring = (await core.services.config()).vault == "keyring"
     vault = core.services.credentials.vault
     return str(await asyncio.to_thread(vault.put, name, credential, revision=revision, in_keyring=in_keyring))
-
-
-async def _acknowledge(core: HostCore, idempotency: IdempotencyKey, revision: str) -> op.Revision:
-    await core.services.log.keep_receipt(idempotency.receipt(result := op.Revision(revision=revision)))
-    return result

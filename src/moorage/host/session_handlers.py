@@ -98,8 +98,7 @@ async def mark_read(core: HostCore, request: op.SessionMarkRead, idempotency: Id
     index = core.services.index
     info = await index.find(request.session_id)
     await (index.mark_read(info.id, info.last_seq) if request.is_read else index.mark_unread(info.id))
-    await core.services.log.keep_receipt(idempotency.receipt(op.Done()))
-    return op.Done()
+    return await core.services.acknowledge(idempotency, op.Done())
 
 
 @handles(op.SessionSnooze)

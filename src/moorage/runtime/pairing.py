@@ -140,8 +140,7 @@ class Pairing(Feature):
             for key in found:
                 del stored.pairings[key]
         await work.stop_work_of(revoked)  # what it started meanwhile
-        await self.services.log.keep_receipt(idempotency.receipt(Done()))
-        return Done()
+        return await self.services.acknowledge(idempotency, Done())
 
     async def _current(self) -> _PairingFile:
         """Returns a copy without the codes and pairings that have expired."""

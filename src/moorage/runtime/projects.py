@@ -108,8 +108,7 @@ class ProjectRules(Feature):
             return project
 
         await asyncio.to_thread(self.services.projects.change, info.folder, change)
-        await self.services.log.keep_receipt(idempotency.receipt(Done()))
-        return Done()
+        return await self.services.acknowledge(idempotency, Done())
 
     @handles(op.RuleList)
     async def _list(self, request: op.RuleList) -> op.KeptRules:
@@ -161,8 +160,7 @@ class ProjectRules(Feature):
         await asyncio.to_thread(lambda: self.services.projects.change(str(project_folder(cwd)), without))
         for session in self.sessions.all_loaded():
             session.reread_rules()
-        await self.services.log.keep_receipt(idempotency.receipt(Done()))
-        return Done()
+        return await self.services.acknowledge(idempotency, Done())
 
 
 def _without(rules: tuple[str, ...], dropped: str) -> tuple[str, ...]:

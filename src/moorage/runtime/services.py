@@ -26,7 +26,7 @@ from moorage.runtime.activity import HostActivity
 from moorage.runtime.callbacks import FeatureCallbacks
 from moorage.runtime.clock import Clock
 from moorage.runtime.credentials import Credentials
-from moorage.runtime.handlers import OperationHandler
+from moorage.runtime.handlers import IdempotencyKey, OperationHandler
 from moorage.runtime.model_catalog import ModelCatalog
 from moorage.runtime.protocols import EngineProvider
 from moorage.store.database import Database
@@ -75,6 +75,11 @@ class Services:
         for feature in self.providers(protocol):
             return feature
         raise MoorageError("unsupported", f"This host has no feature that provides {protocol.__name__}.")
+
+    async def acknowledge(self, idempotency: IdempotencyKey, result: P) -> P:
+        """Store the receipt of a command that changed something outside the log, and return its result."""
+        await self.log.keep_receipt(idempotency.receipt(result))
+        return result
 
     async def config(self) -> Config:
         """Read the configuration as it is on disk now."""

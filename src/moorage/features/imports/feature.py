@@ -54,8 +54,7 @@ class Imports(Feature):
             copy, state = await asyncio.to_thread(self._convert, request, created, secrets, services.clock.now())
             if await services.index.has(copy.id):
                 known = op.Imported(session=await services.index.find(copy.id), is_new=False)
-                await services.log.keep_receipt(idempotency.receipt(known))
-                return known
+                return await services.acknowledge(idempotency, known)
             warning = next((event.text for event in copy.events if isinstance(event, ev.HostWarning)), "")
             made = op.Imported(session=state.info(), is_new=True, warning=warning)
             await services.environments.save(copy.id, environment)

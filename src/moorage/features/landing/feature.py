@@ -108,8 +108,7 @@ class Landing(Feature):
         if not (selection.changes or selection.whole):
             raise nothing_to_commit(await asyncio.to_thread(selection.plan))
         drafted = api.CommitMessage(message=await draft_message(session, selection))
-        await self.services.log.keep_receipt(idempotency.receipt(drafted))
-        return drafted
+        return await self.services.acknowledge(idempotency, drafted)
 
     @handles(api.SessionCommit)
     async def _commit(self, request: api.SessionCommit, idempotency: IdempotencyKey) -> api.Committed:

@@ -198,8 +198,7 @@ class Links(Feature, PlacementProvider):
         else:
             await self._machines.remove(link := await self._machines.named(info.id))
             info = await self._machines.describe(link)
-        await self.services.log.keep_receipt(idempotency.receipt(info))
-        return info
+        return await self.services.acknowledge(idempotency, info)
 
     @handles(op.LinkSessionCreate)
     async def _create(self, request: op.LinkSessionCreate, idempotency: IdempotencyKey) -> op.SessionInfo:

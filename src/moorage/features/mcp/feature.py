@@ -144,8 +144,7 @@ class Mcp(Feature):
     async def _attach(self, request: McpAttach, idempotency: IdempotencyKey) -> Done:
         session_id = (await self.services.index.find(request.session_id)).id
         await asyncio.to_thread(self._attached.put, session_id, request.servers)
-        await self.services.log.keep_receipt(idempotency.receipt(Done()))
-        return Done()
+        return await self.services.acknowledge(idempotency, Done())
 
 
 def _has_servers(state: SessionState) -> bool:

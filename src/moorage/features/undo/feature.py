@@ -247,8 +247,7 @@ class Undo(Feature, op.TurnRewinder):
 
         with reporting_failure("The trash was not emptied"):
             emptied = await self._checkpointing.run(["/"], empty)
-        await self.services.log.keep_receipt(idempotency.receipt(emptied))
-        return emptied
+        return await self.services.acknowledge(idempotency, emptied)
 
     @handles(op.TrashRestore)
     async def _restore(self, request: op.TrashRestore, idempotency: IdempotencyKey) -> op.TrashRestored:
@@ -270,8 +269,7 @@ class Undo(Feature, op.TurnRewinder):
             async with moved_files(self.services, [path], plan, purpose) as done:
                 has_replaced = any(step.old and not step.is_chmod for step in done.steps)
                 restored = op.TrashRestored(item=_describe(item), path=clean(path), has_replaced=has_replaced)
-                await self.services.log.keep_receipt(idempotency.receipt(restored))
-        return restored
+                return await self.services.acknowledge(idempotency, restored)
 
 
 def _changes_of(record: ChangeRecord, point: UndoPoint, moved: MovedSecrets, secrets: Sequence[str]) -> op.TurnChanges:

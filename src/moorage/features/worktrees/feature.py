@@ -188,8 +188,7 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
     async def _create(self, request: op.WorktreeCreate, idempotency: IdempotencyKey) -> op.Worktree:
         cwd = await asyncio.to_thread(real_folder, request.cwd)
         made = await self.create(cwd, _name_for(request.command_id))
-        await self.services.log.keep_receipt(idempotency.receipt(made))
-        return made
+        return await self.services.acknowledge(idempotency, made)
 
     @handles(op.WorktreeList)
     async def _list(self, request: op.WorktreeList) -> op.WorktreeListing:
@@ -234,16 +233,14 @@ class Worktrees(Feature, WorktreeProvider, WorktreeService):
         purpose = MovePurpose("apply", "", AcceptedCommand.of(request, idempotency))
         try:
             async with self._changing, moved_files(self.services, folders, plan, purpose):
-                await self.services.log.keep_receipt(idempotency.receipt(results[0]))
+                return await self.services.acknowledge(idempotency, results[0])
         except (ToolError, OSError) as problem:
             raise MoorageError("worktree_failed", clean(f"Worktree {found.id} was not applied: {problem}.")) from None
-        return results[0]
 
     @handles(op.WorktreeRemove)
     async def _remove(self, request: op.WorktreeRemove, idempotency: IdempotencyKey) -> op.WorktreeRemoved:
         removed = await self.remove(request.worktree_id, keep_branch=request.keep_branch)
-        await self.services.log.keep_receipt(idempotency.receipt(removed))
-        return removed
+        return await self.services.acknowledge(idempotency, removed)
 
     def _discard(self, git: Git, record: WorktreeRecord, *, keep_branch: bool) -> None:
         self._write(replace(record, stage="removing"))
