@@ -254,6 +254,11 @@ class SessionState(Struct):
         return found if isinstance(found, kind) else kind()
 
     @property
+    def model_in_use(self) -> str:
+        """The open turn's fallback model if it has one, and otherwise the session's."""
+        return (self.turn and self.turn.fallback) or self.settings.model
+
+    @property
     def running_slices(self) -> list[Slice]:
         return [part for part in self.slices.values() if part.keeps_running]
 

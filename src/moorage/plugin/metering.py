@@ -15,7 +15,7 @@ from moorage.core.errors import MoorageError
 from moorage.core.ids import new_id
 from moorage.core.values import RequestStatus
 from moorage.plugin.session import Session
-from moorage.providers.retries import FEW_RETRIES, describe_error
+from moorage.providers.retries import FEW_RETRIES
 from moorage.runtime import session as runtime
 from moorage.runtime.attempt import ModelAttempt, SideRequest, resolve_model
 from moorage.runtime.requests import side_request
@@ -40,20 +40,15 @@ def _whole(session: Session) -> runtime.Session:
     return cast("runtime.Session", session)
 
 
-def _model_name(session: Session) -> str:
-    state = _whole(session).state
-    return (state.turn and state.turn.fallback) or state.settings.model
-
-
 async def model_of(session: Session) -> Endpoint:
     """Return the model that the session is using."""
-    return (await _whole(session).connections()).endpoint(_model_name(session))
+    return (await _whole(session).connections()).endpoint(_whole(session).state.model_in_use)
 
 
 async def ask_model(session: Session, question: SideQuestion) -> dict[str, Any]:
     """Ask the session's model, with little reasoning, and return its whole response. Raises `MoorageError`."""
     turn = _whole(session).state.open_turn
-    target = await resolve_model(_whole(session), _model_name(session))
+    target = await resolve_model(_whole(session), _whole(session).state.model_in_use)
     target = replace(target, endpoint=replace(target.endpoint, effort=target.endpoint.effort and "low"))
     plain = side_request(target.endpoint, session.state.id, question.system, question.prompt, question.max_tokens)
     body = msgspec.json.encode(msgspec.json.decode(plain) | question.fields)
@@ -65,11 +60,11 @@ async def ask_model(session: Session, question: SideQuestion) -> dict[str, Any]:
                 raise MoorageError("cancelled", "The turn was stopped.")
             response = attempt.reply.response
             attempt.reply.searches = question.count_searches(response) if response else 0
-            failure = describe_error(attempt.error, attempt.endpoint) if attempt.error else None
-            await _end(session, attempt.finished("failed" if failure else "ok", failure))
+            ended = attempt.ended()
+            await _end(session, ended)
         finally:
             await _end(session, attempt.finished("aborted"))
-        if failure is None:
+        if (failure := ended.error) is None:
             return response
         delay = attempt.retry_delay(failures) if len(failures) < FEW_RETRIES else None
         if delay is None or delay > MAX_RETRY_SECONDS:

@@ -13,13 +13,13 @@ from moorage.config.endpoint import Endpoint
 from moorage.core import events as ev
 from moorage.core.ids import new_id
 from moorage.core.state import SessionState
-from moorage.core.text import duration
+from moorage.core.text import clean, duration
 from moorage.core.values import SCHEDULED, Failure
 from moorage.providers.errors import ProviderError
 from moorage.providers.local import is_local, served_window
 from moorage.providers.prices import ModelFacts, cost_of, price_of
 from moorage.providers.replies import repair_reply
-from moorage.providers.retries import RetryContext, retry_delay
+from moorage.providers.retries import RetryContext, describe_error, retry_delay
 from moorage.providers.wire import ModelReply
 from moorage.runtime.session import Session
 from moorage.tools.sandbox_setup import changeable_folders
@@ -58,7 +58,7 @@ class SideRequest(Struct, frozen=True):
     """
 
     turn_id: str
-    is_wanted: Callable[[], bool]
+    is_wanted: Callable[[], bool] = lambda: True
     is_streamed: bool = False
 
 
@@ -114,6 +114,14 @@ class ModelAttempt:
                 await session.commit(lambda _: [self.finished("aborted")])
             raise
         return True
+
+    @property
+    def text(self) -> str:
+        return clean("".join(self.reply.text))
+
+    def ended(self) -> ev.ModelFinished:
+        """The end of a request that is not tried again. It has an `error` if the request failed."""
+        return self.finished("failed", describe_error(self.error, self.endpoint)) if self.error else self.finished("ok")
 
     def retry_delay(self, failures: Sequence[str]) -> float | None:
         """Return the seconds to wait before retrying this failed request, or None to give up."""

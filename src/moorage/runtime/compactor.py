@@ -10,7 +10,6 @@ from moorage.core import events as ev
 from moorage.core.errors import BAD_REPLY, LIKELY_OVERFLOW, OVERFLOW, QUIRK, MoorageError
 from moorage.core.sizes import entry_tokens, fixed_parts, text_tokens
 from moorage.core.state import SessionState
-from moorage.core.text import clean
 from moorage.providers.errors import ProviderError
 from moorage.providers.prices import cheap_window
 from moorage.providers.quirks import learn_quirks
@@ -151,6 +150,6 @@ class Compactor:
                 return
             ending = attempt.finished("failed", describe_error(error, endpoint), 0)
         elif attempt.reply.finish != "filtered":
-            summary = clean("".join(attempt.reply.text))
+            summary = attempt.text
         compacted = await asyncio.to_thread(compaction.conclude, planned, list(state.history), summary)
         await session.commit(lambda _: [ending, compacted])

@@ -24,6 +24,5 @@ async def warn(session: Session, warnings: Mapping[str, str]) -> None:
 
 async def carry_over_limit(session: Session) -> int:
     """Return how many characters one feature may repeat after a compaction."""
-    state = session.state
-    window = (await resolve_model(session, state.open_turn.fallback or state.settings.model)).facts.window
+    window = (await resolve_model(session, session.state.model_in_use)).facts.window
     return min(MAX_CARRIED_CHARACTERS, (window or MAX_CARRIED_CHARACTERS * 2) * BYTES_PER_TOKEN // CARRIED_SHARE)

@@ -82,7 +82,7 @@ async def _judge(session: Session, goal: Goal, side: SideRequest) -> Verdict:
         if not await attempt.send(body, digest(body)):
             raise MoorageError("cancelled", "The goal changed.")
         if (error := attempt.error) is None:
-            return _read(clean("".join(attempt.reply.text)), attempt.finished("ok"))
+            return _read(attempt.text, attempt.finished("ok"))
         delay = attempt.retry_delay(failures)
         delay = None if delay is None or delay > _time_left(session) else delay
         failure = describe_error(error, target.endpoint)

@@ -10,7 +10,6 @@ from moorage.core.sizes import BYTES_PER_TOKEN
 from moorage.core.text import clean, head_and_tail, mask, one_line
 from moorage.features.landing.replay import GitBlob
 from moorage.features.landing.selection import Selection
-from moorage.providers.retries import describe_error
 from moorage.runtime.attempt import ModelAttempt, SideRequest, resolve_model
 from moorage.runtime.requests import side_request
 from moorage.runtime.session import Session
@@ -55,7 +54,7 @@ async def _ask(session: Session, selection: Selection) -> str:
     asked = [state.prompt_of(point) for point in state.undoable[-EXAMPLES:]]
     prompt = await asyncio.to_thread(lambda: mask(_prompt(selection, asked, room), secrets))
     body = side_request(target.endpoint, state.id, _SYSTEM, prompt, min(MAX_DRAFT_TOKENS, window // 4))
-    attempt = ModelAttempt(session, target, REQUEST_KIND, SideRequest(next(reversed(state.ended), ""), lambda: True))
+    attempt = ModelAttempt(session, target, REQUEST_KIND, SideRequest(next(reversed(state.ended), "")))
     try:
         await attempt.send(body, digest(body))
     except asyncio.CancelledError:
@@ -63,10 +62,9 @@ async def _ask(session: Session, selection: Selection) -> str:
             sent = list(filter(None, [state.side_requests.get(attempt.id)]))
             await session.commit(lambda _: commands.close_side_requests(sent, "aborted"))
         raise
-    failure = attempt.error and describe_error(attempt.error, target.endpoint)
-    await session.commit(lambda _: [attempt.finished("failed" if failure else "ok", failure or None)])
-    found = _WRAPPING.fullmatch(clean("".join(attempt.reply.text))[: MAX_DRAFT_CHARACTERS * 10].replace("\0", ""))
-    return mask(found[1] or found[2] or "", secrets)[:MAX_DRAFT_CHARACTERS] if found and not failure else ""
+    await session.commit(lambda _: [attempt.ended()])
+    found = _WRAPPING.fullmatch(attempt.text[: MAX_DRAFT_CHARACTERS * 10].replace("\0", ""))
+    return mask(found[1] or found[2] or "", secrets)[:MAX_DRAFT_CHARACTERS] if found and not attempt.error else ""
 
 
 def _prompt(selection: Selection, asked: list[str], room: int) -> str:

@@ -12,11 +12,10 @@ from moorage.core import events as ev
 from moorage.core.errors import MoorageError
 from moorage.core.history import Step
 from moorage.core.state import SessionState
-from moorage.core.text import clean, mask
+from moorage.core.text import mask
 from moorage.features.side_questions import api as op
 from moorage.features.side_questions.state import OpenQuestions
 from moorage.features.side_questions.view import SideQuestionView
-from moorage.providers.retries import describe_error
 from moorage.runtime.attempt import ModelAttempt, SideRequest, resolve_model
 from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import IdempotencyKey, handles
@@ -77,17 +76,16 @@ async def _answer_next(session: Session) -> None:
 
 async def _answer(session: Session, key: str, question: str) -> list[ev.Event]:
     state = session.state
-    target = await resolve_model(session, (state.turn and state.turn.fallback) or state.settings.model)
+    target = await resolve_model(session, state.model_in_use)
     if state.prefix_context is None:
         raise MoorageError("invalid_request", "The conversation was undone meanwhile.")
-    attempt = ModelAttempt(session, target, REQUEST_KIND, SideRequest("", lambda: True, is_streamed=True))
+    attempt = ModelAttempt(session, target, REQUEST_KIND, SideRequest("", is_streamed=True))
     await attempt.send(*await RequestBuilder(session.load_blob).build(_with_question(state, question), target.endpoint))
-    if attempt.error:
-        failure = describe_error(attempt.error, target.endpoint)
-        return [attempt.finished("failed", failure), op.SideQuestionAnswered(question_id=key, problem=failure.message)]
-    answer = clean("".join(attempt.reply.text)).strip()
+    if (ended := attempt.ended()).error:
+        return [ended, op.SideQuestionAnswered(question_id=key, problem=ended.error.message)]
+    answer = attempt.text.strip()
     problem = "" if answer else "The model could not answer without a tool. Ask it in a message."
-    return [attempt.finished("ok"), op.SideQuestionAnswered(question_id=key, answer=answer, problem=problem)]
+    return [ended, op.SideQuestionAnswered(question_id=key, answer=answer, problem=problem)]
 
 
 def _with_question(state: SessionState, question: str) -> SessionState:

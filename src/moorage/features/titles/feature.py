@@ -6,13 +6,12 @@ from moorage.core import events as ev
 from moorage.core.attachments import summary_of
 from moorage.core.errors import MoorageError
 from moorage.core.state import SessionState
-from moorage.core.text import clean, mask, one_line
+from moorage.core.text import mask, one_line
 from moorage.core.values import SessionInfo, Usage
 from moorage.features.titles.api import TITLES, TitleGenerate
 from moorage.features.titles.view import TitleView
 from moorage.providers.models import traits_of
 from moorage.providers.prices import cost_of, price_of
-from moorage.providers.retries import describe_error
 from moorage.runtime.attempt import ModelAttempt, ModelTarget, SideRequest, resolve_model
 from moorage.runtime.feature import Feature
 from moorage.runtime.handlers import IdempotencyKey, handles
@@ -50,10 +49,9 @@ class Titles(Feature):
         target = await self._model(session, force=request.force)
         if target:
             attempt = await _ask(session, target)
-            failure = describe_error(attempt.error, target.endpoint) if attempt.error else None
-            events.append(attempt.finished("failed" if failure else "ok", failure))
-            title = "" if failure else mask(_title_in("".join(attempt.reply.text)), await session.secrets())
-            problem = failure.message if failure else "The model gave no title."
+            events.append(ended := attempt.ended())
+            title = "" if ended.error else mask(_title_in(attempt.text), await session.secrets())
+            problem = ended.error.message if ended.error else "The model gave no title."
         if request.force and not title:
             await session.commit(lambda _: events)
             raise MoorageError("no_title", f"{problem} Give one with /rename TITLE.")
@@ -103,13 +101,13 @@ async def _ask(session: Session, target: ModelTarget) -> ModelAttempt:
     endpoint = replace(target.endpoint, effort=effort)
     prompt = "\n".join(f"<request>{text}</request>" for text in _prompts(session.state))
     body = side_request(endpoint, session.state.id, _SYSTEM, prompt, MAX_OUTPUT_TOKENS)
-    attempt = ModelAttempt(session, replace(target, endpoint=endpoint), REQUEST_KIND, SideRequest("", lambda: True))
+    attempt = ModelAttempt(session, replace(target, endpoint=endpoint), REQUEST_KIND, SideRequest(""))
     await attempt.send(body, digest(body))
     return attempt
 
 
 def _title_in(reply: str) -> str:
     """Return nothing for a reply that is too long to be a title."""
-    line = clean(reply).rpartition("</think>")[2].strip().partition("\n")[0]
+    line = reply.rpartition("</think>")[2].strip().partition("\n")[0]
     title = one_line(line.strip("#* ").removeprefix("Title:").strip("\"'`*“”. "), 2 * MAX_TITLE_CHARACTERS)
     return title if len(title) <= MAX_TITLE_CHARACTERS else ""
