@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -37,6 +37,15 @@ def head_and_tail(text: str, limit: int) -> str:
         return text
     half = limit // 2
     return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+
+
+def first_lines(lines: Sequence[str], most: int) -> str:
+    """Join the first lines, and say how many more there are."""
+    return "\n".join([*lines[:most], f"and {len(lines) - most:,} more"] if len(lines) > most else lines)
+
+
+def joined_with_and(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def count(number: int, noun: str) -> str:
@@ -119,6 +128,14 @@ def parse_json(data: str | bytes) -> Any:
     value, has_surrogates = _parse(data)
     require_shallow(value)
     return clean_json(value) if has_surrogates else value
+
+
+def json_object(text: str) -> dict[str, Any]:
+    """Parse untrusted JSON that should be an object. Anything else gives an empty one."""
+    try:
+        return parsed if isinstance(parsed := parse_json(text), dict) else {}
+    except ValueError:
+        return {}
 
 
 def require_shallow(value: object) -> None:

@@ -96,7 +96,7 @@ class Transport:
         async with self._short_request(endpoint, address, body, headers, seconds) as response:
             if not may_fail:
                 await _raise_for_status(response)
-            answer = await _read_up_to(response, MAX_RESPONSE_BYTES)
+            answer = await read_up_to(response, MAX_RESPONSE_BYTES)
         try:
             return await asyncio.to_thread(parse_json, answer)
         except ValueError:
@@ -107,7 +107,7 @@ class Transport:
         headers = {"Content-Type": "application/x-www-form-urlencoded", "Accept": "application/json"}
         body = urlencode(fields).encode()
         async with self._short_request(endpoint, address, body, headers, SHORT_REQUEST_SECONDS) as response:
-            return response.status, await _read_up_to(response, MAX_ERROR_BYTES)
+            return response.status, await read_up_to(response, MAX_ERROR_BYTES)
 
     @contextlib.asynccontextmanager
     async def _short_request(
@@ -170,7 +170,7 @@ async def _headers(endpoint: Endpoint, address: str, body: bytes | None) -> dict
 
 async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
     if response.status >= 400:
-        body = await _read_up_to(response, MAX_ERROR_BYTES)
+        body = await read_up_to(response, MAX_ERROR_BYTES)
         raise from_response(response.status, body, response.headers, time.time())
     if response.status >= 300:
         raise ProviderError("bad_response", f"it redirects to {response.headers.get('Location')}")
@@ -282,10 +282,10 @@ async def _linger(response: aiohttp.ClientResponse) -> None:
     if not response.content.is_eof():
         with contextlib.suppress(TimeoutError, aiohttp.ClientError):
             async with asyncio.timeout(LINGER_SECONDS):
-                await _read_up_to(response, MAX_ERROR_BYTES)
+                await read_up_to(response, MAX_ERROR_BYTES)
 
 
-async def _read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:
+async def read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:
     body = bytearray()
     while len(body) < limit and (chunk := await response.content.readany()):
         body += chunk

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.core.events import AssistantMessage, ToolFinished
-from moorage.core.text import count, one_line, parse_json
+from moorage.core.text import count, json_object, one_line
 from moorage.core.values import ToolCall
 from moorage.protocol.items import CallItem, CallKind, FileLocation
 
@@ -43,7 +43,7 @@ OUTSIDE_STYLES = {
 
 
 def announced(call: ToolCall, style: CallStyle, cwd: str, message: AssistantMessage) -> CallItem:
-    arguments = _arguments(call)
+    arguments = json_object(call.arguments)
     subject = next((arguments[key] for key in style.subjects if isinstance(arguments.get(key), str)), "")
     command = arguments.get("command") if style.is_shell else ""
     return CallItem(
@@ -78,14 +78,6 @@ def finished(item: CallItem, event: ToolFinished) -> CallItem:
 
 def call_item_id(call_id: str) -> str:
     return f"call:{call_id}"
-
-
-def _arguments(call: ToolCall) -> dict[str, Any]:
-    try:
-        parsed = parse_json(call.arguments)
-    except ValueError:
-        return {}
-    return parsed if isinstance(parsed, dict) else {}
 
 
 def _locations(arguments: dict[str, Any], cwd: str) -> tuple[FileLocation, ...]:

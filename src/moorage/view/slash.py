@@ -121,3 +121,9 @@ def say(text: str, tone: Tone = "info", *, detail: str = "", format: TextFormat 
 def unquoted(text: str) -> str:
     """No argument needs quotes, but whoever knows the same command from a shell writes them."""
     return quoted[2] if (quoted := _QUOTED.fullmatch(text.strip())) else text.strip()
+
+
+def bounded(text: str, limit: int) -> str:
+    if len(text) > limit:
+        raise MoorageError("invalid_request", f"The text may have {limit:,} characters.")
+    return text

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections import Counter
+from collections.abc import Sequence
 from itertools import groupby
 
 from moorage.core.text import count, head_and_tail
@@ -16,9 +17,7 @@ MAX_RANGES_NAMED = 10
 def unified_diff(name: str, before: str | None, after: str | None) -> str:
     """Return a unified diff. None stands for a file that does not exist."""
     old, new = _lines(before or ""), _lines(after or "")
-    shortest = min(len(old), len(new))
-    same_start = next((n for n in range(shortest) if old[n] != new[n]), shortest)
-    same_end = next((n for n in range(shortest - same_start) if old[-1 - n] != new[-1 - n]), shortest - same_start)
+    same_start, same_end = common_ends(old, new)
     skip, drop = max(0, same_start - CONTEXT_LINES), max(0, same_end - CONTEXT_LINES)
     old, new = old[skip : len(old) - drop], new[skip : len(new) - drop]
     if old == new:
@@ -37,6 +36,14 @@ def unified_diff(name: str, before: str | None, after: str | None) -> str:
             else:
                 lines += [*(f"-{line}" for line in old[a:b]), *(f"+{line}" for line in new[c:d])]
     return head_and_tail("".join(lines), MAX_DIFF_CHARACTERS)
+
+
+def common_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
+    """Return how many items the two share at their start, and how many of the rest at their end."""
+    shortest = min(len(old), len(new))
+    same_start = next((n for n in range(shortest) if old[n] != new[n]), shortest)
+    same_end = next((n for n in range(shortest - same_start) if old[-1 - n] != new[-1 - n]), shortest - same_start)
+    return same_start, same_end
 
 
 def changed_lines(before: str, after: str) -> str:

@@ -5,6 +5,8 @@ import io
 from itertools import pairwise
 from typing import NamedTuple
 
+from moorage.workspace.diffs import common_ends
+
 MAX_COMPARED_LINES = 20_000  # difflib is quadratic at worst, so a larger change counts as one edit
 
 
@@ -44,9 +46,7 @@ def edit_different_lines(base: bytes, one: bytes, other: bytes) -> bool:
 
 def _edits(old: list[bytes], data: bytes) -> list[LineEdit]:
     new = split_lines(data)
-    shortest = min(len(old), len(new))
-    skip = next((n for n in range(shortest) if old[n] != new[n]), shortest)
-    drop = next((n for n in range(shortest - skip) if old[-1 - n] != new[-1 - n]), shortest - skip)
+    skip, drop = common_ends(old, new)
     old, new = old[skip : len(old) - drop], new[skip : len(new) - drop]
     if len(old) + len(new) > MAX_COMPARED_LINES:
         return [LineEdit(skip, skip + len(old), tuple(new))]

@@ -24,6 +24,10 @@ class AutomationArgs(Args):
     id = positional("ID", "its id or the id's start")
 
 
+class AutomationJsonArgs(AutomationArgs, JsonArgs):
+    pass
+
+
 @automations.command("list", "moorage automations list --json")
 def list_automations(args: JsonArgs) -> None:
     """List the automations."""
@@ -100,7 +104,7 @@ def add(args: AddArgs) -> None:
     )
 
 
-class AutomationEditArgs(AutomationArgs, JsonArgs):
+class AutomationEditArgs(AutomationJsonArgs):
     prompt = option("TEXT", "what to send; - reads stdin")
     schedule = option("WORDS", SCHEDULE_HELP)
     cron = option("CRON", "five fields, or @hourly, @daily, @weekly or @monthly")
@@ -138,12 +142,8 @@ def edit(args: AutomationEditArgs) -> None:
     args.report(changed, f"{changed.id} runs {changed.schedule}. {outlook}")
 
 
-class RunNowArgs(AutomationArgs, JsonArgs):
-    pass
-
-
 @automations.command("run", "moorage automations run 5e81")
-def run_now(args: RunNowArgs) -> None:
+def run_now(args: AutomationJsonArgs) -> None:
     """Run an automation now, and print its session's id."""
     run = call_host(api.AutomationFire(automation_id=args.id))
     args.report(run, run.session_id or "")
@@ -170,12 +170,8 @@ def remove(args: AutomationArgs) -> None:
     say("Removed.")
 
 
-class HistoryArgs(AutomationArgs, JsonArgs):
-    pass
-
-
 @automations.command("history", "moorage automations history 5e81")
-def history(args: HistoryArgs) -> None:
+def history(args: AutomationJsonArgs) -> None:
     """List an automation's latest runs."""
     runs = call_host(api.AutomationHistory(automation_id=args.id)).runs
     if args.json:

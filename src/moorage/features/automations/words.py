@@ -6,7 +6,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from moorage.core.errors import MoorageError
-from moorage.core.text import count
+from moorage.core.text import count, joined_with_and
 from moorage.core.values import MAX_TIMEOUT_SECONDS
 from moorage.features.automations.api import Automation
 
@@ -173,7 +173,7 @@ def _cron_words(cron: str) -> str | None:
     minute, hours, day, weekdays = found.groups()
     if hours == "*":
         return f"every hour at :{int(minute):02}" if day == weekdays == "*" else None
-    times = _listed([f"{int(hour)}:{int(minute):02}" for hour in hours.split(",")])
+    times = joined_with_and([f"{int(hour)}:{int(minute):02}" for hour in hours.split(",")])
     if day != "*":
         which = "the last day" if day == "l" else f"day {day}"
         return f"monthly on {which} at {times}" if weekdays == "*" else None
@@ -190,7 +190,7 @@ def _weekday_words(field: str) -> str | None:
         return None
     if named := {"1-5": "weekdays", "0,6": "weekends"}.get(numbers):
         return named
-    return f"every {_listed([_DAYS[int(number)].capitalize() for number in numbers.split(',')])}"
+    return f"every {joined_with_and([_DAYS[int(number)].capitalize() for number in numbers.split(',')])}"
 
 
 def _explained(cron: str) -> str:
@@ -198,7 +198,3 @@ def _explained(cron: str) -> str:
 
     text = CronSim(cron, datetime.now()).explain()
     return text[:1].lower() + text[1:]
-
-
-def _listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

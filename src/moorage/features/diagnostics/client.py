@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from msgspec import Struct
 
 from moorage import plugin
-from moorage.features.diagnostics.findings import CodeFinding, lines_of
+from moorage.features.diagnostics.findings import CodeFinding
 from moorage.features.diagnostics.project_files import FileChangeKind
 from moorage.features.diagnostics.rpc import Channel
 from moorage.features.diagnostics.settings import LanguageServerDefinition, language_of
@@ -186,7 +186,7 @@ class LanguageClient:
 
 
 def _findings(path: Path, document: _Document) -> list[CodeFinding]:
-    lines, found = lines_of(document.text), []
+    lines, found = document.text.split("\n"), []
     for diagnostic in document.diagnostics if isinstance(document.diagnostics, list) else ():
         match diagnostic:
             case {"range": {"start": {"line": int(line)}}, "message": str(message)}:

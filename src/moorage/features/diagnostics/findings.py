@@ -61,10 +61,6 @@ def shown(path: Path, cwd: str) -> str:
     return os.path.relpath(path, cwd) if path.is_relative_to(cwd) else str(path)
 
 
-def lines_of(text: str) -> list[str]:
-    return text.split("\n")
-
-
 def text_of(content: bytes | None) -> str | None:
     """Return a file's text with plain line endings, or None if the file is absent, binary or too large to check."""
     if content is None or len(content) > MAX_CHECKED_BYTES:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import tree_sitter
 
-from moorage.features.diagnostics.findings import CodeFinding, introduced, lines_of
+from moorage.features.diagnostics.findings import CodeFinding, introduced
 
 PARSE_SECONDS = 0.4
 MAX_ERRORS = 3  # the later ones mostly follow from the first
@@ -50,7 +50,7 @@ def new_errors(path: Path, before: str | None, after: str) -> list[CodeFinding]:
 
 
 def _findings(path: Path, text: str, errors: Errors) -> list[CodeFinding]:
-    lines = lines_of(text.rstrip())  # an error at the end of the file is put on its last line
+    lines = text.rstrip().split("\n")  # an error at the end of the file is put on its last line
     return [CodeFinding.at(path, lines, min(line, len(lines)), message) for line, message in errors]
 
 

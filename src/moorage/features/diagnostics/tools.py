@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from moorage import plugin
 from moorage.core.text import one_line
 from moorage.features.diagnostics.client import path_of
-from moorage.features.diagnostics.findings import lines_of, read_text, shown
+from moorage.features.diagnostics.findings import read_text, shown
 from moorage.features.diagnostics.server import LanguageServer
 
 MAX_RESULTS = 100
@@ -137,7 +137,7 @@ def position_of(text: str, arguments: PlaceArguments) -> dict[str, int]:
     """Find the last part of a dotted name. The protocol counts from 0, in UTF-16 code units."""
     name = re.split(r"\.|::", arguments.symbol.strip().removesuffix("()"))[-1]
     pattern = re.compile(rf"(?<![\w$]){re.escape(name)}(?![\w$])")
-    for number, line in enumerate(lines_of(text)):
+    for number, line in enumerate(text.split("\n")):
         if name and arguments.line in (None, number + 1) and (found := pattern.search(line)):
             return {"line": number, "character": len(line[: found.start()].encode("utf-16-le")) // 2}
     where = f"line {arguments.line}" if arguments.line else "the file"
@@ -185,7 +185,7 @@ def _listed(found: Sequence[tuple[tuple[Path, int] | None, str]], call: plugin.C
     real = {path: Path(os.path.realpath(path)) for path, _ in places}
     readable = {path for path, target in real.items() if call.may_read(target)}
     kept = [place for place in places if place[0] in readable]
-    texts = {path: lines_of(read_text(real[path]) or "") for path in {path for path, _ in kept[:MAX_RESULTS]}}
+    texts = {path: (read_text(real[path]) or "").split("\n") for path in {path for path, _ in kept[:MAX_RESULTS]}}
     rows = []
     for path, line in kept[:MAX_RESULTS]:
         text = places[path, line] or "".join(texts[path][line - 1 : line])

@@ -1,6 +1,5 @@
 """Builds a hook's input. Another agent's hook gets that agent's names for events, tools and arguments."""
 
-import contextlib
 import os
 import re
 from typing import Any
@@ -10,7 +9,7 @@ from msgspec import Struct
 from moorage.core.aliases import offered_names
 from moorage.core.rules import FAMILIES, Rules, Subject
 from moorage.core.state import SessionState
-from moorage.core.text import head_and_tail, parse_json
+from moorage.core.text import head_and_tail, json_object
 from moorage.core.values import ToolCall
 from moorage.features.hooks.definitions import FAILURE, GEMINI_EVENTS, PERMISSION, Hook
 from moorage.plugin import CallContext, Result, ToolError
@@ -77,8 +76,8 @@ def agent_type(state: SessionState) -> str:
 
 def arguments_of(made: ToolCall, cwd: str) -> Json:
     """Return the call's arguments, with an absolute `file_path` beside a `path`."""
-    arguments = _json_object(made.arguments)
-    if isinstance(description := _json_object(made.sent_arguments or "").get("description"), str):
+    arguments = json_object(made.arguments)
+    if isinstance(description := json_object(made.sent_arguments or "").get("description"), str):
         arguments.setdefault("description", description)
     if made.name == "Edit" and isinstance(edits := arguments.get("edits"), list):
         for key in ("old_string", "new_string"):  # a hook that checks the text must see that of every edit
@@ -86,12 +85,6 @@ def arguments_of(made: ToolCall, cwd: str) -> Json:
     if isinstance(path := arguments.get("path"), str):
         arguments["file_path"] = os.path.normpath(os.path.join(cwd, path))  # noqa: PTH118
     return arguments
-
-
-def _json_object(text: str) -> Json:
-    with contextlib.suppress(ValueError):
-        return given if isinstance(given := parse_json(text), dict) else {}
-    return {}
 
 
 def uses_of(call: CallContext) -> list[ToolUse]:

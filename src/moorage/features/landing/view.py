@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from moorage import protocol as p
-from moorage.core.errors import MoorageError
 from moorage.core.events import Event
 from moorage.core.state import SessionState
 from moorage.core.text import count
@@ -11,7 +10,7 @@ from moorage.features.landing import api
 from moorage.features.landing.state import landing_of
 from moorage.protocol.items import Item, RowState
 from moorage.view.feature import Activity, FeatureView
-from moorage.view.slash import SlashCommand, SlashContext, say, unquoted
+from moorage.view.slash import SlashCommand, SlashContext, bounded, say, unquoted
 
 ORIGIN = "forge"
 TOPIC = "landing"
@@ -20,7 +19,7 @@ _ROW_STATES: dict[str, RowState] = {"passed": "done", "failed": "failed", "skipp
 
 
 async def _commit(context: SlashContext) -> p.SlashResult:
-    message = _bounded(context.text, api.MAX_MESSAGE_CHARACTERS)
+    message = unquoted(bounded(context.text, api.MAX_MESSAGE_CHARACTERS)) or None
     if message is None and context.can_open("commit"):
         return p.SlashResult(screen="commit")
     environment = context.request.environment
@@ -43,16 +42,13 @@ async def _pull_request(context: SlashContext) -> p.SlashResult:
         case [] if context.can_open("pr"):
             return p.SlashResult(screen="pr")
         case _:
-            title, environment = _bounded(context.text, api.MAX_TITLE_CHARACTERS), context.request.environment
+            title, environment = (
+                unquoted(bounded(context.text, api.MAX_TITLE_CHARACTERS)) or None,
+                context.request.environment,
+            )
             await context.call(api.PullRequestStart(session_id=session_id, title=title, environment=environment))
             return p.SlashResult(resumes_work=True)
     return p.SlashResult()  # the transcript gets a notice
-
-
-def _bounded(text: str, limit: int) -> str | None:
-    if len(text) > limit:
-        raise MoorageError("invalid_request", f"The text may have {limit:,} characters.")
-    return unquoted(text) or None
 
 
 class LandingView(FeatureView):

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from moorage.config.other_agents import SetupItem, agent_folder
-from moorage.core.text import count, one_line
+from moorage.core.text import count, joined_with_and, one_line
 from moorage.protocol.host import Finding
 
 NAMES_WIDTH = 200
@@ -26,7 +26,7 @@ def summary(items: Iterable[SetupItem], environment: Mapping[str, str]) -> str |
     found = [(agent, item) for item in items if (agent := _agent_of(item.source, environment))]
     if not found:
         return None
-    agents = _joined([agent for agent in _AGENTS if any(agent == other for other, _ in found)])
+    agents = joined_with_and([agent for agent in _AGENTS if any(agent == other for other, _ in found)])
     in_use = _counts(item for _, item in found if not (item.problem or item.needs_trust))
     waiting = _counts(item for _, item in found if item.needs_trust)
     parts = [f"Picked up from {agents}: {in_use}." if in_use else f"Found files of {agents}."]
@@ -61,7 +61,7 @@ def _agent_of(source: str, environment: Mapping[str, str]) -> str | None:
 
 
 def _counts(items: Iterable[SetupItem]) -> str:
-    return _joined([count(number, kind) for kind, number in Counter(item.kind for item in items).items()])
+    return joined_with_and([count(number, kind) for kind, number in Counter(item.kind for item in items).items()])
 
 
 def _named(items: Sequence[SetupItem]) -> str:
@@ -70,7 +70,3 @@ def _named(items: Sequence[SetupItem]) -> str:
         names[item.kind].append(item.name)
     listed = {kind: one_line(", ".join(filter(None, each)), NAMES_WIDTH) for kind, each in names.items()}
     return "; ".join(f"{count(len(names[kind]), kind)} ({text})".removesuffix(" ()") for kind, text in listed.items())
-
-
-def _joined(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))

@@ -13,7 +13,7 @@ from moorage.features.review import api
 from moorage.features.review.state import TOPIC, comments_of, is_reviewer
 from moorage.protocol.items import Item
 from moorage.view.feature import FeatureView
-from moorage.view.slash import SlashCommand, SlashContext, say, unquoted
+from moorage.view.slash import SlashCommand, SlashContext, bounded, say, unquoted
 
 TEXT_WIDTH = 200
 MAX_OFFERED_FILES = 200
@@ -23,7 +23,9 @@ _COMMENT = re.compile(r"""(?s)("[^"]+"|\S+?)(?::([1-9]\d{0,8})(?:-([1-9]\d{0,8})
 
 async def _review(context: SlashContext) -> p.SlashResult:
     request = api.ReviewStart(
-        session_id=context.session_id, focus=_bounded(context.text), environment=context.request.environment
+        session_id=context.session_id,
+        focus=bounded(context.text, api.MAX_COMMENT_CHARACTERS),
+        environment=context.request.environment,
     )
     await context.call(request)
     return p.SlashResult(resumes_work=True)
@@ -43,7 +45,11 @@ async def _comment(context: SlashContext) -> p.SlashResult:
         raise MoorageError("usage", "Write /comment PATH:LINE TEXT for each comment, and then /comment send.")
     line, end_line = (int(number) if number else None for number in found.group(2, 3))
     added = api.CommentAdd(
-        session_id=session_id, path=unquoted(found[1]), line=line, end_line=end_line, text=_bounded(found[4])
+        session_id=session_id,
+        path=unquoted(found[1]),
+        line=line,
+        end_line=end_line,
+        text=bounded(found[4], api.MAX_COMMENT_CHARACTERS),
     )
     return say(f"Noted at {(await context.call(added)).place}. /comment send gives the agent all your comments.")
 
@@ -57,12 +63,6 @@ async def _revert(context: SlashContext) -> p.SlashResult:
     options = (p.SlashAction(label=file.path, line=f"/revert {file.path}", detail=file.summary) for file in files)
     about = "What it replaces goes to the trash."
     return context.pick(p.Picker(title="Revert a file", about=about, options=tuple(options)[:MAX_OFFERED_FILES]))
-
-
-def _bounded(text: str) -> str:
-    if len(text) > api.MAX_COMMENT_CHARACTERS:
-        raise MoorageError("invalid_request", f"The text may have {api.MAX_COMMENT_CHARACTERS:,} characters.")
-    return text
 
 
 class ReviewView(FeatureView):

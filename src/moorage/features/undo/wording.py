@@ -1,6 +1,6 @@
 """What an undo or a redo did or would do, in the words that every interface uses."""
 
-from moorage.core.text import count
+from moorage.core.text import count, first_lines
 from moorage.features.undo.api import Reverted
 from moorage.protocol.items import NoticeItem, Tone
 
@@ -61,10 +61,7 @@ def advice(result: Reverted) -> list[str]:
 
 
 def planned_files(preview: Reverted) -> str:
-    lines = file_lines(preview, is_preview=True)
-    if (rest := len(lines) - SHOWN_PLANNED_FILES) > 0:
-        lines[SHOWN_PLANNED_FILES:] = [f"and {rest:,} more"]
-    return "\n".join(lines)
+    return first_lines(file_lines(preview, is_preview=True), SHOWN_PLANNED_FILES)
 
 
 def report(verb: str, result: Reverted) -> tuple[NoticeItem, ...]:

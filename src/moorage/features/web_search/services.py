@@ -15,6 +15,7 @@ from moorage.core.text import mask, one_line, parse_json
 from moorage.features.web_search.results import MAX_SOURCES, Query, SearchResults, Source
 from moorage.features.web_search.settings import SearchSettings
 from moorage.providers.pools import ConnectionPools
+from moorage.providers.transport import read_up_to
 
 SEARCH_SECONDS = 30
 MAX_RESPONSE_BYTES = 4 << 20
@@ -107,10 +108,7 @@ class SearchService:
         async with pool.request(
             url=self._url, headers=headers, proxy=proxy, allow_redirects=False, **asked
         ) as response:
-            body = bytearray()
-            while len(body) < MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
-                body += chunk
-            return response.status, bytes(body)
+            return response.status, await read_up_to(response, MAX_RESPONSE_BYTES)
 
 
 def _plain(markup: object) -> str:

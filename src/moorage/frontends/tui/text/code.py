@@ -71,11 +71,11 @@ def diff_counts(patch: str) -> list[Span]:
     return [(f" {sign}{signs.count(sign)}", role) for sign, (role, _) in _SIGNS.items() if sign in signs]
 
 
-def diff_lines(patch: str, width: int, *, with_names: bool = False) -> Iterator[Line]:
+def diff_lines(patch: str, width: int) -> Iterator[Line]:
     """Yields the lines on demand, since a folded diff shows only its start."""
     rows = list(_diff_rows(patch))
     digits = len(str(max((number for _, number, _ in rows), default=0)))
-    with_names = with_names or sum(sign == "file" for sign, _, _ in rows) > 1
+    with_names = sum(sign == "file" for sign, _, _ in rows) > 1
     name, previous = "", ""
     for sign, number, text in rows:
         if sign == "file":
