@@ -1,7 +1,7 @@
-"""Runs one workload on one agent, in user, network and PID namespaces of its own.
+"""Runs one workload on one agent, in user, mount, network and PID namespaces of its own.
 
-There the agent reaches only the scripted model, and whatever it starts ends with the worker. The worker runs a round
-for each line on its stdin, and prints the round's samples as a line of JSON.
+There the agent reaches only the scripted model, has its own /tmp, and whatever it starts ends with the worker. The
+worker runs a round for each line on its stdin, and prints the round's samples as a line of JSON.
 """
 
 import contextlib
@@ -23,6 +23,7 @@ from benchmarks.compare.workloads import FULL, SMALL, WORKLOADS, Samples
 ROUND_SECONDS = 180
 
 _PROJECT = Path(__file__).parents[2]
+_TMP = Path("/tmp")
 _UNSHARE = ("unshare", "--map-root-user", "--net", "--pid", "--fork", "--mount-proc", "--kill-child")
 _REAPER = ("bash", "-c", '"$@"; exit', "bash")  # the namespace's first process must collect orphans
 _SIOCSIFFLAGS = 0x8914
@@ -81,7 +82,22 @@ class Worker:
         self._stderr.close()
 
 
+def _make_tmp_private(job: Job) -> None:
+    """Agents leave files in /tmp, and Codex even a `.git`. Only the folders there that the run needs stay visible."""
+    needed = [_PROJECT, sys.prefix, sys.base_prefix, job.scratch, job.peers, *filter(None, [job.baseline])]
+    paths = [form for path in map(Path, needed) if path.exists() for form in (path, path.resolve())]
+    private = Path(tempfile.mkdtemp(prefix="tmp", dir=job.scratch))
+    for name in {path.parts[2] for path in paths if _TMP in path.parents}:
+        if (_TMP / name).is_dir():
+            (private / name).mkdir()
+        else:
+            (private / name).touch()
+        subprocess.run(["mount", "--rbind", _TMP / name, private / name], check=True)
+    subprocess.run(["mount", "--rbind", private, _TMP], check=True)
+
+
 def _serve(job: Job) -> None:
+    _make_tmp_private(job)
     with socket.socket() as control:
         fcntl.ioctl(control, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
     gc.disable()  # a collection in the model would count against the agent

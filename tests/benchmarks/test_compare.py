@@ -1,6 +1,6 @@
-import shutil
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -34,10 +34,13 @@ def test_every_workload_gives_a_figure_for_moorage():
 
 
 @pytest.mark.e2e
-def test_an_agent_that_does_no_work_gets_no_figure_and_fails_the_run():
-    done = compare("--work", "stream", "--baseline", shutil.which("true"))
-    assert done.returncode == 1
-    assert "Baseline failed in check: The run did not end with the model's answer." in done.stderr
+def test_an_agent_that_only_litters_gets_no_figure_and_leaves_nothing_in_tmp(tmp_path):
+    litter, program = Path("/tmp", uuid.uuid4().hex), tmp_path / "agent"
+    program.write_text(f"#!/bin/sh\ntouch {litter} && echo It made a file. >&2\n")
+    program.chmod(0o700)
+    done = compare("--work", "stream", "--baseline", str(program))
+    assert done.returncode == 1 and not litter.exists()
+    assert "Baseline failed in check: The run did not end with the model's answer. It made a file." in done.stderr
     ((ours, theirs, ratio, _),) = whole_table(done.stdout)
     assert ours.endswith(" ms") and (theirs, ratio) == ("-", "")
 
