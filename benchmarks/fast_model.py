@@ -1,7 +1,7 @@
 """A chat-completions server that costs far less than the host, so that a benchmark measures the host.
 
 The latest prompt says what to answer: `stream N` is N chunks at 20 a second, `chunks N` is N at once, and `steps N`
-is N commands. It prints its port.
+is N commands. `script N` runs the workspace's `./script`, and then N - 1 times `cat log`. It prints its port.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import re
 import resource
 
 TICK_SECONDS = 0.05
-PROMPT = re.compile(rb'"(stream|chunks|steps) (\d+)"')
+PROMPT = re.compile(rb'"(stream|chunks|steps|script) (\d+)"')
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
@@ -37,15 +37,16 @@ class Connection(asyncio.Protocol):
             self.answer(body)
 
     def answer(self, body):
-        prompt = max(body.rfind(b'"%s ' % word) for word in (b"stream", b"chunks", b"steps"))
+        prompt = max(body.rfind(b'"%s ' % word) for word in (b"stream", b"chunks", b"steps", b"script"))
         found = PROMPT.match(body, prompt)
         what, number = found.groups() if found else (b"chunks", 1)  # a summary's request has none
         done = body.count(b'"role":"tool"', prompt)
         if what == b"stream":
             streams[self.transport] = int(number)
             self.transport.write(HEAD)
-        elif what == b"steps" and done < int(number):
-            function = {"name": "Bash", "arguments": json.dumps({"command": f"echo {done}"})}
+        elif what in (b"steps", b"script") and done < int(number):
+            command = f"echo {done}" if what == b"steps" else "cat log" if done else "./script"
+            function = {"name": "Bash", "arguments": json.dumps({"command": command})}
             self.transport.write(HEAD + chunk({"tool_calls": [{"index": 0, "function": function}]}) + END)
         else:
             self.transport.write(HEAD + WORD * (int(number) if what == b"chunks" else 1) + END)

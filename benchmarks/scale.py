@@ -1,7 +1,11 @@
-"""The host at scale. Name some of crowd, history, growth, idle and endurance to run only those. It needs /proc."""
+"""The host at scale. Name some of crowd, sandboxes, history, growth, idle and endurance to run only those.
+
+It needs /proc.
+"""
 
 import asyncio
 import contextlib
+import fcntl
 import os
 import subprocess
 import sys
@@ -12,6 +16,7 @@ from pathlib import Path
 from statistics import median, quantiles
 
 import apsw
+from msgspec.structs import replace
 
 from moorage import protocol as p
 from moorage.client import BlockingClient, Client
@@ -131,6 +136,66 @@ def crowd(sessions=1000, seconds=40):
         print(f"host.status p99 {slow:.0f} ms while all stream, {overall:.0f} ms with their start and end")
 
 
+def all_processes(rig):
+    """The host, the keeper and the sandbox processes, with all that they have started."""
+    status, parents = rig.client.call(p.HostStatus()), {}
+    found, own_sockets = {status.pid, status.keeper_pid}, bytes(rig.root.socket("sandboxes")).removesuffix(b".sock")
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            parents[int(entry.name)] = int((entry / "stat").read_bytes().rpartition(b")")[2].split()[1])
+            if own_sockets in (entry / "cmdline").read_bytes():
+                found.add(int(entry.name))
+    while children := {pid for pid, parent in parents.items() if parent in found} - found:
+        found |= children
+    return found
+
+
+def kilobytes(path, *fields):
+    with contextlib.suppress(OSError):
+        rows = (line.split() for line in Path(path).read_text().splitlines())
+        return sum(int(row[1]) for row in rows if row[0].removesuffix(":") in fields)
+    return 0
+
+
+def sandboxes(sessions=1000, seconds=1800):
+    """Every session has a sandboxed command running at the same moment, and then runs another."""
+
+    def kernel_kilobytes():
+        return kilobytes("/proc/meminfo", "SUnreclaim", "KernelStack", "PageTables", "Percpu")
+
+    with bench() as rig, Path(rig.cwd, "gate").open("w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        folders, ids = [Path(rig.cwd, str(number)) for number in range(sessions)], []
+        kernel_before, began = kernel_kilobytes(), time.monotonic()
+        for folder in folders:
+            folder.mkdir()
+            steps = f"echo {folder.name} $(readlink /proc/self/ns/net) >> log; exec flock -s {gate.name} echo passed"
+            (folder / "script").write_text(f"#!/bin/sh\n{steps}\n")
+            (folder / "script").chmod(0o755)
+            ids.append(rig.client.call(replace(rig.create(), cwd=str(folder))).id)
+            rig.client.call(p.TurnStart(session_id=ids[-1], text="script 2", mode="auto"))
+        for folder in folders:
+            while not (folder / "log").exists():
+                assert time.monotonic() < began + seconds, f"the command in {folder} never began"
+                time.sleep(0.1)
+        running = all_processes(rig)
+        memory = sum(kilobytes(f"/proc/{pid}/smaps_rollup", "Pss") for pid in running) / 1024
+        kernel = (kernel_kilobytes() - kernel_before) / 1024
+        fcntl.flock(gate, fcntl.LOCK_UN)
+        networks = set()
+        for session, folder in zip(ids, folders, strict=True):
+            assert rig.client.call(p.TurnQuery(session_id=session, wait=True)).status == "completed"
+            results = [event.text for event in rig.client.transcript(session) if isinstance(event, p.ToolFinished)]
+            name, network = (log := (folder / "log").read_text()).split()
+            assert results == ["passed\n", log] and name == folder.name, results
+            networks.add(network)
+        assert len(networks - {str(Path("/proc/self/ns/net").readlink())}) == sessions, "sessions shared a network"
+        print(
+            f"{sessions:,} sandboxed sessions, each with a command running: nothing lost, {memory:.0f} MB in",
+            f"{len(running):,} processes, and about {kernel:.0f} MB in the kernel, in {time.monotonic() - began:.0f} s",
+        )
+
+
 def fill(rig, template, sessions):
     """Stores copies of one session. Only the count of rows matters here."""
     with contextlib.closing(apsw.Connection(str(rig.root.database))) as db, db:
@@ -217,5 +282,5 @@ def endurance(turns=10_000):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("crowd", "history", "growth", "idle", "endurance"):
+    for name in sys.argv[1:] or ("crowd", "sandboxes", "history", "growth", "idle", "endurance"):
         globals()[name]()
