@@ -319,3 +319,23 @@ def test_a_question_for_a_port_is_asked_again_by_the_next_host_while_the_command
         [asked] = own.once(lambda now: now.interactions and now.interactions[0].id != first.id).interactions
         own.answer(asked)
         assert (own.wait().status, server.hits) == ("completed", 1)
+
+
+@as_one_user
+def test_a_command_that_only_reads_sees_what_any_other_sees(boxed, tmp_path):
+    (extra := tmp_path / "extra").mkdir()
+    (extra / "note").write_text("extra\n")
+    (extra / "key").write_text("denied\n")
+    boxed.configure(f'[sandbox]\nwritable_roots = ["{extra}"]\n[permissions]\ndeny = ["Read({extra}/key)"]')
+    boxed.run("echo own > /tmp/note; echo kept > file")
+    for look in (f"grep -rhs . /tmp/note file {extra}", "find . -writable", "ls /tmp /run/moorage/broker"):
+        reading, other = (boxed.run(f"{look}{end}", session=boxed.sessions[-1]) for end in ("", "; (exit $?)"))
+        assert reading == other and "denied" not in reading
+
+
+def test_the_root_is_hidden_from_a_read_only_session_in_the_machine_s_temp_folder(rig):
+    rig.environment |= {"HOME": "/nonexistent", "PATH": os.defpath}
+    assert rig.root.path.is_relative_to("/tmp") and rig.root.config.exists()
+    look = {"command": f"ls -d /tmp; ls {rig.root.path}"}
+    said = rig.use("Bash", look, session=rig.session(cwd="/tmp"), mode="read-only").text
+    assert said.startswith("/tmp\n") and "config.toml" not in said

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -103,7 +104,8 @@ class Bash(Tool[BashArguments, CommandIntent]):
             folders, logins = (tuple(map(str, each)) for each in paths)
             intent = replace(intent, is_sandboxed=True, writable=folders, with_network=NETWORK in needs, logins=logins)
             # Git runs whatever a repository's config names, and a command may have made that repository.
-            intent = replace(intent, only_reads=access.kind == "read" and "git" not in command)
+            # A reader sees the workspace read-only, which would change what `find -writable` finds.
+            intent = replace(intent, only_reads=access.kind == "read" and not re.search("git|-writable", command))
         intent = replace(intent, passed=granted_variables(needs), folder=None if judged == command else str(folder))
         fingerprint = "" if guard.mode == "full" else f"{intent.is_sandboxed} {(*intent.writable, *intent.logins)}"
         fingerprint += f" {intent.folder}" if intent.folder else ""

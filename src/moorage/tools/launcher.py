@@ -208,8 +208,9 @@ class Launcher:
             with_network=intent.with_network,
         )
         try:
+            only_reads = intent.only_reads and not _startup_script(spec)  # that script may do anything
             return await self._sandboxes.launch(
-                spec.session_id, sandbox, spec.key, spec.shown_as or spec.command, only_reads=intent.only_reads
+                spec.session_id, sandbox, spec.key, spec.shown_as or spec.command, only_reads=only_reads
             )
         except ToolError:
             if spec.key in self._keeper.found_running | self._keeper.found_finished:  # the keeper ignores this

@@ -126,6 +126,9 @@ class SandboxProcesses:
         self._tasks: set[asyncio.Task[None]] = set()
         self._reports: dict[str, list[tuple[str, str]]] = {}
 
+    def connected(self, session_id: str) -> SandboxLink | None:
+        return self._links.get(session_id)
+
     async def find(self, session_id: str) -> SandboxLink | None:
         async with self._opening.setdefault(session_id, asyncio.Lock()):
             return self._links.get(session_id) or await self._connect(session_id)

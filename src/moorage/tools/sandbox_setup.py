@@ -17,7 +17,7 @@ from moorage.workspace.programs import trusted_program, without_folders
 from moorage.workspace.repository import git_folders
 from moorage.workspace.sandbox import inside
 from moorage.workspace.sandbox.bubblewrap import outside_run
-from moorage.workspace.sandbox.layout import Layout
+from moorage.workspace.sandbox.layout import Layout, is_in
 from moorage.workspace.sandbox.logins import BUNDLE
 from moorage.workspace.sandbox.packages import cache_variables, proxy_variables
 from moorage.workspace.sandbox.policy import SandboxPolicy
@@ -111,16 +111,16 @@ def denied_files(guard: Guard, family: str) -> list[Path]:
 
 
 def write_tools(folder: Path, seen_at: Path) -> None:
-    for name in ("confine", "git_helper"):
-        write_if_changed(folder / f"{name}.py", inside.source(name))
+    write_if_changed(folder / "confine.pyc", inside.compiled("confine"))
+    write_if_changed(folder / "git_helper.py", inside.source("git_helper"))
     for name in _HELPERS:
         start = shlex.join([bare_python(), "-I", "-S", str(seen_at / "git_helper.py"), name])
         write_if_changed(folder / name, f'#!/bin/sh\nexec {start} "$@"\n')
 
 
-def write_if_changed(file: Path, text: str) -> Path:
+def write_if_changed(file: Path, text: str | bytes) -> Path:
     """Replace the file atomically, because a running command may be reading it."""
-    data = text.encode(errors="surrogateescape")
+    data = text if isinstance(text, bytes) else text.encode(errors="surrogateescape")
     if not (file.exists() and file.read_bytes() == data):
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         scratch = file.with_name(f"{file.name}.{os.urandom(4).hex()}")
@@ -137,7 +137,7 @@ def sandbox_variables(
     variables = {name: value for name, value in environment.items() if name not in _AGENTS}
     if "PATH" in variables:
         variables["PATH"] = ":".join(map(outside_run, variables["PATH"].split(":")))
-    variables |= cache_variables(layout.cache, variables, lambda path: any(map(path.is_relative_to, layout.writable)))
+    variables |= cache_variables(layout.cache, variables, lambda path: is_in(path, layout.writable))
     settings: list[tuple[str, str]] = []
     if proxy_port is not None:
         variables |= dict(proxy_variables(proxy_port, variables))

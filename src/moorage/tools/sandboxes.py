@@ -7,9 +7,11 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -29,13 +31,12 @@ from moorage.workspace.programs import trusted_program, without_loader_variables
 from moorage.workspace.repository import configured_folders
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
 from moorage.workspace.sandbox.git_settings import GitSettings, SyncResult, add_lfs_hooks
-from moorage.workspace.sandbox.layout import Layout, build_layout, layout_fingerprint, watched_paths
+from moorage.workspace.sandbox.layout import Layout, build_layout, layout_fingerprint, outside_sockets, watched_paths
 from moorage.workspace.sandbox.packages import for_pnpm
 from moorage.workspace.sandbox.policy import SandboxPolicy
 from moorage.workspace.sandbox.seatbelt import Seatbelt
 
 START_SECONDS = 20
-MAX_CACHED_LAUNCHES = 256
 MAX_SHOWN_CHARACTERS = 4000  # of a command's text, which an approval may show
 
 
@@ -63,9 +64,8 @@ class SandboxSpec(Struct, frozen=True, kw_only=True):
 
 class _Prepared(Struct, frozen=True):
     spec: SandboxSpec
-    link: SandboxLink
     launch: CommandLaunch
-    for_readers: CommandLaunch
+    is_for_readers: bool
     policy: SandboxPolicy
     git_folders: list[Path]
     watched: list[str]
@@ -77,7 +77,8 @@ class Sandboxes:
         self._root, self._keeper = root, keeper
         self.processes = SandboxProcesses(root, self._run)
         self.root_tag = root.tag
-        self._prepared: dict[str, _Prepared] = {}
+        # For each sandbox, by whether the command only reads. Working out the mounts costs more than making them.
+        self._prepared: WeakKeyDictionary[SandboxLink, dict[bool, _Prepared]] = WeakKeyDictionary()
         self._working: dict[Backend, Backend] = {}
         self._trying = asyncio.Lock()
         self._git_settings_lock = threading.Lock()
@@ -128,18 +129,19 @@ class Sandboxes:
             raise ToolError(f"the sandbox that it was to run in is gone. {spec.guard.no_sandbox}")
         for _ in range(3):  # an idle sandbox may be ending just now
             link = await self.processes.open(session_id, backend)
-            prepared, appeared = await asyncio.to_thread(self._prepare_cached, session_id, backend, spec, link, command)
+            known = self._prepared.setdefault(link, {})
+            prepare = partial(self._prepare, session_id, backend, spec, link, only_reads=only_reads)
+            prepared, appeared = await asyncio.to_thread(
+                self._before_command, session_id, spec, command, known.get(only_reads), prepare
+            )
+            known[only_reads] = prepared
             self._report_new_settings(session_id, appeared)
-            self._prepared.pop(session_id, None)
-            self._prepared[session_id] = prepared
-            if len(self._prepared) > MAX_CACHED_LAUNCHES:
-                del self._prepared[next(iter(self._prepared))]
             link.set_policy(prepared.policy)
             git_folders = list(map(str, prepared.git_folders))
             enter = {"type": "enter", "key": key, "command": command[:MAX_SHOWN_CHARACTERS], "gitFolders": git_folders}
-            launch = prepared.for_readers if only_reads else prepared.launch
+            launch = prepared.launch
             with contextlib.suppress(SandboxGoneError):
-                if error := await link.call(enter | {"isOffline": launch is not prepared.launch}):
+                if error := await link.call(enter | {"isOffline": prepared.is_for_readers}):
                     raise ToolError(f"its sandbox could not be prepared: {error}")
                 return replace(launch, environment=for_pnpm(launch.environment)) if "pnpm" in command else launch
         raise ToolError("its sandbox ended as it started")
@@ -151,6 +153,7 @@ class Sandboxes:
         layout = replace(
             self.layout(guard, is_read_only=True),
             is_read_only=False,
+            sockets=outside_sockets(guard.scope.cwd),
             tools=tools,
             max_tasks=guard.settings.max_processes * setup.TASKS_IN_A_PROCESS,
         )
@@ -170,6 +173,8 @@ class Sandboxes:
         self, session_id: str, folders: Sequence[Path], *, opens_hooks: bool = False
     ) -> list[str]:
         """Save the harmless git settings that commands have changed, and report the rest. A command may still run."""
+        if not self._git_settings(session_id).has_copies:
+            return []
         try:
             outcome = await asyncio.to_thread(self._sync_git_settings, session_id, folders, opens_hooks=opens_hooks)
         except (ToolError, OSError) as error:
@@ -190,13 +195,15 @@ class Sandboxes:
         return texts
 
     def forget(self, session_id: str) -> None:
-        self._prepared.pop(session_id, None)
+        if link := self.processes.connected(session_id):
+            self._prepared.pop(link, None)
 
     def renew_policy(self, session_id: str, guard: Guard) -> None:
         """Send the policy again, so that what was just allowed stays allowed even if the host dies."""
-        if prepared := self._prepared.get(session_id):
+        link = self.processes.connected(session_id)
+        if link and (prepared := self._prepared.get(link, {}).get(False)):
             authorities = prepared.policy["authorities"] if prepared.policy["lendsLogins"] else None
-            prepared.link.set_policy(setup.sandbox_policy(guard, prepared.spec.outer, authorities))
+            link.set_policy(setup.sandbox_policy(guard, prepared.spec.outer, authorities))
 
     def _git_settings(self, session_id: str) -> GitSettings:
         return GitSettings(self._root.sandbox_folder(session_id) / "git")
@@ -205,18 +212,22 @@ class Sandboxes:
         with self._git_settings_lock:
             return self._git_settings(session_id).sync(lambda: _git(folders), folders, opens_hooks=opens_hooks)
 
-    def _prepare_cached(
-        self, session_id: str, backend: Backend, spec: SandboxSpec, link: SandboxLink, command: str
+    def _before_command(
+        self,
+        session_id: str,
+        spec: SandboxSpec,
+        command: str,
+        prepared: _Prepared | None,
+        prepare: Callable[[], _Prepared],
     ) -> tuple[_Prepared, list[str]]:
-        """Working out the mounts costs more than making them, so they are cached until their inputs change."""
-        prepared, folders = self._prepared.get(session_id), spec.guard.scope.folders
+        """Prepare the launch again if its inputs have changed, and bring git's settings up to date. It blocks."""
+        folders = spec.guard.scope.folders
         if not (
             prepared
-            and prepared.link is link
             and prepared.spec == spec
-            and layout_fingerprint(prepared.watched) == prepared.found
+            and layout_fingerprint(prepared.watched, with_sockets=not prepared.is_for_readers) == prepared.found
         ):
-            prepared = self._prepare(session_id, backend, spec, link)
+            prepared = prepare()
         appeared = self._sync_git_settings(session_id, folders).appeared if prepared.git_folders else []
         if "git" in command and trusted_program("git-lfs", spec.outer, folders):
             git = replace(_git(folders), variables={"PATH": prepared.policy["environment"].get("PATH", os.defpath)})
@@ -224,15 +235,18 @@ class Sandboxes:
         was_in_use = bool(appeared) and any((folder / "commondir").exists() for folder in prepared.git_folders)
         return prepared, appeared if was_in_use else []
 
-    def _prepare(self, session_id: str, backend: Backend, spec: SandboxSpec, link: SandboxLink) -> _Prepared:
+    def _prepare(
+        self, session_id: str, backend: Backend, spec: SandboxSpec, link: SandboxLink, *, only_reads: bool
+    ) -> _Prepared:
         guard, scope, tools = spec.guard, spec.guard.scope, self.tools(session_id)
+        authorities, port = setup.git_logins(guard, spec.outer), None if spec.with_network else link.port
+        policy = setup.sandbox_policy(guard, spec.outer, authorities)
+        # The system's `cat` or `grep` neither writes nor connects, so it needs no network, git copy or `confine.py`.
+        is_for_readers = only_reads and isinstance(backend, Bubblewrap) and policy["environment"] == spec.outer
         watched = watched_paths(scope)
-        found = layout_fingerprint(watched)  # before the layout, so that a change in between shows next time
-        setup.write_tools(tools, seen_at := backend.tools_seen_at(tools))
-        layout, settings = self.layout(guard, spec.granted), self._git_settings(session_id)
-        git_folders = [f for f in configured_folders(scope.folders, scope.nested) if f in layout.writable]
-        with self._git_settings_lock:
-            settings.add(git_folders if backend.shows_copies else ())
+        # The fingerprint comes before the layout, so that a change in between shows next time.
+        found = layout_fingerprint(watched, with_sockets=not is_for_readers)
+        layout = self.layout(guard, spec.granted)
         copies = {
             file.path: setup.write_if_changed(tools / f"settings-{number}", file.clean)
             for number, file in enumerate(guard.package_settings)
@@ -243,27 +257,31 @@ class Sandboxes:
             hidden=[path for path in layout.hidden if path not in spec.logins],
             tools=tools,
             copies=copies,
-            git_copies={folder: settings.copy_of(folder) for folder in git_folders},
             max_tasks=guard.settings.max_processes * setup.TASKS_IN_A_PROCESS,
         )
-        authorities, port = setup.git_logins(guard, spec.outer), None if spec.with_network else link.port
         variables = setup.sandbox_variables(
-            spec.environment, layout, seen_at, port, lends_logins=authorities is not None
+            spec.environment, layout, backend.tools_seen_at(tools), port, lends_logins=authorities is not None
         )
         variables |= backend.variables(layout)
+        if is_for_readers:
+            backend, layout = replace(backend, python=None), layout.for_reading()
+        else:
+            layout = self._for_any_command(session_id, backend, layout)
         launch = prefixed_launch(backend.wrap(layout, link.pid, with_network=spec.with_network), variables)
         # Any new file could match a deny rule, so mounts that depend on such rules are never cached.
         is_cacheable = not (patterns(guard.rules.deny, "Read") or patterns(guard.rules.deny, "Edit"))
-        policy = setup.sandbox_policy(guard, spec.outer, authorities)
-        for_readers = launch
-        # `confine.py` doubles the start-up cost, and the system's `cat` or `grep` cannot connect to a socket anyway.
-        if isinstance(backend, Bubblewrap) and policy["environment"] == spec.outer:
-            prefix = replace(backend, python=None).wrap(
-                replace(layout, sockets=[]), link.pid, with_network=spec.with_network
-            )
-            for_readers = prefixed_launch(prefix, variables)
-        held = git_folders if backend.shows_copies else []
-        return _Prepared(spec, link, launch, for_readers, policy, held, watched, found if is_cacheable else None)
+        held = list(layout.git_copies) if backend.shows_copies else []
+        return _Prepared(spec, launch, is_for_readers, policy, held, watched, found if is_cacheable else None)
+
+    def _for_any_command(self, session_id: str, backend: Backend, layout: Layout) -> Layout:
+        """Add what a command that may do anything needs: git's helpers and copies, and the sockets to hide."""
+        scope, tools, settings = layout.scope, self.tools(session_id), self._git_settings(session_id)
+        setup.write_tools(tools, backend.tools_seen_at(tools))
+        git_folders = [f for f in configured_folders(scope.folders, scope.nested) if f in layout.writable]
+        with self._git_settings_lock:
+            settings.add(git_folders if backend.shows_copies else ())
+        git_copies = {folder: settings.copy_of(folder) for folder in git_folders}
+        return replace(layout, git_copies=git_copies, sockets=outside_sockets(scope.cwd))
 
     async def _run(self, argv: list[str]) -> str:
         """Run a setup program through the keeper. Return its last line of output if it fails, or else ""."""

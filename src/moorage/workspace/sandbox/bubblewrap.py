@@ -11,10 +11,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from moorage.workspace.sandbox import inside
-from moorage.workspace.sandbox.layout import Layout
+from moorage.workspace.sandbox.layout import RUN, Layout, is_in, outermost
 from moorage.workspace.scope import TMP
 
-RUN = Path("/run")
 TOOLS = RUN / "moorage"
 _BARE = ("--unshare-user", "--cap-drop", "ALL", "--ro-bind", "/", "/")
 _CAPABLE = ("--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP")  # until `confine.py` gives them up
@@ -56,7 +55,7 @@ class Bubblewrap(Struct, frozen=True):
 
     def _confine(self, enter: list[str], layout: Layout, *, with_network: bool) -> list[str]:
         start = [*enter, *self._inner(), *_mounts(layout), "--chdir", str(layout.scope.cwd)]
-        sockets = _visible(layout, [path for path in layout.sockets if set(path.parents).isdisjoint(layout.hidden)])
+        sockets = _visible(layout, [path for path in layout.sockets if not is_in(path.parent, layout.hidden)])
         if not (self.python and layout.shows(Path(self.python))):
             return [*start, *_hide(sockets, []), "--"]
         scope = layout.scope
@@ -64,12 +63,11 @@ class Bubblewrap(Struct, frozen=True):
         options = [f"tasks={layout.max_tasks}", *(f"link={folder}" for folder in layout.git_copies)]
         options += [*(f"sockets={folder}" for folder in own), *(["network=host"] if with_network else [])]
         options += [f"cover={path}" for path in sockets]
-        return [*start, *_CAPABLE, "--", self.python, "-I", "-S", str(TOOLS / "confine.py"), *options, "--"]
+        return [*start, *_CAPABLE, "--", self.python, "-I", "-S", str(TOOLS / "confine.pyc"), *options, "--"]
 
     def wrap_isolated(self, hidden: Sequence[Path], shown: Mapping[str, str], folder: Path) -> list[str]:
         """Return a prefix that only empties the `hidden` folders, and mounts a copy of each `shown` file."""
-        outermost = [path for path in hidden if path.is_dir() and not any(parent in hidden for parent in path.parents)]
-        mounts = [word for path in outermost for word in ("--tmpfs", str(path))]
+        mounts = [word for path in outermost(hidden) if path.is_dir() for word in ("--tmpfs", str(path))]
         mounts += [word for path, copy in shown.items() for word in ("--ro-bind", copy, path)]
         return [self.bwrap, "--dev-bind", "/", "/", *mounts, "--dir", str(folder), "--chdir", str(folder), "--"]
 
@@ -99,14 +97,13 @@ def outside_run(path: str) -> str:
 def _carried_in(layout: Layout) -> list[Path]:
     """Return the paths below /tmp and /run that the sandbox shares with the machine."""
     needed = [Path("/etc/resolv.conf").resolve(), RUN / "current-system", *layout.scope.folders]
-    return [*layout.scope.shared_tmp, *(path for path in needed if path.is_relative_to(RUN))]
+    return [*layout.scope.shared_tmp, *(path for path in needed if is_in(path, [RUN]))]
 
 
 def _visible(layout: Layout, paths: Sequence[Path]) -> list[Path]:
-    shared = [*_carried_in(layout), *layout.writable]
-    return [
-        path for path in paths if any(map(path.is_relative_to, shared)) or {TMP, RUN}.isdisjoint((path, *path.parents))
-    ]
+    """Return the paths that a command would see if they were not hidden."""
+    shared = [*_carried_in(layout), *layout.writable, *layout.readable, *([] if layout.scope.has_own_tmp else [TMP])]
+    return [path for path in paths if is_in(path, shared) or not is_in(path, [TMP, RUN])]
 
 
 def _mounts(layout: Layout) -> Iterator[str]:
@@ -118,17 +115,19 @@ def _mounts(layout: Layout) -> Iterator[str]:
         if (planted := scope.temp / path.name).is_symlink():
             planted.unlink()
         yield from ("--ro-bind-try", str(path), str(path))
+    for path in layout.readable:
+        yield from ("--ro-bind-try", str(path), str(path))
     hidden = _visible(layout, layout.hidden)
     guarded = [path for path in layout.protected if ".git" not in path.parts]
     # A mount point cannot be renamed. Without these, moving a folder above a hidden path would reveal it next time.
-    above = {folder for path in (*hidden, *guarded) for folder in path.parents}
-    pinned = [folder for folder in above if any(map(folder.is_relative_to, layout.writable))]
-    for path, is_writable in layout.layers(f for f in pinned if not any(map(f.is_relative_to, layout.protected))):
+    pinned = {folder for path in (*hidden, *guarded) if is_in(path, layout.writable) for folder in path.parents}
+    pinned = {folder for folder in pinned if is_in(folder, layout.writable) and not is_in(folder, layout.protected)}
+    for path, is_writable in layout.layers(pinned):
         yield from ("--bind" if is_writable else "--ro-bind-try", str(path), str(path))
     for folder, copy in layout.git_copies.items():
         yield from ("--ro-bind", *[str(folder / "commondir")] * 2, "--bind", str(copy), str(folder / "moorage"))
     for path, copy in layout.copies.items():
-        if path in hidden and not any(parent in hidden for parent in path.parents):
+        if path in hidden and not is_in(path.parent, hidden):
             hidden.remove(path)
             yield from ("--ro-bind", str(copy), str(path))
     cache_mount = "--ro-bind" if layout.is_read_only else "--bind"
@@ -138,9 +137,9 @@ def _mounts(layout: Layout) -> Iterator[str]:
 
 
 def _hide(paths: Sequence[Path], shown: list[tuple[str, Path]]) -> Iterator[str]:
-    outermost = [path for path in paths if not any(parent in paths for parent in path.parents)]
-    folders = list(filter(Path.is_dir, outermost))
-    for path in outermost:
+    covered = outermost(paths)
+    folders = list(filter(Path.is_dir, covered))
+    for path in covered:
         yield from ("--tmpfs", str(path)) if path in folders else ("--ro-bind", "/dev/null", str(path))
     for how, path in shown:
         yield from (how, str(path), str(path))

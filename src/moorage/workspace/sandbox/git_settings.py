@@ -72,6 +72,10 @@ class GitSettings:
     def __init__(self, home: Path) -> None:
         self._home = home
 
+    @property
+    def has_copies(self) -> bool:
+        return os.path.isdir(self._home)  # noqa: PTH112 (it never raises)
+
     def copy_of(self, folder: Path) -> Path:
         return self._home / hashlib.sha256(bytes(folder)).hexdigest()[:16]
 

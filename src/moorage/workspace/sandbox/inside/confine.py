@@ -1,6 +1,6 @@
 """The last step into a Linux sandbox. It does what bubblewrap cannot, drops its capabilities, and runs the command.
 
-    python -I -S confine.py [tasks=N] [link=GIT_FOLDER] [cover=SOCKET] [sockets=FOLDER] [network=host] -- COMMAND...
+    python -I -S confine.pyc [tasks=N] [link=GIT_FOLDER] [cover=SOCKET] [sockets=FOLDER] [network=host] -- COMMAND...
 
 Every command pays for its start, so it imports only modules that are written in C.
 """
