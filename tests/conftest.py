@@ -55,6 +55,12 @@ def pytest_make_collect_report(collector):
         return (yield)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Each worker takes a run of neighbours. So the vendors' libraries, which are slow to import, load in only one."""
+    items.sort(key=lambda item: item.get_closest_marker("vendor_types") is None)
+
+
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk every imported module
     gc.enable()

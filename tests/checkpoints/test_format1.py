@@ -28,7 +28,7 @@ def upgraded(model):
     with sole_use_of_home():
         with tarfile.open(FORMATS / "checkpoints-1.tar.gz") as archive:
             archive.extractall(HOME, filter="data")
-        with contextlib.closing(Rig(HOME / "root", HOME / "ws", model)) as rig:
+        with contextlib.closing(Rig(HOME / "root", HOME / "ws", model, forks_hosts=True)) as rig:
             rig.sessions += json.loads((HOME / "sessions.json").read_text()).values()
             yield rig
 

@@ -48,6 +48,7 @@ def test_a_time_limit_keeps_counting_while_there_is_no_host(own):
 
 def test_a_cut_stream_is_asked_for_again_and_an_attached_run_prints_only_the_whole_answer(own):
     own.model.play([Reply("A false start", stall=threading.Event()), "The answer."])
+    own.status()
     client = own.spawn("run", "Go.")
     own.model.wait_for_request(1)
     own.kill_host()
@@ -60,6 +61,7 @@ def test_a_cut_stream_is_asked_for_again_and_an_attached_run_prints_only_the_who
 @pytest.mark.parametrize("keeper_too", [False, True])
 def test_attached_clients_carry_on_with_no_gap_and_no_duplicate(own, keeper_too):
     own.model.play(steps(bash(gated()), "Done."))
+    own.status()
     running = own.spawn("run", "--json", "Go.")
     own.started()
     watching = own.spawn("watch", "--json")

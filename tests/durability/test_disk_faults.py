@@ -22,6 +22,7 @@ def refuse_writes(rig, refuse=True):
 def test_on_a_full_disk_the_turn_fails_and_the_queue_resumes_once_there_is_space(small):
     release = threading.Event()
     small.model.play([Reply("Never stored.", stall=release), "Queued work done."])
+    small.status()
     client = small.spawn("run", "Go.")
     small.model.wait_for_request(1)
     small.cli("send", "Queued.")

@@ -8,12 +8,15 @@ import subprocess
 import sys
 import threading
 
+import pytest
+
 from moorage import protocol as p
 from moorage.root import Root, is_locked
 from moorage.testing import Reply
 from tests.rig import Rig, bash, gated, is_alive, shut_down, steps, until
 
 
+@pytest.mark.e2e
 def test_twenty_clients_starting_at_once_share_one_host(own):
     clients = [own.spawn("call", "host.status") for _ in range(20)]
     answers = [json.loads(client.communicate()[0]) for client in clients]
@@ -54,7 +57,7 @@ def test_a_garbled_registration_and_a_dead_socket_never_block_a_start(own):
 
 
 def test_a_root_with_a_very_long_path_works(tmp_path, model):
-    deep = Rig(tmp_path / ("long name " * 20) / ("é" * 100), tmp_path / "ws", model)
+    deep = Rig(tmp_path / ("long name " * 20) / ("é" * 100), tmp_path / "ws", model, forks_hosts=True)
     try:
         assert deep.use("Bash", {"command": "echo deep"}).text == "deep\n"
     finally:

@@ -2,11 +2,13 @@ import contextlib
 import json
 import threading
 import time
+from functools import partial
 
 import apsw
 import pytest
 
 from moorage import protocol as p
+from moorage.store.copies import read_export
 from moorage.testing import Call, Reply
 from tests.pictures import picture
 from tests.rig import bash, gated, refusal, steps
@@ -157,20 +159,20 @@ def test_an_import_resumes_nothing_and_gains_no_rights(rig, tmp_path):
     assert (rig.events(p.ToolFinished, made["id"])[0].status, rig.started()) == ("unknown", pid)
 
 
-@pytest.mark.parametrize(
-    ("spoil", "says"),
-    [
-        (lambda lines: ["# Notes"], "not what"),
-        (lambda lines: lines[:-2], "cut short"),
-        (lambda lines: [*lines[:2], "{", *lines[3:]], "line 3"),
-        (lambda lines: [lines[0], lines[1], lines[3], lines[2], *lines[4:]], "event 2"),
-        (lambda lines: [lines[0].replace(":1,", ":9,"), *lines[1:]], "Upgrade"),
-    ],
-)
-def test_a_spoiled_export_is_refused_with_the_cause(rig, spoil, says):
+def test_a_spoiled_export_is_refused_with_the_cause(rig):
     rig.turn(["Yes."])
-    done = rig.cli("sessions", "import", "-", input="\n".join(spoil(rig.cli("sessions", "export").stdout.splitlines())))
-    assert done.returncode == 2 and says in done.stderr
+    lines = rig.cli("sessions", "export").stdout.splitlines()
+    spoiled = {
+        "not what": ["# Notes"],
+        "cut short": lines[:-2],
+        "line 3": [*lines[:2], "{", *lines[3:]],
+        "event 2": [lines[0], lines[1], lines[3], lines[2], *lines[4:]],
+        "Upgrade": [lines[0].replace(":1,", ":9,"), *lines[1:]],
+    }
+    for says, text in spoiled.items():
+        assert says in refusal(partial(read_export, rig.file("spoiled", "\n".join(text)))).message
+    done = rig.cli("sessions", "import", "-", input="\n".join(spoiled["cut short"]))
+    assert done.returncode == 2 and "cut short" in done.stderr
 
 
 def test_markdown_and_atif_hold_the_conversation(rig):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from moorage import protocol as p
 from moorage.providers.sse import EventStream
 from moorage.testing import Reply
+from tests.providers.vendors import read
 from tests.streams import DONE, delta, event, piece, stream
 
 A, B = '{"path": "a"}', '{"path": "b"}'
@@ -38,11 +39,20 @@ TWO = {
 }
 
 
-@pytest.mark.parametrize(("name", "parts"), [*ONE.items(), *TWO.items()], ids=[*ONE, *TWO])
-def test_sloppy_call_pieces_become_the_calls_that_were_meant(rig, name, parts):
+@pytest.mark.parametrize("name", [*ONE, *TWO])
+def test_sloppy_call_pieces_become_the_calls_that_were_meant(name):
+    chunks = [json.loads(part.removeprefix(b"data: ")) for part in (*(ONE | TWO)[name], delta("stop"))]
+    calls = [(call.name.title(), "".join(call.arguments)) for call in read("groq/model", *chunks).calls]
+    assert [(tool, json.loads(text)) for tool, text in calls] == [
+        ("Read", {"path": path}) for path in ("a" if name in ONE else "ab")
+    ]
+
+
+@pytest.mark.parametrize("name", ["blank id", "name in another case", "no index or id", "one id for both"])
+def test_sloppy_calls_run_under_names_and_ids_of_our_own(rig, name):
     rig.file("a", "A")
     rig.file("b", "B")
-    assert rig.turn([stream(*parts), "Done."]).status == "completed"
+    assert rig.turn([stream(*(ONE | TWO)[name]), "Done."]).status == "completed"
     assert rig.model.requests[1].results == (["1\tA"] if name in ONE else ["1\tA", "1\tB"])
     assert {len(result.call_id) for result in rig.events(p.ToolFinished)} == {9}
 

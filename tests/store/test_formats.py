@@ -72,7 +72,7 @@ def test_a_root_in_every_format_opens_whole_and_goes_on(model, version):
     with sole_use_of_home():
         with tarfile.open(FORMATS / f"{version}.tar.gz") as archive:
             archive.extractall(HOME, filter="data")
-        with contextlib.closing(Rig(HOME / "root", HOME / "ws", model)) as rig:
+        with contextlib.closing(Rig(HOME / "root", HOME / "ws", model, forks_hosts=True)) as rig:
             assert contents(rig) == expected
             assert rig.client.call(p.SessionUndo(session_id=titled["Work apart."])).restored == ("fleet.txt",)
             rig.sessions.append(titled["Keep a secret."])
@@ -84,7 +84,7 @@ def test_sessions_of_format_1_are_given_their_project_and_outcome(model):
     with sole_use_of_home():
         with tarfile.open(FORMATS / "1.tar.gz") as archive:
             archive.extractall(HOME, filter="data")
-        with contextlib.closing(Rig(HOME / "root", HOME / "ws", model)) as rig:
+        with contextlib.closing(Rig(HOME / "root", HOME / "ws", model, forks_hosts=True)) as rig:
             rows = {row.title: row for row in rig.client.call(p.SessionList(project=str(HOME / "ws"))).sessions}
             assert {title: (row.outcome, row.is_unread, bool(row.worktree)) for title, row in rows.items()} == {
                 "Boats are listed.": ("completed", False, False),

@@ -1,7 +1,6 @@
 import re
 
 import pytest
-from google.genai.types import Schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
@@ -51,6 +50,13 @@ def check_portable(schema):
         assert not {"$ref", "allOf", "oneOf"} & part.keys() and (part.get("type") != "array" or "items" in part)
 
 
+def check_gemini_accepts(schema):
+    from google.genai.types import Schema
+
+    Schema.model_validate(schema)
+
+
+@pytest.mark.vendor_types
 @pytest.mark.parametrize("api", TOOLS_OF)
 def test_schemas_are_fitted_to_the_provider_and_calls_are_checked_against_the_original(rig, api):
     server = serve(rig, api=api, tools=[{"name": name, "inputSchema": schema} for name, schema in SCHEMAS.items()])
@@ -68,7 +74,7 @@ def test_schemas_are_fitted_to_the_provider_and_calls_are_checked_against_the_or
     for schema in schemas:
         check_portable(schema)
         if api == "gemini":
-            Schema.model_validate(schema)
+            check_gemini_accepts(schema)
         if api == "anthropic":
             assert all(re.fullmatch(r"[\w.-]+", name) for name in schema["properties"])
 
