@@ -1,7 +1,7 @@
 """Events as JSON. An event whose feature is absent is decoded as an `UnknownEvent`, and encoded as it was."""
 
 from collections.abc import Iterable
-from typing import Any, Union
+from typing import Any, Union, cast
 
 import msgspec
 from msgspec import Raw, Struct
@@ -16,26 +16,28 @@ class _Header(Struct):
     at: float = 0.0
 
 
+class _Tag(Struct):
+    type: str
+
+
 class EventDecoder:
+    """Reads the tag first, and then that one type. A decoder for the union of all types is slow to build."""
+
     def __init__(self) -> None:
         self.types: dict[object, type[BaseEvent]] = {}  # by tag
         self.add(KERNEL_EVENT_TYPES)
 
     def add(self, kinds: Iterable[type[BaseEvent]]) -> None:
         self.types |= {kind.__struct_config__.tag: kind for kind in kinds}
-        self.union: Any = Union[tuple(self.types.values())]  # noqa: UP007
-        self._decoder: msgspec.json.Decoder[Event] | None = None
+
+    @property
+    def union(self) -> Any:
+        return Union[tuple(self.types.values())]  # noqa: UP007
 
     def decode(self, encoded: bytes | str | Raw) -> Event:
         """Raises `msgspec.DecodeError` if it is no event, or if its type is known and its fields do not fit."""
-        self._decoder = self._decoder or msgspec.json.Decoder(self.union)
-        try:
-            return self._decoder.decode(encoded)
-        except msgspec.ValidationError:
-            event = decode_unknown(encoded)
-            if event.type in self.types:
-                raise
-            return event
+        kind = self.types.get(msgspec.json.decode(encoded, type=_Tag).type)
+        return decode_unknown(encoded) if kind is None else cast("Event", msgspec.json.decode(encoded, type=kind))
 
 
 def decode_unknown(encoded: bytes | str | Raw) -> UnknownEvent:

@@ -147,7 +147,7 @@ class ModelDriver:
     def _message(self, attempt: ModelAttempt) -> ev.AssistantMessage:
         state, reply = self._session.state, attempt.reply
         offered = {spec.name: spec for spec in state.context.tools} if state.context else {}
-        specs = self._session.services.toolbox.specs | offered
+        specs = self._session.services.toolbox.specs | offered if reply.calls else {}
         calls: list[ToolCall] = []
         for draft in reply.calls:
             given = clean(draft.id)

@@ -31,20 +31,30 @@ def default_tools(keeper: KeeperLink, sandboxes: Sandboxes, pools: ConnectionPoo
 
 
 class Toolbox:
-    """The host's own tools."""
+    """The host's own tools. A tool's schema is built when it is first needed, to keep start-up short."""
 
     def __init__(self) -> None:
         self.tools: dict[str, AnyTool] = {}
-        self.specs: dict[str, ToolSpec] = {}
-        self.lean_specs: dict[str, ToolSpec] = {}
         self.parallel: set[str] = set()
+        self._specs: dict[str, ToolSpec] = {}
 
     def add(self, tools: Iterable[AnyTool]) -> None:
         for tool in tools:
             self.tools[tool.name.lower()] = tool
-            self.specs[tool.name] = tool.spec()
-            self.lean_specs[tool.name] = without_descriptions(tool.spec())
+            self._specs.pop(tool.name, None)
             self.parallel.update([tool.name] if tool.runs_in_parallel else [])
+
+    @property
+    def specs(self) -> dict[str, ToolSpec]:
+        return {tool.name: self._specs.get(tool.name) or self.spec_of(tool) for tool in self.tools.values()}
+
+    def spec_of(self, tool: AnyTool, *, is_lean: bool = False) -> ToolSpec:
+        """Only the host's own tools have a lean form."""
+        if self.tools.get(tool.name.lower()) is not tool:
+            return tool.spec()
+        if tool.name not in self._specs:
+            self._specs[tool.name] = tool.spec()
+        return without_descriptions(self._specs[tool.name]) if is_lean else self._specs[tool.name]
 
     def find(self, name: str) -> AnyTool | None:
         """Find a tool by its name or any alias."""
@@ -106,8 +116,8 @@ class TurnTools:
 
     async def specs(self, settings: Settings, loaded: Container[str], *, is_lean: bool) -> tuple[ToolSpec, ...]:
         """In lean form, for a small context window, every group needs loading and arguments have no descriptions."""
-        own = self._toolbox.lean_specs if is_lean else self._toolbox.specs
-        return tuple(own.get(tool.name) or tool.spec() for tool in await self.tools(settings, loaded, is_lean=is_lean))
+        tools = await self.tools(settings, loaded, is_lean=is_lean)
+        return tuple(self._toolbox.spec_of(tool, is_lean=is_lean) for tool in tools)
 
     def _make_loader(self, *, is_lean: bool) -> LoadTools:
         own = {name: self._own_group(name, is_lean=is_lean) for tool in self._own if (name := tool.group)}
