@@ -148,8 +148,10 @@ class ViewSubscription(SessionSubscription):
         if update.seq == self._projector.seq:
             self._known = self._projector.summary()
         if self._has_room():
-            self._outbox.send_soon(op.ViewFrame(**self._envelope(), update=update))
-            if self._request.marks_read and (is_first or any(isinstance(i, op.TurnEndItem) for i in update.items)):
+            ends_turn = any(isinstance(item, op.TurnEndItem) for item in update.items)
+            send = self._outbox.send if ends_turn else self._outbox.send_soon
+            send(op.ViewFrame(**self._envelope(), update=update))
+            if self._request.marks_read and (is_first or ends_turn):
                 self._session.services.activity.spawn(self._mark_read(update.seq))
 
     async def _mark_read(self, seq: int) -> None:

@@ -48,6 +48,7 @@ class SessionFollower:
     ) -> None:
         self.on_item: Callable[[Item], None] = printer.show
         self.seen = 0
+        self.saw_idle = False  # whether the latest status in the view was idle
         self._client = client
         self._session_id = session_id
         self._printer = printer
@@ -114,12 +115,14 @@ class SessionFollower:
             self._printer.clear_live()
 
     def _print_items(self) -> Generator[_Progress]:
-        is_idle = False
+        self.saw_idle = False
         with contextlib.closing(self._client.follow_view(self._session_id, after=self.seen)) as changes:
             for change in changes:
                 if isinstance(change, p.ViewDelta):
                     self._printer.show_delta(change)
                     continue
+                if change.status:
+                    self.saw_idle = change.status.status == "idle"
                 for item in change.items:
                     self.on_item(item)
                     if isinstance(item, p.TurnEndItem):
@@ -128,9 +131,8 @@ class SessionFollower:
                         yield _Progress(asked=item.interaction)
                 if change.status:
                     self._printer.show_status(change.status)
-                    is_idle = change.status.status == "idle"
                 self.seen = change.seq
-                yield _Progress(may_be_idle=is_idle)
+                yield _Progress(may_be_idle=self.saw_idle)
 
     def _print_events(self) -> Generator[_Progress]:
         with contextlib.closing(self._client.follow(self._session_id, after=self.seen)) as events:

@@ -30,8 +30,9 @@ def parse(line: Sequence[str]) -> tuple[Callable[[Any], int | None], Args]:
     if any(word.startswith("-") and word.partition("=")[0] not in (*known, "-", "--") for word in words):
         args_type = node.args_type()
     parser = Parser(node, args_type)
-    # Options may stand between positionals, but the parser for that mishandles `--`.
-    values = vars((parser.parse_args if "--" in words else parser.parse_intermixed_args)(words))
+    # Options may stand between positionals, but the parser for that is slower, and mishandles `--`.
+    may_be_mixed = "--" not in words and any(word.startswith("-") for word in words)
+    values = vars((parser.parse_intermixed_args if may_be_mixed else parser.parse_args)(words))
     if (handler := node.default.command.handler) is None:
         parser.print_help()
         parser.exit()

@@ -100,6 +100,8 @@ def _start_and_follow(
         if stays:
             return conclude_all(follower.until_idle(after), answer_printer)
         status = conclude(follower.until_turn_ends(accepted.turn_id, after), answer_printer)
+        if status == Exit.COMPLETED and follower.saw_idle:
+            return status
         snapshot = client.call(p.SessionQuery(session_id=session.id))
         if not status and snapshot.session.status == "waiting" and any(asked.link for asked in snapshot.interactions):
             return conclude_all(follower.until_idle(), answer_printer)  # a card's outcome wakes the agent
