@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from moorage.core.aliases import ARGUMENTS, CALL_TOOL, EDITOR_COMMANDS, EDITORS, TOOLS, is_ignorable, normalize_name
+from moorage.core.patterns import lazy_pattern
 from moorage.core.rules import EXTERNAL_PREFIX
 from moorage.core.text import parse_json
 from moorage.core.values import ToolSpec
@@ -20,8 +21,8 @@ MAX_TIMEOUT_IN_SECONDS = 999  # a `timeout` up to this is read as seconds, and a
 
 Json = dict[str, Any]
 
-_PREFIX = re.compile(r"^(functions|default_api|tools)[.:]")
-_PATCH_COMMAND = re.compile(
+_PREFIX = lazy_pattern(r"^(functions|default_api|tools)[.:]")
+_PATCH_COMMAND = lazy_pattern(
     r"\s*(?:cd\s+(?P<folder>[\w./@+-]+|'[^']+'|\"[^\"$`\\]+\")\s*&&\s*)?apply_?patch\s*"
     r"(?:<<-?\s*(?P<quote>['\"]?)(?P<end>\w+)(?P=quote)[ \t]*\r?\n(?P<document>.*?)\r?\n(?P=end)|'(?P<word>[^']*)')\s*",
     re.DOTALL,

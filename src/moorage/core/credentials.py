@@ -9,11 +9,13 @@ import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote, unquote
 
+from moorage.core.patterns import lazy_pattern
+
 MIN_BARE_CHARACTERS = 8  # a value at least this long is masked wherever it appears
 MIN_PLAIN_CHARACTERS = 16  # the same limit, for a value that looks like a plain word or number
 MAX_VALUE_CHARACTERS = 1 << 16
 
-_SECRET_WORD = re.compile(r"\w*(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|APIKEY|CREDENTIALS?)|PASS|WEBHOOK")
+_SECRET_WORD = lazy_pattern(r"\w*(TOKEN|SECRETS?|PASSWORD|PASSWD|PASSPHRASE|APIKEY|CREDENTIALS?)|PASS|WEBHOOK")
 _SECRET_ENDINGS = frozenset(
     ("KEY", "KEYS", "PWD", "PW", "AUTH", "AUTHORIZATION", "PAT", "SALT", "COOKIE", "DSN", "JWT")
 )
@@ -24,27 +26,27 @@ _METADATA_ENDINGS = frozenset(
     USERNAME VERSION
     """.split()  # noqa: SIM905
 )
-_NEVER_SECRET = re.compile(r"PWD|GIT_CONFIG_KEY_\d+|.*PUBLI(C|SHABLE).*")
-_PLACEHOLDER = re.compile(
+_NEVER_SECRET = lazy_pattern(r"PWD|GIT_CONFIG_KEY_\d+|.*PUBLI(C|SHABLE).*")
+_PLACEHOLDER = lazy_pattern(
     r"(?i)true|false|yes|no|on|off|none|null|[\d.]{0,5}|\$[\w{(].*|<.*>|\[.*\]|(your|my|replace|insert|enter)[-_ ].*"
     r"|change[-_ ]?(me|it|this).*|x+|\*+|todo|dummy|example|placeholder|test|dev|secret|password|postgres|root|admin"
     r"|ollama|lm-studio|empty"
 )
-_PATH = re.compile(r"(~|\.\.?)?(/[\w.@ -]+)+/?")
-_RANDOM = re.compile(r"(?=[^/]*[a-z])(?=[^/]*[A-Z])[A-Za-z\d]{16}")
-_TOKEN = re.compile(
+_PATH = lazy_pattern(r"(~|\.\.?)?(/[\w.@ -]+)+/?")
+_RANDOM = lazy_pattern(r"(?=[^/]*[a-z])(?=[^/]*[A-Z])[A-Za-z\d]{16}")
+_TOKEN = lazy_pattern(
     r"(?<![\w-])(gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{16,}|sk-[\w-]{20,}|[sr]k_(live|test)_\w{10,}"
     r"|whsec_\w{16,}|xox[abeprs]-[\w-]{10,}|(AKIA|ASIA)[A-Z\d]{16}|AIza[\w-]{30,}|npm_[A-Za-z\d]{30,}|pypi-[\w-]{40,}"
     r"|hf_[A-Za-z\d]{30,}|SG\.[\w-]{16,}\.[\w-]{16,}|hvs\.[\w-]{20,}|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,})"
 )
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.*?)(-----END|\Z)", re.DOTALL)
-_LOGIN = re.compile(r"(://[^\s/:@]*:)([^\s/]+)@")
-_SETTING = re.compile(
+_PRIVATE_KEY = lazy_pattern(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(.*?)(-----END|\Z)", re.DOTALL)
+_LOGIN = lazy_pattern(r"(://[^\s/:@]*:)([^\s/]+)@")
+_SETTING = lazy_pattern(
     r"(?i)((?:[?&;:\s]|^)(?:_authtoken|_auth|_password|password|pwd|accountkey|sig|(?:access_?)?token|api_?key)=)([^\s&;]+)"
 )
-_HEADER = re.compile(r"(?i)(\b(?:bearer|basic) )([\w.~+/=-]{16,})")
+_HEADER = lazy_pattern(r"(?i)(\b(?:bearer|basic) )([\w.~+/=-]{16,})")
 # Without these a tool would quietly use another server, so commands get them with the login taken out.
-_NAMES_A_SERVER = re.compile(r"(?i).*(index|registry|proxy|mirror).*")
+_NAMES_A_SERVER = lazy_pattern(r"(?i).*(index|registry|proxy|mirror).*")
 
 
 def is_secret_name(name: str) -> bool:

@@ -7,12 +7,16 @@ from typing import Any
 
 import msgspec
 
+from moorage.core.patterns import lazy_pattern
+
 MAX_JSON_DEPTH = 64
 MASK = "[secret]"
 MIN_CUT_CHARACTERS = 8  # part of a secret beside a cut in a text is masked if it is at least this long
 
-_LONG_TOML_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_JSON_DEPTH}}}""")
-_CUT = re.compile(r"(…| \[\.\.\. )")
+_LONG_TOML_KEY = lazy_pattern(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_JSON_DEPTH}}}"""
+)
+_CUT = lazy_pattern(r"(…| \[\.\.\. )")
 
 
 def clean(text: str) -> str:

@@ -11,11 +11,12 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from moorage.core.errors import BAD_REASONING, BAD_REPLY, MANY_IMAGES, NO_IMAGES, OVERFLOW
+from moorage.core.patterns import lazy_pattern
 from moorage.core.text import clean, one_line, parse_json
 
 MAX_DETAIL_CHARACTERS = 400
 
-_OVERFLOW = re.compile(
+_OVERFLOW = lazy_pattern(
     r"prompt is too long|context[_ ]length[_ ]exceeded|maximum context length|available context size"
     r"|exceeds? the (model's )?context (window|length|size)|exceed_context_size|input is too long"
     r"|maximum prompt length|reduce the length of the messages|exceeds the maximum number of tokens"
@@ -28,30 +29,30 @@ _TOO_MUCH = (
     r"(too (long|large|big|many tokens)|exceed|overflow|(longer|larger|greater|more) than|does(n't| not) fit|is full)"
 )
 _THE_WINDOW = r"(context|window|token limit|max(imum)?[ _](model|seq\w*|input|prompt)[ _](len|tokens))"
-_LIKE_OVERFLOW = re.compile(
+_LIKE_OVERFLOW = lazy_pattern(
     rf"{_WHAT_IS_SENT}( (is|was|are|length|size|window|(?<!request )limit|tokens?|token count))* {_TOO_MUCH}"
     rf"|{_TOO_MUCH}[^.]{{0,40}}{_THE_WINDOW}|too many (input |prompt )tokens"
 )
-_NAMES_A_FIELD = re.compile(r"param|field|schema|argument|propert|tool|function|role|polic|safety|filter|moderat")
-_BAD_CALL = re.compile(
+_NAMES_A_FIELD = lazy_pattern(r"param|field|schema|argument|propert|tool|function|role|polic|safety|filter|moderat")
+_BAD_CALL = lazy_pattern(
     r"tool_use_failed|output_parse_failed|failed to (parse|call) (a )?(tool|function)|parsing tool call"
 )
-_QUOTA = re.compile(
+_QUOTA = lazy_pattern(
     r"insufficient[_ ](quota|balance|credits)|usage_limit_reached|credit balance is too low|spend_limit"
 )
-_THROTTLED = re.compile(r"rate[_ ]?limit|too many (requests|tokens)|throttl|resource_exhausted")
-_NO_IMAGES = re.compile(
+_THROTTLED = lazy_pattern(r"rate[_ ]?limit|too many (requests|tokens)|throttl|resource_exhausted")
+_NO_IMAGES = lazy_pattern(
     r"(image|vision|multi-?modal).{0,80}(not (be )?supported|unsupported|only supported|not enabled)"
     r"|(not support|unsupported|unknown variant|no endpoints found that support|not a|invalid|could not process)"
     r".{0,30}(image|vision|multi-?modal)"
 )
-_MANY_IMAGES = re.compile(r"too (many|much) (images|media)|at most \d+ image")
-_BAD_REASONING = re.compile(
+_MANY_IMAGES = lazy_pattern(r"too (many|much) (images|media)|at most \d+ image")
+_BAD_REASONING = lazy_pattern(
     r"invalid .?signature.? in .?thinking|thinking.{0,40}blocks?.{0,80}cannot be modified|invalid_encrypted_content"
     r"|(corrupted|invalid) thought.?signature|thought.?signature is not valid|required .reasoning. item"
 )
-_BAD_KEY = re.compile(r"invalid[_ ]api[_ ]key|api key not valid|incorrect api key|authentication_error")
-_BAD_REQUEST = re.compile(r"invalid_request|invalid_argument|invalid_prompt|bad_?request")
+_BAD_KEY = lazy_pattern(r"invalid[_ ]api[_ ]key|api key not valid|incorrect api key|authentication_error")
+_BAD_REQUEST = lazy_pattern(r"invalid_request|invalid_argument|invalid_prompt|bad_?request")
 
 
 class ProviderError(Exception):

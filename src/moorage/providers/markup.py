@@ -5,6 +5,7 @@ from bisect import bisect
 from collections.abc import Iterator
 from typing import Literal
 
+from moorage.core.patterns import lazy_pattern
 from moorage.core.text import parse_json
 from moorage.providers.wire import DraftCall, Json, ModelReply, as_text
 
@@ -12,29 +13,29 @@ MAX_OPENING_CHARACTERS = 200  # the most white space that may come before an ope
 MAX_TEXT_CALLS = 64
 
 _THINK_TAGS = ("<think>", "<thinking>")
-_LONE_CLOSING = re.compile(r"(?m)^</think>[ \t]*\n")
-_OPENING = re.compile(
+_LONE_CLOSING = lazy_pattern(r"(?m)^</think>[ \t]*\n")
+_OPENING = lazy_pattern(
     r"(?m)^[ \t]*(<(\w+:)?tool_call>|<function=|<function_calls>|<invoke name=|\[TOOL_CALLS]"
     r"|<[|\uff5c](DSML|tool.calls?))|(?<=[.:!]) ?<tool_call>"
 )
-_CLOSING = re.compile(r"(</[\w:|\uff5c]+>|[|\uff5c]>|[}\]])\s*\Z")
-_FENCE = re.compile(r"(?m)^[ \t]*(```|~~~)")
-_WRAPPER = re.compile(r"\s*(</?(\w+:)?(tool_call|function_calls)>\s*)*")
+_CLOSING = lazy_pattern(r"(</[\w:|\uff5c]+>|[|\uff5c]>|[}\]])\s*\Z")
+_FENCE = lazy_pattern(r"(?m)^[ \t]*(```|~~~)")
+_WRAPPER = lazy_pattern(r"\s*(</?(\w+:)?(tool_call|function_calls)>\s*)*")
 _TAGGED_CALLS = (
     (
-        re.compile(r"<function=([\w.-]+)>(.*?)</function>", re.DOTALL),
-        re.compile(r"\s*<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL),
+        lazy_pattern(r"<function=([\w.-]+)>(.*?)</function>", re.DOTALL),
+        lazy_pattern(r"\s*<parameter=([\w.-]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL),
     ),
     (
-        re.compile(r'<invoke name="([\w.-]+)">(.*?)</invoke>', re.DOTALL),
-        re.compile(r'\s*<parameter name="([\w.-]+)">(.*?)</parameter>\s*', re.DOTALL),
+        lazy_pattern(r'<invoke name="([\w.-]+)">(.*?)</invoke>', re.DOTALL),
+        lazy_pattern(r'\s*<parameter name="([\w.-]+)">(.*?)</parameter>\s*', re.DOTALL),
     ),
     (
-        re.compile(r"([\w.-]+)(\s*<arg_key>.*?|\s*)(?=</tool_call>)", re.DOTALL),
-        re.compile(r"\s*<arg_key>([\w.-]+)</arg_key>\s*<arg_value>(.*?)</arg_value>\s*", re.DOTALL),
+        lazy_pattern(r"([\w.-]+)(\s*<arg_key>.*?|\s*)(?=</tool_call>)", re.DOTALL),
+        lazy_pattern(r"\s*<arg_key>([\w.-]+)</arg_key>\s*<arg_value>(.*?)</arg_value>\s*", re.DOTALL),
     ),
 )
-_JSON_CALLS = re.compile(r"[{\[].*?[}\]](?=\s*(</tool_call>|\Z))", re.DOTALL)
+_JSON_CALLS = lazy_pattern(r"[{\[].*?[}\]](?=\s*(</tool_call>|\Z))", re.DOTALL)
 
 
 class ThinkSplitter:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from moorage.config.endpoint import Endpoint
+from moorage.core.patterns import lazy_pattern
 from moorage.core.values import Quirks
 from moorage.providers.errors import ProviderError
 from moorage.providers.models import EFFORTS
@@ -49,10 +50,10 @@ _OPTIONS = (
     ),
     _Option(ADJACENT_MESSAGES, r"alternat|jinja|chat.template|(expected|unexpected).{0,20}role", rb'"role":"system"'),
 )
-_EFFORT_FIELD = re.compile(r"effort|thinking.?level")
-_SENT_EFFORT = re.compile(rb'"(?:reasoning_effort|effort|thinkingLevel)":"(\w+)"')
-_LIMIT_FIELD = re.compile(r"max_?(completion_|output_?)?tokens")
-_SENT_LIMIT = re.compile(rb'"(?:max_(?:completion_|output_)?tokens|maxOutputTokens)":(\d+)')
+_EFFORT_FIELD = lazy_pattern(r"effort|thinking.?level")
+_SENT_EFFORT = lazy_pattern(rb'"(?:reasoning_effort|effort|thinkingLevel)":"(\w+)"')
+_LIMIT_FIELD = lazy_pattern(r"max_?(completion_|output_?)?tokens")
+_SENT_LIMIT = lazy_pattern(rb'"(?:max_(?:completion_|output_)?tokens|maxOutputTokens)":(\d+)')
 
 
 def learn_quirks(error: ProviderError, endpoint: Endpoint, body: bytes) -> Quirks | None:

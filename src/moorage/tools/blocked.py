@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 
 from moorage.core.events import HostWarning
+from moorage.core.patterns import lazy_pattern
 from moorage.core.state import SessionState
 from moorage.core.text import clean, one_line
 from moorage.workspace.scope import Scope
@@ -15,14 +16,14 @@ from moorage.workspace.scope import Scope
 MAX_NAMED = 5
 MAX_WARNINGS = 100  # in a session
 
-_MAYBE_BLOCKED = re.compile(
+_MAYBE_BLOCKED = lazy_pattern(
     r"(?i)read-only file system|device or resource busy|network is unreachable|could not resolve|name resolution"
     r"|operation not permitted|sandbox does not allow|tunnel.{1,30}403|\b(erofs|eai_again)\b"
 )
-_REFUSED_WRITE = re.compile(r"(?im)^.{0,1000}(read-only file system|device or resource busy).{0,1000}$")
-_QUOTED = re.compile(r"['\"‘`]([^'\"’`\n]+)['\"’`]")  # noqa: RUF001
-_PATH = re.compile(r"[^\s:,()]*/[^\s:,()]+")
-_DIRECT = re.compile(r"(?i)(?:could not resolve host(?:name)?:?|getaddrinfo \w+) ([\w.-]+)")
+_REFUSED_WRITE = lazy_pattern(r"(?im)^.{0,1000}(read-only file system|device or resource busy).{0,1000}$")
+_QUOTED = lazy_pattern(r"['\"‘`]([^'\"’`\n]+)['\"’`]")  # noqa: RUF001
+_PATH = lazy_pattern(r"[^\s:,()]*/[^\s:,()]+")
+_DIRECT = lazy_pattern(r"(?i)(?:could not resolve host(?:name)?:?|getaddrinfo \w+) ([\w.-]+)")
 _HINT = (
     "It lets a command write only to the workspace and its own /tmp, keeps git's hooks read-only, hides credentials, "
     "and reaches other machines only through its HTTP proxy. If more is really needed, run it again with `needs` and a "

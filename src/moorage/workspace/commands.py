@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from moorage.core.patterns import lazy_pattern
 from moorage.workspace.errors import ToolError
 from moorage.workspace.shell import TOO_COMPLEX, is_harmless_redirect, parse, parse_if_clear
 
@@ -14,8 +15,8 @@ MAX_NESTING = 8
 MAX_WRAPPED_WORDS = 16
 MAX_UNWRAPPED_CHARACTERS = 4 << 20  # of a script and all the forms of its commands
 
-_QUOTED = re.compile(r"""'([^']*+)'|"((?:[^"\\]++|\\.)*+)"|\\(.)""", re.DOTALL)
-_WORD = re.compile(rf"""[ \t\r\n]*+((?:[^ \t\r\n'"\\]++|{_QUOTED.pattern})++)[ \t\r\n]*+""", re.DOTALL)
+_QUOTED = lazy_pattern(r"""'([^']*+)'|"((?:[^"\\]++|\\.)*+)"|\\(.)""", re.DOTALL)
+_WORD = lazy_pattern(rf"""[ \t\r\n]*+((?:[^ \t\r\n'"\\]++|{_QUOTED.pattern})++)[ \t\r\n]*+""", re.DOTALL)
 _WRAPPERS = {
     "command",
     "doas",

@@ -6,7 +6,6 @@ Folders and files are read again only after they change, so checking before each
 import contextlib
 import io
 import os
-import re
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -15,6 +14,7 @@ from pathlib import Path
 
 from moorage.config.loader import decode_text
 from moorage.core.credentials import masks_by_form, masks_of
+from moorage.core.patterns import lazy_pattern
 from moorage.workspace.files import read_start
 
 MAX_FOLDERS = 1000  # the shallowest folders are searched first
@@ -22,11 +22,11 @@ MAX_FILES = 200
 MAX_FILE_BYTES = 256 << 10
 SETTLED_SECONDS = 2  # a change this recent may be followed by another with the same time stamp
 
-_NAME = re.compile(r"(?i)\.env(rc|[._-].*)?|.*\.env|\.npmrc|\.flaskenv|\.dev\.vars(\..*)?")
-_TEMPLATE = re.compile(r"(?i)example|sample|template|\.dist$|defaults")
-_IN_TEXT = re.compile(r"(?i)(?<![\w.~/@+-])[\w.~/@+-]{0,500}\.env[\w.-]*")
-_LOOSE_LINE = re.compile(r"(?m)^[ \t#]*(?:export[ \t]+|set[ \t]+)?(([\w.-]+)[ \t]*[=:][ \t]*['\"]?)(.*)")
-_TRAILER = re.compile(r"""['"]?(?<![ \t])[ \t]+#.*|['"]$""")  # a closing quote, and a comment
+_NAME = lazy_pattern(r"(?i)\.env(rc|[._-].*)?|.*\.env|\.npmrc|\.flaskenv|\.dev\.vars(\..*)?")
+_TEMPLATE = lazy_pattern(r"(?i)example|sample|template|\.dist$|defaults")
+_IN_TEXT = lazy_pattern(r"(?i)(?<![\w.~/@+-])[\w.~/@+-]{0,500}\.env[\w.-]*")
+_LOOSE_LINE = lazy_pattern(r"(?m)^[ \t#]*(?:export[ \t]+|set[ \t]+)?(([\w.-]+)[ \t]*[=:][ \t]*['\"]?)(.*)")
+_TRAILER = lazy_pattern(r"""['"]?(?<![ \t])[ \t]+#.*|['"]$""")  # a closing quote, and a comment
 _SKIPPED = frozenset(("node_modules", "venv", "vendor", "target", "__pycache__", "site-packages", "Library"))
 _HIDDEN_BUT_SEARCHED = (".devcontainer", ".vercel", ".docker", ".config")
 

@@ -13,6 +13,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from moorage.core.patterns import lazy_pattern
 from moorage.core.text import one_line
 from moorage.workspace.errors import ToolError
 from moorage.workspace.nearest import nearest_lines, plain_punctuation
@@ -23,13 +24,13 @@ MAX_HUNKS = 1000  # in one section
 MAX_ANCHORS = 5000  # `@@` lines with text, in one section
 MAX_SPARE_BLANK_LINES = 100  # trailing blank lines of a hunk that the file may lack
 
-_HEADER = re.compile(r"\*\*\* (Add|Update|Delete) File: *(.*\S)")
-_MOVE = re.compile(r"\*\*\* Move to: *(.*\S)")
-_ENVELOPE = re.compile(
+_HEADER = lazy_pattern(r"\*\*\* (Add|Update|Delete) File: *(.*\S)")
+_MOVE = lazy_pattern(r"\*\*\* Move to: *(.*\S)")
+_ENVELOPE = lazy_pattern(
     r"\s*(?:(?:apply_patch\s*)?<<\S+\s+)?\*\*\* Begin Patch[ \t]*\n(.*?)^[ \t]*\*\*\* End Patch\s*(?:\w+\s*)?",
     re.DOTALL | re.MULTILINE,
 )
-_LINE_NUMBERS = re.compile(r"^-\d+(,\d+)? \+\d+(,\d+)? @@.*")
+_LINE_NUMBERS = lazy_pattern(r"^-\d+(,\d+)? \+\d+(,\d+)? @@.*")
 _NORMALISERS: tuple[Callable[[str], str], ...] = (str, str.rstrip, str.strip, lambda s: plain_punctuation(s).strip())
 
 

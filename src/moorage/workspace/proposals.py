@@ -1,12 +1,12 @@
 """Proposes the rule for a lasting approval of a command: a prefix where that is safe, or else its exact text."""
 
-import re
 import shlex
 
+from moorage.core.patterns import lazy_pattern
 from moorage.core.rules import Subject, escape_pattern
 
 # These programs' arguments decide what is run, deleted or sent, so only the exact command is approved.
-_EXACT_ONLY = re.compile(
+_EXACT_ONLY = lazy_pattern(
     r"(ba|da|z|k|c|tc|fi)?sh|eval|exec|source|\.|command|builtin|env|sudo|doas|su|nice|nohup|setsid|stdbuf|time|timeout"
     r"|watch|xargs|find|busybox|(python|pypy|ruby|perl|php|lua|node)[\d.]*|deno|java|Rscript|osascript|pwsh|[gm]?awk|sed"
     r"|npx|bunx|pnpx|uvx|rm|rmdir|dd|shred|truncate|mv|chmod|chown|kill|pkill|killall|curl|wget|ssh|scp|rsync|nc"
@@ -22,7 +22,7 @@ _RUNS_NEXT_WORD = ("run", "exec", "x", "dlx", "tool", "run-script")
 _IN_GROUPS = {"aws", "az", "gcloud", "gh", "glab"}  # as in `gh pr view`
 _GROUPS = ("compose", "pip", "stash", "remote", "worktree", "submodule", "lfs")
 _DESTRUCTIVE = ("clean", "reset", "restore", "checkout", "config", "rm", "delete", "destroy", "prune", "drop", "clear")
-_NAME = re.compile(r"[A-Za-z][\w:.@/-]*")
+_NAME = lazy_pattern(r"[A-Za-z][\w:.@/-]*")
 
 
 def propose_rule(command: str) -> str:

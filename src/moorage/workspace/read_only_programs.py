@@ -1,7 +1,8 @@
 """Lists the programs that only read, and the arguments that would make them do more."""
 
-import re
 from collections.abc import Sequence
+
+from moorage.core.patterns import lazy_pattern
 
 _ALWAYS = frozenset(
     """
@@ -17,9 +18,9 @@ _UNLESS: dict[str, tuple[str, tuple[str, ...]]] = {
     "sort": ("oT", ("output", "compress-program", "temporary-directory")),
     "tree": ("oR", ()),
 }
-_FIND_ACTIONS = re.compile(r"-(delete|exec|execdir|ok|okdir|fls|fprint.*)")
-_PLAIN_FORMAT = re.compile(r"(?!-)([^%]|%-?\d*[sd%])*")  # -v and %n set variables, PATH among them
-_SED_PRINT = re.compile(r"(\d+|\$)(,(\d+|\$))?p")
+_FIND_ACTIONS = lazy_pattern(r"-(delete|exec|execdir|ok|okdir|fls|fprint.*)")
+_PLAIN_FORMAT = lazy_pattern(r"(?!-)([^%]|%-?\d*[sd%])*")  # -v and %n set variables, PATH among them
+_SED_PRINT = lazy_pattern(r"(\d+|\$)(,(\d+|\$))?p")
 
 _GIT_READS = frozenset(
     "blame cat-file describe diff grep log ls-files ls-tree merge-base rev-list rev-parse shortlog show status".split()  # noqa: SIM905

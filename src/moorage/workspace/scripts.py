@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from moorage.core.patterns import lazy_pattern
 from moorage.workspace.commands import command_forms
 from moorage.workspace.errors import ToolError
 from moorage.workspace.files import read_start
@@ -17,18 +18,18 @@ from moorage.workspace.files import read_start
 MAX_SCRIPTS = 50
 MAX_SCRIPT_BYTES = 256 << 10
 
-INTERPRETER = re.compile(
+INTERPRETER = lazy_pattern(
     r"(ba|da|z|k)?sh|source|\.|(python|pypy|ruby|perl|php|lua|node)[\d.]*|deno|bun|tsx|ts-node|uv|npx"
 )
-_SHELL_SCRIPT = re.compile(r"#!.*\b(ba|da|z|k)?sh\b")
+_SHELL_SCRIPT = lazy_pattern(r"#!.*\b(ba|da|z|k)?sh\b")
 _SUBCOMMANDS = ("run", "tsx", "ts-node", "python", "python3")
-_VARIABLE = re.compile(r"\$\{(\w+)(?::?-[^}]*)?\}|\$(\w+)")
-_ASSIGNMENT = re.compile(
+_VARIABLE = lazy_pattern(r"\$\{(\w+)(?::?-[^}]*)?\}|\$(\w+)")
+_ASSIGNMENT = lazy_pattern(
     r"(?m)(?:^|[;&])[ \t]*(?:export |local |readonly )?(\w+)=[\"']?([^\s\"'`;()]+)[\"']?(?=\s|;|$)"
 )
-_TOP = re.compile(r"\$\(git rev-parse --show-toplevel[^)]*\)|\$\(pwd\)")
-_OWN_FOLDER = re.compile(r"^(\$\(dirname [^)]*\)|\$\{?\w+(%/\*)?\}?)(?=/)")
-_IMPORT = re.compile(r"(?m)^[ \t]*(?:from +(\w+)|import +([\w., ]+))|(?:require\(|from |import )[\"'](\.[^\"']+)")
+_TOP = lazy_pattern(r"\$\(git rev-parse --show-toplevel[^)]*\)|\$\(pwd\)")
+_OWN_FOLDER = lazy_pattern(r"^(\$\(dirname [^)]*\)|\$\{?\w+(%/\*)?\}?)(?=/)")
+_IMPORT = lazy_pattern(r"(?m)^[ \t]*(?:from +(\w+)|import +([\w., ]+))|(?:require\(|from |import )[\"'](\.[^\"']+)")
 _MODULE_ENDINGS = (".py", "", ".js", ".mjs", ".cjs", ".ts")
 
 

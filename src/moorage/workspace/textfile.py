@@ -10,6 +10,7 @@ import re
 
 from msgspec import Struct
 
+from moorage.core.patterns import lazy_pattern
 from moorage.workspace.errors import ToolError
 
 SNIFF_BYTES = 8192
@@ -22,9 +23,9 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _LEGACY = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(0x80, 0x100)}
-_NOT_UTF8 = re.compile("[\udc80-\udcff]|\x1b\\$[@B]")  # an escaped byte, or the shift into ISO-2022-JP
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_LINE = re.compile(r"[^\r\n]+")
+_NOT_UTF8 = lazy_pattern("[\udc80-\udcff]|\x1b\\$[@B]")  # an escaped byte, or the shift into ISO-2022-JP
+_SURROGATE = lazy_pattern("[\ud800-\udfff]")
+_LINE = lazy_pattern(r"[^\r\n]+")
 
 
 class Encoding(Struct, frozen=True):

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
 
+from moorage.core.patterns import lazy_pattern
 from moorage.core.text import clean, count, one_line
 from moorage.features.skills.inventory import Skill
 
@@ -17,8 +18,8 @@ MAX_MATCHES = 10
 MAX_NAMED_FILES = 50
 MAX_WALKED_FOLDERS = 200
 
-_PLACEHOLDER = re.compile(r"\$ARGUMENTS\[(\d{1,3})]|\$(\d)(?!\d|[.,]\d)|\$\{(\w+)}|\$([A-Za-z_][\w-]*)|\{\{args}}")
-EMBEDDED_COMMAND = re.compile(
+_PLACEHOLDER = lazy_pattern(r"\$ARGUMENTS\[(\d{1,3})]|\$(\d)(?!\d|[.,]\d)|\$\{(\w+)}|\$([A-Za-z_][\w-]*)|\{\{args}}")
+EMBEDDED_COMMAND = lazy_pattern(
     r"(?<![^\s(:])!`(?P<inline>[^`\n]+)`|^```!\n(?P<block>(?:(?!```).*\n)+)```|!\{(?P<braced>(?:[^{}\n]|\{\{args}}|\{[^{}\n]*})+)}",
     re.MULTILINE,
 )
