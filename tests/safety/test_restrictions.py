@@ -5,12 +5,13 @@ import json
 import pytest
 
 from moorage import protocol as p
+from moorage.config.loader import parse_config
 from moorage.config.restrictions import Restrictions
 from moorage.core.permissions import Access, decide
 from moorage.core.rules import Rules, Subject
 from moorage.testing import Call, Reply
 from moorage.workspace.proposals import propose_rule
-from tests.rig import bash, steps
+from tests.rig import bash, refusal, steps
 from tests.safety.servers import serving
 
 
@@ -163,3 +164,44 @@ def test_an_edit_rule_binds_commands_and_an_ask_rule_binds_an_allowed_port_and_r
         told = rig.cli("run", "--mode", "auto", "--on-approval", "deny", "Go.").stderr
     assert (rig.file("lock.json").read_text(), server.hits) == ("kept", 0)
     assert f"a connection to localhost:{server.server_port}" in told and "a write to ./lock.json" in told
+
+
+def test_commenting_out_the_last_rule_leaves_the_others_in_force(tmp_path):
+    text = '{"permissions": {"deny": ["Read(a,])", // "Read(b)"\n], /* "ask": [] */ }}'
+    found = read(tmp_path, ".claude/settings.json", text)
+    assert (found.deny, found.problems) == (["Read(a,])"], [])
+
+
+@pytest.mark.parametrize("joined", ["Read(.env), Bash(rm *)", "Read(.env) Bash(rm *)", "mcp__a,mcp__b"])
+def test_several_rules_in_one_text_are_never_taken_for_one_that_matches_nothing(tmp_path, joined):
+    found = read(tmp_path, ".claude/settings.json", claude(deny=joined))
+    assert found.deny in (["Read(.env)", "Bash(rm *)"], ["mcp__a", "mcp__b"])
+    ours = f'[permissions]\ndeny = ["{joined}"]'.encode()
+    assert "a list of rules" in refusal(lambda: parse_config(ours, tmp_path)).message
+
+
+@pytest.mark.parametrize("rule", ["Bash(echo $(a), $(b))", "Bash(echo '1), two')", "Bash (rm a, b)"])
+def test_brackets_and_commas_within_a_rule_do_not_divide_it(tmp_path, rule):
+    assert read(tmp_path, ".claude/settings.json", claude(deny=[rule])).deny == [rule]
+    assert parse_config(f'[permissions]\ndeny = ["{rule}"]'.encode(), tmp_path).permissions.deny == (rule,)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".codex/rules/a.rules", 'prefix_rule(pattern=["rm"], decision="{}")'),
+        (".gemini/policies/a.toml", '[[rule]]\ncommandPrefix = "rm"\ndecision = "{}"'),
+        (".gemini/policies/a.toml", '[rule]\ncommandPrefix = "rm"\ndecision = "{}"'),
+    ],
+)
+def test_a_decision_holds_in_any_letter_case_and_an_unknown_one_is_reported(tmp_path, name, text):
+    assert read(tmp_path / "upper", name, text.format("DENY")).deny == ["Bash(rm *)"]
+    assert "its decision is block" in read(tmp_path / "unknown", name, text.format("block")).problems[0]
+    allowing = read(tmp_path / "allowing", name, text.format("allow"))
+    assert (allowing.deny, allowing.problems) == ([], [])
+
+
+def test_a_no_break_space_in_a_rule_restricts_as_a_plain_one_does_but_allows_no_more():
+    pasted, push = ("Bash(git\xa0push\xa0*)",), Subject("Bash", "git push origin")
+    assert Rules(deny=pasted).denying([push]) == Rules(ask=pasted).asking([push]) == pasted[0]
+    assert not Rules(allow=pasted).allows(push)

@@ -63,3 +63,16 @@ def test_blank_lines_are_kept_with_any_line_ending(ending):
     text = "---\nname: x\n---\nOne\n\n\nTwo\n".replace("\n", ending)
     for given in (text, decode_text(text.encode())):
         assert split_front_matter(given) == ({"name": "x"}, "One\n\n\nTwo")
+
+
+def test_comments_may_come_before_the_front_matter():
+    text = "<!-- A licence,\nin two lines. -->\n<!-- lint: off -->\n---\ntools: Read\n---\nBody"
+    assert split_front_matter(text) == ({"tools": "Read"}, "Body")
+    plain = "<!-- a -->\nBody <!-- b -->\n---\nMore"
+    assert split_front_matter(plain) == ({}, plain)
+
+
+def test_a_key_that_is_indented_by_mistake_does_not_join_the_names_above_it():
+    text = "---\ntools: Read, Grep\n  disallowedTools: Bash\ndescription: Reviews\n  note: slowly\n---\n"
+    expected = {"tools": "Read, Grep", "disallowedtools": "Bash", "description": "Reviews note: slowly"}
+    assert split_front_matter(text)[0] == expected

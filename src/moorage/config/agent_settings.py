@@ -158,10 +158,11 @@ class _SettingsReader:
             self._read_folder(path, written, level)
         for written in texts_of(permissions, "defaultMode"):
             self._read_mode(path, written)
-        for plugin_id, is_on in table_of(settings, "enabledPlugins").items():
+        for plugin_id, given in table_of(settings, "enabledPlugins").items():
+            is_on = bool(given) and str(given).lower() != "false"
             # Switching one off widens too, since its hooks may guard something.
             grant = Grant(path, "plugin", clean(plugin_id), "on" if is_on else "off")
-            if self._holds(grant, widens=bool(is_on) or plugin_id in self._plugins):
+            if self._holds(grant, widens=is_on or plugin_id in self._plugins):
                 self._plugins[plugin_id] = grant
         is_off = entry_of(settings, "disableAllHooks")
         if is_off is False or (is_off is True and self._holds(Grant(path, "setting", "disableAllHooks", "on"))):

@@ -13,7 +13,9 @@ from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setti
 from moorage.core.text import one_line, parse_json, parse_toml
 
 _MOVED_BY = {".claude": "CLAUDE_CONFIG_DIR", ".codex": "CODEX_HOME"}
-_TEXT_OR_EXTRA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)|,(?=\s*+[]}])', re.DOTALL)
+_TEXT = r'("(?:[^"\\]|\\.)*+"?)'
+_TEXT_OR_COMMENT = re.compile(_TEXT + r"|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TEXT_OR_LAST_COMMA = re.compile(_TEXT + r"|,(?=\s*+[]}])", re.DOTALL)
 
 
 class SetupItem(Struct, frozen=True):
@@ -56,7 +58,9 @@ def names_in(folder: str) -> list[str]:
 
 def without_comments(text: str) -> str:
     """Remove the comments and trailing commas that people leave in JSON settings."""
-    return _TEXT_OR_EXTRA.sub(lambda found: found[1] or "", text)
+    for extra in (_TEXT_OR_COMMENT, _TEXT_OR_LAST_COMMA):  # a comment may stand between the comma and the bracket
+        text = extra.sub(lambda found: found[1] or "", text)
+    return text
 
 
 def read_settings(path: str, limit: int = MAX_CONFIG_BYTES) -> dict[str, Any]:

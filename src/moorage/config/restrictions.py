@@ -10,13 +10,21 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice, product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from moorage.config.claude_rules import NO_SUCH_TOOL, tool_of, translate_rule
 from moorage.config.loader import MAX_CONFIG_BYTES, decode_text, normalize_setting
-from moorage.config.other_agents import SetupItem, agent_folder, names_in, table_of, texts_of, without_comments
+from moorage.config.other_agents import (
+    SetupItem,
+    agent_folder,
+    entry_of,
+    names_in,
+    table_of,
+    texts_of,
+    without_comments,
+)
 from moorage.config.project import ProjectFile, main_checkout, project_folder
-from moorage.core.rules import EXTERNAL_PREFIX, escape_pattern, split_rule
+from moorage.core.rules import EXTERNAL_PREFIX, escape_pattern, separate_rules, split_rule
 from moorage.core.text import clean, one_line, parse_json, parse_toml
 
 MAX_RULES = 2000  # of each kind
@@ -36,7 +44,7 @@ _GEMINI_TOOLS = {
     **dict.fromkeys(("web_fetch", "webfetchtool"), "WebFetch"),
     **dict.fromkeys(("google_web_search", "websearchtool"), "WebSearch"),
 }
-_DECISIONS: dict[object, Kind] = {"forbidden": "deny", "prompt": "ask", "deny": "deny", "ask_user": "ask"}
+_DECISIONS: dict[str, Kind] = {"forbidden": "deny", "prompt": "ask", "deny": "deny", "ask_user": "ask"}
 
 
 class _TooManyRulesError(Exception):
@@ -154,8 +162,15 @@ class Restrictions:
         for decision, rule in codex_rules(text):
             if decision is None:
                 self._untranslated.append(rule)
-            elif kind := _DECISIONS.get(decision):
+            elif kind := self._kind_of(decision, rule):
                 self._add(kind, rule)
+
+    def _kind_of(self, decision: object, rule_name: str) -> Kind | None:
+        """Return None for a decision that allows. An unknown one is reported, since it may be meant to restrict."""
+        word = str(decision).strip().lower()
+        if word not in (*_DECISIONS, "allow"):
+            self._untranslated.append(f"{rule_name} (its decision is {word})")
+        return _DECISIONS.get(word)
 
     def _gemini_settings(self, text: str, _: str) -> None:
         settings = parse_json(without_comments(text).strip() or "{}")
@@ -169,8 +184,8 @@ class Restrictions:
 
     def _gemini_policy(self, text: str, _: str) -> None:
         listed = parse_toml(text).get("rule")
-        for number, rule in enumerate(listed if isinstance(listed, list) else [], 1):
-            if not isinstance(rule, dict) or (kind := _DECISIONS.get(str(rule.get("decision")))) is None:
+        for number, rule in enumerate(listed if isinstance(listed, list) else [listed], 1):
+            if not isinstance(rule, dict) or not (kind := self._kind_of(entry_of(rule, "decision"), f"rule {number}")):
                 continue
             tools, prefixes = texts_of(rule, "toolName"), texts_of(rule, "commandPrefix")
             if {"argsPattern", "commandRegex", "modes"} & rule.keys() or not (tools or prefixes or "mcpName" in rule):
@@ -229,5 +244,5 @@ def files_in(folder: str, suffix: str) -> list[str]:
 
 
 def _listed(permissions: dict[str, Any]) -> Iterator[tuple[Kind, str]]:
-    yield from (("deny", rule) for rule in texts_of(permissions, "deny"))
-    yield from (("ask", rule) for rule in texts_of(permissions, "ask"))
+    for kind in get_args(Kind):
+        yield from ((kind, rule) for text in texts_of(permissions, kind) for rule in separate_rules(text))

@@ -30,7 +30,9 @@ FAMILIES = {
     **{name.lower(): name for name in _SINGLE_TOOL_FAMILIES},
 }
 EXTERNAL_PREFIX = "mcp__"  # starts the names of MCP servers' and clients' tools, and is also their family
-RULE_PATTERN = rf"(?is)^\s*(({'|'.join(FAMILIES)})\s*(\(.+\))?|{EXTERNAL_PREFIX}[^\s()]+)\s*$"
+_PLAIN_RULE = r"[\w*-]++(?:\([^()]*+\))?"
+_SEVERAL_RULES = rf"\s*{_PLAIN_RULE}(?:[\s,]++{_PLAIN_RULE})++[\s,]*$"  # as one rule, these would match nothing
+RULE_PATTERN = rf"(?is)^(?!{_SEVERAL_RULES})\s*(({'|'.join(FAMILIES)})\s*(\(.+\))?|{EXTERNAL_PREFIX}[^\s()]+)\s*$"
 _PATHS = ("Read", "Edit", "Writable")
 _HOSTS = ("Network", "WebFetch")
 _RULE = re.compile(r"\s*(\w+)\s*(?:\((.+)\))?\s*", re.DOTALL)
@@ -52,6 +54,11 @@ class Subject(Struct, frozen=True):
 
 def escape_pattern(text: str) -> str:
     return re.sub(r"([\\*?])", r"\\\1", text)
+
+
+def separate_rules(text: str) -> list[str]:
+    """Return each rule of a text such as `Read(.env), Bash(rm *)`. Any other text is one rule."""
+    return re.findall(_PLAIN_RULE, text) if re.match(_SEVERAL_RULES, text) else [text]
 
 
 def split_rule(rule: str) -> tuple[str, str | None] | None:
@@ -85,7 +92,13 @@ class Rules(Struct, frozen=True):
 
     def _first(self, rules: tuple[str, ...], subjects: Iterable[Subject]) -> str | None:
         folders = (self.cwd, *self.added)
-        return next((rule for s in subjects for rule in rules for f in folders if self._matches(rule, s, f)), None)
+        return next((rule for s in subjects for rule in rules for f in folders if self._restricts(rule, s, f)), None)
+
+    def _restricts(self, rule: str, subject: Subject, folder: str) -> bool:
+        """A rule that was copied from a web page may have no-break spaces in place of plain ones."""
+        if "\xa0" in rule and self._matches(rule.replace("\xa0", " "), subject, folder):
+            return True
+        return self._matches(rule, subject, folder)
 
     def allows(self, subject: Subject) -> bool:
         return any(self._matches(rule, subject, self.cwd) for rule in self.allow)

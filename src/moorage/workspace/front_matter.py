@@ -13,11 +13,12 @@ from moorage.workspace.errors import ToolError
 MAX_FRONT_MATTER_CHARACTERS = 32_000
 MAX_NESTING = 20
 
-_OPENING = re.compile(r"\s*---[ \t]*\n")
+_OPENING = re.compile(r"(?>\s*<!--.*?-->)*+\s*---[ \t]*\n", re.DOTALL)  # a licence or a linter's note may come first
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$\n?", re.MULTILINE)
 _KEY = re.compile(r"""["']?([\w][\w.-]*)["']?[ \t]*:(?!//)[ \t]*(.*)""")
+_NAMES = re.compile(r"[\w.*-]++(?:\([^()]*+\))?(?:, *+[\w.*-]++(?:\([^()]*+\))?)*+")
 _SWITCHES = {"true": True, "false": False}
-_PROSE = ("description", "when-to-use", "argument-hint")
+_PROSE = ("description", "when-to-use", "whentouse", "argument-hint", "argumenthint")
 _COMMENT = re.compile(r"(?:^|\s)#(?!\d).*")
 
 
@@ -44,9 +45,13 @@ def _entries(block: str) -> dict[str, list[str]]:
     margin = first[: len(first) - len(first.lstrip())]
     entries: dict[str, list[str]] = {}
     current: list[str] | None = None
+    is_after_names = False
     for line in (line.removeprefix(margin) for line in lines):
-        if found := _KEY.fullmatch(line):
-            current = entries[found[1].lower().replace("_", "-")] = [found[2]]
+        # Below a line of names, a key is indented by mistake, and its words must not be taken for more names.
+        if found := _KEY.fullmatch(line.lstrip() if is_after_names else line):
+            key = found[1].lower().replace("_", "-")
+            current = entries[key] = [found[2]]
+            is_after_names = key not in _PROSE and bool(_NAMES.fullmatch(found[2]))
         elif current is not None and not line.startswith("#"):
             current.append(line)
         elif line and not line.lstrip().startswith("#"):

@@ -163,3 +163,11 @@ def test_skills_are_listed_only_where_they_can_be_loaded(rig, sent):
     assert "<fix>" not in request
     assert "<body>" not in request
     assert not {"Skill", "SkillSearch"} & set(rig.model.requests[-1].tools)
+
+
+@pytest.mark.parametrize("key", ["disable-model-invocation", "disable_model_invocation", "disableModelInvocation"])
+def test_a_skill_is_kept_from_the_model_however_the_key_is_spelled(rig, sent, key):
+    skill(rig, ".agents/skills/deploy", "<ships it>", more=f"{key}: true")
+    skill(rig, ".agents/skills/fix", "<fixes it>")
+    prompt = sent(["Done."])
+    assert "<fixes it>" in prompt and "<ships it>" not in prompt

@@ -1,5 +1,6 @@
 """Parses a session's hooks, from the configuration and from the settings of Claude Code, Codex and Gemini CLI."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -265,8 +266,9 @@ def _parse_hook(event: str, given: object, source: _HookSource) -> tuple[Hook, l
         known = set(HookTable.__struct_fields__) - (set() if source.is_settings else {"sandbox"})
         unused = [str(key) for key, value in settings.items() if value and key not in known]
         settings = {key: value for key, value in settings.items() if key in known and (value or value is False)}
-    if agent == ".gemini" and isinstance(milliseconds := settings.get("timeout_seconds"), int | float):
-        settings["timeout_seconds"] = milliseconds / 1000
+    if agent == ".gemini" and "timeout_seconds" in settings:
+        with contextlib.suppress(TypeError, ValueError, OverflowError):  # `parse_table` names what is no number
+            settings["timeout_seconds"] = float(settings["timeout_seconds"]) / 1000
     table = parse_table(HookTable, settings, f"hooks.{event}")
     if table.only_if and not split_rule(table.only_if):
         raise MoorageError("invalid_config", f'{table.only_if[:100]} is not a rule such as "Bash(git push*)".')

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from moorage.config.claude_plugins import ClaudePlugin
 from moorage.config.claude_rules import allow_rules
 from moorage.config.other_agents import names_in, other_keys
-from moorage.core.text import clean, one_line, parse_toml
+from moorage.core.text import clean, normalize_key, one_line, parse_toml
 from moorage.features.skills.api import SkillSettings, SkillStatus
 from moorage.runtime.sources import Sources, is_within, read_text
 from moorage.workspace.errors import ToolError
@@ -37,6 +37,7 @@ _KNOWN = """
     name description when-to-use argument-hint arguments disable-model-invocation user-invocable allowed-tools hooks
     model context agent subtask prompt license compatibility metadata version author tags
 """
+_SPELLINGS = {normalize_key(key): key for key in _KNOWN.split()}
 _RULE = r"[\w*-]+(?:\((?:[^()]|\([^()]*\))*\))?"
 
 
@@ -265,7 +266,8 @@ def _with_statuses(skills: list[Skill], settings: SkillSettings) -> list[Skill]:
 
 
 def _parse(text: str, found: _SkillFile) -> Skill:
-    settings, body = _from_toml(text) if found.path.lower().endswith(".toml") else split_front_matter(text)
+    given, body = _from_toml(text) if found.path.lower().endswith(".toml") else split_front_matter(text)
+    settings = {_SPELLINGS.get(normalize_key(key), key): value for key, value in given.items()}
     written = " ".join(filter(None, (_text(settings.get(key)) for key in ("description", "when-to-use"))))
     if not (body or written):
         raise ToolError("it is empty")
