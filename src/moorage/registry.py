@@ -47,17 +47,19 @@ BUILT_INS = (
     BuiltIn(
         "moorage.features.worktrees.feature:Worktrees",
         commands=("worktrees",),
-        section="keep going",
+        section="long-running work",
         run_args="WorktreeRunArgs",
     ),
     BuiltIn(
         "moorage.features.goals.feature:Goals",
         snapshot="GoalFields",
         commands=("goal",),
-        section="keep going",
+        section="long-running work",
         run_args="GoalRunArgs",
     ),
-    BuiltIn("moorage.features.automations.feature:AutomationFeature", commands=("automations",), section="keep going"),
+    BuiltIn(
+        "moorage.features.automations.feature:AutomationFeature", commands=("automations",), section="long-running work"
+    ),
     BuiltIn("moorage.runtime.agents.feature:Agents"),
     BuiltIn("moorage.features.mcp.feature:Mcp", commands=("mcp",)),
     BuiltIn("moorage.features.client_tools.feature:ClientTools"),
@@ -65,7 +67,12 @@ BUILT_INS = (
     BuiltIn("moorage.runtime.remote_work:RemoteWork"),
     BuiltIn("moorage.runtime.pairing:Pairing"),
     BuiltIn("moorage.features.secrets.feature:Secrets"),
-    BuiltIn("moorage.features.links.feature:Links", commands=("links",), section="elsewhere", run_args="LinkRunArgs"),
+    BuiltIn(
+        "moorage.features.links.feature:Links",
+        commands=("links",),
+        section="editors and other machines",
+        run_args="LinkRunArgs",
+    ),
     BuiltIn("moorage.features.clouds.feature:Clouds", has_api=False),
     BuiltIn("moorage.features.telemetry.feature:Telemetry", has_api=False),
     BuiltIn("moorage.features.web_search.feature:WebSearches", has_api=False),
@@ -73,8 +80,10 @@ BUILT_INS = (
     BuiltIn("moorage.features.titles.feature:Titles"),
     BuiltIn("moorage.features.side_questions.feature:SideQuestions"),
     BuiltIn("moorage.features.imports.feature:Imports", commands=("sessions import",)),
-    BuiltIn("moorage.features.undo.feature:Undo", commands=("undo", "redo", "rewind", "trash"), section="look back"),
-    BuiltIn("moorage.features.review.feature:Review", commands=("review", "revert"), section="look back"),
-    BuiltIn("moorage.features.landing.feature:Landing", commands=("commit", "pr", "checks"), section="look back"),
+    BuiltIn(
+        "moorage.features.undo.feature:Undo", commands=("undo", "redo", "rewind", "trash"), section="review and undo"
+    ),
+    BuiltIn("moorage.features.review.feature:Review", commands=("review", "revert"), section="review and undo"),
+    BuiltIn("moorage.features.landing.feature:Landing", commands=("commit", "pr", "checks"), section="review and undo"),
     BuiltIn("moorage.runtime.checkpointing:Checkpointing"),
 )

@@ -62,7 +62,8 @@ def test_a_plug_in_adds_a_command_but_cannot_replace_one_or_break_the_help(rig, 
 
 
 @pytest.mark.parametrize(
-    ("line", "shown"), [("--help", "look back:"), ("host", "restart"), ("help run", "--max-steps"), ("wait -h", "130")]
+    ("line", "shown"),
+    [("--help", "review and undo:"), ("host", "restart"), ("help run", "--max-steps"), ("wait -h", "130")],
 )
 def test_help_is_shown_on_request_and_for_a_group(capsys, line, shown):
     with pytest.raises(SystemExit, match="0"):

@@ -21,7 +21,7 @@ def _cost_limit(text: str) -> float:
 
 
 class AutomationArgs(Args):
-    id = positional("ID", "its id or the id's start")
+    id = positional("ID", "its id, or a prefix of it")
 
 
 class AutomationJsonArgs(AutomationArgs, JsonArgs):
@@ -56,8 +56,8 @@ class AddArgs(JsonArgs):
     after = option("TIME", "once, after this long", seconds)
     session = option("SESSION", "send it to this session (default: a new one each time)")
     cwd = option("DIR", "the new sessions' workspace (default: this folder)", short="-C")
-    model = option("CONNECTION/MODEL", "their model", short="-m")
-    mode = choice(MODES, "their mode")
+    model = option("CONNECTION/MODEL", "the model of the new sessions", short="-m")
+    mode = choice(MODES, "the permission mode of the new sessions")
     max_cost = option("USD", "pause it once all its runs together have cost this", dollars)
 
 
@@ -112,7 +112,7 @@ class AutomationEditArgs(AutomationJsonArgs):
     after = option("TIME", "once, after this long", seconds)
     time_zone = option("ZONE", "for a time of day, such as Europe/Paris")
     model = option("CONNECTION/MODEL", "the model of its new sessions", short="-m")
-    mode = choice(MODES, "their mode")
+    mode = choice(MODES, "the permission mode of the new sessions")
     max_cost = option("USD", "pause it once all its runs together have cost this; none for no limit", _cost_limit)
 
 
@@ -152,13 +152,13 @@ def run_now(args: AutomationJsonArgs) -> None:
 
 @automations.command("pause", "moorage automations pause 5e81")
 def pause(args: AutomationArgs) -> None:
-    """Hold an automation."""
+    """Pause an automation."""
     say(f"Paused {call_host(api.AutomationPause(automation_id=args.id, paused=True)).id}.")
 
 
 @automations.command("resume", "moorage automations resume 5e81")
 def resume(args: AutomationArgs) -> None:
-    """Let a paused automation go on from its next slot."""
+    """Resume a paused automation at its next scheduled time."""
     resumed = call_host(api.AutomationPause(automation_id=args.id, paused=False))
     say(f"{resumed.id} next runs on {_next(resumed)}.")
 

@@ -14,8 +14,8 @@ goal = CliCommand("Show, pause, resume or clear a session's goal", default="show
 
 class GoalRunArgs(RunArgs):
     examples = ('moorage run --goal "the tests pass" --check "make test" --detach',)
-    goal = option("TEXT", "keep going, turn after turn, until this holds")
-    check = option("COMMAND", "the goal holds when this exits with 0 (default: a model judges)")
+    goal = option("TEXT", "keep working, turn after turn, until this is true")
+    check = option("COMMAND", "the goal is met when this exits with 0 (default: a model decides)")
     max_iterations = option("N", f"give the goal up after N turns (default: {api.DEFAULT_ITERATIONS})", whole_number(1))
 
     @property
@@ -68,13 +68,13 @@ def _describe(found: api.Goal) -> list[str]:
 
 @goal.command("pause", "moorage goal pause 3f2a")
 def pause(args: SessionJsonArgs) -> None:
-    """Hold the goal. An open turn goes on."""
+    """Pause the goal. The current turn continues."""
     show(args, api.GoalPause)
 
 
 @goal.command("resume", "moorage goal resume 3f2a")
 def resume(args: SessionJsonArgs) -> None:
-    """Take up a goal that is paused, or that ended unmet."""
+    """Resume a goal that is paused, or that ended without being met."""
     show(args, api.GoalResume)
 
 

@@ -28,7 +28,7 @@ class ImportArgs(JsonArgs):
 
 @command("moorage sessions import session.jsonl", "moorage sessions import --from claude")
 def sessions_import(args: ImportArgs) -> Exit:
-    """Read an export, or this folder's sessions in Claude Code or Codex."""
+    """Import an exported session, or your Claude Code or Codex history."""
     if args.from_:
         return _from_agent(args.from_, args)
     if args.file is None:

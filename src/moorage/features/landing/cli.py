@@ -58,7 +58,7 @@ class PullRequestArgs(LandingArgs):
     branch = option("BRANCH", "the branch to push to (default: this one, or a new one if this is a main branch)")
     draft = flag("open it as a draft")
     with_carried = flag("also push your uncommitted changes that the worktree began with")
-    watch = flag("have a failed check or a review comment wake the agent")
+    watch = flag("wake the agent when a check fails or a reviewer comments")
 
 
 @command("moorage pr", "moorage pr 3f2a --title 'Fix the parser' --watch")
@@ -90,14 +90,14 @@ def pr(args: PullRequestArgs) -> Exit:
 
 
 class ChecksArgs(SessionJsonArgs):
-    watch = flag("have a failed check or a review comment wake the agent")
-    wakes = option("N", "watch, and wake it at most N times", whole_number(1))
+    watch = flag("wake the agent when a check fails or a reviewer comments")
+    wakes = option("N", "watch, and wake the agent at most N times", whole_number(1))
     unwatch = flag("stop watching")
 
 
 @command("moorage checks", "moorage checks 3f2a --watch")
 def checks(args: ChecksArgs) -> Exit:
-    """Show the checks of a session's pull request, or watch it."""
+    """Show or watch the CI checks of a session's pull request."""
     if args.unwatch and (args.watch or args.wakes):
         raise MoorageError("usage", "Choose either --watch or --unwatch.")
     with connect() as client:

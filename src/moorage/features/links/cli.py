@@ -28,7 +28,7 @@ links = CliCommand("Link other machines, so that work can be handed to them", de
 
 
 class LinkRunArgs(RunArgs):
-    on = option("MACHINE", "run on a linked machine: on a copy of this project, or in its folder --cwd")
+    on = option("MACHINE", "run on a linked machine, in a copy of this project or in its folder --cwd")
     committed = flag("with --on, copy the last commit and leave uncommitted changes behind")
 
     def conflict(self) -> str | None:
@@ -61,7 +61,7 @@ class LinkRunArgs(RunArgs):
 
 @links.command("list", "moorage links list --json")
 def list_links(args: JsonArgs) -> None:
-    """List the links both ways, and try each machine."""
+    """List the links in both directions, and check each machine."""
     with connect() as client:
         found = client.call(api.LinkList(probe=True)).links
         if args.json:
@@ -82,7 +82,7 @@ def _row(link: api.LinkInfo) -> list[str]:
 
 
 class LinkAddArgs(JsonArgs):
-    urls = words("URL", "where its `moorage serve` is; dead ones are skipped")
+    urls = words("URL", "one or more URLs of its `moorage serve`; unreachable ones are skipped")
     access = choice(MODES, "the highest mode of the work there (default: all that the code gives)").default("full")
 
 
@@ -102,7 +102,7 @@ def add(args: LinkAddArgs) -> None:
 
 
 class MachineArgs(JsonArgs):
-    machine = positional("MACHINE", "its label, its id or the id's start")
+    machine = positional("MACHINE", "its label, its id, or a prefix of it")
 
 
 @links.command("remove", "moorage links remove build")

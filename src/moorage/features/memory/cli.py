@@ -11,7 +11,7 @@ memory = CliCommand("List and edit what the agent remembers", default="list")
 
 
 class NoteArgs(JsonArgs):
-    id = positional("ID", "the note's id, or its start")
+    id = positional("ID", "the note's id, or a prefix of it")
 
 
 class NoteTextArgs(JsonArgs):
@@ -40,7 +40,7 @@ def list_notes(args: MemoryListArgs) -> None:
 
 
 class MemoryAddArgs(NoteTextArgs):
-    user = flag("keep it for every project")
+    user = flag("save it for every project")
 
 
 @memory.command(
@@ -49,7 +49,7 @@ class MemoryAddArgs(NoteTextArgs):
     'moorage memory add --user "I prefer small commits"',
 )
 def add(args: MemoryAddArgs) -> None:
-    """Keep a note for this project."""
+    """Save a note for this project."""
     cwd = None if args.user else absolute(None)
     _report("Kept", call_host(api.MemoryMutate(action="add", text=text_of(args.text), cwd=cwd)), args)
 

@@ -19,7 +19,7 @@ CHECK_SECONDS = 0.2
 
 class ReviewArgs(SessionJsonArgs):
     turn = option("N", "only this turn's changes", whole_number(1))
-    focus = option("TEXT", "what to look at above all").default("")
+    focus = option("TEXT", "what the review should concentrate on").default("")
     files = flag("only list the changed files")
 
 
@@ -77,7 +77,9 @@ def _list(args: JsonArgs, changed: api.ChangedFiles) -> None:
 
 class RevertArgs(JsonArgs):
     path = positional("PATH", "a file that the session changed")
-    session = positional("SESSION", "a session's id or its start (default: this folder's latest)").optional()
+    session = positional(
+        "SESSION", "a session's id, or a prefix of it (default: this folder's latest session)"
+    ).optional()
     turn = option("N", "only this turn's change", whole_number(1))
     hunk = option("N", "only the Nth hunk of its diff", whole_number(1))
 

@@ -50,7 +50,7 @@ def pin(args: SkillNamesArgs) -> None:
 
 @skills.command("unpin", "moorage skills unpin release-notes")
 def unpin(args: SkillNamesArgs) -> None:
-    """List these skills only as there is room."""
+    """Stop pinning these skills."""
     _change(args, ["pinned"])
 
 

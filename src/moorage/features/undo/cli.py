@@ -25,13 +25,13 @@ COVERS = "Only files and the conversation are taken back. Commits, pushes and ot
 
 _PARTS: tuple[Literal["files", "conversation"], ...] = ("files", "conversation")
 
-trash = CliCommand("List and restore what undo, redo and apply replaced or deleted", default="list")
+trash = CliCommand("List and restore files that Moorage replaced or deleted", default="list")
 
 
 class UndoArgs(SessionArgs, JsonArgs):
     turns = option("N", "N turns at once", whole_number(1)).default(1)
     dry_run = flag("only show what it would do")
-    yes = flag("do not ask first; with no terminal it never does", short="-y")
+    yes = flag("do not ask for confirmation (it never asks without a terminal)", short="-y")
 
 
 @command("moorage undo 3f2a", "moorage undo --turns 3 --dry-run")
@@ -88,7 +88,7 @@ def _show(verb: str, result: api.Reverted, *, is_preview: bool = False) -> None:
 
 class RewindArgs(SessionArgs, JsonArgs):
     turn = option("N", "go back to before this turn (default: list the turns)", whole_number(1))
-    only = choice(_PARTS, "take back only this, and keep the other")
+    only = choice(_PARTS, "rewind only the files, or only the conversation")
 
 
 @command("moorage rewind", "moorage rewind --turn 3 --only files")
@@ -118,7 +118,7 @@ def rewind(args: RewindArgs) -> Exit:
 
 
 class TrashListArgs(JsonArgs):
-    all = flag(f"not only the latest {MAX_SHOWN_ROWS}, and also what turns replaced themselves")
+    all = flag(f"list more than the latest {MAX_SHOWN_ROWS}, and include files that turns replaced")
     here = flag("only files below this folder")
 
 
@@ -142,7 +142,7 @@ def list_trash(args: TrashListArgs) -> None:
 
 
 class RestoreArgs(JsonArgs):
-    id = positional("ID", "an id from `moorage trash`, or its start")
+    id = positional("ID", "an id from `moorage trash`, or a prefix of it")
     to = option("PATH", "write it here, and not to its own path")
 
 
@@ -156,7 +156,7 @@ def restore(args: RestoreArgs) -> None:
 
 @trash.command("empty", "moorage trash empty")
 def empty(args: JsonArgs) -> None:
-    """Delete for good what is in the trash, and the deleted large files that are kept for undo."""
+    """Permanently delete the trash, and the large deleted files that are kept for undo."""
     done = call_host(api.TrashEmpty())
     args.report(done, f"Emptied the trash, which freed {_size(done.freed_bytes)}.")
 

@@ -13,7 +13,7 @@ worktrees = CliCommand("List, apply and remove sessions' git worktrees", default
 
 
 class WorktreeRunArgs(RunArgs):
-    worktree = flag("work in a new git worktree, and leave this one alone")
+    worktree = flag("work in a new git worktree, and leave your checkout untouched")
 
     def conflict(self) -> str | None:
         if self.worktree and self.resumes:
@@ -34,7 +34,7 @@ class WorktreeRunArgs(RunArgs):
 
 
 class WorktreeArgs(JsonArgs):
-    worktree = positional("ID", "a worktree's id, its start, or its session")
+    worktree = positional("ID", "a worktree's id or a prefix of it, or its session's id")
 
 
 @worktrees.command("list", "moorage worktrees list --json")

@@ -53,7 +53,7 @@ complete -c moorage -f -n __moorage_has_candidates -a '$__moorage_candidates'"""
 
 class CompletionArgs(Args):
     shell = positional_choice("SHELL", list(_SCRIPTS))
-    line = words("WORDS", "for the script: a line to complete", "*")
+    line = words("WORDS", "used by the script itself: the line to complete", "*")
 
 
 @command(

@@ -34,7 +34,7 @@ WAIT_SECONDS = 20
 
 @command("moorage demo")
 def demo(_: Args) -> Exit:
-    """Repair a small project in a scratch folder, killing the host on the way."""
+    """Watch a task survive a crash, in a scratch project."""
     printer = open_printer(whole=False)
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="moorage-demo-")))

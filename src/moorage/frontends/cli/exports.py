@@ -25,7 +25,9 @@ Events = Iterable[p.Event | p.UnknownEvent]
 
 
 class ExportArgs(SessionArgs):
-    format = choice(("moorage", "markdown", "atif"), "only moorage is lossless").default("moorage")
+    format = choice(
+        ("moorage", "markdown", "atif"), "only the moorage format keeps everything and can be imported"
+    ).default("moorage")
     output = option("FILE", "the file (default: stdout)", short="-o")
 
 

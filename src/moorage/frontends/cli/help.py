@@ -11,7 +11,7 @@ _FIRST_STEPS = """\
 moorage                             # open the terminal UI
 moorage "explain this project"      # the same, with a first message
 moorage run "fix the failing test"  # one turn, for a script
-moorage demo                        # see a turn survive the death of its host
+moorage demo                        # watch a task survive a crash
 moorage run -h                      # a command's own flags and examples
 """
 

@@ -12,12 +12,12 @@ from moorage.frontends.common.inputs import absolute, ask_running_host, call_hos
 from moorage.frontends.common.output import Exit, print_json, say
 from moorage.root import Root
 
-host = CliCommand("Manage the host process")
+host = CliCommand("Manage the host, the background process that runs your sessions")
 
 
 @host.command("status", "moorage host status --json")
 def status(args: JsonArgs) -> None:
-    """Describe the host, without starting one."""
+    """Show the host's status, without starting it."""
     root = Root.from_environment()
     if info := ask_running_host(p.HostStatus()):
         _describe(info, args)
@@ -28,7 +28,7 @@ def status(args: JsonArgs) -> None:
 
 @host.command("start", "moorage host start")
 def start(args: JsonArgs) -> None:
-    """Start the host, which takes up any open work."""
+    """Start the host, which resumes any unfinished work."""
     with connect() as client:
         info = client.call(p.HostStatus())
         if info.is_stopping:
@@ -39,7 +39,7 @@ def start(args: JsonArgs) -> None:
 
 @host.command("stop", "moorage host stop")
 def stop(_: Args) -> None:
-    """Stop the host. Commands go on, and open turns resume at its next start."""
+    """Stop the host. Commands keep running, and turns resume when it next starts."""
     info = stop_host(p.HostStop())
     say("Stopped the host." if info else "No host was running.")
     if info and info.running_sessions:
@@ -54,12 +54,12 @@ def restart(args: JsonArgs) -> None:
 
 
 class BackupArgs(JsonArgs):
-    file = positional("FILE", "where to (default: the root's backups folder)").optional()
+    file = positional("FILE", "the file to write (default: in Moorage's backups folder)").optional()
 
 
 @host.command("backup", "moorage host backup ~/moorage-log.db")
 def backup(args: BackupArgs) -> None:
-    """Write a consistent copy of the log."""
+    """Back up the database of sessions."""
     made = call_host(p.HostBackup(path=args.file and absolute(args.file)))
     args.report(made, made.path)
 
@@ -86,7 +86,7 @@ def call(args: CallArgs) -> None:
 
 @command("moorage doctor --json")
 def doctor(args: JsonArgs) -> Exit:
-    """Check the root, the database, the model connection and this folder's set-up."""
+    """Check your data, sandbox, model connection and this folder's set-up."""
     try:
         findings = call_host(p.HostCheck(cwd=absolute(None), environment=local_environment())).findings
     except MoorageError as error:

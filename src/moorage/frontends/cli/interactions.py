@@ -21,8 +21,8 @@ from moorage.view.prompts import prompt_for
 YES = ("allow", "yes", "y")
 NO = ("deny", "no", "n")
 _ANSWERS = (
-    "allow; deny, with an optional reason; for each question, a text or a number; for a secret, -; "
-    "for a link request, link [URL] or use [MACHINE]"
+    "allow, or deny with an optional reason. For each question, give a text or an option's number. "
+    "For a secret, give -. For a link request, give link [URL] or use [MACHINE]"
 )
 _SHORT_NAMES = {"allow": "yes", "y": "yes", "s": "session", "a": "always"}
 
@@ -47,9 +47,9 @@ def _open_requests() -> dict[str, str]:
 
 
 class AnswerArgs(Args):
-    id = positional("ID", "its id or the id's start").suggesting(_open_requests)
+    id = positional("ID", "its id, or a prefix of it").suggesting(_open_requests)
     words = words("ANSWER", _ANSWERS).suggesting(lambda: {"allow": "", "deny": ""})
-    access = choice(MODES, "for a link (default: what its request asks for)")
+    access = choice(MODES, "the highest mode for a link request (default: what it asks for)")
     for_session = flag("allow the same for the rest of the session")
     always = flag("allow the same in this project from now on")
     mode = choice(MODES[1:], "the mode for an accepted plan").default("auto")

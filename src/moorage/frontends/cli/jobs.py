@@ -13,17 +13,17 @@ jobs = CliCommand("List, watch and stop a session's background commands", defaul
 
 
 class JobArgs(Args):
-    job = positional("JOB", "a job's id or its start")
+    job = positional("JOB", "a job's id, or a prefix of it")
     session = option("SESSION", "its session, if it has ended in another folder")
 
 
 class JobListArgs(JsonArgs):
-    session = positional("SESSION", "a session's id or its start").optional()
+    session = positional("SESSION", "a session's id, or a prefix of it").optional()
 
 
 @jobs.command("list", "moorage jobs list 3f2a")
 def list_jobs(args: JobListArgs) -> None:
-    """List the running jobs, or all those of one session."""
+    """List the running background commands, or all those of one session."""
     found = call_host(p.JobList(session_id=args.session)).jobs
     rows = [(j.id, j.session_id, _status(j), "yes" if j.is_pty else "", one_line(j.command, 80)) for j in found]
     empty = "That session has no jobs." if args.session else "No job is running."
@@ -36,7 +36,7 @@ class ShowArgs(JobArgs, JsonArgs):
 
 @jobs.command("show", "moorage jobs show c47e")
 def show(args: ShowArgs) -> None:
-    """Print a job's latest output, or its screen."""
+    """Print a background command's latest output, or its screen."""
     with connect() as client:
         job = _find(client, args)
         output = client.call(p.JobQuery(session_id=job.session_id, job_id=job.id))
@@ -55,7 +55,7 @@ class JobSendArgs(JobArgs):
 
 @jobs.command("send", 'moorage jobs send c47e "print(total)"')
 def send(args: JobSendArgs) -> None:
-    """Type a line into a job."""
+    """Type a line into a background command."""
     with connect() as client:
         job = _find(client, args)
         text = read_stdin() if args.text == "-" else args.text + ("\r" if job.is_pty else "\n")
@@ -64,7 +64,7 @@ def send(args: JobSendArgs) -> None:
 
 @jobs.command("stop", "moorage jobs stop c47e")
 def stop(args: JobArgs) -> None:
-    """End a job with all its processes."""
+    """Stop a background command and all its processes."""
     with connect() as client:
         job = _find(client, args)
         client.call(p.JobStop(session_id=job.session_id, job_id=job.id))

@@ -26,7 +26,7 @@ class LoginArgs(Args):
 
 @command("moorage login  # choose from a list", "moorage login ollama", "printenv MY_KEY | moorage login openrouter")
 def login(args: LoginArgs) -> None:
-    """Set up a model: keep a key, or sign in with OAuth."""
+    """Set up a model provider, with an API key or OAuth."""
     with connect() as client:
         connection = _choose_connection(client, args.connection)
         key = None
@@ -57,7 +57,7 @@ class LogoutArgs(Args):
 
 @command("moorage logout openrouter")
 def logout(args: LogoutArgs) -> None:
-    """Forget a connection's key or sign-in."""
+    """Remove a provider's saved key or sign-in."""
     with connect() as client:
         connections = _connections(client)
         connection = _named(connections, args.connection)
@@ -70,12 +70,12 @@ def logout(args: LogoutArgs) -> None:
 
 
 class ModelsArgs(JsonArgs):
-    connection = positional("NAME", "only this connection's").optional()
+    connection = positional("NAME", "only this connection's models").optional()
 
 
 @command("moorage models openrouter")
 def models(args: ModelsArgs) -> Exit:
-    """List the models that you can use, with their windows."""
+    """List the models that you can use, with context windows and prices."""
     found = call_host(p.ModelList(connection=args.connection, environment=local_environment()))
     if args.json:
         print_json(found.models)

@@ -24,7 +24,7 @@ class PairArgs(AccessArgs, JsonArgs):
 
 @command("moorage pair --access ask --expires 12h")
 def pair(args: PairArgs) -> None:
-    """Make a one-use code for a browser or another client."""
+    """Make a one-time code that pairs a phone, a browser or another machine."""
     url = origin_of(args.url) if args.url else running_gateway(Root.from_environment())
     with BlockingClient(surface="cli") as client:
         made = client.call(p.PairingBegin(mode=args.access, seconds=args.expires))
@@ -66,7 +66,7 @@ def list_pairings(args: JsonArgs) -> None:
 
 
 class RevokeArgs(Args):
-    id = positional("ID", "its id or the id's start").optional()
+    id = positional("ID", "its id, or a prefix of it").optional()
     all = flag("end every pairing, and every code that is still unused")
 
 

@@ -25,7 +25,7 @@ from moorage.root import Root
     epilog=EXIT_STATUSES,
 )
 def run(args: RunArgs) -> Exit:
-    """Run one turn: the answer on stdout, progress on stderr."""
+    """Run one task, with the answer on stdout and progress on stderr."""
     if conflict := args.conflict():
         raise MoorageError("usage", conflict)
     limits = p.Limits(

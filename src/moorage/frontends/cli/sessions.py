@@ -33,9 +33,9 @@ sessions = commands.CliCommand("List and manage sessions", default="list")
 
 class SessionListArgs(JsonArgs):
     all = flag("include archived and snoozed sessions, and child agents")
-    limit = option("N", f"the latest N (default: {SHOWN}; in JSON, all)", whole_number(1))
-    here = flag("only this folder's")
-    project = flag("only this project's, in any of its folders and worktrees")
+    limit = option("N", f"show the latest N (default: {SHOWN}, or all with --json)", whole_number(1))
+    here = flag("only this folder's sessions")
+    project = flag("only this project's sessions, in any of its folders and worktrees")
     archived = flag("only the archived ones")
 
 
@@ -105,9 +105,9 @@ def show(args: commands.SessionJsonArgs) -> None:
 
 
 class SearchArgs(JsonArgs):
-    words = commands.words("WORDS", 'all must be in one message; "quote" a phrase')
-    project = flag("only this project's, in any of its folders and worktrees")
-    limit = option("N", f"the best N (default: {SHOWN}; in JSON, all)", whole_number(1))
+    words = commands.words("WORDS", "the words to find in one message; put a phrase in quotes")
+    project = flag("only this project's sessions, in any of its folders and worktrees")
+    limit = option("N", f"show the N best matches (default: {SHOWN}, or all with --json)", whole_number(1))
 
 
 @sessions.command("search", "moorage sessions search flaky login test")
@@ -136,7 +136,7 @@ def search(args: SearchArgs) -> None:
 
 
 class RenameArgs(SessionArgs, JsonArgs):
-    title = positional("TITLE", "in quotes")
+    title = positional("TITLE", "the new title, in quotes")
 
 
 @sessions.command("rename", 'moorage sessions rename 3f2a "Fix the login test"')
@@ -156,7 +156,7 @@ class ModeArgs(SessionArgs):
 
 @sessions.command("mode", "moorage sessions mode auto-edit")
 def mode(args: ModeArgs) -> None:
-    """Change a session's mode, even in mid-turn."""
+    """Change a session's permission mode, even during a turn."""
     with connect() as client:
         session = client.call(p.SessionConfigure(session_id=session_named(client, args.session), mode=args.mode))
     say(f"{session.id} is now in {session.mode} mode.")
@@ -224,12 +224,12 @@ def snooze(args: SnoozeArgs) -> None:
 
 
 class DeleteArgs(Args):
-    session = positional("SESSION", "a session's id or its start")
+    session = positional("SESSION", "a session's id, or a prefix of it")
 
 
 @sessions.command("delete", "moorage sessions delete 3f2a")
 def delete(args: DeleteArgs) -> None:
-    """Erase a session for good."""
+    """Delete a session permanently."""
     with connect() as client:
         session = find_session(client, args.session)
         client.call(p.SessionDelete(session_id=session.id))
@@ -238,7 +238,7 @@ def delete(args: DeleteArgs) -> None:
 
 @sessions.command("retry", "moorage sessions retry 3f2a")
 def retry(args: SessionArgs) -> None:
-    """Let a session that was set aside go on."""
+    """Resume a session that was set aside after repeated crashes."""
     with connect() as client:
         session = find_session(client, args.session)
         client.call(p.SessionRetry(session_id=session.id))
@@ -246,7 +246,7 @@ def retry(args: SessionArgs) -> None:
 
 
 class DiffArgs(SessionArgs, JsonArgs):
-    turn = option("N", "only this turn's", whole_number(1))
+    turn = option("N", "only this turn's changes", whole_number(1))
 
 
 @commands.command("moorage diff --turn 2")

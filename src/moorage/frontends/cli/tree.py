@@ -15,27 +15,27 @@ PLUGIN_SECTION = "from plug-ins"
 # Each section of the help, its modules under `frontends`, and their commands. The registry adds those of features.
 # A module has a command under the command's name, with `_` for a space.
 _KERNEL = {
-    "work": {
+    "run tasks": {
         "cli.run": ["run"],
         "tui.command": ["resume"],
         "gateway.command": ["app"],
         "cli.turns": ["send", "withdraw", "wait", "stop", "watch", "sessions compact"],
         "cli.interactions": ["pending", "answer"],
     },
-    "look back": {
+    "review and undo": {
         "cli.sessions": ["sessions", "diff"],
         "cli.exports": ["sessions export"],
         "cli.usage": ["usage", "inspect"],
     },
-    "keep going": {"cli.jobs": ["jobs"]},
+    "long-running work": {"cli.jobs": ["jobs"]},
     "set up": {"cli.login": ["login", "logout", "models"], "cli.trust": ["trust"], "cli.completion": ["completion"]},
-    "elsewhere": {
+    "editors and other machines": {
         "acp.command": ["acp"],
         "gateway.command": ["serve", "connect", "mcp serve"],
         "cli.pairing": ["pair"],
         "fleet.command": ["fleet"],
     },
-    "the host": {
+    "maintenance": {
         "cli.host": ["host", "doctor", "call"],
         "cli.service": ["host install", "host uninstall"],
         "cli.demo": ["demo"],

@@ -13,15 +13,15 @@ from moorage.frontends.common.output import print_json, say
 
 class TrustArgs(Args):
     folder = positional("DIR", "the project (default: this folder)").optional()
-    list = flag("only list the rules that are kept for the project")
-    drop = option("RULE", "drop one kept rule, by its text or its number")
+    list = flag("only list the rules that are saved for the project")
+    drop = option("RULE", "remove one saved rule, by its text or its number")
     revoke = flag('withdraw the trust and the "always" approvals')
     json = flag("only print the project's state")
 
 
 @command("moorage trust  # after you have read the project's files", "moorage trust ~/src/app --revoke")
 def trust(args: TrustArgs) -> None:
-    """Use a project's own settings, MCP servers and hooks, as they are now."""
+    """Allow a project's own settings, MCP servers and hooks to take effect."""
     cwd = absolute(args.folder)
     with connect() as client:
         if args.drop:

@@ -22,7 +22,7 @@ class SendArgs(SessionArgs, JsonArgs):
     text = positional("TEXT", "the message; - reads stdin")
     attach = commands.repeated("FILE", "attach a file: text, an image, a PDF or a notebook")
     steer = flag("give it to the model at its next step, not after the turn")
-    id = option("KEY", "makes a retry safe: the same key sends one message")
+    id = option("KEY", "an idempotency key: retrying with the same key sends only one message")
 
 
 @command('moorage send "then update the changelog"', 'moorage send 3f2a --steer "leave the tests alone"')
@@ -107,7 +107,7 @@ def stop(args: commands.SessionJsonArgs) -> None:
 class WatchArgs(SessionArgs):
     after = option("N", "start after event N", whole_number(0)).default(0)
     no_follow = flag("exit at the end of what is stored")
-    json = flag("print the events, one a line")
+    json = flag("print each event as a line of JSON")
 
 
 @command("moorage watch", "moorage watch 3f2a --json --after 120 --no-follow")

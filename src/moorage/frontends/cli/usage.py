@@ -25,7 +25,7 @@ GROUPS: tuple[Grouping, ...] = get_args(Grouping)
 
 
 class UsageArgs(JsonArgs):
-    by = choice(GROUPS, "what a row is (default: model)").default("model")
+    by = choice(GROUPS, "how to group the rows (default: model)").default("model")
     session = option("SESSION", "only this session")
     since = option("TIME", "only the last 12h, 7d, …", seconds)
 
@@ -66,7 +66,7 @@ class InspectArgs(SessionArgs, JsonArgs):
 
 @command("moorage inspect", "moorage inspect --request last > request.json")
 def inspect(args: InspectArgs) -> None:
-    """Show a session's requests, and what fills its context."""
+    """Show a session's model requests, and what fills its context window."""
     with connect() as client:
         session_id = find_session(client, args.session).id
         events = [e for e in client.transcript(session_id) if isinstance(e, p.ModelRequested | p.ModelFinished)]

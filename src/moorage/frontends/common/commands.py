@@ -171,7 +171,9 @@ class JsonArgs(Args):
 
 
 class SessionArgs(Args):
-    session = positional("SESSION", "a session's id or its start (default: this folder's latest)").optional()
+    session = positional(
+        "SESSION", "a session's id, or a prefix of it (default: this folder's latest session)"
+    ).optional()
 
 
 class SessionJsonArgs(SessionArgs, JsonArgs):
@@ -179,15 +181,15 @@ class SessionJsonArgs(SessionArgs, JsonArgs):
 
 
 class ModelArgs(Args):
-    model = option("CONNECTION/MODEL", "the model, in place of the configured one", short="-m")
-    engine = option("NAME", "an outside agent from [engines], in place of a model")
-    mode = choice(MODES, "what may run unasked")
+    model = option("CONNECTION/MODEL", "the model to use (default: the configured one)", short="-m")
+    engine = option("NAME", "let another agent from the [engines] table run the session")
+    mode = choice(MODES, "the permission mode: what the agent may do without asking")
 
 
 class WorkspaceArgs(Args):
     cwd = option("DIR", "the workspace (default: this folder)", short="-C")
-    add_dir = repeated("DIR", "one more folder that it may use")
+    add_dir = repeated("DIR", "another folder that the agent may work in; can be repeated")
 
 
 class AccessArgs(Args):
-    access = choice(MODES, "the highest mode that it may start, drive or approve (default: auto)").default("auto")
+    access = choice(MODES, "the highest permission mode that the client may use (default: auto)").default("auto")

@@ -46,8 +46,8 @@ class SiteArgs(Args):
     ).default(DEFAULT_BIND)
     tls_cert = option("FILE", "serve HTTPS with this PEM certificate")
     tls_key = option("FILE", "its key, if that is not in the same file")
-    behind_proxy = flag("allow plain HTTP beyond loopback, since a tunnel or a proxy encrypts it")
-    url = repeated("URL", "an address at which others reach it; links use the first")
+    behind_proxy = flag("allow plain HTTP from other machines, because your tunnel or proxy encrypts it")
+    url = repeated("URL", "a URL at which other devices reach it; pairing links use the first one")
 
 
 @dataclass(frozen=True)

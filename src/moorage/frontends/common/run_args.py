@@ -14,34 +14,36 @@ from moorage.frontends.common.values import dollars, seconds, whole_number
 Cleanup = list[p.Operation[Any]]  # the operations that remove what a run made, if it cannot start
 
 EFFORTS: tuple[p.Effort, ...] = get_args(p.Effort)
-ON_APPROVAL = "what to do when a person is needed (default: ask on the terminal, or else exit with 3)"
+ON_APPROVAL = (
+    "what to do when an approval or an answer is needed (default: ask, or exit with 3 if there is no terminal)"
+)
 EXIT_STATUSES = """\
 exit status: 0 completed, 1 failed, 2 bad usage or configuration,
-             3 waiting for a person, 4 a limit was reached, 130 cancelled
+             3 waiting for your answer, 4 a limit was reached, 130 cancelled
 """
 
 
 class RunArgs(ModelArgs, WorkspaceArgs):
-    prompt = words("PROMPT", "what to do. Piped input is added; a - waits for it however long", "*")
-    session = option("SESSION", "go on with this session")
-    continue_ = flag("go on with this folder's latest session", short="-c")
+    prompt = words("PROMPT", "the task. Piped input is added to it; pass - to wait for a slow pipe", "*")
+    session = option("SESSION", "continue this session")
+    continue_ = flag("continue this folder's latest session", short="-c")
     image = repeated("FILE", "attach an image")
     attach = repeated("FILE", "attach a file: text, an image, a PDF or a notebook")
-    tools = option("A,B", "offer exactly these tools")
-    effort = choice(EFFORTS, "how much the model thinks")
+    tools = option("A,B", "give the model only these tools")
+    effort = choice(EFFORTS, "the reasoning effort: how much the model thinks")
     append_system_prompt = option("TEXT", "add this to the session's system prompt")
-    allow = repeated("RULE", "a rule for this session, such as 'Bash(make *)'")
-    deny = repeated("RULE", "a rule for this session, such as 'Read(.env)'")
+    allow = repeated("RULE", "allow this without asking, such as 'Bash(make *)'; can be repeated")
+    deny = repeated("RULE", "forbid this, such as 'Read(.env)'; can be repeated")
     max_steps = option("N", "end the turn after N replies of the model", whole_number(1))
-    max_cost = option("USD", "end the turn at the step that takes its cost to this", dollars)
+    max_cost = option("USD", "end the turn once it has cost this many US dollars", dollars)
     timeout = option("TIME", "end the turn after this long: 90, 90s, 15m or 2h", seconds)
     max_wait = option("TIME", "fail if the provider stays down this long (default: wait)", seconds)
     on_approval = choice(("exit", "wait", "deny"), ON_APPROVAL)
-    ephemeral = flag("for CI: a private root, approvals denied, nothing left behind")
+    ephemeral = flag("for CI: use a temporary data folder, and deny all approvals")
     detach = flag("print the session's id, and leave the turn running")
-    output_format = choice(("text", "json"), "json prints one object at the end")
+    output_format = choice(("text", "json"), "print the answer as text, or one JSON object with the result")
     output_schema = option("FILE", "the answer must be JSON that fits this JSON Schema")
-    json = flag("print the events, one a line")
+    json = flag("print each event as a line of JSON")
 
     @property
     def resumes(self) -> bool:

@@ -63,8 +63,8 @@ class BatchArgs(QueueArgs):
 
 
 class WorkerArgs(QueueArgs):
-    slots = option("N", "jobs at once (default: 4)", _up_to(MAX_SLOTS)).default(4)
-    mode = choice(MODES, "the highest mode, which a job without one gets (default: auto)").default("auto")
+    slots = option("N", "how many jobs run at once (default: 4)", _up_to(MAX_SLOTS)).default(4)
+    mode = choice(MODES, "the highest permission mode, and the default for jobs (default: auto)").default("auto")
     drain = option(
         "TIME", "after SIGTERM, hand over the jobs that still run after this long (default: let them finish)", seconds
     )

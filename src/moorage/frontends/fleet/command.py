@@ -23,12 +23,12 @@ exit status: 0 every job completed and passed its check, 1 some did not, 2 bad u
 """
 
 
-fleet = CliCommand("Run many jobs over many machines, on Temporal")
+fleet = CliCommand("Run a batch of jobs on many machines, using Temporal")
 
 
 @fleet.command("run", "moorage fleet run jobs.jsonl --out results --max-cost 50", epilog=_STATUSES)
 def run_batch(args: BatchArgs) -> Exit:
-    """Start a batch of the unfinished jobs, or rejoin it, and collect the results."""
+    """Run a file of jobs, or rejoin its running batch, and collect the results."""
     _require_extra()
     jobs = read_jobs(Path(absolute(args.jobs)), note)
     from moorage.frontends.fleet.runner import BatchRunner

@@ -23,7 +23,7 @@ from moorage.root import Root
 
 @command("moorage serve", "moorage serve --bind 0.0.0.0 --tls-cert cert.pem --tls-key key.pem")
 def serve(args: SiteArgs) -> None:
-    """Serve the web app, MCP and the protocol on a port."""
+    """Run the gateway, which serves the web app, MCP and remote clients."""
     site = Site.from_flags(args)
     from moorage.frontends.gateway import server
 
@@ -32,14 +32,12 @@ def serve(args: SiteArgs) -> None:
 
 
 class AppArgs(SiteArgs):
-    access = choice(MODES, "the highest mode that this browser may start, drive or approve (default: full)").default(
-        "full"
-    )
+    access = choice(MODES, "the highest permission mode that this browser may use (default: full)").default("full")
 
 
 @command("moorage app", "moorage app --access auto")
 def app(args: AppArgs) -> None:
-    """Open the web app in your browser, paired."""
+    """Open the web app in your browser, already signed in."""
     root = Root.from_environment()
     site = Site.from_flags(args)
     if url := running_gateway(root):
@@ -82,7 +80,7 @@ class ConnectArgs(Args):
 
 @command("moorage connect https://build.example.com")
 def connect(args: ConnectArgs) -> None:
-    """Pair this machine's clients with a remote gateway."""
+    """Pair with another machine's gateway, to use it with --remote."""
     from moorage.client.remote import RemoteConnector
 
     remote = RemoteConnector(args.url, "cli")

@@ -21,14 +21,14 @@ from moorage.frontends.tui.spec import SessionSpec
 if TYPE_CHECKING:
     from moorage.frontends.tui.app import TerminalApp
 
-_REMOTE = "a gateway that `moorage connect` has paired with"
+_REMOTE = "use another machine's gateway, after `moorage connect`"
 _KEEP_TITLE, _RESTORE_TITLE = "\x1b[22;2t", "\x1b[23;2t"
 
 
 class StartArgs(ModelArgs, WorkspaceArgs):
     prompt = words("PROMPT", "a first message, in quotes", "*")
     continue_ = flag("open this folder's latest session", short="-c")
-    worktree = flag("work in a new git worktree, and leave this one alone")
+    worktree = flag("work in a new git worktree, and leave your checkout untouched")
     remote = option("URL", _REMOTE)
 
 
