@@ -1,10 +1,16 @@
 import re
+import shlex
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
-from moorage.config.loader import load_config
+from moorage.config.loader import load_config, parse_table
+from moorage.features.hooks.definitions import HookSet
+from moorage.features.hooks.files import hooks_in
+from moorage.features.mcp.definitions import ServerDefinition
+from moorage.frontends.cli.parser import parse
 
 PROJECT = Path(__file__).parents[1]
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -24,7 +30,22 @@ def test_the_python_examples_run(rig, program):
 @pytest.mark.parametrize("text", blocks("toml"), ids=lambda text: str(len(text)))
 def test_the_configuration_examples_load(tmp_path, text):
     (tmp_path / "config.toml").write_text(text)
-    assert load_config(tmp_path / "config.toml") != load_config(tmp_path / "missing.toml")
+    config = load_config(tmp_path / "config.toml")
+    assert config != load_config(tmp_path / "missing.toml")
+
+    # The loader leaves hooks and servers to their features, so that one mistake does not spoil the whole file.
+    hooks = hooks_in(text.encode(), is_toml=True).decode()
+    assert HookSet.in_files({".moorage/config.toml": hooks}, tmp_path).problems == {}
+    for name, table in tomllib.loads(text).get("mcp", {}).items():
+        parse_table(ServerDefinition, table, f"mcp.{name}")
+
+
+def test_the_command_examples_parse():
+    lines = [line for block in blocks("sh") for line in block.replace("\\\n", "").splitlines()]
+    commands = [re.split(r" [|&>]", line)[0] for line in lines if re.match(r"moorage (?!-h)", line)]
+    assert commands
+    for command in commands:
+        parse(shlex.split(command, comments=True)[1:])
 
 
 def test_every_link_leads_to_a_page_and_a_heading():

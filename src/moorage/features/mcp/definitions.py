@@ -282,7 +282,7 @@ def _parse(name: str, encoded: bytes, *, is_ours: bool) -> ServerDefinition:
     if not isinstance(given := msgspec.json.decode(encoded), dict):
         raise ToolError("it must be a table of settings, with a `command` or a `url`")
     table = known(ServerDefinition, {key: value for key, value in given.items() if key.lower() != "disabled"})
-    if any(key.lower() == "disabled" and value is True for key, value in given.items()):
+    if any(key.lower() == "disabled" and str(value).lower() == "true" for key, value in given.items()):
         table["enabled"] = False
     sign_in = table.get("oauth") or {}
     if isinstance(sign_in, dict) and "callbackport" in map(normalize_setting, sign_in):
