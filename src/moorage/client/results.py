@@ -8,7 +8,7 @@ import msgspec
 from moorage import protocol as p
 from moorage.client.blocking import BlockingClient
 from moorage.core.errors import MoorageError
-from moorage.core.values import Value
+from moorage.core.values import TurnStatus, Value
 
 T = TypeVar("T")
 
@@ -20,7 +20,7 @@ class RunResult(Value, Generic[T], frozen=True, kw_only=True):
     """
 
     session_id: str
-    outcome: p.TurnStatus
+    outcome: TurnStatus
     answer: str
     output: T
     usage: p.Usage
