@@ -178,17 +178,25 @@ def is_file(path: Path) -> bool:
     return (path.is_symlink() or path.is_file()) and path.parent.resolve() == path.parent
 
 
+def excluding(folders: Iterable[str]) -> list[str]:
+    """Return the options with which `ls-files` leaves out the untracked files in folders of these names."""
+    return [f"--exclude={name}/" for name in sorted(folders)]
+
+
 def tree_of_files(
-    refs: Git, path: Path, index: Path | None, head: str, is_wanted: Callable[[str], bool]
+    refs: Git, path: Path, index: Path | None, head: str, is_wanted: Callable[[str], bool], caches: Iterable[str]
 ) -> tuple[str, set[str]]:
-    """Return the tree of `head` plus the wanted changes in the checkout at `path`, and its nested repositories."""
+    """Return the tree of `head` plus the wanted changes in the checkout at `path`, and its nested repositories.
+
+    Untracked files in a folder with a name in `caches` are left out, whether or not git ignores them.
+    """
     with refs.on_files(path) as files:
         if index and index.is_file():
             shutil.copy2(index, files.folder / "index")  # it tells git which files need not be read
         if files.attempt("read-tree", "--reset", "-i", head).returncode:
             (files.folder / "index").unlink(missing_ok=True)
             files.run("read-tree", head)
-        found = files.names("ls-files", "-z", "--others", "--exclude-standard", "--modified")
+        found = files.names("ls-files", "-z", "--others", "--exclude-standard", *excluding(caches), "--modified")
         nested = {name for name in found if name.endswith("/")}
         submodules = (name for name, entry in files.index_entries().items() if entry.mode == SUBMODULE_MODE)
         nested |= {f"{name}/" for name in submodules if (path / name).is_dir()}

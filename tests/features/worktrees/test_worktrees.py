@@ -311,3 +311,19 @@ def test_a_worktree_gets_its_submodules_and_lfs_files_and_they_are_work_only_onc
     git(path / "deps/library", "stash", "drop")
     remove(repo, made)
     assert not path.exists() and git(repo.workspace, "status", "--porcelain") == ""
+
+
+def test_a_cache_that_git_does_not_ignore_is_neither_carried_nor_work_unless_it_is_tracked(repo):
+    repo.file(".mypy_cache/tracked", "old\n")
+    git(repo.workspace, "add", ".mypy_cache")
+    git(repo.workspace, "commit", "-qm", "Track a cache")
+    mine = repo.file("pkg/__pycache__/a.pyc", "mine")
+    made, path = create(repo)
+    assert not (path / "pkg").exists()
+    (path / "pkg/__pycache__").mkdir(parents=True)
+    (path / "pkg/__pycache__/a.pyc").write_text("theirs")
+    assert status(repo) == ["empty"]
+    (path / ".mypy_cache/tracked").write_text("new\n")
+    apply(repo, made)
+    assert (mine.read_text(), repo.file(".mypy_cache/tracked").read_text()) == ("mine", "new\n")
+    remove(repo, made)

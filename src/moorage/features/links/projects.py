@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from moorage.checkpoints.coverage import ALWAYS_CACHES
 from moorage.config.project import project_folder
 from moorage.features.links import wire
 from moorage.workspace.errors import ToolError
@@ -58,7 +59,10 @@ class ProjectRepository:
     def snapshot(self, may_read: MayRead, start: str = "HEAD") -> str:
         """Return the git tree of the current files, leaving out those that git ignores or that a rule denies."""
         start = self._own.text("rev-parse", "--verify", f"{start}^{{tree}}")
-        return tree_of_files(self._shared, self.top, self._index, start, lambda name: may_read(self.top / name))[0]
+        tree, _ = tree_of_files(
+            self._shared, self.top, self._index, start, lambda name: may_read(self.top / name), ALWAYS_CACHES
+        )
+        return tree
 
     def pack(self, head: str, known: Sequence[str], may_read: MayRead | None) -> tuple[str, bytes]:
         """Return the tree to work on, and a pack for a clone with the `known` commits.

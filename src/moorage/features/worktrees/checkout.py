@@ -11,11 +11,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from moorage.checkpoints.coverage import ALWAYS_CACHES
 from moorage.config.loader import decode_text
 from moorage.config.project import project_folder
 from moorage.features.worktrees.records import WorktreeRecord
 from moorage.workspace.errors import ToolError
-from moorage.workspace.git import CARRYING_SUBJECT, FILE_MODES, SUBMODULE_MODE, Git, TreeEntry, is_file
+from moorage.workspace.git import CARRYING_SUBJECT, FILE_MODES, SUBMODULE_MODE, Git, TreeEntry, excluding, is_file
 from moorage.workspace.repository import git_folders
 
 MAX_FILE_BYTES = 20 << 20  # a larger untracked file is not taken into a new worktree
@@ -106,7 +107,7 @@ def _current_tree(files: Git, index: Path, head: str, patterns: Sequence[str], m
         theirs = files
     changed = theirs.names("diff-index", "-z", "--name-only", "--ignore-submodules=all", head)
     copied = set(_files_to_copy(files, patterns))
-    new = theirs.names("ls-files", "-z", "--others", "--exclude-standard")
+    new = theirs.names("ls-files", "-z", "--others", "--exclude-standard", *excluding(ALWAYS_CACHES))
     names = {*changed, *(new if len(new) <= MAX_CARRIED_NEW_FILES else ())} - copied
     # With its filter off, a file of Git LFS would be stored whole, and one of git-crypt in the clear.
     plain = names - {name for name, _, _ in files.attributes(names, "filter")}

@@ -13,6 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from moorage.checkpoints.coverage import ALWAYS_CACHES
 from moorage.features.worktrees.api import WorktreeStatus
 from moorage.features.worktrees.checkout import digest_of
 from moorage.features.worktrees.records import WorktreeRecord
@@ -152,7 +153,9 @@ def _precedes(refs: Git, ancestor: str, commit: str) -> bool:
 
 def _snapshot(refs: Git, record: WorktreeRecord, head: str) -> tuple[str, list[str]]:
     path, folder = Path(record.path), record.git_folder()
-    tree, nested = tree_of_files(refs, path, folder and folder / "index", head, partial(_is_work, record, path))
+    tree, nested = tree_of_files(
+        refs, path, folder and folder / "index", head, partial(_is_work, record, path), ALWAYS_CACHES
+    )
     edited = [
         name
         for name, digest in record.copied.items()
@@ -176,7 +179,7 @@ def _holds_work(refs: Git, record: WorktreeRecord, path: Path) -> bool:
         return True
     if own.attempt("rev-list", "-1", "--all", "--not", commit, "--remotes", "--tags").stdout:
         return True
-    tree, nested = tree_of_files(own, path, own.cwd / "index", commit, partial(_is_work, record, path))
+    tree, nested = tree_of_files(own, path, own.cwd / "index", commit, partial(_is_work, record, path), ALWAYS_CACHES)
     is_changed = tree != own.text("rev-parse", f"{commit}^{{tree}}")
     return is_changed or any(_holds_work(refs, record, path / name) for name in nested)
 
