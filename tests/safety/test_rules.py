@@ -156,7 +156,7 @@ def test_a_rule_with_a_wildcard_makes_no_folder_and_a_root_that_cannot_be_made_i
 def test_an_approval_can_last_for_the_session_or_the_project(rig, flag, later):
     rig.start(steps(bash("touch m"), bash("ls; touch m m"), bash("mkdir n")), mode="ask")
     asked = rig.asked()
-    assert "it allows Bash(touch *)" in rig.cli("pending").stdout
+    assert "adds the rule Bash(touch *)" in rig.cli("pending").stdout
     rig.cli("answer", asked.id, "allow", flag)
     assert rig.asked().detail == "mkdir n"
     assert rig.outcome(bash("touch m"), "ask") == later

@@ -30,7 +30,8 @@ def prompt_for(asked: Interaction) -> PromptItem:
         id=prompt_item_id(asked.id), turn_id=asked.turn_id, interaction=asked, heading=asked.title, body=asked.detail
     )
     prompt = _worded(blank, asked)
-    rules = f"For the session or always, it allows {', '.join(asked.rules)}." if asked.rules else ""
+    noun = "rule" if len(asked.rules) == 1 else "rules"
+    rules = f"Allowing it for the session or always adds the {noun} {', '.join(asked.rules)}." if asked.rules else ""
     return replace(
         prompt,
         heading=f"{asked.agent}: {prompt.heading}" if asked.agent else prompt.heading,

@@ -152,6 +152,12 @@ def test_two_sessions_in_one_folder_each_commit_their_own(rig, project):
     assert (project.changes("show"), project.git("git status -s")) == (["-line 1", "+one"], "")
 
 
+def test_a_dry_run_with_nothing_to_commit_prints_only_the_reason(rig, project):
+    work(rig, "true")
+    done = rig.cli("commit", "--dry-run")
+    assert (done.returncode, done.stdout) == (1, "") and "no changes" in done.stderr
+
+
 def test_a_change_to_the_users_uncommitted_line_is_refused(rig, project):
     project.edit("line 1", "mine")
     work(rig, "sed -i 's/^mine$/ours/' a.txt; echo x > other")

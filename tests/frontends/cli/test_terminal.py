@@ -55,6 +55,8 @@ def test_login_leads_from_no_configuration_to_a_model_on_a_new_server(rig, termi
     with ScriptedModel(["Welcome."]) as server:
         run(terminal, "login")
         other = next(line for line in terminal.shows("Which provider").splitlines() if "Another server" in line)
+        terminal.type("anthropc")
+        terminal.shows("There is no provider anthropc. Did you mean anthropic?")
         terminal.type(other.split(".")[0].strip())
         for question, typed in [("A name", "lab"), ("Its address", server.url), ("The key", ""), ("Which model", "")]:
             terminal.shows(question)

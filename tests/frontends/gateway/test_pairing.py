@@ -18,6 +18,7 @@ def test_a_code_comes_with_a_link_and_a_qr_code_and_gives_auto_access(rig, gatew
     printed = rig.cli("pair").stdout
     code = re.search(r"Code: (\S+)", printed)[1]
     assert f"Link: {gateway.url}/#pair={code}" in printed and "█▀▀▀▀▀█" in printed
+    assert "pair with --access full" in printed and "--access" not in rig.cli("pair", "--access", "full").stdout
     assert len(ALPHABET) ** (len(code.replace("-", "")) - CHECK_LETTERS) >= 2**60
     made = gateway.request("POST", "/pair", {"code": code, "label": "A\nphone"}).json
     assert (made["pairing"]["access"], made["pairing"]["label"]) == ("auto", "A phone")
@@ -57,7 +58,8 @@ def test_signing_out_revokes_only_ones_own_pairing(rig, gateway):
 def test_revoking_all_ends_unspent_codes_too(rig):
     token, code = paired(rig)[0], rig.client.call(p.PairingBegin()).code
     assert rig.cli("pair", "revoke").returncode == 2
-    assert rig.cli("pair", "revoke", "--all").returncode == 0
+    revoked = rig.cli("pair", "revoke", "--all")
+    assert revoked.returncode == 0 and "through those pairings has been stopped" in revoked.stdout
     assert refusal(lambda: rig.client.call(p.PairingCheck(token=token))).code == "unauthorized"
     assert refusal(lambda: rig.client.call(p.PairingFinish(code=code, token="u" * 32, label=""))).code == "invalid_code"
 

@@ -76,7 +76,8 @@ def _from_agent(agent: api.OtherAgent, args: ImportArgs) -> Exit:
                 note(f"{done.session.id}: {done.warning}")
     if args.json:
         print_json(made)
-    note(_summary(made, known, skipped) if made or known or skipped else f"{agent} has no session in {cwd}.")
+    nothing = f"Found no {agent} session that was started in {cwd}."
+    note(_summary(made, known, skipped) if made or known or skipped else nothing)
     return Exit.FAILED if skipped and not (made or known) else Exit.COMPLETED
 
 

@@ -52,7 +52,7 @@ class OtherAgents(Feature):
         warnings = {}
         for item in await self.setup(session):
             if item.needs_trust:
-                text = f"What {item.source} grants is not all in use. Read it, and run `moorage trust` to use it."
+                text = f"Some settings in {item.source} need your trust. Read the file, then run `moorage trust`."
                 warnings[f"grants {item.source}"] = text
             elif item.problem and not item.problem.startswith("Not honoured"):
                 warnings[f"settings {line_digest(item.source + item.problem)}"] = f"{item.source}: {item.problem}"

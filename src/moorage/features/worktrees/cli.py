@@ -29,7 +29,7 @@ class WorktreeRunArgs(RunArgs):
         cleanup.append(api.WorktreeRemove(worktree_id=made.id))
         session = super().create_session(client, made.cwd, cleanup)
         if not self.json:
-            note(f"In worktree {made.id}. Bring its work home with: moorage worktrees apply {made.id}")
+            note(f"In worktree {made.id}. To merge its work into your files, run: moorage worktrees apply {made.id}")
         return session
 
 

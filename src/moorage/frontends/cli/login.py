@@ -126,7 +126,15 @@ def _pick_connection(connections: Sequence[p.ConnectionInfo]) -> str:
     """Asks the user for the name of one of these connections, or of a new one."""
     names = {f"{c.label} ({c.name}, set up)" if c.is_usable else c.label: c.name for c in connections}
     chosen = _pick("Which provider", [*names, OTHER], None, "Name one, as in `moorage login openai`.")
-    return _ask("A name for it", "local") if chosen == OTHER else names.get(chosen, chosen)
+    while chosen != OTHER:
+        if connection := _named(connections, names.get(chosen, chosen)):
+            return connection.name
+        close = suggestion(chosen, names.values())
+        note(
+            f"There is no provider {chosen}. " + (f"Did you mean {close}?" if close else "Type a number from the list.")
+        )
+        chosen = _read_choice("Which provider", [*names, OTHER], None, "")
+    return _ask("A name for it", "local")
 
 
 def _ask_for_key(connection: p.ConnectionInfo) -> str | None:
@@ -174,6 +182,11 @@ def _is_interactive() -> bool:
 def _pick(question: str, options: Sequence[str], default: str | None, otherwise: str) -> str:
     for number, option in enumerate(options if _is_interactive() else (), 1):
         note(f"{number:3}. {option}")
+    return _read_choice(question, options, default, otherwise)
+
+
+def _read_choice(question: str, options: Sequence[str], default: str | None, otherwise: str) -> str:
+    """Returns the option whose number is typed, or else the typed text."""
     while (typed := _ask(question, default, otherwise)).isdecimal() and options:
         if 1 <= int(typed) <= len(options):
             return options[int(typed) - 1]

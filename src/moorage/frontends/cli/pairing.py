@@ -37,10 +37,12 @@ def pair(args: PairArgs) -> None:
         say(f"Code: {made.code}\nLink: {link}\n")
         gives = f"{made.access} access for {duration(args.expires)}"
         say(f"It works once, for {duration(CODE_SECONDS)}, and gives {gives}.")
+        if made.access == "auto":
+            say("To also approve what goes beyond the sandbox, such as network access, pair with --access full.")
     if url is None:
         note("No gateway is running. Start one with `moorage serve`.")
     elif not args.json and url.startswith(f"http://{DEFAULT_BIND}"):
-        note("That link works on this machine. For a phone, put the gateway behind a tunnel, and give `serve --url`.")
+        note("That link works on this machine. For a phone, set up a tunnel and run `moorage serve --url URL`.")
 
 
 def _print_qr_code(link: str) -> None:
@@ -77,4 +79,5 @@ def revoke(args: RevokeArgs) -> None:
         raise MoorageError("usage", "Give either a pairing's id, from `moorage pair list`, or --all.")
     with BlockingClient(surface="cli") as client:
         client.call(p.PairingRevoke(pairing_id=args.id or None))
-    say("Revoked. Work that a linked machine started is stopped. Other work goes on until `moorage stop`.")
+    which = "those pairings" if args.all else "that pairing"
+    say(f"Revoked. Any work that was started through {which} has been stopped.")

@@ -81,7 +81,7 @@ def inspect(args: InspectArgs) -> None:
         return print_json({"sessionId": session_id, "requests": rows, "context": context})
     header = ("N", "TIME", "MODEL", "KIND", "STATUS", "BYTES", "IN", "CACHED", "OUT", "COST")
     print_table(header, [_request_cells(*row) for row in numbered[-SHOWN_REQUESTS:]], numbers_from=5)
-    say(f"\n`moorage inspect {session_id} --request N` prints any of the {count(len(requests), 'request')} exactly.\n")
+    say(f"\n`moorage inspect {session_id} --request N` prints a request exactly as it was sent.\n")
     return _print_context(context)
 
 

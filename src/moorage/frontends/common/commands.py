@@ -159,7 +159,7 @@ class JsonArgs(Args):
         """Prints `value` with --json, and otherwise the lines that are not empty."""
         if self.json:
             print_json(value)
-        else:
+        elif any(lines):
             say("\n".join(filter(None, lines)))
 
     def report_table(self, value: object, header: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:

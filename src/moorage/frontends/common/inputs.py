@@ -65,7 +65,7 @@ def session_named(client: BlockingClient, name: str | None, cwd: str | None = No
     for session in client.call(latest).sessions:
         return session.id
     raise MoorageError(
-        "not_found", f"{client.url or folder} has no session yet. Start one with `moorage run`, or name one."
+        "not_found", f"{client.url or folder} has no session yet. Start one with `moorage` or `moorage run`."
     )
 
 
