@@ -56,7 +56,8 @@ def test_a_call_is_unknown_and_never_sent_again_if_the_keeper_dies_too(own):
     until(lambda: not any(map(is_alive, orphans)), "the old server to be ended")
 
 
-@pytest.mark.parametrize("can_resume", [True, pytest.param(False, marks=pytest.mark.e2e)])
+@pytest.mark.e2e
+@pytest.mark.parametrize("can_resume", [True, False])
 def test_a_call_over_http_is_resumed_if_its_server_allows_that(own, remote, tmp_path, can_resume):
     remote.streams = {} if can_resume else None
     own.start(SCRIPT)
