@@ -9,8 +9,6 @@ import re
 from collections.abc import Iterator
 from importlib.metadata import EntryPoint, entry_points
 
-from msgspec.structs import fields
-
 from moorage.config.providers import PROVIDERS
 from moorage.config.schema import Config
 from moorage.config.table import FEATURE_TABLES
@@ -40,7 +38,7 @@ def _check(feature: object) -> None:
             raise TypeError(f"{kind.__name__} is not a subclass of moorage.plugin.FeatureEvent")
         if (tag := kind.__struct_config__.tag) in LOG_DECODER.types:
             raise ValueError(f"the event type {tag} is taken")
-    taken = {setting.name for setting in fields(Config)} | {table.name for table in FEATURE_TABLES}
+    taken = {*Config.__struct_fields__, *(table.name for table in FEATURE_TABLES)}
     if clashes := taken & {table.name for table in feature.config_tables}:
         raise ValueError(f"the setting {min(clashes)} is taken")
     formats = FORMATS | FEATURE_FORMATS

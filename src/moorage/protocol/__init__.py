@@ -3,6 +3,7 @@
 They are the values that the modules below define. Each module is imported on first use, to keep start-up short.
 """
 
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -70,6 +71,7 @@ _MODULES = (
 _OTHERS = ("Command", "Delta", "Done", "Effort", "Event", "GraphFrame", "Mode", "MoorageError", "Operation", "PtyData")
 
 
+@cache
 def _defined(module: str) -> dict[str, type]:
     found = vars(import_module(module)).items()
     values = {name: kind for name, kind in found if isinstance(kind, type) and issubclass(kind, Value)}
