@@ -33,7 +33,7 @@ class Bench:
         self.root.create()
         Path(self.cwd).mkdir()
         connection = f'[connections.fast]\nbase_url = "http://127.0.0.1:{port}/v1"'
-        self.root.config.write_text(f'model = "fast/model"\nmode = "full"\n{connection}')
+        self.root.config.write_text(f'model = "fast/model"\n{connection}')
         self.client = BlockingClient(self.root)
 
     def create(self):
