@@ -32,7 +32,8 @@ class Row(NamedTuple):
 ROWS = (
     Row("warm", "One short turn, from launch to exit", "ms", "codex", 0.5),
     Row("cold", "The same, with no host running yet", "ms", "claude", 1.4),
-    Row("step", "Each step, beyond the model's own time", "ms", "pi", 0.6),
+    Row("step", "A step whose command only reads", "ms", "pi", 0.6),
+    Row("writing_step", "A step whose command writes a file", "ms", "pi"),
     Row("memory", "Memory in a turn of {steps:,} steps", "MB", "claude", 0.45, max),
     Row("disk", "Disk used, for each byte of output", "bytes", "pi"),
     Row("stream", "An answer of {chunks:,} chunks", "ms", "codex"),

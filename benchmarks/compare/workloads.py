@@ -54,32 +54,48 @@ def start(job: Job, size: Size) -> Iterator[Samples]:
 
 
 class _LongTurn:
-    """A script of many commands. It holds its reply at the end of each round, until `resume` is released."""
+    """A script of many commands. It holds its reply at the end of each round, while other agents take theirs."""
 
-    def __init__(self, rig: Rig, steps: int) -> None:
-        self.step_times: list[float] = []
-        self.paused = threading.Event()
-        self.resume = threading.Semaphore(0)
-        self.completed = 0
+    def __init__(self, rig: Rig, steps: int, suffix: str = "") -> None:
+        self._step_times: list[float] = []
+        self._paused = threading.Event()
+        self._resume = threading.Semaphore(0)
+        self._completed = 0
         self._rig = rig
         self._steps = steps
+        self._suffix = suffix
         self._replied_at = 0.0
 
     def __call__(self, request: Request) -> Reply:
         self._rig.model.requests.clear()  # each holds the whole history
         done = len(request.results)
         if done:
-            self.step_times.append((request.arrived_at - self._replied_at) * 1000)
-            self.completed += str(self._numbers(done - 1)[-1]) in request.results[-1]
+            self._step_times.append((request.arrived_at - self._replied_at) * 1000)
+            self._completed += str(self._numbers(done - 1)[-1]) in request.results[-1]
         if done and (done % STEPS_A_ROUND == 0 or done == self._steps):
-            self.paused.set()
-            self.resume.acquire()
+            self._paused.set()
+            self._resume.acquire()
         if done == self._steps:
             return self._rig.answer(request)
         numbers = self._numbers(done)
-        reply = self._rig.command(request, f"seq {numbers[0]} {numbers[-1]}")
+        reply = self._rig.command(request, f"seq {numbers[0]} {numbers[-1]}{self._suffix}")
         self._replied_at = time.monotonic()
         return reply
+
+    def rounds(self) -> Iterator[tuple[list[float], list[float]]]:
+        """Runs the turn. Yields each round's step times and memory samples."""
+        self._rig.script = self
+        run = in_thread(self._rig.run, self._paused)
+        while True:
+            memory = memory_until(self._paused)
+            self._paused.clear()
+            if run.done():
+                break
+            times, self._step_times = self._step_times, []
+            yield times, memory
+            self._resume.release()
+        run.result()
+        self._rig.require(self._completed == self._steps, f"The model got the output of {self._completed} commands.")
 
     @staticmethod
     def _numbers(step: int) -> range:
@@ -94,21 +110,20 @@ def steps(job: Job, size: Size) -> Iterator[Samples]:
         rig.run()
         rig.stop()
         stored = rig.stored_bytes()
-        rig.script = turn = _LongTurn(rig, size.steps)
-        run = in_thread(rig.run, turn.paused)
-        while True:
-            memory = memory_until(turn.paused)
-            turn.paused.clear()
-            if run.done():
-                break
-            times, turn.step_times = turn.step_times, []
+        for times, memory in _LongTurn(rig, size.steps).rounds():
             yield {"step": times, "memory": memory}
-            turn.resume.release()
-        run.result()
-        rig.require(turn.completed == size.steps, f"The model got the output of {turn.completed} commands.")
         rig.stop()
         disk = (rig.stored_bytes() - stored) / (size.steps * OUTPUT_BYTES)
     yield {"disk": [disk]}
+
+
+def writes(job: Job, size: Size) -> Iterator[Samples]:
+    """The same steps, with a command that also writes a file. Moorage prepares more for such a command."""
+    with Rig(job) as rig:
+        count = size.steps // 5
+        for times, _ in _LongTurn(rig, count, " | tee -a numbers").rounds():
+            yield {"writing_step": times}
+        rig.require((rig.workspace / "numbers").stat().st_size == count * OUTPUT_BYTES, "The file is incomplete.")
 
 
 def stream(job: Job, size: Size) -> Iterator[Samples]:
@@ -246,5 +261,5 @@ def check(job: Job, size: Size) -> Iterator[Samples]:
     yield {}
 
 
-MEASURED = {work.__name__: work for work in (start, steps, stream, repository, sessions, crash)}
+MEASURED = {work.__name__: work for work in (start, steps, writes, stream, repository, sessions, crash)}
 WORKLOADS = {"check": check, **MEASURED}
