@@ -1,6 +1,7 @@
 import pytest
 
 from moorage import protocol as p
+from moorage.features.review.api import MAX_COMMENT_CHARACTERS
 from tests.features.landing.project import Project
 from tests.features.undo.helpers import LINES, work
 from tests.frontends.tui.user import opened
@@ -35,6 +36,38 @@ async def test_files_are_marked_and_comments_go_to_the_agent(rig, project, colum
         user.press("s")
         await user.sees("Fixed.", "Ask anything")
     assert "a.txt:2-3\n```diff\n+one\n line 2\n```\nUse digits." in rig.model.requests[-1].prompts[-1]
+
+
+async def test_a_comment_may_have_many_lines_and_is_edited_whole(rig, project):
+    def comments():
+        return [comment.text for comment in project.call(p.CommentList).comments]
+
+    async with opened(rig, session=rig.sessions[0]) as user:
+        user.send("/diff")
+        await user.sees("4 files")
+        user.press("c")
+        await user.sees("Comment on a.txt:2")
+        user.press(*"Like this:", "ctrl+j")
+        user.send(LINES)
+        await user.sees("1 unsent comment")
+        assert comments() == [f"Like this:\n{LINES.strip()}"]
+        user.press("down", "c")
+        await user.sees("empty it to drop it")
+        user.send("x" * MAX_COMMENT_CHARACTERS)
+        await user.sees(f"and may have {MAX_COMMENT_CHARACTERS:,}.")
+        user.press("backspace", "!", "enter")
+        await user.until(lambda: comments() == [f"Like this:\n{LINES.strip()}!"])
+
+
+async def test_a_long_paste_reaches_the_commit_message_whole(rig, project):
+    rig.model.play([], side=["Spell the numbers out"])
+    async with opened(rig, session=rig.sessions[0]) as user:
+        user.send("/commit")
+        await user.sees("Spell the numbers out")
+        user.press("ctrl+j", "ctrl+j")
+        user.send(LINES)
+        await user.sees("Committed 4 files")
+    assert project.git("git log -1 --format=%b").strip() == LINES.strip()
 
 
 async def test_a_hunk_is_reverted_after_asking_and_one_turn_can_be_shown(rig, project):

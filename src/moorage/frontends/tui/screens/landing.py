@@ -98,7 +98,8 @@ class LandingForm(ModalScreen[bool]):
         return key in ("escape", "ctrl+c", "tab", "enter")
 
     async def _start(self) -> None:
-        text, kind, environment = self._composer.text.strip(), _KINDS[self._kind], self._host.environment
+        text = self._composer.whole_text.strip()
+        kind, environment = _KINDS[self._kind], self._host.environment
         title, _, body = ("" if self._plan.files else text).partition("\n")
         with_mine = bool(self._plan.overlapping)
         request: p.Command[p.Done] = p.CommitStart(

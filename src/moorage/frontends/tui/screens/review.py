@@ -14,7 +14,7 @@ from textual.screen import Screen
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import count
-from moorage.features.review.api import MAX_COMMENT_CHARACTERS
+from moorage.frontends.tui.screens.comment import CommentForm
 from moorage.frontends.tui.screens.dialog import Dialog
 from moorage.frontends.tui.screens.landing import open_form
 from moorage.frontends.tui.session import ChatSession
@@ -213,12 +213,8 @@ class ReviewScreen(Screen[None]):
             return
         old = None if self._pane.is_selecting else self._pane.current.comment
         comment = old or self._new_comment(self._diff.file.path)
-        about = "Leave it empty to drop the comment." if old else ""
         typed_ahead = "".join(key.character or "" for key in self._keys if key.is_printable)
-        text = await self._ask(Dialog(f"Comment on {comment.place}", about=about, value=comment.text + typed_ahead))
-        while text and len(text) > MAX_COMMENT_CHARACTERS:
-            problem = f"A comment may have {MAX_COMMENT_CHARACTERS:,} characters."
-            text = await self._ask(Dialog(f"Comment on {comment.place}", problem=problem, value=text))
+        text = await self._ask(CommentForm(comment.place, comment.text + typed_ahead, is_new=old is None))
         if text:
             await self._call(
                 p.CommentAdd(
