@@ -139,14 +139,16 @@ async def test_deleting_a_session_deletes_its_draft_and_history_and_no_other_ses
         await user.sees("One.")
         user.type("cleared-words")
         user.press("ctrl+c")
+        user.send(f"/attach {own.file('../notes.txt', 'attached-words')}")
         user.type("draft-words")
-        await user.sees("draft-words")
+        await user.sees("draft-words", "[File notes.txt #")
         session = user.session
     own.turn(text="older-words", session=session)
     history = own.root.secrets / "terminal/history.jsonl"
     with history.open("a") as file:
         file.write('"older-words"\n"kept"\n{"text": "first-words", "session": "another"}\n')
     assert files_holding(history.parent, "draft-words") and "cleared-words" in history.read_text()
+    assert files_holding(history.parent, "attached-words")
     own.client.call(p.SessionDelete(session_id=session))
     assert list(history.parent.iterdir()) == [history]
     assert Recall(own.root).history == ["kept", "first-words"]

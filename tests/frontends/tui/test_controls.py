@@ -5,7 +5,7 @@ from moorage.testing import Call, Reply
 from tests.frontends.tui.test_commands import begin_repository
 from tests.frontends.tui.user import opened
 from tests.pictures import picture
-from tests.rig import bash, gated, steps
+from tests.rig import bash, files_holding, gated, steps
 
 LOG = "".join(f"line {number}\n" for number in range(40))
 
@@ -103,6 +103,43 @@ async def test_a_pasted_image_is_sent_even_after_its_queued_message_was_taken_ba
         assert [len(message.images) for message in rig.events(p.UserMessage, user.session)] == [0, 1]
 
 
+async def test_a_draft_keeps_its_image_and_file_until_it_is_sent(rig, monkeypatch):
+    clipboard_holds(rig, monkeypatch, picture((8, 8)))
+    rig.file("../notes.txt", "the kept table")
+    async with opened(rig) as user:
+        user.send("/attach ../notes.txt")
+        user.press("ctrl+v")
+        await user.sees("[File notes.txt #", "[Image #")
+    assert files_holding(rig.root.secrets, "the kept table")
+    async with opened(rig, ["Seen."]) as user:
+        await user.asks("Both.", "Seen.")
+        (message,) = rig.events(p.UserMessage, user.session)
+    assert (len(message.images), "the kept table" in message.text) == (1, True)
+    assert not files_holding(rig.root.secrets, "the kept table")
+
+
+async def test_a_refused_first_message_leaves_no_session_or_worktree(rig):
+    begin_repository(rig)
+    rig.file("../a.bin", bytes(range(256)))
+
+    def made_here():
+        sessions = rig.client.call(p.SessionList()).sessions
+        worktrees = rig.client.call(p.WorktreeList()).worktrees
+        projects = [row.project for row in sessions] + [row.repository for row in worktrees]
+        return projects.count(str(rig.workspace))
+
+    async with opened(rig, ["Seen."], wants_worktree=True) as user:
+        user.send("/attach ../a.bin")
+        await user.sees("[File a.bin #")
+        user.send("Read this.")
+        await user.sees("it is not text")
+        assert made_here() == 0
+        await user.until(lambda: user.draft.endswith("Read this."))
+        user.press("ctrl+c")
+        await user.asks("Never mind.", "Seen.")
+        assert made_here() == 2
+
+
 async def test_an_image_that_was_not_kept_is_reported_and_a_mention_of_a_text_file_sends_none_of_it(rig):
     rig.file("private.txt", "not for the model")
     async with opened(rig, ["Seen."]) as user:
@@ -155,13 +192,13 @@ async def test_the_list_tells_failed_from_finished_and_renames_archives_and_rest
         await user.sees("Broken one  failed · unread", "Good one  unread")
         assert user.place_of("Broken one")[1] < user.place_of("Finished")[1]
         user.press("ctrl+o")
-        await user.sees("Title")
+        await user.sees("Rename the session")
         user.press("!", "enter")
         await user.sees("✗ Broken one!")
         user.press("ctrl+x")
         await user.sees_no("Broken one")
         user.press("ctrl+l")
-        await user.sees("Archived", "Broken one!")
+        await user.sees("─ Archive ─", "Broken one!")
         user.press("ctrl+x")
         await user.sees_no("Broken one")
     assert not own.snapshot(own.sessions[0]).session.archived
@@ -169,16 +206,16 @@ async def test_the_list_tells_failed_from_finished_and_renames_archives_and_rest
 
 async def test_a_search_opens_a_long_session_at_the_match(rig):
     session = rig.session()
-    rig.turn(["The quoll is here."], session=session)
+    rig.turn([f"{'After a long search of the island, ' * 2}the quoll is here."], session=session)
     reads = [Call("Read", {"path": f"missing-{number}"}) for number in range(210)]
     rig.turn([Reply(calls=reads), "The end."], session=session)
     async with opened(rig) as user:
         user.press("ctrl+s")
         await user.sees("Sessions")
         user.type("quoll")
-        await user.sees("Found in the conversation")
+        await user.sees("Found in the conversation", "…quoll is here.")
         user.press("enter")
-        await user.sees("The quoll is here.", "more below")
+        await user.sees("is here.", "more below")
 
 
 async def test_the_first_prompt_gets_a_short_title(rig):

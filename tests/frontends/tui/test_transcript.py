@@ -88,7 +88,7 @@ async def test_a_copy_has_no_margins_and_no_breaks_from_wrapping(rig):
     words, code = "start " + "word " * 30 + "stop", "if a:\n\treturn '" + "x" * 90 + "' # 満潮 end"
     reply = f"{words}\n\n```python\n{code}\n```"
     async with opened(rig, [reply]) as user:
-        await user.asks("Go.", "end")
+        await user.asks("Go.", "満潮 end")
         x, y = user.place_of("end")
         await user.pilot.mouse_down(offset=user.place_of("start"))
         await user.pilot.hover(offset=(x + 4, y))  # two wide characters come before it

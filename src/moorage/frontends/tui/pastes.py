@@ -1,14 +1,17 @@
 """What stands in the composer as a short label: a long paste, an image or an attached file.
 
-A label is text, so it can be moved, deleted and undone. What it stands for is kept in memory while the UI runs.
+A label is text, so it can be moved, deleted and undone. What it stands for is kept in memory while the UI runs,
+and on disk while a draft holds the label.
 """
 
 import hashlib
 import re
+from collections.abc import Mapping
 
 from moorage import protocol as p
 from moorage.client import MoorageError
 from moorage.core.text import count, one_line
+from moorage.recall import DraftFile
 
 FOLD_FROM_LINES = 12
 FOLD_FROM_CHARACTERS = 1500
@@ -46,6 +49,13 @@ class Pastes:
         label = f"[File {name} #{_tag(file.data)}]"
         self._files[label] = file
         return label
+
+    def files_in(self, draft: str) -> dict[str, DraftFile]:
+        files = ((found[0], self._files.get(found[0])) for found in LABEL.finditer(draft))
+        return {label: DraftFile(file.name, file.data) for label, file in files if file}
+
+    def add_kept(self, files: Mapping[str, DraftFile]) -> None:
+        self._files |= {label: p.Attachment(name=file.name, data=file.data) for label, file in files.items()}
 
     def restore(self, text: str, images: list[bytes], files: tuple[p.AttachedFile, ...]) -> str:
         """Returns a draft for a message that has come back. Its images take the places of their old labels."""

@@ -64,23 +64,7 @@ class ChatSession:
     async def id(self) -> str:
         """Creates the session if it does not exist yet."""
         async with self._creating:
-            if (spec := self.spec).id is None:
-                call = self.host.client.call
-                if spec.wants_worktree:
-                    spec.cwd = (await call(p.WorktreeCreate(cwd=spec.cwd))).cwd
-                    spec.wants_worktree = False
-                creation = p.SessionCreate(
-                    cwd=spec.cwd,
-                    model=spec.model or None,
-                    mode=spec.mode,
-                    effort=spec.effort,
-                    engine=spec.engine,
-                    add_dirs=spec.add_dirs,
-                    environment=self.host.environment,
-                )
-                spec.id = (await call(creation)).id
-                self._exists.set()
-            return spec.id
+            return self.spec.id or await self._create()
 
     async def load_preview(self) -> None:
         """Finds the model, the mode and the sandbox that the next turn would have."""
@@ -108,11 +92,16 @@ class ChatSession:
         self.on_change()
 
     async def send(self, text: str, files: tuple[p.Attachment, ...], *, steer: bool) -> None:
-        session_id = await self.id()
+        def start(session_id: str) -> p.TurnStart:
+            return p.TurnStart(session_id=session_id, text=text, attachments=files, environment=self.host.environment)
+
+        async with self._creating:
+            if (session_id := self.spec.id) is None:
+                await self._create(start)
+                return
         if not self.status.turn_id:
-            start = p.TurnStart(session_id=session_id, text=text, attachments=files, environment=self.host.environment)
             try:
-                await self.host.client.call(start)
+                await self.host.client.call(start(session_id))
                 return
             except MoorageError as error:
                 if error.code != "session_busy":
@@ -177,6 +166,44 @@ class ChatSession:
             await asyncio.sleep(OUTPUT_SECONDS)
             if not self.transcript.running_jobs:
                 self._has_typed_command.clear()
+
+    async def _create(self, first_turn: Callable[[str], p.TurnStart] | None = None) -> str:
+        """If the session or its first message is refused, nothing that was made for it stays."""
+        spec, call = self.spec, self.host.client.call
+        async with contextlib.AsyncExitStack() as undo:
+            cwd = spec.cwd
+            if spec.wants_worktree:
+                worktree = await call(p.WorktreeCreate(cwd=cwd))
+                undo.push_async_callback(self._remove_worktree, worktree.id)
+                cwd = worktree.cwd
+            creation = p.SessionCreate(
+                cwd=cwd,
+                model=spec.model or None,
+                mode=spec.mode,
+                effort=spec.effort,
+                engine=spec.engine,
+                add_dirs=spec.add_dirs,
+                environment=self.host.environment,
+            )
+            made = await call(creation)
+            undo.push_async_callback(self._delete_if_unused, made)
+            if first_turn:
+                await call(first_turn(made.id))
+            undo.pop_all()
+        spec.id, spec.cwd = made.id, cwd
+        spec.wants_worktree = False
+        self._exists.set()
+        return made.id
+
+    async def _delete_if_unused(self, made: p.SessionInfo) -> None:
+        """A message whose answer was lost with the connection may have arrived all the same."""
+        with contextlib.suppress(MoorageError):
+            if (await self.host.client.call(p.SessionFind(session_id=made.id))).last_seq == made.last_seq:
+                await self.host.client.call(p.SessionDelete(session_id=made.id))
+
+    async def _remove_worktree(self, worktree_id: str) -> None:
+        with contextlib.suppress(MoorageError):  # the host keeps one that has work in it
+            await self.host.client.call(p.WorktreeRemove(worktree_id=worktree_id))
 
     async def _follow(self, session_id: str) -> None:
         after = self.view.seq or None

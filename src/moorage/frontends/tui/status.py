@@ -57,7 +57,7 @@ def activity(session: ChatSession, *, is_sending: bool) -> list[Span]:
     doing = [("Writing" if session.is_writing else status.activity or "Sending", "")]
     if status.turn_started_at is not None:
         minutes, seconds = divmod(max(0, int(time.time() - status.turn_started_at)), 60)
-        doing.append((f" {minutes}m {seconds:02}s" if minutes else f" {seconds}s", "muted"))
+        doing.append((f" · {minutes}m {seconds:02}s" if minutes else f" · {seconds}s", "muted"))
     elif status.until:
         doing.append((time.strftime(" until %H:%M", time.localtime(status.until)), ""))
     return [spinner, *doing, (" · esc stops", "muted")]

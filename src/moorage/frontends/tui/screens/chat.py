@@ -146,6 +146,7 @@ class ChatScreen(Screen[None]):
         session.on_work_end = self.ui.ring_if_unfocused
         self.completer.completions = Completions(self.ui.host, session.spec, self.controls.commands)
         self.scroller.show(session.transcript.blocks)
+        self.composer.pastes.add_kept(self.ui.recall.draft_files(self._key()))
         self.composer.put(self.ui.recall.draft(self._key()))
         self._draft_key = self._key()
         list_commands = self.completer.completions.refresh_commands
@@ -207,8 +208,8 @@ class ChatScreen(Screen[None]):
     def keep_draft(self) -> None:
         self._draft_timer = None
         if self._draft_key:
-            self.ui.recall.keep_draft(self._draft_key, "")
             if self._draft_key != self._key():  # a new session has been given its id
+                self.ui.recall.drop_draft(self._draft_key)
                 self._draft_key = self._key()
                 self.ui.recall.tag(self._draft_key)
             texts = [
@@ -216,7 +217,8 @@ class ChatScreen(Screen[None]):
                 self._parked_draft,
                 "" if self.composer.is_masked else self.composer.whole_text,
             ]
-            self.ui.recall.keep_draft(self._draft_key, "\n\n".join(filter(None, texts)))
+            draft = "\n\n".join(filter(None, texts))
+            self.ui.recall.keep_draft(self._draft_key, draft, self.composer.pastes.files_in(draft))
 
     def give_back(self, text: str) -> None:
         """Puts a message into the composer, but not while what is there would be taken for an answer."""
@@ -272,8 +274,9 @@ class ChatScreen(Screen[None]):
     def on_text_area_selection_changed(self) -> None:
         self.completer.track()
 
-    def on_scroller_near_start(self) -> None:
-        if self.session.view.before is not None and not self._is_loading:
+    def on_scroller_near_start(self, message: Scroller.NearStart) -> None:
+        is_current = message.blocks == len(self.session.transcript.blocks)  # not so if the first page came meanwhile
+        if is_current and self.session.view.before is not None and not self._is_loading:
             self._is_loading = True
             spawn(self, self._load_earlier, group="session")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -71,12 +72,13 @@ class OverviewScreen(Screen[str | p.SearchHit | p.OtherSession | None]):
         self._page = p.SearchHits(hits=())
         self._shows_archive = False
         self._problem = ""
+        self._title = LineBox(self._draw_title)
         self._footer = LineBox(self._draw_footer)
         self._menu = Menu()
         self._field = Input(placeholder="Search titles, projects, branches and everything said")
 
     def compose(self) -> ComposeResult:
-        yield LineBox(lambda width: [rule(width, [("Sessions", "bold")], role="accent")])
+        yield self._title
         yield text_field(self._field)
         yield self._menu
         yield self._footer
@@ -113,6 +115,8 @@ class OverviewScreen(Screen[str | p.SearchHit | p.OtherSession | None]):
 
     def action_toggle_archive(self) -> None:
         self._shows_archive, self._sessions = not self._shows_archive, {}
+        self._menu.empty = ""
+        self._title.redraw()
         self._show()
         self.workers.cancel_group(self, "list")
         spawn(self, self._follow_sessions, "list")
@@ -123,7 +127,7 @@ class OverviewScreen(Screen[str | p.SearchHit | p.OtherSession | None]):
 
     def action_rename(self) -> None:
         async def rename(session: p.SessionInfo) -> None:
-            if title := await self.app.push_screen_wait(Dialog("Title", value=session.title)):
+            if title := await self.app.push_screen_wait(Dialog("Rename the session", value=session.title)):
                 await self._change(p.SessionRename(session_id=session.id, title=title[:MAX_TITLE_CHARACTERS]))
 
         if session := self._chosen():
@@ -162,7 +166,7 @@ class OverviewScreen(Screen[str | p.SearchHit | p.OtherSession | None]):
         sessions = {session.id: session for session in listed}
         sessions |= {key: await call(p.SessionFind(session_id=key)) for key in waiting.keys() - sessions}
         self._sessions, self._waiting = sessions, waiting
-        self._menu.empty = "There is no such session."
+        self._menu.empty = "The archive has no such session." if self._shows_archive else "There is no such session."
         self._show()
 
     async def _find_others(self) -> None:
@@ -202,7 +206,7 @@ class OverviewScreen(Screen[str | p.SearchHit | p.OtherSession | None]):
                 yield from (self._choice(session, self._detail(session)) for session in members)
         if hits := [hit for key, hit in self._hits.items() if key not in named]:
             yield from _heading("Found in the conversation")
-            yield from (self._choice(hit.session, hit.snippet) for hit in hits)
+            yield from (self._choice(hit.session, _from_match(hit.snippet, words)) for hit in hits)
         if self._hits and self._page.cursor:
             yield Choice(_MORE, [(f"  Show more of the {self._page.total:,} that match", "accent")])
         if others := [o for o in self._others.values() if all(w in f"{o.title} {o.label}".lower() for w in words)]:
@@ -238,6 +242,9 @@ class OverviewScreen(Screen[str | p.SearchHit | p.OtherSession | None]):
         place = padded([(f" {_place(session, room)}", "muted")], room + 1)
         return Choice(session.id, label, "", [*place, (_age(session), "muted")])
 
+    def _draw_title(self, width: int) -> list[Line]:
+        return [rule(width, [("Archive" if self._shows_archive else "Sessions", "bold")], role="accent")]
+
     def _draw_footer(self, width: int) -> list[Line]:
         keys = ("ctrl+x restore", "ctrl+l all") if self._shows_archive else ("ctrl+x archive", "ctrl+l archived")
         return [
@@ -253,6 +260,12 @@ def _place(session: p.SessionInfo, room: int) -> str:
     left = room - len(project) - 3
     branch = branch if len(branch) <= left else f"…{branch[1 - left :]}"
     return f"{project} {'⎇' if session.worktree else '·'} {branch}" if branch else project
+
+
+def _from_match(snippet: str, words: Sequence[str]) -> str:
+    """A row has room for only a few words, so they begin with the one that matches."""
+    found = next(filter(None, (re.search(rf"\w*{re.escape(word)}", snippet, re.IGNORECASE) for word in words)), None)
+    return f"…{snippet[found.start() :]}" if found and found.start() else snippet
 
 
 def _heading(text: str) -> list[Choice]:

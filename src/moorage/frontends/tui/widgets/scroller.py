@@ -33,7 +33,11 @@ class Scroller(Canvas):
     DEFAULT_CSS = "Scroller { height: 1fr; }"
 
     class NearStart(Message):
-        """Asks for earlier blocks to be loaded, if there are any."""
+        """Asks for earlier blocks to be loaded, if there are any. It holds only while there are this many `blocks`."""
+
+        def __init__(self, blocks: int) -> None:
+            super().__init__()
+            self.blocks = blocks
 
     def __init__(self, blocks: Sequence[Block] = (), *, from_start: bool = False) -> None:
         super().__init__()
@@ -98,7 +102,7 @@ class Scroller(Canvas):
             or self._rows[0].block < NEAR_START_BLOCKS
             or not any(self._walk(self._rows[0], forward=False))
         ):
-            self.post_message(self.NearStart())
+            self.post_message(self.NearStart(len(self._blocks)))
         lines = [self._with_selection(at) for at in self._rows]
         if has_more:
             lines[-1] = row([], width, [(" ↓ more " if self._from_start else " ↓ more below · ctrl+end ", "chosen")])
