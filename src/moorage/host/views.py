@@ -19,6 +19,7 @@ from moorage.host.subscription import CATCH_UP_BYTES, Outbox, SessionSubscriptio
 from moorage.runtime.handlers import handles
 from moorage.runtime.session import Session
 from moorage.store.packing import DamagedRowError
+from moorage.tools.loader import LoadTools
 from moorage.view.commands import COMMANDS
 from moorage.view.markdown import as_markdown
 from moorage.view.projector import Projector
@@ -34,6 +35,7 @@ class Views:
         self._views = [view for feature in core.services.features if (view := feature.view())]
         self._commands = (*COMMANDS, *SESSION_COMMANDS, *(command for view in self._views for command in view.commands))
         self._styles = {tool.name: tool.style for tool in core.services.toolbox.tools.values()}
+        self._styles[LoadTools.name] = LoadTools.style  # each turn has its own, so the toolbox does not hold it
         self._projectors: WeakKeyDictionary[Session, Projector] = WeakKeyDictionary()
 
     async def projector(self, session: Session) -> Projector:

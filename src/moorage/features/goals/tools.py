@@ -39,7 +39,7 @@ class Approval(Value, frozen=True):
 
 class GoalSetTool(Tool[SetArguments, Approval]):
     name = "GoalSet"
-    style = CallStyle(subjects=("condition",))
+    style = CallStyle("Set goal", subjects=("condition",))
     for_children = "on_request"
     command_argument = "check"
     description = "Have the host give you further turns until a condition holds. Only if the user wants that."
@@ -77,6 +77,7 @@ class GoalSetTool(Tool[SetArguments, Approval]):
 
 class GoalStatusTool(Transactional[NoArguments]):
     name = "GoalStatus"
+    style = CallStyle("Goal")
     for_children = "on_request"
     description = "Show the goal."
 
@@ -96,6 +97,7 @@ class GoalStatusTool(Transactional[NoArguments]):
 
 class GoalPauseTool(Transactional[NoArguments]):
     name = "GoalPause"
+    style = CallStyle("Pause goal")
     for_children = "on_request"
     description = "Pause the goal, when you need the user."
 
@@ -106,6 +108,7 @@ class GoalPauseTool(Transactional[NoArguments]):
 
 class GoalResumeTool(Transactional[NoArguments]):
     name = "GoalResume"
+    style = CallStyle("Resume goal")
     for_children = "on_request"
     description = "Resume a paused goal."
 
@@ -119,6 +122,7 @@ class GoalResumeTool(Transactional[NoArguments]):
 
 class GoalClearTool(Transactional[NoArguments]):
     name = "GoalClear"
+    style = CallStyle("Clear goal")
     for_children = "on_request"
     description = "Remove the goal."
 

@@ -115,7 +115,7 @@ class ForgetArguments(Struct, frozen=True):
 
 class MemoryForget(MemoryTool[ForgetArguments, NoteChange]):
     name = "memory_forget"
-    style = CallStyle("MemoryForget", is_quiet=True)
+    style = CallStyle("Forget", is_quiet=True)
     description = "Remove a note that is wrong or out of date."
 
     async def prepare(self, arguments: ForgetArguments, call: CallContext) -> Plan[NoteChange]:

@@ -89,7 +89,7 @@ class TaskUpdate(Transactional[UpdateArguments]):
     description = "Update a task as you begin and finish it."
 
     def title(self, arguments: UpdateArguments) -> str:
-        return f"{arguments.id} {arguments.status}"
+        return f"{arguments.id}: {arguments.status.replace('_', ' ') or 'edited'}"
 
     def decide(self, arguments: UpdateArguments, state: SessionState) -> Result:
         old, written = _find(state, arguments.id), "_".join(arguments.status.lower().replace("-", " ").split())

@@ -91,7 +91,9 @@ class AgentSpawn(Tool[SpawnArguments, SpawnIntent]):
         settings = await _settings(parent, arguments, preset)
         beyond = f"The outside agent {settings.engine} runs with no sandbox."
         return Plan(
-            title=one_line(f"{arguments.name or arguments.preset} {arguments.prompt}", TITLE_WIDTH),
+            title=one_line(
+                ": ".join(filter(None, [arguments.name or arguments.preset, arguments.prompt])), TITLE_WIDTH
+            ),
             intent=SpawnIntent(new_id(), settings, arguments.max_steps, arguments.worktree),
             access=Access("command", beyond=beyond) if settings.engine else None,
             detail=arguments.prompt,
