@@ -13,10 +13,11 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from benchmarks.terminal import ANSWER
+from moorage import protocol as p
 from moorage.testing import Reply, ScriptedModel
 from tests.frontends.gateway.site import Gateway
 from tests.frontends.gateway.web.browser import Device, box, chromium, go
-from tests.rig import BIN, Rig, bash, shut_down, steps
+from tests.rig import BIN, Rig, bash, is_alive, shut_down, steps, until
 
 STREAMS = 10
 CHUNKS_A_SECOND = 50  # of each stream
@@ -38,17 +39,18 @@ LOADED_BYTES = """() => performance.getEntriesByType("resource")
     .filter(entry => /\\.(js|css)$/.test(entry.name)).reduce((sum, entry) => sum + entry.encodedBodySize, 0)"""
 
 
-def first_opening(page, *target):
+def first_opening(page, target, before):
     """Milliseconds to open something that this page has not seen."""
     go(page, "")
+    before()
     page.reload()
     page.locator(".session-row").first.wait_for()
     page.wait_for_timeout(500)
     return page.evaluate(OPEN, target)
 
 
-def compare(page, what, small, large, rounds):
-    times = [[first_opening(page, *target) for target in (small, large)] for _ in range(rounds)]
+def compare(page, what, small, large, rounds, before=lambda: None):
+    times = [[first_opening(page, target, before) for target in (small, large)] for _ in range(rounds)]
     short, long = map(median, zip(*times, strict=True))
     print(f"Opening {what}: {long:.0f} ms, {long / short:.2f}x a small one")
 
@@ -131,6 +133,14 @@ def measure(rig, gateway, browser, args):
     page = Device(browser, "desktop", service_workers="block").pair(rig, gateway)
     print(f"Script and style on first load: {page.evaluate(LOADED_BYTES) / 1000:.0f} KB, compressed")
     compare(page, f"a session of {args.messages:,} messages", short, long, args.rounds)
+
+    def restart_host():
+        pid = rig.status().pid
+        rig.client.call(p.HostStop())  # the open page starts the next one
+        rig.client.close()
+        until(lambda: not is_alive(pid), "the host to exit")
+
+    compare(page, "the same, on a host that has not loaded it", short, long, min(3, args.rounds), restart_host)
     compare(page, f"a diff of {args.files} files", few, many, args.rounds)
     switching(page, short, long, args.rounds)
     typing(rig, page)

@@ -53,11 +53,12 @@ class Projector:
         self._views = views
         self._styles = {**calls.OUTSIDE_STYLES, **styles}
         self._minor_origins = {origin for view in views for origin in view.minor_origins}
+        with_items = [view for view in views if type(view).items is not FeatureView.items]  # each sees every event
         self._projections: Sequence[Callable[[ev.Event], None]] = (
             self._project_turn,
             self._project_step,
             self._project_notice,
-            *(partial(self._project_feature, view) for view in views),
+            *(partial(self._project_feature, view) for view in with_items),
         )
         self._state: SessionState
         self._reply: str | None = None  # the id of the item that the next assistant message fills

@@ -58,6 +58,8 @@ class LandingView(FeatureView):
     )
 
     def items(self, event: Event, before: SessionState) -> Iterable[Item]:
+        if not isinstance(event, api.LandingChanged | api.LandingEnded | api.PullRequestChanged):
+            return
         old = landing_of(before)
         match event:
             case api.LandingChanged(job=api.LandingJob(committed=api.Committed() as committed)):
