@@ -7,6 +7,7 @@ import pytest
 
 from moorage import protocol as p
 from moorage.testing import Reply
+from moorage.workspace.repository import nested_repositories
 from moorage.workspace.sandbox.git_settings import is_harmless
 from tests.rig import bash, gated, steps
 from tests.safety.conftest import as_one_user
@@ -193,3 +194,11 @@ def test_lfs_works_with_no_approval_and_in_read_only_mode(repo):
     assert "git lfs pre-push" in repo.file(".git/hooks/pre-push").read_text()
     repo.file("a.bin", "BIG\n")
     assert repo.run("git status --short", mode="read-only") == " M a.bin\n"
+
+
+def test_nested_repositories_are_found_beside_folders_that_hold_only_files(tmp_path):
+    for folder in ("plain", "lib/.git", "deep/inner/.git", "deep/inner/further/.git", "node_modules/x/.git", "linked"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "linked/.git").write_text("gitdir: elsewhere")
+    found = {str(path.parent.relative_to(tmp_path)) for path in nested_repositories(tmp_path)}
+    assert found == {"lib", "deep/inner", "linked"}

@@ -90,13 +90,33 @@ def _controls_of(folder: Path) -> tuple[str, ...]:
 def nested_repositories(workspace: Path) -> list[Path]:
     """Return the `.git` paths of repositories up to two folders down."""
 
-    def folders(parent: Path) -> list[Path]:
-        with contextlib.suppress(OSError), os.scandir(parent) as entries:
-            return [Path(e) for e in entries if e.is_dir(follow_symlinks=False) and e.name not in _UNSCANNED]
-        return []
+    children = _subfolders(str(workspace))
+    # Where a folder's link count is two more than its subfolders, one with a count of two need not be listed.
+    top = _links_and_device(str(workspace))
+    leaf = (2, top[1]) if top and top[0] == 2 + len(children) else False
 
-    below = (folder for child in folders(workspace) for folder in (child, *folders(child)))
-    return [folder / ".git" for folder in islice(below, MAX_SCANNED_FOLDERS) if os.path.lexists(folder / ".git")]
+    def with_subfolders(child: os.DirEntry[str]) -> list[os.DirEntry[str]]:
+        return [child] if _links_and_device(child.path) == leaf else [child, *_scanned(_subfolders(child.path))]
+
+    below = (folder.path for child in _scanned(children) for folder in with_subfolders(child))
+    return [Path(folder, ".git") for folder in islice(below, MAX_SCANNED_FOLDERS) if os.path.lexists(f"{folder}/.git")]
+
+
+def _subfolders(parent: str) -> list[os.DirEntry[str]]:
+    with contextlib.suppress(OSError), os.scandir(parent) as entries:
+        return [entry for entry in entries if entry.is_dir(follow_symlinks=False)]
+    return []
+
+
+def _scanned(folders: list[os.DirEntry[str]]) -> list[os.DirEntry[str]]:
+    return [folder for folder in folders if folder.name not in _UNSCANNED]
+
+
+def _links_and_device(folder: str) -> tuple[int, int] | None:
+    with contextlib.suppress(OSError):
+        info = os.lstat(folder)
+        return info.st_nlink, info.st_dev
+    return None
 
 
 def configured_folders(workspaces: Sequence[Path], nested: Sequence[Path]) -> list[Path]:
