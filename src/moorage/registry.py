@@ -39,6 +39,7 @@ BUILT_INS = (
     BuiltIn("moorage.features.memory.feature:Memory", commands=("memory",)),
     BuiltIn("moorage.features.tasks.feature:Tasks", snapshot="TaskFields"),
     BuiltIn("moorage.runtime.projects:ProjectRules"),
+    BuiltIn("moorage.runtime.session_facts:LateGitStatus"),
     BuiltIn("moorage.runtime.output_schemas:OutputSchemas"),
     BuiltIn("moorage.features.hooks.feature:Hooks"),
     BuiltIn("moorage.features.diagnostics.feature:Diagnostics", has_api=False),

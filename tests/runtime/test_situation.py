@@ -12,7 +12,7 @@ from moorage.core.state import Allowance, SessionState
 from moorage.core.values import Limits, Settings
 from moorage.testing import Call
 from moorage.workspace.overview import overview
-from tests.rig import bash, steps
+from tests.rig import bash, steps, until
 
 
 def git(folder, *words):
@@ -46,6 +46,21 @@ def test_the_first_request_has_the_mode_sandbox_project_and_limits(rig, project)
     assert "secret.txt" not in system(rig)
     rig.turn(["Yes."], mode="read-only")
     assert "call ProposePlan" in system(rig) and "The user can answer" in system(rig)
+
+
+def test_the_status_of_a_large_repository_comes_with_a_later_request(rig, project):
+    empty = subprocess.check_output(["git", "hash-object", "-w", "secret.txt"], cwd=project, text=True).strip()
+    rows = "".join(f"100644 {empty}\tz/{number:0200}\n" for number in range(4000))
+    subprocess.run(["git", "update-index", "--index-info"], cwd=project, input=rows, text=True, check=True)
+    rig.turn(["Yes."])
+    assert "Git branch: topic" in system(rig) and "Git status" not in system(rig)
+
+    def next_request():
+        rig.turn(["Yes."], session=rig.sessions[-1])
+        return str(rig.model.requests[-1].body["messages"])
+
+    until(lambda: "Git status: M b.py" in next_request())
+    assert next_request().count("Git status") == 1
 
 
 def test_looking_at_a_repository_runs_and_changes_nothing_of_it(project):

@@ -1,16 +1,22 @@
 """Builds the parts of the system prompt that state the session's mode, limits and project."""
 
 import asyncio
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from moorage.core.limits import describe_limits
 from moorage.core.prompt import parts_of
 from moorage.core.rules import Subject
 from moorage.core.state import SessionState
 from moorage.core.text import mask, one_line
+from moorage.runtime.feature import Feature
+from moorage.runtime.services import Services
 from moorage.runtime.session import Session
+from moorage.runtime.sessions import LoadedSessions
 from moorage.tools.guard import Guard
-from moorage.workspace.overview import overview
+from moorage.workspace.overview import STATUS, is_large_repository, overview
 
 MAX_HOSTS_CHARACTERS = 160
 
@@ -23,6 +29,25 @@ _MODES = {
     "full": "There is no sandbox, and nothing needs approval.",
 }
 _PLANNING = "For a job that needs changes, call ProposePlan. If the user accepts, the mode is raised."
+
+
+class LateGitStatus(Feature):
+    """In a large repository the first request does not wait for `git status`. A later one has it, as a notice."""
+
+    def __init__(self, services: Services, sessions: LoadedSessions) -> None:
+        super().__init__(services, sessions)
+        self._found: WeakKeyDictionary[Session, str] = WeakKeyDictionary()
+
+    def begin(self, session: Session, describe: Callable[[], list[str]]) -> None:
+        async def find() -> None:
+            if status := [line for line in await asyncio.to_thread(describe) if line.startswith(STATUS)]:
+                self._found[session] = f"{_PROJECT}\n{status[0]}"
+
+        self.run_in_background(session, find, busy=False)
+
+    async def notices(self, session: Session) -> Mapping[str, str]:
+        text = self._found.pop(session, "")
+        return {"git status": mask(text, await session.secrets())} if text else {}
 
 
 async def session_facts(session: Session, *, is_lean: bool) -> list[str]:
@@ -64,5 +89,13 @@ async def _project(session: Session, guard: Guard) -> str:
     def is_shown(path: Path) -> bool:
         return not guard.rules.denying([Subject("Read", str(path))])
 
-    lines = await asyncio.to_thread(overview, guard.scope.cwd, guard.scope.folders, is_shown)
+    describe = partial(overview, guard.scope.cwd, guard.scope.folders, is_shown)
+
+    def look() -> tuple[list[str], bool]:
+        is_large = is_large_repository(guard.scope.cwd)
+        return describe(with_status=not is_large), is_large
+
+    lines, is_status_late = await asyncio.to_thread(look)
+    if is_status_late:
+        session.services.feature(LateGitStatus).begin(session, describe)
     return mask("\n".join([_PROJECT, *lines]), await session.secrets())

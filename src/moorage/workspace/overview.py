@@ -19,9 +19,20 @@ MAX_STATUS_CHARACTERS = 200
 MAX_LINE_CHARACTERS = 64
 SHOWN_COMMITS = 3
 GIT_SECONDS = 2
+LARGE_INDEX_BYTES = 1 << 20  # about 10,000 files
+STATUS = "Git status: "
 
 
-def overview(cwd: Path, folders: Sequence[Path], is_shown: Callable[[Path], bool]) -> list[str]:
+def is_large_repository(cwd: Path) -> bool:
+    """Whether `git status` has so many files to look at that a person would notice the wait."""
+    with contextlib.suppress(OSError, IndexError):
+        return (git_folders(cwd)[-1] / "index").stat().st_size > LARGE_INDEX_BYTES
+    return False
+
+
+def overview(
+    cwd: Path, folders: Sequence[Path], is_shown: Callable[[Path], bool], *, with_status: bool = True
+) -> list[str]:
     """Return the summary's lines, leaving out whatever cannot be found quickly."""
     lines = []
     with contextlib.suppress(OSError):
@@ -34,12 +45,14 @@ def overview(cwd: Path, folders: Sequence[Path], is_shown: Callable[[Path], bool
         with contextlib.suppress(ToolError, OSError):
             head, history = _history(git.within(repository[-1]))
             lines += history
+            if not with_status:
+                return lines
             changed = [
                 f"{mark} {os.path.relpath(top / name, cwd)}{'/' * name.endswith('/')}"
                 for mark, name in _status(git, repository, head)
                 if is_shown(top / name)
             ]
-            lines.append(f"Git status: {_listed(changed, MAX_STATUS_CHARACTERS) or 'clean'}")
+            lines.append(f"{STATUS}{_listed(changed, MAX_STATUS_CHARACTERS) or 'clean'}")
     return lines
 
 
