@@ -164,6 +164,7 @@ def sandboxes(sessions=1000, seconds=1800):
         return kilobytes("/proc/meminfo", "SUnreclaim", "KernelStack", "PageTables", "Percpu")
 
     with bench() as rig, Path(rig.cwd, "gate").open("w") as gate:
+        rig.root.config.write_text(rig.root.config.read_text().replace('mode = "full"', ""))
         fcntl.flock(gate, fcntl.LOCK_EX)
         folders, ids = [Path(rig.cwd, str(number)) for number in range(sessions)], []
         kernel_before, began = kernel_kilobytes(), time.monotonic()
@@ -173,7 +174,7 @@ def sandboxes(sessions=1000, seconds=1800):
             (folder / "script").write_text(f"#!/bin/sh\n{steps}\n")
             (folder / "script").chmod(0o755)
             ids.append(rig.client.call(replace(rig.create(), cwd=str(folder))).id)
-            rig.client.call(p.TurnStart(session_id=ids[-1], text="script 2", mode="auto"))
+            rig.client.call(p.TurnStart(session_id=ids[-1], text="script 2"))
         for folder in folders:
             while not (folder / "log").exists():
                 assert time.monotonic() < began + seconds, f"the command in {folder} never began"

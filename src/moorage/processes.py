@@ -33,6 +33,13 @@ def start_time(pid: int) -> str | None:
     return listed.stdout.decode().strip() or None
 
 
+def all_pids() -> list[int]:
+    """List the machine's processes, or none where there is no /proc."""
+    with contextlib.suppress(OSError):
+        return [int(name) for name in os.listdir(_PROC) if name.isdigit()]  # noqa: PTH208
+    return []
+
+
 def signal_session(leader: int, number: int) -> None:
     """Signal the leader's group and, on Linux, the other groups of its session (`timeout` makes one)."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -42,9 +49,9 @@ def signal_session(leader: int, number: int) -> None:
 
 def signal_other_groups(leader: int, number: int) -> None:
     """On Linux, signal every process of the leader's session that is outside the leader's group."""
-    for entry in _PROC.glob("[0-9]*"):
+    for pid in all_pids():
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            if os.getsid(pid := int(entry.name)) == leader and os.getpgid(pid) != leader:
+            if os.getsid(pid) == leader and os.getpgid(pid) != leader:
                 os.kill(pid, number)
 
 

@@ -8,17 +8,20 @@ import signal
 import socket
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from moorage import processes
 from moorage import protocol as p
 from moorage.tools.sandbox_processes import SandboxLink
-from moorage.workspace.sandbox import namespace, process
+from moorage.workspace.sandbox import namespace, process, session_sandbox
 from moorage.workspace.sandbox.bubblewrap import Bubblewrap
 from moorage.workspace.sandbox.descriptors import Descriptors
 from moorage.workspace.sandbox.namespace import Holder, Namespace
 from moorage.workspace.sandbox.policy import FULL
+from moorage.workspace.sandbox.ports import MachinePorts
+from moorage.workspace.sandbox.session_sandbox import IDLE_SECONDS, SessionSandbox
 from moorage.workspace.sandbox.socket_source import SocketSource
 from tests.rig import bash, gated, steps, until
 from tests.safety.servers import serving
@@ -145,6 +148,27 @@ def test_a_process_with_no_room_says_so_and_has_room_again_once_a_sandbox_ends(t
 
     asyncio.run(asyncio.wait_for(scenario(), 30))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["run"]
+
+
+def test_a_sandbox_s_idle_time_counts_from_the_end_of_its_last_process(tmp_path, monkeypatch):
+    """If it ended together with a long command, the host could take that for its death."""
+    now = [0.0]
+    monkeypatch.setattr(session_sandbox, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    (folder := tmp_path / "run/sandboxes/a").mkdir(parents=True)
+    (record := tmp_path / "run/commands/a-1").parent.mkdir()
+    record.touch()
+
+    async def scenario():
+        outside = Namespace(Holder([], []), SocketSource())
+        sandbox = SessionSandbox(folder, tmp_path / "a", outside, MachinePorts(), Descriptors(800).reserve(100))
+        now[0] += 10 * IDLE_SECONDS
+        assert await sandbox._is_needed()
+        record.unlink()
+        assert await sandbox._is_needed()
+        now[0] += IDLE_SECONDS
+        assert not await sandbox._is_needed()
+
+    asyncio.run(scenario())
 
 
 @pytest.mark.parametrize("is_bare", [False, True], ids=["usual", "with an old env and no ctypes"])

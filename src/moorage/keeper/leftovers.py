@@ -26,7 +26,9 @@ from moorage.root import Root
 MAX_KILL_ROUNDS = 50  # a process may fork while it is being killed
 
 _PROC = Path("/proc")
-_COMMAND_TAG = re.compile(rf"(?:^|[\0 ]){processes.COMMAND_VARIABLE}=([\w-]+)/([\d.]+)/(\w+)".encode())
+_COMMAND_TAG = re.compile(
+    rf"{processes.COMMAND_VARIABLE}=(?<![^\0 ]{processes.COMMAND_VARIABLE}=)([\w-]+)/([\d.]+)/(\w+)".encode()
+)
 
 
 class _Group:
@@ -41,10 +43,11 @@ class Leftovers:
         """`running` lists the commands whose processes must be spared."""
         self._root, self._running = root, running
         self._groups: dict[int, _Group] = {}
+        self._asked: list[_Sweep] = []  # these begin at the next tick, so that they share one look at the processes
         self._sweeps: list[_Sweep] = []
 
     def __bool__(self) -> bool:
-        return bool(self._groups or self._sweeps)
+        return bool(self._groups or self._asked or self._sweeps)
 
     @property
     def wake_at(self) -> float:
@@ -60,22 +63,33 @@ class Leftovers:
             if group.command_id.startswith(prefix) and group.left_at >= since and group.kill_at == math.inf:
                 group.kill_at = time.monotonic() + KILL_AFTER_SECONDS
                 processes.signal_session(leader, signal.SIGTERM)
-        sweep = _Sweep(prefix, since, self._root)
-        if sweep.send(signal.SIGTERM, self._running()):
-            self._sweeps.append(sweep)
+        self._asked.append(_Sweep(prefix, since, self._root))
 
     def tick(self, now: float) -> None:
         for leader in [leader for leader, group in self._living().items() if group.kill_at <= now]:
             processes.signal_session(leader, signal.SIGKILL)
             del self._groups[leader]
-        while self._sweeps and self._sweeps[0].kill_at <= now:
-            self._sweeps.pop(0).kill(self._running())
+        if due := [sweep for sweep in self._sweeps if sweep.kill_at <= now]:
+            self._sweeps = [sweep for sweep in self._sweeps if sweep.kill_at > now]
+            self._kill(due, self._running())
+        if self._asked:
+            self._sweeps += self._send(self._asked, signal.SIGTERM, self._running())
+            self._asked = []
 
     def kill(self) -> None:
         for leader in self._living():
             processes.signal_session(leader, signal.SIGKILL)
-        for sweep in self._sweeps:
-            sweep.kill(())
+        self._kill([*self._asked, *self._sweeps], ())
+
+    def _kill(self, sweeps: list["_Sweep"], running: Collection[str]) -> None:
+        for _ in range(MAX_KILL_ROUNDS):
+            if not (sweeps and (sweeps := self._send(sweeps, signal.SIGKILL, running))):
+                return
+
+    def _send(self, sweeps: list["_Sweep"], number: int, running: Collection[str]) -> list["_Sweep"]:
+        """Return the sweeps that found a process to signal."""
+        table = _process_table(self._root.tag)
+        return [sweep for sweep in sweeps if sweep.send(number, table, running)]
 
     def _living(self) -> dict[int, _Group]:
         self._groups = {leader: group for leader, group in self._groups.items() if _is_leaderless(leader)}
@@ -93,17 +107,13 @@ class _Sweep:
 
     def __init__(self, prefix: str, since: float, root: Root) -> None:
         self._prefix, self._since, self._until = prefix, since, time.time()
-        self._holder, self._root_tag = root.sandbox_folder(prefix.removesuffix("-")) / "holder", root.tag
-        self.kill_at = time.monotonic() + KILL_AFTER_SECONDS
+        self._holder = root.sandbox_folder(prefix.removesuffix("-")) / "holder"
+        self.kill_at = math.inf
 
-    def kill(self, running: Collection[str]) -> None:
-        for _ in range(MAX_KILL_ROUNDS):
-            if not self.send(signal.SIGKILL, running):
-                return
-
-    def send(self, number: int, running: Collection[str]) -> bool:
+    def send(self, number: int, table: dict[int, _Process], running: Collection[str]) -> bool:
         """Send a signal, sparing the `running` commands. Return False if there was nothing to end."""
-        table, holder = _process_table(self._root_tag), processes.recorded(self._holder)
+        holder = processes.recorded(self._holder)
+        self.kill_at = time.monotonic() + KILL_AFTER_SECONDS
 
         def is_target(process: _Process) -> bool:
             if process.command.startswith(self._prefix):
@@ -113,7 +123,7 @@ class _Sweep:
             return holder is not None and process.parent == holder and is_in_time
 
         found = {pid for pid, process in table.items() if is_target(process)}
-        while children := {pid for pid, process in table.items() if process.parent in found} - found:
+        while found and (children := {pid for pid, process in table.items() if process.parent in found} - found):
             found |= children
         for pid in found - {os.getpid()}:
             with contextlib.suppress(OSError):
@@ -130,15 +140,20 @@ def _process_table(root_tag: str) -> dict[int, _Process]:
             table[int(pid)] = _identify(int(parent), rest, 0, root_tag)
         return table
     booted, ticks = time.time() - float((_PROC / "uptime").read_text().split()[0]), os.sysconf("SC_CLK_TCK")
-    for entry in _PROC.glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            fields, environment = (entry / "stat").read_bytes().rpartition(b")")[2].split(), b""
-            with contextlib.suppress(OSError):
-                environment = (entry / "environ").read_bytes()
-            if fields[0] != b"Z":
-                started = booted + int(fields[19]) / ticks
-                table[int(entry.name)] = _identify(int(fields[1]), environment, started, root_tag)
+    for pid in processes.all_pids():
+        fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+        if fields and fields[0] != b"Z":
+            started = booted + int(fields[19]) / ticks
+            table[pid] = _identify(int(fields[1]), _read(f"/proc/{pid}/environ"), started, root_tag)
     return table
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (this is faster)
+            return file.read()
+    except OSError:
+        return b""
 
 
 def _identify(parent: int, environment: bytes, started: float, root_tag: str) -> _Process:

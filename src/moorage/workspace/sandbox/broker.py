@@ -19,6 +19,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from moorage.workspace.sandbox.host_channel import HostChannel, Json
+from moorage.workspace.sandbox.listeners import closed_after
 from moorage.workspace.sandbox.logins import Login, Logins
 from moorage.workspace.sandbox.policy import denies, repository_of
 
@@ -72,7 +73,7 @@ class GitBroker:
             for descriptor in descriptors:
                 held.push_async_callback(asyncio.to_thread, os.close, descriptor)  # closing a socket can block
             reader, writer = await asyncio.open_unix_connection(sock=stream, limit=MAX_REQUEST_BYTES)
-            held.callback(writer.transport.abort)
+            await held.enter_async_context(closed_after(writer))
             request = json.loads(await asyncio.wait_for(reader.readline(), REQUEST_SECONDS))
             try:
                 answer = await self._answer(request, descriptors, lambda: not reader.at_eof())
@@ -82,8 +83,6 @@ class GitBroker:
             except OSError as error:
                 answer = {"status": 1, "errors": f"{error}\n"}
             writer.write(json.dumps(answer).encode() + b"\n")
-            writer.close()
-            await asyncio.wait_for(writer.wait_closed(), REQUEST_SECONDS)
 
     async def _answer(self, request: Json, descriptors: list[int], is_waiting: Callable[[], bool]) -> Json:
         async def require(family: str, subject: str, refusal: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from moorage.workspace.sandbox.descriptors import Share
 
 BUFFER_BYTES = 1 << 16
 PAUSE_SECONDS = 0.1
+FLUSH_SECONDS = 300
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 Serve = Callable[[socket.socket], Coroutine[None, None, None]]
@@ -83,6 +84,21 @@ async def streams_of(connection: socket.socket, limit: int = BUFFER_BYTES) -> St
     protocol = asyncio.StreamReaderProtocol(reader, lambda _, writer: writers.append(writer))
     await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection)
     return reader, writers[0]
+
+
+@contextlib.asynccontextmanager
+async def closed_after(writer: asyncio.StreamWriter) -> AsyncIterator[None]:
+    """Leave only once the descriptor is free. A peer that does not read would keep it open after a plain `close`."""
+    try:
+        yield
+        if not writer.is_closing():
+            writer.close()
+        async with asyncio.timeout(FLUSH_SECONDS):
+            with contextlib.suppress(OSError):
+                await writer.wait_closed()
+    except BaseException:
+        writer.transport.abort()
+        raise
 
 
 def listen_at(path: Path) -> socket.socket:

@@ -133,10 +133,22 @@ class Namespace:
                 sock.close()
         raise ConnectionRefusedError(port)
 
-    async def listening(self) -> set[int]:
-        """Return the listening ports."""
-        processes = self.processes()
-        return await asyncio.to_thread(self._scan_ports, processes) if processes else set()
+    async def listening(self, own_sockets: int) -> set[int]:
+        """Return the listening ports, or none if our own sockets are the only ones.
+
+        The socket table is slow to read, so it is read only after a change.
+        """
+        if not (processes := self.processes()):
+            return set()
+        statistics = b"".join(_read(Path(f"/proc/{self.pid}/net/sockstat{version}")) for version in self._versions)
+        counts = list(map(int, re.findall(rb"TCP6?: inuse (\d+)", statistics)))
+        if sum(counts) == own_sockets:
+            self._scanned = None
+            return set()
+        if self._scanned != (state := (processes, counts, time.monotonic() // RESCAN_SECONDS)):
+            self._listening = await asyncio.to_thread(self._scan_ports)
+            self._scanned = state
+        return self._listening
 
     async def owner(self, client: asyncio.StreamWriter) -> tuple[str, str]:
         """Return the key of the command and the name of the program that made this connection, or "" if unknown."""
@@ -150,14 +162,8 @@ class Namespace:
         """Over a limit, kill the command with most processes, or the largest process. Return its key and a report."""
         return await asyncio.to_thread(self._enforce, max_processes, max_bytes) if self.exists else None
 
-    def _scan_ports(self, processes: list[str]) -> set[int]:
-        """The socket table is slow to read, so it is read only after a change."""
-        net = Path(f"/proc/{self.pid}/net")
-        counts = [re.findall(r"TCP6?: inuse (\d+)", (net / f"sockstat{v}").read_text()) for v in self._versions]
-        if self._scanned != (state := (processes, counts, time.monotonic() // RESCAN_SECONDS)):
-            self._listening = {_port(row[1]) for row in self._sockets() if row[3] == _LISTENING}
-            self._scanned = state
-        return self._listening
+    def _scan_ports(self) -> set[int]:
+        return {_port(row[1]) for row in self._sockets() if row[3] == _LISTENING}
 
     def _find_owner(self, ends: tuple[int, ...]) -> tuple[str, str]:
         links = {f"socket:[{row[9]}]" for row in self._sockets() if (_port(row[1]), _port(row[2])) == ends}

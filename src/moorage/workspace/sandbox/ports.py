@@ -6,9 +6,11 @@ mirrored inside, so that every connection to it passes through the sandbox proce
 
 import asyncio
 import contextlib
+import math
 import random
 import socket
 import struct
+import time
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 
@@ -20,6 +22,7 @@ MAX_PUBLISHED_PORTS = 64
 MAX_MIRRORED_PORTS = 256
 # This backlog marks a sandbox's own sockets. Mirroring them would keep two sessions from using one port.
 OWN_BACKLOG = 117
+RECENT_SECONDS = 0.1
 PROXY_PORTS = range(32768, 61000)
 DESCRIPTORS_OF_A_CONNECTION = 2
 
@@ -70,13 +73,15 @@ class Ports:
             raise ConnectionRefusedError(port)
         return await self._namespace.dial(port)
 
-    async def follow(self, allowed: Collection[int]) -> None:
+    async def follow(self, allowed: Collection[int], machine: Callable[[], Collection[int]]) -> None:
         """Update the mirrored and published ports. `allowed` ports are mirrored even while nothing listens on them."""
         if not (self._namespace.exists and self._is_open):
             return
         async with self._following:
-            wanted = {*allowed, *mirrored_ports()} - {self.proxy_port}
-            inside = await self._namespace.listening() - {self.proxy_port} - self._mirrored.keys()
+            wanted = {*allowed, *machine()} - {self.proxy_port}
+            inside = (
+                await self._namespace.listening(1 + len(self._mirrored)) - {self.proxy_port} - self._mirrored.keys()
+            )
             missing = self._drop_others(self._mirrored, wanted - inside)
             sockets = await self._namespace.new_sockets(len(missing))
             self._add(self._mirrored, dict(zip(missing, sockets, strict=True)), self._proxy.serve_mirror)
@@ -112,8 +117,19 @@ class Ports:
         await splice((reader, writer), self.dial_inside(port))
 
 
-def mirrored_ports() -> list[int]:
-    return sorted(machine_ports())[:MAX_MIRRORED_PORTS]
+class MachinePorts:
+    """The machine's ports that are to be mirrored. The sandboxes of a process share one look at them."""
+
+    def __init__(self) -> None:
+        self._ports: list[int] = []
+        self._read_at = -math.inf
+
+    def now(self) -> list[int]:
+        self._ports, self._read_at = sorted(machine_ports())[:MAX_MIRRORED_PORTS], time.monotonic()
+        return self._ports
+
+    def recent(self) -> list[int]:
+        return self._ports if time.monotonic() - self._read_at < RECENT_SECONDS else self.now()
 
 
 def machine_ports() -> set[int]:

@@ -29,9 +29,9 @@ from moorage.processes import raise_descriptor_limit
 from moorage.workspace.sandbox.descriptors import Descriptors
 from moorage.workspace.sandbox.host_channel import Json
 from moorage.workspace.sandbox.listeners import listen_at
-from moorage.workspace.sandbox.namespace import Holder
+from moorage.workspace.sandbox.namespace import Holder, Namespace
 from moorage.workspace.sandbox.policy import FULL, MAX_MESSAGE_BYTES
-from moorage.workspace.sandbox.ports import mirrored_ports
+from moorage.workspace.sandbox.ports import MachinePorts
 from moorage.workspace.sandbox.session_sandbox import IDLE_SECONDS, SessionSandbox
 from moorage.workspace.sandbox.socket_source import SocketSource
 
@@ -46,7 +46,7 @@ class SandboxProcess:
     def __init__(self, control: Path, descriptors: int) -> None:
         self._control = control
         self._descriptors = Descriptors(descriptors)
-        self._sockets = SocketSource()
+        self._sockets, self._machine_ports = SocketSource(), MachinePorts()
         self._sandboxes: dict[SessionSandbox, asyncio.Task[None]] = {}
         self._opening: dict[Path, asyncio.Task[str]] = {}
         self._hosts = 0
@@ -108,10 +108,10 @@ class SandboxProcess:
                 await asyncio.wait([serving])
         if len(self._sandboxes) >= MAX_SANDBOXES:
             return FULL
-        if (share := self._descriptors.reserve(RESERVED_DESCRIPTORS + len(mirrored_ports()))) is None:
+        if (share := self._descriptors.reserve(RESERVED_DESCRIPTORS + len(self._machine_ports.recent()))) is None:
             return FULL
-        holder = Holder(request["holder"], request["joinNetwork"])
-        sandbox = SessionSandbox(folder, Path(request["socket"]), holder, self._sockets, share)
+        namespace = Namespace(Holder(request["holder"], request["joinNetwork"]), self._sockets)
+        sandbox = SessionSandbox(folder, Path(request["socket"]), namespace, self._machine_ports, share)
         started: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._sandboxes[sandbox] = asyncio.create_task(sandbox.serve(started.set_result, lambda: self._poll_seconds))
         self._sandboxes[sandbox].add_done_callback(lambda _: self._sandboxes.pop(sandbox))

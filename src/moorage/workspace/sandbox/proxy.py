@@ -8,11 +8,11 @@ import base64
 import contextlib
 import re
 import select
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from urllib.parse import unquote, urlsplit
 
 from moorage.workspace.sandbox.host_channel import HostChannel
-from moorage.workspace.sandbox.listeners import Streams
+from moorage.workspace.sandbox.listeners import Streams, closed_after
 from moorage.workspace.sandbox.logins import Login, Logins
 from moorage.workspace.sandbox.namespace import Namespace
 from moorage.workspace.sandbox.policy import LOOPBACK, address_to_ask, allows, denies, join_address
@@ -34,27 +34,11 @@ async def splice(one: Streams, opening: Awaitable[Streams]) -> None:
         except OSError:
             writer.close()
 
-    with contextlib.suppress(OSError, *_MALFORMED):
-        async with _closing(one[1]):
+    async with closed_after(one[1]):
+        with contextlib.suppress(OSError, *_MALFORMED):
             other = await opening
-            async with _closing(other[1]):
+            async with closed_after(other[1]):
                 await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))
-
-
-@contextlib.asynccontextmanager
-async def _closing(writer: asyncio.StreamWriter) -> AsyncIterator[None]:
-    """Leave only once the descriptor is free. A peer that does not read would keep it open after a plain `close`."""
-    try:
-        yield
-    finally:
-        writer.close()
-        task = asyncio.current_task()
-        try:
-            if task and not task.cancelling():
-                with contextlib.suppress(OSError):
-                    await writer.wait_closed()
-        finally:
-            writer.transport.abort()
 
 
 class SandboxProxy:

@@ -25,12 +25,11 @@ from moorage.workspace.sandbox.descriptors import Share
 from moorage.workspace.sandbox.host_channel import HostChannel, Json
 from moorage.workspace.sandbox.listeners import Listeners, listen_at, streams_of
 from moorage.workspace.sandbox.logins import Logins
-from moorage.workspace.sandbox.namespace import Holder, Namespace
+from moorage.workspace.sandbox.namespace import Namespace
 from moorage.workspace.sandbox.placeholders import Placeholders
 from moorage.workspace.sandbox.policy import MAX_MESSAGE_BYTES
-from moorage.workspace.sandbox.ports import Ports
+from moorage.workspace.sandbox.ports import MachinePorts, Ports
 from moorage.workspace.sandbox.proxy import SandboxProxy
-from moorage.workspace.sandbox.socket_source import SocketSource
 
 IDLE_SECONDS = 30
 IDLE_POLL_SECONDS = 2
@@ -38,12 +37,12 @@ START_SECONDS = 10  # a command that has entered has a process inside within thi
 
 
 class SessionSandbox:
-    def __init__(self, folder: Path, control: Path, holder: Holder, sockets: SocketSource, share: Share) -> None:
+    def __init__(self, folder: Path, control: Path, namespace: Namespace, machine: MachinePorts, share: Share) -> None:
         self.folder = folder
         self.was_in_use = False
         self._is_ending = False
         self._control, self._share = control, share
-        self._namespace = Namespace(holder, sockets)
+        self._namespace, self._machine = namespace, machine
         self._channel = HostChannel()
         self._listeners = Listeners(share, self._report_no_room)
         self._logins = Logins(folder, self._channel)
@@ -126,8 +125,9 @@ class SessionSandbox:
         if self.was_in_use and (ended := await self._namespace.enforce(policy["maxProcesses"], policy["maxBytes"])):
             self._channel.report(*ended)
         if self.was_in_use or had_been_in_use or self._ports.has_published:
-            await self._ports.follow(policy["ports"])
+            await self._ports.follow(policy["ports"], self._machine.recent)
         if self.was_in_use:
+            self._used_at = time.monotonic()
             return True
         await self._release_placeholders()
         is_awaited = self._channel.host or not self._namespace.exists or not self._has_had_host
@@ -204,7 +204,7 @@ class SessionSandbox:
         try:
             if not message.get("isOffline"):
                 await self._ports.open()
-                await self._ports.follow(self._channel.policy["ports"])
+                await self._ports.follow(self._channel.policy["ports"], self._machine.now)
             if "git" in message["command"]:
                 await self._logins.prepare()
             if message["gitFolders"]:
